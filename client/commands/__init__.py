@@ -1,0 +1,1 @@
+"""The commands, one `py*` module each, and what they share."""

@@ -1,0 +1,1 @@
+"""The languages, the wire and the platform: what commands and daemons share."""

@@ -1,0 +1,40 @@
+"""Problems that a person can mend: each says where, what, and what to do next."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A line of a file. Line 0 stands for the file as a whole."""
+
+    path: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
+
+
+class Notice(NamedTuple):
+    """A problem and its remedy. On its own it is a warning."""
+
+    problem: str
+    remedy: str = ""
+    where: Location | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.where}: " if self.where else ""
+        return place + self.problem + (f"\n  {self.remedy}" if self.remedy else "")
+
+
+class UserError(Exception):
+    """Ends a command with a message and exit status 1, never with a traceback."""
+
+    def __init__(self, problem: str, remedy: str = "", where: Location | None = None) -> None:
+        super().__init__(problem, remedy, where)
+        self.problem = problem
+        self.remedy = remedy
+        self.where = where
+
+    def __str__(self) -> str:
+        return str(Notice(self.problem, self.remedy, self.where))

@@ -1,0 +1,1 @@
+"""What a job is, for everyone who handles one."""

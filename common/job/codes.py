@@ -1,0 +1,45 @@
+"""HTCondor's numbers for statuses, universes and hold reasons."""
+
+from enum import IntEnum
+
+
+class JobStatus(IntEnum):
+    """Status 6 (transferring output) is left out: clients such as Parsl take it for a failure."""
+
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    COMPLETED = 4
+    HELD = 5
+    SUSPENDED = 7
+
+
+class Universe(IntEnum):
+    VANILLA = 5
+    SCHEDULER = 7
+    LOCAL = 12
+
+
+class HoldCode(IntEnum):
+    USER_REQUEST = 1
+    JOB_POLICY = 3
+    JOB_POLICY_UNDEFINED = 5
+    FAILED_TO_CREATE_PROCESS = 6
+    UNABLE_TO_OPEN_OUTPUT = 7
+    UNABLE_TO_OPEN_INPUT = 8
+    UNABLE_TO_OPEN_OUTPUT_STREAM = 9
+    UNABLE_TO_OPEN_INPUT_STREAM = 10
+    TRANSFER_OUTPUT_ERROR = 12
+    TRANSFER_INPUT_ERROR = 13
+    IWD_ERROR = 14
+    SUBMITTED_ON_HOLD = 15
+    MISSED_DEFERRED_START = 20
+    STARTD_HELD_JOB = 21
+    SYSTEM_POLICY = 26
+    MAX_TRANSFER_INPUT_EXCEEDED = 32
+    MAX_TRANSFER_OUTPUT_EXCEEDED = 33
+    JOB_OUT_OF_RESOURCES = 34
+    JOB_DURATION_EXCEEDED = 46
+    JOB_EXECUTE_EXCEEDED = 47
+    # HTCondor's "unspecified", for what it has no code: a job that the schedd set aside.
+    QUARANTINED = 0

@@ -1,0 +1,1 @@
+"""Shipped defaults and templates, in the config language."""

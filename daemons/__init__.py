@@ -1,0 +1,1 @@
+"""One package a daemon, and the runtime that they share."""
