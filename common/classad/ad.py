@@ -1,0 +1,178 @@
+"""The ClassAd: attributes under names in any letter case."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import ItemsView, Iterator, Mapping
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
+
+from pybatchd.common.classad.values import UNDEFINED, Attribute, Expr, Value
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Evaluate = Callable[[Attribute, "ClassAd | None", "ClassAd | None", float | None], Value]
+
+
+@lru_cache(maxsize=256)
+def _spellings_of(names: tuple[str, ...]) -> dict[str, str]:
+    return {name.lower(): name for name in names}
+
+
+@cache
+def load_evaluator() -> Evaluate:
+    from pybatchd.common.classad.evaluator import evaluate
+
+    return evaluate
+
+
+class ClassAd:
+    """A set of named attributes. Names that it lacks are looked up in its parent.
+
+    Ads with the same names share one table of spellings until one of them gains or loses a name.
+    """
+
+    __slots__ = ("_attributes", "_shares_spellings", "_spellings", "parent")
+
+    def __init__(self, mapping: Mapping[str, Attribute] | None = None, parent: ClassAd | None = None) -> None:
+        self.parent = parent
+        self._attributes: dict[str, Attribute] = dict(mapping) if mapping else {}
+        self._spellings = _spellings_of(tuple(self._attributes))
+        self._shares_spellings = True
+        if len(self._spellings) != len(self._attributes):
+            self._attributes = {
+                self._spellings[name.lower()]: kept for name, kept in self._attributes.items()
+            }
+
+    def get(self, name: str) -> Attribute | None:
+        """The attribute as it is stored, not evaluated."""
+        attribute = self._attributes.get(name)
+        return self.find(name.lower()) if attribute is None else attribute
+
+    def find(self, key: str) -> Attribute | None:
+        """Like `get`, for a name that is already in lower case."""
+        spelling = self._spellings.get(key)
+        if spelling is not None:
+            return self._attributes[spelling]
+        return None if self.parent is None else self.parent.find(key)
+
+    def __getitem__(self, name: str) -> Attribute:
+        attribute = self.get(name)
+        if attribute is None:
+            raise KeyError(name)
+        return attribute
+
+    def __setitem__(self, name: str, attribute: Attribute) -> None:
+        if name not in self._attributes:
+            key = name.lower()
+            if key in self._spellings:
+                name = self._spellings[key]
+            else:
+                self._private_spellings()[key] = name
+        self._attributes[name] = attribute
+
+    def __delitem__(self, name: str) -> None:
+        if self.pop(name) is None:
+            raise KeyError(name)
+
+    def pop(self, name: str) -> Attribute | None:
+        """Removes and returns the ad's own attribute, if it has one. The parent keeps its own."""
+        key = name.lower()
+        if key not in self._spellings:
+            return None
+        return self._attributes.pop(self._private_spellings().pop(key))
+
+    def _private_spellings(self) -> dict[str, str]:
+        if self._shares_spellings:
+            self._spellings = dict(self._spellings)
+            self._shares_spellings = False
+        return self._spellings
+
+    def update(self, mapping: Mapping[str, Attribute] | ClassAd) -> None:
+        for name, attribute in mapping.items():
+            self[name] = attribute
+
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.flat())
+
+    def __len__(self) -> int:
+        return len(self._attributes if self.parent is None else self.flat())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def own(self) -> dict[str, Attribute]:
+        """A new dict of the attributes, without the parent's."""
+        return dict(self._attributes)
+
+    def flat(self) -> dict[str, Attribute]:
+        """A new dict of the attributes, with the parent's."""
+        if self.parent is None:
+            return dict(self._attributes)
+        merged = self.parent.flat()
+        for key, name in self._spellings.items():
+            inherited = self.parent._spelling(key)
+            merged[name if inherited is None else inherited] = self._attributes[name]
+        return merged
+
+    def _spelling(self, key: str) -> str | None:
+        inherited = None if self.parent is None else self.parent._spelling(key)
+        return self._spellings.get(key) if inherited is None else inherited
+
+    def items(self) -> ItemsView[str, Attribute]:
+        return self.flat().items()
+
+    def copy(self) -> ClassAd:
+        """An ad with the same attributes and the same parent."""
+        return ClassAd(self._attributes, self.parent)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ClassAd) and self._typed() == other._typed()
+
+    def _typed(self) -> dict[str, tuple[type, Attribute]]:
+        # To Python, 1, 1.0 and True are equal.
+        return {name.lower(): (type(attribute), attribute) for name, attribute in self.items()}
+
+    def __repr__(self) -> str:
+        return f"ClassAd({self.flat()!r})"
+
+    def evaluate(self, name: str, target: ClassAd | None = None, now: float | None = None) -> Value:
+        attribute = self._attributes.get(name)
+        if attribute is None:
+            attribute = self.find(name.lower())
+            if attribute is None:
+                return UNDEFINED
+        return load_evaluator()(attribute, self, target, now) if isinstance(attribute, Expr) else attribute
+
+    def string(
+        self, name: str, default: str = "", *, target: ClassAd | None = None, now: float | None = None
+    ) -> str:
+        value = self.evaluate(name, target, now)
+        return value if isinstance(value, str) else default
+
+    def integer(
+        self, name: str, default: int = 0, *, target: ClassAd | None = None, now: float | None = None
+    ) -> int:
+        """As in HTCondor, a real is cut to its whole part and a boolean is 0 or 1."""
+        value = self.evaluate(name, target, now)
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            return int(value)
+        return default
+
+    def number(
+        self, name: str, default: float = 0.0, *, target: ClassAd | None = None, now: float | None = None
+    ) -> float:
+        """A boolean is 0 or 1. NaN, which cannot be ordered, gives the default."""
+        value = self.evaluate(name, target, now)
+        return float(value) if isinstance(value, (int, float)) and not math.isnan(value) else default
+
+    def boolean(
+        self, name: str, default: bool = False, *, target: ClassAd | None = None, now: float | None = None
+    ) -> bool:
+        """A number is true unless it is zero."""
+        value = self.evaluate(name, target, now)
+        return bool(value) if isinstance(value, (int, float)) else default
