@@ -1,0 +1,52 @@
+"""Paths by the rules of the host that they belong to, whichever host is asking.
+
+A path that starts with a drive (`x:/a`, `X:\\a`) or a share (`\\\\server\\share`) is a Windows path,
+and so is everything resolved against one. All others are POSIX paths.
+"""
+
+from __future__ import annotations
+
+import ntpath
+
+NULL_FILE = "/dev/null"
+
+
+def is_windows(path: str) -> bool:
+    has_drive = path[1:3] in (":/", ":\\") and path[0].isascii() and path[0].isalpha()
+    return has_drive or path.startswith("\\\\")
+
+
+def is_absolute(path: str) -> bool:
+    """Whether the path is complete on a host of either flavour."""
+    return path.startswith("/") or is_windows(path)
+
+
+def is_null_file(path: str) -> bool:
+    """Each flavour's null file is understood everywhere, since submit files travel."""
+    return path == NULL_FILE or path.upper() == "NUL"
+
+
+def resolve(base: str, path: str) -> str:
+    """`path` as seen from the folder `base`, without `.` parts or doubled or final separators.
+
+    POSIX keeps `..`, because only the file system knows where it leads after a symbolic link.
+    """
+    if is_windows(base):
+        return ntpath.normpath(ntpath.join(base, path))
+    joined = path if path.startswith("/") or not base else f"{base}/{path}"
+    tidy = "/".join(part for part in joined.split("/") if part not in ("", "."))
+    return f"/{tidy}" if joined.startswith("/") else tidy or "."
+
+
+def base_name(path: str) -> str:
+    """The last part of a path, whether or not a separator follows it."""
+    if is_windows(path):
+        return ntpath.basename(path.rstrip("/\\"))
+    return path.rstrip("/").rpartition("/")[2]
+
+
+def folder_of(path: str) -> str:
+    """The folder that holds a resolved path."""
+    if is_windows(path):
+        return ntpath.dirname(path)
+    return path.rpartition("/")[0] or ("/" if path.startswith("/") else ".")
