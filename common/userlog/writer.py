@@ -1,0 +1,324 @@
+"""Events as HTCondor writes them.
+
+Every detail passes through `_text` or `_whole`, and none starts a line, so no detail can forge a line
+or an event, and a detail of the wrong type cannot raise.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from pybatchd.common.userlog.events import Event, EventType, TransferStep
+
+if TYPE_CHECKING:
+    from pybatchd.common.classad import Attribute
+
+    Details = Mapping[str, Attribute]
+
+# Older HTCondor readers keep a line in 8 KiB.
+MAX_TEXT_CHARS = 8000
+
+TRANSFER_HEADLINES: dict[int, str] = {
+    TransferStep.IN_QUEUED: "Entered queue to transfer input files",
+    TransferStep.IN_STARTED: "Started transferring input files",
+    TransferStep.IN_FINISHED: "Finished transferring input files",
+    TransferStep.OUT_QUEUED: "Entered queue to transfer output files",
+    TransferStep.OUT_STARTED: "Started transferring output files",
+    TransferStep.OUT_FINISHED: "Finished transferring output files",
+}
+
+_LINE_BREAKERS = dict.fromkeys([*range(9), *range(10, 32), *range(127, 160), 0x2028, 0x2029], " ")
+_NO_USAGE = "\t\tUsr 0 00:00:00, Sys 0 00:00:00"
+_RESOURCE_ROWS = [
+    (f"\t   {name + unit:<20} :", f"{name}Usage", f"Request{name}", name)
+    for name, unit in [("Cpus", ""), ("Disk", " (KB)"), ("GPUs", ""), ("Memory", " (MB)")]
+]
+
+
+def format_event(event: Event) -> str:
+    """The event's text, closing `...` line included, in local time. It always encodes as UTF-8."""
+    number, cluster, proc, when, _ = event
+    body = _BODIES[number](event)
+    return f"{number:03d} ({cluster:03d}.{proc:03d}.000) {_local_stamp(int(when))} {body}...\n"
+
+
+@lru_cache(maxsize=16)
+def _local_stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
+
+
+@lru_cache(maxsize=16)
+def _utc_stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+
+
+def _one_line(text: str) -> str:
+    if text.isprintable():
+        return text
+    return text.translate(_LINE_BREAKERS).encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+def _text(details: Details, name: str, default: str = "") -> str:
+    value = details.get(name, "")
+    if not isinstance(value, str):
+        value = _unparsed(value)
+    return _one_line(value[:MAX_TEXT_CHARS]).strip() or default
+
+
+def _word(details: Details, name: str, default: str) -> str:
+    """For fields that readers end at the first space."""
+    return _text(details, name, default).replace(" ", "_")
+
+
+def _address(details: Details, name: str) -> str:
+    return _word(details, name, "<unknown>")
+
+
+def _whole(details: Details, name: str) -> int:
+    value = details.get(name, 0)
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return int(value)
+    return 0
+
+
+def _unparsed(value: Attribute) -> str:
+    from pybatchd.common.classad import unparse
+
+    return _one_line(unparse(value))
+
+
+def _line_if_given(prefix: str, details: Details, name: str) -> str:
+    text = _text(details, name)
+    return f"{prefix}{text}\n" if text else ""
+
+
+def _duration(seconds: int) -> str:
+    minutes, seconds = divmod(max(seconds, 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours // 24} {hours % 24:02d}:{minutes:02d}:{seconds:02d}"
+
+
+def _usage(details: Details, span: str) -> str:
+    user, system = _whole(details, f"{span}RemoteUserCpu"), _whole(details, f"{span}RemoteSysCpu")
+    remote = f"\t\tUsr {_duration(user)}, Sys {_duration(system)}" if user or system else _NO_USAGE
+    return f"{remote}  -  {span} Remote Usage\n{_NO_USAGE}  -  {span} Local Usage\n"
+
+
+def _bytes(details: Details, span: str = "Run", prefix: str = "") -> str:
+    return (
+        f"\t{_whole(details, prefix + 'SentBytes')}  -  {span} Bytes Sent By Job\n"
+        f"\t{_whole(details, prefix + 'ReceivedBytes')}  -  {span} Bytes Received By Job\n"
+    )
+
+
+def _ended_normally(details: Details) -> bool:
+    return bool(details.get("TerminatedNormally", "TerminatedBySignal" not in details))
+
+
+def _ending(details: Details, with_core: bool = True) -> str:
+    if _ended_normally(details):
+        return f"\t(1) Normal termination (return value {_whole(details, 'ReturnValue')})\n"
+    core = _line_if_given("\t(1) Corefile in: ", details, "CoreFile") or "\t(0) No core file\n"
+    signal = _whole(details, "TerminatedBySignal")
+    return f"\t(0) Abnormal termination (signal {signal})\n" + (core if with_core else "")
+
+
+def _amount(value: Attribute | None) -> str:
+    if isinstance(value, int):
+        return f"{value:d}"
+    if isinstance(value, float) and math.isfinite(value):
+        return f"{value:.2f}".removesuffix(".00")
+    return ""
+
+
+def _resources(details: Details) -> str:
+    rows = []
+    # Readers cut each row at the columns of the heading, so those grow with the widest value.
+    usage_width, request_width, given_width = 8, 8, 9
+    for label, usage_name, request_name, name in _RESOURCE_ROWS:
+        usage, request = _amount(details.get(usage_name)), _amount(details.get(request_name))
+        given = _amount(details.get(name))
+        if usage or request or given:
+            rows.append((label, usage, request, given))
+            usage_width = max(usage_width, len(usage))
+            request_width = max(request_width, len(request))
+            given_width = max(given_width, len(given))
+    if not rows:
+        return ""
+    return "".join(
+        f"{label} {usage.rjust(usage_width)} {request.rjust(request_width)} {given.rjust(given_width)} \n"
+        for label, usage, request, given in [
+            ("\tPartitionable Resources :", "Usage", "Request", "Allocated"),
+            *rows,
+        ]
+    )
+
+
+def _submit(event: Event) -> str:
+    details = event.details
+    log_notes, user_notes = _text(details, "LogNotes"), _line_if_given("    ", details, "UserNotes")
+    # Notes are told apart by position, so the user's must never move up into the manager's line.
+    notes = f"    {log_notes}\n{user_notes}" if log_notes or user_notes else ""
+    return f"Job submitted from host: {_address(details, 'SubmitHost')}\n{notes}"
+
+
+def _execute(event: Event) -> str:
+    details = event.details
+    slot = _line_if_given("\tSlotName: ", details, "SlotName")
+    if "CondorScratchDir" in details:
+        slot += f"\tCondorScratchDir = {_unparsed(details['CondorScratchDir'])}\n"
+    for name in ("Cpus", "Disk", "GPUs", "Memory"):
+        if amount := _amount(details.get(name)):
+            slot += f"\t{name} = {amount}\n"
+    return f"Job executing on host: {_address(details, 'ExecuteHost')}\n{slot}"
+
+
+def _evicted(event: Event) -> str:
+    details = event.details
+    ending = ""
+    if details.get("TerminatedAndRequeued"):
+        kind, ending = "(0) Job terminated and was requeued", _ending(details)
+    else:
+        kind = "(1) Job was checkpointed." if details.get("Checkpointed") else "(0) CPU times"
+    reason = _line_if_given("\t" if ending else "\tReason: ", details, "Reason")
+    return f"Job was evicted.\n\t{kind}\n{_usage(details, 'Run')}{_bytes(details)}{ending}{reason}{_resources(details)}"
+
+
+def _terminated(event: Event) -> str:
+    details = event.details
+    if _ended_normally(details):
+        cause = f"exit-code {_whole(details, 'ReturnValue')}"
+    else:
+        cause = f"signal {_whole(details, 'TerminatedBySignal')}"
+    return (
+        f"Job terminated.\n{_ending(details)}{_usage(details, 'Run')}{_usage(details, 'Total')}"
+        f"{_bytes(details)}{_bytes(details, 'Total', 'Total')}{_resources(details)}"
+        f"\n\tJob terminated of its own accord at {_utc_stamp(int(event.time))} with {cause}.\n"
+    )
+
+
+def _image_size(event: Event) -> str:
+    details = event.details
+    text = f"Image size of job updated: {_whole(details, 'Size')}\n"
+    for name, unit in (("MemoryUsage", "MB"), ("ResidentSetSize", "KB")):
+        if name in details:
+            text += f"\t{_whole(details, name)}  -  {name} of job ({unit})\n"
+    return text
+
+
+def _shadow_exception(event: Event) -> str:
+    return f"Shadow exception!\n\t{_text(event.details, 'Message')}\n{_bytes(event.details)}"
+
+
+def _aborted(event: Event) -> str:
+    return "Job was aborted.\n" + _line_if_given("\t", event.details, "Reason")
+
+
+def _suspended(event: Event) -> str:
+    count = _whole(event.details, "NumberOfPIDs")
+    return f"Job was suspended.\n\tNumber of processes actually suspended: {count}\n"
+
+
+def _hold_codes(details: Details) -> str:
+    return f"\tCode {_whole(details, 'HoldReasonCode')} Subcode {_whole(details, 'HoldReasonSubCode')}\n"
+
+
+def _held(event: Event) -> str:
+    reason = _text(event.details, "HoldReason", "Reason unspecified")
+    return f"Job was held.\n\t{reason}\n{_hold_codes(event.details)}"
+
+
+def _released(event: Event) -> str:
+    return "Job was released.\n" + _line_if_given("\t", event.details, "Reason")
+
+
+def _post_script(event: Event) -> str:
+    node = _line_if_given("    DAG Node: ", event.details, "DAGNodeName")
+    return f"POST Script terminated.\n{_ending(event.details, with_core=False)}{node}"
+
+
+def _remote_error(event: Event) -> str:
+    details = event.details
+    severity = "Error" if details.get("CriticalError", True) else "Warning"
+    headline = (
+        f"{severity} from {_word(details, 'Daemon', 'starter')} on {_address(details, 'ExecuteHost')}:\n"
+    )
+    codes = _hold_codes(details) if _whole(details, "HoldReasonCode") else ""
+    return headline + _line_if_given("\t", details, "ErrorMsg") + codes
+
+
+def _disconnected(event: Event) -> str:
+    details = event.details
+    return (
+        "Job disconnected, attempting to reconnect\n"
+        f"    {_text(details, 'DisconnectReason', 'Reason unspecified')}\n"
+        f"    Trying to reconnect to {_word(details, 'StartdName', 'unknown')} {_address(details, 'StartdAddr')}\n"
+    )
+
+
+def _reconnected(event: Event) -> str:
+    details = event.details
+    return (
+        f"Job reconnected to {_word(details, 'StartdName', 'unknown')}\n"
+        f"    startd address: {_address(details, 'StartdAddr')}\n"
+        f"    starter address: {_address(details, 'StarterAddr')}\n"
+    )
+
+
+def _reconnect_failed(event: Event) -> str:
+    details = event.details
+    return (
+        f"Job reconnection failed\n    {_text(details, 'Reason', 'Reason unspecified')}\n"
+        f"    Can not reconnect to {_word(details, 'StartdName', 'unknown')}, rescheduling job\n"
+    )
+
+
+def _ad_information(event: Event) -> str:
+    # HTCondor's reader refuses an empty ad. Names start their lines, so only plain ones are written.
+    ad: Details = {"Cluster": event.cluster, "Proc": event.proc, **event.details}
+    names = sorted((name for name in ad if name.isascii() and name.isidentifier()), key=str.lower)
+    lines = "".join(f"{name} = {_unparsed(ad[name])}\n" for name in names)
+    return f"Job ad information event triggered.\n{lines}"
+
+
+def _attribute_update(event: Event) -> str:
+    details = event.details
+    name, value = _word(details, "Attribute", "unknown"), _text(details, "Value", "undefined")
+    if prior := _text(details, "PriorValue"):
+        return f"Changing job attribute {name} from {prior} to {value}\n"
+    return f"Setting job attribute {name} to {value}\n"
+
+
+def _file_transfer(event: Event) -> str:
+    details = event.details
+    text = TRANSFER_HEADLINES.get(_whole(details, "Type"), TRANSFER_HEADLINES[TransferStep.IN_STARTED]) + "\n"
+    if "QueueingDelay" in details:
+        text += f"\tSeconds spent in queue: {_whole(details, 'QueueingDelay')}\n"
+    return text + _line_if_given("\tTransferring to host: ", details, "Host")
+
+
+_BODIES: dict[int, Callable[[Event], str]] = {
+    EventType.SUBMIT: _submit,
+    EventType.EXECUTE: _execute,
+    EventType.JOB_EVICTED: _evicted,
+    EventType.JOB_TERMINATED: _terminated,
+    EventType.IMAGE_SIZE: _image_size,
+    EventType.SHADOW_EXCEPTION: _shadow_exception,
+    EventType.JOB_ABORTED: _aborted,
+    EventType.JOB_SUSPENDED: _suspended,
+    EventType.JOB_UNSUSPENDED: lambda _: "Job was unsuspended.\n",
+    EventType.JOB_HELD: _held,
+    EventType.JOB_RELEASED: _released,
+    EventType.POST_SCRIPT_TERMINATED: _post_script,
+    EventType.REMOTE_ERROR: _remote_error,
+    EventType.JOB_DISCONNECTED: _disconnected,
+    EventType.JOB_RECONNECTED: _reconnected,
+    EventType.JOB_RECONNECT_FAILED: _reconnect_failed,
+    EventType.JOB_AD_INFORMATION: _ad_information,
+    EventType.ATTRIBUTE_UPDATE: _attribute_update,
+    EventType.FILE_TRANSFER: _file_transfer,
+}
