@@ -1,0 +1,135 @@
+"""Replaces the references in a value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.macros import limits
+from pybatchd.common.macros.lines import excerpt
+from pybatchd.common.macros.references import Reference, split, split_outside_brackets
+
+if TYPE_CHECKING:
+    from pybatchd.common.macros.table import MacroTable
+
+_NAME = re.compile(r"[A-Za-z0-9_./]*")
+# HTCondor sees no reference at all if the default has any other character.
+_DEFAULT = re.compile(r"[A-Za-z0-9_./$ ,\\:()]*")
+
+
+class Trace:
+    """What expansions depended on, and what they have to warn about."""
+
+    __slots__ = ("names", "notices", "random")
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.random = False
+        self.notices: list[Notice] = []
+
+
+class Expansion:
+    """One expansion, with its own budget. An error gets the place of the innermost definition."""
+
+    def __init__(self, table: MacroTable, variables: Mapping[str, str] | None, trace: Trace | None) -> None:
+        self.table = table
+        self.trace = trace or Trace()
+        self._variables = variables or {}
+        self._open: list[str] = []
+        self._where: Location | None = None
+        self._depth = 0
+        self._references = 0
+
+    def text_at(self, text: str, where: Location | None) -> str:
+        outer = self._where
+        self._where = where or outer
+        try:
+            return self.text(text)
+        except UserError as error:
+            if error.where:
+                raise
+            raise UserError(error.problem, error.remedy, self._where) from None
+        finally:
+            self._where = outer
+
+    def text(self, text: str) -> str:
+        if "$" not in text:
+            return text
+        self._depth += 1
+        limits.check_depth(self._depth)
+        pieces = []
+        size = 0
+        for part in split(text):
+            piece = part if isinstance(part, str) else self._reference(part)
+            size += len(piece)
+            limits.check_size(size)
+            pieces.append(piece)
+        self._depth -= 1
+        return "".join(pieces)
+
+    def value(self, name: str) -> str | None:
+        """A macro's expanded value, or None if it is not defined."""
+        text, where = self._look_up(name)
+        if text is None or "$" not in text:
+            return text
+        key = name.lower()
+        if key in self._open:
+            loop = " -> ".join([*self._open[self._open.index(key) :], key]).upper()
+            raise UserError(
+                f"Macros refer to each other in a loop: {loop}.", "Give one of them a plain value."
+            )
+        self._open.append(key)
+        text = self.text_at(text, where)
+        self._open.pop()
+        return text
+
+    def _look_up(self, name: str) -> tuple[str | None, Location | None]:
+        key = name.lower()
+        self.trace.names.add(key)
+        if key in self._variables:
+            return self._variables[key], None
+        definition = self.table.get(key)
+        return (definition.text, definition.where) if definition else (None, None)
+
+    def _reference(self, reference: Reference) -> str:
+        self._references += 1
+        if self._references > limits.MAX_REFERENCES:
+            raise UserError(
+                f"This value needs more than the limit of {limits.MAX_REFERENCES:,} macro references.",
+                "Look for macros that repeat each other many times.",
+            )
+        if reference.function not in ("", "ENV"):
+            # Most files call no function, and start faster without them.
+            from pybatchd.common.macros.functions import call
+
+            return call(reference, self)
+        name, *default = split_outside_brackets(reference.body, ":", 1)
+        name = self.text(name)
+        if not _NAME.fullmatch(name) or (default and not _DEFAULT.fullmatch(default[0])):
+            return self._as_text(reference.function, name, default)
+        if reference.function:
+            value = self.table.environment.get(name)
+            if value is not None:
+                return value
+            return self.text(default[0]) if default else "UNDEFINED"
+        if not default and name.lower() == "dollar":
+            return "$"
+        value = self.value(name)
+        if default and not value and not self._look_up(name)[0]:
+            return self.text(default[0])
+        return value or ""
+
+    def _as_text(self, function: str, name: str, default: list[str]) -> str:
+        text = str(Reference(function, ":".join([name, *map(self.text, default)])))
+        if default and _NAME.fullmatch(name):
+            notice = Notice(
+                f"{excerpt(text)} is left as it is: a default may have only letters, digits, spaces "
+                "and _ . , / \\ : ( ).",
+                f"Put the default in a macro of its own, as in ${function}({name}:$(FALLBACK)).",
+                self._where,
+            )
+            if notice not in self.trace.notices:
+                self.trace.notices.append(notice)
+        return text

@@ -1,0 +1,107 @@
+"""The macros defined so far."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pybatchd.common.errors import Location, UserError
+from pybatchd.common.macros import limits
+from pybatchd.common.macros.expansion import Expansion, Trace
+from pybatchd.common.macros.references import Reference, split, split_outside_brackets
+
+
+class Definition(NamedTuple):
+    name: str
+    text: str
+    where: Location
+
+
+class MacroTable:
+    """Macros by name, in any letter case.
+
+    `environment` feeds `$ENV()`. `cwd` is the base of includes and `$Ff()`; empty means the process's own.
+    With `prefixes` such as ("SCHEDD",), SCHEDD.X wins over X.
+    """
+
+    def __init__(
+        self, environment: Mapping[str, str] | None = None, cwd: str = "", prefixes: Sequence[str] = ()
+    ) -> None:
+        self.environment: Mapping[str, str] = {} if environment is None else environment
+        self.cwd = cwd
+        self._prefixes = [f"{prefix.lower()}." for prefix in prefixes]
+        self._definitions: dict[str, Definition] = {}
+
+    def define(self, name: str, text: str, where: Location) -> None:
+        """Set a macro. A reference to its own name takes the value so far; all others wait for expansion."""
+        key = name.lower()
+        if "$" in text:
+            try:
+                text = self._without_self_references(key, text, 0)
+            except UserError as error:
+                raise UserError(error.problem, error.remedy, error.where or where) from None
+        self._definitions[key] = Definition(name, text, where)
+
+    def define_literal(self, name: str, text: str, where: Location) -> None:
+        """Set a macro to text, such as a path, in which a dollar sign means nothing."""
+        self._definitions[name.lower()] = Definition(name, text.replace("$", "$(DOLLAR)"), where)
+
+    def get(self, name: str) -> Definition | None:
+        key = name.lower()
+        for prefix in self._prefixes:
+            if definition := self._definitions.get(prefix + key):
+                return definition
+        return self._definitions.get(key)
+
+    def definitions(self) -> list[Definition]:
+        return list(self._definitions.values())
+
+    def copy(self, prefixes: Sequence[str] | None = None) -> MacroTable:
+        """An independent table with the same macros, and the same prefixes unless others are given."""
+        table = MacroTable(self.environment, self.cwd, prefixes or ())
+        if prefixes is None:
+            table._prefixes = self._prefixes
+        table._definitions = dict(self._definitions)
+        return table
+
+    def value(
+        self, name: str, *, variables: Mapping[str, str] | None = None, trace: Trace | None = None
+    ) -> str | None:
+        """The expanded value, not trimmed, or None if the name is not defined."""
+        return Expansion(self, variables, trace).value(name)
+
+    def expand(
+        self,
+        text: str,
+        where: Location | None = None,
+        *,
+        variables: Mapping[str, str] | None = None,
+        trace: Trace | None = None,
+    ) -> str:
+        return Expansion(self, variables, trace).text_at(text, where)
+
+    def _without_self_references(self, key: str, text: str, depth: int) -> str:
+        # In SCHEDD.X, both $(SCHEDD.X) and $(X) mean the value so far.
+        plain = key if key.startswith("my.") else key.rpartition(".")[2]
+        if plain not in text.lower():
+            return text
+        own = {key, plain} if key.removesuffix(plain) in self._prefixes else {key}
+        limits.check_depth(depth)
+        pieces = []
+        size = 0
+        for part in split(text):
+            piece = part if isinstance(part, str) else self._settled(key, own, part, depth)
+            size += len(piece)
+            limits.check_size(size)
+            pieces.append(piece)
+        return "".join(pieces)
+
+    def _settled(self, key: str, own: set[str], reference: Reference, depth: int) -> str:
+        body = self._without_self_references(key, reference.body, depth + 1)
+        name, *default = split_outside_brackets(body, "," if reference.function else ":", 1)
+        if name.lower() not in own or reference.function == "ENV":
+            return str(Reference(reference.function, body))
+        if reference.function:
+            return self.expand(str(reference)).replace("$", "$(DOLLAR)")
+        earlier = self.get(name)
+        return (earlier.text if earlier else "") or "".join(default)

@@ -1,0 +1,85 @@
+"""Text files as people really save them: any usual encoding, any line ends."""
+
+from __future__ import annotations
+
+import codecs
+import os
+
+from pybatchd.common.errors import Location, UserError
+
+MAX_FILE_BYTES = 256 * 2**20
+_CHUNK_BYTES = 2**16
+
+# The UTF-32 marks come first, since the little-endian one starts like UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+
+
+def decode(data: bytes) -> str:
+    """The text, without a BOM and with "\\n" line ends. Bytes outside UTF-8 become surrogate escapes."""
+    wide = _wide_encoding(data)
+    text = data.decode(wide, "replace") if wide else data.decode("utf-8", "surrogateescape")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Files joined with `cat` have a BOM at the start of each part.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
+def read_text(
+    path: str | os.PathLike[str],
+    what: str = "file",
+    *,
+    where: Location | None = None,
+    limit: int = MAX_FILE_BYTES,
+) -> str:
+    """Read and decode a file of at most `limit` bytes. `where` is the line that named it, for errors."""
+    name = os.fspath(path)
+    try:
+        data = _read_up_to(name, limit)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(
+            f'Cannot read the {what} "{name}": {cause}.', "Check its name and permissions.", where
+        ) from None
+    if data is None:
+        raise UserError(
+            f'The {what} "{name}" is larger than the limit of {limit / 2**20:g} MiB.',
+            "Check that it is the right file, or split it.",
+            where,
+        )
+    text = decode(data)
+    if "\0" in text:
+        raise UserError(
+            f'The {what} "{name}" is not text: it has a NUL byte.',
+            "Check that it is the right file, and save it as plain text.",
+            Location(name, text.count("\n", 0, text.index("\0")) + 1),
+        )
+    return text
+
+
+def _read_up_to(path: str, limit: int) -> bytes | None:
+    with open(path, "rb") as stream:
+        if os.fstat(stream.fileno()).st_size > limit:
+            return None
+        # A pipe or a device states no size.
+        data = bytearray()
+        while chunk := stream.read(_CHUNK_BYTES):
+            data += chunk
+            if len(data) > limit:
+                return None
+    return bytes(data)
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
+    head = data[:4096]
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if len(data) % 2 or max(even, odd) * 8 < len(head) or min(even, odd) * 4 >= max(even, odd):
+        return None
+    return "utf-16-le" if odd > even else "utf-16-be"
