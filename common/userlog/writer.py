@@ -102,9 +102,13 @@ def _duration(seconds: int) -> str:
     return f"{hours // 24} {hours % 24:02d}:{minutes:02d}:{seconds:02d}"
 
 
+def cpu_times(user_s: int, system_s: int) -> str:
+    return f"Usr {_duration(user_s)}, Sys {_duration(system_s)}"
+
+
 def _usage(details: Details, span: str) -> str:
     user, system = _whole(details, f"{span}RemoteUserCpu"), _whole(details, f"{span}RemoteSysCpu")
-    remote = f"\t\tUsr {_duration(user)}, Sys {_duration(system)}" if user or system else _NO_USAGE
+    remote = f"\t\t{cpu_times(user, system)}" if user or system else _NO_USAGE
     return f"{remote}  -  {span} Remote Usage\n{_NO_USAGE}  -  {span} Local Usage\n"
 
 
@@ -185,7 +189,8 @@ def _evicted(event: Event) -> str:
     else:
         kind = "(1) Job was checkpointed." if details.get("Checkpointed") else "(0) CPU times"
     reason = _line_if_given("\t" if ending else "\tReason: ", details, "Reason")
-    return f"Job was evicted.\n\t{kind}\n{_usage(details, 'Run')}{_bytes(details)}{ending}{reason}{_resources(details)}"
+    spent = _usage(details, "Run") + _bytes(details)
+    return f"Job was evicted.\n\t{kind}\n{spent}{ending}{reason}{_resources(details)}"
 
 
 def _terminated(event: Event) -> str:
@@ -253,10 +258,11 @@ def _remote_error(event: Event) -> str:
 
 def _disconnected(event: Event) -> str:
     details = event.details
+    startd = f"{_word(details, 'StartdName', 'unknown')} {_address(details, 'StartdAddr')}"
     return (
         "Job disconnected, attempting to reconnect\n"
         f"    {_text(details, 'DisconnectReason', 'Reason unspecified')}\n"
-        f"    Trying to reconnect to {_word(details, 'StartdName', 'unknown')} {_address(details, 'StartdAddr')}\n"
+        f"    Trying to reconnect to {startd}\n"
     )
 
 

@@ -1,0 +1,167 @@
+"""pywait: wait until the jobs in a user log have ended."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.common.errors import UserError
+from pybatchd.common.userlog.events import EventType
+from pybatchd.common.userlog.outcomes import Outcomes
+from pybatchd.common.userlog.reader import LogReader
+from pybatchd.common.userlog.records import Record
+
+# Looking works on every file system, shared ones included, and a look costs microseconds.
+LOOK_INTERVAL_S = 0.02
+# A job that was only just submitted may not have reached its log yet.
+FIRST_EVENT_GRACE_S = 3.0
+
+COMMAND = Command(
+    "pywait",
+    "[options] LOG [CLUSTER[.PROC]]",
+    "Wait until the jobs in a user log have terminated or been removed. Needs no running pool.\n"
+    "Exits with 0 once they have, whatever their own exit codes, and otherwise with 1.",
+    "pywait -wait 600 job.log 12",
+    [
+        Flag("wait", "give up after this long", "SECONDS"),
+        Flag("num", "wait for only this many jobs", "COUNT"),
+        Flag("status", "print a line when a job is submitted, starts or ends"),
+        Flag("echo", "print the events; formats follow a colon: ISO_DATE,UTC,JSON,XML", takes_letters=True),
+        Flag("allevents", "read on when the jobs have ended: to the log's end, or until -wait"),
+        Flag("debug", "like -status, on stderr", takes_letters=True),
+        Flag("log", "another way to name the log", "LOG"),
+        Flag("version", "print the version"),
+    ],
+)
+
+_STATUS_WORDS: dict[int, str] = {
+    EventType.SUBMIT: "submitted",
+    EventType.EXECUTE: "executing on host",
+    EventType.JOB_TERMINATED: "completed",
+    EventType.JOB_ABORTED: "aborted",
+}
+
+
+class Watch:
+    """The selected jobs' outcomes so far, and the printing that the flags ask for."""
+
+    def __init__(self, arguments: Arguments, job: str | None) -> None:
+        self.outcomes = Outcomes()
+        self._selection = _selection(job)
+        self._formats = _echo_formats(arguments)
+        self._status_stream = (
+            sys.stderr if arguments.has("debug") else sys.stdout if arguments.has("status") else None
+        )
+        self._to_the_end = arguments.has("allevents")
+        self._count = arguments.integer("num", least=1)
+        if self._count and self._to_the_end:
+            raise UserError("-num cannot be used with -allevents.")
+
+    def catch_up(self, reader: LogReader) -> str | None:
+        """Read what is new, and give the closing line if the wait is over."""
+        for record in reader.records():
+            if all(record[place] == wanted for place, wanted in self._selection):
+                self._show(record)
+                self.outcomes.add(record.event(with_details=record.number == EventType.SUBMIT))
+        if self._count:
+            # The misspelling is condor_wait's, and scripts look for it.
+            done = len(self.outcomes.ended) >= self._count
+            return f"Specifed number of jobs ({self._count}) done." if done else None
+        done = bool(self.outcomes.ended) and not self.outcomes.unfinished and not self._to_the_end
+        return "All jobs done." if done else None
+
+    def saw_a_job(self) -> bool:
+        return bool(self.outcomes.ended or self.outcomes.unfinished)
+
+    def _show(self, record: Record) -> None:
+        if self._formats is not None:
+            from pybatchd.common.userlog.echo import echo
+
+            sys.stdout.write(echo(record, self._formats))
+        if self._status_stream and record.number in _STATUS_WORDS:
+            line = f"{record.cluster}.{record.proc}.{record.subproc} {_STATUS_WORDS[record.number]}"
+            if record.number == EventType.EXECUTE:
+                line += f" {record.event().details.get('ExecuteHost', '')}"
+            print(line, file=self._status_stream)
+
+
+def _selection(job: str | None) -> list[tuple[int, int]]:
+    """The places in a Record that must hold given numbers. -1 stands for any."""
+    if job is None:
+        return []
+    if not re.fullmatch(r"(-1|[0-9]{1,18})(\.(-1|[0-9]{1,18})){0,2}\.?", job):
+        raise UserError(
+            f"Couldn't understand job number: {job}", "Write CLUSTER or CLUSTER.PROC, as in 12.0."
+        )
+    parts = zip(("cluster", "proc", "subproc"), job.rstrip(".").split("."), strict=False)
+    return [(Record._fields.index(field), int(part)) for field, part in parts if part != "-1"]
+
+
+def _echo_formats(arguments: Arguments) -> list[str] | None:
+    if not arguments.has("echo"):
+        return None
+    from pybatchd.common.userlog.echo import FORMATS
+
+    letters = ",".join(given.letters for given in arguments.flags if given.name == "echo")
+    formats = letters.upper().replace(",", " ").split()
+    for name in formats:
+        if name not in FORMATS:
+            raise UserError(f'-echo has no format "{name}".', f"Use {', '.join(FORMATS)}.")
+    return formats
+
+
+def _log_and_job(arguments: Arguments) -> tuple[str, str | None]:
+    words = arguments.values("log")[-1:] + arguments.words
+    if not words:
+        raise UserError("Name the log file to watch.", "For example: pywait job.log")
+    if len(words) > 2:
+        raise UserError(f"Extra argument: {words[2]}", f"Usage: pywait {COMMAND.usage}")
+    return words[0], words[1] if len(words) == 2 else None
+
+
+def _nothing_to_wait_for(log: str, job: str | None) -> UserError:
+    if not os.path.exists(log):
+        return UserError(
+            f"Couldn't open {log}: No such file or directory", "Give the file that `log =` names."
+        )
+    subject = f"job {job}" if job else "any jobs"
+    return UserError(f"{log} does not mention {subject}.", "Give the file that the job's `log =` names.")
+
+
+def wait(arguments: Arguments) -> int:
+    if arguments.has("version"):
+        from pybatchd.commands import pyversion
+
+        return pyversion.main([])
+    log, job = _log_and_job(arguments)
+    watch = Watch(arguments, job)
+    limit_s = arguments.integer("wait")
+    reads_once = arguments.has("allevents") and not limit_s
+    # With these flags a log may stay empty for as long as the user cares to wait.
+    expects_jobs = not (arguments.has("num") or arguments.has("allevents"))
+    started = time.monotonic()
+    with LogReader(log) as reader:
+        while (closing_line := watch.catch_up(reader)) is None:
+            sys.stdout.flush()
+            waited_s = time.monotonic() - started
+            expired = reads_once or waited_s >= (math.inf if limit_s is None else limit_s)
+            out_of_grace = expired or waited_s >= FIRST_EVENT_GRACE_S
+            if out_of_grace and not watch.saw_a_job() and (expects_jobs or not os.path.exists(log)):
+                raise _nothing_to_wait_for(log, job)
+            if reads_once:
+                return 0
+            if expired:
+                print("Time expired.")
+                return 1
+            time.sleep(LOOK_INTERVAL_S)
+    print(closing_line)
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(wait, argv)
