@@ -120,6 +120,6 @@ def referenced_closure(ad: ClassAd, names: Iterable[str]) -> set[str]:
 
 def set_debug_sink(sink: Callable[[str], None] | None) -> None:
     """Says where `debug(expr)` sends its lines. With no sink, `debug` only evaluates."""
-    from pybatchd.common.classad.evaluator import Run
+    from pybatchd.common.classad.runtime import Run
 
     Run.debug_sink = sink

@@ -31,30 +31,29 @@ class ClassAd:
     """A set of named attributes. Names that it lacks are looked up in its parent.
 
     Ads with the same names share one table of spellings until one of them gains or loses a name.
+    `stored` holds the ad's own attributes by their spelling; only the evaluator reads it directly.
     """
 
-    __slots__ = ("_attributes", "_shares_spellings", "_spellings", "parent")
+    __slots__ = ("stored", "_shares_spellings", "_spellings", "parent")
 
     def __init__(self, mapping: Mapping[str, Attribute] | None = None, parent: ClassAd | None = None) -> None:
         self.parent = parent
-        self._attributes: dict[str, Attribute] = dict(mapping) if mapping else {}
-        self._spellings = _spellings_of(tuple(self._attributes))
+        self.stored: dict[str, Attribute] = dict(mapping) if mapping else {}
+        self._spellings = _spellings_of(tuple(self.stored))
         self._shares_spellings = True
-        if len(self._spellings) != len(self._attributes):
-            self._attributes = {
-                self._spellings[name.lower()]: kept for name, kept in self._attributes.items()
-            }
+        if len(self._spellings) != len(self.stored):
+            self.stored = {self._spellings[name.lower()]: kept for name, kept in self.stored.items()}
 
     def get(self, name: str) -> Attribute | None:
         """The attribute as it is stored, not evaluated."""
-        attribute = self._attributes.get(name)
+        attribute = self.stored.get(name)
         return self.find(name.lower()) if attribute is None else attribute
 
     def find(self, key: str) -> Attribute | None:
         """Like `get`, for a name that is already in lower case."""
         spelling = self._spellings.get(key)
         if spelling is not None:
-            return self._attributes[spelling]
+            return self.stored[spelling]
         return None if self.parent is None else self.parent.find(key)
 
     def __getitem__(self, name: str) -> Attribute:
@@ -64,13 +63,13 @@ class ClassAd:
         return attribute
 
     def __setitem__(self, name: str, attribute: Attribute) -> None:
-        if name not in self._attributes:
+        if name not in self.stored:
             key = name.lower()
             if key in self._spellings:
                 name = self._spellings[key]
             else:
                 self._private_spellings()[key] = name
-        self._attributes[name] = attribute
+        self.stored[name] = attribute
 
     def __delitem__(self, name: str) -> None:
         if self.pop(name) is None:
@@ -81,7 +80,7 @@ class ClassAd:
         key = name.lower()
         if key not in self._spellings:
             return None
-        return self._attributes.pop(self._private_spellings().pop(key))
+        return self.stored.pop(self._private_spellings().pop(key))
 
     def _private_spellings(self) -> dict[str, str]:
         if self._shares_spellings:
@@ -100,23 +99,23 @@ class ClassAd:
         return iter(self.flat())
 
     def __len__(self) -> int:
-        return len(self._attributes if self.parent is None else self.flat())
+        return len(self.stored if self.parent is None else self.flat())
 
     def __bool__(self) -> bool:
         return True
 
     def own(self) -> dict[str, Attribute]:
         """A new dict of the attributes, without the parent's."""
-        return dict(self._attributes)
+        return dict(self.stored)
 
     def flat(self) -> dict[str, Attribute]:
         """A new dict of the attributes, with the parent's."""
         if self.parent is None:
-            return dict(self._attributes)
+            return dict(self.stored)
         merged = self.parent.flat()
         for key, name in self._spellings.items():
             inherited = self.parent._spelling(key)
-            merged[name if inherited is None else inherited] = self._attributes[name]
+            merged[name if inherited is None else inherited] = self.stored[name]
         return merged
 
     def _spelling(self, key: str) -> str | None:
@@ -128,7 +127,7 @@ class ClassAd:
 
     def copy(self) -> ClassAd:
         """An ad with the same attributes and the same parent."""
-        return ClassAd(self._attributes, self.parent)
+        return ClassAd(self.stored, self.parent)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ClassAd) and self._typed() == other._typed()
@@ -141,7 +140,7 @@ class ClassAd:
         return f"ClassAd({self.flat()!r})"
 
     def evaluate(self, name: str, target: ClassAd | None = None, now: float | None = None) -> Value:
-        attribute = self._attributes.get(name)
+        attribute = self.stored.get(name)
         if attribute is None:
             attribute = self.find(name.lower())
             if attribute is None:

@@ -3,28 +3,45 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from functools import cache
 
-_NAMED_ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "\v": "v"}
-# Besides the control characters, those at which str.splitlines breaks a line.
-_UNPRINTABLE = [*map(chr, range(32)), "\x7f", "\x85", "\u2028", "\u2029"]
-_CONTROL_ESCAPES = {
-    ord(character): "".join(f"\\{byte:03o}" for byte in character.encode()) for character in _UNPRINTABLE
-} | {ord(character): "\\" + letter for character, letter in _NAMED_ESCAPES.items()}
+NAMED_ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
 
-def escape_controls(text: str) -> str:
-    """The text on one line, with nothing in it that a terminal would obey."""
-    return text if text.isprintable() else text.translate(_CONTROL_ESCAPES)
+def octal_escapes(codes: Iterable[int]) -> dict[int, str]:
+    """A table for str.translate."""
+    return {code: "".join(f"\\{byte:03o}" for byte in to_bytes(chr(code))) for code in codes}
+
+
+@cache
+def _control_escapes() -> dict[int, str]:
+    # str.splitlines also breaks lines at the last two.
+    controls = octal_escapes([*range(1, 32), *range(0x7F, 0xA0), 0x2028, 0x2029])
+    return controls | {ord(character): "\\" + letter for letter, character in NAMED_ESCAPES.items()}
+
+
+@cache
+def _literal_escapes() -> dict[int, str]:
+    # NUL stays as it is: the language has no escape for it.
+    return _control_escapes() | octal_escapes(range(0xDC80, 0xDD00))
+
+
+@cache
+def _line_escapes() -> dict[int, str]:
+    return _control_escapes() | {0: "\\000", ord("\t"): "\t"}
 
 
 def quote(text: str, mark: str = '"') -> str:
     """A string literal, always on one line."""
-    return mark + escape_controls(text.replace("\\", "\\\\").replace(mark, "\\" + mark)) + mark
+    text = text.replace("\\", "\\\\").replace(mark, "\\" + mark)
+    return mark + (text if text.isprintable() else text.translate(_literal_escapes())) + mark
 
 
 def quote_line_form(text: str) -> str:
     """A string as `name = value` lines have it, where a backslash stands for itself."""
-    return '"' + escape_controls(text.replace('"', '\\"')) + '"'
+    text = text.replace('"', '\\"')
+    return '"' + (text if text.isprintable() else text.translate(_line_escapes())) + '"'
 
 
 def real_text(number: float, pattern: str = "%r") -> str:
@@ -47,3 +64,8 @@ def to_bytes(text: str) -> bytes:
 
 def from_bytes(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
+
+
+def fold_case(text: str) -> str:
+    """A key that compares as C's strcasecmp does: by bytes, with only A to Z folded."""
+    return text.lower() if text.isascii() else to_bytes(text).lower().decode("latin-1")

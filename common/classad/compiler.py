@@ -1,0 +1,268 @@
+"""Compiles a tree into nested closures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast
+
+from pybatchd.common.classad import lookups
+from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.limits import CHARACTERS_PER_STEP, STEPS_PER_REFERENCE
+from pybatchd.common.classad.literals import fold_case
+from pybatchd.common.classad.operators import BINARY, ORDERINGS, UNARY, truth
+from pybatchd.common.classad.parser import tree_of
+from pybatchd.common.classad.printer import print_tree
+from pybatchd.common.classad.runtime import Code, Deferred, NestedAd, Program, Run, select, subscript
+from pybatchd.common.classad.tree import (
+    Call,
+    Chain,
+    Conditional,
+    Group,
+    ListOf,
+    Literal,
+    Name,
+    Node,
+    Record,
+    Select,
+    Subscript,
+    Unary,
+    as_conditional,
+    scope_of,
+    walk,
+)
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, ParseError, Special, Value
+
+_SHORT_STRING = 256
+
+
+def compile_text(text: str) -> Program:
+    try:
+        return compile_program(tree_of(text))
+    except ParseError:
+        return Program(constant(ERROR), STEPS_PER_REFERENCE)
+
+
+def compile_program(node: Node) -> Program:
+    return Program(compile_node(node), steps_for(node))
+
+
+def steps_for(node: Node) -> int:
+    """An expression is paid for whole on entry, so that its operators need not count."""
+    return STEPS_PER_REFERENCE + sum(_own_steps(part) for part in walk(node))
+
+
+def _own_steps(node: Node) -> int:
+    text = node.value if isinstance(node, Literal) else node.name if isinstance(node, (Name, Select)) else ""
+    return 1 + len(text) // CHARACTERS_PER_STEP**2 if isinstance(text, str) else 1
+
+
+def compile_node(node: Node) -> Code:
+    match node:
+        case Literal(value):
+            return constant(value)
+        case Name(name, outermost):
+            return lookups.read_outermost(name) if outermost else lookups.read_unscoped(name)
+        case Select():
+            return _select(node)
+        case Subscript(base, position):
+            return _subscript(compile_node(base), compile_node(position))
+        case Unary(operator, operand):
+            return _unary(operator, compile_node(operand))
+        case Chain():
+            return _chain(node)
+        case Conditional():
+            return _conditional(node)
+        case Call():
+            return _call(node)
+        case ListOf(members):
+            return _list(members)
+        case Record(fields):
+            return _record({name: _attribute(field) for name, field in fields})
+        case Group(inner):
+            return compile_node(inner)
+
+
+def constant(value: Value) -> Code:
+    return lambda my, target, run: value
+
+
+def _select(node: Select) -> Code:
+    if scope_of(node) == "target":
+        return lookups.read_target(node.name)
+    if scope_of(node) == "my":
+        return lookups.read_my(node.name)
+    base, key = compile_node(node.base), node.name.lower()
+    return lambda my, target, run: select(base(my, target, run), key, my, target, run)
+
+
+def _subscript(base: Code, position: Code) -> Code:
+    return lambda my, target, run: subscript(
+        base(my, target, run), position(my, target, run), my, target, run
+    )
+
+
+def _unary(operator: str, operand: Code) -> Code:
+    apply = UNARY[operator]
+    return lambda my, target, run: apply(operand(my, target, run))
+
+
+def _chain(chain: Chain) -> Code:
+    operator, last = chain.operators[0], chain.operands[-1]
+    if operator in ("&&", "||"):
+        return _logical(operator == "||", list(map(compile_node, _flattened(chain))))
+    operands = list(map(compile_node, chain.operands))
+    if operator == "?:":
+        return _first_defined(operands)
+    if len(operands) == 2 and operator in ORDERINGS:
+        if not isinstance(last, Literal):
+            return _compare(operator, operands[0], operands[1])
+        if isinstance(last.value, str):
+            return _compare_with_string(operator, operands[0], last.value)
+        return _compare_with_constant(operator, operands[0], last.value)
+    return _left_to_right(chain.operators, operands)
+
+
+def _flattened(chain: Chain) -> list[Node]:
+    """The operands of `(a && b) && c` as one run, which saves a call."""
+    operands: list[Node] = []
+    for operand in chain.operands:
+        while isinstance(operand, Group):
+            operand = operand.inner
+        if isinstance(operand, Chain) and operand.operators[0] == chain.operators[0]:
+            operands += _flattened(operand)
+        else:
+            operands.append(operand)
+    return operands
+
+
+def _logical(decisive: bool, operands: list[Code]) -> Code:
+    neutral = not decisive
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        result: Value = neutral
+        for operand in operands:
+            value = operand(my, target, run)
+            if value is neutral:
+                continue
+            if value is decisive or (value := truth(value)) is decisive or value is ERROR:
+                return value
+            if value is UNDEFINED:
+                result = UNDEFINED
+        return result
+
+    return code
+
+
+def _first_defined(operands: list[Code]) -> Code:
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        for operand in operands:
+            if (value := operand(my, target, run)) is not UNDEFINED:
+                return value
+        return UNDEFINED
+
+    return code
+
+
+def _compare(operator: str, left: Code, right: Code) -> Code:
+    ordering, general = ORDERINGS[operator], BINARY[operator]
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        first, second = left(my, target, run), right(my, target, run)
+        if type(first) is int and type(second) is int:
+            return ordering(first, second)
+        if type(first) is str and type(second) is str and len(first) + len(second) > _SHORT_STRING:
+            run.spend_characters(len(first) + len(second))
+        return general(first, second)
+
+    return code
+
+
+def _compare_with_constant(operator: str, left: Code, right: Value) -> Code:
+    ordering, general = ORDERINGS[operator], BINARY[operator]
+    number_type = None if isinstance(right, Special) else type(right)
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        value = left(my, target, run)
+        return ordering(value, right) if type(value) is number_type else general(value, right)
+
+    return code
+
+
+def _compare_with_string(operator: str, left: Code, right: str) -> Code:
+    ordering, folded = ORDERINGS[operator], fold_case(right)
+    # What lies past this length cannot change the order.
+    telling = len(folded) + 1
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        value = left(my, target, run)
+        if type(value) is not str:
+            return UNDEFINED if value is UNDEFINED else ERROR
+        return ordering(folded if value == right else fold_case(value[:telling]), folded)
+
+    return code
+
+
+def _left_to_right(operators: Sequence[str], operands: list[Code]) -> Code:
+    first = operands[0]
+    rest = [(BINARY[operator], operand) for operator, operand in zip(operators, operands[1:], strict=True)]
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        value = first(my, target, run)
+        for apply, operand in rest:
+            other = operand(my, target, run)
+            if type(value) is str and type(other) is str and len(value) + len(other) > _SHORT_STRING:
+                run.spend_characters(len(value) + len(other))
+            value = apply(value, other)
+        return value
+
+    return code
+
+
+def _conditional(node: Conditional) -> Code:
+    otherwise = compile_node(node.otherwise)
+    branches = [
+        (compile_node(condition), None if result is None else compile_node(result))
+        for condition, result in node.branches
+    ]
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        for condition, result in branches:
+            value = condition(my, target, run)
+            if result is None:
+                if value is not UNDEFINED:
+                    return value
+            elif value is True or (value := truth(value)) is True:
+                return result(my, target, run)
+            elif value is not False:
+                return value
+        return otherwise(my, target, run)
+
+    return code
+
+
+def _call(node: Call) -> Code:
+    if (conditional := as_conditional(node)) is not None:
+        return _conditional(conditional)
+    from pybatchd.common.classad.functions import compile_call
+
+    return compile_call(node)
+
+
+def _list(nodes: Sequence[Node]) -> Code:
+    literals: list[Value] = [node.value for node in nodes if isinstance(node, Literal)]
+    if len(literals) == len(nodes):
+        return constant(literals)
+    members = list(zip(nodes, map(compile_program, nodes), strict=True))
+    return lambda my, target, run: cast(
+        Value, [Deferred(node, program, my, target) for node, program in members]
+    )
+
+
+def _attribute(node: Node) -> Attribute:
+    if isinstance(node, Literal) and not isinstance(node.value, Special):
+        return node.value
+    return Expr(print_tree(node))
+
+
+def _record(fields: dict[str, Attribute]) -> Code:
+    return lambda my, target, run: NestedAd(fields, my, target)

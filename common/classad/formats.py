@@ -1,0 +1,96 @@
+"""Ads as HTCondor's tools print them."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import TypeAlias
+
+from pybatchd.common.classad import attribute_from, parse_line_form
+from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.parser import parse_tree, tree_of
+from pybatchd.common.classad.printer import LINE_FORM, NATIVE, print_name, print_tree, print_value
+from pybatchd.common.classad.tree import ListOf, Literal, Name, Node, Record
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, ParseError, Value
+from pybatchd.common.errors import Location, UserError
+
+Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*|'(?:[^'\\]|\\.)*')\s*=(.*)", re.ASCII)
+
+
+def _sorted_items(ad: ClassAd) -> list[tuple[str, Attribute]]:
+    return sorted(ad.items(), key=lambda item: item[0].lower())
+
+
+def format_attribute(attribute: Attribute) -> str:
+    """The right side of a `Name = value` line. A line break in a string shows as `\\n`."""
+    return print_value(attribute, LINE_FORM)
+
+
+def format_long(ad: ClassAd) -> str:
+    """One line for each attribute, each ending in a newline."""
+    return "".join(
+        f"{print_name(name)} = {format_attribute(attribute)}\n" for name, attribute in _sorted_items(ad)
+    )
+
+
+def format_value(value: Value) -> str:
+    """As `-af` prints it: a string bare, anything else as in `-long`."""
+    return value if isinstance(value, str) else print_value(value, LINE_FORM)
+
+
+def parse_long(text: str, path: str) -> list[ClassAd]:
+    """Reads ads of `Name = value` lines. A blank line ends an ad, and `#` starts a line of comment."""
+    ads: list[dict[str, Attribute]] = [{}]
+    for number, raw_line in enumerate(text.split("\n"), start=1):
+        line = raw_line.strip()
+        if not line:
+            ads.append({})
+        elif not line.startswith("#"):
+            name, attribute = _parse_line(line, Location(path, number))
+            # Moved to the end, so that it wins over an earlier line in another letter case.
+            ads[-1].pop(name, None)
+            ads[-1][name] = attribute
+    return [ClassAd(attributes) for attributes in ads if attributes]
+
+
+def _parse_line(line: str, where: Location) -> tuple[str, Attribute]:
+    match = _ASSIGNMENT.fullmatch(line)
+    try:
+        if match and isinstance(name := parse_tree(match[1]), Name):
+            return name.name, attribute_from(parse_line_form(match[2]))
+    except ParseError as error:
+        raise UserError(
+            f"Cannot read {line[:60]!r}: {error.problem}.", "Correct the expression.", where
+        ) from None
+    raise UserError(f"{line[:60]!r} does not set an attribute.", "Write each as Name = value.", where)
+
+
+def to_json(ad: ClassAd) -> dict[str, Json]:
+    """Anything but a literal, a list or an ad becomes the string `/Expr(text)/`."""
+    return {name: _attribute_json(attribute) for name, attribute in _sorted_items(ad)}
+
+
+def _attribute_json(attribute: Attribute) -> Json:
+    if not isinstance(attribute, Expr):
+        return _tree_json(Literal(attribute))
+    try:
+        return _tree_json(tree_of(attribute.text))
+    except ParseError:
+        return _tree_json(Literal(ERROR))
+
+
+def _tree_json(node: Node) -> Json:
+    match node:
+        case Literal(int() | str() as value):
+            return value
+        case Literal(float() as real) if math.isfinite(real):
+            return real
+        case Literal(special) if special is UNDEFINED:
+            return None
+        case ListOf(members):
+            return [_tree_json(member) for member in members]
+        case Record(fields):
+            return {name: _tree_json(field) for name, field in fields}
+    return f"/Expr({print_tree(node, NATIVE)})/"

@@ -1,0 +1,73 @@
+"""Compiled attribute references.
+
+Matching spends most of its time here, so each first tries the ad's dict under the name as it was written.
+"""
+
+from __future__ import annotations
+
+from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.runtime import (
+    NO_AD,
+    PROGRAMS,
+    Code,
+    NestedAd,
+    Run,
+    find_scoped,
+    outermost,
+    select,
+    special_name,
+)
+from pybatchd.common.classad.values import UNDEFINED, Expr, Value
+
+
+def read_unscoped(name: str) -> Code:
+    key = name.lower()
+
+    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        attribute = my.stored.get(name)
+        if attribute is None and (attribute := my.find(key)) is None:
+            if type(my) is NestedAd:
+                return select(my, key, my, target, run)
+            if key == "currenttime" or (attribute := target.find(key)) is None:
+                return special_name(key, my, target, run)
+            my, target = target, my
+        return run.enter(PROGRAMS[attribute.text], my, target) if isinstance(attribute, Expr) else attribute
+
+    return read
+
+
+def read_my(name: str) -> Code:
+    key = name.lower()
+
+    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        attribute = my.stored.get(name)
+        if attribute is None and (attribute := my.find(key)) is None:
+            return select(my, key, my, target, run)
+        return run.enter(PROGRAMS[attribute.text], my, target) if isinstance(attribute, Expr) else attribute
+
+    return read
+
+
+def read_target(name: str) -> Code:
+    key = name.lower()
+
+    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        attribute = target.stored.get(name)
+        if attribute is None and (attribute := target.find(key)) is None:
+            return UNDEFINED if target is NO_AD else special_name(key, target, outermost(my), run)
+        if isinstance(attribute, Expr):
+            return run.enter(PROGRAMS[attribute.text], target, outermost(my))
+        return attribute
+
+    return read
+
+
+def read_outermost(name: str) -> Code:
+    key = name.lower()
+
+    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        # During a match, HTCondor's outermost ad is the pair, which has none of the attributes.
+        found = find_scoped(key, outermost(my), target) if target is NO_AD else None
+        return UNDEFINED if found is None else run.value_of(found)
+
+    return read
