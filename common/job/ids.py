@@ -1,0 +1,27 @@
+"""Job ids: `12.3` is proc 3 of cluster 12, and `12` the whole cluster."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+_MOST_DIGITS = 18
+
+
+class JobId(NamedTuple):
+    cluster: int
+    proc: int
+
+    def __str__(self) -> str:
+        return f"{self.cluster}.{self.proc}"
+
+
+def parse_job_selector(text: str) -> tuple[int, int | None] | None:
+    """The cluster and, if given, the proc. None if the text is no id."""
+    cluster, _, proc = text.partition(".")
+    if not _is_number(cluster) or (proc and not _is_number(proc)):
+        return None
+    return int(cluster), int(proc) if proc else None
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS

@@ -1,0 +1,33 @@
+"""File locks that end with their process, so that a held lock proves a live one."""
+
+import fcntl
+import os
+import struct
+
+# struct flock: type, whence, start, length, pid.
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+def lock_for_life(path: os.PathLike[str]) -> bool:
+    """Take the lock until this process ends. False if another process has it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        os.close(descriptor)
+        return False
+    return True
+
+
+def lock_holder(path: os.PathLike[str]) -> int | None:
+    """The pid that has the lock. The holder itself must not ask: closing the file would release it."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    try:
+        answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    finally:
+        os.close(descriptor)
+    kind, _, _, _, pid = _FLOCK.unpack(answer)
+    return None if kind == fcntl.F_UNLCK else int(pid)

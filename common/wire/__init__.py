@@ -1,0 +1,1 @@
+"""How daemons and commands talk: length-prefixed msgpack over TCP."""

@@ -1,0 +1,100 @@
+"""Bytes to frames and back. A frame is a 4-byte length, then msgpack of `[kind, {field: value}]`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgpack
+
+from pybatchd.common.classad import ClassAd, Expr
+
+PROTOCOL_VERSION = 1
+MAX_FRAME_BYTES = 64 * 2**20
+# All that a stranger can make us buffer.
+MAX_GREETING_BYTES = 4096
+
+_HEADER_BYTES = 4
+_EXPRESSION_TYPE = 1
+# Lone surrogates stand for the bytes of file names that are not UTF-8.
+_KEEP_SURROGATES = "surrogatepass"
+
+Fields = dict[str, Any]
+
+
+class ProtocolError(Exception):
+    """The peer's fault. It costs only that connection."""
+
+
+class FrameTooLargeError(Exception):
+    """Our own message is over the limit, and was not sent."""
+
+
+def pack(value: object) -> bytes:
+    packed: bytes = msgpack.packb(value, default=_to_plain, unicode_errors=_KEEP_SURROGATES)
+    return packed
+
+
+def unpack(data: bytes | bytearray) -> Any:
+    return msgpack.unpackb(data, ext_hook=_from_extension, unicode_errors=_KEEP_SURROGATES)
+
+
+def encode_frame(kind: str, fields: Mapping[str, object] | object) -> bytes:
+    body = pack((kind, fields))
+    if len(body) > MAX_FRAME_BYTES:
+        raise FrameTooLargeError(f"{len(body) >> 20} MiB is over the limit of {MAX_FRAME_BYTES >> 20} MiB")
+    return len(body).to_bytes(_HEADER_BYTES) + body
+
+
+class FrameReader:
+    def __init__(self, limit: int = MAX_FRAME_BYTES) -> None:
+        self.limit = limit
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def next_frame(self) -> tuple[str, Fields] | None:
+        """The next whole frame, or None until more bytes have come."""
+        buffer = self._buffer
+        if len(buffer) < _HEADER_BYTES:
+            return None
+        size = int.from_bytes(buffer[:_HEADER_BYTES])
+        if size > self.limit:
+            raise ProtocolError(f"a frame of {size} bytes is over the limit of {self.limit}")
+        end = _HEADER_BYTES + size
+        if len(buffer) < end:
+            return None
+        body = buffer[_HEADER_BYTES:end]
+        del buffer[:end]
+        try:
+            kind, fields = unpack(body)
+        except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
+            raise ProtocolError(f"a frame is not a msgpack message ({type(error).__name__})") from None
+        if type(kind) is not str or type(fields) is not dict:
+            raise ProtocolError("a frame does not hold a kind and its fields")
+        return kind, fields
+
+
+def _to_plain(value: object) -> object:
+    if isinstance(value, Expr):
+        return _to_extension(value.text)
+    if isinstance(value, ClassAd):
+        return value.flat()
+    # A typed message or record. Reading the attribute spares commands the import of attrs.
+    fields = getattr(value, "__attrs_attrs__", None)
+    if fields is None:
+        raise TypeError(f"{value!r} cannot travel on the wire")
+    return {field.name: getattr(value, field.name) for field in fields}
+
+
+@lru_cache(maxsize=256)
+def _to_extension(text: str) -> msgpack.ExtType:
+    return msgpack.ExtType(_EXPRESSION_TYPE, text.encode("utf-8", _KEEP_SURROGATES))
+
+
+def _from_extension(code: int, data: bytes) -> Expr:
+    if code != _EXPRESSION_TYPE:
+        raise ValueError(f"unknown extension type {code}")
+    return Expr(data.decode("utf-8", _KEEP_SURROGATES))

@@ -1,0 +1,1 @@
+"""The typed messages, one module for each conversation."""

@@ -1,0 +1,193 @@
+"""What commands and DAG managers ask of the schedd. Any request may be answered by a Refusal."""
+
+from enum import StrEnum
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.wire.schema import Message, Role, sent_by
+
+_request = sent_by(Role.CLIENT, Role.DAGMAN)
+_answer = sent_by(Role.SCHEDD)
+
+
+@_request
+@attrs.define
+class ReserveClusters(Message):
+    """`$(Cluster)` needs the id before the submit. Reserved ids belong to this connection."""
+
+    count: int
+
+
+@_answer
+@attrs.define
+class ClustersReserved(Message):
+    first: int
+    count: int
+
+
+@attrs.define
+class NewCluster:
+    id: int
+    ad: ClassAd
+    # How each job differs from the cluster's ad.
+    procs: list[ClassAd]
+
+
+@_request
+@attrs.define
+class Submit(Message):
+    """Whole or not at all. A key that was seen before is answered as it was then, and queues nothing.
+
+    Two attributes serve managers of other jobs. While a job with an `ExclusiveKey` is queued, another with
+    the same one is refused. A scheduler job with `CleansUpOnRemoval` is not stopped when it is removed, and
+    is started if it is not running; it leaves the queue when it exits with 0, 1 or 2.
+    """
+
+    key: str
+    clusters: list[NewCluster]
+    # The cluster of the managing job. Its children are removed when it is removed and when it leaves.
+    parent: int | None = None
+    # A removed parent may submit only its clean-up.
+    is_cleanup: bool = False
+
+
+@attrs.define
+class QueuedCluster:
+    id: int
+    jobs: int
+
+
+@_answer
+@attrs.define
+class Submitted(Message):
+    key: str
+    clusters: list[QueuedCluster]
+
+
+@_answer
+@attrs.define
+class SubmitRefused(Message):
+    """What a DAG manager gets in place of a Refusal, since it has many submits under way."""
+
+    key: str
+    problem: str
+    # The same submit may succeed later, with newly reserved ids.
+    is_temporary: bool = False
+
+
+@attrs.define
+class Selection:
+    """The jobs among `ids` (`12` or `12.3`) or of `owners`, or all if both are empty, that fit."""
+
+    ids: list[str] = attrs.Factory(list)
+    owners: list[str] = attrs.Factory(list)
+    constraint: str = ""
+
+
+@_request
+@attrs.define
+class QueryJobs(Message):
+    """One page: of the queue in order of id, or of history from the newest back."""
+
+    selection: Selection
+    history: bool = False
+    # History from the oldest on.
+    forwards: bool = False
+    # Only these attributes and those that they read. Empty for all.
+    projection: list[str] = attrs.Factory(list)
+    # The `next` of the page before.
+    cursor: str = ""
+    # At most this many in the page.
+    limit: int | None = None
+
+
+@_answer
+@attrs.define
+class JobPage(Message):
+    jobs: list[ClassAd]
+    # None after the last page. An earlier page may be empty.
+    next: str | None
+    schedd: str
+    # What users should know, such as a log that cannot be written.
+    warnings: list[str]
+
+
+class Action(StrEnum):
+    REMOVE = "remove"
+    # Take an already removed job out of the queue without waiting for anything.
+    FORCE_REMOVE = "force_remove"
+    HOLD = "hold"
+    RELEASE = "release"
+    SUSPEND = "suspend"
+    CONTINUE = "continue"
+    VACATE = "vacate"
+    VACATE_FAST = "vacate_fast"
+
+
+@_request
+@attrs.define
+class ActOnJobs(Message):
+    action: Action
+    selection: Selection
+    reason: str = ""
+    hold_subcode: int = 0
+
+
+@_request
+@attrs.define
+class EditJobs(Message):
+    """All of the changes to all of the jobs, or a Refusal that names a protected attribute."""
+
+    selection: Selection
+    changes: ClassAd
+    # Added to each job's JobPrio.
+    priority_step: int = 0
+
+
+@_answer
+@attrs.define
+class Acted(Message):
+    """Counts of the selected jobs. All are 0 if none was found."""
+
+    changed: int = 0
+    already_so: int = 0
+    wrong_status: int = 0
+
+
+@sent_by(Role.DAGMAN)
+@attrs.define
+class WatchChildren(Message):
+    """Answered by Children for all that this job ever submitted, and then for every change."""
+
+    parent: int
+
+
+@attrs.define
+class Child:
+    # The key of its Submit.
+    key: str
+    cluster: int
+    proc: int
+    jobs_in_cluster: int
+    # COMPLETED and REMOVED are final.
+    status: JobStatus
+    # Rises with each change of status, so that the latest fact wins in any order.
+    version: int
+    # A process of the job may still exist.
+    is_active: bool
+    exit_code: int | None
+    exit_signal: int | None
+    # Why it is held or was removed.
+    reason: str
+
+
+@_answer
+@attrs.define
+class Children(Message):
+    children: list[Child]
+    # The parent was removed, or is not in the queue. Then so were its children, but for its clean-up.
+    parent_removed: bool
+    # False while more of the first listing follows.
+    caught_up: bool

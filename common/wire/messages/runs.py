@@ -1,0 +1,169 @@
+"""One run of a job, between whoever controls it and whoever executes it.
+
+These messages go from the schedd to the startd and on to the starter, or, for local and scheduler jobs,
+straight to the starter. Each may be repeated without harm. On every new connection the executor first
+sends RunsHere, then again the latest RunStarted, RunUpdate and RunEnded of each run; the controller then
+repeats its StopRun and FreezeRun. A newer connection from the same controller closes the older one first.
+"""
+
+from enum import StrEnum
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.wire.schema import Message, Role, sent_by
+
+_from_controller = sent_by(Role.SCHEDD, Role.STARTD)
+_from_executor = sent_by(Role.STARTD, Role.STARTER)
+
+
+@_from_controller
+@attrs.define
+class StartRun(Message):
+    # Names this run of this job, and no other, for ever.
+    run: str
+    # `cluster.proc`, for logs.
+    job_id: str
+    job: ClassAd
+    # Without a renewal the run is killed this long after it arrived.
+    lease_s: float
+    # Run in a sandbox, with files from and to the shadow. Otherwise run in the job's Iwd.
+    transfer: bool
+    # Empty for local and scheduler jobs.
+    claim: str = ""
+    # Set by the startd: the slot's Name and resources, and all it needs to find the claim after a restart.
+    slot: ClassAd | None = None
+
+
+class StopCause(StrEnum):
+    """Picks the soft signal: KillSig, or HoldKillSig or RemoveKillSig where the job has them."""
+
+    # The only cause after which ON_EXIT_OR_EVICT output is saved.
+    VACATE = "vacate"
+    HOLD = "hold"
+    REMOVE = "remove"
+
+
+@_from_controller
+@attrs.define
+class StopRun(Message):
+    """Thaw, send the soft signal, and kill after `grace_s` (at once for 0). A repeat can only shorten it."""
+
+    run: str
+    cause: StopCause
+    grace_s: float
+    # Comes back in RunEnded.
+    reason: str
+
+
+@_from_controller
+@attrs.define
+class FreezeRun(Message):
+    """From the schedd this is a user's command, which the machine's CONTINUE does not undo."""
+
+    run: str
+    frozen: bool
+
+
+@_from_controller
+@attrs.define
+class ForgetRuns(Message):
+    """Their results are committed, or unwanted."""
+
+    runs: list[str]
+
+
+@_from_controller
+@attrs.define
+class LeasesRenewed(Message):
+    """Answers RenewLeases with the runs that are still wanted. Their leases now count from `sent_at`."""
+
+    sent_at: float
+    runs: list[str]
+
+
+@_from_executor
+@attrs.define
+class RenewLeases(Message):
+    """The starter sends it on connecting and every third of the shortest lease."""
+
+    # On the starter's steady clock.
+    sent_at: float
+    runs: list[str]
+
+
+@_from_executor
+@attrs.define
+class RunsHere(Message):
+    """All of this controller's runs that are not forgotten. Any other is gone, processes and all."""
+
+    runs: list[str]
+    # From the starter to the startd only: how each was started, so a new startd can rebuild its claims.
+    starts: list[StartRun] = attrs.Factory(list)
+
+
+@attrs.define
+class Usage:
+    """Of the job's whole tree, in this run."""
+
+    user_cpu_s: float = 0.0
+    system_cpu_s: float = 0.0
+    memory_kib: int = 0
+    peak_memory_kib: int = 0
+    disk_kib: int = 0
+    processes: int = 0
+
+
+@_from_executor
+@attrs.define
+class RunStarted(Message):
+    """The inputs are in place and the process exists. Always sent before the RunEnded of such a run."""
+
+    run: str
+    # Seconds since the epoch.
+    at: float
+    pid: int
+    input_bytes: int = 0
+
+
+@_from_executor
+@attrs.define
+class RunUpdate(Message):
+    """Sent on every freeze and thaw, and now and then for a run that lasts."""
+
+    run: str
+    usage: Usage
+    frozen: bool = False
+    # Counts the freezes, so that a repeat is not logged twice and a missed one still is.
+    freezes: int = 0
+    checkpoints: int = 0
+
+
+class Outcome(StrEnum):
+    # The job ended by itself, with a code or a signal, and its outputs are delivered.
+    EXITED = "exited"
+    # It was ended by StopRun, whatever it then exited with.
+    STOPPED = "stopped"
+    # It cannot run or be delivered as it is: hold it.
+    FAILED = "failed"
+    # The startd would not start it on this claim.
+    REFUSED = "refused"
+    # Its lease ran out, or its starter or host failed it: run it again.
+    LOST = "lost"
+
+
+@_from_executor
+@attrs.define
+class RunEnded(Message):
+    """No process of the run is left. The starter repeats this until ForgetRuns."""
+
+    run: str
+    outcome: Outcome
+    at: float
+    usage: Usage = attrs.Factory(Usage)
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    reason: str = ""
+    hold_code: int = 0
+    hold_subcode: int = 0
+    output_bytes: int = 0

@@ -1,0 +1,55 @@
+"""Between the schedd, which dials, and the shadow, which touches the owner's files."""
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.wire.schema import Message, Role, sent_by
+
+
+@sent_by(Role.SCHEDD)
+@attrs.define
+class AppendLog(Message):
+    """Whole events for a user log. The schedd keeps them until LogWritten, and repeats them after a break."""
+
+    path: str
+    # Rises, with gaps, over all logs and for the life of the queue.
+    serial: int
+    text: str
+    # It may have been sent before, so all or part of it may be in the file already.
+    repeated: bool = False
+    # A user waits for the LogWritten.
+    urgent: bool = False
+
+
+@sent_by(Role.SHADOW)
+@attrs.define
+class LogWritten(Message):
+    """This log is on disk up to and including `serial`."""
+
+    path: str
+    serial: int
+
+
+@sent_by(Role.SHADOW)
+@attrs.define
+class LogTrouble(Message):
+    """The log is blocked or unwritable. The shadow keeps trying, and a LogWritten ends the trouble."""
+
+    path: str
+    reason: str
+
+
+@sent_by(Role.SHADOW)
+@attrs.define
+class CheckRun(Message):
+    """Asked before files are read for a run, and again before its outputs take their final names."""
+
+    run: str
+
+
+@sent_by(Role.SCHEDD)
+@attrs.define
+class RunChecked(Message):
+    run: str
+    # None if the run is not the job's current one.
+    job: ClassAd | None

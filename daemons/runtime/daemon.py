@@ -1,0 +1,135 @@
+"""A daemon's life: one process for each name, its configuration, and answering the master."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+import trio
+
+from pybatchd import __version__
+from pybatchd.common.classad import set_debug_sink
+from pybatchd.common.config import Config
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Address, Home, find_home
+from pybatchd.common.platform.clock import steady_time
+from pybatchd.common.platform.daemon_process import STOP_SIGNALS, prepare_daemon_process
+from pybatchd.common.platform.locks import lock_for_life
+from pybatchd.common.wire.messages.session import Ping, Pong, WindDown
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.accepted_config import accepted_config
+from pybatchd.daemons.runtime.events import Now, WindDownChanged
+from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.logs import LogFile, start_logging
+from pybatchd.daemons.runtime.network import Network, Session
+
+EXIT_ALREADY_RUNNING = 3
+log = structlog.get_logger()
+
+
+def now() -> Now:
+    return Now(time.time(), steady_time())
+
+
+class Daemon:
+    """What `run_daemon` hands to a daemon's main function, which sets the three hooks that it needs."""
+
+    def __init__(self, role: Role, name: str, home: Home, log_file: LogFile, nursery: trio.Nursery) -> None:
+        self.name = name
+        self.home = home
+        self.nursery = nursery
+        self._role = role
+        self._log_file = log_file
+        self._config_serial, self.config = accepted_config(home, role)
+        log_file.configure(self.config)
+        self.host_name = self.config.text("FULL_HOSTNAME") or "localhost"
+        self.network = Network(home, role, self.host_name, nursery)
+        self._wind_down = WindDownChanged(WindDown.NO, 0.0)
+
+        self.on_reconfig: Callable[[Config], None] = lambda config: None
+        self.on_wind_down: Callable[[WindDownChanged], None] = lambda change: None
+        # Whether stopping now would interrupt nothing.
+        self.is_quiet: Callable[[], bool] = lambda: True
+
+    def listen(self, session: Session) -> Address:
+        """Start serving, which tells the master that the daemon is ready. `session` gets all but its link."""
+
+        async def dispatch(link: Link) -> None:
+            await (self._answer_master(link) if link.peer.role is Role.MASTER else session(link))
+
+        return self.network.listen(self.name, dispatch)
+
+    def stay_linked(self, target: str | Address, session: Session) -> None:
+        self.nursery.start_soon(self.network.stay_linked, target, session)
+
+    async def _answer_master(self, link: Link) -> None:
+        while True:
+            ping = await link.expect(Ping)
+            if ping.config_serial != self._config_serial:
+                self._reconfigure()
+            change = WindDownChanged(ping.wind_down, ping.grace_s)
+            if change == self._wind_down:
+                link.send(Pong(quiet=self.is_quiet()))
+            else:
+                self._wind_down = change
+                self.on_wind_down(change)
+                # The core has not heard of it yet, and may still start a job.
+                link.send(Pong(quiet=False))
+
+    def _reconfigure(self) -> None:
+        try:
+            self._config_serial, config = accepted_config(self.home, self._role)
+            self.on_reconfig(config)
+        except UserError as error:
+            log.warning("config_refused", reason=str(error))
+            return
+        self.config = config
+        self._log_file.configure(config)
+        log.info("reconfigured")
+
+
+def run_daemon(role: Role, main: Callable[[Daemon], Awaitable[int | None]], name: str | None = None) -> int:
+    """Run `main` until it returns or a stop signal cancels it, and give the process's exit status.
+
+    A stop signal ends only this daemon. Its jobs go on, and its successor finds them.
+    """
+    name = name or role.value
+    home = find_home()
+    home.create()
+    if not lock_for_life(home.lock_file(name)):
+        print(f"A {name} is already running in {home.path}.", file=sys.stderr)
+        return EXIT_ALREADY_RUNNING
+    prepare_daemon_process()
+    log_file = start_logging(home.log_file(name))
+    set_debug_sink(lambda step: log.info("classad_debug", step=step))
+    # What the imports made lives for ever, so the collector need not look at it again.
+    gc.freeze()
+    status = 0
+
+    async def live() -> None:
+        nonlocal status
+        with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
+            async with trio.open_nursery() as nursery:
+
+                async def stop_on_signal() -> None:
+                    log.info("stopping", signal=await anext(signals))
+                    nursery.cancel_scope.cancel()
+
+                nursery.start_soon(stop_on_signal)
+                log.info("started", version=__version__)
+                status = await main(Daemon(role, name, home, log_file, nursery)) or 0
+                nursery.cancel_scope.cancel()
+
+    try:
+        trio.run(live)
+    except* UserError as group:
+        log.error("cannot_run", reason=str(group.exceptions[0]))
+        print(group.exceptions[0], file=sys.stderr)
+        status = 1
+    except* Exception:
+        log.exception("crashed")
+        raise
+    return status

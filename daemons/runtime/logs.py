@@ -1,0 +1,67 @@
+"""A daemon's log: one JSON object a line, in a file that is rotated."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+
+import structlog
+from structlog.typing import EventDict
+
+from pybatchd.common.config import Config
+
+
+class LogFile:
+    """A structlog logger. A line that cannot be written is lost: a full disk must not stop a daemon."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._max_bytes = 0
+        self._old_files = 1
+        self._descriptor: int | None = None
+        self._size = 0
+
+    def configure(self, config: Config) -> None:
+        self._max_bytes = config.integer("MAX_DEFAULT_LOG")
+        self._old_files = config.integer("MAX_NUM_DEFAULT_LOG")
+
+    def msg(self, line: bytes) -> None:
+        with contextlib.suppress(OSError):
+            if self._descriptor is None:
+                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+                self._size = os.fstat(self._descriptor).st_size
+            self._size += os.write(self._descriptor, line)
+            if 0 < self._max_bytes <= self._size:
+                os.close(self._descriptor)
+                self._descriptor = None
+                self._rotate()
+
+    debug = info = warning = error = exception = critical = msg
+
+    def _rotate(self) -> None:
+        for age in range(self._old_files - 1, 0, -1):
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(f"{self._path}.{age}", f"{self._path}.{age + 1}")
+        os.replace(self._path, f"{self._path}.1")
+
+
+_to_json = json.JSONEncoder(default=str).encode
+
+
+def _render(_: object, level: str, fields: EventDict) -> bytes:
+    now = time.time()
+    stamp = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))}.{int(now % 1 * 1000):03}"
+    return (_to_json({"time": stamp, "level": level, "event": fields.pop("event"), **fields}) + "\n").encode()
+
+
+def start_logging(path: Path) -> LogFile:
+    file = LogFile(path)
+    structlog.configure(
+        processors=[structlog.processors.format_exc_info, _render],
+        logger_factory=lambda *_: file,
+        cache_logger_on_first_use=True,
+    )
+    return file
