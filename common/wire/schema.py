@@ -72,7 +72,7 @@ def decode(kind: str, fields: Fields, sender: Role) -> Message:
 
 def to_record(kind: type[_Record], fields: object) -> _Record:
     """Build a message or record from its plain form. An unknown field is refused: it may be a limit."""
-    checks = _field_checks(kind)
+    checks = _field_checks(typing.cast(type, kind))
     if type(fields) is not dict:
         raise ProtocolError(f"{kind.__name__} is not a map")
     name = ""

@@ -72,7 +72,10 @@ class Link:
 
     async def drain(self) -> None:
         """Wait until the system has taken all that was sent. A bulk sender calls it between chunks."""
-        await (self._drained.wait() if self._drained else trio.lowlevel.checkpoint())
+        if self._drained:
+            await self._drained.wait()
+        else:
+            await trio.lowlevel.checkpoint()
         if self._closed_because:
             raise LinkClosedError(self._closed_because)
 
