@@ -22,12 +22,15 @@ _DEFAULT = re.compile(r"[A-Za-z0-9_./$ ,\\:()]*")
 class Trace:
     """What expansions depended on, and what they have to warn about."""
 
-    __slots__ = ("names", "notices", "random")
+    __slots__ = ("characters", "names", "notices", "random", "references")
 
     def __init__(self) -> None:
         self.names: set[str] = set()
         self.random = False
         self.notices: list[Notice] = []
+        # The work done, for callers that bound many expansions together.
+        self.references = 0
+        self.characters = 0
 
 
 class Expansion:
@@ -67,6 +70,8 @@ class Expansion:
             limits.check_size(size)
             pieces.append(piece)
         self._depth -= 1
+        if not self._depth:
+            self.trace.characters += size
         return "".join(pieces)
 
     def value(self, name: str) -> str | None:
@@ -95,6 +100,7 @@ class Expansion:
 
     def _reference(self, reference: Reference) -> str:
         self._references += 1
+        self.trace.references += 1
         if self._references > limits.MAX_REFERENCES:
             raise UserError(
                 f"This value needs more than the limit of {limits.MAX_REFERENCES:,} macro references.",

@@ -21,15 +21,16 @@ class MacroTable:
     """Macros by name, in any letter case.
 
     `environment` feeds `$ENV()`. `cwd` is the base of includes and `$Ff()`; empty means the process's own.
-    With `prefixes` such as ("SCHEDD",), SCHEDD.X wins over X.
+    With `scopes` such as ("SCHEDD",), SCHEDD.X is a variant of X, which `copy(["SCHEDD"])` prefers.
     """
 
     def __init__(
-        self, environment: Mapping[str, str] | None = None, cwd: str = "", prefixes: Sequence[str] = ()
+        self, environment: Mapping[str, str] | None = None, cwd: str = "", scopes: Sequence[str] = ()
     ) -> None:
         self.environment: Mapping[str, str] = {} if environment is None else environment
         self.cwd = cwd
-        self._prefixes = [f"{prefix.lower()}." for prefix in prefixes]
+        self._scopes = [scope.lower() for scope in scopes]
+        self._prefixes: list[str] = []
         self._definitions: dict[str, Definition] = {}
 
     def define(self, name: str, text: str, where: Location) -> None:
@@ -56,11 +57,10 @@ class MacroTable:
     def definitions(self) -> list[Definition]:
         return list(self._definitions.values())
 
-    def copy(self, prefixes: Sequence[str] | None = None) -> MacroTable:
-        """An independent table with the same macros, and the same prefixes unless others are given."""
-        table = MacroTable(self.environment, self.cwd, prefixes or ())
-        if prefixes is None:
-            table._prefixes = self._prefixes
+    def copy(self, prefer: Sequence[str] | None = None) -> MacroTable:
+        """An independent table with the same macros. `prefer` lists the scopes that win, best first."""
+        table = MacroTable(self.environment, self.cwd, self._scopes)
+        table._prefixes = self._prefixes if prefer is None else [f"{scope.lower()}." for scope in prefer]
         table._definitions = dict(self._definitions)
         return table
 
@@ -82,26 +82,26 @@ class MacroTable:
 
     def _without_self_references(self, key: str, text: str, depth: int) -> str:
         # In SCHEDD.X, both $(SCHEDD.X) and $(X) mean the value so far.
-        plain = key if key.startswith("my.") else key.rpartition(".")[2]
+        scope, _, rest = key.partition(".")
+        plain = rest if rest and scope in self._scopes else key
         if plain not in text.lower():
             return text
-        own = {key, plain} if key.removesuffix(plain) in self._prefixes else {key}
         limits.check_depth(depth)
         pieces = []
         size = 0
         for part in split(text):
-            piece = part if isinstance(part, str) else self._settled(key, own, part, depth)
+            piece = part if isinstance(part, str) else self._settled(key, plain, part, depth)
             size += len(piece)
             limits.check_size(size)
             pieces.append(piece)
         return "".join(pieces)
 
-    def _settled(self, key: str, own: set[str], reference: Reference, depth: int) -> str:
+    def _settled(self, key: str, plain: str, reference: Reference, depth: int) -> str:
         body = self._without_self_references(key, reference.body, depth + 1)
         name, *default = split_outside_brackets(body, "," if reference.function else ":", 1)
-        if name.lower() not in own or reference.function == "ENV":
+        if name.lower() not in (key, plain) or reference.function == "ENV":
             return str(Reference(reference.function, body))
         if reference.function:
             return self.expand(str(reference)).replace("$", "$(DOLLAR)")
-        earlier = self.get(name)
+        earlier = self._definitions.get(key) or self.get(name)
         return (earlier.text if earlier else "") or "".join(default)

@@ -27,7 +27,7 @@ def parse_uses(text: str, where: Location) -> list[tuple[str, str]]:
 
 
 def fill_arguments(template: str, arguments: str) -> str:
-    """Replace $(1), $(1:default), $(1?) (1 if given), $(2+) (from the second on), $(0) (all), $(0#) (count)."""
+    """Replace $(1), $(1:default), $(1?) (1 if given), $(2+) (the second on), $(0) (all), $(0#) (count)."""
     values = [value.strip() for value in split_outside_brackets(arguments, ",")] if arguments.strip() else []
     return _filled(template, values, 0)
 

@@ -1,0 +1,38 @@
+"""Reads and checks a pool's configuration."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from pybatchd.common.config.config import Config
+from pybatchd.common.config.sources import Sources
+
+
+def load_config(
+    home: str | os.PathLike[str],
+    subsystem: str | None = None,
+    *,
+    local_name: str | None = None,
+    root_file: str | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Config:
+    """The shipped defaults, then `home`/config.d/*.conf or else `root_file`, then the environment.
+
+    Raises UserError, with file and line, if any part is bad for any daemon.
+    """
+    home = os.path.abspath(home)
+    sources = Sources(home, os.environ if environment is None else environment, subsystem, local_name)
+    if root_file is None:
+        sources.read_pool_folder(os.path.join(home, "config.d"))
+    else:
+        sources.read_root_file(root_file)
+    sources.read_environment()
+    config = Config(sources)
+    # The defaults alone need no check, which saves commands the imports.
+    if not all(map(sources.is_shipped, sources.table.definitions())):
+        from pybatchd.common.config.review import review
+
+        config.warnings += review(config)
+    config.warnings = list(dict.fromkeys(config.warnings))
+    return config

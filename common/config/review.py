@@ -1,0 +1,167 @@
+"""Checks what a user has set: a bad value is an error, and a name that does nothing is a warning."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from pybatchd.common.config import declarations, settings, values
+from pybatchd.common.config.config import Config
+from pybatchd.common.config.sources import DAEMONS, SUBSYSTEMS
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.macros import Definition, Trace
+from pybatchd.common.macros.lines import excerpt
+from pybatchd.common.platform import host
+from pybatchd.common.spelling import nearest
+
+MAX_NAMES = 10_000
+MAX_TOTAL_CHARS = 16 * 2**20
+MAX_TOTAL_REFERENCES = 500_000
+# Looking for a near miss takes about a millisecond.
+_MAX_SUGGESTIONS = 100
+
+
+def review(config: Config) -> list[Notice]:
+    own = [d for d in config.table.definitions() if not config.sources.is_shipped(d)]
+    if len(own) > MAX_NAMES:
+        problem = f"The configuration sets more than the limit of {MAX_NAMES:,} names."
+        raise UserError(problem, "Remove those that are not needed.", own[MAX_NAMES].where)
+    trace = Trace()
+    # Every process refuses the same files, so each looks through the eyes of every subsystem that is named.
+    scopes = {_split_scope(config, definition.name)[0] for definition in own}
+    for scope in sorted(scopes | {""}):
+        _check_values(Config(config.sources, config.table.copy([scope] if scope else [])), own, trace)
+    used = trace.names | config.sources.trace.names | _mentioned(config, own)
+    return [
+        *trace.notices,
+        *_name_warnings(config, own, used),
+        *_daemon_warnings(config),
+        *_host_warnings(config),
+    ]
+
+
+def _split_scope(config: Config, name: str) -> tuple[str, str]:
+    """SCHEDD.X as ("SCHEDD", "X"), and any other name as ("", name)."""
+    scope, _, rest = name.upper().partition(".")
+    known = scope in SUBSYSTEMS or scope in config.sources.scopes
+    return (scope, rest) if rest and known else ("", name.upper())
+
+
+def _check_values(config: Config, own: list[Definition], trace: Trace) -> None:
+    changed = {_split_scope(config, definition.name)[1].lower() for definition in own}
+    dependent = [d for d in config.sources.shipped.definitions() if "$" in d.text]
+    for definition in [*own, *dependent]:
+        name = _split_scope(config, definition.name)[1]
+        if config.table.get(name) is not definition:
+            continue
+        read = Trace()
+        text = config.table.expand(definition.text, definition.where, trace=read).strip()
+        _add_up(trace, read, definition)
+        setting = settings.status(name)
+        causes = [name.lower()] if name.lower() in changed else sorted(read.names & changed)
+        if text and causes and isinstance(setting, declarations.Setting):
+            try:
+                config.convert(name, text, partial(values.check, setting))
+            except UserError as error:
+                # A shipped default goes wrong only through a macro that the user has changed.
+                raise UserError(error.problem, error.remedy, config.location(causes[0])) from None
+
+
+def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
+    total.names |= part.names
+    total.notices += part.notices
+    total.references += part.references
+    total.characters += part.characters
+    if total.references > MAX_TOTAL_REFERENCES or total.characters > MAX_TOTAL_CHARS:
+        raise UserError(
+            f"The configuration expands past the limit of {MAX_TOTAL_REFERENCES:,} references "
+            f"or {MAX_TOTAL_CHARS:,} characters in all.",
+            "Look for macros that repeat each other many times.",
+            definition.where,
+        )
+
+
+def _mentioned(config: Config, own: list[Definition]) -> set[str]:
+    """Names in a default that was not needed, as in $(A:$(B)), and those in lists such as STARTD_ATTRS."""
+    names: set[str] = set()
+    for definition in own:
+        if "$" in definition.text:
+            names.update(re.findall(r"\$\(([\w.]+)", definition.text.lower()))
+        if definition.name.upper().endswith(("_ATTRS", "_EXPRS")):
+            names.update(word.lstrip("+").lower() for word in config.words(definition.name))
+    return names
+
+
+def _name_warnings(config: Config, own: list[Definition], used: set[str]) -> list[Notice]:
+    notices: list[Notice] = []
+    for definition in own:
+        name = _split_scope(config, definition.name)[1]
+        status = settings.status(name)
+        if isinstance(status, declarations.Setting):
+            continue
+        if status:
+            problem, remedy = "is not supported, and has no effect", status.remedy
+        elif _serves_as_macro(config, definition, name, used):
+            continue
+        else:
+            problem = "is not a setting that pybatchd knows, and no other value uses it"
+            remedy = "Remove it. To advertise it as an attribute of slots, list it in STARTD_ATTRS."
+        may_be_slip = len(notices) < _MAX_SUGGESTIONS and name not in settings.warned_by_name()
+        if may_be_slip and (near := _near_miss(name, also_warned=status is None)):
+            remedy = f"Did you mean {near}?" + (f" {remedy}" if status else "")
+        notices.append(Notice(f"{excerpt(definition.name)} {problem}.", remedy, definition.where))
+    return notices
+
+
+def _serves_as_macro(config: Config, definition: Definition, name: str, used: set[str]) -> bool:
+    return (
+        not used.isdisjoint((name.lower(), definition.name.lower()))
+        or config.sources.shipped.get(name) is not None
+        or definition.where in config.sources.templates.used
+    )
+
+
+def _near_miss(name: str, *, also_warned: bool) -> str | None:
+    scope, dot, rest = name.partition(".")
+    if dot and (subsystem := nearest(scope, SUBSYSTEMS)):
+        return f"{subsystem}.{rest}"
+    pieces = name.split("_")[:10]
+    number = next((piece for piece in pieces if piece.isdigit()), "1")
+    working = {
+        setting.name.replace("<N>", number).replace("<NAME>", piece)
+        for setting in declarations.declared()
+        for piece in (pieces if "<NAME>" in setting.name else [""])
+    }
+    return nearest(name, working - {name}) or (
+        nearest(name, settings.warned_by_name()) if also_warned else None
+    )
+
+
+def _daemon_warnings(config: Config) -> Iterator[Notice]:
+    for word in config.words("DAEMON_LIST")[:_MAX_SUGGESTIONS]:
+        if word.upper() not in DAEMONS:
+            near = nearest(word, DAEMONS)
+            yield Notice(
+                f"DAEMON_LIST names {excerpt(word)}, which pybatchd does not have and will not start.",
+                f"Did you mean {near}?" if near else f"Remove it. The daemons are {', '.join(DAEMONS)}.",
+                config.location("DAEMON_LIST"),
+            )
+
+
+def _host_warnings(config: Config) -> Iterator[Notice]:
+    here = {
+        "localhost",
+        "127.0.0.1",
+        host.hostname(),
+        host.full_hostname(),
+        config.text("FULL_HOSTNAME") or "",
+    }
+    accepted = {name.lower() + port for name in here for port in ("", ":0")}
+    name = "CONDOR_HOST" if config.is_default("COLLECTOR_HOST") else "COLLECTOR_HOST"
+    if foreign := [word for word in config.words(name) if word.lower() not in accepted]:
+        yield Notice(
+            f"{name} names {excerpt(foreign[0])}, but a pool runs on this host alone, on free loopback ports.",
+            f"The daemons use the collector that this pool starts. Remove {name}.",
+            config.location(name),
+        )

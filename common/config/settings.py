@@ -1,0 +1,234 @@
+"""Every HTCondor setting that we know: working, or warned about with what to do instead.
+
+The working ones are declared in config/defaults. A declaration wins over this file, so a setting starts to
+work without an edit here. Only a name written out in full below wins over a family such as <NAME>_LIMIT.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from pybatchd.common.config import declarations
+
+
+class Warned(NamedTuple):
+    remedy: str
+    # Divided by white space. One * in a name stands for any text.
+    names: str
+
+
+_ADMISSION = "A pool listens on loopback and admits only its owner, so it needs no rules. Remove it."
+_POLICY = "Write the policy with START, SUSPEND, CONTINUE, PREEMPT and KILL."
+
+WARNED = (
+    Warned(
+        _ADMISSION,
+        """ALLOW_* DENY_* HOSTALLOW_* HOSTDENY_* SEC_* AUTH_SSL_* GSI_* KERBEROS_* SCITOKENS_* SSL_* TRUST_*
+        BOOTSTRAP_SSL_* DELEGATE_* FS_* *_MAPFILE QUEUE_SUPER_USERS QUEUE_SUPER_USER_MAY_IMPERSONATE
+        QUEUE_ALL_USERS_TRUSTED SETTABLE_ATTRS_* GRIDMAP USE_VOMS_ATTRIBUTES VALID_COD_USERS
+        PROTECTED_JOB_ATTRS IMMUTABLE_JOB_ATTRS SECURE_JOB_ATTRS""",
+    ),
+    Warned(
+        "Jobs and daemons run as the account that starts the pool. Remove it.",
+        """CONDOR_IDS SOFT_UID_DOMAIN *_USER DEDICATED_EXECUTE_ACCOUNT_REGEXP EXECUTE_LOGIN_IS_DEDICATED
+        STARTER_ALLOW_RUNAS_OWNER SHADOW_RUN_UNKNOWN_USER_JOBS DISCARD_SESSION_KEYRING_ON_STARTUP""",
+    ),
+    Warned(
+        "Each daemon writes one rotated log in the pool's folder; wrap a policy in debug() to trace it.",
+        """*_DEBUG DEBUG_TIME_FORMAT LOG_TO_SYSLOG LOGS_USE_TIMESTAMP TOUCH_LOG_INTERVAL TRUNC_*
+        MAX_NUM_* *_LOG""",
+    ),
+    Warned(
+        "Give each job a `log` in its submit file, and use pyhistory for finished jobs.",
+        """EVENT_LOG EVENT_LOG_* HISTORY HISTORY_* MAX_HISTORY_LOG MAX_HISTORY_ROTATIONS ROTATE_HISTORY_*
+        ENABLE_HISTORY_ROTATION PER_JOB_HISTORY_DIR STARTD_HISTORY JOB_EPOCH_HISTORY* POOL_HISTORY_*
+        KEEP_POOL_HISTORY ENABLE_USERLOG_* DEFAULT_USERLOG_FORMAT_OPTIONS CREATE_LOCKS_ON_LOCAL_DISK
+        IGNORE_NFS_LOCK_ERRORS LOG_ON_NFS_IS_ERROR""",
+    ),
+    Warned(
+        "A pool keeps its files in one folder. Name that folder in the variable PYBATCHD_HOME.",
+        """LOCAL_DIR LOG SPOOL EXECUTE *_EXECUTE LOCK *_LOCK RUN ETC TILDE JOB_QUEUE_LOG *_ADDRESS_FILE
+        *_DAEMON_AD_FILE DAEMON_SOCKET_DIR LOCAL_DISK_LOCK_DIR CRED_STORE_DIR TMP_DIR TEMP_DIR
+        ALTERNATE_JOB_SPOOL ACCOUNTANT_DATABASE_FILE VALID_SPOOL_FILES PREEN PREEN_* CONDOR_FSYNC""",
+    ),
+    Warned(
+        "The programs come from the installed Python package. Remove it.",
+        """RELEASE_DIR BIN SBIN LIB LIBEXEC INCLUDE SHARE MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD SHADOW
+        STARTER STARTER_LIST SHADOW_LIST STARTER_LOCAL DC_DAEMON_LIST START_MASTER START_DAEMONS
+        MASTER_ARGS COLLECTOR_ARGS NEGOTIATOR_ARGS SCHEDD_ARGS STARTD_ARGS MASTER_ENVIRONMENT
+        COLLECTOR_ENVIRONMENT SCHEDD_ENVIRONMENT MASTER_NEW_BINARY_* MASTER_CHECK_NEW_EXEC_INTERVAL
+        *_PLUGINS PLUGINS PLUGIN_DIR CLASSAD_USER_*""",
+    ),
+    Warned(
+        "Put settings in config.d/*.conf, and run pyreconfig.",
+        """ENABLE_RUNTIME_CONFIG ENABLE_PERSISTENT_CONFIG PERSISTENT_CONFIG_DIR RUNTIME_CONFIG_ADMIN
+        USER_CONFIG_FILE""",
+    ),
+    Warned(
+        "Daemons listen on free loopback ports, and find each other through the pool's folder. Remove it.",
+        """NETWORK_* BIND_ALL_INTERFACES PRIVATE_NETWORK_* USE_SHARED_PORT *_SHARED_PORT SHARED_PORT
+        SHARED_PORT_* CCB_* *_PORT LOWPORT HIGHPORT *_LOWPORT *_HIGHPORT ENABLE_IPV4 ENABLE_IPV6 PREFER_IPV4
+        TCP_* *_WITH_TCP WANT_UDP_COMMAND_SOCKET *_SOCKET_BUFSIZE SOCKET_LISTEN_BACKLOG NEGOTIATOR_HOST
+        SCHEDD_HOST *_TIMEOUT_MULTIPLIER *_FILE_DESCRIPTORS""",
+    ),
+    Warned(
+        "Set FULL_HOSTNAME to change the name that this host goes by.",
+        """NETWORK_HOSTNAME DEFAULT_DOMAIN_NAME NO_DNS HOST_ALIAS MASTER_NAME COLLECTOR_NAME NEGOTIATOR_NAME
+        SCHEDD_NAME STARTD_NAME""",
+    ),
+    Warned(
+        "A pool runs on one host, with one collector, and sends no jobs elsewhere. Remove it.",
+        """FLOCK_* CONDOR_VIEW_* COLLECTOR_FORWARD_* HAD HAD_* HA_* MASTER_HA_LIST REPLICATION REPLICATION_*
+        JOB_ROUTER JOB_ROUTER_* GRIDMANAGER GRIDMANAGER_* *_GAHP C_GAHP_* BLAHPD_* ANNEX_* HPC_ANNEX_*
+        CONDOR_DEVELOPERS CONDOR_DEVELOPERS_COLLECTOR ABSENT_* OFFLINE_*""",
+    ),
+    Warned(
+        "No mail is sent. Follow jobs with pywait or their log, and daemons with `pymaster status`.",
+        """MAIL MAIL_FROM SENDMAIL SMTP_SERVER CONDOR_ADMIN CONDOR_SUPPORT_EMAIL EMAIL_* PUBLISH_OBITUARIES
+        OBITUARY_LOG_LENGTH JOB_DEFAULT_NOTIFICATION""",
+    ),
+    Warned(
+        "The universes are vanilla, local and scheduler. Start the container or runtime from the job itself.",
+        """DOCKER DOCKER_* SINGULARITY SINGULARITY_* APPTAINER_* CONTAINER_* JAVA JAVA_* VM_* XEN_* LIBVIRT_*
+        OPENMPI_* MPI_CONDOR_RSH_PATH DEDICATEDSCHEDULER DEDICATED_SCHEDULER_* PARALLELSCHEDULINGGROUP
+        UNUSED_CLAIM_TIMEOUT BOINC_* ENABLE_BACKFILL BACKFILL_SYSTEM START_BACKFILL EVICT_BACKFILL""",
+    ),
+    Warned(
+        "Have the job save its own state, and set checkpoint_exit_code in its submit file.",
+        "PERIODIC_CHECKPOINT CKPT_* USE_CKPT_SERVER CHECKPOINT_*",
+    ),
+    Warned(
+        "No credentials are managed. Send a token as one of the job's input files.",
+        "CREDD CREDD_* CRED_* CREDMON_* LOCAL_CREDMON_* *_CLIENT_ID *_CLIENT_SECRET_FILE *_TOKEN_URL",
+    ),
+    Warned(
+        "Jobs are tracked by cgroup or process tree without set-up, and held if they pass request_memory.",
+        """BASE_CGROUP CGROUP_* PROCD PROCD_* USE_PROCD USE_GID_PROCESS_TRACKING *_TRACKING_GID
+        USE_PROCESS_GROUPS PID_SNAPSHOT_INTERVAL MEMORY_USAGE_METRIC STARTER_RLIMIT_AS USE_PSS""",
+    ),
+    Warned(
+        "A job gets a sandbox folder and its own environment. Do any further set-up in the job's script.",
+        """USER_JOB_WRAPPER STARTER_JOB_ENVIRONMENT JOB_INHERITS_STARTER_ENVIRONMENT JOB_RENICE_INCREMENT
+        *_RENICE_INCREMENT MOUNT_UNDER_SCRATCH MOUNT_PRIVATE_DEV_SHM NAMED_CHROOT USE_PID_NAMESPACES
+        PER_JOB_NAMESPACES ASSIGN_CPU_AFFINITY ENFORCE_CPU_AFFINITY ENCRYPT_* LVM_* *_HOOK_KEYWORD
+        STARTD_ENFORCE_DISK_LIMITS JOB_EXECDIR_PERMISSIONS STARTER_NUM_THREADS_ENV_VARS ENABLE_CHIRP* CHIRP_*
+        ENABLE_SSH_TO_JOB SSH_TO_JOB_* SSHD CREATE_CORE_FILES FETCHWORKDELAY""",
+    ),
+    Warned(
+        "Files move between the submit folder and the sandbox only. Fetch URLs from the job itself.",
+        """ENABLE_URL_TRANSFERS FILETRANSFER_* FILE_TRANSFER_* MAX_CONCURRENT_UPLOADS MAX_CONCURRENT_DOWNLOADS
+        TRANSFER_QUEUE_* HTTP_PUBLIC_FILES_* ENABLE_HTTP_PUBLIC_FILES SIGN_S3_URLS USE_NFS""",
+    ),
+    Warned(
+        "Put the matching keyword or +Attribute in the submit file, or in a file that it includes.",
+        """SUBMIT_ATTRS SUBMIT_EXPRS SUBMIT_* JOB_TRANSFORM_* APPEND_RANK* APPEND_REQ* DEFAULT_RANK*
+        DEFAULT_UNIVERSE JOB_DEFAULT_* DEFAULT_JOB_MAX_RETRIES MAX_TRANSFER_INPUT_MB MAX_TRANSFER_OUTPUT_MB
+        EXTENDED_SUBMIT_* SYSTEM_JOB_MACHINE_ATTRS* WARN_ON_UNUSED_SUBMIT_FILE_MACROS""",
+    ),
+    Warned(
+        "Count devices with MACHINE_RESOURCE_<name>, and describe them with STARTD_ATTRS.",
+        """MACHINE_RESOURCE_INVENTORY_* ENVIRONMENT_FOR_* ENVIRONMENT_VALUE_FOR_* GPU_* STARTD_DETECT_GPUS
+        STARTER_HIDE_GPU_DEVICES""",
+    ),
+    Warned(
+        "Size the machine with NUM_CPUS and MEMORY, and its slots with SLOT_TYPE_<n> and NUM_SLOTS_TYPE_<n>.",
+        """COUNT_HYPERTHREAD_CPUS MAX_NUM_CPUS RESERVED_MEMORY RESERVED_DISK RESERVED_SWAP DISK MAX_SLOT_TYPES
+        NUM_SLOTS CONSUMPTION_* MODIFY_REQUEST_EXPR_* MUST_MODIFY_REQUEST_EXPRS SLOT_WEIGHT
+        CLAIM_PARTITIONABLE_LEFTOVERS STARTD_RESOURCE_PREFIX MACHINE_RESOURCE_NAMES""",
+    ),
+    Warned(
+        _POLICY,
+        """WANT_HOLD WANT_HOLD_REASON WANT_HOLD_SUBCODE *_VANILLA SLOTS_CONNECTED_TO_* CONSOLE_DEVICES KBDD
+        KBDD_* STARTD_HAS_BAD_UTMP DISCONNECTED_KEYBOARD_IDLE_BOOST STARTD_SLOT_ATTRS STARTD_JOB_ATTRS
+        STARTD_NOCLAIM_SHUTDOWN *DAEMON_SHUTDOWN DAEMON_SHUTDOWN_FAST HIBERNATE HIBERNATE_* ROOSTER ROOSTER_*
+        START_LOCAL_UNIVERSE START_SCHEDULER_UNIVERSE START_VANILLA_UNIVERSE""",
+    ),
+    Warned("List the attributes in STARTD_ATTRS.", "STARTD_EXPRS"),
+    Warned("Use pydrain to empty a machine for a large job.", "DEFRAG DEFRAG_*"),
+    Warned(
+        "Read the pool's state with `pystatus -json` and `pyq -json`; measure machines with STARTD_CRON.",
+        """GANGLIA* ADSTASH_* STATISTICS_* DCSTATISTICS_* RUNBENCHMARKS BENCHMARKS_* SCHEDD_CRON_*
+        MASTER_ATTRS COLLECTOR_ATTRS NEGOTIATOR_ATTRS SCHEDD_ATTRS SCHEDD_COLLECT_STATS_*""",
+    ),
+    Warned(
+        "The daemons act on each change at once, and need no such tuning. Remove it.",
+        """NEGOTIATOR_INTERVAL NEGOTIATOR_MIN_INTERVAL NEGOTIATOR_CYCLE_DELAY NEGOTIATOR_TIMEOUT
+        NEGOTIATOR_MAX_TIME_* NEGOTIATOR_RESOURCE_REQUEST_LIST_SIZE NEGOTIATOR_UPDATE_AFTER_CYCLE
+        NEGOTIATOR_INFORM_STARTD NEGOTIATOR_MATCHLIST_CACHING NEGOTIATOR_PREFETCH_*
+        NEGOTIATE_ALL_JOBS_IN_CLUSTER SCHEDD_INTERVAL SCHEDD_MIN_INTERVAL *_TIMESLICE UPDATE_INTERVAL
+        *_UPDATE_INTERVAL UPDATE_OFFSET UPDATE_SPREAD_TIME JOB_START_COUNT JOB_START_DELAY JOB_STOP_COUNT
+        JOB_STOP_DELAY *_QUERY_WORKERS *_PER_CYCLE SHADOW_WORKLIFE SHADOW_SIZE_ESTIMATE ALIVE_INTERVAL
+        MAX_CLAIM_ALIVES_MISSED STARTD_SENDS_ALIVES MATCH_TIMEOUT REQUEST_CLAIM_TIMEOUT QUERY_TIMEOUT
+        MAX_PERIODIC_EXPR_INTERVAL SCHEDD_ROUND_ATTR_* ENABLE_CLASSAD_CACHING ENABLE_KERNEL_TUNING
+        SCHEDD_ALLOW_LATE_MATERIALIZE CURB_MATCHMAKING USE_CLONE_TO_CREATE_PROCESSES QUEUE_CLEAN_INTERVAL
+        STARTD_CRON_AUTOPUBLISH GROUP_QUOTA_MAX_ALLOCATION_ROUNDS GROUP_QUOTA_ROUND_ROBIN_RATE""",
+    ),
+    Warned(
+        "Share the pool with pyuserprio's factors, accounting groups and concurrency limits.",
+        """MAX_JOBS_RUNNING MAX_JOBS_SUBMITTED MAX_JOBS_PER_OWNER MAX_JOBS_PER_SUBMISSION GROUP_AUTOREGROUP
+        MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER GROUP_AUTOREGROUP_* GROUP_SORT_EXPR REMOTE_PRIO_FACTOR
+        NICE_USER_* ACCOUNTANT_* NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION NEGOTIATOR_DEPTH_FIRST
+        NEGOTIATOR_CONSIDER_EARLY_PREEMPTION NEGOTIATOR_IGNORE_USER_PRIORITIES NEGOTIATOR_USE_*
+        NEGOTIATOR_SLOT_* NEGOTIATOR_JOB_CONSTRAINT NEGOTIATOR_MATCH_EXPRS USE_GLOBAL_JOB_PRIOS
+        ALLOW_PSLOT_PREEMPTION SCHEDD_PREEMPTION_* PREEMPTION_RANK_STABLE PREEMPTION_REQUIREMENTS_STABLE""",
+    ),
+    Warned("Use the DAG file's own statements, or the options of pysubmit_dag.", "DAGMAN_*"),
+    Warned("Give pyq the matching option; `pyq --help` lists them.", "CONDOR_Q_*"),
+)
+
+# A template that config/templates has wins over these.
+WARNED_TEMPLATES = {
+    "ROLE": Warned("", ""),
+    "SECURITY": Warned(
+        _ADMISSION,
+        """FIPS get_htcondor_idtokens HOST_BASED recommended recommended_v9_0 STRONG USER_BASED
+        WITH_AUTHENTICATION""",
+    ),
+    "FEATURE": Warned(
+        "Remove the line. `pyconfig_val use FEATURE` lists the features that work.",
+        """ADSTASH AssignAccountingGroup ChildCollector CommonCloudAttributesAWS CommonCloudAttributesGoogle
+        ContinuousCronHook GANGLIA GPUs GPUsMonitor HPC_ANNEX JobsHaveInstanceIDs KRB Monitor OAUTH
+        OneShotCronHook PelicanCache PeriodicCronHook POLICY_EXPR_FRAGMENTS REMOTE_CONFIG
+        REMOTE_RUNTIME_CONFIG ScheddCronContinuous ScheddCronOneShot ScheddCronPeriodic ScheddUsermapFile
+        SetJobAttrFromUsermap StartdCronContinuous StartdCronOneShot StartdCronPeriodic
+        TESTINGMODE_POLICY_VALUES UWCS_DESKTOP_POLICY_VALUES VMware""",
+    ),
+    "POLICY": Warned(
+        _POLICY,
+        """ALWAYS_RUN_JOBS DESKTOP HOLD_IF_CPUS_EXCEEDED HOLD_IF_DISK_EXCEEDED HOLD_IF_MEMORY_EXCEEDED
+        HOLD_IF_RUNTIME_EXCEEDS LIMIT_JOB_RUNTIMES OnlyRegisteredCheckpointDestinations PREEMPT_IF
+        PREEMPT_IF_CPUS_EXCEEDED PREEMPT_IF_DISK_EXCEEDED PREEMPT_IF_MEMORY_EXCEEDED
+        PREEMPT_IF_RUNTIME_EXCEEDS STARTD_PUBLISH_CpusUsage UWCS_DESKTOP WANT_HOLD_IF""",
+    ),
+}
+
+
+def status(name: str) -> declarations.Setting | Warned | None:
+    """How a setting works, or why it does not, or None for a name that we do not know."""
+    name = name.upper()
+    working = declarations.find(name)
+    if working and not working.is_family:
+        return working
+    return warned_by_name().get(name) or working or _warned_by_pattern(name)
+
+
+@cache
+def warned_by_name() -> dict[str, Warned]:
+    return {name: group for group in WARNED for name in group.names.split() if "*" not in name}
+
+
+@cache
+def _patterns() -> list[tuple[str, str, Warned]]:
+    """Start, end and group. A start names a feature, so it says more than an end: DAGMAN_* before *_LOG."""
+    patterns = [
+        (name.partition("*"), group) for group in WARNED for name in group.names.split() if "*" in name
+    ]
+    ends = [(start, end, group) for (start, _, end), group in patterns]
+    return sorted(ends, key=lambda pattern: (-len(pattern[0]), -len(pattern[1])))
+
+
+def _warned_by_pattern(name: str) -> Warned | None:
+    return next(
+        (group for start, end, group in _patterns() if name.startswith(start) and name.endswith(end)), None
+    )

@@ -1,0 +1,186 @@
+"""Where settings come from, and in what order."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+from pybatchd.common.config import values
+from pybatchd.common.config.declarations import default_files
+from pybatchd.common.config.templates import ShippedTemplates
+from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.macros import HTCONDOR_VERSION, Definition, MacroTable, Reader
+from pybatchd.common.platform import host
+
+DETECTED = Location("<Detected>")
+ENVIRONMENT = Location("<Environment>")
+DAEMONS = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
+SUBSYSTEMS = (*DAEMONS, "SHADOW", "STARTER", "DAGMAN", "SUBMIT", "TOOL")
+
+_VARIABLE_PREFIXES = ("_CONDOR_", "_PYBATCHD_")
+# Variables that describe a running job, or pass between daemons, and are not settings.
+_NOT_SETTINGS = (
+    *("ANCESTOR_", "CHIRP_CONFIG", "CREDS", "INHERIT", "JOB_AD", "JOB_IWD", "JOB_PIDS", "MACHINE_AD"),
+    *("PRIVATE_INHERIT", "SCRATCH_DIR", "SLOT_NAME", "WRAPPER_ERROR_FILE", "ASSIGNED"),
+)
+_LEFTOVERS = ("~", ".bak", ".orig", ".swp", ".rpmsave", ".rpmnew", ".dpkg-old", ".dpkg-dist")
+
+
+class Sources(Reader):
+    """Starts from the detected values and shipped defaults; each `read_` method adds a layer."""
+
+    def __init__(
+        self,
+        home: str,
+        environment: Mapping[str, str],
+        subsystem: str | None = None,
+        local_name: str | None = None,
+    ) -> None:
+        self.scopes = [scope.upper() for scope in (local_name, subsystem or "TOOL") if scope]
+        self.templates = ShippedTemplates(self._warn)
+        table = MacroTable(environment, scopes=[*SUBSYSTEMS, *self.scopes]).copy(self.scopes)
+        super().__init__(table, templates=self.templates)
+        for name, text in _detected(home, self.scopes).items():
+            table.define_literal(name, text, DETECTED)
+        for path, text in default_files().items():
+            self.read(text, path)
+        self.shipped = table.copy()
+
+    def is_shipped(self, definition: Definition) -> bool:
+        return definition.where == DETECTED or definition.where.path in default_files()
+
+    def read_file(self, path: str, what: str, where: Location | None = None) -> None:
+        if where and not os.path.isabs(path):
+            self._warn(
+                Notice(
+                    f'"{path}" is relative to the working folder, which differs from process to process.',
+                    "Give the full path. $(CONFIG_ROOT) is the folder of the first config files.",
+                    where,
+                )
+            )
+        super().read_file(path, what, where)
+
+    def read_pool_folder(self, folder: str) -> None:
+        """Read `folder`/*.conf in name order."""
+        self.table.define_literal("CONFIG_ROOT", folder, DETECTED)
+        names = [name for name in _names_in(folder, None) if not name.startswith((".", "#"))]
+        for name in names:
+            if name.lower().endswith(".conf"):
+                self.read_file(os.path.join(folder, name), "config file")
+        self._read_local_sources()
+        read = {os.path.realpath(path) for path in self.files}
+        for path in (os.path.join(folder, name) for name in names if not name.endswith(_LEFTOVERS)):
+            if os.path.isfile(path) and os.path.realpath(path) not in read:
+                problem = "This file is not read, because its name does not end in .conf."
+                self._warn(Notice(problem, "Rename it, or move it out of this folder.", Location(path)))
+
+    def read_root_file(self, path: str) -> None:
+        """Read one file as HTCondor reads its condor_config."""
+        self.table.define_literal("CONFIG_ROOT", os.path.dirname(os.path.abspath(path)), DETECTED)
+        self.read_file(path, "config file")
+        self._read_local_sources()
+
+    def read_environment(self, only: str = "") -> None:
+        """Apply _CONDOR_X, then _PYBATCHD_X, for each X that has `only` in it."""
+        variables = sorted(name for name in self.table.environment if name.startswith("_"))
+        for prefix in _VARIABLE_PREFIXES:
+            for variable in variables:
+                name = variable[len(prefix) :]
+                if variable.upper().startswith(prefix) and only in name.upper() and _is_setting(name.upper()):
+                    self.table.define(name, self.table.environment[variable].strip(), ENVIRONMENT)
+
+    def _warn(self, notice: Notice) -> None:
+        self.warnings.append(notice)
+
+    def _setting(self, name: str) -> tuple[str, Location | None]:
+        definition = self.table.get(name)
+        return (self.table.value(name) or "").strip(), definition.where if definition else None
+
+    def _read_local_sources(self) -> None:
+        self.read_environment(only="LOCAL_CONFIG_")
+        folders, _ = self._setting("LOCAL_CONFIG_DIR")
+        self._read_local_folders()
+        self._read_local_files()
+        if self._setting("LOCAL_CONFIG_DIR")[0] != folders:
+            self._read_local_folders()
+
+    def _read_local_folders(self) -> None:
+        folders, where = self._setting("LOCAL_CONFIG_DIR")
+        if not folders:
+            return
+        excluded = self._excluded_names()
+        read = {os.path.realpath(path) for path in self.files}
+        for folder in values.words(folders):
+            for name in _names_in(folder, where):
+                path = os.path.join(folder, name)
+                if not (os.path.isdir(path) or excluded.search(name) or os.path.realpath(path) in read):
+                    self.read_file(path, "config file", where)
+
+    def _excluded_names(self) -> re.Pattern[str]:
+        pattern, where = self._setting("LOCAL_CONFIG_DIR_EXCLUDE_REGEXP")
+        try:
+            return re.compile(pattern or "^$")
+        except (re.error, OverflowError, RecursionError) as error:
+            problem = f"LOCAL_CONFIG_DIR_EXCLUDE_REGEXP is not a regular expression: {error}."
+            raise UserError(problem, "Mend it or remove it.", where) from None
+
+    def _read_local_files(self) -> None:
+        """A file may change LOCAL_CONFIG_FILE; the new list then takes over, less what has been read."""
+        done: set[str] = set()
+        while True:
+            listed, where = self._setting("LOCAL_CONFIG_FILE")
+            sources = [listed] if listed.endswith("|") else values.words(listed)
+            source = next((source for source in sources if source not in done), None)
+            if source is None or where is None:
+                return
+            done.add(source)
+            if source.endswith("|"):
+                self.read_command(source[:-1].strip(), where)
+            elif os.path.exists(source) or self._local_file_is_required():
+                self.read_file(source, "LOCAL_CONFIG_FILE", where)
+
+    def _local_file_is_required(self) -> bool:
+        text, where = self._setting("REQUIRE_LOCAL_CONFIG_FILE")
+        try:
+            return values.boolean(text or "true")
+        except values.BadValue as error:
+            raise UserError(f"REQUIRE_LOCAL_CONFIG_FILE {error.problem}.", error.remedy, where) from None
+
+
+def _is_setting(name: str) -> bool:
+    return name not in ("", "SLOT", "BIN") and not name.startswith(_NOT_SETTINGS)
+
+
+def _names_in(folder: str, where: Location | None) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        problem = f'Cannot read the config folder "{folder}": {error.strerror}.'
+        raise UserError(problem, "Check its name and permissions.", where) from None
+
+
+def _detected(home: str, scopes: list[str]) -> dict[str, str]:
+    system, _, machine = host.uname()
+    opsys = host.opsys()
+    facts = {
+        "ARCH": host.arch(),
+        "CONDOR_VERSION": ".".join(map(str, HTCONDOR_VERSION)),
+        "DETECTED_CPUS": str(host.detected_cpus()),
+        "DETECTED_MEMORY": str(host.detected_memory_mb()),
+        "FULL_HOSTNAME": host.full_hostname(),
+        "HOSTNAME": host.hostname(),
+        "LOCAL_DIR": home,
+        "LOCALNAME": scopes[0],
+        "OPSYS": opsys,
+        "PID": str(os.getpid()),
+        "PPID": str(os.getppid()),
+        "SUBSYSTEM": scopes[-1],
+        "UNAME_ARCH": machine,
+        "UNAME_OPSYS": system,
+        "USERNAME": host.user_name(),
+    }
+    truths = {f"Is{name.title()}": name in (scopes[-1], opsys) for name in (*SUBSYSTEMS, "LINUX", "WINDOWS")}
+    return facts | {name: str(truth).lower() for name, truth in truths.items()}

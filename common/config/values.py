@@ -1,0 +1,109 @@
+"""From a setting's text to a value of its kind. Each function raises BadValue."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from pybatchd.common.config.declarations import Setting
+
+if TYPE_CHECKING:
+    from pybatchd.common.classad import Attribute
+
+_TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
+_LARGEST = 2**63 - 1
+
+
+class BadValue(Exception):
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+
+def words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
+    value = _evaluated(text)
+    if not isinstance(value, int | float):
+        raise BadValue("is neither true nor false", "Write true or false.")
+    return bool(value)
+
+
+def number(text: str) -> float:
+    return float(_numeric(text))
+
+
+def integer(text: str) -> int:
+    """Arithmetic such as `$(DETECTED_MEMORY) * 0.9` is rounded towards zero; a plain fraction is a mistake."""
+    value = _numeric(text)
+    if value != int(value) and _plain_number(text) is not None:
+        raise BadValue("is not a whole number", "Round it.")
+    return int(value)
+
+
+def expression(text: str) -> Attribute:
+    from pybatchd.common import classad
+
+    try:
+        return classad.attribute_from(classad.parse_line_form(text))
+    except classad.ParseError as error:
+        raise BadValue(
+            f"is not a ClassAd expression: {error.problem.rstrip('.')}",
+            "Mend it, and check that every macro in it is defined.",
+        ) from None
+
+
+def check(setting: Setting, text: str) -> None:
+    match setting.kind:
+        case "boolean":
+            boolean(text)
+        case "expression":
+            expression(text)
+        case "integer":
+            _check_range(setting, integer(text))
+        case "number":
+            _check_range(setting, number(text))
+        case "choice" if text.lower() not in map(str.lower, setting.choices):
+            raise BadValue("is not a choice", f"Write one of {', '.join(setting.choices)}.")
+
+
+def _check_range(setting: Setting, value: float) -> None:
+    if setting.least is not None and value < setting.least:
+        raise BadValue("is too small", f"Write {setting.least:.15g} or more.")
+    if setting.most is not None and value > setting.most:
+        raise BadValue("is too large", f"Write {setting.most:.15g} or less.")
+
+
+def _numeric(text: str) -> int | float:
+    value = _evaluated(text)
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+        raise BadValue("is not a number", "Write a number without a unit, or arithmetic such as 4 * 1024.")
+    if abs(value) > _LARGEST:
+        raise BadValue("is out of range", "Write a number that fits in 64 bits.")
+    return value
+
+
+def _plain_number(text: str) -> int | float | None:
+    if not text.isascii() or "_" in text or not (text[-1].isdigit() or text[-1] == "."):
+        return None
+    try:
+        return int(text) if len(text) < 20 and text.lstrip("+-").isdigit() else float(text)
+    except ValueError:
+        return None
+
+
+def _evaluated(text: str) -> object:
+    plain = _plain_number(text)
+    if plain is not None:
+        return plain
+    from pybatchd.common import classad
+
+    try:
+        return classad.evaluate(classad.parse_line_form(text))
+    except classad.ParseError:
+        return None

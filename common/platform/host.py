@@ -1,0 +1,78 @@
+"""What this machine is, found without the network and without heavy imports."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+_ARCHITECTURES = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i586": "INTEL", "i686": "INTEL"}
+_SYSTEMS = {"win32": "WINDOWS", "darwin": "MACOS"}
+
+
+def full_hostname() -> str:
+    """The name that the host gives itself. DNS is not asked, since it may take seconds to fail."""
+    return uname()[1] or "localhost"
+
+
+def hostname() -> str:
+    return full_hostname().partition(".")[0]
+
+
+def opsys() -> str:
+    """The operating system as HTCondor spells it, such as LINUX."""
+    return _SYSTEMS.get(sys.platform) or uname()[0].upper()
+
+
+def arch() -> str:
+    """The processor as HTCondor spells it, such as X86_64 or aarch64."""
+    machine = uname()[2]
+    return _ARCHITECTURES.get(machine.lower(), machine)
+
+
+def uname() -> tuple[str, str, str]:
+    """The system's own words for itself, the host and the processor."""
+    if sys.platform == "win32":
+        import platform
+
+        return "Windows", platform.node(), platform.machine()
+    found = os.uname()
+    return found.sysname, found.nodename, found.machine
+
+
+def detected_cpus() -> int:
+    """The logical CPUs that this process may run on."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def detected_memory_mb() -> int:
+    """Physical memory in MiB, or the container's limit if that is less."""
+    if sys.platform != "linux":
+        import psutil
+
+        return int(psutil.virtual_memory().total) >> 20
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    # A container sees its own cgroup at the root, under version 2 or version 1.
+    files = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+    return min(physical, *(_number_in(path) or physical for path in files)) >> 20
+
+
+def user_name() -> str:
+    """The account that runs this process, or its number if it has no name."""
+    if sys.platform == "win32":
+        return os.environ.get("USERNAME", "")
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def _number_in(path: str) -> int | None:
+    try:
+        with open(path, "rb") as stream:
+            return int(stream.read())
+    except (OSError, ValueError):
+        return None
