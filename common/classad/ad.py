@@ -34,7 +34,7 @@ class ClassAd:
     `stored` holds the ad's own attributes by their spelling; only the evaluator reads it directly.
     """
 
-    __slots__ = ("stored", "_shares_spellings", "_spellings", "parent")
+    __slots__ = ("_shares_spellings", "_spellings", "parent", "stored")
 
     def __init__(self, mapping: Mapping[str, Attribute] | None = None, parent: ClassAd | None = None) -> None:
         self.parent = parent

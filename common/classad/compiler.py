@@ -27,8 +27,8 @@ from pybatchd.common.classad.tree import (
     Subscript,
     Unary,
     as_conditional,
+    children,
     scope_of,
-    walk,
 )
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, ParseError, Special, Value
 
@@ -43,12 +43,21 @@ def compile_text(text: str) -> Program:
 
 
 def compile_program(node: Node) -> Program:
-    return Program(compile_node(node), steps_for(node))
+    return Program(compile_node(node), _steps_for(node))
 
 
-def steps_for(node: Node) -> int:
+def _steps_for(node: Node) -> int:
     """An expression is paid for whole on entry, so that its operators need not count."""
-    return STEPS_PER_REFERENCE + sum(_own_steps(part) for part in walk(node))
+    steps, pending = STEPS_PER_REFERENCE, [node]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, ListOf):
+            # Members pay for themselves when they are read.
+            steps += 1 + len(part.members)
+        else:
+            steps += _own_steps(part)
+            pending += children(part)
+    return steps
 
 
 def _own_steps(node: Node) -> int:

@@ -13,6 +13,7 @@ from pybatchd.common.classad.runtime import (
     NestedAd,
     Run,
     find_scoped,
+    find_unscoped,
     outermost,
     select,
     special_name,
@@ -26,8 +27,9 @@ def read_unscoped(name: str) -> Code:
     def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
         attribute = my.stored.get(name)
         if attribute is None and (attribute := my.find(key)) is None:
-            if type(my) is NestedAd:
-                return select(my, key, my, target, run)
+            if isinstance(my, NestedAd):
+                found = find_unscoped(key, my, target)
+                return special_name(key, my, target, run) if found is None else run.value_of(found)
             if key == "currenttime" or (attribute := target.find(key)) is None:
                 return special_name(key, my, target, run)
             my, target = target, my

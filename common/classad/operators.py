@@ -18,6 +18,8 @@ Ordering: TypeAlias = Callable[[Any, Any], bool]
 
 _BITS = 64
 _MASK = 2**_BITS - 1
+# The end of the year 9999.
+_LAST_SECOND = 253_402_300_799
 
 ORDERINGS: dict[str, Ordering] = {
     "<": operator.lt,
@@ -72,7 +74,7 @@ def _time_arithmetic(symbol: str, left: Value, right: Value) -> Value:
             "+",
             AbsTime() as moment,
         ):
-            return AbsTime(moment.seconds + sign * int(seconds), moment.offset)
+            return instant(moment.seconds + sign * int(seconds), moment.offset)
         case AbsTime(later, _), "-", AbsTime(earlier, _):
             return RelTime(float(later - earlier))
         case RelTime(first), "+" | "-", RelTime(second):
@@ -86,6 +88,10 @@ def _time_arithmetic(symbol: str, left: Value, right: Value) -> Value:
         case RelTime(seconds), "/", int() | float() as factor:
             return ERROR if isinstance(factor, bool) else duration(_divide_reals(seconds, factor))
     return mismatch(left, right)
+
+
+def instant(seconds: int, offset: int) -> Value:
+    return AbsTime(seconds, offset) if abs(seconds) + abs(offset) <= _LAST_SECOND else ERROR
 
 
 def duration(seconds: float) -> Value:

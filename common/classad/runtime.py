@@ -53,6 +53,12 @@ class NestedAd(ClassAd):
         return super().evaluate(name, target or self.target, now)
 
 
+class ContextAd(NestedAd):
+    """A nested ad under countMatches or evalInEachContext, where bare names do fall back to TARGET."""
+
+    __slots__ = ()
+
+
 class Deferred:
     """A member of a list, evaluated only if it is needed. It never leaves the evaluator."""
 
@@ -154,8 +160,8 @@ def find_scoped(key: str, ad: ClassAd, target: ClassAd) -> Found | None:
 def find_unscoped(key: str, my: ClassAd, target: ClassAd) -> Found | None:
     """A bare name falls back to TARGET, except inside a nested ad."""
     found = find_scoped(key, my, target)
-    if found is None and not isinstance(my, NestedAd):
-        return find_scoped(key, target, my)
+    if found is None and type(my) is not NestedAd:
+        return find_scoped(key, target, outermost(my))
     return found
 
 

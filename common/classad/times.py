@@ -16,7 +16,10 @@ _REVERSED_DURATION = re.compile(r"s?(\d*\.\d*|\d*)(?:[m:](\d*))?(?:[h:](\d*))?(?
 
 
 def local_time(seconds: int) -> AbsTime:
-    return AbsTime(seconds, time.localtime(seconds).tm_gmtoff)
+    try:
+        return AbsTime(seconds, time.localtime(seconds).tm_gmtoff)
+    except OSError:
+        raise ValueError("the time is out of range") from None
 
 
 def wall_clock(moment: AbsTime) -> time.struct_time:

@@ -1,0 +1,76 @@
+"""Functions of a job's arguments and environment."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from pybatchd.common.classad.functions.registry import builtin, undefined_first
+from pybatchd.common.classad.runtime import Run
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.arguments import split_arguments, split_old_arguments
+from pybatchd.common.job.environment import split_environment, split_old_environment
+
+_SPECIAL_RUN = re.compile(r"[ \t\r\n']+")
+_SPACE = re.compile(r"[ \t\r\n]")
+_NAMED_SEPARATORS = tuple("!#$%&*+,-/:;<>?@^`|~\x1f")
+
+Parsed = TypeVar("Parsed")
+
+
+def _read(run: Run, split: Callable[[str], Parsed], text: Value) -> Parsed:
+    if not isinstance(text, str):
+        raise ValueError("not a string")
+    run.spend(len(text))
+    try:
+        return split(text)
+    except UserError as error:
+        raise ValueError(error.problem) from None
+
+
+def _joined(words: Iterable[str]) -> str:
+    """HTCondor quotes only the characters that need it, as in `two' 'words`."""
+    return " ".join(
+        _SPECIAL_RUN.sub(lambda special: "'" + special[0].replace("'", "''") + "'", word) or "''"
+        for word in words
+    )
+
+
+def _environment_text(variables: dict[str, str]) -> str:
+    return _joined(f"{name}={value}" for name, value in sorted(variables.items()))
+
+
+@builtin("argsToList", str, int, optional=1)
+def _args_to_list(run: Run, text: str, version: int = 2) -> Value:
+    if version not in (1, 2):
+        return ERROR
+    return [*_read(run, split_arguments if version == 2 else split_old_arguments, text)]
+
+
+@builtin("listToArgs", list, int, optional=1)
+def _list_to_args(run: Run, members: list[Value], version: int = 2) -> Value:
+    words = [_read(run, str, member) for member in run.members(members)]
+    if version == 2:
+        return _joined(words)
+    return " ".join(words) if version == 1 and not any(map(_SPACE.search, words)) else ERROR
+
+
+def _split_old_environment(text: str) -> dict[str, str]:
+    """The text may name its separator in its first character."""
+    return split_old_environment(text, text[0] if text.startswith(_NAMED_SEPARATORS) else ";")
+
+
+@builtin("envV1ToV2", str, otherwise=undefined_first)
+def _env_v1_to_v2(run: Run, text: str) -> Value:
+    return _environment_text(_read(run, _split_old_environment, text))
+
+
+@builtin("mergeEnvironment", variadic=True)
+def _merge_environment(run: Run, *texts: Value) -> Value:
+    variables: dict[str, str] = {}
+    for text in texts:
+        if text is not UNDEFINED:
+            variables |= _read(run, split_environment, text)
+    return _environment_text(variables)

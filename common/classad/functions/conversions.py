@@ -1,0 +1,120 @@
+"""Tests of a value's type, and conversions between types."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import partial
+
+from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.functions.registry import builtin
+from pybatchd.common.classad.printer import NATIVE, print_value
+from pybatchd.common.classad.runtime import Run
+from pybatchd.common.classad.times import abs_time_text, rel_time_text
+from pybatchd.common.classad.values import (
+    ERROR,
+    MAX_INTEGER,
+    MIN_INTEGER,
+    UNDEFINED,
+    AbsTime,
+    RelTime,
+    Special,
+    Value,
+)
+
+# What C's strtod reads.
+_LEADING_REAL = re.compile(
+    r"\s*(?:(?P<hex>[+-]?0x(?:[\da-f]+\.?[\da-f]*|\.[\da-f]+)(?:p[+-]?\d+)?)"
+    r"|[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|nan))",
+    re.ASCII | re.IGNORECASE,
+)
+_TYPES = {
+    "String": str,
+    "Integer": int,
+    "Real": float,
+    "Boolean": bool,
+    "List": list,
+    "AbsTime": AbsTime,
+    "RelTime": RelTime,
+}
+
+
+def _has_type(kind: type, run: Run, value: Value) -> Value:
+    return type(value) is kind
+
+
+for _name, _kind in _TYPES.items():
+    builtin("is" + _name, object)(partial(_has_type, _kind))
+builtin("isUndefined", object)(lambda run, value: value is UNDEFINED)
+builtin("isError", object)(lambda run, value: value is ERROR)
+builtin("isClassAd", object)(lambda run, value: isinstance(value, ClassAd))
+
+
+def as_real(value: Value) -> float:
+    """Raises ValueError if the value is no number and does not start with one."""
+    if isinstance(value, (int, float)):
+        return float(value)
+    if isinstance(value, (AbsTime, RelTime)):
+        return float(int(value.seconds))
+    if isinstance(value, str) and (match := _LEADING_REAL.match(value)):
+        return float.fromhex(match[0]) if match["hex"] else float(match[0])
+    raise ValueError("not a number")
+
+
+def truncate(number: float) -> int:
+    """As HTCondor does on x86, a real that does not fit becomes the lowest integer."""
+    return int(number) if math.isfinite(number) and MIN_INTEGER <= number <= MAX_INTEGER else MIN_INTEGER
+
+
+def as_integer(value: Value) -> int:
+    return int(value) if isinstance(value, int) else truncate(as_real(value))
+
+
+def as_text(run: Run, value: Value) -> str:
+    """Raises ValueError for UNDEFINED and ERROR."""
+    match value:
+        case str():
+            return value
+        case Special():
+            raise ValueError("not a string")
+        case AbsTime():
+            return abs_time_text(value)
+        case RelTime():
+            return rel_time_text(value)
+    return _source_text(run, value)
+
+
+def _source_text(run: Run, value: Value) -> str:
+    # Paid for member by member: a short list can hold one huge string many times.
+    if isinstance(value, list):
+        text = "{ " + ",".join([_source_text(run, member) for member in value]) + " }"
+    else:
+        text = print_value(value, NATIVE)
+    run.spend(1 + len(text) // 2)
+    return text
+
+
+@builtin("int", object)
+def _int(run: Run, value: Value) -> Value:
+    return UNDEFINED if value is UNDEFINED else as_integer(value)
+
+
+@builtin("real", object)
+def _real(run: Run, value: Value) -> Value:
+    return UNDEFINED if value is UNDEFINED else as_real(value)
+
+
+@builtin("string", object)
+def _string(run: Run, value: Value) -> Value:
+    return UNDEFINED if value is UNDEFINED else as_text(run, value)
+
+
+@builtin("bool", object)
+def _bool(run: Run, value: Value) -> Value:
+    if isinstance(value, (int, float)):
+        return value != 0
+    if isinstance(value, RelTime):
+        return int(value.seconds) != 0
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    return UNDEFINED if value is UNDEFINED or isinstance(value, str) else ERROR

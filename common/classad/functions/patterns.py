@@ -1,0 +1,71 @@
+"""Functions of regular expressions."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+
+from pybatchd.common.classad.functions.registry import builtin
+from pybatchd.common.classad.functions.string_lists import SEPARATORS, items_of
+from pybatchd.common.classad.literals import from_bytes, to_bytes
+from pybatchd.common.classad.pattern import Pattern
+from pybatchd.common.classad.runtime import Run, mismatch
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
+
+_GROUP_REFERENCE = re.compile(rb"\\(\d)")
+
+
+@builtin("regexp", str, str, str, optional=1, otherwise=mismatch)
+def _regexp(run: Run, source: str, subject: str, options: str = "") -> Value:
+    return Pattern(run, source, options).is_in(subject)
+
+
+@builtin("regexpMember", str, list, str, optional=1, otherwise=mismatch)
+def _regexp_member(run: Run, source: str, members: list[Value], options: str = "") -> Value:
+    pattern = Pattern(run, source, options)
+    result: Value = False
+    for member in run.members(members):
+        if member is UNDEFINED:
+            result = UNDEFINED
+        elif not isinstance(member, str):
+            return ERROR
+        elif pattern.is_in(member):
+            return True
+    return result
+
+
+@builtin("stringList_regexpMember", str, str, str, str, optional=2)
+def _string_list_member(
+    run: Run, source: str, text: str, separators: str = SEPARATORS, options: str = ""
+) -> Value:
+    pattern = Pattern(run, source, options.lower())
+    items = items_of(run, text, separators)
+    return any(map(pattern.is_in, items)) if items else UNDEFINED
+
+
+def _substitute(implied: str, run: Run, source: str, text: str, replacement: str, options: str = "") -> Value:
+    """Option `f` keeps the text around the matches, and `g` takes every match."""
+    options += implied
+    keeps_rest, takes_all = "f" in options, "g" in options
+    subject, template = to_bytes(text), _GROUP_REFERENCE.split(to_bytes(replacement))
+    output, done = bytearray(), 0
+    for match in Pattern(run, source, options).matches(subject):
+        if keeps_rest:
+            output += subject[done : match.start()]
+        groups = [match[0], *match.groups()]
+        while groups[-1] is None:
+            groups.pop()
+        for index, piece in enumerate(template):
+            if index % 2 and int(piece) >= len(groups):
+                return ERROR
+            addition = groups[int(piece)] or b"" if index % 2 else piece
+            run.spend_characters(len(addition) + 8)
+            output += addition
+        done = match.end()
+        if not takes_all:
+            break
+    return from_bytes(bytes(output) + (subject[done:] if keeps_rest else b""))
+
+
+for _name, _implied in {"regexps": "", "replace": "f", "replaceAll": "fg"}.items():
+    builtin(_name, str, str, str, str, optional=1, otherwise=mismatch)(partial(_substitute, _implied))

@@ -1,0 +1,190 @@
+"""Functions that work on expressions rather than on their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.compiler import compile_node, compile_program, constant
+from pybatchd.common.classad.explain import Step, attribute_tree, definition, inner_steps, shortened
+from pybatchd.common.classad.functions.conversions import as_text
+from pybatchd.common.classad.functions.registry import FORMS
+from pybatchd.common.classad.operators import truth
+from pybatchd.common.classad.pattern import Pattern
+from pybatchd.common.classad.printer import NATIVE, print_tree, print_value
+from pybatchd.common.classad.runtime import (
+    PROGRAMS,
+    AbortError,
+    Code,
+    ContextAd,
+    Found,
+    NestedAd,
+    Program,
+    Run,
+    find_scoped,
+    mismatch,
+    target_of,
+)
+from pybatchd.common.classad.tree import SCOPE_NAMES, Group, Literal, Name, Node, Select, children, scope_of
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Expr, ParseError, Special, Value
+
+_PARSING_STEPS_PER_CHARACTER = 4
+_DEBUG_LINES = 200
+
+
+def _eval(arguments: Sequence[Node]) -> Code | None:
+    if len(arguments) != 1:
+        return None
+    source = compile_node(arguments[0])
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        value = source(my, target, run)
+        if isinstance(value, Special):
+            return ERROR
+        text = as_text(run, value)
+        run.spend(len(text) * _PARSING_STEPS_PER_CHARACTER)
+        return run.enter(PROGRAMS[text], my, target)
+
+    return code
+
+
+def _unparse(arguments: Sequence[Node]) -> Code | None:
+    if len(arguments) != 1 or not isinstance(reference := arguments[0], (Name, Select)):
+        return None
+    key = print_tree(reference).lower()
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        attribute = my.find(key)
+        text = "" if attribute is None else print_value(attribute, NATIVE)
+        run.spend(len(text))
+        return text
+
+    return code
+
+
+def _unresolved(arguments: Sequence[Node]) -> Code | None:
+    if len(arguments) not in (1, 2) or not isinstance(arguments[0], (Name, Select)):
+        return None
+    source = compile_node(arguments[1]) if len(arguments) == 2 else None
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        found = definition(arguments[0], my, target, run)
+        if found is None:
+            return UNDEFINED
+        try:
+            names = _outside_names(found, run)
+            if source is None:
+                return ",".join(names)
+            text = source(my, target, run)
+            return any(map(Pattern(run, text, "i").is_in, names)) if isinstance(text, str) else ERROR
+        except ValueError:
+            return ERROR
+
+    return code
+
+
+def _outside_names(start: Found, run: Run) -> list[str]:
+    """The names that an attribute reaches and its own ad does not define: bare ones, then TARGET's."""
+    outside: dict[str, str] = {}
+    followed: set[str] = set()
+    pending = [attribute_tree(start.attribute)]
+    while pending:
+        run.spend(3)
+        node = pending.pop()
+        if isinstance(node, Select) and scope_of(node) == "target":
+            outside[f"target.{node.name.lower()}"] = node.name
+        elif isinstance(node, Name) or (isinstance(node, Select) and scope_of(node) == "my"):
+            key = node.name.lower()
+            if found := find_scoped(key, start.my, start.target):
+                pending += [] if key in followed else [attribute_tree(found.attribute)]
+                followed.add(key)
+            elif key not in SCOPE_NAMES and key != "currenttime":
+                prefix = "MY." if isinstance(node, Select) else ""
+                outside[prefix.lower() + key] = prefix + node.name
+        else:
+            pending += children(node)
+    run.spend_characters(sum(map(len, outside)))
+    return [name for _, name in sorted(outside.items())]
+
+
+def _in_each_context(counting: bool, arguments: Sequence[Node]) -> Code | None:
+    if len(arguments) != 2:
+        return None
+    written, ads = compile_program(arguments[0]), compile_node(arguments[1])
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        members = ads(my, target, run)
+        if not isinstance(members, list):
+            return 0 if counting and members is UNDEFINED else mismatch(members)
+        program = _program_of(definition(arguments[0], my, target, run)) or written
+        values = [
+            run.enter(program, *_context(ad, my, target)) if isinstance(ad, ClassAd) else mismatch(ad)
+            for ad in run.members(members)
+        ]
+        return sum(truth(value) is True for value in values) if counting else values
+
+    return code
+
+
+def _program_of(found: Found | None) -> Program | None:
+    """An attribute's own expression is what each ad evaluates, not the reference to it."""
+    if found is None:
+        return None
+    attribute = found.attribute
+    return PROGRAMS[attribute.text] if isinstance(attribute, Expr) else Program(constant(attribute), 1)
+
+
+def _context(ad: ClassAd, my: ClassAd, target: ClassAd) -> tuple[ClassAd, ClassAd]:
+    if isinstance(ad, NestedAd):
+        return ContextAd(ad.stored, ad.outer, ad.target), ad.target
+    return ad, target_of(ad, my, target)
+
+
+def _debug(arguments: Sequence[Node]) -> Code | None:
+    if len(arguments) != 1:
+        return None
+    inner = compile_node(arguments[0])
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        value = inner(my, target, run)
+        if Run.debug_sink is not None and run.traces_left:
+            run.traces_left -= 1
+            _trace(Step(arguments[0], value, my, target, ""), run.clock(), Run.debug_sink)
+        return value
+
+    return code
+
+
+def _trace(step: Step, now: float, sink: Callable[[str], None]) -> None:
+    # A run of its own, so that tracing cannot change the result.
+    run = Run(now)
+    run.traces_left = 0
+    with suppress(AbortError, ParseError, RecursionError):
+        for inner in islice(_steps_below(step, run), _DEBUG_LINES):
+            sink(_debug_line(inner))
+    sink(_debug_line(step))
+
+
+def _steps_below(step: Step, run: Run) -> Iterator[Step]:
+    for inner in inner_steps(step, run):
+        yield from _steps_below(inner, run)
+        if not isinstance(inner.node, (Literal, Group)):
+            yield inner
+
+
+def _debug_line(step: Step) -> str:
+    value = "a list" if isinstance(step.value, list) else shortened(print_value(step.value))
+    return f"{step} --> {value}"
+
+
+FORMS.update(
+    eval=_eval,
+    unparse=_unparse,
+    unresolved=_unresolved,
+    countmatches=partial(_in_each_context, True),
+    evalineachcontext=partial(_in_each_context, False),
+    debug=_debug,
+)
