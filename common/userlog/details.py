@@ -95,7 +95,8 @@ def parse_details(number: int, body: str) -> dict[str, Attribute]:
     elif number == EventType.REMOTE_ERROR:
         details["CriticalError"] = body.startswith("Error")
     elif number == EventType.FILE_TRANSFER:
-        details |= {"Type": int(step) for step, text in TRANSFER_HEADLINES.items() if body.startswith(text)}
+        steps = (step for step, headline in TRANSFER_HEADLINES.items() if body.startswith(headline))
+        details["Type"] = int(next(steps, 0))
     return details
 
 

@@ -13,12 +13,12 @@ _ABOUT_A_JOB = frozenset(EventType) - {EventType.POST_SCRIPT_TERMINATED}
 
 
 class Ending(NamedTuple):
-    """How a job ended: by itself, with an exit code or a signal, or else by removal."""
+    """How a job ended: by itself, with an exit code or a signal, or else by removal. -1 is "none"."""
 
     terminated: bool
     time: float
-    exit_code: int = 0
-    signal: int = 0
+    exit_code: int = -1
+    signal: int = -1
 
 
 class _History:
@@ -79,5 +79,5 @@ def _ending_of(event: Event) -> Ending:
         return Ending(False, event.time)
     code, signal = (event.details.get(name) for name in ("ReturnValue", "TerminatedBySignal"))
     return Ending(
-        True, event.time, code if isinstance(code, int) else 0, signal if isinstance(signal, int) else 0
+        True, event.time, code if isinstance(code, int) else -1, signal if isinstance(signal, int) else -1
     )

@@ -19,12 +19,13 @@ _HEADER = (
     r"(\d{3}) \((-?\d{1,18})\.(-?\d{1,18})\.(-?\d{1,18})\) "
     r"((?:\d\d/\d\d|\d{4}-\d\d-\d\d)[ T]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?) ?"
 )
-_ENDING = r"Job terminated\.\n\s+\([01]\) (?:Normal|Abnormal) termination"
 _CLOSING_LINE = re.compile(r"\n\.\.\.[ \t]*(?=\n)")
 _HEADER_AT_LINE_START = re.compile(rf"\n{_HEADER}", re.ASCII)
 _HEADER_AFTER_GARBAGE = re.compile(rf"\n[^ \t\n][^\n]*?{_HEADER}", re.ASCII)
-# A detail is one line, so it cannot pose as this, which spans two.
-_TERMINATION_ANYWHERE = re.compile(rf"(?=005){_HEADER}(?={_ENDING})", re.ASCII)
+# No detail can pose as this: none starts with two tabs.
+_TERMINATION_IN_MID_LINE = re.compile(
+    rf"(?=005){_HEADER}(?=Job terminated\.\n(?:\t\([01]\) .*\n){{1,2}}\t\tUsr )", re.ASCII
+)
 
 
 class Record(NamedTuple):
@@ -73,22 +74,26 @@ def _encoding(start: bytes) -> str:
     return {b"0\0": "utf-16-le", b"\0000": "utf-16-be"}.get(start, "utf-8-sig")
 
 
-def _last_record(piece: str, today: int) -> Record | None:
-    """The event that a closing line closes. What precedes it is garbage, or an event torn by a crash."""
+def _last_header(piece: str) -> re.Match[str] | None:
+    """What precedes the last header is garbage, or an event that a crash tore."""
     headers = list(_HEADER_AT_LINE_START.finditer(piece))
     header = headers[-1] if headers else _HEADER_AFTER_GARBAGE.search(piece)
     # A job's end must be found even when it was appended to half a line.
-    headline_at = piece.rfind(" Job terminated.\n", header.start() if header else 0)
-    termination = headline_at > 0 and _TERMINATION_ANYWHERE.search(
-        piece, piece.rfind("\n", 0, headline_at) + 1
-    )
-    if termination:
-        header = termination
-    elif header is None or int(header[1]) == EventType.JOB_TERMINATED:
+    after = header.end() if header else 0
+    if piece.find(" Job terminated.\n", after) >= 0:
+        return _TERMINATION_IN_MID_LINE.search(piece, after) or header
+    return header
+
+
+def _last_record(piece: str, today: int) -> Record | None:
+    header = _last_header(piece)
+    if header is None:
         return None
     number, cluster, proc, subproc, stamp = header.groups()
-    when = _epoch_seconds(stamp, today)
-    return Record(int(number), int(cluster), int(proc), int(subproc), when, piece[header.end() :] + "\n")
+    body = piece[header.end() :] + "\n"
+    if int(number) == EventType.JOB_TERMINATED and body.partition("\n")[0].rstrip() != "Job terminated.":
+        return None
+    return Record(int(number), int(cluster), int(proc), int(subproc), _epoch_seconds(stamp, today), body)
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,284 @@
+"""Turns statements into a Dag: looks up names, and works in splices and ALL_NODES."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+
+from pybatchd.common.dag.dag_settings import DagSettings
+from pybatchd.common.dag.model import Dag, Dependency, Description, Node, NodeKind, Variable
+from pybatchd.common.dag.problems import Problems, did_you_mean
+from pybatchd.common.dag.sources import Source
+from pybatchd.common.dag.statements import (
+    ALL_NODES,
+    DeclareDescription,
+    DeclareNode,
+    Insert,
+    LimitCategory,
+    Link,
+    SetOnDag,
+    SetOnNode,
+    Unsupported,
+)
+from pybatchd.common.dag.words import quoted
+from pybatchd.common.errors import Location, Notice
+from pybatchd.common.paths import resolve
+
+# One short line can reach every node, through ALL_NODES or a splice's name.
+MAX_NODE_REFERENCES = 20_000_000
+_MAX_NAMES_TO_GUESS_FROM = 2000
+_FIELDS_OF_ORDINARY_NODES = ("retry", "priority", "category", "done", "abort")
+
+
+@attrs.frozen
+class _SpliceEnds:
+    """A splice's nodes without parents, and without children, inside it."""
+
+    first: tuple[int, ...]
+    last: tuple[int, ...]
+
+
+@attrs.define
+class _Scope:
+    """The main DAG or one splice, with the files that it includes."""
+
+    prefix: str
+    folder: str
+    ordinary_nodes: list[int] = attrs.Factory(list)
+    splices: dict[str, _SpliceEnds] = attrs.Factory(dict)
+    descriptions: dict[str, Description] = attrs.Factory(dict)
+    # These may name what is declared further down.
+    postponed: list[Link | SetOnNode | LimitCategory] = attrs.Factory(list)
+    # All the lines with one splice on a side make one dependency, or each would repeat its nodes.
+    after_splice: dict[str, dict[int, None]] = attrs.Factory(dict)
+    before_splice: dict[str, dict[int, None]] = attrs.Factory(dict)
+
+    def category(self, name: str) -> str:
+        return name if name.startswith("+") else self.prefix + name
+
+
+class Builder:
+    """Fills `dag`. A bad line is left out, with an error in `problems`."""
+
+    def __init__(self, dag: Dag, problems: Problems) -> None:
+        self._dag = dag
+        self._problems = problems
+        self._settings = DagSettings(dag, problems)
+        self._references = 0
+        self._later_variables: dict[int, dict[str, Variable]] = {}
+
+    def build(self, source: Source, folder: str) -> None:
+        self._build_scope(source, _Scope("", folder))
+        for index, variables in self._later_variables.items():
+            self._dag.nodes[index].variables = tuple(variables.values())
+
+    def _build_scope(self, source: Source, scope: _Scope) -> None:
+        first_node = len(self._dag.nodes)
+        self._declare(source, scope)
+        for statement in scope.postponed:
+            if isinstance(statement, Link):
+                self._link(statement, scope)
+            elif isinstance(statement, SetOnNode):
+                self._set_on_nodes(statement, scope)
+            else:
+                # Splices are finished by now, so an outer limit replaces theirs.
+                self._dag.category_limits[scope.category(statement.category)] = statement.limit
+        for name, children in scope.after_splice.items():
+            self._depend(scope.splices[name].last, tuple(children))
+        for name, parents in scope.before_splice.items():
+            self._depend(tuple(parents), scope.splices[name].first)
+        for node in self._dag.nodes[first_node:] if scope.descriptions else ():
+            if node.description is None and node.kind is not NodeKind.SUBDAG:
+                node.description = scope.descriptions.get(node.file)
+
+    def _declare(self, source: Source, scope: _Scope) -> None:
+        for statement in source.statements:
+            if isinstance(statement, DeclareNode):
+                self._add_node(statement, scope)
+            elif isinstance(statement, (Link, SetOnNode, LimitCategory)):
+                scope.postponed.append(statement)
+            elif isinstance(statement, DeclareDescription):
+                self._add_description(statement, scope)
+            elif isinstance(statement, SetOnDag):
+                self._settings.apply(statement, scope.folder, in_splice=bool(scope.prefix))
+            elif isinstance(statement, Unsupported):
+                self._refuse_to_run(statement)
+            elif inserted := source.inserted.get(statement.where):
+                if statement.splice:
+                    self._add_splice(statement, inserted, scope)
+                else:
+                    self._declare(inserted, scope)
+
+    def _refuse_to_run(self, line: Unsupported) -> None:
+        self._problems.unsupported.append(
+            Notice(f"{line.keyword} is not supported.", line.remedy, line.where)
+        )
+
+    def _is_free(self, name: str, where: Location, scope: _Scope) -> bool:
+        index = self._dag.index_of.get(scope.prefix + name)
+        if index is None and name not in scope.splices:
+            return True
+        holder = "a splice" if index is None else f"the node at {self._dag.nodes[index].where}"
+        self._problems.error(where, f"The name {quoted(name)} belongs to {holder}.", "Rename one of them.")
+        return False
+
+    def _add_node(self, line: DeclareNode, scope: _Scope) -> None:
+        if not self._is_free(line.name, line.where, scope):
+            return
+        index = len(self._dag.nodes)
+        if line.kind.is_ordinary:
+            scope.ordinary_nodes.append(index)
+        elif not self._admit_special(line, index, scope):
+            return
+        folder = resolve(scope.folder, line.directory) if line.directory else scope.folder
+        name, done = scope.prefix + line.name, line.done and line.kind.is_ordinary
+        self._dag.index_of[name] = index
+        self._dag.nodes.append(
+            Node(name, line.kind, line.file, line.description, folder, line.where, line.noop, done)
+        )
+
+    def _admit_special(self, line: DeclareNode, index: int, scope: _Scope) -> bool:
+        if line.kind is NodeKind.FINAL and scope.prefix:
+            self._problems.error(line.where, "A splice cannot have a FINAL node.", "Move it to the main DAG.")
+            return False
+        if line.kind is not NodeKind.SERVICE and not self._settings.claim(line.kind.value, line.where):
+            self._problems.error(line.where, f"There is already a {line.kind.value} node.", "Keep only one.")
+            return False
+        if line.kind is NodeKind.FINAL:
+            self._dag.final = index
+        elif line.kind is NodeKind.PROVISIONER:
+            self._refuse_to_run(Unsupported(line.where, "PROVISIONER", "Use a SERVICE node or a first JOB."))
+        if line.done:
+            self._problems.warn(line.where, f"DONE has no effect on a {line.kind.value} node.")
+        return True
+
+    def _add_description(self, line: DeclareDescription, scope: _Scope) -> None:
+        if scope.descriptions.setdefault(line.name, line.description) != line.description:
+            self._problems.warn(
+                line.where, f"An earlier description is named {quoted(line.name)}, and is used."
+            )
+
+    def _add_splice(self, line: Insert, source: Source, scope: _Scope) -> None:
+        if not self._is_free(line.splice, line.where, scope):
+            return
+        dag = self._dag
+        first_node, first_dependency = len(dag.nodes), len(dag.dependencies)
+        self._build_scope(
+            source, _Scope(f"{scope.prefix}{line.splice}+", resolve(scope.folder, line.directory))
+        )
+        nodes = [index for index in range(first_node, len(dag.nodes)) if dag.nodes[index].kind.is_ordinary]
+        inner = dag.dependencies[first_dependency:]
+        children = {index for dependency in inner for index in dependency.children}
+        parents = {index for dependency in inner for index in dependency.parents}
+        self._count(len(nodes), line.where)
+        scope.splices[line.splice] = _SpliceEnds(
+            first=tuple(index for index in nodes if index not in children),
+            last=tuple(index for index in nodes if index not in parents),
+        )
+        dag.splice_count += 1
+
+    def _link(self, line: Link, scope: _Scope) -> None:
+        parent_splice = scope.splices.get(line.parents[0]) if len(line.parents) == 1 else None
+        child_splice = scope.splices.get(line.children[0]) if len(line.children) == 1 else None
+        if parent_splice and not (child_splice and len(child_splice.first) > len(parent_splice.last)):
+            children = self._side(line.children, line.where, scope, as_parents=False)
+            scope.after_splice.setdefault(line.parents[0], {}).update(children)
+            return
+        parents = self._side(line.parents, line.where, scope, as_parents=True)
+        if child_splice:
+            scope.before_splice.setdefault(line.children[0], {}).update(parents)
+        else:
+            self._depend(
+                tuple(parents), tuple(self._side(line.children, line.where, scope, as_parents=False))
+            )
+
+    def _depend(self, parents: tuple[int, ...], children: tuple[int, ...]) -> None:
+        if parents and children:
+            self._dag.dependencies.append(Dependency(parents, children))
+
+    def _side(
+        self, names: Iterable[str], where: Location, scope: _Scope, as_parents: bool
+    ) -> dict[int, None]:
+        side: dict[int, None] = {}
+        for name in names:
+            if splice := scope.splices.get(name):
+                ends = splice.last if as_parents else splice.first
+                self._count(len(ends), where)
+                side.update(dict.fromkeys(ends))
+            elif (index := self._find(name, where, scope)) is not None:
+                kind = self._dag.nodes[index].kind
+                if kind.is_ordinary:
+                    side[index] = None
+                else:
+                    problem = f"The {kind.value} node {quoted(name)} cannot have parents or children."
+                    self._problems.error(where, problem, "Take it out of this line.")
+        self._count(len(side), where)
+        return side
+
+    def _find(self, name: str, where: Location, scope: _Scope) -> int | None:
+        index = self._dag.index_of.get(scope.prefix + name)
+        if index is None:
+            self._problems.error(where, f"There is no node named {quoted(name)}.", self._hint(name, scope))
+        return index
+
+    def _hint(self, name: str, scope: _Scope) -> str:
+        if name.startswith("#"):
+            return "Put a comment on a line of its own."
+        guess = ""
+        if len(scope.ordinary_nodes) * (len(self._problems.errors) // 20 + 1) <= _MAX_NAMES_TO_GUESS_FROM:
+            known = (self._dag.nodes[index].name.removeprefix(scope.prefix) for index in scope.ordinary_nodes)
+            guess = did_you_mean(name, known)
+        return guess or "Declare it with JOB. Letter case counts."
+
+    def _set_on_nodes(self, line: SetOnNode, scope: _Scope) -> None:
+        value = line.value
+        indexes = self._targets(line, scope)
+        if line.field == "variables":
+            assert isinstance(value, tuple)
+            variables = {v.name.lower(): v for v in value if isinstance(v, Variable)}
+            self._count(len(indexes) * len(variables), line.where)
+            self._add_variables(indexes, variables)
+            return
+        if isinstance(value, str):
+            value = scope.category(value)
+        self._count(len(indexes), line.where)
+        for index in indexes:
+            setattr(self._dag.nodes[index], line.field, value)
+
+    def _add_variables(self, indexes: list[int], variables: dict[str, Variable]) -> None:
+        shared = tuple(variables.values())
+        for index in indexes:
+            node = self._dag.nodes[index]
+            if not node.variables:
+                node.variables = shared
+                continue
+            if index not in self._later_variables:
+                self._later_variables[index] = {
+                    variable.name.lower(): variable for variable in node.variables
+                }
+            self._later_variables[index].update(variables)
+
+    def _targets(self, line: SetOnNode, scope: _Scope) -> list[int]:
+        if line.node.upper() == ALL_NODES:
+            return scope.ordinary_nodes
+        if line.node in scope.splices:
+            problem = f"{line.keyword} cannot apply to the splice {quoted(line.node)}."
+            self._problems.error(
+                line.where, problem, "Put the line in the spliced file, or use SUBDAG EXTERNAL."
+            )
+            return []
+        index = self._find(line.node, line.where, scope)
+        if index is None:
+            return []
+        kind = self._dag.nodes[index].kind
+        if line.field in _FIELDS_OF_ORDINARY_NODES and not kind.is_ordinary:
+            self._problems.warn(line.where, f"{line.keyword} has no effect on a {kind.value} node.")
+            return []
+        return [index]
+
+    def _count(self, references: int, where: Location) -> None:
+        self._references += references
+        if self._references > MAX_NODE_REFERENCES:
+            problem = f"The DAG's lines refer to nodes more than {MAX_NODE_REFERENCES:,} times in all."
+            raise self._problems.stop(where, problem, "Move parts of it into SUBDAG EXTERNAL nodes.")

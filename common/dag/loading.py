@@ -1,0 +1,70 @@
+"""From a DAG file's name to a Dag, or to all that is wrong with it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pybatchd.common.dag.building import Builder
+from pybatchd.common.dag.graph import find_cycle
+from pybatchd.common.dag.model import Dag
+from pybatchd.common.dag.problems import LimitReachedError, Problems, in_reading_order
+from pybatchd.common.dag.sources import SourceReader
+from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.paths import resolve
+
+_MAX_CYCLE_NAMES_SHOWN = 200
+
+
+class Report(NamedTuple):
+    # Without the lines that have errors.
+    dag: Dag
+    errors: list[Notice]
+    # The names along one cycle, the first again at the end; empty if there is none.
+    cycle: list[str]
+    # Commands that HTCondor runs and we do not.
+    unsupported: list[Notice]
+    warnings: list[Notice]
+
+    def faults(self) -> list[Notice]:
+        """Why the DAG is invalid: the errors, then the cycle."""
+        if not self.cycle:
+            return self.errors
+        names, half = self.cycle, _MAX_CYCLE_NAMES_SHOWN // 2
+        if len(names) > _MAX_CYCLE_NAMES_SHOWN:
+            names = [*names[:half], f"({len(names) - 2 * half:,} more)", *names[-half:]]
+        problem = f"The nodes wait for each other in a cycle: {' -> '.join(names)}"
+        return [*self.errors, Notice(problem, "Remove one of these dependencies.", Location(self.dag.path))]
+
+
+def check_dag(path: str, folder: str = ".", allow_plus: bool = False) -> Report:
+    """Read a DAG as if `folder` were the working folder; `path` too is relative to that.
+
+    Submit files, scripts and sub-DAGs are not looked at. `allow_plus` admits "+" in node names.
+    """
+    folder = resolve(folder, ".")
+    dag, problems = Dag(resolve(folder, path)), Problems()
+    try:
+        source = SourceReader(problems, allow_plus).read(dag.path, folder)
+        Builder(dag, problems).build(source, folder)
+    except UserError as error:
+        problems.errors.append(Notice(error.problem, error.remedy, error.where or Location(dag.path)))
+    except LimitReachedError:
+        dag = Dag(dag.path)
+    return Report(
+        dag,
+        in_reading_order(problems.errors),
+        [dag.nodes[index].name for index in find_cycle(dag)],
+        in_reading_order(problems.unsupported),
+        in_reading_order(problems.warnings),
+    )
+
+
+def load_dag(path: str, folder: str = ".", allow_plus: bool = False) -> tuple[Dag, list[Notice]]:
+    """A DAG that can run, and warnings to show. Otherwise one UserError, whose text lists every fault."""
+    report = check_dag(path, folder, allow_plus)
+    faults = report.faults() + report.unsupported
+    if not faults:
+        return report.dag, report.warnings
+    first, *others = faults
+    head = str(first._replace(where=None))
+    raise UserError("\n".join([head, *map(str, others)]), where=first.where)

@@ -1,0 +1,44 @@
+"""All that is wrong with a DAG, gathered so that one run reports it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pybatchd.common.dag.words import quoted
+from pybatchd.common.errors import Location, Notice
+from pybatchd.common.spelling import nearest
+
+MAX_ERRORS = 10_000
+
+
+class LimitReachedError(Exception):
+    """Reading stops here. The last error says why."""
+
+
+class Problems:
+    def __init__(self) -> None:
+        self.errors: list[Notice] = []
+        self.warnings: list[Notice] = []
+        self.unsupported: list[Notice] = []
+
+    def error(self, where: Location, problem: str, remedy: str = "") -> None:
+        self.errors.append(Notice(problem, remedy, where))
+        if len(self.errors) >= MAX_ERRORS:
+            raise self.stop(where, f"Reading stops after {MAX_ERRORS:,} errors.", "Is this a DAG file?")
+
+    def warn(self, where: Location, problem: str, remedy: str = "") -> None:
+        self.warnings.append(Notice(problem, remedy, where))
+
+    def stop(self, where: Location, problem: str, remedy: str) -> LimitReachedError:
+        self.errors.append(Notice(problem, remedy, where))
+        return LimitReachedError()
+
+
+def in_reading_order(notices: list[Notice]) -> list[Notice]:
+    """By file and line, and once each, though a file may be spliced in many times."""
+    return sorted(dict.fromkeys(notices), key=lambda notice: notice.where or Location(""))
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    guess = nearest(word, known)
+    return f"Did you mean {quoted(guess)}?" if guess else ""

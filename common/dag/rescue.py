@@ -1,0 +1,125 @@
+"""Rescue files: `flow.dag.rescue001` and so on, which say what an earlier run finished."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Collection, Mapping
+
+from pybatchd.common.dag.model import Dag, Retry
+from pybatchd.common.dag.problems import LimitReachedError, Problems
+from pybatchd.common.dag.statements import SetOnNode
+from pybatchd.common.dag.syntax import parse_statements
+from pybatchd.common.dag.words import quoted
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.paths import base_name, folder_of
+from pybatchd.common.textfile import read_text
+
+# The default of DAGMAN_MAX_RESCUE_NUM.
+MAX_RESCUE_NUMBER = 100
+
+# HTCondor adds such nodes to a DAG by itself, and lists them in its rescue files.
+_JOIN_NODE = re.compile(r"(.*\+)?_condor_join_node\d+")
+_START_AFRESH = "Submit with -force to start afresh."
+
+
+def rescue_path(dag_path: str, number: int) -> str:
+    return f"{dag_path}.rescue{number:03d}"
+
+
+def rescue_numbers(dag_path: str) -> list[int]:
+    """Of the rescue files that exist, lowest first."""
+    pattern = re.compile(re.escape(base_name(dag_path)) + r"\.rescue(?!000)([0-9]{3})")
+    return sorted(int(match[1]) for match in map(pattern.fullmatch, os.listdir(folder_of(dag_path))) if match)
+
+
+def newest_rescue(dag_path: str) -> str | None:
+    numbers = rescue_numbers(dag_path)
+    return rescue_path(dag_path, numbers[-1]) if numbers else None
+
+
+def retire_rescues(dag_path: str, after: int = 0) -> None:
+    """Rename those numbered above `after` to `.old`, as -force does."""
+    for number in rescue_numbers(dag_path):
+        if number > after:
+            os.replace(rescue_path(dag_path, number), rescue_path(dag_path, number) + ".old")
+
+
+def apply_rescue(dag: Dag, path: str) -> list[Notice]:
+    """Set `done` and `retry` on the nodes that the file names, and give warnings to show.
+
+    A bad file raises UserError and changes nothing.
+    """
+    warnings = []
+    for line in _read_lines(path):
+        index = dag.index_of.get(line.node)
+        if index is not None and dag.nodes[index].kind.is_ordinary:
+            setattr(dag.nodes[index], line.field, line.value)
+        elif index is None and not _JOIN_NODE.fullmatch(line.node):
+            warnings.append(Notice(f"{dag.path} has no node {quoted(line.node)} any more.", "", line.where))
+    return warnings
+
+
+def _read_lines(path: str) -> list[SetOnNode]:
+    problems = Problems()
+    try:
+        statements = parse_statements(read_text(path, "rescue file"), path, problems)
+    except LimitReachedError:
+        statements = []
+    if problems.errors:
+        first = problems.errors[0]
+        raise UserError(first.problem, f"Mend the line. Or: {_START_AFRESH}", first.where)
+    lines = []
+    for statement in statements:
+        if not isinstance(statement, SetOnNode) or statement.field not in ("done", "retry"):
+            raise UserError("A rescue file has only DONE and RETRY lines.", _START_AFRESH, statement.where)
+        lines.append(statement)
+    return lines
+
+
+def format_rescue(
+    dag: Dag,
+    done: Collection[int],
+    failed: Collection[int],
+    now: float,
+    retries_used: Mapping[int, int] | None = None,
+) -> str:
+    """`done` includes the nodes that were done from the start. Without `retries_used`, retries start anew."""
+    finished = {index for index in done if dag.nodes[index].kind.is_ordinary}
+    clock = time.gmtime(now)
+    lines = [
+        "# Rescue DAG file, created after running",
+        f"#   the {' '.join(dag.path.splitlines())} DAG file",
+        f"# Created {clock.tm_mon}/{clock.tm_mday}/{time.strftime('%Y %H:%M:%S', clock)} UTC",
+        "# Rescue DAG version: 2.0.1 (partial)",
+        "#",
+        f"# Total number of Nodes: {len(dag.nodes)}",
+        f"# Nodes premarked DONE: {len(finished)}",
+        f"# Nodes that failed: {len(failed)}",
+        "#   " + "".join(f"{dag.nodes[index].name}," for index in sorted(failed)) + "<ENDLIST>",
+        "",
+    ]
+    for index, node in enumerate(dag.nodes):
+        if index in finished:
+            lines.append(f"DONE {node.name}")
+        if node.retry.times:
+            lines.append(_retry_line(node.name, node.retry, (retries_used or {}).get(index, 0)))
+    return "\n".join(lines) + "\n"
+
+
+def _retry_line(name: str, retry: Retry, used: int) -> str:
+    unless = "" if retry.unless_exit is None else f" UNLESS-EXIT {retry.unless_exit}"
+    return f"RETRY {name} {max(retry.times - used, 0)}{unless}"
+
+
+def write_rescue(dag_path: str, text: str, max_number: int = MAX_RESCUE_NUMBER) -> str:
+    """Write the next rescue file, whole or not at all, and give its path. At the limit, replace the last."""
+    newest = max(rescue_numbers(dag_path), default=0)
+    path = rescue_path(dag_path, newest + 1 if newest < min(max_number, 999) else max(newest, 1))
+    with open(path + ".tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(path + ".tmp", path)
+    return path

@@ -1,0 +1,108 @@
+"""What one line of a DAG file says, before its names are looked up."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from pybatchd.common.dag.model import (
+    Abort,
+    Description,
+    DotFile,
+    NodeKind,
+    Retry,
+    Script,
+    StatusFile,
+    Variable,
+)
+from pybatchd.common.errors import Location
+
+ALL_NODES = "ALL_NODES"
+
+NodeField = Literal[
+    "pre", "post", "hold", "pre_skip", "retry", "abort", "priority", "category", "done", "variables"
+]
+
+
+class DeclareNode(NamedTuple):
+    where: Location
+    kind: NodeKind
+    name: str
+    file: str
+    description: Description | None
+    directory: str
+    noop: bool
+    done: bool
+
+
+class DeclareDescription(NamedTuple):
+    where: Location
+    name: str
+    description: Description
+
+
+class Insert(NamedTuple):
+    """INCLUDE, or a SPLICE if it has a name."""
+
+    where: Location
+    file: str
+    splice: str = ""
+    directory: str = ""
+
+
+class Link(NamedTuple):
+    where: Location
+    parents: tuple[str, ...]
+    children: tuple[str, ...]
+
+
+class SetOnNode(NamedTuple):
+    """Gives a field of the named `Node` its value; variables are added to those that it has."""
+
+    where: Location
+    keyword: str
+    node: str
+    field: NodeField
+    value: Script | Retry | Abort | int | str | tuple[Variable, ...]
+
+
+class LimitCategory(NamedTuple):
+    where: Location
+    category: str
+    limit: int
+
+
+class ConfigFile(NamedTuple):
+    path: str
+
+
+class JobstateLog(NamedTuple):
+    path: str
+
+
+class JobAttribute(NamedTuple):
+    name: str
+    text: str
+
+
+class Environment(NamedTuple):
+    given: dict[str, str]
+    inherited: list[str]
+
+
+class SetOnDag(NamedTuple):
+    where: Location
+    keyword: str
+    value: ConfigFile | JobstateLog | JobAttribute | Environment | StatusFile | DotFile
+
+
+class Unsupported(NamedTuple):
+    """Valid for HTCondor, but the workflow would run wrongly without it."""
+
+    where: Location
+    keyword: str
+    remedy: str
+
+
+Statement = (
+    DeclareNode | DeclareDescription | Insert | Link | SetOnNode | LimitCategory | SetOnDag | Unsupported
+)
