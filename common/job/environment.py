@@ -27,8 +27,8 @@ def split_environment(text: str) -> dict[str, str]:
     return _variables(split_arguments(text))
 
 
-def split_old_environment(text: str) -> dict[str, str]:
-    entries = (entry.lstrip(" \t\r") for entry in text.replace("\n", ";").split(";"))
+def split_old_environment(text: str, separator: str = ";") -> dict[str, str]:
+    entries = (entry.lstrip(" \t\r") for entry in text.replace("\n", separator).split(separator))
     return _variables(filter(None, entries))
 
 

@@ -1,0 +1,231 @@
+"""Submits jobs, as condor_submit does."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TextIO
+
+from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.common import textfile
+from pybatchd.common.classad.literals import quote_line_form
+from pybatchd.common.config import load_config
+from pybatchd.common.errors import Location, UserError
+from pybatchd.common.home import Home, find_home
+from pybatchd.common.platform.account import account_name
+from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit
+from pybatchd.common.submit.reading import queue_arguments
+from pybatchd.common.submit.values import unquoted
+
+COMMAND = Command(
+    "pysubmit",
+    "[options] [name=value ...] [FILE ...]",
+    "Queue the jobs of submit files, all or none. Without a FILE, or with -, read standard input.",
+    "pysubmit job.sub\npysubmit -dry-run:full - job.sub\npysubmit shell=date output=date.txt -queue 1",
+    [
+        Flag("verbose", "show each job's attributes"),
+        Flag("terse", "print only the first and last job id of each cluster"),
+        Flag("append", "add a line just before each queue statement", "LINE"),
+        Flag("batch-name", "name the batch in pyq", "NAME"),
+        Flag("batch-id", "group these jobs with others of the same id", "ID"),
+        Flag("queue", "the queue statement, for a file without one; put it last", "ARGUMENTS..."),
+        Flag("file", "a submit file, even if its name has an equals sign", "FILE"),
+        Flag("dry-run", "write the jobs to FILE (- is stdout); :full gives whole ads", "FILE", (), True),
+        Flag("maxjobs", "refuse a submit of more jobs than this", "N"),
+        Flag("single-cluster", "refuse a submit of more than one cluster"),
+        Flag("allow-crlf-script", "accept a script that has Windows line ends"),
+    ],
+)
+
+_DASH = "-"
+_MACRO_NAME = re.compile(r"[A-Za-z0-9_./]+")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_submit, argv)
+
+
+def _submit(arguments: Arguments) -> int:
+    home = find_home()
+    names = [word for word in arguments.words if "=" not in word] + arguments.values("file")
+    _check_dry_run(arguments, names)
+    files = _read_files(names, _context(arguments, home))
+    clusters: list[Cluster] = []
+
+    def expand(next_cluster_id: Callable[[], int]) -> list[Cluster]:
+        clusters[:] = [cluster for file in files for cluster in file.clusters(next_cluster_id)]
+        if len(clusters) > 1 and arguments.has("single-cluster"):
+            raise UserError(f"these jobs make {len(clusters)} clusters.", "Leave out -single-cluster.")
+        return clusters
+
+    if arguments.has("dry-run"):
+        expand(itertools.count(1).__next__)
+    else:
+        from pybatchd.common.wire.submitting import submit
+
+        # After a lost answer, the ids are those of the attempt that the schedd committed.
+        queued = submit(home, expand)
+        clusters[:] = [mine._replace(id=its.cluster) for mine, its in zip(clusters, queued, strict=True)]
+        _create_logs(clusters)
+    for file in files:
+        for notice in file.warnings:
+            warn(notice)
+    _report(clusters, arguments, from_dash=_DASH in names)
+    return 0
+
+
+def _check_dry_run(arguments: Arguments, names: list[str]) -> None:
+    for flag in arguments.flags:
+        if flag.letters not in ("", "full"):
+            raise UserError(f'-dry-run has no option "{flag.letters}".', "Write -dry-run or -dry-run:full.")
+    output = arguments.value("dry-run")
+    if output is None or output == _DASH:
+        return
+    if not (names or arguments.has("queue")) or os.path.realpath(output) in map(os.path.realpath, names):
+        raise UserError(
+            f'-dry-run would overwrite "{output}", which may be the submit file.',
+            "Name the output first, as in `pysubmit -dry-run - job.sub`.",
+        )
+
+
+def _context(arguments: Arguments, home: Home) -> Context:
+    config = load_config(home.path, "SUBMIT")
+    appended, queue = _extra_lines(arguments)
+    most = arguments.integer("maxjobs", least=-1) or MAX_JOBS
+    return Context(
+        cwd=os.getcwd(),
+        environment=dict(os.environ),
+        owner=account_name(),
+        now=time.time(),
+        definitions=[_definition(word) for word in arguments.words if "=" in word],
+        appended=appended,
+        check_files=not arguments.has("dry-run"),
+        arch=config.text("ARCH") or "",
+        opsys=config.text("OPSYS") or "",
+        filesystem_domain=config.text("FILESYSTEM_DOMAIN") or "",
+        queue=queue,
+        read_stdin=_read_stdin,
+        max_jobs=most if 0 < most < MAX_JOBS else MAX_JOBS,
+        allow_crlf_script=arguments.has("allow-crlf-script"),
+    )
+
+
+def _extra_lines(arguments: Arguments) -> tuple[list[str], str | None]:
+    """The lines to append, and the arguments of the command line's queue statement."""
+    appended = []
+    queues = [" ".join(flag.values) for flag in arguments.flags if flag.name == "queue"]
+    for line in arguments.values("append"):
+        queue = queue_arguments(line)
+        if queue is None:
+            appended.append(line)
+        else:
+            queues.append(queue)
+    if len(queues) > 1:
+        raise UserError("the command line has more than one queue statement.", "Put them in a file.")
+    for flag, attribute in (("batch-name", "JobBatchName"), ("batch-id", "JobBatchId")):
+        if text := arguments.value(flag):
+            appended.append(f"MY.{attribute} = {quote_line_form(unquoted(text))}")
+    return appended, queues[0] if queues else None
+
+
+def _definition(word: str) -> tuple[str, str]:
+    name, _, value = word.partition("=")
+    if not _MACRO_NAME.fullmatch(name.strip()):
+        raise UserError(
+            f'"{name}" cannot be a name on the command line.',
+            "Write name=value, or MY.Name=value for an attribute. For a file with = in its name, use -file.",
+        )
+    return name.strip(), value.strip()
+
+
+def _read_files(names: list[str], context: Context) -> list[SubmitFile]:
+    if not names and context.queue is not None and (context.definitions or context.appended):
+        return [read_submit("", "<command line>", context)]
+    files = []
+    for name in names or [_DASH]:
+        if name == _DASH:
+            files.append(read_submit(_read_stdin(), "<stdin>", context._replace(read_stdin=None)))
+        else:
+            files.append(read_submit(textfile.read_text(name, "submit file"), name, context))
+        if (jobs := sum(file.jobs for file in files)) > context.max_jobs:
+            problem = f"the files make {jobs:,} jobs, more than the limit of {context.max_jobs:,}."
+            raise UserError(problem, "Submit them one by one.")
+    return files
+
+
+def _read_stdin() -> str:
+    data = sys.stdin.buffer.read(textfile.MAX_FILE_BYTES + 1) if sys.stdin else b""
+    if len(data) > textfile.MAX_FILE_BYTES:
+        problem = f"The input is larger than the limit of {textfile.MAX_FILE_BYTES >> 20} MiB."
+        raise UserError(problem, "Split it.", Location("<stdin>"))
+    return textfile.decode(data)
+
+
+def _create_logs(clusters: list[Cluster]) -> None:
+    """A pywait that follows at once must find the log, though the first event may not be written yet."""
+    logs = {job.get("UserLog") for cluster in clusters for job in (cluster.ad.own(), *cluster.procs)}
+    for log in logs:
+        # The jobs are queued by now, and the shadow reports a log that it cannot write.
+        with contextlib.suppress(OSError):
+            if isinstance(log, str) and not os.path.lexists(log):
+                open(log, "ab").close()
+
+
+def _report(clusters: list[Cluster], arguments: Arguments, *, from_dash: bool) -> None:
+    terse = arguments.has("terse")
+    verbose = arguments.has("verbose") or (from_dash and not terse)
+    banner = not terse and not from_dash
+    dot = "" if terse or verbose else "."
+    output = arguments.value("dry-run")
+    full = any(flag.letters for flag in arguments.flags)
+    if banner:
+        sys.stdout.write("Dry-Run job(s)" if output else "Submitting job(s)")
+    if output and not full:
+        _list_as_sent(clusters, output, dot)
+    else:
+        sys.stdout.write(dot * sum(len(cluster.procs) for cluster in clusters))
+    if verbose:
+        for cluster, proc, text in _in_full(clusters):
+            sys.stdout.write(f"\n** Proc {cluster}.{proc}:\n{text}")
+    if banner:
+        print()
+    for id_, _, procs in [] if verbose else clusters:
+        summary = f"{len(procs)} job(s) {'dry-run' if output else 'submitted'} to cluster {id_}."
+        print(f"{id_}.0 - {id_}.{len(procs) - 1}" if terse else summary)
+    if output and full:
+        with _opened(output) as stream:
+            for index, (_, _, text) in enumerate(_in_full(clusters)):
+                stream.write(f"\n{text}" if index or output == _DASH else text)
+    if verbose:
+        print()
+
+
+def _list_as_sent(clusters: list[Cluster], output: str, dot: str) -> None:
+    from pybatchd.common.submit.listing import as_sent
+
+    with _opened(output) as stream:
+        for text in itertools.chain.from_iterable(map(as_sent, clusters)):
+            stream.write(f"\n{text}")
+            sys.stdout.write(dot)
+
+
+def _in_full(clusters: list[Cluster]) -> Iterator[tuple[int, int, str]]:
+    from pybatchd.common.submit.listing import in_full
+
+    for cluster in clusters:
+        for proc, text in enumerate(in_full(cluster)):
+            yield cluster.id, proc, text
+
+
+@contextlib.contextmanager
+def _opened(output: str) -> Iterator[TextIO]:
+    if output == _DASH:
+        yield sys.stdout
+    else:
+        with open(output, "w", encoding="utf-8", errors="surrogateescape") as stream:
+            yield stream

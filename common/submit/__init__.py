@@ -1,0 +1,13 @@
+"""HTCondor's submit language.
+
+    submit_file = read_submit(text, "job.sub", Context(cwd, os.environ, owner, time.time()))
+    clusters = submit_file.clusters(next_cluster_id)
+    submit_file.warnings        # Complete once `clusters` has run.
+
+Every mistake is a UserError with its file and line, raised before any cluster is returned.
+"""
+
+from pybatchd.common.submit.context import MAX_JOBS, Cluster, Context
+from pybatchd.common.submit.reading import SubmitFile, read_submit
+
+__all__ = ["MAX_JOBS", "Cluster", "Context", "SubmitFile", "read_submit"]

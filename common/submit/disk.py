@@ -1,0 +1,97 @@
+"""Looks at the files that jobs name. Each check raises UserError, and is made once for a path."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from functools import lru_cache
+
+from pybatchd.common import paths
+from pybatchd.common.errors import UserError
+from pybatchd.common.submit.values import KB
+
+_REMEMBERED_PATHS = 4096
+
+
+class Disk:
+    """What it has seen lasts for one submit."""
+
+    def __init__(self) -> None:
+        remember = lru_cache(maxsize=_REMEMBERED_PATHS)
+        self.input_kb = remember(_input_kb)
+        self.program = remember(_program)
+        self._folders: dict[str, bool] = {}
+
+    def check_folder(self, path: str) -> None:
+        if not os.path.isdir(path):
+            raise UserError(f"There is no folder {path}.", "Create it, or correct the name.")
+
+    def check_output(self, path: str) -> None:
+        """The file can be written, or made."""
+        folder = paths.folder_of(path)
+        if folder not in self._folders:
+            self.check_folder(folder)
+            self._folders[folder] = os.access(folder, os.W_OK)
+        exists = os.access(path, os.F_OK)
+        if exists and os.path.isdir(path):
+            raise UserError(f"{path} is a folder.", "Name a file inside it.")
+        if not (os.access(path, os.W_OK) if exists else self._folders[folder]):
+            raise UserError(f"You may not write {path}.", "Choose another place, or change its permissions.")
+
+
+def _input_kb(path: str) -> int:
+    """The size of a readable file, or of all in a folder."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {path}: {error.strerror}.",
+            "Input files are relative to initialdir, and only commas separate them in a list.",
+        ) from None
+    if not os.access(path, os.R_OK):
+        raise UserError(f"You may not read {path}.", "Change its permissions.")
+    if not stat.S_ISDIR(status.st_mode):
+        return _kb(status)
+    total = 0
+    for folder, _, names in os.walk(path):
+        for name in names:
+            # The transfer reports a broken link, or a file that has gone by then.
+            with contextlib.suppress(OSError):
+                total += _kb(os.stat(os.path.join(folder, name)))
+    return total
+
+
+def _program(path: str) -> tuple[int, bytes]:
+    """The size of an executable in KB, and its first line."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise UserError(f"Cannot find the executable {path}: {error.strerror}.", _why_missing(path)) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise UserError(f"The executable {path} is not a file.", "Name the program itself.")
+    if not status.st_size:
+        raise UserError(f"The executable {path} is empty.", "Check that it was saved.")
+    # A program may be executable without being readable.
+    with contextlib.suppress(OSError), open(path, "rb") as program:
+        return _kb(status), program.readline(256)
+    return _kb(status), b""
+
+
+def _why_missing(path: str) -> str:
+    import shutil
+
+    name = paths.base_name(path)
+    if name.endswith(('"', "'")):
+        return "Remove the quotes: they count as part of the name."
+    if " " in name:
+        return "Put the program's arguments on a line of their own: `arguments = ...`."
+    if found := shutil.which(name):
+        return f"PATH is not searched. Write `executable = {found}`."
+    return "It is relative to the folder that you submit from. If only the execute host has it, " + (
+        "add `transfer_executable = false`."
+    )
+
+
+def _kb(status: os.stat_result) -> int:
+    return (status.st_size + KB - 1) // KB

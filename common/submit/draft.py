@@ -1,0 +1,186 @@
+"""A job's view of the submit file: its keywords with macros expanded, and where each was written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.macros import Definition, MacroTable, Trace
+from pybatchd.common.macros.lines import BLANKS, excerpt
+from pybatchd.common.submit import values
+from pybatchd.common.submit.context import Context
+from pybatchd.common.submit.disk import Disk
+from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
+from pybatchd.common.submit.queue import Queue
+
+T = TypeVar("T")
+
+CLUSTER_MACROS = ("cluster", "clusterid")
+JOB_MACROS = ("process", "procid", "step", "row", "itemindex", "jobid")
+
+_CUSTOM = re.compile(r"my\..+|request_[^_].+")
+_FULL_PATH_FUNCTION = re.compile(r"\$F[A-Za-z]*[fF]")
+# HTCondor works these out afresh for each job. Any other keyword left empty falls back on the cluster.
+_NEVER_INHERITED = frozenset({"hold", "initialdir", "requirements"})
+
+
+class Statement(NamedTuple):
+    queue: Queue
+    macros: MacroTable
+
+
+class Submission:
+    """What all the jobs of one submit file share."""
+
+    def __init__(self, path: str, context: Context) -> None:
+        self.path = path
+        self.context = context
+        self.disk = Disk()
+        self.trace = Trace()
+        # One of each kind for a line, however many jobs it makes.
+        self.notices: dict[tuple[Location | None, str], Notice] = {}
+
+    def warn(self, notice: Notice) -> None:
+        self.notices.setdefault((notice.where, notice.remedy), notice)
+
+
+class Draft:
+    """Steps through the jobs of one queue statement. Keywords go by their names in the keyword table.
+
+    Reading a keyword whose value may differ from job to job sets `varies`.
+    """
+
+    def __init__(self, statement: Statement, submission: Submission, first_job: dict[str, str]) -> None:
+        self.submission = submission
+        self.context = submission.context
+        self.disk = submission.disk
+        self.varies = False
+        # The keywords of the cluster's first job; empty while this is that job.
+        self.first_job = first_job
+        self._queue = statement.queue
+        self._macros = statement.macros.copy()
+        self._item_names = [name.lower() for name in self._queue.names]
+        self._numbers = [
+            (index, name)
+            for index, name in enumerate((*CLUSTER_MACROS, *JOB_MACROS))
+            if self._macros.get(name) is None and name not in self._item_names
+        ]
+        self._per_job = {*self._item_names, *(name for _, name in self._numbers if name in JOB_MACROS)}
+        self._variables: dict[str, str] = {}
+        self._row = -1
+        self._steady: dict[str, str] = {}
+        self._varying: dict[str, str] = {}
+        self._folder_matters = False
+        self.definitions = definitions = self._macros.definitions()
+        self._calls_full_path = any(_FULL_PATH_FUNCTION.search(definition.text) for definition in definitions)
+        loop = [Definition(name, f"$({name})", self._queue.where) for name in self._queue.names]
+        self.given = _keywords_among([*definitions, *loop])
+
+    def move_to(self, cluster: int, proc: int, row: int, step: int) -> None:
+        numbers = (cluster, cluster, proc, proc, step, row, row, f"{cluster}.{proc}")
+        for index, name in self._numbers:
+            self._variables[name] = str(numbers[index])
+        if row != self._row:
+            self._row = row
+            self._variables.update(zip(self._item_names, self._queue.fields(row), strict=True))
+        self._varying.clear()
+        self._macros.cwd = self.context.cwd if self._folder_matters else self._macros.cwd
+
+    def enter(self, folder: str) -> None:
+        """Make the job's initial folder the base of `$Ff()`."""
+        self._macros.cwd = folder
+        self._folder_matters = self.varies and self._calls_full_path
+
+    def texts(self) -> dict[str, str]:
+        """The keywords read so far for this job."""
+        return self._steady | self._varying
+
+    def text(self, keyword: str) -> str:
+        """The keyword's value, or "" if it has none."""
+        if keyword not in self.given:
+            return ""
+        if keyword in self._steady:
+            return self._steady[keyword]
+        if keyword not in self._varying:
+            return self._expand(keyword)
+        self.varies = True
+        return self._varying[keyword]
+
+    def read(self, keyword: str, reader: Callable[[str], T]) -> T | None:
+        """The keyword's value as `reader` understands it, or None if it has none."""
+        text = self.text(keyword)
+        if not text:
+            return None
+        try:
+            return reader(text)
+        except UserError as error:
+            raise self.error(keyword, error.problem, error.remedy) from None
+
+    def switch(self, keyword: str, default: bool) -> bool:
+        value = self.read(keyword, values.boolean)
+        return default if value is None else value
+
+    def error(self, keyword: str, problem: str, remedy: str) -> UserError:
+        return UserError(*self._notice(keyword, problem, remedy))
+
+    def warn(self, keyword: str, problem: str, remedy: str) -> None:
+        self.submission.warn(self._notice(keyword, problem, remedy))
+
+    def _notice(self, keyword: str, problem: str, remedy: str) -> Notice:
+        if keyword not in self.given:
+            return Notice(problem, remedy, self._queue.where)
+        name, _, where = self.given[keyword]
+        name = f"+{name[3:]}" if keyword.startswith("my.") else name
+        return Notice(f"`{name} = {excerpt(self.text(keyword))}`: {problem}", remedy, where)
+
+    def _expand(self, keyword: str) -> str:
+        name, text, where = self.given[keyword]
+        varies = False
+        if "$" in text:
+            trace = Trace()
+            text = self._macros.expand(text, where, variables=self._variables, trace=trace)
+            varies = trace.random or self._folder_matters or not self._per_job.isdisjoint(trace.names)
+            self.submission.trace.names |= trace.names
+            for notice in trace.notices:
+                self.submission.warn(notice)
+        text = text.strip(BLANKS)
+        if not text and keyword in KEYWORDS and keyword not in _NEVER_INHERITED:
+            text = self._inherited(keyword)
+        self.varies |= varies
+        (self._varying if varies else self._steady)[keyword] = text
+        if "\0" in text:
+            raise UserError(f"The value of {name} has a NUL character.", "Save it as plain text.", where)
+        if not text.isascii() and values.CURLY_QUOTES.search(text):
+            self.warn(
+                keyword, "Curly quotes are ordinary letters here, and quote nothing.", values.STRAIGHTEN
+            )
+        return text
+
+    def _inherited(self, keyword: str) -> str:
+        text = self.first_job.get(keyword, "")
+        if text:
+            name, _, where = self.given[keyword]
+            problem = f"{name} is empty for a later job, which so keeps the first job's `{excerpt(text)}`."
+            self.submission.warn(
+                Notice(problem, "Give it a value, or queue the jobs without one first.", where)
+            )
+        return text
+
+
+def is_custom(spelling: str) -> bool:
+    """Whether a lower-case name sets a custom attribute or requests a custom resource."""
+    return _CUSTOM.fullmatch(spelling) is not None
+
+
+def _keywords_among(definitions: list[Definition]) -> dict[str, Definition]:
+    """By the table's name. Custom attributes and resource requests go by their own, in lower case."""
+    by_spelling = {definition.name.lower(): definition for definition in definitions}
+    given = {}
+    for spelling, definition in by_spelling.items():
+        if keyword := BY_SPELLING.get(spelling):
+            given[keyword.name] = next(by_spelling[name] for name in keyword.spellings if name in by_spelling)
+        elif is_custom(spelling):
+            given[spelling] = definition
+    return given

@@ -1,0 +1,170 @@
+"""What runs: the universe, the executable, its arguments and its environment."""
+
+from __future__ import annotations
+
+import os
+import re
+from fnmatch import fnmatchcase
+
+from pybatchd.common import paths
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.arguments import join_arguments
+from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.environment import join_environment
+from pybatchd.common.spelling import nearest
+from pybatchd.common.submit import values
+from pybatchd.common.submit.context import Attributes
+from pybatchd.common.submit.draft import Draft
+
+_RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe}
+_UNIVERSES = _RUNNABLE | {"docker": 5, "container": 5, "grid": 9, "java": 10, "parallel": 11, "vm": 13}
+_NEEDED_BY_UNIVERSE = {
+    "docker": ("docker_image",),
+    "container": ("container_image", "docker_image"),
+    "grid": ("grid_resource",),
+    "java": ("arguments",),
+    "parallel": ("machine_count", "node_count"),
+    "vm": ("vm_type",),
+}
+_IMAGES_NOT_SENT = ("docker://", "oras://", "/cvmfs")
+
+
+def universe(job: Draft) -> Attributes:
+    name = universe_name(job)
+    if name not in _RUNNABLE:
+        needed = _NEEDED_BY_UNIVERSE[name]
+        if not any(map(job.text, needed)):
+            raise job.error("universe", f"This universe needs {needed[0]}.", "Use the vanilla universe.")
+        refusal = (f"The {name} universe is not supported.", "Use vanilla, local or scheduler.")
+        if job.context.check_files:
+            raise job.error("universe", *refusal)
+        job.warn("universe", *refusal)
+    attributes: Attributes = {"JobUniverse": _UNIVERSES[name]}
+    if _UNIVERSES[name] != Universe.VANILLA:
+        attributes["KillSig"] = "SIGTERM"
+    return attributes | _container(job, name)
+
+
+def universe_name(job: Draft) -> str:
+    return job.read("universe", _known_universe) or "vanilla"
+
+
+def _known_universe(text: str) -> str:
+    for name, number in _UNIVERSES.items():
+        if text.lower() in (name, str(number)):
+            return name
+    meant = nearest(text, _UNIVERSES)
+    remedy = f"Did you mean {meant}?" if meant else "Use vanilla, local or scheduler."
+    raise UserError("There is no such universe.", remedy)
+
+
+def _container(job: Draft, universe: str) -> Attributes:
+    docker, image = values.unquoted(job.text("docker_image")), values.unquoted(job.text("container_image"))
+    if image and docker:
+        raise job.error("container_image", "The job has a docker_image too.", "Remove one of them.")
+    if docker:
+        return {"DockerImage": docker, "WantDocker" if universe == "docker" else "WantContainer": True}
+    if image:
+        return {"ContainerImage": paths.base_name(image) if sent_image(job) else image, "WantContainer": True}
+    return {}
+
+
+def sent_image(job: Draft) -> str:
+    """The container image, if it counts as an input file."""
+    image = job.text("container_image")
+    return image if not image.startswith(_IMAGES_NOT_SENT) and job.switch("transfer_container", True) else ""
+
+
+def executable(job: Draft) -> Attributes:
+    if job.text("shell"):
+        for keyword in filter(job.text, ("executable", "arguments")):
+            job.warn(keyword, "The job runs its shell line, so this has no effect.", "Remove one of them.")
+        return {"Cmd": "/bin/sh", "TransferExecutable": False}
+    name = job.text("executable")
+    if not name and (
+        job.context.check_files or not (job.text("docker_image") or job.text("container_image"))
+    ):
+        raise job.error("executable", "The job has no executable.", _how_to_name_a_program(job))
+    if not name or not sends_executable(job):
+        return {"Cmd": name, "TransferExecutable": False}
+    executable_kb(job)
+    if universe_name(job) == "java":
+        return {"Cmd": "java", "TransferExecutable": False}
+    return {"Cmd": paths.resolve(job.context.cwd, name)}
+
+
+def _how_to_name_a_program(job: Draft) -> str:
+    for definition in job.definitions:
+        if definition.name.lower() != "executable" and nearest(definition.name, ["executable"]):
+            return f"Did you mean executable for {definition.name}, at {definition.where}?"
+    return "Add `executable = PROGRAM` or `shell = COMMAND` above the queue statement."
+
+
+def sends_executable(job: Draft) -> bool:
+    """HTCondor looks only at the value's first letter."""
+    text = job.text("transfer_executable").lower()
+    if text and text[0] not in "tfy1":
+        job.warn("transfer_executable", "Only the word false turns this off.", "Write true or false.")
+    return not text.startswith("f")
+
+
+def executable_kb(job: Draft) -> int:
+    """Checks the executable, if it is a file on this host, and gives its size."""
+    name = job.text("executable")
+    if job.text("shell") or "$$" in name or not sends_executable(job):
+        return 0
+
+    def check(name: str) -> int:
+        path = paths.resolve(job.context.cwd, name)
+        size_kb, first_line = job.disk.program(path)
+        if (
+            first_line.startswith(b"#!")
+            and first_line.endswith(b"\r\n")
+            and not job.context.allow_crlf_script
+        ):
+            problem = "The script has Windows line ends (CRLF), so its interpreter will not be found."
+            raise UserError(problem, f"Save it with LF line ends, as `dos2unix {name}` does.")
+        if job.context.check_files and not os.access(path, os.X_OK):
+            job.warn("executable", "The file is not marked executable.", "Mark it with `chmod +x`.")
+        return size_kb
+
+    return job.read("executable", check) or 0
+
+
+def arguments(job: Draft) -> Attributes:
+    if command := job.text("shell"):
+        return {"Arguments": join_arguments(["-c", command])}
+    name, text = job.read("arguments", values.arguments) or ("Arguments", "")
+    return {name: text}
+
+
+def environment(job: Draft) -> Attributes:
+    variables = _copied_variables(job)
+    # As in HTCondor, a later job adds to the variables of its cluster's first job.
+    if first := job.first_job.get("environment"):
+        variables.update(values.environment(first))
+    variables.update(job.read("environment", values.environment) or {})
+    return {"Environment": join_environment(variables)}
+
+
+def _copied_variables(job: Draft) -> dict[str, str]:
+    text = job.text("getenv")
+    if not text:
+        return {}
+    everything = values.constant(text) if "!" not in text else None
+    if everything is not None:
+        return dict(job.context.environment) if everything else {}
+    if values.PLAIN_TRUTHS.get(text.lower()):
+        job.warn("getenv", "This copies only a variable of that name.", "To copy all, write `getenv = true`.")
+    patterns = re.findall(r"[^,;\s]+", text.upper())
+    wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
+    barred = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    return {
+        name: value
+        for name, value in job.context.environment.items()
+        if _matches_any(name, wanted) and not _matches_any(name, barred)
+    }
+
+
+def _matches_any(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name.upper(), pattern) for pattern in patterns)

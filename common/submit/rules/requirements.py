@@ -1,0 +1,84 @@
+"""Requirements: the user's expression, and the clauses that follow from the job's other attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pybatchd.common.classad import ClassAd, Expr, quote, unparse
+from pybatchd.common.job.codes import Universe
+from pybatchd.common.submit import values
+from pybatchd.common.submit.context import Attributes
+from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.rules.resources import MEMORY_IS_DEFAULT
+
+_OPSYS_NAMES = frozenset(
+    {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
+)
+_ALWAYS_COMPARED = ("requestcpus", "requestmemory", "requestdisk")
+_SOURCES = ("request", "requirements", "jobuniverse", "shouldtransferfiles")
+_SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
+_CAN_TRANSFER = "(TARGET.HasFileTransfer)"
+
+
+def stated(job: Draft) -> Attributes:
+    requirements = job.read("requirements", values.expression)
+    if isinstance(requirements, Expr) and "requirements" in requirements.references:
+        raise job.error(
+            "requirements", "This refers to itself.", "For the value so far, write $(requirements)."
+        )
+    return {"Requirements": True if requirements is None else requirements}
+
+
+def depend_on(changes: Attributes) -> bool:
+    return any(name.lower().startswith(_SOURCES) for name in changes)
+
+
+def complete(ad: ClassAd, job: Draft) -> Attributes:
+    """The whole expression, for an ad that holds the user's. `+Requirements` is taken as it is."""
+    if "my.requirements" in job.given or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
+        return {}
+    users = ad["Requirements"]
+    mentioned = users.references if isinstance(users, Expr) else frozenset()
+    clauses = [
+        *([] if users is True else [f"({unparse(users)})"]),
+        *_platform_clauses(job, mentioned),
+        *_request_clauses(ad, job, mentioned),
+        *_file_clauses(ad, mentioned),
+    ]
+    return {"Requirements": Expr(" && ".join(clauses) or "true")}
+
+
+def _platform_clauses(job: Draft, mentioned: frozenset[str]) -> Iterator[str]:
+    if job.context.arch and "arch" not in mentioned:
+        yield f"(TARGET.Arch == {quote(job.context.arch)})"
+    if job.context.opsys and mentioned.isdisjoint(_OPSYS_NAMES):
+        yield f"(TARGET.OpSys == {quote(job.context.opsys)})"
+
+
+def _request_clauses(ad: ClassAd, job: Draft, mentioned: frozenset[str]) -> Iterator[str]:
+    for name, request in ad.items():
+        key, tag = name.lower(), name[len("Request") :]
+        if not key.startswith("request") or len(tag) < 2 or tag[0] == "_" or name == MEMORY_IS_DEFAULT:
+            continue
+        if request == Expr("undefined"):
+            continue
+        if key in _ALWAYS_COMPARED:
+            yield f"(TARGET.{tag} >= {name})"
+        elif tag.lower() in mentioned or isinstance(request, bool) or request == 0:
+            continue
+        elif isinstance(request, Expr):
+            # A slot without the resource does not advertise it, yet suits a job that wants none.
+            yield f"({name} =?= 0 || TARGET.{tag} >= {name})"
+        elif not isinstance(request, str):
+            yield f"(TARGET.{tag} >= {name})"
+        elif f"request_{tag.lower()}" in job.given:
+            yield f"regexp({name}, TARGET.{tag})"
+
+
+def _file_clauses(ad: ClassAd, mentioned: frozenset[str]) -> Iterator[str]:
+    should = ad.string("ShouldTransferFiles").upper()
+    if should == "YES":
+        if "hasfiletransfer" not in mentioned:
+            yield _CAN_TRANSFER
+    elif "FileSystemDomain" in ad and "filesystemdomain" not in mentioned:
+        yield _SAME_FILES if should == "NO" else f"({_SAME_FILES} || {_CAN_TRANSFER})"
