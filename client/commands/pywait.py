@@ -135,9 +135,10 @@ def _nothing_to_wait_for(log: str, job: str | None) -> UserError:
 
 def wait(arguments: Arguments) -> int:
     if arguments.has("version"):
-        from pybatchd.commands import pyversion
+        from importlib.metadata import version
 
-        return pyversion.main([])
+        print(f"pybatchd {version('pybatchd')}")
+        return 0
     log, job = _log_and_job(arguments)
     watch = Watch(arguments, job)
     limit_s = arguments.integer("wait")

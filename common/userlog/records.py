@@ -79,9 +79,9 @@ def _last_header(piece: str) -> re.Match[str] | None:
     headers = list(_HEADER_AT_LINE_START.finditer(piece))
     header = headers[-1] if headers else _HEADER_AFTER_GARBAGE.search(piece)
     # A job's end must be found even when it was appended to half a line.
-    after = header.end() if header else 0
-    if piece.find(" Job terminated.\n", after) >= 0:
-        return _TERMINATION_IN_MID_LINE.search(piece, after) or header
+    start, end = header.span() if header else (0, 0)
+    if piece.find(" Job terminated.\n", end) >= 0:
+        return _TERMINATION_IN_MID_LINE.search(piece, start + 2) or header
     return header
 
 

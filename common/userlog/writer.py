@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
     Details = Mapping[str, Attribute]
 
-# Older HTCondor readers keep a line in 8 KiB.
 MAX_TEXT_CHARS = 8000
+# HTCondor's reader breaks an event's first line after 1 KiB, and that line has up to three details.
+_MAX_HEADLINE_DETAIL_BYTES = 300
 
 TRANSFER_HEADLINES: dict[int, str] = {
     TransferStep.IN_QUEUED: "Entered queue to transfer input files",
@@ -66,12 +67,26 @@ def _text(details: Details, name: str, default: str = "") -> str:
     value = details.get(name, "")
     if not isinstance(value, str):
         value = _unparsed(value)
-    return _one_line(value[:MAX_TEXT_CHARS]).strip() or default
+    text = _one_line(value[:MAX_TEXT_CHARS]).strip()
+    # HTCondor's reader trims some lines before it looks for the closing one.
+    return '"..."' if text == "..." else text or default
+
+
+def _remark(indent: str, details: Details, name: str) -> str:
+    """A line in a place where HTCondor's reader tells lines apart by their first words."""
+    text = _text(details, name)
+    if text.startswith(("DAG Node:", "WARNING: Committed", "Code ")) or text[:1] + text[-1:] == "[]":
+        text = f'"{text}"'
+    return f"{indent}{text}\n" if text else ""
+
+
+def _short(details: Details, name: str, default: str) -> str:
+    return _text(details, name, default).encode()[:_MAX_HEADLINE_DETAIL_BYTES].decode(errors="ignore")
 
 
 def _word(details: Details, name: str, default: str) -> str:
     """For fields that readers end at the first space."""
-    return _text(details, name, default).replace(" ", "_")
+    return _short(details, name, default).replace(" ", "_")
 
 
 def _address(details: Details, name: str) -> str:
@@ -164,7 +179,7 @@ def _resources(details: Details) -> str:
 
 def _submit(event: Event) -> str:
     details = event.details
-    log_notes, user_notes = _text(details, "LogNotes"), _line_if_given("    ", details, "UserNotes")
+    log_notes, user_notes = _text(details, "LogNotes"), _remark("    ", details, "UserNotes")
     # Notes are told apart by position, so the user's must never move up into the manager's line.
     notes = f"    {log_notes}\n{user_notes}" if log_notes or user_notes else ""
     return f"Job submitted from host: {_address(details, 'SubmitHost')}\n{notes}"
@@ -253,7 +268,7 @@ def _remote_error(event: Event) -> str:
         f"{severity} from {_word(details, 'Daemon', 'starter')} on {_address(details, 'ExecuteHost')}:\n"
     )
     codes = _hold_codes(details) if _whole(details, "HoldReasonCode") else ""
-    return headline + _line_if_given("\t", details, "ErrorMsg") + codes
+    return headline + _remark("\t", details, "ErrorMsg") + codes
 
 
 def _disconnected(event: Event) -> str:
@@ -293,10 +308,9 @@ def _ad_information(event: Event) -> str:
 
 def _attribute_update(event: Event) -> str:
     details = event.details
-    name, value = _word(details, "Attribute", "unknown"), _text(details, "Value", "undefined")
-    if prior := _text(details, "PriorValue"):
-        return f"Changing job attribute {name} from {prior} to {value}\n"
-    return f"Setting job attribute {name} to {value}\n"
+    name, value = _word(details, "Attribute", "unknown"), _short(details, "Value", "undefined")
+    # HTCondor's reader finds no fields in its own "Setting job attribute" form.
+    return f"Changing job attribute {name} from {_short(details, 'PriorValue', 'undefined')} to {value}\n"
 
 
 def _file_transfer(event: Event) -> str:
