@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pybatchd.common.dag.building import Builder
@@ -36,6 +39,19 @@ class Report(NamedTuple):
         return [*self.errors, Notice(problem, "Remove one of these dependencies.", Location(self.dag.path))]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large DAG is many objects without cycles; rescanning them takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def check_dag(path: str, folder: str = ".", allow_plus: bool = False) -> Report:
     """Read a DAG as if `folder` were the working folder; `path` too is relative to that.
 
