@@ -1,0 +1,164 @@
+"""Starting, reconfiguring and stopping a pool, from outside its master."""
+
+from __future__ import annotations
+
+import time
+
+from pybatchd.commands.cli import warn
+from pybatchd.common.control.bulletin import (
+    Bulletin,
+    last_heartbeat,
+    read_bulletin,
+    remove_bulletin,
+    reports_of,
+)
+from pybatchd.common.control.files import read_tail
+from pybatchd.common.control.orders import Stop, cancel_stop, order_stop, ordered_stop, restart_order
+from pybatchd.common.control.processes import (
+    MASTER,
+    SUPERVISED,
+    clear_leftovers,
+    find,
+    kill_and_wait,
+    launch,
+    live_daemons,
+    live_pid,
+    output_file,
+)
+from pybatchd.common.control.snapshot import Snapshot, read_snapshot, remove_snapshot, save_snapshot
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.home import Home
+from pybatchd.common.platform.locks import lock_for_life
+
+_POLL_S = 0.01
+_SETTLE_TIMEOUT_S = 120.0
+_MASTER_PATIENCE_S = 5.0
+_MOST_ATTEMPTS = 3
+_CHECK_STATUS = "`pymaster status` shows how the daemons are doing."
+
+
+class CannotStartError(UserError):
+    """A daemon, or the master itself, ends before it is ready."""
+
+
+def take_turn(home: Home) -> None:
+    """Wait until no other command is changing the pool. The turn lasts as long as this process."""
+    deadline = time.monotonic() + _SETTLE_TIMEOUT_S
+    while not lock_for_life(home.lock_file("pymaster")):
+        if time.monotonic() > deadline:
+            problem = f"another command (pid {home.pid('pymaster')}) is still changing the pool."
+            raise UserError(problem, "Let it finish, or end it.")
+        time.sleep(_POLL_S)
+
+
+def refuse_while_stopping(home: Home) -> None:
+    if ordered_stop(home) and live_pid(home, MASTER):
+        raise UserError("the pool is stopping.", "`pymaster stop` hurries it along. Then start it again.")
+
+
+def accept_config(home: Home) -> Snapshot:
+    """Put the config files in force for every daemon that starts from now on, or raise and change nothing."""
+    from pybatchd.common.control.acceptance import take_snapshot
+
+    earlier = read_snapshot(home) if live_daemons(home) else None
+    try:
+        snapshot, warnings = take_snapshot(home, earlier.variables if earlier else {})
+    except UserError as error:
+        outcome = "The pool keeps its old configuration." if earlier else "Nothing was started."
+        raise UserError(error.problem, f"{error.remedy} {outcome}".strip(), error.where) from None
+    for notice in warnings:
+        warn(notice)
+    if "schedd" not in snapshot.daemons:
+        warn(Notice("DAEMON_LIST has no SCHEDD, so no job can be submitted here."))
+    save_snapshot(home, snapshot)
+    return snapshot
+
+
+def start_master(home: Home, snapshot: Snapshot, *, replace_daemons: bool = False) -> None:
+    """Start a master, and wait for its daemons. A pool that cannot start from nothing leaves nothing."""
+    was_cold = not live_daemons(home)
+    cancel_stop(home)
+    remove_bulletin(home)
+    if replace_daemons:
+        restart_order(home).touch(mode=0o600)
+    else:
+        restart_order(home).unlink(missing_ok=True)
+    with launch(home, MASTER) as master:
+        try:
+            wait_until_settled(home, master.pid, snapshot)
+        except CannotStartError:
+            if was_cold:
+                stop_pool(home, Stop.FAST)
+            master.exit_status()
+            raise
+
+
+def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
+    """Until exactly the snapshot's daemons run, and on its settings."""
+    deadline = time.monotonic() + _SETTLE_TIMEOUT_S
+    waiting_for = [MASTER]
+    while time.monotonic() < deadline:
+        if ordered_stop(home):
+            raise UserError("the pool was told to stop meanwhile.")
+        if live_pid(home, MASTER) != master_pid:
+            raise _cannot_start(home, MASTER)
+        bulletin = read_bulletin(home, master_pid)
+        if bulletin and bulletin.config_serial == snapshot.serial:
+            waiting_for = _unsettled(home, bulletin)
+            if not waiting_for:
+                return
+        time.sleep(_POLL_S)
+    raise UserError(f"the {waiting_for[0]} has not answered for {_SETTLE_TIMEOUT_S:g} s.", _CHECK_STATUS)
+
+
+def stop_pool(home: Home, stop: Stop) -> None:
+    """Returns when no process is left. If the master is dead or hung, a new one does the work."""
+    order_stop(home, stop)
+    attempts = 0
+    while ordered_stop(home) and any(live_pid(home, name) for name in (MASTER, *SUPERVISED)):
+        if attempts == _MOST_ATTEMPTS:
+            warn(Notice("no master could stop the pool, so its daemons are being killed."))
+            for name in (MASTER, *SUPERVISED):
+                kill_and_wait(home, name)
+            break
+        attempts += 1
+        _see_master_out(home)
+    take_turn(home)
+    if not ordered_stop(home):
+        raise UserError("the pool was started again meanwhile.")
+    clear_leftovers(home)
+    remove_snapshot(home)
+
+
+def _see_master_out(home: Home) -> None:
+    """Wait for the master to end, and kill it if it stops taking notice."""
+    with find(home, MASTER) or launch(home, MASTER) as master:
+        # Until it holds its lock the signal would end it, and it has yet to read its orders anyway.
+        if home.pid(MASTER) == master.pid:
+            master.wake()
+        silent_s = 0.0
+        last_beat = None
+        while not master.wait(0.1) and ordered_stop(home):
+            beat = last_heartbeat(home)
+            silent_s = silent_s + 0.1 if beat == last_beat else 0.0
+            last_beat = beat
+            if silent_s > _MASTER_PATIENCE_S:
+                master.kill()
+        master.exit_status()
+
+
+def _unsettled(home: Home, bulletin: Bulletin) -> list[str]:
+    for name, state in bulletin.daemons.items():
+        if state.failed_starts >= _MOST_ATTEMPTS:
+            raise _cannot_start(home, name)
+    return [name for name, state in bulletin.daemons.items() if state.activity != "running"]
+
+
+def _cannot_start(home: Home, daemon: str) -> CannotStartError:
+    output = output_file(home, daemon)
+    # The master may be trying again, with a fresh file.
+    message = read_tail(output).strip() or read_tail(output.with_name(f"{output.name}.1")).strip()
+    if "Traceback (most recent call last)" in message:
+        message = [line.strip(" |") for line in message.splitlines() if line.strip(" |+-")][-1]
+    record = (reports_of(home, daemon) or [output])[-1]
+    return CannotStartError(f"the {daemon} cannot start: {message or 'it gave no reason.'}", f"See {record}.")

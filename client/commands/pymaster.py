@@ -1,0 +1,130 @@
+"""Starts, stops and shows a pool."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pybatchd.commands import pool_control
+from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.common.control.bulletin import DaemonState, read_bulletin, reports_of
+from pybatchd.common.control.orders import Stop
+from pybatchd.common.control.processes import MASTER, kill_and_wait, live_daemons, live_pid
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.home import Home, NoPoolError, find_home
+from pybatchd.common.platform.account import is_superuser
+
+COMMAND = Command(
+    "pymaster",
+    "start | stop [--peaceful | --fast] | restart | status [--json]",
+    "Run the pool whose folder PYBATCHD_HOME names (by default, pybatchd in your data folder).\n\n"
+    "  start    start the daemons, and return once a job can be submitted\n"
+    "  stop     evict and requeue running jobs, and return once no process is left\n"
+    "  restart  replace the daemons while jobs keep running\n"
+    "  status   list the daemons, their restarts and the reports of their failures",
+    "pymaster start && pysubmit job.sub && pyq",
+    [
+        Flag("peaceful", "stop: let running jobs finish first"),
+        Flag("graceful", "stop: give jobs SHUTDOWN_GRACEFUL_TIMEOUT seconds to exit (the default)"),
+        Flag("fast", "stop: kill running jobs at once"),
+        Flag("json", "status: print an array with an object for each live daemon"),
+    ],
+)
+_FLAGS_OF = {"start": (), "stop": ("peaceful", "graceful", "fast"), "restart": (), "status": ("json",)}
+
+
+class Row(NamedTuple):
+    name: str
+    pid: int | None
+    state: str
+    restarts: int
+    report: str | None
+
+
+def start(home: Home) -> None:
+    home.create()
+    pool_control.take_turn(home)
+    pool_control.refuse_while_stopping(home)
+    if pid := live_pid(home, MASTER):
+        print(f"The pool in {home.path} is already running (master pid {pid}).")
+        return
+    snapshot = pool_control.accept_config(home)
+    if is_superuser():
+        warn(Notice("this pool runs root's jobs, as root.", "Start it as an ordinary user if you can."))
+    pool_control.start_master(home, snapshot)
+    print(f"Started the pool in {home.path}.")
+
+
+def restart(home: Home) -> None:
+    if not live_daemons(home):
+        start(home)
+        return
+    pool_control.take_turn(home)
+    pool_control.refuse_while_stopping(home)
+    snapshot = pool_control.accept_config(home)
+    kill_and_wait(home, MASTER)
+    pool_control.start_master(home, snapshot, replace_daemons=True)
+    print(f"Restarted the pool in {home.path}.")
+
+
+def stop(home: Home, manner: Stop) -> None:
+    was_running = bool(live_daemons(home))
+    if was_running and manner is Stop.PEACEFUL:
+        print("Waiting for running jobs to finish. `pymaster stop` evicts them.", flush=True)
+    # With no daemon alive, a killed starter's jobs may still be.
+    if home.run_folder.is_dir():
+        pool_control.stop_pool(home, manner)
+    print(f"Stopped the pool in {home.path}." if was_running else f"No pool is running in {home.path}.")
+
+
+def status(home: Home, *, as_json: bool) -> None:
+    rows = _rows(home)
+    if as_json:
+        print(json.dumps([row._asdict() for row in rows if row.pid], indent=2))
+    if not any(row.pid for row in rows):
+        raise NoPoolError(home)
+    if not as_json:
+        print(f"Pool in {home.path}\n\n{'DAEMON':<10} {'PID':>8}  {'STATE':<8}  RESTARTS  LATEST REPORT")
+        for name, pid, state, restarts, report in rows:
+            print(f"{name:<10} {pid or '-':>8}  {state:<8}  {restarts:>8}  {report or '-'}")
+    if rows[0].pid is None:
+        warn(Notice("the master is not running, so nothing is supervised.", "Run `pymaster start`."))
+
+
+def _rows(home: Home) -> list[Row]:
+    pids = live_daemons(home)
+    bulletin = read_bulletin(home, pids.get(MASTER))
+    states = bulletin.daemons if bulletin else {}
+    usual = DaemonState("stopping" if bulletin and bulletin.stop else "running", 0, 0)
+    rows = []
+    for name in dict.fromkeys([MASTER, *states, *pids]):
+        state, reports = states.get(name, usual), reports_of(home, name)
+        activity = state.activity.replace("down", "starting") if name in pids else "down"
+        report = str(reports[-1]) if reports else None
+        rows.append(Row(name.partition("-")[0], pids.get(name), activity, state.restarts, report))
+    return rows
+
+
+def _act(arguments: Arguments) -> int:
+    verb = " ".join(arguments.words).lower()
+    if verb not in _FLAGS_OF:
+        problem = f'"{verb}" is not an action.' if verb else "name an action."
+        raise UserError(problem, "The actions are start, stop, restart and status.")
+    flags = sorted({given.name for given in arguments.flags})
+    if foreign := [flag for flag in flags if flag not in _FLAGS_OF[verb]]:
+        raise UserError(f"--{foreign[0]} does not go with {verb}.", "See `pymaster --help`.")
+    if len(flags) > 1:
+        raise UserError(f"--{flags[0]} and --{flags[1]} contradict each other.", "Give one of them.")
+    home = find_home()
+    if verb == "stop":
+        stop(home, Stop[flags[0].upper()] if flags else Stop.GRACEFUL)
+    elif verb == "status":
+        status(home, as_json=bool(flags))
+    else:
+        (start if verb == "start" else restart)(home)
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_act, argv)

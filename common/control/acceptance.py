@@ -1,0 +1,68 @@
+"""From config files to a snapshot, and from a snapshot to a daemon's settings."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+
+from pybatchd.common.config import Config, load_config
+from pybatchd.common.config.sources import Sources
+from pybatchd.common.control.processes import MASTER, SUPERVISED
+from pybatchd.common.control.snapshot import Snapshot
+from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.home import Home
+
+
+def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Snapshot, list[Notice]]:
+    """Read and check the files as each daemon sees them. Raises UserError if any part is bad."""
+    environment = {**earlier_variables, **os.environ}
+    configs = {
+        name: load_config(home.path, name.upper(), environment=environment)
+        for name in (MASTER, *SUPERVISED, "dagman")
+    }
+    daemons = daemons_to_run(configs[MASTER])
+    report_hook(configs[MASTER])
+    variables = {
+        name: value
+        for name, value in environment.items()
+        if name.upper().startswith(("_CONDOR_", "_PYBATCHD_"))
+    }
+    settings = {name: list(_own_settings(config)) for name, config in configs.items()}
+    warnings = dict.fromkeys(notice for config in configs.values() for notice in config.warnings)
+    return Snapshot(os.urandom(8).hex(), daemons, variables, settings), list(warnings)
+
+
+def config_from(snapshot: Snapshot, home: Home, daemon: str) -> Config:
+    sources = Sources(str(home.path), os.environ, daemon.upper())
+    for name, text, path, line in snapshot.settings[daemon]:
+        sources.table.define_literal(name, text, Location(path, line))
+    return Config(sources)
+
+
+def daemons_to_run(config: Config) -> list[str]:
+    names = {word.lower() for word in config.words("DAEMON_LIST")} - {"shadow", "starter"}
+    if "schedd" in names:
+        names |= {"shadow", "starter"}
+    if "startd" in names:
+        names.add("starter")
+    return [name for name in SUPERVISED if name in names]
+
+
+def report_hook(config: Config) -> list[str]:
+    try:
+        return shlex.split(config.text("DAEMON_REPORT_HOOK") or "")
+    except ValueError:
+        problem = "DAEMON_REPORT_HOOK has a quote that is not closed, or ends in a backslash."
+        raise UserError(problem, "Quote it as for a shell.", config.location("DAEMON_REPORT_HOOK")) from None
+
+
+def _own_settings(config: Config) -> Iterator[tuple[str, str, str, int]]:
+    for definition in config.table.definitions():
+        if not config.sources.is_shipped(definition):
+            try:
+                text = config.table.expand(definition.text, definition.where)
+            except UserError:
+                # It is another subsystem's, and was checked as that one sees it.
+                continue
+            yield definition.name, text, *definition.where

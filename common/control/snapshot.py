@@ -1,0 +1,36 @@
+"""The configuration that was last accepted. Daemons read this, so a bad edit never reaches them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from pybatchd.common.control.files import read_json, write_json
+from pybatchd.common.home import Home
+
+
+class Snapshot(NamedTuple):
+    serial: str
+    # What the master runs.
+    daemons: list[str]
+    # The settings from the environment, which hold until the pool stops.
+    variables: dict[str, str]
+    # For each subsystem, all that differs from the shipped defaults: name, expanded value, file and line.
+    settings: dict[str, list[tuple[str, str, str, int]]]
+
+
+def save_snapshot(home: Home, snapshot: Snapshot) -> None:
+    write_json(_snapshot_file(home), snapshot)
+
+
+def read_snapshot(home: Home) -> Snapshot | None:
+    fields = read_json(_snapshot_file(home))
+    return Snapshot(*fields) if fields else None
+
+
+def remove_snapshot(home: Home) -> None:
+    _snapshot_file(home).unlink(missing_ok=True)
+
+
+def _snapshot_file(home: Home) -> Path:
+    return home.run_folder / "config.json"

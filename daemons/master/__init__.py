@@ -1,0 +1,1 @@
+"""The master: starts the other daemons, keeps them alive, and stops them."""

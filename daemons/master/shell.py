@@ -1,0 +1,217 @@
+"""The master's processes, connections and files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from functools import partial
+
+import structlog
+import trio
+
+from pybatchd import __version__
+from pybatchd.common.config import Config
+from pybatchd.common.control.acceptance import daemons_to_run, report_hook
+from pybatchd.common.control.bulletin import Bulletin, beat_heart, post_bulletin, remove_bulletin
+from pybatchd.common.control.orders import Stop, order_stop, ordered_stop, restart_order
+from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, find, launch
+from pybatchd.common.control.snapshot import read_snapshot, remove_snapshot
+from pybatchd.common.home import Home
+from pybatchd.common.platform.clock import steady_time
+from pybatchd.common.platform.daemon_process import STOP_SIGNALS
+from pybatchd.common.platform.detached import WAKE_SIGNAL, Process, describe_exit
+from pybatchd.common.wire.messages.session import Ping, Pong
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.master import events
+from pybatchd.daemons.master.core import Supervisor
+from pybatchd.daemons.master.reports import run_hook, trim_output, write_report
+from pybatchd.daemons.runtime.accepted_config import accepted_config
+from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.logs import start_logging
+from pybatchd.daemons.runtime.network import Network
+from pybatchd.daemons.runtime.switchboard import Switchboard
+
+_MOST_WAITING_HOOKS = 20
+log = structlog.get_logger()
+
+
+def supervise(home: Home, launched: dict[str, Process]) -> None:
+    """Run until the pool has been stopped."""
+    trio.run(Master(home).run, launched)
+    clear_leftovers(home)
+    remove_snapshot(home)
+    remove_bulletin(home)
+    log.info("stopped")
+
+
+class Master:
+    _nursery: trio.Nursery
+    _network: Network
+    _config: Config
+    _settings: events.Settings
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._log_file = start_logging(home.log_file(MASTER))
+        self._board: Switchboard[events.Event] = Switchboard()
+        self._processes: dict[str, Process] = {}
+        self._last_pids: dict[str, int] = {}
+        self._links: dict[str, tuple[Link, list[Ping]]] = {}
+        self._hooks_to_run, self._waiting_hooks = trio.open_memory_channel[list[str]](_MOST_WAITING_HOOKS)
+        self._posted: Bulletin | None = None
+        self._read_config()
+
+    async def run(self, launched: dict[str, Process]) -> None:
+        log.info("started", version=__version__)
+        with trio.open_signal_receiver(WAKE_SIGNAL, *STOP_SIGNALS) as signals:
+            async with trio.open_nursery() as self._nursery:
+                host_name = self._config.text("FULL_HOSTNAME") or "localhost"
+                self._network = Network(self._home, Role.MASTER, host_name, self._nursery)
+
+                async def take_signals() -> None:
+                    async for number in signals:
+                        self._on_signal(number)
+
+                self._nursery.start_soon(take_signals)
+                self._nursery.start_soon(self._run_hooks)
+                await self._run_core(launched)
+                self._nursery.cancel_scope.cancel()
+
+    async def _run_core(self, launched: dict[str, Process]) -> None:
+        core = Supervisor(self._orders(), steady_time(), replace_adopted=restart_order(self._home).exists())
+        restart_order(self._home).unlink(missing_ok=True)
+        for name in SUPERVISED:
+            if name in launched:
+                self._watch(name, launched[name])
+                self._board.post(events.Launched(name))
+            elif self._adopt(name):
+                self._board.post(events.Adopted(name))
+        while not core.is_finished:
+            arrived = await self._board.take(core.wake_at)
+            if not arrived:
+                # In case the command died between writing its order and sending the signal.
+                arrived.append(self._orders())
+                for name in (MASTER, *self._processes):
+                    trim_output(self._home, name)
+            for effect in core.step([e for e in arrived if isinstance(e, events.Event)], steady_time()):
+                self._perform(effect)
+            self._post(Bulletin(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states()))
+
+    def _on_signal(self, number: int) -> None:
+        if number == WAKE_SIGNAL:
+            snapshot = read_snapshot(self._home)
+            if snapshot and snapshot.serial != self._settings.serial:
+                self._read_config()
+                log.info("reconfigured", daemons=self._settings.daemons)
+            self._board.post(self._orders())
+        else:
+            with contextlib.suppress(OSError):
+                order_stop(self._home, Stop.GRACEFUL)
+            self._board.post(events.Orders(self._settings, Stop.GRACEFUL))
+
+    def _orders(self) -> events.Orders:
+        # Nothing can reach daemons whose run folder has been deleted, so they had better go.
+        stop = ordered_stop(self._home) if os.path.isdir(self._home.run_folder) else Stop.FAST
+        return events.Orders(self._settings, stop)
+
+    def _read_config(self) -> None:
+        serial, config = accepted_config(self._home, Role.MASTER)
+        self._config = config
+        self._log_file.configure(config)
+        self._settings = events.Settings(
+            serial,
+            tuple(daemons_to_run(config)),
+            not_responding_s=config.number("NOT_RESPONDING_TIMEOUT"),
+            grace_s=config.number("SHUTDOWN_GRACEFUL_TIMEOUT"),
+            backoff_ceiling_s=config.number("MASTER_BACKOFF_CEILING"),
+            recovery_s=config.number("MASTER_RECOVER_FACTOR"),
+        )
+
+    def _post(self, bulletin: Bulletin) -> None:
+        if bulletin.stop:
+            with contextlib.suppress(OSError):
+                beat_heart(self._home)
+        if bulletin != self._posted:
+            if bulletin.stop and not (self._posted and self._posted.stop == bulletin.stop):
+                log.info("stopping", manner=Stop(bulletin.stop).name.lower())
+            with contextlib.suppress(OSError):
+                post_bulletin(self._home, bulletin)
+                self._posted = bulletin
+
+    def _perform(self, effect: events.Effect) -> None:
+        process = self._processes.get(effect.daemon)
+        match effect:
+            case events.Launch():
+                self._launch(effect.daemon)
+            case events.Report():
+                self._report(effect)
+            case events.SendPing() if effect.daemon in self._links:
+                link, unanswered = self._links[effect.daemon]
+                unanswered.append(effect.ping)
+                link.send(effect.ping)
+            case events.DumpStack() if process:
+                process.dump_stack()
+            case events.Terminate() if process:
+                process.terminate()
+            case events.Kill() if process:
+                process.kill()
+
+    def _adopt(self, name: str) -> bool:
+        if process := find(self._home, name):
+            self._watch(name, process, "daemon_adopted")
+        return process is not None
+
+    def _launch(self, name: str) -> None:
+        try:
+            if not self._adopt(name):
+                self._watch(name, launch(self._home, name))
+        except OSError as error:
+            self._last_pids.pop(name, None)
+            self._board.post(events.Exited(name, f"could not be started: {error}"))
+
+    def _watch(self, name: str, process: Process, event: str = "daemon_started") -> None:
+        async def until_exit() -> None:
+            with process:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._network.stay_linked, name, partial(self._take_pongs, name))
+                    await trio.lowlevel.wait_readable(process.fileno())
+                    nursery.cancel_scope.cancel()
+                del self._processes[name]
+                self._board.post(events.Exited(name, describe_exit(process.exit_status())))
+
+        log.info(event, daemon=name, pid=process.pid)
+        self._processes[name] = process
+        self._last_pids[name] = process.pid
+        self._nursery.start_soon(until_exit)
+
+    async def _take_pongs(self, name: str, link: Link) -> None:
+        # A dead daemon's port may have passed to another daemon of the pool.
+        if link.peer.role != name:
+            return
+        unanswered: list[Ping] = []
+        self._links[name] = link, unanswered
+        self._board.post(events.Linked(name))
+        try:
+            while True:
+                pong = await link.expect(Pong)
+                self._board.post(events.Answered(name, unanswered.pop(0), pong.quiet))
+        finally:
+            del self._links[name]
+
+    def _report(self, report: events.Report) -> None:
+        name, most_kept = report.daemon, self._config.integer("MAX_DAEMON_REPORTS")
+        try:
+            path = write_report(self._home, name, self._last_pids.get(name), report.cause, most_kept)
+        except OSError as error:
+            log.warning("daemon_failed", daemon=name, cause=report.cause, report_lost=str(error))
+            return
+        log.warning("daemon_failed", daemon=name, cause=report.cause, report=str(path))
+        if hook := report_hook(self._config):
+            try:
+                self._hooks_to_run.send_nowait([*hook, name, str(path)])
+            except trio.WouldBlock:
+                log.warning("hook_skipped", reason="too many reports are waiting for it")
+
+    async def _run_hooks(self) -> None:
+        async for command in self._waiting_hooks:
+            await run_hook(self._home, command)
