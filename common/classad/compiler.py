@@ -7,9 +7,9 @@ from typing import cast
 
 from pybatchd.common.classad import lookups
 from pybatchd.common.classad.ad import ClassAd
-from pybatchd.common.classad.limits import CHARACTERS_PER_STEP, STEPS_PER_REFERENCE
-from pybatchd.common.classad.literals import fold_case
-from pybatchd.common.classad.operators import BINARY, ORDERINGS, UNARY, truth
+from pybatchd.common.classad.comparisons import compile_comparison
+from pybatchd.common.classad.limits import CHARACTERS_PER_STEP, FREE_CHARACTERS, STEPS_PER_REFERENCE
+from pybatchd.common.classad.operators import BINARY, UNARY, truth
 from pybatchd.common.classad.parser import tree_of
 from pybatchd.common.classad.printer import print_tree
 from pybatchd.common.classad.runtime import Code, Deferred, NestedAd, Program, Run, select, subscript
@@ -31,8 +31,6 @@ from pybatchd.common.classad.tree import (
     scope_of,
 )
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, ParseError, Special, Value
-
-_SHORT_STRING = 256
 
 
 def compile_text(text: str) -> Program:
@@ -116,27 +114,36 @@ def _unary(operator: str, operand: Code) -> Code:
 
 
 def _chain(chain: Chain) -> Code:
-    operator, last = chain.operators[0], chain.operands[-1]
+    operator = chain.operators[0]
     if operator in ("&&", "||"):
         return _logical(operator == "||", list(map(compile_node, _flattened(chain))))
     operands = list(map(compile_node, chain.operands))
     if operator == "?:":
         return _first_defined(operands)
-    if len(operands) == 2 and operator in ORDERINGS:
-        if not isinstance(last, Literal):
-            return _compare(operator, operands[0], operands[1])
-        if isinstance(last.value, str):
-            return _compare_with_string(operator, operands[0], last.value)
-        return _compare_with_constant(operator, operands[0], last.value)
+    if len(operands) == 2:
+        nodes = _folded(chain.operands[0]), _folded(chain.operands[1])
+        if comparison := compile_comparison(operator, nodes, *operands):
+            return comparison
     return _left_to_right(chain.operators, operands)
+
+
+def _folded(node: Node) -> Node:
+    """The literal that `(15 * 60)` stands for. Anything else loses only its brackets."""
+    while isinstance(node, Group):
+        node = node.inner
+    if isinstance(node, Chain) and len(node.operands) == 2 and node.operators[0] in ("+", "-", "*"):
+        match _folded(node.operands[0]), _folded(node.operands[1]):
+            case Literal(first), Literal(second) if isinstance(
+                value := BINARY[node.operators[0]](first, second), (int, float)
+            ):
+                return Literal(value)
+    return node
 
 
 def _flattened(chain: Chain) -> list[Node]:
     """The operands of `(a && b) && c` as one run, which saves a call."""
     operands: list[Node] = []
-    for operand in chain.operands:
-        while isinstance(operand, Group):
-            operand = operand.inner
+    for operand in map(_folded, chain.operands):
         if isinstance(operand, Chain) and operand.operators[0] == chain.operators[0]:
             operands += _flattened(operand)
         else:
@@ -172,45 +179,6 @@ def _first_defined(operands: list[Code]) -> Code:
     return code
 
 
-def _compare(operator: str, left: Code, right: Code) -> Code:
-    ordering, general = ORDERINGS[operator], BINARY[operator]
-
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
-        first, second = left(my, target, run), right(my, target, run)
-        if type(first) is int and type(second) is int:
-            return ordering(first, second)
-        if type(first) is str and type(second) is str and len(first) + len(second) > _SHORT_STRING:
-            run.spend_characters(len(first) + len(second))
-        return general(first, second)
-
-    return code
-
-
-def _compare_with_constant(operator: str, left: Code, right: Value) -> Code:
-    ordering, general = ORDERINGS[operator], BINARY[operator]
-    number_type = None if isinstance(right, Special) else type(right)
-
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
-        value = left(my, target, run)
-        return ordering(value, right) if type(value) is number_type else general(value, right)
-
-    return code
-
-
-def _compare_with_string(operator: str, left: Code, right: str) -> Code:
-    ordering, folded = ORDERINGS[operator], fold_case(right)
-    # What lies past this length cannot change the order.
-    telling = len(folded) + 1
-
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
-        value = left(my, target, run)
-        if type(value) is not str:
-            return UNDEFINED if value is UNDEFINED else ERROR
-        return ordering(folded if value == right else fold_case(value[:telling]), folded)
-
-    return code
-
-
 def _left_to_right(operators: Sequence[str], operands: list[Code]) -> Code:
     first = operands[0]
     rest = [(BINARY[operator], operand) for operator, operand in zip(operators, operands[1:], strict=True)]
@@ -219,7 +187,7 @@ def _left_to_right(operators: Sequence[str], operands: list[Code]) -> Code:
         value = first(my, target, run)
         for apply, operand in rest:
             other = operand(my, target, run)
-            if type(value) is str and type(other) is str and len(value) + len(other) > _SHORT_STRING:
+            if type(value) is str and type(other) is str and len(value) + len(other) > FREE_CHARACTERS:
                 run.spend_characters(len(value) + len(other))
             value = apply(value, other)
         return value

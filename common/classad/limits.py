@@ -7,12 +7,16 @@ from typing import TypeVar
 
 MAX_TEXT_LENGTH = 4_000_000
 MAX_TOKENS = 250_000
-MAX_NESTING = 150
+MAX_NESTING = 128
+# Room for one bracket and one operator at each level. Keeps every walk of a tree within Python's stack.
+MAX_TREE_DEPTH = 2 * MAX_NESTING + 2
 
 MAX_REFERENCE_DEPTH = 200
 MAX_STEPS = 1_000_000
 STEPS_PER_REFERENCE = 10
 CHARACTERS_PER_STEP = 8
+# Comparing this many costs no step.
+FREE_CHARACTERS = 256
 
 MAX_PATTERN_SIZE = 32_000
 MAX_PATTERN_SECONDS = 0.25
@@ -26,9 +30,12 @@ Made = TypeVar("Made")
 class TextCache(dict[str, Made]):
     """What `make` gave for each text. Bounded by total length, since texts differ so much in size."""
 
-    def __init__(self, make: Callable[[str], Made]) -> None:
+    def __init__(
+        self, make: Callable[[str], Made], extra_weight: Callable[[Made], int] = lambda made: 0
+    ) -> None:
         super().__init__()
         self._make = make
+        self._extra_weight = extra_weight
         self._characters = 0
 
     def __missing__(self, text: str) -> Made:
@@ -37,6 +44,8 @@ class TextCache(dict[str, Made]):
             self.clear()
             self._characters = 0
         # Capped, so that one huge expression in steady use does not flush the rest at every miss.
-        self._characters += min(len(text), _CACHED_CHARACTERS // 2) + _CHARACTERS_PER_ENTRY
+        self._characters += (
+            min(len(text) + self._extra_weight(made), _CACHED_CHARACTERS // 4) + _CHARACTERS_PER_ENTRY
+        )
         self[text] = made
         return made

@@ -58,7 +58,7 @@ def read_target(name: str) -> Code:
         if attribute is None and (attribute := target.find(key)) is None:
             return UNDEFINED if target is NO_AD else special_name(key, target, outermost(my), run)
         if isinstance(attribute, Expr):
-            return run.enter(PROGRAMS[attribute.text], target, outermost(my))
+            return run.enter(PROGRAMS[attribute.text], target, my if type(my) is ClassAd else outermost(my))
         return attribute
 
     return read

@@ -37,6 +37,8 @@ def wrap(number: int) -> int:
 
 def divide_integers(left: int, right: int) -> int:
     """As C does, toward zero."""
+    if left >= 0 and right > 0:
+        return left // right
     quotient = abs(left) // abs(right)
     return min(quotient, MAX_INTEGER) if (left < 0) == (right < 0) else -quotient
 
@@ -56,7 +58,10 @@ def _arithmetic(
 
     def apply(left: Value, right: Value) -> Value:
         if isinstance(left, int) and isinstance(right, int):
-            return ERROR if divides and not right else wrap(on_integers(left, right))
+            if divides and not right:
+                return ERROR
+            whole = on_integers(left, right)
+            return whole if MIN_INTEGER <= whole <= MAX_INTEGER else wrap(whole)
         if on_reals is not None and isinstance(left, (int, float)) and isinstance(right, (int, float)):
             result = on_reals(left, right)
             # HTCondor lets -INF and NaN through.

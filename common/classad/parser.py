@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.classad.lexer import Token, tokenize
-from pybatchd.common.classad.limits import MAX_NESTING, TextCache
+from pybatchd.common.classad.limits import MAX_NESTING, MAX_TREE_DEPTH, TextCache
 from pybatchd.common.classad.tree import (
     Call,
     Chain,
@@ -17,6 +17,7 @@ from pybatchd.common.classad.tree import (
     Select,
     Subscript,
     Unary,
+    depth_of,
 )
 from pybatchd.common.classad.values import ERROR, MAX_INTEGER, MIN_INTEGER, UNDEFINED, ParseError, Special
 
@@ -30,12 +31,11 @@ _MISTAKEN_WORDS = {"and": "&&", "or": "||", "not": "!"}
 
 def parse_tree(text: str, line_form: bool = False) -> Node:
     parser = _Parser(text, line_form)
-    try:
-        tree = parser.expression()
-    except RecursionError:
-        raise ParseError("the expression is nested too deeply", parser.token.offset) from None
+    tree = parser.expression()
     if parser.token.kind != "end":
         raise parser.unexpected("an operator")
+    if len(parser.tokens) > MAX_TREE_DEPTH and depth_of(tree) > MAX_TREE_DEPTH:
+        raise ParseError(f"brackets and operators are nested more than {MAX_TREE_DEPTH} deep", 0)
     return tree
 
 
@@ -181,6 +181,8 @@ class _Parser:
             node = ListOf(self.listed("}", (",",))) if opener.kind == "{" else self.record()
         self.close(opener)
         self.nesting -= 1
+        if isinstance(node, Call) and node.name.lower() in ("abstime", "reltime"):
+            _check_time(node, opener)
         return node
 
     def atom(self) -> Node:
@@ -249,3 +251,13 @@ def _integer(sign: str, token: Token) -> int:
     if len(token.text) > len(str(MAX_INTEGER)) or not MIN_INTEGER <= int(sign + token.text) <= MAX_INTEGER:
         raise ParseError("this integer does not fit in 64 bits; add .0 to make it a real", token.offset)
     return int(sign + token.text)
+
+
+def _check_time(call: Call, opener: Token) -> None:
+    from pybatchd.common.classad.times import parse_abs_time, parse_rel_time
+
+    absolute = call.name.lower() == "abstime"
+    match call.arguments:
+        case [Literal(str(text))] if (parse_abs_time if absolute else parse_rel_time)(text) is None:
+            example = "2031-04-05T06:07:08Z" if absolute else "1+02:03:04"
+            raise ParseError(f'{call.name} needs a time such as "{example}"', opener.offset + 1)

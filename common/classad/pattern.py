@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from pybatchd.common.classad.limits import MAX_PATTERN_SECONDS, MAX_PATTERN_SIZE, MAX_STEPS
+from pybatchd.common.classad.limits import MAX_PATTERN_SECONDS, MAX_PATTERN_SIZE, TextCache
 from pybatchd.common.classad.literals import to_bytes
 from pybatchd.common.classad.runtime import AbortError, Run
 
@@ -16,12 +16,22 @@ if TYPE_CHECKING:
     import regex
 
 _TOO_SLOW = f"its patterns take more than {MAX_PATTERN_SECONDS} s to match"
-_STEPS_PER_SECOND = MAX_STEPS / MAX_PATTERN_SECONDS
-_ESCAPE = re.compile(rb"\\Q(.*?)(?:\\E|\Z)|\\x\{([\da-fA-F]{1,2})\}|\\k[<{'](\w+)[>}']|\\.", re.DOTALL)
-# Escapes that the library reads differently from PCRE, or not at all.
-_RESPELT = {rb"\Z": rb"(?=\n?\Z)", rb"\z": rb"\Z", rb"\e": rb"\x1b", rb"\E": b"", rb"\H": rb"[^\t ]"}
+_COST_PER_CHARACTER = 3
+_ESCAPE = re.compile(
+    rb"\\Q(.*?)(?:\\E|\Z)|\\x\{([\da-fA-F]{1,2})\}|\\k[<{'](\w+)[>}']|\\[pP]\{[\w^&]+\}|\\.|\{(?!\d+(?:,\d*)?\})",
+    re.DOTALL,
+)
+# What the library reads differently from PCRE, or not at all. To it, `a{d}` is a fuzzy match.
+_RESPELT = {
+    b"{": rb"\{",
+    rb"\Z": rb"(?=\n?\Z)",
+    rb"\z": rb"\Z",
+    rb"\e": rb"\x1b",
+    rb"\E": b"",
+    rb"\H": rb"[^\t ]",
+}
 _PIECE = re.compile(rb"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\{(\d+),?\d*\}|.", re.DOTALL)
-_COUNT = re.compile(rb"\{[\s\d]+[,}#]")
+_COUNT = re.compile(rb"\{(\d+)")
 _CAN_HIDE_BRACKETS = re.compile(rb"\(\?[a-zA-Z0-9-]*[x#V]")
 
 
@@ -36,11 +46,7 @@ def _respell(escape: re.Match[bytes]) -> bytes:
 def _unrolled_size(source: bytes, extended: bool) -> int:
     """The library writes out each counted repeat, so `(a{999}){999}` would take a long time to compile."""
     if extended or _CAN_HIDE_BRACKETS.search(source):
-        size = len(source)
-        for count in _COUNT.findall(source):
-            digits = re.sub(rb"\D", b"", count)
-            size *= MAX_PATTERN_SIZE if count.endswith(b"#") else max(1, int(digits or b"1"))
-        return size
+        return len(source) * math.prod(max(1, int(count)) for count in _COUNT.findall(source))
     sizes, last = [0], 0
     for piece in _PIECE.finditer(source):
         if piece[0] == b"(":
@@ -55,19 +61,23 @@ def _unrolled_size(source: bytes, extended: bool) -> int:
     return sum(sizes)
 
 
-@lru_cache(maxsize=128)
-def _compile(text: str, letters: str) -> tuple[regex.Pattern[bytes], int]:
+def _compile(key: str) -> tuple[regex.Pattern[bytes], int]:
+    """Compiles `options/pattern`, and says how much its counted repeats add to its size."""
     import regex
 
+    letters, _, text = key.partition("/")
     source = _ESCAPE.sub(_respell, to_bytes(text))
     size = _unrolled_size(source, "x" in letters)
     if size > MAX_PATTERN_SIZE:
         raise ValueError("the pattern is too large")
     flags = sum(regex.RegexFlag[letter.upper()] for letter in letters)
     try:
-        return regex.compile(source, flags, cache_pattern=False), size
+        return regex.compile(source, flags, cache_pattern=False), max(0, size - len(source))
     except Exception as error:  # Bad patterns raise more than regex.error: KeyError and RecursionError too.
         raise ValueError("the pattern does not compile") from error
+
+
+_COMPILED = TextCache(_compile, lambda made: made[1] * _COST_PER_CHARACTER)
 
 
 class Pattern:
@@ -78,14 +88,15 @@ class Pattern:
             raise ValueError("the pattern is too large")
         self._run = run
         # Paid whether or not it is cached, so that a result never depends on the cache.
-        run.spend(len(text) * 10)
-        self._compiled, size = _compile(text, "".join(letter for letter in "imsx" if letter in options))
-        run.spend(size)
+        run.spend(len(text) * _COST_PER_CHARACTER)
+        letters = "".join([letter for letter in "imsx" if letter in options])
+        self._compiled, unrolled = _COMPILED[f"{letters}/{text}"]
+        run.spend(unrolled)
 
     def matches(self, subject: bytes) -> Iterator[regex.Match[bytes]]:
-        started, allowed = time.thread_time(), self._run.steps_left / _STEPS_PER_SECOND
+        started = time.thread_time()
         try:
-            for match in self._compiled.finditer(subject, timeout=max(allowed, 0.001)):
+            for match in self._compiled.finditer(subject, timeout=self._run.pattern_seconds_left):
                 started = self._charge_since(started)
                 yield match
         except (TimeoutError, MemoryError):
@@ -94,7 +105,9 @@ class Pattern:
 
     def _charge_since(self, started: float) -> float:
         now = time.thread_time()
-        self._run.spend(1 + int((now - started) * _STEPS_PER_SECOND))
+        self._run.pattern_seconds_left -= now - started
+        if self._run.pattern_seconds_left <= 0:
+            raise AbortError(_TOO_SLOW)
         return now
 
     def is_in(self, subject: str) -> bool:

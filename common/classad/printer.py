@@ -31,6 +31,7 @@ class Style(NamedTuple):
     quote: Callable[[str], str]
     real_pattern: str
     operator_spellings: dict[str, str]
+    indented: bool = False
 
 
 def _quote_ascii(text: str) -> str:
@@ -44,8 +45,10 @@ def _quote_ascii(text: str) -> str:
 EXACT = Style(quote, "%r", {})
 # As `condor_q -long` prints.
 LINE_FORM = Style(quote_line_form, "%.16G", {})
-# As HTCondor's string() and unparse() print.
+# As HTCondor's string() prints.
 NATIVE = Style(_quote_ascii, "%.15E", {operator: word for word, operator in OPERATOR_WORDS.items()})
+# As its unparse() prints.
+INDENTED = NATIVE._replace(indented=True)
 
 
 def print_name(name: str) -> str:
@@ -66,9 +69,11 @@ def print_value(value: Value | Attribute | Deferred, style: Style = EXACT) -> st
         case Deferred():
             return print_tree(value.node, style)
         case list():
-            return _braced(print_value(member, style) for member in value)
+            return _braced(style, (print_value(member, style) for member in value))
         case ClassAd():
-            return _bracketed((name, print_value(attribute, style)) for name, attribute in value.items())
+            return _bracketed(
+                style, ((name, print_value(attribute, style)) for name, attribute in value.items())
+            )
         case AbsTime() | RelTime():
             return _print_time(value)
     return str(value)
@@ -89,14 +94,21 @@ def _print_time(value: AbsTime | RelTime) -> str:
     return f'relTime("{rel_time_text(value)}")'
 
 
-def _braced(members: Iterable[str]) -> str:
-    return "{ " + ",".join(members) + " }"
+def _braced(style: Style, members: Iterable[str]) -> str:
+    return _indented("{}", ",", 3, members) if style.indented else "{ " + ",".join(members) + " }"
 
 
-def _bracketed(fields: Iterable[tuple[str, str]]) -> str:
+def _bracketed(style: Style, fields: Iterable[tuple[str, str]]) -> str:
     # HTCondor keeps an ad's names in order of length, then of the alphabet.
     ordered = sorted(fields, key=lambda field: (len(field[0]), field[0].lower()))
-    return "[ " + "; ".join(f"{print_name(name)} = {text}" for name, text in ordered) + " ]"
+    parts = [f"{print_name(name)} = {text}" for name, text in ordered]
+    return _indented("[]", "; ", 4, parts) if style.indented else "[ " + "; ".join(parts) + " ]"
+
+
+def _indented(brackets: str, separator: str, width: int, parts: Iterable[str]) -> str:
+    margin = "\n" + " " * width
+    inside = separator.join("\n" + part for part in parts).replace("\n", margin + " " * width)
+    return margin + brackets[0] + inside + margin + brackets[1]
 
 
 def print_tree(node: Node, style: Style = EXACT) -> str:
@@ -120,9 +132,9 @@ def print_tree(node: Node, style: Style = EXACT) -> str:
         case Call(name, arguments):
             return f"{print_name(name)}({','.join([print_tree(argument, style) for argument in arguments])})"
         case ListOf(members):
-            return _braced([print_tree(member, style) for member in members])
+            return _braced(style, [print_tree(member, style) for member in members])
         case Record(fields):
-            return _bracketed([(name, print_tree(field, style)) for name, field in fields])
+            return _bracketed(style, [(name, print_tree(field, style)) for name, field in fields])
         case Group(inner):
             return f"({print_tree(inner, style)})"
 

@@ -7,7 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from pybatchd.common.classad.ad import ClassAd
-from pybatchd.common.classad.limits import CHARACTERS_PER_STEP, MAX_REFERENCE_DEPTH, MAX_STEPS, TextCache
+from pybatchd.common.classad.limits import (
+    CHARACTERS_PER_STEP,
+    MAX_PATTERN_SECONDS,
+    MAX_REFERENCE_DEPTH,
+    MAX_STEPS,
+    TextCache,
+)
 from pybatchd.common.classad.tree import SCOPE_NAMES, Node
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, Value
 
@@ -84,6 +90,7 @@ class Run:
 
     debug_sink: ClassVar[Callable[[str], None] | None] = None
     traces_left = 10
+    pattern_seconds_left = MAX_PATTERN_SECONDS
 
     def __init__(self, now: float | None) -> None:
         self.now = now

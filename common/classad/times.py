@@ -61,11 +61,14 @@ def parse_abs_time(text: str) -> AbsTime | None:
     year, month, day, hour, minute, second = (int(field or 0) for field in date.groups())
     years, month_index = divmod(month - 1 if date[2] else 0, 12)
     fields = (year + years, month_index + 1, day, hour, minute, second)
-    if zone is None:
-        return local_time(int(time.mktime((*fields, 0, 0, -1))))
-    offset = int(zone[2] or 0) * 3600 + int(zone[3] or 0) * 60
-    offset = -offset if zone[1] == "-" else offset
-    return AbsTime(calendar.timegm(fields) - offset, offset)
+    offset = int(zone[2] or 0) * 3600 + int(zone[3] or 0) * 60 if zone else 0
+    offset = -offset if zone and zone[1] == "-" else offset
+    try:
+        if zone is None:
+            return local_time(int(time.mktime((*fields, 0, 0, -1))))
+        return AbsTime(calendar.timegm(fields) - offset, offset)
+    except (ValueError, OverflowError):
+        return None
 
 
 def parse_rel_time(text: str) -> RelTime | None:

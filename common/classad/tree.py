@@ -95,6 +95,13 @@ def walk(root: Node) -> Iterator[Node]:
         pending.extend(children(node))
 
 
+def depth_of(root: Node) -> int:
+    depth, level = 0, [root]
+    while level:
+        depth, level = depth + 1, [child for node in level for child in children(node)]
+    return depth
+
+
 def scope_of(node: Select) -> str | None:
     """The `target` of `TARGET.Cpus`, in lower case."""
     return node.base.name.lower() if isinstance(node.base, Name) and not node.base.outermost else None

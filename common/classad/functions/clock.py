@@ -48,6 +48,8 @@ def _moment(value: Value) -> AbsTime:
 
 @builtin("absTime", object, object, optional=2)
 def _abs_time(run: Run, value: Value | None = None, zone: Value | None = None) -> Value:
+    if isinstance(zone, AbsTime):
+        return ERROR
     offset = None if zone is None else int(_seconds(zone))
     if isinstance(value, str):
         parsed = parse_abs_time(value)

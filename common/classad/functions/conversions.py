@@ -80,7 +80,7 @@ def as_text(run: Run, value: Value) -> str:
         case AbsTime():
             return abs_time_text(value)
         case RelTime():
-            return rel_time_text(value)
+            return rel_time_text(RelTime(int(value.seconds)))
     return _source_text(run, value)
 
 

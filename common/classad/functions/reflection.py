@@ -14,8 +14,9 @@ from pybatchd.common.classad.functions.conversions import as_text
 from pybatchd.common.classad.functions.registry import FORMS
 from pybatchd.common.classad.operators import truth
 from pybatchd.common.classad.pattern import Pattern
-from pybatchd.common.classad.printer import NATIVE, print_tree, print_value
+from pybatchd.common.classad.printer import INDENTED, NATIVE, print_tree, print_value
 from pybatchd.common.classad.runtime import (
+    NO_AD,
     PROGRAMS,
     AbortError,
     Code,
@@ -28,11 +29,23 @@ from pybatchd.common.classad.runtime import (
     mismatch,
     target_of,
 )
-from pybatchd.common.classad.tree import SCOPE_NAMES, Group, Literal, Name, Node, Select, children, scope_of
+from pybatchd.common.classad.tree import (
+    SCOPE_NAMES,
+    Group,
+    Literal,
+    Name,
+    Node,
+    Record,
+    Select,
+    children,
+    scope_of,
+)
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Expr, ParseError, Special, Value
 
 _PARSING_STEPS_PER_CHARACTER = 4
 _DEBUG_LINES = 200
+# Indenting can make deeply nested text a thousand times longer.
+_LONGEST_INDENTED = 4000
 
 
 def _eval(arguments: Sequence[Node]) -> Code | None:
@@ -58,7 +71,11 @@ def _unparse(arguments: Sequence[Node]) -> Code | None:
 
     def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
         attribute = my.find(key)
-        text = "" if attribute is None else print_value(attribute, NATIVE)
+        if attribute is None:
+            return ""
+        text = print_value(attribute, NATIVE)
+        if len(text) <= _LONGEST_INDENTED:
+            text = print_value(attribute, INDENTED)
         run.spend(len(text))
         return text
 
@@ -87,26 +104,31 @@ def _unresolved(arguments: Sequence[Node]) -> Code | None:
 
 
 def _outside_names(start: Found, run: Run) -> list[str]:
-    """The names that an attribute reaches and its own ad does not define: bare ones, then TARGET's."""
+    """The names that an attribute reaches and that its own ad does not define."""
     outside: dict[str, str] = {}
     followed: set[str] = set()
+    known = {*SCOPE_NAMES, "currenttime"}
     pending = [attribute_tree(start.attribute)]
     while pending:
-        run.spend(3)
         node = pending.pop()
-        if isinstance(node, Select) and scope_of(node) == "target":
-            outside[f"target.{node.name.lower()}"] = node.name
-        elif isinstance(node, Name) or (isinstance(node, Select) and scope_of(node) == "my"):
-            key = node.name.lower()
-            if found := find_scoped(key, start.my, start.target):
-                pending += [] if key in followed else [attribute_tree(found.attribute)]
-                followed.add(key)
-            elif key not in SCOPE_NAMES and key != "currenttime":
-                prefix = "MY." if isinstance(node, Select) else ""
-                outside[prefix.lower() + key] = prefix + node.name
-        else:
+        scope = scope_of(node) if isinstance(node, Select) else "my"
+        if not isinstance(node, (Name, Select)) or scope is None:
+            run.spend(3)
+            if isinstance(node, Record):
+                known.update(name.lower() for name, _ in node.fields)
             pending += children(node)
-    run.spend_characters(sum(map(len, outside)))
+            continue
+        name = node.name if scope in ("my", "target") else print_tree(node)
+        run.spend(3 + len(name))
+        key = node.name.lower() if scope in ("my", "target") else scope
+        found = None if scope == "target" else find_scoped(key, start.my, start.target)
+        if found is None and key not in known:
+            # Without a TARGET, HTCondor sorts these under their full names.
+            prefix = "target." if scope == "target" and start.target is NO_AD else ""
+            outside[prefix + name.lower()] = name
+        elif found is not None and key not in followed:
+            followed.add(key)
+            pending.append(attribute_tree(found.attribute))
     return [name for _, name in sorted(outside.items())]
 
 

@@ -1,0 +1,103 @@
+"""Compiled comparisons, which make up most of any Requirements.
+
+Each reads a plain attribute straight from its ad, and calls the operand's own code only if that fails.
+"""
+
+from __future__ import annotations
+
+from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.limits import FREE_CHARACTERS
+from pybatchd.common.classad.literals import fold_case
+from pybatchd.common.classad.operators import BINARY, ORDERINGS
+from pybatchd.common.classad.runtime import Code, Run
+from pybatchd.common.classad.tree import Literal, Name, Node, Select, scope_of
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Special, Value
+
+
+def compile_comparison(operator: str, nodes: tuple[Node, Node], left: Code, right: Code) -> Code | None:
+    """None if the operator has no quick form."""
+    first, second = nodes
+    if operator in ("=?=", "=!=") and isinstance(second, Literal):
+        return _identity(operator == "=?=", left, second.value)
+    if operator not in ORDERINGS:
+        return None
+    if not isinstance(second, Literal) or isinstance(second.value, Special):
+        return _with_operand(operator, first, second, left, right)
+    if isinstance(second.value, str):
+        return _with_string(operator, first, left, second.value)
+    return _with_number(operator, first, left, second.value)
+
+
+def _place(node: Node) -> tuple[bool, str | None]:
+    """Whether a plain reference looks in TARGET first, and the name that it looks for."""
+    if isinstance(node, Name) and not node.outermost:
+        return False, node.name
+    if isinstance(node, Select) and scope_of(node) in ("my", "target"):
+        return scope_of(node) == "target", node.name
+    return False, None
+
+
+def _identity(same: bool, left: Code, right: Value) -> Code:
+    kind = type(right)
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        value = left(my, target, run)
+        return (type(value) is kind and value == right) is same
+
+    return code
+
+
+def _with_operand(operator: str, left_node: Node, right_node: Node, left: Code, right: Code) -> Code:
+    ordering, general = ORDERINGS[operator], BINARY[operator]
+    (left_in_target, left_name), (right_in_target, right_name) = _place(left_node), _place(right_node)
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        first: Value | Attribute | None = left_name and (target if left_in_target else my).stored.get(
+            left_name
+        )
+        second: Value | Attribute | None = right_name and (target if right_in_target else my).stored.get(
+            right_name
+        )
+        if type(first) is not int:
+            first = left(my, target, run)
+        if type(second) is not int:
+            second = right(my, target, run)
+        if type(first) is int and type(second) is int:
+            return ordering(first, second)
+        if type(first) is str and type(second) is str:
+            if len(first) + len(second) > FREE_CHARACTERS:
+                run.spend_characters(len(first) + len(second))
+            if first == second:
+                return ordering(first, second)
+        return general(first, second)
+
+    return code
+
+
+def _with_number(operator: str, node: Node, left: Code, right: float) -> Code:
+    ordering, general, kind = ORDERINGS[operator], BINARY[operator], type(right)
+    in_target, name = _place(node)
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        if name and type(attribute := (target if in_target else my).stored.get(name)) is kind:
+            return ordering(attribute, right)
+        value = left(my, target, run)
+        return ordering(value, right) if type(value) is kind else general(value, right)
+
+    return code
+
+
+def _with_string(operator: str, node: Node, left: Code, right: str) -> Code:
+    ordering, folded = ORDERINGS[operator], fold_case(right)
+    in_target, name = _place(node)
+    if_equal = ordering(folded, folded)
+    # What lies past this length cannot change the order.
+    telling = len(folded) + 1
+
+    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        value: Value | Attribute | None = (target if in_target else my).stored.get(name) if name else None
+        if type(value) is not str and type(value := left(my, target, run)) is not str:
+            return UNDEFINED if value is UNDEFINED else ERROR
+        return if_equal if value == right else ordering(fold_case(value[:telling]), folded)
+
+    return code
