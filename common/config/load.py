@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from pybatchd.common.config.config import Config
 from pybatchd.common.config.sources import Sources
@@ -16,10 +16,12 @@ def load_config(
     local_name: str | None = None,
     root_file: str | None = None,
     environment: Mapping[str, str] | None = None,
+    asked_for: Collection[str] = (),
 ) -> Config:
     """The shipped defaults, then `home`/config.d/*.conf or else `root_file`, then the environment.
 
     Raises UserError, with file and line, if any part is bad for any daemon.
+    A site's own macro draws no warning for being unused if it is among the names `asked_for`.
     """
     home = os.path.abspath(home)
     sources = Sources(home, os.environ if environment is None else environment, subsystem, local_name)
@@ -33,6 +35,6 @@ def load_config(
     if not all(map(sources.is_shipped, sources.table.definitions())):
         from pybatchd.common.config.review import review
 
-        config.warnings += review(config)
+        config.warnings += review(config, {name.upper() for name in asked_for})
     config.warnings = list(dict.fromkeys(config.warnings))
     return config

@@ -22,7 +22,7 @@ MAX_TOTAL_REFERENCES = 500_000
 _MAX_SUGGESTIONS = 100
 
 
-def review(config: Config) -> list[Notice]:
+def review(config: Config, asked_for: set[str]) -> list[Notice]:
     own = [d for d in config.table.definitions() if not config.sources.is_shipped(d)]
     if len(own) > MAX_NAMES:
         problem = f"The configuration sets more than the limit of {MAX_NAMES:,} names."
@@ -35,7 +35,7 @@ def review(config: Config) -> list[Notice]:
     used = trace.names | config.sources.trace.names | _mentioned(config, own)
     return [
         *trace.notices,
-        *_name_warnings(config, own, used),
+        *_name_warnings(config, own, used, asked_for),
         *_daemon_warnings(config),
         *_host_warnings(config),
     ]
@@ -93,7 +93,9 @@ def _mentioned(config: Config, own: list[Definition]) -> set[str]:
     return names
 
 
-def _name_warnings(config: Config, own: list[Definition], used: set[str]) -> list[Notice]:
+def _name_warnings(
+    config: Config, own: list[Definition], used: set[str], asked_for: set[str]
+) -> list[Notice]:
     notices: list[Notice] = []
     for definition in own:
         name = _split_scope(config, definition.name)[1]
@@ -110,6 +112,8 @@ def _name_warnings(config: Config, own: list[Definition], used: set[str]) -> lis
         may_be_slip = len(notices) < _MAX_SUGGESTIONS and name not in settings.warned_by_name()
         if may_be_slip and (near := _near_miss(name, also_warned=status is None)):
             remedy = f"Did you mean {near}?" + (f" {remedy}" if status else "")
+        elif status is None and name in asked_for:
+            continue
         notices.append(Notice(f"{excerpt(definition.name)} {problem}.", remedy, definition.where))
     return notices
 
@@ -161,7 +165,7 @@ def _host_warnings(config: Config) -> Iterator[Notice]:
     name = "CONDOR_HOST" if config.is_default("COLLECTOR_HOST") else "COLLECTOR_HOST"
     if foreign := [word for word in config.words(name) if word.lower() not in accepted]:
         yield Notice(
-            f"{name} names {excerpt(foreign[0])}, but a pool runs on this host alone, on free loopback ports.",
+            f"{name} names {excerpt(foreign[0])}, but a pool runs on this host alone, on free ports.",
             f"The daemons use the collector that this pool starts. Remove {name}.",
             config.location(name),
         )

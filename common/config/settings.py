@@ -182,8 +182,8 @@ WARNED_TEMPLATES = {
     "ROLE": Warned("", ""),
     "SECURITY": Warned(
         _ADMISSION,
-        """FIPS get_htcondor_idtokens HOST_BASED recommended recommended_v9_0 STRONG USER_BASED
-        WITH_AUTHENTICATION""",
+        """FIPS get_htcondor_idtokens HOST_BASED recommended recommended_v9_0 recommended_v24_0 STRONG
+        USER_BASED WITH_AUTHENTICATION""",
     ),
     "FEATURE": Warned(
         "Remove the line. `pyconfig_val use FEATURE` lists the features that work.",
@@ -192,14 +192,16 @@ WARNED_TEMPLATES = {
         OneShotCronHook PelicanCache PeriodicCronHook POLICY_EXPR_FRAGMENTS REMOTE_CONFIG
         REMOTE_RUNTIME_CONFIG ScheddCronContinuous ScheddCronOneShot ScheddCronPeriodic ScheddUsermapFile
         SetJobAttrFromUsermap StartdCronContinuous StartdCronOneShot StartdCronPeriodic
-        TESTINGMODE_POLICY_VALUES UWCS_DESKTOP_POLICY_VALUES VMware""",
+        TESTINGMODE_POLICY_VALUES UWCS_DESKTOP_POLICY_VALUES VMware DefaultCheckpointDestination
+        PelicanRetryPolicy POLICY_HOURS_TO_START""",
     ),
     "POLICY": Warned(
         _POLICY,
         """ALWAYS_RUN_JOBS DESKTOP HOLD_IF_CPUS_EXCEEDED HOLD_IF_DISK_EXCEEDED HOLD_IF_MEMORY_EXCEEDED
         HOLD_IF_RUNTIME_EXCEEDS LIMIT_JOB_RUNTIMES OnlyRegisteredCheckpointDestinations PREEMPT_IF
         PREEMPT_IF_CPUS_EXCEEDED PREEMPT_IF_DISK_EXCEEDED PREEMPT_IF_MEMORY_EXCEEDED
-        PREEMPT_IF_RUNTIME_EXCEEDS STARTD_PUBLISH_CpusUsage UWCS_DESKTOP WANT_HOLD_IF""",
+        PREEMPT_IF_RUNTIME_EXCEEDS STARTD_PUBLISH_CpusUsage UWCS_DESKTOP WANT_HOLD_IF DESKTOP_HOURS
+        DESKTOP_IDLE""",
     ),
 }
 

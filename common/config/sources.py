@@ -12,6 +12,7 @@ from pybatchd.common.config.templates import ShippedTemplates
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import HTCONDOR_VERSION, Definition, MacroTable, Reader
 from pybatchd.common.platform import host
+from pybatchd.common.platform.account import account_name
 
 DETECTED = Location("<Detected>")
 ENVIRONMENT = Location("<Environment>")
@@ -69,8 +70,9 @@ class Sources(Reader):
             if name.lower().endswith(".conf"):
                 self.read_file(os.path.join(folder, name), "config file")
         self._read_local_sources()
-        read = {os.path.realpath(path) for path in self.files}
-        for path in (os.path.join(folder, name) for name in names if not name.endswith(_LEFTOVERS)):
+        others = [os.path.join(folder, name) for name in names if not name.endswith((".conf", *_LEFTOVERS))]
+        read = {os.path.realpath(path) for path in self.files} if others else set()
+        for path in others:
             if os.path.isfile(path) and os.path.realpath(path) not in read:
                 problem = "This file is not read, because its name does not end in .conf."
                 self._warn(Notice(problem, "Rename it, or move it out of this folder.", Location(path)))
@@ -100,17 +102,19 @@ class Sources(Reader):
     def _read_local_sources(self) -> None:
         self.read_environment(only="LOCAL_CONFIG_")
         folders, _ = self._setting("LOCAL_CONFIG_DIR")
-        self._read_local_folders()
+        first_files = list(self.files)
+        self._read_local_folders(first_files)
         self._read_local_files()
         if self._setting("LOCAL_CONFIG_DIR")[0] != folders:
-            self._read_local_folders()
+            self._read_local_folders(first_files)
 
-    def _read_local_folders(self) -> None:
+    def _read_local_folders(self, first_files: list[str]) -> None:
+        """LOCAL_CONFIG_DIR often names config.d itself, whose files must not count twice."""
         folders, where = self._setting("LOCAL_CONFIG_DIR")
         if not folders:
             return
         excluded = self._excluded_names()
-        read = {os.path.realpath(path) for path in self.files}
+        read = {os.path.realpath(path) for path in first_files}
         for folder in values.words(folders):
             for name in _names_in(folder, where):
                 path = os.path.join(folder, name)
@@ -128,12 +132,17 @@ class Sources(Reader):
     def _read_local_files(self) -> None:
         """A file may change LOCAL_CONFIG_FILE; the new list then takes over, less what has been read."""
         done: set[str] = set()
+        pending: list[str] = []
+        listed = ""
         while True:
-            listed, where = self._setting("LOCAL_CONFIG_FILE")
-            sources = [listed] if listed.endswith("|") else values.words(listed)
-            source = next((source for source in sources if source not in done), None)
-            if source is None or where is None:
+            latest, where = self._setting("LOCAL_CONFIG_FILE")
+            if latest != listed:
+                listed = latest
+                sources = [listed] if listed.endswith("|") else values.words(listed)
+                pending = [source for source in reversed(sources) if source not in done]
+            if not pending or where is None:
                 return
+            source = pending.pop()
             done.add(source)
             if source.endswith("|"):
                 self.read_command(source[:-1].strip(), where)
@@ -165,6 +174,7 @@ def _names_in(folder: str, where: Location | None) -> list[str]:
 def _detected(home: str, scopes: list[str]) -> dict[str, str]:
     system, _, machine = host.uname()
     opsys = host.opsys()
+    distribution, major_version = host.distribution()
     facts = {
         "ARCH": host.arch(),
         "CONDOR_VERSION": ".".join(map(str, HTCONDOR_VERSION)),
@@ -175,12 +185,15 @@ def _detected(home: str, scopes: list[str]) -> dict[str, str]:
         "LOCAL_DIR": home,
         "LOCALNAME": scopes[0],
         "OPSYS": opsys,
+        "OPSYSANDVER": distribution + major_version,
+        "OPSYSMAJORVER": major_version,
+        "OPSYSNAME": distribution,
         "PID": str(os.getpid()),
         "PPID": str(os.getppid()),
         "SUBSYSTEM": scopes[-1],
         "UNAME_ARCH": machine,
         "UNAME_OPSYS": system,
-        "USERNAME": host.user_name(),
+        "USERNAME": account_name(),
     }
     truths = {f"Is{name.title()}": name in (scopes[-1], opsys) for name in (*SUBSYSTEMS, "LINUX", "WINDOWS")}
     return facts | {name: str(truth).lower() for name, truth in truths.items()}

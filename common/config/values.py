@@ -39,7 +39,7 @@ def number(text: str) -> float:
 
 
 def integer(text: str) -> int:
-    """Arithmetic such as `$(DETECTED_MEMORY) * 0.9` is rounded towards zero; a plain fraction is a mistake."""
+    """Arithmetic such as `$(DETECTED_MEMORY) * 0.9` loses its fraction; a plain fraction is a mistake."""
     value = _numeric(text)
     if value != int(value) and _plain_number(text) is not None:
         raise BadValue("is not a whole number", "Round it.")

@@ -49,7 +49,7 @@ def _answer(text: str, has_macro: Callable[[str], bool], has_template: Callable[
             return False
         case ["defined", "use", *template]:
             return has_template("".join(template))
-        case ["defined", word]:
+        case ["defined", word] if re.fullmatch(r"[\w./]+", word) or _constant(word) is not None:
             return has_macro(word) or _constant(word) is not None
         case [word]:
             return _constant(word)

@@ -44,6 +44,7 @@ class Expansion:
         self._where: Location | None = None
         self._depth = 0
         self._references = 0
+        self._scanned = 0
 
     def text_at(self, text: str, where: Location | None) -> str:
         outer = self._where
@@ -61,7 +62,9 @@ class Expansion:
         if "$" not in text:
             return text
         self._depth += 1
+        self._scanned += len(text)
         limits.check_depth(self._depth)
+        limits.check_size(self._scanned)
         pieces = []
         size = 0
         for part in split(text):
@@ -114,11 +117,14 @@ class Expansion:
         name, *default = split_outside_brackets(reference.body, ":", 1)
         name = self.text(name)
         if not _NAME.fullmatch(name) or (default and not _DEFAULT.fullmatch(default[0])):
-            return self._as_text(reference.function, name, default)
+            # The odd characters may belong to a reference inside the default.
+            default = [self.text(text) for text in default]
+            if not (_NAME.fullmatch(name) and _DEFAULT.fullmatch(default[0])):
+                return self._as_text(reference.function, name, default)
         if reference.function:
             value = self.table.environment.get(name)
             if value is not None:
-                return value
+                return self.text(value)
             return self.text(default[0]) if default else "UNDEFINED"
         if not default and name.lower() == "dollar":
             return "$"
@@ -128,7 +134,7 @@ class Expansion:
         return value or ""
 
     def _as_text(self, function: str, name: str, default: list[str]) -> str:
-        text = str(Reference(function, ":".join([name, *map(self.text, default)])))
+        text = str(Reference(function, ":".join([name, *default])))
         if default and _NAME.fullmatch(name):
             notice = Notice(
                 f"{excerpt(text)} is left as it is: a default may have only letters, digits, spaces "
@@ -136,6 +142,6 @@ class Expansion:
                 f"Put the default in a macro of its own, as in ${function}({name}:$(FALLBACK)).",
                 self._where,
             )
-            if notice not in self.trace.notices:
+            if len(self.trace.notices) < limits.MAX_NOTICES and notice not in self.trace.notices:
                 self.trace.notices.append(notice)
         return text

@@ -20,6 +20,7 @@ _FORMAT = re.compile(
     r"((?:[^%]|%%)*+)%([-+ #0]*+)(\d{0,9})(?:\.(\d{0,9}))?(?:hh?|ll?|L)?([a-zA-Z])((?:[^%]|%%)*+)", re.ASCII
 )
 _WHOLE_NUMBER = re.compile(r"\s*[-+]?\d{1,18}\s*", re.ASCII)
+_DECIMAL = re.compile(r"\s*[-+]?\d{1,18}\.\d*\s*", re.ASCII)
 
 
 def call(reference: Reference, expansion: Expansion) -> str:
@@ -60,7 +61,9 @@ def _number(word: str, expansion: Expansion) -> int | float:
             "Put the expression in a macro of its own, and give that macro's bare name.",
         )
     text = _operand(word, expansion)
-    value = int(text) if _WHOLE_NUMBER.fullmatch(text) else _evaluate(text)
+    if _WHOLE_NUMBER.fullmatch(text):
+        return int(text)
+    value = float(text) if _DECIMAL.fullmatch(text) else _evaluate(text)
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise _BadCall(
             f'"{excerpt(text)}" is not a number.',
@@ -96,7 +99,12 @@ def _int(body: str, expansion: Expansion) -> str:
 
 def _real(body: str, expansion: Expansion) -> str:
     word, *layout = split_outside_brackets(body, ",", 1)
-    return _formatted(layout[0] if layout else "%.16G", float(_number(word, expansion)), "feEgG")
+    value = float(_number(word, expansion))
+    if not layout:
+        return f"{value:.16G}"
+    text = _formatted(layout[0], value, "feEgG")
+    # HTCondor keeps a formatted real from looking like an integer, even under %.0f.
+    return text if "." in text else f"{text}.0"
 
 
 def _string(body: str, expansion: Expansion) -> str:
@@ -117,6 +125,8 @@ def _eval(body: str, expansion: Expansion) -> str:
         raise _BadCall(
             f'"{excerpt(text)}" is not an expression: {error.problem}', "Put text in double quotes."
         ) from None
+    if isinstance(value, float) and value and math.isfinite(value):
+        return f"{value:.15E}"
     return value if isinstance(value, str) else classad.unparse(value)
 
 
@@ -191,7 +201,9 @@ def _split_path(path: str) -> tuple[str, str]:
 
 def _basename(body: str, expansion: Expansion) -> str:
     word, *suffix = split_outside_brackets(body, ",", 1)
-    return _split_path(_path(word, expansion))[1].removesuffix("".join(suffix))
+    name = _split_path(_path(word, expansion))[1]
+    ending = expansion.text("".join(suffix)).strip(BLANKS)
+    return name[: -len(ending)] if ending and name.lower().endswith(ending.lower()) else name
 
 
 def _dirname(body: str, expansion: Expansion) -> str:

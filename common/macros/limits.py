@@ -6,6 +6,7 @@ MAX_VALUE_CHARS = 4 * 2**20
 MAX_MACRO_DEPTH = 100
 MAX_REFERENCES = 100_000
 MAX_FORMAT_WIDTH = 1000
+MAX_NOTICES = 100
 MAX_INCLUDE_DEPTH = 20
 MAX_INCLUDES = 1000
 MAX_INCLUDED_BYTES = 16 * 2**20
@@ -15,7 +16,7 @@ MAX_COMMAND_SECONDS = 60
 def check_size(characters: int) -> None:
     if characters > MAX_VALUE_CHARS:
         raise UserError(
-            f"This value grows past the limit of {MAX_VALUE_CHARS:,} characters.",
+            f"Expanding this value passes the limit of {MAX_VALUE_CHARS:,} characters.",
             "Look for macros that repeat each other many times.",
         )
 

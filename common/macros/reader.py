@@ -60,11 +60,17 @@ class Reader:
         self.files.append(full)
         self._read_nested(path, Lines(text, path), len(text), where)
 
-    def read_command(self, command: str, where: Location) -> None:
-        """Read what a program prints."""
+    def read_command(self, command: str, where: Location, *, optional: bool = False) -> None:
+        """Read what a program prints. If it is optional, its failure is only a warning."""
         from pybatchd.common.macros.command import command_output
 
-        text = command_output(command, self.table.cwd, self.table.environment, where)
+        try:
+            text = command_output(command, self.table.cwd, self.table.environment, where)
+        except UserError as error:
+            if not optional:
+                raise
+            self.warnings.append(Notice(error.problem, error.remedy, where))
+            return
         self._read_nested(command, Lines(text, f"{command} |"), len(text), where)
 
     def _read_nested(self, name: str, lines: Lines, size: int, where: Location | None) -> None:
@@ -96,9 +102,9 @@ class Reader:
         assert match, "every part of the pattern may be empty"
         first, more, operator, rest = match.groups()
         if operator == "=" and first.endswith("@") and not more:
-            first, operator = first[:-1], "@="
+            raise UserError("`@=` needs a space before it.", f"Write `{first[:-1]} @={rest}`.", line.where)
         keyword = first.lower()
-        if keyword in _BRANCH_WORDS and (more or not operator):
+        if keyword in _BRANCH_WORDS and not line.text.startswith(("=", ":"), len(first)):
             self._branch(keyword, line.text[len(first) :].strip(BLANKS), line.where, branches)
             return
         if operator == "@=" and not more:
@@ -108,35 +114,38 @@ class Reader:
         if operator == ":" and self._directive(keyword, more.strip(BLANKS), rest, line.where):
             return
         if not more and (operator == "=" or (operator == ":" and not self._statement)):
-            self.table.define(self._name(first, line.where), rest, line.where)
+            self._assign(first, rest, line.where)
         elif self._statement:
             if not self._statement(line, lines):
                 raise _not_understood(line, first, more, operator)
-        elif operator or not first.startswith("["):
+        elif operator or more or not first.startswith("["):
             raise _not_understood(line, first, more, operator)
 
     def _expand(self, text: str, where: Location) -> str:
         return self.table.expand(text, where, trace=self.trace).strip(BLANKS)
 
-    def _name(self, word: str, where: Location) -> str:
+    def _assign(self, word: str, text: str, where: Location) -> None:
         name = self._expand(word, where) if "$" in word else word
-        if self._statement and name.startswith("+") and len(name) > 1:
-            name = f"MY.{name[1:]}"
+        if self._statement and name.startswith(("+", "-")) and len(name) > 1:
+            # `-Name =` takes an attribute back.
+            name, text = f"MY.{name[1:]}", text if name[0] == "+" else ""
+        if self._statement and name.lower() == "queue":
+            raise UserError("`queue` takes no equals sign.", f"Write `queue {excerpt(text)}`.", where)
         if not _NAME.fullmatch(name):
             raise UserError(
                 f"{excerpt(name)!r} cannot be a name." if name else "The name is missing from this line.",
                 "Write `name = value`, with only ASCII letters, digits, _ and . in the name.",
                 where,
             )
-        return name
+        self.table.define(name, text, where)
 
     def _branch(self, keyword: str, condition: str, where: Location, branches: Branches) -> None:
         if keyword == "else" and condition.lower().split()[:1] == ["if"]:
-            raise UserError("`else if` is not part of this language.", "Write `elif`.", where)
-        if keyword in ("if", "elif") and not condition:
-            raise UserError(f"This `{keyword}` has no condition.", f"Write `{keyword} defined NAME`.", where)
+            self.warnings.append(Notice("`else if` acts as a plain `else`.", "Write `elif`.", where))
 
         def decide() -> bool:
+            if condition in ("", "!"):
+                raise UserError(f"This `{keyword}` has no condition.", "Add one, such as `defined X`.", where)
             return holds(self._expand(condition, where), self._has_macro, self._has_template, where)
 
         branches.step(keyword, decide, where)
@@ -176,7 +185,7 @@ class Reader:
         if cache:
             self._include_cached(target, self._expand(cache, where), where)
         elif is_command or target.endswith("|"):
-            self.read_command(target.removesuffix("|").strip(BLANKS), where)
+            self.read_command(target.removesuffix("|").strip(BLANKS), where, optional=bool(optional))
         elif not optional or os.path.exists(os.path.join(self.table.cwd, target)):
             self.read_file(target, "included file", where)
 

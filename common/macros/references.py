@@ -6,6 +6,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from pybatchd.common.macros import limits
+
 # `$$` is matched first so that `$$(X)`, which is filled in when a job is matched, starts no reference.
 _START = re.compile(
     r"\$\$|\$(|ENV|INT|REAL|STRING|EVAL|SUBSTR|CHOICE|RANDOM_CHOICE|RANDOM_INTEGER|BASENAME|DIRNAME"
@@ -31,10 +33,17 @@ def split(text: str) -> tuple[str | Reference, ...]:
 def _split(text: str) -> tuple[str | Reference, ...]:
     closers = _closing_brackets(text)
     parts: list[str | Reference] = []
+    enclosing_ends: list[int] = []
     done = 0
     for start in _START.finditer(text):
         end = closers.get(start.end())
-        if start.start() < done or start[1] is None or end is None:
+        if start[1] is None or end is None:
+            continue
+        while enclosing_ends and enclosing_ends[-1] < end:
+            enclosing_ends.pop()
+        enclosing_ends.append(end)
+        if len(enclosing_ends) > 1:
+            limits.check_depth(len(enclosing_ends))
             continue
         if start.start() > done:
             parts.append(text[done : start.start()])

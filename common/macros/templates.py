@@ -28,7 +28,7 @@ def parse_uses(text: str, where: Location) -> list[tuple[str, str]]:
 
 def fill_arguments(template: str, arguments: str) -> str:
     """Replace $(1), $(1:default), $(1?) (1 if given), $(2+) (the second on), $(0) (all), $(0#) (count)."""
-    values = [value.strip() for value in split_outside_brackets(arguments, ",")] if arguments.strip() else []
+    values = split_outside_brackets(arguments, ",") if arguments.strip() else []
     return _filled(template, values, 0)
 
 
@@ -44,7 +44,7 @@ def _argument(reference: Reference, values: list[str], depth: int) -> str:
         return str(Reference(reference.function, body))
     number, mark = int(match[1]), match[2]
     rest = values[max(number - 1, 0) :]
-    value = ",".join(rest if mark == "+" or number == 0 else rest[:1])
+    value = ",".join(rest if mark == "+" or number == 0 else rest[:1]).strip()
     if mark == "#":
         return str(len(rest))
     if mark == "?":

@@ -6,6 +6,7 @@ import os
 import sys
 
 _ARCHITECTURES = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i586": "INTEL", "i686": "INTEL"}
+_DISTRIBUTIONS = {"rhel": "RedHat", "amzn": "AmazonLinux"}
 _SYSTEMS = {"win32": "WINDOWS", "darwin": "MACOS"}
 
 
@@ -58,16 +59,15 @@ def detected_memory_mb() -> int:
     return min(physical, *(_number_in(path) or physical for path in files)) >> 20
 
 
-def user_name() -> str:
-    """The account that runs this process, or its number if it has no name."""
-    if sys.platform == "win32":
-        return os.environ.get("USERNAME", "")
-    import pwd
-
+def distribution() -> tuple[str, str]:
+    """The system's short name and major version, such as ("Debian", "12"). The version may be empty."""
     try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
+        with open("/etc/os-release", encoding="utf-8", errors="replace") as stream:
+            fields = {key: value.strip("\"'\n") for key, _, value in (line.partition("=") for line in stream)}
+    except OSError:
+        fields = {}
+    name = _DISTRIBUTIONS.get(fields.get("ID", "")) or fields.get("NAME", "").partition(" ")[0]
+    return name or uname()[0], fields.get("VERSION_ID", "").partition(".")[0]
 
 
 def _number_in(path: str) -> int | None:

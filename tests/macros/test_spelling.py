@@ -1,0 +1,25 @@
+import pytest
+
+from pybatchd.common.spelling import nearest
+
+KNOWN = ["request_memory", "request_cpus", "request_gpus", "arguments", "log", "output"]
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [
+        ("request_memroy", "request_memory"),
+        ("RequestMemory", "request_memory"),
+        ("reqest_memroy", "request_memory"),
+        ("Arguements", "arguments"),
+        ("request_gpu", "request_gpus"),
+        ("ouput", "output"),
+    ],
+)
+def test_a_slip_finds_the_word_that_was_meant(word, meant):
+    assert nearest(word, KNOWN) == meant
+
+
+@pytest.mark.parametrize("word", ["colour", "dog", "outdir", "", "x" * 10_000])
+def test_a_word_of_the_users_own_is_near_nothing(word):
+    assert nearest(word, KNOWN) is None
