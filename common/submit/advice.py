@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 
-from pybatchd.common.errors import Location, Notice
+from pybatchd.common.errors import Notice
 from pybatchd.common.macros import Definition, MacroTable
 from pybatchd.common.spelling import nearest
-from pybatchd.common.submit.draft import CLUSTER_MACROS, JOB_MACROS, Statement, Submission, is_custom
+from pybatchd.common.submit.draft import PREDEFINED, Statement, Submission, is_custom
 from pybatchd.common.submit.keywords import BY_SPELLING
-
-PREDEFINED = Location("<predefined>")
 
 # A DAG offers these to every node, whether or not it wants them.
 _FROM_DAG = frozenset({"job", "retry", "dag_status", "failed_count", "dag_parent_names", "dagmanjobid"})
@@ -47,7 +45,7 @@ def about_macros(statements: list[Statement], submission: Submission) -> Iterato
     for key, definition in defined.items():
         if key not in read and definition.where != PREDEFINED and key != "item":
             yield from _unread(key, definition, defined)
-    known = {*defined, *CLUSTER_MACROS, *JOB_MACROS, "item"}
+    known = {*defined, "item"}
     for key in sorted(read - known):
         yield from _unset(key, known, macros, submission)
 
@@ -55,7 +53,7 @@ def about_macros(statements: list[Statement], submission: Submission) -> Iterato
 def _unread(key: str, definition: Definition, defined: dict[str, Definition]) -> Iterator[Notice]:
     name, _, where = definition
     if keyword := BY_SPELLING.get(key):
-        winner = next(spelling for spelling in keyword.spellings if spelling in defined)
+        winner = key if key == keyword.name else next(each for each in keyword.spellings if each in defined)
         if winner != key:
             yield Notice(f"{name} is ignored, because {winner} means the same.", "Remove one of them.", where)
     elif not is_custom(key) and key not in _FROM_DAG:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from pybatchd.common import paths
 from pybatchd.common.errors import UserError
-from pybatchd.common.submit.values import KB
+from pybatchd.common.submit.values import CURLY_QUOTES, KB, OWN_LINE
 
 _REMEMBERED_PATHS = 4096
 
@@ -69,7 +69,7 @@ def _program(path: str) -> tuple[int, bytes]:
     except OSError as error:
         raise UserError(f"Cannot find the executable {path}: {error.strerror}.", _why_missing(path)) from None
     if not stat.S_ISREG(status.st_mode):
-        raise UserError(f"The executable {path} is not a file.", "Name the program itself.")
+        return 0, b""
     if not status.st_size:
         raise UserError(f"The executable {path} is empty.", "Check that it was saved.")
     # A program may be executable without being readable.
@@ -84,12 +84,17 @@ def _why_missing(path: str) -> str:
     name = paths.base_name(path)
     if name.endswith(('"', "'")):
         return "Remove the quotes: they count as part of the name."
+    if " #" in name:
+        return OWN_LINE
+    if CURLY_QUOTES.search(name):
+        return "Remove the curly quotes: they count as part of the name."
     if " " in name:
         return "Put the program's arguments on a line of their own: `arguments = ...`."
     if found := shutil.which(name):
         return f"PATH is not searched. Write `executable = {found}`."
-    return "It is relative to the folder that you submit from. If only the execute host has it, " + (
-        "add `transfer_executable = false`."
+    return (
+        "It is relative to the folder that you submit from. "
+        "If only other hosts have it, set transfer_executable = false."
     )
 
 

@@ -17,13 +17,15 @@ from pybatchd.common.submit.queue import Queue
 
 T = TypeVar("T")
 
-CLUSTER_MACROS = ("cluster", "clusterid")
-JOB_MACROS = ("process", "procid", "step", "row", "itemindex", "jobid")
+PREDEFINED = Location("<predefined>")
+_JOB_NUMBERS = ("process", "procid", "step", "row", "itemindex", "jobid")
+NUMBER_MACROS = ("cluster", "clusterid", *_JOB_NUMBERS)
 
 _CUSTOM = re.compile(r"my\..+|request_[^_].+")
 _FULL_PATH_FUNCTION = re.compile(r"\$F[A-Za-z]*[fF]")
 # HTCondor works these out afresh for each job. Any other keyword left empty falls back on the cluster.
 _NEVER_INHERITED = frozenset({"hold", "initialdir", "requirements"})
+_FILE_KEYWORDS = frozenset({"input", "output", "error", "log", "transfer_output_files"})
 
 
 class Statement(NamedTuple):
@@ -62,21 +64,22 @@ class Draft:
         self._queue = statement.queue
         self._macros = statement.macros.copy()
         self._item_names = [name.lower() for name in self._queue.names]
+        self.definitions = [each for each in self._macros.definitions() if each.where is not PREDEFINED]
+        stated = {definition.name.lower(): definition for definition in self.definitions}
         self._numbers = [
             (index, name)
-            for index, name in enumerate((*CLUSTER_MACROS, *JOB_MACROS))
-            if self._macros.get(name) is None and name not in self._item_names
+            for index, name in enumerate(NUMBER_MACROS)
+            if name not in stated and name not in self._item_names
         ]
-        self._per_job = {*self._item_names, *(name for _, name in self._numbers if name in JOB_MACROS)}
+        self._per_job = {*self._item_names, *(name for _, name in self._numbers if name in _JOB_NUMBERS)}
         self._variables: dict[str, str] = {}
         self._row = -1
         self._steady: dict[str, str] = {}
         self._varying: dict[str, str] = {}
         self._folder_matters = False
-        self.definitions = definitions = self._macros.definitions()
-        self._calls_full_path = any(_FULL_PATH_FUNCTION.search(definition.text) for definition in definitions)
-        loop = [Definition(name, f"$({name})", self._queue.where) for name in self._queue.names]
-        self.given = _keywords_among([*definitions, *loop])
+        self._calls_full_path = any(_FULL_PATH_FUNCTION.search(each.text) for each in self.definitions)
+        loop = {name.lower(): Definition(name, f"$({name})", self._queue.where) for name in self._queue.names}
+        self.given = _keywords_among(stated | loop)
 
     def move_to(self, cluster: int, proc: int, row: int, step: int) -> None:
         numbers = (cluster, cluster, proc, proc, step, row, row, f"{cluster}.{proc}")
@@ -110,8 +113,7 @@ class Draft:
 
     def read(self, keyword: str, reader: Callable[[str], T]) -> T | None:
         """The keyword's value as `reader` understands it, or None if it has none."""
-        text = self.text(keyword)
-        if not text:
+        if keyword not in self.given or not (text := self.text(keyword)):
             return None
         try:
             return reader(text)
@@ -119,7 +121,7 @@ class Draft:
             raise self.error(keyword, error.problem, error.remedy) from None
 
     def switch(self, keyword: str, default: bool) -> bool:
-        value = self.read(keyword, values.boolean)
+        value = self.read(keyword, values.boolean) if keyword in self.given else None
         return default if value is None else value
 
     def error(self, keyword: str, problem: str, remedy: str) -> UserError:
@@ -152,6 +154,8 @@ class Draft:
         (self._varying if varies else self._steady)[keyword] = text
         if "\0" in text:
             raise UserError(f"The value of {name} has a NUL character.", "Save it as plain text.", where)
+        if " #" in text and keyword in _FILE_KEYWORDS:
+            self.warn(keyword, "The # and what follows are part of the name.", values.OWN_LINE)
         if not text.isascii() and values.CURLY_QUOTES.search(text):
             self.warn(
                 keyword, "Curly quotes are ordinary letters here, and quote nothing.", values.STRAIGHTEN
@@ -162,7 +166,7 @@ class Draft:
         text = self.first_job.get(keyword, "")
         if text:
             name, _, where = self.given[keyword]
-            problem = f"{name} is empty for a later job, which so keeps the first job's `{excerpt(text)}`."
+            problem = f"{name} is empty for a later job, so that job keeps the first one's `{excerpt(text)}`."
             self.submission.warn(
                 Notice(problem, "Give it a value, or queue the jobs without one first.", where)
             )
@@ -174,13 +178,13 @@ def is_custom(spelling: str) -> bool:
     return _CUSTOM.fullmatch(spelling) is not None
 
 
-def _keywords_among(definitions: list[Definition]) -> dict[str, Definition]:
+def _keywords_among(by_spelling: dict[str, Definition]) -> dict[str, Definition]:
     """By the table's name. Custom attributes and resource requests go by their own, in lower case."""
-    by_spelling = {definition.name.lower(): definition for definition in definitions}
-    given = {}
+    given: dict[str, Definition] = {}
     for spelling, definition in by_spelling.items():
         if keyword := BY_SPELLING.get(spelling):
-            given[keyword.name] = next(by_spelling[name] for name in keyword.spellings if name in by_spelling)
+            if keyword.name not in given or keyword.prefers(spelling, given[keyword.name].name.lower()):
+                given[keyword.name] = definition
         elif is_custom(spelling):
             given[spelling] = definition
     return given

@@ -48,7 +48,7 @@ def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
     stated, varying = _first_job(draft)
     stated["ClusterId"] = cluster.id
     first = stated.copy()
-    first.update(requirements.complete(stated, draft))
+    first["Requirements"] = requirements.complete(stated, draft)
     if not cluster.procs:
         cluster.ad.update(first)
         draft.first_job.update(draft.texts())
@@ -62,9 +62,9 @@ def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
         changes = _changes(draft, varying)
         if requirements.depend_on(changes):
             completed = requirements.complete(ClassAd(changes, stated), draft)
-            changes.update(
-                item for item in completed.items() if item[0] in changes or first[item[0]] != item[1]
-            )
+            changes.pop("Requirements", None)
+            if not _same(completed, first["Requirements"]):
+                changes["Requirements"] = completed
         cluster.procs.append(shared | changes)
 
 

@@ -29,6 +29,9 @@ class Keyword(NamedTuple):
             dict.fromkeys(name.lower() for name in (self.name, self.attribute, *self.aliases) if name)
         )
 
+    def prefers(self, spelling: str, other: str) -> bool:
+        return self.spellings.index(spelling) < self.spellings.index(other)
+
 
 _WORKING = [
     Keyword("universe", "JobUniverse"),

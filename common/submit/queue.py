@@ -75,7 +75,7 @@ def parse_queue(text: str, where: Location, lines: Lines, context: Context, warn
 def _count(text: str, where: Location) -> int:
     count = values.constant(text) if text else 1
     if count is None:
-        remedy = "A comment needs a line of its own." if "#" in text else _USAGE
+        remedy = values.OWN_LINE if "#" in text else _USAGE
         raise UserError(f'"{excerpt(text)}" is not a number of jobs.', remedy, where)
     if count < 0:
         raise UserError(f"The number of jobs, {text}, is negative.", _USAGE, where)

@@ -5,19 +5,44 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import Line, Lines, MacroTable, Reader
+from pybatchd.common.macros.conditions import Branches
 from pybatchd.common.submit import advice
 from pybatchd.common.submit.context import Cluster, Context
-from pybatchd.common.submit.draft import Statement, Submission
+from pybatchd.common.submit.draft import NUMBER_MACROS, PREDEFINED, Statement, Submission
 from pybatchd.common.submit.expansion import expand
 from pybatchd.common.submit.queue import parse_queue
 
 COMMAND_LINE = Location("<command line>")
 
 _QUEUE = re.compile(r"(?:queue|iter(?:a(?:te?)?)?)(?:\s+(.*))?", re.I | re.DOTALL)
+_BRANCH_END = re.compile(r"(?:elif|else|endif)\b", re.I)
 _DAG_LINE = re.compile(r"(?:job|parent|subdag|splice)\s+[^=]*", re.I)
+
+
+class _SubmitReader(Reader):
+    """As in HTCondor, a queue statement ends every open `if`."""
+
+    queue_line: Location | None = None
+
+    def _read_lines(self, lines: Lines) -> None:
+        branches = Branches()
+        cut_short_at = None
+        while line := lines.next_logical():
+            if cut_short_at and _BRANCH_END.match(line.text):
+                remedy = "Set a macro inside the `if`, and write `queue $(count)` after `endif`."
+                raise UserError("A queue statement cannot stand inside an `if`.", remedy, cut_short_at)
+            self._read_line(line, lines, branches)
+            if self.queue_line == line.where:
+                try:
+                    branches.finish()
+                except UserError as unclosed:
+                    self.warnings.append(Notice(unclosed.problem, unclosed.remedy, unclosed.where))
+                    branches, cut_short_at = Branches(), line.where
+        branches.finish()
 
 
 class SubmitFile:
@@ -27,9 +52,8 @@ class SubmitFile:
         self._path = path
         self._context = context
         self._statements: list[Statement] = []
-        self._appending = False
         self.jobs = 0
-        self._reader = Reader(_starting_macros(path, context), statement=self._on_statement)
+        self._reader = _SubmitReader(_starting_macros(path, context), statement=self._on_statement)
         self._read(text)
         self.warnings = list(dict.fromkeys(self._reader.warnings))
 
@@ -60,20 +84,21 @@ class SubmitFile:
         if _DAG_LINE.fullmatch(line.text):
             raise UserError("This line belongs in a DAG file.", "Submit a DAG with pysubmit_dag.", line.where)
         arguments = queue_arguments(line.text)
-        if arguments is None or self._appending:
+        if arguments is None:
             return False
+        if line.where.path != self._path:
+            raise UserError("A queue statement cannot be included.", f"Move it to {self._path}.", line.where)
         if self._context.queue is not None:
             problem = "The file has a queue statement, and so does the command line."
             raise UserError(problem, "Remove one of them.", line.where)
         self._queue(arguments, line.where, lines)
+        self._reader.queue_line = line.where
         return True
 
     def _queue(self, arguments: str, where: Location, lines: Lines) -> None:
         reader, context = self._reader, self._context
-        self._appending = True
         for number, line in enumerate(context.appended, 1):
             reader.read(line, f"<appended line {number}>")
-        self._appending = False
         arguments = reader.table.expand(arguments, where, trace=reader.trace).strip()
         queue = parse_queue(arguments, where, lines, context, reader.warnings)
         self.jobs += queue.jobs
@@ -98,21 +123,28 @@ def queue_arguments(line: str) -> str | None:
 
 
 def _starting_macros(path: str, context: Context) -> MacroTable:
-    table = MacroTable(context.environment, context.cwd)
-    today = time.localtime(context.now)
-    predefined = {
-        "ARCH": context.arch,
-        "OPSYS": context.opsys,
-        "IsLinux": str(int(context.opsys == "LINUX")),
-        "IsWindows": str(int(context.opsys == "WINDOWS")),
-        "SUBMIT_FILE": path,
-        "SUBMIT_TIME": str(int(context.now)),
+    table = _predefined(context.arch, context.opsys, int(context.now)).copy()
+    table.environment, table.cwd = context.environment, context.cwd
+    table.define_literal("SUBMIT_FILE", path, PREDEFINED)
+    for name, text in context.definitions:
+        table.define(f"MY.{name[1:]}" if name.startswith("+") else name, text, COMMAND_LINE)
+    return table
+
+
+@lru_cache(maxsize=1)
+def _predefined(arch: str, opsys: str, now: int) -> MacroTable:
+    today = time.localtime(now)
+    macros = dict.fromkeys(NUMBER_MACROS, "0") | {
+        "ARCH": arch,
+        "OPSYS": opsys,
+        "IsLinux": str(int(opsys == "LINUX")),
+        "IsWindows": str(int(opsys == "WINDOWS")),
+        "SUBMIT_TIME": str(now),
         "Year": str(today.tm_year),
         "Month": f"{today.tm_mon:02}",
         "Day": f"{today.tm_mday:02}",
     }
-    for name, text in predefined.items():
-        table.define_literal(name, text, advice.PREDEFINED)
-    for name, text in context.definitions:
-        table.define(f"MY.{name[1:]}" if name.startswith("+") else name, text, COMMAND_LINE)
+    table = MacroTable()
+    for name, text in macros.items():
+        table.define_literal(name, text, PREDEFINED)
     return table

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from pybatchd.common.classad import Attribute, ParseError, attribute_from, evaluate, parse_line_form
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.arguments import split_arguments
+from pybatchd.common.job.arguments import join_arguments, split_arguments, split_old_arguments
 from pybatchd.common.job.environment import split_environment, split_old_environment
 
 KB = 1024
@@ -16,6 +16,7 @@ MB = KB * KB
 LARGEST_INTEGER = 2**63 - 1
 CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 STRAIGHTEN = """Replace the curly quotes with straight ones (" or ')."""
+OWN_LINE = "A comment needs a line of its own."
 # HTCondor's booleans are only true and false.
 PLAIN_TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
 
@@ -24,17 +25,9 @@ _LITERAL = re.compile(r'(0|[1-9][0-9]{0,17})|"([^"\\]*)"')
 _SIZE = re.compile(r"\+?(?=\.?[0-9])([0-9]{0,18})(?:\.([0-9]{0,3})[0-9]*)?\s*(?:([kmgt])(?:i?b|i)?)?", re.I)
 _NUMBER_WITH_WORD = re.compile(r"[0-9.]+\s*([A-Za-z][A-Za-z ]*)")
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
-_EXPRESSION_SLIPS = (
-    (CURLY_QUOTES, STRAIGHTEN),
-    (re.compile(r"(?:^|\s)#"), "A comment needs a line of its own."),
-    (re.compile(r"\b(?:and|or|not)\b", re.I), "Write && for and, || for or, ! for not; put text in quotes."),
-    (re.compile(r"(?<![=!<>?])=(?![=?!])"), "Compare with ==, not =."),
-    (re.compile(r"\b[0-9.]+\s*[KMGT]B?\b", re.I), "An expression takes no units: write the plain number."),
-)
-_LINUX_SIGNALS = (
-    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
-)
-_LINUX_SIGNALS += "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+_COMMENT = re.compile(r"\s#")
+_LINUX_SIGNALS = """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT
+    STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"""
 _SIGNAL_NAMES = {str(number): f"SIG{name}" for number, name in enumerate(_LINUX_SIGNALS.split(), 1)}
 
 
@@ -57,11 +50,10 @@ def _parsed(value: str) -> Attribute:
     try:
         return attribute_from(parse_line_form(value))
     except ParseError as error:
-        remedies = (remedy for slip, remedy in _EXPRESSION_SLIPS if slip.search(value))
-        raise UserError(
-            f"The expression does not parse: {error.problem.rstrip('.')}.",
-            next(remedies, 'Check its brackets and operators. Text needs quotes, as in "two words".'),
-        ) from None
+        problem, _, hint = error.problem.rstrip(".").partition("; ")
+        usual = 'Check its brackets and operators. Text needs quotes, as in "two words".'
+        remedy = f"{hint[0].upper()}{hint[1:]}." if hint else usual
+        raise UserError(f"The expression does not parse: {problem}.", remedy) from None
 
 
 def constant(value: str) -> int | float | None:
@@ -126,7 +118,7 @@ def kilobytes(value: str) -> Attribute:
 
 def signal_name(value: str) -> str:
     """Numbers are Linux's on every host, so that a submit file means one thing."""
-    name = _SIGNAL_NAMES.get(value) or "SIG" + value.upper().removeprefix("SIG")
+    name = _SIGNAL_NAMES.get(value) or value.upper()
     if name not in _SIGNAL_NAMES.values():
         raise UserError(
             "There is no such signal.", _remedy(value, "Write a name such as SIGTERM, or a number.")
@@ -151,15 +143,13 @@ def arguments(value: str) -> tuple[str, str]:
     """The attribute that holds this syntax of arguments, and its value."""
     if value.startswith('"'):
         inner = _inside_double_quotes(value)
-        if "'" in inner:
-            split_arguments(inner)
-        return "Arguments", inner.strip()
+        return "Arguments", join_arguments(split_arguments(inner))
     if '"' in value.replace('\\"', ""):
         raise UserError(
             "A double quote stands in the middle of the arguments.",
             """To group words, write: arguments = "one 'two words'". For a literal quote, write \\".""",
         )
-    return "Args", value.replace('\\"', '"')
+    return "Args", " ".join(split_old_arguments(value.replace('\\"', '"')))
 
 
 def environment(value: str) -> dict[str, str]:
@@ -182,5 +172,6 @@ def _inside_double_quotes(value: str) -> str:
 
 
 def _remedy(value: str, usual: str) -> str:
-    slips = (remedy for slip, remedy in _EXPRESSION_SLIPS[:2] if slip.search(value))
-    return next(slips, usual)
+    if CURLY_QUOTES.search(value):
+        return STRAIGHTEN
+    return OWN_LINE if _COMMENT.search(value) else usual

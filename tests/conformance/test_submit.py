@@ -34,9 +34,6 @@ PLAIN_MEANINGS = [
     (r"(\d\s*[KMGT])iB?\b", r"\1"),
     (r"=\s*(yes|on)$", "= true"),
     (r"=\s*(no|off)$", "= false"),
-    (r"(kill_sig\s*=\s*)(?!SIG)([A-Z])", r"\1SIG\2"),
-    (r"\A(?!.*^\s*queue\b)(.*)\Z", r"\1\nqueue\n"),
-    (r"^if true\n(.*?)^endif$", r"\1"),
 ]
 
 

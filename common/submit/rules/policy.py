@@ -71,8 +71,8 @@ def _operand_of_or(attribute: Attribute) -> str:
 
 
 def lease(job: Draft) -> Attributes:
-    duration = job.read("job_lease_duration", values.seconds)
-    if isinstance(duration, int) and 0 < duration < SHORTEST_LEASE_SECONDS:
+    duration = job.read("job_lease_duration", values.expression)
+    if isinstance(duration, (int, float)) and 0 != duration < SHORTEST_LEASE_SECONDS:
         problem = f"A lease lasts at least {SHORTEST_LEASE_SECONDS} seconds, so the job gets that."
         job.warn("job_lease_duration", problem, "Write a longer time.")
         duration = SHORTEST_LEASE_SECONDS

@@ -124,6 +124,8 @@ def executable_kb(job: Draft) -> int:
         ):
             problem = "The script has Windows line ends (CRLF), so its interpreter will not be found."
             raise UserError(problem, f"Save it with LF line ends, as `dos2unix {name}` does.")
+        if job.context.check_files and not size_kb:
+            raise UserError(f"{path} is not a file.", "Name the program itself.")
         if job.context.check_files and not os.access(path, os.X_OK):
             job.warn("executable", "The file is not marked executable.", "Mark it with `chmod +x`.")
         return size_kb

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pybatchd.common.classad import ClassAd, Expr, quote, unparse
+from pybatchd.common.classad import Attribute, ClassAd, Expr, quote, unparse
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
@@ -33,19 +33,19 @@ def depend_on(changes: Attributes) -> bool:
     return any(name.lower().startswith(_SOURCES) for name in changes)
 
 
-def complete(ad: ClassAd, job: Draft) -> Attributes:
+def complete(ad: ClassAd, job: Draft) -> Attribute:
     """The whole expression, for an ad that holds the user's. `+Requirements` is taken as it is."""
-    if "my.requirements" in job.given or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
-        return {}
     users = ad["Requirements"]
+    if "my.requirements" in job.given or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
+        return users
     mentioned = users.references if isinstance(users, Expr) else frozenset()
     clauses = [
         *([] if users is True else [f"({unparse(users)})"]),
         *_platform_clauses(job, mentioned),
-        *_request_clauses(ad, job, mentioned),
+        *sorted(_request_clauses(ad, job, mentioned)),
         *_file_clauses(ad, mentioned),
     ]
-    return {"Requirements": Expr(" && ".join(clauses) or "true")}
+    return Expr(" && ".join(clauses) or "true")
 
 
 def _platform_clauses(job: Draft, mentioned: frozenset[str]) -> Iterator[str]:

@@ -1,0 +1,66 @@
+"""Walks the table of keywords: each changes the job, or draws a warning that names it."""
+
+from pathlib import Path
+
+import pytest
+
+from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
+
+WORKING = [keyword for keyword in KEYWORDS.values() if not keyword.instead]
+UNSUPPORTED = [keyword for keyword in KEYWORDS.values() if keyword.instead]
+# Most keywords take 2: as a number, a name, an expression or a truth.
+SAMPLES = {
+    "universe": "local",
+    "executable": "/bin/sh",
+    "environment": "A=1",
+    "initialdir": "..",
+    "transfer_input": "false",
+    "transfer_output": "false",
+    "transfer_error": "false",
+    "transfer_executable": "false",
+    "should_transfer_files": "yes",
+    "when_to_transfer_output": "on_success",
+    "transfer_output_remaps": '"a = b"',
+    "job_lease_duration": "60",
+    "concurrency_limits": "db",
+    "notification": "always",
+}
+
+
+def background(keyword):
+    """What the keywords that modify another need."""
+    if keyword.name in ("deferral_window", "deferral_prep_time"):
+        return "deferral_time = 5\n"
+    return "input = 2\noutput = 2\nerror = 2\n" if keyword.name.startswith(("stream_", "transfer_")) else ""
+
+
+@pytest.mark.parametrize("keyword", WORKING, ids=lambda keyword: keyword.name)
+def test_a_working_keyword_changes_the_job_in_any_spelling_and_draws_no_warning(desk, keyword):
+    desk.write("2", "data")
+    without = desk.job(background(keyword))
+    line = f" = {SAMPLES.get(keyword.name, '2')}\n"
+    line += "executable =\n" if keyword.name == "shell" else ""
+    job = desk.job(background(keyword) + keyword.name + line)
+    assert job != without
+    assert desk.warnings == []
+    if keyword.name != "executable":
+        assert all(desk.job(background(keyword) + name.upper() + line) == job for name in keyword.spellings)
+
+
+@pytest.mark.parametrize("keyword", UNSUPPORTED, ids=lambda keyword: keyword.name)
+def test_an_unsupported_keyword_is_named_with_what_to_do_instead(desk, keyword):
+    desk.write("2", "data")
+    desk.job(f"{keyword.name} = {SAMPLES.get(keyword.name, '2')}\n")
+    [warning] = desk.warnings
+    assert warning.startswith("job.sub:1: ")
+    assert f"{keyword.name} is not supported" in warning
+    assert keyword.instead in warning
+
+
+def test_no_two_keywords_share_a_spelling():
+    assert len(BY_SPELLING) == sum(len(keyword.spellings) for keyword in KEYWORDS.values())
+
+
+def test_the_manual_lists_every_working_keyword():
+    manual = (Path(__file__).parents[2] / "docs" / "submit-files.md").read_text(encoding="utf-8")
+    assert [keyword.name for keyword in WORKING if f"`{keyword.name}`" not in manual] == []

@@ -1,0 +1,119 @@
+import pytest
+
+from pybatchd.common.errors import UserError
+
+REFUSED = [
+    ("request_memory = 4 GG", '"GG" is an unknown unit', "K, M, G or T"),
+    ("request_memroy = 4GB", "does not parse", "request_memory?"),
+    ("request_disk = 999999999999999999T", "too large", "unit"),
+    ('requirements = OpSys = "LINUX"', "does not parse", "=="),
+    ("requirements = Requirements && true", "refers to itself", "$(requirements)"),
+    ("+Project = \u201cgenome\u201d", "curly", "straight"),
+    ("+2nd = 1", "cannot be the name", "letter"),
+    ("priority = 5 # high", "not a whole number", "line of its own"),
+    ("universe = vanila", "no such universe", "vanilla?"),
+    ("universe = java\narguments = Main", "not supported", "vanilla"),
+    ("universe = docker\ndocker_image = x", "not supported", "vanilla"),
+    ("executable = sh", "Cannot find", "PATH is not searched"),
+    ("executable = run.sh --fast", "Cannot find", "arguments ="),
+    ("executable = .", "not a file", "program"),
+    ("initialdir = absent", "no folder", "Create it"),
+    ("input = absent", "Cannot read", "initialdir"),
+    ("transfer_input_files = run.sh, absent", "/absent: No such file", "commas"),
+    ("output = absent/out", "no folder", "Create it"),
+    ("error = .", "is a folder", "file inside"),
+    ("log = absent/log", "no folder", "Create it"),
+    ('transfer_output_remaps = "a"', "not of the form", "semicolons"),
+    ("cron_minute = 0,60", '"60"', "crontab"),
+    ("cron_hour = */0", '"*/0"', "crontab"),
+    ("kill_sig = TERM", "no such signal", "SIGTERM"),
+    ("queue 1000001", "limit of 1,000,000", "several parts"),
+    ("queue 10000000000000 x in (a, b)", "limit of 1,000,000", "several parts"),
+    ("queue x in (\na", "never closed", ")"),
+    ("queue x in [::0] (a)", "not a slice", "above zero"),
+    ("queue x from absent", "Cannot read the item file", "name"),
+    ("JOB A a.sub", "DAG file", "pysubmit_dag"),
+]
+
+WARNED = [
+    ("request_memroy = 4000", "request_memory?"),
+    ("request_cpu = 4", "request_cpus?"),
+    ("Arguements = a", "arguments?"),
+    ("reqest_memory = 4G", "request_memory?"),
+    ("memory = 4G", "request_memory?"),
+    ("colour = blue", "$(colour)"),
+    ("queue colour in (blue)", "$(colour)"),
+    ("arguments = \u201ca b\u201d", "straight"),
+    ("arguments = $(Proces)", "$(process)?"),
+    ("arguments = $(HOME)", "$ENV(HOME)"),
+    ("output = out # results", "line of its own"),
+    ("getenv = yes", "getenv = true"),
+    ("transfer_executable = no", "true or false"),
+    ("noop_job = yes", "Write true"),
+    ("request_memory = lots", "number"),
+    ("request_memory = 1,5G", "dot for decimals"),
+    ("transfer_input_files = https://host.example/a", "URL"),
+    ('+Owner = "other"', "pool sets Owner"),
+    ("prio = 1\npriority = 2", "priority means the same"),
+    ("if true\nqueue", "endif"),
+    ("queue 0", "No jobs"),
+]
+
+
+@pytest.mark.parametrize(("text", "cause", "remedy"), REFUSED)
+def test_a_mistake_is_refused_with_its_line_cause_and_remedy(desk, text, cause, remedy):
+    with pytest.raises(UserError) as refusal:
+        desk.jobs(f"# one\n# two\n{text}\n")
+    assert str(refusal.value).startswith("job.sub:3: ")
+    assert cause in refusal.value.problem
+    assert remedy in refusal.value.remedy
+
+
+@pytest.mark.parametrize(("text", "fix"), WARNED)
+def test_a_likely_slip_draws_one_warning_that_names_the_fix(desk, text, fix):
+    desk.jobs(f"# one\n# two\n{text}\n")
+    [warning] = desk.warnings
+    assert warning.startswith("job.sub:3: ")
+    assert fix in warning
+
+
+def test_ordinary_lines_draw_no_warning(desk):
+    text = "stem = a\nbig = 1\nn = 2\nif $(big)\noutput = $(stem)$(suffix)\nendif\n"
+    text += "notification = Never\nqueue $(n)"
+    assert len(desk.jobs(text, definitions=[("JOB", "A"), ("RETRY", "0")])) == 2
+    assert desk.warnings == []
+
+
+def test_a_line_after_the_last_queue_statement_is_pointed_out(desk):
+    desk.jobs("queue\narguments = late\n")
+    assert desk.warnings[0].startswith("job.sub:2: arguments is set after the last queue statement")
+
+
+def test_a_misspelt_executable_line_is_found(desk):
+    with pytest.raises(UserError, match=r"executible, at job\.sub:2"):
+        desk.jobs("executable =\nexecutible = run.sh\nqueue\n")
+
+
+def test_a_queue_statement_inside_an_if_or_an_include_is_refused(desk):
+    with pytest.raises(UserError, match=r"job\.sub:2: .* inside an `if`"):
+        desk.jobs("if true\nqueue\nendif\n")
+    desk.write("part", "queue\n")
+    with pytest.raises(UserError, match=r"part:1: .* cannot be included"):
+        desk.jobs("include : part\n")
+
+
+def test_a_file_that_only_the_last_job_lacks_refuses_them_all(desk):
+    desk.write("0.dat")
+    desk.write("1.dat")
+    with pytest.raises(UserError, match=r"job\.sub:1: `input = 2\.dat`"):
+        desk.jobs("input = $(Process).dat\nqueue 3\n")
+
+
+def test_a_thousand_jobs_with_one_slip_draw_one_warning(desk):
+    desk.jobs("arguments = \u201c$(Process)\u201d\nqueue 1000\n")
+    assert len(desk.warnings) == 1
+
+
+def test_a_dry_run_checks_neither_inputs_outputs_nor_cron_values(desk):
+    job = desk.job("input = absent\nlog = absent/log\ncron_minute = 60\n", check_files=False)
+    assert (job["In"], job["CronMinute"]) == ("absent", "60")
