@@ -1,0 +1,31 @@
+"""Text for people: times as HTCondor's tables show them, and users' words made safe for a terminal."""
+
+from __future__ import annotations
+
+import time
+
+
+def printable(text: str) -> str:
+    """Control characters could move the cursor or forge a row."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
+
+
+def show_date(seconds: float) -> str:
+    """Such as ` 3/9  11:20`, always 11 wide."""
+    try:
+        moment = time.localtime(seconds) if seconds > 0 else None
+    except (OverflowError, OSError, ValueError):
+        moment = None
+    if moment is None:
+        return "    ???    "
+    return f"{moment.tm_mon:>2}/{moment.tm_mday:<2} {moment.tm_hour:02}:{moment.tm_min:02}"
+
+
+def show_duration(seconds: float) -> str:
+    """Such as `  0+01:06:40`: days, hours, minutes and seconds."""
+    minutes, second = divmod(int(seconds) if 0 < seconds < 2**63 else 0, 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    return f"{days:>3}+{hour:02}:{minute:02}:{second:02}"
