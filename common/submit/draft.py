@@ -156,6 +156,8 @@ class Draft:
             raise UserError(f"The value of {name} has a NUL character.", "Save it as plain text.", where)
         if " #" in text and keyword in _FILE_KEYWORDS:
             self.warn(keyword, "The # and what follows are part of the name.", values.OWN_LINE)
+        if values.NO_BREAK_SPACE in text:
+            self.warn(keyword, "A no-break space is an ordinary letter here.", values.RETYPE_SPACES)
         if not text.isascii() and values.CURLY_QUOTES.search(text):
             self.warn(
                 keyword, "Curly quotes are ordinary letters here, and quote nothing.", values.STRAIGHTEN

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import Line, Lines, MacroTable, Reader
 from pybatchd.common.macros.conditions import Branches
-from pybatchd.common.submit import advice
+from pybatchd.common.submit import advice, values
 from pybatchd.common.submit.context import Cluster, Context
 from pybatchd.common.submit.draft import NUMBER_MACROS, PREDEFINED, Statement, Submission
 from pybatchd.common.submit.expansion import expand
@@ -35,7 +35,12 @@ class _SubmitReader(Reader):
             if cut_short_at and _BRANCH_END.match(line.text):
                 remedy = "Set a macro inside the `if`, and write `queue $(count)` after `endif`."
                 raise UserError("A queue statement cannot stand inside an `if`.", remedy, cut_short_at)
-            self._read_line(line, lines, branches)
+            try:
+                self._read_line(line, lines, branches)
+            except UserError as error:
+                if values.NO_BREAK_SPACE in line.text:
+                    raise UserError(error.problem, values.RETYPE_SPACES, error.where) from None
+                raise
             if self.queue_line == line.where:
                 try:
                     branches.finish()

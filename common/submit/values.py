@@ -16,6 +16,8 @@ MB = KB * KB
 LARGEST_INTEGER = 2**63 - 1
 CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 STRAIGHTEN = """Replace the curly quotes with straight ones (" or ')."""
+NO_BREAK_SPACE = "\u00a0"
+RETYPE_SPACES = "The line has no-break spaces, as text pasted from a web page does. Type them again."
 OWN_LINE = "A comment needs a line of its own."
 # HTCondor's booleans are only true and false.
 PLAIN_TRUTHS = {"yes": True, "on": True, "no": False, "off": False}

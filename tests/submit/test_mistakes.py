@@ -32,6 +32,7 @@ REFUSED = [
     ("queue x in (\na", "never closed", ")"),
     ("queue x in [::0] (a)", "not a slice", "above zero"),
     ("queue x from absent", "Cannot read the item file", "name"),
+    ("queue x\u00a0in (a)", "not a number of jobs", "no-break spaces"),
     ("JOB A a.sub", "DAG file", "pysubmit_dag"),
 ]
 
@@ -44,6 +45,7 @@ WARNED = [
     ("colour = blue", "$(colour)"),
     ("queue colour in (blue)", "$(colour)"),
     ("arguments = \u201ca b\u201d", "straight"),
+    ("arguments = a\u00a0b", "no-break spaces"),
     ("arguments = $(Proces)", "$(process)?"),
     ("arguments = $(HOME)", "$ENV(HOME)"),
     ("output = out # results", "line of its own"),
