@@ -32,7 +32,7 @@ REFUSED = [
     ("queue x in (\na", "never closed", ")"),
     ("queue x in [::0] (a)", "not a slice", "above zero"),
     ("queue x from absent", "Cannot read the item file", "name"),
-    ("queue x\u00a0in (a)", "not a number of jobs", "no-break spaces"),
+    ("queue x,\u00a0y in (a)", "not a number of jobs", "no-break spaces"),
     ("JOB A a.sub", "DAG file", "pysubmit_dag"),
 ]
 
