@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from pybatchd.common.config import declarations, settings, values
 from pybatchd.common.config.config import Config
@@ -22,6 +23,13 @@ MAX_TOTAL_REFERENCES = 500_000
 _MAX_SUGGESTIONS = 100
 
 
+class _Expanded(NamedTuple):
+    name: str
+    text: str
+    reads: set[str]
+    works: bool
+
+
 def review(config: Config, asked_for: set[str]) -> list[Notice]:
     own = [d for d in config.table.definitions() if not config.sources.is_shipped(d)]
     if len(own) > MAX_NAMES:
@@ -30,12 +38,12 @@ def review(config: Config, asked_for: set[str]) -> list[Notice]:
     trace = Trace()
     # Every process refuses the same files, so each looks through the eyes of every subsystem that is named.
     scopes = {_split_scope(config, definition.name)[0] for definition in own}
-    for scope in sorted(scopes | {""}):
-        _check_values(Config(config.sources, config.table.copy([scope] if scope else [])), own, trace)
-    used = trace.names | config.sources.trace.names | _mentioned(config, own)
+    views = [config.table.copy([scope] if scope else []) for scope in sorted(scopes | {""})]
+    expanded = [value for view in views for value in _checked(Config(config.sources, view), own, trace)]
+    used = trace.names | config.sources.trace.names | _mentioned(own)
     return [
         *trace.notices,
-        *_name_warnings(config, own, used, asked_for),
+        *_name_warnings(config, own, used, _in_effect(expanded), asked_for),
         *_daemon_warnings(config),
         *_host_warnings(config),
     ]
@@ -48,7 +56,7 @@ def _split_scope(config: Config, name: str) -> tuple[str, str]:
     return (scope, rest) if rest and known else ("", name.upper())
 
 
-def _check_values(config: Config, own: list[Definition], trace: Trace) -> None:
+def _checked(config: Config, own: list[Definition], trace: Trace) -> Iterator[_Expanded]:
     changed = {_split_scope(config, definition.name)[1].lower() for definition in own}
     dependent = [d for d in config.sources.shipped.definitions() if "$" in d.text]
     for definition in [*own, *dependent]:
@@ -66,6 +74,7 @@ def _check_values(config: Config, own: list[Definition], trace: Trace) -> None:
             except UserError as error:
                 # A shipped default goes wrong only through a macro that the user has changed.
                 raise UserError(error.problem, error.remedy, config.location(causes[0])) from None
+        yield _Expanded(name, text, read.names, works=isinstance(setting, declarations.Setting))
 
 
 def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
@@ -82,40 +91,49 @@ def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
         )
 
 
-def _mentioned(config: Config, own: list[Definition]) -> set[str]:
-    """Names in a default that was not needed, as in $(A:$(B)), and those in lists such as STARTD_ATTRS."""
-    names: set[str] = set()
-    for definition in own:
-        if "$" in definition.text:
-            names.update(re.findall(r"\$\(([\w.]+)", definition.text.lower()))
-        if definition.name.upper().endswith(("_ATTRS", "_EXPRS")):
-            names.update(word.lstrip("+").lower() for word in config.words(definition.name))
-    return names
+def _mentioned(own: list[Definition]) -> set[str]:
+    """Names in a default that was not needed, as in $(A:$(B)), which no expansion has read."""
+    return {name for d in own if "$" in d.text for name in re.findall(r"\$\(([\w.]+)", d.text.lower())}
+
+
+def _in_effect(expanded: list[_Expanded]) -> set[str]:
+    """Names in lists such as STARTD_ATTRS, and all that those or a working setting read."""
+    lists = [value.text for value in expanded if value.name.endswith(("_ATTRS", "_EXPRS"))]
+    listed = {word.lstrip("+").lower() for text in lists for word in values.words(text)}
+    return listed.union(*(value.reads for value in expanded if value.works or value.name.lower() in listed))
 
 
 def _name_warnings(
-    config: Config, own: list[Definition], used: set[str], asked_for: set[str]
+    config: Config, own: list[Definition], used: set[str], in_effect: set[str], asked_for: set[str]
 ) -> list[Notice]:
     notices: list[Notice] = []
     for definition in own:
         name = _split_scope(config, definition.name)[1]
         status = settings.status(name)
-        if isinstance(status, declarations.Setting):
+        is_htcondors = name in settings.warned_by_name()
+        # A site's own GPU_MODEL or BATCH_USER matches a pattern only by chance.
+        if isinstance(status, declarations.Setting) or (name.lower() in in_effect and not is_htcondors):
             continue
-        if status:
-            problem, remedy = "is not supported, and has no effect", status.remedy
-        elif _serves_as_macro(config, definition, name, used):
+        if status is None and _serves_as_macro(config, definition, name, used):
             continue
-        else:
-            problem = "is not a setting that pybatchd knows, and no other value uses it"
-            remedy = "Remove it. To advertise it as an attribute of slots, list it in STARTD_ATTRS."
-        may_be_slip = len(notices) < _MAX_SUGGESTIONS and name not in settings.warned_by_name()
-        if may_be_slip and (near := _near_miss(name, also_warned=status is None)):
-            remedy = f"Did you mean {near}?" + (f" {remedy}" if status else "")
-        elif status is None and name in asked_for:
-            continue
-        notices.append(Notice(f"{excerpt(definition.name)} {problem}.", remedy, definition.where))
+        may_be_slip = len(notices) < _MAX_SUGGESTIONS and not is_htcondors
+        near = _near_miss(name, also_warned=status is None) if may_be_slip else None
+        if status or near or name not in asked_for:
+            notices.append(_name_warning(definition, status, near))
     return notices
+
+
+def _name_warning(definition: Definition, status: settings.Warned | None, near: str | None) -> Notice:
+    name = excerpt(definition.name)
+    guess = f"Did you mean {near}?" if near else ""
+    if status:
+        remedy = f"{guess} {status.remedy}".lstrip()
+        return Notice(f"{name} is not supported, and has no effect.", remedy, definition.where)
+    return Notice(
+        f"{name} is not a setting that pybatchd knows, and no other value uses it.",
+        guess or "Remove it. To advertise it as an attribute of slots, list it in STARTD_ATTRS.",
+        definition.where,
+    )
 
 
 def _serves_as_macro(config: Config, definition: Definition, name: str, used: set[str]) -> bool:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from pybatchd.common.classad import ClassAd, evaluate
@@ -19,8 +20,6 @@ def test_a_pool_needs_no_config_and_no_folder(tmp_path):
 
 
 def test_the_detected_hardware_is_this_machines(tmp_path):
-    import psutil
-
     config = load_config(tmp_path, environment={})
     assert config.integer("DETECTED_CPUS") == len(psutil.Process().cpu_affinity())
     assert 0 < config.integer("DETECTED_MEMORY") <= psutil.virtual_memory().total / 2**20
@@ -163,7 +162,8 @@ def test_many_values_that_are_each_within_the_limit_are_refused_together(tmp_pat
 def test_loading_imports_nothing_heavy(tmp_path):
     write_config(tmp_path, "MAX_NUM_DEFAULT_LOG = 3")
     code = (
-        f"import sys; from pybatchd.common.config import load_config; load_config({str(tmp_path)!r}, environment={{}});"
+        "import sys; from pybatchd.common.config import load_config;"
+        f"load_config({str(tmp_path)!r}, environment={{}});"
         "print(*{'attr', 'trio', 'psutil', 'regex', 'subprocess', 'socket'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").strip() == ""

@@ -36,6 +36,8 @@ def test_a_line_that_does_nothing_gets_one_warning_with_its_place(tmp_path, line
         "Big = true\nif $(Big)\nendif",
         "Names = a, b\nUID_DOMAIN = $CHOICE(0, Names)",
         "SCHEDD.Lab = x\nUID_DOMAIN = $(Lab)",
+        "BATCH_USER = x\nUID_DOMAIN = $(BATCH_USER)",
+        "STARTD.Count = 2\nSTARTD.UID_DOMAIN = lab$INT(Count)",
         "CONDOR_HOST = $(FULL_HOSTNAME)",
         "use ROLE : Personal",
     ],
