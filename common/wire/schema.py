@@ -107,7 +107,7 @@ def _check_for(hint: Any) -> _Check:
         as_dict, key, member = _exactly(dict), _exactly(str), _check_for(arguments[1])
         return lambda value: {key(name): member(each) for name, each in as_dict(value).items()}
     if hint is ClassAd:
-        return _to_ad
+        return to_ad
     if hint is float:
         return _to_float
     if issubclass(hint, Enum):
@@ -132,7 +132,7 @@ def _to_float(value: object) -> float:
     return float(value)
 
 
-def _to_ad(value: object) -> ClassAd:
+def to_ad(value: object) -> ClassAd:
     if (
         type(value) is not dict
         or not _ATTRIBUTE_TYPES.issuperset(map(type, value.values()))

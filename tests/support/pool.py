@@ -161,7 +161,7 @@ class Pool:
                     is_ours or Path(process.cwd()).is_relative_to(self.folder)
                 ):
                     found.append(process)
-        return found
+        return [process for process in found if process.pid != os.getpid()]
 
     def close(self):
         """Stop the pool, and return what should have gone with it but had to be killed."""

@@ -1,0 +1,140 @@
+"""A job, its cluster and its current run, and the one table of a job's transitions."""
+
+from __future__ import annotations
+
+import attrs
+
+from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.job.codes import JobStatus, Universe
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.wire.messages.runs import StopCause
+
+IDLE, RUNNING, SUSPENDED = JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED
+HELD, COMPLETED, REMOVED = JobStatus.HELD, JobStatus.COMPLETED, JobStatus.REMOVED
+
+TRANSITIONS: dict[JobStatus, set[JobStatus]] = {
+    IDLE: {RUNNING, HELD, REMOVED, COMPLETED},
+    RUNNING: {IDLE, SUSPENDED, HELD, REMOVED, COMPLETED},
+    SUSPENDED: {IDLE, RUNNING, HELD, REMOVED, COMPLETED},
+    HELD: {IDLE, REMOVED},
+    COMPLETED: {REMOVED},
+    REMOVED: set(),
+}
+HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+# The executor of local and scheduler jobs, where others have a startd's name.
+OWN_STARTER = ""
+
+
+class InvalidTransitionError(Exception):
+    """Our own mistake, never the user's."""
+
+
+@attrs.define
+class Stop:
+    cause: StopCause
+    grace_s: float
+    reason: str
+
+
+@attrs.define
+class LaterEvent:
+    """An event that follows the eviction of a run that is still being stopped."""
+
+    number: int
+    details: ClassAd
+
+
+@attrs.define
+class Run:
+    """A run that may have processes. It is stored, so a field may be added only with a default."""
+
+    name: str
+    executor: str
+    lease_s: float
+    # The slot's resources, for events.
+    resources: dict[str, int]
+    limits: dict[str, float]
+    # The attributes whose `$$()` this slot filled in.
+    filled_in: ClassAd | None
+    has_started: bool = False
+    input_bytes: int = 0
+    freezes: int = 0
+    checkpoints: int = 0
+    # None until a user suspends or continues the job.
+    is_frozen_by_user: bool | None = None
+    stop: Stop | None = None
+    later_events: list[LaterEvent] = attrs.Factory(list)
+
+
+@attrs.define(eq=False)
+class Cluster:
+    id: int
+    ad: ClassAd
+    key: str
+    parent: int | None
+    jobs: dict[int, Job] = attrs.Factory(dict)
+
+
+@attrs.define(eq=False)
+class Job:
+    """Its ad holds only what differs from its cluster's.
+
+    A held, removed or idle job still has a run until the executor reports that run's end.
+    """
+
+    id: JobId
+    cluster: Cluster
+    ad: ClassAd
+    status: JobStatus
+    # Counts the changes of status and the runs.
+    version: int = 0
+    run: Run | None = None
+
+    @property
+    def universe(self) -> Universe:
+        return Universe(self.cluster.ad.integer("JobUniverse"))
+
+    @property
+    def is_running(self) -> bool:
+        return self.status in (RUNNING, SUSPENDED)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in (COMPLETED, REMOVED)
+
+    @property
+    def has_completed(self) -> bool:
+        """Also if it was then removed, as a job with leave_in_queue must be."""
+        return self.status is COMPLETED or self.ad.get("LastJobStatus") == COMPLETED
+
+    @property
+    def owes_cleanup(self) -> bool:
+        """A removed DAG manager runs until it has written its rescue file and run its final node."""
+        return self.status is REMOVED and self.ad.get("CleansUpOnRemoval") is True
+
+    def ad_as_run(self) -> ClassAd:
+        """A copy of the ad as the current run sees it."""
+        ad = self.ad.copy()
+        if self.run and self.run.filled_in:
+            ad.update(self.run.filled_in)
+        return ad
+
+    def change_status(self, status: JobStatus, now: float) -> None:
+        if status not in TRANSITIONS[self.status]:
+            raise InvalidTransitionError(f"job {self.id} cannot go from {self.status.name} to {status.name}")
+        self.ad["LastJobStatus"] = self.status.value
+        self.ad["JobStatus"] = status.value
+        self.ad["EnteredCurrentStatus"] = int(now)
+        self.status = status
+        self.version += 1
+
+    def add_to(self, counter: str, amount: float = 1) -> None:
+        total = self.ad.get(counter)
+        # Users may edit a counter into anything.
+        self.ad[counter] = total + amount if isinstance(total, int | float) and abs(total) < 2**62 else amount
+
+
+def rough_size(ad: ClassAd) -> int:
+    """About how many bytes the ad takes on the wire."""
+    texts = (value.text if isinstance(value, Expr) else value for _, value in ad.items())
+    return sum(map(len, ad)) + sum(len(text) if isinstance(text, str) else 9 for text in texts)

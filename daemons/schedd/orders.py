@@ -1,0 +1,74 @@
+"""Orders for many jobs: each is committed as one intent, and applied a slice at a time."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+
+import attrs
+
+from pybatchd.common.wire.messages.queue import Acted, Action
+from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.job import Job
+from pybatchd.daemons.schedd.lifecycle import Lifecycle, Result
+from pybatchd.daemons.schedd.queue import SLICE, Queue
+from pybatchd.daemons.schedd.records import Intent, Order
+
+
+@attrs.define
+class _Task:
+    intent: Intent
+    # Answered when the last job is done.
+    asker: Peer | None = None
+    is_stored: bool = False
+    results: Counter[Result] = attrs.Factory(Counter)
+
+
+class Orders:
+    def __init__(self, queue: Queue, lifecycle: Lifecycle, intents: list[Intent]) -> None:
+        self._queue = queue
+        self._lifecycle = lifecycle
+        self._tasks = deque(_Task(intent, is_stored=True) for intent in intents)
+
+    def give(self, order: Order, jobs: list[Job], asker: Peer | None = None) -> None:
+        intent = Intent(self._queue.next_serial(), order, [job.id for job in jobs])
+        self._tasks.append(_Task(intent, asker))
+
+    def settle(self) -> None:
+        """Give each order one slice, and store those that are not finished by that."""
+        unfinished: deque[_Task] = deque()
+        self._remove_orphans()
+        while self._tasks:
+            task = self._tasks.popleft()
+            if not self._advance(task):
+                unfinished.append(task)
+            self._remove_orphans()
+        self._tasks = unfinished
+        if unfinished:
+            self._queue.wake_by(self._queue.now.steady)
+
+    def _advance(self, task: _Task) -> bool:
+        intent, changes = task.intent, self._queue.changes
+        for job_id in intent.jobs[intent.applied : intent.applied + SLICE]:
+            job = self._queue.find(job_id)
+            # A job that we failed on would fail the same stored order for ever.
+            if job and not (task.is_stored and job.id in self._queue.set_aside):
+                task.results[self._lifecycle.apply(job, intent.order)] += 1
+        intent.applied += SLICE
+        is_finished = intent.applied >= len(intent.jobs)
+        if not (is_finished or task.is_stored):
+            changes.new_intents.append(intent)
+            task.is_stored = True
+        if task.is_stored:
+            changes.advanced_intents.append(intent)
+        if is_finished and task.asker:
+            counts = (task.results[each] for each in (Result.CHANGED, Result.ALREADY_SO, Result.WRONG_STATUS))
+            self._queue.send(task.asker, Acted(*counts))
+        return is_finished
+
+    def _remove_orphans(self) -> None:
+        """In the transaction that ends or removes their manager, so that no crash can leave them behind."""
+        orphaning, self._lifecycle.orphaning = self._lifecycle.orphaning, {}
+        for parent, reason in orphaning.items():
+            jobs = [job for job in self._queue.descendants(parent) if not job.is_finished]
+            if jobs:
+                self.give(Order(Action.REMOVE, f"Removed because {reason}"), jobs)

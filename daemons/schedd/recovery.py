@@ -1,0 +1,147 @@
+"""Keeping the core and the store in step when either fails.
+
+A failed step or commit is rolled back by building a new core from the store. Daemons are cut off, call
+again and repeat what we missed, just as after a restart.
+"""
+
+from __future__ import annotations
+
+import traceback
+
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.wire.messages.queue import QueryJobs
+from pybatchd.common.wire.messages.session import Refusal
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import (
+    Close,
+    Connected,
+    Disconnected,
+    Log,
+    Now,
+    Peer,
+    Received,
+    Send,
+    WindDownChanged,
+)
+from pybatchd.daemons.schedd.core import Event, Schedd, StepError
+from pybatchd.daemons.schedd.queue import Effect, Identity
+from pybatchd.daemons.schedd.records import Changes
+from pybatchd.daemons.schedd.settings import Settings
+from pybatchd.daemons.schedd.store import Store
+from pybatchd.daemons.schedd.submits import Reservations
+
+_RETRY_COMMIT_AFTER_S = 1.0
+
+
+class RecoveringSchedd:
+    def __init__(self, identity: Identity, settings: Settings, store: Store, now: Now) -> None:
+        self.settings = settings
+        self._identity = identity
+        self._store = store
+        self._reservations = Reservations()
+        self._rebuilds = 0
+        self._wind_down: list[Event] = []
+        self._daemons: set[Peer] = set()
+        # Commands that have asked and are not answered yet.
+        self._asking: dict[Peer, Received] = {}
+        self._to_replay: list[Event] = []
+        self._set_aside: dict[JobId, str] = {}
+        self._cannot_commit = ""
+        self._retry_at = 0.0
+        self._core = self._build(now)
+
+    @property
+    def wake_at(self) -> float:
+        return max(self._core.wake_at, self._retry_at)
+
+    @property
+    def is_quiet(self) -> bool:
+        return self._core.is_quiet
+
+    def step(self, events: list[Event], now: Now) -> tuple[Changes, list[Effect]]:
+        """Follow it with `committed` or `commit_failed`."""
+        events = [event for event in events if self._track(event)]
+        if now.steady < self._retry_at:
+            return Changes(), self._turn_away(now)
+        events, self._to_replay = self._to_replay + events, []
+        try:
+            return self._core.step(events, now)
+        except StepError as error:
+            return Changes(), self._recover(error, events, now)
+
+    def committed(self, changes: Changes, effects: list[Effect]) -> None:
+        if changes:
+            self._set_aside.clear()
+        for effect in effects if self._asking else ():
+            if isinstance(effect, Send):
+                self._asking.pop(effect.peer, None)
+
+    def commit_failed(self, reason: str, now: Now) -> list[Effect]:
+        """For a while we only answer queries."""
+        self._cannot_commit, self._retry_at = reason, now.steady + _RETRY_COMMIT_AFTER_S
+        self._core = self._build(now)
+        effects = [Log("commit_failed", {"reason": reason}, is_warning=True), *self._turn_away(now)]
+        self._asking.clear()
+        return effects
+
+    def _track(self, event: Event) -> bool:
+        """False for the last words of a daemon that was cut off."""
+        match event:
+            case Received(peer) if peer.role is Role.CLIENT:
+                self._asking[peer] = event
+            case Received(peer):
+                return peer in self._daemons
+            case Connected(peer) if peer.role is not Role.CLIENT:
+                self._daemons.add(peer)
+            case Disconnected(peer):
+                self._daemons.discard(peer)
+                self._asking.pop(peer, None)
+            case WindDownChanged():
+                self._wind_down = [event]
+            case Settings():
+                self.settings = event
+        return True
+
+    def _build(self, now: Now) -> Schedd:
+        self._rebuilds += 1
+        identity = self._identity._replace(incarnation=f"{self._identity.incarnation}.{self._rebuilds}")
+        stored = self._store.load()
+        stored.damaged.update(self._set_aside)
+        self._to_replay = list(self._wind_down)
+        return Schedd(identity, self.settings, stored, self._store, self._reservations, now)
+
+    def _recover(self, error: StepError, events: list[Event], now: Now) -> list[Effect]:
+        if error.event is None and error.job is None:
+            raise error
+        fault = f"an internal error ({error.__cause__!r}), which the schedd's log describes"
+        fields: dict[str, object] = {"exception": "".join(traceback.format_exception(error.__cause__))}
+        if error.job:
+            fields["job"] = str(error.job)
+            self._set_aside[error.job] = fault
+        self._core = self._build(now)
+        effects: list[Effect] = [Log("step_failed", fields, is_warning=True), *self._cut_off_daemons()]
+        # We cannot tell which request led to a failure while settling, so only queries are tried again.
+        for peer, request in self._asking.items():
+            is_innocent = error.event is not None and any(request is event for event in events)
+            if request is not error.event and (is_innocent or isinstance(request.message, QueryJobs)):
+                self._to_replay.append(request)
+            elif any(request is event for event in events):
+                effects.append(Send(peer, Refusal(f"the request failed on {fault}.", "Nothing was changed.")))
+            else:
+                effects.append(Close(peer))
+        return effects
+
+    def _turn_away(self, now: Now) -> list[Effect]:
+        self._to_replay = [self.settings, *self._wind_down]
+        effects = self._cut_off_daemons()
+        refusal = Refusal(f"the queue cannot be written: {self._cannot_commit}.", "Free some disk space.")
+        for peer, request in self._asking.items():
+            query = request.message
+            effects.append(
+                Send(peer, self._core.answer(query, now) if isinstance(query, QueryJobs) else refusal)
+            )
+        return effects
+
+    def _cut_off_daemons(self) -> list[Effect]:
+        daemons, self._daemons = self._daemons, set()
+        return [Close(peer) for peer in daemons]

@@ -1,0 +1,67 @@
+"""Which jobs a request means."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from pybatchd.common.classad import ClassAd, Expr, ParseError, holds, parse_line_form
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.wire.messages.queue import Selection
+from pybatchd.daemons.schedd.job import Job
+from pybatchd.daemons.schedd.queue import Queue
+
+_START = JobId(0, -1)
+
+
+class Selector:
+    def __init__(self, selection: Selection, now: float) -> None:
+        self._now = now
+        self._owners = set(selection.owners)
+        self._ids = set(map(_parse_id, selection.ids))
+        self._constraint = _parse_constraint(selection.constraint) if selection.constraint.strip() else None
+
+    @property
+    def only_ids(self) -> list[tuple[int, int | None]]:
+        """The ids outside of which nothing is selected, if there are such."""
+        return [] if self._owners else list(self._ids)
+
+    def takes(self, ad: ClassAd) -> bool:
+        if (self._ids or self._owners) and not self._is_named(ad):
+            return False
+        return self._constraint is None or holds(self._constraint, ad, now=self._now)
+
+    def candidates(self, queue: Queue, after: JobId = _START) -> Iterator[Job]:
+        """Jobs in order of id, among them all that are selected."""
+        wanted: dict[int, list[int | None]] = {}
+        for cluster_id, proc in self.only_ids:
+            wanted.setdefault(cluster_id, []).append(proc)
+        cluster_ids = sorted(wanted.keys() & queue.clusters.keys() if wanted else queue.clusters)
+        for cluster_id in cluster_ids[bisect_left(cluster_ids, after.cluster) :]:
+            jobs, named = queue.clusters[cluster_id].jobs, wanted.get(cluster_id, [None])
+            procs = list(jobs) if None in named else sorted(proc for proc in named if proc is not None)
+            first = bisect_left(procs, after.proc + 1) if cluster_id == after.cluster else 0
+            yield from (jobs[proc] for proc in procs[first:] if proc in jobs)
+
+    def select(self, queue: Queue) -> list[Job]:
+        return [job for job in self.candidates(queue) if self.takes(job.ad)]
+
+    def _is_named(self, ad: ClassAd) -> bool:
+        cluster = ad.integer("ClusterId")
+        has_id = (cluster, None) in self._ids or (cluster, ad.integer("ProcId")) in self._ids
+        return has_id or ad.get("Owner") in self._owners or ad.get("User") in self._owners
+
+
+def _parse_id(text: str) -> tuple[int, int | None]:
+    parsed = parse_job_selector(text)
+    if parsed is None:
+        raise UserError(f'"{text[:80]}" is not a job id.', "Write a cluster, as in 12, or a job, as in 12.3.")
+    return parsed
+
+
+def _parse_constraint(text: str) -> Expr:
+    try:
+        return parse_line_form(text)
+    except ParseError as error:
+        raise UserError(f"the constraint does not parse: {error.problem}.") from None

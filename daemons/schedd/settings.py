@@ -1,0 +1,78 @@
+"""The schedd's configuration, read whole so that it applies whole."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+import attrs
+
+from pybatchd.common.classad import Attribute
+from pybatchd.common.config import Config
+from pybatchd.common.job.codes import Universe
+
+
+class Periodic(StrEnum):
+    """In the order in which they are tried."""
+
+    VACATE = "Vacate"
+    HOLD = "Hold"
+    RELEASE = "Release"
+    REMOVE = "Remove"
+
+
+@attrs.frozen
+class SystemPolicy:
+    name: str
+    condition: Attribute
+    reason: Attribute | None
+    subcode: Attribute | None
+
+
+@attrs.frozen
+class Settings:
+    uid_domain: str
+    max_jobs_per_submission: int
+    max_jobs_queued: int
+    max_history_jobs: int
+    default_lease_s: float
+    stop_grace_s: float
+    start_conditions: dict[Universe, Attribute | None]
+    max_pending_log_bytes: int
+    max_pending_log_age_s: float
+    policy_interval_s: float
+    max_releases: int
+    system_policies: dict[Periodic, list[SystemPolicy]]
+
+
+def read_settings(config: Config) -> Settings:
+    return Settings(
+        uid_domain=config.text("UID_DOMAIN") or "localhost",
+        max_jobs_per_submission=config.integer("MAX_JOBS_PER_SUBMISSION"),
+        max_jobs_queued=config.integer("MAX_JOBS_SUBMITTED"),
+        max_history_jobs=config.integer("MAX_HISTORY_JOBS"),
+        default_lease_s=config.number("JOB_DEFAULT_LEASE_DURATION"),
+        stop_grace_s=config.number("JOB_STOP_GRACE_TIME"),
+        start_conditions={
+            Universe.LOCAL: config.expression("START_LOCAL_UNIVERSE"),
+            Universe.SCHEDULER: config.expression("START_SCHEDULER_UNIVERSE"),
+        },
+        max_pending_log_bytes=config.integer("MAX_PENDING_LOG_BYTES"),
+        max_pending_log_age_s=config.number("MAX_PENDING_LOG_AGE"),
+        policy_interval_s=config.number("PERIODIC_EXPR_INTERVAL"),
+        max_releases=config.integer("SYSTEM_MAX_RELEASES"),
+        system_policies={
+            Periodic.VACATE: _system_policies(config, "SYSTEM_PERIODIC_VACATE"),
+            Periodic.HOLD: _system_policies(config, "SYSTEM_PERIODIC_HOLD"),
+            Periodic.RELEASE: _system_policies(config, "SYSTEM_PERIODIC_RELEASE"),
+            Periodic.REMOVE: _system_policies(config, "SYSTEM_PERIODIC_REMOVE"),
+        },
+    )
+
+
+def _system_policies(config: Config, unnamed: str) -> list[SystemPolicy]:
+    names = [f"{unnamed}_{name}" for name in config.words(f"{unnamed}_NAMES")]
+    return [
+        SystemPolicy(name, test, config.expression(f"{name}_REASON"), config.expression(f"{name}_SUBCODE"))
+        for name in (*names, unnamed)
+        if (test := config.expression(name)) is not None
+    ]

@@ -1,0 +1,209 @@
+"""Taking new jobs into the queue: whole or not at all, and once for each key."""
+
+from __future__ import annotations
+
+import attrs
+
+from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.userlog.events import EventType
+from pybatchd.common.wire.messages.queue import (
+    ClustersReserved,
+    NewCluster,
+    QueuedCluster,
+    Submit,
+    Submitted,
+)
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, rough_size
+from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.records import Archive, Submission
+from pybatchd.daemons.schedd.user_logs import UserLogs, log_paths
+
+# Only the schedd sets these, once a job is in the queue.
+PROTECTED = frozenset(
+    [
+        "owner",
+        "user",
+        "clusterid",
+        "procid",
+        "globaljobid",
+        "qdate",
+        "jobstatus",
+        "lastjobstatus",
+        "jobuniverse",
+        "mytype",
+        "targettype",
+        "totalsubmitprocs",
+        "exclusivekey",
+        "cleansuponremoval",
+    ]
+)
+MAX_AD_BYTES = 4 * 2**20
+_MOST_RESERVED = 100_000
+_LONGEST_KEY = 4096
+_FIRST_VALUES: dict[str, Attribute] = {
+    **dict.fromkeys(["JobPrio", "CompletionDate", "ExitStatus", "CommittedTime", "CumulativeSlotTime"], 0),
+    **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumCkpts", "NumRestarts", "NumSystemHolds"], 0),
+    **dict.fromkeys(["TotalSuspensions", "LastSuspensionTime", "CumulativeSuspensionTime"], 0),
+    **dict.fromkeys(["RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"], 0.0),
+    **dict.fromkeys(["CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"], 0.0),
+    "ExitBySignal": False,
+}
+
+
+class TryLaterError(UserError):
+    """The same submit may be taken later."""
+
+
+@attrs.define
+class Reservations:
+    """Cluster ids that were handed out. They outlive a core that is rebuilt, as connections do."""
+
+    next_cluster: int = 1
+    by_peer: dict[Peer, list[range]] = attrs.Factory(dict)
+
+
+class Submits:
+    def __init__(self, queue: Queue, logs: UserLogs, archive: Archive, reservations: Reservations) -> None:
+        self._queue = queue
+        self._logs = logs
+        self._archive = archive
+        self._reservations = reservations
+
+    def reserve(self, peer: Peer, count: int) -> None:
+        """Nothing is stored: an id that no job ever had may be handed out again after a restart."""
+        if not 0 < count <= _MOST_RESERVED:
+            raise UserError(f"from 1 to {_MOST_RESERVED} cluster ids can be reserved at once, not {count}.")
+        first = self._reservations.next_cluster
+        self._reservations.next_cluster += count
+        self._reservations.by_peer.setdefault(peer, []).append(range(first, first + count))
+        self._queue.send(peer, ClustersReserved(first, count))
+
+    def disconnected(self, peer: Peer) -> None:
+        self._reservations.by_peer.pop(peer, None)
+
+    def submit(self, peer: Peer, request: Submit) -> None:
+        queue = self._queue
+        earlier = queue.changes.submissions.get(request.key) or self._archive.submission(request.key)
+        if earlier:
+            queue.send(peer, Submitted(request.key, earlier.clusters))
+            return
+        self._check(peer, request)
+        clusters = [self._build(new, request, peer.account) for new in request.clusters]
+        queued = [QueuedCluster(cluster.id, len(cluster.jobs)) for cluster in clusters]
+        queue.changes.submissions[request.key] = Submission(queued, request.parent, queue.now.wall)
+        queue.changes.next_cluster = self._reservations.next_cluster
+        paths: set[str] = set()
+        for cluster in clusters:
+            queue.add(cluster)
+            self._announce(cluster)
+            paths |= log_paths(cluster.jobs[0]) | log_paths(cluster.jobs[len(cluster.jobs) - 1])
+        answer = Submitted(request.key, queued)
+        if peer.role is Role.CLIENT:
+            self._logs.reply_once_written(peer, answer, paths)
+        else:
+            queue.send(peer, answer)
+
+    def _check(self, peer: Peer, request: Submit) -> None:
+        queue, total = self._queue, sum(len(new.procs) for new in request.clusters)
+        if not 0 < len(request.key) <= _LONGEST_KEY:
+            raise UserError(f"a submit needs a key of at most {_LONGEST_KEY} characters.")
+        if total > queue.settings.max_jobs_per_submission:
+            raise UserError(
+                f"{total} jobs are more than the {queue.settings.max_jobs_per_submission} of one submit.",
+                "Submit them in parts, or raise MAX_JOBS_PER_SUBMISSION. No jobs were submitted.",
+            )
+        if queue.job_count + total > queue.settings.max_jobs_queued:
+            raise TryLaterError(
+                f"the queue holds {queue.job_count} jobs and has no room for {total} more.",
+                "Wait for some to finish, or raise MAX_JOBS_SUBMITTED. No jobs were submitted.",
+            )
+        if request.parent is not None:
+            manager = queue.find(JobId(request.parent, 0))
+            if manager is None or (manager.is_finished and not (request.is_cleanup and manager.owes_cleanup)):
+                raise UserError(f"the managing job {request.parent}.0 has ended or was removed.")
+        ids: set[int] = set()
+        reserved = self._reservations.by_peer.get(peer, [])
+        for new in request.clusters:
+            is_used = new.id in ids or new.id in queue.clusters or self._archive.has_cluster(new.id)
+            if is_used or not any(new.id in each for each in reversed(reserved)):
+                raise TryLaterError(f"cluster {new.id} is not reserved for this submit.")
+            self._check_cluster(new, peer.account)
+            ids.add(new.id)
+
+    def _check_cluster(self, new: NewCluster, account: str) -> None:
+        if not new.procs:
+            raise UserError(f"cluster {new.id} has no jobs.")
+        if new.ad.get("JobUniverse") not in list(Universe):
+            raise UserError("only the vanilla, local and scheduler universes are supported.")
+        if other := self._queue.exclusive.get(key := new.ad.string("ExclusiveKey")):
+            raise UserError(
+                f"{key} is already running, as job {other.id}.0.",
+                f"Wait for it, or remove it with `pyrm {other.id}`.",
+            )
+        for ad in (new.ad, *(proc for proc in new.procs if len(proc))):
+            check_size(ad)
+            if ad.get("JobStatus") not in (None, IDLE, HELD):
+                raise UserError("a new job must be idle or held.", "Remove the line that sets JobStatus.")
+            if ad.string("Owner", account) != account:
+                raise UserError(f"{account} cannot submit as {ad.string('Owner')}.", "Do not set Owner.")
+            if ad.get("JobUniverse") not in (None, new.ad["JobUniverse"]):
+                raise UserError("the jobs of one cluster must share a universe.", "Submit them separately.")
+
+    def _build(self, new: NewCluster, request: Submit, account: str) -> Cluster:
+        now = int(self._queue.now.wall)
+        # Copied, because the request is handled again if this step has to be rolled back.
+        shared = ClassAd({**_FIRST_VALUES, **new.ad.own()})
+        shared.update(
+            {
+                "MyType": "Job",
+                "TargetType": "Machine",
+                "ClusterId": new.id,
+                "Owner": account,
+                "User": f"{account}@{self._queue.settings.uid_domain}",
+                "QDate": now,
+                "EnteredCurrentStatus": now,
+                "JobStatus": IDLE.value,
+                "TotalSubmitProcs": len(new.procs),
+            }
+        )
+        # What a job can lose again must be its own.
+        for name in (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal"):
+            shared.pop(name)
+        cluster = Cluster(new.id, shared, request.key, request.parent)
+        for proc, given in enumerate(new.procs):
+            own = {name: value for name, value in given.items() if name.lower() not in PROTECTED}
+            own |= {"ProcId": proc, "GlobalJobId": f"{self._queue.identity.name}#{new.id}.{proc}#{now}"}
+            status = JobStatus(given.integer("JobStatus", new.ad.integer("JobStatus", IDLE)))
+            if status is HELD:
+                own |= {
+                    "JobStatus": HELD.value,
+                    "HoldReason": "submitted on hold at user's request",
+                    "HoldReasonCode": HoldCode.SUBMITTED_ON_HOLD.value,
+                    "HoldReasonSubCode": 0,
+                }
+            cluster.jobs[proc] = Job(JobId(new.id, proc), cluster, ClassAd(own, shared), status)
+        return cluster
+
+    def _announce(self, cluster: Cluster) -> None:
+        for job in cluster.jobs.values():
+            notes = {
+                "LogNotes": job.ad.string("SubmitEventNotes"),
+                "UserNotes": job.ad.string("SubmitEventUserNotes"),
+            }
+            self._logs.record(job, EventType.SUBMIT, {"SubmitHost": self._queue.identity.address, **notes})
+        self._queue.log("submitted", cluster.jobs[0], jobs=len(cluster.jobs), owner=cluster.ad["Owner"])
+
+
+def check_size(ad: ClassAd) -> None:
+    """A job must fit into a frame, with room to grow."""
+    size = rough_size(ad)
+    if size > MAX_AD_BYTES:
+        raise UserError(
+            f"a job's attributes take {size >> 20} MiB, and the limit is {MAX_AD_BYTES >> 20} MiB.",
+            "Pass large data in files.",
+        )
