@@ -13,6 +13,7 @@ from pybatchd.common.config.sources import DAEMONS, SUBSYSTEMS
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.macros import Definition, Trace
 from pybatchd.common.macros.lines import excerpt
+from pybatchd.common.macros.references import split
 from pybatchd.common.platform import host
 from pybatchd.common.spelling import nearest
 
@@ -28,6 +29,7 @@ class _Expanded(NamedTuple):
     text: str
     reads: set[str]
     works: bool
+    undefined: list[Notice]
 
 
 def review(config: Config, asked_for: set[str]) -> list[Notice]:
@@ -41,9 +43,12 @@ def review(config: Config, asked_for: set[str]) -> list[Notice]:
     views = [config.table.copy([scope] if scope else []) for scope in sorted(scopes | {""})]
     expanded = [value for view in views for value in _checked(Config(config.sources, view), own, trace)]
     used = trace.names | config.sources.trace.names | _mentioned(own)
+    in_effect = _in_effect(expanded)
     return [
         *trace.notices,
-        *_name_warnings(config, own, used, _in_effect(expanded), asked_for),
+        *(n for value in expanded if value.works or value.name.lower() in in_effect for n in value.undefined),
+        *_comment_warnings(config, own),
+        *_name_warnings(config, own, used, in_effect, asked_for),
         *_daemon_warnings(config),
         *_host_warnings(config),
     ]
@@ -74,7 +79,24 @@ def _checked(config: Config, own: list[Definition], trace: Trace) -> Iterator[_E
             except UserError as error:
                 # A shipped default goes wrong only through a macro that the user has changed.
                 raise UserError(error.problem, error.remedy, config.location(causes[0])) from None
-        yield _Expanded(name, text, read.names, works=isinstance(setting, declarations.Setting))
+        works = isinstance(setting, declarations.Setting)
+        yield _Expanded(name, text, read.names, works, _undefined_references(config, definition))
+
+
+def _undefined_references(config: Config, definition: Definition) -> list[Notice]:
+    if config.sources.is_shipped(definition) or definition.where in config.sources.templates.used:
+        return []
+    plain = [part.body for part in split(definition.text) if not isinstance(part, str) and not part.function]
+    names = [name for name in dict.fromkeys(plain) if re.fullmatch(r"[\w.]+", name, re.ASCII)]
+    return [
+        Notice(
+            f"{definition.name} uses $({name}), which is not defined and so is empty.",
+            f"Check the spelling, define it, or write $({name}:) if empty is right.",
+            definition.where,
+        )
+        for name in names
+        if config.table.get(name) is None and name.upper() != "DOLLAR" and not declarations.find(name)
+    ]
 
 
 def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
@@ -158,6 +180,15 @@ def _near_miss(name: str, *, also_warned: bool) -> str | None:
     return nearest(name, working - {name}) or (
         nearest(name, settings.warned_by_name()) if also_warned else None
     )
+
+
+def _comment_warnings(config: Config, own: list[Definition]) -> Iterator[Notice]:
+    """Other kinds refuse a trailing comment; text and lists would take it in."""
+    for definition in (definition for definition in own if re.search(r"\s#", definition.text)):
+        setting = settings.status(_split_scope(config, definition.name)[1])
+        if isinstance(setting, declarations.Setting) and setting.kind in ("text", "words"):
+            problem = f"The text after # is part of the value of {definition.name}."
+            yield Notice(problem, "A comment needs a line of its own.", definition.where)
 
 
 def _daemon_warnings(config: Config) -> Iterator[Notice]:

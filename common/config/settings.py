@@ -144,6 +144,15 @@ WARNED = (
         STARTD_NOCLAIM_SHUTDOWN *DAEMON_SHUTDOWN DAEMON_SHUTDOWN_FAST HIBERNATE HIBERNATE_* ROOSTER ROOSTER_*
         START_LOCAL_UNIVERSE START_SCHEDULER_UNIVERSE START_VANILLA_UNIVERSE""",
     ),
+    Warned(
+        "The master restarts a daemon at once, then waits longer each time, up to MASTER_BACKOFF_CEILING.",
+        "MASTER_BACKOFF_CONSTANT MASTER_BACKOFF_FACTOR",
+    ),
+    Warned(
+        "Set SHUTDOWN_GRACEFUL_TIMEOUT, the time that `pymaster stop` gives jobs.", "SHUTDOWN_FAST_TIMEOUT"
+    ),
+    Warned("Limit releases with NumHolds in SYSTEM_PERIODIC_RELEASE.", "SYSTEM_MAX_RELEASES"),
+    Warned("Write the `use` line itself, inside an `if`.", "AUTO_USE_*"),
     Warned("List the attributes in STARTD_ATTRS.", "STARTD_EXPRS"),
     Warned("Use pydrain to empty a machine for a large job.", "DEFRAG DEFRAG_*"),
     Warned(

@@ -180,6 +180,7 @@ def _detected(home: str, scopes: list[str]) -> dict[str, str]:
         "CONDOR_VERSION": ".".join(map(str, HTCONDOR_VERSION)),
         "DETECTED_CPUS": str(host.detected_cpus()),
         "DETECTED_MEMORY": str(host.detected_memory_mb()),
+        "DETECTED_PHYSICAL_CPUS": str(host.detected_cores()),
         "FULL_HOSTNAME": host.full_hostname(),
         "HOSTNAME": host.hostname(),
         "LOCAL_DIR": home,

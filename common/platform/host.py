@@ -47,6 +47,18 @@ def detected_cpus() -> int:
     return os.cpu_count() or 1
 
 
+def detected_cores() -> int:
+    """The physical cores behind `detected_cpus`."""
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.cpu_count(logical=False) or detected_cpus()
+    if not _number_in("/sys/devices/system/cpu/smt/active"):
+        return detected_cpus()
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({_contents(siblings.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)})
+
+
 def detected_memory_mb() -> int:
     """Physical memory in MiB, or the container's limit if that is less."""
     if sys.platform != "linux":
@@ -61,18 +73,21 @@ def detected_memory_mb() -> int:
 
 def distribution() -> tuple[str, str]:
     """The system's short name and major version, such as ("Debian", "12"). The version may be empty."""
-    try:
-        with open("/etc/os-release", encoding="utf-8", errors="replace") as stream:
-            fields = {key: value.strip("\"'\n") for key, _, value in (line.partition("=") for line in stream)}
-    except OSError:
-        fields = {}
+    lines = (line.partition("=") for line in _contents("/etc/os-release").splitlines())
+    fields = {key: value.strip("\"'") for key, _, value in lines}
     name = _DISTRIBUTIONS.get(fields.get("ID", "")) or fields.get("NAME", "").partition(" ")[0]
     return name or uname()[0], fields.get("VERSION_ID", "").partition(".")[0]
 
 
 def _number_in(path: str) -> int | None:
+    text = _contents(path).strip()
+    return int(text) if text.isdigit() else None
+
+
+def _contents(path: str) -> str:
+    """Empty if the file cannot be read."""
     try:
-        with open(path, "rb") as stream:
-            return int(stream.read())
-    except (OSError, ValueError):
-        return None
+        with open(path, encoding="utf-8", errors="replace") as stream:
+            return stream.read()
+    except OSError:
+        return ""

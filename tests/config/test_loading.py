@@ -22,6 +22,7 @@ def test_a_pool_needs_no_config_and_no_folder(tmp_path):
 def test_the_detected_hardware_is_this_machines(tmp_path):
     config = load_config(tmp_path, environment={})
     assert config.integer("DETECTED_CPUS") == len(psutil.Process().cpu_affinity())
+    assert 0 < config.integer("DETECTED_PHYSICAL_CPUS") <= psutil.cpu_count(logical=False)
     assert 0 < config.integer("DETECTED_MEMORY") <= psutil.virtual_memory().total / 2**20
 
 

@@ -1,0 +1,249 @@
+"""How the configuration divides a machine into slots, and what it has them advertise."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from pybatchd.common.config import values
+from pybatchd.common.config.config import Config
+from pybatchd.common.errors import Notice, UserError
+
+if TYPE_CHECKING:
+    from pybatchd.common.classad import Attribute
+
+MAX_SLOTS = 4096
+
+# A part of the whole, an amount, or None for an equal share of what the others leave.
+Share: TypeAlias = "Fraction | int | None"
+
+_RESOURCE_PREFIX = "MACHINE_RESOURCE_"
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_NUMBER = r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
+# As in HTCondor, the first letter names a standard resource: "ram" and "mem" are both Memory.
+_INITIALS = {"c": "Cpus", "r": "Memory", "m": "Memory", "d": "Disk", "s": "Swap", "v": "Swap"}
+_UNIT_KIB = {"k": 1, "m": 2**10, "g": 2**20, "t": 2**30}
+_MEASURED_IN_KIB = {"Memory": 2**10, "Disk": 1, "Swap": 1}
+_SHARE_FORMS = "Write shares such as `cpus=2, memory=25%, disk=1/4` or `auto`."
+
+
+class SlotPlan(NamedTuple):
+    number: int
+    type_number: int
+    partitionable: bool
+    # Every resource but Disk, which is measured as the machine runs.
+    amounts: dict[str, int]
+    disk: Share
+    # The members of each resource that is a list of names.
+    assigned: dict[str, list[str]]
+
+
+class Layout(NamedTuple):
+    totals: dict[str, int]
+    slots: list[SlotPlan]
+    warnings: list[Notice]
+
+    def disk_amounts(self, free_kib: int) -> list[int]:
+        return _divide(free_kib, [slot.disk for slot in self.slots])
+
+
+class _Kind(NamedTuple):
+    number: int
+    slots: int
+    partitionable: bool
+    shares: dict[str, Share]
+    # The setting to blame if these slots do not fit.
+    setting: str
+
+
+def check_config(config: Config) -> list[Notice]:
+    """Raises UserError if a startd could not run on this configuration, as the startd sees it."""
+    layout = read_layout(config)
+    for slot in layout.slots:
+        advertised_attributes(config, slot)
+    return layout.warnings
+
+
+def read_layout(config: Config) -> Layout:
+    totals, members = _resources(config)
+    kinds = _slot_kinds(config, totals)
+    each = [kind for kind in kinds for _ in range(kind.slots)]
+    _check_disk(config, each)
+    amounts = {name: _allot(config, name, total, each) for name, total in totals.items()}
+    unassigned = {name: iter(ids) for name, ids in members.items()}
+    slots = []
+    for index, kind in enumerate(each):
+        own = {name: amounts[name][index] for name in totals}
+        assigned = {name: [next(ids) for _ in range(own[name])] for name, ids in unassigned.items()}
+        slots.append(SlotPlan(index + 1, kind.number, kind.partitionable, own, kind.shares["Disk"], assigned))
+    warnings = [
+        Notice(
+            f"The swap share in {kind.setting} has no effect.", "Remove it.", config.location(kind.setting)
+        )
+        for kind in kinds
+        if "Swap" in kind.shares
+    ]
+    return Layout(totals, slots, warnings)
+
+
+def advertised_attributes(config: Config, slot: SlotPlan) -> dict[str, Attribute]:
+    """What STARTD_ATTRS lists. SLOT<n>_X, then SLOT_TYPE_<n>_X, win over X."""
+    prefixes = ["", f"SLOT_TYPE_{slot.type_number}_", f"SLOT{slot.number}_"]
+    attributes = {}
+    for listing in (prefix + "STARTD_ATTRS" for prefix in prefixes):
+        for name in config.words(listing):
+            if not _NAME.fullmatch(name):
+                problem = f'{listing} lists "{name}", which is not the name of an attribute.'
+                raise UserError(
+                    problem, "List names, and set each on its own line.", config.location(listing)
+                )
+            for prefix in prefixes:
+                if (value := config.expression(prefix + name)) is not None:
+                    attributes[name] = value
+    return attributes
+
+
+def _resources(config: Config) -> tuple[dict[str, int], dict[str, list[str]]]:
+    totals = {
+        "Cpus": config.integer("NUM_CPUS") or config.integer("DETECTED_CPUS"),
+        "Memory": (config.integer("MEMORY") or config.integer("DETECTED_MEMORY"))
+        - config.integer("RESERVED_MEMORY"),
+    }
+    if totals["Memory"] < 1:
+        problem = "RESERVED_MEMORY leaves no memory for jobs."
+        raise UserError(problem, "Reserve less than MEMORY.", config.location("RESERVED_MEMORY"))
+    members = {}
+    for setting in config.names():
+        if name := _custom_resource_name(config, setting):
+            amount = config.convert(setting, config.text(setting) or "0", _count_or_members)
+            if isinstance(amount, list):
+                members[name] = amount
+            totals[name] = len(amount) if isinstance(amount, list) else amount
+    return totals, members
+
+
+def _custom_resource_name(config: Config, setting: str) -> str | None:
+    definition = config.table.get(setting)
+    if definition is None or not setting.startswith(_RESOURCE_PREFIX) or not config.text(setting):
+        return None
+    name = definition.name[len(_RESOURCE_PREFIX) - len(setting) :]
+    if name.upper() == "NAMES" or name.upper().startswith("INVENTORY_"):
+        return None
+    if not _NAME.fullmatch(name) or name.lower() in ("cpus", "memory", "disk", "swap", "name", "state"):
+        remedy = "Pick another name. NUM_CPUS and MEMORY size the standard resources."
+        raise UserError(f'"{name}" cannot name a custom resource.', remedy, definition.where)
+    return name
+
+
+def _count_or_members(text: str) -> int | list[str]:
+    try:
+        is_count = "," not in text and values.number(text) is not None
+    except values.BadValue:
+        is_count = False
+    if not is_count:
+        members = [word.strip('"') for word in values.words(text)]
+        if len(set(members)) < len(members):
+            raise values.BadValue("names a member twice", "List each once.")
+        return members
+    if values.integer(text) < 0:
+        raise values.BadValue("is negative", "Write a count, or a list of names.")
+    return values.integer(text)
+
+
+def _slot_kinds(config: Config, totals: dict[str, int]) -> list[_Kind]:
+    found = (re.fullmatch(r"NUM_SLOTS_TYPE_(\d{1,9})", name) for name in config.names())
+    numbers = sorted({int(match[1]) for match in found if match})
+    kinds = [kind for number in numbers if (kind := _typed_kind(config, number, totals)).slots]
+    if not kinds:
+        count = config.integer("NUM_SLOTS")
+        shares: dict[str, Share] = dict.fromkeys([*totals, "Disk"])
+        kinds = [_Kind(0, count or 1, not count, shares, "NUM_SLOTS")]
+    if sum(kind.slots for kind in kinds) > MAX_SLOTS:
+        problem = f"The slots number more than the limit of {MAX_SLOTS:,}."
+        raise UserError(problem, "Use a partitionable slot.", config.location(kinds[-1].setting))
+    return kinds
+
+
+def _typed_kind(config: Config, number: int, totals: dict[str, int]) -> _Kind:
+    setting, counter = f"SLOT_TYPE_{number}", f"NUM_SLOTS_TYPE_{number}"
+    text = config.text(setting) or ""
+    shares = config.convert(setting, text, lambda text: _parse_shares(text, [*totals, "Disk"]))
+    partitionable = config.boolean(f"{setting}_PARTITIONABLE", False)
+    return _Kind(number, config.integer(counter, 0), partitionable, shares, setting if text else counter)
+
+
+def _parse_shares(text: str, resources: Sequence[str]) -> dict[str, Share]:
+    by_lower_name = {name.lower(): name for name in resources}
+    shares: dict[str, Share] = {}
+    rest: Share = None
+    for item in _items(text):
+        word, named, share = item.rpartition("=")
+        if named:
+            name = by_lower_name.get(word.lower()) or _INITIALS.get(word[:1].lower())
+            if name is None:
+                remedy = f"Define it with {_RESOURCE_PREFIX}{word}, or use one of {', '.join(resources)}."
+                raise values.BadValue(f'names an unknown resource, "{word}"', remedy)
+            shares[name] = _parse_share(share, name)
+        elif isinstance(rest := _parse_share(share, ""), int):
+            raise values.BadValue(f"does not say what {share} is an amount of", _SHARE_FORMS)
+    return dict.fromkeys(resources, rest) | shares
+
+
+def _items(text: str) -> list[str]:
+    """`cpus = 2 memory = 1 GB, 1 / 4` as `cpus=2`, `memory=1GB` and `1/4`."""
+    separated = re.sub(r"(?<=[\w%)])\s+(?=[A-Za-z_]\w*\s*=)|\n", ",", text)
+    return [item for part in separated.split(",") if (item := "".join(part.split()))]
+
+
+def _parse_share(text: str, resource: str) -> Share:
+    if text.lower() in ("auto", "automatic"):
+        return None
+    if match := re.fullmatch(_NUMBER + "%", text):
+        return Fraction(match[1]) / 100
+    if (match := re.fullmatch(f"{_NUMBER}/{_NUMBER}", text)) and Fraction(match[2]):
+        return Fraction(match[1]) / Fraction(match[2])
+    if resource in _MEASURED_IN_KIB and (match := re.fullmatch(_NUMBER + "([kmgt])(?:i?b)?", text.lower())):
+        return int(Fraction(match[1]) * _UNIT_KIB[match[2]] / _MEASURED_IN_KIB[resource])
+    try:
+        if text and (amount := values.integer(text)) >= 0:
+            return amount
+    except values.BadValue:
+        pass
+    raise values.BadValue(f'has a share that cannot be read, "{text}"', _SHARE_FORMS)
+
+
+def _divide(total: int, shares: Sequence[Share], least: int = 0) -> list[int]:
+    fixed = [max(int(total * share), least) if isinstance(share, Fraction) else share for share in shares]
+    left = max(total - sum(amount or 0 for amount in fixed), 0)
+    equal = max(left // max(fixed.count(None), 1), least)
+    return [equal if amount is None else amount for amount in fixed]
+
+
+def _allot(config: Config, name: str, total: int, each: list[_Kind]) -> list[int]:
+    least = 1 if name in ("Cpus", "Memory") else 0
+    amounts = _divide(total, [kind.shares[name] for kind in each], least)
+    left = total
+    for kind, amount in zip(each, amounts, strict=True):
+        left -= amount
+        if amount < least:
+            problem = f"{kind.setting} gives a slot no {name}."
+            raise UserError(problem, "Give it 1 or more.", config.location(kind.setting))
+        if left < 0:
+            source = {"Cpus": "NUM_CPUS", "Memory": "MEMORY"}.get(name, _RESOURCE_PREFIX + name)
+            raise UserError(
+                f"With {kind.setting}, the slots need {sum(amounts)} {name}, and the machine has {total}.",
+                f"Make fewer or smaller slots, or raise {source}.",
+                config.location(kind.setting),
+            )
+    return amounts
+
+
+def _check_disk(config: Config, each: list[_Kind]) -> None:
+    """Amounts are not checked: a disk that fills up must not make the configuration bad."""
+    taken = Fraction()
+    for kind in each:
+        if isinstance(share := kind.shares["Disk"], Fraction) and (taken := taken + share) > 1:
+            problem = f"With {kind.setting}, the slots need more than all of the Disk."
+            raise UserError(problem, "Make fewer or smaller slots.", config.location(kind.setting))
