@@ -1,0 +1,1 @@
+"""The negotiator: matches idle jobs with slots, and shares the pool fairly."""

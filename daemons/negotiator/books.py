@@ -1,0 +1,137 @@
+"""What is free and what is taken, with pending matches counted as if they were claims."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from pybatchd.daemons.negotiator.demand import Group, Schedd
+from pybatchd.daemons.negotiator.ledger import Ledger
+from pybatchd.daemons.negotiator.pending import PendingMatches, Proposal
+from pybatchd.daemons.negotiator.settings import Settings
+from pybatchd.daemons.negotiator.slots import Amounts, Inventory, Slot, add, take
+from pybatchd.daemons.negotiator.standings import Standings
+from pybatchd.daemons.runtime.events import Now
+
+
+@attrs.define(eq=False)
+class Host:
+    """A partitionable slot with its dynamic slots, or a static slot."""
+
+    slot: Slot
+    free: Amounts
+    # With no claim on it.
+    capacity: Amounts
+    # Without those that are being preempted.
+    claims: list[Slot]
+
+    @property
+    def has_room(self) -> bool:
+        return self.free["Cpus"] >= 1
+
+
+def find_hosts(inventory: Inventory) -> dict[str, Host]:
+    hosts = {
+        name: Host(slot, {r: a if slot.is_on_offer else 0 for r, a in slot.amounts.items()}, slot.amounts, [])
+        for name, slot in inventory.slots.items()
+        if not slot.parent and (slot.is_on_offer or slot.is_claimed)
+    }
+    for slot in inventory.slots.values():
+        if host := hosts.get(slot.parent or slot.name):
+            if slot.parent:
+                host.capacity = add(host.capacity, [slot.amounts])
+            if slot.is_claimed and not slot.is_being_preempted:
+                host.claims.append(slot)
+    return hosts
+
+
+class Books:
+    """Drawn up afresh for each round, so no error in them outlasts it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        inventory: Inventory,
+        schedds: Iterable[Schedd],
+        pending: PendingMatches,
+        ledger: Ledger,
+        now: Now,
+    ) -> None:
+        self.settings = settings
+        self.now = now
+        self.last_serial = inventory.last_serial
+        self.made_for = pending.made_for
+        self.standings = Standings(settings, ledger, inventory.weight())
+        self.hosts = find_hosts(inventory)
+        # Idle jobs that a match is on its way for.
+        self.promised: Counter[tuple[Schedd, str]] = Counter()
+        # By name, once a job or a schedd has mentioned the limit. Negative after a limit was lowered.
+        self.free_limits: Amounts = {}
+
+        unreported = {claim.schedd for claim in inventory.claims()}
+        for schedd in schedds:
+            for limits in (schedd.limits_in_use or {}, *schedd.unsettled_limits):
+                self._take_limits(limits)
+            if schedd.limits_in_use is not None:
+                unreported.discard(schedd.name)
+        # Until each schedd with claims has said what they hold, no limit is known to have room.
+        self.knows_limits = not unreported
+        for match in pending:
+            if match.awaits_schedd:
+                self._promise(match.proposal.group)
+            if match.awaits_startd:
+                self._carve(match.proposal, inventory.slots)
+        victims = {
+            victim.name for match in pending if match.awaits_startd for victim in match.proposal.victims
+        }
+        for claim in inventory.claims():
+            if claim.name not in victims:
+                self.standings.charge(claim.submitter, claim.weight)
+        self.hosts = {
+            n: host for n, host in self.hosts.items() if host.slot.startd not in pending.unanswered.values()
+        }
+
+    def claims(self) -> list[Slot]:
+        return [claim for host in self.hosts.values() for claim in host.claims]
+
+    def wanted(self, group: Group) -> int:
+        return group.idle - self.promised[group.schedd, group.id]
+
+    def limits_of(self, claim: Slot) -> Mapping[str, float]:
+        """An earlier negotiator's claims with limits are unknown here, but their schedd gives them up."""
+        group = self.made_for.get(claim.match)
+        return group.kind.limits if group else {}
+
+    def open_limits(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.free_limits:
+                self.free_limits[name] = self.settings.limit(name)
+
+    def book(self, proposal: Proposal) -> None:
+        self._promise(proposal.group)
+        self._carve(proposal, {victim.name: victim for victim in proposal.victims})
+        for victim in proposal.victims:
+            self.standings.charge(victim.submitter, -victim.weight)
+
+    def _promise(self, group: Group) -> None:
+        self.promised[group.schedd, group.id] += 1
+        self._take_limits(group.kind.limits)
+
+    def _take_limits(self, limits: Mapping[str, float]) -> None:
+        self.open_limits(limits)
+        for name, amount in limits.items():
+            self.free_limits[name] -= amount
+
+    def _carve(self, proposal: Proposal, slots: Mapping[str, Slot]) -> None:
+        self.standings.charge(proposal.group.submitter, proposal.verdict.weight)
+        if host := self.hosts.get(proposal.slot.name):
+            victims = {victim.name for victim in proposal.victims}
+            need = dict(proposal.verdict.takes)
+            for name in victims:
+                if name in slots and slots[name].is_claimed:
+                    take(need, slots[name].amounts)
+            take(host.free, {name: need[name] for name in host.free if name in need})
+            if victims:
+                host.claims = [claim for claim in host.claims if claim.name not in victims]

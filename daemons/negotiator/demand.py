@@ -1,0 +1,121 @@
+"""The schedds that the negotiator watches, and their idle jobs."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from pybatchd.common.wire.messages.claims import Demand, WatchDemand
+from pybatchd.daemons.negotiator.settings import Settings
+from pybatchd.daemons.negotiator.verdicts import JobKind
+from pybatchd.daemons.runtime.events import Peer
+
+_FIRST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 30.0
+
+
+@attrs.define
+class BackOff:
+    """A pause that doubles."""
+
+    until: float = -math.inf
+    pause_s: float = _FIRST_PAUSE_S
+
+    def strike(self, now: float) -> None:
+        # Failures that come together count once.
+        if now >= self.until:
+            self.until = now + self.pause_s
+            self.pause_s = min(2 * self.pause_s, _LONGEST_PAUSE_S)
+
+
+@attrs.define
+class Wait:
+    """A group's wait for claims to make room."""
+
+    since: float
+    # Claims up to this serial were there first.
+    elders_up_to: int
+    holding_since: float | None = None
+
+
+@attrs.define(eq=False)
+class Group:
+    id: str
+    schedd: Schedd
+    submitter: str
+    kind: JobKind
+    idle: int = 0
+    place: tuple[int, int] = (0, 0)
+    # Counts the changes of `idle`.
+    changes: int = 0
+    # Claims in a row that left `idle` as it was.
+    fruitless_claims: int = 0
+    # By slot name.
+    back_offs: dict[str, BackOff] = attrs.Factory(dict)
+    wait: Wait | None = None
+    is_checked: bool = False
+    fault: str | None = None
+
+    def avoids(self, slot: str, now: float) -> bool:
+        return slot in self.back_offs and now < self.back_offs[slot].until
+
+
+@attrs.define(eq=False)
+class Schedd:
+    address: str
+    # From an ad, until it has said its name itself.
+    name: str
+    # Only ads by hand name it.
+    is_hearsay: bool = True
+    peer: Peer | None = None
+    is_dialled: bool = False
+    redial: BackOff = attrs.Factory(lambda: BackOff(pause_s=1.0))
+    # Since when it owes an answer, on the steady clock.
+    asked_at: float | None = None
+    failure: str = ""
+    epoch: str = ""
+    unanswered_watches: int = 0
+    groups: dict[str, Group] = attrs.Factory(dict)
+    # None until it has reported.
+    limits_in_use: dict[str, float] | None = None
+    # Of matches whose fate is unknown. They count until the schedd has answered under a new epoch.
+    unsettled_limits: list[dict[str, float]] = attrs.Factory(list)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.peer is not None and not self.unanswered_watches
+
+    def watch(self, attributes: set[str], now: float) -> WatchDemand:
+        self.unanswered_watches += 1
+        if self.asked_at is None:
+            self.asked_at = now
+        return WatchDemand(self.epoch, sorted(attributes))
+
+    def lose_link(self, now: float) -> None:
+        self.peer, self.groups, self.unanswered_watches, self.asked_at = None, {}, 0, now
+
+    def apply(self, demand: Demand, settings: Settings) -> bool:
+        """Returns false if a group came without an ad that we have."""
+        known = self.groups
+        if demand.complete:
+            self.groups = {}
+            self.unanswered_watches = max(self.unanswered_watches - 1, 0)
+            if not self.unanswered_watches:
+                self.asked_at, self.failure = None, ""
+                self.unsettled_limits.clear()
+        self.limits_in_use = demand.limits_in_use
+        is_whole = True
+        for report in demand.groups:
+            group = known.get(report.id)
+            if report.idle > 0 and report.ad and not (group and group.kind.ad == report.ad):
+                group = Group(report.id, self, report.submitter, JobKind(report.ad, settings))
+            if group is None:
+                is_whole &= report.idle <= 0 or demand.complete
+                continue
+            group.changes += group.idle != report.idle
+            group.idle, group.place = report.idle, (-report.priority, report.first_cluster)
+            self.groups[group.id] = group
+            if group.idle <= 0:
+                del self.groups[group.id]
+        return is_whole

@@ -1,0 +1,82 @@
+"""Evicting running jobs: for a job that the machine ranks higher, or for a submitter under its share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from pybatchd.common.classad import Attribute, ClassAd, holds
+from pybatchd.daemons.negotiator.books import Books, Host
+from pybatchd.daemons.negotiator.demand import Group
+from pybatchd.daemons.negotiator.pending import Proposal
+from pybatchd.daemons.negotiator.slots import Amounts, Slot, add, is_enough
+from pybatchd.daemons.negotiator.standings import Standings
+from pybatchd.daemons.negotiator.verdicts import Verdict, rank
+
+
+def find_preemption(books: Books, group: Group, hosts: list[tuple[Host, Verdict]]) -> Proposal | None:
+    """`hosts` are those that would take the job if they were empty."""
+    if not books.settings.considers_preemption:
+        return None
+    proposals = [
+        proposal for host, verdict in hosts if (proposal := _preempt_on(books, group, host, verdict))
+    ]
+
+    def merit(proposal: Proposal) -> tuple[object, ...]:
+        worst = min(_preemption_rank(books, group, victim) for victim in proposal.victims)
+        return proposal.verdict.ranks[:2], not proposal.by_priority, -len(proposal.victims), worst
+
+    return max(proposals, key=merit, default=None)
+
+
+def _preempt_on(books: Books, group: Group, host: Host, when_empty: Verdict) -> Proposal | None:
+    if is_enough(host.free, when_empty.takes):
+        return None
+    new_rank = when_empty.machine_rank
+    ranks = {claim: claim.ad.number("CurrentRank", new_rank) for claim in host.claims}
+    may_be_equal = books.settings.preemption_requirements is not False
+    candidates = [c for c in host.claims if ranks[c] < new_rank or (may_be_equal and ranks[c] == new_rank)]
+    candidates.sort(key=lambda claim: (ranks[claim], -_preemption_rank(books, group, claim)))
+    victims: list[Slot] = []
+    taken: Amounts = defaultdict(float)
+    free = host.free
+    for claim in candidates:
+        helps = any(free[name] < need and claim.amounts.get(name) for name, need in when_empty.takes.items())
+        if not helps or not (ranks[claim] < new_rank or _yields_by_priority(books, group, claim, taken)):
+            continue
+        victims.append(claim)
+        for key, weight in books.standings.share_in(claim).items():
+            taken[key] += weight
+        free = add(free, [claim.amounts])
+        if verdict := group.kind.judge(host.slot, free, books.now.wall):
+            return Proposal(group, host.slot, verdict, victims, by_priority=ranks[claim] == new_rank)
+    return None
+
+
+def _yields_by_priority(books: Books, group: Group, claim: Slot, taken: Amounts) -> bool:
+    if not books.standings.outranks(group.submitter, claim, taken, eagerly=False):
+        return False
+    return holds(books.settings.preemption_requirements, *_as_seen(books, group, claim), books.now.wall)
+
+
+def _preemption_rank(books: Books, group: Group, claim: Slot) -> float:
+    return rank(books.settings.preemption_rank, *_as_seen(books, group, claim), books.now.wall)
+
+
+def _as_seen(books: Books, group: Group, claim: Slot) -> tuple[ClassAd, ClassAd]:
+    """The slot and the job, with the attributes about their submitters that only these policies see."""
+    return (
+        ClassAd(_about("Remote", claim.submitter, books.standings), parent=claim.ad),
+        ClassAd(_about("Submitter", group.submitter, books.standings), parent=group.kind.ad),
+    )
+
+
+def _about(side: str, submitter: str, standings: Standings) -> dict[str, Attribute]:
+    group = standings.group_of(submitter)
+    return {
+        f"{side}UserPrio": standings.priority(submitter),
+        f"{side}UserResourcesInUse": standings.usage[submitter],
+        f"{side}Group": group,
+        f"{side}NegotiatingGroup": group,
+        f"{side}GroupQuota": standings.quotas[group].own,
+        f"{side}GroupResourcesInUse": standings.usage[f"{group}."],
+    }

@@ -1,0 +1,157 @@
+"""One round of matching: submitters take turns until nothing more can be done."""
+
+from __future__ import annotations
+
+import heapq
+from collections import deque
+from collections.abc import Iterable
+
+import attrs
+
+from pybatchd.daemons.negotiator.books import Books, Host
+from pybatchd.daemons.negotiator.demand import Group
+from pybatchd.daemons.negotiator.pending import Proposal
+from pybatchd.daemons.negotiator.preemption import find_preemption
+from pybatchd.daemons.negotiator.room import Place, make_room
+from pybatchd.daemons.negotiator.slots import Slot, is_enough
+from pybatchd.daemons.negotiator.verdicts import Verdict
+
+# The next round follows at once. In between, the first matches leave and messages are read.
+MAX_MATCHES = 500
+# Room is made for this many of a submitter's groups. Later ones get only what is free.
+MAX_WAITING_GROUPS = 8
+
+
+@attrs.define
+class _Line:
+    """A submitter's groups, in its own order."""
+
+    ahead: deque[Group] = attrs.Factory(deque)
+    # Those that could run, but found no room.
+    waiting: list[Group] = attrs.Factory(list)
+
+
+class Round:
+    def __init__(self, books: Books, groups: Iterable[Group]) -> None:
+        self.proposals: list[Proposal] = []
+        self.recalls: list[Slot] = []
+        self._books = books
+        self._wall = books.now.wall
+        self._open_hosts = [host for host in books.hosts.values() if host.has_room]
+        # For each group a heap of the open hosts, best first, as they were when last judged.
+        self._choices: dict[Group, list[tuple[list[float], int]]] = {}
+        self._lines: dict[str, _Line] = {}
+        for group in sorted(groups, key=lambda group: group.place):
+            if books.wanted(group) > 0 and (books.knows_limits or not group.kind.limits):
+                self._lines.setdefault(group.submitter, _Line()).ahead.append(group)
+
+    def run(self) -> None:
+        while self._lines and len(self.proposals) < MAX_MATCHES:
+            submitter = min(self._lines, key=self._books.standings.turn)
+            if proposal := self._take_turn(self._lines[submitter]):
+                proposal.group.wait = None
+                self._books.book(proposal)
+                self.proposals.append(proposal)
+            else:
+                del self._lines[submitter]
+        self._recall_excess()
+
+    def _take_turn(self, line: _Line) -> Proposal | None:
+        has_room = any(host.has_room for host in self._open_hosts)
+        while line.ahead and (has_room or len(line.waiting) < MAX_WAITING_GROUPS):
+            group = line.ahead[0]
+            if self._books.wanted(group) > 0 and (proposal := self._place(group, line)):
+                return proposal
+            line.ahead.popleft()
+        return None
+
+    def _place(self, group: Group, line: _Line) -> Proposal | None:
+        books = self._books
+        books.open_limits(group.kind.limits)
+        is_within_limits = is_enough(books.free_limits, group.kind.limits)
+        if is_within_limits and (proposal := self._find_free_room(group)):
+            return proposal
+        if len(line.waiting) == MAX_WAITING_GROUPS or not (hosts := self._suitable_hosts(group)):
+            return None
+        lightest = min(verdict.weight for _, verdict in hosts)
+        if not is_within_limits:
+            holdings = {claim: books.limits_of(claim) for claim in books.claims()}
+            places = [Place(books.free_limits, group.kind.limits, holdings)]
+        elif not self._is_within_quota(group, lightest):
+            places = [self._place_in_quotas(group, lightest)]
+        else:
+            hosts = [
+                (host, verdict) for host, verdict in hosts if self._is_within_quota(group, verdict.weight)
+            ]
+            if proposal := find_preemption(books, group, hosts):
+                return proposal
+            places = [Place(h.free, v.takes, {claim: claim.amounts for claim in h.claims}) for h, v in hosts]
+        line.waiting.append(group)
+        self._recall(make_room(books, line.waiting, places))
+        return None
+
+    def _find_free_room(self, group: Group) -> Proposal | None:
+        if group not in self._choices:
+            verdicts = enumerate(self._judge_as_it_is(group, host) for host in self._open_hosts)
+            self._choices[group] = sorted((_cost(verdict), index) for index, verdict in verdicts if verdict)
+        choices = self._choices[group]
+        while choices:
+            cost, index = choices[0]
+            host = self._open_hosts[index]
+            verdict = self._judge_as_it_is(group, host)
+            if verdict is None or not self._is_within_quota(group, verdict.weight):
+                heapq.heappop(choices)
+            elif _cost(verdict) != cost:
+                heapq.heapreplace(choices, (_cost(verdict), index))
+            else:
+                return Proposal(group, host.slot, verdict)
+        return None
+
+    def _judge_as_it_is(self, group: Group, host: Host) -> Verdict | None:
+        if not host.has_room or group.avoids(host.slot.name, self._books.now.steady):
+            return None
+        return group.kind.judge(host.slot, host.free, self._wall)
+
+    def _suitable_hosts(self, group: Group) -> list[tuple[Host, Verdict]]:
+        """Those that would take the job if they were empty."""
+        return [
+            (host, verdict)
+            for name, host in self._books.hosts.items()
+            if not group.avoids(name, self._books.now.steady)
+            and (verdict := group.kind.judge(host.slot, host.capacity, self._wall))
+        ]
+
+    def _is_within_quota(self, group: Group, weight: float) -> bool:
+        standings = self._books.standings
+        return is_enough(standings.headroom, standings.against_quotas(group.submitter, weight))
+
+    def _place_in_quotas(self, group: Group, weight: float) -> Place:
+        standings = self._books.standings
+        return Place(
+            standings.headroom,
+            standings.against_quotas(group.submitter, weight),
+            {
+                claim: standings.against_quotas(claim.submitter, claim.weight)
+                for claim in self._books.claims()
+            },
+        )
+
+    def _recall_excess(self) -> None:
+        """A quota or a limit can fall below what is in use."""
+        books = self._books
+        self._recall(
+            claim
+            for claim in books.claims()
+            if books.standings.is_over_quota(claim.submitter)
+            or any(books.free_limits.get(name, 0) < -1e-9 for name in books.limits_of(claim))
+        )
+
+    def _recall(self, claims: Iterable[Slot]) -> None:
+        for claim in claims:
+            if not claim.is_recalled:
+                claim.is_recalled = True
+                self.recalls.append(claim)
+
+
+def _cost(verdict: Verdict) -> list[float]:
+    return [-rank for rank in verdict.ranks]

@@ -1,0 +1,111 @@
+"""The negotiator's settings, read whole so that a bad configuration changes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+
+import attrs
+
+from pybatchd.common.classad import Attribute, Expr
+from pybatchd.common.config import Config
+from pybatchd.common.errors import UserError
+from pybatchd.daemons.negotiator.quotas import GroupSettings, QuotaTree
+
+_NICE_PREFIX = "nice-user."
+_SET_DEFAULT_PREFIX = "CONCURRENCY_LIMIT_DEFAULT_"
+
+
+@attrs.frozen
+class Settings:
+    interval_s: float
+    timeout_s: float
+    pre_job_rank: Attribute
+    post_job_rank: Attribute
+    halflife_s: float
+    default_factor: float
+    nice_factor: float
+    considers_preemption: bool
+    preemption_requirements: Attribute
+    preemption_rank: Attribute
+    groups: QuotaTree
+    # By lower-case name.
+    limits: dict[str, float]
+    limits_of_sets: dict[str, float]
+    default_limit: float
+
+    @property
+    def policies(self) -> list[Expr]:
+        """The expressions that read slots and jobs."""
+        policies = (self.pre_job_rank, self.post_job_rank, self.preemption_requirements, self.preemption_rank)
+        return [policy for policy in policies if isinstance(policy, Expr)]
+
+    def limit(self, name: str) -> float:
+        of_set = self.limits_of_sets.get(name.rpartition(".")[0], self.default_limit)
+        return self.limits.get(name, of_set)
+
+    def factor_of(self, submitter: str) -> float:
+        """Unless one is set for the submitter itself."""
+        if submitter.lower().startswith(_NICE_PREFIX):
+            return self.nice_factor
+        factors = [group.factor for group in self.groups.path_of(submitter) if group.factor]
+        return factors[-1] if factors else self.default_factor
+
+
+def read_settings(config: Config) -> Settings:
+    names = config.names()
+    return Settings(
+        interval_s=config.number("NEGOTIATOR_INTERVAL"),
+        timeout_s=config.number("NEGOTIATOR_TIMEOUT"),
+        pre_job_rank=config.expression("NEGOTIATOR_PRE_JOB_RANK") or 0,
+        post_job_rank=config.expression("NEGOTIATOR_POST_JOB_RANK") or 0,
+        halflife_s=config.number("PRIORITY_HALFLIFE"),
+        default_factor=config.number("DEFAULT_PRIO_FACTOR"),
+        nice_factor=config.number("NICE_USER_PRIO_FACTOR"),
+        considers_preemption=config.boolean("NEGOTIATOR_CONSIDER_PREEMPTION"),
+        preemption_requirements=config.expression("PREEMPTION_REQUIREMENTS") or False,
+        preemption_rank=config.expression("PREEMPTION_RANK") or 0,
+        groups=QuotaTree(
+            [_read_group(config, name) for name in _group_names(config)],
+            config.boolean("NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION"),
+        ),
+        limits=_read_limits(config, {n.removesuffix("_LIMIT"): n for n in names if n.endswith("_LIMIT")}),
+        limits_of_sets=_read_limits(
+            config,
+            {n.removeprefix(_SET_DEFAULT_PREFIX): n for n in names if n.startswith(_SET_DEFAULT_PREFIX)},
+        ),
+        default_limit=config.number("CONCURRENCY_LIMIT_DEFAULT"),
+    )
+
+
+def _read_limits(config: Config, settings: dict[str, str]) -> dict[str, float]:
+    limits = {}
+    for limit, setting in settings.items():
+        # Loading has checked the real limits. This is empty, or another setting that happens to end alike.
+        with contextlib.suppress(UserError):
+            limits[limit.lower()] = config.number(setting)
+    return limits
+
+
+def _group_names(config: Config) -> list[str]:
+    """Parents come first. One that is named only through a subgroup is a group all the same."""
+    names: dict[str, str] = {}
+    for name in config.words("GROUP_NAMES"):
+        parts = name.split(".")
+        for ancestor in (".".join(parts[: depth + 1]) for depth in range(len(parts))):
+            names.setdefault(ancestor.lower(), ancestor)
+    return [name for name in names.values() if name]
+
+
+def _read_group(config: Config, name: str) -> GroupSettings:
+    def optional(setting: str) -> float | None:
+        return config.number(f"{setting}_{name}") if config.text(f"{setting}_{name}") else None
+
+    return GroupSettings(
+        name,
+        static_quota=optional("GROUP_QUOTA"),
+        fraction=optional("GROUP_QUOTA_DYNAMIC") or 0.0,
+        accepts_surplus=config.boolean(
+            f"GROUP_ACCEPT_SURPLUS_{name}", config.boolean("GROUP_ACCEPT_SURPLUS")
+        ),
+        factor=optional("GROUP_PRIO_FACTOR"),
+    )

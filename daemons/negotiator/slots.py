@@ -1,0 +1,118 @@
+"""The slots of the pool, as the collector reports them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from pybatchd.common.classad import ClassAd, Expr, referenced_closure
+from pybatchd.common.job.resources import resource_names
+
+Amounts = dict[str, float]
+
+_UNAVAILABLE_STATES = ("Claimed", "Preempting", "Matched", "Drained")
+_ALWAYS_READ = ("requirements", "rank", "slotweight")
+_VOLATILE = re.compile(r"\bcurrenttime\b|\b(?:\w*time|random|eval)\s*\(", re.IGNORECASE)
+
+
+def is_volatile(expressions: Iterable[Expr]) -> bool:
+    """Whether one of them may give another value later, with no ad having changed."""
+    return any(_VOLATILE.search(expression.text) for expression in expressions)
+
+
+def is_enough(have: Mapping[str, float], need: Mapping[str, float]) -> bool:
+    # Fractions of a concurrency limit do not add up exactly.
+    return all(amount <= have.get(name, 0) + 1e-9 for name, amount in need.items())
+
+
+def add(amounts: Mapping[str, float], more: Iterable[Mapping[str, float]]) -> Amounts:
+    total = dict(amounts)
+    for each in more:
+        for name in total:
+            total[name] += each.get(name, 0)
+    return total
+
+
+def take(free: Amounts, need: Mapping[str, float]) -> None:
+    for name, amount in need.items():
+        free[name] = max(free.get(name, 0) - amount, 0)
+
+
+def weight_of(slot: ClassAd) -> float:
+    weight = slot.number("SlotWeight", -1, now=0)
+    return weight if 0 <= weight < 1e12 else max(slot.integer("Cpus"), 0)
+
+
+class Outline(NamedTuple):
+    """What certain jobs can see of a slot, apart from its resources."""
+
+    # Equal for slots that those jobs cannot tell apart.
+    signature: str
+    # Lower-case names that the slot's side of the match may look up in a job.
+    reads: frozenset[str]
+    is_volatile: bool
+
+
+class Slot:
+    def __init__(self, name: str, ad: ClassAd, startd: str) -> None:
+        self.name = name
+        self.ad = ad
+        self.startd = startd
+        self.is_partitionable = ad.boolean("PartitionableSlot")
+        self.parent = ad.string("ParentSlot")
+        self.amounts: Amounts = {resource: max(ad.integer(resource), 0) for resource in resource_names(ad)}
+        self.weight = weight_of(ad)
+        state = ad.string("State")
+        self.is_claimed = not self.is_partitionable and state != "Unclaimed" and bool(ad.string("RemoteUser"))
+        self.is_on_offer = not (self.is_claimed or self.parent or state in _UNAVAILABLE_STATES)
+        self.submitter = ad.string("RemoteUser")
+        self.schedd = ad.string("RemoteScheddName")
+        self.match = ad.string("MatchId")
+        self.is_recalled = ad.boolean("Recalled")
+        self.is_being_preempted = bool(ad.string("PreemptingUser"))
+        # Claims are numbered in the order in which they were first seen.
+        self.serial = 0
+        self._outlines: dict[frozenset[str], Outline] = {}
+
+    def having(self, amounts: Mapping[str, float]) -> ClassAd:
+        """The ad as it would be with these resources."""
+        return ClassAd(amounts, parent=self.ad)
+
+    def outline(self, names: frozenset[str]) -> Outline:
+        """`names` are those that the jobs and the negotiator's policies read."""
+        if names not in self._outlines:
+            resources = [name.lower() for name in self.amounts]
+            reached = referenced_closure(self.ad, [*names, *_ALWAYS_READ]).difference(resources)
+            seen = {name: value for name in sorted(reached) if (value := self.ad.find(name)) is not None}
+            expressions = [value for value in seen.values() if isinstance(value, Expr)]
+            requests = frozenset(f"request{name}" for name in resources)
+            self._outlines[names] = Outline(
+                repr((self.is_partitionable, resources, seen)),
+                requests.union(*(expression.references for expression in expressions)),
+                is_volatile(expressions),
+            )
+        return self._outlines[names]
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.slots: dict[str, Slot] = {}
+        self.last_serial = 0
+
+    def put(self, name: str, ad: ClassAd, startd: str) -> Slot:
+        slot, before = Slot(name, ad, startd), self.slots.get(name)
+        if before and before.is_claimed and slot.is_claimed and before.match == slot.match:
+            slot.serial = before.serial
+            # This ad may have crossed the recall.
+            slot.is_recalled |= before.is_recalled
+        elif slot.is_claimed:
+            slot.serial = self.last_serial = self.last_serial + 1
+        self.slots[name] = slot
+        return slot
+
+    def claims(self) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.is_claimed]
+
+    def weight(self) -> float:
+        return sum(slot.weight for slot in self.slots.values())

@@ -1,0 +1,67 @@
+"""The ledger on disk: a JSON file that is replaced whole."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+import attrs
+
+from pybatchd.common.errors import Location, UserError
+from pybatchd.common.platform.user_files import sync_path
+from pybatchd.common.wire.frames import ProtocolError
+from pybatchd.common.wire.schema import to_record
+from pybatchd.daemons.negotiator.ledger import BEST_PRIORITY, Account
+
+FILE_NAME = "usage.json"
+FORMAT = 1
+
+
+@attrs.frozen
+class StoredUsage:
+    format: int
+    # Seconds since the epoch.
+    saved_at: float
+    accounts: dict[str, Account]
+
+
+def load_usage(path: Path, wall: float) -> tuple[StoredUsage, list[str]]:
+    """What was saved, and warnings for users. A damaged file is moved aside, and accounting starts afresh."""
+    empty = StoredUsage(FORMAT, wall, {})
+    try:
+        return _parse(path), []
+    except FileNotFoundError:
+        return empty, []
+    except (OSError, ValueError, OverflowError, RecursionError, ProtocolError) as error:
+        aside = path.with_name(f"{path.name}.damaged-{int(wall)}")
+        path.replace(aside)
+        return empty, [
+            f"{path} was damaged ({error}), so usage starts from zero. It is kept as {aside.name}."
+        ]
+
+
+def _parse(path: Path) -> StoredUsage:
+    document = json.loads(path.read_bytes())
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise UserError(
+            f"this file has format {version}, and this pybatchd reads only format {FORMAT}.",
+            "Run the newer pybatchd that wrote it, or move the file away to start usage from zero.",
+            Location(str(path)),
+        )
+    stored = to_record(StoredUsage, document)
+    for name, account in stored.accounts.items():
+        if account.real_priority < BEST_PRIORITY or (account.factor is not None and account.factor < 1):
+            raise ValueError(f"the priority of {name} is out of range")
+    return stored
+
+
+def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(attrs.asdict(StoredUsage(FORMAT, wall, accounts))))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    sync_path(str(path.parent))

@@ -1,0 +1,86 @@
+"""Whether a job and a slot want each other, and how much. Each answer is worked out once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, matches
+from pybatchd.common.job.limits import concurrency_limits
+from pybatchd.common.job.resources import requested
+from pybatchd.daemons.negotiator.settings import Settings
+from pybatchd.daemons.negotiator.slots import Amounts, Slot, is_enough, is_volatile, weight_of
+
+
+class Verdict(NamedTuple):
+    """A match."""
+
+    # What the claim takes, which is all of a static slot.
+    takes: Amounts
+    request: Mapping[str, float]
+    weight: float
+    # Higher is better.
+    ranks: tuple[float, float, float]
+    machine_rank: float
+
+
+def rank(policy: Attribute, my: ClassAd, target: ClassAd, wall: float) -> float:
+    """Anything but a number ranks 0."""
+    value = evaluate(policy, my, target, wall)
+    return float(value) if isinstance(value, int | float) and not math.isnan(value) else 0.0
+
+
+class JobKind:
+    """One ad that stands for all of a group's jobs."""
+
+    def __init__(self, ad: ClassAd, settings: Settings) -> None:
+        self.ad = ad
+        self.limits = concurrency_limits(ad)
+        expressions = [value for _, value in ad.items() if isinstance(value, Expr)] + settings.policies
+        self.reads = frozenset[str]().union(*(expression.references for expression in expressions))
+        self._settings = settings
+        self._is_volatile = is_volatile(expressions)
+        self._verdicts: dict[tuple[object, ...], Verdict | None] = {}
+
+    def judge(self, slot: Slot, amounts: Amounts, wall: float) -> Verdict | None:
+        """Match against the slot as it would be with these resources."""
+        outline = slot.outline(self.reads)
+        key = (outline.signature, *amounts.values())
+        if key not in self._verdicts:
+            self._verdicts[key] = self._work_out(slot, amounts, wall)
+            self._is_volatile |= outline.is_volatile
+        return self._verdicts[key]
+
+    def forget_stale(self, slots: int) -> None:
+        """Drop verdicts that time may have changed, or if most are about slots as they no longer are."""
+        if self._is_volatile or len(self._verdicts) > 2 * slots + 16:
+            self._verdicts.clear()
+
+    def find_fault(self, slot: Slot, amounts: Amounts, wall: float) -> str | None:
+        """What is broken in the job itself. An UNDEFINED Requirements merely wants another machine."""
+        offer = slot.having(amounts)
+        if requested(self.ad, offer, wall) is None:
+            asked = [f"Request{name}" for name in amounts if f"Request{name}" in self.ad]
+            bad = [
+                name for name in asked if not 0 <= self.ad.number(name, -1, target=offer, now=wall) < 2**62
+            ]
+            return f"{' and '.join(bad)} is not a number from 0 up"
+        if self.ad.evaluate("Requirements", offer, wall) is UNDEFINED:
+            return None
+        fault = decide(self.ad["Requirements"], self.ad, offer, wall).fault
+        return fault and f"Requirements is {fault}"
+
+    def _work_out(self, slot: Slot, amounts: Amounts, wall: float) -> Verdict | None:
+        job, offer = self.ad, slot.having(amounts)
+        request = requested(job, offer, wall)
+        if request is None or not is_enough(amounts, request) or not matches(job, offer, wall):
+            return None
+        takes: Amounts = {**request} if slot.is_partitionable else slot.amounts
+        ranks = (
+            rank(self._settings.pre_job_rank, offer, job, wall),
+            job.number("Rank", target=offer, now=wall),
+            rank(self._settings.post_job_rank, offer, job, wall),
+        )
+        machine_rank = offer.number("Rank", target=job, now=wall)
+        return Verdict(takes, request, weight_of(slot.having(takes)), ranks, machine_rank)
