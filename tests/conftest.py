@@ -5,6 +5,32 @@ pytest.register_assert_rewrite("support")
 from support.pool import Pool  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--slow", action="store_true", help="also run the tests that install things or need root"
+    )
+    parser.addoption("--no-skips", action="store_true", help="fail if a test that is not optional skips")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_sessionfinish(session):
+    if session.config.getoption("--no-skips") and not hasattr(session.config, "workerinput"):
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        skipped = [
+            each
+            for each in reporter.stats.get("skipped", [])
+            if "optional" not in getattr(each, "keywords", ())
+        ]
+        if skipped:
+            reporter.write_line(f"\n{len(skipped)} skipped, which --no-skips makes a failure", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture
 def pool(tmp_path):
     """A pool's folder with nothing started yet. Whatever the test starts is stopped afterwards."""

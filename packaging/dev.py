@@ -1,0 +1,33 @@
+"""Everything that a checkout can do, with nothing installed but Python 3.11 or newer.
+
+python packaging/dev.py demo                 render a picture in a throw-away pool
+python packaging/dev.py test [ARGUMENTS]     run the tests; the arguments go to pytest
+python packaging/dev.py lint                 ruff, strict mypy and the import rules
+python packaging/dev.py bench [ARGUMENTS]    measure speed and memory; see --help
+"""
+
+import sys
+
+from demo import run_demo
+from environments import ROOT, for_developers, for_users
+from lint import run_lint
+
+
+def main(arguments: list[str]) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("pybatchd needs Python 3.11 or newer.")
+    task, rest = arguments[0] if arguments else "", arguments[1:]
+    if task == "demo" and not rest:
+        return run_demo(for_users(), ROOT / "build" / "demo")
+    if task == "test":
+        return for_developers().call("-m", "pytest", *rest)
+    if task == "lint" and not rest:
+        return run_lint(for_developers())
+    if task == "bench":
+        return for_users("bench").call("-m", "benchmarks", *rest, cwd=ROOT / "tests")
+    print(__doc__)
+    return 0 if task in ("-h", "--help") else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
