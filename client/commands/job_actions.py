@@ -1,0 +1,112 @@
+"""What pyrm, pyhold and their kin share: acting on jobs, and answering in HTCondor's words."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pybatchd.commands.cli import Arguments, Flag
+from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
+from pybatchd.common.home import find_home
+from pybatchd.common.wire.client import Connection, connect
+from pybatchd.common.wire.frames import Fields
+
+ACTION_FLAGS = (ALL_FLAG, CONSTRAINT_FLAG)
+REASON_FLAG = Flag("reason", "why, for the job's ad and log", "TEXT")
+
+
+class JobAction(NamedTuple):
+    # The schedd's name for it.
+    name: str
+    # These complete "Couldn't find/... all jobs", and the others "Job 12.0 ...".
+    verb: str
+    done: str
+    already_so: str
+    wrong_status: str
+    # Whether a job that has left the queue counts as done.
+    accepts_gone: bool = False
+
+
+def act_on_jobs(action: JobAction, arguments: Arguments, **details: object) -> int:
+    """As in HTCondor, the command fails if no single job was changed, or none of the groups of jobs."""
+    selection = require_selection(arguments, arguments.words)
+    singles = [job_id for job_id in selection.ids if "." in job_id]
+    groups = list(_groups(selection))
+    with connect(find_home(), "schedd") as schedd:
+        actor = _Actor(schedd, action, {"reason": arguments.value("reason") or "", **details})
+        group_results = [actor.on_group(title, group) for title, group in groups]
+        single_results = actor.on_singles(selection._replace(ids=singles, owners=())) if singles else []
+    return 0 if all(any(results) for results in (group_results, single_results) if results) else 1
+
+
+def _groups(selection: JobSelection) -> Iterator[tuple[str, JobSelection]]:
+    matching = f" matching constraint ({selection.constraint})" if selection.constraint else ""
+    for cluster in selection.ids:
+        if "." not in cluster:
+            yield f" in cluster {cluster}{matching}", selection._replace(ids=[cluster], owners=())
+    for owner in selection.owners:
+        yield f' of user "{owner}"{matching}', selection._replace(ids=(), owners=[owner])
+    if not selection.ids and not selection.owners:
+        yield matching, selection
+
+
+class _Actor:
+    def __init__(self, schedd: Connection, action: JobAction, details: Fields) -> None:
+        self._schedd = schedd
+        self._action = action
+        self._details = details
+
+    def on_group(self, title: str, selection: JobSelection) -> bool:
+        counts = self._act(selection)
+        if counts["changed"] or (self._action.accepts_gone and self._is_gone(selection, counts)):
+            return _say(True, f"All jobs{title} have been {self._action.done}")
+        return _say(False, f"Couldn't find/{self._action.verb} all jobs{title}")
+
+    def on_singles(self, selection: JobSelection) -> list[bool]:
+        """Jobs in the same status fare alike, so each status needs only one request and one commit."""
+        statuses = self._statuses(selection, history=False)
+        outcomes: dict[str, tuple[bool, str]] = {}
+        for status in sorted(set(statuses.values())):
+            ids = [job_id for job_id in statuses if statuses[job_id] == status]
+            if outcome := self._outcome(self._act(selection._replace(ids=ids))):
+                outcomes.update(dict.fromkeys(ids, outcome))
+        missing = [job_id for job_id in selection.ids if job_id not in outcomes]
+        if missing and self._action.accepts_gone:
+            gone = self._statuses(selection._replace(ids=missing), history=True)
+            outcomes.update(dict.fromkeys(gone, (True, "has already left the queue")))
+        answers = ((job_id, *outcomes.get(job_id, (False, "not found"))) for job_id in selection.ids)
+        return [_say(succeeded, f"Job {job_id} {words}") for job_id, succeeded, words in answers]
+
+    def _outcome(self, counts: Fields) -> tuple[bool, str] | None:
+        if counts["changed"]:
+            return True, self._action.done
+        if counts["already_so"]:
+            return False, self._action.already_so
+        return (False, self._action.wrong_status) if counts["wrong_status"] else None
+
+    def _is_gone(self, selection: JobSelection, counts: Fields) -> bool:
+        if counts["wrong_status"]:
+            return False
+        return not selection.ids or any(page["jobs"] for page in self._pages(selection, history=True))
+
+    def _act(self, selection: JobSelection) -> Fields:
+        request = {"action": self._action.name, "selection": selection._asdict(), **self._details}
+        return self._schedd.ask("ActOnJobs", **request)
+
+    def _statuses(self, selection: JobSelection, *, history: bool) -> dict[str, int]:
+        jobs = (job for page in self._pages(selection, history=history) for job in page["jobs"])
+        return {f"{job['ClusterId']}.{job['ProcId']}": job["JobStatus"] for job in jobs}
+
+    def _pages(self, selection: JobSelection, *, history: bool) -> Iterator[Fields]:
+        request = {"selection": selection._asdict(), "projection": ["ClusterId", "ProcId", "JobStatus"]}
+        cursor = ""
+        while cursor is not None:
+            page = self._schedd.ask("QueryJobs", **request, history=history, cursor=cursor)
+            yield page
+            cursor = page["next"]
+
+
+def _say(succeeded: bool, line: str) -> bool:
+    print(line, file=sys.stdout if succeeded else sys.stderr)
+    return succeeded

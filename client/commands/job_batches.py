@@ -1,0 +1,125 @@
+"""The queue summed up: a row for each cluster, named batch or DAG, and the totals."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from pybatchd.commands.display import show_date
+from pybatchd.commands.job_tables import owner_of, print_table
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
+
+CENSUS_NAMES = ["ClusterId", "JobStatus", "CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript"]
+BATCH_NAMES = [
+    *CENSUS_NAMES,
+    *("ProcId", "Owner", "QDate", "JobBatchName", "TotalSubmitProcs"),
+    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed"),
+]
+_TOTALS_ORDER = ("completed", "removed", "idle", "running", "held", "suspended")
+_COLUMN_OF: dict[int, str] = {
+    JobStatus.IDLE: "IDLE",
+    JobStatus.SUSPENDED: "IDLE",
+    JobStatus.RUNNING: "RUN",
+    JobStatus.HELD: "HOLD",
+}
+
+
+def is_dag_manager(ad: ClassAd) -> bool:
+    return "DAG_NodesTotal" in ad or "CleansUpOnRemoval" in ad
+
+
+class Census:
+    """Counts jobs. A DAG's manager and scripts are its machinery, and stay out of the totals."""
+
+    def __init__(self) -> None:
+        self.statuses: Counter[int] = Counter()
+        self.unfinished: Counter[int] = Counter()
+
+    def counting(self, ads: Iterable[ClassAd]) -> Iterator[ClassAd]:
+        for ad in ads:
+            self.count(ad)
+            yield ad
+
+    def count(self, ad: ClassAd) -> None:
+        status = ad.integer("JobStatus")
+        self.unfinished[ad.integer("ClusterId")] += status != JobStatus.COMPLETED
+        if not is_dag_manager(ad) and "DAGScript" not in ad:
+            self.statuses[status] += 1
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{self.statuses[JobStatus[name.upper()]]} {name}" for name in _TOTALS_ORDER)
+        return f"{self.statuses.total()} jobs; {counts}"
+
+
+class Batch:
+    def __init__(self, name: str, first: ClassAd, *, is_dag: bool) -> None:
+        self.is_dag = is_dag
+        self.counts: Counter[str] = Counter()
+        self._name = name
+        self._first = first
+        self._cluster_sizes: dict[int, int] = {}
+        self._id_range: list[tuple[int, int]] = []
+
+    def add(self, ad: ClassAd) -> None:
+        column = _COLUMN_OF.get(ad.integer("JobStatus"))
+        if is_dag_manager(ad):
+            self.counts["DONE"] += ad.integer("DAG_NodesDone")
+            self.counts["FAILED"] += ad.integer("DAG_NodesFailed")
+            self.counts["TOTAL"] += ad.integer("DAG_NodesTotal")
+            self.counts["HOLD"] += column == "HOLD"
+            return
+        if column:
+            self.counts[column] += 1
+        cluster = ad.integer("ClusterId")
+        self._id_range[1:] = [(cluster, ad.integer("ProcId"))]
+        if not self.is_dag:
+            self._cluster_sizes[cluster] = ad.integer("TotalSubmitProcs")
+
+    def row(self, headings: list[str], unfinished: Mapping[int, int]) -> list[str]:
+        counts = self.counts.copy()
+        for cluster, size in self._cluster_sizes.items():
+            counts["TOTAL"] += max(size, unfinished[cluster])
+            counts["DONE"] += max(0, size - unfinished[cluster])
+        start = [owner_of(self._first), self._name, show_date(self._first.number("QDate"))]
+        return [*start, *(str(counts[heading.strip()] or "_") for heading in headings), self._ids()]
+
+    def _ids(self) -> str:
+        ids = self._id_range or [(self._first.integer("ClusterId"), self._first.integer("ProcId"))]
+        (cluster, proc), (last_cluster, last_proc) = ids[0], ids[-1]
+        if cluster != last_cluster:
+            return f"{cluster}.{proc} ... {last_cluster}.{last_proc}"
+        return f"{cluster}.{proc}" if proc == last_proc else f"{cluster}.{proc}-{last_proc}"
+
+
+def gather_batches(ads: Iterable[ClassAd]) -> list[Batch]:
+    """The ads come in order of id, so a manager comes before all that it has submitted."""
+    batches: dict[tuple[str, str] | int, Batch] = {}
+    of_manager: dict[int, Batch] = {}
+    for ad in ads:
+        cluster, parent = ad.integer("ClusterId"), ad.integer("DAGManJobId")
+        is_manager = is_dag_manager(ad)
+        batch = of_manager.get(parent)
+        if batch is None:
+            name = ad.string("JobBatchName")
+            key = cluster if is_manager else (ad.string("Owner"), name) if name else parent or cluster
+            if key not in batches:
+                title = name or (f"DAG: {key}" if is_manager or parent else f"ID: {key}")
+                batches[key] = Batch(title, ad, is_dag=is_manager)
+            batch = batches[key]
+        if is_manager:
+            of_manager[cluster] = batch
+        batch.add(ad)
+    return list(batches.values())
+
+
+def print_batches(batches: list[Batch], unfinished: Mapping[int, int], cut_at: int | None) -> None:
+    counted = ["DONE", "RUN ", "IDLE"]
+    if not batches or any(batch.counts["HOLD"] for batch in batches):
+        counted.append("HOLD")
+    if any(batch.is_dag for batch in batches):
+        counted.append("FAILED")
+    counted.append("TOTAL")
+    rows = [["OWNER", "BATCH_NAME", "SUBMITTED", *counted, "JOB_IDS"]]
+    rows += (batch.row(counted, unfinished) for batch in batches)
+    print_table(rows, [-8, -11, 11, *[6] * len(counted), -1], cut_at)

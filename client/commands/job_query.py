@@ -1,0 +1,81 @@
+"""Reading jobs from the schedd, page by page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pybatchd.commands.cli import warn
+from pybatchd.commands.display import printable
+from pybatchd.commands.job_selection import JobSelection
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import Notice
+from pybatchd.common.home import Home
+from pybatchd.common.wire.client import Connection, ConnectionLostError, connect
+from pybatchd.common.wire.frames import Fields
+
+_ATTEMPTS = 5
+
+
+class JobReader:
+    """Goes on from the page that it had reached if the schedd restarts. Warns once of each problem."""
+
+    def __init__(self, home: Home) -> None:
+        self.schedd_name = ""
+        self._home = home
+        self._connection: Connection | None = connect(home, "schedd")
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> JobReader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._disconnect()
+
+    def jobs(
+        self,
+        selection: JobSelection,
+        projection: Sequence[str],
+        *,
+        limit: int | None = None,
+        history: bool = False,
+        forwards: bool = False,
+        with_scripts: bool = True,
+    ) -> Iterator[ClassAd]:
+        """Without `with_scripts`, a DAG's scripts come only if their id is in the selection."""
+        if projection and not with_scripts:
+            projection = [*projection, "DAGScript", "ClusterId"]
+        named = {int(job_id.partition(".")[0]) for job_id in selection.ids}
+        request = {"selection": selection._asdict(), "projection": projection}
+        cursor, page_size = "", limit
+        while cursor is not None and limit != 0:
+            page = self._ask({**request, "history": history, "forwards": forwards}, cursor, page_size)
+            for ad in map(ClassAd, page["jobs"]):
+                if with_scripts or "DAGScript" not in ad or ad.integer("ClusterId") in named:
+                    yield ad
+                    if limit is not None and (limit := limit - 1) == 0:
+                        return
+            # Some were left out, and there may be many more like them.
+            cursor, page_size = page["next"], None
+
+    def _ask(self, request: Fields, cursor: str, limit: int | None) -> Fields:
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return self._ask_once(request, cursor, limit)
+            except ConnectionLostError:
+                self._disconnect()
+        return self._ask_once(request, cursor, limit)
+
+    def _ask_once(self, request: Fields, cursor: str, limit: int | None) -> Fields:
+        self._connection = self._connection or connect(self._home, "schedd")
+        page = self._connection.ask("QueryJobs", **request, cursor=cursor, limit=limit)
+        self.schedd_name = page["schedd"]
+        for warning in page["warnings"]:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                warn(Notice(printable(warning)))
+        return page
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None

@@ -1,0 +1,142 @@
+"""Tables with a row for each job, in HTCondor's layouts."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pybatchd.commands.cli import Arguments, Flag
+from pybatchd.commands.display import printable, show_date, show_duration
+from pybatchd.commands.fields import show_value
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import JobStatus, Universe
+
+WIDE_FLAG = Flag("wide", "do not cut lines at the terminal's edge; -wide:N cuts at N", takes_letters=True)
+_STATUS_LETTERS = dict(zip(map(int, JobStatus), "IRXCHS", strict=True))
+_UNIVERSE_NAMES = {int(universe): universe.name.title() for universe in Universe}
+
+
+class Column(NamedTuple):
+    heading: str
+    # The least width. Negative for a column that is aligned to the left.
+    width: int
+    reads: tuple[str, ...]
+    text: Callable[[ClassAd], str]
+
+
+def line_width(arguments: Arguments) -> int | None:
+    """Where to cut lines, if anywhere."""
+    if wide := [given.letters for given in arguments.flags if given.name == "wide"]:
+        if wide[-1] and not (wide[-1].isascii() and wide[-1].isdigit() and len(wide[-1]) < 10):
+            raise UserError(f'-wide: needs a number of columns, not "{wide[-1]}".')
+        return int(wide[-1] or 0) or None
+    return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
+
+
+def print_rows(rows: Iterable[Sequence[str]], widths: Sequence[int], cut_at: int | None) -> None:
+    pattern = " ".join(f"%{width}s" for width in widths)
+    sys.stdout.writelines(printable(pattern % tuple(row))[:cut_at].rstrip() + "\n" for row in rows)
+
+
+def print_table(rows: Sequence[Sequence[str]], least_widths: Sequence[int], cut_at: int | None) -> None:
+    """Each column grows to fit its longest cell."""
+    widths = [
+        max(abs(least), *map(len, cells)) * (-1 if least < 0 else 1)
+        for least, cells in zip(least_widths[:-1], zip(*rows, strict=True), strict=False)
+    ]
+    print_rows(rows, [*widths, -1], cut_at)
+
+
+def rows_of(columns: Sequence[Column], ads: Iterable[ClassAd]) -> Iterator[list[str]]:
+    """The headings, then the jobs."""
+    yield [column.heading for column in columns]
+    for ad in ads:
+        yield [column.text(ad) for column in columns]
+
+
+def attributes_of(columns: Sequence[Column]) -> list[str]:
+    return [name for column in columns for name in column.reads]
+
+
+def owner_of(ad: ClassAd) -> str:
+    # Scripts count the words of a row.
+    return ad.string("Owner", "???").replace(" ", "_")
+
+
+def _run_time(ad: ClassAd) -> str:
+    seconds = ad.number("RemoteWallClockTime")
+    is_active = ad.integer("JobStatus") in (JobStatus.RUNNING, JobStatus.SUSPENDED)
+    if is_active and (started := ad.number("JobCurrentStartDate")):
+        seconds += time.time() - started
+    return show_duration(seconds)
+
+
+def _size(ad: ClassAd) -> str:
+    return f"{ad.number('MemoryUsage') or ad.number('ImageSize') / 1024:.1f}"
+
+
+def _command(ad: ClassAd, program: str) -> str:
+    if description := ad.string("JobDescription"):
+        return f"({description})"
+    return f"{program} {ad.string('Arguments') or ad.string('Args')}"
+
+
+def _short_command(ad: ClassAd) -> str:
+    from pybatchd.common.paths import base_name
+
+    return _command(ad, base_name(ad.string("Cmd")))
+
+
+def _date(heading: str, name: str) -> Column:
+    return Column(heading, 11, (name,), lambda ad: show_date(ad.number(name)))
+
+
+def _plain(heading: str, width: int, name: str) -> Column:
+    return Column(heading, width, (name,), lambda ad: show_value(ad.evaluate(name)))
+
+
+_ID_NAMES = ("ClusterId", "ProcId")
+_COMMAND_NAMES = ("Cmd", "Arguments", "Args", "JobDescription")
+_ID = Column(" ID", -8, _ID_NAMES, lambda ad: f"{ad.integer('ClusterId'):>4}.{ad.integer('ProcId')}")
+_OWNER = Column("OWNER", -14, ("Owner",), owner_of)
+_SUBMITTED = _date("SUBMITTED", "QDate")
+_RUN_TIME = Column("RUN_TIME", 12, ("RemoteWallClockTime", "JobStatus", "JobCurrentStartDate"), _run_time)
+_STATUS = Column("ST", -2, ("JobStatus",), lambda ad: _STATUS_LETTERS.get(ad.integer("JobStatus"), "?"))
+
+JOB_COLUMNS = (
+    *(_ID, _OWNER, _SUBMITTED, _RUN_TIME, _STATUS),
+    Column("PRI", -3, ("JobPrio",), lambda ad: str(ad.integer("JobPrio"))),
+    Column("SIZE", 4, ("MemoryUsage", "ImageSize"), _size),
+    Column("CMD", -1, _COMMAND_NAMES, _short_command),
+)
+HELD_COLUMNS = (
+    *(_ID, _OWNER),
+    _date("HELD_SINCE ", "EnteredCurrentStatus"),
+    _plain("HOLD_REASON", -1, "HoldReason"),
+)
+RUNNING_COLUMNS = (
+    *(_ID, _OWNER, _SUBMITTED, _RUN_TIME),
+    # A local or scheduler job has no slot.
+    Column("HOST(S)", -1, ("RemoteHost",), lambda ad: ad.string("RemoteHost", "localhost")),
+)
+IDLE_COLUMNS = (
+    *(_ID, _OWNER),
+    Column("UNIVERSE", -9, ("JobUniverse",), lambda ad: _UNIVERSE_NAMES.get(ad.integer("JobUniverse"), "?")),
+    _plain("CPUS", 4, "RequestCpus"),
+    _plain("MEMORY", 6, "RequestMemory"),
+    Column("STARTS", 6, ("NumJobStarts",), lambda ad: str(ad.integer("NumJobStarts"))),
+    _plain("LAST_HOST", -1, "LastRemoteHost"),
+)
+HISTORY_COLUMNS = (
+    Column(" ID", -7, _ID_NAMES, lambda ad: f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"),
+    _OWNER,
+    _date("SUBMITTED  ", "QDate"),
+    _RUN_TIME._replace(heading=" RUN_TIME   "),
+    _STATUS,
+    _date("COMPLETED  ", "CompletionDate"),
+    Column("CMD", -1, _COMMAND_NAMES, lambda ad: _command(ad, ad.string("Cmd"))),
+)

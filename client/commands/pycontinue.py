@@ -1,0 +1,26 @@
+"""Lets suspended jobs go on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command
+from pybatchd.commands.job_actions import ACTION_FLAGS, JobAction, act_on_jobs
+from pybatchd.commands.job_selection import SELECTORS
+
+COMMAND = Command(
+    "pycontinue",
+    f"[options] {SELECTORS}",
+    "Let jobs go on that pysuspend has frozen.",
+    "pycontinue 12.0",
+    ACTION_FLAGS,
+)
+CONTINUE = JobAction("continue", "continue", "continued", "already running", "not running to be continued")
+
+
+def _act(arguments: Arguments) -> int:
+    return act_on_jobs(CONTINUE, arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_act, argv)

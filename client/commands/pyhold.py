@@ -1,0 +1,27 @@
+"""Holds jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
+from pybatchd.commands.job_selection import SELECTORS
+
+COMMAND = Command(
+    "pyhold",
+    f"[options] {SELECTORS}",
+    "Stop jobs, and keep them from running until pyrelease.",
+    'pyhold -reason "wrong input" 12',
+    [*ACTION_FLAGS, REASON_FLAG, Flag("subcode", "the job's HoldReasonSubCode", "N")],
+)
+HOLD = JobAction("hold", "hold", "held", "already held", "has ended, and cannot be held")
+
+
+def _act(arguments: Arguments) -> int:
+    subcode = arguments.integer("subcode", least=-(2**63)) or 0
+    return act_on_jobs(HOLD, arguments, hold_subcode=subcode)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_act, argv)

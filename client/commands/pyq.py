@@ -1,0 +1,124 @@
+"""Shows the queue."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+
+from pybatchd.commands import job_tables
+from pybatchd.commands.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.dag_tree import TREE_NAMES, as_tree, with_descendants
+from pybatchd.commands.display import printable
+from pybatchd.commands.job_batches import BATCH_NAMES, CENSUS_NAMES, Census, gather_batches, print_batches
+from pybatchd.commands.job_query import JobReader
+from pybatchd.commands.job_selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
+from pybatchd.commands.job_tables import Column
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Home, find_home
+
+COMMAND = Command(
+    "pyq",
+    f"[options] {SELECTORS}",
+    "Show the jobs in the queue, with a row for each cluster, named batch or DAG.",
+    "pyq\npyq -hold\npyq 12 -af:j JobStatus RemoteHost",
+    [
+        CONSTRAINT_FLAG,
+        Flag("submitter", "only this owner's jobs", "OWNER"),
+        Flag("allusers", "every owner's jobs (the default)", aliases=("global",)),
+        Flag("name", "not supported: PYBATCHD_HOME chooses the pool", "SCHEDD"),
+        Flag("nobatch", "a row for each job"),
+        Flag("batch", "a row for each batch, also with -hold, -run, -idle or -dag"),
+        Flag("hold", "held jobs, and why", aliases=("held",)),
+        Flag("run", "running jobs, and where"),
+        Flag("idle", "idle jobs, and what they request"),
+        Flag("dag", "each DAG as a tree of its nodes and scripts"),
+        Flag("totals", "only the totals"),
+        job_tables.WIDE_FLAG,
+        *OUTPUT_FLAGS,
+        Flag("limit", "at most N jobs", "N"),
+    ],
+)
+_VIEWS = {
+    "hold": ("JobStatus == 5", job_tables.HELD_COLUMNS),
+    "run": ("JobStatus == 2 || JobStatus == 7", job_tables.RUNNING_COLUMNS),
+    "idle": ("JobStatus == 1", job_tables.IDLE_COLUMNS),
+}
+
+
+def _act(arguments: Arguments) -> int:
+    if arguments.has("name"):
+        raise UserError("-name is not supported.", "A pool has one schedd. PYBATCHD_HOME chooses the pool.")
+    selection = read_selection(arguments, [*arguments.words, *arguments.values("submitter")])
+    views = [name for name in _VIEWS if arguments.has(name)]
+    if len(views) > 1:
+        raise UserError(f"-{views[0]} and -{views[1]} do not go together.", "Give one of them.")
+    if views:
+        selection = selection.narrowed(_VIEWS[views[0]][0])
+    output, limit, has_dag = chosen_output(arguments), arguments.integer("limit"), arguments.has("dag")
+    is_batched = arguments.has("batch") or not (output or views or has_dag or arguments.has("nobatch"))
+    home = find_home()
+    with JobReader(home) as reader:
+        if is_batched or has_dag:
+            selection = with_descendants(reader, selection, with_scripts=has_dag)
+        if output:
+            output.write(reader.jobs(selection, output.projection, limit=limit, with_scripts=has_dag))
+        else:
+            columns = _VIEWS[views[0]][1] if views else job_tables.JOB_COLUMNS
+            _show(home, reader, selection, None if is_batched else columns, arguments)
+    return 0
+
+
+def _show(
+    home: Home,
+    reader: JobReader,
+    selection: JobSelection,
+    columns: Sequence[Column] | None,
+    arguments: Arguments,
+) -> None:
+    """Without `columns`, the batches."""
+    limit, cut_at = arguments.integer("limit"), job_tables.line_width(arguments)
+    only_totals, is_tree = arguments.has("totals"), bool(columns) and arguments.has("dag")
+    names = [*CENSUS_NAMES, *TREE_NAMES, *job_tables.attributes_of(columns)] if columns else BATCH_NAMES
+    shown = Census()
+    ads = shown.counting(reader.jobs(selection, names, limit=limit, with_scripts=is_tree))
+    batches = [] if columns else gather_batches(ads)
+    rows = _job_rows(columns, ads, is_tree) if columns else []
+    has_totals = only_totals or columns not in (job_tables.RUNNING_COLUMNS, job_tables.IDLE_COLUMNS)
+    whole = (
+        _census_of_queue(reader)
+        if has_totals and (limit is not None or not selection.is_everything)
+        else shown
+    )
+
+    now = time.strftime("%m/%d/%y %H:%M:%S")
+    print(f"\n\n-- Schedd: {printable(reader.schedd_name)} : {home.address('schedd')} @ {now}")
+    if not only_totals:
+        if columns:
+            job_tables.print_table(rows, [column.width for column in columns], cut_at)
+        else:
+            print_batches(batches, whole.unfinished, cut_at)
+    if has_totals:
+        gap = "" if only_totals else "\n"
+        print(f"{gap}Total for query: {shown}\nTotal for all users: {whole}\n")
+
+
+def _job_rows(columns: Sequence[Column], ads: Iterable[ClassAd], is_tree: bool) -> list[list[str]]:
+    if not is_tree:
+        return list(job_tables.rows_of(columns, ads))
+    tree = list(as_tree(ads))
+    rows = job_tables.rows_of(columns, (ad for ad, _ in tree))
+    labels = ["OWNER/NODENAME   ", *(label for _, label in tree)]
+    return [[row[0], label, *row[2:]] for row, label in zip(rows, labels, strict=True)]
+
+
+def _census_of_queue(reader: JobReader) -> Census:
+    census = Census()
+    for ad in reader.jobs(JobSelection(), CENSUS_NAMES):
+        census.count(ad)
+    return census
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_act, argv)

@@ -1,0 +1,27 @@
+"""Releases held jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command
+from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
+from pybatchd.commands.job_selection import SELECTORS
+
+COMMAND = Command(
+    "pyrelease",
+    f"[options] {SELECTORS}",
+    "Let held jobs run again.",
+    "pyrelease 12",
+    [*ACTION_FLAGS, REASON_FLAG],
+)
+_NOT_HELD = "not held to be released"
+RELEASE = JobAction("release", "release", "released", _NOT_HELD, _NOT_HELD)
+
+
+def _act(arguments: Arguments) -> int:
+    return act_on_jobs(RELEASE, arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_act, argv)

@@ -1,0 +1,40 @@
+"""Removes jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
+from pybatchd.commands.job_selection import SELECTORS
+
+COMMAND = Command(
+    "pyrm",
+    f"[options] {SELECTORS}",
+    "Remove jobs, and all their processes. Removing a DAG removes its nodes too.",
+    "pyrm 12 13.0\npyrm -constraint 'JobStatus == 5'",
+    [
+        *ACTION_FLAGS,
+        REASON_FLAG,
+        Flag("forcex", "take jobs that were already removed out of the queue at once"),
+    ],
+)
+REMOVE = JobAction(
+    "remove", "remove", "marked for removal", "already marked for removal", "cannot be removed"
+)
+FORCE_REMOVE = JobAction(
+    "force_remove",
+    "remove",
+    "removed locally (remote state unknown)",
+    "already marked for forced removal",
+    "not in `X' state to be forcibly removed",
+    accepts_gone=True,
+)
+
+
+def _act(arguments: Arguments) -> int:
+    return act_on_jobs(FORCE_REMOVE if arguments.has("forcex") else REMOVE, arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_act, argv)

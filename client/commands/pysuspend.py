@@ -1,0 +1,26 @@
+"""Suspends running jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command
+from pybatchd.commands.job_actions import ACTION_FLAGS, JobAction, act_on_jobs
+from pybatchd.commands.job_selection import SELECTORS
+
+COMMAND = Command(
+    "pysuspend",
+    f"[options] {SELECTORS}",
+    "Freeze all processes of running jobs until pycontinue. They keep their slots.",
+    "pysuspend 12.0",
+    ACTION_FLAGS,
+)
+SUSPEND = JobAction("suspend", "suspend", "suspended", "already suspended", "not running to be suspended")
+
+
+def _act(arguments: Arguments) -> int:
+    return act_on_jobs(SUSPEND, arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_act, argv)
