@@ -73,7 +73,10 @@ def kill_and_wait(home: Home, daemon: str, timeout_s: float = 10.0) -> None:
 
 
 def clear_leftovers(home: Home) -> None:
-    """End what a starter that was killed has left running."""
+    """End what a starter that was killed has left running. Call it only once no starter is alive."""
+    from pybatchd.common.platform.containers import clear_job_containers
+
+    clear_job_containers(home)
     for name in dagman_names(home):
         kill_and_wait(home, name)
         home.lock_file(name).unlink(missing_ok=True)
