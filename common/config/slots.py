@@ -217,8 +217,10 @@ def _parse_share(text: str, resource: str) -> Share:
 def _divide(total: int, shares: Sequence[Share], least: int = 0) -> list[int]:
     fixed = [max(int(total * share), least) if isinstance(share, Fraction) else share for share in shares]
     left = max(total - sum(amount or 0 for amount in fixed), 0)
-    equal = max(left // max(fixed.count(None), 1), least)
-    return [equal if amount is None else amount for amount in fixed]
+    takers = fixed.count(None)
+    # The first slots get one more each where the division leaves a remainder.
+    equal = (max((left + takers - 1 - turn) // takers, least) for turn in range(takers))
+    return [next(equal) if amount is None else amount for amount in fixed]
 
 
 def _allot(config: Config, name: str, total: int, each: list[_Kind]) -> list[int]:

@@ -1,0 +1,48 @@
+"""The claims on this machine: opening and ending them."""
+
+from __future__ import annotations
+
+from pybatchd.common.wire.messages.claims import ClaimClosed
+from pybatchd.daemons.startd import slot_ads
+from pybatchd.daemons.startd.advertiser import Advertiser
+from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.machine import Machine
+from pybatchd.daemons.startd.records import Claim, SlotKind
+from pybatchd.daemons.startd.states import Trigger
+from pybatchd.daemons.startd.tickets import write_ticket
+
+
+class Claims:
+    def __init__(self, machine: Machine, ads: Advertiser, out: Outbox) -> None:
+        self.by_id: dict[str, Claim] = {}
+        self._machine = machine
+        self._ads = ads
+        self._out = out
+
+    def open(self, claim: Claim) -> None:
+        slot = claim.slot
+        self._machine.move(slot, Trigger.CLAIM)
+        self.by_id[claim.id] = slot.claim = claim
+        slot.ad.update(slot_ads.claim_attributes(claim))
+        claim.ticket = write_ticket(claim, self._machine.host)
+
+    def recall(self, claim: Claim, reason: str) -> None:
+        """Let it finish its present job, or its first, and no more."""
+        if not claim.recalled_because:
+            claim.recalled_because = reason
+            self._ads.changed(claim.slot)
+
+    def close(self, claim: Claim, reason: str) -> None:
+        """End a claim that has no run, and tell its schedd."""
+        self.discard(claim)
+        self._out.tell_schedd(claim.schedd, ClaimClosed(claim.id))
+        self._out.log("claim_ended", slot=claim.slot.name, claim=claim.id, jobs=claim.jobs, reason=reason)
+
+    def discard(self, claim: Claim) -> None:
+        slot = claim.slot
+        del self.by_id[claim.id]
+        slot.claim = None
+        slot_ads.clear_claim(slot.ad)
+        self._machine.move(slot, Trigger.RELEASE)
+        if slot.kind is SlotKind.DYNAMIC:
+            self._machine.remove(slot)

@@ -1,0 +1,252 @@
+"""The machine's slots: laying them out, carving and removing dynamic ones, and keeping their ads true."""
+
+from __future__ import annotations
+
+import itertools
+
+from pybatchd.common.classad import Attribute, ClassAd, Expr
+from pybatchd.common.wire.messages.session import WindDown
+from pybatchd.daemons.runtime.events import WindDownChanged
+from pybatchd.daemons.startd import slot_ads
+from pybatchd.daemons.startd.advertiser import Advertiser
+from pybatchd.daemons.startd.events import Measured, Outbox
+from pybatchd.daemons.startd.records import Drain, Slot, SlotKind
+from pybatchd.daemons.startd.settings import Settings
+from pybatchd.daemons.startd.states import TRANSITIONS, Phase, Trigger
+
+# A dynamic slot is rounded up to these, in MB and KiB, so that its claim suits jobs that differ a little.
+_STEPS = {"Memory": 32, "Disk": 1024}
+_WILLING = Expr("START")
+
+
+class Machine:
+    def __init__(
+        self, host: str, address: str, settings: Settings, measured: Measured, ads: Advertiser, out: Outbox
+    ) -> None:
+        self.host = host
+        self.settings = settings
+        self.measured = measured
+        self.slots: dict[str, Slot] = {}
+        self.drain: Drain | None = None
+        self.wind_down = WindDownChanged(WindDown.NO, 0.0)
+        # Some claimed slot has no place in the configured layout.
+        self.awaits_layout = False
+        self.probed: dict[str, dict[str, Attribute]] = {}
+        self.jobs_load = 0.0
+        self._address = address
+        self._ads = ads
+        self._out = out
+        self._disk_kib = 0
+        # The parent of each slot's ad, by slot number: all that does not depend on its claim.
+        self._surroundings: dict[int, ClassAd] = {}
+
+    def closed_because(self) -> str:
+        """Why no slot starts a job now, or nothing."""
+        if self.wind_down.wind_down is not WindDown.NO:
+            return "the pool is stopping"
+        if self.drain:
+            return "the machine is draining"
+        if self.awaits_layout:
+            return "the machine is waiting to change its slots"
+        return "" if self._out.starter else "the starter is not running"
+
+    def is_empty(self) -> bool:
+        return not any(slot.claim for slot in self.slots.values())
+
+    def children(self, parent: Slot) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.parent == parent.name]
+
+    def named(self, name: str) -> list[Slot]:
+        """All slots for the host's name, and a slot with its dynamic slots for its own."""
+        slot_name, at, host = name.lower().rpartition("@")
+        if host not in (self.host.lower(), self.host.lower().partition(".")[0], "localhost"):
+            return []
+        wanted = f"{slot_name}@{self.host}"
+        return [slot for slot in self.slots.values() if not at or wanted in (slot.name, slot.parent)]
+
+    def move(self, slot: Slot, trigger: Trigger) -> None:
+        old, new = slot.phase, TRANSITIONS[slot.phase][trigger]
+        slot.phase, ad, now = new, slot.ad, int(self._out.now.wall)
+        if new.state != old.state:
+            ad["State"] = new.state
+            ad["EnteredCurrentState"] = now
+        ad["Activity"] = new.activity
+        ad["EnteredCurrentActivity"] = now
+        if trigger is Trigger.JOB_STARTS or trigger is Trigger.JOB_ENDS:
+            self._ads.active(slot)
+        else:
+            self._ads.changed(slot)
+
+    def arrange(self) -> bool:
+        """Take up the configured layout, unless a claimed slot has no place in it."""
+        layout = self.settings.layout
+        disk_kib = self._offered_disk()
+        planned = {}
+        for plan, disk in zip(layout.slots, layout.disk_amounts(disk_kib), strict=True):
+            name = f"slot{plan.number}@{self.host}"
+            kind = SlotKind.PARTITIONABLE if plan.partitionable else SlotKind.STATIC
+            size = {"Cpus": 0, "Memory": 0, "Disk": disk} | plan.amounts
+            planned[name] = Slot(name, kind, plan.number, plan.type_number, size, plan.assigned)
+        claimed = [slot for slot in self.slots.values() if slot.claim]
+        self.awaits_layout = not all(_has_place(slot, planned) for slot in claimed)
+        if not self.awaits_layout:
+            self._disk_kib = disk_kib
+            self._replace_slots(planned, claimed)
+        self.describe()
+        self._ads.start_over()
+        return not self.awaits_layout
+
+    def disk_has_changed(self) -> bool:
+        return abs(self._offered_disk() - self._disk_kib) > self._disk_kib / 10
+
+    def add(self, slot: Slot) -> None:
+        now = int(self._out.now.wall)
+        slot.ad = ClassAd(
+            {
+                "State": slot.phase.state,
+                "Activity": slot.phase.activity,
+                "EnteredCurrentState": now,
+                "EnteredCurrentActivity": now,
+                "CurrentRank": 0.0,
+            },
+            self._surroundings.setdefault(slot.number, ClassAd()),
+        )
+        self.slots[slot.name] = slot
+        self._show_size(slot)
+
+    def carve(self, parent: Slot, request: dict[str, int]) -> Slot:
+        size = {name: _rounded_up(name, amount, parent) for name, amount in request.items()}
+        siblings = self.children(parent)
+        assigned = {}
+        for name, ids in parent.assigned.items():
+            taken = {member for slot in siblings for member in slot.assigned.get(name, ())}
+            assigned[name] = [member for member in ids if member not in taken][: size[name]]
+        names = (f"slot{parent.number}_{count}@{self.host}" for count in itertools.count(1))
+        name = next(name for name in names if name not in self.slots)
+        slot = Slot(name, SlotKind.DYNAMIC, parent.number, parent.type_number, size, assigned, parent.name)
+        self.add(slot)
+        self.recount(parent)
+        return slot
+
+    def remove(self, slot: Slot) -> None:
+        del self.slots[slot.name]
+        self._ads.changed(slot)
+        if parent := self.slots.get(slot.parent):
+            self.recount(parent)
+
+    def recount(self, slot: Slot) -> None:
+        """Show what a partitionable slot has left, after its dynamic slots and the matches that wait."""
+        self._ads.changed(slot)
+        if slot.kind is not SlotKind.PARTITIONABLE:
+            return
+        children = self.children(slot)
+        for name, left in slot.size.items():
+            left -= sum(child.size.get(name, 0) for child in children)
+            for waiting in slot.waiting:
+                to_be_freed = sum(claim.slot.size.get(name, 0) for claim in waiting.remaining())
+                left -= max(waiting.request.get(name, 0) - to_be_freed, 0)
+            slot.ad[name] = max(left, 0)
+        slot.ad["NumDynamicSlots"] = len(children)
+
+    def describe(self) -> None:
+        """Bring settings, measurements and probes into every slot's ad."""
+        settings = self.settings
+        shared = {**settings.description, **self._measurements()}
+        probed = {name: value for each in self.probed.values() for name, value in each.items()}
+        fixed = {**settings.policies, **self._facts()}
+        for number in self._surroundings:
+            fresh = ClassAd(shared)
+            fresh.update(slot_ads.without_reserved(settings.slot_attributes.get(number, {})))
+            fresh.update(slot_ads.without_reserved(probed))
+            fresh.update(fixed)
+            if number in settings.slot_starts:
+                fresh["Start"] = settings.slot_starts[number]
+            self._surroundings[number] = fresh
+        for slot in self.slots.values():
+            slot.ad.parent = self._surroundings[slot.number]
+
+    def snapshot(self, slot: Slot) -> ClassAd:
+        """The slot's ad as others see it."""
+        ad = ClassAd(slot.ad.flat())
+        claim = slot.claim
+        ad["Requirements"] = False if self.closed_because() or slot.phase is Phase.OWNER else _WILLING
+        if claim:
+            ad["Recalled"] = bool(claim.recalled_because or claim.successor or self.closed_because())
+            if claim.successor:
+                ad["PreemptingUser"] = claim.successor.match.submitter
+        return ad
+
+    def _offered_disk(self) -> int:
+        return max(self.measured.free_disk_kib - self.settings.reserved_disk_kib, 0)
+
+    def _replace_slots(self, planned: dict[str, Slot], claimed: list[Slot]) -> None:
+        old, self.slots = self.slots, {}
+        for name, slot in planned.items():
+            kept = old.get(name)
+            if kept and kept.claim:
+                self.slots[name] = kept
+            elif kept and kept.kind is slot.kind and kept.size.keys() == slot.size.keys():
+                kept.size, kept.assigned, kept.type_number = slot.size, slot.assigned, slot.type_number
+                self.slots[name] = kept
+                self._show_size(kept)
+            else:
+                self.add(slot)
+        self.slots |= {slot.name: slot for slot in claimed}
+        for name in planned:
+            self.recount(self.slots[name])
+
+    def _show_size(self, slot: Slot) -> None:
+        slot.ad.update(slot_ads.identity(slot))
+        slot.ad.update({f"TotalSlot{name}": amount for name, amount in slot.size.items()})
+
+    def _measurements(self) -> dict[str, Attribute]:
+        measured = self.measured
+        return {
+            "HasFileTransfer": True,
+            "KeyboardIdle": measured.keyboard_idle_s,
+            "ConsoleIdle": measured.console_idle_s,
+            "ClockMin": measured.clock_minute,
+            "ClockDay": measured.clock_day,
+            "TotalLoadAvg": round(measured.load_average, 2),
+            "TotalCondorLoadAvg": round(self.jobs_load, 2),
+            # For a slot that is newer than the last measurement.
+            "LoadAvg": round(max(measured.load_average - self.jobs_load, 0.0), 2),
+            "CondorLoadAvg": 0.0,
+            "CpuBusyTime": 0,
+            "CpuIsBusy": False,
+        }
+
+    def _facts(self) -> dict[str, Attribute]:
+        totals = {**self.settings.layout.totals, "Disk": self._disk_kib}
+        facts: dict[str, Attribute] = {
+            "MyType": "Machine",
+            "Machine": self.host,
+            "StartdName": self.host,
+            "MyAddress": self._address,
+            "Draining": self.drain is not None,
+            **{f"Total{name}": total for name, total in totals.items()},
+        }
+        if drain := self.drain:
+            facts["DrainingRequestId"] = drain.id
+            facts["DrainReason"] = drain.reason
+            facts["LastDrainStartTime"] = drain.began_at
+        return facts
+
+
+def _rounded_up(name: str, amount: int, parent: Slot) -> int:
+    """Never so far that fewer such jobs fit the parent than their requests allow."""
+    step = _STEPS.get(name)
+    if step is None:
+        return amount
+    whole = parent.size[name]
+    fair_part = whole // max(min(whole // max(amount, 1), parent.size["Cpus"]), 1)
+    return max(amount, min(-(-amount // step) * step, fair_part, parent.ad.integer(name)))
+
+
+def _has_place(slot: Slot, planned: dict[str, Slot]) -> bool:
+    place = planned.get(slot.parent or slot.name)
+    if place is None or (place.kind is SlotKind.PARTITIONABLE) != (slot.kind is SlotKind.DYNAMIC):
+        return False
+    if slot.kind is SlotKind.DYNAMIC:
+        return True
+    return place.assigned == slot.assigned and place.size | {"Disk": 0} == slot.size | {"Disk": 0}

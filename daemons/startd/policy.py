@@ -1,0 +1,93 @@
+"""Evaluates the owner's policies on a slot, and reports each fault once."""
+
+from __future__ import annotations
+
+from pybatchd.common.classad import UNDEFINED, ClassAd, Decision, decide, evaluate
+from pybatchd.common.job.codes import Universe
+from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.records import Run, Slot
+from pybatchd.daemons.startd.settings import POLICIES
+
+# Jobs can word a fault in ever new ways.
+_MOST_FAULTS_OF_A_POLICY = 10
+_KEYS = {name: attribute.lower() for name, attribute in POLICIES.items()}
+
+
+class Policy:
+    """Policies go by their names in the configuration, and are read from the slot's ad."""
+
+    def __init__(self, out: Outbox) -> None:
+        self._out = out
+        self._reported: dict[str, set[str]] = {}
+
+    def forget_faults(self) -> None:
+        self._reported.clear()
+
+    def says(self, name: str, slot: Slot, job: ClassAd | None = None) -> bool:
+        policy = slot.ad.find(_KEYS[name])
+        return policy if isinstance(policy, bool) else self._decide(name, slot, job, "false").yes
+
+    def says_of(self, name: str, slot: Slot, job: ClassAd) -> bool:
+        """For the policies that have a _VANILLA form."""
+        variant = name + "_VANILLA"
+        if slot.ad.find(_KEYS[variant]) is not None and job.integer("JobUniverse") == Universe.VANILLA:
+            decision = self._decide(variant, slot, job, name)
+            if decision.fault is None:
+                return decision.yes
+        return self.says(name, slot, job)
+
+    def number(self, name: str, slot: Slot, job: ClassAd) -> float:
+        value = evaluate(slot.ad.find(_KEYS[name]) or 0, slot.ad, job, self._out.now.wall)
+        if isinstance(value, (int, float)):
+            # NaN cannot be ordered.
+            return float(value) if value == value else 0.0
+        self._decide(name, slot, job, "0")
+        return 0.0
+
+    def check_start(self, slot: Slot) -> None:
+        """With no job the slot stays willing, yet a START that no job can meet deserves its line."""
+        start = slot.ad["Start"]
+        fault = decide(start, slot.ad, None, self._out.now.wall).fault
+        if fault and self._is_new("START", fault):
+            if fault.startswith(UNDEFINED.name):
+                self._out.log("policy_needs_job", policy="START", fault=fault, slot=slot.name)
+            else:
+                self._out.warn("policy_fault", policy="START", fault=fault, taken_as="false", slot=slot.name)
+
+    def retirement_ends_at(self, slot: Slot, run: Run) -> float:
+        """Retirement counts all of the job's run time but its suspensions. The job can only shorten it."""
+        now = self._out.now
+        allowed_s = self.number("MAXJOBRETIREMENTTIME", slot, run.job)
+        asked_s = run.job.number("MaxJobRetirementTime", allowed_s, target=slot.ad, now=now.wall)
+        marks = run.marks
+        paused_s = marks.suspended_s + (
+            0.0 if marks.suspended_at is None else now.steady - marks.suspended_at
+        )
+        return run.began_at + paused_s + min(allowed_s, asked_s)
+
+    def vacate_time(self, slot: Slot, run: Run) -> float:
+        """The job may ask for less than the machine grants, or for more out of its retirement."""
+        now = self._out.now
+        name = next((name for name in ("JobMaxVacateTime", "KillSigTimeout") if name in run.job), None)
+        if name is None:
+            return run.vacate_s
+        asked_s = max(run.job.number(name, target=slot.ad, now=now.wall), 0.0)
+        if asked_s <= run.vacate_s:
+            return asked_s
+        return min(asked_s, max(run.vacate_s, self.retirement_ends_at(slot, run) - now.steady))
+
+    def _decide(self, name: str, slot: Slot, job: ClassAd | None, taken_as: str) -> Decision:
+        decision = decide(slot.ad[POLICIES[name]], slot.ad, job, self._out.now.wall)
+        if decision.fault and self._is_new(name, decision.fault):
+            about = {"job": slot.claim.run.job_id} if slot.claim and slot.claim.run else {}
+            self._out.warn(
+                "policy_fault", policy=name, fault=decision.fault, taken_as=taken_as, slot=slot.name, **about
+            )
+        return decision
+
+    def _is_new(self, name: str, fault: str) -> bool:
+        seen = self._reported.setdefault(name, set())
+        if fault in seen or len(seen) >= _MOST_FAULTS_OF_A_POLICY:
+            return False
+        seen.add(fault)
+        return True

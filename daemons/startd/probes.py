@@ -1,0 +1,174 @@
+"""STARTD_CRON: runs the owner's programs, and hands on the attributes that they print."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable
+
+import attrs
+import structlog
+import trio
+
+from pybatchd.common import textfile
+from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.classad.formats import parse_long
+from pybatchd.common.config import Config
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.arguments import split_arguments, split_old_arguments
+from pybatchd.common.job.environment import job_environment
+from pybatchd.common.platform.probe_process import kill_probe, start_probe
+from pybatchd.daemons.startd.events import Probed
+
+MAX_OUTPUT_BYTES = 2**16
+_SHORTEST_PAUSE_S = 0.05
+_PERIOD_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+log = structlog.get_logger()
+
+
+@attrs.frozen
+class Probe:
+    name: str
+    command: list[str]
+    environment: dict[str, str]
+    cwd: str | None
+    prefix: str
+    # Infinite for a one-shot.
+    period_s: float
+    period_counts_from_exit: bool
+    timeout_s: float
+    reruns_on_reconfig: bool
+
+
+def read_probe(config: Config, name: str) -> Probe:
+    stem = f"STARTD_CRON_{name}_"
+
+    def text(suffix: str) -> str:
+        return config.text(stem + suffix) or ""
+
+    if not text("EXECUTABLE"):
+        raise UserError(f"{stem}EXECUTABLE is not set.", "Set it.", config.location("STARTD_CRON_JOBLIST"))
+    mode = text("MODE").lower() or "periodic"
+    period = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smh]?)", text("PERIOD").lower())
+    if mode == "oneshot":
+        period_s = math.inf
+    elif period:
+        period_s = max(float(period[1]) * _PERIOD_UNITS[period[2]], _SHORTEST_PAUSE_S)
+    else:
+        where = config.location(stem + "PERIOD") or config.location(stem + "EXECUTABLE")
+        raise UserError(f"{stem}PERIOD is not a length of time.", "Write 30s, 5m or 2h.", where)
+    timeout_s = config.number("STARTD_CRON_TIMEOUT")
+    if mode == "periodic" and config.boolean(stem + "KILL", False):
+        timeout_s = min(timeout_s, period_s)
+    arguments, variables = _unquoted(text("ARGS")), _unquoted(text("ENV"))
+    words = split_old_arguments(text("ARGS")) if arguments is None else split_arguments(arguments)
+    environment = {"Env": text("ENV")} if variables is None else {"Environment": variables}
+    return Probe(
+        name=name,
+        command=[text("EXECUTABLE"), *words],
+        environment=job_environment(ClassAd(environment)),
+        cwd=text("CWD") or None,
+        prefix=text("PREFIX"),
+        period_s=period_s,
+        period_counts_from_exit=mode == "waitforexit",
+        timeout_s=timeout_s,
+        reruns_on_reconfig=config.boolean(stem + "RECONFIG_RERUN", False),
+    )
+
+
+def _unquoted(text: str) -> str | None:
+    """As in a submit file, double quotes around the whole mark the new syntax."""
+    return text[1:-1].replace('""', '"') if len(text) > 1 and text[0] == text[-1] == '"' else None
+
+
+def parse_output(output: bytes, prefix: str) -> dict[str, Attribute]:
+    """A line that starts with a dash ends an ad. All ads go to every slot."""
+    text = re.sub(r"(?m)^[ \t]*-.*$", "", textfile.decode(output))
+    return {prefix + name: value for ad in parse_long(text, "output") for name, value in ad.items()}
+
+
+@attrs.define
+class _Task:
+    probe: Probe
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    has_run: trio.Event = attrs.Factory(trio.Event)
+
+
+class Probes:
+    """A probe that fails leaves its last attributes in place, and is logged when its trouble changes."""
+
+    def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None]) -> None:
+        self._nursery = nursery
+        self._post = post
+        self._tasks: dict[str, _Task] = {}
+
+    def configure(self, config: Config) -> None:
+        wanted = {}
+        for name in config.words("STARTD_CRON_JOBLIST"):
+            try:
+                wanted[name.upper()] = read_probe(config, name.upper())
+            except UserError as error:
+                log.warning("probe_failed", probe=name.upper(), reason=str(error))
+        for name, task in list(self._tasks.items()):
+            if wanted.get(name) != task.probe or task.probe.reruns_on_reconfig:
+                self._tasks.pop(name).scope.cancel()
+            if name not in wanted:
+                self._post(Probed(name, {}))
+        for name, probe in wanted.items():
+            if name not in self._tasks:
+                self._tasks[name] = _Task(probe)
+                self._nursery.start_soon(self._repeat, self._tasks[name])
+
+    async def wait_for_first_runs(self) -> None:
+        for task in list(self._tasks.values()):
+            await task.has_run.wait()
+
+    async def _repeat(self, task: _Task) -> None:
+        probe, last_trouble = task.probe, ""
+        last: dict[str, Attribute] | None = None
+        with task.scope:
+            while True:
+                began = trio.current_time()
+                attributes, trouble = await _run(probe)
+                if attributes is not None and attributes != last:
+                    last = attributes
+                    self._post(Probed(probe.name, attributes))
+                if trouble and trouble != last_trouble:
+                    log.warning("probe_failed", probe=probe.name, reason=trouble)
+                last_trouble = trouble
+                task.has_run.set()
+                since = trio.current_time() if probe.period_counts_from_exit else began
+                await trio.sleep_until(since + probe.period_s)
+
+
+async def _run(probe: Probe) -> tuple[dict[str, Attribute] | None, str]:
+    """The attributes, if it gave any, and what went wrong, if anything did."""
+    try:
+        with trio.fail_after(probe.timeout_s):
+            output, status = await _collect(probe)
+        attributes = parse_output(output, probe.prefix)
+    except trio.TooSlowError:
+        return None, f"it ran past the limit of {probe.timeout_s:g} s"
+    except (OSError, ValueError, UserError) as error:
+        return None, str(error)
+    # As in HTCondor, what it printed counts whatever its status.
+    return (attributes or None, f"its exit status is {status}") if status else (attributes, "")
+
+
+async def _collect(probe: Probe) -> tuple[bytes, int]:
+    process = await start_probe(probe.command, probe.cwd, {**os.environ, **probe.environment})
+    assert process.stdout
+    output = bytearray()
+    try:
+        async with process.stdout as pipe:
+            async for chunk in pipe:
+                output += chunk
+                if len(output) > MAX_OUTPUT_BYTES:
+                    raise ValueError(f"it printed more than the limit of {MAX_OUTPUT_BYTES >> 10} KiB")
+        return bytes(output), await process.wait()
+    except BaseException:
+        kill_probe(process)
+        with trio.move_on_after(1, shield=True):
+            await process.wait()
+        raise

@@ -1,0 +1,142 @@
+"""Slots, claims and runs: what the startd knows."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+import attrs
+
+from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.wire.messages.claims import Match
+from pybatchd.common.wire.messages.machine import DrainSpeed
+from pybatchd.common.wire.messages.runs import RunEnded, RunStarted, RunUpdate, StopCause
+from pybatchd.daemons.startd.states import Phase
+
+
+class SlotKind(StrEnum):
+    STATIC = "Static"
+    PARTITIONABLE = "Partitionable"
+    DYNAMIC = "Dynamic"
+
+
+@attrs.define(eq=False)
+class Slot:
+    name: str
+    kind: SlotKind
+    # A dynamic slot has its parent's numbers.
+    number: int
+    type_number: int
+    size: dict[str, int]
+    assigned: dict[str, list[str]]
+    parent: str = ""
+    phase: Phase = Phase.UNCLAIMED
+    claim: Claim | None = None
+    # Matches for this slot that wait for their victims to leave.
+    waiting: list[Preemption] = attrs.Factory(list)
+    ad: ClassAd = attrs.Factory(ClassAd)
+    # The CPUs that its jobs kept busy over the last minute.
+    load: float = 0.0
+    cpu_busy_since: float | None = None
+
+
+@attrs.define(eq=False)
+class Claim:
+    id: str
+    match: str
+    schedd: str
+    submitter: str
+    slot: Slot
+    granted_at: float
+    idle_since: float
+    rank: float = 0.0
+    jobs: int = 0
+    run: Run | None = None
+    # Why it takes no further job, once that is so.
+    recalled_because: str = ""
+    successor: Preemption | None = None
+    # What each StartRun tells the starter about the slot.
+    ticket: dict[str, Attribute] = attrs.Factory(dict)
+
+
+@attrs.define(eq=False)
+class Preemption:
+    match: Match
+    request: dict[str, int]
+    victims: list[Claim]
+
+    def remaining(self) -> list[Claim]:
+        return [claim for claim in self.victims if claim.slot.claim is claim]
+
+
+@attrs.define
+class Stop:
+    cause: StopCause
+    reason: str
+    kill_at: float
+    # The run is reported as lost, or as one to hold with this subcode, and not as merely stopped.
+    is_lost: bool = False
+    hold_subcode: int | None = None
+
+
+@attrs.define
+class Marks:
+    """What was decided about a run. It is saved, since the starter cannot tell a new startd."""
+
+    frozen_by_user: bool = False
+    # Since when SUSPEND has had it frozen, and for how long before that.
+    suspended_at: float | None = None
+    suspended_s: float = 0.0
+    # Why it has to leave when its retirement ends, whatever happens meanwhile.
+    retired_because: str = ""
+    is_preempted: bool = False
+    stop: Stop | None = None
+
+    @property
+    def frozen(self) -> bool:
+        return self.frozen_by_user or self.suspended_at is not None
+
+
+@attrs.define(eq=False)
+class Run:
+    id: str
+    job_id: str
+    job: ClassAd
+    schedd: str
+    # None once the run has ended.
+    claim: Claim | None
+    began_at: float
+    lease_s: float
+    lease_ends_at: float
+    # MachineMaxVacateTime, which is fixed when the run begins.
+    vacate_s: float = 0.0
+    marks: Marks = attrs.Factory(Marks)
+    # The job's attributes that are copied into the slot's ad.
+    shown: list[str] = attrs.Factory(list)
+    is_saved: bool = False
+    is_unwanted: bool = False
+    started: RunStarted | None = None
+    update: RunUpdate | None = None
+    ended: RunEnded | None = None
+    # CPU seconds at the last update, their rate then, and how many the load averages have counted.
+    cpu_s: float = 0.0
+    cpu_read_at: float | None = None
+    cpu_rate: float = 0.0
+    cpu_counted_s: float = 0.0
+
+
+@attrs.define
+class Drain:
+    id: str
+    speed: DrainSpeed
+    reason: str
+    resume_on_completion: bool
+    # Seconds since the epoch.
+    began_at: int
+
+
+@attrs.define
+class Saved:
+    """What a new startd takes over from its predecessor."""
+
+    drain: Drain | None = None
+    marks: dict[str, Marks] = attrs.Factory(dict)

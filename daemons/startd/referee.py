@@ -1,0 +1,235 @@
+"""Applies the owner's policy to a slot: who may stay, who pauses and who leaves."""
+
+from __future__ import annotations
+
+from pybatchd.common.wire.messages.machine import DrainSpeed
+from pybatchd.common.wire.messages.runs import FreezeRun, StopCause, StopRun
+from pybatchd.common.wire.messages.session import WindDown
+from pybatchd.daemons.startd.claims import Claims
+from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.machine import Machine
+from pybatchd.daemons.startd.policy import Policy
+from pybatchd.daemons.startd.records import Claim, Run, Slot, SlotKind, Stop
+from pybatchd.daemons.startd.states import Phase, Trigger
+
+# Keeps an infinite vacate time off the wire.
+_LONGEST_GRACE_S = 2.0**31
+_PREEMPTED = "the machine's PREEMPT policy is true"
+
+
+class Referee:
+    def __init__(self, machine: Machine, claims: Claims, policy: Policy, out: Outbox) -> None:
+        self._machine = machine
+        self._claims = claims
+        self._policy = policy
+        self._out = out
+
+    def review(self, slot: Slot) -> None:
+        """A review freezes or thaws a job once at most, so contradictory policies cannot spin."""
+        claim = slot.claim
+        if claim is None:
+            self._review_vacant(slot)
+        elif claim.run is None:
+            if reason := self._reason_to_close(claim):
+                self.release(claim, reason)
+        else:
+            run = claim.run
+            if run.marks.stop is None:
+                self._review_running(claim, run)
+            if run.marks.stop and slot.phase is Phase.VACATING:
+                self._review_vacating(slot, run, run.marks.stop)
+
+    def release(self, claim: Claim, reason: str) -> None:
+        self._claims.close(claim, reason)
+        if claim.slot.kind is SlotKind.STATIC:
+            self._review_vacant(claim.slot)
+
+    def retire(self, claim: Claim, run: Run, reason: str) -> None:
+        """The job leaves when its retirement ends, whatever happens meanwhile."""
+        run.marks.retired_because = run.marks.retired_because or reason
+        self._claims.recall(claim, reason)
+        self._save(run)
+
+    def stop(self, slot: Slot, run: Run, stop: Stop) -> None:
+        """A second stop can only bring the kill nearer."""
+        if earlier := run.marks.stop:
+            earlier.kill_at = min(earlier.kill_at, stop.kill_at)
+        else:
+            run.marks.stop = stop
+            grace_s = round(stop.kill_at - self._out.now.steady, 3)
+            self._out.log("stopping_job", job=run.job_id, slot=slot.name, reason=stop.reason, grace_s=grace_s)
+        self._save(run)
+        self.enforce(slot, run)
+
+    def evict(self, slot: Slot, run: Run, reason: str, grace_s: float) -> None:
+        self.stop(slot, run, Stop(StopCause.VACATE, reason, self._kill_time(grace_s)))
+
+    def freeze_for_user(self, slot: Slot, run: Run, frozen: bool) -> None:
+        if run.marks.stop is None and run.marks.frozen_by_user != frozen:
+            run.marks.frozen_by_user = frozen
+            self._save(run)
+            self.enforce(slot, run)
+            self.review(slot)
+
+    def enforce(self, slot: Slot, run: Run) -> None:
+        """Tell the starter what was decided, again if need be, and show it in the slot's activity."""
+        out, stop = self._out, run.marks.stop
+        if stop is None:
+            out.send(out.starter, FreezeRun(run.id, run.marks.frozen))
+            self._show_activity(slot, run)
+            return
+        is_due = out.has_passed(stop.kill_at)
+        grace_s = 0.0 if is_due else stop.kill_at - out.now.steady
+        out.send(out.starter, StopRun(run.id, stop.cause, grace_s, stop.reason))
+        if slot.phase is not (Phase.KILLING if is_due else Phase.VACATING):
+            self._machine.move(slot, Trigger.KILL if is_due else Trigger.VACATE)
+        if slot.claim:
+            self._claims.recall(slot.claim, stop.reason)
+
+    def _review_vacant(self, slot: Slot) -> None:
+        machine = self._machine
+        if machine.drain:
+            if slot.phase in (Phase.OWNER, Phase.UNCLAIMED):
+                machine.move(slot, Trigger.DRAIN_BEGINS)
+            if slot.phase is Phase.DRAINING and machine.is_empty():
+                machine.move(slot, Trigger.DRAIN_COMPLETES)
+            return
+        if slot.phase in (Phase.DRAINING, Phase.DRAINED):
+            machine.move(slot, Trigger.DRAIN_ENDS)
+        is_owner = self._policy.says("IS_OWNER", slot)
+        if is_owner != (slot.phase is Phase.OWNER):
+            machine.move(slot, Trigger.OWNER_ARRIVES if is_owner else Trigger.OWNER_LEAVES)
+
+    def _reason_to_close(self, claim: Claim) -> str:
+        out, settings = self._out, self._machine.settings
+        if reason := self._machine.closed_because():
+            return reason
+        if claim.successor:
+            return _displacement(claim)
+        if claim.jobs and claim.recalled_because:
+            return claim.recalled_because
+        if claim.jobs and 0 <= settings.claim_worklife_s <= out.now.steady - claim.granted_at:
+            return "the claim is older than CLAIM_WORKLIFE"
+        if self._policy.says("IS_OWNER", claim.slot):
+            return "the machine's IS_OWNER policy is true"
+        if out.has_passed(claim.idle_since + settings.max_claim_idle_s):
+            return "the claim had no job for MAX_CLAIM_IDLE_TIME"
+        return ""
+
+    def _review_running(self, claim: Claim, run: Run) -> None:
+        slot, marks = claim.slot, run.marks
+        if self._evict_without_retirement(slot, run):
+            return
+        was_suspended = marks.suspended_at is not None
+        if not marks.frozen and self._policy.says_of("WANT_SUSPEND", slot, run.job):
+            if run.started and self._policy.says_of("SUSPEND", slot, run.job):
+                self._suspend(slot, run)
+            is_exposed = slot.phase is Phase.SUSPENDED
+        else:
+            is_exposed = True
+        fired = is_exposed and not marks.is_preempted and self._policy.says_of("PREEMPT", slot, run.job)
+        if fired:
+            marks.is_preempted = True
+            self.retire(claim, run, _PREEMPTED)
+        if (reason := self._reason_to_leave(slot, run)) and self._evict_if_retired(slot, run, reason):
+            return
+        if was_suspended and (fired or self._policy.says_of("CONTINUE", slot, run.job)):
+            self._resume(slot, run)
+        self._show_activity(slot, run)
+        limit_s = self._machine.settings.max_suspend_s
+        if marks.suspended_at is not None and self._out.has_passed(marks.suspended_at + limit_s):
+            reason = f"it was suspended for MAX_POLICY_SUSPEND_TIME, {limit_s:g} s"
+            self.evict(slot, run, reason, self._policy.vacate_time(slot, run))
+
+    def _evict_without_retirement(self, slot: Slot, run: Run) -> bool:
+        wind_down, drain = self._machine.wind_down, self._machine.drain
+        if wind_down.wind_down is WindDown.EVICT:
+            grace_s = min(wind_down.grace_s, self._policy.vacate_time(slot, run))
+        elif drain and drain.speed is not DrainSpeed.GRACEFUL:
+            grace_s = self._policy.vacate_time(slot, run) if drain.speed is DrainSpeed.QUICK else 0.0
+        else:
+            return False
+        self.evict(slot, run, self._machine.closed_because(), grace_s)
+        return True
+
+    def _reason_to_leave(self, slot: Slot, run: Run) -> str:
+        if run.marks.retired_because:
+            return run.marks.retired_because
+        if slot.claim and slot.claim.successor:
+            return _displacement(slot.claim)
+        return "the machine is draining" if self._machine.drain else ""
+
+    def _evict_if_retired(self, slot: Slot, run: Run, reason: str) -> bool:
+        """Eviction begins early enough for the vacate time to end with the retirement."""
+        policy, is_preempted = self._policy, run.marks.is_preempted
+        is_gentle = not is_preempted or policy.says_of("WANT_VACATE", slot, run.job)
+        grace_s = policy.vacate_time(slot, run) if is_gentle else 0.0
+        due_at = policy.retirement_ends_at(slot, run) - grace_s
+        # While the job is suspended its retirement stands still, so there is no deadline to wake for.
+        if due_at > self._out.now.steady and (run.marks.suspended_at or not self._out.has_passed(due_at)):
+            return False
+        if is_preempted and policy.says("WANT_HOLD", slot, run.job):
+            self.stop(slot, run, self._hold(slot, run, grace_s))
+        else:
+            self.evict(slot, run, reason, grace_s)
+        return True
+
+    def _hold(self, slot: Slot, run: Run, grace_s: float) -> Stop:
+        now = self._out.now.wall
+        reason = slot.ad.string("WANT_HOLD_REASON", target=run.job, now=now)
+        subcode = slot.ad.integer("WANT_HOLD_SUBCODE", target=run.job, now=now)
+        return Stop(
+            StopCause.HOLD,
+            reason or "the machine's WANT_HOLD policy is true",
+            self._kill_time(grace_s),
+            hold_subcode=subcode if abs(subcode) < 2**31 else 0,
+        )
+
+    def _review_vacating(self, slot: Slot, run: Run, stop: Stop) -> None:
+        wind_down, drain = self._machine.wind_down, self._machine.drain
+        if wind_down.wind_down is WindDown.EVICT and self._kill_time(wind_down.grace_s) < stop.kill_at:
+            self.evict(slot, run, stop.reason, wind_down.grace_s)
+        is_hurried = drain is not None and drain.speed is DrainSpeed.FAST
+        if is_hurried or self._out.has_passed(stop.kill_at) or self._policy.says_of("KILL", slot, run.job):
+            self.evict(slot, run, stop.reason, 0.0)
+
+    def _suspend(self, slot: Slot, run: Run) -> None:
+        run.marks.suspended_at = self._out.now.steady
+        self._out.log("job_suspended", job=run.job_id, slot=slot.name)
+        self._save(run)
+        self.enforce(slot, run)
+
+    def _resume(self, slot: Slot, run: Run) -> None:
+        marks, now = run.marks, self._out.now.steady
+        marks.suspended_s += now - (marks.suspended_at or now)
+        marks.suspended_at = None
+        self._out.log("suspension_ended", job=run.job_id, slot=slot.name)
+        self._save(run)
+        self.enforce(slot, run)
+        if reason := self._reason_to_leave(slot, run):
+            self._evict_if_retired(slot, run, reason)
+
+    def _show_activity(self, slot: Slot, run: Run) -> None:
+        if run.marks.stop:
+            return
+        if run.marks.frozen:
+            if slot.phase is not Phase.SUSPENDED:
+                self._machine.move(slot, Trigger.SUSPEND)
+        elif reason := self._reason_to_leave(slot, run):
+            if slot.phase is not Phase.RETIRING:
+                self._machine.move(slot, Trigger.RETIRE)
+                self._out.log("job_retiring", job=run.job_id, slot=slot.name, reason=reason)
+        elif slot.phase is not Phase.BUSY:
+            self._machine.move(slot, Trigger.CONTINUE if slot.phase is Phase.SUSPENDED else Trigger.UNRETIRE)
+
+    def _kill_time(self, grace_s: float) -> float:
+        return self._out.now.steady + min(max(grace_s, 0.0), _LONGEST_GRACE_S)
+
+    def _save(self, run: Run) -> None:
+        run.is_saved = self._out.must_save = True
+
+
+def _displacement(claim: Claim) -> str:
+    if claim.successor and claim.successor.match.by_priority:
+        return "a user with a better priority needs the slot"
+    return "the machine's RANK prefers another job"

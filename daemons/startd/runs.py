@@ -1,0 +1,275 @@
+"""Passes runs between the schedds and the starter, and counts their leases."""
+
+from __future__ import annotations
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.resources import fits, requested
+from pybatchd.common.wire.messages.claims import ClaimClosed
+from pybatchd.common.wire.messages.runs import (
+    ForgetRuns,
+    FreezeRun,
+    LeasesRenewed,
+    Outcome,
+    RenewLeases,
+    RunEnded,
+    RunsHere,
+    RunStarted,
+    RunUpdate,
+    StartRun,
+    StopCause,
+    StopRun,
+)
+from pybatchd.daemons.startd import slot_ads, tickets
+from pybatchd.daemons.startd.advertiser import Advertiser
+from pybatchd.daemons.startd.claims import Claims
+from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.load import LoadMeter
+from pybatchd.daemons.startd.machine import Machine
+from pybatchd.daemons.startd.policy import Policy
+from pybatchd.daemons.startd.records import Claim, Marks, Run, Stop
+from pybatchd.daemons.startd.referee import Referee
+from pybatchd.daemons.startd.states import Trigger
+
+
+class Runs:
+    """Every run that its schedd has not told us to forget."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        claims: Claims,
+        referee: Referee,
+        policy: Policy,
+        load: LoadMeter,
+        ads: Advertiser,
+        out: Outbox,
+    ) -> None:
+        self.by_id: dict[str, Run] = {}
+        self._machine = machine
+        self._claims = claims
+        self._referee = referee
+        self._policy = policy
+        self._load = load
+        self._ads = ads
+        self._out = out
+
+    def start(self, schedd: str, start: StartRun) -> None:
+        if start.run in self.by_id:
+            return
+        out, claim = self._out, self._claims.by_id.get(start.claim)
+        if claim is None or claim.schedd != schedd:
+            out.tell_schedd(schedd, ClaimClosed(start.claim))
+            self._refuse(schedd, start, "the claim has ended")
+        elif claim.run:
+            self._refuse(schedd, start, "the claim is running another job")
+        elif reason := self._objection(claim, start.job):
+            self._referee.release(claim, reason)
+            self._refuse(schedd, start, reason)
+        else:
+            ticket = tickets.ticket_for_run(claim, out.now)
+            self._activate(claim, self._remember(start, schedd, out.now.steady), int(out.now.wall))
+            out.send(
+                out.starter,
+                StartRun(start.run, start.job_id, start.job, start.lease_s, start.transfer, claim.id, ticket),
+            )
+
+    def stop(self, schedd: str, order: StopRun) -> None:
+        if (run := self._of(schedd, order.run)) and run.claim:
+            slot = run.claim.slot
+            grace_s = max(min(order.grace_s, self._policy.vacate_time(slot, run)), 0.0)
+            self._referee.stop(slot, run, Stop(order.cause, order.reason, self._out.now.steady + grace_s))
+            self._referee.review(slot)
+
+    def freeze(self, schedd: str, order: FreezeRun) -> None:
+        if (run := self._of(schedd, order.run)) and run.claim:
+            self._referee.freeze_for_user(run.claim.slot, run, order.frozen)
+
+    def forget(self, schedd: str, order: ForgetRuns) -> None:
+        ended = []
+        for run_id in order.runs:
+            if run := self._of(schedd, run_id):
+                run.is_unwanted = True
+                if run.claim is None:
+                    ended.append(run)
+                elif run.marks.stop is None:
+                    self._referee.evict(run.claim.slot, run, "its schedd does not want it", 0.0)
+        self._drop(ended)
+
+    def renewed(self, schedd: str, answer: LeasesRenewed) -> None:
+        runs = [run for run_id in answer.runs if (run := self._of(schedd, run_id))]
+        for run in runs:
+            run.lease_ends_at = max(run.lease_ends_at, answer.sent_at + run.lease_s)
+        self._out.send(self._out.starter, LeasesRenewed(answer.sent_at, [run.id for run in runs]))
+
+    def greet(self, schedd: str) -> None:
+        """Tell a schedd that has just connected all that it may have missed."""
+        out = self._out
+        runs = [run for run in self.by_id.values() if run.schedd == schedd and not run.is_unwanted]
+        out.tell_schedd(schedd, RunsHere([run.id for run in runs]))
+        for run in runs:
+            for report in (run.started, run.update, run.ended):
+                if report:
+                    out.tell_schedd(schedd, report)
+        if runs:
+            # The starter's last renewal may have found no schedd. We share its clock.
+            out.tell_schedd(schedd, RenewLeases(out.now.steady, [run.id for run in runs]))
+
+    def renew(self, request: RenewLeases) -> None:
+        by_schedd: dict[str, list[str]] = {}
+        for run_id in request.runs:
+            if run := self.by_id.get(run_id):
+                by_schedd.setdefault(run.schedd, []).append(run_id)
+        for schedd, runs in by_schedd.items():
+            self._out.tell_schedd(schedd, RenewLeases(request.sent_at, runs))
+
+    def check_lease(self, run: Run) -> None:
+        if run.claim and self._out.has_passed(run.lease_ends_at):
+            now, stop = self._out.now.steady, run.marks.stop
+            if stop is None or stop.kill_at > now:
+                reason = f"its schedd was silent for the lease of {run.lease_s:g} s"
+                self._referee.stop(run.claim.slot, run, Stop(StopCause.VACATE, reason, now, is_lost=True))
+
+    def started(self, report: RunStarted) -> None:
+        if run := self.by_id.get(report.run):
+            run.started = report
+            self._out.tell_schedd(run.schedd, report)
+            if run.claim:
+                self._referee.review(run.claim.slot)
+
+    def updated(self, report: RunUpdate) -> None:
+        run = self.by_id.get(report.run)
+        if run is None:
+            return
+        was = (run.update.frozen, run.update.freezes) if run.update else (False, 0)
+        run.update = report
+        self._out.tell_schedd(run.schedd, report)
+        if run.claim is None:
+            return
+        slot = run.claim.slot
+        self._load.note_usage(run, report.usage)
+        usage = slot_ads.usage_attributes(report.usage, run.cpu_rate)
+        slot.ad.update(usage)
+        run.job = ClassAd(usage, run.job.parent or run.job)
+        self._ads.active(slot)
+        # The echo of a freeze or thaw is no news. Reviewing it would let SUSPEND and CONTINUE spin.
+        if was == (report.frozen, report.freezes):
+            self._referee.review(slot)
+
+    def ended(self, report: RunEnded) -> None:
+        run = self.by_id.get(report.run)
+        if run is None or run.ended:
+            return
+        run.ended = _as_decided(report, run.marks.stop)
+        self._load.note_end(run, report.usage)
+        self._vacate_claim(run)
+        if run.is_unwanted:
+            self._drop([run])
+        self._out.tell_schedd(run.schedd, run.ended)
+
+    def reconcile(self, listing: RunsHere, saved: dict[str, Marks]) -> None:
+        """Agree with a starter that has just connected: it knows which runs exist."""
+        here = set(listing.runs)
+        for run in list(self.by_id.values()):
+            if run.id not in here:
+                self.ended(RunEnded(run.id, Outcome.LOST, self._out.now.wall, reason="its starter died"))
+        unknown = [
+            (start, start.slot) for start in listing.starts if start.slot and start.run not in self.by_id
+        ]
+        # Of the runs on one slot, only the latest can be alive.
+        for start, ticket in sorted(unknown, key=lambda pair: -tickets.began_at(pair[1])):
+            try:
+                self._adopt(start, ticket, saved.get(start.run))
+            except Exception:
+                self._out.report_failure(job=start.job_id)
+        for run_id in listing.runs:
+            if (known := self.by_id.get(run_id)) is None:
+                reason = "the startd cannot tell whose run it is"
+                self._out.send(self._out.starter, StopRun(run_id, StopCause.VACATE, 0.0, reason))
+                self._out.send(self._out.starter, ForgetRuns([run_id]))
+            elif known.claim and known.is_saved:
+                self._referee.enforce(known.claim.slot, known)
+
+    def _adopt(self, start: StartRun, ticket: ClassAd, marks: Marks | None) -> None:
+        claim = tickets.read_ticket(start.claim, ticket, self._out.now)
+        run = self._remember(start, claim.schedd, tickets.began_at(ticket))
+        if marks:
+            run.marks, run.is_saved = marks, True
+        present = self._machine.slots.get(claim.slot.name)
+        if present is None or present.claim is None:
+            self._machine.add(claim.slot)
+            self._machine.describe()
+            self._claims.open(claim)
+            self._activate(claim, run, ticket.integer("JobStart"))
+            claim.slot.ad["EnteredCurrentActivity"] = ticket.integer("JobStart")
+            self._out.log("run_adopted", job=run.job_id, slot=claim.slot.name)
+
+    def _remember(self, start: StartRun, schedd: str, began_at: float) -> Run:
+        ends_at = self._out.now.steady + start.lease_s
+        run = Run(start.run, start.job_id, start.job, schedd, None, began_at, start.lease_s, ends_at)
+        self.by_id[run.id] = run
+        return run
+
+    def _activate(self, claim: Claim, run: Run, job_start: int) -> None:
+        slot = claim.slot
+        run.claim, claim.run = claim, run
+        claim.jobs += 1
+        self._machine.move(slot, Trigger.JOB_STARTS)
+        slot_ads.show_run(slot.ad, run, job_start, self._machine.settings.job_attributes)
+        slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, run.job)
+        run.vacate_s = max(self._policy.number("MACHINEMAXVACATETIME", slot, run.job), 0.0)
+        self.check_lease(run)
+
+    def _objection(self, claim: Claim, job: ClassAd) -> str:
+        slot = claim.slot
+        if reason := self._machine.closed_because():
+            return reason
+        request = requested(job, slot.ad, self._out.now.wall)
+        if request is None or not fits(request, slot.ad):
+            return "the slot has less than the job requests"
+        return "" if self._policy.says("START", slot, job) else "the machine's START policy refuses the job"
+
+    def _refuse(self, schedd: str, start: StartRun, reason: str) -> None:
+        self._out.log("run_refused", job=start.job_id, reason=reason)
+        self._out.tell_schedd(schedd, RunEnded(start.run, Outcome.REFUSED, self._out.now.wall, reason=reason))
+
+    def _vacate_claim(self, run: Run) -> None:
+        claim, run.claim = run.claim, None
+        if claim is None:
+            return
+        claim.run = None
+        claim.idle_since = self._out.now.steady
+        slot_ads.clear_run(claim.slot.ad, run)
+        if run.marks.stop:
+            self._referee.release(claim, run.marks.stop.reason)
+        else:
+            self._machine.move(claim.slot, Trigger.JOB_ENDS)
+            self._referee.review(claim.slot)
+
+    def _drop(self, runs: list[Run]) -> None:
+        if runs:
+            for run in runs:
+                self.by_id.pop(run.id, None)
+            self._out.send(self._out.starter, ForgetRuns([run.id for run in runs]))
+
+    def _of(self, schedd: str, run_id: str) -> Run | None:
+        run = self.by_id.get(run_id)
+        return run if run and run.schedd == schedd else None
+
+
+def _as_decided(report: RunEnded, stop: Stop | None) -> RunEnded:
+    """The starter knows only that the run was stopped, and not what the schedd should make of that."""
+    if stop is None or report.outcome is not Outcome.STOPPED:
+        return report
+    if stop.is_lost:
+        return attrs.evolve(report, outcome=Outcome.LOST)
+    if stop.hold_subcode is None:
+        return report
+    return attrs.evolve(
+        report,
+        outcome=Outcome.FAILED,
+        hold_code=HoldCode.STARTD_HELD_JOB.value,
+        hold_subcode=stop.hold_subcode,
+    )

@@ -1,0 +1,81 @@
+"""The configuration as the startd's core takes it: plain values, read once."""
+
+from __future__ import annotations
+
+import attrs
+
+from pybatchd.common.classad import Attribute
+from pybatchd.common.config import Config, values
+from pybatchd.common.config.slots import Layout, SlotPlan, advertised_attributes, read_layout
+
+# Each policy's name in the configuration, and in a slot's ad, where other policies can read it.
+POLICIES = {
+    "START": "Start",
+    "IS_OWNER": "IsOwner",
+    "RANK": "Rank",
+    "MAXJOBRETIREMENTTIME": "MaxJobRetirementTime",
+    "MACHINEMAXVACATETIME": "MachineMaxVacateTime",
+    "SLOT_WEIGHT": "SlotWeight",
+    "CPUBUSY": "CpuBusy",
+    **{name: name for name in ("WANT_HOLD", "WANT_HOLD_REASON", "WANT_HOLD_SUBCODE")},
+    **{
+        name + variant: name + variant
+        for name in ("WANT_SUSPEND", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_VACATE", "KILL")
+        for variant in ("", "_VANILLA")
+    },
+}
+_DESCRIPTION = {
+    "OpSys": "OPSYS",
+    "Arch": "ARCH",
+    "FileSystemDomain": "FILESYSTEM_DOMAIN",
+    "UidDomain": "UID_DOMAIN",
+}
+
+
+@attrs.frozen
+class Settings:
+    layout: Layout
+    # What the machine is, by attribute name.
+    description: dict[str, Attribute]
+    policies: dict[str, Attribute]
+    # By slot number: STARTD_ATTRS, and a START that is the slot's own.
+    slot_attributes: dict[int, dict[str, Attribute]]
+    slot_starts: dict[int, Attribute]
+    job_attributes: list[str]
+    reserved_disk_kib: int
+    polling_interval_s: float
+    max_suspend_s: float
+    claim_worklife_s: float
+    max_claim_idle_s: float
+
+
+def read_settings(config: Config) -> Settings:
+    layout = read_layout(config)
+    policies = {attribute: _policy(config, name) for name, attribute in POLICIES.items()}
+    starts = {slot.number: _own_start(config, slot) for slot in layout.slots}
+    return Settings(
+        layout=layout,
+        description={attribute: config.text(name) or "" for attribute, name in _DESCRIPTION.items()},
+        policies={name: policy for name, policy in policies.items() if policy is not None},
+        slot_attributes={slot.number: advertised_attributes(config, slot) for slot in layout.slots},
+        slot_starts={number: start for number, start in starts.items() if start is not None},
+        job_attributes=config.words("STARTD_JOB_ATTRS"),
+        reserved_disk_kib=config.integer("RESERVED_DISK") * 1024,
+        polling_interval_s=config.number("POLLING_INTERVAL"),
+        max_suspend_s=config.number("MAX_POLICY_SUSPEND_TIME"),
+        claim_worklife_s=config.number("CLAIM_WORKLIFE"),
+        max_claim_idle_s=config.number("MAX_CLAIM_IDLE_TIME"),
+    )
+
+
+def _policy(config: Config, name: str) -> Attribute | None:
+    """A policy that is set to nothing takes its default."""
+    policy = config.expression(name)
+    if policy is None and (shipped := config.sources.shipped.get(name)):
+        return config.convert(name, config.table.expand(shipped.text), values.expression)
+    return policy
+
+
+def _own_start(config: Config, slot: SlotPlan) -> Attribute | None:
+    start = config.expression(f"SLOT{slot.number}_START")
+    return config.expression(f"SLOT_TYPE_{slot.type_number}_START") if start is None else start
