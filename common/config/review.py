@@ -63,6 +63,7 @@ def _split_scope(config: Config, name: str) -> tuple[str, str]:
 
 def _checked(config: Config, own: list[Definition], trace: Trace) -> Iterator[_Expanded]:
     changed = {_split_scope(config, definition.name)[1].lower() for definition in own}
+    mentioned = _mentioned(own)
     dependent = [d for d in config.sources.shipped.definitions() if "$" in d.text]
     for definition in [*own, *dependent]:
         name = _split_scope(config, definition.name)[1]
@@ -71,16 +72,21 @@ def _checked(config: Config, own: list[Definition], trace: Trace) -> Iterator[_E
         read = Trace()
         text = config.table.expand(definition.text, definition.where, trace=read).strip()
         _add_up(trace, read, definition)
-        setting = settings.status(name)
+        status = settings.status(name)
+        setting = status if isinstance(status, declarations.Setting) else None
+        # MEMORY_LIMIT is a concurrency limit, unless it is a site's macro for use in a policy.
+        if setting and setting.name.startswith("<") and name.lower() in mentioned:
+            setting = None
         causes = [name.lower()] if name.lower() in changed else sorted(read.names & changed)
-        if text and causes and isinstance(setting, declarations.Setting):
+        if text and causes and setting:
             try:
                 config.convert(name, text, partial(values.check, setting))
             except UserError as error:
                 # A shipped default goes wrong only through a macro that the user has changed.
                 raise UserError(error.problem, error.remedy, config.location(causes[0])) from None
-        works = isinstance(setting, declarations.Setting)
-        yield _Expanded(name, text, read.names, works, _undefined_references(config, definition))
+        yield _Expanded(
+            name, text, read.names, setting is not None, _undefined_references(config, definition)
+        )
 
 
 def _undefined_references(config: Config, definition: Definition) -> list[Notice]:
@@ -88,6 +94,7 @@ def _undefined_references(config: Config, definition: Definition) -> list[Notice
         return []
     plain = [part.body for part in split(definition.text) if not isinstance(part, str) and not part.function]
     names = [name for name in dict.fromkeys(plain) if re.fullmatch(r"[\w.]+", name, re.ASCII)]
+    prefixes = ["", *(f"{subsystem}." for subsystem in SUBSYSTEMS)]
     return [
         Notice(
             f"{definition.name} uses $({name}), which is not defined and so is empty.",
@@ -95,7 +102,9 @@ def _undefined_references(config: Config, definition: Definition) -> list[Notice
             definition.where,
         )
         for name in names
-        if config.table.get(name) is None and name.upper() != "DOLLAR" and not declarations.find(name)
+        if not any(config.table.get(prefix + name) for prefix in prefixes)
+        and name.upper() != "DOLLAR"
+        and not declarations.find(name)
     ]
 
 
@@ -114,7 +123,7 @@ def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
 
 
 def _mentioned(own: list[Definition]) -> set[str]:
-    """Names in a default that was not needed, as in $(A:$(B)), which no expansion has read."""
+    """Every name after `$(`, also in a default that no expansion needed, as in $(A:$(B))."""
     return {name for d in own if "$" in d.text for name in re.findall(r"\$\(([\w.]+)", d.text.lower())}
 
 

@@ -1,7 +1,8 @@
 """Every HTCondor setting that we know: working, or warned about with what to do instead.
 
 The working ones are declared in config/defaults. A declaration wins over this file, so a setting starts to
-work without an edit here. Only a name written out in full below wins over a family such as <NAME>_LIMIT.
+work without an edit here. A family yields only to something narrower below: MACHINE_RESOURCE_<NAME> leaves
+out MACHINE_RESOURCE_NAMES and MACHINE_RESOURCE_INVENTORY_*.
 """
 
 from __future__ import annotations
@@ -133,16 +134,15 @@ WARNED = (
     ),
     Warned(
         "Size the machine with NUM_CPUS and MEMORY, and its slots with SLOT_TYPE_<n> and NUM_SLOTS_TYPE_<n>.",
-        """COUNT_HYPERTHREAD_CPUS MAX_NUM_CPUS RESERVED_MEMORY RESERVED_DISK RESERVED_SWAP DISK MAX_SLOT_TYPES
-        NUM_SLOTS CONSUMPTION_* MODIFY_REQUEST_EXPR_* MUST_MODIFY_REQUEST_EXPRS SLOT_WEIGHT
-        CLAIM_PARTITIONABLE_LEFTOVERS STARTD_RESOURCE_PREFIX MACHINE_RESOURCE_NAMES""",
+        """COUNT_HYPERTHREAD_CPUS MAX_NUM_CPUS RESERVED_SWAP DISK MAX_SLOT_TYPES CONSUMPTION_*
+        MODIFY_REQUEST_EXPR_* MUST_MODIFY_REQUEST_EXPRS CLAIM_PARTITIONABLE_LEFTOVERS STARTD_RESOURCE_PREFIX
+        MACHINE_RESOURCE_NAMES""",
     ),
     Warned(
         _POLICY,
-        """WANT_HOLD WANT_HOLD_REASON WANT_HOLD_SUBCODE *_VANILLA SLOTS_CONNECTED_TO_* CONSOLE_DEVICES KBDD
-        KBDD_* STARTD_HAS_BAD_UTMP DISCONNECTED_KEYBOARD_IDLE_BOOST STARTD_SLOT_ATTRS STARTD_JOB_ATTRS
-        STARTD_NOCLAIM_SHUTDOWN *DAEMON_SHUTDOWN DAEMON_SHUTDOWN_FAST HIBERNATE HIBERNATE_* ROOSTER ROOSTER_*
-        START_LOCAL_UNIVERSE START_SCHEDULER_UNIVERSE START_VANILLA_UNIVERSE""",
+        """SLOTS_CONNECTED_TO_* KBDD KBDD_* STARTD_HAS_BAD_UTMP DISCONNECTED_KEYBOARD_IDLE_BOOST
+        STARTD_SLOT_ATTRS STARTD_NOCLAIM_SHUTDOWN *DAEMON_SHUTDOWN DAEMON_SHUTDOWN_FAST HIBERNATE
+        HIBERNATE_* ROOSTER ROOSTER_* START_VANILLA_UNIVERSE""",
     ),
     Warned(
         "The master restarts a daemon at once, then waits longer each time, up to MASTER_BACKOFF_CEILING.",
@@ -151,7 +151,6 @@ WARNED = (
     Warned(
         "Set SHUTDOWN_GRACEFUL_TIMEOUT, the time that `pymaster stop` gives jobs.", "SHUTDOWN_FAST_TIMEOUT"
     ),
-    Warned("Limit releases with NumHolds in SYSTEM_PERIODIC_RELEASE.", "SYSTEM_MAX_RELEASES"),
     Warned("Write the `use` line itself, inside an `if`.", "AUTO_USE_*"),
     Warned("List the attributes in STARTD_ATTRS.", "STARTD_EXPRS"),
     Warned("Use pydrain to empty a machine for a large job.", "DEFRAG DEFRAG_*"),
@@ -162,25 +161,25 @@ WARNED = (
     ),
     Warned(
         "The daemons act on each change at once, and need no such tuning. Remove it.",
-        """NEGOTIATOR_INTERVAL NEGOTIATOR_MIN_INTERVAL NEGOTIATOR_CYCLE_DELAY NEGOTIATOR_TIMEOUT
-        NEGOTIATOR_MAX_TIME_* NEGOTIATOR_RESOURCE_REQUEST_LIST_SIZE NEGOTIATOR_UPDATE_AFTER_CYCLE
-        NEGOTIATOR_INFORM_STARTD NEGOTIATOR_MATCHLIST_CACHING NEGOTIATOR_PREFETCH_*
-        NEGOTIATE_ALL_JOBS_IN_CLUSTER SCHEDD_INTERVAL SCHEDD_MIN_INTERVAL *_TIMESLICE UPDATE_INTERVAL
-        *_UPDATE_INTERVAL UPDATE_OFFSET UPDATE_SPREAD_TIME JOB_START_COUNT JOB_START_DELAY JOB_STOP_COUNT
-        JOB_STOP_DELAY *_QUERY_WORKERS *_PER_CYCLE SHADOW_WORKLIFE SHADOW_SIZE_ESTIMATE ALIVE_INTERVAL
-        MAX_CLAIM_ALIVES_MISSED STARTD_SENDS_ALIVES MATCH_TIMEOUT REQUEST_CLAIM_TIMEOUT QUERY_TIMEOUT
-        MAX_PERIODIC_EXPR_INTERVAL SCHEDD_ROUND_ATTR_* ENABLE_CLASSAD_CACHING ENABLE_KERNEL_TUNING
-        SCHEDD_ALLOW_LATE_MATERIALIZE CURB_MATCHMAKING USE_CLONE_TO_CREATE_PROCESSES QUEUE_CLEAN_INTERVAL
-        STARTD_CRON_AUTOPUBLISH GROUP_QUOTA_MAX_ALLOCATION_ROUNDS GROUP_QUOTA_ROUND_ROBIN_RATE""",
+        """NEGOTIATOR_MIN_INTERVAL NEGOTIATOR_CYCLE_DELAY NEGOTIATOR_MAX_TIME_*
+        NEGOTIATOR_RESOURCE_REQUEST_LIST_SIZE NEGOTIATOR_UPDATE_AFTER_CYCLE NEGOTIATOR_INFORM_STARTD
+        NEGOTIATOR_MATCHLIST_CACHING NEGOTIATOR_PREFETCH_* NEGOTIATE_ALL_JOBS_IN_CLUSTER SCHEDD_INTERVAL
+        SCHEDD_MIN_INTERVAL *_TIMESLICE UPDATE_INTERVAL *_UPDATE_INTERVAL UPDATE_OFFSET UPDATE_SPREAD_TIME
+        JOB_START_COUNT JOB_START_DELAY JOB_STOP_COUNT JOB_STOP_DELAY *_QUERY_WORKERS *_PER_CYCLE
+        SHADOW_WORKLIFE SHADOW_SIZE_ESTIMATE ALIVE_INTERVAL MAX_CLAIM_ALIVES_MISSED STARTD_SENDS_ALIVES
+        MATCH_TIMEOUT REQUEST_CLAIM_TIMEOUT QUERY_TIMEOUT MAX_PERIODIC_EXPR_INTERVAL SCHEDD_ROUND_ATTR_*
+        ENABLE_CLASSAD_CACHING ENABLE_KERNEL_TUNING SCHEDD_ALLOW_LATE_MATERIALIZE CURB_MATCHMAKING
+        USE_CLONE_TO_CREATE_PROCESSES QUEUE_CLEAN_INTERVAL STARTD_CRON_AUTOPUBLISH
+        GROUP_QUOTA_MAX_ALLOCATION_ROUNDS GROUP_QUOTA_ROUND_ROBIN_RATE""",
     ),
     Warned(
         "Share the pool with pyuserprio's factors, accounting groups and concurrency limits.",
-        """MAX_JOBS_RUNNING MAX_JOBS_SUBMITTED MAX_JOBS_PER_OWNER MAX_JOBS_PER_SUBMISSION GROUP_AUTOREGROUP
-        MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER GROUP_AUTOREGROUP_* GROUP_SORT_EXPR REMOTE_PRIO_FACTOR
-        NICE_USER_* ACCOUNTANT_* NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION NEGOTIATOR_DEPTH_FIRST
-        NEGOTIATOR_CONSIDER_EARLY_PREEMPTION NEGOTIATOR_IGNORE_USER_PRIORITIES NEGOTIATOR_USE_*
-        NEGOTIATOR_SLOT_* NEGOTIATOR_JOB_CONSTRAINT NEGOTIATOR_MATCH_EXPRS USE_GLOBAL_JOB_PRIOS
-        ALLOW_PSLOT_PREEMPTION SCHEDD_PREEMPTION_* PREEMPTION_RANK_STABLE PREEMPTION_REQUIREMENTS_STABLE""",
+        """MAX_JOBS_RUNNING MAX_JOBS_PER_OWNER GROUP_AUTOREGROUP MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER
+        GROUP_AUTOREGROUP_* GROUP_SORT_EXPR REMOTE_PRIO_FACTOR NICE_USER_* ACCOUNTANT_*
+        NEGOTIATOR_DEPTH_FIRST NEGOTIATOR_CONSIDER_EARLY_PREEMPTION NEGOTIATOR_IGNORE_USER_PRIORITIES
+        NEGOTIATOR_USE_* NEGOTIATOR_SLOT_* NEGOTIATOR_JOB_CONSTRAINT NEGOTIATOR_MATCH_EXPRS
+        USE_GLOBAL_JOB_PRIOS ALLOW_PSLOT_PREEMPTION SCHEDD_PREEMPTION_* PREEMPTION_RANK_STABLE
+        PREEMPTION_REQUIREMENTS_STABLE""",
     ),
     Warned("Use the DAG file's own statements, or the options of pysubmit_dag.", "DAGMAN_*"),
     Warned("Give pyq the matching option; `pyq --help` lists them.", "CONDOR_Q_*"),
@@ -200,9 +199,8 @@ WARNED_TEMPLATES = {
         ContinuousCronHook GANGLIA GPUs GPUsMonitor HPC_ANNEX JobsHaveInstanceIDs KRB Monitor OAUTH
         OneShotCronHook PelicanCache PeriodicCronHook POLICY_EXPR_FRAGMENTS REMOTE_CONFIG
         REMOTE_RUNTIME_CONFIG ScheddCronContinuous ScheddCronOneShot ScheddCronPeriodic ScheddUsermapFile
-        SetJobAttrFromUsermap StartdCronContinuous StartdCronOneShot StartdCronPeriodic
-        TESTINGMODE_POLICY_VALUES UWCS_DESKTOP_POLICY_VALUES VMware DefaultCheckpointDestination
-        PelicanRetryPolicy POLICY_HOURS_TO_START""",
+        SetJobAttrFromUsermap TESTINGMODE_POLICY_VALUES UWCS_DESKTOP_POLICY_VALUES VMware
+        DefaultCheckpointDestination PelicanRetryPolicy POLICY_HOURS_TO_START""",
     ),
     "POLICY": Warned(
         _POLICY,
@@ -221,7 +219,13 @@ def status(name: str) -> declarations.Setting | Warned | None:
     working = declarations.find(name)
     if working and not working.is_family:
         return working
-    return warned_by_name().get(name) or working or _warned_by_pattern(name)
+    if name in warned_by_name():
+        return warned_by_name()[name]
+    for start, end, group in _patterns():
+        if name.startswith(start) and name.endswith(end):
+            stem = working.name.partition("<")[0] if working else ""
+            return group if working is None or 0 < len(stem) < len(start) else working
+    return working
 
 
 @cache
@@ -237,9 +241,3 @@ def _patterns() -> list[tuple[str, str, Warned]]:
     ]
     ends = [(start, end, group) for (start, _, end), group in patterns]
     return sorted(ends, key=lambda pattern: (-len(pattern[0]), -len(pattern[1])))
-
-
-def _warned_by_pattern(name: str) -> Warned | None:
-    return next(
-        (group for start, end, group in _patterns() if name.startswith(start) and name.endswith(end)), None
-    )

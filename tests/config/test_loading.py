@@ -113,6 +113,18 @@ def test_the_slot_features_define_slot_types(tmp_path):
     assert config.location("SLOT_TYPE_2").line == 2
 
 
+def test_the_probe_features_list_their_probes(tmp_path):
+    text = "use FEATURE : StartdCronOneShot(a, /bin/a), StartdCronPeriodic(b, 5m, /bin/b, -x 1)"
+    config = load_text(tmp_path, text)
+
+    assert config.words("STARTD_CRON_JOBLIST") == ["a", "b"]
+    assert [config.text(f"STARTD_CRON_{name}") for name in ("A_MODE", "B_PERIOD", "B_ARGS")] == [
+        "OneShot",
+        "5m",
+        "-x 1",
+    ]
+
+
 def test_values_are_read_as_their_kinds(tmp_path):
     config = load_text(
         tmp_path, "A = 2 * $(HOUR) / 7.0\nB = Yes\nC = $(A) > 5\nD = a, b\tc\nE = Cpus * $(MINUTE)"
@@ -144,6 +156,9 @@ def test_a_random_value_is_drawn_once_for_each_load(tmp_path):
         ("STARTD.MAX_NUM_DEFAULT_LOG = 101", "Write 100 or less"),
         ("REQUIRE_LOCAL_CONFIG_FILE = maybe", "neither true nor false"),
         ("LOOP = $(GOOD$(LOOP2))\nLOOP2 = $(LOOP)", "in a loop"),
+        ("START = KeyboardIdle > $(Typo)", "is not a ClassAd expression"),
+        ("HighLoad = ((", "CPUBUSY = .* is not a ClassAd expression"),
+        ("use FEATURE : StartdCronPeriodic(a, /bin/a)", "needs a name, a period and a program"),
         ("use ROLE : Exectue", "Did you mean execute"),
         ("use ROLL : Execute", "ROLE, FEATURE, POLICY, SECURITY"),
         ("LOCAL_CONFIG_FILE = $(LOCAL_DIR)/absent", "No such file"),

@@ -15,6 +15,11 @@ from support.config_home import load_text
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 WORKING = declarations.declared()
+ARGUMENTS = {
+    "startdcrononeshot": "probe, /bin/probe",
+    "startdcroncontinuous": "probe, /bin/probe",
+    "startdcronperiodic": "probe, 5m, /bin/probe",
+}
 BAD_VALUES = {"boolean": "perhaps", "integer": "1 GB", "number": "soon", "expression": "(1 +", "choice": "?"}
 
 
@@ -37,7 +42,10 @@ def texts_in_source():
 
 
 def is_read(setting):
-    """The code has the name whole, builds it in an f-string, or looks for a family's fixed part."""
+    """The code has the name whole, adds an ending to it, formats it, or looks for a family's fixed part."""
+    stem, underscore, ending = setting.name.rpartition("_")
+    if {stem, underscore + ending} <= texts_in_source():
+        return True
     fixed_parts = {part.strip("_") for part in re.split("<N>|<NAME>", setting.name)} - {""}
     for text in texts_in_source():
         if re.fullmatch(text.replace("*", ".+"), example_of(setting.name)):
@@ -71,7 +79,7 @@ def test_no_setting_is_declared_twice():
 @pytest.mark.parametrize("group", settings.WARNED, ids=lambda group: group.names.split()[0])
 def test_every_warned_setting_warns_by_name_with_its_line_and_a_remedy(group, tmp_path):
     names = [example_of(name) for name in group.names.split()]
-    names = [name for name in names if not isinstance(settings.status(name), declarations.Setting)]
+    names = [name for name in names if name not in {setting.name for setting in WORKING}]
     warnings = load_text(tmp_path, "".join(f"{name} = 1\n" for name in names)).warnings
 
     assert [(warning.where.line, warning.problem) for warning in warnings] == [
@@ -88,7 +96,7 @@ def test_every_template_that_we_lack_warns_and_every_shipped_one_sets_only_what_
             [warning] = load_text(tmp_path, f"use {category} : {name}").warnings
             assert (warning.where.line, name in warning.problem) == (1, True)
     for name in shipped:
-        warnings = load_text(tmp_path, f"use {category} : {name}").warnings
+        warnings = load_text(tmp_path, f"use {category} : {name}({ARGUMENTS.get(name, '')})").warnings
         assert [warning for warning in warnings if "use SECURITY" not in warning.problem] == []
 
 

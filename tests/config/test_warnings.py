@@ -41,6 +41,8 @@ def test_a_line_that_does_nothing_gets_one_warning_with_its_place(tmp_path, line
         "BATCH_USER = x\nUID_DOMAIN = $(BATCH_USER)",
         "STARTD.Count = 2\nSTARTD.UID_DOMAIN = lab$INT(Count)",
         "UID_DOMAIN = lab$(SUFFIX:)$(DOLLAR)",
+        "MEMORY_LIMIT = (MemoryUsage > Memory)\nPREEMPT = $(MEMORY_LIMIT)",
+        "GPU_LIMIT = 4",
         "CONDOR_HOST = $(FULL_HOSTNAME)",
         "use ROLE : Personal",
     ],
