@@ -32,7 +32,8 @@ from pybatchd.common.platform.locks import lock_for_life
 
 _POLL_S = 0.01
 _SETTLE_TIMEOUT_S = 120.0
-_MASTER_PATIENCE_S = 5.0
+_MASTER_PATIENCE_S = 3.0
+_NEW_MASTER_PATIENCE_S = 30.0
 _MOST_ATTEMPTS = 3
 _CHECK_STATUS = "`pymaster status` shows how the daemons are doing."
 
@@ -132,7 +133,9 @@ def stop_pool(home: Home, stop: Stop) -> None:
 
 def _see_master_out(home: Home) -> None:
     """Wait for the master to end, and kill it if it stops taking notice."""
-    with find(home, MASTER) or launch(home, MASTER) as master:
+    found = find(home, MASTER)
+    patience_s = _MASTER_PATIENCE_S if found else _NEW_MASTER_PATIENCE_S
+    with found or launch(home, MASTER) as master:
         # Until it holds its lock the signal would end it, and it has yet to read its orders anyway.
         if home.pid(MASTER) == master.pid:
             master.wake()
@@ -142,7 +145,7 @@ def _see_master_out(home: Home) -> None:
             beat = last_heartbeat(home)
             silent_s = silent_s + 0.1 if beat == last_beat else 0.0
             last_beat = beat
-            if silent_s > _MASTER_PATIENCE_S:
+            if silent_s > patience_s:
                 master.kill()
         master.exit_status()
 
