@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from pybatchd.common.config import Config, load_config
+from pybatchd.common.config.slots import check_config
 from pybatchd.common.config.sources import Sources
 from pybatchd.common.control.processes import MASTER, SUPERVISED
 from pybatchd.common.control.snapshot import Snapshot
@@ -29,8 +30,10 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
         if name.upper().startswith(("_CONDOR_", "_PYBATCHD_"))
     }
     settings = {name: list(_own_settings(config)) for name, config in configs.items()}
-    warnings = dict.fromkeys(notice for config in configs.values() for notice in config.warnings)
-    return Snapshot(os.urandom(8).hex(), daemons, variables, settings), list(warnings)
+    warnings = [notice for config in configs.values() for notice in config.warnings]
+    if "startd" in daemons:
+        warnings += check_config(configs["startd"])
+    return Snapshot(os.urandom(8).hex(), daemons, variables, settings), list(dict.fromkeys(warnings))
 
 
 def config_from(snapshot: Snapshot, home: Home, daemon: str) -> Config:
