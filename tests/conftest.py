@@ -1,8 +1,13 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("support")
 
 from support.pool import Pool  # noqa: E402
+
+# Without cached bytecode, every daemon and command of every test would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_addoption(parser):

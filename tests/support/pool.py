@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -72,6 +73,14 @@ class Pool:
         assert "Traceback" not in result.stderr, result.stderr
         assert status in (None, result.returncode), (result.returncode, result.stdout, result.stderr)
         return result
+
+    @contextlib.contextmanager
+    def in_background(self, command, *arguments):
+        """Run a command during the block, and wait for it to succeed afterwards."""
+        with ThreadPoolExecutor(1) as executor:
+            result = executor.submit(self.run, command, *arguments)
+            yield
+            result.result()
 
     def start(self, config=None):
         if config is not None:
