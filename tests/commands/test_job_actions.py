@@ -1,0 +1,108 @@
+"""Commands that change jobs. Messages and exit statuses are those of HTCondor 23.9.6."""
+
+import shlex
+
+import pytest
+
+from pybatchd.common.classad import Expr
+from pybatchd.common.job.codes import JobStatus
+
+JOB = "executable = /bin/sleep\narguments = 600\n"
+
+
+@pytest.fixture
+def queue(pool):
+    """Clusters 1 and 2, each of two jobs that stay idle."""
+    pool.start_alone("schedd")
+    for _ in range(2):
+        pool.submit(JOB + "queue 2")
+    return pool
+
+
+def play(pool, *steps):
+    for line, status, *said in steps:
+        result = pool.run(*shlex.split(line), status=status)
+        assert (result.stdout + result.stderr).splitlines() == said, line
+
+
+def test_holding_and_releasing(queue):
+    owner = queue.job("1.0")["Owner"]
+    play(
+        queue,
+        ("pyhold -reason why -subcode 4 1.0", 0, "Job 1.0 held"),
+        ("pyhold 1.0", 1, "Job 1.0 already held"),
+        ("pyhold 1.0 99.0 1.1", 0, "Job 1.1 held", "Job 1.0 already held", "Job 99.0 not found"),
+        ("pyrelease 2.0", 1, "Job 2.0 not held to be released"),
+        ("pyhold 2.0 99", 1, "Job 2.0 held", "Couldn't find/hold all jobs in cluster 99"),
+        ("pyhold 2", 0, "All jobs in cluster 2 have been held"),
+        ("pyhold -all", 1, "Couldn't find/hold all jobs"),
+    )
+    held = queue.job("1.0")
+    assert (held["HoldReason"][:3], held["HoldReasonSubCode"]) == ("why", 4)
+    play(
+        queue,
+        ("pyrelease -const ProcId==1", 0, "All jobs matching constraint (ProcId == 1) have been released"),
+        ("pyrelease nobody", 1, 'Couldn\'t find/release all jobs of user "nobody"'),
+        (f"pyrelease {owner}", 0, f'All jobs of user "{owner}" have been released'),
+    )
+    assert {job["JobStatus"] for job in queue.queue()} == {JobStatus.IDLE}
+
+
+def test_a_forced_removal_succeeds_after_a_plain_one_as_parsl_needs(queue):
+    queue.submit(JOB + "leave_in_queue = true\nqueue")
+    play(
+        queue,
+        ("pyrm -forcex 1.0", 1, "Job 1.0 not in `X' state to be forcibly removed"),
+        ("pyrm 1.0 3.0", 0, "Job 1.0 marked for removal", "Job 3.0 marked for removal"),
+        ("pyrm -forcex 1.0", 0, "Job 1.0 has already left the queue"),
+        ("pyrm -forcex 3.0", 0, "Job 3.0 removed locally (remote state unknown)"),
+        ("pyrm 2", 0, "All jobs in cluster 2 have been marked for removal"),
+        ("pyrm -forcex 2", 0, "All jobs in cluster 2 have been removed locally (remote state unknown)"),
+        ("pyrm -forcex 99.0", 1, "Job 99.0 not found"),
+        ("pyrm -forcex 99", 1, "Couldn't find/remove all jobs in cluster 99"),
+    )
+    assert [(job["ClusterId"], job["ProcId"]) for job in queue.queue()] == [(1, 1)]
+
+
+@pytest.mark.parametrize(
+    "line", ["pyrm", "pyrm ''", "pyrm -constraint ''", "pyrm -all 1", "pyrm 1 1.x.=", "pyprio +1"]
+)
+def test_a_command_that_names_no_clear_jobs_is_refused_before_it_reaches_a_pool(pool, line):
+    assert "pymaster start" not in pool.run(*shlex.split(line), status=1).stderr
+
+
+def test_edits_apply_whole_or_not_at_all(queue):
+    play(
+        queue,
+        ("pyqedit 1 2.0 A -1", 0, 'Set attribute "A" for 3 matching jobs.'),
+        ("""pyqedit -constraint ProcId==1 B='"x"'""", 0, 'Set attribute "B" for 2 matching jobs.'),
+        (f"pyqedit {queue.job('1.0')['Owner']} C A+1", 0, 'Set attribute "C" for 4 matching jobs.'),
+    )
+    for line, named in [
+        ("1 A 5 Owner 3", "Owner"),
+        ("1 A 5 B a+", "a+"),
+        ("1 A 5 B", "B"),
+        ("9 A 5", "no job"),
+    ]:
+        assert named in queue.run("pyqedit", *line.split(), status=1).stderr
+    assert [queue.job("1.1")[name] for name in "ABC"] == [-1, "x", Expr("A + 1")]
+
+
+def test_priorities_are_set_raised_and_lowered(queue):
+    play(queue, ("pyprio -p -4 -a", 0), ("pyprio +10 1", 0), ("pyprio -1 1.1 2.1", 0))
+    for line in ("1", "-p high 1", "+1 99", "-p 1 +1 1"):
+        queue.run("pyprio", *line.split(), status=1)
+    assert [job["JobPrio"] for job in queue.queue()] == [6, 5, -4, -5]
+
+
+def test_a_running_job_is_suspended_continued_and_removed(pool):
+    pool.start().submit(JOB + "queue")
+    host = pool.wait_for_status("1.0", JobStatus.RUNNING)["RemoteHost"]
+    assert pool.run("pyq", "-run").stdout.split()[-1] == host
+    play(pool, ("pysuspend 1.0", 0, "Job 1.0 suspended"))
+    pool.wait_for_status("1.0", JobStatus.SUSPENDED)
+    play(pool, ("pycontinue -all", 0, "All jobs have been continued"))
+    pool.wait_for_status("1.0", JobStatus.RUNNING)
+    pool.run("pyrm", "1.0")
+    pool.run("pyrm", "-forcex", "1.0")
+    assert pool.wait_for_history("1.0")["JobStatus"] == JobStatus.REMOVED
