@@ -164,11 +164,11 @@ class Matcher:
         claim = Claim(next(self._claim_ids), match.id, match.schedd, match.submitter, slot, now, now)
         self._claims.open(claim)
         # The job starts on the claimed slot, not on the one that was matched. Refusing here spares a round.
-        if not self._policy.says("START", slot, match.job):
+        if mismatch := self._mismatch(match, slot):
             self._claims.discard(claim)
             if slot.kind is SlotKind.STATIC:
                 self._referee.review(slot)
-            raise _RefusedError("the machine's START policy refuses the job on the claimed slot")
+            raise _RefusedError(f"{mismatch} once the slot is claimed and has only what the job requests")
         slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, match.job)
         granted = ClaimGranted(claim.id, match.id, match.submitter, match.group, self._machine.snapshot(slot))
         self._out.tell_schedd(match.schedd, granted)
@@ -181,7 +181,12 @@ class Matcher:
             raise _RefusedError(f"the slot is {slot.phase}")
         if not fits(request, slot.ad):
             raise _RefusedError("the slot has less than the job requests")
-        if not holds(match.job.find("requirements"), match.job, slot.ad, self._out.now.wall):
-            raise _RefusedError("the job's Requirements are not met")
-        if not self._policy.says("START", slot, match.job):
-            raise _RefusedError("the machine's START policy refuses the job")
+        if mismatch := self._mismatch(match, slot):
+            raise _RefusedError(mismatch)
+
+    def _mismatch(self, match: Match, slot: Slot) -> str:
+        job = match.job
+        if not self._policy.says("START", slot, job):
+            return "the machine's START policy refuses the job"
+        is_content = holds(job.find("requirements"), job, self._machine.snapshot(slot), self._out.now.wall)
+        return "" if is_content else "the job's Requirements are not met"

@@ -23,7 +23,10 @@ from pybatchd.daemons.startd.events import Probed
 
 MAX_OUTPUT_BYTES = 2**16
 _SHORTEST_PAUSE_S = 0.05
+_RESTART_PAUSE_S = 1.0
 _PERIOD_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_END_OF_AD = re.compile(rb"(?m)^[ \t]*-.*\n")
+_Publish = Callable[[dict[str, Attribute]], None]
 log = structlog.get_logger()
 
 
@@ -36,7 +39,8 @@ class Probe:
     prefix: str
     # Infinite for a one-shot.
     period_s: float
-    period_counts_from_exit: bool
+    # It may print ad after ad, and its period counts from its exit.
+    is_continuous: bool
     timeout_s: float
     reruns_on_reconfig: bool
 
@@ -53,6 +57,8 @@ def read_probe(config: Config, name: str) -> Probe:
     period = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smh]?)", text("PERIOD").lower())
     if mode == "oneshot":
         period_s = math.inf
+    elif mode == "waitforexit" and text("PERIOD") in ("", "0"):
+        period_s = _RESTART_PAUSE_S
     elif period:
         period_s = max(float(period[1]) * _PERIOD_UNITS[period[2]], _SHORTEST_PAUSE_S)
     else:
@@ -71,7 +77,7 @@ def read_probe(config: Config, name: str) -> Probe:
         cwd=text("CWD") or None,
         prefix=text("PREFIX"),
         period_s=period_s,
-        period_counts_from_exit=mode == "waitforexit",
+        is_continuous=mode == "waitforexit",
         timeout_s=timeout_s,
         reruns_on_reconfig=config.boolean(stem + "RECONFIG_RERUN", False),
     )
@@ -127,48 +133,62 @@ class Probes:
     async def _repeat(self, task: _Task) -> None:
         probe, last_trouble = task.probe, ""
         last: dict[str, Attribute] | None = None
+
+        def publish(attributes: dict[str, Attribute]) -> None:
+            nonlocal last
+            task.has_run.set()
+            if attributes != last:
+                last = attributes
+                self._post(Probed(probe.name, attributes))
+
         with task.scope:
             while True:
                 began = trio.current_time()
-                attributes, trouble = await _run(probe)
-                if attributes is not None and attributes != last:
-                    last = attributes
-                    self._post(Probed(probe.name, attributes))
+                trouble = await _run(probe, publish)
                 if trouble and trouble != last_trouble:
                     log.warning("probe_failed", probe=probe.name, reason=trouble)
                 last_trouble = trouble
                 task.has_run.set()
-                since = trio.current_time() if probe.period_counts_from_exit else began
+                since = trio.current_time() if probe.is_continuous else began
                 await trio.sleep_until(since + probe.period_s)
 
 
-async def _run(probe: Probe) -> tuple[dict[str, Attribute] | None, str]:
-    """The attributes, if it gave any, and what went wrong, if anything did."""
+async def _run(probe: Probe, publish: _Publish) -> str:
+    """Returns what went wrong, if anything did."""
     try:
-        with trio.fail_after(probe.timeout_s):
-            output, status = await _collect(probe)
+        with trio.fail_after(probe.timeout_s) as limit:
+            process = await start_probe(probe.command, probe.cwd, {**os.environ, **probe.environment})
+            try:
+                output = await _read(process, probe, publish, limit)
+                status = await process.wait()
+            except BaseException:
+                kill_probe(process)
+                with trio.move_on_after(1, shield=True):
+                    await process.wait()
+                raise
         attributes = parse_output(output, probe.prefix)
     except trio.TooSlowError:
-        return None, f"it ran past the limit of {probe.timeout_s:g} s"
+        return f"it ran past the limit of {probe.timeout_s:g} s"
     except (OSError, ValueError, UserError) as error:
-        return None, str(error)
+        return str(error)
     # As in HTCondor, what it printed counts whatever its status.
-    return (attributes or None, f"its exit status is {status}") if status else (attributes, "")
+    if attributes or not (status or probe.is_continuous):
+        publish(attributes)
+    return f"its exit status is {status}" if status else ""
 
 
-async def _collect(probe: Probe) -> tuple[bytes, int]:
-    process = await start_probe(probe.command, probe.cwd, {**os.environ, **probe.environment})
+async def _read(process: trio.Process, probe: Probe, publish: _Publish, limit: trio.CancelScope) -> bytes:
+    """A continuous probe's ads count as they come, and each renews its limits. Returns what is left."""
     assert process.stdout
-    output = bytearray()
-    try:
-        async with process.stdout as pipe:
-            async for chunk in pipe:
-                output += chunk
-                if len(output) > MAX_OUTPUT_BYTES:
-                    raise ValueError(f"it printed more than the limit of {MAX_OUTPUT_BYTES >> 10} KiB")
-        return bytes(output), await process.wait()
-    except BaseException:
-        kill_probe(process)
-        with trio.move_on_after(1, shield=True):
-            await process.wait()
-        raise
+    output = b""
+    async with process.stdout as pipe:
+        async for chunk in pipe:
+            output += chunk
+            if probe.is_continuous and len(ads := _END_OF_AD.split(output)) > 1:
+                output = ads[-1]
+                publish(parse_output(ads[-2], probe.prefix))
+                limit.deadline = trio.current_time() + probe.timeout_s
+                await trio.sleep(_SHORTEST_PAUSE_S)
+            if len(output) > MAX_OUTPUT_BYTES:
+                raise ValueError(f"it printed more than the limit of {MAX_OUTPUT_BYTES >> 10} KiB")
+    return output

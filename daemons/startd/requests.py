@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad import Expr, decide
+from pybatchd.common.classad import Expr, decide, holds
 from pybatchd.common.errors import UserError
 from pybatchd.common.wire.messages.machine import CancelDrain, DrainMachine, VacateSlots
 from pybatchd.daemons.runtime.events import Now
@@ -39,11 +39,11 @@ def check_cancellation(machine: Machine, request: CancelDrain) -> None:
         raise UserError(f'no drain has the id "{request.request_id}".', remedy)
 
 
-def vacate(machine: Machine, referee: Referee, request: VacateSlots) -> None:
+def vacate(machine: Machine, referee: Referee, request: VacateSlots, now: Now) -> None:
     slots = [slot for name in request.names or [""] for slot in _slots_named(machine, name)]
     for slot in slots:
         claim = slot.claim
-        if claim is None:
+        if claim is None or not holds(Expr(request.constraint or "true"), slot.ad, None, now.wall):
             continue
         if claim.run is None:
             referee.release(claim, _VACATED)

@@ -44,5 +44,7 @@ class VacateSlots(Message):
     """End the claims on these slots or hosts, or on all slots if none is named."""
 
     names: list[str] = attrs.Factory(list)
+    # Only the slots on which this expression is true.
+    constraint: str = ""
     # Kill the jobs, with no retirement or vacate time.
     fast: bool = False
