@@ -42,7 +42,7 @@ def find_hosts(inventory: Inventory) -> dict[str, Host]:
         if host := hosts.get(slot.parent or slot.name):
             if slot.parent:
                 host.capacity = add(host.capacity, [slot.amounts])
-            if slot.is_claimed and not slot.is_being_preempted:
+            if slot.is_claimed and not slot.preempted_for:
                 host.claims.append(slot)
     return hosts
 
@@ -86,9 +86,11 @@ class Books:
         victims = {
             victim.name for match in pending if match.awaits_startd for victim in match.proposal.victims
         }
-        for claim in inventory.claims():
-            if claim.name not in victims:
-                self.standings.charge(claim.submitter, claim.weight)
+        others = [claim for claim in inventory.claims() if claim.name not in victims]
+        for claim in others:
+            self.standings.charge(claim.submitter, claim.weight)
+        # Submitters for whom an earlier negotiator is still evicting. Which job that is for is unknown.
+        self.already_preempting = {claim.preempted_for for claim in others}
         self.hosts = {
             n: host for n, host in self.hosts.items() if host.slot.startd not in pending.unanswered.values()
         }
@@ -129,9 +131,11 @@ class Books:
         if host := self.hosts.get(proposal.slot.name):
             victims = {victim.name for victim in proposal.victims}
             need = dict(proposal.verdict.takes)
-            for name in victims:
-                if name in slots and slots[name].is_claimed:
-                    take(need, slots[name].amounts)
-            take(host.free, {name: need[name] for name in host.free if name in need})
+            present = [slots[name] for name in victims if name in slots and slots[name].is_claimed]
+            for victim in present:
+                take(need, victim.amounts)
+            # Once the startd is evicting, its own figures allow for the match.
+            if not any(victim.preempted_for for victim in present):
+                take(host.free, {name: need[name] for name in host.free if name in need})
             if victims:
                 host.claims = [claim for claim in host.claims if claim.name not in victims]

@@ -132,4 +132,4 @@ def _back_off(proposal: Proposal, now: float) -> None:
 
 def _is_evicting(proposal: Proposal, inventory: Inventory) -> bool:
     victims = (inventory.slots.get(victim.name) for victim in proposal.victims)
-    return any(victim and victim.is_being_preempted for victim in victims)
+    return any(victim and victim.preempted_for for victim in victims)

@@ -15,7 +15,7 @@ from pybatchd.daemons.negotiator.verdicts import Verdict, rank
 
 def find_preemption(books: Books, group: Group, hosts: list[tuple[Host, Verdict]]) -> Proposal | None:
     """`hosts` are those that would take the job if they were empty."""
-    if not books.settings.considers_preemption:
+    if not books.settings.considers_preemption or group.submitter in books.already_preempting:
         return None
     proposals = [
         proposal for host, verdict in hosts if (proposal := _preempt_on(books, group, host, verdict))

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pybatchd.common.job.reuse import wastes
 from pybatchd.daemons.negotiator.books import Books
 from pybatchd.daemons.negotiator.demand import Group, Wait
 from pybatchd.daemons.negotiator.slots import Amounts, Slot, add, is_enough
@@ -103,4 +104,4 @@ def _serves(books: Books, claim: Slot, group: Group) -> bool:
     verdict = group.kind.judge(claim, claim.amounts, books.now.wall)
     if verdict is None or books.limits_of(claim) != group.kind.limits:
         return False
-    return not (claim.parent and is_enough(claim.amounts, add(verdict.request, [verdict.request])))
+    return not (claim.parent and wastes(verdict.request, claim.amounts))

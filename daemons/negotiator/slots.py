@@ -70,7 +70,7 @@ class Slot:
         self.schedd = ad.string("RemoteScheddName")
         self.match = ad.string("MatchId")
         self.is_recalled = ad.boolean("Recalled")
-        self.is_being_preempted = bool(ad.string("PreemptingUser"))
+        self.preempted_for = ad.string("PreemptingUser")
         # Claims are numbered in the order in which they were first seen.
         self.serial = 0
         self._outlines: dict[frozenset[str], Outline] = {}
