@@ -1,0 +1,176 @@
+"""The startd's core among played peers, on a clock that the test moves."""
+
+import itertools
+import textwrap
+
+import attrs
+import pytest
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.config import load_config
+from pybatchd.common.wire.frames import FrameReader
+from pybatchd.common.wire.messages.ads import UpdateAds
+from pybatchd.common.wire.messages.claims import ClaimGranted, Match, MatchAnswer
+from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere, RunStarted, StartRun
+from pybatchd.common.wire.schema import Role, decode, encode
+from pybatchd.daemons.runtime.events import Connected, Disconnected, Log, Now, Peer, Received, Send
+from pybatchd.daemons.startd.core import Startd
+from pybatchd.daemons.startd.events import DialSchedds, Measure, Measured, Probed, Reconfigured, Save
+from pybatchd.daemons.startd.records import Saved
+from pybatchd.daemons.startd.settings import read_settings
+
+EPOCH = 1_800_000_000
+JOB = {"JobUniverse": 5, "Requirements": True, "RequestCpus": 1, "RequestMemory": 100, "RequestDisk": 10}
+DIALLED = {Role.COLLECTOR: "collector", Role.STARTER: "starter", Role.SCHEDD: "<127.0.0.1:1>"}
+
+
+def through_the_wire(message, sender):
+    reader = FrameReader()
+    reader.feed(encode(message))
+    return decode(*reader.next_frame(), sender)
+
+
+class Bench:
+    def __init__(self, folder, config):
+        self._folder = folder
+        self._counter = itertools.count(1)
+        self.settings = self._read(config)
+        self.time = 1000.0
+        self.measured = Measured(0.0, 10_000, 10_000, 1_000_000, 600, 2)
+        self.saved = Saved()
+        self.logs = []
+        self.dialled = frozenset()
+        # What the collector holds, by the name before the @.
+        self.ads = {}
+        # The runs that the starter has.
+        self.starts = {}
+        self.boot()
+
+    def _read(self, config):
+        (self._folder / "config.d").mkdir(exist_ok=True)
+        text = "NUM_CPUS = 4\nMEMORY = 4096\n" + textwrap.dedent(config)
+        (self._folder / "config.d" / "test.conf").write_text(text, encoding="utf-8")
+        config = load_config(self._folder, "STARTD", environment={})
+        self.warnings = config.warnings
+        return read_settings(config)
+
+    def boot(self, peers=(Role.COLLECTOR, Role.STARTER, Role.SCHEDD)):
+        """Start a new startd, as after `kill -9`."""
+        prefix = f"life{next(self._counter)}"
+        self.core = Startd(
+            "host", "<127.0.0.1:2>", prefix, self.settings, self.saved, self.measured, self.now
+        )
+        self.peers = {Role.CLIENT: Peer(Role.CLIENT, "", "ann")}
+        self.sent = {role: [] for role in Role}
+        for role in peers:
+            self.connect(role)
+
+    @property
+    def now(self):
+        return Now(EPOCH + self.time, self.time)
+
+    def connect(self, role):
+        self.peers[role] = Peer(role, role.value, "ann", DIALLED[role])
+        self.feed(Connected(self.peers[role]))
+        if role is Role.STARTER:
+            self.hear(role, RunsHere(list(self.starts), list(self.starts.values())))
+
+    def disconnect(self, role):
+        self.feed(Disconnected(self.peers.pop(role)))
+
+    def feed(self, *events):
+        effects = self.core.step(events, self.now)
+        for effect in effects:
+            if isinstance(effect, Send):
+                self._deliver(effect.peer.role, through_the_wire(effect.message, Role.STARTD))
+            elif isinstance(effect, Log):
+                assert effect.event != "internal_error", effect.fields["exception"]
+                self.logs.append(effect)
+            elif isinstance(effect, Save):
+                self.saved = effect.saved
+            elif isinstance(effect, DialSchedds):
+                self.dialled = effect.addresses
+        if Measure() in effects:
+            self.feed(self.measured)
+
+    def _deliver(self, role, message):
+        self.sent[role].append(message)
+        if isinstance(message, StartRun):
+            self.starts[message.run] = message
+        elif isinstance(message, UpdateAds):
+            if message.complete:
+                self.ads.clear()
+            self.ads |= {ad["Name"].partition("@")[0]: ad for ad in message.ads}
+            for key in message.gone:
+                self.ads.pop(key.name.partition("@")[0], None)
+
+    def hear(self, role, *messages):
+        self.feed(*(Received(self.peers[role], through_the_wire(message, role)) for message in messages))
+
+    def told(self, role, kind=object):
+        """What was sent to that peer since the last call, of one kind."""
+        messages, self.sent[role] = self.sent[role], []
+        return [message for message in messages if isinstance(message, kind)]
+
+    def wait(self, seconds):
+        end = self.time + seconds
+        while self.core.wake_at <= end:
+            self.time = max(self.time, self.core.wake_at)
+            self.feed()
+            assert self.core.wake_at > self.time, "the core would spin"
+        self.time = end
+
+    def measure(self, **changes):
+        self.measured = attrs.evolve(self.measured, **changes)
+
+    def probe(self, **attributes):
+        self.feed(Probed("TEST", attributes))
+
+    def reconfigure(self, config):
+        self.settings = self._read(config)
+        self.feed(Reconfigured(self.settings))
+
+    def phase(self, slot="slot1_1"):
+        """As the collector has it, once mere activity is advertised too."""
+        self.wait(1)
+        return f"{self.ads[slot]['State']}/{self.ads[slot]['Activity']}" if slot in self.ads else None
+
+    def lines(self, event):
+        return [line.fields for line in self.logs if line.event == event]
+
+    def match(self, slot="slot1", preempts=(), by_priority=False, submitter="ann@host", **job):
+        victims = [f"{name}@host" for name in preempts]
+        match_id, ad = f"m{next(self._counter)}", ClassAd(JOB | job)
+        match = Match(match_id, "host", f"{slot}@host", "schedd", submitter, "g", ad, victims, by_priority)
+        self.hear(Role.COLLECTOR, match)
+        return match_id
+
+    def answer(self, match_id):
+        """The refusal, empty for a grant, and None while there is no answer."""
+        answers = [m for m in self.sent[Role.COLLECTOR] if isinstance(m, MatchAnswer) and m.id == match_id]
+        assert len(answers) <= 1
+        return answers[0].refusal if answers else None
+
+    def claim(self, slot="slot1", **job):
+        assert self.answer(self.match(slot, **job)) == ""
+        return self.told(Role.SCHEDD, ClaimGranted)[-1].claim
+
+    def offer(self, claim, lease_s=10**6, **job):
+        run = f"r{next(self._counter)}"
+        self.hear(Role.SCHEDD, StartRun(run, "1.0", ClassAd(JOB | job), lease_s, False, claim))
+        return run
+
+    def run(self, claim=None, lease_s=10**6, **job):
+        run = self.offer(claim or self.claim(**job), lease_s, **job)
+        assert self.told(Role.STARTER, StartRun)[-1].run == run
+        self.hear(Role.STARTER, RunStarted(run, self.now.wall, 4242))
+        return run
+
+    def end(self, run, outcome=Outcome.EXITED):
+        self.hear(Role.STARTER, RunEnded(run, outcome, self.now.wall))
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """Call it with a configuration for a machine of 4 CPUs and 4096 MB."""
+    return lambda config="": Bench(tmp_path, config)

@@ -1,0 +1,275 @@
+import pytest
+
+from pybatchd.common.classad import Expr
+from pybatchd.common.wire.messages.ads import UpdateAds
+from pybatchd.common.wire.messages.claims import (
+    ClaimClosed,
+    ClaimGranted,
+    MatchAnswer,
+    Recall,
+    ReleaseClaim,
+    Schedds,
+)
+from pybatchd.common.wire.messages.runs import (
+    ForgetRuns,
+    FreezeRun,
+    LeasesRenewed,
+    Outcome,
+    RenewLeases,
+    RunEnded,
+    RunsHere,
+    RunStarted,
+    StartRun,
+    StopRun,
+)
+from pybatchd.common.wire.messages.session import WindDown
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import WindDownChanged
+
+COLLECTOR, SCHEDD, STARTER = Role.COLLECTOR, Role.SCHEDD, Role.STARTER
+
+
+def kinds(messages):
+    return [type(message) for message in messages]
+
+
+def test_a_match_carves_a_slot_and_the_ads_go_out_before_the_answer(bench):
+    machine = bench()
+    machine.told(COLLECTOR)
+    match = machine.match(RequestCpus=3)
+    assert kinds(machine.told(COLLECTOR)) == [UpdateAds, MatchAnswer]
+    (grant,) = machine.told(SCHEDD, ClaimGranted)
+    expected = [3, 128, "slot1@host", match, "ann@host"]
+    assert [
+        grant.slot[name] for name in ("Cpus", "Memory", "ParentSlot", "MatchId", "RemoteUser")
+    ] == expected
+    assert machine.ads["slot1"]["Cpus"] == 1
+
+    machine.hear(SCHEDD, ReleaseClaim(grant.claim))
+    assert (list(machine.ads), machine.ads["slot1"]["Cpus"]) == (["slot1"], 4)
+
+
+@pytest.mark.parametrize(
+    ("job", "reason"),
+    [
+        ({"RequestCpus": 5}, "less than"),
+        ({"RequestMemory": "lots"}, "not a number"),
+        ({"RequestDisk": -1}, "negative"),
+        ({"Requirements": Expr("1 / 0")}, "Requirements"),
+        ({"Requirements": Expr("TARGET.Cpus > 2")}, "only what the job requests"),
+        ({"Banned": True}, "START"),
+        ({"slot": "slot9"}, "no such"),
+    ],
+)
+def test_a_bad_match_is_refused_and_costs_nothing(bench, job, reason):
+    machine = bench("START = TARGET.Banned =!= true")
+    assert reason in machine.answer(machine.match(**job))
+    assert (list(machine.ads), machine.ads["slot1"]["Cpus"]) == (["slot1"], 4)
+    assert machine.claim()
+
+
+def test_a_match_waits_a_little_for_its_schedd(bench):
+    machine = bench()
+    machine.disconnect(SCHEDD)
+    hopeless = machine.match()
+    machine.wait(6)
+    lucky = machine.match()
+    machine.connect(SCHEDD)
+    assert (machine.answer(hopeless), machine.answer(lucky)) == ("its schedd cannot be reached", "")
+
+
+def test_jobs_on_a_reused_claim_cause_no_ads_or_log_lines_of_their_own(bench):
+    machine = bench()
+    claim = machine.claim()
+    machine.told(COLLECTOR)
+    machine.logs.clear()
+    for _ in range(200):
+        run = machine.run(claim)
+        machine.wait(0.01)
+        machine.end(run)
+        machine.hear(SCHEDD, ForgetRuns([run]))
+    assert len(machine.told(COLLECTOR, UpdateAds)) <= 3
+    assert machine.logs == []
+    assert machine.core.is_quiet()
+    assert machine.phase() == "Claimed/Idle"
+    assert "JobStart" not in machine.ads["slot1_1"]
+
+
+@pytest.mark.parametrize("job", [{"Banned": True}, {"RequestCpus": 2}])
+def test_each_job_on_a_claim_is_checked(bench, job):
+    machine = bench("START = TARGET.Banned =!= true")
+    machine.offer(machine.claim(), **job)
+    closed, ended = machine.told(SCHEDD)
+    assert (type(closed), ended.outcome) == (ClaimClosed, Outcome.REFUSED)
+    assert machine.told(STARTER, StartRun) == []
+
+
+def test_a_repeated_start_runs_once_and_a_second_job_is_refused(bench):
+    machine = bench()
+    claim = machine.claim()
+    run = machine.run(claim)
+    machine.hear(SCHEDD, machine.starts[run])
+    second = machine.offer(claim)
+    assert machine.told(STARTER) == []
+    assert [(m.run, m.outcome) for m in machine.told(SCHEDD, RunEnded)] == [(second, Outcome.REFUSED)]
+
+
+@pytest.mark.parametrize("cause", ["recall", "worklife", "release"])
+def test_a_claim_that_takes_no_more_jobs_closes_before_its_last_result(bench, cause):
+    machine = bench("CLAIM_WORKLIFE = 50")
+    claim = machine.claim()
+    run = machine.run(claim)
+    if cause == "worklife":
+        machine.wait(60)
+    else:
+        order = Recall("host", ["slot1_1@host"]) if cause == "recall" else ReleaseClaim(claim)
+        machine.hear(COLLECTOR if cause == "recall" else SCHEDD, order)
+        assert machine.ads["slot1_1"]["Recalled"]
+    assert machine.phase() == "Claimed/Busy"
+    machine.end(run)
+    assert kinds(machine.told(SCHEDD))[-2:] == [ClaimClosed, RunEnded]
+
+
+def test_a_worklife_of_zero_allows_one_job(bench):
+    machine = bench("CLAIM_WORKLIFE = 0")
+    machine.end(machine.run())
+    assert machine.phase() is None
+
+
+def test_an_idle_claim_ends_with_silence_or_with_its_connection(bench):
+    machine = bench("MAX_CLAIM_IDLE_TIME = 7")
+    machine.claim()
+    machine.wait(5)
+    assert machine.phase() == "Claimed/Idle"
+    assert machine.phase() is None
+
+    machine.claim()
+    machine.disconnect(SCHEDD)
+    assert list(machine.ads) == ["slot1"]
+
+
+def test_a_result_is_repeated_until_the_schedd_has_it(bench):
+    machine = bench()
+    run = machine.run()
+    machine.disconnect(SCHEDD)
+    machine.end(run)
+    machine.told(SCHEDD)
+    machine.connect(SCHEDD)
+    listing, *reports = machine.told(SCHEDD)
+    assert (listing, kinds(reports)) == (RunsHere([run]), [RunStarted, RunEnded, RenewLeases])
+    assert not machine.core.is_quiet()
+
+    machine.hear(SCHEDD, ForgetRuns([run]))
+    assert machine.told(STARTER) == [ForgetRuns([run])]
+    assert machine.core.is_quiet()
+
+
+def test_a_live_run_that_its_schedd_forgets_is_killed_first(bench):
+    machine = bench()
+    run = machine.run()
+    machine.hear(SCHEDD, ForgetRuns([run]))
+    assert [order.grace_s for order in machine.told(STARTER)] == [0]
+    machine.end(run, Outcome.STOPPED)
+    assert machine.told(STARTER) == [ForgetRuns([run])]
+
+
+def test_a_lease_counts_from_the_sending_of_its_last_answered_renewal(bench):
+    machine = bench()
+    run = machine.run(lease_s=60)
+    machine.wait(20)
+    renewal = RenewLeases(machine.time, [run])
+    machine.hear(STARTER, renewal)
+    assert machine.told(SCHEDD, RenewLeases) == [renewal]
+    machine.wait(10)
+    machine.hear(SCHEDD, LeasesRenewed(renewal.sent_at, [run]))
+    machine.wait(49)
+    assert machine.told(STARTER) == [LeasesRenewed(renewal.sent_at, [run])]
+
+    machine.wait(1)
+    assert [order.grace_s for order in machine.told(STARTER, StopRun)] == [0]
+    machine.end(run, Outcome.STOPPED)
+    assert machine.told(SCHEDD, RunEnded)[0].outcome is Outcome.LOST
+
+
+def test_runs_that_a_new_starter_lacks_are_lost(bench):
+    machine = bench()
+    machine.run()
+    machine.disconnect(STARTER)
+    assert machine.ads["slot1"]["Requirements"] is False
+    machine.starts.clear()
+    machine.connect(STARTER)
+    assert machine.told(SCHEDD, RunEnded)[0].outcome is Outcome.LOST
+    assert machine.run()
+
+
+def test_a_new_startd_says_nothing_until_it_has_rebuilt_its_claims(bench):
+    machine = bench("MACHINE_RESOURCE_GPUs = a b")
+    claim = machine.claim(RequestCpus=3, RequestGPUs=1)
+    finished = machine.run(claim)
+    machine.end(finished)
+    machine.wait(1)
+    running = machine.run(claim)
+    machine.wait(10)
+    before = machine.ads["slot1_1"]
+
+    machine.boot(peers=[COLLECTOR])
+    machine.hear(COLLECTOR, Schedds({"schedd": "<127.0.0.1:1>"}))
+    assert (machine.told(COLLECTOR), machine.dialled) == ([], frozenset())
+    machine.connect(STARTER)
+    assert (machine.ads["slot1"]["Cpus"], machine.dialled) == (1, {"<127.0.0.1:1>"})
+    for name in ("Cpus", "AssignedGPUs", "Activity", "JobStart", "MatchId", "RemoteUser"):
+        assert machine.ads["slot1_1"][name] == before[name]
+
+    machine.end(finished)
+    assert machine.phase() == "Claimed/Busy"
+    machine.connect(SCHEDD)
+    assert set(machine.told(SCHEDD, RunsHere)[0].runs) == {finished, running}
+    machine.end(running)
+    assert machine.ads["slot1"]["Cpus"] == 4
+
+
+def test_a_new_startd_with_other_slots_keeps_the_old_ones_jobs(bench):
+    machine = bench("NUM_SLOTS = 2")
+    run = machine.run(machine.claim("slot2"))
+    machine.reconfigure("")
+    machine.boot()
+    assert (machine.phase("slot2"), machine.told(STARTER, StopRun)) == ("Claimed/Busy", [])
+    machine.end(run)
+    assert machine.claim(RequestCpus=4)
+
+
+def test_a_new_startd_goes_on_with_what_the_old_one_decided(bench):
+    machine = bench("PREEMPT = TARGET.Doomed =?= true && Hot =?= true\nMachineMaxVacateTime = 100")
+    paused, stopping = machine.run(), machine.run(Doomed=True)
+    machine.hear(SCHEDD, FreezeRun(paused, True))
+    machine.probe(Hot=True)
+    machine.wait(40)
+
+    machine.boot()
+    orders = {order.run: order for order in machine.told(STARTER)}
+    assert (orders[paused], orders[stopping].grace_s) == (FreezeRun(paused, True), 60)
+    machine.wait(20)
+    assert (machine.phase("slot1_1"), machine.phase("slot1_2")) == (
+        "Claimed/Suspended",
+        "Preempting/Vacating",
+    )
+
+
+def test_a_restarted_collector_or_a_bad_address_cuts_no_schedd_off(bench):
+    machine = bench()
+    machine.hear(COLLECTOR, Schedds({"schedd": "<127.0.0.1:1>"}))
+    machine.hear(COLLECTOR, Schedds({"odd": "nonsense"}))
+    assert machine.dialled == {"<127.0.0.1:1>"}
+    machine.disconnect(SCHEDD)
+    assert machine.dialled == frozenset()
+
+
+def test_winding_down_starts_nothing_and_then_evicts(bench):
+    machine = bench("MaxJobRetirementTime = 9999")
+    machine.run()
+    machine.feed(WindDownChanged(WindDown.PEACEFUL, 0))
+    assert machine.answer(machine.match()) == "the pool is stopping"
+    assert machine.phase() == "Claimed/Busy"
+    for grace_s in (30, 5):
+        machine.feed(WindDownChanged(WindDown.EVICT, grace_s))
+        assert [order.grace_s for order in machine.told(STARTER, StopRun)] == [grace_s]

@@ -1,0 +1,168 @@
+"""Every policy, broken in every way, in every state: it counts as false or 0, and is logged once."""
+
+import pytest
+
+from pybatchd.common.classad import Expr
+from pybatchd.common.wire.messages.machine import DrainMachine, VacateSlots
+from pybatchd.common.wire.messages.runs import Outcome, RunEnded, StopRun
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.startd.states import TRANSITIONS, Phase
+
+# What a probe makes of the attribute Culprit, and the words that the log line must have.
+FAULTS = {
+    "UNDEFINED": {},
+    "ERROR": {"Culprit": Expr("1 / 0")},
+    "a string": {"Culprit": "yes"},
+    "a circular reference": {"Culprit": Expr("Culprit + 1")},
+}
+SOUND = {
+    "START": "true",
+    "IS_OWNER": "Home =?= true",
+    "RANK": "1",
+    "WANT_SUSPEND": "Hot =?= true",
+    "SUSPEND": "true",
+    "CONTINUE": "false",
+    "PREEMPT": "Evict =?= true",
+    "WANT_VACATE": "true",
+    "KILL": "false",
+    "WANT_HOLD": "false",
+    "MAXJOBRETIREMENTTIME": "Retirement ?: 0",
+    "MACHINEMAXVACATETIME": "300",
+}
+VARIED = ("WANT_SUSPEND", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_VACATE", "KILL")
+# Where a slot goes when a policy breaks. In all other cases it stays.
+MOVES = {
+    ("IS_OWNER", Phase.OWNER): Phase.UNCLAIMED,
+    ("MAXJOBRETIREMENTTIME", Phase.RETIRING): Phase.VACATING,
+}
+# The policies that each phase asks, when nothing else happens.
+ASKED = {
+    Phase.OWNER: {"START", "IS_OWNER"},
+    Phase.UNCLAIMED: {"START", "IS_OWNER"},
+    Phase.CLAIMED: {"IS_OWNER"},
+    Phase.BUSY: {"WANT_SUSPEND", "PREEMPT"},
+    Phase.SUSPENDED: {"PREEMPT", "CONTINUE"},
+    Phase.RETIRING: {"WANT_SUSPEND", "WANT_VACATE", "MAXJOBRETIREMENTTIME"},
+    Phase.VACATING: {"KILL"},
+    Phase.KILLING: set(),
+    Phase.DRAINING: {"START"},
+    Phase.DRAINED: {"START"},
+}
+STIMULI = {
+    Phase.OWNER: {"Home": True},
+    Phase.SUSPENDED: {"Hot": True},
+    Phase.RETIRING: {"Evict": True, "Retirement": 9999},
+    Phase.VACATING: {"Evict": True},
+}
+
+
+@pytest.fixture
+def machine(bench):
+    """Each policy is sound until a probe names it in Broken."""
+    policies = [f'{name} = ifThenElse(Broken =?= "{name}", Culprit, {text})' for name, text in SOUND.items()]
+    return bench("\n".join([*policies, "NUM_SLOTS = 2"]))
+
+
+def bring_to(machine, phase):
+    machine.starts.clear()
+    machine.saved.drain = None
+    machine.boot()
+    if phase is Phase.CLAIMED:
+        machine.claim()
+    elif phase is Phase.DRAINING:
+        machine.run(machine.claim("slot2"))
+    elif phase.state in ("Claimed", "Preempting"):
+        machine.run()
+    machine.probe(**STIMULI.get(phase, {}))
+    if phase is Phase.KILLING:
+        machine.hear(Role.CLIENT, VacateSlots(fast=True))
+    elif phase.state == "Drained":
+        machine.hear(Role.CLIENT, DrainMachine())
+    assert machine.phase("slot1") == phase
+    machine.logs.clear()
+
+
+def fault_lines(machine):
+    return machine.lines("policy_fault") + machine.lines("policy_needs_job")
+
+
+def assert_one_line(machine, policy, fault):
+    (line,) = fault_lines(machine)
+    assert line["policy"] == policy
+    assert line["fault"].startswith(fault)
+    assert "Culprit" in line["fault"]
+
+
+def test_every_phase_has_a_way_in_and_a_way_out():
+    assert set(TRANSITIONS) == set(ASKED) == set(Phase)
+    assert {phase for moves in TRANSITIONS.values() for phase in moves.values()} == set(Phase)
+    assert all(TRANSITIONS.values())
+
+
+@pytest.mark.parametrize("phase", Phase)
+def test_any_policy_may_break_in_any_way_in_this_state(machine, phase):
+    for policy in SOUND:
+        for fault, culprit in FAULTS.items():
+            bring_to(machine, phase)
+            machine.probe(**STIMULI.get(phase, {}), Broken=policy, **culprit)
+            machine.wait(10)
+            assert machine.phase("slot1") == MOVES.get((policy, phase), phase), (policy, fault)
+            # The other slot is asked too: it is free, or vacating if this one is draining.
+            other = ASKED[Phase.VACATING] if phase is Phase.DRAINING else ASKED[Phase.UNCLAIMED]
+            if policy in ASKED[phase] | (set() if phase is Phase.DRAINED else other):
+                assert_one_line(machine, policy, fault)
+            else:
+                assert fault_lines(machine) == [], (policy, fault)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+class TestWhenThePolicyIsNeeded:
+    def test_start_refuses_matches_and_jobs(self, machine, fault):
+        claim = machine.claim()
+        machine.probe(Broken="START", **FAULTS[fault])
+        machine.offer(claim)
+        assert machine.told(Role.SCHEDD, RunEnded)[0].outcome is Outcome.REFUSED
+        assert "START" in machine.answer(machine.match())
+        assert_one_line(machine, "START", fault)
+
+    def test_rank_is_zero(self, machine, fault):
+        machine.probe(Broken="RANK", **FAULTS[fault])
+        machine.run()
+        assert machine.ads["slot1"]["CurrentRank"] == 0
+        assert_one_line(machine, "RANK", fault)
+
+    @pytest.mark.parametrize("policy", ["WANT_SUSPEND", "SUSPEND"])
+    def test_no_job_is_suspended(self, machine, fault, policy):
+        machine.probe(Hot=True, Broken=policy, **FAULTS[fault])
+        claim = machine.claim()
+        for _ in range(20):
+            machine.end(machine.run(claim))
+        machine.run(claim)
+        assert machine.phase("slot1") == Phase.BUSY
+        assert_one_line(machine, policy, fault)
+
+    @pytest.mark.parametrize(
+        ("policy", "grace_s"), [("WANT_VACATE", 0), ("MACHINEMAXVACATETIME", 0), ("WANT_HOLD", 300)]
+    )
+    def test_an_eviction_goes_ahead(self, machine, fault, policy, grace_s):
+        machine.probe(Evict=True, Broken=policy, **FAULTS[fault])
+        machine.run()
+        assert [(m.cause, m.grace_s) for m in machine.told(Role.STARTER, StopRun)] == [("vacate", grace_s)]
+        assert_one_line(machine, policy, fault)
+
+    @pytest.mark.parametrize("policy", VARIED)
+    def test_a_vanilla_variant_gives_way_to_the_plain_policy(self, bench, fault, policy):
+        machine = bench(f"""
+            WANT_SUSPEND = true
+            SUSPEND = Step == 1 || Step == 3
+            CONTINUE = Step == 2
+            PREEMPT = Step == 3 && Activity == "Suspended"
+            KILL = Step == 4
+            {policy}_VANILLA = Culprit
+        """)
+        machine.probe(Step=0, **FAULTS[fault])
+        machine.run()
+        for step, phase in enumerate([Phase.SUSPENDED, Phase.BUSY, Phase.VACATING, Phase.KILLING], 1):
+            machine.probe(Step=step, **FAULTS[fault])
+            assert machine.phase() == phase
+        assert_one_line(machine, f"{policy}_VANILLA", fault)
