@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pybatchd.commands.cli import Arguments, Flag
+from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
 from pybatchd.common.home import find_home
 from pybatchd.common.wire.client import Connection, connect
@@ -28,13 +28,15 @@ class JobAction(NamedTuple):
     accepts_gone: bool = False
 
 
-def act_on_jobs(action: JobAction, arguments: Arguments, **details: object) -> int:
+def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, **details: object) -> int:
     """As in HTCondor, the command fails if no single job was changed, or none of the groups of jobs."""
     selection = require_selection(arguments, arguments.words)
     singles = [job_id for job_id in selection.ids if "." in job_id]
     groups = list(_groups(selection))
     with connect(find_home(), "schedd") as schedd:
-        actor = _Actor(schedd, action, {"reason": arguments.value("reason") or "", **details})
+        actor = _Actor(
+            schedd, action, {"reason": arguments.value("reason") or f"via {command.name}", **details}
+        )
         group_results = [actor.on_group(title, group) for title, group in groups]
         single_results = actor.on_singles(selection._replace(ids=singles, owners=())) if singles else []
     return 0 if all(any(results) for results in (group_results, single_results) if results) else 1

@@ -34,6 +34,9 @@ def line_width(arguments: Arguments) -> int | None:
         if wide[-1] and not (wide[-1].isascii() and wide[-1].isdigit() and len(wide[-1]) < 10):
             raise UserError(f'-wide: needs a number of columns, not "{wide[-1]}".')
         return int(wide[-1] or 0) or None
+    # The end of a hold reason is what tells a person what to do.
+    if arguments.has("hold"):
+        return None
     return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
 
 

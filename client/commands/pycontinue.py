@@ -19,7 +19,7 @@ CONTINUE = JobAction("continue", "continue", "continued", "already running", "no
 
 
 def _act(arguments: Arguments) -> int:
-    return act_on_jobs(CONTINUE, arguments)
+    return act_on_jobs(COMMAND, CONTINUE, arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -20,7 +20,7 @@ HOLD = JobAction("hold", "hold", "held", "already held", "has ended, and cannot 
 
 def _act(arguments: Arguments) -> int:
     subcode = arguments.integer("subcode", least=-(2**63)) or 0
-    return act_on_jobs(HOLD, arguments, hold_subcode=subcode)
+    return act_on_jobs(COMMAND, HOLD, arguments, hold_subcode=subcode)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -20,7 +20,7 @@ RELEASE = JobAction("release", "release", "released", _NOT_HELD, _NOT_HELD)
 
 
 def _act(arguments: Arguments) -> int:
-    return act_on_jobs(RELEASE, arguments)
+    return act_on_jobs(COMMAND, RELEASE, arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

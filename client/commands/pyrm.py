@@ -33,7 +33,7 @@ FORCE_REMOVE = JobAction(
 
 
 def _act(arguments: Arguments) -> int:
-    return act_on_jobs(FORCE_REMOVE if arguments.has("forcex") else REMOVE, arguments)
+    return act_on_jobs(COMMAND, FORCE_REMOVE if arguments.has("forcex") else REMOVE, arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -19,7 +19,7 @@ SUSPEND = JobAction("suspend", "suspend", "suspended", "already suspended", "not
 
 
 def _act(arguments: Arguments) -> int:
-    return act_on_jobs(SUSPEND, arguments)
+    return act_on_jobs(COMMAND, SUSPEND, arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -39,6 +39,7 @@ def test_holding_and_releasing(queue):
     )
     held = queue.job("1.0")
     assert (held["HoldReason"][:3], held["HoldReasonSubCode"]) == ("why", 4)
+    assert queue.job("2.0")["HoldReason"] == f"via pyhold (by user {owner})"
     play(
         queue,
         ("pyrelease -const ProcId==1", 0, "All jobs matching constraint (ProcId == 1) have been released"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -62,8 +63,11 @@ def test_simultaneous_starts_make_one_detached_pool_whatever_lies_in_the_users_f
     assert psutil.CONN_LISTEN not in {connection.status for connection in master.net_connections()}
 
 
-def test_a_bad_config_starts_nothing(pool):
-    pool.configure("NUM_CPUS = 2\nNOT_RESPONDING_TIMEOUT = soon")
+@pytest.mark.parametrize(
+    "mistake", ["NOT_RESPONDING_TIMEOUT = soon", "DAEMON_REPORT_HOOK = 'open", "SLOT_TYPE_1 = cpus=lots"]
+)
+def test_a_bad_config_starts_nothing(pool, mistake):
+    pool.configure(f"NUM_SLOTS_TYPE_1 = 1\n{mistake}")
     assert "50-test.conf:2" in pool.run("pymaster", "start", status=1).stderr
     assert pool.processes() == []
 
@@ -123,6 +127,12 @@ def test_stop_leaves_nothing_though_a_daemon_is_dead_or_hung(pool, daemon, numbe
 def test_terminating_the_master_stops_the_pool(pool):
     pool.start(SMALL)
     os.kill(pool.home.pid("master"), signal.SIGTERM)
+    wait_until(lambda: not pool.processes(), "the pool to stop")
+
+
+def test_a_pool_whose_folder_is_deleted_stops_by_itself(pool):
+    pool.start(SMALL + "NOT_RESPONDING_TIMEOUT = 4")
+    shutil.rmtree(pool.home.run_folder)
     wait_until(lambda: not pool.processes(), "the pool to stop")
 
 

@@ -202,6 +202,14 @@ def test_a_master_that_comes_only_to_stop_starts_daemons_only_to_see_jobs_off():
     assert working.alive == set(SUPERVISED)
 
 
+def test_a_schedd_that_is_brought_back_for_a_stop_has_time_to_load_its_queue():
+    pool = PaperPool(found=["starter"], busy=["starter"], stop=Stop.GRACEFUL)
+    pool.hung.add("schedd")
+    pool.wait(20)
+    assert len(pool.times_of(events.Launch("schedd"))) == 1
+    assert pool.named_in(events.DumpStack) == []
+
+
 @pytest.mark.parametrize("busy", [[], ["starter"]])
 def test_a_restart_replaces_every_daemon_but_a_starter_with_runs(busy):
     pool = PaperPool(found=SUPERVISED, busy=busy, replace=True)
