@@ -1,0 +1,22 @@
+"""A job's container: all of its processes, which are measured, frozen and killed together.
+
+Every container follows its job's process tree. Where we may create cgroups, it has one as well.
+"""
+
+import contextlib
+import os
+
+from pybatchd.common.home import Home
+from pybatchd.common.platform.containers.ledger import Ledger
+from pybatchd.common.platform.user_files import remove_tree
+
+
+def clear_job_containers(home: Home) -> None:
+    """Kill what a dead starter left of this pool's jobs, and remove their cgroups and sandboxes.
+
+    Call it only while no other process is the pool's starter.
+    """
+    Ledger(home).kill_leftovers()
+    with contextlib.suppress(FileNotFoundError):
+        for name in os.listdir(home.execute_folder):
+            remove_tree(os.path.join(home.execute_folder, name))

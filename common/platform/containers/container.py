@@ -1,0 +1,294 @@
+"""The containers of a living starter.
+
+The starter adopts every orphan of its jobs, so a job's processes are those below its first one and below its
+orphans. An orphan is recognised by its cgroup, an earlier sighting, its session or its mark. One that has
+shed them all is killed when the last job that could have made it ends.
+"""
+
+from __future__ import annotations
+
+import itertools
+import signal
+import threading
+import time
+from typing import NamedTuple
+
+from pybatchd.common.home import Home
+from pybatchd.common.platform.containers import processes
+from pybatchd.common.platform.containers.cgroups import Cgroup, Cgroups, possible_layouts, remove_cgroup
+from pybatchd.common.platform.containers.ledger import Ledger
+from pybatchd.common.platform.containers.processes import MARK_VARIABLE, TICKS_PER_SECOND, Process
+from pybatchd.common.platform.spawn import Child, Command, Ending, collect
+
+# The versions of cgroups that each method of tracking may use.
+TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree": ()}
+# A start that takes longer hangs on a mount. Its process is killed if it ever comes to exist.
+_START_PATIENCE_S = 2.0
+_LONGEST_PAUSE_S = 0.5
+_MOST_FREEZE_ROUNDS = 100
+
+
+class Reading(NamedTuple):
+    user_cpu_s: float
+    system_cpu_s: float
+    memory_kib: int
+    peak_memory_kib: int
+    processes: int
+    is_over_limit: bool
+
+
+class ContainerEndedError(Exception):
+    """The container was killed before its job started."""
+
+
+class Containers:
+    def __init__(self, home: Home, method: str) -> None:
+        self.ledger = Ledger(home)
+        self.cgroups = self._make_cgroups(TRACKING_METHODS[method])
+        self.is_closed = False
+        self._numbers = itertools.count()
+        self._open: set[Container] = set()
+        # For each child of ours, the containers that it may belong to.
+        self._owners: dict[int, frozenset[Container]] = {}
+
+    @property
+    def method(self) -> str:
+        return f"cgroup_v{self.cgroups.layout.version}" if self.cgroups else "tree"
+
+    def create(self, memory_limit_kib: int | None) -> Container:
+        container = Container(self, next(self._numbers), memory_limit_kib)
+        self._open.add(container)
+        return container
+
+    def close(self) -> None:
+        """Kill every job and remove the cgroups. Threads that started jobs must be told to end first."""
+        self.is_closed = True
+        self.ledger.kill_leftovers(descendants_too=True)
+
+    def note_child(self, pid: int, container: Container) -> None:
+        self._owners[pid] = frozenset({container})
+
+    def collect_child(self, pid: int) -> Ending | None:
+        if ending := collect(pid):
+            self._owners.pop(pid, None)
+        return ending
+
+    def forget(self, container: Container) -> None:
+        self._open.discard(container)
+
+    def may_have_orphans(self, container: Container) -> bool:
+        return any(container in self._owners.get(pid, (container,)) for pid in processes.adopted_pids())
+
+    def children_of(self, container: Container) -> list[int]:
+        """Those that are surely its own, and once it has ended, those that no other job could own."""
+        found = []
+        for pid in processes.adopted_pids():
+            owners = self._owners.get(pid) or self._recognise(pid)
+            if owners is not None and (
+                owners == {container}
+                or (container.has_ended and len(owners) != 1 and all(each.has_ended for each in owners))
+            ):
+                found.append(pid)
+        return found
+
+    def _recognise(self, pid: int) -> frozenset[Container] | None:
+        process = processes.find_process(pid)
+        if process is None:
+            return None
+        candidates = [each for each in self._open.copy() if each.born <= process.born]
+        if not processes.lists_children() and any(each.is_starting for each in candidates):
+            return None
+        sure = [each for each in candidates if each.has_seen(process)]
+        if not sure:
+            mark = processes.mark_of(pid)
+            sure = [each for each in candidates if each.mark == mark or each.cgroup_holds(pid)]
+        return self._owners.setdefault(pid, frozenset(sure[:1] or candidates))
+
+    def _make_cgroups(self, versions: tuple[int, ...]) -> Cgroups | None:
+        for layout in possible_layouts(self.ledger.pool_name):
+            if layout.version in versions:
+                self.ledger.note_cgroups(layout.folders)
+                try:
+                    return Cgroups(layout)
+                except OSError:
+                    for folder in layout.folders:
+                        remove_cgroup(folder)
+        return None
+
+
+class Container:
+    """Holds one process and all that it starts. `start`, `measure`, `freeze` and `kill` may block."""
+
+    def __init__(self, containers: Containers, number: int, memory_limit_kib: int | None) -> None:
+        self.mark = f"{containers.ledger.pool_name}:{number}"
+        self.born = processes.ticks_now()
+        self.child: Child | None = None
+        self.ending: Ending | None = None
+        self.has_ended = False
+        self._containers = containers
+        self._number = number
+        self._limit_kib = memory_limit_kib
+        self._cgroup: Cgroup | None = None
+        self._starting = threading.Lock()
+        self._is_given_up = False
+        self._is_frozen = False
+        self._seen: dict[int, Process] = {}
+        self._noted: set[int] = set()
+        self._collected_user_s = self._collected_system_s = 0.0
+        self._peak_kib = 0
+
+    @property
+    def is_starting(self) -> bool:
+        return self._starting.locked()
+
+    def start(self, command: Command) -> Child:
+        try:
+            with self._starting:
+                if self.has_ended or self._containers.is_closed:
+                    raise ContainerEndedError
+                command.environment[MARK_VARIABLE] = self.mark
+                return self._start(command)
+        finally:
+            if self._is_given_up:
+                self._is_given_up = False
+                self.kill()
+                self.release()
+
+    def measure(self) -> Reading:
+        members = self._members().values()
+        if (pids := {each.pid for each in members}) - self._noted and not self.has_ended:
+            self._noted = pids
+            self._containers.ledger.note_processes(self._number, members)
+        alive = [each for each in members if not each.is_dead]
+        return self._reading(
+            sum(each.user_ticks for each in members) / TICKS_PER_SECOND,
+            sum(each.system_ticks for each in members) / TICKS_PER_SECOND,
+            self._measure_memory(alive),
+            len(alive),
+        )
+
+    def final_reading(self) -> Reading:
+        return self._reading(0.0, 0.0, 0, 0)
+
+    def freeze(self, frozen: bool) -> None:
+        self._is_frozen = frozen
+        if self._cgroup:
+            self._cgroup.freeze(frozen)
+        done: set[int] = set()
+        # A process may fork before its turn comes.
+        for _ in range(_MOST_FREEZE_ROUNDS):
+            fresh = [each for pid, each in self._members().items() if pid not in done]
+            if not fresh:
+                return
+            done.update(each.pid for each in fresh)
+            if not self._cgroup:
+                for process in fresh:
+                    processes.signal_process(process, signal.SIGSTOP if frozen else signal.SIGCONT)
+
+    def end_if_empty(self) -> bool:
+        """The quick way out for a job that has exited and left nothing behind. Otherwise call `kill`."""
+        self.has_ended = True
+        if self.child is None or self._is_frozen:
+            return False
+        self._collect(self.child.pid)
+        return self.ending is not None and not self._containers.may_have_orphans(self)
+
+    def kill(self) -> None:
+        """Returns when no process is left."""
+        self.has_ended = True
+        if not self._starting.acquire(timeout=_START_PATIENCE_S):
+            self._is_given_up = True
+            return
+        self._starting.release()
+        pause_s = 0.0005
+        # A process that moves to us while we look can be missed once, but not twice.
+        while self.child and (members := self._members() or self._members()):
+            for process in members.values():
+                processes.signal_process(process, signal.SIGKILL)
+            if self._cgroup:
+                self._cgroup.finish_killing()
+            if self._containers.is_closed:
+                return
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        if self._cgroup and self._is_frozen:
+            self._cgroup.freeze(False)
+
+    def release(self) -> None:
+        if self._is_given_up:
+            return
+        self._containers.forget(self)
+        if self.child:
+            self.child.close()
+        if self._noted:
+            self._containers.ledger.drop_processes(self._number)
+        cgroup, self._cgroup = self._cgroup, None
+        if cgroup and self._containers.cgroups:
+            self._containers.cgroups.give_back(cgroup)
+
+    def has_seen(self, process: Process) -> bool:
+        """That very process, or its session."""
+        if self.child and process.session == self.child.pid:
+            return True
+        seen = self._seen.get(process.pid) or self._seen.get(process.session)
+        return seen is not None and (seen.born == process.born or seen.session == process.session)
+
+    def cgroup_holds(self, pid: int) -> bool:
+        cgroup = self._cgroup
+        return cgroup is not None and pid in cgroup.pids()
+
+    def _start(self, command: Command) -> Child:
+        if cgroups := self._containers.cgroups:
+            self._cgroup = cgroups.take(self._limit_kib and self._limit_kib * 1024)
+            with self._cgroup.giving_birth():
+                self.child = Child(command)
+        else:
+            self.child = Child(command)
+        self._containers.note_child(self.child.pid, self)
+        return self.child
+
+    def _members(self) -> dict[int, Process]:
+        """Collects the dead on the way, but the first process only once the container has ended."""
+        first = [self.child.pid] if self.child and self.ending is None else []
+        roots = {*first, *self._containers.children_of(self)}
+        alive = {pid for pid in roots if (pid in first and not self.has_ended) or not self._collect(pid)}
+        cgroup = self._cgroup
+        inside = cgroup.pids() if cgroup else set()
+        self._seen = members = processes.with_descendants(alive | inside)
+        if cgroup and not self.has_ended:
+            cgroup.take_in(members.keys() - inside)
+        return members
+
+    def _collect(self, pid: int) -> bool:
+        ending = self._containers.collect_child(pid)
+        if ending is None:
+            return False
+        self._collected_user_s += ending.user_cpu_s
+        self._collected_system_s += ending.system_cpu_s
+        self._peak_kib = max(self._peak_kib, ending.peak_memory_kib)
+        if self.child and pid == self.child.pid and self.ending is None:
+            self.ending = ending
+        return True
+
+    def _measure_memory(self, alive: list[Process]) -> int:
+        figures = {each.pid: processes.resident_kib(each.pid) for each in alive}
+        self._peak_kib = max([self._peak_kib, *(peak for _, peak in figures.values())])
+        # Between vfork and exec a child has its parent's very memory.
+        pids = [each.pid for each in alive if figures[each.pid] != figures.get(each.parent)]
+        total_kib = sum(figures[pid][0] for pid in pids)
+        if total_kib > self._peak_kib:
+            # Forked workers share pages, which the plain sum counts many times.
+            total_kib = sum(map(processes.proportional_kib, pids))
+            self._peak_kib = max(self._peak_kib, total_kib)
+        return total_kib
+
+    def _reading(self, user_s: float, system_s: float, memory_kib: int, count: int) -> Reading:
+        cgroup = self._cgroup
+        if cgroup and cgroup.limit_bytes:
+            is_over = cgroup.ran_out_of_memory()
+            if is_over:
+                self._peak_kib = max(self._peak_kib, cgroup.limit_bytes // 1024)
+        else:
+            is_over = self._limit_kib is not None and self._peak_kib > self._limit_kib
+        user_s, system_s = self._collected_user_s + user_s, self._collected_system_s + system_s
+        return Reading(user_s, system_s, memory_kib, self._peak_kib, count, is_over)

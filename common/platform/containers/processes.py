@@ -1,0 +1,129 @@
+"""Processes as /proc shows them. Any may end at any moment, and then reads as absent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pybatchd.common.platform.clock import steady_time
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+# Every job's environment has it, which tells whose an orphan is.
+MARK_VARIABLE = "PYBATCHD_CONTAINER"
+_MARK_PREFIX = f"\0{MARK_VARIABLE}=".encode()
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+class Process(NamedTuple):
+    pid: int
+    # In ticks since boot. Together with the pid it names one process for ever.
+    born: int
+    parent: int
+    session: int
+    is_dead: bool
+    # With those of the children that it has waited for.
+    user_ticks: int
+    system_ticks: int
+
+
+def ticks_now() -> int:
+    return int(steady_time() * TICKS_PER_SECOND)
+
+
+def read_system_file(path: str) -> bytes:
+    """Empty if it is gone or not ours to read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+
+
+def find_process(pid: int) -> Process | None:
+    fields = read_system_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    user, system, children_user, children_system = map(int, fields[11:15])
+    # A process whose first thread has ended shows as a zombie while the others work on.
+    is_dead = fields[0] in b"ZX" and int(fields[17]) <= 1
+    born, parent, session = int(fields[19]), int(fields[1]), int(fields[3])
+    return Process(pid, born, parent, session, is_dead, user + children_user, system + children_system)
+
+
+def all_processes() -> list[Process]:
+    return [found for name in os.listdir("/proc") if name.isdigit() and (found := find_process(int(name)))]
+
+
+def adopted_pids() -> list[int]:
+    """Our children, except those that a living worker thread started: orphans go to the first thread."""
+    ours = os.getpid()
+    if _LISTS_CHILDREN:
+        return list(map(int, read_system_file(f"/proc/{ours}/task/{ours}/children").split()))
+    return [process.pid for process in all_processes() if process.parent == ours]
+
+
+def lists_children() -> bool:
+    """Without the kernel's lists of children, `adopted_pids` has every child of ours."""
+    return _LISTS_CHILDREN
+
+
+def with_descendants(pids: Iterable[int]) -> dict[int, Process]:
+    table = None if _LISTS_CHILDREN else all_processes()
+    found: dict[int, Process] = {}
+    pending = list(pids)
+    while pending:
+        pid = pending.pop()
+        if pid not in found and (process := find_process(pid)):
+            found[pid] = process
+            pending += _children(pid) if table is None else [p.pid for p in table if p.parent == pid]
+    return found
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
+    lists = (read_system_file(f"/proc/{pid}/task/{thread}/children") for thread in threads)
+    return [int(child) for listed in lists for child in listed.split()]
+
+
+def mark_of(pid: int) -> str:
+    environment = b"\0" + read_system_file(f"/proc/{pid}/environ")
+    return environment.partition(_MARK_PREFIX)[2].partition(b"\0")[0].decode("ascii", "replace")
+
+
+def signal_process(process: Process, number: signal.Signals) -> None:
+    """Never reaches a stranger that has taken over the pid."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        handle = os.pidfd_open(process.pid)
+        try:
+            if (current := find_process(process.pid)) and current.born == process.born:
+                signal.pidfd_send_signal(handle, number)
+        finally:
+            os.close(handle)
+
+
+def resident_kib(pid: int) -> tuple[int, int]:
+    """Now, and at its peak."""
+    status = read_system_file(f"/proc/{pid}/status")
+    return _figure(status, b"VmRSS"), _figure(status, b"VmHWM")
+
+
+def proportional_kib(pid: int) -> int:
+    """Resident memory, with each shared page split among its users. This is slow for a large process."""
+    return _figure(read_system_file(f"/proc/{pid}/smaps_rollup"), b"Pss") or resident_kib(pid)[0]
+
+
+def host_available_kib() -> int:
+    """What programs could still get, counting swap."""
+    figures = read_system_file("/proc/meminfo")
+    return _figure(figures, b"MemAvailable") + _figure(figures, b"SwapFree")
+
+
+def _figure(text: bytes, name: bytes) -> int:
+    words = text.partition(b"\n" + name + b":")[2].split(maxsplit=1)
+    return int(words[0]) if words else 0

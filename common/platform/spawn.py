@@ -1,0 +1,118 @@
+"""Starting a job's process cheaply and in a clean state, and collecting it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+import subprocess
+from typing import NamedTuple
+
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_PR_SET_CHILD_SUBREAPER = 36
+_SPARE_DESCRIPTORS = 256
+
+
+class Command(NamedTuple):
+    # The first is the program's absolute path.
+    arguments: list[str]
+    environment: dict[str, str]
+    folder: str
+    stdin: int
+    stdout: int
+    stderr: int
+
+
+class Ending(NamedTuple):
+    """How a process ended, and what it used together with the children that it waited for."""
+
+    code: int | None
+    signal: int | None
+    user_cpu_s: float
+    system_cpu_s: float
+    # Of the largest of those processes. 0 if unknown.
+    peak_memory_kib: int
+
+
+def prepare_to_spawn(open_files: int) -> None:
+    """Give this process the state that jobs inherit, and make it the parent of their orphans."""
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            # A handler, unlike "ignore", does not outlive exec. subprocess resets the two left out.
+            signal.signal(number, signal.SIG_DFL if number == signal.SIGCHLD else lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _limit_open_files(open_files)
+    zero = ctypes.c_ulong(0)
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), zero, zero, zero):
+        raise OSError(ctypes.get_errno(), "cannot adopt the orphans of jobs")
+
+
+def make_room_for_descriptors(count: int) -> None:
+    """Jobs inherit our limit, so it rises only when this process itself would run out."""
+    if count + _SPARE_DESCRIPTORS > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        _limit_open_files(2 * (count + _SPARE_DESCRIPTORS))
+
+
+def _limit_open_files(count: int) -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
+class Child:
+    """A process in a session of its own. `handle` becomes readable when it ends."""
+
+    def __init__(self, command: Command) -> None:
+        # With these options subprocess uses vfork, which copies none of our memory.
+        process = subprocess.Popen(
+            command.arguments,
+            env=command.environment,
+            cwd=command.folder,
+            stdin=command.stdin,
+            stdout=command.stdout,
+            stderr=command.stderr,
+            start_new_session=True,
+        )
+        self.pid = process.pid
+        try:
+            self.handle = os.pidfd_open(self.pid)
+        except OSError:
+            os.killpg(self.pid, signal.SIGKILL)
+            process.wait()
+            raise
+        # Otherwise subprocess would collect it, and lose what it used.
+        process.returncode = 0
+
+    def send_signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            signal.pidfd_send_signal(self.handle, number)
+
+    def has_exited(self) -> bool:
+        try:
+            return os.waitid(os.P_PIDFD, self.handle, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:
+            return True
+
+    def close(self) -> None:
+        os.close(self.handle)
+
+
+def collect(pid: int) -> Ending | None:
+    """Reap a child of ours. None if it is still alive, or was reaped before."""
+    try:
+        found, status, used = os.wait4(pid, os.WNOHANG)
+    except ChildProcessError:
+        return None
+    if not found:
+        return None
+    # A child's peak starts at its parent's, so it only says something when it is above ours.
+    is_own_peak = used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
+    code = os.waitstatus_to_exitcode(status)
+    return Ending(
+        code if code >= 0 else None,
+        -code if code < 0 else None,
+        used.ru_utime,
+        used.ru_stime,
+        used.ru_maxrss if is_own_peak else 0,
+    )

@@ -1,0 +1,95 @@
+"""Opening, syncing and removing files that belong to users, and may be pipes or devices."""
+
+import contextlib
+import errno
+import os
+import select
+import shutil
+import stat
+import time
+from collections.abc import Callable
+
+_PIPE_POLL_S = 0.05
+_NEVER_WAIT = os.O_NONBLOCK | os.O_NOCTTY
+
+
+def open_without_waiting(path: str, flags: int, mode: int = 0o666) -> int:
+    """A pipe that nobody reads raises an OSError at once, and writing to a full one does too."""
+    return os.open(path, flags | _NEVER_WAIT, mode)
+
+
+def is_unread_pipe(path: str, error: OSError) -> bool:
+    """Whether that is why `open_without_waiting` failed."""
+    try:
+        return error.errno == errno.ENXIO and stat.S_ISFIFO(os.stat(path).st_mode)
+    except OSError:
+        return False
+
+
+def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int:
+    """As a plain `open`, but waiting for a pipe's other end only while `is_wanted()`."""
+    while True:
+        try:
+            descriptor = open_without_waiting(path, flags)
+            break
+        except OSError as error:
+            if not (is_unread_pipe(path, error) and is_wanted()):
+                raise
+        time.sleep(_PIPE_POLL_S)
+    if flags == os.O_RDONLY and stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+        # Until a writer has come, a read would see the end of the input.
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN)
+        while is_wanted() and not poll.poll(_PIPE_POLL_S * 1000):
+            pass
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def sync_descriptor(descriptor: int) -> None:
+    """Pipes, devices and some file systems have nothing to sync."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EROFS, errno.ENOTSUP):
+            raise
+
+
+def sync_path(path: str) -> None:
+    """Put a file, or a folder's list of names, on disk. One that we may not read is left to the system."""
+    try:
+        descriptor = open_without_waiting(path, os.O_RDONLY)
+    except PermissionError:
+        return
+    try:
+        sync_descriptor(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_tree(path: str) -> None:
+    """Remove all that can be removed, also from folders that were made read-only. Follows no link."""
+    with contextlib.suppress(OSError, RecursionError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        shutil.rmtree(path, ignore_errors=True)
+        if os.path.lexists(path):
+            _open_up(path)
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _open_up(top: str) -> None:
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        with contextlib.suppress(OSError):
+            os.chmod(folder, 0o700)
+            with os.scandir(folder) as entries:
+                folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]

@@ -1,0 +1,1 @@
+"""What the starter and the shadow share for working on users' files."""

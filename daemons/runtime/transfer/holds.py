@@ -1,0 +1,24 @@
+"""Why a job cannot go on as it is."""
+
+from __future__ import annotations
+
+from pybatchd.common.job.codes import HoldCode
+
+
+class HoldError(Exception):
+    def __init__(self, code: int, subcode: int, reason: str) -> None:
+        super().__init__(reason)
+        self.code = int(code)
+        self.subcode = subcode
+        self.reason = reason
+
+
+class RunUnwantedError(Exception):
+    """The schedd has given the run up."""
+
+
+def hold_for(code: HoldCode, attempt: str, error: OSError | ValueError, remedy: str) -> HoldError:
+    """The subcode is the errno, as in HTCondor. A ValueError is a name that the system cannot take."""
+    if isinstance(error, OSError) and error.errno:
+        return HoldError(code, error.errno, f"{attempt}: {error.strerror} (errno {error.errno}). {remedy}")
+    return HoldError(code, 0, f"{attempt}: {error}. {remedy}")

@@ -1,0 +1,134 @@
+"""Reading files and folders into batches of bounded size. It blocks, so it runs in a thread."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.user_files import open_without_waiting
+from pybatchd.common.wire.messages.transfer import Piece, Pieces
+from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
+from pybatchd.daemons.runtime.transfer.names import DRAFT_PREFIX, MB, Source
+
+BATCH_BYTES = MB
+_MOST_PIECES = 256
+
+
+class Direction(NamedTuple):
+    noun: str
+    error_code: HoldCode
+    limit_code: HoldCode
+    remedy: str
+
+
+INPUT = Direction(
+    "input",
+    HoldCode.TRANSFER_INPUT_ERROR,
+    HoldCode.MAX_TRANSFER_INPUT_EXCEEDED,
+    "Put the file in place and release the job, or correct transfer_input_files.",
+)
+OUTPUT = Direction(
+    "output",
+    HoldCode.TRANSFER_OUTPUT_ERROR,
+    HoldCode.MAX_TRANSFER_OUTPUT_EXCEEDED,
+    "Check that the job makes it, and the names in transfer_output_files or transfer_checkpoint_files.",
+)
+
+
+class Packer:
+    """A file that cannot be sent is left out. The first such `problem` is kept, and the rest go on."""
+
+    def __init__(
+        self, sources: Iterable[Source], direction: Direction, limit_bytes: int | None, folder: str = ""
+    ) -> None:
+        """Reasons name the files below `folder` without it."""
+        self.problem: HoldError | None = None
+        self.sent_bytes = 0
+        self._direction = direction
+        self._limit_bytes = limit_bytes
+        self._counted_bytes = 0
+        self._prefix = folder and folder + os.sep
+        self._broken: list[str] = []
+        self._pieces = (piece for source in sources for piece in self._walk(source))
+
+    def next_batch(self) -> Pieces:
+        pieces: list[Piece] = []
+        size = 0
+        for piece in self._pieces:
+            pieces.append(piece)
+            size += len(piece.data)
+            self.sent_bytes += len(piece.data)
+            if size >= BATCH_BYTES or len(pieces) == _MOST_PIECES:
+                return Pieces(pieces, is_last=False)
+        return Pieces(pieces, is_last=True, broken=self._broken)
+
+    def _walk(self, top: Source) -> Iterator[Piece]:
+        pending = [top]
+        while pending:
+            source = pending.pop()
+            try:
+                status = os.stat(source.path)
+                if stat.S_ISDIR(status.st_mode):
+                    pending += _contents(source, is_top=source is top)
+                    if source.name:
+                        yield Piece(source.name, status.st_mode & 0o777, is_folder=True)
+                elif not source.name:
+                    raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+                elif stat.S_ISREG(status.st_mode):
+                    yield from self._read(source, status)
+                elif source is top:
+                    raise OSError(errno.EINVAL, "It is a pipe, socket or device")
+            except (OSError, ValueError) as error:
+                if not (source.is_optional and isinstance(error, FileNotFoundError)):
+                    noun, code, _, remedy = self._direction
+                    attempt = f"Transfer {noun} files failure: cannot read {self._shown(source)}"
+                    self.problem = self.problem or hold_for(code, attempt, error, remedy)
+
+    def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
+        if source.counts_towards_limit and not self._fits(source, status.st_size):
+            return
+        mode = status.st_mode & 0o777 | source.added_mode
+        with open(source.path, "rb", buffering=0, opener=open_without_waiting) as file:
+            # Files such as those in /proc have content but no size. One that grows is cut where it was.
+            left = status.st_size or BATCH_BYTES
+            continues = False
+            try:
+                while left and ((data := file.read(min(left, BATCH_BYTES))) or not continues):
+                    yield Piece(source.name, mode, data, continues=continues, is_restored=source.is_restored)
+                    left -= len(data)
+                    continues = True
+            except OSError:
+                self._broken.append(source.name)
+                raise
+
+    def _fits(self, source: Source, size: int) -> bool:
+        if self._limit_bytes is None or self._counted_bytes + size <= self._limit_bytes:
+            self._counted_bytes += size
+            return True
+        noun = self._direction.noun
+        reason = (
+            f"The job's {noun} is over its limit of {self._limit_bytes / MB:g} MB: {self._shown(source)} "
+            f"brings it to {(self._counted_bytes + size) / MB:.1f} MB. "
+            f"Raise max_transfer_{noun}_mb, or transfer less."
+        )
+        self.problem = self.problem or HoldError(self._direction.limit_code, 0, reason)
+        return False
+
+    def _shown(self, source: Source) -> str:
+        return source.path.removeprefix(self._prefix)
+
+
+def _contents(folder: Source, is_top: bool) -> list[Source]:
+    # Such a link can lead in a circle.
+    if not is_top and os.path.islink(folder.path):
+        raise IsADirectoryError(errno.EISDIR, "A link to a folder, inside a folder, cannot be transferred")
+    prefix = folder.name and f"{folder.name}/"
+    return [
+        folder._replace(path=os.path.join(folder.path, name), name=prefix + name)
+        for name in sorted(os.listdir(folder.path), reverse=True)
+        if not name.startswith(DRAFT_PREFIX)
+    ]

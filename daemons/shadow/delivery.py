@@ -1,0 +1,219 @@
+"""Writing what a run sends: first as drafts, then under its final names. It blocks, so it runs in threads."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.user_files import (
+    open_without_waiting,
+    sync_descriptor,
+    sync_path,
+    write_all,
+)
+from pybatchd.common.wire.messages.transfer import Piece, Pieces, StreamOutput
+from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
+from pybatchd.daemons.runtime.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
+from pybatchd.daemons.shadow.routes import Destination, OutputRoutes
+
+
+class _Draft(NamedTuple):
+    # Empty for a folder.
+    path: str
+    destination: Destination
+    mode: int
+
+
+class Delivery:
+    """A run's outputs. One that cannot be written is left out, and the first such `problem` is kept."""
+
+    def __init__(self, run: str, routes: OutputRoutes, spool: str) -> None:
+        self.problem: HoldError | None = None
+        self._routes = routes
+        self._spool = spool
+        # The same on every try, so a repeat overwrites what a dead shadow left.
+        self._draft_prefix = f"{DRAFT_PREFIX}{_digest(run)}-"
+        self._drafts: dict[str, _Draft] = {}
+        self._changed_folders: set[str] = set()
+
+    def write(self, batch: Pieces) -> None:
+        for piece in batch.pieces:
+            if not piece.continues or piece.name in self._drafts:
+                with self._guard(piece.name):
+                    self._write(piece)
+        if batch.is_last:
+            for name in batch.broken:
+                self._drop(name)
+            for name, draft in list(self._drafts.items()):
+                if draft.path:
+                    with self._guard(name):
+                        sync_path(draft.path)
+
+    def commit(self) -> None:
+        for name, draft in list(self._drafts.items()):
+            with self._guard(name):
+                self._put_in_place(draft)
+                del self._drafts[name]
+        for folder in self._changed_folders:
+            with self._guard(folder):
+                sync_path(folder)
+
+    def discard(self) -> None:
+        for name in list(self._drafts):
+            self._drop(name)
+
+    def _write(self, piece: Piece) -> None:
+        if not piece.continues:
+            self._drop(piece.name)
+            destination = self._routes.destination(piece.name, piece.is_folder)
+            if destination is None:
+                return
+            path = "" if piece.is_folder else self._draft_path(piece.name, destination)
+            self._drafts[piece.name] = _Draft(path, destination, piece.mode & 0o777)
+        if path := self._drafts[piece.name].path:
+            write_piece(path, piece)
+
+    def _draft_path(self, name: str, destination: Destination) -> str:
+        """On the destination's file system, in a folder that exists already."""
+        named = os.path.realpath(destination.named)
+        if destination.chosen and os.path.isdir(named):
+            folder = named
+        elif _is_special(named):
+            folder = self._spool
+        else:
+            folder = os.path.dirname(named)
+            os.stat(self._routes.folder)
+            while not os.path.exists(folder):
+                folder = os.path.dirname(folder)
+        return os.path.join(folder, self._draft_prefix + _digest(name))
+
+    def _put_in_place(self, draft: _Draft) -> None:
+        path = os.path.realpath(draft.destination.named)
+        for part in draft.destination.chosen:
+            self._make_folder(path, 0o777)
+            path = os.path.join(path, part)
+        if not draft.path:
+            self._make_folder(path, draft.mode | 0o700)
+            return
+        if _is_special(path):
+            _pour(draft.path, path)
+            return
+        self._make_folder(os.path.dirname(path), 0o777)
+        os.chmod(draft.path, draft.mode)
+        try:
+            os.replace(draft.path, path)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            nearer = os.path.join(os.path.dirname(path), os.path.basename(draft.path))
+            shutil.move(draft.path, nearer)
+            sync_path(nearer)
+            os.replace(nearer, path)
+        self._changed_folders.add(os.path.dirname(path))
+
+    def _make_folder(self, path: str, mode: int) -> None:
+        """The part of the path that the user named has no links left, so any link here is refused."""
+        try:
+            if not stat.S_ISDIR(os.lstat(path).st_mode):
+                raise NotADirectoryError(errno.ENOTDIR, f"{path} is a link or a file, not a folder")
+        except FileNotFoundError:
+            self._make_folder(os.path.dirname(path), 0o777)
+            os.makedirs(path, mode, exist_ok=True)
+            self._changed_folders.add(os.path.dirname(path))
+
+    def _drop(self, name: str) -> None:
+        if (draft := self._drafts.pop(name, None)) and draft.path:
+            with contextlib.suppress(OSError):
+                os.unlink(draft.path)
+
+    @contextlib.contextmanager
+    def _guard(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            self.problem = self.problem or _write_failure(self._routes, name, error)
+            self._drop(name)
+
+
+def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:
+    """Gives the offset to go on from. Writing by offset makes a repeat harmless."""
+    try:
+        if part.name not in (STDOUT, STDERR) or part.offset < 0:
+            raise PermissionError(errno.EPERM, "Only standard output and error are streamed")
+        destination = routes.destination(part.name)
+        if destination is None or destination.chosen:
+            return part.offset + len(part.data)
+        descriptor = open_without_waiting(destination.named, os.O_WRONLY | os.O_CREAT)
+        try:
+            return _write_at(descriptor, part)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError) as error:
+        raise _write_failure(routes, part.name, error, HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM) from None
+
+
+def _write_at(descriptor: int, part: StreamOutput) -> int:
+    os.set_blocking(descriptor, True)
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode):
+        if status.st_size < part.offset:
+            return 0
+        if part.offset == 0:
+            os.ftruncate(descriptor, 0)
+        os.lseek(descriptor, part.offset, os.SEEK_SET)
+    write_all(descriptor, part.data)
+    if part.is_last:
+        sync_descriptor(descriptor)
+    return part.offset + len(part.data)
+
+
+def _write_failure(
+    routes: OutputRoutes,
+    name: str,
+    error: OSError | ValueError,
+    code: HoldCode = HoldCode.TRANSFER_OUTPUT_ERROR,
+) -> HoldError:
+    with contextlib.suppress(OSError):
+        if destination := routes.destination(name):
+            name = os.path.join(destination.named, *destination.chosen)
+    remedy = "See that this place can be written and has room, and release the job."
+    return hold_for(code, f"Transfer output files failure: cannot write {name}", error, remedy)
+
+
+def write_piece(path: str, piece: Piece) -> None:
+    if not piece.continues:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+    descriptor = os.open(
+        path, os.O_WRONLY | (os.O_APPEND if piece.continues else os.O_CREAT | os.O_EXCL), 0o600
+    )
+    try:
+        write_all(descriptor, piece.data)
+    finally:
+        os.close(descriptor)
+
+
+def _is_special(path: str) -> bool:
+    """A device, pipe or socket, which is written to and never replaced."""
+    try:
+        return stat.S_IFMT(os.lstat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+    except OSError:
+        return False
+
+
+def _pour(draft: str, special: str) -> None:
+    with open(draft, "rb") as source, open(open_without_waiting(special, os.O_WRONLY), "wb") as target:
+        os.set_blocking(target.fileno(), True)
+        shutil.copyfileobj(source, target)
+    os.unlink(draft)
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

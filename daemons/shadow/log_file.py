@@ -1,0 +1,140 @@
+"""Appending to one user log exactly once. It blocks, so it runs in a thread."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections import deque
+from typing import BinaryIO, NamedTuple
+
+from pybatchd.common import paths
+from pybatchd.common.platform.user_files import open_without_waiting, sync_path
+from pybatchd.daemons.shadow.log_journal import LogJournal, Write
+
+_EVENT_END = b"\n...\n"
+# How far back a repeated event is looked for when the journal knows nothing of it.
+_SEARCHED_TAIL_BYTES = 64 * 2**20
+_SEARCH_STEP_BYTES = 2**18
+
+
+class Entry(NamedTuple):
+    serial: int
+    text: bytes
+    # All or part of it may be in the file already.
+    is_doubtful: bool
+
+
+class LogFile:
+    def __init__(self, path: str, journal: LogJournal) -> None:
+        self._path = path
+        self._journal = journal
+        self._descriptor: int | None = None
+        self._inode = 0
+        self._is_new = False
+        # Past the last repeated event that was found.
+        self._searched_to = 0
+
+    def append(self, entries: deque[Entry]) -> None:
+        """Takes from `entries` what it has written. After an OSError, call it again with the rest."""
+        status = self._open()
+        assert self._descriptor is not None
+        if stat.S_ISREG(status.st_mode):
+            self._drop_written(entries, status.st_size)
+            if entries:
+                size = sum(len(entry.text) for entry in entries)
+                write = Write(entries[0].serial, entries[-1].serial, self._inode, status.st_size, size)
+                self._journal.note(self._path, write)
+        while entries:
+            try:
+                written = os.write(self._descriptor, b"".join(entry.text for entry in entries))
+            except BrokenPipeError:
+                self.close()
+                raise
+            while entries and written >= len(entries[0].text):
+                written -= len(entries.popleft().text)
+            if written:
+                entries[0] = entries[0]._replace(text=entries[0].text[written:])
+
+    def sync(self) -> None:
+        """Safe beside `append`."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.isfile(self._path):
+                sync_path(self._path)
+                if self._is_new:
+                    sync_path(paths.folder_of(self._path))
+                    self._is_new = False
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+
+    def _open(self) -> os.stat_result:
+        """Anew if the log was deleted or replaced."""
+        if self._descriptor is not None:
+            with contextlib.suppress(OSError):
+                if (status := os.stat(self._path)).st_ino == self._inode:
+                    return status
+            self.close()
+        self._descriptor = open_without_waiting(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        status = os.fstat(self._descriptor)
+        self._inode, self._searched_to = status.st_ino, 0
+        self._is_new |= status.st_size == 0
+        return status
+
+    def _drop_written(self, entries: deque[Entry], size: int) -> None:
+        """We write in order, so what is in the file already is a beginning of the entries."""
+        if not entries[0].is_doubtful:
+            return
+        writes = [each for each in self._journal.writes(self._path) if each.inode == self._inode]
+        with contextlib.suppress(PermissionError), open(self._path, "rb", buffering=0) as file:
+            while entries and entries[0].is_doubtful:
+                entry = entries[0]
+                start = max(self._searched_to, _earliest_offset(writes, entry.serial, size))
+                rest, self._searched_to = _unwritten_part(file, entry.text, min(start, size))
+                if rest:
+                    entries[0] = Entry(entry.serial, rest, is_doubtful=False)
+                    self._searched_to = size
+                else:
+                    entries.popleft()
+
+
+def _earliest_offset(writes: list[Write], serial: int, size: int) -> int:
+    for write in reversed(writes):
+        if write.first_serial <= serial and write.offset <= size:
+            return write.offset if serial <= write.last_serial else write.offset + write.size
+    return max(size - _SEARCHED_TAIL_BYTES, 0)
+
+
+def _unwritten_part(file: BinaryIO, text: bytes, start: int) -> tuple[bytes, int]:
+    """What the file lacks of the text, looking from `start` on, and where the part that it has ends."""
+    while text:
+        head, end, rest = text.partition(_EVENT_END)
+        found = _find(file, head + end, start)
+        if found is None:
+            return text[_torn_length(file, head + end, start) :], start
+        text, start = rest, found + len(head + end)
+    return b"", start
+
+
+def _find(file: BinaryIO, event: bytes, start: int) -> int | None:
+    step = 1
+    while True:
+        file.seek(start)
+        window = file.read(step + len(event) - 1)
+        if (index := window.find(event)) >= 0:
+            return start + index
+        if len(window) < step + len(event) - 1:
+            return None
+        start += step
+        step = min(step * 64, _SEARCH_STEP_BYTES)
+
+
+def _torn_length(file: BinaryIO, event: bytes, start: int) -> int:
+    """How much of the event the file ends with, after its last whole one."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(start, size - len(event) - len(_EVENT_END)))
+    torn = file.read().rpartition(_EVENT_END)[2]
+    return len(torn) if event.startswith(torn) else 0

@@ -1,0 +1,158 @@
+"""User logs: each is written in order, synced lazily, and in nobody else's way."""
+
+from __future__ import annotations
+
+import errno
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVarTuple
+
+import structlog
+import trio
+
+from pybatchd.common.wire.messages.shadowing import AppendLog, LogTrouble, LogWritten
+from pybatchd.common.wire.schema import Message
+from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.shadow.log_file import Entry, LogFile
+from pybatchd.daemons.shadow.log_journal import LogJournal
+
+_SYNC_DELAY_S = 0.25
+# A call that takes this long is reported as blocked.
+_BLOCKED_AFTER_S = 3.0
+_FIRST_RETRY_S = 0.05
+_LONGEST_RETRY_S = 2.0
+_MOST_ENTRIES_A_WRITE = 2000
+_THREADS = 8
+
+_Arguments = TypeVarTuple("_Arguments")
+log = structlog.get_logger()
+
+
+class Logs:
+    def __init__(self, journal: LogJournal, send: Callable[[Message], None], nursery: trio.Nursery) -> None:
+        self._journal = journal
+        self._send = send
+        self._nursery = nursery
+        # Syncs have their own threads, so that a slow disk does not hold up appending.
+        self._threads = Threads(_THREADS), Threads(_THREADS)
+        self._writers: dict[str, _Writer] = {}
+
+    def append(self, request: AppendLog) -> None:
+        writer = self._writers.get(request.path)
+        if writer is None:
+            file = LogFile(request.path, self._journal)
+            writer = self._writers[request.path] = _Writer(request.path, file, self._send, *self._threads)
+            self._nursery.start_soon(writer.run, lambda: self._writers.pop(request.path))
+        writer.add(request)
+
+    def repeat_troubles(self) -> None:
+        for path, writer in self._writers.items():
+            if writer.trouble:
+                self._send(LogTrouble(path, writer.trouble))
+
+
+class _Writer:
+    """Lives while its log has text that is not yet on disk."""
+
+    def __init__(
+        self, path: str, file: LogFile, send: Callable[[Message], None], writing: Threads, syncing: Threads
+    ) -> None:
+        self.trouble = ""
+        self._path = path
+        self._file = file
+        self._send = send
+        self._writing, self._syncing = writing, syncing
+        self._pending: deque[Entry] = deque()
+        self._accepted = self._written = self._wanted_at_once = -1
+        self._is_unsynced = self._is_writing = False
+        self._arrived = trio.Event()
+        self._sync_now = trio.Event()
+        # Since when each call that is under way has been.
+        self._calls: dict[Threads, float] = {}
+
+    def add(self, request: AppendLog) -> None:
+        if request.urgent:
+            self._wanted_at_once = request.serial
+        if request.repeated and request.serial <= self._accepted:
+            # The schedd may have missed our answer.
+            self._is_unsynced |= request.serial <= self._written
+            return
+        self._accepted = request.serial
+        self._pending.append(Entry(request.serial, _encode(request.text), request.repeated))
+        self._arrived.set()
+
+    async def run(self, on_idle: Callable[[], object]) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write_for_ever)
+            nursery.start_soon(self._report_blocked_calls)
+            while self._pending or self._is_writing or self._is_unsynced:
+                with trio.move_on_after(_SYNC_DELAY_S):
+                    await self._sync_now.wait()
+                self._sync_now = trio.Event()
+                if self._is_unsynced:
+                    await self._sync()
+            on_idle()
+            nursery.cancel_scope.cancel()
+        await self._writing.run(self._file.close)
+
+    async def _write_for_ever(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived = trio.Event()
+            while self._pending:
+                count = min(len(self._pending), _MOST_ENTRIES_A_WRITE)
+                batch = deque(self._pending.popleft() for _ in range(count))
+                last = batch[-1].serial
+                self._is_writing = True
+                await self._until_done(self._writing, self._file.append, batch)
+                if self._written < self._wanted_at_once <= last:
+                    self._sync_now.set()
+                self._written, self._is_unsynced, self._is_writing = last, True, False
+
+    async def _sync(self) -> None:
+        serial, self._is_unsynced = self._written, False
+        await self._until_done(self._syncing, self._file.sync)
+        self.trouble = ""
+        self._send(LogWritten(self._path, serial))
+
+    async def _until_done(
+        self, threads: Threads, function: Callable[[*_Arguments], None], *arguments: *_Arguments
+    ) -> None:
+        pause_s = _FIRST_RETRY_S
+        while True:
+            self._calls[threads] = trio.current_time()
+            try:
+                return await threads.run(function, *arguments)
+            except (OSError, ValueError) as error:
+                self._report(_reason(error))
+            finally:
+                del self._calls[threads]
+            await trio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+
+    async def _report_blocked_calls(self) -> None:
+        while True:
+            await trio.sleep(_BLOCKED_AFTER_S)
+            if any(trio.current_time() - began >= _BLOCKED_AFTER_S for began in self._calls.values()):
+                self._report("its file system does not answer")
+
+    def _report(self, reason: str) -> None:
+        if reason != self.trouble:
+            self.trouble = reason
+            log.warning("log_trouble", path=self._path, reason=reason)
+            self._send(LogTrouble(self._path, reason))
+
+
+def _encode(text: str) -> bytes:
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "replace")
+
+
+def _reason(error: OSError | ValueError) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    if error.errno in (errno.ENXIO, errno.EAGAIN, errno.EPIPE):
+        return "it is a pipe that nobody reads"
+    return error.strerror or str(error)

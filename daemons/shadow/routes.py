@@ -1,0 +1,80 @@
+"""Which of the owner's files a job reads, and where each of its outputs goes. Nothing here does I/O."""
+
+from __future__ import annotations
+
+import errno
+from typing import NamedTuple
+
+from pybatchd.common import paths
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.files import is_url, parse_remaps, split_file_list
+from pybatchd.daemons.runtime.transfer import names
+from pybatchd.daemons.runtime.transfer.holds import HoldError
+from pybatchd.daemons.runtime.transfer.names import STDERR, STDOUT, Source
+
+_NO_URLS = "URLs are not supported. Fetch or send the file from the job's script."
+
+
+def input_sources(job: ClassAd) -> list[Source]:
+    """Of two with the same name, the later wins."""
+    folder = job.string("Iwd")
+    for url in filter(is_url, [*split_file_list(job.string("TransferInput")), job.string("In")]):
+        raise HoldError(HoldCode.TRANSFER_INPUT_ERROR, 0, f"Transfer input files failure: {url}: {_NO_URLS}")
+    listed = names.listed_files(job, "TransferInput", folder)
+    sources = [source for source in listed if not paths.is_null_file(source.path)]
+    if stdin := names.transferred_stream(job, "In"):
+        sources.append(Source(paths.resolve(folder, stdin), paths.base_name(stdin)))
+    if names.sends_executable(job):
+        program = job.string("Cmd")
+        sources.append(Source(paths.resolve(folder, program), paths.base_name(program), added_mode=0o755))
+    return list({(each.path, each.name): each for each in sources}.values())
+
+
+class Destination(NamedTuple):
+    # What the user wrote, so its links are followed.
+    named: str
+    # What the job added below that, where no link is.
+    chosen: tuple[str, ...] = ()
+
+
+class OutputRoutes:
+    def __init__(self, job: ClassAd) -> None:
+        self.folder = job.string("Iwd")
+        self._log = job.string("UserLog")
+        self._standard = {
+            STDOUT: names.transferred_stream(job, "Out"),
+            STDERR: names.transferred_stream(job, "Err"),
+        }
+        listed = names.listed_files(job, "TransferOutput", self.folder)
+        self._listed = {source.name for source in listed} if "TransferOutput" in job else None
+        try:
+            remaps = parse_remaps(job.string("TransferOutputRemaps"))
+        except UserError as error:
+            raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, 0, f"{error.problem} {error.remedy}") from None
+        self._remaps = {paths.resolve("", name): target for name, target in remaps.items()}
+
+    def destination(self, name: str, is_folder: bool = False) -> Destination | None:
+        """None for what is dropped. Raises OSError for a name that is no output of this job."""
+        if standard := self._standard.get(name):
+            return self._named(self._remaps.get(standard, standard), ())
+        parts = tuple(name.split("/"))
+        prefixes = ["/".join(parts[:count]) for count in range(len(parts), -1, -1)]
+        if self._listed is None:
+            listed = "" if len(parts) == 1 and not is_folder else None
+        else:
+            listed = next((prefix for prefix in prefixes if prefix in self._listed), None)
+        if listed is None or not names.is_safe_name(name):
+            raise PermissionError(errno.EPERM, "It is not among the job's outputs")
+        for depth, prefix in enumerate(prefixes):
+            if prefix in self._remaps:
+                return self._named(self._remaps[prefix], parts[len(parts) - depth :])
+        if listed != name and paths.resolve(self.folder, name) == self._log:
+            return None
+        return Destination(paths.resolve(self.folder, listed), parts[listed.count("/") + bool(listed) :])
+
+    def _named(self, target: str, chosen: tuple[str, ...]) -> Destination | None:
+        if is_url(target):
+            raise OSError(errno.EPROTONOSUPPORT, _NO_URLS.partition(".")[0])
+        return None if paths.is_null_file(target) else Destination(paths.resolve(self.folder, target), chosen)

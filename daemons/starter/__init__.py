@@ -1,0 +1,1 @@
+"""The starter: spawns, measures and reaps the jobs of one account, and keeps their sandboxes."""

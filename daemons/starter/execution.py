@@ -1,0 +1,257 @@
+"""One run, from its inputs to its last process. It carries out the core's orders and reports back."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+
+import attrs
+import structlog
+import trio
+
+from pybatchd.common import paths
+from pybatchd.common.platform.containers.container import Container, Containers, Reading
+from pybatchd.common.platform.containers.processes import host_available_kib
+from pybatchd.common.platform.spawn import Child
+from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, Usage
+from pybatchd.daemons.runtime.transfer.holds import HoldError, RunUnwantedError
+from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.starter.decisions import AfterExit, after_exit
+from pybatchd.daemons.starter.events import (
+    AskToStop,
+    Checkpointed,
+    Finished,
+    FreezeApplied,
+    Launch,
+    Measured,
+    RunEvent,
+    Started,
+)
+from pybatchd.daemons.starter.launch import launch
+from pybatchd.daemons.starter.plan import Plan, Surroundings, make_plan
+from pybatchd.daemons.starter.shadow_links import ShadowLinks
+from pybatchd.daemons.starter.staging import Staging
+
+_FIRST_SAMPLE_S = 0.03
+_SAMPLE_BACKOFF = 1.5
+# Measuring a job takes at most about this share of the time.
+_MEASURING_SHARE = 0.05
+_STREAM_POLL_S = 0.2
+_DISK_POLL_S = 5.0
+# A job that the host cannot start comes straight back, so failing at once would spin.
+_HOST_FAULT_PAUSE_S = 1.0
+
+log = structlog.get_logger()
+
+
+@attrs.define
+class Workshop:
+    """What all executions share."""
+
+    containers: Containers
+    threads: Threads
+    shadow: ShadowLinks
+    surroundings: Surroundings
+    execute_folder: str
+    post: Callable[[RunEvent], None]
+    sample_interval_s: float = 1.0
+    max_output_mb: int = -1
+    sandbox_numbers: Iterator[int] = attrs.Factory(itertools.count)
+
+
+class Execution:
+    def __init__(self, order: Launch, workshop: Workshop) -> None:
+        self._start = order.start
+        self._limit_kib = order.memory_limit_kib
+        self._shop = workshop
+        self._whole = trio.CancelScope()
+        self._nap: trio.CancelScope | None = None
+        self._staging: Staging | None = None
+        self._container: Container | None = None
+        self._child: Child | None = None
+        self._report = RunEnded(order.start.run, Outcome.STOPPED, 0.0)
+        # Of the processes that have ended. A job that checkpoints has several in turn.
+        self._usage = self._report.usage
+        self._is_over_limit = False
+        self._is_frozen = self._wants_frozen = False
+        self._is_stopping = self._is_eviction = self._was_signalled = False
+        self._measure_disk_at = 0.0
+
+    def ask_to_stop(self, order: AskToStop) -> None:
+        self._is_stopping, self._is_eviction = True, order.is_eviction
+        if self._child and not self._child.has_exited():
+            self._was_signalled = True
+            self._child.send_signal(order.signal)
+            self.freeze(False)
+        elif not (self._has_exited() and order.is_eviction):
+            self.kill()
+
+    def kill(self) -> None:
+        self._is_stopping = True
+        # A job that has just finished by itself keeps its result, if nothing is left to wait for.
+        if self._staging or not self._has_exited():
+            self._whole.cancel()
+
+    def freeze(self, frozen: bool) -> None:
+        self._wants_frozen = frozen
+        if self._nap:
+            self._nap.cancel()
+
+    async def run(self) -> None:
+        report = self._report
+        with self._whole:
+            try:
+                await self._live()
+            except HoldError as hold:
+                report.outcome, report.reason = Outcome.FAILED, hold.reason + self._how_it_ended()
+                report.hold_code, report.hold_subcode = hold.code, hold.subcode
+            except RunUnwantedError:
+                report.outcome, report.reason = Outcome.LOST, "The schedd no longer wants this run."
+            except Exception as error:
+                log.exception("job_lost", job=self._start.job_id)
+                report.outcome, report.reason = Outcome.LOST, f"The starter could not run the job: {error}"
+                await trio.sleep(_HOST_FAULT_PAUSE_S)
+        await self._end_container()
+        if self._staging:
+            report.output_bytes = self._staging.output_bytes
+            self._usage.disk_kib = await self._shop.threads.run(self._staging.sandbox.remove)
+        report.at = time.time()
+        self._shop.post(Finished(report, self._is_over_limit))
+
+    def _has_exited(self) -> bool:
+        if self._child:
+            return self._child.has_exited()
+        return self._report.exit_code is not None or self._report.exit_signal is not None
+
+    def _how_it_ended(self) -> str:
+        code, number = self._report.exit_code, self._report.exit_signal
+        if code is None:
+            return "" if number is None else f" The job was ended by signal {number}."
+        return f" The job exited with code {code}."
+
+    async def _live(self) -> None:
+        shop, start = self._shop, self._start
+        folder = ""
+        if start.transfer:
+            folder = paths.resolve(shop.execute_folder, f"dir_{next(shop.sandbox_numbers)}")
+            self._staging = Staging(start, folder, shop.shadow, shop.threads, shop.max_output_mb)
+            await self._staging.fetch_inputs()
+        plan = make_plan(start, folder, shop.surroundings)
+        is_restart = False
+        while True:
+            await self._run_process(plan, is_restart)
+            if not await self._follow_exit():
+                return
+            is_restart = True
+
+    async def _run_process(self, plan: Plan, is_restart: bool) -> None:
+        shop, staging = self._shop, self._staging
+        self._report.exit_code = self._report.exit_signal = None
+        self._container = container = shop.containers.create(self._limit_kib)
+        # A job that resumes from a checkpoint goes on with the output that it had.
+        keep_output = is_restart or staging is not None or self._start.job.integer("NumCkpts") > 0
+        self._child = child = await shop.threads.run(launch, plan, container, keep_output)
+        if not is_restart:
+            input_bytes = staging.input_bytes if staging else 0
+            shop.post(Started(RunStarted(self._start.run, time.time(), child.pid, input_bytes)))
+        if staging and staging.has_streams:
+            await self._watch_and_stream(container, child, staging)
+        else:
+            await self._watch(container, child)
+        await self._end_container()
+
+    async def _follow_exit(self) -> bool:
+        """Save or deliver what the process left. True if it is to start again."""
+        if self._is_over_limit:
+            return False
+        step = after_exit(self._start.job, self._report.exit_code, self._was_signalled, self._is_eviction)
+        is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
+        if self._staging and is_final:
+            await self._staging.send_outputs(only_standard=step is AfterExit.DELIVER_STREAMS)
+        elif self._staging:
+            await self._staging.send_streams()
+            if step is not AfterExit.STOP:
+                await self._staging.send_checkpoint()
+        if is_final:
+            self._report.outcome = Outcome.EXITED
+        elif step in (AfterExit.CHECKPOINT_AND_RESTART, AfterExit.CHECKPOINT_AND_STOP):
+            self._shop.post(Checkpointed(self._start.run))
+        return step is AfterExit.CHECKPOINT_AND_RESTART and not self._is_stopping
+
+    async def _watch_and_stream(self, container: Container, child: Child, staging: Staging) -> None:
+        async def stream() -> None:
+            while True:
+                await staging.send_streams()
+                await trio.sleep(_STREAM_POLL_S)
+
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(stream)
+                await self._watch(container, child)
+                nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    async def _watch(self, container: Container, child: Child) -> None:
+        """Returns when the job's first process has ended."""
+        pause_s = _FIRST_SAMPLE_S
+        if self._is_frozen:
+            await self._apply_freeze(container)
+        while True:
+            if self._wants_frozen != self._is_frozen:
+                await self._apply_freeze(container)
+                continue
+            with trio.move_on_after(pause_s) as self._nap:
+                await trio.lowlevel.wait_readable(child.handle)
+                return
+            if self._wants_frozen == self._is_frozen:
+                began = trio.current_time()
+                await self._sample(container)
+                pause_s = min(pause_s * _SAMPLE_BACKOFF, self._shop.sample_interval_s)
+                pause_s = max(pause_s, min((trio.current_time() - began) / _MEASURING_SHARE, 2.0))
+
+    async def _apply_freeze(self, container: Container) -> None:
+        self._is_frozen = self._wants_frozen
+        # Abandoned half way, it could freeze what the kill has just thawed.
+        with trio.CancelScope(shield=True):
+            await self._shop.threads.run(container.freeze, self._is_frozen)
+        self._shop.post(FreezeApplied(self._start.run, self._is_frozen))
+
+    async def _sample(self, container: Container) -> None:
+        threads = self._shop.threads
+        reading = await threads.run(container.measure)
+        if self._staging and (began := trio.current_time()) >= self._measure_disk_at:
+            self._usage.disk_kib = await threads.run(self._staging.sandbox.disk_kib)
+            self._measure_disk_at = began + max(
+                _DISK_POLL_S, (trio.current_time() - began) / _MEASURING_SHARE
+            )
+        usage = _with_reading(self._usage, reading)
+        self._shop.post(Measured(self._start.run, usage, reading.is_over_limit, host_available_kib()))
+
+    async def _end_container(self) -> None:
+        container = self._container
+        if container is None:
+            return
+        if not container.end_if_empty():
+            # Abandoned, it could go on killing in a cgroup that has passed to another job.
+            with trio.CancelScope(shield=True):
+                await self._shop.threads.run(container.kill)
+        reading = container.final_reading()
+        self._usage = self._report.usage = _with_reading(self._usage, reading)
+        self._is_over_limit = reading.is_over_limit
+        if container.ending:
+            self._report.exit_code, self._report.exit_signal = container.ending.code, container.ending.signal
+        self._container = self._child = None
+        container.release()
+
+
+def _with_reading(earlier: Usage, reading: Reading) -> Usage:
+    return Usage(
+        earlier.user_cpu_s + reading.user_cpu_s,
+        earlier.system_cpu_s + reading.system_cpu_s,
+        reading.memory_kib,
+        max(earlier.peak_memory_kib, reading.peak_memory_kib),
+        earlier.disk_kib,
+        reading.processes,
+    )

@@ -1,0 +1,111 @@
+"""Opening a job's standard files and starting it, or saying why not. It may block for ever, in a thread."""
+
+from __future__ import annotations
+
+import errno
+import os
+from functools import cache
+
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.containers.container import Container
+from pybatchd.common.platform.spawn import Child, Command
+from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
+from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
+from pybatchd.daemons.starter.plan import Plan
+
+# The host's fault, not the job's: it may well start on another try.
+_HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_FIRST_LINE_BYTES = 256
+
+
+def launch(plan: Plan, container: Container, keep_output: bool) -> Child:
+    """Raises HoldError, or an OSError if the host is at fault."""
+    opened: list[int] = []
+    # Appending lets output and error share a file, by whatever names.
+    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keep_output else os.O_TRUNC)
+
+    def open_file(path: str, flags: int, keyword: str) -> int:
+        if not path:
+            return _null_file()
+        try:
+            opened.append(open_when_ready(path, flags, lambda: not container.has_ended))
+        except (OSError, ValueError) as error:
+            _check_surroundings(plan, error)
+            is_input = flags == os.O_RDONLY
+            code = HoldCode.UNABLE_TO_OPEN_INPUT if is_input else HoldCode.UNABLE_TO_OPEN_OUTPUT
+            need = "it exists and is readable" if is_input else "its folder exists and is writable"
+            remedy = f"See that {need} and release the job, or correct `{keyword}`."
+            raise hold_for(code, f"Failed to open '{path}' as standard {keyword}", error, remedy) from None
+        return opened[-1]
+
+    try:
+        stdin = open_file(plan.stdin, os.O_RDONLY, "input")
+        stdout = open_file(plan.stdout, writing, "output")
+        stderr = stdout if plan.stderr == plan.stdout else open_file(plan.stderr, writing, "error")
+        return _start(plan, container, Command(*plan[:3], stdin, stdout, stderr))
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+
+
+def _start(plan: Plan, container: Container, command: Command) -> Child:
+    try:
+        return container.start(command)
+    except (OSError, ValueError) as error:
+        _check_surroundings(plan, error)
+        program = plan.arguments[0]
+        if isinstance(error, OSError) and error.filename != program:
+            raise
+        attempt = f"Failed to execute '{program}'"
+        raise hold_for(HoldCode.FAILED_TO_CREATE_PROCESS, attempt, error, _remedy(program, error)) from None
+
+
+@cache
+def _null_file() -> int:
+    return os.open(os.devnull, os.O_RDWR)
+
+
+def _check_surroundings(plan: Plan, error: OSError | ValueError) -> None:
+    """Raises if the error only follows from a deeper one."""
+    if isinstance(error, OSError) and error.errno in _HOST_ERRORS:
+        raise error
+    try:
+        os.stat(os.path.join(plan.folder, os.curdir))
+    except (OSError, ValueError) as folder_error:
+        raise _folder_hold(plan.folder, folder_error) from None
+
+
+def _folder_hold(folder: str, error: OSError | ValueError) -> HoldError:
+    remedy = "Create it and release the job, or correct `initialdir`."
+    return hold_for(HoldCode.IWD_ERROR, f"Cannot access initial working directory {folder}", error, remedy)
+
+
+def _remedy(program: str, error: OSError | ValueError) -> str:
+    if not isinstance(error, OSError):
+        return "Remove that character from the executable, arguments or environment."
+    if error.errno == errno.E2BIG:
+        return "Shorten the arguments or the environment, or pass the data in a file."
+    if os.path.isdir(program):
+        return "It is a folder. Correct `executable`."
+    if error.errno == errno.EACCES and not os.access(program, os.X_OK):
+        return "Make it executable with `chmod +x`, and release the job."
+    if error.errno in (errno.ENOENT, errno.ENOEXEC, errno.EACCES) and os.path.isfile(program):
+        return _remedy_from_content(program)
+    return "Put the program in place and release the job, or correct `executable`."
+
+
+def _remedy_from_content(program: str) -> str:
+    try:
+        with open(program, "rb", opener=open_without_waiting) as file:
+            line = file.readline(_FIRST_LINE_BYTES).removesuffix(b"\n")
+    except OSError:
+        return "Check that it is a program for this machine."
+    if line.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        return "It starts with a byte order mark. Save it as UTF-8 without one, with `#!` first."
+    if line.startswith(b"#!") and line.endswith(b"\r"):
+        return "The script has Windows (CRLF) line endings. Convert it with `dos2unix`, and release the job."
+    if line.startswith(b"#!"):
+        return f"The interpreter in its first line, `{os.fsdecode(line)}`, cannot be run. Correct that line."
+    if b"\0" in line:
+        return "It was built for another system, or its loader is missing. Build it for this machine."
+    return "A script needs a first line such as `#!/bin/sh`. Add one, and release the job."

@@ -1,0 +1,125 @@
+"""A job's own folder: filling it, and finding what the job made. It blocks, so it runs in threads."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterator
+
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.user_files import remove_tree, write_all
+from pybatchd.common.wire.messages.transfer import Piece
+from pybatchd.daemons.runtime.transfer.holds import hold_for
+from pybatchd.daemons.runtime.transfer.names import Source, is_safe_name
+
+# Clocks of file systems tick coarsely. Dating inputs back makes even an instant change show.
+_BACKDATE_S = 2
+
+
+class Sandbox:
+    def __init__(self, path: str, ads: dict[str, str], never_output: set[str]) -> None:
+        self.path = path
+        self._ads = ads
+        self._never_output = never_output | ads.keys()
+        self._inputs: dict[str, tuple[int, int]] = {}
+        self._exists = False
+
+    def fill(self, pieces: list[Piece]) -> None:
+        """Raises HoldError for an input, and OSError if there can be no sandbox at all."""
+        if not self._exists:
+            os.mkdir(self.path, 0o700)
+            self._exists = True
+            for name, text in self._ads.items():
+                with open(os.path.join(self.path, name), "wb", buffering=0) as file:
+                    file.write(text.encode("utf-8", "surrogateescape"))
+        for piece in pieces:
+            try:
+                self._write(piece)
+            except (OSError, ValueError) as error:
+                attempt = f"Transfer input files failure: cannot write {piece.name} in {self.path}"
+                remedy = "Check the free space there, and that no two inputs have the same name."
+                raise hold_for(HoldCode.TRANSFER_INPUT_ERROR, attempt, error, remedy) from None
+
+    def new_and_changed_files(self) -> Iterator[Source]:
+        """At the top level only, as in HTCondor."""
+        try:
+            names = sorted(set(os.listdir(self.path)) - self._never_output)
+        except OSError:
+            # Sending the folder itself fails in the same way, and says why.
+            yield Source(self.path, "")
+            return
+        for name in names:
+            path = os.path.join(self.path, name)
+            try:
+                status = os.stat(path)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode) and _version(status) != self._inputs.get(name):
+                yield Source(path, name)
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        path = os.path.join(self.path, name)
+        with contextlib.suppress(OSError):
+            if os.path.isfile(path) and os.path.getsize(path) > offset:
+                with open(path, "rb", buffering=0) as file:
+                    file.seek(offset)
+                    return file.read(size)
+        return b""
+
+    def disk_kib(self) -> int:
+        total = 0
+        folders = [self.path]
+        while folders:
+            with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    else:
+                        total += entry.stat(follow_symlinks=False).st_size
+        return -(-total // 1024)
+
+    def remove(self) -> int:
+        """Gives the KiB that it held."""
+        used_kib = self.disk_kib()
+        remove_tree(self.path)
+        return used_kib
+
+    def _write(self, piece: Piece) -> None:
+        if not is_safe_name(piece.name):
+            raise ValueError("the name leads out of the sandbox")
+        path = os.path.join(self.path, piece.name)
+        if not piece.continues:
+            self._make_folders(piece.name.split("/")[: None if piece.is_folder else -1])
+        if piece.is_folder:
+            os.chmod(path, piece.mode & 0o777 | 0o700)
+            return
+        if os.path.lexists(path):
+            # It may be read-only: an earlier piece, an earlier try, or an input that a checkpoint replaces.
+            os.chmod(path, 0o700)
+        descriptor = os.open(
+            path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if piece.continues else os.O_TRUNC)
+        )
+        try:
+            write_all(descriptor, piece.data)
+            os.fchmod(descriptor, piece.mode & 0o777)
+            os.utime(descriptor, (time.time() - _BACKDATE_S,) * 2)
+            if piece.is_restored:
+                self._inputs.pop(piece.name, None)
+            elif "/" not in piece.name:
+                self._inputs[piece.name] = _version(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def _make_folders(self, parts: list[str]) -> None:
+        """Never the sandbox itself, which an abandoned transfer would bring back."""
+        path = self.path
+        for part in parts:
+            path = os.path.join(path, part)
+            if not os.path.isdir(path):
+                os.mkdir(path)
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,109 @@
+"""The starter's loop: between its connections, its core and the executions of its runs."""
+
+from __future__ import annotations
+
+import os
+
+import structlog
+
+from pybatchd.common.config import Config
+from pybatchd.common.platform.containers import clear_job_containers
+from pybatchd.common.platform.containers.container import Containers
+from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
+from pybatchd.daemons.runtime.daemon import Daemon, now
+from pybatchd.daemons.runtime.switchboard import Switchboard
+from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.starter.core import Settings, StarterCore
+from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Order, RunEvent
+from pybatchd.daemons.starter.execution import Execution, Workshop
+from pybatchd.daemons.starter.plan import Surroundings
+from pybatchd.daemons.starter.shadow_links import ShadowLinks
+
+_THREADS = 16
+_SAMPLE_INTERVAL_S = 1.0
+_MOST_SAMPLES_A_SECOND = 100
+# Its process, a connection to the shadow, and a file on its way.
+_DESCRIPTORS_A_RUN = 3
+
+log = structlog.get_logger()
+
+
+async def serve(daemon: Daemon) -> None:
+    clear_job_containers(daemon.home)
+    prepare_to_spawn(daemon.config.integer("JOB_OPEN_FILES"))
+    method = (daemon.config.text("JOB_TRACKING") or "auto").lower()
+    containers = Containers(daemon.home, method)
+    if method in ("auto", containers.method):
+        log.info("tracking_jobs", method=containers.method)
+    else:
+        log.warning("tracking_jobs", method=containers.method, reason=f"we may not create a {method} here")
+    threads = Threads(_THREADS)
+    try:
+        await _Shell(daemon, containers, threads).run()
+    finally:
+        threads.close()
+        containers.close()
+        clear_job_containers(daemon.home)
+
+
+class _Shell:
+    def __init__(self, daemon: Daemon, containers: Containers, threads: Threads) -> None:
+        self._daemon = daemon
+        self._board: Switchboard[RunEvent] = Switchboard()
+        self._executions: dict[str, Execution] = {}
+        self._core = StarterCore(_settings(daemon.config))
+        self._workshop = Workshop(
+            containers,
+            threads,
+            ShadowLinks(daemon.network),
+            Surroundings(str(daemon.home.path), os.path.expanduser("~")),
+            str(daemon.home.execute_folder),
+            self._board.post,
+        )
+        self._configure(daemon.config)
+
+    async def run(self) -> None:
+        core, board = self._core, self._board
+        self._daemon.is_quiet = lambda: core.is_quiet
+        self._daemon.on_reconfig = self._configure
+        self._daemon.listen(board.carry)
+        while True:
+            events = await board.take(core.wake_at)
+            orders: list[Order] = board.perform(core.step(events, now()))
+            for order in orders:
+                self._carry_out(order)
+
+    def _configure(self, config: Config) -> None:
+        self._core.settings = _settings(config)
+        self._workshop.max_output_mb = config.integer("MAX_TRANSFER_OUTPUT_MB")
+        self._pace_samples()
+
+    def _pace_samples(self) -> None:
+        wanted_s = min(_SAMPLE_INTERVAL_S, self._core.settings.update_interval_s)
+        self._workshop.sample_interval_s = max(wanted_s, len(self._executions) / _MOST_SAMPLES_A_SECOND)
+
+    def _carry_out(self, order: Order) -> None:
+        if isinstance(order, Launch):
+            self._executions[order.start.run] = Execution(order, self._workshop)
+            make_room_for_descriptors(_DESCRIPTORS_A_RUN * len(self._executions))
+            self._pace_samples()
+            self._daemon.nursery.start_soon(self._execute, order.start.run)
+        elif execution := self._executions.get(order.run):
+            match order:
+                case AskToStop():
+                    execution.ask_to_stop(order)
+                case Kill():
+                    execution.kill()
+                case Freeze():
+                    execution.freeze(order.frozen)
+
+    async def _execute(self, run: str) -> None:
+        await self._executions[run].run()
+        del self._executions[run]
+        self._pace_samples()
+
+
+def _settings(config: Config) -> Settings:
+    return Settings(
+        config.number("STARTER_UPDATE_INTERVAL"), config.integer("STARTER_MIN_FREE_MEMORY") * 1024
+    )

@@ -1,0 +1,151 @@
+"""Moving one run's files between its sandbox and the shadow."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+
+from pybatchd.common import paths
+from pybatchd.common.classad.formats import format_long
+from pybatchd.common.wire.messages.runs import StartRun
+from pybatchd.common.wire.messages.transfer import (
+    FetchInputs,
+    Pieces,
+    SendOutputs,
+    StreamAt,
+    StreamOutput,
+    TransferDone,
+)
+from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.transfer import names
+from pybatchd.daemons.runtime.transfer.names import STDERR, STDOUT, Source
+from pybatchd.daemons.runtime.transfer.packing import BATCH_BYTES, OUTPUT, Packer
+from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.starter.decisions import may_have_checkpoint
+from pybatchd.daemons.starter.plan import JOB_AD, MACHINE_AD, names_in_sandbox
+from pybatchd.daemons.starter.sandbox import Sandbox
+from pybatchd.daemons.starter.shadow_links import ShadowLinks, answer
+
+
+class Staging:
+    """Its transfers raise HoldError and RunUnwantedError."""
+
+    def __init__(
+        self, start: StartRun, folder: str, shadow: ShadowLinks, threads: Threads, max_output_mb: int
+    ) -> None:
+        self.input_bytes = self.output_bytes = 0
+        self._start = start
+        self._job = job = start.job
+        self._shadow = shadow
+        self._threads = threads
+        self._limit_bytes = names.limit_bytes(job, "MaxTransferOutputMB", max_output_mb)
+        standard = names_in_sandbox(job)
+        self._has_stdin = standard.pop("In", None) is not None
+        self._standard_files = sorted(set(standard.values()))
+        # How much of each streamed file the shadow has.
+        self._streamed = {name: 0 for key, name in standard.items() if job.boolean(f"Stream{key}")}
+        self._begun: set[str] = set()
+        ads = {JOB_AD: format_long(job), MACHINE_AD: "" if start.slot is None else format_long(start.slot)}
+        program = paths.base_name(job.string("Cmd")) if names.sends_executable(job) else ""
+        self.sandbox = Sandbox(folder, ads, never_output={STDOUT, STDERR, program})
+
+    @property
+    def has_streams(self) -> bool:
+        return bool(self._streamed)
+
+    async def fetch_inputs(self) -> None:
+        job = self._job
+        has_inputs = self._has_stdin or names.sends_executable(job) or job.string("TransferInput")
+        if has_inputs or may_have_checkpoint(job):
+            await self._shadow.converse(self._start.job_id, self._fetch)
+        else:
+            await self._threads.run(self.sandbox.fill, [])
+
+    async def send_outputs(self, only_standard: bool) -> None:
+        """All that can be delivered is, before a missing file is reported."""
+        await self.send_streams(is_last=True)
+        standard = [self._standard(name) for name in self._standard_files if name not in self._streamed]
+        if only_standard or "TransferOutput" in self._job:
+            listed = (
+                [] if only_standard else names.listed_files(self._job, "TransferOutput", self.sandbox.path)
+            )
+            await self._send(lambda: standard + listed, is_checkpoint=False)
+        else:
+            changed = self.sandbox.new_and_changed_files
+            await self._send(lambda: itertools.chain(standard, changed()), is_checkpoint=False)
+
+    async def send_checkpoint(self) -> None:
+        """A checkpoint that lacks a listed file is dropped, and the one before it stays."""
+        standard = [self._standard(name) for name in self._standard_files]
+        folder = self.sandbox.path
+        if "TransferCheckpoint" in self._job:
+            listed = names.listed_files(self._job, "TransferCheckpoint", folder, keep_folders=True)
+            await self._send(lambda: standard + listed, is_checkpoint=True)
+            return
+        outputs = names.listed_files(self._job, "TransferOutput", folder, keep_folders=True)
+        listed = [source._replace(is_optional=True) for source in outputs]
+
+        def sources() -> Iterable[Source]:
+            taken = {source.name for source in listed}
+            changed = (each for each in self.sandbox.new_and_changed_files() if each.name not in taken)
+            return itertools.chain(standard, listed, changed)
+
+        await self._send(sources, is_checkpoint=True)
+
+    async def send_streams(self, is_last: bool = False) -> None:
+        """Bring the user's copies of streamed output and error up to date."""
+        for name in self._streamed:
+            while await self._send_stream_part(name, is_last):
+                pass
+
+    async def _send_stream_part(self, name: str, is_last: bool) -> bool:
+        """Whether more is waiting."""
+        offset = self._streamed[name]
+        data = await self._threads.run(self.sandbox.read, name, offset, BATCH_BYTES)
+        is_full = len(data) == BATCH_BYTES
+        if name in self._begun and not (data or is_last):
+            return False
+
+        async def send(link: Link) -> int:
+            link.send(StreamOutput(self._start.run, name, offset, data, is_last and not is_full))
+            return (await answer(link, StreamAt)).offset
+
+        self._streamed[name] = await self._shadow.converse(self._start.job_id, send)
+        self._begun.add(name)
+        self.output_bytes += self._streamed[name] - offset
+        return is_full or self._streamed[name] != offset + len(data)
+
+    def _standard(self, name: str) -> Source:
+        return Source(paths.resolve(self.sandbox.path, name), name, is_optional=True)
+
+    async def _fetch(self, link: Link) -> None:
+        link.send(FetchInputs(self._start.run))
+        self.input_bytes = 0
+        while True:
+            batch = await answer(link, Pieces)
+            await self._threads.run(self.sandbox.fill, batch.pieces)
+            self.input_bytes += sum(len(piece.data) for piece in batch.pieces)
+            if batch.is_last:
+                return
+
+    async def _send(self, sources: Callable[[], Iterable[Source]], is_checkpoint: bool) -> None:
+        async def send(link: Link) -> Packer:
+            packer = Packer(sources(), OUTPUT, self._limit_bytes, self.sandbox.path)
+            batch = await self._threads.run(packer.next_batch)
+            if batch.is_last and not (batch.pieces or is_checkpoint):
+                return packer
+            link.send(SendOutputs(self._start.run, is_checkpoint))
+            while True:
+                if is_checkpoint and packer.problem:
+                    raise packer.problem
+                link.send(batch)
+                if batch.is_last:
+                    await answer(link, TransferDone)
+                    return packer
+                await link.drain()
+                batch = await self._threads.run(packer.next_batch)
+
+        packer = await self._shadow.converse(self._start.job_id, send)
+        self.output_bytes += packer.sent_bytes
+        if packer.problem:
+            raise packer.problem

@@ -1,0 +1,129 @@
+"""Playing the controller of a real starter, and the schedd of a real shadow."""
+
+import contextlib
+import itertools
+import threading
+
+import psutil
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.platform.containers import clear_job_containers
+from pybatchd.common.wire.messages.runs import RunEnded, RunsHere, RunStarted, StartRun, StopCause, StopRun
+from pybatchd.common.wire.messages.shadowing import CheckRun, RunChecked
+from pybatchd.common.wire.schema import Role
+from support.peers import dial_as
+from support.waiting import wait_until
+
+SLOT = {"Name": "slot1_1@host", "Cpus": 2, "Memory": 128, "MachineResources": "Cpus Memory Disk"}
+
+
+class PlayedSchedd:
+    """Answers the shadow's questions from `jobs`, by run. With `gate` cleared it keeps the shadow waiting."""
+
+    def __init__(self, home, jobs):
+        self.asked = []
+        self.gate = threading.Event()
+        self.gate.set()
+        self._jobs = jobs
+        self._peer = dial_as(Role.SCHEDD, home, Role.SHADOW)
+        self._peer.socket.settimeout(None)
+        threading.Thread(target=self._answer, daemon=True).start()
+
+    def _answer(self):
+        with self._peer, contextlib.suppress(OSError):
+            while (message := self._peer.receive()) is not None:
+                if isinstance(message, CheckRun):
+                    self.asked.append(message.run)
+                    self.gate.wait()
+                    self._peer.send(RunChecked(message.run, self._jobs.get(message.run)))
+
+
+class Bench:
+    """A real starter with its startd played, and on request a real shadow."""
+
+    def __init__(self, pool):
+        self.pool = pool
+        self.jobs = {}
+        self.starter = self.startd = self.schedd = None
+        self._numbers = itertools.count(1)
+        self._heard = []
+
+    def start_starter(self, config=""):
+        self.pool.configure(config)
+        self.starter = self.pool.start_alone("starter")
+        return self.connect()
+
+    def start_shadow(self):
+        self.pool.start_alone("shadow")
+        self.schedd = PlayedSchedd(self.pool.home, self.jobs)
+
+    def connect(self):
+        if self.startd:
+            self.startd.socket.close()
+        self._heard.clear()
+        self.startd = dial_as(Role.STARTD, self.pool.home, Role.STARTER)
+        return self.startd.expect(RunsHere)
+
+    def launch(self, script=None, transfer=False, lease_s=600.0, slot=SLOT, **attributes):
+        """Start a run of a shell script, or of `Cmd`, and return its name."""
+        number = next(self._numbers)
+        if script is not None:
+            attributes["Cmd"] = str(self.pool.write(f"job{number}.sh", f"#!/bin/sh\n{script}\n"))
+        job = ClassAd({"ClusterId": number, "ProcId": 0, "Iwd": str(self.pool.work), **attributes})
+        run = f"run-{number}"
+        self.jobs[run] = job
+        self.startd.send(
+            StartRun(run, f"{number}.0", job, lease_s, transfer, "claim", slot and ClassAd(slot))
+        )
+        return run
+
+    def heard(self, kind, run, condition=lambda message: True):
+        """The first such message about the run, whether it has come already or not."""
+        index = 0
+        while True:
+            if index == len(self._heard):
+                self._heard.append(self.startd.receive())
+            message = self._heard[index]
+            assert message is not None, "the starter hung up"
+            if isinstance(message, kind) and message.run == run and condition(message):
+                return message
+            has_ended = isinstance(message, RunEnded) and message.run == run
+            assert not has_ended, f"no {kind.__name__} came before {message}"
+            index += 1
+
+    def started(self, run):
+        return self.heard(RunStarted, run)
+
+    def ended(self, run):
+        return self.heard(RunEnded, run)
+
+    def run(self, script=None, **options):
+        return self.ended(self.launch(script, **options))
+
+    def stop(self, run, cause=StopCause.VACATE, grace_s=600.0):
+        self.startd.send(StopRun(run, cause, grace_s, "as the test asked"))
+        return self.ended(run)
+
+    def wait_for_text(self, name):
+        return wait_until(lambda: (text := self.pool.read(name)).endswith("\n") and text, f"a line in {name}")
+
+    def process_in(self, name):
+        """The process whose pid a job writes to that file."""
+        return psutil.Process(int(self.wait_for_text(name)))
+
+    def close(self):
+        if self.startd:
+            self.startd.socket.close()
+        if self.schedd:
+            self.schedd.gate.set()
+        if self.starter:
+            self.starter.terminate()
+            self.starter.wait()
+        clear_job_containers(self.pool.home)
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
