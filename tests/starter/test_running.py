@@ -18,7 +18,7 @@ from pybatchd.common.wire.messages.runs import (
 )
 from pybatchd.common.wire.schema import Role
 from support.peers import dial_as
-from support.runs import SLOT, is_gone
+from support.runs import SLOT
 
 
 def variables(text):
