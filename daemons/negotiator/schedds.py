@@ -11,6 +11,9 @@ from pybatchd.common.wire.messages.ads import AdKey
 from pybatchd.common.wire.messages.directory import Listing
 from pybatchd.daemons.negotiator.demand import Group, Schedd
 
+# Addresses from ads by hand take turns beyond this, so they cannot use up the sockets that real ones need.
+MAX_HEARSAY_CALLS = 100
+
 
 @attrs.frozen
 class Dial:
@@ -70,9 +73,14 @@ class ScheddBook:
     def tend(self, now: float) -> list[Dial | HangUp]:
         """A connected schedd stays without an ad, as it must while the collector restarts."""
         effects: list[Dial | HangUp] = []
-        for schedd in list(self):
+        hearsay_calls = sum(schedd.is_hearsay and schedd.is_dialled for schedd in self)
+        # The longest wait first.
+        for schedd in sorted(self, key=lambda schedd: schedd.redial.until):
             is_forgotten = schedd.peer is None and schedd.address not in self._named
             should_dial = not is_forgotten and now >= schedd.redial.until
+            if should_dial and schedd.is_hearsay and not schedd.is_dialled:
+                hearsay_calls += 1
+                should_dial = hearsay_calls <= MAX_HEARSAY_CALLS
             if should_dial != schedd.is_dialled:
                 schedd.is_dialled = should_dial
                 effects.append(Dial(schedd.address) if should_dial else HangUp(schedd.address))

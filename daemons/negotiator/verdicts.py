@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, matches
 from pybatchd.common.job.limits import concurrency_limits
-from pybatchd.common.job.resources import requested
+from pybatchd.common.job.resources import STANDARD_RESOURCES, requested
 from pybatchd.daemons.negotiator.settings import Settings
 from pybatchd.daemons.negotiator.slots import Amounts, Slot, is_enough, is_volatile, weight_of
 
@@ -40,11 +40,19 @@ class JobKind:
         expressions = [value for _, value in ad.items() if isinstance(value, Expr)] + settings.policies
         self.reads = frozenset[str]().union(*(expression.references for expression in expressions))
         self._settings = settings
+        # Among thousands of different jobs, these rule out most without any evaluation.
+        requests = ((name, ad.get(f"Request{name}")) for name in STANDARD_RESOURCES)
+        self._plain_requests = [
+            (name, amount) for name, amount in requests if isinstance(amount, int | float)
+        ]
         self._is_volatile = is_volatile(expressions)
         self._verdicts: dict[tuple[object, ...], Verdict | None] = {}
 
     def judge(self, slot: Slot, amounts: Amounts, wall: float) -> Verdict | None:
         """Match against the slot as it would be with these resources."""
+        for name, request in self._plain_requests:
+            if request > amounts[name]:
+                return None
         outline = slot.outline(self.reads)
         key = (outline.signature, *amounts.values())
         if key not in self._verdicts:
