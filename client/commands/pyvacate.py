@@ -41,7 +41,7 @@ def _vacate(arguments: Arguments) -> int:
         raise UserError(
             "both jobs and machines were named.", "Name one kind. For an owner's jobs, add -jobs."
         )
-    return act_on_jobs(VACATE_FAST if fast else VACATE, arguments)
+    return act_on_jobs(COMMAND, VACATE_FAST if fast else VACATE, arguments)
 
 
 def _vacate_slots(arguments: Arguments, fast: bool) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from pybatchd.common.classad import holds
+from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.job.resources import fits, requested
 from pybatchd.common.wire.messages.claims import ClaimGranted, Match, MatchAnswer
 from pybatchd.daemons.startd.advertiser import Advertiser
@@ -132,10 +132,7 @@ class Matcher:
         return victims
 
     def _preempt(self, preemption: Preemption, slot: Slot) -> None:
-        freed = [] if slot.kind is SlotKind.STATIC else [claim.slot.size for claim in preemption.victims]
-        for name, amount in preemption.request.items():
-            if amount > slot.ad.integer(name) + sum(size.get(name, 0) for size in freed):
-                raise _RefusedError(f"the slot would have too little {name}")
+        self._check_worthwhile(preemption, slot)
         self._waiting[preemption] = slot
         slot.waiting.append(preemption)
         self._machine.recount(slot)
@@ -146,6 +143,18 @@ class Matcher:
         if not preemption.remaining():
             self._withdraw(preemption)
             self._grant(preemption.match, slot, preemption.request)
+
+    def _check_worthwhile(self, preemption: Preemption, slot: Slot) -> None:
+        """No job is evicted for one that could not then run."""
+        freed = [] if slot.kind is SlotKind.STATIC else [claim.slot.size for claim in preemption.victims]
+        for name, amount in preemption.request.items():
+            if amount > slot.ad.integer(name) + sum(size.get(name, 0) for size in freed):
+                raise _RefusedError(f"the slot would have too little {name}")
+        job, offer = preemption.match.job, self._machine.snapshot(preemption.victims[0].slot)
+        if slot.kind is SlotKind.PARTITIONABLE:
+            offer = ClassAd(preemption.request, parent=offer)
+        if not holds(job.find("requirements"), job, offer, self._out.now.wall):
+            raise _RefusedError("the job's Requirements would not be met by the slot that it gets")
 
     def _withdraw(self, preemption: Preemption) -> None:
         slot = self._waiting.pop(preemption)
@@ -170,8 +179,13 @@ class Matcher:
                 self._referee.review(slot)
             raise _RefusedError(f"{mismatch} once the slot is claimed and has only what the job requests")
         slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, match.job)
-        granted = ClaimGranted(claim.id, match.id, match.submitter, match.group, self._machine.snapshot(slot))
-        self._out.tell_schedd(match.schedd, granted)
+        ad = self._machine.snapshot(slot)
+        if match.preempts and not match.by_priority:
+            # Or the schedd could hand it back to the very job that was evicted for it.
+            ad["Requirements"] = Expr("START && real(MY.Rank ?: 0) >= MY.CurrentRank")
+        self._out.tell_schedd(
+            match.schedd, ClaimGranted(claim.id, match.id, match.submitter, match.group, ad)
+        )
         self._out.log("claim_granted", slot=slot.name, claim=claim.id, submitter=match.submitter)
         self._ads.answer(MatchAnswer(match.id))
         self._referee.review(slot)

@@ -69,8 +69,11 @@ class Runs:
             self._referee.release(claim, reason)
             self._refuse(schedd, start, reason)
         else:
-            ticket = tickets.ticket_for_run(claim, out.now)
             self._activate(claim, self._remember(start, schedd, out.now.steady), int(out.now.wall))
+            ticket = tickets.ticket_for_run(claim, out.now)
+            if start.transfer:
+                # The job finds the whole ad in its sandbox.
+                ticket.parent = self._machine.snapshot(claim.slot)
             out.send(
                 out.starter,
                 StartRun(start.run, start.job_id, start.job, start.lease_s, start.transfer, claim.id, ticket),

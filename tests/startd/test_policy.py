@@ -1,6 +1,6 @@
 import pytest
 
-from pybatchd.common.classad import Expr, holds
+from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.wire.messages.claims import ClaimGranted
 from pybatchd.common.wire.messages.machine import CancelDrain, DrainMachine, DrainSpeed, VacateSlots
 from pybatchd.common.wire.messages.runs import (
@@ -213,6 +213,23 @@ def test_a_job_of_higher_rank_gets_its_claim_once_the_victim_has_left(bench, lay
     machine.end(run, Outcome.STOPPED)
     assert machine.answer(match) == ""
     assert (machine.ads[victim]["RemoteUser"], machine.ads[victim]["CurrentRank"]) == ("bob@host", 2)
+
+
+def test_a_claim_won_by_rank_does_not_suit_the_job_that_it_displaced(bench):
+    machine = bench("RANK = TARGET.Worth > 1\nNUM_SLOTS = 1")
+    machine.claim()
+    machine.match(preempts=["slot1"], Worth=2)
+    (grant,) = machine.told(SCHEDD, ClaimGranted)
+    jobs = [ClassAd({"Worth": 2}), ClassAd({"Worth": 1}), ClassAd()]
+    assert [holds(grant.slot["Requirements"], grant.slot, job) for job in jobs] == [True, False, False]
+
+
+def test_no_job_is_evicted_for_one_that_could_not_run(bench):
+    machine = bench(RANKS)
+    machine.run(RequestCpus=4)
+    for job in ({"RequestCpus": 5}, {"Requirements": Expr("TARGET.Cpus == 4")}):
+        assert machine.answer(machine.match(preempts=["slot1_1"], Worth=1, **job))
+    assert machine.phase() == "Claimed/Busy"
 
 
 def test_priority_preempts_an_equal_rank_but_not_a_higher_one(bench):
