@@ -69,11 +69,12 @@ class Runs:
             self._referee.release(claim, reason)
             self._refuse(schedd, start, reason)
         else:
-            self._activate(claim, self._remember(start, schedd, out.now.steady), int(out.now.wall))
             ticket = tickets.ticket_for_run(claim, out.now)
             if start.transfer:
-                # The job finds the whole ad in its sandbox.
+                # The job finds the whole ad in its sandbox. It is taken before the slot shows a MemoryUsage,
+                # which the job's RequestMemory may read.
                 ticket.parent = self._machine.snapshot(claim.slot)
+            self._activate(claim, self._remember(start, schedd, out.now.steady), int(out.now.wall))
             out.send(
                 out.starter,
                 StartRun(start.run, start.job_id, start.job, start.lease_s, start.transfer, claim.id, ticket),

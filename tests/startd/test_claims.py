@@ -1,6 +1,6 @@
 import pytest
 
-from pybatchd.common.classad import Expr
+from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.wire.messages.ads import UpdateAds
 from pybatchd.common.wire.messages.claims import (
     ClaimClosed,
@@ -102,6 +102,14 @@ def test_each_job_on_a_claim_is_checked(bench, job):
     closed, ended = machine.told(SCHEDD)
     assert (type(closed), ended.outcome) == (ClaimClosed, Outcome.REFUSED)
     assert machine.told(STARTER, StartRun) == []
+
+
+def test_a_job_with_a_sandbox_gets_the_whole_slot_ad_and_its_request_keeps_its_meaning(bench):
+    machine = bench()
+    job = ClassAd({"RequestMemory": Expr("MemoryUsage ?: 100")})
+    machine.hear(SCHEDD, StartRun("run", "1.0", job, 60, transfer=True, claim=machine.claim()))
+    slot = machine.starts["run"].slot
+    assert (slot["TotalCpus"], job.evaluate("RequestMemory", slot)) == (4, 100)
 
 
 def test_a_repeated_start_runs_once_and_a_second_job_is_refused(bench):
