@@ -6,8 +6,10 @@ import contextlib
 import ctypes
 import os
 import resource
+import select
 import signal
 import subprocess
+import time
 from typing import NamedTuple
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -75,6 +77,7 @@ class Child:
             start_new_session=True,
         )
         self.pid = process.pid
+        self.started_at = time.time()
         try:
             self.handle = os.pidfd_open(self.pid)
         except OSError:
@@ -88,11 +91,10 @@ class Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             signal.pidfd_send_signal(self.handle, number)
 
-    def has_exited(self) -> bool:
-        try:
-            return os.waitid(os.P_PIDFD, self.handle, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-        except ChildProcessError:
-            return True
+    def has_exited(self, within_s: float = 0.0) -> bool:
+        poll = select.poll()
+        poll.register(self.handle, select.POLLIN)
+        return bool(poll.poll(within_s * 1000))
 
     def close(self) -> None:
         os.close(self.handle)

@@ -18,8 +18,10 @@ def open_without_waiting(path: str, flags: int, mode: int = 0o666) -> int:
     return os.open(path, flags | _NEVER_WAIT, mode)
 
 
-def is_unread_pipe(path: str, error: OSError) -> bool:
-    """Whether that is why `open_without_waiting` failed."""
+def _would_have_waited(path: str, error: OSError) -> bool:
+    """For a pipe's reader, or for a file server to give up its lease on the file."""
+    if isinstance(error, BlockingIOError):
+        return True
     try:
         return error.errno == errno.ENXIO and stat.S_ISFIFO(os.stat(path).st_mode)
     except OSError:
@@ -33,7 +35,7 @@ def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int
             descriptor = open_without_waiting(path, flags)
             break
         except OSError as error:
-            if not (is_unread_pipe(path, error) and is_wanted()):
+            if not (_would_have_waited(path, error) and is_wanted()):
                 raise
         time.sleep(_PIPE_POLL_S)
     if flags == os.O_RDONLY and stat.S_ISFIFO(os.fstat(descriptor).st_mode):

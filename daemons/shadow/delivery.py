@@ -89,6 +89,7 @@ class Delivery:
             folder = self._spool
         else:
             folder = os.path.dirname(named)
+            # Folders for outputs are made, but a job's own folder that is gone is not brought back.
             os.stat(self._routes.folder)
             while not os.path.exists(folder):
                 folder = os.path.dirname(folder)

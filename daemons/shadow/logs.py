@@ -20,7 +20,8 @@ _SYNC_DELAY_S = 0.25
 # A call that takes this long is reported as blocked.
 _BLOCKED_AFTER_S = 3.0
 _FIRST_RETRY_S = 0.05
-_LONGEST_RETRY_S = 2.0
+_RETRY_BACKOFF = 1.25
+_LONGEST_RETRY_S = 5.0
 _MOST_ENTRIES_A_WRITE = 2000
 _THREADS = 8
 
@@ -64,9 +65,8 @@ class _Writer:
         self._writing, self._syncing = writing, syncing
         self._pending: deque[Entry] = deque()
         self._accepted = self._written = self._wanted_at_once = -1
-        self._is_unsynced = self._is_writing = False
-        self._arrived = trio.Event()
-        self._sync_now = trio.Event()
+        self._is_writing = False
+        self._arrived, self._unsynced, self._sync_now = trio.Event(), trio.Event(), trio.Event()
         # Since when each call that is under way has been.
         self._calls: dict[Threads, float] = {}
 
@@ -75,7 +75,8 @@ class _Writer:
             self._wanted_at_once = request.serial
         if request.repeated and request.serial <= self._accepted:
             # The schedd may have missed our answer.
-            self._is_unsynced |= request.serial <= self._written
+            if request.serial <= self._written:
+                self._unsynced.set()
             return
         self._accepted = request.serial
         self._pending.append(Entry(request.serial, _encode(request.text), request.repeated))
@@ -85,12 +86,11 @@ class _Writer:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write_for_ever)
             nursery.start_soon(self._report_blocked_calls)
-            while self._pending or self._is_writing or self._is_unsynced:
+            while self._pending or self._is_writing or self._unsynced.is_set():
+                await self._unsynced.wait()
                 with trio.move_on_after(_SYNC_DELAY_S):
                     await self._sync_now.wait()
-                self._sync_now = trio.Event()
-                if self._is_unsynced:
-                    await self._sync()
+                await self._sync()
             on_idle()
             nursery.cancel_scope.cancel()
         await self._writing.run(self._file.close)
@@ -107,10 +107,12 @@ class _Writer:
                 await self._until_done(self._writing, self._file.append, batch)
                 if self._written < self._wanted_at_once <= last:
                     self._sync_now.set()
-                self._written, self._is_unsynced, self._is_writing = last, True, False
+                self._written, self._is_writing = last, False
+                self._unsynced.set()
 
     async def _sync(self) -> None:
-        serial, self._is_unsynced = self._written, False
+        serial = self._written
+        self._unsynced, self._sync_now = trio.Event(), trio.Event()
         await self._until_done(self._syncing, self._file.sync)
         self.trouble = ""
         self._send(LogWritten(self._path, serial))
@@ -128,7 +130,7 @@ class _Writer:
             finally:
                 del self._calls[threads]
             await trio.sleep(pause_s)
-            pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+            pause_s = min(pause_s * _RETRY_BACKOFF, _LONGEST_RETRY_S)
 
     async def _report_blocked_calls(self) -> None:
         while True:

@@ -23,7 +23,7 @@ from pybatchd.common.wire.messages.transfer import (
 from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.transfer import names
-from pybatchd.daemons.runtime.transfer.holds import HoldError, RunUnwantedError
+from pybatchd.daemons.runtime.transfer.holds import HoldError, RunUnwantedError, check_initial_folder
 from pybatchd.daemons.runtime.transfer.names import Source
 from pybatchd.daemons.runtime.transfer.packing import INPUT, Packer
 from pybatchd.daemons.runtime.transfer.threads import Threads
@@ -84,9 +84,10 @@ class Transfers:
         return job
 
     async def _send_inputs(self, link: Link, job: ClassAd) -> None:
-        inputs, spool = input_sources(job), self._spool_of(job)
+        inputs, folder, spool = input_sources(job), job.string("Iwd"), self._spool_of(job)
 
         def sources() -> Iterator[Source]:
+            check_initial_folder(folder)
             yield from inputs
             if checkpoint := latest_checkpoint(spool):
                 yield Source(checkpoint, "", is_restored=True, counts_towards_limit=False)

@@ -33,6 +33,7 @@ from pybatchd.daemons.starter.plan import Plan, Surroundings, make_plan
 from pybatchd.daemons.starter.shadow_links import ShadowLinks
 from pybatchd.daemons.starter.staging import Staging
 
+_LINGER_S = 0.005
 _FIRST_SAMPLE_S = 0.03
 _SAMPLE_BACKOFF = 1.5
 # Measuring a job takes at most about this share of the time.
@@ -69,7 +70,7 @@ class Execution:
         self._nap: trio.CancelScope | None = None
         self._staging: Staging | None = None
         self._container: Container | None = None
-        self._child: Child | None = None
+        self._is_announced = False
         self._report = RunEnded(order.start.run, Outcome.STOPPED, 0.0)
         # Of the processes that have ended. A job that checkpoints has several in turn.
         self._usage = self._report.usage
@@ -119,6 +120,10 @@ class Execution:
         report.at = time.time()
         self._shop.post(Finished(report, self._is_over_limit))
 
+    @property
+    def _child(self) -> Child | None:
+        return self._container.child if self._container else None
+
     def _has_exited(self) -> bool:
         if self._child:
             return self._child.has_exited()
@@ -151,15 +156,20 @@ class Execution:
         self._container = container = shop.containers.create(self._limit_kib)
         # A job that resumes from a checkpoint goes on with the output that it had.
         keep_output = is_restart or staging is not None or self._start.job.integer("NumCkpts") > 0
-        self._child = child = await shop.threads.run(launch, plan, container, keep_output)
-        if not is_restart:
-            input_bytes = staging.input_bytes if staging else 0
-            shop.post(Started(RunStarted(self._start.run, time.time(), child.pid, input_bytes)))
-        if staging and staging.has_streams:
-            await self._watch_and_stream(container, child, staging)
-        else:
-            await self._watch(container, child)
+        child, has_exited = await shop.threads.run(_launch_and_linger, plan, container, keep_output)
+        self._announce(child)
+        if not has_exited:
+            if staging and staging.has_streams:
+                await self._watch_and_stream(container, child, staging)
+            else:
+                await self._watch(container, child)
         await self._end_container()
+
+    def _announce(self, child: Child) -> None:
+        if not self._is_announced:
+            self._is_announced = True
+            input_bytes = self._staging.input_bytes if self._staging else 0
+            self._shop.post(Started(RunStarted(self._start.run, child.started_at, child.pid, input_bytes)))
 
     async def _follow_exit(self) -> bool:
         """Save or deliver what the process left. True if it is to start again."""
@@ -237,13 +247,21 @@ class Execution:
             # Abandoned, it could go on killing in a cgroup that has passed to another job.
             with trio.CancelScope(shield=True):
                 await self._shop.threads.run(container.kill)
+        if container.child:
+            self._announce(container.child)
         reading = container.final_reading()
         self._usage = self._report.usage = _with_reading(self._usage, reading)
         self._is_over_limit = reading.is_over_limit
         if container.ending:
             self._report.exit_code, self._report.exit_signal = container.ending.code, container.ending.signal
-        self._container = self._child = None
+        self._container = None
         container.release()
+
+
+def _launch_and_linger(plan: Plan, container: Container, keep_output: bool) -> tuple[Child, bool]:
+    """And whether it has exited. A tiny job's start and end then travel, and are committed, as one."""
+    child = launch(plan, container, keep_output)
+    return child, child.has_exited(within_s=_LINGER_S)
 
 
 def _with_reading(earlier: Usage, reading: Reading) -> Usage:

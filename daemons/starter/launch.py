@@ -10,10 +10,9 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.containers.container import Container
 from pybatchd.common.platform.spawn import Child, Command
 from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
-from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
+from pybatchd.daemons.runtime.transfer.holds import check_initial_folder, hold_for
 from pybatchd.daemons.starter.plan import Plan
 
-# The host's fault, not the job's: it may well start on another try.
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _FIRST_LINE_BYTES = 256
 
@@ -30,7 +29,8 @@ def launch(plan: Plan, container: Container, keep_output: bool) -> Child:
         try:
             opened.append(open_when_ready(path, flags, lambda: not container.has_ended))
         except (OSError, ValueError) as error:
-            _check_surroundings(plan, error)
+            if _is_the_hosts_fault(error):
+                raise
             is_input = flags == os.O_RDONLY
             code = HoldCode.UNABLE_TO_OPEN_INPUT if is_input else HoldCode.UNABLE_TO_OPEN_OUTPUT
             need = "it exists and is readable" if is_input else "its folder exists and is writable"
@@ -38,6 +38,7 @@ def launch(plan: Plan, container: Container, keep_output: bool) -> Child:
             raise hold_for(code, f"Failed to open '{path}' as standard {keyword}", error, remedy) from None
         return opened[-1]
 
+    check_initial_folder(plan.folder)
     try:
         stdin = open_file(plan.stdin, os.O_RDONLY, "input")
         stdout = open_file(plan.stdout, writing, "output")
@@ -49,12 +50,13 @@ def launch(plan: Plan, container: Container, keep_output: bool) -> Child:
 
 
 def _start(plan: Plan, container: Container, command: Command) -> Child:
+    program = plan.arguments[0]
     try:
+        # Better to hang on a dead mount here than in the child, which holds our descriptors until it execs.
+        os.stat(program)
         return container.start(command)
     except (OSError, ValueError) as error:
-        _check_surroundings(plan, error)
-        program = plan.arguments[0]
-        if isinstance(error, OSError) and error.filename != program:
+        if _is_the_hosts_fault(error) or getattr(error, "filename", program) != program:
             raise
         attempt = f"Failed to execute '{program}'"
         raise hold_for(HoldCode.FAILED_TO_CREATE_PROCESS, attempt, error, _remedy(program, error)) from None
@@ -65,19 +67,9 @@ def _null_file() -> int:
     return os.open(os.devnull, os.O_RDWR)
 
 
-def _check_surroundings(plan: Plan, error: OSError | ValueError) -> None:
-    """Raises if the error only follows from a deeper one."""
-    if isinstance(error, OSError) and error.errno in _HOST_ERRORS:
-        raise error
-    try:
-        os.stat(os.path.join(plan.folder, os.curdir))
-    except (OSError, ValueError) as folder_error:
-        raise _folder_hold(plan.folder, folder_error) from None
-
-
-def _folder_hold(folder: str, error: OSError | ValueError) -> HoldError:
-    remedy = "Create it and release the job, or correct `initialdir`."
-    return hold_for(HoldCode.IWD_ERROR, f"Cannot access initial working directory {folder}", error, remedy)
+def _is_the_hosts_fault(error: OSError | ValueError) -> bool:
+    """Then the job may well start on another try."""
+    return isinstance(error, OSError) and error.errno in _HOST_ERRORS
 
 
 def _remedy(program: str, error: OSError | ValueError) -> str:

@@ -68,7 +68,7 @@ def make_plan(start: StartRun, sandbox: str, surroundings: Surroundings) -> Plan
         program = paths.base_name(program) if sends_executable(job) else program
         names.update(names_in_sandbox(job))
     environment = {
-        **_default_variables(start, sandbox, surroundings),
+        **_default_variables(start, surroundings),
         **own_variables,
         **_imposed_variables(start, sandbox, folder, surroundings),
     }
@@ -90,13 +90,11 @@ def names_in_sandbox(job: ClassAd) -> dict[str, str]:
     return names
 
 
-def _default_variables(start: StartRun, sandbox: str, surroundings: Surroundings) -> dict[str, str]:
+def _default_variables(start: StartRun, surroundings: Surroundings) -> dict[str, str]:
     # Scripts that adapt to HTCondor look for this value, and find the same variables here.
     variables = {"PATH": DEFAULT_PATH, "HOME": surroundings.user_home, "BATCH_SYSTEM": "HTCondor"}
     if start.slot is not None:
         variables.update(dict.fromkeys(_THREAD_COUNTS, str(max(start.slot.integer("Cpus"), 1))))
-    if sandbox:
-        variables.update(TMPDIR=sandbox, TMP=sandbox, TEMP=sandbox)
     return variables
 
 
@@ -107,7 +105,7 @@ def _imposed_variables(start: StartRun, sandbox: str, folder: str, around: Surro
     else:
         variables.update(_slot_variables(start.slot))
     if sandbox:
-        variables["_CONDOR_SCRATCH_DIR"] = sandbox
+        variables.update(dict.fromkeys(("_CONDOR_SCRATCH_DIR", "TMPDIR", "TMP", "TEMP"), sandbox))
         variables["_CONDOR_JOB_AD"] = paths.resolve(sandbox, JOB_AD)
         variables["_CONDOR_MACHINE_AD"] = paths.resolve(sandbox, MACHINE_AD)
     return variables

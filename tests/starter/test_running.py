@@ -1,8 +1,13 @@
 """Jobs that run in their own folder, under a real starter."""
 
 import errno
+import fcntl
 import os
 import signal
+import sys
+
+import psutil
+import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
@@ -19,6 +24,7 @@ from pybatchd.common.wire.messages.runs import (
 from pybatchd.common.wire.schema import Role
 from support.peers import dial_as
 from support.runs import SLOT
+from support.waiting import wait_until
 
 
 def variables(text):
@@ -119,6 +125,24 @@ def test_jobs_stuck_on_pipes_delay_no_other_and_can_be_stopped(starter, pool):
     (pool.work / "late").write_text("at last\n", encoding="utf-8")
     assert starter.ended(patient).exit_code == 0
     assert pool.read("copy") == "at last\n"
+
+
+def test_a_program_on_a_file_system_that_hangs_delays_no_other_and_can_be_stopped(starter, pool):
+    program = pool.write("slow.sh", "#!/bin/sh\nexec sleep 600\n")
+    # While we hold a lease on the file, whoever opens it waits in the kernel.
+    with program.open("rb") as leased:
+        fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)
+        try:
+            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        except OSError:
+            pytest.skip("this file system has no leases")
+        if sys.version_info < (3, 11, 5):
+            pytest.skip("this Python keeps its interpreter lock during vfork")
+        run = starter.launch(Cmd=str(program))
+        wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the exec to begin")
+        assert starter.run("exit 5").exit_code == 5
+        assert starter.stop(run).outcome is Outcome.STOPPED
+    wait_until(lambda: not psutil.Process(starter.starter.pid).children(), "the late process to be killed")
 
 
 def test_a_stop_sends_the_jobs_own_signal_and_then_kills(starter, pool):

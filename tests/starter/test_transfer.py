@@ -102,6 +102,7 @@ def test_each_failed_transfer_has_its_code_and_names_the_file(both, pool):
     os.mkfifo(pool.work / "pipe")
     cases = [
         ("true", {"TransferInput": "absent"}, 13, errno.ENOENT, "work/absent"),
+        ("true", {"Iwd": "/no/such"}, 14, errno.ENOENT, "/no/such"),
         ("true", {"TransferInput": "looped"}, 13, errno.EISDIR, "looped/up"),
         ("true", {"TransferInput": "pipe"}, 13, errno.EINVAL, "work/pipe"),
         ("true", {"TransferInput": "https://localhost/a"}, 13, 0, "https://localhost/a"),

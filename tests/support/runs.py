@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import socket
 import threading
 
 import psutil
@@ -62,6 +63,7 @@ class Bench:
             self.startd.socket.close()
         self._heard.clear()
         self.startd = dial_as(Role.STARTD, self.pool.home, Role.STARTER)
+        self.startd.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self.startd.expect(RunsHere)
 
     def launch(self, script=None, transfer=False, lease_s=600.0, slot=SLOT, **attributes):

@@ -7,6 +7,7 @@ shed them all is killed when the last job that could have made it ends.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import signal
 import threading
@@ -142,17 +143,16 @@ class Container:
         return self._starting.locked()
 
     def start(self, command: Command) -> Child:
-        try:
-            with self._starting:
-                if self.has_ended or self._containers.is_closed:
-                    raise ContainerEndedError
-                command.environment[MARK_VARIABLE] = self.mark
-                return self._start(command)
-        finally:
-            if self._is_given_up:
-                self._is_given_up = False
-                self.kill()
-                self.release()
+        with self._starting:
+            if self.has_ended or self._containers.is_closed:
+                raise ContainerEndedError
+            command.environment[MARK_VARIABLE] = self.mark
+            if cgroups := self._containers.cgroups:
+                self._cgroup = cgroups.take(self._limit_kib and self._limit_kib * 1024)
+            with self._cgroup.giving_birth() if self._cgroup else contextlib.nullcontext():
+                self.child = Child(command)
+                self._containers.note_child(self.child.pid, self)
+            return self.child
 
     def measure(self) -> Reading:
         members = self._members().values()
@@ -196,35 +196,17 @@ class Container:
     def kill(self) -> None:
         """Returns when no process is left."""
         self.has_ended = True
-        if not self._starting.acquire(timeout=_START_PATIENCE_S):
+        if self._starting.acquire(timeout=_START_PATIENCE_S):
+            self._starting.release()
+            self._kill_members()
+        else:
             self._is_given_up = True
-            return
-        self._starting.release()
-        pause_s = 0.0005
-        # A process that moves to us while we look can be missed once, but not twice.
-        while self.child and (members := self._members() or self._members()):
-            for process in members.values():
-                processes.signal_process(process, signal.SIGKILL)
-            if self._cgroup:
-                self._cgroup.finish_killing()
-            if self._containers.is_closed:
-                return
-            time.sleep(pause_s)
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-        if self._cgroup and self._is_frozen:
-            self._cgroup.freeze(False)
+            threading.Thread(target=self._clear_up_late, daemon=True).start()
 
     def release(self) -> None:
-        if self._is_given_up:
-            return
-        self._containers.forget(self)
-        if self.child:
-            self.child.close()
-        if self._noted:
-            self._containers.ledger.drop_processes(self._number)
-        cgroup, self._cgroup = self._cgroup, None
-        if cgroup and self._containers.cgroups:
-            self._containers.cgroups.give_back(cgroup)
+        """Call it once the container is empty."""
+        if not self._is_given_up:
+            self._release()
 
     def has_seen(self, process: Process) -> bool:
         """That very process, or its session."""
@@ -237,15 +219,37 @@ class Container:
         cgroup = self._cgroup
         return cgroup is not None and pid in cgroup.pids()
 
-    def _start(self, command: Command) -> Child:
-        if cgroups := self._containers.cgroups:
-            self._cgroup = cgroups.take(self._limit_kib and self._limit_kib * 1024)
-            with self._cgroup.giving_birth():
-                self.child = Child(command)
-        else:
-            self.child = Child(command)
-        self._containers.note_child(self.child.pid, self)
-        return self.child
+    def _clear_up_late(self) -> None:
+        # A process that hangs in exec is in the cgroup already, and may die of a signal there.
+        if self._cgroup:
+            processes.kill_processes(processes.with_descendants(self._cgroup.pids()).values())
+        with self._starting:
+            self._kill_members()
+        self._release()
+
+    def _kill_members(self) -> None:
+        pause_s = 0.0005
+        # A process that moves to us while we look can be missed once, but not twice.
+        while self.child and (members := self._members() or self._members()):
+            processes.kill_processes(members.values())
+            if self._cgroup:
+                self._cgroup.finish_killing()
+            if self._containers.is_closed:
+                return
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        if self._cgroup and self._is_frozen:
+            self._cgroup.freeze(False)
+
+    def _release(self) -> None:
+        self._containers.forget(self)
+        if self.child:
+            self.child.close()
+        if self._noted:
+            self._containers.ledger.drop_processes(self._number)
+        cgroup, self._cgroup = self._cgroup, None
+        if cgroup and self._containers.cgroups:
+            self._containers.cgroups.give_back(cgroup)
 
     def _members(self) -> dict[int, Process]:
         """Collects the dead on the way, but the first process only once the container has ended."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import signal
 import time
 from collections.abc import Iterable
 
@@ -18,9 +17,9 @@ from pybatchd.common.platform.containers.cgroups import pids_below, remove_cgrou
 from pybatchd.common.platform.containers.processes import (
     Process,
     all_processes,
+    kill_processes,
     mark_of,
     read_system_file,
-    signal_process,
     with_descendants,
 )
 
@@ -57,8 +56,7 @@ class Ledger:
         deadline = time.monotonic() + _KILL_PATIENCE_S
         while victims := self._leftovers(known, cgroups, descendants_too):
             known.update(b"%d %d" % (each.pid, each.born) for each in victims)
-            for process in victims:
-                signal_process(process, signal.SIGKILL)
+            kill_processes(victims)
             for folder in cgroups:
                 thaw_below(folder)
             if time.monotonic() > deadline:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from pybatchd.common.platform.clock import steady_time
@@ -105,6 +105,13 @@ def signal_process(process: Process, number: signal.Signals) -> None:
                 signal.pidfd_send_signal(handle, number)
         finally:
             os.close(handle)
+
+
+def kill_processes(victims: Collection[Process]) -> None:
+    """All are stopped first, or a script would see its child die and go on to its next line."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in victims:
+            signal_process(process, number)
 
 
 def resident_kib(pid: int) -> tuple[int, int]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from pybatchd.common.job.codes import HoldCode
 
 
@@ -22,3 +24,13 @@ def hold_for(code: HoldCode, attempt: str, error: OSError | ValueError, remedy: 
     if isinstance(error, OSError) and error.errno:
         return HoldError(code, error.errno, f"{attempt}: {error.strerror} (errno {error.errno}). {remedy}")
     return HoldError(code, 0, f"{attempt}: {error}. {remedy}")
+
+
+def check_initial_folder(folder: str) -> None:
+    """Raises HoldError unless it can be entered. It may block."""
+    try:
+        os.stat(os.path.join(folder, os.curdir))
+    except (OSError, ValueError) as error:
+        attempt = f"Cannot access initial working directory {folder}"
+        remedy = "Create it and release the job, or correct `initialdir`."
+        raise hold_for(HoldCode.IWD_ERROR, attempt, error, remedy) from None

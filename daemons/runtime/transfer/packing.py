@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.platform.user_files import open_without_waiting
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
 from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
 from pybatchd.daemons.runtime.transfer.names import DRAFT_PREFIX, MB, Source
@@ -92,7 +91,7 @@ class Packer:
         if source.counts_towards_limit and not self._fits(source, status.st_size):
             return
         mode = status.st_mode & 0o777 | source.added_mode
-        with open(source.path, "rb", buffering=0, opener=open_without_waiting) as file:
+        with open(source.path, "rb", buffering=0) as file:
             # Files such as those in /proc have content but no size. One that grows is cut where it was.
             left = status.st_size or BATCH_BYTES
             continues = False
