@@ -95,6 +95,13 @@ class Schedd:
     def lose_link(self, now: float) -> None:
         self.peer, self.groups, self.unanswered_watches, self.asked_at = None, {}, 0, now
 
+    def only_shrinks(self, demand: Demand) -> bool:
+        if demand.complete or demand.matches_seen or demand.limits_in_use != self.limits_in_use:
+            return False
+        return all(
+            each.id in self.groups and each.idle <= self.groups[each.id].idle for each in demand.groups
+        )
+
     def apply(self, demand: Demand, settings: Settings) -> bool:
         """Returns false if a group came without an ad that we have."""
         known = self.groups

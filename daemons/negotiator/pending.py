@@ -41,8 +41,7 @@ class PendingMatches:
         self.made_for: dict[str, Group] = {}
         # The startd of each match that timed out. It gets no more until it is heard from.
         self.unanswered: dict[str, str] = {}
-        # Schedds that must start a new epoch, because a match for them was given up.
-        self.unsettled: list[Schedd] = []
+        self._unsettled: dict[Schedd, None] = {}
 
     def __iter__(self) -> Iterator[Pending]:
         return iter(self._by_id.values())
@@ -106,6 +105,11 @@ class PendingMatches:
                     self.unanswered[match] = proposal.slot.startd
         return timed_out
 
+    def take_unsettled(self) -> list[Schedd]:
+        """The schedds that must start a new epoch, because a match for them was given up."""
+        unsettled, self._unsettled = self._unsettled, {}
+        return list(unsettled)
+
     def forget_ended_claims(self, inventory: Inventory) -> None:
         alive = {slot.match for slot in inventory.claims()}.union(self._by_id)
         self.made_for = {match: group for match, group in self.made_for.items() if match in alive}
@@ -117,7 +121,7 @@ class PendingMatches:
             group.schedd.unsettled_limits.append(group.kind.limits)
         # A granted claim that the schedd does not report shows that the schedd has stalled.
         if pending.awaits_schedd and (group.kind.limits or not pending.awaits_startd):
-            self.unsettled.append(group.schedd)
+            self._unsettled[group.schedd] = None
         pending.awaits_schedd = False
 
     def _retire(self, match: str) -> None:

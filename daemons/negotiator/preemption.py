@@ -29,26 +29,29 @@ def find_preemption(books: Books, group: Group, hosts: list[tuple[Host, Verdict]
 
 
 def _preempt_on(books: Books, group: Group, host: Host, when_empty: Verdict) -> Proposal | None:
-    if is_enough(host.free, when_empty.takes):
-        return None
     new_rank = when_empty.machine_rank
-    ranks = {claim: claim.ad.number("CurrentRank", new_rank) for claim in host.claims}
     may_be_equal = books.settings.preemption_requirements is not False
-    candidates = [c for c in host.claims if ranks[c] < new_rank or (may_be_equal and ranks[c] == new_rank)]
-    candidates.sort(key=lambda claim: (ranks[claim], -_preemption_rank(books, group, claim)))
+    candidates = [
+        c for c in host.claims if c.current_rank < new_rank or (may_be_equal and c.current_rank == new_rank)
+    ]
+    if not candidates or is_enough(host.free, when_empty.takes):
+        return None
+    candidates.sort(key=lambda claim: (claim.current_rank, -_preemption_rank(books, group, claim)))
     victims: list[Slot] = []
     taken: Amounts = defaultdict(float)
     free = host.free
     for claim in candidates:
         helps = any(free[name] < need and claim.amounts.get(name) for name, need in when_empty.takes.items())
-        if not helps or not (ranks[claim] < new_rank or _yields_by_priority(books, group, claim, taken)):
+        if not helps or not (
+            claim.current_rank < new_rank or _yields_by_priority(books, group, claim, taken)
+        ):
             continue
         victims.append(claim)
         for key, weight in books.standings.share_in(claim).items():
             taken[key] += weight
         free = add(free, [claim.amounts])
         if verdict := group.kind.judge(host.slot, free, books.now.wall):
-            return Proposal(group, host.slot, verdict, victims, by_priority=ranks[claim] == new_rank)
+            return Proposal(group, host.slot, verdict, victims, by_priority=claim.current_rank == new_rank)
     return None
 
 

@@ -10,7 +10,7 @@ jobs go on filling the gaps beside a job that never ends.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pybatchd.common.job.reuse import wastes
@@ -39,7 +39,9 @@ class Place(NamedTuple):
 def make_room(books: Books, waiting: Sequence[Group], places: list[Place]) -> list[Slot]:
     """The claims to recall for the last of `waiting`. The others are the same submitter's, ahead of it."""
     group, now = waiting[-1], books.now.steady
-    helpful = [(place, claims) for place in places if (claims := _find_yielding(books, waiting, place))]
+    gives_way = _gives_way_to(books, waiting)
+    options = ((place, _find_yielding(books, group.submitter, place, gives_way)) for place in places)
+    helpful = [(place, claims) for place, claims in options if claims]
     if not helpful:
         group.wait = None
         return []
@@ -71,26 +73,41 @@ def _shortfall(place: Place) -> float:
     return sum(max(1 - place.free[name] / amount, 0) for name, amount in place.need.items() if amount)
 
 
-def _find_yielding(books: Books, waiting: Sequence[Group], place: Place) -> list[Slot]:
+def _find_yielding(
+    books: Books, submitter: str, place: Place, gives_way: Callable[[Slot], bool]
+) -> list[Slot]:
     """The claims here that should give way, or none if it is not fair to take enough of them."""
+    yielding = list(filter(gives_way, place.holdings))
+    if not yielding:
+        return []
     short = [name for name, amount in place.need.items() if not is_enough(place.free, {name: amount})]
-    in_the_way = [claim for claim, held in place.holdings.items() if any(map(held.get, short))]
-    submitter, standings = waiting[-1].submitter, books.standings
-    yielding: list[Slot] = []
+    yielding = [claim for claim in yielding if any(map(place.holdings[claim].get, short))]
     fair: list[Slot] = []
     taken: Amounts = defaultdict(float)
-    for claim in in_the_way:
+    for claim in yielding:
         if claim.submitter == submitter:
-            if not any(_serves(books, claim, group) for group in waiting):
-                yielding.append(claim)
-                fair.append(claim)
-        elif standings.outranks(submitter, claim, {}, eagerly=True):
-            yielding.append(claim)
-            if standings.outranks(submitter, claim, taken, eagerly=True):
-                fair.append(claim)
-                for key, weight in standings.share_in(claim).items():
-                    taken[key] += weight
+            fair.append(claim)
+        elif books.standings.outranks(submitter, claim, taken, eagerly=True):
+            fair.append(claim)
+            for key, weight in books.standings.share_in(claim).items():
+                taken[key] += weight
     return yielding if place.has_room_without(fair) else []
+
+
+def _gives_way_to(books: Books, waiting: Sequence[Group]) -> Callable[[Slot], bool]:
+    """Judges each claim as if it were the only one taken."""
+    submitter = waiting[-1].submitter
+    is_outranked: dict[tuple[str, float], bool] = {}
+
+    def gives_way(claim: Slot) -> bool:
+        if claim.submitter == submitter:
+            return not any(_serves(books, claim, group) for group in waiting)
+        key = claim.submitter, claim.weight
+        if key not in is_outranked:
+            is_outranked[key] = books.standings.outranks(submitter, claim, {}, eagerly=True)
+        return is_outranked[key]
+
+    return gives_way
 
 
 def _serves(books: Books, claim: Slot, group: Group) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import heapq
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 
 import attrs
 
+from pybatchd.common.job.resources import STANDARD_RESOURCES
 from pybatchd.daemons.negotiator.books import Books, Host
 from pybatchd.daemons.negotiator.demand import Group
 from pybatchd.daemons.negotiator.pending import Proposal
@@ -38,12 +39,16 @@ class Round:
         self._books = books
         self._wall = books.now.wall
         self._open_hosts = [host for host in books.hosts.values() if host.has_room]
+        self._most_free = {
+            name: max((host.free[name] for host in self._open_hosts), default=-1)
+            for name in STANDARD_RESOURCES
+        }
         # For each group a heap of the open hosts, best first, as they were when last judged.
         self._choices: dict[Group, list[tuple[list[float], int]]] = {}
-        self._lines: dict[str, _Line] = {}
+        self._lines: dict[str, _Line] = defaultdict(_Line)
         for group in sorted(groups, key=lambda group: group.place):
-            if books.wanted(group) > 0 and (books.knows_limits or not group.kind.limits):
-                self._lines.setdefault(group.submitter, _Line()).ahead.append(group)
+            if books.knows_limits or not group.kind.limits:
+                self._lines[group.submitter].ahead.append(group)
 
     def run(self) -> None:
         while self._lines and len(self.proposals) < MAX_MATCHES:
@@ -57,10 +62,10 @@ class Round:
         self._recall_excess()
 
     def _take_turn(self, line: _Line) -> Proposal | None:
-        has_room = any(host.has_room for host in self._open_hosts)
-        while line.ahead and (has_room or len(line.waiting) < MAX_WAITING_GROUPS):
+        while line.ahead:
             group = line.ahead[0]
-            if self._books.wanted(group) > 0 and (proposal := self._place(group, line)):
+            has_a_chance = len(line.waiting) < MAX_WAITING_GROUPS or group.kind.might_fit(self._most_free)
+            if has_a_chance and self._books.wanted(group) > 0 and (proposal := self._place(group, line)):
                 return proposal
             line.ahead.popleft()
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -69,6 +70,7 @@ class Slot:
         self.submitter = ad.string("RemoteUser")
         self.schedd = ad.string("RemoteScheddName")
         self.match = ad.string("MatchId")
+        self.current_rank = ad.number("CurrentRank", math.inf)
         self.is_recalled = ad.boolean("Recalled")
         self.preempted_for = ad.string("PreemptingUser")
         # Claims are numbered in the order in which they were first seen.
@@ -110,6 +112,11 @@ class Inventory:
             slot.serial = self.last_serial = self.last_serial + 1
         self.slots[name] = slot
         return slot
+
+    def has_claim(self, name: str, ad: ClassAd) -> bool:
+        """Whether the ad shows a claim that is known already."""
+        slot = self.slots.get(name)
+        return slot is not None and slot.is_claimed and slot.match == ad.get("MatchId")
 
     def claims(self) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.is_claimed]

@@ -40,19 +40,22 @@ class JobKind:
         expressions = [value for _, value in ad.items() if isinstance(value, Expr)] + settings.policies
         self.reads = frozenset[str]().union(*(expression.references for expression in expressions))
         self._settings = settings
-        # Among thousands of different jobs, these rule out most without any evaluation.
-        requests = ((name, ad.get(f"Request{name}")) for name in STANDARD_RESOURCES)
-        self._plain_requests = [
-            (name, amount) for name, amount in requests if isinstance(amount, int | float)
-        ]
+        self._plain_requests = {
+            name: amount
+            for name in STANDARD_RESOURCES
+            if isinstance(amount := ad.get(f"Request{name}"), int | float)
+        }
         self._is_volatile = is_volatile(expressions)
         self._verdicts: dict[tuple[object, ...], Verdict | None] = {}
 
+    def might_fit(self, amounts: Amounts) -> bool:
+        """Among thousands of different jobs, this rules out most without any evaluation."""
+        return all(request <= amounts[name] for name, request in self._plain_requests.items())
+
     def judge(self, slot: Slot, amounts: Amounts, wall: float) -> Verdict | None:
         """Match against the slot as it would be with these resources."""
-        for name, request in self._plain_requests:
-            if request > amounts[name]:
-                return None
+        if not self.might_fit(amounts):
+            return None
         outline = slot.outline(self.reads)
         key = (outline.signature, *amounts.values())
         if key not in self._verdicts:

@@ -230,3 +230,25 @@ def test_any_mix_of_jobs_runs_to_its_end_within_limits_and_quotas(tmp_path_facto
 
     assert [jobs.idle for jobs in model.queue] == [0] * len(mix)
     assert model.most_of_limits["db"] <= 2
+
+
+def test_a_groups_factor_is_the_default_of_its_submitters(tmp_path):
+    model = pool_of(tmp_path, 4, "GROUP_NAMES = a, a.b\nGROUP_PRIO_FACTOR_a = 10\nDEFAULT_PRIO_FACTOR = 50")
+    for user in ("a.b.ann", "a.bob", "cy"):
+        model.submit(user, 1)
+    model.set_factor("a.bob", 7)
+    model.run(0)
+
+    factors = [model.account(f"{user}@lab")["PriorityFactor"] for user in ("a.b.ann", "a.bob", "cy")]
+    assert factors == [10, 7, 50]
+
+
+@pytest.mark.parametrize(("sign", "evictions"), [("", (0, 1)), ("-", (1, 0))])
+def test_preemption_rank_picks_the_victim(tmp_path, sign, evictions):
+    model = ModelPool(tmp_path, f"PREEMPTION_RANK = {sign}Memory")
+    model.add_machine(cpus=2, Rank=Expr("TARGET.IsLocal =?= true"))
+    lean, fat = (model.submit("ann", 1, seconds=FOR_EVER, RequestMemory=memory) for memory in (128, 512))
+    model.run(1).submit("bob", 1, IsLocal=True)
+    model.run(1)
+
+    assert (lean.evictions, fat.evictions) == evictions

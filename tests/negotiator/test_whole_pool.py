@@ -141,14 +141,16 @@ def test_a_large_job_gets_through_a_stream_of_small_ones(pool):
     assert pool.queue(small)
 
 
-def test_a_concurrency_limit_holds_for_two_users_through_the_death_of_the_negotiator(pool):
+def test_a_concurrency_limit_holds_for_two_users_through_the_deaths_of_negotiator_and_collector(pool):
     pool.start("DB_LIMIT = 1")
     pool.write("exclusive.sh", f"#!/bin/sh\nmkdir {pool.work}/db && sleep 0.1 && rmdir {pool.work}/db\n")
     for user in ("ann", "bob"):
         pool.submit(
             f"executable = exclusive.sh\nconcurrency_limits = db\naccounting_group_user = {user}\nqueue 8"
         )
+    wait_until(pool.history)
     pool.kill("negotiator")
+    pool.kill("collector")
     pool.wait_for_empty_queue()
 
     assert [job["ExitCode"] for job in pool.history()] == [0] * 16
