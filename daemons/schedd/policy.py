@@ -88,7 +88,7 @@ class Policy:
             return (Periodic.RELEASE, Periodic.REMOVE)
         if job.status in (HELD, COMPLETED):
             return (Periodic.REMOVE,)
-        if job.run and not job.run.stop:
+        if job.run and job.run.has_started and not job.run.stop:
             return (Periodic.VACATE, Periodic.HOLD, Periodic.REMOVE)
         return (Periodic.HOLD, Periodic.REMOVE)
 
