@@ -75,7 +75,9 @@ class Schedd:
     asked_at: float | None = None
     failure: str = ""
     epoch: str = ""
-    unanswered_watches: int = 0
+    # Only one WatchDemand is under way at a time, since the schedd would answer two with one Demand.
+    needs_watch: bool = False
+    owes_answer: bool = False
     groups: dict[str, Group] = attrs.Factory(dict)
     # None until it has reported.
     limits_in_use: dict[str, float] | None = None
@@ -84,16 +86,16 @@ class Schedd:
 
     @property
     def is_ready(self) -> bool:
-        return self.peer is not None and not self.unanswered_watches
+        return self.peer is not None and not (self.needs_watch or self.owes_answer)
 
     def watch(self, attributes: set[str], now: float) -> WatchDemand:
-        self.unanswered_watches += 1
+        self.needs_watch, self.owes_answer = False, True
         if self.asked_at is None:
             self.asked_at = now
         return WatchDemand(self.epoch, sorted(attributes))
 
     def lose_link(self, now: float) -> None:
-        self.peer, self.groups, self.unanswered_watches, self.asked_at = None, {}, 0, now
+        self.peer, self.groups, self.owes_answer, self.asked_at = None, {}, False, now
 
     def only_shrinks(self, demand: Demand) -> bool:
         if demand.complete or demand.matches_seen or demand.limits_in_use != self.limits_in_use:
@@ -102,27 +104,23 @@ class Schedd:
             each.id in self.groups and each.idle <= self.groups[each.id].idle for each in demand.groups
         )
 
-    def apply(self, demand: Demand, settings: Settings) -> bool:
-        """Returns false if a group came without an ad that we have."""
+    def apply(self, demand: Demand, settings: Settings) -> None:
         known = self.groups
         if demand.complete:
-            self.groups = {}
-            self.unanswered_watches = max(self.unanswered_watches - 1, 0)
-            if not self.unanswered_watches:
-                self.asked_at, self.failure = None, ""
+            self.groups, self.owes_answer, self.asked_at, self.failure = {}, False, None, ""
+            if not self.needs_watch:
                 self.unsettled_limits.clear()
         self.limits_in_use = demand.limits_in_use
-        is_whole = True
         for report in demand.groups:
             group = known.get(report.id)
             if report.idle > 0 and report.ad and not (group and group.kind.ad == report.ad):
                 group = Group(report.id, self, report.submitter, JobKind(report.ad, settings))
             if group is None:
-                is_whole &= report.idle <= 0 or demand.complete
+                # It came without its ad, which a complete Demand brings.
+                self.needs_watch |= report.idle > 0 and not demand.complete
                 continue
             group.changes += group.idle != report.idle
             group.idle, group.place = report.idle, (-report.priority, report.first_cluster)
             self.groups[group.id] = group
             if group.idle <= 0:
                 del self.groups[group.id]
-        return is_whole

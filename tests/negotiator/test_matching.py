@@ -137,6 +137,17 @@ def test_a_broken_job_fails_alone_and_leaves_the_list_with_its_job(model, attrib
     assert model.run(10).rejections == []
 
 
+def test_a_slow_schedd_is_listed_until_one_answer_catches_up_with_all_questions(model):
+    model.schedd_is_paused = True
+    job = model.submit("ann", 1)
+    model.run(1).add_machine(Requirements=Expr("TARGET.Project =!= 1"))
+    assert [rejection.type for rejection in model.run(9).rejections] == ["Scheduler"]
+
+    model.schedd_is_paused = False
+    assert model.run(0).rejections == []
+    assert job.starts == [(10, "m")]
+
+
 def test_limits_hold_by_name_by_set_and_by_default(tmp_path):
     config = "DB_LIMIT = 5\nCONCURRENCY_LIMIT_DEFAULT_LIC = 2\nCONCURRENCY_LIMIT_DEFAULT = 3\nOFF_LIMIT = 0"
     model = ModelPool(tmp_path, config)

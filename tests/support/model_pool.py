@@ -59,6 +59,7 @@ class ModelPool:
         self.most_of_limits = Counter()
         # What the startd does with a match. A test may replace it.
         self.on_match = self.grant
+        self.schedd_is_paused = self._is_watched_anew = False
         self._folder, self._numbers, self._events = folder, itertools.count(1), deque()
         self._settings = self._read(config)
         self._client = Peer(Role.CLIENT, "", "me")
@@ -150,6 +151,9 @@ class ModelPool:
             events, self._events = self._events, deque()
             for effect in self.core.step(events, Now(EPOCH + self.now, self.now)):
                 self._perform(effect)
+            if self._is_watched_anew and not self.schedd_is_paused:
+                self._is_watched_anew = False
+                self._report_demand(complete=True)
             if not self._events and self.core.wake_at > self.now:
                 return
         raise AssertionError("the negotiator spins")
@@ -162,8 +166,7 @@ class ModelPool:
             case SaveUsage():
                 self._events.append(UsageSaved(effect))
             case Send(_, WatchDemand(epoch)):
-                self._epoch = epoch
-                self._report_demand(complete=True)
+                self._epoch, self._is_watched_anew = epoch, True
             case Send(_, Match() as match):
                 self.matches.append(match)
                 self.on_match(match)
