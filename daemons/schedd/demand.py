@@ -21,6 +21,7 @@ class DemandReporter:
         self._executors = executors
         self._negotiator: Peer | None = None
         self._epoch: str | None = None
+        self.is_winding_down = False
         self._owes_all = False
         self._shown: dict[Group, int] = {}
         self._unshown: dict[Group, None] = {}
@@ -34,7 +35,9 @@ class DemandReporter:
             self._queue.effects.append(Close(self._negotiator))
         self._negotiator, self._epoch = peer, request.epoch
         self._groups.read_also(request.attributes)
+        # The negotiator counts the answers, so each watch gets its own.
         self.start_over()
+        self.settle()
 
     def start_over(self) -> None:
         self._owes_all = True
@@ -50,14 +53,14 @@ class DemandReporter:
             self._matches_seen.append(match)
         return is_counted
 
-    def settle(self, is_winding_down: bool) -> None:
+    def settle(self) -> None:
         changed, self._groups.changed = self._groups.changed, {}
         if self._negotiator is None:
             return
         if self._owes_all:
             self._shown, self._unshown, self._recounted = {}, {}, {}
             changed = dict.fromkeys(self._groups.by_id.values())
-        news = [] if is_winding_down else self._news(changed)
+        news = [] if self.is_winding_down else self._news(changed)
         limits, now = self._executors.limits_in_use, self._queue.now.steady
         is_urgent = news or self._owes_all or self._matches_seen or limits != self._limits_told
         if not is_urgent and not (self._recounted and now >= self._told_at + _COUNT_DELAY_S):

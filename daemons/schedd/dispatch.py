@@ -34,6 +34,7 @@ class Claim:
     resources: dict[str, int]
     # What the negotiator counted for it, so only jobs with the same limits may use it.
     limits: dict[str, float]
+    is_used: bool = False
 
 
 class Dispatcher:
@@ -84,11 +85,14 @@ class Dispatcher:
     def _use(self, claim: Claim) -> bool:
         while not self.is_winding_down:
             candidates = self._waiting.groups.candidates(claim.submitter, claim.group)
+            if not claim.is_used:
+                # It may have been won by preemption, and must not go back to the job that was evicted.
+                candidates.sort(key=lambda group: group.id != claim.group)
             group = next((group for group in candidates if self._suits(group, claim)), None)
             if group is None:
                 break
             if run := self._start(group.first(), claim):
-                self._claims_by_run[run.name] = claim
+                self._claims_by_run[run.name], claim.is_used = claim, True
                 return True
         return False
 
