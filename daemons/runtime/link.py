@@ -72,7 +72,7 @@ class Link:
 
     async def drain(self) -> None:
         """Wait until the system has taken all that was sent. A bulk sender calls it between chunks."""
-        if self._drained:
+        if self._drained is not None:
             await self._drained.wait()
         else:
             await trio.lowlevel.checkpoint()
