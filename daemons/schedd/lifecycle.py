@@ -214,4 +214,6 @@ def _own_grace(job: Job, default: float) -> float:
 
 
 def _may_have_spool(job: Job) -> bool:
-    return "SuccessCheckpointExitCode" in job.ad or "EVICT" in job.ad.string("WhenToTransferOutput").upper()
+    if "SuccessCheckpointExitCode" in job.ad or "CleansUpOnRemoval" in job.ad:
+        return True
+    return "EVICT" in job.ad.string("WhenToTransferOutput").upper()
