@@ -50,6 +50,9 @@ class Watchers:
 
     def _tell(self, parent: int, facts: list[Child]) -> None:
         manager = self._queue.find(JobId(parent, 0))
+        if manager and manager.status is HELD:
+            # It is being stopped, and must not act on children that were held along with it.
+            return
         is_removed = manager is None or manager.status is REMOVED
         for start in range(0, len(facts) or 1, SLICE):
             news = Children(facts[start : start + SLICE], is_removed, caught_up=start + SLICE >= len(facts))
