@@ -6,6 +6,7 @@ from collections import Counter, deque
 
 import attrs
 
+from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.queue import Acted, Action
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.job import Job
@@ -69,6 +70,13 @@ class Orders:
         """In the transaction that ends or removes their manager, so that no crash can leave them behind."""
         orphaning, self._lifecycle.orphaning = self._lifecycle.orphaning, {}
         for parent, reason in orphaning.items():
-            jobs = [job for job in self._queue.descendants(parent) if not job.is_finished]
+            jobs = [job for job in self._queue.descendants(parent) if not self._is_spared(job)]
             if jobs:
                 self.give(Order(Action.REMOVE, f"Removed because {reason}"), jobs)
+
+    def _is_spared(self, job: Job) -> bool:
+        """A clean-up that has begun goes on for as long as its manager does."""
+        if job.is_finished or "IsCleanup" not in job.ad:
+            return job.is_finished
+        manager = self._queue.find(JobId(job.cluster.parent or 0, 0))
+        return manager is not None and not manager.has_completed

@@ -171,6 +171,8 @@ class Submits:
                 "TotalSubmitProcs": len(new.procs),
             }
         )
+        if request.is_cleanup:
+            shared["IsCleanup"] = True
         # What a job can lose again must be its own.
         for name in (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal"):
             shared.pop(name)
