@@ -21,6 +21,7 @@ from pybatchd.common.dag.statements import (
     SetOnNode,
     Unsupported,
 )
+from pybatchd.common.dag.texts import Texts
 from pybatchd.common.dag.words import quoted
 from pybatchd.common.errors import Location, Notice
 from pybatchd.common.paths import resolve
@@ -61,10 +62,10 @@ class _Scope:
 class Builder:
     """Fills `dag`. A bad line is left out, with an error in `problems`."""
 
-    def __init__(self, dag: Dag, problems: Problems) -> None:
+    def __init__(self, dag: Dag, problems: Problems, texts: Texts) -> None:
         self._dag = dag
         self._problems = problems
-        self._settings = DagSettings(dag, problems)
+        self._settings = DagSettings(dag, problems, texts)
         self._references = 0
         self._later_variables: dict[int, dict[str, Variable]] = {}
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
-
 from pybatchd.common.dag.model import Dag, DotFile, StatusFile
 from pybatchd.common.dag.problems import Problems
 from pybatchd.common.dag.statements import ConfigFile, Environment, JobAttribute, JobstateLog, SetOnDag
+from pybatchd.common.dag.texts import Texts
 from pybatchd.common.errors import Location
 from pybatchd.common.paths import resolve
 
 
 class DagSettings:
-    def __init__(self, dag: Dag, problems: Problems) -> None:
+    def __init__(self, dag: Dag, problems: Problems, texts: Texts) -> None:
+        self._texts = texts
         self._dag = dag
         self._problems = problems
         self._first_use: dict[str, Location] = {}
@@ -25,7 +25,7 @@ class DagSettings:
 
     def apply(self, line: SetOnDag, folder: str, in_splice: bool) -> None:
         dag, value = self._dag, line.value
-        if isinstance(value, ConfigFile) and not os.path.exists(path := resolve(folder, value.path)):
+        if isinstance(value, ConfigFile) and not self._texts.exists(path := resolve(folder, value.path)):
             self._problems.error(line.where, f'The config file "{path}" does not exist.', "Check its name.")
         if in_splice:
             self._problems.warn(

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from pybatchd.common.dag.building import Builder
 from pybatchd.common.dag.graph import find_cycle
 from pybatchd.common.dag.model import Dag
-from pybatchd.common.dag.problems import LimitReachedError, Problems, in_reading_order
+from pybatchd.common.dag.problems import LimitReachedError, Problems, as_one_error, in_reading_order
 from pybatchd.common.dag.sources import SourceReader
+from pybatchd.common.dag.texts import Texts
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.paths import resolve
 
@@ -52,16 +53,17 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def check_dag(path: str, folder: str = ".", allow_plus: bool = False) -> Report:
+def check_dag(path: str, folder: str = ".", allow_plus: bool = False, texts: Texts | None = None) -> Report:
     """Read a DAG as if `folder` were the working folder; `path` too is relative to that.
 
     Submit files, scripts and sub-DAGs are not looked at. `allow_plus` admits "+" in node names.
     """
     folder = resolve(folder, ".")
     dag, problems = Dag(resolve(folder, path)), Problems()
+    texts = texts or Texts()
     try:
-        source = SourceReader(problems, allow_plus).read(dag.path, folder)
-        Builder(dag, problems).build(source, folder)
+        source = SourceReader(problems, allow_plus, texts).read(dag.path, folder)
+        Builder(dag, problems, texts).build(source, folder)
     except UserError as error:
         problems.errors.append(Notice(error.problem, error.remedy, error.where or Location(dag.path)))
     except LimitReachedError:
@@ -75,12 +77,12 @@ def check_dag(path: str, folder: str = ".", allow_plus: bool = False) -> Report:
     )
 
 
-def load_dag(path: str, folder: str = ".", allow_plus: bool = False) -> tuple[Dag, list[Notice]]:
+def load_dag(
+    path: str, folder: str = ".", allow_plus: bool = False, texts: Texts | None = None
+) -> tuple[Dag, list[Notice]]:
     """A DAG that can run, and warnings to show. Otherwise one UserError, whose text lists every fault."""
-    report = check_dag(path, folder, allow_plus)
+    report = check_dag(path, folder, allow_plus, texts)
     faults = report.faults() + report.unsupported
-    if not faults:
-        return report.dag, report.warnings
-    first, *others = faults
-    head = str(first._replace(where=None))
-    raise UserError("\n".join([head, *map(str, others)]), where=first.where)
+    if faults:
+        raise as_one_error(faults)
+    return report.dag, report.warnings

@@ -172,3 +172,8 @@ class Dag:
     status_file: StatusFile | None = None
     jobstate_log: str | None = None
     dot_file: DotFile | None = None
+
+    @property
+    def counted_nodes(self) -> int:
+        """SERVICE nodes stay out of all counts."""
+        return sum(node.kind is not NodeKind.SERVICE for node in self.nodes)

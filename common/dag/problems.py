@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from pybatchd.common.dag.words import quoted
-from pybatchd.common.errors import Location, Notice
+from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.spelling import nearest
 
 MAX_ERRORS = 10_000
@@ -37,6 +37,12 @@ class Problems:
 def in_reading_order(notices: list[Notice]) -> list[Notice]:
     """By file and line, and once each, though a file may be spliced in many times."""
     return sorted(dict.fromkeys(notices), key=lambda notice: notice.where or Location(""))
+
+
+def as_one_error(faults: list[Notice]) -> UserError:
+    first, *others = faults
+    head = str(first._replace(where=None))
+    return UserError("\n".join([head, *map(str, others)]), where=first.where)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -11,10 +11,10 @@ from pybatchd.common.dag.model import Dag, Retry
 from pybatchd.common.dag.problems import LimitReachedError, Problems
 from pybatchd.common.dag.statements import SetOnNode
 from pybatchd.common.dag.syntax import parse_statements
+from pybatchd.common.dag.texts import Texts
 from pybatchd.common.dag.words import quoted
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.paths import base_name, folder_of
-from pybatchd.common.textfile import read_text
 
 # The default of DAGMAN_MAX_RESCUE_NUM.
 MAX_RESCUE_NUMBER = 100
@@ -46,13 +46,13 @@ def retire_rescues(dag_path: str, after: int = 0) -> None:
             os.replace(rescue_path(dag_path, number), rescue_path(dag_path, number) + ".old")
 
 
-def apply_rescue(dag: Dag, path: str) -> list[Notice]:
+def apply_rescue(dag: Dag, path: str, texts: Texts | None = None) -> list[Notice]:
     """Set `done` and `retry` on the nodes that the file names, and give warnings to show.
 
     A bad file raises UserError and changes nothing.
     """
     warnings = []
-    for line in _read_lines(path):
+    for line in _read_lines(path, texts or Texts()):
         index = dag.index_of.get(line.node)
         if index is not None and dag.nodes[index].kind.is_ordinary:
             setattr(dag.nodes[index], line.field, line.value)
@@ -61,10 +61,10 @@ def apply_rescue(dag: Dag, path: str) -> list[Notice]:
     return warnings
 
 
-def _read_lines(path: str) -> list[SetOnNode]:
+def _read_lines(path: str, texts: Texts) -> list[SetOnNode]:
     problems = Problems()
     try:
-        statements = parse_statements(read_text(path, "rescue file"), path, problems)
+        statements = parse_statements(texts.read(path, "rescue file"), path, problems)
     except LimitReachedError:
         statements = []
     if problems.errors:
@@ -113,13 +113,7 @@ def _retry_line(name: str, retry: Retry, used: int) -> str:
     return f"RETRY {name} {max(retry.times - used, 0)}{unless}"
 
 
-def write_rescue(dag_path: str, text: str, max_number: int = MAX_RESCUE_NUMBER) -> str:
-    """Write the next rescue file, whole or not at all, and give its path. At the limit, replace the last."""
+def next_rescue(dag_path: str, max_number: int = MAX_RESCUE_NUMBER) -> str:
+    """Where a run that fails writes its rescue file. At the limit, it replaces the last one."""
     newest = max(rescue_numbers(dag_path), default=0)
-    path = rescue_path(dag_path, newest + 1 if newest < min(max_number, 999) else max(newest, 1))
-    with open(path + ".tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(path + ".tmp", path)
-    return path
+    return rescue_path(dag_path, newest + 1 if newest < min(max_number, 999) else max(newest, 1))

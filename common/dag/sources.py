@@ -12,9 +12,9 @@ from typing import NamedTuple
 from pybatchd.common.dag.problems import Problems
 from pybatchd.common.dag.statements import Insert, Statement
 from pybatchd.common.dag.syntax import parse_statements
+from pybatchd.common.dag.texts import Texts
 from pybatchd.common.errors import Location, UserError
 from pybatchd.common.paths import resolve
-from pybatchd.common.textfile import read_text
 
 MAX_COMMANDS = 5_000_000
 MAX_NESTING = 100
@@ -30,7 +30,8 @@ class Source(NamedTuple):
 
 
 class SourceReader:
-    def __init__(self, problems: Problems, allow_plus: bool) -> None:
+    def __init__(self, problems: Problems, allow_plus: bool, texts: Texts) -> None:
+        self._texts = texts
         self._problems = problems
         self._allow_plus = allow_plus
         self._known: dict[tuple[str, str], Source] = {}
@@ -38,9 +39,9 @@ class SourceReader:
 
     def read(self, path: str, folder: str) -> Source:
         """`folder` is where the file's own paths start. Raises UserError if this one file is unreadable."""
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise UserError(f'The DAG file "{path}" is not a plain file.', "Check its name.")
-        statements = parse_statements(read_text(path, "DAG file"), path, self._problems, self._allow_plus)
+        statements = parse_statements(
+            self._texts.read(path, "DAG file"), path, self._problems, self._allow_plus
+        )
         inserted: dict[Location, Source] = {}
         commands, nesting = len(statements), 0
         for statement in statements:

@@ -8,6 +8,7 @@ import pytest
 
 from pybatchd.common.dag import load_dag, rescue
 from pybatchd.common.dag.model import Retry
+from pybatchd.common.dag.texts import replace_file
 from pybatchd.common.errors import UserError
 
 FLOW = "JOB A j\nJOB B j\nJOB C j\nRETRY B 1 UNLESS-EXIT 7\nRETRY C 3\nPARENT A CHILD B\nPARENT B CHILD C\n"
@@ -35,6 +36,11 @@ def dag(write):
     return load_dag("f.dag")[0]
 
 
+def write_next(path, text, **limit):
+    replace_file(name := rescue.next_rescue(path, **limit), text)
+    return name
+
+
 def test_we_write_what_htcondor_writes(dag):
     now = calendar.timegm((2026, 12, 25, 13, 41, 13))
 
@@ -53,7 +59,7 @@ def test_htcondors_file_is_read_without_its_join_nodes_and_a_lost_node_is_named(
 def test_spliced_nodes_and_used_retries_come_back_but_final_runs_again(write):
     path = write("SPLICE S f.dag\nFINAL Z j", {"f.dag": FLOW})
     text = rescue.format_rescue(load_dag(path)[0], done={0, 3}, failed={2}, now=0, retries_used={2: 2})
-    rescue.write_rescue(path, text)
+    write_next(path, text)
 
     dag, _ = load_dag(path)
     assert rescue.apply_rescue(dag, rescue.newest_rescue(path)) == []
@@ -77,11 +83,11 @@ def test_files_are_numbered_on_from_the_newest_up_to_a_limit(write):
         "", dict.fromkeys(["main.dag.rescue002", "main.dag.rescue009.old", "xmain.dag.rescue005"], "")
     )
 
-    assert rescue.write_rescue(path, "third") == "main.dag.rescue003"
-    assert rescue.write_rescue(path, "fourth", max_number=3) == "main.dag.rescue003"
+    assert write_next(path, "third") == "main.dag.rescue003"
+    assert write_next(path, "fourth", max_number=3) == "main.dag.rescue003"
     assert Path(rescue.newest_rescue(path)).read_text(encoding="utf-8") == "fourth"
 
     rescue.retire_rescues(path)
     assert rescue.newest_rescue(path) is None
     assert os.path.exists("main.dag.rescue003.old")
-    assert rescue.write_rescue(path, "") == "main.dag.rescue001"
+    assert rescue.next_rescue(path) == "main.dag.rescue001"

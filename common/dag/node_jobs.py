@@ -1,0 +1,98 @@
+"""From a node's submit description to its jobs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pybatchd.common.config import Config
+from pybatchd.common.dag.model import Node
+from pybatchd.common.dag.settings import Settings
+from pybatchd.common.dag.texts import read_plain_file
+from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.paths import resolve
+from pybatchd.common.platform.account import account_name
+from pybatchd.common.submit import Cluster, Context, read_submit
+from pybatchd.common.submit.reading import COMMAND_LINE
+
+
+class Circumstances(NamedTuple):
+    """What a node's macros say about the run."""
+
+    manager: int = 0
+    attempt: int = 0
+    dag_status: int = 0
+    failed_count: int = 0
+    parent_names: str = ""
+
+
+def submit_context(config: Config, folder: str, environment: dict[str, str], now: float) -> Context:
+    return Context(
+        cwd=folder,
+        environment=environment,
+        owner=account_name(),
+        now=now,
+        arch=config.text("ARCH") or "",
+        opsys=config.text("OPSYS") or "",
+        filesystem_domain=config.text("FILESYSTEM_DOMAIN") or "",
+    )
+
+
+def description_of(node: Node) -> str:
+    if node.description:
+        return node.description.text
+    return read_plain_file(resolve(node.directory, node.file), "submit file", node.where)
+
+
+def expand_node(
+    node: Node, text: str, cluster: int, run: Circumstances, settings: Settings, context: Context
+) -> tuple[Cluster, list[Notice]]:
+    """The jobs of the description `text`, and warnings. `context.cwd` is the DAG's folder."""
+    before, after = [*context.definitions, *_macros(node, run)], list(context.appended)
+    for name, value, append in node.variables:
+        if settings.append_vars if append is None else append:
+            after.append(f"{name} = {value}")
+        else:
+            before.append((name, value))
+    if priority := node.priority + settings.priority:
+        after.append(f"priority = {priority}")
+    context = context._replace(cwd=resolve(context.cwd, node.directory), definitions=before, appended=after)
+    path = node.description.where.path if node.description else resolve(node.directory, node.file)
+    try:
+        file = read_submit(text, path, context)
+        clusters = file.clusters(lambda: cluster)
+    except UserError as error:
+        raise UserError(error.problem, error.remedy, _place(node, error.where)) from error
+    if len(clusters) != 1:
+        problem = f"A node's jobs must make one cluster, and these make {len(clusters)}."
+        remedy = "Give each executable a node of its own." if clusters else "Check the queue statement."
+        raise UserError(problem, remedy, node.where)
+    # A description need not use every macro that the DAG offers.
+    own = [notice for notice in file.warnings if notice.where and not _is_from_dag(notice.where)]
+    return clusters[0], [notice._replace(where=_place(node, notice.where)) for notice in own]
+
+
+def _macros(node: Node, run: Circumstances) -> list[tuple[str, str]]:
+    name = node.name.replace("$", "$(DOLLAR)")
+    return [
+        ("JOB", name),
+        ("NODE_NAME", name),
+        ("DAG_NODE_NAME", name),
+        ("RETRY", str(run.attempt)),
+        ("DAGManJobId", str(run.manager)),
+        ("DAG_STATUS", str(run.dag_status)),
+        ("FAILED_COUNT", str(run.failed_count)),
+        ("DAG_PARENT_NAMES", run.parent_names.replace("$", "$(DOLLAR)")),
+    ]
+
+
+def _is_from_dag(where: Location) -> bool:
+    return where == COMMAND_LINE or where.path.startswith("<appended")
+
+
+def _place(node: Node, where: Location | None) -> Location:
+    """Where the user wrote what the submit language found at `where`."""
+    if where is None or _is_from_dag(where):
+        return node.where
+    if node.description and where.path == node.description.where.path:
+        return Location(where.path, node.description.where.line + max(where.line - 1, 0))
+    return where

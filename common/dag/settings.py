@@ -1,0 +1,65 @@
+"""The DAGMAN_ settings of one run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pybatchd.common.config import Config, load_config
+from pybatchd.common.errors import Notice
+
+
+class Settings(NamedTuple):
+    """A limit of 0 is no limit."""
+
+    max_jobs: int = 0
+    max_idle: int = 0
+    max_pre: int = 0
+    max_post: int = 0
+    max_hold: int = 0
+    always_run_post: bool = False
+    priority: int = 0
+    append_vars: bool = False
+    depth_first: bool = False
+    retry_first: bool = False
+    auto_rescue: bool = True
+    max_rescue_number: int = 100
+    reset_retries: bool = True
+    getenv: str = ""
+
+
+def read_settings(
+    pool: Config, config_file: str | None, environment: Mapping[str, str], overrides: Mapping[str, str]
+) -> tuple[Settings, list[Notice]]:
+    """Later wins: the pool's, the DAG's config file, `_CONDOR_` variables, the command line's `overrides`."""
+    own = load_config(
+        pool.text("LOCAL_DIR") or ".",
+        "DAGMAN",
+        root_file=config_file or os.devnull,
+        environment={**environment, **{f"_PYBATCHD_{name}": text for name, text in overrides.items()}},
+    )
+
+    def integer(name: str) -> int:
+        return (pool if own.is_default(name) else own).integer(name)
+
+    def boolean(name: str) -> bool:
+        return (pool if own.is_default(name) else own).boolean(name)
+
+    settings = Settings(
+        max_jobs=integer("DAGMAN_MAX_JOBS_SUBMITTED"),
+        max_idle=integer("DAGMAN_MAX_JOBS_IDLE"),
+        max_pre=integer("DAGMAN_MAX_PRE_SCRIPTS"),
+        max_post=integer("DAGMAN_MAX_POST_SCRIPTS"),
+        max_hold=integer("DAGMAN_MAX_HOLD_SCRIPTS"),
+        always_run_post=boolean("DAGMAN_ALWAYS_RUN_POST"),
+        priority=integer("DAGMAN_DEFAULT_PRIORITY"),
+        append_vars=boolean("DAGMAN_DEFAULT_APPEND_VARS"),
+        depth_first=boolean("DAGMAN_SUBMIT_DEPTH_FIRST"),
+        retry_first=boolean("DAGMAN_RETRY_NODE_FIRST"),
+        auto_rescue=boolean("DAGMAN_AUTO_RESCUE"),
+        max_rescue_number=integer("DAGMAN_MAX_RESCUE_NUM"),
+        reset_retries=boolean("DAGMAN_RESET_RETRIES_UPON_RESCUE"),
+        getenv=",".join(w for each in (pool, own) for w in each.words("DAGMAN_MANAGER_JOB_APPEND_GETENV")),
+    )
+    return settings, own.warnings

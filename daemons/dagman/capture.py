@@ -1,0 +1,25 @@
+"""Becomes a script whose output SCRIPT DEBUG appends to a file: `capture FILE STREAMS TITLE COMMAND...`."""
+
+import os
+import sys
+
+from pybatchd.common.platform.exec_signals import restore_default_signals
+
+EXIT_CANNOT_START = 127
+
+
+def main(path: str, streams: str, title: str, *command: str) -> int:
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    os.write(descriptor, os.fsencode(f"*** {title}: {' '.join(command)}\n"))
+    for stream in streams:
+        os.dup2(descriptor, int(stream))
+    restore_default_signals()
+    try:
+        os.execv(command[0], command)
+    except OSError as error:
+        os.write(descriptor, os.fsencode(f"Cannot start {command[0]}: {error.strerror}.\n"))
+    return EXIT_CANNOT_START
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,156 @@
+"""Makes the jobs of each step: from a node's submit description, for a sub-DAG, or for a script."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.config import Config
+from pybatchd.common.dag.launch import Options, describe_manager, prepare
+from pybatchd.common.dag.model import Dag, Node, NodeKind, Script
+from pybatchd.common.dag.node_jobs import Circumstances, description_of, expand_node, submit_context
+from pybatchd.common.dag.script_macros import expand_arguments
+from pybatchd.common.dag.texts import replace_file
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.home import Home
+from pybatchd.common.job.arguments import join_arguments
+from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.environment import job_environment, join_environment
+from pybatchd.common.paths import NULL_FILE, resolve
+from pybatchd.common.wire.frames import FrameTooLargeError
+from pybatchd.common.wire.messages.queue import NewCluster, Submit
+from pybatchd.common.wire.schema import encode
+from pybatchd.daemons.dagman.counts import script_macros
+from pybatchd.daemons.dagman.progress import State, script_of
+from pybatchd.daemons.dagman.steps import Step
+from pybatchd.daemons.dagman.workflow import Workflow
+
+MAX_PARENT_NAMES_CHARS = 4096
+
+_INHERITED_KEYWORDS = {"accounting_group": "AcctGroup", "accounting_group_user": "AcctGroupUser"}
+_INHERITED_OVERRIDES = ("DAGMAN_AUTO_RESCUE", "DAGMAN_ALWAYS_RUN_POST")
+# Fewer jobs than this are too few to fill a frame, short of attributes that the schedd refuses anyway.
+_MANY_JOBS = 8
+
+
+class JobMaker:
+    def __init__(
+        self,
+        workflow: Workflow,
+        job: ClassAd,
+        options: Options,
+        home: Home,
+        config: Config,
+        warn: Callable[[Notice], None],
+    ) -> None:
+        """`job` is the manager's own."""
+        self._workflow = workflow
+        self._options = options
+        self._home = home
+        self._config = config
+        self._warn = warn
+        self._id = job.integer("ClusterId")
+        self._parents = _ParentNames(workflow.dag)
+        self._environment = job_environment(job)
+        self._script_environment = join_environment(self._environment)
+        inherited = [(keyword, job.string(name)) for keyword, name in _INHERITED_KEYWORDS.items()]
+        self._context = submit_context(config, os.getcwd(), self._environment, time.time())._replace(
+            definitions=[(keyword, text) for keyword, text in inherited if text]
+        )
+        self._nodes_log = resolve(self._context.cwd, options.nodes_log)
+        self._family: dict[str, Attribute] = {
+            "DAGManJobId": self._id,
+            **{name: job.string(name) for name in ("JobBatchName", "JobBatchId") if name in job},
+        }
+
+    def describe(self, step: Step, cluster_id: int) -> NewCluster:
+        node = self._workflow.dag.nodes[step.node]
+        try:
+            script = script_of(node, step.kind)
+            cluster = self._script(step, script, cluster_id) if script else self._jobs(step, cluster_id)
+        except OSError as error:
+            raise UserError(f"{error.filename}: {error.strerror}.", where=node.where) from None
+        cluster.ad.update({**self._family, "DAGNodeName": node.name})
+        if len(cluster.procs) >= _MANY_JOBS:
+            _check_size(cluster, node)
+        return cluster
+
+    def _jobs(self, step: Step, cluster_id: int) -> NewCluster:
+        workflow, node = self._workflow, self._workflow.dag.nodes[step.node]
+        parents, failed = self._parents.of(step.node), workflow.nodes.counts[State.ERROR]
+        run = Circumstances(self._id, step.attempt, workflow.status.value, failed, parents)
+        text = self._sub_dag(node, step.attempt) if node.kind is NodeKind.SUBDAG else description_of(node)
+        context = self._context._replace(now=time.time())
+        cluster, notices = expand_node(node, text, cluster_id, run, workflow.settings, context)
+        for notice in notices:
+            self._warn(notice)
+        cluster.ad["DAGParentNodeNames"] = parents
+        cluster.ad["DAGManNodesLog"] = self._nodes_log
+        cluster.ad["SubmitEventNotes"] = f"DAG Node: {node.name}"
+        return NewCluster(cluster_id, cluster.ad, [ClassAd(proc) for proc in cluster.procs])
+
+    def _sub_dag(self, node: Node, attempt: int) -> str:
+        """The description of its manager. A retry resumes from the rescue file even under -force."""
+        overrides = {
+            name: text for name, text in self._options.overrides.items() if name in _INHERITED_OVERRIDES
+        }
+        if priority := node.priority + self._workflow.settings.priority:
+            overrides["DAGMAN_DEFAULT_PRIORITY"] = str(priority)
+        options = Options(node.file, force=self._options.force and not attempt, overrides=overrides)
+        launch = prepare(options, node.directory, self._config, self._environment)
+        text = describe_manager(launch, str(self._home.path), getenv=["true"])
+        replace_file(resolve(node.directory, options.submit_file), text)
+        return text
+
+    def _script(self, step: Step, script: Script, cluster_id: int) -> NewCluster:
+        node = self._workflow.dag.nodes[step.node]
+        folder = resolve(self._context.cwd, node.directory)
+        macros = script_macros(self._workflow, self._id, step.node, step.kind)
+        command = [resolve(folder, script.executable), *expand_arguments(script, macros)]
+        if capture := script.capture:
+            streams = "1" * capture.stdout + "2" * capture.stderr
+            title = f"Node {node.name}, {step.kind} script, attempt {step.attempt}"
+            wrapper = [sys.executable, "-P", "-m", "pybatchd.daemons.dagman.capture"]
+            command = [*wrapper, capture.file, streams, title, *command]
+        ad: dict[str, Attribute] = {
+            "JobUniverse": Universe.LOCAL.value,
+            "Cmd": command[0],
+            "Arguments": join_arguments(command[1:]),
+            "Environment": self._script_environment,
+            "Iwd": folder,
+            **dict.fromkeys(["In", "Out", "Err"], NULL_FILE),
+            "DAGScript": step.kind.value,
+        }
+        return NewCluster(cluster_id, ClassAd(ad), [ClassAd()])
+
+
+class _ParentNames:
+    """Cut at a whole name, so that many parents with many children do not cost their product."""
+
+    def __init__(self, dag: Dag) -> None:
+        self._lists: list[list[str]] = [[] for _ in dag.nodes]
+        for dependency in dag.dependencies:
+            names = _cut(",".join(dag.nodes[parent].name for parent in dependency.parents))
+            for child in dependency.children:
+                self._lists[child].append(names)
+
+    def of(self, index: int) -> str:
+        lists = self._lists[index]
+        if len(lists) == 1:
+            return lists[0]
+        return ",".join(dict.fromkeys(_cut(",".join(lists[:MAX_PARENT_NAMES_CHARS])).split(",")))
+
+
+def _cut(names: str) -> str:
+    is_short = len(names) <= MAX_PARENT_NAMES_CHARS
+    return names if is_short else names[: MAX_PARENT_NAMES_CHARS + 1].rpartition(",")[0]
+
+
+def _check_size(cluster: NewCluster, node: Node) -> None:
+    try:
+        encode(Submit(" " * 256, [cluster]))
+    except FrameTooLargeError:
+        raise UserError("The node's jobs are too large for one submit.", "Split it.", node.where) from None

@@ -1,0 +1,89 @@
+"""`flow.dag.dagman.out`: the run, told for people."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterable, Mapping
+
+from pybatchd.common.errors import Notice
+from pybatchd.common.platform.user_files import open_without_waiting, write_all
+from pybatchd.daemons.dagman.progress import State
+from pybatchd.daemons.dagman.workflow import Workflow
+
+_MOST_WARNINGS = 1000
+
+
+def append_to(path: str, text: str) -> None:
+    descriptor = open_without_waiting(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    try:
+        write_all(descriptor, text.encode("utf-8", "surrogateescape"))
+    finally:
+        os.close(descriptor)
+
+
+class OutFile:
+    """A line that cannot be written goes to stderr: the run matters more than its story."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._warned: set[object] = set()
+
+    def say(self, *texts: str) -> None:
+        if not texts:
+            return
+        stamp = time.strftime("%m/%d/%y %H:%M:%S")
+        text = "".join(f"{stamp} {line}\n" for each in texts for line in each.splitlines())
+        try:
+            append_to(self._path, text)
+        except OSError:
+            with contextlib.suppress(OSError):
+                sys.stderr.write(text)
+
+    def warn(self, notice: Notice) -> None:
+        """Once for each line and kind, however many nodes it concerns."""
+        key = (notice.where, notice.remedy or notice.problem)
+        if key not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(key)
+            self.say(f"Warning: {notice}")
+
+
+def table(workflow: Workflow) -> list[str]:
+    """Futile nodes count as un-ready, because pycondor's monitor takes just these seven columns."""
+    counts = workflow.nodes.counts
+    states = (State.DONE, State.PRERUN, State.SUBMITTED, State.POSTRUN, State.READY)
+    row = [
+        *(counts[state] for state in states),
+        counts[State.NOT_READY] + counts[State.FUTILE],
+        counts[State.ERROR],
+    ]
+    widths = (5, 7, 8, 7, 7, 10, 8)
+    return [
+        f"DAG status: {workflow.status.value} (DAG_STATUS_{workflow.status.name})",
+        f"Of {counts.total()} nodes total:",
+        " Done     Pre   Queued    Post   Ready   Un-Ready   Failed",
+        " ".join("===".rjust(width) for width in widths),
+        " ".join(str(count).rjust(width) for count, width in zip(row, widths, strict=True)),
+        f"{workflow.ledger.jobs_held} job proc(s) currently held",
+    ]
+
+
+def conclusion(workflow: Workflow, error_files: Mapping[int, str]) -> Iterable[str]:
+    """`error_files` has every failed node."""
+    nodes, aborter = workflow.dag.nodes, workflow.nodes.aborter
+    if workflow.is_removed:
+        yield "The DAG was removed."
+    elif aborter is not None:
+        yield f"The DAG was aborted by the ABORT-DAG-ON of node {nodes[aborter].name}."
+    elif not workflow.status:
+        yield "All jobs Completed!"
+    if workflow.is_stuck:
+        waiting = sorted({str(nodes[index].category) for index in workflow.in_state(State.READY)})
+        yield f"ERROR: the nodes of category {', '.join(waiting)} cannot start, because its MAXJOBS is 0."
+    if error_files:
+        yield f"ERROR: {len(error_files)} node(s) failed:"
+    for index, path in error_files.items():
+        details = workflow.nodes.progress[index].details.rstrip(".")
+        yield f"Node {nodes[index].name} failed: {details}. Error file: {path or 'none'}"

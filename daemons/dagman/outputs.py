@@ -1,0 +1,120 @@
+"""Keeps the run's files up to date. One that cannot be written draws a warning, and the run goes on."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import attrs
+
+from pybatchd.common.dag.texts import read_plain_file, replace_file
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.platform.clock import steady_time
+from pybatchd.daemons.dagman.core import Report
+from pybatchd.daemons.dagman.jobstate_log import JobstateLog
+from pybatchd.daemons.dagman.out_file import OutFile, conclusion, table
+from pybatchd.daemons.dagman.plan import Plan
+from pybatchd.daemons.dagman.snapshots import dot_text, status_text
+from pybatchd.daemons.dagman.workflow import Workflow
+
+_SHORTEST_INTERVAL_S = 1.0
+# A file that lists a huge DAG gets no more than this share of the manager's time.
+_SHARE_OF_TIME = 0.05
+
+
+@attrs.define
+class _Snapshot:
+    write: Callable[[], None]
+    interval_s: float
+    even_unchanged: bool = False
+    due_at: float = 0.0
+    changes_shown: int = -1
+
+
+class Outputs:
+    def __init__(self, plan: Plan, workflow: Workflow, out: OutFile, manager: int) -> None:
+        self._plan = plan
+        self._workflow = workflow
+        self._out = out
+        self.is_rescue_missing = False
+        self._has_told_of_rescue = False
+        self._dot_number = 0
+        dag = plan.dag
+        self._snapshots = [_Snapshot(lambda: out.say(*table(workflow)), _SHORTEST_INTERVAL_S)]
+        if status := dag.status_file:
+            self._snapshots.append(_Snapshot(self._write_status, status.interval_s, status.always_update))
+        if dag.dot_file:
+            self._snapshots.append(_Snapshot(self._write_dot, 0.0 if dag.dot_file.update else math.inf))
+        self._jobstate = JobstateLog(dag.jobstate_log, dag, manager) if dag.jobstate_log else None
+        if self._jobstate:
+            with self._warning_on_failure():
+                self._jobstate.begin()
+
+    def report(self, report: Report) -> None:
+        if not (report.is_replay and self._plan.is_resumed):
+            nodes = self._plan.dag.nodes
+            self._out.say(
+                *(f"Node {nodes[note.node].name}: {note.text}" for note in report.notes if note.text)
+            )
+        if self._jobstate:
+            with self._warning_on_failure():
+                self._jobstate.record(report.notes, report.is_replay)
+
+    def write_rescue(self, text: str) -> None:
+        self.is_rescue_missing = True
+        with self._warning_on_failure():
+            replace_file(self._plan.rescue_to, text, is_durable=True)
+            self.is_rescue_missing = False
+            if not self._has_told_of_rescue:
+                self._out.say(
+                    f"Wrote the rescue file {self._plan.rescue_to}. Submit the DAG again to resume."
+                )
+                self._has_told_of_rescue = True
+
+    def refresh(self) -> float:
+        """Write what is due, and say when to call again."""
+        changes, wake_at = self._workflow.nodes.changes, math.inf
+        for snapshot in self._snapshots:
+            if snapshot.changes_shown != changes or snapshot.even_unchanged:
+                if (began := steady_time()) >= snapshot.due_at:
+                    with self._warning_on_failure():
+                        snapshot.write()
+                    rest_s = (steady_time() - began) / _SHARE_OF_TIME
+                    snapshot.due_at = began + max(snapshot.interval_s, _SHORTEST_INTERVAL_S, rest_s)
+                    snapshot.changes_shown = changes
+                wake_at = min(wake_at, snapshot.due_at)
+        return wake_at
+
+    def conclude(self, error_files: Mapping[int, str]) -> None:
+        for snapshot in self._snapshots:
+            if snapshot.due_at < math.inf:
+                with self._warning_on_failure():
+                    snapshot.write()
+        if self._jobstate:
+            with self._warning_on_failure():
+                self._jobstate.end(self._workflow.exit_code)
+        self._out.say(*conclusion(self._workflow, error_files))
+
+    def _write_status(self) -> None:
+        if status := self._plan.dag.status_file:
+            replace_file(status.path, status_text(self._workflow, time.time(), status.interval_s))
+
+    def _write_dot(self) -> None:
+        if dot := self._plan.dag.dot_file:
+            header = read_plain_file(dot.header, "DOT header") if dot.header else ""
+            while not dot.overwrite and os.path.exists(f"{dot.path}.{self._dot_number}"):
+                self._dot_number += 1
+            path = dot.path if dot.overwrite else f"{dot.path}.{self._dot_number}"
+            replace_file(path, dot_text(self._workflow, time.time(), header))
+
+    @contextlib.contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._out.warn(Notice(f"Cannot write {error.filename or 'a file'}: {error.strerror}."))
+        except UserError as error:
+            self._out.warn(Notice(error.problem, error.remedy, error.where))

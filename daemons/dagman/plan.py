@@ -1,0 +1,71 @@
+"""What a run is to do. It is fixed when the manager first starts, so that later edits cannot confuse it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.config import Config
+from pybatchd.common.dag import Dag, load_dag
+from pybatchd.common.dag.launch import Options, prepare
+from pybatchd.common.dag.rescue import apply_rescue, next_rescue, retire_rescues
+from pybatchd.common.dag.settings import Settings
+from pybatchd.common.dag.texts import Texts, replace_file
+from pybatchd.common.errors import Notice
+from pybatchd.common.home import Home
+from pybatchd.common.job.environment import job_environment
+from pybatchd.common.platform.user_files import sync_path
+
+
+@attrs.define
+class Plan:
+    dag: Dag
+    settings: Settings
+    rescued_from: str | None
+    # Chosen once, so that a run writes one rescue file however often its manager starts.
+    rescue_to: str
+    is_resumed: bool
+    warnings: list[Notice] = attrs.Factory(list)
+
+
+def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Plan:
+    """The copy lies in the job's spool folder, which the schedd removes with the job."""
+    path = home.spool_folder / f"{job.integer('ClusterId')}.0" / "dag.json"
+    with contextlib.suppress(FileNotFoundError):
+        kept = json.loads(path.read_bytes())
+        if kept["job"] == job.string("GlobalJobId"):
+            texts = Texts(kept["texts"])
+            dag, _ = load_dag(options.dag, texts=texts)
+            if kept["rescued_from"]:
+                apply_rescue(dag, kept["rescued_from"], texts)
+            return Plan(dag, Settings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)
+    texts = Texts()
+    plan = _begin(options, config, job_environment(job), texts)
+    kept = {
+        "job": job.string("GlobalJobId"),
+        "texts": texts.by_path,
+        "settings": plan.settings._asdict(),
+        "rescued_from": plan.rescued_from,
+        "rescue_to": plan.rescue_to,
+    }
+    path.parent.mkdir(exist_ok=True)
+    replace_file(str(path), json.dumps(kept), is_durable=True)
+    sync_path(str(home.spool_folder))
+    return plan
+
+
+def _begin(options: Options, config: Config, environment: dict[str, str], texts: Texts) -> Plan:
+    launch = prepare(options, ".", config, environment, texts)
+    dag, warnings = launch.dag, launch.warnings
+    if launch.rescue:
+        warnings += apply_rescue(dag, launch.rescue, texts)
+    if options.force or options.rescue_from:
+        retire_rescues(dag.path, after=options.rescue_from)
+    if os.path.isfile(options.nodes_log):
+        os.truncate(options.nodes_log, 0)
+    rescue_to = next_rescue(dag.path, launch.settings.max_rescue_number)
+    return Plan(dag, launch.settings, launch.rescue, rescue_to, False, warnings)

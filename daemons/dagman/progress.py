@@ -1,0 +1,94 @@
+"""One node's way from its PRE script through its jobs to its POST script, and round again on a retry."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import attrs
+
+from pybatchd.common.dag.model import Node, Script
+from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, PRE_FAILED, REMOVED, Kind, Result, Step
+
+
+class State(IntEnum):
+    """With HTCondor's numbers and names, as the node status file shows them."""
+
+    NOT_READY = 0
+    READY = 1
+    PRERUN = 2
+    SUBMITTED = 3
+    POSTRUN = 4
+    DONE = 5
+    ERROR = 6
+    FUTILE = 7
+
+
+@attrs.define
+class Progress:
+    state: State = State.NOT_READY
+    attempt: int = 0
+    # None before the node starts and after it ends.
+    step: Step | None = None
+    # Whether that step, or the HOLD script's, is in the backlog.
+    is_waiting: bool = False
+    waiting_hold: Step | None = None
+    # Of the current attempt.
+    pre: Result | None = None
+    job: Result | None = None
+    # Why it failed.
+    details: str = ""
+
+
+def script_of(node: Node, kind: Kind) -> Script | None:
+    return (
+        None if kind is Kind.JOB else {Kind.PRE: node.pre, Kind.POST: node.post, Kind.HOLD: node.hold}[kind]
+    )
+
+
+def first_step(node: Node, index: int, attempt: int) -> Step:
+    return Step(index, attempt, Kind.PRE if node.pre else Kind.JOB)
+
+
+def deferral_s(node: Node, step: Step, result: Result) -> int | None:
+    """After how long a script wants to run again, if it does."""
+    script = script_of(node, step.kind)
+    return script.defer.delay_s if script and script.defer and script.defer.status == result.code else None
+
+
+def is_skip(node: Node, step: Step, result: Result) -> bool:
+    return step.kind is Kind.PRE and result.code == node.pre_skip
+
+
+def is_abort(node: Node, result: Result) -> bool:
+    return node.abort is not None and result.code == node.abort.status
+
+
+def step_after(node: Node, step: Step, result: Result, always_run_post: bool) -> Step | None:
+    """The next step of the same attempt. None if this result is the attempt's."""
+    if step.kind is Kind.POST or is_skip(node, step, result):
+        return None
+    if step.kind is Kind.PRE and not result.code:
+        return Step(step.node, step.attempt, Kind.JOB)
+    runs_post = step.kind is Kind.JOB or (always_run_post and not is_abort(node, result))
+    return Step(step.node, step.attempt, Kind.POST) if node.post and runs_post else None
+
+
+def may_retry(node: Node, attempt: int, result: Result) -> bool:
+    return attempt < node.retry.times and result.code != node.retry.unless_exit and not is_abort(node, result)
+
+
+def describe(kind: Kind, result: Result) -> str:
+    """How a step ended, as the end of a sentence about its node."""
+    job = result.job
+    if job is None:
+        return "job was skipped" if result.code == PRE_FAILED else "job is a NOOP"
+    subject = "job" if kind is Kind.JOB else f"{kind} script"
+    if result.code == NOT_SUBMITTED:
+        return f"{subject} could not be submitted: {job.reason}"
+    if kind is Kind.JOB:
+        subject = f"job {job.cluster}.{job.proc}"
+    if result.code == REMOVED:
+        return f"{subject} was removed: {job.reason}"
+    if result.code < 0:
+        return f"{subject} died on signal {-result.code}"
+    return f"{subject} exited with status {result.code}"

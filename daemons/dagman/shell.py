@@ -1,0 +1,132 @@
+"""The manager's life around its core: finding its own job, the main loop, and the last word."""
+
+from __future__ import annotations
+
+import gc
+import os
+from typing import Never, TypeVar
+
+import trio
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.dag import NodeKind
+from pybatchd.common.dag.launch import Options
+from pybatchd.common.errors import UserError
+from pybatchd.common.paths import is_null_file, resolve
+from pybatchd.common.wire.messages.queue import Acted, EditJobs, JobPage, QueryJobs, Selection
+from pybatchd.common.wire.schema import Message
+from pybatchd.daemons.dagman.core import Manager, Report, WriteRescue
+from pybatchd.daemons.dagman.counts import job_attributes
+from pybatchd.daemons.dagman.jobs import JobMaker
+from pybatchd.daemons.dagman.out_file import OutFile
+from pybatchd.daemons.dagman.outputs import Outputs
+from pybatchd.daemons.dagman.plan import load_plan
+from pybatchd.daemons.dagman.progress import State
+from pybatchd.daemons.dagman.workflow import EXIT_FAILED, DagStatus, Workflow
+from pybatchd.daemons.runtime.daemon import Daemon, now
+from pybatchd.daemons.runtime.link import LinkClosedError
+from pybatchd.daemons.runtime.switchboard import Switchboard
+
+_RETRY_PAUSE_S = 0.2
+
+_Answer = TypeVar("_Answer", bound=Message)
+
+
+async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -> int | None:
+    """The DAG's exit code, or None if the manager should be started again."""
+    own = Selection([str(cluster)])
+    jobs = await _query(daemon, QueryJobs(own))
+    if not jobs:
+        out.say(f"ERROR: job {cluster}.0 is not in the queue.")
+        return EXIT_FAILED
+    try:
+        plan = load_plan(daemon.home, jobs[0], options, daemon.config)
+    except UserError as error:
+        out.say(f"ERROR: {error}")
+        await _ask(daemon, EditJobs(own, ClassAd({"DAG_Status": DagStatus.ERROR.value})), Acted)
+        return EXIT_FAILED
+    for notice in plan.warnings:
+        out.warn(notice)
+    origin = f", from the rescue file {plan.rescued_from}" if plan.rescued_from else ""
+    out.say(f"{'Resuming' if plan.is_resumed else 'Running'} {options.dag}{origin}.")
+    workflow = Workflow(plan.dag, plan.settings)
+    outputs = Outputs(plan, workflow, out, cluster)
+    maker = JobMaker(workflow, jobs[0], options, daemon.home, daemon.config, out.warn)
+    # The graph lives as long as we do, so the collector need not walk it again and again.
+    gc.freeze()
+    await _run(daemon, Manager(jobs[0], workflow, maker.describe), workflow, outputs)
+    error_files = await _error_files(daemon, workflow)
+    # While the job is queued, the schedd still knows what the rescue file would have said.
+    must_stay = outputs.is_rescue_missing and not workflow.is_removed
+    last_word = job_attributes(workflow) | ({} if must_stay else {"DAG_ExitCode": workflow.exit_code})
+    await _ask(daemon, EditJobs(own, ClassAd(last_word)), Acted)
+    outputs.conclude(error_files)
+    return None if must_stay else workflow.exit_code
+
+
+async def _run(daemon: Daemon, core: Manager, workflow: Workflow, outputs: Outputs) -> None:
+    board: Switchboard[Never] = Switchboard()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(daemon.network.stay_linked, "schedd", board.carry)
+        wake_at = core.wake_at
+        while not workflow.is_over:
+            effects = core.step(await board.take(wake_at), now())
+            # The rescue file comes before all else, and the story after the submits.
+            for effect in effects:
+                if isinstance(effect, WriteRescue):
+                    outputs.write_rescue(effect.text)
+            for other in board.perform(effects):
+                if isinstance(other, Report):
+                    outputs.report(other)
+            wake_at = core.wake_at
+            if core.has_begun and not workflow.is_over:
+                wake_at = min(wake_at, outputs.refresh())
+        nursery.cancel_scope.cancel()
+
+
+async def _error_files(daemon: Daemon, workflow: Workflow) -> dict[int, str]:
+    """For each failed node, where to read more. The queue and history know, whichever process submitted."""
+    nodes = workflow.dag.nodes
+    failed = [index for index in workflow.in_state(State.ERROR) if nodes[index].kind is not NodeKind.SERVICE]
+    results = {index: workflow.nodes.progress[index].job for index in failed}
+    ids = {
+        index: f"{each.job.cluster}.{each.job.proc}" for index, each in results.items() if each and each.job
+    }
+    by_id = {}
+    for history in (False, True) if ids else ():
+        query = QueryJobs(
+            Selection(list(ids.values())), history, projection=["ClusterId", "ProcId", "Iwd", "Err"]
+        )
+        for ad in await _query(daemon, query):
+            if (name := ad.string("Err")) and not is_null_file(name):
+                by_id[f"{ad['ClusterId']}.{ad['ProcId']}"] = resolve(ad.string("Iwd"), name)
+    files = {}
+    for index in failed:
+        node, path = nodes[index], by_id.get(ids.get(index, ""), "")
+        folder = resolve(os.getcwd(), node.directory)
+        if path and node.kind is NodeKind.SUBDAG:
+            path = resolve(folder, Options(node.file).out_file)
+        captured = [resolve(folder, s.capture.file) for s in (node.pre, node.post) if s and s.capture]
+        files[index] = ", ".join(dict.fromkeys(filter(None, [path, *captured])))
+    return files
+
+
+async def _query(daemon: Daemon, query: QueryJobs) -> list[ClassAd]:
+    jobs = []
+    while True:
+        page = await _ask(daemon, query, JobPage)
+        jobs += page.jobs
+        if page.next is None:
+            return jobs
+        query.cursor = page.next
+
+
+async def _ask(daemon: Daemon, request: Message, answer: type[_Answer]) -> _Answer:
+    """Waits for a schedd that is down."""
+    while True:
+        try:
+            with await daemon.network.dial("schedd") as link:
+                link.send(request)
+                return await link.expect(answer)
+        except LinkClosedError:
+            await trio.sleep(_RETRY_PAUSE_S)

@@ -1,0 +1,240 @@
+"""A DAG run as a whole: its ordinary nodes, then FINAL, then the end of its services. No I/O."""
+
+from __future__ import annotations
+
+from enum import Enum, IntEnum, auto
+
+from pybatchd.common.dag import Dag, NodeKind
+from pybatchd.common.dag.rescue import format_rescue
+from pybatchd.common.dag.settings import Settings
+from pybatchd.common.wire.messages.queue import Child
+from pybatchd.daemons.dagman.backlog import Backlog
+from pybatchd.daemons.dagman.ledger import Ledger
+from pybatchd.daemons.dagman.nodes import Nodes
+from pybatchd.daemons.dagman.progress import State
+from pybatchd.daemons.dagman.steps import Kind, Record, Step
+
+EXIT_FAILED = 1
+EXIT_REMOVED = 2
+
+
+class DagStatus(IntEnum):
+    """With HTCondor's numbers and names."""
+
+    OK = 0
+    ERROR = 1
+    NODE_FAILED = 2
+    ABORT = 3
+    RM = 4
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    # Removed or aborted, and waiting for its jobs to go.
+    HALTING = auto()
+    FINAL = auto()
+    STOPPING_SERVICES = auto()
+    OVER = auto()
+
+
+class Workflow:
+    """Feed it with `learn`, call `settle`, and then submit what `next_step` gives."""
+
+    def __init__(self, dag: Dag, settings: Settings) -> None:
+        self.dag = dag
+        self.settings = settings
+        self.phase = Phase.RUNNING
+        self.is_removed = False
+        # Some nodes could never start, because their category's MAXJOBS is 0.
+        self.is_stuck = False
+        self.ledger = Ledger(dag)
+        self._backlog = Backlog(dag, settings, self.ledger)
+        self.nodes = Nodes(dag, settings, self.ledger, self._ask_for)
+        self._now = 0.0
+        self._changed: dict[Step, None] = {}
+        # The caller carries these out and clears them. Clusters to remove are listed by reason.
+        self.wants_rescue = False
+        self.removals: dict[str, list[int]] = {}
+
+    @property
+    def is_over(self) -> bool:
+        return self.phase is Phase.OVER
+
+    @property
+    def wake_at(self) -> float:
+        return self._backlog.wake_at
+
+    @property
+    def status(self) -> DagStatus:
+        if self.is_removed:
+            return DagStatus.RM
+        if self.nodes.aborter is not None:
+            return DagStatus.ABORT if self._abort_code(self.nodes.aborter) else DagStatus.OK
+        if self.nodes.counts[State.ERROR]:
+            return DagStatus.NODE_FAILED
+        return DagStatus.ERROR if self.is_stuck else DagStatus.OK
+
+    @property
+    def exit_code(self) -> int:
+        if self.dag.final is not None:
+            return 0 if self.nodes.progress[self.dag.final].state is State.DONE else EXIT_FAILED
+        if self.is_removed:
+            return EXIT_REMOVED
+        if self.nodes.aborter is not None:
+            return self._abort_code(self.nodes.aborter)
+        return EXIT_FAILED if self.status else 0
+
+    def in_state(self, state: State) -> list[int]:
+        return [index for index, progress in enumerate(self.nodes.progress) if progress.state is state]
+
+    def rescue_text(self, now: float) -> str:
+        used = {index: progress.attempt for index, progress in enumerate(self.nodes.progress)}
+        failed = [index for index in self.in_state(State.ERROR) if self.dag.nodes[index].kind.is_ordinary]
+        return format_rescue(
+            self.dag, self.in_state(State.DONE), failed, now, None if self.settings.reset_retries else used
+        )
+
+    def learn(self, fact: Child) -> None:
+        step = Step.of(fact.key)
+        self.ledger.fold(step, fact)
+        self._changed[step] = None
+
+    def submitted(self, step: Step, cluster: int, size: int) -> None:
+        """Of the step that `next_step` just gave."""
+        self._backlog.take(step)
+        self.ledger.open(step, cluster, size)
+        self._changed[step] = None
+
+    def withdraw(self, step: Step) -> None:
+        """Its submit was refused or lost, so it waits for its turn again."""
+        self.ledger.withdraw(step)
+        progress = self.nodes.progress[step.node]
+        if step.kind is Kind.HOLD:
+            progress.waiting_hold = step
+            self._ask_for(step, 0)
+        else:
+            progress.is_waiting = False
+        self._changed[step] = None
+
+    def lose_contact(self) -> None:
+        """Nothing that we have asked for is sure to have arrived."""
+        for step in sorted(self.ledger.unconfirmed):
+            self.withdraw(step)
+        self._review_live_steps()
+
+    def settle(self, now: float) -> None:
+        """Call it only while all that the schedd has said is in."""
+        self._now = now
+        self._backlog.wake(now)
+        phase = None
+        while phase is not self.phase:
+            phase = self.phase
+            changed, self._changed = self._changed, {}
+            for step in changed:
+                self._attend_to(step)
+            self.nodes.advance()
+            self._change_phase()
+
+    def next_step(self) -> Step | None:
+        while step := self._backlog.peek():
+            progress = self.nodes.progress[step.node]
+            if step in (progress.step, progress.waiting_hold) and step not in self.ledger.records:
+                return step
+            # The schedd had it after all, or the node has gone on.
+            self._backlog.take(step)
+            self._backlog.reopen(self.dag.nodes[step.node].category)
+        return None
+
+    def startable(self) -> int:
+        """About how many steps could be submitted now."""
+        return self._backlog.startable()
+
+    def _ask_for(self, step: Step, delay_s: int) -> None:
+        if not self._may_run(step.node):
+            return
+        if delay_s:
+            self._backlog.defer(step, self._now + delay_s)
+        else:
+            self._backlog.add(step)
+
+    def _may_run(self, index: int) -> bool:
+        kind = self.dag.nodes[index].kind
+        if kind is NodeKind.SERVICE:
+            return self.phase in (Phase.RUNNING, Phase.FINAL) and not self._is_halted
+        return kind is NodeKind.FINAL or self.phase is Phase.RUNNING
+
+    @property
+    def _is_halted(self) -> bool:
+        return self.is_removed or self.nodes.aborter is not None
+
+    def _abort_code(self, index: int) -> int:
+        abort = self.dag.nodes[index].abort
+        assert abort
+        return (abort.status if abort.exit_code is None else abort.exit_code) % 256
+
+    def _attend_to(self, step: Step) -> None:
+        record = self.ledger.records.get(step)
+        self.nodes.look_again(step.node)
+        if record and step.kind is Kind.HOLD:
+            self.nodes.on_hold_script(step, record)
+        if record is None or record.is_over:
+            if step.kind is Kind.JOB:
+                self._backlog.reopen(self.dag.nodes[step.node].category)
+        elif not record.is_being_removed and (reason := self._why_it_must_go(step, record)):
+            record.is_being_removed = True
+            self.removals.setdefault(reason, []).append(record.cluster)
+
+    def _why_it_must_go(self, step: Step, record: Record) -> str:
+        if not self._may_run(step.node):
+            # The schedd removes the jobs of a removed DAG by itself.
+            return (
+                "" if self.is_removed else "its DAG was aborted" if self._is_halted else "its DAG has ended"
+            )
+        if step.kind is Kind.JOB:
+            return "another job of its DAG node failed" if record.failed else ""
+        return f"it could not run: {record.jobs[0].reason}" if record.held else ""
+
+    def _review_live_steps(self) -> None:
+        for step, record in self.ledger.live.items():
+            record.is_being_removed = False
+            self._changed[step] = None
+
+    def _change_phase(self) -> None:
+        is_idle = not self.ledger.live_by_kind.total()
+        if self.phase is Phase.RUNNING and self._is_halted:
+            self.wants_rescue = self.status is not DagStatus.OK
+            self._close_to_all_but_final(Phase.HALTING)
+        elif self.phase is Phase.RUNNING and is_idle and not self._has_work_waiting():
+            self.is_stuck = self.nodes.counts[State.READY] > 0
+            self._begin_final()
+        elif self.phase is Phase.HALTING and is_idle:
+            why = "the DAG was removed" if self.is_removed else "the DAG was aborted"
+            for index in range(len(self.dag.nodes)):
+                self.nodes.interrupt(index, f"it was cut short, because {why}")
+            self._begin_final()
+        elif self.phase is Phase.FINAL and self._is_final_over():
+            self._close_to_all_but_final(Phase.STOPPING_SERVICES)
+        elif self.phase is Phase.STOPPING_SERVICES and not self.ledger.live:
+            self.wants_rescue |= bool(self.status or self.exit_code)
+            self.phase = Phase.OVER
+
+    def _has_work_waiting(self) -> bool:
+        counts = self.nodes.counts
+        if counts[State.PRERUN] or counts[State.POSTRUN]:
+            return True
+        # Looking for the next step parks those whose category has no place for them.
+        return counts[State.READY] > 0 and self.next_step() is not None
+
+    def _close_to_all_but_final(self, phase: Phase) -> None:
+        self.phase = phase
+        self._backlog.keep_only(self.dag.final)
+        self._review_live_steps()
+
+    def _begin_final(self) -> None:
+        self.phase = Phase.FINAL
+        if self.dag.final is not None:
+            self.wants_rescue |= self.status is not DagStatus.OK
+            self.nodes.start(self.dag.final)
+
+    def _is_final_over(self) -> bool:
+        return self.dag.final is None or self.nodes.progress[self.dag.final].step is None
