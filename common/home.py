@@ -46,6 +46,11 @@ class Home:
         self.run_folder = self.path / "run"
         self.proof_folder = self.run_folder / "proof"
 
+    @property
+    def is_system(self) -> bool:
+        """Whether the pool serves all of the host's users, and not only the folder's owner."""
+        return (self.path / "system").exists()
+
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (

@@ -156,6 +156,46 @@ class Acted(Message):
     wrong_status: int = 0
 
 
+@_request
+@attrs.define
+class OpenSpool(Message):
+    """Get at a spooled job's files: to send them while it is held for that, or to fetch them later.
+
+    A job is spooled if it was submitted with `IsSpooled = true`. It is then held with code 16 until
+    SpoolFilled, and its shadow touches no file outside its spool folder.
+    """
+
+    job: str
+
+
+@_answer
+@attrs.define
+class SpoolOpened(Message):
+    """Good at the shadow for as long as this connection lasts and the job is queued."""
+
+    run: str
+    ticket: str = attrs.field(repr=False)
+
+
+@_request
+@attrs.define
+class SpoolFilled(Message):
+    """These jobs' inputs are on disk, so they may run. Answered by Acted."""
+
+    selection: Selection
+
+
+@_request
+@attrs.define
+class TailJob(Message):
+    """Answered by the OutputRead of the job's run, whose fields these are."""
+
+    job: str
+    name: str
+    offset: int
+    max_bytes: int
+
+
 @sent_by(Role.DAGMAN)
 @attrs.define
 class WatchChildren(Message):

@@ -33,6 +33,12 @@ class StartRun(Message):
     claim: str = ""
     # Set by the startd: the slot's Name and resources, and all it needs to find the claim after a restart.
     slot: ClassAd | None = None
+    # The job's User, `name@domain`, as the schedd vouches for it.
+    user: str = ""
+    # A secret that opens this run's files at the shadow, and no others.
+    ticket: str = attrs.field(default="", repr=False)
+    # Set by the startd: where the schedd takes a ticket to its shadow.
+    schedd_address: str = ""
 
 
 class StopCause(StrEnum):
@@ -80,6 +86,32 @@ class LeasesRenewed(Message):
 
     sent_at: float
     runs: list[str]
+
+
+@_from_controller
+@attrs.define
+class ReadOutput(Message):
+    """Part of a file in the run's sandbox. Answered by one OutputRead."""
+
+    run: str
+    # Comes back in the answer.
+    request: int
+    # "stdout", "stderr", or the name of a file in the sandbox.
+    name: str
+    # Negative counts from the end.
+    offset: int
+    max_bytes: int
+
+
+@sent_by(Role.SCHEDD, Role.STARTD, Role.STARTER)
+@attrs.define
+class OutputRead(Message):
+    run: str
+    request: int
+    data: bytes = b""
+    # Where the next read starts.
+    offset: int = 0
+    problem: str = ""
 
 
 @_from_executor

@@ -42,14 +42,34 @@ class LogTrouble(Message):
 @sent_by(Role.SHADOW)
 @attrs.define
 class CheckRun(Message):
-    """Asked before files are read for a run, and again before its outputs take their final names."""
+    """Asked before files are read for a run, and again before its outputs take their final names.
+
+    Spooling and fetching spooled files count as runs, named by their SpoolOpened.
+    """
 
     run: str
+    ticket: str = attrs.field(default="", repr=False)
 
 
 @sent_by(Role.SCHEDD)
 @attrs.define
 class RunChecked(Message):
     run: str
-    # None if the run is not the job's current one.
+    # None if the run is not the job's current one, the ticket is not its own, or the shadow is another's.
     job: ClassAd | None
+
+
+@sent_by(Role.SCHEDD)
+@attrs.define
+class DropSpools(Message):
+    """These jobs, by `cluster.proc`, have left the queue: delete their spool folders and refuse late files."""
+
+    jobs: list[str]
+
+
+@sent_by(Role.SHADOW)
+@attrs.define
+class SpoolsHere(Message):
+    """The jobs that have a spool folder, on connecting. Answered by DropSpools for those that have left."""
+
+    jobs: list[str]
