@@ -77,15 +77,24 @@ class JobKind:
                 name for name in asked if not 0 <= self.ad.number(name, -1, target=offer, now=wall) < 2**62
             ]
             return f"{' and '.join(bad)} is not a number from 0 up"
+        if self._has_limits_by_slot(offer, wall):
+            return "ConcurrencyLimits depends on the slot, and may read only the job's own attributes"
         if self.ad.evaluate("Requirements", offer, wall) is UNDEFINED:
             return None
         fault = decide(self.ad["Requirements"], self.ad, offer, wall).fault
         return fault and f"Requirements is {fault}"
 
+    def _has_limits_by_slot(self, offer: ClassAd, wall: float) -> bool:
+        """The schedd counts limits from the job alone, so such a job would escape them."""
+        alone = self.ad.string("ConcurrencyLimits", now=wall)
+        return alone != self.ad.string("ConcurrencyLimits", target=offer, now=wall)
+
     def _work_out(self, slot: Slot, amounts: Amounts, wall: float) -> Verdict | None:
         job, offer = self.ad, slot.having(amounts)
         request = requested(job, offer, wall)
         if request is None or not is_enough(amounts, request) or not matches(job, offer, wall):
+            return None
+        if self._has_limits_by_slot(offer, wall):
             return None
         takes: Amounts = {**request} if slot.is_partitionable else slot.amounts
         ranks = (

@@ -120,6 +120,7 @@ def test_a_startd_that_never_answers_holds_a_job_only_until_the_timeout(model):
     [
         ({"Requirements": Expr('Memory > "lots"')}, "Requirements is ERROR"),
         ({"Requirements": Expr("Loop"), "Loop": Expr("Loop")}, "circular reference through Loop"),
+        ({"ConcurrencyLimits": Expr("TARGET.Name"), "RequestCpus": 2}, "depends on the slot"),
         ({"RequestMemory": "lots"}, "RequestMemory is not a number"),
     ],
 )
