@@ -64,6 +64,10 @@ class Home:
         ):
             folder.mkdir(mode=0o700, exist_ok=True)
 
+    def spool_of(self, user: str, job_id: str) -> Path:
+        """A job's spool folder. `user` is its User attribute."""
+        return (self.spool_folder / user if self.is_system else self.spool_folder) / job_id
+
     def lock_file(self, daemon: str) -> Path:
         return self.run_folder / f"{daemon}.lock"
 

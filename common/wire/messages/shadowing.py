@@ -62,7 +62,7 @@ class RunChecked(Message):
 @sent_by(Role.SCHEDD)
 @attrs.define
 class DropSpools(Message):
-    """These jobs, by `cluster.proc`, have left the queue: delete their spool folders and refuse late files."""
+    """These jobs, by `cluster.proc`, have left the queue: delete their spools and refuse late files."""
 
     jobs: list[str]
 
