@@ -21,11 +21,11 @@ from pybatchd.common.wire.messages.transfer import (
     TransferFailed,
 )
 from pybatchd.daemons.runtime.daemon import Daemon
-from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.link import Link, LinkClosedError
 from pybatchd.daemons.runtime.transfer import names
 from pybatchd.daemons.runtime.transfer.holds import HoldError, RunUnwantedError, check_initial_folder
 from pybatchd.daemons.runtime.transfer.names import Source
-from pybatchd.daemons.runtime.transfer.packing import INPUT, Packer
+from pybatchd.daemons.runtime.transfer.packing import INPUT, OUTPUT, Packer
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.shadow.checkpoints import CheckpointDelivery, latest_checkpoint
 from pybatchd.daemons.shadow.delivery import Delivery, write_stream
@@ -63,6 +63,13 @@ class Transfers:
                 job = self._jobs.get(request.run)
                 log.warning("transfer_failed", job=job and _job_id(job), reason=hold.reason)
                 link.send(TransferFailed(hold.reason, hold.code, hold.subcode))
+            except (LinkClosedError, ProtocolError):
+                raise
+            except Exception as error:
+                # A fault of ours would recur, and the starter would try for ever.
+                code = (INPUT if isinstance(request, FetchInputs) else OUTPUT).error_code
+                link.send(TransferFailed(f"The shadow failed: {error!r}. Its log says more.", int(code), 0))
+                raise
 
     async def _transfer(self, link: Link, request: FetchInputs | SendOutputs | StreamOutput) -> None:
         if isinstance(request, FetchInputs):

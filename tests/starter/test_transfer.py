@@ -76,7 +76,7 @@ def test_listed_outputs_folders_and_remaps_land_where_htcondor_puts_them(both, p
 
 
 def test_large_files_and_odd_names_travel_both_ways(both, pool):
-    content = random.Random(1).randbytes(5 * 2**20 + 17)
+    content = random.Random(1).randbytes(40 * 2**20 + 17)
     name = os.fsdecode(b"caf\xe9 1")
     (pool.work / name).write_bytes(content)
     (pool.work / name).chmod(0o400)
