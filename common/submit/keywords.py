@@ -45,7 +45,6 @@ _WORKING = [
     Keyword("output", aliases=("stdout",)),
     Keyword("error", aliases=("stderr",)),
     Keyword("log", "UserLog"),
-    Keyword("stream_input", "StreamIn"),
     Keyword("stream_output", "StreamOut"),
     Keyword("stream_error", "StreamErr"),
     Keyword("transfer_input", "TransferIn"),
@@ -101,7 +100,6 @@ _WORKING = [
     Keyword("job_lease_duration", "JobLeaseDuration"),
     Keyword("deferral_time", "DeferralTime"),
     Keyword("deferral_window", "DeferralWindow", aliases=("cron_window", "CronWindow")),
-    Keyword("deferral_prep_time", "DeferralPrepTime", aliases=("cron_prep_time", "CronPrepTime")),
     Keyword("cron_minute", "CronMinute"),
     Keyword("cron_hour", "CronHour"),
     Keyword("cron_day_of_month", "CronDayOfMonth"),
@@ -137,6 +135,16 @@ _RECORDED_ONLY = [
     Keyword("notification", "JobNotification", values.notification, instead=_NO_MAIL, harmless="never"),
     Keyword("notify_user", "NotifyUser", text, instead=_NO_MAIL),
     Keyword("log_xml", "UserLogUseXML", boolean, instead="The log is plain text.", harmless="false"),
+    Keyword(
+        "stream_input", "StreamIn", instead="A sandbox gets a copy of the file.", harmless="false"
+    ),
+    Keyword(
+        "deferral_prep_time",
+        "DeferralPrepTime",
+        aliases=("cron_prep_time", "CronPrepTime"),
+        instead="No slot is claimed ahead of time. Allow for the wait with deferral_window.",
+        harmless="0",
+    ),
 ]
 
 _IGNORED = {
@@ -168,7 +176,7 @@ _IGNORED = {
         s3_secret_access_key_file gs_access_key_id_file gs_secret_access_key_file""",
     "Use transfer_output_remaps, or copy the files from the job's script.": """output_destination
         output_directory checkpoint_destination file_remaps""",
-    "List plain files in transfer_input_files, and fetch URLs from the job's script.": """transfer_plugins
+    "List plain files in transfer_input_files, or http, https and file URLs.": """transfer_plugins
         public_input_files transfer_common_input fetch_files local_files""",
     "Encrypt the files yourself.": """encrypt_execute_directory encrypt_input_files encrypt_output_files
         dont_encrypt_input_files dont_encrypt_output_files""",

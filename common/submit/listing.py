@@ -6,16 +6,15 @@ from collections.abc import Iterator
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import format_attribute, format_long
-from pybatchd.common.submit.context import Attributes, Cluster
-from pybatchd.common.submit.rules.resources import MEMORY_IS_DEFAULT
+from pybatchd.common.submit.context import Cluster
 
 
 def as_sent(cluster: Cluster) -> Iterator[str]:
     """For each job, what is sent to the schedd. The first job's lines start with the cluster's."""
-    shared = {"ClusterId": cluster.id} | _shown(cluster.ad.flat())
+    shared = {"ClusterId": cluster.id} | cluster.ad.flat()
     status = shared.pop("JobStatus", 1)
     for proc, differences in enumerate(cluster.procs):
-        own = {"ProcId": proc, "JobStatus": status} | _shown(differences)
+        own = {"ProcId": proc, "JobStatus": status} | differences
         lines = (own if proc else shared | own).items()
         yield "".join(f"{name}={format_attribute(attribute)}\n" for name, attribute in lines)
 
@@ -23,9 +22,4 @@ def as_sent(cluster: Cluster) -> Iterator[str]:
 def in_full(cluster: Cluster) -> Iterator[str]:
     """For each job, all its attributes."""
     for job in cluster.jobs():
-        yield format_long(ClassAd(_shown(job.flat())))
-
-
-def _shown(attributes: Attributes) -> Attributes:
-    # To a reader of HTCondor's ads, every Request* attribute asks for a resource.
-    return {name: attribute for name, attribute in attributes.items() if name != MEMORY_IS_DEFAULT}
+        yield format_long(ClassAd(job.flat()))

@@ -27,7 +27,7 @@ def soft_signal(job: ClassAd, cause: StopCause) -> int:
 
 
 def stated_memory_mb(start: StartRun) -> int | None:
-    if start.slot is None or start.job.boolean("RequestMemoryIsDefault"):
+    if start.slot is None or start.job.boolean("MemoryIsDefault"):
         return None
     request = start.job.number("RequestMemory", target=start.slot)
     return math.ceil(request) if 0 < request < _LARGEST_LIMIT_MB else None

@@ -106,7 +106,7 @@ def test_memory_is_measured_and_held_to_a_stated_request(tracked):
     ended = tracked.stop(run)
     assert ended.outcome is Outcome.STOPPED and 40 < ended.usage.peak_memory_kib / 1024 < 100
 
-    ended = tracked.run(**python(HOG.format(150, 0)), RequestMemory=64, RequestMemoryIsDefault=True)
+    ended = tracked.run(**python(HOG.format(150, 0)), RequestMemory=64, MemoryIsDefault=True)
     assert ended.outcome is Outcome.EXITED and 150 < ended.usage.peak_memory_kib / 1024 < 200
 
 
@@ -143,8 +143,8 @@ def test_clearing_spares_another_pools_job_and_a_stranger_with_a_reused_pid(pool
 
 def test_a_job_with_no_request_is_held_only_when_the_host_is_short_and_it_is_large(bench):
     bench.start_starter("STARTER_MIN_FREE_MEMORY = 1000000000\nSTARTER_UPDATE_INTERVAL = 0.05")
-    small = bench.launch("sleep 600", RequestMemoryIsDefault=True)
-    ended = bench.run(**python(HOG.format(150, 600)), RequestMemoryIsDefault=True)
+    small = bench.launch("sleep 600", MemoryIsDefault=True)
+    ended = bench.run(**python(HOG.format(150, 600)), MemoryIsDefault=True)
     assert (ended.hold_code, "host ran short" in ended.reason) == (HoldCode.JOB_OUT_OF_RESOURCES, True)
     assert bench.stop(small).outcome is Outcome.STOPPED
 

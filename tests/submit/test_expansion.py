@@ -124,10 +124,10 @@ def test_requirements_choose_the_slots_that_suit_the_job(desk, lines, slot, fits
 def test_a_job_that_states_no_requests_gets_defaults_and_room_for_its_input(desk):
     desk.write("set/big", "x" * 4 * 2**20)
     job = desk.job("transfer_input_files = set\n")
-    assert (job["RequestCpus"], job["RequestMemory"], job["RequestMemoryIsDefault"]) == (1, 128, True)
+    assert (job["RequestCpus"], job["RequestMemory"], job["MemoryIsDefault"]) == (1, 128, True)
     assert (job["DiskUsage"], job["RequestDisk"]) == (4097, 6 * 1024)
-    assert "RequestMemoryIsDefault" not in desk.job("request_memory = 128\n")
-    assert "RequestMemoryIsDefault" not in desk.job("+RequestMemory = 128\n")
+    assert "MemoryIsDefault" not in desk.job("request_memory = 128\n")
+    assert "MemoryIsDefault" not in desk.job("+RequestMemory = 128\n")
 
 
 @pytest.mark.parametrize(

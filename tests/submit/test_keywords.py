@@ -29,7 +29,7 @@ SAMPLES = {
 
 def background(keyword):
     """What the keywords that modify another need."""
-    if keyword.name in ("deferral_window", "deferral_prep_time"):
+    if keyword.name == "deferral_window":
         return "deferral_time = 5\n"
     return "input = 2\noutput = 2\nerror = 2\n" if keyword.name.startswith(("stream_", "transfer_")) else ""
 

@@ -8,6 +8,7 @@ from functools import partial
 from pybatchd.common.classad import Attribute, Expr, unparse
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.job.cron import CRON_RANGES, cron_values
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
@@ -19,14 +20,7 @@ DEFAULT_PREP_SECONDS = 300
 SHORTEST_LEASE_SECONDS = 20
 NICE_GROUP = "nice-user"
 
-_CRON_RANGES = {
-    "cron_minute": (0, 59),
-    "cron_hour": (0, 23),
-    "cron_day_of_month": (1, 31),
-    "cron_month": (1, 12),
-    "cron_day_of_week": (0, 7),
-}
-_CRON_PART = re.compile(r"(?:\*|([0-9]{1,2})(?:-([0-9]{1,2}))?)(?:/0*[1-9][0-9]?)?")
+_CRON_KEYWORDS = {name: each.attribute for name, each in KEYWORDS.items() if each.attribute in CRON_RANGES}
 _LIMIT = re.compile(r"[a-z_]\w*(?:\.[a-z_]\w*)?(?::(.*))?", re.ASCII)
 
 
@@ -81,35 +75,24 @@ def lease(job: Draft) -> Attributes:
 
 def deferral(job: Draft) -> Attributes:
     attributes: Attributes = {}
-    for keyword in filter(job.text, _CRON_RANGES):
+    for keyword in filter(job.text, _CRON_KEYWORDS):
         if job.context.check_files:
-            job.read(keyword, partial(_check_cron_field, *_CRON_RANGES[keyword]))
-        attributes[KEYWORDS[keyword].attribute] = job.text(keyword)
+            job.read(keyword, partial(cron_values, _CRON_KEYWORDS[keyword]))
+        attributes[_CRON_KEYWORDS[keyword]] = job.text(keyword)
     start = job.read("deferral_time", values.seconds)
     if start is not None:
         if universe_name(job) == "scheduler":
             raise job.error("deferral_time", "A scheduler job cannot be deferred.", "Use the local universe.")
         attributes["DeferralTime"] = start
     if not attributes:
-        for keyword in filter(job.text, ("deferral_window", "deferral_prep_time")):
-            job.warn(
-                keyword, "The job has no start time, so this has no effect.", "Add deferral_time or cron_*."
-            )
+        if job.text("deferral_window"):
+            problem = "The job has no start time, so this has no effect."
+            job.warn("deferral_window", problem, "Add deferral_time or cron_*.")
         return {}
     prep_time = job.read("deferral_prep_time", values.seconds)
     attributes["DeferralPrepTime"] = DEFAULT_PREP_SECONDS if prep_time is None else prep_time
     attributes["DeferralWindow"] = job.read("deferral_window", values.seconds) or 0
     return attributes
-
-
-def _check_cron_field(least: int, most: int, text: str) -> None:
-    for part in text.split(","):
-        found = _CRON_PART.fullmatch(part.strip())
-        if not found or not least <= int(found[1] or least) <= int(found[2] or found[1] or most) <= most:
-            raise UserError(
-                f'"{part.strip()}" is not a value or a range from {least} to {most}.',
-                "Write numbers, ranges and steps as in a crontab: *, 5, 1-5, */2 or 1,3.",
-            )
 
 
 def accounting(job: Draft) -> Attributes:

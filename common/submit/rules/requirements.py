@@ -9,7 +9,6 @@ from pybatchd.common.job.codes import Universe
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
-from pybatchd.common.submit.rules.resources import MEMORY_IS_DEFAULT
 
 _OPSYS_NAMES = frozenset(
     {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
@@ -58,7 +57,7 @@ def _platform_clauses(job: Draft, mentioned: frozenset[str]) -> Iterator[str]:
 def _request_clauses(ad: ClassAd, job: Draft, mentioned: frozenset[str]) -> Iterator[str]:
     for name, request in ad.items():
         key, tag = name.lower(), name[len("Request") :]
-        if not key.startswith("request") or len(tag) < 2 or tag[0] == "_" or name == MEMORY_IS_DEFAULT:
+        if not key.startswith("request") or len(tag) < 2 or tag[0] == "_":
             continue
         if request == Expr("undefined"):
             continue

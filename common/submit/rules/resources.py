@@ -16,8 +16,6 @@ from pybatchd.common.submit.rules.program import executable_kb
 from pybatchd.common.submit.values import KB
 
 DEFAULT_MEMORY_MB = 128
-# Marks a job that stated no request, and so is not held for outgrowing the default.
-MEMORY_IS_DEFAULT = "RequestMemoryIsDefault"
 
 _STANDARD = ("cpus", "memory", "disk", "gpus")
 _SLIPS = {"cpu": "cpus", "cores": "cpus", "gpu": "gpus", "mem": "memory", "ram": "memory"}
@@ -37,7 +35,8 @@ def memory(job: Draft) -> Attributes:
     if request or job.text("my.requestmemory"):
         return request
     default: Attributes = {} if job.text("request_memory") else {"RequestMemory": DEFAULT_MEMORY_MB}
-    return default | {MEMORY_IS_DEFAULT: True}
+    # Such a job is not held for outgrowing the default.
+    return default | {"MemoryIsDefault": True}
 
 
 def disk(job: Draft) -> Attributes:
