@@ -12,10 +12,10 @@ from pybatchd.common.platform.user_files import (
     remove_tree,
     sync_path,
 )
+from pybatchd.common.transfer.delivery import write_piece
+from pybatchd.common.transfer.holds import HoldError, hold_for
+from pybatchd.common.transfer.names import is_safe_name
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
-from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
-from pybatchd.daemons.runtime.transfer.names import is_safe_name
-from pybatchd.daemons.shadow.delivery import write_piece
 
 _CHECKPOINT_PREFIX = "checkpoint-"
 

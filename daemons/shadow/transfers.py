@@ -9,6 +9,12 @@ import structlog
 import trio
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.transfer import names
+from pybatchd.common.transfer.delivery import Delivery, write_stream
+from pybatchd.common.transfer.holds import HoldError, RunUnwantedError, check_initial_folder
+from pybatchd.common.transfer.names import Source
+from pybatchd.common.transfer.packing import INPUT, OUTPUT, Packer
+from pybatchd.common.transfer.routes import OutputRoutes, input_sources
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.messages.transfer import (
     FetchInputs,
@@ -22,14 +28,8 @@ from pybatchd.common.wire.messages.transfer import (
 )
 from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.link import Link, LinkClosedError
-from pybatchd.daemons.runtime.transfer import names
-from pybatchd.daemons.runtime.transfer.holds import HoldError, RunUnwantedError, check_initial_folder
-from pybatchd.daemons.runtime.transfer.names import Source
-from pybatchd.daemons.runtime.transfer.packing import INPUT, OUTPUT, Packer
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.shadow.checkpoints import CheckpointDelivery, latest_checkpoint
-from pybatchd.daemons.shadow.delivery import Delivery, write_stream
-from pybatchd.daemons.shadow.routes import OutputRoutes, input_sources
 from pybatchd.daemons.shadow.schedd_link import ScheddLink
 
 _THREADS = 16

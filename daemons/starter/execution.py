@@ -14,8 +14,8 @@ from pybatchd.common import paths
 from pybatchd.common.platform.containers.container import Container, Containers, Reading
 from pybatchd.common.platform.containers.processes import host_available_kib
 from pybatchd.common.platform.spawn import Child
+from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
 from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, Usage
-from pybatchd.daemons.runtime.transfer.holds import HoldError, RunUnwantedError
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.starter.decisions import AfterExit, after_exit
 from pybatchd.daemons.starter.events import (

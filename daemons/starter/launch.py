@@ -10,7 +10,7 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.containers.container import Container
 from pybatchd.common.platform.spawn import Child, Command
 from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
-from pybatchd.daemons.runtime.transfer.holds import check_initial_folder, hold_for
+from pybatchd.common.transfer.holds import check_initial_folder, hold_for
 from pybatchd.daemons.starter.plan import Plan
 
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)

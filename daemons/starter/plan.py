@@ -13,9 +13,9 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
 from pybatchd.common.platform.spawn import DEFAULT_PATH
+from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.transfer.names import STDERR, STDOUT, sends_executable, transferred_stream
 from pybatchd.common.wire.messages.runs import StartRun
-from pybatchd.daemons.runtime.transfer.holds import HoldError
-from pybatchd.daemons.runtime.transfer.names import STDERR, STDOUT, sends_executable, transferred_stream
 
 JOB_AD = ".job.ad"
 MACHINE_AD = ".machine.ad"

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.user_files import remove_tree, write_all
+from pybatchd.common.transfer.holds import hold_for
+from pybatchd.common.transfer.names import Source, is_safe_name
 from pybatchd.common.wire.messages.transfer import Piece
-from pybatchd.daemons.runtime.transfer.holds import hold_for
-from pybatchd.daemons.runtime.transfer.names import Source, is_safe_name
 
 # Clocks of file systems tick coarsely. Dating inputs back makes even an instant change show.
 _BACKDATE_S = 2

@@ -8,12 +8,12 @@ from typing import TypeVar
 import structlog
 import trio
 
+from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.messages.transfer import RunUnwanted, TransferFailed
 from pybatchd.common.wire.schema import Message, Role
 from pybatchd.daemons.runtime.link import Link, LinkClosedError
 from pybatchd.daemons.runtime.network import Network
-from pybatchd.daemons.runtime.transfer.holds import HoldError, RunUnwantedError
 
 _MOST_IDLE_LINKS = 16
 _FIRST_PAUSE_S = 0.01

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable
 
 from pybatchd.common import paths
 from pybatchd.common.classad.formats import format_long
+from pybatchd.common.transfer import names
+from pybatchd.common.transfer.names import STDERR, STDOUT, Source
+from pybatchd.common.transfer.packing import BATCH_BYTES, OUTPUT, Packer
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.common.wire.messages.transfer import (
     FetchInputs,
@@ -17,9 +20,6 @@ from pybatchd.common.wire.messages.transfer import (
     TransferDone,
 )
 from pybatchd.daemons.runtime.link import Link
-from pybatchd.daemons.runtime.transfer import names
-from pybatchd.daemons.runtime.transfer.names import STDERR, STDOUT, Source
-from pybatchd.daemons.runtime.transfer.packing import BATCH_BYTES, OUTPUT, Packer
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.starter.decisions import may_have_checkpoint
 from pybatchd.daemons.starter.plan import JOB_AD, MACHINE_AD, names_in_sandbox

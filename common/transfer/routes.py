@@ -10,9 +10,9 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import is_url, parse_remaps, split_file_list
-from pybatchd.daemons.runtime.transfer import names
-from pybatchd.daemons.runtime.transfer.holds import HoldError
-from pybatchd.daemons.runtime.transfer.names import STDERR, STDOUT, Source
+from pybatchd.common.transfer import names
+from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.transfer.names import STDERR, STDOUT, Source
 
 _NO_URLS = "URLs are not supported. Fetch or send the file from the job's script."
 

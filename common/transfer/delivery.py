@@ -18,10 +18,10 @@ from pybatchd.common.platform.user_files import (
     sync_path,
     write_all,
 )
+from pybatchd.common.transfer.holds import HoldError, hold_for
+from pybatchd.common.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
+from pybatchd.common.transfer.routes import Destination, OutputRoutes
 from pybatchd.common.wire.messages.transfer import Piece, Pieces, StreamOutput
-from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
-from pybatchd.daemons.runtime.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
-from pybatchd.daemons.shadow.routes import Destination, OutputRoutes
 
 
 class _Draft(NamedTuple):

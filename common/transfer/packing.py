@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.transfer.holds import HoldError, hold_for
+from pybatchd.common.transfer.names import DRAFT_PREFIX, MB, Source
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
-from pybatchd.daemons.runtime.transfer.holds import HoldError, hold_for
-from pybatchd.daemons.runtime.transfer.names import DRAFT_PREFIX, MB, Source
 
 BATCH_BYTES = MB
 _MOST_PIECES = 256
