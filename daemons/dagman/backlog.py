@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-import sys
 
 from pybatchd.common.dag import Dag
 from pybatchd.common.dag.settings import Settings
@@ -37,6 +36,10 @@ class Backlog:
     def wake_at(self) -> float:
         return self._deferred[0][0] if self._deferred else math.inf
 
+    @property
+    def in_line(self) -> int:
+        return len(self._unlimited) + sum(map(len, self._lines.values()))
+
     def add(self, step: Step) -> None:
         node, settings = self._dag.nodes[step.node], self._settings
         if not node.kind.is_ordinary:
@@ -66,7 +69,7 @@ class Backlog:
         if self._unlimited:
             return self._unlimited[0]
         for kind, line in self._lines.items():
-            while line and self._room(kind) > 0:
+            while line and self._has_room(kind):
                 step = line[0][2]
                 category = self._dag.nodes[step.node].category
                 if kind is not Kind.JOB or category is None or not self._is_full(category):
@@ -88,15 +91,10 @@ class Backlog:
         for line in self._lines.values():
             line.clear()
 
-    def startable(self) -> int:
-        limited = (min(len(line), self._room(kind)) for kind, line in self._lines.items())
-        return len(self._unlimited) + sum(max(count, 0) for count in limited)
-
-    def _room(self, kind: Kind) -> int:
-        room = (self._limits[kind] or sys.maxsize) - self._ledger.live_by_kind[kind]
-        if kind is Kind.JOB and self._settings.max_idle:
-            return min(room, self._settings.max_idle - self._ledger.ordinary_idle)
-        return room
+    def _has_room(self, kind: Kind) -> bool:
+        if kind is Kind.JOB and 0 < self._settings.max_idle <= self._ledger.ordinary_idle:
+            return False
+        return not 0 < self._limits[kind] <= self._ledger.live_by_kind[kind]
 
     def _is_full(self, category: str) -> bool:
         return self._ledger.live_by_category[category] >= self._dag.category_limits.get(category, math.inf)

@@ -53,7 +53,7 @@ class JobMaker:
         self._config = config
         self._warn = warn
         self._id = job.integer("ClusterId")
-        self._parents = _ParentNames(workflow.dag)
+        self._parents = ParentNames(workflow.dag)
         self._environment = job_environment(job)
         self._script_environment = join_environment(self._environment)
         inherited = [(keyword, job.string(name)) for keyword, name in _INHERITED_KEYWORDS.items()]
@@ -127,7 +127,7 @@ class JobMaker:
         return NewCluster(cluster_id, ClassAd(ad), [ClassAd()])
 
 
-class _ParentNames:
+class ParentNames:
     """Cut at a whole name, so that many parents with many children do not cost their product."""
 
     def __init__(self, dag: Dag) -> None:

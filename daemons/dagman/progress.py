@@ -9,6 +9,9 @@ import attrs
 from pybatchd.common.dag.model import Node, Script
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, PRE_FAILED, REMOVED, Kind, Result, Step
 
+# Starts the reason for which a held script is removed.
+COULD_NOT_RUN = "could not run: "
+
 
 class State(IntEnum):
     """With HTCondor's numbers and names, as the node status file shows them."""
@@ -87,6 +90,8 @@ def describe(kind: Kind, result: Result) -> str:
         return f"{subject} could not be submitted: {job.reason}"
     if kind is Kind.JOB:
         subject = f"job {job.cluster}.{job.proc}"
+    if result.code == REMOVED and job.reason.startswith(COULD_NOT_RUN):
+        return f"{subject} {job.reason.partition(' (by user ')[0]}"
     if result.code == REMOVED:
         return f"{subject} was removed: {job.reason}"
     if result.code < 0:

@@ -11,7 +11,7 @@ from pybatchd.common.wire.messages.queue import Child
 from pybatchd.daemons.dagman.backlog import Backlog
 from pybatchd.daemons.dagman.ledger import Ledger
 from pybatchd.daemons.dagman.nodes import Nodes
-from pybatchd.daemons.dagman.progress import State
+from pybatchd.daemons.dagman.progress import COULD_NOT_RUN, State
 from pybatchd.daemons.dagman.steps import Kind, Record, Step
 
 EXIT_FAILED = 1
@@ -55,6 +55,10 @@ class Workflow:
         # The caller carries these out and clears them. Clusters to remove are listed by reason.
         self.wants_rescue = False
         self.removals: dict[str, list[int]] = {}
+
+    @property
+    def waiting_steps(self) -> int:
+        return self._backlog.in_line
 
     @property
     def is_over(self) -> bool:
@@ -145,10 +149,6 @@ class Workflow:
             self._backlog.reopen(self.dag.nodes[step.node].category)
         return None
 
-    def startable(self) -> int:
-        """About how many steps could be submitted now."""
-        return self._backlog.startable()
-
     def _ask_for(self, step: Step, delay_s: int) -> None:
         if not self._may_run(step.node):
             return
@@ -192,7 +192,8 @@ class Workflow:
             )
         if step.kind is Kind.JOB:
             return "another job of its DAG node failed" if record.failed else ""
-        return f"it could not run: {record.jobs[0].reason}" if record.held else ""
+        # The reason's later sentences advise on releasing a job, which does not apply.
+        return COULD_NOT_RUN + record.jobs[0].reason.partition(". ")[0] if record.held else ""
 
     def _review_live_steps(self) -> None:
         for step, record in self.ledger.live.items():

@@ -1,5 +1,7 @@
 """Removing a DAG takes all of it along, writes the rescue file and runs FINAL, whatever else happens."""
 
+import contextlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -126,3 +128,23 @@ def test_a_removed_dag_says_so_and_can_be_resumed(dags, flags):
     assert dags.done_in("flow.dag.rescue001") == []
     dags.open_gate()
     assert dags.run()["ExitCode"] == 0
+
+
+def test_a_manager_that_hangs_on_a_users_file_harms_no_other_dag_and_can_be_forced_out(dags):
+    pool = dags.pool
+    pool.write("stuck.sub", "include : pipe\nqueue")
+    pool.write("stuck.dag", "JOB A stuck.sub\nSCRIPT PRE A /usr/bin/mkfifo pipe")
+    pool.run("pysubmit_dag", "stuck.dag")
+    cluster = pool.queue()[0]["ClusterId"]
+
+    def open_pipe():
+        with contextlib.suppress(OSError):
+            return os.open(pool.work / "pipe", os.O_WRONLY | os.O_NONBLOCK)
+
+    with open(wait_until(open_pipe, "the manager to read the pipe"), "wb"):
+        assert dags.run("JOB A step.sub")["ExitCode"] == 0
+        pool.run("pyrm", cluster)
+        pool.run("pyrm", "-forcex", cluster)
+        wait_until(lambda: not pool.home.pid(f"dagman-{cluster}"), "the manager to die")
+    dags.run()
+    assert not list(pool.home.path.glob("*/dagman-*"))

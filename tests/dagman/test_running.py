@@ -37,6 +37,8 @@ def test_a_diamond_runs_in_order_and_its_jobs_carry_their_place_in_it(dags):
     pool.run("pywait", "flow.dag.nodes.log")
     assert re.findall(r"DAG Node: (\w)", pool.read("flow.dag.nodes.log")) == list("ABCD")
     assert dags.out()[-1].endswith("EXITING WITH STATUS 0")
+    header = dags.out().index(" Done     Pre   Queued    Post   Ready   Un-Ready   Failed", -8)
+    assert dags.out()[header + 2].split() == list("4000000")
     assert not list(pool.work.glob("*.rescue*"))
     wait_until(lambda: not list(pool.home.spool_folder.glob(f"{cluster}.0")), "the DAG's copy to go")
     assert not list(pool.home.path.glob(f"*/dagman-{cluster}.*"))
@@ -101,9 +103,7 @@ def test_scripts_get_their_macros_and_post_decides_the_result(dags):
     cluster = manager["ClusterId"]
     assert manager["ExitCode"] == 0
     assert dags.lines() == [f"pre A 0 2 {cluster} 2", "A code=3"]
-    assert (
-        dags.pool.read("said").splitlines()[-1] == f"3 0 1 3:1 {dags.jobs_of(cluster)[0]['ClusterId']}.0"
-    )
+    assert dags.pool.read("said").splitlines()[-1] == f"3 0 1 3:1 {dags.jobs_of(cluster)[0]['ClusterId']}.0"
 
 
 def test_a_deferred_script_runs_again_until_it_is_ready(dags):
@@ -141,7 +141,7 @@ def test_the_last_lines_name_each_failed_node_its_cause_and_its_error_file(dags)
         rf"Node Retried failed: job \S+ exited with status 3 \(after 2 .*Error file: {pool.work}/Retried.err",
         rf"Node Hopeless failed: job \S+ exited with status 4. Error file: {pool.work}/Hopeless.err",
         r"Node Killed failed: job \S+ died on signal 9. Error file: none",
-        r"Node NoScript failed: PRE script .*could not run.*missing.sh.*",
+        r"Node NoScript failed: PRE script could not run: .*missing.sh.*\(errno 2\). Error file: none",
         r"Node NoFile failed: job could not be submitted: flow.dag:11: Cannot read .*missing.sub.*",
         r".*EXITING WITH STATUS 1",
     ]

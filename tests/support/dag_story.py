@@ -1,0 +1,135 @@
+"""A DAG manager's core beside a schedd that is played in memory."""
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.dag import load_dag
+from pybatchd.common.dag.settings import Settings
+from pybatchd.common.dag.texts import Texts
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.wire.messages import queue
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.dagman.core import Manager, WriteRescue
+from pybatchd.daemons.dagman.steps import Kind, Step, is_gone
+from pybatchd.daemons.dagman.workflow import Workflow
+from pybatchd.daemons.runtime.events import Connected, Disconnected, Now, Peer, Received, Send
+
+
+class Story:
+    """A node whose submit file is named `3` has three jobs, and one named `broken` cannot be submitted."""
+
+    def __init__(self, text, **settings):
+        self.dag, _ = load_dag("flow.dag", texts=Texts({"flow.dag": text}))
+        self.settings = Settings(**settings)
+        self.now = 0.0
+        # The latest fact about each job, and every fact that there ever was.
+        self.jobs = {}
+        self.facts = []
+        self.submits = {}
+        self.rescues = []
+        self.is_removed = False
+        self.refusal = None
+        self._next_id = 2
+        self.restart()
+
+    def restart(self):
+        self.workflow = Workflow(self.dag, self.settings)
+        self.core = Manager(ClassAd({"ClusterId": 1}), self.workflow, self._describe)
+        self._connect([])
+
+    def reconnect(self):
+        self._connect([Disconnected(self._peer)])
+
+    def step(self, seconds=0.0, *, is_heard=True):
+        """One step of the manager. What it sends may be lost."""
+        self.now += seconds
+        events, self.inbox = self.inbox, []
+        for effect in self.core.step(events, Now(self.now, self.now)):
+            if isinstance(effect, WriteRescue):
+                self.rescues.append(effect.text)
+            elif isinstance(effect, Send) and is_heard:
+                self._serve(effect.message)
+
+    def settle(self, seconds=0.0):
+        self.step(seconds)
+        while (self.inbox or self.core.wake_at <= self.now) and not self.workflow.is_over:
+            self.step()
+        return self.live()
+
+    def name(self, job):
+        """Such as `A` for a job and `A:PRE` for a script."""
+        step = Step.of(job.key)
+        return self.dag.nodes[step.node].name + ("" if step.kind is Kind.JOB else f":{step.kind}")
+
+    def live_jobs(self):
+        return [job for job in self.jobs.values() if not is_gone(job)]
+
+    def live(self):
+        return [self.name(job) for job in self.live_jobs()]
+
+    def find(self, name):
+        return next(job for job in self.live_jobs() if self.name(job) == name)
+
+    def end(self, name, code=0):
+        self.change(self.find(name), JobStatus.COMPLETED, exit_code=code)
+        return self.settle()
+
+    def change(self, job, status, **changes):
+        self._tell(attrs.evolve(job, status=status, version=job.version + 1, **changes))
+
+    def remove_dag(self):
+        self.is_removed = True
+        self.send(queue.Children([], True, True))
+        for job in self.live_jobs():
+            self.change(job, JobStatus.REMOVED)
+
+    def send(self, message):
+        self.inbox.append(Received(self._peer, message))
+
+    def _connect(self, first):
+        self._peer = Peer(Role.SCHEDD, "schedd", "")
+        self._is_watched = False
+        self.inbox = [*first, Connected(self._peer)]
+
+    def _describe(self, step, cluster):
+        file = self.dag.nodes[step.node].file if step.kind is Kind.JOB else ""
+        if file == "broken":
+            raise UserError("It does not parse.")
+        return queue.NewCluster(cluster, ClassAd(), [ClassAd()] * (int(file) if file.isdigit() else 1))
+
+    def _tell(self, job):
+        self.jobs[job.cluster, job.proc] = job
+        self.facts.append(job)
+        if self._is_watched:
+            self.send(queue.Children([job], self.is_removed, True))
+
+    def _serve(self, request):
+        match request:
+            case queue.WatchChildren():
+                self._is_watched = True
+                self.send(queue.Children(list(self.jobs.values()), self.is_removed, True))
+            case queue.ReserveClusters(count):
+                self.send(queue.ClustersReserved(self._next_id, count))
+                self._next_id += count
+            case queue.Submit():
+                self._submit(request)
+            case queue.ActOnJobs(_, selection, reason):
+                for job in self.live_jobs():
+                    if str(job.cluster) in selection.ids:
+                        self.change(job, JobStatus.REMOVED, reason=reason)
+
+    def _submit(self, request):
+        assert request.key not in self.submits, "it had been told of this submit"
+        (new,) = request.clusters
+        is_noop = "IsNoopJob" in new.ad
+        if self.is_removed and not request.is_cleanup:
+            self.send(queue.SubmitRefused(request.key, "the managing job was removed"))
+        elif self.refusal and (self.refusal.is_temporary or not is_noop):
+            self.send(attrs.evolve(self.refusal, key=request.key))
+        else:
+            self.submits[request.key] = request
+            status = JobStatus.COMPLETED if is_noop else JobStatus.IDLE
+            code, reason = new.ad.get("NoopJobExitCode"), new.ad.string("RemoveReason")
+            for proc in range(size := len(new.procs)):
+                self._tell(queue.Child(request.key, new.id, proc, size, status, 0, False, code, None, reason))
