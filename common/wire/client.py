@@ -1,85 +1,151 @@
-"""A blocking connection for commands. It sends plain maps, which the daemon checks, and so starts fast."""
+"""How a command reaches a daemon.
+
+One of this host is called on loopback. One of another host is called through a daemon of this host, which
+holds the key. Only a remote user, who runs no daemon, speaks TLS from the command.
+"""
 
 from __future__ import annotations
 
 import socket
 import time
+from typing import NamedTuple
 
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home, NoPoolError
-from pybatchd.common.wire.frames import (
-    PROTOCOL_VERSION,
-    Fields,
-    FrameReader,
-    FrameTooLargeError,
-    ProtocolError,
-    encode_frame,
-)
+from pybatchd.common.home import Address, Home, NoPoolError
+from pybatchd.common.security.membership import Membership, Standing, read_membership
+from pybatchd.common.wire.connection import CHECK_STATUS, Connection, ConnectionLostError, RefusedError
+from pybatchd.common.wire.frames import Fields
 from pybatchd.common.wire.proof import Proof
+
+__all__ = [
+    "ANSWER_TIMEOUT_S",
+    "Connection",
+    "ConnectionLostError",
+    "RefusedError",
+    "Target",
+    "connect",
+    "connect_to_shadow",
+    "list_schedds",
+]
 
 ANSWER_TIMEOUT_S = 120.0
 # How long to wait for the master to bring a dead daemon back.
 _RESTART_WAIT_S = 15.0
 _RETRY_PAUSE_S = 0.02
-_CHECK_STATUS = "`pymaster status` shows how the daemons are doing."
+_GO_BETWEEN = {Standing.CENTRAL: "collector", Standing.SUBMIT: "schedd", Standing.EXECUTE: "startd"}
 
 
-class ConnectionLostError(UserError):
-    """The daemon went away, and may or may not have acted on the request."""
+class Target(NamedTuple):
+    """A pool's folder, and which of the pool's schedds is meant: by default this host's."""
+
+    home: Home
+    name: str = ""
+
+    @property
+    def is_remote_user(self) -> bool:
+        """Then no schedd can see the user's files."""
+        membership = read_membership(self.home)
+        return membership is not None and membership.standing is Standing.USER
 
 
-class RefusedError(UserError):
-    """The daemon answered, and did nothing."""
+def connect(target: Home | Target, daemon: str, timeout_s: float = ANSWER_TIMEOUT_S) -> Connection:
+    """Reach a daemon of the pool, or the collector's "registrar", waiting a little if it is restarting."""
+    target = target if isinstance(target, Target) else Target(target)
+    if daemon == "schedd":
+        return _reach_schedd(target, timeout_s, {})
+    home, membership = target.home, read_membership(target.home)
+    hello = {"to": daemon} if daemon == "registrar" else {}
+    if membership is None or membership.standing is Standing.CENTRAL:
+        return _call_locally(home, "collector" if hello else daemon, timeout_s, hello)
+    if daemon in ("collector", "negotiator"):
+        return _call_abroad(home, membership, daemon, None, timeout_s, {"to": daemon})
+    if daemon == "startd" and membership.standing is Standing.EXECUTE:
+        return _call_locally(home, daemon, timeout_s, hello)
+    raise UserError(
+        f"there is no {daemon} here.", f"Run this on the central host, {membership.central_name}."
+    )
 
 
-class Connection:
-    """One request at a time, each with one answer."""
-
-    def __init__(self, daemon: str, connection: socket.socket) -> None:
-        self._daemon = daemon
-        self._socket = connection
-        self._reader = FrameReader()
-
-    def __enter__(self) -> Connection:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._socket.close()
-
-    def ask(self, kind: str, /, **fields: object) -> Fields:
-        """Send the message of that name and return the answer's fields. Ads come back as plain dicts."""
-        try:
-            self._socket.sendall(encode_frame(kind, fields))
-            answer_kind, answer = self._receive()
-        except FrameTooLargeError as error:
-            raise UserError(f"the request is too large: {error}.", "Split it into smaller ones.") from None
-        except TimeoutError:
-            raise UserError(f"the {self._daemon} did not answer in time.", _CHECK_STATUS) from None
-        except (OSError, ProtocolError) as error:
-            problem = f"the connection to the {self._daemon} broke: {error}."
-            raise ConnectionLostError(problem, _CHECK_STATUS) from None
-        if answer_kind == "Refusal":
-            raise RefusedError(answer["problem"], answer["remedy"])
-        return answer
-
-    def _receive(self) -> tuple[str, Fields]:
-        while (frame := self._reader.next_frame()) is None:
-            data = self._socket.recv(2**18)
-            if not data:
-                raise ConnectionResetError("it was closed")
-            self._reader.feed(data)
-        return frame
+def connect_to_shadow(target: Home | Target, run: str, ticket: str) -> Connection:
+    """Through the schedd, to the shadow that the ticket belongs to."""
+    target = target if isinstance(target, Target) else Target(target)
+    return _reach_schedd(target, ANSWER_TIMEOUT_S, {"to": "shadow", "run": run, "ticket": ticket})
 
 
-def connect(home: Home, daemon: str, timeout_s: float = ANSWER_TIMEOUT_S) -> Connection:
-    """Reach a daemon of the pool, waiting a little if the master is restarting it."""
+def list_schedds(home: Home) -> dict[str, Address]:
+    schedds, cursor = {}, ""
+    with connect(home, "collector") as collector:
+        while cursor is not None:
+            page = collector.ask(
+                "QueryAds", type="Scheduler", projection=["Name", "MyAddress"], cursor=cursor
+            )
+            ads = [{name.lower(): value for name, value in ad.items()} for ad in page["ads"]]
+            schedds |= {ad["name"]: Address.parse(ad["myaddress"]) for ad in ads if "myaddress" in ad}
+            cursor = page["next"]
+    return schedds
+
+
+def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection:
+    home, name = target
+    membership = read_membership(home)
+    if membership is None or (name in ("", membership.name) and _has_schedd(home, membership)):
+        connection = _call_locally(home, "schedd", timeout_s, hello)
+        names = [connection.name]
+        if not name or _find_name(name, names):
+            return connection
+        connection.close()
+        raise _no_such_schedd(name, names)
+    schedds = list_schedds(home)
+    usual = membership.central_name if len(schedds) != 1 else next(iter(schedds))
+    found = _find_name(name or usual, list(schedds))
+    if found is None:
+        raise _no_such_schedd(name, list(schedds))
+    if found == membership.name:
+        return _call_locally(home, "schedd", timeout_s, hello)
+    connection = _call_abroad(home, membership, "schedd", schedds[found], timeout_s, hello)
+    if connection.name != found:
+        connection.close()
+        raise UserError(f"{connection.name} answered at the address of {found}.", "Try again in a minute.")
+    connection.address = schedds[found]
+    return connection
+
+
+def _has_schedd(home: Home, membership: Membership) -> bool:
+    if membership.standing is Standing.CENTRAL:
+        return home.address("schedd") is not None
+    return membership.standing is Standing.SUBMIT
+
+
+def _find_name(wanted: str, names: list[str]) -> str | None:
+    """The name itself in any letter case, or the only one with that first part."""
+    exact = [name for name in names if name.lower() == wanted.lower()]
+    found = exact or [name for name in names if name.lower().partition(".")[0] == wanted.lower()]
+    return found[0] if len(found) == 1 else None
+
+
+def _no_such_schedd(name: str, names: list[str]) -> UserError:
+    if not names:
+        return UserError("the pool has no schedd at present.", "Start a submit host.")
+    problem = f'no schedd is named "{name}".' if name else "the pool has several schedds."
+    return UserError(problem, f"Give -name with one of: {', '.join(names)}.")
+
+
+def _call_abroad(
+    home: Home, membership: Membership, daemon: str, address: Address | None, timeout_s: float, hello: Fields
+) -> Connection:
+    if membership.standing is Standing.USER:
+        from pybatchd.common.wire.remote import call_as_user
+
+        return call_as_user(home, membership, daemon, address, timeout_s, hello)
+    hello = {**hello, "via": str(address or "collector")}
+    return _call_locally(home, _GO_BETWEEN[membership.standing], timeout_s, hello)
+
+
+def _call_locally(home: Home, daemon: str, timeout_s: float, hello: Fields) -> Connection:
     deadline = time.monotonic() + min(_RESTART_WAIT_S, timeout_s)
     while True:
         try:
-            return _greet(home, daemon, timeout_s)
+            return _greet(home, daemon, timeout_s, hello)
         except PermissionError:
             raise UserError(
                 f"the pool in {home.path} admits only its owner.",
@@ -89,11 +155,11 @@ def connect(home: Home, daemon: str, timeout_s: float = ANSWER_TIMEOUT_S) -> Con
             if home.pid("master") is None and home.pid(daemon) is None:
                 raise NoPoolError(home) from None
             if time.monotonic() > deadline:
-                raise UserError(f"the {daemon} is not running.", _CHECK_STATUS) from None
+                raise UserError(f"the {daemon} is not running.", CHECK_STATUS) from None
         time.sleep(_RETRY_PAUSE_S)
 
 
-def _greet(home: Home, daemon: str, timeout_s: float) -> Connection:
+def _greet(home: Home, daemon: str, timeout_s: float, hello: Fields) -> Connection:
     address = home.address(daemon)
     if address is None or home.pid(daemon) is None:
         raise ConnectionRefusedError
@@ -105,7 +171,7 @@ def _greet(home: Home, daemon: str, timeout_s: float) -> Connection:
         # As bytes, the host does not load the IDNA codec.
         raw.connect((address.host.encode("ascii"), address.port))
         with Proof(home, raw) as proof:
-            connection.ask("Hello", version=PROTOCOL_VERSION, role="client", proof=proof.nonce)
+            connection.greet(proof=proof.nonce, **hello)
             if not proof.was_taken():
                 raise ConnectionRefusedError
     except BaseException:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.home import Home
-from pybatchd.common.wire.client import ConnectionLostError, connect
+from pybatchd.common.wire.client import ConnectionLostError, Target, connect
 
 _ATTEMPTS = 5
 
@@ -27,7 +27,9 @@ class Queued(NamedTuple):
     jobs: int
 
 
-def submit(home: Home, expand: Callable[[Callable[[], int]], Sequence[ExpandedCluster]]) -> list[Queued]:
+def submit(
+    target: Home | Target, expand: Callable[[Callable[[], int]], Sequence[ExpandedCluster]]
+) -> list[Queued]:
     """Queue all that `expand(next_cluster_id)` returns, or none of it.
 
     If the schedd restarts meanwhile, `expand` is called again with new ids. Every attempt carries the
@@ -36,16 +38,16 @@ def submit(home: Home, expand: Callable[[Callable[[], int]], Sequence[ExpandedCl
     key = os.urandom(16).hex()
     for _ in range(_ATTEMPTS - 1):
         try:
-            return _attempt(home, key, expand)
+            return _attempt(target, key, expand)
         except ConnectionLostError:
             continue
-    return _attempt(home, key, expand)
+    return _attempt(target, key, expand)
 
 
 def _attempt(
-    home: Home, key: str, expand: Callable[[Callable[[], int]], Sequence[ExpandedCluster]]
+    target: Home | Target, key: str, expand: Callable[[Callable[[], int]], Sequence[ExpandedCluster]]
 ) -> list[Queued]:
-    with connect(home, "schedd") as schedd:
+    with connect(target, "schedd") as schedd:
         clusters = expand(lambda: schedd.ask("ReserveClusters", count=1)["first"])
         records = [{"id": each.id, "ad": each.ad, "procs": each.procs} for each in clusters]
         answer = schedd.ask("Submit", key=key, clusters=records)

@@ -19,6 +19,17 @@ class Hello(Message):
     name: str = ""
     # Optional features. A peer sends a newer field only to one that lists it here.
     capabilities: list[str] = attrs.Factory(list)
+    # Who is meant, if not the daemon that listens: a collector's "registrar" or "negotiator", or a schedd's
+    # "shadow", which `run` and `ticket` pick.
+    to: str = ""
+    run: str = ""
+    ticket: str = attrs.field(default="", repr=False)
+    # From a command: pass me on to another host, which is "collector" or a schedd's address.
+    via: str = ""
+    # From a schedd: where other hosts reach it. The host 0.0.0.0 stands for wherever the call comes from.
+    door: str = ""
+    # From a daemon that passes a caller on: the caller's Standing. That caller has no account here.
+    standing: str = ""
 
 
 @sent_by(*Role)

@@ -1,0 +1,47 @@
+"""-pool and -name: which pool, and which of its schedds, a command means."""
+
+from __future__ import annotations
+
+import os
+
+from pybatchd.commands.cli import Arguments, Flag
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import LOOPBACK, Home, find_home
+from pybatchd.common.security.membership import Standing, read_membership
+from pybatchd.common.wire.client import Target, connect
+
+POOL_FLAG = Flag("pool", "the pool's central host, or the folder that joined the pool", "HOST[:PORT]|FOLDER")
+TARGET_FLAGS = (Flag("name", "this schedd, by default this host's", "SCHEDD"), POOL_FLAG)
+
+
+def target_from(arguments: Arguments) -> Target:
+    return Target(home_from(arguments), arguments.value("name") or "")
+
+
+def home_from(arguments: Arguments) -> Home:
+    """A pool admits only its members, so -pool picks a folder that has the pool's key."""
+    pool = arguments.value("pool")
+    if pool and os.sep in pool:
+        if not os.path.isdir(pool):
+            raise UserError(f"-pool names {pool}, which is not a folder.", "Give a pool's folder or host.")
+        return Home(pool)
+    home = find_home()
+    if pool and pool.strip("<>").lower() not in _names_of_pool(home):
+        raise UserError(
+            f"{home.path} does not belong to a pool at {pool}.",
+            "Join that pool with PYBATCHD_HOME naming a new folder, and give -pool that folder.",
+        )
+    return home
+
+
+def _names_of_pool(home: Home) -> set[str]:
+    membership = read_membership(home)
+    if membership and membership.standing is not Standing.CENTRAL:
+        hosts, addresses = {membership.central_name}, membership.addresses
+    else:
+        with connect(home, "collector") as collector:
+            hosts = {collector.name, "localhost", LOOPBACK}
+        addresses = [each for each in map(home.address, ("collector", "collector-door")) if each]
+    hosts |= {name.partition(".")[0] for name in hosts - {LOOPBACK}} | {each.host for each in addresses}
+    ports = ["", *(f":{each.port}" for each in addresses)]
+    return {host.lower() + port for host in hosts for port in ports}

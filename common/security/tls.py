@@ -1,0 +1,90 @@
+"""TLS 1.3 between hosts. A certificate is trusted for who signed it, wherever its holder is found."""
+
+from __future__ import annotations
+
+import ssl
+import time
+from typing import NamedTuple, cast
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.security.membership import INVITE_AGAIN, Membership, Standing, Vault
+from pybatchd.common.security.storage import read_term
+
+_EXPIRED = 10
+
+
+class Certified(NamedTuple):
+    """What a certificate says of its holder."""
+
+    name: str
+    standing: Standing
+    key_id: str
+    # The UID_DOMAIN whose users a submit host may vouch for.
+    domain: str = ""
+    # Of a remote user.
+    account: str = ""
+
+
+STRANGER = Certified("", Standing.STRANGER, "")
+
+
+def new_context(authority: str | None, *, is_server: bool = False) -> ssl.SSLContext:
+    """Trusts only this pool's certificates. With no `authority` it checks nothing."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    if authority is None:
+        context.verify_mode = ssl.CERT_NONE
+        return context
+    context.load_verify_locations(cadata=authority)
+    if is_server:
+        # A host that comes to join, or with a ticket, has none.
+        context.verify_mode = ssl.CERT_OPTIONAL
+        # A resumed session would skip the check of the certificate's dates.
+        context.num_tickets = 0
+    return context
+
+
+def member_context(membership: Membership, vault: Vault, *, is_server: bool = False) -> ssl.SSLContext:
+    """Shows this folder's certificate."""
+    context = new_context(membership.authority, is_server=is_server)
+    try:
+        context.load_cert_chain(vault.certificate, vault.key)
+    except OSError as error:
+        problem = f"the key or certificate in {vault.folder} cannot be used: {error.strerror}."
+        raise UserError(problem, INVITE_AGAIN) from None
+    return context
+
+
+def refuse_if_expired(membership: Membership, vault: Vault) -> None:
+    """The other end would only break off the handshake."""
+    expires_at = read_term(vault).expires_at
+    if 0 < expires_at <= time.time() and membership.standing is not Standing.CENTRAL:
+        date = time.strftime("%Y-%m-%d %H:%M", time.localtime(expires_at))
+        problem = f"the certificate of {membership.name} expired on {date}, before it could be renewed."
+        raise UserError(problem, f"{INVITE_AGAIN} The name and the jobs stay.")
+
+
+def holder_of(connection: ssl.SSLSocket | ssl.SSLObject) -> Certified:
+    certificate = connection.getpeercert()
+    if not certificate:
+        return STRANGER
+    subject = cast("tuple[tuple[tuple[str, str], ...], ...]", certificate["subject"])
+    parts = dict(part[0] for part in subject)
+    return Certified(
+        parts["givenName"],
+        Standing(parts["organizationalUnitName"]),
+        parts["serialNumber"],
+        parts.get("domainComponent", ""),
+        parts.get("userId", ""),
+    )
+
+
+def explain(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        if error.verify_code == _EXPIRED:
+            return "its certificate has expired, or this host's clock is wrong"
+        return f"it is not a host of this pool ({error.verify_message})"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({(error.reason or 'it was closed').lower().replace('_', ' ')})"
+    return error.strerror or str(error)

@@ -1,0 +1,81 @@
+"""A command's own TLS connections: those of a remote user, and of a host that is joining."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import ssl
+import time
+from collections.abc import Sequence
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Address, Home
+from pybatchd.common.security.membership import Membership, Standing, Vault
+from pybatchd.common.security.storage import read_term, save_secret
+from pybatchd.common.security.tls import explain, holder_of, member_context, refuse_if_expired
+from pybatchd.common.wire.connection import Connection
+from pybatchd.common.wire.frames import Fields
+
+_CONNECT_TIMEOUT_S = 10.0
+_CHECK_WAY = "Check that the pool runs there, and that no firewall blocks the port."
+
+
+def call(
+    daemon: str, addresses: Sequence[Address], context: ssl.SSLContext, timeout_s: float, hello: Fields
+) -> Connection:
+    """Greet the daemon at the first of its addresses that answers."""
+    failures = []
+    for address in addresses:
+        try:
+            with socket.create_connection(address, min(_CONNECT_TIMEOUT_S, timeout_s)) as raw:
+                raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                secured = context.wrap_socket(raw)
+        except UnicodeError:
+            failures.append(f"{address}: that is not a host's name")
+        except OSError as error:
+            failures.append(f"{address}: {explain(error)}")
+        else:
+            secured.settimeout(timeout_s)
+            return _greet(daemon, secured, hello)
+    raise UserError(f"cannot reach the {daemon} at {'; '.join(failures)}.", _CHECK_WAY)
+
+
+def call_as_user(
+    home: Home, membership: Membership, daemon: str, address: Address | None, timeout_s: float, hello: Fields
+) -> Connection:
+    """With no address, the daemon is on the central host."""
+    vault = Vault(home)
+    refuse_if_expired(membership, vault)
+    context = member_context(membership, vault)
+    if time.time() >= read_term(vault).renew_at:
+        # The certificate is still good, and the next command tries again.
+        with (
+            contextlib.suppress(UserError, OSError),
+            call("collector", membership.addresses, context, timeout_s, {"to": "registrar"}) as registrar,
+        ):
+            save_secret(vault.certificate, registrar.ask("RenewCertificate")["text"])
+    addresses = membership.addresses if address is None else ways_to(address, membership.addresses)
+    return call(daemon, addresses, context, timeout_s, hello)
+
+
+def ways_to(address: Address, central: Sequence[Address]) -> list[Address]:
+    """The central host's schedd advertises one of that host's addresses, and we may need another."""
+    hosts = [each.host for each in central]
+    return [Address(host, address.port) for host in hosts] if address.host in hosts else [address]
+
+
+def _greet(daemon: str, secured: ssl.SSLSocket, hello: Fields) -> Connection:
+    connection = Connection(daemon, secured)
+    try:
+        holder = holder_of(secured)
+        entitled = (
+            (Standing.CENTRAL, Standing.SUBMIT) if daemon in ("schedd", "shadow") else (Standing.CENTRAL,)
+        )
+        if secured.context.verify_mode != ssl.CERT_NONE and holder.standing not in entitled:
+            raise UserError(f"{holder.name} answered, which has no {daemon}.", "Check the address.")
+        connection.greet(proof="", **hello)
+        connection.name = holder.name
+    except BaseException:
+        connection.close()
+        raise
+    return connection
