@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from pybatchd.common.errors import UserError
-from pybatchd.common.platform.account import user_data_folder
+from pybatchd.common.job.workers import kind_of, owner_of
+from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER, account_name, is_superuser, user_data_folder
+from pybatchd.common.platform.birthmarks import birthmark, is_hidden
+from pybatchd.common.platform.foreign_files import open_plain_file
 from pybatchd.common.platform.locks import lock_holder
 
 HOME_VARIABLE = "PYBATCHD_HOME"
+OWNER_VARIABLE = "PYBATCHD_OWNER"
 LOOPBACK = "127.0.0.1"
+# The service account's place below a system pool's run and log folders.
+SERVICE_FOLDER = "service"
+_ROOTS_OWN = ("master", "pymaster")
+_LONGEST_ADDRESS = 300
 
 
 class Address(NamedTuple):
@@ -31,27 +40,48 @@ class Address(NamedTuple):
 
 
 class Home:
-    """Daemons go by name: "schedd", or "dagman-12" where there can be several."""
+    """Daemons go by name: "schedd", or "dagman-12" and "shadow@ann@lab" where there can be several.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    In a system pool the folder is root's. The service account and each owner write only to folders of their
+    own, which lie directly in folders of root's, so that none can be swapped for a link.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], owner: str = "") -> None:
+        """`owner` is the user that this process works for, if it is a system pool's worker or DAG manager."""
         self.path = Path(os.path.abspath(path))
+        self.owner = owner
         self.config_folder = self.path / "config.d"
         self.log_folder = self.path / "log"
         # What must outlive a reboot: the queue, usage, a drain.
         self.state_folder = self.path / "state"
         # Checkpoints, in a folder `cluster.proc` for each job that has one.
-        self.spool_folder = self.path / "spool"
-        self.execute_folder = self.path / "execute"
+        self.spool_folder = self.path / "spool" / owner
+        self.execute_folder = self.path / "execute" / owner
         # What only matters while daemons run: locks, addresses, proofs of identity.
         self.run_folder = self.path / "run"
         self.proof_folder = self.run_folder / "proof"
+        # Where a worker keeps notes for its successor.
+        self.worker_folder = self.run_folder / owner
+        # Only a system pool has it. It names the service account, and then the pool accounts.
+        self.accounts_file = self.path / "system"
 
     @property
     def is_system(self) -> bool:
         """Whether the pool serves all of the host's users, and not only the folder's owner."""
-        return (self.path / "system").exists()
+        return os.path.exists(self.accounts_file)
+
+    @property
+    def service_account(self) -> str:
+        return self.accounts_file.read_text(encoding="utf-8").split()[0]
+
+    @property
+    def pool_accounts(self) -> list[str]:
+        return self.accounts_file.read_text(encoding="utf-8").split()[1:]
 
     def create(self) -> None:
+        """A system pool's folders are made by its master."""
+        if self.is_system:
+            return
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (
             self.config_folder,
@@ -66,37 +96,96 @@ class Home:
 
     def spool_of(self, user: str, job_id: str) -> Path:
         """A job's spool folder. `user` is its User attribute."""
-        return (self.spool_folder / user if self.is_system else self.spool_folder) / job_id
+        return self.path / "spool" / (user if self.is_system else "") / job_id
+
+    def owners(self) -> list[str]:
+        """The users for whom a system pool has set up workers."""
+        return sorted(path.name for path in self.run_folder.glob("*@*") if path.is_dir())
+
+    def account_of(self, daemon: str) -> str | None:
+        """The account that the daemon runs as, if any has been chosen."""
+        try:
+            return account_name((self.run_folder / self._subfolder(daemon)).stat().st_uid)
+        except OSError:
+            return None
 
     def lock_file(self, daemon: str) -> Path:
-        return self.run_folder / f"{daemon}.lock"
+        return self.run_folder / self._subfolder(daemon) / f"{kind_of(daemon)}.lock"
 
     def log_file(self, daemon: str) -> Path:
-        return self.log_folder / f"{daemon}.log"
+        return self.log_folder / self._subfolder(daemon) / f"{kind_of(daemon)}.log"
+
+    def launch_record(self, daemon: str) -> Path:
+        return self.run_folder / f"{daemon}.launched"
 
     def pid(self, daemon: str) -> int | None:
         """The live process of that name. A daemon must not ask about itself (see `lock_holder`)."""
-        return lock_holder(self.lock_file(daemon))
+        if not self.is_system:
+            return lock_holder(self.lock_file(daemon))
+        # Locks are private, or anyone could take them. Only root writes the records of launches.
+        if daemon in _ROOTS_OWN and is_superuser():
+            return lock_holder(self.lock_file(daemon))
+        return self.launched_pid(daemon)
+
+    def launched_pid(self, daemon: str) -> int | None:
+        """The process that was last started under that name, if it lives."""
+        from pybatchd.common.control.files import read_json
+
+        pid, mark = read_json(self.launch_record(daemon)) or (0, None)
+        return int(pid) if mark and (birthmark(pid) == mark or is_hidden(pid)) else None
 
     def address(self, daemon: str) -> Address | None:
         """Where the daemon listens, or last did."""
         try:
-            return Address.parse((self.run_folder / f"{daemon}.address").read_text(encoding="ascii"))
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+            with open_plain_file(self._address_file(daemon)) as file:
+                address = Address.parse(file.read(_LONGEST_ADDRESS).decode("ascii"))
+        except PermissionError:
+            if self.is_system:
+                return None
+            raise
+        except (OSError, ValueError):
             return None
+        return address if address.host == LOOPBACK or not owner_of(daemon) else None
 
     def publish_address(self, daemon: str, address: Address) -> None:
         # Not writing an unchanged address lets a daemon restart on a full disk.
         if self.address(daemon) != address:
-            draft = self.run_folder / f"{daemon}.address.new"
+            draft = self._address_file(daemon).with_suffix(".address.new")
             draft.write_text(str(address), encoding="ascii")
+            draft.chmod(0o644)
             draft.replace(draft.with_suffix(""))
+
+    def _address_file(self, daemon: str) -> Path:
+        return self.lock_file(daemon).with_suffix(".address")
+
+    def _subfolder(self, daemon: str) -> str:
+        if daemon in _ROOTS_OWN or not self.is_system:
+            return ""
+        return self.owner if daemon.startswith("dagman") else owner_of(daemon) or SERVICE_FOLDER
+
+
+def personal_home() -> Home:
+    return Home(os.environ.get(HOME_VARIABLE) or os.path.join(user_data_folder(), "pybatchd"))
 
 
 def find_home() -> Home:
-    return Home(os.environ.get(HOME_VARIABLE) or os.path.join(user_data_folder(), "pybatchd"))
+    """The pool that PYBATCHD_HOME names, or else a running personal pool, or else the system pool."""
+    personal, system = personal_home(), Home(SYSTEM_POOL_FOLDER)
+    if os.environ.get(HOME_VARIABLE) or not system.is_system:
+        return personal
+    with contextlib.suppress(OSError):
+        if any(personal.pid(daemon) for daemon in ("master", "schedd", "startd")):
+            return personal
+    return system
+
+
+def daemon_home() -> Home:
+    """The pool as the daemon that we are sees it."""
+    home = find_home()
+    return Home(home.path, os.environ.get(OWNER_VARIABLE, "")) if home.is_system else home
 
 
 class NoPoolError(UserError):
     def __init__(self, home: Home) -> None:
-        super().__init__(f"no pool is running in {home.path}.", "Start one with `pymaster start`.")
+        remedy = "As root, start it with" if home.is_system else "Start one with"
+        super().__init__(f"no pool is running in {home.path}.", f"{remedy} `pymaster start`.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ COMMAND = Command(
         Flag("json", "status: print an array with an object for each live daemon"),
     ],
 )
+_HOST_VERBS = ("invite", "join", "hosts", "revoke")
 _FLAGS_OF = {"start": (), "stop": ("peaceful", "graceful", "fast"), "restart": (), "status": ("json",)}
 
 
@@ -127,4 +129,10 @@ def _act(arguments: Arguments) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    verb = words[0].lower() if words else ""
+    if verb in _HOST_VERBS:
+        from pybatchd.commands import pool_hosts
+
+        return pool_hosts.main(verb, words[1:])
+    return COMMAND.run(_act, words)

@@ -3,6 +3,9 @@
 import os
 import pwd
 
+SUPERUSER = "root"
+SYSTEM_POOL_FOLDER = "/var/lib/pybatchd"
+
 
 def account_name(uid: int | None = None) -> str:
     """The login name, by default our own. An account without one goes by its number."""

@@ -22,7 +22,7 @@ def lock_for_life(path: os.PathLike[str]) -> bool:
 def lock_holder(path: os.PathLike[str]) -> int | None:
     """The pid that has the lock. The holder itself must not ask: closing the file would release it."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
         return None
     try:

@@ -14,7 +14,8 @@ from pybatchd import __version__
 from pybatchd.common.classad import set_debug_sink
 from pybatchd.common.config import Config
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import Address, Home, find_home
+from pybatchd.common.home import Address, Home, daemon_home
+from pybatchd.common.job.workers import worker_name
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.daemon_process import STOP_SIGNALS, prepare_daemon_process
 from pybatchd.common.platform.locks import lock_for_life
@@ -25,6 +26,7 @@ from pybatchd.daemons.runtime.events import Now, WindDownChanged
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.logs import LogFile, start_logging
 from pybatchd.daemons.runtime.network import Network, Session
+from pybatchd.daemons.runtime.workers import Workers
 
 EXIT_ALREADY_RUNNING = 3
 log = structlog.get_logger()
@@ -47,6 +49,7 @@ class Daemon:
         log_file.configure(self.config)
         self.host_name = self.config.text("FULL_HOSTNAME") or "localhost"
         self.network = Network(home, role, self.host_name, nursery)
+        self._workers = Workers(self.network, nursery)
         self._wind_down = WindDownChanged(WindDown.NO, 0.0)
 
         self.on_reconfig: Callable[[Config], None] = lambda config: None
@@ -65,7 +68,15 @@ class Daemon:
     def stay_linked(self, target: str | Address, session: Session) -> None:
         self.nursery.start_soon(self.network.stay_linked, target, session)
 
+    def keep_workers(self, names: frozenset[str], session: Session) -> None:
+        """Have these shadows and starters run, and stay linked to exactly them."""
+        self._workers.keep(names, session)
+
+    def kill_worker(self, name: str) -> None:
+        self._workers.kill(name)
+
     async def _answer_master(self, link: Link) -> None:
+        self._workers.meet_master(link)
         while True:
             ping = await link.expect(Ping)
             if ping.config_serial != self._config_serial:
@@ -96,8 +107,8 @@ def run_daemon(role: Role, main: Callable[[Daemon], Awaitable[int | None]], name
 
     A stop signal ends only this daemon. Its jobs go on, and its successor finds them.
     """
-    name = name or role.value
-    home = find_home()
+    home = daemon_home()
+    name = name or worker_name(role.value, home.owner, bool(home.owner))
     home.create()
     if not lock_for_life(home.lock_file(name)):
         print(f"A {name} is already running in {home.path}.", file=sys.stderr)

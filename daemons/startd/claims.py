@@ -36,7 +36,7 @@ class Claims:
         """End a claim that has no run, and tell its schedd."""
         self.discard(claim)
         self._out.tell_schedd(claim.schedd, ClaimClosed(claim.id))
-        self._out.log("claim_ended", slot=claim.slot.name, claim=claim.id, jobs=claim.jobs, reason=reason)
+        self._out.log("claim_ended", slot=claim.slot.name, jobs=claim.jobs, reason=reason)
 
     def discard(self, claim: Claim) -> None:
         slot = claim.slot

@@ -48,7 +48,7 @@ class Machine:
             return "the machine is draining"
         if self.awaits_layout:
             return "the machine is waiting to change its slots"
-        return "" if self._out.starter else "the starter is not running"
+        return "" if self._out.starters or self._out.is_system_pool else "the starter is not running"
 
     def is_empty(self) -> bool:
         return not any(slot.claim for slot in self.slots.values())

@@ -186,7 +186,7 @@ class Matcher:
         self._out.tell_schedd(
             match.schedd, ClaimGranted(claim.id, match.id, match.submitter, match.group, ad)
         )
-        self._out.log("claim_granted", slot=slot.name, claim=claim.id, submitter=match.submitter)
+        self._out.log("claim_granted", slot=slot.name, submitter=match.submitter)
         self._ads.answer(MatchAnswer(match.id))
         self._referee.review(slot)
 

@@ -107,6 +107,7 @@ class Run:
     began_at: float
     lease_s: float
     lease_ends_at: float
+    starter: str
     # MachineMaxVacateTime, which is fixed when the run begins.
     vacate_s: float = 0.0
     marks: Marks = attrs.Factory(Marks)

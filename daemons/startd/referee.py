@@ -75,12 +75,12 @@ class Referee:
         """Tell the starter what was decided, again if need be, and show it in the slot's activity."""
         out, stop = self._out, run.marks.stop
         if stop is None:
-            out.send(out.starter, FreezeRun(run.id, run.marks.frozen))
+            out.tell_starter(run.starter, FreezeRun(run.id, run.marks.frozen))
             self._show_activity(slot, run)
             return
         is_due = out.has_passed(stop.kill_at)
         grace_s = 0.0 if is_due else stop.kill_at - out.now.steady
-        out.send(out.starter, StopRun(run.id, stop.cause, grace_s, stop.reason))
+        out.tell_starter(run.starter, StopRun(run.id, stop.cause, grace_s, stop.reason))
         if slot.phase is not (Phase.KILLING if is_due else Phase.VACATING):
             self._machine.move(slot, Trigger.KILL if is_due else Trigger.VACATE)
         if slot.claim:

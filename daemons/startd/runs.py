@@ -13,6 +13,8 @@ from pybatchd.common.wire.messages.runs import (
     FreezeRun,
     LeasesRenewed,
     Outcome,
+    OutputRead,
+    ReadOutput,
     RenewLeases,
     RunEnded,
     RunsHere,
@@ -25,13 +27,18 @@ from pybatchd.common.wire.messages.runs import (
 from pybatchd.daemons.startd import slot_ads, tickets
 from pybatchd.daemons.startd.advertiser import Advertiser
 from pybatchd.daemons.startd.claims import Claims
-from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.events import KillStarter, Outbox
 from pybatchd.daemons.startd.load import LoadMeter
 from pybatchd.daemons.startd.machine import Machine
 from pybatchd.daemons.startd.policy import Policy
 from pybatchd.daemons.startd.records import Claim, Marks, Run, Stop
 from pybatchd.daemons.startd.referee import Referee
+from pybatchd.daemons.startd.starters import Starters
 from pybatchd.daemons.startd.states import Trigger
+
+STARTER_WAIT_S = 60.0
+# How long past its lease a system pool's run may live before its starter is taken for disobedient.
+OVERSTAY_S = 15.0
 
 
 class Runs:
@@ -45,6 +52,7 @@ class Runs:
         policy: Policy,
         load: LoadMeter,
         ads: Advertiser,
+        starters: Starters,
         out: Outbox,
     ) -> None:
         self.by_id: dict[str, Run] = {}
@@ -54,7 +62,10 @@ class Runs:
         self._policy = policy
         self._load = load
         self._ads = ads
+        self._starters = starters
         self._out = out
+        # Runs that wait for their owner's starter to come up.
+        self._unsent: dict[str, StartRun] = {}
 
     def start(self, schedd: str, start: StartRun) -> None:
         if start.run in self.by_id:
@@ -74,11 +85,54 @@ class Runs:
                 # The job finds the whole ad in its sandbox. It is taken before the slot shows a MemoryUsage,
                 # which the job's RequestMemory may read.
                 ticket.parent = self._machine.snapshot(claim.slot)
-            self._activate(claim, self._remember(start, schedd, out.now.steady), int(out.now.wall))
-            out.send(
-                out.starter,
-                StartRun(start.run, start.job_id, start.job, start.lease_s, start.transfer, claim.id, ticket),
-            )
+            self._starters.seal(start, ticket)
+            run = self._remember(start, schedd, out.now.steady)
+            self._activate(claim, run, int(out.now.wall))
+            start = attrs.evolve(start, slot=ticket, schedd_address=out.schedds[schedd].dialled)
+            if run.starter in out.starters:
+                out.tell_starter(run.starter, start)
+            else:
+                self._unsent[run.id] = start
+                self._starters.ask_for(run.starter)
+
+    def check_unsent(self) -> None:
+        out = self._out
+        for run in [self.by_id[run_id] for run_id in self._unsent]:
+            if stop := run.marks.stop:
+                self._ended(run, RunEnded(run.id, Outcome.STOPPED, out.now.wall, reason=stop.reason))
+            elif out.has_passed(run.began_at + STARTER_WAIT_S):
+                reason = "no starter came up for its owner; the master's log on the execute host says why"
+                self._ended(run, RunEnded(run.id, Outcome.LOST, out.now.wall, reason=reason))
+
+    def hold_unsent(self, starter: str, reason: str) -> None:
+        code = HoldCode.FAILED_TO_CREATE_PROCESS.value
+        for run in [self.by_id[run_id] for run_id in self._unsent]:
+            if run.starter == starter:
+                self._ended(
+                    run, RunEnded(run.id, Outcome.FAILED, self._out.now.wall, reason=reason, hold_code=code)
+                )
+
+    def read_output(self, schedd: str, request: ReadOutput) -> None:
+        run = self._of(schedd, request.run)
+        if run and run.starter in self._out.starters:
+            self._out.tell_starter(run.starter, request)
+        else:
+            answer = OutputRead(request.run, request.request, problem="the job is not running just now")
+            self._out.tell_schedd(schedd, answer)
+
+    def take_report(self, starter: str, report: RunStarted | RunUpdate | RunEnded | OutputRead) -> None:
+        run = self.by_id.get(report.run)
+        if run is None or run.starter != starter:
+            return
+        match report:
+            case RunStarted():
+                self._started(run, report)
+            case RunEnded():
+                self._ended(run, report)
+            case RunUpdate():
+                self._updated(run, report)
+            case OutputRead():
+                self._out.tell_schedd(run.schedd, report)
 
     def stop(self, schedd: str, order: StopRun) -> None:
         if (run := self._of(schedd, order.run)) and run.claim:
@@ -106,7 +160,8 @@ class Runs:
         runs = [run for run_id in answer.runs if (run := self._of(schedd, run_id))]
         for run in runs:
             run.lease_ends_at = max(run.lease_ends_at, answer.sent_at + run.lease_s)
-        self._out.send(self._out.starter, LeasesRenewed(answer.sent_at, [run.id for run in runs]))
+        for starter, run_ids in _by_starter(runs).items():
+            self._out.tell_starter(starter, LeasesRenewed(answer.sent_at, run_ids))
 
     def greet(self, schedd: str) -> None:
         """Tell a schedd that has just connected all that it may have missed."""
@@ -121,13 +176,14 @@ class Runs:
             # The starter's last renewal may have found no schedd. We share its clock.
             out.tell_schedd(schedd, RenewLeases(out.now.steady, [run.id for run in runs]))
 
-    def renew(self, request: RenewLeases) -> None:
+    def renew(self, starter: str, request: RenewLeases) -> None:
+        sent_at = min(self._out.now.steady, request.sent_at) if self._out.is_system_pool else request.sent_at
         by_schedd: dict[str, list[str]] = {}
         for run_id in request.runs:
-            if run := self.by_id.get(run_id):
+            if (run := self.by_id.get(run_id)) and run.starter == starter:
                 by_schedd.setdefault(run.schedd, []).append(run_id)
         for schedd, runs in by_schedd.items():
-            self._out.tell_schedd(schedd, RenewLeases(request.sent_at, runs))
+            self._out.tell_schedd(schedd, RenewLeases(sent_at, runs))
 
     def check_lease(self, run: Run) -> None:
         if run.claim and self._out.has_passed(run.lease_ends_at):
@@ -135,18 +191,16 @@ class Runs:
             if stop is None or stop.kill_at > now:
                 reason = f"its schedd was silent for the lease of {run.lease_s:g} s"
                 self._referee.stop(run.claim.slot, run, Stop(StopCause.VACATE, reason, now, is_lost=True))
+            if self._out.is_system_pool and self._out.has_passed(run.lease_ends_at + OVERSTAY_S):
+                self._out.effects.append(KillStarter(run.starter))
 
-    def started(self, report: RunStarted) -> None:
-        if run := self.by_id.get(report.run):
-            run.started = report
-            self._out.tell_schedd(run.schedd, report)
-            if run.claim:
-                self._referee.review(run.claim.slot)
+    def _started(self, run: Run, report: RunStarted) -> None:
+        run.started = report
+        self._out.tell_schedd(run.schedd, report)
+        if run.claim:
+            self._referee.review(run.claim.slot)
 
-    def updated(self, report: RunUpdate) -> None:
-        run = self.by_id.get(report.run)
-        if run is None:
-            return
+    def _updated(self, run: Run, report: RunUpdate) -> None:
         was = (run.update.frozen, run.update.freezes) if run.update else (False, 0)
         run.update = report
         self._out.tell_schedd(run.schedd, report)
@@ -162,10 +216,10 @@ class Runs:
         if was == (report.frozen, report.freezes):
             self._referee.review(slot)
 
-    def ended(self, report: RunEnded) -> None:
-        run = self.by_id.get(report.run)
-        if run is None or run.ended:
+    def _ended(self, run: Run, report: RunEnded) -> None:
+        if run.ended:
             return
+        self._unsent.pop(run.id, None)
         run.ended = _as_decided(report, run.marks.stop)
         self._load.note_end(run, report.usage)
         self._vacate_claim(run)
@@ -173,26 +227,38 @@ class Runs:
             self._drop([run])
         self._out.tell_schedd(run.schedd, run.ended)
 
-    def reconcile(self, listing: RunsHere, saved: dict[str, Marks]) -> None:
+    def reconcile(self, starter: str, listing: RunsHere, saved: dict[str, Marks]) -> None:
         """Agree with a starter that has just connected: it knows which runs exist."""
         here = set(listing.runs)
         for run in list(self.by_id.values()):
-            if run.id not in here:
-                self.ended(RunEnded(run.id, Outcome.LOST, self._out.now.wall, reason="its starter died"))
+            if run.starter != starter or run.id in here:
+                continue
+            if start := self._unsent.pop(run.id, None):
+                self._out.tell_starter(starter, start)
+                if run.claim and run.is_saved:
+                    self._referee.enforce(run.claim.slot, run)
+            else:
+                self._ended(
+                    run, RunEnded(run.id, Outcome.LOST, self._out.now.wall, reason="its starter died")
+                )
         unknown = [
-            (start, start.slot) for start in listing.starts if start.slot and start.run not in self.by_id
+            (start, start.slot)
+            for start in listing.starts
+            if start.slot
+            and start.run not in self.by_id
+            and self._starters.is_genuine(starter, start, start.slot)
         ]
         # Of the runs on one slot, only the latest can be alive.
         for start, ticket in sorted(unknown, key=lambda pair: -tickets.began_at(pair[1])):
             try:
-                self._adopt(start, ticket, saved.get(start.run))
+                self._adopt(start, ticket, saved.pop(start.run, None))
             except Exception:
                 self._out.report_failure(job=start.job_id)
         for run_id in listing.runs:
-            if (known := self.by_id.get(run_id)) is None:
+            if (known := self.by_id.get(run_id)) is None or known.starter != starter:
                 reason = "the startd cannot tell whose run it is"
-                self._out.send(self._out.starter, StopRun(run_id, StopCause.VACATE, 0.0, reason))
-                self._out.send(self._out.starter, ForgetRuns([run_id]))
+                self._out.tell_starter(starter, StopRun(run_id, StopCause.VACATE, 0.0, reason))
+                self._out.tell_starter(starter, ForgetRuns([run_id]))
             elif known.claim and known.is_saved:
                 self._referee.enforce(known.claim.slot, known)
 
@@ -212,7 +278,8 @@ class Runs:
 
     def _remember(self, start: StartRun, schedd: str, began_at: float) -> Run:
         ends_at = self._out.now.steady + start.lease_s
-        run = Run(start.run, start.job_id, start.job, schedd, None, began_at, start.lease_s, ends_at)
+        starter = self._starters.name_for(start.user)
+        run = Run(start.run, start.job_id, start.job, schedd, None, began_at, start.lease_s, ends_at, starter)
         self.by_id[run.id] = run
         return run
 
@@ -253,14 +320,21 @@ class Runs:
             self._referee.review(claim.slot)
 
     def _drop(self, runs: list[Run]) -> None:
-        if runs:
-            for run in runs:
-                self.by_id.pop(run.id, None)
-            self._out.send(self._out.starter, ForgetRuns([run.id for run in runs]))
+        for run in runs:
+            self.by_id.pop(run.id, None)
+        for starter, run_ids in _by_starter(runs).items():
+            self._out.tell_starter(starter, ForgetRuns(run_ids))
 
     def _of(self, schedd: str, run_id: str) -> Run | None:
         run = self.by_id.get(run_id)
         return run if run and run.schedd == schedd else None
+
+
+def _by_starter(runs: list[Run]) -> dict[str, list[str]]:
+    ids: dict[str, list[str]] = {}
+    for run in runs:
+        ids.setdefault(run.starter, []).append(run.id)
+    return ids
 
 
 def _as_decided(report: RunEnded, stop: Stop | None) -> RunEnded:

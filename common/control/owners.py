@@ -1,0 +1,37 @@
+"""Under which account a system pool works for a job's owner, `name@domain`."""
+
+from __future__ import annotations
+
+from pybatchd.common.config import Config
+from pybatchd.common.home import Home
+from pybatchd.common.platform.local_accounts import Account, find_account
+
+# An owner's name becomes part of file names.
+MAX_OWNER_BYTES = 200
+
+
+def own_account(config: Config, user: str) -> Account | None:
+    """None if the owner is a stranger here, and borrows a pool account."""
+    name, _, domain = user.rpartition("@")
+    return find_account(name) if domain.lower() == (config.text("UID_DOMAIN") or "").lower() else None
+
+
+def refuse_owner(home: Home, config: Config, user: str) -> str:
+    """Why this host runs nothing for that owner. Empty if it does."""
+    if not home.is_system:
+        return ""
+    if not _is_well_formed(user):
+        return f"{user[:MAX_OWNER_BYTES]!r} cannot own jobs: it is not a plain `name@domain`."
+    account = own_account(config, user)
+    if account and (not account.is_a_persons or account.name in (home.service_account, *home.pool_accounts)):
+        return (
+            f"a system pool runs no jobs as root or as a system account, and {account.name} is one. "
+            "Submit them as an ordinary user."
+        )
+    return ""
+
+
+def _is_well_formed(user: str) -> bool:
+    name, _, domain = user.rpartition("@")
+    is_plain = user.isprintable() and not any(character in user for character in "/\\ ")
+    return bool(name and domain and is_plain and len(user.encode("utf-8")) <= MAX_OWNER_BYTES)

@@ -1,0 +1,51 @@
+"""A schedd's or startd's connections to the shadows and starters that it needs."""
+
+from __future__ import annotations
+
+import trio
+
+from pybatchd.common.job.workers import kind_of, owner_of
+from pybatchd.common.wire.messages.workers import KillWorker, WorkersWanted
+from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.network import Network, Session
+
+
+class Workers:
+    def __init__(self, network: Network, nursery: trio.Nursery) -> None:
+        self._network = network
+        self._nursery = nursery
+        self._linked: dict[str, trio.CancelScope] = {}
+        self._master: Link | None = None
+        self._has_asked = False
+
+    def keep(self, names: frozenset[str], session: Session) -> None:
+        if names == self._linked.keys():
+            return
+        for name in self._linked.keys() - names:
+            self._linked.pop(name).cancel()
+        for name in names - self._linked.keys():
+            self._linked[name] = scope = trio.CancelScope()
+            self._nursery.start_soon(self._stay_linked, name, session, scope)
+        self._has_asked = self._has_asked or any(map(owner_of, names))
+        self._ask_master()
+
+    def kill(self, name: str) -> None:
+        if self._master:
+            self._master.send(KillWorker(name))
+
+    def meet_master(self, link: Link) -> None:
+        self._master = link
+        self._ask_master()
+
+    def _ask_master(self) -> None:
+        if self._master and self._has_asked:
+            self._master.send(WorkersWanted(sorted(self._linked)))
+
+    async def _stay_linked(self, name: str, session: Session, scope: trio.CancelScope) -> None:
+        async def serve_if_genuine(link: Link) -> None:
+            # A worker is in its owner's hands, and could greet us as any daemon.
+            if link.peer.role == kind_of(name):
+                await session(link)
+
+        with scope:
+            await self._network.stay_linked(name, serve_if_genuine)
