@@ -18,3 +18,5 @@ def evaluate(attribute: Attribute, my: ClassAd | None, target: ClassAd | None, n
         return run.settled(value) if type(value) is list else value
     except (AbortError, RecursionError, OverflowError):
         return ERROR
+    finally:
+        run.settle_up()

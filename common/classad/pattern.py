@@ -100,6 +100,7 @@ class Pattern:
                 started = self._charge_since(started)
                 yield match
         except (TimeoutError, MemoryError):
+            self._run.pattern_seconds_left = 0.0
             raise AbortError(_TOO_SLOW) from None
         self._charge_since(started)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.allowance import FREE_STEPS, Allowance
 from pybatchd.common.classad.limits import (
     CHARACTERS_PER_STEP,
     MAX_PATTERN_SECONDS,
@@ -96,6 +97,16 @@ class Run:
         self.now = now
         self.steps_left = MAX_STEPS
         self.depth = 0
+        if (allowance := Allowance.in_force) and allowance.steps_left <= 0:
+            self.steps_left = FREE_STEPS
+            self.pattern_seconds_left = MAX_PATTERN_SECONDS * FREE_STEPS / MAX_STEPS
+
+    def settle_up(self) -> None:
+        """Charge a costly evaluation to the allowance that is in force."""
+        if (allowance := Allowance.in_force) and allowance.steps_left > 0:
+            spent = MAX_STEPS * (2 - self.pattern_seconds_left / MAX_PATTERN_SECONDS) - self.steps_left
+            if spent > FREE_STEPS:
+                allowance.steps_left -= spent
 
     def clock(self) -> int:
         if self.now is None:

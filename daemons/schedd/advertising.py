@@ -57,7 +57,7 @@ class Advertiser:
         self._queue.wake_by(self._sent_at + delay_s)
 
     def _ads(self) -> list[ClassAd]:
-        name, address, _ = self._queue.identity
+        name, address = self._queue.identity.name, self._queue.identity.address
         place = {"Machine": name, "MyAddress": address, "ScheddIpAddr": address}
         totals = _job_counts(sum(self._counts.values(), Counter()), "Total")
         ads = [ClassAd({"MyType": "Scheduler", "Name": name, **place, **totals})]

@@ -9,12 +9,13 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, Universe
 from pybatchd.common.job.match_macros import expand_match_macros
 from pybatchd.common.job.resources import fits, requested, resource_names
+from pybatchd.common.job.reuse import wastes
 from pybatchd.common.wire.messages.claims import ClaimGranted, ReleaseClaim
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.executors import Executors, executor_name
+from pybatchd.daemons.schedd.executors import Executors, executor_name, own_starter
 from pybatchd.daemons.schedd.groups import Group
-from pybatchd.daemons.schedd.job import IDLE, OWN_STARTER, RUNNING, Job, Run
+from pybatchd.daemons.schedd.job import IDLE, RUNNING, Job, Run
 from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.waiting import Waiting
@@ -77,8 +78,8 @@ class Dispatcher:
         for claim in free:
             if (claim.startd, claim.id) in self._claims and not self._use(claim):
                 self._release(claim)
-        if OWN_STARTER in self._executors.peers and not self.is_winding_down:
-            for universe, jobs in self._waiting.local.items():
+        for (starter, universe), jobs in list(self._waiting.local.items()):
+            if own_starter(starter) in self._executors.peers and not self.is_winding_down:
                 while jobs and self._start_here(next(iter(jobs)), universe):
                     pass
 
@@ -97,11 +98,11 @@ class Dispatcher:
         return False
 
     def _suits(self, group: Group, claim: Claim) -> bool:
-        now = self._queue.now.wall
+        self._queue.subject, now = group.first(), self._queue.now.wall
         request = requested(group.ad, claim.slot, now)
         if group.limits != claim.limits or request is None or not fits(request, claim.slot):
             return False
-        if group.id != claim.group and claim.slot.get("DynamicSlot") and _wastes(request, claim.resources):
+        if group.id != claim.group and claim.slot.get("DynamicSlot") and wastes(request, claim.resources):
             return False
         return matches(group.ad, claim.slot, now)
 
@@ -148,19 +149,24 @@ class Dispatcher:
             return None
         self._note_start(job, claim)
         stated_lease_s = job.ad.number("JobLeaseDuration")
+        name = f"{self._run_prefix}#{job.id}#{job.version}"
         run = Run(
-            name=f"{self._run_prefix}#{job.id}#{job.version}",
-            executor=executor_name(claim.startd) if claim else OWN_STARTER,
+            name=name,
+            executor=executor_name(claim.startd)
+            if claim
+            else own_starter(self._queue.worker_of("starter", job)),
+            ticket=self._queue.ticket_for(name),
             lease_s=stated_lease_s if 0 < stated_lease_s < 2**31 else self._queue.settings.default_lease_s,
             resources=claim.resources if claim else {},
             limits=claim.limits if claim else {},
             filled_in=ClassAd(filled_in) if filled_in else None,
         )
         self._executors.attach(job, run)
-        transfer = claim is not None and _needs_transfer(job.ad, claim.slot)
+        transfer = claim is not None and (job.is_spooled or _needs_transfer(job.ad, claim.slot))
         start = StartRun(
             run.name, str(job.id), job.ad_as_run(), run.lease_s, transfer, claim.id if claim else ""
         )
+        start.user, start.ticket = job.user, run.ticket
         self._executors.tell(run, start)
         return run
 
@@ -190,13 +196,6 @@ class Dispatcher:
         ad["JobCurrentStartDate"] = ad["ShadowBday"] = now
         if claim:
             ad["RemoteHost"] = claim.slot.string("Name")
-
-
-def _wastes(request: dict[str, int], resources: dict[str, int]) -> bool:
-    """A slot that was carved for a larger job should go back to the machine."""
-    is_snug_in_memory = 2 * max(request["Memory"], 128) > resources["Memory"]
-    counted = (name for name in request if name not in ("Memory", "Disk"))
-    return not is_snug_in_memory or any(request[name] != resources[name] for name in counted)
 
 
 def _needs_transfer(job: ClassAd, slot: ClassAd) -> bool:

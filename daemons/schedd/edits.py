@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad import Expr, ParseError, parse
+from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
 from pybatchd.common.errors import UserError
 from pybatchd.common.wire.messages.queue import Acted, EditJobs
+from pybatchd.daemons.schedd.job import Job
 from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.rights import PROTECTED, Caller, check_site_rules
 from pybatchd.daemons.schedd.selection import Selector
-from pybatchd.daemons.schedd.submits import PROTECTED, check_size
+from pybatchd.daemons.schedd.submits import check_size
 
 _PRIORITY_LIMIT = 2**31 - 1
 
 
-def edit_jobs(request: EditJobs, queue: Queue, lifecycle: Lifecycle) -> Acted:
+def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecycle) -> Acted:
     _check(request)
-    jobs = Selector(request.selection, queue.now.wall).select(queue)
+    jobs = Selector(request.selection, caller, queue.now.wall).select(queue)
+    with queue.allowance_of(caller.user):
+        for job in jobs:
+            ad = _as_edited(job, request)
+            check_size(ClassAd(ad.own()))
+            check_site_rules(ad, queue)
     for job in jobs:
         queue.touch(job)
-        job.ad.update(request.changes)
-        if request.priority_step:
-            priority = job.ad.integer("JobPrio") + request.priority_step
-            job.ad["JobPrio"] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))
+        job.ad = _as_edited(job, request)
         lifecycle.leave_if_due(job)
     return Acted(changed=len(jobs))
+
+
+def _as_edited(job: Job, request: EditJobs) -> ClassAd:
+    ad = job.ad.copy()
+    ad.update(request.changes)
+    if request.priority_step:
+        priority = ad.integer("JobPrio") + request.priority_step
+        ad["JobPrio"] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))
+    return ad
 
 
 def _check(request: EditJobs) -> None:

@@ -8,7 +8,7 @@ from pybatchd.common.job.codes import Universe
 from pybatchd.common.wire.messages.runs import FreezeRun, StopRun
 from pybatchd.common.wire.schema import Message, Role
 from pybatchd.daemons.runtime.events import Close, Peer
-from pybatchd.daemons.schedd.job import OWN_STARTER, Job, Run
+from pybatchd.daemons.schedd.job import Job, Run
 from pybatchd.daemons.schedd.queue import Queue
 
 # The starter must have killed a run before we start the job again, so we wait longer than it does.
@@ -17,7 +17,12 @@ _LEASE_MARGIN_S = 5.0
 
 
 def executor_name(peer: Peer) -> str:
-    return OWN_STARTER if peer.role is Role.STARTER else peer.name or "?"
+    return own_starter(peer.dialled) if peer.role is Role.STARTER else peer.name.lstrip("(")
+
+
+def own_starter(daemon: str) -> str:
+    """In brackets, so that no startd can go by the same name."""
+    return f"({daemon})"
 
 
 class Executors:

@@ -14,17 +14,7 @@ from pybatchd.common.job.limits import concurrency_limits
 from pybatchd.daemons.schedd.job import Cluster, Job
 
 _ALWAYS_READ = frozenset(
-    [
-        "requirements",
-        "rank",
-        "concurrencylimits",
-        "jobuniverse",
-        "owner",
-        "user",
-        "accountinggroup",
-        "acctgroup",
-        "niceuser",
-    ]
+    "requirements rank concurrencylimits jobuniverse owner user accountinggroup acctgroup niceuser".split()
 )
 # A freed claim looks at this many groups, so that a queue of all different jobs stays quick.
 _MOST_CANDIDATES = 32

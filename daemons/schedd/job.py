@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.job.codes import JobStatus, Universe
+from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.runs import StopCause
 
@@ -21,8 +21,6 @@ TRANSITIONS: dict[JobStatus, set[JobStatus]] = {
     REMOVED: set(),
 }
 HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
-# The executor of local and scheduler jobs, where others have a startd's name.
-OWN_STARTER = ""
 
 
 class InvalidTransitionError(Exception):
@@ -49,7 +47,9 @@ class Run:
     """A run that may have processes. It is stored, so a field may be added only with a default."""
 
     name: str
+    # A startd's name, or our own starter's in brackets.
     executor: str
+    ticket: str = attrs.field(repr=False)
     lease_s: float
     # The slot's resources, for events.
     resources: dict[str, int]
@@ -93,6 +93,18 @@ class Job:
     @property
     def universe(self) -> Universe:
         return Universe(self.cluster.ad.integer("JobUniverse"))
+
+    @property
+    def user(self) -> str:
+        return self.cluster.ad.string("User")
+
+    @property
+    def is_spooled(self) -> bool:
+        return self.cluster.ad.get("IsSpooled") is True
+
+    @property
+    def awaits_its_inputs(self) -> bool:
+        return self.status is HELD and self.ad.get("HoldReasonCode") == HoldCode.SPOOLING_INPUT
 
     @property
     def is_running(self) -> bool:

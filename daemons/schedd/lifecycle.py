@@ -22,8 +22,9 @@ from pybatchd.daemons.schedd.job import (
     Run,
     Stop,
 )
-from pybatchd.daemons.schedd.queue import DropSpool, Queue
+from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import Order
+from pybatchd.daemons.schedd.shadows import Shadows
 from pybatchd.daemons.schedd.user_logs import UserLogs
 
 # The machine's own limit usually cuts it shorter.
@@ -37,10 +38,11 @@ class Result(Enum):
 
 
 class Lifecycle:
-    def __init__(self, queue: Queue, executors: Executors, logs: UserLogs) -> None:
+    def __init__(self, queue: Queue, executors: Executors, logs: UserLogs, shadows: Shadows) -> None:
         self._queue = queue
         self._executors = executors
         self._logs = logs
+        self._shadows = shadows
         # Clusters whose children must now go, with the reason.
         self.orphaning: dict[int, str] = {}
 
@@ -50,7 +52,7 @@ class Lifecycle:
             case Action.HOLD:
                 return self.hold(job, order.reason, order.hold_code, order.hold_subcode)
             case Action.RELEASE:
-                return self._release(job, order.reason)
+                return Result.WRONG_STATUS if job.awaits_its_inputs else self.release(job, order.reason)
             case Action.REMOVE:
                 return self._remove(job, order.reason)
             case Action.FORCE_REMOVE:
@@ -114,10 +116,12 @@ class Lifecycle:
     def _leave(self, job: Job) -> None:
         self._queue.move_to_history(job)
         self._orphan_children(job, "left the queue")
-        if job.ad.get("NumJobStarts") and _may_have_spool(job):
-            self._queue.effects.append(DropSpool(job.id))
+        if _may_have_spool(job):
+            self._shadows.drop_spool(job)
+        if job.is_spooled:
+            self._logs.forget_spooled_log(job)
 
-    def _release(self, job: Job, reason: str) -> Result:
+    def release(self, job: Job, reason: str) -> Result:
         if job.status is not HELD:
             return Result.WRONG_STATUS
         self._queue.touch(job)
@@ -214,6 +218,6 @@ def _own_grace(job: Job, default: float) -> float:
 
 
 def _may_have_spool(job: Job) -> bool:
-    if "SuccessCheckpointExitCode" in job.ad or "CleansUpOnRemoval" in job.ad:
+    if job.is_spooled or "SuccessCheckpointExitCode" in job.ad or "CleansUpOnRemoval" in job.ad:
         return True
     return "EVICT" in job.ad.string("WhenToTransferOutput").upper()

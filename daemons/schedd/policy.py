@@ -95,6 +95,7 @@ class Policy:
     def _may_be_released(self, job: Job) -> bool:
         most = self._queue.settings.max_releases
         is_users_hold = job.ad.get("HoldReasonCode") == HoldCode.USER_REQUEST
+        is_users_hold |= job.awaits_its_inputs
         return not is_users_hold and (most < 0 or job.ad.integer("NumSystemReleases") < most)
 
     def _overrun(self, job: Job) -> Order | None:

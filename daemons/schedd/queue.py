@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import hmac
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import attrs
-
+from pybatchd.common.classad.allowance import Allowance, Allowances
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.workers import worker_name
 from pybatchd.common.wire.schema import Message
-from pybatchd.daemons.runtime.events import Close, Log, Now, Peer, Send
+from pybatchd.daemons.runtime.events import Close, Log, Now, Peer, Send, WantWorkers
 from pybatchd.daemons.schedd.job import Cluster, Job
 from pybatchd.daemons.schedd.records import Changes, Stored
 from pybatchd.daemons.schedd.settings import Settings
@@ -19,12 +21,7 @@ from pybatchd.daemons.schedd.settings import Settings
 SLICE = 2000
 
 
-@attrs.define
-class DropSpool:
-    job: JobId
-
-
-Effect = Send | Close | Log | DropSpool
+Effect = Send | Close | Log | WantWorkers
 
 
 class Identity(NamedTuple):
@@ -32,6 +29,12 @@ class Identity(NamedTuple):
     address: str
     # Differs for each core that this queue ever had.
     incarnation: str
+    account: str
+    is_system_pool: bool
+    # What tickets are derived from.
+    secret: bytes
+    # A job's spool folder, from its User and id.
+    spool_of: Callable[[str, str], object]
 
 
 class Queue:
@@ -42,15 +45,15 @@ class Queue:
         self.settings = settings
         self.now = now
         self.clusters: dict[int, Cluster] = {}
-        self.job_count = 0
+        self.job_counts: Counter[str] = Counter()
         self.children: dict[int, dict[Cluster, None]] = {}
-        self.exclusive: dict[str, Cluster] = {}
+        self.exclusive: dict[tuple[str, str], Cluster] = {}
         self.changes = Changes()
         self.effects: list[Effect] = []
         # Changed since the indexes were last brought up to date.
         self.unsettled: dict[Job, None] = {}
-        # The job to set aside if an exception comes now.
-        self.subject: Job | None = None
+        self._subject: Job | None = None
+        self._allowances = Allowances()
         self.set_aside = set(stored.damaged)
         self.wake_at = math.inf
         self._next_serial = stored.next_serial
@@ -63,6 +66,28 @@ class Queue:
 
     def __iter__(self) -> Iterator[Job]:
         return (job for cluster in self.clusters.values() for job in cluster.jobs.values())
+
+    @property
+    def subject(self) -> Job | None:
+        """The job in hand. Its owner pays for what is evaluated, and it is set aside if we fail now."""
+        return self._subject
+
+    @subject.setter
+    def subject(self, job: Job | None) -> None:
+        if job is None:
+            Allowance.in_force = None
+        elif self._subject is None or job.cluster is not self._subject.cluster:
+            Allowance.in_force = self.allowance_of(job.user)
+        self._subject = job
+
+    def allowance_of(self, user: str) -> Allowance:
+        return self._allowances.of(user, self.now.steady)
+
+    def worker_of(self, kind: str, job: Job) -> str:
+        return worker_name(kind, job.user, self.identity.is_system_pool)
+
+    def ticket_for(self, run: str) -> str:
+        return hmac.digest(self.identity.secret, run.encode(errors="replace"), "sha256")[:16].hex()
 
     def find(self, job_id: JobId) -> Job | None:
         cluster = self.clusters.get(job_id.cluster)
@@ -82,14 +107,14 @@ class Queue:
     def move_to_history(self, job: Job) -> None:
         cluster = job.cluster
         del cluster.jobs[job.id.proc]
-        self.job_count -= 1
+        self.job_counts[job.user] -= 1
         self.unsettled[job] = None
         self.changes.jobs.pop(job, None)
         self.changes.departed.append(job)
         if cluster.jobs:
             return
         del self.clusters[cluster.id]
-        self.exclusive.pop(cluster.ad.string("ExclusiveKey"), None)
+        self.exclusive.pop((job.user, cluster.ad.string("ExclusiveKey")), None)
         self.changes.ended_clusters.append(cluster.id)
         if cluster.parent is not None:
             del self.children[cluster.parent][cluster]
@@ -125,8 +150,8 @@ class Queue:
 
     def _index(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
-        self.job_count += len(cluster.jobs)
+        self.job_counts[cluster.ad.string("User")] += len(cluster.jobs)
         if key := cluster.ad.string("ExclusiveKey"):
-            self.exclusive[key] = cluster
+            self.exclusive[cluster.ad.string("User"), key] = cluster
         if cluster.parent is not None:
             self.children.setdefault(cluster.parent, {})[cluster] = None

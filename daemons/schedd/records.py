@@ -25,6 +25,8 @@ class Submission:
 @attrs.define
 class LogChunk:
     serial: int
+    # The name of the shadow that writes it.
+    shadow: str
     path: str
     text: str
     at: float

@@ -58,6 +58,9 @@ class RecoveringSchedd:
     def is_quiet(self) -> bool:
         return self._core.is_quiet
 
+    def shadow_for(self, run: str, ticket: str) -> str | None:
+        return self._core.shadow_for(run, ticket)
+
     def step(self, events: list[Event], now: Now) -> tuple[Changes, list[Effect]]:
         """Follow it with `committed` or `commit_failed`."""
         events = [event for event in events if self._track(event)]
@@ -138,7 +141,7 @@ class RecoveringSchedd:
         for peer, request in self._asking.items():
             query = request.message
             effects.append(
-                Send(peer, self._core.answer(query, now) if isinstance(query, QueryJobs) else refusal)
+                Send(peer, self._core.answer(peer, query, now) if isinstance(query, QueryJobs) else refusal)
             )
         return effects
 

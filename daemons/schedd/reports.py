@@ -81,7 +81,7 @@ class Reports:
         job.add_to("BytesSent", float(started.input_bytes))
         job.ad["JobCurrentStartExecutingDate"] = int(min(started.at, self._queue.now.wall))
         job.ad["RemoteUserCpu"] = job.ad["RemoteSysCpu"] = 0.0
-        host = {"ExecuteHost": f"<{run.executor or self._queue.identity.name}>"}
+        host = {"ExecuteHost": f"<{run.executor if run.resources else self._queue.identity.name}>"}
         self._logs.record(
             job, EventType.EXECUTE, {**host, "SlotName": job.ad.string("RemoteHost"), **run.resources}
         )

@@ -6,17 +6,21 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from pybatchd.common.classad import ClassAd, Expr, ParseError, holds, parse_line_form
+from pybatchd.common.classad.allowance import Allowance
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.common.wire.messages.queue import Selection
 from pybatchd.daemons.schedd.job import Job
 from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.rights import Caller
 
 _START = JobId(0, -1)
+_SELECTION_STEPS = 20_000_000
 
 
 class Selector:
-    def __init__(self, selection: Selection, now: float) -> None:
+    def __init__(self, selection: Selection, caller: Caller, now: float) -> None:
+        self._caller = caller
         self._now = now
         self._owners = set(selection.owners)
         self._ids = set(map(_parse_id, selection.ids))
@@ -45,7 +49,20 @@ class Selector:
             yield from (jobs[proc] for proc in procs[first:] if proc in jobs)
 
     def select(self, queue: Queue) -> list[Job]:
-        return [job for job in self.candidates(queue) if self.takes(job.ad)]
+        """The jobs to act on. Naming another's job is refused; a mere constraint passes it over."""
+        selected = []
+        with Allowance(_SELECTION_STEPS) as allowance:
+            for job in self.candidates(queue):
+                if not self._caller.owns(job.ad):
+                    if self._is_named(job.ad):
+                        self._caller.must_own(job)
+                elif self.takes(job.ad):
+                    selected.append(job)
+                if allowance.steps_left <= 0:
+                    raise UserError(
+                        "the constraint is too costly for this many jobs.", "Name the jobs by id."
+                    )
+        return selected
 
     def _is_named(self, ad: ClassAd) -> bool:
         cluster = ad.integer("ClusterId")

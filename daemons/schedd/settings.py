@@ -31,6 +31,9 @@ class SystemPolicy:
 @attrs.frozen
 class Settings:
     uid_domain: str
+    super_users: frozenset[str]
+    submit_requirements: list[SystemPolicy]
+    max_jobs_per_owner: int
     max_jobs_per_submission: int
     max_jobs_queued: int
     max_history_jobs: int
@@ -47,6 +50,11 @@ class Settings:
 def read_settings(config: Config) -> Settings:
     return Settings(
         uid_domain=config.text("UID_DOMAIN") or "localhost",
+        super_users=frozenset(config.words("QUEUE_SUPER_USERS")),
+        submit_requirements=_named_policies(
+            config, "SUBMIT_REQUIREMENT", config.words("SUBMIT_REQUIREMENT_NAMES")
+        ),
+        max_jobs_per_owner=config.integer("MAX_JOBS_PER_OWNER"),
         max_jobs_per_submission=config.integer("MAX_JOBS_PER_SUBMISSION"),
         max_jobs_queued=config.integer("MAX_JOBS_SUBMITTED"),
         max_history_jobs=config.integer("MAX_HISTORY_JOBS"),
@@ -70,9 +78,13 @@ def read_settings(config: Config) -> Settings:
 
 
 def _system_policies(config: Config, unnamed: str) -> list[SystemPolicy]:
-    names = [f"{unnamed}_{name}" for name in config.words(f"{unnamed}_NAMES")]
+    return _named_policies(config, unnamed, [*config.words(f"{unnamed}_NAMES"), ""])
+
+
+def _named_policies(config: Config, prefix: str, tags: list[str]) -> list[SystemPolicy]:
+    names = [f"{prefix}_{tag}" if tag else prefix for tag in tags]
     return [
         SystemPolicy(name, test, config.expression(f"{name}_REASON"), config.expression(f"{name}_SUBCODE"))
-        for name in (*names, unnamed)
+        for name in names
         if (test := config.expression(name)) is not None
     ]

@@ -21,27 +21,9 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, rough_size
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import Archive, Submission
-from pybatchd.daemons.schedd.user_logs import UserLogs, log_paths
+from pybatchd.daemons.schedd.rights import PROTECTED, Caller, check_site_rules
+from pybatchd.daemons.schedd.user_logs import UserLog, UserLogs
 
-# Only the schedd sets these, once a job is in the queue.
-PROTECTED = frozenset(
-    [
-        "owner",
-        "user",
-        "clusterid",
-        "procid",
-        "globaljobid",
-        "qdate",
-        "jobstatus",
-        "lastjobstatus",
-        "jobuniverse",
-        "mytype",
-        "targettype",
-        "totalsubmitprocs",
-        "exclusivekey",
-        "cleansuponremoval",
-    ]
-)
 MAX_AD_BYTES = 4 * 2**20
 _MOST_RESERVED = 100_000
 _LONGEST_KEY = 4096
@@ -53,6 +35,19 @@ _FIRST_VALUES: dict[str, Attribute] = {
     **dict.fromkeys(["CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"], 0.0),
     "ExitBySignal": False,
 }
+
+
+def _held(reason: str, code: HoldCode) -> dict[str, Attribute]:
+    return {
+        "JobStatus": HELD.value,
+        "HoldReason": reason,
+        "HoldReasonCode": code.value,
+        "HoldReasonSubCode": 0,
+    }
+
+
+SUBMITTED_ON_HOLD = _held("submitted on hold at user's request", HoldCode.SUBMITTED_ON_HOLD)
+_SPOOLING = _held("Spooling input data files", HoldCode.SPOOLING_INPUT)
 
 
 class TryLaterError(UserError):
@@ -86,61 +81,86 @@ class Submits:
     def disconnected(self, peer: Peer) -> None:
         self._reservations.by_peer.pop(peer, None)
 
-    def submit(self, peer: Peer, request: Submit) -> None:
+    def submit(self, peer: Peer, caller: Caller, request: Submit) -> None:
         queue = self._queue
-        earlier = queue.changes.submissions.get(request.key) or self._archive.submission(request.key)
+        key = f"{caller.user} {request.key}"
+        earlier = queue.changes.submissions.get(key) or self._archive.submission(key)
         if earlier:
             queue.send(peer, Submitted(request.key, earlier.clusters))
             return
-        self._check(peer, request)
-        clusters = [self._build(new, request, peer.account) for new in request.clusters]
+        with queue.allowance_of(caller.user):
+            self._check_room(caller, request)
+            self._check(peer, caller, request)
+            clusters = [self._build(new, request, caller) for new in request.clusters]
+            for job in (job for cluster in clusters for job in cluster.jobs.values()):
+                check_site_rules(job.ad, queue)
         queued = [QueuedCluster(cluster.id, len(cluster.jobs)) for cluster in clusters]
-        queue.changes.submissions[request.key] = Submission(queued, request.parent, queue.now.wall)
+        queue.changes.submissions[key] = Submission(queued, request.parent, queue.now.wall)
         queue.changes.next_cluster = self._reservations.next_cluster
-        paths: set[str] = set()
+        logs: set[UserLog] = set()
         for cluster in clusters:
             queue.add(cluster)
             self._announce(cluster)
-            paths |= log_paths(cluster.jobs[0]) | log_paths(cluster.jobs[len(cluster.jobs) - 1])
+            logs.update(*(self._logs.logs_of(cluster.jobs[proc]) for proc in (0, len(cluster.jobs) - 1)))
         answer = Submitted(request.key, queued)
         if peer.role is Role.CLIENT:
-            self._logs.reply_once_written(peer, answer, paths)
+            self._logs.reply_once_written(peer, answer, logs)
         else:
             queue.send(peer, answer)
 
-    def _check(self, peer: Peer, request: Submit) -> None:
+    def _check_room(self, caller: Caller, request: Submit) -> None:
         queue, total = self._queue, sum(len(new.procs) for new in request.clusters)
-        if not 0 < len(request.key) <= _LONGEST_KEY:
-            raise UserError(f"a submit needs a key of at most {_LONGEST_KEY} characters.")
         if total > queue.settings.max_jobs_per_submission:
             raise UserError(
                 f"{total} jobs are more than the {queue.settings.max_jobs_per_submission} of one submit.",
                 "Submit them in parts, or raise MAX_JOBS_PER_SUBMISSION. No jobs were submitted.",
             )
-        if queue.job_count + total > queue.settings.max_jobs_queued:
-            raise TryLaterError(
-                f"the queue holds {queue.job_count} jobs and has no room for {total} more.",
-                "Wait for some to finish, or raise MAX_JOBS_SUBMITTED. No jobs were submitted.",
-            )
+        for whose, queued, most, setting in (
+            ("the queue", queue.job_counts.total(), queue.settings.max_jobs_queued, "MAX_JOBS_SUBMITTED"),
+            (
+                caller.account,
+                queue.job_counts[caller.user],
+                queue.settings.max_jobs_per_owner,
+                "MAX_JOBS_PER_OWNER",
+            ),
+        ):
+            if queued + total > most:
+                raise TryLaterError(
+                    f"{whose} has {queued} jobs and no room for {total} more.",
+                    f"Wait for some to finish, or raise {setting}. No jobs were submitted.",
+                )
+
+    def _check(self, peer: Peer, caller: Caller, request: Submit) -> None:
+        queue = self._queue
+        if not 0 < len(request.key) <= _LONGEST_KEY:
+            raise UserError(f"a submit needs a key of at most {_LONGEST_KEY} characters.")
+        if queue.identity.is_system_pool and caller.account == "root" and not peer.is_remote_user:
+            raise UserError("a system pool runs no jobs of root.", "Submit from an ordinary account.")
+        if peer.is_remote_user and not all(new.ad.get("IsSpooled") is True for new in request.clusters):
+            raise UserError("a remote user's jobs must be spooled.", "Use `pysubmit -spool`.")
         if request.parent is not None:
             manager = queue.find(JobId(request.parent, 0))
             if manager is None or (manager.is_finished and not (request.is_cleanup and manager.owes_cleanup)):
                 raise UserError(f"the managing job {request.parent}.0 has ended or was removed.")
+            caller.must_own(manager)
         ids: set[int] = set()
         reserved = self._reservations.by_peer.get(peer, [])
         for new in request.clusters:
             is_used = new.id in ids or new.id in queue.clusters or self._archive.has_cluster(new.id)
             if is_used or not any(new.id in each for each in reversed(reserved)):
                 raise TryLaterError(f"cluster {new.id} is not reserved for this submit.")
-            self._check_cluster(new, peer.account)
+            self._check_cluster(new, caller)
             ids.add(new.id)
 
-    def _check_cluster(self, new: NewCluster, account: str) -> None:
+    def _check_cluster(self, new: NewCluster, caller: Caller) -> None:
+        account = caller.account
         if not new.procs:
             raise UserError(f"cluster {new.id} has no jobs.")
         if new.ad.get("JobUniverse") not in list(Universe):
             raise UserError("only the vanilla, local and scheduler universes are supported.")
-        if other := self._queue.exclusive.get(key := new.ad.string("ExclusiveKey")):
+        if new.ad.get("IsSpooled") is True and new.ad["JobUniverse"] != Universe.VANILLA:
+            raise UserError("only vanilla jobs can be spooled.")
+        if other := self._queue.exclusive.get((caller.user, key := new.ad.string("ExclusiveKey"))):
             raise UserError(
                 f"{key} is already running, as job {other.id}.0.",
                 f"Wait for it, or remove it with `pyrm {other.id}`.",
@@ -154,7 +174,7 @@ class Submits:
             if ad.get("JobUniverse") not in (None, new.ad["JobUniverse"]):
                 raise UserError("the jobs of one cluster must share a universe.", "Submit them separately.")
 
-    def _build(self, new: NewCluster, request: Submit, account: str) -> Cluster:
+    def _build(self, new: NewCluster, request: Submit, caller: Caller) -> Cluster:
         now = int(self._queue.now.wall)
         # Copied, because the request is handled again if this step has to be rolled back.
         shared = ClassAd({**_FIRST_VALUES, **new.ad.own()})
@@ -163,14 +183,23 @@ class Submits:
                 "MyType": "Job",
                 "TargetType": "Machine",
                 "ClusterId": new.id,
-                "Owner": account,
-                "User": f"{account}@{self._queue.settings.uid_domain}",
+                "Owner": caller.account,
+                "User": caller.user,
                 "QDate": now,
                 "EnteredCurrentStatus": now,
                 "JobStatus": IDLE.value,
                 "TotalSubmitProcs": len(new.procs),
             }
         )
+        # An expression here could mean one thing now and another later.
+        is_spooled = shared.pop("IsSpooled") is True
+        if is_spooled:
+            shared["IsSpooled"] = True
+        if key := new.ad.string("ExclusiveKey"):
+            shared["ExclusiveKey"] = key
+        else:
+            shared.pop("ExclusiveKey")
+        shared["JobUniverse"] = new.ad.integer("JobUniverse")
         if request.is_cleanup:
             shared["IsCleanup"] = True
         # What a job can lose again must be its own.
@@ -181,18 +210,17 @@ class Submits:
             own = {name: value for name, value in given.items() if name.lower() not in PROTECTED}
             own |= {"ProcId": proc, "GlobalJobId": f"{self._queue.identity.name}#{new.id}.{proc}#{now}"}
             status = JobStatus(given.integer("JobStatus", new.ad.integer("JobStatus", IDLE)))
-            if status is HELD:
-                own |= {
-                    "JobStatus": HELD.value,
-                    "HoldReason": "submitted on hold at user's request",
-                    "HoldReasonCode": HoldCode.SUBMITTED_ON_HOLD.value,
-                    "HoldReasonSubCode": 0,
-                }
+            if is_spooled:
+                own |= {"JobStatusOnRelease": status.value, **_SPOOLING}
+                status = HELD
+            elif status is HELD:
+                own |= SUBMITTED_ON_HOLD
             cluster.jobs[proc] = Job(JobId(new.id, proc), cluster, ClassAd(own, shared), status)
         return cluster
 
     def _announce(self, cluster: Cluster) -> None:
         for job in cluster.jobs.values():
+            self._queue.subject = job
             notes = {
                 "LogNotes": job.ad.string("SubmitEventNotes"),
                 "UserNotes": job.ad.string("SubmitEventUserNotes"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import NamedTuple
 
 import attrs
 
@@ -16,12 +17,20 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.job import Job
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import LogChunk
+from pybatchd.daemons.schedd.shadows import Shadows
 
 _EVENTS_IN_A_CHUNK = 1000
 # The most that the shadow is given of one log before it confirms some.
 _WINDOW_BYTES = 4 * 2**20
 _LONGEST_REPLY_DELAY_S = 5.0
 _MOST_WARNINGS = 10
+
+
+class UserLog(NamedTuple):
+    """Two owners who name one file each write their own events to it."""
+
+    shadow: str
+    path: str
 
 
 @attrs.define
@@ -39,21 +48,21 @@ class _Backlog:
 class _HeldReply:
     peer: Peer
     message: Message
-    paths: set[str]
+    logs: set[UserLog]
     deadline: float
     # The last serial that it waits for. Known once this step's events are numbered.
     serial: int | None = None
 
 
 class UserLogs:
-    def __init__(self, queue: Queue, chunks: list[LogChunk]) -> None:
+    def __init__(self, queue: Queue, shadows: Shadows, chunks: list[LogChunk]) -> None:
         self._queue = queue
-        self._shadow: Peer | None = None
-        self._backlogs: dict[str, _Backlog] = {}
-        self._fresh: dict[str, list[str]] = {}
-        self._sendable: set[str] = set()
-        self._troubled: set[str] = set()
-        self._dropped: dict[str, None] = {}
+        self._shadows = shadows
+        self._backlogs: dict[UserLog, _Backlog] = {}
+        self._fresh: dict[UserLog, list[str]] = {}
+        self._sendable: set[UserLog] = set()
+        self._troubled: set[UserLog] = set()
+        self._dropped: dict[UserLog, None] = {}
         self._replies: list[_HeldReply] = []
         for chunk in chunks:
             self._keep(chunk).repeated_through = chunk.serial
@@ -64,48 +73,57 @@ class UserLogs:
         return len(self._backlogs) == len(self._troubled)
 
     def record(self, job: Job, number: int, details: dict[str, Attribute]) -> None:
-        paths = log_paths(job)
-        if not paths:
+        logs = self.logs_of(job)
+        if not logs:
             return
         when = self._queue.now.wall
         text = format_event(Event(number, *job.id, when, details))
         if names := job.ad.string("JobAdInformationAttrs"):
             extra = _information(job, names, number)
             text += format_event(Event(EventType.JOB_AD_INFORMATION, *job.id, when, extra))
-        for path in paths:
-            self._fresh.setdefault(path, []).append(text)
+        for log in logs:
+            self._fresh.setdefault(log, []).append(text)
 
-    def reply_once_written(self, peer: Peer, message: Message, paths: set[str]) -> None:
+    def logs_of(self, job: Job) -> set[UserLog]:
+        shadow = self._queue.worker_of("shadow", job)
+        paths = {
+            resolve(job.ad.string("Iwd"), path)
+            for name in ("UserLog", "DAGManNodesLog")
+            if (path := job.ad.string(name)) and not is_null_file(path)
+        }
+        if paths and job.is_spooled:
+            paths = {resolve(str(self._queue.identity.spool_of(job.user, str(job.id))), "job.log")}
+        return {UserLog(shadow, path) for path in paths}
+
+    def shadows_with_work(self) -> set[str]:
+        return {log.shadow for log in self._backlogs}
+
+    def reply_once_written(self, peer: Peer, message: Message, logs: set[UserLog]) -> None:
         """So that `pywait` straight after `pysubmit` finds the jobs. A bad log delays only the reply."""
-        self._replies.append(
-            _HeldReply(peer, message, paths, self._queue.now.steady + _LONGEST_REPLY_DELAY_S)
-        )
+        self._replies.append(_HeldReply(peer, message, logs, self._queue.now.steady + _LONGEST_REPLY_DELAY_S))
 
-    def warnings(self) -> list[str]:
-        waiting = [
-            f"events for {path} are waiting: {self._backlogs[path].trouble}" for path in self._troubled
+    def warnings(self, shadow: str | None) -> list[str]:
+        """About the logs that this shadow writes, or about all."""
+        notes = [(log, f"are waiting: {self._backlogs[log].trouble}") for log in sorted(self._troubled)]
+        notes += [(log, "were dropped, because it could not be written") for log in self._dropped]
+        return [f"events for {log.path} {note}" for log, note in notes if shadow in (None, log.shadow)][
+            :_MOST_WARNINGS
         ]
-        dropped = [
-            f"events for {path} were dropped, because it could not be written" for path in self._dropped
-        ]
-        return sorted(waiting)[:_MOST_WARNINGS] + dropped
 
-    def shadow_connected(self, peer: Peer) -> None:
-        self._shadow = peer
-        for backlog in self._backlogs.values():
+    def shadow_connected(self, shadow: Peer) -> None:
+        for log, backlog in self._backlogs.items():
+            if log.shadow != shadow.dialled:
+                continue
             if backlog.sent:
                 backlog.repeated_through = max(backlog.repeated_through, backlog.sent[-1].serial)
             backlog.unsent.extendleft(reversed(backlog.sent))
             backlog.sent.clear()
             backlog.sent_size = 0
-        self._sendable.update(self._backlogs)
+            self._sendable.add(log)
 
-    def disconnected(self, peer: Peer) -> None:
-        if peer is self._shadow:
-            self._shadow = None
-
-    def on_written(self, written: LogWritten) -> None:
-        backlog = self._backlogs.get(written.path)
+    def on_written(self, shadow: Peer, written: LogWritten) -> None:
+        log = UserLog(shadow.dialled, written.path)
+        backlog = self._backlogs.get(log)
         if backlog is None:
             return
         while backlog.sent and backlog.sent[0].serial <= written.serial:
@@ -113,64 +131,73 @@ class UserLogs:
             backlog.size -= len(chunk.text)
             backlog.sent_size -= len(chunk.text)
             self._queue.changes.done_chunks.append(chunk.serial)
-        self._troubled.discard(written.path)
+        self._troubled.discard(log)
         if backlog.unsent:
-            self._sendable.add(written.path)
+            self._sendable.add(log)
         elif not backlog.sent:
-            del self._backlogs[written.path]
+            del self._backlogs[log]
 
-    def on_trouble(self, trouble: LogTrouble) -> None:
-        if backlog := self._backlogs.get(trouble.path):
-            backlog.trouble = trouble.reason
-            self._troubled.add(trouble.path)
+    def on_trouble(self, shadow: Peer, trouble: LogTrouble) -> None:
+        log = UserLog(shadow.dialled, trouble.path)
+        if backlog := self._backlogs.get(log):
+            backlog.trouble = trouble.reason[:1000]
+            self._troubled.add(log)
+
+    def forget_spooled_log(self, job: Job) -> None:
+        """It goes with the job's spool, which a late event would bring back."""
+        for log in self.logs_of(job):
+            self._fresh.pop(log, None)
+            if log in self._backlogs:
+                self._discard(log)
 
     def settle(self) -> None:
         last_serial = self._number_fresh_events()
         for reply in self._replies:
             reply.serial = last_serial if reply.serial is None else reply.serial
-        for path in list(self._troubled):
-            self._drop_if_too_old(path)
-        if self._shadow:
-            for path in self._sendable & self._backlogs.keys():
-                self._send(self._shadow, path)
-            self._sendable.clear()
+        for log in list(self._troubled):
+            self._drop_if_too_old(log)
+        for log in self._sendable:
+            if log in self._backlogs and (shadow := self._shadows.peers.get(log.shadow)):
+                self._send(shadow, log)
+        self._sendable.clear()
         self._replies = [reply for reply in self._replies if not self._try_reply(reply)]
 
     def _number_fresh_events(self) -> int:
         serial = 0
-        for path, texts in self._fresh.items():
+        for log, texts in self._fresh.items():
             for start in range(0, len(texts), _EVENTS_IN_A_CHUNK):
-                backlog = self._backlogs.get(path)
+                backlog = self._backlogs.get(log)
                 if backlog and backlog.size >= self._queue.settings.max_pending_log_bytes:
-                    self._note_dropped(path)
+                    self._note_dropped(log)
                     break
                 serial = self._queue.next_serial()
                 text = "".join(texts[start : start + _EVENTS_IN_A_CHUNK])
-                chunk = LogChunk(serial, path, text, self._queue.now.wall)
+                chunk = LogChunk(serial, log.shadow, log.path, text, self._queue.now.wall)
                 self._queue.changes.new_chunks.append(chunk)
                 self._keep(chunk)
         self._fresh.clear()
         return serial
 
     def _keep(self, chunk: LogChunk) -> _Backlog:
-        backlog = self._backlogs.get(chunk.path) or self._backlogs.setdefault(chunk.path, _Backlog())
+        log = UserLog(chunk.shadow, chunk.path)
+        backlog = self._backlogs.get(log) or self._backlogs.setdefault(log, _Backlog())
         backlog.unsent.append(chunk)
         backlog.size += len(chunk.text)
-        self._sendable.add(chunk.path)
+        self._sendable.add(log)
         return backlog
 
-    def _send(self, shadow: Peer, path: str) -> None:
-        backlog = self._backlogs[path]
-        is_awaited = any(path in reply.paths for reply in self._replies)
+    def _send(self, shadow: Peer, log: UserLog) -> None:
+        backlog = self._backlogs[log]
+        is_awaited = any(log in reply.logs for reply in self._replies)
         while backlog.unsent and backlog.sent_size < _WINDOW_BYTES:
             chunk = backlog.unsent.popleft()
             backlog.sent.append(chunk)
             backlog.sent_size += len(chunk.text)
             repeated = chunk.serial <= backlog.repeated_through
-            self._queue.send(shadow, AppendLog(path, chunk.serial, chunk.text, repeated, is_awaited))
+            self._queue.send(shadow, AppendLog(log.path, chunk.serial, chunk.text, repeated, is_awaited))
 
     def _try_reply(self, reply: _HeldReply) -> bool:
-        backlogs = (self._backlogs[path] for path in (reply.paths & self._backlogs.keys()) - self._troubled)
+        backlogs = (self._backlogs[log] for log in (reply.logs & self._backlogs.keys()) - self._troubled)
         is_waiting = any((each.sent or each.unsent)[0].serial <= (reply.serial or 0) for each in backlogs)
         if is_waiting and self._queue.now.steady < reply.deadline:
             self._queue.wake_by(reply.deadline)
@@ -178,27 +205,22 @@ class UserLogs:
         self._queue.send(reply.peer, reply.message)
         return True
 
-    def _drop_if_too_old(self, path: str) -> None:
-        backlog = self._backlogs[path]
+    def _drop_if_too_old(self, log: UserLog) -> None:
+        backlog = self._backlogs[log]
         oldest = (backlog.sent or backlog.unsent)[0]
         if self._queue.now.wall - oldest.at > self._queue.settings.max_pending_log_age_s:
-            self._queue.changes.done_chunks += [chunk.serial for chunk in (*backlog.sent, *backlog.unsent)]
-            del self._backlogs[path]
-            self._troubled.remove(path)
-            self._note_dropped(path)
+            self._discard(log)
+            self._note_dropped(log)
 
-    def _note_dropped(self, path: str) -> None:
-        if path not in self._dropped:
-            self._queue.warn("events_dropped", log=path)
-            self._dropped = dict.fromkeys([*self._dropped, path][-_MOST_WARNINGS:])
+    def _discard(self, log: UserLog) -> None:
+        backlog = self._backlogs.pop(log)
+        self._queue.changes.done_chunks += [chunk.serial for chunk in (*backlog.sent, *backlog.unsent)]
+        self._troubled.discard(log)
 
-
-def log_paths(job: Job) -> set[str]:
-    return {
-        resolve(job.ad.string("Iwd"), path)
-        for name in ("UserLog", "DAGManNodesLog")
-        if (path := job.ad.string(name)) and not is_null_file(path)
-    }
+    def _note_dropped(self, log: UserLog) -> None:
+        if log not in self._dropped:
+            self._queue.warn("events_dropped", log=log.path)
+            self._dropped = dict.fromkeys([*self._dropped, log][-_MOST_WARNINGS:])
 
 
 def _information(job: Job, names: str, trigger: int) -> dict[str, Attribute]:

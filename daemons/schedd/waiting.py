@@ -17,8 +17,9 @@ from pybatchd.daemons.schedd.queue import Queue
 _LONGEST_REST_S = 60.0
 
 
-def submitter_of(job: Job, domain: str) -> str:
-    return f"{job.ad.string('AccountingGroup') or job.ad.string('Owner')}@{domain}"
+def submitter_of(job: Job) -> str:
+    group = job.ad.string("AccountingGroup")
+    return f"{group}@{job.user.rpartition('@')[2]}" if group else job.user
 
 
 class Waiting:
@@ -26,7 +27,8 @@ class Waiting:
         self._queue = queue
         self._lifecycle = lifecycle
         self.groups = Groups(queue.identity.incarnation)
-        self.local: dict[Universe, dict[Job, None]] = {Universe.LOCAL: {}, Universe.SCHEDULER: {}}
+        # Local and scheduler jobs, by the name of their starter.
+        self.local: dict[tuple[str, Universe], dict[Job, None]] = {}
         # Heaps of when to look at a job again, by the wall clock and by the steady one.
         self._start_times: list[tuple[float, JobId]] = []
         self._rest_ends: list[tuple[float, JobId]] = []
@@ -48,12 +50,15 @@ class Waiting:
         if job.universe is Universe.VANILLA:
             self.groups.add(job, submitter)
         else:
-            self.local[job.universe][job] = None
+            self.local.setdefault((self._queue.worker_of("starter", job), job.universe), {})[job] = None
 
     def discard(self, job: Job) -> None:
         self.groups.discard(job)
-        for jobs in self.local.values():
-            jobs.pop(job, None)
+        if self.local:
+            place = (self._queue.worker_of("starter", job), job.universe)
+            self.local.get(place, {}).pop(job, None)
+            if not self.local.get(place):
+                self.local.pop(place, None)
 
     def rest(self, job: Job) -> int:
         """Keep a job that could not start from trying again in a tight loop. Returns the tries so far."""

@@ -1,0 +1,30 @@
+"""The connected shadows, and the spools that wait for one."""
+
+from __future__ import annotations
+
+from pybatchd.common.wire.messages.shadowing import DropSpools
+from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.job import Job
+from pybatchd.daemons.schedd.queue import Queue
+
+
+class Shadows:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self.peers: dict[str, Peer] = {}
+        # Not stored: a shadow lists its spools whenever it connects.
+        self.spools_to_drop: dict[str, list[str]] = {}
+
+    def connected(self, peer: Peer) -> None:
+        self.peers[peer.dialled] = peer
+
+    def disconnected(self, peer: Peer) -> None:
+        if self.peers.get(peer.dialled) is peer:
+            del self.peers[peer.dialled]
+
+    def drop_spool(self, job: Job) -> None:
+        self.spools_to_drop.setdefault(self._queue.worker_of("shadow", job), []).append(str(job.id))
+
+    def settle(self) -> None:
+        for name in self.spools_to_drop.keys() & self.peers.keys():
+            self._queue.send(self.peers[name], DropSpools(self.spools_to_drop.pop(name)))
