@@ -11,7 +11,7 @@ import traceback
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.queue import QueryJobs
 from pybatchd.common.wire.messages.session import Refusal
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.wire.schema import Message, Role
 from pybatchd.daemons.runtime.events import (
     Close,
     Connected,
@@ -57,6 +57,9 @@ class RecoveringSchedd:
     @property
     def is_quiet(self) -> bool:
         return self._core.is_quiet
+
+    def answer(self, peer: Peer, query: QueryJobs, now: Now) -> Message:
+        return self._core.answer(peer, query, now)
 
     def shadow_for(self, run: str, ticket: str) -> str | None:
         return self._core.shadow_for(run, ticket)
@@ -141,7 +144,7 @@ class RecoveringSchedd:
         for peer, request in self._asking.items():
             query = request.message
             effects.append(
-                Send(peer, self._core.answer(peer, query, now) if isinstance(query, QueryJobs) else refusal)
+                Send(peer, self.answer(peer, query, now) if isinstance(query, QueryJobs) else refusal)
             )
         return effects
 

@@ -16,6 +16,8 @@ from support.config_home import load_text
 REPOSITORY = Path(__file__).resolve().parents[2]
 WORKING = declarations.declared()
 ARGUMENTS = {
+    "preempt_if": "IsVanilla",
+    "want_hold_if": "IsVanilla, 1, why",
     "startdcrononeshot": "probe, /bin/probe",
     "startdcroncontinuous": "probe, /bin/probe",
     "startdcronperiodic": "probe, 5m, /bin/probe",

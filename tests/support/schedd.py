@@ -1,0 +1,109 @@
+"""The schedd's core and its real store, on a clock that the test moves."""
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.config import load_config
+from pybatchd.common.home import Home
+from pybatchd.common.wire.messages.claims import ClaimGranted
+from pybatchd.common.wire.messages.queue import (
+    ActOnJobs,
+    NewCluster,
+    QueryJobs,
+    ReserveClusters,
+    Selection,
+    Submit,
+)
+from pybatchd.common.wire.messages.runs import RunsHere, StartRun
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import Connected, Log, Now, Peer, Received, Send
+from pybatchd.daemons.schedd.queue import Identity
+from pybatchd.daemons.schedd.recovery import RecoveringSchedd
+from pybatchd.daemons.schedd.settings import read_settings
+from pybatchd.daemons.schedd.store import Store
+
+JOB = {"JobUniverse": 5, "Cmd": "/bin/true", "Iwd": "/work", "Requirements": True, "RequestMemory": 128}
+SLOT = {"Name": "slot1@host", "Cpus": 1, "Memory": 128, "Disk": 1000, "Requirements": True}
+
+
+def client(account, **fields):
+    return Peer(Role.CLIENT, "", account, **fields)
+
+
+class ModelSchedd:
+    def __init__(self, folder, config="", is_system_pool=False):
+        self.home = Home(folder)
+        self.home.create()
+        (self.home.config_folder / "test.conf").write_text(f"UID_DOMAIN = lab\n{config}\n", encoding="utf-8")
+        self.time = 1_800_000_000.0
+        self.alice = client("alice")
+        self.effects = []
+        self._is_system_pool = is_system_pool
+        self._store = Store(self.home.state_folder / "queue.sqlite")
+        self._lives = 0
+        self.restart()
+
+    def restart(self):
+        """As after `kill -9`: only what was committed is left."""
+        self._lives += 1
+        life = str(self._lives)
+        identity = Identity(
+            "submit", "<127.0.0.1:9>", life, "pool", self._is_system_pool, life.encode(), self.home.spool_of
+        )
+        settings = read_settings(load_config(self.home.path, "SCHEDD"))
+        self.schedd = RecoveringSchedd(identity, settings, self._store, Now(self.time, self.time))
+
+    def step(self, *events, commit=True):
+        changes, effects = self.schedd.step(list(events), Now(self.time, self.time))
+        if not commit:
+            return []
+        self._store.commit(changes, self.schedd.settings.max_history_jobs)
+        self.schedd.committed(changes, effects)
+        self.effects += effects
+        return effects
+
+    def tell(self, peer, *messages):
+        """What the peer gets back."""
+        effects = self.step(*(Received(peer, message) for message in messages))
+        return [each.message for each in effects if isinstance(each, Send) and each.peer is peer]
+
+    def ask(self, peer, request):
+        answers = self.tell(peer, request)
+        while not answers:
+            self.time += 1
+            answers = self.tell(peer)
+        return answers[0]
+
+    def submit(self, count=1, by=None, key=None, parent=None, **attributes):
+        by = by or self.alice
+        cluster = self.ask(by, ReserveClusters(1)).first
+        new = NewCluster(cluster, ClassAd(JOB | attributes), [ClassAd() for _ in range(count)])
+        return self.ask(by, Submit(key or f"key-{cluster}", [new], parent))
+
+    def act(self, action, *ids, by=None):
+        return self.ask(by or self.alice, ActOnJobs(action, Selection(list(ids))))
+
+    def jobs(self, by=None, constraint="", history=False):
+        jobs, cursor = [], ""
+        while cursor is not None:
+            query = QueryJobs(Selection(constraint=constraint), history, cursor=cursor)
+            page = self.schedd.answer(by or self.alice, query, Now(self.time, self.time))
+            jobs, cursor = jobs + page.jobs, page.next
+        return jobs
+
+    def connect(self, role, name="host", dialled=""):
+        peer = Peer(role, name, "pool", dialled)
+        self.step(Connected(peer))
+        return peer
+
+    def start_one(self, name="host", submitter="alice@lab"):
+        """A startd that has granted one claim, and the run that the schedd started on it."""
+        startd = self.connect(Role.STARTD, name)
+        sent = self.tell(startd, RunsHere([]), ClaimGranted("claim", "match", submitter, "", ClassAd(SLOT)))
+        return startd, next(each for each in sent if isinstance(each, StartRun))
+
+    def sent(self, kind):
+        return [
+            each.message for each in self.effects if isinstance(each, Send) and isinstance(each.message, kind)
+        ]
+
+    def logged(self, event):
+        return [each.fields for each in self.effects if isinstance(each, Log) and each.event == event]
