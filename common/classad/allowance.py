@@ -36,14 +36,17 @@ class Allowances:
     """One for each user, refilled as time passes."""
 
     def __init__(self) -> None:
-        self._by_user: dict[str, tuple[Allowance, float]] = {}
+        self._by_user: dict[str, tuple[Allowance, float | None]] = {}
 
-    def of(self, user: str, now: float) -> Allowance:
+    def of(self, user: str, now: float | None = None) -> Allowance:
+        """Without `now`, it is not refilled."""
         if len(self._by_user) > _MOST_USERS:
             self._by_user.clear()
-        allowance, filled_at = self._by_user.get(user) or (Allowance(_FULL_STEPS), now - 1)
-        if now != filled_at:
-            earned = abs(now - filled_at) * _STEPS_A_SECOND
+        if user not in self._by_user:
+            self._by_user[user] = Allowance(_FULL_STEPS), now
+        allowance, filled_at = self._by_user[user]
+        if now is not None and now != filled_at:
+            earned = 0 if filled_at is None else max(now - filled_at, 0) * _STEPS_A_SECOND
             allowance.steps_left = min(allowance.steps_left + earned, _FULL_STEPS)
             self._by_user[user] = allowance, now
         return allowance

@@ -36,6 +36,14 @@ def expand_match_macros(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribut
     return changed
 
 
+def matched_values(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:
+    """`MATCH_Name` for each `$$(Name)` that the slot fills in."""
+    texts = (each.text if isinstance(each, Expr) else str(each) for _, each in job_ad.items())
+    names = {macro["name"] for text in texts for macro in _MATCH_MACRO.finditer(text) if macro["name"]}
+    values = {name: slot_ad.evaluate(name, job_ad) for name in names if name.isidentifier()}
+    return {f"MATCH_{name}": value for name, value in values.items() if isinstance(value, int | float | str)}
+
+
 def _replacement(macro: re.Match[str], job_ad: ClassAd, slot_ad: ClassAd) -> str:
     name = macro["name"]
     if name is None:

@@ -7,10 +7,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, matches
+from pybatchd.common.classad.allowance import Allowances
 from pybatchd.common.job.limits import concurrency_limits
 from pybatchd.common.job.resources import STANDARD_RESOURCES, requested
 from pybatchd.daemons.negotiator.settings import Settings
 from pybatchd.daemons.negotiator.slots import Amounts, Slot, is_enough, is_volatile, weight_of
+
+# So that one user's costly expressions cannot hold up everyone's matches.
+_ALLOWANCES = Allowances()
 
 
 class Verdict(NamedTuple):
@@ -36,7 +40,9 @@ class JobKind:
 
     def __init__(self, ad: ClassAd, settings: Settings) -> None:
         self.ad = ad
-        self.limits = concurrency_limits(ad)
+        self._user = str(ad.get("User"))
+        with _ALLOWANCES.of(self._user):
+            self.limits = concurrency_limits(ad)
         expressions = [value for _, value in ad.items() if isinstance(value, Expr)] + settings.policies
         self.reads = frozenset[str]().union(*(expression.references for expression in expressions))
         self._settings = settings
@@ -59,8 +65,9 @@ class JobKind:
         outline = slot.outline(self.reads)
         key = (outline.signature, *amounts.values())
         if key not in self._verdicts:
-            self._verdicts[key] = self._work_out(slot, amounts, wall)
-            self._is_volatile |= outline.is_volatile
+            with _ALLOWANCES.of(self._user, wall) as allowance:
+                self._verdicts[key] = self._work_out(slot, amounts, wall)
+            self._is_volatile |= outline.is_volatile or allowance.steps_left <= 0
         return self._verdicts[key]
 
     def forget_stale(self, slots: int) -> None:
@@ -70,7 +77,10 @@ class JobKind:
 
     def find_fault(self, slot: Slot, amounts: Amounts, wall: float) -> str | None:
         """What is broken in the job itself. An UNDEFINED Requirements merely wants another machine."""
-        offer = slot.having(amounts)
+        with _ALLOWANCES.of(self._user, wall):
+            return self._fault_against(slot.having(amounts), amounts, wall)
+
+    def _fault_against(self, offer: ClassAd, amounts: Amounts, wall: float) -> str | None:
         if requested(self.ad, offer, wall) is None:
             asked = [f"Request{name}" for name in amounts if f"Request{name}" in self.ad]
             bad = [

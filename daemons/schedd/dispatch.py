@@ -7,7 +7,7 @@ import attrs
 from pybatchd.common.classad import ClassAd, holds, matches
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, Universe
-from pybatchd.common.job.match_macros import expand_match_macros
+from pybatchd.common.job.match_macros import expand_match_macros, matched_values
 from pybatchd.common.job.resources import fits, requested, resource_names
 from pybatchd.common.job.reuse import wastes
 from pybatchd.common.wire.messages.claims import ClaimGranted, ReleaseClaim
@@ -148,6 +148,8 @@ class Dispatcher:
         if job.status is IDLE and self._missed_its_time(job):
             return None
         self._note_start(job, claim)
+        if filled_in and claim:
+            job.ad.update(matched_values(job.ad, claim.slot))
         stated_lease_s = job.ad.number("JobLeaseDuration")
         name = f"{self._run_prefix}#{job.id}#{job.version}"
         run = Run(
@@ -187,7 +189,7 @@ class Dispatcher:
         ad, now = job.ad, int(self._queue.now.wall)
         if job.status is IDLE:
             job.change_status(RUNNING, now)
-        for counter in _START_COUNTERS if claim else ():
+        for counter in _START_COUNTERS if claim else ("JobRunCount",):
             job.add_to(counter)
         if previous := ad.get("JobCurrentStartDate"):
             ad["JobLastStartDate"] = previous
@@ -195,7 +197,8 @@ class Dispatcher:
             ad["JobStartDate"] = now
         ad["JobCurrentStartDate"] = ad["ShadowBday"] = now
         if claim:
-            ad["RemoteHost"] = claim.slot.string("Name")
+            ad["RemoteHost"], ad["LastMatchTime"] = claim.slot.string("Name"), now
+            ad.update({f"{name}Provisioned": amount for name, amount in claim.resources.items()})
 
 
 def _needs_transfer(job: ClassAd, slot: ClassAd) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.runs import StopCause
@@ -21,6 +21,7 @@ TRANSITIONS: dict[JobStatus, set[JobStatus]] = {
     REMOVED: set(),
 }
 HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+_HOLD_NAMES = {code.value: code.name.title().replace("_", "") for code in HoldCode if code}
 
 
 class InvalidTransitionError(Exception):
@@ -134,11 +135,22 @@ class Job:
     def change_status(self, status: JobStatus, now: float) -> None:
         if status not in TRANSITIONS[self.status]:
             raise InvalidTransitionError(f"job {self.id} cannot go from {self.status.name} to {status.name}")
+        for name in HOLD_ATTRIBUTES if self.status is HELD else ():
+            if (value := self.ad.pop(name)) is not None:
+                self.ad[f"Last{name}"] = value
         self.ad["LastJobStatus"] = self.status.value
         self.ad["JobStatus"] = status.value
         self.ad["EnteredCurrentStatus"] = int(now)
         self.status = status
         self.version += 1
+
+    def count_hold(self, code: int) -> None:
+        self.add_to("NumHolds")
+        earlier = self.ad.evaluate("NumHoldsByReason")
+        counts = ClassAd(earlier.own() if isinstance(earlier, ClassAd) else {})
+        reason = _HOLD_NAMES.get(code, "Unspecified")
+        counts[reason] = min(counts.integer(reason), 2**62) + 1
+        self.ad["NumHoldsByReason"] = Expr(unparse(counts))
 
     def add_to(self, counter: str, amount: float = 1) -> None:
         total = self.ad.get(counter)

@@ -63,15 +63,18 @@ class Lifecycle:
                 return self._vacate(job, order)
 
     def hold(self, job: Job, reason: str, code: int, subcode: int = 0) -> Result:
-        if job.status is HELD:
+        # A user's hold takes over any other, so that no policy releases the job.
+        is_takeover = code == HoldCode.USER_REQUEST != job.ad.get("HoldReasonCode")
+        if job.status is HELD and (job.awaits_its_inputs or not is_takeover):
             return Result.ALREADY_SO
         if job.is_finished:
             return Result.WRONG_STATUS
         self._queue.touch(job)
-        job.change_status(HELD, self._queue.now.wall)
+        if job.status is not HELD:
+            job.change_status(HELD, self._queue.now.wall)
         details: dict[str, Attribute] = dict(zip(HOLD_ATTRIBUTES, (reason, int(code), subcode), strict=True))
         job.ad.update(details)
-        job.add_to("NumHolds")
+        job.count_hold(code)
         self.stop_run(job, StopCause.HOLD, self._stop_grace(job), reason)
         self._record_after_run(job, EventType.JOB_HELD, details)
         self._queue.log("held", job, reason=reason, code=int(code))
@@ -126,9 +129,6 @@ class Lifecycle:
             return Result.WRONG_STATUS
         self._queue.touch(job)
         job.change_status(IDLE, self._queue.now.wall)
-        for name in HOLD_ATTRIBUTES:
-            if (value := job.ad.pop(name)) is not None:
-                job.ad[f"Last{name}"] = value
         job.ad["ReleaseReason"] = reason
         self._record_after_run(job, EventType.JOB_RELEASED, {"Reason": reason})
         self._queue.log("released", job, reason=reason)

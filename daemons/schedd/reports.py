@@ -171,6 +171,7 @@ class Reports:
             self._after_exit(job, details | usage.exit_details(ended))
         else:
             if run.has_started:
+                job.ad["LastVacateTime"] = int(self._queue.now.wall)
                 self._logs.record(job, EventType.JOB_EVICTED, {**details, "Reason": ended.reason})
             self._lifecycle.end_run(job, run)
             self._after_interruption(job, run, ended)
@@ -202,7 +203,7 @@ class Reports:
             job.change_status(IDLE, self._queue.now.wall)
             if run.has_started:
                 job.add_to("NumVacates")
-                job.ad.update({"LastVacateTime": int(self._queue.now.wall), "VacateReason": ended.reason})
+                job.ad["VacateReason"] = ended.reason
             if ended.outcome is not Outcome.STOPPED:
                 self._waiting.rest(job)
 

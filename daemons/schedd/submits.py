@@ -28,7 +28,7 @@ MAX_AD_BYTES = 4 * 2**20
 _MOST_RESERVED = 100_000
 _LONGEST_KEY = 4096
 _FIRST_VALUES: dict[str, Attribute] = {
-    **dict.fromkeys(["JobPrio", "CompletionDate", "ExitStatus", "CommittedTime", "CumulativeSlotTime"], 0),
+    **dict.fromkeys(["JobPrio", "ExitStatus", "CommittedTime", "CumulativeSlotTime"], 0),
     **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumCkpts", "NumRestarts", "NumSystemHolds"], 0),
     **dict.fromkeys(["TotalSuspensions", "LastSuspensionTime", "CumulativeSuspensionTime"], 0),
     **dict.fromkeys(["RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"], 0.0),
@@ -215,7 +215,9 @@ class Submits:
                 status = HELD
             elif status is HELD:
                 own |= SUBMITTED_ON_HOLD
-            cluster.jobs[proc] = Job(JobId(new.id, proc), cluster, ClassAd(own, shared), status)
+            cluster.jobs[proc] = job = Job(JobId(new.id, proc), cluster, ClassAd(own, shared), status)
+            if status is HELD and not is_spooled:
+                job.count_hold(HoldCode.SUBMITTED_ON_HOLD)
         return cluster
 
     def _announce(self, cluster: Cluster) -> None:

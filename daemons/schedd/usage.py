@@ -12,10 +12,9 @@ Details = dict[str, Attribute]
 def note_usage(job: Job, usage: Usage) -> None:
     ad = job.ad
     ad["RemoteUserCpu"], ad["RemoteSysCpu"] = usage.user_cpu_s, usage.system_cpu_s
-    if usage.peak_memory_kib:
-        ad["ResidentSetSize"] = usage.peak_memory_kib
-        ad["ImageSize"] = max(usage.peak_memory_kib, ad.integer("ImageSize"))
-    ad["MemoryUsage"] = -(-ad.integer("ResidentSetSize") // 1024)
+    ad["ResidentSetSize"] = resident_kib = usage.peak_memory_kib or ad.integer("ResidentSetSize")
+    ad["ImageSize"] = max(resident_kib, ad.integer("ImageSize"))
+    ad["MemoryUsage"] = -(-resident_kib // 1024)
     if usage.disk_kib:
         ad["DiskUsage"] = usage.disk_kib
 
