@@ -117,14 +117,14 @@ WARNED = (
         ENABLE_SSH_TO_JOB SSH_TO_JOB_* SSHD CREATE_CORE_FILES FETCHWORKDELAY""",
     ),
     Warned(
-        "Files move between the submit folder and the sandbox only. Fetch URLs from the job itself.",
-        """ENABLE_URL_TRANSFERS FILETRANSFER_* FILE_TRANSFER_* MAX_CONCURRENT_UPLOADS MAX_CONCURRENT_DOWNLOADS
-        TRANSFER_QUEUE_* HTTP_PUBLIC_FILES_* ENABLE_HTTP_PUBLIC_FILES SIGN_S3_URLS USE_NFS""",
+        "There are no transfer plugins. Inputs are plain files, or http, https and file URLs.",
+        """FILETRANSFER_* FILE_TRANSFER_* TRANSFER_QUEUE_* HTTP_PUBLIC_FILES_*
+        ENABLE_HTTP_PUBLIC_FILES SIGN_S3_URLS USE_NFS""",
     ),
     Warned(
         "Put the matching keyword or +Attribute in the submit file, or in a file that it includes.",
         """SUBMIT_ATTRS SUBMIT_EXPRS SUBMIT_* JOB_TRANSFORM_* APPEND_RANK* APPEND_REQ* DEFAULT_RANK*
-        DEFAULT_UNIVERSE JOB_DEFAULT_* DEFAULT_JOB_MAX_RETRIES MAX_TRANSFER_INPUT_MB MAX_TRANSFER_OUTPUT_MB
+        DEFAULT_UNIVERSE JOB_DEFAULT_* DEFAULT_JOB_MAX_RETRIES
         EXTENDED_SUBMIT_* SYSTEM_JOB_MACHINE_ATTRS* WARN_ON_UNUSED_SUBMIT_FILE_MACROS""",
     ),
     Warned(

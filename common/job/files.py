@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 
+URL_SCHEMES = ("http", "https", "file")
+
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_URL_PARTS = re.compile(r"([^:]*)://(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
 _REMAP_SEPARATOR = re.compile(r"(?<!\\);")
 _REMAP_EQUALS = re.compile(r"(?<!\\)=")
 _REMAP_ESCAPE = re.compile(r"\\([;=])")
@@ -19,6 +24,30 @@ def split_file_list(text: str) -> list[str]:
 
 def is_url(name: str) -> bool:
     return _URL.match(name) is not None
+
+
+class UrlParts(NamedTuple):
+    """A URL without its credentials and query, which may be secrets."""
+
+    scheme: str
+    host: str
+    path: str
+
+    @property
+    def shown(self) -> str:
+        return f"{self.scheme}://{self.host}{self.path}"
+
+
+def split_url(url: str) -> UrlParts:
+    found = _URL_PARTS.match(url)
+    assert found, "is_url holds"
+    return UrlParts(found[1].lower(), found[2], found[3])
+
+
+def input_urls(job: ClassAd) -> list[str]:
+    """The inputs that the execute host fetches. A job that has any needs a sandbox."""
+    stdin = job.string("In") if job.boolean("TransferIn", True) else ""
+    return list(filter(is_url, [*split_file_list(job.string("TransferInput")), stdin]))
 
 
 def parse_remaps(text: str) -> dict[str, str]:

@@ -32,10 +32,14 @@ class _Draft(NamedTuple):
 
 
 class Delivery:
-    """A run's outputs. One that cannot be written is left out, and the first such `problem` is kept."""
+    """A run's outputs. One that cannot be written is left out, and the first such `problem` is kept.
+
+    On a full disk none is kept, so that the files of an earlier run stay as they were.
+    """
 
     def __init__(self, run: str, routes: OutputRoutes, spool: str) -> None:
         self.problem: HoldError | None = None
+        self.is_hopeless = False
         self._routes = routes
         self._spool = spool
         # The same on every try, so a repeat overwrites what a dead shadow left.
@@ -45,7 +49,7 @@ class Delivery:
 
     def write(self, batch: Pieces) -> None:
         for piece in batch.pieces:
-            if not piece.continues or piece.name in self._drafts:
+            if not self.is_hopeless and (not piece.continues or piece.name in self._drafts):
                 with self._guard(piece.name):
                     self._write(piece)
         if batch.is_last:
@@ -107,7 +111,7 @@ class Delivery:
             _pour(draft.path, path)
             return
         self._make_folder(os.path.dirname(path), 0o777)
-        os.chmod(draft.path, draft.mode)
+        os.chmod(draft.path, draft.mode | self._routes.added_mode)
         try:
             os.replace(draft.path, path)
         except OSError as error:
@@ -139,7 +143,9 @@ class Delivery:
         try:
             yield
         except (OSError, ValueError) as error:
-            self.problem = self.problem or _write_failure(self._routes, name, error)
+            failure = _write_failure(self._routes, name, error)
+            self.is_hopeless |= failure.is_full_disk
+            self.problem = failure if failure.is_full_disk else self.problem or failure
             self._drop(name)
 
 
@@ -149,15 +155,25 @@ def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:
         if part.name not in (STDOUT, STDERR) or part.offset < 0:
             raise PermissionError(errno.EPERM, "Only standard output and error are streamed")
         destination = routes.destination(part.name)
-        if destination is None or destination.chosen:
+        if destination is None or not routes.is_standard(part.name):
             return part.offset + len(part.data)
-        descriptor = open_without_waiting(destination.named, os.O_WRONLY | os.O_CREAT)
+        descriptor = open_without_waiting(_stream_path(destination), os.O_WRONLY | os.O_CREAT)
         try:
             return _write_at(descriptor, part)
         finally:
             os.close(descriptor)
     except (OSError, ValueError) as error:
         raise _write_failure(routes, part.name, error, HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM) from None
+
+
+def _stream_path(destination: Destination) -> str:
+    path = destination.named
+    for part in destination.chosen:
+        os.makedirs(path, exist_ok=True)
+        path = os.path.join(path, part)
+        if os.path.islink(path):
+            raise OSError(errno.ELOOP, f"{path} is a link")
+    return path
 
 
 def _write_at(descriptor: int, part: StreamOutput) -> int:
@@ -185,7 +201,7 @@ def _write_failure(
         if destination := routes.destination(name):
             name = os.path.join(destination.named, *destination.chosen)
     remedy = "See that this place can be written and has room, and release the job."
-    return hold_for(code, f"Transfer output files failure: cannot write {name}", error, remedy)
+    return hold_for(code, f"Transfer output files failure: cannot write {name[:4096]}", error, remedy)
 
 
 def write_piece(path: str, piece: Piece) -> None:

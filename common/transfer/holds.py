@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import errno
 import os
 
 from pybatchd.common.job.codes import HoldCode
 
 
 class HoldError(Exception):
-    def __init__(self, code: int, subcode: int, reason: str) -> None:
+    def __init__(self, code: int, subcode: int, reason: str, cause: str = "") -> None:
+        """`cause` is the system's part of the reason."""
         super().__init__(reason)
         self.code = int(code)
         self.subcode = subcode
         self.reason = reason
+        self.cause = cause
+
+    @property
+    def is_full_disk(self) -> bool:
+        return self.subcode in (errno.ENOSPC, errno.EDQUOT)
 
 
 class RunUnwantedError(Exception):
@@ -22,8 +29,10 @@ class RunUnwantedError(Exception):
 def hold_for(code: HoldCode, attempt: str, error: OSError | ValueError, remedy: str) -> HoldError:
     """The subcode is the errno, as in HTCondor. A ValueError is a name that the system cannot take."""
     if isinstance(error, OSError) and error.errno:
-        return HoldError(code, error.errno, f"{attempt}: {error.strerror} (errno {error.errno}). {remedy}")
-    return HoldError(code, 0, f"{attempt}: {error}. {remedy}")
+        subcode, cause = error.errno, f"{error.strerror} (errno {error.errno})"
+    else:
+        subcode, cause = 0, str(error)
+    return HoldError(code, subcode, f"{attempt}: {cause}. {remedy}", cause)
 
 
 def check_initial_folder(folder: str) -> None:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.files import split_file_list
+from pybatchd.common.job.files import is_url, split_file_list, split_url
 
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
 # Of an output that is still arriving.
 DRAFT_PREFIX = ".pybatchd-draft-"
+# In a spooled job's folder.
+SPOOLED_INPUT = "input"
+SPOOLED_OUTPUT = "output"
+SPOOLED_LOG = "job.log"
 MB = 2**20
 
 
@@ -25,6 +30,7 @@ class Source(NamedTuple):
     is_restored: bool = False
     is_optional: bool = False
     counts_towards_limit: bool = True
+    follows_links: bool = True
 
 
 def is_safe_name(name: str) -> bool:
@@ -41,11 +47,20 @@ def arrival_name(entry: str, keep_folders: bool) -> str:
     return "" if entry.endswith(("/", "/.")) or not is_safe_name(last) else last
 
 
+def input_name(entry: str) -> str:
+    """Of standard input or a URL. Empty for a URL that ends in no name."""
+    if not is_url(entry):
+        return paths.base_name(entry)
+    last = unquote(split_url(entry).path, errors="surrogateescape").rpartition("/")[2]
+    return last if is_safe_name(last) else ""
+
+
 def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool = False) -> list[Source]:
     keep_folders = keep_folders or job.boolean("PreserveRelativePaths")
     return [
         Source(paths.resolve(folder, entry), arrival_name(entry, keep_folders))
         for entry in split_file_list(job.string(attribute))
+        if not (attribute == "TransferInput" and is_url(entry))
     ]
 
 

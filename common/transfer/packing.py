@@ -6,6 +6,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
@@ -14,6 +15,8 @@ from pybatchd.common.transfer.names import DRAFT_PREFIX, MB, Source
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
 
 BATCH_BYTES = MB
+# All that a transfer holds in memory while it waits for its turn.
+FIRST_BATCH_BYTES = 2**16
 _MOST_PIECES = 256
 
 
@@ -52,16 +55,17 @@ class Packer:
         self._counted_bytes = 0
         self._prefix = folder and folder + os.sep
         self._broken: list[str] = []
+        self._room = FIRST_BATCH_BYTES
         self._pieces = (piece for source in sources for piece in self._walk(source))
 
     def next_batch(self) -> Pieces:
         pieces: list[Piece] = []
-        size = 0
         for piece in self._pieces:
             pieces.append(piece)
-            size += len(piece.data)
+            self._room -= len(piece.data)
             self.sent_bytes += len(piece.data)
-            if size >= BATCH_BYTES or len(pieces) == _MOST_PIECES:
+            if not self._room or len(pieces) == _MOST_PIECES:
+                self._room = BATCH_BYTES
                 return Pieces(pieces, is_last=False)
         return Pieces(pieces, is_last=True, broken=self._broken)
 
@@ -70,7 +74,7 @@ class Packer:
         while pending:
             source = pending.pop()
             try:
-                status = os.stat(source.path)
+                status = os.stat(source.path, follow_symlinks=source.follows_links)
                 if stat.S_ISDIR(status.st_mode):
                     pending += _contents(source, is_top=source is top)
                     if source.name:
@@ -80,7 +84,7 @@ class Packer:
                 elif stat.S_ISREG(status.st_mode):
                     yield from self._read(source, status)
                 elif source is top:
-                    raise OSError(errno.EINVAL, "It is a pipe, socket or device")
+                    raise OSError(errno.EINVAL, "It is not a plain file or a folder")
             except (OSError, ValueError) as error:
                 if not (source.is_optional and isinstance(error, FileNotFoundError)):
                     noun, code, _, remedy = self._direction
@@ -94,11 +98,14 @@ class Packer:
         with open(source.path, "rb", buffering=0) as file:
             # Files such as those in /proc have content but no size. One that grows is cut where it was.
             left = status.st_size or BATCH_BYTES
-            continues = False
+            digest, continues = sha256(), False
             try:
-                while left and ((data := file.read(min(left, BATCH_BYTES))) or not continues):
-                    yield Piece(source.name, mode, data, continues=continues, is_restored=source.is_restored)
-                    left -= len(data)
+                while left:
+                    data = file.read(min(left, self._room))
+                    left = left - len(data) if data else 0
+                    digest.update(data)
+                    checksum = b"" if left else digest.digest()
+                    yield Piece(source.name, mode, data, False, continues, source.is_restored, checksum)
                     continues = True
             except OSError:
                 self._broken.append(source.name)

@@ -9,22 +9,18 @@ from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.files import is_url, parse_remaps, split_file_list
+from pybatchd.common.job.files import is_url, parse_remaps
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.holds import HoldError
-from pybatchd.common.transfer.names import STDERR, STDOUT, Source
-
-_NO_URLS = "URLs are not supported. Fetch or send the file from the job's script."
+from pybatchd.common.transfer.names import SPOOLED_OUTPUT, STDERR, STDOUT, Source
 
 
 def input_sources(job: ClassAd) -> list[Source]:
-    """Of two with the same name, the later wins."""
+    """But for URLs. Of two with the same name, the later wins."""
     folder = job.string("Iwd")
-    for url in filter(is_url, [*split_file_list(job.string("TransferInput")), job.string("In")]):
-        raise HoldError(HoldCode.TRANSFER_INPUT_ERROR, 0, f"Transfer input files failure: {url}: {_NO_URLS}")
     listed = names.listed_files(job, "TransferInput", folder)
     sources = [source for source in listed if not paths.is_null_file(source.path)]
-    if stdin := names.transferred_stream(job, "In"):
+    if (stdin := names.transferred_stream(job, "In")) and not is_url(stdin):
         sources.append(Source(paths.resolve(folder, stdin), paths.base_name(stdin)))
     if names.sends_executable(job):
         program = job.string("Cmd")
@@ -40,8 +36,11 @@ class Destination(NamedTuple):
 
 
 class OutputRoutes:
+    added_mode = 0
+
     def __init__(self, job: ClassAd) -> None:
-        self.folder = job.string("Iwd")
+        self.folder = self._iwd = job.string("Iwd")
+        self._program = paths.base_name(job.string("Cmd")) if names.sends_executable(job) else ""
         self._log = job.string("UserLog")
         self._standard = {
             STDOUT: names.transferred_stream(job, "Out"),
@@ -55,6 +54,9 @@ class OutputRoutes:
             raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, 0, f"{error.problem} {error.remedy}") from None
         self._remaps = {paths.resolve("", name): target for name, target in remaps.items()}
 
+    def is_standard(self, name: str) -> bool:
+        return bool(self._standard.get(name))
+
     def destination(self, name: str, is_folder: bool = False) -> Destination | None:
         """None for what is dropped. Raises OSError for a name that is no output of this job."""
         if standard := self._standard.get(name):
@@ -62,7 +64,7 @@ class OutputRoutes:
         parts = tuple(name.split("/"))
         prefixes = ["/".join(parts[:count]) for count in range(len(parts), -1, -1)]
         if self._listed is None:
-            listed = "" if len(parts) == 1 and not is_folder else None
+            listed = "" if len(parts) == 1 and not is_folder and name != self._program else None
         else:
             listed = next((prefix for prefix in prefixes if prefix in self._listed), None)
         if listed is None or not names.is_safe_name(name):
@@ -70,11 +72,27 @@ class OutputRoutes:
         for depth, prefix in enumerate(prefixes):
             if prefix in self._remaps:
                 return self._named(self._remaps[prefix], parts[len(parts) - depth :])
-        if listed != name and paths.resolve(self.folder, name) == self._log:
+        if listed != name and paths.resolve(self._iwd, name) == self._log:
             return None
-        return Destination(paths.resolve(self.folder, listed), parts[listed.count("/") + bool(listed) :])
+        return Destination(paths.resolve(self._iwd, listed), parts[listed.count("/") + bool(listed) :])
 
     def _named(self, target: str, chosen: tuple[str, ...]) -> Destination | None:
         if is_url(target):
-            raise OSError(errno.EPROTONOSUPPORT, _NO_URLS.partition(".")[0])
-        return None if paths.is_null_file(target) else Destination(paths.resolve(self.folder, target), chosen)
+            raise OSError(errno.EPROTONOSUPPORT, "An output cannot go to a URL")
+        return None if paths.is_null_file(target) else Destination(paths.resolve(self._iwd, target), chosen)
+
+
+class SpoolRoutes(OutputRoutes):
+    """The same outputs, kept in the job's spool under the names that they were sent by."""
+
+    # The shadow must be able to read them back.
+    added_mode = 0o400
+
+    def __init__(self, job: ClassAd, spool: str) -> None:
+        super().__init__(job)
+        self.folder = spool
+
+    def destination(self, name: str, is_folder: bool = False) -> Destination | None:
+        if super().destination(name, is_folder) is None:
+            return None
+        return Destination(self.folder, (SPOOLED_OUTPUT, *name.split("/")))

@@ -26,7 +26,8 @@ class Entry(NamedTuple):
 
 
 class LogFile:
-    def __init__(self, path: str, journal: LogJournal) -> None:
+    def __init__(self, path: str, journal: LogJournal, makes_folder: bool = False) -> None:
+        self._makes_folder = makes_folder
         self._path = path
         self._journal = journal
         self._descriptor: int | None = None
@@ -78,6 +79,8 @@ class LogFile:
                 if (status := os.stat(self._path)).st_ino == self._inode:
                     return status
             self.close()
+        if self._makes_folder:
+            os.makedirs(paths.folder_of(self._path), 0o700, exist_ok=True)
         self._descriptor = open_without_waiting(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         status = os.fstat(self._descriptor)
         self._inode, self._searched_to = status.st_ino, 0

@@ -15,6 +15,7 @@ from pybatchd.common.wire.schema import Message
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.shadow.log_file import Entry, LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
+from pybatchd.daemons.shadow.spools import Spools
 
 _SYNC_DELAY_S = 0.25
 # A call that takes this long is reported as blocked.
@@ -30,8 +31,11 @@ log = structlog.get_logger()
 
 
 class Logs:
-    def __init__(self, journal: LogJournal, send: Callable[[Message], None], nursery: trio.Nursery) -> None:
+    def __init__(
+        self, journal: LogJournal, spools: Spools, send: Callable[[Message], None], nursery: trio.Nursery
+    ) -> None:
         self._journal = journal
+        self._spools = spools
         self._send = send
         self._nursery = nursery
         # Syncs have their own threads, so that a slow disk does not hold up appending.
@@ -41,10 +45,22 @@ class Logs:
     def append(self, request: AppendLog) -> None:
         writer = self._writers.get(request.path)
         if writer is None:
-            file = LogFile(request.path, self._journal)
+            file = LogFile(
+                request.path, self._journal, makes_folder=bool(self._spools.job_with_log(request.path))
+            )
             writer = self._writers[request.path] = _Writer(request.path, file, self._send, *self._threads)
-            self._nursery.start_soon(writer.run, lambda: self._writers.pop(request.path))
+            self._nursery.start_soon(writer.run, lambda: self._retire(request.path))
         writer.add(request)
+
+    async def catch_up(self, path: str) -> None:
+        """Wait until the log has all that the schedd has sent for it."""
+        if writer := self._writers.get(path):
+            await writer.catch_up()
+
+    def _retire(self, path: str) -> None:
+        del self._writers[path]
+        if job_id := self._spools.job_with_log(path):
+            self._spools.announce(job_id)
 
     def repeat_troubles(self) -> None:
         for path, writer in self._writers.items():
@@ -67,6 +83,7 @@ class _Writer:
         self._accepted = self._written = self._wanted_at_once = -1
         self._is_writing = False
         self._arrived, self._unsynced, self._sync_now = trio.Event(), trio.Event(), trio.Event()
+        self._progress = trio.lowlevel.ParkingLot()
         # Since when each call that is under way has been.
         self._calls: dict[Threads, float] = {}
 
@@ -81,6 +98,10 @@ class _Writer:
         self._accepted = request.serial
         self._pending.append(Entry(request.serial, _encode(request.text), request.repeated))
         self._arrived.set()
+
+    async def catch_up(self) -> None:
+        while self._pending or self._is_writing:
+            await self._progress.park()
 
     async def run(self, on_idle: Callable[[], object]) -> None:
         async with trio.open_nursery() as nursery:
@@ -108,6 +129,7 @@ class _Writer:
                 if self._written < self._wanted_at_once <= last:
                     self._sync_now.set()
                 self._written, self._is_writing = last, False
+                self._progress.unpark_all()
                 self._unsynced.set()
 
     async def _sync(self) -> None:

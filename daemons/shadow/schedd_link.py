@@ -13,6 +13,7 @@ from pybatchd.daemons.runtime.link import Link
 
 @attrs.define
 class _Question:
+    check: CheckRun
     answered: trio.Event = attrs.Factory(trio.Event)
     job: ClassAd | None = None
 
@@ -26,18 +27,18 @@ class ScheddLink:
         if self._link:
             self._link.close("the schedd connected anew")
         self._link = link
-        link.send_all(CheckRun(run) for run, questions in self._questions.items() for _ in questions)
+        link.send_all(each.check for questions in self._questions.values() for each in questions)
 
     def send(self, message: Message) -> None:
         """Lost while the schedd is away."""
         if self._link:
             self._link.send(message)
 
-    async def check(self, run: str) -> ClassAd | None:
-        """The run's job, or None if the run is stale. Waits for as long as the schedd is away."""
-        question = _Question()
+    async def check(self, run: str, ticket: str) -> ClassAd | None:
+        """The run's job, or None if the run is stale or not the ticket's. Waits while the schedd is away."""
+        question = _Question(CheckRun(run, ticket))
         self._questions.setdefault(run, []).append(question)
-        self.send(CheckRun(run))
+        self.send(question.check)
         await question.answered.wait()
         return question.job
 

@@ -1,34 +1,39 @@
-"""The shadow's connections: the schedd's for logs and checks, and the starters' for files."""
+"""The shadow's connections: the schedd's for logs and checks, and starters' and commands' for files."""
 
 from __future__ import annotations
 
-import trio
-
 from pybatchd.common.wire.frames import ProtocolError
-from pybatchd.common.wire.messages.shadowing import AppendLog, RunChecked
+from pybatchd.common.wire.messages.shadowing import AppendLog, DropSpools, RunChecked
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.shadow.log_journal import LogJournal
 from pybatchd.daemons.shadow.logs import Logs
 from pybatchd.daemons.shadow.schedd_link import ScheddLink
+from pybatchd.daemons.shadow.spools import Spools
 from pybatchd.daemons.shadow.transfers import Transfers
 
 
 async def serve(daemon: Daemon) -> None:
     schedd = ScheddLink()
-    logs = Logs(LogJournal(daemon.home.run_folder / "shadow.journal"), schedd.send, daemon.nursery)
-    transfers = Transfers(daemon, schedd)
+    spools = Spools(daemon.home, daemon.name.partition("@")[2], schedd.send, daemon.nursery)
+    logs = Logs(LogJournal(daemon.home.run_folder / "shadow.journal"), spools, schedd.send, daemon.nursery)
+    transfers = Transfers(daemon.config, schedd, spools, logs)
+    daemon.on_reconfig = transfers.configure
 
     async def serve_schedd(link: Link) -> None:
         schedd.replace(link)
         logs.repeat_troubles()
+        daemon.nursery.start_soon(spools.announce_all)
         while True:
             for message in await link.receive_batch():
                 if isinstance(message, AppendLog):
                     logs.append(message)
                 elif isinstance(message, RunChecked):
                     schedd.on_checked(message)
+                elif isinstance(message, DropSpools):
+                    transfers.break_off(set(message.jobs))
+                    spools.drop(message.jobs)
                 else:
                     raise ProtocolError(f"the shadow does not take {type(message).__name__}")
 
@@ -36,4 +41,4 @@ async def serve(daemon: Daemon) -> None:
         await (serve_schedd(link) if link.peer.role is Role.SCHEDD else transfers.serve(link))
 
     daemon.listen(session)
-    await trio.sleep_forever()
+    await transfers.keep_peers_waiting()

@@ -1,146 +1,234 @@
-"""The shadow's side of each transfer that a starter asks for."""
+"""The shadow's side of each transfer that a starter or a command asks for."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Iterator
+from collections.abc import Collection
+from hashlib import sha256
 
+import attrs
 import structlog
 import trio
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.config import Config
 from pybatchd.common.transfer import names
+from pybatchd.common.transfer.checking import Checker, DamagedError
 from pybatchd.common.transfer.delivery import Delivery, write_stream
-from pybatchd.common.transfer.holds import HoldError, RunUnwantedError, check_initial_folder
-from pybatchd.common.transfer.names import Source
-from pybatchd.common.transfer.packing import INPUT, OUTPUT, Packer
-from pybatchd.common.transfer.routes import OutputRoutes, input_sources
+from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
+from pybatchd.common.transfer.packing import INPUT, OUTPUT, Direction, Packer
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.messages.transfer import (
+    HEARTBEAT_S,
     FetchInputs,
+    FetchSpool,
+    FillSpool,
     Pieces,
     RunUnwanted,
     SendOutputs,
+    StillBusy,
     StreamAt,
     StreamOutput,
+    TransferDamaged,
     TransferDone,
     TransferFailed,
 )
-from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.link import Link, LinkClosedError
 from pybatchd.daemons.runtime.transfer.threads import Threads
-from pybatchd.daemons.shadow.checkpoints import CheckpointDelivery, latest_checkpoint
+from pybatchd.daemons.shadow.flow import Flow, Receiver, next_batch
+from pybatchd.daemons.shadow.job_files import JobFiles
+from pybatchd.daemons.shadow.logs import Logs
 from pybatchd.daemons.shadow.schedd_link import ScheddLink
+from pybatchd.daemons.shadow.spooled_folders import CheckpointDelivery, InputDelivery
+from pybatchd.daemons.shadow.spools import Spools
+from pybatchd.daemons.shadow.throttle import Throttle
 
 _THREADS = 16
 _REMEMBERED_JOBS = 256
 _DISCARD_PATIENCE_S = 2.0
+_LOG_PATIENCE_S = 10.0
 
+_Request = FetchInputs | SendOutputs | StreamOutput | FillSpool | FetchSpool
 log = structlog.get_logger()
 
 
+@attrs.define
+class _Transfer:
+    link: Link
+    request: _Request
+    # The spools that its connection has filled, by job.
+    filled: dict[str, str]
+    job: JobFiles | None = None
+    ended: trio.Event = attrs.Factory(trio.Event)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.request.run, self.request.ticket
+
+
 class Transfers:
-    def __init__(self, daemon: Daemon, schedd: ScheddLink) -> None:
-        self._daemon = daemon
+    def __init__(self, config: Config, schedd: ScheddLink, spools: Spools, logs: Logs) -> None:
         self._schedd = schedd
+        self._spools = spools
+        self._logs = logs
         self._threads = Threads(_THREADS)
+        self._uploads, self._downloads = Throttle(), Throttle()
         # The ads of recent runs say where drafts go, which spares a question to the schedd.
-        self._jobs: dict[str, ClassAd] = {}
-        # A repeated transfer waits for the broken one to clear up.
-        self._turns: weakref.WeakValueDictionary[str, trio.Semaphore] = weakref.WeakValueDictionary()
+        self._jobs: dict[tuple[str, str], JobFiles] = {}
+        self._under_way: dict[tuple[str, str], _Transfer] = {}
+        self._links: set[Link] = set()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._limits_mb = {
+            INPUT: config.integer("MAX_TRANSFER_INPUT_MB"),
+            OUTPUT: config.integer("MAX_TRANSFER_OUTPUT_MB"),
+        }
+        bytes_per_s = config.number("MAX_TRANSFER_MB_PER_SECOND") * names.MB
+        self._uploads.configure(config.integer("MAX_CONCURRENT_UPLOADS"), bytes_per_s)
+        self._downloads.configure(config.integer("MAX_CONCURRENT_DOWNLOADS"), bytes_per_s)
+
+    async def keep_peers_waiting(self) -> None:
+        while True:
+            await trio.sleep(HEARTBEAT_S)
+            for link in self._links:
+                link.send(StillBusy())
+
+    def break_off(self, job_ids: Collection[str]) -> None:
+        for transfer in self._under_way.values():
+            if transfer.job and transfer.job.id in job_ids:
+                transfer.link.close("the job has left the queue")
 
     async def serve(self, link: Link) -> None:
+        filled: dict[str, str] = {}
         while True:
             request = await link.receive()
-            if not isinstance(request, FetchInputs | SendOutputs | StreamOutput):
+            if not isinstance(request, _Request):
                 raise ProtocolError(f"{type(request).__name__} does not start a transfer")
+            self._links.add(link)
             try:
-                async with self._turns.setdefault(request.run, trio.Semaphore(1)):
-                    await self._transfer(link, request)
-            except RunUnwantedError:
-                link.send(RunUnwanted())
-            except HoldError as hold:
-                job = self._jobs.get(request.run)
-                log.warning("transfer_failed", job=job and _job_id(job), reason=hold.reason)
-                link.send(TransferFailed(hold.reason, hold.code, hold.subcode))
-            except (LinkClosedError, ProtocolError):
-                raise
-            except Exception as error:
-                # A fault of ours would recur, and the starter would try for ever.
-                code = (INPUT if isinstance(request, FetchInputs) else OUTPUT).error_code
-                link.send(TransferFailed(f"The shadow failed: {error!r}. Its log says more.", int(code), 0))
-                raise
+                await self._in_turn(_Transfer(link, request, filled))
+            finally:
+                self._links.remove(link)
 
-    async def _transfer(self, link: Link, request: FetchInputs | SendOutputs | StreamOutput) -> None:
-        if isinstance(request, FetchInputs):
-            await self._send_inputs(link, await self._check(request.run))
-        elif isinstance(request, SendOutputs):
-            await self._receive_outputs(link, request)
-        else:
-            routes = OutputRoutes(await self._check(request.run))
-            link.send(StreamAt(await self._threads.run(write_stream, routes, request)))
+    async def _in_turn(self, transfer: _Transfer) -> None:
+        # After a partition, the first try may still be waiting on a connection that its peer has given up.
+        while earlier := self._under_way.get(transfer.key):
+            earlier.link.close("the transfer was started anew")
+            await earlier.ended.wait()
+        self._under_way[transfer.key] = transfer
+        try:
+            await self._answer(transfer)
+        finally:
+            del self._under_way[transfer.key]
+            transfer.ended.set()
 
-    async def _check(self, run: str) -> ClassAd:
-        job = await self._schedd.check(run)
-        self._jobs.pop(run, None)
-        if job is None:
+    async def _answer(self, transfer: _Transfer) -> None:
+        link = transfer.link
+        try:
+            await self._carry_out(transfer)
+        except RunUnwantedError:
+            link.send(RunUnwanted())
+        except DamagedError as damage:
+            log.warning("transfer_damaged", job=transfer.job and transfer.job.id, file=damage.name)
+            link.send(TransferDamaged(damage.name))
+        except HoldError as hold:
+            log.warning("transfer_failed", job=transfer.job and transfer.job.id, reason=hold.reason)
+            link.send(TransferFailed(hold.reason, hold.code, hold.subcode))
+        except (LinkClosedError, ProtocolError, trio.TooSlowError):
+            raise
+        except Exception as error:
+            # A fault of ours would recur, and the starter would try for ever.
+            code = (INPUT if isinstance(transfer.request, FetchInputs) else OUTPUT).error_code
+            link.send(TransferFailed(f"The shadow failed: {error!r}. Its log says more.", int(code), 0))
+            raise
+
+    async def _carry_out(self, transfer: _Transfer) -> None:
+        match request := transfer.request:
+            case FetchInputs():
+                job = await self._check(transfer)
+                packer = Packer(job.inputs(), INPUT, self._limit_bytes(job, INPUT))
+                await self._flow(transfer, job, self._uploads).send(packer)
+            case SendOutputs():
+                await self._receive_outputs(transfer, request)
+            case StreamOutput():
+                await self._receive_stream(transfer, request)
+            case FillSpool():
+                await self._fill_spool(transfer)
+            case FetchSpool():
+                await self._send_spool(transfer, request)
+
+    async def _check(self, transfer: _Transfer) -> JobFiles:
+        ad = await self._schedd.check(*transfer.key)
+        self._jobs.pop(transfer.key, None)
+        if ad is None:
             raise RunUnwantedError
-        self._jobs[run] = job
+        transfer.job = self._jobs[transfer.key] = job = JobFiles(ad, self._spools)
         if len(self._jobs) > _REMEMBERED_JOBS:
             del self._jobs[next(iter(self._jobs))]
+        if isinstance(transfer.request, FillSpool):
+            job.check_awaits_inputs()
         return job
 
-    async def _send_inputs(self, link: Link, job: ClassAd) -> None:
-        inputs, folder, spool = input_sources(job), job.string("Iwd"), self._spool_of(job)
-
-        def sources() -> Iterator[Source]:
-            check_initial_folder(folder)
-            yield from inputs
-            if checkpoint := latest_checkpoint(spool):
-                yield Source(checkpoint, "", is_restored=True, counts_towards_limit=False)
-
-        default_mb = self._daemon.config.integer("MAX_TRANSFER_INPUT_MB")
-        packer = Packer(sources(), INPUT, names.limit_bytes(job, "MaxTransferInputMB", default_mb))
-        while True:
-            batch = await self._threads.run(packer.next_batch)
-            if packer.problem:
-                raise packer.problem
-            link.send(batch)
-            if batch.is_last:
-                return
-            await link.drain()
-
-    async def _receive_outputs(self, link: Link, request: SendOutputs) -> None:
+    async def _receive_outputs(self, transfer: _Transfer, request: SendOutputs) -> None:
+        first = await next_batch(transfer.link)
+        known = self._jobs.get(transfer.key) if first.is_last else None
+        transfer.job = job = known or await self._check(transfer)
+        receiver = (
+            CheckpointDelivery(job.spool)
+            if request.is_checkpoint
+            else Delivery(request.run, job.routes(), self._spools.folder)
+        )
         try:
-            delivery = self._delivery(request, self._jobs.get(request.run) or await self._check(request.run))
-        except (HoldError, RunUnwantedError):
-            while not (await link.expect(Pieces)).is_last:
-                pass
-            raise
+            await self._receive(transfer, job, first, OUTPUT, receiver)
+        finally:
+            if job.is_spooled or request.is_checkpoint:
+                self._spools.announce(job.id)
+
+    async def _fill_spool(self, transfer: _Transfer) -> None:
+        first = await next_batch(transfer.link)
+        job = await self._check(transfer)
         try:
-            is_last = False
-            while not is_last:
-                batch = await link.expect(Pieces)
-                await self._threads.run(delivery.write, batch)
-                is_last = batch.is_last
-            await self._check(request.run)
+            await self._receive(transfer, job, first, INPUT, InputDelivery(job.spool, transfer.filled))
+        finally:
+            self._spools.announce(job.id)
+        transfer.filled[job.id] = job.spool
+
+    async def _receive(
+        self, transfer: _Transfer, job: JobFiles, first: Pieces, direction: Direction, receiver: Receiver
+    ) -> None:
+        checker = Checker(direction, self._limit_bytes(job, direction))
+        try:
+            await self._flow(transfer, job, self._downloads).receive(first, checker, receiver)
+            await self._check(transfer)
         except BaseException:
             with trio.move_on_after(_DISCARD_PATIENCE_S, shield=True):
-                await self._threads.run(delivery.discard)
+                await self._threads.run(receiver.discard)
             raise
-        await self._threads.run(delivery.commit)
-        if delivery.problem:
-            raise delivery.problem
-        link.send(TransferDone())
+        await self._threads.run(receiver.commit)
+        if receiver.problem:
+            raise receiver.problem
+        transfer.link.send(TransferDone())
 
-    def _delivery(self, request: SendOutputs, job: ClassAd) -> Delivery | CheckpointDelivery:
-        if request.is_checkpoint:
-            return CheckpointDelivery(self._spool_of(job))
-        return Delivery(request.run, OutputRoutes(job), str(self._daemon.home.spool_folder))
+    async def _receive_stream(self, transfer: _Transfer, part: StreamOutput) -> None:
+        job = await self._check(transfer)
+        if sha256(part.data).digest() != part.checksum:
+            raise DamagedError(part.name)
+        await self._downloads.pace(len(part.data))
+        try:
+            transfer.link.send(StreamAt(await self._threads.run(write_stream, job.routes(), part)))
+        finally:
+            if job.is_spooled:
+                self._spools.announce(job.id)
 
-    def _spool_of(self, job: ClassAd) -> str:
-        return str(self._daemon.home.spool_folder / _job_id(job))
+    async def _send_spool(self, transfer: _Transfer, request: FetchSpool) -> None:
+        job = await self._check(transfer)
+        sources = job.spooled_results(request.wants_log)
+        if request.wants_log:
+            with trio.move_on_after(_LOG_PATIENCE_S):
+                await self._logs.catch_up(sources[0].path)
+        await self._flow(transfer, job, self._uploads).send(Packer(sources, OUTPUT, None))
 
+    def _flow(self, transfer: _Transfer, job: JobFiles, throttle: Throttle) -> Flow:
+        return Flow(transfer.link, self._threads, throttle, job.ad.string("User"), job.id)
 
-def _job_id(job: ClassAd) -> str:
-    return f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    def _limit_bytes(self, job: JobFiles, direction: Direction) -> int | None:
+        return names.limit_bytes(job.ad, f"MaxTransfer{direction.noun.title()}MB", self._limits_mb[direction])

@@ -77,9 +77,13 @@ def after_exit(job: ClassAd, code: int | None, was_signalled: bool, is_eviction:
         return AfterExit.SAVE_AND_STOP if is_eviction and when == "ON_EXIT_OR_EVICT" else AfterExit.STOP
     if is_checkpoint:
         return AfterExit.CHECKPOINT_AND_RESTART
-    if when == "ON_SUCCESS" and code != job.integer("JobSuccessExitCode", 0):
+    if when == "ON_SUCCESS" and has_failed(job, code):
         return AfterExit.DELIVER_STREAMS
     return AfterExit.DELIVER
+
+
+def has_failed(job: ClassAd, code: int | None) -> bool:
+    return code != job.integer("JobSuccessExitCode", 0)
 
 
 def may_have_checkpoint(job: ClassAd) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -11,13 +12,14 @@ import structlog
 import trio
 
 from pybatchd.common import paths
+from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.containers.container import Container, Containers, Reading
 from pybatchd.common.platform.containers.processes import host_available_kib
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, Usage
+from pybatchd.common.wire.messages.runs import Outcome, OutputRead, ReadOutput, RunEnded, RunStarted, Usage
 from pybatchd.daemons.runtime.transfer.threads import Threads
-from pybatchd.daemons.starter.decisions import AfterExit, after_exit
+from pybatchd.daemons.starter.decisions import AfterExit, after_exit, has_failed
 from pybatchd.daemons.starter.events import (
     AskToStop,
     Checkpointed,
@@ -30,8 +32,10 @@ from pybatchd.daemons.starter.events import (
 )
 from pybatchd.daemons.starter.launch import launch
 from pybatchd.daemons.starter.plan import Plan, Surroundings, make_plan
-from pybatchd.daemons.starter.shadow_links import ShadowLinks
+from pybatchd.daemons.starter.shadow_links import ShadowHoldError, ShadowLinks
 from pybatchd.daemons.starter.staging import Staging
+from pybatchd.daemons.starter.tailing import read_output
+from pybatchd.daemons.starter.url_inputs import TransferSettings
 
 _LINGER_S = 0.005
 _FIRST_SAMPLE_S = 0.03
@@ -40,6 +44,7 @@ _SAMPLE_BACKOFF = 1.5
 _MEASURING_SHARE = 0.05
 _STREAM_POLL_S = 0.2
 _DISK_POLL_S = 5.0
+_READ_PATIENCE_S = 10.0
 # A job that the host cannot start comes straight back, so failing at once would spin.
 _HOST_FAULT_PAUSE_S = 1.0
 
@@ -56,8 +61,8 @@ class Workshop:
     surroundings: Surroundings
     execute_folder: str
     post: Callable[[RunEvent], None]
+    transfer_settings: TransferSettings
     sample_interval_s: float = 1.0
-    max_output_mb: int = -1
     sandbox_numbers: Iterator[int] = attrs.Factory(itertools.count)
 
 
@@ -69,6 +74,7 @@ class Execution:
         self._whole = trio.CancelScope()
         self._nap: trio.CancelScope | None = None
         self._staging: Staging | None = None
+        self._plan: Plan | None = None
         self._container: Container | None = None
         self._is_announced = False
         self._report = RunEnded(order.start.run, Outcome.STOPPED, 0.0)
@@ -99,6 +105,14 @@ class Execution:
         if self._nap:
             self._nap.cancel()
 
+    async def read_output(self, request: ReadOutput) -> None:
+        answer = OutputRead(request.run, request.request, problem="the job's files do not answer.")
+        sandbox = self._staging.sandbox.path if self._staging else ""
+        if self._plan:
+            with trio.move_on_after(_READ_PATIENCE_S):
+                answer = await self._shop.threads.run(read_output, request, self._plan, sandbox)
+        self._shop.post(answer)
+
     async def run(self) -> None:
         report = self._report
         with self._whole:
@@ -107,6 +121,8 @@ class Execution:
             except HoldError as hold:
                 report.outcome, report.reason = Outcome.FAILED, hold.reason + self._how_it_ended()
                 report.hold_code, report.hold_subcode = hold.code, hold.subcode
+                if hold.is_full_disk and self._staging and not isinstance(hold, ShadowHoldError):
+                    await self._give_up_for_lack_of_room()
             except RunUnwantedError:
                 report.outcome, report.reason = Outcome.LOST, "The schedd no longer wants this run."
             except Exception as error:
@@ -135,14 +151,28 @@ class Execution:
             return "" if number is None else f" The job was ended by signal {number}."
         return f" The job exited with code {code}."
 
+    async def _give_up_for_lack_of_room(self) -> None:
+        """The job may fit elsewhere, or here later. The schedd holds it if this keeps happening."""
+        slot = "" if self._start.slot is None else f" of {self._start.slot.string('Name')}"
+        self._report.outcome = Outcome.LOST
+        self._report.reason = f"The disk{slot} is full. {self._report.reason}"
+        await trio.sleep(_HOST_FAULT_PAUSE_S)
+
+    async def _check_room_after_failure(self, staging: Staging) -> None:
+        if await self._shop.threads.run(staging.sandbox.is_on_full_disk):
+            reason = (
+                "The job failed with no room left in its sandbox. Raise request_disk, or free some space."
+            )
+            raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.ENOSPC, reason)
+
     async def _live(self) -> None:
         shop, start = self._shop, self._start
         folder = ""
         if start.transfer:
             folder = paths.resolve(shop.execute_folder, f"dir_{next(shop.sandbox_numbers)}")
-            self._staging = Staging(start, folder, shop.shadow, shop.threads, shop.max_output_mb)
+            self._staging = Staging(start, folder, shop.shadow, shop.threads, shop.transfer_settings)
             await self._staging.fetch_inputs()
-        plan = make_plan(start, folder, shop.surroundings)
+        self._plan = plan = make_plan(start, folder, shop.surroundings)
         is_restart = False
         while True:
             await self._run_process(plan, is_restart)
@@ -178,6 +208,8 @@ class Execution:
         step = after_exit(self._start.job, self._report.exit_code, self._was_signalled, self._is_eviction)
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
         if self._staging and is_final:
+            if has_failed(self._start.job, self._report.exit_code):
+                await self._check_room_after_failure(self._staging)
             await self._staging.send_outputs(only_standard=step is AfterExit.DELIVER_STREAMS)
         elif self._staging:
             await self._staging.send_streams()

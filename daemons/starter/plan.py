@@ -14,7 +14,7 @@ from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 from pybatchd.common.transfer.holds import HoldError
-from pybatchd.common.transfer.names import STDERR, STDOUT, sends_executable, transferred_stream
+from pybatchd.common.transfer.names import STDERR, STDOUT, input_name, sends_executable, transferred_stream
 from pybatchd.common.wire.messages.runs import StartRun
 
 JOB_AD = ".job.ad"
@@ -80,7 +80,7 @@ def names_in_sandbox(job: ClassAd) -> dict[str, str]:
     """Of those among In, Out and Err that travel. Output and error that share a file share it here too."""
     names = {}
     if stdin := transferred_stream(job, "In"):
-        names["In"] = paths.base_name(stdin)
+        names["In"] = input_name(stdin)
     if stdout := transferred_stream(job, "Out"):
         names["Out"] = STDOUT
     if stderr := transferred_stream(job, "Err"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import stat
 import time
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from pybatchd.common.wire.messages.transfer import Piece
 
 # Clocks of file systems tick coarsely. Dating inputs back makes even an instant change show.
 _BACKDATE_S = 2
+_LEAST_ROOM_BYTES = 2**18
 
 
 class Sandbox:
@@ -24,16 +26,13 @@ class Sandbox:
         self._ads = ads
         self._never_output = never_output | ads.keys()
         self._inputs: dict[str, tuple[int, int]] = {}
+        self._restored: set[str] = set()
         self._exists = False
 
     def fill(self, pieces: list[Piece]) -> None:
         """Raises HoldError for an input, and OSError if there can be no sandbox at all."""
         if not self._exists:
-            os.mkdir(self.path, 0o700)
-            self._exists = True
-            for name, text in self._ads.items():
-                with open(os.path.join(self.path, name), "wb", buffering=0) as file:
-                    file.write(text.encode("utf-8", "surrogateescape"))
+            self._create()
         for piece in pieces:
             try:
                 self._write(piece)
@@ -41,6 +40,9 @@ class Sandbox:
                 attempt = f"Transfer input files failure: cannot write {piece.name} in {self.path}"
                 remedy = "Check the free space there, and that no two inputs have the same name."
                 raise hold_for(HoldCode.TRANSFER_INPUT_ERROR, attempt, error, remedy) from None
+
+    def has_restored(self, name: str) -> bool:
+        return name in self._restored
 
     def new_and_changed_files(self) -> Iterator[Source]:
         """At the top level only, as in HTCondor."""
@@ -68,6 +70,12 @@ class Sandbox:
                     return file.read(size)
         return b""
 
+    def is_on_full_disk(self) -> bool:
+        try:
+            return shutil.disk_usage(self.path).free < _LEAST_ROOM_BYTES
+        except OSError:
+            return False
+
     def disk_kib(self) -> int:
         total = 0
         folders = [self.path]
@@ -85,6 +93,17 @@ class Sandbox:
         used_kib = self.disk_kib()
         remove_tree(self.path)
         return used_kib
+
+    def _create(self) -> None:
+        try:
+            os.mkdir(self.path, 0o700)
+            self._exists = True
+            for name, text in self._ads.items():
+                with open(os.path.join(self.path, name), "wb") as file:
+                    file.write(text.encode("utf-8", "surrogateescape"))
+        except OSError as error:
+            hold = hold_for(HoldCode.TRANSFER_INPUT_ERROR, f"Cannot make {self.path}", error, "")
+            raise (hold if hold.is_full_disk else error) from None
 
     def _write(self, piece: Piece) -> None:
         if not is_safe_name(piece.name):
@@ -107,6 +126,7 @@ class Sandbox:
             os.utime(descriptor, (time.time() - _BACKDATE_S,) * 2)
             if piece.is_restored:
                 self._inputs.pop(piece.name, None)
+                self._restored.add(piece.name.partition("/")[0])
             elif "/" not in piece.name:
                 self._inputs[piece.name] = _version(os.fstat(descriptor))
         finally:

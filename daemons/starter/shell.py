@@ -10,6 +10,7 @@ from pybatchd.common.config import Config
 from pybatchd.common.platform.containers import clear_job_containers
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
+from pybatchd.common.wire.messages.runs import ReadOutput
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.switchboard import Switchboard
 from pybatchd.daemons.runtime.transfer.threads import Threads
@@ -18,6 +19,7 @@ from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Ord
 from pybatchd.daemons.starter.execution import Execution, Workshop
 from pybatchd.daemons.starter.plan import Surroundings
 from pybatchd.daemons.starter.shadow_links import ShadowLinks
+from pybatchd.daemons.starter.url_inputs import TransferSettings
 
 _THREADS = 16
 _SAMPLE_INTERVAL_S = 1.0
@@ -59,6 +61,7 @@ class _Shell:
             Surroundings(str(daemon.home.path), os.path.expanduser("~")),
             str(daemon.home.execute_folder),
             self._board.post,
+            TransferSettings.read(daemon.config),
         )
         self._configure(daemon.config)
 
@@ -75,7 +78,7 @@ class _Shell:
 
     def _configure(self, config: Config) -> None:
         self._core.settings = _settings(config)
-        self._workshop.max_output_mb = config.integer("MAX_TRANSFER_OUTPUT_MB")
+        self._workshop.transfer_settings = TransferSettings.read(config)
         self._pace_samples()
 
     def _pace_samples(self) -> None:
@@ -96,6 +99,8 @@ class _Shell:
                     execution.kill()
                 case Freeze():
                     execution.freeze(order.frozen)
+                case ReadOutput():
+                    self._daemon.nursery.start_soon(execution.read_output, order)
 
     async def _execute(self, run: str) -> None:
         await self._executions[run].run()

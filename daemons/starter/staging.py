@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
+from hashlib import sha256
 
 from pybatchd.common import paths
 from pybatchd.common.classad.formats import format_long
+from pybatchd.common.job.files import input_urls
 from pybatchd.common.transfer import names
+from pybatchd.common.transfer.checking import Checker
 from pybatchd.common.transfer.names import STDERR, STDOUT, Source
-from pybatchd.common.transfer.packing import BATCH_BYTES, OUTPUT, Packer
+from pybatchd.common.transfer.packing import BATCH_BYTES, INPUT, OUTPUT, Packer
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.common.wire.messages.transfer import (
     FetchInputs,
+    GoAhead,
     Pieces,
     SendOutputs,
     StreamAt,
@@ -25,20 +29,22 @@ from pybatchd.daemons.starter.decisions import may_have_checkpoint
 from pybatchd.daemons.starter.plan import JOB_AD, MACHINE_AD, names_in_sandbox
 from pybatchd.daemons.starter.sandbox import Sandbox
 from pybatchd.daemons.starter.shadow_links import ShadowLinks, answer
+from pybatchd.daemons.starter.url_inputs import TransferSettings, UrlInputs
 
 
 class Staging:
     """Its transfers raise HoldError and RunUnwantedError."""
 
     def __init__(
-        self, start: StartRun, folder: str, shadow: ShadowLinks, threads: Threads, max_output_mb: int
+        self, start: StartRun, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
     ) -> None:
         self.input_bytes = self.output_bytes = 0
         self._start = start
         self._job = job = start.job
         self._shadow = shadow
         self._threads = threads
-        self._limit_bytes = names.limit_bytes(job, "MaxTransferOutputMB", max_output_mb)
+        self._limit_bytes = names.limit_bytes(job, "MaxTransferOutputMB", settings.max_output_mb)
+        self._settings = settings
         standard = names_in_sandbox(job)
         self._has_stdin = standard.pop("In", None) is not None
         self._standard_files = sorted(set(standard.values()))
@@ -57,9 +63,11 @@ class Staging:
         job = self._job
         has_inputs = self._has_stdin or names.sends_executable(job) or job.string("TransferInput")
         if has_inputs or may_have_checkpoint(job):
-            await self._shadow.converse(self._start.job_id, self._fetch)
+            await self._shadow.converse(self._start, INPUT, self._fetch)
         else:
             await self._threads.run(self.sandbox.fill, [])
+        if urls := input_urls(job):
+            await self._fetch_urls(urls)
 
     async def send_outputs(self, only_standard: bool) -> None:
         """All that can be delivered is, before a missing file is reported."""
@@ -107,10 +115,11 @@ class Staging:
             return False
 
         async def send(link: Link) -> int:
-            link.send(StreamOutput(self._start.run, name, offset, data, is_last and not is_full))
+            run, ticket, checksum = self._start.run, self._start.ticket, sha256(data).digest()
+            link.send(StreamOutput(run, ticket, name, offset, data, checksum, is_last and not is_full))
             return (await answer(link, StreamAt)).offset
 
-        self._streamed[name] = await self._shadow.converse(self._start.job_id, send)
+        self._streamed[name] = await self._shadow.converse(self._start, OUTPUT, send)
         self._begun.add(name)
         self.output_bytes += self._streamed[name] - offset
         return is_full or self._streamed[name] != offset + len(data)
@@ -119,14 +128,30 @@ class Staging:
         return Source(paths.resolve(self.sandbox.path, name), name, is_optional=True)
 
     async def _fetch(self, link: Link) -> None:
-        link.send(FetchInputs(self._start.run))
+        link.send(FetchInputs(self._start.run, self._start.ticket))
         self.input_bytes = 0
+        checker = Checker(INPUT)
+
+        def keep(batch: Pieces) -> None:
+            checker.check(batch)
+            self.sandbox.fill(batch.pieces)
+
         while True:
             batch = await answer(link, Pieces)
-            await self._threads.run(self.sandbox.fill, batch.pieces)
+            await self._threads.run(keep, batch)
             self.input_bytes += sum(len(piece.data) for piece in batch.pieces)
             if batch.is_last:
                 return
+
+    async def _fetch_urls(self, urls: list[str]) -> None:
+        limit = names.limit_bytes(self._job, "MaxTransferInputMB", self._settings.max_input_mb)
+        room = None if limit is None else limit - self.input_bytes
+        inputs = UrlInputs(self.sandbox, self._threads, self._settings, room)
+        for url in dict.fromkeys(urls):
+            # A checkpoint's copy is newer.
+            if not self.sandbox.has_restored(names.input_name(url)):
+                await inputs.fetch(url)
+        self.input_bytes += inputs.fetched_bytes
 
     async def _send(self, sources: Callable[[], Iterable[Source]], is_checkpoint: bool) -> None:
         async def send(link: Link) -> Packer:
@@ -134,7 +159,8 @@ class Staging:
             batch = await self._threads.run(packer.next_batch)
             if batch.is_last and not (batch.pieces or is_checkpoint):
                 return packer
-            link.send(SendOutputs(self._start.run, is_checkpoint))
+            link.send(SendOutputs(self._start.run, self._start.ticket, is_checkpoint))
+            is_first = True
             while True:
                 if is_checkpoint and packer.problem:
                     raise packer.problem
@@ -142,10 +168,19 @@ class Staging:
                 if batch.is_last:
                     await answer(link, TransferDone)
                     return packer
-                await link.drain()
-                batch = await self._threads.run(packer.next_batch)
+                batch = await self._next_batch(link, packer, is_first)
+                is_first = False
 
-        packer = await self._shadow.converse(self._start.job_id, send)
+        packer = await self._shadow.converse(self._start, OUTPUT, send)
         self.output_bytes += packer.sent_bytes
         if packer.problem:
             raise packer.problem
+
+    async def _next_batch(self, link: Link, packer: Packer, is_first: bool) -> Pieces:
+        """Reading ahead saves time, but a transfer that waits for its turn should hold little memory."""
+        if is_first:
+            await answer(link, GoAhead)
+        batch = await self._threads.run(packer.next_batch)
+        if not is_first:
+            await answer(link, GoAhead)
+        return batch

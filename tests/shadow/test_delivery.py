@@ -2,6 +2,7 @@
 
 import os
 import stat
+from hashlib import sha256
 
 import pytest
 
@@ -18,7 +19,11 @@ from pybatchd.common.wire.messages.transfer import (
 )
 from pybatchd.common.wire.schema import Role
 from support.peers import dial_as
-from support.runs import PlayedSchedd
+from support.runs import PlayedSchedd, ticket_of
+
+
+def whole(name, data):
+    return Piece(name, 0o4644, data, checksum=sha256(data).digest())
 
 
 class PlayedStarter:
@@ -32,7 +37,10 @@ class PlayedStarter:
         return run
 
     def deliver(self, run, name, is_checkpoint=False):
-        self.peer.send(SendOutputs(run, is_checkpoint), Pieces([Piece(name, 0o4644, b"sent")], is_last=True))
+        return self.send(SendOutputs(run, ticket_of(run), is_checkpoint), whole(name, b"sent"))
+
+    def send(self, request, *pieces, is_last=True):
+        self.peer.send(request, Pieces(list(pieces), is_last))
         return self.peer.receive()
 
 
@@ -90,6 +98,8 @@ def test_a_file_of_the_jobs_does_not_replace_its_user_log(starter, pool):
 def test_a_repeated_part_of_a_stream_is_not_doubled(starter, pool):
     run = starter.new_run(Out="out")
     for offset, data in ((0, b"one "), (4, b"two "), (4, b"two three")):
-        starter.peer.send(StreamOutput(run, "_condor_stdout", offset, data))
+        starter.peer.send(
+            StreamOutput(run, ticket_of(run), "_condor_stdout", offset, data, sha256(data).digest())
+        )
         assert starter.peer.receive() == StreamAt(offset + len(data))
     assert pool.read("out") == "one two three"

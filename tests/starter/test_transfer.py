@@ -105,7 +105,6 @@ def test_each_failed_transfer_has_its_code_and_names_the_file(both, pool):
         ("true", {"Iwd": "/no/such"}, 14, errno.ENOENT, "/no/such"),
         ("true", {"TransferInput": "looped"}, 13, errno.EISDIR, "looped/up"),
         ("true", {"TransferInput": "pipe"}, 13, errno.EINVAL, "work/pipe"),
-        ("true", {"TransferInput": "https://localhost/a"}, 13, 0, "https://localhost/a"),
         ("true", {"TransferInput": "big", "MaxTransferInputMB": 1}, 32, 0, "work/big"),
         ("head -c 2000000 /dev/zero > vast", {"MaxTransferOutputMB": 1}, 33, 0, "vast"),
         ("echo > taken", {}, 12, errno.EISDIR, "work/taken"),

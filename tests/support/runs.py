@@ -18,6 +18,10 @@ from support.waiting import wait_until
 SLOT = {"Name": "slot1_1@host", "Cpus": 2, "Memory": 128, "MachineResources": "Cpus Memory Disk"}
 
 
+def ticket_of(run):
+    return f"ticket of {run}"
+
+
 class PlayedSchedd:
     """Answers the shadow's questions from `jobs`, by run. With `gate` cleared it keeps the shadow waiting."""
 
@@ -30,13 +34,16 @@ class PlayedSchedd:
         self._peer.socket.settimeout(None)
         threading.Thread(target=self._answer, daemon=True).start()
 
+    def _job_for(self, check):
+        return self._jobs.get(check.run) if check.ticket == ticket_of(check.run) else None
+
     def _answer(self):
         with self._peer, contextlib.suppress(OSError):
             while (message := self._peer.receive()) is not None:
                 if isinstance(message, CheckRun):
                     self.asked.append(message.run)
                     self.gate.wait()
-                    self._peer.send(RunChecked(message.run, self._jobs.get(message.run)))
+                    self._peer.send(RunChecked(message.run, self._job_for(message)))
 
 
 class Bench:
@@ -74,8 +81,9 @@ class Bench:
         job = ClassAd({"ClusterId": number, "ProcId": 0, "Iwd": str(self.pool.work), **attributes})
         run = f"run-{number}"
         self.jobs[run] = job
+        slot = slot and ClassAd(slot)
         self.startd.send(
-            StartRun(run, f"{number}.0", job, lease_s, transfer, "claim", slot and ClassAd(slot))
+            StartRun(run, f"{number}.0", job, lease_s, transfer, "claim", slot, ticket=ticket_of(run))
         )
         return run
 

@@ -1,12 +1,17 @@
-"""Files between a starter, which dials, and the shadow.
+"""Files between the shadow and whoever dials it: a starter, or a command that spools or fetches files.
 
-A connection carries one transfer at a time, and is then used again. After a break the starter repeats the
-transfer from its beginning. The shadow may answer any request with TransferFailed or RunUnwanted.
+A connection carries one transfer at a time, and is then used again. Each request has its run's ticket. After
+a break the caller repeats the transfer from its beginning. In place of any answer the shadow may send
+TransferFailed, TransferDamaged or RunUnwanted, which ends the transfer.
+
+Pieces for the shadow go one at a time: each but the last is answered by GoAhead, which may be long in coming.
 """
 
 import attrs
 
 from pybatchd.common.wire.schema import Message, Role, sent_by
+
+HEARTBEAT_S = 10.0
 
 
 @attrs.define
@@ -22,9 +27,13 @@ class Piece:
     continues: bool = False
     # From a checkpoint, so the job made it and it counts as output.
     is_restored: bool = False
+    # On a file's last piece: the SHA-256 of the whole file.
+    checksum: bytes = b""
+    # In place of the data: a job, spooled over this connection, that has this very input under this name.
+    same_as: str = ""
 
 
-@sent_by(Role.STARTER, Role.SHADOW)
+@sent_by(Role.STARTER, Role.SHADOW, Role.CLIENT)
 @attrs.define
 class Pieces(Message):
     pieces: list[Piece]
@@ -39,6 +48,7 @@ class FetchInputs(Message):
     """Answered by Pieces: the job's inputs, then its checkpoint if it has one."""
 
     run: str
+    ticket: str = attrs.field(repr=False)
 
 
 @sent_by(Role.STARTER)
@@ -47,6 +57,7 @@ class SendOutputs(Message):
     """Pieces follow. Answered by TransferDone once they are on disk under their final names."""
 
     run: str
+    ticket: str = attrs.field(repr=False)
     # They replace the job's checkpoint in the spool.
     is_checkpoint: bool = False
 
@@ -57,11 +68,53 @@ class StreamOutput(Message):
     """Part of standard output or error, which goes straight to its file. Offset 0 starts the file anew."""
 
     run: str
+    ticket: str = attrs.field(repr=False)
     name: str
     offset: int
     data: bytes
+    # The SHA-256 of the data.
+    checksum: bytes
     # Sync the file before answering.
     is_last: bool = False
+
+
+@sent_by(Role.CLIENT)
+@attrs.define
+class FillSpool(Message):
+    """Pieces follow: a spooled job's inputs, named as in its sandbox. Answered by TransferDone."""
+
+    run: str
+    ticket: str = attrs.field(repr=False)
+
+
+@sent_by(Role.CLIENT)
+@attrs.define
+class FetchSpool(Message):
+    """Answered by Pieces: a spooled job's outputs, named as its starter sent them, or else its user log."""
+
+    run: str
+    ticket: str = attrs.field(repr=False)
+    wants_log: bool = False
+
+
+@sent_by(Role.SHADOW)
+@attrs.define
+class GoAhead(Message):
+    pass
+
+
+@sent_by(Role.SHADOW)
+@attrs.define
+class StillBusy(Message):
+    """Comes every HEARTBEAT_S while a request is open, so that a long wait differs from a dead host."""
+
+
+@sent_by(Role.SHADOW)
+@attrs.define
+class TransferDamaged(Message):
+    """This file did not arrive as it was sent. Nothing was kept, and the transfer is worth another try."""
+
+    name: str
 
 
 @sent_by(Role.SHADOW)
@@ -81,7 +134,7 @@ class TransferDone(Message):
 @sent_by(Role.SHADOW)
 @attrs.define
 class TransferFailed(Message):
-    """Hold the job. Its other outputs were still delivered."""
+    """Hold the job. Its other outputs were still delivered, unless a disk is full or a limit passed."""
 
     reason: str
     hold_code: int

@@ -1,0 +1,120 @@
+"""Inputs that the starter fetches itself, and so as the job's account."""
+
+from __future__ import annotations
+
+import errno
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import trio
+
+from pybatchd.common.config import Config
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.files import URL_SCHEMES, UrlParts, split_url
+from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.transfer.names import MB, Source, input_name
+from pybatchd.common.transfer.packing import INPUT, Packer
+from pybatchd.common.wire.messages.transfer import Piece
+from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.starter.sandbox import Sandbox
+
+_CORRECT_IT = "Correct the URL, or release the job to try again."
+
+
+class TransferSettings(NamedTuple):
+    max_input_mb: int
+    max_output_mb: int
+    allows_urls: bool
+    max_url_mb: int
+    url_timeout_s: float
+    url_authorities: str
+
+    @classmethod
+    def read(cls, config: Config) -> TransferSettings:
+        return cls(
+            config.integer("MAX_TRANSFER_INPUT_MB"),
+            config.integer("MAX_TRANSFER_OUTPUT_MB"),
+            config.boolean("ENABLE_URL_TRANSFERS"),
+            config.integer("MAX_URL_TRANSFER_MB"),
+            config.number("URL_TRANSFER_TIMEOUT"),
+            config.text("URL_TRANSFER_CA_FILE") or "",
+        )
+
+
+class UrlInputs:
+    def __init__(
+        self, sandbox: Sandbox, threads: Threads, settings: TransferSettings, room: int | None
+    ) -> None:
+        """`room` is how many bytes the job's limit on its input has left."""
+        self.fetched_bytes = 0
+        self._sandbox = sandbox
+        self._threads = threads
+        self._settings = settings
+        self._room = room
+
+    async def fetch(self, url: str) -> None:
+        """Raises HoldError."""
+        parts, name = split_url(url), input_name(url)
+        if not self._settings.allows_urls:
+            raise _failure(parts, "this host has ENABLE_URL_TRANSFERS off", remedy="List a plain file.")
+        if parts.scheme not in URL_SCHEMES:
+            cause = "only http, https and file URLs are supported"
+            raise _failure(parts, cause, errno.EPROTONOSUPPORT, "Fetch it from the job's script.")
+        if parts.scheme == "file":
+            await self._copy(parts, name)
+        elif name:
+            await self._download(url, parts, name)
+        else:
+            raise _failure(parts, "it does not end in a file's name", errno.EINVAL)
+
+    async def _copy(self, parts: UrlParts, name: str) -> None:
+        if parts.host.lower() not in ("", "localhost") or not parts.path:
+            raise _failure(parts, "a file URL has the form file:///path", errno.EINVAL)
+        packer = Packer([Source(unquote(parts.path, errors="surrogateescape"), name)], INPUT, None)
+        while True:
+            batch = await self._threads.run(packer.next_batch)
+            if packer.problem:
+                subcode = packer.problem.subcode
+                raise _failure(parts, packer.problem.cause, subcode, "Check that the execute host has it.")
+            self._check_size(parts, packer.sent_bytes)
+            await self._threads.run(self._sandbox.fill, batch.pieces)
+            if batch.is_last:
+                self.fetched_bytes += packer.sent_bytes
+                return
+
+    async def _download(self, url: str, parts: UrlParts, name: str) -> None:
+        # With ssl and http.client, it would add to every starter's start-up time and memory.
+        from pybatchd.daemons.starter.download import Download, DownloadError
+
+        timeout_s = self._settings.url_timeout_s
+        download = Download(url, timeout_s, self._settings.url_authorities)
+        size = 0
+        try:
+            while True:
+                with trio.fail_after(timeout_s):
+                    data = await self._threads.run(download.next_batch)
+                self._check_size(parts, max(size + len(data), download.size or 0))
+                await self._threads.run(self._sandbox.fill, [Piece(name, 0o644, data, continues=size > 0)])
+                size += len(data)
+                if not data:
+                    break
+        except trio.TooSlowError:
+            raise _failure(parts, "the server did not answer in time", errno.ETIMEDOUT) from None
+        except DownloadError as error:
+            raise _failure(parts, str(error), error.subcode) from None
+        finally:
+            download.abort()
+        self.fetched_bytes += size
+
+    def _check_size(self, parts: UrlParts, size: int) -> None:
+        if self._room is not None and self.fetched_bytes + size > self._room:
+            reason = f"The job's input is over its limit with {parts.shown}. Raise max_transfer_input_mb."
+            raise HoldError(HoldCode.MAX_TRANSFER_INPUT_EXCEEDED, 0, reason)
+        if 0 <= self._settings.max_url_mb * MB < size:
+            cause = f"it is larger than MAX_URL_TRANSFER_MB, {self._settings.max_url_mb:,} MB"
+            raise _failure(parts, cause, errno.EFBIG, "Fetch less, or have that setting raised.")
+
+
+def _failure(parts: UrlParts, cause: str, subcode: int = 0, remedy: str = _CORRECT_IT) -> HoldError:
+    reason = f"Transfer input files failure: cannot fetch {parts.shown}: {cause}. {remedy}"
+    return HoldError(HoldCode.TRANSFER_INPUT_ERROR, subcode, reason)
