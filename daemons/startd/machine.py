@@ -225,6 +225,8 @@ class Machine:
             "MyAddress": self._address,
             "Draining": self.drain is not None,
             **{f"Total{name}": total for name, total in totals.items()},
+            # A real, as in HTCondor, so that `Cpus / TotalCpus` is a fraction.
+            "TotalCpus": float(totals["Cpus"]),
         }
         if drain := self.drain:
             facts["DrainingRequestId"] = drain.id
