@@ -33,8 +33,8 @@ class Plan:
 
 
 def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Plan:
-    """The copy lies in the job's spool folder, which the schedd removes with the job."""
-    path = home.spool_folder / f"{job.integer('ClusterId')}.0" / "dag.json"
+    """The copy lies in the job's spool folder, which goes when the job leaves the queue."""
+    path = home.spool_of(job.string("User"), f"{job.integer('ClusterId')}.0") / "dag.json"
     with contextlib.suppress(FileNotFoundError):
         kept = json.loads(path.read_bytes())
         if kept["job"] == job.string("GlobalJobId"):
@@ -54,7 +54,7 @@ def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Pla
     }
     path.parent.mkdir(exist_ok=True)
     replace_file(str(path), json.dumps(kept), is_durable=True)
-    sync_path(str(home.spool_folder))
+    sync_path(str(path.parent.parent))
     return plan
 
 
