@@ -22,6 +22,8 @@ from pybatchd.daemons.schedd.waiting import Waiting
 
 # A deferred job asks for a slot only at its time, so getting one must not count as being late.
 _DEFERRAL_SLACK_S = 10
+# Spares each node of a chain a round with the negotiator. Any job that waits here ends the keeping.
+_KEEP_FOR_NEXT_NODE_S = 0.25
 _START_COUNTERS = ("NumJobMatches", "NumShadowStarts", "JobRunCount")
 
 
@@ -36,6 +38,9 @@ class Claim:
     # What the negotiator counted for it, so only jobs with the same limits may use it.
     limits: dict[str, float]
     is_used: bool = False
+    # Its last job had a manager, whose next one may be about to come.
+    expects_more: bool = False
+    keep_until: float = 0.0
 
 
 class Dispatcher:
@@ -69,6 +74,7 @@ class Dispatcher:
     def run_ended(self, run: str, may_reuse_claim: bool) -> None:
         claim = self._claims_by_run.pop(run, None)
         if claim and may_reuse_claim:
+            claim.keep_until = self._queue.now.steady + _KEEP_FOR_NEXT_NODE_S * claim.expects_more
             self._free.append(claim)
         elif claim:
             self._release(claim)
@@ -77,7 +83,7 @@ class Dispatcher:
         free, self._free = self._free, []
         for claim in free:
             if (claim.startd, claim.id) in self._claims and not self._use(claim):
-                self._release(claim)
+                self._keep_or_release(claim)
         for (starter, universe), jobs in list(self._waiting.local.items()):
             if own_starter(starter) in self._executors.peers and not self.is_winding_down:
                 while jobs and self._start_here(next(iter(jobs)), universe):
@@ -92,6 +98,7 @@ class Dispatcher:
             group = next((group for group in candidates if self._suits(group, claim)), None)
             if group is None:
                 break
+            claim.expects_more = group.first().cluster.parent is not None and not claim.limits
             if run := self._start(group.first(), claim):
                 self._claims_by_run[run.name], claim.is_used = claim, True
                 return True
@@ -105,6 +112,14 @@ class Dispatcher:
         if group.id != claim.group and claim.slot.get("DynamicSlot") and wastes(request, claim.resources):
             return False
         return matches(group.ad, claim.slot, now)
+
+    def _keep_or_release(self, claim: Claim) -> None:
+        is_wanted_otherwise = self.is_winding_down or bool(self._waiting.groups.by_id)
+        if self._queue.now.steady < claim.keep_until and not is_wanted_otherwise:
+            self._free.append(claim)
+            self._queue.wake_by(claim.keep_until)
+        else:
+            self._release(claim)
 
     def _release(self, claim: Claim) -> None:
         if self._claims.pop((claim.startd, claim.id), None):

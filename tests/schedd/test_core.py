@@ -4,7 +4,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.wire.messages.claims import Demand, WatchDemand
+from pybatchd.common.wire.messages.claims import Demand, ReleaseClaim, WatchDemand
 from pybatchd.common.wire.messages.queue import Action, ActOnJobs, EditJobs, Selection
 from pybatchd.common.wire.messages.runs import (
     ForgetRuns,
@@ -13,6 +13,7 @@ from pybatchd.common.wire.messages.runs import (
     RunsHere,
     RunStarted,
     RunUpdate,
+    StartRun,
     StopRun,
     Usage,
 )
@@ -167,6 +168,21 @@ def test_one_users_costly_policy_is_cut_off_and_anothers_still_works(schedd):
 
     removed = [job["Owner"] for job in schedd.jobs(history=True)]
     assert "bob" in removed and 0 < removed.count("alice") < 50
+
+
+def test_a_nodes_claim_is_kept_a_moment_for_the_next_node_and_then_released(schedd):
+    schedd.submit(JobUniverse=7)
+    schedd.submit(parent=1)
+    startd, first = schedd.start_one()
+    schedd.tell(startd, exited(first))
+
+    schedd.submit(parent=1)
+
+    second = schedd.sent(StartRun)[-1]
+    assert (second.job_id, second.claim, schedd.sent(ReleaseClaim)) == ("3.0", first.claim, [])
+    schedd.tell(startd, exited(second))
+    schedd.time += 1
+    assert schedd.tell(startd) == [ReleaseClaim(first.claim)]
 
 
 def test_each_watch_of_the_negotiator_gets_its_own_answer(schedd):
