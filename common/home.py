@@ -64,6 +64,8 @@ class Home:
         self.worker_folder = self.run_folder / owner
         # Only a system pool has it. It names the service account, and then the pool accounts.
         self.accounts_file = self.path / "system"
+        # There while the pool is installed as a service.
+        self.service_mark = self.path / "installed"
 
     @property
     def is_system(self) -> bool:
@@ -171,7 +173,7 @@ def personal_home() -> Home:
 def find_home() -> Home:
     """The pool that PYBATCHD_HOME names, or else a running personal pool, or else the system pool."""
     personal, system = personal_home(), Home(SYSTEM_POOL_FOLDER)
-    if os.environ.get(HOME_VARIABLE) or not system.is_system:
+    if os.environ.get(HOME_VARIABLE) or not os.path.exists(system.service_mark):
         return personal
     with contextlib.suppress(OSError):
         if any(personal.pid(daemon) for daemon in ("master", "schedd", "startd")):

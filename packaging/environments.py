@@ -62,7 +62,7 @@ def for_users(extras: str = "") -> Environment:
 
 def copy_source(target: Path) -> None:
     """Building from a copy keeps files of an earlier build out of the wheel."""
-    for folder in SOURCE_FOLDERS:
+    for folder in (*SOURCE_FOLDERS, "packaging/systemd"):
         shutil.copytree(ROOT / folder, target / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, target)

@@ -6,7 +6,6 @@ import time
 
 from pybatchd.commands.cli import warn
 from pybatchd.common.control.bulletin import (
-    Bulletin,
     last_heartbeat,
     read_bulletin,
     remove_bulletin,
@@ -16,7 +15,6 @@ from pybatchd.common.control.files import read_tail
 from pybatchd.common.control.orders import Stop, cancel_stop, order_stop, ordered_stop, restart_order
 from pybatchd.common.control.processes import (
     MASTER,
-    SUPERVISED,
     clear_leftovers,
     find,
     kill_and_wait,
@@ -24,10 +22,15 @@ from pybatchd.common.control.processes import (
     live_daemons,
     live_pid,
     output_file,
+    prepare_home,
+    supervised_names,
 )
 from pybatchd.common.control.snapshot import Snapshot, read_snapshot, remove_snapshot, save_snapshot
 from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home
+from pybatchd.common.home import Home, find_home, personal_home
+from pybatchd.common.platform import service_manager
+from pybatchd.common.platform.account import is_superuser
+from pybatchd.common.platform.detached import Process
 from pybatchd.common.platform.locks import lock_for_life
 
 _POLL_S = 0.01
@@ -42,8 +45,39 @@ class CannotStartError(UserError):
     """A daemon, or the master itself, ends before it is ready."""
 
 
+def home_to_start() -> Home:
+    """Beside a system pool, an ordinary user can only mean a pool of their own."""
+    return find_home() if is_superuser() else personal_home()
+
+
+def start_pool(home: Home) -> None:
+    prepare_home(home)
+    take_turn(home)
+    refuse_while_stopping(home)
+    if pid := live_pid(home, MASTER):
+        print(f"The pool in {home.path} is already running (master pid {pid}).")
+        return
+    snapshot = accept_config(home)
+    if is_superuser() and not home.is_system:
+        warn(Notice("this pool runs root's jobs, as root.", "Start it as an ordinary user if you can."))
+    start_master(home, snapshot)
+    print(f"Started the pool in {home.path}.")
+
+
+def restart_pool(home: Home) -> None:
+    if not live_daemons(home):
+        start_pool(home)
+        return
+    take_turn(home)
+    refuse_while_stopping(home)
+    start_master(home, accept_config(home), replace_daemons=True)
+    print(f"Restarted the pool in {home.path}.")
+
+
 def take_turn(home: Home) -> None:
     """Wait until no other command is changing the pool. The turn lasts as long as this process."""
+    if home.is_system:
+        prepare_home(home)
     deadline = time.monotonic() + _SETTLE_TIMEOUT_S
     while not lock_for_life(home.lock_file("pymaster")):
         if time.monotonic() > deadline:
@@ -78,20 +112,33 @@ def accept_config(home: Home) -> Snapshot:
 def start_master(home: Home, snapshot: Snapshot, *, replace_daemons: bool = False) -> None:
     """Start a master, and wait for its daemons. A pool that cannot start from nothing leaves nothing."""
     was_cold = not live_daemons(home)
+    is_service = home.service_mark.exists() and service_manager.is_available()
+    if is_service:
+        service_manager.systemctl(home.is_system, "stop", service_manager.UNIT)
+    if replace_daemons:
+        kill_and_wait(home, MASTER)
     cancel_stop(home)
     remove_bulletin(home)
     if replace_daemons:
         restart_order(home).touch(mode=0o600)
     else:
         restart_order(home).unlink(missing_ok=True)
-    with launch(home, MASTER) as master:
+    with _start_service(home) if is_service else launch(home, MASTER) as master:
         try:
-            wait_until_settled(home, master.pid, snapshot)
+            # A service's master reads the files itself.
+            wait_until_settled(home, master.pid, read_snapshot(home) or snapshot)
         except CannotStartError:
             if was_cold:
                 stop_pool(home, Stop.FAST)
             master.exit_status()
             raise
+
+
+def _start_service(home: Home) -> Process:
+    service_manager.systemctl(home.is_system, "start", service_manager.UNIT)
+    if master := find(home, MASTER):
+        return master
+    raise UserError(f"the service does not run the pool in {home.path}.", "Run `pymaster install` again.")
 
 
 def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
@@ -105,7 +152,9 @@ def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
             raise _cannot_start(home, MASTER)
         bulletin = read_bulletin(home, master_pid)
         if bulletin and bulletin.config_serial == snapshot.serial:
-            waiting_for = _unsettled(home, bulletin)
+            if bulletin.failing:
+                raise _cannot_start(home, bulletin.failing[0])
+            waiting_for = bulletin.unsettled
             if not waiting_for:
                 return
         time.sleep(_POLL_S)
@@ -116,10 +165,10 @@ def stop_pool(home: Home, stop: Stop) -> None:
     """Returns when no process is left. If the master is dead or hung, a new one does the work."""
     order_stop(home, stop)
     attempts = 0
-    while ordered_stop(home) and any(live_pid(home, name) for name in (MASTER, *SUPERVISED)):
+    while ordered_stop(home) and any(live_pid(home, name) for name in (MASTER, *supervised_names(home))):
         if attempts == _MOST_ATTEMPTS:
             warn(Notice("no master could stop the pool, so its daemons are being killed."))
-            for name in (MASTER, *SUPERVISED):
+            for name in (MASTER, *supervised_names(home)):
                 kill_and_wait(home, name)
             break
         attempts += 1
@@ -148,13 +197,6 @@ def _see_master_out(home: Home) -> None:
             if silent_s > patience_s:
                 master.kill()
         master.exit_status()
-
-
-def _unsettled(home: Home, bulletin: Bulletin) -> list[str]:
-    for name, state in bulletin.daemons.items():
-        if state.failed_starts >= _MOST_ATTEMPTS:
-            raise _cannot_start(home, name)
-    return [name for name, state in bulletin.daemons.items() if state.activity != "running"]
 
 
 def _cannot_start(home: Home, daemon: str) -> CannotStartError:

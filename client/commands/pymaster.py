@@ -11,19 +11,23 @@ from pybatchd.commands import pool_control
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common.control.bulletin import DaemonState, read_bulletin, reports_of
 from pybatchd.common.control.orders import Stop
-from pybatchd.common.control.processes import MASTER, kill_and_wait, live_daemons, live_pid
+from pybatchd.common.control.processes import MASTER, live_daemons, live_dagmans, prepare_home
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, NoPoolError, find_home
-from pybatchd.common.platform.account import is_superuser
+from pybatchd.common.job.workers import kind_of, owner_of
 
 COMMAND = Command(
     "pymaster",
     "start | stop [--peaceful | --fast] | restart | status [--json]",
-    "Run the pool whose folder PYBATCHD_HOME names (by default, pybatchd in your data folder).\n\n"
+    "Run the pool whose folder PYBATCHD_HOME names. By default that is your own, pybatchd in your\n"
+    "data folder, or the system pool if there is one and yours is not running.\n\n"
     "  start    start the daemons, and return once a job can be submitted\n"
     "  stop     evict and requeue running jobs, and return once no process is left\n"
     "  restart  replace the daemons while jobs keep running\n"
-    "  status   list the daemons, their restarts and the reports of their failures",
+    "  status   list the daemons, their restarts and the reports of their failures\n\n"
+    "These have their own --help:\n\n"
+    "  install, uninstall           run the pool as a service\n"
+    "  invite, join, hosts, revoke  add other hosts, list them and cut them off",
     "pymaster start && pysubmit job.sub && pyq",
     [
         Flag("peaceful", "stop: let running jobs finish first"),
@@ -42,35 +46,13 @@ class Row(NamedTuple):
     state: str
     restarts: int
     report: str | None
-
-
-def start(home: Home) -> None:
-    home.create()
-    pool_control.take_turn(home)
-    pool_control.refuse_while_stopping(home)
-    if pid := live_pid(home, MASTER):
-        print(f"The pool in {home.path} is already running (master pid {pid}).")
-        return
-    snapshot = pool_control.accept_config(home)
-    if is_superuser():
-        warn(Notice("this pool runs root's jobs, as root.", "Start it as an ordinary user if you can."))
-    pool_control.start_master(home, snapshot)
-    print(f"Started the pool in {home.path}.")
-
-
-def restart(home: Home) -> None:
-    if not live_daemons(home):
-        start(home)
-        return
-    pool_control.take_turn(home)
-    pool_control.refuse_while_stopping(home)
-    snapshot = pool_control.accept_config(home)
-    kill_and_wait(home, MASTER)
-    pool_control.start_master(home, snapshot, replace_daemons=True)
-    print(f"Restarted the pool in {home.path}.")
+    # Of a system pool's shadow, starter or DAG manager.
+    owner: str | None
 
 
 def stop(home: Home, manner: Stop) -> None:
+    if home.is_system:
+        prepare_home(home)
     was_running = bool(live_daemons(home))
     if was_running and manner is Stop.PEACEFUL:
         print("Waiting for running jobs to finish. `pymaster stop` evicts them.", flush=True)
@@ -87,15 +69,20 @@ def status(home: Home, *, as_json: bool) -> None:
     if not any(row.pid for row in rows):
         raise NoPoolError(home)
     if not as_json:
-        print(f"Pool in {home.path}\n\n{'DAEMON':<10} {'PID':>8}  {'STATE':<8}  RESTARTS  LATEST REPORT")
-        for name, pid, state, restarts, report in rows:
-            print(f"{name:<10} {pid or '-':>8}  {state:<8}  {restarts:>8}  {report or '-'}")
+        width = max(len(row.owner or "OWNER") for row in rows) if home.is_system else 0
+        whose = f"{'OWNER':<{width}}  " if width else ""
+        print(
+            f"Pool in {home.path}\n\n{'DAEMON':<10} {'PID':>8}  {'STATE':<8}  RESTARTS  {whose}LATEST REPORT"
+        )
+        for name, pid, state, restarts, report, owner in rows:
+            whose = f"{owner or '-':<{width}}  " if width else ""
+            print(f"{name:<10} {pid or '-':>8}  {state:<8}  {restarts:>8}  {whose}{report or '-'}")
     if rows[0].pid is None:
         warn(Notice("the master is not running, so nothing is supervised.", "Run `pymaster start`."))
 
 
 def _rows(home: Home) -> list[Row]:
-    pids = live_daemons(home)
+    pids = live_daemons(home) | live_dagmans(home)
     bulletin = read_bulletin(home, pids.get(MASTER))
     states = bulletin.daemons if bulletin else {}
     usual = DaemonState("stopping" if bulletin and bulletin.stop else "running", 0, 0)
@@ -104,7 +91,8 @@ def _rows(home: Home) -> list[Row]:
         state, reports = states.get(name, usual), reports_of(home, name)
         activity = state.activity.replace("down", "starting") if name in pids else "down"
         report = str(reports[-1]) if reports else None
-        rows.append(Row(name.partition("-")[0], pids.get(name), activity, state.restarts, report))
+        kind = kind_of(name).partition("-")[0]
+        rows.append(Row(kind, pids.get(name), activity, state.restarts, report, owner_of(name) or None))
     return rows
 
 
@@ -112,7 +100,7 @@ def _act(arguments: Arguments) -> int:
     verb = " ".join(arguments.words).lower()
     if verb not in _FLAGS_OF:
         problem = f'"{verb}" is not an action.' if verb else "name an action."
-        raise UserError(problem, "The actions are start, stop, restart and status.")
+        raise UserError(problem, "`pymaster --help` lists the actions.")
     flags = sorted({given.name for given in arguments.flags})
     if foreign := [flag for flag in flags if flag not in _FLAGS_OF[verb]]:
         raise UserError(f"--{foreign[0]} does not go with {verb}.", "See `pymaster --help`.")
@@ -123,8 +111,10 @@ def _act(arguments: Arguments) -> int:
         stop(home, Stop[flags[0].upper()] if flags else Stop.GRACEFUL)
     elif verb == "status":
         status(home, as_json=bool(flags))
+    elif verb == "start":
+        pool_control.start_pool(pool_control.home_to_start())
     else:
-        (start if verb == "start" else restart)(home)
+        pool_control.restart_pool(home)
     return 0
 
 
@@ -135,4 +125,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from pybatchd.commands import pool_hosts
 
         return pool_hosts.main(verb, words[1:])
+    if verb in ("install", "uninstall"):
+        from pybatchd.commands import pool_service
+
+        return pool_service.main(verb, words[1:])
     return COMMAND.run(_act, words)

@@ -10,9 +10,11 @@ from pybatchd.common.config import values
 from pybatchd.common.config.declarations import default_files
 from pybatchd.common.config.templates import ShippedTemplates
 from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.home import Home
 from pybatchd.common.macros import HTCONDOR_VERSION, Definition, MacroTable, Reader
 from pybatchd.common.platform import host
-from pybatchd.common.platform.account import account_name
+from pybatchd.common.platform.account import account_name, is_superuser
+from pybatchd.common.platform.ownership import changeable_by_others
 
 DETECTED = Location("<Detected>")
 ENVIRONMENT = Location("<Environment>")
@@ -39,6 +41,7 @@ class Sources(Reader):
         local_name: str | None = None,
     ) -> None:
         self.scopes = [scope.upper() for scope in (local_name, subsystem or "TOOL") if scope]
+        self._is_root_of_system_pool = is_superuser() and Home(home).is_system
         self.templates = ShippedTemplates(self._warn)
         table = MacroTable(environment, scopes=[*SUBSYSTEMS, *self.scopes]).copy(self.scopes)
         super().__init__(table, templates=self.templates)
@@ -60,6 +63,9 @@ class Sources(Reader):
                     where,
                 )
             )
+        if self._is_root_of_system_pool and (part := changeable_by_others(path)):
+            problem = f'"{part}" can be changed by others than root, so root does not read "{path}".'
+            raise UserError(problem, "Give it to root, and let nobody else write to it.", where)
         super().read_file(path, what, where)
 
     def read_pool_folder(self, folder: str) -> None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from pybatchd.common.control.files import read_json, write_json
+from pybatchd.common.control.files import blank_json, read_json, write_json
 from pybatchd.common.home import Home
+from pybatchd.common.job.workers import owner_of
+
+MOST_FAILED_STARTS = 3
 
 
 class DaemonState(NamedTuple):
@@ -25,6 +29,17 @@ class Bulletin(NamedTuple):
     stop: int
     daemons: dict[str, DaemonState]
 
+    @property
+    def unsettled(self) -> list[str]:
+        """An owner's workers come and go, and the pool is ready without them."""
+        return [
+            name for name, state in self.daemons.items() if state.activity != "running" and not owner_of(name)
+        ]
+
+    @property
+    def failing(self) -> list[str]:
+        return [name for name in self.unsettled if self.daemons[name].failed_starts >= MOST_FAILED_STARTS]
+
 
 def post_bulletin(home: Home, bulletin: Bulletin) -> None:
     write_json(_bulletin_file(home), bulletin)
@@ -39,7 +54,7 @@ def read_bulletin(home: Home, master_pid: int | None) -> Bulletin | None:
 
 
 def remove_bulletin(home: Home) -> None:
-    _bulletin_file(home).unlink(missing_ok=True)
+    blank_json(_bulletin_file(home))
 
 
 def beat_heart(home: Home) -> None:
@@ -60,7 +75,7 @@ def report_folder(home: Home) -> Path:
 
 def reports_of(home: Home, daemon: str) -> list[Path]:
     """Oldest first."""
-    return sorted(report_folder(home).glob(f"{daemon}-*.txt"))
+    return sorted(report_folder(home).glob(f"{glob.escape(daemon)}-????????T*Z.txt"))
 
 
 def _bulletin_file(home: Home) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.config import Config
 from pybatchd.common.home import Home
+from pybatchd.common.job.workers import REMOTE_DOMAIN
 from pybatchd.common.platform.local_accounts import Account, find_account
 
 # An owner's name becomes part of file names.
@@ -13,7 +14,8 @@ MAX_OWNER_BYTES = 200
 def own_account(config: Config, user: str) -> Account | None:
     """None if the owner is a stranger here, and borrows a pool account."""
     name, _, domain = user.rpartition("@")
-    return find_account(name) if domain.lower() == (config.text("UID_DOMAIN") or "").lower() else None
+    is_trusted = domain != REMOTE_DOMAIN and domain.lower() == (config.text("UID_DOMAIN") or "").lower()
+    return find_account(name) if is_trusted else None
 
 
 def refuse_owner(home: Home, config: Config, user: str) -> str:

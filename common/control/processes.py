@@ -7,13 +7,18 @@ import os
 import sys
 from pathlib import Path
 
-from pybatchd.common.control.files import read_json, write_json
+from pybatchd.common.control.files import write_json
 from pybatchd.common.home import HOME_VARIABLE, Home
-from pybatchd.common.platform.detached import Process, birthmark, start_detached
+from pybatchd.common.job.workers import kind_of, owner_of, worker_name
+from pybatchd.common.platform.birthmarks import birthmark
+from pybatchd.common.platform.detached import Process, start_detached
+from pybatchd.common.platform.local_accounts import Account
+from pybatchd.common.platform.locks import lock_holder
 
 MASTER = "master"
 # The master's charges. The schedd is slowest to start, so it goes first.
 SUPERVISED = ("schedd", "collector", "negotiator", "startd", "shadow", "starter")
+WORKERS = ("shadow", "starter")
 
 
 def output_file(home: Home, daemon: str) -> Path:
@@ -21,25 +26,42 @@ def output_file(home: Home, daemon: str) -> Path:
     return home.log_folder / f"{daemon}.stderr"
 
 
-def launch(home: Home, daemon: str) -> Process:
+def prepare_home(home: Home) -> None:
+    """Raises UserError if the pool is not ours to run."""
+    home.create()
+    if home.is_system:
+        from pybatchd.common.control.system_pool import prepare_folders
+
+        prepare_folders(home)
+
+
+def launch(home: Home, daemon: str, account: Account | None = None) -> Process:
+    """`account` is for a system pool's workers. Its other daemons get the service account."""
+    environment = {**os.environ, HOME_VARIABLE: str(home.path)}
+    if home.is_system and daemon != MASTER:
+        from pybatchd.common.control.system_pool import environment_for, service_account
+
+        account = account or service_account(home)
+        environment = environment_for(home, account, owner_of(daemon))
     output = output_file(home, daemon)
     with contextlib.suppress(OSError):
         if output.stat().st_size:
             output.replace(f"{output}.1")
     # -P keeps the working folder off the module path.
-    command = [sys.executable, "-P", "-m", f"pybatchd.daemons.{daemon}"]
-    process = start_detached(command, home.path, {**os.environ, HOME_VARIABLE: str(home.path)}, output)
-    with contextlib.suppress(OSError):
-        write_json(_launch_record(home, daemon), [process.pid, birthmark(process.pid)])
+    command = [sys.executable, "-P", "-m", f"pybatchd.daemons.{kind_of(daemon)}"]
+    process = start_detached(command, home.path, environment, output, account)
+    record_launch(home, daemon, process.pid)
     return process
+
+
+def record_launch(home: Home, daemon: str, pid: int) -> None:
+    with contextlib.suppress(OSError):
+        write_json(home.launch_record(daemon), [pid, birthmark(pid)])
 
 
 def live_pid(home: Home, daemon: str) -> int | None:
     """Also finds a daemon that has yet to take its lock. A daemon must not ask about itself."""
-    if locked_by := home.pid(daemon):
-        return locked_by
-    pid, mark = read_json(_launch_record(home, daemon)) or (0, None)
-    return int(pid) if mark and birthmark(pid) == mark else None
+    return home.pid(daemon) or home.launched_pid(daemon)
 
 
 def find(home: Home, daemon: str) -> Process | None:
@@ -54,15 +76,35 @@ def find(home: Home, daemon: str) -> Process | None:
     return None
 
 
+def supervised_names(home: Home) -> list[str]:
+    """Every daemon that the master may have started."""
+    if not home.is_system:
+        return list(SUPERVISED)
+    workers = [worker_name(kind, owner, True) for owner in home.owners() for kind in WORKERS]
+    return [name for name in SUPERVISED if name not in WORKERS] + workers
+
+
 def dagman_names(home: Home) -> list[str]:
     """Of every DAG manager that has left a lock file, live or not, in the order of their clusters."""
-    names = [path.stem for path in home.run_folder.glob("dagman-*.lock")]
-    return sorted(names, key=lambda name: (len(name), name))
+    names = [path.stem for path in home.worker_folder.glob("dagman-*.lock")]
+    return sorted((name for name in names if name[7:].isdecimal()), key=lambda name: (len(name), name))
+
+
+def live_dagmans(home: Home) -> dict[str, int]:
+    """In a system pool, those that we may see, as `dagman-12@owner`. Their owners could forge them."""
+    found = {}
+    for owner in home.owners() if home.is_system else [""]:
+        view = Home(home.path, owner)
+        for name in dagman_names(view):
+            with contextlib.suppress(OSError):
+                if pid := lock_holder(view.lock_file(name)):
+                    found[f"{name}@{owner}" if owner else name] = pid
+    return found
 
 
 def live_daemons(home: Home) -> dict[str, int]:
-    names = [MASTER, *SUPERVISED, *dagman_names(home)]
-    return {name: pid for name in names if (pid := live_pid(home, name))}
+    pids = {name: pid for name in (MASTER, *supervised_names(home)) if (pid := live_pid(home, name))}
+    return pids if home.is_system else pids | live_dagmans(home)
 
 
 def kill_and_wait(home: Home, daemon: str, timeout_s: float = 10.0) -> None:
@@ -73,14 +115,18 @@ def kill_and_wait(home: Home, daemon: str, timeout_s: float = 10.0) -> None:
 
 
 def clear_leftovers(home: Home) -> None:
-    """End what a starter that was killed has left running. Call it only once no starter is alive."""
+    """End what a starter or startd that was killed has left running. Call it only once none is alive."""
     from pybatchd.common.platform.containers import clear_job_containers
+    from pybatchd.common.platform.containers.strays import kill_stray_probes
 
+    kill_stray_probes(home)
+    if home.is_system:
+        from pybatchd.common.control.system_pool import Quarters
+
+        for owner in home.owners():
+            Quarters(home, owner).clear_jobs()
+        return
     clear_job_containers(home)
     for name in dagman_names(home):
         kill_and_wait(home, name)
         home.lock_file(name).unlink(missing_ok=True)
-
-
-def _launch_record(home: Home, daemon: str) -> Path:
-    return home.run_folder / f"{daemon}.launched"

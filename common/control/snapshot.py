@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from pybatchd.common.control.files import read_json, write_json
+from pybatchd.common.control.files import blank_json, read_json, write_json
 from pybatchd.common.home import Home
 
 
@@ -29,7 +29,7 @@ def read_snapshot(home: Home) -> Snapshot | None:
 
 
 def remove_snapshot(home: Home) -> None:
-    _snapshot_file(home).unlink(missing_ok=True)
+    blank_json(_snapshot_file(home))
 
 
 def _snapshot_file(home: Home) -> Path:

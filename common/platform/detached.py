@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pybatchd.common.platform.daemon_process import STACK_DUMP_SIGNAL
+from pybatchd.common.platform.local_accounts import Account
 
 # Tells a master to look at the pool's run folder.
 WAKE_SIGNAL = signal.SIGHUP
-_START_TIME_FIELD = 19
 
 
 class Process:
@@ -73,9 +73,16 @@ class Process:
 
 
 def start_detached(
-    command: Sequence[str], folder: Path, environment: Mapping[str, str], output: Path
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    output: Path,
+    account: Account | None = None,
 ) -> Process:
-    """Start it in a session of its own, with no terminal and no pipe. All it prints goes to `output`."""
+    """Start it in a session of its own, with no terminal and no pipe. All it prints goes to `output`.
+
+    Only root can name an `account` to run it as.
+    """
     try:
         descriptor = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     except OSError:
@@ -90,20 +97,14 @@ def start_detached(
             stdout=descriptor,
             stderr=descriptor,
             start_new_session=True,
+            user=account.uid if account else None,
+            group=account.gid if account else None,
+            extra_groups=account.groups if account else None,
+            umask=0o022 if account else -1,
         )
     finally:
         os.close(descriptor)
     return Process(child.pid, child)
-
-
-def birthmark(pid: int) -> str | None:
-    """What tells this live process from every other that has had, or will have, its pid."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
-    except OSError:
-        return None
-    return None if fields[0] in (b"Z", b"X") else f"{boot}/{int(fields[_START_TIME_FIELD])}"
 
 
 def reset_signals() -> None:

@@ -21,6 +21,7 @@ from pybatchd.daemons.master.events import (
 LEAST_START_TIME_S = 60.0
 EXIT_TIME_S = 5.0
 _DUMP_TIME_S = 0.3
+_POSTPONEMENT_S = 0.25
 _FIRST_BACKOFF_S = 0.05
 _BACKOFF_FACTOR = 1.4
 _MOST_COUNTED_FAILURES = 100
@@ -67,6 +68,10 @@ class Charge:
         self.restarts += self._failures > 0
         self.came_up(now, is_adopted=False)
         return Launch(self.name)
+
+    def postpone(self, now: float) -> None:
+        self.life, self.launch_at = Life.DOWN, now + _POSTPONEMENT_S
+        self.restarts -= self._failures > 0
 
     def linked(self) -> None:
         self._is_ping_due = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import trio
 from pybatchd.common.control.bulletin import report_folder, reports_of
 from pybatchd.common.control.files import read_tail
 from pybatchd.common.control.processes import output_file
+from pybatchd.common.control.system_pool import environment_for, service_account
+from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.platform.detached import describe_exit, start_detached
 
@@ -34,13 +37,17 @@ def write_report(home: Home, daemon: str, pid: int | None, cause: str, most_kept
         f"\nThe last lines of {log_file}:",
         *(lines or ["(none)"]),
     ]
-    report_folder(home).mkdir(mode=0o700, exist_ok=True)
+    report_folder(home).mkdir(mode=0o755, exist_ok=True)
     earlier = reports_of(home, daemon)
     for old in earlier[: max(0, len(earlier) + 1 - most_kept)]:
         old.unlink(missing_ok=True)
     path = report_folder(home) / f"{daemon}-{now:%Y%m%dT%H%M%S.%fZ}.txt"
     draft = path.with_name("draft")
+    draft.touch(mode=0o600)
     draft.write_text("\n".join(text) + "\n", encoding="utf-8", errors="surrogateescape")
+    if home.is_system:
+        # The hook reads it.
+        shutil.chown(draft, service_account(home).uid)
     return draft.replace(path)
 
 
@@ -57,8 +64,10 @@ def trim_output(home: Home, daemon: str) -> None:
 async def run_hook(home: Home, command: list[str]) -> None:
     trim_output(home, "hook")
     try:
-        hook = start_detached(command, home.path, os.environ, output_file(home, "hook"))
-    except (OSError, ValueError) as error:
+        account = service_account(home) if home.is_system else None
+        environment = environment_for(home, account) if account else os.environ
+        hook = start_detached(command, home.path, environment, output_file(home, "hook"), account)
+    except (OSError, ValueError, UserError) as error:
         log.warning("hook_failed", reason=str(error))
         return
     with hook:

@@ -14,17 +14,23 @@ from pybatchd.common.config import Config
 from pybatchd.common.control.acceptance import daemons_to_run, report_hook
 from pybatchd.common.control.bulletin import Bulletin, beat_heart, post_bulletin, remove_bulletin
 from pybatchd.common.control.orders import Stop, order_stop, ordered_stop, restart_order
-from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, find, launch
+from pybatchd.common.control.processes import MASTER, clear_leftovers, find, launch, supervised_names
 from pybatchd.common.control.snapshot import read_snapshot, remove_snapshot
+from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
+from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.daemon_process import STOP_SIGNALS
 from pybatchd.common.platform.detached import WAKE_SIGNAL, Process, describe_exit
+from pybatchd.common.platform.service_manager import Notifier, is_going_down
+from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.messages.session import Ping, Pong
+from pybatchd.common.wire.messages.workers import KillWorker, WorkersWanted
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.master.reports import run_hook, trim_output, write_report
+from pybatchd.daemons.master.workers import Workers
 from pybatchd.daemons.runtime.accepted_config import accepted_config
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.logs import start_logging
@@ -32,12 +38,17 @@ from pybatchd.daemons.runtime.network import Network
 from pybatchd.daemons.runtime.switchboard import Switchboard
 
 _MOST_WAITING_HOOKS = 20
+_DYING_TIME_S = 1.0
 log = structlog.get_logger()
 
 
-def supervise(home: Home, launched: dict[str, Process]) -> None:
-    """Run until the pool has been stopped."""
-    trio.run(Master(home).run, launched)
+def supervise(home: Home, launched: dict[str, Process], service: Notifier | None) -> None:
+    """Run until the pool has been stopped, or the service has."""
+    master = Master(home, service)
+    trio.run(master.run, launched)
+    if master.has_handed_over:
+        log.info("stopped", jobs="left running")
+        return
     clear_leftovers(home)
     remove_snapshot(home)
     remove_bulletin(home)
@@ -50,8 +61,12 @@ class Master:
     _config: Config
     _settings: events.Settings
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, service: Notifier | None) -> None:
+        self.has_handed_over = False
         self._home = home
+        self._service = service
+        self._is_announced = False
+        self._workers = Workers(home)
         self._log_file = start_logging(home.log_file(MASTER))
         self._board: Switchboard[events.Event] = Switchboard()
         self._processes: dict[str, Process] = {}
@@ -80,12 +95,14 @@ class Master:
     async def _run_core(self, launched: dict[str, Process]) -> None:
         core = Supervisor(self._orders(), steady_time(), replace_adopted=restart_order(self._home).exists())
         restart_order(self._home).unlink(missing_ok=True)
-        for name in SUPERVISED:
+        for name in supervised_names(self._home):
             if name in launched:
                 self._watch(name, launched[name])
                 self._board.post(events.Launched(name))
             elif self._adopt(name):
                 self._board.post(events.Adopted(name))
+            elif owner_of(name):
+                self._board.post(events.Dormant(name))
         while not core.is_finished:
             arrived = await self._board.take(core.wake_at)
             if not arrived:
@@ -95,7 +112,19 @@ class Master:
                     trim_output(self._home, name)
             for effect in core.step([e for e in arrived if isinstance(e, events.Event)], steady_time()):
                 self._perform(effect)
-            self._post(Bulletin(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states()))
+            bulletin = Bulletin(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states())
+            self._post(bulletin)
+            if self._service:
+                self._notify(self._service, bulletin)
+        self.has_handed_over = core.is_handing_over
+
+    def _notify(self, service: Notifier, bulletin: Bulletin) -> None:
+        service.alive()
+        if bulletin.stop:
+            service.still_stopping()
+        elif not self._is_announced and (bulletin.failing or not bulletin.unsettled):
+            self._is_announced = True
+            service.ready()
 
     def _on_signal(self, number: int) -> None:
         if number == WAKE_SIGNAL:
@@ -104,6 +133,8 @@ class Master:
                 self._read_config()
                 log.info("reconfigured", daemons=self._settings.daemons)
             self._board.post(self._orders())
+        elif self._service and not is_going_down(self._home.is_system):
+            self._board.post(events.HandOver())
         else:
             with contextlib.suppress(OSError):
                 order_stop(self._home, Stop.GRACEFUL)
@@ -125,6 +156,8 @@ class Master:
             grace_s=config.number("SHUTDOWN_GRACEFUL_TIMEOUT"),
             backoff_ceiling_s=config.number("MASTER_BACKOFF_CEILING"),
             recovery_s=config.number("MASTER_RECOVER_FACTOR"),
+            is_system_pool=self._home.is_system,
+            worker_idle_s=config.number("WORKER_IDLE_TIMEOUT"),
         )
 
     def _post(self, bulletin: Bulletin) -> None:
@@ -153,8 +186,21 @@ class Master:
                 process.dump_stack()
             case events.Terminate() if process:
                 process.terminate()
-            case events.Kill() if process:
-                process.kill()
+            case events.Kill():
+                self._kill(effect.daemon)
+            case events.Release():
+                self._workers.release(owner_of(effect.daemon), self._nursery)
+
+    def _kill(self, name: str) -> None:
+        if process := self._processes.get(name):
+            process.kill()
+            if owner_of(name):
+                self._nursery.start_soon(self._free_if_frozen, name, process)
+
+    async def _free_if_frozen(self, name: str, process: Process) -> None:
+        await trio.sleep(_DYING_TIME_S)
+        if self._processes.get(name) is process:
+            await self._workers.kill_with_jobs(name)
 
     def _adopt(self, name: str) -> bool:
         if process := find(self._home, name):
@@ -163,9 +209,15 @@ class Master:
 
     def _launch(self, name: str) -> None:
         try:
-            if not self._adopt(name):
+            if self._adopt(name):
+                return
+            if not owner_of(name):
                 self._watch(name, launch(self._home, name))
-        except OSError as error:
+            elif process := self._workers.launch(name, self._config):
+                self._watch(name, process)
+            else:
+                self._board.post(events.Postponed(name))
+        except (OSError, UserError) as error:
             self._last_pids.pop(name, None)
             self._board.post(events.Exited(name, f"could not be started: {error}"))
 
@@ -173,28 +225,39 @@ class Master:
         async def until_exit() -> None:
             with process:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._network.stay_linked, name, partial(self._take_pongs, name))
+                    nursery.start_soon(self._network.stay_linked, name, partial(self._listen_to, name))
                     await trio.lowlevel.wait_readable(process.fileno())
                     nursery.cancel_scope.cancel()
                 del self._processes[name]
-                self._board.post(events.Exited(name, describe_exit(process.exit_status())))
+                cause = describe_exit(process.exit_status())
+            if owner_of(name):
+                await self._workers.clear_up_after(name)
+            self._board.post(events.Exited(name, cause))
 
         log.info(event, daemon=name, pid=process.pid)
         self._processes[name] = process
         self._last_pids[name] = process.pid
         self._nursery.start_soon(until_exit)
 
-    async def _take_pongs(self, name: str, link: Link) -> None:
+    async def _listen_to(self, name: str, link: Link) -> None:
         # A dead daemon's port may have passed to another daemon of the pool.
-        if link.peer.role != name:
+        if link.peer.role != kind_of(name):
             return
         unanswered: list[Ping] = []
         self._links[name] = link, unanswered
         self._board.post(events.Linked(name))
         try:
             while True:
-                pong = await link.expect(Pong)
-                self._board.post(events.Answered(name, unanswered.pop(0), pong.quiet))
+                match await link.receive():
+                    case Pong(quiet) if unanswered:
+                        self._board.post(events.Answered(name, unanswered.pop(0), quiet))
+                    case WorkersWanted(names):
+                        self._board.post(events.Wanted(name, self._workers.vet(name, names, self._config)))
+                    case KillWorker(worker) if owner_of(worker) and kind_of(worker) == "starter":
+                        log.warning("starter_disobeyed", daemon=worker)
+                        self._kill(worker)
+                    case other:
+                        raise ProtocolError(f"the master does not take {type(other).__name__}")
         finally:
             del self._links[name]
 

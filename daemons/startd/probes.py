@@ -16,8 +16,10 @@ from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.config import Config
 from pybatchd.common.errors import UserError
+from pybatchd.common.home import Home
 from pybatchd.common.job.arguments import split_arguments, split_old_arguments
 from pybatchd.common.job.environment import job_environment
+from pybatchd.common.platform.containers.strays import kill_stray_probes, probe_variables
 from pybatchd.common.platform.probe_process import kill_probe, start_probe
 from pybatchd.daemons.startd.events import Probed
 
@@ -104,7 +106,9 @@ class _Task:
 class Probes:
     """A probe that fails leaves its last attributes in place, and is logged when its trouble changes."""
 
-    def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None]) -> None:
+    def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None], home: Home) -> None:
+        kill_stray_probes(home)
+        self._home = home
         self._nursery = nursery
         self._post = post
         self._tasks: dict[str, _Task] = {}
@@ -144,7 +148,7 @@ class Probes:
         with task.scope:
             while True:
                 began = trio.current_time()
-                trouble = await _run(probe, publish)
+                trouble = await _run(probe, publish, probe_variables(self._home))
                 if trouble and trouble != last_trouble:
                     log.warning("probe_failed", probe=probe.name, reason=trouble)
                 last_trouble = trouble
@@ -153,11 +157,11 @@ class Probes:
                 await trio.sleep_until(since + probe.period_s)
 
 
-async def _run(probe: Probe, publish: _Publish) -> str:
+async def _run(probe: Probe, publish: _Publish, mark: dict[str, str]) -> str:
     """Returns what went wrong, if anything did."""
     try:
         with trio.fail_after(probe.timeout_s) as limit:
-            process = await start_probe(probe.command, probe.cwd, {**os.environ, **probe.environment})
+            process = await start_probe(probe.command, probe.cwd, {**os.environ, **probe.environment, **mark})
             try:
                 output = await _read(process, probe, publish, limit)
                 status = await process.wait()

@@ -31,10 +31,10 @@ _PAUSE_S = 0.005
 
 class Ledger:
     def __init__(self, home: Home) -> None:
-        digest = hashlib.sha256(os.fsencode(os.path.realpath(home.path))).hexdigest()
+        digest = hashlib.sha256(os.fsencode(os.path.realpath(home.path) + home.owner)).hexdigest()
         # Names this pool's cgroup, and starts each of its marks.
         self.pool_name = f"pybatchd-{digest[:16]}"
-        self._folder = home.run_folder / "containers"
+        self._folder = home.worker_folder / "containers"
         self._boot = read_system_file("/proc/sys/kernel/random/boot_id").strip()
 
     def note_cgroups(self, folders: Iterable[str]) -> None:

@@ -1,0 +1,172 @@
+"""`pymaster install` and `uninstall`: a pool as a system service, or as a user's."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pybatchd.commands import pool_control
+from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.common.control.orders import Stop
+from pybatchd.common.control.processes import MASTER, kill_and_wait, prepare_home
+from pybatchd.common.control.system_pool import Quarters
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.home import Home, personal_home
+from pybatchd.common.platform import host, service_manager
+from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER, is_superuser
+from pybatchd.common.platform.local_accounts import find_account, why_others_cannot_run
+from pybatchd.common.platform.ownership import changeable_by_others, provide_folder
+from pybatchd.common.platform.service_manager import SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, UNIT, systemctl
+
+SERVICE_ACCOUNT = "pybatchd"
+MAX_POOL_ACCOUNTS = 256
+# For remote users' shadows, besides one for each CPU.
+_SPARE_POOL_ACCOUNTS = 8
+_REINSTALL = (
+    "As root, install pybatchd where all can read it: "
+    "`/usr/bin/python3 -m venv /opt/pybatchd && /opt/pybatchd/bin/pip install pybatchd`."
+)
+_USER = Flag("user", "your personal pool, as a unit of your own systemd")
+
+INSTALL = Command(
+    "pymaster install",
+    "[--user] [--no-start] [--pool-accounts N]",
+    f"Set up a pool for all users of this host in {SYSTEM_POOL_FOLDER}, and start it now and at each boot.",
+    "sudo /opt/pybatchd/bin/pymaster install",
+    [
+        _USER,
+        Flag("no-start", "leave the start to `pymaster start`, `pymaster join` or the next boot"),
+        Flag("pool-accounts", "how many owners with no account here can be served at once", "N"),
+    ],
+)
+UNINSTALL = Command(
+    "pymaster uninstall",
+    "[--user | --purge]",
+    "Evict running jobs, stop the pool and remove its unit. The queue and the configuration stay.",
+    "sudo /opt/pybatchd/bin/pymaster uninstall",
+    [_USER, Flag("purge", "also delete the queue, spool, keys, logs, configuration and accounts")],
+)
+
+
+def main(verb: str, argv: Sequence[str]) -> int:
+    return INSTALL.run(_install, argv) if verb == "install" else UNINSTALL.run(_uninstall, argv)
+
+
+def _install(arguments: Arguments) -> int:
+    home, is_system = _chosen_home(arguments), not arguments.has("user")
+    count = arguments.integer("pool-accounts", least=1)
+    if count and (count > MAX_POOL_ACCOUNTS or not is_system):
+        raise UserError(f"--pool-accounts goes up to {MAX_POOL_ACCOUNTS}, and does not go with --user.")
+    text = service_manager.unit_text(is_system, home.path, sys.executable)
+    if is_system:
+        _check_python()
+        _set_up_system_pool(home, count)
+    else:
+        systemctl(is_system, "show-environment")
+    prepare_home(home)
+    unit = service_manager.unit_file(is_system)
+    unit.parent.mkdir(parents=True, exist_ok=True)
+    unit.write_text(text, encoding="utf-8")
+    if service_manager.is_available():
+        systemctl(is_system, "daemon-reload")
+        systemctl(is_system, "enable", UNIT)
+    else:
+        warn(Notice("systemd is not running, so nothing starts the pool at boot.", "Use `pymaster start`."))
+    was_service = home.service_mark.exists()
+    home.service_mark.touch()
+    print(f"Installed {unit}. The configuration goes in {home.config_folder.resolve()}.")
+    if not is_system:
+        print("To keep it running while you are logged out: `loginctl enable-linger`.")
+    if not arguments.has("no-start"):
+        if not was_service:
+            # The service's master adopts the daemons, and the jobs run on.
+            kill_and_wait(home, MASTER)
+        pool_control.start_pool(home)
+    return 0
+
+
+def _uninstall(arguments: Arguments) -> int:
+    home, is_system = _chosen_home(arguments), not arguments.has("user")
+    unit, purges = service_manager.unit_file(is_system), arguments.has("purge")
+    if purges and not is_system:
+        raise UserError(
+            "--purge does not go with --user.", f"Uninstall, and then delete {home.path} yourself."
+        )
+    if not (home.service_mark.exists() or unit.exists() or (purges and home.is_system)):
+        raise UserError(f"no service is installed for {home.path}.")
+    if home.run_folder.is_dir():
+        pool_control.stop_pool(home, Stop.GRACEFUL)
+    is_known = unit.exists() and service_manager.is_available()
+    if is_known:
+        systemctl(is_system, "disable", "--now", UNIT)
+    unit.unlink(missing_ok=True)
+    home.service_mark.unlink(missing_ok=True)
+    if is_known:
+        systemctl(is_system, "daemon-reload")
+    if purges:
+        _purge(home)
+    print(f"Removed the service{' and' if purges else '. The queue stays in'} {home.path}.")
+    return 0
+
+
+def _chosen_home(arguments: Arguments) -> Home:
+    if arguments.words:
+        raise UserError(f'"{arguments.words[0]}" is not expected.', "See --help.")
+    if not arguments.has("user"):
+        if not is_superuser():
+            raise UserError("only root may do that for the whole host.", "Use sudo, or add --user.")
+        return Home(SYSTEM_POOL_FOLDER)
+    if (home := personal_home()).is_system:
+        raise UserError(f"{home.path} is the system pool, and not yours.", "Unset PYBATCHD_HOME.")
+    return home
+
+
+def _check_python() -> None:
+    """Every account will run this installation, and so will root."""
+    code = Path(__file__).parent
+    if problem := why_others_cannot_run([sys.executable, "-P", "-c", "import pybatchd.common.home, trio"]):
+        raise UserError(f"other accounts cannot run {sys.executable} with pybatchd: {problem}", _REINSTALL)
+    for path in (sys.executable, sys.prefix, code):
+        if part := changeable_by_others(path):
+            raise UserError(
+                f"{part} can be changed by others than root, who could then become root.", _REINSTALL
+            )
+
+
+def _set_up_system_pool(home: Home, count: int | None) -> None:
+    if not home.is_system and home.state_folder.exists():
+        raise UserError(f"{home.path} holds a personal pool.", "Stop it, and move that folder away.")
+    known = home.pool_accounts if home.is_system else []
+    usual = len(known) or min(host.detected_cpus() + _SPARE_POOL_ACCOUNTS, MAX_POOL_ACCOUNTS)
+    if count and count < len(known):
+        raise UserError(f"there are {len(known)} pool accounts, and their number can only grow.")
+    names = [SERVICE_ACCOUNT, *(f"{SERVICE_ACCOUNT}-{number + 1}" for number in range(count or usual))]
+    accounts = {name: find_account(name) for name in names}
+    for name, account in accounts.items():
+        if account and (account.is_a_persons or account.is_privileged):
+            raise UserError(
+                f"the pool needs the account name {name}, which is in use.", "Rename that account."
+            )
+    for name in (name for name, account in accounts.items() if account is None):
+        service_manager.add_system_account(name, "pybatchd daemons" if name == names[0] else "pybatchd jobs")
+    os.umask(0o022)
+    provide_folder(home.path, 0, 0, 0o755)
+    for link, folder in ((home.config_folder, SYSTEM_CONFIG_FOLDER), (home.log_folder, SYSTEM_LOG_FOLDER)):
+        folder.mkdir(exist_ok=True)
+        if not os.path.lexists(link):
+            link.symlink_to(folder)
+    home.accounts_file.write_text("\n".join(names) + "\n", encoding="utf-8")
+
+
+def _purge(home: Home) -> None:
+    if not home.is_system:
+        raise UserError(f"{home.path} is not a system pool, so it was not deleted.")
+    for owner in home.owners():
+        Quarters(home, owner).vacate()
+    for name in filter(find_account, (*home.pool_accounts, home.service_account)):
+        service_manager.remove_account(name)
+    for folder in filter(Path.exists, (SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, home.path)):
+        shutil.rmtree(folder)

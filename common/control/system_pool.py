@@ -1,0 +1,158 @@
+"""Root's work in a system pool: folders for each account, lending pool accounts, and cleaning up after jobs.
+
+Root decides from its own files alone. What an account has written is removed by a process of that account.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from pybatchd.common.control.files import read_json, write_json
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import HOME_VARIABLE, OWNER_VARIABLE, SERVICE_FOLDER, Home
+from pybatchd.common.job.workers import worker_name
+from pybatchd.common.platform.account import is_superuser
+from pybatchd.common.platform.containers.delegation import cgroups_for, delegate, empty_cgroups, kill_all_of
+from pybatchd.common.platform.containers.ledger import Ledger
+from pybatchd.common.platform.detached import start_detached
+from pybatchd.common.platform.local_accounts import Account, find_account
+from pybatchd.common.platform.ownership import changeable_by_others, pass_on_contents, provide_folder
+from pybatchd.common.platform.spawn import DEFAULT_PATH
+
+_SWEEP_TIMEOUT_S = 60.0
+_PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYTHONPATH")
+
+
+def service_account(home: Home) -> Account:
+    account = find_account(home.service_account)
+    if account is None or account.is_privileged:
+        problem = f"the service account {home.service_account} is missing, or has root's rights."
+        raise UserError(problem, "Run `pymaster install` again.")
+    return account
+
+
+def prepare_folders(home: Home) -> None:
+    if not is_superuser():
+        remedy = "Use sudo. For a pool of your own, run `pymaster start` with PYBATCHD_HOME unset."
+        raise UserError(f"only root may change the system pool in {home.path}.", remedy)
+    roots_own = (home.run_folder, home.log_folder, home.spool_folder, home.execute_folder, home.config_folder)
+    for path in (home.path, home.accounts_file, *roots_own):
+        if part := changeable_by_others(path):
+            problem = f"{part} can be changed by others than root, who could then become root."
+            raise UserError(problem, "Give it to root, and let nobody else write to it.")
+    service = service_account(home)
+    for folder in roots_own:
+        provide_folder(folder, 0, 0, 0o755)
+    provide_folder(home.run_folder / SERVICE_FOLDER, service.uid, service.gid, 0o755)
+    for folder in (home.log_folder / SERVICE_FOLDER, home.state_folder):
+        provide_folder(folder, service.uid, service.gid, 0o700)
+
+
+def environment_for(home: Home, account: Account, owner: str = "") -> dict[str, str]:
+    """Nothing else of root's environment reaches other accounts."""
+    is_lent = account.name in home.pool_accounts
+    return {
+        **{name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ},
+        "PATH": DEFAULT_PATH,
+        "HOME": str(home.execute_folder / owner) if is_lent else account.home,
+        "USER": account.name,
+        "LOGNAME": account.name,
+        HOME_VARIABLE: str(home.path),
+        OWNER_VARIABLE: owner,
+    }
+
+
+def free_pool_account(home: Home) -> Account | None:
+    lent = {(home.run_folder / owner).stat().st_uid for owner in home.owners()}
+    return next((account for account in _pool_accounts(home) if account.uid not in lent), None)
+
+
+def _pool_accounts(home: Home) -> list[Account]:
+    found = (find_account(name) for name in home.pool_accounts if name != home.service_account)
+    return [account for account in found if account and not account.is_privileged]
+
+
+class Quarters:
+    """One owner's folders on this host. Whoever has its run folder is the account that works for it."""
+
+    def __init__(self, home: Home, owner: str) -> None:
+        self._home = home
+        self._owner = owner
+        self._run, self._execute = home.run_folder / owner, home.execute_folder / owner
+        self._lasting = (home.spool_folder / owner, home.log_folder / owner)
+        self._cgroup_record = home.run_folder / f"{owner}.cgroups"
+
+    @property
+    def account(self) -> Account | None:
+        name = self._home.account_of(worker_name("starter", self._owner, True))
+        account = find_account(name) if name else None
+        return None if account is None or account.is_privileged else account
+
+    def hand_to(self, account: Account) -> None:
+        # The schedd and the startd read the workers' addresses there.
+        provide_folder(self._run, account.uid, service_account(self._home).gid, 0o710)
+        provide_folder(self._execute, account.uid, account.gid, 0o700)
+        earlier_accounts = {each.uid for each in _pool_accounts(self._home)}
+        for folder in self._lasting:
+            if folder.exists() and folder.stat().st_uid != account.uid:
+                pass_on_contents(folder, earlier_accounts, account.uid, account.gid)
+            provide_folder(folder, account.uid, account.gid, 0o700)
+
+    def confine_starter(self, account: Account, pid: int) -> None:
+        folders = cgroups_for(f"{Ledger(self._home).pool_name}-{self._owner}")
+        with contextlib.suppress(OSError):
+            write_json(self._cgroup_record, folders)
+            delegate(folders, account, pid)
+
+    def kill_starters_cgroups(self) -> bool:
+        """With the starter and its jobs. False if something would not die."""
+        return empty_cgroups(read_json(self._cgroup_record) or [])
+
+    def clear_jobs(self) -> None:
+        """Call it only while the owner has no starter."""
+        self.kill_starters_cgroups()
+        if account := self.account:
+            self._sweep(account)
+
+    def vacate(self) -> bool:
+        """Call it only while the owner has no worker. False if its pool account cannot be lent again."""
+        account = self.account
+        is_lent = account is not None and account.name in self._home.pool_accounts
+        if not self.kill_starters_cgroups():
+            return False
+        if account and is_lent:
+            if not (kill_all_of(account) and self._sweep(account, "--lent") and kill_all_of(account)):
+                return False
+            for folder in filter(Path.exists, self._lasting):
+                provide_folder(folder, 0, 0, 0o700)
+        elif account:
+            self._sweep(account)
+        with contextlib.suppress(OSError):
+            self._lasting[0].rmdir()
+        self._cgroup_record.unlink(missing_ok=True)
+        for kind in ("shadow", "starter"):
+            self._home.launch_record(worker_name(kind, self._owner, True)).unlink(missing_ok=True)
+        for folder in (self._execute, self._run):
+            # It goes by descriptors, so no link or rename leads it outside.
+            with contextlib.suppress(RecursionError):
+                shutil.rmtree(folder, ignore_errors=True)
+            if folder.exists():
+                return False
+        return True
+
+    def _sweep(self, account: Account, *options: str) -> bool:
+        command = [sys.executable, "-P", "-m", "pybatchd.common.control.sweep", *options]
+        environment = environment_for(self._home, account, self._owner)
+        try:
+            sweeper = start_detached(command, self._home.path, environment, Path(os.devnull), account)
+        except OSError:
+            return False
+        with sweeper:
+            if not sweeper.wait(_SWEEP_TIMEOUT_S):
+                sweeper.kill()
+                sweeper.wait(1.0)
+            return sweeper.exit_status() == 0

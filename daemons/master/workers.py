@@ -1,0 +1,94 @@
+"""Starting a system pool's shadows and starters under the right accounts, and clearing up after them."""
+
+from __future__ import annotations
+
+import structlog
+import trio
+
+from pybatchd.common.config import Config
+from pybatchd.common.control.owners import own_account, refuse_owner
+from pybatchd.common.control.processes import launch
+from pybatchd.common.control.system_pool import Quarters, free_pool_account
+from pybatchd.common.home import Home
+from pybatchd.common.job.workers import kind_of, owner_of
+from pybatchd.common.platform.detached import Process
+
+MAX_WORKERS_WANTED = 10_000
+_MAY_ASK_FOR = {"schedd": ("shadow", "starter"), "startd": ("starter",)}
+log = structlog.get_logger()
+
+
+class Workers:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._being_vacated: set[str] = set()
+        self._refused: dict[str, set[str]] = {}
+        self._waiting: set[str] = set()
+
+    def vet(self, asker: str, names: list[str], config: Config) -> frozenset[str]:
+        """Those of the names that we would start. The service account is trusted no further."""
+        reasons = {name: self._objection(asker, name, config) for name in names[:MAX_WORKERS_WANTED]}
+        refused = {name for name, reason in reasons.items() if reason}
+        for name in refused - self._refused.get(asker, set()):
+            log.warning("worker_refused", daemon=name[:300], asker=asker, reason=reasons[name])
+        self._refused[asker] = refused
+        return frozenset(reasons.keys() - refused)
+
+    def launch(self, name: str, config: Config) -> Process | None:
+        """None if it has to wait for an account. Raises OSError."""
+        owner = owner_of(name)
+        if owner in self._being_vacated:
+            return None
+        if reason := refuse_owner(self._home, config, owner):
+            raise PermissionError(reason)
+        quarters = Quarters(self._home, owner)
+        account = quarters.account or own_account(config, owner) or free_pool_account(self._home)
+        if account is None:
+            if name not in self._waiting:
+                log.warning("worker_waits", daemon=name, reason="every pool account is lent")
+            self._waiting.add(name)
+            return None
+        self._waiting.discard(name)
+        quarters.hand_to(account)
+        is_starter = kind_of(name) == "starter"
+        if is_starter:
+            # One that died while there was no master may have left jobs.
+            quarters.kill_starters_cgroups()
+        process = launch(self._home, name, account)
+        if is_starter:
+            quarters.confine_starter(account, process.pid)
+        return process
+
+    async def kill_with_jobs(self, name: str) -> None:
+        """Also reaches a starter that its jobs have frozen."""
+        if kind_of(name) == "starter":
+            await trio.to_thread.run_sync(Quarters(self._home, owner_of(name)).kill_starters_cgroups)
+
+    async def clear_up_after(self, name: str) -> None:
+        if kind_of(name) == "starter":
+            await trio.to_thread.run_sync(Quarters(self._home, owner_of(name)).clear_jobs)
+
+    def release(self, owner: str, nursery: trio.Nursery) -> None:
+        async def vacate() -> None:
+            quarters = Quarters(self._home, owner)
+            account = quarters.account
+            try:
+                is_clean = await trio.to_thread.run_sync(quarters.vacate)
+            except OSError:
+                is_clean = False
+            self._being_vacated.discard(owner)
+            if is_clean:
+                log.info("owner_released", owner=owner, account=account and account.name)
+            else:
+                log.warning(
+                    "owner_kept", owner=owner, reason="its processes or files could not all be removed"
+                )
+
+        if owner not in self._being_vacated:
+            self._being_vacated.add(owner)
+            nursery.start_soon(vacate)
+
+    def _objection(self, asker: str, name: str, config: Config) -> str:
+        if not self._home.is_system or kind_of(name) not in _MAY_ASK_FOR.get(asker, ()):
+            return f"the {asker} may not ask for it."
+        return refuse_owner(self._home, config, owner_of(name))

@@ -1,0 +1,1 @@
+"""The templates of the systemd units, installed as `pybatchd.units`."""
