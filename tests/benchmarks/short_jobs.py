@@ -11,7 +11,10 @@ def job_rate(count, description="executable = /bin/true"):
     with running_pool() as pool:
         pool.write("job.sub", f"{description}\nlog = job.log\nqueue {count}\n")
         took = seconds(
-            lambda: (pool.run("pysubmit", "job.sub"), pool.run("pywait", "job.log", timeout_s=60 + count / 20))
+            lambda: (
+                pool.run("pysubmit", "job.sub"),
+                pool.run("pywait", "job.log", timeout_s=60 + count / 20),
+            )
         )
         log = pool.read("job.log")
         assert list(events_by_job(log).values()) == [[0, 1, 5]] * count
