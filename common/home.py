@@ -125,7 +125,7 @@ class Home:
         if not self.is_system:
             return lock_holder(self.lock_file(daemon))
         # Locks are private, or anyone could take them. Only root writes the records of launches.
-        if daemon in _ROOTS_OWN and is_superuser():
+        if (daemon in _ROOTS_OWN and is_superuser()) or (self.owner and daemon.startswith("dagman")):
             return lock_holder(self.lock_file(daemon))
         return self.launched_pid(daemon)
 

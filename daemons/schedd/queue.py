@@ -35,6 +35,8 @@ class Identity(NamedTuple):
     secret: bytes
     # A job's spool folder, from its User and id.
     spool_of: Callable[[str, str], object]
+    # Why this host runs nothing for that User. Empty if it does.
+    refuse_owner: Callable[[str], str] = lambda user: ""
 
 
 class Queue:

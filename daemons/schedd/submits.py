@@ -88,6 +88,8 @@ class Submits:
         if earlier:
             queue.send(peer, Submitted(request.key, earlier.clusters))
             return
+        if caller.account and (reason := queue.identity.refuse_owner(caller.user)):
+            raise UserError(reason)
         with queue.allowance_of(caller.user):
             self._check_room(caller, request)
             self._check(peer, caller, request)

@@ -16,8 +16,8 @@ from pybatchd.daemons.shadow.transfers import Transfers
 
 async def serve(daemon: Daemon) -> None:
     schedd = ScheddLink()
-    spools = Spools(daemon.home, daemon.name.partition("@")[2], schedd.send, daemon.nursery)
-    logs = Logs(LogJournal(daemon.home.run_folder / "shadow.journal"), spools, schedd.send, daemon.nursery)
+    spools = Spools(daemon.home, daemon.home.owner, schedd.send, daemon.nursery)
+    logs = Logs(LogJournal(daemon.home.worker_folder / "shadow.journal"), spools, schedd.send, daemon.nursery)
     transfers = Transfers(daemon.config, schedd, spools, logs)
     daemon.on_reconfig = transfers.configure
 

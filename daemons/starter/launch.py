@@ -39,6 +39,8 @@ def launch(plan: Plan, container: Container, keep_output: bool) -> Child:
         return opened[-1]
 
     check_initial_folder(plan.folder)
+    if plan.temporary_folder:
+        os.makedirs(plan.temporary_folder, 0o700, exist_ok=True)
     try:
         stdin = open_file(plan.stdin, os.O_RDONLY, "input")
         stdout = open_file(plan.stdout, writing, "output")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import NamedTuple
 
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import HOME_VARIABLE
+from pybatchd.common.home import HOME_VARIABLE, OWNER_VARIABLE
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.environment import job_environment
@@ -19,6 +20,7 @@ from pybatchd.common.wire.messages.runs import StartRun
 
 JOB_AD = ".job.ad"
 MACHINE_AD = ".machine.ad"
+_TEMPORARY = ("_CONDOR_SCRATCH_DIR", "TMPDIR", "TMP", "TEMP")
 _THREAD_COUNTS = (
     "CUBACORES",
     "GOMAXPROCS",
@@ -38,6 +40,9 @@ _THREAD_COUNTS = (
 class Surroundings(NamedTuple):
     pool_home: str
     user_home: str
+    # These are set in a system pool only.
+    owner: str = ""
+    execute_folder: str = ""
 
 
 class Plan(NamedTuple):
@@ -49,6 +54,8 @@ class Plan(NamedTuple):
     stdin: str
     stdout: str
     stderr: str
+    # To be made for a job that has no sandbox.
+    temporary_folder: str = ""
 
 
 def make_plan(start: StartRun, sandbox: str, surroundings: Surroundings) -> Plan:
@@ -67,13 +74,27 @@ def make_plan(start: StartRun, sandbox: str, surroundings: Surroundings) -> Plan
     if sandbox:
         program = paths.base_name(program) if sends_executable(job) else program
         names.update(names_in_sandbox(job))
+    temporary = temporary_folder(start, surroundings)
     environment = {
         **_default_variables(start, surroundings),
+        **dict.fromkeys(_TEMPORARY if temporary else (), temporary),
         **own_variables,
         **_imposed_variables(start, sandbox, folder, surroundings),
     }
-    files = (paths.resolve(folder, n) if n and not paths.is_null_file(n) else "" for n in names.values())
-    return Plan([paths.resolve(folder, program), *arguments], environment, folder, *files)
+    stdin, stdout, stderr = (
+        paths.resolve(folder, n) if n and not paths.is_null_file(n) else "" for n in names.values()
+    )
+    return Plan(
+        [paths.resolve(folder, program), *arguments], environment, folder, stdin, stdout, stderr, temporary
+    )
+
+
+def temporary_folder(start: StartRun, surroundings: Surroundings) -> str:
+    """Where other users share the host, a job that runs in its Iwd gets one of its own."""
+    if start.transfer or not surroundings.execute_folder:
+        return ""
+    name = hashlib.sha256(ascii(start.run).encode("ascii")).hexdigest()[:16]
+    return paths.resolve(surroundings.execute_folder, f"tmp_{name}")
 
 
 def names_in_sandbox(job: ClassAd) -> dict[str, str]:
@@ -102,10 +123,12 @@ def _imposed_variables(start: StartRun, sandbox: str, folder: str, around: Surro
     variables = {"PWD": folder, "_CONDOR_JOB_IWD": folder}
     if start.slot is None:
         variables.update({HOME_VARIABLE: around.pool_home, "CONDOR_ID": start.job_id})
+        if around.owner:
+            variables[OWNER_VARIABLE] = around.owner
     else:
         variables.update(_slot_variables(start.slot))
     if sandbox:
-        variables.update(dict.fromkeys(("_CONDOR_SCRATCH_DIR", "TMPDIR", "TMP", "TEMP"), sandbox))
+        variables.update(dict.fromkeys(_TEMPORARY, sandbox))
         variables["_CONDOR_JOB_AD"] = paths.resolve(sandbox, JOB_AD)
         variables["_CONDOR_MACHINE_AD"] = paths.resolve(sandbox, MACHINE_AD)
     return variables

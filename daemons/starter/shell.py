@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 
 import structlog
+import trio
 
 from pybatchd.common.config import Config
+from pybatchd.common.home import Home
 from pybatchd.common.platform.containers import clear_job_containers
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
-from pybatchd.common.wire.messages.runs import ReadOutput
+from pybatchd.common.platform.user_files import remove_tree
+from pybatchd.common.wire.messages.runs import ReadOutput, StartRun
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.switchboard import Switchboard
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.starter.core import Settings, StarterCore
 from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Order, RunEvent
 from pybatchd.daemons.starter.execution import Execution, Workshop
-from pybatchd.daemons.starter.plan import Surroundings
+from pybatchd.daemons.starter.plan import Surroundings, temporary_folder
 from pybatchd.daemons.starter.shadow_links import ShadowLinks
 from pybatchd.daemons.starter.url_inputs import TransferSettings
 
@@ -58,7 +61,7 @@ class _Shell:
             containers,
             threads,
             ShadowLinks(daemon.network),
-            Surroundings(str(daemon.home.path), os.path.expanduser("~")),
+            _surroundings(daemon.home),
             str(daemon.home.execute_folder),
             self._board.post,
             TransferSettings.read(daemon.config),
@@ -90,7 +93,7 @@ class _Shell:
             self._executions[order.start.run] = Execution(order, self._workshop)
             make_room_for_descriptors(_DESCRIPTORS_A_RUN * len(self._executions))
             self._pace_samples()
-            self._daemon.nursery.start_soon(self._execute, order.start.run)
+            self._daemon.nursery.start_soon(self._execute, order.start)
         elif execution := self._executions.get(order.run):
             match order:
                 case AskToStop():
@@ -102,10 +105,17 @@ class _Shell:
                 case ReadOutput():
                     self._daemon.nursery.start_soon(execution.read_output, order)
 
-    async def _execute(self, run: str) -> None:
-        await self._executions[run].run()
-        del self._executions[run]
+    async def _execute(self, start: StartRun) -> None:
+        await self._executions[start.run].run()
+        del self._executions[start.run]
         self._pace_samples()
+        if folder := temporary_folder(start, self._workshop.surroundings):
+            await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
+
+
+def _surroundings(home: Home) -> Surroundings:
+    execute_folder = str(home.execute_folder) if home.owner else ""
+    return Surroundings(str(home.path), os.path.expanduser("~"), home.owner, execute_folder)
 
 
 def _settings(config: Config) -> Settings:
