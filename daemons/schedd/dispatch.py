@@ -7,6 +7,7 @@ import attrs
 from pybatchd.common.classad import ClassAd, holds, matches
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, Universe
+from pybatchd.common.job.files import input_urls
 from pybatchd.common.job.match_macros import expand_match_macros, matched_values
 from pybatchd.common.job.resources import fits, requested, resource_names
 from pybatchd.common.job.reuse import wastes
@@ -220,4 +221,6 @@ def _needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
     choice = job.string("ShouldTransferFiles", "NO").upper()
     if choice != "IF_NEEDED":
         return choice == "YES"
+    if input_urls(job):
+        return True
     return job.string("FileSystemDomain").lower() != slot.string("FileSystemDomain").lower()

@@ -21,6 +21,7 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd import usage
 from pybatchd.daemons.schedd.dispatch import Dispatcher
 from pybatchd.daemons.schedd.executors import Executors, executor_name
+from pybatchd.daemons.schedd.full_disks import try_elsewhere_or_later
 from pybatchd.daemons.schedd.job import IDLE, RUNNING, SUSPENDED, Job, Run
 from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.policy import Policy
@@ -195,7 +196,7 @@ class Reports:
     def _after_interruption(self, job: Job, run: Run, ended: RunEnded) -> None:
         if not job.is_running:
             self._lifecycle.leave_if_due(job)
-        elif ended.outcome is Outcome.FAILED:
+        elif ended.outcome is Outcome.FAILED or not self._may_run_again(job, run, ended):
             if ended.exit_code is not None:
                 job.ad["ExitCode"] = ended.exit_code
             self._lifecycle.hold(job, ended.reason, ended.hold_code, ended.hold_subcode)
@@ -206,6 +207,15 @@ class Reports:
                 job.ad["VacateReason"] = ended.reason
             if ended.outcome is not Outcome.STOPPED:
                 self._waiting.rest(job)
+
+    def _may_run_again(self, job: Job, run: Run, ended: RunEnded) -> bool:
+        """A lost run with a hold code did not fit on its host's disk."""
+        if not (ended.outcome is Outcome.LOST and ended.hold_code):
+            return True
+        job.ad["VacateReason"] = ended.reason
+        if not run.has_started:
+            self._logs.record(job, EventType.SHADOW_EXCEPTION, {"Message": ended.reason})
+        return try_elsewhere_or_later(job.ad, run.executor, self._queue.settings, self._queue.now.wall)
 
     def _after_cleanup_run(self, job: Job, ended: RunEnded) -> None:
         if ended.outcome is Outcome.STOPPED:

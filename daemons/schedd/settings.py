@@ -44,6 +44,8 @@ class Settings:
     max_pending_log_age_s: float
     policy_interval_s: float
     max_releases: int
+    max_full_disk_tries: int
+    full_disk_delay_s: float
     system_policies: dict[Periodic, list[SystemPolicy]]
 
 
@@ -68,6 +70,8 @@ def read_settings(config: Config) -> Settings:
         max_pending_log_age_s=config.number("MAX_PENDING_LOG_AGE"),
         policy_interval_s=config.number("PERIODIC_EXPR_INTERVAL"),
         max_releases=config.integer("SYSTEM_MAX_RELEASES"),
+        max_full_disk_tries=config.integer("MAX_FULL_DISK_TRIES"),
+        full_disk_delay_s=config.number("FULL_DISK_RETRY_DELAY"),
         system_policies={
             Periodic.VACATE: _system_policies(config, "SYSTEM_PERIODIC_VACATE"),
             Periodic.HOLD: _system_policies(config, "SYSTEM_PERIODIC_HOLD"),

@@ -39,8 +39,6 @@ class Tickets:
             expected = self._queue.ticket_for(run)
         else:
             return None
-        if not ticket:
-            return job
         return job if ticket.isascii() and hmac.compare_digest(ticket, expected) else None
 
     def check(self, shadow: Peer, request: CheckRun) -> None:

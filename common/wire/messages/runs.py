@@ -181,6 +181,7 @@ class Outcome(StrEnum):
     # The startd would not start it on this claim.
     REFUSED = "refused"
     # Its lease ran out, or its starter or host failed it: run it again.
+    # With a hold code, the host's disk was full, and the job is held with that code if this keeps happening.
     LOST = "lost"
 
 
