@@ -12,15 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common import textfile
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import load_config
 from pybatchd.common.errors import Location, UserError
-from pybatchd.common.home import Home, find_home
+from pybatchd.common.home import Home
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit
 from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
+from pybatchd.common.wire.client import Target
 
 COMMAND = Command(
     "pysubmit",
@@ -39,11 +41,16 @@ COMMAND = Command(
         Flag("maxjobs", "refuse a submit of more jobs than this", "N"),
         Flag("single-cluster", "refuse a submit of more than one cluster"),
         Flag("allow-crlf-script", "accept a script that has Windows line ends"),
+        Flag("spool", "send the inputs to the schedd now, and keep the outputs there for pytransfer_data"),
+        Flag("remote", "submit to this schedd, with -spool", "SCHEDD"),
+        *TARGET_FLAGS,
     ],
 )
 
 _DASH = "-"
 _MACRO_NAME = re.compile(r"[A-Za-z0-9_./]+")
+
+_Expand = Callable[[Callable[[], int]], list[Cluster]]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,10 +58,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _submit(arguments: Arguments) -> int:
-    home = find_home()
+    target = target_from(arguments)
+    target = target._replace(name=arguments.value("remote") or target.name)
+    is_spooled = arguments.has("spool") or arguments.has("remote") or target.is_remote_user
     names = [word for word in arguments.words if "=" not in word] + arguments.values("file")
     _check_dry_run(arguments, names)
-    files = _read_files(names, _context(arguments, home))
+    files = _read_files(names, _context(arguments, target.home)._replace(spool=is_spooled))
     clusters: list[Cluster] = []
 
     def expand(next_cluster_id: Callable[[], int]) -> list[Cluster]:
@@ -63,20 +72,39 @@ def _submit(arguments: Arguments) -> int:
             raise UserError(f"these jobs make {len(clusters)} clusters.", "Leave out -single-cluster.")
         return clusters
 
+    is_whole = True
     if arguments.has("dry-run"):
         expand(itertools.count(1).__next__)
+    elif is_spooled:
+        is_whole = _queue_and_spool(target, expand, clusters)
     else:
-        from pybatchd.common.wire.submitting import submit
-
-        # After a lost answer, the ids are those of the attempt that the schedd committed.
-        queued = submit(home, expand)
-        clusters[:] = [mine._replace(id=its.cluster) for mine, its in zip(clusters, queued, strict=True)]
+        _queue(target, expand, clusters)
         _create_logs(clusters)
     for file in files:
         for notice in file.warnings:
             warn(notice)
     _report(clusters, arguments, from_dash=_DASH in names)
-    return 0
+    return 0 if is_whole else 1
+
+
+def _queue(target: Target, expand: _Expand, clusters: list[Cluster]) -> None:
+    from pybatchd.common.wire.submitting import submit
+
+    # After a lost answer, the ids are those of the attempt that the schedd committed.
+    queued = submit(target, expand)
+    clusters[:] = [mine._replace(id=its.cluster) for mine, its in zip(clusters, queued, strict=True)]
+
+
+def _queue_and_spool(target: Target, expand: _Expand, clusters: list[Cluster]) -> bool:
+    from pybatchd.commands.spool.seals import Seals
+    from pybatchd.commands.spool.sending import add_seals, send_inputs
+
+    def expand_and_seal(next_cluster_id: Callable[[], int]) -> list[Cluster]:
+        add_seals(expand(next_cluster_id), Seals(target.home))
+        return clusters
+
+    _queue(target, expand_and_seal, clusters)
+    return send_inputs(target, clusters)
 
 
 def _check_dry_run(arguments: Arguments, names: list[str]) -> None:

@@ -33,6 +33,8 @@ class Context(NamedTuple):
     read_stdin: Callable[[], str] | None = None
     max_jobs: int = MAX_JOBS
     allow_crlf_script: bool = False
+    # The jobs' files travel through the spool of their schedd.
+    spool: bool = False
 
 
 class Cluster(NamedTuple):

@@ -135,9 +135,7 @@ _RECORDED_ONLY = [
     Keyword("notification", "JobNotification", values.notification, instead=_NO_MAIL, harmless="never"),
     Keyword("notify_user", "NotifyUser", text, instead=_NO_MAIL),
     Keyword("log_xml", "UserLogUseXML", boolean, instead="The log is plain text.", harmless="false"),
-    Keyword(
-        "stream_input", "StreamIn", instead="A sandbox gets a copy of the file.", harmless="false"
-    ),
+    Keyword("stream_input", "StreamIn", instead="A sandbox gets a copy of the file.", harmless="false"),
     Keyword(
         "deferral_prep_time",
         "DeferralPrepTime",

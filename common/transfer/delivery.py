@@ -200,7 +200,7 @@ def _write_failure(
     with contextlib.suppress(OSError):
         if destination := routes.destination(name):
             name = os.path.join(destination.named, *destination.chosen)
-    remedy = "See that this place can be written and has room, and release the job."
+    remedy = "See that this place can be written and has room, and try again."
     return hold_for(code, f"Transfer output files failure: cannot write {name[:4096]}", error, remedy)
 
 

@@ -43,7 +43,7 @@ class JobFiles:
         state = (self.ad.integer("JobStatus"), self.ad.integer("HoldReasonCode"))
         if not self.is_spooled or state != (JobStatus.HELD, HoldCode.SPOOLING_INPUT):
             reason = f"Job {self.id} is not waiting for its inputs."
-            raise HoldError(HoldCode.TRANSFER_INPUT_ERROR, errno.EPERM, reason)
+            raise HoldError(HoldCode.TRANSFER_INPUT_ERROR, errno.EALREADY, reason)
 
     def _in_spool(self, entry: str, name: str) -> Source:
         return Source(os.path.join(self.spool, entry), name, follows_links=False)

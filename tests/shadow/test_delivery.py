@@ -8,18 +8,24 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.wire.messages.transfer import (
+    FetchInputs,
+    FetchSpool,
+    FillSpool,
+    GoAhead,
     Piece,
     Pieces,
     RunUnwanted,
     SendOutputs,
     StreamAt,
     StreamOutput,
+    TransferDamaged,
     TransferDone,
     TransferFailed,
 )
 from pybatchd.common.wire.schema import Role
 from support.peers import dial_as
 from support.runs import PlayedSchedd, ticket_of
+from support.waiting import wait_until
 
 
 def whole(name, data):
@@ -46,6 +52,7 @@ class PlayedStarter:
 
 @pytest.fixture
 def starter(pool):
+    pool.configure("MAX_CONCURRENT_DOWNLOADS = 1")
     pool.start_alone("shadow")
     with dial_as(Role.STARTER, pool.home, Role.SHADOW) as peer:
         yield PlayedStarter(pool, peer)
@@ -103,3 +110,70 @@ def test_a_repeated_part_of_a_stream_is_not_doubled(starter, pool):
         )
         assert starter.peer.receive() == StreamAt(offset + len(data))
     assert pool.read("out") == "one two three"
+
+
+def test_each_request_needs_its_own_runs_ticket(starter, pool):
+    mine, other = starter.new_run(), starter.new_run(Out="out", TransferExecutable=False)
+    assert starter.deliver(other, "file") == TransferDone()
+    ticket = ticket_of(mine)
+    assert starter.send(SendOutputs(other, ticket), whole("forged", b"")) == RunUnwanted()
+    stream = StreamOutput(other, ticket, "_condor_stdout", 0, b"", sha256().digest())
+    starter.peer.send(FetchInputs(other, ticket), stream)
+    assert [starter.peer.receive(), starter.peer.receive()] == [RunUnwanted()] * 2
+    assert os.listdir(pool.work) == ["file"]
+
+
+def test_a_running_jobs_ticket_does_not_open_its_spool_to_a_command(starter, pool):
+    run = starter.new_run(IsSpooled=True, JobStatus=2)
+    with dial_as(Role.CLIENT, pool.home, Role.SHADOW) as command:
+        fill = FillSpool(run, ticket_of(run)), Pieces([whole("in", b"")], is_last=True)
+        command.send(*fill, FetchSpool(run, ticket_of(run)))
+        assert [type(command.receive()), type(command.receive())] == [TransferFailed] * 2
+    assert not os.listdir(pool.home.spool_folder)
+
+
+def test_a_host_cannot_replace_the_program_pass_the_limit_or_leave_a_damaged_file(starter, pool):
+    pool.write("job.sh", "mine")
+    run = starter.new_run(Cmd=str(pool.work / "job.sh"), MaxTransferOutputMB=1)
+    request = SendOutputs(run, ticket_of(run))
+    assert isinstance(starter.deliver(run, "job.sh"), TransferFailed)
+    assert starter.send(request, whole("vast", bytes(2**20 + 1))).hold_code == 33
+    damaged = Piece("damaged", 0o644, b"sxnt", checksum=sha256(b"sent").digest())
+    assert starter.send(request, whole("fine", b""), damaged) == TransferDamaged("damaged")
+    assert (os.listdir(pool.work), pool.read("job.sh")) == (["job.sh"], "mine")
+
+
+def test_no_link_in_a_spool_is_followed(starter, pool):
+    secret = pool.write("outside/secret", "untouched")
+    spool = pool.home.spool_folder / "1.0"
+    (spool / "input").mkdir(parents=True)
+    (spool / "input/link").symlink_to(secret)
+    (spool / "output").symlink_to(secret.parent)
+    run = starter.new_run(IsSpooled=True, Out="out")
+
+    starter.peer.send(FetchInputs(run, ticket_of(run)))
+    assert starter.peer.receive().pieces == []
+    assert isinstance(starter.deliver(run, "secret"), TransferFailed)
+    starter.peer.send(StreamOutput(run, ticket_of(run), "_condor_stdout", 0, b"", sha256().digest()))
+    assert isinstance(starter.peer.receive(), TransferFailed)
+    assert (os.listdir(secret.parent), pool.read("outside/secret")) == (["secret"], "untouched")
+
+
+def test_a_large_transfer_waits_its_turn_a_small_one_does_not_and_a_repeat_ends_the_first_try(starter, pool):
+    first, second, small = (starter.new_run() for _ in range(3))
+    begun = Pieces([whole("large", b"begun")], is_last=False)
+    with (
+        dial_as(Role.STARTER, pool.home, Role.SHADOW) as cut_off,
+        dial_as(Role.STARTER, pool.home, Role.SHADOW) as queued,
+    ):
+        cut_off.send(SendOutputs(first, ticket_of(first)), begun)
+        cut_off.expect(GoAhead)
+        queued.send(SendOutputs(second, ticket_of(second)), begun)
+        wait_until(lambda: any(line["event"] == "transfer_queued" for line in pool.log("shadow")), "a queue")
+        assert starter.deliver(small, "small") == TransferDone()
+
+        assert starter.deliver(first, "again") == TransferDone()
+        queued.expect(GoAhead)
+        queued.send(Pieces([], is_last=True))
+        queued.expect(TransferDone)
+    assert sorted(os.listdir(pool.work)) == ["again", "large", "small"]

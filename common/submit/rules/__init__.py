@@ -11,12 +11,12 @@ from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
 from pybatchd.common.submit.keywords import KEYWORDS, Keyword
-from pybatchd.common.submit.rules import files, policy, program, requirements, resources
+from pybatchd.common.submit.rules import files, policy, program, requirements, resources, spooling
 
 Rule = Callable[[Draft], Attributes]
 
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SET_BY_THE_POOL = frozenset({"clusterid", "procid", "owner", "user", "qdate", "globaljobid"})
+_SET_BY_THE_POOL = frozenset({"clusterid", "procid", "owner", "user", "qdate", "globaljobid", "isspooled"})
 
 
 def rules_for(job: Draft) -> list[Rule]:
@@ -87,6 +87,7 @@ _ALWAYS: list[Rule] = [
     partial(files.stream, "error", "Err"),
     files.user_log,
     files.transfer,
+    spooling.attributes,
     resources.cpus,
     resources.memory,
     resources.disk,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from pybatchd.common import paths
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.files import is_url, parse_remaps, split_file_list
+from pybatchd.common.job.files import URL_SCHEMES, is_url, parse_remaps, split_file_list, split_url
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
 from pybatchd.common.submit.rules.program import sent_image
 
 _SHOULD_SYNONYMS = {"TRUE": "YES", "FALSE": "NO"}
-_NO_URLS = ("URL transfers are not supported.", "Fetch or send the file from the job's script.")
+_NO_URLS = ("An output cannot go to a URL, so the job will be held.", "Send the file from the job's script.")
 
 
 def initial_folder(job: Draft) -> Attributes:
@@ -40,11 +40,20 @@ def stream(keyword: str, attribute: str, job: Draft) -> Attributes:
         job.warn(keyword, "The quotes become part of the file's name.", "Remove them.")
     if not sent:
         return {attribute: name, f"Transfer{attribute}": False}
-    if is_url(name):
+    if keyword == "input":
+        _check_urls(job, keyword, [name])
+    elif is_url(name):
         job.warn(keyword, *_NO_URLS)
-    if keyword != "input":
+    else:
         _check_output(job, keyword)
     return {attribute: name, f"Stream{attribute}": streamed}
+
+
+def _check_urls(job: Draft, keyword: str, names: list[str]) -> None:
+    for url in map(split_url, filter(is_url, names)):
+        if url.scheme not in URL_SCHEMES:
+            problem = f"{url.scheme} URLs are not supported, so the job will be held."
+            job.warn(keyword, problem, "Use http, https or file, or fetch it from the job's script.")
 
 
 def user_log(job: Draft) -> Attributes:
@@ -69,8 +78,7 @@ def transfer(job: Draft) -> Attributes:
     ):
         problem = "The job asks for files to be transferred."
         raise job.error("should_transfer_files", problem, "Write YES, or remove the transfer_ lines.")
-    if any(map(is_url, inputs)):
-        job.warn("transfer_input_files", *_NO_URLS)
+    _check_urls(job, "transfer_input_files", inputs)
     if inputs:
         attributes["TransferInput"] = ",".join(inputs)
     if has_outputs:
@@ -83,7 +91,7 @@ def transfer(job: Draft) -> Attributes:
 
 
 def _transfer_mode(job: Draft) -> Attributes:
-    should = job.read("should_transfer_files", _should_transfer)
+    should = job.read("should_transfer_files", should_transfer)
     when = job.read("when_to_transfer_output", _when_to_transfer)
     if should == "NO":
         if when:
@@ -99,7 +107,7 @@ def _transfer_mode(job: Draft) -> Attributes:
     }
 
 
-def _should_transfer(text: str) -> str:
+def should_transfer(text: str) -> str:
     return _SHOULD_SYNONYMS.get(text.upper()) or values.choice(text, "YES", "NO", "IF_NEEDED")
 
 

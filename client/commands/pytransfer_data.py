@@ -1,0 +1,84 @@
+"""Fetches the outputs of spooled jobs, as condor_transfer_data does."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command
+from pybatchd.commands.display import printable
+from pybatchd.commands.job_query import JobReader
+from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.commands.spool.fetching import Fetcher
+from pybatchd.commands.spool.line import SpoolLine
+from pybatchd.commands.spool.seals import SEAL, SEALED_ATTRIBUTES, Seals
+from pybatchd.commands.target import TARGET_FLAGS, target_from
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.wire.client import RefusedError
+
+COMMAND = Command(
+    "pytransfer_data",
+    f"[options] {SELECTORS}",
+    "Fetch the outputs and events of completed or held jobs that were submitted with -spool or -remote. "
+    "A completed job then leaves the queue.",
+    "pytransfer_data 12\npytransfer_data -name submit1 -all",
+    [CONSTRAINT_FLAG, ALL_FLAG, *TARGET_FLAGS],
+)
+
+_ATTRIBUTES = [*SEALED_ATTRIBUTES, SEAL, "User", "JobStatus", "HoldReasonCode"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_transfer, argv)
+
+
+def _transfer(arguments: Arguments) -> int:
+    selection = require_selection(arguments, arguments.words)
+    target = target_from(arguments)
+    with JobReader(target) as reader:
+        jobs = list(reader.jobs(selection.narrowed("IsSpooled =?= true"), _ATTRIBUTES))
+    if not jobs:
+        remedy = "Only jobs submitted with -spool or -remote have files to fetch, until they leave the queue."
+        raise UserError("no spooled job fits.", remedy)
+    ready = list(filter(_has_results, jobs))
+    if not ready:
+        raise UserError("none of these jobs has finished.", "`pyq` shows how they are doing.")
+    print("Fetching data files...")
+    with SpoolLine(target) as line:
+        fetcher = Fetcher(line, Seals(target.home))
+        is_named = bool(selection.ids or selection.owners)
+        outcomes = [_fetch(line, fetcher, job, is_named) for job in ready]
+    waiting = f"; {len(jobs) - len(ready)} more have not finished" if len(ready) < len(jobs) else ""
+    print(f"Fetched the files of {outcomes.count(True)} job(s){waiting}.")
+    return 0 if True in outcomes and False not in outcomes else 1
+
+
+def _has_results(job: ClassAd) -> bool:
+    if job.integer("JobStatus") == JobStatus.HELD:
+        return job.integer("HoldReasonCode") != HoldCode.SPOOLING_INPUT
+    return job.integer("JobStatus") in (JobStatus.COMPLETED, JobStatus.REMOVED)
+
+
+def _fetch(line: SpoolLine, fetcher: Fetcher, job: ClassAd, is_named: bool) -> bool | None:
+    """None for a job that was not asked for by name, and is another user's or has left."""
+    job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    try:
+        fetcher.fetch(job_id, job)
+        if job.integer("JobStatus") != JobStatus.HELD:
+            line.ask("EditJobs", selection={"ids": [job_id]}, changes={"StageOutFinish": int(time.time())})
+    except RefusedError as refusal:
+        if not is_named:
+            return None
+        problem = refusal.problem
+    except HoldError as hold:
+        problem = hold.reason
+    except OSError as error:
+        problem = f"{error.filename or 'its log'}: {error.strerror}."
+    else:
+        return True
+    print(f"{COMMAND.name}: job {job_id}: {printable(problem)}", file=sys.stderr)
+    return False

@@ -1,0 +1,60 @@
+"""What pytransfer_data does with whatever a played server sends."""
+
+import os
+from hashlib import sha256
+
+import pytest
+
+from pybatchd.commands.spool.fetching import Fetcher
+from pybatchd.commands.spool.seals import SEAL, Seals, output_places
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.transfer.checking import DamagedError
+from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.wire.messages.transfer import Piece, Pieces
+
+
+class PlayedServer:
+    """Stands for the line and for the shadow at its end, which has one file."""
+
+    def __init__(self, name, checksum=None):
+        self._piece = Piece(name, 0o644, b"sent", checksum=checksum or sha256(b"sent").digest())
+
+    def converse(self, job_id, user, transfer):
+        transfer(self)
+
+    def request(self, kind):
+        assert kind == "FetchSpool"
+
+    def answer(self, kind):
+        return Pieces([self._piece], is_last=True)
+
+
+@pytest.fixture
+def job(pool, monkeypatch):
+    monkeypatch.chdir(pool.work)
+    job = ClassAd({"ClusterId": 1, "ProcId": 0, "Iwd": str(pool.work), "TransferOutput": "results"})
+    job[SEAL] = Seals(pool.home).seal(output_places(job))
+    return job
+
+
+def test_only_the_jobs_own_whole_outputs_are_written(pool, job):
+    outside = pool.folder / "outside"
+    outside.mkdir()
+    (pool.work / "results").mkdir()
+    (pool.work / "results/away").symlink_to(outside)
+    seals = Seals(pool.home)
+    for name in ("unlisted", "../outside/x", f"{outside}/x", "results/../x", "results/away/x"):
+        with pytest.raises(HoldError):
+            Fetcher(PlayedServer(name), seals).fetch("1.0", job)
+    with pytest.raises(DamagedError):
+        Fetcher(PlayedServer("results/damaged", b"wrong"), seals).fetch("1.0", job)
+    Fetcher(PlayedServer("results/fine"), seals).fetch("1.0", job)
+
+    assert (os.listdir(pool.work), os.listdir(outside)) == (["results"], [])
+    assert sorted(os.listdir(pool.work / "results")) == ["away", "fine"]
+
+
+def test_a_seal_copied_to_another_job_does_not_open_the_first_ones_outputs(pool, job):
+    job["ClusterId"] = 2
+    Fetcher(PlayedServer("results"), Seals(pool.home)).fetch("2.0", job)
+    assert (os.listdir(pool.work), pool.read("2.0/results")) == (["2.0"], "sent")
