@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
-from pybatchd.common.home import find_home
+from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.wire.client import Connection, connect
 from pybatchd.common.wire.frames import Fields
 
-ACTION_FLAGS = (ALL_FLAG, CONSTRAINT_FLAG)
+ACTION_FLAGS = (ALL_FLAG, CONSTRAINT_FLAG, *TARGET_FLAGS)
 REASON_FLAG = Flag("reason", "why, for the job's ad and log", "TEXT")
 
 
@@ -33,7 +33,7 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, **det
     selection = require_selection(arguments, arguments.words)
     singles = [job_id for job_id in selection.ids if "." in job_id]
     groups = list(_groups(selection))
-    with connect(find_home(), "schedd") as schedd:
+    with connect(target_from(arguments), "schedd") as schedd:
         actor = _Actor(
             schedd, action, {"reason": arguments.value("reason") or f"via {command.name}", **details}
         )

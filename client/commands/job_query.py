@@ -10,7 +10,7 @@ from pybatchd.commands.job_selection import JobSelection
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice
 from pybatchd.common.home import Home
-from pybatchd.common.wire.client import Connection, ConnectionLostError, connect
+from pybatchd.common.wire.client import Connection, ConnectionLostError, Target, connect
 from pybatchd.common.wire.frames import Fields
 
 _ATTEMPTS = 5
@@ -19,10 +19,11 @@ _ATTEMPTS = 5
 class JobReader:
     """Goes on from the page that it had reached if the schedd restarts. Warns once of each problem."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, target: Home | Target) -> None:
         self.schedd_name = ""
-        self._home = home
-        self._connection: Connection | None = connect(home, "schedd")
+        self._target = target
+        self._connection: Connection | None = connect(target, "schedd")
+        self.address = self._connection.address
         self._warned: set[str] = set()
 
     def __enter__(self) -> JobReader:
@@ -66,7 +67,7 @@ class JobReader:
         return self._ask_once(request, cursor, limit)
 
     def _ask_once(self, request: Fields, cursor: str, limit: int | None) -> Fields:
-        self._connection = self._connection or connect(self._home, "schedd")
+        self._connection = self._connection or connect(self._target, "schedd")
         page = self._connection.ask("QueryJobs", **request, cursor=cursor, limit=limit)
         self.schedd_name = page["schedd"]
         for warning in page["warnings"]:

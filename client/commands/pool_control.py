@@ -32,6 +32,7 @@ from pybatchd.common.platform import service_manager
 from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.platform.detached import Process
 from pybatchd.common.platform.locks import lock_for_life
+from pybatchd.common.security.membership import membership_file
 
 _POLL_S = 0.01
 _SETTLE_TIMEOUT_S = 120.0
@@ -103,7 +104,7 @@ def accept_config(home: Home) -> Snapshot:
         raise UserError(error.problem, f"{error.remedy} {outcome}".strip(), error.where) from None
     for notice in warnings:
         warn(notice)
-    if "schedd" not in snapshot.daemons:
+    if "schedd" not in snapshot.daemons and not membership_file(home).exists():
         warn(Notice("DAEMON_LIST has no SCHEDD, so no job can be submitted here."))
     save_snapshot(home, snapshot)
     return snapshot

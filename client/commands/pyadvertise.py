@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.commands.display import printable
+from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common import textfile
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.home import find_home
 from pybatchd.common.spelling import nearest
 from pybatchd.common.wire.client import Connection, connect
 
@@ -27,6 +27,7 @@ COMMAND = Command(
     flags=[
         Flag("multiple", "send every ad of the file, which is the default"),
         Flag("tcp", "use TCP, which is the default"),
+        POOL_FLAG,
     ],
 )
 
@@ -71,7 +72,7 @@ def _advertise(arguments: Arguments) -> int:
     if not ads:
         raise UserError("there is no ad here.", 'Write one as lines such as Name = "x".', where)
     send = _update if command.upper().startswith("UPDATE") else _invalidate
-    with connect(find_home(), "collector") as collector:
+    with connect(home_from(arguments), "collector") as collector:
         return send(collector, _COMMANDS[command.upper()], ads, where)
 
 

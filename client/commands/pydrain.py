@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.fields import parse_argument
+from pybatchd.commands.startd_orders import host_of, order_startd
+from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
-from pybatchd.common.wire.client import connect
 
 COMMAND = Command(
     "pydrain",
@@ -25,6 +25,7 @@ COMMAND = Command(
         Flag("resume-on-completion", "take jobs again once the machine is empty"),
         Flag("check", "drain only if this is true on every slot", "EXPR"),
         Flag("request-id", "with -cancel: cancel only the drain with this DrainingRequestId", "ID"),
+        POOL_FLAG,
     ],
 )
 _SPEEDS = ("graceful", "quick", "fast")
@@ -37,11 +38,12 @@ def _drain(arguments: Arguments) -> int:
     machine = "".join(arguments.words)
     cancels = arguments.has("cancel")
     for flag in arguments.flags:
-        if (flag.name in _CANCEL_FLAGS) != cancels:
+        if flag.name != "pool" and (flag.name in _CANCEL_FLAGS) != cancels:
             raise UserError(f"-{flag.name} {'does not go with' if cancels else 'needs'} -cancel.")
     request = _cancellation(arguments) if cancels else _order(arguments)
-    with connect(find_home(), "startd") as startd:
-        startd.ask("CancelDrain" if cancels else "DrainMachine", machine=machine, **request)
+    home = home_from(arguments)
+    host, machine_there = host_of(home, machine)
+    order_startd(home, host, "CancelDrain" if cancels else "DrainMachine", machine=machine_there, **request)
     print(f"Sent request to {'cancel draining on' if cancels else 'drain'} {machine or 'the local startd'}")
     return 0
 

@@ -11,9 +11,9 @@ from pybatchd.commands.fields import parse_argument
 from pybatchd.commands.job_query import JobReader
 from pybatchd.commands.job_selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
 from pybatchd.commands.job_tables import HISTORY_COLUMNS
+from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
 from pybatchd.common.job.ids import parse_job_selector
 
 COMMAND = Command(
@@ -29,6 +29,7 @@ COMMAND = Command(
         Flag("dag", "also the scripts of DAGs"),
         job_tables.WIDE_FLAG,
         *OUTPUT_FLAGS,
+        *TARGET_FLAGS,
         Flag("forwards", "the oldest first"),
         Flag("limit", "at most N jobs; -N says the same", "N", aliases=("match",)),
     ],
@@ -77,7 +78,7 @@ def _act(arguments: Arguments) -> int:
     output, cut_at = chosen_output(arguments), job_tables.line_width(arguments)
     names = output.projection if output else job_tables.attributes_of(HISTORY_COLUMNS)
     stop = _stop_condition(arguments)
-    with JobReader(find_home()) as reader:
+    with JobReader(target_from(arguments)) as reader:
         ads = reader.jobs(
             selection,
             names and [*names, *_ID_NAMES],

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
 from pybatchd.common.wire.client import connect
 
 COMMAND = Command(
@@ -15,7 +15,12 @@ COMMAND = Command(
     f"(-p N | +N | -N) [options] {SELECTORS}",
     "Set, raise or lower the priority of jobs. Among one owner's jobs, the highest starts first.",
     "pyprio -p 10 12.0\npyprio -5 13",
-    [Flag("priority", "set the priority to N", "N", aliases=("p",)), ALL_FLAG, CONSTRAINT_FLAG],
+    [
+        Flag("priority", "set the priority to N", "N", aliases=("p",)),
+        ALL_FLAG,
+        CONSTRAINT_FLAG,
+        *TARGET_FLAGS,
+    ],
 )
 _LIMIT = 2**31
 
@@ -35,7 +40,7 @@ def _act(arguments: Arguments) -> int:
     changes = {"JobPrio": _priority(values[0])} if values else {}
     step = _priority(steps[0]) if steps else 0
     selection = require_selection(arguments, (word for word in arguments.words if word not in steps))
-    with connect(find_home(), "schedd") as schedd:
+    with connect(target_from(arguments), "schedd") as schedd:
         counts = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, priority_step=step)
     if not counts["changed"] + counts["already_so"] and not selection.is_everything:
         raise UserError("no job that can be edited matches.", "`pyq` lists the jobs.")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from pybatchd.commands import job_tables
 from pybatchd.commands.ad_output import OUTPUT_FLAGS, chosen_output
@@ -14,9 +16,11 @@ from pybatchd.commands.job_batches import BATCH_NAMES, CENSUS_NAMES, Census, gat
 from pybatchd.commands.job_query import JobReader
 from pybatchd.commands.job_selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
 from pybatchd.commands.job_tables import Column
+from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home, find_home
+from pybatchd.common.security.membership import read_membership
+from pybatchd.common.wire.client import Target, list_schedds
 
 COMMAND = Command(
     "pyq",
@@ -26,8 +30,8 @@ COMMAND = Command(
     [
         CONSTRAINT_FLAG,
         Flag("submitter", "only this owner's jobs", "OWNER"),
-        Flag("allusers", "every owner's jobs (the default)", aliases=("global",)),
-        Flag("name", "not supported: PYBATCHD_HOME chooses the pool", "SCHEDD"),
+        Flag("allusers", "every owner's jobs (the default)"),
+        Flag("global", "the queue of every schedd in the pool"),
         Flag("nobatch", "a row for each job"),
         Flag("batch", "a row for each batch, also with -hold, -run, -idle or -dag"),
         Flag("hold", "held jobs, and why", aliases=("held",)),
@@ -38,6 +42,7 @@ COMMAND = Command(
         job_tables.WIDE_FLAG,
         *OUTPUT_FLAGS,
         Flag("limit", "at most N jobs", "N"),
+        *TARGET_FLAGS,
     ],
 )
 _VIEWS = {
@@ -48,8 +53,6 @@ _VIEWS = {
 
 
 def _act(arguments: Arguments) -> int:
-    if arguments.has("name"):
-        raise UserError("-name is not supported.", "A pool has one schedd. PYBATCHD_HOME chooses the pool.")
     selection = read_selection(arguments, [*arguments.words, *arguments.values("submitter")])
     views = [name for name in _VIEWS if arguments.has(name)]
     if len(views) > 1:
@@ -58,20 +61,49 @@ def _act(arguments: Arguments) -> int:
         selection = selection.narrowed(_VIEWS[views[0]][0])
     output, limit, has_dag = chosen_output(arguments), arguments.integer("limit"), arguments.has("dag")
     is_batched = arguments.has("batch") or not (output or views or has_dag or arguments.has("nobatch"))
-    home = find_home()
-    with JobReader(home) as reader:
-        if is_batched or has_dag:
-            selection = with_descendants(reader, selection, with_scripts=has_dag)
-        if output:
-            output.write(reader.jobs(selection, output.projection, limit=limit, with_scripts=has_dag))
-        else:
-            columns = _VIEWS[views[0]][1] if views else job_tables.JOB_COLUMNS
-            _show(home, reader, selection, None if is_batched else columns, arguments)
-    return 0
+    columns = None if is_batched else _VIEWS[views[0]][1] if views else job_tables.JOB_COLUMNS
+    failures: list[UserError] = []
+
+    def chosen_in(reader: JobReader) -> JobSelection:
+        return (
+            with_descendants(reader, selection, with_scripts=has_dag) if is_batched or has_dag else selection
+        )
+
+    readers = _readers(arguments, failures)
+    if output:
+        jobs = (
+            each.jobs(chosen_in(each), output.projection, limit=limit, with_scripts=has_dag)
+            for each in readers
+        )
+        first = next(jobs, None)
+        output.write(islice(chain(first or (), chain.from_iterable(jobs)), limit))
+    else:
+        for reader in readers:
+            _show(reader, chosen_in(reader), columns, arguments)
+    for failure in failures:
+        print(f"pyq: {failure}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _readers(arguments: Arguments, failures: list[UserError]) -> Iterator[JobReader]:
+    """With -global, a schedd that is out of reach does not hide the others."""
+    target, is_global = target_from(arguments), arguments.has("global")
+    if is_global and target.name:
+        raise UserError("-global and -name do not go together.", "Give one of them.")
+    has_others = is_global and read_membership(target.home)
+    for name in list_schedds(target.home) if has_others else [target.name]:
+        try:
+            reader = JobReader(Target(target.home, name))
+        except UserError as error:
+            if not has_others:
+                raise
+            failures.append(UserError(f"{name}: {error.problem}", error.remedy))
+            continue
+        with reader:
+            yield reader
 
 
 def _show(
-    home: Home,
     reader: JobReader,
     selection: JobSelection,
     columns: Sequence[Column] | None,
@@ -93,7 +125,7 @@ def _show(
     )
 
     now = time.strftime("%m/%d/%y %H:%M:%S")
-    print(f"\n\n-- Schedd: {printable(reader.schedd_name)} : {home.address('schedd')} @ {now}")
+    print(f"\n\n-- Schedd: {printable(reader.schedd_name)} : {reader.address} @ {now}")
     if not only_totals:
         if columns:
             job_tables.print_table(rows, [column.width for column in columns], cut_at)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.fields import is_attribute_name, parse_argument
 from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
+from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import Attribute, attribute_from
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.wire.client import connect
 
@@ -18,7 +18,7 @@ COMMAND = Command(
     "[options] [CLUSTER | CLUSTER.PROC]... [OWNER] NAME VALUE [NAME VALUE | NAME=VALUE]...",
     "Set attributes of queued jobs: all of the changes, or none. A value is a ClassAd expression.",
     "pyqedit 12 RequestMemory 4096\npyqedit 12.0 Project '\"genome\"'",
-    [ALL_FLAG, CONSTRAINT_FLAG, Flag("owner", "the jobs of this owner", "OWNER")],
+    [ALL_FLAG, CONSTRAINT_FLAG, Flag("owner", "the jobs of this owner", "OWNER"), *TARGET_FLAGS],
 )
 _USAGE = "For example: pyqedit 12 RequestMemory 4096"
 
@@ -53,7 +53,7 @@ def _act(arguments: Arguments) -> int:
     selectors, edits = _split_words(arguments)
     changes = _read_changes(edits)
     selection = require_selection(arguments, selectors)
-    with connect(find_home(), "schedd") as schedd:
+    with connect(target_from(arguments), "schedd") as schedd:
         counts = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes)
     matching = counts["changed"] + counts["already_so"]
     if not matching:

@@ -10,9 +10,10 @@ from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.display import show_date
 from pybatchd.commands.fields import Field, parse_argument, show_value
 from pybatchd.commands.status_tables import SLOTS, VIEWS, Cell, View, aligned, fold_slots, text_cell
+from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common.classad import ClassAd, Expr, Value, holds, quote
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
+from pybatchd.common.home import Home
 from pybatchd.common.wire.client import connect
 
 COMMAND = Command(
@@ -38,6 +39,7 @@ COMMAND = Command(
         Flag("limit", "show at most this many", "N"),
         Flag("wide", "cut no column, which is the default", takes_letters=True),
         *OUTPUT_FLAGS,
+        POOL_FLAG,
     ],
 )
 
@@ -67,10 +69,10 @@ def _show(arguments: Arguments) -> int:
     limit, constraint = arguments.integer("limit"), _constraint(arguments)
     projection = output.projection if output else []
     if view is _REJECTED:
-        ads = [ad for ad in _rejections() if holds(Expr(constraint or "true"), ad)]
+        ads = [ad for ad in _rejections(home_from(arguments)) if holds(Expr(constraint or "true"), ad)]
     else:
         also = [*_ORDER, "ParentSlot", *(name for key in sort_keys for name in key.names)]
-        ads = list(_query(view.type, constraint, projection and projection + also))
+        ads = list(_query(home_from(arguments), view.type, constraint, projection and projection + also))
         ads.sort(key=lambda ad: [_sortable(ad.string(name)) for name in (_ORDER if view.type else ["Name"])])
     ads.sort(key=lambda ad: [_sortable(key.value(ad)) for key in sort_keys])
     if arguments.words and not ads and view is not _REJECTED and not arguments.has("constraint"):
@@ -108,8 +110,8 @@ def _constraint(arguments: Arguments) -> str:
     return " && ".join(f"({term})" for term in terms)
 
 
-def _query(kind: str, constraint: str, projection: list[str]) -> Iterator[ClassAd]:
-    with connect(find_home(), "collector") as collector:
+def _query(home: Home, kind: str, constraint: str, projection: list[str]) -> Iterator[ClassAd]:
+    with connect(home, "collector") as collector:
         cursor = ""
         while cursor is not None:
             page = collector.ask(
@@ -119,8 +121,8 @@ def _query(kind: str, constraint: str, projection: list[str]) -> Iterator[ClassA
             cursor = page["next"]
 
 
-def _rejections() -> Iterator[ClassAd]:
-    with connect(find_home(), "collector") as collector:
+def _rejections(home: Home) -> Iterator[ClassAd]:
+    with connect(home, "collector") as collector:
         for each in collector.ask("QueryRejections")["rejections"]:
             ad = {"MyType": each["type"], "Name": each["name"], "Reason": each["reason"]}
             yield ClassAd({name: text for name, text in ad.items() if text} | {"Since": int(each["since"])})

@@ -22,7 +22,7 @@ from pybatchd.common.job.environment import job_environment, split_old_environme
 from pybatchd.common.paths import base_name, folder_of
 from pybatchd.common.submit import read_submit
 from pybatchd.common.textfile import read_text
-from pybatchd.common.wire.client import connect
+from pybatchd.common.wire.client import Target, connect
 from pybatchd.common.wire.submitting import submit
 
 COMMAND = Command(
@@ -75,6 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _submit_dag(arguments: Arguments) -> int:
     home, options = find_home(), _options(arguments)
+    if Target(home).is_remote_user:
+        raise UserError("a DAG needs its files on the schedd's host.", "Run pysubmit_dag on a submit host.")
     inserted = [read_text(path, "submit file") for path in arguments.values("insert_sub_file")]
     if arguments.has("usedagdir"):
         os.chdir(folder_of(arguments.words[0]))

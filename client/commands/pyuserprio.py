@@ -12,9 +12,10 @@ from pybatchd.commands.ad_output import OUTPUT_FLAGS, chosen_output
 from pybatchd.commands.cli import Arguments, Command, Flag, Given, warn
 from pybatchd.commands.display import printable, show_date, show_duration
 from pybatchd.commands.fields import parse_argument
+from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common.classad import ClassAd, holds
 from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import find_home
+from pybatchd.common.home import Home
 from pybatchd.common.wire.client import connect
 
 COMMAND = Command(
@@ -38,6 +39,7 @@ COMMAND = Command(
         Flag("resetall", "set everyone's total usage to zero"),
         Flag("delete", "forget a user's usage, priority and factor", "USER"),
         *OUTPUT_FLAGS,
+        POOL_FLAG,
     ],
 )
 
@@ -128,14 +130,14 @@ def _act(arguments: Arguments) -> int:
     edits = [given for given in arguments.flags if given.name in _EDITS]
     if not edits:
         _show(arguments)
-    elif len(arguments.flags) > 1 or arguments.words:
+    elif sum(given.name != "pool" for given in arguments.flags) > 1 or arguments.words:
         raise UserError(f"-{edits[0].name} goes with nothing else.", "Make one change at a time.")
     else:
-        _edit(edits[0])
+        _edit(home_from(arguments), edits[0])
     return 0
 
 
-def _edit(given: Given) -> None:
+def _edit(home: Home, given: Given) -> None:
     name, text = (*given.values, "0")[:2] if given.values else ("", "0")
     try:
         value = float(text)
@@ -144,7 +146,7 @@ def _edit(given: Given) -> None:
     if not math.isfinite(value):
         raise UserError(f'-{given.name} needs a number, not "{printable(text)}".')
     edit, done = _EDITS[given.name]
-    with connect(find_home(), "negotiator") as negotiator:
+    with connect(home, "negotiator") as negotiator:
         negotiator.ask("EditAccount", edit=edit, name=name, value=value)
     print(done.format(name=name, value=value))
 
@@ -152,7 +154,7 @@ def _edit(given: Given) -> None:
 def _show(arguments: Arguments) -> None:
     output = chosen_output(arguments, of_jobs=False)
     constraints = [parse_argument(text, "the constraint") for text in arguments.values("constraint")]
-    with connect(find_home(), "negotiator") as negotiator:
+    with connect(home_from(arguments), "negotiator") as negotiator:
         answer = negotiator.ask("QueryPriorities")
     for warning in answer["warnings"]:
         warn(Notice(warning))

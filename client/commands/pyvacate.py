@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_actions import JobAction, act_on_jobs
 from pybatchd.commands.job_selection import read_selection
+from pybatchd.commands.startd_orders import all_hosts, host_of, order_startd
+from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.common.wire.client import connect
 
 COMMAND = Command(
     "pyvacate",
@@ -22,9 +22,10 @@ COMMAND = Command(
         Flag("fast", "kill the jobs at once"),
         Flag("graceful", "send the soft signal first (the default)"),
         Flag("all", "every machine, or with -jobs every job"),
-        Flag("name", "another way to name a machine or slot", "NAME"),
+        Flag("name", "a machine or slot, or with job ids or -jobs their schedd", "NAME"),
         Flag("constraint", "only slots, or jobs, for which the expression is true", "EXPR"),
         Flag("jobs", "select jobs, as pyrm does: by id, owner, -constraint or -all"),
+        POOL_FLAG,
     ],
 )
 _NOT_RUNNING = "not running to be vacated"
@@ -37,7 +38,7 @@ def _vacate(arguments: Arguments) -> int:
     ids = [word for word in arguments.words if parse_job_selector(word)]
     if not (ids or arguments.has("jobs")):
         return _vacate_slots(arguments, fast)
-    if arguments.has("name") or (len(ids) < len(arguments.words) and not arguments.has("jobs")):
+    if len(ids) < len(arguments.words) and not arguments.has("jobs"):
         raise UserError(
             "both jobs and machines were named.", "Name one kind. For an owner's jobs, add -jobs."
         )
@@ -47,8 +48,12 @@ def _vacate(arguments: Arguments) -> int:
 def _vacate_slots(arguments: Arguments, fast: bool) -> int:
     names = [] if arguments.has("all") else [*arguments.words, *arguments.values("name")]
     constraint = read_selection(arguments, ()).constraint
-    with connect(find_home(), "startd") as startd:
-        startd.ask("VacateSlots", names=names, constraint=constraint, fast=fast)
+    home = home_from(arguments)
+    by_host: dict[str, list[str]] = {host: [] for host in all_hosts(home)} if arguments.has("all") else {}
+    for host, name in (host_of(home, name) for name in names):
+        by_host.setdefault(host, []).append(name)
+    for host, names_there in (by_host or {"": []}).items():
+        order_startd(home, host, "VacateSlots", names=names_there, constraint=constraint, fast=fast)
     for name in names or [""]:
         command = ("Vacate-Claim" if "@" in name else "Vacate-All-Claims") + ("-Fast" if fast else "")
         print(f'Sent "{command}" command to {f"startd {name}" if name else "local startd"}')

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
 from pybatchd.common.config.config import Config
 from pybatchd.common.config.sources import Sources
+
+if TYPE_CHECKING:
+    from pybatchd.common.config.handout import HandoutLayer
+
+# What a joined host has accepted from the central host. The variable names a file that is on trial.
+HANDOUT_FILE = "handed-out.json"
+HANDOUT_VARIABLE = "PYBATCHD_HANDOUT"
 
 
 def load_config(
@@ -18,18 +26,21 @@ def load_config(
     environment: Mapping[str, str] | None = None,
     asked_for: Collection[str] = (),
 ) -> Config:
-    """The shipped defaults, then `home`/config.d/*.conf or else `root_file`, then the environment.
+    """The shipped defaults, then the handout and `home`/config.d/*.conf or else `root_file`, then the environment.
 
     Raises UserError, with file and line, if any part is bad for any daemon.
     A site's own macro draws no warning for being unused if it is among the names `asked_for`.
     """
     home = os.path.abspath(home)
     sources = Sources(home, os.environ if environment is None else environment, subsystem, local_name)
+    handout = _read_handout(sources, home) if root_file is None else None
     if root_file is None:
         sources.read_pool_folder(os.path.join(home, "config.d"))
     else:
         sources.read_root_file(root_file)
     sources.read_environment()
+    if handout:
+        handout.check_own_settings()
     config = Config(sources)
     # The defaults alone need no check, which saves commands the imports.
     if not all(map(sources.is_shipped, sources.table.definitions())):
@@ -38,3 +49,13 @@ def load_config(
         config.warnings += review(config, {name.upper() for name in asked_for})
     config.warnings = list(dict.fromkeys(config.warnings))
     return config
+
+
+def _read_handout(sources: Sources, home: str) -> HandoutLayer | None:
+    path = sources.table.environment.get(HANDOUT_VARIABLE) or os.path.join(home, HANDOUT_FILE)
+    if not os.path.exists(path):
+        return None
+    from pybatchd.common.config.handout import HandoutLayer, parse_handout
+
+    with open(path, "rb") as file:
+        return HandoutLayer(sources, parse_handout(file.read(), path))

@@ -223,7 +223,7 @@ def _host_warnings(config: Config) -> Iterator[Notice]:
     name = "CONDOR_HOST" if config.is_default("COLLECTOR_HOST") else "COLLECTOR_HOST"
     if foreign := [word for word in config.words(name) if word.lower() not in accepted]:
         yield Notice(
-            f"{name} names {excerpt(foreign[0])}, but a pool runs on this host alone, on free ports.",
-            f"The daemons use the collector that this pool starts. Remove {name}.",
+            f"{name} names {excerpt(foreign[0])}, but a host finds its pool by joining it.",
+            f"Remove {name}, and see `pymaster invite --help`.",
             config.location(name),
         )

@@ -19,7 +19,7 @@ class Warned(NamedTuple):
     names: str
 
 
-_ADMISSION = "A pool listens on loopback and admits only its owner, so it needs no rules. Remove it."
+_ADMISSION = "A pool admits its own accounts, and the hosts that `pymaster invite` lets join. Remove it."
 _POLICY = "Write the policy with START, SUSPEND, CONTINUE, PREEMPT and KILL."
 
 WARNED = (
@@ -67,7 +67,7 @@ WARNED = (
         USER_CONFIG_FILE""",
     ),
     Warned(
-        "Daemons listen on free loopback ports, and find each other through the pool's folder. Remove it.",
+        "Use NETWORK_INTERFACE, TCP_FORWARDING_HOST, COLLECTOR_PORT and SCHEDD_PORT, or remove it.",
         """NETWORK_* BIND_ALL_INTERFACES PRIVATE_NETWORK_* USE_SHARED_PORT *_SHARED_PORT SHARED_PORT
         SHARED_PORT_* CCB_* *_PORT LOWPORT HIGHPORT *_LOWPORT *_HIGHPORT ENABLE_IPV4 ENABLE_IPV6 PREFER_IPV4
         TCP_* *_WITH_TCP WANT_UDP_COMMAND_SOCKET *_SOCKET_BUFSIZE SOCKET_LISTEN_BACKLOG NEGOTIATOR_HOST
@@ -79,7 +79,7 @@ WARNED = (
         SCHEDD_NAME STARTD_NAME""",
     ),
     Warned(
-        "A pool runs on one host, with one collector, and sends no jobs elsewhere. Remove it.",
+        "A pool has one collector, and sends no jobs elsewhere. Remove it.",
         """FLOCK_* CONDOR_VIEW_* COLLECTOR_FORWARD_* HAD HAD_* HA_* MASTER_HA_LIST REPLICATION REPLICATION_*
         JOB_ROUTER JOB_ROUTER_* GRIDMANAGER GRIDMANAGER_* *_GAHP C_GAHP_* BLAHPD_* ANNEX_* HPC_ANNEX_*
         CONDOR_DEVELOPERS CONDOR_DEVELOPERS_COLLECTOR ABSENT_* OFFLINE_*""",

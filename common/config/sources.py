@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from pybatchd.common.config import values
 from pybatchd.common.config.declarations import default_files
@@ -42,6 +42,8 @@ class Sources(Reader):
     ) -> None:
         self.scopes = [scope.upper() for scope in (local_name, subsystem or "TOOL") if scope]
         self._is_root_of_system_pool = is_superuser() and Home(home).is_system
+        # Sees each text that picks a file, program or name, with what it is for, and may raise UserError.
+        self.guard: Callable[[str, str, Location], None] = lambda subject, text, where: None
         self.templates = ShippedTemplates(self._warn)
         table = MacroTable(environment, scopes=[*SUBSYSTEMS, *self.scopes]).copy(self.scopes)
         super().__init__(table, templates=self.templates)
@@ -98,11 +100,22 @@ class Sources(Reader):
                 if variable.upper().startswith(prefix) and only in name.upper() and _is_setting(name.upper()):
                     self.table.define(name, self.table.environment[variable].strip(), ENVIRONMENT)
 
+    def _directive(self, keyword: str, options: str, rest: str, where: Location) -> bool:
+        if keyword in ("include", "@include", "use"):
+            self.guard(keyword.lstrip("@"), f"{options} {rest}", where)
+        return super()._directive(keyword, options, rest, where)
+
+    def _assign(self, word: str, text: str, where: Location) -> None:
+        if "$" in word:
+            self.guard("name", word, where)
+        super()._assign(word, text, where)
+
     def _warn(self, notice: Notice) -> None:
         self.warnings.append(notice)
 
     def _setting(self, name: str) -> tuple[str, Location | None]:
-        definition = self.table.get(name)
+        if definition := self.table.get(name):
+            self.guard(name, definition.text, definition.where)
         return (self.table.value(name) or "").strip(), definition.where if definition else None
 
     def _read_local_sources(self) -> None:

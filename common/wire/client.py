@@ -170,7 +170,7 @@ def _greet(home: Home, daemon: str, timeout_s: float, hello: Fields) -> Connecti
         raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # As bytes, the host does not load the IDNA codec.
         raw.connect((address.host.encode("ascii"), address.port))
-        with Proof(home, raw) as proof:
+        with Proof(home, raw, daemon) as proof:
             connection.greet(proof=proof.nonce, **hello)
             if not proof.was_taken():
                 raise ConnectionRefusedError

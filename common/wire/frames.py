@@ -52,6 +52,13 @@ class FrameReader:
         self.limit = limit
         self._buffer = bytearray()
 
+    def __len__(self) -> int:
+        return len(self._buffer)
+
+    def take_rest(self) -> bytes:
+        rest, self._buffer = bytes(self._buffer), bytearray()
+        return rest
+
     def feed(self, data: bytes) -> None:
         self._buffer += data
 

@@ -17,6 +17,8 @@ from pybatchd.common.wire.connection import Connection
 from pybatchd.common.wire.frames import Fields
 
 _CONNECT_TIMEOUT_S = 10.0
+_RESTART_WAIT_S = 3.0
+_RETRY_PAUSE_S = 0.1
 _CHECK_WAY = "Check that the pool runs there, and that no firewall blocks the port."
 
 
@@ -27,7 +29,7 @@ def call(
     failures = []
     for address in addresses:
         try:
-            with socket.create_connection(address, min(_CONNECT_TIMEOUT_S, timeout_s)) as raw:
+            with _connect(address, min(_CONNECT_TIMEOUT_S, timeout_s)) as raw:
                 raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 secured = context.wrap_socket(raw)
         except UnicodeError:
@@ -62,6 +64,16 @@ def ways_to(address: Address, central: Sequence[Address]) -> list[Address]:
     """The central host's schedd advertises one of that host's addresses, and we may need another."""
     hosts = [each.host for each in central]
     return [Address(host, address.port) for host in hosts] if address.host in hosts else [address]
+
+
+def _connect(address: Address, timeout_s: float) -> socket.socket:
+    """A daemon that is restarting gets a moment."""
+    deadline = time.monotonic() + _RESTART_WAIT_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(ConnectionRefusedError):
+            return socket.create_connection(address, timeout_s)
+        time.sleep(_RETRY_PAUSE_S)
+    return socket.create_connection(address, timeout_s)
 
 
 def _greet(daemon: str, secured: ssl.SSLSocket, hello: Fields) -> Connection:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from functools import partial
 
@@ -29,6 +30,7 @@ from pybatchd.common.wire.messages.workers import KillWorker, WorkersWanted
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
+from pybatchd.daemons.master.handouts import watch_handouts
 from pybatchd.daemons.master.reports import run_hook, trim_output, write_report
 from pybatchd.daemons.master.workers import Workers
 from pybatchd.daemons.runtime.accepted_config import accepted_config
@@ -89,6 +91,7 @@ class Master:
 
                 self._nursery.start_soon(take_signals)
                 self._nursery.start_soon(self._run_hooks)
+                self._nursery.start_soon(watch_handouts, self._home)
                 await self._run_core(launched)
                 self._nursery.cancel_scope.cancel()
 
@@ -104,7 +107,8 @@ class Master:
             elif owner_of(name):
                 self._board.post(events.Dormant(name))
         while not core.is_finished:
-            arrived = await self._board.take(core.wake_at)
+            beat_at = steady_time() + self._service.interval_s if self._service else math.inf
+            arrived = await self._board.take(min(core.wake_at, beat_at))
             if not arrived:
                 # In case the command died between writing its order and sending the signal.
                 arrived.append(self._orders())

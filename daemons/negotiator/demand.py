@@ -6,6 +6,7 @@ import math
 
 import attrs
 
+from pybatchd.common.security.roles import is_user_of
 from pybatchd.common.wire.messages.claims import Demand, WatchDemand
 from pybatchd.daemons.negotiator.settings import Settings
 from pybatchd.daemons.negotiator.verdicts import JobKind
@@ -79,6 +80,8 @@ class Schedd:
     needs_watch: bool = False
     owes_answer: bool = False
     groups: dict[str, Group] = attrs.Factory(dict)
+    # The submitters, by group, that its host may not vouch for. Their jobs get no match.
+    foreigners: dict[str, str] = attrs.Factory(dict)
     # None until it has reported.
     limits_in_use: dict[str, float] | None = None
     # Of matches whose fate is unknown. They count until the schedd has answered under a new epoch.
@@ -108,10 +111,16 @@ class Schedd:
         known = self.groups
         if demand.complete:
             self.groups, self.owes_answer, self.asked_at, self.failure = {}, False, None, ""
+            self.foreigners = {}
             if not self.needs_watch:
                 self.unsettled_limits.clear()
         self.limits_in_use = demand.limits_in_use
         for report in demand.groups:
+            self.foreigners.pop(report.id, None)
+            if self.peer and self.peer.domain and not is_user_of(report.submitter, self.peer.domain):
+                if report.idle > 0:
+                    self.foreigners[report.id] = report.submitter
+                continue
             group = known.get(report.id)
             if report.idle > 0 and report.ad and not (group and group.kind.ad == report.ad):
                 group = Group(report.id, self, report.submitter, JobKind(report.ad, settings))

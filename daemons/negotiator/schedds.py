@@ -100,6 +100,9 @@ class ScheddBook:
     def troubles(self, now: float, timeout_s: float) -> Iterator[tuple[str, str]]:
         """The name of each schedd that is set aside, and why."""
         for schedd in self:
+            if schedd.peer and schedd.foreigners:
+                stranger = min(schedd.foreigners.values())[:200]
+                yield schedd.name, f"it may vouch only for users of {schedd.peer.domain}, not for {stranger}"
             is_overdue = schedd.asked_at is not None and now >= schedd.asked_at + timeout_s
             if schedd.failure and (is_overdue or schedd.is_hearsay):
                 yield schedd.name, f"the negotiator cannot reach it: {schedd.failure}"

@@ -49,6 +49,7 @@ class Daemon:
         log_file.configure(self.config)
         self.host_name = self.config.text("FULL_HOSTNAME") or "localhost"
         self.network = Network(home, role, self.host_name, nursery)
+        self.network.config = self.config
         self._workers = Workers(self.network, nursery)
         self._wind_down = WindDownChanged(WindDown.NO, 0.0)
 
@@ -97,7 +98,7 @@ class Daemon:
         except UserError as error:
             log.warning("config_refused", reason=str(error))
             return
-        self.config = config
+        self.config = self.network.config = config
         self._log_file.configure(config)
         log.info("reconfigured")
 

@@ -1,49 +1,77 @@
-"""Making and taking connections: the greeting, and keeping each one's failure to itself."""
+"""A daemon's side of the network: where it listens, and how it reaches others."""
 
 from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+import attrs
 import structlog
 import trio
 
+from pybatchd.common.config import Config
+from pybatchd.common.errors import UserError
 from pybatchd.common.home import LOOPBACK, Address, Home
+from pybatchd.common.job.workers import worker_name
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.platform.daemon_process import allow_quick_rebind
+from pybatchd.common.security.membership import read_membership
 from pybatchd.common.wire.frames import PROTOCOL_VERSION, ProtocolError
-from pybatchd.common.wire.messages.session import Hello, Refusal, Welcome
-from pybatchd.common.wire.proof import Proof, take_proof
+from pybatchd.common.wire.messages.session import Hello, Welcome
+from pybatchd.common.wire.proof import Proof
 from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.runtime.link import Link, LinkClosedError
+from pybatchd.daemons.runtime.entrance import Entrance
+from pybatchd.daemons.runtime.events import HostsRevoked, Peer
+from pybatchd.daemons.runtime.link import (
+    GREETING_TIMEOUT_S,
+    Link,
+    LinkClosedError,
+    LinkRefusedError,
+    Session,
+    contained,
+)
 
-GREETING_TIMEOUT_S = 10.0
-# Beyond this many unproven connections, the oldest makes room, so idlers lock nobody out.
-MAX_STRANGERS = 256
+if TYPE_CHECKING:
+    from pybatchd.daemons.runtime.hosts.other_hosts import OtherHosts
+
+__all__ = ["Network", "Session"]
+
 _FIRST_PAUSE_S = 0.01
 _LONGEST_PAUSE_S = 1.0
-
-Session = Callable[[Link], Awaitable[None]]
+_PAUSE_AFTER_REFUSAL_S = 5.0
+_ROLES_WITH_KEY = (Role.COLLECTOR, Role.NEGOTIATOR, Role.SCHEDD, Role.STARTD)
 log = structlog.get_logger()
 
 
 class Network:
+    # Whoever listens, or dials other hosts, sets it and keeps it current.
+    config: Config
+
     def __init__(self, home: Home, role: Role, name: str, nursery: trio.Nursery) -> None:
-        self._home = home
-        self._role = role
-        self._name = name
-        self._nursery = nursery
+        self.home = home
+        self.role = role
+        self.name = name
+        self.nursery = nursery
         self._account = account_name()
-        self._strangers: dict[Link, None] = {}
+        self._entrance: Entrance | None = None
+        self._other_hosts: OtherHosts | None = None
+        self._collector_link: Link | None = None
+
+        # The schedd's: the name of the shadow that a run's ticket leads to, if the ticket is live.
+        self.on_ticket: Callable[[str, str], str | None] = lambda run, ticket: None
+        self.on_revoked: Callable[[HostsRevoked], None] = lambda revoked: None
+        # The collector's: called before its door opens, and the session for callers of its registrar.
+        self.on_opened: Callable[[OtherHosts], None] = lambda hosts: None
+        self.registrar: Session | None = None
 
     def listen(self, daemon: str, session: Session) -> Address:
-        """Serve the pool's owner on loopback, and publish the address under the daemon's name."""
+        """Serve on loopback, and at a door too once the pool is opened. Returns the address to advertise."""
         listener = socket.socket()
         allow_quick_rebind(listener)
         # Peers find a restarted daemon soonest on its old port.
-        last = self._home.address(daemon)
+        last = self.home.address(daemon)
         try:
             listener.bind((LOOPBACK, last.port if last else 0))
         except OSError:
@@ -51,119 +79,102 @@ class Network:
         listener.listen(socket.SOMAXCONN)
         listener.setblocking(False)
         address = Address(*listener.getsockname())
-        self._home.publish_address(daemon, address)
-        self._nursery.start_soon(self._accept, listener, session)
-        return address
+        self._entrance = Entrance(self, session)
+        hosts = self.other_hosts()
+        self.home.publish_address(daemon, address)
+        self.nursery.start_soon(self._entrance.accept, listener, False)
+        return (hosts and hosts.door and hosts.door.address) or address
 
-    async def dial(self, target: str | Address) -> Link:
-        """Connect to a daemon of this host by name, or to an address. The caller closes the link."""
-        address = target if isinstance(target, Address) else self._home.address(target)
+    def other_hosts(self) -> OtherHosts | None:
+        """None while the pool is closed, and for a daemon that holds no key."""
+        may_open = self._other_hosts is None and self.role in _ROLES_WITH_KEY
+        if may_open and self._entrance and (membership := read_membership(self.home)):
+            from pybatchd.daemons.runtime.hosts.other_hosts import OtherHosts
+
+            hosts = OtherHosts(self, membership, self._entrance)
+            self.on_opened(hosts)
+            self._other_hosts = hosts
+            hosts.start()
+        return self._other_hosts
+
+    def greet_collector_again(self) -> None:
+        if self._collector_link:
+            self._collector_link.close("the door has moved")
+
+    async def dial(self, target: str | Address, hello: Hello | None = None) -> Link:
+        """Connect to a daemon by name, or to a schedd's address. The caller closes the link."""
+        hello = hello or self._hello(target)
+        hosts = self.other_hosts()
+        if hosts and hosts.is_foreign(target):
+            return await hosts.call(target, hello)
+        daemon = "schedd" if isinstance(target, Address) else target
+        address = target if isinstance(target, Address) and not hosts else self.home.address(daemon)
         if address is None:
             raise LinkClosedError(f"the {target} has not started")
         if address.host != LOOPBACK:
             raise LinkClosedError(f"{address} is not on this host, and the pool is closed to others")
-        try:
-            with contextlib.ExitStack() as on_failure, trio.fail_after(GREETING_TIMEOUT_S):
-                link = on_failure.enter_context(Link(socket.socket(), self._nursery))
-                await _connect(link.socket, address)
-                await self._introduce(link, str(target))
-                on_failure.pop_all()
-        except trio.TooSlowError:
-            raise LinkClosedError(f"{address} did not answer within {GREETING_TIMEOUT_S:g} s") from None
-        except (OSError, ProtocolError) as error:
-            raise LinkClosedError(f"{address}: {error}") from None
-        return link
+        return await self._call_locally(daemon, address, hello, str(target))
+
+    async def dial_shadow(self, schedd_address: str, run: str, ticket: str) -> Link:
+        """For a starter. An empty address is this host's schedd."""
+        hello = Hello(PROTOCOL_VERSION, self.role, "", to="shadow", run=run, ticket=ticket)
+        if schedd_address and (membership := read_membership(self.home)):
+            from pybatchd.daemons.runtime.hosts.calling import call_with_ticket, is_own_schedd
+
+            if not is_own_schedd(self.home, address := Address.parse(schedd_address)):
+                return await call_with_ticket(self, membership, address, hello)
+        if self.home.is_system:
+            return await self.dial("schedd", hello)
+        return await self.dial(worker_name("shadow", "", is_system_pool=False))
 
     async def stay_linked(
-        self, target: str | Address, session: Session, on_failure: Callable[[str], None] | None = None
+        self,
+        target: str | Address,
+        session: Session,
+        on_failure: Callable[[str], None] | None = None,
+        hello: Hello | None = None,
     ) -> None:
         """Run `session` on a connection to the target, again whenever it ends, until cancelled."""
-        pause_s = _FIRST_PAUSE_S
+        pause_s, trouble = _FIRST_PAUSE_S, ""
         while True:
             try:
-                link = await self.dial(target)
+                link = await self.dial(target, hello)
             except LinkClosedError as error:
                 if on_failure:
                     on_failure(str(error))
+                if self._other_hosts and self._other_hosts.is_foreign(target) and str(error) != trouble:
+                    log.warning("cannot_reach", target=str(target), reason=(trouble := str(error)))
+                if isinstance(error, LinkRefusedError) and self._other_hosts:
+                    pause_s = _PAUSE_AFTER_REFUSAL_S
             else:
-                began = trio.current_time()
-                await _contained(link, session)
+                began, trouble = trio.current_time(), ""
+                if target == Role.COLLECTOR and hello is None:
+                    self._collector_link = link
+                await contained(link, session)
                 if trio.current_time() - began > _LONGEST_PAUSE_S:
                     pause_s = _FIRST_PAUSE_S
             await trio.sleep(pause_s)
             pause_s = min(pause_s * 1.1, _LONGEST_PAUSE_S)
 
-    async def _introduce(self, link: Link, target: str) -> None:
-        with Proof(self._home, link.socket) as proof:
-            link.send(Hello(PROTOCOL_VERSION, self._role, proof.nonce, self._name))
-            welcome = await link.expect(Welcome)
-            if not proof.was_taken():
-                raise ProtocolError("it is not a daemon of this pool")
-        link.admit(Peer(welcome.role, welcome.name, self._account, dialled=target))
+    def _hello(self, target: str | Address) -> Hello:
+        hosts = self.other_hosts()
+        door = hosts.door.announced if hosts and hosts.door and target == Role.COLLECTOR else ""
+        return Hello(PROTOCOL_VERSION, self.role, "", self.name, door=door)
 
-    async def _accept(self, listener: socket.socket, session: Session) -> None:
-        async def greet_then_serve(link: Link) -> None:
-            if await self._greet(link):
-                await session(link)
-
-        with listener:
-            while True:
-                await trio.lowlevel.wait_readable(listener)
-                try:
-                    link = Link(listener.accept()[0], self._nursery)
-                except BlockingIOError:
-                    continue
-                except OSError as error:
-                    log.warning("accept_failed", reason=str(error))
-                    await trio.sleep(0.1)
-                    continue
-                self._nursery.start_soon(_contained, link, greet_then_serve)
-
-    async def _greet(self, link: Link) -> bool:
-        self._strangers[link] = None
-        if len(self._strangers) > MAX_STRANGERS:
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
-            oldest.close("too many connections have not said who they are")
+    async def _call_locally(self, daemon: str, address: Address, hello: Hello, dialled: str) -> Link:
         try:
-            with trio.fail_after(GREETING_TIMEOUT_S):
-                hello = await link.expect(Hello)
-        finally:
-            self._strangers.pop(link, None)
-        if hello.version != PROTOCOL_VERSION:
-            problem = f"the {self._role} speaks protocol {PROTOCOL_VERSION}, not {hello.version}."
-            link.send(Refusal(problem, "After an upgrade, run `pymaster restart`."))
-            return False
-        if take_proof(self._home, link.socket, hello.proof) != self._account:
-            log.warning("stranger_refused")
-            link.send(Refusal(f"this pool admits only {self._account}.", "Start your own: `pymaster start`."))
-            return False
-        link.admit(Peer(hello.role, hello.name, self._account))
-        link.send(Welcome(self._role, self._name))
-        return True
-
-
-async def _connect(connection: socket.socket, address: Address) -> None:
-    with contextlib.suppress(BlockingIOError):
-        connection.connect(address)
-    await trio.lowlevel.wait_writable(connection)
-    if connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-        raise ConnectionRefusedError("nothing listens there")
-    # Dialling a free port often enough ends up connecting to oneself, and takes the daemon's port.
-    if connection.getsockname() == connection.getpeername():
-        raise ConnectionRefusedError("nothing listens there")
-
-
-async def _contained(link: Link, session: Session) -> None:
-    """An exception that left here would end every other connection too."""
-    with link:
-        try:
-            await session(link)
-        except* LinkClosedError:
-            pass
-        except* (ProtocolError, trio.TooSlowError) as group:
-            reason = str(group.exceptions[0]) or "it was silent for too long"
-            log.warning("peer_dropped", peer=link.peer.role, reason=reason)
-            link.send(Refusal(f"the connection was dropped: {reason}."))
-        except* Exception:
-            log.exception("session_failed", peer=link.peer.role)
+            with contextlib.ExitStack() as on_failure, trio.fail_after(GREETING_TIMEOUT_S):
+                link = on_failure.enter_context(Link(socket.socket(), self.nursery))
+                await link.connect(address)
+                with Proof(self.home, link.socket, daemon) as proof:
+                    link.send(attrs.evolve(hello, proof=proof.nonce))
+                    welcome = await link.expect(Welcome)
+                    if not proof.was_taken():
+                        raise ProtocolError("it is not a daemon of this pool")
+                link.admit(Peer(welcome.role, welcome.name, self._account, dialled))
+                on_failure.pop_all()
+        except trio.TooSlowError:
+            raise LinkClosedError(f"{address} did not answer within {GREETING_TIMEOUT_S:g} s") from None
+        except (OSError, ProtocolError, UserError) as error:
+            raise LinkClosedError(f"{address}: {error}") from None
+        return link

@@ -124,6 +124,12 @@ class Reports:
         if self._executors.jobs_by_run:
             self._queue.wake_by(self._check_leases_at)
 
+    def on_revoked(self, hosts: frozenset[str]) -> None:
+        """Their tickets die with their runs."""
+        for host in sorted(hosts):
+            for job in list(self._executors.runs_of(host).values()):
+                self._lose(job, "its host was revoked")
+
     def _find(self, peer: Peer, run: str) -> tuple[Job, Run] | None:
         """Only a run's own executor is heard about it, and only while it is the job's current run."""
         job = self._executors.runs_of(executor_name(peer)).get(run)

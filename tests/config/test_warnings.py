@@ -10,7 +10,7 @@ from support.config_home import load_text
         ("SCHED.UID_DOMAIN = lab", ["Did you mean SCHEDD.UID_DOMAIN?"]),
         ("MAX_DEFALT_LOG = 5", ["Did you mean MAX_DEFAULT_LOG?"]),
         ("FavouriteColour = 1", ["FavouriteColour", "STARTD_ATTRS"]),
-        ("schedd.allow_write = *", ["schedd.allow_write is not supported", "admits only its owner"]),
+        ("schedd.allow_write = *", ["schedd.allow_write is not supported", "pymaster invite"]),
         ("UID_DOMAIN = lab # ours", ["part of the value of UID_DOMAIN"]),
         ("UID_DOMAIN = $(FULL_HOSTNAM)", ["$(FULL_HOSTNAM), which is not defined"]),
         ("LOCAL_DIR = /var", ["LOCAL_DIR", "PYBATCHD_HOME"]),

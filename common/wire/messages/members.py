@@ -43,7 +43,7 @@ class AuthorityShown(Message):
 @_request
 @attrs.define
 class Join(Message):
-    """A key that has joined before keeps its name, and a repeat does not use the token again."""
+    """A key that has joined before in the same role keeps its name."""
 
     secret: bytes = attrs.field(repr=False)
     # Signing requests: for a new key, and for the one that the host has from an earlier join.

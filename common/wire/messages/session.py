@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import attrs
 
+from pybatchd.common.security.membership import Standing
 from pybatchd.common.wire.schema import Message, Role, sent_by
 
 
@@ -28,8 +29,8 @@ class Hello(Message):
     via: str = ""
     # From a schedd: where other hosts reach it. The host 0.0.0.0 stands for wherever the call comes from.
     door: str = ""
-    # From a daemon that passes a caller on: the caller's Standing. That caller has no account here.
-    standing: str = ""
+    # From a daemon that passes a caller on: what that caller has shown. It has no account here.
+    standing: Standing | None = None
 
 
 @sent_by(*Role)

@@ -1,0 +1,144 @@
+"""Making a folder the central host of a pool, or one of its members."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+
+from pybatchd.commands import pool_control
+from pybatchd.commands.cli import warn
+from pybatchd.commands.take_handout import try_handout
+from pybatchd.common.classad import quote
+from pybatchd.common.config import load_config
+from pybatchd.common.control.acceptance import take_snapshot
+from pybatchd.common.control.processes import live_daemons
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.home import Address, Home, NoPoolError
+from pybatchd.common.platform.private_files import replace_durably
+from pybatchd.common.security import certificates
+from pybatchd.common.security.membership import Membership, Standing, Vault, read_membership
+from pybatchd.common.security.storage import create_vault, save_membership, save_secret
+from pybatchd.common.security.tls import new_context
+from pybatchd.common.security.tokens import Token, pin_of
+from pybatchd.common.wire.client import connect
+from pybatchd.common.wire.frames import Fields
+from pybatchd.common.wire.remote import call
+
+ROLE_FILE = "99-joined.conf"
+_TIMEOUT_S = 20.0
+_LISTING_TIMEOUT_S = 15.0
+_DAEMONS = {Standing.EXECUTE: "MASTER STARTD", Standing.SUBMIT: "MASTER SCHEDD", Standing.USER: "MASTER"}
+_OTHER_FOLDER = "set PYBATCHD_HOME to a new folder"
+
+
+def open_pool(home: Home) -> Membership:
+    """Give a closed pool its keys. Each daemon opens up when it is next called."""
+    if membership := read_membership(home):
+        return membership
+    if not live_daemons(home):
+        raise NoPoolError(home)
+    with connect(home, "collector") as collector:
+        name = collector.name
+    pool_control.take_turn(home)
+    if membership := read_membership(home):
+        return membership
+    vault, authority_key = create_vault(home), certificates.new_key()
+    save_secret(vault.authority_key, authority_key)
+    save_secret(vault.key, certificates.new_key())
+    save_secret(vault.roster, "{}")
+    vault.revoked.unlink(missing_ok=True)
+    membership = Membership(
+        name, Standing.CENTRAL, certificates.new_authority(authority_key, time.time()), name, []
+    )
+    save_membership(home, membership)
+    return membership
+
+
+def join_pool(home: Home, token: Token, name: str | None) -> Membership:
+    """All that can fail here is tried before the token is spent."""
+    earlier = read_membership(home)
+    is_same_pool = earlier is not None and pin_of(earlier.authority) == token.pin
+    if earlier and earlier.standing is Standing.CENTRAL:
+        raise UserError(f"{home.path} is a central host.", f"To join from this machine, {_OTHER_FOLDER}.")
+    if not (is_same_pool or home.is_system) and live_daemons(home):
+        raise UserError(
+            f"another pool is running in {home.path}.", f"Run `pymaster stop`, or {_OTHER_FOLDER}."
+        )
+    home.create()
+    take_snapshot(home, {})
+    vault, key = create_vault(home), certificates.new_key()
+    authority, addresses = _find_pool(token)
+    with call("collector", addresses[:1], new_context(authority), _TIMEOUT_S, {}) as registrar:
+        joined = registrar.ask(
+            "Join",
+            secret=token.secret,
+            request=certificates.signing_request(key),
+            earlier_request=_earlier_request(vault) if is_same_pool else "",
+            name=name or load_config(home.path).text("FULL_HOSTNAME") or "localhost",
+        )
+    if not joined["keeps_key"]:
+        save_secret(vault.key, key)
+    if not is_same_pool:
+        vault.revoked.unlink(missing_ok=True)
+    save_secret(vault.certificate, joined["certificate"])
+    membership = Membership(
+        joined["name"], Standing(joined["standing"]), authority, joined["central_name"], addresses
+    )
+    _configure(home, vault, joined)
+    save_membership(home, membership)
+    return membership
+
+
+def wait_until_listed(home: Home, membership: Membership) -> None:
+    deadline = time.monotonic() + _LISTING_TIMEOUT_S
+    constraint = f"Machine == {quote(membership.name)}"
+    with connect(home, "collector") as collector:
+        cursor = ""
+        while time.monotonic() < deadline:
+            page = collector.ask("QueryAds", constraint=constraint, projection=["Name"], cursor=cursor)
+            if page["ads"]:
+                return
+            cursor = page["next"] or ""
+            time.sleep(0.05)
+    warn(Notice("the pool does not list this host yet.", f"See `pystatus -rejected` and {home.log_folder}."))
+
+
+def _find_pool(token: Token) -> tuple[str, list[Address]]:
+    """The pool's certificate, and its addresses with one that works first."""
+    failures = []
+    for address in token.addresses:
+        try:
+            with call("collector", [address], new_context(None), _TIMEOUT_S, {}) as stranger:
+                authority = stranger.ask("ShowAuthority").get("certificate")
+        except UserError as error:
+            failures.append(error)
+            continue
+        if isinstance(authority, str) and pin_of(authority) == token.pin:
+            return authority, [address, *(each for each in token.addresses if each != address)]
+        problem = f"the pool at {address} is not the one that made this token."
+        failures.append(UserError(problem, "The token was not sent. Ask for a new one."))
+    raise failures[0]
+
+
+def _earlier_request(vault: Vault) -> str:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return certificates.signing_request(vault.key.read_text("ascii"))
+    return ""
+
+
+def _configure(home: Home, vault: Vault, joined: Fields) -> None:
+    name = joined["name"].rpartition("@")[2]
+    lines = [
+        "# Written by `pymaster join`. The host's certificate holds it to these.",
+        f"DAEMON_LIST = {_DAEMONS[joined['standing']]}",
+        f"FULL_HOSTNAME = {name}",
+        f"HOSTNAME = {name.partition('.')[0]}",
+        *([f"UID_DOMAIN = {joined['domain']}"] if joined["domain"] else []),
+    ]
+    if not all(line.isascii() and line.isprintable() and "$" not in line for line in lines):
+        raise UserError("the central host gave this host a name that cannot be used.")
+    replace_durably(home.config_folder / ROLE_FILE, "\n".join([*lines, ""]).encode(), is_public=True)
+    save_secret(vault.offered_handout, json.dumps(joined["handout"]))
+    if problem := try_handout(home, joined["handout"], lambda: take_snapshot(home, {})):
+        warn(Notice(f"the central host's config was refused: {problem}"))

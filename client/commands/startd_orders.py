@@ -1,0 +1,41 @@
+"""Orders for a startd. One of another host only dials out, so the collector passes them on."""
+
+from __future__ import annotations
+
+from pybatchd.common.home import Home
+from pybatchd.common.security.membership import Standing, read_membership
+from pybatchd.common.wire.client import connect
+from pybatchd.common.wire.frames import encode_frame
+
+
+def all_hosts(home: Home) -> list[str]:
+    """The startds that take orders from here. An empty name is this host's."""
+    others = _other_hosts(home)
+    return ["", *others] if home.pid("startd") or not others else others
+
+
+def host_of(home: Home, name: str) -> tuple[str, str]:
+    """The other host that a machine's or slot's name means, if any, and that name in full."""
+    slot, at, wanted = name.rpartition("@")
+    hosts = _other_hosts(home) if wanted else []
+    found = [host for host in hosts if host.lower() == wanted.lower()]
+    found = found or [host for host in hosts if host.lower().partition(".")[0] == wanted.lower()]
+    return (found[0], f"{slot}{at}{found[0]}") if len(found) == 1 else ("", name)
+
+
+def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> None:
+    if host:
+        with connect(home, "registrar") as registrar:
+            registrar.ask("OrderStartd", host=host, frame=encode_frame(kind, fields))
+    else:
+        with connect(home, "startd") as startd:
+            startd.ask(kind, **fields)
+
+
+def _other_hosts(home: Home) -> list[str]:
+    membership = read_membership(home)
+    if membership is None or membership.standing is not Standing.CENTRAL:
+        return []
+    with connect(home, "registrar") as registrar:
+        members = registrar.ask("ListMembers")["members"]
+    return [each["name"] for each in members if each["role"] == "execute" and each["state"] == "connected"]

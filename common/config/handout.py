@@ -1,0 +1,109 @@
+"""Config that the central host hands out. It may set policy, but never what a host runs, reads or opens."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from pybatchd.common import textfile
+from pybatchd.common.config import declarations
+from pybatchd.common.config.sources import DETECTED, SUBSYSTEMS, Sources
+from pybatchd.common.errors import Location, UserError
+from pybatchd.common.macros import Trace
+
+FOLDER = "handout.d"
+MAX_HANDOUT_BYTES = 2**20
+
+_PLACE = f"central host's {FOLDER}/"
+_POLICY_FILES = ("startd", "starter", "schedd", "shadow", "dagman", "negotiator", "runtime")
+_POOL_WIDE = ("UID_DOMAIN", "FILESYSTEM_DOMAIN", "DEAD_CONNECTION_TIMEOUT")
+_NAMES_A_PROGRAM_OR_FILE = re.compile(r"CRON|HOOK|WRAPPER|EXECUTABLE|ACCOUNTS?$|_DEVICES$|_FILE$|_DIRS?$")
+_OWN_MACROS = ("CONFIG_ROOT", "BASE_DAEMON_LIST")
+_KEEP_IT_LOCAL = "Put it in the host's own config.d."
+
+
+def read_folder(home: Path) -> dict[str, str]:
+    """What the central host hands out, by file name."""
+    paths = sorted(path for path in (home / FOLDER).glob("*.[cC][oO][nN][fF]") if path.name[0] not in ".#")
+    files = {
+        path.name: textfile.read_text(str(path), "config file", limit=MAX_HANDOUT_BYTES) for path in paths
+    }
+    if sum(map(len, files.values())) > MAX_HANDOUT_BYTES:
+        problem = f"the files in {home / FOLDER} are over the limit of {MAX_HANDOUT_BYTES >> 20} MiB."
+        raise UserError(problem, "Hand out less.")
+    return files
+
+
+def parse_handout(data: bytes, path: str) -> dict[str, str]:
+    try:
+        files = json.loads(data)
+    except (ValueError, RecursionError):
+        files = None
+    if not isinstance(files, dict) or not all(isinstance(text, str) for text in files.values()):
+        raise UserError(f"{path} is damaged.", "Delete it. The central host sends it again.")
+    return files
+
+
+def digest_of(files: Mapping[str, str]) -> str:
+    """Empty for no files."""
+    return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:16] if files else ""
+
+
+class HandoutLayer:
+    """Reads the files into `sources`, and then watches over what the host's own files make of them."""
+
+    def __init__(self, sources: Sources, files: Mapping[str, str]) -> None:
+        self._sources = sources
+        self._names: set[str] = set()
+        self._is_reading = True
+        sources.guard = self._guard
+        for name in sorted(files):
+            sources.read(files[name], _PLACE + name)
+        self._is_reading = False
+        for definition in sources.table.definitions():
+            if definition.where.path.startswith(_PLACE):
+                if not self._may_be_handed_out(definition.name):
+                    raise UserError(
+                        f"{definition.name} cannot be handed out.", _KEEP_IT_LOCAL, definition.where
+                    )
+                if re.search(r"\$ENV\(", definition.text, re.IGNORECASE):
+                    raise UserError("$ENV() cannot be handed out.", _KEEP_IT_LOCAL, definition.where)
+                self._names.add(_unscoped(definition.name))
+
+    def check_own_settings(self) -> None:
+        for definition in self._sources.table.definitions():
+            if "$" in definition.text and not self._may_be_handed_out(definition.name):
+                self._guard(definition.name, definition.text, definition.where)
+
+    def _guard(self, subject: str, text: str, where: Location) -> None:
+        if self._is_reading:
+            if subject == "include":
+                raise UserError("`include` cannot be handed out.", "Put the lines in the file itself.", where)
+            return
+        trace = Trace()
+        self._sources.table.expand(text, where, trace=trace)
+        if handed := self._names.intersection(map(_unscoped, trace.names)):
+            problem = f"this {subject} depends on {min(handed)}, which the central host hands out."
+            raise UserError(problem, "Only the host's own macros may name its programs and files.", where)
+
+    def _may_be_handed_out(self, scoped_name: str) -> bool:
+        name = _unscoped(scoped_name)
+        if setting := declarations.find(name):
+            file = os.path.basename(setting.where.path).removesuffix(".conf")
+            is_policy = file in _POLICY_FILES and not _NAMES_A_PROGRAM_OR_FILE.search(setting.name)
+            return is_policy or name in _POOL_WIDE
+        shipped = self._sources.shipped.get(name)
+        # A value can be scoped to a local name, too.
+        last_part = name.rpartition(".")[2]
+        if last_part != name and last_part and not self._may_be_handed_out(last_part):
+            return False
+        return name not in _OWN_MACROS and not (shipped and shipped.where == DETECTED)
+
+
+def _unscoped(name: str) -> str:
+    scope, _, rest = name.upper().partition(".")
+    return rest if rest and scope in SUBSYSTEMS else name.upper()

@@ -1,0 +1,66 @@
+"""The roster on disk, and the certificates that it gives."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+import time
+from collections.abc import Iterator
+
+import attrs
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.security.certificates import Authority, key_id_of, signing_request
+from pybatchd.common.security.membership import Membership, Standing, Vault
+from pybatchd.common.security.storage import save_secret
+from pybatchd.common.security.tls import Certified
+from pybatchd.common.wire.frames import ProtocolError
+from pybatchd.common.wire.schema import to_record
+from pybatchd.daemons.collector.roster import Roster
+
+
+class Certifier:
+    def __init__(self, vault: Vault, membership: Membership) -> None:
+        self._vault = vault
+        try:
+            self._authority = Authority(vault.authority_key.read_text("ascii"), membership.authority)
+            self._own_request = signing_request(vault.key.read_text("ascii"))
+            # Starting without it would let revoked hosts back in.
+            self.roster = to_record(Roster, json.loads(vault.roster.read_bytes()))
+        except (OSError, ValueError, ProtocolError) as error:
+            problem = f"the pool's keys or roster in {vault.folder} cannot be read: {error}."
+            raise UserError(
+                problem, "Restore the folder, or delete pool.json and invite all hosts anew."
+            ) from None
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[Roster]:
+        """A change is on disk when the block ends, or else is undone."""
+        before = self.roster
+        self.roster = Roster(
+            {key: copy.copy(each) for key, each in before.members.items()},
+            {key: copy.copy(each) for key, each in before.invitations.items()},
+        )
+        try:
+            yield self.roster
+            save_secret(self._vault.roster, json.dumps(attrs.asdict(self.roster)))
+        except OSError as error:
+            self.roster = before
+            problem = f"the central host cannot write {self._vault.roster}: {error.strerror}."
+            raise UserError(problem, "Nothing was changed. Mend that, and try again.") from None
+        except BaseException:
+            self.roster = before
+            raise
+
+    def certify(self, key_id: str, lifetime_s: float) -> str:
+        """Call it while `changing`."""
+        member, now = self.roster.members[key_id], time.time()
+        member.expires_at = now + lifetime_s
+        who = Certified(member.name, member.standing, key_id, member.vouches_for, member.account)
+        return self._authority.certify(who, member.request, now, lifetime_s)
+
+    def certify_central(self, name: str, lifetime_s: float) -> None:
+        who = Certified(name, Standing.CENTRAL, key_id_of(self._own_request))
+        text = self._authority.certify(who, self._own_request, time.time(), lifetime_s)
+        save_secret(self._vault.certificate, text)

@@ -1,0 +1,265 @@
+"""The collector's part in an opened pool: invitations, joins, renewals, revocations and handouts."""
+
+from __future__ import annotations
+
+import time
+
+import structlog
+import trio
+
+from pybatchd.common.config.handout import digest_of, read_folder
+from pybatchd.common.errors import UserError
+from pybatchd.common.security.certificates import key_id_of
+from pybatchd.common.security.membership import Standing
+from pybatchd.common.security.storage import read_term
+from pybatchd.common.security.tokens import hash_of
+from pybatchd.common.wire.frames import ProtocolError
+from pybatchd.common.wire.messages import members as messages
+from pybatchd.common.wire.messages.session import Done, Refusal
+from pybatchd.common.wire.schema import Message, Role
+from pybatchd.daemons.collector.certifier import Certifier
+from pybatchd.daemons.collector.followers import Follower, Followers
+from pybatchd.daemons.collector.roster import Member
+from pybatchd.daemons.runtime.admission import is_administrator
+from pybatchd.daemons.runtime.hosts.other_hosts import OtherHosts
+from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.network import Network
+from pybatchd.daemons.runtime.switchboard import CLIENT_IDLE_TIMEOUT_S
+
+_LONGEST_REVIEW_PAUSE_S = 10.0
+_CONFIRMATION_TIMEOUT_S = 5.0
+log = structlog.get_logger()
+
+
+class Registrar:
+    def __init__(self, network: Network, hosts: OtherHosts) -> None:
+        self._network = network
+        self._hosts = hosts
+        self._certifier = Certifier(hosts.vault, hosts.membership)
+        self._followers = Followers()
+        # None while the folder has never been readable, so that hosts keep what they have.
+        self._handout: dict[str, str] | None = None
+        self._handout_trouble = ""
+        self._renew_own_certificate()
+        self._announce_revocations()
+        self.reread_handout()
+        network.nursery.start_soon(self._keep_certificates_fresh)
+
+    @property
+    def _lifetime_s(self) -> int:
+        return self._network.config.integer("CERTIFICATE_LIFETIME")
+
+    async def serve(self, link: Link) -> None:
+        if link.peer.role is not Role.CLIENT:
+            await self._lead(link)
+        while True:
+            with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
+                await link.drain()
+                request = await link.receive()
+            try:
+                link.send(await self._answer(link, request))
+            except UserError as error:
+                log.warning("request_refused", source=link.source, reason=error.problem)
+                link.send(Refusal(error.problem, error.remedy))
+
+    def reread_handout(self) -> None:
+        try:
+            handout, self._handout_trouble = read_folder(self._network.home.path), ""
+        except UserError as error:
+            self._handout_trouble = str(error)
+            log.warning("handout_not_read", reason=str(error))
+            return
+        if handout != self._handout:
+            self._handout = handout
+            for follower in self._followers:
+                self._hand_out(follower)
+
+    async def _answer(self, link: Link, request: Message) -> Message:
+        match request:
+            case messages.ShowAuthority():
+                return messages.AuthorityShown(self._hosts.membership.authority)
+            case messages.Join():
+                return self._join(request, link.source)
+            case messages.RenewCertificate() if link.peer.is_remote_user:
+                with self._certifier.changing():
+                    text = self._certifier.certify(self._key_of(link), self._lifetime_s)
+                return messages.Certificate(text)
+            case _ if not is_administrator(self._network.home, link.peer):
+                raise UserError(
+                    "only the pool's administrator may do that.", "Run it as root on the central host."
+                )
+            case messages.Invite():
+                return self._invite(request)
+            case messages.ListMembers():
+                return self._list()
+            case messages.Revoke(name):
+                return await self._revoke(name)
+            case messages.OrderStartd():
+                await self._followers.order(request)
+                return Done()
+        raise UserError(f"the registrar does not answer {type(request).__name__}.")
+
+    def _invite(self, request: messages.Invite) -> messages.Invited:
+        door = self._hosts.door
+        assert door, "a collector has one"
+        door.review()
+        if door.trouble:
+            raise UserError(door.trouble.problem, door.trouble.remedy)
+        config = self._network.config
+        if request.standing is Standing.SUBMIT and not request.domain and not config.is_default("UID_DOMAIN"):
+            request.domain = config.text("UID_DOMAIN") or ""
+        with self._certifier.changing() as roster:
+            roster.invite(request, time.time())
+        log.info("invited", role=request.standing, uses=request.uses, user=request.account)
+        return messages.Invited([str(address) for address in door.addresses])
+
+    def _join(self, request: messages.Join, source: str) -> messages.Joined:
+        secret_hash = hash_of(request.secret)
+        self._certifier.roster.check_token(secret_hash, time.time())
+        try:
+            new_key = key_id_of(request.request)
+            earlier_key = key_id_of(request.earlier_request) if request.earlier_request else ""
+        except ValueError as error:
+            raise UserError(f"the key cannot be certified: {error}.") from None
+        reserved = (self._network.name, self._network.config.text("UID_DOMAIN") or "")
+        with self._certifier.changing() as roster:
+            terms = roster.redeem(secret_hash)
+            newcomer = Member(
+                request.name, terms.standing, terms.domain, terms.account, request.request, secret_hash
+            )
+            key_id = roster.admit(new_key, newcomer, earlier_key, reserved)
+            certificate = self._certifier.certify(key_id, self._lifetime_s)
+        member = roster.members[key_id]
+        if roster.revoked_keys():
+            self._announce_revocations()
+        log.info("joined", name=member.name, role=member.standing, source=source)
+        return messages.Joined(
+            name=member.name,
+            standing=member.standing,
+            domain=member.vouches_for or member.domain,
+            central_name=self._network.name,
+            certificate=certificate,
+            keeps_key=key_id == earlier_key,
+            handout={} if member.standing is Standing.USER else self._handout or {},
+        )
+
+    def _list(self) -> messages.Members:
+        door, now = self._hosts.door, time.time()
+        address = door.address.host if door and door.address else ""
+        domain, term = self._network.config.text("UID_DOMAIN") or "", read_term(self._hosts.vault)
+        rows = [
+            messages.MemberRow(
+                self._network.name, "central", "connected", address, domain, term.expires_at, ""
+            )
+        ]
+        followers = {follower.key_id: follower for follower in self._followers}
+        digest = digest_of(self._handout or {})
+        for key_id, member in self._certifier.roster.members.items():
+            follower = None if member.is_revoked else followers.get(key_id)
+            rows.append(_describe(member, follower, digest, now))
+        troubles = (self._handout_trouble, str(door.trouble) if door and door.trouble else "")
+        return messages.Members(rows, list(filter(None, troubles)))
+
+    async def _revoke(self, name: str) -> messages.Revoked:
+        if name.lower() == self._network.name.lower():
+            raise UserError(f"{name} is the central host.", "`pymaster stop` stops the pool.")
+        with self._certifier.changing() as roster:
+            names = roster.revoke(name)
+        log.info("revoked", names=names)
+        self._announce_revocations()
+        count = len(roster.revoked_keys())
+        await self._followers.until_aware(count, _CONFIRMATION_TIMEOUT_S)
+        aware = {each.key_id for each in self._followers if each.status.revoked_keys >= count}
+        submit_hosts = {key: each for key, each in roster.members.items() if each.standing is Standing.SUBMIT}
+        unaware = [
+            each.name for key, each in submit_hosts.items() if not each.is_revoked and key not in aware
+        ]
+        return messages.Revoked(names, unaware)
+
+    def _revocations(self) -> messages.Revocations:
+        return messages.Revocations(
+            self._certifier.roster.revoked_keys(), self._certifier.roster.revoked_hosts()
+        )
+
+    def _announce_revocations(self) -> None:
+        self._hosts.revoke(revocations := self._revocations())
+        for follower in self._followers:
+            follower.link.send(revocations)
+
+    async def _lead(self, link: Link) -> None:
+        with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
+            status = await link.expect(messages.MemberStatus)
+        follower = Follower(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
+        self._followers.add(follower)
+        try:
+            link.send(self._revocations())
+            self._hand_out(follower)
+            self._renew_due([follower])
+            while True:
+                message = await link.receive()
+                if not isinstance(message, messages.MemberStatus | messages.OrderAnswered):
+                    raise ProtocolError(f"the registrar does not take {type(message).__name__}")
+                self._followers.hear(follower, message)
+        finally:
+            self._followers.remove(follower)
+
+    def _key_of(self, link: Link) -> str:
+        key_id = self._hosts.holders[link].key_id
+        if key_id not in self._certifier.roster.members:
+            raise UserError(f"{link.peer.host} is not on the pool's roster.", "It has to join again.")
+        return key_id
+
+    def _hand_out(self, follower: Follower) -> None:
+        if follower.key_id and self._handout is not None:
+            follower.link.send(messages.Handout(self._handout))
+
+    async def _keep_certificates_fresh(self) -> None:
+        while True:
+            await trio.sleep(min(self._lifetime_s / 10, _LONGEST_REVIEW_PAUSE_S))
+            if time.time() >= read_term(self._hosts.vault).renew_at:
+                self._renew_own_certificate()
+            self._renew_due(list(self._followers))
+
+    def _renew_own_certificate(self) -> None:
+        try:
+            self._certifier.certify_central(self._network.name, self._lifetime_s)
+        except OSError as error:
+            log.warning("certificate_not_renewed", reason=error.strerror)
+
+    def _renew_due(self, followers: list[Follower]) -> None:
+        now, members = time.time(), self._certifier.roster.members
+        due = [
+            each
+            for each in followers
+            if each.key_id and not members[each.key_id].is_revoked
+            if now >= max(each.renew_at, each.status.renew_at)
+        ]
+        if not due:
+            return
+        try:
+            with self._certifier.changing():
+                texts = [self._certifier.certify(each.key_id, self._lifetime_s) for each in due]
+        except UserError as error:
+            log.warning("certificate_not_renewed", reason=error.problem)
+            return
+        for follower, text in zip(due, texts, strict=True):
+            # A host that cannot store it gets another, but not at every review.
+            follower.renew_at = now + self._lifetime_s / 100
+            follower.link.send(messages.Certificate(text))
+
+
+def _describe(member: Member, follower: Follower | None, digest: str, now: float) -> messages.MemberRow:
+    address = config = ""
+    if follower:
+        state, address, status = "connected", follower.link.source, follower.status
+        config = (status.handout_problem[:1000] or "current") if status.handout == digest else "pending"
+    elif member.is_revoked:
+        state = "revoked"
+    elif now >= member.expires_at:
+        state = "expired"
+    else:
+        state = "valid" if member.standing is Standing.USER else "away"
+    domain = member.vouches_for or member.domain
+    return messages.MemberRow(
+        member.name, member.standing.value, state, address, domain, member.expires_at, config
+    )

@@ -1,0 +1,141 @@
+"""Who belongs to the pool, and which tokens are open. Nothing here does I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+import attrs
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.security.membership import Standing
+from pybatchd.common.wire.messages.members import Invite
+
+MAX_MEMBERS = 10_000
+MAX_INVITATIONS = 1000
+_HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
+_ACCOUNT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+# A spent token is remembered for this long, to tell its holder what is wrong with it.
+_REMEMBERED_S = 7 * 86400
+_ASK_AGAIN = "Run `pymaster invite` on the central host for a new one."
+
+
+@attrs.define
+class Invitation:
+    standing: Standing
+    uses_left: int
+    expires_at: float
+    domain: str
+    account: str
+
+
+@attrs.define
+class Member:
+    name: str
+    standing: Standing
+    # As its invitation named it. Empty if the host is a domain of its own.
+    domain: str
+    account: str
+    # The signing request, which holds the public key.
+    request: str
+    secret_hash: str
+    expires_at: float = 0.0
+    is_revoked: bool = False
+
+    @property
+    def vouches_for(self) -> str:
+        return (self.domain or self.name) if self.standing is Standing.SUBMIT else ""
+
+
+@attrs.define
+class Roster:
+    # By key id, and by the hash of the token's secret.
+    members: dict[str, Member] = attrs.Factory(dict)
+    invitations: dict[str, Invitation] = attrs.Factory(dict)
+
+    def invite(self, request: Invite, now: float) -> None:
+        if request.standing not in (Standing.EXECUTE, Standing.SUBMIT, Standing.USER):
+            raise UserError(f"nobody can be invited as {request.standing.title}.")
+        if request.standing is Standing.USER or request.account:
+            _check_name(request.account, _ACCOUNT_NAME, "a user's")
+        if request.domain:
+            _check_name(request.domain, _HOST_NAME, "a domain's")
+        kept = {key: each for key, each in self.invitations.items() if now < each.expires_at + _REMEMBERED_S}
+        if len(kept) >= MAX_INVITATIONS:
+            kept = {key: each for key, each in kept.items() if each.uses_left and now < each.expires_at}
+        if len(kept) >= MAX_INVITATIONS:
+            raise UserError(f"{MAX_INVITATIONS} tokens are open.", "Invite many hosts at once with --uses.")
+        expires_at = now + request.lifetime_s
+        invitation = Invitation(request.standing, request.uses, expires_at, request.domain, request.account)
+        self.invitations = kept | {request.secret_hash: invitation}
+
+    def check_token(self, secret_hash: str, now: float) -> None:
+        invitation = self.invitations.get(secret_hash)
+        if invitation is None:
+            raise UserError("the pool does not know this token, or has withdrawn it.", _ASK_AGAIN)
+        if invitation.uses_left < 1:
+            raise UserError("this token has already been used.", _ASK_AGAIN)
+        if now >= invitation.expires_at:
+            raise UserError("this token has expired.", _ASK_AGAIN)
+
+    def redeem(self, secret_hash: str) -> Invitation:
+        invitation = self.invitations[secret_hash]
+        invitation.uses_left -= 1
+        return invitation
+
+    def admit(self, key_id: str, newcomer: Member, earlier_key_id: str, reserved: Collection[str]) -> str:
+        """Returns the id of the key to certify. `reserved` are the central host's name and domain."""
+        _check_name(newcomer.name, _HOST_NAME, "a host's")
+        if (earlier := self.members.get(earlier_key_id)) and not earlier.is_revoked:
+            terms = [(each.standing, each.domain, each.account) for each in (earlier, newcomer)]
+            if terms[0] == terms[1]:
+                return earlier_key_id
+            # Its old certificate would go on granting the old role.
+            earlier.is_revoked = True
+        if key_id in self.members:
+            raise UserError(
+                "this key has joined before.", "Run `pymaster join` again, which makes a new one."
+            )
+        if len(self.members) >= MAX_MEMBERS:
+            raise UserError(f"the pool has its limit of {MAX_MEMBERS:,} hosts and users.")
+        wanted = f"{newcomer.account}@{newcomer.name}" if newcomer.account else newcomer.name
+        newcomer.name = self._free_name(wanted, reserved)
+        self.members[key_id] = newcomer
+        return key_id
+
+    def revoke(self, name: str) -> list[str]:
+        """A token that let one of them in is withdrawn, since its holder could come back with it."""
+        named = [each for each in self.members.values() if name.lower() == each.name.lower()]
+        named = named or [each for each in self.members.values() if name and name == each.account]
+        if not named:
+            raise UserError(f'no host or user is named "{name[:200]}".', "`pymaster hosts` lists them.")
+        for member in named:
+            member.is_revoked = True
+            self.invitations.pop(member.secret_hash, None)
+        return sorted({member.name for member in named})
+
+    def revoked_keys(self) -> list[str]:
+        return [key_id for key_id, member in self.members.items() if member.is_revoked]
+
+    def revoked_hosts(self) -> list[str]:
+        names = {member.name for member in self.members.values()}
+        return sorted(names - {member.name for member in self.members.values() if not member.is_revoked})
+
+    def _free_name(self, wanted: str, reserved: Collection[str]) -> str:
+        """A host's name is also its domain, so it must not be another's domain."""
+        active = [each for each in self.members.values() if not each.is_revoked]
+        domains = [each.domain for each in self.members.values()]
+        taken = {name.lower() for name in (*reserved, *domains, *(each.name for each in active))}
+        first, dot, rest = wanted.rpartition("@")[2].partition(".")
+        prefix = wanted.removesuffix(first + dot + rest)
+        name, number = wanted, 1
+        while name.lower() in taken:
+            number += 1
+            name = f"{prefix}{first}-{number}{dot}{rest}"
+        return name
+
+
+def _check_name(name: str, pattern: re.Pattern[str], whose: str) -> None:
+    if not pattern.fullmatch(name):
+        remedy = "Use only ASCII letters, digits, dots, dashes and underscores."
+        raise UserError(f"{name[:80]!r} cannot be {whose} name.", remedy)

@@ -1,0 +1,43 @@
+"""Has each new handout from the central host judged, by a process that can change the configuration."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+
+import structlog
+import trio
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Home
+from pybatchd.common.security.membership import membership_file
+
+_LOOK_INTERVAL_S = 1.0
+_RETRY_PAUSE_S = 30.0
+log = structlog.get_logger()
+
+
+async def watch_handouts(home: Home) -> None:
+    """Joining starts a new master, so this one need not look out for that."""
+    if not membership_file(home).exists():
+        return
+    from pybatchd.common.config.handout import digest_of
+    from pybatchd.common.control.handouts import read_offer, read_verdict
+
+    # One that was refused gets another try, since the host's own files may have changed.
+    digest, problem = read_verdict(home)
+    judged = None if problem else digest
+    while True:
+        await trio.sleep(_LOOK_INTERVAL_S)
+        try:
+            if (offer := read_offer(home)) is not None and digest_of(offer) != judged:
+                command = [sys.executable, "-P", "-m", "pybatchd.commands.take_handout"]
+                await trio.run_process(command, capture_stderr=True)
+                judged, problem = read_verdict(home)
+                if problem:
+                    log.warning("handout_refused", reason=problem)
+                else:
+                    log.info("handout_accepted", digest=judged)
+        except (OSError, UserError, subprocess.CalledProcessError) as error:
+            log.warning("handout_not_judged", reason=str(getattr(error, "stderr", error)))
+            await trio.sleep(_RETRY_PAUSE_S)
