@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from pybatchd.commands import pymaster
+from pybatchd.commands import pool_control
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.commands.display import printable
 from pybatchd.common import textfile
@@ -35,7 +35,8 @@ INVITE = Command(
 JOIN = Command(
     "pymaster join",
     "[--name NAME] TOKEN | -",
-    "Make this folder a member of the pool that gave the token, and start it. With -, read the token from stdin.",
+    "Make this folder a member of the pool that gave the token, and start it.\n"
+    "With -, read the token from stdin.",
     "ssh central pymaster invite | pymaster join -",
     [Flag("name", "the host's name in the pool, by default FULL_HOSTNAME", "NAME")],
 )
@@ -118,7 +119,7 @@ def _join(arguments: Arguments) -> int:
     home = find_home()
     membership = join_pool(home, tokens.read_token(text), arguments.value("name"))
     if membership.standing is not Standing.USER:
-        pymaster.restart(home)
+        pool_control.restart_pool(home)
         wait_until_listed(home, membership)
     print(f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.title}.")
     return 0

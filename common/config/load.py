@@ -26,7 +26,7 @@ def load_config(
     environment: Mapping[str, str] | None = None,
     asked_for: Collection[str] = (),
 ) -> Config:
-    """The shipped defaults, then the handout and `home`/config.d/*.conf or else `root_file`, then the environment.
+    """The shipped defaults, the handout and `home`/config.d/*.conf (or else `root_file`), the environment.
 
     Raises UserError, with file and line, if any part is bad for any daemon.
     A site's own macro draws no warning for being unused if it is among the names `asked_for`.
