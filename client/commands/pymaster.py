@@ -26,6 +26,7 @@ COMMAND = Command(
     "  restart  replace the daemons while jobs keep running\n"
     "  status   list the daemons, their restarts and the reports of their failures\n\n"
     "These have their own --help:\n\n"
+    "  backup                       copy the pool to a file while it runs\n"
     "  install, uninstall           run the pool as a service\n"
     "  invite, join, hosts, revoke  add other hosts, list them and cut them off",
     "pymaster start && pysubmit job.sub && pyq",
@@ -129,4 +130,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from pybatchd.commands import pool_service
 
         return pool_service.main(verb, words[1:])
+    if verb == "backup":
+        from pybatchd.commands import pool_backup
+
+        return pool_backup.main(words[1:])
     return COMMAND.run(_act, words)

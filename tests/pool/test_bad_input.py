@@ -12,7 +12,7 @@ import pytest
 
 from pybatchd.common.wire.client import ConnectionLostError, RefusedError, connect
 from pybatchd.common.wire.frames import PROTOCOL_VERSION, encode_frame
-from pybatchd.daemons.runtime.network import MAX_STRANGERS
+from pybatchd.daemons.runtime.crowd import MAX_STRANGERS
 from support.events import events_by_job
 from support.jobs import submit_gated, wait_for_runs
 from support.waiting import wait_until

@@ -1,0 +1,110 @@
+"""`pymaster backup`: a consistent copy of a pool, running or not, as a tar file."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from pybatchd.commands.cli import Arguments, Command
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Home, find_home
+from pybatchd.common.platform.user_files import sync_path
+
+COMMAND = Command(
+    "pymaster backup",
+    "FILE",
+    "Write the pool's queue, history, usage, spool, keys and settings to a new tar file, while it runs.\n"
+    "To restore, unpack the file into an empty folder and start a pool there.",
+    "pymaster backup pool.tar\nmkdir new && tar -xf pool.tar -C new && PYBATCHD_HOME=new pymaster start",
+)
+_DATABASE_SIDE_FILES = (".sqlite-wal", ".sqlite-shm")
+
+
+def back_up(home: Home, target: Path) -> None:
+    if not home.state_folder.is_dir():
+        raise UserError(f"there is no pool in {home.path}.", "Name its folder in PYBATCHD_HOME.")
+    if target.exists():
+        raise UserError(f"{target} exists already.", "Name a new file.")
+    if target.resolve().is_relative_to(home.path.resolve()):
+        raise UserError(f"{target} lies inside the pool's folder.", "Name a file elsewhere.")
+    # The folder is private, as the copy must be: it holds keys and jobs' environments.
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pybatchd-backup-") as scratch:
+        draft = Path(scratch, "pool.tar")
+        with tarfile.open(draft, "w") as archive:
+            added: set[Path] = set()
+            for path in _in_order_of_copying(home):
+                if path not in added:
+                    added.add(path)
+                    _add(archive, path, path.relative_to(home.path).as_posix(), Path(scratch))
+        draft.chmod(0o600)
+        sync_path(str(draft))
+        draft.replace(target)
+    sync_path(str(target.parent))
+
+
+def _in_order_of_copying(home: Home) -> Iterator[Path]:
+    """The spool comes before and after the queue, so that no job in the copy lacks its files."""
+    passing = (home.run_folder, home.log_folder, home.execute_folder)
+    for top in (home.spool_folder, *sorted(home.path.iterdir()), home.spool_folder):
+        if top not in passing:
+            yield from _walk(top)
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    yield top
+    if top.is_dir() and not top.is_symlink():
+        for folder, folders, files in os.walk(top, onerror=_raise_unless_gone):
+            names = (name for name in (*folders, *files) if not name.endswith(_DATABASE_SIDE_FILES))
+            yield from (Path(folder, name) for name in names)
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _add(archive: tarfile.TarFile, path: Path, name: str, scratch: Path) -> None:
+    try:
+        entry = archive.gettarinfo(path, name)
+        if not entry.isreg():
+            archive.addfile(entry)
+            return
+        is_database = name.startswith("state/") and name.endswith(".sqlite")
+        with (_snapshot(path, scratch) if is_database else path).open("rb") as file:
+            # The name may have passed to a newer file since we looked.
+            entry.size = os.fstat(file.fileno()).st_size
+            archive.addfile(entry, file)
+    except FileNotFoundError:
+        pass
+
+
+def _snapshot(database: Path, scratch: Path) -> Path:
+    """As of one commit. The schedd goes on writing meanwhile."""
+    copy = scratch / database.name
+    try:
+        with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+            (verdict,) = target.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise UserError(f"{database} cannot be copied: {verdict}.", "No backup was written.")
+    return copy
+
+
+def _act(arguments: Arguments) -> int:
+    if len(arguments.words) != 1:
+        raise UserError("name one file to write.", "As in `pymaster backup pool.tar`.")
+    home = find_home()
+    back_up(home, Path(arguments.words[0]))
+    print(f"Copied the pool in {home.path} to {arguments.words[0]}.")
+    return 0
+
+
+def main(argv: Sequence[str]) -> int:
+    return COMMAND.run(_act, argv)
