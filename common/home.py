@@ -11,6 +11,7 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER, account_name, is_superuser, user_data_folder
 from pybatchd.common.platform.birthmarks import birthmark, is_hidden
+from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.foreign_files import open_plain_file
 from pybatchd.common.platform.locks import lock_holder
 
@@ -155,7 +156,7 @@ class Home:
             draft = self._address_file(daemon).with_suffix(".address.new")
             draft.write_text(str(address), encoding="ascii")
             draft.chmod(0o644)
-            draft.replace(draft.with_suffix(""))
+            replace_file(draft, draft.with_suffix(""))
 
     def _address_file(self, daemon: str) -> Path:
         return self.lock_file(daemon).with_suffix(".address")

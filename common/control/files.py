@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from pybatchd.common.platform.file_system import read_whole, replace_file
 from pybatchd.common.platform.foreign_files import open_plain_file
 
 
@@ -18,7 +19,7 @@ def write_json(path: Path, value: object) -> None:
     try:
         draft.write_text(json.dumps(value), encoding="ascii")
         draft.chmod(0o644)
-        draft.replace(path)
+        replace_file(draft, path)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not path.exists():
             raise
@@ -41,7 +42,7 @@ def _overwrite(path: Path, value: object) -> None:
 def read_json(path: Path) -> Any:
     """None if the file is missing, or was torn by a power loss."""
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(read_whole(path))
     except (FileNotFoundError, ValueError):
         return None
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from pybatchd.common.platform.exec_signals import restore_default_signals
+from pybatchd.common.platform.exec_program import become
 
 EXIT_CANNOT_START = 127
 
@@ -13,11 +13,12 @@ def main(path: str, streams: str, title: str, *command: str) -> int:
     os.write(descriptor, os.fsencode(f"*** {title}: {' '.join(command)}\n"))
     for stream in streams:
         os.dup2(descriptor, int(stream))
-    restore_default_signals()
     try:
-        os.execv(command[0], command)
-    except OSError as error:
-        os.write(descriptor, os.fsencode(f"Cannot start {command[0]}: {error.strerror}.\n"))
+        become(command)
+    except (OSError, ValueError) as error:
+        os.write(
+            descriptor, os.fsencode(f"Cannot start {command[0]}: {getattr(error, 'strerror', error)}.\n")
+        )
     return EXIT_CANNOT_START
 
 

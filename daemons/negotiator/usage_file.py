@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 
 from pybatchd.common.errors import Location, UserError
+from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.user_files import sync_path
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.schema import to_record
@@ -63,5 +64,5 @@ def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
         file.write(json.dumps(attrs.asdict(StoredUsage(FORMAT, wall, accounts))))
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    replace_file(draft, path)
     sync_path(str(path.parent))

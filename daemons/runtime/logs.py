@@ -12,6 +12,7 @@ import structlog
 from structlog.typing import EventDict
 
 from pybatchd.common.config import Config
+from pybatchd.common.platform.file_system import move_aside
 
 
 class LogFile:
@@ -45,7 +46,7 @@ class LogFile:
         for age in range(self._old_files - 1, 0, -1):
             with contextlib.suppress(FileNotFoundError):
                 os.replace(f"{self._path}.{age}", f"{self._path}.{age + 1}")
-        os.replace(self._path, f"{self._path}.1")
+        move_aside(self._path, f"{self._path}.1")
 
 
 _to_json = json.JSONEncoder(default=str).encode

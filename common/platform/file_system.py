@@ -1,0 +1,32 @@
+"""Where file systems differ: replacing a file, its mode, and the names that it may have."""
+
+import os
+
+
+def replace_file(draft: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
+    os.replace(draft, path)
+
+
+def set_mode(path: str, mode: int) -> None:
+    os.chmod(path, mode)
+
+
+def wait_when_writing(descriptor: int) -> None:
+    """For one from `open_without_waiting`."""
+    os.set_blocking(descriptor, True)
+
+
+def why_unstorable(name: str) -> str:
+    """Why no file can have this name, whose parts `/` separates. Empty if one can."""
+    return "a file name cannot have a null character" if "\0" in name else ""
+
+
+def move_aside(path: str | os.PathLike[str], older: str) -> None:
+    """Rotate a log."""
+    os.replace(path, older)
+
+
+def read_whole(path: os.PathLike[str]) -> bytes:
+    """Of a file that another process may be replacing."""
+    with open(path, "rb") as file:
+        return file.read()
