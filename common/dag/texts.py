@@ -7,7 +7,7 @@ import os
 import attrs
 
 from pybatchd.common.errors import Location, UserError
-from pybatchd.common.platform.file_system import replace_file
+from pybatchd.common.platform import file_system
 from pybatchd.common.platform.user_files import sync_descriptor, sync_path
 from pybatchd.common.textfile import read_text
 
@@ -45,6 +45,6 @@ def replace_file(path: str, text: str, *, is_durable: bool = False) -> None:
         if is_durable:
             file.flush()
             sync_descriptor(file.fileno())
-    replace_file(f"{path}.tmp", path)
+    file_system.replace_file(f"{path}.tmp", path)
     if is_durable:
         sync_path(os.path.dirname(path) or ".")
