@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Sequence
 
@@ -117,15 +116,15 @@ def _text(config: Config, definition: Definition, arguments: Arguments, *, raw: 
 
 
 def _dump(config: Config, arguments: Arguments) -> None:
-    patterns = [_pattern(word) for word in arguments.words]
     definitions = sorted(config.table.definitions(), key=lambda definition: definition.name.lower())
+    groups = [(word, _matching(definitions, word)) for word in arguments.words]
     raw = not (arguments.has("expanded") or arguments.has("evaluate"))
     print(f"# Configuration from machine: {host.full_hostname()}")
-    for pattern in patterns or [_pattern("")]:
+    for word, chosen in groups or [("", definitions)]:
         print()
-        if patterns:
-            print(f"# Parameters with names that match {pattern.pattern}:")
-        for definition in (definition for definition in definitions if pattern.search(definition.name)):
+        if groups:
+            print(f"# Parameters with names that match {word}:")
+        for definition in chosen:
             print(_assignment(definition.name, _text(config, definition, arguments, raw=raw)))
             if arguments.has("verbose"):
                 print(f" # at: {_origin(config, definition)}")
@@ -172,11 +171,11 @@ def _show_templates(wanted: str) -> int:
     return 0
 
 
-def _pattern(word: str) -> re.Pattern[str]:
-    try:
-        return re.compile(word, re.IGNORECASE)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise UserError(f'"{word}" is not a regular expression: {error}.', "Write .* for any text.") from None
+def _matching(definitions: list[Definition], word: str) -> list[Definition]:
+    from pybatchd.common.config.name_pattern import NamePattern
+
+    pattern = NamePattern(word, f'"{word}"', options="i")
+    return [definition for definition in definitions if pattern.is_in(definition.name)]
 
 
 def _origin(config: Config, definition: Definition) -> str:

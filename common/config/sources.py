@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
 
 from pybatchd.common.config import values
@@ -132,21 +131,17 @@ class Sources(Reader):
         folders, where = self._setting("LOCAL_CONFIG_DIR")
         if not folders:
             return
-        excluded = self._excluded_names()
+        from pybatchd.common.config.name_pattern import NamePattern
+
+        setting = "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP"
+        pattern, pattern_where = self._setting(setting)
+        excluded = NamePattern(pattern or "^$", setting, pattern_where)
         read = {os.path.realpath(path) for path in first_files}
         for folder in values.words(folders):
             for name in _names_in(folder, where):
                 path = os.path.join(folder, name)
-                if not (os.path.isdir(path) or excluded.search(name) or os.path.realpath(path) in read):
+                if not (os.path.isdir(path) or excluded.is_in(name) or os.path.realpath(path) in read):
                     self.read_file(path, "config file", where)
-
-    def _excluded_names(self) -> re.Pattern[str]:
-        pattern, where = self._setting("LOCAL_CONFIG_DIR_EXCLUDE_REGEXP")
-        try:
-            return re.compile(pattern or "^$")
-        except (re.error, OverflowError, RecursionError) as error:
-            problem = f"LOCAL_CONFIG_DIR_EXCLUDE_REGEXP is not a regular expression: {error}."
-            raise UserError(problem, "Mend it or remove it.", where) from None
 
     def _read_local_files(self) -> None:
         """A file may change LOCAL_CONFIG_FILE; the new list then takes over, less what has been read."""

@@ -1,0 +1,29 @@
+"""A user's regular expression for names, under the limits that ClassAd patterns have."""
+
+from __future__ import annotations
+
+from pybatchd.common.classad.pattern import Pattern
+from pybatchd.common.classad.runtime import AbortError, Run
+from pybatchd.common.errors import Location, UserError
+
+
+class NamePattern:
+    """All its matches share one allowance of time. `title` names it in errors."""
+
+    def __init__(self, text: str, title: str, where: Location | None = None, options: str = "") -> None:
+        self._title = title
+        self._where = where
+        try:
+            self._pattern = Pattern(Run(None), text, options)
+        except (ValueError, AbortError) as error:
+            problem = f"{title} is not a regular expression: {error.__cause__ or error}."
+            raise UserError(
+                problem, "Write .* for any text, and \\ before a special character.", where
+            ) from None
+
+    def is_in(self, name: str) -> bool:
+        try:
+            return self._pattern.is_in(name)
+        except AbortError:
+            problem = f"{self._title} takes too long to match."
+            raise UserError(problem, "Avoid a repeat inside a repeat, as in (a+)+.", self._where) from None
