@@ -14,7 +14,7 @@ from pybatchd.common.transfer.packing import Direction
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.common.wire.messages.transfer import RunUnwanted, StillBusy, TransferDamaged, TransferFailed
-from pybatchd.common.wire.schema import Message, Role
+from pybatchd.common.wire.schema import Message
 from pybatchd.daemons.runtime.link import Link, LinkClosedError
 from pybatchd.daemons.runtime.network import Network
 
@@ -64,7 +64,8 @@ class ShadowLinks:
             pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
 
     async def _try(self, start: StartRun, transfer: Callable[[Link], Awaitable[_Result]]) -> _Result:
-        link = self._take_idle(start) or await self._dial(start)
+        link = self._take_idle(start)
+        link = link or await self._network.dial_shadow(start.schedd_address, start.run, start.ticket)
         try:
             result = await transfer(link)
         except BaseException:
@@ -83,9 +84,6 @@ class ShadowLinks:
                 del self._idle[link]
                 return link
         return None
-
-    async def _dial(self, start: StartRun) -> Link:
-        return await self._network.dial(Role.SHADOW.value)
 
 
 def _shadow_of(start: StartRun) -> _Shadow:
