@@ -38,6 +38,11 @@ def resolve(base: str, path: str) -> str:
     return f"/{tidy}" if joined.startswith("/") else tidy or "."
 
 
+def is_same(one: str, other: str) -> bool:
+    """Whether two resolved paths are spellings of one name."""
+    return ntpath.normcase(one) == ntpath.normcase(other) if is_windows(one) else one == other
+
+
 def base_name(path: str) -> str:
     """The last part of a path, whether or not a separator follows it."""
     if is_windows(path):

@@ -154,11 +154,11 @@ def arguments(value: str) -> tuple[str, str]:
     return "Args", " ".join(split_old_arguments(value.replace('\\"', '"')))
 
 
-def environment(value: str) -> dict[str, str]:
+def environment(value: str, old_separator: str = ";") -> dict[str, str]:
     if value.startswith('"'):
         return split_environment(_inside_double_quotes(value))
     # A leading bar announces the separator that HTCondor uses on Windows.
-    return split_old_environment(value, "|" if value.startswith("|") else ";")
+    return split_old_environment(value, "|" if value.startswith("|") else old_separator)
 
 
 def _inside_double_quotes(value: str) -> str:

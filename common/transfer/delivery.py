@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.file_system import replace_file, set_mode, wait_when_writing
 from pybatchd.common.platform.user_files import (
     open_without_waiting,
     sync_descriptor,
@@ -46,6 +47,7 @@ class Delivery:
         self._draft_prefix = f"{DRAFT_PREFIX}{_digest(run)}-"
         self._drafts: dict[str, _Draft] = {}
         self._changed_folders: set[str] = set()
+        self._spellings: dict[str, str] = {}
 
     def write(self, batch: Pieces) -> None:
         for piece in batch.pieces:
@@ -79,6 +81,8 @@ class Delivery:
             destination = self._routes.destination(piece.name, piece.is_folder)
             if destination is None:
                 return
+            if (twin := self._spellings.setdefault(os.path.normcase(piece.name), piece.name)) != piece.name:
+                raise ValueError(f"this system cannot tell its name from {twin}")
             path = "" if piece.is_folder else self._draft_path(piece.name, destination)
             self._drafts[piece.name] = _Draft(path, destination, piece.mode & 0o777)
         if path := self._drafts[piece.name].path:
@@ -111,16 +115,16 @@ class Delivery:
             _pour(draft.path, path)
             return
         self._make_folder(os.path.dirname(path), 0o777)
-        os.chmod(draft.path, draft.mode | self._routes.added_mode)
+        set_mode(draft.path, draft.mode | self._routes.added_mode)
         try:
-            os.replace(draft.path, path)
+            replace_file(draft.path, path)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
             nearer = os.path.join(os.path.dirname(path), os.path.basename(draft.path))
             shutil.move(draft.path, nearer)
             sync_path(nearer)
-            os.replace(nearer, path)
+            replace_file(nearer, path)
         self._changed_folders.add(os.path.dirname(path))
 
     def _make_folder(self, path: str, mode: int) -> None:
@@ -177,7 +181,7 @@ def _stream_path(destination: Destination) -> str:
 
 
 def _write_at(descriptor: int, part: StreamOutput) -> int:
-    os.set_blocking(descriptor, True)
+    wait_when_writing(descriptor)
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode):
         if status.st_size < part.offset:
@@ -227,7 +231,7 @@ def _is_special(path: str) -> bool:
 
 def _pour(draft: str, special: str) -> None:
     with open(draft, "rb") as source, open(open_without_waiting(special, os.O_WRONLY), "wb") as target:
-        os.set_blocking(target.fileno(), True)
+        wait_when_writing(target.fileno())
         shutil.copyfileobj(source, target)
     os.unlink(draft)
 

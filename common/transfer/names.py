@@ -38,10 +38,15 @@ def is_safe_name(name: str) -> bool:
     return "\0" not in name and not {"", ".", ".."}.intersection(name.split("/"))
 
 
+def with_slashes(job: ClassAd, name: str) -> str:
+    """In a job from Windows a backslash separates folders, wherever the job runs."""
+    return name.replace("\\", "/") if "\\" in name and paths.is_windows(job.string("Iwd")) else name
+
+
 def arrival_name(entry: str, keep_folders: bool) -> str:
     """Of an entry in a list of files. `dir/` stands for the folder's contents, unless folders are kept."""
     tidy = paths.resolve("", entry)
-    if keep_folders and is_safe_name(tidy):
+    if keep_folders and is_safe_name(tidy) and not paths.is_windows(tidy):
         return tidy
     last = paths.base_name(tidy)
     return "" if entry.endswith(("/", "/.")) or not is_safe_name(last) else last
@@ -58,7 +63,10 @@ def input_name(entry: str) -> str:
 def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool = False) -> list[Source]:
     keep_folders = keep_folders or job.boolean("PreserveRelativePaths")
     return [
-        Source(paths.resolve(folder, entry), arrival_name(entry, keep_folders))
+        Source(
+            paths.resolve(folder, with_slashes(job, entry)),
+            arrival_name(with_slashes(job, entry), keep_folders),
+        )
         for entry in split_file_list(job.string(attribute))
         if not (attribute == "TransferInput" and is_url(entry))
     ]
@@ -66,7 +74,7 @@ def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool =
 
 def transferred_stream(job: ClassAd, attribute: str) -> str:
     """The name that the job gives its In, Out or Err, if that file travels. Otherwise empty."""
-    name = job.string(attribute)
+    name = with_slashes(job, job.string(attribute))
     return name if not paths.is_null_file(name) and job.boolean(f"Transfer{attribute}", True) else ""
 
 

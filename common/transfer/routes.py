@@ -10,6 +10,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import is_url, parse_remaps
+from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.transfer.names import SPOOLED_OUTPUT, STDERR, STDOUT, Source
@@ -52,7 +53,9 @@ class OutputRoutes:
             remaps = parse_remaps(job.string("TransferOutputRemaps"))
         except UserError as error:
             raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, 0, f"{error.problem} {error.remedy}") from None
-        self._remaps = {paths.resolve("", name): target for name, target in remaps.items()}
+        self._remaps = {
+            paths.resolve("", names.with_slashes(job, name)): target for name, target in remaps.items()
+        }
 
     def is_standard(self, name: str) -> bool:
         return bool(self._standard.get(name))
@@ -69,6 +72,8 @@ class OutputRoutes:
             listed = next((prefix for prefix in prefixes if prefix in self._listed), None)
         if listed is None or not names.is_safe_name(name):
             raise PermissionError(errno.EPERM, "It is not among the job's outputs")
+        if name not in self._remaps and (problem := why_unstorable(name)):
+            raise OSError(errno.EINVAL, problem)
         for depth, prefix in enumerate(prefixes):
             if prefix in self._remaps:
                 return self._named(self._remaps[prefix], parts[len(parts) - depth :])

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.file_system import set_mode, why_unstorable
 from pybatchd.common.platform.user_files import remove_tree, sync_path
 from pybatchd.common.transfer.checking import DamagedError
 from pybatchd.common.transfer.delivery import write_piece
@@ -58,6 +59,8 @@ class _FolderDelivery:
     def _write(self, piece: Piece) -> None:
         if not is_safe_name(piece.name):
             raise PermissionError(errno.EPERM, f"{piece.name[:1000]} leads out of the job's spool")
+        if problem := why_unstorable(piece.name):
+            raise OSError(errno.EINVAL, problem)
         path = os.path.join(self._draft, piece.name)
         os.makedirs(path if piece.is_folder else os.path.dirname(path), exist_ok=True)
         # Whatever its mode, we must be able to go on writing it, and to read it back.
@@ -66,7 +69,7 @@ class _FolderDelivery:
         else:
             self._write_file(path, piece)
             if piece.checksum:
-                os.chmod(path, piece.mode & 0o777 | 0o400)
+                set_mode(path, piece.mode & 0o777 | 0o400)
 
     def _write_file(self, path: str, piece: Piece) -> None:
         write_piece(path, piece)

@@ -106,7 +106,7 @@ def names_in_sandbox(job: ClassAd) -> dict[str, str]:
         names["Out"] = STDOUT
     if stderr := transferred_stream(job, "Err"):
         folder = job.string("Iwd")
-        is_shared = stdout and paths.resolve(folder, stdout) == paths.resolve(folder, stderr)
+        is_shared = stdout and paths.is_same(paths.resolve(folder, stdout), paths.resolve(folder, stderr))
         names["Err"] = STDOUT if is_shared else STDERR
     return names
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.file_system import set_mode, why_unstorable
 from pybatchd.common.platform.user_files import remove_tree, write_all
 from pybatchd.common.transfer.holds import hold_for
 from pybatchd.common.transfer.names import Source, is_safe_name
@@ -108,6 +109,8 @@ class Sandbox:
     def _write(self, piece: Piece) -> None:
         if not is_safe_name(piece.name):
             raise ValueError("the name leads out of the sandbox")
+        if problem := why_unstorable(piece.name):
+            raise ValueError(problem)
         path = os.path.join(self.path, piece.name)
         if not piece.continues:
             self._make_folders(piece.name.split("/")[: None if piece.is_folder else -1])
@@ -122,15 +125,15 @@ class Sandbox:
         )
         try:
             write_all(descriptor, piece.data)
-            os.fchmod(descriptor, piece.mode & 0o777)
-            os.utime(descriptor, (time.time() - _BACKDATE_S,) * 2)
-            if piece.is_restored:
-                self._inputs.pop(piece.name, None)
-                self._restored.add(piece.name.partition("/")[0])
-            elif "/" not in piece.name:
-                self._inputs[piece.name] = _version(os.fstat(descriptor))
         finally:
             os.close(descriptor)
+        set_mode(path, piece.mode & 0o777)
+        os.utime(path, (time.time() - _BACKDATE_S,) * 2)
+        if piece.is_restored:
+            self._inputs.pop(piece.name, None)
+            self._restored.add(piece.name.partition("/")[0])
+        elif "/" not in piece.name:
+            self._inputs[piece.name] = _version(os.stat(path))
 
     def _make_folders(self, parts: list[str]) -> None:
         """Never the sandbox itself, which an abandoned transfer would bring back."""

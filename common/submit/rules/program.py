@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from fnmatch import fnmatchcase
+from functools import partial
 
 from pybatchd.common import paths
 from pybatchd.common.errors import UserError
@@ -142,10 +143,11 @@ def arguments(job: Draft) -> Attributes:
 
 def environment(job: Draft) -> Attributes:
     variables = _copied_variables(job)
+    split = partial(values.environment, old_separator="|" if job.context.opsys == "WINDOWS" else ";")
     # As in HTCondor, a later job adds to the variables of its cluster's first job.
     if first := job.first_job.get("environment"):
-        variables.update(values.environment(first))
-    variables.update(job.read("environment", values.environment) or {})
+        variables.update(split(first))
+    variables.update(job.read("environment", split) or {})
     return {"Environment": join_environment(variables)}
 
 
