@@ -41,7 +41,7 @@ class RecoveringSchedd:
         self._reservations = Reservations()
         self._rebuilds = 0
         self._wind_down: list[Event] = []
-        self._daemons: set[Peer] = set()
+        self._daemons: dict[Peer, None] = {}
         # Commands that have asked and are not answered yet.
         self._asking: dict[Peer, Received] = {}
         self._to_replay: list[Event] = []
@@ -98,9 +98,9 @@ class RecoveringSchedd:
             case Received(peer):
                 return peer in self._daemons
             case Connected(peer) if peer.role is not Role.CLIENT:
-                self._daemons.add(peer)
+                self._daemons[peer] = None
             case Disconnected(peer):
-                self._daemons.discard(peer)
+                self._daemons.pop(peer, None)
                 self._asking.pop(peer, None)
             case WindDownChanged():
                 self._wind_down = [event]
@@ -149,5 +149,5 @@ class RecoveringSchedd:
         return effects
 
     def _cut_off_daemons(self) -> list[Effect]:
-        daemons, self._daemons = self._daemons, set()
+        daemons, self._daemons = self._daemons, {}
         return [Close(peer) for peer in daemons]

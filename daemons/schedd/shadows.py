@@ -26,5 +26,5 @@ class Shadows:
         self.spools_to_drop.setdefault(self._queue.worker_of("shadow", job), []).append(str(job.id))
 
     def settle(self) -> None:
-        for name in self.spools_to_drop.keys() & self.peers.keys():
+        for name in sorted(self.spools_to_drop.keys() & self.peers.keys()):
             self._queue.send(self.peers[name], DropSpools(self.spools_to_drop.pop(name)))

@@ -81,7 +81,7 @@ class UserLogs:
         if names := job.ad.string("JobAdInformationAttrs"):
             extra = _information(job, names, number)
             text += format_event(Event(EventType.JOB_AD_INFORMATION, *job.id, when, extra))
-        for log in logs:
+        for log in sorted(logs):
             self._fresh.setdefault(log, []).append(text)
 
     def logs_of(self, job: Job) -> set[UserLog]:
@@ -154,9 +154,9 @@ class UserLogs:
         last_serial = self._number_fresh_events()
         for reply in self._replies:
             reply.serial = last_serial if reply.serial is None else reply.serial
-        for log in list(self._troubled):
+        for log in sorted(self._troubled):
             self._drop_if_too_old(log)
-        for log in self._sendable:
+        for log in sorted(self._sendable):
             if log in self._backlogs and (shadow := self._shadows.peers.get(log.shadow)):
                 self._send(shadow, log)
         self._sendable.clear()
