@@ -170,6 +170,8 @@ class Reports:
         job.ad.pop("ShadowBday")
         details = usage.run_details(job, run, ended)
         if job.owes_cleanup:
+            if not _has_cleaned_up(ended):
+                self._note_eviction(job, run, ended, details)
             self._lifecycle.end_run(job, run)
             self._after_cleanup_run(job, ended)
         elif ended.outcome is Outcome.EXITED and job.is_running:
@@ -177,11 +179,14 @@ class Reports:
             usage.note_exit(job, ended, wall_s)
             self._after_exit(job, details | usage.exit_details(ended))
         else:
-            if run.has_started:
-                job.ad["LastVacateTime"] = int(self._queue.now.wall)
-                self._logs.record(job, EventType.JOB_EVICTED, {**details, "Reason": ended.reason})
+            self._note_eviction(job, run, ended, details)
             self._lifecycle.end_run(job, run)
             self._after_interruption(job, run, ended)
+
+    def _note_eviction(self, job: Job, run: Run, ended: RunEnded, details: usage.Details) -> None:
+        if run.has_started:
+            job.ad["LastVacateTime"] = int(self._queue.now.wall)
+            self._logs.record(job, EventType.JOB_EVICTED, {**details, "Reason": ended.reason})
 
     def _after_exit(self, job: Job, details: usage.Details) -> None:
         self._waiting.forgive(job)
@@ -226,7 +231,10 @@ class Reports:
     def _after_cleanup_run(self, job: Job, ended: RunEnded) -> None:
         if ended.outcome is Outcome.STOPPED:
             return
-        has_finished = ended.outcome is Outcome.EXITED and ended.exit_code in (0, 1, 2)
-        if has_finished or self._waiting.rest(job) >= _MOST_CLEANUP_TRIES:
+        if _has_cleaned_up(ended) or self._waiting.rest(job) >= _MOST_CLEANUP_TRIES:
             self._lifecycle.finish_cleanup(job)
             self._lifecycle.leave_if_due(job)
+
+
+def _has_cleaned_up(ended: RunEnded) -> bool:
+    return ended.outcome is Outcome.EXITED and ended.exit_code in (0, 1, 2)
