@@ -83,7 +83,7 @@ def _invite(arguments: Arguments) -> int:
     times = "once" if uses == 1 else f"{uses} times"
     print(f"The pool is open at {', '.join(f'{host}:{port}' for host, port in addresses)}.")
     print(
-        f"This lets {standing.title} join, {times}, until {_date(time.time() + lifetime_s)}. Keep it secret:"
+        f"This lets {standing.in_words} join, {times}, until {_date(time.time() + lifetime_s)}. Keep it secret:"
     )
     print(f"pymaster join {token.spell()}")
     return 0
@@ -121,7 +121,7 @@ def _join(arguments: Arguments) -> int:
     if membership.standing is not Standing.USER:
         pool_control.restart_pool(home)
         wait_until_listed(home, membership)
-    print(f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.title}.")
+    print(f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.in_words}.")
     return 0
 
 

@@ -24,7 +24,7 @@ class Standing(StrEnum):
     STRANGER = "stranger"
 
     @property
-    def title(self) -> str:
+    def in_words(self) -> str:
         others = {"user": "a remote user", "ticket": "the holder of a ticket", "stranger": "a stranger"}
         return others.get(self, f"{'an' if self is Standing.EXECUTE else 'a'} {self} host")
 

@@ -73,7 +73,8 @@ def connect_to_shadow(target: Home | Target, run: str, ticket: str) -> Connectio
 
 
 def list_schedds(home: Home) -> dict[str, Address]:
-    schedds, cursor = {}, ""
+    schedds: dict[str, Address] = {}
+    cursor = ""
     with connect(home, "collector") as collector:
         while cursor is not None:
             page = collector.ask(

@@ -55,7 +55,7 @@ class Roster:
 
     def invite(self, request: Invite, now: float) -> None:
         if request.standing not in (Standing.EXECUTE, Standing.SUBMIT, Standing.USER):
-            raise UserError(f"nobody can be invited as {request.standing.title}.")
+            raise UserError(f"nobody can be invited as {request.standing.in_words}.")
         if request.standing is Standing.USER or request.account:
             _check_name(request.account, _ACCOUNT_NAME, "a user's")
         if request.domain:

@@ -33,7 +33,7 @@ def admit_by_grant(link: Link, caller: Caller, role: Role, receiver: Role, diall
     standing = caller.standing
     granted = GRANTS.get((standing, role, receiver))
     if granted is None:
-        raise UserError(f"{standing.title} may not speak as a {role} to a {receiver}.", _OTHER_ROLE)
+        raise UserError(f"{standing.in_words} may not speak as a {role} to a {receiver}.", _OTHER_ROLE)
     peer = Peer(
         role, caller.name, caller.account, dialled, caller.name, standing is Standing.USER, caller.domain
     )
@@ -41,7 +41,7 @@ def admit_by_grant(link: Link, caller: Caller, role: Role, receiver: Role, diall
     def check(message: Message) -> None:
         kind = type(message).__name__
         if granted is not ANY and kind not in granted and kind != "Refusal":
-            raise ProtocolError(f"{standing.title} may not send {kind} to a {receiver}")
+            raise ProtocolError(f"{standing.in_words} may not send {kind} to a {receiver}")
         _check_vouching(peer, message)
 
     link.admit(peer, check, _frame_limit(standing, role))
