@@ -127,6 +127,14 @@ def test_a_policy_that_removes_a_job_in_mid_upload_removes_its_spool(upload, poo
     wait_for_no_spools(pool)
 
 
+def test_a_job_that_is_removed_while_its_outputs_arrive_leaves_no_spool(pool):
+    spool(pool.start(SLOW_LINE), "shell = truncate -s 500M big\nlog = log\nqueue")
+    wait_until(lambda: list(pool.home.spool_folder.glob("1.0/.pybatchd-draft-*")), "the outputs to begin")
+    pool.run("pyrm", 1)
+    pool.wait_for_history(1)
+    wait_for_no_spools(pool)
+
+
 def test_a_spool_goes_though_its_job_left_while_the_shadow_and_then_the_schedd_died(upload, pool):
     upload.kill()
     with pool.paused("shadow"):
