@@ -5,6 +5,7 @@ A message must also be one that the role sends at all, by its `@sent_by`.
 
 from __future__ import annotations
 
+from pybatchd.common.job.workers import REMOTE_DOMAIN
 from pybatchd.common.security.membership import Standing
 from pybatchd.common.wire.schema import Role
 
@@ -64,6 +65,6 @@ def is_slot_of(name: str, host: str) -> bool:
 
 
 def is_user_of(user: str, domain: str) -> bool:
-    """Whether `user` is `name@domain`, for that domain."""
+    """Whether `user` is `name@domain`, or a remote user, who has no account anywhere."""
     name, _, rest = user.rpartition("@")
-    return bool(name) and rest.lower() == domain.lower()
+    return bool(name) and (rest.lower() == domain.lower() or rest == REMOTE_DOMAIN)
