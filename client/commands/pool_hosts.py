@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from collections.abc import Sequence
 from pybatchd.commands import pool_control
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.commands.display import printable
+from pybatchd.commands.durations import seconds_in
 from pybatchd.common import textfile
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Address, Home, find_home
@@ -53,8 +53,6 @@ REVOKE = Command(
     "Cut a host or a remote user off, at once and for good.",
     "pymaster revoke lab7\npymaster revoke ann",
 )
-_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_LONGEST_TOKEN_LIFE_S = 365 * 86400
 _COLUMNS = ("name", "role", "state", "address", "domain", "expires", "config")
 
 
@@ -63,7 +61,10 @@ def _invite(arguments: Arguments) -> int:
 
     _take_words(arguments, 0, "Choose the role with --role.")
     standing, home = _invited_standing(arguments), find_home()
-    uses, lifetime_s = arguments.integer("uses", least=1) or 1, _seconds(arguments.value("expires") or "1h")
+    uses, lifetime_s = (
+        arguments.integer("uses", least=1) or 1,
+        seconds_in(arguments.value("expires") or "1h", "expires"),
+    )
     membership, secret = open_pool(home), os.urandom(tokens.SECRET_BYTES)
     with _registrar(home) as registrar:
         invited = registrar.ask(
@@ -99,16 +100,6 @@ def _invited_standing(arguments: Arguments) -> Standing:
     return Standing(role)
 
 
-def _seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhd]?)", text.lower(), re.ASCII)
-    seconds = float(match[1]) * _UNITS_S[match[2]] if match else 0
-    if not 0 < seconds <= _LONGEST_TOKEN_LIFE_S:
-        raise UserError(
-            f'--expires needs a time up to 365d, not "{text}".', "Give such as 90, 10m, 2h or 7d."
-        )
-    return seconds
-
-
 def _join(arguments: Arguments) -> int:
     from pybatchd.commands.joining import join_pool, wait_until_listed
 
@@ -121,7 +112,9 @@ def _join(arguments: Arguments) -> int:
     if membership.standing is not Standing.USER:
         pool_control.restart_pool(home)
         wait_until_listed(home, membership)
-    print(f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.in_words}.")
+    print(
+        f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.in_words}."
+    )
     return 0
 
 

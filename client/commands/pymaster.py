@@ -28,7 +28,8 @@ COMMAND = Command(
     "These have their own --help:\n\n"
     "  backup                       copy the pool to a file while it runs\n"
     "  install, uninstall           run the pool as a service\n"
-    "  invite, join, hosts, revoke  add other hosts, list them and cut them off",
+    "  invite, join, hosts, revoke  add other hosts, list them and cut them off\n"
+    "  pause, resume                keep jobs off this machine for a while",
     "pymaster start && pysubmit job.sub && pyq",
     [
         Flag("peaceful", "stop: let running jobs finish first"),
@@ -130,6 +131,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         from pybatchd.commands import pool_service
 
         return pool_service.main(verb, words[1:])
+    if verb in ("pause", "resume"):
+        from pybatchd.commands import pool_pause
+
+        return pool_pause.main(verb, words[1:])
     if verb == "backup":
         from pybatchd.commands import pool_backup
 

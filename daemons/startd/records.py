@@ -133,6 +133,8 @@ class Drain:
     resume_on_completion: bool
     # Seconds since the epoch.
     began_at: int
+    is_pause: bool = False
+    ends_at: float | None = None
 
 
 @attrs.define

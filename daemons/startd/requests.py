@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from pybatchd.common.classad import Expr, decide, holds
 from pybatchd.common.errors import UserError
-from pybatchd.common.wire.messages.machine import CancelDrain, DrainMachine, VacateSlots
+from pybatchd.common.wire.messages.machine import (
+    CancelDrain,
+    DrainMachine,
+    DrainSpeed,
+    PauseMachine,
+    VacateSlots,
+)
 from pybatchd.daemons.runtime.events import Now
 from pybatchd.daemons.startd.machine import Machine
 from pybatchd.daemons.startd.records import Drain, Slot
@@ -30,6 +36,18 @@ def begin_drain(machine: Machine, request: DrainMachine, now: Now) -> Drain:
     return Drain(
         str(began_at), request.speed, request.reason or "by user", request.resume_on_completion, began_at
     )
+
+
+def begin_pause(machine: Machine, request: PauseMachine, now: Now) -> Drain:
+    check_only_paused(machine)
+    began_at = int(now.wall)
+    ends_at = now.wall + request.duration_s if request.duration_s > 0 else None
+    return Drain(str(began_at), DrainSpeed.QUICK, "paused with pymaster", False, began_at, True, ends_at)
+
+
+def check_only_paused(machine: Machine) -> None:
+    if machine.drain and not machine.drain.is_pause:
+        raise UserError(f"{machine.host} is already draining.", "End that drain with `pydrain -cancel`.")
 
 
 def check_cancellation(machine: Machine, request: CancelDrain) -> None:

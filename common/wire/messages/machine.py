@@ -40,6 +40,21 @@ class CancelDrain(Message):
 
 @sent_by(Role.CLIENT)
 @attrs.define
+class PauseMachine(Message):
+    """A quick drain that the person at the desk begins and ends. It replaces an earlier pause."""
+
+    # 0 for a pause that lasts until ResumeMachine.
+    duration_s: float = 0.0
+
+
+@sent_by(Role.CLIENT)
+@attrs.define
+class ResumeMachine(Message):
+    pass
+
+
+@sent_by(Role.CLIENT)
+@attrs.define
 class VacateSlots(Message):
     """End the claims on these slots or hosts, or on all slots if none is named."""
 

@@ -1,0 +1,50 @@
+"""pymaster's verbs for the person at the desk: pause and resume."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.durations import seconds_in
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import find_home
+from pybatchd.common.wire.client import connect
+
+PAUSE = Command(
+    "pymaster pause",
+    "[--for TIME]",
+    "Evict the jobs that run on this machine, and start no more until `pymaster resume`.\n"
+    "They return to the queue. A pause outlives a restart.",
+    "pymaster pause --for 2h",
+    [Flag("for", "resume after this long: seconds, or such as 10m, 2h, 7d", "TIME")],
+)
+RESUME = Command(
+    "pymaster resume", "", "End a pause, so that this machine runs jobs again.", "pymaster resume", []
+)
+
+
+def main(verb: str, argv: Sequence[str]) -> int:
+    return PAUSE.run(_pause, argv) if verb == "pause" else RESUME.run(_resume, argv)
+
+
+def _pause(arguments: Arguments) -> int:
+    text = arguments.value("for")
+    duration_s = 0.0 if text is None else seconds_in(text, "for")
+    _order(arguments, "PauseMachine", duration_s=duration_s)
+    end = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + duration_s))
+    print(f"This machine runs no jobs until {end if duration_s else '`pymaster resume`'}.")
+    return 0
+
+
+def _resume(arguments: Arguments) -> int:
+    _order(arguments, "ResumeMachine")
+    print("This machine takes jobs.")
+    return 0
+
+
+def _order(arguments: Arguments, kind: str, **fields: object) -> None:
+    if arguments.words:
+        raise UserError(f'"{arguments.words[0]}" is not expected.', "See --help.")
+    with connect(find_home(), "startd") as startd:
+        startd.ask(kind, **fields)
