@@ -73,6 +73,8 @@ def detected_memory_mb() -> int:
 
 def distribution() -> tuple[str, str]:
     """The system's short name and major version, such as ("Debian", "12"). The version may be empty."""
+    if sys.platform == "win32":
+        return "Windows", str(sys.getwindowsversion().major)
     lines = (line.partition("=") for line in _contents("/etc/os-release").splitlines())
     fields = {key: value.strip("\"'") for key, _, value in lines}
     name = _DISTRIBUTIONS.get(fields.get("ID", "")) or fields.get("NAME", "").partition(" ")[0]
