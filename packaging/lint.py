@@ -18,9 +18,12 @@ def run_lint(environment: Environment) -> int:
     with tempfile.TemporaryDirectory() as folder:
         tree = _lay_out_as_installed(Path(folder))
         cache = ROOT / ".mypy_cache"
-        statuses.append(environment.call("-m", "mypy", "--cache-dir", cache, "pybatchd", cwd=tree))
         statuses.append(environment.call("-m", "mypy", "--cache-dir", cache / "packaging", "packaging"))
-        statuses.append(subprocess.call([environment.scripts / "lint-imports", "--no-cache"], cwd=tree))
+        for system in ("linux", "win32"):
+            _choose_platform_modules(tree, system)
+            options = ("--platform", system, "--cache-dir", cache / system)
+            statuses.append(environment.call("-m", "mypy", *options, "pybatchd", cwd=tree))
+            statuses.append(subprocess.call([environment.scripts / "lint-imports", "--no-cache"], cwd=tree))
     statuses.append(_check_that_only_platform_knows_the_system())
     return int(any(statuses))
 
@@ -32,6 +35,16 @@ def _lay_out_as_installed(tree: Path) -> Path:
     for folder in SOURCE_FOLDERS[1:]:
         shutil.move(tree / folder, tree / "pybatchd")
     return tree
+
+
+def _choose_platform_modules(tree: Path, system: str) -> None:
+    """Leave what an import finds on that system, so that every caller is checked against it."""
+    source, target = ROOT / "common" / "platform", tree / "pybatchd" / "common" / "platform"
+    shutil.rmtree(target)
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("windows", "__pycache__"))
+    if system == "win32":
+        shutil.rmtree(target / "containers")
+        shutil.copytree(source / "windows", target, dirs_exist_ok=True)
 
 
 def _check_that_only_platform_knows_the_system() -> int:

@@ -1,0 +1,17 @@
+"""Telling a process from every other that has had, or will have, its pid."""
+
+from pybatchd.common.platform.process_handles import TO_WATCH, ProcessHandle
+
+
+def birthmark(pid: int) -> str | None:
+    """None if the process has ended, or is hidden from us."""
+    try:
+        with ProcessHandle(pid, TO_WATCH) as process:
+            return None if process.wait(0) else str(process.ticks()[0])
+    except ProcessLookupError:
+        return None
+
+
+def is_hidden(pid: int) -> bool:
+    """Never: all of a pool's processes are its owner's, so one that we may not open is a stranger."""
+    return False

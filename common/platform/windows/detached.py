@@ -1,0 +1,97 @@
+"""Starting a process that outlives its parent, and making requests of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pybatchd.common.platform import requests
+from pybatchd.common.platform.command_lines import start_program
+from pybatchd.common.platform.local_accounts import Account
+from pybatchd.common.platform.process_handles import ProcessHandle
+from pybatchd.common.platform.unsupported import refuse_system_pool
+from pybatchd.common.platform.user_files import open_without_waiting
+
+WAKE_SIGNAL = signal.SIGBREAK
+_FIRST_EXCEPTION_CODE = 0x80000000
+
+
+class Process(ProcessHandle):
+    """A handle on one process, child or not. Its `fileno` is readable once the process has ended."""
+
+    def exit_status(self) -> int | None:
+        return self.exit_code()
+
+    def wake(self) -> None:
+        requests.send_request(self.pid, requests.WAKE)
+
+    def terminate(self) -> None:
+        if not requests.send_request(self.pid, requests.STOP):
+            self.kill()
+
+    def dump_stack(self) -> None:
+        requests.send_request(self.pid, requests.DUMP_STACK)
+
+    def kill_group(self) -> None:
+        """Kill it and the descendants that can still be traced to it."""
+        kill_tree(self.pid)
+
+
+def kill_tree(pid: int) -> None:
+    """The caller holds a handle on that process."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        top = psutil.Process(pid)
+        for process in (top, *top.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def start_detached(
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    output: Path,
+    account: Account | None = None,
+) -> Process:
+    """Start it with a hidden console of its own. All it prints goes to `output`."""
+    if account:
+        refuse_system_pool()
+    if command[0] == sys.executable and sys.prefix != sys.base_prefix:
+        # A virtual environment's python.exe only launches the real one, whose pid we need.
+        environment = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
+        command = [vars(sys)["_base_executable"], *command[1:]]
+    try:
+        descriptor = open_without_waiting(str(output), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    except OSError:
+        # A full disk must not keep a daemon down.
+        descriptor = os.open(os.devnull, os.O_WRONLY)
+    streams = (subprocess.DEVNULL, descriptor, descriptor)
+    try:
+        # An SSH session or a terminal may keep its processes in a job that ends with it.
+        child = start_program(
+            command, environment, str(folder), streams, subprocess.CREATE_BREAKAWAY_FROM_JOB
+        )
+    except PermissionError:
+        child = start_program(command, environment, str(folder), streams, 0)
+    finally:
+        os.close(descriptor)
+    # The exit code is read through our own handle.
+    child.returncode = 0
+    return Process(child.pid)
+
+
+def reset_signals() -> None:
+    signal.signal(WAKE_SIGNAL, lambda *_: None)
+
+
+def describe_exit(status: int | None) -> str:
+    if status is None:
+        return "ended"
+    return f"exited with status {status}" if status < _FIRST_EXCEPTION_CODE else f"crashed with 0x{status:X}"

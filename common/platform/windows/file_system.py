@@ -1,0 +1,61 @@
+"""Where file systems differ: replacing a file, its mode, and the names that it may have."""
+
+import os
+import re
+import time
+
+from pybatchd.common.platform.foreign_files import open_plain_file
+
+_PATIENCE_S = 2.0
+_PAUSE_S = 0.01
+_FORBIDDEN = re.compile(r'[\x00-\x1f<>:"\\|?*]')
+_DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
+
+
+def replace_file(draft: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
+    """Windows refuses while anyone has either file open, which a reader or a virus scanner does briefly."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return os.replace(draft, path)
+        except PermissionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(_PAUSE_S)
+
+
+def set_mode(path: str, mode: int) -> None:
+    """Modes are not kept. All that one could do here is make the file read-only, and so irreplaceable."""
+
+
+def wait_when_writing(descriptor: int) -> None:
+    """Every descriptor does here."""
+
+
+def why_unstorable(name: str) -> str:
+    """Why no file can have this name, whose parts `/` separates. Empty if one can."""
+    for part in name.split("/"):
+        if found := _FORBIDDEN.search(part):
+            return f"Windows allows no {found[0]!r} in a file name"
+        if _DEVICE.fullmatch(part):
+            return f"{part} names a device on Windows"
+        if part.endswith((".", " ")) and part not in (".", ".."):
+            return "Windows drops a dot or space at the end of a file name"
+    return ""
+
+
+def move_aside(path: str | os.PathLike[str], older: str) -> None:
+    """Rotate a log. One that a viewer holds open cannot be renamed, so it is copied and emptied."""
+    try:
+        os.replace(path, older)
+    except PermissionError:
+        import shutil
+
+        shutil.copyfile(path, older)
+        os.truncate(path, 0)
+
+
+def read_whole(path: os.PathLike[str]) -> bytes:
+    """Of a file that another process may be replacing."""
+    with open_plain_file(path) as file:
+        return file.read()

@@ -1,0 +1,39 @@
+"""File locks that end with their process. Windows does not say who holds one, so the holder does."""
+
+import msvcrt
+import os
+
+from pybatchd.common.platform.birthmarks import birthmark
+from pybatchd.common.platform.user_files import open_without_waiting
+from pybatchd.common.platform.win32 import function
+
+# A locked byte cannot be read, so it lies far past the note.
+_LOCKED_BYTE = 2**30
+_NOTE_BYTES = 64
+_lock = function("kernel32.LockFile", "puuuu:i")
+_held: dict[str, int] = {}
+
+
+def lock_for_life(path: os.PathLike[str]) -> bool:
+    """Take the lock until this process ends. False if another process has it."""
+    name = os.fspath(path)
+    if name in _held:
+        return True
+    descriptor = open_without_waiting(name, os.O_RDWR | os.O_CREAT)
+    if not _lock(msvcrt.get_osfhandle(descriptor), _LOCKED_BYTE, 0, 1, 0):
+        os.close(descriptor)
+        return False
+    _held[name] = descriptor
+    os.write(descriptor, f"{os.getpid()} {birthmark(os.getpid())}".encode("ascii").ljust(_NOTE_BYTES))
+    return True
+
+
+def lock_holder(path: os.PathLike[str]) -> int | None:
+    """The pid that has the lock."""
+    try:
+        with open(path, "rb", buffering=0, opener=open_without_waiting) as file:
+            pid, _, mark = file.read(_NOTE_BYTES).decode("ascii", "replace").strip().partition(" ")
+    except (FileNotFoundError, PermissionError):
+        # The second is what a file answers while it is being deleted.
+        return None
+    return int(pid) if pid.isdecimal() and birthmark(int(pid)) == mark else None

@@ -1,0 +1,13 @@
+"""What pybatchd does not do on Windows."""
+
+from typing import NoReturn
+
+from pybatchd.common.errors import UserError
+
+
+def refuse_system_pool(*_: object, **__: object) -> NoReturn:
+    """Takes the place of each function that only a service or a system pool calls."""
+    raise UserError(
+        "the service, and a pool for several accounts, are not supported on Windows.",
+        "`pymaster start` runs a pool under your own account.",
+    )

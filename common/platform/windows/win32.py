@@ -1,0 +1,96 @@
+"""The Windows API through ctypes, with failures as OSError."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from ctypes import wintypes
+from functools import cache
+from typing import Self
+
+SYNCHRONIZE = 0x100000
+INFINITE = 0xFFFFFFFF
+ERROR_ACCESS_DENIED = 5
+ERROR_SHARING_VIOLATION = 32
+INVALID_HANDLE = wintypes.HANDLE(-1).value
+
+# Without declared types ctypes cuts handles and pointers to 32 bits.
+_TYPES: dict[str, type] = {
+    "p": wintypes.LPVOID,
+    "s": wintypes.LPCWSTR,
+    "u": wintypes.DWORD,
+    "i": wintypes.INT,
+    "q": ctypes.c_uint64,
+}
+
+
+@cache
+def _library(name: str) -> ctypes.WinDLL:
+    return ctypes.WinDLL(name, use_last_error=True)
+
+
+def function(name: str, signature: str) -> Callable[..., int]:
+    """As in `function("kernel32.CloseHandle", "p:i")`, with a letter of `_TYPES` for each value."""
+    library, _, entry = name.partition(".")
+    arguments, _, result = signature.partition(":")
+
+    @cache
+    def load() -> Callable[..., int | None]:
+        found = _library(library)[entry]
+        found.argtypes, found.restype = [_TYPES[letter] for letter in arguments], _TYPES[result]
+        return found
+
+    return lambda *values: load()(*values) or 0
+
+
+def checked(result: int, path: str | None = None) -> int:
+    """For a function that fails with 0 or an invalid handle."""
+    if result in (0, INVALID_HANDLE):
+        code = ctypes.get_last_error()
+        raise OSError(0, ctypes.FormatError(code).rstrip(". \r\n"), path, code)
+    return result
+
+
+_close = function("kernel32.CloseHandle", "p:i")
+_wait = function("kernel32.WaitForSingleObject", "pu:u")
+_system_folder = function("kernel32.GetSystemDirectoryW", "pu:u")
+
+
+class Handle:
+    """Passes as an argument of an API function."""
+
+    def __init__(self, result: int) -> None:
+        """Raises OSError if the call that gave `result` failed."""
+        self.value = checked(result)
+
+    @property
+    def _as_parameter_(self) -> wintypes.HANDLE:
+        return wintypes.HANDLE(self.value)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        value, self.value = self.value, 0
+        if value:
+            _close(value)
+
+    def wait(self, timeout_s: float | None) -> bool:
+        """Whether it is signalled by then."""
+        return _wait(self, INFINITE if timeout_s is None else round(timeout_s * 1000)) == 0
+
+
+def system_folder() -> str:
+    """Such as C:\\Windows\\System32, whatever the environment says."""
+    buffer = ctypes.create_unicode_buffer(wintypes.MAX_PATH)
+    checked(_system_folder(buffer, len(buffer)))
+    return buffer.value
+
+
+def open_files_as_binary() -> None:
+    """Otherwise every descriptor from `os.open` turns LF into CRLF, and ends a read at Ctrl-Z."""
+    function("ucrtbase._set_fmode", "i:i")(os.O_BINARY)
