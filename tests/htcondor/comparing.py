@@ -2,12 +2,13 @@
 
 import re
 
-from .differences import DIFFERENCES
+from .differences import DIFFERENCES, without_races
 
 
 def unexplained(scenario, theirs, ours, differences=DIFFERENCES):
     """The facts that differ in a way that no declaration covers, as `{name: (HTCondor's, ours)}`."""
     rules = [rule for rules in differences.values() for rule in rules]
+    theirs = without_races(theirs)
     found = {}
     for name in theirs | ours:
         pair = theirs.get(name), ours.get(name)

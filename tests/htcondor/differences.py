@@ -38,7 +38,7 @@ DIFFERENCES = {
         Free("(Last)?HoldReason", within=f"{FAILURES}|allowed_job_duration"),
         Free("event 012", "^(?!Job was held|Code ).*", within=f"{FAILURES}|allowed_job_duration"),
         Free(r"B\.0 final RemoveReason", within="dag_removal"),
-        Free(r"B\.0 event 009", "^(DAG )?Removed.*", within="dag_removal"),
+        Free(r"B\.0 event 009", "^(DAG )?[Rr]emoved.*", within="dag_removal"),
         Free(r"A\.1 (final RemoveReason|event 009)", within="dag_node_with_one_failing_job"),
         Free("file status", "^StatusDetails = .*(failed|exited) with status.*"),
     ],
@@ -124,3 +124,18 @@ DIFFERENCES = {
         Free("command q: stdout", " FAILED| _", within="command_layouts_with_a_dag"),
     ],
 }
+
+
+def without_races(facts):
+    """HTCondor's facts as they are when neither of its two known races strikes. The docs name both."""
+    facts = dict(facts)
+    for name in [name for name in facts if name.endswith(" events")]:
+        job = name.removesuffix(" events")
+        # It logs a release only after it has acted on it.
+        facts[name] = facts[name].replace("012 001 013", "012 013 001")
+        # DAGMan's clean-up can catch a node's job that has completed but is still in the queue.
+        if facts[name].endswith("005 009") and f"{job} final DAGNodeName" in facts:
+            facts[name] = facts[name].removesuffix(" 009")
+            facts |= {f"{job} final JobStatus": "4", f"{job} final LastJobStatus": "2"}
+            del facts[f"{job} event 009"], facts[f"{job} final RemoveReason"]
+    return facts
