@@ -4,6 +4,7 @@ python packaging/dev.py demo                 render a picture in a throw-away po
 python packaging/dev.py test [ARGUMENTS]     run the tests; the arguments go to pytest
 python packaging/dev.py lint                 ruff, strict mypy and the import rules
 python packaging/dev.py bench [ARGUMENTS]    measure speed and memory; see --help
+python packaging/dev.py simulate [ARGUMENTS] run pools under faults on a virtual clock; see --help
 """
 
 import sys
@@ -25,6 +26,8 @@ def main(arguments: list[str]) -> int:
         return run_lint(for_developers())
     if task == "bench":
         return for_users("bench").call("-m", "benchmarks", *rest, cwd=ROOT / "tests")
+    if task == "simulate":
+        return for_developers().call("-m", "simulation", *rest, cwd=ROOT / "tests")
     print(__doc__)
     return 0 if task in ("-h", "--help") else 2
 

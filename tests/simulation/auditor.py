@@ -1,0 +1,168 @@
+"""The guarantees. The auditor sees each commit, each answer to a user and each process, and judges at once."""
+
+import re
+from collections import Counter
+
+import attrs
+
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.limits import concurrency_limits
+from pybatchd.common.wire.messages.queue import Action
+from simulation.dag_auditor import DagAuditor
+from simulation.world import ViolationError
+
+_EVENT = re.compile(r"^0(\d\d) \((\d+)\.(\d+)\.\d+\)", re.MULTILINE)
+# Submit; then runs that end in an eviction or an exit, holds and releases; then one end.
+_RUN = "01 (06 |10 (06 )*11 )*(10 (06 )*)?"
+_LIFE = re.compile(f"00 ({_RUN}(04 |12 )|12 |13 )*({_RUN}(05 |09 )|09 )")
+
+
+@attrs.define(eq=False)
+class Record:
+    """A job as it was last committed."""
+
+    host: object
+    id: str
+    owner: str
+    # As it was submitted.
+    ad: object
+    parent: str | None
+    status: JobStatus = JobStatus.IDLE
+    run: str | None = None
+    starts: int = 0
+    has_completed: bool = False
+    has_succeeded: bool = False
+    has_left: bool = False
+    # Its owner told the schedd not to wait for its processes.
+    is_abandoned: bool = False
+    logs: list = attrs.Factory(list)
+    processes: list = attrs.Factory(list)
+
+    def __str__(self):
+        return f"{self.host}#{self.id}"
+
+    @property
+    def is_finished(self):
+        return self.status in (JobStatus.COMPLETED, JobStatus.REMOVED)
+
+
+class Auditor:
+    def __init__(self, world, licences):
+        self.jobs = {}
+        self.dags = DagAuditor(world, self.jobs)
+        self._world = world
+        self._licences = licences
+        self._clusters_by_key = {}
+        self._runs = set()
+        self._processes = []
+        self._log_texts = {}
+
+    def acknowledged(self, host, answer):
+        for cluster in answer.clusters:
+            for proc in range(cluster.jobs):
+                if f"{host}#{cluster.id}.{proc}" not in self.jobs:
+                    raise ViolationError("one place", f"{host} acknowledged {cluster.id}.{proc} unstored")
+            if self._clusters_by_key.get((host, answer.key)) != cluster.id:
+                raise ViolationError("one place", f"{host} answered {answer.key} with another's cluster")
+
+    def acted(self, job, action):
+        if action is Action.REMOVE and not job.is_finished:
+            raise ViolationError("one place", f"the removal of {job} was acknowledged, and not stored")
+
+    def committed(self, host, changes):
+        for cluster in changes.clusters:
+            if self._clusters_by_key.setdefault((host, cluster.key), cluster.id) != cluster.id:
+                raise ViolationError("one place", f"{host} queued the submit {cluster.key} twice")
+        new = [job for job in (*changes.jobs, *changes.departed) if f"{host}#{job.id}" not in self.jobs]
+        for job in new:
+            parent = None if job.cluster.parent is None else f"{host}#{job.cluster.parent}.0"
+            record = Record(host, str(job.id), job.ad["Owner"], job.cluster.ad, parent)
+            names = filter(None, map(job.ad.get, ("UserLog", "DAGManNodesLog")))
+            record.logs = [f"{job.ad['Iwd']}/{name}" for name in names]
+            self.jobs[str(record)] = record
+            self._world.counts["jobs"] += 1
+        for job in (*changes.jobs, *changes.departed):
+            self._note_change(self.jobs[f"{host}#{job.id}"], job, job in changes.departed)
+        for chunk in changes.new_chunks:
+            self._log_texts.setdefault((host, chunk.path), []).append(chunk.text)
+        self._check_places(host)
+        self.dags.committed(host, [self.jobs[f"{host}#{job.id}"] for job in new if job.id.proc == 0])
+
+    def launched(self, execution):
+        if execution.start.run not in self._runs:
+            raise ViolationError("one result", f"{execution} was launched before it was committed")
+
+    def spawned(self, execution):
+        job = self.jobs[execution.job]
+        job.processes.append(execution)
+        self._world.counts["runs"] += 1
+        if self._world.is_gentle and len(job.processes) > 1 and "SimDag" not in job.ad:
+            raise ViolationError("runs once", f"{job} ran again, though nothing had harmed its first run")
+        self._processes = [each for each in self._processes if each.has_process] + [execution]
+        live = [each for each in self._processes if each.holds_lease]
+        if len(twins := [each for each in live if each.job == execution.job]) > 1:
+            raise ViolationError("one lease", f"{' and '.join(map(str, twins))} both hold a lease")
+        self._check_room(execution, [each for each in live if each.start.slot])
+
+    def check_logs(self):
+        """Once the pool is at rest."""
+        events = {}
+        for (host, path), texts in self._log_texts.items():
+            text = host.disk.read(path)
+            if text != "".join(texts):
+                counts = f"{text.count('...')} events, not the {''.join(texts).count('...')} committed"
+                raise ViolationError("events once", f"{path} on {host} has {counts}")
+            for number, cluster, proc in _EVENT.findall(text):
+                events.setdefault((f"{host}#{int(cluster)}.{int(proc)}", path), []).append(number)
+        for name, job in self.jobs.items():
+            for path in job.logs:
+                numbers = events.get((name, path), [])
+                is_true = numbers.count("01") == job.starts and ("05" in numbers) == job.has_completed
+                if not (is_true and _LIFE.fullmatch(" ".join([*numbers, ""]))):
+                    raise ViolationError("events once", f"{job}, with {job.starts} starts, logged {numbers}")
+
+    def _note_change(self, record, job, has_left):
+        if record.has_left or (record.is_finished and job.status not in (record.status, JobStatus.REMOVED)):
+            raise ViolationError("one place", f"{record} came back as {job.status.name}")
+        if job.status is not record.status or has_left:
+            self._world.tell(record.host, f"job {job.id} is {job.status.name}{', and leaves' * has_left}")
+        if job.has_completed and not record.has_completed:
+            record.has_completed, record.has_succeeded = True, job.ad.get("ExitCode") == 0
+            if "IsNoopJob" not in job.ad:
+                self._check_result(record, job.ad)
+        record.is_abandoned |= has_left and record.run is not None and not job.has_completed
+        record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
+        record.run = job.run and job.run.name
+        self._runs.add(record.run)
+
+    def _check_result(self, job, ad):
+        current = next((each for each in job.processes if each.start.run == job.run), None)
+        report = current and current.report
+        if not report or (report.usage.user_cpu_s, report.exit_code) != (ad["RemoteUserCpu"], ad["ExitCode"]):
+            raise ViolationError("one result", f"{job} completed with a result that is not of run {job.run}")
+        if current.start.transfer and job.host.disk.outputs.get(str(job)) is not current:
+            raise ViolationError("one result", f"{job} completed without the outputs of {current}")
+
+    def _check_places(self, host):
+        select = host.store._db.execute
+        queued = Counter(f"{cluster}.{proc}" for cluster, proc in select("SELECT cluster, proc FROM jobs"))
+        past = Counter(f"{cluster}.{proc}" for cluster, proc in select("SELECT cluster, proc FROM history"))
+        may_have_expired = past.total() >= host.settings["schedd"].max_history_jobs
+        for job in self.jobs.values():
+            places = (queued.get(job.id, 0), past.get(job.id, 0))
+            allowed = [(0, 1), (0, int(not may_have_expired))] if job.has_left else [(1, 0)]
+            if job.host is host and places not in allowed:
+                raise ViolationError("one place", f"{job} is in (queue, history) {places} times")
+
+    def _check_room(self, execution, live):
+        host = execution.starter.host
+        here = [each for each in live if each.starter.host is host]
+        slots = {each.start.slot["Name"] for each in here}
+        if len(slots) < len(here) or sum(each.start.job["RequestCpus"] for each in here) > host.cpus:
+            raise ViolationError("no overcommit", f"{host.cpus} CPUs run {', '.join(map(str, here))}")
+        counted = [each for each in live if not self.jobs[each.job].is_abandoned]
+        licensed = [each for each in counted if concurrency_limits(each.start.job)]
+        if len(licensed) > self._licences:
+            raise ViolationError(
+                "no overcommit", f"{self._licences} licences: {', '.join(map(str, licensed))}"
+            )

@@ -1,0 +1,187 @@
+"""One seed: build a pool, give it work, storm it, and see that it comes to rest with nothing left over."""
+
+import contextlib
+import math
+import tempfile
+import traceback
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+from pybatchd.common.classad.allowance import Allowance
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import Log
+from pybatchd.daemons.schedd import children, orders
+from pybatchd.daemons.schedd.store import Store
+from pybatchd.daemons.startd.records import Saved
+from simulation import faults, shells, users
+from simulation.auditor import Auditor
+from simulation.configs import draw_settings
+from simulation.shadow import Disk
+from simulation.world import Host, ViolationError, World
+
+_STORM_S = 30.0
+# After the storm. It outlasts every fault, lease, back-off and ad.
+_PATIENCE_S = 900.0
+_TIDY_INTERVAL_S = 5.0
+_PROGRAMS = {
+    "collector": shells.CollectorShell,
+    "negotiator": shells.NegotiatorShell,
+    "mute": shells.MuteSchedd,
+    "schedd": shells.ScheddShell,
+    "startd": shells.StartdShell,
+}
+
+
+class Result(NamedTuple):
+    seed: int
+    # The broken guarantee and how, or both empty.
+    guarantee: str
+    violation: str
+    counts: dict
+    fingerprint: int
+    story: str
+
+
+def simulate(seed, tells_story=False, tells_messages=False):
+    """A seed that fails always tells its story."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        world = World(seed, Path(folder), tells_messages)
+        stack.callback(_dismantle, world)
+        # Small slices make the few jobs here take the paths that thousands do.
+        for module in (orders, children) if world.happens(0.5) else ():
+            stack.enter_context(mock.patch.object(module, "SLICE", 1))
+        guarantee = violation = ""
+        try:
+            _build(world)
+            _storm(world)
+            _come_to_rest(world)
+        except ViolationError as error:
+            guarantee, violation = error.guarantee, str(error)
+        except Exception:
+            guarantee, violation = "no crash", f"no crash: {traceback.format_exc()}"
+        world.counts["seconds"] = round(world.time)
+        story = "\n".join(map(_line, world.story)) if violation or tells_story else ""
+        return Result(seed, guarantee, violation, dict(world.counts), world.fingerprint, story)
+
+
+def _build(world):
+    chance = world.chance
+    world.is_system_pool, world.is_gentle = world.happens(0.5), world.happens(0.2)
+    world.licences, world.flows = chance.randint(1, 2), []
+    users.draw_habits(world)
+    world.auditor = Auditor(world, world.licences)
+    world.tell("pool", f"{'system' if world.is_system_pool else 'personal'}{', gentle' * world.is_gentle}")
+    roles = {"central": ["collector", "negotiator", "mute"]}
+    roles |= {f"submit{number + 1}": ["schedd"] for number in range(chance.randint(1, 2))}
+    roles |= {f"execute{number + 1}": ["startd"] for number in range(chance.randint(1, 3))}
+    if world.happens(0.3):
+        roles["submit1"] += roles.pop("execute1")
+    for name, daemons in roles.items():
+        _install(Host(world, name), daemons)
+    world.submit_hosts = [host for host in world.hosts if "schedd" in host.installed]
+    world.execute_hosts = [host for host in world.hosts if "startd" in host.installed]
+    for host in world.hosts:
+        configured = (name for name in host.installed if name in ("negotiator", "schedd", "startd"))
+        host.settings = {name: draw_settings(host, name) for name in configured}
+        host.boot()
+
+
+def _install(host, daemons):
+    host.installed = {name: _PROGRAMS[name] for name in daemons}
+    host.disk, host.saved, host.accounts = Disk(host), Saved(), {}
+    host.cpus, host.history_jobs = host.world.chance.choice([2, 4]), host.world.chance.choice([3, 1000])
+    if "schedd" in daemons:
+        host.store = Store(Path(":memory:"))
+        host.store._db.execute("UPDATE queue SET identity = 'q'")
+
+
+def _storm(world):
+    """Each seed has only some kinds of fault, so that none is always drowned by the others."""
+    chance = world.chance
+    possible = faults.HARMLESS + (() if world.is_gentle else faults.HARMFUL)
+    kinds = chance.sample(possible, chance.choice([2, 3, 5, 8]))
+
+    def strike(hosts, job=None):
+        fault, host = chance.choice(kinds), chance.choice(hosts)
+        if fault is faults.change_mind:
+            fault(world, host, job)
+        elif host.is_up:
+            fault(world, host)
+
+    def on_delicate_moment(hosts, job=None):
+        if world.is_stormy and world.happens(0.3 if job else 0.15):
+            world.after(world.span(1e-5, 0.1), strike, hosts, world.auditor.jobs.get(job))
+
+    world.on_delicate_moment = on_delicate_moment
+    for _ in range(chance.randint(2, 5)):
+        world.after(chance.uniform(0, _STORM_S / 2), _submit, world, *users.describe_work(world))
+    for _ in range(chance.randint(2, 14)):
+        world.after(chance.uniform(3, _STORM_S), strike, world.hosts)
+    world.run_for(_STORM_S)
+    world.is_stormy = False
+    world.tell("pool", "the storm is over")
+    for host in world.hosts:
+        for process in host.processes.values():
+            process.fuse = math.inf
+    _submit(world, users.describe_job(world) | {"SimSeconds": 0.1}, 1)
+
+
+def _submit(world, ad, size):
+    host, account = world.chance.choice(world.submit_hosts), world.chance.choice(users.ACCOUNTS)
+    world.tell(account, f"submits {size} to {host}: {ad}")
+    users.run_command(host, account, "schedd", users.submit(host, account, ad, size))
+
+
+def _come_to_rest(world):
+    world.run_for(_TIDY_INTERVAL_S)
+    while leftover := next(_leftovers(world), None):
+        if world.time > _STORM_S + _PATIENCE_S:
+            raise ViolationError(leftover[0], "; ".join(what for _, what in _leftovers(world)))
+        queued = [job for job in world.auditor.jobs.values() if not job.has_left]
+        is_hopeless = all(users.HOPELESS in job.ad for job in queued)
+        for host in world.submit_hosts:
+            if any(job.host is host for job in queued) and not any(_running(host, Role.CLIENT)):
+                users.run_command(host, "root", "schedd", users.tidy_up(is_hopeless))
+        world.run_for(_TIDY_INTERVAL_S)
+    world.auditor.check_logs()
+
+
+def _leftovers(world):
+    for job in world.auditor.jobs.values():
+        if not job.has_left:
+            yield "progress", f"{job} is still {job.status.name}"
+    for host in world.hosts:
+        if not (host.is_awake and host.installed.keys() <= host.processes.keys()):
+            yield "progress", f"{host} is not back"
+        for command in _running(host, Role.CLIENT):
+            yield "progress", f"{command} has no answer"
+        for starter in _running(host, Role.STARTER):
+            if not starter.core.is_quiet:
+                yield "no leak", f"{starter} keeps {list(starter.core._runs)}"
+        for startd in _running(host, Role.STARTD):
+            if kept := [*startd.core._claims.by_id, *startd.core._runs.by_id]:
+                yield "no leak", f"{startd} keeps {kept}"
+        for table in ("log_chunks", "intents", "outcomes") if host in world.submit_hosts else ():
+            if host.store._db.execute(f"SELECT 1 FROM {table}").fetchone():
+                yield "no leak", f"the store of {host} keeps {table}"
+
+
+def _running(host, role):
+    return [process for process in host.processes.values() if process.role is role]
+
+
+def _dismantle(world):
+    Allowance.in_force = None
+    for host in world.hosts:
+        for shadow in _running(host, Role.SHADOW):
+            shadow.die()
+        if "schedd" in host.installed:
+            host.store.close()
+
+
+def _line(entry):
+    time, who, what = entry
+    if isinstance(what, Log):
+        what = " ".join([what.event, *(f"{name}={value}" for name, value in what.fields.items() if value)])
+    return f"{time:8.3f}  {who:<28} {what}"

@@ -1,0 +1,123 @@
+"""The shadow: the product's log appender on a disk that can fill and lose what was not synced."""
+
+import contextlib
+import math
+import os
+from collections import deque
+
+import attrs
+
+from pybatchd.common.wire.messages.shadowing import AppendLog, CheckRun, LogTrouble, LogWritten, RunChecked
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import Close, Connected, Received
+from pybatchd.daemons.shadow.log_file import Entry, LogFile
+from pybatchd.daemons.shadow.log_journal import LogJournal
+from simulation.network import Process
+
+_SYNC_DELAY_S = 0.25
+
+
+class Disk:
+    """A submit host's user logs, as real files, and the jobs' outputs."""
+
+    def __init__(self, host):
+        self._host = host
+        self._synced_bytes = {}
+        # The run whose outputs each job has.
+        self.outputs = {}
+
+    def file(self, path):
+        return self._host.world.folder / f"{self._host}{path.replace('/', '-')}"
+
+    def read(self, path):
+        return self.file(path).read_text(encoding="utf-8") if self.file(path).exists() else ""
+
+    def note_opened(self, path):
+        self._synced_bytes.setdefault(path, 0)
+
+    def sync(self, path):
+        self._synced_bytes[path] = self.file(path).stat().st_size
+
+    def lose_unsynced(self):
+        world = self._host.world
+        for path, synced in self._synced_bytes.items():
+            with contextlib.suppress(FileNotFoundError):
+                os.truncate(self.file(path), world.chance.randint(synced, self.file(path).stat().st_size))
+        if world.happens(0.5):
+            for journal in world.folder.glob(f"{self._host}-*.journal"):
+                journal.unlink()
+
+
+@attrs.define
+class _Writer:
+    file: LogFile
+    pending: deque = attrs.Factory(deque)
+    accepted: int = -1
+
+
+class Shadow(Process):
+    role = Role.SHADOW
+    wake_at = math.inf
+
+    def __init__(self, host, name):
+        super().__init__(host, name)
+        self._journal = LogJournal(host.disk.file(f"/{name}.journal"))
+        self._schedd = None
+        self._writers = {}
+        self._questions = {}
+
+    def step(self, events, now):
+        effects = []
+        for event in events:
+            match event:
+                case Connected(peer):
+                    effects += [Close(self._schedd)] if self._schedd else []
+                    self._schedd = peer
+                case Received(self._schedd, AppendLog() as request):
+                    self._accept(request)
+                case Received(self._schedd, RunChecked(run, job)) if run in self._questions:
+                    self._questions.pop(run)(job is not None)
+        return effects
+
+    def check(self, start, on_answer):
+        """What a starter's request for a transfer leads to."""
+        self._questions[start.run] = on_answer
+        self.send(self._schedd, CheckRun(start.run, start.ticket))
+
+    def die(self, is_silent=False):
+        if self.is_alive:
+            for writer in self._writers.values():
+                writer.file.close()
+            if self._journal._descriptor is not None:
+                os.close(self._journal._descriptor)
+        super().die(is_silent)
+
+    def _accept(self, request):
+        path = request.path
+        if path not in self._writers:
+            self.host.disk.note_opened(path)
+            self._writers[path] = _Writer(LogFile(str(self.host.disk.file(path)), self._journal))
+            self.after(0.001, self._write, path)
+        writer = self._writers[path]
+        if not (request.repeated and request.serial <= writer.accepted):
+            writer.accepted = request.serial
+            writer.pending.append(Entry(request.serial, request.text.encode(), request.repeated))
+
+    def _write(self, path):
+        writer = self._writers[path]
+        if self.host.is_disk_full:
+            self.send(self._schedd, LogTrouble(path, "the disk is full"))
+            self.after(2.0, self._write, path)
+        elif self.survives():
+            writer.file.append(writer.pending)
+            self.after(_SYNC_DELAY_S, self._sync, path, writer.accepted)
+
+    def _sync(self, path, serial):
+        self.host.disk.sync(path)
+        if not self.survives():
+            return
+        self.send(self._schedd, LogWritten(path, serial))
+        if self._writers[path].pending:
+            self._write(path)
+        else:
+            self._writers.pop(path).file.close()

@@ -1,0 +1,178 @@
+"""The starter's core over modelled processes. A job's `Sim` attributes say how its process behaves."""
+
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.workers import worker_name
+from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, Usage
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.starter import events
+from pybatchd.daemons.starter.core import Settings, StarterCore
+from simulation.dags import ManagerShell
+from simulation.network import Process
+
+_TRANSFER_RETRY_S = 1.0
+_KILLED, _ASKED = 9, 15
+
+
+class StarterShell(Process):
+    role = Role.STARTER
+
+    def __init__(self, host, name):
+        super().__init__(host, name)
+        self.core = StarterCore(Settings(update_interval_s=10, min_free_memory_kib=0))
+        self.executions = {}
+
+    def perform(self, order):
+        if isinstance(order, events.Launch):
+            self.executions[order.start.run] = Execution(self, order.start)
+        elif execution := self.executions.get(order.run):
+            match order:
+                case events.AskToStop():
+                    execution.ask_to_stop(order.is_eviction)
+                case events.Kill():
+                    execution.kill()
+                case events.Freeze():
+                    execution.freeze(order.frozen)
+                case _:
+                    super().perform(order)
+
+    def die(self, is_silent=False):
+        super().die(is_silent)
+        for execution in self.executions.values():
+            execution.end_process(signal=_KILLED)
+
+
+class Execution:
+    """One run, from its inputs to its last process."""
+
+    def __init__(self, starter, start):
+        self.starter, self.start, self.world = starter, start, starter.world
+        self.submit_host, _ = self.world.addresses.get(start.schedd_address, (starter.host, ""))
+        self.job = f"{self.submit_host}#{start.job_id}"
+        self.has_process = self.is_killed = False
+        # The CPU time tells, in the job's ad, whose result was accepted.
+        usage = Usage(user_cpu_s=float(next(self.world.numbers)), processes=1)
+        self.report = RunEnded(start.run, Outcome.STOPPED, 0.0, usage)
+        self._manager = None
+        self._is_over = self._was_signalled = self._is_frozen = self._is_work_done = False
+        self.world.auditor.launched(self)
+        starter.after(self.world.span(0.001, 0.2), self._transfer, self._spawn)
+
+    def __str__(self):
+        return f"run {self.start.run} on {self.starter}"
+
+    @property
+    def holds_lease(self):
+        """A starter that was paused since the lease ended has had no chance to act on that."""
+        if not self.has_process or self.is_killed:
+            return False
+        ends_at = self.starter.core._runs[self.start.run].lease_ends_at
+        return self.starter.host.now().steady < ends_at or self.starter.stepped_at > ends_at
+
+    def ask_to_stop(self, is_eviction):
+        if self.has_process:
+            self._was_signalled = True
+            self.freeze(False)
+            if not self.start.job.get("SimIgnoresSignals"):
+                self.starter.after(self.world.span(0.001, 3), self.exit, None, _ASKED)
+        elif not (self._has_exited and is_eviction):
+            self.kill()
+
+    def kill(self):
+        if self.start.transfer or not self._has_exited:
+            self.is_killed = True
+            self.starter.after(self.world.span(0.001, 0.05), self._finish, Outcome.STOPPED)
+
+    def freeze(self, frozen):
+        if self.has_process and frozen != self._is_frozen:
+            self.starter.post(events.FreezeApplied(self.start.run, frozen))
+        self._is_frozen = frozen
+        if self._manager:
+            self._manager.is_paused = frozen
+            self.world.unblock()
+        elif self._is_work_done and not frozen:
+            self.starter.after(0.1, self._work_done)
+
+    def exit(self, code, signal=None):
+        if not self.has_process or self.is_killed:
+            return
+        self.end_process(code, signal)
+        self.world.on_delicate_moment([self.starter.host, self.submit_host], self.job)
+        if self._was_signalled:
+            self._finish(Outcome.STOPPED)
+        else:
+            self.starter.after(0.001, self._transfer, lambda: self._finish(Outcome.EXITED))
+
+    def end_process(self, code=None, signal=None):
+        if self.has_process:
+            self.has_process = False
+            self.report.exit_code, self.report.exit_signal = code, signal
+            if self._manager:
+                self._manager.die()
+
+    @property
+    def _has_exited(self):
+        return self.report.exit_code is not None or self.report.exit_signal is not None
+
+    def _transfer(self, then):
+        """Files pass only while the schedd, asked by the shadow, says that the run is current."""
+        is_answered = False
+
+        def on_answer(is_wanted):
+            if is_wanted and self._has_exited:
+                self.submit_host.disk.outputs[self.job] = self
+            self.starter.after(0.01, take_answer, is_wanted)
+
+        def take_answer(is_wanted):
+            nonlocal is_answered
+            if not (is_answered or self.is_killed):
+                is_answered = True
+                then() if is_wanted else self._finish(Outcome.LOST)
+
+        def ask():
+            if not (is_answered or self.is_killed):
+                if shadow := self._reachable_shadow():
+                    shadow.check(self.start, on_answer)
+                self.starter.after(_TRANSFER_RETRY_S, ask)
+
+        ask() if self.start.transfer else take_answer(True)
+
+    def _reachable_shadow(self):
+        here, there = self.starter.host, self.submit_host
+        shadow = there.processes.get(worker_name("shadow", self.start.user, self.world.is_system_pool))
+        return shadow if shadow and shadow.can_run and here.reaches(there) and there.reaches(here) else None
+
+    def _spawn(self):
+        job, starter = self.start.job, self.starter
+        if job.get("SimMayNotStart") and self.world.is_stormy:
+            self.report.hold_code, self.report.reason = int(HoldCode.FAILED_TO_CREATE_PROCESS), "no such file"
+            self._finish(Outcome.FAILED)
+            return
+        self.has_process = True
+        self.world.auditor.spawned(self)
+        starter.post(events.Started(RunStarted(self.start.run, starter.host.now().wall, pid=1)))
+        if "SimDag" in job:
+            self._manager = ManagerShell(self)
+        else:
+            starter.after(job["SimSeconds"], self._work_done)
+            starter.after(0.6, self._measure)
+        is_frozen, self._is_frozen = self._is_frozen, False
+        if is_frozen:
+            self.freeze(True)
+        self.world.on_delicate_moment([self.starter.host, self.submit_host], self.job)
+
+    def _measure(self):
+        if self.has_process:
+            self.starter.post(events.Measured(self.start.run, Usage(processes=1), False, 2**30))
+
+    def _work_done(self):
+        self._is_work_done = True
+        if not self._is_frozen:
+            self.exit(int(self.world.happens(self.start.job.get("SimFailureRate") or 0)))
+
+    def _finish(self, outcome):
+        if not self._is_over:
+            self._is_over = True
+            self.end_process(signal=_KILLED)
+            self.report.outcome, self.report.at = outcome, self.starter.host.now().wall
+            del self.starter.executions[self.start.run]
+            self.starter.post(events.Finished(self.report))

@@ -1,0 +1,162 @@
+"""People at the command line. Each script yields requests and gets their answers, or None after a break."""
+
+import math
+
+from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.job.codes import Universe
+from pybatchd.common.wire.messages import queue
+from pybatchd.common.wire.messages.queue import Action, Selection
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import Connected, Disconnected, Send
+from simulation.dags import Flow
+from simulation.network import Process
+
+ACCOUNTS = ("alice", "bob", "carol")
+HOPELESS = "SimHopeless"
+_RETRY_S = 1.0
+
+# Each with how often a job has it.
+_HARMLESS_TRAITS = (
+    (0.3, {"ConcurrencyLimits": "licence"}),
+    (0.4, {"ShouldTransferFiles": "YES"}),
+    (0.15, {"RequestCpus": 2}),
+    (0.25, {"SimFailureRate": 0.5}),
+    (0.2, {"SimIgnoresSignals": True}),
+    (0.2, {"IsUrgent": True}),
+)
+_TROUBLESOME_TRAITS = (
+    (0.07, {"SimMayNotStart": True}),
+    (0.1, {"OnExitRemove": Expr("ExitCode =?= 0")}),
+    (0.1, {"OnExitHold": Expr("ExitCode =!= 0"), "PeriodicRelease": Expr("NumHolds < 3")}),
+    (0.1, {"PeriodicHold": Expr("Missing > 1"), "PeriodicVacate": Expr('"text"')}),
+    (
+        0.15,
+        {
+            "LeaveJobInQueue": Expr("JobStatus == 4"),
+            "PeriodicRemove": Expr("IsCollected && (JobStatus == 4 || JobStatus == 5)"),
+        },
+    ),
+)
+
+
+class Command(Process):
+    role = Role.CLIENT
+    wake_at = math.inf
+
+    def __init__(self, host, account, daemon, script):
+        super().__init__(host, f"{account}-{next(host.world.numbers)}")
+        self.account, self._script = account, script
+        self._request = next(script)
+        self.stay_linked(daemon)
+
+    def step(self, events, now):
+        for event in events:
+            if isinstance(event, Disconnected):
+                self._go_on(None)
+                return []
+            if not isinstance(event, Connected):
+                self._go_on(event.message)
+        return [Send(events[-1].peer, self._request)] if events and self.is_alive else []
+
+    def _go_on(self, answer):
+        try:
+            self._request = self._script.send(answer)
+        except StopIteration:
+            self.die()
+
+
+def run_command(host, account, daemon, script):
+    if host.is_up:
+        Command(host, account, daemon, script)
+    else:
+        host.world.after(_RETRY_S, run_command, host, account, daemon, script)
+
+
+def ask_once(request):
+    yield request
+
+
+def draw_habits(world):
+    """In each pool some traits are rare and some common."""
+    traits = _HARMLESS_TRAITS + (() if world.is_gentle else _TROUBLESOME_TRAITS)
+    world.traits = [(probability * world.chance.choice([0.2, 1, 3]), trait) for probability, trait in traits]
+    world.shortest_job_s = world.chance.choice([0.02, 0.02, 10])
+
+
+def describe_job(world):
+    ad = {
+        "JobUniverse": (Universe.LOCAL if world.happens(0.1) else Universe.VANILLA).value,
+        "Requirements": True,
+        "RequestCpus": 1,
+        "RequestMemory": 64,
+        "SimSeconds": world.span(world.shortest_job_s, 30),
+    }
+    for probability, trait in world.traits:
+        if world.happens(probability):
+            ad |= trait
+    return ad
+
+
+def describe_work(world):
+    """The ad of a cluster, and its size."""
+    if world.happens(0.25):
+        return Flow(world, lambda: describe_job(world)).manager_ad(), 1
+    if world.happens(0.07):
+        hopeless = {"Requirements": Expr('1 / "text"'), "JobUniverse": Universe.VANILLA.value, HOPELESS: True}
+        return describe_job(world) | hopeless, 1
+    return describe_job(world), world.chance.randint(1, 3)
+
+
+def submit(host, account, ad, size):
+    """As `pysubmit` does, it repeats a submit under one key until it has an answer."""
+    key = f"key-{next(host.world.numbers)}"
+    ad = ClassAd(ad | {"Iwd": f"/home/{account}", "UserLog": "job.log"})
+    while not isinstance(answer := (yield from _try_submit(key, ad, size)), queue.Submitted):
+        if answer is not None:
+            host.world.tell(account, f"is refused by {host}: {answer.problem}")
+            return
+    host.world.auditor.acknowledged(host, answer)
+
+
+def _try_submit(key, ad, size):
+    answer = yield queue.ReserveClusters(1)
+    if not isinstance(answer, queue.ClustersReserved):
+        return answer
+    return (yield queue.Submit(key, [queue.NewCluster(answer.first, ad, [ClassAd() for _ in range(size)])]))
+
+
+def meddle(world, job):
+    """The job's owner does something to it, or to its cluster."""
+    target = job.id if world.happens(0.6) else job.id.partition(".")[0]
+    actions = world.chance.choice(
+        [
+            [Action.HOLD],
+            [Action.HOLD, Action.RELEASE],
+            [Action.RELEASE],
+            [Action.REMOVE],
+            [Action.REMOVE, Action.REMOVE],
+            [Action.REMOVE, Action.FORCE_REMOVE],
+            [Action.SUSPEND],
+            [Action.SUSPEND, Action.CONTINUE],
+            [Action.VACATE],
+            [Action.VACATE_FAST],
+            [],
+        ]
+    )
+    for action in actions:
+        world.tell(job.owner, f"asks {job.host} to {action} {target}")
+        if isinstance((yield queue.ActOnJobs(action, Selection([target]))), queue.Acted):
+            world.auditor.acted(job, action)
+    if not actions:
+        changes = ClassAd({"IsCollected": world.happens(0.7), "RequestMemory": world.chance.choice([64, 96])})
+        world.tell(job.owner, f"edits {target} on {job.host}: {changes.own()}")
+        yield queue.EditJobs(Selection([target]), changes, priority_step=1)
+
+
+def tidy_up(removes_hopeless):
+    """After the storm an administrator undoes what people have paused, and no more."""
+    yield queue.ActOnJobs(Action.RELEASE, Selection(constraint="JobStatus == 5"))
+    yield queue.ActOnJobs(Action.CONTINUE, Selection(constraint="JobStatus == 2 || JobStatus == 7"))
+    yield queue.EditJobs(Selection(constraint="JobStatus == 4"), ClassAd({"IsCollected": True}))
+    if removes_hopeless:
+        yield queue.ActOnJobs(Action.REMOVE, Selection(constraint=HOPELESS))

@@ -1,0 +1,140 @@
+"""Virtual time, chance, the hosts and the story. Nothing here knows what a job is."""
+
+import heapq
+import itertools
+import random
+import zlib
+from collections import Counter
+
+from pybatchd.daemons.runtime.events import Now
+
+_EPOCH = 1_800_000_000.0
+_MOST_ACTIONS = 200_000
+
+
+class ViolationError(Exception):
+    """A guarantee was broken. The message begins with its name."""
+
+    def __init__(self, guarantee, details):
+        super().__init__(f"{guarantee}: {details}")
+        self.guarantee = guarantee
+
+
+class World:
+    def __init__(self, seed, folder, tells_messages=False):
+        self.chance = random.Random(seed)
+        self.folder = folder
+        self.tells_messages = tells_messages
+        self.time = 0.0
+        self.is_stormy = True
+        self.hosts = []
+        # The host and daemon that listen at each address.
+        self.addresses = {}
+        # Pairs of hosts: nothing gets from the first to the second.
+        self.cuts = Counter()
+        self.story = []
+        self.counts = Counter()
+        # Of every byte sent, and when. Two runs of one seed have the same.
+        self.fingerprint = 0
+        self.numbers = itertools.count(1)
+        # Called as a job is handed over, starts or ends: the worst moments for the hosts in question.
+        self.on_delicate_moment = lambda hosts, job=None: None
+        self._agenda = []
+        self._blocked = []
+
+    def after(self, delay_s, action, *arguments):
+        heapq.heappush(self._agenda, (self.time + delay_s, next(self.numbers), action, arguments))
+
+    def when_unblocked(self, action, *arguments):
+        self._blocked.append((action, arguments))
+
+    def unblock(self):
+        """Whatever waited for a pause or a cut tries again, in any order."""
+        blocked, self._blocked = self._blocked, []
+        for action, arguments in blocked:
+            self.after(self.chance.uniform(0, 0.02), action, *arguments)
+
+    def run_for(self, seconds):
+        end = self.time + seconds
+        while self._agenda and self._agenda[0][0] <= end:
+            self.time, number, action, arguments = heapq.heappop(self._agenda)
+            if number > _MOST_ACTIONS:
+                raise ViolationError("progress", "the pool spins")
+            action(*arguments)
+        self.time = end
+
+    def happens(self, probability):
+        return self.chance.random() < probability
+
+    def span(self, shortest_s, longest_s):
+        """Each order of magnitude is as likely as the next."""
+        return shortest_s * (longest_s / shortest_s) ** self.chance.random()
+
+    def tell(self, who, what):
+        self.story.append((self.time, str(who), what))
+
+    def note_sent(self, frame):
+        self.counts["messages"] += 1
+        self.fingerprint = zlib.crc32(frame, hash((self.fingerprint, self.time)) & 0xFFFFFFFF)
+
+
+class Host:
+    """With its master, which starts again whatever it has been asked to keep."""
+
+    def __init__(self, world, name):
+        self.world = world
+        self.name = name
+        self.is_up = self.is_awake = True
+        self.is_disk_full = False
+        self.wall_offset_s = world.chance.uniform(-2, 2)
+        self.processes = {}
+        # What starts at boot, and what has been asked for since, each by daemon name.
+        self.installed, self._kept = {}, {}
+        self._clock_rate = world.chance.uniform(0.99, 1.01)
+        self._booted_at = -world.chance.uniform(100, 10_000)
+        world.hosts.append(self)
+
+    def __str__(self):
+        return self.name
+
+    def now(self):
+        time = self.world.time
+        return Now(_EPOCH + time + self.wall_offset_s, (time - self._booted_at) * self._clock_rate)
+
+    def seconds_until(self, steady):
+        return (steady - self.now().steady) / self._clock_rate
+
+    def address_of(self, daemon):
+        port = 9000 + list(self.installed).index(daemon)
+        address = f"<192.0.2.{self.world.hosts.index(self) + 1}:{port}>"
+        self.world.addresses[address] = self, daemon
+        return address
+
+    def reaches(self, other):
+        return not self.world.cuts[self, other]
+
+    def boot(self):
+        if not self.is_up:
+            self.is_up, self._booted_at = True, self.world.time - 10
+        for name, program in self.installed.items():
+            self.keep(name, program)
+
+    def keep(self, name, program):
+        if name not in self._kept:
+            self._kept[name] = program
+            self.start_soon(name)
+
+    def start_soon(self, name):
+        self.world.after(self.world.span(0.05, 5 if self.world.is_stormy else 0.5), self._start, name)
+
+    def halt(self, is_silent):
+        """End every process. After a silent halt the other hosts are not told."""
+        self.is_up, self._kept = False, {}
+        for process in list(self.processes.values()):
+            process.die(is_silent)
+
+    def _start(self, name):
+        if not self.is_awake:
+            self.world.when_unblocked(self._start, name)
+        elif name in self._kept and name not in self.processes:
+            self._kept[name](self, name)
