@@ -107,7 +107,7 @@ def _join(arguments: Arguments) -> int:
     if text == "-":
         # It may be all that `pymaster invite` printed.
         text = "".join(textfile.decode(sys.stdin.buffer.read(4 * tokens.MAX_TOKEN_LENGTH)).split()[-1:])
-    home = find_home()
+    home = pool_control.home_to_start()
     membership = join_pool(home, tokens.read_token(text), arguments.value("name"))
     if membership.standing is not Standing.USER:
         pool_control.restart_pool(home)
