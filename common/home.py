@@ -20,6 +20,8 @@ OWNER_VARIABLE = "PYBATCHD_OWNER"
 LOOPBACK = "127.0.0.1"
 # The service account's place below a system pool's run and log folders.
 SERVICE_FOLDER = "service"
+# Root's files about workers lie apart, where no owner's folder can take their names.
+WORKERS_FOLDER = "workers"
 _ROOTS_OWN = ("master", "pymaster")
 _LONGEST_ADDRESS = 300
 
@@ -119,7 +121,7 @@ class Home:
         return self.log_folder / self._subfolder(daemon) / f"{kind_of(daemon)}.log"
 
     def launch_record(self, daemon: str) -> Path:
-        return self.run_folder / f"{daemon}.launched"
+        return self.run_folder / (WORKERS_FOLDER if owner_of(daemon) else "") / f"{daemon}.launched"
 
     def pid(self, daemon: str) -> int | None:
         """The live process of that name. A daemon must not ask about itself (see `lock_holder`)."""

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from pybatchd.common.control.files import write_json
-from pybatchd.common.home import HOME_VARIABLE, Home
+from pybatchd.common.home import HOME_VARIABLE, WORKERS_FOLDER, Home
 from pybatchd.common.job.workers import kind_of, owner_of, worker_name
 from pybatchd.common.platform.birthmarks import birthmark
 from pybatchd.common.platform.detached import Process, start_detached
@@ -23,7 +23,7 @@ WORKERS = ("shadow", "starter")
 
 def output_file(home: Home, daemon: str) -> Path:
     """What the daemon's latest process printed: a traceback, a stack dump, or why it cannot run."""
-    return home.log_folder / f"{daemon}.stderr"
+    return home.log_folder / (WORKERS_FOLDER if owner_of(daemon) else "") / f"{daemon}.stderr"
 
 
 def prepare_home(home: Home) -> None:

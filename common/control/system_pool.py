@@ -11,9 +11,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from pybatchd.common.control.files import read_json, write_json
+from pybatchd.common.control.files import blank_json, read_json, write_json
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import HOME_VARIABLE, OWNER_VARIABLE, SERVICE_FOLDER, Home
+from pybatchd.common.home import HOME_VARIABLE, OWNER_VARIABLE, SERVICE_FOLDER, WORKERS_FOLDER, Home
 from pybatchd.common.job.workers import worker_name
 from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.platform.containers.delegation import cgroups_for, delegate, empty_cgroups, kill_all_of
@@ -23,7 +23,7 @@ from pybatchd.common.platform.local_accounts import Account, find_account
 from pybatchd.common.platform.ownership import changeable_by_others, pass_on_contents, provide_folder
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 
-_SWEEP_TIMEOUT_S = 60.0
+_SWEEP_TIMEOUT_S = 30.0
 _PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYTHONPATH")
 
 
@@ -45,7 +45,7 @@ def prepare_folders(home: Home) -> None:
             problem = f"{part} can be changed by others than root, who could then become root."
             raise UserError(problem, "Give it to root, and let nobody else write to it.")
     service = service_account(home)
-    for folder in roots_own:
+    for folder in (*roots_own, home.run_folder / WORKERS_FOLDER, home.log_folder / WORKERS_FOLDER):
         provide_folder(folder, 0, 0, 0o755)
     provide_folder(home.run_folder / SERVICE_FOLDER, service.uid, service.gid, 0o755)
     for folder in (home.log_folder / SERVICE_FOLDER, home.state_folder):
@@ -84,7 +84,7 @@ class Quarters:
         self._owner = owner
         self._run, self._execute = home.run_folder / owner, home.execute_folder / owner
         self._lasting = (home.spool_folder / owner, home.log_folder / owner)
-        self._cgroup_record = home.run_folder / f"{owner}.cgroups"
+        self._cgroup_record = home.run_folder / WORKERS_FOLDER / f"{owner}.cgroups"
 
     @property
     def account(self) -> Account | None:
@@ -99,7 +99,8 @@ class Quarters:
         earlier_accounts = {each.uid for each in _pool_accounts(self._home)}
         for folder in self._lasting:
             if folder.exists() and folder.stat().st_uid != account.uid:
-                pass_on_contents(folder, earlier_accounts, account.uid, account.gid)
+                with contextlib.suppress(RecursionError):
+                    pass_on_contents(folder, earlier_accounts, account.uid, account.gid)
             provide_folder(folder, account.uid, account.gid, 0o700)
 
     def confine_starter(self, account: Account, pid: int) -> None:
@@ -114,9 +115,12 @@ class Quarters:
 
     def clear_jobs(self) -> None:
         """Call it only while the owner has no starter."""
+        record = self._home.launch_record(worker_name("starter", self._owner, True))
         self.kill_starters_cgroups()
-        if account := self.account:
+        if read_json(record) and (account := self.account):
             self._sweep(account)
+            with contextlib.suppress(OSError):
+                blank_json(record)
 
     def vacate(self) -> bool:
         """Call it only while the owner has no worker. False if its pool account cannot be lent again."""
@@ -129,8 +133,8 @@ class Quarters:
                 return False
             for folder in filter(Path.exists, self._lasting):
                 provide_folder(folder, 0, 0, 0o700)
-        elif account:
-            self._sweep(account)
+        else:
+            self.clear_jobs()
         with contextlib.suppress(OSError):
             self._lasting[0].rmdir()
         self._cgroup_record.unlink(missing_ok=True)
@@ -145,7 +149,7 @@ class Quarters:
         return True
 
     def _sweep(self, account: Account, *options: str) -> bool:
-        command = [sys.executable, "-P", "-m", "pybatchd.common.control.sweep", *options]
+        command = [sys.executable, "-P", "-s", "-m", "pybatchd.common.control.sweep", *options]
         environment = environment_for(self._home, account, self._owner)
         try:
             sweeper = start_detached(command, self._home.path, environment, Path(os.devnull), account)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import socket
 import subprocess
@@ -23,7 +24,9 @@ class Notifier:
         address = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = f"\0{address[1:]}" if address.startswith("@") else address
         os.environ.pop("WATCHDOG_PID", None)
-        os.environ.pop("WATCHDOG_USEC", None)
+        watchdog_s = int(os.environ.pop("WATCHDOG_USEC", "0")) / 1e6
+        # How often to call `alive`.
+        self.interval_s = watchdog_s / 4 or math.inf
 
     def ready(self) -> None:
         self._send("READY=1")

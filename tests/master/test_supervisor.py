@@ -10,6 +10,7 @@ from pybatchd.common.control.processes import SUPERVISED
 from pybatchd.common.wire.messages.session import WindDown
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import EVICTION_MARGIN_S, Supervisor
+from pybatchd.daemons.master.staffing import UNWANTED_BUSY_S
 
 SETTINGS = events.Settings(
     "first", SUPERVISED, not_responding_s=60, grace_s=10, backoff_ceiling_s=60, recovery_s=60
@@ -17,9 +18,9 @@ SETTINGS = events.Settings(
 
 
 class PaperPool:
-    def __init__(self, found=(), busy=(), stop=Stop.NO, replace=False):
+    def __init__(self, found=(), busy=(), stop=Stop.NO, replace=False, settings=SETTINGS):
         self.now = 1000.0
-        self.core = Supervisor(events.Orders(SETTINGS, stop), self.now, replace_adopted=replace)
+        self.core = Supervisor(events.Orders(settings, stop), self.now, replace_adopted=replace)
         self.alive, self.busy = set(found), set(busy)
         self.hung, self.broken = set(), set()
         self.story = []
@@ -241,3 +242,51 @@ def test_a_daemon_that_leaves_the_list_evicts_its_jobs_first():
     pool.busy.clear()
     pool.wait(100)
     assert pool.alive == set(pool.core.states()) == set(SUPERVISED) - {"startd"}
+
+
+ANNS = frozenset({"shadow@ann@lab", "starter@ann@lab"})
+
+
+def system_pool():
+    pool = PaperPool(settings=attrs.evolve(SETTINGS, is_system_pool=True, worker_idle_s=60))
+    assert pool.alive == {"schedd", "collector", "negotiator", "startd"}
+    pool.tell(events.Wanted("schedd", ANNS))
+    return pool
+
+
+def test_workers_start_on_demand_and_their_owner_is_released_when_the_last_has_been_idle():
+    pool = system_pool()
+    pool.kill("shadow@ann@lab")
+    assert pool.alive >= ANNS
+
+    pool.tell(events.Wanted("schedd", frozenset()), events.Wanted("startd", frozenset({"starter@ann@lab"})))
+    pool.wait(61)
+    assert (pool.alive & ANNS, pool.named_in(events.Release)) == ({"starter@ann@lab"}, [])
+
+    pool.tell(events.Wanted("startd", frozenset()))
+    pool.wait(59)
+    assert pool.alive & ANNS
+    pool.wait(2)
+    assert (pool.alive & ANNS, pool.named_in(events.Release)) == (set(), ["starter@ann@lab"])
+
+
+def test_an_unwanted_worker_cannot_keep_its_account_by_claiming_to_be_busy():
+    pool = system_pool()
+    pool.busy.add("starter@ann@lab")
+    pool.wait(10)
+    pool.tell(events.Wanted("schedd", frozenset()))
+    pool.wait(60 + UNWANTED_BUSY_S - 10)
+    assert "starter@ann@lab" in pool.alive
+    pool.wait(20)
+    assert pool.named_in(events.Release) == ["starter@ann@lab"]
+
+
+def test_a_master_that_hands_over_leaves_only_starters_with_runs():
+    pool = system_pool()
+    pool.tell(events.Wanted("startd", frozenset({"starter@ben@lab"})))
+    pool.busy.add("starter@ann@lab")
+    pool.tell(events.HandOver())
+    pool.wait(1)
+    assert pool.core.is_finished
+    assert pool.alive == {"starter@ann@lab"}
+    assert pool.pings["starter@ann@lab"].wind_down is WindDown.NO

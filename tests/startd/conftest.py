@@ -44,6 +44,8 @@ class Bench:
         self.ads = {}
         # The runs that the starter has.
         self.starts = {}
+        self.seal_key = b""
+        self.effects = []
         self.boot()
 
     def _read(self, config):
@@ -58,7 +60,7 @@ class Bench:
         """Start a new startd, as after `kill -9`."""
         prefix = f"life{next(self._counter)}"
         self.core = Startd(
-            "host", "<127.0.0.1:2>", prefix, self.settings, self.saved, self.measured, self.now
+            "host", "<127.0.0.1:2>", prefix, self.settings, self.saved, self.measured, self.now, self.seal_key
         )
         self.peers = {Role.CLIENT: Peer(Role.CLIENT, "", "ann")}
         self.sent = {role: [] for role in Role}
@@ -80,6 +82,7 @@ class Bench:
 
     def feed(self, *events):
         effects = self.core.step(events, self.now)
+        self.effects += effects
         for effect in effects:
             if isinstance(effect, Send):
                 self._deliver(effect.peer.role, through_the_wire(effect.message, Role.STARTD))

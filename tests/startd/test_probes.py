@@ -93,3 +93,14 @@ def test_using_a_console_device_resets_the_idle_times(pool, start):
     assert next_ad()["State"] == "Unclaimed"
     os.utime(device, (time.time() + 600, 0))
     assert next_ad(lambda ad: ad["State"] == "Owner")["KeyboardIdle"] == 0
+
+
+def test_the_probe_of_a_startd_that_was_killed_is_ended_by_the_next(pool):
+    probe = pool.write("probe", f"#!/bin/sh\necho $$ >> {pool.work}/pids\nexec sleep 600\n")
+    pool.configure(f"use FEATURE : StartdCronContinuous(stream, {probe})")
+    pool.start_alone("startd")
+    first = int(wait_until(lambda: pool.read("pids"), "the probe"))
+    pool.kill("startd")
+    assert first in [process.pid for process in pool.processes()]
+    pool.start_alone("startd")
+    wait_until(lambda: first not in [process.pid for process in pool.processes()], "the old probe to end")

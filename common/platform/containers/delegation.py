@@ -59,11 +59,13 @@ def empty_cgroups(folders: list[str]) -> bool:
         for folder in folders:
             with contextlib.suppress(OSError):
                 Path(folder, "cgroup.kill").write_text("1", encoding="ascii")
-        kill_processes(inside())
-        for folder in folders:
-            with contextlib.suppress(OSError):
+        # The account may have made cgroups there that cannot be walked.
+        with contextlib.suppress(OSError, RecursionError):
+            kill_processes(inside())
+            for folder in folders:
                 thaw_below(folder)
-        return not [folder for folder in folders if not remove_cgroup(folder)]
+            return not [folder for folder in folders if not remove_cgroup(folder)]
+        return False
 
     return _repeat_until(is_done)
 

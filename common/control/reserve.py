@@ -1,0 +1,18 @@
+"""Room that a stopped pool keeps on its disk, since even opening the queue takes some."""
+
+import contextlib
+import os
+
+from pybatchd.common.home import Home
+
+_RESERVE_BYTES = 2**18
+
+
+def keep_reserve(home: Home) -> None:
+    with contextlib.suppress(OSError):
+        # Some file systems would not store zeros.
+        (home.run_folder / "reserve").write_bytes(os.urandom(_RESERVE_BYTES))
+
+
+def free_reserve(home: Home) -> None:
+    (home.run_folder / "reserve").unlink(missing_ok=True)

@@ -1,0 +1,108 @@
+"""A system pool's startd, which has one starter for each owner and trusts none with another's runs."""
+
+import attrs
+import pytest
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.wire.messages.runs import (
+    Outcome,
+    OutputRead,
+    ReadOutput,
+    RunEnded,
+    RunsHere,
+    StartRun,
+    StopCause,
+    StopRun,
+)
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import Connected, Peer, Received, WantWorkers
+from pybatchd.daemons.startd.events import KillStarter, StarterRefused, StartersFound
+from pybatchd.daemons.startd.runs import OVERSTAY_S, STARTER_WAIT_S
+from pybatchd.daemons.startd.starters import ROLL_CALL_S
+
+ANNS, BENS = "starter@ann@lab", "starter@ben@lab"
+
+
+@pytest.fixture
+def host(bench):
+    host = bench()
+    host.seal_key = b"secret"
+    boot(host)
+    return host
+
+
+def boot(host, *found):
+    host.boot(peers=[Role.COLLECTOR])
+    host.feed(StartersFound(frozenset(found)))
+    if not found:
+        host.connect(Role.SCHEDD)
+
+
+def offer(host, run, user, lease_s=1000):
+    job = ClassAd({"RequestCpus": 1, "RequestMemory": 100, "RequestDisk": 10})
+    host.hear(Role.SCHEDD, StartRun(run, "1.0", job, lease_s, False, host.claim(), user=user))
+
+
+def come_up(host, name, *starts):
+    peer = Peer(Role.STARTER, "host", "", name)
+    host.feed(Connected(peer), Received(peer, RunsHere([start.run for start in starts], list(starts))))
+    return peer
+
+
+def wanted(host):
+    return [effect.names for effect in host.effects if isinstance(effect, WantWorkers)][-1]
+
+
+def test_a_run_waits_for_its_owners_starter_and_no_other_can_speak_for_it(host):
+    offer(host, "a", "ann@lab")
+    offer(host, "b", "ben@lab")
+    assert wanted(host) == {ANNS, BENS}
+
+    bens = come_up(host, BENS)
+    assert [start.run for start in host.told(Role.STARTER, StartRun)] == ["b"]
+    anns = come_up(host, ANNS)
+    host.hear(Role.SCHEDD, ReadOutput("a", 1, "stdout", 0, 10))
+    assert len(host.told(Role.STARTER, ReadOutput)) == 1
+
+    host.told(Role.SCHEDD)
+    reports = [OutputRead("a", 1, b"hello"), RunEnded("a", Outcome.EXITED, 0.0, exit_code=0)]
+    host.feed(*(Received(bens, report) for report in reports))
+    assert host.told(Role.SCHEDD) == []
+    host.feed(*(Received(anns, report) for report in reports))
+    assert host.told(Role.SCHEDD) == reports
+
+
+def test_a_run_that_gets_no_starter_is_held_stopped_or_given_back(host):
+    for run, user in (("refused", "root@lab"), ("removed", "ann@lab"), ("waiting", "ben@lab")):
+        offer(host, run, user)
+    host.feed(StarterRefused("starter@root@lab", "never as root"))
+    host.hear(Role.SCHEDD, StopRun("removed", StopCause.REMOVE, 10.0, "pyrm"))
+    host.wait(STARTER_WAIT_S)
+    ends = host.told(Role.SCHEDD, RunEnded)
+    assert [end.outcome for end in ends] == [Outcome.FAILED, Outcome.STOPPED, Outcome.LOST]
+    assert ends[0].reason == "never as root"
+
+
+def test_a_new_startd_adopts_only_what_its_predecessor_gave_that_owner(host):
+    offer(host, "a", "ann@lab")
+    come_up(host, ANNS)
+    genuine = host.starts["a"]
+
+    boot(host, ANNS, BENS, "starter@stopped@lab")
+    come_up(host, BENS, genuine, attrs.evolve(genuine, run="made-up", user="ben@lab"))
+    assert [stop.run for stop in host.told(Role.STARTER, StopRun)] == ["a", "made-up"]
+    come_up(host, ANNS, genuine)
+    assert host.told(Role.STARTER, StopRun) == []
+
+    host.ads.clear()
+    host.wait(ROLL_CALL_S)
+    assert host.phase() == "Claimed/Busy"
+
+
+def test_a_starter_that_keeps_a_run_past_its_lease_is_killed(host):
+    offer(host, "a", "ann@lab", lease_s=100)
+    come_up(host, ANNS)
+    host.wait(100 + OVERSTAY_S - 1)
+    assert KillStarter(ANNS) not in host.effects
+    host.wait(1)
+    assert KillStarter(ANNS) in host.effects
