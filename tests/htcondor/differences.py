@@ -134,8 +134,10 @@ def without_races(facts):
         # It logs a release only after it has acted on it.
         facts[name] = facts[name].replace("012 001 013", "012 013 001")
         # DAGMan's clean-up can catch a node's job that has completed but is still in the queue.
-        if facts[name].endswith("005 009") and f"{job} final DAGNodeName" in facts:
+        is_removed_node = f"{job} final DAGNodeName" in facts and facts[f"{job} final JobStatus"] == "3"
+        if is_removed_node and "005" in facts[name]:
             facts[name] = facts[name].removesuffix(" 009")
             facts |= {f"{job} final JobStatus": "4", f"{job} final LastJobStatus": "2"}
-            del facts[f"{job} event 009"], facts[f"{job} final RemoveReason"]
+            facts.pop(f"{job} event 009", None)
+            del facts[f"{job} final RemoveReason"]
     return facts
