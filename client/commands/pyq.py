@@ -75,6 +75,7 @@ def _act(arguments: Arguments) -> int:
             each.jobs(chosen_in(each), output.projection, limit=limit, with_scripts=has_dag)
             for each in readers
         )
+        # Reach a schedd before the output opens with a heading.
         first = next(jobs, None)
         output.write(islice(chain(first or (), chain.from_iterable(jobs)), limit))
     else:

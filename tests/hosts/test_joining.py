@@ -1,0 +1,119 @@
+"""Tokens, names and certificates."""
+
+import time
+
+import pytest
+
+from pybatchd.commands.joining import join_pool
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Home
+from pybatchd.common.security.membership import Vault
+from pybatchd.common.security.storage import read_term
+from pybatchd.common.security.tokens import read_token
+from pybatchd.common.wire.client import connect
+from support.hosts import Lab, lines
+from support.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("joining")) as lab:
+        yield lab.start("DAEMON_LIST = MASTER COLLECTOR")
+
+
+def join(folder, token, name="pc"):
+    return join_pool(Home(folder), read_token(token), name).name
+
+
+def test_a_token_works_as_often_as_it_says_and_equal_names_get_numbers(lab, tmp_path):
+    token = lab.invite("--uses", "2")
+    assert [join(tmp_path / folder, token, "central") for folder in "ab"] == ["central-2", "central-3"]
+    with pytest.raises(UserError, match="already been used"):
+        join(tmp_path / "c", token)
+
+
+def test_a_token_that_is_expired_cut_or_for_another_pool_is_refused(lab, tmp_path):
+    with pytest.raises(UserError, match="has expired"):
+        join(tmp_path, lab.invite("--expires", "0.001"))
+    token = lab.invite()
+    for damaged in (token[:-3], token.replace("execute", "submit"), "", "é.é"):
+        with pytest.raises(UserError, match="not a token"):
+            join(tmp_path, damaged)
+    with pytest.raises(UserError, match="not the one that made this token"):
+        join(tmp_path, read_token(token)._replace(pin=bytes(20)).spell())
+    with pytest.raises(UserError, match="does not know this token"):
+        join(tmp_path, read_token(token)._replace(secret=bytes(16)).spell())
+    with pytest.raises(UserError, match="cannot be a host's name"):
+        join(tmp_path, token, "$(X)")
+    with pytest.raises(UserError, match="is a central host"):
+        join(lab.central.home.path, token)
+    assert join(tmp_path, token, "patient") == "patient"
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("invite --role central", "not a role"),
+        ("invite --role submit --user ann", "--user NAME"),
+        ("invite --expires soon", "up to 365d"),
+        ("invite --user a/b", "cannot be a user's name"),
+        ("revoke nobody", "pymaster hosts"),
+        ("revoke central", "is the central host"),
+    ],
+)
+def test_a_wrong_command_says_what_is_wrong(lab, words, complaint):
+    assert complaint in lab.central.run("pymaster", *words.split(), status=1).stderr
+
+
+def test_revoking_withdraws_the_token_and_only_a_new_one_lets_the_folder_back(lab, tmp_path):
+    token = lab.invite("--uses", "5")
+    join(tmp_path, token, "stolen")
+    key = Vault(Home(tmp_path)).key.read_bytes()
+    lab.central.run("pymaster", "revoke", "stolen")
+    with pytest.raises(UserError, match="withdrawn"):
+        join(tmp_path, token, "stolen")
+    assert join(tmp_path, lab.invite(), "stolen") == "stolen"
+    assert Vault(Home(tmp_path)).key.read_bytes() != key
+
+
+def test_joining_in_another_role_ends_the_old_certificate(lab, tmp_path):
+    join(tmp_path, lab.invite("--role", "submit"), "turncoat")
+    assert join(tmp_path, lab.invite(), "turncoat") == "turncoat"
+    rows = [row.split()[1:3] for row in lines(lab.central, "pymaster", "hosts") if row.startswith("turncoat")]
+    assert rows == [["submit", "revoked"], ["execute", "away"]]
+
+
+def test_certificates_are_renewed_and_a_host_that_slept_past_its_own_joins_again(lab):
+    lab.central.configure("CERTIFICATE_LIFETIME = 6", name="60-short")
+    lab.central.run("pyreconfig")
+    host = lab.host("sleeper")
+    host.run("pymaster", "join", "-", stdin=lab.central.run("pymaster", "invite").stdout)
+    user = lab.certify("laptop", "--user", "ann")
+    first_expiry = max(read_term(Vault(home)).expires_at for home in (host.home, user))
+
+    def outlived():
+        connect(user, "collector").close()
+        return time.time() > first_expiry
+
+    wait_until(outlived)
+    assert lines(host, "pystatus", "-af", "Machine") == ["sleeper"]
+
+    host.run("pymaster", "stop")
+    lab.central.configure("", name="60-short")
+    lab.central.run("pyreconfig")
+    wait_until(lambda: time.time() > read_term(Vault(host.home)).expires_at)
+    host.run("pymaster", "start")
+    assert "pymaster invite" in host.run("pystatus", status=1).stderr
+    assert lab.members()["sleeper"]["state"] == "expired"
+
+    assert "as sleeper," in host.run("pymaster", "join", lab.invite()).stdout
+    assert lines(host, "pystatus", "-af", "Machine") == ["sleeper"]
+
+
+def test_an_interface_that_does_not_exist_is_named(lab):
+    lab.central.configure("NETWORK_INTERFACE = nowhere0", name="70-wrong")
+    lab.central.run("pyreconfig")
+    assert "NETWORK_INTERFACE = nowhere0" in lab.central.run("pymaster", "invite", status=1).stderr
+    lab.central.configure("NETWORK_INTERFACE = lo", name="70-wrong")
+    lab.central.run("pyreconfig")
+    assert read_token(lab.invite()).addresses == [lab.door("collector")]

@@ -1,0 +1,274 @@
+"""What each certified role may do, tried against real daemons over TLS."""
+
+import contextlib
+import importlib
+import pkgutil
+import socket
+import ssl
+import types
+import typing
+from enum import Enum
+
+import attrs
+import pytest
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.home import Address, Home
+from pybatchd.common.security import certificates
+from pybatchd.common.security.membership import Standing, Vault, read_membership
+from pybatchd.common.security.roles import ANY, GRANTS
+from pybatchd.common.security.tls import Certified, member_context
+from pybatchd.common.wire import messages
+from pybatchd.common.wire.client import RefusedError, connect, connect_to_shadow
+from pybatchd.common.wire.frames import PROTOCOL_VERSION, encode_frame
+from pybatchd.common.wire.messages.ads import UpdateAds
+from pybatchd.common.wire.messages.claims import ClaimGranted, Demand, JobGroup, WatchDemand
+from pybatchd.common.wire.messages.runs import ForgetRuns, Outcome, RunEnded, RunsHere, StartRun
+from pybatchd.common.wire.messages.session import Hello, Refusal, Welcome
+from pybatchd.common.wire.proof import Proof
+from pybatchd.common.wire.schema import SENDERS, Role
+from support.hosts import Lab, call_door, lines
+from support.peers import PlayedPeer, dial_as
+from support.waiting import PATIENCE_S, wait_until
+
+for module in pkgutil.iter_modules(messages.__path__):
+    importlib.import_module(f"{messages.__name__}.{module.name}")
+
+# Sent after a message, it draws a refusal only if that message was let through.
+END_MARK = encode_frame("EndMark", {})
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("roles")) as lab:
+        lab.start("MAX_CONNECTIONS_PER_ACCOUNT = 20")
+        lab.homes = {
+            Standing.EXECUTE: lab.certify("worker"),
+            Standing.SUBMIT: lab.certify("desk", "--role", "submit", "--domain", "lab.example"),
+            Standing.USER: lab.certify("laptop", "--user", "ann"),
+            Standing.CENTRAL: lab.central.home,
+        }
+        yield lab
+
+
+def blank(hint):
+    """The plainest value of a type."""
+    origin = typing.get_origin(hint)
+    if origin in (types.UnionType, typing.Union):
+        return None
+    if origin:
+        return origin()
+    if issubclass(hint, Enum):
+        return next(iter(hint))
+    if attrs.has(hint):
+        return hint(**{name: blank(each) for name, each in typing.get_type_hints(hint).items()})
+    return hint()
+
+
+def call(lab, standing, role, receiver, **hello):
+    door = lab.door("schedd" if receiver in (Role.SCHEDD, Role.SHADOW) else "collector")
+    home = lab.homes.get(standing, lab.central.home)
+    to = receiver.value if receiver in (Role.NEGOTIATOR, Role.SHADOW) else ""
+    return call_door(door, home, role, receiver, with_key=standing in lab.homes, to=to, **hello)
+
+
+def verdict(peer, kind):
+    """The refusal of a message for being what it is, if there is one."""
+    signs = (f"may not send {kind}", f"'{kind}' is not a message that this daemon takes")
+    with peer:
+        peer.socket.sendall(encode_frame(kind, blank(SENDERS[kind][0])) + END_MARK)
+        with contextlib.suppress(ssl.SSLError):
+            while message := peer.receive():
+                if isinstance(message, Refusal) and any(sign in message.problem for sign in signs):
+                    return message
+    return None
+
+
+def sent_by(role):
+    return [kind for kind, (_, senders) in SENDERS.items() if role in senders]
+
+
+def rejected(lab):
+    return "\n".join(lines(lab.central, "pystatus", "-rejected", "-af", "Name", "Reason"))
+
+
+def test_the_table_names_only_messages_that_the_role_sends():
+    for (_, role, _), granted in GRANTS.items():
+        assert granted is ANY or all(role in SENDERS[kind][1] for kind in granted)
+
+
+@pytest.mark.parametrize("receiver", [Role.COLLECTOR, Role.NEGOTIATOR, Role.SCHEDD])
+@pytest.mark.parametrize("standing", [each for each in Standing if each is not Standing.TICKET])
+def test_every_caller_gets_exactly_what_the_table_grants(lab, standing, receiver):
+    for role in Role:
+        granted = GRANTS.get((standing, role, receiver))
+        peer, answer = call(lab, standing, role, receiver)
+        peer.socket.close()
+        if granted is None:
+            assert f"may not speak as a {role} to a {receiver}" in answer.problem
+            assert "pymaster invite" in answer.remedy
+            continue
+        assert isinstance(answer, Welcome)
+        for kind in [*sent_by(role), "Ping"]:
+            is_granted = kind != "Ping" and (granted is ANY or kind in granted or kind == "Refusal")
+            refusal = verdict(call(lab, standing, role, receiver)[0], kind)
+            # ANY covers messages that are meant for other daemons, which this one does not know.
+            is_unknown = granted is ANY and refusal and "not a message" in refusal.problem
+            assert is_unknown or (refusal is None) == is_granted, (role, kind, refusal)
+
+
+def test_a_ticket_leads_to_a_shadow_and_to_nothing_else(lab):
+    lab.central.write("job.sub", "executable = /bin/true\nrequirements = false\nqueue")
+    cluster = lab.central.run("pysubmit", "-spool", "-terse", "job.sub").stdout.partition(".")[0]
+    with connect(lab.central.home, "schedd") as schedd:
+        spool = schedd.ask("OpenSpool", job=f"{cluster}.0")
+        for role in Role:
+            peer, answer = call(lab, Standing.TICKET, role, Role.SHADOW, **spool)
+            peer.socket.close()
+            assert isinstance(answer, Welcome) == ((Standing.TICKET, role, Role.SHADOW) in GRANTS)
+        for role in (Role.STARTER, Role.CLIENT):
+            for kind in ("Ping", "AppendLog", "RunChecked", "DropSpools"):
+                assert verdict(call(lab, Standing.TICKET, role, Role.SHADOW, **spool)[0], kind)
+        with pytest.raises(RefusedError, match="opens no run"):
+            connect_to_shadow(lab.homes[Standing.USER], spool["run"], "a guess")
+    lab.central.run("pyrm", cluster)
+
+
+def test_an_execute_host_speaks_only_for_itself(lab):
+    def slot(name):
+        return ClassAd({"MyType": "Machine", "Name": name, "Requirements": False})
+
+    schedd_ad = ClassAd({"MyType": "Scheduler", "Name": "worker", "MyAddress": "<127.0.0.1:1>"})
+    collector, _ = call(lab, Standing.EXECUTE, Role.STARTD, Role.COLLECTOR, name="central")
+    with collector:
+        collector.send(UpdateAds([slot("slot9@central"), schedd_ad, slot("slot9@worker")], [], 60.0))
+        wait_until(lambda: "slot9@worker" in lines(lab.central, "pystatus", "-af", "Name"))
+        assert "slot9@central worker may advertise only under its own name" in rejected(lab)
+        assert "may not advertise this type" in rejected(lab)
+
+    schedd, _ = call(lab, Standing.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
+    with schedd:
+        schedd.send(RunsHere([]), ClaimGranted("claim", "match", "ann@lab", "1", slot("slot1@central")))
+        assert "another host's slot" in schedd.expect(Refusal).problem
+
+
+def test_an_execute_host_cannot_end_another_hosts_run(lab):
+
+    cluster = lab.central.submit("executable = /bin/sleep\narguments = 600\nqueue")
+    wait_until(lambda: lab.central.job(cluster).get("NumJobStarts"), "the job to start")
+    with dial_as(Role.STARTD, lab.central.home, Role.STARTER, "central") as starter:
+        (run,) = starter.expect(RunsHere).runs
+    schedd, _ = call(lab, Standing.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
+    with schedd:
+        schedd.send(RunsHere([]), RunEnded(run, Outcome.EXITED, 0.0, exit_code=0))
+        schedd.expect(ForgetRuns)
+    assert lab.central.job(cluster)["JobStatus"] == 2
+    lab.central.run("pyrm", cluster)
+
+
+@contextlib.contextmanager
+def played_submit_host(lab):
+    """Yields its connection to the collector, and a function that takes the next call in a role."""
+    home = lab.homes[Standing.SUBMIT]
+    context = member_context(read_membership(home), Vault(home), is_server=True)
+
+    def answer(role):
+        while True:
+            peer = PlayedPeer(context.wrap_socket(listener.accept()[0], server_side=True), role)
+            if peer.expect(Hello).role is role:
+                peer.send(Welcome(Role.SCHEDD, "central"))
+                return peer
+            peer.socket.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE_S)
+        door = str(Address(*listener.getsockname()))
+        collector, _ = call(lab, Standing.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", door=door)
+        with collector:
+            collector.send(UpdateAds([ClassAd({"MyType": "Scheduler", "Name": "desk"})], [], 60.0))
+            yield collector, answer
+            collector.send(UpdateAds([], [], 60.0, complete=True))
+
+
+@pytest.mark.parametrize("receiver", [Role.STARTD, Role.NEGOTIATOR])
+def test_a_submit_host_that_is_called_may_answer_only_what_the_table_grants(lab, receiver):
+    granted = GRANTS[Standing.SUBMIT, Role.SCHEDD, receiver]
+    forbidden = set(sent_by(Role.SCHEDD)) - granted - {"Refusal"}
+    with played_submit_host(lab) as (_, answer):
+        for kind in sorted(forbidden):
+            assert kind in verdict(answer(receiver), kind).problem
+
+
+def test_a_submit_host_speaks_only_for_its_own_schedd_and_domain(lab):
+    def submitter(name, schedd):
+        return ClassAd({"MyType": "Submitter", "Name": name, "ScheddName": schedd})
+
+    job = ClassAd({"Requirements": True, "RequestCpus": 1, "RequestMemory": 1, "RequestDisk": 1})
+    with played_submit_host(lab) as (collector, answer):
+        ads = [submitter("bob@lab.example", "central"), submitter("root@central", "desk")]
+        collector.send(UpdateAds(ads, [], 60.0))
+        with answer(Role.NEGOTIATOR) as negotiator:
+            negotiator.expect(WatchDemand)
+            negotiator.send(Demand(True, [JobGroup("1", "eve@central", 1, 0, 1, job)], [], {}))
+            wait_until(lambda: "only for users of lab.example, not for eve@central" in rejected(lab))
+        assert "bob@lab.example desk may advertise only under its own name" in rejected(lab)
+        assert "root@central desk may vouch only for users of lab.example" in rejected(lab)
+        with answer(Role.STARTD) as startd:
+            startd.send(StartRun("run", "1.0", job, 60.0, True, "claim", user="root@central"))
+            assert "only for users of lab.example" in startd.expect(Refusal).problem
+
+
+def test_a_command_that_is_passed_on_to_this_host_arrives_as_nobody(lab):
+
+    home = lab.central.home
+    peer = PlayedPeer(socket.create_connection(home.address("collector")), Role.SCHEDD)
+    with Proof(home, peer.socket) as proof:
+        peer.send(Hello(PROTOCOL_VERSION, Role.CLIENT, proof.nonce, via=str(lab.door("schedd"))))
+        peer.expect(Welcome)
+    assert verdict(peer, "Submit")
+
+
+def test_only_tls_1_3_with_this_pools_certificates_gets_in(lab, tmp_path):
+    old = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    old.check_hostname, old.verify_mode, old.maximum_version = False, ssl.CERT_NONE, ssl.TLSVersion.TLSv1_2
+    with socket.create_connection(lab.door("collector")) as raw, pytest.raises(ssl.SSLError, match="VERSION"):
+        old.wrap_socket(raw)
+
+    # Another pool's key, with a certificate of that pool in the name of our execute host.
+    home, key = Home(tmp_path), certificates.new_key()
+    other_pool = certificates.Authority(key, certificates.new_authority(key, 1e9))
+    who, request = Certified("worker", Standing.EXECUTE, "0"), certificates.signing_request(key)
+    Vault(home).folder.mkdir()
+    Vault(home).key.write_text(key, encoding="ascii")
+    Vault(home).certificate.write_text(other_pool.certify(who, request, 1e9, 2e9), encoding="ascii")
+    context = member_context(read_membership(lab.central.home), Vault(home))
+    with context.wrap_socket(socket.create_connection(lab.door("collector"))) as secured:
+        secured.settimeout(PATIENCE_S)
+        with pytest.raises(ssl.SSLError, match="UNKNOWN_CA"):
+            secured.recv(1)
+
+
+def test_a_frame_over_the_limit_is_refused_from_its_header(lab):
+    for standing, size in ((Standing.STRANGER, 5000), (Standing.EXECUTE, 2**21), (Standing.USER, 2**27)):
+        peer, _ = call(lab, standing, Role.CLIENT, Role.COLLECTOR)
+        with peer:
+            peer.socket.sendall(size.to_bytes(4))
+            assert "over the limit" in peer.expect(Refusal).problem
+
+
+def test_an_account_at_its_limit_of_connections_locks_out_no_other(lab):
+    with contextlib.ExitStack() as held:
+        for _ in range(40):
+            peer, answer = call(lab, Standing.USER, Role.CLIENT, Role.SCHEDD)
+            held.enter_context(peer)
+        assert "commands of ann: MAX_CONNECTIONS_PER_ACCOUNT is 20" in answer.problem
+        lab.central.run("pyq")
+
+
+def test_stale_connections_of_a_daemon_give_way_to_a_new_one(lab):
+    with contextlib.ExitStack() as held:
+        calls = [call(lab, Standing.EXECUTE, Role.STARTD, Role.SCHEDD) for _ in range(12)]
+        for peer, answer in calls:
+            held.enter_context(peer)
+            assert isinstance(answer, Welcome)
+        assert calls[0][0].receive() is None
