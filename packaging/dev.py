@@ -4,6 +4,8 @@ python packaging/dev.py demo                 render a picture in a throw-away po
 python packaging/dev.py test [ARGUMENTS]     run the tests; the arguments go to pytest
 python packaging/dev.py lint                 ruff, strict mypy and the import rules
 python packaging/dev.py bench [ARGUMENTS]    measure speed and memory; see --help
+python packaging/dev.py fuzz [TARGET...]     fuzz the parsers; see --help
+python packaging/dev.py chaos [ARGUMENTS]    run jobs on several hosts under faults; see --help
 python packaging/dev.py simulate [ARGUMENTS] run pools under faults on a virtual clock; see --help
 """
 
@@ -28,6 +30,10 @@ def main(arguments: list[str]) -> int:
         return for_users("bench").call("-m", "benchmarks", *rest, cwd=ROOT / "tests")
     if task == "simulate":
         return for_developers().call("-m", "simulation", *rest, cwd=ROOT / "tests")
+    if task == "fuzz":
+        return for_users("fuzz").call("-m", "fuzz", *rest, cwd=ROOT / "tests")
+    if task == "chaos":
+        return for_users().call("-m", "chaos", *rest, cwd=ROOT / "tests")
     print(__doc__)
     return 0 if task in ("-h", "--help") else 2
 
