@@ -1,0 +1,79 @@
+"""Whether the jobs' own record, history, the user logs and the output files tell one story."""
+
+import itertools
+
+from chaos.workload import INPUT
+
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.userlog import EventType
+
+# The jobs' clock has hundredths.
+_TICK_S = 0.02
+
+
+def accepted_run(job):
+    """The one whose token is in both outputs."""
+    return next((run for run in job.runs if job.outputs == [f"{run.token} {INPUT}\n"] * 2), None)
+
+
+def judge_submission(submission, jobs, managers, faults, lease_s):
+    """Yields each disagreement as a line."""
+    has_left_traces = managers or any(job.runs or job.history for job in jobs.values())
+    if not (submission.is_acknowledged or has_left_traces):
+        return
+    if submission.is_dag and [manager["ExitCode"] for manager in managers] != [0]:
+        yield f"{submission.name}: the DAG did not succeed once: {managers}"
+    for name, job in jobs.items():
+        problems = [
+            *_judge_result(job),
+            *_judge_reruns(job, submission.host, faults, lease_s),
+            *_judge_order(job, {parent: jobs[parent] for parent in submission.parents[name]}),
+        ]
+        yield from (f"{name} of {submission.host}: {problem}" for problem in problems)
+
+
+def _judge_result(job):
+    if len(job.history) != 1:
+        yield f"it is in history {len(job.history)} times, after {len(job.runs)} runs"
+        return
+    (ad,), run = job.history, accepted_run(job)
+    if ad["JobStatus"] != JobStatus.COMPLETED:
+        yield f"it did not complete: {ad}"
+    elif run is None or run.end is None:
+        yield f"its outputs {job.outputs} are not those of one whole run of {job.runs}"
+    elif not run.code == ad["ExitCode"] == job.logged_code:
+        yield f"it exited with {run.code}, but history says {ad['ExitCode']} and the log {job.logged_code}"
+    elif run != job.runs[-1]:
+        yield f"it ran again after the accepted run: {job.runs}"
+    elif ad["LastRemoteHost"].rpartition("@")[2] != run.host:
+        yield f"it ran on {run.host}, but history says {ad['LastRemoteHost']}"
+    if len(job.runs) > ad["JobRunCount"]:
+        yield f"it ran {len(job.runs)} times, more than the schedd knows: {ad}"
+    first, last = EventType.SUBMIT, EventType.JOB_TERMINATED
+    is_framed = job.events[:1] + job.events[-1:] == [first, last] and not {first, last} & {*job.events[1:-1]}
+    if not is_framed or job.events.count(EventType.EXECUTE) != ad["NumJobStarts"]:
+        yield f"its events are {job.events}, for {ad}"
+
+
+def _judge_reruns(job, submit_host, faults, lease_s):
+    for run, rerun in itertools.pairwise(job.runs):
+        meanwhile = [
+            fault for fault in faults if fault.start <= rerun.start + _TICK_S and fault.end >= run.start
+        ]
+        struck = {(fault.kind, fault.daemon) for fault in meanwhile if fault.host == run.host}
+        lost_its_starter = bool(struck & {("kill", "starter"), ("crash", "")})
+        found_a_full_disk = any(f.kind == "fill" and f.host in (run.host, submit_host) for f in meanwhile)
+        # A lease counts from the last contact, which can be some time before the start.
+        outlived_its_lease = rerun.start - run.start >= lease_s / 2
+        if not (lost_its_starter or found_a_full_disk or outlived_its_lease):
+            yield f"it ran again without a cause: {run}, then {rerun}"
+        could_be_stopped = not (lost_its_starter or ("pause", "starter") in struck)
+        if run.end and run.end > rerun.start + _TICK_S and could_be_stopped:
+            yield f"two runs were alive together: {run} and {rerun}"
+
+
+def _judge_order(job, parents):
+    for name, parent in parents.items():
+        run = accepted_run(parent)
+        if job.runs and not (run and run.end and run.end <= job.runs[0].start):
+            yield f"it started before its parent {name} had ended"
