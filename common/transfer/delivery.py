@@ -22,6 +22,7 @@ from pybatchd.common.platform.user_files import (
 from pybatchd.common.transfer.holds import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
 from pybatchd.common.transfer.routes import Destination, OutputRoutes
+from pybatchd.common.transfer.syncing import sync_all
 from pybatchd.common.wire.messages.transfer import Piece, Pieces, StreamOutput
 
 
@@ -57,23 +58,22 @@ class Delivery:
         if batch.is_last:
             for name in batch.broken:
                 self._drop(name)
-            for name, draft in list(self._drafts.items()):
-                if draft.path:
-                    with self._guard(name):
-                        sync_path(draft.path)
+            self._sync({draft.path: name for name, draft in self._drafts.items() if draft.path})
 
     def commit(self) -> None:
         for name, draft in list(self._drafts.items()):
             with self._guard(name):
                 self._put_in_place(draft)
                 del self._drafts[name]
-        for folder in self._changed_folders:
-            with self._guard(folder):
-                sync_path(folder)
+        self._sync({folder: folder for folder in self._changed_folders})
 
     def discard(self) -> None:
         for name in list(self._drafts):
             self._drop(name)
+
+    def _sync(self, names_by_path: dict[str, str]) -> None:
+        for path, error in sync_all(list(names_by_path)).items():
+            self._fail(names_by_path[path], error)
 
     def _write(self, piece: Piece) -> None:
         if not piece.continues:
@@ -147,10 +147,13 @@ class Delivery:
         try:
             yield
         except (OSError, ValueError) as error:
-            failure = _write_failure(self._routes, name, error)
-            self.is_hopeless |= failure.is_full_disk
-            self.problem = failure if failure.is_full_disk else self.problem or failure
-            self._drop(name)
+            self._fail(name, error)
+
+    def _fail(self, name: str, error: OSError | ValueError) -> None:
+        failure = _write_failure(self._routes, name, error)
+        self.is_hopeless |= failure.is_full_disk
+        self.problem = failure if failure.is_full_disk else self.problem or failure
+        self._drop(name)
 
 
 def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:

@@ -15,6 +15,7 @@ from pybatchd.common.transfer.checking import DamagedError
 from pybatchd.common.transfer.delivery import write_piece
 from pybatchd.common.transfer.holds import HoldError, hold_for
 from pybatchd.common.transfer.names import SPOOLED_INPUT, is_safe_name
+from pybatchd.common.transfer.syncing import sync_all
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
 
 _CHECKPOINT_PREFIX = "checkpoint-"
@@ -39,14 +40,18 @@ class _FolderDelivery:
             for piece in batch.pieces:
                 self._write(piece)
             if batch.is_last:
-                for folder, _, files in os.walk(self._draft):
-                    for name in [*files, os.curdir]:
-                        sync_path(os.path.join(folder, name))
+                self._sync()
 
     def discard(self) -> None:
         remove_tree(self._draft)
         with contextlib.suppress(OSError):
             os.rmdir(self._spool)
+
+    def _sync(self) -> None:
+        tree = os.walk(self._draft)
+        paths = [os.path.join(folder, name) for folder, _, files in tree for name in (*files, os.curdir)]
+        for error in sync_all(paths).values():
+            raise error
 
     def _put_in_place(self, name: str, supersedes: tuple[str, ...]) -> None:
         older = [each for each in os.listdir(self._spool) if each.startswith(supersedes)]

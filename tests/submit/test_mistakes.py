@@ -54,7 +54,7 @@ WARNED = [
     ("noop_job = yes", "Write true"),
     ("request_memory = lots", "number"),
     ("request_memory = 1,5G", "dot for decimals"),
-    ("transfer_input_files = https://host.example/a", "URL"),
+    ("transfer_input_files = s3://host.example/a", "URL"),
     ('+Owner = "other"', "pool sets Owner"),
     ("prio = 1\npriority = 2", "priority means the same"),
     ("if true\nqueue", "endif"),
