@@ -23,6 +23,8 @@ class Entry(NamedTuple):
     text: bytes
     # All or part of it may be in the file already.
     is_doubtful: bool
+    # If `text` is only the rest of it: an offset at or before its beginning in the file.
+    begun_at: int | None = None
 
 
 class LogFile:
@@ -43,9 +45,8 @@ class LogFile:
         if stat.S_ISREG(status.st_mode):
             self._drop_written(entries, status.st_size)
             if entries:
-                size = sum(len(entry.text) for entry in entries)
-                write = Write(entries[0].serial, entries[-1].serial, self._inode, status.st_size, size)
-                self._journal.note(self._path, write)
+                self._note_write(entries, status.st_size)
+        offset = status.st_size
         while entries:
             try:
                 written = os.write(self._descriptor, b"".join(entry.text for entry in entries))
@@ -53,9 +54,11 @@ class LogFile:
                 self.close()
                 raise
             while entries and written >= len(entries[0].text):
-                written -= len(entries.popleft().text)
+                size = len(entries.popleft().text)
+                written, offset = written - size, offset + size
             if written:
-                entries[0] = entries[0]._replace(text=entries[0].text[written:])
+                entries[0] = _rest_of(entries[0], entries[0].text[written:], offset)
+                offset += written
 
     def sync(self) -> None:
         """Safe beside `append`."""
@@ -87,6 +90,12 @@ class LogFile:
         self._is_new |= status.st_size == 0
         return status
 
+    def _note_write(self, entries: deque[Entry], size: int) -> None:
+        first, end = entries[0], size + sum(len(entry.text) for entry in entries)
+        offset = size if first.begun_at is None else min(first.begun_at, size)
+        write = Write(first.serial, entries[-1].serial, self._inode, offset, end - offset)
+        self._journal.note(self._path, write)
+
     def _drop_written(self, entries: deque[Entry], size: int) -> None:
         """We write in order, so what is in the file already is a beginning of the entries."""
         if not entries[0].is_doubtful:
@@ -98,10 +107,14 @@ class LogFile:
                 start = max(self._searched_to, _earliest_offset(writes, entry.serial, size))
                 rest, self._searched_to = _unwritten_part(file, entry.text, min(start, size))
                 if rest:
-                    entries[0] = Entry(entry.serial, rest, is_doubtful=False)
+                    entries[0] = _rest_of(entry, rest, start if rest != entry.text else None)
                     self._searched_to = size
                 else:
                     entries.popleft()
+
+
+def _rest_of(entry: Entry, rest: bytes, begun_at: int | None) -> Entry:
+    return Entry(entry.serial, rest, False, begun_at if entry.begun_at is None else entry.begun_at)
 
 
 def _earliest_offset(writes: list[Write], serial: int, size: int) -> int:

@@ -1,4 +1,4 @@
-"""The guarantees. The auditor sees each commit, each answer to a user and each process, and judges at once."""
+"""The guarantees, judged at each commit, each answer to a user and each start of a process."""
 
 import re
 from collections import Counter
