@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hmac
 import math
 from collections.abc import Iterable
 
@@ -64,9 +65,6 @@ class Starters:
         return name == self.name_for(start.user) and ticket.string(_SEAL) == self._seal_of(start, ticket)
 
     def _seal_of(self, start: StartRun, ticket: ClassAd) -> str:
-        # It loads OpenSSL, which a personal pool does without.
-        import hmac
-
         facts = [start.run, start.claim, start.user, float(start.lease_s), *map(ticket.string, _SEALED)]
         return hmac.digest(self._seal_key, ascii(facts).encode("ascii"), "sha256").hex()
 
