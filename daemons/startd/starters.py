@@ -10,7 +10,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.workers import worker_name
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.daemons.runtime.events import WantWorkers
-from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.events import KillStarter, Outbox
 
 # A job can stop its own starter, which must not keep the machine from everyone else.
 ROLL_CALL_S = 10.0
@@ -43,6 +43,12 @@ class Starters:
     def is_roll_call_over(self) -> bool:
         ends = self._roll_call_ends
         return ends is not None and (not self._awaited or self._out.has_passed(ends))
+
+    def kill_absent(self) -> None:
+        """We are about to tell the schedds that their runs are gone, and to offer their slots again."""
+        for name in sorted(self._awaited):
+            self._out.warn("starter_killed", starter=name, reason="it did not say in time what it runs")
+            self._out.effects.append(KillStarter(name))
 
     def ask_for(self, name: str) -> None:
         self._want(self._wanted | {name})
