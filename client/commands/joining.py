@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import time
 
-from pybatchd.commands import pool_control
+from pybatchd.commands import pool_control, pyreconfig
 from pybatchd.commands.cli import warn
 from pybatchd.commands.take_handout import try_handout
 from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
-from pybatchd.common.control.acceptance import take_snapshot
+from pybatchd.common.config.load import HANDOUT_FILE
+from pybatchd.common.control.acceptance import config_from, take_snapshot
 from pybatchd.common.control.processes import live_daemons
+from pybatchd.common.control.snapshot import read_snapshot
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Address, Home, NoPoolError
 from pybatchd.common.platform.private_files import replace_durably
@@ -29,6 +32,7 @@ ROLE_FILE = "99-joined.conf"
 _TIMEOUT_S = 20.0
 _LISTING_TIMEOUT_S = 15.0
 _DAEMONS = {Standing.EXECUTE: "MASTER STARTD", Standing.SUBMIT: "MASTER SCHEDD", Standing.USER: "MASTER"}
+_DOOR_SETTINGS = ("NETWORK_INTERFACE", "TCP_FORWARDING_HOST", "COLLECTOR_PORT", "SCHEDD_PORT")
 _OTHER_FOLDER = "set PYBATCHD_HOME to a new folder"
 
 
@@ -38,6 +42,8 @@ def open_pool(home: Home) -> Membership:
         return membership
     if not live_daemons(home):
         raise NoPoolError(home)
+    if _has_unapplied_door_settings(home) and pyreconfig.main([]):
+        raise UserError("the pool stays closed.", "Mend its configuration first.")
     with connect(home, "collector") as collector:
         name = collector.name
     pool_control.take_turn(home)
@@ -53,6 +59,16 @@ def open_pool(home: Home) -> Membership:
     )
     save_membership(home, membership)
     return membership
+
+
+def _has_unapplied_door_settings(home: Home) -> bool:
+    """Opening on the old ones could expose the pool where its owner has just said not to."""
+    snapshot = read_snapshot(home)
+    if snapshot is None:
+        return False
+    in_force = config_from(snapshot, home, "collector")
+    written = load_config(home.path, "COLLECTOR", environment={**snapshot.variables, **os.environ})
+    return any(in_force.text(name) != written.text(name) for name in _DOOR_SETTINGS)
 
 
 def join_pool(home: Home, token: Token, name: str | None) -> Membership:
@@ -81,6 +97,7 @@ def join_pool(home: Home, token: Token, name: str | None) -> Membership:
         save_secret(vault.key, key)
     if not is_same_pool:
         vault.revoked.unlink(missing_ok=True)
+        (home.path / HANDOUT_FILE).unlink(missing_ok=True)
     save_secret(vault.certificate, joined["certificate"])
     membership = Membership(
         joined["name"], Standing(joined["standing"]), authority, joined["central_name"], addresses
@@ -91,17 +108,22 @@ def join_pool(home: Home, token: Token, name: str | None) -> Membership:
 
 
 def wait_until_listed(home: Home, membership: Membership) -> None:
+    """The host has joined whatever happens here, so trouble is only a warning."""
     deadline = time.monotonic() + _LISTING_TIMEOUT_S
     constraint = f"Machine == {quote(membership.name)}"
-    with connect(home, "collector") as collector:
-        cursor = ""
-        while time.monotonic() < deadline:
-            page = collector.ask("QueryAds", constraint=constraint, projection=["Name"], cursor=cursor)
-            if page["ads"]:
-                return
-            cursor = page["next"] or ""
-            time.sleep(0.05)
-    warn(Notice("the pool does not list this host yet.", f"See `pystatus -rejected` and {home.log_folder}."))
+    trouble = UserError("the pool does not list this host yet.", "`pystatus -rejected` may say why.")
+    try:
+        with connect(home, "collector") as collector:
+            cursor = ""
+            while time.monotonic() < deadline:
+                page = collector.ask("QueryAds", constraint=constraint, projection=["Name"], cursor=cursor)
+                if page["ads"]:
+                    return
+                cursor = page["next"] or ""
+                time.sleep(0.05)
+    except UserError as error:
+        trouble = error
+    warn(Notice(trouble.problem, trouble.remedy))
 
 
 def _find_pool(token: Token) -> tuple[str, list[Address]]:

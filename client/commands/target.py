@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from pybatchd.commands.cli import Arguments, Flag
 from pybatchd.common.errors import UserError
-from pybatchd.common.home import LOOPBACK, Home, find_home
+from pybatchd.common.home import LOOPBACK, Home, NoPoolError, find_home
 from pybatchd.common.security.membership import Standing, read_membership
 from pybatchd.common.wire.client import Target, connect
 
@@ -28,7 +29,7 @@ def home_from(arguments: Arguments) -> Home:
     home = find_home()
     if pool and pool.strip("<>").lower() not in _names_of_pool(home):
         raise UserError(
-            f"{home.path} does not belong to a pool at {pool}.",
+            f"-pool names {pool}, and {home.path} does not belong to that pool.",
             "Join that pool with PYBATCHD_HOME naming a new folder, and give -pool that folder.",
         )
     return home
@@ -39,8 +40,9 @@ def _names_of_pool(home: Home) -> set[str]:
     if membership and membership.standing is not Standing.CENTRAL:
         hosts, addresses = {membership.central_name}, membership.addresses
     else:
-        with connect(home, "collector") as collector:
-            hosts = {collector.name, "localhost", LOOPBACK}
+        hosts = {"localhost", LOOPBACK}
+        with contextlib.suppress(NoPoolError), connect(home, "collector") as collector:
+            hosts.add(collector.name)
         addresses = [each for each in map(home.address, ("collector", "collector-door")) if each]
     hosts |= {name.partition(".")[0] for name in hosts - {LOOPBACK}} | {each.host for each in addresses}
     ports = ["", *(f":{each.port}" for each in addresses)]

@@ -61,9 +61,7 @@ def connect(target: Home | Target, daemon: str, timeout_s: float = ANSWER_TIMEOU
         return _call_abroad(home, membership, daemon, None, timeout_s, {"to": daemon})
     if daemon == "startd" and membership.standing is Standing.EXECUTE:
         return _call_locally(home, daemon, timeout_s, hello)
-    raise UserError(
-        f"there is no {daemon} here.", f"Run this on the central host, {membership.central_name}."
-    )
+    raise UserError("this host cannot do that.", f"Run this on the central host, {membership.central_name}.")
 
 
 def connect_to_shadow(target: Home | Target, run: str, ticket: str) -> Connection:

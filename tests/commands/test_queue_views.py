@@ -163,7 +163,7 @@ def test_pyq_loads_nothing_heavy(queue):
     [
         ("pyq", "pymaster start"),
         ("pyq -pool far", "-pool"),
-        ("pyq -n far", "-name"),
+        ("pyq -global -name far", "-name"),
         ("pyq -better-analyze", "-better-analyze"),
         ("pyq -constraint a+", "a+"),
         ("pyq 1.2.3", "1.2.3"),

@@ -2,6 +2,7 @@
 
 import time
 
+import psutil
 import pytest
 
 from pybatchd.commands.joining import join_pool
@@ -84,7 +85,7 @@ def test_joining_in_another_role_ends_the_old_certificate(lab, tmp_path):
 
 
 def test_certificates_are_renewed_and_a_host_that_slept_past_its_own_joins_again(lab):
-    lab.central.configure("CERTIFICATE_LIFETIME = 6", name="60-short")
+    lab.central.configure("CERTIFICATE_LIFETIME = 9", name="60-short")
     lab.central.run("pyreconfig")
     host = lab.host("sleeper")
     host.run("pymaster", "join", "-", stdin=lab.central.run("pymaster", "invite").stdout)
@@ -117,3 +118,18 @@ def test_an_interface_that_does_not_exist_is_named(lab):
     lab.central.configure("NETWORK_INTERFACE = lo", name="70-wrong")
     lab.central.run("pyreconfig")
     assert read_token(lab.invite()).addresses == [lab.door("collector")]
+
+
+def test_a_closed_pool_loads_no_cryptography_and_opens_where_the_files_now_say(pool):
+    pool.start("DAEMON_LIST = MASTER COLLECTOR\nNETWORK_INTERFACE = nowhere0")
+    pool.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    imports = pool.run("pystatus").stderr.split()
+    del pool.environment["PYTHONPROFILEIMPORTTIME"]
+    assert "msgpack" in imports
+    assert {"ssl", "cryptography"}.isdisjoint(imports)
+    mapped = psutil.Process(pool.home.pid("collector")).memory_maps()
+    assert not [each.path for each in mapped if "cryptography" in each.path]
+
+    pool.configure("DAEMON_LIST = MASTER COLLECTOR\nNETWORK_INTERFACE = 127.0.0.1")
+    token = read_token(pool.run("pymaster", "invite").stdout.split()[-1])
+    assert [address.host for address in token.addresses] == ["127.0.0.1"]

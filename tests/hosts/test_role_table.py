@@ -258,9 +258,11 @@ def test_a_frame_over_the_limit_is_refused_from_its_header(lab):
 
 def test_an_account_at_its_limit_of_connections_locks_out_no_other(lab):
     with contextlib.ExitStack() as held:
-        for _ in range(40):
+        for _ in range(200):
             peer, answer = call(lab, Standing.USER, Role.CLIENT, Role.SCHEDD)
             held.enter_context(peer)
+            if isinstance(answer, Refusal):
+                break
         assert "commands of ann: MAX_CONNECTIONS_PER_ACCOUNT is 20" in answer.problem
         lab.central.run("pyq")
 
