@@ -13,9 +13,11 @@ from pybatchd.common.classad import Expr, unparse
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.classad.parser import parse_tree
 from pybatchd.common.classad.tree import Chain, Group, Literal, Name
+from pybatchd.common.home import Home
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.platform.account import account_name
+from pybatchd.common.wire.client import Target
 from support.conformance import fill_in, load_cases, write_files
 
 PATHS = {"cmd", "iwd", "userlog"}
@@ -48,7 +50,7 @@ def dry_run(case, folder):
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
         mock.patch.dict(os.environ, environment, clear=True),
-        mock.patch.object(pysubmit, "find_home", lambda: pysubmit.Home(folder / "no pool")),
+        mock.patch.object(pysubmit, "target_from", lambda _: Target(Home(folder / "no pool"))),
     ):
         status = pysubmit.main(["-dry-run:full", "-", *fill_in(case["args"], folder)])
     if status:
