@@ -105,7 +105,7 @@ class Home:
 
     def owners(self) -> list[str]:
         """The users for whom a system pool has set up workers."""
-        return sorted(path.name for path in self.run_folder.glob("*@*") if path.is_dir())
+        return sorted(path.name for path in self.run_folder.glob("*@*") if os.path.isdir(path))
 
     def account_of(self, daemon: str) -> str | None:
         """The account that the daemon runs as, if any has been chosen."""

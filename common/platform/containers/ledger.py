@@ -49,7 +49,7 @@ class Ledger:
 
     def kill_leftovers(self, descendants_too: bool = False) -> None:
         """With `descendants_too`, the caller is the starter, and all below it belongs to jobs."""
-        names = os.listdir(self._folder) if self._folder.is_dir() else []
+        names = os.listdir(self._folder) if os.access(self._folder, os.R_OK) else []
         known = {line for name in names if name.startswith("job-") for line in self._read(name)}
         listed = map(os.fsdecode, self._read("cgroups"))
         cgroups = [folder for folder in listed if os.path.basename(folder) == self.pool_name]
