@@ -81,11 +81,10 @@ def _invite(arguments: Arguments) -> int:
             connect(home, daemon).close()
     addresses = [Address.parse(text) for text in invited["addresses"]]
     token = tokens.Token(standing.value, tokens.pin_of(membership.authority), secret, addresses)
+    until = _date(time.time() + lifetime_s)
     times = "once" if uses == 1 else f"{uses} times"
     print(f"The pool is open at {', '.join(f'{host}:{port}' for host, port in addresses)}.")
-    print(
-        f"This lets {standing.in_words} join, {times}, until {_date(time.time() + lifetime_s)}. Keep it secret:"
-    )
+    print(f"This lets {standing.in_words} join, {times}, until {until}. Keep it secret:")
     print(f"pymaster join {token.spell()}")
     return 0
 
