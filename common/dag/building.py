@@ -28,6 +28,7 @@ from pybatchd.common.paths import resolve
 
 # One short line can reach every node, through ALL_NODES or a splice's name.
 MAX_NODE_REFERENCES = 20_000_000
+MAX_NAME_CHARS = 256 * 2**20
 _MAX_NAMES_TO_GUESS_FROM = 2000
 _FIELDS_OF_ORDINARY_NODES = ("retry", "priority", "category", "done", "abort")
 
@@ -67,6 +68,7 @@ class Builder:
         self._problems = problems
         self._settings = DagSettings(dag, problems, texts)
         self._references = 0
+        self._name_chars = 0
         self._later_variables: dict[int, dict[str, Variable]] = {}
 
     def build(self, source: Source, folder: str) -> None:
@@ -134,6 +136,7 @@ class Builder:
             return
         folder = resolve(scope.folder, line.directory) if line.directory else scope.folder
         name, done = scope.prefix + line.name, line.done and line.kind.is_ordinary
+        self._count_characters(len(name) + (len(folder) if line.directory else 0), line.where)
         self._dag.index_of[name] = index
         self._dag.nodes.append(
             Node(name, line.kind, line.file, line.description, folder, line.where, line.noop, done)
@@ -165,9 +168,9 @@ class Builder:
             return
         dag = self._dag
         first_node, first_dependency = len(dag.nodes), len(dag.dependencies)
-        self._build_scope(
-            source, _Scope(f"{scope.prefix}{line.splice}+", resolve(scope.folder, line.directory))
-        )
+        inner_scope = _Scope(f"{scope.prefix}{line.splice}+", resolve(scope.folder, line.directory))
+        self._count_characters(len(inner_scope.prefix) + len(inner_scope.folder), line.where)
+        self._build_scope(source, inner_scope)
         nodes = [index for index in range(first_node, len(dag.nodes)) if dag.nodes[index].kind.is_ordinary]
         inner = dag.dependencies[first_dependency:]
         children = {index for dependency in inner for index in dependency.children}
@@ -277,6 +280,13 @@ class Builder:
             self._problems.warn(line.where, f"{line.keyword} has no effect on a {kind.value} node.")
             return []
         return [index]
+
+    def _count_characters(self, characters: int, where: Location) -> None:
+        """A splice's name and folder are repeated in each of its nodes."""
+        self._name_chars += characters
+        if self._name_chars > MAX_NAME_CHARS:
+            problem = f"The nodes' names and folders have more than {MAX_NAME_CHARS:,} characters in all."
+            raise self._problems.stop(where, problem, "Shorten the names of splices.")
 
     def _count(self, references: int, where: Location) -> None:
         self._references += references

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from pybatchd.common.classad import (
     ERROR,
@@ -16,8 +17,11 @@ from pybatchd.common.classad import (
 )
 from pybatchd.common.errors import UserError
 
+MAX_MACROS = 10_000
+MAX_FILLED_CHARS = 4 * 2**20
+
 _MATCH_MACRO = re.compile(
-    r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[A-Za-z_][\w.]*)(?::(?P<default>[^)]*))?)\)"
+    r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[A-Za-z_][\w.]*+)(?::(?P<default>[^)]*+))?)\)", re.DOTALL
 )
 # These quote other text, such as the very macro that could not be filled in.
 _REASONS = frozenset({"holdreason", "lastholdreason", "releasereason", "removereason", "vacatereason"})
@@ -26,11 +30,21 @@ _REASONS = frozenset({"holdreason", "lastholdreason", "releasereason", "removere
 def expand_match_macros(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:
     """The attributes that `$$()` changes. Raises UserError if one has no value."""
     changed: dict[str, Attribute] = {}
+    macros = characters = 0
     for name, attribute in job_ad.items():
         text = attribute.text if isinstance(attribute, Expr) else attribute
         if not isinstance(text, str) or "$$(" not in text or name.lower() in _REASONS:
             continue
-        filled = _MATCH_MACRO.sub(lambda macro: _replacement(macro, job_ad, slot_ad), text)
+        pieces, done = [], 0
+        for macro in _macros_in(text):
+            pieces += [text[done : macro.start()], _replacement(macro, job_ad, slot_ad)]
+            macros, characters, done = macros + 1, characters + len(pieces[-1]), macro.end()
+            if macros > MAX_MACROS or characters > MAX_FILLED_CHARS:
+                raise UserError(
+                    f"Its $$() pass the limit of {MAX_MACROS:,} uses or {MAX_FILLED_CHARS:,} characters.",
+                    "Use fewer, or read the file $_CONDOR_MACHINE_AD in the job.",
+                )
+        filled = "".join(pieces) + text[done:]
         if filled != text:
             changed[name] = attribute_from(Expr(filled)) if isinstance(attribute, Expr) else filled
     return changed
@@ -39,9 +53,20 @@ def expand_match_macros(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribut
 def matched_values(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:
     """`MATCH_Name` for each `$$(Name)` that the slot fills in."""
     texts = (each.text if isinstance(each, Expr) else str(each) for _, each in job_ad.items())
-    names = {macro["name"] for text in texts for macro in _MATCH_MACRO.finditer(text) if macro["name"]}
+    names = {macro["name"] for text in texts for macro in _macros_in(text) if macro["name"]}
     values = {name: slot_ad.evaluate(name, job_ad) for name in names if name.isidentifier()}
     return {f"MATCH_{name}": value for name, value in values.items() if isinstance(value, int | float | str)}
+
+
+def _macros_in(text: str) -> Iterator[re.Match[str]]:
+    """No try reads past the last closer, or many openers without one would take quadratic time."""
+    names_end, expressions_end = text.rfind(")") + 1, text.rfind("])") + 2
+    position = 0
+    while (start := text.find("$$(", position)) >= 0:
+        end = expressions_end if text.startswith("[", start + 3) else names_end
+        if macro := _MATCH_MACRO.match(text, start, end):
+            yield macro
+        position = macro.end() if macro else start + 3
 
 
 def _replacement(macro: re.Match[str], job_ad: ClassAd, slot_ad: ClassAd) -> str:

@@ -32,6 +32,17 @@ class Trace:
         self.references = 0
         self.characters = 0
 
+    def check_total(self, further_references: int, where: Location | None) -> None:
+        """Values that are each within the limits can still be too many."""
+        if self.characters > limits.MAX_TOTAL_CHARS:
+            limit = f"{limits.MAX_TOTAL_CHARS:,} characters"
+        elif self.references > limits.MAX_TOTAL_REFERENCES + further_references:
+            limit = f"{limits.MAX_TOTAL_REFERENCES + further_references:,} references"
+        else:
+            return
+        remedy = "Look for large macros that are used many times."
+        raise UserError(f"Together, this file's macros pass the limit of {limit}.", remedy, where)
+
 
 class Expansion:
     """One expansion, with its own budget. An error gets the place of the innermost definition."""
@@ -101,14 +112,17 @@ class Expansion:
         definition = self.table.get(key)
         return (definition.text, definition.where) if definition else (None, None)
 
-    def _reference(self, reference: Reference) -> str:
-        self._references += 1
-        self.trace.references += 1
+    def count(self, references: int) -> None:
+        self._references += references
+        self.trace.references += references
         if self._references > limits.MAX_REFERENCES:
             raise UserError(
                 f"This value needs more than the limit of {limits.MAX_REFERENCES:,} macro references.",
                 "Look for macros that repeat each other many times.",
             )
+
+    def _reference(self, reference: Reference) -> str:
+        self.count(1)
         if reference.function not in ("", "ENV"):
             # Most files call no function, and start faster without them.
             from pybatchd.common.macros.functions import call

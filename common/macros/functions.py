@@ -8,17 +8,21 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pybatchd.common.classad.allowance import Allowance
 from pybatchd.common.errors import UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.macros.references import Reference, split_outside_brackets
 
 if TYPE_CHECKING:
+    from pybatchd.common.classad import Value
     from pybatchd.common.macros.expansion import Expansion
 
 _FORMAT = re.compile(
     r"((?:[^%]|%%)*+)%([-+ #0]*+)(\d{0,9})(?:\.(\d{0,9}))?(?:hh?|ll?|L)?([a-zA-Z])((?:[^%]|%%)*+)", re.ASCII
 )
+_MEASURED_STEPS = 10**12
+_PARSED_CHARS_PER_STEP = 4
 _WHOLE_NUMBER = re.compile(r"\s*[-+]?\d{1,18}\s*", re.ASCII)
 _DECIMAL = re.compile(r"\s*[-+]?\d{1,18}\.\d*\s*", re.ASCII)
 
@@ -27,7 +31,11 @@ def call(reference: Reference, expansion: Expansion) -> str:
     try:
         if reference.function.startswith("F"):
             return _file_parts(reference.function[1:].lower(), reference.body, expansion)
-        return _FUNCTIONS[reference.function](reference.body, expansion)
+        # Too large to run out: it only measures.
+        with Allowance(_MEASURED_STEPS) as allowance:
+            text = _FUNCTIONS[reference.function](reference.body, expansion)
+        expansion.count(int(_MEASURED_STEPS - allowance.steps_left) // limits.STEPS_PER_REFERENCE)
+        return text
     except _BadCall as error:
         problem, remedy = error.args
         raise UserError(f"{excerpt(str(reference))}: {problem}", remedy) from None
@@ -44,12 +52,20 @@ def _operand(word: str, expansion: Expansion) -> str:
     return word if value is None else value
 
 
+def _value_of(text: str) -> Value:
+    from pybatchd.common import classad
+
+    if Allowance.in_force:
+        Allowance.in_force.steps_left -= len(text) // _PARSED_CHARS_PER_STEP
+    return classad.evaluate(classad.parse_line_form(text))
+
+
 def _evaluate(text: str) -> object:
     """The value of a ClassAd expression, or None if it does not parse."""
     from pybatchd.common import classad
 
     try:
-        return classad.evaluate(classad.parse_line_form(text))
+        return _value_of(text)
     except classad.ParseError:
         return None
 
@@ -120,7 +136,7 @@ def _eval(body: str, expansion: Expansion) -> str:
 
     text = _operand(body, expansion)
     try:
-        value = classad.evaluate(classad.parse_line_form(text))
+        value = _value_of(text)
     except classad.ParseError as error:
         raise _BadCall(
             f'"{excerpt(text)}" is not an expression: {error.problem}', "Put text in double quotes."

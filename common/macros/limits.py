@@ -5,6 +5,13 @@ from pybatchd.common.errors import UserError
 MAX_VALUE_CHARS = 4 * 2**20
 MAX_MACRO_DEPTH = 100
 MAX_REFERENCES = 100_000
+# For all the expansions of one file together. Each line and each job adds to the references allowed.
+MAX_TOTAL_CHARS = 256 * 2**20
+MAX_TOTAL_REFERENCES = 500_000
+REFERENCES_PER_LINE = 10
+REFERENCES_PER_JOB = 1000
+# A function's ClassAd expression counts as one reference for each so many steps.
+STEPS_PER_REFERENCE = 20
 MAX_FORMAT_WIDTH = 1000
 MAX_NOTICES = 100
 MAX_INCLUDE_DEPTH = 20

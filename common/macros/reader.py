@@ -47,6 +47,7 @@ class Reader:
         self._statement = statement
         self._templates = templates
         self._nested: list[str] = []
+        self._lines = 0
         self._includes = 0
         self._included_size = 0
 
@@ -98,6 +99,8 @@ class Reader:
         branches.finish()
 
     def _read_line(self, line: Line, lines: Lines, branches: Branches) -> None:
+        self._lines += 1
+        self.trace.check_total(self._lines * limits.REFERENCES_PER_LINE, line.where)
         match = _STATEMENT.match(line.text)
         assert match, "every part of the pattern may be empty"
         first, more, operator, rest = match.groups()
@@ -137,7 +140,7 @@ class Reader:
                 "Write `name = value`, with only ASCII letters, digits, _ and . in the name.",
                 where,
             )
-        self.table.define(name, text, where)
+        self.table.define(name, text, where, self.trace)
 
     def _branch(self, keyword: str, condition: str, where: Location, branches: Branches) -> None:
         if keyword == "else" and condition.lower().split()[:1] == ["if"]:

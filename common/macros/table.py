@@ -32,15 +32,27 @@ class MacroTable:
         self._scopes = [scope.lower() for scope in scopes]
         self._prefixes: list[str] = []
         self._definitions: dict[str, Definition] = {}
+        self._unshared: set[str] = set()
 
-    def define(self, name: str, text: str, where: Location) -> None:
+    @property
+    def size(self) -> int:
+        return len(self._definitions)
+
+    def define(self, name: str, text: str, where: Location, trace: Trace | None = None) -> None:
         """Set a macro. A reference to its own name takes the value so far; all others wait for expansion."""
         key = name.lower()
         if "$" in text:
+            work, written = Trace(), len(text)
             try:
-                text = self._without_self_references(key, text, 0)
+                text = self._without_self_references(key, text, 0, work)
             except UserError as error:
                 raise UserError(error.problem, error.remedy, error.where or where) from None
+            if trace:
+                # Appending to a long list frees its earlier text, unless a copy of the table has that.
+                freed = len(self._definitions[key].text) if key in self._unshared else 0
+                trace.characters += max(0, len(text) - written - freed)
+                trace.references += work.references
+        self._unshared.add(key)
         self._definitions[key] = Definition(name, text, where)
 
     def define_literal(self, name: str, text: str, where: Location) -> None:
@@ -62,6 +74,7 @@ class MacroTable:
         table = MacroTable(self.environment, self.cwd, self._scopes)
         table._prefixes = self._prefixes if prefer is None else [f"{scope.lower()}." for scope in prefer]
         table._definitions = dict(self._definitions)
+        self._unshared.clear()
         return table
 
     def value(
@@ -80,7 +93,7 @@ class MacroTable:
     ) -> str:
         return Expansion(self, variables, trace).text_at(text, where)
 
-    def _without_self_references(self, key: str, text: str, depth: int) -> str:
+    def _without_self_references(self, key: str, text: str, depth: int, work: Trace) -> str:
         # In SCHEDD.X, both $(SCHEDD.X) and $(X) mean the value so far.
         scope, _, rest = key.partition(".")
         plain = rest if rest and scope in self._scopes else key
@@ -90,18 +103,20 @@ class MacroTable:
         pieces = []
         size = 0
         for part in split(text):
-            piece = part if isinstance(part, str) else self._settled(key, plain, part, depth)
+            piece = part if isinstance(part, str) else self._settled(key, plain, part, depth, work)
             size += len(piece)
             limits.check_size(size)
             pieces.append(piece)
         return "".join(pieces)
 
-    def _settled(self, key: str, plain: str, reference: Reference, depth: int) -> str:
-        body = self._without_self_references(key, reference.body, depth + 1)
+    def _settled(self, key: str, plain: str, reference: Reference, depth: int, work: Trace) -> str:
+        body = self._without_self_references(key, reference.body, depth + 1, work)
         name, *default = split_outside_brackets(body, "," if reference.function else ":", 1)
         if name.lower() not in (key, plain) or reference.function == "ENV":
             return str(Reference(reference.function, body))
         if reference.function:
-            return self.expand(str(reference)).replace("$", "$(DOLLAR)")
+            text = self.expand(str(reference), trace=work)
+            work.check_total(0, None)
+            return text.replace("$", "$(DOLLAR)")
         earlier = self._definitions.get(key) or self.get(name)
         return (earlier.text if earlier else "") or "".join(default)

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import Definition, MacroTable, Trace
+from pybatchd.common.macros.limits import REFERENCES_PER_JOB
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Context
@@ -41,11 +42,21 @@ class Submission:
         self.context = context
         self.disk = Disk()
         self.trace = Trace()
+        self.jobs = 0
         # One of each kind for a line, however many jobs it makes.
         self.notices: dict[tuple[Location | None, str], Notice] = {}
 
     def warn(self, notice: Notice) -> None:
         self.notices.setdefault((notice.where, notice.remedy), notice)
+
+    def note(self, trace: Trace, where: Location) -> None:
+        """Add one keyword's expansion to the whole."""
+        self.trace.names |= trace.names
+        self.trace.characters += trace.characters
+        self.trace.references += trace.references
+        self.trace.check_total(self.jobs * REFERENCES_PER_JOB, where)
+        for notice in trace.notices:
+            self.warn(notice)
 
 
 class Draft:
@@ -82,6 +93,7 @@ class Draft:
         self.given = _keywords_among(stated | loop)
 
     def move_to(self, cluster: int, proc: int, row: int, step: int) -> None:
+        self.submission.jobs += 1
         numbers = (cluster, cluster, proc, proc, step, row, row, f"{cluster}.{proc}")
         for index, name in self._numbers:
             self._variables[name] = str(numbers[index])
@@ -144,9 +156,7 @@ class Draft:
             trace = Trace()
             text = self._macros.expand(text, where, variables=self._variables, trace=trace)
             varies = trace.random or self._folder_matters or not self._per_job.isdisjoint(trace.names)
-            self.submission.trace.names |= trace.names
-            for notice in trace.notices:
-                self.submission.warn(notice)
+            self.submission.note(trace, where)
         text = text.strip(BLANKS)
         if not text and keyword in KEYWORDS and keyword not in _NEVER_INHERITED:
             text = self._inherited(keyword)

@@ -17,6 +17,8 @@ from pybatchd.common.submit.expansion import expand
 from pybatchd.common.submit.queue import parse_queue
 
 COMMAND_LINE = Location("<command line>")
+# Each queue statement keeps its own table of macros.
+MAX_KEPT_MACROS = 20_000_000
 
 _QUEUE = re.compile(r"(?:queue|iter(?:a(?:te?)?)?)(?:\s+(.*))?", re.I | re.DOTALL)
 _BRANCH_END = re.compile(r"(?:elif|else|endif)\b", re.I)
@@ -58,6 +60,7 @@ class SubmitFile:
         self._context = context
         self._statements: list[Statement] = []
         self.jobs = 0
+        self._kept_macros = 0
         self._reader = _SubmitReader(_starting_macros(path, context), statement=self._on_statement)
         self._read(text)
         self.warnings = list(dict.fromkeys(self._reader.warnings))
@@ -111,6 +114,13 @@ class SubmitFile:
             raise UserError(
                 f"This makes {self.jobs:,} jobs, more than the limit of {context.max_jobs:,} in one submit.",
                 "Submit them in several parts.",
+                where,
+            )
+        self._kept_macros += reader.table.size
+        if self._kept_macros > MAX_KEPT_MACROS:
+            raise UserError(
+                f"Counted at each queue statement, the macros pass the limit of {MAX_KEPT_MACROS:,}.",
+                "Use the same names for every job, or one `queue ... from` statement.",
                 where,
             )
         self._statements.append(Statement(queue, reader.table.copy()))

@@ -195,10 +195,11 @@ class Storm:
             self._save_evidence(problems)
         kinds = Counter(fault.kind for fault in self._faults)
         dags = sum(each.is_dag and each.is_acknowledged for each in self._submissions)
+        by_kind = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         print(
-            f"{self._jobs:,} jobs with the nodes of {dags} DAGs on {len(self._hosts)} hosts, {kinds.total()} faults "
-            f"({', '.join(f'{count} {kind}' for kind, count in kinds.most_common())}), {self._reruns} reruns, "
-            f"{len(self._held)} held, {seconds:.0f} s, seed {self._options.seed}: {len(problems)} disagreements"
+            f"{self._jobs:,} jobs with the nodes of {dags} DAGs on {len(self._hosts)} hosts, "
+            f"{kinds.total()} faults ({by_kind}), {self._reruns} reruns, {len(self._held)} held, "
+            f"{seconds:.0f} s, seed {self._options.seed}: {len(problems)} disagreements"
         )
 
     def _save_evidence(self, problems):

@@ -31,7 +31,7 @@ class Order(NamedTuple):
 
 
 class Submission(NamedTuple):
-    """One try at an order. One that was not acknowledged may have been queued all the same, but only whole."""
+    """One try at an order. If not acknowledged, it may still have been queued, but only whole."""
 
     name: str
     host: str

@@ -12,7 +12,8 @@ ATTRIBUTES = {
 }
 
 _LITERALS = {
-    "n": "0 1 2 3 (-1) (-7) 10 64 1000 2147483648 9223372036854775807 0.0 0.5 (-2.5) 1e10 1e308 I R E true false".split(),
+    "n": """0 1 2 3 (-1) (-7) 10 64 1000 2147483648 9223372036854775807
+        0.0 0.5 (-2.5) 1e10 1e308 I R E true false""".split(),
     "s": [
         *(f'"{text}"' for text in ("", " ", "a", "A", "abc", "a,b, c", "1", "-2.5", "1,2,3", "1.10", "1.9")),
         *(f'"{text}"' for text in ("true", "x@y", "a b 'c d'", "A=1;B=2", "é", r"a\"b", r"a\\b", "12abc")),
@@ -27,12 +28,13 @@ _LITERALS = {
 _BINARY = "+ - * / % < <= > >= == != =?= =!= && || & | ^ << >> >>> ?:".split()
 # The kinds of the arguments, by the letters above; `a` is any.
 _SIGNATURES = {
-    "n": """isUndefined:a isError:a isString:a isInteger:a isReal:a isBoolean:a isList:a isClassAd:a int:a real:a
-        bool:a floor:a ceiling:a round:a pow:nn quantize:nn quantize:nl size:a member:al identicalMember:al sum:l
-        avg:l min:l max:l anyCompare:cla allCompare:cla strcmp:ss stricmp:ss versioncmp:ss versionGE:ss
-        version_in_range:sss stringListSize:s stringListSize:ss stringListSum:s stringListAvg:s stringListMin:s
-        stringListMax:s stringListMember:ss stringListIMember:sss stringListSubsetMatch:ss stringListsIntersect:ss
-        regexp:ps regexp:pso regexpMember:pl stringList_regexpMember:ps ifThenElse:nnn""",
+    "n": """isUndefined:a isError:a isString:a isInteger:a isReal:a isBoolean:a isList:a isClassAd:a int:a
+        real:a bool:a floor:a ceiling:a round:a pow:nn quantize:nn quantize:nl size:a member:al
+        identicalMember:al sum:l avg:l min:l max:l anyCompare:cla allCompare:cla strcmp:ss stricmp:ss
+        versioncmp:ss versionGE:ss version_in_range:sss stringListSize:s stringListSize:ss stringListSum:s
+        stringListAvg:s stringListMin:s stringListMax:s stringListMember:ss stringListIMember:sss
+        stringListSubsetMatch:ss stringListsIntersect:ss regexp:ps regexp:pso regexpMember:pl
+        stringList_regexpMember:ps ifThenElse:nnn""",
     "s": """string:a strcat:aa strcat:sns join:sl join:ssa join:l substr:sn substr:snn toUpper:s toLower:s
         regexps:pss replace:pss replaceAll:pss interval:n listToArgs:l envV1ToV2:s ifThenElse:ass""",
     "l": "split:s split:ss splitUserName:s splitSlotName:s argsToList:s",

@@ -29,4 +29,6 @@ def known_difference(form, operands):
         return "HTCondor rounds a negative power up"
     if name == "replaceAll" and _matches_nothing(operands[0]):
         return "HTCondor fails on an empty match"
+    if form in ("({} =?= {})", "({} =!= {})") and all(isinstance(each, list) for each in operands):
+        return "HTCondor has two types of list"
     return None

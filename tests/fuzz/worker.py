@@ -1,4 +1,4 @@
-"""The process that runs one parser, confined: `python -m fuzz.worker SCRATCH TARGET... [-- LIBFUZZER_FLAG...]`.
+"""Runs parsers, confined: `python -m fuzz.worker SCRATCH TARGET... [-- LIBFUZZER_FLAG...]`.
 
 Without flags it runs each target on its seeds, and needs no atheris.
 """
