@@ -20,7 +20,7 @@ from pybatchd.common import textfile
 from pybatchd.common.errors import Location, UserError
 
 SHIPPED = os.path.dirname(os.path.abspath(pybatchd.config.__file__))
-KINDS = ("text", "words", "boolean", "integer", "number", "expression", "choice")
+KINDS = ("text", "words", "boolean", "integer", "number", "expression", "choice", "path_map")
 
 
 class Setting(NamedTuple):

@@ -64,12 +64,24 @@ def check(setting: Setting, text: str) -> None:
             boolean(text)
         case "expression":
             expression(text)
+        case "path_map":
+            _check_path_map(text)
         case "integer":
             _check_range(setting, integer(text))
         case "number":
             _check_range(setting, number(text))
         case "choice" if text.lower() not in map(str.lower, setting.choices):
             raise BadValue("is not a choice", f"Write one of {', '.join(setting.choices)}.")
+
+
+def _check_path_map(text: str) -> None:
+    from pybatchd.common.path_map import parse_path_map
+
+    try:
+        parse_path_map(text)
+    except ValueError as error:
+        problem = f'has "{error}", which does not pair a Windows folder with a Linux one'
+        raise BadValue(problem, "Write such as `X: = /mnt/x; Y:/art = /art`.") from None
 
 
 def _check_range(setting: Setting, value: float) -> None:

@@ -13,9 +13,17 @@ from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
+from pybatchd.common.path_map import PathMap, translate
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 from pybatchd.common.transfer.holds import HoldError
-from pybatchd.common.transfer.names import STDERR, STDOUT, input_name, sends_executable, transferred_stream
+from pybatchd.common.transfer.names import (
+    STDERR,
+    STDOUT,
+    input_name,
+    sends_executable,
+    transferred_stream,
+    with_slashes,
+)
 from pybatchd.common.wire.messages.runs import StartRun
 
 JOB_AD = ".job.ad"
@@ -40,9 +48,14 @@ _THREAD_COUNTS = (
 class Surroundings(NamedTuple):
     pool_home: str
     user_home: str
-    # These are set in a system pool only.
+    # These two are set in a system pool only.
     owner: str = ""
     execute_folder: str = ""
+    path_map: PathMap = ()
+
+    def local(self, path: str) -> str:
+        """This host's name for a path from the other system."""
+        return translate(path, self.path_map, to_windows=paths.is_windows(self.pool_home))
 
 
 class Plan(NamedTuple):
@@ -61,7 +74,7 @@ class Plan(NamedTuple):
 def make_plan(start: StartRun, sandbox: str, surroundings: Surroundings) -> Plan:
     """`sandbox` is empty for a job that runs in its Iwd."""
     job = start.job
-    folder = sandbox or job.string("Iwd")
+    folder = sandbox or surroundings.local(job.string("Iwd"))
     if not paths.is_absolute(folder):
         reason = f'The job\'s initial folder "{folder}" is not an absolute path. Correct its Iwd.'
         raise HoldError(HoldCode.IWD_ERROR, 0, reason)
@@ -69,8 +82,8 @@ def make_plan(start: StartRun, sandbox: str, surroundings: Surroundings) -> Plan
         arguments, own_variables = job_arguments(job), job_environment(job)
     except UserError as error:
         raise HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, f"{error.problem} {error.remedy}") from None
-    program = job.string("Cmd")
-    names = {name: job.string(name) for name in ("In", "Out", "Err")}
+    program = surroundings.local(job.string("Cmd"))
+    names = {name: surroundings.local(with_slashes(job, job.string(name))) for name in ("In", "Out", "Err")}
     if sandbox:
         program = paths.base_name(program) if sends_executable(job) else program
         names.update(names_in_sandbox(job))

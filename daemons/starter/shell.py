@@ -9,6 +9,7 @@ import trio
 
 from pybatchd.common.config import Config
 from pybatchd.common.home import Home
+from pybatchd.common.path_map import parse_path_map
 from pybatchd.common.platform.containers import clear_job_containers
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
@@ -82,6 +83,8 @@ class _Shell:
     def _configure(self, config: Config) -> None:
         self._core.settings = _settings(config)
         self._workshop.transfer_settings = TransferSettings.read(config)
+        path_map = parse_path_map(config.text("PATH_MAP") or "")
+        self._workshop.surroundings = self._workshop.surroundings._replace(path_map=path_map)
         self._pace_samples()
 
     def _pace_samples(self) -> None:
