@@ -185,6 +185,8 @@ class Dispatcher:
             run.name, str(job.id), job.ad_as_run(), run.lease_s, transfer, claim.id if claim else ""
         )
         start.user, start.ticket = job.user, run.ticket
+        if claim is None:
+            start.lease_from = self._queue.now.steady
         self._executors.tell(run, start)
         return run
 

@@ -89,6 +89,8 @@ class Runs:
             run = self._remember(start, schedd, out.now.steady)
             self._activate(claim, run, int(out.now.wall))
             start = attrs.evolve(start, slot=ticket, schedd_address=out.schedds[schedd].dialled)
+            # The order may have been long on its way, but it answers our news that the claim was free.
+            start.lease_from = claim.idle_since
             if run.starter in out.starters:
                 out.tell_starter(run.starter, start)
             else:

@@ -25,7 +25,7 @@ class StartRun(Message):
     # `cluster.proc`, for logs.
     job_id: str
     job: ClassAd
-    # Without a renewal the run is killed this long after it arrived.
+    # Without a renewal the run is killed this long after `lease_from`, or else after it arrived.
     lease_s: float
     # Run in a sandbox, with files from and to the shadow. Otherwise run in the job's Iwd.
     transfer: bool
@@ -39,6 +39,8 @@ class StartRun(Message):
     ticket: str = attrs.field(default="", repr=False)
     # Set by the startd: where the schedd takes a ticket to its shadow.
     schedd_address: str = ""
+    # On the starter's steady clock, and no later than when the schedd began its own count.
+    lease_from: float | None = None
 
 
 class StopCause(StrEnum):
