@@ -39,13 +39,18 @@ class Delivery:
     On a full disk none is kept, so that the files of an earlier run stay as they were.
     """
 
-    def __init__(self, run: str, routes: OutputRoutes, spool: str) -> None:
+    def __init__(
+        self, run: str, routes: OutputRoutes, spool: str, job: str = "", run_number: int = 0
+    ) -> None:
+        """`job` is the same for all of a job's runs, which `run_number` counts."""
         self.problem: HoldError | None = None
         self.is_hopeless = False
         self._routes = routes
         self._spool = spool
+        self._run_number = run_number
+        self._job_prefix = f"{DRAFT_PREFIX}{_digest(job)}-"
         # The same on every try, so a repeat overwrites what a dead shadow left.
-        self._draft_prefix = f"{DRAFT_PREFIX}{_digest(run)}-"
+        self._draft_prefix = f"{self._job_prefix}{run_number}-{_digest(run)}-"
         self._drafts: dict[str, _Draft] = {}
         self._changed_folders: set[str] = set()
         self._spellings: dict[str, str] = {}
@@ -61,6 +66,8 @@ class Delivery:
             self._sync({draft.path: name for name, draft in self._drafts.items() if draft.path})
 
     def commit(self) -> None:
+        if self._run_number > 1:
+            self._drop_drafts_of_earlier_runs()
         for name, draft in list(self._drafts.items()):
             with self._guard(name):
                 self._put_in_place(draft)
@@ -141,6 +148,15 @@ class Delivery:
         if (draft := self._drafts.pop(name, None)) and draft.path:
             with contextlib.suppress(OSError):
                 os.unlink(draft.path)
+
+    def _drop_drafts_of_earlier_runs(self) -> None:
+        """They stay when a shadow dies in a transfer, and the run is lost before it can try again."""
+        for folder in {os.path.dirname(draft.path) for draft in self._drafts.values() if draft.path}:
+            with contextlib.suppress(OSError):
+                for name in (name for name in os.listdir(folder) if name.startswith(self._job_prefix)):
+                    number = name.removeprefix(self._job_prefix).partition("-")[0]
+                    if number.isdecimal() and int(number) < self._run_number:
+                        os.unlink(os.path.join(folder, name))
 
     @contextlib.contextmanager
     def _guard(self, name: str) -> Iterator[None]:

@@ -172,10 +172,11 @@ class Transfers:
         first = await next_batch(transfer.link)
         known = self._jobs.get(transfer.key) if first.is_last else None
         transfer.job = job = known or await self._check(transfer)
+        lineage = job.ad.string("GlobalJobId"), job.ad.integer("JobRunCount")
         receiver = (
             CheckpointDelivery(job.spool)
             if request.is_checkpoint
-            else Delivery(request.run, job.routes(), self._spools.folder)
+            else Delivery(request.run, job.routes(), self._spools.folder, *lineage)
         )
         try:
             await self._receive(transfer, job, first, OUTPUT, receiver)

@@ -9,6 +9,8 @@ from pybatchd.common.userlog import EventType
 
 # The jobs' clock has hundredths.
 _TICK_S = 0.02
+# On a busy machine a job records its start some time after it was spawned.
+_SPAWN_S = 3
 
 
 def accepted_run(job):
@@ -58,7 +60,9 @@ def _judge_result(job):
 def _judge_reruns(job, submit_host, faults, lease_s):
     for run, rerun in itertools.pairwise(job.runs):
         meanwhile = [
-            fault for fault in faults if fault.start <= rerun.start + _TICK_S and fault.end >= run.start
+            fault
+            for fault in faults
+            if fault.start <= rerun.start + _TICK_S and fault.end >= run.start - _SPAWN_S
         ]
         struck = {(fault.kind, fault.daemon) for fault in meanwhile if fault.host == run.host}
         lost_its_starter = bool(struck & {("kill", "starter"), ("crash", "")})
