@@ -50,6 +50,8 @@ class Auditor:
     def __init__(self, world, licences):
         self.jobs = {}
         self.dags = DagAuditor(world, self.jobs)
+        # By match, the schedds whose jobs its negotiator knew of.
+        self.schedds_known_at = {}
         self._world = world
         self._licences = licences
         self._clusters_by_key = {}
@@ -95,14 +97,15 @@ class Auditor:
     def spawned(self, execution):
         job = self.jobs[execution.job]
         job.processes.append(execution)
+        self._check_leases(job)
         self._world.counts["runs"] += 1
         if self._world.is_gentle and len(job.processes) > 1 and "SimDag" not in job.ad:
             raise ViolationError("runs once", f"{job} ran again, though nothing had harmed its first run")
         self._processes = [each for each in self._processes if each.has_process] + [execution]
         live = [each for each in self._processes if each.holds_lease]
-        if len(twins := [each for each in live if each.job == execution.job]) > 1:
-            raise ViolationError("one lease", f"{' and '.join(map(str, twins))} both hold a lease")
-        self._check_room(execution, [each for each in live if each.start.slot])
+        on_slots = [each for each in live if each.start.slot]
+        self._check_room(execution, on_slots)
+        self._check_licences(on_slots)
 
     def check_logs(self):
         """Once the pool is at rest."""
@@ -134,6 +137,13 @@ class Auditor:
         record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
         record.run = job.run and job.run.name
         self._runs.add(record.run)
+        self._check_leases(record)
+
+    def _check_leases(self, job):
+        """Once the schedd has given a run up, it may start the next at any time."""
+        for each in job.processes:
+            if each.holds_lease and each.start.run != job.run and not job.is_abandoned:
+                raise ViolationError("one lease", f"{each} holds a lease, though its schedd has given it up")
 
     def _check_result(self, job, ad):
         current = next((each for each in job.processes if each.start.run == job.run), None)
@@ -160,9 +170,15 @@ class Auditor:
         slots = {each.start.slot["Name"] for each in here}
         if len(slots) < len(here) or sum(each.start.job["RequestCpus"] for each in here) > host.cpus:
             raise ViolationError("no overcommit", f"{host.cpus} CPUs run {', '.join(map(str, here))}")
-        counted = [each for each in live if not self.jobs[each.job].is_abandoned]
-        licensed = [each for each in counted if concurrency_limits(each.start.job)]
-        if len(licensed) > self._licences:
-            raise ViolationError(
-                "no overcommit", f"{self._licences} licences: {', '.join(map(str, licensed))}"
-            )
+
+    def _check_licences(self, live):
+        holders = [each for each in live if concurrency_limits(each.start.job)]
+        # Stated limits: a negotiator counts only the schedds that it has heard of, and none forced out.
+        known = [self.schedds_known_at[each.start.slot["MatchId"]] for each in holders]
+        counted = [
+            str(each)
+            for each in holders
+            if all(each.submit_host.name in names for names in known) and not self.jobs[each.job].is_abandoned
+        ]
+        if len(counted) > self._licences:
+            raise ViolationError("no overcommit", f"{self._licences} licences are held by {counted}")

@@ -41,11 +41,12 @@ def draw_settings(host, daemon):
         layout = _STATIC_SLOTS if host is not world.execute_hosts[0] and world.happens(0.4) else ""
         text = f"NUM_CPUS = {host.cpus}; MEMORY = 1024; MACHINEMAXVACATETIME = 5; {policy}; {layout}"
     world.tell(f"{host}/{daemon}", f"is configured with {text}")
-    return _read(daemon, text)
+    return read_settings(daemon, text)
 
 
 @functools.cache
-def _read(daemon, text):
+def read_settings(daemon, text):
+    """`text` has a semicolon between lines."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "pool.conf")
         file.write_text(f"{_EVERYWHERE}; {text}\n".replace("; ", "\n"), encoding="utf-8")

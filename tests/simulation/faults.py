@@ -30,6 +30,13 @@ def kill_between_effects(world, host):
         victim.fuse = world.chance.randint(0, 8)
 
 
+def restart(world, host):
+    _announce(host, "all daemons but the starters restart")
+    for process in list(host.processes.values()):
+        if process.role not in (Role.CLIENT, Role.DAGMAN, Role.STARTER):
+            process.die()
+
+
 def pause(world, host):
     if (victim := _pick_daemon(world, host)) and not victim.is_paused:
         victim.is_paused = True
@@ -136,6 +143,7 @@ def change_mind(world, host, job=None):
 HARMLESS = (
     kill,
     kill_between_effects,
+    restart,
     pause,
     break_connection,
     partition,

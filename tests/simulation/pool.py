@@ -43,8 +43,8 @@ class Result(NamedTuple):
     story: str
 
 
-def simulate(seed, tells_story=False, tells_messages=False):
-    """A seed that fails always tells its story."""
+def simulate(seed, tells_story=False, tells_messages=False, script=None):
+    """A seed that fails always tells its story. A `script` builds the pool and plays the storm itself."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         world = World(seed, Path(folder), tells_messages)
         stack.callback(_dismantle, world)
@@ -53,8 +53,7 @@ def simulate(seed, tells_story=False, tells_messages=False):
             stack.enter_context(mock.patch.object(module, "SLICE", 1))
         guarantee = violation = ""
         try:
-            _build(world)
-            _storm(world)
+            (script or improvise)(world)
             _come_to_rest(world)
         except ViolationError as error:
             guarantee, violation = error.guarantee, str(error)
@@ -65,19 +64,27 @@ def simulate(seed, tells_story=False, tells_messages=False):
         return Result(seed, guarantee, violation, dict(world.counts), world.fingerprint, story)
 
 
-def _build(world):
+def improvise(world, kinds=None):
+    """Each seed has only some kinds of fault, so that none is always drowned by the others."""
     chance = world.chance
-    world.is_system_pool, world.is_gentle = world.happens(0.5), world.happens(0.2)
-    world.licences, world.flows = chance.randint(1, 2), []
-    users.draw_habits(world)
-    world.auditor = Auditor(world, world.licences)
-    world.tell("pool", f"{'system' if world.is_system_pool else 'personal'}{', gentle' * world.is_gentle}")
-    roles = {"central": ["collector", "negotiator", "mute"]}
-    roles |= {f"submit{number + 1}": ["schedd"] for number in range(chance.randint(1, 2))}
+    roles = {f"submit{number + 1}": ["schedd"] for number in range(chance.randint(1, 2))}
     roles |= {f"execute{number + 1}": ["startd"] for number in range(chance.randint(1, 3))}
     if world.happens(0.3):
         roles["submit1"] += roles.pop("execute1")
-    for name, daemons in roles.items():
+    is_gentle = world.happens(0.2) and set(kinds or ()) <= set(faults.HARMLESS)
+    build(world, roles, world.happens(0.5), is_gentle, licences=chance.randint(1, 2))
+    possible = faults.HARMLESS + (() if is_gentle else faults.HARMFUL)
+    _storm(world, kinds or chance.sample(possible, chance.choice([2, 3, 5, 8])))
+
+
+def build(world, roles, is_system_pool=False, is_gentle=False, licences=1):
+    """`roles` has the daemons of each host but the central one."""
+    world.is_system_pool, world.is_gentle = is_system_pool, is_gentle
+    world.licences, world.flows = licences, []
+    users.draw_habits(world)
+    world.auditor = Auditor(world, world.licences)
+    world.tell("pool", f"{'system' if world.is_system_pool else 'personal'}{', gentle' * world.is_gentle}")
+    for name, daemons in {"central": ["collector", "negotiator", "mute"], **roles}.items():
         _install(Host(world, name), daemons)
     world.submit_hosts = [host for host in world.hosts if "schedd" in host.installed]
     world.execute_hosts = [host for host in world.hosts if "startd" in host.installed]
@@ -96,11 +103,8 @@ def _install(host, daemons):
         host.store._db.execute("UPDATE queue SET identity = 'q'")
 
 
-def _storm(world):
-    """Each seed has only some kinds of fault, so that none is always drowned by the others."""
+def _storm(world, kinds):
     chance = world.chance
-    possible = faults.HARMLESS + (() if world.is_gentle else faults.HARMFUL)
-    kinds = chance.sample(possible, chance.choice([2, 3, 5, 8]))
 
     def strike(hosts, job=None):
         fault, host = chance.choice(kinds), chance.choice(hosts)

@@ -1,18 +1,22 @@
 """Faults to put into the product, one at a time, to see that the simulation catches each."""
 
-import attrs
-
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.messages.runs import LeasesRenewed
 from pybatchd.daemons.collector import core as collector
 from pybatchd.daemons.dagman.steps import Record
 from pybatchd.daemons.schedd import executors, job
-from pybatchd.daemons.schedd.orders import Orders
+from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.store import Store
 from pybatchd.daemons.shadow.log_file import LogFile
 from pybatchd.daemons.startd.policy import Policy
 from pybatchd.daemons.startd.runs import Runs
-from pybatchd.daemons.starter.core import StarterCore
+from simulation import faults
+
+SABOTAGES = []
+
+
+def _breaks(guarantee, *kinds):
+    """`kinds` are the faults that bring it out soonest."""
+    return lambda sabotage: SABOTAGES.append((sabotage, guarantee, kinds))
 
 
 def _wrap(patch, owner, name, wrapper):
@@ -24,6 +28,7 @@ def _wrap(patch, owner, name, wrapper):
 # Known from HTCondor.
 
 
+@_breaks("no crash", faults.reconfigure)
 def an_undefined_want_suspend_is_fatal(patch):
     def decide(original, policy, name, *rest):
         decision = original(policy, name, *rest)
@@ -33,14 +38,17 @@ def an_undefined_want_suspend_is_fatal(patch):
     _wrap(patch, Policy, "_decide", decide)
 
 
+@_breaks("no crash", faults.change_mind)
 def periodic_remove_of_a_completed_job_is_fatal(patch):
     patch.setitem(job.TRANSITIONS, JobStatus.COMPLETED, set())
 
 
+@_breaks("no crash", faults.advertise_nonsense)
 def a_submitter_ad_with_no_address_reaches_the_negotiator(patch):
     patch.setattr(collector, "find_flaw", lambda ad, size_bytes: None)
 
 
+@_breaks("no crash", faults.kill)
 def the_manager_needs_a_submit_before_a_termination(patch):
     def fold(original, record, fact):
         assert fact.proc in record.jobs or fact.status is not JobStatus.COMPLETED, "BAD EVENT"
@@ -49,23 +57,21 @@ def the_manager_needs_a_submit_before_a_termination(patch):
     _wrap(patch, Record, "fold", fold)
 
 
-def a_second_removal_cuts_the_first_short(patch):
-    def give(original, orders, order, *rest):
-        for task in orders._tasks:
-            del task.intent.jobs[task.intent.applied + 1 :]
-        original(orders, order, *rest)
-
-    _wrap(patch, Orders, "give", give)
+@_breaks("DAG removal", faults.change_mind)
+def the_removal_of_a_dag_stops_after_one_node(patch):
+    _wrap(patch, Queue, "descendants", lambda original, *arguments: original(*arguments)[:1])
 
 
 # Our own.
 
 
+@_breaks("one lease", faults.partition)
 def the_schedd_waits_only_half_a_lease(patch):
     patch.setattr(executors, "_LEASE_FACTOR", 0.5)
     patch.setattr(executors, "_LEASE_MARGIN_S", 0.0)
 
 
+@_breaks("no overcommit", faults.restart)
 def a_restarted_schedd_forgets_the_limits_that_its_runs_hold(patch):
     def load(original, store):
         stored = original(store)
@@ -76,14 +82,17 @@ def a_restarted_schedd_forgets_the_limits_that_its_runs_hold(patch):
     _wrap(patch, Store, "load", load)
 
 
-def a_submit_key_is_not_stored(patch):
-    patch.setattr(Store, "submission", lambda store, key: None)
+@_breaks("one place", faults.restart)
+def the_key_of_a_submit_expires_at_once(patch):
+    patch.setattr("pybatchd.daemons.schedd.store._KEY_LIFETIME_S", -1)
 
 
+@_breaks("events once", faults.restart)
 def a_new_shadow_does_not_look_for_events_in_the_log(patch):
     patch.setattr(LogFile, "_drop_written", lambda file, entries, size: None)
 
 
+@_breaks("progress", faults.break_connection)
 def a_result_is_not_repeated_after_a_break(patch):
     def greet(original, runs, schedd):
         results = {run: run.ended for run in runs.by_id.values()}
@@ -96,18 +105,11 @@ def a_result_is_not_repeated_after_a_break(patch):
     _wrap(patch, Runs, "greet", greet)
 
 
-def a_lease_counts_from_the_answer(patch):
-    def on_message(original, core, peer, message, now):
-        if isinstance(message, LeasesRenewed):
-            message = attrs.evolve(message, sent_at=now.steady)
-        original(core, peer, message, now)
-
-    _wrap(patch, StarterCore, "_on_message", on_message)
-
-
+@_breaks("runs once", faults.restart)
 def a_new_startd_does_not_adopt_the_runs(patch):
     patch.setattr(Runs, "_adopt", lambda runs, start, ticket, marks: None)
 
 
+@_breaks("progress", faults.kill)
 def the_outcomes_of_nodes_are_not_kept(patch):
     patch.setattr(Store, "outcomes", lambda store, parent: [])

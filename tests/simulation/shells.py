@@ -5,6 +5,7 @@ import math
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.workers import kind_of
+from pybatchd.common.wire.messages.claims import Match
 from pybatchd.common.wire.messages.session import Done
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.collector.core import Collector
@@ -50,6 +51,15 @@ class NegotiatorShell(Process):
         ad = ClassAd({"MyType": "Negotiator", "Name": host.name, "MyAddress": host.address_of(name)})
         self.core = Negotiator(host.settings[name], accountant, ad, f"n{next(self.world.numbers)}")
         self.stay_linked("collector")
+
+    def step(self, events, now):
+        effects = self.core.step(events, now)
+        for effect in effects:
+            if isinstance(effect, Send) and isinstance(effect.message, Match):
+                reported = {each.name for each in self.core._schedds if each.limits_in_use is not None}
+                claiming = {claim.schedd for claim in self.core._inventory.claims()}
+                self.world.auditor.schedds_known_at[effect.message.id] = reported | claiming
+        return effects
 
     def perform(self, effect):
         match effect:

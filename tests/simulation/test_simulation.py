@@ -1,0 +1,79 @@
+"""The guarantees hold, the simulation would notice if they did not, and a seed replays exactly."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from simulation import __main__ as command
+from simulation.pool import improvise, simulate
+from simulation.sabotage import SABOTAGES, a_new_shadow_does_not_look_for_events_in_the_log
+
+_MOST_TRIES = 300
+
+
+def run_command(*arguments, **variables):
+    return subprocess.run(
+        [sys.executable, "-m", "simulation", *arguments],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | variables,
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
+    )
+
+
+@pytest.mark.parametrize("seeds", [range(1, 51), range(51, 101), range(101, 151), range(151, 201)], ids=str)
+def test_no_guarantee_is_broken(seeds):
+    for result in map(simulate, seeds):
+        assert not result.violation, f"{result.story}\nseed {result.seed} breaks {result.violation}"
+        assert result.counts["jobs"]
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "guarantee", "kinds"), SABOTAGES, ids=[each[0].__name__ for each in SABOTAGES]
+)
+def test_a_fault_put_into_the_product_is_caught(monkeypatch, sabotage, guarantee, kinds):
+    run = functools.partial(simulate, script=functools.partial(improvise, kinds=kinds))
+    sabotage(monkeypatch)
+    caught = next((each for each in map(run, range(1, _MOST_TRIES)) if each.guarantee == guarantee), None)
+    assert caught
+
+    monkeypatch.undo()
+    assert not run(caught.seed).violation
+
+
+def test_seeds_replay_exactly_whatever_the_hash_seed_and_the_number_of_processes():
+    first = run_command("--seeds", "1-6", "--messages", PYTHONHASHSEED="1")
+    second = run_command("--seeds", "1-6", "--messages", "--jobs", "2", PYTHONHASHSEED="2")
+
+    assert first.returncode == second.returncode == 0
+    *story, totals = first.stdout.splitlines()
+    assert story == second.stdout.splitlines()[:-1]
+    assert totals.startswith("6 seeds, 0 violations: ")
+
+
+def test_a_violation_prints_its_story_and_fails_the_command(monkeypatch, capsys):
+    a_new_shadow_does_not_look_for_events_in_the_log(monkeypatch)
+    seed = next(each.seed for each in map(simulate, range(1, _MOST_TRIES)) if each.violation)
+    monkeypatch.setattr(sys, "argv", ["simulate", "--seeds", str(seed)])
+
+    assert command.main() == 1
+
+    *story, violation, totals = capsys.readouterr().out.splitlines()
+    assert any(re.match(r" *\d+\.\d{3}  \S+ +FAULT: ", line) for line in story)
+    assert violation.startswith(f"seed {seed} breaks events once: ")
+    assert totals.startswith("1 seeds, 1 violations: ")
+
+
+def test_a_range_that_runs_backwards_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["simulate", "--seeds", "9-1"])
+
+    with pytest.raises(SystemExit, match="2"):
+        command.main()
+
+    assert '"9-1" is not a seed or a rising range' in capsys.readouterr().err
