@@ -95,7 +95,13 @@ class Reader:
     def _read_lines(self, lines: Lines) -> None:
         branches = Branches()
         while line := lines.next_logical():
-            self._read_line(line, lines, branches)
+            try:
+                self._read_line(line, lines, branches)
+            except UserError as error:
+                if "\xa0" not in line.text or error.where != line.where:
+                    raise
+                remedy = f"The line has a no-break space, which is not a space. {error.remedy}"
+                raise UserError(error.problem, remedy, error.where) from None
         branches.finish()
 
     def _read_line(self, line: Line, lines: Lines, branches: Branches) -> None:

@@ -88,6 +88,11 @@ def test_a_slow_pattern_for_config_files_is_refused(tmp_path):
         )
 
 
+def test_a_no_break_space_in_a_config_file_is_named_as_the_cause(tmp_path):
+    with pytest.raises(UserError, match="no-break space"):
+        load_text(tmp_path, "if\xa0defined START\nendif")
+
+
 def test_a_slow_pattern_for_a_dump_is_refused(pool):
     pool.configure(f"{HARD_NAME} = 1")
     assert "takes too long" in pool.run("pyconfig_val", "-dump", SLOW_PATTERN, status=1).stderr
