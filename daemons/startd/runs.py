@@ -214,6 +214,9 @@ class Runs:
         slot.ad.update(usage)
         run.job = ClassAd(usage, run.job.parent or run.job)
         self._ads.active(slot)
+        if report.frozen and not run.is_saved:
+            # An earlier startd froze it and could not save why, so nothing else would ever thaw it.
+            self._referee.enforce(slot, run)
         # The echo of a freeze or thaw is no news. Reviewing it would let SUSPEND and CONTINUE spin.
         if was == (report.frozen, report.freezes):
             self._referee.review(slot)

@@ -8,6 +8,7 @@ from pybatchd.common.classad import Expr
 from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.daemons.shadow.log_file import Entry, LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
+from pybatchd.daemons.startd.events import Reconfigured
 from simulation import users
 from simulation.configs import read_settings
 from simulation.dags import Flow
@@ -130,5 +131,21 @@ def test_a_manager_that_dies_in_its_clean_up_is_logged_as_evicted():
         users.run_command(host, "alice", "schedd", users.ask_once(ActOnJobs(Action.REMOVE, Selection(["1"]))))
         world.run_for(1)
         manager.die()
+
+    play(story)
+
+
+def test_a_job_that_was_suspended_on_a_full_disk_does_not_stay_frozen_under_the_next_startd():
+    def story(world):
+        calm_pool(world)
+        submit(world.submit_hosts[0])
+        host = host_of_first_run(world)
+        startd = host.processes["startd"]
+
+        host.is_disk_full = True
+        policy = "NUM_CPUS = 1; MEMORY = 1024; WANT_SUSPEND = true; SUSPEND = true; CONTINUE = false"
+        startd.post(Reconfigured(read_settings("startd", policy)))
+        world.run_for(1)
+        startd.die()
 
     play(story)
