@@ -13,7 +13,7 @@ from pathlib import Path
 from pybatchd.commands.cli import Arguments, Command
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home, find_home
-from pybatchd.common.platform.user_files import sync_path
+from pybatchd.common.platform.user_files import open_without_waiting, sync_path
 
 COMMAND = Command(
     "pymaster backup",
@@ -40,7 +40,7 @@ def back_up(home: Home, target: Path) -> None:
             for path in _in_order_of_copying(home):
                 if path not in added:
                     added.add(path)
-                    _add(archive, path, path.relative_to(home.path).as_posix(), Path(scratch))
+                    _add(archive, home, path, Path(scratch))
         draft.chmod(0o600)
         sync_path(str(draft))
         draft.replace(target)
@@ -56,11 +56,12 @@ def _in_order_of_copying(home: Home) -> Iterator[Path]:
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    yield top
-    if top.is_dir() and not top.is_symlink():
-        for folder, folders, files in os.walk(top, onerror=_raise_unless_gone):
-            names = (name for name in (*folders, *files) if not name.endswith(_DATABASE_SIDE_FILES))
-            yield from (Path(folder, name) for name in names)
+    """Only `top` is followed if it is a link, as a system pool's config.d is."""
+    if not top.is_symlink():
+        yield top
+    for folder, folders, files in os.walk(top, onerror=_raise_unless_gone) if top.is_dir() else ():
+        names = (name for name in (*folders, *files) if not name.endswith(_DATABASE_SIDE_FILES))
+        yield from (Path(folder, name) for name in names)
 
 
 def _raise_unless_gone(error: OSError) -> None:
@@ -68,19 +69,31 @@ def _raise_unless_gone(error: OSError) -> None:
         raise error
 
 
-def _add(archive: tarfile.TarFile, path: Path, name: str, scratch: Path) -> None:
+def _add(archive: tarfile.TarFile, home: Home, path: Path, scratch: Path) -> None:
+    name = path.relative_to(home.path).as_posix()
     try:
         entry = archive.gettarinfo(path, name)
         if not entry.isreg():
             archive.addfile(entry)
             return
         is_database = name.startswith("state/") and name.endswith(".sqlite")
-        with (_snapshot(path, scratch) if is_database else path).open("rb") as file:
-            # The name may have passed to a newer file since we looked.
-            entry.size = os.fstat(file.fileno()).st_size
-            archive.addfile(entry, file)
+        source = _snapshot(path, scratch) if is_database else path
+        with open(source, "rb", opener=open_without_waiting) as file:
+            # The name may have passed to another file since we looked.
+            opened = os.fstat(file.fileno())
+            entry.size = opened.st_size
+            if not _is_planted(home, path, opened):
+                archive.addfile(entry, file)
     except FileNotFoundError:
         pass
+
+
+def _is_planted(home: Home, path: Path, opened: os.stat_result) -> bool:
+    """A user could swap a folder of their spool for a link, and so get another's file in a restore."""
+    if not (home.is_system and path.is_relative_to(home.spool_folder)):
+        return False
+    owners_folder = home.spool_folder / path.relative_to(home.spool_folder).parts[0]
+    return opened.st_uid != owners_folder.stat().st_uid
 
 
 def _snapshot(database: Path, scratch: Path) -> Path:
