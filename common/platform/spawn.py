@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
 import resource
 import select
@@ -15,6 +16,7 @@ from typing import NamedTuple
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PR_SET_CHILD_SUBREAPER = 36
 _SPARE_DESCRIPTORS = 256
+_BUSY_PAUSES_S = (0.001, 0.01, 0.1, 0.4, 1.5)
 
 
 class Command(NamedTuple):
@@ -62,20 +64,36 @@ def _limit_open_files(count: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
+def _spawn_patiently(command: Command) -> subprocess.Popen[bytes]:
+    """A program that we have just written is busy until every child that was forked meanwhile has exec'd."""
+    for pause_s in _BUSY_PAUSES_S:
+        try:
+            return _spawn(command)
+        except OSError as error:
+            if error.errno != errno.ETXTBSY:
+                raise
+        time.sleep(pause_s)
+    return _spawn(command)
+
+
+def _spawn(command: Command) -> subprocess.Popen[bytes]:
+    # With these options subprocess uses vfork, which copies none of our memory.
+    return subprocess.Popen(
+        command.arguments,
+        env=command.environment,
+        cwd=command.folder,
+        stdin=command.stdin,
+        stdout=command.stdout,
+        stderr=command.stderr,
+        start_new_session=True,
+    )
+
+
 class Child:
     """A process in a session of its own. `handle` becomes readable when it ends."""
 
     def __init__(self, command: Command) -> None:
-        # With these options subprocess uses vfork, which copies none of our memory.
-        process = subprocess.Popen(
-            command.arguments,
-            env=command.environment,
-            cwd=command.folder,
-            stdin=command.stdin,
-            stdout=command.stdout,
-            stderr=command.stderr,
-            start_new_session=True,
-        )
+        process = _spawn_patiently(command)
         self.pid = process.pid
         self.started_at = time.time()
         try:
