@@ -7,6 +7,7 @@ python packaging/dev.py bench [ARGUMENTS]    measure speed and memory; see --hel
 python packaging/dev.py fuzz [TARGET...]     fuzz the parsers; see --help
 python packaging/dev.py chaos [ARGUMENTS]    run jobs on several hosts under faults; see --help
 python packaging/dev.py simulate [ARGUMENTS] run pools under faults on a virtual clock; see --help
+python packaging/dev.py windows [ARGUMENTS]  the demo and the tests on Windows CPython under Wine; needs root
 """
 
 import sys
@@ -14,6 +15,7 @@ import sys
 from demo import run_demo
 from environments import ROOT, for_developers, for_users
 from lint import run_lint
+from windows import run_windows
 
 
 def main(arguments: list[str]) -> int:
@@ -34,6 +36,8 @@ def main(arguments: list[str]) -> int:
         return for_users("fuzz").call("-m", "fuzz", *rest, cwd=ROOT / "tests")
     if task == "chaos":
         return for_users().call("-m", "chaos", *rest, cwd=ROOT / "tests")
+    if task == "windows":
+        return run_windows(for_developers(), rest)
     print(__doc__)
     return 0 if task in ("-h", "--help") else 2
 

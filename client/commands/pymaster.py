@@ -15,6 +15,7 @@ from pybatchd.common.control.processes import MASTER, live_daemons, live_dagmans
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, NoPoolError, find_home
 from pybatchd.common.job.workers import kind_of, owner_of
+from pybatchd.common.platform import host
 
 COMMAND = Command(
     "pymaster",
@@ -127,6 +128,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         from pybatchd.commands import pool_hosts
 
         return pool_hosts.main(verb, words[1:])
+    if verb in ("install", "uninstall") and host.opsys() == "WINDOWS":
+        from pybatchd.commands import windows_service
+
+        return windows_service.main(verb, words[1:])
     if verb in ("install", "uninstall"):
         from pybatchd.commands import pool_service
 

@@ -5,20 +5,24 @@ import os
 from ctypes import wintypes
 from functools import cache
 
-from pybatchd.common.platform.win32 import checked, function
+from pybatchd.common.platform.service_record import installed_folder
+from pybatchd.common.platform.win32 import checked, function, system_folder
 
-SUPERUSER = "system"
-SYSTEM_POOL_FOLDER = os.path.join(os.environ.get("PROGRAMDATA", "C:\\ProgramData"), "pybatchd")
+SUPERUSER = "an administrator"
+# Any user could plant a pool in ProgramData, so without the service it is looked for where none can.
+SYSTEM_POOL_FOLDER = installed_folder() or os.path.join(system_folder(), "pybatchd")
 
 _LONGEST_NAME = 257
 _LONGEST_RECORD_BYTES = 256
 _OWNER_INFORMATION = 1
-_TOKEN_USER, _TOKEN_OWNER = 1, 4
+_TOKEN_USER = 1
 _OWN_TOKEN = -4
+_ADMINISTRATORS = bytes.fromhex("0102 000000000005 20000000 20020000")
 _user_name = function("advapi32.GetUserNameW", "pp:i")
 _token_information = function("advapi32.GetTokenInformation", "pipup:i")
 _file_security = function("advapi32.GetFileSecurityW", "supup:i")
 _owner_in = function("advapi32.GetSecurityDescriptorOwner", "ppp:i")
+_is_administrator = function("shell32.IsUserAnAdmin", ":i")
 _sid_length = function("advapi32.GetLengthSid", "p:u")
 
 
@@ -31,18 +35,27 @@ def account_name(uid: int | None = None) -> str:
 
 
 def is_superuser() -> bool:
-    return account_name() == SUPERUSER
+    """Whether we are elevated."""
+    return bool(_is_administrator())
 
 
 def file_owner(path: os.PathLike[str]) -> str | None:
-    """Our name if we made the file. None if another account did, or if it has a second name."""
-    if os.lstat(path).st_nlink != 1:
-        return None
+    """Our name if we made the file, or an elevated process did, which may act as anyone. Otherwise None."""
+    is_ours = os.lstat(path).st_nlink == 1 and _owner_sid(path) in (_own_sid(), _ADMINISTRATORS)
+    return account_name() if is_ours else None
+
+
+def belongs_to_administrators(path: os.PathLike[str]) -> bool:
+    """Or to the administrator who asks."""
+    return not os.lstat(path).st_reparse_tag and _owner_sid(path) in (_own_sid(), _ADMINISTRATORS)
+
+
+def _owner_sid(path: os.PathLike[str]) -> bytes:
     record, size = ctypes.create_string_buffer(_LONGEST_RECORD_BYTES), wintypes.DWORD()
     checked(_file_security(os.fspath(path), _OWNER_INFORMATION, record, len(record), ctypes.byref(size)))
     owner, is_default = wintypes.LPVOID(), wintypes.BOOL()
     checked(_owner_in(record, ctypes.byref(owner), ctypes.byref(is_default)))
-    return account_name() if owner and _sid_at(owner) in _own_sids() else None
+    return _sid_at(owner) if owner else b""
 
 
 def user_data_folder() -> str:
@@ -50,15 +63,9 @@ def user_data_folder() -> str:
 
 
 @cache
-def _own_sids() -> set[bytes]:
-    """What an elevated process makes belongs to the Administrators, who can take any file in any case."""
-    administrators = bytes.fromhex("0102 000000000005 20000000 20020000")
-    return {_token_sid(_TOKEN_USER), _token_sid(_TOKEN_OWNER), administrators}
-
-
-def _token_sid(kind: int) -> bytes:
+def _own_sid() -> bytes:
     record, size = ctypes.create_string_buffer(_LONGEST_RECORD_BYTES), wintypes.DWORD()
-    checked(_token_information(_OWN_TOKEN, kind, record, len(record), ctypes.byref(size)))
+    checked(_token_information(_OWN_TOKEN, _TOKEN_USER, record, len(record), ctypes.byref(size)))
     return _sid_at(wintypes.LPVOID.from_buffer(record))
 
 

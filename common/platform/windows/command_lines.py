@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 
 from pybatchd.common.platform.win32 import system_folder
 
-_LINE_VARIABLE = "PYBATCHD_BATCH_LINE"
 _LONGEST_LINE = 32766
 _LONGEST_BATCH_LINE = 8100
 _PLAIN_WORD = re.compile(r"[\w#$*+\-./:?@\\]+", re.ASCII)
@@ -44,9 +43,7 @@ def command_line(command: Sequence[str], environment: Mapping[str, str]) -> tupl
     words = [program, *command[1:]]
     match os.path.splitext(program)[1].lower():
         case ".bat" | ".cmd":
-            # cmd.exe expands a line once, so a `%` that comes out of a variable stays as it is.
-            variables[_LINE_VARIABLE] = _batch_line(words)
-            return f'"{system_folder()}\\cmd.exe" /d /v:off /s /c "%{_LINE_VARIABLE}%"', variables
+            return f'"{system_folder()}\\cmd.exe" /d /v:off /s /c "{_batch_line(words)}"', variables
         case ".py":
             words.insert(0, sys.executable)
         case ".ps1":
@@ -68,8 +65,8 @@ def _batch_word(word: str) -> str:
     """Such that both `%~1` and a program that is handed `%1` get the word itself."""
     if _PLAIN_WORD.fullmatch(word):
         return word
-    if any(character in word for character in '"\r\n'):
-        raise ValueError(f"cmd.exe cannot pass a double quote or a line break in an argument: {word!r}")
+    if any(character in word for character in '"%\r\n'):
+        raise ValueError(f"cmd.exe would change a double quote, % or line break in an argument: {word!r}")
     if word.endswith("\\"):
         raise ValueError(f"cmd.exe cannot pass a final backslash in an argument that needs quotes: {word}")
     return f'"{word}"'

@@ -53,6 +53,11 @@ def kill_tree(pid: int) -> None:
                 process.kill()
 
 
+def real_python() -> str:
+    """A virtual environment's python.exe only launches this one, under another pid."""
+    return str(vars(sys)["_base_executable"])
+
+
 def start_detached(
     command: Sequence[str],
     folder: Path,
@@ -63,10 +68,9 @@ def start_detached(
     """Start it with a hidden console of its own. All it prints goes to `output`."""
     if account:
         refuse_system_pool()
-    if command[0] == sys.executable and sys.prefix != sys.base_prefix:
-        # A virtual environment's python.exe only launches the real one, whose pid we need.
+    if command[0] == sys.executable and sys.executable != real_python():
         environment = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
-        command = [vars(sys)["_base_executable"], *command[1:]]
+        command = [real_python(), *command[1:]]
     try:
         descriptor = open_without_waiting(str(output), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     except OSError:

@@ -1,4 +1,4 @@
-"""When a person last used the desktop that we run on, and how loaded the machine is."""
+"""When a person last used the desktop, and how loaded the machine is."""
 
 import ctypes
 import math
@@ -6,9 +6,13 @@ import os
 from collections.abc import Iterable
 from ctypes import wintypes
 
+from pybatchd.common.home import HOME_VARIABLE
+from pybatchd.common.platform.access import create_event
 from pybatchd.common.platform.clock import steady_time
+from pybatchd.common.platform.service_record import installed_folder
 from pybatchd.common.platform.win32 import function
 
+INPUT_EVENT = "pybatchd-desktop-input"
 _AVERAGING_S = 60.0
 _last_input = function("user32.GetLastInputInfo", "p:i")
 _system_times = function("kernel32.GetSystemTimes", "ppp:i")
@@ -41,11 +45,28 @@ def _idle_and_all_ticks() -> tuple[int, int]:
 load_average = _Load().average
 
 
+def last_input_ms() -> int:
+    """In our own session, counted from boot. It wraps round after 49 days."""
+    record = (wintypes.DWORD * 2)(8, 0)
+    _last_input(record)
+    return int(record[1])
+
+
 class InputWatch:
+    """A service has no desktop, so for it the desktop helpers set an event."""
+
+    def __init__(self) -> None:
+        is_service = os.environ.get(HOME_VARIABLE, "") == installed_folder()
+        self._reports = create_event(INPUT_EVENT, for_desktop_users=True) if is_service else None
+        self._reported_at = steady_time()
+
     def idle_seconds(self, console_devices: Iterable[str]) -> tuple[int, int]:
-        """Since the keyboard or mouse was used, twice: Windows has no other terminals. At most since boot."""
-        record = (wintypes.DWORD * 2)(8, 0)
-        _last_input(record)
-        # The time of the last input wraps round after 49 days, and may lie a tick ahead of ours.
-        idle_s = max((round(steady_time() * 1000) - record[1] + 1000) % 2**32 // 1000 - 1, 0)
+        """Since the keyboard or mouse was used, twice: Windows has no other terminals."""
+        if self._reports is None:
+            # The last input may lie a tick ahead of our clock.
+            idle_s = max((round(steady_time() * 1000) - last_input_ms() + 1000) % 2**32 // 1000 - 1, 0)
+        else:
+            if self._reports.wait(0):
+                self._reported_at = steady_time()
+            idle_s = int(steady_time() - self._reported_at)
         return idle_s, idle_s

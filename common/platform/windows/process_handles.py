@@ -7,21 +7,26 @@ import errno
 import socket
 import threading
 from ctypes import wintypes
+from functools import cache
 
 from pybatchd.common.platform.win32 import SYNCHRONIZE, Handle, checked, function
 
 TO_WATCH = SYNCHRONIZE | 0x1000
-# Also to terminate, read memory, join a job, and suspend.
-TO_CONTROL = TO_WATCH | 0x1 | 0x10 | 0x100 | 0x800
+# Also to terminate, read memory, join a job, set and query information, and suspend.
+TO_CONTROL = TO_WATCH | 0x1 | 0x10 | 0x100 | 0x200 | 0x400 | 0x800
 TICKS_PER_SECOND = 10**7
 # What a shell on Linux reports after SIGKILL.
 KILLED = 137
+_DEBUG_PRIVILEGE = 20
+_BELOW_NORMAL = 0x4000
 
 _open = function("kernel32.OpenProcess", "uiu:p")
 _times = function("kernel32.GetProcessTimes", "ppppp:i")
 _exit_code = function("kernel32.GetExitCodeProcess", "pp:i")
 _terminate = function("kernel32.TerminateProcess", "pu:i")
 _memory = function("kernel32.K32GetProcessMemoryInfo", "ppu:i")
+_adjust_privilege = function("ntdll.RtlAdjustPrivilege", "uiip:i")
+_set_priority = function("kernel32.SetPriorityClass", "pu:i")
 _suspend = function("ntdll.NtSuspendProcess", "p:i")
 _resume = function("ntdll.NtResumeProcess", "p:i")
 
@@ -29,6 +34,7 @@ _resume = function("ntdll.NtResumeProcess", "p:i")
 class ProcessHandle(Handle):
     def __init__(self, pid: int, access: int = TO_CONTROL) -> None:
         """Raises ProcessLookupError if there is no such process, or it is not ours to touch."""
+        _reach_other_accounts()
         if not (value := _open(access, False, pid)):
             raise ProcessLookupError(errno.ESRCH, f"No process {pid}")
         super().__init__(value)
@@ -68,6 +74,10 @@ class ProcessHandle(Handle):
         _memory(self, ctypes.byref(counters), ctypes.sizeof(counters))
         return counters.working_set >> 10, counters.peak_working_set >> 10
 
+    def lower_priority(self) -> None:
+        """Its children inherit that."""
+        _set_priority(self, _BELOW_NORMAL)
+
     def suspend(self) -> None:
         _suspend(self)
 
@@ -87,6 +97,12 @@ class _MemoryCounters(ctypes.Structure):
         ("working_set", ctypes.c_size_t),
         ("others", ctypes.c_size_t * 6),
     )
+
+
+@cache
+def _reach_other_accounts() -> None:
+    """An administrator's command needs this for the service's daemons. For anyone else it fails."""
+    _adjust_privilege(_DEBUG_PRIVILEGE, True, False, ctypes.byref(wintypes.BOOL()))
 
 
 def _close_at_exit(process: ProcessHandle, far_end: socket.socket) -> None:

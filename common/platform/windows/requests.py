@@ -6,31 +6,32 @@ import signal
 import threading
 from functools import cache
 
+from pybatchd.common.platform.access import create_event, set_event
 from pybatchd.common.platform.birthmarks import birthmark
-from pybatchd.common.platform.win32 import Handle, function
+from pybatchd.common.platform.win32 import Handle
 
 WAKE, STOP, DUMP_STACK = "wake", "stop", "dump"
-_MODIFY_STATE = 2
-_create_event = function("kernel32.CreateEventW", "piis:p")
-_open_event = function("kernel32.OpenEventW", "uis:p")
-_set_event = function("kernel32.SetEvent", "p:i")
+# From the service to its master, before STOP.
+SHUT_DOWN = "shutdown"
+# From a master to its service.
+REPORT_READY = "ready"
 
 
 def send_request(pid: int, kind: str) -> bool:
-    """False if that process does not take requests, or not yet."""
-    try:
-        with Handle(_open_event(_MODIFY_STATE, False, _event_name(pid, kind))) as event:
-            return bool(_set_event(event))
-    except OSError:
-        return False
+    """False if that process does not take such requests, or not yet."""
+    return set_event(_event_name(pid, kind))
+
+
+def expect_request(kind: str) -> Handle:
+    """Signalled once for each that is sent to us."""
+    return create_event(_event_name(os.getpid(), kind))
 
 
 @cache
 def take_requests() -> None:
     """From now on WAKE arrives as SIGBREAK and STOP as SIGTERM."""
     for kind in (WAKE, STOP, DUMP_STACK):
-        event = Handle(_create_event(None, False, False, _event_name(os.getpid(), kind)))
-        threading.Thread(target=_serve, args=(event, kind), daemon=True).start()
+        threading.Thread(target=_serve, args=(expect_request(kind), kind), daemon=True).start()
 
 
 def _serve(event: Handle, kind: str) -> None:
@@ -44,5 +45,4 @@ def _serve(event: Handle, kind: str) -> None:
 
 
 def _event_name(pid: int, kind: str) -> str:
-    # A global name reaches a pool that was started in another logon session.
-    return f"Global\\pybatchd-{pid}-{birthmark(pid)}-{kind}"
+    return f"pybatchd-{pid}-{birthmark(pid)}-{kind}"

@@ -1,28 +1,64 @@
-"""The service manager, with which a pool cannot be registered on Windows."""
+"""Talking to Windows' service control manager: as the master that it runs, and as a command."""
 
+import math
+import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
+from pybatchd.common.errors import UserError
+from pybatchd.common.platform import requests, service_control
 from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER
+from pybatchd.common.platform.service_record import SERVICE, installed_folder
 from pybatchd.common.platform.unsupported import refuse_system_pool
+from pybatchd.common.platform.win32 import Handle
 
-UNIT = "pybatchd"
+UNIT = SERVICE
 SYSTEM_CONFIG_FOLDER = Path(SYSTEM_POOL_FOLDER, "config.d")
 SYSTEM_LOG_FOLDER = Path(SYSTEM_POOL_FOLDER, "log")
 
 unit_file: Callable[..., Path] = refuse_system_pool
 unit_text: Callable[..., str] = refuse_system_pool
-is_going_down = systemctl = add_system_account = remove_account = refuse_system_pool
+add_system_account = remove_account = refuse_system_pool
 
 
 class Notifier:
-    interval_s: float
+    """Speaks to the service's own process, which is our parent."""
+
+    # Windows has no watchdog.
+    interval_s = math.inf
 
     def __init__(self) -> None:
-        refuse_system_pool()
+        _shutdown_notice()
 
-    ready = alive = still_stopping = refuse_system_pool
+    def ready(self) -> None:
+        requests.send_request(os.getppid(), requests.REPORT_READY)
+
+    def alive(self) -> None:
+        """Our parent sees that for itself."""
+
+    still_stopping = alive
 
 
 def is_available() -> bool:
-    return False
+    return installed_folder() is not None
+
+
+def is_going_down(is_system: bool) -> bool:
+    return _shutdown_notice().wait(0)
+
+
+def systemctl(is_system: bool, verb: str, *_: str) -> None:
+    """Start or stop the service, and wait for that."""
+    remedy = f"See master.stderr in {SYSTEM_LOG_FOLDER}, and the System log in Event Viewer."
+    try:
+        is_done = {"start": service_control.start, "stop": service_control.stop}[verb]()
+    except OSError as error:
+        raise UserError(f"the service did not {verb}: {error.strerror}.", remedy) from None
+    if not is_done:
+        raise UserError(f"the service did not {verb}.", remedy)
+
+
+@cache
+def _shutdown_notice() -> Handle:
+    return requests.expect_request(requests.SHUT_DOWN)

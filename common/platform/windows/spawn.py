@@ -75,6 +75,7 @@ class Child:
         self.started_at = time.time()
         self._job = job
         self._was_killed = False
+        self._process.lower_priority()
         self._process.resume()
 
     @property
@@ -121,10 +122,9 @@ class Child:
 def _start_suspended(command: Command) -> subprocess.Popen[bytes]:
     """An OSError names the program."""
     basics = {name: os.environ[name] for name in _BASIC_VARIABLES if name in os.environ}
-    flags = _CREATE_SUSPENDED | subprocess.BELOW_NORMAL_PRIORITY_CLASS
     try:
         return start_program(
-            command.arguments, basics | command.environment, command.folder, command[3:], flags
+            command.arguments, basics | command.environment, command.folder, command[3:], _CREATE_SUSPENDED
         )
     except OSError as error:
         if error.errno == errno.ENOEXEC:

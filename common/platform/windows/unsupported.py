@@ -6,8 +6,8 @@ from pybatchd.common.errors import UserError
 
 
 def refuse_system_pool(*_: object, **__: object) -> NoReturn:
-    """Takes the place of each function that only a service or a system pool calls."""
+    """Takes the place of each function that only a system pool calls."""
     raise UserError(
-        "the service, and a pool for several accounts, are not supported on Windows.",
-        "`pymaster start` runs a pool under your own account.",
+        "a pool for several accounts is not supported on Windows.",
+        "`pymaster start` runs a pool under your account, and `pymaster install` under its own.",
     )

@@ -1,0 +1,100 @@
+"""The service's own process. It runs the master, and speaks for it to the service control manager."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import sys
+from ctypes import wintypes
+from pathlib import Path
+
+from pybatchd.common.home import HOME_VARIABLE, Home
+from pybatchd.common.platform import requests
+from pybatchd.common.platform import service_control as control
+from pybatchd.common.platform.detached import Process, start_detached
+from pybatchd.common.platform.service_record import SERVICE
+from pybatchd.common.platform.win32 import checked, function
+
+_CONTROL_PRESHUTDOWN = 15
+_ACCEPTS_STOP_AND_PRESHUTDOWN = 0x101
+_ERROR_SERVICE_SPECIFIC = 1066
+_NEXT_REPORT_WITHIN_MS = 30_000
+_POLL_S = 0.2
+
+_Main = ctypes.WINFUNCTYPE(None, wintypes.DWORD, wintypes.LPVOID)
+_Handler = ctypes.WINFUNCTYPE(
+    wintypes.DWORD, wintypes.DWORD, wintypes.DWORD, wintypes.LPVOID, wintypes.LPVOID
+)
+_dispatch = function("advapi32.StartServiceCtrlDispatcherW", "p:i")
+_register = function("advapi32.RegisterServiceCtrlHandlerExW", "spp:p")
+_set_status = function("advapi32.SetServiceStatus", "pp:i")
+
+
+class _TableEntry(ctypes.Structure):
+    _fields_ = (("name", wintypes.LPWSTR), ("main", _Main))
+
+
+class _Service:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._handler = _Handler(self._take_order)
+        self._status_handle = 0
+        self._order = 0
+        self._reports = itertools.count(1)
+
+    def run(self, *_: object) -> None:
+        self._status_handle = checked(_register(SERVICE, self._handler, None))
+        status = 1
+        try:
+            self._report(control.START_PENDING)
+            status = self._run_master()
+        finally:
+            # An error code is what makes Windows start the service again.
+            self._report(control.STOPPED, failure=0 if self._order else status)
+
+    def _run_master(self) -> int:
+        home, state = self._home, control.START_PENDING
+        command = [sys.executable, "-P", "-m", "pybatchd.daemons.master", "--service"]
+        environment = {**os.environ, HOME_VARIABLE: str(home.path)}
+        with (
+            requests.expect_request(requests.REPORT_READY) as ready,
+            start_detached(command, home.path, environment, home.log_folder / "master.stderr") as master,
+        ):
+            while not master.wait(_POLL_S):
+                if state == control.RUNNING and not self._order:
+                    continue
+                if state == control.RUNNING:
+                    state = control.STOP_PENDING
+                    self._pass_order_on(master)
+                elif state == control.START_PENDING and ready.wait(0):
+                    state = control.RUNNING
+                self._report(state)
+            return master.exit_status() or 0
+
+    def _take_order(self, code: int, *_: object) -> int:
+        if code in (control.CONTROL_STOP, _CONTROL_PRESHUTDOWN):
+            self._order = code
+            self._report(control.STOP_PENDING)
+        return 0
+
+    def _pass_order_on(self, master: Process) -> None:
+        if self._order == _CONTROL_PRESHUTDOWN:
+            requests.send_request(master.pid, requests.SHUT_DOWN)
+        master.terminate()
+
+    def _report(self, state: int, failure: int = 0) -> None:
+        accepted = _ACCEPTS_STOP_AND_PRESHUTDOWN if state == control.RUNNING else 0
+        is_pending = state in (control.START_PENDING, control.STOP_PENDING)
+        progress = (next(self._reports), _NEXT_REPORT_WITHIN_MS) if is_pending else (0, 0)
+        codes = (_ERROR_SERVICE_SPECIFIC if failure else 0, failure)
+        _set_status(
+            self._status_handle, control.Status(control.OWN_PROCESS, state, accepted, *codes, *progress)
+        )
+
+
+def main(python: str, folder: str) -> None:
+    """`python` is the one that pybatchd is installed in."""
+    sys.executable = python
+    service = _Service(Home(Path(folder)))
+    checked(_dispatch((_TableEntry * 2)(_TableEntry(SERVICE, _Main(service.run)))))

@@ -1,0 +1,154 @@
+"""Jobs on Windows: what runs, what it is given, and its Job Object."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+from pybatchd.common.job.arguments import join_arguments
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.platform.detached import real_python
+from support.waiting import wait_until
+
+REPORTS = """
+    import json, os, sys
+    print(json.dumps({"arguments": sys.argv[1:], "environment": dict(os.environ)}))
+"""
+# Its child, which it leaves to itself, adds to `beats` for ever.
+TREE = """
+    import os, subprocess, sys, time
+    if sys.argv[1:] == ["child"]:
+        open("child", "w").write(str(os.getpid()))
+        while True:
+            open("beats", "a").write(".")
+            time.sleep(0.05)
+    subprocess.Popen([sys.executable, __file__, "child"], creationflags=subprocess.DETACHED_PROCESS)
+    try:
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+    except KeyboardInterrupt:
+        open("farewell", "w").write("asked to stop")
+"""
+IN_PLACE = "should_transfer_files = NO\noutput = out\nerror = err\nlog = log\n"
+
+
+def quoted(words):
+    return '"' + join_arguments(words).replace('"', '""') + '"'
+
+
+def finish(pool, text):
+    return pool.wait_for_history(pool.submit(f"{IN_PLACE}{text}\nqueue"))
+
+
+def hold_reason(pool, text):
+    return pool.wait_for_status(pool.submit(f"{IN_PLACE}{text}\nqueue"), JobStatus.HELD)["HoldReason"]
+
+
+def start_tree(pool):
+    pool.write("tree.py", TREE)
+    cluster = pool.submit(f"{IN_PLACE}executable = tree.py\nqueue")
+    pool.wait_for_file("beats")
+    return cluster, int(pool.wait_for_file("child"))
+
+
+def test_a_script_gets_its_exact_arguments_and_a_case_blind_environment(pool):
+    pool.write("report.py", REPORTS)
+    words = ["a b", 'say "hi"', "C:\\my dir\\", "", "100%", "%PATH%", "a&b^c", "żółw", '\\"']
+    finish(pool, f"executable = report.py\narguments = {quoted(words)}\nenvironment = path=C:\\a;C:\\b|Two=2")
+    seen = json.loads(pool.read("out"))
+    assert seen["arguments"] == words
+    assert (seen["environment"]["PATH"], seen["environment"]["TWO"]) == ("C:\\a;C:\\b", "2")
+    assert {"SYSTEMROOT", "TEMP", "APPDATA"} <= seen["environment"].keys()
+
+
+def test_a_job_runs_below_normal_priority(pool):
+    code = "import ctypes; exit(ctypes.windll.kernel32.GetPriorityClass(ctypes.c_void_p(-1)))"
+    job = finish(pool, f"executable = {real_python()}\narguments = {quoted(['-c', code])}")
+    assert job["ExitCode"] == subprocess.BELOW_NORMAL_PRIORITY_CLASS
+
+
+@pytest.mark.parametrize("name", ["pass on.bat", "pass.CMD"])
+def test_a_batch_file_gets_its_exact_arguments(pool, name):
+    pool.write("report.py", REPORTS)
+    pool.write(name, f'@"{sys.executable}" report.py %*\n@exit /b 7\n')
+    words = ["a b", "a&b", "x^y", "a|b>c", "C:\\dir\\", "", "a=b,c", "wow!"]
+    job = finish(pool, f"executable = {name}\narguments = {quoted(words)}")
+    assert json.loads(pool.read("out"))["arguments"] == words
+    assert job["ExitCode"] == 7
+
+
+def test_what_cannot_run_as_written_is_held_with_the_reason(pool):
+    pool.write("job.bat", "@echo %1")
+    pool.write("job.exe", "not a program")
+    assert "double quote" in hold_reason(pool, f"executable = job.bat\narguments = {quoted([chr(34)])}")
+    assert "'f%04d'" in hold_reason(pool, "executable = job.bat\narguments = f%04d")
+    assert "no Windows program" in hold_reason(pool, "executable = job.exe")
+
+
+def test_a_32_bit_exit_code_survives(pool):
+    arguments = quoted(["-c", "import os; os._exit(0xC0000005 - 2**32)"])
+    job = finish(pool, f"executable = {sys.executable}\narguments = {arguments}")
+    assert (job["ExitCode"], job["ExitBySignal"]) == (0xC0000005, False)
+    wait_until(lambda: f"(return value {0xC0000005})" in pool.read("log"), "the event")
+    pool.run("pywait", "log")
+
+
+def test_files_travel_byte_for_byte_and_the_sandbox_goes(pool):
+    data = bytes(range(256)) + b"\r\n\n"
+    (pool.work / "sub").mkdir()
+    (pool.work / "sub" / "in.bin").write_bytes(data)
+    pool.write("copy.bat", "@copy /b in.bin back.bin >nul\n@attrib +r in.bin\n@echo one\n@echo two 1>&2")
+    files = "transfer_input_files = sub\\in.bin\noutput = sub\\both\nerror = SUB/Both\n"
+    pool.wait_for_history(pool.submit(f"executable = copy.bat\nshould_transfer_files = YES\n{files}queue"))
+    assert (pool.work / "back.bin").read_bytes() == data
+    assert pool.read("sub/both").split() == ["one", "two"]
+    assert not (pool.work / "in.bin").exists()
+    assert list(pool.home.execute_folder.iterdir()) == []
+
+
+def test_a_whole_tree_is_suspended_resumed_asked_to_stop_and_killed(pool):
+    cluster, child = start_tree(pool)
+    pool.run("pysuspend", cluster)
+    wait_until(lambda: "was suspended" in pool.read("log"), "the suspension")
+
+    def stands_still():
+        beats = pool.read("beats")
+        time.sleep(1)
+        return beats == pool.read("beats") and beats
+
+    beats = wait_until(stands_still)
+    pool.run("pycontinue", cluster)
+    wait_until(lambda: pool.read("beats") != beats, "the child to go on")
+    pool.run("pyrm", cluster)
+    pool.wait_for_history(cluster)
+    assert pool.read("farewell") == "asked to stop"
+    assert not pool.is_alive(child)
+
+
+def test_a_job_over_its_memory_request_is_held(pool):
+    pool.write("hog.py", "import time\ndata = b'x' * 300_000_000\ntime.sleep(600)")
+    assert "over its memory request of 100 MB" in hold_reason(
+        pool, "executable = hog.py\nrequest_memory = 100"
+    )
+
+
+def test_a_job_outlives_every_daemon_but_its_starter(pool):
+    cluster, child = start_tree(pool)
+    for daemon in ("master", "collector", "negotiator", "schedd", "shadow", "startd"):
+        pool.kill(daemon)
+    pool.run("pymaster", "start")
+    assert pool.is_alive(child)
+    pool.write("go", "")
+    job = pool.wait_for_history(cluster)
+    assert (job["ExitCode"], job["NumJobStarts"]) == (0, 1)
+    assert not pool.is_alive(child)
+
+
+def test_a_killed_starter_takes_its_jobs_along_and_they_run_again(pool):
+    cluster, child = start_tree(pool)
+    pool.kill("starter")
+    wait_until(lambda: not pool.is_alive(child), "the child to die")
+    pool.write("go", "")
+    assert pool.wait_for_history(cluster)["NumJobStarts"] == 2
