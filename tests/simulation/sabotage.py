@@ -16,7 +16,12 @@ SABOTAGES = []
 
 def _breaks(guarantee, *kinds):
     """`kinds` are the faults that bring it out soonest."""
-    return lambda sabotage: SABOTAGES.append((sabotage, guarantee, kinds))
+
+    def register(sabotage):
+        SABOTAGES.append((sabotage, guarantee, kinds))
+        return sabotage
+
+    return register
 
 
 def _wrap(patch, owner, name, wrapper):
