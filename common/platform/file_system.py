@@ -30,3 +30,13 @@ def read_whole(path: os.PathLike[str]) -> bytes:
     """Of a file that another process may be replacing."""
     with open(path, "rb") as file:
         return file.read()
+
+
+def mode_of(status: os.stat_result) -> int:
+    """The permissions that a file travels with."""
+    return status.st_mode & 0o777
+
+
+def mapped_drive(path: str) -> str:
+    """The path's drive, if that stands for a share in this logon session only. Linux has no drives."""
+    return ""

@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.file_system import mode_of
 from pybatchd.common.transfer.holds import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, MB, Source
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
@@ -78,7 +79,7 @@ class Packer:
                 if stat.S_ISDIR(status.st_mode):
                     pending += _contents(source, is_top=source is top)
                     if source.name:
-                        yield Piece(source.name, status.st_mode & 0o777, is_folder=True)
+                        yield Piece(source.name, mode_of(status), is_folder=True)
                 elif not source.name:
                     raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
                 elif stat.S_ISREG(status.st_mode):
@@ -94,7 +95,7 @@ class Packer:
     def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
         if source.counts_towards_limit and not self._fits(source, status.st_size):
             return
-        mode = status.st_mode & 0o777 | source.added_mode
+        mode = mode_of(status) | source.added_mode
         with open(source.path, "rb", buffering=0) as file:
             # Files such as those in /proc have content but no size. One that grows is cut where it was.
             left = status.st_size or BATCH_BYTES

@@ -2,8 +2,10 @@
 
 import os
 
+from pybatchd.common.platform import file_system
 from pybatchd.common.platform.file_system import move_aside, why_unstorable
 from pybatchd.common.platform.user_files import remove_tree
+from support.submitting import Desk
 from support.waiting import wait_until
 
 NODE = """
@@ -54,6 +56,15 @@ def test_a_dag_with_drive_letters_and_mixed_slashes_is_removed_while_its_nodes_r
     assert "DONE first" in pool.read("flow.dag.rescue001")
     wait_until(lambda: pool.read("flow.nodes.log").count("Job was aborted") == 2, "both nodes' last events")
     wait_until(lambda: "Job was aborted" in pool.read("flow.dag.dagman.log"), "the manager's last event")
+
+
+def test_only_a_mapped_drive_is_warned_about(tmp_path, monkeypatch):
+    desk = Desk(tmp_path)
+    desk.jobs("queue")
+    assert desk.warnings == []
+    monkeypatch.setattr(file_system, "_is_remote", lambda drive: drive == "C:")
+    desk.jobs("queue 2")
+    assert ["C: is a mapped drive" in warning for warning in desk.warnings] == [True]
 
 
 def test_a_log_that_is_held_open_is_rotated(tmp_path):

@@ -3,9 +3,13 @@
 import os
 import re
 import time
+from functools import cache
 
 from pybatchd.common.platform.foreign_files import open_plain_file
+from pybatchd.common.platform.win32 import function
 
+_DRIVE_REMOTE = 4
+_drive_type = function("kernel32.GetDriveTypeW", "s:u")
 _PATIENCE_S = 2.0
 _PAUSE_S = 0.01
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"\\|?*]')
@@ -59,3 +63,19 @@ def read_whole(path: os.PathLike[str]) -> bytes:
     """Of a file that another process may be replacing."""
     with open_plain_file(path) as file:
         return file.read()
+
+
+def mode_of(status: os.stat_result) -> int:
+    """Python makes up a mode that would let everyone on a Linux host write."""
+    return status.st_mode & 0o755
+
+
+def mapped_drive(path: str) -> str:
+    """The path's drive, if that stands for a share in this logon session only. Otherwise empty."""
+    drive = os.path.splitdrive(path)[0].upper()
+    return drive if drive.endswith(":") and _is_remote(drive) else ""
+
+
+@cache
+def _is_remote(drive: str) -> bool:
+    return _drive_type(f"{drive}\\") == _DRIVE_REMOTE

@@ -8,7 +8,8 @@ from pybatchd.common.platform.file_system import replace_file
 
 
 def make_private_folder(folder: Path, owned_like: Path) -> None:
-    folder.mkdir(mode=0o700, exist_ok=True)
+    # Mode 700 would shut the service out of a folder that an administrator makes for it.
+    folder.mkdir(exist_ok=True)
 
 
 def replace_durably(path: Path, data: bytes, *, is_public: bool) -> None:

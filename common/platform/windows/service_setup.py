@@ -80,7 +80,15 @@ def _make_folders(home: Home) -> None:
             # Any user may make a folder in ProgramData.
             if not belongs_to_administrators(folder):
                 raise UserError(f"{folder} was not made by an administrator.", "Move it away.") from None
-    home.create()
+    # These must inherit the rights above, and those of `Home.create` do not.
+    for folder in (
+        home.log_folder,
+        home.state_folder,
+        home.spool_folder,
+        home.execute_folder,
+        home.proof_folder,
+    ):
+        folder.mkdir(parents=True, exist_ok=True)
 
 
 def _write_value(path: str, name: str, text: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pybatchd.common import paths
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.files import URL_SCHEMES, is_url, parse_remaps, split_file_list, split_url
+from pybatchd.common.platform.file_system import mapped_drive
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
@@ -17,6 +18,13 @@ _NO_URLS = ("An output cannot go to a URL, so the job will be held.", "Send the 
 def initial_folder(job: Draft) -> Attributes:
     folder = _folder(job)
     job.read("initialdir", lambda _: job.disk.check_folder(folder))
+    if drive := mapped_drive(folder):
+        problem = f"{drive} is a mapped drive, which the service and other hosts do not see."
+        job.warn(
+            "initialdir",
+            problem,
+            f"If they need it, set initialdir to its UNC name. `net use {drive}` shows that.",
+        )
     job.enter(folder)
     return {"Iwd": folder}
 

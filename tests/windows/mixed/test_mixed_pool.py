@@ -67,7 +67,7 @@ def write_job(host, folder):
 
 
 def check_results(host):
-    wait_until(lambda: host.read("job.log").count("Job terminated") == 2 or "held" in host.read("job.log"))
+    wait_until(lambda: host.read("job.log").count("Job terminated.") == 2 or "held" in host.read("job.log"))
     assert "held" not in host.read("job.log"), host.read("job.log")
     assert (host.work / "sub" / "LINUX.out").read_bytes() == b"penguin\n"
     assert (host.work / "sub" / "WINDOWS.out").read_bytes() == b"window\r\n"
@@ -78,6 +78,7 @@ def test_jobs_from_linux_run_on_both_systems(lab):
     write_job(lab.central, "sub/")
     lab.central.run("pysubmit", "job.sub")
     check_results(lab.central)
+    assert (lab.central.work / "WINDOWS.bin").stat().st_mode & 0o777 == 0o644
 
 
 def test_jobs_from_windows_run_on_both_systems(lab):
