@@ -1,6 +1,7 @@
 """Where file systems differ: replacing a file, its mode, and the names that it may have."""
 
 import os
+from typing import BinaryIO
 
 
 def replace_file(draft: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
@@ -40,3 +41,8 @@ def mode_of(status: os.stat_result) -> int:
 def mapped_drive(path: str) -> str:
     """The path's drive, if that stands for a share in this logon session only. Linux has no drives."""
     return ""
+
+
+def open_to_follow(path: str | os.PathLike[str]) -> BinaryIO:
+    """Unbuffered, and such that others may still rename or delete it."""
+    return open(path, "rb", buffering=0)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, Self
 
 from pybatchd.common.errors import UserError
+from pybatchd.common.platform.file_system import open_to_follow
 from pybatchd.common.userlog.events import Event
 from pybatchd.common.userlog.records import Record, RecordSplitter
 
@@ -63,7 +64,7 @@ class LogReader:
         if not stat.S_ISREG(named.st_mode):
             raise UserError(f"{self._path} is not a plain file.", "Give the file that `log =` names.")
         try:
-            return open(self._path, "rb", buffering=0)
+            return open_to_follow(self._path)
         except FileNotFoundError:
             return None
 

@@ -4,8 +4,10 @@ import os
 import re
 import time
 from functools import cache
+from typing import BinaryIO
 
 from pybatchd.common.platform.foreign_files import open_plain_file
+from pybatchd.common.platform.user_files import open_without_waiting
 from pybatchd.common.platform.win32 import function
 
 _DRIVE_REMOTE = 4
@@ -79,3 +81,8 @@ def mapped_drive(path: str) -> str:
 @cache
 def _is_remote(drive: str) -> bool:
     return _drive_type(f"{drive}\\") == _DRIVE_REMOTE
+
+
+def open_to_follow(path: str | os.PathLike[str]) -> BinaryIO:
+    """Unbuffered, and such that others may still rename or delete it."""
+    return open(path, "rb", buffering=0, opener=open_without_waiting)
