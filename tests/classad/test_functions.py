@@ -21,6 +21,7 @@ SLOT = ClassAd({"Least": 10, "Cards": Expr("{[Gb = 8], [Gb = 16]}")})
         (r'regexp("a\\z", "a\n")', False),
         ('regexp("x{d}", "")', False),
         ('join(",", {"", "a", "", "b"})', "a,,b"),
+        ('join(",", "", "")', ""),
         ('listToArgs({"a b", ""})', "a' 'b ''"),
         ('argsToList("\'open")', ERROR),
         ('userMap("groups", "ada", "x", "none")', "none"),

@@ -8,7 +8,7 @@ from collections import Counter
 import htcondor2  # noqa: F401  # isort: skip  # Loaded first, it adds its functions to classad2.
 import classad2
 from fuzz.expressions import ATTRIBUTES, Generator, text_of
-from fuzz.known_differences import known_difference
+from fuzz.known_differences import differs_only_in_unary_spacing, known_difference
 
 from pybatchd.common import classad
 
@@ -81,7 +81,11 @@ def first_difference(term):
     if rule := known_difference(term.form, operands):
         return rule, ""
     ours, theirs = _value(_ours, text), _value(_theirs, text)
-    return None if _agree(ours, theirs) else ("", f"{text} gives {ours!r}, not {theirs!r}")
+    if _agree(ours, theirs):
+        return None
+    if differs_only_in_unary_spacing(ours, theirs):
+        return "HTCondor spaces unary operators", ""
+    return "", f"{text} gives {ours!r}, not {theirs!r}"
 
 
 def differences(seed):

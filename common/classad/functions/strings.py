@@ -41,7 +41,7 @@ def _join(run: Run, *values: Value) -> Value:
         return UNDEFINED
     run.spend_characters(len(separator) * len(parts))
     # No separator goes in until there is something in front of it.
-    first = next((index for index, part in enumerate(parts) if part), 0)
+    first = next((index for index, part in enumerate(parts) if part), len(parts))
     return separator.join(parts[first:])
 
 
