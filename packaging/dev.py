@@ -17,6 +17,9 @@ from environments import ROOT, for_developers, for_users
 from lint import run_lint
 from windows import run_windows
 
+# Tests mostly wait for daemons. A file stays with one worker, since its tests may share a pool.
+SIDE_BY_SIDE = ("--numprocesses=3", "--dist=loadfile")
+
 
 def main(arguments: list[str]) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
@@ -25,7 +28,7 @@ def main(arguments: list[str]) -> int:
     if task == "demo" and not rest:
         return run_demo(for_users(), ROOT / "build" / "demo")
     if task == "test":
-        return for_developers().call("-m", "pytest", *rest)
+        return for_developers().call("-m", "pytest", *SIDE_BY_SIDE, *rest)
     if task == "lint" and not rest:
         return run_lint(for_developers())
     if task == "bench":
