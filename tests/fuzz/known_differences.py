@@ -47,6 +47,8 @@ def known_difference(form, operands):
     name = form.partition("(")[0]
     if name in ("substr", "interval") and any(map(_is_past_32_bits, operands[name == "substr" :])):
         return "HTCondor cuts the argument to 32 bits"
+    if form == "({})[{}]" and _is_past_32_bits(operands[1]):
+        return "HTCondor cuts the argument to 32 bits"
     if name == "stringListMax" and _has_no_positive_member(operands[0]):
         return "HTCondor's maximum is never negative"
     if name == "stringListMin" and _has_only_huge_members(operands[0]):
