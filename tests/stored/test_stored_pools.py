@@ -12,7 +12,6 @@ from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere
 from pybatchd.common.wire.messages.shadowing import AppendLog
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.negotiator.usage_file import load_usage
-from pybatchd.daemons.runtime.events import Peer
 from support.events import events_by_job
 from support.jobs import submit_gated, wait_for_runs
 from support.pool import Pool
@@ -44,7 +43,7 @@ def test_a_queue_of_format_1_opens_with_its_jobs_history_runs_events_keys_and_or
     assert (history[-1]["ExitCode"], history[-1]["Note"]) == (7, "caf\udce9")
     assert schedd.jobs()[-1]["PeriodicRemove"] == Expr("Archived =?= true")
     assert (schedd.submit(key="node").clusters[0].id, schedd.submit().clusters[0].id) == (5, 9)
-    (child,) = schedd.ask(Peer(Role.DAGMAN, "", "alice"), WatchChildren(4)).children
+    (child,) = schedd.ask(schedd.connect(Role.DAGMAN, account="alice"), WatchChildren(4)).children
     assert (child.key, child.exit_code) == ("node", 0)
 
     run = "submit-adc8f4ac#3.0#1"

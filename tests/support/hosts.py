@@ -32,7 +32,13 @@ class Lab:
                 # pytest shows this only for a test that failed.
                 lines = path.read_text("utf-8", "replace").splitlines()[-12:]
                 print(f"--- {host.folder.name} {path.name}", *lines, sep="\n")
-        assert [process for host in reversed(self.hosts) for process in host.close()] == []
+        # A job may run in one host's folder under another's starter, so all stop before any is searched.
+        try:
+            for host in reversed(self.hosts):
+                host.stop_if_running()
+        finally:
+            leftovers = [process for host in self.hosts for process in host.close()]
+        assert leftovers == []
 
     def host(self, name, config=""):
         host = Pool(self.folder / name)

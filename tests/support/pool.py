@@ -37,6 +37,7 @@ class Pool:
             _MARK: str(self.folder),
         }
         self._lone_daemons = []
+        self._was_supervised = False
         self.configure("NUM_CPUS = 4\nMEMORY = 4096", name="00-machine")
 
     def configure(self, text, name="50-test"):
@@ -172,19 +173,22 @@ class Pool:
                     found.append(process)
         return [process for process in found if process.pid != os.getpid()]
 
+    def stop_if_running(self):
+        if self.home.pid("master") is not None:
+            self._was_supervised = True
+            self.run("pymaster", "stop", "--fast")
+
     def close(self):
         """Stop the pool, and return what should have gone with it but had to be killed."""
-        was_supervised = self.home.pid("master") is not None
         try:
-            if was_supervised:
-                self.run("pymaster", "stop", "--fast")
+            self.stop_if_running()
             for process in self._lone_daemons:
                 process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(timeout=10)
         finally:
             leftovers = self._kill_leftovers()
-        return leftovers if was_supervised else []
+        return leftovers if self._was_supervised else []
 
     def _kill_leftovers(self):
         killed = []

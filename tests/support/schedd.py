@@ -66,8 +66,9 @@ class ModelSchedd:
         return [each.message for each in effects if isinstance(each, Send) and each.peer is peer]
 
     def ask(self, peer, request):
-        answers = self.tell(peer, request)
+        answers, deadline = self.tell(peer, request), self.time + 600
         while not answers:
+            assert self.time < deadline, f"no answer to {request}"
             self.time += 1
             answers = self.tell(peer)
         return answers[0]
@@ -89,8 +90,8 @@ class ModelSchedd:
             jobs, cursor = jobs + page.jobs, page.next
         return jobs
 
-    def connect(self, role, name="host", dialled=""):
-        peer = Peer(role, name, "pool", dialled)
+    def connect(self, role, name="host", dialled="", account="pool"):
+        peer = Peer(role, name, account, dialled)
         self.step(Connected(peer))
         return peer
 
