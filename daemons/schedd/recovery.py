@@ -58,8 +58,8 @@ class RecoveringSchedd:
     def is_quiet(self) -> bool:
         return self._core.is_quiet
 
-    def answer(self, peer: Peer, query: QueryJobs, now: Now) -> Message:
-        return self._core.answer(peer, query, now)
+    def answer(self, peer: Peer, request: Message, now: Now) -> Message | None:
+        return self._core.answer(peer, request, now)
 
     def shadow_for(self, run: str, ticket: str) -> str | None:
         return self._core.shadow_for(run, ticket)
@@ -83,7 +83,7 @@ class RecoveringSchedd:
                 self._asking.pop(effect.peer, None)
 
     def commit_failed(self, reason: str, now: Now) -> list[Effect]:
-        """For a while we only answer queries."""
+        """For a while we answer only what needs no change."""
         self._cannot_commit, self._retry_at = reason, now.steady + _RETRY_COMMIT_AFTER_S
         self._core = self._build(now)
         effects = [Log("commit_failed", {"reason": reason}, is_warning=True), *self._turn_away(now)]
@@ -142,10 +142,7 @@ class RecoveringSchedd:
         effects = self._cut_off_daemons()
         refusal = Refusal(f"the queue cannot be written: {self._cannot_commit}.", "Free some disk space.")
         for peer, request in self._asking.items():
-            query = request.message
-            effects.append(
-                Send(peer, self.answer(peer, query, now) if isinstance(query, QueryJobs) else refusal)
-            )
+            effects.append(Send(peer, self.answer(peer, request.message, now) or refusal))
         return effects
 
     def _cut_off_daemons(self) -> list[Effect]:

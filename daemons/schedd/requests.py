@@ -43,7 +43,7 @@ class Requests:
     def serve(self, peer: Peer, request: Message) -> None:
         try:
             if isinstance(request, asked.QueryJobs):
-                self._queue.send(peer, self.answer(peer, request))
+                self._queue.send(peer, self._page(peer, request))
             elif peer.account:
                 self._carry_out(peer, caller_of(peer, self._queue), request)
             else:
@@ -58,7 +58,13 @@ class Requests:
             else:
                 self._queue.send(peer, Refusal(error.problem, error.remedy))
 
-    def answer(self, peer: Peer, query: asked.QueryJobs) -> Message:
+    def answer(self, peer: Peer, request: Message) -> Message | None:
+        """None unless the request needs no change: a query, or a submit that is already committed."""
+        if isinstance(request, asked.Submit):
+            return self._submits.earlier_answer(caller_of(peer, self._queue), request)
+        return self._page(peer, request) if isinstance(request, asked.QueryJobs) else None
+
+    def _page(self, peer: Peer, query: asked.QueryJobs) -> Message:
         caller, identity = caller_of(peer, self._queue), self._queue.identity
         try:
             jobs, cursor = page_of(query, caller, self._queue, self._archive)

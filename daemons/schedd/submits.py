@@ -81,12 +81,15 @@ class Submits:
     def disconnected(self, peer: Peer) -> None:
         self._reservations.by_peer.pop(peer, None)
 
+    def earlier_answer(self, caller: Caller, request: Submit) -> Submitted | None:
+        key = _stored_key(caller, request)
+        earlier = self._queue.changes.submissions.get(key) or self._archive.submission(key)
+        return Submitted(request.key, earlier.clusters) if earlier else None
+
     def submit(self, peer: Peer, caller: Caller, request: Submit) -> None:
         queue = self._queue
-        key = f"{caller.user} {request.key}"
-        earlier = queue.changes.submissions.get(key) or self._archive.submission(key)
-        if earlier:
-            queue.send(peer, Submitted(request.key, earlier.clusters))
+        if earlier := self.earlier_answer(caller, request):
+            queue.send(peer, earlier)
             return
         if caller.account and (reason := queue.identity.refuse_owner(caller.user)):
             raise UserError(reason)
@@ -97,7 +100,9 @@ class Submits:
             for job in (job for cluster in clusters for job in cluster.jobs.values()):
                 check_site_rules(job.ad, queue)
         queued = [QueuedCluster(cluster.id, len(cluster.jobs)) for cluster in clusters]
-        queue.changes.submissions[key] = Submission(queued, request.parent, queue.now.wall)
+        queue.changes.submissions[_stored_key(caller, request)] = Submission(
+            queued, request.parent, queue.now.wall
+        )
         queue.changes.next_cluster = self._reservations.next_cluster
         logs: set[UserLog] = set()
         for cluster in clusters:
@@ -231,6 +236,10 @@ class Submits:
             }
             self._logs.record(job, EventType.SUBMIT, {"SubmitHost": self._queue.identity.address, **notes})
         self._queue.log("submitted", cluster.jobs[0], jobs=len(cluster.jobs), owner=cluster.ad["Owner"])
+
+
+def _stored_key(caller: Caller, request: Submit) -> str:
+    return f"{caller.user} {request.key}"
 
 
 def check_size(ad: ClassAd) -> None:

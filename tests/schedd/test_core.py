@@ -5,7 +5,17 @@ import pytest
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.wire.messages.claims import Demand, ReleaseClaim, WatchDemand
-from pybatchd.common.wire.messages.queue import Action, ActOnJobs, EditJobs, Selection
+from pybatchd.common.wire.messages.queue import (
+    Action,
+    ActOnJobs,
+    EditJobs,
+    NewCluster,
+    QueuedCluster,
+    ReserveClusters,
+    Selection,
+    Submit,
+    Submitted,
+)
 from pybatchd.common.wire.messages.runs import (
     ForgetRuns,
     Outcome,
@@ -20,11 +30,11 @@ from pybatchd.common.wire.messages.runs import (
 from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.messages.shadowing import AppendLog
 from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.runtime.events import Received
+from pybatchd.daemons.runtime.events import Now, Received, Send
 from pybatchd.daemons.schedd import policy
 from pybatchd.daemons.schedd.queue import SLICE
 from support.events import events_by_job
-from support.schedd import ModelSchedd, client
+from support.schedd import JOB, ModelSchedd, client
 
 
 @pytest.fixture
@@ -51,6 +61,16 @@ def test_a_submit_that_is_repeated_after_a_crash_queues_its_jobs_once(schedd):
     schedd.act(Action.REMOVE, "1")
     assert schedd.submit(3, key="same") == first
     assert (len(schedd.jobs()), len(schedd.jobs(history=True))) == (0, 3)
+
+
+def test_a_committed_submit_that_waits_for_its_log_is_not_refused_when_the_disk_fills(schedd):
+    cluster = schedd.ask(schedd.alice, ReserveClusters(1)).first
+    new = NewCluster(cluster, ClassAd(JOB | {"UserLog": "/work/log"}), [ClassAd()])
+    assert schedd.tell(schedd.alice, Submit("key", [new])) == []
+
+    effects = schedd.schedd.commit_failed("the disk is full", Now(schedd.time, schedd.time))
+
+    assert Send(schedd.alice, Submitted("key", [QueuedCluster(cluster, 1)])) in effects
 
 
 def test_reports_that_come_again_change_nothing(schedd):
