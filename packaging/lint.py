@@ -10,6 +10,7 @@ from pathlib import Path
 
 from environments import ROOT, SOURCE_FOLDERS, Environment, copy_source
 
+_POSSESSIVE_GROUP = re.compile(r"(?<!\\)\)[*+?]\+")
 _ASKS_FOR_THE_SYSTEM = re.compile(r"\bsys\.platform\b|\bos\.name\b")
 
 
@@ -24,6 +25,7 @@ def run_lint(environment: Environment) -> int:
             options = ("--platform", system, "--cache-dir", cache / system)
             statuses.append(environment.call("-m", "mypy", *options, "pybatchd", cwd=tree))
             statuses.append(subprocess.call([environment.scripts / "lint-imports", "--no-cache"], cwd=tree))
+    statuses.append(_check_patterns())
     statuses.append(_check_that_only_platform_knows_the_system())
     return int(any(statuses))
 
@@ -45,6 +47,14 @@ def _choose_platform_modules(tree: Path, system: str) -> None:
     if system == "win32":
         shutil.rmtree(target / "containers")
         shutil.copytree(source / "windows", target, dirs_exist_ok=True)
+
+
+def _check_patterns() -> int:
+    sources = (path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py"))
+    offenders = [path for path in sources if _POSSESSIVE_GROUP.search(path.read_text(encoding="utf-8"))]
+    for path in offenders:
+        print(f"{path}: a possessive group matches wrongly before Python 3.11.5. Write (?>...) around it.")
+    return len(offenders)
 
 
 def _check_that_only_platform_knows_the_system() -> int:

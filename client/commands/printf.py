@@ -11,9 +11,9 @@ from pybatchd.common.classad import ERROR, UNDEFINED, ClassAd
 from pybatchd.common.errors import UserError
 
 _FORMAT = re.compile(
-    r"""(?P<before>(?:[^%]|%%)*+)
+    r"""(?P<before>(?>(?:[^%]|%%)*))
     (?: %(?P<shape>[-+ #0]*+\d{0,4}(?:\.\d{0,4})?) [hlLqjzt]{0,2} (?P<kind>[diuxXocfFeEgGsvVrRTY])
-        (?P<after>(?:[^%]|%%)*+) )?""",
+        (?P<after>(?>(?:[^%]|%%)*)) )?""",
     re.VERBOSE | re.ASCII,
 )
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "a": "\a", "b": "\b", "f": "\f", "v": "\v", "\\": "\\", '"': '"'}

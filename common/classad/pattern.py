@@ -30,7 +30,7 @@ _RESPELT = {
     rb"\E": b"",
     rb"\H": rb"[^\t ]",
 }
-_PIECE = re.compile(rb"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\{(\d+),?\d*\}|.", re.DOTALL)
+_PIECE = re.compile(rb"\\.|\[\^?\]?(?>(?:\[:\w+:\]|\\.|[^\]\\])*)\]|\{(\d+),?\d*\}|.", re.DOTALL)
 _COUNT = re.compile(rb"\{(\d+)")
 _CAN_HIDE_BRACKETS = re.compile(rb"\(\?[a-zA-Z0-9-]*[x#V]")
 

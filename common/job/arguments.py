@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from pybatchd.common.classad import ClassAd
 
 _PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
-_WORD = re.compile(r"(?:[^ \t\r\n']++|'[^']*+')++")
-_GROUP = re.compile(r"'((?:[^']++|'')*+)'")
+_WORD = re.compile(r"(?>(?:[^ \t\r\n']++|'[^']*+')+)")
+_GROUP = re.compile(r"'((?>(?:[^']++|'')*))'")
 _NEEDS_QUOTES = re.compile(r"[ \t\r\n']")
 
 

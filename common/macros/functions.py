@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from pybatchd.common.macros.expansion import Expansion
 
 _FORMAT = re.compile(
-    r"((?:[^%]|%%)*+)%([-+ #0]*+)(\d{0,9})(?:\.(\d{0,9}))?(?:hh?|ll?|L)?([a-zA-Z])((?:[^%]|%%)*+)", re.ASCII
+    r"((?>(?:[^%]|%%)*))%([-+ #0]*+)(\d{0,9})(?:\.(\d{0,9}))?(?:hh?|ll?|L)?([a-zA-Z])((?>(?:[^%]|%%)*))",
+    re.ASCII,
 )
 _MEASURED_STEPS = 10**12
 _PARSED_CHARS_PER_STEP = 4

@@ -17,7 +17,7 @@ from pybatchd.common.macros.table import MacroTable
 from pybatchd.common.macros.templates import fill_arguments, parse_uses
 
 # The first word, any further words, the operator, and the rest.
-_STATEMENT = re.compile(r"([^\s=:]*+)\s*+((?:[^=:@]|@(?!=))*+)(@=|[=:]|)\s*+(.*)", re.ASCII | re.DOTALL)
+_STATEMENT = re.compile(r"([^\s=:]*+)\s*+((?>(?:[^=:@]|@(?!=))*))(@=|[=:]|)\s*+(.*)", re.ASCII | re.DOTALL)
 _NAME = re.compile(r"[A-Za-z0-9_./]+")
 _BRANCH_WORDS = frozenset({"if", "elif", "else", "endif"})
 

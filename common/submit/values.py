@@ -26,7 +26,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _LITERAL = re.compile(r'(0|[1-9][0-9]{0,17})|"([^"\\]*)"')
 _SIZE = re.compile(r"\+?(?=\.?[0-9])([0-9]{0,18})(?:\.([0-9]{0,3})[0-9]*)?\s*(?:([kmgt])(?:i?b|i)?)?", re.I)
 _NUMBER_WITH_WORD = re.compile(r"[0-9.]+\s*([A-Za-z][A-Za-z ]*)")
-_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
+_QUOTED = re.compile(r'"((?>(?:[^"]++|"")*))"')
 _COMMENT = re.compile(r"\s#")
 _LINUX_SIGNALS = """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT
     STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"""
