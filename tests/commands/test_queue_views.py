@@ -77,7 +77,7 @@ def test_parsl_and_law_can_read_the_queue_and_the_history(queue):
     queue.run("pyrm", "1.2")
     queue.run("pyrm", "1.3")
     assert queue.run("pyq", "1.0", "1.1", "1.2", "99.0", "-af:jr", "JobStatus").stdout == "1.0 1\n1.1 1\n"
-    assert queue.run("pyq", "99", "nobody", "-af", "JobStatus").stdout == ""
+    assert queue.run("pyq", "99", "no_such_owner", "-af", "JobStatus").stdout == ""
     blocks = queue.run("pyhistory", "1.2", "1.3", "-af:lng", "ProcId", "RemoteHost", "-limit", 2).stdout
     assert blocks == "\nProcId = 3\nRemoteHost = undefined\n\nProcId = 2\nRemoteHost = undefined\n"
     assert [ad["ProcId"] for ad in json.loads(queue.run("pyq", "-json", "-const", "ProcId > 0").stdout)] == [
