@@ -43,7 +43,7 @@ def test_holding_and_releasing(queue):
     play(
         queue,
         ("pyrelease -const ProcId==1", 0, "All jobs matching constraint (ProcId == 1) have been released"),
-        ("pyrelease nobody", 1, 'Couldn\'t find/release all jobs of user "nobody"'),
+        ("pyrelease no_one", 1, 'Couldn\'t find/release all jobs of user "no_one"'),
         (f"pyrelease {owner}", 0, f'All jobs of user "{owner}" have been released'),
     )
     assert {job["JobStatus"] for job in queue.queue()} == {JobStatus.IDLE}
