@@ -118,6 +118,28 @@ class Child:
         os.close(self.handle)
 
 
+class _OurPeak:
+    """A child's peak starts at its parent's, so it only says something when it is above ours.
+
+    Our own `ru_maxrss` will not do, since it started at our parent's in the same way.
+    """
+
+    _MARGIN_KIB = 1024
+    _known_kib = 0
+
+    def is_below(self, peak_kib: int) -> bool:
+        if peak_kib > self._known_kib + self._MARGIN_KIB:
+            try:
+                with open("/proc/self/status", "rb") as status:
+                    self._known_kib = int(status.read().partition(b"VmHWM:")[2].split()[0])
+            except (OSError, IndexError):
+                return False
+        return peak_kib > self._known_kib + self._MARGIN_KIB
+
+
+_OUR_PEAK = _OurPeak()
+
+
 def collect(pid: int) -> Ending | None:
     """Reap a child of ours. None if it is still alive, or was reaped before."""
     try:
@@ -126,13 +148,11 @@ def collect(pid: int) -> Ending | None:
         return None
     if not found:
         return None
-    # A child's peak starts at its parent's, so it only says something when it is above ours.
-    is_own_peak = used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
     code = os.waitstatus_to_exitcode(status)
     return Ending(
         code if code >= 0 else None,
         -code if code < 0 else None,
         used.ru_utime,
         used.ru_stime,
-        used.ru_maxrss if is_own_peak else 0,
+        used.ru_maxrss if _OUR_PEAK.is_below(used.ru_maxrss) else 0,
     )

@@ -110,6 +110,16 @@ def test_memory_is_measured_and_held_to_a_stated_request(tracked):
     assert ended.outcome is Outcome.EXITED and 150 < ended.usage.peak_memory_kib / 1024 < 200
 
 
+def test_a_brief_peak_is_seen_by_a_starter_whose_parent_was_larger(bench):
+    ballast = b"x" * (250 << 20)
+    bench.start_starter("JOB_TRACKING = tree")
+    del ballast
+
+    ended = bench.run(**python(HOG.format(150, 0)), MemoryIsDefault=True)
+
+    assert 150 < ended.usage.peak_memory_kib / 1024 < 200
+
+
 def test_the_next_starter_kills_what_a_dead_one_left(tracked, pool):
     run = tracked.launch(f"{SCATTER}; echo $$ > first.pid; exec env -i sleep 600")
     leftovers = [tracked.process_in(f"{name}.pid") for name in ("child", "orphan", "first")]
