@@ -6,7 +6,7 @@ import random
 import stat
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.wire.messages.runs import Outcome, RunUpdate, StopCause
+from pybatchd.common.wire.messages.runs import Outcome, RunStarted, RunUpdate, StopCause
 from support.runs import PlayedSchedd
 from support.waiting import wait_until
 
@@ -207,6 +207,8 @@ def test_an_evicted_job_gets_its_files_back_but_a_held_one_does_not(both, pool):
     job = {"transfer": True, "WhenToTransferOutput": "ON_EXIT_OR_EVICT", "ClusterId": 9}
     for cause in (StopCause.HOLD, StopCause.VACATE):
         run = both.launch(script, Arguments=cause.value, **job)
+        # Until its start is reported, a stop kills a job outright.
+        both.heard(RunStarted, run)
         both.wait_for_text(cause.value)
         assert both.stop(run, cause).outcome is Outcome.STOPPED
         assert pool.read("saved") == ""
