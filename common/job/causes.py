@@ -1,0 +1,32 @@
+"""What can keep a job from running, or have ended it."""
+
+from enum import StrEnum
+
+# How many jobs one request may ask about.
+MOST_EXPLAINED = 500
+
+
+class Cause(StrEnum):
+    # The negotiator's.
+    MATCHED = "matched"
+    NO_MACHINES = "no_machines"
+    NO_FIT = "no_fit"
+    REFUSED = "refused"
+    RESTED = "rested"
+    PAUSED = "paused"
+    BUSY = "busy"
+    FAIR_SHARE = "fair_share"
+    QUOTA = "quota"
+    LIMIT = "limit"
+    # The schedd's.
+    UNJUDGED = "unjudged"
+    START_TIME = "start_time"
+    SETBACK = "setback"
+    STOPPING = "stopping"
+    DAG_THROTTLE = "dag_throttle"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    HELD = "held"
+    FAILED = "failed"
+    REMOVED = "removed"
+    COMPLETED = "completed"
