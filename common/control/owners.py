@@ -18,6 +18,17 @@ def own_account(config: Config, user: str) -> Account | None:
     return find_account(name) if is_trusted else None
 
 
+def find_person(home: Home, name: str) -> Account | None:
+    """None for an account of the system or of the pool."""
+    account = find_account(name)
+    is_persons = account and account.is_a_persons
+    return account if account and is_persons and account.name not in _pools_own(home) else None
+
+
+def _pools_own(home: Home) -> list[str]:
+    return [home.service_account, *home.pool_accounts] if home.is_system else []
+
+
 def refuse_owner(home: Home, config: Config, user: str) -> str:
     """Why this host runs nothing for that owner. Empty if it does."""
     if not home.is_system:
@@ -25,7 +36,7 @@ def refuse_owner(home: Home, config: Config, user: str) -> str:
     if not _is_well_formed(user):
         return f"{user[:MAX_OWNER_BYTES]!r} cannot own jobs: it is not a plain `name@domain`."
     account = own_account(config, user)
-    if account and (not account.is_a_persons or account.name in (home.service_account, *home.pool_accounts)):
+    if account and not find_person(home, account.name):
         return (
             f"a system pool runs no jobs as root or as a system account, and {account.name} is one. "
             "Submit them as an ordinary user."

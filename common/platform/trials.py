@@ -1,0 +1,61 @@
+"""Trying what a pool needs from this host, for `pymaster doctor`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+from pybatchd.common.home import Home
+from pybatchd.common.platform.account import account_name
+from pybatchd.common.platform.containers.cgroups import Cgroups, possible_layouts, remove_cgroup
+from pybatchd.common.platform.local_accounts import find_account
+from pybatchd.common.platform.ownership import changeable_by_others
+from pybatchd.common.platform.trial import Trial, TrialFailedError, attempt, try_share
+
+__all__ = ["Trial", "run_trials"]
+
+
+def run_trials(home: Home, shares: Sequence[str]) -> Iterator[Trial]:
+    """Leaves nothing behind. `shares` are folders that jobs must be able to read."""
+    yield attempt("process handles", _try_process_handle, "Use Linux 5.3 or newer, and allow pidfd_open.")
+    yield attempt("job containers", _try_cgroups, "")
+    if home.is_system:
+        yield attempt("accounts", lambda: _try_accounts(home), "Run `pymaster install` again.")
+        yield attempt("root's files", lambda: _try_files(home), "Let only root write there.")
+    for path in shares:
+        yield try_share(path, account_name())
+
+
+def _try_process_handle() -> str:
+    os.close(os.pidfd_open(os.getpid()))
+    return "a signal cannot hit a reused pid"
+
+
+def _try_cgroups() -> str:
+    for layout in possible_layouts(f"pybatchd-trial-{os.urandom(6).hex()}"):
+        try:
+            Cgroups(layout)
+        except OSError:
+            continue
+        finally:
+            for folder in layout.folders:
+                remove_cgroup(folder)
+        memory = "limited by the kernel" if layout.memory else "polled"
+        return f"this session can make cgroups (version {layout.version}), and memory is {memory}"
+    return "this session can make no cgroup, so its jobs are followed as process trees, and memory is polled"
+
+
+def _try_accounts(home: Home) -> str:
+    for name in (home.service_account, *home.pool_accounts):
+        account = find_account(name)
+        if account is None or account.is_privileged:
+            raise TrialFailedError(f"{name} is missing, or has root's rights")
+    return f"{home.service_account} and {len(home.pool_accounts)} pool accounts are there"
+
+
+def _try_files(home: Home) -> str:
+    for path in (home.accounts_file, home.config_folder, sys.executable, __file__):
+        if part := changeable_by_others(path):
+            raise TrialFailedError(f"others than root can change {part}")
+    return "only root can change the pool's code and configuration"
