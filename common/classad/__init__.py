@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from pybatchd.common.classad.ad import ClassAd, load_evaluator
 from pybatchd.common.classad.literals import quote
@@ -103,7 +104,15 @@ def decide(
 
 def matches(a: ClassAd, b: ClassAd, now: float | None = None) -> bool:
     """Whether the Requirements of each ad hold against the other."""
-    return holds(a.find("requirements"), a, b, now) and holds(b.find("requirements"), b, a, now)
+    accepts = _load_matcher()
+    return accepts(a, b, now) and accepts(b, a, now)
+
+
+@cache
+def _load_matcher() -> Callable[[ClassAd, ClassAd, float | None], bool]:
+    from pybatchd.common.classad.evaluator import accepts
+
+    return accepts
 
 
 def referenced_closure(ad: ClassAd, names: Iterable[str]) -> set[str]:

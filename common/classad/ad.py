@@ -51,10 +51,12 @@ class ClassAd:
 
     def find(self, key: str) -> Attribute | None:
         """Like `get`, for a name that is already in lower case."""
-        spelling = self._spellings.get(key)
-        if spelling is not None:
-            return self.stored[spelling]
-        return None if self.parent is None else self.parent.find(key)
+        ad: ClassAd | None = self
+        while ad is not None:
+            if key in ad._spellings:
+                return ad.stored[ad._spellings[key]]
+            ad = ad.parent
+        return None
 
     def __getitem__(self, name: str) -> Attribute:
         attribute = self.get(name)
@@ -89,11 +91,15 @@ class ClassAd:
         return self._spellings
 
     def update(self, mapping: Mapping[str, Attribute] | ClassAd) -> None:
+        stored = self.stored
         for name, attribute in mapping.items():
-            self[name] = attribute
+            if name in stored:
+                stored[name] = attribute
+            else:
+                self[name] = attribute
 
     def __contains__(self, name: str) -> bool:
-        return self.get(name) is not None
+        return name in self.stored or self.find(name.lower()) is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.flat())
@@ -113,6 +119,11 @@ class ClassAd:
         if self.parent is None:
             return dict(self.stored)
         merged = self.parent.flat()
+        if self.parent.parent is None:
+            overridden = self._spellings.keys() & self.parent._spellings.keys()
+            alike = merged | self.stored
+            if len(alike) == len(merged) + len(self.stored) - len(overridden):
+                return alike
         for key, name in self._spellings.items():
             inherited = self.parent._spelling(key)
             merged[name if inherited is None else inherited] = self.stored[name]
@@ -150,6 +161,8 @@ class ClassAd:
     def string(
         self, name: str, default: str = "", *, target: ClassAd | None = None, now: float | None = None
     ) -> str:
+        if type(plain := self.stored.get(name)) is str:
+            return plain
         value = self.evaluate(name, target, now)
         return value if isinstance(value, str) else default
 
@@ -157,6 +170,8 @@ class ClassAd:
         self, name: str, default: int = 0, *, target: ClassAd | None = None, now: float | None = None
     ) -> int:
         """As in HTCondor, a real is cut to its whole part and a boolean is 0 or 1."""
+        if type(plain := self.stored.get(name)) is int:
+            return plain
         value = self.evaluate(name, target, now)
         if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return int(value)

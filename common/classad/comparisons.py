@@ -5,13 +5,17 @@ Each reads a plain attribute straight from its ad, and calls the operand's own c
 
 from __future__ import annotations
 
+from typing import cast
+
 from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.limits import FREE_CHARACTERS
 from pybatchd.common.classad.literals import fold_case
 from pybatchd.common.classad.operators import BINARY, ORDERINGS
 from pybatchd.common.classad.runtime import Code, Run
 from pybatchd.common.classad.tree import Literal, Name, Node, Select, scope_of
-from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Special, Value
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, Special, Value
+
+_NO_NAME = cast(str, None)
 
 
 def compile_comparison(operator: str, nodes: tuple[Node, Node], left: Code, right: Code) -> Code | None:
@@ -28,13 +32,13 @@ def compile_comparison(operator: str, nodes: tuple[Node, Node], left: Code, righ
     return _with_number(operator, first, left, second.value)
 
 
-def _place(node: Node) -> tuple[bool, str | None]:
-    """Whether a plain reference looks in TARGET first, and the name that it looks for."""
+def _place(node: Node) -> tuple[bool, str]:
+    """Whether a plain reference looks in TARGET first, and its name. Anything else has one that no ad has."""
     if isinstance(node, Name) and not node.outermost:
         return False, node.name
     if isinstance(node, Select) and scope_of(node) in ("my", "target"):
         return scope_of(node) == "target", node.name
-    return False, None
+    return False, _NO_NAME
 
 
 def _identity(same: bool, left: Code, right: Value) -> Code:
@@ -52,15 +56,13 @@ def _with_operand(operator: str, left_node: Node, right_node: Node, left: Code, 
     (left_in_target, left_name), (right_in_target, right_name) = _place(left_node), _place(right_node)
 
     def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
-        first: Value | Attribute | None = left_name and (target if left_in_target else my).stored.get(
-            left_name
-        )
-        second: Value | Attribute | None = right_name and (target if right_in_target else my).stored.get(
-            right_name
-        )
-        if type(first) is not int:
+        first: Value | Attribute = (target if left_in_target else my).stored.get(left_name, UNDEFINED)
+        second: Value | Attribute = (target if right_in_target else my).stored.get(right_name, UNDEFINED)
+        if type(first) is int and type(second) is int:
+            return ordering(first, second)
+        if first is UNDEFINED or type(first) is Expr:
             first = left(my, target, run)
-        if type(second) is not int:
+        if second is UNDEFINED or type(second) is Expr:
             second = right(my, target, run)
         if type(first) is int and type(second) is int:
             return ordering(first, second)
@@ -79,7 +81,7 @@ def _with_number(operator: str, node: Node, left: Code, right: float) -> Code:
     in_target, name = _place(node)
 
     def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
-        if name and type(attribute := (target if in_target else my).stored.get(name)) is kind:
+        if type(attribute := (target if in_target else my).stored.get(name)) is kind:
             return ordering(attribute, right)
         value = left(my, target, run)
         return ordering(value, right) if type(value) is kind else general(value, right)
@@ -95,7 +97,7 @@ def _with_string(operator: str, node: Node, left: Code, right: str) -> Code:
     telling = len(folded) + 1
 
     def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
-        value: Value | Attribute | None = (target if in_target else my).stored.get(name) if name else None
+        value: Value | Attribute | None = (target if in_target else my).stored.get(name)
         if type(value) is not str and type(value := left(my, target, run)) is not str:
             return UNDEFINED if value is UNDEFINED else ERROR
         return if_equal if value == right else ordering(fold_case(value[:telling]), folded)

@@ -124,7 +124,14 @@ def _chain(chain: Chain) -> Code:
         nodes = _folded(chain.operands[0]), _folded(chain.operands[1])
         if comparison := compile_comparison(operator, nodes, *operands):
             return comparison
+        if isinstance(nodes[1], Literal) and not isinstance(nodes[1].value, str):
+            return _with_constant(operator, operands[0], nodes[1].value)
     return _left_to_right(chain.operators, operands)
+
+
+def _with_constant(operator: str, left: Code, right: Value) -> Code:
+    apply = BINARY[operator]
+    return lambda my, target, run: apply(left(my, target, run), right)
 
 
 def _folded(node: Node) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.allowance import Allowance
 from pybatchd.common.classad.runtime import NO_AD, PROGRAMS, AbortError, Run
 from pybatchd.common.classad.values import ERROR, Attribute, Expr, Value
 
@@ -19,4 +20,21 @@ def evaluate(attribute: Attribute, my: ClassAd | None, target: ClassAd | None, n
     except (AbortError, RecursionError, OverflowError):
         return ERROR
     finally:
-        run.settle_up()
+        if Allowance.in_force:
+            run.settle_up()
+
+
+def accepts(my: ClassAd, target: ClassAd, now: float | None) -> bool:
+    """Whether its Requirements hold: `holds` without the detours, since matching does little else."""
+    value = my.stored.get("Requirements") or my.find("requirements")
+    if isinstance(value, Expr):
+        run, code = Run(now), PROGRAMS[value.text].code
+        try:
+            answer = code(my, target, run)
+        except (AbortError, RecursionError, OverflowError):
+            return False
+        finally:
+            if Allowance.in_force:
+                run.settle_up()
+        return answer is True or (isinstance(answer, (int, float)) and answer != 0)
+    return isinstance(value, (int, float)) and value != 0

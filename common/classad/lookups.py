@@ -18,22 +18,24 @@ from pybatchd.common.classad.runtime import (
     select,
     special_name,
 )
+from pybatchd.common.classad.tree import SCOPE_NAMES
 from pybatchd.common.classad.values import UNDEFINED, Expr, Value
 
 
 def read_unscoped(name: str) -> Code:
     key = name.lower()
+    is_special = key == "currenttime" or key in SCOPE_NAMES
 
     def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
         attribute = my.stored.get(name)
         if attribute is None and (attribute := my.find(key)) is None:
-            if isinstance(my, NestedAd):
+            if type(my) is not ClassAd and isinstance(my, NestedAd):
                 found = find_unscoped(key, my, target)
                 return special_name(key, my, target, run) if found is None else run.value_of(found)
             if key == "currenttime" or (attribute := target.find(key)) is None:
-                return special_name(key, my, target, run)
+                return special_name(key, my, target, run) if is_special else UNDEFINED
             my, target = target, my
-        return run.enter(PROGRAMS[attribute.text], my, target) if isinstance(attribute, Expr) else attribute
+        return run.enter(PROGRAMS[attribute.text], my, target) if type(attribute) is Expr else attribute
 
     return read
 
@@ -45,7 +47,7 @@ def read_my(name: str) -> Code:
         attribute = my.stored.get(name)
         if attribute is None and (attribute := my.find(key)) is None:
             return select(my, key, my, target, run)
-        return run.enter(PROGRAMS[attribute.text], my, target) if isinstance(attribute, Expr) else attribute
+        return run.enter(PROGRAMS[attribute.text], my, target) if type(attribute) is Expr else attribute
 
     return read
 
@@ -57,7 +59,7 @@ def read_target(name: str) -> Code:
         attribute = target.stored.get(name)
         if attribute is None and (attribute := target.find(key)) is None:
             return UNDEFINED if target is NO_AD else special_name(key, target, outermost(my), run)
-        if isinstance(attribute, Expr):
+        if type(attribute) is Expr:
             return run.enter(PROGRAMS[attribute.text], target, my if type(my) is ClassAd else outermost(my))
         return attribute
 

@@ -32,9 +32,12 @@ class AbortError(Exception):
     """Ends a whole evaluation, even inside isError. A circular reference ends as one that is too deep."""
 
 
-class Program(NamedTuple):
-    code: Code
-    steps: int
+class Program:
+    __slots__ = ("code", "steps")
+
+    def __init__(self, code: Code, steps: int) -> None:
+        self.code = code
+        self.steps = steps
 
 
 def _compile(text: str) -> Program:
@@ -122,11 +125,10 @@ class Run:
         self.spend(count // CHARACTERS_PER_STEP)
 
     def enter(self, program: Program, my: ClassAd, target: ClassAd) -> Value:
-        code, steps = program
-        self.steps_left -= steps
-        depth = self.depth
-        if self.steps_left < 0 or depth > MAX_REFERENCE_DEPTH:
-            raise AbortError(TOO_MANY_STEPS if self.steps_left < 0 else TOO_DEEP)
+        self.steps_left = steps_left = self.steps_left - program.steps
+        depth, code = self.depth, program.code
+        if steps_left < 0 or depth > MAX_REFERENCE_DEPTH:
+            raise AbortError(TOO_MANY_STEPS if steps_left < 0 else TOO_DEEP)
         self.depth = depth + 1
         value = code(my, target, self)
         self.depth = depth

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias, final
 
 if TYPE_CHECKING:
     from pybatchd.common.classad.ad import ClassAd
@@ -45,6 +45,7 @@ class RelTime(NamedTuple):
     seconds: float
 
 
+@final
 class Expr:
     """An expression, kept as text until someone evaluates it."""
 

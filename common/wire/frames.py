@@ -20,7 +20,12 @@ _EXPRESSION_TYPE = 1
 # Lone surrogates stand for the bytes of file names that are not UTF-8.
 _KEEP_SURROGATES = "surrogatepass"
 
+_LARGEST_KEPT_BUFFER_BYTES = 2**18
+_LONGEST_SHARED_BYTES = 4096
+
 Fields = dict[str, Any]
+_spare_packers: list[msgpack.Packer] = []
+_field_names: dict[type, tuple[str, ...]] = {}
 
 
 class ProtocolError(Exception):
@@ -32,7 +37,14 @@ class FrameTooLargeError(Exception):
 
 
 def pack(value: object) -> bytes:
-    packed: bytes = msgpack.packb(value, default=_to_plain, unicode_errors=_KEEP_SURROGATES)
+    # A packer is costly to make, and serves one thread at a time.
+    try:
+        packer = _spare_packers.pop()
+    except IndexError:
+        packer = msgpack.Packer(default=_to_plain, unicode_errors=_KEEP_SURROGATES)
+    packed: bytes = packer.pack(value)
+    if len(packed) <= _LARGEST_KEPT_BUFFER_BYTES:
+        _spare_packers.append(packer)
     return packed
 
 
@@ -85,14 +97,17 @@ class FrameReader:
 
 
 def _to_plain(value: object) -> object:
-    if isinstance(value, Expr):
+    if type(value) is Expr:
         return _to_extension(value.text)
+    if names := _field_names.get(type(value)):
+        return {name: getattr(value, name) for name in names}
     if isinstance(value, ClassAd):
-        return value.flat()
+        return value.stored if value.parent is None else value.flat()
     # A typed message or record. Reading the attribute spares commands the import of attrs.
     fields = getattr(value, "__attrs_attrs__", None)
     if fields is None:
         raise TypeError(f"{value!r} cannot travel on the wire")
+    _field_names[type(value)] = tuple(field.name for field in fields)
     return {field.name: getattr(value, field.name) for field in fields}
 
 
@@ -104,4 +119,12 @@ def _to_extension(text: str) -> msgpack.ExtType:
 def _from_extension(code: int, data: bytes) -> Expr:
     if code != _EXPRESSION_TYPE:
         raise ValueError(f"unknown extension type {code}")
+    return _shared_expression(data) if len(data) <= _LONGEST_SHARED_BYTES else _to_expression(data)
+
+
+def _to_expression(data: bytes) -> Expr:
     return Expr(data.decode("utf-8", _KEEP_SURROGATES))
+
+
+# Most ads repeat a few expressions, which are then decoded, hashed and stored once.
+_shared_expression = lru_cache(maxsize=1024)(_to_expression)

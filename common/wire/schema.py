@@ -45,6 +45,7 @@ _Check = Callable[[Any], Any]
 # Each message by name, with the roles that may send it.
 SENDERS: dict[str, tuple[type[Message], frozenset[Role]]] = {}
 _ATTRIBUTE_TYPES = {bool, int, float, str, Expr}
+_SELF_EVIDENT: frozenset[type] = frozenset({bool, int, str, bytes, types.NoneType})
 
 
 def sent_by(*roles: Role) -> Callable[[_Kind], _Kind]:
@@ -72,14 +73,15 @@ def decode(kind: str, fields: Fields, sender: Role) -> Message:
 
 def to_record(kind: type[_Record], fields: object) -> _Record:
     """Build a message or record from its plain form. An unknown field is refused: it may be a limit."""
-    checks = _field_checks(typing.cast(type, kind))
+    plain_types, checks = _field_checks(typing.cast(type, kind))
     if type(fields) is not dict:
         raise ProtocolError(f"{kind.__name__} is not a map")
     name = ""
-    checked = {}
+    checked = fields.copy()
     try:
         for name, value in fields.items():
-            checked[name] = checks[name](value)
+            if type(value) not in plain_types[name]:
+                checked[name] = checks[name](value)
     except KeyError:
         raise ProtocolError(f"{kind.__name__} has no field {name[:80]!r}") from None
     except ValueError as error:
@@ -91,13 +93,22 @@ def to_record(kind: type[_Record], fields: object) -> _Record:
 
 
 @cache
-def _field_checks(kind: type) -> dict[str, _Check]:
-    return {name: _check_for(hint) for name, hint in typing.get_type_hints(kind).items()}
+def _field_checks(kind: type) -> tuple[dict[str, frozenset[type]], dict[str, _Check]]:
+    """For each field, the types that need no further look, and the check for any other."""
+    hints = typing.get_type_hints(kind)
+    return (
+        {name: _SELF_EVIDENT.intersection(_choices(hint)) for name, hint in hints.items()},
+        {name: _check_for(hint) for name, hint in hints.items()},
+    )
+
+
+def _choices(hint: Any) -> tuple[Any, ...]:
+    return typing.get_args(hint) if typing.get_origin(hint) in (types.UnionType, typing.Union) else (hint,)
 
 
 def _check_for(hint: Any) -> _Check:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
+    if len(_choices(hint)) > 1:
         (present,) = (_check_for(argument) for argument in arguments if argument is not types.NoneType)
         return lambda value: None if value is None else present(value)
     if origin is list:
@@ -127,7 +138,7 @@ def _exactly(kind: type) -> _Check:
 
 
 def _to_float(value: object) -> float:
-    if not isinstance(value, int | float) or not math.isfinite(value):
+    if not isinstance(value, (float, int)) or not math.isfinite(value):
         raise ValueError("is not a finite number")
     return float(value)
 
