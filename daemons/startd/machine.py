@@ -114,7 +114,7 @@ class Machine:
         self.slots[slot.name] = slot
         self._show_size(slot)
 
-    def carve(self, parent: Slot, request: dict[str, int]) -> Slot:
+    def carve(self, parent: Slot, request: dict[str, int], job: ClassAd | None = None) -> Slot:
         size = {name: _rounded_up(name, amount, parent) for name, amount in request.items()}
         siblings = self.children(parent)
         assigned = {}

@@ -202,3 +202,5 @@ class RunEnded(Message):
     hold_code: int = 0
     hold_subcode: int = 0
     output_bytes: int = 0
+    # The last lines of its standard error, unless it succeeded.
+    stderr_tail: str = ""
