@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import attrs
 
 from pybatchd.common.classad import ClassAd, Expr, unparse
@@ -67,6 +69,14 @@ class Run:
     later_events: list[LaterEvent] = attrs.Factory(list)
 
 
+class Tally(NamedTuple):
+    """What the census has counted a job as."""
+
+    status: JobStatus
+    batch: str
+    size: int
+
+
 @attrs.define(eq=False)
 class Cluster:
     id: int
@@ -74,6 +84,10 @@ class Cluster:
     key: str
     parent: int | None
     jobs: dict[int, Job] = attrs.Factory(dict)
+
+    def proc_range(self) -> tuple[int, int]:
+        """The first and the last that are queued."""
+        return min(self.jobs), max(self.jobs)
 
 
 @attrs.define(eq=False)
@@ -90,6 +104,12 @@ class Job:
     # Counts the changes of status and the runs.
     version: int = 0
     run: Run | None = None
+    tally: Tally | None = None
+
+    @property
+    def size(self) -> int:
+        """How many jobs this stands for."""
+        return 1
 
     @property
     def universe(self) -> Universe:

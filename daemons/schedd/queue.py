@@ -13,6 +13,7 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.workers import worker_name
 from pybatchd.common.wire.schema import Message
 from pybatchd.daemons.runtime.events import Close, Log, Now, Peer, Send, WantWorkers
+from pybatchd.daemons.schedd.census import Census
 from pybatchd.daemons.schedd.job import Cluster, Job
 from pybatchd.daemons.schedd.records import Changes, Stored
 from pybatchd.daemons.schedd.settings import Settings
@@ -48,6 +49,7 @@ class Queue:
         self.now = now
         self.clusters: dict[int, Cluster] = {}
         self.job_counts: Counter[str] = Counter()
+        self.census = Census()
         self.children: dict[int, dict[Cluster, None]] = {}
         self.exclusive: dict[tuple[str, str], Cluster] = {}
         self.changes = Changes()
@@ -131,6 +133,12 @@ class Queue:
                 found += cluster.jobs.values()
                 pending.append(cluster.id)
         return found
+
+    def counted(self) -> Census:
+        """The census, with the changes of this step so far."""
+        for job in self.unsettled:
+            self.census.note(job, job in self)
+        return self.census
 
     def next_serial(self) -> int:
         self._next_serial += 1

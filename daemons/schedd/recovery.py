@@ -9,7 +9,6 @@ from __future__ import annotations
 import traceback
 
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.wire.messages.queue import QueryJobs
 from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.schema import Message, Role
 from pybatchd.daemons.runtime.events import (
@@ -26,6 +25,7 @@ from pybatchd.daemons.runtime.events import (
 from pybatchd.daemons.schedd.core import Event, Schedd, StepError
 from pybatchd.daemons.schedd.queue import Effect, Identity
 from pybatchd.daemons.schedd.records import Changes
+from pybatchd.daemons.schedd.requests import Query
 from pybatchd.daemons.schedd.settings import Settings
 from pybatchd.daemons.schedd.store import Store
 from pybatchd.daemons.schedd.submits import Reservations
@@ -129,7 +129,7 @@ class RecoveringSchedd:
         # We cannot tell which request led to a failure while settling, so only queries are tried again.
         for peer, request in self._asking.items():
             is_innocent = error.event is not None and any(request is event for event in events)
-            if request is not error.event and (is_innocent or isinstance(request.message, QueryJobs)):
+            if request is not error.event and (is_innocent or isinstance(request.message, Query)):
                 self._to_replay.append(request)
             elif any(request is event for event in events):
                 effects.append(Send(peer, Refusal(f"the request failed on {fault}.", "Nothing was changed.")))

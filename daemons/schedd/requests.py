@@ -28,6 +28,8 @@ from pybatchd.daemons.schedd.user_logs import UserLogs
 
 _LONGEST_REASON = 4096
 
+Query = asked.QueryJobs | asked.CountJobs
+
 
 @attrs.define
 class Requests:
@@ -42,8 +44,8 @@ class Requests:
 
     def serve(self, peer: Peer, request: Message) -> None:
         try:
-            if isinstance(request, asked.QueryJobs):
-                self._queue.send(peer, self._page(peer, request))
+            if isinstance(request, Query):
+                self._queue.send(peer, self._look_up(peer, request))
             elif peer.account:
                 self._carry_out(peer, caller_of(peer, self._queue), request)
             else:
@@ -62,7 +64,13 @@ class Requests:
         """None unless the request needs no change: a query, or a submit that is already committed."""
         if isinstance(request, asked.Submit):
             return self._submits.earlier_answer(caller_of(peer, self._queue), request)
-        return self._page(peer, request) if isinstance(request, asked.QueryJobs) else None
+        return self._look_up(peer, request) if isinstance(request, Query) else None
+
+    def _look_up(self, peer: Peer, query: Query) -> Message:
+        if isinstance(query, asked.QueryJobs):
+            return self._page(peer, query)
+        counts = [asked.OwnersJobs(*each) for each in self._queue.counted().by_owner()]
+        return asked.JobCounts(counts, self._queue.identity.name)
 
     def _page(self, peer: Peer, query: asked.QueryJobs) -> Message:
         caller, identity = caller_of(peer, self._queue), self._queue.identity

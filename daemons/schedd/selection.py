@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from pybatchd.common.classad import ClassAd, Expr, ParseError, holds, parse_line_form
 from pybatchd.common.classad.allowance import Allowance
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.wire.messages.queue import Selection
-from pybatchd.daemons.schedd.job import Job
+from pybatchd.daemons.schedd.job import Cluster, Job
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.rights import Caller
 
-_START = JobId(0, -1)
 _SELECTION_STEPS = 20_000_000
 
 
@@ -24,6 +23,9 @@ class Selector:
         self._now = now
         self._owners = set(selection.owners)
         self._ids = set(map(_parse_id, selection.ids))
+        self._procs: dict[int, list[int]] = {}
+        for cluster, proc in self._ids:
+            self._procs.setdefault(cluster, []).extend(() if proc is None else (proc,))
         self._constraint = _parse_constraint(selection.constraint) if selection.constraint.strip() else None
 
     @property
@@ -36,23 +38,30 @@ class Selector:
             return False
         return self._constraint is None or holds(self._constraint, ad, now=self._now)
 
-    def candidates(self, queue: Queue, after: JobId = _START) -> Iterator[Job]:
-        """Jobs in order of id, among them all that are selected."""
-        wanted: dict[int, list[int | None]] = {}
-        for cluster_id, proc in self.only_ids:
-            wanted.setdefault(cluster_id, []).append(proc)
-        cluster_ids = sorted(wanted.keys() & queue.clusters.keys() if wanted else queue.clusters)
-        for cluster_id in cluster_ids[bisect_left(cluster_ids, after.cluster) :]:
-            jobs, named = queue.clusters[cluster_id].jobs, wanted.get(cluster_id, [None])
-            procs = list(jobs) if None in named else sorted(proc for proc in named if proc is not None)
-            first = bisect_left(procs, after.proc + 1) if cluster_id == after.cluster else 0
-            yield from (jobs[proc] for proc in procs[first:] if proc in jobs)
+    def clusters(self, queue: Queue, first: int = 0) -> Iterator[Cluster]:
+        """In order of id, among them all that have selected jobs."""
+        named = self._procs.keys() & queue.clusters.keys() if self.only_ids else queue.clusters
+        ids = sorted(named)
+        return (queue.clusters[each] for each in ids[bisect_left(ids, first) :])
+
+    def names_all_of(self, cluster: Cluster) -> bool:
+        if not (self._ids or self._owners) or (cluster.id, None) in self._ids:
+            return True
+        return cluster.ad.get("Owner") in self._owners or cluster.ad.get("User") in self._owners
+
+    def takes_all_of(self, cluster: Cluster) -> bool:
+        return self._constraint is None and self.names_all_of(cluster)
+
+    def candidates(self, cluster: Cluster, first: int = 0) -> Iterator[Job]:
+        """The jobs that are named, from proc `first` on."""
+        procs = sorted(cluster.jobs if self.names_all_of(cluster) else self._procs.get(cluster.id, ()))
+        return (cluster.jobs[proc] for proc in procs[bisect_left(procs, first) :] if proc in cluster.jobs)
 
     def select(self, queue: Queue) -> list[Job]:
         """The jobs to act on. Naming another's job is refused; a mere constraint passes it over."""
         selected = []
         with Allowance(_SELECTION_STEPS) as allowance:
-            for job in self.candidates(queue):
+            for job in (job for cluster in self.clusters(queue) for job in self.candidates(cluster)):
                 if not self._caller.owns(job.ad):
                     if self._is_named(job.ad):
                         self._caller.must_own(job)

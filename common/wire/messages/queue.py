@@ -101,6 +101,9 @@ class QueryJobs(Message):
     cursor: str = ""
     # At most this many in the page.
     limit: int | None = None
+    # An ad may then stand for many jobs of one cluster that have one status and one JobBatchName. It says
+    # how many in JobCount, and they lie from ProcId to LastProcId. An ad without JobCount is one job.
+    summary: bool = False
 
 
 @_answer
@@ -112,6 +115,26 @@ class JobPage(Message):
     schedd: str
     # What users should know, such as a log that cannot be written.
     warnings: list[str]
+
+
+@_request
+@attrs.define
+class CountJobs(Message):
+    """The totals of the queue. They leave out the managers and scripts of DAGs."""
+
+
+@attrs.define
+class OwnersJobs:
+    owner: str
+    status: int
+    jobs: int
+
+
+@_answer
+@attrs.define
+class JobCounts(Message):
+    counts: list[OwnersJobs]
+    schedd: str
 
 
 class Action(StrEnum):

@@ -1,0 +1,65 @@
+"""Running counts of the queue, so that no summary has to look at every job."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import lru_cache
+from typing import TypeVar
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.daemons.schedd.job import Cluster, Job, Tally
+
+_Key = TypeVar("_Key")
+
+_DAG_MACHINERY = ("CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript")
+_shared_tally = lru_cache(maxsize=256)(Tally)
+
+
+class Census:
+    def __init__(self) -> None:
+        self._by_owner: Counter[tuple[str, int]] = Counter()
+        # By status and batch name. A cluster of one job is its own summary.
+        self._by_cluster: dict[Cluster, Counter[tuple[int, str]]] = {}
+
+    def note(self, job: Job, is_queued: bool) -> None:
+        before = job.tally
+        job.tally = _shared_tally(job.status, job.ad.string("JobBatchName"), job.size) if is_queued else None
+        if job.tally == before:
+            return
+        if before:
+            self._count(job.cluster, before, -before.size)
+        if job.tally:
+            self._count(job.cluster, job.tally, job.size)
+
+    def by_owner(self) -> list[tuple[str, int, int]]:
+        return sorted((owner, status, jobs) for (owner, status), jobs in self._by_owner.items())
+
+    def summary_of(self, cluster: Cluster) -> list[ClassAd]:
+        """An ad for each status, or none if the jobs must speak for themselves."""
+        counts = self._by_cluster.get(cluster)
+        if not counts or len({name for _, name in counts}) > 1:
+            return []
+        first, last = cluster.proc_range()
+        return [
+            ClassAd(
+                {"ProcId": first, "LastProcId": last, "JobStatus": status, "JobCount": jobs}
+                | ({"JobBatchName": name} if name else {}),
+                cluster.ad,
+            )
+            for (status, name), jobs in sorted(counts.items())
+        ]
+
+    def _count(self, cluster: Cluster, tally: Tally, change: int) -> None:
+        if not any(name in cluster.ad.stored for name in _DAG_MACHINERY):
+            _add(self._by_owner, (cluster.ad.string("Owner"), tally.status.value), change)
+        if cluster.ad.get("TotalSubmitProcs") != 1:
+            counts = self._by_cluster.get(cluster) or self._by_cluster.setdefault(cluster, Counter())
+            _add(counts, (tally.status.value, tally.batch), change)
+            if not counts:
+                del self._by_cluster[cluster]
+
+
+def _add(counts: Counter[_Key], key: _Key, change: int) -> None:
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]
