@@ -8,21 +8,22 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.commands.display import printable
+from pybatchd.commands.queueing import queue_files
 from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common import textfile
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import load_config
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.home import Home
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit
 from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
-from pybatchd.common.wire.client import Target
 
 COMMAND = Command(
     "pysubmit",
@@ -50,8 +51,6 @@ COMMAND = Command(
 _DASH = "-"
 _MACRO_NAME = re.compile(r"[A-Za-z0-9_./]+")
 
-_Expand = Callable[[Callable[[], int]], list[Cluster]]
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     return COMMAND.run(_submit, argv)
@@ -64,47 +63,27 @@ def _submit(arguments: Arguments) -> int:
     names = [word for word in arguments.words if "=" not in word] + arguments.values("file")
     _check_dry_run(arguments, names)
     files = _read_files(names, _context(arguments, target.home)._replace(spool=is_spooled))
-    clusters: list[Cluster] = []
+    doubts: list[str] = []
 
-    def expand(next_cluster_id: Callable[[], int]) -> list[Cluster]:
-        clusters[:] = [cluster for file in files for cluster in file.clusters(next_cluster_id)]
+    def check(clusters: list[Cluster]) -> None:
         if len(clusters) > 1 and arguments.has("single-cluster"):
             raise UserError(f"these jobs make {len(clusters)} clusters.", "Leave out -single-cluster.")
-        return clusters
 
-    is_whole = True
     if arguments.has("dry-run"):
-        expand(itertools.count(1).__next__)
-    elif is_spooled:
-        is_whole = _queue_and_spool(target, expand, clusters)
+        next_id = itertools.count(1).__next__
+        clusters, is_whole = [cluster for file in files for cluster in file.clusters(next_id)], True
+        check(clusters)
     else:
-        _queue(target, expand, clusters)
-        _create_logs(clusters)
-    for file in files:
-        for notice in file.warnings:
-            warn(notice)
+        clusters, is_whole = queue_files(
+            target, files, is_spooled=is_spooled, check=check, on_warning=doubts.append
+        )
+    for notice in (notice for file in files for notice in file.warnings):
+        warn(notice)
     _report(clusters, arguments, from_dash=_DASH in names)
+    for doubt in doubts:
+        sys.stdout.flush()
+        warn(Notice("\n".join(map(printable, doubt.splitlines()))))
     return 0 if is_whole else 1
-
-
-def _queue(target: Target, expand: _Expand, clusters: list[Cluster]) -> None:
-    from pybatchd.common.wire.submitting import submit
-
-    # After a lost answer, the ids are those of the attempt that the schedd committed.
-    queued = submit(target, expand)
-    clusters[:] = [mine._replace(id=its.cluster) for mine, its in zip(clusters, queued, strict=True)]
-
-
-def _queue_and_spool(target: Target, expand: _Expand, clusters: list[Cluster]) -> bool:
-    from pybatchd.commands.spool.seals import Seals
-    from pybatchd.commands.spool.sending import add_seals, send_inputs
-
-    def expand_and_seal(next_cluster_id: Callable[[], int]) -> list[Cluster]:
-        add_seals(expand(next_cluster_id), Seals(target.home))
-        return clusters
-
-    _queue(target, expand_and_seal, clusters)
-    return send_inputs(target, clusters)
 
 
 def _check_dry_run(arguments: Arguments, names: list[str]) -> None:
@@ -192,16 +171,6 @@ def _read_stdin() -> str:
         problem = f"The input is larger than the limit of {textfile.MAX_FILE_BYTES >> 20} MiB."
         raise UserError(problem, "Split it.", Location("<stdin>"))
     return textfile.decode(data)
-
-
-def _create_logs(clusters: list[Cluster]) -> None:
-    """A pywait that follows at once must find the log, though the first event may not be written yet."""
-    logs = {job.get("UserLog") for cluster in clusters for job in (cluster.ad.own(), *cluster.procs)}
-    for log in logs:
-        # The jobs are queued by now, and the shadow reports a log that it cannot write.
-        with contextlib.suppress(OSError):
-            if isinstance(log, str) and not os.path.lexists(log):
-                open(log, "ab").close()
 
 
 def _report(clusters: list[Cluster], arguments: Arguments, *, from_dash: bool) -> None:

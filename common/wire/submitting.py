@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, Protocol
 
 from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
-from pybatchd.common.wire.client import ConnectionLostError, Target, connect
+from pybatchd.common.wire.client import Connection, ConnectionLostError, Target, connect
 
 _ATTEMPTS = 5
 
@@ -27,28 +29,48 @@ class Queued(NamedTuple):
     jobs: int
 
 
+Expand = Callable[[Callable[[], int]], Sequence[ExpandedCluster]]
+Reach = Callable[[], AbstractContextManager[Connection]]
+
+
 def submit(
-    target: Home | Target, expand: Callable[[Callable[[], int]], Sequence[ExpandedCluster]]
+    target: Home | Target,
+    expand: Expand,
+    reach: Reach | None = None,
+    on_warning: Callable[[str], None] | None = None,
 ) -> list[Queued]:
     """Queue all that `expand(next_cluster_id)` returns, or none of it.
 
     If the schedd restarts meanwhile, `expand` is called again with new ids. Every attempt carries the
-    same key, so the jobs are queued once.
+    same key, so the jobs are queued once. `reach` gives the connection for each attempt.
+    `on_warning` hears of jobs that no machine can run.
     """
     key = os.urandom(16).hex()
+
+    def attempt() -> list[Queued]:
+        with reach() if reach else connect(target, "schedd") as schedd:
+            queued = _hand_over(schedd, key, expand)
+            if on_warning:
+                for warning in _warnings_about(schedd, queued):
+                    on_warning(warning)
+            return queued
+
     for _ in range(_ATTEMPTS - 1):
-        try:
-            return _attempt(target, key, expand)
-        except ConnectionLostError:
-            continue
-    return _attempt(target, key, expand)
+        with suppress(ConnectionLostError):
+            return attempt()
+    return attempt()
 
 
-def _attempt(
-    target: Home | Target, key: str, expand: Callable[[Callable[[], int]], Sequence[ExpandedCluster]]
-) -> list[Queued]:
-    with connect(target, "schedd") as schedd:
-        clusters = expand(lambda: schedd.ask("ReserveClusters", count=1)["first"])
-        records = [{"id": each.id, "ad": each.ad, "procs": each.procs} for each in clusters]
-        answer = schedd.ask("Submit", key=key, clusters=records)
+def _hand_over(schedd: Connection, key: str, expand: Expand) -> list[Queued]:
+    clusters = expand(lambda: schedd.ask("ReserveClusters", count=1)["first"])
+    records = [{"id": each.id, "ad": each.ad, "procs": each.procs} for each in clusters]
+    answer = schedd.ask("Submit", key=key, clusters=records)
     return [Queued(each["id"], each["jobs"]) for each in answer["clusters"]]
+
+
+def _warnings_about(schedd: Connection, queued: list[Queued]) -> list[str]:
+    """The jobs are queued by now, so nothing here may fail the submit."""
+    try:
+        return list(schedd.ask("CheckJobs", clusters=[each.cluster for each in queued])["warnings"])
+    except UserError:
+        return []

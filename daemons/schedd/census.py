@@ -39,14 +39,20 @@ class Census:
         counts = self._by_cluster.get(cluster)
         if not counts or len({name for _, name in counts}) > 1:
             return []
-        first, last = cluster.proc_range()
+        firsts = _first_of_each_status(cluster, len(counts))
+        last = cluster.last_proc
         return [
             ClassAd(
-                {"ProcId": first, "LastProcId": last, "JobStatus": status, "JobCount": jobs}
+                {
+                    "ProcId": firsts[status],
+                    "LastProcId": last,
+                    "JobStatus": status,
+                    "JobCount": counts[status, name],
+                }
                 | ({"JobBatchName": name} if name else {}),
                 cluster.ad,
             )
-            for (status, name), jobs in sorted(counts.items())
+            for status, name in sorted(counts, key=lambda key: firsts[key[0]])
         ]
 
     def _count(self, cluster: Cluster, tally: Tally, change: int) -> None:
@@ -57,6 +63,15 @@ class Census:
             _add(counts, (tally.status.value, tally.batch), change)
             if not counts:
                 del self._by_cluster[cluster]
+
+
+def _first_of_each_status(cluster: Cluster, statuses: int) -> dict[int, int]:
+    firsts: dict[int, int] = {}
+    for proc, job in cluster.jobs.items():
+        firsts.setdefault(job.status, proc)
+        if len(firsts) == statuses:
+            break
+    return firsts
 
 
 def _add(counts: Counter[_Key], key: _Key, change: int) -> None:

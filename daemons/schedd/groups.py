@@ -83,6 +83,9 @@ class Groups:
             if not priorities:
                 del self._by_submitter[group.submitter]
 
+    def group_of(self, job: Job) -> Group | None:
+        return self._by_job.get(job)
+
     def candidates(self, submitter: str, matched: str) -> list[Group]:
         """The submitter's foremost groups and the one that a claim was matched for, best first."""
         priorities = self._by_submitter.get(submitter, {})

@@ -85,9 +85,9 @@ class Cluster:
     parent: int | None
     jobs: dict[int, Job] = attrs.Factory(dict)
 
-    def proc_range(self) -> tuple[int, int]:
-        """The first and the last that are queued."""
-        return min(self.jobs), max(self.jobs)
+    @property
+    def last_proc(self) -> int:
+        return max(self.jobs)
 
 
 @attrs.define(eq=False)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pybatchd.common.classad.allowance import Allowance, Allowances
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.workers import worker_name
+from pybatchd.common.statistics import Statistics
 from pybatchd.common.wire.schema import Message
 from pybatchd.daemons.runtime.events import Close, Log, Now, Peer, Send, WantWorkers
 from pybatchd.daemons.schedd.census import Census
@@ -49,6 +50,7 @@ class Queue:
         self.now = now
         self.clusters: dict[int, Cluster] = {}
         self.job_counts: Counter[str] = Counter()
+        self.statistics = Statistics()
         self.census = Census()
         self.children: dict[int, dict[Cluster, None]] = {}
         self.exclusive: dict[tuple[str, str], Cluster] = {}

@@ -9,9 +9,11 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.workers import worker_name
 from pybatchd.common.wire.messages import queue as asked
+from pybatchd.common.wire.messages.awaiting import AwaitJobs
 from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.schema import Message, Role
 from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.awaiting import Awaiting
 from pybatchd.daemons.schedd.children import Watchers
 from pybatchd.daemons.schedd.edits import edit_jobs
 from pybatchd.daemons.schedd.job import HELD
@@ -41,11 +43,14 @@ class Requests:
     _submits: Submits
     _watchers: Watchers
     _tickets: Tickets
+    _awaiting: Awaiting
 
     def serve(self, peer: Peer, request: Message) -> None:
         try:
             if isinstance(request, Query):
                 self._queue.send(peer, self._look_up(peer, request))
+            elif isinstance(request, AwaitJobs):
+                self._awaiting.begin(peer, request)
             elif peer.account:
                 self._carry_out(peer, caller_of(peer, self._queue), request)
             else:

@@ -16,8 +16,8 @@ PROTECTED = frozenset(
     "owner user clusterid procid globaljobid qdate jobstatus lastjobstatus jobuniverse mytype targettype"
     " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled".split()
 )
-# With `getenv`, these hold the owner's secrets.
-PRIVATE = ("Environment", "Env")
+# These may hold the owner's secrets, as after `getenv`.
+PRIVATE = ("Environment", "Env", "StderrTail")
 _HIDDEN = dict.fromkeys(PRIVATE, Expr("undefined"))
 
 

@@ -75,7 +75,10 @@ class Submits:
             raise UserError(f"from 1 to {_MOST_RESERVED} cluster ids can be reserved at once, not {count}.")
         first = self._reservations.next_cluster
         self._reservations.next_cluster += count
-        self._reservations.by_peer.setdefault(peer, []).append(range(first, first + count))
+        reserved = self._reservations.by_peer.setdefault(peer, [])
+        reserved.append(range(first, first + count))
+        # A connection may submit for days. It loses only ids that it reserved long ago.
+        del reserved[:-_MOST_RESERVED]
         self._queue.send(peer, ClustersReserved(first, count))
 
     def disconnected(self, peer: Peer) -> None:
@@ -104,6 +107,7 @@ class Submits:
             queued, request.parent, queue.now.wall
         )
         queue.changes.next_cluster = self._reservations.next_cluster
+        queue.statistics.count("JobsSubmitted", sum(each.jobs for each in queued))
         logs: set[UserLog] = set()
         for cluster in clusters:
             queue.add(cluster)

@@ -102,7 +102,8 @@ class QueryJobs(Message):
     # At most this many in the page.
     limit: int | None = None
     # An ad may then stand for many jobs of one cluster that have one status and one JobBatchName. It says
-    # how many in JobCount, and they lie from ProcId to LastProcId. An ad without JobCount is one job.
+    # how many in JobCount. Its ProcId is the first of them, and LastProcId the cluster's last in the queue.
+    # An ad without JobCount is one job.
     summary: bool = False
 
 
