@@ -1,5 +1,6 @@
 """What can keep a job from running, or have ended it."""
 
+import time
 from enum import StrEnum
 
 # How many jobs one request may ask about.
@@ -30,3 +31,8 @@ class Cause(StrEnum):
     FAILED = "failed"
     REMOVED = "removed"
     COMPLETED = "completed"
+
+
+def show_moment(seconds: float) -> str:
+    """In UTC, since the reader may be in another zone than the daemon."""
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds if 0 < seconds < 2**34 else 2**34))

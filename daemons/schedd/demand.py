@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.wire.messages.claims import Demand, JobGroup, WatchDemand
+from pybatchd.common.wire.messages.reasons import Finding, Findings
 from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.executors import Executors
 from pybatchd.daemons.schedd.groups import Group, Groups
@@ -29,6 +30,25 @@ class DemandReporter:
         self._matches_seen: list[str] = []
         self._limits_told: dict[str, float] = {}
         self._told_at = 0.0
+        # The negotiator's latest word on the groups that it was shown.
+        self.findings: dict[Group, Finding] = {}
+        # It has kept a submit waiting in vain, and has said nothing since.
+        self.is_negotiator_slow = False
+
+    @property
+    def is_watched(self) -> bool:
+        return self._negotiator is not None
+
+    def awaits_finding(self, group: Group) -> bool:
+        is_shown = self.is_watched and group in self._shown
+        return is_shown and group not in self.findings and not self.is_negotiator_slow
+
+    def on_findings(self, peer: Peer, news: Findings) -> None:
+        if peer is self._negotiator:
+            self.is_negotiator_slow = False
+            for group_id, finding in news.by_group.items():
+                if group := self._groups.by_id.get(group_id):
+                    self.findings[group] = finding
 
     def watch(self, peer: Peer, request: WatchDemand) -> None:
         if self._negotiator not in (None, peer):
@@ -45,6 +65,7 @@ class DemandReporter:
     def disconnected(self, peer: Peer) -> None:
         if peer is self._negotiator:
             self._negotiator = self._epoch = None
+            self.findings = {}
 
     def see_match(self, match: str) -> bool:
         """Whether the present negotiator made it, and so has counted its concurrency limits."""
@@ -60,6 +81,7 @@ class DemandReporter:
         if self._owes_all:
             self._shown, self._unshown, self._recounted = {}, {}, {}
             changed = dict.fromkeys(self._groups.by_id.values())
+            self.findings = {group: finding for group, finding in self.findings.items() if group in changed}
         news = [] if self.is_winding_down else self._news(changed)
         limits, now = self._executors.limits_in_use, self._queue.now.steady
         is_urgent = news or self._owes_all or self._matches_seen or limits != self._limits_told
@@ -95,6 +117,7 @@ class DemandReporter:
         ad = None if group in self._shown else group.ad
         if not group.jobs:
             del self._shown[group]
+            self.findings.pop(group, None)
             return JobGroup(group.id, group.submitter, 0, group.priority, 0)
         self._shown[group] = len(group.jobs)
         return JobGroup(
