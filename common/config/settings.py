@@ -85,9 +85,9 @@ WARNED = (
         CONDOR_DEVELOPERS CONDOR_DEVELOPERS_COLLECTOR ABSENT_* OFFLINE_*""",
     ),
     Warned(
-        "No mail is sent. Follow jobs with pywait or their log, and daemons with `pymaster status`.",
-        """MAIL MAIL_FROM SENDMAIL SMTP_SERVER CONDOR_ADMIN CONDOR_SUPPORT_EMAIL EMAIL_* PUBLISH_OBITUARIES
-        OBITUARY_LOG_LENGTH JOB_DEFAULT_NOTIFICATION""",
+        "Only jobs with `notification` send mail, through MAIL. Follow daemons with `pymaster status`.",
+        """MAIL_FROM SENDMAIL SMTP_SERVER CONDOR_ADMIN CONDOR_SUPPORT_EMAIL EMAIL_SIGNATURE
+        EMAIL_NOTIFICATION_CC PUBLISH_OBITUARIES OBITUARY_LOG_LENGTH JOB_DEFAULT_NOTIFICATION""",
     ),
     Warned(
         "The universes are vanilla, local and scheduler. Start the container or runtime from the job itself.",

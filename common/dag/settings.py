@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     max_rescue_number: int = 100
     reset_retries: bool = True
     getenv: str = ""
+    suppress_notification: bool = True
 
 
 def read_settings(
@@ -60,6 +61,7 @@ def read_settings(
         auto_rescue=boolean("DAGMAN_AUTO_RESCUE"),
         max_rescue_number=integer("DAGMAN_MAX_RESCUE_NUM"),
         reset_retries=boolean("DAGMAN_RESET_RETRIES_UPON_RESCUE"),
+        suppress_notification=boolean("DAGMAN_SUPPRESS_NOTIFICATION"),
         getenv=",".join(w for each in (pool, own) for w in each.words("DAGMAN_MANAGER_JOB_APPEND_GETENV")),
     )
     return settings, own.warnings

@@ -168,7 +168,7 @@ class Matcher:
     def _grant(self, match: Match, slot: Slot, request: dict[str, int]) -> None:
         self._check_free(match, slot, request)
         if slot.kind is SlotKind.PARTITIONABLE:
-            slot = self._machine.carve(slot, request)
+            slot = self._machine.carve(slot, request, match.job)
         now = self._out.now.steady
         claim = Claim(next(self._claim_ids), match.id, match.schedd, match.submitter, slot, now, now)
         self._claims.open(claim)
