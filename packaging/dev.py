@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
     if task == "lint" and not rest:
         return run_lint(for_developers())
     if task == "bench":
-        return for_users().call("-m", "benchmarks", *rest, cwd=ROOT / "tests")
+        return for_users("bench").call("-m", "benchmarks", *rest, cwd=ROOT / "tests")
     if task == "simulate":
         return for_developers().call("-m", "simulation", *rest, cwd=ROOT / "tests")
     if task == "fuzz":

@@ -10,13 +10,20 @@ from typing import NamedTuple
 from support.pool import Pool
 
 SLOTS = 8
+# Between two single jobs: long enough for any scheduler to have come to rest.
+IDLE_PAUSE_S = 0.1
 
 
 class Row(NamedTuple):
     work: str
     result: str
     target: str
-    is_met: bool
+    # None if it was not measured.
+    is_met: bool | None
+
+
+def not_installed(work, peer):
+    return Row(work, f"{peer} is not installed", "", None)
 
 
 class Ratios(NamedTuple):
@@ -31,13 +38,25 @@ class Ratios(NamedTuple):
         return statistics.median(self.ratios)
 
     def __str__(self):
-        return f"{self.median:.2f} ({min(self.ratios):.2f} to {max(self.ratios):.2f})"
+        digits = 2 if self.median < 3 else 1 if self.median < 30 else 0
+        return f"{self.median:.{digits}f} ({min(self.ratios):.{digits}f} to {max(self.ratios):.{digits}f})"
+
+
+def beside(ours, references, rounds):
+    """Our ratios to each of the named references. Every round runs them all, and then ours."""
+    results = [({name: run() for name, run in references.items()}, ours()) for _ in range(rounds)]
+    return {
+        name: Ratios(
+            [our / theirs[name] for theirs, our in results],
+            statistics.median(our for _, our in results),
+            statistics.median(theirs[name] for theirs, _ in results),
+        )
+        for name in references
+    }
 
 
 def in_turn(ours, reference, rounds):
-    pairs = [(reference(), ours()) for _ in range(rounds)]
-    references, our_results = zip(*pairs, strict=True)
-    return Ratios([b / a for a, b in pairs], statistics.median(our_results), statistics.median(references))
+    return beside(ours, {"only": reference}, rounds)["only"]
 
 
 def seconds(action):
@@ -58,6 +77,6 @@ def running_pool(config=""):
             pool.close()
 
 
-def xargs_rate(count):
-    command = ["xargs", f"-P{SLOTS}", "-n1", "/bin/true"]
-    return count / seconds(lambda: subprocess.run(command, input=b"x\n" * count, check=True))
+def xargs_rate(count, program="/bin/true", argument="x"):
+    command, lines = ["xargs", f"-P{SLOTS}", "-n1", program], f"{argument}\n".encode() * count
+    return count / seconds(lambda: subprocess.run(command, input=lines, check=True))

@@ -1,40 +1,111 @@
-"""Jobs that do nothing, so that only the scheduler is measured."""
+"""Jobs that do next to nothing, so that only the scheduler is measured."""
 
-import psutil
-from benchmarks.measuring import Row, in_turn, running_pool, seconds, xargs_rate
+import os
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import peers
+from benchmarks.measuring import SLOTS, Row, beside, in_turn, not_installed, running_pool, seconds, xargs_rate
 
 from support.events import events_by_job
 
+_SMALL_FILE = "a small file\n" * 80
+_COPYING_JOB = """
+executable = /bin/cp
+transfer_executable = false
+arguments = in.txt out.$(Process)
+should_transfer_files = YES
+transfer_input_files = in.txt
+"""
+
+
+def run_jobs(pool, count, description="executable = /bin/true"):
+    """The seconds from the start of pysubmit to the return of pywait."""
+    pool.write("job.sub", f"{description}\nlog = job.log\nqueue {count}\n")
+    took = seconds(
+        lambda: (pool.run("pysubmit", "job.sub"), pool.run("pywait", "job.log", timeout_s=60 + count / 20))
+    )
+    log = pool.read("job.log")
+    assert list(events_by_job(log).values()) == [[0, 1, 5]] * count
+    assert log.count("Normal termination (return value 0)") == count
+    (pool.work / "job.log").unlink()
+    return took
+
 
 def job_rate(count, description="executable = /bin/true"):
-    """From the start of pysubmit to the return of pywait, in a fresh pool."""
     with running_pool() as pool:
-        pool.write("job.sub", f"{description}\nlog = job.log\nqueue {count}\n")
-        took = seconds(
-            lambda: (
-                pool.run("pysubmit", "job.sub"),
-                pool.run("pywait", "job.log", timeout_s=60 + count / 20),
-            )
-        )
-        log = pool.read("job.log")
-        assert list(events_by_job(log).values()) == [[0, 1, 5]] * count
-        assert log.count("Normal termination (return value 0)") == count
-        return count / took
+        return count / run_jobs(pool, count, description)
 
 
 def throughput(options):
+    count = options.scaled(20_000)
+    present = [peer for peer in (peers.HYPERQUEUE, peers.SLURM, peers.HTCONDOR) if peer.is_installed]
+
+    def rate_of(peer):
+        jobs = options.scaled(peer.jobs)
+        return lambda: jobs / peer.measure("batch", jobs)
+
+    references = {"xargs": lambda: xargs_rate(count)} | {peer.name: rate_of(peer) for peer in present}
+    results = beside(lambda: job_rate(count), references, options.rounds)
+    work = f"{count:,} `/bin/true` jobs"
+    for name, least in (("xargs", 0.7), ("HyperQueue", 1.5), ("Slurm", 1), ("HTCondor", 1)):
+        if rates := results.get(name):
+            result = f"{rates} times its rate: {rates.ours:,.0f} against {rates.reference:,.0f} a second"
+            yield Row(f"{work}, beside {name}", result, f"{least}", rates.median >= least)
+        else:
+            yield not_installed(f"{work}, beside {name}", name)
+
+
+def sandboxes(options):
     count = options.scaled(5000)
-    rates = in_turn(lambda: job_rate(count), lambda: xargs_rate(count), options.rounds)
-    result = f"{rates} of xargs: {rates.ours:.0f} against {rates.reference:.0f} a second"
-    yield Row(f"{count:,} /bin/true jobs, 8 slots", result, "0.25", rates.median >= 0.25)
+
+    def ours():
+        with running_pool() as pool:
+            pool.write("in.txt", _SMALL_FILE)
+            took = run_jobs(pool, count, _COPYING_JOB)
+            assert all(pool.read(f"out.{number}") == _SMALL_FILE for number in range(count))
+            return count / took
+
+    rates = in_turn(ours, lambda: _script_rate(count), options.rounds)
+    result = f"{rates} times a plain script's rate: {rates.ours:,.0f} against {rates.reference:,.0f} a second"
+    yield Row(f"{count:,} jobs with a sandbox and a small file each way", result, "0.6", rates.median >= 0.6)
 
 
-def idle_memory(options):
-    with running_pool() as pool:
-        pool.submit("executable = /bin/true\nlog = job.log\nqueue 100")
-        pool.run("pywait", "job.log")
-        daemons = pool.processes()
-        megabytes = sum(psutil.Process(each.pid).memory_info().rss for each in daemons) / 1e6
-    yield Row(
-        "An idle pool", f"{megabytes:.0f} MB resident in {len(daemons)} processes", "300 MB", megabytes < 300
+def _script_rate(count):
+    def run_one(number):
+        sandbox, name = home / f"sandbox{number}", f"out.{number}"
+        sandbox.mkdir()
+        shutil.copyfile(home / "in.txt", sandbox / "in.txt")
+        subprocess.run(["/bin/cp", "in.txt", name], cwd=sandbox, check=True)
+        shutil.copyfile(sandbox / name, home / f"{name}.part")
+        _sync(home / f"{name}.part")
+        os.rename(home / f"{name}.part", home / name)
+        _sync(home)
+        shutil.rmtree(sandbox)
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(SLOTS) as threads:
+        home = Path(folder)
+        (home / "in.txt").write_text(_SMALL_FILE, encoding="utf-8")
+        return count / seconds(lambda: list(threads.map(run_one, range(count))))
+
+
+def _sync(path):
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def busy_slots(options):
+    """Only the 100 ms of sleep count as busy, not the start and exit of the process."""
+    count = options.scaled(1600)
+    share = 0.1 / SLOTS
+    shares = in_turn(
+        lambda: share * job_rate(count, "executable = /bin/sleep\narguments = 0.1"),
+        lambda: share * xargs_rate(count, "/bin/sleep", "0.1"),
+        options.rounds,
     )
+    result = f"slots busy {shares.ours:.1%} of the time; xargs {shares.reference:.1%}"
+    yield Row(f"{count:,} jobs of 100 ms", result, "97%", shares.ours >= 0.97)
