@@ -21,7 +21,7 @@ class Advertiser:
         self._queue = queue
         self._collector: Peer | None = None
         self._counts: dict[str, Counter[JobStatus]] = {}
-        self._counted: dict[Job, tuple[str, JobStatus]] = {}
+        self._counted: dict[Job, tuple[str, JobStatus, int]] = {}
         self._has_changed = False
         self._sent_at: float | None = None
 
@@ -37,14 +37,14 @@ class Advertiser:
         self._has_changed = True
         if before := self._counted.pop(job, None):
             counts = self._counts[before[0]]
-            counts[before[1]] -= 1
+            counts[before[1]] -= before[2]
             if not counts.total():
                 del self._counts[before[0]]
         if submitter is not None:
-            self._counted[job] = (submitter, job.status)
+            self._counted[job] = (submitter, job.status, job.size)
             if submitter not in self._counts:
                 self._counts[submitter] = Counter()
-            self._counts[submitter][job.status] += 1
+            self._counts[submitter][job.status] += job.size
 
     def settle(self) -> None:
         if self._collector is None:
@@ -60,7 +60,17 @@ class Advertiser:
         name, address = self._queue.identity.name, self._queue.identity.address
         place = {"Machine": name, "MyAddress": address, "ScheddIpAddr": address}
         totals = _job_counts(sum(self._counts.values(), Counter()), "Total")
-        ads = [ClassAd({"MyType": "Scheduler", "Name": name, **place, **totals})]
+        ads = [
+            ClassAd(
+                {
+                    "MyType": "Scheduler",
+                    "Name": name,
+                    **place,
+                    **totals,
+                    **self._queue.statistics.attributes(),
+                }
+            )
+        ]
         for submitter, counts in self._counts.items():
             identity = {"MyType": "Submitter", "Name": submitter, "ScheddName": name}
             ads.append(ClassAd({**identity, **place, **_job_counts(counts)}))

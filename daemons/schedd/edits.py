@@ -27,12 +27,14 @@ def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecy
         queue.touch(job)
         job.ad = _as_edited(job, request)
         lifecycle.leave_if_due(job)
-    return Acted(changed=len(jobs))
+    return Acted(changed=sum(job.size for job in jobs))
 
 
 def _as_edited(job: Job, request: EditJobs) -> ClassAd:
     ad = job.ad.copy()
     ad.update(request.changes)
+    if "RequestMemory" in request.changes and "MemoryIsDefault" in ad:
+        ad["MemoryIsDefault"] = False
     if request.priority_step:
         priority = ad.integer("JobPrio") + request.priority_step
         ad["JobPrio"] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))
