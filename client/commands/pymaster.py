@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import NamedTuple
 
 from pybatchd.commands import pool_control
@@ -30,7 +31,10 @@ COMMAND = Command(
     "  backup                       copy the pool to a file while it runs\n"
     "  install, uninstall           run the pool as a service\n"
     "  invite, join, hosts, revoke  add other hosts, list them and cut them off\n"
-    "  pause, resume                keep jobs off this machine for a while",
+    "  pause, resume                keep jobs off this machine for a while\n"
+    "  doctor                       look for what is wrong, and say what to do\n"
+    "  aliases                      write the condor_* names into a folder\n"
+    "  completion                   print a shell's completion script",
     "pymaster start && pysubmit job.sub && pyq",
     [
         Flag("peaceful", "stop: let running jobs finish first"),
@@ -40,6 +44,7 @@ COMMAND = Command(
     ],
 )
 _HOST_VERBS = ("invite", "join", "hosts", "revoke")
+_MODULES = {"backup": "pool_backup", "doctor": "doctor", "aliases": "aliases", "completion": "completion"}
 _FLAGS_OF = {"start": (), "stop": ("peaceful", "graceful", "fast"), "restart": (), "status": ("json",)}
 
 
@@ -140,8 +145,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from pybatchd.commands import pool_pause
 
         return pool_pause.main(verb, words[1:])
-    if verb == "backup":
-        from pybatchd.commands import pool_backup
-
-        return pool_backup.main(words[1:])
+    if verb in _MODULES:
+        act: Callable[[list[str]], int] = import_module(f"pybatchd.commands.{_MODULES[verb]}").main
+        return act(words[1:])
     return COMMAND.run(_act, words)

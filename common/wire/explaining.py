@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pybatchd.common.home import Home
 from pybatchd.common.job.causes import MOST_EXPLAINED
-from pybatchd.common.wire.client import Target, connect
+from pybatchd.common.wire.client import Connection, Target, connect
 
 
 class Why(NamedTuple):
@@ -29,11 +29,15 @@ def explain(target: Home | Target, jobs: Iterable[str], *, in_full: bool = True)
 
     Without `in_full` it is cheap enough for a table: history is not searched, and there is no story or fix.
     """
+    with connect(target, "schedd") as schedd:
+        return ask_why(schedd, jobs, in_full=in_full)
+
+
+def ask_why(schedd: Connection, jobs: Iterable[str], *, in_full: bool) -> dict[str, Why]:
     found: dict[str, Why] = {}
     rest = iter(jobs)
-    with connect(target, "schedd") as schedd:
-        while ids := list(islice(rest, MOST_EXPLAINED)):
-            for each in schedd.ask("ExplainJobs", jobs=ids, in_full=in_full)["jobs"]:
-                story, fixes = tuple(each["story"]), tuple(each["fixes"])
-                found[each["job"]] = Why(each["cause"], each["brief"], story, fixes)
+    while ids := list(islice(rest, MOST_EXPLAINED)):
+        for each in schedd.ask("ExplainJobs", jobs=ids, in_full=in_full)["jobs"]:
+            story, fixes = tuple(each["story"]), tuple(each["fixes"])
+            found[each["job"]] = Why(each["cause"], each["brief"], story, fixes)
     return found

@@ -26,22 +26,28 @@ class Host:
     capacity: Amounts
     # Without those that are being preempted.
     claims: list[Slot]
+    # The slot with its dynamic slots' GPUs listed as free again. It goes with `capacity`.
+    emptied: Slot
 
     @property
     def has_room(self) -> bool:
         return self.free["Cpus"] >= 1
 
 
-def find_hosts(inventory: Inventory) -> dict[str, Host]:
+def find_hosts(inventory: Inventory, with_closed: bool = False) -> dict[str, Host]:
     hosts = {
-        name: Host(slot, {r: a if slot.is_on_offer else 0 for r, a in slot.amounts.items()}, slot.amounts, [])
+        name: Host(
+            slot, {r: a if slot.is_on_offer else 0 for r, a in slot.amounts.items()}, slot.amounts, [], slot
+        )
         for name, slot in inventory.slots.items()
-        if not slot.parent and (slot.is_on_offer or slot.is_claimed)
+        if not slot.parent and (slot.is_on_offer or slot.is_claimed or with_closed)
     }
     for slot in inventory.slots.values():
         if host := hosts.get(slot.parent or slot.name):
             if slot.parent:
                 host.capacity = add(host.capacity, [slot.amounts])
+                if slot.amounts.get("GPUs"):
+                    host.emptied = host.emptied.with_gpus_of(slot)
             if slot.is_claimed and not slot.preempted_for:
                 host.claims.append(slot)
     return hosts

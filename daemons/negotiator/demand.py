@@ -8,6 +8,7 @@ import attrs
 
 from pybatchd.common.security.roles import is_user_of
 from pybatchd.common.wire.messages.claims import Demand, WatchDemand
+from pybatchd.common.wire.messages.reasons import Finding
 from pybatchd.daemons.negotiator.settings import Settings
 from pybatchd.daemons.negotiator.verdicts import JobKind
 from pybatchd.daemons.runtime.events import Peer
@@ -22,6 +23,7 @@ class BackOff:
 
     until: float = -math.inf
     pause_s: float = _FIRST_PAUSE_S
+    reason: str = ""
 
     def strike(self, now: float) -> None:
         # Failures that come together count once.
@@ -57,6 +59,9 @@ class Group:
     wait: Wait | None = None
     is_checked: bool = False
     fault: str | None = None
+    # What its schedd was last told, and a digest of the machines if none of them fitted.
+    finding: Finding | None = None
+    misfit_basis: int = 0
 
     def avoids(self, slot: str, now: float) -> bool:
         return slot in self.back_offs and now < self.back_offs[slot].until

@@ -48,7 +48,7 @@ class FaultList:
 
 
 def _find_fault(group: Group, hosts: Iterable[Host], wall: float) -> str | None:
-    if any(group.kind.judge(host.slot, host.capacity, wall) for host in hosts):
+    if any(group.kind.judge(host.emptied, host.capacity, wall) for host in hosts):
         return None
     faults = (group.kind.find_fault(host.slot, host.capacity, wall) for host in islice(hosts, _HOSTS_ASKED))
     return next(filter(None, faults), None)

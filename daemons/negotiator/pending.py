@@ -26,6 +26,7 @@ class Proposal:
 @attrs.define(eq=False)
 class Pending:
     proposal: Proposal
+    proposed_at: float
     deadline: float
     group_changes: int
     # It holds resources and counts as usage until the slot ads show the outcome.
@@ -46,22 +47,26 @@ class PendingMatches:
     def __iter__(self) -> Iterator[Pending]:
         return iter(self._by_id.values())
 
-    def add(self, match: str, proposal: Proposal, deadline: float) -> None:
-        self._by_id[match] = Pending(proposal, deadline, proposal.group.changes)
+    def add(self, match: str, proposal: Proposal, now: float, timeout_s: float) -> None:
+        self._by_id[match] = Pending(proposal, now, now + timeout_s, proposal.group.changes)
         self.made_for[match] = proposal.group
 
     def hear_from(self, startd: str | None) -> None:
         self.unanswered = {match: name for match, name in self.unanswered.items() if name != startd}
 
-    def grant(self, match: str) -> None:
-        if pending := self._by_id.get(match):
-            pending.awaits_startd = False
-            self._retire(match)
+    def grant(self, match: str) -> float | None:
+        """When it was proposed, unless this is no news."""
+        pending = self._by_id.get(match)
+        if pending is None or not pending.awaits_startd:
+            return None
+        pending.awaits_startd = False
+        self._retire(match)
+        return pending.proposed_at
 
-    def refuse(self, match: str, now: float) -> Proposal | None:
+    def refuse(self, match: str, reason: str, now: float) -> Proposal | None:
         pending = self._by_id.pop(match, None)
         if pending:
-            _back_off(pending.proposal, now)
+            _back_off(pending.proposal, reason, now)
         return pending.proposal if pending else None
 
     def see(self, match: str, now: float) -> None:
@@ -78,7 +83,7 @@ class PendingMatches:
             return
         group.fruitless_claims += 1
         if group.fruitless_claims > _FRUITLESS_CLAIMS_ALLOWED:
-            _back_off(pending.proposal, now)
+            _back_off(pending.proposal, "no job started on the claim", now)
 
     def lose_schedd(self, schedd: Schedd) -> None:
         for match, pending in list(self._by_id.items()):
@@ -100,7 +105,7 @@ class PendingMatches:
                 self._stop_awaiting_schedd(pending)
             if not is_gone and now >= pending.deadline:
                 timed_out.append(proposal)
-                _back_off(proposal, now)
+                _back_off(proposal, "it timed out", now)
                 if pending.awaits_startd:
                     self.unanswered[match] = proposal.slot.startd
         return timed_out
@@ -130,8 +135,10 @@ class PendingMatches:
             del self._by_id[match]
 
 
-def _back_off(proposal: Proposal, now: float) -> None:
-    proposal.group.back_offs.setdefault(proposal.slot.name, BackOff()).strike(now)
+def _back_off(proposal: Proposal, reason: str, now: float) -> None:
+    back_off = proposal.group.back_offs.setdefault(proposal.slot.name, BackOff())
+    back_off.reason = reason
+    back_off.strike(now)
 
 
 def _is_evicting(proposal: Proposal, inventory: Inventory) -> bool:

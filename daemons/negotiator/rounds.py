@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from enum import Enum, auto
 
 import attrs
 
@@ -23,6 +24,15 @@ MAX_MATCHES = 500
 MAX_WAITING_GROUPS = 8
 
 
+class Stop(Enum):
+    """What kept a group's next job from a match. None is noted where no host would take it anyway."""
+
+    LIMITS_UNKNOWN = auto()
+    LIMIT = auto()
+    QUOTA = auto()
+    NO_ROOM = auto()
+
+
 @attrs.define
 class _Line:
     """A submitter's groups, in its own order."""
@@ -36,6 +46,7 @@ class Round:
     def __init__(self, books: Books, groups: Iterable[Group]) -> None:
         self.proposals: list[Proposal] = []
         self.recalls: list[Slot] = []
+        self.stops: dict[Group, Stop] = {}
         self._books = books
         self._wall = books.now.wall
         self._open_hosts = [host for host in books.hosts.values() if host.has_room]
@@ -49,6 +60,8 @@ class Round:
         for group in sorted(groups, key=lambda group: group.place):
             if books.knows_limits or not group.kind.limits:
                 self._lines[group.submitter].ahead.append(group)
+            else:
+                self.stops[group] = Stop.LIMITS_UNKNOWN
 
     def run(self) -> None:
         while self._lines and len(self.proposals) < MAX_MATCHES:
@@ -80,9 +93,11 @@ class Round:
             return None
         lightest = min(verdict.weight for _, verdict in hosts)
         if not is_within_limits:
+            self.stops[group] = Stop.LIMIT
             holdings = {claim: books.limits_of(claim) for claim in books.claims()}
             places = [Place(books.free_limits, group.kind.limits, holdings)]
         elif not self._is_within_quota(group, lightest):
+            self.stops[group] = Stop.QUOTA
             places = [self._place_in_quotas(group, lightest)]
         else:
             hosts = [
@@ -90,6 +105,7 @@ class Round:
             ]
             if proposal := find_preemption(books, group, hosts):
                 return proposal
+            self.stops[group] = Stop.NO_ROOM
             places = [Place(h.free, v.takes, {claim: claim.amounts for claim in h.claims}) for h, v in hosts]
         line.waiting.append(group)
         self._recall(make_room(books, line.waiting, places))
@@ -123,7 +139,7 @@ class Round:
             (host, verdict)
             for name, host in self._books.hosts.items()
             if not group.avoids(name, self._books.now.steady)
-            and (verdict := group.kind.judge(host.slot, host.capacity, self._wall))
+            and (verdict := group.kind.judge(host.emptied, host.capacity, self._wall))
         ]
 
     def _is_within_quota(self, group: Group, weight: float) -> bool:

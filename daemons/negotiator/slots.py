@@ -76,10 +76,21 @@ class Slot:
         # Claims are numbered in the order in which they were first seen.
         self.serial = 0
         self._outlines: dict[frozenset[str], Outline] = {}
+        self._with_gpus: dict[str, Slot] = {}
 
     def having(self, amounts: Mapping[str, float]) -> ClassAd:
         """The ad as it would be with these resources."""
         return ClassAd(amounts, parent=self.ad)
+
+    def with_gpus_of(self, child: Slot) -> Slot:
+        """As it would be with a dynamic slot's GPUs among its available ones."""
+        lists = (slot.ad.get("AvailableGPUs") for slot in (self, child))
+        members = (each.text.strip()[1:-1].strip() for each in lists if isinstance(each, Expr))
+        text = "{" + ", ".join(filter(None, members)) + "}"
+        if text not in self._with_gpus:
+            ad = ClassAd({"AvailableGPUs": Expr(text)}, parent=self.ad)
+            self._with_gpus[text] = Slot(self.name, ad, self.startd)
+        return self._with_gpus[text]
 
     def outline(self, names: frozenset[str]) -> Outline:
         """`names` are those that the jobs and the negotiator's policies read."""

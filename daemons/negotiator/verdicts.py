@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, matches
-from pybatchd.common.classad.allowance import Allowances
+from pybatchd.common.classad.allowance import Allowance, Allowances
 from pybatchd.common.job.limits import concurrency_limits
 from pybatchd.common.job.resources import STANDARD_RESOURCES, requested
+from pybatchd.daemons.negotiator.misfits import suits
 from pybatchd.daemons.negotiator.settings import Settings
 from pybatchd.daemons.negotiator.slots import Amounts, Slot, is_enough, is_volatile, weight_of
 
@@ -53,6 +54,28 @@ class JobKind:
         }
         self._is_volatile = is_volatile(expressions)
         self._verdicts: dict[tuple[object, ...], Verdict | None] = {}
+        # The two halves of a verdict that is no, kept to explain it.
+        self._suits: dict[object, bool] = {}
+        self.objections: dict[object, tuple[str, bool]] = {}
+
+    def allowance(self, wall: float) -> Allowance:
+        return _ALLOWANCES.of(self._user, wall)
+
+    def view_of(self, slot: Slot, amounts: Amounts) -> tuple[object, ...]:
+        """Equal for slots that these jobs cannot tell apart."""
+        return (slot.outline(self.reads).signature, *amounts.values())
+
+    def suits(self, slot: Slot, amounts: Amounts, wall: float) -> bool:
+        """Whether the job wants the slot, whatever the slot wants."""
+        if not self.might_fit(amounts):
+            return False
+        if self.judge(slot, amounts, wall):
+            return True
+        view = self.view_of(slot, amounts)
+        if view not in self._suits:
+            with self.allowance(wall):
+                self._suits[view] = suits(self.ad, slot.having(amounts), wall)
+        return self._suits[view]
 
     def might_fit(self, amounts: Amounts) -> bool:
         """Among thousands of different jobs, this rules out most without any evaluation."""
@@ -65,7 +88,7 @@ class JobKind:
         outline = slot.outline(self.reads)
         key = (outline.signature, *amounts.values())
         if key not in self._verdicts:
-            with _ALLOWANCES.of(self._user, wall) as allowance:
+            with self.allowance(wall) as allowance:
                 self._verdicts[key] = self._work_out(slot, amounts, wall)
             self._is_volatile |= outline.is_volatile or allowance.steps_left <= 0
         return self._verdicts[key]
@@ -74,10 +97,12 @@ class JobKind:
         """Drop verdicts that time may have changed, or if most are about slots as they no longer are."""
         if self._is_volatile or len(self._verdicts) > 2 * slots + 16:
             self._verdicts.clear()
+            self._suits.clear()
+            self.objections.clear()
 
     def find_fault(self, slot: Slot, amounts: Amounts, wall: float) -> str | None:
         """What is broken in the job itself. An UNDEFINED Requirements merely wants another machine."""
-        with _ALLOWANCES.of(self._user, wall):
+        with self.allowance(wall):
             return self._fault_against(slot.having(amounts), amounts, wall)
 
     def _fault_against(self, offer: ClassAd, amounts: Amounts, wall: float) -> str | None:

@@ -114,11 +114,15 @@ class DemandReporter:
         return news
 
     def _show(self, group: Group) -> JobGroup:
-        ad = None if group in self._shown else group.ad
         if not group.jobs:
             del self._shown[group]
             self.findings.pop(group, None)
             return JobGroup(group.id, group.submitter, 0, group.priority, 0)
+        ad = None
+        if group not in self._shown:
+            # A machine may rest for the jobs of one schedd only.
+            ad = group.ad.copy()
+            ad["ScheddName"] = self._queue.identity.name
         self._shown[group] = len(group.jobs)
         return JobGroup(
             group.id, group.submitter, len(group.jobs), group.priority, group.first().id.cluster, ad

@@ -54,6 +54,9 @@ def tell(job: str, ad: ClassAd, shows_stderr: bool, *, is_queued: bool) -> Expla
 
 def tell_of_idle(job: str, ad: ClassAd, finding: Finding, shows_stderr: bool) -> Explanation:
     story = [*finding.story, *_last_run(ad, shows_stderr)]
+    if avoided := ad.string("AvoidedMachines"):
+        until = show_moment(ad.number("AvoidedUntil"))
+        story.append(f"Until {until} its retry avoids {avoided[:_LONGEST_LINE]}, where it failed.")
     if reason := ad.string("VacateReason"):
         story.append(f"It was last interrupted because: {reason[:_LONGEST_LINE]}")
     fixes = [_edit(job, finding.edits)] if finding.edits else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr, quote, unparse
+from pybatchd.common.job import equipment
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
@@ -14,7 +15,7 @@ _OPSYS_NAMES = frozenset(
     {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
 )
 _ALWAYS_COMPARED = ("requestcpus", "requestmemory", "requestdisk")
-_SOURCES = ("request", "requirements", "jobuniverse", "shouldtransferfiles")
+_SOURCES = ("request", "requirements", "jobuniverse", "shouldtransferfiles", *equipment.SOURCES)
 _SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
 _CAN_TRANSFER = "(TARGET.HasFileTransfer)"
 
@@ -39,12 +40,18 @@ def complete(ad: ClassAd, job: Draft) -> Attribute:
         return users
     mentioned = users.references if isinstance(users, Expr) else frozenset()
     clauses = [
-        *([] if users is True else [f"({unparse(users)})"]),
+        *([] if users is True else [_bracketed(unparse(users))]),
         *_platform_clauses(job, mentioned),
         *sorted(_request_clauses(ad, job, mentioned)),
+        *equipment.clauses(ad),
         *_file_clauses(ad, mentioned),
     ]
     return Expr(" && ".join(clauses) or "true")
+
+
+def _bracketed(users: str) -> str:
+    """Twice if it would read as our own first clause, so that `pyq -why` can tell who wrote it."""
+    return f"(({users}))" if users.startswith('TARGET.Arch == "') and users.count(" ") == 2 else f"({users})"
 
 
 def _platform_clauses(job: Draft, mentioned: frozenset[str]) -> Iterator[str]:
