@@ -20,8 +20,12 @@ def _messages(names: str) -> frozenset[str]:
 _READ_ADS = _messages("QueryAds QueryRejections")
 _READ_USAGE = _messages("QueryPriorities")
 _READ_QUEUE = _messages("QueryJobs")
-_REPORT = _messages("ClaimGranted ClaimClosed RunsHere RenewLeases RunStarted RunUpdate RunEnded OutputRead")
-_CONTROL = _messages("StartRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput ReleaseClaim")
+_REPORT = _messages(
+    "ClaimGranted ClaimClosed RunsHere RenewLeases RunStarted RunUpdate RunEnded OutputRead RunsExcused"
+)
+_CONTROL = _messages(
+    "StartRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput ReleaseClaim DidWellElsewhere"
+)
 _ADVERTISE = _messages("UpdateAds MemberStatus")
 
 # (what the sender has shown, the role that it takes, the role of the receiver): what it may send.

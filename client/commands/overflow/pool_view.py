@@ -1,0 +1,74 @@
+"""What the allocator asks of the pool."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from pybatchd.commands.overflow.records import Terms
+from pybatchd.common.classad import ClassAd, quote
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Address, Home
+from pybatchd.common.job.codes import JobStatus, Universe
+from pybatchd.common.security.guests import user_clause
+from pybatchd.common.wire.client import Connection, Target, connect, list_schedds
+
+# Of each queue. Enough to fill any borrowing, without reading a million ads at each look.
+MAX_JOBS_READ = 10_000
+# A worker's key is good for this long past its time limit, since Slurm may suspend a job.
+_EXTRA_STAY_S = 3600
+_TIMEOUT_S = 20.0
+
+
+def keep_guests(home: Home, terms: Terms, guests: dict[str, str]) -> tuple[list[Address], list[str]]:
+    """Returns the pool's addresses, and the guests that have joined."""
+    with connect(home, "registrar") as registrar:
+        stay_s = terms.time_limit_s + _EXTRA_STAY_S
+        kept = registrar.ask("KeepGuests", party=terms.party, guests=guests, users=terms.users, stay_s=stay_s)
+    return [Address.parse(text) for text in kept["addresses"]], kept["joined"]
+
+
+def read_slots(collector: Connection, constraint: str, projection: Sequence[str] = ()) -> list[ClassAd]:
+    request = {"type": "Machine", "constraint": constraint, "projection": list(projection)}
+    return list(_pages(collector, "QueryAds", "ads", request))
+
+
+def read_jobs(
+    schedd: Connection, selection: dict[str, object], projection: list[str], most: int = MAX_JOBS_READ
+) -> list[ClassAd]:
+    jobs = _pages(
+        schedd, "QueryJobs", "jobs", {"selection": selection, "projection": projection, "limit": most}
+    )
+    return list(islice(jobs, most))
+
+
+def workers_slots(home: Home, terms: Terms) -> list[ClassAd]:
+    with connect(home, "collector") as collector:
+        return read_slots(collector, f"OverflowParty =?= {quote(terms.party)} && PartitionableSlot =?= true")
+
+
+def free_slots(home: Home) -> list[ClassAd]:
+    with connect(home, "collector") as collector:
+        return read_slots(collector, 'State == "Unclaimed" && Cpus >= 1')
+
+
+def idle_jobs(home: Home, terms: Terms, projection: list[str], most: int = MAX_JOBS_READ) -> list[ClassAd]:
+    """Those of the borrowing's users that wait for a slot, in all queues that answer."""
+    constraint = (
+        f"JobStatus == {JobStatus.IDLE.value} && JobUniverse == {Universe.VANILLA.value}"
+        f" && {user_clause(terms.users, 'MY')} && (DeferralTime > time()) =!= true"
+    )
+    jobs: list[ClassAd] = []
+    for name in list_schedds(home):
+        with contextlib.suppress(UserError), connect(Target(home, name), "schedd", _TIMEOUT_S) as schedd:
+            jobs += read_jobs(schedd, {"constraint": constraint}, projection, most)
+    return jobs
+
+
+def _pages(daemon: Connection, kind: str, field: str, request: Mapping[str, object]) -> Iterator[ClassAd]:
+    cursor = ""
+    while cursor is not None:
+        page = daemon.ask(kind, **request, cursor=cursor)
+        yield from map(ClassAd, page[field])
+        cursor = page["next"]

@@ -1,0 +1,68 @@
+"""Borrows a Slurm cluster for the jobs that the pool has no room for."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.common.errors import UserError
+
+_EXAMPLE = "pyoverflow add slurm --time-limit 1h --max-workers 20 -- --partition=short -c 16 --mem=32G"
+COMMAND = Command(
+    "pyoverflow",
+    "add slurm ... | list | remove ID",
+    "Borrow a Slurm cluster: while jobs are idle, submit workers that join the pool and run them.\n"
+    "`pyoverflow VERB --help` describes each verb.",
+    f"{_EXAMPLE}\npyoverflow list\npyoverflow remove --all",
+)
+ADD = Command(
+    "pyoverflow add",
+    "slurm --time-limit TIME [options] [-- SBATCH_OPTIONS]",
+    "Submit workers through sbatch while idle jobs could use them. This opens the pool to other hosts.",
+    _EXAMPLE,
+    [
+        Flag("time-limit", "how long each worker may run, such as 90m, 4h or 2d", "TIME"),
+        Flag("max-workers", "how many may be queued or running at once (1)", "N"),
+        Flag("idle-timeout", "a worker leaves after this long without a job (5m)", "TIME"),
+        Flag("users", "whose jobs the workers run, or * for everybody's (yours)", "NAME,..."),
+        Flag("via", "reach Slurm's commands through this one, such as 'ssh login-node'", "COMMAND"),
+        Flag("python", "a Python with pybatchd on the nodes (this one, or python3 with --via)", "PATH"),
+        Flag("start-hook", "bash commands to run before a worker; jobs get what they export", "TEXT"),
+        Flag("stop-hook", "bash commands to run after it", "TEXT"),
+        Flag("config", "further settings for the workers", "FILE"),
+    ],
+)
+LIST = Command(
+    "pyoverflow list",
+    "[ID...] [--json]",
+    "Show each borrowing's workers, its last error, and why it submits no more.",
+    "pyoverflow list",
+    [Flag("json", "print an array with an object for each")],
+)
+REMOVE = Command(
+    "pyoverflow remove",
+    "ID... | --all",
+    "End a borrowing and cancel its workers. Their jobs go back to the queue.",
+    "pyoverflow remove 12",
+    [Flag("all", "all of your borrowings")],
+)
+
+
+def _refuse(arguments: Arguments) -> int:
+    raise UserError("give add, list or remove first.", "`pyoverflow --help` shows examples.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    verb = words[0].lower() if words else ""
+    if verb == "add":
+        from pybatchd.commands.overflow.adding import add
+
+        end = words.index("--") if "--" in words else len(words)
+        return ADD.run(lambda arguments: add(arguments, words[end + 1 :]), words[1:end])
+    if verb in ("list", "remove"):
+        from pybatchd.commands.overflow import listing
+
+        return LIST.run(listing.show, words[1:]) if verb == "list" else REMOVE.run(listing.remove, words[1:])
+    return COMMAND.run(_refuse, words)
