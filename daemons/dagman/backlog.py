@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from itertools import islice
 
 from pybatchd.common.dag import Dag
 from pybatchd.common.dag.settings import Settings
@@ -12,6 +13,7 @@ from pybatchd.daemons.dagman.steps import Kind, Step
 
 # Minus the priority, the place in line, and the step.
 _Entry = tuple[int, int, Step]
+_FLAGS = {Kind.JOB: "maxjobs", Kind.PRE: "maxpre", Kind.POST: "maxpost", Kind.HOLD: "maxhold"}
 
 
 class Backlog:
@@ -39,6 +41,18 @@ class Backlog:
     @property
     def in_line(self) -> int:
         return len(self._unlimited) + sum(map(len, self._lines.values()))
+
+    def throttles(self) -> list[str]:
+        """The limits that hold steps back now."""
+        names = [
+            f"{_FLAGS[kind]} = {self._limits[kind]}"
+            if 0 < self._limits[kind] <= self._ledger.live_by_kind[kind]
+            else f"maxidle = {self._settings.max_idle}"
+            for kind, line in self._lines.items()
+            if line and not self._has_room(kind)
+        ]
+        full = (category for category, waiting in self._by_full_category.items() if waiting)
+        return names + [f"MAXJOBS {name} {self._dag.category_limits[name]}" for name in islice(full, 5)]
 
     def add(self, step: Step) -> None:
         node, settings = self._dag.nodes[step.node], self._settings

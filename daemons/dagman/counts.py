@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from pybatchd.common.classad import Attribute
+from pybatchd.common.dag.node_states import pack_states
 from pybatchd.daemons.dagman.progress import State
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, REMOVED, Kind, Step, code_of, is_gone
 from pybatchd.daemons.dagman.workflow import Workflow
@@ -31,7 +32,13 @@ def job_attributes(workflow: Workflow) -> dict[str, Attribute]:
         "DAG_JobsRunning": ledger.jobs_running,
         "DAG_JobsHeld": ledger.jobs_held,
         "DAG_JobsCompleted": ledger.jobs_completed,
+        "DAG_Throttle": ", ".join(workflow.throttles()),
     }
+
+
+def node_states(workflow: Workflow) -> dict[str, Attribute]:
+    """Apart from the counts, since it costs a walk over all nodes."""
+    return {"DAG_NodeStates": pack_states(each.state for each in workflow.nodes.progress)}
 
 
 def script_macros(workflow: Workflow, manager: int, index: int, kind: Kind) -> dict[str, str]:

@@ -19,6 +19,7 @@ from pybatchd.common.home import Home
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import job_environment, join_environment
+from pybatchd.common.job.notification import When
 from pybatchd.common.paths import NULL_FILE, resolve
 from pybatchd.common.wire.frames import FrameTooLargeError
 from pybatchd.common.wire.messages.queue import NewCluster, Submit
@@ -31,7 +32,7 @@ from pybatchd.daemons.dagman.workflow import Workflow
 MAX_PARENT_NAMES_CHARS = 4096
 
 _INHERITED_KEYWORDS = {"accounting_group": "AcctGroup", "accounting_group_user": "AcctGroupUser"}
-_INHERITED_OVERRIDES = ("DAGMAN_AUTO_RESCUE", "DAGMAN_ALWAYS_RUN_POST")
+_INHERITED_OVERRIDES = ("DAGMAN_AUTO_RESCUE", "DAGMAN_SUPPRESS_NOTIFICATION", "DAGMAN_ALWAYS_RUN_POST")
 # Fewer jobs than this are too few to fill a frame, short of attributes that the schedd refuses anyway.
 _MANY_JOBS = 8
 
@@ -90,7 +91,15 @@ class JobMaker:
         cluster.ad["DAGParentNodeNames"] = parents
         cluster.ad["DAGManNodesLog"] = self._nodes_log
         cluster.ad["SubmitEventNotes"] = f"DAG Node: {node.name}"
-        return NewCluster(cluster_id, cluster.ad, [ClassAd(proc) for proc in cluster.procs])
+        procs = [ClassAd(proc) for proc in cluster.procs]
+        for proc, lessons in (workflow.nodes.progress[step.node].lessons or {}).items():
+            if proc < len(procs):
+                _apply_lessons(procs[proc], cluster.ad, lessons)
+        if workflow.settings.suppress_notification:
+            cluster.ad["JobNotification"] = When.NEVER.value
+            for ad in procs:
+                ad.pop("JobNotification")
+        return NewCluster(cluster_id, cluster.ad, procs)
 
     def _sub_dag(self, node: Node, attempt: int) -> str:
         """The description of its manager. A retry resumes from the rescue file even under -force."""
@@ -142,6 +151,15 @@ class ParentNames:
         if len(lists) == 1:
             return lists[0]
         return ",".join(dict.fromkeys(_cut(",".join(lists[:MAX_PARENT_NAMES_CHARS])).split(",")))
+
+
+def _apply_lessons(job: ClassAd, cluster: ClassAd, lessons: ClassAd) -> None:
+    """A request that the description has raised meanwhile, as with $(RETRY), stays."""
+    described = ClassAd(job.own(), cluster)
+    job.update(lessons)
+    for name in ("RequestMemory", "RequestDisk"):
+        if name in lessons and described.number(name) > lessons.number(name):
+            job[name] = described[name]
 
 
 def _cut(names: str) -> str:

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 import attrs
 
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag.model import Node, Script
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, PRE_FAILED, REMOVED, Kind, Result, Step
 
@@ -38,6 +39,9 @@ class Progress:
     # Of the current attempt.
     pre: Result | None = None
     job: Result | None = None
+    # What each job of its last attempt has learnt, by ProcId, and how many attempts bad machines took.
+    lessons: dict[int, ClassAd] | None = None
+    excused: int = 0
     # Why it failed.
     details: str = ""
 
@@ -76,8 +80,12 @@ def step_after(node: Node, step: Step, result: Result, always_run_post: bool) ->
     return Step(step.node, step.attempt, Kind.POST) if node.post and runs_post else None
 
 
-def may_retry(node: Node, attempt: int, result: Result) -> bool:
-    return attempt < node.retry.times and result.code != node.retry.unless_exit and not is_abort(node, result)
+def may_retry(node: Node, used: int, result: Result) -> bool:
+    return (
+        max(used, 0) < node.retry.times
+        and result.code != node.retry.unless_exit
+        and not is_abort(node, result)
+    )
 
 
 def describe(kind: Kind, result: Result) -> str:

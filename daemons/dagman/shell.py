@@ -16,7 +16,7 @@ from pybatchd.common.paths import is_null_file, resolve
 from pybatchd.common.wire.messages.queue import Acted, EditJobs, JobPage, QueryJobs, Selection
 from pybatchd.common.wire.schema import Message
 from pybatchd.daemons.dagman.core import Manager, Report, WriteRescue
-from pybatchd.daemons.dagman.counts import job_attributes
+from pybatchd.daemons.dagman.counts import job_attributes, node_states
 from pybatchd.daemons.dagman.jobs import JobMaker
 from pybatchd.daemons.dagman.out_file import OutFile
 from pybatchd.daemons.dagman.outputs import Outputs
@@ -58,7 +58,8 @@ async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -
     error_files = await _error_files(daemon, workflow)
     # While the job is queued, the schedd still knows what the rescue file would have said.
     must_stay = outputs.is_rescue_missing and not workflow.is_removed
-    last_word = job_attributes(workflow) | ({} if must_stay else {"DAG_ExitCode": workflow.exit_code})
+    last_word = job_attributes(workflow) | node_states(workflow)
+    last_word |= {} if must_stay else {"DAG_ExitCode": workflow.exit_code}
     await _ask(daemon, EditJobs(own, ClassAd(last_word)), Acted)
     outputs.conclude(error_files)
     return None if must_stay else workflow.exit_code

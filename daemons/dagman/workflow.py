@@ -88,11 +88,14 @@ class Workflow:
             return self._abort_code(self.nodes.aborter)
         return EXIT_FAILED if self.status else 0
 
+    def throttles(self) -> list[str]:
+        return self._backlog.throttles()
+
     def in_state(self, state: State) -> list[int]:
         return [index for index, progress in enumerate(self.nodes.progress) if progress.state is state]
 
     def rescue_text(self, now: float) -> str:
-        used = {index: progress.attempt for index, progress in enumerate(self.nodes.progress)}
+        used = {index: max(each.attempt - each.excused, 0) for index, each in enumerate(self.nodes.progress)}
         failed = [index for index in self.in_state(State.ERROR) if self.dag.nodes[index].kind.is_ordinary]
         return format_rescue(
             self.dag, self.in_state(State.DONE), failed, now, None if self.settings.reset_retries else used

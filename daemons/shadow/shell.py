@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from pybatchd.common.wire.frames import ProtocolError
+from pybatchd.common.wire.messages.mending import Notify
 from pybatchd.common.wire.messages.shadowing import AppendLog, DropSpools, RunChecked
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.shadow.log_journal import LogJournal
 from pybatchd.daemons.shadow.logs import Logs
+from pybatchd.daemons.shadow.notifier import Notifier
 from pybatchd.daemons.shadow.schedd_link import ScheddLink
 from pybatchd.daemons.shadow.spools import Spools
 from pybatchd.daemons.shadow.transfers import Transfers
@@ -20,6 +22,8 @@ async def serve(daemon: Daemon) -> None:
     logs = Logs(LogJournal(daemon.home.worker_folder / "shadow.journal"), spools, schedd.send, daemon.nursery)
     transfers = Transfers(daemon.config, schedd, spools, logs)
     daemon.on_reconfig = transfers.configure
+    notifier = Notifier(lambda: daemon.config)
+    daemon.nursery.start_soon(notifier.deliver_for_ever)
 
     async def serve_schedd(link: Link) -> None:
         schedd.replace(link)
@@ -34,6 +38,8 @@ async def serve(daemon: Daemon) -> None:
                 elif isinstance(message, DropSpools):
                     transfers.break_off(set(message.jobs))
                     spools.drop(message.jobs)
+                elif isinstance(message, Notify):
+                    notifier.add(message)
                 else:
                     raise ProtocolError(f"the shadow does not take {type(message).__name__}")
 
