@@ -4,6 +4,10 @@ import os
 import pwd
 
 SUPERUSER = "root"
+SUPERUSER_ID = 0
+# For messages.
+SUPERUSER_IN_WORDS = "root"
+HOW_TO_BE_SUPERUSER = "Use sudo."
 SYSTEM_POOL_FOLDER = "/var/lib/pybatchd"
 
 
@@ -18,6 +22,10 @@ def account_name(uid: int | None = None) -> str:
 
 def is_superuser() -> bool:
     return os.geteuid() == 0
+
+
+def owner_id(path: os.PathLike[str]) -> int:
+    return os.stat(path).st_uid
 
 
 def file_owner(path: os.PathLike[str]) -> str | None:

@@ -14,6 +14,7 @@ from pybatchd import __version__
 from pybatchd.common.config import Config
 from pybatchd.common.control.acceptance import daemons_to_run, report_hook
 from pybatchd.common.control.bulletin import Bulletin, beat_heart, post_bulletin, remove_bulletin
+from pybatchd.common.control.firewall import review_firewall
 from pybatchd.common.control.orders import Stop, order_stop, ordered_stop, restart_order
 from pybatchd.common.control.processes import MASTER, clear_leftovers, find, launch, supervised_names
 from pybatchd.common.control.snapshot import read_snapshot, remove_snapshot
@@ -153,6 +154,8 @@ class Master:
         serial, config = accepted_config(self._home, Role.MASTER)
         self._config = config
         self._log_file.configure(config)
+        if problem := review_firewall(self._home):
+            log.warning("firewall_unchanged", reason=problem)
         self._settings = events.Settings(
             serial,
             tuple(daemons_to_run(config)),

@@ -45,6 +45,10 @@ def file_owner(path: os.PathLike[str]) -> str | None:
     return account_name() if is_ours else None
 
 
+def owner_id(path: os.PathLike[str]) -> int:
+    return os.stat(path).st_uid
+
+
 def belongs_to_administrators(path: os.PathLike[str]) -> bool:
     """Or to the administrator who asks."""
     return not os.lstat(path).st_reparse_tag and _owner_sid(path) in (_own_sid(), _ADMINISTRATORS)

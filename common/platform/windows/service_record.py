@@ -9,8 +9,17 @@ FOLDER_VALUE = "Home"
 
 def installed_folder() -> str | None:
     """The pool that the service runs."""
+    return read_value(FOLDER_VALUE)
+
+
+def read_value(name: str) -> str | None:
     try:
         with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, KEY) as key:
-            return str(winreg.QueryValueEx(key, FOLDER_VALUE)[0])
+            return str(winreg.QueryValueEx(key, name)[0])
     except OSError:
         return None
+
+
+def write_value(name: str, text: str, path: str = KEY) -> None:
+    with winreg.CreateKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
+        winreg.SetValueEx(key, name, 0, winreg.REG_SZ, text)
