@@ -10,6 +10,7 @@ from pathlib import Path
 
 from environments import ROOT, SOURCE_FOLDERS, Environment, copy_source
 
+_PLATFORM = ROOT / "common" / "platform"
 _POSSESSIVE_GROUP = re.compile(r"(?<!\\)\)[*+?]\+")
 _ASKS_FOR_THE_SYSTEM = re.compile(r"\bsys\.platform\b|\bos\.name\b")
 
@@ -25,8 +26,10 @@ def run_lint(environment: Environment) -> int:
             options = ("--platform", system, "--cache-dir", cache / system)
             statuses.append(environment.call("-m", "mypy", *options, "pybatchd", cwd=tree))
             statuses.append(subprocess.call([environment.scripts / "lint-imports", "--no-cache"], cwd=tree))
-    statuses.append(_check_patterns())
-    statuses.append(_check_that_only_platform_knows_the_system())
+    statuses += [
+        _forbid(_POSSESSIVE_GROUP, "a possessive group matches wrongly before Python 3.11.5. Write (?>...)."),
+        _forbid(_ASKS_FOR_THE_SYSTEM, "only common/platform/ may ask which system this is.", _PLATFORM),
+    ]
     return int(any(statuses))
 
 
@@ -41,7 +44,7 @@ def _lay_out_as_installed(tree: Path) -> Path:
 
 def _choose_platform_modules(tree: Path, system: str) -> None:
     """Leave what an import finds on that system, so that every caller is checked against it."""
-    source, target = ROOT / "common" / "platform", tree / "pybatchd" / "common" / "platform"
+    source, target = _PLATFORM, tree / "pybatchd" / "common" / "platform"
     shutil.rmtree(target)
     shutil.copytree(source, target, ignore=shutil.ignore_patterns("windows", "__pycache__"))
     if system == "win32":
@@ -49,22 +52,11 @@ def _choose_platform_modules(tree: Path, system: str) -> None:
         shutil.copytree(source / "windows", target, dirs_exist_ok=True)
 
 
-def _check_patterns() -> int:
+def _forbid(pattern: re.Pattern[str], reason: str, except_in: Path | None = None) -> int:
     sources = (path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py"))
-    offenders = [path for path in sources if _POSSESSIVE_GROUP.search(path.read_text(encoding="utf-8"))]
-    for path in offenders:
-        print(f"{path}: a possessive group matches wrongly before Python 3.11.5. Write (?>...) around it.")
-    return len(offenders)
-
-
-def _check_that_only_platform_knows_the_system() -> int:
     offenders = [
-        path
-        for folder in SOURCE_FOLDERS
-        for path in (ROOT / folder).rglob("*.py")
-        if not path.is_relative_to(ROOT / "common" / "platform")
-        and _ASKS_FOR_THE_SYSTEM.search(path.read_text(encoding="utf-8"))
+        path for path in sources if except_in not in path.parents and pattern.search(path.read_text("utf-8"))
     ]
     for path in offenders:
-        print(f"{path}: only common/platform/ may ask which system this is")
+        print(f"{path}: {reason}")
     return len(offenders)

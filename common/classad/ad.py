@@ -66,11 +66,8 @@ class ClassAd:
 
     def __setitem__(self, name: str, attribute: Attribute) -> None:
         if name not in self.stored:
-            key = name.lower()
-            if key in self._spellings:
-                name = self._spellings[key]
-            else:
-                self._private_spellings()[key] = name
+            spellings = self._private_spellings() if self._shares_spellings else self._spellings
+            name = spellings.setdefault(name.lower(), name)
         self.stored[name] = attribute
 
     def __delitem__(self, name: str) -> None:
@@ -158,21 +155,22 @@ class ClassAd:
                 return UNDEFINED
         return load_evaluator()(attribute, self, target, now) if isinstance(attribute, Expr) else attribute
 
+    # These four are most of what the daemons do with an ad, so each skips `evaluate` for a plain value.
+
     def string(
         self, name: str, default: str = "", *, target: ClassAd | None = None, now: float | None = None
     ) -> str:
-        if type(plain := self.stored.get(name)) is str:
-            return plain
-        value = self.evaluate(name, target, now)
+        plain = self.stored.get(name) or self.find(name.lower())
+        value = self.evaluate(name, target, now) if type(plain) is Expr else plain
         return value if isinstance(value, str) else default
 
     def integer(
         self, name: str, default: int = 0, *, target: ClassAd | None = None, now: float | None = None
     ) -> int:
         """As in HTCondor, a real is cut to its whole part and a boolean is 0 or 1."""
-        if type(plain := self.stored.get(name)) is int:
+        if type(plain := self.stored.get(name)) is int or type(plain := self.find(name.lower())) is int:
             return plain
-        value = self.evaluate(name, target, now)
+        value = self.evaluate(name, target, now) if type(plain) is Expr else plain
         if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return int(value)
         return default
@@ -181,12 +179,14 @@ class ClassAd:
         self, name: str, default: float = 0.0, *, target: ClassAd | None = None, now: float | None = None
     ) -> float:
         """A boolean is 0 or 1. NaN, which cannot be ordered, gives the default."""
-        value = self.evaluate(name, target, now)
+        plain = self.get(name)
+        value = self.evaluate(name, target, now) if type(plain) is Expr else plain
         return float(value) if isinstance(value, (int, float)) and not math.isnan(value) else default
 
     def boolean(
         self, name: str, default: bool = False, *, target: ClassAd | None = None, now: float | None = None
     ) -> bool:
         """A number is true unless it is zero."""
-        value = self.evaluate(name, target, now)
+        plain = self.get(name)
+        value = self.evaluate(name, target, now) if type(plain) is Expr else plain
         return bool(value) if isinstance(value, (int, float)) else default

@@ -30,6 +30,8 @@ _REASONS = frozenset({"holdreason", "lastholdreason", "releasereason", "removere
 def expand_match_macros(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:
     """The attributes that `$$()` changes. Raises UserError if one has no value."""
     changed: dict[str, Attribute] = {}
+    if not _mentions_macro(job_ad):
+        return changed
     macros = characters = 0
     for name, attribute in job_ad.items():
         text = attribute.text if isinstance(attribute, Expr) else attribute
@@ -48,6 +50,14 @@ def expand_match_macros(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribut
         if filled != text:
             changed[name] = attribute_from(Expr(filled)) if isinstance(attribute, Expr) else filled
     return changed
+
+
+def _mentions_macro(ad: ClassAd) -> bool:
+    """A quick look, since few jobs have any."""
+    for each in ad.stored.values():
+        if "$$(" in each if type(each) is str else type(each) is Expr and "$$(" in each.text:
+            return True
+    return ad.parent is not None and _mentions_macro(ad.parent)
 
 
 def matched_values(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:

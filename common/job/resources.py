@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd, Expr
 
 STANDARD_RESOURCES = ("Cpus", "Memory", "Disk")
 _MOST = 2**62
@@ -24,7 +24,14 @@ def requested(job: ClassAd, slot: ClassAd, now: float | None = None) -> dict[str
     request = {}
     for name in resource_names(slot):
         attribute = "Request" + name
-        amount = job.evaluate(attribute, slot, now) if attribute in job else 0
+        stated = job.get(attribute)
+        amount = (
+            job.evaluate(attribute, slot, now)
+            if isinstance(stated, Expr)
+            else 0
+            if stated is None
+            else stated
+        )
         if not (isinstance(amount, (int, float)) and 0 <= amount <= _MOST):
             return None
         request[name] = math.ceil(amount)

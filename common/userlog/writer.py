@@ -34,10 +34,8 @@ TRANSFER_HEADLINES: dict[int, str] = {
 
 _LINE_BREAKERS = dict.fromkeys([*range(9), *range(10, 32), *range(127, 160), 0x2028, 0x2029], " ")
 _NO_USAGE = "\t\tUsr 0 00:00:00, Sys 0 00:00:00"
-_RESOURCE_ROWS = [
-    (f"\t   {name + unit:<20} :", f"{name}Usage", f"Request{name}", name)
-    for name, unit in [("Cpus", ""), ("Disk", " (KB)"), ("GPUs", ""), ("Memory", " (MB)")]
-]
+_RESOURCE_UNITS = {"Cpus": "", "Disk": " (KB)", "GPUs": "", "Memory": " (MB)"}
+_RESOURCE_CELLS = [cell for name in _RESOURCE_UNITS for cell in (f"{name}Usage", f"Request{name}", name)]
 
 
 def format_event(event: Event) -> str:
@@ -95,6 +93,8 @@ def _address(details: Details, name: str) -> str:
 
 def _whole(details: Details, name: str) -> int:
     value = details.get(name, 0)
+    if type(value) is int:
+        return value
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return int(value)
     return 0
@@ -155,26 +155,30 @@ def _amount(value: Attribute | None) -> str:
 
 
 def _resources(details: Details) -> str:
-    rows = []
-    # Readers cut each row at the columns of the heading, so those grow with the widest value.
-    usage_width, request_width, given_width = 8, 8, 9
-    for label, usage_name, request_name, name in _RESOURCE_ROWS:
-        usage, request = _amount(details.get(usage_name)), _amount(details.get(request_name))
-        given = _amount(details.get(name))
-        if usage or request or given:
-            rows.append((label, usage, request, given))
-            usage_width = max(usage_width, len(usage))
-            request_width = max(request_width, len(request))
-            given_width = max(given_width, len(given))
+    return _resource_table(*map(details.get, _RESOURCE_CELLS))
+
+
+# The jobs of a cluster mostly have the same table.
+@lru_cache(maxsize=256, typed=True)
+def _resource_table(*cells: Attribute | None) -> str:
+    amounts = iter(map(_amount, cells))
+    labels = (f"\t   {name + unit:<20} :" for name, unit in _RESOURCE_UNITS.items())
+    rows = [row for row in zip(labels, amounts, amounts, amounts, strict=True) if any(row[1:])]
     if not rows:
         return ""
+    rows.insert(0, ("\tPartitionable Resources :", "   Usage", " Request", "Allocated"))
+    # Readers cut each row at the columns of the heading, so those grow with the widest value.
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "".join(
-        f"{label} {usage.rjust(usage_width)} {request.rjust(request_width)} {given.rjust(given_width)} \n"
-        for label, usage, request, given in [
-            ("\tPartitionable Resources :", "Usage", "Request", "Allocated"),
-            *rows,
-        ]
+        f"{label} {usage:>{widths[1]}} {request:>{widths[2]}} {given:>{widths[3]}} \n"
+        for label, usage, request, given in rows
     )
+
+
+@lru_cache(maxsize=256, typed=True)
+def _slot_resources(*given: Attribute | None) -> str:
+    amounts = zip(_RESOURCE_UNITS, map(_amount, given), strict=True)
+    return "".join(f"\t{name} = {amount}\n" for name, amount in amounts if amount)
 
 
 def _submit(event: Event) -> str:
@@ -190,9 +194,7 @@ def _execute(event: Event) -> str:
     slot = _line_if_given("\tSlotName: ", details, "SlotName")
     if "CondorScratchDir" in details:
         slot += f"\tCondorScratchDir = {_unparsed(details['CondorScratchDir'])}\n"
-    for name in ("Cpus", "Disk", "GPUs", "Memory"):
-        if amount := _amount(details.get(name)):
-            slot += f"\t{name} = {amount}\n"
+    slot += _slot_resources(*map(details.get, _RESOURCE_UNITS))
     return f"Job executing on host: {_address(details, 'ExecuteHost')}\n{slot}"
 
 

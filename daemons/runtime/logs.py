@@ -6,17 +6,23 @@ import contextlib
 import json
 import os
 import time
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
+from typing import ClassVar
 
 import structlog
 from structlog.typing import EventDict
 
 from pybatchd.common.config import Config
 from pybatchd.common.platform.file_system import move_aside
+from pybatchd.daemons.runtime.events import Log
 
 
 class LogFile:
     """A structlog logger. A line that cannot be written is lost: a full disk must not stop a daemon."""
+
+    in_use: ClassVar[LogFile | None] = None
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -52,14 +58,34 @@ class LogFile:
 _to_json = json.JSONEncoder(default=str).encode
 
 
-def _render(_: object, level: str, fields: EventDict) -> bytes:
+def _stamp() -> str:
     now = time.time()
-    stamp = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))}.{int(now % 1 * 1000):03}"
-    return (_to_json({"time": stamp, "level": level, "event": fields.pop("event"), **fields}) + "\n").encode()
+    return f"{_whole_second(int(now))}.{int(now % 1 * 1000):03}"
+
+
+@lru_cache(maxsize=1)
+def _whole_second(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
+
+
+def _line(stamp: str, level: str, event: str, fields: Mapping[str, object]) -> bytes:
+    return f"{_to_json({'time': stamp, 'level': level, 'event': event, **fields})}\n".encode()
+
+
+def _render(_: object, level: str, fields: EventDict) -> bytes:
+    return _line(_stamp(), level, fields.pop("event"), fields)
+
+
+def write_lines(lines: Iterable[Log]) -> None:
+    """A core's lines for one step, in one write. There are some for every job."""
+    stamp = _stamp()
+    if LogFile.in_use:
+        rendered = (_line(stamp, "warning" if it.is_warning else "info", it.event, it.fields) for it in lines)
+        LogFile.in_use.msg(b"".join(rendered))
 
 
 def start_logging(path: Path) -> LogFile:
-    file = LogFile(path)
+    file = LogFile.in_use = LogFile(path)
     structlog.configure(
         processors=[structlog.processors.format_exc_info, _render],
         logger_factory=lambda *_: file,

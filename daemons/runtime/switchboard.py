@@ -23,6 +23,7 @@ from pybatchd.daemons.runtime.events import (
     Send,
 )
 from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.logs import write_lines
 
 # Long enough for pysubmit to expand a large file between two requests.
 CLIENT_IDLE_TIMEOUT_S = 600.0
@@ -103,8 +104,8 @@ class Switchboard(Generic[_Local]):
         for peer in closing:
             if link := self._links.pop(peer, None):
                 link.close()
-        for line in lines:
-            (log.warning if line.is_warning else log.info)(line.event, **line.fields)
+        if lines:
+            write_lines(lines)
         return others
 
     def _send(self, peer: Peer, messages: list[Message]) -> None:
