@@ -1,0 +1,1 @@
+"""pyweb's dashboard and metrics. The server answers in JSON, and the scripts in `static/` draw it."""

@@ -1,0 +1,127 @@
+"""The queue by batch, from the schedd's summary, in which one ad stands for many like jobs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+from pybatchd.commands.job_batches import BATCH_NAMES, is_dag_manager
+from pybatchd.commands.job_selection import JobSelection
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.web.jobs import batch_name, job_rows
+from pybatchd.web.pool import Json, Pool, Shared
+from pybatchd.web.timeline import state_of
+
+_MOST_SUMMARY_ADS = 20_000
+_MOST_BATCHES = 200
+_STATUSES = {"idle": JobStatus.IDLE, "running": JobStatus.RUNNING, "held": JobStatus.HELD}
+FILTERS = ("", *_STATUSES, "finished")
+_ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
+
+
+class Batches:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._shared_summary = Shared(self._summary)
+
+    def describe_all(self, search: str) -> Json:
+        """The newest first."""
+        ads, is_whole = self._shared_summary()
+        batches, search = _gather(ads)[::-1], search.lower()
+        found = [batch for batch in batches if search in f"{batch_name(batch[0])} {_owner(batch[0])}".lower()]
+        listed = [_describe(batch) for batch in found[:_MOST_BATCHES]]
+        return {"batches": listed, "found": len(found), "total": len(batches), "is_whole": is_whole}
+
+    def describe_one(self, cluster: int, state: str, cursor: str) -> Json:
+        first, _ = self._pool.job(str(cluster))
+        members = self._members(first, self._shared_summary()[0])
+        constraint = f"JobStatus == {_STATUSES[state].value}" if state in _STATUSES else ""
+        selection = JobSelection(_clusters([first, *members]), constraint=constraint)
+        described = _describe(members) if members else {**_describe([first]), "counts": None}
+        if state in _STATUSES and members and not _counts(members)[state]:
+            return {**described, "id": cluster, "jobs": [], "next": None}
+        is_history = state == "finished" or not members
+        return {**described, "id": cluster, **job_rows(self._pool, selection, is_history, cursor)}
+
+    def clusters_to_act_on(self, cluster: int, is_removal: bool) -> list[str]:
+        first, _ = self._pool.job(str(cluster))
+        # A DAG's jobs go with its manager, which may still need its clean-up.
+        if is_removal and is_dag_manager(first):
+            return [str(cluster)]
+        return _clusters([first, *self._members(first, self._summary()[0])])
+
+    def forget(self) -> None:
+        self._shared_summary.forget()
+
+    def _summary(self, *ids: str) -> tuple[list[ClassAd], bool]:
+        ads, more = self._pool.jobs(JobSelection(ids), BATCH_NAMES, _MOST_SUMMARY_ADS, summary=True)
+        return ads, more is None
+
+    def _members(self, first: ClassAd, ads: Sequence[ClassAd]) -> list[ClassAd]:
+        """Of a DAG's node or sub-DAG, only its own part of the DAG."""
+        cluster = first.integer("ClusterId")
+        own = self._summary(str(cluster))[0]
+        others = [ad for ad in ads if ad.integer("ClusterId") != cluster]
+        if is_dag_manager(first):
+            later = [ad for ad in others if ad.integer("ClusterId") > cluster]
+            return _gather([*own, *later])[0] if own else []
+        return [ad for ad in (*own, *others) if _key(ad) == _key(first)]
+
+
+def _owner(job: ClassAd) -> str:
+    return job.string("Owner")
+
+
+def _key(job: ClassAd) -> Hashable:
+    """As in pyq, an owner's clusters of one name are one batch."""
+    name = job.string("JobBatchName")
+    stands_alone = not name or is_dag_manager(job) or "DAGManJobId" in job
+    return job.integer("ClusterId") if stands_alone else (_owner(job), name)
+
+
+def _gather(ads: Iterable[ClassAd]) -> list[list[ClassAd]]:
+    """The ads come in order of id, so a manager comes before all that it has submitted."""
+    batches: dict[Hashable, list[ClassAd]] = {}
+    of_manager: dict[int, list[ClassAd]] = {}
+    for ad in ads:
+        batch = of_manager.get(ad.integer("DAGManJobId")) or batches.setdefault(_key(ad), [])
+        batch.append(ad)
+        if is_dag_manager(ad):
+            of_manager[ad.integer("ClusterId")] = batch
+    return list(batches.values())
+
+
+def _clusters(ads: Iterable[ClassAd]) -> list[str]:
+    return list(dict.fromkeys(str(ad.integer("ClusterId")) for ad in ads))
+
+
+def _counts(batch: Sequence[ClassAd]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for ad in batch:
+        is_machinery = is_dag_manager(ad) or "DAGScript" in ad
+        if ad.integer("JobStatus") not in _ENDED and not is_machinery:
+            counts[state_of(ad)] += ad.integer("JobCount", 1)
+    first = batch[0]
+    if is_dag_manager(first):
+        counts["done"], counts["failed"] = first.integer("DAG_NodesDone"), first.integer("DAG_NodesFailed")
+        counts["futile"] = first.integer("DAG_NodesFutile")
+        started = sum(first.integer(f"DAG_Nodes{name}") for name in ("Done", "Failed", "Futile", "Queued"))
+        counts["waiting"] = first.integer("DAG_NodesTotal") - started
+    else:
+        sizes = {ad.integer("ClusterId"): ad.integer("TotalSubmitProcs") for ad in batch}
+        counts["finished"] = sum(sizes.values()) - counts.total()
+    return +counts
+
+
+def _describe(batch: Sequence[ClassAd]) -> Json:
+    first = batch[0]
+    return {
+        "id": first.integer("ClusterId"),
+        "name": batch_name(first),
+        "owner": _owner(first),
+        "submitted": first.integer("QDate"),
+        "is_dag": is_dag_manager(first),
+        "is_paused": is_dag_manager(first) and first.integer("JobStatus") == JobStatus.HELD,
+        "counts": _counts(batch),
+    }

@@ -1,0 +1,143 @@
+"""A DAG of any size as a few rows of boxes, each for a group of like nodes."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Hashable, Sequence
+from itertools import groupby, pairwise
+from statistics import fmean
+from typing import NamedTuple
+
+from pybatchd.common.dag import Dag, Node, NodeKind
+from pybatchd.common.dag.graph import levels
+from pybatchd.common.paths import base_name
+
+MOST_ROWS = 16
+MOST_IN_A_ROW = 6
+
+# Up to this size, nodes keep their own boxes where there is room.
+_FEW_NODES = 40
+# As a fraction of a box: the room that a row leaves for an arrow that passes through it.
+_LANE_WIDTH = 0.15
+_NUMBER = re.compile(r"[0-9]+")
+
+
+class Box(NamedTuple):
+    label: str
+    nodes: list[int]
+    row: int
+
+
+class Picture(NamedTuple):
+    boxes: list[Box]
+    # The middle of each box, in boxes' widths from the picture's middle.
+    places: list[float]
+    # The boxes at each arrow's ends, and its place in every row from the one to the other.
+    arrows: list[tuple[int, int, list[float]]]
+
+
+def draw(dag: Dag) -> Picture:
+    boxes = [
+        Box(_label([dag.nodes[index] for index in group]), group, number)
+        for number, row in enumerate(_rows(dag))
+        for group in _groups(dag, row)
+    ]
+    links = _without_shortcuts(_links(dag, boxes))
+    # An arrow's stop in a row is the box at one of its ends, or else a lane that goes by its start.
+    paths = [
+        [*((row, start) for row in range(boxes[start].row, boxes[end].row)), (boxes[end].row, end)]
+        for start, end in links
+    ]
+    places = _place(boxes, paths)
+    arrows = [(*link, [places[stop] for stop in path]) for link, path in zip(links, paths, strict=True)]
+    return Picture(boxes, [places[box.row, number] for number, box in enumerate(boxes)], arrows)
+
+
+def _pattern(node: Node) -> str:
+    return _NUMBER.sub("*", node.name)
+
+
+def _rows(dag: Dag) -> list[list[int]]:
+    """A row for each level. In a deep DAG, like levels share one, and then neighbours do."""
+    rows = list(levels(dag))
+    if len(rows) > MOST_ROWS:
+        alike = groupby(rows, lambda row: {_pattern(dag.nodes[index]) for index in row})
+        rows = [[index for row in run for index in row] for _, run in alike]
+    if len(rows) > MOST_ROWS:
+        size = math.ceil(len(rows) / MOST_ROWS)
+        rows = [[i for row in rows[at : at + size] for i in row] for at in range(0, len(rows), size)]
+    first, last = (
+        [index for index, node in enumerate(dag.nodes) if node.kind is kind]
+        for kind in (NodeKind.SERVICE, NodeKind.FINAL)
+    )
+    return [row for row in (first, *rows, last) if row]
+
+
+def _groups(dag: Dag, row: Sequence[int]) -> list[list[int]]:
+    """By the finest likeness that leaves few enough."""
+    likenesses: list[Callable[[Node], Hashable]] = [_pattern, lambda node: node.file, _first_word]
+    if len(dag.nodes) <= _FEW_NODES and len(row) <= MOST_IN_A_ROW:
+        return [[index] for index in sorted(row)]
+    for likeness in likenesses:
+        groups: dict[Hashable, list[int]] = {}
+        for index in sorted(row):
+            groups.setdefault(likeness(dag.nodes[index]), []).append(index)
+        if len(groups) <= MOST_IN_A_ROW:
+            return list(groups.values())
+    return [sorted(row)]
+
+
+def _first_word(node: Node) -> str:
+    return re.split(r"[-_.+0-9]", node.name, maxsplit=1)[0]
+
+
+def _label(nodes: Sequence[Node]) -> str:
+    if len(nodes) == 1:
+        return nodes[0].name
+    if len(patterns := set(map(_pattern, nodes))) == 1:
+        return patterns.pop()
+    if prefix := os.path.commonprefix([node.name for node in nodes]):  # noqa: RUF071 - these are no paths
+        return f"{prefix}*"
+    files = {node.file for node in nodes}
+    return base_name(files.pop()) if len(files) == 1 else f"{nodes[0].name} … {nodes[-1].name}"
+
+
+def _links(dag: Dag, boxes: Sequence[Box]) -> list[set[int]]:
+    """For each box, the boxes of later rows that wait for it."""
+    box_of = {index: number for number, box in enumerate(boxes) for index in box.nodes}
+    children: list[set[int]] = [set() for _ in boxes]
+    for dependency in dag.dependencies:
+        ends = {box_of[index] for index in dependency.children}
+        for start in {box_of[index] for index in dependency.parents}:
+            children[start].update(end for end in ends if boxes[end].row > boxes[start].row)
+    return children
+
+
+def _without_shortcuts(children: Sequence[set[int]]) -> list[tuple[int, int]]:
+    """An arrow that a longer way implies only clutters the picture."""
+    below: dict[int, set[int]] = {}
+    links = []
+    for start in reversed(range(len(children))):
+        further = set[int]().union(*(below[child] for child in children[start]))
+        below[start] = further | children[start]
+        links += [(start, end) for end in children[start] - further]
+    return sorted(links)
+
+
+def _place(boxes: Sequence[Box], paths: Sequence[Sequence[tuple[int, int]]]) -> dict[tuple[int, int], float]:
+    """Each row is centred, with its stops in the order of those that lead to them."""
+    above: dict[tuple[int, int], list[tuple[int, int]]] = {(box.row, n): [] for n, box in enumerate(boxes)}
+    for path in paths:
+        for upper, lower in pairwise(path):
+            above.setdefault(lower, []).append(upper)
+    places: dict[tuple[int, int], float] = {}
+    for row, stops in groupby(sorted(above), lambda stop: stop[0]):
+        ordered = sorted(stops, key=lambda stop: fmean([places[upper] for upper in above[stop]] or [0]))
+        widths = [1 if boxes[number].row == row else _LANE_WIDTH for _, number in ordered]
+        left = -sum(widths) / 2
+        for stop, width in zip(ordered, widths, strict=True):
+            places[stop] = left + width / 2
+            left += width
+    return places

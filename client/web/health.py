@@ -1,0 +1,48 @@
+"""This host's daemons, and the master's reports of their failures."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+
+from pybatchd.common.control.bulletin import DaemonState, read_bulletin, report_folder
+from pybatchd.common.control.files import read_tail
+from pybatchd.common.home import Home
+from pybatchd.web.pool import Json, NotFoundError
+
+_REPORT_NAME = re.compile(r"([^/\\:]+)-([0-9]{8}T[0-9]{6}\.[0-9]{6})Z\.txt")
+_MOST_REPORTS = 100
+_REPORT_BYTES = 2**18
+_UNREADABLE = "Only the pool's administrator can read this report."
+
+
+def daemon_states(home: Home) -> dict[str, DaemonState]:
+    """Empty without a master."""
+    bulletin = read_bulletin(home, home.pid("master"))
+    return bulletin.daemons if bulletin else {}
+
+
+def describe_daemons(home: Home) -> Json:
+    daemons = [{"name": name, **state._asdict()} for name, state in daemon_states(home).items()]
+    names = (_REPORT_NAME.fullmatch(path.name) for path in report_folder(home).glob("*.txt"))
+    newest = sorted(filter(None, names), key=lambda name: name[2], reverse=True)[:_MOST_REPORTS]
+    reports = [
+        {
+            "name": name[0],
+            "daemon": name[1],
+            "time": datetime.strptime(name[2], "%Y%m%dT%H%M%S.%f").replace(tzinfo=UTC).timestamp(),
+            "summary": _text(home, name[0]).partition("\n")[0],
+        }
+        for name in newest
+    ]
+    return {"daemons": daemons, "reports": reports}
+
+
+def describe_report(home: Home, name: str) -> Json:
+    if not (_REPORT_NAME.fullmatch(name) and name in (path.name for path in report_folder(home).glob("*"))):
+        raise NotFoundError("there is no such report.", "The master keeps only the latest of each daemon.")
+    return {"text": _text(home, name)}
+
+
+def _text(home: Home, name: str) -> str:
+    return read_tail(report_folder(home) / name, _REPORT_BYTES) or _UNREADABLE

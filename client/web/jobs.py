@@ -1,0 +1,99 @@
+"""Jobs as rows of a table, one job in full, and acting on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pybatchd.commands.job_selection import JobSelection
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.paths import base_name
+from pybatchd.common.wire.client import connect
+from pybatchd.common.wire.explaining import explain
+from pybatchd.web.job_files import logged_events
+from pybatchd.web.pool import Json, NotFoundError, Pool
+from pybatchd.web.timeline import outcome_of, state_of, timeline
+
+ACTIONS = ("hold", "release", "remove")
+
+_PAGE_ROWS = 25
+_LONGEST_IN_ROW = 160
+_LONGEST_COMMAND = 1000
+_ROW_NAMES = """ClusterId ProcId JobStatus Cmd Args Arguments EnteredCurrentStatus RemoteHost HoldReason
+    RemoveReason ExitBySignal ExitSignal ExitCode DAG_NodesTotal JobBatchName""".split()
+
+
+def job_rows(pool: Pool, selection: JobSelection, is_history: bool, cursor: str = "") -> Json:
+    jobs, more = pool.jobs(selection, _ROW_NAMES, _PAGE_ROWS, history=is_history, cursor=cursor)
+    idle = [_id_of(job) for job in jobs if job.integer("JobStatus") == JobStatus.IDLE]
+    reasons = explain(pool.target, idle, in_full=False) if idle else {}
+    rows = []
+    for job in jobs:
+        remark = reason.brief if (reason := reasons.get(_id_of(job))) else _remark(job)
+        rows.append({**_outline(job, _LONGEST_IN_ROW), "remark": _cut(remark, _LONGEST_IN_ROW)})
+    return {"jobs": rows, "next": more}
+
+
+def describe_job(pool: Pool, job_id: str) -> Json:
+    job, _ = pool.job(job_id)
+    events = logged_events(job) if pool.has_files_of(job) else []
+    return {
+        **_outline(job, _LONGEST_COMMAND),
+        "remark": _remark(job),
+        "owner": job.string("Owner"),
+        "batch": batch_name(job),
+        "dag": job.integer("DAGManJobId"),
+        "node": job.string("DAGNodeName"),
+        "machine": job.string("RemoteHost", job.string("LastRemoteHost")).partition("@")[2],
+        "cpus": job.integer("RequestCpus"),
+        "memory": job.integer("RequestMemory"),
+        "gpus": job.integer("RequestGPUs"),
+        "memory_used": job.integer("MemoryUsage"),
+        "cpu_s": job.number("RemoteUserCpu") + job.number("RemoteSysCpu"),
+        "starts": job.integer("NumJobStarts"),
+        "folder": job.string("Iwd"),
+        "timeline": [moment._asdict() for moment in timeline(job, events)],
+    }
+
+
+def describe_reason(pool: Pool, job_id: str) -> Json:
+    for reason in explain(pool.target, [job_id]).values():
+        return reason._asdict()
+    raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
+
+
+def act(pool: Pool, action: str, ids: Sequence[str]) -> Json:
+    """The schedd decides by the account that pyweb runs as."""
+    assert ids, "no ids would mean every job"
+    # With more patience than a query, since there may be many jobs.
+    with connect(pool.target, "schedd") as schedd:
+        acted = schedd.ask("ActOnJobs", action=action, selection={"ids": ids}, reason="via pyweb")
+    return {"changed": acted["changed"]}
+
+
+def batch_name(job: ClassAd) -> str:
+    return job.string("JobBatchName") or f"Cluster {job.integer('ClusterId')}"
+
+
+def _id_of(job: ClassAd) -> str:
+    return f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+
+
+def _remark(job: ClassAd) -> str:
+    return outcome_of(job) or job.string("RemoteHost")
+
+
+def _outline(job: ClassAd, longest: int) -> Json:
+    is_dag = "DAG_NodesTotal" in job
+    command = f"{base_name(job.string('Cmd'))} {job.string('Arguments') or job.string('Args')}".strip()
+    return {
+        "id": _id_of(job),
+        "state": state_of(job),
+        "since": job.integer("EnteredCurrentStatus"),
+        "is_dag": is_dag,
+        "command": _cut(f"DAG {job.string('JobBatchName')}" if is_dag else command, longest),
+    }
+
+
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}…"

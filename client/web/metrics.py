@@ -1,0 +1,134 @@
+"""Prometheus metrics. The daemons keep the counts, so a restart of pyweb resets none."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.statistics import BOUNDS_S, read_histogram
+from pybatchd.web.health import daemon_states
+from pybatchd.web.machines import amounts
+from pybatchd.web.pool import Pool
+from pybatchd.web.usage import JOB_COUNTS
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# Each has the metric's name, the attribute in the daemon's ad, and the help text.
+_Table = Sequence[tuple[str, str, str]]
+_SCHEDD_COUNTERS = (
+    ("jobs_submitted", "JobsSubmitted", "Jobs submitted."),
+    ("jobs_started", "JobsStarted", "Runs whose program started."),
+    ("jobs_restarted", "JobsRestarted", "Starts other than a job's first."),
+    ("jobs_completed", "JobsCompleted", "Jobs that completed, with any exit status."),
+    ("jobs_failed", "JobsFailed", "Jobs that completed by a signal or with a status other than 0."),
+)
+_SCHEDD_HISTOGRAMS = (
+    ("job_wait_seconds", "JobWait", "From a job's submission to its first start."),
+    ("job_start_seconds", "JobStart", "From handing a job to a slot to its start, with input transfer."),
+)
+_NEGOTIATOR_COUNTERS = (
+    ("matches", "Matches", "Matches proposed to machines."),
+    ("matches_failed", "MatchesFailed", "Matches that were refused or timed out."),
+    ("negotiation_rounds", "Rounds", "Rounds of matching."),
+)
+_NEGOTIATOR_HISTOGRAMS = (("match_seconds", "Match", "From proposing a match to learning of its claim."),)
+_RESOURCES = (
+    ("cpus", "Cpus", 1, "Cores"),
+    ("memory_bytes", "Memory", 2**20, "Memory"),
+    ("gpus", "GPUs", 1, "GPUs"),
+)
+_SLOT_STATES = ("Owner", "Unclaimed", "Claimed", "Preempting", "Drained")
+
+
+class _Scrape:
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+def scrape(pool: Pool) -> bytes:
+    """While the collector does not answer, its figures are left out: zero would be a false reading."""
+    of_pool: list[Metric] = []
+    with contextlib.suppress(UserError, OSError):
+        of_pool = [*_slots(pool.slots()), *_queue(pool), *_matching(pool)]
+    up = GaugeMetricFamily("pybatchd_up", "Whether the pool's collector answered.", int(bool(of_pool)))
+    return generate_latest(_Scrape([up, *of_pool, *_daemons(pool)]))
+
+
+def _slots(slots: Sequence[ClassAd]) -> Iterator[Metric]:
+    by_state = GaugeMetricFamily("pybatchd_slots", "Slots by state.", labels=["state"])
+    counts = Counter(slot.string("State") for slot in slots)
+    for state in _SLOT_STATES:
+        by_state.add_metric([state.lower()], counts[state])
+    yield by_state
+    yield GaugeMetricFamily("pybatchd_machines", "Machines.", len({slot.string("Machine") for slot in slots}))
+    for name, attribute, unit, title in _RESOURCES:
+        family = GaugeMetricFamily(f"pybatchd_{name}", f"{title} in all slots.", labels=["state"])
+        used, total = amounts(slots, attribute)
+        family.add_metric(["claimed"], used * unit)
+        family.add_metric(["unclaimed"], (total - used) * unit)
+        yield family
+
+
+def _queue(pool: Pool) -> Iterator[Metric]:
+    schedds = pool.ads("Scheduler")
+    jobs = GaugeMetricFamily("pybatchd_jobs", "Jobs in the queue.", labels=["schedd", "status"])
+    for ad in schedds:
+        for status, name in JOB_COUNTS.items():
+            jobs.add_metric([_label(ad), status], ad.integer(f"Total{name}"))
+    yield jobs
+    own = GaugeMetricFamily(
+        "pybatchd_submitter_jobs",
+        "A submitter's jobs in the queue.",
+        labels=["schedd", "submitter", "status"],
+    )
+    for ad in pool.ads("Submitter", ["Name", "ScheddName", *JOB_COUNTS.values()]):
+        for status, name in JOB_COUNTS.items():
+            own.add_metric([_label(ad, "ScheddName"), _label(ad), status], ad.integer(name))
+    yield own
+    yield from _statistics("schedd", schedds, _SCHEDD_COUNTERS, _SCHEDD_HISTOGRAMS)
+
+
+def _matching(pool: Pool) -> Iterator[Metric]:
+    return _statistics("negotiator", pool.ads("Negotiator"), _NEGOTIATOR_COUNTERS, _NEGOTIATOR_HISTOGRAMS)
+
+
+def _statistics(
+    daemon: str, ads: Sequence[ClassAd], counters: _Table, histograms: _Table
+) -> Iterator[Metric]:
+    for name, attribute, meaning in counters:
+        counter = CounterMetricFamily(f"pybatchd_{name}", meaning, labels=[daemon])
+        for ad in ads:
+            counter.add_metric([_label(ad)], ad.integer(attribute))
+        yield counter
+    bounds = [*map(floatToGoString, BOUNDS_S), "+Inf"]
+    for name, attribute, meaning in histograms:
+        histogram = HistogramMetricFamily(f"pybatchd_{name}", meaning, labels=[daemon])
+        for ad in ads:
+            counts, total_s = read_histogram(ad, attribute)
+            histogram.add_metric([_label(ad)], list(zip(bounds, accumulate(counts), strict=True)), total_s)
+        yield histogram
+
+
+def _daemons(pool: Pool) -> Iterator[Metric]:
+    up = GaugeMetricFamily("pybatchd_daemon_up", "Whether a daemon of this host runs.", labels=["daemon"])
+    restarts = CounterMetricFamily("pybatchd_daemon_restarts", "Restarts by the master.", labels=["daemon"])
+    with contextlib.suppress(OSError):
+        for name, state in daemon_states(pool.home).items():
+            up.add_metric([name], int(state.activity == "running"))
+            restarts.add_metric([name], state.restarts)
+    yield from (up, restarts)
+
+
+def _label(ad: ClassAd, name: str = "Name") -> str:
+    return ad.string(name).encode(errors="backslashreplace").decode()

@@ -1,0 +1,162 @@
+"""The addresses. A handler blocks, so it runs in a thread, and what it raises becomes a problem in JSON."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from pybatchd.commands.job_selection import JobSelection
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.wire.client import RefusedError
+from pybatchd.web import metrics
+from pybatchd.web.batches import FILTERS, Batches
+from pybatchd.web.dags import describe_dag
+from pybatchd.web.guard import problem_response
+from pybatchd.web.health import describe_daemons, describe_report
+from pybatchd.web.job_files import STREAMS, describe_output
+from pybatchd.web.jobs import ACTIONS, act, describe_job, describe_reason, job_rows
+from pybatchd.web.machines import describe_machine, describe_machines
+from pybatchd.web.pool import Json, NotFoundError, Pool
+from pybatchd.web.shares import describe_shares
+from pybatchd.web.usage import SPANS_S, Usage, describe_present
+
+_STATIC = Path(__file__).with_name("static")
+# The system's own table may call a script plain text, which a browser would refuse.
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_THREADS_A_ROUTE = 4
+
+
+class _BadRequestError(UserError):
+    pass
+
+
+_STATUSES = {_BadRequestError: 400, NotFoundError: 404, RefusedError: 409}
+
+
+def make_app(pool: Pool, usage: Usage) -> Starlette:
+    batches = Batches(pool)
+
+    def act_on(request: Request, ids: Callable[[str], list[str]]) -> Json:
+        action = _one_of(request.path_params["action"], ACTIONS)
+        answer = act(pool, action, ids(action))
+        batches.forget()
+        return answer
+
+    def usage_over_time(request: Request) -> Json:
+        span = _one_of(_option(request, "span"), ("", *map(str, SPANS_S)))
+        return usage.describe(int(span) if span else None, time.time())
+
+    def dag(request: Request) -> Json:
+        box = _option(request, "box")
+        return describe_dag(pool, _job(request), _number(box) if box else None, _option(request, "search"))
+
+    questions: dict[str, Callable[[Request], Json]] = {
+        "pool": lambda _: describe_present(pool),
+        "usage": usage_over_time,
+        "machines": lambda request: describe_machines(pool.slots(), _option(request, "search")),
+        "machine": lambda request: describe_machine(pool, _option(request, "name")),
+        "shares": lambda _: describe_shares(pool),
+        "daemons": lambda _: describe_daemons(pool.home),
+        "report": lambda request: describe_report(pool.home, _option(request, "name")),
+        "history": lambda _: job_rows(pool, JobSelection(), is_history=True),
+        "batches": lambda request: batches.describe_all(_option(request, "search")),
+        "batches/{cluster}": lambda request: batches.describe_one(
+            _cluster(request), _one_of(_option(request, "state"), FILTERS), _option(request, "cursor")
+        ),
+        "jobs/{job}": lambda request: describe_job(pool, _job(request)),
+        "jobs/{job}/reason": lambda request: describe_reason(pool, _job(request)),
+        "jobs/{job}/output": lambda request: describe_output(
+            pool, _job(request), _one_of(_option(request, "stream"), tuple(STREAMS))
+        ),
+        "jobs/{job}/dag": dag,
+    }
+    orders: dict[str, Callable[[Request], Json]] = {
+        "jobs/{job}/{action}": lambda request: act_on(request, lambda _: [_job(request)]),
+        "batches/{cluster}/{action}": lambda request: act_on(
+            request, lambda action: batches.clusters_to_act_on(_cluster(request), action == "remove")
+        ),
+    }
+    routes = [
+        _file_route("/", _STATIC / "index.html"),
+        *(_file_route(f"/static/{path.name}", path) for path in _STATIC.iterdir() if path.suffix in _TYPES),
+        _route("/metrics", "GET", lambda _: Response(metrics.scrape(pool), media_type=metrics.CONTENT_TYPE)),
+        *(_json_route(path, "GET", handler) for path, handler in questions.items()),
+        *(_json_route(path, "POST", handler) for path, handler in orders.items()),
+    ]
+    return Starlette(routes=routes)
+
+
+def _file_route(address: str, path: Path) -> Route:
+    content = path.read_bytes()
+
+    async def endpoint(_: Request) -> Response:
+        return Response(content, media_type=_TYPES[path.suffix])
+
+    return Route(address, endpoint)
+
+
+def _json_route(path: str, method: str, handler: Callable[[Request], Json]) -> Route:
+    return _route(f"/api/{path}", method, lambda request: _as_json(handler(request)))
+
+
+def _as_json(answer: Json) -> Response:
+    # In ASCII, since users' text need not be UTF-8. JSON has no infinity, which an ad may have.
+    try:
+        text = json.dumps(answer, allow_nan=False)
+    except ValueError:
+        text = json.dumps(json.loads(json.dumps(answer), parse_constant=lambda _: 0))
+    return Response(text, media_type="application/json")
+
+
+def _route(address: str, method: str, handler: Callable[[Request], Response]) -> Route:
+    # Its own threads, so that a stuck daemon or file system holds up only the routes that need it.
+    threads = trio.CapacityLimiter(_THREADS_A_ROUTE)
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            return await trio.to_thread.run_sync(handler, request, abandon_on_cancel=True, limiter=threads)
+        except UserError as error:
+            problem = f"{error.where}: {error.problem}" if error.where else error.problem
+            return problem_response(_STATUSES.get(type(error), 503), Notice(problem, error.remedy))
+        except OSError as error:
+            return problem_response(503, Notice(str(error)))
+
+    return Route(address, endpoint, methods=[method])
+
+
+def _option(request: Request, name: str) -> str:
+    return request.query_params.get(name, "")
+
+
+def _one_of(word: str, words: tuple[str, ...]) -> str:
+    if word not in words:
+        raise _BadRequestError(f'"{word[:80]}" is not one of: {", ".join(filter(None, words))}.')
+    return word
+
+
+def _number(text: str) -> int:
+    selector = parse_job_selector(text)
+    if selector is None or selector[1] is not None:
+        raise _BadRequestError(f'"{text[:80]}" is not a whole number.')
+    return selector[0]
+
+
+def _cluster(request: Request) -> int:
+    return _number(request.path_params["cluster"])
+
+
+def _job(request: Request) -> str:
+    text = request.path_params["job"]
+    selector = parse_job_selector(text)
+    if selector is None or selector[1] is None:
+        raise _BadRequestError(f'"{text[:80]}" is not a job id.', "Write it as in 12.0.")
+    return f"{selector[0]}.{selector[1]}"

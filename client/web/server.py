@@ -1,0 +1,74 @@
+"""Runs Hypercorn on trio, and samples the pool's use beside it."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from typing import cast
+from urllib.parse import quote
+
+import hypercorn.trio
+import trio
+from hypercorn.config import Config, Sockets
+from hypercorn.typing import ASGIFramework
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import LOOPBACK
+from pybatchd.common.wire.client import Target
+from pybatchd.web.guard import Guard
+from pybatchd.web.pool import Pool
+from pybatchd.web.routes import make_app
+from pybatchd.web.tokens import Tokens
+from pybatchd.web.usage import SAMPLE_INTERVAL_S, Usage
+
+
+class _Settings(Config):
+    include_server_header = False
+    loglevel = "WARNING"
+    graceful_timeout = 1.0
+
+    def __init__(self, listener: socket.socket) -> None:
+        super().__init__()
+        self._listener = listener
+
+    def create_sockets(self) -> Sockets:
+        return Sockets([], [self._listener], [])
+
+
+def listen(ports: Sequence[int]) -> socket.socket:
+    """On the first of the ports that can be had."""
+    for port in ports:
+        try:
+            return socket.create_server((LOOPBACK, port))
+        except OSError as error:
+            cause = str(error.strerror).partition(" (while")[0]
+    raise UserError(f"cannot listen on port {port}: {cause}.", "Give another with -port.")
+
+
+def serve(target: Target, tokens: Tokens, listener: socket.socket) -> None:
+    """Returns when interrupted or terminated."""
+    trio.run(_serve, Pool(target), tokens, listener)
+
+
+async def _serve(pool: Pool, tokens: Tokens, listener: socket.socket) -> None:
+    usage = Usage()
+    app = cast(ASGIFramework, Guard(make_app(pool, usage), tokens))
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+
+        async def told_to_stop() -> None:
+            await anext(signals)
+
+        port, token = listener.getsockname()[1], quote(tokens.full, safe="")
+        print(f"http://{LOOPBACK}:{port}/?token={token}", flush=True)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_keep_sampling, pool, usage)
+            await hypercorn.trio.serve(app, _Settings(listener), shutdown_trigger=told_to_stop, mode="asgi")
+            nursery.cancel_scope.cancel()
+
+
+async def _keep_sampling(pool: Pool, usage: Usage) -> None:
+    while True:
+        await trio.to_thread.run_sync(usage.sample, pool, time.time(), abandon_on_cancel=True)
+        await trio.sleep(SAMPLE_INTERVAL_S)

@@ -1,0 +1,97 @@
+"""What happened to a job, in order: from its log, or else from the dates in its ad."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.userlog.events import Event, EventType, TransferStep
+
+
+class Moment(NamedTuple):
+    time: float
+    title: str
+    # The state that it puts the job in.
+    state: str
+    detail: str = ""
+
+
+# The title, the state, and the detail that says more.
+_EVENTS: dict[int, tuple[str, str, str]] = {
+    EventType.EXECUTE: ("Started", "running", "SlotName"),
+    EventType.JOB_EVICTED: ("Back in the queue", "idle", "Reason"),
+    EventType.SHADOW_EXCEPTION: ("Run lost", "idle", "Message"),
+    EventType.JOB_ABORTED: ("Removed", "removed", "Reason"),
+    EventType.JOB_SUSPENDED: ("Suspended", "suspended", ""),
+    EventType.JOB_UNSUSPENDED: ("Continued", "running", ""),
+    EventType.JOB_HELD: ("Held", "held", "HoldReason"),
+    EventType.JOB_RELEASED: ("Released", "idle", "Reason"),
+    EventType.REMOTE_ERROR: ("Error on the machine", "failed", "ErrorMsg"),
+    EventType.JOB_DISCONNECTED: ("Disconnected", "suspended", "DisconnectReason"),
+    EventType.JOB_RECONNECTED: ("Reconnected", "running", "StartdName"),
+    EventType.JOB_RECONNECT_FAILED: ("Could not reconnect", "idle", "Reason"),
+}
+_TRANSFERS: dict[int, str] = {
+    TransferStep.IN_STARTED: "Fetching input",
+    TransferStep.OUT_STARTED: "Returning output",
+}
+
+
+def timeline(job: ClassAd, events: Sequence[Event]) -> list[Moment]:
+    logged = [moment for event in events if (moment := _moment_of(event))]
+    return [Moment(job.number("QDate"), "Submitted", "idle"), *(logged or _from_dates(job))]
+
+
+def state_of(job: ClassAd) -> str:
+    """Its status in a word, which tells success from failure."""
+    status = job.integer("JobStatus")
+    if status == JobStatus.COMPLETED:
+        return "failed" if job.boolean("ExitBySignal") or job.integer("ExitCode") else "done"
+    return JobStatus(status).name.lower() if status in list(JobStatus) else "unknown"
+
+
+def outcome_of(job: ClassAd) -> str:
+    """Why it is held or was removed, or how it ended."""
+    match job.integer("JobStatus"):
+        case JobStatus.HELD:
+            return job.string("HoldReason")
+        case JobStatus.REMOVED:
+            return job.string("RemoveReason")
+        case JobStatus.COMPLETED:
+            return _ending(job.integer("ExitSignal") * job.boolean("ExitBySignal"), job.integer("ExitCode"))
+    return ""
+
+
+def _ending(signal: int, code: int) -> str:
+    return f"Killed by signal {signal}" if signal else f"Exit status {code}"
+
+
+def _moment_of(event: Event) -> Moment | None:
+    details = ClassAd(event.details)
+    signal, code = details.integer("TerminatedBySignal"), details.integer("ReturnValue")
+    if event.number == EventType.JOB_TERMINATED or details.boolean("TerminatedAndRequeued"):
+        state = "failed" if signal or code else "done"
+        title = "Finished" if event.number == EventType.JOB_TERMINATED else "Ended, and will run again"
+        return Moment(event.time, title, state, _ending(signal, code))
+    if event.number == EventType.FILE_TRANSFER and details.integer("Type") in _TRANSFERS:
+        return Moment(event.time, _TRANSFERS[details.integer("Type")], "running")
+    if event.number in _EVENTS:
+        title, state, detail = _EVENTS[event.number]
+        return Moment(event.time, title, state, details.string(detail))
+    return None
+
+
+def _from_dates(job: ClassAd) -> Iterator[Moment]:
+    first, last = job.number("JobStartDate"), job.number("JobCurrentStartDate")
+    if first and first < last:
+        yield Moment(first, "First started", "running")
+    if last:
+        yield Moment(last, "Started", "running", job.string("RemoteHost") or job.string("LastRemoteHost"))
+    state = state_of(job)
+    titles = {"done": "Finished", "failed": "Finished", "idle": "Back in the queue"}
+    if state != "running" and (last or state != "idle"):
+        yield Moment(
+            job.number("EnteredCurrentStatus"), titles.get(state, state.title()), state, outcome_of(job)
+        )

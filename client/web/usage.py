@@ -1,0 +1,112 @@
+"""The pool's use, now and over the last day."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from pybatchd.commands.job_selection import JobSelection
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.web.machines import RESOURCES, amounts
+from pybatchd.web.pool import Json, Pool
+
+SAMPLE_INTERVAL_S = 5
+SPANS_S = (300, 3600, 21600, 86400)
+JOB_COUNTS = {"idle": "IdleJobs", "running": "RunningJobs", "held": "HeldJobs"}
+
+_POINTS = 180
+_MOST_PAST_JOBS = 10_000
+_PAST_NAMES = ("JobCurrentStartDate", "LastRemoteWallClockTime", "EnteredCurrentStatus", "CpusProvisioned")
+
+
+class Sample(NamedTuple):
+    time: float
+    used: float
+    # Only the cores in use are known of the time before pyweb started.
+    cpus: float | None = None
+    idle: float | None = None
+    held: float | None = None
+
+
+class Run(NamedTuple):
+    start: float
+    end: float
+    cpus: int
+
+
+def job_counts(pool: Pool) -> dict[str, int]:
+    schedds = pool.ads("Scheduler", [f"Total{name}" for name in JOB_COUNTS.values()])
+    return {key: sum(ad.integer(f"Total{name}") for ad in schedds) for key, name in JOB_COUNTS.items()}
+
+
+def describe_present(pool: Pool) -> Json:
+    slots = pool.slots()
+    return {
+        "jobs": job_counts(pool),
+        "machines": len({slot.string("Machine") for slot in slots}),
+        **{key: amounts(slots, name) for key, name in RESOURCES.items()},
+    }
+
+
+class Usage:
+    def __init__(self) -> None:
+        self._samples: deque[Sample] = deque(maxlen=SPANS_S[-1] // SAMPLE_INTERVAL_S)
+
+    def sample(self, pool: Pool, now: float) -> None:
+        """A pool that does not answer leaves a gap."""
+        with contextlib.suppress(UserError, OSError):
+            slots, jobs = pool.slots(), job_counts(pool)
+            if not self._samples:
+                with contextlib.suppress(UserError):
+                    self._samples.extend(_recall_past(pool, slots, now))
+            self._samples.append(Sample(now, *amounts(slots, "Cpus"), jobs["idle"], jobs["held"]))
+
+    def describe(self, span_s: int | None, now: float) -> Json:
+        """By default over five minutes, or an hour once more is known."""
+        samples = self._samples.copy()
+        span_s = span_s or SPANS_S[bool(samples) and samples[0].time < now - 2 * SPANS_S[0]]
+        # Twice the interval, so that a late sample leaves no gap.
+        step_s = max(span_s / _POINTS, 2 * SAMPLE_INTERVAL_S)
+        buckets: dict[float, list[Sample]] = {}
+        for sample in samples:
+            if sample.time >= now - span_s:
+                buckets.setdefault(sample.time // step_s, []).append(sample)
+        points = [_mean(bucket)._asdict() for bucket in buckets.values()]
+        return {"start": now - span_s, "end": now, "step": step_s, "points": points}
+
+
+def _mean(samples: Sequence[Sample]) -> Sample:
+    columns = ([value for value in column if value is not None] for column in zip(*samples, strict=True))
+    times, used, *rest = columns
+    return Sample(fmean(times), fmean(used), *(fmean(column) if column else None for column in rest))
+
+
+def _recall_past(pool: Pool, slots: Sequence[ClassAd], now: float) -> list[Sample]:
+    """From the last run of each recent job, and the runs under way."""
+    jobs, more = pool.jobs(JobSelection(), _PAST_NAMES, _MOST_PAST_JOBS, history=True)
+    runs = [Run(slot.number("JobStart"), now, slot.integer("Cpus")) for slot in slots if "JobStart" in slot]
+    for job in jobs:
+        if start := job.number("JobCurrentStartDate"):
+            end = start + job.number("LastRemoteWallClockTime")
+            runs.append(Run(start, end, job.integer("CpusProvisioned")))
+    known_from = min((run.start for run in runs), default=now)
+    if more is not None and jobs:
+        # Jobs that left earlier were not read.
+        known_from = jobs[-1].number("EnteredCurrentStatus")
+    return cores_in_use(runs, max(known_from, now - SPANS_S[-1]), now)
+
+
+def cores_in_use(runs: Iterable[Run], start: float, end: float) -> list[Sample]:
+    times = range(math.ceil(start), math.ceil(end), SAMPLE_INTERVAL_S)
+    changes = sorted(change for run in runs for change in ((run.start, run.cpus), (run.end, -run.cpus)))
+    pending, used, samples = deque(changes), 0, []
+    for time in times:
+        while pending and pending[0][0] <= time:
+            used += pending.popleft()[1]
+        samples.append(Sample(time, used))
+    return samples
