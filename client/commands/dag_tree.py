@@ -15,13 +15,15 @@ TREE_NAMES = ["DAGManJobId", "DAGNodeName", "DAGScript"]
 
 def with_descendants(reader: JobReader, selection: JobSelection, *, with_scripts: bool) -> JobSelection:
     """Naming a manager by its id also names all that it has submitted, through sub-DAGs."""
-    named = reader.jobs(JobSelection(selection.ids), CENSUS_NAMES) if selection.ids else ()
+    named = reader.jobs(JobSelection(selection.ids), CENSUS_NAMES, summary=True) if selection.ids else ()
     managers = {ad.integer("ClusterId") for ad in named if is_dag_manager(ad)}
     if not managers:
         return selection
     descendants = []
     # In order of id, so a sub-DAG's manager comes before its jobs.
-    for ad in reader.jobs(JobSelection(), [*CENSUS_NAMES, "DAGManJobId"], with_scripts=with_scripts):
+    for ad in reader.jobs(
+        JobSelection(), [*CENSUS_NAMES, "DAGManJobId"], with_scripts=with_scripts, summary=True
+    ):
         if ad.integer("DAGManJobId") in managers:
             descendants.append(str(ad.integer("ClusterId")))
             if is_dag_manager(ad):

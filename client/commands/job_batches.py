@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from pybatchd.commands.display import show_date
-from pybatchd.commands.job_tables import owner_of, print_table
+from pybatchd.commands.job_tables import id_of, needs_reason, owner_of, print_table
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 
@@ -14,7 +14,7 @@ CENSUS_NAMES = ["ClusterId", "JobStatus", "CleansUpOnRemoval", "DAG_NodesTotal",
 BATCH_NAMES = [
     *CENSUS_NAMES,
     *("ProcId", "Owner", "QDate", "JobBatchName", "TotalSubmitProcs"),
-    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed"),
+    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
 ]
 _TOTALS_ORDER = ("completed", "removed", "idle", "running", "held", "suspended")
 _COLUMN_OF: dict[int, str] = {
@@ -23,6 +23,7 @@ _COLUMN_OF: dict[int, str] = {
     JobStatus.RUNNING: "RUN",
     JobStatus.HELD: "HOLD",
 }
+_NOTE_PREFIXES: dict[int, str] = {JobStatus.IDLE: "idle: ", JobStatus.HELD: "held: "}
 
 
 def is_dag_manager(ad: ClassAd) -> bool:
@@ -42,10 +43,10 @@ class Census:
             yield ad
 
     def count(self, ad: ClassAd) -> None:
-        status = ad.integer("JobStatus")
-        self.unfinished[ad.integer("ClusterId")] += status != JobStatus.COMPLETED
+        status, jobs = ad.integer("JobStatus"), ad.integer("JobCount", 1)
+        self.unfinished[ad.integer("ClusterId")] += jobs * (status != JobStatus.COMPLETED)
         if not is_dag_manager(ad) and "DAGScript" not in ad:
-            self.statuses[status] += 1
+            self.statuses[status] += jobs
 
     def __str__(self) -> str:
         counts = ", ".join(f"{self.statuses[JobStatus[name.upper()]]} {name}" for name in _TOTALS_ORDER)
@@ -56,6 +57,8 @@ class Batch:
     def __init__(self, name: str, first: ClassAd, *, is_dag: bool) -> None:
         self.is_dag = is_dag
         self.counts: Counter[str] = Counter()
+        # The first job of each status that has a reason to show.
+        self.samples: dict[int, str] = {}
         self._name = name
         self._first = first
         self._cluster_sizes: dict[int, int] = {}
@@ -63,6 +66,8 @@ class Batch:
 
     def add(self, ad: ClassAd) -> None:
         column = _COLUMN_OF.get(ad.integer("JobStatus"))
+        if needs_reason(ad):
+            self.samples.setdefault(ad.integer("JobStatus"), id_of(ad))
         if is_dag_manager(ad):
             self.counts["DONE"] += ad.integer("DAG_NodesDone")
             self.counts["FAILED"] += ad.integer("DAG_NodesFailed")
@@ -70,9 +75,11 @@ class Batch:
             self.counts["HOLD"] += column == "HOLD"
             return
         if column:
-            self.counts[column] += 1
+            self.counts[column] += ad.integer("JobCount", 1)
         cluster = ad.integer("ClusterId")
-        self._id_range[1:] = [(cluster, ad.integer("ProcId"))]
+        proc = ad.integer("ProcId")
+        ids = [*self._id_range, (cluster, proc), (cluster, ad.integer("LastProcId", proc))]
+        self._id_range = [min(ids), max(ids)]
         if not self.is_dag:
             self._cluster_sizes[cluster] = ad.integer("TotalSubmitProcs")
 
@@ -83,6 +90,14 @@ class Batch:
             counts["DONE"] += max(0, size - unfinished[cluster])
         start = [owner_of(self._first), self._name, show_date(self._first.number("QDate"))]
         return [*start, *(str(counts[heading.strip()] or "_") for heading in headings), self._ids()]
+
+    def note(self, briefs: Mapping[str, str]) -> str:
+        notes = (
+            f"{_NOTE_PREFIXES.get(status, '')}{briefs[job]}"
+            for status, job in sorted(self.samples.items(), reverse=True)
+            if briefs.get(job)
+        )
+        return "; ".join(notes)
 
     def _ids(self) -> str:
         ids = self._id_range or [(self._first.integer("ClusterId"), self._first.integer("ProcId"))]
@@ -113,7 +128,9 @@ def gather_batches(ads: Iterable[ClassAd]) -> list[Batch]:
     return list(batches.values())
 
 
-def print_batches(batches: list[Batch], unfinished: Mapping[int, int], cut_at: int | None) -> None:
+def print_batches(
+    batches: list[Batch], unfinished: Mapping[int, int], briefs: Mapping[str, str], cut_at: int | None
+) -> None:
     counted = ["DONE", "RUN ", "IDLE"]
     if not batches or any(batch.counts["HOLD"] for batch in batches):
         counted.append("HOLD")
@@ -122,4 +139,6 @@ def print_batches(batches: list[Batch], unfinished: Mapping[int, int], cut_at: i
     counted.append("TOTAL")
     rows = [["OWNER", "BATCH_NAME", "SUBMITTED", *counted, "JOB_IDS"]]
     rows += (batch.row(counted, unfinished) for batch in batches)
-    print_table(rows, [-8, -11, 11, *[6] * len(counted), -1], cut_at)
+    print_table(
+        rows, [-8, -11, 11, *[6] * len(counted), -1], cut_at, [batch.note(briefs) for batch in batches]
+    )

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from pybatchd.commands.cli import Arguments, Flag
@@ -40,18 +41,35 @@ def line_width(arguments: Arguments) -> int | None:
     return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
 
 
-def print_rows(rows: Iterable[Sequence[str]], widths: Sequence[int], cut_at: int | None) -> None:
+def print_rows(
+    rows: Iterable[Sequence[str]], widths: Sequence[int], cut_at: int | None, notes: Iterable[str] = ()
+) -> None:
     pattern = " ".join(f"%{width}s" for width in widths)
-    sys.stdout.writelines(printable(pattern % tuple(row))[:cut_at].rstrip() + "\n" for row in rows)
+    lines = (printable(pattern % tuple(row))[:cut_at].rstrip() for row in rows)
+    sys.stdout.writelines(f"{line}\n" for line in _with_notes(lines, notes, cut_at))
 
 
-def print_table(rows: Sequence[Sequence[str]], least_widths: Sequence[int], cut_at: int | None) -> None:
-    """Each column grows to fit its longest cell."""
+def _with_notes(lines: Iterable[str], notes: Iterable[str], cut_at: int | None) -> Iterator[str]:
+    """Scripts get one line a row. On a terminal a note that does not fit goes below, unless it repeats."""
+    last_note = ""
+    for line, note in zip(lines, chain(map(printable, notes), repeat("")), strict=False):
+        noted = f"{line}  [{note}]" if note else line
+        if cut_at is None or len(noted) <= cut_at or not sys.stdout.isatty():
+            yield noted[:cut_at].rstrip()
+        else:
+            yield line if note == last_note else f"{line}\n" + f"     [{note}]"[:cut_at]
+        last_note = note
+
+
+def print_table(
+    rows: Sequence[Sequence[str]], least_widths: Sequence[int], cut_at: int | None, notes: Sequence[str] = ()
+) -> None:
+    """Each column grows to fit its longest cell. `notes` go with the rows after the headings."""
     widths = [
         max(abs(least), *map(len, cells)) * (-1 if least < 0 else 1)
         for least, cells in zip(least_widths[:-1], zip(*rows, strict=True), strict=False)
     ]
-    print_rows(rows, [*widths, -1], cut_at)
+    print_rows(rows, [*widths, -1], cut_at, ["", *notes])
 
 
 def rows_of(columns: Sequence[Column], ads: Iterable[ClassAd]) -> Iterator[list[str]]:
@@ -63,6 +81,14 @@ def rows_of(columns: Sequence[Column], ads: Iterable[ClassAd]) -> Iterator[list[
 
 def attributes_of(columns: Sequence[Column]) -> list[str]:
     return [name for column in columns for name in column.reads]
+
+
+def id_of(ad: ClassAd) -> str:
+    return f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
+
+
+def needs_reason(ad: ClassAd) -> bool:
+    return ad.get("JobStatus") in (JobStatus.IDLE, JobStatus.HELD) or bool(ad.get("DAG_Throttle"))
 
 
 def owner_of(ad: ClassAd) -> str:
@@ -135,7 +161,7 @@ IDLE_COLUMNS = (
     _plain("LAST_HOST", -1, "LastRemoteHost"),
 )
 HISTORY_COLUMNS = (
-    Column(" ID", -7, _ID_NAMES, lambda ad: f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"),
+    Column(" ID", -7, _ID_NAMES, id_of),
     _OWNER,
     _date("SUBMITTED  ", "QDate"),
     _RUN_TIME._replace(heading=" RUN_TIME   "),

@@ -22,11 +22,12 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.security.membership import read_membership
 from pybatchd.common.wire.client import Target, list_schedds
 
+_ANALYZE = ("analyze", "better-analyze", "analyse", "better")
 COMMAND = Command(
     "pyq",
     f"[options] {SELECTORS}",
     "Show the jobs in the queue, with a row for each cluster, named batch or DAG.",
-    "pyq\npyq -hold\npyq 12 -af:j JobStatus RemoteHost",
+    "pyq\npyq -why 12\npyq -hold\npyq 12 -af:j JobStatus RemoteHost",
     [
         CONSTRAINT_FLAG,
         Flag("submitter", "only this owner's jobs", "OWNER"),
@@ -40,6 +41,7 @@ COMMAND = Command(
         Flag("dag", "each DAG as a tree of its nodes and scripts"),
         Flag("totals", "only the totals"),
         job_tables.WIDE_FLAG,
+        Flag("why", "why jobs wait, are held or failed, and what mends it", aliases=_ANALYZE),
         *OUTPUT_FLAGS,
         Flag("limit", "at most N jobs", "N"),
         *TARGET_FLAGS,
@@ -70,7 +72,16 @@ def _act(arguments: Arguments) -> int:
         )
 
     readers = _readers(arguments, failures)
-    if output:
+    if arguments.has("why"):
+        from pybatchd.commands.job_reasons import print_stories
+
+        if output:
+            raise UserError("-why does not go with another form of output.", "Give one of them.")
+        for reader in readers:
+            if arguments.has("global"):
+                print(f"\n-- Schedd: {printable(reader.schedd_name)}")
+            print_stories(reader, with_descendants(reader, selection, with_scripts=False), limit)
+    elif output:
         jobs = (
             each.jobs(chosen_in(each), output.projection, limit=limit, with_scripts=has_dag)
             for each in readers
@@ -113,43 +124,69 @@ def _show(
     """Without `columns`, the batches."""
     limit, cut_at = arguments.integer("limit"), job_tables.line_width(arguments)
     only_totals, is_tree = arguments.has("totals"), bool(columns) and arguments.has("dag")
-    names = [*CENSUS_NAMES, *TREE_NAMES, *job_tables.attributes_of(columns)] if columns else BATCH_NAMES
-    shown = Census()
-    ads = shown.counting(reader.jobs(selection, names, limit=limit, with_scripts=is_tree))
-    batches = [] if columns else gather_batches(ads)
-    rows = _job_rows(columns, ads, is_tree) if columns else []
-    has_totals = only_totals or columns not in (job_tables.RUNNING_COLUMNS, job_tables.IDLE_COLUMNS)
-    whole = (
-        _census_of_queue(reader)
-        if has_totals and (limit is not None or not selection.is_everything)
-        else shown
+    is_whole, is_summary = (
+        limit is None and selection.is_everything,
+        limit is None and (only_totals or not columns),
     )
+    names = BATCH_NAMES
+    if columns:
+        names = [*CENSUS_NAMES, *TREE_NAMES, *job_tables.attributes_of(columns), "DAG_Throttle"]
+    shown = Census()
+    ads = shown.counting(reader.jobs(selection, names, limit=limit, with_scripts=is_tree, summary=is_summary))
+    if only_totals and is_whole:
+        shown = _census_of_queue(reader)
+    batches = [] if columns or (only_totals and is_whole) else gather_batches(ads)
+    rows, explained = _job_rows(columns, ads, is_tree) if columns else ([], [])
+    has_totals = only_totals or columns not in (job_tables.RUNNING_COLUMNS, job_tables.IDLE_COLUMNS)
+    whole = _census_of_queue(reader) if has_totals and not is_whole else shown
 
     now = time.strftime("%m/%d/%y %H:%M:%S")
     print(f"\n\n-- Schedd: {printable(reader.schedd_name)} : {reader.address} @ {now}")
-    if not only_totals:
-        if columns:
-            job_tables.print_table(rows, [column.width for column in columns], cut_at)
-        else:
-            print_batches(batches, whole.unfinished, cut_at)
+    if columns and not only_totals:
+        briefs = {} if columns is job_tables.HELD_COLUMNS else _briefs(reader, explained)
+        notes = [briefs.get(job, "") for job in explained]
+        job_tables.print_table(rows, [column.width for column in columns], cut_at, notes)
+    elif not only_totals:
+        briefs = _briefs(reader, [job for batch in batches for job in batch.samples.values()])
+        print_batches(
+            batches, (shown if is_whole else _census_around(reader, shown)).unfinished, briefs, cut_at
+        )
     if has_totals:
         gap = "" if only_totals else "\n"
         print(f"{gap}Total for query: {shown}\nTotal for all users: {whole}\n")
 
 
-def _job_rows(columns: Sequence[Column], ads: Iterable[ClassAd], is_tree: bool) -> list[list[str]]:
-    if not is_tree:
-        return list(job_tables.rows_of(columns, ads))
-    tree = list(as_tree(ads))
-    rows = job_tables.rows_of(columns, (ad for ad, _ in tree))
-    labels = ["OWNER/NODENAME   ", *(label for _, label in tree)]
-    return [[row[0], label, *row[2:]] for row, label in zip(rows, labels, strict=True)]
+def _job_rows(
+    columns: Sequence[Column], ads: Iterable[ClassAd], is_tree: bool
+) -> tuple[list[list[str]], list[str]]:
+    """The table, and for each job its id if it has a reason to show."""
+    rows, explained = [[column.heading for column in columns]], []
+    if is_tree:
+        rows[0][1] = "OWNER/NODENAME   "
+    for ad, label in as_tree(ads) if is_tree else ((ad, "") for ad in ads):
+        rows.append([column.text(ad) for column in columns])
+        rows[-1][1] = label or rows[-1][1]
+        explained.append(job_tables.id_of(ad) if job_tables.needs_reason(ad) else "")
+    return rows, explained
+
+
+def _briefs(reader: JobReader, jobs: list[str]) -> dict[str, str]:
+    return {job: why.brief for job, why in reader.reasons(list(filter(None, jobs))).items()}
 
 
 def _census_of_queue(reader: JobReader) -> Census:
     census = Census()
-    for ad in reader.jobs(JobSelection(), CENSUS_NAMES):
-        census.count(ad)
+    for count in reader.counts():
+        census.statuses[count["status"]] += count["jobs"]
+    return census
+
+
+def _census_around(reader: JobReader, shown: Census) -> Census:
+    """Of the whole clusters of which some jobs are shown."""
+    census = Census()
+    if clusters := list(map(str, shown.unfinished)):
+        for ad in reader.jobs(JobSelection(clusters), CENSUS_NAMES, summary=True):
+            census.count(ad)
     return census
 
 

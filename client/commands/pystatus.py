@@ -26,6 +26,7 @@ COMMAND = Command(
         Flag("constraint", "only ads for which this is true", "EXPR"),
         Flag("claimed", "only claimed slots, with their users", aliases=("run",)),
         Flag("compact", "one line for each partitionable slot, with its dynamic slots summed up"),
+        Flag("gpus", "only slots with GPUs: how many are free, their memory and their model"),
         Flag("schedd", "show schedds"),
         Flag("submitters", "show submitters", aliases=("submittors",)),
         Flag("startd", "show slots, which is the default", aliases=("slots",)),
@@ -55,6 +56,7 @@ _REJECTED = View(
 _FILTERS = {
     "available": 'State == "Unclaimed" && Cpus > 0',
     "claimed": 'State == "Claimed"',
+    "gpus": "TotalSlotGPUs > 0",
 }
 _ORDER = ("OpSys", "Arch", "Machine", "Name")
 

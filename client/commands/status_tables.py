@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from pybatchd.commands.display import printable, show_duration
+from pybatchd.commands.display import printable, show_date, show_duration
+from pybatchd.commands.fields import show_value
 from pybatchd.common.classad import ClassAd
 
 _UNKNOWN = "[?]"
@@ -33,10 +34,13 @@ class Cell(NamedTuple):
     width: int
     text: Callable[[ClassAd], str]
     is_right_aligned: bool = False
+    # If given, the column is there only when this attribute says something in one of the ads.
+    needs: str = ""
 
 
 def aligned(cells: Sequence[Cell], ads: Sequence[ClassAd]) -> list[str]:
     """The heading, an empty line, and a line for each ad."""
+    cells = [cell for cell in cells if not cell.needs or any(ad.get(cell.needs) for ad in ads)]
     rows = [[printable(cell.text(ad)) for cell in cells] for ad in ads]
     widths = [
         max(cell.width, len(cell.heading), *(len(row[i]) for row in rows)) for i, cell in enumerate(cells)
@@ -72,6 +76,32 @@ def _time_since(heading: str, name: str) -> Cell:
 
 def _platform(ad: ClassAd) -> str:
     return f"{ad.string('Arch', '?')}/{ad.string('OpSys', '?')}"
+
+
+def _rest(ad: ClassAd) -> str:
+    reason = ad.string("RestReason")
+    return reason and f"until {show_date(ad.number('RestUntil')).strip()}: {reason}"
+
+
+def _gpus(ad: ClassAd) -> list[ClassAd]:
+    listed = ad.evaluate("AvailableGPUs")
+    return [each for each in listed if isinstance(each, ClassAd)] if isinstance(listed, list) else []
+
+
+def _gpu_count(ad: ClassAd) -> str:
+    """A partitionable slot shows how many of its GPUs are free."""
+    has, total = ad.integer("GPUs"), ad.integer("TotalSlotGPUs")
+    return f"{has}/{total}" if total and ad.boolean("PartitionableSlot") else str(has)
+
+
+def _gpu_property(heading: str, name: str) -> Cell:
+    def text(ad: ClassAd) -> str:
+        return (
+            ", ".join(dict.fromkeys(show_value(gpu.evaluate(name)) for gpu in _gpus(ad) if name in gpu))
+            or "-"
+        )
+
+    return Cell(heading, 0, text)
 
 
 def _totals(headings: Sequence[str], rows: dict[str, list[int]], ads_total: list[int]) -> Iterator[str]:
@@ -156,6 +186,8 @@ class View(NamedTuple):
 
 _LOAD = _number("LoadAv", 6, "LoadAvg", digits=3)
 _ACTIVITY_TIME = _time_since("ActvtyTime", "EnteredCurrentActivity")
+_GPUS = Cell("GPUs", 4, _gpu_count, is_right_aligned=True, needs="TotalSlotGPUs")
+_RESTING = Cell("Resting", 0, _rest, needs="RestReason")
 
 SLOTS = View(
     "Machine",
@@ -168,6 +200,8 @@ SLOTS = View(
         _LOAD,
         _number("Mem", 4, "Memory"),
         _ACTIVITY_TIME,
+        _GPUS,
+        _RESTING,
     ],
     _slot_totals,
 )
@@ -196,6 +230,18 @@ VIEWS = {
             _ACTIVITY_TIME,
         ]
     ),
+    "gpus": SLOTS._replace(
+        cells=[
+            text_cell("Name", 18),
+            text_cell("State", 9),
+            text_cell("User", 12, "RemoteUser", absent="-"),
+            _GPUS,
+            _gpu_property("MemoryMb", "GlobalMemoryMb"),
+            _gpu_property("Capability", "Capability"),
+            _gpu_property("Model", "DeviceName"),
+            _gpu_property("Ids", "Id"),
+        ]
+    ),
     "compact": SLOTS._replace(
         cells=[
             text_cell("Machine", 12),
@@ -209,6 +255,7 @@ VIEWS = {
             _number(" CpuLoad", 8, "CpuLoad", digits=2),
             text_cell("ST", 2, "StateCode"),
             _number("MaxSlotGb", 9, "LargestSlot", digits=2, unit=1024),
+            _RESTING,
         ]
     ),
     "schedd": View(

@@ -19,6 +19,8 @@ class Cause(StrEnum):
     FAIR_SHARE = "fair_share"
     QUOTA = "quota"
     LIMIT = "limit"
+    # A retry avoids the only machines that fit it.
+    AVOIDING = "avoiding"
     # The schedd's.
     UNJUDGED = "unjudged"
     START_TIME = "start_time"

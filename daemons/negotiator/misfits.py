@@ -27,7 +27,7 @@ _UNITS = {"memory": " MiB", "disk": " KiB"}
 _SUFFIXES = {"memory": "M", "disk": "K"}
 _MIRRORED = {">=": "<=", ">": "<", "<=": ">=", "<": ">", "==": "==", "=?=": "=?=", "is": "is"}
 _AWAITS_ANOTHER = Finding(
-    Cause.SETBACK, "its retry waits for another machine", ["It fits only machines on which it has failed."]
+    Cause.AVOIDING, "its retry waits for another machine", ["It fits only machines on which it has failed."]
 )
 
 
@@ -168,9 +168,11 @@ class Misfit:
         wanted, has = self._value(comparison.other, offer), self._value(comparison.attribute, offer)
         unit = _UNITS.get(name.lower(), "")
         if is_request:
-            most = "none" if has is UNDEFINED else f"{_shown(has)}{unit}"
+            if has is UNDEFINED or has == 0:
+                return f"no machine has {name}", f"It requests {name}, and no machine{together} has any."
+            most = f"{_shown(has)}{unit}"
             return (
-                f"requests {name} {_shown(wanted)}{unit}, the nearest machine has {most}",
+                f"requests {name} {_shown(wanted)}{unit}, but the most is {most}",
                 f"It requests {name} {_shown(wanted)}{unit}. The most on a machine{together} is {most}.",
             )
         brief = f"no machine meets {'all clauses' if together else clause}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import shlex
 import signal
 
@@ -86,15 +87,28 @@ def _completed(job: str, ad: ClassAd, shows_stderr: bool, is_queued: bool) -> Ex
         kept = ["Its leave_in_queue keeps it in the queue."] if is_queued else []
         return Explanation(job, Cause.COMPLETED, "completed", [f"It completed and {ending}.", *kept])
     story = _last_run(ad, shows_stderr) or [f"It {ending}."]
-    if failed := ad.integer("DAG_NodesFailed"):
-        story.append(f"{failed} of the DAG's nodes failed. Submitting it again skips those that are done.")
-        story.append(f"`pyhistory -constraint 'DAGManJobId == {ad.integer('ClusterId')}'` lists its jobs.")
-    else:
-        story.append("A job that has ended cannot be released. Mend the cause, and submit it again.")
-    submit_file = ad.string("JobSubmitFile")
-    return Explanation(
-        job, Cause.FAILED, ending, story, [f"pysubmit {shlex.quote(submit_file)}"] if submit_file else []
-    )
+    advice, fixes = _next_step(ad)
+    return Explanation(job, Cause.FAILED, ending, [*story, *advice], fixes)
+
+
+def _next_step(ad: ClassAd) -> tuple[list[str], list[str]]:
+    """For a job that has failed for good."""
+    file = ad.string("JobSubmitFile")
+    if "DAG_NodesTotal" in ad:
+        dag = re.sub(r"\.condor\.sub$", "", file)
+        advice = [
+            f"Failed nodes: {ad.integer('DAG_NodesFailed')}. The DAG's .dagman.out says how each ended.",
+            "Mend the cause and submit the DAG again, which skips the nodes that are done.",
+        ]
+        return advice, [shlex.join(["pysubmit_dag", dag])] if dag != file else []
+    if "DAGManJobId" in ad:
+        return [f"It is node {ad.string('DAGNodeName')} of DAG {ad.integer('DAGManJobId')}."], []
+    advice = ["A job that has ended cannot be released. Mend the cause, and submit it again."]
+    if (jobs := ad.integer("TotalSubmitProcs")) > 1:
+        advice.append(
+            f"Its submit file queues all {jobs} jobs of the cluster, unless you narrow its `queue`."
+        )
+    return advice, [shlex.join(["pysubmit", file])] if file and not file.startswith("<") else []
 
 
 def _ending(ad: ClassAd) -> str:

@@ -48,7 +48,9 @@ class Advertiser:
         if slots is not None and out.collector:
             if now >= self._refresh_at:
                 ads = [snapshot(slot) for slot in slots.values()]
-                out.send(out.collector, UpdateAds(ads, [], AD_LIFETIME_S, complete=True))
+                out.send(
+                    out.collector, UpdateAds(ads, [], AD_LIFETIME_S, complete=True, sent_at=out.now.wall)
+                )
                 self._refresh_at = now + REFRESH_INTERVAL_S
                 self._active.clear()
             elif names := self._due(now):

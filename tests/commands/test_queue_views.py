@@ -24,9 +24,10 @@ def queue(pool):
 
 
 def table(pool, *arguments):
-    """The lines from the headings to the blank line, with dates masked."""
+    """The lines from the headings to the blank line, with dates masked and without the jobs' reasons."""
     text = pool.run("pyq", *arguments).stdout
     assert re.match(r"\n\n-- Schedd: \S+ : <127.0.0.1:\d+> @ \d\d/\d\d/\d\d \d\d:\d\d:\d\d\n", text)
+    text = re.sub(r"(?m)  \[.*\]$", "", text)
     return re.sub(DATE, "MM/DD hh:mm", text[2:].partition("\n\n")[0]).splitlines()[1:]
 
 
@@ -164,7 +165,7 @@ def test_pyq_loads_nothing_heavy(queue):
         ("pyq", "pymaster start"),
         ("pyq -pool far", "-pool"),
         ("pyq -global -name far", "-name"),
-        ("pyq -better-analyze", "-better-analyze"),
+        ("pyq -why -af Owner", "-why"),
         ("pyq -constraint a+", "a+"),
         ("pyq 1.2.3", "1.2.3"),
         ("pyhistory -limit many", "many"),

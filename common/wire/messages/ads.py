@@ -27,3 +27,5 @@ class UpdateAds(Message):
     lifetime_s: float
     # These are all of the sender's ads: drop its others. The first update of a connection is complete.
     complete: bool = False
+    # By the sender's clock. Its ads then show `ClockOffset`, the seconds that this is ahead of ours.
+    sent_at: float | None = None
