@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import os
-import time
 from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
-from pybatchd.common.classad import quote
-from pybatchd.common.config import load_config
-from pybatchd.common.dag.launch import Launch, Options, describe_manager, prepare
-from pybatchd.common.dag.node_jobs import submit_context
-from pybatchd.common.dag.preflight import check_nodes
-from pybatchd.common.dag.rescue import apply_rescue, retire_rescues
-from pybatchd.common.dag.texts import replace_file
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home, NoPoolError, find_home
-from pybatchd.common.job.environment import job_environment, split_old_environment
+from pybatchd.commands.dag_submission import DagSubmission
+from pybatchd.common.dag.launch import Options
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import find_home
+from pybatchd.common.job.environment import split_old_environment
 from pybatchd.common.paths import base_name, folder_of
-from pybatchd.common.submit import read_submit
 from pybatchd.common.textfile import read_text
-from pybatchd.common.wire.client import Target, connect
-from pybatchd.common.wire.submitting import submit
+from pybatchd.common.wire.client import Target
 
 COMMAND = Command(
     "pysubmit_dag",
@@ -54,8 +44,11 @@ COMMAND = Command(
         Flag("insert_env", "set variables for it, separated by semicolons", "NAME=VALUE"),
         Flag("update_submit", "write the .condor.sub file anew (default)"),
         Flag("no_recurse", "write a sub-DAG's .condor.sub file when it starts (default)"),
-        Flag("suppress_notification", "send no email (default)"),
-        Flag("notification", "only never is supported", "WHEN"),
+        Flag("suppress_notification", "nodes send no mail (default)"),
+        Flag("dont_suppress_notification", "nodes send the mail that their submit files ask for"),
+        Flag(
+            "notification", "when to send mail about the DAG itself: never, always, complete or error", "WHEN"
+        ),
     ],
 )
 
@@ -74,38 +67,29 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _submit_dag(arguments: Arguments) -> int:
-    home, options = find_home(), _options(arguments)
-    if Target(home).is_remote_user:
-        raise UserError("a DAG needs its files on the schedd's host.", "Run pysubmit_dag on a submit host.")
-    inserted = [read_text(path, "submit file") for path in arguments.values("insert_sub_file")]
+    target, options = Target(find_home()), _options(arguments)
+    lines = [f"notification = {when}" for when in arguments.values("notification")[-1:]]
+    lines += [read_text(path, "submit file") for path in arguments.values("insert_sub_file")]
     if arguments.has("usedagdir"):
         os.chdir(folder_of(arguments.words[0]))
-    config = load_config(home.path, "DAGMAN")
-    launch = prepare(options, ".", config, os.environ)
-    _refuse_second_run(home, launch, needs_pool=not arguments.has("no_submit"))
-    text = describe_manager(
-        launch,
-        str(home.path),
+    dag = DagSubmission(
+        target,
+        options,
+        needs_pool=not arguments.has("no_submit"),
         batch_name=arguments.value("batch-name"),
         getenv=["true"] if arguments.has("import_env") else arguments.values("include_env"),
         environment=split_old_environment(";".join(arguments.values("insert_env"))),
-        appended=[*inserted, *arguments.values("append")],
+        appended=[*lines, *arguments.values("append")],
     )
-    context = submit_context(config, os.getcwd(), dict(os.environ), time.time())
-    manager = read_submit(text, options.submit_file, context)
-    clusters = manager.clusters(itertools.count(1).__next__)
-    if manager.jobs != 1:
-        raise UserError(f"the added lines make {manager.jobs} managers.", "Leave out their queue statement.")
-    warnings = launch.warnings + manager.warnings
-    if launch.rescue:
-        warnings += apply_rescue(launch.dag, launch.rescue)
-    context = context._replace(environment=job_environment(clusters[0].ad))
-    for notice in warnings + check_nodes(launch.dag, launch.settings, context):
+    for notice in dag.warnings:
         warn(notice)
-    _prepare_files(launch, text)
+    if options.force:
+        print("Renaming rescue DAGs newer than number 0")
+    elif dag.launch.rescue:
+        print(f"Running rescue DAG {int(dag.launch.rescue[-3:])}")
+    dag.write_files()
     if not arguments.has("no_submit"):
-        (queued,) = submit(home, manager.clusters)
-        print(f"Submitting job(s).\n1 job(s) submitted to cluster {queued.cluster}.")
+        print(f"Submitting job(s).\n1 job(s) submitted to cluster {dag.submit()}.")
     _list_files(options, was_submitted=not arguments.has("no_submit"))
     return 0
 
@@ -115,8 +99,6 @@ def _options(arguments: Arguments) -> Options:
         raise UserError("name the DAG file to run.", "For example: pysubmit_dag flow.dag")
     if len(arguments.words) > 1:
         raise UserError("only one DAG file can run at a time.", "Join them with SPLICE lines in a new one.")
-    if (arguments.value("notification") or "never").lower() != "never":
-        warn(Notice("-notification has no effect, since no email is sent.", "Use a FINAL node."))
     config, folder = arguments.value("config"), arguments.value("outfile_dir")
     if folder and not os.path.isdir(folder):
         raise UserError(f'there is no folder "{folder}" for -outfile_dir.', "Create it, or correct the name.")
@@ -140,40 +122,9 @@ def _overrides(arguments: Arguments) -> dict[str, str]:
     for given in arguments.flags:
         if given.name in ("alwaysrunpost", "dontalwaysrunpost"):
             values["DAGMAN_ALWAYS_RUN_POST"] = given.name == "alwaysrunpost"
+        elif given.name in ("suppress_notification", "dont_suppress_notification"):
+            values["DAGMAN_SUPPRESS_NOTIFICATION"] = given.name == "suppress_notification"
     return {setting: str(value) for setting, value in values.items() if value is not None}
-
-
-def _refuse_second_run(home: Home, launch: Launch, needs_pool: bool) -> None:
-    """The schedd would refuse it too, but only after we had replaced the live run's files."""
-    selection = {"constraint": f"ExclusiveKey =?= {quote(launch.exclusive_key)}"}
-    cursor = ""
-    with contextlib.suppress(*[] if needs_pool else [NoPoolError]), connect(home, "schedd") as schedd:
-        while cursor is not None:
-            page = schedd.ask("QueryJobs", selection=selection, projection=["ClusterId"], cursor=cursor)
-            if page["jobs"]:
-                cluster = page["jobs"][0]["ClusterId"]
-                raise UserError(
-                    f"{launch.options.dag} is already running, as job {cluster}.0.",
-                    f"Wait for it, or remove it with `pyrm {cluster}`.",
-                )
-            cursor = page["next"]
-
-
-def _prepare_files(launch: Launch, description: str) -> None:
-    options = launch.options
-    if options.force:
-        print("Renaming rescue DAGs newer than number 0")
-        retire_rescues(launch.dag.path)
-        for path in (options.out_file, options.manager_log, options.stdout_file, options.stderr_file):
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(path)
-    elif launch.rescue:
-        print(f"Running rescue DAG {int(launch.rescue[-3:])}")
-    replace_file(options.submit_file, description)
-    # Whoever follows the run at once must find these.
-    for path in (options.out_file, options.manager_log):
-        if not os.path.lexists(path):
-            open(path, "ab").close()
 
 
 def _list_files(options: Options, was_submitted: bool) -> None:

@@ -1,0 +1,49 @@
+"""Following a user log until its jobs have ended."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from pybatchd.api.jobs import Plain, plain_values
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.userlog.events import EventType
+from pybatchd.common.userlog.outcomes import Outcomes
+from pybatchd.common.userlog.reader import LogReader
+
+_EVENTS_A_READ = 1000
+_TYPE_NAMES = {kind.value: kind.name.lower() for kind in EventType}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """One entry of a user log. `type` and `details` have HTCondor's names, the type in lower case."""
+
+    job: str
+    type: str
+    time: float
+    details: Mapping[str, Plain]
+
+
+class Follower:
+    def __init__(self, log: str | os.PathLike[str]) -> None:
+        if not os.path.exists(log):
+            raise UserError(f"there is no log {os.fspath(log)}.", "Give the file that `log` names.")
+        self._reader = LogReader(os.path.abspath(log))
+        self._outcomes = Outcomes()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def read(self) -> list[Event] | None:
+        """Some of the new events. None once there are no more, and all the jobs have ended."""
+        events = []
+        for logged in islice(self._reader.events(), _EVENTS_A_READ):
+            self._outcomes.add(logged)
+            job, kind = f"{logged.cluster}.{logged.proc}", _TYPE_NAMES.get(logged.number, str(logged.number))
+            details = plain_values(ClassAd(logged.details), logged.details)
+            events.append(Event(job=job, type=kind, time=logged.time, details=details))
+        return events if events or self._outcomes.unfinished or not self._outcomes.ended else None

@@ -1,0 +1,94 @@
+"""What the API says about jobs, and the ways to name them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, cast
+
+from pybatchd.api.values import Raw
+from pybatchd.common.classad import ClassAd, unparse
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+
+Status = Literal["idle", "running", "suspended", "held", "completed", "removed"]
+Plain = bool | int | float | str
+
+_EVERY_ATTRIBUTE = "*"
+_REASON_OF = {JobStatus.HELD: "HoldReason", JobStatus.REMOVED: "RemoveReason"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """A job as it was when the schedd answered."""
+
+    id: str
+    status: Status
+    # It completed with 0, or with its success_exit_code.
+    succeeded: bool
+    # A completed job has one of these.
+    exit_code: int | None
+    signal: int | None
+    # Why it is held or was removed.
+    reason: str
+    attributes: Mapping[str, Plain]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Submission:
+    """The jobs of one submit: how many there are in each cluster."""
+
+    clusters: Mapping[int, int]
+
+    @property
+    def ids(self) -> list[str]:
+        return [f"{cluster}.{proc}" for cluster, size in self.clusters.items() for proc in range(size)]
+
+
+_Named = Submission | Job | str | int
+Jobs = _Named | Iterable[_Named]
+
+
+def sizes_of(jobs: Jobs) -> dict[str, int | None]:
+    """Each id of a cluster or job, with the number of its jobs where that is known."""
+    sizes: dict[str, int | None] = {}
+    for each in [jobs] if isinstance(jobs, _Named) else jobs:
+        if isinstance(each, Submission):
+            sizes.update((str(cluster), size) for cluster, size in each.clusters.items())
+        elif parsed := parse_job_selector(each.id if isinstance(each, Job) else str(each)):
+            cluster, proc = parsed
+            sizes.update({str(cluster): None} if proc is None else {f"{cluster}.{proc}": 1})
+        else:
+            raise UserError(f"{each!r:.80} is not a job id.", 'Give a cluster, as in 12, or a job: "12.3".')
+    return sizes
+
+
+def attribute_names(attributes: Iterable[str]) -> list[str]:
+    return [attributes] if isinstance(attributes, str) else list(attributes)
+
+
+def projection_for(attributes: Sequence[str]) -> list[str]:
+    return [] if _EVERY_ATTRIBUTE in attributes else [*OUTCOME_ATTRIBUTES, *attributes]
+
+
+def job_from(ad: ClassAd, attributes: Sequence[str] = ()) -> Job:
+    status, by_signal = final_status(ad), ad.boolean("ExitBySignal")
+    has_completed = status is JobStatus.COMPLETED
+    names = ad if _EVERY_ATTRIBUTE in attributes else attributes
+    return Job(
+        id=f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}",
+        status=cast(Status, status.name.lower()),
+        succeeded=has_succeeded(ad),
+        exit_code=ad.integer("ExitCode") if has_completed and not by_signal else None,
+        signal=ad.integer("ExitSignal") if has_completed and by_signal else None,
+        reason=ad.string(_REASON_OF[status]) if status in _REASON_OF else "",
+        attributes=plain_values(ad, names),
+    )
+
+
+def plain_values(ad: ClassAd, names: Iterable[str]) -> dict[str, Plain]:
+    """An expression that comes to no plain value is given as its text."""
+    evaluated = ((name, ad.evaluate(name)) for name in names if name in ad)
+    return {name: value if isinstance(value, Plain) else Raw(unparse(ad[name])) for name, value in evaluated}

@@ -1,0 +1,183 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self, get_args
+
+from pybatchd.api.describing import Item, describe
+from pybatchd.api.events import Event, Follower
+from pybatchd.api.jobs import Job, Jobs, Submission, attribute_names, job_from, projection_for, sizes_of
+from pybatchd.api.temporary import Setting, TemporaryPool
+from pybatchd.api.values import Value
+from pybatchd.api.waiting import Deadline, Wait
+from pybatchd.commands.job_selection import JobSelection
+from pybatchd.commands.pywait import LOOK_INTERVAL_S
+from pybatchd.commands.queueing import queue_files
+from pybatchd.commands.schedd_line import Line
+from pybatchd.common.config import load_config
+from pybatchd.common.dag.node_jobs import submit_context
+from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.home import Home, find_home
+from pybatchd.common.submit import Context, values
+from pybatchd.common.textfile import read_text
+from pybatchd.common.wire.client import Target
+
+Error = UserError
+File = str | os.PathLike[str]
+Action = Literal["remove", "hold", "release", "suspend", "continue", "vacate"]
+
+_FROM_KEYWORDS = "<python>"
+# Advice for whoever types a file.
+_ABOUT_TYPING = (values.STRAIGHTEN, values.RETYPE_SPACES, values.OWN_LINE)
+
+
+class Pool:
+    """A pool's schedd: of the folder `home`, or by default the one that the commands would find.
+
+    It connects on first use, keeps the connection, and may be shared by threads.
+    """
+
+    def __init__(self, home: File | None = None, *, schedd: str = "") -> None:
+        self._line = Line(Target(find_home() if home is None else Home(home), schedd))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @classmethod
+    @contextlib.contextmanager
+    def temporary(cls, **settings: Setting) -> Iterator[Self]:
+        """Run a pool of its own during the block. Afterwards its jobs, daemons and folder are gone."""
+        with contextlib.closing(TemporaryPool(settings)) as temporary:
+            temporary.wait_until_ready()
+            with cls(temporary.home.path) as pool:
+                yield pool
+
+    @property
+    def home(self) -> Path:
+        """The pool's folder, as PYBATCHD_HOME names it to the commands."""
+        return self._line.target.home.path
+
+    def close(self) -> None:
+        """Hang up. Jobs go on."""
+        self._line.close()
+
+    def submit(
+        self,
+        file: File | None = None,
+        /,
+        *,
+        items: Iterable[Item] | None = None,
+        count: int | None = None,
+        **keywords: Value | None,
+    ) -> Submission:
+        """Queue `count` jobs for each item, all or none. Items win over keywords, and those over the file."""
+        path = _FROM_KEYWORDS if file is None else os.fspath(file)
+        text = "" if file is None else read_text(path, "submit file")
+        context = self._context._replace(cwd=os.getcwd(), environment=os.environ, now=time.time())
+        try:
+            described = describe(text, path, keywords, items, count, context)
+            receipt = queue_files(
+                self._line.target, [described], is_spooled=context.spool, reach=self._line.using
+            )
+        except UserError as error:
+            if error.where is None or _is_a_file(error.where):
+                raise
+            raise UserError(error.problem, error.remedy) from None
+        _warn_of(described.warnings)
+        return Submission(clusters={each.id: len(each.procs) for each in receipt.clusters})
+
+    def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
+        """Check a DAG file and start it, afresh if `force`. The one job that results is its manager."""
+        from pybatchd.commands.dag_submission import DagSubmission
+        from pybatchd.common.dag.launch import Options
+
+        dag = DagSubmission(self._line.target, Options(os.fspath(file), force=force))
+        _warn_of(dag.warnings)
+        dag.write_files()
+        return Submission(clusters={dag.submit(): 1})
+
+    def query(
+        self,
+        jobs: Jobs | None = None,
+        /,
+        *,
+        constraint: str = "",
+        attributes: Iterable[str] = (),
+        history: bool = False,
+        limit: int | None = None,
+    ) -> list[Job]:
+        """Jobs of the queue in order of id, or of the history from the newest back."""
+        selection, names = _selection(jobs, constraint), attribute_names(attributes)
+        ads = self._line.ads(selection, projection_for(names), history, limit) if selection else ()
+        return [job_from(ad, names) for ad in ads]
+
+    def act(
+        self, action: Action, jobs: Jobs | None = None, /, *, constraint: str = "", reason: str = ""
+    ) -> int:
+        """Returns the number of jobs that it changed."""
+        if action not in get_args(Action):
+            raise UserError(f"{action!r} is not an action.", f"Use one of {', '.join(get_args(Action))}.")
+        if jobs is None and not constraint.strip():
+            raise UserError("no jobs were named.", 'For all of yours, give constraint="true".')
+        if (selection := _selection(jobs, constraint)) is None:
+            return 0
+        request = {"action": action, "selection": selection._asdict(), "reason": reason or "via Python"}
+        return int(self._line.ask("ActOnJobs", **request)["changed"])
+
+    def wait(
+        self,
+        jobs: Jobs,
+        /,
+        *,
+        timeout: float | None = None,
+        past_holds: bool = False,
+        attributes: Iterable[str] = (),
+    ) -> list[Job]:
+        """Return the jobs, in order of id, once each has ended or is held. Raises TimeoutError."""
+        wait = Wait(jobs, timeout, past_holds, attributes)
+        while (ended := wait.result(self._line.ask("AwaitJobs", **wait.request()), self._line)) is None:
+            continue
+        return ended
+
+    def events(self, log: File, /, *, timeout: float | None = None) -> Iterator[Event]:
+        """A user log's events from its start, until all its jobs have ended. Raises TimeoutError."""
+        deadline = Deadline(timeout)
+        with contextlib.closing(Follower(log)) as follower:
+            while (events := follower.read()) is not None:
+                yield from events
+                if not events:
+                    deadline.check()
+                    time.sleep(LOOK_INTERVAL_S)
+
+    @cached_property
+    def _context(self) -> Context:
+        context = submit_context(load_config(self.home, "SUBMIT"), "", {}, 0)
+        return context._replace(spool=self._line.target.is_remote_user)
+
+
+def _selection(jobs: Jobs | None, constraint: str) -> JobSelection | None:
+    """None for an empty list of jobs, which the schedd would take for all."""
+    ids = [] if jobs is None else list(sizes_of(jobs))
+    return JobSelection(ids, (), constraint) if ids or jobs is None else None
+
+
+def _is_a_file(where: Location | None) -> bool:
+    return where is not None and not where.path.startswith("<")
+
+
+def _warn_of(notices: Iterable[Notice]) -> None:
+    for notice in notices:
+        if _is_a_file(notice.where):
+            warnings.warn(str(notice), stacklevel=3)
+        elif notice.remedy not in _ABOUT_TYPING:
+            warnings.warn(str(notice._replace(where=None)), stacklevel=3)

@@ -1,0 +1,80 @@
+"""One wait for jobs: what to ask the schedd next, and the result. The blocking and trio clients drive it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable
+
+from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
+from pybatchd.commands.schedd_line import Line, id_of
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.wire.frames import Fields
+
+IDS_A_REQUEST = 2000
+# Well inside the time after which a silent connection counts as dead.
+LONGEST_REQUEST_S = 60.0
+
+
+class Deadline:
+    def __init__(self, timeout_s: float | None) -> None:
+        self._timeout_s = math.inf if timeout_s is None else timeout_s
+        self._at = time.monotonic() + self._timeout_s
+
+    @property
+    def left_s(self) -> float:
+        return max(0.0, self._at - time.monotonic())
+
+    def check(self) -> None:
+        if not self.left_s:
+            raise TimeoutError(f"the jobs have not ended in {self._timeout_s:g} s. They go on.")
+
+
+class Wait:
+    def __init__(
+        self, jobs: Jobs, timeout_s: float | None, past_holds: bool, attributes: Iterable[str]
+    ) -> None:
+        self._sizes = sizes_of(jobs)
+        self._deadline = Deadline(timeout_s)
+        self._past_holds = past_holds
+        self._final = ("completed", "removed") if past_holds else ("completed", "removed", "held")
+        self._attributes = attribute_names(attributes)
+        self._pending = list(self._sizes)
+
+    def request(self) -> Fields:
+        """The fields of the next AwaitJobs."""
+        timeout_s = min(self._deadline.left_s, LONGEST_REQUEST_S)
+        return {"ids": self._pending[:IDS_A_REQUEST], "timeout_s": timeout_s, "past_holds": self._past_holds}
+
+    def result(self, answer: Fields, line: Line) -> list[Job] | None:
+        """The jobs in order of id, or None if the wait goes on."""
+        asked, at_rest = self._pending[:IDS_A_REQUEST], set(answer["at_rest"])
+        self._pending[:IDS_A_REQUEST] = [each for each in asked if each not in at_rest]
+        if len(at_rest) < len(asked):
+            self._deadline.check()
+        if self._pending:
+            return None
+        jobs = [job_from(ad, self._attributes) for _, ad in sorted(self._ads(answer, line).items())]
+        # A held job may have been released since.
+        self._pending = [job.id for job in jobs if job.status not in self._final]
+        return None if self._pending else jobs
+
+    def _ads(self, answer: Fields, line: Line) -> dict[JobId, ClassAd]:
+        ads = {id_of(ad): ad for ad in map(ClassAd, answer["outcomes"])}
+        if not self._attributes and len(ads) == sum(size or math.inf for size in self._sizes.values()):
+            return ads
+        ids = list(self._sizes)
+        for start in range(0, len(ids), IDS_A_REQUEST):
+            ads |= line.find(ids[start : start + IDS_A_REQUEST], projection_for(self._attributes))
+        self._check_all_found(ads)
+        return ads
+
+    def _check_all_found(self, ads: dict[JobId, ClassAd]) -> None:
+        known = {name for job_id in ads for name in (str(job_id), str(job_id.cluster))}
+        for name, size in self._sizes.items():
+            members = [name] if size is None or "." in name else (f"{name}.{proc}" for proc in range(size))
+            if missing := next((each for each in members if each not in known), None):
+                problem = f"job {missing} is in neither the queue nor the history."
+                raise UserError(problem, "Check the id, and that MAX_HISTORY_JOBS is large enough.")

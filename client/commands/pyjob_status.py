@@ -1,0 +1,57 @@
+"""One word on how a job is doing, for workflow tools such as Snakemake."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+
+from pybatchd.commands.cli import Arguments, Command
+from pybatchd.commands.display import printable
+from pybatchd.commands.schedd_line import Line
+from pybatchd.commands.target import TARGET_FLAGS, target_from
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+
+COMMAND = Command(
+    "pyjob_status",
+    "[options] CLUSTER[.PROC]",
+    "Print running, success or failed. A cluster is running until all of its jobs have ended.\n"
+    "A job that is unknown, or held for a fault with no periodic_release, has failed.",
+    "pyjob_status 12.0",
+    TARGET_FLAGS,
+)
+
+_HELD_ON_PURPOSE = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD, HoldCode.SPOOLING_INPUT)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_print_status, argv)
+
+
+def _print_status(arguments: Arguments) -> int:
+    if len(arguments.words) != 1 or parse_job_selector(arguments.words[0]) is None:
+        raise UserError("name one job or cluster.", "For example: pyjob_status 12.0")
+    with closing(Line(target_from(arguments))) as line:
+        jobs = line.find(arguments.words, [*OUTCOME_ATTRIBUTES, "HoldReasonCode", "PeriodicRelease"])
+    if any(map(_may_go_on, jobs.values())):
+        print("running")
+        return 0
+    if not jobs:
+        print(
+            f"{COMMAND.name}: {arguments.words[0]} is in neither the queue nor the history.", file=sys.stderr
+        )
+    for job_id, ad in jobs.items():
+        if final_status(ad) is JobStatus.HELD:
+            print(f"{COMMAND.name}: {job_id} is held: {printable(ad.string('HoldReason'))}", file=sys.stderr)
+    print("success" if jobs and all(map(has_succeeded, jobs.values())) else "failed")
+    return 0
+
+
+def _may_go_on(ad: ClassAd) -> bool:
+    if final_status(ad) is JobStatus.HELD:
+        return ad.integer("HoldReasonCode") in _HELD_ON_PURPOSE or bool(ad.get("PeriodicRelease"))
+    return final_status(ad) not in (JobStatus.COMPLETED, JobStatus.REMOVED)

@@ -1,0 +1,139 @@
+"""Runs a command in the pool as if it ran here."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from pybatchd.api.pool import Pool
+from pybatchd.api.values import Raw, Value, keyword_of, submit_text
+from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.commands.display import printable
+from pybatchd.commands.running.runs import LOOK_INTERVAL_S, Runs
+from pybatchd.commands.running.signals import Interrupted, Signals
+from pybatchd.commands.running.streams import InputLines
+from pybatchd.commands.schedd_line import Line
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.home import Home, find_home
+from pybatchd.common.platform.account import user_data_folder
+from pybatchd.common.wire.client import Target
+
+COMMAND = Command(
+    "pyrun",
+    "[options] -- COMMAND [ARGUMENT ...]",
+    "Run a command in the pool, show its output as it comes, and exit with its status.\n"
+    "With -j, run one for each line of standard input: the line replaces {}, or else is added at the end.\n"
+    "Ctrl-C removes the jobs.",
+    "pyrun -- python train.py --rate 0.1\nls *.csv | pyrun -j 8 -set request_memory=2G -- gzip",
+    [
+        Flag(
+            "jobs", "one job for each line of standard input, this many at a time; 0 is the most", "N", ("j",)
+        ),
+        Flag("set", "a line of a submit file, such as request_cpus=4", "KEYWORD=VALUE"),
+        Flag("detach", "print the job's id and exit; keep its output with -set output=FILE"),
+    ],
+)
+
+MOST_AT_ONCE = 1000
+_NOT_FOUND = 127
+_PLACE = "{}"
+_FROM_THE_COMMAND = ("executable", "arguments", "shell")
+_FOR_STREAMING = ("output", "error", "stream_output", "stream_error", "hold")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_run, argv)
+
+
+def _run(arguments: Arguments) -> int:
+    if not arguments.words:
+        raise UserError("name the command to run.", "For example: pyrun -- echo hello")
+    at_once, home = arguments.integer("jobs"), find_home()
+    if at_once is not None and arguments.has("detach"):
+        raise UserError("-detach runs one command, and does not go with -j.")
+    if Target(home).is_remote_user:
+        raise UserError("pyrun needs its files on the schedd's host.", "Use pysubmit from here.")
+    name, *words = arguments.words
+    if (program := shutil.which(name)) is None:
+        print(f"pyrun: {printable(name)}: command not found, or not executable.", file=sys.stderr)
+        return _NOT_FOUND
+    keywords = _keywords(program, arguments)
+    warnings.showwarning = lambda message, *_, **__: warn(Notice(str(message)))
+    with Pool(home.path) as pool:
+        if arguments.has("detach"):
+            print(*pool.submit(None, items=[{"arguments": words}], count=None, **keywords).ids)
+            return 0
+        return _run_attached(pool, keywords | {"stream_output": True, "stream_error": True}, words, at_once)
+
+
+def _keywords(program: str, arguments: Arguments) -> dict[str, Value]:
+    keywords: dict[str, Value] = {
+        "executable": program,
+        # Each host has its own installed programs, and a script of this folder travels.
+        "transfer_executable": False if os.path.isabs(program) else Raw(""),
+        "getenv": True,
+        "batch_name": f"pyrun {printable(os.path.basename(program))} ({os.getpid()})",
+    }
+    reserved = _FROM_THE_COMMAND + (() if arguments.has("detach") else _FOR_STREAMING)
+    for setting in arguments.values("set"):
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise UserError(f'-set needs KEYWORD=VALUE, not "{setting}".', "For example: -set request_cpus=4")
+        if keyword_of(name) in reserved or name in ("items", "count"):
+            raise UserError(f"pyrun sets {name} itself.", "Write a submit file, and use pysubmit.")
+        keywords[keyword_of(name) or name] = Raw(text)
+    return keywords
+
+
+def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_once: int | None) -> int:
+    home, signals = Home(pool.home), Signals()
+    with contextlib.closing(Line(Target(home))) as line:
+        # With no pool running, this says so before any folder is made.
+        line.take().close()
+        with _folder_for_output(home) as folder:
+            runs = Runs(pool, line, keywords, Path(folder), signals)
+            try:
+                if at_once is None:
+                    runs.start([("", words)])
+                else:
+                    _start_for_each_line(runs, words, min(at_once or MOST_AT_ONCE, MOST_AT_ONCE))
+                while runs:
+                    runs.advance()
+            except Interrupted as interruption:
+                return interruption.exit_status
+            finally:
+                with contextlib.suppress(Interrupted), signals.deferred():
+                    runs.remove_all()
+    return runs.exit_status
+
+
+def _folder_for_output(home: Home) -> tempfile.TemporaryDirectory[str]:
+    """Not in /tmp, which hosts that share the user's files do not share."""
+    parent = Path(user_data_folder()) if home.is_system else home.run_folder
+    parent.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="pyrun-", dir=parent, ignore_cleanup_errors=True)
+
+
+def _start_for_each_line(runs: Runs, words: list[str], at_once: int) -> None:
+    template = words if any(_PLACE in word for word in words) else [*words, _PLACE]
+    lines = InputLines()
+    while not lines.has_ended:
+        commands = []
+        for line in lines.take(at_once - len(runs), 0 if runs else LOOK_INTERVAL_S):
+            arguments = [word.replace(_PLACE, line) for word in template]
+            try:
+                submit_text("arguments", arguments)
+            except UserError as error:
+                runs.refuse(line, error.problem)
+            else:
+                commands.append((line, arguments))
+        if commands:
+            runs.start(commands)
+        if runs:
+            runs.advance()

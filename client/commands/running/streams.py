@@ -1,0 +1,94 @@
+"""pyrun's input and output: lines of stdin as they come, and jobs' files as they grow."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import io
+import queue
+import threading
+from pathlib import Path
+from typing import BinaryIO
+
+from pybatchd.common.errors import Location, UserError
+
+LONGEST_LINE = 2**17
+_LINES_AHEAD = 1000
+_BLOCK_BYTES = 2**20
+
+
+class InputLines:
+    """Read in a thread, so that a slow writer holds up neither jobs nor their output."""
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._lines: queue.Queue[str | UserError | None] = queue.Queue(_LINES_AHEAD)
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def take(self, most: int, wait_s: float) -> list[str]:
+        """What has come, without empty lines. Waits that long for the first."""
+        lines: list[str] = []
+        with contextlib.suppress(queue.Empty):
+            while len(lines) < most and not self.has_ended:
+                line = self._lines.get(timeout=0 if lines else wait_s)
+                if isinstance(line, UserError):
+                    raise line
+                self.has_ended = line is None
+                lines += [line] if line else []
+        return lines
+
+    def _read(self) -> None:
+        try:
+            self._pass_lines_on()
+        except (OSError, UnicodeError) as error:
+            self._lines.put(UserError(f"cannot read standard input: {error}."))
+        self._lines.put(None)
+
+    def _pass_lines_on(self) -> None:
+        # Not sys.stdin, whose lock Python needs in order to exit.
+        with open(0, "rb", closefd=False) as raw:
+            is_wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            text = io.TextIOWrapper(
+                raw, encoding="utf-16" if is_wide else "utf-8-sig", errors="surrogateescape"
+            )
+            for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), 1):
+                if len(line := line.removesuffix("\n")) > LONGEST_LINE:
+                    problem = f"The line is longer than the limit of {LONGEST_LINE:,} characters."
+                    self._lines.put(
+                        UserError(problem, "Put the data in a file.", Location("<stdin>", number))
+                    )
+                    return
+                self._lines.put(line)
+
+
+class Relay:
+    """Copies what a job adds to a file. With `by_line`, several jobs' lines do not mix."""
+
+    def __init__(self, path: Path, sink: BinaryIO, by_line: bool) -> None:
+        self.path = path
+        self._sink = sink
+        self._by_line = by_line
+        self._offset = 0
+
+    def copy(self, is_last: bool = False) -> None:
+        # The file is opened anew each time, because a transfer replaces it.
+        try:
+            size = self.path.stat().st_size
+        except FileNotFoundError:
+            return
+        if size < self._offset:
+            # The job was evicted, and has begun again.
+            self._offset = 0
+        if size > self._offset:
+            self._copy_up_to(size, whole_lines=self._by_line and not is_last)
+
+    def _copy_up_to(self, size: int, whole_lines: bool) -> None:
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            while block := file.read(min(size - self._offset, _BLOCK_BYTES)):
+                end = block.rfind(b"\n") + 1 if whole_lines else len(block)
+                if not end and len(block) < _BLOCK_BYTES:
+                    break
+                self._offset += self._sink.write(block[: end or None])
+                file.seek(self._offset)
+        self._sink.flush()
