@@ -86,6 +86,8 @@ class Nodes:
                     return
                 progress.waiting_hold = None
                 result = record.result()
+                if step.kind is Kind.JOB:
+                    _keep_lessons(progress, record)
             self.notes += about_result(step, result)
             deferral_s = rules.deferral_s(node, step, result)
             delay_s = deferral_s or 0
@@ -149,13 +151,14 @@ class Nodes:
             self.aborter = index if self.aborter is None else min(index, self.aborter)
         if not result.code:
             self._succeed(index)
-        elif rules.may_retry(node, step.attempt, result):
+        elif rules.may_retry(node, step.attempt - progress.excused, result):
             progress.attempt += 1
             progress.pre = progress.job = None
             progress.step = rules.first_step(node, index, progress.attempt)
-            self.notes.append(
-                Note(index, step.attempt, "", "", f"retry {progress.attempt} of {node.retry.times}")
-            )
+            text = f"retry {progress.attempt} of {node.retry.times + progress.excused}"
+            if progress.excused:
+                text += f", with {progress.excused} given back for failures on a machine that rests"
+            self.notes.append(Note(index, step.attempt, "", "", text))
         else:
             why = rules.describe(step.kind, result)
             if step.kind is Kind.POST and progress.job:
@@ -163,7 +166,7 @@ class Nodes:
             self._fail(index, why)
 
     def _succeed(self, index: int) -> None:
-        self.progress[index].step = None
+        self.progress[index].step = self.progress[index].lessons = None
         self._enter(index, State.DONE)
         for child in self._frontier.finish(index):
             self.start(child)
@@ -187,3 +190,12 @@ class Nodes:
             self.counts[state] += 1
         progress.state = state
         self.changes += 1
+
+
+def _keep_lessons(progress: Progress, record: Record) -> None:
+    for proc, job in record.jobs.items():
+        if job.lessons is not None:
+            progress.lessons = progress.lessons or {}
+            progress.lessons[proc] = job.lessons
+            excused = min(job.lessons.integer("NumExcusedAttempts"), progress.attempt + 1)
+            progress.excused = max(progress.excused, excused)

@@ -6,6 +6,7 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.queue import Child, Children
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.job import COMPLETED, HELD, REMOVED, Job
+from pybatchd.daemons.schedd.lessons import lessons_of
 from pybatchd.daemons.schedd.queue import SLICE, Queue
 from pybatchd.daemons.schedd.records import Archive
 
@@ -73,4 +74,5 @@ def _fact(job: Job) -> Child:
         exit_code=ad.integer("ExitCode") if has_completed and not by_signal else None,
         exit_signal=ad.integer("ExitSignal") if has_completed and by_signal else None,
         reason=ad.string("HoldReason" if job.status is HELD else "RemoveReason"),
+        lessons=lessons_of(job),
     )

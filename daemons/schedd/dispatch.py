@@ -42,6 +42,7 @@ class Claim:
     # Its last job had a manager, whose next one may be about to come.
     expects_more: bool = False
     keep_until: float = 0.0
+    last_sent_at: float = 0.0
 
 
 class Dispatcher:
@@ -80,6 +81,11 @@ class Dispatcher:
         elif claim:
             self._release(claim)
 
+    def sent_at(self, job: Job) -> float:
+        """When its run was sent off. Without a claim that is known only to the second."""
+        claim = self._claims_by_run.get(job.run.name) if job.run else None
+        return claim.last_sent_at if claim else job.ad.integer("JobCurrentStartDate")
+
     def settle(self) -> None:
         free, self._free = self._free, []
         for claim in free:
@@ -102,6 +108,7 @@ class Dispatcher:
             claim.expects_more = group.first().cluster.parent is not None and not claim.limits
             if run := self._start(group.first(), claim):
                 self._claims_by_run[run.name], claim.is_used = claim, True
+                claim.last_sent_at = self._queue.now.wall
                 return True
         return False
 

@@ -22,6 +22,7 @@ from pybatchd.daemons.schedd.job import (
     Run,
     Stop,
 )
+from pybatchd.daemons.schedd.notifications import Notifications
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import Order
 from pybatchd.daemons.schedd.shadows import Shadows
@@ -43,6 +44,7 @@ class Lifecycle:
         self._executors = executors
         self._logs = logs
         self._shadows = shadows
+        self.notifications = Notifications(queue, shadows)
         # Clusters whose children must now go, with the reason.
         self.orphaning: dict[int, str] = {}
 
@@ -78,6 +80,7 @@ class Lifecycle:
         self.stop_run(job, StopCause.HOLD, self._stop_grace(job), reason)
         self._record_after_run(job, EventType.JOB_HELD, details)
         self._queue.log("held", job, reason=reason, code=int(code))
+        self.notifications.note_hold(job, reason, code)
         return Result.CHANGED
 
     def set_aside(self, job: Job, fault: str) -> None:
@@ -106,6 +109,10 @@ class Lifecycle:
         job.change_status(COMPLETED, self._queue.now.wall)
         job.ad["CompletionDate"] = int(self._queue.now.wall)
         self._logs.record(job, EventType.JOB_TERMINATED, details)
+        self._queue.statistics.count("JobsCompleted", job.size)
+        if details.get("ReturnValue") != 0:
+            self._queue.statistics.count("JobsFailed", job.size)
+        self.notifications.note_exit(job)
         self._orphan_children(job, "ended")
         self.leave_if_due(job)
 
@@ -145,6 +152,7 @@ class Lifecycle:
             self.finish_cleanup(job)
         elif not job.owes_cleanup:
             self.stop_run(job, StopCause.REMOVE, self._stop_grace(job), reason)
+            self.notifications.note(job, "removed", reason)
             self._record_after_run(job, EventType.JOB_ABORTED, {"Reason": reason})
         elif job.run and job.run.is_frozen_by_user:
             self._set_frozen(job.run, False)
@@ -157,6 +165,7 @@ class Lifecycle:
             job.ad["CleansUpOnRemoval"] = False
             if not job.has_completed:
                 self._logs.record(job, EventType.JOB_ABORTED, {"Reason": job.ad.string("RemoveReason")})
+                self.notifications.note(job, "removed", job.ad.string("RemoveReason"))
 
     def _force_remove(self, job: Job) -> Result:
         if job.status is not REMOVED:

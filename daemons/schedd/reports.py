@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import attrs
+
 from pybatchd.common.job.cron import has_cron
+from pybatchd.common.job.failures import has_failed, has_succeeded
 from pybatchd.common.userlog.events import EventType
+from pybatchd.common.wire.messages.mending import RunsExcused
 from pybatchd.common.wire.messages.queue import Action
 from pybatchd.common.wire.messages.runs import (
     ForgetRuns,
@@ -18,19 +22,22 @@ from pybatchd.common.wire.messages.runs import (
     StopRun,
 )
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd import usage
+from pybatchd.daemons.schedd import growth, usage
 from pybatchd.daemons.schedd.dispatch import Dispatcher
+from pybatchd.daemons.schedd.evidence import Evidence
 from pybatchd.daemons.schedd.executors import Executors, executor_name
 from pybatchd.daemons.schedd.full_disks import try_elsewhere_or_later
 from pybatchd.daemons.schedd.job import IDLE, RUNNING, SUSPENDED, Job, Run
 from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.policy import Policy
 from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.retries import Retries
 from pybatchd.daemons.schedd.user_logs import UserLogs
 from pybatchd.daemons.schedd.waiting import Waiting
 
 _LEASE_CHECK_INTERVAL_S = 2.0
 _MOST_CLEANUP_TRIES = 5
+_LONGEST_TAIL = 2048
 
 
 class Reports:
@@ -51,6 +58,8 @@ class Reports:
         self._policy = policy
         self._waiting = waiting
         self._dispatcher = dispatcher
+        self._retries = Retries(queue, executors)
+        self._evidence = Evidence(queue, executors)
         self._check_leases_at = 0.0
 
     def on_runs_here(self, peer: Peer, here: RunsHere) -> None:
@@ -79,6 +88,7 @@ class Reports:
         self._queue.touch(job)
         run.has_started, run.input_bytes = True, started.input_bytes
         job.add_to("NumJobStarts")
+        self._count_start(job)
         job.add_to("BytesSent", float(started.input_bytes))
         job.ad["JobCurrentStartExecutingDate"] = int(min(started.at, self._queue.now.wall))
         job.ad["RemoteUserCpu"] = job.ad["RemoteSysCpu"] = 0.0
@@ -108,6 +118,10 @@ class Reports:
             self._note_freeze(job, update.usage.processes)
         if not update.frozen and update.freezes >= run.freezes:
             self._note_thaw(job)
+        began_at = max(map(job.ad.integer, ("JobCurrentStartDate", "JobCurrentStartExecutingDate")))
+        has_lasted = self._queue.now.wall - began_at >= 2 * self._queue.settings.mending.quick_failure_s
+        if has_lasted and run.resources and not run.freezes:
+            self._evidence.note_doing_well(job, run)
 
     def on_ended(self, peer: Peer, ended: RunEnded) -> None:
         self._queue.send(peer, ForgetRuns([ended.run]))
@@ -116,7 +130,21 @@ class Reports:
         if found := self._find(peer, ended.run):
             self._end(*found, ended)
 
-    def check_leases(self) -> None:
+    def on_excused(self, peer: Peer, excused: RunsExcused) -> None:
+        self._retries.on_excused(executor_name(peer), excused)
+
+    def note(self, job: Job) -> None:
+        """After any change of a job, and before it is filed."""
+        self._retries.note(job)
+        if job.id.cluster not in self._queue.clusters:
+            self._evidence.forget(job.id.cluster)
+            self._lifecycle.notifications.close(job.id.cluster)
+
+    def settle(self) -> None:
+        self._check_leases()
+        self._retries.wake_due()
+
+    def _check_leases(self) -> None:
         if self._queue.now.steady >= self._check_leases_at:
             self._check_leases_at = self._queue.now.steady + _LEASE_CHECK_INTERVAL_S
             for job in self._executors.expired():
@@ -129,6 +157,16 @@ class Reports:
         for host in sorted(hosts):
             for job in list(self._executors.runs_of(host).values()):
                 self._lose(job, "its host was revoked")
+
+    def _count_start(self, job: Job) -> None:
+        statistics, now = self._queue.statistics, self._queue.now.wall
+        statistics.count("JobsStarted")
+        statistics.observe("JobStart", now - self._dispatcher.sent_at(job))
+        if job.ad["NumJobStarts"] == 1:
+            statistics.observe("JobWait", now - job.ad.integer("QDate"))
+            self._lifecycle.notifications.note(job, "started")
+        else:
+            statistics.count("JobsRestarted")
 
     def _find(self, peer: Peer, run: str) -> tuple[Job, Run] | None:
         """Only a run's own executor is heard about it, and only while it is the job's current run."""
@@ -168,6 +206,10 @@ class Reports:
         if host := job.ad.pop("RemoteHost"):
             job.ad["LastRemoteHost"] = host
         job.ad.pop("ShadowBday")
+        if ended.stderr_tail:
+            job.ad["StderrTail"] = ended.stderr_tail[-_LONGEST_TAIL:]
+        elif run.has_started:
+            job.ad.pop("StderrTail")
         details = usage.run_details(job, run, ended)
         if job.owes_cleanup:
             if not _has_cleaned_up(ended):
@@ -177,11 +219,41 @@ class Reports:
         elif ended.outcome is Outcome.EXITED and job.is_running:
             self._lifecycle.end_run(job, run)
             usage.note_exit(job, ended, wall_s)
+            self._learn_from(job, run, ended)
             self._after_exit(job, details | usage.exit_details(ended))
         else:
+            ended = self._with_larger_request(job, run, ended) if job.is_running else ended
             self._note_eviction(job, run, ended, details)
             self._lifecycle.end_run(job, run)
+            self._learn_from(job, run, ended)
             self._after_interruption(job, run, ended)
+
+    def _learn_from(self, job: Job, run: Run, ended: RunEnded) -> None:
+        if not run.resources:
+            return
+        if has_succeeded(ended, job.ad):
+            self._evidence.note_doing_well(job, run)
+        elif has_failed(ended, job.ad):
+            self._evidence.note_failure(job, run)
+            if ended.outcome is Outcome.EXITED and job.is_running:
+                self._retries.note_failure(job, run)
+
+    def _with_larger_request(self, job: Job, run: Run, ended: RunEnded) -> RunEnded:
+        """The run of a job that outgrew its request counts as evicted, if the job may ask for more."""
+        resource, now = growth.outgrown(run, ended), self._queue.now.wall
+        if resource is None:
+            return ended
+        amount = growth.larger_request(job.ad, run, resource, now) if run.resources else None
+        if amount is not None:
+            growth.grow(job.ad, resource, amount, now)
+            word = resource.name.lower()
+            reason = f"The job outgrew its {word} request, and runs again with {resource.in_mb(amount)} MB."
+            self._lifecycle.notifications.note(job, "retried", reason)
+            return attrs.evolve(ended, outcome=Outcome.STOPPED, reason=reason)
+        if ended.outcome is Outcome.LOST or not run.resources:
+            return ended
+        reason = growth.hold_reason(job.ad, resource, ended, now)
+        return attrs.evolve(ended, reason=reason, hold_subcode=resource.hold_subcode)
 
     def _note_eviction(self, job: Job, run: Run, ended: RunEnded, details: usage.Details) -> None:
         if run.has_started:
@@ -200,6 +272,7 @@ class Reports:
             self._lifecycle.apply(job, order)
             return
         job.change_status(IDLE, self._queue.now.wall)
+        self._lifecycle.notifications.note(job, "retried", order.reason)
         self._logs.record(
             job, EventType.JOB_EVICTED, details | {"TerminatedAndRequeued": True, "Reason": order.reason}
         )
@@ -209,7 +282,9 @@ class Reports:
             self._lifecycle.leave_if_due(job)
         elif ended.outcome is Outcome.FAILED or not self._may_run_again(job, run, ended):
             if ended.exit_code is not None:
-                job.ad["ExitCode"] = ended.exit_code
+                job.ad.update({"ExitBySignal": False, "ExitCode": ended.exit_code})
+            elif ended.exit_signal is not None:
+                job.ad.update({"ExitBySignal": True, "ExitSignal": ended.exit_signal})
             self._lifecycle.hold(job, ended.reason, ended.hold_code, ended.hold_subcode)
         else:
             job.change_status(IDLE, self._queue.now.wall)

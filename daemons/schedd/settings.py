@@ -9,6 +9,7 @@ import attrs
 from pybatchd.common.classad import Attribute
 from pybatchd.common.config import Config
 from pybatchd.common.job.codes import Universe
+from pybatchd.daemons.schedd.mending_settings import MendingSettings, read_mending_settings
 
 
 class Periodic(StrEnum):
@@ -46,6 +47,7 @@ class Settings:
     max_releases: int
     max_full_disk_tries: int
     full_disk_delay_s: float
+    mending: MendingSettings
     system_policies: dict[Periodic, list[SystemPolicy]]
 
 
@@ -72,6 +74,7 @@ def read_settings(config: Config) -> Settings:
         max_releases=config.integer("SYSTEM_MAX_RELEASES"),
         max_full_disk_tries=config.integer("MAX_FULL_DISK_TRIES"),
         full_disk_delay_s=config.number("FULL_DISK_RETRY_DELAY"),
+        mending=read_mending_settings(config),
         system_policies={
             Periodic.VACATE: _system_policies(config, "SYSTEM_PERIODIC_VACATE"),
             Periodic.HOLD: _system_policies(config, "SYSTEM_PERIODIC_HOLD"),

@@ -41,7 +41,8 @@ class Workers:
 
     def _in_use(self) -> frozenset[str]:
         now = self._queue.now.steady
-        for name in (*self._needed_by, *self._logs.shadows_with_work(), *self._shadows.spools_to_drop):
+        awaited = (*self._shadows.spools_to_drop, *self._shadows.notifications)
+        for name in (*self._needed_by, *self._logs.shadows_with_work(), *awaited):
             self._wanted_until[name] = now + _LINGER_S
         self._wanted_until = {name: until for name, until in self._wanted_until.items() if until > now}
         for until in self._wanted_until.values():

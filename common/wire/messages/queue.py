@@ -245,6 +245,8 @@ class Child:
     exit_signal: int | None
     # Why it is held or was removed.
     reason: str
+    # Of a finished job: the attributes that the job of its node's next attempt starts with.
+    lessons: ClassAd | None = None
 
 
 @_answer
