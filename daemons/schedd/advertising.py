@@ -52,7 +52,8 @@ class Advertiser:
         now = self._queue.now.steady
         delay_s = _CHANGE_DELAY_S if self._has_changed else _RENEWAL_INTERVAL_S
         if self._sent_at is None or now >= self._sent_at + delay_s:
-            self._queue.send(self._collector, UpdateAds(self._ads(), [], _LIFETIME_S, complete=True))
+            update = UpdateAds(self._ads(), [], _LIFETIME_S, complete=True, sent_at=self._queue.now.wall)
+            self._queue.send(self._collector, update)
             self._has_changed, self._sent_at, delay_s = False, now, _RENEWAL_INTERVAL_S
         self._queue.wake_by(self._sent_at + delay_s)
 

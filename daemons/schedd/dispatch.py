@@ -160,7 +160,9 @@ class Dispatcher:
         return True
 
     def _start(self, job: Job, claim: Claim | None) -> Run | None:
-        """None if the job had to be held instead."""
+        """None if the job had to be held instead, or had to be made first."""
+        if self._waiting.unfold(job):
+            return None
         self._queue.touch(job)
         self._waiting.discard(job)
         try:
