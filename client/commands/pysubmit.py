@@ -191,9 +191,9 @@ def _report(clusters: list[Cluster], arguments: Arguments, *, from_dash: bool) -
             sys.stdout.write(f"\n** Proc {cluster}.{proc}:\n{text}")
     if banner:
         print()
-    for id_, _, procs in [] if verbose else clusters:
-        summary = f"{len(procs)} job(s) {'dry-run' if output else 'submitted'} to cluster {id_}."
-        print(f"{id_}.0 - {id_}.{len(procs) - 1}" if terse else summary)
+    for id_, size in [] if verbose else [(each.id, each.size) for each in clusters]:
+        summary = f"{size} job(s) {'dry-run' if output else 'submitted'} to cluster {id_}."
+        print(f"{id_}.0 - {id_}.{size - 1}" if terse else summary)
     if output and full:
         with _opened(output) as stream:
             for index, (_, _, text) in enumerate(_in_full(clusters)):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+# How many jobs of one submit may be sent without a template. The schedd takes them in one step.
+MAX_EXPANDED_JOBS = 200_000
 _MOST_DIGITS = 18
 
 

@@ -183,7 +183,11 @@ def _random_below(bound: int, expansion: Expansion) -> int:
     import random
 
     expansion.trace.random = True
-    return random.randrange(bound)
+    if not expansion.table.seed:
+        return random.randrange(bound)
+    chance = random.Random(expansion.table.seed)
+    expansion.table.seed = str(chance.getrandbits(128))
+    return chance.randrange(bound)
 
 
 def _random_choice(body: str, expansion: Expansion) -> str:

@@ -29,6 +29,8 @@ class MacroTable:
     ) -> None:
         self.environment: Mapping[str, str] = {} if environment is None else environment
         self.cwd = cwd
+        # If set, the same seed gives the same random choices.
+        self.seed = ""
         self._scopes = [scope.lower() for scope in scopes]
         self._prefixes: list[str] = []
         self._definitions: dict[str, Definition] = {}

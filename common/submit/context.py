@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 from pybatchd.common.classad import Attribute, ClassAd
 
 MAX_JOBS = 1_000_000
+# How many jobs of a queue statement are checked before a template stands for the rest.
+CHECKED_JOBS = 1000
 
 Attributes = dict[str, Attribute]
+# The fields of the wire's Template, whose class is slow to import.
+TemplateFields = dict[str, Any]
 
 
 class Context(NamedTuple):
@@ -41,9 +46,24 @@ class Cluster(NamedTuple):
     id: int
     # All attributes of the first job, except ProcId.
     ad: ClassAd
-    # How each job differs from `ad`.
+    # How each job that is in no template differs from `ad`.
     procs: list[Attributes]
+    templates: list[TemplateFields]
+
+    @property
+    def size(self) -> int:
+        return len(self.procs) + sum(int(template["count"]) for template in self.templates)
 
     def jobs(self) -> Iterator[ClassAd]:
-        for proc, differences in enumerate(self.procs):
+        for proc, differences in enumerate(self._differences()):
             yield ClassAd({**differences, "ProcId": proc}, self.ad)
+
+    def _differences(self) -> Iterator[Attributes]:
+        expanded, proc = iter(self.procs), 0
+        for fields in self.templates:
+            from pybatchd.common.submit.filling import fill_all
+
+            yield from islice(expanded, fields["first"] - proc)
+            yield from fill_all(fields, self.id)
+            proc = fields["first"] + fields["count"]
+        yield from expanded

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+from collections.abc import Callable
 from functools import lru_cache
 
 from pybatchd.common import paths
@@ -19,8 +20,8 @@ class Disk:
 
     def __init__(self) -> None:
         remember = lru_cache(maxsize=_REMEMBERED_PATHS)
-        self.input_kb = remember(_input_kb)
-        self.program = remember(_program)
+        self.input_kb: Callable[[str], int] = remember(_input_kb)
+        self.program: Callable[[str], tuple[int, bytes]] = remember(_program)
         self._folders: dict[str, bool] = {}
 
     def check_folder(self, path: str) -> None:
@@ -38,6 +39,20 @@ class Disk:
             raise UserError(f"{path} is a folder.", "Name a file inside it.")
         if not (os.access(path, os.W_OK) if exists else self._folders[folder]):
             raise UserError(f"You may not write {path}.", "Choose another place, or change its permissions.")
+
+
+class UnseenDisk(Disk):
+    """For one who expands jobs without the user's files."""
+
+    def __init__(self) -> None:
+        self.input_kb = lambda path: 0
+        self.program = lambda path: (0, b"")
+
+    def check_folder(self, path: str) -> None:
+        pass
+
+    def check_output(self, path: str) -> None:
+        pass
 
 
 def _input_kb(path: str) -> int:

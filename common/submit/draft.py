@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -37,12 +38,17 @@ class Statement(NamedTuple):
 class Submission:
     """What all the jobs of one submit file share."""
 
-    def __init__(self, path: str, context: Context) -> None:
+    def __init__(self, path: str, context: Context, template_after: int = 0) -> None:
         self.path = path
+        self.template_after = template_after
         self.context = context
         self.disk = Disk()
         self.trace = Trace()
         self.jobs = 0
+        # How many are sent one by one, and not in a template.
+        self.expanded = 0
+        # A job's random choices follow from this and its id, whoever expands it.
+        self.seed = os.urandom(16).hex()
         # One of each kind for a line, however many jobs it makes.
         self.notices: dict[tuple[Location | None, str], Notice] = {}
 
@@ -101,6 +107,7 @@ class Draft:
             self._row = row
             self._variables.update(zip(self._item_names, self._queue.fields(row), strict=True))
         self._varying.clear()
+        self._macros.seed = f"{self.submission.seed} {cluster}.{proc}"
         self._macros.cwd = self.context.cwd if self._folder_matters else self._macros.cwd
 
     def enter(self, folder: str) -> None:
@@ -111,6 +118,10 @@ class Draft:
     def texts(self) -> dict[str, str]:
         """The keywords read so far for this job."""
         return self._steady | self._varying
+
+    def varying_keywords(self) -> list[str]:
+        """Those read so far whose values may differ from job to job."""
+        return list(self._varying)
 
     def text(self, keyword: str) -> str:
         """The keyword's value, or "" if it has none."""

@@ -1,27 +1,17 @@
-"""Turns queue statements into clusters.
-
-Every rule runs for a statement's first job. Only those that read a per-job macro run again for the others.
-"""
+"""Turns queue statements into clusters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
-from pybatchd.common.classad import Attribute, ClassAd, Expr
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.job.ids import MAX_EXPANDED_JOBS
 from pybatchd.common.submit.context import Attributes, Cluster
 from pybatchd.common.submit.draft import Draft, Statement, Submission
-from pybatchd.common.submit.rules import Rule, requirements, rules_for
+from pybatchd.common.submit.series import UNSET, Series, is_same
 
-# Hides an attribute that the cluster has and the job lacks.
-_UNSET = Expr("undefined")
-
-
-class _VaryingRule(NamedTuple):
-    rule: Rule
-    first: Attributes
-    # The lower-case names that later rules set, and so win.
-    overridden: set[str]
+_LIMITS = {"JobMaterializeLimit": "max_materialize", "JobMaterializeMaxIdle": "max_idle"}
 
 
 def expand(
@@ -36,79 +26,50 @@ def expand(
         # As in HTCondor, only a changed line starts a new cluster, not a changed macro inside it.
         line = statement.macros.get("executable") or statement.macros.get("cmd")
         if not clusters or (line and line.text) != program:
-            clusters.append(Cluster(next_cluster_id(), ClassAd(), []))
+            clusters.append(Cluster(next_cluster_id(), ClassAd(), [], []))
             program, first_job = line and line.text, {}
         _add_jobs(clusters[-1], statement, Draft(statement, submission, first_job))
     return clusters
 
 
 def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
-    places = _places(statement, len(cluster.procs))
-    draft.move_to(cluster.id, *next(places))
-    stated, varying = _first_job(draft)
-    stated["ClusterId"] = cluster.id
-    first = stated.copy()
-    first["Requirements"] = requirements.complete(stated, draft)
+    series = Series(statement.queue, draft, cluster.id, cluster.size)
     if not cluster.procs:
-        cluster.ad.update(first)
-        draft.first_job.update(draft.texts())
-    shared = _differences(first, cluster.ad) if cluster.procs else {}
-    cluster.procs.append(shared)
-    if not varying:
-        cluster.procs.extend([shared.copy() for _ in range(statement.queue.jobs - 1)])
-        return
-    for place in places:
-        draft.move_to(cluster.id, *place)
-        changes = _changes(draft, varying)
-        if requirements.depend_on(changes):
-            completed = requirements.complete(ClassAd(changes, stated), draft)
-            changes.pop("Requirements", None)
-            if not _same(completed, first["Requirements"]):
-                changes["Requirements"] = completed
-        cluster.procs.append(shared | changes)
+        cluster.ad.update(series.first)
+    shared = _differences(series.first, cluster.ad) if cluster.procs else {}
+    count = statement.queue.jobs
+    checked = min(count, draft.submission.template_after or count)
+    limits = [keyword for name, keyword in _LIMITS.items() if name in series.first]
+    changes = series.changes_in(range(checked))
+    obstacle = "only pysubmit and the Python API can apply it"
+    if draft.submission.template_after and (checked < count or limits):
+        from pybatchd.common.submit import templating
 
-
-def _places(statement: Statement, proc: int) -> Iterator[tuple[int, int, int]]:
-    for row in statement.queue.chosen:
-        for step in range(statement.queue.repeats):
-            yield proc, row, step
-            proc += 1
-
-
-def _first_job(draft: Draft) -> tuple[ClassAd, list[_VaryingRule]]:
-    attributes: Attributes = {}
-    varying: list[_VaryingRule] = []
-    for rule in rules_for(draft):
-        draft.varies = False
-        made = rule(draft)
-        attributes.update(made)
-        for earlier in varying:
-            earlier.overridden.update(map(str.lower, made))
-        if draft.varies:
-            varying.append(_VaryingRule(rule, made, set()))
-    return ClassAd(attributes), varying
-
-
-def _changes(draft: Draft, varying: list[_VaryingRule]) -> Attributes:
-    changes: Attributes = {}
-    for rule, first, overridden in varying:
-        draft.varies = False
-        made = rule(draft)
-        if made.keys() != first.keys():
-            made = dict.fromkeys(first, _UNSET) | made
-        for name, attribute in made.items():
-            if not _same(attribute, first.get(name)) and name.lower() not in overridden:
-                changes[name] = attribute
-    return changes
+        if not (obstacle := templating.obstacle(statement, series, changes)):
+            kept = int(not cluster.procs) if limits else checked
+            cluster.procs.extend(shared | each for each in changes[:kept])
+            if kept < count:
+                cluster.templates.append(templating.template_of(statement, series, shared, changes, kept))
+            draft.submission.expanded += kept
+            return
+    for keyword in limits if draft.context.check_files else ():
+        problem = f"{keyword} has no effect, because {obstacle}."
+        draft.submission.warn(
+            Notice(problem, "Use concurrency_limits to bound how many run.", statement.queue.where)
+        )
+    draft.submission.expanded += count
+    if draft.submission.template_after and draft.submission.expanded > MAX_EXPANDED_JOBS:
+        raise UserError(
+            f"At most {MAX_EXPANDED_JOBS:,} jobs of one submit can be sent one by one"
+            + (f", as these must be because {obstacle}." if checked < count else "."),
+            "Submit them in several parts.",
+            statement.queue.where,
+        )
+    cluster.procs.extend(shared | each for each in changes + series.changes_in(range(checked, count)))
 
 
 def _differences(job: ClassAd, cluster: ClassAd) -> Attributes:
     differences = {
-        name: attribute for name, attribute in job.items() if not _same(attribute, cluster.get(name))
+        name: attribute for name, attribute in job.items() if not is_same(attribute, cluster.get(name))
     }
-    return differences | {name: _UNSET for name in cluster if name not in job}
-
-
-def _same(a: Attribute, b: Attribute | None) -> bool:
-    # To Python, 1, 1.0 and True are equal.
-    return a == b and type(a) is type(b)
+    return differences | {name: UNSET for name in cluster if name not in job}

@@ -65,8 +65,9 @@ class SubmitFile:
         self._read(text)
         self.warnings = list(dict.fromkeys(self._reader.warnings))
 
-    def clusters(self, next_cluster_id: Callable[[], int]) -> list[Cluster]:
-        submission = Submission(self._path, self._context)
+    def clusters(self, next_cluster_id: Callable[[], int], template_after: int = 0) -> list[Cluster]:
+        """A template may stand for the jobs of a queue statement after that many. 0 expands them all."""
+        submission = Submission(self._path, self._context, template_after)
         submission.trace.names.update(self._reader.trace.names)
         clusters = expand(self._statements, submission, next_cluster_id)
         notices = [*self.warnings, *submission.notices.values()]

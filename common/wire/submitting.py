@@ -22,6 +22,8 @@ class ExpandedCluster(Protocol):
     def ad(self) -> ClassAd: ...
     @property
     def procs(self) -> list[dict[str, Attribute]]: ...
+    @property
+    def templates(self) -> Sequence[object]: ...
 
 
 class Queued(NamedTuple):
@@ -63,7 +65,9 @@ def submit(
 
 def _hand_over(schedd: Connection, key: str, expand: Expand) -> list[Queued]:
     clusters = expand(lambda: schedd.ask("ReserveClusters", count=1)["first"])
-    records = [{"id": each.id, "ad": each.ad, "procs": each.procs} for each in clusters]
+    records = [
+        {"id": each.id, "ad": each.ad, "procs": each.procs, "templates": each.templates} for each in clusters
+    ]
     answer = schedd.ask("Submit", key=key, clusters=records)
     return [Queued(each["id"], each["jobs"]) for each in answer["clusters"]]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 import attrs
 
 from pybatchd.common.classad import ClassAd
@@ -12,6 +14,7 @@ from pybatchd.common.wire.messages.awaiting import AwaitJobs, JobsAwaited
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.job import HELD, Job
 from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.spans import Span
 
 _MOST_IDS = 10_000
 _MOST_OUTCOMES = 100
@@ -63,6 +66,10 @@ class Awaiting:
     def note(self, job: Job) -> None:
         if not self._by_name:
             return
+        if isinstance(job, Span):
+            names = (name for name in self._by_name if name[0] == job.id.cluster)
+            self._to_check |= {(wait, name): None for name in names for wait in self._by_name[name]}
+            return
         for name in ((job.id.cluster, None), (job.id.cluster, job.id.proc)):
             for wait in self._by_name.get(name, ()):
                 if wait.is_over_for(job) or job not in self._queue:
@@ -94,7 +101,9 @@ class Awaiting:
             return job is None or wait.is_over_for(job)
         cluster = self._queue.clusters.get(cluster_id)
         # Jobs start in order, so the last is the likeliest to end the search at once.
-        return cluster is None or all(map(wait.is_over_for, reversed(cluster.jobs.values())))
+        return cluster is None or all(
+            map(wait.is_over_for, chain(cluster.spans, reversed(cluster.jobs.values())))
+        )
 
     def _drop(self, wait: _Wait, name: _Name) -> None:
         del wait.pending[name], self._by_name[name][wait]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
 from functools import lru_cache
 from typing import TypeVar
@@ -67,8 +68,10 @@ class Census:
 
 def _first_of_each_status(cluster: Cluster, statuses: int) -> dict[int, int]:
     firsts: dict[int, int] = {}
-    for proc, job in cluster.jobs.items():
-        firsts.setdefault(job.status, proc)
+    for job in heapq.merge(
+        map(cluster.jobs.__getitem__, sorted(cluster.jobs)), cluster.spans, key=lambda each: each.id
+    ):
+        firsts.setdefault(job.status, job.id.proc)
         if len(firsts) == statuses:
             break
     return firsts

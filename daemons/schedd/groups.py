@@ -12,6 +12,7 @@ from pybatchd.common.classad import ClassAd, referenced_closure
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.limits import concurrency_limits
 from pybatchd.daemons.schedd.job import Cluster, Job
+from pybatchd.daemons.schedd.spans import Span
 
 _ALWAYS_READ = frozenset(
     "requirements rank concurrencylimits jobuniverse owner user accountinggroup acctgroup niceuser".split()
@@ -34,6 +35,8 @@ class Group:
     jobs: dict[JobId, Job] = attrs.Factory(dict)
     # A heap, which may still name jobs that have left the group.
     order: list[JobId] = attrs.Factory(list)
+    # How many slots it wants. A span among its jobs wants many.
+    size: int = 0
 
     def first(self) -> Job:
         while self.order[0] not in self.jobs:
@@ -50,10 +53,12 @@ class Groups:
         self._read_by_slots = _ALWAYS_READ
         self._by_key: dict[_Key, Group] = {}
         self._by_job: dict[Job, Group] = {}
+        # As they were when they were added.
+        self._spans: dict[Job, tuple[JobId, int]] = {}
         self._by_submitter: dict[str, dict[int, dict[Group, None]]] = {}
         self._last_cluster: tuple[Cluster, set[str], _Key] | None = None
 
-    def add(self, job: Job, submitter: str) -> None:
+    def add(self, job: Job, submitter: str, size: int = 1) -> None:
         names, signature = self._signature(job)
         priority = job.ad.integer("JobPrio")
         key = (submitter, priority, signature)
@@ -63,6 +68,9 @@ class Groups:
             group = Group(next(self._ids), key, submitter, priority, ad, concurrency_limits(job.ad))
             self._by_key[key] = self.by_id[group.id] = group
             self._by_submitter.setdefault(submitter, {}).setdefault(priority, {})[group] = None
+        if isinstance(job, Span):
+            self._spans[job] = job.id, size
+        group.size += size
         group.jobs[job.id] = job
         heapq.heappush(group.order, job.id)
         self._by_job[job] = group
@@ -72,7 +80,9 @@ class Groups:
         group = self._by_job.pop(job, None)
         if group is None:
             return
-        del group.jobs[job.id]
+        job_id, size = self._spans.pop(job, (job.id, 1))
+        del group.jobs[job_id]
+        group.size -= size
         self.changed[group] = None
         if not group.jobs:
             del self._by_key[group.key], self.by_id[group.id]
@@ -108,21 +118,27 @@ class Groups:
             waiting = list(self._by_job.items())
             for job, _ in waiting:
                 self.discard(job)
+            # Whoever calls this files the spans again, since their jobs may now be told apart.
             for job, group in waiting:
-                self.add(job, group.submitter)
+                if not isinstance(job, Span):
+                    self.add(job, group.submitter)
+
+    def names_read(self, ad: ClassAd) -> set[str]:
+        """The job's attributes on which a match depends, in lower case."""
+        requests = (name for name in map(str.lower, ad) if name.startswith("request"))
+        return referenced_closure(ad, self._read_by_slots.union(requests))
 
     def _signature(self, job: Job) -> tuple[set[str], _Key]:
         if self._last_cluster is None or self._last_cluster[0] is not job.cluster:
             self._last_cluster = (job.cluster, *self._signature_of(job.cluster.ad))
         _, names, signature = self._last_cluster
         own = [name.lower() for name in job.ad.own()]
-        if any(name in names or name.startswith("request") for name in own):
+        if isinstance(job, Span) or any(name in names or name.startswith("request") for name in own):
             return self._signature_of(job.ad)
         return names, signature
 
     def _signature_of(self, ad: ClassAd) -> tuple[set[str], _Key]:
-        requests = (name for name in map(str.lower, ad) if name.startswith("request"))
-        names = referenced_closure(ad, self._read_by_slots.union(requests))
+        names = self.names_read(ad)
         # To Python 1, 1.0 and True are equal, but not to `=?=`.
         values = ((name, value) for name in sorted(names) if (value := ad.find(name)) is not None)
         return names, tuple((name, type(value), value) for name, value in values)

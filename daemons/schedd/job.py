@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
@@ -10,6 +13,9 @@ from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.runs import StopCause
+
+if TYPE_CHECKING:
+    from pybatchd.daemons.schedd.spans import Span
 
 IDLE, RUNNING, SUSPENDED = JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED
 HELD, COMPLETED, REMOVED = JobStatus.HELD, JobStatus.COMPLETED, JobStatus.REMOVED
@@ -84,10 +90,27 @@ class Cluster:
     key: str
     parent: int | None
     jobs: dict[int, Job] = attrs.Factory(dict)
+    # The jobs that are not made yet, in order.
+    spans: list[Span] = attrs.Factory(list)
 
     @property
     def last_proc(self) -> int:
-        return max(self.jobs)
+        return max(max(self.jobs, default=0), self.spans[-1].stop - 1 if self.spans else 0)
+
+    def members(self) -> Iterator[Job]:
+        return chain(self.jobs.values(), self.spans)
+
+    def find(self, proc: int) -> Job | None:
+        """The job, or the span that it is in."""
+        job = self.jobs.get(proc)
+        if job or not self.spans:
+            return job
+        index = self.span_index(proc)
+        return self.spans[index] if index < len(self.spans) and self.spans[index].id.proc <= proc else None
+
+    def span_index(self, proc: int) -> int:
+        """Of the first span that has this proc or later ones."""
+        return bisect_right(self.spans, proc, key=lambda span: span.stop)
 
 
 @attrs.define(eq=False)

@@ -31,7 +31,7 @@ class Orders:
         self._tasks = deque(_Task(intent, is_stored=True) for intent in intents)
 
     def give(self, order: Order, jobs: list[Job], asker: Peer | None = None) -> None:
-        intent = Intent(self._queue.next_serial(), order, [job.id for job in jobs])
+        intent = Intent(self._queue.next_serial(), order, [(job.id, job.size) for job in jobs])
         self._tasks.append(_Task(intent, asker))
 
     def settle(self) -> None:
@@ -49,11 +49,11 @@ class Orders:
 
     def _advance(self, task: _Task) -> bool:
         intent, changes = task.intent, self._queue.changes
-        for job_id in intent.jobs[intent.applied : intent.applied + SLICE]:
-            job = self._queue.find(job_id)
-            # A job that we failed on would fail the same stored order for ever.
-            if job and not (task.is_stored and job.id in self._queue.set_aside):
-                task.results[self._lifecycle.apply(job, intent.order)] += 1
+        for (cluster, proc), count in intent.jobs[intent.applied : intent.applied + SLICE]:
+            for job in self._queue.within(cluster, range(proc, proc + count)):
+                # A job that we failed on would fail the same stored order for ever.
+                if not (task.is_stored and job.id in self._queue.set_aside):
+                    task.results[self._lifecycle.apply(job, intent.order)] += job.size
         intent.applied += SLICE
         is_finished = intent.applied >= len(intent.jobs)
         if not (is_finished or task.is_stored):

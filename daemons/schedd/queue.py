@@ -18,6 +18,7 @@ from pybatchd.daemons.schedd.census import Census
 from pybatchd.daemons.schedd.job import Cluster, Job
 from pybatchd.daemons.schedd.records import Changes, Stored
 from pybatchd.daemons.schedd.settings import Settings
+from pybatchd.daemons.schedd.spans import Span
 
 # How many jobs one step of a long task handles, so that others get their turn.
 SLICE = 2000
@@ -65,13 +66,17 @@ class Queue:
         self._next_serial = stored.next_serial
         for cluster in stored.clusters:
             self._index(cluster)
-            self.unsettled.update(dict.fromkeys(cluster.jobs.values()))
+            self.unsettled.update(dict.fromkeys(cluster.members()))
 
     def __contains__(self, job: Job) -> bool:
-        return job.id.proc in job.cluster.jobs
+        return job.size > 0 if isinstance(job, Span) else job.id.proc in job.cluster.jobs
 
     def __iter__(self) -> Iterator[Job]:
-        return (job for cluster in self.clusters.values() for job in cluster.jobs.values())
+        """The jobs, and the spans that can be judged as one job."""
+        for cluster in self.clusters.values():
+            yield from cluster.jobs.values()
+            if cluster.spans:
+                yield from (span for span in cluster.spans if span.is_alike)
 
     @property
     def subject(self) -> Job | None:
@@ -96,28 +101,81 @@ class Queue:
         return hmac.digest(self.identity.secret, run.encode(errors="replace"), "sha256")[:16].hex()
 
     def find(self, job_id: JobId) -> Job | None:
+        """The job, or the span that it is in."""
         cluster = self.clusters.get(job_id.cluster)
-        return cluster.jobs.get(job_id.proc) if cluster else None
+        return cluster.find(job_id.proc) if cluster else None
+
+    def within(self, cluster_id: int, procs: range) -> list[Job]:
+        """Those jobs and spans. A span that reaches beyond them is cut."""
+        cluster = self.clusters.get(cluster_id)
+        if cluster is None:
+            return []
+        made = procs if len(procs) < len(cluster.jobs) else sorted(cluster.jobs)
+        jobs = [cluster.jobs[proc] for proc in made if proc in procs and proc in cluster.jobs]
+        if not cluster.spans:
+            return jobs
+        self._cut(cluster, procs.start)
+        self._cut(cluster, procs.stop)
+        return [*jobs, *cluster.spans[cluster.span_index(procs.start) : cluster.span_index(procs.stop)]]
 
     def add(self, cluster: Cluster) -> None:
         self._index(cluster)
         self.changes.clusters.append(cluster)
-        for job in cluster.jobs.values():
+        for job in cluster.members():
             self.touch(job)
 
     def touch(self, job: Job) -> None:
         self.subject = job
-        self.changes.jobs[job] = None
         self.unsettled[job] = None
+        if isinstance(job, Span):
+            self.changes.spans[job] = None
+        else:
+            self.changes.jobs[job] = None
+
+    def replace_front(self, span: Span, jobs: list[Job]) -> None:
+        """Its first jobs have been made."""
+        for job in jobs:
+            span.cluster.jobs[job.id.proc] = job
+            self.touch(job)
+        self._shrink(span, len(jobs))
+
+    def retire(self, span: Span, count: int) -> None:
+        """Move its first jobs to history."""
+        self.changes.retired.append((span, range(span.id.proc, span.id.proc + count)))
+        self._shrink(span, count)
+        self._count_out(span, count)
 
     def move_to_history(self, job: Job) -> None:
-        cluster = job.cluster
-        del cluster.jobs[job.id.proc]
-        self.job_counts[job.user] -= 1
+        if isinstance(job, Span):
+            if not job.is_leaving:
+                self.touch(job)
+                job.is_leaving = True
+            return
+        del job.cluster.jobs[job.id.proc]
         self.unsettled[job] = None
         self.changes.jobs.pop(job, None)
         self.changes.departed.append(job)
-        if cluster.jobs:
+        self._count_out(job, 1)
+
+    def _cut(self, cluster: Cluster, proc: int) -> None:
+        span = cluster.find(proc)
+        if isinstance(span, Span) and span.id.proc < proc:
+            front = span.front(proc)
+            cluster.spans.insert(cluster.span_index(proc), front)
+            span.start_at(proc)
+            self.changes.spans |= {front: None, span: None}
+            self.unsettled |= {front: None, span: None}
+
+    def _shrink(self, span: Span, count: int) -> None:
+        self.touch(span)
+        if count == span.size:
+            del span.cluster.spans[span.cluster.span_index(span.id.proc)]
+        span.start_at(span.id.proc + count)
+
+    def _count_out(self, job: Job, count: int) -> None:
+        cluster = job.cluster
+        self.job_counts[job.user] -= count
+        if cluster.jobs or cluster.spans:
             return
         del self.clusters[cluster.id]
         self.exclusive.pop((job.user, cluster.ad.string("ExclusiveKey")), None)
@@ -162,7 +220,7 @@ class Queue:
 
     def _index(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
-        self.job_counts[cluster.ad.string("User")] += len(cluster.jobs)
+        self.job_counts[cluster.ad.string("User")] += sum(job.size for job in cluster.members())
         if key := cluster.ad.string("ExclusiveKey"):
             self.exclusive[cluster.ad.string("User"), key] = cluster
         if cluster.parent is not None:

@@ -11,6 +11,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.queue import Action, Child, QueuedCluster
 from pybatchd.daemons.schedd.job import Cluster, Job
+from pybatchd.daemons.schedd.spans import Span
 
 
 @attrs.define
@@ -48,7 +49,8 @@ class Intent:
 
     serial: int
     order: Order
-    jobs: list[JobId]
+    # The first of each run of jobs, and how many it has.
+    jobs: list[tuple[JobId, int]]
     applied: int = 0
 
 
@@ -62,6 +64,10 @@ class Changes:
     submissions: dict[str, Submission] = attrs.Factory(dict)
     jobs: dict[Job, None] = attrs.Factory(dict)
     departed: list[Job] = attrs.Factory(list)
+    # One that has no jobs left is deleted.
+    spans: dict[Span, None] = attrs.Factory(dict)
+    # Jobs that go to history without ever having been made.
+    retired: list[tuple[Span, range]] = attrs.Factory(list)
     # The last facts about departed children, each with its parent, kept while that parent is queued.
     outcomes: list[tuple[int, Child]] = attrs.Factory(list)
     ended_clusters: list[int] = attrs.Factory(list)

@@ -23,6 +23,7 @@ from pybatchd.daemons.schedd.queries import page_of
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import Archive, Order
 from pybatchd.daemons.schedd.rights import Caller, caller_of
+from pybatchd.daemons.schedd.searches import Searches
 from pybatchd.daemons.schedd.selection import Selector
 from pybatchd.daemons.schedd.submits import SUBMITTED_ON_HOLD, Submits, TryLaterError
 from pybatchd.daemons.schedd.tickets import Tickets
@@ -44,6 +45,7 @@ class Requests:
     _watchers: Watchers
     _tickets: Tickets
     _awaiting: Awaiting
+    _searches: Searches
 
     def serve(self, peer: Peer, request: Message) -> None:
         try:
@@ -92,6 +94,8 @@ class Requests:
                 self._submits.reserve(peer, request.count)
             case asked.Submit():
                 self._submits.submit(peer, caller, request)
+            case asked.ActOnJobs() | asked.EditJobs() if self._searches.begin(peer, caller, request):
+                pass
             case asked.ActOnJobs():
                 self._act(peer, caller, request)
             case asked.EditJobs():

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+
 import attrs
 
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
-from pybatchd.common.job.ids import JobId
-from pybatchd.common.userlog.events import EventType
+from pybatchd.common.job.ids import MAX_EXPANDED_JOBS, JobId
 from pybatchd.common.wire.messages.queue import (
     ClustersReserved,
     NewCluster,
@@ -16,17 +18,21 @@ from pybatchd.common.wire.messages.queue import (
     Submit,
     Submitted,
 )
+from pybatchd.common.wire.messages.templates import Template
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, rough_size
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import Archive, Submission
 from pybatchd.daemons.schedd.rights import PROTECTED, Caller, check_site_rules
+from pybatchd.daemons.schedd.spans import Factory, Span, ids_of
 from pybatchd.daemons.schedd.user_logs import UserLog, UserLogs
 
 MAX_AD_BYTES = 4 * 2**20
 _MOST_RESERVED = 100_000
 _LONGEST_KEY = 4096
+# What a job can lose again must be its own.
+_LOSABLE = (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal")
 _FIRST_VALUES: dict[str, Attribute] = {
     **dict.fromkeys(["JobPrio", "ExitStatus", "CommittedTime", "CumulativeSlotTime"], 0),
     **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumCkpts", "NumRestarts", "NumSystemHolds"], 0),
@@ -102,7 +108,7 @@ class Submits:
             clusters = [self._build(new, request, caller) for new in request.clusters]
             for job in (job for cluster in clusters for job in cluster.jobs.values()):
                 check_site_rules(job.ad, queue)
-        queued = [QueuedCluster(cluster.id, len(cluster.jobs)) for cluster in clusters]
+        queued = [QueuedCluster(new.id, _size(new)) for new in request.clusters]
         queue.changes.submissions[_stored_key(caller, request)] = Submission(
             queued, request.parent, queue.now.wall
         )
@@ -112,7 +118,7 @@ class Submits:
         for cluster in clusters:
             queue.add(cluster)
             self._announce(cluster)
-            logs.update(*(self._logs.logs_of(cluster.jobs[proc]) for proc in (0, len(cluster.jobs) - 1)))
+            logs.update(*(self._logs.logs_of(cluster.jobs[proc]) for proc in (0, max(cluster.jobs))))
         answer = Submitted(request.key, queued)
         if peer.role is Role.CLIENT:
             self._logs.reply_once_written(peer, answer, logs)
@@ -120,7 +126,12 @@ class Submits:
             queue.send(peer, answer)
 
     def _check_room(self, caller: Caller, request: Submit) -> None:
-        queue, total = self._queue, sum(len(new.procs) for new in request.clusters)
+        queue, total = self._queue, sum(map(_size, request.clusters))
+        if sum(len(new.procs) for new in request.clusters) > MAX_EXPANDED_JOBS:
+            raise UserError(
+                f"at most {MAX_EXPANDED_JOBS} jobs of one submit can be sent one by one.",
+                "Submit them in parts. No jobs were submitted.",
+            )
         if total > queue.settings.max_jobs_per_submission:
             raise UserError(
                 f"{total} jobs are more than the {queue.settings.max_jobs_per_submission} of one submit.",
@@ -161,6 +172,7 @@ class Submits:
             if is_used or not any(new.id in each for each in reversed(reserved)):
                 raise TryLaterError(f"cluster {new.id} is not reserved for this submit.")
             self._check_cluster(new, caller)
+            _check_templates(new, request)
             ids.add(new.id)
 
     def _check_cluster(self, new: NewCluster, caller: Caller) -> None:
@@ -176,7 +188,7 @@ class Submits:
                 f"{key} is already running, as job {other.id}.0.",
                 f"Wait for it, or remove it with `pyrm {other.id}`.",
             )
-        for ad in (new.ad, *(proc for proc in new.procs if len(proc))):
+        for ad in (new.ad, *(each.shared for each in new.templates), *filter(len, new.procs)):
             check_size(ad)
             if ad.get("JobStatus") not in (None, IDLE, HELD):
                 raise UserError("a new job must be idle or held.", "Remove the line that sets JobStatus.")
@@ -199,7 +211,7 @@ class Submits:
                 "QDate": now,
                 "EnteredCurrentStatus": now,
                 "JobStatus": IDLE.value,
-                "TotalSubmitProcs": len(new.procs),
+                "TotalSubmitProcs": _size(new),
             }
         )
         # An expression here could mean one thing now and another later.
@@ -213,33 +225,80 @@ class Submits:
         shared["JobUniverse"] = new.ad.integer("JobUniverse")
         if request.is_cleanup:
             shared["IsCleanup"] = True
-        # What a job can lose again must be its own.
-        for name in (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal"):
+        for name in _LOSABLE:
             shared.pop(name)
         cluster = Cluster(new.id, shared, request.key, request.parent)
-        for proc, given in enumerate(new.procs):
+        for proc, given in zip(_free_procs(new.templates), new.procs, strict=False):
+            job_id = JobId(new.id, proc)
             own = {name: value for name, value in given.items() if name.lower() not in PROTECTED}
-            own |= {"ProcId": proc, "GlobalJobId": f"{self._queue.identity.name}#{new.id}.{proc}#{now}"}
-            status = JobStatus(given.integer("JobStatus", new.ad.integer("JobStatus", IDLE)))
-            if is_spooled:
-                own |= {"JobStatusOnRelease": status.value, **_SPOOLING}
-                status = HELD
-            elif status is HELD:
-                own |= SUBMITTED_ON_HOLD
-            cluster.jobs[proc] = job = Job(JobId(new.id, proc), cluster, ClassAd(own, shared), status)
-            if status is HELD and not is_spooled:
-                job.count_hold(HoldCode.SUBMITTED_ON_HOLD)
+            ad = ClassAd(own | ids_of(job_id, self._queue.identity.name, now), shared)
+            cluster.jobs[proc] = job = Job(job_id, cluster, ad, _first_status(given, new))
+            _hold_if_due(job)
+        cluster.spans = [self._build_span(template, cluster, new) for template in new.templates]
         return cluster
 
+    def _build_span(self, template: Template, cluster: Cluster, new: NewCluster) -> Span:
+        barred = PROTECTED.union(map(str.lower, _LOSABLE))
+        shared = ClassAd(
+            {name: value for name, value in template.shared.items() if name.lower() not in barred}
+        )
+        safe = attrs.evolve(template, shared=shared, fixed=sorted(barred.union(template.fixed)))
+        factory = Factory(safe, cluster.ad, self._queue.identity.name)
+        first, status = JobId(new.id, template.first), _first_status(template.shared, new)
+        span = Span(
+            first,
+            cluster,
+            ClassAd({}, factory.ad),
+            status,
+            stop=template.first + template.count,
+            factory=factory,
+        )
+        _hold_if_due(span)
+        return span
+
     def _announce(self, cluster: Cluster) -> None:
-        for job in cluster.jobs.values():
+        for job in cluster.members():
             self._queue.subject = job
-            notes = {
-                "LogNotes": job.ad.string("SubmitEventNotes"),
-                "UserNotes": job.ad.string("SubmitEventUserNotes"),
-            }
-            self._logs.record(job, EventType.SUBMIT, {"SubmitHost": self._queue.identity.address, **notes})
-        self._queue.log("submitted", cluster.jobs[0], jobs=len(cluster.jobs), owner=cluster.ad["Owner"])
+            self._logs.record_submit(job)
+        self._queue.log(
+            "submitted", cluster.jobs[0], jobs=cluster.ad["TotalSubmitProcs"], owner=cluster.ad["Owner"]
+        )
+
+
+def _size(new: NewCluster) -> int:
+    return len(new.procs) + sum(max(template.count, 0) for template in new.templates)
+
+
+def _free_procs(templates: list[Template]) -> Iterator[int]:
+    proc = 0
+    for template in templates:
+        yield from range(proc, template.first)
+        proc = template.first + template.count
+    yield from itertools.count(proc)
+
+
+def _first_status(given: ClassAd, new: NewCluster) -> JobStatus:
+    return JobStatus(given.integer("JobStatus", new.ad.integer("JobStatus", IDLE)))
+
+
+def _hold_if_due(job: Job) -> None:
+    if job.is_spooled:
+        job.ad.update({"JobStatusOnRelease": job.status.value, **_SPOOLING})
+        job.status = HELD
+    elif job.status is HELD:
+        job.ad.update(SUBMITTED_ON_HOLD)
+        job.count_hold(HoldCode.SUBMITTED_ON_HOLD)
+
+
+def _check_templates(new: NewCluster, request: Submit) -> None:
+    is_special = any(name in new.ad for name in ("IsSpooled", "ExclusiveKey", "CleansUpOnRemoval"))
+    if new.templates and (is_special or request.parent is not None):
+        raise UserError("spooled jobs, managers and their jobs cannot come from a template.")
+    free, size = 1, _size(new)
+    for template in new.templates:
+        if not free <= template.first < template.first + template.count <= size:
+            raise UserError(f"the templates of cluster {new.id} overlap or leave a gap.")
+        free = template.first + template.count
 
 
 def _stored_key(caller: Caller, request: Submit) -> str:

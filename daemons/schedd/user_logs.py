@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from pybatchd.common.classad import Attribute
+from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.paths import is_null_file, resolve
 from pybatchd.common.userlog.events import Event, EventType
 from pybatchd.common.userlog.writer import format_event
@@ -18,12 +18,18 @@ from pybatchd.daemons.schedd.job import Job
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import LogChunk
 from pybatchd.daemons.schedd.shadows import Shadows
+from pybatchd.daemons.schedd.spans import OwedEvent, Span
 
 _EVENTS_IN_A_CHUNK = 1000
 # The most that the shadow is given of one log before it confirms some.
 _WINDOW_BYTES = 4 * 2**20
 _LONGEST_REPLY_DELAY_S = 5.0
 _MOST_WARNINGS = 10
+# How far the events of spans may run ahead of the shadow.
+_MOST_BYTES_AHEAD = 2**20
+_MOST_LOGS_AHEAD = 500
+_COST_OF_A_COPY = 2
+_SHAPE_EVENTS = ("UserLog", "DAGManNodesLog", "Iwd", "SubmitEventNotes", "SubmitEventUserNotes")
 
 
 class UserLog(NamedTuple):
@@ -73,10 +79,60 @@ class UserLogs:
         return len(self._backlogs) == len(self._troubled)
 
     def record(self, job: Job, number: int, details: dict[str, Attribute]) -> None:
+        if not isinstance(job, Span):
+            self._write(job, number, details, self._queue.now.wall)
+        elif self.logs_of(job) or _logs_differently(job):
+            job.owed.append(OwedEvent(int(number), ClassAd(details), self._queue.now.wall, job.id.proc))
+
+    def record_submit(self, job: Job) -> None:
+        self.record(job, EventType.SUBMIT, {"SubmitHost": self._queue.identity.address, **_notes(job)})
+        if isinstance(job, Span):
+            self.pay_below(job, job.id.proc + 1)
+
+    def must_wait(self, span: Span) -> bool:
+        """Whether its events had better stay owed for now. An unwritable log delays no removal."""
+        waiting = self._backlogs.keys() - self._troubled if span.is_leaving else self._backlogs.keys()
+        if _logs_differently(span):
+            shadow = self._queue.worker_of("shadow", span)
+            mine = [self._backlogs[log].size for log in waiting if log.shadow == shadow]
+            return len(mine) > _MOST_LOGS_AHEAD or sum(mine) > _MOST_BYTES_AHEAD
+        return any(
+            self._backlogs[log].size > _MOST_BYTES_AHEAD for log in self.logs_of(span) if log in waiting
+        )
+
+    def pay_some(self, span: Span, budget: int) -> int:
+        """Log the oldest event that the span owes, for some of its jobs. Returns the work done."""
+        cost = 2 * span.factory.last_cost if _logs_differently(span) else _COST_OF_A_COPY
+        first = max(span.owed[0].next_proc, span.id.proc)
+        stop = min(span.stop, first + budget // cost + 1)
+        self._pay(span, span.owed[:1], stop)
+        return max(stop - first, 1) * cost
+
+    def pay_below(self, span: Span, stop: int) -> None:
+        """Log all that the span owes for its procs below `stop`."""
+        self._pay(span, span.owed, min(stop, span.stop))
+
+    def _pay(self, span: Span, events: list[OwedEvent], stop: int) -> None:
+        self._queue.changes.spans[span] = None
+        for event in events:
+            procs = range(max(event.next_proc, span.id.proc), stop)
+            event.next_proc = max(event.next_proc, stop)
+            if procs and _logs_differently(span):
+                for job, _ in map(span.make, procs):
+                    notes = _notes(job) if event.number == EventType.SUBMIT else {}
+                    self._write(job, event.number, event.details.flat() | notes, event.when)
+            elif procs:
+                texts = _copies(
+                    Event(event.number, span.id.cluster, 0, event.when, event.details.flat()), procs
+                )
+                for log in sorted(self.logs_of(span)):
+                    self._fresh.setdefault(log, []).extend(texts)
+        span.owed = [event for event in span.owed if event.next_proc < span.stop]
+
+    def _write(self, job: Job, number: int, details: dict[str, Attribute], when: float) -> None:
         logs = self.logs_of(job)
         if not logs:
             return
-        when = self._queue.now.wall
         text = format_event(Event(number, *job.id, when, details))
         if names := job.ad.string("JobAdInformationAttrs"):
             extra = _information(job, names, number)
@@ -221,6 +277,20 @@ class UserLogs:
         if log not in self._dropped:
             self._queue.warn("events_dropped", log=log.path)
             self._dropped = dict.fromkeys([*self._dropped, log][-_MOST_WARNINGS:])
+
+
+def _notes(job: Job) -> dict[str, Attribute]:
+    return {"LogNotes": job.ad.string("SubmitEventNotes"), "UserNotes": job.ad.string("SubmitEventUserNotes")}
+
+
+def _logs_differently(span: Span) -> bool:
+    return "JobAdInformationAttrs" in span.ad or bool(span.differs_in(_SHAPE_EVENTS))
+
+
+def _copies(event: Event, procs: range) -> list[str]:
+    """The event's text for each of the procs, which stands between its first two dots."""
+    head, _, tail = format_event(event).split(".", 2)
+    return [f"{head}.{proc:03}.{tail}" for proc in procs]
 
 
 def _information(job: Job, names: str, trigger: int) -> dict[str, Attribute]:

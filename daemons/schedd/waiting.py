@@ -13,6 +13,8 @@ from pybatchd.daemons.schedd.groups import Groups
 from pybatchd.daemons.schedd.job import HELD, IDLE, Job
 from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.spans import Span
+from pybatchd.daemons.schedd.unfolding import Unfolder
 
 _LONGEST_REST_S = 60.0
 
@@ -23,10 +25,11 @@ def submitter_of(job: Job) -> str:
 
 
 class Waiting:
-    def __init__(self, queue: Queue, lifecycle: Lifecycle) -> None:
+    def __init__(self, queue: Queue, lifecycle: Lifecycle, groups: Groups, unfolder: Unfolder) -> None:
         self._queue = queue
         self._lifecycle = lifecycle
-        self.groups = Groups(queue.identity.incarnation)
+        self._unfolder = unfolder
+        self.groups = groups
         # Local and scheduler jobs, by the name of their starter.
         self.local: dict[tuple[str, Universe], dict[Job, None]] = {}
         # Heaps of when to look at a job again, by the wall clock and by the steady one.
@@ -38,6 +41,9 @@ class Waiting:
     def file(self, job: Job, submitter: str) -> None:
         """Put a changed job where it now belongs."""
         self.discard(job)
+        slots = self._unfolder.wanted_slots(job) if isinstance(job, Span) else 1
+        if not slots:
+            return
         if job.status is HELD and job.ad.get("DeferralTime") and has_cron(job.ad):
             self._queue.touch(job)
             job.ad.pop("DeferralTime")
@@ -48,9 +54,19 @@ class Waiting:
         if job in self._setbacks and self._setbacks[job][1] > self._queue.now.steady:
             return
         if job.universe is Universe.VANILLA:
-            self.groups.add(job, submitter)
+            self.groups.add(job, submitter, slots)
         else:
             self.local.setdefault((self._queue.worker_of("starter", job), job.universe), {})[job] = None
+
+    def unfold(self, job: Job) -> bool:
+        """If what is about to start is a span, put some of its jobs before it. Then choose again."""
+        if not isinstance(job, Span):
+            return False
+        for each in (*self._unfolder.make_for_a_slot(job), job):
+            self.file(each, submitter_of(each))
+        # The list of local jobs that is being worked through may have been replaced.
+        self._queue.wake_by(self._queue.now.steady)
+        return True
 
     def discard(self, job: Job) -> None:
         self.groups.discard(job)

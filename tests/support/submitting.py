@@ -19,7 +19,7 @@ class Desk:
         path.write_bytes(text.encode())
         return path
 
-    def clusters(self, text, definitions=(), **changes):
+    def clusters(self, text, definitions=(), template_after=0, **changes):
         context = Context(
             str(self.folder),
             {"HOME": "/home/user"},
@@ -31,7 +31,7 @@ class Desk:
             filesystem_domain="here",
         )
         submit_file = read_submit(text, "job.sub", context._replace(**changes))
-        clusters = submit_file.clusters(itertools.count(1).__next__)
+        clusters = submit_file.clusters(itertools.count(1).__next__, template_after)
         self.warnings = [str(notice) for notice in submit_file.warnings]
         return clusters
 

@@ -6,6 +6,7 @@ import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.wire.messages.templates import Template
 from pybatchd.common.wire.schema import Message, Role, sent_by
 
 _request = sent_by(Role.CLIENT, Role.DAGMAN)
@@ -31,8 +32,9 @@ class ClustersReserved(Message):
 class NewCluster:
     id: int
     ad: ClassAd
-    # How each job differs from the cluster's ad.
+    # How each job that is in no template differs from the cluster's ad. Job 0 is always among them.
     procs: list[ClassAd]
+    templates: list[Template] = attrs.Factory(list)
 
 
 @_request
