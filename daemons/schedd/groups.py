@@ -81,10 +81,12 @@ class Groups:
         if group is None:
             return
         job_id, size = self._spans.pop(job, (job.id, 1))
-        del group.jobs[job_id]
+        # A span's old id may by now be that of a job or span that was taken off its front.
+        if group.jobs.get(job_id) is job:
+            del group.jobs[job_id]
         group.size -= size
         self.changed[group] = None
-        if not group.jobs:
+        if not group.size:
             del self._by_key[group.key], self.by_id[group.id]
             priorities = self._by_submitter[group.submitter]
             del priorities[group.priority][group]
