@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.classad import UNDEFINED, ClassAd, Decision, decide, evaluate
+from pybatchd.common.classad.allowance import Allowance, Allowances
 from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.startd.events import Outbox
 from pybatchd.daemons.startd.records import Run, Slot
@@ -19,6 +20,11 @@ class Policy:
     def __init__(self, out: Outbox) -> None:
         self._out = out
         self._reported: dict[str, set[str]] = {}
+        self._allowances = Allowances()
+
+    def allowance_for(self, schedd: str, job: ClassAd) -> Allowance:
+        """The job's owner pays for costly expressions. A schedd cannot spend that of another's user."""
+        return self._allowances.of(f"{schedd}/{job.get('User')}", self._out.now.steady)
 
     def forget_faults(self) -> None:
         self._reported.clear()

@@ -34,10 +34,11 @@ class Referee:
                 self.release(claim, reason)
         else:
             run = claim.run
-            if run.marks.stop is None:
-                self._review_running(claim, run)
-            if run.marks.stop and slot.phase is Phase.VACATING:
-                self._review_vacating(slot, run, run.marks.stop)
+            with self._policy.allowance_for(run.schedd, run.job):
+                if run.marks.stop is None:
+                    self._review_running(claim, run)
+                if run.marks.stop and slot.phase is Phase.VACATING:
+                    self._review_vacating(slot, run, run.marks.stop)
 
     def release(self, claim: Claim, reason: str) -> None:
         self._claims.close(claim, reason)
