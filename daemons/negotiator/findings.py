@@ -35,7 +35,7 @@ _NO_MACHINES = Finding(
 _LIMITS_UNKNOWN = Finding(
     Cause.LIMIT,
     "concurrency limits are not counted yet",
-    ["It uses a concurrency limit, and a submit host with running jobs has not said yet what they hold."],
+    ["It uses a concurrency limit, and a submit host that may hold some of it has not reported yet."],
 )
 
 
@@ -119,12 +119,12 @@ class _Judge:
 
     def _why_no_room(self, group: Group, willing: list[Host]) -> Finding:
         stop = self._stops.get(group)
-        if stop is Stop.LIMITS_UNKNOWN:
-            return _LIMITS_UNKNOWN
         self._books.open_limits(group.kind.limits)
         for name, amount in group.kind.limits.items():
             if not is_enough(self._books.free_limits, {name: amount}):
                 return self._limit(name, amount)
+        if stop is Stop.LIMITS_UNKNOWN:
+            return _LIMITS_UNKNOWN
         return self._quota(group) if stop is Stop.QUOTA else self._busy(group, willing)
 
     def _limit(self, name: str, amount: float) -> Finding:

@@ -12,6 +12,7 @@ import attrs
 from pybatchd.common.job.resources import STANDARD_RESOURCES
 from pybatchd.daemons.negotiator.books import Books, Host
 from pybatchd.daemons.negotiator.demand import Group
+from pybatchd.daemons.negotiator.holders import Holders
 from pybatchd.daemons.negotiator.pending import Proposal
 from pybatchd.daemons.negotiator.preemption import find_preemption
 from pybatchd.daemons.negotiator.room import Place, make_room
@@ -43,7 +44,7 @@ class _Line:
 
 
 class Round:
-    def __init__(self, books: Books, groups: Iterable[Group]) -> None:
+    def __init__(self, books: Books, groups: Iterable[Group], holders: Holders) -> None:
         self.proposals: list[Proposal] = []
         self.recalls: list[Slot] = []
         self.stops: dict[Group, Stop] = {}
@@ -58,7 +59,7 @@ class Round:
         self._choices: dict[Group, list[tuple[list[float], int]]] = {}
         self._lines: dict[str, _Line] = defaultdict(_Line)
         for group in sorted(groups, key=lambda group: group.place):
-            if books.knows_limits or not group.kind.limits:
+            if not group.kind.limits or (books.knows_limits and holders.allows(group)):
                 self._lines[group.submitter].ahead.append(group)
             else:
                 self.stops[group] = Stop.LIMITS_UNKNOWN

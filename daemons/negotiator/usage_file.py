@@ -1,4 +1,4 @@
-"""The ledger on disk: a JSON file that is replaced whole."""
+"""The ledger and the limits' holders on disk: JSON files that are replaced whole."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.user_files import sync_path
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.schema import to_record
+from pybatchd.daemons.negotiator.holders import Holding
 from pybatchd.daemons.negotiator.ledger import BEST_PRIORITY, Account
 
 FILE_NAME = "usage.json"
+HOLDERS_FILE_NAME = "limit-holders.json"
 FORMAT = 1
 
 
@@ -59,9 +61,25 @@ def _parse(path: Path) -> StoredUsage:
 
 
 def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
+    _write(path, attrs.asdict(StoredUsage(FORMAT, wall, accounts)))
+
+
+def load_holders(path: Path) -> list[Holding]:
+    """Empty if the file is missing or damaged. The schedds then say it all again."""
+    try:
+        return [(str(schedd), str(limit)) for schedd, limit in json.loads(path.read_bytes())]
+    except (OSError, ValueError, TypeError, RecursionError):
+        return []
+
+
+def save_holders(path: Path, holdings: list[Holding]) -> None:
+    _write(path, holdings)
+
+
+def _write(path: Path, document: object) -> None:
     draft = path.with_name(f"{path.name}.new")
     with draft.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(attrs.asdict(StoredUsage(FORMAT, wall, accounts))))
+        file.write(json.dumps(document))
         file.flush()
         os.fsync(file.fileno())
     replace_file(draft, path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pybatchd.common.job.causes import Cause
 from pybatchd.common.wire.messages.claims import Demand, JobGroup, WatchDemand
 from pybatchd.common.wire.messages.reasons import Finding, Findings
 from pybatchd.daemons.runtime.events import Close, Peer
@@ -49,6 +50,14 @@ class DemandReporter:
             for group_id, finding in news.by_group.items():
                 if group := self._groups.by_id.get(group_id):
                     self.findings[group] = finding
+                    if finding.cause is Cause.AVOIDING or finding.is_hopeless:
+                        self._stop_avoiding(group)
+
+    def _stop_avoiding(self, group: Group) -> None:
+        """A retry need not wait for another machine if there is none."""
+        for job in group.jobs.values() if group.ad.string("AvoidedMachines") else ():
+            self._queue.touch(job)
+            job.ad["AvoidedUntil"] = 0
 
     def watch(self, peer: Peer, request: WatchDemand) -> None:
         if self._negotiator not in (None, peer):
@@ -102,7 +111,7 @@ class DemandReporter:
         for group in changed:
             if group not in self._shown:
                 self._unshown[group] = None
-            elif group.jobs and len(group.jobs) < 2 * self._shown[group]:
+            elif group.jobs and group.size < 2 * self._shown[group]:
                 self._recounted[group] = None
             else:
                 news.append(self._show(group))
@@ -123,7 +132,5 @@ class DemandReporter:
             # A machine may rest for the jobs of one schedd only.
             ad = group.ad.copy()
             ad["ScheddName"] = self._queue.identity.name
-        self._shown[group] = len(group.jobs)
-        return JobGroup(
-            group.id, group.submitter, len(group.jobs), group.priority, group.first().id.cluster, ad
-        )
+        self._shown[group] = group.size
+        return JobGroup(group.id, group.submitter, group.size, group.priority, group.first().id.cluster, ad)

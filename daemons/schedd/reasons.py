@@ -27,6 +27,7 @@ from pybatchd.daemons.schedd.job import IDLE, Job
 from pybatchd.daemons.schedd.queue import SLICE, Queue
 from pybatchd.daemons.schedd.records import Archive
 from pybatchd.daemons.schedd.rights import Caller, caller_of
+from pybatchd.daemons.schedd.spans import Span
 
 # How long a submit waits for the negotiator, which usually answers within milliseconds.
 _PATIENCE_S = 2.0
@@ -45,6 +46,11 @@ _NO_NEGOTIATOR = Finding(
         "No negotiator is connected to this schedd, so nothing is matched.",
         "`pymaster doctor` looks for the cause.",
     ],
+)
+_NOT_MATERIALISED = Finding(
+    Cause.LIMIT,
+    "waiting for max_materialize or max_idle",
+    ["Its submit file lets only so many of the cluster's jobs in at once. Its turn comes as they go."],
 )
 _NOT_SEEN = Finding(Cause.UNJUDGED, "not considered yet", ["The negotiator has not considered it yet."])
 
@@ -141,6 +147,9 @@ class Reasons:
             return stories.start_time(job.ad, start)
         if job.universe is not Universe.VANILLA:
             return self._why_not_started_here(job)
+        if isinstance(job, Span):
+            is_limited = "JobMaterializeLimit" in job.ad or "JobMaterializeMaxIdle" in job.ad
+            return _NOT_MATERIALISED if is_limited else _NOT_SEEN
         return Finding(
             Cause.SETBACK,
             "pausing after a failed run",

@@ -11,6 +11,7 @@ from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.collector.core import Collector
 from pybatchd.daemons.negotiator.accountant import Accountant, SaveUsage, UsageSaved
 from pybatchd.daemons.negotiator.core import Negotiator
+from pybatchd.daemons.negotiator.holders import Holders, HoldersSaved, SaveHolders
 from pybatchd.daemons.negotiator.ledger import Ledger
 from pybatchd.daemons.negotiator.schedds import Dial, DialFailed, HangUp
 from pybatchd.daemons.runtime.events import Send, WantWorkers
@@ -42,6 +43,13 @@ class MuteSchedd(Process):
         return []
 
 
+class HoldersFile:
+    def __init__(self):
+        self.holdings = []
+        # The schedds that a full disk kept off the record.
+        self.missed = set()
+
+
 class NegotiatorShell(Process):
     role = Role.NEGOTIATOR
 
@@ -49,7 +57,10 @@ class NegotiatorShell(Process):
         super().__init__(host, name)
         accountant = Accountant(Ledger(dict(host.accounts), host.now().steady), [])
         ad = ClassAd({"MyType": "Negotiator", "Name": host.name, "MyAddress": host.address_of(name)})
-        self.core = Negotiator(host.settings[name], accountant, ad, f"n{next(self.world.numbers)}")
+        self._file = vars(host).setdefault("holders_file", HoldersFile())
+        self.core = Negotiator(
+            host.settings[name], accountant, Holders(self._file.holdings), ad, f"n{next(self.world.numbers)}"
+        )
         self.stay_linked("collector")
 
     def step(self, events, now):
@@ -57,8 +68,8 @@ class NegotiatorShell(Process):
         for effect in effects:
             if isinstance(effect, Send) and isinstance(effect.message, Match):
                 reported = {each.name for each in self.core._schedds if each.limits_in_use is not None}
-                claiming = {claim.schedd for claim in self.core._inventory.claims()}
-                self.world.auditor.schedds_known_at[effect.message.id] = reported | claiming
+                recorded = {host.name for host in self.world.submit_hosts} - self._file.missed
+                self.world.auditor.schedds_known_at[effect.message.id] = reported | recorded
         return effects
 
     def perform(self, effect):
@@ -67,6 +78,12 @@ class NegotiatorShell(Process):
                 self.stay_linked(address, lambda: self.post(DialFailed(address, "nothing answers")))
             case HangUp(address):
                 self.hang_up(address)
+            case SaveHolders(holdings):
+                if self.host.is_disk_full:
+                    self._file.missed.update(schedd for schedd, _ in holdings)
+                else:
+                    self._file.holdings = holdings
+                self.post(HoldersSaved(effect))
             case SaveUsage() if self.host.is_disk_full:
                 self.post(UsageSaved(effect, "the disk is full"))
             case SaveUsage():

@@ -119,6 +119,25 @@ def test_a_new_negotiator_gives_out_no_limit_until_each_schedd_with_claims_has_r
     play(story)
 
 
+def test_a_new_negotiator_remembers_a_limits_holder_of_which_the_collector_knows_nothing():
+    def story(world):
+        calm_pool(world, submit_hosts=2, lease_s=600)
+        central, (first, second) = world.hosts[0], world.submit_hosts
+        submit(first, ConcurrencyLimits="licence")
+        busy = host_of_first_run(world)
+        submit(second, ConcurrencyLimits="licence")
+
+        world.cuts[first, central] += 1
+        world.cuts[busy, central] += 1
+        central.processes["collector"].die()
+        central.processes["negotiator"].die()
+        world.run_for(8)
+        world.cuts.clear()
+        world.unblock()
+
+    play(story)
+
+
 def test_a_manager_that_dies_in_its_clean_up_is_logged_as_evicted():
     def story(world):
         calm_pool(world)

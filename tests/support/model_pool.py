@@ -19,6 +19,7 @@ from pybatchd.common.wire.messages.usage import AccountEdit, EditAccount, QueryP
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.negotiator.accountant import Accountant, SaveUsage, UsageSaved
 from pybatchd.daemons.negotiator.core import Negotiator, Reconfigured
+from pybatchd.daemons.negotiator.holders import Holders, HoldersSaved, SaveHolders
 from pybatchd.daemons.negotiator.ledger import Ledger
 from pybatchd.daemons.negotiator.schedds import Dial
 from pybatchd.daemons.negotiator.settings import read_settings
@@ -64,11 +65,14 @@ class ModelPool:
         self._settings = self._read(config)
         self._client = Peer(Role.CLIENT, "", "me")
         self._ledger = Ledger({}, 0.0)
+        self._holdings = []
         self.restart_negotiator()
 
     def restart_negotiator(self):
         accountant = Accountant(self._ledger, [])
-        self.core = Negotiator(self._settings, accountant, ClassAd(), f"n{next(self._numbers)}")
+        self.core = Negotiator(
+            self._settings, accountant, Holders(self._holdings), ClassAd(), f"n{next(self._numbers)}"
+        )
         self._collector, self._schedd, self._epoch = Peer(Role.COLLECTOR, "h", "me", "collector"), None, ""
         schedd = Listing(AdKey("scheduler", "h"), ClassAd({"MyAddress": _ADDRESS}), "h")
         self._events += [Connected(self._collector), Received(self._collector, AdChanges([schedd], [], True))]
@@ -163,6 +167,9 @@ class ModelPool:
             case Dial(address):
                 self._schedd = Peer(Role.SCHEDD, "h", "me", address)
                 self._events.append(Connected(self._schedd))
+            case SaveHolders(holdings):
+                self._holdings = holdings
+                self._events.append(HoldersSaved(effect))
             case SaveUsage():
                 self._events.append(UsageSaved(effect))
             case Send(_, WatchDemand(epoch)):
