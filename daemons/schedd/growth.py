@@ -5,10 +5,16 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import attrs
+
 from pybatchd.common.classad import ClassAd, Expr, unparse
+from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.wire.messages.runs import Outcome, RunEnded
-from pybatchd.daemons.schedd.job import Run
+from pybatchd.daemons.schedd.job import Job, Run
+from pybatchd.daemons.schedd.notifications import Notifications
+from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.rights import check_site_rules
 
 _LARGEST = 2**62
 
@@ -30,6 +36,35 @@ class Resource(NamedTuple):
 
 MEMORY = Resource("Memory", "MemoryUsage", 1, 102)
 DISK = Resource("Disk", "DiskUsage", 1024, 104)
+
+
+def with_larger_request(
+    job: Job, run: Run, ended: RunEnded, queue: Queue, notifications: Notifications
+) -> RunEnded:
+    """The run of a job that outgrew its request counts as evicted, if the job may ask for more."""
+    resource, now = outgrown(run, ended), queue.now.wall
+    if resource is None or not run.resources or not job.is_running:
+        return ended
+    amount = larger_request(job.ad, run, resource, now)
+    objection = "" if amount is None else _objection_to(ClassAd({resource.request: amount}, job.ad), queue)
+    if amount is not None and not objection:
+        grow(job.ad, resource, amount, now)
+        word = resource.name.lower()
+        reason = f"The job outgrew its {word} request, and runs again with {resource.in_mb(amount)} MB."
+        notifications.note(job, "retried", reason)
+        return attrs.evolve(ended, outcome=Outcome.STOPPED, reason=reason)
+    if ended.outcome is Outcome.LOST:
+        return ended
+    reason = f"{ended.reason} {objection}" if objection else hold_reason(job.ad, resource, ended, now)
+    return attrs.evolve(ended, reason=reason, hold_subcode=resource.hold_subcode)
+
+
+def _objection_to(job: ClassAd, queue: Queue) -> str:
+    try:
+        check_site_rules(job, queue)
+    except UserError as error:
+        return f"With its next larger request {error.problem} {error.remedy}"
+    return ""
 
 
 def outgrown(run: Run, ended: RunEnded) -> Resource | None:
