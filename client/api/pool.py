@@ -94,7 +94,7 @@ class Pool:
                 raise
             raise UserError(error.problem, error.remedy) from None
         _warn_of(described.warnings)
-        return Submission(clusters={each.id: len(each.procs) for each in receipt.clusters})
+        return Submission(clusters={each.id: each.size for each in receipt.clusters})
 
     def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
         """Check a DAG file and start it, afresh if `force`. The one job that results is its manager."""
@@ -118,7 +118,11 @@ class Pool:
     ) -> list[Job]:
         """Jobs of the queue in order of id, or of the history from the newest back."""
         selection, names = _selection(jobs, constraint), attribute_names(attributes)
-        ads = self._line.ads(selection, projection_for(names), history, limit) if selection else ()
+        ads = (
+            self._line.ads(selection, projection_for(names), history=history, limit=limit)
+            if selection
+            else ()
+        )
         return [job_from(ad, names) for ad in ads]
 
     def act(

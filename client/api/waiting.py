@@ -7,15 +7,11 @@ import time
 from collections.abc import Iterable
 
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
-from pybatchd.commands.schedd_line import Line, id_of
+from pybatchd.commands.schedd_line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.frames import Fields
-
-IDS_A_REQUEST = 2000
-# Well inside the time after which a silent connection counts as dead.
-LONGEST_REQUEST_S = 60.0
 
 
 class Deadline:
@@ -45,7 +41,7 @@ class Wait:
 
     def request(self) -> Fields:
         """The fields of the next AwaitJobs."""
-        timeout_s = min(self._deadline.left_s, LONGEST_REQUEST_S)
+        timeout_s = min(self._deadline.left_s, LONGEST_WAIT_S)
         return {"ids": self._pending[:IDS_A_REQUEST], "timeout_s": timeout_s, "past_holds": self._past_holds}
 
     def result(self, answer: Fields, line: Line) -> list[Job] | None:

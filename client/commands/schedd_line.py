@@ -13,6 +13,9 @@ from pybatchd.common.wire.client import Connection, ConnectionLostError, Target,
 from pybatchd.common.wire.frames import Fields
 
 ATTEMPTS = 5
+IDS_A_REQUEST = 2000
+# For one AwaitJobs: well inside the time after which a silent connection counts as dead.
+LONGEST_WAIT_S = 60.0
 _MOST_KEPT = 4
 
 
@@ -67,13 +70,16 @@ class Line:
         self,
         selection: JobSelection,
         projection: Sequence[str],
+        *,
         history: bool = False,
+        summary: bool = False,
         limit: int | None = None,
+        page_size: int | None = None,
     ) -> Iterator[ClassAd]:
-        request = {"selection": selection._asdict(), "projection": projection, "history": history}
+        request = {"selection": selection._asdict(), "projection": projection, "summary": summary}
         cursor = ""
         while cursor is not None and limit != 0:
-            page = self.ask("QueryJobs", **request, cursor=cursor, limit=limit)
+            page = self.ask("QueryJobs", **request, history=history, cursor=cursor, limit=limit or page_size)
             yield from map(ClassAd, page["jobs"])
             cursor, limit = page["next"], limit and limit - len(page["jobs"])
 
@@ -81,7 +87,7 @@ class Line:
         """The jobs wherever they are. They only move from the queue to history, so none slips through."""
         found: dict[JobId, ClassAd] = {}
         for history in (False, True) if ids else ():
-            found.update((id_of(ad), ad) for ad in self.ads(JobSelection(ids), projection, history))
+            found.update((id_of(ad), ad) for ad in self.ads(JobSelection(ids), projection, history=history))
         return found
 
     def _hang_up(self) -> None:
