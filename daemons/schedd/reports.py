@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import attrs
-
 from pybatchd.common.job.cron import has_cron
 from pybatchd.common.job.failures import has_failed, has_succeeded
 from pybatchd.common.userlog.events import EventType
@@ -222,7 +220,7 @@ class Reports:
             self._learn_from(job, run, ended)
             self._after_exit(job, details | usage.exit_details(ended))
         else:
-            ended = self._with_larger_request(job, run, ended) if job.is_running else ended
+            ended = growth.with_larger_request(job, run, ended, self._queue, self._lifecycle.notifications)
             self._note_eviction(job, run, ended, details)
             self._lifecycle.end_run(job, run)
             self._learn_from(job, run, ended)
@@ -237,23 +235,6 @@ class Reports:
             self._evidence.note_failure(job, run)
             if ended.outcome is Outcome.EXITED and job.is_running:
                 self._retries.note_failure(job, run)
-
-    def _with_larger_request(self, job: Job, run: Run, ended: RunEnded) -> RunEnded:
-        """The run of a job that outgrew its request counts as evicted, if the job may ask for more."""
-        resource, now = growth.outgrown(run, ended), self._queue.now.wall
-        if resource is None:
-            return ended
-        amount = growth.larger_request(job.ad, run, resource, now) if run.resources else None
-        if amount is not None:
-            growth.grow(job.ad, resource, amount, now)
-            word = resource.name.lower()
-            reason = f"The job outgrew its {word} request, and runs again with {resource.in_mb(amount)} MB."
-            self._lifecycle.notifications.note(job, "retried", reason)
-            return attrs.evolve(ended, outcome=Outcome.STOPPED, reason=reason)
-        if ended.outcome is Outcome.LOST or not run.resources:
-            return ended
-        reason = growth.hold_reason(job.ad, resource, ended, now)
-        return attrs.evolve(ended, reason=reason, hold_subcode=resource.hold_subcode)
 
     def _note_eviction(self, job: Job, run: Run, ended: RunEnded, details: usage.Details) -> None:
         if run.has_started:
