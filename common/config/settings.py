@@ -90,8 +90,8 @@ WARNED = (
         EMAIL_NOTIFICATION_CC PUBLISH_OBITUARIES OBITUARY_LOG_LENGTH JOB_DEFAULT_NOTIFICATION""",
     ),
     Warned(
-        "The universes are vanilla, local and scheduler. Start the container or runtime from the job itself.",
-        """DOCKER DOCKER_* SINGULARITY SINGULARITY_* APPTAINER_* CONTAINER_* JAVA JAVA_* VM_* XEN_* LIBVIRT_*
+        "The universes are vanilla, container, docker, local and scheduler. See CONTAINER_RUNTIMES.",
+        """DOCKER_* SINGULARITY_* APPTAINER_* CONTAINER_* JAVA JAVA_* VM_* XEN_* LIBVIRT_*
         OPENMPI_* MPI_CONDOR_RSH_PATH DEDICATEDSCHEDULER DEDICATED_SCHEDULER_* PARALLELSCHEDULINGGROUP
         UNUSED_CLAIM_TIMEOUT BOINC_* ENABLE_BACKFILL BACKFILL_SYSTEM START_BACKFILL EVICT_BACKFILL""",
     ),
@@ -110,7 +110,7 @@ WARNED = (
     ),
     Warned(
         "A job gets a sandbox folder and its own environment. Do any further set-up in the job's script.",
-        """USER_JOB_WRAPPER STARTER_JOB_ENVIRONMENT JOB_INHERITS_STARTER_ENVIRONMENT JOB_RENICE_INCREMENT
+        """USER_JOB_WRAPPER STARTER_JOB_ENVIRONMENT JOB_RENICE_INCREMENT
         *_RENICE_INCREMENT MOUNT_UNDER_SCRATCH MOUNT_PRIVATE_DEV_SHM NAMED_CHROOT USE_PID_NAMESPACES
         PER_JOB_NAMESPACES ASSIGN_CPU_AFFINITY ENFORCE_CPU_AFFINITY ENCRYPT_* LVM_* *_HOOK_KEYWORD
         STARTD_ENFORCE_DISK_LIMITS JOB_EXECDIR_PERMISSIONS STARTER_NUM_THREADS_ENV_VARS ENABLE_CHIRP* CHIRP_*
@@ -128,7 +128,7 @@ WARNED = (
         EXTENDED_SUBMIT_* SYSTEM_JOB_MACHINE_ATTRS* WARN_ON_UNUSED_SUBMIT_FILE_MACROS""",
     ),
     Warned(
-        "Count devices with MACHINE_RESOURCE_<name>, and describe them with STARTD_ATTRS.",
+        "NVIDIA's GPUs are found by default. Declare others with MACHINE_RESOURCE_GPUs and GPU_PROPERTIES.",
         """MACHINE_RESOURCE_INVENTORY_* ENVIRONMENT_FOR_* ENVIRONMENT_VALUE_FOR_* GPU_* STARTD_DETECT_GPUS
         STARTER_HIDE_GPU_DEVICES""",
     ),
@@ -196,7 +196,7 @@ WARNED_TEMPLATES = {
     "FEATURE": Warned(
         "Remove the line. `pyconfig_val use FEATURE` lists the features that work.",
         """ADSTASH AssignAccountingGroup ChildCollector CommonCloudAttributesAWS CommonCloudAttributesGoogle
-        ContinuousCronHook GANGLIA GPUs GPUsMonitor HPC_ANNEX JobsHaveInstanceIDs KRB Monitor OAUTH
+        ContinuousCronHook GANGLIA GPUsMonitor HPC_ANNEX JobsHaveInstanceIDs KRB Monitor OAUTH
         OneShotCronHook PelicanCache PeriodicCronHook POLICY_EXPR_FRAGMENTS REMOTE_CONFIG
         REMOTE_RUNTIME_CONFIG ScheddCronContinuous ScheddCronOneShot ScheddCronPeriodic ScheddUsermapFile
         SetJobAttrFromUsermap TESTINGMODE_POLICY_VALUES UWCS_DESKTOP_POLICY_VALUES VMware

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from fractions import Fraction
@@ -9,12 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from pybatchd.common.config import values
 from pybatchd.common.config.config import Config
+from pybatchd.common.config.gpus import Discovery, describe_gpu, discover_gpus, layout_needs_discovery
 from pybatchd.common.errors import Notice, UserError
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import Attribute
 
 MAX_SLOTS = 4096
+NOTHING_FOUND = Discovery()
+_MOST_GPUS = 1024
 
 # A part of the whole, an amount, or None for an equal share of what the others leave.
 Share: TypeAlias = "Fraction | int | None"
@@ -44,6 +48,8 @@ class Layout(NamedTuple):
     totals: dict[str, int]
     slots: list[SlotPlan]
     warnings: list[Notice]
+    # The text of each GPU's ad, by its id.
+    gpus: dict[str, str]
 
     def disk_amounts(self, free_kib: int) -> list[int]:
         return _divide(free_kib, [slot.disk for slot in self.slots])
@@ -60,14 +66,18 @@ class _Kind(NamedTuple):
 
 def check_config(config: Config) -> list[Notice]:
     """Raises UserError if a startd could not run on this configuration, as the startd sees it."""
-    layout = read_layout(config)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    layout = read_layout(config, discover_gpus(visible) if layout_needs_discovery(config) else NOTHING_FOUND)
     for slot in layout.slots:
         advertised_attributes(config, slot)
     return layout.warnings
 
 
-def read_layout(config: Config) -> Layout:
+def read_layout(config: Config, found: Discovery = NOTHING_FOUND) -> Layout:
     totals, members = _resources(config)
+    if "GPUs" not in totals and (found.cards or found.is_pending):
+        members["GPUs"] = found.offered()
+        totals["GPUs"] = len(members["GPUs"])
     kinds = _slot_kinds(config, totals)
     each = [kind for kind in kinds for _ in range(kind.slots)]
     _check_disk(config, each)
@@ -85,7 +95,8 @@ def read_layout(config: Config) -> Layout:
         for kind in kinds
         if "Swap" in kind.shares
     ]
-    return Layout(totals, slots, warnings)
+    gpus = {name: describe_gpu(config, found, name) for name in members.get("GPUs", ())}
+    return Layout(totals, slots, warnings, gpus)
 
 
 def advertised_attributes(config: Config, slot: SlotPlan) -> dict[str, Attribute]:
@@ -118,6 +129,8 @@ def _resources(config: Config) -> tuple[dict[str, int], dict[str, list[str]]]:
     for setting in config.names():
         if name := _custom_resource_name(config, setting):
             amount = config.convert(setting, config.text(setting) or "0", _count_or_members)
+            if name == "GPUs" and isinstance(amount, int):
+                amount = _numbered_gpus(config, setting, amount)
             if isinstance(amount, list):
                 members[name] = amount
             totals[name] = len(amount) if isinstance(amount, list) else amount
@@ -134,7 +147,15 @@ def _custom_resource_name(config: Config, setting: str) -> str | None:
     if not _NAME.fullmatch(name) or name.lower() in ("cpus", "memory", "disk", "swap", "name", "state"):
         remedy = "Pick another name. NUM_CPUS and MEMORY size the standard resources."
         raise UserError(f'"{name}" cannot name a custom resource.', remedy, definition.where)
-    return name
+    return "GPUs" if name.lower() == "gpus" else name
+
+
+def _numbered_gpus(config: Config, setting: str, count: int) -> list[str]:
+    """Jobs can be kept apart only on devices that have names."""
+    if count > _MOST_GPUS:
+        problem = f"The GPUs number more than the limit of {_MOST_GPUS:,}."
+        raise UserError(problem, "Write how many the machine has.", config.location(setting))
+    return [f"CUDA{index}" for index in range(count)]
 
 
 def _count_or_members(text: str) -> int | list[str]:

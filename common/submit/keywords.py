@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from pybatchd.common.classad import Attribute
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.notification import checked_addresses
 from pybatchd.common.submit import values
 from pybatchd.common.submit.values import boolean, expression, integer, signal_name, text, unquoted
 
@@ -33,6 +36,16 @@ class Keyword(NamedTuple):
         return self.spellings.index(spelling) < self.spellings.index(other)
 
 
+def _one_of(choices: tuple[str, ...], value: str) -> str:
+    return values.choice(unquoted(value), *map(str.upper, choices)).lower()
+
+
+def _absolute_folder(value: str) -> str:
+    if not unquoted(value).startswith("/"):
+        raise UserError("This is not an absolute path.", "Write one such as /work.")
+    return unquoted(value)
+
+
 _WORKING = [
     Keyword("universe", "JobUniverse"),
     Keyword("executable", "Cmd"),
@@ -40,6 +53,14 @@ _WORKING = [
     Keyword("arguments", "Args", aliases=("arguments2",)),
     Keyword("environment", "Env", aliases=("environment2",)),
     Keyword("getenv", aliases=("get_env",)),
+    Keyword("omit_environment", "OmitEnvironment", unquoted),
+    Keyword("docker_image", "DockerImage"),
+    Keyword("container_image", "ContainerImage"),
+    Keyword("transfer_container", "TransferContainer", boolean),
+    Keyword("container_target_dir", "ContainerTargetDir", _absolute_folder),
+    Keyword("docker_network_type", "DockerNetworkType", partial(_one_of, ("host", "none", "nat"))),
+    Keyword("docker_pull_policy", "DockerPullPolicy", partial(_one_of, ("always", "missing"))),
+    Keyword("docker_override_entrypoint", "DockerOverrideEntrypoint", boolean),
     Keyword("initialdir", "Iwd", aliases=("initial_dir", "job_iwd")),
     Keyword("input", aliases=("stdin",)),
     Keyword("output", aliases=("stdout",)),
@@ -55,6 +76,7 @@ _WORKING = [
     Keyword("when_to_transfer_output", "WhenToTransferOutput"),
     Keyword("transfer_input_files", aliases=("TransferInputFiles",)),
     Keyword("transfer_output_files", aliases=("TransferOutputFiles",)),
+    Keyword("optional_output_files"),
     Keyword("transfer_output_remaps", "TransferOutputRemaps"),
     Keyword("transfer_checkpoint_files", "TransferCheckpoint", text),
     Keyword("preserve_relative_paths", "PreserveRelativePaths", boolean),
@@ -67,6 +89,19 @@ _WORKING = [
     Keyword("request_memory", "RequestMemory"),
     Keyword("request_disk", "RequestDisk"),
     Keyword("request_gpus", "RequestGPUs"),
+    Keyword("require_gpus", "RequireGPUs"),
+    Keyword("gpus_minimum_capability", "GPUsMinCapability"),
+    Keyword("gpus_maximum_capability", "GPUsMaxCapability"),
+    Keyword("gpus_minimum_memory", "GPUsMinMemory"),
+    Keyword("gpus_minimum_runtime", "GPUsMinRuntime"),
+    Keyword("retry_request_memory"),
+    Keyword("retry_request_memory_increase"),
+    Keyword("retry_request_memory_max"),
+    Keyword("retry_request_disk"),
+    Keyword("retry_request_disk_increase"),
+    Keyword("retry_request_disk_max"),
+    Keyword("max_materialize", "JobMaterializeLimit", integer),
+    Keyword("max_idle", "JobMaterializeMaxIdle", integer, aliases=("materialize_max_idle",)),
     Keyword("image_size", "ImageSize", values.kilobytes),
     Keyword("disk_usage", "DiskUsage", values.kilobytes),
     Keyword("priority", "JobPrio", integer, ("prio",)),
@@ -110,6 +145,8 @@ _WORKING = [
     Keyword("nice_user", "NiceUser"),
     Keyword("concurrency_limits"),
     Keyword("concurrency_limits_expr"),
+    Keyword("notification", "JobNotification", values.notification),
+    Keyword("notify_user", "NotifyUser", checked_addresses),
     Keyword("batch_name", "JobBatchName", unquoted),
     Keyword("batch_id", "JobBatchId", unquoted),
     Keyword("description", "JobDescription", text),
@@ -118,22 +155,8 @@ _WORKING = [
     Keyword("submit_event_notes", "SubmitEventNotes", text),
 ]
 
-_NO_CONTAINERS = "Jobs run directly on the host. Start the container from the job's own script."
-_NO_GPU_PROPERTIES = "request_gpus counts GPUs. Choose machines with requirements."
-_NO_MAIL = "No mail is sent. Follow the job with `log` and pywait."
-
 # These set HTCondor's attribute, so that a query finds it, but nothing acts on it.
 _RECORDED_ONLY = [
-    Keyword("docker_image", "DockerImage", instead=_NO_CONTAINERS),
-    Keyword("container_image", "ContainerImage", instead=_NO_CONTAINERS),
-    Keyword("transfer_container", "TransferContainer", boolean, instead=_NO_CONTAINERS),
-    Keyword("require_gpus", "RequireGPUs", instead=_NO_GPU_PROPERTIES),
-    Keyword("gpus_minimum_capability", "GPUsMinCapability", instead=_NO_GPU_PROPERTIES),
-    Keyword("gpus_maximum_capability", "GPUsMaxCapability", instead=_NO_GPU_PROPERTIES),
-    Keyword("gpus_minimum_memory", "GPUsMinMemory", instead=_NO_GPU_PROPERTIES),
-    Keyword("gpus_minimum_runtime", "GPUsMinRuntime", instead=_NO_GPU_PROPERTIES),
-    Keyword("notification", "JobNotification", values.notification, instead=_NO_MAIL, harmless="never"),
-    Keyword("notify_user", "NotifyUser", text, instead=_NO_MAIL),
     Keyword("log_xml", "UserLogUseXML", boolean, instead="The log is plain text.", harmless="false"),
     Keyword("stream_input", "StreamIn", instead="A sandbox gets a copy of the file.", harmless="false"),
     Keyword(
@@ -146,12 +169,11 @@ _RECORDED_ONLY = [
 ]
 
 _IGNORED = {
-    _NO_CONTAINERS: """container_is_common container_service_names container_target_dir docker_network_type
-        docker_override_entrypoint docker_pull_policy docker_send_credentials mount_under_scratch""",
-    _NO_GPU_PROPERTIES: "cuda_version",
-    _NO_MAIL: "email_attributes",
-    "All jobs are queued at once. Use concurrency_limits to bound how many run.": """max_idle max_materialize
-        materialize_max_idle""",
+    "The host's SINGULARITY_, PODMAN_ or DOCKER_EXTRA_ARGUMENTS can add mounts and ports.": """
+        container_is_common container_service_names mount_under_scratch""",
+    "Log in to the registry on the execute host, as the job's account.": "docker_send_credentials",
+    "Use gpus_minimum_runtime.": "cuda_version",
+    "NOTIFY_HOOK gets the job's id, and can ask pyhistory.": "email_attributes",
     "A job has one slot. Use request_cpus for more cores.": """machine_count node_count
         parallel_script_shadow parallel_script_starter WantParallelScheduling""",
     "Run java from a vanilla job, and list the jars in transfer_input_files.": """jar_files java_vm_args
@@ -178,8 +200,7 @@ _IGNORED = {
         public_input_files transfer_common_input fetch_files local_files""",
     "Encrypt the files yourself.": """encrypt_execute_directory encrypt_input_files encrypt_output_files
         dont_encrypt_input_files dont_encrypt_output_files""",
-    "Raise the request with an expression over NumHolds, and use periodic_release.": """retry_request_disk
-        retry_request_memory retry_request_memory_increase retry_request_memory_max on_evict_checks""",
+    "Use retry_request_memory or retry_request_disk.": "on_evict_checks",
     "Set the limit with ulimit in the job's script.": "core_size stack_size",
     "Use initialdir, or change folder in the job's script.": "remote_initialdir",
     "Use job_ad_information_attrs or submit_event_notes.": """ulog_execute_attrs submit_event_user_notes

@@ -62,10 +62,12 @@ def input_name(entry: str) -> str:
 
 def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool = False) -> list[Source]:
     keep_folders = keep_folders or job.boolean("PreserveRelativePaths")
+    optional = () if attribute == "TransferInput" else split_file_list(job.string("OptionalOutput"))
     return [
         Source(
             paths.resolve(folder, with_slashes(job, entry)),
             arrival_name(with_slashes(job, entry), keep_folders),
+            is_optional=entry in optional,
         )
         for entry in split_file_list(job.string(attribute))
         if not (attribute == "TransferInput" and is_url(entry))

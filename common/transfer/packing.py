@@ -38,7 +38,8 @@ OUTPUT = Direction(
     "output",
     HoldCode.TRANSFER_OUTPUT_ERROR,
     HoldCode.MAX_TRANSFER_OUTPUT_EXCEEDED,
-    "Check that the job makes it, and the names in transfer_output_files or transfer_checkpoint_files.",
+    "Check that the job makes it, and the names in transfer_output_files or transfer_checkpoint_files. "
+    "List an output that may be absent in optional_output_files.",
 )
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from pybatchd.common.classad import Attribute, ClassAd, Expr
+from pybatchd.common.classad import Attribute, ClassAd, Expr, quote
+from pybatchd.common.job.gpus import AVAILABLE, GPUS, choose_gpus
 from pybatchd.common.wire.messages.session import WindDown
 from pybatchd.daemons.runtime.events import WindDownChanged
 from pybatchd.daemons.startd import slot_ads
@@ -114,13 +115,14 @@ class Machine:
         self.slots[slot.name] = slot
         self._show_size(slot)
 
-    def carve(self, parent: Slot, request: dict[str, int], job: ClassAd | None = None) -> Slot:
+    def carve(self, parent: Slot, request: dict[str, int], job: ClassAd) -> Slot:
         size = {name: _rounded_up(name, amount, parent) for name, amount in request.items()}
         siblings = self.children(parent)
         assigned = {}
-        for name, ids in parent.assigned.items():
-            taken = {member for slot in siblings for member in slot.assigned.get(name, ())}
-            assigned[name] = [member for member in ids if member not in taken][: size[name]]
+        for name in parent.assigned:
+            assigned[name] = _free_members(parent, siblings, name)[: size[name]]
+        if size.get(GPUS):
+            assigned[GPUS] = [device.string("Id") for device in choose_gpus(job, parent.ad, size[GPUS])]
         names = (f"slot{parent.number}_{count}@{self.host}" for count in itertools.count(1))
         name = next(name for name in names if name not in self.slots)
         slot = Slot(name, SlotKind.DYNAMIC, parent.number, parent.type_number, size, assigned, parent.name)
@@ -147,6 +149,7 @@ class Machine:
                 left -= max(waiting.request.get(name, 0) - to_be_freed, 0)
             slot.ad[name] = max(left, 0)
         slot.ad["NumDynamicSlots"] = len(children)
+        self._show_gpus(slot, children)
 
     def describe(self) -> None:
         """Bring settings, measurements and probes into every slot's ad."""
@@ -185,6 +188,7 @@ class Machine:
             kept = old.get(name)
             if kept and kept.claim:
                 self.slots[name] = kept
+                self._show_gpus(kept, [])
             elif kept and kept.kind is slot.kind and kept.size.keys() == slot.size.keys():
                 kept.size, kept.assigned, kept.type_number = slot.size, slot.assigned, slot.type_number
                 self.slots[name] = kept
@@ -198,6 +202,13 @@ class Machine:
     def _show_size(self, slot: Slot) -> None:
         slot.ad.update(slot_ads.identity(slot))
         slot.ad.update({f"TotalSlot{name}": amount for name, amount in slot.size.items()})
+        self._show_gpus(slot, [])
+
+    def _show_gpus(self, slot: Slot, children: list[Slot]) -> None:
+        if GPUS in slot.assigned:
+            ads = self.settings.layout.gpus
+            free = [ads.get(name) or f"[Id = {quote(name)}]" for name in _free_members(slot, children, GPUS)]
+            slot.ad[AVAILABLE] = Expr(f"{{{', '.join(free)}}}")
 
     def _measurements(self) -> dict[str, Attribute]:
         measured = self.measured
@@ -245,10 +256,16 @@ def _rounded_up(name: str, amount: int, parent: Slot) -> int:
     return max(amount, min(-(-amount // step) * step, fair_part, parent.ad.integer(name)))
 
 
+def _free_members(parent: Slot, children: list[Slot], resource: str) -> list[str]:
+    taken = {member for slot in children for member in slot.assigned.get(resource, ())}
+    return [member for member in parent.assigned[resource] if member not in taken]
+
+
 def _has_place(slot: Slot, planned: dict[str, Slot]) -> bool:
     place = planned.get(slot.parent or slot.name)
     if place is None or (place.kind is SlotKind.PARTITIONABLE) != (slot.kind is SlotKind.DYNAMIC):
         return False
     if slot.kind is SlotKind.DYNAMIC:
-        return True
+        # A device that has moved to another slot, or changed its name, could be lent again.
+        return all(set(ids) <= set(place.assigned.get(name, ())) for name, ids in slot.assigned.items())
     return place.assigned == slot.assigned and place.size | {"Disk": 0} == slot.size | {"Disk": 0}

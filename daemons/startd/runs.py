@@ -6,6 +6,7 @@ import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.images import image_kind
 from pybatchd.common.job.resources import fits, requested
 from pybatchd.common.wire.messages.claims import ClaimClosed
 from pybatchd.common.wire.messages.runs import (
@@ -81,9 +82,9 @@ class Runs:
             self._refuse(schedd, start, reason)
         else:
             ticket = tickets.ticket_for_run(claim, out.now)
-            if start.transfer:
-                # The job finds the whole ad in its sandbox. It is taken before the slot shows a MemoryUsage,
-                # which the job's RequestMemory may read.
+            if start.transfer or image_kind(start.job):
+                # The job finds the whole ad in its sandbox, and the starter the runtimes. It is taken before
+                # the slot shows a MemoryUsage, which the job's RequestMemory may read.
                 ticket.parent = self._machine.snapshot(claim.slot)
             self._starters.seal(start, ticket)
             run = self._remember(start, schedd, out.now.steady)

@@ -6,7 +6,9 @@ import attrs
 
 from pybatchd.common.classad import Attribute
 from pybatchd.common.config import Config, values
-from pybatchd.common.config.slots import Layout, SlotPlan, advertised_attributes, read_layout
+from pybatchd.common.config.gpus import Discovery
+from pybatchd.common.config.slots import NOTHING_FOUND, Layout, SlotPlan, advertised_attributes, read_layout
+from pybatchd.daemons.startd.rest_settings import RestSettings, read_rest_settings
 
 # Each policy's name in the configuration, and in a slot's ad, where other policies can read it.
 POLICIES = {
@@ -47,10 +49,11 @@ class Settings:
     max_suspend_s: float
     claim_worklife_s: float
     max_claim_idle_s: float
+    rest: RestSettings
 
 
-def read_settings(config: Config) -> Settings:
-    layout = read_layout(config)
+def read_settings(config: Config, found: Discovery = NOTHING_FOUND) -> Settings:
+    layout = read_layout(config, found)
     policies = {attribute: _policy(config, name) for name, attribute in POLICIES.items()}
     starts = {slot.number: _own_start(config, slot) for slot in layout.slots}
     return Settings(
@@ -65,6 +68,7 @@ def read_settings(config: Config) -> Settings:
         max_suspend_s=config.number("MAX_POLICY_SUSPEND_TIME"),
         claim_worklife_s=config.number("CLAIM_WORKLIFE"),
         max_claim_idle_s=config.number("MAX_CLAIM_IDLE_TIME"),
+        rest=read_rest_settings(config),
     )
 
 

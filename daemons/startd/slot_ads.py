@@ -21,7 +21,7 @@ _OF_A_RUN = ("JobId", "JobStart", *_NO_USAGE)
 _OF_A_CLAIM = ("RemoteUser", "RemoteOwner", "RemoteScheddName", "MatchId")
 _OF_A_SLOT = """MyType Name Machine StartdName MyAddress SlotID SlotType SlotTypeID PartitionableSlot
     DynamicSlot ParentSlot State Activity EnteredCurrentState EnteredCurrentActivity Requirements CurrentRank
-    MachineResources Recalled PreemptingUser Draining Cpus Memory Disk"""
+    MachineResources Recalled PreemptingUser Draining Cpus Memory Disk AvailableGPUs"""
 _RESERVED = frozenset(
     name.lower() for name in (*_OF_A_SLOT.split(), *_OF_A_CLAIM, "JobId", "JobStart", *POLICIES.values())
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.job.gpus import AVAILABLE, GPUS
 from pybatchd.common.job.resources import resource_names
 from pybatchd.daemons.runtime.events import Now
 from pybatchd.daemons.startd import slot_ads
@@ -11,7 +12,10 @@ from pybatchd.daemons.startd.records import Claim, Slot, SlotKind
 
 def write_ticket(claim: Claim, host: str) -> dict[str, Attribute]:
     """The part that is the same for all runs of the claim."""
-    return {**slot_ads.identity(claim.slot), **slot_ads.claim_attributes(claim), "Machine": host}
+    ticket = {**slot_ads.identity(claim.slot), **slot_ads.claim_attributes(claim), "Machine": host}
+    if claim.slot.assigned.get(GPUS):
+        ticket[AVAILABLE] = claim.slot.ad[AVAILABLE]
+    return ticket
 
 
 def ticket_for_run(claim: Claim, now: Now) -> ClassAd:

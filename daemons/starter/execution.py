@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import errno
-import itertools
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 
 import attrs
 import structlog
 import trio
 
-from pybatchd.common import paths
+from pybatchd.common.home import Home
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.images import image_kind
 from pybatchd.common.platform.containers.container import Container, Containers, Reading
 from pybatchd.common.platform.containers.processes import host_available_kib
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
 from pybatchd.common.wire.messages.runs import Outcome, OutputRead, ReadOutput, RunEnded, RunStarted, Usage
+from pybatchd.daemons.runtime.container_runtimes import Runtime
 from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.starter import failures
 from pybatchd.daemons.starter.decisions import AfterExit, after_exit, has_failed
+from pybatchd.daemons.starter.engines import Engine
+from pybatchd.daemons.starter.environment import Surroundings
 from pybatchd.daemons.starter.events import (
     AskToStop,
     Checkpointed,
@@ -31,7 +36,8 @@ from pybatchd.daemons.starter.events import (
     Started,
 )
 from pybatchd.daemons.starter.launch import launch
-from pybatchd.daemons.starter.plan import Plan, Surroundings, make_plan
+from pybatchd.daemons.starter.plan import Plan, make_plan
+from pybatchd.daemons.starter.scratch import ScratchFolders
 from pybatchd.daemons.starter.shadow_links import ShadowHoldError, ShadowLinks
 from pybatchd.daemons.starter.staging import Staging
 from pybatchd.daemons.starter.tailing import read_output
@@ -45,6 +51,7 @@ _MEASURING_SHARE = 0.05
 _STREAM_POLL_S = 0.2
 _DISK_POLL_S = 5.0
 _READ_PATIENCE_S = 10.0
+_TAIL_PATIENCE_S = 2.0
 # A job that the host cannot start comes straight back, so failing at once would spin.
 _HOST_FAULT_PAUSE_S = 1.0
 
@@ -59,11 +66,13 @@ class Workshop:
     threads: Threads
     shadow: ShadowLinks
     surroundings: Surroundings
-    execute_folder: str
+    home: Home
+    folders: ScratchFolders
     post: Callable[[RunEvent], None]
     transfer_settings: TransferSettings
     sample_interval_s: float = 1.0
-    sandbox_numbers: Iterator[int] = attrs.Factory(itertools.count)
+    failure_delay_s: float = 0.0
+    runtimes: Mapping[str, Runtime] = attrs.Factory(dict)
 
 
 class Execution:
@@ -76,6 +85,11 @@ class Execution:
         self._staging: Staging | None = None
         self._plan: Plan | None = None
         self._container: Container | None = None
+        self._engine: Engine | None = None
+        self._temporary_folder = ""
+        # Whoever takes it first decides whether the process starts: the launching thread, or a stop.
+        self._gate = threading.Lock()
+        self._stop_after_launch: AskToStop | None = None
         self._is_announced = False
         self._report = RunEnded(order.start.run, Outcome.STOPPED, 0.0)
         # Of the processes that have ended. A job that checkpoints has several in turn.
@@ -87,9 +101,12 @@ class Execution:
 
     def ask_to_stop(self, order: AskToStop) -> None:
         self._is_stopping, self._is_eviction = True, order.is_eviction
-        if self._child and not self._child.has_exited():
+        child = self._child
+        if self._container and not child and not self._gate.acquire(blocking=False):
+            self._stop_after_launch = order
+        elif child and not child.has_exited():
             self._was_signalled = True
-            self._child.send_signal(order.signal)
+            child.send_signal(order.signal)
             self.freeze(False)
         elif not (self._has_exited() and order.is_eviction):
             self.kill()
@@ -106,12 +123,14 @@ class Execution:
             self._nap.cancel()
 
     async def read_output(self, request: ReadOutput) -> None:
-        answer = OutputRead(request.run, request.request, problem="the job's files do not answer.")
+        self._shop.post(await self._read(request, _READ_PATIENCE_S))
+
+    async def _read(self, request: ReadOutput, patience_s: float) -> OutputRead:
         sandbox = self._staging.sandbox.path if self._staging else ""
         if self._plan:
-            with trio.move_on_after(_READ_PATIENCE_S):
-                answer = await self._shop.threads.run(read_output, request, self._plan, sandbox)
-        self._shop.post(answer)
+            with trio.move_on_after(patience_s):
+                return await self._shop.threads.run(read_output, request, self._plan, sandbox)
+        return OutputRead(request.run, request.request, problem="the job's files do not answer.")
 
     async def run(self) -> None:
         report = self._report
@@ -119,7 +138,7 @@ class Execution:
             try:
                 await self._live()
             except HoldError as hold:
-                report.outcome, report.reason = Outcome.FAILED, hold.reason + self._how_it_ended()
+                report.outcome, report.reason = Outcome.FAILED, hold.reason
                 report.hold_code, report.hold_subcode = hold.code, hold.subcode
                 if hold.is_full_disk and self._staging and not isinstance(hold, ShadowHoldError):
                     await self._give_up_for_lack_of_room()
@@ -130,6 +149,12 @@ class Execution:
                 report.outcome, report.reason = Outcome.LOST, f"The starter could not run the job: {error}"
                 await trio.sleep(_HOST_FAULT_PAUSE_S)
         await self._end_container()
+        if self._is_announced and failures.wants_tail(self._start.job, report):
+            await self._read_tail()
+        if report.hold_code:
+            report.reason = failures.hold_reason(self._start.job, report)
+        if self._temporary_folder:
+            self._shop.folders.give_back(self._temporary_folder)
         if self._staging:
             report.output_bytes = self._staging.output_bytes
             self._usage.disk_kib = await self._shop.threads.run(self._staging.sandbox.remove)
@@ -145,11 +170,11 @@ class Execution:
             return self._child.has_exited()
         return self._report.exit_code is not None or self._report.exit_signal is not None
 
-    def _how_it_ended(self) -> str:
-        code, number = self._report.exit_code, self._report.exit_signal
-        if code is None:
-            return "" if number is None else f" The job was ended by signal {number}."
-        return f" The job exited with code {code}."
+    async def _read_tail(self) -> None:
+        if self._plan and self._plan.stderr:
+            request = ReadOutput(self._start.run, 0, "stderr", -failures.TAIL_BYTES, failures.TAIL_BYTES)
+            answer = await self._read(request, _TAIL_PATIENCE_S)
+            self._report.stderr_tail = failures.tail_text(answer.data)
 
     async def _give_up_for_lack_of_room(self) -> None:
         """The job may fit elsewhere, or here later. The schedd holds it if this keeps happening."""
@@ -165,14 +190,24 @@ class Execution:
             )
             raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.ENOSPC, reason)
 
-    async def _live(self) -> None:
+    async def _prepare(self) -> Plan:
         shop, start = self._shop, self._start
-        folder = ""
+        if kind := image_kind(start.job):
+            self._engine = await shop.threads.run(
+                Engine, start, kind, shop.runtimes, shop.home, self._limit_kib
+            )
+            self._limit_kib = self._engine.limit_kib
         if start.transfer:
-            folder = paths.resolve(shop.execute_folder, f"dir_{next(shop.sandbox_numbers)}")
-            self._staging = Staging(start, folder, shop.shadow, shop.threads, shop.transfer_settings)
+            scratch = shop.folders.name_sandbox()
+            self._staging = Staging(start, scratch, shop.shadow, shop.threads, shop.transfer_settings)
             await self._staging.fetch_inputs()
-        self._plan = plan = make_plan(start, folder, shop.surroundings)
+        else:
+            scratch = self._temporary_folder = shop.folders.take()
+        plan = make_plan(start, scratch, shop.surroundings)
+        return self._engine.wrap(plan, shop.surroundings) if self._engine else plan
+
+    async def _live(self) -> None:
+        self._plan = plan = await self._prepare()
         is_restart = False
         while True:
             await self._run_process(plan, is_restart)
@@ -183,11 +218,16 @@ class Execution:
     async def _run_process(self, plan: Plan, is_restart: bool) -> None:
         shop, staging = self._shop, self._staging
         self._report.exit_code = self._report.exit_signal = None
+        if self._engine:
+            self._engine.prepare()
+        self._gate = gate = threading.Lock()
         self._container = container = shop.containers.create(self._limit_kib)
         # A job that resumes from a checkpoint goes on with the output that it had.
         keep_output = is_restart or staging is not None or self._start.job.integer("NumCkpts") > 0
-        child, has_exited = await shop.threads.run(_launch_and_linger, plan, container, keep_output)
+        child, has_exited = await shop.threads.run(_launch_and_linger, plan, container, keep_output, gate)
         self._announce(child)
+        if self._stop_after_launch:
+            self.ask_to_stop(self._stop_after_launch)
         if not has_exited:
             if staging and staging.has_streams:
                 await self._watch_and_stream(container, child, staging)
@@ -205,6 +245,8 @@ class Execution:
         """Save or deliver what the process left. True if it is to start again."""
         if self._is_over_limit:
             return False
+        if has_failed(self._start.job, self._report.exit_code) and not self._was_signalled:
+            await self._look_at_failure()
         step = after_exit(self._start.job, self._report.exit_code, self._was_signalled, self._is_eviction)
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
         if self._staging and is_final:
@@ -220,6 +262,13 @@ class Execution:
         elif step in (AfterExit.CHECKPOINT_AND_RESTART, AfterExit.CHECKPOINT_AND_STOP):
             self._shop.post(Checkpointed(self._start.run))
         return step is AfterExit.CHECKPOINT_AND_RESTART and not self._is_stopping
+
+    async def _look_at_failure(self) -> None:
+        if self._shop.failure_delay_s:
+            await trio.sleep(self._shop.failure_delay_s)
+        if self._engine:
+            await self._read_tail()
+            self._engine.check_that_it_ran(self._report)
 
     async def _watch_and_stream(self, container: Container, child: Child, staging: Staging) -> None:
         async def stream() -> None:
@@ -255,9 +304,11 @@ class Execution:
 
     async def _apply_freeze(self, container: Container) -> None:
         self._is_frozen = self._wants_frozen
+        parts = [container.freeze, self._engine.freeze] if self._engine else [container.freeze]
         # Abandoned half way, it could freeze what the kill has just thawed.
         with trio.CancelScope(shield=True):
-            await self._shop.threads.run(container.freeze, self._is_frozen)
+            for freeze in parts if self._is_frozen else reversed(parts):
+                await self._shop.threads.run(freeze, self._is_frozen)
         self._shop.post(FreezeApplied(self._start.run, self._is_frozen))
 
     async def _sample(self, container: Container) -> None:
@@ -275,24 +326,37 @@ class Execution:
         container = self._container
         if container is None:
             return
+        # A runtime whose container has ended gets to tidy up. Any other is killed first, or it could go on.
+        was_killed_for_memory = bool(self._engine) and self._has_exited() and await self._remove_from_engine()
         if not container.end_if_empty():
             # Abandoned, it could go on killing in a cgroup that has passed to another job.
             with trio.CancelScope(shield=True):
                 await self._shop.threads.run(container.kill)
+        await self._remove_from_engine()
         if container.child:
             self._announce(container.child)
         reading = container.final_reading()
         self._usage = self._report.usage = _with_reading(self._usage, reading)
-        self._is_over_limit = reading.is_over_limit
+        self._is_over_limit = reading.is_over_limit or was_killed_for_memory
         if container.ending:
             self._report.exit_code, self._report.exit_signal = container.ending.code, container.ending.signal
         self._container = None
         container.release()
 
+    async def _remove_from_engine(self) -> bool:
+        """Gives whether the engine killed the job for its memory."""
+        if self._engine is None:
+            return False
+        with trio.CancelScope(shield=True):
+            return await self._shop.threads.run(self._engine.remove)
+        return False
 
-def _launch_and_linger(plan: Plan, container: Container, keep_output: bool) -> tuple[Child, bool]:
+
+def _launch_and_linger(
+    plan: Plan, container: Container, keep_output: bool, gate: threading.Lock
+) -> tuple[Child, bool]:
     """And whether it has exited. A tiny job's start and end then travel, and are committed, as one."""
-    child = launch(plan, container, keep_output)
+    child = launch(plan, container, keep_output, gate)
     return child, child.has_exited(within_s=_LINGER_S)
 
 

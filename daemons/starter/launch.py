@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
+import threading
 from functools import cache
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.platform.containers.container import Container
+from pybatchd.common.platform.containers.container import Container, ContainerEndedError
 from pybatchd.common.platform.spawn import Child, Command
 from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
 from pybatchd.common.transfer.holds import check_initial_folder, hold_for
@@ -17,8 +18,8 @@ _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _FIRST_LINE_BYTES = 256
 
 
-def launch(plan: Plan, container: Container, keep_output: bool) -> Child:
-    """Raises HoldError, or an OSError if the host is at fault."""
+def launch(plan: Plan, container: Container, keep_output: bool, gate: threading.Lock) -> Child:
+    """It starts nothing if `gate` is taken. Raises HoldError, or an OSError if the host is at fault."""
     opened: list[int] = []
     # Appending lets output and error share a file, by whatever names.
     writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keep_output else os.O_TRUNC)
@@ -39,23 +40,23 @@ def launch(plan: Plan, container: Container, keep_output: bool) -> Child:
         return opened[-1]
 
     check_initial_folder(plan.folder)
-    if plan.temporary_folder:
-        os.makedirs(plan.temporary_folder, 0o700, exist_ok=True)
     try:
         stdin = open_file(plan.stdin, os.O_RDONLY, "input")
         stdout = open_file(plan.stdout, writing, "output")
         stderr = stdout if plan.stderr == plan.stdout else open_file(plan.stderr, writing, "error")
-        return _start(plan, container, Command(*plan[:3], stdin, stdout, stderr))
+        return _start(plan, container, Command(*plan[:3], stdin, stdout, stderr), gate)
     finally:
         for descriptor in opened:
             os.close(descriptor)
 
 
-def _start(plan: Plan, container: Container, command: Command) -> Child:
+def _start(plan: Plan, container: Container, command: Command, gate: threading.Lock) -> Child:
     program = plan.arguments[0]
     try:
         # Better to hang on a dead mount here than in the child, which holds our descriptors until it execs.
         os.stat(program)
+        if not gate.acquire(blocking=False):
+            raise ContainerEndedError
         return container.start(command)
     except (OSError, ValueError) as error:
         if _is_the_hosts_fault(error) or getattr(error, "filename", program) != program:

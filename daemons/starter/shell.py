@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 import structlog
-import trio
 
 from pybatchd.common.config import Config
 from pybatchd.common.home import Home
@@ -13,15 +12,16 @@ from pybatchd.common.path_map import parse_path_map
 from pybatchd.common.platform.containers import clear_job_containers
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
-from pybatchd.common.platform.user_files import remove_tree
 from pybatchd.common.wire.messages.runs import ReadOutput, StartRun
+from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.switchboard import Switchboard
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.starter.core import Settings, StarterCore
+from pybatchd.daemons.starter.environment import Surroundings, inheritable
 from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Order, RunEvent
 from pybatchd.daemons.starter.execution import Execution, Workshop
-from pybatchd.daemons.starter.plan import Surroundings, temporary_folder
+from pybatchd.daemons.starter.scratch import ScratchFolders
 from pybatchd.daemons.starter.shadow_links import ShadowLinks
 from pybatchd.daemons.starter.url_inputs import TransferSettings
 
@@ -63,7 +63,8 @@ class _Shell:
             threads,
             ShadowLinks(daemon.network),
             _surroundings(daemon.home),
-            str(daemon.home.execute_folder),
+            daemon.home,
+            ScratchFolders(str(daemon.home.execute_folder), daemon.nursery),
             self._board.post,
             TransferSettings.read(daemon.config),
         )
@@ -84,7 +85,11 @@ class _Shell:
         self._core.settings = _settings(config)
         self._workshop.transfer_settings = TransferSettings.read(config)
         path_map = parse_path_map(config.text("PATH_MAP") or "")
-        self._workshop.surroundings = self._workshop.surroundings._replace(path_map=path_map)
+        inherited = inheritable(os.environ) if config.boolean("JOB_INHERITS_STARTER_ENVIRONMENT") else {}
+        shop = self._workshop
+        shop.surroundings = shop.surroundings._replace(path_map=path_map, inherited=inherited)
+        shop.failure_delay_s = config.number("STARTER_FAILURE_DELAY")
+        shop.runtimes = read_runtimes(config)
         self._pace_samples()
 
     def _pace_samples(self) -> None:
@@ -112,13 +117,11 @@ class _Shell:
         await self._executions[start.run].run()
         del self._executions[start.run]
         self._pace_samples()
-        if folder := temporary_folder(start, self._workshop.surroundings):
-            await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
 
 
 def _surroundings(home: Home) -> Surroundings:
-    execute_folder = str(home.execute_folder) if home.owner else ""
-    return Surroundings(str(home.path), os.path.expanduser("~"), home.owner, execute_folder)
+    user_home = os.path.expanduser("~")
+    return Surroundings(str(home.path), user_home if os.access(user_home, os.W_OK) else "", home.owner)
 
 
 def _settings(config: Config) -> Settings:

@@ -26,7 +26,8 @@ from pybatchd.common.wire.messages.transfer import (
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.starter.decisions import may_have_checkpoint
-from pybatchd.daemons.starter.plan import JOB_AD, MACHINE_AD, names_in_sandbox
+from pybatchd.daemons.starter.environment import JOB_AD, MACHINE_AD
+from pybatchd.daemons.starter.plan import names_in_sandbox
 from pybatchd.daemons.starter.sandbox import Sandbox
 from pybatchd.daemons.starter.shadow_links import ShadowLinks, answer
 from pybatchd.daemons.starter.url_inputs import TransferSettings, UrlInputs

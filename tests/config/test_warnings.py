@@ -18,7 +18,7 @@ from support.config_home import load_text
         ("DAEMON_LIST = MASTER, SCHED", ["Did you mean SCHEDD?"]),
         ("CONDOR_HOST = cm.example.org", ["CONDOR_HOST names cm.example.org"]),
         ("COLLECTOR_HOST = $(CONDOR_HOST):9618", ["COLLECTOR_HOST names 127.0.0.1:9618"]),
-        ("use FEATURE : GPUs(-extra)", ["FEATURE : GPUs"]),
+        ("use FEATURE : GPUsMonitor(-extra)", ["FEATURE : GPUsMonitor"]),
         ("use role : get_htcondor_submit", ["SECURITY : get_htcondor_idtokens"]),
         ("warning : see $(MINUTE)", ["see 60"]),
     ],

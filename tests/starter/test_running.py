@@ -67,11 +67,11 @@ def test_a_job_inherits_nothing_from_a_starter_in_a_strange_state(bench, pool):
 
 
 def test_the_environment_is_the_jobs_own_plus_what_describes_its_slot(starter, pool):
-    slot = {**SLOT, "MachineResources": "Cpus Memory Disk GPUs", "AssignedGPUs": "CUDA0,CUDA2"}
+    slot = {**SLOT, "MachineResources": "Cpus Memory Disk Seats", "AssignedSeats": "a,b"}
     starter.run(Cmd="/usr/bin/env", Environment="a.b='x y' MKL_NUM_THREADS=7", Out="env", slot=slot)
     seen = variables(pool.read("env"))
     assert (seen["a.b"], seen["MKL_NUM_THREADS"], seen["OMP_NUM_THREADS"]) == ("x y", "7", "2")
-    assert (seen["_CONDOR_SLOT"], seen["CUDA_VISIBLE_DEVICES"]) == ("slot1_1", "0,2")
+    assert (seen["_CONDOR_SLOT"], seen["_CONDOR_AssignedSeats"]) == ("slot1_1", "a,b")
     assert "/usr/bin" in seen["PATH"] and seen["HOME"] == os.path.expanduser("~")
     assert "PYBATCHD_HOME" not in seen and "PYBATCHD_TEST_FOLDER" not in seen
 

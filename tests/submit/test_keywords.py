@@ -24,6 +24,10 @@ SAMPLES = {
     "job_lease_duration": "60",
     "concurrency_limits": "db",
     "notification": "always",
+    "notify_user": "ann@example.org",
+    "container_target_dir": "/work",
+    "docker_network_type": "none",
+    "docker_pull_policy": "always",
 }
 
 
@@ -31,6 +35,8 @@ def background(keyword):
     """What the keywords that modify another need."""
     if keyword.name == "deferral_window":
         return "deferral_time = 5\n"
+    if keyword.name.startswith(("gpus_", "require_gpus")):
+        return "request_gpus = 1\n"
     return "input = 2\noutput = 2\nerror = 2\n" if keyword.name.startswith(("stream_", "transfer_")) else ""
 
 

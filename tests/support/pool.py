@@ -38,7 +38,7 @@ class Pool:
         }
         self._lone_daemons = []
         self._was_supervised = False
-        self.configure("NUM_CPUS = 4\nMEMORY = 4096", name="00-machine")
+        self.configure("NUM_CPUS = 4\nMEMORY = 4096\nCONTAINER_RUNTIMES =", name="00-machine")
 
     def configure(self, text, name="50-test"):
         (self.home.config_folder / f"{name}.conf").write_text(textwrap.dedent(text) + "\n", encoding="utf-8")

@@ -7,16 +7,18 @@ import contextlib
 import os
 
 from pybatchd.common.home import Home
+from pybatchd.common.platform.cleanups import carry_out_promised
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.user_files import remove_tree
 
 
 def clear_job_containers(home: Home) -> None:
-    """Kill what a dead starter left of this pool's jobs, and remove their cgroups and sandboxes.
+    """Kill what a dead starter left of this pool's jobs, and remove their cgroups, containers and sandboxes.
 
     Call it only while no other process is the pool's starter.
     """
     Ledger(home).kill_leftovers()
+    carry_out_promised(home, os.geteuid())
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(home.execute_folder):
             remove_tree(os.path.join(home.execute_folder, name))

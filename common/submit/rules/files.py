@@ -82,15 +82,20 @@ def transfer(job: Draft) -> Attributes:
     inputs, outputs = _input_files(job), _file_list(job, "transfer_output_files")
     has_outputs = bool(job.text("transfer_output_files"))
     if attributes["ShouldTransferFiles"] == "NO" and (
-        inputs or has_outputs or job.text("transfer_executable").lower() == "true"
+        _file_list(job, "transfer_input_files")
+        or has_outputs
+        or job.text("transfer_executable").lower() == "true"
     ):
         problem = "The job asks for files to be transferred."
         raise job.error("should_transfer_files", problem, "Write YES, or remove the transfer_ lines.")
     _check_urls(job, "transfer_input_files", inputs)
     if inputs:
         attributes["TransferInput"] = ",".join(inputs)
-    if has_outputs:
-        attributes["TransferOutput"] = ",".join(outputs)
+    optional = _file_list(job, "optional_output_files")
+    if has_outputs or optional:
+        attributes["TransferOutput"] = ",".join(outputs + [name for name in optional if name not in outputs])
+    if optional:
+        attributes["OptionalOutput"] = ",".join(optional)
     if job.text("transfer_output_remaps"):
         attributes["TransferOutputRemaps"] = _remaps(job)
     if attributes["ShouldTransferFiles"] != "YES" and job.context.filesystem_domain:

@@ -12,13 +12,14 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import join_environment
+from pybatchd.common.job.images import REGISTRY_SCHEMES
 from pybatchd.common.spelling import nearest
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
 
-_RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe}
-_UNIVERSES = _RUNNABLE | {"docker": 5, "container": 5, "grid": 9, "java": 10, "parallel": 11, "vm": 13}
+_RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe} | {"docker": 5, "container": 5}
+_UNIVERSES = _RUNNABLE | {"grid": 9, "java": 10, "parallel": 11, "vm": 13}
 _NEEDED_BY_UNIVERSE = {
     "docker": ("docker_image",),
     "container": ("container_image", "docker_image"),
@@ -27,16 +28,18 @@ _NEEDED_BY_UNIVERSE = {
     "parallel": ("machine_count", "node_count"),
     "vm": ("vm_type",),
 }
-_IMAGES_NOT_SENT = ("docker://", "oras://", "/cvmfs")
+_IMAGES_NOT_SENT = (*REGISTRY_SCHEMES, "/cvmfs")
+_USE_ANOTHER = "Use vanilla, container, docker, local or scheduler."
 
 
 def universe(job: Draft) -> Attributes:
     name = universe_name(job)
+    needed = _NEEDED_BY_UNIVERSE.get(name, ())
+    if needed and not any(map(job.text, needed)):
+        remedy = "Add it, or use the vanilla universe." if name in _RUNNABLE else "Use the vanilla universe."
+        raise job.error("universe", f"This universe needs {needed[0]}.", remedy)
     if name not in _RUNNABLE:
-        needed = _NEEDED_BY_UNIVERSE[name]
-        if not any(map(job.text, needed)):
-            raise job.error("universe", f"This universe needs {needed[0]}.", "Use the vanilla universe.")
-        refusal = (f"The {name} universe is not supported.", "Use vanilla, local or scheduler.")
+        refusal = (f"The {name} universe is not supported.", _USE_ANOTHER)
         if job.context.check_files:
             raise job.error("universe", *refusal)
         job.warn("universe", *refusal)
@@ -55,7 +58,7 @@ def _known_universe(text: str) -> str:
         if text.lower() in (name, str(number)):
             return name
     meant = nearest(text, _UNIVERSES)
-    remedy = f"Did you mean {meant}?" if meant else "Use vanilla, local or scheduler."
+    remedy = f"Did you mean {meant}?" if meant else _USE_ANOTHER
     raise UserError("There is no such universe.", remedy)
 
 
@@ -63,16 +66,23 @@ def _container(job: Draft, universe: str) -> Attributes:
     docker, image = values.unquoted(job.text("docker_image")), values.unquoted(job.text("container_image"))
     if image and docker:
         raise job.error("container_image", "The job has a docker_image too.", "Remove one of them.")
+    if (image or docker) and universe in ("local", "scheduler"):
+        raise job.error("universe", "This universe runs no container image.", "Use the container universe.")
     if docker:
         return {"DockerImage": docker, "WantDocker" if universe == "docker" else "WantContainer": True}
     if image:
-        return {"ContainerImage": paths.base_name(image) if sent_image(job) else image, "WantContainer": True}
+        from pybatchd.common.transfer.names import input_name
+
+        return {
+            "ContainerImage": input_name(sent) if (sent := sent_image(job)) else image,
+            "WantContainer": True,
+        }
     return {}
 
 
 def sent_image(job: Draft) -> str:
     """The container image, if it counts as an input file."""
-    image = job.text("container_image")
+    image = values.unquoted(job.text("container_image")).rstrip("/")
     return image if not image.startswith(_IMAGES_NOT_SENT) and job.switch("transfer_container", True) else ""
 
 
@@ -82,9 +92,7 @@ def executable(job: Draft) -> Attributes:
             job.warn(keyword, "The job runs its shell line, so this has no effect.", "Remove one of them.")
         return {"Cmd": "/bin/sh", "TransferExecutable": False}
     name = job.text("executable")
-    if not name and (
-        job.context.check_files or not (job.text("docker_image") or job.text("container_image"))
-    ):
+    if not name and not _has_image(job):
         raise job.error("executable", "The job has no executable.", _how_to_name_a_program(job))
     if not name or not sends_executable(job):
         return {"Cmd": name, "TransferExecutable": False}
@@ -92,6 +100,10 @@ def executable(job: Draft) -> Attributes:
     if universe_name(job) == "java":
         return {"Cmd": "java", "TransferExecutable": False}
     return {"Cmd": paths.resolve(job.context.cwd, name)}
+
+
+def _has_image(job: Draft) -> bool:
+    return bool(job.text("docker_image") or job.text("container_image"))
 
 
 def _how_to_name_a_program(job: Draft) -> str:
@@ -104,6 +116,9 @@ def _how_to_name_a_program(job: Draft) -> str:
 def sends_executable(job: Draft) -> bool:
     """HTCondor looks only at the value's first letter."""
     text = job.text("transfer_executable").lower()
+    if not text and _has_image(job):
+        # An absolute path names a program in the image.
+        return job.text("executable")[:1] not in ("", "/")
     if text and text[0] not in "tfy1":
         job.warn("transfer_executable", "Only the word false turns this off.", "Write true or false.")
     return not text.startswith("f")

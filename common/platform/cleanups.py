@@ -1,0 +1,54 @@
+"""Commands that must run when a job ends, even if its starter dies first: they remove its container."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from pybatchd.common.home import Home
+
+_PATIENCE_S = 20.0
+
+
+class Cleanup:
+    def __init__(self, home: Home, name: str, command: list[str], environment: Mapping[str, str]) -> None:
+        self._note = _folder(home) / name
+        self._command = command
+        self._environment = dict(environment)
+
+    def promise(self) -> None:
+        """Raises OSError."""
+        self._note.parent.mkdir(0o700, exist_ok=True)
+        self._note.write_text(json.dumps([self._command, self._environment]), encoding="utf-8")
+
+    def carry_out(self) -> None:
+        """If the command fails, the next starter tries it again."""
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            run_quietly(self._command, self._environment)
+            self._note.unlink()
+
+
+def carry_out_promised(home: Home, user_id: int) -> None:
+    """Only those that this user promised, since the notes hold commands."""
+    for note in _folder(home).glob("*"):
+        try:
+            if note.lstat().st_uid == user_id:
+                Cleanup(home, note.name, *json.loads(note.read_bytes())).carry_out()
+        except (OSError, ValueError, TypeError):
+            # It was never finished, so no container followed it.
+            note.unlink(missing_ok=True)
+
+
+def run_quietly(command: list[str], environment: Mapping[str, str]) -> bytes:
+    """Its output. Raises OSError or SubprocessError."""
+    quiet = subprocess.DEVNULL
+    return subprocess.check_output(
+        command, env=environment, cwd="/", stdin=quiet, stderr=quiet, timeout=_PATIENCE_S
+    )
+
+
+def _folder(home: Home) -> Path:
+    return home.worker_folder / "cleanups"

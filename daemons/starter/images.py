@@ -1,0 +1,160 @@
+"""From a job's plan to the command that runs it in its container image. Nothing here does I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from pybatchd.common import paths
+from pybatchd.common.job.files import split_file_list
+from pybatchd.common.job.images import DOCKER_SCHEME, REGISTRY_SCHEMES, ImageKind
+from pybatchd.common.transfer import names
+from pybatchd.common.wire.messages.runs import StartRun
+from pybatchd.daemons.runtime.container_runtimes import (
+    APPTAINER,
+    DOCKER,
+    RUN_OPTIONS,
+    Runtime,
+    csv_field,
+    mount_option,
+    options_attribute,
+    steers_runtime,
+)
+from pybatchd.daemons.starter.environment import NO_GPU, VISIBLE_GPUS, Places, Surroundings, make_environment
+from pybatchd.daemons.starter.plan import Plan
+
+_MARK_VARIABLE = "PYBATCHD_CONTAINER"
+
+
+@attrs.frozen
+class ImageRun:
+    start: StartRun
+    kind: ImageKind
+    runtime: Runtime
+    # How the job would run on the host.
+    plan: Plan
+    surroundings: Surroundings
+    # The container's, which no other on the host has.
+    name: str
+    # `uid:gid`
+    user: str
+    memory_limit_kib: int | None
+
+    def wrapped(self, runtime_variables: Mapping[str, str]) -> Plan:
+        variables = make_environment(self.start, self._places, self.surroundings, is_in_image=True)
+        describe = self._for_apptainer if self.runtime.name == APPTAINER else self._for_engine
+        arguments, passed = describe(variables)
+        return self.plan._replace(
+            arguments=[*self.runtime.command, *arguments],
+            environment={**passed, **runtime_variables},
+            # This is where the runtime says why it cannot start the job.
+            stderr=self.plan.stderr or paths.resolve(self.plan.scratch, names.STDERR),
+        )
+
+    @property
+    def _places(self) -> Places:
+        folder = self.start.job.string("ContainerTargetDir") or self.plan.folder
+        return Places(folder, folder if self.start.transfer else self.plan.scratch)
+
+    def _for_apptainer(self, variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+        job, places = self.start.job, self._places
+        # Only --home can set it.
+        variables.pop("HOME", None)
+        options = [f"--home={self.plan.scratch}:{places.scratch}", f"--pwd={places.folder}"]
+        options += self._mounts(but=places.scratch)
+        if variables.get(VISIBLE_GPUS, NO_GPU) != NO_GPU:
+            options.append("--nv")
+        if job.string("DockerNetworkType") == "none":
+            options += ["--net", "--network=none"]
+        if job.string("DockerPullPolicy") == "always":
+            options.append("--disable-cache")
+        program, image = self._program(), self._image()
+        if self.kind is ImageKind.DOCKER_URL:
+            image = DOCKER_SCHEME + image
+        verb = ["--silent", "exec" if program else "run"]
+        prefix = "SINGULARITYENV_" if self.runtime.command[0].endswith("singularity") else "APPTAINERENV_"
+        return (
+            [*verb, *self._usual_options(), *options, image, *program, *self.plan.arguments[1:]],
+            {prefix + name: value for name, value in variables.items()},
+        )
+
+    def _for_engine(self, variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+        """Values stay off the command line, which other users can read, wherever they can."""
+        job, program = self.start.job, self._program()
+        # The container has only the job's devices, and numbers them afresh.
+        gpus = variables.pop(VISIBLE_GPUS, NO_GPU)
+        options = [f"--name={self.name}", f"--workdir={self._places.folder}", *self._mounts()]
+        if gpus == NO_GPU:
+            variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+        else:
+            options += self._gpu_options(gpus)
+        options += self._engine_options()
+        passed = {name: value for name, value in variables.items() if not steers_runtime(name)}
+        options += [f"--env={n}" if n in passed else f"--env={n}={value}" for n, value in variables.items()]
+        options.append(f"--env={_MARK_VARIABLE}")
+        keeps_entrypoint = self.kind is ImageKind.DOCKER_UNIVERSE
+        if program and job.boolean("DockerOverrideEntrypoint", not keeps_entrypoint):
+            options.append(f"--entrypoint={program.pop()}")
+        command = ["--", self._image(), *program, *self.plan.arguments[1:]]
+        return ["run", *self._usual_options(), *options, *command], passed
+
+    def _usual_options(self) -> list[str]:
+        name, slot = self.runtime.name, self.start.slot
+        found = slot.string(options_attribute(name)).split() if slot else []
+        return [*RUN_OPTIONS[name], *found, *self.runtime.extra_options]
+
+    def _gpu_options(self, gpus: str) -> list[str]:
+        if self.runtime.name == DOCKER:
+            return [f"--gpus={csv_field(f'device={gpus}')}"]
+        return [f"--device=nvidia.com/gpu={device}" for device in gpus.split(",")]
+
+    def _engine_options(self) -> Iterator[str]:
+        job, is_docker = self.start.job, self.runtime.name == DOCKER
+        # Podman's own networks need helpers that a host may lack.
+        network = job.string("DockerNetworkType") or ("nat" if is_docker else "host")
+        if network != "nat":
+            yield f"--network={network}"
+        if job.string("DockerPullPolicy") == "always":
+            yield "--pull=always"
+        if self.plan.stdin:
+            yield "--interactive"
+        if is_docker:
+            yield f"--user={self.user}"
+            if self.memory_limit_kib:
+                yield from (f"--{name}={self.memory_limit_kib}k" for name in ("memory", "memory-swap"))
+
+    def _mounts(self, but: str = "") -> list[str]:
+        plan, places = self.plan, self._places
+        sources = {places.folder: plan.folder, places.scratch: plan.scratch}
+        mounts = [mount_option(source, target) for target, source in sources.items() if target != but]
+        program = plan.arguments[0]
+        if names.sends_executable(self.start.job) and not program.startswith(f"{plan.folder}/"):
+            mounts.append(mount_option(program, program, is_read_only=True))
+        return mounts
+
+    def _program(self) -> list[str]:
+        """As the container sees it. Empty if the image says what to run."""
+        job, program = self.start.job, self.plan.arguments[0]
+        if not names.sends_executable(job):
+            return [name] if (name := job.string("Cmd")) else []
+        return [paths.resolve(self._places.folder, program.removeprefix(f"{self.plan.folder}/"))]
+
+    def _image(self) -> str:
+        job = self.start.job
+        image = job.string("DockerImage") or job.string("ContainerImage")
+        if self.kind in (ImageKind.DOCKER_UNIVERSE, ImageKind.DOCKER_URL):
+            return image.removeprefix(DOCKER_SCHEME)
+        if image.startswith(REGISTRY_SCHEMES):
+            return image
+        sent = [
+            each for each in split_file_list(job.string("TransferInput")) if names.input_name(each) == image
+        ]
+        if not sent:
+            return paths.resolve(self.surroundings.local(job.string("Iwd")), self.surroundings.local(image))
+        if self.start.transfer:
+            keeps_folders = job.boolean("PreserveRelativePaths") and "://" not in sent[-1]
+            return paths.resolve(
+                self.plan.folder, names.arrival_name(sent[-1], True) if keeps_folders else image
+            )
+        return paths.resolve(self.plan.folder, self.surroundings.local(sent[-1]))

@@ -1,0 +1,67 @@
+"""The folders that jobs get under `execute/`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+
+import trio
+
+from pybatchd.common import paths
+from pybatchd.common.platform.user_files import remove_tree
+
+_SPARE_FOR_S = 0.5
+
+
+class ScratchFolders:
+    """A temporary folder that its job left untouched passes to the next job, which saves making one."""
+
+    def __init__(self, parent: str, nursery: trio.Nursery) -> None:
+        self._parent = parent
+        self._nursery = nursery
+        self._numbers = itertools.count()
+        self._modes: dict[str, int] = {}
+        self._spare: list[str] = []
+        self._will_tidy = False
+
+    def name_sandbox(self) -> str:
+        return paths.resolve(self._parent, f"dir_{next(self._numbers)}")
+
+    def take(self) -> str:
+        """An empty, private folder. On a full disk it does not exist, which spares jobs that need none."""
+        if self._spare:
+            return self._spare.pop()
+        folder = paths.resolve(self._parent, f"tmp_{next(self._numbers)}")
+        with contextlib.suppress(OSError):
+            os.mkdir(folder, 0o700)
+            self._modes[folder] = os.lstat(folder).st_mode
+        return folder
+
+    def give_back(self, folder: str) -> None:
+        if not self._is_as_new(folder):
+            self._nursery.start_soon(self._remove, [folder])
+            return
+        self._spare.append(folder)
+        if not self._will_tidy:
+            self._will_tidy = True
+            self._nursery.start_soon(self._remove_spare_later)
+
+    def _is_as_new(self, folder: str) -> bool:
+        try:
+            if os.lstat(folder).st_mode != self._modes.get(folder):
+                return False
+            with os.scandir(folder) as entries:
+                return next(entries, None) is None
+        except OSError:
+            return False
+
+    async def _remove_spare_later(self) -> None:
+        await trio.sleep(_SPARE_FOR_S)
+        spare, self._spare, self._will_tidy = self._spare, [], False
+        await self._remove(spare)
+
+    async def _remove(self, folders: list[str]) -> None:
+        for folder in folders:
+            self._modes.pop(folder, None)
+            await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
