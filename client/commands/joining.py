@@ -14,6 +14,7 @@ from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
 from pybatchd.common.config.load import HANDOUT_FILE
 from pybatchd.common.control.acceptance import config_from, take_snapshot
+from pybatchd.common.control.firewall import review_firewall
 from pybatchd.common.control.processes import live_daemons
 from pybatchd.common.control.snapshot import read_snapshot
 from pybatchd.common.errors import Notice, UserError
@@ -37,7 +38,7 @@ _OTHER_FOLDER = "set PYBATCHD_HOME to a new folder"
 
 
 def open_pool(home: Home) -> Membership:
-    """Give a closed pool its keys. Each daemon opens up when it is next called."""
+    """Give a closed pool its keys. Each daemon opens up when it is next called, as by `wake_doors`."""
     if membership := read_membership(home):
         return membership
     if not live_daemons(home):
@@ -58,7 +59,15 @@ def open_pool(home: Home) -> Membership:
         name, Standing.CENTRAL, certificates.new_authority(authority_key, time.time()), name, []
     )
     save_membership(home, membership)
+    if problem := review_firewall(home):
+        warn(Notice(problem, "Open the pool's ports yourself."))
     return membership
+
+
+def wake_doors(home: Home) -> None:
+    for daemon in ("schedd", "startd", "negotiator"):
+        if home.pid(daemon):
+            connect(home, daemon).close()
 
 
 def _has_unapplied_door_settings(home: Home) -> bool:

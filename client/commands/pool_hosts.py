@@ -57,7 +57,7 @@ _COLUMNS = ("name", "role", "state", "address", "domain", "expires", "config")
 
 
 def _invite(arguments: Arguments) -> int:
-    from pybatchd.commands.joining import open_pool
+    from pybatchd.commands.joining import open_pool, wake_doors
 
     _take_words(arguments, 0, "Choose the role with --role.")
     standing, home = _invited_standing(arguments), find_home()
@@ -76,9 +76,7 @@ def _invite(arguments: Arguments) -> int:
             domain=arguments.value("domain") or "",
             account=arguments.value("user") or "",
         )
-    for daemon in ("schedd", "startd", "negotiator"):
-        if home.pid(daemon):
-            connect(home, daemon).close()
+    wake_doors(home)
     addresses = [Address.parse(text) for text in invited["addresses"]]
     token = tokens.Token(standing.value, tokens.pin_of(membership.authority), secret, addresses)
     until = _date(time.time() + lifetime_s)
@@ -131,10 +129,13 @@ def _hosts(arguments: Arguments) -> int:
     for member in members:
         cells = {**member, "expires": "" if member["state"] == "revoked" else _date(member["expires_at"])}
         rows.append([printable(cells[column]) or "-" for column in _COLUMNS])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(*aligned(rows), sep="\n")
     return 0
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _revoke(arguments: Arguments) -> int:

@@ -65,6 +65,7 @@ class Authority:
             NameOID.SERIAL_NUMBER: who.key_id,
             NameOID.DOMAIN_COMPONENT: who.domain,
             NameOID.USER_ID: who.account,
+            NameOID.TITLE: " ".join(who.users),
         }
         subject = x509.Name([x509.NameAttribute(kind, text) for kind, text in parts.items() if text])
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]

@@ -19,7 +19,7 @@ def _messages(names: str) -> frozenset[str]:
 
 _READ_ADS = _messages("QueryAds QueryRejections")
 _READ_USAGE = _messages("QueryPriorities")
-_READ_QUEUE = _messages("QueryJobs")
+_READ_QUEUE = _messages("QueryJobs CountJobs AwaitJobs ExplainJobs")
 _REPORT = _messages(
     "ClaimGranted ClaimClosed RunsHere RenewLeases RunStarted RunUpdate RunEnded OutputRead RunsExcused"
 )
@@ -47,7 +47,7 @@ GRANTS: dict[tuple[Standing, Role, Role], frozenset[str]] = {
     (Standing.CENTRAL, Role.COLLECTOR, Role.STARTD): ANY,
     (Standing.CENTRAL, Role.COLLECTOR, Role.SCHEDD): ANY,
     (Standing.CENTRAL, Role.COLLECTOR, Role.CLIENT): ANY,
-    (Standing.CENTRAL, Role.NEGOTIATOR, Role.SCHEDD): _messages("WatchDemand"),
+    (Standing.CENTRAL, Role.NEGOTIATOR, Role.SCHEDD): _messages("WatchDemand Findings"),
     (Standing.CENTRAL, Role.NEGOTIATOR, Role.CLIENT): ANY,
     (Standing.CENTRAL, Role.STARTD, Role.SCHEDD): _REPORT,
     (Standing.CENTRAL, Role.SCHEDD, Role.STARTD): _CONTROL,

@@ -23,6 +23,8 @@ class Certified(NamedTuple):
     domain: str = ""
     # Of a remote user.
     account: str = ""
+    # The only users whose jobs a guest may run. Empty for everybody.
+    users: tuple[str, ...] = ()
 
 
 STRANGER = Certified("", Standing.STRANGER, "")
@@ -77,6 +79,7 @@ def holder_of(connection: ssl.SSLSocket | ssl.SSLObject) -> Certified:
         parts["serialNumber"],
         parts.get("domainComponent", ""),
         parts.get("userId", ""),
+        tuple(parts.get("title", "").split()),
     )
 
 

@@ -44,7 +44,8 @@ class Certifier:
         )
         try:
             yield self.roster
-            save_secret(self._vault.roster, json.dumps(attrs.asdict(self.roster)))
+            if self.roster != before:
+                save_secret(self._vault.roster, json.dumps(attrs.asdict(self.roster)))
         except OSError as error:
             self.roster = before
             problem = f"the central host cannot write {self._vault.roster}: {error.strerror}."
@@ -56,8 +57,10 @@ class Certifier:
     def certify(self, key_id: str, lifetime_s: float) -> str:
         """Call it while `changing`."""
         member, now = self.roster.members[key_id], time.time()
+        lifetime_s = member.next_term_s(lifetime_s, now)
         member.expires_at = now + lifetime_s
-        who = Certified(member.name, member.standing, key_id, member.vouches_for, member.account)
+        users = tuple(member.visit.users) if member.visit else ()
+        who = Certified(member.name, member.standing, key_id, member.vouches_for, member.account, users)
         return self._authority.certify(who, member.request, now, lifetime_s)
 
     def certify_central(self, name: str, lifetime_s: float) -> None:

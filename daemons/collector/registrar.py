@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 
 import structlog
@@ -21,6 +22,7 @@ from pybatchd.daemons.collector.certifier import Certifier
 from pybatchd.daemons.collector.followers import Follower, Followers
 from pybatchd.daemons.collector.roster import Member
 from pybatchd.daemons.runtime.admission import is_administrator
+from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.runtime.hosts.other_hosts import OtherHosts
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.network import Network
@@ -84,6 +86,8 @@ class Registrar:
                 with self._certifier.changing():
                     text = self._certifier.certify(self._key_of(link), self._lifetime_s)
                 return messages.Certificate(text)
+            case messages.KeepGuests():
+                return self._keep_guests(request, link.peer)
             case _ if not is_administrator(self._network.home, link.peer):
                 raise UserError(
                     "only the pool's administrator may do that.", "Run it as root on the central host."
@@ -99,19 +103,42 @@ class Registrar:
                 return Done()
         raise UserError(f"the registrar does not answer {type(request).__name__}.")
 
-    def _invite(self, request: messages.Invite) -> messages.Invited:
+    def _addresses(self) -> list[str]:
         door = self._hosts.door
         assert door, "a collector has one"
         door.review()
         if door.trouble:
             raise UserError(door.trouble.problem, door.trouble.remedy)
+        return [str(address) for address in door.addresses]
+
+    def _invite(self, request: messages.Invite) -> messages.Invited:
+        addresses = self._addresses()
         config = self._network.config
         if request.standing is Standing.SUBMIT and not request.domain and not config.is_default("UID_DOMAIN"):
             request.domain = config.text("UID_DOMAIN") or ""
         with self._certifier.changing() as roster:
             roster.invite(request, time.time())
         log.info("invited", role=request.standing, uses=request.uses, user=request.account)
-        return messages.Invited([str(address) for address in door.addresses])
+        return messages.Invited(addresses)
+
+    def _keep_guests(self, request: messages.KeepGuests, peer: Peer) -> messages.GuestsKept:
+        is_borrower = not peer.host and peer.account in self._network.config.words("OVERFLOW_BORROWERS")
+        if not (is_borrower or is_administrator(self._network.home, peer)):
+            remedy = "The pool's administrator can add the account to OVERFLOW_BORROWERS."
+            raise UserError(f"{peer.account} may not add borrowed hosts to this pool.", remedy)
+        party, revoked = f"{peer.account}/{request.party}", self._certifier.roster.revoked_keys()
+        with self._certifier.changing() as roster:
+            roster.keep_guests(request, party, time.time())
+        if roster.revoked_keys() != revoked:
+            self._announce_revocations()
+        return messages.GuestsKept(self._addresses(), [each.name for each in roster.guests_of(party)])
+
+    def _see_guests_out(self) -> None:
+        if self._certifier.roster.overdue_guests(now := time.time()):
+            # A roster that cannot be written is tried again at the next review.
+            with contextlib.suppress(UserError), self._certifier.changing() as roster:
+                roster.see_guests_out(now)
+            self._announce_revocations()
 
     def _join(self, request: messages.Join, source: str) -> messages.Joined:
         secret_hash = hash_of(request.secret)
@@ -127,6 +154,8 @@ class Registrar:
             newcomer = Member(
                 request.name, terms.standing, terms.domain, terms.account, request.request, secret_hash
             )
+            if terms.visit:
+                newcomer.name, newcomer.visit, newcomer.joined_at = terms.visit.name, terms.visit, time.time()
             key_id = roster.admit(new_key, newcomer, earlier_key, reserved)
             certificate = self._certifier.certify(key_id, self._lifetime_s)
         member = roster.members[key_id]
@@ -155,6 +184,8 @@ class Registrar:
         followers = {follower.key_id: follower for follower in self._followers}
         digest = digest_of(self._handout or {})
         for key_id, member in self._certifier.roster.members.items():
+            if member.visit and member.is_revoked:
+                continue
             follower = None if member.is_revoked else followers.get(key_id)
             rows.append(_describe(member, follower, digest, now))
         troubles = (self._handout_trouble, str(door.trouble) if door and door.trouble else "")
@@ -218,6 +249,7 @@ class Registrar:
             await trio.sleep(min(self._lifetime_s / 10, _LONGEST_REVIEW_PAUSE_S))
             if time.time() >= read_term(self._hosts.vault).renew_at:
                 self._renew_own_certificate()
+            self._see_guests_out()
             self._renew_due(list(self._followers))
 
     def _renew_own_certificate(self) -> None:
@@ -231,7 +263,7 @@ class Registrar:
         due = [
             each
             for each in followers
-            if each.key_id and not members[each.key_id].is_revoked
+            if each.key_id in members and members[each.key_id].is_renewable
             if now >= max(each.renew_at, each.status.renew_at)
         ]
         if not due:
@@ -244,7 +276,7 @@ class Registrar:
             return
         for follower, text in zip(due, texts, strict=True):
             # A host that cannot store it gets another, but not at every review.
-            follower.renew_at = now + self._lifetime_s / 100
+            follower.renew_at = now + (self._certifier.roster.members[follower.key_id].expires_at - now) / 100
             follower.link.send(messages.Certificate(text))
 
 

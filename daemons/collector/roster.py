@@ -8,8 +8,9 @@ from collections.abc import Collection
 import attrs
 
 from pybatchd.common.errors import UserError
+from pybatchd.common.security.guests import MAX_GUESTS_OF_A_PARTY, MAX_USERS_OF_A_GUEST
 from pybatchd.common.security.membership import Standing
-from pybatchd.common.wire.messages.members import Invite
+from pybatchd.common.wire.messages.members import Invite, KeepGuests
 
 MAX_MEMBERS = 10_000
 MAX_INVITATIONS = 1000
@@ -18,6 +19,23 @@ _ACCOUNT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 # A spent token is remembered for this long, to tell its holder what is wrong with it.
 _REMEMBERED_S = 7 * 86400
 _ASK_AGAIN = "Run `pymaster invite` on the central host for a new one."
+GUEST_TOKEN_S = 600
+# A guest that has left is on the list of the revoked until its certificate ends, so that is short.
+GUEST_CERTIFICATE_S = 3600
+# Another host's clock may be behind, and still take the certificate.
+GUEST_REMEMBERED_S = 600
+_USER = re.compile(r"[!-?A-~]{1,64}@[!-?A-~]{1,200}")
+
+
+@attrs.frozen
+class Visit:
+    """The terms of a guest."""
+
+    # `account/party`, so that no borrower can touch another's guests.
+    party: str
+    name: str
+    users: list[str]
+    stay_s: float
 
 
 @attrs.define
@@ -27,6 +45,7 @@ class Invitation:
     expires_at: float
     domain: str
     account: str
+    visit: Visit | None = None
 
 
 @attrs.define
@@ -41,6 +60,19 @@ class Member:
     secret_hash: str
     expires_at: float = 0.0
     is_revoked: bool = False
+    visit: Visit | None = None
+    joined_at: float = 0.0
+
+    def next_term_s(self, usual_s: float, now: float) -> float:
+        """How long a certificate that is made now lasts."""
+        if self.visit is None:
+            return usual_s
+        return max(min(usual_s, GUEST_CERTIFICATE_S, self.joined_at + self.visit.stay_s - now), 0.0)
+
+    @property
+    def is_renewable(self) -> bool:
+        has_its_last = self.visit is not None and self.expires_at + 1 >= self.joined_at + self.visit.stay_s
+        return not (self.is_revoked or has_its_last)
 
     @property
     def vouches_for(self) -> str:
@@ -60,14 +92,55 @@ class Roster:
             _check_name(request.account, _ACCOUNT_NAME, "a user's")
         if request.domain:
             _check_name(request.domain, _HOST_NAME, "a domain's")
+        expires_at = now + request.lifetime_s
+        invitation = Invitation(request.standing, request.uses, expires_at, request.domain, request.account)
+        self._add_invitation(request.secret_hash, invitation, now)
+
+    def keep_guests(self, request: KeepGuests, party: str, now: float) -> None:
+        _check_guests(request)
+        for member in self.guests_of(party):
+            member.is_revoked |= member.name not in request.guests
+        joined = {member.name for member in self.guests_of(party)}
+        expected = {key: name for name, key in request.guests.items() if key and name not in joined}
+        self.invitations = {
+            key: each
+            for key, each in self.invitations.items()
+            if key in expected or not (each.visit and each.visit.party == party)
+        }
+        for key, name in expected.items():
+            visit, known = Visit(party, name, request.users, request.stay_s), self.invitations.get(key)
+            if known is None:
+                invitation = Invitation(Standing.EXECUTE, 1, now + GUEST_TOKEN_S, "", "", visit)
+                self._add_invitation(key, invitation, now)
+            elif known.visit == visit and known.expires_at < now + GUEST_TOKEN_S / 2:
+                known.expires_at = now + GUEST_TOKEN_S
+
+    def guests_of(self, party: str) -> list[Member]:
+        return [each for each in self.members.values() if each.visit and each.visit.party == party]
+
+    def overdue_guests(self, now: float) -> list[str]:
+        """The keys of those that are to be cut off, or have been and can be forgotten."""
+        return [
+            key_id
+            for key_id, each in self.members.items()
+            if each.visit and now >= each.expires_at + GUEST_REMEMBERED_S * each.is_revoked
+        ]
+
+    def see_guests_out(self, now: float) -> None:
+        for key_id in self.overdue_guests(now):
+            self.invitations.pop(self.members[key_id].secret_hash, None)
+            if self.members[key_id].is_revoked:
+                del self.members[key_id]
+            else:
+                self.members[key_id].is_revoked = True
+
+    def _add_invitation(self, secret_hash: str, invitation: Invitation, now: float) -> None:
         kept = {key: each for key, each in self.invitations.items() if now < each.expires_at + _REMEMBERED_S}
         if len(kept) >= MAX_INVITATIONS:
             kept = {key: each for key, each in kept.items() if each.uses_left and now < each.expires_at}
         if len(kept) >= MAX_INVITATIONS:
             raise UserError(f"{MAX_INVITATIONS} tokens are open.", "Invite many hosts at once with --uses.")
-        expires_at = now + request.lifetime_s
-        invitation = Invitation(request.standing, request.uses, expires_at, request.domain, request.account)
-        self.invitations = kept | {request.secret_hash: invitation}
+        self.invitations = kept | {secret_hash: invitation}
 
     def check_token(self, secret_hash: str, now: float) -> None:
         invitation = self.invitations.get(secret_hash)
@@ -88,7 +161,7 @@ class Roster:
         _check_name(newcomer.name, _HOST_NAME, "a host's")
         if (earlier := self.members.get(earlier_key_id)) and not earlier.is_revoked:
             terms = [(each.standing, each.domain, each.account) for each in (earlier, newcomer)]
-            if terms[0] == terms[1]:
+            if terms[0] == terms[1] and not (earlier.visit or newcomer.visit):
                 return earlier_key_id
             # Its old certificate would go on granting the old role.
             earlier.is_revoked = True
@@ -100,6 +173,8 @@ class Roster:
             raise UserError(f"the pool has its limit of {MAX_MEMBERS:,} hosts and users.")
         wanted = f"{newcomer.account}@{newcomer.name}" if newcomer.account else newcomer.name
         newcomer.name = self._free_name(wanted, reserved)
+        if newcomer.visit and newcomer.name != wanted:
+            raise UserError(f"another host is named {wanted}.")
         self.members[key_id] = newcomer
         return key_id
 
@@ -133,6 +208,16 @@ class Roster:
             number += 1
             name = f"{prefix}{first}-{number}{dot}{rest}"
         return name
+
+
+def _check_guests(request: KeepGuests) -> None:
+    if len(request.guests) > MAX_GUESTS_OF_A_PARTY or len(request.users) > MAX_USERS_OF_A_GUEST:
+        problem = f"a borrowing has at most {MAX_GUESTS_OF_A_PARTY} workers and {MAX_USERS_OF_A_GUEST} users."
+        raise UserError(problem)
+    for name in (request.party, *request.guests):
+        _check_name(name, _HOST_NAME, "a host's")
+    for user in request.users:
+        _check_name(user, _USER, "a user's")
 
 
 def _check_name(name: str, pattern: re.Pattern[str], whose: str) -> None:

@@ -26,6 +26,7 @@ class Caller(NamedTuple):
     name: str = ""
     domain: str = ""
     account: str = ""
+    users: tuple[str, ...] = ()
 
 
 def admit_by_grant(link: Link, caller: Caller, role: Role, receiver: Role, dialled: str = "") -> None:
@@ -43,6 +44,8 @@ def admit_by_grant(link: Link, caller: Caller, role: Role, receiver: Role, diall
         if granted is not ANY and kind not in granted and kind != "Refusal":
             raise ProtocolError(f"{standing.in_words} may not send {kind} to a {receiver}")
         _check_vouching(peer, message)
+        if caller.users:
+            _confine_slots(message, caller.users)
 
     link.admit(peer, check, _frame_limit(standing, role))
 
@@ -72,6 +75,19 @@ def _frame_limit(standing: Standing, role: Role) -> int:
         return MAX_GREETING_BYTES
     only_reads = role is Role.CLIENT and standing not in (Standing.USER, Standing.TICKET)
     return MAX_QUERY_BYTES if only_reads else MAX_FRAME_BYTES
+
+
+def _confine_slots(message: Message, users: tuple[str, ...]) -> None:
+    """Whatever a guest says of its slots, neither the negotiator nor a schedd gives them others' jobs."""
+    from pybatchd.common.security.guests import confine
+    from pybatchd.common.wire.messages.ads import UpdateAds
+    from pybatchd.common.wire.messages.claims import ClaimGranted
+
+    if isinstance(message, ClaimGranted):
+        confine(message.slot, users)
+    elif isinstance(message, UpdateAds):
+        for slot in message.ads:
+            confine(slot, users)
 
 
 def _check_vouching(peer: Peer, message: Message) -> None:

@@ -46,6 +46,15 @@ def _returning_to_this_network():
             _checked(_libc.setns(here.fileno(), _CLONE_NEWNET))
 
 
+@contextlib.contextmanager
+def empty_network():
+    """Only a loopback of its own, for this thread and the processes that it starts."""
+    with _returning_to_this_network():
+        _checked(_libc.unshare(_CLONE_NEWNET))
+        _tool("ip link set lo up")
+        yield
+
+
 def make_switch():
     _tool(f"ip link add {_BRIDGE} up type bridge")
 

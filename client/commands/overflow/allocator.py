@@ -36,6 +36,7 @@ _FIRST_REMOVAL_PAUSE_S = 0.2
 _CRASH_PAUSE_S = 5
 # A look at a long queue is followed by a pause of this many times its length.
 _REST_FACTOR = 10
+_LONGEST_REST_S = 60
 
 
 class Borrowing:
@@ -50,7 +51,7 @@ class Borrowing:
         self._saved = ""
         self._listed_at = -math.inf
         self._present: set[str] = set()
-        self._reading_s = 0.0
+        self._rest_s = 0.0
         # The pool may hold a guest that our record no longer has.
         self._has_guests = True
 
@@ -59,7 +60,7 @@ class Borrowing:
             with self._noting_errors():
                 self._look()
             self._save()
-            time.sleep(max(self._terms.pace.interval_s, _REST_FACTOR * self._reading_s))
+            time.sleep(max(self._terms.pace.interval_s, self._rest_s))
         self._wind_up()
 
     def _look(self) -> None:
@@ -71,7 +72,7 @@ class Borrowing:
             self._present = present
             self._follow_slurm()
         core.on_slots(slots, time.time())
-        count, surplus = core.on_demand(self._demand(present), time.time())
+        count, surplus = core.on_demand(self._demand(slots), time.time())
         self._cancel(surplus)
         for _ in range(count):
             if not self._submit():
@@ -95,17 +96,14 @@ class Borrowing:
                 core.note_error(f"{failure}: {printed}" if printed else failure, time.time())
         self._has_guests = bool(core.state.workers or cancels or departures)
 
-    def _demand(self, present: set[str]) -> demand.Demand:
+    def _demand(self, slots: list[ClassAd]) -> demand.Demand:
         began_at, shape = time.monotonic(), self._core.shape(time.time())
-        if len(present) >= self._terms.max_workers:
+        if len(slots) >= self._terms.max_workers and not any(map(demand.is_empty, slots)):
             return demand.Demand(0, f"it has its limit of {self._terms.max_workers}")
-        # Most looks find no idle job, and need not read the pool's slots.
-        has_work = bool(pool_view.idle_jobs(self._home, self._terms, ["ProcId"], most=1))
-        free = pool_view.free_slots(self._home) if has_work else []
-        names = demand.attributes_to_read([*free, *([] if shape is None else [shape])])
-        jobs = pool_view.idle_jobs(self._home, self._terms, names) if has_work else []
-        wanted = demand.assess(demand.grouped(jobs), free, shape, self._terms, time.time())
-        self._reading_s = min(time.monotonic() - began_at, self._terms.pace.interval_s)
+        names = demand.attributes_to_read([*slots, *([] if shape is None else [shape])])
+        groups = pool_view.idle_groups(self._home, self._terms, names)
+        wanted = demand.assess(groups, slots, shape, self._terms, time.time())
+        self._rest_s = min(_REST_FACTOR * (time.monotonic() - began_at), _LONGEST_REST_S)
         return wanted
 
     def _submit(self) -> bool:

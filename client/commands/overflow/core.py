@@ -12,6 +12,8 @@ from pybatchd.common.classad import ClassAd
 # A worker's size is found out anew after this long, since the next node may be another kind.
 SHAPE_LIFETIME_S = 3600
 NODE_REST_S = 3600
+# A worker that takes none of the jobs that fit it for this long is broken, or cannot reach their schedd.
+UNUSED_PATIENCE_S = 90
 _MOST_BAD_NODES = 50
 _MOST_DOUBLINGS = 6
 _LONGEST_ERROR = 1000
@@ -52,6 +54,7 @@ class Allocator:
         self.terms = terms
         self.state = state
         self._surplus_since: float | None = None
+        self._unused_since: dict[str, float] = {}
 
     def guests(self) -> dict[str, str]:
         """Whom the pool is to let in or keep."""
@@ -98,6 +101,7 @@ class Allocator:
 
     def on_demand(self, demand: Demand, now: float) -> tuple[int, list[Cancel]]:
         """How many workers to submit, and which queued ones to drop."""
+        self._give_up_unused(demand.unused, now)
         state, coming = self.state, self._in(*_UNJOINED)
         short = demand.workers - len(coming)
         room = self.terms.max_workers - len(state.workers)
@@ -154,26 +158,19 @@ class Allocator:
         return worker.stage is Stage.SUBMITTING and now < worker.since + self.terms.pace.command_timeout_s
 
     def _follow(self, worker: Worker, phase: Phase, now: float) -> None:
-        if worker.stage is Stage.LEAVING:
-            return
-        stage: Stage
-        if phase is Phase.ENDING:
-            # One that never joined is judged when Slurm has its last word.
-            stage = Stage.LEAVING if worker.stage is Stage.JOINED else worker.stage
-        elif phase is Phase.WAITING:
-            # If an administrator has requeued one that had joined, its token is spent.
-            stage = Stage.LEAVING if worker.stage is Stage.JOINED else Stage.QUEUED
-        elif worker.stage is Stage.STARTING and now >= worker.since + self.terms.pace.join_timeout_s:
-            stage, worker.is_unwanted = Stage.LEAVING, True
-            self._blame(worker, now)
-            self.note_error(f"{_title(worker)} did not join within {self.terms.pace.join_timeout_s:g} s", now)
-        else:
-            stage, worker.is_unwanted = (
-                Stage.JOINED if worker.stage is Stage.JOINED else Stage.STARTING,
-                False,
-            )
+        """An unjoined one that is ending stays as it is, to be judged by Slurm's last word."""
+        stage, patience_s = worker.stage, self.terms.pace.join_timeout_s
+        if stage is Stage.JOINED and phase is not Phase.RUNNING:
+            # Also if an administrator has requeued it, since its token is spent.
+            stage = Stage.LEAVING
+        elif stage in _UNJOINED and phase is Phase.WAITING:
+            stage = Stage.QUEUED
+        elif stage in _UNJOINED and phase is Phase.RUNNING:
+            stage, worker.is_unwanted = Stage.STARTING, False
         if stage is not worker.stage:
             worker.stage, worker.since = stage, now
+        elif stage is Stage.STARTING and now >= worker.since + patience_s:
+            self._give_up(worker, f"did not join within {patience_s:g} s", now)
 
     def _see_off(self, worker: Worker, job: SlurmJob | None, now: float) -> Departure:
         self.state.workers.remove(worker)
@@ -184,6 +181,18 @@ class Allocator:
         self._blame(worker, now)
         how = f"ended as {job.detail}" if job else "left Slurm's queue"
         return Departure(worker.name, f"{_title(worker)} {how}{' before it joined' * never_joined}")
+
+    def _give_up_unused(self, names: frozenset[str], now: float) -> None:
+        self._unused_since = {name: self._unused_since.get(name, now) for name in names}
+        for worker in self._in(Stage.JOINED):
+            if now >= self._unused_since.get(worker.name, now) + UNUSED_PATIENCE_S:
+                self._give_up(worker, "took none of the jobs that fit it (see pyq -why)", now)
+
+    def _give_up(self, worker: Worker, fault: str, now: float) -> None:
+        """The next listing cancels it."""
+        worker.stage, worker.since, worker.is_unwanted = Stage.LEAVING, now, True
+        self._blame(worker, now)
+        self.note_error(f"{_title(worker)} {fault}", now)
 
     def _blame(self, worker: Worker, now: float) -> None:
         self._back_off(now)

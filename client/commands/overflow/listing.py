@@ -8,13 +8,13 @@ import time
 
 import attrs
 
-from pybatchd.commands.cli import Arguments
+from pybatchd.commands.cli import Arguments, warn
 from pybatchd.commands.display import printable, show_duration
 from pybatchd.commands.overflow.pool_view import read_jobs
 from pybatchd.commands.overflow.records import TERMS_ATTRIBUTE, read_borrowing
 from pybatchd.commands.pool_hosts import aligned
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
+from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, find_home
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.platform.account import account_name, is_superuser
@@ -25,9 +25,9 @@ _REMOVAL_PAUSE_S = 0.2
 
 
 def show(arguments: Arguments) -> int:
-    jobs = _borrowings(find_home(), arguments.words)
+    jobs = list(filter(_is_readable, _borrowings(find_home(), arguments.words)))
     if arguments.has("json"):
-        print(json.dumps([_as_data(job) for job in jobs], indent=2))
+        print(json.dumps([as_data(job) for job in jobs], indent=2))
     elif not jobs:
         print("Nothing is borrowed. `pyoverflow add --help` says how to begin.")
     else:
@@ -71,13 +71,22 @@ def _borrowings(home: Home, ids: list[str]) -> list[ClassAd]:
     return [by_id[each] for each in dict.fromkeys(ids or by_id)]
 
 
+def _is_readable(job: ClassAd) -> bool:
+    try:
+        read_borrowing(job)
+    except UserError as error:
+        warn(Notice(f"job {job.integer('ClusterId')}: {printable(error.problem)}"))
+        return False
+    return True
+
+
 def _reason(job: ClassAd, recorded: str) -> str:
     if job.integer("JobStatus") == JobStatus.HELD:
         return f"it is held until `pyrelease {job.integer('ClusterId')}`: {job.string('HoldReason')}"
     return "its allocator is waiting to start" if job.integer("JobStatus") == JobStatus.IDLE else recorded
 
 
-def _as_data(job: ClassAd) -> dict[str, object]:
+def as_data(job: ClassAd) -> dict[str, object]:
     terms, state = read_borrowing(job)
     fields = ("name", "stage", "since", "slurm_id", "node", "detail")
     return {

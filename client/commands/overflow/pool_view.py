@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from pybatchd.commands.overflow.demand import Group, grouped
 from pybatchd.commands.overflow.records import Terms
 from pybatchd.common.classad import ClassAd, quote
 from pybatchd.common.errors import UserError
@@ -13,6 +14,7 @@ from pybatchd.common.home import Address, Home
 from pybatchd.common.job.codes import JobStatus, Universe
 from pybatchd.common.security.guests import user_clause
 from pybatchd.common.wire.client import Connection, Target, connect, list_schedds
+from pybatchd.common.wire.explaining import ask_why
 
 # Of each queue. Enough to fill any borrowing, without reading a million ads at each look.
 MAX_JOBS_READ = 10_000
@@ -34,13 +36,9 @@ def read_slots(collector: Connection, constraint: str, projection: Sequence[str]
     return list(_pages(collector, "QueryAds", "ads", request))
 
 
-def read_jobs(
-    schedd: Connection, selection: dict[str, object], projection: list[str], most: int = MAX_JOBS_READ
-) -> list[ClassAd]:
-    jobs = _pages(
-        schedd, "QueryJobs", "jobs", {"selection": selection, "projection": projection, "limit": most}
-    )
-    return list(islice(jobs, most))
+def read_jobs(schedd: Connection, selection: dict[str, object], projection: list[str]) -> list[ClassAd]:
+    jobs = _pages(schedd, "QueryJobs", "jobs", {"selection": selection, "projection": projection})
+    return list(islice(jobs, MAX_JOBS_READ))
 
 
 def workers_slots(home: Home, terms: Terms) -> list[ClassAd]:
@@ -48,22 +46,19 @@ def workers_slots(home: Home, terms: Terms) -> list[ClassAd]:
         return read_slots(collector, f"OverflowParty =?= {quote(terms.party)} && PartitionableSlot =?= true")
 
 
-def free_slots(home: Home) -> list[ClassAd]:
-    with connect(home, "collector") as collector:
-        return read_slots(collector, 'State == "Unclaimed" && Cpus >= 1')
-
-
-def idle_jobs(home: Home, terms: Terms, projection: list[str], most: int = MAX_JOBS_READ) -> list[ClassAd]:
-    """Those of the borrowing's users that wait for a slot, in all queues that answer."""
+def idle_groups(home: Home, terms: Terms, projection: list[str]) -> list[Group]:
+    """The jobs of the borrowing's users that wait for a slot, in all queues that answer."""
     constraint = (
         f"JobStatus == {JobStatus.IDLE.value} && JobUniverse == {Universe.VANILLA.value}"
-        f" && {user_clause(terms.users, 'MY')} && (DeferralTime > time()) =!= true"
+        f" && {user_clause(terms.users, 'MY')}"
     )
-    jobs: list[ClassAd] = []
+    found: list[Group] = []
     for name in list_schedds(home):
         with contextlib.suppress(UserError), connect(Target(home, name), "schedd", _TIMEOUT_S) as schedd:
-            jobs += read_jobs(schedd, {"constraint": constraint}, projection, most)
-    return jobs
+            groups = grouped(read_jobs(schedd, {"constraint": constraint}, projection))
+            whys = ask_why(schedd, [group.last_job for group in groups], in_full=False)
+            found += [group._replace(why=whys.get(group.last_job)) for group in groups]
+    return found
 
 
 def _pages(daemon: Connection, kind: str, field: str, request: Mapping[str, object]) -> Iterator[ClassAd]:

@@ -12,7 +12,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 
 from pybatchd.commands import joining, pool_control
@@ -21,6 +20,7 @@ from pybatchd.commands.overflow.pool_view import read_slots
 from pybatchd.commands.overflow.records import Orders, Terms, from_text
 from pybatchd.common.classad import ClassAd, Expr, holds, quote
 from pybatchd.common.control.orders import Stop
+from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, kill_and_wait
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import HOME_VARIABLE, Home
 from pybatchd.common.platform import host
@@ -123,25 +123,50 @@ class Watch:
         return True
 
 
-def _serve(home: Home, orders: Orders, retires_at: float, was_told_to_end: threading.Event) -> str:
+class Termination:
+    """Notes Slurm's SIGTERM."""
+
+    def __init__(self) -> None:
+        self.has_come = False
+        signal.signal(signal.SIGTERM, self._note)
+
+    def comes_within(self, seconds: float) -> bool:
+        time.sleep(0 if self.has_come else max(seconds, 0))
+        return self.has_come
+
+    def _note(self, *_: object) -> None:
+        self.has_come = True
+
+
+def _serve(home: Home, orders: Orders, retires_at: float, termination: Termination) -> str:
     """Returns why it is time to leave."""
     name = joining.join_pool(home, read_token(orders.token), None).name
     pool_control.start_pool(home)
     watch = Watch(home, name, orders.terms.idle_timeout_s)
     pause_s = min(_LOOK_INTERVAL_S, orders.terms.idle_timeout_s / 4)
-    while not was_told_to_end.wait(min(pause_s, retires_at - time.time())):
+    while not termination.comes_within(min(pause_s, retires_at - time.time())):
         if time.time() >= retires_at:
             return "its time is nearly up"
-        if not home.pid("master") and not was_told_to_end.wait(_TIMEOUT_S):
+        if home.pid(MASTER):
+            if watch.may_leave():
+                return "it is idle"
+        elif not termination.comes_within(_TIMEOUT_S):
             raise UserError("the worker's master has ended.")
-        if not was_told_to_end.is_set() and watch.may_leave():
-            return "it is idle"
     return "Slurm is ending its job"
 
 
+def _stop(home: Home, is_urgent: bool) -> None:
+    """A fast stop would still wait for a pool that may have cut us off, and Slurm's SIGKILL would not."""
+    if not is_urgent:
+        pool_control.stop_pool(home, Stop.GRACEFUL)
+        return
+    for daemon in (MASTER, *SUPERVISED):
+        kill_and_wait(home, daemon)
+    clear_leftovers(home)
+
+
 def _work(orders: Orders, elapsed_s: float) -> None:
-    terms, slurm_id, was_told_to_end = orders.terms, os.environ.get("SLURM_JOB_ID", ""), threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: was_told_to_end.set())
+    terms, slurm_id, termination = orders.terms, os.environ.get("SLURM_JOB_ID", ""), Termination()
     resources = offer.granted(os.environ, os.cpu_count() or 1, host.detected_memory_mb())
     retires_at = time.time() + _time_left_s(terms, slurm_id, elapsed_s) - offer.margin_s(terms.time_limit_s)
     if retires_at <= time.time():
@@ -157,11 +182,9 @@ def _work(orders: Orders, elapsed_s: float) -> None:
         ):
             (home.config_folder / f"{name}.conf").write_text(text, encoding="utf-8")
         try:
-            print(
-                f"The worker leaves, since {_serve(home, orders, retires_at, was_told_to_end)}.", flush=True
-            )
+            print(f"The worker leaves, since {_serve(home, orders, retires_at, termination)}.", flush=True)
         finally:
-            pool_control.stop_pool(home, Stop.FAST if was_told_to_end.is_set() else Stop.GRACEFUL)
+            _stop(home, is_urgent=termination.has_come)
 
 
 def main() -> int:

@@ -30,6 +30,31 @@ class Invited(Message):
 
 @_request
 @attrs.define
+class KeepGuests(Message):
+    """All the guests that one borrowing now has or expects. Its others are cut off, and later forgotten.
+
+    A guest's token works once, and lapses a few minutes after the last of these that gave its hash.
+    """
+
+    party: str
+    # The hash of each one's token by its name. Empty for one that is known to have joined.
+    guests: dict[str, str]
+    # Whose jobs they may run, as `name@domain`. Empty for everybody's.
+    users: list[str]
+    # The longest that one may stay after it has joined.
+    stay_s: float
+
+
+@_answer
+@attrs.define
+class GuestsKept(Message):
+    addresses: list[str]
+    # Those of the party that have used their tokens.
+    joined: list[str]
+
+
+@_request
+@attrs.define
 class ShowAuthority(Message):
     """A new host checks the answer against its token before it trusts the collector with the secret."""
 

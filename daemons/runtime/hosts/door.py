@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import structlog
 import trio
 
+from pybatchd.common.control.firewall import FREE_PORTS
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import LOOPBACK, Address
 from pybatchd.common.platform.daemon_process import allow_quick_rebind
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
 
 EVERYWHERE = "0.0.0.0"
 _REVIEW_INTERVAL_S = 3.0
-# Below the ports that systems lend to outgoing connections, one of which might hold ours after a restart.
-_FREE_PORTS = range(20000, 32000)
 _MOST_HOSTS = 4
 _INNER_INTERFACES = ("docker", "virbr", "br-", "cni", "podman", "lxc")
 log = structlog.get_logger()
@@ -134,7 +133,7 @@ class Door:
             return int(self._port_file.read_bytes())
         except (FileNotFoundError, ValueError):
             pass
-        *first_tries, port = random.sample(_FREE_PORTS, 20)
+        *first_tries, port = random.sample(FREE_PORTS, 20)
         for candidate in first_tries:
             try:
                 _listen(Address(host, candidate)).close()

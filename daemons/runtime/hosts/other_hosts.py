@@ -87,7 +87,7 @@ class OtherHosts:
                 log.warning("handshake_failed", source=link.source, reason=reason)
             raise LinkClosedError(reason) from None
         self.holders[link] = holder = holder_of(cipher.session)
-        return Caller(holder.standing, holder.name, holder.domain, holder.account)
+        return Caller(holder.standing, holder.name, holder.domain, holder.account, holder.users)
 
     async def call(self, target: str | Address, hello: Hello) -> Link:
         try:

@@ -1,0 +1,125 @@
+"""The pool's side: borrowed hosts come on short terms, get only some users' jobs, and are forgotten."""
+
+import os
+
+import pytest
+
+from pybatchd.commands.joining import join_pool
+from pybatchd.common.classad import ClassAd, Expr, holds
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Address
+from pybatchd.common.platform.account import account_name
+from pybatchd.common.security import tokens
+from pybatchd.common.security.guests import confine
+from pybatchd.common.security.membership import Standing, read_membership
+from pybatchd.common.wire.client import connect
+from pybatchd.common.wire.explaining import explain
+from pybatchd.common.wire.messages.claims import ClaimGranted, ReleaseClaim
+from pybatchd.common.wire.messages.members import KeepGuests
+from pybatchd.common.wire.messages.runs import RunsHere, StartRun
+from pybatchd.common.wire.schema import Message, Role
+from pybatchd.daemons.collector.roster import (
+    GUEST_CERTIFICATE_S,
+    GUEST_REMEMBERED_S,
+    GUEST_TOKEN_S,
+    Member,
+    Roster,
+)
+from support.hosts import WITHOUT_STARTD, Lab, call_door, lines
+from support.waiting import wait_until
+
+
+def keep(roster, now, party="ann/p", **guests):
+    roster.keep_guests(KeepGuests("p", guests, ["ann@lab"], 7200.0), party, now)
+
+
+def admit(roster, secret_hash, now):
+    roster.check_token(secret_hash, now)
+    visit = roster.redeem(secret_hash).visit
+    member = Member(visit.name, Standing.EXECUTE, "", "", "", secret_hash, visit=visit, joined_at=now)
+    member.expires_at = now + member.next_term_s(90 * 86400, now)
+    roster.admit(f"key of {visit.name}", member, "", ())
+    return member
+
+
+def test_a_token_lasts_only_while_its_worker_is_awaited_and_works_once():
+    roster = Roster()
+    keep(roster, 0, a="x", b="y")
+    with pytest.raises(UserError, match="expired"):
+        roster.check_token("x", GUEST_TOKEN_S)
+    keep(roster, 86400, a="x")
+    with pytest.raises(UserError, match="withdrawn"):
+        roster.check_token("y", 86400)
+    admit(roster, "x", 86401)
+    keep(roster, 86402, a="x")
+    with pytest.raises(UserError):
+        roster.check_token("x", 86402)
+
+
+def test_a_guest_that_left_is_revoked_until_its_certificate_ends_and_then_forgotten():
+    roster = Roster()
+    keep(roster, 0, a="x")
+    admit(roster, "x", 0)
+    keep(roster, 1, party="bob/p")
+    assert roster.revoked_hosts() == []
+    keep(roster, 1)
+    roster.see_guests_out(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S - 1)
+    assert roster.revoked_hosts() == ["a"]
+    roster.see_guests_out(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S)
+    assert roster == Roster()
+
+
+def test_a_guest_whose_allocator_has_gone_cannot_stay_past_its_term():
+    roster = Roster()
+    keep(roster, 0, a="x")
+    member = admit(roster, "x", 0)
+    assert member.is_renewable
+    member.expires_at = 5000 + member.next_term_s(90 * 86400, 5000)
+    assert member.expires_at == 7200 and not member.is_renewable
+    roster.see_guests_out(7200)
+    assert roster.revoked_hosts() == ["a"]
+
+
+@pytest.mark.parametrize("own", [True, Expr("START"), Expr("true) || (true")])
+def test_nothing_in_a_guests_slot_opens_it_to_other_users(own):
+    slot = ClassAd({"Requirements": own, "Start": True, "User": "ann@lab"})
+    confine(slot, ["ann@lab"])
+    assert not holds(slot["Requirements"], slot, ClassAd({"User": "bob@lab"}))
+
+
+def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
+    def guest(name, user):
+        secret, host = os.urandom(tokens.SECRET_BYTES), lab.host(name)
+        with connect(lab.central.home, "registrar") as registrar:
+            guests = {name: tokens.hash_of(secret)}
+            kept = registrar.ask("KeepGuests", party=name, guests=guests, users=[user], stay_s=600)
+        pin, addresses = tokens.pin_of(read_membership(lab.central.home).authority), kept["addresses"]
+        token = tokens.Token("execute", pin, secret, list(map(Address.parse, addresses)))
+        assert join_pool(host.home, token, "a-name-of-its-choice").name == name
+        return host
+
+    def answer_to_a_claim(host):
+        name = read_membership(host.home).name
+        slot = ClassAd(
+            {"Name": f"slot1@{name}", "Requirements": True, "Cpus": 1, "Memory": 9999, "Disk": 10**9}
+        )
+        schedd, _ = call_door(lab.door("schedd"), host.home, Role.STARTD, Role.SCHEDD, name=name)
+        with schedd:
+            schedd.send(RunsHere([]), ClaimGranted("claim", "match", own, "1", slot))
+            return type(schedd.expect(Message, lambda message: isinstance(message, StartRun | ReleaseClaim)))
+
+    with Lab(tmp_path) as lab:
+        lab.start(f"{WITHOUT_STARTD}\nUID_DOMAIN = lab").invite()
+        own = f"{account_name()}@lab"
+        cluster = lab.central.submit("executable = /bin/true\n+Requirements = true\nqueue")
+        others = guest("others", "somebody.else@lab")
+        assert answer_to_a_claim(others) is ReleaseClaim
+        others.run("pymaster", "start")
+        wait_until(lambda: lines(lab.central, "pystatus", "-af", "Start") == ["true"], "the guest's slot")
+        wait_until(
+            lambda: explain(lab.central.home, [f"{cluster}.0"])[f"{cluster}.0"].cause == "refused",
+            "a verdict",
+        )
+        assert answer_to_a_claim(guest("ours", own)) is StartRun
+        lab.central.run("pyrm", cluster)
+        lab.central.run("pymaster", "revoke", "ours")
