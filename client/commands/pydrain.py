@@ -17,7 +17,7 @@ COMMAND = Command(
     "Evicted jobs return to the queue. A drain outlives a restart.",
     'pydrain -reason "new disk"\npydrain -cancel',
     [
-        Flag("cancel", "stop draining"),
+        Flag("cancel", "stop draining, and end a rest"),
         Flag("graceful", "give jobs their retirement and vacate times (the default)"),
         Flag("quick", "give jobs their vacate time only"),
         Flag("fast", "kill jobs at once"),

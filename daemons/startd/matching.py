@@ -14,6 +14,7 @@ from pybatchd.daemons.startd.machine import Machine
 from pybatchd.daemons.startd.policy import Policy
 from pybatchd.daemons.startd.records import Claim, Preemption, Slot, SlotKind
 from pybatchd.daemons.startd.referee import Referee
+from pybatchd.daemons.startd.rests import Rests
 from pybatchd.daemons.startd.states import Phase
 
 # A match can outrun our connection to a schedd that has just started.
@@ -31,6 +32,7 @@ class Matcher:
         machine: Machine,
         claims: Claims,
         referee: Referee,
+        rests: Rests,
         policy: Policy,
         ads: Advertiser,
         out: Outbox,
@@ -39,6 +41,7 @@ class Matcher:
         self._machine = machine
         self._claims = claims
         self._referee = referee
+        self._rests = rests
         self._policy = policy
         self._ads = ads
         self._out = out
@@ -73,11 +76,12 @@ class Matcher:
 
     def _consider(self, match: Match, preempts: list[str]) -> None:
         try:
-            slot, request = self._check(match)
-            if victims := self._victims(match, slot, preempts):
-                self._preempt(Preemption(match, request, victims), slot)
-            else:
-                self._grant(match, slot, request)
+            with self._policy.allowance_for(match.schedd, match.job):
+                slot, request = self._check(match)
+                if victims := self._victims(match, slot, preempts):
+                    self._preempt(Preemption(match, request, victims), slot)
+                else:
+                    self._grant(match, slot, request)
         except _RefusedError as refusal:
             self._refuse(match, str(refusal))
         except Exception:
@@ -93,7 +97,8 @@ class Matcher:
 
     def _obstacle(self, match: Match) -> str:
         is_connected = match.schedd in self._out.schedds
-        return self._machine.closed_because() or ("" if is_connected else "its schedd cannot be reached")
+        reason = self._machine.closed_because() or self._rests.reason_for(match.schedd, match.job)
+        return reason or ("" if is_connected else "its schedd cannot be reached")
 
     def _check(self, match: Match) -> tuple[Slot, dict[str, int]]:
         slot, job, now = self._machine.slots.get(match.slot), match.job, self._out.now.wall
