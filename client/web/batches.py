@@ -13,6 +13,7 @@ from pybatchd.web.jobs import batch_name, job_rows
 from pybatchd.web.pool import Json, Pool, Shared
 from pybatchd.web.timeline import state_of
 
+_NAMES = (*BATCH_NAMES, "DAG_NodesFutile")
 _MOST_SUMMARY_ADS = 20_000
 _MOST_BATCHES = 200
 _STATUSES = {"idle": JobStatus.IDLE, "running": JobStatus.RUNNING, "held": JobStatus.HELD}
@@ -55,7 +56,7 @@ class Batches:
         self._shared_summary.forget()
 
     def _summary(self, *ids: str) -> tuple[list[ClassAd], bool]:
-        ads, more = self._pool.jobs(JobSelection(ids), BATCH_NAMES, _MOST_SUMMARY_ADS, summary=True)
+        ads, more = self._pool.jobs(JobSelection(ids), _NAMES, _MOST_SUMMARY_ADS, summary=True)
         return ads, more is None
 
     def _members(self, first: ClassAd, ads: Sequence[ClassAd]) -> list[ClassAd]:
@@ -106,8 +107,9 @@ def _counts(batch: Sequence[ClassAd]) -> Counter[str]:
     if is_dag_manager(first):
         counts["done"], counts["failed"] = first.integer("DAG_NodesDone"), first.integer("DAG_NodesFailed")
         counts["futile"] = first.integer("DAG_NodesFutile")
-        started = sum(first.integer(f"DAG_Nodes{name}") for name in ("Done", "Failed", "Futile", "Queued"))
-        counts["waiting"] = first.integer("DAG_NodesTotal") - started
+        ended = counts["done"] + counts["failed"] + counts["futile"]
+        queued = _clusters(ad for ad in batch if ad.integer("DAGManJobId") == first.integer("ClusterId"))
+        counts["waiting"] = first.integer("DAG_NodesTotal") - ended - len(queued)
     else:
         sizes = {ad.integer("ClusterId"): ad.integer("TotalSubmitProcs") for ad in batch}
         counts["finished"] = sum(sizes.values()) - counts.total()
@@ -115,7 +117,7 @@ def _counts(batch: Sequence[ClassAd]) -> Counter[str]:
 
 
 def _describe(batch: Sequence[ClassAd]) -> Json:
-    first = batch[0]
+    first, counts = batch[0], _counts(batch)
     return {
         "id": first.integer("ClusterId"),
         "name": batch_name(first),
@@ -123,5 +125,7 @@ def _describe(batch: Sequence[ClassAd]) -> Json:
         "submitted": first.integer("QDate"),
         "is_dag": is_dag_manager(first),
         "is_paused": is_dag_manager(first) and first.integer("JobStatus") == JobStatus.HELD,
-        "counts": _counts(batch),
+        "counts": counts,
+        # A DAG's is in nodes, each of which may have many jobs.
+        "size": first.integer("DAG_NodesTotal", counts.total()),
     }

@@ -79,10 +79,6 @@ class _Run:
         # The states of each cluster's jobs that have not ended.
         self._live: dict[int, dict[int, str]] = {}
 
-    def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):
-            self._log.close()
-
     def read_log(self, until: float) -> None:
         """Other runs of the DAG write to the same log."""
         with contextlib.suppress(UserError, OSError):

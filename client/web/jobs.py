@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_selection import JobSelection
+from pybatchd.commands.job_tables import id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.paths import base_name
@@ -25,11 +26,11 @@ _ROW_NAMES = """ClusterId ProcId JobStatus Cmd Args Arguments EnteredCurrentStat
 
 def job_rows(pool: Pool, selection: JobSelection, is_history: bool, cursor: str = "") -> Json:
     jobs, more = pool.jobs(selection, _ROW_NAMES, _PAGE_ROWS, history=is_history, cursor=cursor)
-    idle = [_id_of(job) for job in jobs if job.integer("JobStatus") == JobStatus.IDLE]
+    idle = [id_of(job) for job in jobs if job.integer("JobStatus") == JobStatus.IDLE]
     reasons = explain(pool.target, idle, in_full=False) if idle else {}
     rows = []
     for job in jobs:
-        remark = reason.brief if (reason := reasons.get(_id_of(job))) else _remark(job)
+        remark = reason.brief if (reason := reasons.get(id_of(job))) else _remark(job)
         rows.append({**_outline(job, _LONGEST_IN_ROW), "remark": _cut(remark, _LONGEST_IN_ROW)})
     return {"jobs": rows, "next": more}
 
@@ -75,10 +76,6 @@ def batch_name(job: ClassAd) -> str:
     return job.string("JobBatchName") or f"Cluster {job.integer('ClusterId')}"
 
 
-def _id_of(job: ClassAd) -> str:
-    return f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
-
-
 def _remark(job: ClassAd) -> str:
     return outcome_of(job) or job.string("RemoteHost")
 
@@ -87,7 +84,7 @@ def _outline(job: ClassAd, longest: int) -> Json:
     is_dag = "DAG_NodesTotal" in job
     command = f"{base_name(job.string('Cmd'))} {job.string('Arguments') or job.string('Args')}".strip()
     return {
-        "id": _id_of(job),
+        "id": id_of(job),
         "state": state_of(job),
         "since": job.integer("EnteredCurrentStatus"),
         "is_dag": is_dag,

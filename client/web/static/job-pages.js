@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { ago, counted, duration, memory, moment, number, sentence } from "./format.js";
 import {
   actionButtons, badge, card, choices, empty, facts, failure, heading, legend, link, muted, note, preformatted,
-  progress, table, total, unlessFailed, withCode, withOptions,
+  progress, table, unlessFailed, withCode, withOptions,
 } from "./parts.js";
 
 const JOB_FILTERS = { "": "All", running: "Running", idle: "Idle", held: "Held", finished: "Finished" };
@@ -18,8 +18,8 @@ export function batchTable(batches) {
     batch.is_dag && h("span.tag", batch.is_paused ? "DAG, held" : "DAG"),
     h("small", `${batch.owner} · ${ago(batch.submitted)}`),
   ];
-  const done = ({ counts }) =>
-    h("div.gauge", h("span", number(counts.done ?? counts.finished ?? 0), muted(` / ${number(total(counts))}`)), progress(counts));
+  const done = ({ counts, size }) =>
+    h("div.gauge", h("span", number(counts.done ?? counts.finished ?? 0), muted(` / ${number(size)}`)), progress(counts));
   return table([
     ["Batch", name, "name"],
     ["Finished", done, "progress"],
