@@ -24,7 +24,9 @@ class Census:
 
     def note(self, job: Job, is_queued: bool) -> None:
         before = job.tally
-        job.tally = _shared_tally(job.status, job.ad.string("JobBatchName"), job.size) if is_queued else None
+        owner = before.owner if before else _counted_owner(job.cluster)
+        batch = job.ad.string("JobBatchName")
+        job.tally = _shared_tally(owner, int(job.status), batch, job.size) if is_queued else None
         if job.tally == before:
             return
         if before:
@@ -57,13 +59,17 @@ class Census:
         ]
 
     def _count(self, cluster: Cluster, tally: Tally, change: int) -> None:
-        if not any(name in cluster.ad.stored for name in _DAG_MACHINERY):
-            _add(self._by_owner, (cluster.ad.string("Owner"), tally.status.value), change)
+        if tally.owner is not None:
+            _add(self._by_owner, (tally.owner, tally.status), change)
         if cluster.ad.get("TotalSubmitProcs") != 1:
             counts = self._by_cluster.get(cluster) or self._by_cluster.setdefault(cluster, Counter())
-            _add(counts, (tally.status.value, tally.batch), change)
+            _add(counts, (tally.status, tally.batch), change)
             if not counts:
                 del self._by_cluster[cluster]
+
+
+def _counted_owner(cluster: Cluster) -> str | None:
+    return None if any(name in cluster.ad for name in _DAG_MACHINERY) else cluster.ad.string("Owner")
 
 
 def _first_of_each_status(cluster: Cluster, statuses: int) -> dict[int, int]:

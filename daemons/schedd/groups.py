@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import count, islice
 
 import attrs
@@ -61,7 +62,7 @@ class Groups:
     def add(self, job: Job, submitter: str, size: int = 1) -> None:
         names, signature = self._signature(job)
         priority = job.ad.integer("JobPrio")
-        key = (submitter, priority, signature)
+        key = (submitter, priority, *signature)
         group = self._by_key.get(key)
         if group is None:
             ad = ClassAd({name: value for name, value in job.ad.items() if name.lower() in names})
@@ -141,6 +142,12 @@ class Groups:
 
     def _signature_of(self, ad: ClassAd) -> tuple[set[str], _Key]:
         names = self.names_read(ad)
+        present = {name: value for name in sorted(names) if (value := ad.find(name)) is not None}
         # To Python 1, 1.0 and True are equal, but not to `=?=`.
-        values = ((name, value) for name in sorted(names) if (value := ad.find(name)) is not None)
-        return names, tuple((name, type(value), value) for name, value in values)
+        return names, (_shared_shape(*present, *map(type, present.values())), *present.values())
+
+
+@lru_cache(maxsize=256)
+def _shared_shape(*names_and_types: object) -> _Key:
+    """One tuple for the many groups that differ only in values."""
+    return names_and_types

@@ -73,12 +73,16 @@ class Run:
     is_frozen_by_user: bool | None = None
     stop: Stop | None = None
     later_events: list[LaterEvent] = attrs.Factory(list)
+    # The slot where it waits behind another run. Empty once it is known to have begun.
+    waits_on: str = ""
 
 
 class Tally(NamedTuple):
     """What the census has counted a job as."""
 
-    status: JobStatus
+    # None for the machinery of a DAG.
+    owner: str | None
+    status: int
     batch: str
     size: int
 

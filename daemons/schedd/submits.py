@@ -25,11 +25,13 @@ from pybatchd.daemons.schedd.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Jo
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import Archive, Submission
 from pybatchd.daemons.schedd.rights import PROTECTED, Caller, check_site_rules
+from pybatchd.daemons.schedd.sharing import Sharing
 from pybatchd.daemons.schedd.spans import Factory, Span, ids_of
 from pybatchd.daemons.schedd.user_logs import UserLog, UserLogs
 
 MAX_AD_BYTES = 4 * 2**20
 _MOST_RESERVED = 100_000
+_MOST_RESERVATIONS = 100_000
 _LONGEST_KEY = 4096
 # What a job can lose again must be its own.
 _LOSABLE = (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal")
@@ -74,6 +76,7 @@ class Submits:
         self._logs = logs
         self._archive = archive
         self._reservations = reservations
+        self._sharing = Sharing()
 
     def reserve(self, peer: Peer, count: int) -> None:
         """Nothing is stored: an id that no job ever had may be handed out again after a restart."""
@@ -82,9 +85,10 @@ class Submits:
         first = self._reservations.next_cluster
         self._reservations.next_cluster += count
         reserved = self._reservations.by_peer.setdefault(peer, [])
-        reserved.append(range(first, first + count))
+        is_next = bool(reserved) and reserved[-1].stop == first
+        reserved.append(range(reserved.pop().start if is_next else first, first + count))
         # A connection may submit for days. It loses only ids that it reserved long ago.
-        del reserved[:-_MOST_RESERVED]
+        del reserved[:-_MOST_RESERVATIONS]
         self._queue.send(peer, ClustersReserved(first, count))
 
     def disconnected(self, peer: Peer) -> None:
@@ -227,6 +231,7 @@ class Submits:
             shared["IsCleanup"] = True
         for name in _LOSABLE:
             shared.pop(name)
+        shared = self._sharing.compact(shared)
         cluster = Cluster(new.id, shared, request.key, request.parent)
         for proc, given in zip(_free_procs(new.templates), new.procs, strict=False):
             job_id = JobId(new.id, proc)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import lru_cache
 from typing import NamedTuple
 
 import attrs
@@ -125,7 +126,7 @@ class UserLogs:
                 texts = _copies(
                     Event(event.number, span.id.cluster, 0, event.when, event.details.flat()), procs
                 )
-                for log in sorted(self.logs_of(span)):
+                for log in self.logs_of(span):
                     self._fresh.setdefault(log, []).extend(texts)
         span.owed = [event for event in span.owed if event.next_proc < span.stop]
 
@@ -137,19 +138,19 @@ class UserLogs:
         if names := job.ad.string("JobAdInformationAttrs"):
             extra = _information(job, names, number)
             text += format_event(Event(EventType.JOB_AD_INFORMATION, *job.id, when, extra))
-        for log in sorted(logs):
+        for log in logs:
             self._fresh.setdefault(log, []).append(text)
 
-    def logs_of(self, job: Job) -> set[UserLog]:
+    def logs_of(self, job: Job) -> tuple[UserLog, ...]:
+        ad = job.ad
+        own, nodes = ad.string("UserLog"), ad.string("DAGManNodesLog")
+        if not (own or nodes):
+            return ()
         shadow = self._queue.worker_of("shadow", job)
-        paths = {
-            resolve(job.ad.string("Iwd"), path)
-            for name in ("UserLog", "DAGManNodesLog")
-            if (path := job.ad.string(name)) and not is_null_file(path)
-        }
-        if paths and job.is_spooled:
-            paths = {resolve(str(self._queue.identity.spool_of(job.user, str(job.id))), "job.log")}
-        return {UserLog(shadow, path) for path in paths}
+        logs = _logs_at(shadow, ad.string("Iwd"), own, nodes)
+        if logs and job.is_spooled:
+            return _logs_at(shadow, str(self._queue.identity.spool_of(job.user, str(job.id))), "job.log")
+        return logs
 
     def shadows_with_work(self) -> set[str]:
         return {log.shadow for log in self._backlogs}
@@ -277,6 +278,12 @@ class UserLogs:
         if log not in self._dropped:
             self._queue.warn("events_dropped", log=log.path)
             self._dropped = dict.fromkeys([*self._dropped, log][-_MOST_WARNINGS:])
+
+
+@lru_cache(maxsize=256)
+def _logs_at(shadow: str, folder: str, *names: str) -> tuple[UserLog, ...]:
+    paths = {resolve(folder, name) for name in names if name and not is_null_file(name)}
+    return tuple(UserLog(shadow, path) for path in sorted(paths))
 
 
 def _notes(job: Job) -> dict[str, Attribute]:
