@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import pkgutil
+import re
 from importlib import import_module
+from pathlib import Path
 
-import pybatchd.commands
 from pybatchd.commands.cli import Command
 from pybatchd.common.platform import host
 
+_FOLDER = Path(__file__).parent
+_DEFINITION = re.compile(r"^\w+ = Command\(", re.MULTILINE)
+
 
 def program_names() -> list[str]:
-    modules = pkgutil.iter_modules(pybatchd.commands.__path__)
-    return sorted(module.name for module in modules if module.name.startswith("py"))
+    return sorted(path.stem for path in _FOLDER.glob("py*.py"))
 
 
 def all_commands() -> list[Command]:
     """In order of name. An action with its own flags is a command too, such as "pymaster pause"."""
     foreign = "pool_service" if host.opsys() == "WINDOWS" else "windows_service"
     found: dict[str, Command] = {}
-    for module in pkgutil.walk_packages(pybatchd.commands.__path__, "pybatchd.commands."):
-        if not module.name.endswith(foreign):
-            members = vars(import_module(module.name)).values()
+    for path in _FOLDER.rglob("*.py"):
+        # Other modules may need what is not installed, such as the web extra.
+        if path.stem != foreign and _DEFINITION.search(path.read_text(encoding="utf-8")):
+            name = ".".join(path.relative_to(_FOLDER).with_suffix("").parts)
+            members = vars(import_module(f"{__package__}.{name}")).values()
             found.update((each.name, each) for each in members if isinstance(each, Command))
     return [found[name] for name in sorted(found)]

@@ -10,8 +10,10 @@ from pybatchd.commands.cli import Arguments, Command
 from pybatchd.commands.display import printable
 from pybatchd.commands.job_query import JobReader
 from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.commands.progress import Bars
 from pybatchd.commands.spool.fetching import Fetcher
 from pybatchd.commands.spool.line import SpoolLine
+from pybatchd.commands.spool.meter import Meter
 from pybatchd.commands.spool.seals import SEAL, SEALED_ATTRIBUTES, Seals
 from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import ClassAd
@@ -48,10 +50,14 @@ def _transfer(arguments: Arguments) -> int:
     if not ready:
         raise UserError("none of these jobs has finished.", "`pyq` shows how they are doing.")
     print("Fetching data files...")
-    with SpoolLine(target) as line:
-        fetcher = Fetcher(line, Seals(target.home))
+    with SpoolLine(target) as line, Bars(sys.stderr) as bars:
+        meter = Meter(bars, "Fetching outputs", len(ready))
+        fetcher = Fetcher(line, Seals(target.home), meter)
         is_named = bool(selection.ids or selection.owners)
-        outcomes = [_fetch(line, fetcher, job, is_named) for job in ready]
+        outcomes = []
+        for job in ready:
+            outcomes.append(_fetch(line, fetcher, job, is_named))
+            meter.end_job()
     waiting = f"; {len(jobs) - len(ready)} more have not finished" if len(ready) < len(jobs) else ""
     print(f"Fetched the files of {outcomes.count(True)} job(s){waiting}.")
     return 0 if True in outcomes and False not in outcomes else 1

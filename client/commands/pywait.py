@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.progress import Bar, Bars
 from pybatchd.common.errors import UserError
 from pybatchd.common.userlog.events import EventType
 from pybatchd.common.userlog.outcomes import Outcomes
@@ -74,6 +75,14 @@ class Watch:
             return f"Specifed number of jobs ({self._count}) done." if done else None
         done = bool(self.outcomes.ended) and not self.outcomes.unfinished and not self._to_the_end
         return "All jobs done." if done else None
+
+    @property
+    def prints(self) -> bool:
+        return self._formats is not None or self._status_stream is not None
+
+    def bar(self, title: str) -> Bar:
+        ended = len(self.outcomes.ended)
+        return Bar(title, ended, self._count or ended + len(self.outcomes.unfinished))
 
     def saw_a_job(self) -> bool:
         return bool(self.outcomes.ended or self.outcomes.unfinished)
@@ -146,7 +155,7 @@ def wait(arguments: Arguments) -> int:
     # With these flags a log may stay empty for as long as the user cares to wait.
     expects_jobs = not (arguments.has("num") or arguments.has("allevents"))
     started = time.monotonic()
-    with LogReader(log) as reader:
+    with LogReader(log) as reader, Bars(None if watch.prints else sys.stderr) as bars:
         while (closing_line := watch.catch_up(reader)) is None:
             sys.stdout.flush()
             waited_s = time.monotonic() - started
@@ -157,11 +166,11 @@ def wait(arguments: Arguments) -> int:
             if reads_once:
                 return 0
             if expired:
-                print("Time expired.")
-                return 1
+                break
+            bars.draw({log: watch.bar(os.path.basename(log))})
             time.sleep(LOOK_INTERVAL_S)
-    print(closing_line)
-    return 0
+    print(closing_line or "Time expired.")
+    return 0 if closing_line else 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:

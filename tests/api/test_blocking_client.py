@@ -9,6 +9,7 @@ import pytest
 
 import pybatchd
 from pybatchd import Raw
+from pybatchd.common.job.arguments import split_arguments
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -55,6 +56,14 @@ def test_each_item_arrives_as_written(client):
     jobs = client.wait(client.submit(executable="/bin/sh", output=Raw("$(Process).out"), items=items))
     assert [job.succeeded for job in jobs] == [True] * len(AWKWARD)
     assert [os.fsdecode(Path(f"{n}.out").read_bytes()) for n in range(len(jobs))] == [2 * t for t in AWKWARD]
+
+
+def test_items_of_a_large_submit_arrive_as_written_too(client):
+    texts = AWKWARD * 120
+    jobs = client.submit(executable="/bin/true", hold=True, items=[{"arguments": [text]} for text in texts])
+    ended = client.wait(jobs, attributes=["Arguments"])
+    assert [job.id for job in ended] == jobs.ids
+    assert [split_arguments(job.attributes["Arguments"]) for job in ended] == [[text] for text in texts]
 
 
 def test_a_file_takes_keywords_and_items(client, running):

@@ -5,12 +5,16 @@ from hashlib import sha256
 
 import pytest
 
+from pybatchd.commands.progress import Bars
 from pybatchd.commands.spool.fetching import Fetcher
+from pybatchd.commands.spool.meter import Meter
 from pybatchd.commands.spool.seals import SEAL, Seals, output_places
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.transfer.checking import DamagedError
 from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
+
+UNSEEN = Meter(Bars(None), "", 1)
 
 
 class PlayedServer:
@@ -45,10 +49,10 @@ def test_only_the_jobs_own_whole_outputs_are_written(pool, job):
     seals = Seals(pool.home)
     for name in ("unlisted", "../outside/x", f"{outside}/x", "results/../x", "results/away/x"):
         with pytest.raises(HoldError):
-            Fetcher(PlayedServer(name), seals).fetch("1.0", job)
+            Fetcher(PlayedServer(name), seals, UNSEEN).fetch("1.0", job)
     with pytest.raises(DamagedError):
-        Fetcher(PlayedServer("results/damaged", b"wrong"), seals).fetch("1.0", job)
-    Fetcher(PlayedServer("results/fine"), seals).fetch("1.0", job)
+        Fetcher(PlayedServer("results/damaged", b"wrong"), seals, UNSEEN).fetch("1.0", job)
+    Fetcher(PlayedServer("results/fine"), seals, UNSEEN).fetch("1.0", job)
 
     assert (os.listdir(pool.work), os.listdir(outside)) == (["results"], [])
     assert sorted(os.listdir(pool.work / "results")) == ["away", "fine"]
@@ -56,5 +60,5 @@ def test_only_the_jobs_own_whole_outputs_are_written(pool, job):
 
 def test_a_seal_copied_to_another_job_does_not_open_the_first_ones_outputs(pool, job):
     job["ClusterId"] = 2
-    Fetcher(PlayedServer("results"), Seals(pool.home)).fetch("2.0", job)
+    Fetcher(PlayedServer("results"), Seals(pool.home), UNSEEN).fetch("2.0", job)
     assert (os.listdir(pool.work), pool.read("2.0/results")) == (["2.0"], "sent")

@@ -12,6 +12,7 @@ from hashlib import sha256
 
 from pybatchd.commands.cli import warn
 from pybatchd.commands.spool.line import Shadow, SpoolLine
+from pybatchd.commands.spool.meter import Meter
 from pybatchd.commands.spool.seals import SEAL, Seals, output_places
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
@@ -28,7 +29,8 @@ _MOST_LOG_BYTES = 256 * MB
 
 
 class Fetcher:
-    def __init__(self, line: SpoolLine, seals: Seals) -> None:
+    def __init__(self, line: SpoolLine, seals: Seals, meter: Meter) -> None:
+        self._meter = meter
         self._line = line
         self._seals = seals
         # The events of the log last added to, which the jobs of a cluster often share.
@@ -48,7 +50,7 @@ class Fetcher:
         if not is_sealed:
             os.makedirs(job_id, exist_ok=True)
             places = _confined(places, os.path.abspath(job_id))
-        _fetch_outputs(shadow, Delivery(job_id, OutputRoutes(places), tempfile.gettempdir()))
+        _fetch_outputs(shadow, Delivery(job_id, OutputRoutes(places), tempfile.gettempdir()), self._meter)
         if (log := places.string("UserLog")) and not paths.is_null_file(log):
             shadow.request("FetchSpool", wants_log=True)
             batches = _batches(shadow, Checker(OUTPUT, _MOST_LOG_BYTES))
@@ -80,11 +82,13 @@ def _confined(places: ClassAd, folder: str) -> ClassAd:
     return confined
 
 
-def _fetch_outputs(shadow: Shadow, delivery: Delivery) -> None:
+def _fetch_outputs(shadow: Shadow, delivery: Delivery, meter: Meter) -> None:
     shadow.request("FetchSpool")
     try:
         for batch in _batches(shadow, Checker(OUTPUT)):
             delivery.write(batch)
+            for piece in batch.pieces:
+                meter.count(piece)
             if delivery.problem and delivery.is_hopeless:
                 raise delivery.problem
         delivery.commit()

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from pybatchd.commands.cli import warn
 from pybatchd.commands.display import printable
+from pybatchd.commands.progress import Bars
 from pybatchd.commands.spool.line import Shadow, SpoolLine
+from pybatchd.commands.spool.meter import Meter
 from pybatchd.commands.spool.seals import SEAL, Seals, output_places
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice, UserError
@@ -38,9 +41,9 @@ def add_seals(clusters: Sequence[Cluster], seals: Seals) -> None:
 def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
     """No job runs until all have their inputs, and a failure removes all. False if some left meanwhile."""
     selection = {"ids": [str(cluster.id) for cluster in clusters]}
-    with SpoolLine(target) as line:
+    with SpoolLine(target) as line, Bars(sys.stderr) as bars:
         try:
-            sender = _Sender(line)
+            sender = _Sender(line, Meter(bars, "Sending inputs", sum(each.size for each in clusters)))
             sent = [
                 sender.send(f"{cluster.id}.{proc}", job)
                 for cluster in clusters
@@ -60,8 +63,9 @@ def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
 
 
 class _Sender:
-    def __init__(self, line: SpoolLine) -> None:
+    def __init__(self, line: SpoolLine, meter: Meter) -> None:
         self._line = line
+        self._meter = meter
         self._shadow: Shadow | None = None
         # The latest job that was given each file, over that connection.
         self._holders: dict[_Version, str] = {}
@@ -77,13 +81,15 @@ class _Sender:
             problem = hold.reason
         else:
             return True
+        finally:
+            self._meter.end_job()
         warn(Notice(f"the inputs of job {job_id} were not sent: {printable(problem)}", "See `pyhistory`."))
         return False
 
     def _fill(self, job_id: str, job: ClassAd, shadow: Shadow) -> None:
         if shadow is not self._shadow:
             self._shadow, self._holders = shadow, {}
-        packer = _SharingPacker(input_sources(job), self._holders)
+        packer = _SharingPacker(input_sources(job), self._holders, self._meter)
         shadow.request("FillSpool")
         is_first = True
         while True:
@@ -107,10 +113,11 @@ class _Sender:
 class _SharingPacker(Packer):
     """In place of a file that an earlier job has, it names that job."""
 
-    def __init__(self, sources: list[Source], holders: dict[_Version, str]) -> None:
+    def __init__(self, sources: list[Source], holders: dict[_Version, str], meter: Meter) -> None:
         super().__init__(sources, _DIRECTION, None)
         self.versions: dict[str, _Version] = {}
         self._holders = holders
+        self._meter = meter
 
     def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
         version = (source, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns)
@@ -119,4 +126,7 @@ class _SharingPacker(Packer):
         if holder := self._holders.get(version):
             yield Piece(source.name, 0, same_as=holder)
         else:
-            yield from super()._read(source, status)
+            self._meter.begin_file(source.name, status.st_size)
+            for piece in super()._read(source, status):
+                self._meter.count(piece)
+                yield piece

@@ -1,0 +1,162 @@
+"""Follows batches and DAGs until they end."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import takewhile
+
+from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.display import printable
+from pybatchd.commands.durations import seconds_in
+from pybatchd.commands.job_selection import JobSelection, read_selection
+from pybatchd.commands.progress import Bar, Bars, is_terminal
+from pybatchd.commands.schedd_line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
+from pybatchd.commands.target import TARGET_FLAGS, target_from
+from pybatchd.commands.watched_batches import ATTRIBUTES, Watched, WatchedBatch
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.platform.account import account_name
+from pybatchd.common.wire.explaining import explain
+
+COMMAND = Command(
+    "pywatch_q",
+    "[options] [CLUSTER | OWNER]...",
+    "Show the progress of batches and DAGs until they end: by default, all of yours that are queued now.\n"
+    "Exits with 0 if all succeeded, 2 if any failed or was removed, and 3 if history lacks an outcome.",
+    "pysubmit job.sub && pywatch_q\npywatch_q -fail-fast 12 13",
+    [
+        Flag("batch-name", "only the batch of this name; may be repeated", "NAME"),
+        Flag("allusers", "everyone's jobs"),
+        Flag("fail-fast", "exit with 2 as soon as a job or node fails or is held"),
+        Flag("interval", "look this often, by default every second", "TIME"),
+        *TARGET_FLAGS,
+    ],
+)
+
+_FAILED, _UNKNOWN = 2, 3
+_LASTING = ("failed", "skipped", "held", "unknown")
+_PASSING = ("running", "idle", "suspended")
+_HISTORY_PAGE = 100
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_watch, argv)
+
+
+def _watch(arguments: Arguments) -> int:
+    interval_s = min(seconds_in(arguments.value("interval") or "1", "interval"), LONGEST_WAIT_S)
+    with closing(Line(target_from(arguments))) as line, Bars(sys.stdout, stay=True) as bars:
+        watcher = _Watcher(line, arguments)
+        batches, printed = watcher.watched.batches, dict[WatchedBatch, str]()
+        if not batches:
+            print("No jobs are queued. To judge a cluster that has ended, give its number.")
+        while batches:
+            watcher.look()
+            if is_terminal(sys.stdout):
+                bars.draw(_bars(batches, line))
+            else:
+                _print_changes(batches, printed)
+            if arguments.has("fail-fast") and any(map(_has_trouble, batches)):
+                return _FAILED
+            if not watcher.watched.live:
+                break
+            watcher.wait(interval_s)
+    verdicts = {batch.verdict for batch in batches}
+    return _FAILED if "failed" in verdicts else _UNKNOWN if "ended" in verdicts else 0
+
+
+class _Watcher:
+    """A look costs the schedd the clusters and the jobs that have just ended, however many are queued."""
+
+    def __init__(self, line: Line, arguments: Arguments) -> None:
+        self._line = line
+        self._just_ended: list[str] = []
+        self._newest_in_history = next(map(id_of, self._history()), None)
+        self.watched = Watched(self._first_ads(arguments))
+        for start in range(0, len(live := self.watched.live), IDS_A_REQUEST):
+            selection = JobSelection([str(cluster.id) for cluster in live[start : start + IDS_A_REQUEST]])
+            self.watched.see_outcomes(line.ads(selection, ATTRIBUTES, history=True))
+        self.wait(0)
+
+    def wait(self, interval_s: float) -> None:
+        """Returns early when the last cluster ends."""
+        ids = [str(cluster.id) for cluster in self.watched.live[:IDS_A_REQUEST]]
+        for ended in self._line.ask("AwaitJobs", ids=ids, timeout_s=interval_s, past_holds=True)["at_rest"]:
+            self.watched.clusters[int(ended)].has_ended = True
+            self._just_ended.append(ended)
+
+    def look(self) -> None:
+        # Those that leave_in_queue keeps are not in history.
+        if self._just_ended:
+            self.watched.see_outcomes(self._line.ads(JobSelection(self._just_ended), ATTRIBUTES))
+            self._just_ended = []
+        self.watched.see_outcomes(self._news_of_history())
+        live = self.watched.live
+        # A DAG's nodes have ids that we do not know.
+        owners = sorted({cluster.ad.string("Owner") for cluster in live if cluster.is_dag})
+        selection = JobSelection([str(cluster.id) for cluster in live], owners)
+        self.watched.see_queue(self._line.ads(selection, ATTRIBUTES, summary=True) if live else ())
+
+    def _first_ads(self, arguments: Arguments) -> list[ClassAd]:
+        selection = read_selection(arguments, arguments.words)
+        if job := next((each for each in selection.ids if "." in each), None):
+            raise UserError(f"{job} is one job.", f"Name its cluster, {job.partition('.')[0]}.")
+        if selection.is_everything and not arguments.has("allusers"):
+            selection = JobSelection(owners=[account_name()])
+        ads = list(self._line.ads(selection, ATTRIBUTES, summary=True))
+        for cluster in sorted(set(selection.ids) - {str(ad.integer("ClusterId")) for ad in ads}):
+            if not (past := list(self._line.ads(JobSelection([cluster]), ATTRIBUTES, history=True, limit=1))):
+                raise UserError(f"cluster {cluster} is in neither the queue nor the history.", "See `pyq`.")
+            ads += past
+        names = arguments.values("batch-name")
+        if missing := sorted(set(names) - {ad.string("JobBatchName") for ad in ads}):
+            raise UserError(f'no batch "{missing[0]}" is queued.', "If it has ended, give its clusters.")
+        return [ad for ad in ads if not names or ad.string("JobBatchName") in names]
+
+    def _history(self) -> Iterator[ClassAd]:
+        return self._line.ads(JobSelection(), ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
+
+    def _news_of_history(self) -> Iterator[ClassAd]:
+        known = self._newest_in_history
+        for index, ad in enumerate(takewhile(lambda ad: id_of(ad) != known, self._history())):
+            if not index:
+                self._newest_in_history = id_of(ad)
+            yield ad
+
+
+def _has_trouble(batch: WatchedBatch) -> bool:
+    counts = batch.counts()
+    return batch.verdict == "failed" or bool(counts["failed"] or counts["held"])
+
+
+def _words(batch: WatchedBatch, names: Sequence[str]) -> list[str]:
+    counts = batch.counts()
+    return [f"{counts[name]} {name}" for name in names if counts[name]]
+
+
+def _bars(batches: list[WatchedBatch], line: Line) -> dict[object, Bar]:
+    samples = {batch: batch.job_to_explain() for batch in batches}
+    whys = (
+        explain(line.target, filter(None, samples.values()), in_full=False) if any(samples.values()) else {}
+    )
+    bars: dict[object, Bar] = {}
+    # On a full screen, those that go on matter most.
+    for batch in sorted(batches, key=lambda batch: bool(batch.verdict)):
+        counts, why = batch.counts(), whys.get(samples[batch] or "")
+        note = ", ".join(_words(batch, _PASSING + _LASTING))
+        note = ": ".join(filter(None, [batch.verdict, note, why and why.brief]))
+        bar = Bar(batch.title, counts["done"], counts["total"], note)
+        bars[batch] = bar._replace(has_trouble=_has_trouble(batch), has_ended=bool(batch.verdict))
+    return bars
+
+
+def _print_changes(batches: list[WatchedBatch], printed: dict[WatchedBatch, str]) -> None:
+    for batch in batches:
+        counts = batch.counts()
+        parts = [f"{counts['done']} of {counts['total']} done", *_words(batch, _LASTING)]
+        text = ": ".join(filter(None, [printable(batch.title), ", ".join(parts), batch.verdict]))
+        if printed.get(batch) != text:
+            print(text, flush=True)
+            printed[batch] = text
