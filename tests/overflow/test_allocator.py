@@ -74,7 +74,9 @@ class Cluster:
     def join(self, name):
         self.move(name, Phase.RUNNING, "n1")
         self.core.on_joined([name], self.now)
-        self.core.on_slots([slot()], self.now)
+        self.core.on_slots(
+            [slot(Machine=each) for each in self.jobs if self.jobs[each].node == "n1"], self.now
+        )
 
     def crash(self):
         self.core = Allocator(self.core.terms, from_text(State, to_text(self.core.state)))
@@ -90,6 +92,9 @@ def full(cluster):
     """With p-1 in the pool, and p-2 to p-4 in Slurm's queue."""
     assert cluster.look() == ["p-1"]
     assert cluster.look(after_s=500) == [] and "waits for one to join" in cluster.core.state.reason
+    cluster.move("p-1", Phase.RUNNING)
+    cluster.core.on_joined(["p-1"], cluster.now)
+    assert cluster.look() == []
     cluster.join("p-1")
     assert cluster.look() == ["p-2", "p-3", "p-4"]
     return cluster

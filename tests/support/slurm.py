@@ -23,7 +23,7 @@ OVERFLOW_SLURM_INTERVAL = 0.3
 OVERFLOW_BACKOFF = 0.2
 """
 _TOOL_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
-_SLURM_CONF = """
+SLURM_CONF = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 AuthType=auth/none
@@ -179,7 +179,7 @@ def real_slurm(pool):
     folder = Path(pool.folder, "slurm")
     for name in ("state", "spool"):
         (folder / name).mkdir(parents=True)
-    (folder / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder), encoding="utf-8")
+    (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder), encoding="utf-8")
     pool.environment["SLURM_CONF"] = str(folder / "slurm.conf")
     _give_own_folders(pool)
     environment = {"PATH": _TOOL_PATH, "SLURM_CONF": str(folder / "slurm.conf")}

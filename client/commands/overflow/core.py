@@ -14,6 +14,7 @@ SHAPE_LIFETIME_S = 3600
 NODE_REST_S = 3600
 # A worker that takes none of the jobs that fit it for this long is broken, or cannot reach their schedd.
 UNUSED_PATIENCE_S = 90
+_LISTING_PATIENCE_S = 60
 _MOST_BAD_NODES = 50
 _MOST_DOUBLINGS = 6
 _LONGEST_ERROR = 1000
@@ -54,6 +55,7 @@ class Allocator:
         self.terms = terms
         self.state = state
         self._surplus_since: float | None = None
+        self._listed: set[str] = set()
         self._unused_since: dict[str, float] = {}
 
     def guests(self) -> dict[str, str]:
@@ -77,6 +79,7 @@ class Allocator:
         def size(slot: ClassAd) -> list[int]:
             return [slot.integer(f"TotalSlot{name}") for name in ("GPUs", "Cpus", "Memory")]
 
+        self._listed = {slot.string("Machine") for slot in slots}
         largest, known = max(slots, key=size, default=None), self.shape(now)
         is_old = now > self.state.shape_seen_at + SHAPE_LIFETIME_S / 2
         if largest is not None and (known is None or is_old or size(largest) > size(known)):
@@ -102,7 +105,7 @@ class Allocator:
     def on_demand(self, demand: Demand, now: float) -> tuple[int, list[Cancel]]:
         """How many workers to submit, and which queued ones to drop."""
         self._give_up_unused(demand.unused, now)
-        state, coming = self.state, self._in(*_UNJOINED)
+        state, coming = self.state, self._coming(now)
         short = demand.workers - len(coming)
         room = self.terms.max_workers - len(state.workers)
         is_trial = state.failures > 0 or self.shape(now) is None
@@ -152,6 +155,11 @@ class Allocator:
 
     def _in(self, *stages: Stage) -> list[Worker]:
         return [worker for worker in self.state.workers if worker.stage in stages]
+
+    def _coming(self, now: float) -> list[Worker]:
+        """A worker that has just joined has yet to offer its slot."""
+        new = [each for each in self._in(Stage.JOINED) if now < each.since + _LISTING_PATIENCE_S]
+        return self._in(*_UNJOINED) + [each for each in new if each.name not in self._listed]
 
     def _may_yet_appear(self, worker: Worker, now: float) -> bool:
         """An sbatch that we lost sight of may still be under way."""
