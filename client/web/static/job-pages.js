@@ -8,7 +8,7 @@ import {
   progress, table, unlessFailed, withCode, withOptions,
 } from "./parts.js";
 
-const JOB_FILTERS = { "": "All", running: "Running", idle: "Idle", held: "Held", finished: "Finished" };
+const JOB_FILTERS = { "": "Queued", running: "Running", idle: "Idle", held: "Held", finished: "Finished" };
 
 export function batchTable(batches) {
   if (!batches.length) return empty("The queue is empty", "Submit a job with `pysubmit`, and it shows here.");
@@ -88,7 +88,7 @@ function timeline(moments) {
   return h("ol.timeline", moments.map(({ time, title, state, detail }, index) =>
     h("li", { "data-state": state },
       h("div", h("strong", title), h("small", detail)),
-      h("time", moment(time), index > 0 && h("small", `after ${duration(time - moments[index - 1].time)}`)))));
+      h("time", moment(time), time > moments[index - 1]?.time && h("small", `after ${duration(time - moments[index - 1].time)}`)))));
 }
 
 function details(job) {

@@ -119,9 +119,9 @@ export async function shares() {
   const hours = ["Core-hours", (each) => number(each.hours, 1), "number wide"];
   const users = [
     ["User", (user) => user.name, "name"],
-    ["Share of use", (user) => gauge([user.in_use, answer.in_use])],
+    ["Cores in use", (user) => gauge([user.in_use, answer.in_use])],
     idle,
-    ["Priority", (user) => number(user.priority, 1), "number"],
+    ["Priority", (user) => number(user.priority), "number"],
     ["Factor", (user) => number(user.factor, 1), "number wide"],
     hours,
   ];
