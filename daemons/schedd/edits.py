@@ -26,6 +26,7 @@ def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecy
     for job in jobs:
         queue.touch(job)
         job.ad = _as_edited(job, request)
+        lifecycle.withdraw(job)
         lifecycle.leave_if_due(job)
     return Acted(changed=sum(job.size for job in jobs))
 

@@ -8,7 +8,7 @@ from pybatchd.common.classad import Attribute, ClassAd, holds
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.userlog.events import EventType
 from pybatchd.common.wire.messages.queue import Action
-from pybatchd.common.wire.messages.runs import StopCause
+from pybatchd.common.wire.messages.runs import StopCause, WithdrawRun
 from pybatchd.daemons.schedd.executors import Executors
 from pybatchd.daemons.schedd.job import (
     COMPLETED,
@@ -98,6 +98,11 @@ class Lifecycle:
             self._queue.touch(job)
             run.stop = Stop(cause, min(grace_s, run.stop.grace_s) if run.stop else grace_s, reason)
             self._executors.repeat_orders(run)
+
+    def withdraw(self, job: Job) -> None:
+        """Have the job back if it still waits in line on a slot."""
+        if job.run and job.run.waits_on:
+            self._executors.tell(job.run, WithdrawRun(job.run.name))
 
     def end_run(self, job: Job, run: Run) -> None:
         self._executors.detach(job, run)

@@ -30,6 +30,7 @@ from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.policy import Policy
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.retries import Retries
+from pybatchd.daemons.schedd.starting import note_turn
 from pybatchd.daemons.schedd.user_logs import UserLogs
 from pybatchd.daemons.schedd.waiting import Waiting
 
@@ -59,6 +60,8 @@ class Reports:
         self._retries = Retries(queue, executors)
         self._evidence = Evidence(queue, executors)
         self._check_leases_at = 0.0
+        # One message for all of a step's results.
+        self._forgetting: dict[Peer, ForgetRuns] = {}
 
     def on_runs_here(self, peer: Peer, here: RunsHere) -> None:
         self._executors.adopt(peer)
@@ -84,6 +87,7 @@ class Reports:
             return
         job, run = found
         self._queue.touch(job)
+        note_turn(job, run, min(started.at, self._queue.now.wall))
         run.has_started, run.input_bytes = True, started.input_bytes
         job.add_to("NumJobStarts")
         self._count_start(job)
@@ -122,9 +126,11 @@ class Reports:
             self._evidence.note_doing_well(job, run)
 
     def on_ended(self, peer: Peer, ended: RunEnded) -> None:
-        self._queue.send(peer, ForgetRuns([ended.run]))
-        may_reuse_claim = ended.outcome not in (Outcome.REFUSED, Outcome.LOST)
-        self._dispatcher.run_ended(ended.run, may_reuse_claim)
+        if peer not in self._forgetting:
+            self._forgetting[peer] = ForgetRuns([])
+            self._queue.send(peer, self._forgetting[peer])
+        self._forgetting[peer].runs.append(ended.run)
+        self._dispatcher.run_ended(ended)
         if found := self._find(peer, ended.run):
             self._end(*found, ended)
 
@@ -139,6 +145,7 @@ class Reports:
             self._lifecycle.notifications.close(job.id.cluster)
 
     def settle(self) -> None:
+        self._forgetting.clear()
         self._check_leases()
         self._retries.wake_due()
 
@@ -174,8 +181,9 @@ class Reports:
     def _lose(self, job: Job, reason: str) -> None:
         if run := job.run:
             self._executors.tell(run, StopRun(run.name, StopCause.REMOVE, 0.0, reason))
-            self._dispatcher.run_ended(run.name, may_reuse_claim=False)
-            self._end(job, run, RunEnded(run.name, Outcome.LOST, self._queue.now.wall, reason=reason))
+            ended = RunEnded(run.name, Outcome.LOST, self._queue.now.wall, reason=reason)
+            self._dispatcher.run_ended(ended)
+            self._end(job, run, ended)
 
     def _note_freeze(self, job: Job, processes: int) -> None:
         job.change_status(SUSPENDED, self._queue.now.wall)
@@ -198,6 +206,13 @@ class Reports:
 
     def _end(self, job: Job, run: Run, ended: RunEnded) -> None:
         self._queue.touch(job)
+        if ended.outcome is Outcome.FAILED or ended.hold_code:
+            note_turn(job, run, self._queue.now.wall)
+        if run.waits_on:
+            # It never had the slot, so nothing has happened to the job.
+            self._lifecycle.end_run(job, run)
+            self._lifecycle.leave_if_due(job)
+            return
         self._queue.log("run_ended", job, outcome=ended.outcome, code=ended.exit_code, reason=ended.reason)
         self._count_suspension(job)
         wall_s = usage.note_end(job, ended, self._queue.now.wall) if run.has_started else 0.0

@@ -40,6 +40,7 @@ class Settings:
     max_history_jobs: int
     default_lease_s: float
     stop_grace_s: float
+    most_jobs_in_line: int
     start_conditions: dict[Universe, Attribute | None]
     max_pending_log_bytes: int
     max_pending_log_age_s: float
@@ -64,6 +65,7 @@ def read_settings(config: Config) -> Settings:
         max_history_jobs=config.integer("MAX_HISTORY_JOBS"),
         default_lease_s=config.number("JOB_DEFAULT_LEASE_DURATION"),
         stop_grace_s=config.number("JOB_STOP_GRACE_TIME"),
+        most_jobs_in_line=config.integer("MAX_PREFETCHED_JOBS"),
         start_conditions={
             Universe.LOCAL: config.expression("START_LOCAL_UNIVERSE"),
             Universe.SCHEDULER: config.expression("START_SCHEDULER_UNIVERSE"),

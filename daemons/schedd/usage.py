@@ -7,6 +7,7 @@ from pybatchd.common.wire.messages.runs import RunEnded, Usage
 from pybatchd.daemons.schedd.job import Job, Run
 
 Details = dict[str, Attribute]
+_NO_USAGE = Usage()
 
 
 def note_usage(job: Job, usage: Usage) -> None:
@@ -21,7 +22,7 @@ def note_usage(job: Job, usage: Usage) -> None:
 
 def note_end(job: Job, ended: RunEnded, now: float) -> float:
     """Add the run to the job's totals, and return how long it took."""
-    if ended.usage != Usage():
+    if ended.usage != _NO_USAGE:
         note_usage(job, ended.usage)
     job.add_to("CumulativeRemoteUserCpu", job.ad.number("RemoteUserCpu"))
     job.add_to("CumulativeRemoteSysCpu", job.ad.number("RemoteSysCpu"))

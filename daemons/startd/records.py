@@ -9,7 +9,7 @@ import attrs
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.wire.messages.claims import Match
 from pybatchd.common.wire.messages.machine import DrainSpeed
-from pybatchd.common.wire.messages.runs import RunEnded, RunStarted, RunUpdate, StopCause
+from pybatchd.common.wire.messages.runs import RunEnded, RunStarted, RunUpdate, StopCause, StopRun
 from pybatchd.daemons.startd.states import Phase
 
 
@@ -51,6 +51,10 @@ class Claim:
     rank: float = 0.0
     jobs: int = 0
     run: Run | None = None
+    # The approved runs that the starter begins in turn, each as the one before it succeeds.
+    line: list[Run] = attrs.Factory(list)
+    # Its schedd knows of all that had happened to it by this time.
+    known_until: float = attrs.Factory(lambda claim: claim.granted_at, takes_self=True)
     # Why it takes no further job, once that is so.
     recalled_because: str = ""
     successor: Preemption | None = None
@@ -102,12 +106,17 @@ class Run:
     job_id: str
     job: ClassAd
     schedd: str
-    # None once the run has ended.
+    # None while the run waits in line, and once it has ended.
     claim: Claim | None
     began_at: float
     lease_s: float
     lease_ends_at: float
     starter: str
+    # Its claim for the whole of its life, and when it gave the slot back.
+    sent_to: Claim | None = None
+    left_at: float = 0.0
+    # What its schedd ordered while it was in line.
+    early_stop: StopRun | None = None
     # MachineMaxVacateTime, which is fixed when the run begins.
     vacate_s: float = 0.0
     marks: Marks = attrs.Factory(Marks)
@@ -123,6 +132,10 @@ class Run:
     cpu_read_at: float | None = None
     cpu_rate: float = 0.0
     cpu_counted_s: float = 0.0
+
+    @property
+    def is_in_line(self) -> bool:
+        return self.sent_to is not None and self.claim is None and self.ended is None
 
 
 @attrs.define

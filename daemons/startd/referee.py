@@ -40,6 +40,10 @@ class Referee:
                 if run.marks.stop and slot.phase is Phase.VACATING:
                     self._review_vacating(slot, run, run.marks.stop)
 
+    def lets_line_grow(self, claim: Claim) -> bool:
+        is_disturbed = claim.run is not None and claim.run.is_saved
+        return not (is_disturbed or self._reason_to_close(claim))
+
     def release(self, claim: Claim, reason: str) -> None:
         self._claims.close(claim, reason)
         if claim.slot.kind is SlotKind.STATIC:
@@ -113,7 +117,7 @@ class Referee:
             return "the claim is older than CLAIM_WORKLIFE"
         if self._policy.says("IS_OWNER", claim.slot):
             return "the machine's IS_OWNER policy is true"
-        if out.has_passed(claim.idle_since + settings.max_claim_idle_s):
+        if not claim.run and out.has_passed(claim.idle_since + settings.max_claim_idle_s):
             return "the claim had no job for MAX_CLAIM_IDLE_TIME"
         return ""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import attrs
 
 from pybatchd.common.classad import ClassAd
@@ -24,6 +26,7 @@ from pybatchd.common.wire.messages.runs import (
     StartRun,
     StopCause,
     StopRun,
+    WithdrawRun,
 )
 from pybatchd.daemons.startd import slot_ads, tickets
 from pybatchd.daemons.startd.advertiser import Advertiser
@@ -40,6 +43,8 @@ from pybatchd.daemons.startd.states import Trigger
 STARTER_WAIT_S = 60.0
 # How long past its lease a system pool's run may live before its starter is taken for disobedient.
 OVERSTAY_S = 15.0
+_LONGEST_LINE = 100
+_UNWANTED = "its schedd does not want it"
 
 
 class Runs:
@@ -75,28 +80,49 @@ class Runs:
         if claim is None or claim.schedd != schedd:
             out.tell_schedd(schedd, ClaimClosed(start.claim))
             self._refuse(schedd, start, "the claim has ended")
-        elif claim.run:
+        elif claim.run and not (start.after and self._may_follow(claim, claim.run, start)):
             self._refuse(schedd, start, "the claim is running another job")
         elif reason := self._objection(claim, start.job):
-            self._referee.release(claim, reason)
+            if claim.run:
+                self._claims.recall(claim, reason)
+            else:
+                self._referee.release(claim, reason)
             self._refuse(schedd, start, reason)
         else:
-            ticket = tickets.ticket_for_run(claim, out.now)
-            if start.transfer or image_kind(start.job):
-                # The job finds the whole ad in its sandbox, and the starter the runtimes. It is taken before
-                # the slot shows a MemoryUsage, which the job's RequestMemory may read.
-                ticket.parent = self._machine.snapshot(claim.slot)
-            self._starters.seal(start, ticket)
-            run = self._remember(start, schedd, out.now.steady)
+            self._pass_on(claim, start)
+
+    def _may_follow(self, claim: Claim, present: Run, start: StartRun) -> bool:
+        return (
+            len(claim.line) < _LONGEST_LINE
+            and present.starter == self._starters.name_for(start.user)
+            and present.starter in self._out.starters
+            and self._referee.lets_line_grow(claim)
+        )
+
+    def _pass_on(self, claim: Claim, order: StartRun) -> None:
+        out, start = self._out, copy.copy(order)
+        ticket = tickets.ticket_for_run(claim, out.now)
+        if start.transfer or image_kind(start.job):
+            # The job finds the whole ad in its sandbox, and the starter the runtimes. It is taken before
+            # the slot shows a MemoryUsage, which the job's RequestMemory may read.
+            ticket.parent = self._machine.snapshot(claim.slot)
+        self._starters.seal(start, ticket)
+        run = self._remember(start, claim.schedd, out.now.steady)
+        run.sent_to = claim
+        start.slot, start.schedd_address = ticket, out.schedds[claim.schedd].dialled
+        # The order may have been long on its way, but it answers news of ours.
+        start.lease_from = claim.known_until if order.after else claim.idle_since
+        if claim.run:
+            start.after = (claim.line[-1] if claim.line else claim.run).id
+            claim.line.append(run)
+        else:
+            start.after = ""
             self._activate(claim, run, int(out.now.wall))
-            start = attrs.evolve(start, slot=ticket, schedd_address=out.schedds[schedd].dialled)
-            # The order may have been long on its way, but it answers our news that the claim was free.
-            start.lease_from = claim.idle_since
-            if run.starter in out.starters:
-                out.tell_starter(run.starter, start)
-            else:
-                self._unsent[run.id] = start
-                self._starters.ask_for(run.starter)
+        if run.starter in out.starters:
+            out.tell_starter(run.starter, start)
+        else:
+            self._unsent[run.id] = start
+            self._starters.ask_for(run.starter)
 
     def check_unsent(self) -> None:
         out = self._out
@@ -138,11 +164,20 @@ class Runs:
                 self._out.tell_schedd(run.schedd, report)
 
     def stop(self, schedd: str, order: StopRun) -> None:
-        if (run := self._of(schedd, order.run)) and run.claim:
+        run = self._of(schedd, order.run)
+        if run and run.claim:
             slot = run.claim.slot
             grace_s = max(min(order.grace_s, self._policy.vacate_time(slot, run)), 0.0)
             self._referee.stop(slot, run, Stop(order.cause, order.reason, self._out.now.steady + grace_s))
             self._referee.review(slot)
+        elif run and run.is_in_line:
+            # It may just have begun. Then we hear of that soon, and stop it properly.
+            run.early_stop = order
+            self._out.tell_starter(run.starter, WithdrawRun(run.id))
+
+    def withdraw(self, schedd: str, order: WithdrawRun) -> None:
+        if run := self._of(schedd, order.run):
+            self._out.tell_starter(run.starter, order)
 
     def freeze(self, schedd: str, order: FreezeRun) -> None:
         if (run := self._of(schedd, order.run)) and run.claim:
@@ -153,10 +188,14 @@ class Runs:
         for run_id in order.runs:
             if run := self._of(schedd, run_id):
                 run.is_unwanted = True
-                if run.claim is None:
+                if run.is_in_line:
+                    self.stop(schedd, StopRun(run.id, StopCause.VACATE, 0.0, _UNWANTED))
+                elif run.claim is None:
                     ended.append(run)
+                    if run.sent_to:
+                        run.sent_to.known_until = max(run.sent_to.known_until, run.left_at)
                 elif run.marks.stop is None:
-                    self._referee.evict(run.claim.slot, run, "its schedd does not want it", 0.0)
+                    self._referee.evict(run.claim.slot, run, _UNWANTED, 0.0)
         self._drop(ended)
 
     def renewed(self, schedd: str, answer: LeasesRenewed) -> None:
@@ -226,8 +265,13 @@ class Runs:
         if run.ended:
             return
         self._unsent.pop(run.id, None)
-        run.ended = _as_decided(report, run.marks.stop)
+        if run.sent_to and run.is_in_line:
+            run.sent_to.line.remove(run)
+        run.ended, run.left_at = _as_decided(report, run.marks.stop), self._out.now.steady
         self._load.note_end(run, report.usage)
+        if run.claim and not report.passes_slot_on:
+            for waiting in run.claim.line[:]:
+                self._ended(waiting, RunEnded(waiting.id, Outcome.RETURNED, report.at))
         self._vacate_claim(run)
         if run.is_unwanted:
             self._drop([run])
@@ -249,7 +293,7 @@ class Runs:
                 )
         unknown = [
             (start, start.slot)
-            for start in listing.starts
+            for start in reversed(listing.starts)
             if start.slot
             and start.run not in self.by_id
             and self._starters.is_genuine(starter, start, start.slot)
@@ -309,8 +353,10 @@ class Runs:
         return "" if self._policy.says("START", slot, job) else "the machine's START policy refuses the job"
 
     def _refuse(self, schedd: str, start: StartRun, reason: str) -> None:
-        self._out.log("run_refused", job=start.job_id, reason=reason)
-        self._out.tell_schedd(schedd, RunEnded(start.run, Outcome.REFUSED, self._out.now.wall, reason=reason))
+        outcome = Outcome.RETURNED if start.after else Outcome.REFUSED
+        if outcome is Outcome.REFUSED:
+            self._out.log("run_refused", job=start.job_id, reason=reason)
+        self._out.tell_schedd(schedd, RunEnded(start.run, outcome, self._out.now.wall, reason=reason))
 
     def _vacate_claim(self, run: Run) -> None:
         claim, run.claim = run.claim, None
@@ -319,7 +365,16 @@ class Runs:
         claim.run = None
         claim.idle_since = self._out.now.steady
         slot_ads.clear_run(claim.slot.ad, run)
-        if run.marks.stop:
+        if claim.line:
+            self._machine.move(claim.slot, Trigger.JOB_ENDS)
+            following = claim.line.pop(0)
+            following.began_at = self._out.now.steady
+            self._activate(claim, following, int(self._out.now.wall))
+            if following.early_stop:
+                self.stop(following.schedd, following.early_stop)
+            elif claim.recalled_because or claim.successor or self._machine.closed_because():
+                self._referee.review(claim.slot)
+        elif run.marks.stop:
             self._referee.release(claim, run.marks.stop.reason)
         else:
             self._machine.move(claim.slot, Trigger.JOB_ENDS)

@@ -77,9 +77,12 @@ TRANSITIONS: dict[Phase, dict[Trigger, Phase]] = {
     },
     Phase.VACATING: {
         Trigger.KILL: Phase.KILLING,
+        # The job succeeded before it heard of its eviction, and the next in line has the slot.
+        Trigger.JOB_ENDS: Phase.CLAIMED,
         Trigger.RELEASE: Phase.OWNER,
     },
     Phase.KILLING: {
+        Trigger.JOB_ENDS: Phase.CLAIMED,
         Trigger.RELEASE: Phase.OWNER,
     },
     Phase.DRAINING: {

@@ -34,7 +34,7 @@ def one_job(options):
         return
 
     def ours():
-        with running_pool() as pool, pybatchd.Client(pool.home.path) as client:
+        with running_pool() as pool, pybatchd.Pool(pool.home.path) as client:
 
             def submit_and_wait():
                 (job,) = client.wait(client.submit(executable="/bin/true", log=pool.work / "job.log"))

@@ -16,6 +16,9 @@ from pybatchd.common.wire.schema import Message, Role, sent_by
 _from_controller = sent_by(Role.SCHEDD, Role.STARTD)
 _from_executor = sent_by(Role.STARTD, Role.STARTER)
 
+# So a run in line begins soon after it was approved, or not at all.
+LONGEST_WAIT_IN_LINE_S = 0.5
+
 
 @_from_controller
 @attrs.define
@@ -41,6 +44,16 @@ class StartRun(Message):
     schedd_address: str = ""
     # On the starter's steady clock, and no later than when the schedd began its own count.
     lease_from: float | None = None
+    # It waits in line behind this run of the same claim, and begins if that one passes the slot on.
+    after: str = ""
+
+
+@_from_controller
+@attrs.define
+class WithdrawRun(Message):
+    """Return the run if it still waits in line. Otherwise leave it alone."""
+
+    run: str
 
 
 class StopCause(StrEnum):
@@ -182,6 +195,8 @@ class Outcome(StrEnum):
     FAILED = "failed"
     # The startd would not start it on this claim.
     REFUSED = "refused"
+    # It was in line and never began. Nothing is wrong with the job or the claim.
+    RETURNED = "returned"
     # Its lease ran out, or its starter or host failed it: run it again.
     # With a hold code, the host's disk was full, and the job is held with that code if this keeps happening.
     LOST = "lost"
@@ -204,3 +219,8 @@ class RunEnded(Message):
     output_bytes: int = 0
     # The last lines of its standard error, unless it succeeded.
     stderr_tail: str = ""
+
+    @property
+    def passes_slot_on(self) -> bool:
+        """After anything but a plain success, the daemons get to decide what runs next."""
+        return self.outcome is Outcome.EXITED and self.exit_code == 0

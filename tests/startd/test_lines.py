@@ -1,0 +1,85 @@
+"""The startd approves each run before it joins a slot's line, and follows the slot from one to the next."""
+
+import pytest
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.wire.messages.claims import ClaimClosed, Recall
+from pybatchd.common.wire.messages.runs import (
+    ForgetRuns,
+    Outcome,
+    RunEnded,
+    StartRun,
+    StopCause,
+    StopRun,
+    WithdrawRun,
+)
+from pybatchd.common.wire.schema import Role
+
+SCHEDD, STARTER = Role.SCHEDD, Role.STARTER
+
+
+def line_up(machine, claim, name, after, **job):
+    machine.hear(SCHEDD, StartRun(name, f"2.{name}", ClassAd(job), 600, False, claim, after=after))
+
+
+def exits(machine, run, code=0):
+    machine.hear(STARTER, RunEnded(run, Outcome.EXITED, machine.now.wall, exit_code=code))
+
+
+def outcomes(machine):
+    return {each.run: each.outcome for each in machine.told(SCHEDD, RunEnded)}
+
+
+@pytest.fixture
+def lined(bench):
+    """A machine, its claim and the run that has the slot, behind which waits the run "b"."""
+    machine = bench("START = TARGET.Banned =!= true")
+    claim = machine.claim()
+    present = machine.run(claim)
+    line_up(machine, claim, "b", present)
+    assert machine.told(STARTER, StartRun)[0].after == present
+    return machine, claim, present
+
+
+def test_the_slot_stays_busy_through_a_recall_until_its_line_is_done(lined):
+    machine, claim, present = lined
+    machine.hear(Role.COLLECTOR, Recall("host", ["slot1_1@host"]))
+    line_up(machine, claim, "c", "b")
+    exits(machine, present)
+    assert outcomes(machine) == {"c": Outcome.RETURNED, present: Outcome.EXITED}
+    assert (machine.phase(), machine.ads["slot1_1"]["JobId"]) == ("Claimed/Busy", "2.b")
+
+    exits(machine, "b")
+    assert machine.told(SCHEDD, ClaimClosed) == [ClaimClosed(claim)]
+
+
+def test_a_failure_frees_the_slot_and_returns_the_line(lined):
+    machine, _, present = lined
+    exits(machine, present, code=1)
+    assert (outcomes(machine)["b"], machine.phase()) == (Outcome.RETURNED, "Claimed/Idle")
+
+
+def test_a_job_that_start_refuses_never_reaches_the_starter(lined):
+    machine, claim, _ = lined
+    line_up(machine, claim, "c", "b", Banned=True)
+    assert (outcomes(machine), machine.told(STARTER)) == ({"c": Outcome.RETURNED}, [])
+
+
+def test_a_stop_that_comes_too_late_for_the_line_stops_the_running_job(lined):
+    machine, _, present = lined
+    machine.hear(SCHEDD, StopRun("b", StopCause.HOLD, 5, "held"))
+    assert machine.told(STARTER) == [WithdrawRun("b")]
+    exits(machine, present)
+    assert machine.told(STARTER) == [StopRun("b", StopCause.HOLD, 5, "held")]
+
+
+def test_a_lease_counts_from_the_last_news_that_the_schedd_had(lined):
+    machine, claim, present = lined
+    machine.wait(0.1)
+    exits(machine, present)
+    known_at = machine.time
+    machine.wait(0.1)
+    exits(machine, "b")
+    machine.hear(SCHEDD, ForgetRuns([present]))
+    line_up(machine, claim, "c", "b")
+    assert (machine.starts["c"].after, machine.starts["c"].lease_from) == ("", known_at)
