@@ -11,6 +11,8 @@ from pathlib import Path
 from pybatchd.common.home import Home
 
 _PATIENCE_S = 20.0
+# Podman fails the first time if it has yet to notice that the container was killed.
+_TRIES = 2
 
 
 class Cleanup:
@@ -26,9 +28,11 @@ class Cleanup:
 
     def carry_out(self) -> None:
         """If the command fails, the next starter tries it again."""
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            run_quietly(self._command, self._environment)
-            self._note.unlink()
+        for _ in range(_TRIES):
+            with contextlib.suppress(OSError, subprocess.SubprocessError):
+                run_quietly(self._command, self._environment)
+                self._note.unlink(missing_ok=True)
+                return
 
 
 def carry_out_promised(home: Home, user_id: int) -> None:

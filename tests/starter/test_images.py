@@ -1,0 +1,50 @@
+"""The command lines that pass GPUs and programs into a container."""
+
+import pytest
+
+from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.job.images import image_kind
+from pybatchd.common.wire.messages.runs import StartRun
+from pybatchd.daemons.runtime.container_runtimes import Runtime
+from pybatchd.daemons.starter.environment import Surroundings
+from pybatchd.daemons.starter.images import ImageRun
+from pybatchd.daemons.starter.plan import make_plan
+
+SLOT = {
+    "MachineResources": "Cpus Memory Disk GPUs",
+    "GPUs": 2,
+    "AvailableGPUs": Expr('{[Id = "CUDA1"], [Id = "GPU-beef"; DeviceUuid = "beef-1"]}'),
+}
+
+
+def wrapped(runtime, **attributes):
+    job = ClassAd({"Cmd": "/tools/run", "Iwd": "/a,b", "ContainerImage": "docker://tool", **attributes})
+    start = StartRun("run", "1.0", job, 60.0, False, slot=ClassAd(SLOT))
+    around = Surroundings("/pool", "/home/ann")
+    plan = make_plan(start, "/scratch", around)
+    run = ImageRun(start, image_kind(job), Runtime(runtime, [runtime], []), plan, around, "name", "1:1", None)
+    return run.wrapped({"HOME": "/home/ann"})
+
+
+def test_each_runtime_is_given_the_jobs_gpus_and_none_otherwise():
+    apptainer = wrapped("apptainer", RequestGPUs=2)
+    assert "--nv" in apptainer.arguments and "--nv" not in wrapped("apptainer").arguments
+    assert apptainer.environment["APPTAINERENV_CUDA_VISIBLE_DEVICES"] == "1,GPU-beef-1"
+
+    devices = [word for word in wrapped("podman", RequestGPUs=2).arguments if "--device" in word]
+    assert devices == ["--device=nvidia.com/gpu=1", "--device=nvidia.com/gpu=GPU-beef-1"]
+    assert wrapped("podman").environment["NVIDIA_VISIBLE_DEVICES"] == "void"
+
+
+@pytest.mark.parametrize("runtime", ["apptainer", "podman", "docker"])
+def test_the_users_own_program_is_mounted_but_one_in_the_image_is_not(runtime):
+    program = "--mount=type=bind,source=/tools/run,destination=/tools/run,ro"
+    assert program in wrapped(runtime).arguments
+    words = wrapped(runtime, TransferExecutable=False).arguments
+    assert program not in words and '--mount=type=bind,"source=/a,b","destination=/a,b"' in words
+
+
+def test_a_jobs_variables_cannot_send_the_runtime_elsewhere():
+    plan = wrapped("docker", Environment="DOCKER_CONTEXT=other HOME=/inside")
+    assert "DOCKER_CONTEXT" not in plan.environment and plan.environment["HOME"] == "/home/ann"
+    assert {"--env=DOCKER_CONTEXT=other", "--env=HOME=/inside"} <= set(plan.arguments)
