@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pybatchd.common.submit import Cluster, SubmitFile
+from pybatchd.common.submit import CHECKED_JOBS, Cluster, SubmitFile
 from pybatchd.common.wire.client import Target
 from pybatchd.common.wire.submitting import Reach, submit
 
@@ -31,7 +31,7 @@ def queue_files(
     clusters: list[Cluster] = []
 
     def expand(next_cluster_id: Callable[[], int]) -> list[Cluster]:
-        clusters[:] = [cluster for file in files for cluster in file.clusters(next_cluster_id)]
+        clusters[:] = [cluster for file in files for cluster in file.clusters(next_cluster_id, CHECKED_JOBS)]
         if check:
             check(clusters)
         if is_spooled:

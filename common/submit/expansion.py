@@ -52,7 +52,7 @@ def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
                 cluster.templates.append(templating.template_of(statement, series, shared, changes, kept))
             draft.submission.expanded += kept
             return
-    for keyword in limits if draft.context.check_files else ():
+    for keyword in limits if draft.context.check_files and cluster.size + count > 1 else ():
         problem = f"{keyword} has no effect, because {obstacle}."
         draft.submission.warn(
             Notice(problem, "Use concurrency_limits to bound how many run.", statement.queue.where)

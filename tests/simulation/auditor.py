@@ -75,7 +75,12 @@ class Auditor:
         for cluster in changes.clusters:
             if self._clusters_by_key.setdefault((host, cluster.key), cluster.id) != cluster.id:
                 raise ViolationError("one place", f"{host} queued the submit {cluster.key} twice")
-        new = [job for job in (*changes.jobs, *changes.departed) if f"{host}#{job.id}" not in self.jobs]
+        unmade = [span.make(proc)[0] for span in changes.spans for proc in range(span.id.proc, span.stop)]
+        departed = [
+            *changes.departed,
+            *(span.make(proc)[0] for span, procs in changes.retired for proc in procs),
+        ]
+        new = [job for job in (*changes.jobs, *unmade, *departed) if f"{host}#{job.id}" not in self.jobs]
         for job in new:
             parent = None if job.cluster.parent is None else f"{host}#{job.cluster.parent}.0"
             record = Record(host, str(job.id), job.ad["Owner"], job.cluster.ad, parent)
@@ -83,8 +88,8 @@ class Auditor:
             record.logs = [f"{job.ad['Iwd']}/{name}" for name in names]
             self.jobs[str(record)] = record
             self._world.counts["jobs"] += 1
-        for job in (*changes.jobs, *changes.departed):
-            self._note_change(self.jobs[f"{host}#{job.id}"], job, job in changes.departed)
+        for job in (*changes.jobs, *unmade, *departed):
+            self._note_change(self.jobs[f"{host}#{job.id}"], job, job in departed)
         for chunk in changes.new_chunks:
             self._log_texts.setdefault((host, chunk.path), []).append(chunk.text)
         self._check_places(host)
@@ -156,6 +161,8 @@ class Auditor:
     def _check_places(self, host):
         select = host.store._db.execute
         queued = Counter(f"{cluster}.{proc}" for cluster, proc in select("SELECT cluster, proc FROM jobs"))
+        for cluster, first, stop in select("SELECT cluster, first, stop FROM spans"):
+            queued.update(f"{cluster}.{proc}" for proc in range(first, stop))
         past = Counter(f"{cluster}.{proc}" for cluster, proc in select("SELECT cluster, proc FROM history"))
         may_have_expired = past.total() >= host.settings["schedd"].max_history_jobs
         for job in self.jobs.values():
@@ -173,7 +180,7 @@ class Auditor:
 
     def _check_licences(self, live):
         holders = [each for each in live if concurrency_limits(each.start.job)]
-        # Stated limits: a negotiator counts only the schedds that it has heard of, and none forced out.
+        # Stated limits: a holder that a full disk kept off the negotiator's record, and a job forced out.
         known = [self.schedds_known_at[each.start.slot["MatchId"]] for each in holders]
         counted = [
             str(each)

@@ -166,7 +166,7 @@ def _leftovers(world):
         for startd in _running(host, Role.STARTD):
             if kept := [*startd.core._claims.by_id, *startd.core._runs.by_id]:
                 yield "no leak", f"{startd} keeps {kept}"
-        for table in ("log_chunks", "intents", "outcomes") if host in world.submit_hosts else ():
+        for table in ("log_chunks", "intents", "outcomes", "spans") if host in world.submit_hosts else ():
             if host.store._db.execute(f"SELECT 1 FROM {table}").fetchone():
                 yield "no leak", f"the store of {host} keeps {table}"
 

@@ -6,6 +6,7 @@ from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.wire.messages import queue
 from pybatchd.common.wire.messages.queue import Action, Selection
+from pybatchd.common.wire.messages.templates import Macro, Template
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Send
 from simulation.dags import Flow
@@ -36,6 +37,17 @@ _TROUBLESOME_TRAITS = (
             "PeriodicRemove": Expr("IsCollected && (JobStatus == 4 || JobStatus == 5)"),
         },
     ),
+)
+# A larger cluster comes as a template.
+_MOST_EXPANDED = 3
+_LARGE_CLUSTER_TRAITS = (
+    {},
+    {},
+    {"JobMaterializeLimit": 2},
+    {"JobMaterializeMaxIdle": 1},
+    {"Rank": Expr("ProcId")},
+    {"Rank": Expr("ProcId"), "JobMaterializeMaxIdle": 2},
+    {"SubmitEventNotes": Expr("Arguments")},
 )
 
 
@@ -104,7 +116,9 @@ def describe_work(world):
     if world.happens(0.07):
         hopeless = {"Requirements": Expr('1 / "text"'), "JobUniverse": Universe.VANILLA.value, HOPELESS: True}
         return describe_job(world) | hopeless, 1
-    return describe_job(world), world.chance.randint(1, 3)
+    if world.happens(0.25):
+        return describe_job(world) | world.chance.choice(_LARGE_CLUSTER_TRAITS), world.chance.randint(4, 9)
+    return describe_job(world), world.chance.randint(1, _MOST_EXPANDED)
 
 
 def submit(host, account, ad, size):
@@ -122,7 +136,14 @@ def _try_submit(key, ad, size):
     answer = yield queue.ReserveClusters(1)
     if not isinstance(answer, queue.ClustersReserved):
         return answer
-    return (yield queue.Submit(key, [queue.NewCluster(answer.first, ad, [ClassAd() for _ in range(size)])]))
+    new = queue.NewCluster(answer.first, ad, [ClassAd() for _ in range(size)])
+    if size > _MOST_EXPANDED:
+        macros = [Macro("shell", "work $(Process)", "job.sub", 1)]
+        new.procs[1:] = []
+        new.templates = [
+            Template(1, size - 1, varying=["arguments"], macros=macros, repeats=size, items=[""], cwd="/")
+        ]
+    return (yield queue.Submit(key, [new]))
 
 
 def meddle(world, job):

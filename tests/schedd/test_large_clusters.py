@@ -1,0 +1,284 @@
+"""Clusters that come as a template: to their owner they are jobs like any others."""
+
+import itertools
+import tracemalloc
+
+import pytest
+
+from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.submit import Context, read_submit
+from pybatchd.common.wire.frames import pack, unpack
+from pybatchd.common.wire.messages.awaiting import AwaitJobs
+from pybatchd.common.wire.messages.claims import ClaimGranted, Demand, WatchDemand
+from pybatchd.common.wire.messages.queue import (
+    Acted,
+    Action,
+    ActOnJobs,
+    CountJobs,
+    EditJobs,
+    NewCluster,
+    QueryJobs,
+    ReserveClusters,
+    Selection,
+    Submit,
+)
+from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere, RunStarted, StartRun
+from pybatchd.common.wire.messages.session import Refusal
+from pybatchd.common.wire.messages.shadowing import AppendLog, LogWritten
+from pybatchd.common.wire.messages.templates import Template
+from pybatchd.common.wire.schema import Role, to_record
+from support.events import events_by_job
+from support.schedd import JOB, SLOT, ModelSchedd, client
+
+PROGRAM = "executable = /bin/job\ntransfer_executable = false\narguments = $(Process)\n"
+
+
+def submit(schedd, text, template_after=2):
+    file = read_submit(PROGRAM + text, "job.sub", Context("/", {}, "alice", 0, check_files=False))
+    ids = itertools.count(schedd.ask(schedd.alice, ReserveClusters(1)).first)
+    (cluster,) = file.clusters(ids.__next__, template_after)
+    new = to_record(NewCluster, unpack(pack(cluster._asdict())))
+    return schedd.ask(schedd.alice, Submit(f"key-{cluster.id}", [new]))
+
+
+def totals(schedd):
+    return {each.status: each.jobs for each in schedd.ask(schedd.alice, CountJobs()).counts}
+
+
+def job(schedd, job_id, history=False):
+    (ad,) = schedd.ask(schedd.alice, QueryJobs(Selection([job_id]), history)).jobs
+    return ad
+
+
+def act(schedd, action, constraint):
+    return schedd.ask(schedd.alice, ActOnJobs(action, Selection(constraint=constraint)))
+
+
+def pass_time(schedd, seconds):
+    for _ in range(seconds):
+        schedd.time += 1
+        schedd.step()
+
+
+class Slots:
+    """A startd with claims, which runs a job until it is told to finish it."""
+
+    def __init__(self, schedd, count, host="host"):
+        self._schedd, self._startd = schedd, schedd.connect(Role.STARTD, host)
+        self.running, self.started = [], []
+        slot = ClassAd(SLOT | {"Memory": 10**6, "Disk": 10**6})
+        self._tell(RunsHere([]), *(ClaimGranted(f"c{n}", "m", "alice@lab", "", slot) for n in range(count)))
+
+    def finish(self):
+        runs, self.running, now = self.running, [], self._schedd.time
+        self._tell(*(RunStarted(run, now, 1) for run in runs))
+        self._tell(*(RunEnded(run, Outcome.EXITED, now, exit_code=0) for run in runs))
+
+    def _tell(self, *messages):
+        for start in self._schedd.tell(self._startd, *messages):
+            if isinstance(start, StartRun):
+                self.running.append(start.run)
+                self.started.append(start.job)
+
+
+def test_a_million_jobs_are_queued_counted_and_loaded_in_little_memory(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    assert submit(schedd, "output = out.$INT(Process,%07d)\nqueue 1000000").clusters[0].jobs == 10**6
+
+    tracemalloc.start()
+    schedd.restart()
+    schedd.step()
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert size < 10**6
+    assert totals(schedd) == {1: 10**6}
+    last = job(schedd, "1.999999")
+    assert (last["Args"], last["Out"], last["TotalSubmitProcs"]) == ("999999", "out.0999999", 10**6)
+    (summary,) = schedd.ask(schedd.alice, QueryJobs(Selection(), summary=True)).jobs
+    assert (summary["ProcId"], summary["LastProcId"], summary["JobCount"]) == (0, 999_999, 10**6)
+
+
+def test_whatever_is_done_to_them_they_equal_jobs_that_were_sent_one_by_one(tmp_path):
+    text = "+Kind = $(Step)\nqueue 3 name in (a, b, c, d)\nhold = true\nqueue 9\nhold = false\nqueue 1"
+    seen = []
+    for template_after in (0, 2):
+        schedd = ModelSchedd(tmp_path / str(template_after))
+        submit(schedd, text, template_after)
+        edit = EditJobs(Selection(constraint="Kind == 1"), ClassAd({"Args": "edited"}), priority_step=2)
+        answers = [
+            schedd.act(Action.HOLD, "1.4", "1.5", "1.14", "1.99"),
+            schedd.ask(schedd.alice, edit),
+            act(schedd, Action.RELEASE, "ProcId % 2 == 0"),
+            act(schedd, Action.REMOVE, 'Args == "8" || ProcId == 17'),
+            schedd.act(Action.SUSPEND, "1"),
+            schedd.act(Action.REMOVE, "1.9", by=client("bob")),
+        ]
+        schedd.restart()
+        pass_time(schedd, 3)
+        past = sorted(schedd.jobs(history=True), key=lambda ad: ad["ProcId"])
+        seen.append((answers, schedd.jobs(), past, schedd.jobs(constraint="Kind == 2"), totals(schedd)))
+
+    assert seen[0] == seen[1]
+    assert seen[1][0][:2] == [Acted(3), Acted(5)] and len(seen[1][2]) == 2
+
+
+def test_the_negotiator_hears_of_every_job_and_slots_take_them_by_priority_and_then_in_order(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "queue 100000")
+    schedd.tell(schedd.connect(Role.NEGOTIATOR), WatchDemand("epoch", []))
+    pass_time(schedd, 1)
+    assert [group.idle for group in schedd.sent(Demand)[-1].groups] == [100_000]
+
+    schedd.ask(schedd.alice, EditJobs(Selection(["1.77777"]), ClassAd(), priority_step=1))
+    slots = Slots(schedd, 40)
+    slots.finish()
+
+    assert [int(ad["Args"]) for ad in slots.started] == [77777, *range(79)]
+    assert totals(schedd) == {1: 100_000 - 80, 2: 40}
+
+
+def test_jobs_that_machines_can_tell_apart_are_all_made_so_that_any_can_match(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "requirements = ProcId == 700\nqueue 800")
+    pass_time(schedd, 5)
+    schedd.tell(schedd.connect(Role.NEGOTIATOR), WatchDemand("epoch", []))
+
+    assert len(schedd.sent(Demand)[-1].groups) == 800
+
+
+@pytest.mark.parametrize("policy", ["time() - QDate > 30", "time() - QDate > 30 && ProcId >= 0"])
+def test_a_periodic_policy_reaches_every_job(tmp_path, policy):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, f"periodic_hold = {policy}\nqueue 500")
+    pass_time(schedd, 62)
+
+    assert totals(schedd) == {5: 500}
+
+
+@pytest.mark.parametrize("memory", ["64", "$(Process) + 1"])
+def test_max_materialize_bounds_how_many_run_at_once(tmp_path, memory):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, f"max_materialize = 3\nrequest_memory = {memory}\nqueue 10", template_after=1000)
+    started = []
+    while totals(schedd):
+        pass_time(schedd, 1)
+        slots = Slots(schedd, 8)
+        while slots.running:
+            assert len(slots.running) <= 3
+            slots.finish()
+        started += slots.started
+
+    assert [ad["ProcId"] for ad in started] == list(range(10))
+
+
+def test_max_idle_stops_a_cluster_whose_jobs_all_end_up_held(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "max_idle = 4\non_exit_hold = true\nqueue 100")
+    slots = Slots(schedd, 1)
+    while slots.running:
+        slots.finish()
+
+    assert totals(schedd) == {1: 96, 5: 4}
+
+
+def test_a_later_job_that_a_submit_would_have_refused_is_held_and_never_runs(tmp_path):
+    rule = 'SUBMIT_REQUIREMENT_NAMES = Safe\nSUBMIT_REQUIREMENT_Safe = TARGET.Args != "4"'
+    schedd = ModelSchedd(tmp_path, rule)
+    submit(schedd, "max_retries = $(n)\nqueue n in (1, 1, 1, many, 1, 1)")
+    slots = Slots(schedd, 8)
+
+    assert [ad["ProcId"] for ad in slots.started] == [0, 1, 2, 5]
+    assert "job.sub:4: `max_retries = many`" in job(schedd, "1.3")["HoldReason"]
+    assert "SUBMIT_REQUIREMENT_Safe" in job(schedd, "1.4")["HoldReason"]
+    assert schedd.act(Action.RELEASE, "1").changed == 2
+    assert Slots(schedd, 8, "other").started == []
+
+
+@pytest.mark.parametrize(("log", "count"), [("job.log", 12_000), ("job.$(Process).log", 400)])
+def test_each_job_ends_in_history_with_its_events_once_and_in_order_whenever_the_schedd_dies(
+    tmp_path, log, count
+):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, f"log = {log}\nqueue {count}")
+    for action in (Action.HOLD, Action.RELEASE, Action.REMOVE):
+        assert schedd.act(action, "1") == Acted(count)
+    assert totals(schedd)[3] > count / 2
+
+    chunks = {}
+    while True:
+        schedd.time += 1
+        schedd.step(commit=False)
+        schedd.restart()
+        schedd.effects.clear()
+        shadow = schedd.connect(Role.SHADOW, dialled="shadow")
+        appends = schedd.sent(AppendLog)
+        if not (appends or totals(schedd)):
+            break
+        chunks |= {each.serial: each.text for each in appends}
+        schedd.tell(shadow, *(LogWritten(each.path, each.serial) for each in appends))
+
+    events = events_by_job("".join(text for _, text in sorted(chunks.items())))
+    assert events == {f"1.{proc}": [0, 12, 13, 9] for proc in range(count)}
+    rows = schedd._store._db.execute("SELECT proc FROM history ORDER BY proc").fetchall()
+    assert rows == [(proc,) for proc in range(count)]
+    past = job(schedd, f"1.{count - 1}", history=True)
+    assert (past["JobStatus"], past["Args"], past["NumHolds"]) == (3, str(count - 1), 1)
+
+
+def test_events_wait_for_a_slow_shadow_without_piling_up(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "log = job.log\nqueue 1000000")
+    pass_time(schedd, 30)
+
+    (waiting,) = schedd._store._db.execute("SELECT sum(length(record)) FROM log_chunks").fetchone()
+    assert 2**20 < waiting < 2 * 2**20
+    assert schedd.schedd.wake_at > schedd.time + 1
+
+
+def test_a_client_that_waits_for_a_job_that_is_not_made_yet_hears_of_its_removal(tmp_path):
+    schedd, waiter = ModelSchedd(tmp_path), client("alice")
+    submit(schedd, "queue 5000")
+    assert schedd.tell(waiter, AwaitJobs(["1.4000", "1"], 100.0)) == []
+
+    schedd.act(Action.REMOVE, "1")
+
+    answers = [each.message for each in schedd.effects if getattr(each, "peer", None) is waiter]
+    assert [sorted(answer.at_rest) for answer in answers] == [["1", "1.4000"]]
+
+
+def test_history_pages_through_a_large_cluster_and_forgets_its_template_with_its_last_job(tmp_path):
+    schedd = ModelSchedd(tmp_path, "MAX_HISTORY_JOBS = 2600")
+    submit(schedd, "queue 2600")
+    schedd.act(Action.REMOVE, "1")
+    pass_time(schedd, 3)
+    procs, cursor = [], ""
+    while cursor is not None:
+        page = schedd.ask(schedd.alice, QueryJobs(Selection(["1", "1.7"]), True, False, ["ProcId"], cursor))
+        procs, cursor = procs + [ad["ProcId"] for ad in page.jobs], page.next
+    assert procs == list(range(2599, -1, -1))
+
+    submit(schedd, "queue 2600")
+    schedd.act(Action.REMOVE, "2")
+    pass_time(schedd, 3)
+    assert schedd._store._db.execute("SELECT cluster FROM templates").fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize("ranges", [[(0, 5)], [(2, 5)], [(1, 0)], [(1, 5), (4, 5)], [(1, 10**6)]])
+def test_templates_that_do_not_fit_their_cluster_are_refused(tmp_path, ranges):
+    schedd = ModelSchedd(tmp_path)
+    cluster = schedd.ask(schedd.alice, ReserveClusters(1)).first
+    new = NewCluster(cluster, ClassAd(JOB), [ClassAd()], [Template(*each) for each in ranges])
+
+    assert isinstance(schedd.ask(schedd.alice, Submit("key", [new])), Refusal)
+    assert totals(schedd) == {}
+
+
+def test_a_damaged_template_costs_only_its_own_jobs(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "queue 4")
+    schedd._store._db.execute("UPDATE templates SET record = ?", (pack(Expr("1")),))
+    schedd.restart()
+
+    assert len(Slots(schedd, 8).started) == 2
+    assert totals(schedd) == {2: 2, 5: 2}
