@@ -8,6 +8,8 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 
+from pybatchd.commands.job_selection import JobSelection
+from pybatchd.commands.schedd_line import Line
 from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
 from pybatchd.common.dag.launch import Options, describe_manager, prepare
@@ -19,7 +21,7 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.home import NoPoolError
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.submit import read_submit
-from pybatchd.common.wire.client import Target, connect
+from pybatchd.common.wire.client import Target
 from pybatchd.common.wire.submitting import submit
 
 
@@ -84,15 +86,11 @@ class DagSubmission:
 
     def _refuse_second_run(self) -> None:
         """The schedd would refuse it too, but only after we had replaced the live run's files."""
-        selection = {"constraint": f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}"}
-        cursor = ""
-        with connect(self._target, "schedd") as schedd:
-            while cursor is not None:
-                page = schedd.ask("QueryJobs", selection=selection, projection=["ClusterId"], cursor=cursor)
-                if page["jobs"]:
-                    cluster = page["jobs"][0]["ClusterId"]
-                    raise UserError(
-                        f"{self.launch.options.dag} is already running, as job {cluster}.0.",
-                        f"Wait for it, or remove it with `pyrm {cluster}`.",
-                    )
-                cursor = page["next"]
+        selection = JobSelection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
+        with contextlib.closing(Line(self._target)) as line:
+            for ad in line.ads(selection, ["ClusterId"]):
+                cluster = ad.integer("ClusterId")
+                raise UserError(
+                    f"{self.launch.options.dag} is already running, as job {cluster}.0.",
+                    f"Wait for it, or remove it with `pyrm {cluster}`.",
+                )

@@ -8,6 +8,7 @@ from contextlib import closing
 
 from pybatchd.commands.cli import Arguments, Command
 from pybatchd.commands.display import printable
+from pybatchd.commands.job_selection import JobSelection
 from pybatchd.commands.schedd_line import Line
 from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import ClassAd
@@ -25,6 +26,7 @@ COMMAND = Command(
     TARGET_FLAGS,
 )
 
+_ATTRIBUTES = [*OUTCOME_ATTRIBUTES, "HoldReasonCode", "PeriodicRelease"]
 _HELD_ON_PURPOSE = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD, HoldCode.SPOOLING_INPUT)
 
 
@@ -36,8 +38,10 @@ def _print_status(arguments: Arguments) -> int:
     if len(arguments.words) != 1 or parse_job_selector(arguments.words[0]) is None:
         raise UserError("name one job or cluster.", "For example: pyjob_status 12.0")
     with closing(Line(target_from(arguments))) as line:
-        jobs = line.find(arguments.words, [*OUTCOME_ATTRIBUTES, "HoldReasonCode", "PeriodicRelease"])
-    if any(map(_may_go_on, jobs.values())):
+        # The first page usually settles it, however large the cluster is.
+        is_running = any(map(_may_go_on, line.ads(JobSelection(arguments.words), _ATTRIBUTES)))
+        jobs = {} if is_running else line.find(arguments.words, _ATTRIBUTES)
+    if is_running or any(map(_may_go_on, jobs.values())):
         print("running")
         return 0
     if not jobs:

@@ -48,7 +48,18 @@ _FOR_STREAMING = ("output", "error", "stream_output", "stream_error", "hold")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_run, argv)
+    return COMMAND.run(_run, _with_separator(list(sys.argv[1:] if argv is None else argv)))
+
+
+def _with_separator(words: list[str]) -> list[str]:
+    """Also without `--`, the flags after the command are its own: `pyrun make -j 4`."""
+    for index, word in enumerate(words):
+        if word == "--":
+            break
+        with contextlib.suppress(UserError):
+            if COMMAND.parse(words[: index + 1]).words:
+                return [*words[:index], "--", *words[index:]]
+    return words
 
 
 def _run(arguments: Arguments) -> int:

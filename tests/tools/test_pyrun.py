@@ -20,6 +20,10 @@ def test_a_command_runs_as_typed_and_passes_on_its_streams_and_status(running):
     assert not list(running.work.iterdir()) and not list(running.home.run_folder.glob("pyrun*"))
 
 
+def test_flags_after_the_command_are_its_own(running):
+    assert running.run("pyrun", "-set", "priority=1", "echo", "-j", "4", "--").stdout == "-j 4 --\n"
+
+
 @pytest.mark.parametrize("transfer", ["NO", "YES"])
 def test_output_is_shown_once_and_while_the_job_runs(running, transfer):
     running.write("job.sh", f"#!/bin/sh\necho early; cd {running.work}; {UNTIL_GO}; echo late")
