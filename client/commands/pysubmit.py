@@ -17,9 +17,8 @@ from pybatchd.commands.queueing import queue_files
 from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common import textfile
 from pybatchd.common.classad.literals import quote_line_form
-from pybatchd.common.config import load_config
+from pybatchd.common.config import Config, load_config
 from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.home import Home
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit
 from pybatchd.common.submit.reading import queue_arguments
@@ -62,7 +61,8 @@ def _submit(arguments: Arguments) -> int:
     is_spooled = arguments.has("spool") or arguments.has("remote") or target.is_remote_user
     names = [word for word in arguments.words if "=" not in word] + arguments.values("file")
     _check_dry_run(arguments, names)
-    files = _read_files(names, _context(arguments, target.home)._replace(spool=is_spooled))
+    config = load_config(target.home.path, "SUBMIT")
+    files = _read_files(names, _context(arguments, config)._replace(spool=is_spooled))
     doubts: list[str] = []
 
     def check(clusters: list[Cluster]) -> None:
@@ -79,11 +79,20 @@ def _submit(arguments: Arguments) -> int:
         )
     for notice in (notice for file in files for notice in file.warnings):
         warn(notice)
+    if not (target.name or is_spooled or arguments.has("dry-run")):
+        _warn_of_unsent_notifications(clusters, config)
     _report(clusters, arguments, from_dash=_DASH in names)
     for doubt in doubts:
         sys.stdout.flush()
         warn(Notice("\n".join(map(printable, doubt.splitlines()))))
     return 0 if is_whole else 1
+
+
+def _warn_of_unsent_notifications(clusters: list[Cluster], config: Config) -> None:
+    is_wanted = any(cluster.ad.get("JobNotification") for cluster in clusters)
+    if is_wanted and not (config.text("MAIL") or config.text("NOTIFY_HOOK")):
+        problem = "No notification will be sent, since the pool has neither MAIL nor NOTIFY_HOOK."
+        warn(Notice(problem, "Set one, or follow the job with pywait."))
 
 
 def _check_dry_run(arguments: Arguments, names: list[str]) -> None:
@@ -100,8 +109,7 @@ def _check_dry_run(arguments: Arguments, names: list[str]) -> None:
         )
 
 
-def _context(arguments: Arguments, home: Home) -> Context:
-    config = load_config(home.path, "SUBMIT")
+def _context(arguments: Arguments, config: Config) -> Context:
     appended, queue = _extra_lines(arguments)
     most = arguments.integer("maxjobs", least=-1) or MAX_JOBS
     return Context(

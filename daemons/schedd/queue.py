@@ -62,6 +62,8 @@ class Queue:
         self._subject: Job | None = None
         self._allowances = Allowances()
         self.set_aside = set(stored.damaged)
+        # A stored order will remove them, so they must not start.
+        self.doomed: set[Job] = set()
         self.wake_at = math.inf
         self._next_serial = stored.next_serial
         for cluster in stored.clusters:
@@ -116,7 +118,11 @@ class Queue:
             return jobs
         self._cut(cluster, procs.start)
         self._cut(cluster, procs.stop)
-        return [*jobs, *cluster.spans[cluster.span_index(procs.start) : cluster.span_index(procs.stop)]]
+        spans = cluster.spans[cluster.span_index(procs.start) : cluster.span_index(procs.stop)]
+        for span in spans:
+            # It may be edited next, and must not be judged as one job before that is looked at.
+            span.is_alike, self.unsettled[span] = False, None
+        return [*jobs, *spans]
 
     def add(self, cluster: Cluster) -> None:
         self._index(cluster)

@@ -82,7 +82,7 @@ class Unfolder:
             for span in list(self._busy):
                 del self._busy[span]
                 budget -= self._advance(span, budget)
-                if span.size and (span.owed or span.is_leaving or (not span.is_alike and _room(span))):
+                if span.size and (span.owed or span.is_leaving or _must_be_made(span)):
                     self._busy[span] = None
                 if budget <= 0:
                     break
@@ -100,8 +100,8 @@ class Unfolder:
         if not span.size:
             return 0
         self._queue.subject = span
-        if not (span.is_alike or span.is_leaving) and (room := _room(span)):
-            return self._make(span, room, budget)[1]
+        if _must_be_made(span):
+            return self._make(span, _room(span), budget)[1]
         if span.owed:
             return 0 if self._logs.must_wait(span) else self._logs.pay_some(span, budget)
         if not span.is_leaving:
@@ -146,6 +146,12 @@ class Unfolder:
         parts = [part for each in policies for part in (each.condition, each.reason, each.subcode)]
         parts += settings.start_conditions.values()
         return _JUDGED.union(*(part.references for part in parts if isinstance(part, Expr)))
+
+
+def _must_be_made(span: Span) -> bool:
+    # We failed on one that was set aside, and would fail again.
+    is_set_aside = span.ad.get("HoldReasonCode") == HoldCode.QUARANTINED
+    return not (span.is_alike or span.is_leaving or is_set_aside) and _room(span) > 0
 
 
 def _room(span: Span) -> int:

@@ -42,7 +42,7 @@ class Waiting:
         """Put a changed job where it now belongs."""
         self.discard(job)
         slots = self._unfolder.wanted_slots(job) if isinstance(job, Span) else 1
-        if not slots:
+        if not slots or job in self._queue.doomed:
             return
         if job.status is HELD and job.ad.get("DeferralTime") and has_cron(job.ad):
             self._queue.touch(job)

@@ -98,8 +98,7 @@ def test_after_a_lease_has_run_out_only_the_new_runs_result_is_accepted(schedd):
     new_host, new = schedd.start_one("new")
 
     assert schedd.tell(old_host, exited(old, 1), exited(new, 1)) == [
-        ForgetRuns([old.run]),
-        ForgetRuns([new.run]),
+        ForgetRuns([old.run, new.run]),
     ]
     assert schedd.jobs()[0]["JobStatus"] == JobStatus.RUNNING
     schedd.tell(new_host, exited(new, 2))
@@ -122,7 +121,7 @@ def test_a_restarted_schedd_waits_a_whole_lease_and_kills_runs_that_it_does_not_
 def test_a_large_removal_goes_on_after_a_crash_and_queries_are_answered_meanwhile(schedd):
     schedd.submit(2 * SLICE + 1)
 
-    assert schedd.tell(schedd.alice, ActOnJobs(Action.REMOVE, Selection(["1"]))) == []
+    assert schedd.tell(schedd.alice, ActOnJobs(Action.REMOVE, Selection(["1"]))) == [Acted(2 * SLICE + 1)]
     assert len(schedd.jobs()) == SLICE + 1
     schedd.restart()
     schedd.step()

@@ -38,3 +38,15 @@ def test_a_summary_has_an_ad_for_each_cluster_and_status(tmp_path):
     # Jobs of different batches are never counted together.
     schedd.ask(client("bob"), EditJobs(Selection(["2.1"]), ClassAd({"JobBatchName": "other"})))
     assert summary(schedd, ids=["2"]) == [(2, 1, 1)] * 3
+
+
+def test_jobs_that_share_attributes_in_memory_keep_their_own_values(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    values = [1, True, 1.0, "1", 1]
+    for value in values:
+        schedd.submit(Value=value)
+    schedd.act(Action.REMOVE, "1")
+    schedd.restart()
+
+    jobs = schedd.jobs(history=True) + schedd.jobs()
+    assert [repr(job["Value"]) for job in jobs] == list(map(repr, values))
