@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.workers import kind_of, owner_of
-from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER, account_name, is_superuser, user_data_folder
+from pybatchd.common.platform.account import (
+    SUPERUSER_IN_WORDS,
+    SYSTEM_POOL_FOLDER,
+    account_name,
+    is_superuser,
+    owner_id,
+    user_data_folder,
+)
 from pybatchd.common.platform.birthmarks import birthmark, is_hidden
 from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.foreign_files import open_plain_file
@@ -110,7 +117,7 @@ class Home:
     def account_of(self, daemon: str) -> str | None:
         """The account that the daemon runs as, if any has been chosen."""
         try:
-            return account_name((self.run_folder / self._subfolder(daemon)).stat().st_uid)
+            return account_name(owner_id(self.run_folder / self._subfolder(daemon)))
         except OSError:
             return None
 
@@ -192,5 +199,5 @@ def daemon_home() -> Home:
 
 class NoPoolError(UserError):
     def __init__(self, home: Home) -> None:
-        remedy = "As root, start it with" if home.is_system else "Start one with"
+        remedy = f"As {SUPERUSER_IN_WORDS}, start it with" if home.is_system else "Start one with"
         super().__init__(f"no pool is running in {home.path}.", f"{remedy} `pymaster start`.")

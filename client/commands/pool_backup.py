@@ -93,7 +93,8 @@ def _is_planted(home: Home, path: Path, opened: os.stat_result) -> bool:
     if not (home.is_system and path.is_relative_to(home.spool_folder)):
         return False
     owners_folder = home.spool_folder / path.relative_to(home.spool_folder).parts[0]
-    return opened.st_uid != owners_folder.stat().st_uid
+    is_inside = path.resolve().is_relative_to(owners_folder.resolve())
+    return not is_inside or opened.st_uid != owners_folder.stat().st_uid
 
 
 def _snapshot(database: Path, scratch: Path) -> Path:

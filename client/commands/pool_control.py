@@ -29,7 +29,7 @@ from pybatchd.common.control.snapshot import Snapshot, read_snapshot, remove_sna
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, find_home, personal_home
 from pybatchd.common.platform import service_manager
-from pybatchd.common.platform.account import SUPERUSER, is_superuser
+from pybatchd.common.platform.account import SUPERUSER_IN_WORDS, is_superuser
 from pybatchd.common.platform.detached import Process
 from pybatchd.common.platform.locks import lock_for_life
 from pybatchd.common.security.membership import membership_file
@@ -60,7 +60,7 @@ def start_pool(home: Home) -> None:
         return
     snapshot = accept_config(home)
     if is_superuser() and not (home.is_system or home.service_mark.exists()):
-        problem = f"this pool runs {SUPERUSER}'s jobs, as {SUPERUSER}."
+        problem = f"this pool runs {SUPERUSER_IN_WORDS}'s jobs, as {SUPERUSER_IN_WORDS}."
         warn(Notice(problem, "Start it as an ordinary user if you can."))
     start_master(home, snapshot)
     print(f"Started the pool in {home.path}.")

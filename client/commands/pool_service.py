@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pybatchd.commands import pool_control
+from pybatchd.commands import pool_accounts, pool_control
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, kill_and_wait, prepare_home
-from pybatchd.common.control.system_pool import Quarters
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, personal_home
-from pybatchd.common.platform import host, service_manager
-from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER, is_superuser
-from pybatchd.common.platform.local_accounts import find_account, why_others_cannot_run
+from pybatchd.common.platform import service_manager
+from pybatchd.common.platform.account import SUPERUSER_ID, SYSTEM_POOL_FOLDER, is_superuser
 from pybatchd.common.platform.ownership import changeable_by_others, provide_folder
 from pybatchd.common.platform.service_manager import SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, UNIT, systemctl
 
-SERVICE_ACCOUNT = "pybatchd"
-MAX_POOL_ACCOUNTS = 256
-# For remote users' shadows, besides one for each CPU.
-_SPARE_POOL_ACCOUNTS = 8
 _REINSTALL = (
     "As root, install pybatchd where all can read it: "
     "`/usr/bin/python3 -m venv /opt/pybatchd && /opt/pybatchd/bin/pip install pybatchd`."
@@ -39,7 +32,7 @@ INSTALL = Command(
     [
         _USER,
         Flag("no-start", "leave the start to `pymaster start`, `pymaster join` or the next boot"),
-        Flag("pool-accounts", "how many owners with no account here can be served at once", "N"),
+        pool_accounts.POOL_ACCOUNTS,
     ],
 )
 UNINSTALL = Command(
@@ -47,7 +40,7 @@ UNINSTALL = Command(
     "[--user | --purge]",
     "Evict running jobs, stop the pool and remove its unit. The queue and the configuration stay.",
     "sudo /opt/pybatchd/bin/pymaster uninstall",
-    [_USER, Flag("purge", "also delete the queue, spool, keys, logs, configuration and accounts")],
+    [_USER, pool_accounts.PURGE],
 )
 
 
@@ -57,9 +50,7 @@ def main(verb: str, argv: Sequence[str]) -> int:
 
 def _install(arguments: Arguments) -> int:
     home, is_system = _chosen_home(arguments), not arguments.has("user")
-    count = arguments.integer("pool-accounts", least=1)
-    if count and (count > MAX_POOL_ACCOUNTS or not is_system):
-        raise UserError(f"--pool-accounts goes up to {MAX_POOL_ACCOUNTS}, and does not go with --user.")
+    count = pool_accounts.wanted_count(arguments)
     text = service_manager.unit_text(is_system, home.path, sys.executable)
     if is_system:
         _check_python()
@@ -107,7 +98,7 @@ def _uninstall(arguments: Arguments) -> int:
     if is_known:
         systemctl(is_system, "daemon-reload")
     if purges:
-        _purge(home)
+        pool_accounts.purge(home, SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER)
     print(f"Removed the service{' and' if purges else '. The queue stays in'} {home.path}.")
     return 0
 
@@ -127,7 +118,9 @@ def _chosen_home(arguments: Arguments) -> Home:
 def _check_python() -> None:
     """Every account will run this installation, and so will root."""
     code = Path(__file__).parent
-    if problem := why_others_cannot_run([sys.executable, "-P", "-c", "import pybatchd.common.home, trio"]):
+    if problem := service_manager.why_others_cannot_run(
+        [sys.executable, "-P", "-c", "import pybatchd.common.home, trio"]
+    ):
         raise UserError(f"other accounts cannot run {sys.executable} with pybatchd: {problem}", _REINSTALL)
     for path in (sys.executable, sys.prefix, code):
         if part := changeable_by_others(path):
@@ -137,36 +130,11 @@ def _check_python() -> None:
 
 
 def _set_up_system_pool(home: Home, count: int | None) -> None:
-    if not home.is_system and home.state_folder.exists():
-        raise UserError(f"{home.path} holds a personal pool.", "Stop it, and move that folder away.")
-    known = home.pool_accounts if home.is_system else []
-    usual = len(known) or min(host.detected_cpus() + _SPARE_POOL_ACCOUNTS, MAX_POOL_ACCOUNTS)
-    if count and count < len(known):
-        raise UserError(f"there are {len(known)} pool accounts, and their number can only grow.")
-    names = [SERVICE_ACCOUNT, *(f"{SERVICE_ACCOUNT}-{number + 1}" for number in range(count or usual))]
-    accounts = {name: find_account(name) for name in names}
-    for name, account in accounts.items():
-        if account and (account.is_a_persons or account.is_privileged):
-            raise UserError(
-                f"the pool needs the account name {name}, which is in use.", "Rename that account."
-            )
-    for name in (name for name, account in accounts.items() if account is None):
-        service_manager.add_system_account(name, "pybatchd daemons" if name == names[0] else "pybatchd jobs")
+    accounts = pool_accounts.add_accounts(home, count)
     os.umask(0o022)
-    provide_folder(home.path, 0, 0, 0o755)
+    provide_folder(home.path, SUPERUSER_ID, SUPERUSER_ID, 0o755)
     for link, folder in ((home.config_folder, SYSTEM_CONFIG_FOLDER), (home.log_folder, SYSTEM_LOG_FOLDER)):
         folder.mkdir(exist_ok=True)
         if not os.path.lexists(link):
             link.symlink_to(folder)
-    home.accounts_file.write_text("\n".join(names) + "\n", encoding="utf-8")
-
-
-def _purge(home: Home) -> None:
-    if not home.is_system:
-        raise UserError(f"{home.path} is not a system pool, so it was not deleted.")
-    for owner in home.owners():
-        Quarters(home, owner).vacate()
-    for name in filter(find_account, (*home.pool_accounts, home.service_account)):
-        service_manager.remove_account(name)
-    for folder in filter(Path.exists, (SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, home.path)):
-        shutil.rmtree(folder)
+    home.accounts_file.write_text(accounts, encoding="utf-8")

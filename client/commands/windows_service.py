@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
-import re
+import getpass
+import sys
 from collections.abc import Sequence
 
-from pybatchd.commands import pool_control
+from pybatchd.commands import pool_accounts, pool_control
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.control.orders import Stop
+from pybatchd.common.control.owners import job_account_file, job_account_name
+from pybatchd.common.control.processes import prepare_home
+from pybatchd.common.control.system_pool import Quarters
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.platform import service_manager, service_setup
-from pybatchd.common.platform.account import is_superuser
+from pybatchd.common.platform.account import HOW_TO_BE_SUPERUSER, is_superuser
+from pybatchd.common.platform.local_accounts import Account, find_account
 
 INSTALL = Command(
     "pymaster install",
-    "[--account DOMAIN\\NAME$] [--no-start]",
-    "Run a pool as a Windows service, with its files in ProgramData\\pybatchd. Its daemons and jobs share\n"
-    "one account without privileges, and only administrators can use it from this host.",
+    "[--account DOMAIN\\NAME] [--no-start] [--pool-accounts N]",
+    "Set up a pool for all users of this host as a Windows service, with its files in ProgramData\\pybatchd.",
     "pymaster install && pymaster join TOKEN",
     [
-        Flag("account", "a managed service account to run as, in place of NT SERVICE\\pybatchd", "NAME"),
-        Flag("no-start", "leave it stopped until the next boot or `pymaster start`"),
+        Flag("account", "run all jobs and shadows as this domain or managed service account", "NAME"),
+        Flag("no-start", "leave the start to `pymaster start`, `pymaster join` or the next boot"),
+        pool_accounts.POOL_ACCOUNTS,
     ],
 )
 UNINSTALL = Command(
-    "pymaster uninstall", "", "Stop the service and remove it. Its files stay.", "pymaster uninstall", []
+    "pymaster uninstall",
+    "[--purge]",
+    "Evict running jobs, and remove the service and its firewall rule. The queue and the configuration stay.",
+    "pymaster uninstall",
+    [pool_accounts.PURGE],
 )
-_MANAGED_ACCOUNT = re.compile(r"[^\\]+\\[^\\]+\$")
+_DESKTOP_SETTINGS = "# Written by `pymaster install`, for the person at the desk.\nPAUSE_USERS = *\n"
 
 
 def main(verb: str, argv: Sequence[str]) -> int:
@@ -35,13 +44,20 @@ def main(verb: str, argv: Sequence[str]) -> int:
 
 
 def _install(arguments: Arguments) -> int:
-    home, account = _service_home(arguments), arguments.value("account")
-    if account is not None and not _MANAGED_ACCOUNT.fullmatch(account):
-        problem = f'"{account}" is not a managed service account, the only kind that needs no password.'
-        raise UserError(problem, "Give a name such as STUDIO\\render$.")
+    home, count = _service_home(arguments), pool_accounts.wanted_count(arguments)
     if service_manager.is_available():
         raise UserError("the service is installed already.", "To change it, run `pymaster uninstall` first.")
-    service_setup.register_service(home, account)
+    name = arguments.value("account")
+    account = None if name is None else _find_job_account(name)
+    is_new = not home.is_system
+    service_setup.make_service_folder(home)
+    home.accounts_file.write_text(pool_accounts.add_accounts(home, count), encoding="utf-8")
+    prepare_home(home)
+    if is_new:
+        (home.config_folder / "10-desktop.conf").write_text(_DESKTOP_SETTINGS, encoding="utf-8")
+    if account:
+        _adopt_job_account(home, account)
+    service_setup.register_service(home)
     home.service_mark.touch()
     print(f"Installed the service. The configuration goes in {home.config_folder}.")
     print("It sees a user's keyboard and mouse from their next logon on.")
@@ -50,15 +66,47 @@ def _install(arguments: Arguments) -> int:
     return 0
 
 
+def _find_job_account(name: str) -> Account:
+    account = find_account(name)
+    if account is None or not (account.is_a_persons or account.name.endswith("$")):
+        problem = f'"{name}" is no ordinary or managed service account that this host knows.'
+        raise UserError(problem, "Give a name such as STUDIO\\render, or STUDIO\\render$ for a managed one.")
+    return account
+
+
+def _adopt_job_account(home: Home, account: Account) -> None:
+    password = None if account.name.endswith("$") else _ask_password(account)
+    try:
+        service_setup.allow_logon(account, password)
+    except OSError as error:
+        raise UserError(f"{account.name} cannot log on: {error.strerror}.", "No service was made.") from None
+    job_account_file(home).write_text(f"{account.name}\n", encoding="utf-8")
+
+
+def _ask_password(account: Account) -> str:
+    if sys.stdin.isatty():
+        return getpass.getpass(f"Password of {account.name}: ")
+    return sys.stdin.readline().rstrip("\r\n")
+
+
 def _uninstall(arguments: Arguments) -> int:
-    home = _service_home(arguments)
-    if not service_manager.is_available():
+    home, purges = _service_home(arguments), arguments.has("purge")
+    if not (service_manager.is_available() or (purges and home.is_system)):
         raise UserError("no service is installed.")
     if home.run_folder.is_dir():
         pool_control.stop_pool(home, Stop.GRACEFUL)
-    service_setup.unregister_service()
+    if service_manager.is_available():
+        service_setup.unregister_service()
     home.service_mark.unlink(missing_ok=True)
-    print(f"Removed the service. The queue stays in {home.path}.")
+    # The next installation may choose other accounts.
+    for owner in home.owners():
+        Quarters(home, owner).vacate()
+    if (name := job_account_name(home)) and (account := find_account(name)):
+        service_setup.forget_password(account)
+    job_account_file(home).unlink(missing_ok=True)
+    if purges:
+        pool_accounts.purge(home)
+    print(f"Removed the service{' and' if purges else '. The queue stays in'} {home.path}.")
     return 0
 
 
@@ -66,5 +114,5 @@ def _service_home(arguments: Arguments) -> Home:
     if arguments.words:
         raise UserError(f'"{arguments.words[0]}" is not expected.', "See --help.")
     if not is_superuser():
-        raise UserError("only an administrator may do that.", "Use a prompt that runs as administrator.")
+        raise UserError("only an administrator may do that.", HOW_TO_BE_SUPERUSER)
     return Home(service_setup.service_folder())

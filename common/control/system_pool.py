@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -15,12 +14,23 @@ from pybatchd.common.control.files import blank_json, read_json, write_json
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import HOME_VARIABLE, OWNER_VARIABLE, SERVICE_FOLDER, WORKERS_FOLDER, Home
 from pybatchd.common.job.workers import worker_name
-from pybatchd.common.platform.account import is_superuser
+from pybatchd.common.platform.account import (
+    HOW_TO_BE_SUPERUSER,
+    SUPERUSER_ID,
+    SUPERUSER_IN_WORDS,
+    is_superuser,
+    owner_id,
+)
 from pybatchd.common.platform.containers.delegation import cgroups_for, delegate, empty_cgroups, kill_all_of
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.detached import start_detached
-from pybatchd.common.platform.local_accounts import Account, find_account
-from pybatchd.common.platform.ownership import changeable_by_others, pass_on_contents, provide_folder
+from pybatchd.common.platform.local_accounts import Account, find_account, forget_account, login_variables
+from pybatchd.common.platform.ownership import (
+    changeable_by_others,
+    pass_on_contents,
+    provide_folder,
+    remove_accounts_folder,
+)
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 
 _SWEEP_TIMEOUT_S = 30.0
@@ -37,16 +47,18 @@ def service_account(home: Home) -> Account:
 
 def prepare_folders(home: Home) -> None:
     if not is_superuser():
-        remedy = "Use sudo. For a pool of your own, run `pymaster start` with PYBATCHD_HOME unset."
-        raise UserError(f"only root may change the system pool in {home.path}.", remedy)
+        remedy = (
+            f"{HOW_TO_BE_SUPERUSER} For a pool of your own, run `pymaster start` with PYBATCHD_HOME unset."
+        )
+        raise UserError(f"only {SUPERUSER_IN_WORDS} may change the system pool in {home.path}.", remedy)
     roots_own = (home.run_folder, home.log_folder, home.spool_folder, home.execute_folder, home.config_folder)
     for path in (home.path, home.accounts_file, *roots_own):
         if part := changeable_by_others(path):
-            problem = f"{part} can be changed by others than root, who could then become root."
-            raise UserError(problem, "Give it to root, and let nobody else write to it.")
+            problem = f"{part} can be changed by others than {SUPERUSER_IN_WORDS}, who could then take over."
+            raise UserError(problem, f"Give it to {SUPERUSER_IN_WORDS}, and let nobody else write to it.")
     service = service_account(home)
     for folder in (*roots_own, home.run_folder / WORKERS_FOLDER, home.log_folder / WORKERS_FOLDER):
-        provide_folder(folder, 0, 0, 0o755)
+        provide_folder(folder, SUPERUSER_ID, SUPERUSER_ID, 0o755)
     provide_folder(home.run_folder / SERVICE_FOLDER, service.uid, service.gid, 0o755)
     for folder in (home.log_folder / SERVICE_FOLDER, home.state_folder):
         provide_folder(folder, service.uid, service.gid, 0o700)
@@ -58,16 +70,14 @@ def environment_for(home: Home, account: Account, owner: str = "") -> dict[str, 
     return {
         **{name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ},
         "PATH": DEFAULT_PATH,
-        "HOME": str(home.execute_folder / owner) if is_lent else account.home,
-        "USER": account.name,
-        "LOGNAME": account.name,
+        **login_variables(account, str(home.execute_folder / owner) if is_lent else ""),
         HOME_VARIABLE: str(home.path),
         OWNER_VARIABLE: owner,
     }
 
 
 def free_pool_account(home: Home) -> Account | None:
-    lent = {(home.run_folder / owner).stat().st_uid for owner in home.owners()}
+    lent = {owner_id(home.run_folder / owner) for owner in home.owners()}
     return next((account for account in _pool_accounts(home) if account.uid not in lent), None)
 
 
@@ -98,7 +108,7 @@ class Quarters:
         provide_folder(self._execute, account.uid, account.gid, 0o700)
         earlier_accounts = {each.uid for each in _pool_accounts(self._home)}
         for folder in self._lasting:
-            if folder.exists() and folder.stat().st_uid != account.uid:
+            if folder.exists() and owner_id(folder) != account.uid:
                 with contextlib.suppress(RecursionError):
                     pass_on_contents(folder, earlier_accounts, account.uid, account.gid)
             provide_folder(folder, account.uid, account.gid, 0o700)
@@ -131,8 +141,10 @@ class Quarters:
         if account and is_lent:
             if not (kill_all_of(account) and self._sweep(account, "--lent") and kill_all_of(account)):
                 return False
+            if not forget_account(account):
+                return False
             for folder in filter(Path.exists, self._lasting):
-                provide_folder(folder, 0, 0, 0o700)
+                provide_folder(folder, SUPERUSER_ID, SUPERUSER_ID, 0o700)
         else:
             self.clear_jobs()
         with contextlib.suppress(OSError):
@@ -141,9 +153,7 @@ class Quarters:
         for kind in ("shadow", "starter"):
             self._home.launch_record(worker_name(kind, self._owner, True)).unlink(missing_ok=True)
         for folder in (self._execute, self._run):
-            # It goes by descriptors, so no link or rename leads it outside.
-            with contextlib.suppress(RecursionError):
-                shutil.rmtree(folder, ignore_errors=True)
+            remove_accounts_folder(folder)
             if folder.exists():
                 return False
         return True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pwd
-import subprocess
 from typing import NamedTuple
 
 _USUAL_FIRST_UID = 1000
@@ -38,24 +37,13 @@ def find_account(name: str) -> Account | None:
     return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, entry.pw_dir)
 
 
-def why_others_cannot_run(command: list[str]) -> str:
-    """Try it as an account with no rights, which takes root. Empty if it succeeds."""
-    nobody = _NOBODY_UIDS[0]
-    try:
-        result = subprocess.run(
-            command,
-            cwd="/",
-            env={},
-            user=nobody,
-            group=nobody,
-            extra_groups=[],
-            capture_output=True,
-            check=False,
-        )
-    except OSError as error:
-        return f"{error.strerror}."
-    last_line = os.fsdecode(result.stderr).strip().rpartition("\n")[2]
-    return f"{last_line or 'it failed'}." if result.returncode else ""
+def login_variables(account: Account, stand_in_home: str = "") -> dict[str, str]:
+    return {"HOME": stand_in_home or account.home, "USER": account.name, "LOGNAME": account.name}
+
+
+def forget_account(account: Account) -> bool:
+    """Remove what the system keeps for a pool account that has no process. Linux keeps nothing."""
+    return True
 
 
 def _first_persons_uid() -> int:

@@ -19,6 +19,10 @@ def lock_for_life(path: os.PathLike[str]) -> bool:
     return True
 
 
+def make_lock_deletable(path: os.PathLike[str]) -> None:
+    """Linux lets a folder go although we hold a lock in it."""
+
+
 def lock_holder(path: os.PathLike[str]) -> int | None:
     """The pid that has the lock. The holder itself must not ask: closing the file would release it."""
     try:

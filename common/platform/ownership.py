@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import stat
 from collections.abc import Collection
 from pathlib import Path
@@ -27,6 +28,18 @@ def provide_folder(folder: Path, uid: int, gid: int, mode: int) -> None:
     folder.mkdir(mode=0o700, exist_ok=True)
     os.chown(folder, uid, gid)
     folder.chmod(mode)
+
+
+def give_file(path: Path, uid: int) -> None:
+    """No other account may then read it."""
+    path.chmod(0o600)
+    os.chown(path, uid, -1)
+
+
+def remove_accounts_folder(top: Path) -> None:
+    """As far as it can be. It goes by descriptors, so no link or rename leads it outside."""
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(top, ignore_errors=True)
 
 
 def pass_on_contents(top: Path, from_uids: Collection[int], uid: int, gid: int) -> None:

@@ -15,6 +15,7 @@ UNIT = "pybatchd.service"
 SYSTEM_CONFIG_FOLDER = Path("/etc/pybatchd")
 SYSTEM_LOG_FOLDER = Path("/var/log/pybatchd")
 _QUESTION_TIMEOUT_S = 10.0
+_NOBODY = 65534
 
 
 class Notifier:
@@ -94,6 +95,25 @@ def unit_text(is_system: bool, home: Path, python: str) -> str:
     template = files("pybatchd.units").joinpath("system.service" if is_system else "user.service")
     text = template.read_text(encoding="utf-8")
     return text.replace("@PYTHON@", python.replace("%", "%%")).replace("@HOME@", str(home).replace("%", "%%"))
+
+
+def why_others_cannot_run(command: list[str]) -> str:
+    """Try it as an account with no rights, which takes root. Empty if it succeeds."""
+    try:
+        result = subprocess.run(
+            command,
+            cwd="/",
+            env={},
+            user=_NOBODY,
+            group=_NOBODY,
+            extra_groups=[],
+            capture_output=True,
+            check=False,
+        )
+    except OSError as error:
+        return f"{error.strerror}."
+    last_line = os.fsdecode(result.stderr).strip().rpartition("\n")[2]
+    return f"{last_line or 'it failed'}." if result.returncode else ""
 
 
 def add_system_account(name: str, purpose: str) -> None:

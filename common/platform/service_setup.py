@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
+from pybatchd.common.platform.local_accounts import Account
 
 _ONLY_THERE = "there are Windows services only on Windows."
 
@@ -12,7 +13,19 @@ def service_folder() -> Path:
     raise UserError(_ONLY_THERE)
 
 
-def register_service(home: Home, account: str | None) -> None:
+def make_service_folder(home: Home) -> None:
+    raise UserError(_ONLY_THERE)
+
+
+def allow_logon(account: Account, password: str | None) -> None:
+    raise UserError(_ONLY_THERE)
+
+
+def forget_password(account: Account) -> None:
+    raise UserError(_ONLY_THERE)
+
+
+def register_service(home: Home) -> None:
     raise UserError(_ONLY_THERE)
 
 

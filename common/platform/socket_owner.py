@@ -4,6 +4,8 @@ import socket
 import struct
 import sys
 
+from pybatchd.common.platform.account import account_name
+
 _Endpoint = tuple[str, int]
 _NETLINK_SOCK_DIAG = 4
 _SOCK_DIAG_BY_FAMILY = 20
@@ -12,6 +14,26 @@ _ESTABLISHED = 1
 _HEADER = struct.Struct("=IHHII")
 # From struct inet_diag_msg: state, uid and inode.
 _ANSWER = struct.Struct("=xB62xII")
+
+
+class Introduction:
+    """The caller's side, which lasts as long as the greeting. The kernel needs no `label`."""
+
+    def __init__(self, connection: socket.socket, label: str) -> None:
+        self._connection = connection
+
+    def close(self) -> None:
+        """Nothing was made."""
+
+    def answerer(self) -> str | None:
+        """The daemon's account, once it has answered."""
+        return caller_account(self._connection, "")
+
+
+def caller_account(connection: socket.socket, label: str) -> str | None:
+    """The daemon's side. It never waits."""
+    uid = peer_uid(connection)
+    return None if uid is None else account_name(uid)
 
 
 def peer_uid(connection: socket.socket) -> int | None:

@@ -14,8 +14,8 @@ import socket
 from pathlib import Path
 
 from pybatchd.common.home import Home
-from pybatchd.common.platform.account import account_name, file_owner
-from pybatchd.common.platform.socket_owner import peer_uid
+from pybatchd.common.platform.account import file_owner
+from pybatchd.common.platform.socket_owner import Introduction, caller_account
 
 _NONCE_BYTES = 16
 
@@ -26,44 +26,46 @@ class Proof:
     def __init__(self, home: Home, connection: socket.socket, daemon: str = "schedd") -> None:
         """`daemon` is the name that was dialled. It only matters for workers, whose accounts differ."""
         self._home, self._connection, self._daemon = home, connection, daemon
-        self._uses_file = not home.is_system
+        self._introduction: Introduction | None = None
         self.nonce = os.urandom(_NONCE_BYTES).hex()
         self._path = _proof_file(home, self.nonce, connection.getsockname(), connection.getpeername())
 
     def __enter__(self) -> Proof:
-        if self._uses_file:
+        if self._home.is_system:
+            self._introduction = Introduction(self._connection, self._path.name)
+        else:
             self._path.touch(mode=0o600, exist_ok=False)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._uses_file:
+        if self._introduction:
+            self._introduction.close()
+        else:
             self._path.unlink(missing_ok=True)
 
     def was_taken(self) -> bool:
-        if self._uses_file:
+        if self._introduction is None:
             return not self._path.exists()
-        account = _peer_account(self._connection)
+        account = self._introduction.answerer()
         return account is not None and account == self._home.account_of(self._daemon)
 
 
 def take_proof(home: Home, connection: socket.socket, nonce: str) -> str | None:
     """The account that is calling, or None if it has not shown one."""
-    if home.is_system:
-        return _peer_account(connection)
-    if len(nonce) != 2 * _NONCE_BYTES or not (nonce.isascii() and nonce.isalnum()):
-        return None
+    is_plain = len(nonce) == 2 * _NONCE_BYTES and nonce.isascii() and nonce.isalnum()
     try:
-        path = _proof_file(home, nonce, connection.getpeername(), connection.getsockname())
+        path = _proof_file(
+            home, nonce if is_plain else "", connection.getpeername(), connection.getsockname()
+        )
+        if home.is_system:
+            return caller_account(connection, path.name)
+        if not is_plain:
+            return None
         account = file_owner(path)
         path.unlink()
     except OSError:
         return None
     return account
-
-
-def _peer_account(connection: socket.socket) -> str | None:
-    uid = peer_uid(connection)
-    return None if uid is None else account_name(uid)
 
 
 def _proof_file(home: Home, nonce: str, caller: tuple[str, int], daemon: tuple[str, int]) -> Path:

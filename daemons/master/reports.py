@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from pybatchd.common.control.system_pool import environment_for, service_account
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.platform.detached import describe_exit, start_detached
+from pybatchd.common.platform.ownership import give_file
 
 HOOK_TIMEOUT_S = 30.0
 MAX_OUTPUT_BYTES = 2**20
@@ -47,7 +47,7 @@ def write_report(home: Home, daemon: str, pid: int | None, cause: str, most_kept
     draft.write_text("\n".join(text) + "\n", encoding="utf-8", errors="surrogateescape")
     if home.is_system:
         # The hook reads it.
-        shutil.chown(draft, service_account(home).uid)
+        give_file(draft, service_account(home).uid)
     return draft.replace(path)
 
 

@@ -6,7 +6,7 @@ import structlog
 import trio
 
 from pybatchd.common.config import Config
-from pybatchd.common.control.owners import own_account, refuse_owner
+from pybatchd.common.control.owners import account_for, refuse_owner
 from pybatchd.common.control.processes import launch
 from pybatchd.common.control.system_pool import Quarters, free_pool_account
 from pybatchd.common.home import Home
@@ -42,7 +42,7 @@ class Workers:
         if reason := refuse_owner(self._home, config, owner):
             raise PermissionError(reason)
         quarters = Quarters(self._home, owner)
-        account = quarters.account or own_account(config, owner) or free_pool_account(self._home)
+        account = quarters.account or account_for(self._home, config, owner) or free_pool_account(self._home)
         if account is None:
             if name not in self._waiting:
                 log.warning("worker_waits", daemon=name, reason="every pool account is lent")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from pybatchd.common.control.owners import find_person, job_account_name
 from pybatchd.common.home import Home
-from pybatchd.common.job.workers import worker_name
+from pybatchd.common.job.workers import REMOTE_DOMAIN, worker_name
 from pybatchd.common.platform.account import SUPERUSER, account_name
 from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.schema import Role
@@ -33,6 +34,18 @@ def refuse_local(home: Home, role: Role, name: str, account: str | None) -> Refu
     if own != home.service_account and account not in (own, *administrators(home)):
         return Refusal(f"this daemon works only for {own}.")
     return None
+
+
+def acting_for(home: Home, role: Role, name: str, account: str) -> str:
+    """The caller's own account, unless it is a DAG manager under the account that all jobs share.
+
+    That greets with the name of its owner, who must be one that the pool works for now.
+    """
+    if role is Role.DAGMAN and account == job_account_name(home) and name in home.owners():
+        owner, _, domain = name.rpartition("@")
+        if domain != REMOTE_DOMAIN and (person := find_person(home, owner)):
+            return person.name
+    return account
 
 
 def _may_play(home: Home, role: Role, account: str) -> bool:

@@ -16,7 +16,7 @@ from pybatchd.common.wire.frames import PROTOCOL_VERSION
 from pybatchd.common.wire.messages.session import Hello, Refusal, Welcome
 from pybatchd.common.wire.proof import take_proof
 from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.runtime.admission import refuse_local
+from pybatchd.daemons.runtime.admission import acting_for, refuse_local
 from pybatchd.daemons.runtime.crowd import Crowd, Strangers
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.runtime.grants import Caller, admit_by_grant
@@ -98,7 +98,8 @@ class Entrance:
         # `pymaster invite` calls on each daemon, which then finds the pool opened.
         self._network.other_hosts()
         if hello.standing is None:
-            link.admit(Peer(hello.role, hello.name, account or "", door=hello.door))
+            account = acting_for(home, hello.role, hello.name, account or "")
+            link.admit(Peer(hello.role, hello.name, account, door=hello.door))
         else:
             admit_by_grant(link, Caller(hello.standing), hello.role, self._receiver(hello))
         return hello.standing

@@ -159,7 +159,8 @@ class Network:
     def _hello(self, target: str | Address) -> Hello:
         hosts = self.other_hosts()
         door = hosts.door.announced if hosts and hosts.door and target == Role.COLLECTOR else ""
-        return Hello(PROTOCOL_VERSION, self.role, "", self.name, door=door)
+        name = self.home.owner if self.role is Role.DAGMAN and self.home.owner else self.name
+        return Hello(PROTOCOL_VERSION, self.role, "", name, door=door)
 
     async def _call_locally(self, daemon: str, address: Address, hello: Hello, dialled: str) -> Link:
         try:

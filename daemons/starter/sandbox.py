@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import stat
+import threading
 import time
 from collections.abc import Iterator
 
@@ -19,6 +20,7 @@ from pybatchd.common.wire.messages.transfer import Piece
 # Clocks of file systems tick coarsely. Dating inputs back makes even an instant change show.
 _BACKDATE_S = 2
 _LEAST_ROOM_BYTES = 2**18
+_FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 2**16
 
 
 class Sandbox:
@@ -92,7 +94,7 @@ class Sandbox:
     def remove(self) -> int:
         """Gives the KiB that it held."""
         used_kib = self.disk_kib()
-        remove_tree(self.path)
+        _remove_when_free(self.path)
         return used_kib
 
     def _create(self) -> None:
@@ -142,6 +144,15 @@ class Sandbox:
             path = os.path.join(path, part)
             if not os.path.isdir(path):
                 os.mkdir(path)
+
+
+def _remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:
+    """Another program, such as a viewer or a virus scanner, may hold a file open for long."""
+    remove_tree(path)
+    if pause_s <= _LAST_RETRY_S and os.path.lexists(path):
+        retry = threading.Timer(pause_s, _remove_when_free, (path, 2 * pause_s))
+        retry.daemon = True
+        retry.start()
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:

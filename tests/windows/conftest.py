@@ -1,4 +1,4 @@
-"""`python packaging/dev.py windows` runs these: `mixed/` on Linux beside Wine, and the rest on Windows."""
+"""`dev.py windows` runs these: `mixed/` on Linux beside Wine, and the rest on Windows."""
 
 import os
 import sys

@@ -84,6 +84,8 @@ def test_what_cannot_run_as_written_is_held_with_the_reason(pool):
     pool.write("job.exe", "not a program")
     assert "double quote" in hold_reason(pool, f"executable = job.bat\narguments = {quoted([chr(34)])}")
     assert "'f%04d'" in hold_reason(pool, "executable = job.bat\narguments = f%04d")
+    folder = quoted(["C:\\my dir\\"])
+    assert "final backslash" in hold_reason(pool, f"executable = job.bat\narguments = {folder}")
     assert "no Windows program" in hold_reason(pool, "executable = job.exe")
 
 

@@ -4,7 +4,7 @@ import os
 
 from pybatchd.common.platform import file_system
 from pybatchd.common.platform.file_system import move_aside, why_unstorable
-from pybatchd.common.platform.user_files import remove_tree
+from pybatchd.daemons.starter.sandbox import Sandbox
 from support.submitting import Desk
 from support.waiting import wait_until
 
@@ -75,17 +75,16 @@ def test_a_log_that_is_held_open_is_rotated(tmp_path):
     assert (log.read_bytes(), (tmp_path / "log.1").read_bytes()) == (b"", b"old")
 
 
-def test_a_sandbox_is_emptied_of_all_but_a_file_that_is_held_open(tmp_path):
-    sandbox = tmp_path / "sandbox"
-    (sandbox / "inner").mkdir(parents=True)
+def test_a_sandbox_is_emptied_at_once_and_goes_when_another_program_closes_its_file(tmp_path):
+    folder = tmp_path / "sandbox"
+    (folder / "inner").mkdir(parents=True)
     for name in ("held", "inner/read-only"):
-        (sandbox / name).write_bytes(b"x")
-    os.chmod(sandbox / "inner/read-only", 0o444)
-    with (sandbox / "held").open("rb"):
-        remove_tree(str(sandbox))
-        assert os.listdir(sandbox) == ["held"]
-    remove_tree(str(sandbox))
-    assert not sandbox.exists()
+        (folder / name).write_bytes(b"x")
+    os.chmod(folder / "inner/read-only", 0o444)
+    with (folder / "held").open("rb"):
+        Sandbox(str(folder), {}, set()).remove()
+        assert os.listdir(folder) == ["held"]
+    wait_until(lambda: not folder.exists(), "the sandbox to go")
 
 
 def test_names_that_windows_would_change_or_misread_are_unstorable():

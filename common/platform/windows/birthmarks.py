@@ -13,5 +13,5 @@ def birthmark(pid: int) -> str | None:
 
 
 def is_hidden(pid: int) -> bool:
-    """Never: all of a pool's processes are its owner's, so one that we may not open is a stranger."""
+    """Never: every account may watch a daemon, so a process that we may not open is a stranger."""
     return False

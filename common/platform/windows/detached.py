@@ -14,7 +14,7 @@ from pybatchd.common.platform import requests
 from pybatchd.common.platform.command_lines import start_program
 from pybatchd.common.platform.local_accounts import Account
 from pybatchd.common.platform.process_handles import ProcessHandle
-from pybatchd.common.platform.unsupported import refuse_system_pool
+from pybatchd.common.platform.sessions import Session
 from pybatchd.common.platform.user_files import open_without_waiting
 
 WAKE_SIGNAL = signal.SIGBREAK
@@ -23,6 +23,14 @@ _FIRST_EXCEPTION_CODE = 0x80000000
 
 class Process(ProcessHandle):
     """A handle on one process, child or not. Its `fileno` is readable once the process has ended."""
+
+    # The logon that it was started in, if it runs as another account.
+    session: Session | None = None
+
+    def close(self) -> None:
+        if self.session and self.wait(0):
+            self.session.close()
+        super().close()
 
     def exit_status(self) -> int | None:
         return self.exit_code()
@@ -65,9 +73,10 @@ def start_detached(
     output: Path,
     account: Account | None = None,
 ) -> Process:
-    """Start it with a hidden console of its own. All it prints goes to `output`."""
-    if account:
-        refuse_system_pool()
+    """Start it with a hidden console of its own. All it prints goes to `output`.
+
+    Only SYSTEM can name an `account` to run it as. `environment` then adds to that account's own.
+    """
     if command[0] == sys.executable and sys.executable != real_python():
         environment = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
         command = [real_python(), *command[1:]]
@@ -76,19 +85,37 @@ def start_detached(
     except OSError:
         # A full disk must not keep a daemon down.
         descriptor = os.open(os.devnull, os.O_WRONLY)
-    streams = (subprocess.DEVNULL, descriptor, descriptor)
     try:
-        # An SSH session or a terminal may keep its processes in a job that ends with it.
-        child = start_program(
-            command, environment, str(folder), streams, subprocess.CREATE_BREAKAWAY_FROM_JOB
-        )
-    except PermissionError:
-        child = start_program(command, environment, str(folder), streams, 0)
+        if account:
+            return _start_as(account, command, str(folder), environment, descriptor)
+        return _start(command, str(folder), environment, descriptor)
     finally:
         os.close(descriptor)
+
+
+def _start(command: Sequence[str], folder: str, environment: Mapping[str, str], output: int) -> Process:
+    streams = (subprocess.DEVNULL, output, output)
+    try:
+        # An SSH session or a terminal may keep its processes in a job that ends with it.
+        child = start_program(command, environment, folder, streams, subprocess.CREATE_BREAKAWAY_FROM_JOB)
+    except PermissionError:
+        child = start_program(command, environment, folder, streams, 0)
     # The exit code is read through our own handle.
     child.returncode = 0
     return Process(child.pid)
+
+
+def _start_as(
+    account: Account, command: Sequence[str], folder: str, environment: Mapping[str, str], output: int
+) -> Process:
+    session = Session(account.uid, account.name.rpartition("+")[2].replace("=", " "))
+    try:
+        process = Process(session.start(command, folder, environment, output))
+    except (OSError, ValueError):
+        session.close()
+        raise
+    process.session = session
+    return process
 
 
 def reset_signals() -> None:

@@ -10,11 +10,13 @@ from ctypes import wintypes
 from functools import cache
 
 from pybatchd.common.platform.process_handles import KILLED, ProcessHandle
-from pybatchd.common.platform.win32 import Handle, checked, function
+from pybatchd.common.platform.win32 import INVALID_HANDLE, Handle, checked, function
 
-_ACCOUNTING, _PROCESS_LIST, _EXTENDED_LIMITS = 1, 3, 9
+_ACCOUNTING, _PROCESS_LIST, _COMPLETION_PORT, _EXTENDED_LIMITS = 1, 3, 7, 9
 # Without the second, a crashed job would wait for someone to close a dialog.
 _KILL_ON_CLOSE, _DIE_ON_UNHANDLED_EXCEPTION = 0x2000, 0x400
+_LIMIT_JOB_MEMORY = 0x200
+MEMORY_LIMIT_MESSAGE = 10
 _ERROR_MORE_DATA = 234
 
 _create = function("kernel32.CreateJobObjectW", "ps:p")
@@ -23,6 +25,8 @@ _query = function("kernel32.QueryInformationJobObject", "pipup:i")
 _assign = function("kernel32.AssignProcessToJobObject", "pp:i")
 _is_in = function("kernel32.IsProcessInJob", "ppp:i")
 _terminate = function("kernel32.TerminateJobObject", "pu:i")
+_create_port = function("kernel32.CreateIoCompletionPort", "pppu:p")
+_next_message = function("kernel32.GetQueuedCompletionStatus", "ppppu:i")
 
 
 class _Limits(ctypes.Structure):
@@ -34,7 +38,9 @@ class _Limits(ctypes.Structure):
         ("affinity", ctypes.c_size_t),
         ("classes", wintypes.DWORD * 2),
         ("io_counters", ctypes.c_uint64 * 6),
-        ("memory", ctypes.c_size_t * 4),
+        ("process_memory", ctypes.c_size_t),
+        ("job_memory", ctypes.c_size_t),
+        ("peak_memory", ctypes.c_size_t * 2),
     )
 
 
@@ -43,7 +49,31 @@ class JobObject(Handle):
 
     def __init__(self) -> None:
         super().__init__(_create(None, None))
-        limits = _Limits(flags=_KILL_ON_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
+        # Where Windows reports on a job that has a memory limit.
+        self.port: Handle | None = None
+        self._has_hit_limit = False
+        self._set_limits(_Limits())
+
+    def close(self) -> None:
+        if self.port:
+            self.port.close()
+        super().close()
+
+    def limit_memory(self, committed_bytes: int) -> None:
+        """An allocation that would take its processes past this fails."""
+        self.port = Handle(_create_port(INVALID_HANDLE, None, None, 1))
+        link = (wintypes.HANDLE * 2)(None, self.port.value)
+        checked(_set(self, _COMPLETION_PORT, link, ctypes.sizeof(link)))
+        self._set_limits(_Limits(flags=_LIMIT_JOB_MEMORY, job_memory=committed_bytes))
+
+    def has_hit_memory_limit(self) -> bool:
+        message, unused = wintypes.DWORD(), ctypes.byref(wintypes.LPVOID())
+        while self.port and _next_message(self.port, ctypes.byref(message), unused, unused, 0):
+            self._has_hit_limit |= message.value == MEMORY_LIMIT_MESSAGE
+        return self._has_hit_limit
+
+    def _set_limits(self, limits: _Limits) -> None:
+        limits.flags |= _KILL_ON_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION
         checked(_set(self, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)))
 
     def add(self, process: ProcessHandle) -> None:

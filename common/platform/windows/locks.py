@@ -28,6 +28,12 @@ def lock_for_life(path: os.PathLike[str]) -> bool:
     return True
 
 
+def make_lock_deletable(path: os.PathLike[str]) -> None:
+    """Give it up if it is ours, since a file that is open keeps its folder from being deleted."""
+    if (descriptor := _held.pop(os.fspath(path), None)) is not None:
+        os.close(descriptor)
+
+
 def lock_holder(path: os.PathLike[str]) -> int | None:
     """The pid that has the lock."""
     try:

@@ -17,7 +17,7 @@ TO_CONTROL = TO_WATCH | 0x1 | 0x10 | 0x100 | 0x200 | 0x400 | 0x800
 TICKS_PER_SECOND = 10**7
 # What a shell on Linux reports after SIGKILL.
 KILLED = 137
-_DEBUG_PRIVILEGE = 20
+BACKUP_PRIVILEGE, RESTORE_PRIVILEGE, _DEBUG_PRIVILEGE = 17, 18, 20
 _BELOW_NORMAL = 0x4000
 
 _open = function("kernel32.OpenProcess", "uiu:p")
@@ -34,7 +34,8 @@ _resume = function("ntdll.NtResumeProcess", "p:i")
 class ProcessHandle(Handle):
     def __init__(self, pid: int, access: int = TO_CONTROL) -> None:
         """Raises ProcessLookupError if there is no such process, or it is not ours to touch."""
-        _reach_other_accounts()
+        # The master and an administrator's commands need it for the service's daemons.
+        enable_privileges(_DEBUG_PRIVILEGE)
         if not (value := _open(access, False, pid)):
             raise ProcessLookupError(errno.ESRCH, f"No process {pid}")
         super().__init__(value)
@@ -100,9 +101,10 @@ class _MemoryCounters(ctypes.Structure):
 
 
 @cache
-def _reach_other_accounts() -> None:
-    """An administrator's command needs this for the service's daemons. For anyone else it fails."""
-    _adjust_privilege(_DEBUG_PRIVILEGE, True, False, ctypes.byref(wintypes.BOOL()))
+def enable_privileges(*numbers: int) -> None:
+    """Those of them that we hold."""
+    for number in numbers:
+        _adjust_privilege(number, True, False, ctypes.byref(wintypes.BOOL()))
 
 
 def _close_at_exit(process: ProcessHandle, far_end: socket.socket) -> None:

@@ -13,14 +13,18 @@ from pybatchd.common.platform.win32 import checked, function
 
 STOPPED, START_PENDING, STOP_PENDING, RUNNING = 1, 2, 3, 4
 CONTROL_STOP = 1
+# The first code that a service may give a meaning to.
+CONTROL_TRY_ACCOUNT = 128
 OWN_PROCESS = 0x10
 Status = wintypes.DWORD * 7
 
 _ALL_OF_MANAGER, _ALL_OF_SERVICE = 0xF003F, 0xF01FF
 _AUTOMATIC_START, _LOG_ERRORS = 2, 1
-_FAILURE_ACTIONS, _ALSO_ON_ERROR_EXIT, _SID_TYPE = 2, 4, 5
+_FAILURE_ACTIONS, _ALSO_ON_ERROR_EXIT, _TIME_AT_SHUTDOWN = 2, 4, 7
+_TIME_AT_SHUTDOWN_MS = 60_000
 _RESTART, _RESTART_DELAY_MS, _FORGET_FAILURES_S = 1, 5000, 86400
 _ERROR_INVALID_LEVEL = 124
+_LONGEST_SETTING_BYTES = 8192
 _POLL_S = 0.05
 _PATIENCE_S = 120.0
 
@@ -28,6 +32,7 @@ _open_manager = function("advapi32.OpenSCManagerW", "ssu:p")
 _open = function("advapi32.OpenServiceW", "psu:p")
 _create = function("advapi32.CreateServiceW", "pssuuuusspsss:p")
 _configure = function("advapi32.ChangeServiceConfig2W", "pup:i")
+_query_setting = function("advapi32.QueryServiceConfig2W", "pupup:i")
 _start = function("advapi32.StartServiceW", "pup:i")
 _control = function("advapi32.ControlService", "pup:i")
 _query = function("advapi32.QueryServiceStatus", "pp:i")
@@ -48,17 +53,17 @@ class _FailureActions(ctypes.Structure):
 _Setting = _FailureActions | wintypes.BOOL | wintypes.DWORD
 
 
-def create(command_line: str, account: str) -> None:
-    """It starts at boot and after any failure. Its token has a SID of its own, whatever its account."""
+def create(command_line: str) -> None:
+    """It runs as SYSTEM, from boot on and after any failure."""
     kind = (_ALL_OF_SERVICE, OWN_PROCESS, _AUTOMATIC_START, _LOG_ERRORS)
     restart = (wintypes.DWORD * 2)(_RESTART, _RESTART_DELAY_MS)
     settings: dict[int, _Setting] = {
         _FAILURE_ACTIONS: _FailureActions(_FORGET_FAILURES_S, None, None, 1, ctypes.addressof(restart)),
         _ALSO_ON_ERROR_EXIT: wintypes.BOOL(True),
-        _SID_TYPE: wintypes.DWORD(1),
+        _TIME_AT_SHUTDOWN: wintypes.DWORD(_TIME_AT_SHUTDOWN_MS),
     }
     with _closing(_open_manager(None, None, _ALL_OF_MANAGER)) as manager:
-        made = _create(manager, SERVICE, SERVICE, *kind, command_line, None, None, None, account, None)
+        made = _create(manager, SERVICE, SERVICE, *kind, command_line, *[None] * 5)
         with _closing(made) as service:
             for level, setting in settings.items():
                 _set(service, level, setting)
@@ -83,6 +88,21 @@ def stop() -> bool:
         if _settled_state(service) == RUNNING:
             _control(service, CONTROL_STOP, Status())
         return _settled_state(service, also_leaves=RUNNING) == STOPPED
+
+
+def send_order(code: int) -> None:
+    with _service() as service:
+        checked(_control(service, code, Status()))
+
+
+def restarts_after_failure() -> bool:
+    record = ctypes.create_string_buffer(_LONGEST_SETTING_BYTES)
+    with _service() as service:
+        checked(
+            _query_setting(service, _FAILURE_ACTIONS, record, len(record), ctypes.byref(wintypes.DWORD()))
+        )
+    setting = _FailureActions.from_buffer(record)
+    return bool(setting.count) and wintypes.DWORD.from_address(setting.actions).value == _RESTART
 
 
 def _set(service: int, level: int, setting: _Setting) -> None:

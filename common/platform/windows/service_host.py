@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import os
 import sys
+import threading
 from ctypes import wintypes
 from pathlib import Path
 
@@ -76,7 +77,14 @@ class _Service:
         if code in (control.CONTROL_STOP, _CONTROL_PRESHUTDOWN):
             self._order = code
             self._report(control.STOP_PENDING)
+        elif code == control.CONTROL_TRY_ACCOUNT:
+            threading.Thread(target=self._try_account, daemon=True).start()
         return 0
+
+    def _try_account(self) -> None:
+        from pybatchd.common.platform.service_trials import answer_question
+
+        answer_question(self._home)
 
     def _pass_order_on(self, master: Process) -> None:
         if self._order == _CONTROL_PRESHUTDOWN:

@@ -7,19 +7,26 @@ from functools import cache
 from pathlib import Path
 
 from pybatchd.common.errors import UserError
-from pybatchd.common.platform import requests, service_control
+from pybatchd.common.platform import authority, requests, service_control, sessions
 from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER
+from pybatchd.common.platform.local_accounts import find_account
 from pybatchd.common.platform.service_record import SERVICE, installed_folder
-from pybatchd.common.platform.unsupported import refuse_system_pool
+from pybatchd.common.platform.unsupported import refuse_systemd
 from pybatchd.common.platform.win32 import Handle
 
 UNIT = SERVICE
 SYSTEM_CONFIG_FOLDER = Path(SYSTEM_POOL_FOLDER, "config.d")
 SYSTEM_LOG_FOLDER = Path(SYSTEM_POOL_FOLDER, "log")
 
-unit_file: Callable[..., Path] = refuse_system_pool
-unit_text: Callable[..., str] = refuse_system_pool
-add_system_account = remove_account = refuse_system_pool
+unit_file: Callable[..., Path] = refuse_systemd
+unit_text: Callable[..., str] = refuse_systemd
+why_others_cannot_run: Callable[..., str] = refuse_systemd
+_LOGON_RIGHTS = (
+    "SeBatchLogonRight",
+    "SeDenyInteractiveLogonRight",
+    "SeDenyRemoteInteractiveLogonRight",
+    "SeDenyNetworkLogonRight",
+)
 
 
 class Notifier:
@@ -57,6 +64,19 @@ def systemctl(is_system: bool, verb: str, *_: str) -> None:
         raise UserError(f"the service did not {verb}: {error.strerror}.", remedy) from None
     if not is_done:
         raise UserError(f"the service did not {verb}.", remedy)
+
+
+def add_system_account(name: str, purpose: str) -> None:
+    """Only the service can log on as it."""
+    authority.add_user(name, purpose)
+    if account := find_account(name):
+        authority.grant(account.uid, _LOGON_RIGHTS)
+
+
+def remove_account(name: str) -> None:
+    if account := find_account(name):
+        sessions.delete_profile(account.uid)
+        authority.delete_user(name, account.uid)
 
 
 @cache

@@ -1,5 +1,19 @@
-"""Cleaning up after a lent account, which only a system pool has."""
+"""The folders that every account may write to."""
 
-from pybatchd.common.platform.unsupported import refuse_system_pool
+import contextlib
+import os
+from pathlib import Path
 
-remove_own_shared_files = refuse_system_pool
+from pybatchd.common.platform import directory
+from pybatchd.common.platform.account import owner_id
+from pybatchd.common.platform.user_files import remove_tree
+
+
+def remove_own_shared_files() -> None:
+    """Remove what our account has directly in them."""
+    for variable in ("PUBLIC", "PROGRAMDATA", "SYSTEMDRIVE"):
+        with contextlib.suppress(KeyError, OSError):
+            for path in Path(f"{os.environ[variable]}\\").iterdir():
+                with contextlib.suppress(OSError):
+                    if owner_id(path) == directory.own_sid():
+                        remove_tree(str(path))

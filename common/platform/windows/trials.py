@@ -1,4 +1,4 @@
-"""Trying what a pool needs from this host, for `pymaster doctor`."""
+"""Trying what a pool needs from this host, for `pymaster doctor`. Wine can show little of it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from pybatchd.common.home import Home
 from pybatchd.common.platform.account import account_name
+from pybatchd.common.platform.job_trials import try_jobs
+from pybatchd.common.platform.service_trials import try_service
 from pybatchd.common.platform.trial import Trial, try_share
 
 __all__ = ["Trial", "run_trials"]
@@ -13,5 +15,8 @@ __all__ = ["Trial", "run_trials"]
 
 def run_trials(home: Home, shares: Sequence[str]) -> Iterator[Trial]:
     """Leaves nothing behind. `shares` are folders that jobs must be able to read."""
-    for path in shares:
-        yield try_share(path, account_name())
+    yield from try_jobs()
+    if home.is_system:
+        yield from try_service(home, shares)
+    else:
+        yield from (try_share(path, account_name()) for path in shares)

@@ -1,13 +1,10 @@
-"""What pybatchd does not do on Windows."""
+"""What pybatchd does only on Linux."""
 
 from typing import NoReturn
 
 from pybatchd.common.errors import UserError
 
 
-def refuse_system_pool(*_: object, **__: object) -> NoReturn:
-    """Takes the place of each function that only a system pool calls."""
-    raise UserError(
-        "a pool for several accounts is not supported on Windows.",
-        "`pymaster start` runs a pool under your account, and `pymaster install` under its own.",
-    )
+def refuse_systemd(*_: object, **__: object) -> NoReturn:
+    """Takes the place of each function that only installing a unit calls."""
+    raise UserError("there is no systemd on Windows.", "`pymaster install` registers a Windows service.")

@@ -7,7 +7,7 @@ import stat
 import time
 from collections.abc import Callable
 
-from pybatchd.common.platform.win32 import checked, function
+from pybatchd.common.platform.win32 import Handle, checked, function
 
 _GENERIC_READ, _GENERIC_WRITE = 0x80000000, 0x40000000
 _READ_ATTRIBUTES = 0x80
@@ -15,6 +15,7 @@ _READ_ATTRIBUTES = 0x80
 _APPEND_ONLY = 0x120114
 _SHARE_ALL = 7
 _CREATE_NEW, _OPEN_EXISTING, _OPEN_ALWAYS = 1, 3, 4
+_ALSO_FOLDERS, _NOT_THROUGH_A_LINK = 0x02000000, 0x00200000
 _REMOVAL_PAUSES_S = (0.05, 0.2, 0.5)
 _create_file = function("kernel32.CreateFileW", "suupuup:p")
 
@@ -39,6 +40,12 @@ def open_without_waiting(path: str, flags: int, mode: int = 0o666) -> int:
         os.close(descriptor)
         raise
     return descriptor
+
+
+def open_itself(path: str | os.PathLike[str], rights: int) -> Handle:
+    """A file, a folder or a link, with an access mask."""
+    name, flags = os.fspath(path), _ALSO_FOLDERS | _NOT_THROUGH_A_LINK
+    return Handle(checked(_create_file(name, rights, _SHARE_ALL, None, _OPEN_EXISTING, flags, None), name))
 
 
 def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int:

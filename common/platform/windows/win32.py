@@ -11,8 +11,6 @@ from typing import Self
 
 SYNCHRONIZE = 0x100000
 INFINITE = 0xFFFFFFFF
-ERROR_ACCESS_DENIED = 5
-ERROR_SHARING_VIOLATION = 32
 INVALID_HANDLE = wintypes.HANDLE(-1).value
 
 # Without declared types ctypes cuts handles and pointers to 32 bits.
@@ -47,11 +45,22 @@ def function(name: str, signature: str) -> Callable[..., int]:
 def checked(result: int, path: str | None = None) -> int:
     """For a function that fails with 0 or an invalid handle."""
     if result in (0, INVALID_HANDLE):
-        code = ctypes.get_last_error()
-        raise OSError(0, ctypes.FormatError(code).rstrip(". \r\n"), path, code)
+        raise windows_error(ctypes.get_last_error(), path)
     return result
 
 
+def check_status(status: int, subject: str | None = None) -> None:
+    """For a function that gives an NTSTATUS."""
+    if status:
+        raise windows_error(_error_of_status(status), subject)
+
+
+def windows_error(code: int, subject: str | None = None) -> OSError:
+    text = ctypes.FormatError(code).rstrip(". \r\n")
+    return OSError(0, f"Windows error {code}" if text == "<no description>" else text, subject, code)
+
+
+_error_of_status = function("advapi32.LsaNtStatusToWinError", "u:u")
 _close = function("kernel32.CloseHandle", "p:i")
 _wait = function("kernel32.WaitForSingleObject", "pu:u")
 _system_folder = function("kernel32.GetSystemDirectoryW", "pu:u")
@@ -82,6 +91,28 @@ class Handle:
     def wait(self, timeout_s: float | None) -> bool:
         """Whether it is signalled by then."""
         return _wait(self, INFINITE if timeout_s is None else round(timeout_s * 1000)) == 0
+
+
+def made_handle(maker: Callable[..., int], *arguments: object) -> Handle:
+    """From a function whose last parameter receives it."""
+    found = wintypes.HANDLE()
+    checked(maker(*arguments, ctypes.byref(found)))
+    return Handle(found.value or 0)
+
+
+class CountedText(ctypes.Structure):
+    """UNICODE_STRING, whose sizes are in bytes."""
+
+    _fields_ = (("size", wintypes.USHORT), ("room", wintypes.USHORT), ("address", wintypes.LPVOID))
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        buffer = ctypes.create_unicode_buffer(text)
+        # Unlike an address, the result of a cast keeps the buffer alive.
+        return cls(ctypes.sizeof(buffer) - 2, ctypes.sizeof(buffer), ctypes.cast(buffer, wintypes.LPVOID))
+
+    def __str__(self) -> str:
+        return ctypes.wstring_at(self.address, self.size // 2) if self.size else ""
 
 
 def system_folder() -> str:

@@ -14,6 +14,8 @@ from pybatchd.common.platform.win32 import function
 
 _KILL_POLL_S = 0.01
 _MOST_FREEZE_ROUNDS = 100
+# Windows limits what a job has allocated, and programs allocate much that they never touch.
+_CEILING_FACTOR, _CEILING_EXTRA_KIB = 2, 2**20
 _CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 1
 _set_execution_state = function("kernel32.SetThreadExecutionState", "u:u")
 
@@ -31,6 +33,11 @@ class ContainerEndedError(Exception):
     """The container was killed before its job started."""
 
 
+def keep_awake(is_wanted: bool) -> bool:
+    """Whether Windows has accepted that."""
+    return bool(_set_execution_state(_CONTINUOUS | _SYSTEM_REQUIRED * is_wanted))
+
+
 class Containers:
     """The host stays awake while one is open. Windows ties that to a thread, so one thread must call."""
 
@@ -42,13 +49,13 @@ class Containers:
     def create(self, memory_limit_kib: int | None) -> Container:
         container = Container(self, memory_limit_kib)
         self._open.add(container)
-        _set_execution_state(_CONTINUOUS | _SYSTEM_REQUIRED)
+        keep_awake(True)
         return container
 
     def forget(self, container: Container) -> None:
         self._open.discard(container)
         if not self._open:
-            _set_execution_state(_CONTINUOUS)
+            keep_awake(False)
 
     def close(self) -> None:
         for container in self._open:
@@ -63,7 +70,9 @@ class Container:
         self.has_ended = False
         self._containers = containers
         self._limit_kib = memory_limit_kib
-        self._job = JobObject()
+        self.job = JobObject()
+        if memory_limit_kib is not None:
+            self.job.limit_memory(1024 * (_CEILING_FACTOR * memory_limit_kib + _CEILING_EXTRA_KIB))
         # A process goes by its pid and the time of its birth.
         self._frozen: set[tuple[int, int]] = set()
         self._cpu_ticks: dict[tuple[int, int], tuple[int, int]] = {}
@@ -77,11 +86,11 @@ class Container:
         if self.has_ended:
             raise ContainerEndedError
         # If it is released while this hangs on a share, the process cannot join and is killed unstarted.
-        self.child = Child(command, self._job)
+        self.child = Child(command, self.job)
         return self.child
 
     def measure(self) -> Reading:
-        sizes = [self._note_usage(process) for process in self._job.members()]
+        sizes = [self._note_usage(process) for process in self.job.members()]
         self._peak_kib = max(self._peak_kib, sum(sizes))
         return self._reading(sum(sizes), len(sizes))
 
@@ -94,7 +103,7 @@ class Container:
         # A process may start another before its turn comes.
         for _ in range(_MOST_FREEZE_ROUNDS):
             before = len(self._frozen)
-            for process in self._job.members():
+            for process in self.job.members():
                 name = (process.pid, process.ticks()[0])
                 if frozen and name not in self._frozen:
                     self._frozen.add(name)
@@ -108,12 +117,12 @@ class Container:
     def end_if_empty(self) -> bool:
         """The quick way out for a job that has exited and left nothing behind. Otherwise call `kill`."""
         self.has_ended = True
-        return self.ending is not None and not self._job.pids()
+        return self.ending is not None and not self.job.pids()
 
     def kill(self) -> None:
         """Returns when no process is left."""
         self.has_ended = True
-        while self._job.pids() or (self.child and not self.child.has_exited()):
+        while self.job.pids() or (self.child and not self.child.has_exited()):
             if self.child:
                 self.child.send_signal(KILL)
             time.sleep(_KILL_POLL_S)
@@ -121,7 +130,7 @@ class Container:
     def release(self) -> None:
         """Call it once the container is empty."""
         self._containers.forget(self)
-        self._job.close()
+        self.job.close()
         if self.child:
             self.child.close()
 
@@ -138,8 +147,10 @@ class Container:
         seen = list(self._cpu_ticks.values())
         # The job's own account also has the processes that came and went between two looks.
         user, system = max(
-            self._job.cpu_ticks(), (sum(each[0] for each in seen), sum(each[1] for each in seen))
+            self.job.cpu_ticks(), (sum(each[0] for each in seen), sum(each[1] for each in seen))
         )
+        if self._limit_kib is not None and self.job.has_hit_memory_limit():
+            self._peak_kib = max(self._peak_kib, self._limit_kib + 1)
         is_over = self._limit_kib is not None and self._peak_kib > self._limit_kib
         cpu_s = user / TICKS_PER_SECOND, system / TICKS_PER_SECOND
         return Reading(*cpu_s, memory_kib, self._peak_kib, count, is_over)

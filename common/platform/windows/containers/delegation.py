@@ -1,8 +1,42 @@
-"""Confining another account's starter, which only a system pool has."""
+"""The master's hold on a starter. Its jobs die with it here, so there are no cgroups to keep."""
 
-from collections.abc import Callable
+import contextlib
+import time
 
-from pybatchd.common.platform.unsupported import refuse_system_pool
+from pybatchd.common.platform import directory
+from pybatchd.common.platform.local_accounts import Account
+from pybatchd.common.platform.process_handles import ProcessHandle
 
-cgroups_for: Callable[..., list[str]] = refuse_system_pool
-delegate = empty_cgroups = kill_all_of = refuse_system_pool
+_PATIENCE_S = 5.0
+
+
+def cgroups_for(name: str) -> list[str]:
+    return []
+
+
+def delegate(folders: list[str], account: Account, pid: int) -> None:
+    """The starter makes its own Job Objects."""
+
+
+def empty_cgroups(folders: list[str]) -> bool:
+    return True
+
+
+def kill_all_of(account: Account) -> bool:
+    """Only for an account that nothing but the pool uses. False if something would not die."""
+    import psutil
+
+    deadline = time.monotonic() + _PATIENCE_S
+    while sum(_kill_if_run_by(account, pid) for pid in psutil.pids()):
+        if time.monotonic() > deadline:
+            return False
+    return True
+
+
+def _kill_if_run_by(account: Account, pid: int) -> bool:
+    with contextlib.suppress(OSError), ProcessHandle(pid) as process:
+        if directory.sid_of_process(process) == account.uid and not process.wait(0):
+            process.kill()
+            process.wait(1.0)
+            return True
+    return False

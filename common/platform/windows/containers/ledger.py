@@ -1,5 +1,8 @@
-"""Only a system pool asks for the ledger here, since no job outlives its starter."""
+"""No job outlives its starter here, so nothing is recorded."""
 
-from pybatchd.common.platform.unsupported import refuse_system_pool
+from pybatchd.common.home import Home
 
-Ledger = refuse_system_pool
+
+class Ledger:
+    def __init__(self, home: Home) -> None:
+        self.pool_name = home.path.name

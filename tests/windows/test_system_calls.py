@@ -1,0 +1,103 @@
+"""What Wine accepts without acting on it. These check what we ask of Windows, and how we take its answers."""
+
+import ctypes
+import os
+import struct
+
+import pytest
+
+from pybatchd.common.home import Home
+from pybatchd.common.platform import access, directory, job_objects, ownership, rights, socket_owner
+from pybatchd.common.platform.account import account_name
+from pybatchd.common.platform.command_lines import command_line
+from pybatchd.common.platform.containers import container
+from pybatchd.common.platform.local_accounts import find_account
+from pybatchd.common.platform.trials import run_trials
+from pybatchd.common.platform.win32 import function
+
+ANN, DAEMONS = "S-1-5-21-1-1-1-1001", "S-1-5-21-1-1-1-1002"
+
+
+def as_windows_stores(text):
+    descriptor = access.descriptor_from(text)
+    size = function("advapi32.GetSecurityDescriptorLength", "p:u")(descriptor)
+    return rights.parse_descriptor(ctypes.string_at(descriptor, size))
+
+
+def test_an_owners_folder_is_hers_to_fill_but_not_to_move_or_open_up():
+    private = as_windows_stores(rights.folder_rights(ANN, ANN, 0o700))
+    assert private.owner == ANN and not private.lets_others_read()
+    # Neither DELETE, WRITE_DAC nor WRITE_OWNER, and OWNER RIGHTS takes away what an owner has anyway.
+    assert [mask for sid, mask in private.grants if sid in (ANN, "S-1-3-4")] == [0x1201FF, 0x120080]
+    assert (DAEMONS, 0x1200A9) in as_windows_stores(rights.folder_rights(ANN, DAEMONS, 0o710)).grants
+    public = as_windows_stores(rights.folder_rights(rights.ADMINISTRATORS, rights.ADMINISTRATORS, 0o755))
+    assert public.lets_others_read() and not public.lets_others_change(is_only_on_the_way=False)
+
+
+def test_an_accounts_folder_is_removed_with_what_is_read_only(tmp_path):
+    (tmp_path / "hers" / "inner").mkdir(parents=True)
+    (tmp_path / "hers" / "inner" / "file").write_bytes(b"x")
+    os.chmod(tmp_path / "hers" / "inner" / "file", 0o444)
+    (tmp_path / "other").write_bytes(b"kept")
+    ownership.remove_accounts_folder(tmp_path / "hers")
+    assert os.listdir(tmp_path) == ["other"]
+
+
+def test_we_are_one_account_in_any_spelling():
+    entry = directory.entry_of(directory.own_sid())
+    spellings = (account_name(), f"{entry.domain}\\{entry.name}".upper(), f"{entry.domain}+{entry.name}")
+    assert {find_account(each) for each in spellings} == {(account_name(), directory.own_sid())}
+    assert find_account("nobody at all") is None
+
+
+def test_an_introduction_serves_once_and_only_its_own_connection():
+    introduction = socket_owner.Introduction(None, "ab-1")
+    assert introduction.answerer() is None
+    assert [socket_owner.caller_account(None, label) for label in ("ab-2", "..\\x")] == [None, None]
+    assert socket_owner.caller_account(None, "ab-1") == (
+        "root" if directory.is_elevated() else account_name()
+    )
+    assert socket_owner.caller_account(None, "ab-1") is None
+    assert introduction.answerer() == account_name()
+    introduction.close()
+
+
+def test_a_job_has_a_ceiling_and_is_over_its_limit_once_windows_reports_a_refusal(tmp_path, monkeypatch):
+    asked, really = {}, job_objects._set
+
+    def set_information(job, subject, record, size):
+        asked[subject] = ctypes.string_at(record, size)
+        return really(job, subject, record, size)
+
+    monkeypatch.setattr(job_objects, "_set", set_information)
+    limited = container.Containers(Home(tmp_path), "auto").create(100 * 1024)
+    # LimitFlags and JobMemoryLimit of JOBOBJECT_EXTENDED_LIMIT_INFORMATION.
+    assert struct.unpack("<16xI100xQ16x", asked[9]) == (0x2600, (2 * 100 + 1024) * 2**20)
+    assert not limited.measure().is_over_limit
+    post = function("kernel32.PostQueuedCompletionStatus", "pupp:i")
+    post(limited.job.port, job_objects.MEMORY_LIMIT_MESSAGE, None, None)
+    assert limited.measure().is_over_limit and limited.final_reading().is_over_limit
+    limited.release()
+
+
+def test_the_host_is_kept_awake_from_the_first_job_to_the_last(tmp_path, monkeypatch):
+    states = []
+    monkeypatch.setattr(container, "_set_execution_state", states.append)
+    containers = container.Containers(Home(tmp_path), "auto")
+    first, second = containers.create(None), containers.create(None)
+    first.release()
+    assert set(states) == {0x80000001}
+    second.release()
+    assert states[-1] == 0x80000000
+
+
+def test_a_powershell_script_is_given_as_a_file_so_that_its_arguments_are_not_code():
+    line, _ = command_line(["C:\\my jobs\\run.PS1", "$(exit)", "a b"], {})
+    assert line.endswith('-NonInteractive -ExecutionPolicy Bypass -File "C:\\my jobs\\run.PS1" $(exit) "a b"')
+
+
+@pytest.mark.skipif("PYBATCHD_WINE_SCRIPTS" not in os.environ, reason="it expects Wine's gaps")
+def test_the_trials_tell_what_wine_does_from_what_it_only_accepts(tmp_path):
+    passed = {trial.subject: trial.passed for trial in run_trials(Home(tmp_path), [str(tmp_path)])}
+    assert all(passed[name] for name in ("batch files", "Ctrl-C", "staying awake", f"share {tmp_path}"))
+    assert not any(passed[name] for name in ("PowerShell", "memory limit", "CPU time"))
