@@ -50,14 +50,15 @@ def print_rows(
 
 
 def _with_notes(lines: Iterable[str], notes: Iterable[str], cut_at: int | None) -> Iterator[str]:
-    """Scripts get one line a row. On a terminal a note that does not fit goes below, unless it repeats."""
+    """Scripts get one line a row. On a terminal a note that does not fit goes below, or is `same`."""
     last_note = ""
     for line, note in zip(lines, chain(map(printable, notes), repeat("")), strict=False):
         noted = f"{line}  [{note}]" if note else line
         if cut_at is None or len(noted) <= cut_at or not sys.stdout.isatty():
             yield noted[:cut_at].rstrip()
         else:
-            yield line if note == last_note else f"{line}\n" + f"     [{note}]"[:cut_at]
+            is_repeated = note == last_note
+            yield f"{line}  [same]"[:cut_at] if is_repeated else f"{line}\n" + f"     [{note}]"[:cut_at]
         last_note = note
 
 

@@ -68,6 +68,9 @@ class Books:
         self.settings = settings
         self.now = now
         self.last_serial = inventory.last_serial
+        self.version = inventory.version
+        # Otherwise some hosts are left out, or look smaller than they are.
+        self.is_settled = not pending.unanswered and not any(match.awaits_startd for match in pending)
         self.made_for = pending.made_for
         self.standings = Standings(settings, ledger, inventory.weight())
         self.hosts = find_hosts(inventory)

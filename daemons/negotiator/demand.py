@@ -57,6 +57,8 @@ class Group:
     # By slot name.
     back_offs: dict[str, BackOff] = attrs.Factory(dict)
     wait: Wait | None = None
+    # The inventory's version at which no host would take it. Rounds pass it over while that lasts.
+    unwanted_at: int | None = None
     is_checked: bool = False
     fault: str | None = None
     # What its schedd was last told, and a digest of the machines if none of them fitted.

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.wire.messages.reasons import Finding, Findings
@@ -19,9 +20,10 @@ from pybatchd.daemons.runtime.events import Peer, Send
 
 # A busy pool's reasons change with every claim, and nobody reads them that fast.
 _INTERVAL_S = 1.0
-# Pairs of a group and a host looked at in one go, and what a group costs besides.
-_EFFORT = 20_000
-_EFFORT_OF_A_GROUP = 50
+# The work of one go, in looks at a host. Matching waits meanwhile.
+_EFFORT = 10_000
+_EFFORT_OF_A_GROUP = 10
+_EFFORT_OF_AN_OFFER = 20
 _MOST_NAMED = 3
 
 _MATCHED = Finding(
@@ -50,6 +52,10 @@ class Recorder:
         # Those not judged since the pool last changed, longest first.
         self._stale: dict[Group, None] = {}
 
+    def doubt(self, group: Group) -> None:
+        """Time alone may have changed its reason."""
+        self._stale[group] = None
+
     def record(self, matching: Round, books: Books, inventory: Inventory, groups: list[Group]) -> list[Send]:
         now, present = books.now.steady, dict.fromkeys(groups)
         self._stale = {group: None for group in self._stale if group in present}
@@ -61,7 +67,7 @@ class Recorder:
             due += [group for group in self._stale if group.finding]
         judge = _Judge(matching, books, inventory, groups)
         news: dict[Peer, dict[str, Finding]] = {}
-        for group in due[: max(_EFFORT // (_EFFORT_OF_A_GROUP + len(books.hosts)), 1)]:
+        for group in takewhile(lambda _: judge.effort < _EFFORT, due):
             self._stale.pop(group, None)
             finding = judge.finding(group)
             if finding != group.finding and group.schedd.peer:
@@ -72,6 +78,7 @@ class Recorder:
 
 class _Judge:
     def __init__(self, matching: Round, books: Books, inventory: Inventory, groups: list[Group]) -> None:
+        self.effort = 0
         self._stops = matching.stops
         self._books = books
         self._inventory = inventory
@@ -91,6 +98,7 @@ class _Judge:
         books, wall = self._books, self._books.now.wall
         if books.wanted(group) <= 0:
             return _MATCHED
+        self.effort += _EFFORT_OF_A_GROUP + len(self._hosts)
         if not self._hosts:
             return _NO_MACHINES
         fitting = [host for host in self._hosts if group.kind.suits(host.emptied, host.capacity, wall)]
@@ -113,6 +121,7 @@ class _Judge:
         if group.finding and group.finding.cause is Cause.NO_FIT and group.misfit_basis == basis:
             return group.finding
         group.misfit_basis = basis
+        self.effort += _EFFORT_OF_AN_OFFER * (len(alike) + 3)
         offers = [Offer(hosts[0].emptied.having(hosts[0].capacity), len(hosts)) for hosts in alike.values()]
         with kind.allowance(wall):
             return Misfit(kind.ad, offers, wall).finding(group.fault)

@@ -58,7 +58,8 @@ class Round:
         # For each group a heap of the open hosts, best first, as they were when last judged.
         self._choices: dict[Group, list[tuple[list[float], int]]] = {}
         self._lines: dict[str, _Line] = defaultdict(_Line)
-        for group in sorted(groups, key=lambda group: group.place):
+        hopeful = (group for group in groups if group.unwanted_at != books.version)
+        for group in sorted(hopeful, key=lambda group: group.place):
             if not group.kind.limits or (books.knows_limits and holders.allows(group)):
                 self._lines[group.submitter].ahead.append(group)
             else:
@@ -90,7 +91,11 @@ class Round:
         is_within_limits = is_enough(books.free_limits, group.kind.limits)
         if is_within_limits and (proposal := self._find_free_room(group)):
             return proposal
-        if len(line.waiting) == MAX_WAITING_GROUPS or not (hosts := self._suitable_hosts(group)):
+        if len(line.waiting) == MAX_WAITING_GROUPS:
+            return None
+        if not (hosts := self._suitable_hosts(group)):
+            if books.is_settled and is_within_limits and not (group.back_offs or self.proposals):
+                group.unwanted_at = books.version
             return None
         lightest = min(verdict.weight for _, verdict in hosts)
         if not is_within_limits:

@@ -112,6 +112,8 @@ class Inventory:
     def __init__(self) -> None:
         self.slots: dict[str, Slot] = {}
         self.last_serial = 0
+        # Rises whenever a slot that suited no job before may do so now.
+        self.version = 0
 
     def put(self, name: str, ad: ClassAd, startd: str) -> Slot:
         slot, before = Slot(name, ad, startd), self.slots.get(name)
@@ -122,7 +124,12 @@ class Inventory:
         elif slot.is_claimed:
             slot.serial = self.last_serial = self.last_serial + 1
         self.slots[name] = slot
+        self.version += 1
         return slot
+
+    def drop(self, name: str) -> None:
+        self.slots.pop(name, None)
+        self.version += 1
 
     def has_claim(self, name: str, ad: ClassAd) -> bool:
         """Whether the ad shows a claim that is known already."""

@@ -93,12 +93,14 @@ class JobKind:
             self._is_volatile |= outline.is_volatile or allowance.steps_left <= 0
         return self._verdicts[key]
 
-    def forget_stale(self, slots: int) -> None:
+    def forget_stale(self, slots: int) -> bool:
         """Drop verdicts that time may have changed, or if most are about slots as they no longer are."""
-        if self._is_volatile or len(self._verdicts) > 2 * slots + 16:
+        if self._is_volatile or max(len(self._verdicts), len(self._suits)) > 2 * slots + 16:
             self._verdicts.clear()
             self._suits.clear()
             self.objections.clear()
+            return True
+        return False
 
     def find_fault(self, slot: Slot, amounts: Amounts, wall: float) -> str | None:
         """What is broken in the job itself. An UNDEFINED Requirements merely wants another machine."""

@@ -137,6 +137,8 @@ class Reasons:
         now = self._queue.now.wall
         if self._demand.is_winding_down:
             return _STOPPING
+        if job.run and (slot := job.run.waits_on) and not job.run.stop:
+            return Finding(Cause.MATCHED, f"next on {slot}", [f"It starts on {slot} as the job there ends."])
         if job.run:
             return _LAST_RUN_ENDING
         if group := self._groups.group_of(job):
