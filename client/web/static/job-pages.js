@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { ago, counted, duration, memory, moment, number, sentence } from "./format.js";
 import {
   actionButtons, badge, card, choices, empty, facts, failure, heading, legend, link, muted, note, preformatted,
-  progress, table, unlessFailed, withCode, withOptions,
+  progress, table, unlessFailed, withOptions,
 } from "./parts.js";
 
 const JOB_FILTERS = { "": "Queued", running: "Running", idle: "Idle", held: "Held", finished: "Finished" };
@@ -79,7 +79,7 @@ export async function job(route) {
 function explanation({ brief, story, fixes }, job) {
   return [
     h("strong", sentence(brief || job.state)),
-    story.map((line) => (line.startsWith(" ") ? h("code.line", line) : h("p", withCode(line)))),
+    story.map((line) => (line.startsWith(" ") ? h("code.line", line) : h("p", line))),
     fixes.length > 0 && h("div.fixes", fixes.map((fix) => h("code.line", fix))),
   ];
 }

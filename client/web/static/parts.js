@@ -15,7 +15,7 @@ export const note = (...text) => h("p.note", text);
 export const withOptions = (route, changes) => `#/${route.path}?${queryString({ ...route.options, ...changes })}`;
 
 // Our own messages put commands in backquotes.
-export const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
+const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
 
 export function heading(title, subtitle, ...tools) {
   return h("div.heading", { "data-key": "heading" },

@@ -1,0 +1,207 @@
+"""What the dashboard says about one real pool, and does to it."""
+
+from urllib.parse import quote
+
+import pytest
+
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.wire.client import Target, list_schedds
+from pybatchd.web.pool import Pool
+from pybatchd.web.usage import Usage
+from support.dags import Dags
+from support.hosts import Lab
+from support.waiting import wait_until
+from support.web import MARKUP, Web, clear_queue, pool_with_web
+
+NEVER_RUNS = "executable = /bin/true\nrequirements = false\n"
+
+
+@pytest.fixture(scope="module")
+def shared_web(tmp_path_factory):
+    with pool_with_web(tmp_path_factory.mktemp("web")) as web:
+        yield web
+
+
+@pytest.fixture
+def web(shared_web):
+    yield shared_web
+    clear_queue(shared_web.pool)
+
+
+def titles(job):
+    return [moment["title"] for moment in job["timeline"]]
+
+
+def test_a_running_job_shows_in_the_pool_on_its_machine_and_in_its_owners_share(web):
+    web.pool.write("talk", "#!/bin/sh\nprintf 'caf\\351 %s' \"$1\"\nexec sleep 600")
+    cluster = web.pool.submit("executable = talk\narguments = <b>\noutput = out\nrequest_cpus = 3\nqueue")
+
+    web.wait_for("pool", lambda pool: pool["cpus"] == [3, 4] and pool["jobs"]["running"] == 1)
+    [machine] = web.get("machines?search=busy")["machines"]
+    assert web.get("machines?search=no-such-host")["machines"] == []
+    slots = web.get(f"machine?name={machine['name']}")["slots"]
+    assert [(slot["job"], slot["cpus"]) for slot in slots] == [("", 1), (f"{cluster}.0", 3)]
+    web.wait_for("shares", lambda shares: [user["in_use"] for user in shares["users"]] == [3])
+    web.wait_for(f"jobs/{cluster}.0/output?stream=stdout", lambda output: output["text"] == "caf\ufffd <b>")
+    assert "`error =`" in web.get(f"jobs/{cluster}.0/output?stream=stderr")["note"]
+
+
+def test_a_new_pyweb_knows_the_cores_that_were_in_use_before_it(web):
+    cluster = web.pool.submit("executable = /bin/sleep\narguments = 600\nrequest_cpus = 4\nqueue")
+    ten_minutes_on = web.pool.wait_for_status(cluster, JobStatus.RUNNING)["JobStartDate"] + 600
+    pool = Pool(Target(web.pool.home))
+    wait_until(lambda: any(slot.integer("Cpus") == 4 and "JobStart" in slot for slot in pool.slots()))
+
+    usage = Usage()
+    usage.sample(pool, ten_minutes_on)
+    points = usage.describe(300, ten_minutes_on)["points"]
+    assert len(points) >= 30
+    assert {point["used"] for point in points} == {4}
+    assert (points[0]["cpus"], points[-1]["cpus"]) == (None, 4)
+    assert web.get("usage?span=300")["points"][-1]["cpus"] == 4
+
+
+@pytest.mark.parametrize(("log", "story"), [("log = story.log", ["Held", "Released"]), ("", [])])
+def test_a_failed_job_tells_its_story_from_its_log_or_else_its_ad(web, log, story):
+    web.pool.write("fail", "#!/bin/sh\nseq 20000 >&2\necho out of cheese >&2\nexit 3")
+    web.pool.write("job.sub", f"executable = fail\nerror = err\n{log}\nrequirements = Go\nqueue")
+    job = web.pool.run("pysubmit", "-terse", "job.sub").stdout.split()[0]
+    assert web.post(f"jobs/{job}/hold") == {"changed": 1}
+    assert "via pyweb" in web.get(f"jobs/{job}")["remark"]
+    web.pool.run("pyqedit", job, "Go", "true")
+    web.post(f"jobs/{job}/release")
+
+    ended = web.wait_for(
+        f"jobs/{job}", lambda each: titles(each) == ["Submitted", *story, "Started", "Finished"]
+    )
+    assert (ended["state"], ended["timeline"][-1]["detail"]) == ("failed", "Exit status 3")
+    assert "3" in " ".join(web.get(f"jobs/{job}/reason")["story"])
+    output = web.get(f"jobs/{job}/output?stream=stderr")["text"]
+    assert output.endswith("20000\nout of cheese\n")
+    assert len(output) == 2**15
+    web.wait_for("history", lambda history: history["jobs"][0]["id"] == job)
+
+
+def test_clusters_of_one_name_are_one_batch_and_are_acted_on_together(web):
+    first = web.pool.submit(f"{NEVER_RUNS}batch_name = {MARKUP}\nqueue 20")
+    second = web.pool.submit(f"{NEVER_RUNS}batch_name = {MARKUP}\nqueue 10")
+    other = web.pool.submit(f"{NEVER_RUNS}queue")
+
+    [batch] = web.wait_for(f"batches?search={quote('<IMG')}", lambda all: all["total"] == 2)["batches"]
+    assert (batch["id"], batch["name"], batch["counts"]) == (first, MARKUP, {"idle": 30})
+    page = web.get(f"batches/{first}?state=idle")
+    rest = web.get(f"batches/{first}?state=idle&cursor={page['next']}")
+    assert [job["id"] for job in rest["jobs"]] == [f"{second}.{proc}" for proc in range(5, 10)]
+    assert all(job["remark"] for job in page["jobs"])
+
+    assert web.post(f"batches/{first}/hold") == {"changed": 30}
+    web.wait_for(f"batches/{first}", lambda batch: batch["counts"] == {"held": 30})
+    assert web.post(f"batches/{first}/remove") == {"changed": 30}
+    assert (
+        web.wait_for(f"batches/{first}", lambda batch: not batch["counts"])["jobs"][0]["state"] == "removed"
+    )
+    assert web.pool.job(other)["JobStatus"] == JobStatus.IDLE
+
+
+def test_a_dag_shows_each_nodes_state_while_it_runs_and_after_it_has_ended(web):
+    dags = Dags(web.pool)
+    manager = dags.start("""
+        JOB first step.sub
+        JOB bad step.sub
+        JOB slow step.sub
+        JOB doomed step.sub
+        JOB last step.sub
+        VARS bad words="code=1"
+        VARS slow words="gate=open"
+        PARENT first CHILD bad slow
+        PARENT bad CHILD doomed
+        PARENT slow CHILD last
+    """)
+    path = f"jobs/{manager}.0/dag"
+
+    def states(dag):
+        return {node["name"]: node["state"] for node in dag["nodes"]}
+
+    midway = {"first": "done", "bad": "failed", "slow": "running", "doomed": "futile", "last": "waiting"}
+    dag = web.wait_for(path, lambda dag: states(dag) == midway)
+    assert web.get(f"jobs/{dag['nodes'][0]['job']}")["node"] == "bad"
+    counts = dict.fromkeys(midway.values(), 1)
+    web.wait_for("batches", lambda all: [batch["counts"] for batch in all["batches"]] == [counts])
+    assert states(web.get(f"{path}?box=0")) == {"first": "done"}
+
+    web.pool.write("open", "")
+    web.pool.wait_for_history(manager)
+    assert states(web.get(path)) == midway | {"slow": "done", "last": "done"}
+    web.pool.write("flow.dag", "JOB other step.sub")
+    assert "no longer has the nodes" in web.get(path, 404)["problem"]
+
+
+def test_removing_a_sub_dag_leaves_its_parents_other_nodes_alone(web):
+    web.pool.write("never.sub", f"{NEVER_RUNS}queue")
+    web.pool.write("inner.dag", "JOB within never.sub")
+    web.pool.write("outer.dag", "SUBDAG EXTERNAL inner inner.dag\nJOB beside never.sub")
+    web.pool.run("pysubmit_dag", "outer.dag")
+    [outer] = web.wait_for("batches", lambda all: [b["counts"].get("idle") for b in all["batches"]] == [2])[
+        "batches"
+    ]
+    clusters = {ad.string("DAGNodeName"): ad["ClusterId"] for ad in web.pool.queue()}
+
+    assert web.post(f"batches/{clusters['inner']}/hold") == {"changed": 2}
+    web.post(f"batches/{clusters['inner']}/remove")
+    web.pool.wait_for_history(clusters["within"])
+    assert web.pool.job(clusters["beside"])["JobStatus"] == JobStatus.IDLE
+    assert web.pool.job(outer["id"])["JobStatus"] == JobStatus.RUNNING
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("jobs/99999.0", 404),
+        ("jobs/1", 400),
+        ("jobs/1.0/output?stream=../../secret", 400),
+        ("batches/-1", 400),
+        ("batches/99999", 404),
+        ("usage?span=nan", 400),
+        ("machine?name=%ff", 404),
+        ("report?name=../master.log", 404),
+    ],
+)
+def test_a_bad_question_gets_a_problem(shared_web, path, status):
+    assert shared_web.get(path, status)["problem"]
+
+
+def test_no_order_can_reach_more_jobs_than_it_names(web):
+    cluster = web.pool.submit(f"{NEVER_RUNS}queue")
+    for path in (
+        f"jobs/{cluster}.0/force_remove",
+        f"jobs/{cluster}/remove",
+        "jobs/%20/remove",
+        "batches/x/remove",
+    ):
+        web.post(path, 400)
+    assert web.request(f"/api/jobs/{cluster}.0/remove").status == 405
+    assert web.pool.job(cluster)["JobStatus"] == JobStatus.IDLE
+
+
+def test_a_million_jobs_are_one_row_and_a_page_of_them(pool):
+    cluster = pool.start().submit(f"{NEVER_RUNS}queue 1000000")
+    with Web(pool) as web:
+        web.wait_for("batches", lambda all: [each["counts"] for each in all["batches"]] == [{"idle": 10**6}])
+        web.wait_for("pool", lambda pool: pool["jobs"]["idle"] == 10**6)
+        assert len(web.get(f"batches/{cluster}")["jobs"]) == 25
+        assert web.get(f"jobs/{cluster}.999999")["state"] == "idle"
+
+
+def test_a_jobs_files_are_read_only_on_its_own_submit_host(tmp_path):
+    with Lab(tmp_path) as lab:
+        lab.start()
+        desk = lab.join("desk", "--role", "submit")
+        jobs = "executable = /bin/echo\narguments = hello\nuniverse = local\noutput = out\nqueue"
+        desk.wait_for_history(desk.submit(jobs))
+        [schedd] = [name for name in list_schedds(desk.home) if name.startswith("desk")]
+        with Web(desk) as near, Web(lab.central, "-name", schedd) as far:
+            assert near.get("jobs/1.0/output?stream=stdout")["text"] == "hello\n"
+            assert far.get("jobs/1.0/output?stream=stdout") == {
+                "text": "",
+                "note": "The file is on the job's submit host.",
+            }
