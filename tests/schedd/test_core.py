@@ -6,6 +6,7 @@ from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.wire.messages.claims import Demand, ReleaseClaim, WatchDemand
 from pybatchd.common.wire.messages.queue import (
+    Acted,
     Action,
     ActOnJobs,
     EditJobs,
