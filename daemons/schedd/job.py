@@ -12,6 +12,7 @@ import attrs
 from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.wire.frames import pack
 from pybatchd.common.wire.messages.runs import StopCause
 
 if TYPE_CHECKING:
@@ -205,7 +206,6 @@ class Job:
         self.ad[counter] = total + amount if isinstance(total, int | float) and abs(total) < 2**62 else amount
 
 
-def rough_size(ad: ClassAd) -> int:
-    """About how many bytes the ad takes on the wire."""
-    texts = (value.text if isinstance(value, Expr) else value for _, value in ad.items())
-    return sum(map(len, ad)) + sum(len(text) if isinstance(text, str) else 9 for text in texts)
+def wire_size(ad: ClassAd) -> int:
+    """How many bytes the ad takes on the wire."""
+    return len(pack(ad))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Protocol
 
 import attrs
@@ -77,7 +78,10 @@ class Changes:
     advanced_intents: list[Intent] = attrs.Factory(list)
 
     def __bool__(self) -> bool:
-        return any(attrs.astuple(self, recurse=False))
+        return any(_fields_of_changes(self))
+
+
+_fields_of_changes = attrgetter(*attrs.fields_dict(Changes))
 
 
 @attrs.define

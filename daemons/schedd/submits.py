@@ -21,7 +21,7 @@ from pybatchd.common.wire.messages.queue import (
 from pybatchd.common.wire.messages.templates import Template
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, rough_size
+from pybatchd.daemons.schedd.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, wire_size
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.records import Archive, Submission
 from pybatchd.daemons.schedd.rights import PROTECTED, Caller, check_site_rules
@@ -312,7 +312,7 @@ def _stored_key(caller: Caller, request: Submit) -> str:
 
 def check_size(ad: ClassAd) -> None:
     """A job must fit into a frame, with room to grow."""
-    size = rough_size(ad)
+    size = wire_size(ad)
     if size > MAX_AD_BYTES:
         raise UserError(
             f"a job's attributes take {size >> 20} MiB, and the limit is {MAX_AD_BYTES >> 20} MiB.",
