@@ -54,10 +54,13 @@ Jobs = _Named | Iterable[_Named]
 def sizes_of(jobs: Jobs) -> dict[str, int | None]:
     """Each id of a cluster or job, with the number of its jobs where that is known."""
     sizes: dict[str, int | None] = {}
-    for each in [jobs] if isinstance(jobs, _Named) else jobs:
+    # Taken apart, b"12" would name clusters 49 and 50. As a float, 12.10 would name 12.1.
+    for each in [jobs] if isinstance(jobs, _Named | bytes | float) else jobs:
         if isinstance(each, Submission):
             sizes.update((str(cluster), size) for cluster, size in each.clusters.items())
-        elif parsed := parse_job_selector(each.id if isinstance(each, Job) else str(each)):
+        elif isinstance(each, Job):
+            sizes[each.id] = 1
+        elif isinstance(each, str | int) and (parsed := parse_job_selector(str(each))):
             cluster, proc = parsed
             sizes.update({str(cluster): None} if proc is None else {f"{cluster}.{proc}": 1})
         else:

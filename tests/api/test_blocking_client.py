@@ -128,6 +128,12 @@ def test_naming_no_jobs_never_means_all(client):
     assert len(client.query()) == 1
 
 
+@pytest.mark.parametrize("jobs", [b"12", 12.1, [12.1], "all", [None], True])
+def test_what_only_looks_like_an_id_is_refused(client, jobs):
+    with pytest.raises(pybatchd.Error, match="is not a job id"):
+        client.act("remove", jobs)
+
+
 def test_a_wait_ends_at_a_hold_unless_told_otherwise(client):
     jobs = client.submit(executable="/bin/true", hold=True, count=3)
     assert {(job.status, job.reason) for job in client.wait(jobs)} == {
