@@ -18,7 +18,7 @@ from pybatchd.commands.overflow.core import (
 from pybatchd.commands.overflow.demand import Demand, Group, assess, grouped, shape_of, slot_from
 from pybatchd.commands.overflow.records import Pace, Stage, State, Terms, from_text, to_text
 from pybatchd.commands.overflow.sbatch_options import excluded_nodes, refuse_conflicts
-from pybatchd.commands.overflow.worker import parse_time_left
+from pybatchd.commands.overflow.slurm import parse_time
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.errors import UserError
 from pybatchd.common.wire.explaining import Why
@@ -213,8 +213,16 @@ def test_a_worker_that_takes_none_of_the_jobs_that_fit_it_is_replaced(full):
 def test_a_small_node_does_not_settle_what_workers_have_for_good(cluster):
     cluster.core.on_slots([slot(TotalSlotCpus=2)], 0)
     cluster.core.on_slots([slot(TotalSlotCpus=2), slot(free_cpus=0)], 1)
-    assert cluster.core.shape(2)["Cpus"] == 8
-    assert cluster.core.shape(1 + SHAPE_LIFETIME_S) is None
+    assert cluster.core.shape()["Cpus"] == 8
+    cluster.core.on_slots([], 1 + SHAPE_LIFETIME_S)
+    assert cluster.core.shape() is None
+
+
+def test_the_size_is_not_forgotten_while_workers_wait_in_a_long_queue(full):
+    full.move("p-1", Phase.ENDED)
+    full.look()
+    full.core.on_slots([], full.now + 10 * SHAPE_LIFETIME_S)
+    assert full.core.shape()["Cpus"] == 8
 
 
 def test_a_submission_in_doubt_keeps_its_place_and_is_cancelled_if_it_arrives_too_late(cluster):
@@ -298,7 +306,7 @@ def test_a_worker_offers_what_slurms_variables_grant(variables, memory_mb, gpus)
 
 def test_time_left_is_read_in_each_of_squeues_forms():
     texts = ("0:57", "1:39:57\n", "2-01:00:03", "UNLIMITED", "NOT_SET", "INVALID", "")
-    assert list(map(parse_time_left, texts)) == [57, 5997, 176403, None, None, None, None]
+    assert list(map(parse_time, texts)) == [57, 5997, 176403, None, None, None, None]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from support.hosts import lines
+from pybatchd.common.platform.account import account_name
+from support.hosts import Lab, lines
 from support.slurm import QUICK_POOL, FakeSlurm, borrowings, stages, wait_for_borrowing
 from support.waiting import wait_until
 
@@ -48,6 +49,9 @@ def test_a_worker_behind_ssh_offers_what_it_was_given_runs_jobs_and_leaves(pool,
     name = slurm.wait_for_job(1)
     arguments = slurm.read(name, "arguments").split("\0")
     assert arguments[2:6] == ["--comment", AWKWARD, f"--job-name={name}", "--time=60"]
+    variables = slurm.read(name, "environment").splitlines()
+    assert f"TMPDIR={pool.environment['TMPDIR']}" in variables
+    assert not [each for each in variables if each.startswith(("PYBATCHD_CONTAINER", "PYBATCHD_HOME"))]
     token = re.search(r"execute\.([\w-]{40,})", slurm.read(name, "script"))[1]
     assert (
         token not in f"{arguments} {slurm.read(name, 'environment')} {[each.flat() for each in pool.queue()]}"
@@ -141,6 +145,18 @@ def test_after_a_crash_in_the_middle_of_sbatch_the_worker_is_found_and_not_submi
     # The fake's scancel has ended no process, so it is the pool that has cut the worker off.
     assert {job["JobStatus"] for job in pool.queue()} == {JobStatus.IDLE}
     assert borrowings(pool) == [] and lines(pool, "pystatus", "-af", "Name") == []
+
+
+def test_jobs_in_another_hosts_queue_get_a_worker_if_their_user_is_named(tmp_path):
+    with Lab(tmp_path) as lab:
+        lab.central = lab.host("central")
+        slurm = FakeSlurm(lab.central)
+        lab.central.start(QUICK_POOL)
+        desk = lab.join("desk", "--role", "submit", "--domain", "annex")
+        assert "only the central host" in desk.run(*ADD, status=1).stderr
+        desk.submit(f"{SLEEPER}queue")
+        lab.central.run(*ADD, "--users", f"bob,{account_name()}@annex")
+        assert "bob@lab" in slurm.read(slurm.wait_for_job(1), "script")
 
 
 def test_bad_requests_are_refused_and_leave_the_pool_closed(pool, slurm):

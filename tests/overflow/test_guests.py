@@ -87,17 +87,25 @@ def test_nothing_in_a_guests_slot_opens_it_to_other_users(own):
     assert not holds(slot["Requirements"], slot, ClassAd({"User": "bob@lab"}))
 
 
-def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
-    def guest(name, user):
-        secret, host = os.urandom(tokens.SECRET_BYTES), lab.host(name)
-        with connect(lab.central.home, "registrar") as registrar:
-            guests = {name: tokens.hash_of(secret)}
-            kept = registrar.ask("KeepGuests", party=name, guests=guests, users=[user], stay_s=600)
-        pin, addresses = tokens.pin_of(read_membership(lab.central.home).authority), kept["addresses"]
-        token = tokens.Token("execute", pin, secret, list(map(Address.parse, addresses)))
-        assert join_pool(host.home, token, "a-name-of-its-choice").name == name
-        return host
+def guest(lab, name, user, stay_s=600):
+    secret, host = os.urandom(tokens.SECRET_BYTES), lab.host(name)
+    with connect(lab.central.home, "registrar") as registrar:
+        guests = {name: tokens.hash_of(secret)}
+        kept = registrar.ask("KeepGuests", party=name, guests=guests, users=[user], stay_s=stay_s)
+    pin, addresses = tokens.pin_of(read_membership(lab.central.home).authority), kept["addresses"]
+    token = tokens.Token("execute", pin, secret, list(map(Address.parse, addresses)))
+    assert join_pool(host.home, token, "a-name-of-its-choice").name == name
+    return host
 
+
+def test_the_central_host_by_itself_cuts_off_a_guest_whose_term_is_over(tmp_path):
+    with Lab(tmp_path) as lab:
+        lab.start("DAEMON_LIST = MASTER COLLECTOR\nCERTIFICATE_LIFETIME = 20").invite()
+        guest(lab, "brief", "ann@lab", stay_s=0.5)
+        wait_until(lambda: "brief" not in lab.members(), "the guest to be cut off")
+
+
+def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
     def answer_to_a_claim(host):
         name = read_membership(host.home).name
         slot = ClassAd(
@@ -112,7 +120,7 @@ def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
         lab.start(f"{WITHOUT_STARTD}\nUID_DOMAIN = lab").invite()
         own = f"{account_name()}@lab"
         cluster = lab.central.submit("executable = /bin/true\n+Requirements = true\nqueue")
-        others = guest("others", "somebody.else@lab")
+        others = guest(lab, "others", "somebody.else@lab")
         assert answer_to_a_claim(others) is ReleaseClaim
         others.run("pymaster", "start")
         wait_until(lambda: lines(lab.central, "pystatus", "-af", "Start") == ["true"], "the guest's slot")
@@ -120,6 +128,6 @@ def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
             lambda: explain(lab.central.home, [f"{cluster}.0"])[f"{cluster}.0"].cause == "refused",
             "a verdict",
         )
-        assert answer_to_a_claim(guest("ours", own)) is StartRun
+        assert answer_to_a_claim(guest(lab, "ours", own)) is StartRun
         lab.central.run("pyrm", cluster)
         lab.central.run("pymaster", "revoke", "ours")

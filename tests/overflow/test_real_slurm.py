@@ -84,7 +84,7 @@ def test_a_pool_without_slots_finishes_a_dag_through_a_scancel_and_a_time_limit(
     assert list((pool.folder / "TMPDIR").iterdir()) == []
 
 
-def test_slurm_judges_the_options_and_removal_cancels_running_and_queued_workers(pool, slurm):
+def test_slurm_judges_the_options_a_failure_is_outlived_and_removal_cancels_every_worker(pool, slurm):
     pool.write("own.sh", "#!/bin/sh\n")
     for options, words in {
         ("--partition=nope",): "invalid partition specified: nope",
@@ -93,16 +93,24 @@ def test_slurm_judges_the_options_and_removal_cancels_running_and_queued_workers
         (str(pool.work / "own.sh"),): "name a script to run",
     }.items():
         assert words in pool.run(*ADD, "--", *options, status=1).stderr
+    assert "(PartitionTimeLimit): main allows only 2:00:00" in pool.run(*ADD[:-1], "3h", status=1).stderr
     assert slurm("squeue", "--noheader", "--states=all") == "" and borrowings(pool) == []
 
-    pool.run(*ADD[:-1], "1h", "--max-workers", 2, "--", "-c", 3, "--mem-per-cpu=300M")
+    # The first worker fails on the only node, which then cannot be avoided.
+    hook = ("--start-hook", "test -e mended || { touch mended; echo no mount >&2; false; }")
+    pool.run(*ADD[:-1], "1h", "--max-workers", 2, *hook, "--", "-c", 3, "--mem-per-cpu=300M", "--gres=gpu:1")
     cluster = pool.submit("executable = /bin/sleep\narguments = 600\nrequest_cpus = 3\nqueue 5")
     wait_for_borrowing(
         pool, lambda now: stages(now) == ["joined", "queued"], "one worker, and one in the queue"
     )
-    assert lines(pool, "pystatus", "-constraint", "PartitionableSlot", "-af", "TotalMemory") == ["900"]
+    offered = ("pystatus", "-constraint", "PartitionableSlot", "-af", "TotalMemory", "TotalGPUs")
+    assert lines(pool, *offered) == ["900 1"]
+    assert (
+        "on node ended as FAILED (NonZeroExitCode) before it joined: no mount" in borrowings(pool)[0]["error"]
+    )
     wait_until(lambda: pool.job(f"{cluster}.0").get("NumJobStarts"), "a job to start")
 
     pool.run("pyoverflow", "remove", "--all")
-    assert slurm("squeue", "--noheader", "--states=all", "--format=%T").split() == ["CANCELLED"] * 2
+    states = slurm("squeue", "--noheader", "--states=all", "--sort=i", "--format=%T").split()
+    assert states == ["FAILED", "CANCELLED", "CANCELLED"]
     assert [(job["JobStatus"], job["NumJobCompletions"]) for job in pool.queue()] == [(1, 0)] * 5

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 from chaos.isolation import empty_network, why_not_isolated
 
@@ -23,7 +22,7 @@ OVERFLOW_SLURM_INTERVAL = 0.3
 OVERFLOW_BACKOFF = 0.2
 """
 _TOOL_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
-SLURM_CONF = """
+_SLURM_CONF = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 AuthType=auth/none
@@ -40,8 +39,9 @@ SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 MailProg=/bin/true
-NodeName=node NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000
-PartitionName=main Nodes=node Default=YES
+NodeName=node NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000 Gres=gpu:2
+PartitionName=main Nodes=node Default=YES MaxTime=120
+GresTypes=gpu
 """
 
 # Each job is a folder, named as the job is, of one-line files.
@@ -173,13 +173,21 @@ def why_no_real_slurm():
     return why_not_isolated()
 
 
-@contextlib.contextmanager
-def real_slurm(pool):
-    """One node of 4 CPUs. Meanwhile this thread, and all that it starts, has only a private loopback."""
-    folder = Path(pool.folder, "slurm")
+def configure_slurm(folder, as_slurm_sees_it):
     for name in ("state", "spool"):
         (folder / name).mkdir(parents=True)
-    (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder), encoding="utf-8")
+    (folder / "slurm.conf").write_text(_SLURM_CONF.format(folder=as_slurm_sees_it), encoding="utf-8")
+    # Any device files will do for Slurm to hand out.
+    (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n", encoding="utf-8")
+    # No cgroup is used, but the plugin for version 2 would not start without D-Bus.
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n", encoding="utf-8")
+
+
+@contextlib.contextmanager
+def real_slurm(pool):
+    """One node of 4 CPUs and 2 GPUs. Meanwhile this thread and all that it starts have only a loopback."""
+    folder = pool.folder / "slurm"
+    configure_slurm(folder, folder)
     pool.environment["SLURM_CONF"] = str(folder / "slurm.conf")
     _give_own_folders(pool)
     environment = {"PATH": _TOOL_PATH, "SLURM_CONF": str(folder / "slurm.conf")}

@@ -24,6 +24,7 @@ from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home, daemon_home
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.environment import job_environment
 from pybatchd.common.security import tokens
 from pybatchd.common.security.membership import Standing, read_membership
 from pybatchd.common.wire.client import connect
@@ -47,7 +48,8 @@ class Borrowing:
         self._runs_ended = job.integer("NumJobCompletions")
         self._terms, state = read_borrowing(job)
         self._core = Allocator(self._terms, state)
-        self._slurm = Slurm(self._terms, os.environ)
+        # That of `pyoverflow add`. Ours has a job's marks and temporary folder, which no worker may get.
+        self._slurm = Slurm(self._terms, job_environment(job))
         self._saved = ""
         self._listed_at = -math.inf
         self._present: set[str] = set()
@@ -97,7 +99,7 @@ class Borrowing:
         self._has_guests = bool(core.state.workers or cancels or departures)
 
     def _demand(self, slots: list[ClassAd]) -> demand.Demand:
-        began_at, shape = time.monotonic(), self._core.shape(time.time())
+        began_at, shape = time.monotonic(), self._core.shape()
         if len(slots) >= self._terms.max_workers and not any(map(demand.is_empty, slots)):
             return demand.Demand(0, f"it has its limit of {self._terms.max_workers}")
         names = demand.attributes_to_read([*slots, *([] if shape is None else [shape])])

@@ -63,9 +63,8 @@ class Allocator:
         staying = [each for each in self.state.workers if each.stage is not Stage.LEAVING]
         return {each.name: each.secret_hash if each.stage in _UNJOINED else "" for each in staying}
 
-    def shape(self, now: float) -> ClassAd | None:
-        is_known = self.state.shape and now < self.state.shape_seen_at + SHAPE_LIFETIME_S
-        return slot_from(self.state.shape) if is_known else None
+    def shape(self) -> ClassAd | None:
+        return slot_from(self.state.shape) if self.state.shape else None
 
     def on_joined(self, names: list[str], now: float) -> None:
         for worker in self._in(*_UNJOINED):
@@ -80,10 +79,12 @@ class Allocator:
             return [slot.integer(f"TotalSlot{name}") for name in ("GPUs", "Cpus", "Memory")]
 
         self._listed = {slot.string("Machine") for slot in slots}
-        largest, known = max(slots, key=size, default=None), self.shape(now)
+        largest, known = max(slots, key=size, default=None), self.shape()
         is_old = now > self.state.shape_seen_at + SHAPE_LIFETIME_S / 2
         if largest is not None and (known is None or is_old or size(largest) > size(known)):
             self.state.shape, self.state.shape_seen_at = shape_of(largest), now
+        elif not self.state.workers and now >= self.state.shape_seen_at + SHAPE_LIFETIME_S:
+            self.state.shape = {}
 
     def on_listing(self, jobs: list[SlurmJob], now: float) -> tuple[list[Cancel], list[Departure]]:
         """`jobs` are all that Slurm has under the borrowing's names, and `now` is when it was asked."""
@@ -108,7 +109,7 @@ class Allocator:
         state, coming = self.state, self._coming(now)
         short = demand.workers - len(coming)
         room = self.terms.max_workers - len(state.workers)
-        is_trial = state.failures > 0 or self.shape(now) is None
+        is_trial = state.failures > 0 or not state.shape
         count = 0
         if not demand.workers:
             state.reason = demand.reason

@@ -125,8 +125,9 @@ def _describe(job: ClassAd) -> list[str]:
     if rows:
         header = ["WORKER", "STATE", "FOR", "SLURM_JOB", "NODE", "IN_SLURM"]
         lines += [f"  {line}" for line in aligned([header, *([cell or "-" for cell in row] for row in rows)])]
-    resumes = f", until {_clock(state.paused_until)}" if "backing off" in state.reason else ""
-    lines.append(f"  No {'further ' * bool(rows)}worker is submitted: {_reason(job, state.reason)}{resumes}.")
+    lines.append(f"  No {'further ' * bool(rows)}worker is submitted: {_reason(job, state.reason)}.")
+    if now < state.paused_until:
+        lines.append(f"  The next try is not before {_clock(state.paused_until)}.")
     if nodes := [node for node, until in state.bad_nodes.items() if now < until]:
         lines.append(f"  Nodes avoided after a failure: {', '.join(nodes)}")
     if state.error:

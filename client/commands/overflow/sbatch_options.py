@@ -36,6 +36,11 @@ def excluded_nodes(options: Sequence[str]) -> list[str]:
     return _values(options, "exclude", "x")[-1:]
 
 
+def may_bend_time_limit(options: Sequence[str]) -> bool:
+    """Whether a job could start although it asks for more time than its partition allows."""
+    return any(_values(options, *each) for each in (("time-min", ""), ("qos", "q"), ("reservation", "")))
+
+
 def _values(options: Sequence[str], name: str, letter: str) -> list[str]:
     """For each use of the option, what is attached to it or else the next word."""
     values = []

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 
 from pybatchd.commands.overflow.core import Cancel, Phase, SlurmJob
 from pybatchd.commands.overflow.records import Terms
-from pybatchd.commands.overflow.sbatch_options import excluded_nodes
+from pybatchd.commands.overflow.sbatch_options import excluded_nodes, may_bend_time_limit
 from pybatchd.common.errors import UserError
 
 WORKER_MODULE = "pybatchd.commands.overflow.worker"
@@ -60,6 +60,8 @@ class Slurm:
         if self._succeeds(self._sbatch(self._terms.party, None, is_test=True)):
             raise UserError("the sbatch options name a script to run.", "Give only options after --.")
         self.list_jobs()
+        if not may_bend_time_limit(self._terms.sbatch_options):
+            self._check_partitions_limit()
 
     def has_pybatchd(self) -> bool:
         return self._succeeds(shlex.join([self._terms.python, "-P", "-c", f"import {WORKER_MODULE}"]))
@@ -98,6 +100,17 @@ class Slurm:
         """The last lines that a worker printed. Its file is deleted."""
         path = f"{_OUTPUT_FOLDER}/{shlex.quote(name)}.out"
         return _one_line(self._run(f"tail -n 4 {path} | tail -c 700; rm -f {path}"))
+
+    def _check_partitions_limit(self) -> None:
+        """Unless the cluster sets EnforcePartLimits, sbatch takes such a job, which then never starts."""
+        forecast = self._run(f"{{ {self._sbatch(self._terms.party, _EMPTY_JOB, is_test=True)}\n}} 2>&1")
+        for partition in re.findall(r" in partition (\S+)$", forecast, re.MULTILINE):
+            limit = self._run(
+                f"sinfo --noheader --partition={shlex.quote(partition)} --format=%l || :"
+            ).strip()
+            if (limit_s := parse_time(limit)) is not None and limit_s < self._terms.time_limit_s:
+                problem = f"workers would stay PENDING (PartitionTimeLimit): {partition} allows only {limit}."
+                raise UserError(problem, "Give a shorter --time-limit, or another --partition after --.")
 
     def _sbatch(self, name: str, script: str | None, avoid: Sequence[str] = (), is_test: bool = False) -> str:
         """Of an option that is given twice the last counts, so the borrower's stand between ours."""
@@ -171,6 +184,13 @@ def worker_script(terms: Terms, orders: str) -> str:
         f'{shlex.quote(terms.python)} -P -m {WORKER_MODULE} "$SECONDS" {_as_input(orders)}',
     ]
     return "\n".join(lines)
+
+
+def parse_time(text: str) -> int | None:
+    """Slurm's `[days-][hours:]minutes:seconds`. None for its words, such as UNLIMITED."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text.strip())
+    units_s = (86400, 3600, 60, 1)
+    return sum(int(n) * unit for n, unit in zip(found.groups("0"), units_s, strict=True)) if found else None
 
 
 def _as_input(text: str) -> str:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from pybatchd.commands import joining, pool_control
 from pybatchd.commands.overflow import offer
 from pybatchd.commands.overflow.pool_view import read_slots
 from pybatchd.commands.overflow.records import Orders, Terms, from_text
+from pybatchd.commands.overflow.slurm import parse_time
 from pybatchd.common.classad import ClassAd, Expr, holds, quote
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, kill_and_wait
@@ -63,13 +63,6 @@ SHUTDOWN_GRACEFUL_TIMEOUT = {offer.margin_s(terms.time_limit_s) / 2}
 """
 
 
-def parse_time_left(text: str) -> int | None:
-    """squeue's `[days-][hours:]minutes:seconds`. None for its words, such as UNLIMITED."""
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text.strip())
-    units_s = (86400, 3600, 60, 1)
-    return sum(int(n) * unit for n, unit in zip(found.groups("0"), units_s, strict=True)) if found else None
-
-
 def _time_left_s(terms: Terms, slurm_id: str, elapsed_s: float) -> float:
     """Slurm may have given less than was asked for, as with --time-min."""
     left_s = terms.time_limit_s - elapsed_s
@@ -78,7 +71,7 @@ def _time_left_s(terms: Terms, slurm_id: str, elapsed_s: float) -> float:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         command = ["squeue", "--noheader", f"--jobs={slurm_id}", "--format=%L"]
         printed = subprocess.check_output(command, encoding="ascii", errors="replace", timeout=_TIMEOUT_S)
-        if (told_s := parse_time_left(printed)) is not None:
+        if (told_s := parse_time(printed)) is not None:
             return min(left_s, told_s)
     return left_s
 
