@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -52,6 +53,8 @@ _STREAM_POLL_S = 0.2
 _DISK_POLL_S = 5.0
 _READ_PATIENCE_S = 10.0
 _TAIL_PATIENCE_S = 2.0
+# A launch that takes longer hangs on a mount, and a stop does not wait for it.
+_LAUNCH_PATIENCE_S = 2.0
 # A job that the host cannot start comes straight back, so failing at once would spin.
 _HOST_FAULT_PAUSE_S = 1.0
 
@@ -104,6 +107,7 @@ class Execution:
         child = self._child
         if self._container and not child and not self._gate.acquire(blocking=False):
             self._stop_after_launch = order
+            self._whole.deadline = trio.current_time() + _LAUNCH_PATIENCE_S
         elif child and not child.has_exited():
             self._was_signalled = True
             child.send_signal(order.signal)
@@ -227,6 +231,7 @@ class Execution:
         child, has_exited = await shop.threads.run(_launch_and_linger, plan, container, keep_output, gate)
         self._announce(child)
         if self._stop_after_launch:
+            self._whole.deadline = math.inf
             self.ask_to_stop(self._stop_after_launch)
         if not has_exited:
             if staging and staging.has_streams:

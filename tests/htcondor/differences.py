@@ -58,10 +58,10 @@ DIFFERENCES = {
     "A failed job under `ON_SUCCESS`": [Free("file (out|err)", within="output_only_on_success")],
     "Files saved at an eviction": [Free("file (state|err)", within="files_kept_on_eviction")],
     "The job's environment": [
-        Free(r"file \w+\.names", "^(HOME|PATH|PYBATCHD_CONTAINER)$"),
+        Free(r"file \w+\.names", "^(HOME|PATH|PYBATCHD_(CONTAINER|ADDED)|(NUMBA|RAYON)_NUM_THREADS)$"),
         Free(r"file \w+\.names", "^(_CHIRP_.*|_CONDOR_(ANCESTOR_.*|BIN|CHIRP_CONFIG|JOB_PIDS)|.*_CACHEDIR)$"),
         Free(r"file \w+\.names", "^(.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|_CONDOR_AssignedGPUs)$"),
-        Free("file shared.names", "^(TEMP|TMP|TMPDIR|_CONDOR_(JOB_AD|MACHINE_AD|SCRATCH_DIR))$"),
+        Free("file shared.names", "^_CONDOR_(JOB_AD|MACHINE_AD)$"),
     ],
     "Events 021, 033 and 040": [Free("events", "021|033|040"), Free("event (021|033|040)")],
     "A job that cannot start": [

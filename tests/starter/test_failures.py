@@ -1,7 +1,9 @@
 """What the owner of a failed job is told."""
 
+import fcntl
 import os
 import signal
+import sys
 
 import pytest
 
@@ -11,17 +13,19 @@ from pybatchd.daemons.starter.failures import TAIL_BYTES, tail_text
 from support.waiting import wait_until
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11, 5), reason="this Python keeps its lock during vfork")
 def test_a_stop_that_arrives_during_the_launch_sends_the_soft_signal(starter, pool):
     program = pool.write("job.sh", "#!/bin/sh\nexec sleep 600\n")
-    # While the file is open for writing, the starter keeps trying to start it.
-    with program.open("ab"):
-        run = starter.launch(Cmd=str(program), Out="out", KillSig="SIGUSR1")
-        wait_until((pool.work / "out").exists, "the launch to begin")
-        for number, order in enumerate([None, StopRun(run, StopCause.VACATE, 600.0, "")]):
-            if order:
-                starter.startd.send(order)
-            starter.startd.send(ReadOutput(run, number, "stdout", 0, 1))
-            starter.heard(OutputRead, run, lambda answer, number=number: answer.request == number)
+    # While we hold a lease on the file, whoever opens it waits in the kernel.
+    with program.open("rb") as leased:
+        fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        run = starter.launch(Cmd=str(program), KillSig="SIGUSR1")
+        wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the exec to begin")
+        starter.startd.send(StopRun(run, StopCause.VACATE, 600.0, ""))
+        # The answer shows that the stop has been taken.
+        starter.startd.send(ReadOutput(run, 1, "stdout", 0, 1))
+        starter.heard(OutputRead, run)
     ended = starter.ended(run)
     assert (ended.outcome, ended.exit_signal) == (Outcome.STOPPED, signal.SIGUSR1)
 
