@@ -10,9 +10,16 @@ import sys
 import windows_wine as wine
 from environments import ROOT, Environment
 
-# Tests of the languages, which start no daemon.
-_PORTABLE_TESTS = ("tests/classad", "tests/userlog", "tests/dag", "tests/macros", "tests/submit")
-# Those among them that name a Linux path or program, or make a symbolic link.
+# Below tests/: the languages, the daemons' cores, and commands with real daemons.
+_PORTABLE_TESTS = """
+    classad userlog dag macros submit platform/test_windows_accounts.py
+    schedd/test_core.py schedd/test_cron.py schedd/test_rights.py
+    startd/test_claims.py startd/test_faulty_policies.py startd/test_layout.py startd/test_owners.py
+    startd/test_policy.py negotiator/test_matching.py negotiator/test_sharing.py
+    dagman/test_core.py dagman/test_any_order.py master/test_supervisor.py shadow/test_throttle.py
+    collector/test_collector.py commands/test_job_actions.py commands/test_ad_output.py
+""".split()
+# Those among them that name a Linux path or program, make a symbolic link, or take too long under Wine.
 _FOR_LINUX_ONLY = (
     "macros/test_expansion.py::test_references_and_functions_expand_as_in_htcondor",
     "submit/test_expansion.py::test_a_job_in_a_list_equals_the_same_job_alone",
@@ -20,7 +27,10 @@ _FOR_LINUX_ONLY = (
     "submit/test_keywords.py::test_a_working_keyword_changes_the_job_in_any_spelling",
     "submit/test_mistakes.py::test_a_mistake_is_refused_with_its_line_cause_and_remedy",
     "submit/test_paths.py::test_a_parent_step_after_a_symbolic_link",
+    "schedd/test_core.py::test_one_users_costly_policy_is_cut_off_and_anothers_still_works",
 )
+
+_Step = list[str]
 
 
 def run_windows(linux: Environment, arguments: list[str]) -> int:
@@ -28,28 +38,31 @@ def run_windows(linux: Environment, arguments: list[str]) -> int:
     if sys.platform != "linux" or os.geteuid():
         sys.exit("This task needs root on Linux. On Windows, run `pytest tests/windows`.")
     wine.set_up(linux)
-    python = wine.windows_path(wine.SCRIPTS / "python.exe")
-    pytest = ["wine", python, "-m", "pytest", "-p", "no:cacheprovider"]
-    steps = [
-        ["wine", python, "packaging/windows_demo.py"],
-        [
-            *pytest,
-            "tests/windows",
-            *_PORTABLE_TESTS,
-            *(f"--deselect=tests/{name}" for name in _FOR_LINUX_ONLY),
-        ],
-        [str(linux.python), "-m", "pytest", "tests/windows/mixed"],
-    ]
-    return _run_in_turn([[*pytest, *arguments]] if arguments else steps)
+    python = ["wine", wine.windows_path(wine.SCRIPTS / "python.exe")]
+    pytest = [*python, "-m", "pytest", "-p", "no:cacheprovider"]
+    if arguments:
+        return _run_side_by_side([[*pytest, *arguments]])
+    portable = [f"tests/{name}" for name in _PORTABLE_TESTS]
+    portable += [f"--deselect=tests/{name}" for name in _FOR_LINUX_ONLY]
+    return _run_side_by_side(
+        [[*python, "packaging/windows_demo.py"], [*pytest, "tests/windows"]],
+        [[*pytest, *portable], [str(linux.python), "-m", "pytest", "tests/windows/mixed"]],
+    )
 
 
-def _run_in_turn(steps: list[list[str]]) -> int:
-    script = "".join(f"{shlex.join(step)} || failed=1\n" for step in steps)
-    command = wine.in_isolation("bash", "-c", f"failed=0\n{script}exit $failed")
+def _run_side_by_side(*lanes: list[_Step]) -> int:
+    """The steps of a lane run in turn. Of several lanes, each step prints once it has ended."""
+    show = "| tac | tac" if len(lanes) > 1 else ""
+    # Wine's own services would inherit a step's pipe, and keep it open.
+    script = "set -o pipefail; failed=0; wine cmd /c exit\n"
+    for lane in lanes:
+        steps = "".join(f"{shlex.join(step)} 2>&1 {show} || failed=1\n" for step in lane)
+        script += f"({steps}exit $failed) & lanes+=($!)\n"
+    script += 'for lane in "${lanes[@]}"; do wait $lane || failed=1; done; exit $failed'
     variables = {**os.environ, **wine.VARIABLES, "PYBATCHD_WINE_SCRIPTS": str(wine.SCRIPTS)}
     # Python does not start under Wine if its output is a file, so there is always a pipe between.
     with subprocess.Popen(
-        command,
+        wine.in_isolation("bash", "-c", script),
         cwd=ROOT,
         env=variables,
         stdin=subprocess.DEVNULL,

@@ -48,6 +48,7 @@ def set_up(linux: Environment) -> None:
         _install_python(linux, project["dependencies"])
         prefix.result()
         _install_product(wheel.result())
+    _add_idle_programs()
     stamp.write_text(wanted, encoding="utf-8")
 
 
@@ -143,6 +144,14 @@ def _install_product(wheel: Path) -> None:
     """
     arguments = (BASE / "python.exe", SCRIPTS.parent, SCRIPTS / "python.exe", wheel)
     _run(*in_isolation("bash", "-c", script, "bash", *map(windows_path, arguments)))
+
+
+def _add_idle_programs() -> None:
+    """Tests of the queue submit these and never run them."""
+    folder = FOLDER / "prefix" / "drive_c" / "bin"
+    folder.mkdir(exist_ok=True)
+    for name in ("sleep", "true"):
+        (folder / name).write_bytes(b"MZ")
 
 
 def _refresh_source() -> None:

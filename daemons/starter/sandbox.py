@@ -94,7 +94,7 @@ class Sandbox:
     def remove(self) -> int:
         """Gives the KiB that it held."""
         used_kib = self.disk_kib()
-        _remove_when_free(self.path)
+        remove_when_free(self.path)
         return used_kib
 
     def _create(self) -> None:
@@ -146,11 +146,11 @@ class Sandbox:
                 os.mkdir(path)
 
 
-def _remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:
+def remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:
     """Another program, such as a viewer or a virus scanner, may hold a file open for long."""
     remove_tree(path)
     if pause_s <= _LAST_RETRY_S and os.path.lexists(path):
-        retry = threading.Timer(pause_s, _remove_when_free, (path, 2 * pause_s))
+        retry = threading.Timer(pause_s, remove_when_free, (path, 2 * pause_s))
         retry.daemon = True
         retry.start()
 

@@ -6,7 +6,7 @@ import ctypes
 from ctypes import wintypes
 
 from pybatchd.common.platform import authority, directory
-from pybatchd.common.platform.access import descriptor_from
+from pybatchd.common.platform.access import descriptor_from, set_rights
 from pybatchd.common.platform.names import is_pools_own
 from pybatchd.common.platform.process_handles import enable_privileges
 from pybatchd.common.platform.rights import ADMINISTRATORS, sid_bytes
@@ -115,8 +115,9 @@ def without_special_rights(token: Handle, sid: str) -> Handle:
         limited = made_handle(_restrict, primary, flags, 1, administrators, 0, None, 0, None)
     # What an administrator makes would otherwise belong to a group that it has just left.
     rights, unused = wintypes.LPVOID(), ctypes.byref(wintypes.BOOL())
-    descriptor = descriptor_from(f"D:(A;;GA;;;{sid})(A;;GA;;;SY)(A;;GA;;;BA)")
-    checked(_list_in(descriptor, unused, ctypes.byref(rights), unused))
+    for_the_account = f"D:(A;;GA;;;{sid})(A;;GA;;;SY)(A;;GA;;;BA)"
+    set_rights(limited, for_the_account)
+    checked(_list_in(descriptor_from(for_the_account), unused, ctypes.byref(rights), unused))
     level = _Group(sid_bytes(_MEDIUM_INTEGRITY), _IS_INTEGRITY)
     for subject, value in ((_OWNER, _Group(sid_bytes(sid))), (_DEFAULT_RIGHTS, rights), (_INTEGRITY, level)):
         checked(_set_information(limited, subject, ctypes.byref(value), ctypes.sizeof(value)))
