@@ -18,6 +18,7 @@ _MOST_IDS_SHOWN = 5
 _WIDTH = 100
 _NAMES = ["ClusterId", "ProcId"]
 _NOTHING_WRONG = (Cause.RUNNING, Cause.COMPLETED)
+_TROUBLED = "JobStatus != 2 && JobStatus != 4"
 _STATES: dict[str, str] = {
     **{cause: cause.value for cause in (Cause.HELD, Cause.FAILED, Cause.REMOVED, Cause.SUSPENDED)},
     **{cause: cause.value for cause in _NOTHING_WRONG},
@@ -44,6 +45,10 @@ def print_stories(reader: JobReader, selection: JobSelection, limit: int | None)
         if selection.ids or why.cause not in _NOTHING_WRONG:
             fixes = tuple(fix.replace(f" {job}", " \0", 1) for fix in why.fixes)
             alike.setdefault(why._replace(fixes=fixes), []).append(job)
+    if is_cut and not alike and _TROUBLED not in selection.constraint:
+        # Running jobs filled the whole listing.
+        print_stories(reader, selection.narrowed(_TROUBLED), limit)
+        return
     stories = [_story(why, jobs, ids if _is_plain(selection) else []) for why, jobs in alike.items()]
     print("\n\n".join(stories) or "No job is waiting or held.")
     if is_cut:

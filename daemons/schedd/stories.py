@@ -148,7 +148,7 @@ def _edits(job: str, ad: ClassAd) -> list[str]:
         return []
     # A job that was killed at its limit may need far more than it was seen to use.
     more = {
-        request: str(math.ceil(min(max(2 * ad.number(request), 1.25 * ad.number(usage), 1), 2**62)))
+        request: str(math.ceil(min(2 * max(ad.number(request), ad.number(usage), 1), 2**62)))
         for request, usage, its_subcode in _RESOURCES
         if subcode == its_subcode
     }

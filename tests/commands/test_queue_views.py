@@ -36,7 +36,9 @@ def add_job(pool, **attributes):
 
     def expand(next_id):
         cluster = next_id()
-        return [SimpleNamespace(id=cluster, ad=ClassAd({**ad, "ClusterId": cluster}), procs=[{}])]
+        return [
+            SimpleNamespace(id=cluster, ad=ClassAd({**ad, "ClusterId": cluster}), procs=[{}], templates=[])
+        ]
 
     return submit(pool.home, expand)[0].cluster
 

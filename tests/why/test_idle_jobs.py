@@ -92,6 +92,8 @@ def test_a_full_pool_is_no_cause_for_a_warning_and_says_what_is_in_the_way(pool)
     assert pool.run("pysubmit", "more.sub").stderr == ""
     assert "CPUs in use there" in " ".join(wait_for_cause(pool, "5.0", "busy").story)
 
+    assert pool.run("pyq", "-why", "-limit", "1").stdout.startswith("Job 5.0: idle")
+
     pool.write("greedy.sub", SLEEP + "concurrency_limits = db:2\nqueue")
     assert "needs more than DB_LIMIT = 1" in pool.run("pysubmit", "greedy.sub").stderr
 
