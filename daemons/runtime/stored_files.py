@@ -1,0 +1,37 @@
+"""Reading a small stored file that a daemon can do without."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.wire.frames import ProtocolError
+
+_Content = TypeVar("_Content")
+log = structlog.get_logger()
+
+
+def read_or_set_aside(path: Path, parse: Callable[[Any], _Content], way_out: str) -> _Content | None:
+    """None if the JSON file is missing, or was damaged and has been moved to where no write will reach it."""
+    try:
+        return parse(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError, OverflowError, RecursionError, ProtocolError) as error:
+        problem = f"{path} is damaged ({error})."
+    aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
+    try:
+        path.replace(aside)
+    except FileNotFoundError:
+        # Another daemon has just done the same.
+        return None
+    except OSError:
+        raise UserError(problem, f"Move it away. {way_out}") from None
+    log.warning("stored_file_damaged", reason=f"{problem} It is kept as {aside.name}. {way_out}")
+    return None
