@@ -13,6 +13,7 @@ from pybatchd.common.control.acceptance import take_snapshot
 from pybatchd.common.control.snapshot import Snapshot, read_snapshot
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home, find_home
+from pybatchd.common.platform import host
 from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.platform.trials import run_trials
 
@@ -57,7 +58,7 @@ def _results(home: Home, shares: list[str]) -> Iterator[Result]:
     yield from doctor_host.check_disks(home)
     for trial in run_trials(home, shares):
         yield Result(Grade.OK if trial.passed else Grade.FAILED, trial.subject, trial.finding, trial.remedy)
-    if shares and home.is_system and is_superuser():
+    if shares and home.is_system and is_superuser() and host.opsys() != "WINDOWS":
         finding = "the shares were tried as root, but a job runs as its owner or as a pool account"
         yield Result(Grade.WARNING, "shares", finding, "Run this again as such an account.")
 
