@@ -1,10 +1,14 @@
 import os
+import sys
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.pool import Pool  # noqa: E402
+if sys.platform == "win32":
+    from support.windows_pool import WindowsPool as Pool
+else:
+    from support.pool import Pool
 
 # Without cached bytecode, every daemon and command of every test would compile the package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
