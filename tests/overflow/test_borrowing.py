@@ -147,6 +147,17 @@ def test_after_a_crash_in_the_middle_of_sbatch_the_worker_is_found_and_not_submi
     assert borrowings(pool) == [] and lines(pool, "pystatus", "-af", "Name") == []
 
 
+def test_pyhold_pauses_a_borrowing_and_pyrm_ends_it_with_its_workers(pool, slurm):
+    pool.run(*ADD)
+    pool.submit(f"{SLEEPER}queue")
+    name = slurm.wait_for_job(1)
+    pool.run("pyhold", 1)
+    assert "held until `pyrelease 1`" in borrowings(pool)[0]["reason"]
+    pool.run("pyrm", "-all")
+    pool.wait_for_empty_queue()
+    assert slurm.state(name) == "CANCELLED"
+
+
 def test_jobs_in_another_hosts_queue_get_a_worker_if_their_user_is_named(tmp_path):
     with Lab(tmp_path) as lab:
         lab.central = lab.host("central")
