@@ -13,7 +13,7 @@ from pybatchd.common.job.codes import JobStatus
 CENSUS_NAMES = ["ClusterId", "JobStatus", "CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript"]
 BATCH_NAMES = [
     *CENSUS_NAMES,
-    *("ProcId", "Owner", "QDate", "JobBatchName", "TotalSubmitProcs"),
+    *("ProcId", "Owner", "QDate", "JobBatchName", "JobBatchId", "TotalSubmitProcs"),
     *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
 ]
 _TOTALS_ORDER = ("completed", "removed", "idle", "running", "held", "suspended")
@@ -117,9 +117,13 @@ def gather_batches(ads: Iterable[ClassAd]) -> list[Batch]:
         batch = of_manager.get(parent)
         if batch is None:
             name = ad.string("JobBatchName")
-            key = cluster if is_manager else (ad.string("Owner"), name) if name else parent or cluster
+            label = ad.string("JobBatchId") or name
+            key = cluster if is_manager else (ad.string("Owner"), label) if label else parent or cluster
             if key not in batches:
-                title = name or (f"DAG: {key}" if is_manager or parent else f"ID: {key}")
+                title = (
+                    name
+                    or f"{'DAG' if is_manager or parent else 'ID'}: {cluster if is_manager else label or key}"
+                )
                 batches[key] = Batch(title, ad, is_dag=is_manager)
             batch = batches[key]
         if is_manager:

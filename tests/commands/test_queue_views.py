@@ -109,6 +109,18 @@ def test_history_is_read_in_either_direction_and_up_to_a_job(queue):
     )
 
 
+def test_clusters_with_one_batch_id_share_a_row(queue):
+    for batch in ("night", "day", "night"):
+        queue.submit(f"{JOB}batch_id = {batch}\nqueue")
+
+    rows = [row.split() for row in table(queue)[1:]]
+
+    assert [(row[2], row[8:]) for row in rows] == [
+        ("night", ["2", "1.0", "...", "3.0"]),
+        ("day", ["1", "2.0"]),
+    ]
+
+
 def test_a_dag_is_one_row_or_a_tree_and_its_scripts_stay_out_of_the_way(queue):
     top = add_job(queue, JobBatchName="flow.dag+1", DAG_NodesTotal=9, DAG_NodesDone=3, DAG_NodesFailed=1)
     inner = add_job(queue, DAGManJobId=top, DAGNodeName="S", DAG_NodesTotal=2, DAG_NodesDone=1)
