@@ -13,6 +13,8 @@ import subprocess
 import time
 from typing import NamedTuple
 
+from pybatchd.common.platform.containers.processes import resident_kib
+
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PR_SET_CHILD_SUBREAPER = 36
 _SPARE_DESCRIPTORS = 256
@@ -129,12 +131,8 @@ class _OurPeak:
 
     def is_below(self, peak_kib: int) -> bool:
         if peak_kib > self._known_kib + self._MARGIN_KIB:
-            try:
-                with open("/proc/self/status", "rb") as status:
-                    self._known_kib = int(status.read().partition(b"VmHWM:")[2].split()[0])
-            except (OSError, IndexError):
-                return False
-        return peak_kib > self._known_kib + self._MARGIN_KIB
+            self._known_kib = resident_kib(os.getpid())[1]
+        return 0 < self._known_kib < peak_kib - self._MARGIN_KIB
 
 
 _OUR_PEAK = _OurPeak()

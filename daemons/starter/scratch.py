@@ -12,6 +12,7 @@ from pybatchd.common import paths
 from pybatchd.common.platform.user_files import remove_tree
 
 _SPARE_FOR_S = 0.5
+_UNTOUCHED = 1_000_000_000
 
 
 class ScratchFolders:
@@ -35,6 +36,8 @@ class ScratchFolders:
         folder = paths.resolve(self._parent, f"tmp_{next(self._numbers)}")
         with contextlib.suppress(OSError):
             os.mkdir(folder, 0o700)
+            # Any file that comes or goes then shows, however coarse the clock.
+            os.utime(folder, (_UNTOUCHED, _UNTOUCHED))
             self._modes[folder] = os.lstat(folder).st_mode
         return folder
 
@@ -49,12 +52,10 @@ class ScratchFolders:
 
     def _is_as_new(self, folder: str) -> bool:
         try:
-            if os.lstat(folder).st_mode != self._modes.get(folder):
-                return False
-            with os.scandir(folder) as entries:
-                return next(entries, None) is None
+            status = os.lstat(folder)
         except OSError:
             return False
+        return (status.st_mode, status.st_mtime) == (self._modes.get(folder), _UNTOUCHED)
 
     async def _remove_spare_later(self) -> None:
         await trio.sleep(_SPARE_FOR_S)

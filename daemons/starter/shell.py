@@ -28,8 +28,8 @@ from pybatchd.daemons.starter.url_inputs import TransferSettings
 _THREADS = 16
 _SAMPLE_INTERVAL_S = 1.0
 _MOST_SAMPLES_A_SECOND = 100
-# Its process, a connection to the shadow, and a file on its way.
-_DESCRIPTORS_A_RUN = 3
+# Its process, a connection to the shadow, a file on its way, and up to four of its cgroup.
+_DESCRIPTORS_A_RUN = 7
 
 log = structlog.get_logger()
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -153,16 +154,27 @@ class CgroupV1(Cgroup):
     _EVENTS_FILE = "memory.oom_control"
     _CHARGE_FILE = "memory.usage_in_bytes"
 
+    def __init__(self, layout: Layout, name: str) -> None:
+        super().__init__(layout, name)
+        # Each folder's `tasks`, kept open for the next job.
+        self._doors: dict[str, int] = {}
+
     @contextlib.contextmanager
     def giving_birth(self) -> Iterator[None]:
         folders = [self.freezer] if self.limit_bytes is None else [self.freezer, self.memory]
         try:
             for folder in folders:
-                _write(f"{folder}/tasks", "0")
+                self._move_thread_to(folder)
             yield
         finally:
             for folder in folders:
-                _write(f"{folder.rpartition('/')[0]}/tasks", "0")
+                self._move_thread_to(folder.rpartition("/")[0])
+
+    def _move_thread_to(self, folder: str) -> None:
+        if folder not in self._doors:
+            self._doors[folder] = os.open(f"{folder}/tasks", os.O_WRONLY)
+            weakref.finalize(self, os.close, self._doors[folder])
+        os.write(self._doors[folder], b"0")
 
     def freeze(self, frozen: bool) -> None:
         _write(f"{self.freezer}/freezer.state", "FROZEN" if frozen else "THAWED")

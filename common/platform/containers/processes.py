@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from pybatchd.common.platform.clock import steady_time
@@ -61,8 +62,16 @@ def adopted_pids() -> list[int]:
     """Our children, except those that a living worker thread started: orphans go to the first thread."""
     ours = os.getpid()
     if _LISTS_CHILDREN:
+        # Asked after every job, when there are nearly always none. Each system call yields to other threads.
+        if not os.pread(_own_children_file(ours), 1, 0):
+            return []
         return list(map(int, read_system_file(f"/proc/{ours}/task/{ours}/children").split()))
     return [process.pid for process in all_processes() if process.parent == ours]
+
+
+@cache
+def _own_children_file(pid: int) -> int:
+    return os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
 
 
 def lists_children() -> bool:
