@@ -13,13 +13,13 @@ from pybatchd.daemons.startd.records import Slot
 
 # Jobs that come and go on a claim, and new measurements, are shown this often at most.
 ACTIVITY_INTERVAL_S = 1.0
-REFRESH_INTERVAL_S = 30.0
-AD_LIFETIME_S = 4 * REFRESH_INTERVAL_S
+_REFRESHES_IN_A_LIFETIME = 4
 
 
 class Advertiser:
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Outbox, refresh_interval_s: float) -> None:
         self._out = out
+        self._refresh_interval_s = refresh_interval_s
         # Slot names, in dicts because their order is repeatable.
         self._changed: dict[str, None] = {}
         self._active: dict[str, None] = {}
@@ -41,22 +41,26 @@ class Advertiser:
     def start_over(self) -> None:
         self._refresh_at = -math.inf
 
+    def refresh_every(self, interval_s: float) -> None:
+        if interval_s != self._refresh_interval_s:
+            self._refresh_interval_s = interval_s
+            self.start_over()
+
     def flush(self, slots: Mapping[str, Slot] | None, snapshot: Callable[[Slot], ClassAd]) -> None:
         """`slots` is None while it is not known which of them are free."""
         out, now = self._out, self._out.now.steady
         self.wake_at = math.inf
         if slots is not None and out.collector:
+            lifetime_s = _REFRESHES_IN_A_LIFETIME * self._refresh_interval_s
             if now >= self._refresh_at:
                 ads = [snapshot(slot) for slot in slots.values()]
-                out.send(
-                    out.collector, UpdateAds(ads, [], AD_LIFETIME_S, complete=True, sent_at=out.now.wall)
-                )
-                self._refresh_at = now + REFRESH_INTERVAL_S
+                out.send(out.collector, UpdateAds(ads, [], lifetime_s, complete=True, sent_at=out.now.wall))
+                self._refresh_at = now + self._refresh_interval_s
                 self._active.clear()
             elif names := self._due(now):
                 ads = [snapshot(slots[name]) for name in names if name in slots]
                 gone = [AdKey("Machine", name) for name in names if name not in slots]
-                out.send(out.collector, UpdateAds(ads, gone, AD_LIFETIME_S))
+                out.send(out.collector, UpdateAds(ads, gone, lifetime_s))
             self.wake_at = min(self._refresh_at, self._activity_at) if self._active else self._refresh_at
         self._changed.clear()
         for answer in self._answers:

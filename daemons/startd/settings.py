@@ -46,6 +46,7 @@ class Settings:
     job_attributes: list[str]
     reserved_disk_kib: int
     polling_interval_s: float
+    refresh_interval_s: float
     max_suspend_s: float
     claim_worklife_s: float
     max_claim_idle_s: float
@@ -65,6 +66,7 @@ def read_settings(config: Config, found: Discovery = NOTHING_FOUND) -> Settings:
         job_attributes=config.words("STARTD_JOB_ATTRS"),
         reserved_disk_kib=config.integer("RESERVED_DISK") * 1024,
         polling_interval_s=config.number("POLLING_INTERVAL"),
+        refresh_interval_s=config.number("UPDATE_INTERVAL"),
         max_suspend_s=config.number("MAX_POLICY_SUSPEND_TIME"),
         claim_worklife_s=config.number("CLAIM_WORKLIFE"),
         max_claim_idle_s=config.number("MAX_CLAIM_IDLE_TIME"),

@@ -281,3 +281,14 @@ def test_winding_down_starts_nothing_and_then_evicts(bench):
     for grace_s in (30, 5):
         machine.feed(WindDownChanged(WindDown.EVICT, grace_s))
         assert [order.grace_s for order in machine.told(STARTER, StopRun)] == [grace_s]
+
+
+def test_all_ads_are_refreshed_at_the_update_interval_and_outlive_it(bench):
+    machine = bench()
+    machine.told(COLLECTOR)
+    machine.reconfigure("UPDATE_INTERVAL = 300")
+    assert [update.lifetime_s for update in machine.told(COLLECTOR, UpdateAds)] == [1200]
+    machine.wait(299)
+    assert machine.told(COLLECTOR, UpdateAds) == []
+    machine.wait(2)
+    assert [update.complete for update in machine.told(COLLECTOR, UpdateAds)] == [True]
