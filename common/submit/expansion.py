@@ -11,6 +11,7 @@ from pybatchd.common.submit.context import Attributes, Cluster
 from pybatchd.common.submit.draft import Draft, Statement, Submission
 from pybatchd.common.submit.series import UNSET, Series, is_same
 
+_SENT_BEFORE_A_TEMPLATE = 100
 _LIMITS = {"JobMaterializeLimit": "max_materialize", "JobMaterializeMaxIdle": "max_idle"}
 
 
@@ -46,7 +47,7 @@ def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
         from pybatchd.common.submit import templating
 
         if not (obstacle := templating.obstacle(statement, series, changes)):
-            kept = int(not cluster.procs) if limits else checked
+            kept = int(not cluster.procs) if limits else min(checked, _SENT_BEFORE_A_TEMPLATE)
             cluster.procs.extend(shared | each for each in changes[:kept])
             if kept < count:
                 cluster.templates.append(templating.template_of(statement, series, shared, changes, kept))

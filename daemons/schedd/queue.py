@@ -40,6 +40,8 @@ class Identity(NamedTuple):
     spool_of: Callable[[str, str], object]
     # Why this host runs nothing for that User. Empty if it does.
     refuse_owner: Callable[[str], str] = lambda user: ""
+    # The names of a system pool's starters that are running now.
+    find_starters: Callable[[], list[str]] = list
 
 
 class Queue:

@@ -17,7 +17,7 @@ from pybatchd.daemons.schedd.selection import Searched, Selector
 from pybatchd.daemons.schedd.spans import Span
 
 _SLICE_COST = 20_000
-_COST_OF_A_TRY = 10
+_COST_OF_A_TRY = 2
 # Each becomes a span of its own.
 _MOST_RANGES = 50_000
 
@@ -73,20 +73,34 @@ class Searches:
         procs: list[tuple[int, range]],
         found: dict[int, list[range]],
     ) -> Iterator[int]:
-        """Yields the work of each try. Jobs that are made meanwhile are left to the request itself."""
-        last: Span | None = None
-        needs_making = False
-        for cluster, each in procs:
-            ranges = found.setdefault(cluster, [])
-            for proc in each:
-                span = self._queue.find(JobId(cluster, proc))
+        """Yields the work of each part. Jobs that are made meanwhile are left to the request itself."""
+        for cluster, left in procs:
+            while left:
+                span, cost, tried = self._queue.find(JobId(cluster, left.start)), _COST_OF_A_TRY, 1
                 if isinstance(span, Span):
-                    if span is not last:
-                        last, needs_making = span, span.needs_making_for(selector.names_read)
+                    some = range(left.start, min(left.stop, span.stop))
                     with self._queue.allowance_of(caller.user):
-                        if selector.fits(span.make(proc)[0].ad if needs_making else span.outline(proc)):
-                            _extend(ranges, proc)
-                yield _COST_OF_A_TRY + (last.factory.last_cost if last and needs_making else 0)
+                        cost, tried = _try_some(selector, span, some, found.setdefault(cluster, []))
+                left = left[tried:]
+                yield cost
+
+
+def _try_some(selector: Selector, span: Span, procs: range, found: list[range]) -> tuple[int, int]:
+    """The work done, and on how many of the procs."""
+    is_proc_enough = span.differs_in(selector.names_read) <= {"procid"}
+    ad, cost = span.outline(procs.start), 0
+    for tried, proc in enumerate(procs, start=1):
+        if is_proc_enough:
+            ad["ProcId"] = proc
+        else:
+            ad = span.make(proc)[0].ad
+            cost += span.factory.last_cost
+        if selector.fits(ad):
+            _extend(found, proc)
+        cost += _COST_OF_A_TRY
+        if cost >= _SLICE_COST:
+            return cost, tried
+    return cost, len(procs)
 
 
 def _extend(ranges: list[range], proc: int) -> None:

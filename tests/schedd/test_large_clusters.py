@@ -296,3 +296,15 @@ def test_a_large_removal_is_answered_at_once_and_none_of_its_jobs_starts_even_af
     assert Slots(schedd, 1).started == []
     pass_time(schedd, 1)
     assert totals(schedd) == {}
+
+
+def test_a_constraint_is_tried_on_a_large_cluster_in_slices_while_its_jobs_run(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "queue 30000")
+    order = ActOnJobs(Action.HOLD, Selection(constraint="ProcId % 10000 == 70"))
+    assert schedd.tell(schedd.alice, order) == []
+
+    assert len(Slots(schedd, 80).running) >= 79
+    pass_time(schedd, 3)
+    assert schedd.sent(Acted) == [Acted(3)]
+    assert [ad["ProcId"] for ad in schedd.jobs(constraint="JobStatus == 5")] == [70, 10070, 20070]
