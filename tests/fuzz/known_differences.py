@@ -1,4 +1,4 @@
-"""Where we mean to differ from HTCondor. docs/classads.md lists each."""
+"""Where we mean to differ from HTCondor. docs/coming-from-htcondor.md lists each."""
 
 import re
 
