@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import winreg
 
 import pytest
@@ -23,12 +22,6 @@ WAITS = """
     print(os.environ["USERNAME"], os.environ["APPDATA"], flush=True)
     while not os.path.exists(sys.argv[1]):
         time.sleep(0.1)
-"""
-TRIALS = """
-import json, sys
-from pybatchd.common.home import find_home
-from pybatchd.common.platform.service_trials import try_service
-print(json.dumps({trial.subject: trial for trial in try_service(find_home(), sys.argv[1:])}))
 """
 
 
@@ -172,11 +165,9 @@ def test_a_named_account_runs_everyones_jobs_and_dags_and_is_tried_on_a_share(ho
     assert host.run("pyhistory", "-af", "Owner").stdout.split() == ["ann", "ann"]
     assert host.accounts_of_daemons()["shadow"] == "STUDIO\\Render"
 
-    shares = [str(host.work), str(host.work / "missing")]
-    trials = json.loads(
-        subprocess.check_output([sys.executable, "-c", TRIALS, *shares], env=host.environment)
-    )
-    assert trials[f"share {shares[0]}"][1:3] == [True, "studio+render can read it"]
+    shares = ("--share", host.work, "--share", host.work / "missing")
+    report = " ".join(host.run("pymaster", "doctor", *shares, status=1).stdout.split()).lower()
+    assert f"ok share {host.work} studio+render can read it".lower() in report
     for subject in (
         "the jobs' account",
         "its profile",
@@ -184,12 +175,27 @@ def test_a_named_account_runs_everyones_jobs_and_dags_and_is_tried_on_a_share(ho
         "access rights",
         "firewall",
     ):
-        assert trials[subject][1], trials[subject]
+        assert f"ok {subject}" in report
     # Wine enforces no rights, and the trial notices.
-    assert not trials["its limits"][1] and not trials[f"share {shares[1]}"][1]
+    assert "failed its limits" in report and f"failed share {host.work / 'missing'}".lower() in report
 
     assert stand_ins.recalled("passwords", render) == "secret"
     host.run("pymaster", "uninstall", "--purge")
     assert stand_ins.recalled("passwords", render) is None
     assert [name for _, name in stand_ins.users().values()] == ["ann", "Render"]
     assert not host.home.path.exists()
+
+
+def test_a_stranger_borrows_a_pool_account_whose_profile_goes_afterwards(host):
+    stand_ins.add_user("ann")
+    host.run("pymaster", "install", "--no-start", "--pool-accounts", 1)
+    host.start("SCHEDD.UID_DOMAIN = elsewhere\nWORKER_IDLE_TIMEOUT = 1")
+    host.write("who.bat", '@echo %USERNAME%\n@echo secret> "%APPDATA%\\left"')
+    with host.as_user("ann"):
+        host.submit("executable = who.bat\noutput = out\nlog = log\nqueue")
+    host.wait_for_log("log", "Job terminated")
+    assert host.read("out") == "pybatchd-1\n"
+
+    wait_until(lambda: not host.home.owners(), "the account to be given back")
+    assert not list(stand_ins.FOLDER.glob("profiles/*/left"))
+    assert stand_ins.rights_of(host.home.log_folder / "ann@elsewhere").startswith("O:S-1-5-32-544")
