@@ -3,6 +3,7 @@
 python packaging/dev.py demo                 render a picture in a throw-away pool
 python packaging/dev.py test [ARGUMENTS]     run the tests; the arguments go to pytest
 python packaging/dev.py lint                 ruff, strict mypy and the import rules
+python packaging/dev.py reference            write docs/reference/ from the code
 python packaging/dev.py bench [ARGUMENTS]    measure speed and memory; see --help
 python packaging/dev.py fuzz [TARGET...]     fuzz the parsers; see --help
 python packaging/dev.py chaos [ARGUMENTS]    run jobs on several hosts under faults; see --help
@@ -31,6 +32,8 @@ def main(arguments: list[str]) -> int:
         return for_developers().call("-m", "pytest", *SIDE_BY_SIDE, *rest)
     if task == "lint" and not rest:
         return run_lint(for_developers())
+    if task == "reference" and not rest:
+        return for_developers().call("-m", "manual", cwd=ROOT / "tests")
     if task == "bench":
         return for_users("bench").call("-m", "benchmarks", *rest, cwd=ROOT / "tests")
     if task == "simulate":

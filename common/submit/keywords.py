@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from pybatchd.common.classad import Attribute
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.notification import checked_addresses
 from pybatchd.common.submit import values
+from pybatchd.common.submit.ignored_keywords import IGNORED
 from pybatchd.common.submit.values import boolean, expression, integer, signal_name, text, unquoted
 
 
 class Keyword(NamedTuple):
     name: str
+    meaning: str = ""
     # HTCondor also takes the attribute's name as a spelling of the keyword.
     attribute: str = ""
     # Turns the value straight into the attribute. Keywords without one are read in the `rules` package.
@@ -46,189 +49,267 @@ def _absolute_folder(value: str) -> str:
     return unquoted(value)
 
 
-_WORKING = [
-    Keyword("universe", "JobUniverse"),
-    Keyword("executable", "Cmd"),
-    Keyword("shell"),
-    Keyword("arguments", "Args", aliases=("arguments2",)),
-    Keyword("environment", "Env", aliases=("environment2",)),
-    Keyword("getenv", aliases=("get_env",)),
-    Keyword("omit_environment", "OmitEnvironment", unquoted),
-    Keyword("docker_image", "DockerImage"),
-    Keyword("container_image", "ContainerImage"),
-    Keyword("transfer_container", "TransferContainer", boolean),
-    Keyword("container_target_dir", "ContainerTargetDir", _absolute_folder),
-    Keyword("docker_network_type", "DockerNetworkType", partial(_one_of, ("host", "none", "nat"))),
-    Keyword("docker_pull_policy", "DockerPullPolicy", partial(_one_of, ("always", "missing"))),
-    Keyword("docker_override_entrypoint", "DockerOverrideEntrypoint", boolean),
-    Keyword("initialdir", "Iwd", aliases=("initial_dir", "job_iwd")),
-    Keyword("input", aliases=("stdin",)),
-    Keyword("output", aliases=("stdout",)),
-    Keyword("error", aliases=("stderr",)),
-    Keyword("log", "UserLog"),
-    Keyword("stream_output", "StreamOut"),
-    Keyword("stream_error", "StreamErr"),
-    Keyword("transfer_input", "TransferIn"),
-    Keyword("transfer_output", "TransferOut"),
-    Keyword("transfer_error", "TransferErr"),
-    Keyword("transfer_executable", "TransferExecutable"),
-    Keyword("should_transfer_files", "ShouldTransferFiles"),
-    Keyword("when_to_transfer_output", "WhenToTransferOutput"),
-    Keyword("transfer_input_files", aliases=("TransferInputFiles",)),
-    Keyword("transfer_output_files", aliases=("TransferOutputFiles",)),
-    Keyword("optional_output_files"),
-    Keyword("transfer_output_remaps", "TransferOutputRemaps"),
-    Keyword("transfer_checkpoint_files", "TransferCheckpoint", text),
-    Keyword("preserve_relative_paths", "PreserveRelativePaths", boolean),
-    Keyword("max_transfer_input_mb", "MaxTransferInputMB", expression),
-    Keyword("max_transfer_output_mb", "MaxTransferOutputMB", expression),
-    Keyword("checkpoint_exit_code", "SuccessCheckpointExitCode", integer),
-    Keyword("requirements"),
-    Keyword("rank", "Rank", expression, ("preferences",)),
-    Keyword("request_cpus", "RequestCpus"),
-    Keyword("request_memory", "RequestMemory"),
-    Keyword("request_disk", "RequestDisk"),
-    Keyword("request_gpus", "RequestGPUs"),
-    Keyword("require_gpus", "RequireGPUs"),
-    Keyword("gpus_minimum_capability", "GPUsMinCapability"),
-    Keyword("gpus_maximum_capability", "GPUsMaxCapability"),
-    Keyword("gpus_minimum_memory", "GPUsMinMemory"),
-    Keyword("gpus_minimum_runtime", "GPUsMinRuntime"),
-    Keyword("retry_request_memory"),
-    Keyword("retry_request_memory_increase"),
-    Keyword("retry_request_memory_max"),
-    Keyword("retry_request_disk"),
-    Keyword("retry_request_disk_increase"),
-    Keyword("retry_request_disk_max"),
-    Keyword("max_materialize", "JobMaterializeLimit", integer),
-    Keyword("max_idle", "JobMaterializeMaxIdle", integer, aliases=("materialize_max_idle",)),
-    Keyword("image_size", "ImageSize", values.kilobytes),
-    Keyword("disk_usage", "DiskUsage", values.kilobytes),
-    Keyword("priority", "JobPrio", integer, ("prio",)),
-    Keyword("hold"),
-    Keyword("noop_job", "IsNoopJob", expression),
-    Keyword("noop_job_exit_code", "NoopJobExitCode", expression),
-    Keyword("noop_job_exit_signal", "NoopJobExitSignal", expression),
-    Keyword("periodic_hold", "PeriodicHold", expression),
-    Keyword("periodic_hold_reason", "PeriodicHoldReason", expression),
-    Keyword("periodic_hold_subcode", "PeriodicHoldSubCode", expression),
-    Keyword("periodic_release", "PeriodicRelease", expression),
-    Keyword("periodic_remove", "PeriodicRemove", expression),
-    Keyword("periodic_vacate", "PeriodicVacate", expression),
-    Keyword("on_exit_hold", "OnExitHold"),
-    Keyword("on_exit_hold_reason", "OnExitHoldReason", expression),
-    Keyword("on_exit_hold_subcode", "OnExitHoldSubCode", expression),
-    Keyword("on_exit_remove", "OnExitRemove"),
-    Keyword("max_retries", "JobMaxRetries"),
-    Keyword("retry_until"),
-    Keyword("success_exit_code", "JobSuccessExitCode"),
-    Keyword("leave_in_queue", "LeaveJobInQueue", expression),
-    Keyword("allowed_job_duration", "AllowedJobDuration", expression),
-    Keyword("allowed_execute_duration", "AllowedExecuteDuration", expression),
-    Keyword("kill_sig", "KillSig", signal_name),
-    Keyword("remove_kill_sig", "RemoveKillSig", signal_name),
-    Keyword("hold_kill_sig", "HoldKillSig", signal_name),
-    Keyword("kill_sig_timeout", "KillSigTimeout", integer),
-    Keyword("job_max_vacate_time", "JobMaxVacateTime", expression),
-    Keyword("max_job_retirement_time", "MaxJobRetirementTime", expression),
-    Keyword("want_graceful_removal", "WantGracefulRemoval", expression),
-    Keyword("job_lease_duration", "JobLeaseDuration"),
-    Keyword("deferral_time", "DeferralTime"),
-    Keyword("deferral_window", "DeferralWindow", aliases=("cron_window", "CronWindow")),
-    Keyword("cron_minute", "CronMinute"),
-    Keyword("cron_hour", "CronHour"),
-    Keyword("cron_day_of_month", "CronDayOfMonth"),
-    Keyword("cron_month", "CronMonth"),
-    Keyword("cron_day_of_week", "CronDayOfWeek"),
-    Keyword("accounting_group", "AccountingGroup"),
-    Keyword("accounting_group_user", "AcctGroupUser"),
-    Keyword("nice_user", "NiceUser"),
-    Keyword("concurrency_limits"),
-    Keyword("concurrency_limits_expr"),
-    Keyword("notification", "JobNotification", values.notification),
-    Keyword("notify_user", "NotifyUser", checked_addresses),
-    Keyword("batch_name", "JobBatchName", unquoted),
-    Keyword("batch_id", "JobBatchId", unquoted),
-    Keyword("description", "JobDescription", text),
-    Keyword("project_name", "ProjectName", text),
-    Keyword("job_ad_information_attrs", "JobAdInformationAttrs", text),
-    Keyword("submit_event_notes", "SubmitEventNotes", text),
-]
+# The working keywords. `dev.py reference` writes the manual's list from this.
+TOPICS = {
+    "Program": [
+        Keyword("universe", "vanilla (the default), container, docker, local or scheduler", "JobUniverse"),
+        Keyword("executable", "The program", "Cmd"),
+        Keyword("shell", "A command line for /bin/sh, in place of executable and arguments"),
+        Keyword(
+            "arguments",
+            "Its words: plain, or in \"...\" with '...' around a word",
+            "Args",
+            aliases=("arguments2",),
+        ),
+        Keyword("environment", "Variables, as in \"A=1 B='x y'\"", "Env", aliases=("environment2",)),
+        Keyword("getenv", "Copy your variables: true, or names and patterns", aliases=("get_env",)),
+        Keyword("omit_environment", "Default variables to leave out", "OmitEnvironment", unquoted),
+        Keyword(
+            "initialdir",
+            "The job's folder, where relative paths start",
+            "Iwd",
+            aliases=("initial_dir", "job_iwd"),
+        ),
+    ],
+    "Streams and the log": [
+        Keyword("input", "The file on stdin", aliases=("stdin",)),
+        Keyword("output", "The file for stdout", aliases=("stdout",)),
+        Keyword("error", "The file for stderr", aliases=("stderr",)),
+        Keyword("log", "The user log, which gets the job's events", "UserLog"),
+        Keyword("stream_output", "Send stdout from a sandbox as it is written", "StreamOut"),
+        Keyword("stream_error", "The same for stderr", "StreamErr"),
+        Keyword("job_ad_information_attrs", "Attributes to log as 028 events", "JobAdInformationAttrs", text),
+        Keyword("submit_event_notes", "Text for the submit event", "SubmitEventNotes", text),
+    ],
+    "Slots": [
+        Keyword("request_cpus", "Cores; 1 by default", "RequestCpus"),
+        Keyword("request_memory", "MB, or with K, M, G or T; 128 MB by default", "RequestMemory"),
+        Keyword("request_disk", "KB, or with a unit; by default the inputs and a quarter", "RequestDisk"),
+        Keyword("requirements", "An expression that the slot must meet"),
+        Keyword(
+            "rank",
+            "An expression; the slot with the highest value is preferred",
+            "Rank",
+            expression,
+            ("preferences",),
+        ),
+        Keyword("image_size", "The first value of ImageSize, in KB", "ImageSize", values.kilobytes),
+        Keyword("disk_usage", "The first value of DiskUsage, in KB", "DiskUsage", values.kilobytes),
+    ],
+    "File transfer": [
+        Keyword("should_transfer_files", "YES, NO or IF_NEEDED (the default)", "ShouldTransferFiles"),
+        Keyword(
+            "when_to_transfer_output",
+            "ON_EXIT (the default), ON_EXIT_OR_EVICT or ON_SUCCESS",
+            "WhenToTransferOutput",
+        ),
+        Keyword(
+            "transfer_input_files", "Files, folders and URLs for the sandbox", aliases=("TransferInputFiles",)
+        ),
+        Keyword(
+            "transfer_output_files",
+            "What comes back; by default, new top-level files",
+            aliases=("TransferOutputFiles",),
+        ),
+        Keyword("optional_output_files", "Further outputs, which may be absent"),
+        Keyword(
+            "transfer_output_remaps", 'Other places for outputs, as in "a = b; c = d"', "TransferOutputRemaps"
+        ),
+        Keyword("transfer_executable", "If false, the program is on the execute host", "TransferExecutable"),
+        Keyword("transfer_input", "If false, input is on the execute host", "TransferIn"),
+        Keyword("transfer_output", "If false, output stays on the execute host", "TransferOut"),
+        Keyword("transfer_error", "If false, error stays on the execute host", "TransferErr"),
+        Keyword(
+            "preserve_relative_paths", "Keep the folders of listed files", "PreserveRelativePaths", boolean
+        ),
+        Keyword("max_transfer_input_mb", "Hold a job with more input", "MaxTransferInputMB", expression),
+        Keyword("max_transfer_output_mb", "Hold a job with more output", "MaxTransferOutputMB", expression),
+        Keyword(
+            "checkpoint_exit_code",
+            "The exit code that asks for a checkpoint",
+            "SuccessCheckpointExitCode",
+            integer,
+        ),
+        Keyword("transfer_checkpoint_files", "What a checkpoint saves", "TransferCheckpoint", text),
+    ],
+    "GPUs": [
+        Keyword("request_gpus", "How many; the other GPU keywords need it", "RequestGPUs"),
+        Keyword("require_gpus", "An expression that each must meet", "RequireGPUs"),
+        Keyword("gpus_minimum_capability", "The least Capability, such as 8.0", "GPUsMinCapability"),
+        Keyword("gpus_maximum_capability", "The highest Capability", "GPUsMaxCapability"),
+        Keyword("gpus_minimum_memory", "The least GlobalMemoryMb, with a unit", "GPUsMinMemory"),
+        Keyword("gpus_minimum_runtime", "The CUDA version to support, such as 12.1", "GPUsMinRuntime"),
+    ],
+    "Containers": [
+        Keyword(
+            "container_image", "A SIF file, a folder or a name such as docker://debian", "ContainerImage"
+        ),
+        Keyword("docker_image", "The name of an image in a registry", "DockerImage"),
+        Keyword(
+            "transfer_container", "If false, the image is on the execute host", "TransferContainer", boolean
+        ),
+        Keyword(
+            "container_target_dir",
+            "Where the job's folder is mounted; by default, at its own path",
+            "ContainerTargetDir",
+            _absolute_folder,
+        ),
+        Keyword(
+            "docker_network_type",
+            "none, host or nat; by default nat under Docker, else host",
+            "DockerNetworkType",
+            partial(_one_of, ("host", "none", "nat")),
+        ),
+        Keyword(
+            "docker_pull_policy",
+            "always, or missing (the default)",
+            "DockerPullPolicy",
+            partial(_one_of, ("always", "missing")),
+        ),
+        Keyword(
+            "docker_override_entrypoint",
+            "Run the executable in place of the image's entry point",
+            "DockerOverrideEntrypoint",
+            boolean,
+        ),
+    ],
+    "Starting": [
+        Keyword("hold", "Queue the job on hold"),
+        Keyword("deferral_time", "The Unix time at which to start", "DeferralTime"),
+        Keyword(
+            "deferral_window",
+            "Seconds by which that start may be late",
+            "DeferralWindow",
+            aliases=("cron_window", "CronWindow"),
+        ),
+        Keyword("cron_minute", "The minutes at which to start, as in a crontab", "CronMinute"),
+        Keyword("cron_hour", "The hours", "CronHour"),
+        Keyword("cron_day_of_month", "The days of the month", "CronDayOfMonth"),
+        Keyword("cron_month", "The months", "CronMonth"),
+        Keyword("cron_day_of_week", "The days of the week; 0 and 7 are Sunday", "CronDayOfWeek"),
+        Keyword(
+            "max_materialize",
+            "The most jobs of the cluster that are made at a time",
+            "JobMaterializeLimit",
+            integer,
+        ),
+        Keyword(
+            "max_idle",
+            "Make no further job while this many are idle or held",
+            "JobMaterializeMaxIdle",
+            integer,
+            aliases=("materialize_max_idle",),
+        ),
+        Keyword("noop_job", "If true, complete without running", "IsNoopJob", expression),
+        Keyword("noop_job_exit_code", "The exit code that it then shows", "NoopJobExitCode", expression),
+        Keyword("noop_job_exit_signal", "Or the signal", "NoopJobExitSignal", expression),
+    ],
+    "Sharing": [
+        Keyword("priority", "Among your jobs, the highest starts first", "JobPrio", integer, ("prio",)),
+        Keyword("accounting_group", "The group whose quota the job uses", "AccountingGroup"),
+        Keyword("accounting_group_user", "The user that it counts for; by default, you", "AcctGroupUser"),
+        Keyword("nice_user", "Use only what nobody else wants", "NiceUser"),
+        Keyword("concurrency_limits", "The limits that it takes, as in solver, db:2"),
+        Keyword("concurrency_limits_expr", "The same, as an expression"),
+    ],
+    "While it is queued": [
+        Keyword(
+            "allowed_job_duration", "Seconds for one run, with transfers", "AllowedJobDuration", expression
+        ),
+        Keyword(
+            "allowed_execute_duration", "Seconds for one run's program", "AllowedExecuteDuration", expression
+        ),
+        Keyword("periodic_hold", "Hold the job when this is true", "PeriodicHold", expression),
+        Keyword("periodic_hold_reason", "Its HoldReason then", "PeriodicHoldReason", expression),
+        Keyword("periodic_hold_subcode", "Its HoldReasonSubCode then", "PeriodicHoldSubCode", expression),
+        Keyword("periodic_release", "Release it when this is true", "PeriodicRelease", expression),
+        Keyword("periodic_remove", "Remove it when this is true", "PeriodicRemove", expression),
+        Keyword("periodic_vacate", "Evict it when this is true", "PeriodicVacate", expression),
+        Keyword(
+            "job_lease_duration",
+            "Seconds that a run outlives its contact with the schedd",
+            "JobLeaseDuration",
+        ),
+    ],
+    "When it exits": [
+        Keyword(
+            "max_retries", "Further runs after a failure; 2 if only the next two are set", "JobMaxRetries"
+        ),
+        Keyword("retry_until", "An exit code or expression that ends the retries"),
+        Keyword("success_exit_code", "The code that is a success; 0 by default", "JobSuccessExitCode"),
+        Keyword("on_exit_remove", "If false, run the job again", "OnExitRemove"),
+        Keyword("on_exit_hold", "If true, hold it", "OnExitHold"),
+        Keyword("on_exit_hold_reason", "Its HoldReason then", "OnExitHoldReason", expression),
+        Keyword("on_exit_hold_subcode", "Its HoldReasonSubCode then", "OnExitHoldSubCode", expression),
+        Keyword(
+            "leave_in_queue", "Keep the finished job queued while this is true", "LeaveJobInQueue", expression
+        ),
+        Keyword("retry_request_memory", "Sizes to try in turn after outgrowing request_memory"),
+        Keyword("retry_request_memory_increase", "Or a size to add each time"),
+        Keyword("retry_request_memory_max", "The largest size to reach that way"),
+        Keyword("retry_request_disk", "Sizes to try in turn after outgrowing request_disk"),
+        Keyword("retry_request_disk_increase", "Or a size to add each time"),
+        Keyword("retry_request_disk_max", "The largest size to reach that way"),
+        Keyword(
+            "notification",
+            "Never (the default), Complete, Error, Always or Start",
+            "JobNotification",
+            values.notification,
+        ),
+        Keyword("notify_user", "The addresses; by default, the owner", "NotifyUser", checked_addresses),
+    ],
+    "Stopping": [
+        Keyword("kill_sig", "The soft signal; SIGTERM by default", "KillSig", signal_name),
+        Keyword("remove_kill_sig", "The one for a removal", "RemoveKillSig", signal_name),
+        Keyword("hold_kill_sig", "The one for a hold", "HoldKillSig", signal_name),
+        Keyword(
+            "job_max_vacate_time", "Seconds from that signal to the kill", "JobMaxVacateTime", expression
+        ),
+        Keyword("kill_sig_timeout", "The same, as a plain number", "KillSigTimeout", integer),
+        Keyword(
+            "want_graceful_removal",
+            "A hold or removal waits as an eviction does, or not at all",
+            "WantGracefulRemoval",
+            expression,
+        ),
+        Keyword(
+            "max_job_retirement_time",
+            "Seconds; shortens the machine's retirement",
+            "MaxJobRetirementTime",
+            expression,
+        ),
+    ],
+    "Labels": [
+        Keyword("batch_name", "The batch's name in pyq", "JobBatchName", unquoted),
+        Keyword("batch_id", "Jobs with the same id are one batch", "JobBatchId", unquoted),
+        Keyword("description", "Shown in place of the command", "JobDescription", text),
+        Keyword("project_name", "A label for queries", "ProjectName", text),
+    ],
+}
 
 # These set HTCondor's attribute, so that a query finds it, but nothing acts on it.
 _RECORDED_ONLY = [
-    Keyword("log_xml", "UserLogUseXML", boolean, instead="The log is plain text.", harmless="false"),
-    Keyword("stream_input", "StreamIn", instead="A sandbox gets a copy of the file.", harmless="false"),
+    Keyword(
+        "log_xml", attribute="UserLogUseXML", read=boolean, instead="The log is plain text.", harmless="false"
+    ),
+    Keyword(
+        "stream_input", attribute="StreamIn", instead="A sandbox gets a copy of the file.", harmless="false"
+    ),
     Keyword(
         "deferral_prep_time",
-        "DeferralPrepTime",
+        attribute="DeferralPrepTime",
         aliases=("cron_prep_time", "CronPrepTime"),
         instead="No slot is claimed ahead of time. Allow for the wait with deferral_window.",
         harmless="0",
     ),
 ]
 
-_IGNORED = {
-    "The host's SINGULARITY_, PODMAN_ or DOCKER_EXTRA_ARGUMENTS can add mounts and ports.": """
-        container_is_common container_service_names mount_under_scratch""",
-    "Log in to the registry on the execute host, as the job's account.": "docker_send_credentials",
-    "Use gpus_minimum_runtime.": "cuda_version",
-    "NOTIFY_HOOK gets the job's id, and can ask pyhistory.": "email_attributes",
-    "A job has one slot. Use request_cpus for more cores.": """machine_count node_count
-        parallel_script_shadow parallel_script_starter WantParallelScheduling""",
-    "Run java from a vanilla job, and list the jars in transfer_input_files.": """jar_files java_vm_args
-        java_vm_arguments java_vm_arguments2""",
-    "Jobs run only in this pool. Use the vanilla universe.": """grid_resource batch_extra_submit_args
-        batch_project batch_queue batch_runtime remote_universe remote_grid_resource cloud_label_names
-        arc_application arc_data_staging arc_resources arc_rte azure_admin_key azure_admin_username
-        azure_auth_file azure_image azure_location azure_size ec2_access_key_id ec2_ami_id
-        ec2_availability_zone ec2_block_device_mapping ec2_ebs_volumes ec2_elastic_ip ec2_iam_profile_arn
-        ec2_iam_profile_name ec2_instance_type ec2_keypair ec2_keypair_file ec2_parameter_names
-        ec2_secret_access_key ec2_security_groups ec2_security_ids ec2_spot_price ec2_tag_names ec2_user_data
-        ec2_user_data_file ec2_vpc_ip ec2_vpc_subnet gce_account gce_auth_file gce_image gce_json_file
-        gce_machine_type gce_metadata gce_metadata_file gce_preemptible""",
-    "Start the virtual machine from a vanilla job.": """vm_checkpoint vm_disk vm_macaddr vm_memory
-        vm_networking vm_networking_type vm_no_output_vm vm_type vm_vcpus vm_vnc xen_initrd xen_kernel
-        xen_kernel_params xen_root""",
-    "Send the credential as a file, with transfer_input_files.": """x509userproxy use_x509userproxy
-        delegate_job_gsi_credentials_lifetime use_scitoken use_scitokens scitokens_file use_oauth_services
-        aws_access_key_id_file aws_secret_access_key_file aws_region s3_access_key_id_file
-        s3_secret_access_key_file gs_access_key_id_file gs_secret_access_key_file""",
-    "Use transfer_output_remaps, or copy the files from the job's script.": """output_destination
-        output_directory checkpoint_destination file_remaps""",
-    "List plain files in transfer_input_files, or http, https and file URLs.": """transfer_plugins
-        public_input_files transfer_common_input fetch_files local_files""",
-    "Encrypt the files yourself.": """encrypt_execute_directory encrypt_input_files encrypt_output_files
-        dont_encrypt_input_files dont_encrypt_output_files""",
-    "Use retry_request_memory or retry_request_disk.": "on_evict_checks",
-    "Set the limit with ulimit in the job's script.": "core_size stack_size",
-    "Use initialdir, or change folder in the job's script.": "remote_initialdir",
-    "Use job_ad_information_attrs or submit_event_notes.": """ulog_execute_attrs submit_event_user_notes
-        submit_event_notes_attrs job_machine_attrs job_machine_attrs_history_length""",
-    "Use on_exit_remove.": "exit_requirements",
-    "Use request_memory.": "memory_usage",
-    "Use batch_name.": "jobset",
-    "Use log.": "dagman_log",
-    "Keep the executable in place until the job has started.": "copy_to_spool",
-    "The pool chooses the job's account.": "run_as_owner load_profile primary_unix_group",
-    "Do this in a script that wraps the program.": """tool_daemon_args tool_daemon_arguments tool_daemon_cmd
-        tool_daemon_error tool_daemon_input tool_daemon_output suspend_job_at_exec manifest manifest_dir
-        skip_if_dataflow want_job_networking erase_output_and_error_on_restart""",
-    "Remove the line.": """allow_arguments_v1 allow_environment_v1 append_files buffer_block_size buffer_files
-        buffer_size compress_files dagman_job_id interactive_args interactive_executable keep_claim_idle
-        match_list_length next_job_start_delay rendezvousdir skip_filechecks starter_debug starter_log
-        want_ads want_io_proxy""",
-    "A pattern that matches nothing is a warning, and `matching files` or `dirs` chooses the kind.": """
-        SubmitWarnEmptyMatches SubmitFailEmptyMatches SubmitWarnDuplicateMatches SubmitAllowDuplicateMatches
-        SubmitMatchDirectories""",
-}
-
 KEYWORDS = {
     keyword.name: keyword
     for keyword in (
-        *_WORKING,
+        *chain.from_iterable(TOPICS.values()),
         *_RECORDED_ONLY,
-        *(Keyword(name, instead=instead) for instead, names in _IGNORED.items() for name in names.split()),
+        *(Keyword(name, instead=instead) for instead, names in IGNORED.items() for name in names.split()),
     )
 }
 BY_SPELLING = {spelling: keyword for keyword in KEYWORDS.values() for spelling in keyword.spellings}

@@ -57,7 +57,8 @@ def test_every_declared_difference_still_shows(recordings):
 
 
 def test_the_docs_list_exactly_the_declared_differences():
-    _heading, *cases = re.findall(r"^\| (.+?) \|", PAGE.read_text("utf-8"), re.MULTILINE)
+    section = PAGE.read_text("utf-8").partition("## What differs on purpose")[2].partition("\n#")[0]
+    _heading, *cases = re.findall(r"^\| (.+?) \|", section, re.MULTILINE)
 
     assert cases == list(DIFFERENCES)
 

@@ -1,7 +1,5 @@
 """Walks the table of keywords: each changes the job, or draws a warning that names it."""
 
-from pathlib import Path
-
 import pytest
 
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
@@ -67,6 +65,5 @@ def test_no_two_keywords_share_a_spelling():
     assert len(BY_SPELLING) == sum(len(keyword.spellings) for keyword in KEYWORDS.values())
 
 
-def test_the_manual_lists_every_working_keyword():
-    manual = (Path(__file__).parents[2] / "docs" / "submit-files.md").read_text(encoding="utf-8")
-    assert [keyword.name for keyword in WORKING if f"`{keyword.name}`" not in manual] == []
+def test_every_working_keyword_says_what_it_means():
+    assert [keyword.name for keyword in WORKING if not keyword.meaning] == []

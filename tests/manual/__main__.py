@@ -1,0 +1,9 @@
+"""Writes docs/reference/ from the code."""
+
+from manual.pages import DOCS, ROOT
+from manual.reference import reference_pages
+
+for name, text in reference_pages().items():
+    path = DOCS / "reference" / name
+    path.write_text(text, encoding="utf-8", newline="\n")
+    print(f"Wrote {path.relative_to(ROOT)}")
