@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-from collections import deque
 from collections.abc import Callable
 from typing import TypeVarTuple
 
@@ -13,7 +12,8 @@ import trio
 from pybatchd.common.wire.messages.shadowing import AppendLog, LogTrouble, LogWritten
 from pybatchd.common.wire.schema import Message
 from pybatchd.daemons.runtime.transfer.threads import Threads
-from pybatchd.daemons.shadow.log_file import Entry, LogFile
+from pybatchd.daemons.shadow.log_backlog import LogBacklog
+from pybatchd.daemons.shadow.log_file import LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
 from pybatchd.daemons.shadow.spools import Spools
 
@@ -23,7 +23,6 @@ _BLOCKED_AFTER_S = 3.0
 _FIRST_RETRY_S = 0.05
 _RETRY_BACKOFF = 1.25
 _LONGEST_RETRY_S = 5.0
-_MOST_ENTRIES_A_WRITE = 2000
 _THREADS = 8
 
 _Arguments = TypeVarTuple("_Arguments")
@@ -79,35 +78,26 @@ class _Writer:
         self._file = file
         self._send = send
         self._writing, self._syncing = writing, syncing
-        self._pending: deque[Entry] = deque()
-        self._accepted = self._written = self._wanted_at_once = -1
-        self._is_writing = False
+        self._backlog = LogBacklog()
         self._arrived, self._unsynced, self._sync_now = trio.Event(), trio.Event(), trio.Event()
         self._progress = trio.lowlevel.ParkingLot()
         # Since when each call that is under way has been.
         self._calls: dict[Threads, float] = {}
 
     def add(self, request: AppendLog) -> None:
-        if request.urgent:
-            self._wanted_at_once = request.serial
-        if request.repeated and request.serial <= self._accepted:
-            # The schedd may have missed our answer.
-            if request.serial <= self._written:
-                self._unsynced.set()
-            return
-        self._accepted = request.serial
-        self._pending.append(Entry(request.serial, _encode(request.text), request.repeated))
+        self._backlog.add(request)
         self._arrived.set()
+        self._wake_syncing()
 
     async def catch_up(self) -> None:
-        while self._pending or self._is_writing:
+        while not self._backlog.is_written:
             await self._progress.park()
 
     async def run(self, on_idle: Callable[[], object]) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write_for_ever)
             nursery.start_soon(self._report_blocked_calls)
-            while self._pending or self._is_writing or self._unsynced.is_set():
+            while not self._backlog.is_settled:
                 await self._unsynced.wait()
                 with trio.move_on_after(_SYNC_DELAY_S):
                     await self._sync_now.wait()
@@ -120,20 +110,20 @@ class _Writer:
         while True:
             await self._arrived.wait()
             self._arrived = trio.Event()
-            while self._pending:
-                count = min(len(self._pending), _MOST_ENTRIES_A_WRITE)
-                batch = deque(self._pending.popleft() for _ in range(count))
-                last = batch[-1].serial
-                self._is_writing = True
+            while batch := self._backlog.begin_write():
                 await self._until_done(self._writing, self._file.append, batch)
-                if self._written < self._wanted_at_once <= last:
-                    self._sync_now.set()
-                self._written, self._is_writing = last, False
+                self._backlog.end_write()
                 self._progress.unpark_all()
-                self._unsynced.set()
+                self._wake_syncing()
+
+    def _wake_syncing(self) -> None:
+        if self._backlog.needs_sync:
+            self._unsynced.set()
+        if self._backlog.is_urgent:
+            self._sync_now.set()
 
     async def _sync(self) -> None:
-        serial = self._written
+        serial = self._backlog.begin_sync()
         self._unsynced, self._sync_now = trio.Event(), trio.Event()
         await self._until_done(self._syncing, self._file.sync)
         self.trouble = ""
@@ -165,13 +155,6 @@ class _Writer:
             self.trouble = reason
             log.warning("log_trouble", path=self._path, reason=reason)
             self._send(LogTrouble(self._path, reason))
-
-
-def _encode(text: str) -> bytes:
-    try:
-        return text.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        return text.encode("utf-8", "replace")
 
 
 def _reason(error: OSError | ValueError) -> str:
