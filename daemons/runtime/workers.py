@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import trio
 
-from pybatchd.common.job.workers import kind_of, owner_of
+from pybatchd.common.home import Home
+from pybatchd.common.job.workers import kind_of, owner_of, worker_name
 from pybatchd.common.wire.messages.workers import KillWorker, WorkersWanted
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.network import Network, Session
+
+
+def running_starters(home: Home) -> list[str]:
+    """Those of a system pool, which has one for each owner."""
+    return list(filter(home.pid, (worker_name("starter", owner, True) for owner in home.owners())))
 
 
 class Workers:

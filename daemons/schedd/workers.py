@@ -22,7 +22,8 @@ class Workers:
         self._logs = logs
         self._shadows = shadows
         self._needed_by: dict[str, set[Job]] = {}
-        self._wanted_until: dict[str, float] = {}
+        # A starter may hold a result that we have committed, and not yet have heard so.
+        self._wanted_until = dict.fromkeys(queue.identity.find_starters(), queue.now.steady + _LINGER_S)
         self._told: frozenset[str] | None = None
 
     def note(self, job: Job) -> None:
