@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd, Expr, unparse
+from pybatchd.daemons.schedd.countdowns import Countdowns
+from pybatchd.daemons.schedd.job import Job
+from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.settings import Settings
 
+# We say when the time has come, since the clocks of other hosts may differ from ours.
 _ELSEWHERE_OR_LATER = (
-    "(time() >= MY.FullDiskRetryTime || !stringListIMember(TARGET.StartdName, MY.FullDiskHosts))"
+    "(MY.FullDiskRetryTime =?= 0 || !stringListIMember(TARGET.StartdName, MY.FullDiskHosts))"
 )
 
 
@@ -24,3 +28,20 @@ def try_elsewhere_or_later(job: ClassAd, host: str, settings: Settings, now: flo
     if "FullDiskRetryTime" not in requirements:
         job["Requirements"] = Expr(f"({requirements}) && {_ELSEWHERE_OR_LATER}")
     return True
+
+
+class FullDiskWaits(Countdowns):
+    def __init__(self, queue: Queue) -> None:
+        super().__init__(queue, "FullDiskRetryTime")
+
+    def note(self, job: Job) -> None:
+        """After any change of a job, and before it is filed."""
+        if "FullDiskRetryTime" not in job.ad:
+            return
+        settings = self._queue.settings
+        if job in self._queue and not job.is_finished and job.ad.get("FullDiskRetryTime") != 0:
+            if self.is_running(job, settings.full_disk_delay_s * settings.max_full_disk_tries):
+                return
+            self._queue.touch(job)
+            job.ad["FullDiskRetryTime"] = 0
+        self.forget(job)

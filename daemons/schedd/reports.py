@@ -24,7 +24,7 @@ from pybatchd.daemons.schedd import growth, usage
 from pybatchd.daemons.schedd.dispatch import Dispatcher
 from pybatchd.daemons.schedd.evidence import Evidence
 from pybatchd.daemons.schedd.executors import Executors, executor_name
-from pybatchd.daemons.schedd.full_disks import try_elsewhere_or_later
+from pybatchd.daemons.schedd.full_disks import FullDiskWaits, try_elsewhere_or_later
 from pybatchd.daemons.schedd.job import IDLE, RUNNING, SUSPENDED, Job, Run
 from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.policy import Policy
@@ -58,6 +58,7 @@ class Reports:
         self._waiting = waiting
         self._dispatcher = dispatcher
         self._retries = Retries(queue, executors)
+        self._full_disk_waits = FullDiskWaits(queue)
         self._evidence = Evidence(queue, executors)
         self._check_leases_at = 0.0
         # One message for all of a step's results.
@@ -140,6 +141,7 @@ class Reports:
     def note(self, job: Job) -> None:
         """After any change of a job, and before it is filed."""
         self._retries.note(job)
+        self._full_disk_waits.note(job)
         if job.id.cluster not in self._queue.clusters:
             self._evidence.forget(job.id.cluster)
             self._lifecycle.notifications.close(job.id.cluster)
@@ -148,6 +150,7 @@ class Reports:
         self._forgetting.clear()
         self._check_leases()
         self._retries.wake_due()
+        self._full_disk_waits.wake_due()
 
     def _check_leases(self) -> None:
         if self._queue.now.steady >= self._check_leases_at:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
-
 from pybatchd.common.classad import ClassAd, Expr, unparse
-from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.mending import RunsExcused
 from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.schedd.countdowns import Countdowns
 from pybatchd.daemons.schedd.executors import Executors
 from pybatchd.daemons.schedd.job import IDLE, Job, Run
 from pybatchd.daemons.schedd.queue import Queue
@@ -29,8 +27,7 @@ class Retries:
     def __init__(self, queue: Queue, executors: Executors) -> None:
         self._queue = queue
         self._executors = executors
-        # A heap of when each job stops waiting for another machine.
-        self._wait_ends: list[tuple[float, JobId]] = []
+        self._waits = Countdowns(queue, "AvoidedUntil")
         self._failed_runs: dict[Job, list[str]] = {}
         self._jobs_by_failed_run: dict[str, Job] = {}
         # With the machine that did it. An excuse may come before the run's end, or a DAG node's next job.
@@ -61,6 +58,7 @@ class Retries:
         for run in self._failed_runs.pop(job, ()):
             self._jobs_by_failed_run.pop(run, None)
         if job not in self._queue or job.is_finished:
+            self._waits.forget(job)
             return
         self._take_excuses(job)
         self._failed_runs[job] = runs = words_of(job.ad, "FailedRuns")
@@ -71,12 +69,7 @@ class Retries:
             self._go_on_waiting(job)
 
     def wake_due(self) -> None:
-        now = self._queue.now
-        while self._wait_ends and self._wait_ends[0][0] <= now.wall:
-            if job := self._queue.find(heapq.heappop(self._wait_ends)[1]):
-                self._queue.unsettled[job] = None
-        if self._wait_ends:
-            self._queue.wake_by(now.steady + self._wait_ends[0][0] - now.wall)
+        self._waits.wake_due()
 
     def _begin_wait(self, job: Job) -> None:
         self._queue.touch(job)
@@ -90,11 +83,9 @@ class Retries:
             ad["Requirements"] = Expr(f"({requirements}) && {_ELSEWHERE}")
 
     def _go_on_waiting(self, job: Job) -> None:
-        now, until = self._queue.now, job.ad.number("AvoidedUntil")
-        if job.status is IDLE and now.wall < until:
-            heapq.heappush(self._wait_ends, (until, job.id))
-            self._queue.wake_by(now.steady + until - now.wall)
-        else:
+        if not (
+            job.status is IDLE and self._waits.is_running(job, self._queue.settings.mending.elsewhere_wait_s)
+        ):
             self._queue.touch(job)
             job.ad["AvoidedMachines"] = ""
 
