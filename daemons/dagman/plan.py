@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
+from pathlib import Path
 
 import attrs
 
@@ -15,10 +15,14 @@ from pybatchd.common.dag.launch import Options, prepare
 from pybatchd.common.dag.rescue import apply_rescue, next_rescue, retire_rescues
 from pybatchd.common.dag.settings import Settings
 from pybatchd.common.dag.texts import Texts, replace_file
-from pybatchd.common.errors import Notice
+from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.platform.user_files import sync_path
+
+
+class DamagedPlanError(UserError):
+    pass
 
 
 @attrs.define
@@ -35,14 +39,17 @@ class Plan:
 def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Plan:
     """The copy lies in the job's spool folder, which goes when the job leaves the queue."""
     path = home.spool_of(job.string("User"), f"{job.integer('ClusterId')}.0") / "dag.json"
-    with contextlib.suppress(FileNotFoundError):
-        kept = json.loads(path.read_bytes())
-        if kept["job"] == job.string("GlobalJobId"):
-            texts = Texts(kept["texts"])
-            dag, _ = load_dag(options.dag, texts=texts)
-            if kept["rescued_from"]:
-                apply_rescue(dag, kept["rescued_from"], texts)
-            return Plan(dag, Settings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)
+    try:
+        if resumed := _resume(path, job, options):
+            return resumed
+    except FileNotFoundError:
+        pass
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        problem = f"{path}, the copy of the DAG as it was submitted, is damaged ({error})."
+        remedy = (
+            "If the DAG's files are as they were, delete the copy and release the job. Else remove the job."
+        )
+        raise DamagedPlanError(problem, remedy) from None
     texts = Texts()
     plan = _begin(options, config, job_environment(job), texts)
     kept = {
@@ -56,6 +63,17 @@ def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Pla
     replace_file(str(path), json.dumps(kept), is_durable=True)
     sync_path(str(path.parent.parent))
     return plan
+
+
+def _resume(path: Path, job: ClassAd, options: Options) -> Plan | None:
+    kept = json.loads(path.read_bytes())
+    if kept["job"] != job.string("GlobalJobId"):
+        return None
+    texts = Texts(kept["texts"])
+    dag, _ = load_dag(options.dag, texts=texts)
+    if kept["rescued_from"]:
+        apply_rescue(dag, kept["rescued_from"], texts)
+    return Plan(dag, Settings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)
 
 
 def _begin(options: Options, config: Config, environment: dict[str, str], texts: Texts) -> Plan:

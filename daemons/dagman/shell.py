@@ -12,15 +12,24 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import NodeKind
 from pybatchd.common.dag.launch import Options
 from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.paths import is_null_file, resolve
-from pybatchd.common.wire.messages.queue import Acted, EditJobs, JobPage, QueryJobs, Selection
+from pybatchd.common.wire.messages.queue import (
+    Acted,
+    Action,
+    ActOnJobs,
+    EditJobs,
+    JobPage,
+    QueryJobs,
+    Selection,
+)
 from pybatchd.common.wire.schema import Message
 from pybatchd.daemons.dagman.core import Manager, Report, WriteRescue
 from pybatchd.daemons.dagman.counts import job_attributes, node_states
 from pybatchd.daemons.dagman.jobs import JobMaker
 from pybatchd.daemons.dagman.out_file import OutFile
 from pybatchd.daemons.dagman.outputs import Outputs
-from pybatchd.daemons.dagman.plan import load_plan
+from pybatchd.daemons.dagman.plan import DamagedPlanError, load_plan
 from pybatchd.daemons.dagman.progress import State
 from pybatchd.daemons.dagman.workflow import EXIT_FAILED, DagStatus, Workflow
 from pybatchd.daemons.runtime.daemon import Daemon, now
@@ -41,6 +50,12 @@ async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -
         return EXIT_FAILED
     try:
         plan = load_plan(daemon.home, jobs[0], options, daemon.config)
+    except DamagedPlanError as error:
+        out.say(f"ERROR: {error}")
+        if jobs[0].integer("JobStatus") == JobStatus.REMOVED:
+            return EXIT_FAILED
+        await _ask(daemon, ActOnJobs(Action.HOLD, own, f"{error.problem} {error.remedy}"), Acted)
+        return None
     except UserError as error:
         out.say(f"ERROR: {error}")
         await _ask(daemon, EditJobs(own, ClassAd({"DAG_Status": DagStatus.ERROR.value})), Acted)

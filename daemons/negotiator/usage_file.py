@@ -15,6 +15,7 @@ from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.schema import to_record
 from pybatchd.daemons.negotiator.holders import Holding
 from pybatchd.daemons.negotiator.ledger import BEST_PRIORITY, Account
+from pybatchd.daemons.runtime.stored_files import read_or_set_aside
 
 FILE_NAME = "usage.json"
 HOLDERS_FILE_NAME = "limit-holders.json"
@@ -65,11 +66,8 @@ def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
 
 
 def load_holders(path: Path) -> list[Holding]:
-    """Empty if the file is missing or damaged. The schedds then say it all again."""
-    try:
-        return [(str(schedd), str(limit)) for schedd, limit in json.loads(path.read_bytes())]
-    except (OSError, ValueError, TypeError, RecursionError):
-        return []
+    way_out = "A concurrency limit may be passed until every schedd has said again what it holds."
+    return read_or_set_aside(path, lambda rows: [(str(a), str(b)) for a, b in rows], way_out) or []
 
 
 def save_holders(path: Path, holdings: list[Holding]) -> None:

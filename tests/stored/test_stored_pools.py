@@ -1,21 +1,33 @@
 """What a released version stored opens, whole, in this one. The fixtures are never written again."""
 
+import json
 import sqlite3
 import tarfile
 from contextlib import closing
 from pathlib import Path
 
-from pybatchd.common.classad import Expr
+import pytest
+
+from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.config import load_config
+from pybatchd.common.config.handout import digest_of
+from pybatchd.common.control.handouts import read_offer, read_verdict
+from pybatchd.common.dag.launch import Options
+from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.security.membership import Vault, read_membership
+from pybatchd.common.security.tls import member_context
 from pybatchd.common.wire.messages.queue import WatchChildren
 from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere
 from pybatchd.common.wire.messages.shadowing import AppendLog
 from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.negotiator.usage_file import load_usage
+from pybatchd.daemons.dagman.plan import load_plan
+from pybatchd.daemons.negotiator.usage_file import load_holders, load_usage
 from support.events import events_by_job
 from support.jobs import submit_gated, wait_for_runs
 from support.pool import Pool
 from support.schedd import ModelSchedd
+from support.waiting import wait_until
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 
@@ -62,6 +74,66 @@ def test_usage_of_format_1_opens(tmp_path):
 
     account = stored.accounts["alice@lab"]
     assert (account.real_priority, account.factor, warnings) == (3.0, 250.0, [])
+
+
+def test_a_central_host_of_format_2_starts_with_its_jobs_drain_usage_and_members(unpack):
+    pool = unpack("central")
+    assert load_holders(pool.home.state_folder / "limit-holders.json") == [("central", "licence")]
+
+    pool.start()
+
+    assert statuses(pool.queue(1, 3, 5, "4.3999", "4.4000")) == {
+        "1.0": "HELD",
+        "3.0": "HELD",
+        "4.3999": "IDLE",
+        "4.4000": "HELD",
+        "5.0": "IDLE",
+    }
+    assert statuses(pool.history()) == {"2.0": "COMPLETED", "4.4999": "REMOVED"}
+    assert job_arguments(pool.job("4.4998")) == ["item", "4998"]
+    assert "4999 jobs" in pool.run("pyq", "-allusers", "-totals", 4).stdout.replace(",", "")
+    assert wait_until(lambda: pool.run("pystatus", "-af", "DrainReason").stdout, "a slot") == "new disks\n"
+    assert "250" in pool.run("pyuserprio", "-allusers").stdout
+    members = json.loads(pool.run("pymaster", "hosts", "--json").stdout)
+    assert {"worker", "stolen"} <= {each["name"] for each in members}
+    assert "revoked" in next(str(each) for each in members if each["name"] == "stolen")
+    assert not list(pool.home.path.rglob("*.damaged-*"))
+
+
+def test_a_dag_of_format_2_resumes_from_its_copy(unpack):
+    home = unpack("central").home
+    job = ClassAd({"ClusterId": 1, "GlobalJobId": "central#1.0#1798219784"})
+
+    plan = load_plan(home, job, Options("flow.dag"), load_config(str(home.path), "DAGMAN", environment={}))
+
+    assert plan.is_resumed and plan.rescue_to == "flow.dag.rescue001"
+    assert [node.name for node in plan.dag.nodes] == ["first", "second"]
+
+
+def test_a_joined_host_of_format_2_keeps_its_name_keys_and_handout(unpack):
+    pool = unpack("worker")
+
+    membership = read_membership(pool.home)
+
+    assert (membership.name, membership.standing, membership.central_name) == ("worker", "execute", "central")
+    assert member_context(membership, Vault(pool.home)).get_ca_certs()
+    assert read_verdict(pool.home) == (digest_of(read_offer(pool.home)), "")
+    assert pool.run("pyconfig_val", "CLAIM_WORKLIFE").stdout == "77\n"
+
+
+@pytest.mark.parametrize("host", ["central", "worker"])
+def test_a_backup_has_every_stored_file(unpack, host):
+    pool = unpack(host)
+    files = (path for path in pool.home.path.rglob("*") if path.is_file())
+    stored = {path.relative_to(pool.home.path).as_posix(): path.read_bytes() for path in files}
+
+    pool.run("pymaster", "backup", "pool.tar")
+
+    with tarfile.open(pool.work / "pool.tar") as archive:
+        copied = {entry.name: archive.extractfile(entry).read() for entry in archive if entry.isfile()}
+    assert copied.keys() == stored.keys()
+    # The queue is copied through SQLite, and the restore below reads it.
+    assert {name for name in stored if stored[name] != copied[name]} <= {"state/queue.sqlite"}
 
 
 def test_a_backup_of_a_busy_pool_restores_in_another_folder(pool):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from pybatchd.common.control.files import read_json
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Address
 from pybatchd.common.platform.keep_alive import keep_alive
@@ -18,7 +17,7 @@ from pybatchd.common.security.tls import Certified, explain, holder_of, member_c
 from pybatchd.common.wire.messages.members import Revocations
 from pybatchd.common.wire.messages.session import Hello
 from pybatchd.common.wire.remote import ways_to
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.wire.schema import Role, to_record
 from pybatchd.daemons.runtime.events import HostsRevoked
 from pybatchd.daemons.runtime.grants import Caller
 from pybatchd.daemons.runtime.hosts.calling import call_any, is_own_schedd
@@ -27,12 +26,18 @@ from pybatchd.daemons.runtime.hosts.door import Door
 from pybatchd.daemons.runtime.hosts.moves import note_schedd
 from pybatchd.daemons.runtime.hosts.registration import Registration
 from pybatchd.daemons.runtime.link import Link, LinkClosedError, LinkRefusedError
+from pybatchd.daemons.runtime.stored_files import read_or_set_aside
 
 if TYPE_CHECKING:
     from pybatchd.daemons.runtime.entrance import Entrance
     from pybatchd.daemons.runtime.network import Network
 
+_LIST_COMES_AGAIN = "Revoked hosts can call here until the central host has sent the list again."
 log = structlog.get_logger()
+
+
+def _as_revocations(stored: list[object]) -> Revocations:
+    return to_record(Revocations, dict(zip(("keys", "hosts"), stored, strict=True)))
 
 
 class OtherHosts:
@@ -52,8 +57,8 @@ class OtherHosts:
         nursery = self._network.nursery
         if self._network.role is not Role.COLLECTOR:
             # The central host may be out of reach, and must not have to be there for this to hold.
-            if kept := read_json(self.vault.revoked):
-                self.revoke(Revocations(*kept))
+            if kept := read_or_set_aside(self.vault.revoked, _as_revocations, _LIST_COMES_AGAIN):
+                self.revoke(kept)
             nursery.start_soon(Registration(self._network, self).keep)
         if self.door:
             self.door.review()
