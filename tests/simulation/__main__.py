@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import multiprocessing
 import re
 import sys
@@ -10,7 +11,7 @@ from collections import Counter
 
 from simulation.pool import simulate
 
-_TOTALS = ("jobs", "runs", "faults", "messages", "seconds")
+_TOTALS = ("jobs", "runs", "from a line", "faults", "messages", "seconds")
 
 
 def parse_seeds(text):
@@ -61,13 +62,17 @@ def main():
                 status = 1
     except KeyboardInterrupt:
         status = status or 130
-    jobs, runs, faults, messages, seconds = (f"{totals[name]:,}" for name in _TOTALS)
+    jobs, runs, lined_up, faults, messages, seconds = (f"{totals[name]:,}" for name in _TOTALS)
     print(
-        f"{totals['seeds']:,} seeds, {totals['violations']:,} violations: {jobs} jobs, {runs} runs, {faults} "
-        f"faults, {messages} messages and {seconds} virtual seconds in {time.monotonic() - began:.0f} s"
+        f"{totals['seeds']:,} seeds, {totals['violations']:,} violations: {jobs} jobs, {runs} runs "
+        f"({lined_up} from a line), {faults} faults, {messages} messages and {seconds} virtual seconds "
+        f"in {time.monotonic() - began:.0f} s"
     )
     return status
 
 
 if __name__ == "__main__":
+    # Each seed leaves one large heap of cycles, and the modules never become garbage.
+    gc.freeze()
+    gc.set_threshold(100_000)
     sys.exit(main())

@@ -1,7 +1,6 @@
 """The guarantees, judged at each commit, each answer to a user and each start of a process."""
 
 import re
-from collections import Counter
 
 import attrs
 
@@ -14,7 +13,7 @@ from simulation.world import ViolationError
 _EVENT = re.compile(r"^0(\d\d) \((\d+)\.(\d+)\.\d+\)", re.MULTILINE)
 # Submit; then runs that end in an eviction or an exit, holds and releases; then one end.
 _RUN = "01 (06 |10 (06 )*11 )*(10 (06 )*)?"
-_LIFE = re.compile(f"00 ({_RUN}(04 |12 )|12 |13 )*({_RUN}(05 |09 )|09 )")
+_LIFE = re.compile(f"00 ({_RUN}(04 |12 )|07 |12 |13 )*({_RUN}(05 |09 )|09 )")
 
 
 @attrs.define(eq=False)
@@ -30,6 +29,8 @@ class Record:
     status: JobStatus = JobStatus.IDLE
     run: str | None = None
     starts: int = 0
+    # Tries that its node gets back, because a bad machine took them.
+    excuses: int = 0
     has_completed: bool = False
     has_succeeded: bool = False
     has_left: bool = False
@@ -140,7 +141,7 @@ class Auditor:
                 self._check_result(record, job.ad)
         record.is_abandoned |= has_left and record.run is not None and not job.has_completed
         record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
-        record.run = job.run and job.run.name
+        record.run, record.excuses = job.run and job.run.name, job.ad.integer("NumExcusedAttempts")
         self._runs.add(record.run)
         self._check_leases(record)
 
@@ -160,16 +161,18 @@ class Auditor:
 
     def _check_places(self, host):
         select = host.store._db.execute
-        queued = Counter(f"{cluster}.{proc}" for cluster, proc in select("SELECT cluster, proc FROM jobs"))
+        queued = [row[0] for row in select("SELECT cluster || '.' || proc FROM jobs")]
         for cluster, first, stop in select("SELECT cluster, first, stop FROM spans"):
-            queued.update(f"{cluster}.{proc}" for proc in range(first, stop))
-        past = Counter(f"{cluster}.{proc}" for cluster, proc in select("SELECT cluster, proc FROM history"))
-        may_have_expired = past.total() >= host.settings["schedd"].max_history_jobs
-        for job in self.jobs.values():
-            places = (queued.get(job.id, 0), past.get(job.id, 0))
-            allowed = [(0, 1), (0, int(not may_have_expired))] if job.has_left else [(1, 0)]
-            if job.host is host and places not in allowed:
-                raise ViolationError("one place", f"{job} is in (queue, history) {places} times")
+            queued += [f"{cluster}.{proc}" for proc in range(first, stop)]
+        past = [row[0] for row in select("SELECT cluster || '.' || proc FROM history")]
+        here = [job for job in self.jobs.values() if job.host is host]
+        waiting, gone = {job.id for job in here if not job.has_left}, {job.id for job in here if job.has_left}
+        if len(past) >= host.settings["schedd"].max_history_jobs:
+            gone.intersection_update(past)
+        for place, found, expected in (("queue", queued, waiting), ("history", past, gone)):
+            if len(found) != len(expected) or expected != set(found):
+                problem = f"the {place} of {host} has {sorted(found)}, not {sorted(expected)}"
+                raise ViolationError("one place", problem)
 
     def _check_room(self, execution, live):
         host = execution.starter.host

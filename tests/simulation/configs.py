@@ -11,6 +11,7 @@ from pybatchd.daemons.startd import settings as startd
 
 _READERS = {"negotiator": negotiator, "schedd": schedd, "startd": startd}
 _EVERYWHERE = "UID_DOMAIN = lab; FILESYSTEM_DOMAIN = lab"
+_MENDING = "RETRY_ELSEWHERE_WAIT = 5; REST_AFTER_FAILURES = 1; REST_TIME = 10; REST_MAX_TIME = 40"
 _HARMLESS_POLICIES = (
     "CLAIM_WORKLIFE = 5",
     "WANT_SUSPEND = (CurrentTime - JobStart) < 90 && MY.Missing; PREEMPT = 1 / 0",
@@ -29,6 +30,7 @@ def draw_settings(host, daemon):
     world = host.world
     if daemon == "negotiator":
         preempts = not world.is_gentle and world.happens(0.3)
+        world.compares_clocks |= preempts
         rule = "RemoteUserPrio > 1.2 * SubmitterUserPrio && time() - JobStart > 30" if preempts else "false"
         text = f"LICENCE_LIMIT = {world.licences}; PRIORITY_HALFLIFE = 60; PREEMPTION_REQUIREMENTS = {rule}"
     elif daemon == "schedd":
@@ -49,6 +51,6 @@ def read_settings(daemon, text):
     """`text` has a semicolon between lines."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "pool.conf")
-        file.write_text(f"{_EVERYWHERE}; {text}\n".replace("; ", "\n"), encoding="utf-8")
+        file.write_text(f"{_EVERYWHERE}; {_MENDING}; {text}\n".replace("; ", "\n"), encoding="utf-8")
         config = load_config(folder, daemon.upper(), root_file=str(file), environment={})
     return _READERS[daemon].read_settings(config)

@@ -48,7 +48,8 @@ class DagAuditor:
         earlier = [each for each in self._steps(manager, name) if each.ad is not job.ad]
         if any(each.run or not each.is_finished for each in earlier):
             raise ViolationError("DAG order", f"{what} was submitted while an earlier step was live")
-        if len({id(each.ad) for each in earlier if _kind(each) == _kind(job)}) > node.retries:
+        retries = node.retries + sum(each.excuses for each in earlier)
+        if len({id(each.ad) for each in earlier if _kind(each) == _kind(job)}) > retries:
             raise ViolationError("DAG order", f"{what} is one try too many")
 
     def _check_wanted(self, job):

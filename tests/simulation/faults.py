@@ -1,16 +1,16 @@
 """All that goes wrong. Each fault takes a host, and undoes itself in time."""
 
 from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.control.orders import Stop
 from pybatchd.common.wire.messages.directory import Advertise
 from pybatchd.common.wire.messages.machine import DrainMachine, DrainSpeed, VacateSlots
-from pybatchd.common.wire.messages.session import WindDown
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.negotiator import core as negotiator
-from pybatchd.daemons.runtime.events import WindDownChanged
 from pybatchd.daemons.startd import events as startd
 from simulation.configs import draw_settings
 from simulation.users import ask_once, meddle, run_command
 
+_WRONG_DATE_S = 200.0
 _RECONFIGURED = {
     "negotiator": negotiator.Reconfigured,
     "startd": startd.Reconfigured,
@@ -33,7 +33,7 @@ def kill_between_effects(world, host):
 def restart(world, host):
     _announce(host, "all daemons but the starters restart")
     for process in list(host.processes.values()):
-        if process.role not in (Role.CLIENT, Role.DAGMAN, Role.STARTER):
+        if process.role not in (Role.CLIENT, Role.DAGMAN, Role.STARTER) and process.name != "mute":
             process.die()
 
 
@@ -66,10 +66,24 @@ def fill_disk(world, host):
     _announce_for_a_while(host, "the disk is full", setattr, host, "is_disk_full", False)
 
 
-def set_clock(world, host):
-    jump_s = world.span(1, 100_000) * world.chance.choice([-1, 1])
+def set_clock(world, host, jump_s=None):
+    jump_s = jump_s or world.span(1, 100_000) * world.chance.choice([-1, 1])
     _announce(host, f"the wall clock jumps by {jump_s:+.0f} s")
     host.wall_offset_s += jump_s
+    world.after(_WRONG_DATE_S, _correct_clock, world, host, jump_s)
+
+
+def _correct_clock(world, host, jump_s):
+    """A policy that compares two hosts' clocks may evict for ever while they differ."""
+    if world.compares_clocks:
+        world.tell(host, f"the wall clock is set back by {jump_s:+.0f} s")
+        host.wall_offset_s -= jump_s
+
+
+def break_machine(world, host):
+    if "startd" in host.installed:
+        host.is_broken = True
+        _announce_for_a_while(host, "every job fails here", setattr, host, "is_broken", False)
 
 
 def sleep(world, host):
@@ -84,17 +98,16 @@ def lose_power(world, host):
 
 
 def shut_down(world, host):
-    """The master's patience may end before the daemons are quiet."""
+    """The power may go before the master has finished."""
 
     def halt():
         if host.is_up:
             host.halt(is_silent=False)
             _announce_for_a_while(host, "shut down", host.boot)
 
-    change = WindDownChanged(world.chance.choice([WindDown.PEACEFUL, WindDown.EVICT]), 3.0)
-    _announce(host, f"winds down: {change.wind_down}")
-    for process in filter(None, map(host.processes.get, ("schedd", "startd"))):
-        process.post(change)
+    stop = world.chance.choice([Stop.PEACEFUL, Stop.GRACEFUL, Stop.FAST])
+    _announce(host, f"is told to stop: {stop.name}")
+    host.master.order(stop)
     world.after(world.span(0.01, 10), halt)
 
 
@@ -152,7 +165,7 @@ HARMLESS = (
     reconfigure,
     advertise_nonsense,
 )
-HARMFUL = (sleep, lose_power, shut_down, clear_machine, change_mind)
+HARMFUL = (sleep, lose_power, shut_down, clear_machine, change_mind, break_machine)
 
 
 def _pick_daemon(world, host):

@@ -17,6 +17,10 @@ _HANDOVERS = ("Submit", "Match", "ClaimGranted", "StartRun")
 _CONTAINED_FAILURES = ("step_failed", "internal_error")
 
 
+def _place_in_order(effect):
+    return _ORDER_OF_EFFECTS.get(type(effect), len(_ORDER_OF_EFFECTS))
+
+
 class End:
     """One end of a connection, with what is on its way there."""
 
@@ -29,7 +33,7 @@ class End:
         if remote.role is Role.SCHEDD and not dialled:
             self.peer.door = remote.host.address_of(remote.name)
         self._on_closed = on_closed
-        self._latency_s = self.world.span(1e-4, 0.05 if self.is_remote else 0.002)
+        self._latency_s = self.world.span(1e-4, 0.05 if self.is_remote and not self.world.is_hasty else 0.002)
         self._coming = deque()
         self._reader = FrameReader()
         self._is_open = self._is_doomed = False
@@ -97,6 +101,7 @@ class Process:
     """A shell. A subclass has a `role` and a `core`, and performs the effects that are its own."""
 
     account = POOL_ACCOUNT
+    is_quiet = True
 
     def __init__(self, host, name):
         self.host, self.name, self.world = host, name, host.world
@@ -154,7 +159,8 @@ class Process:
                 # The other side finds out by its keep-alive probes.
                 end.other.break_off(self.world.span(1, 40))
             end.close()
-        self.host.start_soon(self.name)
+        if self.host.master:
+            self.host.master.note_exit(self.name)
 
     def send(self, peer, message):
         if end := self.ends.get(peer):
@@ -162,7 +168,8 @@ class Process:
             self.world.note_sent(frame)
             end.other.expect(frame)
             if type(message).__name__ in _HANDOVERS:
-                self.world.on_delicate_moment([self.host, end.other.process.host])
+                job = f"{self.host}#{message.job_id}" if getattr(message, "after", "") else None
+                self.world.on_delicate_moment([self.host, end.other.process.host], job)
 
     def stay_linked(self, target, on_failure=None):
         """`target` is an address, or a daemon's name."""
@@ -223,7 +230,7 @@ class Process:
         now = self.host.now()
         self.stepped_at = now.steady
         self.world.counts["steps"] += 1
-        for effect in sorted(self.step(events, now), key=lambda each: _ORDER_OF_EFFECTS.get(type(each), 3)):
+        for effect in sorted(self.step(events, now), key=_place_in_order):
             if isinstance(effect, Log):
                 self._log(effect)
             elif self.survives():
@@ -240,5 +247,6 @@ class Process:
 
     def _log(self, line):
         self.world.tell(self, line)
+        self.world.counts[line.event] += 1
         if line.event in _CONTAINED_FAILURES:
             raise ViolationError("no crash", f"{self} failed inside:\n{line.fields['exception']}")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from pybatchd.common.classad.allowance import Allowance
+from pybatchd.common.job.workers import owner_of
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Log
 from pybatchd.daemons.schedd import children, orders
@@ -17,7 +18,8 @@ from pybatchd.daemons.startd.records import Saved
 from simulation import faults, shells, users
 from simulation.auditor import Auditor
 from simulation.configs import draw_settings
-from simulation.shadow import Disk
+from simulation.shadow import Disk, Shadow
+from simulation.starter import StarterShell
 from simulation.world import Host, ViolationError, World
 
 _STORM_S = 30.0
@@ -31,6 +33,7 @@ _PROGRAMS = {
     "schedd": shells.ScheddShell,
     "startd": shells.StartdShell,
 }
+_WORKERS = {"schedd": {"shadow": Shadow, "starter": StarterShell}, "startd": {"starter": StarterShell}}
 
 
 class Result(NamedTuple):
@@ -64,11 +67,12 @@ def simulate(seed, tells_story=False, tells_messages=False, script=None):
         return Result(seed, guarantee, violation, dict(world.counts), world.fingerprint, story)
 
 
-def improvise(world, kinds=None):
+def improvise(world, kinds=None, hasty_share=0.25):
     """Each seed has only some kinds of fault, so that none is always drowned by the others."""
     chance = world.chance
+    world.is_hasty = world.happens(hasty_share)
     roles = {f"submit{number + 1}": ["schedd"] for number in range(chance.randint(1, 2))}
-    roles |= {f"execute{number + 1}": ["startd"] for number in range(chance.randint(1, 3))}
+    roles |= {f"execute{number + 1}": ["startd"] for number in range(chance.randint(1, 3 - world.is_hasty))}
     if world.happens(0.3):
         roles["submit1"] += roles.pop("execute1")
     is_gentle = world.happens(0.2) and set(kinds or ()) <= set(faults.HARMLESS)
@@ -95,9 +99,12 @@ def build(world, roles, is_system_pool=False, is_gentle=False, licences=1):
 
 
 def _install(host, daemons):
-    host.installed = {name: _PROGRAMS[name] for name in daemons}
+    host.installed = daemons
+    for name in daemons:
+        host.programs |= {name: _PROGRAMS[name], **_WORKERS.get(name, {})}
     host.disk, host.saved, host.accounts = Disk(host), Saved(), {}
-    host.cpus, host.history_jobs = host.world.chance.choice([2, 4]), host.world.chance.choice([3, 1000])
+    host.cpus = 2 if host.world.is_hasty else host.world.chance.choice([2, 4])
+    host.history_jobs = host.world.chance.choice([3, 1000])
     if "schedd" in daemons:
         host.store = Store(Path(":memory:"))
         host.store._db.execute("UPDATE queue SET identity = 'q'")
@@ -105,6 +112,9 @@ def _install(host, daemons):
 
 def _storm(world, kinds):
     chance = world.chance
+
+    # A burst has so many delicate moments that no line would live to grow.
+    nervousness = chance.choice([0.05, 0.2]) if world.is_hasty else 1
 
     def strike(hosts, job=None):
         fault, host = chance.choice(kinds), chance.choice(hosts)
@@ -114,12 +124,14 @@ def _storm(world, kinds):
             fault(world, host)
 
     def on_delicate_moment(hosts, job=None):
-        if world.is_stormy and world.happens(0.3 if job else 0.15):
+        if world.is_stormy and world.happens((0.3 if job else 0.15) * nervousness):
             world.after(world.span(1e-5, 0.1), strike, hosts, world.auditor.jobs.get(job))
 
     world.on_delicate_moment = on_delicate_moment
-    for _ in range(chance.randint(2, 5)):
-        world.after(chance.uniform(0, _STORM_S / 2), _submit, world, *users.describe_work(world))
+    work = [users.describe_burst] * chance.randint(1, 2) if world.is_hasty else []
+    work += [users.describe_work] * (chance.randint(0, 1) if world.is_hasty else chance.randint(2, 5))
+    for describe in work:
+        world.after(chance.uniform(0, _STORM_S / 2), _submit, world, *describe(world))
     for _ in range(chance.randint(2, 14)):
         world.after(chance.uniform(3, _STORM_S), strike, world.hosts)
     world.run_for(_STORM_S)
@@ -156,13 +168,18 @@ def _leftovers(world):
         if not job.has_left:
             yield "progress", f"{job} is still {job.status.name}"
     for host in world.hosts:
-        if not (host.is_awake and host.installed.keys() <= host.processes.keys()):
+        if not (host.is_awake and host.processes.keys() >= set(host.installed)):
             yield "progress", f"{host} is not back"
         for command in _running(host, Role.CLIENT):
             yield "progress", f"{command} has no answer"
         for starter in _running(host, Role.STARTER):
             if not starter.core.is_quiet:
                 yield "no leak", f"{starter} keeps {list(starter.core._runs)}"
+        for worker in filter(owner_of, host.processes):
+            yield "no leak", f"{host}/{worker} is still running"
+        for starter, runs in host.sandboxes.items():
+            if runs:
+                yield "no leak", f"{host}/{starter} left the sandboxes of {sorted(runs)}"
         for startd in _running(host, Role.STARTD):
             if kept := [*startd.core._claims.by_id, *startd.core._runs.by_id]:
                 yield "no leak", f"{startd} keeps {kept}"

@@ -1,24 +1,36 @@
 """Faults to put into the product, one at a time, to see that the simulation catches each."""
 
+import functools
+
+import attrs
+
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.userlog.events import EventType
 from pybatchd.daemons.collector import core as collector
 from pybatchd.daemons.dagman.steps import Record
+from pybatchd.daemons.master.core import Supervisor
+from pybatchd.daemons.master.events import Dormant
 from pybatchd.daemons.schedd import executors, job
+from pybatchd.daemons.schedd.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.store import Store
+from pybatchd.daemons.shadow.log_backlog import LogBacklog
 from pybatchd.daemons.shadow.log_file import LogFile
 from pybatchd.daemons.startd.policy import Policy
 from pybatchd.daemons.startd.runs import Runs
-from simulation import faults
+from pybatchd.daemons.starter.core import StarterCore
+from simulation import faults, stage
+from simulation.pool import improvise
 
 SABOTAGES = []
 
 
-def _breaks(guarantee, *kinds):
-    """`kinds` are the faults that bring it out soonest."""
+def _breaks(guarantee, *kinds, hasty_share=0, script=None):
+    """`kinds` are the faults that bring it out soonest. A `script` is for what chance seldom arranges."""
 
     def register(sabotage):
-        SABOTAGES.append((sabotage, guarantee, kinds))
+        story = script or functools.partial(improvise, kinds=kinds, hasty_share=hasty_share)
+        SABOTAGES.append((sabotage, guarantee, story))
         return sabotage
 
     return register
@@ -118,3 +130,52 @@ def a_new_startd_does_not_adopt_the_runs(patch):
 @_breaks("progress", faults.kill)
 def the_outcomes_of_nodes_are_not_kept(patch):
     patch.setattr(Store, "outcomes", lambda store, parent: [])
+
+
+@_breaks("events once", faults.change_mind)
+def a_second_removal_inside_the_first_is_logged_too(patch):
+    def remove(original, lifecycle, each, reason):
+        if each.status is JobStatus.REMOVED:
+            lifecycle._record_after_run(each, EventType.JOB_ABORTED, {"Reason": reason})
+        return original(lifecycle, each, reason)
+
+    _wrap(patch, Lifecycle, "_remove", remove)
+
+
+@_breaks("one lease", script=stage.late_answer_then_silence)
+def a_lease_is_counted_from_the_answer(patch):
+    def renewed(original, runs, schedd, answer):
+        original(runs, schedd, attrs.evolve(answer, sent_at=runs._out.now.steady))
+
+    _wrap(patch, Runs, "renewed", renewed)
+
+
+@_breaks("events once", script=stage.shadow_killed_behind_on_its_log)
+def the_shadow_vouches_for_events_that_it_has_yet_to_write(patch):
+    _wrap(patch, LogBacklog, "begin_sync", lambda original, log: max(original(log), log._accepted))
+
+
+@_breaks("no leak", script=stage.power_loss_under_a_last_job)
+def a_new_master_overlooks_the_folders_of_starters_that_are_gone(patch):
+    def take(original, master, event):
+        return [] if isinstance(event, Dormant) else original(master, event)
+
+    _wrap(patch, Supervisor, "_take", take)
+
+
+@_breaks("one lease", faults.change_mind, hasty_share=1)
+def the_schedd_takes_a_job_out_of_line_without_waiting_for_the_starter(patch):
+    def stop_run(original, lifecycle, each, *order):
+        original(lifecycle, each, *order)
+        if each.run and each.run.waits_on:
+            lifecycle.end_run(each, each.run)
+
+    _wrap(patch, Lifecycle, "stop_run", stop_run)
+
+
+@_breaks("no overcommit", faults.restart, hasty_share=1)
+def a_line_outlives_the_startd_that_approved_it(patch):
+    def hang_up(core, controller, now):
+        controller.peer, controller.gathered = None, []
+
+    patch.setattr(StarterCore, "_hang_up", hang_up)

@@ -1,16 +1,16 @@
-"""The shadow: the product's log appender on a disk that can fill and lose what was not synced."""
+"""The shadow: the product's backlog and appender, on a disk that can fill and lose what was not synced."""
 
 import contextlib
 import math
 import os
-from collections import deque
 
 import attrs
 
 from pybatchd.common.wire.messages.shadowing import AppendLog, CheckRun, LogTrouble, LogWritten, RunChecked
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Received
-from pybatchd.daemons.shadow.log_file import Entry, LogFile
+from pybatchd.daemons.shadow.log_backlog import LogBacklog
+from pybatchd.daemons.shadow.log_file import LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
 from simulation.network import Process
 
@@ -35,14 +35,17 @@ class Disk:
     def note_opened(self, path):
         self._synced_bytes.setdefault(path, 0)
 
-    def sync(self, path):
-        self._synced_bytes[path] = self.file(path).stat().st_size
+    def size(self, path):
+        return self.file(path).stat().st_size
+
+    def sync(self, path, size):
+        self._synced_bytes[path] = size
 
     def lose_unsynced(self):
         world = self._host.world
         for path, synced in self._synced_bytes.items():
             with contextlib.suppress(FileNotFoundError):
-                os.truncate(self.file(path), world.chance.randint(synced, self.file(path).stat().st_size))
+                os.truncate(self.file(path), world.chance.randint(synced, self.size(path)))
         if world.happens(0.5):
             for journal in world.folder.glob(f"{self._host}-*.journal"):
                 journal.unlink()
@@ -51,8 +54,9 @@ class Disk:
 @attrs.define
 class _Writer:
     file: LogFile
-    pending: deque = attrs.Factory(deque)
-    accepted: int = -1
+    backlog: LogBacklog = attrs.Factory(LogBacklog)
+    is_writing: bool = False
+    is_syncing: bool = False
 
 
 class Shadow(Process):
@@ -97,27 +101,38 @@ class Shadow(Process):
         if path not in self._writers:
             self.host.disk.note_opened(path)
             self._writers[path] = _Writer(LogFile(str(self.host.disk.file(path)), self._journal))
-            self.after(0.001, self._write, path)
-        writer = self._writers[path]
-        if not (request.repeated and request.serial <= writer.accepted):
-            writer.accepted = request.serial
-            writer.pending.append(Entry(request.serial, request.text.encode(), request.repeated))
+        self._writers[path].backlog.add(request)
+        self._go_on(path, self._writers[path])
 
-    def _write(self, path):
-        writer = self._writers[path]
+    def _go_on(self, path, writer):
+        backlog = writer.backlog
+        if not writer.is_writing and (batch := backlog.begin_write()):
+            writer.is_writing = True
+            self.after(0.001, self._write, path, writer, batch)
+        if backlog.needs_sync and not writer.is_syncing:
+            writer.is_syncing = True
+            self.after(0.0 if backlog.is_urgent else _SYNC_DELAY_S, self._begin_sync, path, writer)
+        if backlog.is_settled and not writer.is_syncing:
+            self._writers.pop(path).file.close()
+
+    def _write(self, path, writer, batch):
         if self.host.is_disk_full:
             self.send(self._schedd, LogTrouble(path, "the disk is full"))
-            self.after(2.0, self._write, path)
+            self.after(2.0, self._write, path, writer, batch)
         elif self.survives():
-            writer.file.append(writer.pending)
-            self.after(_SYNC_DELAY_S, self._sync, path, writer.accepted)
+            writer.file.append(batch)
+            writer.backlog.end_write()
+            writer.is_writing = False
+            self._go_on(path, writer)
 
-    def _sync(self, path, serial):
-        self.host.disk.sync(path)
-        if not self.survives():
-            return
-        self.send(self._schedd, LogWritten(path, serial))
-        if self._writers[path].pending:
-            self._write(path)
-        else:
-            self._writers.pop(path).file.close()
+    def _begin_sync(self, path, writer):
+        """What is written meanwhile may miss it."""
+        written, size = LogWritten(path, writer.backlog.begin_sync()), self.host.disk.size(path)
+        self.after(self.world.span(0.001, 0.5), self._end_sync, writer, written, size)
+
+    def _end_sync(self, writer, written, size):
+        self.host.disk.sync(written.path, size)
+        if self.survives():
+            self.send(self._schedd, written)
+            writer.is_syncing = False
+            self._go_on(written.path, writer)

@@ -4,7 +4,7 @@ import copy
 import math
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.workers import kind_of
+from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.wire.messages.claims import Match
 from pybatchd.common.wire.messages.session import Done
 from pybatchd.common.wire.schema import Role
@@ -21,8 +21,6 @@ from pybatchd.daemons.schedd.store import CommitError
 from pybatchd.daemons.startd import events as startd_events
 from pybatchd.daemons.startd.core import Startd
 from simulation.network import POOL_ACCOUNT, Process
-from simulation.shadow import Shadow
-from simulation.starter import StarterShell
 
 
 class CollectorShell(Process):
@@ -97,10 +95,12 @@ class _WorkerKeeper(Process):
     _workers = frozenset()
 
     def keep_workers(self, names):
-        for name in sorted(names):
-            self.host.keep(name, Shadow if kind_of(name) == "shadow" else StarterShell)
+        self.host.master.want(self.name, names)
         self.link_to_exactly(names, self._workers)
         self._workers = names
+
+    def find_starters(self):
+        return [name for name in self.host.processes if kind_of(name) == "starter" and owner_of(name)]
 
 
 class ScheddShell(_WorkerKeeper):
@@ -117,9 +117,14 @@ class ScheddShell(_WorkerKeeper):
             is_system_pool=self.world.is_system_pool,
             secret=life.encode(),
             spool_of=lambda user, job: f"/spool/{user}/{job}",
+            find_starters=self.find_starters,
         )
         self.core = RecoveringSchedd(identity, host.settings[name], host.store, host.now())
         self.stay_linked("collector")
+
+    @property
+    def is_quiet(self):
+        return self.core.is_quiet
 
     def step(self, events, now):
         changes, effects = self.core.step(events, now)
@@ -161,10 +166,13 @@ class StartdShell(_WorkerKeeper):
         )
         self.stay_linked("collector")
         if self.world.is_system_pool:
-            found = frozenset(each for each in host.processes if kind_of(each) == "starter")
-            self.post(startd_events.StartersFound(found))
+            self.post(startd_events.StartersFound(frozenset(self.find_starters())))
         else:
             self.keep_workers(frozenset({"starter"}))
+
+    @property
+    def is_quiet(self):
+        return self.core.is_quiet()
 
     def step(self, events, now):
         effects = self.core.step(events, now)
@@ -193,4 +201,4 @@ class StartdShell(_WorkerKeeper):
     def _measure(self):
         """The machine's owner comes and goes for as long as the storm lasts."""
         idle_s = 0 if self.world.is_stormy and self.world.happens(0.3) else 3600
-        return startd_events.Measured(0.0, idle_s, idle_s, 10**7, 720, 3)
+        return startd_events.Measured(0.0, idle_s, idle_s, 0 if self.host.is_disk_full else 10**7, 720, 3)

@@ -1,11 +1,14 @@
 """The starter's core over modelled processes. A job's `Sim` attributes say how its process behaves."""
 
+import errno
+
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.workers import worker_name
 from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, Usage
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.starter import events
 from pybatchd.daemons.starter.core import Settings, StarterCore
+from pybatchd.daemons.starter.decisions import AfterExit, after_exit
 from simulation.dags import ManagerShell
 from simulation.network import Process
 
@@ -20,10 +23,21 @@ class StarterShell(Process):
         super().__init__(host, name)
         self.core = StarterCore(Settings(update_interval_s=10, min_free_memory_kib=0))
         self.executions = {}
+        # It sweeps away what an earlier starter left.
+        self.sandboxes = host.sandboxes[name] = set()
+
+    @property
+    def is_quiet(self):
+        return self.core.is_quiet
+
+    def send(self, peer, message):
+        if isinstance(message, RunEnded) and message.outcome is Outcome.RETURNED:
+            self.world.counts["returned"] += 1
+        super().send(peer, message)
 
     def perform(self, order):
         if isinstance(order, events.Launch):
-            self.executions[order.start.run] = Execution(self, order.start)
+            self.executions[order.start.run] = Execution(self, order.start, order.memory_limit_kib)
         elif execution := self.executions.get(order.run):
             match order:
                 case events.AskToStop():
@@ -44,7 +58,7 @@ class StarterShell(Process):
 class Execution:
     """One run, from its inputs to its last process."""
 
-    def __init__(self, starter, start):
+    def __init__(self, starter, start, limit_kib):
         self.starter, self.start, self.world = starter, start, starter.world
         self.submit_host, _ = self.world.addresses.get(start.schedd_address, (starter.host, ""))
         self.job = f"{self.submit_host}#{start.job_id}"
@@ -53,9 +67,11 @@ class Execution:
         usage = Usage(user_cpu_s=float(next(self.world.numbers)), processes=1)
         self.report = RunEnded(start.run, Outcome.STOPPED, 0.0, usage)
         self._manager = None
+        self._outgrows = limit_kib is not None and start.job.integer("SimMemory") * 1024 > limit_kib
         self._is_over = self._was_signalled = self._is_frozen = self._is_work_done = False
         self.world.auditor.launched(self)
-        starter.after(self.world.span(0.001, 0.2), self._transfer, self._spawn)
+        self.world.counts["from a line"] += bool(start.after)
+        starter.after(self.world.span(0.001, 0.01 if self.world.is_hasty else 0.2), self._prepare)
 
     def __str__(self):
         return f"run {self.start.run} on {self.starter}"
@@ -97,7 +113,7 @@ class Execution:
             return
         self.end_process(code, signal)
         self.world.on_delicate_moment([self.starter.host, self.submit_host], self.job)
-        if self._was_signalled:
+        if after_exit(self.start.job, code, self._was_signalled, False) is AfterExit.STOP:
             self._finish(Outcome.STOPPED)
         else:
             self.starter.after(0.001, self._transfer, lambda: self._finish(Outcome.EXITED))
@@ -112,6 +128,19 @@ class Execution:
     @property
     def _has_exited(self):
         return self.report.exit_code is not None or self.report.exit_signal is not None
+
+    def _prepare(self):
+        if self.is_killed:
+            return
+        if self.start.transfer and self.starter.host.is_disk_full:
+            report = self.report
+            report.hold_code, report.hold_subcode = int(HoldCode.TRANSFER_INPUT_ERROR), errno.ENOSPC
+            report.reason = "no room for the sandbox"
+            self._finish(Outcome.LOST)
+            return
+        if self.start.transfer:
+            self.starter.sandboxes.add(self.start.run)
+        self._transfer(self._spawn)
 
     def _transfer(self, then):
         """Files pass only while the schedd, asked by the shadow, says that the run is current."""
@@ -152,8 +181,14 @@ class Execution:
         starter.post(events.Started(RunStarted(self.start.run, starter.host.now().wall, pid=1)))
         if "SimDag" in job:
             self._manager = ManagerShell(self)
+        elif self._outgrows:
+            self.world.counts["outgrown"] += 1
+            starter.after(job["SimSeconds"] / 2, self._measure)
+        elif starter.host.is_broken and self.start.slot:
+            starter.after(0.005, self.exit, 1)
         else:
-            starter.after(job["SimSeconds"], self._work_done)
+            straggles = self.world.happens(job.number("SimStragglerRate"))
+            starter.after(self.world.span(0.1, 3) if straggles else job["SimSeconds"], self._work_done)
             starter.after(0.6, self._measure)
         is_frozen, self._is_frozen = self._is_frozen, False
         if is_frozen:
@@ -162,7 +197,7 @@ class Execution:
 
     def _measure(self):
         if self.has_process:
-            self.starter.post(events.Measured(self.start.run, Usage(processes=1), False, 2**30))
+            self.starter.post(events.Measured(self.start.run, Usage(processes=1), self._outgrows, 2**30))
 
     def _work_done(self):
         self._is_work_done = True
@@ -174,5 +209,6 @@ class Execution:
             self._is_over = True
             self.end_process(signal=_KILLED)
             self.report.outcome, self.report.at = outcome, self.starter.host.now().wall
+            self.starter.sandboxes.discard(self.start.run)
             del self.starter.executions[self.start.run]
             self.starter.post(events.Finished(self.report))

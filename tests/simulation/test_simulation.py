@@ -5,15 +5,25 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from simulation import __main__ as command
-from simulation.pool import improvise, simulate
+from simulation.pool import simulate
 from simulation.sabotage import SABOTAGES, a_new_shadow_does_not_look_for_events_in_the_log
 
 _MOST_TRIES = 300
+_RARE = (
+    "from a line",
+    "returned",
+    "outgrown",
+    "rest_began",
+    "failure_excused",
+    "run_adopted",
+    "commit_failed",
+)
 
 
 def run_command(*arguments, **variables):
@@ -27,18 +37,22 @@ def run_command(*arguments, **variables):
     )
 
 
-@pytest.mark.parametrize("seeds", [range(1, 51), range(51, 101), range(101, 151), range(151, 201)], ids=str)
-def test_no_guarantee_is_broken(seeds):
-    for result in map(simulate, seeds):
+@pytest.mark.slow
+def test_no_guarantee_is_broken_and_the_rare_paths_are_taken():
+    totals = Counter()
+    for result in map(simulate, range(1, 201)):
         assert not result.violation, f"{result.story}\nseed {result.seed} breaks {result.violation}"
         assert result.counts["jobs"]
+        totals.update(result.counts)
+    assert [each for each in _RARE if not totals[each]] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("sabotage", "guarantee", "kinds"), SABOTAGES, ids=[each[0].__name__ for each in SABOTAGES]
+    ("sabotage", "guarantee", "script"), SABOTAGES, ids=[each[0].__name__ for each in SABOTAGES]
 )
-def test_a_fault_put_into_the_product_is_caught(monkeypatch, sabotage, guarantee, kinds):
-    run = functools.partial(simulate, script=functools.partial(improvise, kinds=kinds))
+def test_a_fault_put_into_the_product_is_caught(monkeypatch, sabotage, guarantee, script):
+    run = functools.partial(simulate, script=script)
     sabotage(monkeypatch)
     caught = next((each for each in map(run, range(1, _MOST_TRIES)) if each.guarantee == guarantee), None)
     assert caught
@@ -57,6 +71,7 @@ def test_seeds_replay_exactly_whatever_the_hash_seed_and_the_number_of_processes
     assert totals.startswith("6 seeds, 0 violations: ")
 
 
+@pytest.mark.slow
 def test_a_violation_prints_its_story_and_fails_the_command(monkeypatch, capsys):
     a_new_shadow_does_not_look_for_events_in_the_log(monkeypatch)
     seed = next(each.seed for each in map(simulate, range(1, _MOST_TRIES)) if each.violation)

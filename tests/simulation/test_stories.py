@@ -5,16 +5,18 @@ from collections import deque
 import pytest
 
 from pybatchd.common.classad import Expr
+from pybatchd.common.control.orders import Stop
 from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection
+from pybatchd.common.wire.messages.runs import ForgetRuns
 from pybatchd.daemons.shadow.log_file import Entry, LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
 from pybatchd.daemons.startd.events import Reconfigured
-from simulation import users
+from simulation import faults, users
 from simulation.configs import read_settings
 from simulation.dags import Flow
-from simulation.pool import build, simulate
+from simulation.pool import simulate
+from simulation.stage import JOB, calm_pool, host_of_first_run, submit, wait_for
 
-JOB = {"JobUniverse": 5, "Requirements": True, "RequestCpus": 1, "RequestMemory": 64, "SimSeconds": 60}
 TWO_EVENTS = b"000 submitted\n...\n001 executing\n...\n"
 
 
@@ -36,36 +38,6 @@ def play(story):
     for seed in range(1, 4):
         result = simulate(seed, script=story)
         assert not result.violation, f"{result.story}\n{result.violation}"
-
-
-def calm_pool(world, submit_hosts=1, execute_hosts=2, lease_s=10, is_system_pool=False):
-    roles = {f"submit{number}": ["schedd"] for number in range(submit_hosts)}
-    roles |= {f"execute{number}": ["startd"] for number in range(execute_hosts)}
-    world.is_stormy = False
-    build(world, roles, is_system_pool)
-    for host in world.submit_hosts:
-        host.history_jobs = 1000
-        host.settings["schedd"] = read_settings("schedd", f"JOB_DEFAULT_LEASE_DURATION = {lease_s}")
-    for host in world.execute_hosts:
-        host.cpus = 1
-        host.settings["startd"] = read_settings("startd", "NUM_CPUS = 1; MEMORY = 1024")
-    world.run_for(5)
-
-
-def submit(host, **attributes):
-    users.run_command(host, "alice", "schedd", users.submit(host, "alice", JOB | attributes, 1))
-
-
-def wait_for(world, condition):
-    while not (found := condition()):
-        assert world.time < 300
-        world.run_for(0.0001 if world.time < 6 else 0.1)
-    return found
-
-
-def host_of_first_run(world):
-    job = wait_for(world, lambda: next(iter(world.auditor.jobs.values()), None))
-    return wait_for(world, lambda: job.processes)[0].starter.host
 
 
 def test_a_start_that_arrives_after_its_lease_starts_nothing():
@@ -166,5 +138,92 @@ def test_a_job_that_was_suspended_on_a_full_disk_does_not_stay_frozen_under_the_
         startd.post(Reconfigured(read_settings("startd", policy)))
         world.run_for(1)
         startd.die()
+
+    play(story)
+
+
+def lose_the_order_to_forget(world, then):
+    """The schedd of a system pool commits its only job's result, and its starter does not hear so."""
+    calm_pool(world, is_system_pool=True)
+    (host,) = world.submit_hosts
+    submit(host, JobUniverse=12, SimSeconds=1)
+    host_of_first_run(world)
+    schedd, starter = host.processes["schedd"], host.processes["starter@alice@lab"]
+    send = schedd.send
+    schedd.send = lambda peer, message: (
+        then(schedd) if isinstance(message, ForgetRuns) else send(peer, message)
+    )
+    world.run_for(2)
+    assert not starter.is_quiet or not schedd.is_alive
+    return host, starter
+
+
+def test_a_new_schedd_collects_from_a_starter_for_which_it_has_no_job():
+    def story(world):
+        _, starter = lose_the_order_to_forget(world, then=lambda schedd: schedd.die())
+        world.run_for(5)
+        assert starter.is_quiet
+
+    play(story)
+
+
+def test_a_peaceful_stop_does_not_wait_for_ever_for_a_result_that_nobody_wants():
+    def story(world):
+        host, _ = lose_the_order_to_forget(world, then=lambda schedd: None)
+        host.master.order(Stop.PEACEFUL)
+        wait_for(world, lambda: host.master.is_finished)
+        host.halt(is_silent=False)
+        host.boot()
+
+    play(story)
+
+
+def test_two_users_stop_preempting_each_other_once_the_clocks_that_their_policy_compares_agree():
+    def story(world):
+        calm_pool(world, execute_hosts=1)
+        central, (host,) = world.hosts[0], world.submit_hosts
+        rule = "RemoteUserPrio > 1.2 * SubmitterUserPrio && time() - JobStart > 70"
+        text = f"PRIORITY_HALFLIFE = 30; PREEMPTION_REQUIREMENTS = {rule}"
+        central.settings["negotiator"], world.compares_clocks = read_settings("negotiator", text), True
+        central.processes["negotiator"].die()
+        faults.set_clock(world, central, jump_s=218)
+        for account in ("alice", "bob"):
+            users.run_command(host, account, "schedd", users.submit(host, account, JOB, 1))
+        world.run_for(190)
+        assert world.counts["runs"] > 4 and not any(job.has_left for job in world.auditor.jobs.values())
+
+    play(story)
+
+
+@pytest.mark.parametrize("late_host", ["central", "submit0", "execute0"])
+def test_the_wait_after_a_full_disk_ends_though_a_clock_is_set_back(late_host):
+    def story(world):
+        calm_pool(world, execute_hosts=1)
+        (machine,) = world.execute_hosts
+        # Just after a poll, so that the machine does not rest before the job comes.
+        world.run_for(1)
+        machine.is_disk_full = True
+        submit(world.submit_hosts[0], ShouldTransferFiles="YES", SimSeconds=1)
+        wait_for(world, lambda: world.counts["run_ended"])
+
+        machine.is_disk_full = False
+        faults.set_clock(world, next(host for host in world.hosts if host.name == late_host), jump_s=-5000)
+
+    play(story)
+
+
+def test_the_wait_for_another_machine_ends_though_the_clock_is_set_back():
+    def story(world):
+        calm_pool(world)
+        (host,), (machine, other) = world.submit_hosts, world.execute_hosts
+        submit(host, Requirements=Expr(f'TARGET.Machine == "{other}"'))
+        host_of_first_run(world)
+        machine.is_broken = True
+        only_there = Expr(f'TARGET.Machine == "{machine}"')
+        submit(host, Requirements=only_there, OnExitRemove=Expr("ExitCode =?= 0"), SimSeconds=1)
+        wait_for(world, lambda: world.counts["run_ended"])
+
+        machine.is_broken = False
+        faults.set_clock(world, host, jump_s=-5000)
 
     play(story)

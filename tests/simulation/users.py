@@ -28,6 +28,8 @@ _HARMLESS_TRAITS = (
 _TROUBLESOME_TRAITS = (
     (0.07, {"SimMayNotStart": True}),
     (0.1, {"OnExitRemove": Expr("ExitCode =?= 0")}),
+    (0.1, {"JobMaxRetries": 2, "OnExitRemove": Expr("NumJobCompletions > JobMaxRetries || ExitCode =?= 0")}),
+    (0.07, {"SimMemory": 100, "RetryRequestMemory": Expr("{80, 128}")}),
     (0.1, {"OnExitHold": Expr("ExitCode =!= 0"), "PeriodicRelease": Expr("NumHolds < 3")}),
     (0.1, {"PeriodicHold": Expr("Missing > 1"), "PeriodicVacate": Expr('"text"')}),
     (
@@ -119,6 +121,21 @@ def describe_work(world):
     if world.happens(0.25):
         return describe_job(world) | world.chance.choice(_LARGE_CLUSTER_TRAITS), world.chance.randint(4, 9)
     return describe_job(world), world.chance.randint(1, _MOST_EXPANDED)
+
+
+def describe_burst(world):
+    """Many tiny jobs, of which a few fail or take long."""
+    ad = describe_job(world) | {
+        "JobUniverse": Universe.VANILLA.value,
+        "SimSeconds": world.span(0.002, 0.05),
+        "SimFailureRate": world.chance.choice([0, 0.1]),
+        "SimStragglerRate": world.chance.choice([0, 0.1]),
+    }
+    if world.happens(0.8):
+        ad.pop("ConcurrencyLimits", None)
+    if world.happens(0.3):
+        ad |= world.chance.choice(_LARGE_CLUSTER_TRAITS)
+    return ad, world.chance.randint(12, 30)
 
 
 def submit(host, account, ad, size):

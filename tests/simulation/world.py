@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 
 from pybatchd.daemons.runtime.events import Now
+from simulation.master import Master
 
 _EPOCH = 1_800_000_000.0
 _MOST_ACTIONS = 200_000
@@ -27,6 +28,10 @@ class World:
         self.tells_messages = tells_messages
         self.time = 0.0
         self.is_stormy = True
+        # Links and launches are so quick that short jobs wait in line on their slots.
+        self.is_hasty = False
+        # A policy reads one host's time stamp by another's clock.
+        self.compares_clocks = False
         self.hosts = []
         # The host and daemon that listen at each address.
         self.addresses = {}
@@ -79,17 +84,20 @@ class World:
 
 
 class Host:
-    """With its master, which starts again whatever it has been asked to keep."""
-
     def __init__(self, world, name):
         self.world = world
         self.name = name
         self.is_up = self.is_awake = True
         self.is_disk_full = False
+        # Every job fails here at once.
+        self.is_broken = False
         self.wall_offset_s = world.chance.uniform(-2, 2)
         self.processes = {}
-        # What starts at boot, and what has been asked for since, each by daemon name.
-        self.installed, self._kept = {}, {}
+        self.master = None
+        # The shell of each kind of daemon that it has, and those of them that listen at an address.
+        self.programs, self.installed = {}, []
+        # The runs that have a sandbox on its disk, by starter.
+        self.sandboxes = {}
         self._clock_rate = world.chance.uniform(0.99, 1.01)
         self._booted_at = -world.chance.uniform(100, 10_000)
         world.hosts.append(self)
@@ -105,7 +113,7 @@ class Host:
         return (steady - self.now().steady) / self._clock_rate
 
     def address_of(self, daemon):
-        port = 9000 + list(self.installed).index(daemon)
+        port = 9000 + self.installed.index(daemon)
         address = f"<192.0.2.{self.world.hosts.index(self) + 1}:{port}>"
         self.world.addresses[address] = self, daemon
         return address
@@ -116,25 +124,12 @@ class Host:
     def boot(self):
         if not self.is_up:
             self.is_up, self._booted_at = True, self.world.time - 10
-        for name, program in self.installed.items():
-            self.keep(name, program)
-
-    def keep(self, name, program):
-        if name not in self._kept:
-            self._kept[name] = program
-            self.start_soon(name)
-
-    def start_soon(self, name):
-        self.world.after(self.world.span(0.05, 5 if self.world.is_stormy else 0.5), self._start, name)
+        self.master = Master(self)
+        if "mute" in self.programs:
+            self.programs["mute"](self, "mute")
 
     def halt(self, is_silent):
         """End every process. After a silent halt the other hosts are not told."""
-        self.is_up, self._kept = False, {}
+        self.is_up, self.master = False, None
         for process in list(self.processes.values()):
             process.die(is_silent)
-
-    def _start(self, name):
-        if not self.is_awake:
-            self.world.when_unblocked(self._start, name)
-        elif name in self._kept and name not in self.processes:
-            self._kept[name](self, name)

@@ -1,0 +1,77 @@
+"""A pool in which nothing goes wrong by chance, for stories that are told step by step."""
+
+from simulation import users
+from simulation.configs import read_settings
+from simulation.pool import build
+
+JOB = {"JobUniverse": 5, "Requirements": True, "RequestCpus": 1, "RequestMemory": 64, "SimSeconds": 60}
+
+
+def calm_pool(world, submit_hosts=1, execute_hosts=2, lease_s=10, is_system_pool=False):
+    roles = {f"submit{number}": ["schedd"] for number in range(submit_hosts)}
+    roles |= {f"execute{number}": ["startd"] for number in range(execute_hosts)}
+    world.is_stormy = False
+    build(world, roles, is_system_pool)
+    world.compares_clocks = False
+    for host in world.submit_hosts:
+        host.history_jobs = 1000
+        host.settings["schedd"] = read_settings("schedd", f"JOB_DEFAULT_LEASE_DURATION = {lease_s}")
+    for host in world.execute_hosts:
+        host.cpus = 1
+        host.settings["startd"] = read_settings("startd", "NUM_CPUS = 1; MEMORY = 1024")
+    world.run_for(5)
+
+
+def submit(host, size=1, **attributes):
+    users.run_command(host, "alice", "schedd", users.submit(host, "alice", JOB | attributes, size))
+
+
+def wait_for(world, condition):
+    while not (found := condition()):
+        assert world.time < 300
+        world.run_for(0.0001 if world.time < 6 else 0.1)
+    return found
+
+
+def host_of_first_run(world):
+    job = wait_for(world, lambda: next(iter(world.auditor.jobs.values()), None))
+    return wait_for(world, lambda: job.processes)[0].starter.host
+
+
+def late_answer_then_silence(world):
+    """A lease's renewal is answered, the answer takes 30 s, and no further request gets through."""
+    calm_pool(world, lease_s=60)
+    (schedd,) = world.submit_hosts
+    submit(schedd, SimSeconds=150)
+    host = host_of_first_run(world)
+    world.cuts[schedd, host] += 1
+    world.run_for(21)
+    world.cuts[host, schedd] += 1
+    world.run_for(30)
+    world.cuts[schedd, host] -= 1
+    world.unblock()
+    world.run_for(70)
+    world.cuts.clear()
+    world.unblock()
+
+
+def power_loss_under_a_last_job(world):
+    """The job runs again elsewhere, so nothing ever asks for its starter on that host."""
+    calm_pool(world, is_system_pool=True)
+    submit(world.submit_hosts[0], ShouldTransferFiles="YES")
+    host = host_of_first_run(world)
+    host.halt(is_silent=True)
+    wait_for(world, lambda: world.counts["runs"] == 2)
+    host.boot()
+
+
+def shadow_killed_behind_on_its_log(world):
+    """It has written one event and waits to sync that, when the write of the next hangs."""
+    calm_pool(world)
+    (host,) = world.submit_hosts
+    shadow = host.processes["shadow"]
+    submit(host, JobUniverse=12, SimSeconds=0.1)
+    wait_for(world, lambda: "executing" in host.disk.read("/home/alice/job.log"))
+    shadow._write = lambda *arguments: None
+    world.run_for(3)
+    shadow.die()
