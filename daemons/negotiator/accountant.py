@@ -51,7 +51,7 @@ class Accountant:
         self.ledger.advance(now, settings.halflife_s, self._in_use)
 
     def count_claims(self, settings: Settings, inventory: Inventory) -> None:
-        self._in_use = usage_by_account(inventory.claims(), settings)
+        self._in_use = usage_by_account(inventory.shares, settings)
 
     def list_priorities(
         self, settings: Settings, inventory: Inventory, groups: Iterable[Group]

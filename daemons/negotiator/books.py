@@ -36,9 +36,7 @@ class Host:
 
 def find_hosts(inventory: Inventory, with_closed: bool = False) -> dict[str, Host]:
     hosts = {
-        name: Host(
-            slot, {r: a if slot.is_on_offer else 0 for r, a in slot.amounts.items()}, slot.amounts, [], slot
-        )
+        name: Host(slot, _on_offer(slot), slot.amounts, [], slot)
         for name, slot in inventory.slots.items()
         if not slot.parent and (slot.is_on_offer or slot.is_claimed or with_closed)
     }
@@ -51,6 +49,10 @@ def find_hosts(inventory: Inventory, with_closed: bool = False) -> dict[str, Hos
             if slot.is_claimed and not slot.preempted_for:
                 host.claims.append(slot)
     return hosts
+
+
+def _on_offer(slot: Slot) -> Amounts:
+    return slot.amounts.copy() if slot.is_on_offer else dict.fromkeys(slot.amounts, 0)
 
 
 class Books:
@@ -79,7 +81,7 @@ class Books:
         # By name, once a job or a schedd has mentioned the limit. Negative after a limit was lowered.
         self.free_limits: Amounts = {}
 
-        unreported = {claim.schedd for claim in inventory.claims()}
+        unreported = {share.schedd for share in inventory.shares}
         for schedd in schedds:
             for limits in (schedd.limits_in_use or {}, *schedd.unsettled_limits):
                 self._take_limits(limits)
@@ -95,14 +97,14 @@ class Books:
         victims = {
             victim.name for match in pending if match.awaits_startd for victim in match.proposal.victims
         }
-        others = [claim for claim in inventory.claims() if claim.name not in victims]
-        for claim in others:
-            self.standings.charge(claim.submitter, claim.weight)
+        leaving = (slot for slot in map(inventory.slots.get, victims) if slot and slot.is_claimed)
+        others = inventory.shares - Counter(claim.share for claim in leaving)
+        for share, count in others.items():
+            self.standings.charge(share.submitter, share.weight * count)
         # Submitters for whom an earlier negotiator is still evicting. Which job that is for is unknown.
-        self.already_preempting = {claim.preempted_for for claim in others}
-        self.hosts = {
-            n: host for n, host in self.hosts.items() if host.slot.startd not in pending.unanswered.values()
-        }
+        self.already_preempting = {share.preempted_for for share in others}
+        if silent := pending.silent_startds:
+            self.hosts = {name: host for name, host in self.hosts.items() if host.slot.startd not in silent}
 
     def claims(self) -> list[Slot]:
         return [claim for host in self.hosts.values() for claim in host.claims]

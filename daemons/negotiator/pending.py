@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from pybatchd.daemons.negotiator.demand import BackOff, Group, Schedd
+from pybatchd.daemons.negotiator.pace import time_to_answer
 from pybatchd.daemons.negotiator.slots import Inventory, Slot
 from pybatchd.daemons.negotiator.verdicts import Verdict
 
@@ -42,17 +43,25 @@ class PendingMatches:
         self.made_for: dict[str, Group] = {}
         # The startd of each match that timed out. It gets no more until it is heard from.
         self.unanswered: dict[str, str] = {}
+        self.silent_startds: set[str] = set()
         self._unsettled: dict[Schedd, None] = {}
 
     def __iter__(self) -> Iterator[Pending]:
         return iter(self._by_id.values())
 
+    def count_in_transit(self) -> int:
+        """Those that wait for messages only, and not for a job to leave."""
+        return sum(not pending.proposal.victims for pending in self)
+
     def add(self, match: str, proposal: Proposal, now: float, timeout_s: float) -> None:
-        self._by_id[match] = Pending(proposal, now, now + timeout_s, proposal.group.changes)
+        deadline = now + time_to_answer(timeout_s, len(self._by_id))
+        self._by_id[match] = Pending(proposal, now, deadline, proposal.group.changes)
         self.made_for[match] = proposal.group
 
-    def hear_from(self, startd: str | None) -> None:
-        self.unanswered = {match: name for match, name in self.unanswered.items() if name != startd}
+    def hear_from(self, startd: str) -> None:
+        if startd in self.silent_startds:
+            self.silent_startds.remove(startd)
+            self.unanswered = {match: name for match, name in self.unanswered.items() if name != startd}
 
     def grant(self, match: str) -> float | None:
         """When it was proposed, unless this is no news."""
@@ -108,6 +117,7 @@ class PendingMatches:
                 _back_off(proposal, "it timed out", now)
                 if pending.awaits_startd:
                     self.unanswered[match] = proposal.slot.startd
+                    self.silent_startds.add(proposal.slot.startd)
         return timed_out
 
     def take_unsettled(self) -> list[Schedd]:

@@ -19,10 +19,10 @@ from pybatchd.daemons.negotiator.room import Place, make_room
 from pybatchd.daemons.negotiator.slots import Slot, is_enough
 from pybatchd.daemons.negotiator.verdicts import Verdict
 
-# The next round follows at once. In between, the first matches leave and messages are read.
-MAX_MATCHES = 500
 # Room is made for this many of a submitter's groups. Later ones get only what is free.
 MAX_WAITING_GROUPS = 8
+
+_Cost = tuple[float, float, float]
 
 
 class Stop(Enum):
@@ -44,11 +44,12 @@ class _Line:
 
 
 class Round:
-    def __init__(self, books: Books, groups: Iterable[Group], holders: Holders) -> None:
+    def __init__(self, books: Books, groups: Iterable[Group], holders: Holders, most_matches: int) -> None:
         self.proposals: list[Proposal] = []
         self.recalls: list[Slot] = []
         self.stops: dict[Group, Stop] = {}
         self._books = books
+        self._most_matches = most_matches
         self._wall = books.now.wall
         self._open_hosts = [host for host in books.hosts.values() if host.has_room]
         self._most_free = {
@@ -56,7 +57,7 @@ class Round:
             for name in STANDARD_RESOURCES
         }
         # For each group a heap of the open hosts, best first, as they were when last judged.
-        self._choices: dict[Group, list[tuple[list[float], int]]] = {}
+        self._choices: dict[Group, list[tuple[_Cost, int]]] = {}
         self._lines: dict[str, _Line] = defaultdict(_Line)
         hopeful = (group for group in groups if group.unwanted_at != books.version)
         for group in sorted(hopeful, key=lambda group: group.place):
@@ -66,7 +67,7 @@ class Round:
                 self.stops[group] = Stop.LIMITS_UNKNOWN
 
     def run(self) -> None:
-        while self._lines and len(self.proposals) < MAX_MATCHES:
+        while self._lines and len(self.proposals) < self._most_matches:
             submitter = min(self._lines, key=self._books.standings.turn)
             if proposal := self._take_turn(self._lines[submitter]):
                 proposal.group.wait = None
@@ -166,12 +167,14 @@ class Round:
     def _recall_excess(self) -> None:
         """A quota or a limit can fall below what is in use."""
         books = self._books
-        self._recall(
-            claim
-            for claim in books.claims()
-            if books.standings.is_over_quota(claim.submitter)
-            or any(books.free_limits.get(name, 0) < -1e-9 for name in books.limits_of(claim))
-        )
+        overdrawn = {name for name, free in books.free_limits.items() if free < -1e-9}
+        if overdrawn or books.standings.is_any_over_quota():
+            self._recall(
+                claim
+                for claim in books.claims()
+                if books.standings.is_over_quota(claim.submitter)
+                or not overdrawn.isdisjoint(books.limits_of(claim))
+            )
 
     def _recall(self, claims: Iterable[Slot]) -> None:
         for claim in claims:
@@ -180,5 +183,6 @@ class Round:
                 self.recalls.append(claim)
 
 
-def _cost(verdict: Verdict) -> list[float]:
-    return [-rank for rank in verdict.ranks]
+def _cost(verdict: Verdict) -> _Cost:
+    before, own, after = verdict.ranks
+    return -before, -own, -after

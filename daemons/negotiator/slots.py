@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from pybatchd.common.classad import ClassAd, Expr, referenced_closure
@@ -55,6 +57,15 @@ class Outline(NamedTuple):
     is_volatile: bool
 
 
+class Share(NamedTuple):
+    """All that the accounts need to know of a claim."""
+
+    submitter: str
+    weight: float
+    schedd: str
+    preempted_for: str
+
+
 class Slot:
     def __init__(self, name: str, ad: ClassAd, startd: str) -> None:
         self.name = name
@@ -78,6 +89,10 @@ class Slot:
         self._outlines: dict[frozenset[str], Outline] = {}
         self._with_gpus: dict[str, Slot] = {}
 
+    @property
+    def share(self) -> Share:
+        return Share(self.submitter, self.weight, self.schedd, self.preempted_for)
+
     def having(self, amounts: Mapping[str, float]) -> ClassAd:
         """The ad as it would be with these resources."""
         return ClassAd(amounts, parent=self.ad)
@@ -95,22 +110,50 @@ class Slot:
     def outline(self, names: frozenset[str]) -> Outline:
         """`names` are those that the jobs and the negotiator's policies read."""
         if names not in self._outlines:
-            resources = [name.lower() for name in self.amounts]
-            reached = referenced_closure(self.ad, [*names, *_ALWAYS_READ]).difference(resources)
-            seen = {name: value for name in sorted(reached) if (value := self.ad.find(name)) is not None}
-            expressions = [value for value in seen.values() if isinstance(value, Expr)]
-            requests = frozenset(f"request{name}" for name in resources)
-            self._outlines[names] = Outline(
-                repr((self.is_partitionable, resources, seen)),
-                requests.union(*(expression.references for expression in expressions)),
-                is_volatile(expressions),
-            )
+            self._outlines[names] = _outliner(names).outline(self)
         return self._outlines[names]
+
+
+class _Outliner:
+    """Most slots look like the one before them, and then get the very same outline."""
+
+    def __init__(self, names: frozenset[str]) -> None:
+        self._names = [*names, *_ALWAYS_READ]
+        self._reached: list[str] = []
+        self._last: tuple[object, Outline] | None = None
+
+    def outline(self, slot: Slot) -> Outline:
+        if self._last is None or self._last[0] != self._looks(slot):
+            resources = [name.lower() for name in slot.amounts]
+            self._reached = sorted(referenced_closure(slot.ad, self._names).difference(resources))
+            self._last = self._looks(slot), self._draw(slot, resources)
+        return self._last[1]
+
+    def _looks(self, slot: Slot) -> object:
+        values = list(map(slot.ad.find, self._reached))
+        formulas = [each for each in map(slot.ad.get, slot.amounts) if isinstance(each, Expr)]
+        # To Python 1, 1.0 and True are equal, but not to `=?=`.
+        return slot.is_partitionable, list(slot.amounts), formulas, values, list(map(type, values))
+
+    def _draw(self, slot: Slot, resources: list[str]) -> Outline:
+        seen = {name: value for name in self._reached if (value := slot.ad.find(name)) is not None}
+        expressions = [value for value in seen.values() if isinstance(value, Expr)]
+        requests = frozenset(f"request{name}" for name in resources)
+        return Outline(
+            repr((slot.is_partitionable, resources, seen)),
+            requests.union(*(expression.references for expression in expressions)),
+            is_volatile(expressions),
+        )
+
+
+_outliner = lru_cache(maxsize=256)(_Outliner)
 
 
 class Inventory:
     def __init__(self) -> None:
         self.slots: dict[str, Slot] = {}
+        # How many claims there are of each kind.
+        self.shares: Counter[Share] = Counter()
         self.last_serial = 0
         # Rises whenever a slot that suited no job before may do so now.
         self.version = 0
@@ -123,13 +166,19 @@ class Inventory:
             slot.is_recalled |= before.is_recalled
         elif slot.is_claimed:
             slot.serial = self.last_serial = self.last_serial + 1
+        self._count(before, -1)
+        self._count(slot, 1)
         self.slots[name] = slot
         self.version += 1
         return slot
 
     def drop(self, name: str) -> None:
-        self.slots.pop(name, None)
+        self._count(self.slots.pop(name, None), -1)
         self.version += 1
+
+    def clear(self) -> None:
+        self.slots.clear()
+        self.shares.clear()
 
     def has_claim(self, name: str, ad: ClassAd) -> bool:
         """Whether the ad shows a claim that is known already."""
@@ -141,3 +190,10 @@ class Inventory:
 
     def weight(self) -> float:
         return sum(slot.weight for slot in self.slots.values())
+
+    def _count(self, slot: Slot | None, change: int) -> None:
+        if slot and slot.is_claimed:
+            share = slot.share
+            self.shares[share] += change
+            if not self.shares[share]:
+                del self.shares[share]

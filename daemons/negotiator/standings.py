@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pybatchd.daemons.negotiator.ledger import Ledger
 from pybatchd.daemons.negotiator.quotas import NO_GROUP
 from pybatchd.daemons.negotiator.settings import Settings
-from pybatchd.daemons.negotiator.slots import Amounts, Slot, take
+from pybatchd.daemons.negotiator.slots import Amounts, Share, Slot, take
 
 # Priorities drift all the time. A claim changes hands only for a difference larger than this.
 MARGIN = 1.05
@@ -32,11 +32,11 @@ class _Level(NamedTuple):
     quota: float | None
 
 
-def usage_by_account(claims: Iterable[Slot], settings: Settings) -> Amounts:
+def usage_by_account(shares: Mapping[Share, int], settings: Settings) -> Amounts:
     """The weight in use by each submitter, and by each group with its subgroups."""
     by_submitter: Amounts = defaultdict(float)
-    for claim in claims:
-        by_submitter[claim.submitter] += claim.weight
+    for share, count in shares.items():
+        by_submitter[share.submitter] += share.weight * count
     usage = dict(by_submitter)
     for submitter, weight in by_submitter.items():
         for group in [group.name for group in settings.groups.path_of(submitter)] or [NO_GROUP]:
@@ -74,7 +74,10 @@ class Standings:
         return {level.key: weight for level in self._levels_of(submitter) if level.key in self._caps}
 
     def is_over_quota(self, submitter: str) -> bool:
-        return any(self.usage[name] > self._caps[name] + 1e-9 for name in self.against_quotas(submitter, 0))
+        return any(map(self._is_over_cap, self.against_quotas(submitter, 0)))
+
+    def is_any_over_quota(self) -> bool:
+        return any(map(self._is_over_cap, self._caps))
 
     def group_of(self, submitter: str) -> str:
         return self._levels_of(submitter)[-2].account
@@ -111,6 +114,9 @@ class Standings:
                 first *= margin
             return (first, second * margin) < self._score(theirs, left)
         return False
+
+    def _is_over_cap(self, group: str) -> bool:
+        return self.usage[group] > self._caps[group] + 1e-9
 
     def _score(self, level: _Level, usage: float) -> tuple[float, float]:
         if level.quota is None:
