@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -25,6 +26,7 @@ _WAITING = "executable = /bin/true\nrequirements = TARGET.IsFree =?= true\n"
 _SWEEP = f"{_WAITING}log = sweep.log\narguments = $(Process)\noutput = out.$(Process)\n"
 _HISTORY_CLUSTER = 100
 _LOOK_UPS = 200
+_SUBMITTERS = 8
 
 
 def _schedd_bytes(pool):
@@ -94,6 +96,14 @@ def million(options):
 
 
 def _submit_singly(pool, numbers):
+    """Each job is a submit of its own. A few are under way at once, as when several scripts loop."""
+    with ThreadPoolExecutor(_SUBMITTERS) as threads:
+        list(
+            threads.map(lambda turn: _submit_in_a_loop(pool, numbers[turn::_SUBMITTERS]), range(_SUBMITTERS))
+        )
+
+
+def _submit_in_a_loop(pool, numbers):
     context = Context(str(pool.work), {}, "user", time.time(), arch="X86_64", opsys="LINUX")
     with connect(pool.home, "schedd") as schedd:
         for n in numbers:
