@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 from pybatchd.common.config import values
 from pybatchd.common.config.config import Config
 from pybatchd.common.config.gpus import Discovery, describe_gpu, discover_gpus, layout_needs_discovery
+from pybatchd.common.config.shares import RESOURCE_PREFIX, Share, divide, parse_shares
 from pybatchd.common.errors import Notice, UserError
 
 if TYPE_CHECKING:
@@ -20,17 +20,7 @@ MAX_SLOTS = 4096
 NOTHING_FOUND = Discovery()
 _MOST_GPUS = 1024
 
-# A part of the whole, an amount, or None for an equal share of what the others leave.
-Share: TypeAlias = "Fraction | int | None"
-
-_RESOURCE_PREFIX = "MACHINE_RESOURCE_"
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_NUMBER = r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
-# As in HTCondor, the first letter names a standard resource: "ram" and "mem" are both Memory.
-_INITIALS = {"c": "Cpus", "r": "Memory", "m": "Memory", "d": "Disk", "s": "Swap", "v": "Swap"}
-_UNIT_KIB = {"k": 1, "m": 2**10, "g": 2**20, "t": 2**30}
-_MEASURED_IN_KIB = {"Memory": 2**10, "Disk": 1, "Swap": 1}
-_SHARE_FORMS = "Write shares such as `cpus=2, memory=25%, disk=1/4` or `auto`."
 
 
 class SlotPlan(NamedTuple):
@@ -52,7 +42,7 @@ class Layout(NamedTuple):
     gpus: dict[str, str]
 
     def disk_amounts(self, free_kib: int) -> list[int]:
-        return _divide(free_kib, [slot.disk for slot in self.slots])
+        return divide(free_kib, [slot.disk for slot in self.slots])
 
 
 class _Kind(NamedTuple):
@@ -139,9 +129,9 @@ def _resources(config: Config) -> tuple[dict[str, int], dict[str, list[str]]]:
 
 def _custom_resource_name(config: Config, setting: str) -> str | None:
     definition = config.table.get(setting)
-    if definition is None or not setting.startswith(_RESOURCE_PREFIX) or not config.text(setting):
+    if definition is None or not setting.startswith(RESOURCE_PREFIX) or not config.text(setting):
         return None
-    name = definition.name[len(_RESOURCE_PREFIX) - len(setting) :]
+    name = definition.name[len(RESOURCE_PREFIX) - len(setting) :]
     if name.upper() == "NAMES" or name.upper().startswith("INVENTORY_"):
         return None
     if not _NAME.fullmatch(name) or name.lower() in ("cpus", "memory", "disk", "swap", "name", "state"):
@@ -190,63 +180,14 @@ def _slot_kinds(config: Config, totals: dict[str, int]) -> list[_Kind]:
 def _typed_kind(config: Config, number: int, totals: dict[str, int]) -> _Kind:
     setting, counter = f"SLOT_TYPE_{number}", f"NUM_SLOTS_TYPE_{number}"
     text = config.text(setting) or ""
-    shares = config.convert(setting, text, lambda text: _parse_shares(text, [*totals, "Disk"]))
+    shares = config.convert(setting, text, lambda text: parse_shares(text, [*totals, "Disk"]))
     partitionable = config.boolean(f"{setting}_PARTITIONABLE", False)
     return _Kind(number, config.integer(counter, 0), partitionable, shares, setting if text else counter)
 
 
-def _parse_shares(text: str, resources: Sequence[str]) -> dict[str, Share]:
-    by_lower_name = {name.lower(): name for name in resources}
-    shares: dict[str, Share] = {}
-    rest: Share = None
-    for item in _items(text):
-        word, named, share = item.rpartition("=")
-        if named:
-            name = by_lower_name.get(word.lower()) or _INITIALS.get(word[:1].lower())
-            if name is None:
-                remedy = f"Define it with {_RESOURCE_PREFIX}{word}, or use one of {', '.join(resources)}."
-                raise values.BadValue(f'names an unknown resource, "{word}"', remedy)
-            shares[name] = _parse_share(share, name)
-        elif isinstance(rest := _parse_share(share, ""), int):
-            raise values.BadValue(f"does not say what {share} is an amount of", _SHARE_FORMS)
-    return dict.fromkeys(resources, rest) | shares
-
-
-def _items(text: str) -> list[str]:
-    """`cpus = 2 memory = 1 GB, 1 / 4` as `cpus=2`, `memory=1GB` and `1/4`."""
-    separated = re.sub(r"(?<=[\w%)])\s+(?=[A-Za-z_]\w*\s*=)|\n", ",", text)
-    return [item for part in separated.split(",") if (item := "".join(part.split()))]
-
-
-def _parse_share(text: str, resource: str) -> Share:
-    if text.lower() in ("auto", "automatic"):
-        return None
-    if match := re.fullmatch(_NUMBER + "%", text):
-        return Fraction(match[1]) / 100
-    if (match := re.fullmatch(f"{_NUMBER}/{_NUMBER}", text)) and Fraction(match[2]):
-        return Fraction(match[1]) / Fraction(match[2])
-    if resource in _MEASURED_IN_KIB and (match := re.fullmatch(_NUMBER + "([kmgt])(?:i?b)?", text.lower())):
-        return int(Fraction(match[1]) * _UNIT_KIB[match[2]] / _MEASURED_IN_KIB[resource])
-    try:
-        if text and (amount := values.integer(text)) >= 0:
-            return amount
-    except values.BadValue:
-        pass
-    raise values.BadValue(f'has a share that cannot be read, "{text}"', _SHARE_FORMS)
-
-
-def _divide(total: int, shares: Sequence[Share], least: int = 0) -> list[int]:
-    fixed = [max(int(total * share), least) if isinstance(share, Fraction) else share for share in shares]
-    left = max(total - sum(amount or 0 for amount in fixed), 0)
-    takers = fixed.count(None)
-    # The first slots get one more each where the division leaves a remainder.
-    equal = (max((left + takers - 1 - turn) // takers, least) for turn in range(takers))
-    return [next(equal) if amount is None else amount for amount in fixed]
-
-
 def _allot(config: Config, name: str, total: int, each: list[_Kind]) -> list[int]:
     least = 1 if name in ("Cpus", "Memory") else 0
-    amounts = _divide(total, [kind.shares[name] for kind in each], least)
+    amounts = divide(total, [kind.shares[name] for kind in each], least)
     left = total
     for kind, amount in zip(each, amounts, strict=True):
         left -= amount
@@ -254,7 +195,7 @@ def _allot(config: Config, name: str, total: int, each: list[_Kind]) -> list[int
             problem = f"{kind.setting} gives a slot no {name}."
             raise UserError(problem, "Give it 1 or more.", config.location(kind.setting))
         if left < 0:
-            source = {"Cpus": "NUM_CPUS", "Memory": "MEMORY"}.get(name, _RESOURCE_PREFIX + name)
+            source = {"Cpus": "NUM_CPUS", "Memory": "MEMORY"}.get(name, RESOURCE_PREFIX + name)
             raise UserError(
                 f"With {kind.setting}, the slots need {sum(amounts)} {name}, and the machine has {total}.",
                 f"Make fewer or smaller slots, or raise {source}.",

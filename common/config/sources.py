@@ -20,7 +20,7 @@ ENVIRONMENT = Location("<Environment>")
 DAEMONS = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
 SUBSYSTEMS = (*DAEMONS, "SHADOW", "STARTER", "DAGMAN", "SUBMIT", "TOOL")
 
-_VARIABLE_PREFIXES = ("_CONDOR_", "_PYBATCHD_")
+VARIABLE_PREFIXES = ("_CONDOR_", "_PYBATCHD_")
 # Variables that describe a running job, or pass between daemons, and are not settings.
 _NOT_SETTINGS = (
     *("ANCESTOR_", "CHIRP_CONFIG", "CREDS", "INHERIT", "JOB_AD", "JOB_IWD", "JOB_PIDS", "MACHINE_AD"),
@@ -93,7 +93,7 @@ class Sources(Reader):
     def read_environment(self, only: str = "") -> None:
         """Apply _CONDOR_X, then _PYBATCHD_X, for each X that has `only` in it."""
         variables = sorted(name for name in self.table.environment if name.startswith("_"))
-        for prefix in _VARIABLE_PREFIXES:
+        for prefix in VARIABLE_PREFIXES:
             for variable in variables:
                 name = variable[len(prefix) :]
                 if variable.upper().startswith(prefix) and only in name.upper() and _is_setting(name.upper()):

@@ -6,11 +6,11 @@ import math
 from typing import TYPE_CHECKING
 
 from pybatchd.common.config.declarations import Setting
+from pybatchd.common.macros.conditions import TRUTH_WORDS
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import Attribute
 
-_TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 _LARGEST = 2**63 - 1
 
 
@@ -26,8 +26,8 @@ def words(text: str) -> list[str]:
 
 
 def boolean(text: str) -> bool:
-    if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
+    if text.lower() in TRUTH_WORDS:
+        return TRUTH_WORDS[text.lower()]
     value = _evaluated(text)
     if not isinstance(value, int | float):
         raise BadValue("is neither true nor false", "Write true or false.")

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.config.slots import check_config
-from pybatchd.common.config.sources import Sources
+from pybatchd.common.config.sources import VARIABLE_PREFIXES, Sources
 from pybatchd.common.control.processes import MASTER, SUPERVISED
 from pybatchd.common.control.snapshot import Snapshot
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.home import Home
+from pybatchd.common.macros.command import split_command
 
 
 def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Snapshot, list[Notice]]:
@@ -25,9 +25,7 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
     daemons = daemons_to_run(configs[MASTER])
     report_hook(configs[MASTER])
     variables = {
-        name: value
-        for name, value in environment.items()
-        if name.upper().startswith(("_CONDOR_", "_PYBATCHD_"))
+        name: value for name, value in environment.items() if name.upper().startswith(VARIABLE_PREFIXES)
     }
     settings = {name: list(_own_settings(config)) for name, config in configs.items()}
     warnings = [notice for config in configs.values() for notice in config.warnings]
@@ -54,10 +52,10 @@ def daemons_to_run(config: Config) -> list[str]:
 
 def report_hook(config: Config) -> list[str]:
     try:
-        return shlex.split(config.text("DAEMON_REPORT_HOOK") or "")
+        return split_command(config.text("DAEMON_REPORT_HOOK") or "")
     except ValueError:
-        problem = "DAEMON_REPORT_HOOK has a quote that is not closed, or ends in a backslash."
-        raise UserError(problem, "Quote it as for a shell.", config.location("DAEMON_REPORT_HOOK")) from None
+        problem = "DAEMON_REPORT_HOOK has a quote that is not closed."
+        raise UserError(problem, "Close it.", config.location("DAEMON_REPORT_HOOK")) from None
 
 
 def _own_settings(config: Config) -> Iterator[tuple[str, str, str, int]]:

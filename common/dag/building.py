@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 import attrs
 
-from pybatchd.common.dag.dag_settings import DagSettings
 from pybatchd.common.dag.model import Dag, Dependency, Description, Node, NodeKind, Variable
 from pybatchd.common.dag.problems import Problems, did_you_mean
 from pybatchd.common.dag.sources import Source
@@ -22,6 +21,7 @@ from pybatchd.common.dag.statements import (
     Unsupported,
 )
 from pybatchd.common.dag.texts import Texts
+from pybatchd.common.dag.whole_dag import WholeDag
 from pybatchd.common.dag.words import quoted
 from pybatchd.common.errors import Location, Notice
 from pybatchd.common.paths import resolve
@@ -66,7 +66,7 @@ class Builder:
     def __init__(self, dag: Dag, problems: Problems, texts: Texts) -> None:
         self._dag = dag
         self._problems = problems
-        self._settings = DagSettings(dag, problems, texts)
+        self._whole = WholeDag(dag, problems, texts)
         self._references = 0
         self._name_chars = 0
         self._later_variables: dict[int, dict[str, Variable]] = {}
@@ -104,7 +104,7 @@ class Builder:
             elif isinstance(statement, DeclareDescription):
                 self._add_description(statement, scope)
             elif isinstance(statement, SetOnDag):
-                self._settings.apply(statement, scope.folder, in_splice=bool(scope.prefix))
+                self._whole.apply(statement, scope.folder, in_splice=bool(scope.prefix))
             elif isinstance(statement, Unsupported):
                 self._refuse_to_run(statement)
             elif inserted := source.inserted.get(statement.where):
@@ -146,7 +146,7 @@ class Builder:
         if line.kind is NodeKind.FINAL and scope.prefix:
             self._problems.error(line.where, "A splice cannot have a FINAL node.", "Move it to the main DAG.")
             return False
-        if line.kind is not NodeKind.SERVICE and not self._settings.claim(line.kind.value, line.where):
+        if line.kind is not NodeKind.SERVICE and not self._whole.claim(line.kind.value, line.where):
             self._problems.error(line.where, f"There is already a {line.kind.value} node.", "Keep only one.")
             return False
         if line.kind is NodeKind.FINAL:

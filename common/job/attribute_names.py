@@ -8,23 +8,27 @@ _OF_JOBS = """
     ConcurrencyLimits ContainerImage CpusProvisioned CpusUsage CumulativeRemoteSysCpu CumulativeRemoteUserCpu
     CumulativeSlotTime CumulativeSuspensionTime DAGManJobId DAGNodeName DAGScript DeferralTime DeferralWindow
     DiskProvisioned DiskUsage DockerImage EnteredCurrentStatus Environment Err ExecutableSize ExitBySignal
-    ExitCode ExitSignal ExitStatus FailedMachines GlobalJobId HoldReason HoldReasonCode HoldReasonSubCode
-    ImageSize In Iwd JobBatchId JobBatchName JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate
-    JobLeaseDuration JobMaxRetries JobPrio JobRunCount JobStartDate JobStatus JobSubmitFile JobUniverse
-    LastHoldReason LastHoldReasonCode LastHoldReasonSubCode LastJobStatus LastMatchTime LastRemoteHost
-    LastRemoteWallClockTime LastSuspensionTime LastVacateTime MemoryProvisioned MemoryUsage NiceUser NumCkpts
-    NumHolds NumHoldsByReason NumJobCompletions NumJobMatches NumJobStarts NumRestarts NumShadowStarts
-    NumSystemHolds NumSystemReleases NumVacates Out Owner ProcId QDate ReleaseReason RemoteHost RemoteSysCpu
-    RemoteUserCpu RemoteWallClockTime RemoveReason RequestCpus RequestDisk RequestGPUs RequestMemory
-    RequireGPUs ResidentSetSize ScheddName ShadowBday ShouldTransferFiles StderrTail TotalSubmitProcs
-    TotalSuspensions TransferInput TransferInputSizeMB TransferOutput User UserLog VacateReason WantContainer
-    WantDocker WhenToTransferOutput
+    ExitCode ExitSignal ExitStatus FailedMachines FailedRuns FullDiskHosts FullDiskRetryTime GlobalJobId
+    GrownRequests HoldReason HoldReasonCode HoldReasonSubCode ImageSize In IsSpooled Iwd JobBatchId
+    JobBatchName JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate JobLeaseDuration
+    JobMaxRetries JobPrio JobRunCount JobStartDate JobStatus JobSubmitFile JobUniverse LastHoldReason
+    LastHoldReasonCode LastHoldReasonSubCode LastJobStatus LastMatchTime LastRemoteHost
+    LastRemoteWallClockTime LastSuspensionTime LastVacateTime MaxRequestDisk MaxRequestMemory MemoryIsDefault
+    MemoryProvisioned MemoryUsage NextRequestDisk NextRequestMemory NiceUser NumCkpts NumExcusedAttempts
+    NumExcusedFailures NumFullDisks NumHolds NumHoldsByReason NumJobCompletions NumJobMatches NumJobStarts
+    NumRestarts NumShadowStarts NumSystemHolds NumSystemReleases NumVacates OptionalOutput Out Owner ProcId
+    QDate ReleaseReason RemoteHost RemoteSysCpu RemoteUserCpu RemoteWallClockTime RemoveReason RequestCpus
+    RequestDisk RequestGPUs RequestMemory RequireGPUs ResidentSetSize RetryRequestDisk RetryRequestMemory
+    ScheddName ShadowBday ShouldTransferFiles StderrTail TargetType TotalSubmitProcs TotalSuspensions
+    TransferInput TransferInputSizeMB TransferOutput User UserLog VacateReason WantContainer WantDocker
+    WhenToTransferOutput
 """
 _OF_SLOTS = """
-    Activity Arch AssignedGPUs AvailableGPUs ClockDay ClockMin CondorLoadAvg ConsoleIdle CpuBusy CpuBusyTime
-    CpuIsBusy Cpus CurrentRank Disk DrainReason Draining DynamicSlot EnteredCurrentActivity
-    EnteredCurrentState FileSystemDomain GPUs HasDocker HasDockerURL HasFileTransfer HasSIF HasSandboxImage
-    IsOwner JobId JobStart KeyboardIdle LastDrainStartTime LoadAvg Machine MachineMaxVacateTime MatchId
+    Activity Arch AssignedGPUs AvailableGPUs ClockDay ClockMin CondorLoadAvg ConsoleIdle ContainerProblems
+    ContainerRuntimes CpuBusy CpuBusyTime CpuIsBusy Cpus CurrentRank Disk DrainReason Draining
+    DrainingRequestId DynamicSlot EnteredCurrentActivity EnteredCurrentState FileSystemDomain GPUs
+    HasContainer HasDocker HasDockerURL HasFileTransfer HasSIF HasSandboxImage HasSingularity IsOwner JobId
+    JobStart KeyboardIdle LastDrainStartTime LoadAvg Machine MachineMaxVacateTime MachineResources MatchId
     MaxJobRetirementTime Memory MyType Name NumDynamicSlots OpSys ParentSlot PartitionableSlot PreemptingUser
     Rank Recalled RemoteOwner RemoteScheddName RemoteUser Requirements RestReason RestUntil SlotID SlotType
     SlotTypeID SlotWeight Start State TotalCondorLoadAvg TotalCpus TotalDisk TotalGPUs TotalLoadAvg

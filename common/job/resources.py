@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.classad import Attribute, ClassAd, Expr, Value
 
 STANDARD_RESOURCES = ("Cpus", "Memory", "Disk")
 _MOST = 2**62
@@ -24,14 +24,11 @@ def requested(job: ClassAd, slot: ClassAd, now: float | None = None) -> dict[str
     request = {}
     for name in resource_names(slot):
         attribute = "Request" + name
-        stated = job.get(attribute)
-        amount = (
-            job.evaluate(attribute, slot, now)
-            if isinstance(stated, Expr)
-            else 0
-            if stated is None
-            else stated
-        )
+        amount: Attribute | Value | None = job.get(attribute)
+        if amount is None:
+            amount = 0
+        elif isinstance(amount, Expr):
+            amount = job.evaluate(attribute, slot, now)
         if not (isinstance(amount, (int, float)) and 0 <= amount <= _MOST):
             return None
         request[name] = math.ceil(amount)

@@ -24,7 +24,7 @@ The reader handles comments, continuation, `NAME = value`, `NAME @=tag` blocks, 
 `include`, `use`, `error :` and `warning :`. Giving it `statement` selects the submit dialect: `+Name = value`
 defines `MY.Name`, and every other line outside a false branch goes to `statement(line, lines)`. That returns
 False for a line that it does not know either, and may take the lines that follow from `lines`, with
-`lines.next_raw()` (as written) or `lines.next_logical()` (trimmed and joined, without comments and blanks).
+`lines.next_logical()` (trimmed and joined, without comments and blanks).
 
 Every mistake is a `UserError` with its place. `limits` bounds loops, sizes and nesting.
 """

@@ -18,8 +18,10 @@ from pybatchd.common.macros.lines import excerpt
 def command_output(command: str, cwd: str, environment: Mapping[str, str], where: Location) -> str:
     """What the program prints. No shell is involved."""
     try:
+        if not (words := split_command(command)):
+            raise ValueError("it names no program")
         process = subprocess.Popen(
-            _words(command),
+            words,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -49,15 +51,13 @@ def save_output(text: str, path: str, where: Location) -> None:
         ) from None
 
 
-def _words(command: str) -> list[str]:
+def split_command(command: str) -> list[str]:
+    """Quotes group words as in a shell. Raises ValueError if one is not closed."""
     lexer = shlex.shlex(command, posix=True)
     lexer.whitespace_split = True
     # A backslash is part of a Windows path.
     lexer.escape = lexer.commenters = ""
-    words = list(lexer)
-    if not words:
-        raise ValueError("it names no program")
-    return words
+    return list(lexer)
 
 
 def _collect(process: subprocess.Popen[bytes]) -> bytes:

@@ -12,7 +12,7 @@ from pybatchd.common.macros.lines import excerpt
 # The release whose languages pybatchd reads.
 HTCONDOR_VERSION = (25, 7, 2)
 
-_TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
+TRUTH_WORDS = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?"
 _VERSION = r"version\s+([<>=!]=|[<>=])\s*(\d{1,9}\.\d{1,9}(?:\.\d{1,9})?)"
 _COMPARISONS: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {
@@ -60,8 +60,8 @@ def _answer(text: str, has_macro: Callable[[str], bool], has_template: Callable[
 
 
 def _constant(word: str) -> bool | None:
-    if word in _TRUTH:
-        return _TRUTH[word]
+    if word in TRUTH_WORDS:
+        return TRUTH_WORDS[word]
     return float(word) != 0 if re.fullmatch(_NUMBER, word, re.ASCII) else None
 
 

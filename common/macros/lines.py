@@ -1,4 +1,4 @@
-"""A file's lines, as written or joined into logical ones."""
+"""A file's lines, joined into logical ones."""
 
 from __future__ import annotations
 
@@ -23,13 +23,6 @@ class Lines:
         self._path = path
         self._fixed = fixed
         self._taken = 0
-
-    def next_raw(self) -> Line | None:
-        """The next line as written, or None at the end."""
-        if self._taken == len(self._lines):
-            return None
-        self._taken += 1
-        return Line(self._lines[self._taken - 1], self._place())
 
     def next_logical(self) -> Line | None:
         """The next line that is neither blank nor a comment, trimmed and with its continuations."""

@@ -35,7 +35,7 @@ IGNORED = {
     "Use retry_request_memory or retry_request_disk.": "on_evict_checks",
     "Set the limit with ulimit in the job's script.": "core_size stack_size",
     "Use initialdir, or change folder in the job's script.": "remote_initialdir",
-    "Use job_ad_information_attrs or submit_event_notes.": """ulog_execute_attrs submit_event_user_notes
+    "Use job_ad_information_attrs or submit_event_notes.": """ulog_execute_attrs
         submit_event_notes_attrs job_machine_attrs job_machine_attrs_history_length""",
     "Use on_exit_remove.": "exit_requirements",
     "Use request_memory.": "memory_usage",

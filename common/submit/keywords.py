@@ -80,6 +80,7 @@ TOPICS = {
         Keyword("stream_error", "The same for stderr", "StreamErr"),
         Keyword("job_ad_information_attrs", "Attributes to log as 028 events", "JobAdInformationAttrs", text),
         Keyword("submit_event_notes", "Text for the submit event", "SubmitEventNotes", text),
+        Keyword("submit_event_user_notes", "A second line for that event", "SubmitEventUserNotes", text),
     ],
     "Slots": [
         Keyword("request_cpus", "Cores; 1 by default", "RequestCpus"),

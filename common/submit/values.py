@@ -7,13 +7,14 @@ import re
 from functools import lru_cache
 
 from pybatchd.common.classad import Attribute, ParseError, attribute_from, evaluate, parse_line_form
+from pybatchd.common.classad.values import MAX_INTEGER
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import join_arguments, split_arguments, split_old_arguments
 from pybatchd.common.job.environment import split_environment, split_old_environment
+from pybatchd.common.job.notification import When
 
 KB = 1024
 MB = KB * KB
-LARGEST_INTEGER = 2**63 - 1
 CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 STRAIGHTEN = """Replace the curly quotes with straight ones (" or ')."""
 NO_BREAK_SPACE = "\u00a0"
@@ -79,7 +80,7 @@ def boolean(value: str) -> bool:
 
 def integer(value: str) -> int:
     number = constant(value)
-    if number is None or abs(number) > LARGEST_INTEGER:
+    if number is None or abs(number) > MAX_INTEGER:
         raise UserError("This is not a whole number.", _remedy(value, "Write a number such as 5, or 2 * 60."))
     return int(number)
 
@@ -100,7 +101,7 @@ def size(value: str, unit: int) -> Attribute:
         thousandths = int(found[1] or 0) * 1000 + int((found[2] or "").ljust(3, "0"))
         scale: int = KB ** ("kmgt".index(found[3].lower()) + 1) if found[3] else unit
         units = (thousandths * scale // 1000 + unit - 1) // unit
-        if units > LARGEST_INTEGER:
+        if units > MAX_INTEGER:
             raise UserError("This size is too large.", "Check the number and its unit.")
         return units
     if value.startswith("-") and _SIZE.fullmatch(value[1:]):
@@ -137,8 +138,7 @@ def choice(value: str, *choices: str) -> str:
 
 
 def notification(value: str) -> int:
-    choices = ("NEVER", "ALWAYS", "COMPLETE", "ERROR", "START")
-    return choices.index(choice(value, *choices))
+    return int(When[choice(value, *When.__members__)])
 
 
 def arguments(value: str) -> tuple[str, str]:

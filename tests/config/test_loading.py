@@ -6,6 +6,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, evaluate
 from pybatchd.common.config import load_config
+from pybatchd.common.control.acceptance import report_hook
 from pybatchd.common.errors import Location, UserError
 from support.config_home import load_text, write_config
 
@@ -183,3 +184,8 @@ def test_loading_imports_nothing_heavy(tmp_path):
         "print(*{'attr', 'trio', 'psutil', 'regex', 'subprocess', 'socket'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").strip() == ""
+
+
+def test_a_report_hook_keeps_the_backslashes_of_a_windows_path(tmp_path):
+    config = load_text(tmp_path, r'DAEMON_REPORT_HOOK = C:\tools\tell.bat "\\nas\two words"')
+    assert report_hook(config) == [r"C:\tools\tell.bat", r"\\nas\two words"]

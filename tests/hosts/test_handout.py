@@ -40,6 +40,8 @@ def test_the_hosts_own_files_build_on_the_handout_and_override_it(tmp_path):
         ("master.Daemon_Report_Hook = touch {ran}", ""),
         ("N = DAEMON_REPORT_HOOK\n$(N) = touch {ran}", ""),
         ("use FEATURE : StartdCronOneShot(probe, /bin/true)", ""),
+        ("MAIL = {ran}", ""),
+        ("PODMAN = {ran}", ""),
         ("DAEMON_LIST = SCHEDD", ""),
         ("NETWORK_INTERFACE = 127.0.0.2", ""),
         ("FULL_HOSTNAME = other", ""),
@@ -55,3 +57,8 @@ def test_a_handout_cannot_make_a_host_run_read_or_open_anything(tmp_path, handed
     with pytest.raises(UserError, match=r"conf:\d: .*(cannot be handed out|central host hands out)"):
         load(tmp_path, handed_out.format(ran=ran), own)
     assert not ran.exists()
+
+
+@pytest.mark.parametrize("name", ["REST_AFTER_FAILURES", "RETRY_ELSEWHERE_WAIT", "MAX_PREFETCHED_JOBS"])
+def test_the_limits_of_retries_rests_and_prefetching_can_be_handed_out(tmp_path, name):
+    assert load(tmp_path, f"{name} = 7").integer(name) == 7

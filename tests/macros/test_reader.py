@@ -32,14 +32,14 @@ def test_a_submit_statement_takes_its_own_lines_and_reading_goes_on_after_them()
 
     def queue(line, lines):
         seen.append(line)
-        while (item := lines.next_raw()).text != ")":
+        while (item := lines.next_logical()).text != ")":
             seen.append(item.text)
         return True
 
-    text = "if false\nqueue 9\nendif\nqueue a from ( x=1\n  # kept \\\nb = 2\n)\nc = 3"
+    text = "if false\nqueue 9\nendif\nqueue a from ( x=1\n  # skipped\nb = 2\n)\nc = 3"
     table = read(text, statement=queue).table
 
-    assert seen == [("queue a from ( x=1", Location("file", 4)), "  # kept \\", "b = 2"]
+    assert seen == [("queue a from ( x=1", Location("file", 4)), "b = 2"]
     assert [definition.name for definition in table.definitions()] == ["c"]
 
 

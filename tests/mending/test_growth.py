@@ -73,6 +73,7 @@ class Story:
             "request_memory = 100\nretry_request_memory = 150, max({RequestMemory, MemoryUsage})",
             [100, 150, 300],
         ),
+        ("request_memory = 100\nretry_request_memory = MemoryUsage", [100, 300]),
         ("request_memory = 100\nretry_request_memory_max = 1G", [100, 1024]),
         ("request_memory = 100\nretry_request_memory_increase = 50", [100, 150]),
         (

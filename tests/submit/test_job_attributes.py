@@ -57,3 +57,8 @@ def test_match_macros_take_values_from_the_slot():
 def test_a_match_macro_without_a_value_is_named():
     with pytest.raises(UserError, match=r"\$\$\(Absent\) has no value"):
         expand_match_macros(ClassAd({"Cmd": "run.$$(Absent)"}), SLOT)
+
+
+def test_a_users_note_for_the_submit_event_reaches_the_job(desk):
+    assert desk.job("submit_event_user_notes = second try")["SubmitEventUserNotes"] == "second try"
+    assert desk.warnings == []

@@ -28,6 +28,7 @@ REFUSED = [
     ("error = .", "is a folder", "file inside"),
     ("log = absent/log", "no folder", "Create it"),
     ('transfer_output_remaps = "a"', "not of the form", "semicolons"),
+    ("should_transfer_files = NO\noptional_output_files = plot", "asks for files", "YES"),
     ("cron_minute = 0,60", '"60"', "crontab"),
     ("cron_hour = */0", '"*/0"', "crontab"),
     ("kill_sig = TERM", "no such signal", "SIGTERM"),

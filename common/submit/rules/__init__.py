@@ -11,7 +11,7 @@ from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
 from pybatchd.common.submit.keywords import KEYWORDS, Keyword
-from pybatchd.common.submit.rules import files, policy, program, requirements, resources, spooling
+from pybatchd.common.submit.rules import files, gpus, policy, program, requirements, resources, spooling
 
 Rule = Callable[[Draft], Attributes]
 
@@ -91,7 +91,7 @@ _ALWAYS: list[Rule] = [
     resources.cpus,
     resources.memory,
     resources.disk,
-    resources.gpus,
+    gpus.request,
     requirements.stated,
     policy.status,
     policy.exit_policy,

@@ -80,7 +80,8 @@ def _check_output(job: Draft, keyword: str) -> None:
 def transfer(job: Draft) -> Attributes:
     attributes = _transfer_mode(job)
     inputs, outputs = _input_files(job), _file_list(job, "transfer_output_files")
-    has_outputs = bool(job.text("transfer_output_files"))
+    optional = _file_list(job, "optional_output_files")
+    has_outputs = bool(job.text("transfer_output_files") or optional)
     if attributes["ShouldTransferFiles"] == "NO" and (
         _file_list(job, "transfer_input_files")
         or has_outputs
@@ -91,8 +92,7 @@ def transfer(job: Draft) -> Attributes:
     _check_urls(job, "transfer_input_files", inputs)
     if inputs:
         attributes["TransferInput"] = ",".join(inputs)
-    optional = _file_list(job, "optional_output_files")
-    if has_outputs or optional:
+    if has_outputs:
         attributes["TransferOutput"] = ",".join(outputs + [name for name in optional if name not in outputs])
     if optional:
         attributes["OptionalOutput"] = ",".join(optional)

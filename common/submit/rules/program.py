@@ -18,7 +18,8 @@ from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
 
-_RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe} | {"docker": 5, "container": 5}
+_RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe}
+_RUNNABLE |= dict.fromkeys(("docker", "container"), int(Universe.VANILLA))
 _UNIVERSES = _RUNNABLE | {"grid": 9, "java": 10, "parallel": 11, "vm": 13}
 _NEEDED_BY_UNIVERSE = {
     "docker": ("docker_image",),

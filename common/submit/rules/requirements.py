@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr, quote, unparse
-from pybatchd.common.job import equipment
 from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.images import image_kind
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
@@ -15,7 +15,12 @@ _OPSYS_NAMES = frozenset(
     {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
 )
 _ALWAYS_COMPARED = ("requestcpus", "requestmemory", "requestdisk")
-_SOURCES = ("request", "requirements", "jobuniverse", "shouldtransferfiles", *equipment.SOURCES)
+# How the names of the attributes that the clauses depend on begin.
+_SOURCES = (
+    *("request", "requirements", "jobuniverse", "shouldtransferfiles"),
+    *("requiregpus", "containerimage", "dockerimage", "wantdocker"),
+)
+_ENOUGH_GPUS = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGPUs"
 _SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
 _CAN_TRANSFER = "(TARGET.HasFileTransfer)"
 
@@ -29,8 +34,8 @@ def stated(job: Draft) -> Attributes:
     return {"Requirements": True if requirements is None else requirements}
 
 
-def depend_on(changes: Attributes) -> bool:
-    return any(name.lower().startswith(_SOURCES) for name in changes)
+def depend_on(attributes: Iterable[str]) -> bool:
+    return any(name.lower().startswith(_SOURCES) for name in attributes)
 
 
 def complete(ad: ClassAd, job: Draft) -> Attribute:
@@ -43,7 +48,7 @@ def complete(ad: ClassAd, job: Draft) -> Attribute:
         *([] if users is True else [_bracketed(unparse(users))]),
         *_platform_clauses(job, mentioned),
         *sorted(_request_clauses(ad, job, mentioned)),
-        *equipment.clauses(ad),
+        *_equipment_clauses(ad),
         *_file_clauses(ad, mentioned),
     ]
     return Expr(" && ".join(clauses) or "true")
@@ -79,6 +84,14 @@ def _request_clauses(ad: ClassAd, job: Draft, mentioned: frozenset[str]) -> Iter
             yield f"(TARGET.{tag} >= {name})"
         elif f"request_{tag.lower()}" in job.given:
             yield f"regexp({name}, TARGET.{tag})"
+
+
+def _equipment_clauses(ad: ClassAd) -> Iterator[str]:
+    request = ad.get("RequestGPUs")
+    if request and "RequireGPUs" in ad:
+        yield f"(RequestGPUs =?= 0 || {_ENOUGH_GPUS})" if isinstance(request, Expr) else f"({_ENOUGH_GPUS})"
+    if kind := image_kind(ad):
+        yield f"(TARGET.{kind.value})"
 
 
 def _file_clauses(ad: ClassAd, mentioned: frozenset[str]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pybatchd.common.errors import Location
 from pybatchd.common.paths import resolve
 
 
-class DagSettings:
+class WholeDag:
     def __init__(self, dag: Dag, problems: Problems, texts: Texts) -> None:
         self._texts = texts
         self._dag = dag
