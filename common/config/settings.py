@@ -1,8 +1,8 @@
 """Every HTCondor setting that we know: working, or warned about with what to do instead.
 
-The working ones are declared in config/defaults. A declaration wins over this file, so a setting starts to
-work without an edit here. A family yields only to something narrower below: MACHINE_RESOURCE_<NAME> leaves
-out MACHINE_RESOURCE_NAMES and MACHINE_RESOURCE_INVENTORY_*.
+The working ones are declared in config/defaults. A declaration wins over a pattern here. A family yields
+only to something narrower below: MACHINE_RESOURCE_<NAME> leaves out MACHINE_RESOURCE_NAMES and
+MACHINE_RESOURCE_INVENTORY_*.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ WARNED = (
     Warned(
         _ADMISSION,
         """ALLOW_* DENY_* HOSTALLOW_* HOSTDENY_* SEC_* AUTH_SSL_* GSI_* KERBEROS_* SCITOKENS_* SSL_* TRUST_*
-        BOOTSTRAP_SSL_* DELEGATE_* FS_* *_MAPFILE QUEUE_SUPER_USERS QUEUE_SUPER_USER_MAY_IMPERSONATE
+        BOOTSTRAP_SSL_* DELEGATE_* FS_* *_MAPFILE QUEUE_SUPER_USER_MAY_IMPERSONATE
         QUEUE_ALL_USERS_TRUSTED SETTABLE_ATTRS_* GRIDMAP USE_VOMS_ATTRIBUTES VALID_COD_USERS
         PROTECTED_JOB_ATTRS IMMUTABLE_JOB_ATTRS SECURE_JOB_ATTRS""",
     ),
     Warned(
-        "Jobs and daemons run as the account that starts the pool. Remove it.",
+        "A personal pool runs as its owner, and `pymaster install` sets up a system pool's accounts.",
         """CONDOR_IDS SOFT_UID_DOMAIN *_USER DEDICATED_EXECUTE_ACCOUNT_REGEXP EXECUTE_LOGIN_IS_DEDICATED
         STARTER_ALLOW_RUNAS_OWNER SHADOW_RUN_UNKNOWN_USER_JOBS DISCARD_SESSION_KEYRING_ON_STARTUP""",
     ),
@@ -79,7 +79,7 @@ WARNED = (
         SCHEDD_NAME STARTD_NAME""",
     ),
     Warned(
-        "A pool has one collector, and sends no jobs elsewhere. Remove it.",
+        "A pool has one collector, and sends no jobs elsewhere. pyoverflow borrows machines from Slurm.",
         """FLOCK_* CONDOR_VIEW_* COLLECTOR_FORWARD_* HAD HAD_* HA_* MASTER_HA_LIST REPLICATION REPLICATION_*
         JOB_ROUTER JOB_ROUTER_* GRIDMANAGER GRIDMANAGER_* *_GAHP C_GAHP_* BLAHPD_* ANNEX_* HPC_ANNEX_*
         CONDOR_DEVELOPERS CONDOR_DEVELOPERS_COLLECTOR ABSENT_* OFFLINE_*""",
@@ -155,7 +155,7 @@ WARNED = (
     Warned("List the attributes in STARTD_ATTRS.", "STARTD_EXPRS"),
     Warned("Use pydrain to empty a machine for a large job.", "DEFRAG DEFRAG_*"),
     Warned(
-        "Read the pool's state with `pystatus -json` and `pyq -json`; measure machines with STARTD_CRON.",
+        "Use pyweb's /metrics, `pystatus -json` and `pyq -json`; measure machines with STARTD_CRON.",
         """GANGLIA* ADSTASH_* STATISTICS_* DCSTATISTICS_* RUNBENCHMARKS BENCHMARKS_* SCHEDD_CRON_*
         MASTER_ATTRS COLLECTOR_ATTRS NEGOTIATOR_ATTRS SCHEDD_ATTRS SCHEDD_COLLECT_STATS_*""",
     ),
@@ -174,7 +174,7 @@ WARNED = (
     ),
     Warned(
         "Share the pool with pyuserprio's factors, accounting groups and concurrency limits.",
-        """MAX_JOBS_RUNNING MAX_JOBS_PER_OWNER GROUP_AUTOREGROUP MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER
+        """MAX_JOBS_RUNNING GROUP_AUTOREGROUP MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER
         GROUP_AUTOREGROUP_* GROUP_SORT_EXPR REMOTE_PRIO_FACTOR NICE_USER_* ACCOUNTANT_*
         NEGOTIATOR_DEPTH_FIRST NEGOTIATOR_CONSIDER_EARLY_PREEMPTION NEGOTIATOR_IGNORE_USER_PRIORITIES
         NEGOTIATOR_USE_* NEGOTIATOR_SLOT_* NEGOTIATOR_JOB_CONSTRAINT NEGOTIATOR_MATCH_EXPRS
@@ -185,7 +185,7 @@ WARNED = (
     Warned("Give pyq the matching option; `pyq --help` lists them.", "CONDOR_Q_*"),
 )
 
-# A template that config/templates has wins over these.
+# HTCondor's templates that config/templates lacks.
 WARNED_TEMPLATES = {
     "ROLE": Warned("", ""),
     "SECURITY": Warned(
@@ -204,11 +204,8 @@ WARNED_TEMPLATES = {
     ),
     "POLICY": Warned(
         _POLICY,
-        """ALWAYS_RUN_JOBS DESKTOP HOLD_IF_CPUS_EXCEEDED HOLD_IF_DISK_EXCEEDED HOLD_IF_MEMORY_EXCEEDED
-        HOLD_IF_RUNTIME_EXCEEDS LIMIT_JOB_RUNTIMES OnlyRegisteredCheckpointDestinations PREEMPT_IF
-        PREEMPT_IF_CPUS_EXCEEDED PREEMPT_IF_DISK_EXCEEDED PREEMPT_IF_MEMORY_EXCEEDED
-        PREEMPT_IF_RUNTIME_EXCEEDS STARTD_PUBLISH_CpusUsage UWCS_DESKTOP WANT_HOLD_IF DESKTOP_HOURS
-        DESKTOP_IDLE""",
+        """DESKTOP_HOURS DESKTOP_IDLE OnlyRegisteredCheckpointDestinations STARTD_PUBLISH_CpusUsage
+        UWCS_DESKTOP""",
     ),
 }
 

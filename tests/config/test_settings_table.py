@@ -81,7 +81,6 @@ def test_no_setting_is_declared_twice():
 @pytest.mark.parametrize("group", settings.WARNED, ids=lambda group: group.names.split()[0])
 def test_every_warned_setting_warns_by_name_with_its_line_and_a_remedy(group, tmp_path):
     names = [example_of(name) for name in group.names.split()]
-    names = [name for name in names if name not in {setting.name for setting in WORKING}]
     warnings = load_text(tmp_path, "".join(f"{name} = 1\n" for name in names)).warnings
 
     assert [(warning.where.line, warning.problem) for warning in warnings] == [
@@ -94,9 +93,8 @@ def test_every_warned_setting_warns_by_name_with_its_line_and_a_remedy(group, tm
 def test_every_template_that_we_lack_warns_and_every_shipped_one_sets_only_what_works(category, tmp_path):
     shipped = shipped_templates(category)
     for name in settings.WARNED_TEMPLATES[category].names.split():
-        if name.lower() not in shipped:
-            [warning] = load_text(tmp_path, f"use {category} : {name}").warnings
-            assert (warning.where.line, name in warning.problem) == (1, True)
+        [warning] = load_text(tmp_path, f"use {category} : {name}").warnings
+        assert (warning.where.line, name in warning.problem) == (1, True)
     for name in shipped:
         warnings = load_text(tmp_path, f"use {category} : {name}({ARGUMENTS.get(name, '')})").warnings
         assert [warning for warning in warnings if "use SECURITY" not in warning.problem] == []

@@ -21,13 +21,9 @@ from support.waiting import wait_until
 SMALL = "DAEMON_LIST = MASTER, COLLECTOR\n"
 
 
-def status(pool):
-    return {row["name"]: row for row in json.loads(pool.run("pymaster", "status", "--json").stdout)}
-
-
 def wait_for_restart(pool, name, restarts):
     def is_back():
-        row = status(pool).get(name)
+        row = pool.daemons().get(name)
         return row and (row["restarts"], row["state"]) == (restarts, "running") and row
 
     return wait_until(is_back, f"the {name} to be back")
@@ -55,7 +51,7 @@ def test_simultaneous_starts_make_one_detached_pool_whatever_lies_in_the_users_f
         answers = sorted(threads.map(lambda _: pool.run("pymaster", "start").stdout, range(3)))
     assert ["already running" in answer for answer in answers] == [False, True, True]
 
-    pids = {row["pid"] for row in status(pool).values()}
+    pids = {row["pid"] for row in pool.daemons().values()}
     assert {process.pid for process in pool.processes()} == pids
     for pid in pids:
         assert (os.getsid(pid), psutil.Process(pid).cwd()) == (pid, str(pool.home.path))
@@ -106,7 +102,7 @@ def test_a_new_master_adopts_and_supervises_the_daemons_that_it_finds(pool):
     pool.start(SMALL)
     collector = pool.home.pid("collector")
     pool.kill("master")
-    wait_until(lambda: list(status(pool)) == ["collector"], "the master to be gone")
+    wait_until(lambda: list(pool.daemons()) == ["collector"], "the master to be gone")
     assert "pymaster start" in pool.run("pyreconfig", status=1).stderr
     pool.start()
     assert pool.kill("collector") == collector
@@ -138,11 +134,11 @@ def test_a_pool_whose_folder_is_deleted_stops_by_itself(pool):
 
 def test_a_bad_config_is_refused_whole_and_never_reaches_a_daemon(pool):
     pool.start(SMALL + "MAX_NUM_DEFAULT_LOG = 3")
-    before = status(pool)
+    before = pool.daemons()
     pool.configure(SMALL + "MAX_NUM_DEFAULT_LOG = 4\nNOT_RESPONDING_TIMEOUT = soon")
     for command in (["pyreconfig"], ["pymaster", "restart"]):
         assert "50-test.conf:3" in pool.run(*command, status=1).stderr
-    assert status(pool) == before
+    assert pool.daemons() == before
 
     pool.kill("collector")
     wait_for_restart(pool, "collector", 1)
@@ -172,10 +168,10 @@ def test_pyreconfig_returns_once_the_daemon_list_has_taken_effect(pool):
     collector = pool.home.pid("collector")
     pool.configure("DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR")
     pool.run("pyreconfig")
-    assert set(status(pool)) == {"master", "collector", "negotiator"}
+    assert set(pool.daemons()) == {"master", "collector", "negotiator"}
     assert pool.home.pid("collector") == collector
     assert "reconfigured" in [line["event"] for line in pool.log("collector")]
 
     pool.configure(SMALL)
     pool.run("pyreconfig")
-    assert set(status(pool)) == {"master", "collector"}
+    assert set(pool.daemons()) == {"master", "collector"}

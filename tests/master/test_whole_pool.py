@@ -1,6 +1,5 @@
 """What stopping and restarting a whole pool does to its jobs."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 from pybatchd.common.job.codes import JobStatus
@@ -22,13 +21,9 @@ def run_patient_job(pool):
     return f"{cluster}.0"
 
 
-def daemons(pool):
-    return {row["name"]: row for row in json.loads(pool.run("pymaster", "status", "--json").stdout)}
-
-
 def test_stop_evicts_a_job_which_runs_again_after_the_next_start(pool):
     pool.start()
-    assert set(daemons(pool)) == {
+    assert set(pool.daemons()) == {
         "master",
         "collector",
         "negotiator",
@@ -51,7 +46,7 @@ def test_a_peaceful_stop_lets_the_job_finish(pool):
     with ThreadPoolExecutor() as threads:
         stop = threads.submit(pool.run, "pymaster", "stop", "--peaceful")
         try:
-            wait_until(lambda: daemons(pool)["master"]["state"] == "stopping", "the stop to begin")
+            wait_until(lambda: pool.daemons()["master"]["state"] == "stopping", "the stop to begin")
             assert "stopping" in pool.run("pymaster", "start", status=1).stderr
             assert pool.job(job)["JobStatus"] == JobStatus.RUNNING
         finally:
@@ -63,9 +58,9 @@ def test_a_peaceful_stop_lets_the_job_finish(pool):
 
 def test_a_job_runs_on_through_a_restart(pool):
     job = run_patient_job(pool.start())
-    before = daemons(pool)
+    before = pool.daemons()
     pool.run("pymaster", "restart")
-    assert [name for name, row in daemons(pool).items() if row["pid"] == before[name]["pid"]] == ["starter"]
+    assert [name for name, row in pool.daemons().items() if row["pid"] == before[name]["pid"]] == ["starter"]
     pool.write("finish", "")
     assert pool.wait_for_history(job)["ExitCode"] == 0
     assert pool.read("story").split() == ["started", "finished"]
@@ -73,7 +68,7 @@ def test_a_job_runs_on_through_a_restart(pool):
 
 def test_stop_ends_the_jobs_of_a_pool_whose_daemons_were_all_killed(pool):
     run_patient_job(pool.start())
-    for name in daemons(pool):
+    for name in pool.daemons():
         pool.kill(name)
     pool.run("pymaster", "stop")
     assert pool.processes() == []

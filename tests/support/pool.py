@@ -155,6 +155,10 @@ class Pool:
 
         wait_until(is_empty, "an empty queue", timeout_s)
 
+    def daemons(self):
+        """The rows of `pymaster status`, by name."""
+        return {row["name"]: row for row in json.loads(self.run("pymaster", "status", "--json").stdout)}
+
     def log(self, daemon):
         """The whole lines of a daemon's log, as dicts."""
         path = self.home.log_file(daemon)
