@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
     if task == "lint" and not rest:
         return run_lint(for_developers())
     if task == "reference" and not rest:
-        return for_developers().call("-m", "manual", cwd=ROOT / "tests")
+        return for_users().call("-m", "manual", cwd=ROOT / "tests")
     if task == "bench":
         return for_users("bench").call("-m", "benchmarks", *rest, cwd=ROOT / "tests")
     if task == "simulate":

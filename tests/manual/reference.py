@@ -86,7 +86,7 @@ def _settings():
         yield _table(("Setting", "Default", "Kind", "Meaning"), rows)
     yield "## Templates"
     rows = [
-        (f"`use {category} : {name}`", _plain(_comment(Path(path).read_text(encoding="utf-8"))))
+        _template_row(category, name, Path(path).read_text(encoding="utf-8"))
         for category in templates.CATEGORIES
         for name, path in templates.shipped_templates(category).items()
     ]
@@ -99,6 +99,14 @@ def _settings():
         for group in settings.WARNED
     ]
     yield from _unsupported("settings", groups)
+
+
+def _template_row(category, name, text):
+    """Its opening comment may begin with its spelling and parameters, as in `Name(seconds): what it does`."""
+    comment = _comment(re.match(r"(#.*\n)+", text)[0])
+    named = re.match(rf"({name}(?:\(.*?\))?): (.*)", comment, re.IGNORECASE)
+    spelling, effect = named.groups() if named else (name, comment)
+    return f"`use {category} : {spelling}`", _plain(effect[0].upper() + effect[1:])
 
 
 def _setting_rows(paragraph, path):

@@ -25,7 +25,7 @@ def steps_of(page):
 
 
 def once_installed(steps):
-    return [step for step in steps if "pip install" not in step[0]]
+    return [(re.sub(r".*(pip install|venv).*", "", commands), shown) for commands, shown in steps]
 
 
 def follow(steps, pool, folder, path):
@@ -71,10 +71,8 @@ def test_the_tutorial_shows_what_happens(pool):
 def test_both_work_from_a_checkout_with_nothing_installed(pool):
     checkout = pool.folder / "checkout"
     shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
-    # The user keeps pip's settings, which may lie in the real home folder.
-    for name in (".config/pip", ".pip"):
-        if (Path.home() / name).is_dir():
-            shutil.copytree(Path.home() / name, pool.work / name)
+    # pip still finds its settings.
+    pool.environment.setdefault("XDG_CONFIG_HOME", str(Path.home() / ".config"))
     bare_python = Path(sys.base_prefix, "bin")
     follow(steps_of(TUTORIAL), pool, checkout, f"{bare_python}{os.pathsep}{os.defpath}")
     follow(steps_of(README), pool, checkout, f"{pool.work / 'pybatchd-venv/bin'}{os.pathsep}{os.defpath}")
