@@ -17,9 +17,9 @@ from pybatchd.api.pool import Action, File, Pool
 from pybatchd.api.temporary import Setting, TemporaryPool
 from pybatchd.api.values import Value
 from pybatchd.api.waiting import Wait
-from pybatchd.commands.pywait import LOOK_INTERVAL_S
-from pybatchd.commands.schedd_line import ATTEMPTS
+from pybatchd.common.userlog.reader import LOOK_INTERVAL_S
 from pybatchd.common.wire.client import ANSWER_TIMEOUT_S, ConnectionLostError
+from pybatchd.common.wire.connection import ATTEMPTS
 from pybatchd.common.wire.frames import Fields
 
 

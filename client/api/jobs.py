@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from pybatchd.api.values import Raw
+from pybatchd.commands.schedd_line import id_of
 from pybatchd.common.classad import ClassAd, unparse
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
@@ -81,7 +82,7 @@ def job_from(ad: ClassAd, attributes: Sequence[str] = ()) -> Job:
     has_completed = status is JobStatus.COMPLETED
     names = ad if _EVERY_ATTRIBUTE in attributes else attributes
     return Job(
-        id=f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}",
+        id=id_of(ad),
         status=cast(Status, status.name.lower()),
         succeeded=has_succeeded(ad),
         exit_code=ad.integer("ExitCode") if has_completed and not by_signal else None,

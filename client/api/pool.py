@@ -18,7 +18,6 @@ from pybatchd.api.temporary import Setting, TemporaryPool
 from pybatchd.api.values import Value
 from pybatchd.api.waiting import Deadline, Wait
 from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.pywait import LOOK_INTERVAL_S
 from pybatchd.commands.queueing import queue_files
 from pybatchd.commands.schedd_line import Line
 from pybatchd.common.config import load_config
@@ -27,6 +26,7 @@ from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.home import Home, find_home
 from pybatchd.common.submit import Context, values
 from pybatchd.common.textfile import read_text
+from pybatchd.common.userlog.reader import LOOK_INTERVAL_S
 from pybatchd.common.wire.client import Target
 
 Error = UserError

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
-from pybatchd.commands.schedd_line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
+from pybatchd.commands.schedd_line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, job_id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId
@@ -58,7 +58,7 @@ class Wait:
         return None if self._pending else jobs
 
     def _ads(self, answer: Fields, line: Line) -> dict[JobId, ClassAd]:
-        ads = {id_of(ad): ad for ad in map(ClassAd, answer["outcomes"])}
+        ads = {job_id_of(ad): ad for ad in map(ClassAd, answer["outcomes"])}
         if not self._attributes and len(ads) == sum(size or math.inf for size in self._sizes.values()):
             return ads
         ids = list(self._sizes)

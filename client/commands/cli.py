@@ -51,6 +51,10 @@ class Arguments:
         values = self.values(name)
         return values[-1] if values else None
 
+    def refuse_words(self, remedy: str = "See --help.") -> None:
+        if self.words:
+            raise UserError(f'"{self.words[0]}" is not expected.', remedy)
+
     def integer(self, name: str, least: int | None = 0) -> int | None:
         text = self.value(name)
         if text is None:

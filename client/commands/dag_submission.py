@@ -87,7 +87,7 @@ class DagSubmission:
     def _refuse_second_run(self) -> None:
         """The schedd would refuse it too, but only after we had replaced the live run's files."""
         selection = JobSelection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
-        with contextlib.closing(Line(self._target)) as line:
+        with Line(self._target) as line:
             for ad in line.ads(selection, ["ClusterId"]):
                 cluster = ad.integer("ClusterId")
                 raise UserError(

@@ -46,7 +46,7 @@ class Survey:
             yield from self._daemons(pids)
         try:
             with connect(self._home, "collector", _PATIENCE_S) as collector:
-                ads = _all_ads(collector)
+                ads = list(map(ClassAd, collector.listed("QueryAds", "ads")))
                 rejections = collector.ask("QueryRejections")["rejections"]
                 is_off = _differs_in_time(collector)
         except UserError as error:
@@ -113,16 +113,6 @@ class Survey:
         for history in (False, True):
             page = schedd.ask("QueryJobs", selection={}, history=history, limit=_JOBS_SAMPLED)
             self.attribute_names.update(*page["jobs"])
-
-
-def _all_ads(collector: Connection) -> list[ClassAd]:
-    ads: list[ClassAd] = []
-    cursor = ""
-    while cursor is not None:
-        page = collector.ask("QueryAds", cursor=cursor)
-        ads += map(ClassAd, page["ads"])
-        cursor = page["next"]
-    return ads
 
 
 def _differs_in_time(collector: Connection) -> bool:

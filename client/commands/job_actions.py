@@ -6,9 +6,11 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.batches import IS_BORROWING
+from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
 from pybatchd.commands.target import TARGET_FLAGS, target_from
+from pybatchd.common.errors import Notice
 from pybatchd.common.wire.client import Connection, connect
 from pybatchd.common.wire.frames import Fields
 
@@ -26,6 +28,8 @@ class JobAction(NamedTuple):
     wrong_status: str
     # Whether a job that has left the queue counts as done.
     accepts_gone: bool = False
+    # What it does to a borrowing that was not named by its id. It may mention the `{id}`.
+    to_a_borrowing: Notice | None = None
 
 
 def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, **details: object) -> int:
@@ -60,7 +64,7 @@ class _Actor:
         self._details = details
 
     def on_group(self, title: str, selection: JobSelection) -> bool:
-        counts = self._act(selection)
+        counts = self._act(selection) if selection.ids else self._sweep(selection)
         if counts["changed"] or (self._action.accepts_gone and self._is_gone(selection, counts)):
             return _say(True, f"All jobs{title} have been {self._action.done}")
         return _say(False, f"Couldn't find/{self._action.verb} all jobs{title}")
@@ -80,6 +84,20 @@ class _Actor:
         answers = ((job_id, *outcomes.get(job_id, (False, "not found"))) for job_id in selection.ids)
         return [_say(succeeded, f"Job {job_id} {words}") for job_id, succeeded, words in answers]
 
+    def _sweep(self, selection: JobSelection) -> Fields:
+        """Whoever names all jobs, or an owner's, seldom has in mind that a borrowing is one of them."""
+        notice = self._action.to_a_borrowing
+        if notice is None:
+            return self._act(selection)
+        before = self._statuses(selection.narrowed(IS_BORROWING), history=False)
+        counts = self._act(selection)
+        after = self._statuses(JobSelection(list(before)), history=False) if before else {}
+        for job_id, status in before.items():
+            if after.get(job_id) != status:
+                cluster = job_id.partition(".")[0]
+                warn(Notice(notice.problem.format(id=cluster), notice.remedy.format(id=cluster)))
+        return counts
+
     def _outcome(self, counts: Fields) -> tuple[bool, str] | None:
         if counts["changed"]:
             return True, self._action.done
@@ -90,23 +108,19 @@ class _Actor:
     def _is_gone(self, selection: JobSelection, counts: Fields) -> bool:
         if counts["wrong_status"]:
             return False
-        return not selection.ids or any(page["jobs"] for page in self._pages(selection, history=True))
+        return not selection.ids or any(self._jobs(selection, history=True))
 
     def _act(self, selection: JobSelection) -> Fields:
         request = {"action": self._action.name, "selection": selection._asdict(), **self._details}
         return self._schedd.ask("ActOnJobs", **request)
 
     def _statuses(self, selection: JobSelection, *, history: bool) -> dict[str, int]:
-        jobs = (job for page in self._pages(selection, history=history) for job in page["jobs"])
+        jobs = self._jobs(selection, history=history)
         return {f"{job['ClusterId']}.{job['ProcId']}": job["JobStatus"] for job in jobs}
 
-    def _pages(self, selection: JobSelection, *, history: bool) -> Iterator[Fields]:
+    def _jobs(self, selection: JobSelection, *, history: bool) -> Iterator[Fields]:
         request = {"selection": selection._asdict(), "projection": ["ClusterId", "ProcId", "JobStatus"]}
-        cursor = ""
-        while cursor is not None:
-            page = self._schedd.ask("QueryJobs", **request, history=history, cursor=cursor)
-            yield page
-            cursor = page["next"]
+        return self._schedd.listed("QueryJobs", "jobs", **request, history=history)
 
 
 def _say(succeeded: bool, line: str) -> bool:

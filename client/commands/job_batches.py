@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from pybatchd.commands.batches import BatchKey, by_batch, is_dag_manager, is_machinery
 from pybatchd.commands.display import show_date
-from pybatchd.commands.job_tables import id_of, needs_reason, owner_of, print_table
+from pybatchd.commands.job_tables import needs_reason, owner_of, print_table
+from pybatchd.commands.schedd_line import id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 
-CENSUS_NAMES = ["ClusterId", "JobStatus", "CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript"]
-BATCH_NAMES = [
-    *CENSUS_NAMES,
-    *("ProcId", "Owner", "QDate", "JobBatchName", "JobBatchId", "TotalSubmitProcs"),
-    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
-]
 _TOTALS_ORDER = ("completed", "removed", "idle", "running", "held", "suspended")
 _COLUMN_OF: dict[int, str] = {
     JobStatus.IDLE: "IDLE",
@@ -26,12 +22,8 @@ _COLUMN_OF: dict[int, str] = {
 _NOTE_PREFIXES: dict[int, str] = {JobStatus.IDLE: "idle: ", JobStatus.HELD: "held: "}
 
 
-def is_dag_manager(ad: ClassAd) -> bool:
-    return "DAG_NodesTotal" in ad or "CleansUpOnRemoval" in ad
-
-
 class Census:
-    """Counts jobs. A DAG's manager and scripts are its machinery, and stay out of the totals."""
+    """Counts jobs. Machinery, such as a DAG's manager and scripts, stays out of the totals."""
 
     def __init__(self) -> None:
         self.statuses: Counter[int] = Counter()
@@ -45,7 +37,7 @@ class Census:
     def count(self, ad: ClassAd) -> None:
         status, jobs = ad.integer("JobStatus"), ad.integer("JobCount", 1)
         self.unfinished[ad.integer("ClusterId")] += jobs * (status != JobStatus.COMPLETED)
-        if not is_dag_manager(ad) and "DAGScript" not in ad:
+        if not is_machinery(ad):
             self.statuses[status] += jobs
 
     def __str__(self) -> str:
@@ -108,28 +100,17 @@ class Batch:
 
 
 def gather_batches(ads: Iterable[ClassAd]) -> list[Batch]:
-    """The ads come in order of id, so a manager comes before all that it has submitted."""
-    batches: dict[tuple[str, str] | int, Batch] = {}
-    of_manager: dict[int, Batch] = {}
-    for ad in ads:
-        cluster, parent = ad.integer("ClusterId"), ad.integer("DAGManJobId")
-        is_manager = is_dag_manager(ad)
-        batch = of_manager.get(parent)
-        if batch is None:
-            name = ad.string("JobBatchName")
-            label = ad.string("JobBatchId") or name
-            key = cluster if is_manager else (ad.string("Owner"), label) if label else parent or cluster
-            if key not in batches:
-                title = (
-                    name
-                    or f"{'DAG' if is_manager or parent else 'ID'}: {cluster if is_manager else label or key}"
-                )
-                batches[key] = Batch(title, ad, is_dag=is_manager)
-            batch = batches[key]
-        if is_manager:
-            of_manager[cluster] = batch
-        batch.add(ad)
+    batches: dict[BatchKey, Batch] = {}
+    for key, ad in by_batch(ads):
+        if key not in batches:
+            batches[key] = Batch(_title(key, ad), ad, is_dag=is_dag_manager(ad))
+        batches[key].add(ad)
     return list(batches.values())
+
+
+def _title(key: BatchKey, first: ClassAd) -> str:
+    kind = "DAG" if is_dag_manager(first) or first.integer("DAGManJobId") else "ID"
+    return first.string("JobBatchName") or f"{kind}: {key[1] if isinstance(key, tuple) else key}"
 
 
 def print_batches(

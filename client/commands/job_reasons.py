@@ -6,9 +6,8 @@ import textwrap
 from itertools import chain, islice
 
 from pybatchd.commands.display import printable
-from pybatchd.commands.job_query import JobReader
 from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.job_tables import id_of
+from pybatchd.commands.schedd_line import Line, id_of
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.wire.explaining import Why
@@ -18,6 +17,7 @@ _MOST_IDS_SHOWN = 5
 _WIDTH = 100
 _NAMES = ["ClusterId", "ProcId"]
 _NOTHING_WRONG = (Cause.RUNNING, Cause.COMPLETED)
+_NO_MACHINE_WILL_DO = (Cause.NO_MACHINES, Cause.NO_FIT, Cause.REFUSED)
 _TROUBLED = "JobStatus != 2 && JobStatus != 4"
 _STATES: dict[str, str] = {
     **{cause: cause.value for cause in (Cause.HELD, Cause.FAILED, Cause.REMOVED, Cause.SUSPENDED)},
@@ -26,12 +26,12 @@ _STATES: dict[str, str] = {
 }
 
 
-def print_stories(reader: JobReader, selection: JobSelection, limit: int | None) -> None:
+def print_stories(line: Line, selection: JobSelection, limit: int | None) -> None:
     """History is searched only for jobs that are named by id."""
     limit = _USUAL_LIMIT if limit is None else limit
-    ads = reader.jobs(selection, _NAMES, limit=limit + 1, with_scripts=False)
+    ads = line.ads(selection, _NAMES, limit=limit + 1, with_scripts=False)
     if selection.ids:
-        past = reader.jobs(selection._replace(owners=()), _NAMES, limit=limit + 1, history=True)
+        past = line.ads(selection._replace(owners=()), _NAMES, limit=limit + 1, history=True)
         ads = chain(ads, past)
     ids = list(dict.fromkeys(map(id_of, islice(ads, limit + 1))))
     if selection.ids and not ids:
@@ -41,18 +41,31 @@ def print_stories(reader: JobReader, selection: JobSelection, limit: int | None)
         )
     is_cut = len(ids) > limit
     alike: dict[Why, list[str]] = {}
-    for job, why in reader.reasons(ids[:limit], in_full=True).items():
+    for job, why in _with_prospects(line, line.reasons(ids[:limit], in_full=True)).items():
         if selection.ids or why.cause not in _NOTHING_WRONG:
             fixes = tuple(fix.replace(f" {job}", " \0", 1) for fix in why.fixes)
             alike.setdefault(why._replace(fixes=fixes), []).append(job)
     if is_cut and not alike and _TROUBLED not in selection.constraint:
         # Running jobs filled the whole listing.
-        print_stories(reader, selection.narrowed(_TROUBLED), limit)
+        print_stories(line, selection.narrowed(_TROUBLED), limit)
         return
     stories = [_story(why, jobs, ids if _is_plain(selection) else []) for why, jobs in alike.items()]
     print("\n\n".join(stories) or "No job is waiting or held.")
     if is_cut:
         print(f"\nThese are the first {limit} jobs. Name others by id, or raise -limit.")
+
+
+def _with_prospects(line: Line, whys: dict[str, Why]) -> dict[str, Why]:
+    """A job that waits for a borrowed worker needs no mending."""
+    stranded = [job for job, why in whys.items() if why.cause in _NO_MACHINE_WILL_DO]
+    if not stranded:
+        return whys
+    from pybatchd.commands.overflow.prospects import prospects
+
+    return whys | {
+        job: whys[job]._replace(story=(prospect, "", *whys[job].story), fixes=())
+        for job, prospect in prospects(line.target, stranded).items()
+    }
 
 
 def _is_plain(selection: JobSelection) -> bool:
@@ -64,12 +77,12 @@ def _story(why: Why, jobs: list[str], of_whole_clusters: list[str]) -> str:
     more = f" and {len(jobs) - _MOST_IDS_SHOWN} more" if len(jobs) > _MOST_IDS_SHOWN else ""
     subject = f"Job{'s' * (len(jobs) > 1)} {', '.join(jobs[:_MOST_IDS_SHOWN])}{more}"
     lines = [f"{subject}: {_STATES.get(why.cause, 'idle')}", ""]
-    for line in map(printable, why.story):
-        is_laid_out = line.startswith(" ") or not line
+    for text in map(printable, why.story):
+        is_laid_out = text.startswith(" ") or not text
         lines += (
-            [line]
+            [text]
             if is_laid_out
-            else textwrap.wrap(line, _WIDTH, break_long_words=False, break_on_hyphens=False)
+            else textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
         )
     if why.fixes:
         targets = " ".join(_shortest_names(jobs, of_whole_clusters))

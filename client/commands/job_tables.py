@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pybatchd.commands.cli import Arguments, Flag
 from pybatchd.commands.display import printable, show_date, show_duration
 from pybatchd.commands.fields import show_value
+from pybatchd.commands.schedd_line import id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus, Universe
@@ -82,10 +83,6 @@ def rows_of(columns: Sequence[Column], ads: Iterable[ClassAd]) -> Iterator[list[
 
 def attributes_of(columns: Sequence[Column]) -> list[str]:
     return [name for column in columns for name in column.reads]
-
-
-def id_of(ad: ClassAd) -> str:
-    return f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
 
 
 def needs_reason(ad: ClassAd) -> bool:
@@ -170,3 +167,23 @@ HISTORY_COLUMNS = (
     _date("COMPLETED  ", "CompletionDate"),
     Column("CMD", -1, _COMMAND_NAMES, lambda ad: _command(ad, ad.string("Cmd"))),
 )
+
+
+def as_tree(ads: Iterable[ClassAd]) -> Iterator[tuple[ClassAd, str]]:
+    """Each job after its manager, with what its OWNER/NODENAME column shows."""
+    children: dict[int | None, list[ClassAd]] = {None: []}
+    for ad in ads:
+        children.get(ad.integer("DAGManJobId"), children[None]).append(ad)
+        children.setdefault(ad.integer("ClusterId"), [])
+    pending = [(ad, 0) for ad in reversed(children.pop(None))]
+    while pending:
+        ad, depth = pending.pop()
+        yield ad, _node_label(ad, depth)
+        pending += ((child, depth + 1) for child in reversed(children.pop(ad.integer("ClusterId"), [])))
+
+
+def _node_label(ad: ClassAd, depth: int) -> str:
+    node, script = ad.string("DAGNodeName"), ad.string("DAGScript")
+    if not node:
+        return owner_of(ad)
+    return f"{' ' * max(depth, 1)}|-{node}{f':{script}' if script else ''}"

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from pybatchd.commands import pool_control
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
-from pybatchd.commands.display import printable
+from pybatchd.commands.display import aligned, printable
 from pybatchd.commands.durations import seconds_in
 from pybatchd.common import textfile
 from pybatchd.common.errors import Notice, UserError
@@ -131,11 +131,6 @@ def _hosts(arguments: Arguments) -> int:
         rows.append([printable(cells[column]) or "-" for column in _COLUMNS])
     print(*aligned(rows), sep="\n")
     return 0
-
-
-def aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _revoke(arguments: Arguments) -> int:

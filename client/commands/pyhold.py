@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
 from pybatchd.commands.job_selection import SELECTORS
+from pybatchd.common.errors import Notice
 
 COMMAND = Command(
     "pyhold",
@@ -15,7 +16,17 @@ COMMAND = Command(
     'pyhold -reason "wrong input" 12',
     [*ACTION_FLAGS, REASON_FLAG, Flag("subcode", "the job's HoldReasonSubCode", "N")],
 )
-HOLD = JobAction("hold", "hold", "held", "already held", "has ended, and cannot be held")
+HOLD = JobAction(
+    "hold",
+    "hold",
+    "held",
+    "already held",
+    "has ended, and cannot be held",
+    to_a_borrowing=Notice(
+        "this also holds borrowing {id}, which submits no workers meanwhile.",
+        "`pyrelease {id}` lets it go on.",
+    ),
+)
 
 
 def _act(arguments: Arguments) -> int:

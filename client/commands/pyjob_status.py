@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 
 from pybatchd.commands.cli import Arguments, Command
 from pybatchd.commands.display import printable
@@ -37,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _print_status(arguments: Arguments) -> int:
     if len(arguments.words) != 1 or parse_job_selector(arguments.words[0]) is None:
         raise UserError("name one job or cluster.", "For example: pyjob_status 12.0")
-    with closing(Line(target_from(arguments))) as line:
+    with Line(target_from(arguments)) as line:
         # The first page usually settles it, however large the cluster is.
         is_running = any(map(_may_go_on, line.ads(JobSelection(arguments.words), _ATTRIBUTES)))
         jobs = {} if is_running else line.find(arguments.words, _ATTRIBUTES)

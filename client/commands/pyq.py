@@ -9,13 +9,13 @@ from itertools import chain, islice
 
 from pybatchd.commands import job_tables
 from pybatchd.commands.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.commands.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.dag_tree import TREE_NAMES, as_tree, with_descendants
 from pybatchd.commands.display import printable
-from pybatchd.commands.job_batches import BATCH_NAMES, CENSUS_NAMES, Census, gather_batches, print_batches
-from pybatchd.commands.job_query import JobReader
+from pybatchd.commands.job_batches import Census, gather_batches, print_batches
 from pybatchd.commands.job_selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
 from pybatchd.commands.job_tables import Column
+from pybatchd.commands.schedd_line import Line, id_of, open_line
 from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
@@ -47,6 +47,7 @@ COMMAND = Command(
         *TARGET_FLAGS,
     ],
 )
+_TREE_NAMES = ["DAGManJobId", "DAGNodeName", "DAGScript"]
 _VIEWS = {
     "hold": ("JobStatus == 5", job_tables.HELD_COLUMNS),
     "run": ("JobStatus == 2 || JobStatus == 7", job_tables.RUNNING_COLUMNS),
@@ -66,38 +67,35 @@ def _act(arguments: Arguments) -> int:
     columns = None if is_batched else _VIEWS[views[0]][1] if views else job_tables.JOB_COLUMNS
     failures: list[UserError] = []
 
-    def chosen_in(reader: JobReader) -> JobSelection:
-        return (
-            with_descendants(reader, selection, with_scripts=has_dag) if is_batched or has_dag else selection
-        )
+    def chosen_in(line: Line) -> JobSelection:
+        return with_descendants(line, selection, with_scripts=has_dag) if is_batched or has_dag else selection
 
-    readers = _readers(arguments, failures)
+    lines = _lines(arguments, failures)
     if arguments.has("why"):
         from pybatchd.commands.job_reasons import print_stories
 
         if output:
             raise UserError("-why does not go with another form of output.", "Give one of them.")
-        for reader in readers:
+        for line in lines:
             if arguments.has("global"):
-                print(f"\n-- Schedd: {printable(reader.schedd_name)}")
-            print_stories(reader, with_descendants(reader, selection, with_scripts=False), limit)
+                print(f"\n-- Schedd: {printable(line.schedd_name)}")
+            print_stories(line, with_descendants(line, selection, with_scripts=False), limit)
     elif output:
         jobs = (
-            each.jobs(chosen_in(each), output.projection, limit=limit, with_scripts=has_dag)
-            for each in readers
+            each.ads(chosen_in(each), output.projection, limit=limit, with_scripts=has_dag) for each in lines
         )
         # Reach a schedd before the output opens with a heading.
         first = next(jobs, None)
         output.write(islice(chain(first or (), chain.from_iterable(jobs)), limit))
     else:
-        for reader in readers:
-            _show(reader, chosen_in(reader), columns, arguments)
+        for line in lines:
+            _show(line, chosen_in(line), columns, arguments)
     for failure in failures:
         print(f"pyq: {failure}", file=sys.stderr)
     return 1 if failures else 0
 
 
-def _readers(arguments: Arguments, failures: list[UserError]) -> Iterator[JobReader]:
+def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[Line]:
     """With -global, a schedd that is out of reach does not hide the others."""
     target, is_global = target_from(arguments), arguments.has("global")
     if is_global and target.name:
@@ -105,18 +103,18 @@ def _readers(arguments: Arguments, failures: list[UserError]) -> Iterator[JobRea
     has_others = is_global and read_membership(target.home)
     for name in list_schedds(target.home) if has_others else [target.name]:
         try:
-            reader = JobReader(Target(target.home, name))
+            line = open_line(Target(target.home, name))
         except UserError as error:
             if not has_others:
                 raise
             failures.append(UserError(f"{name}: {error.problem}", error.remedy))
             continue
-        with reader:
-            yield reader
+        with line:
+            yield line
 
 
 def _show(
-    reader: JobReader,
+    line: Line,
     selection: JobSelection,
     columns: Sequence[Column] | None,
     arguments: Arguments,
@@ -130,26 +128,26 @@ def _show(
     )
     names = BATCH_NAMES
     if columns:
-        names = [*CENSUS_NAMES, *TREE_NAMES, *job_tables.attributes_of(columns), "DAG_Throttle"]
+        names = [*CENSUS_NAMES, *_TREE_NAMES, *job_tables.attributes_of(columns), "DAG_Throttle"]
     shown = Census()
-    ads = shown.counting(reader.jobs(selection, names, limit=limit, with_scripts=is_tree, summary=is_summary))
+    ads = shown.counting(line.ads(selection, names, limit=limit, with_scripts=is_tree, summary=is_summary))
     if only_totals and is_whole:
-        shown = _census_of_queue(reader)
+        shown = _census_of_queue(line)
     batches = [] if columns or (only_totals and is_whole) else gather_batches(ads)
     rows, explained = _job_rows(columns, ads, is_tree) if columns else ([], [])
     has_totals = only_totals or columns not in (job_tables.RUNNING_COLUMNS, job_tables.IDLE_COLUMNS)
-    whole = _census_of_queue(reader) if has_totals and not is_whole else shown
+    whole = _census_of_queue(line) if has_totals and not is_whole else shown
 
     now = time.strftime("%m/%d/%y %H:%M:%S")
-    print(f"\n\n-- Schedd: {printable(reader.schedd_name)} : {reader.address} @ {now}")
+    print(f"\n\n-- Schedd: {printable(line.schedd_name)} : {line.address} @ {now}")
     if columns and not only_totals:
-        briefs = {} if columns is job_tables.HELD_COLUMNS else _briefs(reader, explained)
+        briefs = {} if columns is job_tables.HELD_COLUMNS else _briefs(line, explained)
         notes = [briefs.get(job, "") for job in explained]
         job_tables.print_table(rows, [column.width for column in columns], cut_at, notes)
     elif not only_totals:
-        briefs = _briefs(reader, [job for batch in batches for job in batch.samples.values()])
+        briefs = _briefs(line, [job for batch in batches for job in batch.samples.values()])
         print_batches(
-            batches, (shown if is_whole else _census_around(reader, shown)).unfinished, briefs, cut_at
+            batches, (shown if is_whole else _census_around(line, shown)).unfinished, briefs, cut_at
         )
     if has_totals:
         gap = "" if only_totals else "\n"
@@ -163,29 +161,29 @@ def _job_rows(
     rows, explained = [[column.heading for column in columns]], []
     if is_tree:
         rows[0][1] = "OWNER/NODENAME   "
-    for ad, label in as_tree(ads) if is_tree else ((ad, "") for ad in ads):
+    for ad, label in job_tables.as_tree(ads) if is_tree else ((ad, "") for ad in ads):
         rows.append([column.text(ad) for column in columns])
         rows[-1][1] = label or rows[-1][1]
-        explained.append(job_tables.id_of(ad) if job_tables.needs_reason(ad) else "")
+        explained.append(id_of(ad) if job_tables.needs_reason(ad) else "")
     return rows, explained
 
 
-def _briefs(reader: JobReader, jobs: list[str]) -> dict[str, str]:
-    return {job: why.brief for job, why in reader.reasons(list(filter(None, jobs))).items()}
+def _briefs(line: Line, jobs: list[str]) -> dict[str, str]:
+    return {job: why.brief for job, why in line.reasons(list(filter(None, jobs))).items()}
 
 
-def _census_of_queue(reader: JobReader) -> Census:
+def _census_of_queue(line: Line) -> Census:
     census = Census()
-    for count in reader.counts():
+    for count in line.ask("CountJobs")["counts"]:
         census.statuses[count["status"]] += count["jobs"]
     return census
 
 
-def _census_around(reader: JobReader, shown: Census) -> Census:
+def _census_around(line: Line, shown: Census) -> Census:
     """Of the whole clusters of which some jobs are shown."""
     census = Census()
     if clusters := list(map(str, shown.unfinished)):
-        for ad in reader.jobs(JobSelection(clusters), CENSUS_NAMES, summary=True):
+        for ad in line.ads(JobSelection(clusters), CENSUS_NAMES, summary=True):
             census.count(ad)
     return census
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pybatchd.commands.batches import IS_BORROWING
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
 from pybatchd.commands.job_selection import SELECTORS
+from pybatchd.common.errors import Notice
 
 COMMAND = Command(
     "pyrm",
@@ -20,7 +22,15 @@ COMMAND = Command(
     ],
 )
 REMOVE = JobAction(
-    "remove", "remove", "marked for removal", "already marked for removal", "cannot be removed"
+    "remove",
+    "remove",
+    "marked for removal",
+    "already marked for removal",
+    "cannot be removed",
+    to_a_borrowing=Notice(
+        "this also ends borrowing {id}, and cancels its workers in Slurm.",
+        f"`pyoverflow add` starts another. To spare one, add -constraint '!{IS_BORROWING}'.",
+    ),
 )
 FORCE_REMOVE = JobAction(
     "force_remove",

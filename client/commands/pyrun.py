@@ -18,7 +18,7 @@ from pybatchd.commands.display import printable
 from pybatchd.commands.running.runs import LOOK_INTERVAL_S, Runs
 from pybatchd.commands.running.signals import Interrupted, Signals
 from pybatchd.commands.running.streams import InputLines
-from pybatchd.commands.schedd_line import Line
+from pybatchd.commands.schedd_line import open_line
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, find_home
 from pybatchd.common.platform.account import user_data_folder
@@ -104,23 +104,20 @@ def _keywords(program: str, arguments: Arguments) -> dict[str, Value]:
 
 def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_once: int | None) -> int:
     home, signals = Home(pool.home), Signals()
-    with contextlib.closing(Line(Target(home))) as line:
-        # With no pool running, this says so before any folder is made.
-        line.take().close()
-        with _folder_for_output(home) as folder:
-            runs = Runs(pool, line, keywords, Path(folder), signals)
-            try:
-                if at_once is None:
-                    runs.start([("", words)])
-                else:
-                    _start_for_each_line(runs, words, min(at_once or MOST_AT_ONCE, MOST_AT_ONCE))
-                while runs:
-                    runs.advance()
-            except Interrupted as interruption:
-                return interruption.exit_status
-            finally:
-                with contextlib.suppress(Interrupted), signals.deferred():
-                    runs.remove_all()
+    with open_line(Target(home)) as line, _folder_for_output(home) as folder:
+        runs = Runs(pool, line, keywords, Path(folder), signals)
+        try:
+            if at_once is None:
+                runs.start([("", words)])
+            else:
+                _start_for_each_line(runs, words, min(at_once or MOST_AT_ONCE, MOST_AT_ONCE))
+            while runs:
+                runs.advance()
+        except Interrupted as interruption:
+            return interruption.exit_status
+        finally:
+            with contextlib.suppress(Interrupted), signals.deferred():
+                runs.remove_all()
     return runs.exit_status
 
 

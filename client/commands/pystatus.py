@@ -114,13 +114,8 @@ def _constraint(arguments: Arguments) -> str:
 
 def _query(home: Home, kind: str, constraint: str, projection: list[str]) -> Iterator[ClassAd]:
     with connect(home, "collector") as collector:
-        cursor = ""
-        while cursor is not None:
-            page = collector.ask(
-                "QueryAds", type=kind, constraint=constraint, projection=projection, cursor=cursor
-            )
-            yield from map(ClassAd, page["ads"])
-            cursor = page["next"]
+        ads = collector.listed("QueryAds", "ads", type=kind, constraint=constraint, projection=projection)
+        yield from map(ClassAd, ads)
 
 
 def _rejections(home: Home) -> Iterator[ClassAd]:

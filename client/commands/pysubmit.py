@@ -20,9 +20,11 @@ from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.platform.account import account_name
+from pybatchd.common.security.membership import read_membership
 from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit
 from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
+from pybatchd.common.wire.client import Target
 
 COMMAND = Command(
     "pysubmit",
@@ -82,10 +84,25 @@ def _submit(arguments: Arguments) -> int:
     if not (target.name or is_spooled or arguments.has("dry-run")):
         _warn_of_unsent_notifications(clusters, config)
     _report(clusters, arguments, from_dash=_DASH in names)
-    for doubt in doubts:
-        sys.stdout.flush()
-        warn(Notice("\n".join(map(printable, doubt.splitlines()))))
+    if doubts:
+        _warn_of_doubts(target, doubts)
     return 0 if is_whole else 1
+
+
+def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
+    """Each names first the job that no machine can run. A borrowed worker may yet do so."""
+    jobs = ["".join(re.findall(r"\d+\.\d+", doubt)[:1]) for doubt in doubts]
+    expected = {}
+    if read_membership(target.home):
+        from pybatchd.commands.overflow.prospects import prospects
+
+        expected = prospects(target, list(filter(None, jobs)))
+    sys.stdout.flush()
+    for job, doubt in zip(jobs, doubts, strict=True):
+        if job in expected:
+            print(f"Job {job} fits no machine that the pool has now. {expected[job]}", file=sys.stderr)
+        else:
+            warn(Notice("\n".join(map(printable, doubt.splitlines()))))
 
 
 def _warn_of_unsent_notifications(clusters: list[Cluster], config: Config) -> None:

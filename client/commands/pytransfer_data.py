@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command
 from pybatchd.commands.display import printable
-from pybatchd.commands.job_query import JobReader
 from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
 from pybatchd.commands.progress import Bars
+from pybatchd.commands.schedd_line import id_of, open_line
 from pybatchd.commands.spool.fetching import Fetcher
 from pybatchd.commands.spool.line import SpoolLine
 from pybatchd.commands.spool.meter import Meter
@@ -41,8 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _transfer(arguments: Arguments) -> int:
     selection = require_selection(arguments, arguments.words)
     target = target_from(arguments)
-    with JobReader(target) as reader:
-        jobs = list(reader.jobs(selection.narrowed("IsSpooled =?= true"), _ATTRIBUTES))
+    with open_line(target) as queue:
+        jobs = list(queue.ads(selection.narrowed("IsSpooled =?= true"), _ATTRIBUTES))
     if not jobs:
         remedy = "Only jobs submitted with -spool or -remote have files to fetch, until they leave the queue."
         raise UserError("no spooled job fits.", remedy)
@@ -71,7 +71,7 @@ def _has_results(job: ClassAd) -> bool:
 
 def _fetch(line: SpoolLine, fetcher: Fetcher, job: ClassAd, is_named: bool) -> bool | None:
     """None for a job that was not asked for by name, and is another user's or has left."""
-    job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    job_id = id_of(job)
     try:
         fetcher.fetch(job_id, job)
         if job.integer("JobStatus") != JobStatus.HELD:

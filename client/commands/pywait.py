@@ -9,16 +9,15 @@ import sys
 import time
 from collections.abc import Sequence
 
+from pybatchd import __version__
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.progress import Bar, Bars
 from pybatchd.common.errors import UserError
 from pybatchd.common.userlog.events import EventType
 from pybatchd.common.userlog.outcomes import Outcomes
-from pybatchd.common.userlog.reader import LogReader
+from pybatchd.common.userlog.reader import LOOK_INTERVAL_S, LogReader
 from pybatchd.common.userlog.records import Record
 
-# Looking works on every file system, shared ones included, and a look costs microseconds.
-LOOK_INTERVAL_S = 0.02
 # A job that was only just submitted may not have reached its log yet.
 FIRST_EVENT_GRACE_S = 3.0
 
@@ -144,9 +143,7 @@ def _nothing_to_wait_for(log: str, job: str | None) -> UserError:
 
 def wait(arguments: Arguments) -> int:
     if arguments.has("version"):
-        from importlib.metadata import version
-
-        print(f"pybatchd {version('pybatchd')}")
+        print(f"pybatchd {__version__}")
         return 0
     log, job = _log_and_job(arguments)
     watch = Watch(arguments, job)

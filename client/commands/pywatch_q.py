@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from itertools import takewhile
 
+from pybatchd.commands.batches import is_borrowing
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.display import printable
 from pybatchd.commands.durations import seconds_in
@@ -18,7 +18,6 @@ from pybatchd.commands.watched_batches import ATTRIBUTES, Watched, WatchedBatch
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.platform.account import account_name
-from pybatchd.common.wire.explaining import explain
 
 COMMAND = Command(
     "pywatch_q",
@@ -47,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _watch(arguments: Arguments) -> int:
     interval_s = min(seconds_in(arguments.value("interval") or "1", "interval"), LONGEST_WAIT_S)
-    with closing(Line(target_from(arguments))) as line, Bars(sys.stdout, stay=True) as bars:
+    with Line(target_from(arguments)) as line, Bars(sys.stdout, stay=True) as bars:
         watcher = _Watcher(line, arguments)
         batches, printed = watcher.watched.batches, dict[WatchedBatch, str]()
         if not batches:
@@ -105,7 +104,9 @@ class _Watcher:
             raise UserError(f"{job} is one job.", f"Name its cluster, {job.partition('.')[0]}.")
         if selection.is_everything and not arguments.has("allusers"):
             selection = JobSelection(owners=[account_name()])
-        ads = list(self._line.ads(selection, ATTRIBUTES, summary=True))
+        queued = self._line.ads(selection, ATTRIBUTES, summary=True)
+        # A borrowing never ends by itself.
+        ads = [ad for ad in queued if not is_borrowing(ad) or str(ad.integer("ClusterId")) in selection.ids]
         for cluster in sorted(set(selection.ids) - {str(ad.integer("ClusterId")) for ad in ads}):
             if not (past := list(self._line.ads(JobSelection([cluster]), ATTRIBUTES, history=True, limit=1))):
                 raise UserError(f"cluster {cluster} is in neither the queue nor the history.", "See `pyq`.")
@@ -138,9 +139,7 @@ def _words(batch: WatchedBatch, names: Sequence[str]) -> list[str]:
 
 def _bars(batches: list[WatchedBatch], line: Line) -> dict[object, Bar]:
     samples = {batch: batch.job_to_explain() for batch in batches}
-    whys = (
-        explain(line.target, filter(None, samples.values()), in_full=False) if any(samples.values()) else {}
-    )
+    whys = line.reasons([job for job in samples.values() if job])
     bars: dict[object, Bar] = {}
     # On a full screen, those that go on matter most.
     for batch in sorted(batches, key=lambda batch: bool(batch.verdict)):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from pybatchd.commands.job_batches import is_dag_manager
-from pybatchd.commands.job_tables import id_of
+from pybatchd.commands.batches import BORROWING_TERMS, BatchKey, batch_key, is_dag_manager
+from pybatchd.commands.schedd_line import id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
 
 ATTRIBUTES = [
     *OUTCOME_ATTRIBUTES,
-    *("Owner", "JobBatchName", "TotalSubmitProcs", "DAGManJobId", "CleansUpOnRemoval"),
-    *("DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesFutile"),
+    *("Owner", "JobBatchName", "JobBatchId", "TotalSubmitProcs", "DAGManJobId", "CleansUpOnRemoval"),
+    *("DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesFutile", BORROWING_TERMS),
 ]
 _UNSEEN, _SUCCEEDED, _FAILED = range(3)
 _UNFINISHED = (JobStatus.RUNNING, JobStatus.IDLE, JobStatus.SUSPENDED, JobStatus.HELD)
@@ -87,18 +87,18 @@ class WatchedBatch:
 
 
 class Watched:
-    """Clusters of one owner and batch name make one batch. A DAG is one, with all that it submits."""
+    """A DAG is watched through its manager's cluster alone."""
 
     def __init__(self, ads: Iterable[ClassAd]) -> None:
         self.clusters: dict[int, WatchedCluster] = {}
-        batches: dict[object, WatchedBatch] = {}
+        batches: dict[BatchKey, WatchedBatch] = {}
         seen: set[int] = set()
         for ad in sorted(ads, key=lambda ad: ad.integer("ClusterId")):
             cluster_id, name = ad.integer("ClusterId"), ad.string("JobBatchName")
             if cluster_id not in seen and ad.integer("DAGManJobId") not in seen:
                 cluster = self.clusters[cluster_id] = WatchedCluster(ad)
-                key = (ad.string("Owner"), name) if name and not cluster.is_dag else cluster_id
-                batches.setdefault(key, WatchedBatch(name or f"ID: {cluster_id}")).clusters.append(cluster)
+                batch = batches.setdefault(batch_key(ad), WatchedBatch(name or f"ID: {cluster_id}"))
+                batch.clusters.append(cluster)
             seen.add(cluster_id)
         self.batches = list(batches.values())
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from pybatchd.commands.job_batches import BATCH_NAMES, is_dag_manager
+from pybatchd.commands.batches import BATCH_NAMES, BatchKey, batch_key, by_batch, is_dag_manager
 from pybatchd.commands.job_selection import JobSelection
+from pybatchd.commands.schedd_line import Line
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.web.jobs import batch_name, job_rows
@@ -29,7 +30,7 @@ class Batches:
     def describe_all(self, search: str) -> Json:
         """The newest first."""
         ads, is_whole = self._shared_summary()
-        batches, search = _gather(ads)[::-1], search.lower()
+        batches, search = list(_gather(ads).values())[::-1], search.lower()
         found = [batch for batch in batches if search in f"{batch_name(batch[0])} {_owner(batch[0])}".lower()]
         listed = [_describe(batch) for batch in found[:_MOST_BATCHES]]
         return {"batches": listed, "found": len(found), "total": len(batches), "is_whole": is_whole}
@@ -50,7 +51,10 @@ class Batches:
         # A DAG's jobs go with its manager, which may still need its clean-up.
         if is_removal and is_dag_manager(first):
             return [str(cluster)]
-        return _clusters([first, *self._members(first, self._summary()[0])])
+        # The summary for the pages is cut short in a long queue, and an action must reach the whole batch.
+        with Line(self._pool.target) as line:
+            ads = list(line.ads(JobSelection(owners=[_owner(first)]), _NAMES, summary=True))
+        return _clusters([first, *self._members(first, ads)])
 
     def forget(self) -> None:
         self._shared_summary.forget()
@@ -65,32 +69,21 @@ class Batches:
         own = self._summary(str(cluster))[0]
         others = [ad for ad in ads if ad.integer("ClusterId") != cluster]
         if is_dag_manager(first):
-            later = [ad for ad in others if ad.integer("ClusterId") > cluster]
-            return _gather([*own, *later])[0] if own else []
-        return [ad for ad in (*own, *others) if _key(ad) == _key(first)]
+            others = [ad for ad in others if own and ad.integer("ClusterId") > cluster]
+        elif str(first.integer("DAGManJobId")) in _clusters(others):
+            return own
+        return _gather([*own, *others]).get(batch_key(first), [])
 
 
 def _owner(job: ClassAd) -> str:
     return job.string("Owner")
 
 
-def _key(job: ClassAd) -> Hashable:
-    """As in pyq, an owner's clusters of one name are one batch."""
-    name = job.string("JobBatchName")
-    stands_alone = not name or is_dag_manager(job) or "DAGManJobId" in job
-    return job.integer("ClusterId") if stands_alone else (_owner(job), name)
-
-
-def _gather(ads: Iterable[ClassAd]) -> list[list[ClassAd]]:
-    """The ads come in order of id, so a manager comes before all that it has submitted."""
-    batches: dict[Hashable, list[ClassAd]] = {}
-    of_manager: dict[int, list[ClassAd]] = {}
-    for ad in ads:
-        batch = of_manager.get(ad.integer("DAGManJobId")) or batches.setdefault(_key(ad), [])
-        batch.append(ad)
-        if is_dag_manager(ad):
-            of_manager[ad.integer("ClusterId")] = batch
-    return list(batches.values())
+def _gather(ads: Iterable[ClassAd]) -> dict[BatchKey, list[ClassAd]]:
+    batches: dict[BatchKey, list[ClassAd]] = {}
+    for key, ad in by_batch(ads):
+        batches.setdefault(key, []).append(ad)
+    return batches
 
 
 def _clusters(ads: Iterable[ClassAd]) -> list[str]:
@@ -100,8 +93,8 @@ def _clusters(ads: Iterable[ClassAd]) -> list[str]:
 def _counts(batch: Sequence[ClassAd]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for ad in batch:
-        is_machinery = is_dag_manager(ad) or "DAGScript" in ad
-        if ad.integer("JobStatus") not in _ENDED and not is_machinery:
+        is_of_dag_itself = is_dag_manager(ad) or "DAGScript" in ad
+        if ad.integer("JobStatus") not in _ENDED and not is_of_dag_itself:
             counts[state_of(ad)] += ad.integer("JobCount", 1)
     first = batch[0]
     if is_dag_manager(first):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.job_tables import id_of
+from pybatchd.commands.schedd_line import id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.paths import base_name
@@ -21,7 +21,7 @@ _PAGE_ROWS = 25
 _LONGEST_IN_ROW = 160
 _LONGEST_COMMAND = 1000
 _ROW_NAMES = """ClusterId ProcId JobStatus Cmd Args Arguments EnteredCurrentStatus RemoteHost HoldReason
-    RemoveReason ExitBySignal ExitSignal ExitCode DAG_NodesTotal JobBatchName""".split()
+    RemoveReason ExitBySignal ExitSignal ExitCode JobSuccessExitCode DAG_NodesTotal JobBatchName""".split()
 
 
 def job_rows(pool: Pool, selection: JobSelection, is_history: bool, cursor: str = "") -> Json:

@@ -72,14 +72,8 @@ class Pool:
             return connection.ask(kind, **fields)
 
     def ads(self, kind: str, projection: Sequence[str] = ()) -> list[ClassAd]:
-        ads: list[ClassAd] = []
-        cursor = ""
         with self.connect("collector") as collector:
-            while cursor is not None:
-                page = collector.ask("QueryAds", type=kind, projection=projection, cursor=cursor)
-                ads += map(ClassAd, page["ads"])
-                cursor = page["next"]
-        return ads
+            return list(map(ClassAd, collector.listed("QueryAds", "ads", type=kind, projection=projection)))
 
     def jobs(
         self,

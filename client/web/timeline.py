@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.outcome import has_succeeded
 from pybatchd.common.userlog.events import Event, EventType, TransferStep
 
 
@@ -40,7 +41,7 @@ _TRANSFERS: dict[int, str] = {
 
 
 def timeline(job: ClassAd, events: Sequence[Event]) -> list[Moment]:
-    logged = [moment for event in events if (moment := _moment_of(event))]
+    logged = [moment for event in events if (moment := _moment_of(event, job))]
     return [Moment(job.number("QDate"), "Submitted", "idle"), *(logged or _from_dates(job))]
 
 
@@ -48,7 +49,7 @@ def state_of(job: ClassAd) -> str:
     """Its status in a word, which tells success from failure."""
     status = job.integer("JobStatus")
     if status == JobStatus.COMPLETED:
-        return "failed" if job.boolean("ExitBySignal") or job.integer("ExitCode") else "done"
+        return "done" if has_succeeded(job) else "failed"
     return JobStatus(status).name.lower() if status in list(JobStatus) else "unknown"
 
 
@@ -68,11 +69,11 @@ def _ending(signal: int, code: int) -> str:
     return f"Killed by signal {signal}" if signal else f"Exit status {code}"
 
 
-def _moment_of(event: Event) -> Moment | None:
+def _moment_of(event: Event, job: ClassAd) -> Moment | None:
     details = ClassAd(event.details)
     signal, code = details.integer("TerminatedBySignal"), details.integer("ReturnValue")
     if event.number == EventType.JOB_TERMINATED or details.boolean("TerminatedAndRequeued"):
-        state = "failed" if signal or code else "done"
+        state = "failed" if signal or code != job.integer("JobSuccessExitCode") else "done"
         title = "Finished" if event.number == EventType.JOB_TERMINATED else "Ended, and will run again"
         return Moment(event.time, title, state, _ending(signal, code))
     if event.number == EventType.FILE_TRANSFER and details.integer("Type") in _TRANSFERS:

@@ -13,6 +13,8 @@ from pybatchd.common.platform.file_system import open_to_follow
 from pybatchd.common.userlog.events import Event
 from pybatchd.common.userlog.records import Record, RecordSplitter
 
+# Looking works on every file system, shared ones included, and a look costs microseconds.
+LOOK_INTERVAL_S = 0.02
 _BLOCK_BYTES = 1024 * 1024
 _REMEMBERED_BYTES = 4096
 

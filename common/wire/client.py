@@ -71,17 +71,10 @@ def connect_to_shadow(target: Home | Target, run: str, ticket: str) -> Connectio
 
 
 def list_schedds(home: Home) -> dict[str, Address]:
-    schedds: dict[str, Address] = {}
-    cursor = ""
     with connect(home, "collector") as collector:
-        while cursor is not None:
-            page = collector.ask(
-                "QueryAds", type="Scheduler", projection=["Name", "MyAddress"], cursor=cursor
-            )
-            ads = [{name.lower(): value for name, value in ad.items()} for ad in page["ads"]]
-            schedds |= {ad["name"]: Address.parse(ad["myaddress"]) for ad in ads if "myaddress" in ad}
-            cursor = page["next"]
-    return schedds
+        listed = collector.listed("QueryAds", "ads", type="Scheduler", projection=["Name", "MyAddress"])
+        ads = [{name.lower(): value for name, value in ad.items()} for ad in listed]
+    return {ad["name"]: Address.parse(ad["myaddress"]) for ad in ads if "myaddress" in ad}
 
 
 def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection:

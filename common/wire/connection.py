@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import socket
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Address
@@ -16,6 +18,9 @@ from pybatchd.common.wire.frames import (
 )
 
 CHECK_STATUS = "`pymaster status` shows how the daemons are doing."
+ATTEMPTS = 5
+
+_Answer = TypeVar("_Answer")
 
 
 class ConnectionLostError(UserError):
@@ -56,6 +61,14 @@ class Connection:
         self.send(kind, **fields)
         return self.receive()[1]
 
+    def listed(self, kind: str, field: str, /, **fields: object) -> Iterator[Fields]:
+        """The items in that field of each page of a query's answer."""
+        cursor = ""
+        while cursor is not None:
+            page = self.ask(kind, **fields, cursor=cursor)
+            yield from page[field]
+            cursor = page["next"]
+
     def send(self, kind: str, /, **fields: object) -> None:
         try:
             self._socket.sendall(encode_frame(kind, fields))
@@ -85,3 +98,13 @@ class Connection:
         if isinstance(error, TimeoutError):
             return UserError(f"the {self._daemon} did not answer in time.", CHECK_STATUS)
         return ConnectionLostError(f"the connection to the {self._daemon} broke: {error}.", CHECK_STATUS)
+
+
+def persevere(attempt: Callable[[], _Answer], attempts: int = ATTEMPTS) -> _Answer:
+    """Try again when the connection breaks. `attempt` connects anew, and must be safe to repeat."""
+    for _ in range(attempts - 1):
+        try:
+            return attempt()
+        except ConnectionLostError:
+            continue
+    return attempt()

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from pybatchd.commands.job_query import JobReader
 from pybatchd.commands.job_selection import JobSelection
+from pybatchd.commands.schedd_line import Line
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.wire.client import Target
 from pybatchd.common.wire.submitting import submit
 
 DATE = r"[ \d]\d/\d[ \d] \d\d:\d\d"
@@ -156,8 +157,8 @@ def test_a_users_control_characters_never_reach_a_table(queue):
 
 def test_a_query_goes_on_where_it_was_when_the_schedd_restarts(queue):
     queue.submit(JOB + "queue 12000")
-    with JobReader(queue.home) as reader:
-        jobs = reader.jobs(JobSelection(), ["ProcId"])
+    with Line(Target(queue.home)) as line:
+        jobs = line.ads(JobSelection(), ["ProcId"])
         seen = [next(jobs)]
         queue.kill("schedd")
         queue.start_alone("schedd")

@@ -9,7 +9,7 @@ import pytest
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.platform.account import account_name
-from support.hosts import Lab, lines
+from support.hosts import WITHOUT_STARTD, Lab, lines
 from support.slurm import QUICK_POOL, FakeSlurm, borrowings, stages, wait_for_borrowing
 from support.waiting import wait_until
 
@@ -190,3 +190,34 @@ def test_bad_requests_are_refused_and_leave_the_pool_closed(pool, slurm):
     slurm.set(refusal="sbatch: error: invalid partition specified: nope")
     assert "invalid partition specified: nope" in pool.run(*ADD, "--", "-p", "nope", status=1).stderr
     assert pool.queue() == [] and not (pool.home.path / "pool.json").exists()
+
+
+def test_a_job_that_waits_for_a_worker_is_not_called_hopeless(pool):
+    large = f"{SLEEPER}request_cpus = 500\n"
+    pool.write("fits.sub", f"{large}queue")
+    pool.write("long.sub", f"{large}allowed_execute_duration = 7200\nqueue")
+    with contextlib.closing(FakeSlurm(pool)):
+        pool.start(QUICK_POOL.replace(WITHOUT_STARTD, ""))
+        pool.run(*ADD)
+
+        # The schedd does not wait long for a slow negotiator, and then says nothing.
+        remark = wait_until(lambda: pool.run("pysubmit", "fits.sub").stderr)
+        assert "Borrowing 1 asks Slurm" in remark
+        assert "warning" not in remark
+        story = pool.run("pyq", "-why", 2).stdout
+        assert "Borrowing 1 asks Slurm" in story
+        assert "To mend it" not in story
+
+        assert "no machine in the pool can run" in wait_until(lambda: pool.run("pysubmit", "long.sub").stderr)
+
+
+def test_commands_for_all_jobs_know_that_a_borrowing_is_no_ordinary_one(pool, slurm):
+    pool.run(*ADD)
+    assert "No jobs are queued" in pool.run("pywatch_q").stdout
+    assert "FAILED" not in pool.run("pyq").stdout
+
+    pool.submit(f"{SLEEPER}hold = true\nqueue")
+    assert not pool.run("pyrm", "-constraint", "!isString(OverflowTerms)").stderr
+    assert "also holds borrowing 1" in pool.run("pyhold", "-all").stderr
+    pool.run("pyrelease", 1)
+    assert "also ends borrowing 1" in pool.run("pyrm", "-all").stderr

@@ -6,6 +6,7 @@ import pytest
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.wire.client import Target, list_schedds
+from pybatchd.web import batches
 from pybatchd.web.pool import Pool
 from pybatchd.web.usage import Usage
 from support.dags import Dags
@@ -101,6 +102,32 @@ def test_clusters_of_one_name_are_one_batch_and_are_acted_on_together(web):
         web.wait_for(f"batches/{first}", lambda batch: not batch["counts"])["jobs"][0]["state"] == "removed"
     )
     assert web.pool.job(other)["JobStatus"] == JobStatus.IDLE
+
+
+def test_an_action_reaches_the_clusters_of_a_batch_that_the_pages_leave_out(web, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_SUMMARY_ADS", 1)
+    clusters = [web.pool.submit(f"{NEVER_RUNS}batch_name = {name}\nqueue") for name in "abaa"]
+
+    reached = batches.Batches(Pool(Target(web.pool.home))).clusters_to_act_on(clusters[0], is_removal=False)
+    assert reached == [str(clusters[index]) for index in (0, 2, 3)]
+
+
+def test_clusters_of_one_batch_id_are_one_batch_as_in_pyq(web):
+    first, _ = (web.pool.submit(f"{NEVER_RUNS}batch_id = sweep\nqueue 2") for _ in range(2))
+    assert web.post(f"batches/{first}/hold") == {"changed": 4}
+
+
+def test_a_job_that_exits_with_its_success_exit_code_is_done(web):
+    cluster = web.pool.submit("shell = exit 3\nsuccess_exit_code = 3\nlog = three.log\nqueue")
+
+    job = web.wait_for(
+        f"jobs/{cluster}.0", lambda each: titles(each)[-1] == "Finished" and each["remark"] == "Exit status 3"
+    )
+    assert (job["state"], job["timeline"][-1]["state"]) == ("done", "done")
+    web.wait_for(
+        "history",
+        lambda past: [(job["id"], "done")] == [(each["id"], each["state"]) for each in past["jobs"][:1]],
+    )
 
 
 def test_a_dag_shows_each_nodes_state_while_it_runs_and_after_it_has_ended(web):

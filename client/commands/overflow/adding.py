@@ -11,12 +11,13 @@ import tempfile
 import time
 from collections.abc import Callable
 
+from pybatchd.commands.batches import BORROWING_TERMS
 from pybatchd.commands.cli import Arguments, warn
 from pybatchd.commands.display import printable
 from pybatchd.commands.durations import seconds_in
 from pybatchd.commands.joining import open_pool, wake_doors
 from pybatchd.commands.overflow.pool_view import keep_guests
-from pybatchd.commands.overflow.records import SOUND_START_ATTRIBUTE, TERMS_ATTRIBUTE, Pace, Terms, to_text
+from pybatchd.commands.overflow.records import SOUND_START_ATTRIBUTE, Pace, Terms, to_text
 from pybatchd.commands.overflow.sbatch_options import refuse_conflicts
 from pybatchd.commands.overflow.slurm import Slurm, SlurmError
 from pybatchd.common.config import Config, load_config
@@ -161,5 +162,5 @@ def _allocator_job(home: Home, config: Config, terms: Terms, next_id: Callable[[
         next_id
     )
     owner = f"{account_name()}@{config.text('UID_DOMAIN')}" if home.is_system else ""
-    job.ad.update({TERMS_ATTRIBUTE: to_text(terms), "Err": str(home.log_folder / owner / "overflow.stderr")})
+    job.ad.update({BORROWING_TERMS: to_text(terms), "Err": str(home.log_folder / owner / "overflow.stderr")})
     return job

@@ -8,11 +8,11 @@ import time
 
 import attrs
 
+from pybatchd.commands.batches import IS_BORROWING
 from pybatchd.commands.cli import Arguments, warn
-from pybatchd.commands.display import printable, show_duration
+from pybatchd.commands.display import aligned, printable, show_duration, show_time
 from pybatchd.commands.overflow.pool_view import read_jobs
-from pybatchd.commands.overflow.records import TERMS_ATTRIBUTE, read_borrowing
-from pybatchd.commands.pool_hosts import aligned
+from pybatchd.commands.overflow.records import read_borrowing
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, find_home
@@ -61,7 +61,7 @@ def remove(arguments: Arguments) -> int:
 def _borrowings(home: Home, ids: list[str]) -> list[ClassAd]:
     """Those with the ids, or all."""
     with connect(home, "schedd") as schedd:
-        jobs = read_jobs(schedd, {"constraint": f"isString({TERMS_ATTRIBUTE})"}, [])
+        jobs = read_jobs(schedd, {"constraint": IS_BORROWING}, [])
     by_id = {str(job.integer("ClusterId")): job for job in jobs}
     for each in ids:
         if each not in by_id:
@@ -127,13 +127,9 @@ def _describe(job: ClassAd) -> list[str]:
         lines += [f"  {line}" for line in aligned([header, *([cell or "-" for cell in row] for row in rows)])]
     lines.append(f"  No {'further ' * bool(rows)}worker is submitted: {_reason(job, state.reason)}.")
     if now < state.paused_until:
-        lines.append(f"  The next try is not before {_clock(state.paused_until)}.")
+        lines.append(f"  The next try is not before {show_time(state.paused_until)}.")
     if nodes := [node for node, until in state.bad_nodes.items() if now < until]:
         lines.append(f"  Nodes avoided after a failure: {', '.join(nodes)}")
     if state.error:
-        lines.append(f"  Last error, {_clock(state.error_at)}: {state.error}")
+        lines.append(f"  Last error, {show_time(state.error_at)}: {state.error}")
     return lines
-
-
-def _clock(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from pybatchd.commands.overflow.demand import Group, grouped
@@ -32,13 +32,13 @@ def keep_guests(home: Home, terms: Terms, guests: dict[str, str]) -> tuple[list[
 
 
 def read_slots(collector: Connection, constraint: str, projection: Sequence[str] = ()) -> list[ClassAd]:
-    request = {"type": "Machine", "constraint": constraint, "projection": list(projection)}
-    return list(_pages(collector, "QueryAds", "ads", request))
+    slots = collector.listed("QueryAds", "ads", type="Machine", constraint=constraint, projection=projection)
+    return list(map(ClassAd, slots))
 
 
 def read_jobs(schedd: Connection, selection: dict[str, object], projection: list[str]) -> list[ClassAd]:
-    jobs = _pages(schedd, "QueryJobs", "jobs", {"selection": selection, "projection": projection})
-    return list(islice(jobs, MAX_JOBS_READ))
+    jobs = schedd.listed("QueryJobs", "jobs", selection=selection, projection=projection)
+    return list(map(ClassAd, islice(jobs, MAX_JOBS_READ)))
 
 
 def workers_slots(home: Home, terms: Terms) -> list[ClassAd]:
@@ -46,24 +46,20 @@ def workers_slots(home: Home, terms: Terms) -> list[ClassAd]:
         return read_slots(collector, f"OverflowParty =?= {quote(terms.party)} && PartitionableSlot =?= true")
 
 
-def idle_groups(home: Home, terms: Terms, projection: list[str]) -> list[Group]:
-    """The jobs of the borrowing's users that wait for a slot, in all queues that answer."""
-    constraint = (
+def waiting_jobs(terms: Terms) -> str:
+    """A constraint for the jobs of the borrowing's users that wait for a slot."""
+    return (
         f"JobStatus == {JobStatus.IDLE.value} && JobUniverse == {Universe.VANILLA.value}"
         f" && {user_clause(terms.users, 'MY')}"
     )
+
+
+def idle_groups(home: Home, terms: Terms, projection: list[str]) -> list[Group]:
+    """In all queues that answer."""
     found: list[Group] = []
     for name in list_schedds(home):
         with contextlib.suppress(UserError), connect(Target(home, name), "schedd", _TIMEOUT_S) as schedd:
-            groups = grouped(read_jobs(schedd, {"constraint": constraint}, projection))
+            groups = grouped(read_jobs(schedd, {"constraint": waiting_jobs(terms)}, projection))
             whys = ask_why(schedd, [group.last_job for group in groups], in_full=False)
             found += [group._replace(why=whys.get(group.last_job)) for group in groups]
     return found
-
-
-def _pages(daemon: Connection, kind: str, field: str, request: Mapping[str, object]) -> Iterator[ClassAd]:
-    cursor = ""
-    while cursor is not None:
-        page = daemon.ask(kind, **request, cursor=cursor)
-        yield from map(ClassAd, page[field])
-        cursor = page["next"]

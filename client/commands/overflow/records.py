@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import attrs
 
+from pybatchd.commands.batches import BORROWING_TERMS
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.schema import to_record
 
-TERMS_ATTRIBUTE = "OverflowTerms"
 STATE_ATTRIBUTE = "OverflowState"
 # How many runs of the allocator had ended when one last got going.
 SOUND_START_ATTRIBUTE = "OverflowSoundStart"
@@ -114,4 +114,4 @@ def from_text(kind: type[_Record], text: str) -> _Record:
 
 
 def read_borrowing(job: ClassAd) -> tuple[Terms, State]:
-    return from_text(Terms, job.string(TERMS_ATTRIBUTE)), from_text(State, job.string(STATE_ATTRIBUTE, "{}"))
+    return from_text(Terms, job.string(BORROWING_TERMS)), from_text(State, job.string(STATE_ATTRIBUTE, "{}"))

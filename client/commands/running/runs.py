@@ -15,7 +15,6 @@ from pybatchd.commands.display import printable
 from pybatchd.commands.running.signals import Signals
 from pybatchd.commands.running.streams import Relay
 from pybatchd.commands.schedd_line import Line
-from pybatchd.common.wire.explaining import explain
 
 NOT_RUN = 125
 LOOK_INTERVAL_S = 0.1
@@ -114,7 +113,7 @@ class Runs:
     def _say_why_none_runs(self) -> None:
         jobs = self._pool.query(self._runs)
         if jobs and all(job.status == "idle" for job in jobs):
-            for job_id, why in explain(self._line.target, [jobs[0].id], in_full=False).items():
+            for job_id, why in self._line.reasons([jobs[0].id]).items():
                 _say(f"job {job_id} is waiting: {why.brief}. See `pyq -why {job_id}`.")
 
 

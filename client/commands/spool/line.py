@@ -18,6 +18,7 @@ from pybatchd.common.wire.client import (
     connect,
     connect_to_shadow,
 )
+from pybatchd.common.wire.connection import persevere
 from pybatchd.common.wire.frames import Fields, ProtocolError
 from pybatchd.common.wire.messages.transfer import RunUnwanted, StillBusy, TransferDamaged, TransferFailed
 from pybatchd.common.wire.schema import Message, Role, decode
@@ -74,12 +75,7 @@ class SpoolLine:
 
     def ask(self, kind: str, /, **fields: object) -> Fields:
         """Ask the schedd something that may be asked twice."""
-        for _ in range(_MOST_BREAKS):
-            try:
-                return self._ask_once(kind, fields)
-            except ConnectionLostError:
-                self._hang_up()
-        return self._ask_once(kind, fields)
+        return persevere(lambda: self._ask_once(kind, fields), _MOST_BREAKS + 1)
 
     def converse(self, job_id: str, user: str, transfer: Callable[[Shadow], None]) -> None:
         """Run a transfer, again after a break. Raises RefusedError if the schedd does not open the job."""
@@ -120,7 +116,11 @@ class SpoolLine:
     def _ask_once(self, kind: str, fields: Fields) -> Fields:
         self._schedd = self._schedd or connect(self._target, "schedd")
         self._asked_at = time.monotonic()
-        return self._schedd.ask(kind, **fields)
+        try:
+            return self._schedd.ask(kind, **fields)
+        except ConnectionLostError:
+            self._hang_up()
+            raise
 
     def _keep_ticket(self) -> None:
         """The schedd hangs up on an idle command, which would end the ticket in mid-transfer."""
