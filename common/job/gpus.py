@@ -20,6 +20,12 @@ def choose_gpus(job: ClassAd, slot: ClassAd, count: int) -> list[ClassAd]:
     return devices[:count]
 
 
+def count_suitable_gpus(job: ClassAd, slot: ClassAd) -> int:
+    """How many of the slot's AvailableGPUs meet the job's RequireGPUs."""
+    verdicts = evaluate(_SUITS, job, slot)
+    return sum(map(_is_yes, verdicts)) if isinstance(verdicts, list) else 0
+
+
 def cuda_name(device: ClassAd) -> str:
     """What CUDA and the container runtimes call it: its UUID, or else its index."""
     uuid = device.string("DeviceUuid")

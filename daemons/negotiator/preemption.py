@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from pybatchd.common.classad import Attribute, ClassAd, holds
+from pybatchd.common.job.gpus import GPUS
 from pybatchd.daemons.negotiator.books import Books, Host
 from pybatchd.daemons.negotiator.demand import Group
+from pybatchd.daemons.negotiator.gpu_room import need_and_holdings
 from pybatchd.daemons.negotiator.pending import Proposal
 from pybatchd.daemons.negotiator.slots import Amounts, Slot, add, is_enough
 from pybatchd.daemons.negotiator.standings import Standings
@@ -34,14 +36,17 @@ def _preempt_on(books: Books, group: Group, host: Host, when_empty: Verdict) -> 
     candidates = [
         c for c in host.claims if c.current_rank < new_rank or (may_be_equal and c.current_rank == new_rank)
     ]
-    if not candidates or is_enough(host.free, when_empty.takes):
+    if not candidates:
+        return None
+    need, holdings = need_and_holdings(group.kind, host, when_empty, books.now.wall)
+    if is_enough(host.free, need):
         return None
     candidates.sort(key=lambda claim: (claim.current_rank, -_preemption_rank(books, group, claim)))
     victims: list[Slot] = []
     taken: Amounts = defaultdict(float)
-    free = host.free
+    slot, free, of_use = host.slot, host.free, host.free
     for claim in candidates:
-        helps = any(free[name] < need and claim.amounts.get(name) for name, need in when_empty.takes.items())
+        helps = any(of_use[name] < amount and holdings[claim].get(name) for name, amount in need.items())
         if not helps or not (
             claim.current_rank < new_rank or _yields_by_priority(books, group, claim, taken)
         ):
@@ -49,8 +54,10 @@ def _preempt_on(books: Books, group: Group, host: Host, when_empty: Verdict) -> 
         victims.append(claim)
         for key, weight in books.standings.share_in(claim).items():
             taken[key] += weight
-        free = add(free, [claim.amounts])
-        if verdict := group.kind.judge(host.slot, free, books.now.wall):
+        free, of_use = add(free, [claim.amounts]), add(of_use, [holdings[claim]])
+        if claim.parent and claim.amounts.get(GPUS):
+            slot = slot.with_gpus_of(claim)
+        if verdict := group.kind.judge(slot, free, books.now.wall):
             return Proposal(group, host.slot, verdict, victims, by_priority=claim.current_rank == new_rank)
     return None
 

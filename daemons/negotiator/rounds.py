@@ -12,6 +12,7 @@ import attrs
 from pybatchd.common.job.resources import STANDARD_RESOURCES
 from pybatchd.daemons.negotiator.books import Books, Host
 from pybatchd.daemons.negotiator.demand import Group
+from pybatchd.daemons.negotiator.gpu_room import need_and_holdings
 from pybatchd.daemons.negotiator.holders import Holders
 from pybatchd.daemons.negotiator.pending import Proposal
 from pybatchd.daemons.negotiator.preemption import find_preemption
@@ -113,7 +114,7 @@ class Round:
             if proposal := find_preemption(books, group, hosts):
                 return proposal
             self.stops[group] = Stop.NO_ROOM
-            places = [Place(h.free, v.takes, {claim: claim.amounts for claim in h.claims}) for h, v in hosts]
+            places = [Place(h.free, *need_and_holdings(group.kind, h, v, self._wall)) for h, v in hosts]
         line.waiting.append(group)
         self._recall(make_room(books, line.waiting, places))
         return None

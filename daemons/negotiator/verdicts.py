@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, matches
 from pybatchd.common.classad.allowance import Allowance, Allowances
+from pybatchd.common.job.gpus import AVAILABLE, count_suitable_gpus
 from pybatchd.common.job.limits import concurrency_limits
 from pybatchd.common.job.resources import STANDARD_RESOURCES, requested
 from pybatchd.daemons.negotiator.misfits import suits
@@ -57,6 +58,7 @@ class JobKind:
         # The two halves of a verdict that is no, kept to explain it.
         self._suits: dict[object, bool] = {}
         self.objections: dict[object, tuple[str, bool]] = {}
+        self._suitable_gpus: dict[str, int] = {}
 
     def allowance(self, wall: float) -> Allowance:
         return _ALLOWANCES.of(self._user, wall)
@@ -76,6 +78,13 @@ class JobKind:
             with self.allowance(wall):
                 self._suits[view] = suits(self.ad, slot.having(amounts), wall)
         return self._suits[view]
+
+    def suitable_gpus(self, slot: Slot, wall: float) -> int:
+        listed = repr(slot.ad.get(AVAILABLE))
+        if listed not in self._suitable_gpus:
+            with self.allowance(wall):
+                self._suitable_gpus[listed] = count_suitable_gpus(self.ad, slot.ad)
+        return self._suitable_gpus[listed]
 
     def might_fit(self, amounts: Amounts) -> bool:
         """Among thousands of different jobs, this rules out most without any evaluation."""
@@ -99,6 +108,7 @@ class JobKind:
             self._verdicts.clear()
             self._suits.clear()
             self.objections.clear()
+            self._suitable_gpus.clear()
             return True
         return False
 

@@ -179,6 +179,12 @@ class Machine:
                 ad["PreemptingUser"] = claim.successor.match.submitter
         return ad
 
+    def gpus_left_by(self, children: list[Slot], slot: Slot) -> Expr:
+        """The slot's AvailableGPUs, if it has those dynamic slots."""
+        ads = self.settings.layout.gpus
+        free = [ads.get(name) or f"[Id = {quote(name)}]" for name in _free_members(slot, children, GPUS)]
+        return Expr(f"{{{', '.join(free)}}}")
+
     def _offered_disk(self) -> int:
         return max(self.measured.free_disk_kib - self.settings.reserved_disk_kib, 0)
 
@@ -206,9 +212,7 @@ class Machine:
 
     def _show_gpus(self, slot: Slot, children: list[Slot]) -> None:
         if GPUS in slot.assigned:
-            ads = self.settings.layout.gpus
-            free = [ads.get(name) or f"[Id = {quote(name)}]" for name in _free_members(slot, children, GPUS)]
-            slot.ad[AVAILABLE] = Expr(f"{{{', '.join(free)}}}")
+            slot.ad[AVAILABLE] = self.gpus_left_by(children, slot)
 
     def _measurements(self) -> dict[str, Attribute]:
         measured = self.measured

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from pybatchd.common.classad import ClassAd, Expr, holds
+from pybatchd.common.job.gpus import AVAILABLE, GPUS
 from pybatchd.common.job.resources import fits, requested
 from pybatchd.common.wire.messages.claims import ClaimGranted, Match, MatchAnswer
 from pybatchd.daemons.startd.advertiser import Advertiser
@@ -158,6 +159,11 @@ class Matcher:
         job, offer = preemption.match.job, self._machine.snapshot(preemption.victims[0].slot)
         if slot.kind is SlotKind.PARTITIONABLE:
             offer = ClassAd(preemption.request, parent=offer)
+            if GPUS in slot.assigned:
+                staying = [
+                    each for each in self._machine.children(slot) if each.claim not in preemption.victims
+                ]
+                offer[AVAILABLE] = self._machine.gpus_left_by(staying, slot)
         if not holds(job.find("requirements"), job, offer, self._out.now.wall):
             raise _RefusedError("the job's Requirements would not be met by the slot that it gets")
 

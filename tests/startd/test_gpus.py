@@ -4,6 +4,7 @@ import pytest
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.errors import UserError
+from pybatchd.common.wire.messages.runs import Outcome
 
 UNLIKE = """
     MACHINE_RESOURCE_GPUs = CUDA0, GPU-beef, CUDA2
@@ -55,3 +56,12 @@ def test_a_card_in_use_does_not_move_to_another_slot_or_name(bench):
 def test_a_mistaken_declaration_is_refused(bench, config, problem):
     with pytest.raises(UserError, match=problem):
         bench(config)
+
+
+def test_a_preempting_job_counts_on_the_free_cards_and_on_those_of_all_its_victims(bench):
+    machine = bench(UNLIKE + "    RANK = TARGET.Least =?= 0")
+    victims = [machine.run(RequestGPUs=1), machine.run(RequestGPUs=1)]
+    match = machine.match(preempts=["slot1_1", "slot1_2"], **NEW_CARD | {"RequestGPUs": 3, "Least": 0})
+    for run in victims:
+        machine.end(run, Outcome.STOPPED)
+    assert machine.answer(match) == ""
