@@ -38,7 +38,7 @@ def one_job(options):
 
             def submit_and_wait():
                 (job,) = client.wait(client.submit(executable="/bin/true", log=pool.work / "job.log"))
-                assert job["ExitCode"] == 0
+                assert job.exit_code == 0
 
             submit_and_wait()
             return _typical(lambda: time.sleep(IDLE_PAUSE_S) or seconds(submit_and_wait))()

@@ -18,7 +18,7 @@ class Row(NamedTuple):
     work: str
     result: str
     target: str
-    # None if it was not measured.
+    # None if it was not measured, or has no target.
     is_met: bool | None
 
 
