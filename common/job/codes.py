@@ -45,3 +45,8 @@ class HoldCode(IntEnum):
     JOB_EXECUTE_EXCEEDED = 47
     # HTCondor's "unspecified", for what it has no code: a job that the schedd set aside.
     QUARANTINED = 0
+
+
+# The subcodes of a hold for using more than was requested.
+OVER_MEMORY = 102
+OVER_DISK = 104

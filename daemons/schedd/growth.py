@@ -9,7 +9,7 @@ import attrs
 
 from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.codes import OVER_DISK, OVER_MEMORY, HoldCode
 from pybatchd.common.wire.messages.runs import Outcome, RunEnded
 from pybatchd.daemons.schedd.job import Job, Run
 from pybatchd.daemons.schedd.notifications import Notifications
@@ -34,8 +34,8 @@ class Resource(NamedTuple):
         return math.ceil(amount / self.units_per_mb)
 
 
-MEMORY = Resource("Memory", "MemoryUsage", 1, 102)
-DISK = Resource("Disk", "DiskUsage", 1024, 104)
+MEMORY = Resource("Memory", "MemoryUsage", 1, OVER_MEMORY)
+DISK = Resource("Disk", "DiskUsage", 1024, OVER_DISK)
 
 
 def with_larger_request(

@@ -11,6 +11,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.causes import Cause, show_moment
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.wire.messages.reasons import Explanation, Finding
+from pybatchd.daemons.schedd.growth import DISK, MEMORY
 
 _LONGEST_BRIEF = 70
 _LONGEST_LINE = 2000
@@ -20,8 +21,6 @@ _DURATIONS: dict[int, str] = {
     HoldCode.JOB_DURATION_EXCEEDED: "AllowedJobDuration",
     HoldCode.JOB_EXECUTE_EXCEEDED: "AllowedExecuteDuration",
 }
-# The request, what the job was seen to use of it, and the subcode of a hold for outgrowing it.
-_RESOURCES = (("RequestMemory", "MemoryUsage", 102), ("RequestDisk", "DiskUsage", 104))
 _EXIT_HINTS = {
     126: "A shell exits with 126 when a command is not executable.",
     127: "A shell exits with 127 when it cannot find a command. A job's PATH is not that of your shell.",
@@ -148,9 +147,9 @@ def _edits(job: str, ad: ClassAd) -> list[str]:
         return []
     # A job that was killed at its limit may need far more than it was seen to use.
     more = {
-        request: str(math.ceil(min(2 * max(ad.number(request), ad.number(usage), 1), 2**62)))
-        for request, usage, its_subcode in _RESOURCES
-        if subcode == its_subcode
+        each.request: str(math.ceil(min(2 * max(ad.number(each.request), ad.number(each.usage), 1), 2**62)))
+        for each in (MEMORY, DISK)
+        if subcode == each.hold_subcode
     }
     return [_edit(job, more)] if more else []
 

@@ -6,51 +6,35 @@ import errno
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
 
-import attrs
 import structlog
 import trio
 
-from pybatchd.common.home import Home
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.images import image_kind
-from pybatchd.common.platform.containers.container import Container, Containers, Reading
-from pybatchd.common.platform.containers.processes import host_available_kib
+from pybatchd.common.platform.containers.container import Container
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
-from pybatchd.common.wire.messages.runs import Outcome, OutputRead, ReadOutput, RunEnded, RunStarted, Usage
-from pybatchd.daemons.runtime.container_runtimes import Runtime
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.common.wire.messages.runs import Outcome, OutputRead, ReadOutput, RunEnded, RunStarted
 from pybatchd.daemons.starter import failures
 from pybatchd.daemons.starter.decisions import AfterExit, after_exit, has_failed
 from pybatchd.daemons.starter.engines import Engine
-from pybatchd.daemons.starter.environment import Surroundings
 from pybatchd.daemons.starter.events import (
     AskToStop,
     Checkpointed,
     Finished,
-    FreezeApplied,
     Launch,
-    Measured,
-    RunEvent,
     Started,
 )
 from pybatchd.daemons.starter.launch import launch
 from pybatchd.daemons.starter.plan import Plan, make_plan
-from pybatchd.daemons.starter.scratch import ScratchFolders
-from pybatchd.daemons.starter.shadow_links import ShadowHoldError, ShadowLinks
+from pybatchd.daemons.starter.shadow_links import ShadowHoldError
 from pybatchd.daemons.starter.staging import Staging
 from pybatchd.daemons.starter.tailing import read_output
-from pybatchd.daemons.starter.url_inputs import TransferSettings
+from pybatchd.daemons.starter.watch import Watch, Watched, with_reading
+from pybatchd.daemons.starter.workshop import Workshop
 
 _LINGER_S = 0.005
-_FIRST_SAMPLE_S = 0.03
-_SAMPLE_BACKOFF = 1.5
-# Measuring a job takes at most about this share of the time.
-_MEASURING_SHARE = 0.05
-_STREAM_POLL_S = 0.2
-_DISK_POLL_S = 5.0
 _READ_PATIENCE_S = 10.0
 _TAIL_PATIENCE_S = 2.0
 # A launch that takes longer hangs on a mount, and a stop does not wait for it.
@@ -61,30 +45,13 @@ _HOST_FAULT_PAUSE_S = 1.0
 log = structlog.get_logger()
 
 
-@attrs.define
-class Workshop:
-    """What all executions share."""
-
-    containers: Containers
-    threads: Threads
-    shadow: ShadowLinks
-    surroundings: Surroundings
-    home: Home
-    folders: ScratchFolders
-    post: Callable[[RunEvent], None]
-    transfer_settings: TransferSettings
-    sample_interval_s: float = 1.0
-    failure_delay_s: float = 0.0
-    runtimes: Mapping[str, Runtime] = attrs.Factory(dict)
-
-
 class Execution:
     def __init__(self, order: Launch, workshop: Workshop) -> None:
         self._start = order.start
         self._limit_kib = order.memory_limit_kib
         self._shop = workshop
         self._whole = trio.CancelScope()
-        self._nap: trio.CancelScope | None = None
+        self._watch = Watch(order.start.run, workshop)
         self._staging: Staging | None = None
         self._plan: Plan | None = None
         self._container: Container | None = None
@@ -98,9 +65,7 @@ class Execution:
         # Of the processes that have ended. A job that checkpoints has several in turn.
         self._usage = self._report.usage
         self._is_over_limit = False
-        self._is_frozen = self._wants_frozen = False
         self._is_stopping = self._is_eviction = self._was_signalled = False
-        self._measure_disk_at = 0.0
 
     def ask_to_stop(self, order: AskToStop) -> None:
         self._is_stopping, self._is_eviction = True, order.is_eviction
@@ -122,9 +87,7 @@ class Execution:
             self._whole.cancel()
 
     def freeze(self, frozen: bool) -> None:
-        self._wants_frozen = frozen
-        if self._nap:
-            self._nap.cancel()
+        self._watch.freeze(frozen)
 
     async def read_output(self, request: ReadOutput) -> None:
         self._shop.post(await self._read(request, _READ_PATIENCE_S))
@@ -234,10 +197,7 @@ class Execution:
             self._whole.deadline = math.inf
             self.ask_to_stop(self._stop_after_launch)
         if not has_exited:
-            if staging and staging.has_streams:
-                await self._watch_and_stream(container, child, staging)
-            else:
-                await self._watch(container, child)
+            await self._watch.until_exit(Watched(child, container, self._engine, staging, self._usage))
         await self._end_container()
 
     def _announce(self, child: Child) -> None:
@@ -250,12 +210,13 @@ class Execution:
         """Save or deliver what the process left. True if it is to start again."""
         if self._is_over_limit:
             return False
-        if has_failed(self._start.job, self._report.exit_code) and not self._was_signalled:
-            await self._look_at_failure()
+        is_failure = has_failed(self._start.job, self._report.exit_code)
+        if not self._was_signalled:
+            await self._look_at_exit(is_failure)
         step = after_exit(self._start.job, self._report.exit_code, self._was_signalled, self._is_eviction)
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
         if self._staging and is_final:
-            if has_failed(self._start.job, self._report.exit_code):
+            if is_failure:
                 await self._check_room_after_failure(self._staging)
             await self._staging.send_outputs(only_standard=step is AfterExit.DELIVER_STREAMS)
         elif self._staging:
@@ -268,64 +229,12 @@ class Execution:
             self._shop.post(Checkpointed(self._start.run))
         return step is AfterExit.CHECKPOINT_AND_RESTART and not self._is_stopping
 
-    async def _look_at_failure(self) -> None:
-        if self._shop.failure_delay_s:
-            await trio.sleep(self._shop.failure_delay_s)
-        if self._engine:
+    async def _look_at_exit(self, is_failure: bool) -> None:
+        if delay_s := self._shop.delay_for_report_s(is_failure):
+            await trio.sleep(delay_s)
+        if is_failure and self._engine:
             await self._read_tail()
             self._engine.check_that_it_ran(self._report)
-
-    async def _watch_and_stream(self, container: Container, child: Child, staging: Staging) -> None:
-        async def stream() -> None:
-            while True:
-                await staging.send_streams()
-                await trio.sleep(_STREAM_POLL_S)
-
-        try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(stream)
-                await self._watch(container, child)
-                nursery.cancel_scope.cancel()
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
-
-    async def _watch(self, container: Container, child: Child) -> None:
-        """Returns when the job's first process has ended."""
-        pause_s = _FIRST_SAMPLE_S
-        if self._is_frozen:
-            await self._apply_freeze(container)
-        while True:
-            if self._wants_frozen != self._is_frozen:
-                await self._apply_freeze(container)
-                continue
-            with trio.move_on_after(pause_s) as self._nap:
-                await trio.lowlevel.wait_readable(child.handle)
-                return
-            if self._wants_frozen == self._is_frozen:
-                began = trio.current_time()
-                await self._sample(container)
-                pause_s = min(pause_s * _SAMPLE_BACKOFF, self._shop.sample_interval_s)
-                pause_s = max(pause_s, min((trio.current_time() - began) / _MEASURING_SHARE, 2.0))
-
-    async def _apply_freeze(self, container: Container) -> None:
-        self._is_frozen = self._wants_frozen
-        parts = [container.freeze, self._engine.freeze] if self._engine else [container.freeze]
-        # Abandoned half way, it could freeze what the kill has just thawed.
-        with trio.CancelScope(shield=True):
-            for freeze in parts if self._is_frozen else reversed(parts):
-                await self._shop.threads.run(freeze, self._is_frozen)
-        self._shop.post(FreezeApplied(self._start.run, self._is_frozen))
-
-    async def _sample(self, container: Container) -> None:
-        threads = self._shop.threads
-        reading = await threads.run(container.measure)
-        if self._staging and (began := trio.current_time()) >= self._measure_disk_at:
-            self._usage.disk_kib = await threads.run(self._staging.sandbox.disk_kib)
-            self._measure_disk_at = began + max(
-                _DISK_POLL_S, (trio.current_time() - began) / _MEASURING_SHARE
-            )
-        usage = _with_reading(self._usage, reading)
-        self._shop.post(Measured(self._start.run, usage, reading.is_over_limit, host_available_kib()))
 
     async def _end_container(self) -> None:
         container = self._container
@@ -341,7 +250,7 @@ class Execution:
         if container.child:
             self._announce(container.child)
         reading = container.final_reading()
-        self._usage = self._report.usage = _with_reading(self._usage, reading)
+        self._usage = self._report.usage = with_reading(self._usage, reading)
         self._is_over_limit = reading.is_over_limit or was_killed_for_memory
         if container.ending:
             self._report.exit_code, self._report.exit_signal = container.ending.code, container.ending.signal
@@ -363,14 +272,3 @@ def _launch_and_linger(
     """And whether it has exited. A tiny job's start and end then travel, and are committed, as one."""
     child = launch(plan, container, keep_output, gate)
     return child, child.has_exited(within_s=_LINGER_S)
-
-
-def _with_reading(earlier: Usage, reading: Reading) -> Usage:
-    return Usage(
-        earlier.user_cpu_s + reading.user_cpu_s,
-        earlier.system_cpu_s + reading.system_cpu_s,
-        reading.memory_kib,
-        max(earlier.peak_memory_kib, reading.peak_memory_kib),
-        earlier.disk_kib,
-        reading.processes,
-    )

@@ -12,6 +12,7 @@ from pybatchd.common.path_map import parse_path_map
 from pybatchd.common.platform.containers import clear_job_containers
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
+from pybatchd.common.platform.wake_up_calls import on_wake_up_call
 from pybatchd.common.wire.messages.runs import ReadOutput, StartRun
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
@@ -20,10 +21,11 @@ from pybatchd.daemons.runtime.transfer.threads import Threads
 from pybatchd.daemons.starter.core import Settings, StarterCore
 from pybatchd.daemons.starter.environment import Surroundings, inheritable
 from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Order, RunEvent
-from pybatchd.daemons.starter.execution import Execution, Workshop
+from pybatchd.daemons.starter.execution import Execution
 from pybatchd.daemons.starter.scratch import ScratchFolders
 from pybatchd.daemons.starter.shadow_links import ShadowLinks
 from pybatchd.daemons.starter.url_inputs import TransferSettings
+from pybatchd.daemons.starter.workshop import Workshop
 
 _THREADS = 16
 _SAMPLE_INTERVAL_S = 1.0
@@ -74,6 +76,7 @@ class _Shell:
         core, board = self._core, self._board
         self._daemon.is_quiet = lambda: core.is_quiet
         self._daemon.on_reconfig = self._configure
+        on_wake_up_call(self._workshop.note_wake_up_call)
         self._daemon.listen(board.carry)
         while True:
             events = await board.take(core.wake_at)

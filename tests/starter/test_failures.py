@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+import psutil
 import pytest
 
 from pybatchd.common.job.codes import HoldCode, JobStatus
@@ -85,3 +86,19 @@ def test_a_failure_is_not_reported_by_a_starter_that_is_ended_within_the_delay(b
     bench.starter.terminate()
     with pytest.raises(AssertionError, match="hung up"):
         bench.ended(failing)
+
+
+def test_nor_is_the_success_of_a_job_that_traps_the_signals_with_which_slurm_ends_them_both(bench, pool):
+    bench.start_starter("STARTER_FAILURE_DELAY = 600")
+    trapping = bench.launch(f"trap 'exit 0' TERM; touch {pool.work}/ready; while :; do sleep 0.05; done")
+    job = psutil.Process(bench.started(trapping).pid)
+    wait_until((pool.work / "ready").exists, "the trap")
+
+    bench.starter.send_signal(signal.SIGCONT)
+    job.terminate()
+    wait_until(lambda: not job.is_running(), "the job's end")
+    bench.started(bench.launch("sleep 600"))
+    bench.starter.terminate()
+
+    with pytest.raises(AssertionError, match="hung up"):
+        bench.ended(trapping)

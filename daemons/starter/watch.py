@@ -1,0 +1,117 @@
+"""Attending to a job while its process runs: measuring it, freezing it, and streaming its output."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import trio
+
+from pybatchd.common.platform.containers.container import Container, Reading
+from pybatchd.common.platform.containers.processes import host_available_kib
+from pybatchd.common.platform.spawn import Child
+from pybatchd.common.wire.messages.runs import Usage
+from pybatchd.daemons.starter.engines import Engine
+from pybatchd.daemons.starter.events import (
+    FreezeApplied,
+    Measured,
+)
+from pybatchd.daemons.starter.staging import Staging
+from pybatchd.daemons.starter.workshop import Workshop
+
+_FIRST_SAMPLE_S = 0.03
+_SAMPLE_BACKOFF = 1.5
+# Measuring a job takes at most about this share of the time.
+_MEASURING_SHARE = 0.05
+_STREAM_POLL_S = 0.2
+_DISK_POLL_S = 5.0
+
+
+class Watched(NamedTuple):
+    child: Child
+    container: Container
+    engine: Engine | None
+    staging: Staging | None
+    # Of the run's earlier processes. Its disk is kept up to date.
+    usage: Usage
+
+
+class Watch:
+    """One for a whole run, so that a freeze holds for a process that has yet to start."""
+
+    def __init__(self, run: str, workshop: Workshop) -> None:
+        self._run = run
+        self._shop = workshop
+        self._nap: trio.CancelScope | None = None
+        self._is_frozen = self._wants_frozen = False
+        self._measure_disk_at = 0.0
+
+    def freeze(self, frozen: bool) -> None:
+        self._wants_frozen = frozen
+        if self._nap:
+            self._nap.cancel()
+
+    async def until_exit(self, job: Watched) -> None:
+        """Returns when the job's first process has ended."""
+        if not (job.staging and job.staging.has_streams):
+            await self._attend(job)
+            return
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_stream, job.staging)
+                await self._attend(job)
+                nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    async def _attend(self, job: Watched) -> None:
+        pause_s = _FIRST_SAMPLE_S
+        if self._is_frozen:
+            await self._apply_freeze(job)
+        while True:
+            if self._wants_frozen != self._is_frozen:
+                await self._apply_freeze(job)
+                continue
+            with trio.move_on_after(pause_s) as self._nap:
+                await trio.lowlevel.wait_readable(job.child.handle)
+                return
+            if self._wants_frozen == self._is_frozen:
+                began = trio.current_time()
+                await self._sample(job)
+                pause_s = min(pause_s * _SAMPLE_BACKOFF, self._shop.sample_interval_s)
+                pause_s = max(pause_s, min((trio.current_time() - began) / _MEASURING_SHARE, 2.0))
+
+    async def _apply_freeze(self, job: Watched) -> None:
+        self._is_frozen = self._wants_frozen
+        parts = [job.container.freeze, job.engine.freeze] if job.engine else [job.container.freeze]
+        # Abandoned half way, it could freeze what the kill has just thawed.
+        with trio.CancelScope(shield=True):
+            for freeze in parts if self._is_frozen else reversed(parts):
+                await self._shop.threads.run(freeze, self._is_frozen)
+        self._shop.post(FreezeApplied(self._run, self._is_frozen))
+
+    async def _sample(self, job: Watched) -> None:
+        threads = self._shop.threads
+        reading = await threads.run(job.container.measure)
+        if job.staging and (began := trio.current_time()) >= self._measure_disk_at:
+            job.usage.disk_kib = await threads.run(job.staging.sandbox.disk_kib)
+            took_s = trio.current_time() - began
+            self._measure_disk_at = began + max(_DISK_POLL_S, took_s / _MEASURING_SHARE)
+        usage = with_reading(job.usage, reading)
+        self._shop.post(Measured(self._run, usage, reading.is_over_limit, host_available_kib()))
+
+
+async def _stream(staging: Staging) -> None:
+    while True:
+        await staging.send_streams()
+        await trio.sleep(_STREAM_POLL_S)
+
+
+def with_reading(earlier: Usage, reading: Reading) -> Usage:
+    return Usage(
+        earlier.user_cpu_s + reading.user_cpu_s,
+        earlier.system_cpu_s + reading.system_cpu_s,
+        reading.memory_kib,
+        max(earlier.peak_memory_kib, reading.peak_memory_kib),
+        earlier.disk_kib,
+        reading.processes,
+    )

@@ -1,0 +1,48 @@
+"""What all executions of a starter share."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from pybatchd.common.home import Home
+from pybatchd.common.platform.containers.container import Containers
+from pybatchd.daemons.runtime.container_runtimes import Runtime
+from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.starter.environment import Surroundings
+from pybatchd.daemons.starter.events import (
+    RunEvent,
+)
+from pybatchd.daemons.starter.scratch import ScratchFolders
+from pybatchd.daemons.starter.shadow_links import ShadowLinks
+from pybatchd.daemons.starter.url_inputs import TransferSettings
+
+# How long after a wake-up call the signal to end may still come.
+_SUSPICION_S = 10.0
+
+
+@attrs.define
+class Workshop:
+    containers: Containers
+    threads: Threads
+    shadow: ShadowLinks
+    surroundings: Surroundings
+    home: Home
+    folders: ScratchFolders
+    post: Callable[[RunEvent], None]
+    transfer_settings: TransferSettings
+    sample_interval_s: float = 1.0
+    failure_delay_s: float = 0.0
+    runtimes: Mapping[str, Runtime] = attrs.Factory(dict)
+    woken_at: float = -math.inf
+
+    def note_wake_up_call(self) -> None:
+        self.woken_at = time.monotonic()
+
+    def delay_for_report_s(self, is_failure: bool) -> float:
+        """An exit may answer a signal that is about to end us too. A job that traps it may even succeed."""
+        is_suspect = is_failure or time.monotonic() < self.woken_at + _SUSPICION_S
+        return self.failure_delay_s if is_suspect else 0.0
