@@ -138,6 +138,13 @@ class Run:
         return self.sent_to is not None and self.claim is None and self.ended is None
 
 
+def ids_by_starter(runs: list[Run]) -> dict[str, list[str]]:
+    ids: dict[str, list[str]] = {}
+    for run in runs:
+        ids.setdefault(run.starter, []).append(run.id)
+    return ids
+
+
 @attrs.define
 class Drain:
     id: str

@@ -1,20 +1,14 @@
-"""Passes runs between the schedds and the starter, and counts their leases."""
+"""Follows each run: passes orders to its starter and reports to its schedd, and keeps its slot in step."""
 
 from __future__ import annotations
-
-import copy
 
 import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.images import image_kind
-from pybatchd.common.job.resources import fits, requested
-from pybatchd.common.wire.messages.claims import ClaimClosed
 from pybatchd.common.wire.messages.runs import (
     ForgetRuns,
     FreezeRun,
-    LeasesRenewed,
     Outcome,
     OutputRead,
     ReadOutput,
@@ -28,22 +22,23 @@ from pybatchd.common.wire.messages.runs import (
     StopRun,
     WithdrawRun,
 )
+from pybatchd.common.wire.messages.session import WindDown
 from pybatchd.daemons.startd import slot_ads, tickets
 from pybatchd.daemons.startd.advertiser import Advertiser
 from pybatchd.daemons.startd.claims import Claims
-from pybatchd.daemons.startd.events import KillStarter, Outbox
+from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.leases import Leases
 from pybatchd.daemons.startd.load import LoadMeter
 from pybatchd.daemons.startd.machine import Machine
 from pybatchd.daemons.startd.policy import Policy
-from pybatchd.daemons.startd.records import Claim, Marks, Run, Stop
+from pybatchd.daemons.startd.records import Claim, Marks, Run, Stop, ids_by_starter
 from pybatchd.daemons.startd.referee import Referee
 from pybatchd.daemons.startd.starters import Starters
 from pybatchd.daemons.startd.states import Trigger
 
 STARTER_WAIT_S = 60.0
-# How long past its lease a system pool's run may live before its starter is taken for disobedient.
-OVERSTAY_S = 15.0
-_LONGEST_LINE = 100
+# How long a host that is stopping tries to tell another of an eviction.
+_FAREWELL_S = 3.0
 _UNWANTED = "its schedd does not want it"
 
 
@@ -62,6 +57,7 @@ class Runs:
         out: Outbox,
     ) -> None:
         self.by_id: dict[str, Run] = {}
+        self.leases = Leases(self.by_id, referee, out)
         self._machine = machine
         self._claims = claims
         self._referee = referee
@@ -73,58 +69,15 @@ class Runs:
         # Runs that wait for their owner's starter to come up.
         self._unsent: dict[str, StartRun] = {}
 
-    def start(self, schedd: str, start: StartRun) -> None:
-        if start.run in self.by_id:
-            return
-        out, claim = self._out, self._claims.by_id.get(start.claim)
-        if claim is None or claim.schedd != schedd:
-            out.tell_schedd(schedd, ClaimClosed(start.claim))
-            self._refuse(schedd, start, "the claim has ended")
-        elif claim.run and not (start.after and self._may_follow(claim, claim.run, start)):
-            self._refuse(schedd, start, "the claim is running another job")
-        elif reason := self._objection(claim, start.job):
-            if claim.run:
-                self._claims.recall(claim, reason)
-            else:
-                self._referee.release(claim, reason)
-            self._refuse(schedd, start, reason)
-        else:
-            self._pass_on(claim, start)
-
-    def _may_follow(self, claim: Claim, present: Run, start: StartRun) -> bool:
-        return (
-            len(claim.line) < _LONGEST_LINE
-            and present.starter == self._starters.name_for(start.user)
-            and present.starter in self._out.starters
-            and self._referee.lets_line_grow(claim)
-        )
-
-    def _pass_on(self, claim: Claim, order: StartRun) -> None:
-        out, start = self._out, copy.copy(order)
-        ticket = tickets.ticket_for_run(claim, out.now)
-        if start.transfer or image_kind(start.job):
-            # The job finds the whole ad in its sandbox, and the starter the runtimes. It is taken before
-            # the slot shows a MemoryUsage, which the job's RequestMemory may read.
-            ticket.parent = self._machine.snapshot(claim.slot)
-        self._starters.seal(start, ticket)
-        run = self._remember(start, claim.schedd, out.now.steady)
-        run.sent_to = claim
-        start.slot, start.schedd_address = ticket, out.schedds[claim.schedd].dialled
-        # The order may have been long on its way, but it answers news of ours.
-        start.lease_from = claim.known_until if order.after else claim.idle_since
-        if claim.run:
-            start.after = (claim.line[-1] if claim.line else claim.run).id
-            claim.line.append(run)
-        else:
-            start.after = ""
-            self._activate(claim, run, int(out.now.wall))
-        if run.starter in out.starters:
-            out.tell_starter(run.starter, start)
+    def send(self, run: Run, start: StartRun) -> None:
+        if run.starter in self._out.starters:
+            self._out.tell_starter(run.starter, start)
         else:
             self._unsent[run.id] = start
             self._starters.ask_for(run.starter)
 
-    def check_unsent(self) -> None:
+    def settle(self) -> None:
+        """Give up waiting where it is in vain: for a starter to come up, or for a schedd's last word."""
         out = self._out
         for run in [self.by_id[run_id] for run_id in self._unsent]:
             if stop := run.marks.stop:
@@ -132,6 +85,15 @@ class Runs:
             elif out.has_passed(run.began_at + STARTER_WAIT_S):
                 reason = "no starter came up for its owner; the master's log on the execute host says why"
                 self._ended(run, RunEnded(run.id, Outcome.LOST, out.now.wall, reason=reason))
+        if self._machine.wind_down.wind_down is WindDown.EVICT:
+            self._drop([run for run in self.by_id.values() if self._is_not_worth_waiting_for(run)])
+
+    def _is_not_worth_waiting_for(self, run: Run) -> bool:
+        """A schedd that never hears of an eviction starts the job again all the same, after its lease."""
+        if run.ended is None or run.ended.outcome in (Outcome.EXITED, Outcome.FAILED):
+            return False
+        # The master brings back a schedd of this host.
+        return run.schedd != self._machine.host and self._out.has_passed(run.left_at + _FAREWELL_S)
 
     def hold_unsent(self, starter: str, reason: str) -> None:
         code = HoldCode.FAILED_TO_CREATE_PROCESS.value
@@ -198,13 +160,6 @@ class Runs:
                     self._referee.evict(run.claim.slot, run, _UNWANTED, 0.0)
         self._drop(ended)
 
-    def renewed(self, schedd: str, answer: LeasesRenewed) -> None:
-        runs = [run for run_id in answer.runs if (run := self._of(schedd, run_id))]
-        for run in runs:
-            run.lease_ends_at = max(run.lease_ends_at, answer.sent_at + run.lease_s)
-        for starter, run_ids in _by_starter(runs).items():
-            self._out.tell_starter(starter, LeasesRenewed(answer.sent_at, run_ids))
-
     def greet(self, schedd: str) -> None:
         """Tell a schedd that has just connected all that it may have missed."""
         out = self._out
@@ -217,24 +172,6 @@ class Runs:
         if runs:
             # The starter's last renewal may have found no schedd. We share its clock.
             out.tell_schedd(schedd, RenewLeases(out.now.steady, [run.id for run in runs]))
-
-    def renew(self, starter: str, request: RenewLeases) -> None:
-        sent_at = min(self._out.now.steady, request.sent_at) if self._out.is_system_pool else request.sent_at
-        by_schedd: dict[str, list[str]] = {}
-        for run_id in request.runs:
-            if (run := self.by_id.get(run_id)) and run.starter == starter:
-                by_schedd.setdefault(run.schedd, []).append(run_id)
-        for schedd, runs in by_schedd.items():
-            self._out.tell_schedd(schedd, RenewLeases(sent_at, runs))
-
-    def check_lease(self, run: Run) -> None:
-        if run.claim and self._out.has_passed(run.lease_ends_at):
-            now, stop = self._out.now.steady, run.marks.stop
-            if stop is None or stop.kill_at > now:
-                reason = f"its schedd was silent for the lease of {run.lease_s:g} s"
-                self._referee.stop(run.claim.slot, run, Stop(StopCause.VACATE, reason, now, is_lost=True))
-            if self._out.is_system_pool and self._out.has_passed(run.lease_ends_at + OVERSTAY_S):
-                self._out.effects.append(KillStarter(run.starter))
 
     def _started(self, run: Run, report: RunStarted) -> None:
         run.started = report
@@ -272,7 +209,7 @@ class Runs:
         if run.claim and not report.passes_slot_on:
             for waiting in run.claim.line[:]:
                 self._ended(waiting, RunEnded(waiting.id, Outcome.RETURNED, report.at))
-        self._vacate_claim(run)
+        self._leave_slot(run)
         if run.is_unwanted:
             self._drop([run])
         self._out.tell_schedd(run.schedd, run.ended)
@@ -314,7 +251,7 @@ class Runs:
 
     def _adopt(self, start: StartRun, ticket: ClassAd, marks: Marks | None) -> None:
         claim = tickets.read_ticket(start.claim, ticket, self._out.now)
-        run = self._remember(start, claim.schedd, tickets.began_at(ticket))
+        run = self.remember(start, claim.schedd, tickets.began_at(ticket))
         if marks:
             run.marks, run.is_saved = marks, True
         present = self._machine.slots.get(claim.slot.name)
@@ -322,18 +259,18 @@ class Runs:
             self._machine.add(claim.slot)
             self._machine.describe()
             self._claims.open(claim)
-            self._activate(claim, run, ticket.integer("JobStart"))
+            self.activate(claim, run, ticket.integer("JobStart"))
             claim.slot.ad["EnteredCurrentActivity"] = ticket.integer("JobStart")
             self._out.log("run_adopted", job=run.job_id, slot=claim.slot.name)
 
-    def _remember(self, start: StartRun, schedd: str, began_at: float) -> Run:
+    def remember(self, start: StartRun, schedd: str, began_at: float) -> Run:
         ends_at = self._out.now.steady + start.lease_s
         starter = self._starters.name_for(start.user)
         run = Run(start.run, start.job_id, start.job, schedd, None, began_at, start.lease_s, ends_at, starter)
         self.by_id[run.id] = run
         return run
 
-    def _activate(self, claim: Claim, run: Run, job_start: int) -> None:
+    def activate(self, claim: Claim, run: Run, job_start: int) -> None:
         slot = claim.slot
         run.claim, claim.run = claim, run
         claim.jobs += 1
@@ -341,24 +278,10 @@ class Runs:
         slot_ads.show_run(slot.ad, run, job_start, self._machine.settings.job_attributes)
         slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, run.job)
         run.vacate_s = max(self._policy.number("MACHINEMAXVACATETIME", slot, run.job), 0.0)
-        self.check_lease(run)
+        self.leases.check(run)
 
-    def _objection(self, claim: Claim, job: ClassAd) -> str:
-        slot = claim.slot
-        if reason := self._machine.closed_because():
-            return reason
-        request = requested(job, slot.ad, self._out.now.wall)
-        if request is None or not fits(request, slot.ad):
-            return "the slot has less than the job requests"
-        return "" if self._policy.says("START", slot, job) else "the machine's START policy refuses the job"
-
-    def _refuse(self, schedd: str, start: StartRun, reason: str) -> None:
-        outcome = Outcome.RETURNED if start.after else Outcome.REFUSED
-        if outcome is Outcome.REFUSED:
-            self._out.log("run_refused", job=start.job_id, reason=reason)
-        self._out.tell_schedd(schedd, RunEnded(start.run, outcome, self._out.now.wall, reason=reason))
-
-    def _vacate_claim(self, run: Run) -> None:
+    def _leave_slot(self, run: Run) -> None:
+        """The starter has already begun the next in line, if there is one."""
         claim, run.claim = run.claim, None
         if claim is None:
             return
@@ -369,7 +292,7 @@ class Runs:
             self._machine.move(claim.slot, Trigger.JOB_ENDS)
             following = claim.line.pop(0)
             following.began_at = self._out.now.steady
-            self._activate(claim, following, int(self._out.now.wall))
+            self.activate(claim, following, int(self._out.now.wall))
             if following.early_stop:
                 self.stop(following.schedd, following.early_stop)
             elif claim.recalled_because or claim.successor or self._machine.closed_because():
@@ -383,19 +306,12 @@ class Runs:
     def _drop(self, runs: list[Run]) -> None:
         for run in runs:
             self.by_id.pop(run.id, None)
-        for starter, run_ids in _by_starter(runs).items():
+        for starter, run_ids in ids_by_starter(runs).items():
             self._out.tell_starter(starter, ForgetRuns(run_ids))
 
     def _of(self, schedd: str, run_id: str) -> Run | None:
         run = self.by_id.get(run_id)
         return run if run and run.schedd == schedd else None
-
-
-def _by_starter(runs: list[Run]) -> dict[str, list[str]]:
-    ids: dict[str, list[str]] = {}
-    for run in runs:
-        ids.setdefault(run.starter, []).append(run.id)
-    return ids
 
 
 def _as_decided(report: RunEnded, stop: Stop | None) -> RunEnded:

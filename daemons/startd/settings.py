@@ -8,7 +8,6 @@ from pybatchd.common.classad import Attribute
 from pybatchd.common.config import Config, values
 from pybatchd.common.config.gpus import Discovery
 from pybatchd.common.config.slots import NOTHING_FOUND, Layout, SlotPlan, advertised_attributes, read_layout
-from pybatchd.daemons.startd.rest_settings import RestSettings, read_rest_settings
 
 # Each policy's name in the configuration, and in a slot's ad, where other policies can read it.
 POLICIES = {
@@ -32,6 +31,15 @@ _DESCRIPTION = {
     "FileSystemDomain": "FILESYSTEM_DOMAIN",
     "UidDomain": "UID_DOMAIN",
 }
+
+
+@attrs.frozen
+class RestSettings:
+    after_failures: int
+    quick_failure_s: float
+    below_free_disk_kib: int
+    first_s: float
+    longest_s: float
 
 
 @attrs.frozen
@@ -70,7 +78,17 @@ def read_settings(config: Config, found: Discovery = NOTHING_FOUND) -> Settings:
         max_suspend_s=config.number("MAX_POLICY_SUSPEND_TIME"),
         claim_worklife_s=config.number("CLAIM_WORKLIFE"),
         max_claim_idle_s=config.number("MAX_CLAIM_IDLE_TIME"),
-        rest=read_rest_settings(config),
+        rest=_rest_settings(config),
+    )
+
+
+def _rest_settings(config: Config) -> RestSettings:
+    return RestSettings(
+        after_failures=config.integer("REST_AFTER_FAILURES"),
+        quick_failure_s=config.number("REST_QUICK_FAILURE_TIME"),
+        below_free_disk_kib=config.integer("REST_BELOW_FREE_DISK") * 1024,
+        first_s=config.number("REST_TIME"),
+        longest_s=config.number("REST_MAX_TIME"),
     )
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.wire.messages.claims import ClaimClosed, Recall
 from pybatchd.common.wire.messages.runs import (
     ForgetRuns,
@@ -83,3 +83,11 @@ def test_a_lease_counts_from_the_last_news_that_the_schedd_had(lined):
     machine.hear(SCHEDD, ForgetRuns([present]))
     line_up(machine, claim, "c", "b")
     assert (machine.starts["c"].after, machine.starts["c"].lease_from) == ("", known_at)
+
+
+def test_a_job_in_line_is_shown_nothing_of_the_job_before_it(lined):
+    machine, claim, _ = lined
+    job = ClassAd({"RequestMemory": Expr("ifThenElse(isUndefined(MemoryUsage), 100, 2 * MemoryUsage)")})
+    machine.hear(SCHEDD, StartRun("c", "2.c", job, 600, True, claim, after="b"))
+    slot = machine.starts["c"].slot
+    assert (job.number("RequestMemory", target=slot), slot.get("JobId")) == (100, None)

@@ -17,7 +17,8 @@ from pybatchd.common.wire.messages.runs import (
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Peer, Received, WantWorkers
 from pybatchd.daemons.startd.events import KillStarter, StarterRefused, StartersFound
-from pybatchd.daemons.startd.runs import OVERSTAY_S, STARTER_WAIT_S
+from pybatchd.daemons.startd.leases import OVERSTAY_S
+from pybatchd.daemons.startd.runs import STARTER_WAIT_S
 from pybatchd.daemons.startd.starters import ROLL_CALL_S
 
 ANNS, BENS = "starter@ann@lab", "starter@ben@lab"

@@ -1,0 +1,103 @@
+"""Approving each run that a schedd sends, for its claim's slot or for the line behind it."""
+
+from __future__ import annotations
+
+import copy
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.images import image_kind
+from pybatchd.common.job.resources import fits, requested
+from pybatchd.common.wire.messages.claims import ClaimClosed
+from pybatchd.common.wire.messages.runs import (
+    Outcome,
+    RunEnded,
+    StartRun,
+)
+from pybatchd.daemons.startd import slot_ads, tickets
+from pybatchd.daemons.startd.claims import Claims
+from pybatchd.daemons.startd.events import Outbox
+from pybatchd.daemons.startd.machine import Machine
+from pybatchd.daemons.startd.policy import Policy
+from pybatchd.daemons.startd.records import Claim, Run
+from pybatchd.daemons.startd.referee import Referee
+from pybatchd.daemons.startd.runs import Runs
+from pybatchd.daemons.startd.starters import Starters
+
+_LONGEST_LINE = 100
+
+
+@attrs.define
+class Intake:
+    _machine: Machine
+    _claims: Claims
+    _referee: Referee
+    _policy: Policy
+    _runs: Runs
+    _starters: Starters
+    _out: Outbox
+
+    def take(self, schedd: str, start: StartRun) -> None:
+        if start.run in self._runs.by_id:
+            return
+        out, claim = self._out, self._claims.by_id.get(start.claim)
+        if claim is None or claim.schedd != schedd:
+            out.tell_schedd(schedd, ClaimClosed(start.claim))
+            self._refuse(schedd, start, "the claim has ended")
+        elif claim.run and not (start.after and self._may_follow(claim, claim.run, start)):
+            self._refuse(schedd, start, "the claim is running another job")
+        elif reason := self._objection(claim, start.job):
+            if claim.run:
+                self._claims.recall(claim, reason)
+            else:
+                self._referee.release(claim, reason)
+            self._refuse(schedd, start, reason)
+        else:
+            self._pass_on(claim, start)
+
+    def _may_follow(self, claim: Claim, present: Run, start: StartRun) -> bool:
+        return (
+            len(claim.line) < _LONGEST_LINE
+            and present.starter == self._starters.name_for(start.user)
+            and present.starter in self._out.starters
+            and self._referee.lets_line_grow(claim)
+        )
+
+    def _objection(self, claim: Claim, job: ClassAd) -> str:
+        slot = claim.slot
+        if reason := self._machine.closed_because():
+            return reason
+        request = requested(job, slot.ad, self._out.now.wall)
+        if request is None or not fits(request, slot.ad):
+            return "the slot has less than the job requests"
+        return "" if self._policy.says("START", slot, job) else "the machine's START policy refuses the job"
+
+    def _refuse(self, schedd: str, start: StartRun, reason: str) -> None:
+        outcome = Outcome.RETURNED if start.after else Outcome.REFUSED
+        if outcome is Outcome.REFUSED:
+            self._out.log("run_refused", job=start.job_id, reason=reason)
+        self._out.tell_schedd(schedd, RunEnded(start.run, outcome, self._out.now.wall, reason=reason))
+
+    def _pass_on(self, claim: Claim, order: StartRun) -> None:
+        out, start = self._out, copy.copy(order)
+        ticket = tickets.ticket_for_run(claim, out.now)
+        if start.transfer or image_kind(start.job):
+            # The job finds the whole ad in its sandbox, and the starter the runtimes. It shows no job's
+            # MemoryUsage, which this job's RequestMemory may read.
+            ticket.parent = self._machine.snapshot(claim.slot)
+            if claim.run:
+                slot_ads.clear_run(ticket.parent, claim.run)
+        self._starters.seal(start, ticket)
+        run = self._runs.remember(start, claim.schedd, out.now.steady)
+        run.sent_to = claim
+        start.slot, start.schedd_address = ticket, out.schedds[claim.schedd].dialled
+        # The order may have been long on its way, but it answers news of ours.
+        start.lease_from = claim.known_until if order.after else claim.idle_since
+        if claim.run:
+            start.after = (claim.line[-1] if claim.line else claim.run).id
+            claim.line.append(run)
+        else:
+            start.after = ""
+            self._runs.activate(claim, run, int(out.now.wall))
+        self._runs.send(run, start)

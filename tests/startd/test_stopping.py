@@ -1,0 +1,21 @@
+"""A host that is stopping waits for another host's schedd only while it has a result to hand over."""
+
+import pytest
+
+from pybatchd.common.wire.messages.runs import ForgetRuns, Outcome
+from pybatchd.common.wire.messages.session import WindDown
+from pybatchd.common.wire.schema import Role
+from pybatchd.daemons.runtime.events import WindDownChanged
+
+
+@pytest.mark.parametrize(("outcome", "is_given_up"), [(Outcome.STOPPED, True), (Outcome.EXITED, False)])
+def test_a_silent_schedd_is_awaited_for_a_result_but_not_for_an_eviction(bench, outcome, is_given_up):
+    machine = bench()
+    run = machine.run()
+    machine.feed(WindDownChanged(WindDown.EVICT, 5))
+    machine.end(run, outcome)
+    assert not machine.core.is_quiet()
+
+    machine.wait(4)
+    assert machine.core.is_quiet() == is_given_up
+    assert machine.told(Role.STARTER, ForgetRuns) == [ForgetRuns([run])] * is_given_up
