@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -36,5 +37,13 @@ class UserError(Exception):
         self.remedy = remedy
         self.where = where
 
+    def as_notice(self) -> Notice:
+        return Notice(self.problem, self.remedy, self.where)
+
     def __str__(self) -> str:
-        return str(Notice(self.problem, self.remedy, self.where))
+        return str(self.as_notice())
+
+
+def in_reading_order(notices: Iterable[Notice]) -> list[Notice]:
+    """By file and line, and once each, though a file may be read many times."""
+    return sorted(dict.fromkeys(notices), key=lambda notice: notice.where or Location(""))

@@ -20,7 +20,7 @@ MAX_HANDOUT_BYTES = 2**20
 
 _PLACE = f"central host's {FOLDER}/"
 # The files of config/defaults whose settings may be handed out.
-_POLICY_FILES = "startd starter schedd shadow dagman negotiator runtime mending prefetch".split()
+_POLICY_FILES = ("startd", "starter", "schedd", "shadow", "dagman", "negotiator", "runtime", "mending")
 _POOL_WIDE = ("UID_DOMAIN", "FILESYSTEM_DOMAIN", "DEAD_CONNECTION_TIMEOUT")
 _NAMES_A_PROGRAM_OR_FILE = re.compile(r"CRON|HOOK|WRAPPER|EXECUTABLE|ACCOUNTS?$|_DEVICES$|_FILE$|_DIRS?$")
 _OWN_MACROS = ("CONFIG_ROOT", "BASE_DAEMON_LIST")

@@ -109,10 +109,8 @@ def _undefined_references(config: Config, definition: Definition) -> list[Notice
 
 
 def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
-    total.names |= part.names
+    total.add(part)
     total.notices += part.notices
-    total.references += part.references
-    total.characters += part.characters
     if total.references > MAX_TOTAL_REFERENCES or total.characters > MAX_TOTAL_CHARS:
         raise UserError(
             f"The configuration expands past the limit of {MAX_TOTAL_REFERENCES:,} references "

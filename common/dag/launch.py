@@ -20,6 +20,7 @@ from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.home import HOME_VARIABLE
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.environment import join_environment
+from pybatchd.common.macros import literal
 from pybatchd.common.paths import base_name, resolve
 
 MAX_FRUITLESS_STARTS = 20
@@ -161,11 +162,11 @@ def describe_manager(
         "My.DAG_SoundStart": "0",
         "My.DAG_NodesTotal": str(dag.counted_nodes),
     }
-    name = _literal(batch_name) if batch_name else f"{_literal(base_name(options.dag))}+$(Cluster)"
+    name = _one_line(batch_name) if batch_name else f"{_one_line(base_name(options.dag))}+$(Cluster)"
     return "\n".join(
         [
             "# The job of a DAG's manager. pysubmit_dag writes this file anew for each run.",
-            *(f"{keyword} = {_literal(text)}" for keyword, text in literals.items()),
+            *(f"{keyword} = {_one_line(text)}" for keyword, text in literals.items()),
             f"My.JobBatchName = {quote_line_form(name)}",
             'My.JobBatchId = "$(Cluster).0"',
             *(f"My.{attribute} = {text}" for attribute, text in dag.job_attributes.items()),
@@ -179,9 +180,9 @@ def _in_double_quotes(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def _literal(text: str) -> str:
+def _one_line(text: str) -> str:
     if "\n" in text or "\r" in text:
         raise UserError(
             f"A DAG's paths and options cannot have a line break, as {text!r} does.", "Remove it."
         )
-    return text.replace("$", "$(DOLLAR)")
+    return literal(text)

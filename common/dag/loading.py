@@ -10,10 +10,10 @@ from typing import NamedTuple
 from pybatchd.common.dag.building import Builder
 from pybatchd.common.dag.graph import find_cycle
 from pybatchd.common.dag.model import Dag
-from pybatchd.common.dag.problems import LimitReachedError, Problems, as_one_error, in_reading_order
+from pybatchd.common.dag.problems import LimitReachedError, Problems, as_one_error
 from pybatchd.common.dag.sources import SourceReader
 from pybatchd.common.dag.texts import Texts
-from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.errors import Location, Notice, UserError, in_reading_order
 from pybatchd.common.paths import resolve
 
 _MAX_CYCLE_NAMES_SHOWN = 200

@@ -9,6 +9,7 @@ from pybatchd.common.dag.model import Node
 from pybatchd.common.dag.settings import Settings
 from pybatchd.common.dag.texts import read_plain_file
 from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.macros import literal
 from pybatchd.common.paths import resolve
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.submit import Cluster, Context, read_submit
@@ -72,7 +73,7 @@ def expand_node(
 
 
 def _macros(node: Node, run: Circumstances) -> list[tuple[str, str]]:
-    name = node.name.replace("$", "$(DOLLAR)")
+    name = literal(node.name)
     return [
         ("JOB", name),
         ("NODE_NAME", name),
@@ -81,7 +82,7 @@ def _macros(node: Node, run: Circumstances) -> list[tuple[str, str]]:
         ("DAGManJobId", str(run.manager)),
         ("DAG_STATUS", str(run.dag_status)),
         ("FAILED_COUNT", str(run.failed_count)),
-        ("DAG_PARENT_NAMES", run.parent_names.replace("$", "$(DOLLAR)")),
+        ("DAG_PARENT_NAMES", literal(run.parent_names)),
     ]
 
 

@@ -9,9 +9,9 @@ from collections.abc import Hashable
 from pybatchd.common.dag.loading import check_dag
 from pybatchd.common.dag.model import Dag, Node, NodeKind
 from pybatchd.common.dag.node_jobs import Circumstances, description_of, expand_node
-from pybatchd.common.dag.problems import as_one_error, in_reading_order
+from pybatchd.common.dag.problems import as_one_error
 from pybatchd.common.dag.settings import Settings
-from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.errors import Notice, UserError, in_reading_order
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.paths import resolve
 from pybatchd.common.submit import Context
@@ -28,8 +28,8 @@ def check_nodes(dag: Dag, settings: Settings, context: Context) -> list[Notice]:
     preflight = _Preflight(settings, context)
     preflight.check(dag)
     if preflight.errors:
-        raise as_one_error(in_reading_order(list(preflight.errors.values())))
-    return in_reading_order(list(preflight.warnings.values()))
+        raise as_one_error(in_reading_order(preflight.errors.values()))
+    return in_reading_order(preflight.warnings.values())
 
 
 class _Preflight:

@@ -34,11 +34,6 @@ class Problems:
         return LimitReachedError()
 
 
-def in_reading_order(notices: list[Notice]) -> list[Notice]:
-    """By file and line, and once each, though a file may be spliced in many times."""
-    return sorted(dict.fromkeys(notices), key=lambda notice: notice.where or Location(""))
-
-
 def as_one_error(faults: list[Notice]) -> UserError:
     first, *others = faults
     head = str(first._replace(where=None))

@@ -33,6 +33,7 @@ from pybatchd.common.macros.conditions import HTCONDOR_VERSION
 from pybatchd.common.macros.expansion import Trace
 from pybatchd.common.macros.lines import Line, Lines
 from pybatchd.common.macros.reader import Reader
+from pybatchd.common.macros.references import literal
 from pybatchd.common.macros.table import Definition, MacroTable
 
-__all__ = ["HTCONDOR_VERSION", "Definition", "Line", "Lines", "MacroTable", "Reader", "Trace"]
+__all__ = ["HTCONDOR_VERSION", "Definition", "Line", "Lines", "MacroTable", "Reader", "Trace", "literal"]

@@ -32,6 +32,12 @@ class Trace:
         self.references = 0
         self.characters = 0
 
+    def add(self, part: Trace) -> None:
+        """Count in its names and its work."""
+        self.names |= part.names
+        self.references += part.references
+        self.characters += part.characters
+
     def check_total(self, further_references: int, where: Location | None) -> None:
         """Values that are each within the limits can still be too many."""
         if self.characters > limits.MAX_TOTAL_CHARS:

@@ -25,6 +25,11 @@ class Reference(NamedTuple):
         return f"${self.function}({self.body})"
 
 
+def literal(text: str) -> str:
+    """A value that expands to this very text."""
+    return text.replace("$", "$(DOLLAR)")
+
+
 def split(text: str) -> tuple[str | Reference, ...]:
     """Plain text and outermost references, in order. A reference that is never closed is plain text."""
     return _split_cached(text) if len(text) <= _CACHED_CHARS else _split(text)

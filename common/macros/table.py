@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pybatchd.common.errors import Location, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.expansion import Expansion, Trace
-from pybatchd.common.macros.references import Reference, split, split_outside_brackets
+from pybatchd.common.macros.references import Reference, literal, split, split_outside_brackets
 
 
 class Definition(NamedTuple):
@@ -59,7 +59,7 @@ class MacroTable:
 
     def define_literal(self, name: str, text: str, where: Location) -> None:
         """Set a macro to text, such as a path, in which a dollar sign means nothing."""
-        self._definitions[name.lower()] = Definition(name, text.replace("$", "$(DOLLAR)"), where)
+        self._definitions[name.lower()] = Definition(name, literal(text), where)
 
     def get(self, name: str) -> Definition | None:
         key = name.lower()
@@ -119,6 +119,6 @@ class MacroTable:
         if reference.function:
             text = self.expand(str(reference), trace=work)
             work.check_total(0, None)
-            return text.replace("$", "$(DOLLAR)")
+            return literal(text)
         earlier = self._definitions.get(key) or self.get(name)
         return (earlier.text if earlier else "") or "".join(default)

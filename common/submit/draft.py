@@ -57,9 +57,7 @@ class Submission:
 
     def note(self, trace: Trace, where: Location) -> None:
         """Add one keyword's expansion to the whole."""
-        self.trace.names |= trace.names
-        self.trace.characters += trace.characters
-        self.trace.references += trace.references
+        self.trace.add(trace)
         self.trace.check_total(self.jobs * REFERENCES_PER_JOB, where)
         for notice in trace.notices:
             self.warn(notice)

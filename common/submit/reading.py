@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 
-from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.errors import Location, Notice, UserError, in_reading_order
 from pybatchd.common.macros import Line, Lines, MacroTable, Reader
 from pybatchd.common.macros.conditions import Branches
 from pybatchd.common.submit import advice, values
@@ -47,7 +47,7 @@ class _SubmitReader(Reader):
                 try:
                     branches.finish()
                 except UserError as unclosed:
-                    self.warnings.append(Notice(unclosed.problem, unclosed.remedy, unclosed.where))
+                    self.warnings.append(unclosed.as_notice())
                     branches, cut_short_at = Branches(), line.where
         branches.finish()
 
@@ -73,7 +73,7 @@ class SubmitFile:
         notices = [*self.warnings, *submission.notices.values()]
         if clusters:
             notices += advice.about_macros(self._statements, submission)
-        self.warnings = sorted(dict.fromkeys(notices), key=lambda notice: notice.where or Location(""))
+        self.warnings = in_reading_order(notices)
         return clusters
 
     def _read(self, text: str) -> None:

@@ -7,6 +7,7 @@ import re
 from pybatchd.common.submit.context import Attributes, TemplateFields
 from pybatchd.common.submit.draft import Statement
 from pybatchd.common.submit.keywords import KEYWORDS
+from pybatchd.common.submit.rules import requirements
 from pybatchd.common.submit.series import Series
 
 # The schedd counts and orders jobs by these before it has made them.
@@ -17,6 +18,17 @@ _MUST_BE_STEADY = frozenset(
 _MANAGERS_ATTRIBUTES = ("ExclusiveKey", "CleansUpOnRemoval")
 # Measured from the job's files unless the file states them.
 _SIZES = ("ExecutableSize", "ImageSize", "DiskUsage", "TransferInputSizeMB", "RequestDisk")
+# What matching and queries read, and a keyword sets only for some values, which no checked job may have had.
+_SET_FOR_SOME_VALUES = {
+    "concurrency_limits": "ConcurrencyLimits",
+    "concurrency_limits_expr": "ConcurrencyLimits",
+    "container_image": "WantContainer",
+    "docker_image": "WantContainer WantDocker",
+    "optional_output_files": "OptionalOutput TransferOutput",
+    "should_transfer_files": "FileSystemDomain WhenToTransferOutput",
+    "transfer_input_files": "TransferInput",
+    "transfer_output_files": "TransferOutput",
+}
 _ENVIRONMENT_NAME = re.compile(r"\$ENV\(([^():$]*)(\$?)")
 _EVALUATION = re.compile(r"\$(?:INT|REAL|STRING|EVAL|CHOICE|SUBSTR)\(")
 _UNREPEATABLE = re.compile(r"\b(?:(?:random|time)\s*\(|currenttime\b)", re.I)
@@ -50,7 +62,7 @@ def template_of(
     stated = {name.lower() for name in _stated_attributes(series)}
     measured = [name for name in _SIZES if name.lower() not in stated]
     varying = series.varying_attributes().union(stated, *changes).difference(measured)
-    if any(name.startswith("request") for name in stated):
+    if requirements.depend_on(stated):
         varying.add("Requirements")
     return {
         "first": series.origin + start,
@@ -84,14 +96,13 @@ def template_of(
 
 def _stated_attributes(series: Series) -> set[str]:
     """Those that stand for the keywords whose values vary."""
-    return {
-        KEYWORDS[name].attribute
-        if name in KEYWORDS
-        else name[3:]
-        if name.startswith("my.")
-        else name.replace("_", "", 1)
-        for name in series.varying_keywords
-    } - {""}
+    return {name for keyword in series.varying_keywords for name in _attributes_of(keyword)}
+
+
+def _attributes_of(keyword: str) -> list[str]:
+    if keyword in KEYWORDS:
+        return f"{KEYWORDS[keyword].attribute} {_SET_FOR_SOME_VALUES.get(keyword, '')}".split()
+    return [keyword[3:] if keyword.startswith("my.") else keyword.replace("_", "", 1)]
 
 
 def _largest(names: list[str], series: Series, changes: list[Attributes]) -> Attributes:

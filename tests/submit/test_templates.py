@@ -3,14 +3,8 @@
 import pytest
 
 from pybatchd.common.errors import UserError
-from support.submitting import Desk
 
 ENVIRONMENT = {"HOME": "/home/user", "DATA": "/data/$ENV(HOME)", "SECRET": "hunter2"}
-
-
-@pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -18,7 +12,8 @@ def desk(tmp_path):
     [
         "queue 9",
         "arguments = $(Cluster) $(Process) $(Step) $(Row) $(JobId)\nqueue 3 in (a, b, c)",
-        "n = $(Process) * 7 + 1\narguments = $INT(n) $CHOICE(Step, x, y)\noutput = $INT(n,%04d)\nqueue 2 in a b c",
+        "n = $(Process) * 7 + 1\narguments = $INT(n) $CHOICE(Step, x, y)\n"
+        "output = $INT(n,%04d)\nqueue 2 in a b c",
         "arguments = $(b) $Fn(a) $(ItemIndex)\nqueue a, b from [1:9:2] (\n" + "d/f.txt, 1 2\n" * 10 + ")",
         "unit = MB\nrequest_memory = $(m)\nqueue m in (1, 2, 3GB, 4$(unit), 5)",
         'getenv = HOME\nenvironment = "N=$(Process) D=$ENV(DATA)"\nqueue 6',
@@ -72,3 +67,23 @@ def test_only_the_first_jobs_files_are_checked_and_the_others_get_room_for_the_l
     assert last["TransferInput"] == "in.4"
     with pytest.raises(UserError, match=r"in\.2"):
         desk.clusters(text, template_after=3)
+
+
+@pytest.mark.parametrize(
+    ("line", "usual", "last"),
+    [
+        ("container_image = $(x)", "docker://debian", "oras://debian"),
+        ("should_transfer_files = $(x)", "YES", "NO"),
+        ("request_gpus = 1\nrequire_gpus = $(x)", "", "Capability > 7"),
+        ("concurrency_limits = $(x)", "", "db"),
+        ("transfer_input_files = $(x)", "", "run.sh"),
+        ("optional_output_files = $(x)", "", "plot"),
+    ],
+)
+def test_a_template_names_what_differs_only_after_the_checked_jobs(desk, line, usual, last):
+    rows = f"1, {usual}\n" * 4 + f"1, {last}\n"
+    (cluster,) = desk.clusters(f"{line}\nqueue n, x from (\n{rows})", template_after=2)
+
+    first, *_, final = cluster.jobs()
+    differing = {name.lower() for name in final if final[name] != first.get(name)} - {"procid"}
+    assert differing and differing <= set(cluster.templates[0]["varying"])
