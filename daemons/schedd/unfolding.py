@@ -49,6 +49,8 @@ class Unfolder:
         self._executors = executors
         self._busy: dict[Span, None] = {}
         self._resume_at = 0.0
+        # What is left is stored, and must not keep the pool from stopping.
+        self.is_winding_down = False
 
     def note(self, job: Job) -> None:
         if not isinstance(job, Span):
@@ -76,6 +78,8 @@ class Unfolder:
         return self._make(span, min(_MADE_FOR_A_SLOT, span.size // 8 + 1, _room(span)), _SLICE_COST)[0]
 
     def settle(self) -> None:
+        if self.is_winding_down:
+            return
         queue = self._queue
         if self._busy and queue.now.steady >= self._resume_at:
             budget = _SLICE_COST

@@ -23,10 +23,11 @@ from pybatchd.common.wire.messages.queue import (
     Submit,
 )
 from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere, RunStarted, StartRun
-from pybatchd.common.wire.messages.session import Refusal
+from pybatchd.common.wire.messages.session import Refusal, WindDown
 from pybatchd.common.wire.messages.shadowing import AppendLog, LogWritten
 from pybatchd.common.wire.messages.templates import Template
 from pybatchd.common.wire.schema import Role, to_record
+from pybatchd.daemons.runtime.events import WindDownChanged
 from pybatchd.daemons.schedd.queue import SLICE
 from support.events import events_by_job
 from support.schedd import JOB, SLOT, ModelSchedd, client
@@ -308,3 +309,14 @@ def test_a_constraint_is_tried_on_a_large_cluster_in_slices_while_its_jobs_run(t
     pass_time(schedd, 3)
     assert schedd.sent(Acted) == [Acted(3)]
     assert [ad["ProcId"] for ad in schedd.jobs(constraint="JobStatus == 5")] == [70, 10070, 20070]
+
+
+def test_events_that_are_still_owed_do_not_keep_the_pool_from_stopping(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "log = job.log\nqueue 1000000")
+    schedd.step(WindDownChanged(WindDown.EVICT, 0.0))
+    shadow = schedd.connect(Role.SHADOW, dialled="shadow")
+    schedd.tell(shadow, *(LogWritten(each.path, each.serial) for each in schedd.sent(AppendLog)))
+    pass_time(schedd, 2)
+
+    assert schedd.schedd.is_quiet
