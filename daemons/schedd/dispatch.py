@@ -50,6 +50,7 @@ class Dispatcher:
         self._waiting = waiting
         self._starting = Starting(queue, executors, lifecycle, waiting, run_prefix)
         self._claims: dict[tuple[Peer, str], Claim] = {}
+        self._claims_by_startd: dict[Peer, set[str]] = {}
         self._claims_by_run: dict[str, Claim] = {}
         self._with_room: dict[Claim, None] = {}
         self.is_winding_down = False
@@ -60,13 +61,16 @@ class Dispatcher:
         limits = group.limits if group and was_counted else {}
         claim = Claim(grant.claim, startd, grant.slot, resources, limits, grant.submitter, grant.group)
         self._claims[startd, grant.claim] = claim
+        self._claims_by_startd.setdefault(startd, set()).add(grant.claim)
         self._with_room[claim] = None
 
     def on_closed(self, startd: Peer, claim: str) -> None:
-        self._claims.pop((startd, claim), None)
+        if self._claims.pop((startd, claim), None):
+            self._claims_by_startd[startd].remove(claim)
 
     def disconnected(self, startd: Peer) -> None:
-        self._claims = {key: claim for key, claim in self._claims.items() if claim.startd is not startd}
+        for claim in self._claims_by_startd.pop(startd, ()):
+            del self._claims[startd, claim]
 
     def run_ended(self, ended: RunEnded) -> None:
         claim = self._claims_by_run.pop(ended.run, None)
@@ -156,7 +160,8 @@ class Dispatcher:
             self._release(claim)
 
     def _release(self, claim: Claim) -> None:
-        if self._claims.pop((claim.startd, claim.claim), None):
+        if (claim.startd, claim.claim) in self._claims:
+            self.on_closed(claim.startd, claim.claim)
             self._queue.send(claim.startd, ReleaseClaim(claim.claim))
 
     def _start_here(self, job: Job, universe: Universe) -> bool:
