@@ -17,9 +17,6 @@ from pybatchd.api.jobs import Job, Jobs, Submission, attribute_names, job_from, 
 from pybatchd.api.temporary import Setting, TemporaryPool
 from pybatchd.api.values import Value
 from pybatchd.api.waiting import Deadline, Wait
-from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.queueing import queue_files
-from pybatchd.commands.schedd_line import Line
 from pybatchd.common.config import load_config
 from pybatchd.common.dag.node_jobs import submit_context
 from pybatchd.common.errors import Location, Notice, UserError
@@ -28,6 +25,9 @@ from pybatchd.common.submit import Context, values
 from pybatchd.common.textfile import read_text
 from pybatchd.common.userlog.reader import LOOK_INTERVAL_S
 from pybatchd.common.wire.client import Target
+from pybatchd.jobs.line import Line
+from pybatchd.jobs.queueing import queue_files
+from pybatchd.jobs.selection import JobSelection
 
 Error = UserError
 File = str | os.PathLike[str]
@@ -98,8 +98,8 @@ class Pool:
 
     def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
         """Check a DAG file and start it, afresh if `force`. The one job that results is its manager."""
-        from pybatchd.commands.dag_submission import DagSubmission
         from pybatchd.common.dag.launch import Options
+        from pybatchd.jobs.dag_submission import DagSubmission
 
         dag = DagSubmission(self._line.target, Options(os.fspath(file), force=force))
         _warn_of(dag.warnings)

@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterable
 
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
-from pybatchd.commands.schedd_line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, job_id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.frames import Fields
+from pybatchd.jobs.line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, job_id_of
 
 
 class Deadline:

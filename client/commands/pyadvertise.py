@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
-from pybatchd.commands.display import printable
-from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common import textfile
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.spelling import nearest
 from pybatchd.common.wire.client import Connection, connect
+from pybatchd.terminal.display import printable
+from pybatchd.terminal.target import POOL_FLAG, home_from
 
 COMMAND = Command(
     name="pyadvertise",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.fields import parse_argument
-from pybatchd.commands.startd_orders import host_of, order_startd
-from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common.errors import UserError
+from pybatchd.hosts.startd_orders import host_of, order_startd
+from pybatchd.terminal.fields import parse_argument
+from pybatchd.terminal.target import POOL_FLAG, home_from
 
 COMMAND = Command(
     "pydrain",

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pybatchd.commands import job_tables
-from pybatchd.commands.ad_output import OUTPUT_FLAGS, chosen_output
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.fields import parse_argument
-from pybatchd.commands.job_query import JobReader
-from pybatchd.commands.job_selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
-from pybatchd.commands.job_tables import HISTORY_COLUMNS
-from pybatchd.commands.target import TARGET_FLAGS, target_from
+from pybatchd.commands.views import job_tables
+from pybatchd.commands.views.job_tables import HISTORY_COLUMNS
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.jobs.line import Line, id_of, open_line
+from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
+from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.fields import parse_argument
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pyhistory",
@@ -51,18 +51,14 @@ def _stop_condition(arguments: Arguments) -> str:
     return " || ".join(f"({condition})" for condition in conditions)
 
 
-def _job_id(ad: ClassAd) -> tuple[int, int]:
-    return ad.integer("ClusterId"), ad.integer("ProcId")
-
-
-def _until(reader: JobReader, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
+def _until(line: Line, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
     """The job to stop at need not be among the selected ones, so the whole history is read beside them."""
     # Begun first, so that the other reading has every job that this one has.
     wanted = next(ads, None)
-    for ad in reader.jobs(JobSelection(), [*_ID_NAMES, *stop.references], history=True):
+    for ad in line.ads(JobSelection(), [*_ID_NAMES, *stop.references], history=True):
         if wanted is None or holds(stop, ad):
             return
-        if _job_id(ad) == _job_id(wanted):
+        if id_of(ad) == id_of(wanted):
             yield wanted
             wanted = next(ads, None)
 
@@ -78,8 +74,8 @@ def _act(arguments: Arguments) -> int:
     output, cut_at = chosen_output(arguments), job_tables.line_width(arguments)
     names = output.projection if output else job_tables.attributes_of(HISTORY_COLUMNS)
     stop = _stop_condition(arguments)
-    with JobReader(target_from(arguments)) as reader:
-        ads = reader.jobs(
+    with open_line(target_from(arguments)) as line:
+        ads = line.ads(
             selection,
             names and [*names, *_ID_NAMES],
             limit=limit,
@@ -88,7 +84,7 @@ def _act(arguments: Arguments) -> int:
             with_scripts=arguments.has("dag"),
         )
         if stop:
-            ads = _until(reader, Expr(stop), ads)
+            ads = _until(line, Expr(stop), ads)
         if output:
             output.write(ads)
         else:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
-from pybatchd.commands.job_selection import SELECTORS
 from pybatchd.common.errors import Notice
+from pybatchd.jobs.selection import SELECTORS
 
 COMMAND = Command(
     "pyhold",

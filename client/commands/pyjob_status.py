@@ -6,15 +6,15 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command
-from pybatchd.commands.display import printable
-from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.schedd_line import Line
-from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+from pybatchd.jobs.line import Line
+from pybatchd.jobs.selection import JobSelection
+from pybatchd.terminal.display import printable
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pyjob_status",

@@ -44,7 +44,12 @@ COMMAND = Command(
     ],
 )
 _HOST_VERBS = ("invite", "join", "hosts", "revoke")
-_MODULES = {"backup": "pool_backup", "doctor": "doctor", "aliases": "aliases", "completion": "completion"}
+_MODULES = {
+    "backup": "pool_backup",
+    "doctor": "master.doctor.examining",
+    "aliases": "master.aliases",
+    "completion": "master.completion",
+}
 _FLAGS_OF = {"start": (), "stop": ("peaceful", "graceful", "fast"), "restart": (), "status": ("json",)}
 
 
@@ -130,9 +135,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     verb = words[0].lower() if words else ""
     if verb in _HOST_VERBS:
-        from pybatchd.commands import pool_hosts
+        from pybatchd.commands.master import members
 
-        return pool_hosts.main(verb, words[1:])
+        return members.main(verb, words[1:])
     if verb in ("install", "uninstall") and host.opsys() == "WINDOWS":
         from pybatchd.commands import windows_service
 

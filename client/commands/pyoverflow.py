@@ -57,12 +57,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     verb = words[0].lower() if words else ""
     if verb == "add":
-        from pybatchd.commands.overflow.adding import add
+        from pybatchd.overflow.adding import add
 
         end = words.index("--") if "--" in words else len(words)
         return ADD.run(lambda arguments: add(arguments, words[end + 1 :]), words[1:end])
     if verb in ("list", "remove"):
-        from pybatchd.commands.overflow import listing
+        from pybatchd.overflow import listing
 
         return LIST.run(listing.show, words[1:]) if verb == "list" else REMOVE.run(listing.remove, words[1:])
     return COMMAND.run(_refuse, words)

@@ -7,20 +7,20 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from pybatchd.commands import job_tables
-from pybatchd.commands.ad_output import OUTPUT_FLAGS, chosen_output
-from pybatchd.commands.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.display import printable
-from pybatchd.commands.job_batches import Census, gather_batches, print_batches
-from pybatchd.commands.job_selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
-from pybatchd.commands.job_tables import Column
-from pybatchd.commands.schedd_line import Line, id_of, open_line
-from pybatchd.commands.target import TARGET_FLAGS, target_from
+from pybatchd.commands.views import job_tables
+from pybatchd.commands.views.batch_table import Census, gather_batches, print_batches
+from pybatchd.commands.views.job_tables import Column
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.security.membership import read_membership
 from pybatchd.common.wire.client import Target, list_schedds
+from pybatchd.jobs.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
+from pybatchd.jobs.line import Line, id_of, open_line
+from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
+from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.display import printable
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 _ANALYZE = ("analyze", "better-analyze", "analyse", "better")
 COMMAND = Command(
@@ -72,7 +72,7 @@ def _act(arguments: Arguments) -> int:
 
     lines = _lines(arguments, failures)
     if arguments.has("why"):
-        from pybatchd.commands.job_reasons import print_stories
+        from pybatchd.commands.views.job_reasons import print_stories
 
         if output:
             raise UserError("-why does not go with another form of output.", "Give one of them.")

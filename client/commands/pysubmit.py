@@ -12,9 +12,6 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
-from pybatchd.commands.display import printable
-from pybatchd.commands.queueing import queue_files
-from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common import textfile
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config, load_config
@@ -25,6 +22,9 @@ from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_
 from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
 from pybatchd.common.wire.client import Target
+from pybatchd.jobs.queueing import queue_files
+from pybatchd.terminal.display import printable
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pysubmit",
@@ -94,7 +94,7 @@ def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
     jobs = ["".join(re.findall(r"\d+\.\d+", doubt)[:1]) for doubt in doubts]
     expected = {}
     if read_membership(target.home):
-        from pybatchd.commands.overflow.prospects import prospects
+        from pybatchd.overflow.prospects import prospects
 
         expected = prospects(target, list(filter(None, jobs)))
     sys.stdout.flush()

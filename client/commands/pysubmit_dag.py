@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag, warn
-from pybatchd.commands.dag_submission import DagSubmission
 from pybatchd.common.dag.launch import Options
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import find_home
@@ -14,6 +13,7 @@ from pybatchd.common.job.environment import split_old_environment
 from pybatchd.common.paths import base_name, folder_of
 from pybatchd.common.textfile import read_text
 from pybatchd.common.wire.client import Target
+from pybatchd.jobs.dag_submission import DagSubmission
 
 COMMAND = Command(
     "pysubmit_dag",

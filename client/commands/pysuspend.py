@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command
 from pybatchd.commands.job_actions import ACTION_FLAGS, JobAction, act_on_jobs
-from pybatchd.commands.job_selection import SELECTORS
+from pybatchd.jobs.selection import SELECTORS
 
 COMMAND = Command(
     "pysuspend",

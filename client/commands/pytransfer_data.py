@@ -7,20 +7,20 @@ import time
 from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command
-from pybatchd.commands.display import printable
-from pybatchd.commands.job_selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
-from pybatchd.commands.progress import Bars
-from pybatchd.commands.schedd_line import id_of, open_line
-from pybatchd.commands.spool.fetching import Fetcher
-from pybatchd.commands.spool.line import SpoolLine
-from pybatchd.commands.spool.meter import Meter
-from pybatchd.commands.spool.seals import SEAL, SEALED_ATTRIBUTES, Seals
-from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.wire.client import RefusedError
+from pybatchd.jobs.line import id_of, open_line
+from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.jobs.spool.fetching import Fetcher
+from pybatchd.jobs.spool.line import SpoolLine
+from pybatchd.jobs.spool.meter import Meter
+from pybatchd.jobs.spool.seals import SEAL, SEALED_ATTRIBUTES, Seals
+from pybatchd.terminal.display import printable
+from pybatchd.terminal.progress import Bars
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pytransfer_data",

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_actions import JobAction, act_on_jobs
-from pybatchd.commands.job_selection import read_selection
-from pybatchd.commands.startd_orders import all_hosts, host_of, order_startd
-from pybatchd.commands.target import POOL_FLAG, home_from
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.hosts.startd_orders import all_hosts, host_of, order_startd
+from pybatchd.jobs.selection import read_selection
+from pybatchd.terminal.target import POOL_FLAG, home_from
 
 COMMAND = Command(
     "pyvacate",

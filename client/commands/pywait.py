@@ -11,12 +11,12 @@ from collections.abc import Sequence
 
 from pybatchd import __version__
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.progress import Bar, Bars
 from pybatchd.common.errors import UserError
 from pybatchd.common.userlog.events import EventType
 from pybatchd.common.userlog.outcomes import Outcomes
 from pybatchd.common.userlog.reader import LOOK_INTERVAL_S, LogReader
 from pybatchd.common.userlog.records import Record
+from pybatchd.terminal.progress import Bar, Bars
 
 # A job that was only just submitted may not have reached its log yet.
 FIRST_EVENT_GRACE_S = 3.0

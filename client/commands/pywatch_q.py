@@ -6,18 +6,18 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from pybatchd.commands.batches import is_borrowing
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.display import printable
 from pybatchd.commands.durations import seconds_in
-from pybatchd.commands.job_selection import JobSelection, read_selection
-from pybatchd.commands.progress import Bar, Bars, is_terminal
-from pybatchd.commands.schedd_line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
-from pybatchd.commands.target import TARGET_FLAGS, target_from
-from pybatchd.commands.watched_batches import ATTRIBUTES, Watched, WatchedBatch
+from pybatchd.commands.views.watched_batches import ATTRIBUTES, Watched, WatchedBatch
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.platform.account import account_name
+from pybatchd.jobs.batches import is_borrowing
+from pybatchd.jobs.line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
+from pybatchd.jobs.selection import JobSelection, read_selection
+from pybatchd.terminal.display import printable
+from pybatchd.terminal.progress import Bar, Bars, is_terminal
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pywatch_q",

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.target import TARGET_FLAGS, target_from
 from pybatchd.common.errors import UserError
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 USUAL_PORT = 9680
 COMMAND = Command(

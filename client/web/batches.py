@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from pybatchd.commands.batches import BATCH_NAMES, BatchKey, batch_key, by_batch, is_dag_manager
-from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.schedd_line import Line
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.jobs.batches import BATCH_NAMES, BatchKey, batch_key, by_batch, is_dag_manager
+from pybatchd.jobs.line import Line
+from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.jobs import batch_name, job_rows
 from pybatchd.web.pool import Json, Pool, Shared
 from pybatchd.web.timeline import state_of

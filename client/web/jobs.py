@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.schedd_line import id_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.paths import base_name
 from pybatchd.common.wire.client import connect
 from pybatchd.common.wire.explaining import explain
+from pybatchd.jobs.line import id_of
+from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.job_files import logged_events
 from pybatchd.web.pool import Json, NotFoundError, Pool
 from pybatchd.web.timeline import outcome_of, state_of, timeline

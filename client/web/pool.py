@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from pybatchd.commands.job_selection import JobSelection
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.security.membership import read_membership
 from pybatchd.common.wire.client import Connection, Target, connect
 from pybatchd.common.wire.frames import Fields
+from pybatchd.jobs.selection import JobSelection
 
 Json = dict[str, object]
 _Answer = TypeVar("_Answer")

@@ -13,10 +13,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pybatchd.commands.job_selection import JobSelection
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.wire.client import RefusedError
+from pybatchd.jobs.selection import JobSelection
 from pybatchd.web import metrics
 from pybatchd.web.batches import FILTERS, Batches
 from pybatchd.web.dags import describe_dag

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from pybatchd.commands.job_selection import JobSelection
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
+from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.machines import RESOURCES, amounts
 from pybatchd.web.pool import Json, Pool
 

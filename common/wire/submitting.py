@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
-from pybatchd.common.wire.client import Connection, ConnectionLostError, Target, connect
-
-_ATTEMPTS = 5
+from pybatchd.common.wire.client import Connection, Target, connect
+from pybatchd.common.wire.connection import persevere
 
 
 class ExpandedCluster(Protocol):
@@ -57,10 +56,7 @@ def submit(
                     on_warning(warning)
             return queued
 
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(ConnectionLostError):
-            return attempt()
-    return attempt()
+    return persevere(attempt)
 
 
 def _hand_over(schedd: Connection, key: str, expand: Expand) -> list[Queued]:

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pybatchd.commands.job_selection import JobSelection
-from pybatchd.commands.schedd_line import Line
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.wire.client import Target
 from pybatchd.common.wire.submitting import submit
+from pybatchd.jobs.line import Line
+from pybatchd.jobs.selection import JobSelection
 
 DATE = r"[ \d]\d/\d[ \d] \d\d:\d\d"
 JOB = "executable = /bin/sleep\narguments = 100\n"

@@ -5,14 +5,14 @@ from hashlib import sha256
 
 import pytest
 
-from pybatchd.commands.progress import Bars
-from pybatchd.commands.spool.fetching import Fetcher
-from pybatchd.commands.spool.meter import Meter
-from pybatchd.commands.spool.seals import SEAL, Seals, output_places
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.transfer.checking import DamagedError
 from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
+from pybatchd.jobs.spool.fetching import Fetcher
+from pybatchd.jobs.spool.meter import Meter
+from pybatchd.jobs.spool.seals import SEAL, Seals, output_places
+from pybatchd.terminal.progress import Bars
 
 UNSEEN = Meter(Bars(None), "", 1)
 

@@ -5,13 +5,13 @@ import time
 import psutil
 import pytest
 
-from pybatchd.commands.joining import join_pool
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.security.membership import Vault
 from pybatchd.common.security.storage import read_term
 from pybatchd.common.security.tokens import read_token
 from pybatchd.common.wire.client import connect
+from pybatchd.hosts.joining import join_pool
 from support.hosts import Lab, lines
 from support.waiting import wait_until
 

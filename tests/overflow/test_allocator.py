@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pybatchd.commands.overflow import offer
-from pybatchd.commands.overflow.core import (
+from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.errors import UserError
+from pybatchd.common.wire.explaining import Why
+from pybatchd.overflow import offer
+from pybatchd.overflow.core import (
     NODE_REST_S,
     SHAPE_LIFETIME_S,
     UNUSED_PATIENCE_S,
@@ -15,13 +18,10 @@ from pybatchd.commands.overflow.core import (
     Phase,
     SlurmJob,
 )
-from pybatchd.commands.overflow.demand import Demand, Group, assess, grouped, shape_of, slot_from
-from pybatchd.commands.overflow.records import Pace, Stage, State, Terms, from_text, to_text
-from pybatchd.commands.overflow.sbatch_options import excluded_nodes, refuse_conflicts
-from pybatchd.commands.overflow.slurm import parse_time
-from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.explaining import Why
+from pybatchd.overflow.demand import Demand, Group, assess, grouped, shape_of, slot_from
+from pybatchd.overflow.records import Pace, Stage, State, Terms, from_text, to_text
+from pybatchd.overflow.sbatch_options import excluded_nodes, refuse_conflicts
+from pybatchd.overflow.slurm import parse_time
 
 TERMS = Terms("p", 3600, 4, 300.0, ["ann@lab"], Pace(5.0, 30.0, 60.0, 900.0, 15.0), "python3")
 MANY, NONE = Demand(100, ""), Demand(0, "no job is idle")

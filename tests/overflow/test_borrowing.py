@@ -26,9 +26,7 @@ def slurm(pool):
 
 
 def kill_allocator(pool):
-    (allocator,) = (
-        each for each in pool.processes() if "pybatchd.commands.overflow.allocator" in each.cmdline()
-    )
+    (allocator,) = (each for each in pool.processes() if "pybatchd.overflow.allocator" in each.cmdline())
     allocator.kill()
     psutil.wait_procs([allocator])
 

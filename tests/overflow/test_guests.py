@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from pybatchd.commands.joining import join_pool
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Address
@@ -25,6 +24,7 @@ from pybatchd.daemons.collector.roster import (
     Member,
     Roster,
 )
+from pybatchd.hosts.joining import join_pool
 from support.hosts import WITHOUT_STARTD, Lab, call_door, lines
 from support.waiting import wait_until
 

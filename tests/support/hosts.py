@@ -3,7 +3,6 @@
 import json
 import socket
 
-from pybatchd.commands.joining import join_pool
 from pybatchd.common.home import Home
 from pybatchd.common.security.membership import Vault, read_membership
 from pybatchd.common.security.tls import member_context, new_context
@@ -11,6 +10,7 @@ from pybatchd.common.security.tokens import read_token
 from pybatchd.common.wire.frames import PROTOCOL_VERSION
 from pybatchd.common.wire.messages.session import Hello
 from pybatchd.common.wire.schema import Role
+from pybatchd.hosts.joining import join_pool
 from support.peers import PlayedPeer
 from support.pool import Pool
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pybatchd.commands.progress import Bar, pace
+from pybatchd.terminal.progress import Bar, pace
 from support.terminal import Terminal
 
 GATED = "shell = until [ -e go$(Process) ]; do sleep 0.05; done\n"
@@ -88,7 +88,7 @@ def test_pywait_has_a_bar_only_on_a_terminal(running):
 
 def test_transfers_have_bars_on_a_terminal(running):
     def without_delay(command, *words):
-        script = "import pybatchd.commands.progress as p; p.QUIET_AT_FIRST_S = p._REDRAW_S = 0"
+        script = "import pybatchd.terminal.progress as p; p.QUIET_AT_FIRST_S = p._REDRAW_S = 0"
         script += f"; from pybatchd.commands.{command} import main; raise SystemExit(main())"
         return Terminal(running, sys.executable, "-c", script, *words)
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import pybatchd.config
-from pybatchd.commands import doctor_host
+from pybatchd.commands.master.doctor import host_checks
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.wire.messages.ads import UpdateAds
 from pybatchd.common.wire.schema import Role
@@ -89,7 +89,7 @@ def test_open_and_broken_folders_and_a_missing_share_fail(pool):
 @pytest.mark.parametrize(("free_mib", "grade"), [(10, "FAILED"), (500, "warning"), (5000, "ok")])
 def test_a_disk_that_fills_up_is_first_a_warning_and_then_a_failure(pool, monkeypatch, free_mib, grade):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_mib << 20))
-    assert [result.grade for result in doctor_host.check_disks(pool.home)] == [grade]
+    assert [result.grade for result in host_checks.check_disks(pool.home)] == [grade]
 
 
 def test_a_machine_with_a_wrong_clock_a_rest_and_gpus_shows_all_three(pool):

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from pybatchd.api.describing import Item
 from pybatchd.api.jobs import Job
 from pybatchd.api.pool import Pool
-from pybatchd.commands.display import printable
 from pybatchd.commands.running.signals import Signals
 from pybatchd.commands.running.streams import Relay
-from pybatchd.commands.schedd_line import Line
+from pybatchd.jobs.line import Line
+from pybatchd.terminal.display import printable
 
 NOT_RUN = 125
 LOOK_INTERVAL_S = 0.1

@@ -1,0 +1,1 @@
+"""pymaster's verbs that have flags of their own."""

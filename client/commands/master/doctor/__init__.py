@@ -1,0 +1,1 @@
+"""`pymaster doctor` and its checks."""

@@ -1,0 +1,175 @@
+"""pymaster's verbs for a pool of many hosts: invite, join, hosts and revoke."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+from pybatchd.commands import pool_control
+from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.commands.durations import seconds_in
+from pybatchd.common import textfile
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.home import Address, Home, find_home
+from pybatchd.common.security import tokens
+from pybatchd.common.security.membership import Standing, read_membership
+from pybatchd.common.wire.client import Connection, connect
+from pybatchd.terminal.display import aligned, printable
+
+INVITE = Command(
+    "pymaster invite",
+    "[--role execute | submit] [--user NAME] [--uses N] [--expires TIME] [--domain DOMAIN]",
+    "Open the running pool on NETWORK_INTERFACE, and print the command that lets another host join it.",
+    "pymaster invite --uses 10\npymaster invite --role submit\npymaster invite --user ann",
+    [
+        Flag("role", "execute (the default) runs jobs, submit keeps a queue", "ROLE"),
+        Flag("user", "invite this remote user, who submits to the pool's schedds", "NAME"),
+        Flag("uses", "how many may join with the token (1)", "N"),
+        Flag("expires", "how long the token lasts: seconds, or such as 10m, 2h, 7d (1h)", "TIME"),
+        Flag("domain", "the host's UID_DOMAIN, the only one whose users it may vouch for", "DOMAIN"),
+    ],
+)
+JOIN = Command(
+    "pymaster join",
+    "[--name NAME] TOKEN | -",
+    "Make this folder a member of the pool that gave the token, and start it.\n"
+    "With -, read the token from stdin.",
+    "ssh central pymaster invite | pymaster join -",
+    [Flag("name", "the host's name in the pool, by default FULL_HOSTNAME", "NAME")],
+)
+HOSTS = Command(
+    "pymaster hosts",
+    "[--json]",
+    "List the pool's hosts and remote users.",
+    "pymaster hosts",
+    [Flag("json", "print an array with an object for each")],
+)
+REVOKE = Command(
+    "pymaster revoke",
+    "NAME",
+    "Cut a host or a remote user off, at once and for good.",
+    "pymaster revoke lab7\npymaster revoke ann",
+)
+_COLUMNS = ("name", "role", "state", "address", "domain", "expires", "config")
+
+
+def _invite(arguments: Arguments) -> int:
+    from pybatchd.hosts.joining import open_pool, wake_doors
+
+    _take_words(arguments, 0, "Choose the role with --role.")
+    standing, home = _invited_standing(arguments), find_home()
+    uses, lifetime_s = (
+        arguments.integer("uses", least=1) or 1,
+        seconds_in(arguments.value("expires") or "1h", "expires"),
+    )
+    membership, secret = open_pool(home), os.urandom(tokens.SECRET_BYTES)
+    with _registrar(home) as registrar:
+        invited = registrar.ask(
+            "Invite",
+            standing=standing.value,
+            secret_hash=tokens.hash_of(secret),
+            uses=uses,
+            lifetime_s=lifetime_s,
+            domain=arguments.value("domain") or "",
+            account=arguments.value("user") or "",
+        )
+    wake_doors(home)
+    addresses = [Address.parse(text) for text in invited["addresses"]]
+    token = tokens.Token(standing.value, tokens.pin_of(membership.authority), secret, addresses)
+    until = _date(time.time() + lifetime_s)
+    times = "once" if uses == 1 else f"{uses} times"
+    print(f"The pool is open at {', '.join(f'{host}:{port}' for host, port in addresses)}.")
+    print(f"This lets {standing.in_words} join, {times}, until {until}. Keep it secret:")
+    print(f"pymaster join {token.spell()}")
+    return 0
+
+
+def _invited_standing(arguments: Arguments) -> Standing:
+    has_user = arguments.has("user")
+    role = (arguments.value("role") or ("user" if has_user else "execute")).lower()
+    if role not in ("execute", "submit", "user"):
+        raise UserError(f'"{role}" is not a role.', "Give --role execute, --role submit or --user NAME.")
+    if (role == "user") != has_user or (has_user and arguments.has("domain")):
+        raise UserError("a remote user is invited with --user NAME, and no other role or domain.")
+    return Standing(role)
+
+
+def _join(arguments: Arguments) -> int:
+    from pybatchd.hosts.joining import join_pool, wait_until_listed
+
+    (text,) = _take_words(arguments, 1, "Give the token that `pymaster invite` printed, or - for stdin.")
+    if text == "-":
+        # It may be all that `pymaster invite` printed.
+        text = "".join(textfile.decode(sys.stdin.buffer.read(4 * tokens.MAX_TOKEN_LENGTH)).split()[-1:])
+    home = pool_control.home_to_start()
+    membership = join_pool(home, tokens.read_token(text), arguments.value("name"))
+    if membership.standing is not Standing.USER:
+        pool_control.restart_pool(home)
+        wait_until_listed(home, membership)
+    print(
+        f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.in_words}."
+    )
+    return 0
+
+
+def _hosts(arguments: Arguments) -> int:
+    _take_words(arguments, 0, "It lists all hosts.")
+    with _registrar(find_home()) as registrar:
+        listing = registrar.ask("ListMembers")
+    members = listing["members"]
+    for warning in listing["warnings"]:
+        warn(Notice(warning))
+    if arguments.has("json"):
+        print(json.dumps(members, indent=2))
+        return 0
+    rows = [[column.upper() for column in _COLUMNS]]
+    for member in members:
+        cells = {**member, "expires": "" if member["state"] == "revoked" else _date(member["expires_at"])}
+        rows.append([printable(cells[column]) or "-" for column in _COLUMNS])
+    print(*aligned(rows), sep="\n")
+    return 0
+
+
+def _revoke(arguments: Arguments) -> int:
+    (name,) = _take_words(arguments, 1, "Name one host or user. `pymaster hosts` lists them.")
+    with _registrar(find_home()) as registrar:
+        revoked = registrar.ask("Revoke", name=name)
+    print(f"Revoked {', '.join(revoked['names'])}.")
+    for host in revoked["unaware"]:
+        warn(
+            Notice(f"the submit host {host} has not confirmed it.", "It learns of it when it next connects.")
+        )
+    return 0
+
+
+def _registrar(home: Home) -> Connection:
+    if read_membership(home) is None:
+        raise UserError(f"the pool in {home.path} has no other hosts.", "`pymaster invite` opens it to them.")
+    return connect(home, "registrar")
+
+
+def _take_words(arguments: Arguments, count: int, remedy: str) -> list[str]:
+    """A word too many is not shown, since it may be a token."""
+    if len(arguments.words) != count:
+        raise UserError(f"it takes {'one argument' if count else 'only options'}.", remedy)
+    return arguments.words
+
+
+def _date(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+_VERBS = {
+    "invite": (INVITE, _invite),
+    "join": (JOIN, _join),
+    "hosts": (HOSTS, _hosts),
+    "revoke": (REVOKE, _revoke),
+}
+
+
+def main(verb: str, argv: Sequence[str]) -> int:
+    command, action = _VERBS[verb]
+    return command.run(action, argv)

@@ -1,0 +1,1 @@
+"""What pyq, pyhistory, pywatch_q and pystatus show."""

@@ -1,0 +1,104 @@
+"""`pyq -why`: each job's story and the commands that mend it, told once for jobs that share it."""
+
+from __future__ import annotations
+
+import textwrap
+from itertools import chain, islice
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.causes import Cause
+from pybatchd.common.wire.explaining import Why
+from pybatchd.jobs.line import Line, id_of
+from pybatchd.jobs.selection import JobSelection
+from pybatchd.terminal.display import printable
+
+_USUAL_LIMIT = 1000
+_MOST_IDS_SHOWN = 5
+_WIDTH = 100
+_NAMES = ["ClusterId", "ProcId"]
+_NOTHING_WRONG = (Cause.RUNNING, Cause.COMPLETED)
+_NO_MACHINE_WILL_DO = (Cause.NO_MACHINES, Cause.NO_FIT, Cause.REFUSED)
+_TROUBLED = "JobStatus != 2 && JobStatus != 4"
+_STATES: dict[str, str] = {
+    **{cause: cause.value for cause in (Cause.HELD, Cause.FAILED, Cause.REMOVED, Cause.SUSPENDED)},
+    **{cause: cause.value for cause in _NOTHING_WRONG},
+    Cause.DAG_THROTTLE: "running",
+}
+
+
+def print_stories(line: Line, selection: JobSelection, limit: int | None) -> None:
+    """History is searched only for jobs that are named by id."""
+    limit = _USUAL_LIMIT if limit is None else limit
+    ads = line.ads(selection, _NAMES, limit=limit + 1, with_scripts=False)
+    if selection.ids:
+        past = line.ads(selection._replace(owners=()), _NAMES, limit=limit + 1, history=True)
+        ads = chain(ads, past)
+    ids = list(dict.fromkeys(map(id_of, islice(ads, limit + 1))))
+    if selection.ids and not ids:
+        named = ", ".join(selection.ids[:_MOST_IDS_SHOWN])
+        raise UserError(
+            f"no job {named} is in the queue or in history.", "`pyq` and `pyhistory` list the jobs."
+        )
+    is_cut = len(ids) > limit
+    alike: dict[Why, list[str]] = {}
+    for job, why in _with_prospects(line, line.reasons(ids[:limit], in_full=True)).items():
+        if selection.ids or why.cause not in _NOTHING_WRONG:
+            fixes = tuple(fix.replace(f" {job}", " \0", 1) for fix in why.fixes)
+            alike.setdefault(why._replace(fixes=fixes), []).append(job)
+    if is_cut and not alike and _TROUBLED not in selection.constraint:
+        # Running jobs filled the whole listing.
+        print_stories(line, selection.narrowed(_TROUBLED), limit)
+        return
+    stories = [_story(why, jobs, ids if _is_plain(selection) else []) for why, jobs in alike.items()]
+    print("\n\n".join(stories) or "No job is waiting or held.")
+    if is_cut:
+        print(f"\nThese are the first {limit} jobs. Name others by id, or raise -limit.")
+
+
+def _with_prospects(line: Line, whys: dict[str, Why]) -> dict[str, Why]:
+    """A job that waits for a borrowed worker needs no mending."""
+    stranded = [job for job, why in whys.items() if why.cause in _NO_MACHINE_WILL_DO]
+    if not stranded:
+        return whys
+    from pybatchd.overflow.prospects import prospects
+
+    return whys | {
+        job: whys[job]._replace(story=(prospect, "", *whys[job].story), fixes=())
+        for job, prospect in prospects(line.target, stranded).items()
+    }
+
+
+def _is_plain(selection: JobSelection) -> bool:
+    """Whether it takes clusters whole."""
+    return not selection.constraint and not any("." in job for job in selection.ids)
+
+
+def _story(why: Why, jobs: list[str], of_whole_clusters: list[str]) -> str:
+    more = f" and {len(jobs) - _MOST_IDS_SHOWN} more" if len(jobs) > _MOST_IDS_SHOWN else ""
+    subject = f"Job{'s' * (len(jobs) > 1)} {', '.join(jobs[:_MOST_IDS_SHOWN])}{more}"
+    lines = [f"{subject}: {_STATES.get(why.cause, 'idle')}", ""]
+    for text in map(printable, why.story):
+        is_laid_out = text.startswith(" ") or not text
+        lines += (
+            [text]
+            if is_laid_out
+            else textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
+        )
+    if why.fixes:
+        targets = " ".join(_shortest_names(jobs, of_whole_clusters))
+        lines += [
+            "",
+            "To mend it:",
+            *(f"  {printable(fix.replace(chr(0), targets, 1))}" for fix in why.fixes),
+        ]
+    return "\n".join(lines)
+
+
+def _shortest_names(jobs: list[str], of_whole_clusters: list[str]) -> list[str]:
+    """A cluster's id stands for its jobs if they are all among these."""
+    if len(jobs) == 1 or not of_whole_clusters:
+        return jobs
+    mixed = {job.partition(".")[0] for job in set(of_whole_clusters).difference(jobs)}
+    return list(
+        dict.fromkeys(job if (cluster := job.partition(".")[0]) in mixed else cluster for job in jobs)
+    )

@@ -1,0 +1,128 @@
+"""What pywatch_q knows of its batches and DAGs, from the ads that it is given. No I/O."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+from pybatchd.jobs.batches import BORROWING_TERMS, BatchKey, batch_key, is_dag_manager
+from pybatchd.jobs.line import id_of
+
+ATTRIBUTES = [
+    *OUTCOME_ATTRIBUTES,
+    *("Owner", "JobBatchName", "JobBatchId", "TotalSubmitProcs", "DAGManJobId", "CleansUpOnRemoval"),
+    *("DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesFutile", BORROWING_TERMS),
+]
+_UNSEEN, _SUCCEEDED, _FAILED = range(3)
+_UNFINISHED = (JobStatus.RUNNING, JobStatus.IDLE, JobStatus.SUSPENDED, JobStatus.HELD)
+
+
+class WatchedCluster:
+    def __init__(self, ad: ClassAd) -> None:
+        self.id = ad.integer("ClusterId")
+        # For a DAG's manager, the latest.
+        self.ad = ad
+        self.is_dag = is_dag_manager(ad)
+        self.has_ended = False
+        # Its jobs in the queue, or those of its nodes, and the first in each status.
+        self.queued: Counter[int] = Counter()
+        self.samples: dict[int, str] = {}
+        self._outcomes = bytearray(ad.integer("TotalSubmitProcs", 1))
+
+    @property
+    def unseen(self) -> int:
+        """How many of its jobs have no known outcome."""
+        return self._outcomes.count(_UNSEEN)
+
+    def record_outcome(self, ad: ClassAd) -> None:
+        proc = ad.integer("ProcId")
+        if final_status(ad) not in _UNFINISHED and proc < len(self._outcomes):
+            self.ad = ad
+            self._outcomes[proc] = _SUCCEEDED if has_succeeded(ad) else _FAILED
+
+    @property
+    def has_failed(self) -> bool:
+        """A DAG's result is its manager's, which a FINAL node may decide."""
+        return _FAILED in self._outcomes
+
+    def counts(self) -> Counter[str]:
+        counts = Counter({status.name.lower(): self.queued[status] for status in _UNFINISHED})
+        if self.is_dag:
+            total, failed, futile, done = (
+                self.ad.integer(f"DAG_Nodes{name}") for name in ("Total", "Failed", "Futile", "Done")
+            )
+            counts.update(total=total, done=done + failed + futile, failed=failed, skipped=futile)
+        else:
+            total = len(self._outcomes)
+            counts.update(total=total, done=total - counts.total(), failed=self._outcomes.count(_FAILED))
+        counts["unknown"] = self.unseen if self.has_ended else 0
+        return counts
+
+
+class WatchedBatch:
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.clusters: list[WatchedCluster] = []
+
+    def counts(self) -> Counter[str]:
+        return sum((cluster.counts() for cluster in self.clusters), Counter())
+
+    @property
+    def verdict(self) -> str:
+        """Empty until it has ended."""
+        if not all(cluster.has_ended for cluster in self.clusters):
+            return ""
+        if any(cluster.has_failed for cluster in self.clusters):
+            return "failed"
+        return "ended" if any(cluster.unseen for cluster in self.clusters) else "succeeded"
+
+    def job_to_explain(self) -> str | None:
+        """A held one, or an idle one if none runs."""
+        samples = {status: job for each in reversed(self.clusters) for status, job in each.samples.items()}
+        idle = None if JobStatus.RUNNING in samples else samples.get(JobStatus.IDLE)
+        return samples.get(JobStatus.HELD, idle)
+
+
+class Watched:
+    """A DAG is watched through its manager's cluster alone."""
+
+    def __init__(self, ads: Iterable[ClassAd]) -> None:
+        self.clusters: dict[int, WatchedCluster] = {}
+        batches: dict[BatchKey, WatchedBatch] = {}
+        seen: set[int] = set()
+        for ad in sorted(ads, key=lambda ad: ad.integer("ClusterId")):
+            cluster_id, name = ad.integer("ClusterId"), ad.string("JobBatchName")
+            if cluster_id not in seen and ad.integer("DAGManJobId") not in seen:
+                cluster = self.clusters[cluster_id] = WatchedCluster(ad)
+                batch = batches.setdefault(batch_key(ad), WatchedBatch(name or f"ID: {cluster_id}"))
+                batch.clusters.append(cluster)
+            seen.add(cluster_id)
+        self.batches = list(batches.values())
+
+    @property
+    def live(self) -> list[WatchedCluster]:
+        return [cluster for cluster in self.clusters.values() if not cluster.has_ended]
+
+    def see_queue(self, ads: Iterable[ClassAd]) -> None:
+        """A summary of the queue, in order of id."""
+        counted_in = self.clusters.copy()
+        for cluster in self.clusters.values():
+            cluster.queued, cluster.samples = Counter(), {}
+        for ad in ads:
+            cluster_id, status = ad.integer("ClusterId"), ad.integer("JobStatus")
+            if (found := counted_in.get(cluster_id) or counted_in.get(ad.integer("DAGManJobId"))) is None:
+                continue
+            counted_in[cluster_id] = found
+            if cluster_id == found.id and found.is_dag:
+                found.ad = ad
+            if status == JobStatus.HELD or not is_dag_manager(ad):
+                found.queued[status] += ad.integer("JobCount", 1)
+                found.samples.setdefault(status, id_of(ad))
+
+    def see_outcomes(self, ads: Iterable[ClassAd]) -> None:
+        for ad in ads:
+            if cluster := self.clusters.get(ad.integer("ClusterId")):
+                cluster.record_outcome(ad)

@@ -1,0 +1,1 @@
+"""Submitting, reading and selecting a schedd's jobs, for the commands, the API and the dashboard."""

@@ -1,0 +1,72 @@
+"""Which jobs belong together: a cluster, an owner's clusters of one name, or a DAG with all it submits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.jobs.line import Line
+from pybatchd.jobs.selection import JobSelection
+
+# Only the job of a borrowing's allocator has this attribute.
+BORROWING_TERMS = "OverflowTerms"
+IS_BORROWING = f"isString({BORROWING_TERMS})"
+CENSUS_NAMES = ["ClusterId", "JobStatus", "CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript", BORROWING_TERMS]
+BATCH_NAMES = [
+    *CENSUS_NAMES,
+    *("ProcId", "Owner", "QDate", "JobBatchName", "JobBatchId", "TotalSubmitProcs"),
+    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
+]
+
+# A cluster, or an owner and a batch's id or name.
+BatchKey = int | tuple[str, str]
+
+
+def is_borrowing(ad: ClassAd) -> bool:
+    return BORROWING_TERMS in ad
+
+
+def is_dag_manager(ad: ClassAd) -> bool:
+    """One that has yet to start has no counts of nodes."""
+    return "DAG_NodesTotal" in ad or ("CleansUpOnRemoval" in ad and not is_borrowing(ad))
+
+
+def is_machinery(ad: ClassAd) -> bool:
+    """Such a job is there for the sake of others."""
+    return is_dag_manager(ad) or is_borrowing(ad) or "DAGScript" in ad
+
+
+def batch_key(ad: ClassAd) -> BatchKey:
+    """Of a job whose manager, if it has one, is not in view."""
+    cluster, label = ad.integer("ClusterId"), ad.string("JobBatchId") or ad.string("JobBatchName")
+    if is_dag_manager(ad) or is_borrowing(ad):
+        return cluster
+    return (ad.string("Owner"), label) if label else ad.integer("DAGManJobId") or cluster
+
+
+def by_batch(ads: Iterable[ClassAd]) -> Iterator[tuple[BatchKey, ClassAd]]:
+    """The ads come in order of id, so a manager comes before all that it has submitted."""
+    of_manager: dict[int, BatchKey] = {}
+    for ad in ads:
+        key = of_manager.get(ad.integer("DAGManJobId")) or batch_key(ad)
+        if is_dag_manager(ad):
+            of_manager[ad.integer("ClusterId")] = key
+        yield key, ad
+
+
+def with_descendants(line: Line, selection: JobSelection, *, with_scripts: bool) -> JobSelection:
+    """Naming a manager by its id also names all that it has submitted, through sub-DAGs."""
+    named = line.ads(JobSelection(selection.ids), CENSUS_NAMES, summary=True) if selection.ids else ()
+    managers = {ad.integer("ClusterId") for ad in named if is_dag_manager(ad)}
+    if not managers:
+        return selection
+    descendants = []
+    # In order of id, so a sub-DAG's manager comes before its jobs.
+    for ad in line.ads(
+        JobSelection(), [*CENSUS_NAMES, "DAGManJobId"], with_scripts=with_scripts, summary=True
+    ):
+        if ad.integer("DAGManJobId") in managers:
+            descendants.append(str(ad.integer("ClusterId")))
+            if is_dag_manager(ad):
+                managers.add(ad.integer("ClusterId"))
+    return selection._replace(ids=list(dict.fromkeys([*selection.ids, *descendants])))

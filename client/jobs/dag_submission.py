@@ -1,0 +1,96 @@
+"""Checking a DAG, writing its files and queueing its manager, for pysubmit_dag and the Python API."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Mapping, Sequence
+
+from pybatchd.common.classad import quote
+from pybatchd.common.config import load_config
+from pybatchd.common.dag.launch import Options, describe_manager, prepare
+from pybatchd.common.dag.node_jobs import submit_context
+from pybatchd.common.dag.preflight import check_nodes
+from pybatchd.common.dag.rescue import apply_rescue, retire_rescues
+from pybatchd.common.dag.texts import replace_file
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import NoPoolError
+from pybatchd.common.job.environment import job_environment
+from pybatchd.common.submit import read_submit
+from pybatchd.common.wire.client import Target
+from pybatchd.common.wire.submitting import submit
+from pybatchd.jobs.line import Line
+from pybatchd.jobs.selection import JobSelection
+
+
+class DagSubmission:
+    """Making one checks everything, and changes nothing."""
+
+    def __init__(
+        self,
+        target: Target,
+        options: Options,
+        *,
+        needs_pool: bool = True,
+        batch_name: str | None = None,
+        getenv: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        appended: Sequence[str] = (),
+    ) -> None:
+        if target.is_remote_user or target.name:
+            raise UserError("a DAG needs its files on the schedd's host.", "Submit it on that host.")
+        self._target = target
+        config = load_config(target.home.path, "DAGMAN")
+        self.launch = launch = prepare(options, ".", config, os.environ)
+        with contextlib.suppress(*[] if needs_pool else [NoPoolError]):
+            self._refuse_second_run()
+        self._text = describe_manager(
+            launch,
+            str(target.home.path),
+            batch_name=batch_name,
+            getenv=getenv,
+            environment=environment,
+            appended=appended,
+        )
+        context = submit_context(config, os.getcwd(), dict(os.environ), time.time())
+        self._manager = manager = read_submit(self._text, options.submit_file, context)
+        clusters = manager.clusters(itertools.count(1).__next__)
+        if manager.jobs != 1:
+            problem = f"the added lines make {manager.jobs} managers."
+            raise UserError(problem, "Leave out their queue statement.")
+        self.warnings = launch.warnings + manager.warnings
+        if launch.rescue:
+            self.warnings += apply_rescue(launch.dag, launch.rescue)
+        context = context._replace(environment=job_environment(clusters[0].ad))
+        self.warnings += check_nodes(launch.dag, launch.settings, context)
+
+    def write_files(self) -> None:
+        options = self.launch.options
+        if options.force:
+            retire_rescues(self.launch.dag.path)
+            for path in (options.out_file, options.manager_log, options.stdout_file, options.stderr_file):
+                with contextlib.suppress(FileNotFoundError):
+                    os.remove(path)
+        replace_file(options.submit_file, self._text)
+        # Whoever follows the run at once must find these.
+        for path in (options.out_file, options.manager_log):
+            if not os.path.lexists(path):
+                open(path, "ab").close()
+
+    def submit(self) -> int:
+        """Returns the manager's cluster."""
+        (queued,) = submit(self._target, self._manager.clusters)
+        return queued.cluster
+
+    def _refuse_second_run(self) -> None:
+        """The schedd would refuse it too, but only after we had replaced the live run's files."""
+        selection = JobSelection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
+        with Line(self._target) as line:
+            for ad in line.ads(selection, ["ClusterId"]):
+                cluster = ad.integer("ClusterId")
+                raise UserError(
+                    f"{self.launch.options.dag} is already running, as job {cluster}.0.",
+                    f"Wait for it, or remove it with `pyrm {cluster}`.",
+                )

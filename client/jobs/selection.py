@@ -1,0 +1,64 @@
+"""Which jobs a command line names: ids, owners, -constraint and -all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pybatchd.commands.cli import Arguments, Flag
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.terminal.fields import parse_argument
+
+SELECTORS = "[CLUSTER | CLUSTER.PROC | OWNER]..."
+CONSTRAINT_FLAG = Flag("constraint", "only jobs for which the expression is true", "EXPR")
+ALL_FLAG = Flag("all", "every job")
+
+
+class JobSelection(NamedTuple):
+    """The schedd's `Selection`: jobs among `ids` or of `owners`, or all if both are empty, that fit."""
+
+    ids: Sequence[str] = ()
+    owners: Sequence[str] = ()
+    constraint: str = ""
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.ids or self.owners or self.constraint)
+
+    def narrowed(self, constraint: str) -> JobSelection:
+        return self._replace(constraint=_all_of([self.constraint, constraint]))
+
+
+def read_selection(arguments: Arguments, words: Iterable[str]) -> JobSelection:
+    ids, owners = [], []
+    for word in words:
+        if selector := parse_job_selector(word):
+            ids.append(".".join(str(number) for number in selector if number is not None))
+        elif _is_owner(word):
+            owners.append(word)
+        else:
+            problem = f"{word[:80]!r} is neither a job id nor an owner."
+            raise UserError(problem, "An id is a cluster, such as 12, or one job of it, such as 12.0.")
+    constraints = [parse_argument(text, "the constraint").text for text in arguments.values("constraint")]
+    return JobSelection(list(dict.fromkeys(ids)), list(dict.fromkeys(owners)), _all_of(constraints))
+
+
+def require_selection(arguments: Arguments, words: Iterable[str]) -> JobSelection:
+    """For a command that changes jobs, where naming none must not mean all."""
+    selection = read_selection(arguments, words)
+    if arguments.has("all") and (selection.ids or selection.owners):
+        raise UserError("-all does not go with job ids or owners.", "Give one or the other.")
+    if selection.is_everything and not arguments.has("all"):
+        raise UserError("no jobs were named.", "Give job ids, an owner, -constraint EXPR or -all.")
+    return selection
+
+
+def _is_owner(word: str) -> bool:
+    # An account without a name goes by its number, which -constraint can select.
+    return any(character.isalpha() for character in word) and not set(word) & set('="<>()')
+
+
+def _all_of(constraints: list[str]) -> str:
+    present = [text for text in constraints if text]
+    return present[0] if len(present) == 1 else " && ".join(f"({text})" for text in present)

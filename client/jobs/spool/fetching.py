@@ -1,0 +1,123 @@
+"""Putting a spooled job's outputs and events where its submit file said, and nowhere else."""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from hashlib import sha256
+
+from pybatchd.commands.cli import warn
+from pybatchd.common import paths
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import Notice
+from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
+from pybatchd.common.transfer.checking import Checker
+from pybatchd.common.transfer.delivery import Delivery
+from pybatchd.common.transfer.names import MB, SPOOLED_LOG
+from pybatchd.common.transfer.packing import OUTPUT
+from pybatchd.common.transfer.routes import OutputRoutes
+from pybatchd.common.wire.messages.transfer import Pieces
+from pybatchd.jobs.spool.line import Shadow, SpoolLine
+from pybatchd.jobs.spool.meter import Meter
+from pybatchd.jobs.spool.seals import SEAL, Seals, output_places
+
+_MOST_LOG_BYTES = 256 * MB
+
+
+class Fetcher:
+    def __init__(self, line: SpoolLine, seals: Seals, meter: Meter) -> None:
+        self._meter = meter
+        self._line = line
+        self._seals = seals
+        # The events of the log last added to, which the jobs of a cluster often share.
+        self._log_path = ""
+        self._logged: Counter[bytes] = Counter()
+
+    def fetch(self, job_id: str, job: ClassAd) -> None:
+        """Raises RefusedError, UserError, HoldError or OSError."""
+        places = output_places(job)
+        is_sealed = self._seals.is_sealed(places, job.string(SEAL))
+        self._line.converse(job_id, job.string("User"), partial(self._fetch, job_id, places, is_sealed))
+        if not is_sealed:
+            problem = f"job {job_id} was not submitted from this account and host, or its paths were edited."
+            warn(Notice(problem, f"Its files are in the folder {job_id}."))
+
+    def _fetch(self, job_id: str, places: ClassAd, is_sealed: bool, shadow: Shadow) -> None:
+        if not is_sealed:
+            os.makedirs(job_id, exist_ok=True)
+            places = _confined(places, os.path.abspath(job_id))
+        _fetch_outputs(shadow, Delivery(job_id, OutputRoutes(places), tempfile.gettempdir()), self._meter)
+        if (log := places.string("UserLog")) and not paths.is_null_file(log):
+            shadow.request("FetchSpool", wants_log=True)
+            batches = _batches(shadow, Checker(OUTPUT, _MOST_LOG_BYTES))
+            text = b"".join(piece.data for batch in batches for piece in batch.pieces)
+            self._add_events(paths.resolve(places.string("Iwd"), log), text)
+
+    def _add_events(self, path: str, text: bytes) -> None:
+        """Those that the log does not have from an earlier fetch."""
+        if path != self._log_path:
+            self._log_path, self._logged = path, _count_events(path)
+        seen: Counter[bytes] = Counter()
+        with open(path, "ab", opener=open_without_waiting) as file:
+            for event in _events(io.BytesIO(text)):
+                digest = sha256(event).digest()
+                seen[digest] += 1
+                if seen[digest] > self._logged[digest]:
+                    self._logged[digest] += 1
+                    file.write(event)
+            file.flush()
+            sync_descriptor(file.fileno())
+
+
+def _confined(places: ClassAd, folder: str) -> ClassAd:
+    """Listed outputs arrive below the job's folder whatever their names, so only these could lead out."""
+    confined = places.copy()
+    confined.update({"Iwd": folder, "TransferOutputRemaps": "", "Out": "stdout", "Err": "stderr"})
+    if "UserLog" in places:
+        confined["UserLog"] = os.path.join(folder, SPOOLED_LOG)
+    return confined
+
+
+def _fetch_outputs(shadow: Shadow, delivery: Delivery, meter: Meter) -> None:
+    shadow.request("FetchSpool")
+    try:
+        for batch in _batches(shadow, Checker(OUTPUT)):
+            delivery.write(batch)
+            for piece in batch.pieces:
+                meter.count(piece)
+            if delivery.problem and delivery.is_hopeless:
+                raise delivery.problem
+        delivery.commit()
+    finally:
+        delivery.discard()
+    if delivery.problem:
+        raise delivery.problem
+
+
+def _batches(shadow: Shadow, checker: Checker) -> Iterator[Pieces]:
+    while True:
+        batch = shadow.answer(Pieces)
+        checker.check(batch)
+        yield batch
+        if batch.is_last:
+            return
+
+
+def _count_events(path: str) -> Counter[bytes]:
+    if not os.path.isfile(path):
+        return Counter()
+    with open(path, "rb") as file:
+        return Counter(sha256(event).digest() for event in _events(file))
+
+
+def _events(lines: Iterable[bytes]) -> Iterator[bytes]:
+    event: list[bytes] = []
+    for line in lines:
+        event.append(line)
+        if line == b"...\n":
+            yield b"".join(event)
+            event.clear()

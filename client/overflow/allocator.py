@@ -1,0 +1,191 @@
+"""The allocator's process. It is a scheduler-universe job, so the schedd starts it again after any crash."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+
+from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Home, daemon_home
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.environment import job_environment
+from pybatchd.common.security import tokens
+from pybatchd.common.security.membership import Standing, read_membership
+from pybatchd.common.wire.client import connect
+from pybatchd.overflow import demand, pool_view
+from pybatchd.overflow.core import Allocator, Cancel
+from pybatchd.overflow.records import (
+    SOUND_START_ATTRIBUTE,
+    STATE_ATTRIBUTE,
+    Orders,
+    read_borrowing,
+    to_text,
+)
+from pybatchd.overflow.slurm import Slurm, SlurmError
+
+# The schedd takes 0, 1 and 2 for a finished clean-up.
+_EXIT_UNFINISHED = 75
+# By then the workers that Slurm could not be asked to cancel have found the pool closed to them.
+_REMOVAL_PATIENCE_S = 600
+_FIRST_REMOVAL_PAUSE_S = 0.2
+_CRASH_PAUSE_S = 5
+# A look at a long queue is followed by a pause of this many times its length.
+_REST_FACTOR = 10
+_LONGEST_REST_S = 60
+
+
+class Borrowing:
+    def __init__(self, home: Home, cluster: str) -> None:
+        self._home = home
+        self._own_job: dict[str, object] = {"ids": [cluster]}
+        job = self._read_own_job([])
+        self._runs_ended = job.integer("NumJobCompletions")
+        self._terms, state = read_borrowing(job)
+        self._core = Allocator(self._terms, state)
+        # That of `pyoverflow add`. Ours has a job's marks and temporary folder, which no worker may get.
+        self._slurm = Slurm(self._terms, job_environment(job))
+        self._saved = ""
+        self._listed_at = -math.inf
+        self._present: set[str] = set()
+        self._rest_s = 0.0
+        # The pool may hold a guest that our record no longer has.
+        self._has_guests = True
+
+    def run(self) -> None:
+        while self._read_own_job(["JobStatus"]).integer("JobStatus") != JobStatus.REMOVED:
+            with self._noting_errors():
+                self._look()
+            self._save()
+            time.sleep(max(self._terms.pace.interval_s, self._rest_s))
+        self._wind_up()
+
+    def _look(self) -> None:
+        core = self._core
+        slots = pool_view.workers_slots(self._home, self._terms) if core.state.workers else []
+        present = {slot.string("Machine") for slot in slots}
+        is_due = time.monotonic() >= self._listed_at + self._terms.pace.slurm_interval_s
+        if self._has_guests and (is_due or present != self._present):
+            self._present = present
+            self._follow_slurm()
+        core.on_slots(slots, time.time())
+        count, surplus = core.on_demand(self._demand(slots), time.time())
+        self._cancel(surplus)
+        for _ in range(count):
+            if not self._submit():
+                break
+
+    def _follow_slurm(self) -> None:
+        """The pool is asked after Slurm, so that a worker that has ended is known to have joined."""
+        core, asked_at, self._listed_at = self._core, time.time(), time.monotonic()
+        try:
+            jobs = self._slurm.list_jobs()
+        finally:
+            self._keep_guests()
+        cancels, departures = core.on_listing(jobs, asked_at)
+        self._keep_guests()
+        self._cancel(cancels)
+        for name, failure in departures:
+            printed = ""
+            with contextlib.suppress(SlurmError):
+                printed = self._slurm.take_output(name)
+            if failure:
+                core.note_error(f"{failure}: {printed}" if printed else failure, time.time())
+        self._has_guests = bool(core.state.workers or cancels or departures)
+
+    def _demand(self, slots: list[ClassAd]) -> demand.Demand:
+        began_at, shape = time.monotonic(), self._core.shape()
+        if len(slots) >= self._terms.max_workers and not any(map(demand.is_empty, slots)):
+            return demand.Demand(0, f"it has its limit of {self._terms.max_workers}")
+        names = demand.attributes_to_read([*slots, *([] if shape is None else [shape])])
+        groups = pool_view.idle_groups(self._home, self._terms, names)
+        wanted = demand.assess(groups, slots, shape, self._terms, time.time())
+        self._rest_s = min(_REST_FACTOR * (time.monotonic() - began_at), _LONGEST_REST_S)
+        return wanted
+
+    def _submit(self) -> bool:
+        membership, secret = read_membership(self._home), os.urandom(tokens.SECRET_BYTES)
+        if membership is None:
+            raise UserError("the pool is closed to other hosts.", "`pymaster invite` opens it.")
+        worker, self._has_guests = self._core.enrol(tokens.hash_of(secret), time.time()), True
+        try:
+            self._save()
+            addresses, _ = pool_view.keep_guests(self._home, self._terms, self._core.guests())
+            token = tokens.Token(
+                Standing.EXECUTE.value, tokens.pin_of(membership.authority), secret, addresses
+            )
+            orders = to_text(Orders(self._terms, token.spell()))
+            slurm_id = self._slurm.submit(worker.name, orders, self._core.nodes_to_avoid(time.time()))
+        except UserError as error:
+            is_certain = not isinstance(error, SlurmError) or error.is_certain
+            self._core.on_not_submitted(worker, _words_of(error), is_certain, time.time())
+            return False
+        self._core.on_submitted(worker, slurm_id, time.time())
+        return True
+
+    def _cancel(self, orders: list[Cancel]) -> None:
+        if orders:
+            self._save()
+            with self._noting_errors():
+                self._slurm.cancel(orders)
+
+    def _keep_guests(self) -> None:
+        _, joined = pool_view.keep_guests(self._home, self._terms, self._core.guests())
+        self._core.on_joined(joined, time.time())
+
+    def _wind_up(self) -> None:
+        deadline, pause_s = time.monotonic() + _REMOVAL_PATIENCE_S, _FIRST_REMOVAL_PAUSE_S
+        while self._core.state.workers and time.monotonic() < deadline:
+            self._core.wind_up()
+            with self._noting_errors():
+                self._follow_slurm()
+            self._save()
+            time.sleep(pause_s if self._core.state.workers else 0)
+            pause_s = min(pause_s * 1.5, self._terms.pace.slurm_interval_s)
+
+    @contextlib.contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self._core.note_error(_words_of(error), time.time())
+
+    def _read_own_job(self, projection: list[str]) -> ClassAd:
+        with connect(self._home, "schedd") as schedd:
+            jobs = pool_view.read_jobs(schedd, self._own_job, projection)
+        if not jobs:
+            raise UserError("the allocator's job is not in the queue.")
+        return jobs[0]
+
+    def _save(self) -> None:
+        if (text := to_text(self._core.state)) != self._saved:
+            changes: dict[str, Attribute] = {STATE_ATTRIBUTE: text, SOUND_START_ATTRIBUTE: self._runs_ended}
+            with connect(self._home, "schedd") as schedd:
+                schedd.ask("EditJobs", selection=self._own_job, changes=ClassAd(changes))
+            self._saved = text
+
+
+def _words_of(error: UserError) -> str:
+    return f"{error.problem} {error.remedy}".strip()
+
+
+def main() -> int:
+    cluster = os.environ.get("CONDOR_ID", "").partition(".")[0]
+    if not cluster.isdecimal():
+        sys.exit("The allocator runs as a job. Start it with `pyoverflow add`.")
+    try:
+        Borrowing(daemon_home(), cluster).run()
+    except Exception:
+        traceback.print_exc()
+        time.sleep(_CRASH_PAUSE_S)
+        return _EXIT_UNFINISHED
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

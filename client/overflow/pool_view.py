@@ -1,0 +1,65 @@
+"""What the allocator asks of the pool."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from itertools import islice
+
+from pybatchd.common.classad import ClassAd, quote
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import Address, Home
+from pybatchd.common.job.codes import JobStatus, Universe
+from pybatchd.common.security.guests import user_clause
+from pybatchd.common.wire.client import Connection, Target, connect, list_schedds
+from pybatchd.common.wire.explaining import ask_why
+from pybatchd.overflow.demand import Group, grouped
+from pybatchd.overflow.records import Terms
+
+# Of each queue. Enough to fill any borrowing, without reading a million ads at each look.
+MAX_JOBS_READ = 10_000
+# A worker's key is good for this long past its time limit, since Slurm may suspend a job.
+_EXTRA_STAY_S = 3600
+_TIMEOUT_S = 20.0
+
+
+def keep_guests(home: Home, terms: Terms, guests: dict[str, str]) -> tuple[list[Address], list[str]]:
+    """Returns the pool's addresses, and the guests that have joined."""
+    with connect(home, "registrar") as registrar:
+        stay_s = terms.time_limit_s + _EXTRA_STAY_S
+        kept = registrar.ask("KeepGuests", party=terms.party, guests=guests, users=terms.users, stay_s=stay_s)
+    return [Address.parse(text) for text in kept["addresses"]], kept["joined"]
+
+
+def read_slots(collector: Connection, constraint: str, projection: Sequence[str] = ()) -> list[ClassAd]:
+    slots = collector.listed("QueryAds", "ads", type="Machine", constraint=constraint, projection=projection)
+    return list(map(ClassAd, slots))
+
+
+def read_jobs(schedd: Connection, selection: dict[str, object], projection: list[str]) -> list[ClassAd]:
+    jobs = schedd.listed("QueryJobs", "jobs", selection=selection, projection=projection)
+    return list(map(ClassAd, islice(jobs, MAX_JOBS_READ)))
+
+
+def workers_slots(home: Home, terms: Terms) -> list[ClassAd]:
+    with connect(home, "collector") as collector:
+        return read_slots(collector, f"OverflowParty =?= {quote(terms.party)} && PartitionableSlot =?= true")
+
+
+def waiting_jobs(terms: Terms) -> str:
+    """A constraint for the jobs of the borrowing's users that wait for a slot."""
+    return (
+        f"JobStatus == {JobStatus.IDLE.value} && JobUniverse == {Universe.VANILLA.value}"
+        f" && {user_clause(terms.users, 'MY')}"
+    )
+
+
+def idle_groups(home: Home, terms: Terms, projection: list[str]) -> list[Group]:
+    """In all queues that answer."""
+    found: list[Group] = []
+    for name in list_schedds(home):
+        with contextlib.suppress(UserError), connect(Target(home, name), "schedd", _TIMEOUT_S) as schedd:
+            groups = grouped(read_jobs(schedd, {"constraint": waiting_jobs(terms)}, projection))
+            whys = ask_why(schedd, [group.last_job for group in groups], in_full=False)
+            found += [group._replace(why=whys.get(group.last_job)) for group in groups]
+    return found

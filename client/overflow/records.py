@@ -1,0 +1,117 @@
+"""What a borrowing is and how it stands. Both are kept in the ad of its allocator's job."""
+
+from __future__ import annotations
+
+import json
+from enum import StrEnum
+from typing import TypeVar
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.errors import UserError
+from pybatchd.common.wire.frames import ProtocolError
+from pybatchd.common.wire.schema import to_record
+from pybatchd.jobs.batches import BORROWING_TERMS
+
+STATE_ATTRIBUTE = "OverflowState"
+# How many runs of the allocator had ended when one last got going.
+SOUND_START_ATTRIBUTE = "OverflowSoundStart"
+
+_Record = TypeVar("_Record")
+
+
+@attrs.frozen
+class Pace:
+    """The OVERFLOW_* settings of the same names, in seconds."""
+
+    interval_s: float
+    slurm_interval_s: float
+    command_timeout_s: float
+    join_timeout_s: float
+    backoff_s: float
+
+
+@attrs.frozen
+class Terms:
+    # Unique to the borrowing. A worker is `party-7`, to Slurm and to the pool.
+    party: str
+    time_limit_s: int
+    max_workers: int
+    idle_timeout_s: float
+    # As `name@domain`. Empty for everybody.
+    users: list[str]
+    pace: Pace
+    python: str
+    sbatch_options: list[str] = attrs.Factory(list)
+    # The command that leads to where Slurm's commands work, such as `ssh login`.
+    via: list[str] = attrs.Factory(list)
+    start_hook: str = ""
+    stop_hook: str = ""
+    config: str = ""
+
+
+@attrs.frozen
+class Orders:
+    """What a worker gets in its script."""
+
+    terms: Terms
+    token: str = attrs.field(repr=False)
+
+
+class Stage(StrEnum):
+    # Recorded, but Slurm is not known to have it.
+    SUBMITTING = "submitting"
+    QUEUED = "queued"
+    STARTING = "starting"
+    JOINED = "joined"
+    # Its job in Slurm is ending, and the pool has cut it off.
+    LEAVING = "leaving"
+
+
+@attrs.define
+class Worker:
+    name: str
+    # The hash of its token. The token itself is only in the script that Slurm keeps.
+    secret_hash: str
+    stage: Stage
+    # When it reached that stage, in seconds since the epoch.
+    since: float
+    slurm_id: str = ""
+    node: str = ""
+    # Slurm's state, and its reason for that.
+    detail: str = ""
+    # We have asked Slurm to drop it from the queue, so its end is no failure.
+    is_unwanted: bool = False
+
+
+@attrs.define
+class State:
+    workers: list[Worker] = attrs.Factory(list)
+    submitted: int = 0
+    # The attributes of an empty worker's slot, as ClassAd text, and when it was seen.
+    shape: dict[str, str] = attrs.Factory(dict)
+    shape_seen_at: float = 0.0
+    failures: int = 0
+    paused_until: float = 0.0
+    # The nodes on which a worker failed, and until when each is avoided.
+    bad_nodes: dict[str, float] = attrs.Factory(dict)
+    error: str = ""
+    error_at: float = 0.0
+    # Why it submits no more workers.
+    reason: str = "it has yet to look at the queue"
+
+
+def to_text(record: attrs.AttrsInstance) -> str:
+    return json.dumps(attrs.asdict(record))
+
+
+def from_text(kind: type[_Record], text: str) -> _Record:
+    try:
+        return to_record(kind, json.loads(text))
+    except (ValueError, ProtocolError) as error:
+        raise UserError(f"the borrowing's record is damaged: {error}.") from None
+
+
+def read_borrowing(job: ClassAd) -> tuple[Terms, State]:
+    return from_text(Terms, job.string(BORROWING_TERMS)), from_text(State, job.string(STATE_ATTRIBUTE, "{}"))

@@ -1,0 +1,194 @@
+"""The program of a worker's job in Slurm: an execute host in a scratch folder, for as long as it is of use.
+
+Its orders come on stdin. Its argument is how many seconds the job had run by then.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+from pybatchd.commands import pool_control
+from pybatchd.common.classad import ClassAd, Expr, holds, quote
+from pybatchd.common.control.orders import Stop
+from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, kill_and_wait
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import HOME_VARIABLE, Home
+from pybatchd.common.platform import host
+from pybatchd.common.security.guests import user_clause
+from pybatchd.common.security.tokens import read_token
+from pybatchd.common.wire.client import Connection, connect
+from pybatchd.hosts import joining
+from pybatchd.overflow import offer
+from pybatchd.overflow.pool_view import read_slots
+from pybatchd.overflow.records import Orders, Terms, from_text
+from pybatchd.overflow.slurm import parse_time
+
+_LOOK_INTERVAL_S = 2.0
+_TIMEOUT_S = 5.0
+_IS_EMPTY = 'State != "Claimed" && State != "Preempting" && Activity == "Idle"'
+
+# The borrower's --config is read after these, and may change them.
+_DEFAULTS = """
+use POLICY : Always_Run_Jobs
+MAXJOBRETIREMENTTIME = 0
+FILESYSTEM_DOMAIN = $(FULL_HOSTNAME)
+RESERVED_MEMORY = 0
+# Jobs stay in the cgroup in which Slurm counts and ends them.
+JOB_TRACKING = tree
+JOB_INHERITS_STARTER_ENVIRONMENT = true
+# scancel may signal a job just before its starter. That is a lost run, and no failure of the job's.
+STARTER_FAILURE_DELAY = 1
+"""
+
+
+def terms_as_config(terms: Terms, resources: offer.Resources, retires_at: int, slurm_id: str) -> str:
+    in_time = offer.finishes_within("MY.OverflowRetiresAt - time()")
+    users = user_clause(terms.users, "TARGET").replace("$", "$(DOLLAR)")
+    return f"""
+NUM_CPUS = {resources.cpus}
+MEMORY = {resources.memory_mb}
+MACHINE_RESOURCE_GPUs = {", ".join(resources.gpus) or 0}
+NUM_SLOTS = 0
+OverflowParty = {quote(terms.party)}
+OverflowRetiresAt = {retires_at}
+SlurmJobId = {quote(slurm_id)}
+STARTD_ATTRS = $(STARTD_ATTRS) OverflowParty OverflowRetiresAt SlurmJobId
+START = ($(START)) && {users} && {in_time}
+SHUTDOWN_GRACEFUL_TIMEOUT = {offer.margin_s(terms.time_limit_s) / 2}
+"""
+
+
+def _time_left_s(terms: Terms, slurm_id: str, elapsed_s: float) -> float:
+    """Slurm may have given less than was asked for, as with --time-min."""
+    left_s = terms.time_limit_s - elapsed_s
+    if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal():
+        return min(left_s, int(end) - time.time())
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        command = ["squeue", "--noheader", f"--jobs={slurm_id}", "--format=%L"]
+        printed = subprocess.check_output(command, encoding="ascii", errors="replace", timeout=_TIMEOUT_S)
+        if (told_s := parse_time(printed)) is not None:
+            return min(left_s, told_s)
+    return left_s
+
+
+class Watch:
+    """Tells when the worker has been without a job for long enough."""
+
+    def __init__(self, home: Home, name: str, idle_timeout_s: float) -> None:
+        self._home = home
+        self._own_slots = f"Machine == {quote(name)}"
+        self._idle_timeout_s = idle_timeout_s
+        self._busy_at = time.monotonic()
+        self._collector: Connection | None = None
+
+    def may_leave(self) -> bool:
+        slots = self._listed_slots()
+        if all(holds(Expr(_IS_EMPTY), slot) for slot in slots):
+            if time.monotonic() < self._busy_at + self._idle_timeout_s:
+                return False
+            if any(slot.get("Draining") for slot in slots) or self._close_if_empty():
+                return True
+        self._busy_at = time.monotonic()
+        return False
+
+    def _listed_slots(self) -> list[ClassAd]:
+        try:
+            self._collector = self._collector or connect(self._home, "collector", _TIMEOUT_S)
+            return read_slots(self._collector, self._own_slots, ["State", "Activity", "Draining"])
+        except UserError:
+            if self._collector:
+                self._collector.close()
+            self._collector = None
+            return []
+
+    def _close_if_empty(self) -> bool:
+        """The startd has the last word, since the collector may only be out of reach."""
+        try:
+            with connect(self._home, "startd", _TIMEOUT_S) as startd:
+                startd.ask("DrainMachine", reason="the worker is idle", check=_IS_EMPTY)
+        except UserError:
+            return False
+        return True
+
+
+class Termination:
+    """Notes Slurm's SIGTERM."""
+
+    def __init__(self) -> None:
+        self.has_come = False
+        signal.signal(signal.SIGTERM, self._note)
+
+    def comes_within(self, seconds: float) -> bool:
+        time.sleep(0 if self.has_come else max(seconds, 0))
+        return self.has_come
+
+    def _note(self, *_: object) -> None:
+        self.has_come = True
+
+
+def _serve(home: Home, orders: Orders, retires_at: float, termination: Termination) -> str:
+    """Returns why it is time to leave."""
+    name = joining.join_pool(home, read_token(orders.token), None).name
+    pool_control.start_pool(home)
+    watch = Watch(home, name, orders.terms.idle_timeout_s)
+    pause_s = min(_LOOK_INTERVAL_S, orders.terms.idle_timeout_s / 4)
+    while not termination.comes_within(min(pause_s, retires_at - time.time())):
+        if time.time() >= retires_at:
+            return "its time is nearly up"
+        if home.pid(MASTER):
+            if watch.may_leave():
+                return "it is idle"
+        elif not termination.comes_within(_TIMEOUT_S):
+            raise UserError("the worker's master has ended.")
+    return "Slurm is ending its job"
+
+
+def _stop(home: Home, is_urgent: bool) -> None:
+    """A fast stop would still wait for a pool that may have cut us off, and Slurm's SIGKILL would not."""
+    if not is_urgent:
+        pool_control.stop_pool(home, Stop.GRACEFUL)
+        return
+    for daemon in (MASTER, *SUPERVISED):
+        kill_and_wait(home, daemon)
+    clear_leftovers(home)
+
+
+def _work(orders: Orders, elapsed_s: float) -> None:
+    terms, slurm_id, termination = orders.terms, os.environ.get("SLURM_JOB_ID", ""), Termination()
+    resources = offer.granted(os.environ, os.cpu_count() or 1, host.detected_memory_mb())
+    retires_at = time.time() + _time_left_s(terms, slurm_id, elapsed_s) - offer.margin_s(terms.time_limit_s)
+    if retires_at <= time.time():
+        raise UserError("the worker's time was up before it could join.", "Give a longer --time-limit.")
+    own_terms = terms_as_config(terms, resources, int(retires_at), slurm_id)
+    with tempfile.TemporaryDirectory(prefix="pybatchd-worker-", ignore_cleanup_errors=True) as folder:
+        home, os.environ[HOME_VARIABLE] = Home(folder), folder
+        home.create()
+        for name, text in (
+            ("10-defaults", _DEFAULTS),
+            ("50-borrower", terms.config),
+            ("90-terms", own_terms),
+        ):
+            (home.config_folder / f"{name}.conf").write_text(text, encoding="utf-8")
+        try:
+            print(f"The worker leaves, since {_serve(home, orders, retires_at, termination)}.", flush=True)
+        finally:
+            _stop(home, is_urgent=termination.has_come)
+
+
+def main() -> int:
+    try:
+        _work(from_text(Orders, sys.stdin.read()), float(sys.argv[1]))
+    except (UserError, OSError) as error:
+        print(f"The worker cannot run: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

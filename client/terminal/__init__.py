@@ -1,0 +1,1 @@
+"""Reading a command line, and writing for a person or a script."""
