@@ -24,6 +24,7 @@ from pybatchd.common.submit import Context, read_submit
 from pybatchd.common.userlog.outcomes import Outcomes
 from pybatchd.common.userlog.records import RecordSplitter
 from pybatchd.common.wire import frames, messages, schema
+from pybatchd.daemons.schedd.spans import Factory
 
 NOW = 1_700_000_000
 FILE_SEPARATOR = b"\n----\n"
@@ -97,6 +98,7 @@ def submit(data):
     with clear_errors():
         submit_file = read_submit(textfile.read_text("job.sub"), "job.sub", submit_context())
         clusters = submit_file.clusters(itertools.count(1).__next__)
+        compare_with_templates(submit_file, clusters, is_random=b"random" in data.lower())
     for job in itertools.islice((job for cluster in clusters for job in cluster.jobs()), 3):
         assert schema.to_ad(frames.unpack(frames.pack(job))).flat().keys() == job.flat().keys()
         for attribute in job.flat().values():
@@ -105,6 +107,18 @@ def submit(data):
         for use in (job_arguments, job_environment, functools.partial(expand_match_macros, slot_ad=SLOT)):
             with clear_errors():
                 use(job)
+
+
+def compare_with_templates(submit_file, expanded, is_random):
+    templated = submit_file.clusters(itertools.count(1).__next__, template_after=2)
+    for short, whole in zip(templated, expanded, strict=True):
+        for made, job in zip(short.jobs() if short.templates else (), whole.jobs(), strict=False):
+            assert is_random or wire_form(made) == wire_form(job), "a template gives another job"
+
+
+def wire_form(job):
+    """Equal also where a value is not a number."""
+    return {name.lower(): frames.pack(value) for name, value in job.flat().items()}
 
 
 def config(data):
@@ -157,12 +171,17 @@ def wire(data):
 
 def relay(kind, fields):
     sender = min(schema.SENDERS[kind][1]) if kind in schema.SENDERS else schema.Role.CLIENT
-    sent = schema.encode(schema.decode(kind, fields, sender))
+    message = schema.decode(kind, fields, sender)
+    sent = schema.encode(message)
     try:
         again = schema.decode(*frames.unpack(sent[4:]), sender)
     except frames.ProtocolError as error:
         raise AssertionError(f"a message that was taken cannot be passed on: {error}") from error
     assert schema.encode(again) == sent
+    for cluster in message.clusters if kind == "Submit" else ():
+        for template in cluster.templates:
+            # The schedd fills in whatever a client has sent.
+            Factory(template, cluster.ad, "host").make(template.first, {})
 
 
 TARGETS = {

@@ -51,6 +51,11 @@ def break_connection(world, host):
             side.break_off(world.span(0.001, 20 if end.is_remote else 0.1))
 
 
+def repeat_messages(world, host):
+    host.repeats_itself = True
+    _announce_for_a_while(host, "reports and orders go twice", setattr, host, "repeats_itself", False)
+
+
 def partition(world, host):
     others = [other for other in world.hosts if other is not host and world.happens(0.7)]
     outwards, inwards = [(host, other) for other in others], [(other, host) for other in others]
@@ -159,6 +164,7 @@ HARMLESS = (
     restart,
     pause,
     break_connection,
+    repeat_messages,
     partition,
     fill_disk,
     set_clock,

@@ -4,6 +4,7 @@ import math
 from collections import deque
 
 from pybatchd.common.wire.frames import FrameReader
+from pybatchd.common.wire.messages import runs, shadowing
 from pybatchd.common.wire.schema import Role, decode, encode
 from pybatchd.daemons.runtime.events import Close, Connected, Disconnected, Log, Peer, Received, Send
 from simulation.world import ViolationError
@@ -14,6 +15,11 @@ _OPENED, _CLOSED = "opened", "closed"
 _LONGEST_WAIT_S = 10.0
 _ORDER_OF_EFFECTS = {Send: 0, Close: 1, Log: 2}
 _HANDOVERS = ("Submit", "Match", "ClaimGranted", "StartRun")
+# What a daemon may say again after a break. TCP itself delivers nothing twice.
+_REPEATABLE = (
+    *(runs.RunStarted, runs.RunUpdate, runs.RunEnded, runs.RenewLeases, runs.LeasesRenewed),
+    *(runs.StopRun, runs.FreezeRun, runs.WithdrawRun, runs.ForgetRuns, shadowing.LogWritten),
+)
 _CONTAINED_FAILURES = ("step_failed", "internal_error")
 
 
@@ -167,6 +173,8 @@ class Process:
             frame = encode(message)
             self.world.note_sent(frame)
             end.other.expect(frame)
+            if self.host.repeats_itself and isinstance(message, _REPEATABLE):
+                end.other.expect(frame, self.world.span(1e-4, 0.1))
             if type(message).__name__ in _HANDOVERS:
                 job = f"{self.host}#{message.job_id}" if getattr(message, "after", "") else None
                 self.world.on_delicate_moment([self.host, end.other.process.host], job)

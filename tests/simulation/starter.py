@@ -70,7 +70,6 @@ class Execution:
         self._outgrows = limit_kib is not None and start.job.integer("SimMemory") * 1024 > limit_kib
         self._is_over = self._was_signalled = self._is_frozen = self._is_work_done = False
         self.world.auditor.launched(self)
-        self.world.counts["from a line"] += bool(start.after)
         starter.after(self.world.span(0.001, 0.01 if self.world.is_hasty else 0.2), self._prepare)
 
     def __str__(self):
@@ -178,6 +177,7 @@ class Execution:
             return
         self.has_process = True
         self.world.auditor.spawned(self)
+        self.world.counts["from a line"] += bool(self.start.after)
         starter.post(events.Started(RunStarted(self.start.run, starter.host.now().wall, pid=1)))
         if "SimDag" in job:
             self._manager = ManagerShell(self)

@@ -219,11 +219,12 @@ def test_the_wait_for_another_machine_ends_though_the_clock_is_set_back():
         submit(host, Requirements=Expr(f'TARGET.Machine == "{other}"'))
         host_of_first_run(world)
         machine.is_broken = True
-        only_there = Expr(f'TARGET.Machine == "{machine}"')
-        submit(host, Requirements=only_there, OnExitRemove=Expr("ExitCode =?= 0"), SimSeconds=1)
+        submit(host, OnExitRemove=Expr("ExitCode =?= 0"), SimSeconds=1)
         wait_for(world, lambda: world.counts["run_ended"])
 
         machine.is_broken = False
         faults.set_clock(world, host, jump_s=-5000)
+        world.run_for(20)
+        assert world.auditor.jobs[f"{host}#2.0"].has_succeeded
 
     play(story)

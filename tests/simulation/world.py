@@ -91,6 +91,7 @@ class Host:
         self.is_disk_full = False
         # Every job fails here at once.
         self.is_broken = False
+        self.repeats_itself = False
         self.wall_offset_s = world.chance.uniform(-2, 2)
         self.processes = {}
         self.master = None
