@@ -27,6 +27,7 @@ _FOR_LINUX_ONLY = (
     "submit/test_keywords.py::test_a_working_keyword_changes_the_job_in_any_spelling",
     "submit/test_mistakes.py::test_a_mistake_is_refused_with_its_line_cause_and_remedy",
     "submit/test_paths.py::test_a_parent_step_after_a_symbolic_link",
+    "commands/test_job_actions.py::test_a_running_job_is_suspended_continued_and_removed",
     "schedd/test_core.py::test_one_users_costly_policy_is_cut_off_and_anothers_still_works",
 )
 

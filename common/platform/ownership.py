@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import Collection
 from pathlib import Path
@@ -38,6 +37,8 @@ def give_file(path: Path, uid: int) -> None:
 
 def remove_accounts_folder(top: Path) -> None:
     """As far as it can be. It goes by descriptors, so no link or rename leads it outside."""
+    import shutil
+
     with contextlib.suppress(RecursionError):
         shutil.rmtree(top, ignore_errors=True)
 
