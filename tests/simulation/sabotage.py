@@ -16,6 +16,7 @@ from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.store import Store
 from pybatchd.daemons.shadow.log_backlog import LogBacklog
 from pybatchd.daemons.shadow.log_file import LogFile
+from pybatchd.daemons.startd.leases import Leases
 from pybatchd.daemons.startd.policy import Policy
 from pybatchd.daemons.startd.runs import Runs
 from pybatchd.daemons.starter.core import StarterCore
@@ -144,10 +145,10 @@ def a_second_removal_inside_the_first_is_logged_too(patch):
 
 @_breaks("one lease", script=stage.late_answer_then_silence)
 def a_lease_is_counted_from_the_answer(patch):
-    def renewed(original, runs, schedd, answer):
-        original(runs, schedd, attrs.evolve(answer, sent_at=runs._out.now.steady))
+    def extend(original, leases, schedd, answer):
+        original(leases, schedd, attrs.evolve(answer, sent_at=leases._out.now.steady))
 
-    _wrap(patch, Runs, "renewed", renewed)
+    _wrap(patch, Leases, "extend", extend)
 
 
 @_breaks("events once", script=stage.shadow_killed_behind_on_its_log)
