@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.views import job_tables
-from pybatchd.commands.views.job_tables import HISTORY_COLUMNS
+from pybatchd.commands.views.job_tables import HISTORY_COLUMNS, attributes_of, rows_of
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
@@ -14,6 +13,7 @@ from pybatchd.jobs.line import Line, id_of, open_line
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
 from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
 from pybatchd.terminal.fields import parse_argument
+from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_rows
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
@@ -27,7 +27,7 @@ COMMAND = Command(
         Flag("since", "stop at this job, or at the first for which the expression is true", "ID|EXPR"),
         Flag("completedsince", "stop at the first job that completed by this Unix time", "TIME"),
         Flag("dag", "also the scripts of DAGs"),
-        job_tables.WIDE_FLAG,
+        WIDE_FLAG,
         *OUTPUT_FLAGS,
         *TARGET_FLAGS,
         Flag("forwards", "the oldest first"),
@@ -71,8 +71,8 @@ def _act(arguments: Arguments) -> int:
     counts = [-int(word) for word in arguments.words if _is_count(word)]
     limit = counts[-1] if counts else arguments.integer("limit")
     selection = read_selection(arguments, (word for word in arguments.words if not _is_count(word)))
-    output, cut_at = chosen_output(arguments), job_tables.line_width(arguments)
-    names = output.projection if output else job_tables.attributes_of(HISTORY_COLUMNS)
+    output, cut_at = chosen_output(arguments), line_width(arguments)
+    names = output.projection if output else attributes_of(HISTORY_COLUMNS)
     stop = _stop_condition(arguments)
     with open_line(target_from(arguments)) as line:
         ads = line.ads(
@@ -89,7 +89,7 @@ def _act(arguments: Arguments) -> int:
             output.write(ads)
         else:
             widths = [column.width for column in HISTORY_COLUMNS]
-            job_tables.print_rows(job_tables.rows_of(HISTORY_COLUMNS, ads), widths, cut_at)
+            print_rows(rows_of(HISTORY_COLUMNS, ads), widths, cut_at)
     return 0
 
 

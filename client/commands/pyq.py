@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 
 from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.views import job_tables
 from pybatchd.commands.views.batch_table import Census, gather_batches, print_batches
-from pybatchd.commands.views.job_tables import Column
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.security.membership import read_membership
 from pybatchd.common.wire.client import Target, list_schedds
 from pybatchd.jobs.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
-from pybatchd.jobs.line import Line, id_of, open_line
+from pybatchd.jobs.line import Line, open_line
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
 from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
 from pybatchd.terminal.display import printable
+from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_table
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 _ANALYZE = ("analyze", "better-analyze", "analyse", "better")
@@ -40,31 +41,26 @@ COMMAND = Command(
         Flag("idle", "idle jobs, and what they request"),
         Flag("dag", "each DAG as a tree of its nodes and scripts"),
         Flag("totals", "only the totals"),
-        job_tables.WIDE_FLAG,
+        WIDE_FLAG,
         Flag("why", "why jobs wait, are held or failed, and what mends it", aliases=_ANALYZE),
         *OUTPUT_FLAGS,
         Flag("limit", "at most N jobs", "N"),
         *TARGET_FLAGS,
     ],
 )
-_TREE_NAMES = ["DAGManJobId", "DAGNodeName", "DAGScript"]
-_VIEWS = {
-    "hold": ("JobStatus == 5", job_tables.HELD_COLUMNS),
-    "run": ("JobStatus == 2 || JobStatus == 7", job_tables.RUNNING_COLUMNS),
-    "idle": ("JobStatus == 1", job_tables.IDLE_COLUMNS),
-}
+_FILTERS = {"hold": "JobStatus == 5", "run": "JobStatus == 2 || JobStatus == 7", "idle": "JobStatus == 1"}
 
 
 def _act(arguments: Arguments) -> int:
     selection = read_selection(arguments, [*arguments.words, *arguments.values("submitter")])
-    views = [name for name in _VIEWS if arguments.has(name)]
+    views = [name for name in _FILTERS if arguments.has(name)]
     if len(views) > 1:
         raise UserError(f"-{views[0]} and -{views[1]} do not go together.", "Give one of them.")
     if views:
-        selection = selection.narrowed(_VIEWS[views[0]][0])
+        selection = selection.narrowed(_FILTERS[views[0]])
     output, limit, has_dag = chosen_output(arguments), arguments.integer("limit"), arguments.has("dag")
     is_batched = arguments.has("batch") or not (output or views or has_dag or arguments.has("nobatch"))
-    columns = None if is_batched else _VIEWS[views[0]][1] if views else job_tables.JOB_COLUMNS
+    view = "batch" if is_batched else views[0] if views else "nobatch"
     failures: list[UserError] = []
 
     def chosen_in(line: Line) -> JobSelection:
@@ -89,7 +85,7 @@ def _act(arguments: Arguments) -> int:
         output.write(islice(chain(first or (), chain.from_iterable(jobs)), limit))
     else:
         for line in lines:
-            _show(line, chosen_in(line), columns, arguments)
+            _show(line, chosen_in(line), view, arguments)
     for failure in failures:
         print(f"pyq: {failure}", file=sys.stderr)
     return 1 if failures else 0
@@ -113,59 +109,53 @@ def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[Line]:
             yield line
 
 
-def _show(
-    line: Line,
-    selection: JobSelection,
-    columns: Sequence[Column] | None,
-    arguments: Arguments,
-) -> None:
-    """Without `columns`, the batches."""
-    limit, cut_at = arguments.integer("limit"), job_tables.line_width(arguments)
-    only_totals, is_tree = arguments.has("totals"), bool(columns) and arguments.has("dag")
-    is_whole, is_summary = (
-        limit is None and selection.is_everything,
-        limit is None and (only_totals or not columns),
-    )
-    names = BATCH_NAMES
-    if columns:
-        names = [*CENSUS_NAMES, *_TREE_NAMES, *job_tables.attributes_of(columns), "DAG_Throttle"]
-    shown = Census()
-    ads = shown.counting(line.ads(selection, names, limit=limit, with_scripts=is_tree, summary=is_summary))
-    if only_totals and is_whole:
-        shown = _census_of_queue(line)
-    batches = [] if columns or (only_totals and is_whole) else gather_batches(ads)
-    rows, explained = _job_rows(columns, ads, is_tree) if columns else ([], [])
-    has_totals = only_totals or columns not in (job_tables.RUNNING_COLUMNS, job_tables.IDLE_COLUMNS)
-    whole = _census_of_queue(line) if has_totals and not is_whole else shown
+def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments) -> None:
+    """All is read before the heading is printed, so that a failure leaves no half table."""
+    limit, cut_at, shown = arguments.integer("limit"), line_width(arguments), Census()
+    is_whole = limit is None and selection.is_everything
 
-    now = time.strftime("%m/%d/%y %H:%M:%S")
-    print(f"\n\n-- Schedd: {printable(line.schedd_name)} : {line.address} @ {now}")
-    if columns and not only_totals:
-        briefs = {} if columns is job_tables.HELD_COLUMNS else _briefs(line, explained)
-        notes = [briefs.get(job, "") for job in explained]
-        job_tables.print_table(rows, [column.width for column in columns], cut_at, notes)
-    elif not only_totals:
-        briefs = _briefs(line, [job for batch in batches for job in batch.samples.values()])
-        print_batches(
-            batches, (shown if is_whole else _census_around(line, shown)).unfinished, briefs, cut_at
+    def read(names: list[str], *, summary: bool, with_scripts: bool = False) -> Iterator[ClassAd]:
+        is_summed = summary and limit is None
+        return shown.counting(
+            line.ads(selection, names, limit=limit, with_scripts=with_scripts, summary=is_summed)
         )
+
+    is_tree = view != "batch" and arguments.has("dag")
+    print_jobs: Callable[[], None] | None = None
+    if arguments.has("totals") and is_whole:
+        shown = _census_of_queue(line)
+    elif arguments.has("totals"):
+        deque(read(CENSUS_NAMES, summary=True, with_scripts=is_tree), maxlen=0)
+    elif view == "batch":
+        batches = gather_batches(read(BATCH_NAMES, summary=True))
+        briefs = _briefs(line, [job for batch in batches for job in batch.samples.values()])
+        unfinished = (shown if is_whole else _census_around(line, shown)).unfinished
+        print_jobs = partial(print_batches, batches, unfinished, briefs, cut_at)
+    else:
+        from pybatchd.commands.views.job_tables import (
+            QUEUE_COLUMNS,
+            TREE_NAMES,
+            attributes_of,
+            rows_to_explain,
+        )
+
+        columns = QUEUE_COLUMNS[view]
+        names = [*CENSUS_NAMES, *TREE_NAMES, *attributes_of(columns), "DAG_Throttle"]
+        rows, explained = rows_to_explain(columns, read(names, summary=False, with_scripts=is_tree), is_tree)
+        briefs = {} if view == "hold" else _briefs(line, explained)
+        notes = [briefs.get(job, "") for job in explained]
+        print_jobs = partial(print_table, rows, [column.width for column in columns], cut_at, notes)
+
+    has_totals = print_jobs is None or view not in ("run", "idle")
+    whole = _census_of_queue(line) if has_totals and not is_whole else shown
+    print(
+        f"\n\n-- Schedd: {printable(line.schedd_name)} : {line.address} @ {time.strftime('%m/%d/%y %H:%M:%S')}"
+    )
+    if print_jobs:
+        print_jobs()
     if has_totals:
-        gap = "" if only_totals else "\n"
+        gap = "\n" if print_jobs else ""
         print(f"{gap}Total for query: {shown}\nTotal for all users: {whole}\n")
-
-
-def _job_rows(
-    columns: Sequence[Column], ads: Iterable[ClassAd], is_tree: bool
-) -> tuple[list[list[str]], list[str]]:
-    """The table, and for each job its id if it has a reason to show."""
-    rows, explained = [[column.heading for column in columns]], []
-    if is_tree:
-        rows[0][1] = "OWNER/NODENAME   "
-    for ad, label in job_tables.as_tree(ads) if is_tree else ((ad, "") for ad in ads):
-        rows.append([column.text(ad) for column in columns])
-        rows[-1][1] = label or rows[-1][1]
-        explained.append(id_of(ad) if job_tables.needs_reason(ad) else "")
-    return rows, explained
 
 
 def _briefs(line: Line, jobs: list[str]) -> dict[str, str]:

@@ -23,7 +23,6 @@ from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
 from pybatchd.common.wire.client import Target
 from pybatchd.jobs.queueing import queue_files
-from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
@@ -91,6 +90,8 @@ def _submit(arguments: Arguments) -> int:
 
 def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
     """Each names first the job that no machine can run. A borrowed worker may yet do so."""
+    from pybatchd.terminal.display import printable
+
     jobs = ["".join(re.findall(r"\d+\.\d+", doubt)[:1]) for doubt in doubts]
     expected = {}
     if read_membership(target.home):

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from pybatchd.commands.cli import Arguments, Flag
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.terminal.fields import parse_argument
 
 SELECTORS = "[CLUSTER | CLUSTER.PROC | OWNER]..."
 CONSTRAINT_FLAG = Flag("constraint", "only jobs for which the expression is true", "EXPR")
@@ -40,7 +39,7 @@ def read_selection(arguments: Arguments, words: Iterable[str]) -> JobSelection:
         else:
             problem = f"{word[:80]!r} is neither a job id nor an owner."
             raise UserError(problem, "An id is a cluster, such as 12, or one job of it, such as 12.0.")
-    constraints = [parse_argument(text, "the constraint").text for text in arguments.values("constraint")]
+    constraints = list(map(_checked, arguments.values("constraint")))
     return JobSelection(list(dict.fromkeys(ids)), list(dict.fromkeys(owners)), _all_of(constraints))
 
 
@@ -52,6 +51,12 @@ def require_selection(arguments: Arguments, words: Iterable[str]) -> JobSelectio
     if selection.is_everything and not arguments.has("all"):
         raise UserError("no jobs were named.", "Give job ids, an owner, -constraint EXPR or -all.")
     return selection
+
+
+def _checked(constraint: str) -> str:
+    from pybatchd.terminal.fields import parse_argument
+
+    return parse_argument(constraint, "the constraint").text
 
 
 def _is_owner(word: str) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from pybatchd.commands.views.job_tables import needs_reason, owner_of, print_table
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.jobs.batches import BatchKey, by_batch, is_dag_manager, is_machinery
 from pybatchd.jobs.line import id_of
 from pybatchd.terminal.display import show_date
+from pybatchd.terminal.tables import print_table
 
 _TOTALS_ORDER = ("completed", "removed", "idle", "running", "held", "suspended")
 _COLUMN_OF: dict[int, str] = {
@@ -20,6 +20,15 @@ _COLUMN_OF: dict[int, str] = {
     JobStatus.HELD: "HOLD",
 }
 _NOTE_PREFIXES: dict[int, str] = {JobStatus.IDLE: "idle: ", JobStatus.HELD: "held: "}
+
+
+def needs_reason(ad: ClassAd) -> bool:
+    return ad.get("JobStatus") in (JobStatus.IDLE, JobStatus.HELD) or bool(ad.get("DAG_Throttle"))
+
+
+def owner_of(ad: ClassAd) -> str:
+    # Scripts count the words of a row.
+    return ad.string("Owner", "???").replace(" ", "_")
 
 
 class Census:
