@@ -23,9 +23,9 @@ from pybatchd.common.wire.messages.session import Ping, Pong, WindDown
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.accepted_config import accepted_config
 from pybatchd.daemons.runtime.events import Now, WindDownChanged
-from pybatchd.daemons.runtime.link import Link
+from pybatchd.daemons.runtime.link import Link, Session
 from pybatchd.daemons.runtime.logs import LogFile, start_logging
-from pybatchd.daemons.runtime.network import Network, Session
+from pybatchd.daemons.runtime.network import Network
 from pybatchd.daemons.runtime.workers import Workers
 
 EXIT_ALREADY_RUNNING = 3

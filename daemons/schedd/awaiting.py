@@ -8,12 +8,13 @@ import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES
 from pybatchd.common.wire.messages.awaiting import AwaitJobs, JobsAwaited
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.job import HELD, Job
 from pybatchd.daemons.schedd.queue import Queue
+from pybatchd.daemons.schedd.selection import parse_id
 from pybatchd.daemons.schedd.spans import Span
 
 _MOST_IDS = 10_000
@@ -50,7 +51,7 @@ class Awaiting:
     def begin(self, peer: Peer, request: AwaitJobs) -> None:
         if len(request.ids) > _MOST_IDS:
             raise UserError(f"one request can wait for at most {_MOST_IDS:,} ids.", "Name whole clusters.")
-        pending = {_parse(text): text for text in request.ids}
+        pending = {parse_id(text): text for text in request.ids}
         self.disconnected(peer)
         deadline = self._queue.now.steady + min(request.timeout_s, _LONGEST_WAIT_S)
         wait = self._waits[peer] = _Wait(peer, request, deadline, pending)
@@ -109,12 +110,6 @@ class Awaiting:
         del wait.pending[name], self._by_name[name][wait]
         if not self._by_name[name]:
             del self._by_name[name]
-
-
-def _parse(text: str) -> _Name:
-    if name := parse_job_selector(text):
-        return name
-    raise UserError(f'"{text[:80]}" is not a job id.', "Write a cluster, as in 12, or a job, as in 12.3.")
 
 
 def _outcome(job: Job) -> ClassAd:

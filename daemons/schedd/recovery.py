@@ -15,6 +15,7 @@ from pybatchd.daemons.runtime.events import (
     Close,
     Connected,
     Disconnected,
+    HostsRevoked,
     Log,
     Now,
     Peer,
@@ -40,7 +41,8 @@ class RecoveringSchedd:
         self._store = store
         self._reservations = Reservations()
         self._rebuilds = 0
-        self._wind_down: list[Event] = []
+        # The latest event of each kind that a new core must hear again.
+        self._standing: dict[type[Event], Event] = {}
         self._daemons: dict[Peer, None] = {}
         # Commands that have asked and are not answered yet.
         self._asking: dict[Peer, Received] = {}
@@ -102,8 +104,8 @@ class RecoveringSchedd:
             case Disconnected(peer):
                 self._daemons.pop(peer, None)
                 self._asking.pop(peer, None)
-            case WindDownChanged():
-                self._wind_down = [event]
+            case WindDownChanged() | HostsRevoked():
+                self._standing[type(event)] = event
             case Settings():
                 self.settings = event
         return True
@@ -113,7 +115,7 @@ class RecoveringSchedd:
         identity = self._identity._replace(incarnation=f"{self._identity.incarnation}.{self._rebuilds}")
         stored = self._store.load()
         stored.damaged.update(self._set_aside)
-        self._to_replay = list(self._wind_down)
+        self._to_replay = list(self._standing.values())
         return Schedd(identity, self.settings, stored, self._store, self._reservations, now)
 
     def _recover(self, error: StepError, events: list[Event], now: Now) -> list[Effect]:
@@ -138,7 +140,7 @@ class RecoveringSchedd:
         return effects
 
     def _turn_away(self, now: Now) -> list[Effect]:
-        self._to_replay = [self.settings, *self._wind_down]
+        self._to_replay = [self.settings, *self._standing.values()]
         effects = self._cut_off_daemons()
         refusal = Refusal(f"the queue cannot be written: {self._cannot_commit}.", "Free some disk space.")
         for peer, request in self._asking.items():

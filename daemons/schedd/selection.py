@@ -33,7 +33,7 @@ class Selector:
         self._caller = caller
         self._now = now
         self._owners = set(selection.owners)
-        self._ids = set(map(_parse_id, selection.ids))
+        self._ids = set(map(parse_id, selection.ids))
         self._procs: dict[int, list[int]] = {cluster: [] for cluster, _ in self._ids}
         for cluster, proc in sorted(each for each in self._ids if each[1] is not None):
             self._procs[cluster].append(proc or 0)
@@ -128,7 +128,7 @@ class Selector:
         return has_id or ad.get("Owner") in self._owners or ad.get("User") in self._owners
 
 
-def _parse_id(text: str) -> tuple[int, int | None]:
+def parse_id(text: str) -> tuple[int, int | None]:
     parsed = parse_job_selector(text)
     if parsed is None:
         raise UserError(f'"{text[:80]}" is not a job id.', "Write a cluster, as in 12, or a job, as in 12.3.")

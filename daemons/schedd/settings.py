@@ -9,7 +9,6 @@ import attrs
 from pybatchd.common.classad import Attribute
 from pybatchd.common.config import Config
 from pybatchd.common.job.codes import Universe
-from pybatchd.daemons.schedd.mending_settings import MendingSettings, read_mending_settings
 
 
 class Periodic(StrEnum):
@@ -27,6 +26,17 @@ class SystemPolicy:
     condition: Attribute
     reason: Attribute | None
     subcode: Attribute | None
+
+
+@attrs.frozen
+class MendingSettings:
+    """For retries and notifications."""
+
+    elsewhere_wait_s: float
+    quick_failure_s: float
+    can_notify: bool
+    email_domain: str
+    max_notifications: int
 
 
 @attrs.frozen
@@ -76,13 +86,23 @@ def read_settings(config: Config) -> Settings:
         max_releases=config.integer("SYSTEM_MAX_RELEASES"),
         max_full_disk_tries=config.integer("MAX_FULL_DISK_TRIES"),
         full_disk_delay_s=config.number("FULL_DISK_RETRY_DELAY"),
-        mending=read_mending_settings(config),
+        mending=_mending_settings(config),
         system_policies={
             Periodic.VACATE: _system_policies(config, "SYSTEM_PERIODIC_VACATE"),
             Periodic.HOLD: _system_policies(config, "SYSTEM_PERIODIC_HOLD"),
             Periodic.RELEASE: _system_policies(config, "SYSTEM_PERIODIC_RELEASE"),
             Periodic.REMOVE: _system_policies(config, "SYSTEM_PERIODIC_REMOVE"),
         },
+    )
+
+
+def _mending_settings(config: Config) -> MendingSettings:
+    return MendingSettings(
+        elsewhere_wait_s=config.number("RETRY_ELSEWHERE_WAIT"),
+        quick_failure_s=config.number("REST_QUICK_FAILURE_TIME"),
+        can_notify=bool(config.text("MAIL") or config.text("NOTIFY_HOOK")),
+        email_domain=config.text("EMAIL_DOMAIN") or "",
+        max_notifications=config.integer("MAX_NOTIFICATIONS_PER_CLUSTER"),
     )
 
 

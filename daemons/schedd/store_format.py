@@ -1,6 +1,10 @@
 """The tables of the store, as each format changed them."""
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.wire.frames import ProtocolError
+
+# What reading a damaged record raises.
+UNREADABLE = (ValueError, TypeError, ProtocolError)
 
 # Texts from users are msgpack, like ads and records, because they need not be UTF-8.
 _FORMAT_1 = f"""

@@ -31,7 +31,7 @@ from pybatchd.common.wire.messages.runs import (
 from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.messages.shadowing import AppendLog
 from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.runtime.events import Now, Received, Send
+from pybatchd.daemons.runtime.events import HostsRevoked, Now, Received, Send
 from pybatchd.daemons.schedd import policy
 from pybatchd.daemons.schedd.queue import SLICE
 from support.events import events_by_job
@@ -72,6 +72,19 @@ def test_a_committed_submit_that_waits_for_its_log_is_not_refused_when_the_disk_
     effects = schedd.schedd.commit_failed("the disk is full", Now(schedd.time, schedd.time))
 
     assert Send(schedd.alice, Submitted("key", [QueuedCluster(cluster, 1)])) in effects
+
+
+def test_a_host_that_is_revoked_while_the_disk_is_full_loses_its_runs_afterwards(schedd):
+    schedd.submit()
+    _, start = schedd.start_one()
+    schedd.schedd.commit_failed("the disk is full", Now(schedd.time, schedd.time))
+    schedd.step(HostsRevoked(frozenset({"host"})))
+
+    schedd.time += 2
+    schedd.step()
+
+    assert schedd.schedd.shadow_for(start.run, start.ticket) is None
+    assert schedd.jobs()[0]["JobStatus"] == JobStatus.IDLE
 
 
 def test_reports_that_come_again_change_nothing(schedd):
