@@ -52,13 +52,12 @@ def run_windows(linux: Environment, arguments: list[str]) -> int:
 
 
 def _run_side_by_side(*lanes: list[_Step]) -> int:
-    """The steps of a lane run in turn. Of several lanes, each step prints once it has ended."""
-    show = "| tac | tac" if len(lanes) > 1 else ""
-    # Wine's own services would inherit a step's pipe, and keep it open.
-    script = "set -o pipefail; failed=0; wine cmd /c exit\n"
-    for lane in lanes:
-        steps = "".join(f"{shlex.join(step)} 2>&1 {show} || failed=1\n" for step in lane)
-        script += f"({steps}exit $failed) & lanes+=($!)\n"
+    """The steps of a lane run in turn. Each line that they print starts with the lane's number."""
+    script = "failed=0\n"
+    for number, lane in enumerate(lanes, 1):
+        steps = "".join(f"{shlex.join(step)} || failed=1\n" for step in lane)
+        # In a pipeline, a daemon that a failed test has left would keep us waiting.
+        script += f"({steps}exit $failed) > >(sed -u 's/^/{number}| /') 2>&1 & lanes+=($!)\n"
     script += 'for lane in "${lanes[@]}"; do wait $lane || failed=1; done; exit $failed'
     variables = {**os.environ, **wine.VARIABLES, "PYBATCHD_WINE_SCRIPTS": str(wine.SCRIPTS)}
     # Python does not start under Wine if its output is a file, so there is always a pipe between.

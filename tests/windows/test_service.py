@@ -17,6 +17,8 @@ from support import windows_stand_ins as stand_ins
 from support.waiting import wait_until
 from support.windows_pool import WindowsPool
 
+# Each starts the daemons from nothing, some twice, which is slow under Wine.
+pytestmark = pytest.mark.timeout(600)
 WAITS = """
     import os, sys, time
     print(os.environ["USERNAME"], os.environ["APPDATA"], flush=True)
