@@ -1,1 +1,1 @@
-"""The commands, one `py*` module each, and what they share."""
+"""The commands, one `py*` module each, and the parts that only they use."""

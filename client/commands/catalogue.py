@@ -6,8 +6,8 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-from pybatchd.commands.cli import Command
 from pybatchd.common.platform import host
+from pybatchd.terminal.cli import Command
 
 _FOLDER = Path(__file__).parent
 _DEFINITION = re.compile(r"^\w+ = Command\(", re.MULTILINE)
@@ -19,7 +19,7 @@ def program_names() -> list[str]:
 
 def all_commands() -> list[Command]:
     """In order of name. An action with its own flags is a command too, such as "pymaster pause"."""
-    foreign = "pool_service" if host.opsys() == "WINDOWS" else "windows_service"
+    foreign = "systemd_service" if host.opsys() == "WINDOWS" else "windows_service"
     found: dict[str, Command] = {}
     for path in _FOLDER.rglob("*.py"):
         # Other modules may need what is not installed, such as the web extra.

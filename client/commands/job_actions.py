@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common.errors import Notice
 from pybatchd.common.wire.client import Connection, connect
 from pybatchd.common.wire.frames import Fields
 from pybatchd.jobs.batches import IS_BORROWING
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 ACTION_FLAGS = (ALL_FLAG, CONSTRAINT_FLAG, *TARGET_FLAGS)

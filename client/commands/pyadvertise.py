@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common import textfile
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.spelling import nearest
 from pybatchd.common.wire.client import Connection, connect
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import POOL_FLAG, home_from
 

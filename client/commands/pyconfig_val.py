@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.commands.pyversion import version_lines
 from pybatchd.common import textfile
 from pybatchd.common.config import Config, load_config
@@ -16,6 +15,7 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.home import find_home
 from pybatchd.common.macros import Definition
 from pybatchd.common.platform import host
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 COMMAND = Command(
     name="pyconfig_val",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command
 from pybatchd.commands.job_actions import ACTION_FLAGS, JobAction, act_on_jobs
 from pybatchd.jobs.selection import SELECTORS
+from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(
     "pycontinue",

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import attrs
 
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common.dag import Dag, NodeKind, Report, check_dag
 from pybatchd.common.dag.graph import count_edges, levels
 from pybatchd.common.dag.model import Dependency
 from pybatchd.common.errors import UserError
 from pybatchd.common.paths import base_name, folder_of
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 EXIT_BAD_USAGE = 2
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.errors import UserError
 from pybatchd.hosts.startd_orders import host_of, order_startd
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.fields import parse_argument
 from pybatchd.terminal.target import POOL_FLAG, home_from
 

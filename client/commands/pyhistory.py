@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.views.job_tables import HISTORY_COLUMNS, attributes_of, rows_of
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.errors import UserError
@@ -12,6 +11,7 @@ from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.jobs.line import Line, id_of, open_line
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
 from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.fields import parse_argument
 from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_rows
 from pybatchd.terminal.target import TARGET_FLAGS, target_from

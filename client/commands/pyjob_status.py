@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
@@ -13,6 +12,7 @@ from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
 from pybatchd.jobs.line import Line
 from pybatchd.jobs.selection import JobSelection
+from pybatchd.terminal.cli import Arguments, Command
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 

@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NamedTuple
 
-from pybatchd.commands import pool_control
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common.control.bulletin import DaemonState, read_bulletin, reports_of
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, live_daemons, live_dagmans, prepare_home
@@ -17,6 +15,8 @@ from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, NoPoolError, find_home
 from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform import host
+from pybatchd.hosts import pool_control
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 COMMAND = Command(
     "pymaster",
@@ -43,12 +43,15 @@ COMMAND = Command(
         Flag("json", "status: print an array with an object for each live daemon"),
     ],
 )
-_HOST_VERBS = ("invite", "join", "hosts", "revoke")
+# The module in `master/` whose VERBS has each verb with flags of its own. Only the one in use is imported.
 _MODULES = {
-    "backup": "pool_backup",
-    "doctor": "master.doctor.examining",
-    "aliases": "master.aliases",
-    "completion": "master.completion",
+    **dict.fromkeys(("invite", "join", "hosts", "revoke"), "members"),
+    **dict.fromkeys(
+        ("install", "uninstall"), "windows_service" if host.opsys() == "WINDOWS" else "systemd_service"
+    ),
+    **dict.fromkeys(("pause", "resume"), "pause"),
+    **{verb: verb for verb in ("aliases", "backup", "completion")},
+    "doctor": "doctor.examining",
 }
 _FLAGS_OF = {"start": (), "stop": ("peaceful", "graceful", "fast"), "restart": (), "status": ("json",)}
 
@@ -134,23 +137,9 @@ def _act(arguments: Arguments) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     verb = words[0].lower() if words else ""
-    if verb in _HOST_VERBS:
-        from pybatchd.commands.master import members
-
-        return members.main(verb, words[1:])
-    if verb in ("install", "uninstall") and host.opsys() == "WINDOWS":
-        from pybatchd.commands import windows_service
-
-        return windows_service.main(verb, words[1:])
-    if verb in ("install", "uninstall"):
-        from pybatchd.commands import pool_service
-
-        return pool_service.main(verb, words[1:])
-    if verb in ("pause", "resume"):
-        from pybatchd.commands import pool_pause
-
-        return pool_pause.main(verb, words[1:])
-    if verb in _MODULES:
-        act: Callable[[list[str]], int] = import_module(f"pybatchd.commands.{_MODULES[verb]}").main
-        return act(words[1:])
-    return COMMAND.run(_act, words)
+    if verb not in _MODULES:
+        return COMMAND.run(_act, words)
+    module = import_module(f"pybatchd.commands.master.{_MODULES[verb]}")
+    verbs: dict[str, tuple[Command, Callable[[Arguments], int]]] = module.VERBS
+    command, action = verbs[verb]
+    return command.run(action, words[1:])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.errors import UserError
+from pybatchd.terminal.cli import Arguments, Command, Flag
 
 _EXAMPLE = "pyoverflow add slurm --time-limit 1h --max-workers 20 -- --partition=short -c 16 --mem=32G"
 COMMAND = Command(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.errors import UserError
 from pybatchd.common.wire.client import connect
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.views.batch_table import Census, gather_batches, print_batches
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
@@ -19,6 +18,7 @@ from pybatchd.jobs.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
 from pybatchd.jobs.line import Line, open_line
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
 from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_table
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -148,9 +148,8 @@ def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments) 
 
     has_totals = print_jobs is None or view not in ("run", "idle")
     whole = _census_of_queue(line) if has_totals and not is_whole else shown
-    print(
-        f"\n\n-- Schedd: {printable(line.schedd_name)} : {line.address} @ {time.strftime('%m/%d/%y %H:%M:%S')}"
-    )
+    now = time.strftime("%m/%d/%y %H:%M:%S")
+    print(f"\n\n-- Schedd: {printable(line.schedd_name)} : {line.address} @ {now}")
     if print_jobs:
         print_jobs()
     if has_totals:

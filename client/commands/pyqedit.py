@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.classad import Attribute, attribute_from
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.wire.client import connect
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.fields import is_attribute_name, parse_argument
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 

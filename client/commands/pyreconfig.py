@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands import pool_control
-from pybatchd.commands.cli import Arguments, Command
-from pybatchd.common.control.processes import MASTER, find, live_daemons
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import NoPoolError, find_home
+from pybatchd.common.home import find_home
+from pybatchd.hosts import pool_control
+from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(
     "pyreconfig",
@@ -20,21 +18,8 @@ COMMAND = Command(
 
 
 def _act(arguments: Arguments) -> int:
-    if arguments.words:
-        raise UserError(f'"{arguments.words[0]}" is not expected.', "pyreconfig acts on the whole pool.")
-    home = find_home()
-    if not live_daemons(home):
-        raise NoPoolError(home)
-    pool_control.take_turn(home)
-    pool_control.refuse_while_stopping(home)
-    master = find(home, MASTER)
-    if master is None:
-        raise UserError("the master is not running.", "`pymaster start` starts it, on the new configuration.")
-    with master:
-        snapshot = pool_control.accept_config(home)
-        master.wake()
-        pool_control.wait_until_settled(home, master.pid, snapshot)
-    print("The daemons run on the new configuration.")
+    arguments.refuse_words("pyreconfig acts on the whole pool.")
+    pool_control.reconfigure_pool(find_home())
     return 0
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from pybatchd.api.pool import Pool
 from pybatchd.api.values import Raw, Value, keyword_of, submit_text
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.commands.running.runs import LOOK_INTERVAL_S, Runs
 from pybatchd.commands.running.signals import Interrupted, Signals
 from pybatchd.commands.running.streams import InputLines
@@ -22,6 +21,7 @@ from pybatchd.common.home import Home, find_home
 from pybatchd.common.platform.account import user_data_folder
 from pybatchd.common.wire.client import Target
 from pybatchd.jobs.line import open_line
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
 
 COMMAND = Command(

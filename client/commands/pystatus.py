@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.views.status_tables import SLOTS, VIEWS, Cell, View, aligned, fold_slots, text_cell
 from pybatchd.common.classad import ClassAd, Expr, Value, holds, quote
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.wire.client import connect
 from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import show_date
 from pybatchd.terminal.fields import Field, parse_argument, show_value
 from pybatchd.terminal.target import POOL_FLAG, home_from

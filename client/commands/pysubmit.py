@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common import textfile
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config, load_config
@@ -23,6 +22,7 @@ from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
 from pybatchd.common.wire.client import Target
 from pybatchd.jobs.queueing import queue_files
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
 from pybatchd.common.dag.launch import Options
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import find_home
@@ -14,6 +13,7 @@ from pybatchd.common.paths import base_name, folder_of
 from pybatchd.common.textfile import read_text
 from pybatchd.common.wire.client import Target
 from pybatchd.jobs.dag_submission import DagSubmission
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 COMMAND = Command(
     "pysubmit_dag",

@@ -6,12 +6,12 @@ import sys
 import time
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.wire.client import Connection, ConnectionLostError, RefusedError, Target, connect
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 

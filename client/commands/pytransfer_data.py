@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
@@ -18,6 +17,7 @@ from pybatchd.jobs.spool.fetching import Fetcher
 from pybatchd.jobs.spool.line import SpoolLine
 from pybatchd.jobs.spool.meter import Meter
 from pybatchd.jobs.spool.seals import SEAL, SEALED_ATTRIBUTES, Seals
+from pybatchd.terminal.cli import Arguments, Command
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.progress import Bars
 from pybatchd.terminal.target import TARGET_FLAGS, target_from

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from pybatchd.commands.cli import Arguments, Command, Flag, Given, warn
 from pybatchd.common.classad import ClassAd, holds
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home
 from pybatchd.common.wire.client import connect
 from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.cli import Arguments, Command, Flag, Given, warn
 from pybatchd.terminal.display import printable, show_date, show_duration
 from pybatchd.terminal.fields import parse_argument
 from pybatchd.terminal.target import POOL_FLAG, home_from

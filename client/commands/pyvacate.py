@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.job_actions import JobAction, act_on_jobs
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.hosts.startd_orders import all_hosts, host_of, order_startd
 from pybatchd.jobs.selection import read_selection
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.target import POOL_FLAG, home_from
 
 COMMAND = Command(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import pybatchd
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.errors import UserError
 from pybatchd.common.macros import HTCONDOR_VERSION
 from pybatchd.common.platform import host
+from pybatchd.terminal.cli import Arguments, Command, Flag
 
 COMMAND = Command(
     name="pyversion",

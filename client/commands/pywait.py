@@ -10,12 +10,12 @@ import time
 from collections.abc import Sequence
 
 from pybatchd import __version__
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.common.errors import UserError
 from pybatchd.common.userlog.events import EventType
 from pybatchd.common.userlog.outcomes import Outcomes
 from pybatchd.common.userlog.reader import LOOK_INTERVAL_S, LogReader
 from pybatchd.common.userlog.records import Record
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.progress import Bar, Bars
 
 # A job that was only just submitted may not have reached its log yet.

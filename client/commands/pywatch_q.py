@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.durations import seconds_in
 from pybatchd.commands.views.watched_batches import ATTRIBUTES, Watched, WatchedBatch
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
@@ -15,7 +13,9 @@ from pybatchd.common.platform.account import account_name
 from pybatchd.jobs.batches import is_borrowing
 from pybatchd.jobs.line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
 from pybatchd.jobs.selection import JobSelection, read_selection
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
+from pybatchd.terminal.durations import seconds_in
 from pybatchd.terminal.progress import Bar, Bars, is_terminal
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 

@@ -7,9 +7,6 @@ import json
 import os
 import time
 
-from pybatchd.commands import pool_control, pyreconfig
-from pybatchd.commands.cli import warn
-from pybatchd.commands.take_handout import try_handout
 from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
 from pybatchd.common.config.load import HANDOUT_FILE
@@ -28,6 +25,9 @@ from pybatchd.common.security.tokens import Token, pin_of
 from pybatchd.common.wire.client import connect
 from pybatchd.common.wire.frames import Fields
 from pybatchd.common.wire.remote import call
+from pybatchd.hosts import pool_control
+from pybatchd.hosts.take_handout import try_handout
+from pybatchd.terminal.cli import warn
 
 ROLE_FILE = "99-joined.conf"
 _TIMEOUT_S = 20.0
@@ -43,8 +43,13 @@ def open_pool(home: Home) -> Membership:
         return membership
     if not live_daemons(home):
         raise NoPoolError(home)
-    if _has_unapplied_door_settings(home) and pyreconfig.main([]):
-        raise UserError("the pool stays closed.", "Mend its configuration first.")
+    if _has_unapplied_door_settings(home):
+        try:
+            pool_control.reconfigure_pool(home)
+        except UserError as error:
+            raise UserError(
+                error.problem, f"{error.remedy} The pool stays closed.".strip(), error.where
+            ) from None
     with connect(home, "collector") as collector:
         name = collector.name
     pool_control.take_turn(home)

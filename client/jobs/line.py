@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from pybatchd.commands.cli import warn
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice
 from pybatchd.common.home import Address
@@ -16,6 +15,7 @@ from pybatchd.common.wire.client import Connection, ConnectionLostError, Target,
 from pybatchd.common.wire.connection import persevere
 from pybatchd.common.wire.frames import Fields
 from pybatchd.jobs.selection import JobSelection
+from pybatchd.terminal.cli import warn
 from pybatchd.terminal.display import printable
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pybatchd.commands.cli import Arguments, Flag
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.terminal.cli import Arguments, Flag
 
 SELECTORS = "[CLUSTER | CLUSTER.PROC | OWNER]..."
 CONSTRAINT_FLAG = Flag("constraint", "only jobs for which the expression is true", "EXPR")

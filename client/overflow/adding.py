@@ -11,8 +11,6 @@ import tempfile
 import time
 from collections.abc import Callable
 
-from pybatchd.commands.cli import Arguments, warn
-from pybatchd.commands.durations import seconds_in
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.dag.node_jobs import submit_context
 from pybatchd.common.errors import Notice, UserError
@@ -30,7 +28,9 @@ from pybatchd.overflow.pool_view import keep_guests
 from pybatchd.overflow.records import SOUND_START_ATTRIBUTE, Pace, Terms, to_text
 from pybatchd.overflow.sbatch_options import refuse_conflicts
 from pybatchd.overflow.slurm import Slurm, SlurmError
+from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import printable
+from pybatchd.terminal.durations import seconds_in
 
 _MOST_FRUITLESS_STARTS = 20
 _MOST_CONFIG_CHARACTERS = 2**15

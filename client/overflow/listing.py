@@ -8,7 +8,6 @@ import time
 
 import attrs
 
-from pybatchd.commands.cli import Arguments, warn
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home, find_home
@@ -18,6 +17,7 @@ from pybatchd.common.wire.client import connect
 from pybatchd.jobs.batches import IS_BORROWING
 from pybatchd.overflow.pool_view import read_jobs
 from pybatchd.overflow.records import read_borrowing
+from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import aligned, printable, show_duration, show_time
 
 _REMOVAL_WAIT_S = 90

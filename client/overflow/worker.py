@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 
-from pybatchd.commands import pool_control
 from pybatchd.common.classad import ClassAd, Expr, holds, quote
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, kill_and_wait
@@ -23,7 +22,7 @@ from pybatchd.common.platform import host
 from pybatchd.common.security.guests import user_clause
 from pybatchd.common.security.tokens import read_token
 from pybatchd.common.wire.client import Connection, connect
-from pybatchd.hosts import joining
+from pybatchd.hosts import joining, pool_control
 from pybatchd.overflow import offer
 from pybatchd.overflow.pool_view import read_slots
 from pybatchd.overflow.records import Orders, Terms, from_text

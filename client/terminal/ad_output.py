@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pybatchd.commands.cli import Arguments, Flag
+from pybatchd.terminal.cli import Arguments, Flag
 
 if TYPE_CHECKING:
     from pybatchd.terminal.ad_writing import AdOutput

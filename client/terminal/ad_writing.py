@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from pybatchd.commands.cli import Arguments, Given
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
+from pybatchd.terminal.cli import Arguments, Given
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.fields import Field, show_value
 

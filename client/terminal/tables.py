@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 
-from pybatchd.commands.cli import Arguments, Flag
 from pybatchd.common.errors import UserError
+from pybatchd.terminal.cli import Arguments, Flag
 from pybatchd.terminal.display import printable
 
 WIDE_FLAG = Flag("wide", "do not cut lines at the terminal's edge; -wide:N cuts at N", takes_letters=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 
-from pybatchd.commands.cli import Arguments, Flag
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import LOOPBACK, Home, NoPoolError, find_home
 from pybatchd.common.security.membership import Standing, read_membership
 from pybatchd.common.wire.client import Target, connect
+from pybatchd.terminal.cli import Arguments, Flag
 
 POOL_FLAG = Flag("pool", "the pool's central host, or the folder that joined the pool", "HOST[:PORT]|FOLDER")
 TARGET_FLAGS = (Flag("name", "this schedd, by default this host's", "SCHEDD"), POOL_FLAG)

@@ -31,7 +31,7 @@ async def watch_handouts(home: Home) -> None:
         await trio.sleep(_LOOK_INTERVAL_S)
         try:
             if (offer := read_offer(home)) is not None and digest_of(offer) != judged:
-                command = [sys.executable, "-P", "-m", "pybatchd.commands.take_handout"]
+                command = [sys.executable, "-P", "-m", "pybatchd.hosts.take_handout"]
                 await trio.run_process(command, capture_stderr=True)
                 judged, problem = read_verdict(home)
                 if problem:

@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from pybatchd.commands.cli import Command
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.errors import UserError
 from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.cli import Command
 
 AD = ClassAd({"ClusterId": 1, "ProcId": 0, "S": "a b", "R": 2.5, "E": Expr("R * 2"), "L": Expr('{1, "x"}')})
 

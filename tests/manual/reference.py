@@ -6,8 +6,8 @@ from pathlib import Path
 
 from manual.pages import anchor
 
-from pybatchd.commands import windows_service
 from pybatchd.commands.catalogue import all_commands
+from pybatchd.commands.master import windows_service
 from pybatchd.common.config import declarations, settings, templates
 from pybatchd.common.submit.keywords import KEYWORDS, TOPICS
 

@@ -6,12 +6,11 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Sequence
 from pathlib import Path
 
 from pybatchd.commands.catalogue import program_names
-from pybatchd.commands.cli import Arguments, Command
 from pybatchd.common.errors import UserError
+from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(
     "pymaster aliases",
@@ -23,10 +22,6 @@ COMMAND = Command(
 
 _NOT_HTCONDORS = ("pyjob_status", "pymaster", "pyoverflow", "pyrun", "pyweb")
 _LARGEST_LAUNCHER_BYTES = 2**20
-
-
-def main(argv: Sequence[str]) -> int:
-    return COMMAND.run(_write, argv)
 
 
 def _write(arguments: Arguments) -> int:
@@ -61,3 +56,6 @@ def _is_ours(alias: Path, program: Path) -> bool:
         return alias.readlink().name == program.name
     is_small = alias.is_file() and alias.stat().st_size < _LARGEST_LAUNCHER_BYTES
     return is_small and f"from pybatchd.commands.{program.stem} import".encode() in alias.read_bytes()
+
+
+VERBS = {"aliases": (COMMAND, _write)}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pybatchd.commands.catalogue import all_commands
-from pybatchd.commands.cli import Arguments, Command
 from pybatchd.common.errors import UserError
+from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(
     "pymaster completion",
@@ -110,10 +110,6 @@ class _Table(NamedTuple):
     actions: dict[str, str]
 
 
-def main(argv: Sequence[str]) -> int:
-    return COMMAND.run(_print_script, argv)
-
-
 def _print_script(arguments: Arguments) -> int:
     shell = " ".join(arguments.words).lower()
     if shell not in _SHELLS:
@@ -165,3 +161,6 @@ _SHELLS: dict[str, tuple[str, Callable[[_Table], str]]] = {
     "zsh": (_ZSH, _zsh_case),
     "powershell": (_POWERSHELL, _powershell_case),
 }
+
+
+VERBS = {"completion": (COMMAND, _print_script)}

@@ -6,18 +6,17 @@ import json
 import os
 import sys
 import time
-from collections.abc import Sequence
 
-from pybatchd.commands import pool_control
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
-from pybatchd.commands.durations import seconds_in
 from pybatchd.common import textfile
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Address, Home, find_home
 from pybatchd.common.security import tokens
 from pybatchd.common.security.membership import Standing, read_membership
 from pybatchd.common.wire.client import Connection, connect
+from pybatchd.hosts import pool_control
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import aligned, printable
+from pybatchd.terminal.durations import seconds_in
 
 INVITE = Command(
     "pymaster invite",
@@ -162,14 +161,9 @@ def _date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-_VERBS = {
+VERBS = {
     "invite": (INVITE, _invite),
     "join": (JOIN, _join),
     "hosts": (HOSTS, _hosts),
     "revoke": (REVOKE, _revoke),
 }
-
-
-def main(verb: str, argv: Sequence[str]) -> int:
-    command, action = _VERBS[verb]
-    return command.run(action, argv)

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from hashlib import sha256
 
-from pybatchd.commands.cli import warn
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice
@@ -24,6 +23,7 @@ from pybatchd.common.wire.messages.transfer import Pieces
 from pybatchd.jobs.spool.line import Shadow, SpoolLine
 from pybatchd.jobs.spool.meter import Meter
 from pybatchd.jobs.spool.seals import SEAL, Seals, output_places
+from pybatchd.terminal.cli import warn
 
 _MOST_LOG_BYTES = 256 * MB
 

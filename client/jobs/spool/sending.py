@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from pybatchd.commands.cli import warn
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.submit import Cluster
@@ -22,6 +21,7 @@ from pybatchd.common.wire.messages.transfer import GoAhead, Piece, TransferDone
 from pybatchd.jobs.spool.line import Shadow, SpoolLine
 from pybatchd.jobs.spool.meter import Meter
 from pybatchd.jobs.spool.seals import SEAL, Seals, output_places
+from pybatchd.terminal.cli import warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.progress import Bars
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from pybatchd.commands.cli import Arguments, Command, Flag
 from pybatchd.commands.master.doctor import host_checks, policy_checks, pool_checks
 from pybatchd.commands.master.doctor.results import Grade, Result, result_of
 from pybatchd.common.control.acceptance import take_snapshot
@@ -15,6 +14,7 @@ from pybatchd.common.home import Home, find_home
 from pybatchd.common.platform import host
 from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.platform.trials import run_trials
+from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 
 COMMAND = Command(
@@ -28,13 +28,8 @@ COMMAND = Command(
 _SUBJECT_WIDTH = 15
 
 
-def main(argv: Sequence[str]) -> int:
-    return COMMAND.run(_examine, argv)
-
-
 def _examine(arguments: Arguments) -> int:
-    if arguments.words:
-        raise UserError(f'"{arguments.words[0]}" is not expected.', "See `pymaster doctor --help`.")
+    arguments.refuse_words("See `pymaster doctor --help`.")
     home = find_home()
     print(f"Pool in {home.path}\n")
     grades: Counter[Grade] = Counter()
@@ -85,3 +80,6 @@ def _check_config(home: Home) -> tuple[Snapshot | None, list[Result]]:
 
 def _values(snapshot: Snapshot) -> set[tuple[str, str]]:
     return {(name.upper(), text) for name, text, *_ in snapshot.settings["master"]}
+
+
+VERBS = {"doctor": (COMMAND, _examine)}

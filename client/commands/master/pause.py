@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
-from pybatchd.commands.cli import Arguments, Command, Flag
-from pybatchd.commands.durations import seconds_in
-from pybatchd.common.errors import UserError
 from pybatchd.common.home import find_home
 from pybatchd.common.wire.client import connect
+from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.display import show_time
+from pybatchd.terminal.durations import seconds_in
 
 PAUSE = Command(
     "pymaster pause",
@@ -24,15 +23,11 @@ RESUME = Command(
 )
 
 
-def main(verb: str, argv: Sequence[str]) -> int:
-    return PAUSE.run(_pause, argv) if verb == "pause" else RESUME.run(_resume, argv)
-
-
 def _pause(arguments: Arguments) -> int:
     text = arguments.value("for")
     duration_s = 0.0 if text is None else seconds_in(text, "for")
     _order(arguments, "PauseMachine", duration_s=duration_s)
-    end = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + duration_s))
+    end = show_time(time.time() + duration_s)
     print(f"This machine runs no jobs until {end if duration_s else '`pymaster resume`'}.")
     return 0
 
@@ -44,7 +39,9 @@ def _resume(arguments: Arguments) -> int:
 
 
 def _order(arguments: Arguments, kind: str, **fields: object) -> None:
-    if arguments.words:
-        raise UserError(f'"{arguments.words[0]}" is not expected.', "See --help.")
+    arguments.refuse_words()
     with connect(find_home(), "startd") as startd:
         startd.ask(kind, **fields)
+
+
+VERBS = {"pause": (PAUSE, _pause), "resume": (RESUME, _resume)}

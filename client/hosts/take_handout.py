@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable
 
-from pybatchd.commands import pool_control
 from pybatchd.common.config.handout import digest_of
 from pybatchd.common.config.load import HANDOUT_FILE, HANDOUT_VARIABLE
 from pybatchd.common.control.handouts import read_offer, save_verdict
@@ -14,6 +13,7 @@ from pybatchd.common.control.processes import MASTER, find
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home, find_home
 from pybatchd.common.security.storage import save_public
+from pybatchd.hosts import pool_control
 
 
 def try_handout(home: Home, files: dict[str, str], check: Callable[[], object]) -> str:

@@ -6,14 +6,14 @@ import os
 import sqlite3
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from pybatchd.commands.cli import Arguments, Command
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home, find_home
 from pybatchd.common.platform.user_files import open_without_waiting, sync_path
+from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(
     "pymaster backup",
@@ -120,5 +120,4 @@ def _act(arguments: Arguments) -> int:
     return 0
 
 
-def main(argv: Sequence[str]) -> int:
-    return COMMAND.run(_act, argv)
+VERBS = {"backup": (COMMAND, _act)}

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import getpass
 import sys
-from collections.abc import Sequence
 
-from pybatchd.commands import pool_accounts, pool_control
-from pybatchd.commands.cli import Arguments, Command, Flag
+from pybatchd.commands.master import pool_accounts
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.owners import job_account_file, job_account_name
 from pybatchd.common.control.processes import prepare_home
@@ -17,6 +15,8 @@ from pybatchd.common.home import Home
 from pybatchd.common.platform import service_manager, service_setup
 from pybatchd.common.platform.account import HOW_TO_BE_SUPERUSER, is_superuser
 from pybatchd.common.platform.local_accounts import Account, find_account
+from pybatchd.hosts import pool_control
+from pybatchd.terminal.cli import Arguments, Command, Flag
 
 INSTALL = Command(
     "pymaster install",
@@ -37,10 +37,6 @@ UNINSTALL = Command(
     [pool_accounts.PURGE],
 )
 _DESKTOP_SETTINGS = "# Written by `pymaster install`, for the person at the desk.\nPAUSE_USERS = *\n"
-
-
-def main(verb: str, argv: Sequence[str]) -> int:
-    return INSTALL.run(_install, argv) if verb == "install" else UNINSTALL.run(_uninstall, argv)
 
 
 def _install(arguments: Arguments) -> int:
@@ -111,8 +107,10 @@ def _uninstall(arguments: Arguments) -> int:
 
 
 def _service_home(arguments: Arguments) -> Home:
-    if arguments.words:
-        raise UserError(f'"{arguments.words[0]}" is not expected.', "See --help.")
+    arguments.refuse_words()
     if not is_superuser():
         raise UserError("only an administrator may do that.", HOW_TO_BE_SUPERUSER)
     return Home(service_setup.service_folder())
+
+
+VERBS = {"install": (INSTALL, _install), "uninstall": (UNINSTALL, _uninstall)}

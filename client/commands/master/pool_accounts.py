@@ -5,13 +5,13 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from pybatchd.commands.cli import Arguments, Flag
 from pybatchd.common.control.system_pool import Quarters
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.platform import host, service_manager
 from pybatchd.common.platform.local_accounts import find_account
 from pybatchd.common.platform.locks import make_lock_deletable
+from pybatchd.terminal.cli import Arguments, Flag
 
 SERVICE_ACCOUNT = "pybatchd"
 MAX_POOL_ACCOUNTS = 256

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 
-from pybatchd.commands.cli import warn
 from pybatchd.common.control.bulletin import (
     last_heartbeat,
     read_bulletin,
@@ -27,12 +26,13 @@ from pybatchd.common.control.processes import (
 )
 from pybatchd.common.control.snapshot import Snapshot, read_snapshot, remove_snapshot, save_snapshot
 from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home, find_home, personal_home
+from pybatchd.common.home import Home, NoPoolError, find_home, personal_home
 from pybatchd.common.platform import service_manager
 from pybatchd.common.platform.account import SUPERUSER_IN_WORDS, is_superuser
 from pybatchd.common.platform.detached import Process
 from pybatchd.common.platform.locks import lock_for_life
 from pybatchd.common.security.membership import membership_file
+from pybatchd.terminal.cli import warn
 
 _POLL_S = 0.01
 _SETTLE_TIMEOUT_S = 120.0
@@ -74,6 +74,21 @@ def restart_pool(home: Home) -> None:
     refuse_while_stopping(home)
     start_master(home, accept_config(home), replace_daemons=True)
     print(f"Restarted the pool in {home.path}.")
+
+
+def reconfigure_pool(home: Home) -> None:
+    if not live_daemons(home):
+        raise NoPoolError(home)
+    take_turn(home)
+    refuse_while_stopping(home)
+    master = find(home, MASTER)
+    if master is None:
+        raise UserError("the master is not running.", "`pymaster start` starts it, on the new configuration.")
+    with master:
+        snapshot = accept_config(home)
+        master.wake()
+        wait_until_settled(home, master.pid, snapshot)
+    print("The daemons run on the new configuration.")
 
 
 def take_turn(home: Home) -> None:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-from pybatchd.commands import pool_accounts, pool_control
-from pybatchd.commands.cli import Arguments, Command, Flag, warn
+from pybatchd.commands.master import pool_accounts
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, kill_and_wait, prepare_home
 from pybatchd.common.errors import Notice, UserError
@@ -17,6 +15,8 @@ from pybatchd.common.platform import service_manager
 from pybatchd.common.platform.account import SUPERUSER_ID, SYSTEM_POOL_FOLDER, is_superuser
 from pybatchd.common.platform.ownership import changeable_by_others, provide_folder
 from pybatchd.common.platform.service_manager import SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, UNIT, systemctl
+from pybatchd.hosts import pool_control
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 _REINSTALL = (
     "As root, install pybatchd where all can read it: "
@@ -42,10 +42,6 @@ UNINSTALL = Command(
     "sudo /opt/pybatchd/bin/pymaster uninstall",
     [_USER, pool_accounts.PURGE],
 )
-
-
-def main(verb: str, argv: Sequence[str]) -> int:
-    return INSTALL.run(_install, argv) if verb == "install" else UNINSTALL.run(_uninstall, argv)
 
 
 def _install(arguments: Arguments) -> int:
@@ -104,8 +100,7 @@ def _uninstall(arguments: Arguments) -> int:
 
 
 def _chosen_home(arguments: Arguments) -> Home:
-    if arguments.words:
-        raise UserError(f'"{arguments.words[0]}" is not expected.', "See --help.")
+    arguments.refuse_words()
     if not arguments.has("user"):
         if not is_superuser():
             raise UserError("only root may do that for the whole host.", "Use sudo, or add --user.")
@@ -138,3 +133,6 @@ def _set_up_system_pool(home: Home, count: int | None) -> None:
         if not os.path.lexists(link):
             link.symlink_to(folder)
     home.accounts_file.write_text(accounts, encoding="utf-8")
+
+
+VERBS = {"install": (INSTALL, _install), "uninstall": (UNINSTALL, _uninstall)}
