@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 
 import attrs
 
 from pybatchd.common.errors import Location, UserError
-from pybatchd.common.platform.file_system import replace_file
-from pybatchd.common.platform.user_files import sync_path
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.schema import to_record
 from pybatchd.daemons.negotiator.holders import Holding
 from pybatchd.daemons.negotiator.ledger import BEST_PRIORITY, Account
-from pybatchd.daemons.runtime.stored_files import read_or_set_aside
+from pybatchd.daemons.runtime.stored_files import read_or_set_aside, write_whole
 
 FILE_NAME = "usage.json"
 HOLDERS_FILE_NAME = "limit-holders.json"
@@ -62,7 +59,7 @@ def _parse(path: Path) -> StoredUsage:
 
 
 def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
-    _write(path, attrs.asdict(StoredUsage(FORMAT, wall, accounts)))
+    write_whole(path, attrs.asdict(StoredUsage(FORMAT, wall, accounts)))
 
 
 def load_holders(path: Path) -> list[Holding]:
@@ -71,14 +68,4 @@ def load_holders(path: Path) -> list[Holding]:
 
 
 def save_holders(path: Path, holdings: list[Holding]) -> None:
-    _write(path, holdings)
-
-
-def _write(path: Path, document: object) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(document))
-        file.flush()
-        os.fsync(file.fileno())
-    replace_file(draft, path)
-    sync_path(str(path.parent))
+    write_whole(path, holdings)

@@ -1,4 +1,4 @@
-"""Reading a small stored file that a daemon can do without."""
+"""The small JSON files that a daemon stores, and can do without."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import structlog
 
 from pybatchd.common.errors import UserError
+from pybatchd.common.platform.file_system import replace_file
+from pybatchd.common.platform.user_files import sync_descriptor, sync_path
 from pybatchd.common.wire.frames import ProtocolError
 
 _Content = TypeVar("_Content")
@@ -35,3 +37,16 @@ def read_or_set_aside(path: Path, parse: Callable[[Any], _Content], way_out: str
         raise UserError(problem, f"Move it away. {way_out}") from None
     log.warning("stored_file_damaged", reason=f"{problem} It is kept as {aside.name}. {way_out}")
     return None
+
+
+def write_whole(path: Path, document: object, must_outlive_reboot: bool = True) -> None:
+    """A reader sees the old file or the new. Raises OSError."""
+    draft = path.with_name(f"{path.name}.new")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(document))
+        if must_outlive_reboot:
+            file.flush()
+            sync_descriptor(file.fileno())
+    replace_file(draft, path)
+    if must_outlive_reboot:
+        sync_path(str(path.parent))

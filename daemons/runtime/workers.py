@@ -7,8 +7,9 @@ import trio
 from pybatchd.common.home import Home
 from pybatchd.common.job.workers import kind_of, owner_of, worker_name
 from pybatchd.common.wire.messages.workers import KillWorker, WorkersWanted
-from pybatchd.daemons.runtime.link import Link
-from pybatchd.daemons.runtime.network import Network, Session
+from pybatchd.daemons.runtime.link import Link, Session
+from pybatchd.daemons.runtime.named_tasks import NamedTasks
+from pybatchd.daemons.runtime.network import Network
 
 
 def running_starters(home: Home) -> list[str]:
@@ -19,19 +20,14 @@ def running_starters(home: Home) -> list[str]:
 class Workers:
     def __init__(self, network: Network, nursery: trio.Nursery) -> None:
         self._network = network
-        self._nursery = nursery
-        self._linked: dict[str, trio.CancelScope] = {}
+        self._linked = NamedTasks(nursery)
         self._master: Link | None = None
         self._has_asked = False
 
     def keep(self, names: frozenset[str], session: Session) -> None:
-        if names == self._linked.keys():
+        if names == self._linked.names:
             return
-        for name in self._linked.keys() - names:
-            self._linked.pop(name).cancel()
-        for name in names - self._linked.keys():
-            self._linked[name] = scope = trio.CancelScope()
-            self._nursery.start_soon(self._stay_linked, name, session, scope)
+        self._linked.keep_exactly(names, lambda name: self._stay_linked(name, session))
         self._has_asked = self._has_asked or any(map(owner_of, names))
         self._ask_master()
 
@@ -45,13 +41,12 @@ class Workers:
 
     def _ask_master(self) -> None:
         if self._master and self._has_asked:
-            self._master.send(WorkersWanted(sorted(self._linked)))
+            self._master.send(WorkersWanted(sorted(self._linked.names)))
 
-    async def _stay_linked(self, name: str, session: Session, scope: trio.CancelScope) -> None:
+    async def _stay_linked(self, name: str, session: Session) -> None:
         async def serve_if_genuine(link: Link) -> None:
             # A worker is in its owner's hands, and could greet us as any daemon.
             if link.peer.role == kind_of(name):
                 await session(link)
 
-        with scope:
-            await self._network.stay_linked(name, serve_if_genuine)
+        await self._network.stay_linked(name, serve_if_genuine)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad import ClassAd, Expr, unparse
+from pybatchd.common.classad import ClassAd
 from pybatchd.daemons.schedd.countdowns import Countdowns
-from pybatchd.daemons.schedd.job import Job
+from pybatchd.daemons.schedd.job import Job, require_also
 from pybatchd.daemons.schedd.queue import Queue
 from pybatchd.daemons.schedd.settings import Settings
 
@@ -24,9 +24,7 @@ def try_elsewhere_or_later(job: ClassAd, host: str, settings: Settings, now: flo
     hosts = [*job.string("FullDiskHosts").split(","), host]
     job["FullDiskHosts"] = ",".join(dict.fromkeys(filter(None, hosts)))
     job["FullDiskRetryTime"] = int(now + settings.full_disk_delay_s * tries)
-    requirements = unparse(job["Requirements"]) if "Requirements" in job else "true"
-    if "FullDiskRetryTime" not in requirements:
-        job["Requirements"] = Expr(f"({requirements}) && {_ELSEWHERE_OR_LATER}")
+    require_also(job, _ELSEWHERE_OR_LATER, "FullDiskRetryTime")
     return True
 
 

@@ -206,6 +206,13 @@ class Job:
         self.ad[counter] = total + amount if isinstance(total, int | float) and abs(total) < 2**62 else amount
 
 
+def require_also(ad: ClassAd, clause: str, marker: str) -> None:
+    """Add the clause to the job's Requirements, unless they read its `marker` attribute already."""
+    requirements = unparse(ad["Requirements"]) if "Requirements" in ad else "true"
+    if marker not in requirements:
+        ad["Requirements"] = Expr(f"({requirements}) && {clause}")
+
+
 def wire_size(ad: ClassAd) -> int:
     """How many bytes the ad takes on the wire."""
     return len(pack(ad))

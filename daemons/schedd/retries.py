@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad import ClassAd, Expr, unparse
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.wire.messages.mending import RunsExcused
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.schedd.countdowns import Countdowns
 from pybatchd.daemons.schedd.executors import Executors
-from pybatchd.daemons.schedd.job import IDLE, Job, Run
+from pybatchd.daemons.schedd.job import IDLE, Job, Run, require_also
 from pybatchd.daemons.schedd.queue import Queue
 
 _ELSEWHERE = "(stringListIMember(TARGET.StartdName, MY.AvoidedMachines) =!= true)"
@@ -78,9 +78,8 @@ class Retries:
         avoided = self._worth_avoiding(ad) if wait_s and "DeferralWindow" not in ad else []
         ad["AvoidedMachines"] = ",".join(avoided)
         ad["AvoidedUntil"] = self._queue.now.wall + wait_s if avoided else 0
-        requirements = unparse(ad["Requirements"]) if "Requirements" in ad else "true"
-        if avoided and "AvoidedMachines" not in requirements:
-            ad["Requirements"] = Expr(f"({requirements}) && {_ELSEWHERE}")
+        if avoided:
+            require_also(ad, _ELSEWHERE, "AvoidedMachines")
 
     def _go_on_waiting(self, job: Job) -> None:
         if not (

@@ -13,7 +13,7 @@ from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.transfer.packing import FIRST_BATCH_BYTES, Packer
 from pybatchd.common.wire.messages.transfer import GoAhead, Pieces
 from pybatchd.daemons.runtime.link import Link
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.throttle import Throttle
 
 # A peer that takes or gives no batch for this long loses its place.

@@ -11,7 +11,7 @@ import trio
 
 from pybatchd.common.wire.messages.shadowing import AppendLog, LogTrouble, LogWritten
 from pybatchd.common.wire.schema import Message
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.log_backlog import LogBacklog
 from pybatchd.daemons.shadow.log_file import LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal

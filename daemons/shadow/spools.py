@@ -18,7 +18,7 @@ from pybatchd.common.platform.user_files import remove_tree
 from pybatchd.common.transfer.names import SPOOLED_LOG
 from pybatchd.common.wire.messages.shadowing import SpoolsHere
 from pybatchd.common.wire.schema import Message
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 
 _THREADS = 2
 _JOBS_A_MESSAGE = 10_000

@@ -32,7 +32,7 @@ from pybatchd.common.wire.messages.transfer import (
     TransferFailed,
 )
 from pybatchd.daemons.runtime.link import Link, LinkClosedError
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.flow import Flow, Receiver, next_batch
 from pybatchd.daemons.shadow.job_files import JobFiles
 from pybatchd.daemons.shadow.logs import Logs

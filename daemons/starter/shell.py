@@ -17,7 +17,7 @@ from pybatchd.common.wire.messages.runs import ReadOutput, StartRun
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.switchboard import Switchboard
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.core import Settings, StarterCore
 from pybatchd.daemons.starter.environment import Surroundings, inheritable
 from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Order, RunEvent

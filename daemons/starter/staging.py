@@ -24,7 +24,7 @@ from pybatchd.common.wire.messages.transfer import (
     TransferDone,
 )
 from pybatchd.daemons.runtime.link import Link
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.decisions import may_have_checkpoint
 from pybatchd.daemons.starter.environment import JOB_AD, MACHINE_AD
 from pybatchd.daemons.starter.plan import names_in_sandbox

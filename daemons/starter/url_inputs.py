@@ -15,7 +15,7 @@ from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.transfer.names import MB, Source, input_name
 from pybatchd.common.transfer.packing import INPUT, Packer
 from pybatchd.common.wire.messages.transfer import Piece
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.sandbox import Sandbox
 
 _CORRECT_IT = "Correct the URL, or release the job to try again."

@@ -11,7 +11,7 @@ import attrs
 from pybatchd.common.home import Home
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.daemons.runtime.container_runtimes import Runtime
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.environment import Surroundings
 from pybatchd.daemons.starter.events import (
     RunEvent,

@@ -2,7 +2,7 @@ import threading
 
 import trio
 
-from pybatchd.daemons.runtime.transfer.threads import Threads
+from pybatchd.daemons.runtime.threads import Threads
 
 
 def test_calls_that_hang_can_be_abandoned_and_hold_up_no_other():

@@ -1,1 +1,0 @@
-"""What the starter and the shadow share for working on users' files."""
