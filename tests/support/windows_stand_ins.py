@@ -23,13 +23,15 @@ def switch_on():
         (FOLDER / table).mkdir(parents=True)
     signs = "str([os.getenv('PYBATCHD_HOME'), os.getenv('STAND_INS_FOR'), sys.orig_argv[-1]])"
     load = f"__import__('runpy').run_path({__file__!r})['take_over']()"
-    _HOOK.write_text(f"import os, sys; 'ProgramData' in {signs} and {load}\n", "utf-8")
+    hook = f"import os, sys; 'ProgramData' in {signs} and os.path.isdir({str(FOLDER)!r}) and {load}\n"
+    # It stays, since any Python that is starting has it open.
+    if not _HOOK.exists() or _HOOK.read_text("utf-8") != hook:
+        _HOOK.write_text(hook, "utf-8")
 
 
 def switch_off():
     import shutil
 
-    _HOOK.unlink(missing_ok=True)
     shutil.rmtree(FOLDER, ignore_errors=True)
 
 

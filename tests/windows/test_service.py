@@ -58,10 +58,11 @@ class Host(WindowsPool):
 def host(tmp_path):
     if "PYBATCHD_WINE_SCRIPTS" not in os.environ:
         pytest.skip("it needs the throw-away machine of `dev.py windows`")
+    host = Host(tmp_path)
+    # A run that was killed may have left it.
+    host.remove_service()
     stand_ins.switch_off()
     stand_ins.switch_on()
-    host = Host(tmp_path)
-    host.remove_service()
     yield host
     for path in sorted(host.home.log_folder.rglob("*.*")):
         if path.is_file():
