@@ -207,15 +207,12 @@ class Registrar:
         ]
         return messages.Revoked(names, unaware)
 
-    def _revocations(self) -> messages.Revocations:
-        return messages.Revocations(
-            self._certifier.roster.revoked_keys(), self._certifier.roster.revoked_hosts()
-        )
-
     def _announce_revocations(self) -> None:
-        self._hosts.revoke(revocations := self._revocations())
+        roster = self._certifier.roster
+        self._revocations = messages.Revocations(roster.revoked_keys(), roster.revoked_hosts())
+        self._hosts.revoke(self._revocations)
         for follower in self._followers:
-            follower.link.send(revocations)
+            follower.link.send(self._revocations)
 
     async def _lead(self, link: Link) -> None:
         with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
@@ -223,7 +220,7 @@ class Registrar:
         follower = Follower(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
         self._followers.add(follower)
         try:
-            link.send(self._revocations())
+            link.send(self._revocations)
             self._hand_out(follower)
             self._renew_due([follower])
             while True:
