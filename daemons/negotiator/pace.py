@@ -14,7 +14,7 @@ _REST_FOR_A_SECOND_OF_WORK_S = 2.0
 
 
 def round_size(slots: int) -> int:
-    """The most matches of one round. No round begins while more than this are still on their way."""
+    """The most matches of one round. A schedd with more than this still on their way sits it out."""
     return max(_SMALL_ROUND, slots // _SLOTS_FOR_A_MATCH)
 
 

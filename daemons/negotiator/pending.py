@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 import attrs
@@ -49,9 +50,9 @@ class PendingMatches:
     def __iter__(self) -> Iterator[Pending]:
         return iter(self._by_id.values())
 
-    def count_in_transit(self) -> int:
+    def count_in_transit(self) -> Counter[Schedd]:
         """Those that wait for messages only, and not for a job to leave."""
-        return sum(not pending.proposal.victims for pending in self)
+        return Counter(each.proposal.group.schedd for each in self if not each.proposal.victims)
 
     def add(self, match: str, proposal: Proposal, now: float, timeout_s: float) -> None:
         deadline = now + time_to_answer(timeout_s, len(self._by_id))
