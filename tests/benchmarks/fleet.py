@@ -59,6 +59,7 @@ class Play:
         carved = len(fleet.hosts[::PARTITIONABLE_EVERY])
         self.jobs = 2 * CPUS * carved
         self.first_ads = (self.hosts - carved) * CPUS + carved
+        self.full_ads = self.hosts * CPUS + carved
         self.renewals = 0
         self._pool = pool
         self._fleet = fleet
@@ -89,6 +90,11 @@ class Play:
             await self._until_logged(EventType.IMAGE_SIZE)
         await self._check_all_run()
 
+    async def list_slots(self):
+        async with self._stage("list"):
+            states = await trio.to_thread.run_sync(self._count_slots)
+        assert states == {"Claimed": self.jobs, "Unclaimed": self.full_ads - self.jobs}, states
+
     async def hold(self, seconds):
         async with self._stage("hold"):
             before = self.tally.counts["renewed"]
@@ -111,11 +117,12 @@ class Play:
             await self._until_logged(EventType.JOB_TERMINATED)
             await self._until(lambda: self.tally.counts["forgotten"] == self.jobs, "results to be taken")
         assert not await trio.to_thread.run_sync(self._count_jobs)
+        self._check_each_ran_once()
+
+    def _check_each_ran_once(self):
         assert list(self.tally.starts.values()) == [1] * self.jobs
-        events = Counter(re.findall(r"^(\d{3}) \((\d+)\.(\d+)\.", self._pool.read("fleet.log"), re.MULTILINE))
-        seen = Counter(
-            (int(kind), f"{int(cluster)}.{int(proc)}") for kind, cluster, proc in events.elements()
-        )
+        events = re.findall(r"^(\d{3}) \((\d+)\.(\d+)\.", self._pool.read("fleet.log"), re.MULTILINE)
+        seen = Counter((int(kind), f"{int(cluster)}.{int(proc)}") for kind, cluster, proc in events)
         assert seen == Counter((kind, job) for job in self.tally.starts for kind in _EVENTS)
 
     async def _check_all_run(self):
@@ -124,6 +131,15 @@ class Play:
     def _count_jobs(self):
         with connect(self._pool.home, "schedd") as schedd:
             return {each["status"]: each["jobs"] for each in schedd.ask("CountJobs")["counts"]}
+
+    def _count_slots(self):
+        states, cursor = Counter(), ""
+        with connect(self._pool.home, "collector") as collector:
+            while cursor is not None:
+                page = collector.ask("QueryAds", type="Machine", projection=["State"], cursor=cursor)
+                states.update(ad["State"] for ad in page["ads"])
+                cursor = page["next"]
+        return states
 
     async def _until_logged(self, kind):
         def is_logged():
@@ -191,6 +207,7 @@ def play(pool, hosts, lease_s, hold_s=None):
             await life.refresh()
             await life.fill()
             if hold_s is not None:
+                await life.list_slots()
                 await life.hold(hold_s)
                 await life.update()
                 await life.finish()
@@ -222,9 +239,10 @@ def fleet(options):
 
 
 def _verdicts(tenth, full):
-    running = [full.costs[stage] for stage in ("fill", "hold", "update")]
+    running = [full.costs[stage] for stage in ("fill", "list", "hold", "update")]
     size = sum(cost.grown_bytes[name] for cost in running for name in ("schedd", "shadow")) / full.jobs
     work = f"{full.jobs:,} jobs running on {full.hosts:,} played hosts with {full.hosts * CPUS:,} slots"
+    work += f" (TLS; UPDATE_INTERVAL and STARTER_UPDATE_INTERVAL = {UPDATE_INTERVAL_S})"
     yield Row(work, f"{size / 1000:.1f} kB each in the schedd and shadow", "20 kB", size <= 20_000)
     terms, lost = sum(cost.wall_s for cost in running) / _LEASE_S, full.tally.troubles.total()
     result = f"{lost} lost in {terms:.1f} terms; {full.tally.counts['renewed']:,} renewals"
@@ -243,6 +261,7 @@ def _unit_costs(full):
     for work, stage, count, daemons in (
         ("A host's connecting, with its ads", "connect", full.hosts, _DAEMONS[:3]),
         ("A slot ad's refresh", "refresh", full.first_ads, central),
+        ("A slot ad's listing", "list", full.full_ads, central[:1]),
         ("A job's submit, match, start and first update", "fill", full.jobs, _DAEMONS),
         ("A lease's renewal, with all else that a full pool does", "hold", full.renewals, submit[:1]),
         ("A running job's update, with its slot's ad", "update", full.jobs, _DAEMONS[:3]),
