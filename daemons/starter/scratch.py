@@ -9,7 +9,7 @@ import os
 import trio
 
 from pybatchd.common import paths
-from pybatchd.common.platform.user_files import remove_tree
+from pybatchd.daemons.starter.sandbox import remove_when_free
 
 _SPARE_FOR_S = 0.5
 _UNTOUCHED = 1_000_000_000
@@ -65,4 +65,4 @@ class ScratchFolders:
     async def _remove(self, folders: list[str]) -> None:
         for folder in folders:
             self._modes.pop(folder, None)
-            await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
+            await trio.to_thread.run_sync(remove_when_free, folder, abandon_on_cancel=True)
