@@ -24,12 +24,12 @@ from pybatchd.daemons.runtime.events import (
     WindDownChanged,
 )
 from pybatchd.daemons.schedd.core import Event, Schedd, StepError
-from pybatchd.daemons.schedd.queue import Effect, Identity
-from pybatchd.daemons.schedd.records import Changes
-from pybatchd.daemons.schedd.requests import Query
+from pybatchd.daemons.schedd.jobs.queue import Effect, Identity
+from pybatchd.daemons.schedd.requests.serving import Query
+from pybatchd.daemons.schedd.requests.submits import Reservations
 from pybatchd.daemons.schedd.settings import Settings
-from pybatchd.daemons.schedd.store import Store
-from pybatchd.daemons.schedd.submits import Reservations
+from pybatchd.daemons.schedd.storage.records import Changes
+from pybatchd.daemons.schedd.storage.store import Store
 
 _RETRY_COMMIT_AFTER_S = 1.0
 

@@ -16,9 +16,9 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.submit import Context, read_submit
 from pybatchd.common.wire.client import connect
 from pybatchd.common.wire.submitting import submit
-from pybatchd.daemons.schedd.job import COMPLETED, Cluster, Job
-from pybatchd.daemons.schedd.records import Changes
-from pybatchd.daemons.schedd.store import Store
+from pybatchd.daemons.schedd.jobs.job import COMPLETED, Cluster, Job
+from pybatchd.daemons.schedd.storage.records import Changes
+from pybatchd.daemons.schedd.storage.store import Store
 from support.pool import Pool
 
 # They stay idle, as on a pool that is busy with others' work.

@@ -24,7 +24,7 @@ from pybatchd.common.submit import Context, read_submit
 from pybatchd.common.userlog.outcomes import Outcomes
 from pybatchd.common.userlog.records import RecordSplitter
 from pybatchd.common.wire import frames, messages, schema
-from pybatchd.daemons.schedd.spans import Factory
+from pybatchd.daemons.schedd.jobs.spans import Factory
 
 NOW = 1_700_000_000
 FILE_SEPARATOR = b"\n----\n"

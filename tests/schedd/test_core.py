@@ -32,8 +32,8 @@ from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.messages.shadowing import AppendLog
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import HostsRevoked, Now, Received, Send
-from pybatchd.daemons.schedd import policy
-from pybatchd.daemons.schedd.queue import SLICE
+from pybatchd.daemons.schedd.jobs import policy
+from pybatchd.daemons.schedd.jobs.queue import SLICE
 from support.events import events_by_job
 from support.schedd import JOB, ModelSchedd, client
 

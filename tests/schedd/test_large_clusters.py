@@ -28,7 +28,7 @@ from pybatchd.common.wire.messages.shadowing import AppendLog, LogWritten
 from pybatchd.common.wire.messages.templates import Template
 from pybatchd.common.wire.schema import Role, to_record
 from pybatchd.daemons.runtime.events import WindDownChanged
-from pybatchd.daemons.schedd.queue import SLICE
+from pybatchd.daemons.schedd.jobs.queue import SLICE
 from support.events import events_by_job
 from support.schedd import JOB, SLOT, ModelSchedd, client
 

@@ -19,7 +19,7 @@ from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.messages.shadowing import AppendLog, CheckRun
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import WantWorkers
-from pybatchd.daemons.schedd.rights import PROTECTED
+from pybatchd.daemons.schedd.requests.rights import PROTECTED
 from support.schedd import ModelSchedd, client
 
 BOB = client("bob")

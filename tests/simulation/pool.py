@@ -12,8 +12,9 @@ from pybatchd.common.classad.allowance import Allowance
 from pybatchd.common.job.workers import owner_of
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Log
-from pybatchd.daemons.schedd import children, orders
-from pybatchd.daemons.schedd.store import Store
+from pybatchd.daemons.schedd.jobs import orders
+from pybatchd.daemons.schedd.requests import children
+from pybatchd.daemons.schedd.storage.store import Store
 from pybatchd.daemons.startd.records import Saved
 from simulation import faults, shells, users
 from simulation.auditor import Auditor

@@ -10,10 +10,11 @@ from pybatchd.daemons.collector import core as collector
 from pybatchd.daemons.dagman.steps import Record
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.master.events import Dormant
-from pybatchd.daemons.schedd import executors, job
-from pybatchd.daemons.schedd.lifecycle import Lifecycle
-from pybatchd.daemons.schedd.queue import Queue
-from pybatchd.daemons.schedd.store import Store
+from pybatchd.daemons.schedd.jobs import job
+from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
+from pybatchd.daemons.schedd.jobs.queue import Queue
+from pybatchd.daemons.schedd.runs import executors
+from pybatchd.daemons.schedd.storage.store import Store
 from pybatchd.daemons.shadow.log_backlog import LogBacklog
 from pybatchd.daemons.shadow.log_file import LogFile
 from pybatchd.daemons.startd.leases import Leases
@@ -102,7 +103,7 @@ def a_restarted_schedd_forgets_the_limits_that_its_runs_hold(patch):
 
 @_breaks("one place", faults.restart)
 def the_key_of_a_submit_expires_at_once(patch):
-    patch.setattr("pybatchd.daemons.schedd.store._KEY_LIFETIME_S", -1)
+    patch.setattr("pybatchd.daemons.schedd.storage.store._KEY_LIFETIME_S", -1)
 
 
 @_breaks("events once", faults.restart)

@@ -15,9 +15,9 @@ from pybatchd.daemons.negotiator.holders import Holders, HoldersSaved, SaveHolde
 from pybatchd.daemons.negotiator.ledger import Ledger
 from pybatchd.daemons.negotiator.schedds import Dial, DialFailed, HangUp
 from pybatchd.daemons.runtime.events import Send, WantWorkers
-from pybatchd.daemons.schedd.queue import Identity
+from pybatchd.daemons.schedd.jobs.queue import Identity
 from pybatchd.daemons.schedd.recovery import RecoveringSchedd
-from pybatchd.daemons.schedd.store import CommitError
+from pybatchd.daemons.schedd.storage.store import CommitError
 from pybatchd.daemons.startd import events as startd_events
 from pybatchd.daemons.startd.core import Startd
 from simulation.network import POOL_ACCOUNT, Process

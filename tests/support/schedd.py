@@ -15,10 +15,10 @@ from pybatchd.common.wire.messages.queue import (
 from pybatchd.common.wire.messages.runs import RunsHere, StartRun
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Log, Now, Peer, Received, Send
-from pybatchd.daemons.schedd.queue import Identity
+from pybatchd.daemons.schedd.jobs.queue import Identity
 from pybatchd.daemons.schedd.recovery import RecoveringSchedd
 from pybatchd.daemons.schedd.settings import read_settings
-from pybatchd.daemons.schedd.store import Store
+from pybatchd.daemons.schedd.storage.store import Store
 
 JOB = {"JobUniverse": 5, "Cmd": "/bin/true", "Iwd": "/work", "Requirements": True, "RequestMemory": 128}
 SLOT = {"Name": "slot1@host", "Cpus": 1, "Memory": 128, "Disk": 1000, "Requirements": True}

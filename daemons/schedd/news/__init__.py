@@ -1,0 +1,1 @@
+"""What the schedd tells of its jobs: user logs, notifications, reasons and ads."""

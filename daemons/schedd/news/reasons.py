@@ -1,0 +1,168 @@
+"""Answering why jobs wait: the negotiator's latest word on their group, or what only the schedd knows."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+import attrs
+
+from pybatchd.common.classad import unparse
+from pybatchd.common.job.causes import MOST_EXPLAINED, Cause
+from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.wire.messages.reasons import (
+    CheckJobs,
+    ExplainJobs,
+    Explanation,
+    Explanations,
+    Finding,
+    JobsChecked,
+)
+from pybatchd.common.wire.messages.session import Refusal
+from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.jobs.job import IDLE, Job
+from pybatchd.daemons.schedd.jobs.queue import SLICE, Queue
+from pybatchd.daemons.schedd.jobs.spans import Span
+from pybatchd.daemons.schedd.matching.demand import DemandReporter
+from pybatchd.daemons.schedd.matching.groups import Group, Groups
+from pybatchd.daemons.schedd.news import stories
+from pybatchd.daemons.schedd.requests.rights import Caller, caller_of
+from pybatchd.daemons.schedd.storage.records import Archive
+
+# How long a submit waits for the negotiator, which usually answers within milliseconds.
+_PATIENCE_S = 2.0
+_MOST_WARNINGS = 3
+
+_STOPPING = Finding(
+    Cause.STOPPING, "the pool is stopping", ["The pool is stopping. The job can start once it runs again."]
+)
+_LAST_RUN_ENDING = Finding(
+    Cause.SETBACK, "its last run is still ending", ["It starts again once its last run has ended."]
+)
+_NO_NEGOTIATOR = Finding(
+    Cause.UNJUDGED,
+    "no negotiator",
+    [
+        "No negotiator is connected to this schedd, so nothing is matched.",
+        "`pymaster doctor` looks for the cause.",
+    ],
+)
+_NOT_MATERIALISED = Finding(
+    Cause.LIMIT,
+    "waiting for max_materialize or max_idle",
+    ["Its submit file lets only so many of the cluster's jobs in at once. Its turn comes as they go."],
+)
+_NOT_SEEN = Finding(Cause.UNJUDGED, "not considered yet", ["The negotiator has not considered it yet."])
+
+
+@attrs.define
+class _Check:
+    peer: Peer
+    deadline: float
+    # Each with the first of its jobs that were asked about.
+    groups: dict[Group, JobId]
+
+
+class Reasons:
+    def __init__(self, queue: Queue, archive: Archive, groups: Groups, demand: DemandReporter) -> None:
+        self._queue = queue
+        self._archive = archive
+        self._groups = groups
+        self._demand = demand
+        self._checks: list[_Check] = []
+
+    def serve(self, peer: Peer, request: ExplainJobs | CheckJobs) -> None:
+        if isinstance(request, ExplainJobs):
+            self._queue.send(peer, self.explain(peer, request))
+            return
+        clusters = (self._queue.clusters.get(cluster) for cluster in request.clusters)
+        groups: dict[Group, JobId] = {}
+        for job in islice((job for each in clusters if each for job in each.jobs.values()), SLICE):
+            if group := self._groups.group_of(job):
+                groups.setdefault(group, job.id)
+        self._checks.append(_Check(peer, self._queue.now.steady + _PATIENCE_S, groups))
+
+    def explain(self, peer: Peer, request: ExplainJobs) -> Explanations | Refusal:
+        if len(request.jobs) > MOST_EXPLAINED:
+            return Refusal(f"at most {MOST_EXPLAINED} jobs can be explained at once.")
+        caller, found = caller_of(peer, self._queue), []
+        for text in request.jobs:
+            cluster, proc = parse_job_selector(text) or (0, None)
+            if proc is None:
+                return Refusal(f'"{text[:80]}" is not the id of one job.', "Write it as in 12.0.")
+            if explanation := self._explain(JobId(cluster, proc), caller, request.in_full):
+                found.append(explanation)
+        return Explanations(
+            found if request.in_full else [Explanation(e.job, e.cause, e.brief) for e in found]
+        )
+
+    def settle(self) -> None:
+        """Call it after the demand is reported."""
+        checks, self._checks = self._checks, []
+        for check in checks:
+            is_awaited = any(map(self._demand.awaits_finding, check.groups))
+            if is_awaited and self._queue.now.steady < check.deadline:
+                self._checks.append(check)
+                self._queue.wake_by(check.deadline)
+            else:
+                self._demand.is_negotiator_slow |= is_awaited
+                self._queue.send(check.peer, JobsChecked(self._warnings(check)))
+
+    def _warnings(self, check: _Check) -> list[str]:
+        first_jobs: dict[str, JobId] = {}
+        for group, job_id in check.groups.items():
+            if (finding := self._demand.findings.get(group)) and finding.is_hopeless:
+                first_jobs.setdefault(finding.brief, job_id)
+        return [
+            f"no machine in the pool can run job {job_id}: {brief}.\n"
+            f"  It stays idle until one can. `pyq -why {job_id}` says what to change."
+            for brief, job_id in islice(first_jobs.items(), _MOST_WARNINGS)
+        ]
+
+    def _explain(self, job_id: JobId, caller: Caller, in_full: bool) -> Explanation | None:
+        job = self._queue.find(job_id)
+        if job is None:
+            past = self._archive.history([job_id], None, False) if in_full else ()
+            ads = (ad for _, ad in past)
+            return next((stories.tell(str(job_id), ad, caller.owns(ad), is_queued=False) for ad in ads), None)
+        with self._queue.allowance_of(job.user):
+            if job.status is not IDLE:
+                return stories.tell(str(job_id), job.ad, in_full and caller.owns(job.ad), is_queued=True)
+            finding = self._why_idle(job)
+            if not in_full:
+                return Explanation(str(job_id), finding.cause, finding.brief)
+            return stories.tell_of_idle(str(job_id), job.ad, finding, caller.owns(job.ad))
+
+    def _why_idle(self, job: Job) -> Finding:
+        now = self._queue.now.wall
+        if self._demand.is_winding_down:
+            return _STOPPING
+        if job.run and (slot := job.run.waits_on) and not job.run.stop:
+            return Finding(Cause.MATCHED, f"next on {slot}", [f"It starts on {slot} as the job there ends."])
+        if job.run:
+            return _LAST_RUN_ENDING
+        if group := self._groups.group_of(job):
+            return self._demand.findings.get(group) or (
+                _NOT_SEEN if self._demand.is_watched else _NO_NEGOTIATOR
+            )
+        if (start := job.ad.number("DeferralTime", now=now)) > now:
+            return stories.start_time(job.ad, start)
+        if job.universe is not Universe.VANILLA:
+            return self._why_not_started_here(job)
+        if isinstance(job, Span):
+            is_limited = "JobMaterializeLimit" in job.ad or "JobMaterializeMaxIdle" in job.ad
+            return _NOT_MATERIALISED if is_limited else _NOT_SEEN
+        return Finding(
+            Cause.SETBACK,
+            "pausing after a failed run",
+            ["Its last run came to nothing, so it pauses for up to a minute before it tries again."],
+        )
+
+    def _why_not_started_here(self, job: Job) -> Finding:
+        setting = f"START_{job.universe.name}_UNIVERSE"
+        story = ["It runs on the submit host, once the starter there is up and these allow it:"]
+        if (condition := self._queue.settings.start_conditions[job.universe]) is not None:
+            story.append(f"  {setting} = {unparse(condition)}")
+        if "Requirements" in job.ad:
+            story.append(f"  Requirements = {unparse(job.ad['Requirements'])}")
+        return Finding(Cause.LIMIT, f"waiting for {setting} or its requirements", story)

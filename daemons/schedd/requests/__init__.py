@@ -1,0 +1,1 @@
+"""What commands and DAG managers ask of the schedd, and who may ask it."""

@@ -1,0 +1,78 @@
+"""Telling a managing job, such as a DAG's, what becomes of the jobs that it submitted."""
+
+from __future__ import annotations
+
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.wire.messages.queue import Child, Children
+from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.jobs.job import COMPLETED, HELD, REMOVED, Job
+from pybatchd.daemons.schedd.jobs.queue import SLICE, Queue
+from pybatchd.daemons.schedd.mending.lessons import lessons_of
+from pybatchd.daemons.schedd.storage.records import Archive
+
+
+class Watchers:
+    def __init__(self, queue: Queue, archive: Archive) -> None:
+        self._queue = queue
+        self._archive = archive
+        self._watching: dict[int, Peer] = {}
+        self._newcomers: set[int] = set()
+        self._news: dict[int, dict[Job, None]] = {}
+
+    def watch(self, peer: Peer, parent: int) -> None:
+        self._watching[parent] = peer
+        self._newcomers.add(parent)
+
+    def disconnected(self, peer: Peer) -> None:
+        self._watching = {parent: each for parent, each in self._watching.items() if each is not peer}
+
+    def note(self, job: Job) -> None:
+        if job.cluster.parent in self._watching:
+            self._news.setdefault(job.cluster.parent, {})[job] = None
+        if job.id.cluster in self._watching and job.status is REMOVED:
+            self._news.setdefault(job.id.cluster, {})
+
+    def settle(self) -> None:
+        changes = self._queue.changes
+        changes.outcomes = [
+            (parent, _fact(job))
+            for job in changes.departed
+            if (parent := job.cluster.parent) is not None and parent in self._queue.clusters
+        ]
+        for parent in (self._newcomers | self._news.keys()) & self._watching.keys():
+            facts = [_fact(job) for job in self._news.get(parent, ())]
+            self._tell(parent, facts + self._all_facts(parent) if parent in self._newcomers else facts)
+        self._newcomers.clear()
+        self._news.clear()
+
+    def _all_facts(self, parent: int) -> list[Child]:
+        queued = [job for cluster in self._queue.children.get(parent, ()) for job in cluster.jobs.values()]
+        return self._archive.outcomes(parent) + [_fact(job) for job in queued]
+
+    def _tell(self, parent: int, facts: list[Child]) -> None:
+        manager = self._queue.find(JobId(parent, 0))
+        if manager and manager.status is HELD:
+            # It is being stopped, and must not act on children that were held along with it.
+            return
+        is_removed = manager is None or manager.status is REMOVED
+        for start in range(0, len(facts) or 1, SLICE):
+            news = Children(facts[start : start + SLICE], is_removed, caught_up=start + SLICE >= len(facts))
+            self._queue.send(self._watching[parent], news)
+
+
+def _fact(job: Job) -> Child:
+    ad, has_completed = job.ad, job.has_completed
+    by_signal = ad.boolean("ExitBySignal")
+    return Child(
+        key=job.cluster.key,
+        cluster=job.id.cluster,
+        proc=job.id.proc,
+        jobs_in_cluster=ad.integer("TotalSubmitProcs"),
+        status=COMPLETED if has_completed else job.status,
+        version=job.version,
+        is_active=job.run is not None or job.owes_cleanup,
+        exit_code=ad.integer("ExitCode") if has_completed and not by_signal else None,
+        exit_signal=ad.integer("ExitSignal") if has_completed and by_signal else None,
+        reason=ad.string("HoldReason" if job.status is HELD else "RemoveReason"),
+        lessons=lessons_of(job),
+    )

@@ -1,0 +1,104 @@
+"""Pages of the queue and of history. A page is bounded in work and size, so others get their turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pybatchd.common.classad import ClassAd, referenced_closure
+from pybatchd.common.classad.allowance import Allowance
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.wire.messages.queue import QueryJobs
+from pybatchd.daemons.schedd.jobs.job import wire_size
+from pybatchd.daemons.schedd.jobs.queue import SLICE, Queue
+from pybatchd.daemons.schedd.jobs.spans import Span
+from pybatchd.daemons.schedd.requests.rights import PRIVATE, Caller
+from pybatchd.daemons.schedd.requests.selection import Selector
+from pybatchd.daemons.schedd.storage.records import Archive
+
+_PAGE_BYTES = 4 * 2**20
+_PAGE_STEPS = 200_000
+_STEPS_A_REFERENCE = 10
+_PAST_ALL_PROCS = 999_999_999
+
+# A cursor, and the ads that come just before it.
+_Candidates = tuple[object, list[ClassAd]]
+
+
+def page_of(
+    query: QueryJobs, caller: Caller, queue: Queue, archive: Archive
+) -> tuple[list[ClassAd], str | None]:
+    """The page's ads, and the cursor of the next page if there may be one."""
+    selector = Selector(query.selection, caller, queue.now.wall)
+    wanted = {name.lower() for name in query.projection}
+    if wanted and query.summary:
+        wanted |= {"jobcount", "lastprocid"}
+    page: list[ClassAd] = []
+    size = 0
+    if query.limit is not None and query.limit <= 0:
+        return page, None
+    with Allowance(_PAGE_STEPS) as allowance:
+        for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, queue, archive), start=1):
+            for ad in (ad for ad in ads if selector.shows(ad)):
+                page.append(_project(ad, wanted, () if caller.owns(ad) else PRIVATE))
+                size += wire_size(page[-1])
+            is_full = len(page) >= (query.limit or SLICE) or size > _PAGE_BYTES
+            if is_full or looked_at == SLICE or allowance.steps_left <= 0:
+                return page, str(cursor)
+    return page, None
+
+
+def _candidates(
+    query: QueryJobs, selector: Selector, queue: Queue, archive: Archive
+) -> Iterator[_Candidates]:
+    cursor = parse_job_selector(query.cursor or "0")
+    if cursor is None:
+        raise UserError("the cursor is not one that a page gave.")
+    if query.history:
+        past = archive.history(selector.only_ids, cursor[0] or None, query.forwards)
+        return ((position, [ad]) for position, ad in past)
+    return _queued(query, selector, queue, JobId(cursor[0], cursor[1] or 0))
+
+
+def _queued(query: QueryJobs, selector: Selector, queue: Queue, after: JobId) -> Iterator[_Candidates]:
+    census = queue.counted() if query.summary else None
+    for cluster in selector.clusters(queue, after.cluster):
+        first = after.proc + 1 if cluster.id == after.cluster else 0
+        summary = (
+            census.summary_of(cluster) if census and not first and selector.takes_all_of(cluster) else []
+        )
+        if summary:
+            yield JobId(cluster.id, _PAST_ALL_PROCS), summary
+        else:
+            for procs, job in selector.candidates(cluster, first):
+                yield from (
+                    _in_span(query, selector, job, procs) if isinstance(job, Span) else [(job.id, [job.ad])]
+                )
+
+
+def _in_span(query: QueryJobs, selector: Selector, span: Span, procs: range) -> Iterator[_Candidates]:
+    """Makes no more of its jobs than it must."""
+    cluster = span.id.cluster
+    if len(procs) > 1 and not span.differs_in(selector.names_read):
+        ad = span.outline(procs.start)
+        if query.summary:
+            ad.update({"JobCount": len(procs), "LastProcId": procs[-1]})
+        if query.summary or not selector.shows(ad):
+            yield JobId(cluster, procs[-1]), [ad]
+            return
+    needs_making = not query.projection or span.needs_making_for(selector.names_read.union(query.projection))
+    for proc in procs:
+        yield JobId(cluster, proc), [span.make(proc)[0].ad if needs_making else span.outline(proc)]
+        if needs_making and Allowance.in_force:
+            Allowance.in_force.steps_left -= span.factory.last_cost * _STEPS_A_REFERENCE
+
+
+def _project(ad: ClassAd, wanted: set[str], hidden: tuple[str, ...]) -> ClassAd:
+    shown = ad.flat()
+    if wanted:
+        names = referenced_closure(ad, wanted)
+        shown = {name: value for name, value in shown.items() if name.lower() in names}
+    projected = ClassAd(shown)
+    for name in hidden:
+        projected.pop(name)
+    return projected

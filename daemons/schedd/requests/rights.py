@@ -1,0 +1,63 @@
+"""Who may do what with whose jobs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pybatchd.common.classad import ClassAd, Expr, evaluate, holds, unparse
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.workers import REMOTE_DOMAIN
+from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.jobs.job import Job
+from pybatchd.daemons.schedd.jobs.queue import Queue
+
+# Only the schedd sets these, once a job is in the queue.
+PROTECTED = frozenset(
+    "owner user clusterid procid globaljobid qdate jobstatus lastjobstatus jobuniverse mytype targettype"
+    " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled".split()
+)
+# These may hold the owner's secrets, as after `getenv`.
+PRIVATE = ("Environment", "Env", "StderrTail")
+_HIDDEN = dict.fromkeys(PRIVATE, Expr("undefined"))
+
+
+class Caller(NamedTuple):
+    # Empty for a caller from another host, who may only look.
+    account: str
+    user: str
+    is_super_user: bool
+
+    def owns(self, ad: ClassAd) -> bool:
+        return self.is_super_user or (bool(self.account) and ad.get("User") == self.user)
+
+    def view(self, ad: ClassAd) -> ClassAd:
+        """The ad as this caller may see it, in a constraint too."""
+        return ad if self.owns(ad) else ClassAd(_HIDDEN, ad)
+
+    def must_own(self, job: Job) -> None:
+        if not self.owns(job.ad):
+            raise UserError(
+                f"permission denied: job {job.id} belongs to {job.ad.string('Owner')}.",
+                "Only its owner and the QUEUE_SUPER_USERS may do that. Nothing was changed.",
+            )
+
+
+def caller_of(peer: Peer, queue: Queue) -> Caller:
+    if peer.is_remote_user:
+        return Caller(peer.account, f"{peer.account}@{REMOTE_DOMAIN}", is_super_user=False)
+    # The domain may have changed since the owner of a personal pool submitted a job.
+    is_pools_owner = peer.account == queue.identity.account and not queue.identity.is_system_pool
+    is_super_user = is_pools_owner or peer.account in queue.settings.super_users
+    return Caller(peer.account, f"{peer.account}@{queue.settings.uid_domain}", is_super_user)
+
+
+def check_site_rules(job: ClassAd, queue: Queue) -> None:
+    """The administrator's SUBMIT_REQUIREMENTs, which an edit must pass too."""
+    for rule in queue.settings.submit_requirements:
+        schedd = ClassAd({"Name": queue.identity.name, "Machine": queue.identity.name})
+        if not holds(rule.condition, schedd, job, queue.now.wall):
+            reason = evaluate(rule.reason or False, schedd, job, queue.now.wall)
+            raise UserError(
+                f"the job breaks the site's rule {rule.name}.",
+                reason if isinstance(reason, str) else f"It demands: {unparse(rule.condition)}",
+            )

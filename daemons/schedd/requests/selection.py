@@ -1,0 +1,142 @@
+"""Which jobs a request means."""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import attrs
+
+from pybatchd.common.classad import ClassAd, Expr, ParseError, holds, parse_line_form
+from pybatchd.common.classad.allowance import Allowance
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.wire.messages.queue import Selection
+from pybatchd.daemons.schedd.jobs.job import Cluster, Job
+from pybatchd.daemons.schedd.jobs.queue import Queue
+from pybatchd.daemons.schedd.jobs.spans import Span
+from pybatchd.daemons.schedd.requests.rights import Caller
+
+_SELECTION_STEPS = 20_000_000
+
+
+@attrs.define
+class Searched(Selection):
+    """With the procs that fit, by cluster, in the spans whose jobs the constraint tells apart."""
+
+    found: dict[int, list[range]] = attrs.Factory(dict)
+
+
+class Selector:
+    def __init__(self, selection: Selection, caller: Caller, now: float) -> None:
+        self._caller = caller
+        self._now = now
+        self._owners = set(selection.owners)
+        self._ids = set(map(parse_id, selection.ids))
+        self._procs: dict[int, list[int]] = {cluster: [] for cluster, _ in self._ids}
+        for cluster, proc in sorted(each for each in self._ids if each[1] is not None):
+            self._procs[cluster].append(proc or 0)
+        self._found = selection.found if isinstance(selection, Searched) else {}
+        self._constraint = _parse_constraint(selection.constraint) if selection.constraint.strip() else None
+
+    @property
+    def only_ids(self) -> list[tuple[int, int | None]]:
+        """The ids outside of which nothing is selected, if there are such."""
+        return [] if self._owners else list(self._ids)
+
+    @property
+    def names_read(self) -> frozenset[str]:
+        return self._constraint.references if isinstance(self._constraint, Expr) else frozenset()
+
+    def shows(self, ad: ClassAd) -> bool:
+        """Whether a query selects it, by what the caller may see."""
+        return (not (self._ids or self._owners) or self._is_named(ad)) and self.fits(self._caller.view(ad))
+
+    def fits(self, ad: ClassAd) -> bool:
+        return self._constraint is None or holds(self._constraint, ad, now=self._now)
+
+    def clusters(self, queue: Queue, first: int = 0) -> Iterator[Cluster]:
+        """In order of id, among them all that have selected jobs."""
+        ids = sorted(self._procs.keys() & queue.clusters.keys() if self.only_ids else queue.clusters)
+        return (queue.clusters[each] for each in ids[bisect_left(ids, first) :])
+
+    def names_all_of(self, cluster: Cluster) -> bool:
+        if not (self._ids or self._owners) or (cluster.id, None) in self._ids:
+            return True
+        return cluster.ad.get("Owner") in self._owners or cluster.ad.get("User") in self._owners
+
+    def takes_all_of(self, cluster: Cluster) -> bool:
+        return self._constraint is None and self.names_all_of(cluster)
+
+    def candidates(self, cluster: Cluster, first: int = 0) -> Iterator[tuple[range, Job]]:
+        """The procs that are named, from `first` on and in order, with the job or span that has them."""
+        if not self.names_all_of(cluster):
+            named = (proc for proc in self._procs.get(cluster.id, ()) if proc >= first)
+            return ((range(proc, proc + 1), job) for proc in named if (job := cluster.find(proc)))
+        procs = sorted(cluster.jobs)
+        jobs = ((range(proc, proc + 1), cluster.jobs[proc]) for proc in procs[bisect_left(procs, first) :])
+        if not cluster.spans:
+            return jobs
+        spans = [
+            (range(max(each.id.proc, first), each.stop), each) for each in cluster.spans if each.stop > first
+        ]
+        return heapq.merge(jobs, spans, key=lambda each: each[0].start)
+
+    def spans_to_search(self, queue: Queue) -> Iterator[Span]:
+        """`select` needs a Searched selection if there are any."""
+        for cluster in self.clusters(queue):
+            if cluster.spans and self.names_all_of(cluster) and self._caller.owns(cluster.ad):
+                yield from (span for span in cluster.spans if span.differs_in(self.names_read))
+
+    def select(self, queue: Queue) -> list[Job]:
+        """The jobs to act on, with spans cut to fit.
+
+        Naming another's job is refused; a mere constraint passes it over.
+        """
+        selected: list[Job] = []
+        with Allowance(_SELECTION_STEPS) as allowance:
+            for cluster in self.clusters(queue):
+                for procs, job in list(self.candidates(cluster)):
+                    if not self._caller.owns(job.ad):
+                        if self._ids or self._owners:
+                            self._caller.must_own(job)
+                    elif isinstance(job, Span):
+                        for part in self._fitting(job, procs):
+                            selected += queue.within(cluster.id, part)
+                    elif self.fits(job.ad):
+                        selected.append(job)
+                    if allowance.steps_left <= 0:
+                        raise UserError(
+                            "the constraint is too costly for this many jobs.", "Name the jobs by id."
+                        )
+        return selected
+
+    def _fitting(self, span: Span, procs: range) -> list[range]:
+        if not span.differs_in(self.names_read):
+            return [procs] if self.fits(span.ad) else []
+        if len(procs) == 1:
+            return [procs] if self.fits(span.make(procs.start)[0].ad) else []
+        found = self._found.get(span.id.cluster, [])
+        first = bisect_left(found, procs.start + 1, key=lambda each: each.stop)
+        last = bisect_left(found, procs.stop, key=lambda each: each.start)
+        return [range(max(each.start, procs.start), min(each.stop, procs.stop)) for each in found[first:last]]
+
+    def _is_named(self, ad: ClassAd) -> bool:
+        cluster = ad.integer("ClusterId")
+        has_id = (cluster, None) in self._ids or (cluster, ad.integer("ProcId")) in self._ids
+        return has_id or ad.get("Owner") in self._owners or ad.get("User") in self._owners
+
+
+def parse_id(text: str) -> tuple[int, int | None]:
+    parsed = parse_job_selector(text)
+    if parsed is None:
+        raise UserError(f'"{text[:80]}" is not a job id.', "Write a cluster, as in 12, or a job, as in 12.3.")
+    return parsed
+
+
+def _parse_constraint(text: str) -> Expr:
+    try:
+        return parse_line_form(text)
+    except ParseError as error:
+        raise UserError(f"the constraint does not parse: {error.problem}.") from None

@@ -1,0 +1,1 @@
+"""A job's runs: starting them, who executes them, and what is reported about them."""

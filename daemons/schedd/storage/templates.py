@@ -1,0 +1,33 @@
+"""The stored templates, from which a large cluster's jobs are made, in the queue and in history."""
+
+from __future__ import annotations
+
+import sqlite3
+from bisect import bisect_right
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.wire.frames import unpack
+from pybatchd.common.wire.messages.templates import Template
+from pybatchd.common.wire.schema import to_record
+from pybatchd.daemons.schedd.jobs.spans import Factory
+from pybatchd.daemons.schedd.storage.formats import UNREADABLE
+
+
+def load_factories(db: sqlite3.Connection, cluster_ad: ClassAd) -> list[Factory]:
+    query = "SELECT first, count, schedd, record FROM templates WHERE cluster = ? ORDER BY first"
+    factories = []
+    for first, count, schedd, record in db.execute(query, (cluster_ad["ClusterId"],)):
+        try:
+            template = to_record(Template, unpack(record))
+        except UNREADABLE:
+            # Each of its jobs is held as it is made.
+            template = Template(first, count)
+        factories.append(Factory(template, cluster_ad, schedd))
+    return factories
+
+
+def factory_for(proc: int, factories: list[Factory]) -> Factory:
+    index = bisect_right(factories, proc, key=lambda factory: factory.template.first)
+    if not index:
+        raise ValueError(f"proc {proc} has no template")
+    return factories[index - 1]
