@@ -120,6 +120,17 @@ def test_an_interface_that_does_not_exist_is_named(lab):
     assert read_token(lab.invite()).addresses == [lab.door("collector")]
 
 
+def test_a_pool_stays_closed_while_its_new_door_settings_cannot_be_put_in_force(pool):
+    pool.start("DAEMON_LIST = MASTER COLLECTOR\nNETWORK_INTERFACE = nowhere0")
+    pool.configure("NETWORK_INTERFACE = lo", name="70-door")
+    pool.kill("master")
+
+    complaint = pool.run("pymaster", "invite", status=1).stderr
+    assert "the master is not running" in complaint
+    assert "The pool stays closed." in complaint
+    assert "has no other hosts" in pool.run("pymaster", "hosts", status=1).stderr
+
+
 def test_a_closed_pool_loads_no_cryptography_and_opens_where_the_files_now_say(pool):
     pool.start("DAEMON_LIST = MASTER COLLECTOR\nNETWORK_INTERFACE = nowhere0")
     pool.environment["PYTHONPROFILEIMPORTTIME"] = "1"

@@ -1,1 +1,1 @@
-"""What pyq, pyhistory, pywatch_q and pystatus show."""
+"""What pyq, pyhistory, pywatch_q, pystatus and pyuserprio show."""
