@@ -18,10 +18,9 @@ from pybatchd.api.temporary import Setting, TemporaryPool
 from pybatchd.api.values import Value
 from pybatchd.api.waiting import Deadline, Wait
 from pybatchd.common.config import load_config
-from pybatchd.common.dag.node_jobs import submit_context
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.home import Home, find_home
-from pybatchd.common.submit import Context, values
+from pybatchd.common.submit import Context, submit_context, values
 from pybatchd.common.textfile import read_text
 from pybatchd.common.userlog.reader import LOOK_INTERVAL_S
 from pybatchd.common.wire.client import Target

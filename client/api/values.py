@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from pybatchd.common.classad.literals import quote_line_form, real_text
 from pybatchd.common.errors import UserError
+from pybatchd.common.macros import literal
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.submit import values
 from pybatchd.common.submit.draft import is_custom
@@ -89,7 +90,7 @@ def _escaped(value: object) -> str:
         raise UserError("no job can be given a NUL character.", "Put the data in a file.")
     if "$$(" in text:
         raise UserError('"$$(" would be filled in from the machine.', "If that is meant, use pybatchd.Raw.")
-    return text.replace("$", "$(DOLLAR)")
+    return literal(text)
 
 
 def _as_list(value: Value) -> Sequence[Word]:

@@ -15,9 +15,8 @@ from pybatchd.common import textfile
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.platform.account import account_name
 from pybatchd.common.security.membership import read_membership
-from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit
+from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit, submit_context
 from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
 from pybatchd.common.wire.client import Target
@@ -130,17 +129,10 @@ def _check_dry_run(arguments: Arguments, names: list[str]) -> None:
 def _context(arguments: Arguments, config: Config) -> Context:
     appended, queue = _extra_lines(arguments)
     most = arguments.integer("maxjobs", least=-1) or MAX_JOBS
-    return Context(
-        cwd=os.getcwd(),
-        environment=dict(os.environ),
-        owner=account_name(),
-        now=time.time(),
+    return submit_context(config, os.getcwd(), dict(os.environ), time.time())._replace(
         definitions=[_definition(word) for word in arguments.words if "=" in word],
         appended=appended,
         check_files=not arguments.has("dry-run"),
-        arch=config.text("ARCH") or "",
-        opsys=config.text("OPSYS") or "",
-        filesystem_domain=config.text("FILESYSTEM_DOMAIN") or "",
         queue=queue,
         read_stdin=_read_stdin,
         max_jobs=most if 0 < most < MAX_JOBS else MAX_JOBS,

@@ -11,14 +11,13 @@ from collections.abc import Mapping, Sequence
 from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
 from pybatchd.common.dag.launch import Options, describe_manager, prepare
-from pybatchd.common.dag.node_jobs import submit_context
 from pybatchd.common.dag.preflight import check_nodes
 from pybatchd.common.dag.rescue import apply_rescue, retire_rescues
 from pybatchd.common.dag.texts import replace_file
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import NoPoolError
 from pybatchd.common.job.environment import job_environment
-from pybatchd.common.submit import read_submit
+from pybatchd.common.submit import read_submit, submit_context
 from pybatchd.common.wire.client import Target
 from pybatchd.common.wire.submitting import submit
 from pybatchd.jobs.line import Line

@@ -12,13 +12,13 @@ import time
 from collections.abc import Callable
 
 from pybatchd.common.config import Config, load_config
-from pybatchd.common.dag.node_jobs import submit_context
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import HOME_VARIABLE, Home, find_home
+from pybatchd.common.macros import literal
 from pybatchd.common.platform.account import account_name, is_superuser
 from pybatchd.common.security.guests import MAX_GUESTS_OF_A_PARTY, MAX_USERS_OF_A_GUEST
 from pybatchd.common.security.membership import Standing, read_membership
-from pybatchd.common.submit import Cluster, read_submit
+from pybatchd.common.submit import Cluster, read_submit, submit_context
 from pybatchd.common.textfile import read_text
 from pybatchd.common.wire.client import connect
 from pybatchd.common.wire.submitting import submit
@@ -157,7 +157,7 @@ def _allocator_job(home: Home, config: Config, terms: Terms, next_id: Callable[[
     context = submit_context(
         config, str(home.path), {**os.environ, HOME_VARIABLE: str(home.path)}, time.time()
     )
-    python = sys.executable.replace("$", "$(DOLLAR)")
+    python = literal(sys.executable)
     (job,) = read_submit(_JOB, "pyoverflow", context._replace(definitions=[("python", python)])).clusters(
         next_id
     )

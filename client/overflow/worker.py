@@ -18,6 +18,7 @@ from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, kill_and_wait
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import HOME_VARIABLE, Home
+from pybatchd.common.macros import literal
 from pybatchd.common.platform import host
 from pybatchd.common.security.guests import user_clause
 from pybatchd.common.security.tokens import read_token
@@ -48,7 +49,7 @@ STARTER_FAILURE_DELAY = 1
 
 def terms_as_config(terms: Terms, resources: offer.Resources, retires_at: int, slurm_id: str) -> str:
     in_time = offer.finishes_within("MY.OverflowRetiresAt - time()")
-    users = user_clause(terms.users, "TARGET").replace("$", "$(DOLLAR)")
+    users = literal(user_clause(terms.users, "TARGET"))
     return f"""
 NUM_CPUS = {resources.cpus}
 MEMORY = {resources.memory_mb}

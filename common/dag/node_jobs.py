@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pybatchd.common.config import Config
 from pybatchd.common.dag.model import Node
 from pybatchd.common.dag.settings import Settings
 from pybatchd.common.dag.texts import read_plain_file
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import literal
 from pybatchd.common.paths import resolve
-from pybatchd.common.platform.account import account_name
 from pybatchd.common.submit import Cluster, Context, read_submit
 from pybatchd.common.submit.reading import COMMAND_LINE
 
@@ -24,18 +22,6 @@ class Circumstances(NamedTuple):
     dag_status: int = 0
     failed_count: int = 0
     parent_names: str = ""
-
-
-def submit_context(config: Config, folder: str, environment: dict[str, str], now: float) -> Context:
-    return Context(
-        cwd=folder,
-        environment=environment,
-        owner=account_name(),
-        now=now,
-        arch=config.text("ARCH") or "",
-        opsys=config.text("OPSYS") or "",
-        filesystem_domain=config.text("FILESYSTEM_DOMAIN") or "",
-    )
 
 
 def description_of(node: Node) -> str:

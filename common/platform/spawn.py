@@ -14,21 +14,12 @@ import time
 from typing import NamedTuple
 
 from pybatchd.common.platform.containers.processes import resident_kib
+from pybatchd.common.platform.running import Command
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PR_SET_CHILD_SUBREAPER = 36
 _SPARE_DESCRIPTORS = 256
 _BUSY_PAUSES_S = (0.001, 0.01, 0.1, 0.4, 1.5)
-
-
-class Command(NamedTuple):
-    # The first is the program's absolute path.
-    arguments: list[str]
-    environment: dict[str, str]
-    folder: str
-    stdin: int
-    stdout: int
-    stderr: int
 
 
 class Ending(NamedTuple):

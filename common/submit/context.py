@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.platform.account import account_name
+
+if TYPE_CHECKING:
+    from pybatchd.common.config import Config
 
 MAX_JOBS = 1_000_000
 # How many jobs of a queue statement are checked before a template stands for the rest.
@@ -40,6 +44,19 @@ class Context(NamedTuple):
     allow_crlf_script: bool = False
     # The jobs' files travel through the spool of their schedd.
     spool: bool = False
+
+
+def submit_context(config: Config, folder: str, environment: dict[str, str], now: float) -> Context:
+    """For a submit by this account, on this host."""
+    return Context(
+        cwd=folder,
+        environment=environment,
+        owner=account_name(),
+        now=now,
+        arch=config.text("ARCH") or "",
+        opsys=config.text("OPSYS") or "",
+        filesystem_domain=config.text("FILESYSTEM_DOMAIN") or "",
+    )
 
 
 class Cluster(NamedTuple):

@@ -11,7 +11,7 @@ from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.config import Config
 from pybatchd.common.dag.launch import Options, describe_manager, prepare
 from pybatchd.common.dag.model import Dag, Node, NodeKind, Script
-from pybatchd.common.dag.node_jobs import Circumstances, description_of, expand_node, submit_context
+from pybatchd.common.dag.node_jobs import Circumstances, description_of, expand_node
 from pybatchd.common.dag.script_macros import expand_arguments
 from pybatchd.common.dag.texts import replace_file
 from pybatchd.common.errors import Notice, UserError
@@ -21,6 +21,7 @@ from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import job_environment, join_environment
 from pybatchd.common.job.notification import When
 from pybatchd.common.paths import NULL_FILE, resolve
+from pybatchd.common.submit import submit_context
 from pybatchd.common.wire.frames import FrameTooLargeError
 from pybatchd.common.wire.messages.queue import NewCluster, Submit
 from pybatchd.common.wire.schema import encode

@@ -8,8 +8,9 @@ import threading
 from functools import cache
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.platform.containers.container import Container, ContainerEndedError
-from pybatchd.common.platform.spawn import Child, Command
+from pybatchd.common.platform.containers.container import Container
+from pybatchd.common.platform.running import Command, ContainerEndedError
+from pybatchd.common.platform.spawn import Child
 from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
 from pybatchd.common.transfer.holds import check_initial_folder, hold_for
 from pybatchd.daemons.starter.plan import Plan

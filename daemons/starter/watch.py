@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import trio
 
-from pybatchd.common.platform.containers.container import Container, Reading
+from pybatchd.common.platform.containers.container import Container
 from pybatchd.common.platform.containers.processes import host_available_kib
+from pybatchd.common.platform.running import Reading
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.wire.messages.runs import Usage
 from pybatchd.daemons.starter.engines import Engine

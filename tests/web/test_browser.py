@@ -7,7 +7,7 @@ import pytest
 
 from pybatchd.common.job.codes import JobStatus
 from support.waiting import PATIENCE_S
-from support.web import MARKUP, Web, clear_queue, pool_with_web
+from support.web import MARKUP, Web
 
 pytestmark = pytest.mark.slow
 
@@ -23,18 +23,6 @@ def browser():
     chromium = shutil.which("chromium") or pytest.skip("chromium is not on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
-
-
-@pytest.fixture(scope="module")
-def shared_web(tmp_path_factory):
-    with pool_with_web(tmp_path_factory.mktemp("web")) as web:
-        yield web
-
-
-@pytest.fixture
-def web(shared_web):
-    yield shared_web
-    clear_queue(shared_web.pool)
 
 
 @pytest.fixture

@@ -12,21 +12,9 @@ from pybatchd.web.usage import Usage
 from support.dags import Dags
 from support.hosts import Lab
 from support.waiting import wait_until
-from support.web import MARKUP, Web, clear_queue, pool_with_web
+from support.web import MARKUP, Web
 
 NEVER_RUNS = "executable = /bin/true\nrequirements = false\n"
-
-
-@pytest.fixture(scope="module")
-def shared_web(tmp_path_factory):
-    with pool_with_web(tmp_path_factory.mktemp("web")) as web:
-        yield web
-
-
-@pytest.fixture
-def web(shared_web):
-    yield shared_web
-    clear_queue(shared_web.pool)
 
 
 def titles(job):

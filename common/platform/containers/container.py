@@ -12,14 +12,14 @@ import itertools
 import signal
 import threading
 import time
-from typing import NamedTuple
 
 from pybatchd.common.home import Home
 from pybatchd.common.platform.containers import processes
 from pybatchd.common.platform.containers.cgroups import Cgroup, Cgroups, possible_layouts, remove_cgroup
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.containers.processes import MARK_VARIABLE, TICKS_PER_SECOND, Process
-from pybatchd.common.platform.spawn import Child, Command, Ending, collect
+from pybatchd.common.platform.running import Command, ContainerEndedError, Reading
+from pybatchd.common.platform.spawn import Child, Ending, collect
 
 # The versions of cgroups that each method of tracking may use.
 TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree": ()}
@@ -27,19 +27,6 @@ TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree"
 _START_PATIENCE_S = 2.0
 _LONGEST_PAUSE_S = 0.5
 _MOST_FREEZE_ROUNDS = 100
-
-
-class Reading(NamedTuple):
-    user_cpu_s: float
-    system_cpu_s: float
-    memory_kib: int
-    peak_memory_kib: int
-    processes: int
-    is_over_limit: bool
-
-
-class ContainerEndedError(Exception):
-    """The container was killed before its job started."""
 
 
 class Containers:

@@ -15,8 +15,9 @@ from pathlib import Path
 from pybatchd.common.platform.containers.container import keep_awake
 from pybatchd.common.platform.detached import real_python
 from pybatchd.common.platform.job_objects import JobObject
+from pybatchd.common.platform.running import Command
 from pybatchd.common.platform.signals import SOFT_STOP
-from pybatchd.common.platform.spawn import Child, Command
+from pybatchd.common.platform.spawn import Child
 from pybatchd.common.platform.trial import Trial, TrialFailedError, attempt
 from pybatchd.common.platform.user_files import remove_tree
 

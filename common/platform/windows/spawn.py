@@ -14,6 +14,7 @@ from pybatchd.common.platform import soft_stop
 from pybatchd.common.platform.command_lines import start_program
 from pybatchd.common.platform.job_objects import JobObject, take_descendants_with_us
 from pybatchd.common.platform.process_handles import TO_WATCH, ProcessHandle
+from pybatchd.common.platform.running import Command
 from pybatchd.common.platform.signals import KILL
 from pybatchd.common.platform.win32 import function, system_folder
 
@@ -30,16 +31,6 @@ _BASIC_VARIABLES = """
 """.split()
 _CREATE_SUSPENDED = 4
 _set_console_handler = function("kernel32.SetConsoleCtrlHandler", "pi:i")
-
-
-class Command(NamedTuple):
-    # The first is the program's absolute path.
-    arguments: list[str]
-    environment: dict[str, str]
-    folder: str
-    stdin: int
-    stdout: int
-    stderr: int
 
 
 class Ending(NamedTuple):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
 
 from pybatchd.common.home import Home
 from pybatchd.common.platform.job_objects import JobObject
 from pybatchd.common.platform.process_handles import TICKS_PER_SECOND, ProcessHandle
+from pybatchd.common.platform.running import Command, ContainerEndedError, Reading
 from pybatchd.common.platform.signals import KILL
-from pybatchd.common.platform.spawn import Child, Command, Ending
+from pybatchd.common.platform.spawn import Child, Ending
 from pybatchd.common.platform.win32 import function
 
 _KILL_POLL_S = 0.01
@@ -18,19 +18,6 @@ _MOST_FREEZE_ROUNDS = 100
 _CEILING_FACTOR, _CEILING_EXTRA_KIB = 2, 2**20
 _CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 1
 _set_execution_state = function("kernel32.SetThreadExecutionState", "u:u")
-
-
-class Reading(NamedTuple):
-    user_cpu_s: float
-    system_cpu_s: float
-    memory_kib: int
-    peak_memory_kib: int
-    processes: int
-    is_over_limit: bool
-
-
-class ContainerEndedError(Exception):
-    """The container was killed before its job started."""
 
 
 def keep_awake(is_wanted: bool) -> bool:
