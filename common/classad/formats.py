@@ -11,7 +11,7 @@ from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.parser import parse_tree, tree_of
 from pybatchd.common.classad.printer import LINE_FORM, NATIVE, print_name, print_tree, print_value
 from pybatchd.common.classad.tree import ListOf, Literal, Name, Node, Record
-from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, ParseError, Value
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, ParseError
 from pybatchd.common.errors import Location, UserError
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
@@ -33,11 +33,6 @@ def format_long(ad: ClassAd) -> str:
     return "".join(
         f"{print_name(name)} = {format_attribute(attribute)}\n" for name, attribute in _sorted_items(ad)
     )
-
-
-def format_value(value: Value) -> str:
-    """As `-af` prints it: a string bare, anything else as in `-long`."""
-    return value if isinstance(value, str) else print_value(value, LINE_FORM)
 
 
 def parse_long(text: str, path: str) -> list[ClassAd]:

@@ -14,10 +14,11 @@ from pybatchd.common.classad import (
     parse,
     unparse,
 )
-from pybatchd.common.classad.formats import format_long, format_value, parse_long, to_json
+from pybatchd.common.classad.formats import format_long, parse_long, to_json
 from pybatchd.common.classad.parser import parse_tree
 from pybatchd.common.classad.printer import print_tree
 from pybatchd.common.errors import UserError
+from pybatchd.terminal.fields import show_value
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -125,4 +126,4 @@ def test_json_has_structure_for_literals_and_text_for_the_rest():
 
 def test_autoformat_prints_strings_bare():
     values = evaluate(Expr('{"a b", 2.0, true, Gone, {"x", 1}}'))
-    assert list(map(format_value, values)) == ["a b", "2.0", "true", "undefined", '{ "x",1 }']
+    assert list(map(show_value, values)) == ["a b", "2.0", "true", "undefined", '{ "x",1 }']

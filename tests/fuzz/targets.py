@@ -25,6 +25,7 @@ from pybatchd.common.userlog.outcomes import Outcomes
 from pybatchd.common.userlog.records import RecordSplitter
 from pybatchd.common.wire import frames, messages, schema
 from pybatchd.daemons.schedd.jobs.spans import Factory
+from pybatchd.terminal.fields import show_value
 
 NOW = 1_700_000_000
 FILE_SEPARATOR = b"\n----\n"
@@ -80,7 +81,7 @@ def expression(data):
     assert print_tree(parse_tree(printed)) == printed, "printing changes the expression"
     value = classad.evaluate(Expr(text), JOB, SLOT, NOW)
     classad.unparse(value)
-    formats.format_value(value)
+    show_value(value)
     classad.decide(Expr(text), JOB, SLOT, NOW)
     ad = ClassAd({"X": classad.attribute_from(Expr(text))}, JOB)
     classad.referenced_closure(ad, ["X"])
