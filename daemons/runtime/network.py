@@ -36,7 +36,6 @@ from pybatchd.daemons.runtime.link import (
 if TYPE_CHECKING:
     from pybatchd.daemons.runtime.hosts.other_hosts import OtherHosts
 
-__all__ = ["Network", "Session"]
 
 _FIRST_PAUSE_S = 0.01
 _LONGEST_PAUSE_S = 1.0

@@ -115,7 +115,6 @@ class JobPage(Message):
     jobs: list[ClassAd]
     # None after the last page. An earlier page may be empty.
     next: str | None
-    schedd: str
     # What users should know, such as a log that cannot be written.
     warnings: list[str]
 
@@ -137,7 +136,6 @@ class OwnersJobs:
 @attrs.define
 class JobCounts(Message):
     counts: list[OwnersJobs]
-    schedd: str
 
 
 class Action(StrEnum):

@@ -77,16 +77,16 @@ class Requests:
         if isinstance(query, asked.QueryJobs):
             return self._page(peer, query)
         counts = [asked.OwnersJobs(*each) for each in self._queue.counted().by_owner()]
-        return asked.JobCounts(counts, self._queue.identity.name)
+        return asked.JobCounts(counts)
 
     def _page(self, peer: Peer, query: asked.QueryJobs) -> Message:
-        caller, identity = caller_of(peer, self._queue), self._queue.identity
+        caller = caller_of(peer, self._queue)
         try:
             jobs, cursor = page_of(query, caller, self._queue, self._archive)
         except UserError as error:
             return Refusal(error.problem, error.remedy)
         shadow = None if caller.is_super_user else worker_name("shadow", caller.user, is_system_pool=True)
-        return asked.JobPage(jobs, cursor, identity.name, self._logs.warnings(shadow))
+        return asked.JobPage(jobs, cursor, self._logs.warnings(shadow))
 
     def _carry_out(self, peer: Peer, caller: Caller, request: Message) -> None:
         match request:
