@@ -1,5 +1,8 @@
 import os
+import signal
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,8 @@ else:
 
 # Without cached bytecode, every daemon and command of every test would compile the package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell ignores Ctrl-C for what it starts in the background, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
@@ -50,3 +55,10 @@ def pool(tmp_path):
         if path.is_file():
             print(f"--- {path.name}", *path.read_text("utf-8", "replace").splitlines()[-25:], sep="\n")
     assert pool.close() == [], "`pymaster stop` left processes behind"
+
+
+@pytest.fixture(scope="session")
+def short_folder():
+    """Makes folders for programs that put Unix sockets there, whose paths have about 100 bytes at most."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as parent:
+        yield lambda: Path(tempfile.mkdtemp(dir=parent))

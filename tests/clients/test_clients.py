@@ -46,6 +46,11 @@ def programs(tmp_path_factory):
 
 
 @pytest.fixture
+def tmp_path(short_folder):
+    return short_folder()
+
+
+@pytest.fixture
 def run(pool, programs):
     def run(script):
         """What the script printed, and the jobs that it ran. It must leave none queued."""

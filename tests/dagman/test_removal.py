@@ -78,7 +78,8 @@ def test_also_when_the_manager_is_dead(dags):
 def test_also_when_its_nodes_are_removed_at_the_same_moment(dags):
     pool, cluster = dags.pool, start_family(dags)
     targets = [dags.queued("Busy")["ClusterId"], dags.queued("Deep")["ClusterId"], cluster, cluster]
-    with ThreadPoolExecutor(len(targets)) as threads:
+    # Were a node's job to end well before the DAG's removal, its sub-DAG would finish by itself.
+    with pool.paused("starter"), ThreadPoolExecutor(len(targets)) as threads:
         list(threads.map(lambda target: pool.run("pyrm", target, status=None), targets))
     check_aftermath(dags, cluster)
 

@@ -113,17 +113,16 @@ def test_a_dag_outlasts_a_stop_of_the_pool_and_the_death_of_every_process(pool):
 
 def test_a_manager_that_keeps_crashing_is_held_and_its_traceback_is_kept(dags):
     pool, cluster = dags.pool, start_and_pause(dags)
-    copy = pool.home.spool_folder / f"{cluster}.0" / "dag.json"
-    whole = copy.read_bytes()
     pool.run("pyhold", cluster)
-    copy.write_bytes(whole[:10])
+    sabotage = pool.write("faulty/sitecustomize.py", "import gc\ngc.freeze = None\n")
+    pool.run("pyqedit", cluster, "Environment", f'"PYTHONPATH={sabotage.parent}"')
     # Saves waiting for all but the last two of its tries.
     pool.run("pyqedit", cluster, "NumJobCompletions", 18)
     pool.run("pyrelease", cluster)
 
     assert "flow.dag.dagman.out" in pool.wait_for_status(cluster, JobStatus.HELD)["HoldReason"]
     assert dags.out().count("ERROR: the manager crashed.") == 2
-    copy.write_bytes(whole)
+    sabotage.unlink()
     pool.run("pyrelease", cluster)
     finish(dags, cluster)
 

@@ -78,11 +78,11 @@ def with_podman(pool, image_folder):
 
 
 @pytest.fixture(scope="module", params=["apptainer-auto", "podman-auto", "podman-tree"])
-def host(request, image_folder, tmp_path_factory):
+def host(request, image_folder, short_folder):
     runtime, tracking = request.param.split("-")
     if not shutil.which(runtime):
         pytest.skip(f"{runtime} is not installed")
-    pool = Pool(tmp_path_factory.mktemp("c"))
+    pool = Pool(short_folder())
     host = {"apptainer": with_apptainer, "podman": with_podman}[runtime](pool, image_folder)
     try:
         pool.start(f"CONTAINER_RUNTIMES = {runtime}\nCONTAINER_PROBE_DELAY = 0\nJOB_TRACKING = {tracking}")

@@ -8,7 +8,7 @@ import pytest
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.containers import clear_job_containers
-from pybatchd.common.platform.containers.cgroups import CgroupV2, Layout, possible_layouts
+from pybatchd.common.platform.containers.cgroups import Cgroups, CgroupV2, Layout, possible_layouts
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.containers.processes import MARK_VARIABLE, find_process
 from pybatchd.common.wire.messages.runs import FreezeRun, Outcome, RunUpdate, StopCause
@@ -172,3 +172,12 @@ def test_a_version_2_memory_limit_is_written_and_its_kills_are_noticed(tmp_path)
 
     (tmp_path / "job-0/memory.events").write_bytes(b"max 9\noom 1\noom_kill 1\n")
     assert cgroup.ran_out_of_memory() and not cgroup.is_as_new()
+
+
+def test_cgroups_that_a_full_disk_kept_out_of_the_ledger_are_removed_too(pool):
+    if not layouts(pool):
+        pytest.skip("this account may not create a cgroup")
+    Cgroups(layouts(pool)[0])
+    assert cgroups_left(pool)
+    clear_job_containers(pool.home)
+    assert cgroups_left(pool) == []

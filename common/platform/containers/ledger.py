@@ -13,7 +13,12 @@ import time
 from collections.abc import Iterable
 
 from pybatchd.common.home import Home
-from pybatchd.common.platform.containers.cgroups import pids_below, remove_cgroup, thaw_below
+from pybatchd.common.platform.containers.cgroups import (
+    pids_below,
+    possible_layouts,
+    remove_cgroup,
+    thaw_below,
+)
 from pybatchd.common.platform.containers.processes import (
     Process,
     all_processes,
@@ -52,7 +57,13 @@ class Ledger:
         names = os.listdir(self._folder) if os.access(self._folder, os.R_OK) else []
         known = {line for name in names if name.startswith("job-") for line in self._read(name)}
         listed = map(os.fsdecode, self._read("cgroups"))
-        cgroups = [folder for folder in listed if os.path.basename(folder) == self.pool_name]
+        # A starter on a full disk could not list its cgroups.
+        likely = (folder for layout in possible_layouts(self.pool_name) for folder in layout.folders)
+        cgroups = [
+            folder
+            for folder in {*listed, *likely}
+            if os.path.basename(folder) == self.pool_name and os.path.isdir(folder)
+        ]
         deadline = time.monotonic() + _KILL_PATIENCE_S
         while victims := self._leftovers(known, cgroups, descendants_too):
             known.update(b"%d %d" % (each.pid, each.born) for each in victims)
