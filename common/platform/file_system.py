@@ -12,6 +12,10 @@ def set_mode(path: str, mode: int) -> None:
     os.chmod(path, mode)
 
 
+def make_folder(path: str, mode: int) -> None:
+    os.makedirs(path, mode, exist_ok=True)
+
+
 def wait_when_writing(descriptor: int) -> None:
     """For one from `open_without_waiting`."""
     os.set_blocking(descriptor, True)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.platform.file_system import replace_file, set_mode, wait_when_writing
+from pybatchd.common.platform.file_system import make_folder, replace_file, set_mode, wait_when_writing
 from pybatchd.common.platform.user_files import (
     open_without_waiting,
     sync_descriptor,
@@ -141,7 +141,7 @@ class Delivery:
                 raise NotADirectoryError(errno.ENOTDIR, f"{path} is a link or a file, not a folder")
         except FileNotFoundError:
             self._make_folder(os.path.dirname(path), 0o777)
-            os.makedirs(path, mode, exist_ok=True)
+            make_folder(path, mode)
             self._changed_folders.add(os.path.dirname(path))
 
     def _drop(self, name: str) -> None:

@@ -7,10 +7,20 @@ import struct
 import pytest
 
 from pybatchd.common.home import Home
-from pybatchd.common.platform import access, directory, job_objects, ownership, rights, socket_owner
+from pybatchd.common.platform import (
+    access,
+    directory,
+    job_objects,
+    ownership,
+    rights,
+    service_control,
+    service_host,
+    socket_owner,
+)
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.platform.command_lines import command_line
 from pybatchd.common.platform.containers import container
+from pybatchd.common.platform.file_system import make_folder
 from pybatchd.common.platform.local_accounts import find_account
 from pybatchd.common.platform.trials import run_trials
 from pybatchd.common.platform.win32 import function
@@ -32,6 +42,24 @@ def test_an_owners_folder_is_hers_to_fill_but_not_to_move_or_open_up():
     assert (DAEMONS, 0x1200A9) in as_windows_stores(rights.folder_rights(ANN, DAEMONS, 0o710)).grants
     public = as_windows_stores(rights.folder_rights(rights.ADMINISTRATORS, rights.ADMINISTRATORS, 0o755))
     assert public.lets_others_read() and not public.lets_others_change(is_only_on_the_way=False)
+
+
+def test_a_private_folder_from_linux_inherits_the_rights_of_where_it_lands(tmp_path, monkeypatch):
+    modes, mkdir = [], os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode: modes.append(mode) or mkdir(path, mode))
+    make_folder(str(tmp_path / "results"), 0o700)
+    assert (tmp_path / "results").is_dir() and modes == [0o777]
+
+
+def test_a_service_that_has_stopped_reports_nothing_on_a_late_order(tmp_path, monkeypatch):
+    states = []
+    monkeypatch.setattr(service_host, "_register", lambda *_: 1)
+    monkeypatch.setattr(service_host, "_set_status", lambda _, status: states.append(status[1]))
+    service = service_host._Service(Home(tmp_path))
+    monkeypatch.setattr(service, "_run_master", lambda: 0)
+    service.run()
+    service._take_order(service_control.CONTROL_STOP)
+    assert states == [service_control.START_PENDING, service_control.STOPPED]
 
 
 def test_an_accounts_folder_is_removed_with_what_is_read_only(tmp_path):

@@ -34,6 +34,11 @@ def set_mode(path: str, mode: int) -> None:
     """Modes are not kept. All that one could do here is make the file read-only, and so irreplaceable."""
 
 
+def make_folder(path: str, mode: int) -> None:
+    """It inherits its rights. For mode 0o700, Python would shut out the owner of the folder above."""
+    os.makedirs(path, exist_ok=True)
+
+
 def wait_when_writing(descriptor: int) -> None:
     """Every descriptor does here."""
 

@@ -43,6 +43,8 @@ class _Service:
         self._status_handle = 0
         self._order = 0
         self._reports = itertools.count(1)
+        self._reporting = threading.Lock()
+        self._has_stopped = False
 
     def run(self, *_: object) -> None:
         self._status_handle = checked(_register(SERVICE, self._handler, None))
@@ -96,9 +98,12 @@ class _Service:
         is_pending = state in (control.START_PENDING, control.STOP_PENDING)
         progress = (next(self._reports), _NEXT_REPORT_WITHIN_MS) if is_pending else (0, 0)
         codes = (_ERROR_SERVICE_SPECIFIC if failure else 0, failure)
-        _set_status(
-            self._status_handle, control.Status(control.OWN_PROCESS, state, accepted, *codes, *progress)
-        )
+        status = control.Status(control.OWN_PROCESS, state, accepted, *codes, *progress)
+        # An order may arrive as the master ends, and a report after STOPPED can crash the process.
+        with self._reporting:
+            if not self._has_stopped:
+                self._has_stopped = state == control.STOPPED
+                _set_status(self._status_handle, status)
 
 
 def main(python: str, folder: str) -> None:
