@@ -15,6 +15,7 @@ from simulation.pool import simulate
 from simulation.sabotage import SABOTAGES, a_new_shadow_does_not_look_for_events_in_the_log
 
 _MOST_TRIES = 300
+_FIXED_SEEDS = [range(first, first + 50) for first in range(1, 201, 50)]
 _RARE = (
     "from a line",
     "returned",
@@ -37,13 +38,25 @@ def run_command(*arguments, **variables):
     )
 
 
-@pytest.mark.slow
-def test_no_guarantee_is_broken_and_the_rare_paths_are_taken():
+@functools.cache
+def totals_of(seeds):
     totals = Counter()
-    for result in map(simulate, range(1, 201)):
+    for result in map(simulate, seeds):
         assert not result.violation, f"{result.story}\nseed {result.seed} breaks {result.violation}"
-        assert result.counts["jobs"]
         totals.update(result.counts)
+    return totals
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", _FIXED_SEEDS, ids=str)
+def test_no_guarantee_is_broken(seeds):
+    # One seed may have none, if a full disk refuses its every submit.
+    assert totals_of(seeds)["jobs"] > len(seeds)
+
+
+@pytest.mark.slow
+def test_the_fixed_seeds_take_the_rare_paths():
+    totals = sum(map(totals_of, _FIXED_SEEDS), Counter())
     assert [each for each in _RARE if not totals[each]] == []
 
 
