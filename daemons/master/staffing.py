@@ -22,7 +22,7 @@ class Staffing:
     def note_wishes(self, asker: str, names: frozenset[str]) -> None:
         self._asked_by[asker] = names
         self.wanted = frozenset().union(*self._asked_by.values())
-        for name in names - self._charges.keys():
+        for name in sorted(names - self._charges.keys()):
             self._charges[name] = Charge(name)
 
     def note_shortage(self, now: float) -> None:
