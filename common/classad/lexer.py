@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from pybatchd.common.classad.limits import MAX_TEXT_LENGTH, MAX_TOKENS
-from pybatchd.common.classad.literals import NAMED_ESCAPES, from_bytes
+from pybatchd.common.classad.literals import NAMED_ESCAPES, from_bytes, to_bytes
 from pybatchd.common.classad.values import ParseError
 
 
@@ -98,4 +98,8 @@ def _unescape(text: str, offset: int) -> str:
             raise ParseError("a string cannot hold \\0", offset + 1 + escape.start())
         return from_bytes(data)
 
-    return _ESCAPE.sub(replacement, text) if "\\" in text else text
+    if "\\" not in text:
+        return text
+    text = _ESCAPE.sub(replacement, text)
+    # The bytes of one character may be partly escaped.
+    return text if text.isprintable() else from_bytes(to_bytes(text))

@@ -53,7 +53,7 @@ class RecordSplitter:
 
     def feed(self, data: bytes, now: float) -> list[Record]:
         """The events that `data` completes. `now` gives old-style dates their year."""
-        text = (self._unclosed + self._decode(data)).replace("\r\n", "\n")
+        text = self._unclosed + self._decode(data).replace("\r", "")
         *closed, unclosed = _CLOSING_LINE.split(text)
         self._unclosed = unclosed[-MAX_EVENT_CHARS:]
         today = int(now // 86400)

@@ -2,12 +2,13 @@
 
 import pytest
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd, Expr, evaluate
 from pybatchd.common.dag import building, check_dag
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.match_macros import expand_match_macros, matched_values
 from pybatchd.common.macros import limits
 from pybatchd.common.submit import reading
+from pybatchd.common.userlog.records import RecordSplitter
 from support.config_home import load_text
 from support.submitting import Desk
 
@@ -108,3 +109,14 @@ def test_a_chain_of_10000_terms_is_matched_run_and_shown(pool):
     pool.run("pyrelease", "1")
     pool.run("pyq", "-better-analyze", "1.0", status=None)
     assert pool.wait_for_history(1)["ExitCode"] == 0
+
+
+def test_a_character_with_some_bytes_escaped_is_that_character():
+    assert evaluate(Expr('"\udcc3\\251"')) == "é"
+
+
+@pytest.mark.parametrize("cut", range(36, 50))
+def test_a_log_with_doubled_returns_gives_its_event_wherever_it_is_cut(cut):
+    log, splitter = b"008 (1.0.0) 2026-01-01 00:00:00 note\r\r\n...\r\r\n", RecordSplitter()
+    records = splitter.feed(log[:cut], 0) + splitter.feed(log[cut:], 0)
+    assert [record.body for record in records] == ["note\n"]
