@@ -235,10 +235,11 @@ class Runs:
             and start.run not in self.by_id
             and self._starters.is_genuine(starter, start, start.slot)
         ]
+        ended = set(listing.ended)
         # Of the runs on one slot, only the latest can be alive.
         for start, ticket in sorted(unknown, key=lambda pair: -tickets.began_at(pair[1])):
             try:
-                self._adopt(start, ticket, saved.pop(start.run, None))
+                self._adopt(start, ticket, saved.pop(start.run, None), start.run in ended)
             except Exception:
                 self._out.report_failure(job=start.job_id)
         for run_id in listing.runs:
@@ -249,13 +250,13 @@ class Runs:
             elif known.claim and known.is_saved:
                 self._referee.enforce(known.claim.slot, known)
 
-    def _adopt(self, start: StartRun, ticket: ClassAd, marks: Marks | None) -> None:
+    def _adopt(self, start: StartRun, ticket: ClassAd, marks: Marks | None, has_ended: bool) -> None:
         claim = tickets.read_ticket(start.claim, ticket, self._out.now)
         run = self.remember(start, claim.schedd, tickets.began_at(ticket))
         if marks:
             run.marks, run.is_saved = marks, True
         present = self._machine.slots.get(claim.slot.name)
-        if present is None or present.claim is None:
+        if not has_ended and (present is None or present.claim is None):
             self._machine.add(claim.slot)
             self._machine.describe()
             self._claims.open(claim)

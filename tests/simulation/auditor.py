@@ -69,7 +69,7 @@ class Auditor:
                 raise ViolationError("one place", f"{host} answered {answer.key} with another's cluster")
 
     def acted(self, job, action):
-        if action is Action.REMOVE and not job.is_finished:
+        if action is Action.REMOVE and not (job.is_finished or _is_in_stored_removal(job)):
             raise ViolationError("one place", f"the removal of {job} was acknowledged, and not stored")
 
     def committed(self, host, changes):
@@ -192,3 +192,14 @@ class Auditor:
         ]
         if len(counted) > self._licences:
             raise ViolationError("no overcommit", f"{self._licences} licences are held by {counted}")
+
+
+def _is_in_stored_removal(job):
+    """A large removal is acknowledged as soon as its intent is on disk."""
+    return any(
+        job.id == f"{first.cluster}.{first.proc + offset}"
+        for intent in job.host.store._intents()
+        if intent.order.action is Action.REMOVE
+        for first, count in intent.jobs[intent.applied :]
+        for offset in range(count)
+    )

@@ -24,7 +24,7 @@ from simulation.starter import StarterShell
 from simulation.world import Host, ViolationError, World
 
 _STORM_S = 30.0
-# After the storm. It outlasts every fault, lease, back-off and ad.
+# After the storm, for the next job to leave. It outlasts every fault, lease, back-off and ad.
 _PATIENCE_S = 900.0
 _TIDY_INTERVAL_S = 5.0
 _PROGRAMS = {
@@ -152,10 +152,13 @@ def _submit(world, ad, size):
 
 def _come_to_rest(world):
     world.run_for(_TIDY_INTERVAL_S)
+    departures, deadline = 0, _STORM_S + _PATIENCE_S
     while leftover := next(_leftovers(world), None):
-        if world.time > _STORM_S + _PATIENCE_S:
-            raise ViolationError(leftover[0], "; ".join(what for _, what in _leftovers(world)))
         queued = [job for job in world.auditor.jobs.values() if not job.has_left]
+        if (gone := len(world.auditor.jobs) - len(queued)) > departures:
+            departures, deadline = gone, world.time + _PATIENCE_S
+        if world.time > deadline:
+            raise ViolationError(leftover[0], "; ".join(what for _, what in _leftovers(world)))
         is_hopeless = all(users.HOPELESS in job.ad for job in queued)
         for host in world.submit_hosts:
             if any(job.host is host for job in queued) and not any(_running(host, Role.CLIENT)):

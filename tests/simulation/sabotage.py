@@ -103,7 +103,7 @@ def a_restarted_schedd_forgets_the_limits_that_its_runs_hold(patch):
 
 @_breaks("one place", faults.restart)
 def the_key_of_a_submit_expires_at_once(patch):
-    patch.setattr("pybatchd.daemons.schedd.storage.store._KEY_LIFETIME_S", -1)
+    patch.setattr(Store, "submission", lambda store, key: None)
 
 
 @_breaks("events once", faults.restart)

@@ -6,8 +6,8 @@ import pytest
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.control.orders import Stop
-from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.common.wire.messages.runs import ForgetRuns
+from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection, Submitted
+from pybatchd.common.wire.messages.runs import ForgetRuns, RunEnded
 from pybatchd.daemons.shadow.log_file import Entry, LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
 from pybatchd.daemons.startd.events import Reconfigured
@@ -226,5 +226,55 @@ def test_the_wait_for_another_machine_ends_though_the_clock_is_set_back():
         faults.set_clock(world, host, jump_s=-5000)
         world.run_for(20)
         assert world.auditor.jobs[f"{host}#2.0"].has_succeeded
+
+    play(story)
+
+
+def test_a_result_that_waits_for_its_schedd_takes_no_slot_from_another_owners_job():
+    def story(world):
+        calm_pool(world, submit_hosts=2, execute_hosts=1, lease_s=600, is_system_pool=True)
+        first, second = world.submit_hosts
+        submit(first, SimSeconds=2)
+        host = host_of_first_run(world)
+        first.is_awake = False
+        world.run_for(3)
+        host.processes["startd"].die()
+        users.run_command(second, "bob", "schedd", users.submit(second, "bob", JOB, 2))
+        wait_for(world, lambda: world.counts["runs"] == 2)
+
+        # The new startd hears of the ended run first, and of the live one before it hears of that end.
+        alices = host.processes["starter@alice@lab"]
+        send, late = alices.send, []
+        alices.send = lambda *sent: late.append(sent) if isinstance(sent[1], RunEnded) else send(*sent)
+        host.processes["starter@bob@lab"].is_paused = True
+        host.processes["startd"].die()
+        wait_for(world, lambda: late)
+        host.processes["starter@bob@lab"].is_paused = False
+        world.unblock()
+        world.run_for(1)
+        alices.send = send
+        send(*late[0])
+        world.run_for(20)
+        first.is_awake = True
+        world.unblock()
+
+    play(story)
+
+
+def test_a_submit_is_not_queued_twice_although_the_clock_jumps_by_days_before_its_retry():
+    def story(world):
+        calm_pool(world)
+        (host,) = world.submit_hosts
+        schedd = host.processes["schedd"]
+        send, asker = schedd.send, []
+        schedd.send = lambda peer, message: (
+            asker.append(peer) if isinstance(message, Submitted) and not asker else send(peer, message)
+        )
+        submit(host, SimSeconds=1)
+        wait_for(world, lambda: asker)
+        faults.set_clock(world, host, jump_s=200_000)
+        submit(host, SimSeconds=1)
+        world.run_for(1)
+        schedd.die()
 
     play(story)

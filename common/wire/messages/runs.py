@@ -147,6 +147,8 @@ class RunsHere(Message):
     runs: list[str]
     # From the starter to the startd only: how each was started, so a new startd can rebuild its claims.
     starts: list[StartRun] = attrs.Factory(list)
+    # Likewise: those that have ended, whose slots may since have gone to another starter's runs.
+    ended: list[str] = attrs.Factory(list)
 
 
 @attrs.define

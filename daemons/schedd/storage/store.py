@@ -25,6 +25,8 @@ from pybatchd.daemons.schedd.storage.templates import factory_for, load_factorie
 
 # A command retries a submit for seconds. Keys of a managing job's submits last as long as that job.
 _KEY_LIFETIME_S = 86400
+# So many outlive that, since a clock that is set forward makes the newest look old.
+_KEYS_ALWAYS_KEPT = 1000
 
 
 class CommitError(Exception):
@@ -202,8 +204,11 @@ class Store:
             answer = (pack(key), submission.parent, submission.at, pack(submission))
             self._db.execute("INSERT INTO submissions VALUES (?, ?, ?, ?)", answer)
             if submission.parent is None:
-                expiry = submission.at - _KEY_LIFETIME_S
-                self._db.execute("DELETE FROM submissions WHERE parent IS NULL AND at < ?", (expiry,))
+                self._db.execute(
+                    "DELETE FROM submissions WHERE parent IS NULL AND at < min(?, "
+                    "(SELECT at FROM submissions WHERE parent IS NULL ORDER BY at DESC LIMIT 1 OFFSET ?))",
+                    (submission.at - _KEY_LIFETIME_S, _KEYS_ALWAYS_KEPT - 1),
+                )
 
     def _write_jobs(self, changes: Changes) -> None:
         self._db.executemany(
