@@ -101,9 +101,13 @@ def a_restarted_schedd_forgets_the_limits_that_its_runs_hold(patch):
     _wrap(patch, Store, "load", load)
 
 
-@_breaks("one place", faults.restart)
+@_breaks("one place", script=stage.schedd_killed_before_its_answer)
 def the_key_of_a_submit_expires_at_once(patch):
-    patch.setattr(Store, "submission", lambda store, key: None)
+    def submission(original, store, key):
+        store._db.execute("DELETE FROM submissions WHERE parent IS NULL")
+        return original(store, key)
+
+    _wrap(patch, Store, "submission", submission)
 
 
 @_breaks("events once", faults.restart)
@@ -126,7 +130,7 @@ def a_result_is_not_repeated_after_a_break(patch):
 
 @_breaks("runs once", faults.restart)
 def a_new_startd_does_not_adopt_the_runs(patch):
-    patch.setattr(Runs, "_adopt", lambda runs, start, ticket, marks: None)
+    patch.setattr(Runs, "_adopt", lambda runs, *run: None)
 
 
 @_breaks("progress", faults.kill)
@@ -175,7 +179,7 @@ def the_schedd_takes_a_job_out_of_line_without_waiting_for_the_starter(patch):
     _wrap(patch, Lifecycle, "stop_run", stop_run)
 
 
-@_breaks("no overcommit", faults.restart, hasty_share=1)
+@_breaks("no overcommit", script=stage.startd_killed_over_a_line)
 def a_line_outlives_the_startd_that_approved_it(patch):
     def hang_up(core, controller, now):
         controller.peer, controller.gathered = None, []

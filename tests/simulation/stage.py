@@ -1,5 +1,6 @@
 """A pool in which nothing goes wrong by chance, for stories that are told step by step."""
 
+from pybatchd.common.wire.messages.queue import Submitted
 from simulation import users
 from simulation.configs import read_settings
 from simulation.pool import build
@@ -75,3 +76,30 @@ def shadow_killed_behind_on_its_log(world):
     shadow._write = lambda *arguments: None
     world.run_for(3)
     shadow.die()
+
+
+def submit_unanswered(world, host):
+    """The schedd commits a job, and the command is left waiting for its answer."""
+    schedd = host.processes["schedd"]
+    send, asker = schedd.send, []
+    schedd.send = lambda peer, message: (
+        asker.append(peer) if isinstance(message, Submitted) and not asker else send(peer, message)
+    )
+    submit(host, SimSeconds=1)
+    wait_for(world, lambda: asker)
+
+
+def schedd_killed_before_its_answer(world):
+    calm_pool(world)
+    (host,) = world.submit_hosts
+    submit_unanswered(world, host)
+    host.processes["schedd"].die()
+
+
+def startd_killed_over_a_line(world):
+    """Most of the jobs are tiny, and some that come from the line take long."""
+    calm_pool(world, execute_hosts=1)
+    submit(world.submit_hosts[0], 30, SimSeconds=0.02, SimStragglerRate=0.2)
+    while not world.counts["from a line"] and world.time < 60:
+        world.run_for(0.01)
+    world.execute_hosts[0].processes["startd"].die()

@@ -6,7 +6,7 @@ import pytest
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.control.orders import Stop
-from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection, Submitted
+from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.common.wire.messages.runs import ForgetRuns, RunEnded
 from pybatchd.daemons.shadow.log_file import Entry, LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
@@ -15,7 +15,7 @@ from simulation import faults, users
 from simulation.configs import read_settings
 from simulation.dags import Flow
 from simulation.pool import simulate
-from simulation.stage import JOB, calm_pool, host_of_first_run, submit, wait_for
+from simulation.stage import JOB, calm_pool, host_of_first_run, submit, submit_unanswered, wait_for
 
 TWO_EVENTS = b"000 submitted\n...\n001 executing\n...\n"
 
@@ -265,16 +265,10 @@ def test_a_submit_is_not_queued_twice_although_the_clock_jumps_by_days_before_it
     def story(world):
         calm_pool(world)
         (host,) = world.submit_hosts
-        schedd = host.processes["schedd"]
-        send, asker = schedd.send, []
-        schedd.send = lambda peer, message: (
-            asker.append(peer) if isinstance(message, Submitted) and not asker else send(peer, message)
-        )
-        submit(host, SimSeconds=1)
-        wait_for(world, lambda: asker)
+        submit_unanswered(world, host)
         faults.set_clock(world, host, jump_s=200_000)
         submit(host, SimSeconds=1)
         world.run_for(1)
-        schedd.die()
+        host.processes["schedd"].die()
 
     play(story)
