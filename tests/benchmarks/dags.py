@@ -1,6 +1,7 @@
 """DAGs of jobs that do nothing: a chain beside a shell loop, and fans beside plain jobs."""
 
 import contextlib
+import re
 import subprocess
 import time
 from typing import NamedTuple
@@ -29,32 +30,36 @@ def fan_of(count):
 
 
 def run_dag(lines):
-    """From the start of pysubmit_dag to the manager's exit, in a fresh pool."""
     with running_pool() as pool:
-        pool.write("true.sub", "executable = /bin/true\nqueue")
-        pool.write("flow.dag", "\n".join(lines))
-        began, peak_bytes = time.monotonic(), 0
-        pool.run("pysubmit_dag", "flow.dag")
-        while not (pid := pool.home.pid("dagman-1")) and not pool.history(1):
+        return run_in(pool, lines)
+
+
+def run_in(pool, lines):
+    """From the start of pysubmit_dag to the manager's exit."""
+    pool.write("true.sub", "executable = /bin/true\nqueue")
+    pool.write("flow.dag", "\n".join(lines))
+    began, peak_bytes = time.monotonic(), 0
+    cluster = int(re.search(r"cluster (\d+)", pool.run("pysubmit_dag", "flow.dag").stdout)[1])
+    while not (pid := pool.home.pid(f"dagman-{cluster}")) and not pool.history(cluster):
+        time.sleep(_SAMPLE_INTERVAL_S)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        manager = pid and psutil.Process(pid)
+        while manager and manager.status() != psutil.STATUS_ZOMBIE:
+            peak_bytes = max(peak_bytes, manager.memory_info().rss)
             time.sleep(_SAMPLE_INTERVAL_S)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            manager = pid and psutil.Process(pid)
-            while manager and manager.status() != psutil.STATUS_ZOMBIE:
-                peak_bytes = max(peak_bytes, manager.memory_info().rss)
-                time.sleep(_SAMPLE_INTERVAL_S)
-        took, ad = time.monotonic() - began, pool.wait_for_history(1)
-        assert (ad["ExitCode"], ad["DAG_NodesDone"]) == (0, ad["DAG_NodesTotal"])
-        return Run(took, peak_bytes / 1e6)
+    took, ad = time.monotonic() - began, pool.wait_for_history(cluster)
+    assert (ad["ExitCode"], ad["DAG_NodesDone"]) == (0, ad["DAG_NodesTotal"])
+    return Run(took, peak_bytes / 1e6)
+
+
+def shell_loop_s(count):
+    loop = ["sh", "-c", f"for i in $(seq {count}); do /bin/true; done"]
+    return seconds(lambda: subprocess.run(loop, check=True))
 
 
 def chain(options):
     count = options.scaled(500)
-    loop = ["sh", "-c", f"for i in $(seq {count}); do /bin/true; done"]
-    times = in_turn(
-        lambda: run_dag(chain_of(count)).seconds,
-        lambda: seconds(lambda: subprocess.run(loop, check=True)),
-        options.rounds,
-    )
+    times = in_turn(lambda: run_dag(chain_of(count)).seconds, lambda: shell_loop_s(count), options.rounds)
     result = f"{times} times a shell loop: {times.ours:.2f} s against {times.reference:.2f} s"
     yield Row(f"A chain of {count:,} DAG nodes", result, "10", times.median <= 10)
 

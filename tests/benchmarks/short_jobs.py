@@ -35,6 +35,13 @@ def run_jobs(pool, count, description="executable = /bin/true"):
     return took
 
 
+def run_copying_jobs(pool, count):
+    pool.write("in.txt", _SMALL_FILE)
+    took = run_jobs(pool, count, _COPYING_JOB)
+    assert all(pool.read(f"out.{number}") == _SMALL_FILE for number in range(count))
+    return took
+
+
 def job_rate(count, description="executable = /bin/true"):
     with running_pool() as pool:
         return count / run_jobs(pool, count, description)
@@ -64,17 +71,14 @@ def sandboxes(options):
 
     def ours():
         with running_pool() as pool:
-            pool.write("in.txt", _SMALL_FILE)
-            took = run_jobs(pool, count, _COPYING_JOB)
-            assert all(pool.read(f"out.{number}") == _SMALL_FILE for number in range(count))
-            return count / took
+            return count / run_copying_jobs(pool, count)
 
-    rates = in_turn(ours, lambda: _script_rate(count), options.rounds)
+    rates = in_turn(ours, lambda: script_rate(count), options.rounds)
     result = f"{rates} times a plain script's rate: {rates.ours:,.0f} against {rates.reference:,.0f} a second"
     yield Row(f"{count:,} jobs with a sandbox and a small file each way", result, "0.6", rates.median >= 0.6)
 
 
-def _script_rate(count):
+def script_rate(count):
     def run_one(number):
         sandbox, name = home / f"sandbox{number}", f"out.{number}"
         sandbox.mkdir()
