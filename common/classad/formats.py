@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
 from typing import TypeAlias
 
 from pybatchd.common.classad import attribute_from, parse_line_form
@@ -17,6 +18,7 @@ from pybatchd.common.errors import Location, UserError
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*|'(?:[^'\\]|\\.)*')\s*=(.*)", re.ASCII)
+_LONGEST_REMEMBERED = 1000
 
 
 def _sorted_items(ad: ClassAd) -> list[tuple[str, Attribute]]:
@@ -31,8 +33,20 @@ def format_attribute(attribute: Attribute) -> str:
 def format_long(ad: ClassAd) -> str:
     """One line for each attribute, each ending in a newline."""
     return "".join(
-        f"{print_name(name)} = {format_attribute(attribute)}\n" for name, attribute in _sorted_items(ad)
+        # 0.0 and -0.0 would share an entry.
+        _line(name, attribute)
+        if isinstance(attribute, float) or len(name) + len(str(attribute)) > _LONGEST_REMEMBERED
+        else _remembered_line(name, attribute)
+        for name, attribute in _sorted_items(ad)
     )
+
+
+def _line(name: str, attribute: Attribute) -> str:
+    return f"{print_name(name)} = {format_attribute(attribute)}\n"
+
+
+# The jobs of a cluster, and the slots of a machine, differ in few lines.
+_remembered_line = lru_cache(maxsize=1024, typed=True)(_line)
 
 
 def parse_long(text: str, path: str) -> list[ClassAd]:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -106,10 +107,17 @@ def busy_slots(options):
     """Only the 100 ms of sleep count as busy, not the start and exit of the process."""
     count = options.scaled(1600)
     share = 0.1 / SLOTS
+    job = "executable = /bin/sleep\narguments = 0.1"
     shares = in_turn(
-        lambda: share * job_rate(count, "executable = /bin/sleep\narguments = 0.1"),
+        lambda: share * job_rate(count, job),
         lambda: share * xargs_rate(count, "/bin/sleep", "0.1"),
         options.rounds,
     )
-    result = f"slots busy {shares.ours:.1%} of the time; xargs {shares.reference:.1%}"
+    # The two commands and the first match.
+    once_s = statistics.median(SLOTS / job_rate(SLOTS, job) - 0.1 for _ in range(options.rounds))
+    steady = share * count / (share * count / shares.ours - once_s)
+    result = (
+        f"slots busy {shares.ours:.1%} of the time, and {steady:.1%} without the {once_s:.2f} s"
+        f" that any batch takes to begin and end; xargs {shares.reference:.1%}"
+    )
     yield Row(f"{count:,} jobs of 100 ms", result, "97%", shares.ours >= 0.97)

@@ -127,3 +127,8 @@ def test_json_has_structure_for_literals_and_text_for_the_rest():
 def test_autoformat_prints_strings_bare():
     values = evaluate(Expr('{"a b", 2.0, true, Gone, {"x", 1}}'))
     assert list(map(show_value, values)) == ["a b", "2.0", "true", "undefined", '{ "x",1 }']
+
+
+def test_values_that_python_holds_equal_keep_their_own_lines():
+    lines = [format_long(ClassAd({"A": value})) for value in (1, True, 1.0, 0.0, -0.0)]
+    assert lines == ["A = 1\n", "A = true\n", "A = 1.0\n", "A = 0.0\n", "A = -0.0\n"]
