@@ -3,7 +3,7 @@
 python packaging/dev.py demo                 render a picture in a throw-away pool
 python packaging/dev.py test [ARGUMENTS]     run the tests; the arguments go to pytest
 python packaging/dev.py lint                 ruff, strict mypy and the import rules
-python packaging/dev.py reference            write docs/reference/ from the code
+python packaging/dev.py reference            write docs/reference/ from the code, and draw the chart
 python packaging/dev.py bench [ARGUMENTS]    measure speed and memory; see --help
 python packaging/dev.py fuzz [TARGET...]     fuzz the parsers; see --help
 python packaging/dev.py chaos [ARGUMENTS]    run jobs on several hosts under faults; see --help

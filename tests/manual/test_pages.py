@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from manual.chart import CHART, rates_chart
 from manual.pages import DOCS, PAGES, README, ROOT, anchor, blocks_of, code_spans_of, prose_of
 from manual.reference import reference_pages
 
@@ -29,6 +30,10 @@ def leads_somewhere(page, link):
 def test_the_reference_is_current(name, text):
     written = (DOCS / "reference" / name).read_text(encoding="utf-8")
     assert written == text, "Run `python packaging/dev.py reference`."
+
+
+def test_the_chart_shows_the_figures_of_its_table():
+    assert CHART.read_text(encoding="utf-8") == rates_chart(), "Run `python packaging/dev.py reference`."
 
 
 @each_page
