@@ -19,7 +19,9 @@ from support.waiting import wait_until
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("joining")) as lab:
-        yield lab.start("DAEMON_LIST = MASTER COLLECTOR")
+        # The first invitation makes it a central host.
+        lab.start("DAEMON_LIST = MASTER COLLECTOR").invite()
+        yield lab
 
 
 def join(folder, token, name="pc"):
