@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import re
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pybatchd.common.classad.limits import MAX_PATTERN_SECONDS, MAX_PATTERN_SIZE, TextCache
@@ -80,6 +82,19 @@ def _compile(key: str) -> tuple[regex.Pattern[bytes], int]:
 _COMPILED = TextCache(_compile, lambda made: made[1] * _COST_PER_CHARACTER)
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For matching in. In a large process, one garbage collection takes longer than all patterns may."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 class Pattern:
     """A pattern whose work is charged to a run. Raises ValueError if it does not compile."""
 
@@ -112,4 +127,5 @@ class Pattern:
         return now
 
     def is_in(self, subject: str) -> bool:
-        return next(self.matches(to_bytes(subject)), None) is not None
+        with uninterrupted():
+            return next(self.matches(to_bytes(subject)), None) is not None

@@ -1,3 +1,6 @@
+import gc
+import time
+
 import pytest
 
 from pybatchd.common.classad import ERROR, ClassAd, Expr, ParseError, decide, evaluate, parse, parse_line_form
@@ -92,3 +95,17 @@ def test_the_cache_does_not_grow_without_end():
     cache = TextCache(len)
     assert all(cache[f"{n:1000}"] == 1000 for n in range(5000))
     assert len(cache) < 1100
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [('regexp("b", "abab")', True), ('replaceAll("b", "abab", "c")', "acac")]
+)
+def test_a_long_garbage_collection_is_not_charged_to_a_pattern(monkeypatch, text, value):
+    def clock():
+        # Enough new objects to start a collection, each of which counts as a second.
+        [[] for _ in range(2 * gc.get_threshold()[0])]
+        return sum(each["collections"] for each in gc.get_stats())
+
+    monkeypatch.setattr(time, "thread_time", clock)
+    assert evaluate(Expr(text)) == value
+    assert gc.isenabled()

@@ -107,7 +107,8 @@ def test_certificates_are_renewed_and_a_host_that_slept_past_its_own_joins_again
     wait_until(lambda: time.time() > read_term(Vault(host.home)).expires_at)
     host.run("pymaster", "start")
     assert "pymaster invite" in host.run("pystatus", status=1).stderr
-    assert lab.members()["sleeper"]["state"] == "expired"
+    # A certificate's term ends on a whole second, and the roster's a little later.
+    wait_until(lambda: lab.members()["sleeper"]["state"] == "expired")
 
     assert "as sleeper," in host.run("pymaster", "join", lab.invite()).stdout
     assert lines(host, "pystatus", "-af", "Machine") == ["sleeper"]

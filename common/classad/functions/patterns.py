@@ -8,7 +8,7 @@ from functools import partial
 from pybatchd.common.classad.functions.registry import builtin
 from pybatchd.common.classad.functions.string_lists import SEPARATORS, items_of
 from pybatchd.common.classad.literals import from_bytes, to_bytes
-from pybatchd.common.classad.pattern import Pattern
+from pybatchd.common.classad.pattern import Pattern, uninterrupted
 from pybatchd.common.classad.runtime import Run, mismatch
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
@@ -43,6 +43,7 @@ def _string_list_member(
     return any(map(pattern.is_in, items)) if items else UNDEFINED
 
 
+@uninterrupted()
 def _substitute(implied: str, run: Run, source: str, text: str, replacement: str, options: str = "") -> Value:
     """Option `f` keeps the text around the matches, and `g` takes every match."""
     options += implied
