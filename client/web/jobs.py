@@ -38,6 +38,9 @@ def job_rows(pool: Pool, selection: JobSelection, is_history: bool, cursor: str 
 def describe_job(pool: Pool, job_id: str) -> Json:
     job, _ = pool.job(job_id)
     events = logged_events(job) if pool.has_files_of(job) else []
+    if events:
+        # The job may have moved on meanwhile, and its state must not lag behind its timeline.
+        job, _ = pool.job(job_id)
     return {
         **_outline(job, _LONGEST_COMMAND),
         "remark": _remark(job),

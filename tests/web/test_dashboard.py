@@ -6,7 +6,7 @@ import pytest
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.wire.client import Target, list_schedds
-from pybatchd.web import batches
+from pybatchd.web import batches, jobs
 from pybatchd.web.pool import Pool
 from pybatchd.web.usage import Usage
 from support.dags import Dags
@@ -69,6 +69,20 @@ def test_a_failed_job_tells_its_story_from_its_log_or_else_its_ad(web, log, stor
     assert output.endswith("20000\nout of cheese\n")
     assert len(output) == 2**15
     web.wait_for("history", lambda history: history["jobs"][0]["id"] == job)
+
+
+def test_a_job_that_changes_while_it_is_described_has_the_state_of_its_timeline(web, monkeypatch):
+    cluster = web.pool.submit(f"{NEVER_RUNS}log = changing.log\nqueue")
+    read_log = jobs.logged_events
+
+    def read_log_after_a_hold(job):
+        web.pool.run("pyhold", cluster)
+        wait_until(lambda: len(read_log(job)) == 2, "the hold to be logged")
+        return read_log(job)
+
+    monkeypatch.setattr(jobs, "logged_events", read_log_after_a_hold)
+    job = jobs.describe_job(Pool(Target(web.pool.home)), f"{cluster}.0")
+    assert (job["state"], titles(job)) == ("held", ["Submitted", "Held"])
 
 
 def test_clusters_of_one_name_are_one_batch_and_are_acted_on_together(web):
