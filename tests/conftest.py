@@ -32,14 +32,17 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+def may_skip(report):
+    # The recorded cases are not in the repository, and a module that skips as a whole carries no marker.
+    if report.when == "collect":
+        return report.nodeid.startswith("tests/conformance/")
+    return "optional" in report.keywords
+
+
 def pytest_sessionfinish(session):
     if session.config.getoption("--no-skips") and not hasattr(session.config, "workerinput"):
         reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-        skipped = [
-            each
-            for each in reporter.stats.get("skipped", [])
-            if "optional" not in getattr(each, "keywords", ())
-        ]
+        skipped = [each for each in reporter.stats.get("skipped", []) if not may_skip(each)]
         if skipped:
             reporter.write_line(f"\n{len(skipped)} skipped, which --no-skips makes a failure", red=True)
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
