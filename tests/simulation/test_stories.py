@@ -7,7 +7,8 @@ import pytest
 from pybatchd.common.classad import Expr
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.common.wire.messages.runs import ForgetRuns, RunEnded
+from pybatchd.common.wire.messages.runs import ForgetRuns, RunEnded, RunsHere
+from pybatchd.common.wire.schema import encode
 from pybatchd.daemons.shadow.log_file import Entry, LogFile
 from pybatchd.daemons.shadow.log_journal import LogJournal
 from pybatchd.daemons.startd.events import Reconfigured
@@ -270,5 +271,34 @@ def test_a_submit_is_not_queued_twice_although_the_clock_jumps_by_days_before_it
         submit(host, SimSeconds=1)
         world.run_for(1)
         host.processes["schedd"].die()
+
+    play(story)
+
+
+@pytest.mark.parametrize("is_successor_cut_off", [False, True])
+def test_the_late_greeting_of_a_dead_startd_does_not_disown_its_successors_job(is_successor_cut_off):
+    def story(world):
+        calm_pool(world, execute_hosts=1, lease_s=600)
+        (schedd,), (host,) = world.submit_hosts, world.execute_hosts
+        host.processes["startd"].die()
+        startd = wait_for(world, lambda: host.processes.get("startd"))
+        send, greeted = startd.send, []
+
+        def greet_late(peer, message):
+            if isinstance(message, RunsHere):
+                startd.ends[peer].other.expect(encode(message), 30)
+                greeted.append(peer)
+            else:
+                send(peer, message)
+
+        startd.send = greet_late
+        wait_for(world, lambda: greeted)
+        startd.die()
+        submit(schedd)
+        host_of_first_run(world)
+        if is_successor_cut_off:
+            host.processes["startd"].hang_up(greeted[0].dialled)
+            world.run_for(40)
+            host.processes["startd"].stay_linked(greeted[0].dialled)
 
     play(story)

@@ -29,6 +29,8 @@ class Executors:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self.peers: dict[str, Peer] = {}
+        # Each executor's open connections, oldest first.
+        self._connections: dict[str, list[Peer]] = {}
         self.jobs_by_run: dict[str, Job] = {}
         self.running: Counter[Universe] = Counter()
         self.limits_in_use: dict[str, float] = {}
@@ -65,19 +67,29 @@ class Executors:
         now = self._queue.now.steady
         return [self.jobs_by_run[run] for run, ends_at in self._lease_ends.items() if ends_at <= now]
 
+    def connected(self, peer: Peer) -> None:
+        self._connections.setdefault(executor_name(peer), []).append(peer)
+
+    def is_superseded(self, peer: Peer) -> bool:
+        """A greeting may be so long on its way that one on a later connection overtakes it."""
+        return peer not in self._connections.get(executor_name(peer), ())
+
     def adopt(self, peer: Peer) -> None:
-        """From now on only this connection speaks for its executor."""
-        older = self.peers.get(executor_name(peer))
-        if older and older is not peer:
-            self._queue.effects.append(Close(older))
+        """From now on only this connection, or a later one, speaks for its executor."""
+        connections = self._connections[executor_name(peer)]
+        while connections[0] is not peer:
+            self._queue.effects.append(Close(connections.pop(0)))
         self.peers[executor_name(peer)] = peer
 
     def is_current(self, peer: Peer) -> bool:
         return self.peers.get(executor_name(peer)) is peer
 
     def disconnected(self, peer: Peer) -> None:
+        name = executor_name(peer)
         if self.is_current(peer):
-            del self.peers[executor_name(peer)]
+            del self.peers[name]
+        if others := [each for each in self._connections.pop(name, ()) if each is not peer]:
+            self._connections[name] = others
 
     def tell(self, run: Run, message: Message) -> None:
         """Lost if the executor is away. It gets `repeat_orders` when it is back."""
