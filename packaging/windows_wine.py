@@ -70,7 +70,10 @@ def in_isolation(*command: str | Path) -> list[str | Path]:
         "--mount-proc",
         "--kill-child",
     ]
-    return [*namespaces, "bash", "-c", script, "bash", *command]
+    # Debian's Wine reserves no addresses before it loads. A heap placed at random now and then covers
+    # 0x7ffe0000, where Windows keeps its shared data, and that process fails to start.
+    fixed_addresses = ["setarch", "--addr-no-randomize"]
+    return [*namespaces, *fixed_addresses, "bash", "-c", script, "bash", *command]
 
 
 def windows_path(path: Path) -> str:
