@@ -17,6 +17,8 @@ from pybatchd.common.classad import (
 )
 from pybatchd.common.errors import UserError
 
+# What `$$(CondorScratchDir)` becomes. Only the starter knows the folder, so it replaces this marker.
+SCRATCH_DIR_MARKER = "#CoNdOrScRaTcHdIr#"
 MAX_MACROS = 10_000
 MAX_FILLED_CHARS = 4 * 2**20
 
@@ -85,6 +87,8 @@ def _replacement(macro: re.Match[str], job_ad: ClassAd, slot_ad: ClassAd) -> str
         value = evaluate(Expr(macro["expression"]), job_ad, slot_ad)
     elif name.upper() == "DOLLARDOLLAR":
         return "$$"
+    elif name.upper() == "CONDORSCRATCHDIR":
+        return SCRATCH_DIR_MARKER
     elif name in slot_ad:
         value = slot_ad.evaluate(name, job_ad)
     else:

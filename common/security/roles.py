@@ -24,7 +24,7 @@ _REPORT = _messages(
     "ClaimGranted ClaimClosed RunsHere RenewLeases RunStarted RunUpdate RunEnded OutputRead RunsExcused"
 )
 _CONTROL = _messages(
-    "StartRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput ReleaseClaim DidWellElsewhere"
+    "StartRun WithdrawRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput ReleaseClaim DidWellElsewhere"
 )
 _ADVERTISE = _messages("UpdateAds MemberStatus")
 

@@ -177,7 +177,10 @@ class Acted(Message):
 
     changed: int = 0
     already_so: int = 0
+    # The request could not apply to these, and they are as they were.
     wrong_status: int = 0
+    # Sentences for the user: why jobs were left alone, or when a change takes effect.
+    notes: list[str] = attrs.Factory(list)
 
 
 @_request
