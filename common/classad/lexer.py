@@ -19,6 +19,8 @@ class Token(NamedTuple):
 
 
 CONSTANT_WORDS = frozenset({"true", "false", "undefined", "error"})
+# HTCondor reads these as attributes, so `periodic_hold = yes` never holds. `MY.no` and `'no'` still name one.
+YES_AND_NO = {"yes": True, "no": False}
 OPERATOR_WORDS = {"is": "=?=", "isnt": "=!="}
 
 _GRAMMAR = r"""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad.lexer import Token, tokenize
+from pybatchd.common.classad.lexer import YES_AND_NO, Token, tokenize
 from pybatchd.common.classad.limits import MAX_NESTING, MAX_TREE_DEPTH, TextCache
 from pybatchd.common.classad.tree import (
     Call,
@@ -165,9 +165,11 @@ class _Parser:
         return node
 
     def primary(self) -> Node:
+        is_quoted = self.text.startswith("'", self.token.offset)
         name = self.advance().text if self.token.kind == "name" else None
         if name is not None and self.token.kind != "(":
-            return Name(name)
+            truth = None if is_quoted else YES_AND_NO.get(name.lower())
+            return Name(name) if truth is None else Literal(truth)
         if self.token.kind not in _CLOSERS:
             return self.atom()
         self.nest()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from pybatchd.common.classad.ad import ClassAd
-from pybatchd.common.classad.lexer import CONSTANT_WORDS, OPERATOR_WORDS
+from pybatchd.common.classad.lexer import CONSTANT_WORDS, OPERATOR_WORDS, YES_AND_NO
 from pybatchd.common.classad.literals import octal_escapes, quote, quote_line_form, real_text
 from pybatchd.common.classad.parser import tree_of
 from pybatchd.common.classad.runtime import Deferred
@@ -25,6 +25,8 @@ from pybatchd.common.classad.tree import (
     Unary,
 )
 from pybatchd.common.classad.values import AbsTime, Attribute, Expr, ParseError, RelTime, Value
+
+_RESERVED_WORDS = frozenset({*CONSTANT_WORDS, *OPERATOR_WORDS, *YES_AND_NO})
 
 
 class Style(NamedTuple):
@@ -52,7 +54,7 @@ INDENTED = NATIVE._replace(indented=True)
 
 
 def print_name(name: str) -> str:
-    reserved = name.lower() in CONSTANT_WORDS or name.lower() in OPERATOR_WORDS
+    reserved = name.lower() in _RESERVED_WORDS
     return name if name.isascii() and name.isidentifier() and not reserved else quote(name, "'")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from pybatchd.common.errors import Location, UserError
 from pybatchd.common.macros.lines import excerpt
+from pybatchd.common.truth import parse_truth
 
 # The release whose languages pybatchd reads.
 HTCONDOR_VERSION = (25, 7, 2)
@@ -60,8 +61,8 @@ def _answer(text: str, has_macro: Callable[[str], bool], has_template: Callable[
 
 
 def _constant(word: str) -> bool | None:
-    if word in TRUTH_WORDS:
-        return TRUTH_WORDS[word]
+    if (truth := parse_truth(word)) is not None:
+        return truth
     return float(word) != 0 if re.fullmatch(_NUMBER, word, re.ASCII) else None
 
 
