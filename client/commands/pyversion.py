@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import pybatchd
-from pybatchd.common.errors import UserError
-from pybatchd.common.macros import HTCONDOR_VERSION
 from pybatchd.common.platform import host
 from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.version import system_name, version_lines
 
 COMMAND = Command(
     name="pyversion",
@@ -19,27 +17,12 @@ COMMAND = Command(
 )
 
 
-def version_lines() -> str:
-    release = ".".join(map(str, HTCONDOR_VERSION))
-    return (
-        f"$CondorVersion: {release} pybatchd {pybatchd.__version__} $\n"
-        f"$CondorPlatform: {host.arch()}-{_system()} $"
-    )
-
-
-def _system() -> str:
-    return "_".join(filter(None, host.distribution()))
-
-
 def _show(arguments: Arguments) -> int:
-    if arguments.words:
-        raise UserError(
-            f'"{arguments.words[0]}" is not a supported option.', "`pyversion --help` lists them."
-        )
+    arguments.refuse_words()
     if arguments.has("arch"):
         print(host.arch())
     if arguments.has("opsys"):
-        print(_system())
+        print(system_name())
     if not arguments.flags:
         print(version_lines())
     return 0

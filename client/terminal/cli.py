@@ -1,6 +1,8 @@
 """Command lines as HTCondor's tools read them, which argparse cannot.
 
 Flags take one dash or two, may be shortened, and may carry letters after a colon (`-af:jr`).
+No flag is silently ignored: each `Flag` declares which others it needs or excludes, and `Command.run`
+refuses the rest by name. Every command also takes -help, -version and -debug.
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from itertools import chain, combinations
 from typing import NamedTuple
 
 from pybatchd.common.errors import Notice, UserError
@@ -23,6 +26,12 @@ class Flag(NamedTuple):
     values: str = ""
     aliases: tuple[str, ...] = ()
     takes_letters: bool = False
+    # Flags with the same group exclude each other.
+    group: str = ""
+    # The flags, or groups, beside which this one is refused. It is enough to say so on one side.
+    excludes: tuple[str, ...] = ()
+    # This one is refused unless at least one of these flags is given too.
+    needs: tuple[str, ...] = ()
 
 
 class Given(NamedTuple):
@@ -36,9 +45,11 @@ class Given(NamedTuple):
 class Arguments:
     """A parsed command line: the flags in order, and the other words."""
 
-    def __init__(self, flags: list[Given], words: list[str]) -> None:
+    def __init__(self, flags: list[Given], words: list[str], *, debug: bool = False) -> None:
         self.flags = flags
         self.words = words
+        # The common -debug is kept out of `flags`, so that it changes nothing that a command does.
+        self.debug = debug
 
     def has(self, name: str) -> bool:
         return any(given.name == name for given in self.flags)
@@ -47,9 +58,11 @@ class Arguments:
         return [value for given in self.flags if given.name == name for value in given.values]
 
     def value(self, name: str) -> str | None:
-        """The value of the flag's last use."""
-        values = self.values(name)
-        return values[-1] if values else None
+        """The value of a flag that takes only one."""
+        values = list(dict.fromkeys(self.values(name)))
+        if len(values) > 1:
+            raise UserError(f'-{name} is given twice, as "{values[0]}" and "{values[1]}".', "Give it once.")
+        return values[0] if values else None
 
     def refuse_words(self, remedy: str = "See --help.") -> None:
         if self.words:
@@ -83,11 +96,7 @@ class Command(NamedTuple):
                 stream.reconfigure(errors="surrogateescape" if stream.encoding == "utf-8" else "replace")
         try:
             arguments = self.parse(sys.argv[1:] if argv is None else argv)
-            if arguments.has("help"):
-                print(self.help())
-                status = 0
-            else:
-                status = action(arguments)
+            status = self._perform(action, arguments)
             sys.stdout.flush()
         except UserError as error:
             print(error if error.where else f"{self.name}: {error}", file=sys.stderr)
@@ -104,6 +113,36 @@ class Command(NamedTuple):
             return 130
         return status
 
+    def _perform(self, action: Callable[[Arguments], int], arguments: Arguments) -> int:
+        if arguments.debug:
+            flags = (" ".join([f"-{given.name}", *map(repr, given.values)]) for given in arguments.flags)
+            reading = " ".join([self.name, *flags, *map(repr, arguments.words)])
+            print(f"{self.name}: debug: the command line reads as: {reading}", file=sys.stderr)
+        if arguments.has("help"):
+            print(self.help())
+            return 0
+        if arguments.has("version") and self._find("version") is _VERSION:
+            if arguments.words or len(arguments.flags) > 1:
+                raise UserError("-version goes with nothing else.", "Give it alone.")
+            from pybatchd.terminal.version import version_lines
+
+            print(version_lines())
+            return 0
+        self.check(arguments)
+        return action(arguments)
+
+    def check(self, arguments: Arguments) -> None:
+        """Refuse a flag that another one excludes, or that lacks one that it needs."""
+        given = [flag for flag in self.flags if arguments.has(flag.name)]
+        for one, other in combinations(given, 2):
+            if _excludes(one, other) or _excludes(other, one):
+                raise UserError(f"-{one.name} and -{other.name} do not go together.", "Give one of them.")
+        for flag in given:
+            if flag.needs and not any(map(arguments.has, flag.needs)):
+                raise UserError(
+                    f"-{flag.name} needs -{' or -'.join(flag.needs)}.", f"See `{self.name} --help`."
+                )
+
     def parse(self, argv: Sequence[str]) -> Arguments:
         flags: list[Given] = []
         words: list[str] = []
@@ -117,10 +156,13 @@ class Command(NamedTuple):
                 flags.append(self._take_flag(word, rest))
             else:
                 words.append(word)
-        return Arguments(flags, words)
+        if self._find("debug") is not _DEBUG:
+            return Arguments(flags, words)
+        others = [given for given in flags if given.name != "debug"]
+        return Arguments(others, words, debug=len(others) < len(flags))
 
     def help(self) -> str:
-        flags = [*self.flags, _HELP]
+        flags = [*self.flags, *(flag for flag in (_DEBUG, _VERSION, _HELP) if self._find(flag.name) is flag)]
         labels = [", ".join(f"-{n}" for n in (f.name, *f.aliases)) + f" {f.values}" for f in flags]
         width = max(map(len, labels))
         lines = [f"  {label:<{width}}  {flag.help}" for label, flag in zip(labels, flags, strict=True)]
@@ -148,13 +190,21 @@ class Command(NamedTuple):
         return Given(flag.name, values, letters)
 
     def _find(self, spelling: str) -> Flag | None:
-        flags = [_HELP, *self.flags]
-        exact = (flag for flag in flags if spelling == flag.name or spelling in flag.aliases)
-        shortened = (flag for flag in flags if spelling and flag.name.startswith(spelling))
-        return next(exact, None) or next(shortened, None)
+        flags = [_HELP, *self.flags, _DEBUG]
+        # -version cannot be shortened, or `pyrm -v 12` would be about the version.
+        exact = (flag for flag in (*flags, _VERSION) if spelling == flag.name or spelling in flag.aliases)
+        by_name = (flag for flag in flags if flag.name.startswith(spelling))
+        by_alias = (flag for flag in flags if any(alias.startswith(spelling) for alias in flag.aliases))
+        return next(chain(exact, by_name, by_alias), None) if spelling else None
 
 
 _HELP = Flag("help", "show this text")
+_VERSION = Flag("version", "print the version")
+_DEBUG = Flag("debug", "say on stderr how the command line was read", takes_letters=True)
+
+
+def _excludes(one: Flag, other: Flag) -> bool:
+    return other.name in one.excludes or (other.group != "" and other.group in (one.group, *one.excludes))
 
 
 def _is_flag(word: str) -> bool:
