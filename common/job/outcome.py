@@ -1,6 +1,8 @@
-"""What became of a job, read from its ad."""
+"""What became of a job, read from its ad. Every table, total and exit status counts jobs by these rules."""
 
 from __future__ import annotations
+
+from enum import StrEnum
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
@@ -9,6 +11,37 @@ OUTCOME_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "HoldReason", "RemoveReason"),
     *("ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode"),
 )
+# A job with one of these manages or serves other jobs: a DAG's manager or script, or a borrowing's allocator.
+MANAGER_ATTRIBUTES = ("CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript", "OverflowTerms")
+
+
+class JobState(StrEnum):
+    """A job is in exactly one. These are the statuses, but with completed split by how the job ended."""
+
+    IDLE = "idle"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    HELD = "held"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REMOVED = "removed"
+
+    @property
+    def has_ended(self) -> bool:
+        return self in (JobState.SUCCEEDED, JobState.FAILED, JobState.REMOVED)
+
+
+def state_of(ad: ClassAd) -> JobState:
+    """The ad needs the OUTCOME_ATTRIBUTES."""
+    status = final_status(ad)
+    if status is JobStatus.COMPLETED:
+        return JobState.SUCCEEDED if has_succeeded(ad) else JobState.FAILED
+    return JobState[status.name]
+
+
+def is_counted(ad: ClassAd) -> bool:
+    """Totals leave out the jobs that only manage others, so that a DAG of one node is one job."""
+    return not any(name in ad for name in MANAGER_ATTRIBUTES)
 
 
 def final_status(ad: ClassAd) -> JobStatus:

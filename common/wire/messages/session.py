@@ -53,7 +53,10 @@ class Refusal(Message):
 @sent_by(*Role)
 @attrs.define
 class Done(Message):
-    """The answer to a request that has nothing else to report."""
+    """The answer to a request that needs no message of its own."""
+
+    # What happened, as lines for a command to print.
+    report: list[str] = attrs.Factory(list)
 
 
 class WindDown(StrEnum):
