@@ -6,7 +6,7 @@ import os
 import sys
 
 _ARCHITECTURES = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i586": "INTEL", "i686": "INTEL"}
-_DISTRIBUTIONS = {"rhel": "RedHat", "amzn": "AmazonLinux"}
+_DISTRIBUTIONS = {"rhel": "RedHat", "amzn": "AmazonLinux", "linuxmint": "LinuxMint", "scientific": "SL"}
 _SYSTEMS = {"win32": "WINDOWS", "darwin": "MACOS"}
 
 
@@ -75,10 +75,49 @@ def distribution() -> tuple[str, str]:
     """The system's short name and major version, such as ("Debian", "12"). The version may be empty."""
     if sys.platform == "win32":
         return "Windows", str(sys.getwindowsversion().major)
-    lines = (line.partition("=") for line in _contents("/etc/os-release").splitlines())
+    name, _, version = _release()
+    return name, version.partition(".")[0]
+
+
+def os_attributes() -> dict[str, str | int]:
+    """The OpSys attributes of a slot's ad. Each is also a configuration macro of the same name."""
+    if sys.platform == "win32":
+        found = sys.getwindowsversion()
+        # Windows 11 still gives its version as 10.0.
+        product = 11 if found.build >= 22000 else found.major
+        name, short_name, long_name = f"Windows{product}", f"Win{product}", f"Windows {product}"
+        major = number = found.major * 100 + found.minor
+        name_and_version, legacy = f"WINDOWS{major}", f"WINNT{found.major}{found.minor}"
+    else:
+        name, long_name, version = _release()
+        major, minor = (int(part) if part.isdecimal() else 0 for part in f"{version}.".split(".")[:2])
+        short_name, number = name, major * 100 + minor
+        name_and_version, legacy = f"{name}{major or ''}", opsys()
+    return {
+        "OpSysAndVer": name_and_version,
+        "OpSysLegacy": legacy,
+        "OpSysLongName": long_name,
+        "OpSysMajorVer": major,
+        "OpSysName": name,
+        "OpSysShortName": short_name,
+        "OpSysVer": number,
+    }
+
+
+def utsname() -> dict[str, str]:
+    """The fields of `uname -a`, by the ends of their names in UtsnameRelease and UTSNAME_RELEASE."""
+    if sys.platform == "win32":
+        return {}
+    return dict(zip(("Sysname", "Nodename", "Release", "Version", "Machine"), os.uname(), strict=True))
+
+
+def _release() -> tuple[str, str, str]:
+    """The distribution's short name, long name and version."""
+    text = _contents("/etc/os-release") or _contents("/usr/lib/os-release")
+    lines = (line.partition("=") for line in text.splitlines())
     fields = {key: value.strip("\"'") for key, _, value in lines}
-    name = _DISTRIBUTIONS.get(fields.get("ID", "")) or fields.get("NAME", "").partition(" ")[0]
-    return name or uname()[0], fields.get("VERSION_ID", "").partition(".")[0]
+    name = _DISTRIBUTIONS.get(fields.get("ID", "")) or fields.get("NAME", "").partition(" ")[0] or uname()[0]
+    return name, fields.get("PRETTY_NAME", name).partition(" (")[0], fields.get("VERSION_ID", "")
 
 
 def _number_in(path: str) -> int | None:
