@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pybatchd.common.errors import UserError
+from pybatchd.common.host_record import recorded_host
 from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform.account import (
     SUPERUSER_IN_WORDS,
@@ -20,6 +21,7 @@ from pybatchd.common.platform.account import (
 from pybatchd.common.platform.birthmarks import birthmark, is_hidden
 from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.foreign_files import open_plain_file
+from pybatchd.common.platform.host import full_hostname
 from pybatchd.common.platform.locks import lock_holder
 
 HOME_VARIABLE = "PYBATCHD_HOME"
@@ -30,6 +32,8 @@ SERVICE_FOLDER = "service"
 # Root's files about workers lie apart, where no owner's folder can take their names.
 WORKERS_FOLDER = "workers"
 _ROOTS_OWN = ("master", "pymaster")
+# While one of these lives, a personal pool's queue or sandboxes are in use.
+_MAIN_DAEMONS = ("master", "schedd", "startd", "starter")
 _LONGEST_ADDRESS = 300
 
 
@@ -146,6 +150,18 @@ class Home:
         pid, mark = read_json(self.launch_record(daemon)) or (0, None)
         return int(pid) if mark and (birthmark(pid) == mark or is_hidden(pid)) else None
 
+    def other_host(self) -> str | None:
+        """The host that this personal pool belongs to, unless that is this one or none."""
+        recorded = recorded_host(self.path)
+        # Daemons that run here show that this host was renamed while they ran.
+        if recorded in (None, full_hostname()) or any(map(self.launched_pid, _MAIN_DAEMONS)):
+            return None
+        return recorded
+
+    def is_locked_elsewhere(self) -> bool:
+        """Whether a daemon of this personal pool runs on another host, or in another container."""
+        return any(self.pid(daemon) == 0 for daemon in _MAIN_DAEMONS)
+
     def address(self, daemon: str) -> Address | None:
         """Where the daemon listens, or last did."""
         try:
@@ -177,7 +193,16 @@ class Home:
 
 
 def personal_home() -> Home:
-    return Home(os.environ.get(HOME_VARIABLE) or os.path.join(user_data_folder(), "pybatchd"))
+    """By default `pybatchd` in the data folder. Other hosts that share it have `pybatchd-HOST` beside it."""
+    if chosen := os.environ.get(HOME_VARIABLE):
+        return Home(chosen)
+    first = Home(os.path.join(user_data_folder(), "pybatchd"))
+    recorded = recorded_host(first.path)
+    if recorded == full_hostname():
+        return first
+    own = Home(f"{first.path}-{full_hostname()}")
+    is_taken = first.other_host() or (recorded is None and first.is_locked_elsewhere())
+    return own if is_taken or own.path.is_dir() else first
 
 
 def find_home() -> Home:
@@ -186,7 +211,7 @@ def find_home() -> Home:
     if os.environ.get(HOME_VARIABLE) or not os.path.exists(system.service_mark):
         return personal
     with contextlib.suppress(OSError):
-        if any(personal.pid(daemon) for daemon in ("master", "schedd", "startd")):
+        if any(personal.pid(daemon) for daemon in _MAIN_DAEMONS):
             return personal
     return system
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from pybatchd.common.control.bulletin import DaemonState, read_bulletin, reports_of
+from pybatchd.common.control.host_guard import refuse_if_alive_elsewhere
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, live_daemons, live_dagmans, prepare_home
 from pybatchd.common.errors import Notice, UserError
@@ -73,7 +74,7 @@ def stop(home: Home, manner: Stop) -> None:
     if was_running and manner is Stop.PEACEFUL:
         print("Waiting for running jobs to finish. `pymaster stop` evicts them.", flush=True)
     # With no daemon alive, a killed starter's jobs may still be.
-    if home.run_folder.is_dir():
+    if home.run_folder.is_dir() and not home.other_host():
         pool_control.stop_pool(home, manner)
     print(f"Stopped the pool in {home.path}." if was_running else f"No pool is running in {home.path}.")
 
@@ -123,6 +124,7 @@ def _act(arguments: Arguments) -> int:
     if len(flags) > 1:
         raise UserError(f"--{flags[0]} and --{flags[1]} contradict each other.", "Give one of them.")
     home = find_home()
+    refuse_if_alive_elsewhere(home)
     if verb == "stop":
         stop(home, Stop[flags[0].upper()] if flags else Stop.GRACEFUL)
     elif verb == "status":

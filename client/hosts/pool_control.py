@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from pybatchd.common.control.bulletin import (
@@ -11,6 +12,7 @@ from pybatchd.common.control.bulletin import (
     reports_of,
 )
 from pybatchd.common.control.files import read_tail
+from pybatchd.common.control.host_guard import claim_folder, refuse_if_alive_elsewhere
 from pybatchd.common.control.orders import Stop, cancel_stop, order_stop, ordered_stop, restart_order
 from pybatchd.common.control.processes import (
     MASTER,
@@ -26,7 +28,8 @@ from pybatchd.common.control.processes import (
 )
 from pybatchd.common.control.snapshot import Snapshot, read_snapshot, remove_snapshot, save_snapshot
 from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home, NoPoolError, find_home, personal_home
+from pybatchd.common.home import HOME_VARIABLE, Home, NoPoolError, find_home, personal_home
+from pybatchd.common.host_record import record_this_host
 from pybatchd.common.platform import service_manager
 from pybatchd.common.platform.account import SUPERUSER_IN_WORDS, is_superuser
 from pybatchd.common.platform.detached import Process
@@ -48,7 +51,13 @@ class CannotStartError(UserError):
 
 def home_to_start() -> Home:
     """Beside a system pool, an ordinary user can only mean a pool of their own."""
-    return find_home() if is_superuser() else personal_home()
+    home = find_home() if is_superuser() else personal_home()
+    if home.is_system or os.environ.get(HOME_VARIABLE):
+        return home
+    # Hosts with one home folder may all start at once. Those that lose the default folder get their own.
+    home.create()
+    record_this_host(home.path)
+    return personal_home()
 
 
 def start_pool(home: Home) -> None:
@@ -77,6 +86,7 @@ def restart_pool(home: Home) -> None:
 
 
 def reconfigure_pool(home: Home) -> None:
+    refuse_if_alive_elsewhere(home)
     if not live_daemons(home):
         raise NoPoolError(home)
     take_turn(home)
@@ -101,6 +111,7 @@ def take_turn(home: Home) -> None:
             problem = f"another command (pid {home.pid('pymaster')}) is still changing the pool."
             raise UserError(problem, "Let it finish, or end it.")
         time.sleep(_POLL_S)
+    claim_folder(home)
 
 
 def refuse_while_stopping(home: Home) -> None:
@@ -180,6 +191,7 @@ def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
 
 def stop_pool(home: Home, stop: Stop) -> None:
     """Returns when no process is left. If the master is dead or hung, a new one does the work."""
+    refuse_if_alive_elsewhere(home)
     order_stop(home, stop)
     attempts = 0
     while ordered_stop(home) and any(live_pid(home, name) for name in (MASTER, *supervised_names(home))):

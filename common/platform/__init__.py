@@ -11,3 +11,9 @@ if sys.platform == "win32":
     from pybatchd.common.platform.win32 import open_files_as_binary
 
     open_files_as_binary()
+elif sys.platform != "linux":
+    _NAME = "macOS" if sys.platform == "darwin" else sys.platform
+    sys.exit(
+        f"pybatchd runs on Linux and Windows, and this is {_NAME}.\n"
+        "  Use it over ssh, or in a Linux virtual machine or container."
+    )

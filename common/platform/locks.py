@@ -24,7 +24,10 @@ def make_lock_deletable(path: os.PathLike[str]) -> None:
 
 
 def lock_holder(path: os.PathLike[str]) -> int | None:
-    """The pid that has the lock. The holder itself must not ask: closing the file would release it."""
+    """The pid that has the lock, or 0 for a process of another host or container.
+
+    The holder itself must not ask: closing the file would release the lock.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -34,4 +37,5 @@ def lock_holder(path: os.PathLike[str]) -> int | None:
     finally:
         os.close(descriptor)
     kind, _, _, _, pid = _FLOCK.unpack(answer)
-    return None if kind == fcntl.F_UNLCK else int(pid)
+    # NFS version 3 reports another host's pid as a negative number.
+    return None if kind == fcntl.F_UNLCK else max(int(pid), 0)

@@ -144,6 +144,9 @@ def _call_locally(home: Home, daemon: str, timeout_s: float, hello: Fields) -> C
                 "Start your own with `pymaster start`, with PYBATCHD_HOME unset or naming your own folder.",
             ) from None
         except (ConnectionError, TimeoutError, ConnectionLostError):
+            from pybatchd.common.control.host_guard import refuse_if_alive_elsewhere
+
+            refuse_if_alive_elsewhere(home)
             if home.pid("master") is None and home.pid(daemon) is None:
                 raise NoPoolError(home) from None
             if time.monotonic() > deadline:

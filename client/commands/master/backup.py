@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from pybatchd.common.control.host_guard import refuse_if_alive_elsewhere
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home, find_home
 from pybatchd.common.platform.user_files import open_without_waiting, sync_path
@@ -28,6 +29,8 @@ _DATABASE_SIDE_FILES = (".sqlite-wal", ".sqlite-shm")
 def back_up(home: Home, target: Path) -> None:
     if not home.state_folder.is_dir():
         raise UserError(f"there is no pool in {home.path}.", "Name its folder in PYBATCHD_HOME.")
+    # SQLite's write-ahead log can be read only on the host that writes it.
+    refuse_if_alive_elsewhere(home)
     if target.exists():
         raise UserError(f"{target} exists already.", "Name a new file.")
     if target.resolve().is_relative_to(home.path.resolve()):

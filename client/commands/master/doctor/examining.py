@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pybatchd.commands.master.doctor import host_checks, policy_checks, pool_checks
 from pybatchd.commands.master.doctor.results import Grade, Result, result_of
 from pybatchd.common.control.acceptance import take_snapshot
+from pybatchd.common.control.host_guard import refuse_if_alive_elsewhere
 from pybatchd.common.control.snapshot import Snapshot, read_snapshot
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home, find_home
@@ -31,6 +32,7 @@ _SUBJECT_WIDTH = 15
 def _examine(arguments: Arguments) -> int:
     arguments.refuse_words("See `pymaster doctor --help`.")
     home = find_home()
+    refuse_if_alive_elsewhere(home)
     print(f"Pool in {home.path}\n")
     grades: Counter[Grade] = Counter()
     for grade, subject, finding, remedy in _results(home, arguments.values("share")):
