@@ -118,6 +118,23 @@ class ReadOutput(Message):
     max_bytes: int
 
 
+@_from_controller
+@attrs.define
+class WriteInput(Message):
+    """Part of the standard input of a job with InputFromClient, which is how pyrun passes its own on.
+
+    It is answered by one OutputRead, whose offset says how much input the job's process has been given.
+    A part with any other offset is dropped, so a repeat does no harm.
+    """
+
+    run: str
+    request: int
+    offset: int
+    data: bytes
+    # The input ends after this part.
+    is_last: bool
+
+
 @sent_by(Role.SCHEDD, Role.STARTD, Role.STARTER)
 @attrs.define
 class OutputRead(Message):
@@ -127,6 +144,8 @@ class OutputRead(Message):
     # Where the next read starts.
     offset: int = 0
     problem: str = ""
+    # The job's processes had ended before this read, so the file will not grow any more.
+    is_final: bool = False
 
 
 @_from_executor
@@ -221,6 +240,8 @@ class RunEnded(Message):
     output_bytes: int = 0
     # The last lines of its standard error, unless it succeeded.
     stderr_tail: str = ""
+    # The folders that the job made in its sandbox and that were not transferred back.
+    left_behind: list[str] = attrs.Factory(list)
 
     @property
     def passes_slot_on(self) -> bool:
