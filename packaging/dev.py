@@ -9,6 +9,7 @@ python packaging/dev.py fuzz [TARGET...]     fuzz the parsers; see --help
 python packaging/dev.py chaos [ARGUMENTS]    run jobs on several hosts under faults; see --help
 python packaging/dev.py simulate [ARGUMENTS] run pools under faults on a virtual clock; see --help
 python packaging/dev.py windows [ARGUMENTS]  the demo and the tests on Windows CPython under Wine; needs root
+python packaging/dev.py vm [ARGUMENTS]       run tests/vm on a real kernel under qemu, all with --slow; needs root
 """
 
 import sys
@@ -16,6 +17,7 @@ import sys
 from demo import run_demo
 from environments import ROOT, for_developers, for_users
 from lint import run_lint
+from vm import run_vm
 from windows import run_windows
 
 # Tests mostly wait for daemons. A file stays with one worker, since its tests may share a pool.
@@ -44,6 +46,8 @@ def main(arguments: list[str]) -> int:
         return for_users().call("-m", "chaos", *rest, cwd=ROOT / "tests")
     if task == "windows":
         return run_windows(for_developers(), rest)
+    if task == "vm":
+        return run_vm(rest)
     print(__doc__)
     return 0 if task in ("-h", "--help") else 2
 

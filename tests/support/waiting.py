@@ -1,8 +1,10 @@
 """Waiting on conditions. The timeout only ends a test that has already failed."""
 
+import os
 import time
 
-PATIENCE_S = 60
+# An emulated machine sets a longer time.
+PATIENCE_S = int(os.environ.get("PYBATCHD_TEST_PATIENCE_S", "60"))
 
 
 def wait_until(condition, what="", timeout_s=PATIENCE_S):
