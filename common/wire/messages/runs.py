@@ -46,6 +46,8 @@ class StartRun(Message):
     lease_from: float | None = None
     # It waits in line behind this run of the same claim, and begins if that one passes the slot on.
     after: str = ""
+    # Set by the startd: the text of the job's .machine.ad. Text is much cheaper to pass on than an ad.
+    machine_ad: str = attrs.field(default="", repr=False)
 
 
 @_from_controller
@@ -241,7 +243,7 @@ class RunEnded(Message):
     # The last lines of its standard error, unless it succeeded.
     stderr_tail: str = ""
     # The folders that the job made in its sandbox and that were not transferred back.
-    left_behind: list[str] = attrs.Factory(list)
+    folders_left_behind: list[str] = attrs.Factory(list)
 
     @property
     def passes_slot_on(self) -> bool:
