@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 
@@ -48,6 +49,18 @@ def input_urls(job: ClassAd) -> list[str]:
     """The inputs that the execute host fetches. A job that has any needs a sandbox."""
     stdin = job.string("In") if job.boolean("TransferIn", True) else ""
     return list(filter(is_url, [*split_file_list(job.string("TransferInput")), stdin]))
+
+
+def needs_sandbox(job: ClassAd) -> bool:
+    """Whether the job asks for something that only a transfer does, even where its files are shared."""
+    if job.string("TransferOutputRemaps").strip() or input_urls(job):
+        return True
+    if job.boolean("PreserveRelativePaths"):
+        return False
+    # The entry `dir/` asks for the folder's contents to lie in the job's working folder.
+    folder = job.string("Iwd")
+    contents = (name for name in split_file_list(job.string("TransferInput")) if name.endswith(("/", "/.")))
+    return any(paths.resolve(folder, name) != folder for name in contents)
 
 
 def parse_remaps(text: str) -> dict[str, str]:

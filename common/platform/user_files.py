@@ -4,13 +4,13 @@ import contextlib
 import errno
 import os
 import select
-import shutil
 import stat
 import time
 from collections.abc import Callable
 
 _PIPE_POLL_S = 0.05
 _NEVER_WAIT = os.O_NONBLOCK | os.O_NOCTTY
+_FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def open_without_waiting(path: str, flags: int, mode: int = 0o666) -> int:
@@ -76,22 +76,67 @@ def sync_path(path: str) -> None:
 
 
 def remove_tree(path: str) -> None:
-    """Remove all that can be removed, also from folders that were made read-only. Follows no link."""
-    with contextlib.suppress(OSError, RecursionError):
+    """Remove all that can be removed, also from folders that were made read-only. Follows no link.
+
+    It holds one folder open at a time and uses no recursion or long paths, so any depth works.
+    """
+    with contextlib.suppress(OSError):
         if not stat.S_ISDIR(os.lstat(path).st_mode):
             os.unlink(path)
             return
-        shutil.rmtree(path, ignore_errors=True)
-        if os.path.lexists(path):
-            _open_up(path)
-            shutil.rmtree(path, ignore_errors=True)
+        _empty_folder(path)
+        os.rmdir(path)
 
 
-def _open_up(top: str) -> None:
-    folders = [top]
-    while folders:
-        folder = folders.pop()
-        with contextlib.suppress(OSError):
-            os.chmod(folder, 0o700)
-            with os.scandir(folder) as entries:
-                folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+def _empty_folder(top: str) -> None:
+    folder = _open_folder(top, None)
+    try:
+        # For each level above the open folder, this has its status, the name gone down by and the names left.
+        above: list[tuple[os.stat_result, str, list[str]]] = []
+        subfolders = _unlink_files(folder)
+        while subfolders or above:
+            if subfolders:
+                name = subfolders.pop()
+                with contextlib.suppress(OSError):
+                    status, parent = os.fstat(folder), folder
+                    folder = _open_folder(name, parent)
+                    os.close(parent)
+                    above.append((status, name, subfolders))
+                    subfolders = _unlink_files(folder)
+                continue
+            status, name, subfolders = above.pop()
+            child, folder = folder, os.open(os.pardir, _FOLDER_FLAGS, dir_fd=folder)
+            os.close(child)
+            # If the folder was moved meanwhile, its parent is now outside the tree and must not be touched.
+            if not os.path.samestat(status, os.fstat(folder)):
+                return
+            with contextlib.suppress(OSError):
+                os.rmdir(name, dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
+def _open_folder(name: str, parent: int | None) -> int:
+    try:
+        folder = os.open(name, _FOLDER_FLAGS, dir_fd=parent)
+    except PermissionError:
+        os.chmod(name, stat.S_IRWXU, dir_fd=parent)
+        folder = os.open(name, _FOLDER_FLAGS, dir_fd=parent)
+    with contextlib.suppress(OSError):
+        if os.fstat(folder).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.fchmod(folder, stat.S_IRWXU)
+    return folder
+
+
+def _unlink_files(folder: int) -> list[str]:
+    """Return the names of the subfolders, which are left."""
+    subfolders = []
+    with contextlib.suppress(OSError):
+        # Some file systems skip entries if the folder changes while it is being listed.
+        for entry in list(os.scandir(folder)):
+            with contextlib.suppress(OSError):
+                if entry.is_dir(follow_symlinks=False):
+                    subfolders.append(entry.name)
+                else:
+                    os.unlink(entry.name, dir_fd=folder)
+    return subfolders

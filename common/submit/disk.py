@@ -11,6 +11,7 @@ from functools import lru_cache
 from pybatchd.common import paths
 from pybatchd.common.errors import UserError
 from pybatchd.common.submit.values import CURLY_QUOTES, KB, OWN_LINE
+from pybatchd.common.transfer.trees import entries_below
 
 _REMEMBERED_PATHS = 4096
 
@@ -22,22 +23,19 @@ class Disk:
         remember = lru_cache(maxsize=_REMEMBERED_PATHS)
         self.input_kb: Callable[[str], int] = remember(_input_kb)
         self.program: Callable[[str], tuple[int, bytes]] = remember(_program)
-        self._folders: dict[str, bool] = {}
+        self.listing: Callable[[str], list[str]] = remember(_listing)
+        self.can_write_in: Callable[[str], bool] = remember(_can_write_in)
 
     def check_folder(self, path: str) -> None:
         if not os.path.isdir(path):
             raise UserError(f"There is no folder {path}.", "Create it, or correct the name.")
 
     def check_output(self, path: str) -> None:
-        """The file can be written, or made."""
-        folder = paths.folder_of(path)
-        if folder not in self._folders:
-            self.check_folder(folder)
-            self._folders[folder] = os.access(folder, os.W_OK)
+        """The file can be written, or made along with its missing folders."""
         exists = os.access(path, os.F_OK)
         if exists and os.path.isdir(path):
             raise UserError(f"{path} is a folder.", "Name a file inside it.")
-        if not (os.access(path, os.W_OK) if exists else self._folders[folder]):
+        if not (os.access(path, os.W_OK) if exists else self.can_write_in(paths.folder_of(path))):
             raise UserError(f"You may not write {path}.", "Choose another place, or change its permissions.")
 
 
@@ -47,12 +45,35 @@ class UnseenDisk(Disk):
     def __init__(self) -> None:
         self.input_kb = lambda path: 0
         self.program = lambda path: (0, b"")
+        self.listing = lambda path: []
+        self.can_write_in = lambda path: True
 
     def check_folder(self, path: str) -> None:
         pass
 
     def check_output(self, path: str) -> None:
         pass
+
+
+def _can_write_in(folder: str) -> bool:
+    """A missing folder is made when it is needed, so the nearest one that exists decides."""
+    while not os.path.lexists(folder) and folder != paths.folder_of(folder):
+        if (name := paths.base_name(folder)).startswith(("~", "$")):
+            raise UserError(
+                f"There is no folder {folder}, and no shell expands {name} here.",
+                "Write the full path, or use $ENV(NAME), as in $ENV(HOME).",
+            )
+        folder = paths.folder_of(folder)
+    if not os.path.isdir(folder):
+        raise UserError(f"{folder} is not a folder.", "Correct the name.")
+    return os.access(folder, os.W_OK)
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
 
 
 def _input_kb(path: str) -> int:
@@ -69,11 +90,10 @@ def _input_kb(path: str) -> int:
     if not stat.S_ISDIR(status.st_mode):
         return _kb(status)
     total = 0
-    for folder, _, names in os.walk(path):
-        for name in names:
-            # The transfer reports a broken link, or a file that has gone by then.
-            with contextlib.suppress(OSError):
-                total += _kb(os.stat(os.path.join(folder, name)))
+    for entry in entries_below(path):
+        # The transfer reports a broken link, or a file that has gone by then.
+        with contextlib.suppress(OSError):
+            total += 0 if entry.is_dir() else _kb(entry.stat())
     return total
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import errno
 import hashlib
+import itertools
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pybatchd.common import paths
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import make_folder, replace_file, set_mode, wait_when_writing
 from pybatchd.common.platform.user_files import (
@@ -19,14 +21,16 @@ from pybatchd.common.platform.user_files import (
     sync_path,
     write_all,
 )
+from pybatchd.common.transfer.collisions import find_same_file, have_same_contents, real_name
 from pybatchd.common.transfer.holds import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
-from pybatchd.common.transfer.routes import Destination, OutputRoutes
+from pybatchd.common.transfer.routes import STREAM_KEYWORDS, Destination, OutputRoutes
 from pybatchd.common.transfer.syncing import sync_all
 from pybatchd.common.wire.messages.transfer import Piece, Pieces, StreamOutput
 
 
 class _Draft(NamedTuple):
+    name: str
     # Empty for a folder.
     path: str
     destination: Destination
@@ -36,24 +40,40 @@ class _Draft(NamedTuple):
 class Delivery:
     """A run's outputs. One that cannot be written is left out, and the first such `problem` is kept.
 
-    On a full disk none is kept, so that the files of an earlier run stay as they were.
+    On a full disk none is kept, so that the files of an earlier run stay as they were. An output that
+    would overwrite another file of the job is kept under a new name, which is a problem too.
     """
 
     def __init__(
-        self, run: str, routes: OutputRoutes, spool: str, job: str = "", run_number: int = 0
+        self,
+        run: str,
+        routes: OutputRoutes,
+        spool: str,
+        job: str = "",
+        run_number: int = 0,
+        is_success: bool = True,
+        absent: Sequence[str] = (),
     ) -> None:
-        """`job` is the same for all of a job's runs, which `run_number` counts."""
+        """`job` is the same for all of a job's runs, which `run_number` counts.
+
+        SendOutputs explains `is_success` and `absent`.
+        """
         self.problem: HoldError | None = None
         self.is_hopeless = False
         self._routes = routes
         self._spool = spool
         self._run_number = run_number
+        self._is_success = is_success
+        self._absent = absent
         self._job_prefix = f"{DRAFT_PREFIX}{_digest(job)}-"
         # The same on every try, so a repeat overwrites what a dead shadow left.
         self._draft_prefix = f"{self._job_prefix}{run_number}-{_digest(run)}-"
+        # By name. When a name comes again, the earlier draft moves to a key that no name can have.
         self._drafts: dict[str, _Draft] = {}
         self._changed_folders: set[str] = set()
-        self._spellings: dict[str, str] = {}
+        self._known_folders: set[str] = set()
+        # The name of the output that this delivery has put at each path.
+        self._delivered: dict[str, str] = {}
 
     def write(self, batch: Pieces) -> None:
         for piece in batch.pieces:
@@ -63,16 +83,20 @@ class Delivery:
         if batch.is_last:
             for name in batch.broken:
                 self._drop(name)
-            self._sync({draft.path: name for name, draft in self._drafts.items() if draft.path})
+            self._sync({draft.path: key for key, draft in self._drafts.items() if draft.path})
 
     def commit(self) -> None:
         if self._run_number > 1:
             self._drop_drafts_of_earlier_runs()
-        for name, draft in list(self._drafts.items()):
-            with self._guard(name):
+        # Folders go first, so that a file with a folder's name is the one that gets a new name.
+        for key, draft in sorted(self._drafts.items(), key=lambda item: bool(item[1].path)):
+            with self._guard(key):
                 self._put_in_place(draft)
-                del self._drafts[name]
+                del self._drafts[key]
         self._sync({folder: folder for folder in self._changed_folders})
+        for name in self._absent:
+            with contextlib.suppress(OSError, ValueError):
+                self._refuse_old_output(name)
 
     def discard(self) -> None:
         for name in list(self._drafts):
@@ -84,14 +108,17 @@ class Delivery:
 
     def _write(self, piece: Piece) -> None:
         if not piece.continues:
-            self._drop(piece.name)
+            repeat = f"\0{len(self._drafts)}" if piece.name in self._drafts else ""
+            if repeat:
+                self._drafts[piece.name + repeat] = self._drafts.pop(piece.name)
             destination = self._routes.destination(piece.name, piece.is_folder)
-            if destination is None:
+            # Only a run that succeeded may update its input through its standard output.
+            if destination is None or (
+                piece.name == STDOUT and not self._is_success and self._routes.stdout_updates_input()
+            ):
                 return
-            if (twin := self._spellings.setdefault(os.path.normcase(piece.name), piece.name)) != piece.name:
-                raise ValueError(f"this system cannot tell its name from {twin}")
-            path = "" if piece.is_folder else self._draft_path(piece.name, destination)
-            self._drafts[piece.name] = _Draft(path, destination, piece.mode & 0o777)
+            path = "" if piece.is_folder else self._draft_path(piece.name + repeat, destination)
+            self._drafts[piece.name] = _Draft(piece.name, path, destination, piece.mode & 0o777)
         if path := self._drafts[piece.name].path:
             write_piece(path, piece)
 
@@ -111,17 +138,69 @@ class Delivery:
         return os.path.join(folder, self._draft_prefix + _digest(name))
 
     def _put_in_place(self, draft: _Draft) -> None:
-        path = os.path.realpath(draft.destination.named)
-        for part in draft.destination.chosen:
-            self._make_folder(path, 0o777)
-            path = os.path.join(path, part)
+        named = os.path.realpath(draft.destination.named)
+        path = os.path.join(named, *draft.destination.chosen)
+        # The folder that holds what the user named has no links in its path, so it needs no further check.
+        if os.path.isdir(top := named if draft.destination.chosen else os.path.dirname(named)):
+            self._known_folders.add(top)
         if not draft.path:
             self._make_folder(path, draft.mode | 0o700)
+            self._delivered[os.path.normcase(path)] = f"{draft.name}/"
             return
+        self._make_folder(os.path.dirname(path), 0o777)
         if _is_special(path):
             _pour(draft.path, path)
             return
-        self._make_folder(os.path.dirname(path), 0o777)
+        if (
+            os.path.normcase(path) not in self._delivered
+            and not draft.destination.chosen
+            and os.path.isdir(path)
+        ):
+            path = self._inside_if_remapped(path, draft.name)
+        earlier = self._delivered.get(os.path.normcase(path))
+        if earlier == STDOUT and draft.name == STDERR:
+            _append(draft.path, path)
+            return
+        if rival := self._rival(draft, path, earlier):
+            wanted, path = path, _unused_name(path)
+            reason = (
+                f"Transfer output files failure: {_describe(draft.name)} and {rival} are both bound "
+                f"for {wanted}. The former is kept as {path}. "
+                "Rename one of them, or use transfer_output_remaps."
+            )
+            self.problem = self.problem or HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.EEXIST, reason)
+        self._replace(draft, path)
+        self._delivered[os.path.normcase(path)] = draft.name
+
+    def _inside_if_remapped(self, folder: str, name: str) -> str:
+        """A file that is remapped to an existing folder goes into it, as with `cp`."""
+        if not self._routes.is_remapped(name):
+            return folder
+        return os.path.realpath(os.path.join(folder, paths.base_name(name)))
+
+    def _rival(self, draft: _Draft, path: str, earlier: str | None) -> str:
+        """Describe the file of this job that would be lost if the draft went to `path`, or return ""."""
+        if earlier is not None:
+            is_empty_stream = earlier in STREAM_KEYWORDS and not os.path.getsize(path)
+            return "" if is_empty_stream or have_same_contents(draft.path, path) else _describe(earlier)
+        protected = self._routes.protected_from(draft.name)
+        victim = find_same_file(path, protected)
+        if victim is None or (protected[victim] != "log" and have_same_contents(draft.path, path)):
+            return ""
+        return f"the job's {protected[victim]}"
+
+    def _refuse_old_output(self, name: str) -> None:
+        destination = self._routes.destination(name)
+        if destination is None or real_name(destination.path) in self._delivered:
+            return
+        if os.path.isfile(destination.path):
+            reason = (
+                f"The job exited with success, but did not leave {_describe(name)} to replace the old output "
+                f"{destination.path}, which is kept. Check that the job writes it, or delete the old file."
+            )
+            self.problem = self.problem or HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.ENOENT, reason)
+
+    def _replace(self, draft: _Draft, path: str) -> None:
         set_mode(draft.path, draft.mode | self._routes.added_mode)
         try:
             replace_file(draft.path, path)
@@ -136,13 +215,21 @@ class Delivery:
 
     def _make_folder(self, path: str, mode: int) -> None:
         """The part of the path that the user named has no links left, so any link here is refused."""
-        try:
-            if not stat.S_ISDIR(os.lstat(path).st_mode):
-                raise NotADirectoryError(errno.ENOTDIR, f"{path} is a link or a file, not a folder")
-        except FileNotFoundError:
-            self._make_folder(os.path.dirname(path), 0o777)
-            make_folder(path, mode)
-            self._changed_folders.add(os.path.dirname(path))
+        # Each level is checked from the top down, because lstat follows a link above the last part.
+        unchecked = []
+        folder = path
+        while folder not in self._known_folders and folder not in ("", os.path.dirname(folder)):
+            unchecked.append(folder)
+            folder = os.path.dirname(folder)
+        for folder in reversed(unchecked):
+            if not os.path.lexists(folder):
+                # Another job's delivery may make the same folder at the same moment.
+                with contextlib.suppress(FileExistsError):
+                    make_folder(folder, mode if folder == path else 0o777)
+                self._changed_folders.add(os.path.dirname(folder))
+            if not stat.S_ISDIR(os.lstat(folder).st_mode):
+                raise NotADirectoryError(errno.ENOTDIR, f"{folder} is a link or a file, not a folder")
+            self._known_folders.add(folder)
 
     def _drop(self, name: str) -> None:
         if (draft := self._drafts.pop(name, None)) and draft.path:
@@ -166,7 +253,9 @@ class Delivery:
             self._fail(name, error)
 
     def _fail(self, name: str, error: OSError | ValueError) -> None:
-        failure = _write_failure(self._routes, name, error)
+        failure = _write_failure(
+            self._routes, self._drafts[name].name if name in self._drafts else name, error
+        )
         self.is_hopeless |= failure.is_full_disk
         self.problem = failure if failure.is_full_disk else self.problem or failure
         self._drop(name)
@@ -180,6 +269,9 @@ def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:
         destination = routes.destination(part.name)
         if destination is None or not routes.is_standard(part.name):
             return part.offset + len(part.data)
+        if part.offset == 0:
+            _make_stream_folder(routes, destination)
+            routes.check_streams()
         descriptor = open_without_waiting(_stream_path(destination), os.O_WRONLY | os.O_CREAT)
         try:
             return _write_at(descriptor, part)
@@ -187,6 +279,12 @@ def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:
             os.close(descriptor)
     except (OSError, ValueError) as error:
         raise _write_failure(routes, part.name, error, HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM) from None
+
+
+def _make_stream_folder(routes: OutputRoutes, destination: Destination) -> None:
+    """Folders for outputs are made, but a job's own folder that is gone is not brought back."""
+    if not destination.chosen and os.path.isdir(routes.folder):
+        os.makedirs(os.path.dirname(destination.named), exist_ok=True)
 
 
 def _stream_path(destination: Destination) -> str:
@@ -253,6 +351,23 @@ def _pour(draft: str, special: str) -> None:
         wait_when_writing(target.fileno())
         shutil.copyfileobj(source, target)
     os.unlink(draft)
+
+
+def _append(draft: str, path: str) -> None:
+    """Standard output and error share a file under two names, so the file gets both."""
+    with open(draft, "rb") as source, open(path, "ab") as target:
+        shutil.copyfileobj(source, target)
+    sync_path(path)
+    os.unlink(draft)
+
+
+def _unused_name(path: str) -> str:
+    candidates = (f"{path}.conflict{number}" for number in itertools.count(1))
+    return next(name for name in candidates if not os.path.lexists(name))
+
+
+def _describe(name: str) -> str:
+    return f"standard {STREAM_KEYWORDS[name]}" if name in STREAM_KEYWORDS else f"the output {name[:1000]}"
 
 
 def _digest(text: str) -> str:

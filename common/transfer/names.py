@@ -7,7 +7,10 @@ from urllib.parse import unquote
 
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.files import is_url, split_file_list, split_url
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.files import is_url, parse_remaps, split_file_list, split_url
+from pybatchd.common.transfer.holds import HoldError
 
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
@@ -60,18 +63,39 @@ def input_name(entry: str) -> str:
     return last if is_safe_name(last) else ""
 
 
+def file_url_path(url: str) -> str:
+    """Return the path that a `file:///path` URL names, or "" for any other URL."""
+    parts = split_url(url)
+    if parts.scheme != "file" or parts.host.lower() not in ("", "localhost"):
+        return ""
+    path = unquote(parts.path, errors="surrogateescape")
+    return path[1:] if paths.is_windows(path[1:]) else path
+
+
+def output_remaps(job: ClassAd) -> dict[str, str]:
+    """Map the tidied name in the sandbox to its target as written. Raises HoldError."""
+    try:
+        remaps = parse_remaps(job.string("TransferOutputRemaps"))
+    except UserError as error:
+        raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, 0, f"{error.problem} {error.remedy}") from None
+    return {paths.resolve("", with_slashes(job, name)): target for name, target in remaps.items()}
+
+
 def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool = False) -> list[Source]:
+    entries = split_file_list(job.string(attribute))
+    if not entries:
+        return []
     keep_folders = keep_folders or job.boolean("PreserveRelativePaths")
     optional = () if attribute == "TransferInput" else split_file_list(job.string("OptionalOutput"))
-    return [
-        Source(
-            paths.resolve(folder, with_slashes(job, entry)),
-            arrival_name(with_slashes(job, entry), keep_folders),
-            is_optional=entry in optional,
-        )
-        for entry in split_file_list(job.string(attribute))
-        if not (attribute == "TransferInput" and is_url(entry))
-    ]
+    # An output that a remap names by its whole path travels under that path, so that the remap finds it.
+    remapped = output_remaps(job) if attribute == "TransferOutput" else {}
+    sources = []
+    for entry in entries:
+        if not (attribute == "TransferInput" and is_url(entry)):
+            path = with_slashes(job, entry)
+            name = arrival_name(path, keep_folders or paths.resolve("", path) in remapped)
+            sources.append(Source(paths.resolve(folder, path), name, is_optional=entry in optional))
+    return sources
 
 
 def transferred_stream(job: ClassAd, attribute: str) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import mode_of
+from pybatchd.common.transfer.collisions import have_same_contents
 from pybatchd.common.transfer.holds import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, MB, Source
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
@@ -57,6 +58,8 @@ class Packer:
         self._counted_bytes = 0
         self._prefix = folder and folder + os.sep
         self._broken: list[str] = []
+        # The path of the input that was sent under each name.
+        self._inputs: dict[str, str] = {}
         self._room = FIRST_BATCH_BYTES
         self._pieces = (piece for source in sources for piece in self._walk(source))
 
@@ -84,6 +87,7 @@ class Packer:
                 elif not source.name:
                     raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
                 elif stat.S_ISREG(status.st_mode):
+                    self._check_name_is_free(source)
                     yield from self._read(source, status)
                 elif source is top:
                     raise OSError(errno.EINVAL, "It is not a plain file or a folder")
@@ -92,6 +96,14 @@ class Packer:
                     noun, code, _, remedy = self._direction
                     attempt = f"Transfer {noun} files failure: cannot read {self._shown(source)}"
                     self.problem = self.problem or hold_for(code, attempt, error, remedy)
+
+    def _check_name_is_free(self, source: Source) -> None:
+        """Inputs share one sandbox. A checkpoint may replace an input, and the receiver checks outputs."""
+        if self._direction.error_code != HoldCode.TRANSFER_INPUT_ERROR or source.is_restored:
+            return
+        earlier = self._inputs.setdefault(source.name, source.path)
+        if earlier != source.path and not have_same_contents(earlier, source.path):
+            self.problem = self.problem or input_collision(earlier, source.path, source.name)
 
     def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
         if source.counts_towards_limit and not self._fits(source, status.st_size):
@@ -128,6 +140,14 @@ class Packer:
 
     def _shown(self, source: Source) -> str:
         return source.path.removeprefix(self._prefix)
+
+
+def input_collision(one: str, other: str, name: str) -> HoldError:
+    reason = (
+        f"Transfer input files failure: {one} and {other} would both arrive as {name}. "
+        "Rename one of them, or set preserve_relative_paths = true."
+    )
+    return HoldError(HoldCode.TRANSFER_INPUT_ERROR, errno.EEXIST, reason)
 
 
 def _contents(folder: Source, is_top: bool) -> list[Source]:

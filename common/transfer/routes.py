@@ -1,23 +1,25 @@
-"""Which of the owner's files a job reads, and where each of its outputs goes. Nothing here does I/O."""
+"""Which of the owner's files a job reads, and where each of its outputs goes."""
 
 from __future__ import annotations
 
 import errno
+from functools import cached_property
 from typing import NamedTuple
 
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
-from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.files import is_url, parse_remaps
+from pybatchd.common.job.files import is_url
 from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.transfer import names
-from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.transfer.collisions import find_same_file, input_files, log_and_program, refuse_overwrite
 from pybatchd.common.transfer.names import SPOOLED_OUTPUT, STDERR, STDOUT, Source
+
+STREAM_KEYWORDS = {STDOUT: "output", STDERR: "error"}
+_STREAM_ATTRIBUTES = {STDOUT: "Out", STDERR: "Err"}
 
 
 def input_sources(job: ClassAd) -> list[Source]:
-    """But for URLs. Of two with the same name, the later wins."""
+    """List the inputs that the submit host sends, which are all but the URLs."""
     folder = job.string("Iwd")
     listed = names.listed_files(job, "TransferInput", folder)
     sources = [source for source in listed if not paths.is_null_file(source.path)]
@@ -35,55 +37,120 @@ class Destination(NamedTuple):
     # What the job added below that, where no link is.
     chosen: tuple[str, ...] = ()
 
+    @property
+    def path(self) -> str:
+        return paths.resolve(self.named, "/".join(self.chosen))
+
 
 class OutputRoutes:
     added_mode = 0
 
     def __init__(self, job: ClassAd) -> None:
         self.folder = self._iwd = job.string("Iwd")
+        self._job = job
         self._program = paths.base_name(job.string("Cmd")) if names.sends_executable(job) else ""
-        self._log = job.string("UserLog")
         self._standard = {
-            STDOUT: names.transferred_stream(job, "Out"),
-            STDERR: names.transferred_stream(job, "Err"),
+            name: names.transferred_stream(job, key) for name, key in _STREAM_ATTRIBUTES.items()
         }
         listed = names.listed_files(job, "TransferOutput", self.folder)
         self._listed = {source.name for source in listed} if "TransferOutput" in job else None
-        try:
-            remaps = parse_remaps(job.string("TransferOutputRemaps"))
-        except UserError as error:
-            raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, 0, f"{error.problem} {error.remedy}") from None
-        self._remaps = {
-            paths.resolve("", names.with_slashes(job, name)): target for name, target in remaps.items()
-        }
+        self._remaps = names.output_remaps(job)
+        # No list entry or remap has more parts than this, so deeper prefixes of a name need no look-up.
+        self._deepest_rule = max(
+            (name.count("/") + 1 for name in (*self._remaps, *(self._listed or ()))), default=0
+        )
 
     def is_standard(self, name: str) -> bool:
         return bool(self._standard.get(name))
 
+    def is_remapped(self, name: str) -> bool:
+        return name in self._remaps
+
     def destination(self, name: str, is_folder: bool = False) -> Destination | None:
         """None for what is dropped. Raises OSError for a name that is no output of this job."""
         if standard := self._standard.get(name):
-            return self._named(self._remaps.get(standard, standard), ())
+            return self._remapped_file(paths.resolve("", standard), standard)
         parts = tuple(name.split("/"))
-        prefixes = ["/".join(parts[:count]) for count in range(len(parts), -1, -1)]
+        depths = range(min(len(parts), self._deepest_rule), -1, -1)
+        prefixes = {"/".join(parts[:depth]): parts[depth:] for depth in depths}
+        remapped = next((prefix for prefix in prefixes if prefix in self._remaps), None)
         if self._listed is None:
-            listed = "" if len(parts) == 1 and not is_folder and name != self._program else None
+            is_plain = len(parts) == 1 and not is_folder
+            listed = "" if (is_plain or remapped) and name != self._program else None
         else:
             listed = next((prefix for prefix in prefixes if prefix in self._listed), None)
         if listed is None or not names.is_safe_name(name):
             raise PermissionError(errno.EPERM, "It is not among the job's outputs")
-        if name not in self._remaps and (problem := why_unstorable(name)):
+        if remapped != name and (problem := why_unstorable(name)):
             raise OSError(errno.EINVAL, problem)
-        for depth, prefix in enumerate(prefixes):
-            if prefix in self._remaps:
-                return self._named(self._remaps[prefix], parts[len(parts) - depth :])
-        if listed != name and paths.resolve(self._iwd, name) == self._log:
-            return None
-        return Destination(paths.resolve(self._iwd, listed), parts[listed.count("/") + bool(listed) :])
+        if remapped == name and not is_folder:
+            return self._remapped_file(name, name)
+        if remapped:
+            return self._named(self._remaps[remapped], prefixes[remapped])
+        return Destination(paths.resolve(self._iwd, listed), prefixes[listed])
+
+    def stream_paths(self) -> dict[str, str]:
+        """Map the sandbox's names for standard output and error to the owner's files that they go to."""
+        found = {}
+        for name in filter(self.is_standard, STREAM_KEYWORDS):
+            try:
+                destination = OutputRoutes.destination(self, name)
+            except OSError:
+                # The delivery reports a target that cannot be used.
+                continue
+            if destination and destination.named not in found.values():
+                found[name] = destination.named
+        return found
+
+    def is_streamed(self, name: str) -> bool:
+        return self._job.boolean(f"Stream{_STREAM_ATTRIBUTES[name]}")
+
+    def protected_from_stream(self, name: str) -> dict[str, str]:
+        """Standard output may update an input, unless it is streamed and so truncates it before the end."""
+        may_update_inputs = name == STDOUT and not self.is_streamed(name)
+        return ({} if may_update_inputs else input_files(self._job)) | log_and_program(self._job)
+
+    def check_streams(self) -> None:
+        """Raise HoldError if standard output or error would destroy one of the job's files. It blocks."""
+        for name, path in self.stream_paths().items():
+            refuse_overwrite(STREAM_KEYWORDS[name], path, self.protected_from_stream(name))
+
+    def protected_from(self, name: str) -> dict[str, str]:
+        """Map the files that this output must not replace to the words that messages use for them."""
+        if self.is_standard(name):
+            return self.protected_from_stream(name)
+        return {
+            path: role
+            for path, role in self._protected.items()
+            if role != "executable" or name != self._program
+        }
+
+    @cached_property
+    def _protected(self) -> dict[str, str]:
+        streams = self.stream_paths().items()
+        streamed = {
+            path: f"standard {STREAM_KEYWORDS[name]}" for name, path in streams if self.is_streamed(name)
+        }
+        return streamed | log_and_program(self._job)
+
+    def stdout_updates_input(self) -> bool:
+        """It blocks."""
+        path = self.stream_paths().get(STDOUT)
+        return path is not None and find_same_file(path, input_files(self._job)) is not None
+
+    def _remapped_file(self, name: str, default: str) -> Destination | None:
+        target = self._remaps.get(name)
+        if target is None:
+            return self._named(default, ())
+        is_folder = names.with_slashes(self._job, target).endswith(("/", "/.")) or target == "."
+        destination = self._named(target, ())
+        if destination and is_folder:
+            return Destination(paths.resolve(destination.named, paths.base_name(name)))
+        return destination
 
     def _named(self, target: str, chosen: tuple[str, ...]) -> Destination | None:
-        if is_url(target):
-            raise OSError(errno.EPROTONOSUPPORT, "An output cannot go to a URL")
+        if is_url(target) and not (target := names.file_url_path(target)):
+            raise OSError(errno.EPROTONOSUPPORT, "An output cannot go to any URL but file:///path")
         return None if paths.is_null_file(target) else Destination(paths.resolve(self._iwd, target), chosen)
 
 
@@ -101,3 +168,14 @@ class SpoolRoutes(OutputRoutes):
         if super().destination(name, is_folder) is None:
             return None
         return Destination(self.folder, (SPOOLED_OUTPUT, *name.split("/")))
+
+    # The ad's paths belong to the host that submitted the job, so nothing below may look at them here.
+
+    def check_streams(self) -> None:
+        pass
+
+    def protected_from(self, name: str) -> dict[str, str]:
+        return {}
+
+    def stdout_updates_input(self) -> bool:
+        return self.stream_paths().get(STDOUT) in input_files(self._job)

@@ -51,6 +51,7 @@ class JobFiles:
     def _with_checkpoint(self, sources: list[Source], folder: str | None = None) -> Iterator[Source]:
         if folder is not None:
             check_initial_folder(folder)
+            self.routes().check_streams()
         yield from sources
         if checkpoint := latest_checkpoint(self.spool):
             yield Source(checkpoint, "", is_restored=True, counts_towards_limit=False, follows_links=False)

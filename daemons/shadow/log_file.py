@@ -13,6 +13,7 @@ from pybatchd.common.platform.user_files import open_without_waiting, sync_path
 from pybatchd.daemons.shadow.log_journal import LogJournal, Write
 
 _EVENT_END = b"\n...\n"
+_SUBMIT_EVENTS = (b"000 ", b"035 ")
 # How far back a repeated event is looked for when the journal knows nothing of it.
 _SEARCHED_TAIL_BYTES = 64 * 2**20
 _SEARCH_STEP_BYTES = 2**18
@@ -40,7 +41,7 @@ class LogFile:
 
     def append(self, entries: deque[Entry]) -> None:
         """Takes from `entries` what it has written. After an OSError, call it again with the rest."""
-        status = self._open()
+        status = self._open(entries)
         assert self._descriptor is not None
         if stat.S_ISREG(status.st_mode):
             self._drop_written(entries, status.st_size)
@@ -75,7 +76,7 @@ class LogFile:
             with contextlib.suppress(OSError):
                 os.close(descriptor)
 
-    def _open(self) -> os.stat_result:
+    def _open(self, entries: deque[Entry]) -> os.stat_result:
         """Anew if the log was deleted or replaced."""
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
@@ -84,6 +85,9 @@ class LogFile:
             self.close()
         if self._makes_folder:
             os.makedirs(paths.folder_of(self._path), 0o700, exist_ok=True)
+        elif any(entry.text.startswith(_SUBMIT_EVENTS) for entry in entries):
+            # Only a new job makes the log's folder. One that the user deletes later is not brought back.
+            os.makedirs(paths.folder_of(self._path), exist_ok=True)
         self._descriptor = open_without_waiting(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         status = os.fstat(self._descriptor)
         self._inode, self._searched_to = status.st_ino, 0

@@ -16,6 +16,7 @@ from pybatchd.common.transfer.delivery import write_piece
 from pybatchd.common.transfer.holds import HoldError, hold_for
 from pybatchd.common.transfer.names import SPOOLED_INPUT, is_safe_name
 from pybatchd.common.transfer.syncing import sync_all
+from pybatchd.common.transfer.trees import entries_below
 from pybatchd.common.wire.messages.transfer import Piece, Pieces
 
 _CHECKPOINT_PREFIX = "checkpoint-"
@@ -48,8 +49,7 @@ class _FolderDelivery:
             os.rmdir(self._spool)
 
     def _sync(self) -> None:
-        tree = os.walk(self._draft)
-        paths = [os.path.join(folder, name) for folder, _, files in tree for name in (*files, os.curdir)]
+        paths = [self._draft, *(entry.path for entry in entries_below(self._draft))]
         for error in sync_all(paths).values():
             raise error
 

@@ -172,11 +172,14 @@ class Transfers:
         first = await next_batch(transfer.link)
         known = self._jobs.get(transfer.key) if first.is_last else None
         transfer.job = job = known or await self._check(transfer)
-        lineage = job.ad.string("GlobalJobId"), job.ad.integer("JobRunCount")
+        # A prefetched run is not counted until the schedd hears that it began, but its drafts need one name.
+        lineage = job.ad.string("GlobalJobId"), max(job.ad.integer("JobRunCount"), 1)
         receiver = (
             CheckpointDelivery(job.spool)
             if request.is_checkpoint
-            else Delivery(request.run, job.routes(), self._spools.folder, *lineage)
+            else Delivery(
+                request.run, job.routes(), self._spools.folder, *lineage, request.is_success, request.absent
+            )
         )
         try:
             await self._receive(transfer, job, first, OUTPUT, receiver)

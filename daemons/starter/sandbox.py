@@ -8,18 +8,21 @@ import shutil
 import stat
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import set_mode, why_unstorable
 from pybatchd.common.platform.user_files import remove_tree, write_all
 from pybatchd.common.transfer.holds import hold_for
 from pybatchd.common.transfer.names import Source, is_safe_name
+from pybatchd.common.transfer.trees import entries_below
 from pybatchd.common.wire.messages.transfer import Piece
 
 # Clocks of file systems tick coarsely. Dating inputs back makes even an instant change show.
 _BACKDATE_S = 2
 _LEAST_ROOM_BYTES = 2**18
+# Python makes this folder beside any module that it imports, and nobody wants it back.
+_BYTECODE_CACHE = "__pycache__"
 _FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 2**16
 
 
@@ -30,6 +33,7 @@ class Sandbox:
         self._never_output = never_output | ads.keys()
         self._inputs: dict[str, tuple[int, int]] = {}
         self._restored: set[str] = set()
+        self._input_folders: set[str] = set()
         self._exists = False
 
     def fill(self, pieces: list[Piece]) -> None:
@@ -64,6 +68,35 @@ class Sandbox:
             if stat.S_ISREG(status.st_mode) and _version(status) != self._inputs.get(name):
                 yield Source(path, name)
 
+    def has(self, name: str) -> bool:
+        return os.path.lexists(os.path.join(self.path, name))
+
+    def folders_left_behind(self, sent: Collection[str]) -> list[str]:
+        """Name the top-level folders that the job made or wrote in, apart from the paths in `sent`."""
+        try:
+            with os.scandir(self.path) as entries:
+                folders = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        except OSError:
+            return []
+        expected = self._input_folders | {name.partition("/")[0] for name in sent}
+        return [
+            name
+            for name in folders
+            if name not in sent
+            and name != _BYTECODE_CACHE
+            and (name not in expected or self._has_unsent_file(name, sent))
+        ]
+
+    def _has_unsent_file(self, folder: str, sent: Collection[str]) -> bool:
+        sent_prefixes = tuple(f"{name}/" for name in sent)
+        for entry in entries_below(os.path.join(self.path, folder)):
+            name = entry.path[len(self.path) + 1 :].replace(os.sep, "/")
+            with contextlib.suppress(OSError):
+                is_new = entry.is_file() and _version(entry.stat()) != self._inputs.get(name)
+                if is_new and not f"{name}/".startswith(sent_prefixes) and f"/{_BYTECODE_CACHE}/" not in name:
+                    return True
+        return False
+
     def read(self, name: str, offset: int, size: int) -> bytes:
         path = os.path.join(self.path, name)
         with contextlib.suppress(OSError):
@@ -81,14 +114,10 @@ class Sandbox:
 
     def disk_kib(self) -> int:
         total = 0
-        folders = [self.path]
-        while folders:
-            with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-                    else:
-                        total += entry.stat(follow_symlinks=False).st_size
+        for entry in entries_below(self.path):
+            with contextlib.suppress(OSError):
+                if not entry.is_dir(follow_symlinks=False):
+                    total += entry.stat(follow_symlinks=False).st_size
         return -(-total // 1024)
 
     def remove(self) -> int:
@@ -134,16 +163,17 @@ class Sandbox:
         if piece.is_restored:
             self._inputs.pop(piece.name, None)
             self._restored.add(piece.name.partition("/")[0])
-        elif "/" not in piece.name:
+        else:
             self._inputs[piece.name] = _version(os.stat(path))
 
     def _make_folders(self, parts: list[str]) -> None:
         """Never the sandbox itself, which an abandoned transfer would bring back."""
-        path = self.path
-        for part in parts:
-            path = os.path.join(path, part)
-            if not os.path.isdir(path):
-                os.mkdir(path)
+        existing = len(parts)
+        while existing and not os.path.isdir(os.path.join(self.path, *parts[:existing])):
+            existing -= 1
+        for depth in range(existing + 1, len(parts) + 1):
+            os.mkdir(os.path.join(self.path, *parts[:depth]))
+        self._input_folders.update(parts[:1])
 
 
 def remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:

@@ -27,13 +27,13 @@ class ScratchFolders:
         self._will_tidy = False
 
     def name_sandbox(self) -> str:
-        return paths.resolve(self._parent, f"dir_{next(self._numbers)}")
+        return self._unused_path("dir")
 
     def take(self) -> str:
         """An empty, private folder. On a full disk it does not exist, which spares jobs that need none."""
         if self._spare:
             return self._spare.pop()
-        folder = paths.resolve(self._parent, f"tmp_{next(self._numbers)}")
+        folder = self._unused_path("tmp")
         with contextlib.suppress(OSError):
             os.mkdir(folder, 0o700)
             # Any file that comes or goes then shows, however coarse the clock.
@@ -50,12 +50,19 @@ class ScratchFolders:
             self._will_tidy = True
             self._nursery.start_soon(self._remove_spare_later)
 
+    def _unused_path(self, kind: str) -> str:
+        """Skip folders that an earlier starter could not remove, since they hold another job's files."""
+        candidates = (paths.resolve(self._parent, f"{kind}_{number}") for number in self._numbers)
+        return next(path for path in candidates if not os.path.lexists(path))
+
     def _is_as_new(self, folder: str) -> bool:
         try:
             status = os.lstat(folder)
+            is_untouched = (status.st_mode, status.st_mtime) == (self._modes.get(folder), _UNTOUCHED)
+            # A job can set the time back, as `rsync -a` and `tar` do.
+            return is_untouched and not os.listdir(folder)
         except OSError:
             return False
-        return (status.st_mode, status.st_mtime) == (self._modes.get(folder), _UNTOUCHED)
 
     async def _remove_spare_later(self) -> None:
         await trio.sleep(_SPARE_FOR_S)

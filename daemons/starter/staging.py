@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
+
+import structlog
+import trio
 
 from pybatchd.common import paths
 from pybatchd.common.classad.formats import format_long
 from pybatchd.common.job.files import input_urls
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.checking import Checker
+from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
 from pybatchd.common.transfer.names import STDERR, STDOUT, Source
 from pybatchd.common.transfer.packing import BATCH_BYTES, INPUT, OUTPUT, Packer
 from pybatchd.common.wire.messages.runs import StartRun
@@ -29,8 +34,13 @@ from pybatchd.daemons.starter.decisions import may_have_checkpoint
 from pybatchd.daemons.starter.environment import JOB_AD, MACHINE_AD
 from pybatchd.daemons.starter.plan import names_in_sandbox
 from pybatchd.daemons.starter.sandbox import Sandbox
-from pybatchd.daemons.starter.shadow_links import ShadowLinks, answer
+from pybatchd.daemons.starter.shadow_links import ShadowHoldError, ShadowLinks, answer
 from pybatchd.daemons.starter.url_inputs import TransferSettings, UrlInputs
+
+_RETURN_PATIENCE_S = 20.0
+_MOST_FOLDERS_NAMED = 20
+
+log = structlog.get_logger()
 
 
 class Staging:
@@ -40,6 +50,9 @@ class Staging:
         self, start: StartRun, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
     ) -> None:
         self.input_bytes = self.output_bytes = 0
+        self.folders_left_behind: list[str] = []
+        self._has_returned_standard_files = False
+        self._returning: trio.CancelScope | None = None
         self._start = start
         self._job = job = start.job
         self._shadow = shadow
@@ -70,26 +83,72 @@ class Staging:
         if urls := input_urls(job):
             await self._fetch_urls(urls)
 
-    async def send_outputs(self, only_standard: bool) -> None:
+    async def send_outputs(self, only_standard: bool, is_success: bool = True) -> None:
         """All that can be delivered is, before a missing file is reported."""
         await self.send_streams(is_last=True)
-        standard = [self._standard(name) for name in self._standard_files if name not in self._streamed]
-        if only_standard or "TransferOutput" in self._job:
-            listed = (
-                [] if only_standard else names.listed_files(self._job, "TransferOutput", self.sandbox.path)
-            )
-            await self._send(lambda: standard + listed, is_checkpoint=False)
-        else:
-            changed = self.sandbox.new_and_changed_files
-            await self._send(lambda: itertools.chain(standard, changed()), is_checkpoint=False)
+        standard = [name for name in self._standard_files if name not in self._streamed]
+        request = SendOutputs(self._start.run, self._start.ticket, is_success=is_success)
+
+        def sources() -> Iterator[Source]:
+            is_unlisted = not only_standard and "TransferOutput" not in self._job
+            remapped = self._remapped_names() if is_unlisted else []
+            if is_success:
+                request.absent = [name for name in standard + remapped if not self.sandbox.has(name)]
+            yield from map(self._standard, standard)
+            if is_unlisted:
+                yield from self._unlisted_outputs(remapped)
+            elif not only_standard:
+                yield from names.listed_files(self._job, "TransferOutput", self.sandbox.path)
+
+        await self._send(sources, request)
+
+    async def return_standard_files(self) -> None:
+        """Send the standard output and error of a held or removed run, which show how far it got.
+
+        It raises nothing, and gives up if the shadow takes no data for a while, so the run can always end.
+        """
+        if self._has_returned_standard_files or not self._standard_files:
+            return
+        with trio.move_on_after(_RETURN_PATIENCE_S, shield=True) as self._returning:
+            try:
+                await self.send_outputs(only_standard=True, is_success=False)
+            except (HoldError, RunUnwantedError) as error:
+                log.warning("streams_not_returned", job=self._start.job_id, reason=str(error))
+        if self._returning.cancelled_caught:
+            log.warning("streams_not_returned", job=self._start.job_id, reason="the shadow does not answer")
+
+    def _note_progress(self) -> None:
+        if self._returning:
+            self._returning.deadline = trio.current_time() + _RETURN_PATIENCE_S
+
+    def _remapped_names(self) -> list[str]:
+        """List the names in the sandbox that remaps ask for. A remap may also name `output` or `error`."""
+        streams = {paths.resolve("", names.transferred_stream(self._job, key)) for key in ("Out", "Err")}
+        return [
+            name
+            for name in names.output_remaps(self._job)
+            if names.is_safe_name(name) and name not in streams
+        ]
+
+    def _unlisted_outputs(self, remapped: list[str]) -> Iterator[Source]:
+        """Yield the new and changed top-level files, and the folders and deeper files that remaps name."""
+        yield from self.sandbox.new_and_changed_files()
+        for name in remapped:
+            path = paths.resolve(self.sandbox.path, name)
+            if "/" in name or os.path.isdir(path):
+                yield Source(path, name, is_optional=True)
+        left = self.sandbox.folders_left_behind(remapped)
+        more = [f"and {len(left) - _MOST_FOLDERS_NAMED:,} more"] if len(left) > _MOST_FOLDERS_NAMED else []
+        self.folders_left_behind = left[:_MOST_FOLDERS_NAMED] + more
 
     async def send_checkpoint(self) -> None:
         """A checkpoint that lacks a listed file is dropped, and the one before it stays."""
         standard = [self._standard(name) for name in self._standard_files]
         folder = self.sandbox.path
+        request = SendOutputs(self._start.run, self._start.ticket, is_checkpoint=True)
         if "TransferCheckpoint" in self._job:
             listed = names.listed_files(self._job, "TransferCheckpoint", folder, keep_folders=True)
-            await self._send(lambda: standard + listed, is_checkpoint=True)
+            await self._send(lambda: standard + listed, request)
             return
         outputs = names.listed_files(self._job, "TransferOutput", folder, keep_folders=True)
         listed = [source._replace(is_optional=True) for source in outputs]
@@ -99,7 +158,7 @@ class Staging:
             changed = (each for each in self.sandbox.new_and_changed_files() if each.name not in taken)
             return itertools.chain(standard, listed, changed)
 
-        await self._send(sources, is_checkpoint=True)
+        await self._send(sources, request)
 
     async def send_streams(self, is_last: bool = False) -> None:
         """Bring the user's copies of streamed output and error up to date."""
@@ -122,6 +181,7 @@ class Staging:
 
         self._streamed[name] = await self._shadow.converse(self._start, OUTPUT, send)
         self._begun.add(name)
+        self._note_progress()
         self.output_bytes += self._streamed[name] - offset
         return is_full or self._streamed[name] != offset + len(data)
 
@@ -154,13 +214,15 @@ class Staging:
                 await inputs.fetch(url)
         self.input_bytes += inputs.fetched_bytes
 
-    async def _send(self, sources: Callable[[], Iterable[Source]], is_checkpoint: bool) -> None:
+    async def _send(self, sources: Callable[[], Iterable[Source]], request: SendOutputs) -> None:
+        is_checkpoint = request.is_checkpoint
+
         async def send(link: Link) -> Packer:
             packer = Packer(sources(), OUTPUT, self._limit_bytes, self.sandbox.path)
             batch = await self._threads.run(packer.next_batch)
-            if batch.is_last and not (batch.pieces or is_checkpoint):
+            if batch.is_last and not (batch.pieces or is_checkpoint or request.absent):
                 return packer
-            link.send(SendOutputs(self._start.run, self._start.ticket, is_checkpoint))
+            link.send(request)
             is_first = True
             while True:
                 if is_checkpoint and packer.problem:
@@ -171,8 +233,16 @@ class Staging:
                     return packer
                 batch = await self._next_batch(link, packer, is_first)
                 is_first = False
+                self._note_progress()
 
-        packer = await self._shadow.converse(self._start, OUTPUT, send)
+        try:
+            packer = await self._shadow.converse(self._start, OUTPUT, send)
+        except ShadowHoldError as hold:
+            # The shadow keeps all the files that it can, unless its disk is full or a limit is passed.
+            kept_nothing = is_checkpoint or hold.is_full_disk or hold.code == OUTPUT.limit_code
+            self._has_returned_standard_files = not kept_nothing
+            raise
+        self._has_returned_standard_files = not is_checkpoint
         self.output_bytes += packer.sent_bytes
         if packer.problem:
             raise packer.problem

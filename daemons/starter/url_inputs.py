@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 from typing import NamedTuple
-from urllib.parse import unquote
 
 import trio
 
@@ -12,8 +11,8 @@ from pybatchd.common.config import Config
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import URL_SCHEMES, UrlParts, split_url
 from pybatchd.common.transfer.holds import HoldError
-from pybatchd.common.transfer.names import MB, Source, input_name
-from pybatchd.common.transfer.packing import INPUT, Packer
+from pybatchd.common.transfer.names import MB, Source, file_url_path, input_name
+from pybatchd.common.transfer.packing import INPUT, Packer, input_collision
 from pybatchd.common.wire.messages.transfer import Piece
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.sandbox import Sandbox
@@ -60,17 +59,19 @@ class UrlInputs:
         if parts.scheme not in URL_SCHEMES:
             cause = "only http, https and file URLs are supported"
             raise _failure(parts, cause, errno.EPROTONOSUPPORT, "Fetch it from the job's script.")
+        if name and await self._threads.run(self._sandbox.has, name):
+            raise input_collision(parts.shown, "another input", name)
         if parts.scheme == "file":
-            await self._copy(parts, name)
+            await self._copy(file_url_path(url), parts, name)
         elif name:
             await self._download(url, parts, name)
         else:
             raise _failure(parts, "it does not end in a file's name", errno.EINVAL)
 
-    async def _copy(self, parts: UrlParts, name: str) -> None:
-        if parts.host.lower() not in ("", "localhost") or not parts.path:
+    async def _copy(self, path: str, parts: UrlParts, name: str) -> None:
+        if not path:
             raise _failure(parts, "a file URL has the form file:///path", errno.EINVAL)
-        packer = Packer([Source(unquote(parts.path, errors="surrogateescape"), name)], INPUT, None)
+        packer = Packer([Source(path, name)], INPUT, None)
         while True:
             batch = await self._threads.run(packer.next_batch)
             if packer.problem:

@@ -62,6 +62,7 @@ class Fetcher:
         if path != self._log_path:
             self._log_path, self._logged = path, _count_events(path)
         seen: Counter[bytes] = Counter()
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "ab", opener=open_without_waiting) as file:
             for event in _events(io.BytesIO(text)):
                 digest = sha256(event).digest()

@@ -25,6 +25,8 @@ from pybatchd.terminal.display import printable
 
 _MOST_BREAKS = 12
 _FIRST_PAUSE_S = 0.01
+# The schedd removes jobs that wait for their inputs once their command has been gone for 20 s.
+_LONGEST_PAUSE_S = 5.0
 _LONGEST_IDLE_S = 5.0
 # The schedd remembers each ticket until its connection ends.
 _TICKETS_A_CONNECTION = 1000
@@ -96,7 +98,7 @@ class SpoolLine:
                 self._hang_up()
                 raise
             self._hang_up()
-            time.sleep(_FIRST_PAUSE_S * 2**breaks)
+            time.sleep(min(_FIRST_PAUSE_S * 2**breaks, _LONGEST_PAUSE_S))
 
     def _open(self, job_id: str) -> Fields:
         self._tickets += 1

@@ -121,7 +121,6 @@ class _SharingPacker(Packer):
 
     def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
         version = (source, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns)
-        # Of two files with one name, the job keeps only the later.
         self.versions[source.name] = version
         if holder := self._holders.get(version):
             yield Piece(source.name, 0, same_as=holder)

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import os
+from functools import partial
+
 from pybatchd.common import paths
+from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.files import URL_SCHEMES, is_url, parse_remaps, split_file_list, split_url
 from pybatchd.common.platform.file_system import mapped_drive
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
-from pybatchd.common.submit.rules.program import sent_image
+from pybatchd.common.submit.rules.collisions import check_inputs, check_outputs
+from pybatchd.common.submit.rules.program import sends_executable, sent_image, universe_name
+from pybatchd.common.transfer.names import file_url_path
 
 _SHOULD_SYNONYMS = {"TRUE": "YES", "FALSE": "NO"}
-_NO_URLS = ("An output cannot go to a URL, so the job will be held.", "Send the file from the job's script.")
+_NO_URLS = ("An output cannot go to any URL but file:///path.", "Send the file from the job's script.")
+_OUTPUT_KEYWORDS = (
+    "output",
+    "error",
+    "transfer_output_files",
+    "optional_output_files",
+    "transfer_output_remaps",
+)
 
 
 def initial_folder(job: Draft) -> Attributes:
@@ -39,52 +52,68 @@ def _is_plain_file(name: str) -> bool:
     return bool(name) and "$$" not in name and not paths.is_null_file(name) and not is_url(name)
 
 
+def _refuse(job: Draft, keyword: str, problem: str, remedy: str) -> None:
+    """A dry run only warns. So does a template, whose jobs are then held with the cause when they run."""
+    if job.context.check_files:
+        raise job.error(keyword, problem, remedy)
+    job.warn(keyword, problem, remedy)
+
+
+def _file_name(job: Draft, keyword: str) -> str:
+    """The name in `input`, `output`, `error` or `log`, without the quotes that users put around it."""
+    name = values.unquoted(job.text(keyword))
+    return file_url_path(name) or name if keyword != "input" and is_url(name) else name
+
+
 def stream(keyword: str, attribute: str, job: Draft) -> Attributes:
-    name = job.text(keyword)
+    name = _file_name(job, keyword)
     sent, streamed = job.switch(f"transfer_{keyword}", True), job.switch(f"stream_{keyword}", False)
     if not name or paths.is_null_file(name):
         return {attribute: paths.NULL_FILE, f"Transfer{attribute}": False}
-    if name[0] == name[-1] == '"':
-        job.warn(keyword, "The quotes become part of the file's name.", "Remove them.")
     if not sent:
         return {attribute: name, f"Transfer{attribute}": False}
     if keyword == "input":
         _check_urls(job, keyword, [name])
-    elif is_url(name):
-        job.warn(keyword, *_NO_URLS)
     else:
-        _check_output(job, keyword)
+        _check_output(job, keyword, name)
     return {attribute: name, f"Stream{attribute}": streamed}
 
 
 def _check_urls(job: Draft, keyword: str, names: list[str]) -> None:
     for url in map(split_url, filter(is_url, names)):
         if url.scheme not in URL_SCHEMES:
-            problem = f"{url.scheme} URLs are not supported, so the job will be held."
-            job.warn(keyword, problem, "Use http, https or file, or fetch it from the job's script.")
+            problem = f"{url.scheme} URLs are not supported."
+            _refuse(job, keyword, problem, "Use http, https or file, or fetch it from the job's script.")
 
 
 def user_log(job: Draft) -> Attributes:
-    name = job.text("log")
+    name = _file_name(job, "log")
     if not name:
         return {}
-    _check_output(job, "log")
-    return {"UserLog": paths.NULL_FILE if paths.is_null_file(name) else paths.resolve(_folder(job), name)}
+    _check_output(job, "log", name)
+    return {"UserLog": _log_path(job)}
 
 
-def _check_output(job: Draft, keyword: str) -> None:
-    if job.context.check_files and _is_plain_file(job.text(keyword)):
-        job.read(keyword, lambda name: job.disk.check_output(paths.resolve(_folder(job), name)))
+def _log_path(job: Draft) -> str:
+    name = _file_name(job, "log")
+    return paths.NULL_FILE if paths.is_null_file(name) else name and paths.resolve(_folder(job), name)
+
+
+def _check_output(job: Draft, keyword: str, name: str) -> None:
+    if is_url(name):
+        _refuse(job, keyword, *_NO_URLS)
+    elif job.context.check_files and _is_plain_file(name):
+        if name.endswith("/"):
+            raise job.error(keyword, "This names a folder.", "Name a file inside it.")
+        job.read(keyword, lambda _: job.disk.check_output(paths.resolve(_folder(job), name)))
 
 
 def transfer(job: Draft) -> Attributes:
     attributes = _transfer_mode(job)
-    inputs, outputs = _input_files(job), _file_list(job, "transfer_output_files")
-    optional = _file_list(job, "optional_output_files")
-    has_outputs = bool(job.text("transfer_output_files") or optional)
+    inputs, outputs = _input_files(job), _output_lists(job)
     if attributes["ShouldTransferFiles"] == "NO" and (
         _file_list(job, "transfer_input_files")
-        or has_outputs
+        or outputs
         or job.text("transfer_executable").lower() == "true"
     ):
         problem = "The job asks for files to be transferred."
@@ -92,15 +121,22 @@ def transfer(job: Draft) -> Attributes:
     _check_urls(job, "transfer_input_files", inputs)
     if inputs:
         attributes["TransferInput"] = ",".join(inputs)
-    if has_outputs:
-        attributes["TransferOutput"] = ",".join(outputs + [name for name in optional if name not in outputs])
-    if optional:
-        attributes["OptionalOutput"] = ",".join(optional)
+    attributes |= outputs
     if job.text("transfer_output_remaps"):
-        attributes["TransferOutputRemaps"] = _remaps(job)
+        attributes["TransferOutputRemaps"] = _remaps(job, attributes["ShouldTransferFiles"])
     if attributes["ShouldTransferFiles"] != "YES" and job.context.filesystem_domain:
         attributes["FileSystemDomain"] = job.context.filesystem_domain
     return attributes
+
+
+def _output_lists(job: Draft) -> Attributes:
+    outputs, optional = _file_list(job, "transfer_output_files"), _file_list(job, "optional_output_files")
+    lists: Attributes = {}
+    if job.text("transfer_output_files") or optional:
+        lists["TransferOutput"] = ",".join(outputs + [name for name in optional if name not in outputs])
+    if optional:
+        lists["OptionalOutput"] = ",".join(optional)
+    return lists
 
 
 def _transfer_mode(job: Draft) -> Attributes:
@@ -136,23 +172,77 @@ def _input_files(job: Draft) -> list[str]:
     return _file_list(job, "transfer_input_files") + split_file_list(sent_image(job))
 
 
-def _remaps(job: Draft) -> str:
+def _remaps(job: Draft, should: Attribute) -> str:
     keyword = "transfer_output_remaps"
     text = values.unquoted(job.text(keyword))
     try:
-        if any(map(is_url, parse_remaps(text).values())):
-            job.warn(keyword, *_NO_URLS)
+        targets = parse_remaps(text).values()
     except UserError as error:
-        if job.context.check_files:
-            raise job.error(keyword, error.problem, error.remedy) from None
-        job.warn(keyword, error.problem, error.remedy)
+        _refuse(job, keyword, error.problem, error.remedy)
+        return text
+    if targets and should == "NO":
+        problem = "Remaps apply to transferred files, and should_transfer_files is NO."
+        _refuse(job, keyword, problem, "Write YES there, or have the job write to these names itself.")
+    elif targets and _never_transfers(job):
+        problem = f"Remaps apply to transferred files, and a {universe_name(job)} job transfers none."
+        _refuse(
+            job, keyword, problem, "Use the vanilla universe, or have the job write to these names itself."
+        )
+    for target in targets:
+        path = file_url_path(target) if is_url(target) else target
+        if not path:
+            _refuse(job, keyword, *_NO_URLS)
+        elif job.context.check_files and _is_plain_file(path):
+            job.read(keyword, partial(_check_remap_target, job, paths.resolve(_folder(job), path)))
     return text
+
+
+def _check_remap_target(job: Draft, path: str, _text: str) -> None:
+    """Refuse now what would otherwise fail only after the job has done its work."""
+    if not os.path.exists(path) and not job.disk.can_write_in(paths.folder_of(path)):
+        raise UserError(f"You may not write {path}.", "Choose another place, or change its permissions.")
+
+
+def _never_transfers(job: Draft) -> bool:
+    return universe_name(job) in ("local", "scheduler")
+
+
+def _may_transfer(job: Draft) -> bool:
+    return job.read("should_transfer_files", should_transfer) != "NO" and not _never_transfers(job)
+
+
+def _input_attributes(job: Draft) -> Attributes:
+    program = job.text("executable")
+    has_program = bool(program) and not job.text("shell") and sends_executable(job)
+    return {
+        "Iwd": _folder(job),
+        "Cmd": paths.resolve(job.context.cwd, program) if has_program else program,
+        "TransferExecutable": has_program,
+        "In": _file_name(job, "input"),
+        "TransferIn": job.switch("transfer_input", True),
+        "TransferInput": ",".join(_input_files(job)),
+        "PreserveRelativePaths": job.switch("preserve_relative_paths", False),
+    }
+
+
+def collisions(job: Draft) -> Attributes:
+    """This rule sets nothing. It refuses a job whose outputs would overwrite its other files."""
+    if job.context.check_files and any(map(job.text, _OUTPUT_KEYWORDS)):
+        ad = ClassAd(_input_attributes(job) | _transfer_mode(job) | _output_lists(job))
+        ad["UserLog"] = _log_path(job)
+        ad["TransferOutputRemaps"] = values.unquoted(job.text("transfer_output_remaps"))
+        for keyword, attribute in (("output", "Out"), ("error", "Err")):
+            ad[attribute] = _file_name(job, keyword)
+            ad[f"Transfer{attribute}"] = job.switch(f"transfer_{keyword}", True) and not _never_transfers(job)
+            ad[f"Stream{attribute}"] = job.switch(f"stream_{keyword}", False)
+        check_outputs(job, ad)
+    return {}
 
 
 def input_kb(job: Draft) -> int:
     """Checks standard input and the input files, and gives their size."""
     lists = {
-        "input": [job.text("input")] if job.switch("transfer_input", True) else [],
+        "input": [_file_name(job, "input")] if job.switch("transfer_input", True) else [],
         "transfer_input_files": _file_list(job, "transfer_input_files"),
         "container_image": [sent_image(job)],
     }
@@ -164,4 +254,7 @@ def input_kb(job: Draft) -> int:
             except UserError as error:
                 if job.context.check_files:
                     raise job.error(keyword, error.problem, error.remedy) from None
+    has_inputs = any(name for names in lists.values() for name in names)
+    if job.context.check_files and has_inputs and _may_transfer(job):
+        check_inputs(job, ClassAd(_input_attributes(job)))
     return total

@@ -60,6 +60,10 @@ class SendOutputs(Message):
     ticket: str = attrs.field(repr=False)
     # They replace the job's checkpoint in the spool.
     is_checkpoint: bool = False
+    # False if the job failed or was stopped. Its standard output then does not replace one of its inputs.
+    is_success: bool = True
+    # Outputs that a successful job should have left and did not. An old file in their place holds the job.
+    absent: list[str] = attrs.Factory(list)
 
 
 @sent_by(Role.STARTER)

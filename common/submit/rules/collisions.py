@@ -1,0 +1,118 @@
+"""Refuses a job whose own files would overwrite each other.
+
+Transfers check the same again, for names that only a run reveals and for jobs that a template stands for.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from pybatchd.common import paths
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.files import input_urls, needs_sandbox, split_url
+from pybatchd.common.submit.draft import Draft
+from pybatchd.common.transfer import names
+from pybatchd.common.transfer.collisions import (
+    describe_overwrite,
+    find_same_file,
+    have_same_contents,
+    input_files,
+    log_and_program,
+    real_name,
+)
+from pybatchd.common.transfer.names import STDERR, STDOUT, Source
+from pybatchd.common.transfer.routes import STREAM_KEYWORDS, OutputRoutes, input_sources
+
+_RENAME_INPUT = (
+    "Rename one of them. If their relative paths differ, preserve_relative_paths = true keeps both."
+)
+
+
+def check_inputs(job: Draft, ad: ClassAd) -> None:
+    """No two different inputs may arrive under one name."""
+    urls = [Source(url, names.input_name(url)) for url in dict.fromkeys(input_urls(ad))]
+    groups = [[*input_sources(ad), *(url for url in urls if url.name)]]
+    while groups:
+        by_name: dict[str, list[Source]] = {}
+        for source in groups.pop():
+            for each in [source] if source.name else _contents(job, source):
+                by_name.setdefault(each.name, []).append(each)
+        for name, (first, *others) in by_name.items():
+            rivals = [each for each in others if each.path != first.path]
+            if rivals and all(os.path.isdir(each.path) for each in (first, *rivals)):
+                # Folders with one name merge, so only what they hold can collide.
+                groups.append([below for each in (first, *rivals) for below in _contents(job, each)])
+                continue
+            for rival in rivals:
+                if not ("$$" in first.path + rival.path or have_same_contents(first.path, rival.path)):
+                    shown = (
+                        split_url(each.path).shown if each in urls else each.path for each in (first, rival)
+                    )
+                    problem = f"{' and '.join(shown)} would both arrive in the sandbox as {name}."
+                    keyword = "transfer_input_files" if job.text("transfer_input_files") else "input"
+                    raise job.error(keyword, problem, _RENAME_INPUT)
+
+
+def _contents(job: Draft, folder: Source) -> Iterable[Source]:
+    prefix = folder.name and f"{folder.name}/"
+    return (Source(os.path.join(folder.path, name), prefix + name) for name in job.disk.listing(folder.path))
+
+
+def check_outputs(job: Draft, ad: ClassAd) -> None:
+    """No output may overwrite another or the log. The streams must also spare the program and inputs."""
+    routes = OutputRoutes(ad)
+    streams = routes.stream_paths()
+    is_sandboxed = job.context.spool or ad.string("ShouldTransferFiles") == "YES" or needs_sandbox(ad)
+    for name, attribute in ((STDOUT, "Out"), (STDERR, "Err")):
+        if is_sandboxed and routes.is_standard(name):
+            path, protected = streams.get(name, ""), routes.protected_from_stream(name)
+        else:
+            path = ad.string(attribute) and paths.resolve(ad.string("Iwd"), ad.string(attribute))
+            protected = input_files(ad) | log_and_program(ad)
+        keyword = STREAM_KEYWORDS[name]
+        if path and (
+            problem := describe_overwrite(keyword, real_name(path) if ".." in path else path, protected)
+        ):
+            raise job.error(keyword, problem, "Give it another name.")
+    is_streamed = any(map(routes.is_streamed, streams))
+    if is_streamed and len(streams) == 2 and find_same_file(streams[STDOUT], [streams[STDERR]]):
+        problem = (
+            "This is the file of `output` under another name, so the two streams would overwrite each other."
+        )
+        raise job.error("error", problem, "Write the same name in both lines.")
+    if "TransferOutput" in ad or ad.string("TransferOutputRemaps"):
+        _check_named_outputs(job, ad, routes)
+
+
+def _check_named_outputs(job: Draft, ad: ClassAd, routes: OutputRoutes) -> None:
+    taken = {
+        real_name(path): f"Standard {STREAM_KEYWORDS[name]}" for name, path in routes.stream_paths().items()
+    }
+    if log := ad.string("UserLog"):
+        taken[real_name(log)] = "The job's log"
+    if "TransferOutput" in ad:
+        outputs = {source.path: source.name for source in names.listed_files(ad, "TransferOutput", "")}
+    else:
+        streams = {paths.resolve("", ad.string(attribute)) for attribute in ("Out", "Err")}
+        outputs = {name: name for name in names.output_remaps(ad) if name not in streams}
+    for entry, name in outputs.items():
+        try:
+            destination = routes.destination(name) if name else None
+        except OSError:
+            continue
+        if destination is None or "$$" in destination.path:
+            continue
+        path = real_name(destination.path)
+        # Several outputs may go into one folder, or to one device.
+        if os.path.exists(path) and not os.path.isfile(path):
+            continue
+        if path in taken:
+            keyword = "transfer_output_remaps" if routes.is_remapped(name) else "transfer_output_files"
+            problem = f"{taken[path]} and the output {entry} are both bound for {destination.path}."
+            remedy = (
+                "Give each a name of its own, with transfer_output_remaps or preserve_relative_paths. "
+                "Standard output, error and the log arrive without being listed."
+            )
+            raise job.error(keyword, problem, remedy)
+        taken[path] = f"The output {entry}"
