@@ -9,7 +9,7 @@ python packaging/dev.py fuzz [TARGET...]     fuzz the parsers; see --help
 python packaging/dev.py chaos [ARGUMENTS]    run jobs on several hosts under faults; see --help
 python packaging/dev.py simulate [ARGUMENTS] run pools under faults on a virtual clock; see --help
 python packaging/dev.py windows [ARGUMENTS]  the demo and the tests on Windows CPython under Wine; needs root
-python packaging/dev.py vm [ARGUMENTS]       run tests/vm on a real kernel under qemu, all with --slow; needs root
+python packaging/dev.py vm [ARGUMENTS]       run tests/vm on a real kernel under qemu; needs root
 """
 
 import sys

@@ -22,7 +22,8 @@ _SCRIPT = """\
 export HOME=/root LANG=C.UTF-8 PATH=/opt/pybatchd/bin:$PATH PYBATCHD_TEST_VM=1 PYBATCHD_TEST_PATIENCE_S=300
 cd /opt/checkout
 stty -F /dev/ttyS1 -opost
-python -u -m pytest -p no:cacheprovider -o testpaths=tests/vm --timeout=1200 {arguments} 2>&1 | cat >/dev/ttyS1
+export PYTEST_ADDOPTS='-p no:cacheprovider -o testpaths=tests/vm --timeout=1200'
+python -u -m pytest {arguments} 2>&1 | cat >/dev/ttyS1
 echo "${{PIPESTATUS[0]}}" >/dev/ttyS2
 """
 

@@ -1,4 +1,4 @@
-"""The disks of the test machine: Debian with systemd, which is cached, and this checkout installed in /opt."""
+"""The guest has two disks: a cached one with Debian, and a fresh one with this checkout."""
 
 from __future__ import annotations
 
@@ -44,12 +44,13 @@ _FILES = {
     "etc/initramfs-tools/conf.d/small": "MODULES=list\n",
     "usr/share/initramfs-tools/modules.d/disk": "virtio_pci\nvirtio_blk\next4\n",
 }
+_SCRIPT = "#!/opt/pybatchd/bin/python\nfrom {module} import {function}\nraise SystemExit({function}())\n"
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 _REQUIREMENTS = [*_PROJECT["project"]["dependencies"], "pytest", "pytest-timeout"]
 
 
 class Image:
-    """Debian's files are also kept unpacked, so that the guest's Python can compile bytecode at full speed."""
+    """Debian's files are also kept unpacked, so that its Python can compile bytecode without emulation."""
 
     def __init__(self) -> None:
         self._folder = _CACHE / f"{SUITE}-{_digest(_PACKAGES, _FILES)}"
@@ -77,7 +78,7 @@ class Image:
                 _copy(ROOT / folder, site.joinpath(*package.split(".")))
             for command, entry in _PROJECT["project"]["scripts"].items():
                 module, _, function = entry.partition(":")
-                text = f"#!/opt/pybatchd/bin/python\nfrom {module} import {function}\nraise SystemExit({function}())\n"
+                text = _SCRIPT.format(module=module, function=function)
                 (opt / "pybatchd/bin" / command).write_text(text, encoding="utf-8")
                 (opt / "pybatchd/bin" / command).chmod(0o755)
             _copy(ROOT / "tests", opt / "checkout/tests")
@@ -85,7 +86,7 @@ class Image:
             (opt / "run-tests").write_text(script, encoding="utf-8")
             self._compile(site / "pybatchd")
             opt.chmod(0o755)
-            _run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", opt, disk, "1G")
+            _make_disk(opt, disk, "1G")
 
     def _build_system(self) -> None:
         print(f"Building Debian {SUITE} in {self._folder} ...", flush=True)
@@ -101,8 +102,7 @@ class Image:
         (self._tree / "etc/hostname").write_text("vm\n", encoding="ascii")
         (self._tree / "etc/resolv.conf").unlink(missing_ok=True)
         draft = self.disk.with_suffix(".new")
-        draft.unlink(missing_ok=True)
-        _run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", self._tree, draft, "8G")
+        _make_disk(self._tree, draft, "8G")
         draft.rename(self.disk)
 
     def _build_venv(self) -> None:
@@ -137,6 +137,11 @@ def _install_host_tools() -> None:
         _run(
             "apt-get", "-o", "DPkg::Lock::Timeout=300", "install", "-qq", "--no-install-recommends", *missing
         )
+
+
+def _make_disk(contents: Path, disk: Path, size: str) -> None:
+    disk.write_bytes(b"")
+    _run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", contents, disk, size)
 
 
 def _copy(source: Path, target: Path) -> None:

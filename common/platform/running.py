@@ -1,6 +1,11 @@
 """What goes into a job's container and what comes out of it, on either system."""
 
+import threading
 from typing import NamedTuple
+
+# Under cgroup v2 the whole starter is inside a job's cgroup while it starts that job. Any other process that
+# the starter creates must be created under this lock, or it could be taken for part of the job.
+SPAWN_LOCK = threading.Lock()
 
 
 class Command(NamedTuple):
@@ -11,6 +16,17 @@ class Command(NamedTuple):
     stdin: int
     stdout: int
     stderr: int
+
+
+class CpuShare(NamedTuple):
+    """How a job competes for the host's processors."""
+
+    # The job's weight against other jobs, in cores.
+    cpus: float = 1.0
+    # The job is bound to these positions in the list of usable cores, which wraps around. Empty means all.
+    cores: tuple[int, ...] = ()
+    # From 0 to 19, as for `nice`. It also lowers the job's disk priority.
+    niceness: int = 0
 
 
 class Reading(NamedTuple):

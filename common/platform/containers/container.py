@@ -18,7 +18,7 @@ from pybatchd.common.platform.containers import processes
 from pybatchd.common.platform.containers.cgroups import Cgroup, Cgroups, possible_layouts, remove_cgroup
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.containers.processes import MARK_VARIABLE, TICKS_PER_SECOND, Process
-from pybatchd.common.platform.running import Command, ContainerEndedError, Reading
+from pybatchd.common.platform.running import Command, ContainerEndedError, CpuShare, Reading
 from pybatchd.common.platform.spawn import Child, Ending, collect
 
 # The versions of cgroups that each method of tracking may use.
@@ -43,7 +43,7 @@ class Containers:
     def method(self) -> str:
         return f"cgroup_v{self.cgroups.layout.version}" if self.cgroups else "tree"
 
-    def create(self, memory_limit_kib: int | None) -> Container:
+    def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> Container:
         container = Container(self, next(self._numbers), memory_limit_kib)
         self._open.add(container)
         return container
