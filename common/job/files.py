@@ -12,7 +12,8 @@ from pybatchd.common.errors import UserError
 URL_SCHEMES = ("http", "https", "file")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-_URL_PARTS = re.compile(r"([^:]*)://(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
+# The second form of credentials hides a password with an unescaped `/`, `?` or `#`.
+_URL_PARTS = re.compile(r"([^:]*)://(?:[^/?#]*@|[^/?#:\[]*:(?!\d*[/?#]).*@)?([^/?#]*)([^?#]*)")
 _REMAP_SEPARATOR = re.compile(r"(?<!\\);")
 _REMAP_EQUALS = re.compile(r"(?<!\\)=")
 _REMAP_ESCAPE = re.compile(r"\\([;=])")

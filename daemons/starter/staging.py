@@ -65,7 +65,8 @@ class Staging:
         # How much of each streamed file the shadow has.
         self._streamed = {name: 0 for key, name in standard.items() if job.boolean(f"Stream{key}")}
         self._begun: set[str] = set()
-        ads = {JOB_AD: format_long(job), MACHINE_AD: "" if start.slot is None else format_long(start.slot)}
+        machine_ad = start.machine_ad or ("" if start.slot is None else format_long(start.slot))
+        ads = {JOB_AD: format_long(job), MACHINE_AD: machine_ad}
         program = paths.base_name(job.string("Cmd")) if names.sends_executable(job) else ""
         self.sandbox = Sandbox(folder, ads, never_output={STDOUT, STDERR, program})
 
@@ -207,7 +208,7 @@ class Staging:
     async def _fetch_urls(self, urls: list[str]) -> None:
         limit = names.limit_bytes(self._job, "MaxTransferInputMB", self._settings.max_input_mb)
         room = None if limit is None else limit - self.input_bytes
-        inputs = UrlInputs(self.sandbox, self._threads, self._settings, room)
+        inputs = UrlInputs(self._job, self.sandbox, self._threads, self._settings, room)
         for url in dict.fromkeys(urls):
             # A checkpoint's copy is newer.
             if not self.sandbox.has_restored(names.input_name(url)):

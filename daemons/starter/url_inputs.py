@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
-from typing import NamedTuple
+import os
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import Config
+from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.files import URL_SCHEMES, UrlParts, split_url
+from pybatchd.common.transfer.checking import TRIES
 from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.transfer.names import MB, Source, file_url_path, input_name
 from pybatchd.common.transfer.packing import INPUT, Packer, input_collision
 from pybatchd.common.wire.messages.transfer import Piece
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from pybatchd.daemons.starter.download import Download
 
 _CORRECT_IT = "Correct the URL, or release the job to try again."
 
@@ -42,7 +51,7 @@ class TransferSettings(NamedTuple):
 
 class UrlInputs:
     def __init__(
-        self, sandbox: Sandbox, threads: Threads, settings: TransferSettings, room: int | None
+        self, job: ClassAd, sandbox: Sandbox, threads: Threads, settings: TransferSettings, room: int | None
     ) -> None:
         """`room` is how many bytes the job's limit on its input has left."""
         self.fetched_bytes = 0
@@ -50,6 +59,7 @@ class UrlInputs:
         self._threads = threads
         self._settings = settings
         self._room = room
+        self._proxies = _proxies(job)
 
     async def fetch(self, url: str) -> None:
         """Raises HoldError."""
@@ -84,28 +94,33 @@ class UrlInputs:
                 return
 
     async def _download(self, url: str, parts: UrlParts, name: str) -> None:
-        # With ssl and http.client, it would add to every starter's start-up time and memory.
+        # With urllib3 and ssl, it would add to every starter's start-up time and memory.
         from pybatchd.daemons.starter.download import Download, DownloadError
 
-        timeout_s = self._settings.url_timeout_s
-        download = Download(url, timeout_s, self._settings.url_authorities)
+        settings = self._settings
+        for tries_left in reversed(range(TRIES)):
+            download = Download(url, settings.url_timeout_s, settings.url_authorities, self._proxies)
+            try:
+                self.fetched_bytes += await self._save(download, parts, name)
+                return
+            except trio.TooSlowError:
+                raise _failure(parts, "the server did not answer in time", errno.ETIMEDOUT) from None
+            except DownloadError as error:
+                if not (download.has_begun and tries_left):
+                    raise _failure(parts, str(error), error.subcode) from None
+            finally:
+                download.abort()
+
+    async def _save(self, download: Download, parts: UrlParts, name: str) -> int:
         size = 0
-        try:
-            while True:
-                with trio.fail_after(timeout_s):
-                    data = await self._threads.run(download.next_batch)
-                self._check_size(parts, max(size + len(data), download.size or 0))
-                await self._threads.run(self._sandbox.fill, [Piece(name, 0o644, data, continues=size > 0)])
-                size += len(data)
-                if not data:
-                    break
-        except trio.TooSlowError:
-            raise _failure(parts, "the server did not answer in time", errno.ETIMEDOUT) from None
-        except DownloadError as error:
-            raise _failure(parts, str(error), error.subcode) from None
-        finally:
-            download.abort()
-        self.fetched_bytes += size
+        while True:
+            with trio.fail_after(self._settings.url_timeout_s):
+                data = await self._threads.run(download.next_batch)
+            self._check_size(parts, max(size + len(data), download.size or 0))
+            await self._threads.run(self._sandbox.fill, [Piece(name, 0o644, data, continues=size > 0)])
+            size += len(data)
+            if not data:
+                return size
 
     def _check_size(self, parts: UrlParts, size: int) -> None:
         if self._room is not None and self.fetched_bytes + size > self._room:
@@ -114,6 +129,21 @@ class UrlInputs:
         if 0 <= self._settings.max_url_mb * MB < size:
             cause = f"it is larger than MAX_URL_TRANSFER_MB, {self._settings.max_url_mb:,} MB"
             raise _failure(parts, cause, errno.EFBIG, "Fetch less, or have that setting raised.")
+
+
+def _proxies(job: ClassAd) -> dict[str, str]:
+    """Read `http_proxy` and its kin. The job's environment wins over ours, and lower case over upper."""
+    environments = [dict(os.environ)]
+    # An environment that cannot be read holds the job when it is launched.
+    with contextlib.suppress(UserError):
+        environments.append(job_environment(job))
+    return {
+        kind: environment[name]
+        for environment in environments
+        for kind in ("http", "https", "all", "no")
+        for name in (f"{kind}_proxy".upper(), f"{kind}_proxy")
+        if name in environment
+    }
 
 
 def _failure(parts: UrlParts, cause: str, subcode: int = 0, remedy: str = _CORRECT_IT) -> HoldError:

@@ -100,7 +100,8 @@ def test_a_link_or_pipe_that_the_user_named_is_written_through(starter, pool):
 
 def test_a_file_of_the_jobs_does_not_replace_its_user_log(starter, pool):
     log = pool.write("job.log", "events")
-    assert starter.deliver(starter.new_run(UserLog=str(log)), "job.log") == TransferDone()
+    failed = starter.deliver(starter.new_run(UserLog=str(log)), "job.log")
+    assert f"kept as {log}.conflict1" in failed.reason and (pool.work / "job.log.conflict1").exists()
     assert pool.read("job.log") == "events"
 
 

@@ -40,6 +40,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def reply(self, status, body=b"", **headers):
         self.send_response(status)
+        headers.setdefault("Content-Length", len(body))
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
