@@ -19,10 +19,9 @@ from pybatchd.common.platform.account import (
     user_data_folder,
 )
 from pybatchd.common.platform.birthmarks import birthmark, is_hidden
-from pybatchd.common.platform.file_system import replace_file
-from pybatchd.common.platform.foreign_files import open_plain_file
 from pybatchd.common.platform.host import full_hostname
 from pybatchd.common.platform.locks import lock_holder
+from pybatchd.common.platform.status_files import publish, read_published
 
 HOME_VARIABLE = "PYBATCHD_HOME"
 OWNER_VARIABLE = "PYBATCHD_OWNER"
@@ -88,11 +87,11 @@ class Home:
 
     @property
     def service_account(self) -> str:
-        return self.accounts_file.read_text(encoding="utf-8").split()[0]
+        return read_published(self.accounts_file).decode().split()[0]
 
     @property
     def pool_accounts(self) -> list[str]:
-        return self.accounts_file.read_text(encoding="utf-8").split()[1:]
+        return read_published(self.accounts_file).decode().split()[1:]
 
     def create(self) -> None:
         """A system pool's folders are made by its master."""
@@ -165,8 +164,8 @@ class Home:
     def address(self, daemon: str) -> Address | None:
         """Where the daemon listens, or last did."""
         try:
-            with open_plain_file(self._address_file(daemon)) as file:
-                address = Address.parse(file.read(_LONGEST_ADDRESS).decode("ascii"))
+            text = read_published(self._address_file(daemon), _LONGEST_ADDRESS)
+            address = Address.parse(text.decode("ascii"))
         except PermissionError:
             if self.is_system:
                 return None
@@ -178,10 +177,7 @@ class Home:
     def publish_address(self, daemon: str, address: Address) -> None:
         # Not writing an unchanged address lets a daemon restart on a full disk.
         if self.address(daemon) != address:
-            draft = self._address_file(daemon).with_suffix(".address.new")
-            draft.write_text(str(address), encoding="ascii")
-            draft.chmod(0o644)
-            replace_file(draft, draft.with_suffix(""))
+            publish(self._address_file(daemon), str(address).encode("ascii"))
 
     def _address_file(self, daemon: str) -> Path:
         return self.lock_file(daemon).with_suffix(".address")

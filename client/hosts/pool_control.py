@@ -33,7 +33,7 @@ from pybatchd.common.host_record import record_this_host
 from pybatchd.common.platform import service_manager
 from pybatchd.common.platform.account import SUPERUSER_IN_WORDS, is_superuser
 from pybatchd.common.platform.detached import Process
-from pybatchd.common.platform.locks import lock_for_life
+from pybatchd.common.platform.locks import lock_for_life, touch_private
 from pybatchd.common.security.membership import membership_file
 from pybatchd.terminal.cli import warn
 
@@ -148,7 +148,7 @@ def start_master(home: Home, snapshot: Snapshot, *, replace_daemons: bool = Fals
     cancel_stop(home)
     remove_bulletin(home)
     if replace_daemons:
-        restart_order(home).touch(mode=0o600)
+        touch_private(restart_order(home))
     else:
         restart_order(home).unlink(missing_ok=True)
     with _start_service(home) if is_service else launch(home, MASTER) as master:

@@ -9,29 +9,24 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pybatchd.common.platform.file_system import read_whole, replace_file
 from pybatchd.common.platform.foreign_files import open_plain_file
+from pybatchd.common.platform.status_files import publish, read_published
 
 
-def write_json(path: Path, value: object) -> None:
+def write_json(path: Path, value: object, least_bytes: int = 0) -> None:
     """A reader sees the old file or the new one, whole. On a full disk, it is overwritten in place."""
-    draft = path.with_name(f"{path.name}.new")
     try:
-        draft.write_text(json.dumps(value), encoding="ascii")
-        draft.chmod(0o644)
-        replace_file(draft, path)
+        publish(path, json.dumps(value).encode("ascii").ljust(least_bytes))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not path.exists():
             raise
         _overwrite(path, value)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def blank_json(path: Path) -> None:
     """Make it read as missing, but keep its room for a start on a full disk."""
     with contextlib.suppress(FileNotFoundError):
-        _overwrite(path, None)
+        write_json(path, None, least_bytes=path.stat().st_size)
 
 
 def _overwrite(path: Path, value: object) -> None:
@@ -42,7 +37,7 @@ def _overwrite(path: Path, value: object) -> None:
 def read_json(path: Path) -> Any:
     """None if the file is missing, or was torn by a power loss."""
     try:
-        return json.loads(read_whole(path))
+        return json.loads(read_published(path))
     except (FileNotFoundError, ValueError):
         return None
 

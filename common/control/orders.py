@@ -6,6 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from pybatchd.common.home import Home
+from pybatchd.common.platform.locks import touch_private
 
 
 class Stop(IntEnum):
@@ -18,7 +19,7 @@ class Stop(IntEnum):
 
 
 def order_stop(home: Home, stop: Stop) -> None:
-    _order_file(home, stop).touch(mode=0o600)
+    touch_private(_order_file(home, stop))
 
 
 def ordered_stop(home: Home) -> Stop:

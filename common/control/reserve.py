@@ -4,12 +4,14 @@ import contextlib
 import os
 
 from pybatchd.common.home import Home
+from pybatchd.common.platform.locks import touch_private
 
 _RESERVE_BYTES = 2**18
 
 
 def keep_reserve(home: Home) -> None:
     with contextlib.suppress(OSError):
+        touch_private(home.run_folder / "reserve")
         # Some file systems would not store zeros.
         (home.run_folder / "reserve").write_bytes(os.urandom(_RESERVE_BYTES))
 

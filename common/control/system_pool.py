@@ -25,6 +25,7 @@ from pybatchd.common.platform.containers.delegation import cgroups_for, delegate
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.detached import start_detached
 from pybatchd.common.platform.local_accounts import Account, find_account, forget_account, login_variables
+from pybatchd.common.platform.locks import touch_private
 from pybatchd.common.platform.ownership import (
     changeable_by_others,
     pass_on_contents,
@@ -32,6 +33,7 @@ from pybatchd.common.platform.ownership import (
     remove_accounts_folder,
 )
 from pybatchd.common.platform.spawn import DEFAULT_PATH
+from pybatchd.common.platform.status_files import withdraw
 
 _SWEEP_TIMEOUT_S = 30.0
 _PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYTHONPATH")
@@ -62,6 +64,8 @@ def prepare_folders(home: Home) -> None:
     provide_folder(home.run_folder / SERVICE_FOLDER, service.uid, service.gid, 0o755)
     for folder in (home.log_folder / SERVICE_FOLDER, home.state_folder):
         provide_folder(folder, service.uid, service.gid, 0o700)
+    with contextlib.suppress(OSError):
+        touch_private(home.log_file("master"))
 
 
 def environment_for(home: Home, account: Account, owner: str = "") -> dict[str, str]:
@@ -149,9 +153,9 @@ class Quarters:
             self.clear_jobs()
         with contextlib.suppress(OSError):
             self._lasting[0].rmdir()
-        self._cgroup_record.unlink(missing_ok=True)
+        withdraw(self._cgroup_record)
         for kind in ("shadow", "starter"):
-            self._home.launch_record(worker_name(kind, self._owner, True)).unlink(missing_ok=True)
+            withdraw(self._home.launch_record(worker_name(kind, self._owner, True)))
         for folder in (self._execute, self._run):
             remove_accounts_folder(folder)
             if folder.exists():

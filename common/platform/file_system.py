@@ -31,12 +31,6 @@ def move_aside(path: str | os.PathLike[str], older: str) -> None:
     os.replace(path, older)
 
 
-def read_whole(path: os.PathLike[str]) -> bytes:
-    """Of a file that another process may be replacing."""
-    with open(path, "rb") as file:
-        return file.read()
-
-
 def mode_of(status: os.stat_result) -> int:
     """The permissions that a file travels with."""
     return status.st_mode & 0o777

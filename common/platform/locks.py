@@ -3,6 +3,7 @@
 import fcntl
 import os
 import struct
+from pathlib import Path
 
 # struct flock: type, whence, start, length, pid.
 _FLOCK = struct.Struct("hhqqi4x")
@@ -17,6 +18,11 @@ def lock_for_life(path: os.PathLike[str]) -> bool:
         os.close(descriptor)
         return False
     return True
+
+
+def touch_private(path: Path) -> None:
+    """Make a file that other accounts cannot open, and so cannot lock."""
+    path.touch(mode=0o600)
 
 
 def make_lock_deletable(path: os.PathLike[str]) -> None:

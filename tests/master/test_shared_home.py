@@ -1,4 +1,4 @@
-"""Several hosts with one home folder, as on NFS. A second host is a UTS and a pid namespace."""
+"""Several hosts with one home folder, as on NFS. A second host is a set of namespaces."""
 
 import os
 import subprocess
@@ -72,8 +72,8 @@ def test_a_stopped_pool_can_be_started_on_another_host(pool):
 
 def on_host(name, pool, script):
     """All that the script starts ends with it."""
-    namespaces = ["unshare", "--uts", "--pid", "--mount-proc", "--kill-child"]
-    script = f"echo {name} > /proc/sys/kernel/hostname; {script}"
+    namespaces = ["unshare", "--uts", "--net", "--pid", "--mount-proc", "--kill-child"]
+    script = f"echo {name} > /proc/sys/kernel/hostname; ip link set lo up; {script}"
     environment = {**pool.environment, "XDG_DATA_HOME": str(pool.folder)}
     del environment["PYBATCHD_HOME"]
     return subprocess.Popen(
@@ -94,9 +94,7 @@ def test_commands_on_a_second_host_harm_no_job_of_the_first(pool, has_record):
     pool.home = Home(pool.folder / "pybatchd")
     pool.environment["PYBATCHD_HOME"] = str(pool.home.path)
     pool.start()
-    pool.write(
-        "job.sh", f"#!/bin/sh\necho a >kept\nuntil [ -e {pool.work}/go ]; do sleep .1; done\ncat kept"
-    )
+    pool.write("job.sh", f"#!/bin/sh\necho a >kept\nuntil [ -e {pool.work}/go ]; do sleep .1; done\ncat kept")
     job = pool.submit(WAITING_JOB)
     wait_until(lambda: list(pool.home.execute_folder.rglob("kept")))
     if not has_record:

@@ -1,9 +1,11 @@
 """Jobs on Windows: what runs, what it is given, and its Job Object."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -83,10 +85,41 @@ def test_what_cannot_run_as_written_is_held_with_the_reason(pool):
     pool.write("job.bat", "@echo %1")
     pool.write("job.exe", "not a program")
     assert "double quote" in hold_reason(pool, f"executable = job.bat\narguments = {quoted([chr(34)])}")
-    assert "'f%04d'" in hold_reason(pool, "executable = job.bat\narguments = f%04d")
     folder = quoted(["C:\\my dir\\"])
     assert "final backslash" in hold_reason(pool, f"executable = job.bat\narguments = {folder}")
     assert "no Windows program" in hold_reason(pool, "executable = job.exe")
+
+
+def test_a_job_may_write_anywhere_in_its_output_as_cygwin_requires(pool):
+    script = """
+        import ctypes, msvcrt, sys
+        status, rights = ctypes.create_string_buffer(16), ctypes.c_uint32()
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(1))
+        ctypes.windll.ntdll.NtQueryInformationFile(handle, status, ctypes.byref(rights), 4, 8)
+        print("may write:", bool(rights.value & 2), flush=True)
+        print("second", file=sys.stderr)
+    """
+    pool.write("rights.py", script)
+    finish(pool, "executable = rights.py\nerror = OUT")
+    assert pool.read("out").splitlines() == ["may write: True", "second"]
+
+
+def test_a_percent_sign_reaches_a_batch_file(pool):
+    pool.write("job.bat", "@echo %1")
+    finish(pool, "executable = job.bat\narguments = frame_%04d.png")
+    # Unlike the real one, Wine's cmd.exe expands the text of %1 again. It finds %0 there, the file's name.
+    expected = f"frame_{pool.work / 'job.bat'}4d.png" if "WINEPREFIX" in os.environ else "frame_%04d.png"
+    assert pool.read("out").strip() == expected
+
+
+@pytest.mark.skipif("WINEPREFIX" not in os.environ, reason="it makes a share in Wine's folder")
+def test_a_batch_file_on_a_share_that_no_drive_letter_reaches_is_held(pool):
+    # Wine defines the letter, but opens no file through it.
+    Path("Z:" + os.environ["WINEPREFIX"], "dosdevices/unc/nas/art/shot").mkdir(parents=True, exist_ok=True)
+    text = f"executable = {pool.write('job.bat', '@cd')}\ninitialdir = \\\\nas\\art\\shot\nlog ="
+    reasons = {hold_reason(pool, text), hold_reason(pool, text)}
+    assert len(reasons) == 1, "both jobs should get the same letter"
+    assert "cmd.exe needs a drive letter for \\\\nas\\art" in reasons.pop()
 
 
 def test_a_32_bit_exit_code_survives(pool):

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import msvcrt
 import os
 import shutil
 import subprocess
@@ -84,6 +85,15 @@ def wait_for_state(state):
     wait_until(lambda: state in windows_says("sc", "query", "pybatchd"), f"the service to be {state}")
 
 
+@contextlib.contextmanager
+def locked_by_a_reader(paths):
+    """Files that Python has open cannot be replaced or deleted."""
+    with contextlib.ExitStack() as stack:
+        for path in paths:
+            msvcrt.locking(stack.enter_context(path.open("rb")).fileno(), msvcrt.LK_NBLCK, 2**31 - 1)
+        yield
+
+
 def press_key():
     for flags in (0, 2):
         ctypes.windll.user32.keybd_event(0x10, 0, flags, 0)
@@ -118,10 +128,16 @@ def test_the_service_runs_a_users_job_through_a_restart_sees_the_desktop_and_is_
     windows_says("sc", "stop", "pybatchd")
     wait_for_state("STOPPED")
     assert host.daemon_pids() == [host.home.pid(f"starter@{owner}")]
-    windows_says("sc", "start", "pybatchd")
-    wait_for_state("RUNNING")
-    host.write("go", "")
-    host.wait_for_log("log", "Job terminated")
+    private = [host.home.lock_file("master"), host.home.log_file("master")]
+    assert all(";AU)" not in stand_ins.rights_of(path) for path in private)
+    run = host.home.run_folder
+    public = [host.home.accounts_file, *run.glob("*.json"), *run.glob("*.launched"), *run.glob("*/*.address")]
+    with locked_by_a_reader(public):
+        windows_says("sc", "start", "pybatchd")
+        wait_for_state("RUNNING")
+        host.write("go", "")
+        host.wait_for_log("log", "Job terminated")
+        host.run("pyq")
     assert host.read("log").count("Job executing") == 1
     assert host.read("out") == f"Ann Lee {stand_ins.FOLDER / 'profiles' / ann}\n"
 

@@ -9,11 +9,15 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
+from pybatchd.common.platform.share_drives import with_drive_letter
 from pybatchd.common.platform.win32 import system_folder
 
 _LONGEST_LINE = 32766
 _LONGEST_BATCH_LINE = 8100
-_PLAIN_WORD = re.compile(r"[\w#$*+\-./:?@\\]+", re.ASCII)
+_PLAIN_WORD = re.compile(r"[\w#$%*+\-./:?@\\]+", re.ASCII)
+_BATCH_FILES = (".bat", ".cmd")
+# No escape hides a % from cmd.exe on its command line, but it does not expand a variable's value again.
+_PERCENT_VARIABLE = "PYBATCHD_PERCENT"
 _POWERSHELL_OPTIONS = ("-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File")
 
 
@@ -27,6 +31,8 @@ def start_program(
     line, variables = command_line(command, environment)
     stdin, stdout, stderr = streams
     flags |= subprocess.CREATE_NO_WINDOW
+    if _kind_of(command[0]) in _BATCH_FILES:
+        folder = with_drive_letter(folder)
     return subprocess.Popen(
         line, env=variables, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr, creationflags=flags
     )
@@ -38,12 +44,11 @@ def command_line(command: Sequence[str], environment: Mapping[str, str]) -> tupl
     Raises ValueError if the arguments could not arrive as they are.
     """
     variables = dict({name.upper(): (name, value) for name, value in environment.items()}.values())
-    # Windows ignores final dots and spaces, so `run.bat.` is a batch file too.
-    program = os.path.normpath(command[0]).rstrip(". ")
-    words = [program, *command[1:]]
-    match os.path.splitext(program)[1].lower():
-        case ".bat" | ".cmd":
-            return f'"{system_folder()}\\cmd.exe" /d /v:off /s /c "{_batch_line(words)}"', variables
+    words = [_program_path(command[0]), *command[1:]]
+    match _kind_of(command[0]):
+        case kind if kind in _BATCH_FILES:
+            line = f'"{system_folder()}\\cmd.exe" /d /v:off /s /c "{_batch_line(words)}"'
+            return line, {**variables, _PERCENT_VARIABLE: "%"}
         case ".py":
             words.insert(0, sys.executable)
         case ".ps1":
@@ -54,8 +59,17 @@ def command_line(command: Sequence[str], environment: Mapping[str, str]) -> tupl
     return line, variables
 
 
+def _program_path(program: str) -> str:
+    """Windows ignores final dots and spaces, so `run.bat.` is a batch file too."""
+    return os.path.normpath(program).rstrip(". ")
+
+
+def _kind_of(program: str) -> str:
+    return os.path.splitext(_program_path(program))[1].lower()
+
+
 def _batch_line(words: list[str]) -> str:
-    line = " ".join(map(_batch_word, words))
+    line = " ".join(map(_batch_word, words)).replace("%", f"%{_PERCENT_VARIABLE}%")
     if len(line) > _LONGEST_BATCH_LINE:
         raise OSError(errno.E2BIG, f"cmd.exe takes at most {_LONGEST_BATCH_LINE} characters")
     return line
@@ -65,8 +79,8 @@ def _batch_word(word: str) -> str:
     """Such that both `%~1` and a program that is handed `%1` get the word itself."""
     if _PLAIN_WORD.fullmatch(word):
         return word
-    if any(character in word for character in '"%\r\n'):
-        raise ValueError(f"cmd.exe would change a double quote, % or line break in an argument: {word!r}")
+    if any(character in word for character in '"\r\n'):
+        raise ValueError(f"cmd.exe would change a double quote or a line break in an argument: {word!r}")
     if word.endswith("\\"):
         raise ValueError(f"cmd.exe cannot pass a final backslash in an argument that needs quotes: {word}")
     return f'"{word}"'

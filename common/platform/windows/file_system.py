@@ -6,7 +6,6 @@ import time
 from functools import cache
 from typing import BinaryIO
 
-from pybatchd.common.platform.foreign_files import open_plain_file
 from pybatchd.common.platform.user_files import open_without_waiting
 from pybatchd.common.platform.win32 import function
 
@@ -64,12 +63,6 @@ def move_aside(path: str | os.PathLike[str], older: str) -> None:
 
         shutil.copyfile(path, older)
         os.truncate(path, 0)
-
-
-def read_whole(path: os.PathLike[str]) -> bytes:
-    """Of a file that another process may be replacing."""
-    with open_plain_file(path) as file:
-        return file.read()
 
 
 def mode_of(status: os.stat_result) -> int:

@@ -48,6 +48,7 @@ def try_jobs() -> Iterator[Trial]:
     windowed_python = str(Path(real_python()).with_name("pythonw.exe"))
     trials: list[tuple[str, Callable[[Path], str], str]] = [
         ("batch files", _try_batch_file, "Pass such values in `environment`."),
+        ("percent signs", _try_percent_signs, "Pass such values in `environment`."),
         ("PowerShell", _try_powershell, "Let the execution policy allow scripts, or submit no .ps1 files."),
         ("memory limit", _try_memory_limit, "Memory is still polled. " + _OTHER_SOFTWARE),
         ("CPU time", _try_cpu_time, "Processes that end between two polls are not counted."),
@@ -97,6 +98,11 @@ def _try_arguments(script: Path, text: str, arguments: list[str]) -> str:
 
 def _try_batch_file(folder: Path) -> str:
     return _try_arguments(folder / "job.bat", f'@"{sys.executable}" -c "{_REPORT}" %*', _ARGUMENTS)
+
+
+def _try_percent_signs(folder: Path) -> str:
+    text = f'@"{sys.executable}" -c "{_REPORT}" %*'
+    return _try_arguments(folder / "percent.bat", text, ["frame_%04d.png", "%PATH%"])
 
 
 def _try_powershell(folder: Path) -> str:

@@ -1,15 +1,20 @@
 """File locks that end with their process. Windows does not say who holds one, so the holder does."""
 
+import contextlib
 import msvcrt
 import os
+from pathlib import Path
 
+from pybatchd.common.platform import access, directory
 from pybatchd.common.platform.birthmarks import birthmark
-from pybatchd.common.platform.user_files import open_without_waiting
+from pybatchd.common.platform.rights import rights_of_one
+from pybatchd.common.platform.user_files import open_itself, open_without_waiting
 from pybatchd.common.platform.win32 import function
 
 # A locked byte cannot be read, so it lies far past the note.
 _LOCKED_BYTE = 2**30
 _NOTE_BYTES = 64
+_CHANGE_RIGHTS = 0x40000
 _lock = function("kernel32.LockFile", "puuuu:i")
 _held: dict[str, int] = {}
 
@@ -19,6 +24,7 @@ def lock_for_life(path: os.PathLike[str]) -> bool:
     name = os.fspath(path)
     if name in _held:
         return True
+    touch_private(Path(name))
     descriptor = open_without_waiting(name, os.O_RDWR | os.O_CREAT)
     if not _lock(msvcrt.get_osfhandle(descriptor), _LOCKED_BYTE, 0, 1, 0):
         os.close(descriptor)
@@ -26,6 +32,15 @@ def lock_for_life(path: os.PathLike[str]) -> bool:
     _held[name] = descriptor
     os.write(descriptor, f"{os.getpid()} {birthmark(os.getpid())}".encode("ascii").ljust(_NOTE_BYTES))
     return True
+
+
+def touch_private(path: Path) -> None:
+    """Make a file that other accounts cannot open, and so can neither lock nor keep from being deleted."""
+    with contextlib.suppress(FileExistsError):
+        os.close(open_without_waiting(str(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+    # Only the file's owner and administrators may set its rights, and others need not.
+    with contextlib.suppress(PermissionError), open_itself(path, _CHANGE_RIGHTS) as handle:
+        access.set_rights(handle, rights_of_one(directory.own_sid()))
 
 
 def make_lock_deletable(path: os.PathLike[str]) -> None:

@@ -53,6 +53,11 @@ def private_rights(owner: str, *, is_folder: bool = False) -> str:
     return _text(owner, [("OICI" * is_folder, _ALL, sid) for sid in (SYSTEM, ADMINISTRATORS, owner)])
 
 
+def rights_of_one(account: str) -> str:
+    """For that account and administrators alone. The file keeps its owner."""
+    return private_rights(account).removeprefix(f"O:{account}")
+
+
 def _text(owner: str, entries: list[tuple[str, int, str]]) -> str:
     return f"O:{owner}D:P" + "".join(f"(A;{flags};{mask:#x};;;{sid})" for flags, mask, sid in entries)
 

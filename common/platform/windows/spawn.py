@@ -113,9 +113,12 @@ class Child:
 def _start_suspended(command: Command) -> subprocess.Popen[bytes]:
     """An OSError names the program."""
     basics = {name: os.environ[name] for name in _BASIC_VARIABLES if name in os.environ}
+    # Two handles on one file each have their own position, and would overwrite each other's text.
+    is_one_file = os.path.sameopenfile(command.stdout, command.stderr) and os.fstat(command.stdout).st_ino
+    streams = (command.stdin, command.stdout, command.stdout if is_one_file else command.stderr)
     try:
         return start_program(
-            command.arguments, basics | command.environment, command.folder, command[3:], _CREATE_SUSPENDED
+            command.arguments, basics | command.environment, command.folder, streams, _CREATE_SUSPENDED
         )
     except OSError as error:
         if error.errno == errno.ENOEXEC:

@@ -49,8 +49,15 @@ def open_itself(path: str | os.PathLike[str], rights: int) -> Handle:
 
 
 def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int:
-    """Opening never waits for a pipe's other end here."""
-    return open_without_waiting(path, flags)
+    """Open a job's standard file. Opening never waits for a pipe's other end here.
+
+    Programs built on Cygwin or MSYS2 cannot write to a handle that may only append. So this is an ordinary
+    handle, set to the end of the file.
+    """
+    descriptor = open_without_waiting(path, flags & ~os.O_APPEND)
+    if flags & os.O_APPEND and stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.lseek(descriptor, 0, os.SEEK_END)
+    return descriptor
 
 
 def write_all(descriptor: int, data: bytes) -> None:

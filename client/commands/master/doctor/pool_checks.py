@@ -133,6 +133,8 @@ def _machines(slots: list[ClassAd]) -> list[Result]:
         if reason := slot.string("RestReason"):
             finding = f"{name} rests until {show_moment(slot.number('RestUntil'))}: {reason}"
             troubles[finding] = f"Mend the cause there. `pydrain -cancel {name}` ends the rest."
+        if problem := slot.string("DesktopProblem"):
+            troubles[f"{name} takes its desktop to be in use: {problem}"] = ""
         if slot.boolean("Draining"):
             finding = f"{name} takes no jobs: {slot.string('DrainReason') or 'it is draining'}"
             troubles[finding] = f"`pydrain -cancel {name}` ends that."
