@@ -61,7 +61,8 @@ class Recorder:
         self._stale = {group: None for group in self._stale if group in present}
         if self.has_news or matching.proposals:
             self._stale, self.has_news = self._stale | present, False
-        due = [group for group in groups if group.finding is None]
+        # The newest come first, because their submitter may be waiting for the answer.
+        due = [group for group in reversed(groups) if group.finding is None]
         if now >= self._next_pass_at:
             self._next_pass_at = now + _INTERVAL_S
             due += [group for group in self._stale if group.finding]

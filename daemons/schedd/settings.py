@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import attrs
 
-from pybatchd.common.classad import Attribute
+from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.config import Config
 from pybatchd.common.job.codes import Universe
 
@@ -29,6 +29,20 @@ class SystemPolicy:
 
 
 @attrs.frozen
+class SubmitRequirement:
+    """It is stored with each template, so a field may be added only with a default."""
+
+    name: str
+    # Condition and Reason. A stored record can hold an expression only inside an ad.
+    expressions: ClassAd
+    is_warning: bool
+
+    @property
+    def condition(self) -> Attribute:
+        return self.expressions["Condition"]
+
+
+@attrs.frozen
 class MendingSettings:
     """For retries and notifications."""
 
@@ -43,7 +57,7 @@ class MendingSettings:
 class Settings:
     uid_domain: str
     super_users: frozenset[str]
-    submit_requirements: list[SystemPolicy]
+    submit_requirements: list[SubmitRequirement]
     max_jobs_per_owner: int
     max_jobs_per_submission: int
     max_jobs_queued: int
@@ -66,9 +80,7 @@ def read_settings(config: Config) -> Settings:
     return Settings(
         uid_domain=config.text("UID_DOMAIN") or "localhost",
         super_users=frozenset(config.words("QUEUE_SUPER_USERS")),
-        submit_requirements=_named_policies(
-            config, "SUBMIT_REQUIREMENT", config.words("SUBMIT_REQUIREMENT_NAMES")
-        ),
+        submit_requirements=_submit_requirements(config),
         max_jobs_per_owner=config.integer("MAX_JOBS_PER_OWNER"),
         max_jobs_per_submission=config.integer("MAX_JOBS_PER_SUBMISSION"),
         max_jobs_queued=config.integer("MAX_JOBS_SUBMITTED"),
@@ -104,6 +116,17 @@ def _mending_settings(config: Config) -> MendingSettings:
         email_domain=config.text("EMAIL_DOMAIN") or "",
         max_notifications=config.integer("MAX_NOTIFICATIONS_PER_CLUSTER"),
     )
+
+
+def _submit_requirements(config: Config) -> list[SubmitRequirement]:
+    return [
+        SubmitRequirement(
+            rule.name,
+            ClassAd({"Condition": rule.condition, "Reason": rule.reason or False}),
+            config.boolean(f"{rule.name}_IS_WARNING", False),
+        )
+        for rule in _named_policies(config, "SUBMIT_REQUIREMENT", config.words("SUBMIT_REQUIREMENT_NAMES"))
+    ]
 
 
 def _system_policies(config: Config, unnamed: str) -> list[SystemPolicy]:

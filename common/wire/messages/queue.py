@@ -66,6 +66,8 @@ class QueuedCluster:
 class Submitted(Message):
     key: str
     clusters: list[QueuedCluster]
+    # From the submit requirements that only warn.
+    warnings: list[str] = attrs.Factory(list)
 
 
 @_answer
@@ -162,7 +164,7 @@ class ActOnJobs(Message):
 @_request
 @attrs.define
 class EditJobs(Message):
-    """All of the changes to all of the jobs, or a Refusal that names a protected attribute."""
+    """A job gets all of the changes, or none if one can have no effect on it. A Refusal changes no job."""
 
     selection: Selection
     changes: ClassAd

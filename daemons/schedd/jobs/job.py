@@ -25,7 +25,8 @@ TRANSITIONS: dict[JobStatus, set[JobStatus]] = {
     IDLE: {RUNNING, HELD, REMOVED, COMPLETED},
     RUNNING: {IDLE, SUSPENDED, HELD, REMOVED, COMPLETED},
     SUSPENDED: {IDLE, RUNNING, HELD, REMOVED, COMPLETED},
-    HELD: {IDLE, REMOVED},
+    # A job may exit by itself before its hold reaches the starter.
+    HELD: {IDLE, REMOVED, COMPLETED},
     COMPLETED: {REMOVED},
     REMOVED: set(),
 }
@@ -70,6 +71,8 @@ class Run:
     input_bytes: int = 0
     freezes: int = 0
     checkpoints: int = 0
+    # How much of this run is in CommittedTime already.
+    committed_s: int = 0
     # None until a user suspends or continues the job.
     is_frozen_by_user: bool | None = None
     stop: Stop | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from pybatchd.common.classad import Attribute, ClassAd, holds
+from pybatchd.common.classad import Attribute, ClassAd, Expr, holds
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.userlog.events import EventType
 from pybatchd.common.wire.messages.queue import Action
@@ -36,6 +36,7 @@ class Result(Enum):
     CHANGED = auto()
     ALREADY_SO = auto()
     WRONG_STATUS = auto()
+    SUSPENDED_BY_MACHINE = auto()
 
 
 class Lifecycle:
@@ -84,14 +85,24 @@ class Lifecycle:
         return Result.CHANGED
 
     def set_aside(self, job: Job, fault: str) -> None:
-        """Hold a job that we fail on, whatever its status, and keep policies away from it."""
+        """Keep a job that we fail on from running, and policies away from it. A finished job stays so."""
         self._queue.touch(job)
+        # A damaged record has lost this attribute.
+        job.ad["JobStatus"] = job.status.value
         if job.run:
             # Its executor will list a run that we do not know, and be told to kill it.
-            self._executors.detach(job, job.run)
-        job.status = IDLE
-        reason = f"The schedd set this job aside: {fault}. Remove it, or release it to try again."
-        self.hold(job, reason, HoldCode.QUARANTINED)
+            self.end_run(job, job.run)
+        if job.status is REMOVED:
+            self._force_remove(job)
+        elif job.status is COMPLETED:
+            # It stays in the queue, since its spool may hold results.
+            job.ad["SetAsideReason"] = f"The schedd set this job aside: {fault}."
+            job.ad["LeaveJobInQueue"] = Expr(f"JobStatus == {COMPLETED.value}")
+        else:
+            if job.status is HELD:
+                job.change_status(IDLE, self._queue.now.wall)
+            reason = f"The schedd set this job aside: {fault}. Remove it, or release it to try again."
+            self.hold(job, reason, HoldCode.QUARANTINED)
 
     def stop_run(self, job: Job, cause: StopCause, grace_s: float, reason: str) -> None:
         if run := job.run:
@@ -190,6 +201,8 @@ class Lifecycle:
             return Result.WRONG_STATUS
         if run.is_frozen_by_user if frozen else job.status is RUNNING and not run.is_frozen_by_user:
             return Result.ALREADY_SO
+        if not (frozen or run.is_frozen_by_user):
+            return Result.SUSPENDED_BY_MACHINE
         self._queue.touch(job)
         self._set_frozen(run, frozen)
         return Result.CHANGED
@@ -202,6 +215,8 @@ class Lifecycle:
         if not job.is_running:
             return Result.WRONG_STATUS
         grace_s = 0.0 if order.action is Action.VACATE_FAST else _own_grace(job, _VACATE_GRACE_S)
+        if job.run and job.run.stop and job.run.stop.grace_s <= grace_s:
+            return Result.ALREADY_SO
         self.stop_run(job, StopCause.VACATE, grace_s, order.reason)
         return Result.CHANGED
 

@@ -77,8 +77,7 @@ class Orders:
         if task.is_stored:
             changes.advanced_intents.append(intent)
         if is_finished and task.asker:
-            counts = (task.results[each] for each in (Result.CHANGED, Result.ALREADY_SO, Result.WRONG_STATUS))
-            self._queue.send(task.asker, Acted(*counts))
+            self._queue.send(task.asker, _answer(task.results))
         return is_finished
 
     def _jobs_of(self, runs: list[tuple[JobId, int]]) -> Iterator[Job]:
@@ -106,3 +105,14 @@ class Orders:
             return job.is_finished
         manager = self._queue.find(JobId(job.cluster.parent or 0, 0))
         return manager is not None and not manager.has_completed
+
+
+def _answer(results: Counter[Result]) -> Acted:
+    answer = Acted(results[Result.CHANGED], results[Result.ALREADY_SO], results[Result.WRONG_STATUS])
+    if results[Result.SUSPENDED_BY_MACHINE]:
+        answer.wrong_status += results[Result.SUSPENDED_BY_MACHINE]
+        answer.notes.append(
+            "A job that its machine's policy has suspended continues only when that policy allows. "
+            "`pyvacate` lets it start again elsewhere."
+        )
+    return answer

@@ -12,6 +12,7 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.templates import Template
 from pybatchd.daemons.schedd.jobs.job import Job
+from pybatchd.daemons.schedd.settings import SubmitRequirement
 
 if TYPE_CHECKING:
     from pybatchd.common.submit.filling import Filler
@@ -22,8 +23,12 @@ _IDS = frozenset(("procid", "globaljobid"))
 
 
 class Factory:
-    def __init__(self, template: Template, cluster_ad: ClassAd, schedd: str) -> None:
+    def __init__(
+        self, template: Template, cluster_ad: ClassAd, schedd: str, rules: list[SubmitRequirement]
+    ) -> None:
         self.template = template
+        # The submit requirements as they stood when the cluster was accepted.
+        self.rules = rules
         self.schedd = schedd
         self.ad = ClassAd(template.shared.own(), cluster_ad)
         self.varying = _IDS.union(template.varying)

@@ -14,7 +14,7 @@ from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.jobs.spans import Span
 from pybatchd.daemons.schedd.matching.groups import Groups
 from pybatchd.daemons.schedd.news.user_logs import UserLogs
-from pybatchd.daemons.schedd.requests.rights import check_site_rules
+from pybatchd.daemons.schedd.requests.site_rules import check_materialized_job
 from pybatchd.daemons.schedd.requests.submits import check_size
 from pybatchd.daemons.schedd.runs.executors import Executors
 from pybatchd.daemons.schedd.settings import Periodic
@@ -28,7 +28,8 @@ _MADE_FOR_A_SLOT = 32
 # What the schedd reads to decide about a job that is not running, besides what matching reads.
 _JUDGED = frozenset(
     [f"Periodic{kind}{part}" for kind in Periodic for part in ("", "Reason", "SubCode")]
-    + ["LeaveJobInQueue", "IsNoopJob", "NoopJobExitCode", "NoopJobExitSignal", "DeferralTime", *CRON_RANGES]
+    + ["LeaveJobInQueue", "IsNoopJob", "NoopJobExitCode", "NoopJobExitSignal", "TimerRemove"]
+    + ["DeferralTime", "DeferralWindow", *CRON_RANGES]
 )
 _MOST_JOBS, _MOST_IDLE = "JobMaterializeLimit", "JobMaterializeMaxIdle"
 
@@ -119,7 +120,7 @@ class Unfolder:
         cost = 0
         for proc in range(span.id.proc, span.stop)[:most]:
             job, fault = span.make(proc)
-            made[job] = fault or self._refusal_of(job)
+            made[job] = fault or self._refusal_of(job, span)
             cost += 2 * span.factory.last_cost
             if cost >= budget:
                 break
@@ -134,11 +135,11 @@ class Unfolder:
                 self._lifecycle.hold(job, reason, HoldCode.FAILED_TO_CREATE_PROCESS)
         return list(made), cost
 
-    def _refusal_of(self, job: Job) -> str:
+    def _refusal_of(self, job: Job, span: Span) -> str:
         """What a submit would have said of it."""
         try:
             check_size(ClassAd(job.ad.stored))
-            check_site_rules(job.ad, self._queue)
+            check_materialized_job(job.ad, span, self._queue)
         except UserError as error:
             job.ad["Requirements"] = False
             return f"{error.problem[:1].upper()}{error.problem[1:]} {error.remedy}"

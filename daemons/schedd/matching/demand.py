@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.wire.messages.claims import Demand, JobGroup, WatchDemand
 from pybatchd.common.wire.messages.reasons import Finding, Findings
@@ -12,8 +14,8 @@ from pybatchd.daemons.schedd.runs.executors import Executors
 
 # While claims are reused the counts change with every job, and the negotiator need not hear of each.
 _COUNT_DELAY_S = 0.5
-# Keeps a Demand within a frame. The other groups are shown as these empty.
-_MOST_GROUPS_SHOWN = 5000
+# This keeps a Demand within a frame. The other new groups follow in the next steps.
+_MOST_NEW_GROUPS = 2000
 
 
 class DemandReporter:
@@ -115,11 +117,12 @@ class DemandReporter:
                 self._recounted[group] = None
             else:
                 news.append(self._show(group))
-        while self._unshown and len(self._shown) < _MOST_GROUPS_SHOWN:
-            group = next(iter(self._unshown))
+        for group in list(islice(self._unshown, _MOST_NEW_GROUPS)):
             del self._unshown[group]
             if group.jobs:
                 news.append(self._show(group))
+        if self._unshown:
+            self._queue.wake_by(self._queue.now.steady)
         return news
 
     def _show(self, group: Group) -> JobGroup:

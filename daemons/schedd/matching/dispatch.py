@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import attrs
 
-from pybatchd.common.classad import ClassAd, holds, matches
-from pybatchd.common.job.codes import Universe
+from pybatchd.common.classad import matches
 from pybatchd.common.job.resources import fits, requested, resource_names
 from pybatchd.common.job.reuse import wastes
 from pybatchd.common.wire.messages.claims import ClaimGranted, ReleaseClaim
 from pybatchd.common.wire.messages.runs import LONGEST_WAIT_IN_LINE_S, Outcome, RunEnded
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.jobs.job import Job
-from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.matching.groups import Group
+from pybatchd.daemons.schedd.matching.local import LocalDispatcher
 from pybatchd.daemons.schedd.matching.waiting import Waiting
-from pybatchd.daemons.schedd.runs.executors import Executors, own_starter
+from pybatchd.daemons.schedd.runs.executors import Executors, executor_name
 from pybatchd.daemons.schedd.runs.starting import Place, Starting
 
 # Spares each node of a chain a round with the negotiator. Any job that waits here ends the keeping.
@@ -42,13 +41,12 @@ class Claim(Place):
 
 
 class Dispatcher:
-    def __init__(
-        self, queue: Queue, executors: Executors, lifecycle: Lifecycle, waiting: Waiting, run_prefix: str
-    ) -> None:
+    def __init__(self, queue: Queue, executors: Executors, waiting: Waiting, starting: Starting) -> None:
         self._queue = queue
         self._executors = executors
         self._waiting = waiting
-        self._starting = Starting(queue, executors, lifecycle, waiting, run_prefix)
+        self._starting = starting
+        self._local = LocalDispatcher(queue, executors, waiting.local, starting)
         self._claims: dict[tuple[Peer, str], Claim] = {}
         self._claims_by_startd: dict[Peer, set[str]] = {}
         self._claims_by_run: dict[str, Claim] = {}
@@ -72,10 +70,12 @@ class Dispatcher:
         for claim in self._claims_by_startd.pop(startd, ()):
             del self._claims[startd, claim]
 
-    def run_ended(self, ended: RunEnded) -> None:
-        claim = self._claims_by_run.pop(ended.run, None)
-        if claim is None:
+    def run_ended(self, executor: str, ended: RunEnded) -> None:
+        """Only the claim's own startd is heard. The job may have left the queue, as by `pyrm -forcex`."""
+        claim = self._claims_by_run.get(ended.run)
+        if claim is None or executor_name(claim.startd) != executor:
             return
+        del self._claims_by_run[ended.run]
         now, sent_at = self._queue.now, claim.runs.pop(ended.run)
         took_s = now.wall - sent_at if claim.passed_on_at is None else ended.at - claim.passed_on_at
         claim.passed_on_at = ended.at if claim.runs and ended.passes_slot_on else None
@@ -103,10 +103,8 @@ class Dispatcher:
         for claim in claims:
             if 0 < len(claim.runs) <= claim.line_length and not claim.limits:
                 self._fill_line(claim)
-        for (starter, universe), jobs in list(self._waiting.local.items()):
-            if own_starter(starter) in self._executors.peers and not self.is_winding_down:
-                while jobs and self._start_here(next(iter(jobs)), universe):
-                    pass
+        if not self.is_winding_down:
+            self._local.settle()
 
     def _use(self, claim: Claim) -> bool:
         while group := self._best_group(claim):
@@ -163,29 +161,3 @@ class Dispatcher:
         if (claim.startd, claim.claim) in self._claims:
             self.on_closed(claim.startd, claim.claim)
             self._queue.send(claim.startd, ReleaseClaim(claim.claim))
-
-    def _start_here(self, job: Job, universe: Universe) -> bool:
-        """False once no further job of the universe may start."""
-        self._queue.subject = job
-        running, now = self._executors.running, self._queue.now.wall
-        schedd = ClassAd(
-            {
-                "Name": self._queue.identity.name,
-                "Machine": self._queue.identity.name,
-                "TotalLocalJobsRunning": running[Universe.LOCAL],
-                "TotalSchedulerJobsRunning": running[Universe.SCHEDULER],
-            }
-        )
-        condition = self._queue.settings.start_conditions[universe]
-        if condition is not None and not holds(condition, schedd, job.ad, now):
-            self._waiting.rest(job)
-            return False
-        if (
-            job.owes_cleanup
-            or "Requirements" not in job.ad
-            or holds(job.ad["Requirements"], job.ad, schedd, now)
-        ):
-            self._starting.start(job, None)
-        else:
-            self._waiting.rest(job)
-        return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 
-from pybatchd.common.classad import Attribute, holds
+from pybatchd.common.classad import Attribute, Expr, holds
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, Universe
 from pybatchd.common.job.cron import has_cron, next_cron_time
@@ -30,13 +30,19 @@ class Waiting:
         self._lifecycle = lifecycle
         self._unfolder = unfolder
         self.groups = groups
-        # Local and scheduler jobs, by the name of their starter.
-        self.local: dict[tuple[str, Universe], dict[Job, None]] = {}
+        # Local and scheduler jobs, in groups that neither their requirements nor their limit can tell apart.
+        self.local = Groups("local")
+        self.read_start_conditions()
         # Heaps of when to look at a job again, by the wall clock and by the steady one.
         self._start_times: list[tuple[float, JobId]] = []
         self._rest_ends: list[tuple[float, JobId]] = []
         # How often in a row a job has come to nothing, and until when it rests for that.
         self._setbacks: dict[Job, tuple[int, float]] = {}
+
+    def read_start_conditions(self) -> None:
+        for condition in self._queue.settings.start_conditions.values():
+            if isinstance(condition, Expr):
+                self.local.read_also(condition.references)
 
     def file(self, job: Job, submitter: str) -> None:
         """Put a changed job where it now belongs."""
@@ -55,8 +61,11 @@ class Waiting:
             return
         if job.universe is Universe.VANILLA:
             self.groups.add(job, submitter, slots)
+        elif job.universe is Universe.LOCAL:
+            self.local.add(job, submitter, slots)
         else:
-            self.local.setdefault((self._queue.worker_of("starter", job), job.universe), {})[job] = None
+            # Whether a scheduler job may pass the limit depends on its manager, and on being removed.
+            self.local.add(job, f"{submitter} {job.cluster.parent} {job.owes_cleanup}", slots)
 
     def unfold(self, job: Job) -> bool:
         """If what is about to start is a span, put some of its jobs before it. Then choose again."""
@@ -64,17 +73,11 @@ class Waiting:
             return False
         for each in (*self._unfolder.make_for_a_slot(job), job):
             self.file(each, submitter_of(each))
-        # The list of local jobs that is being worked through may have been replaced.
-        self._queue.wake_by(self._queue.now.steady)
         return True
 
     def discard(self, job: Job) -> None:
         self.groups.discard(job)
-        if self.local:
-            place = (self._queue.worker_of("starter", job), job.universe)
-            self.local.get(place, {}).pop(job, None)
-            if not self.local.get(place):
-                self.local.pop(place, None)
+        self.local.discard(job)
 
     def rest(self, job: Job) -> int:
         """Keep a job that could not start from trying again in a tight loop. Returns the tries so far."""

@@ -14,7 +14,7 @@ from pybatchd.common.wire.messages.runs import Outcome, RunEnded
 from pybatchd.daemons.schedd.jobs.job import Job, Run
 from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.news.notifications import Notifications
-from pybatchd.daemons.schedd.requests.rights import check_site_rules
+from pybatchd.daemons.schedd.requests.site_rules import check_edit
 
 _LARGEST = 2**62
 
@@ -46,7 +46,7 @@ def with_larger_request(
     if resource is None or not run.resources or not job.is_running:
         return ended
     amount = larger_request(job.ad, run, resource, now)
-    objection = "" if amount is None else _objection_to(ClassAd({resource.request: amount}, job.ad), queue)
+    objection = "" if amount is None else _objection_to(job.ad, resource, amount, queue)
     if amount is not None and not objection:
         grow(job.ad, resource, amount, now)
         word = resource.name.lower()
@@ -59,9 +59,9 @@ def with_larger_request(
     return attrs.evolve(ended, reason=reason, hold_subcode=resource.hold_subcode)
 
 
-def _objection_to(job: ClassAd, queue: Queue) -> str:
+def _objection_to(job: ClassAd, resource: Resource, amount: int, queue: Queue) -> str:
     try:
-        check_site_rules(job, queue)
+        check_edit(job, ClassAd({resource.request: amount}, job), [resource.request], queue)
     except UserError as error:
         return f"With its next larger request {error.problem} {error.remedy}"
     return ""

@@ -75,9 +75,11 @@ class Reasons:
         if isinstance(request, ExplainJobs):
             self._queue.send(peer, self.explain(peer, request))
             return
-        clusters = (self._queue.clusters.get(cluster) for cluster in request.clusters)
+        caller = caller_of(peer, self._queue)
+        named = map(self._queue.clusters.get, request.clusters)
+        clusters = (cluster for cluster in named if cluster and caller.owns(cluster.ad))
         groups: dict[Group, JobId] = {}
-        for job in islice((job for each in clusters if each for job in each.jobs.values()), SLICE):
+        for job in islice((job for each in clusters for job in each.jobs.values()), SLICE):
             if group := self._groups.group_of(job):
                 groups.setdefault(group, job.id)
         self._checks.append(_Check(peer, self._queue.now.steady + _PATIENCE_S, groups))
@@ -123,15 +125,18 @@ class Reasons:
         job = self._queue.find(job_id)
         if job is None:
             past = self._archive.history([job_id], None, False) if in_full else ()
-            ads = (ad for _, ad in past)
-            return next((stories.tell(str(job_id), ad, caller.owns(ad), is_queued=False) for ad in ads), None)
+            ads = (caller.view(ad) for _, ad in past)
+            return next((stories.tell(str(job_id), ad, is_queued=False) for ad in ads), None)
         with self._queue.allowance_of(job.user):
+            ad = caller.view(job.ad)
             if job.status is not IDLE:
-                return stories.tell(str(job_id), job.ad, in_full and caller.owns(job.ad), is_queued=True)
+                return stories.tell(str(job_id), ad, is_queued=True)
             finding = self._why_idle(job)
+            if not caller.owns(ad):
+                finding = _public(finding)
             if not in_full:
                 return Explanation(str(job_id), finding.cause, finding.brief)
-            return stories.tell_of_idle(str(job_id), job.ad, finding, caller.owns(job.ad))
+            return stories.tell_of_idle(str(job_id), ad, finding)
 
     def _why_idle(self, job: Job) -> Finding:
         now = self._queue.now.wall
@@ -166,3 +171,11 @@ class Reasons:
         if "Requirements" in job.ad:
             story.append(f"  Requirements = {unparse(job.ad['Requirements'])}")
         return Finding(Cause.LIMIT, f"waiting for {setting} or its requirements", story)
+
+
+def _public(finding: Finding) -> Finding:
+    """A finding quotes the job's attributes, perhaps cut short, so other users get no line with a URL."""
+    brief = finding.brief.partition("://")[0]
+    story = [line for line in finding.story if "://" not in line]
+    edits = {} if any("://" in text for text in finding.edits.values()) else finding.edits
+    return attrs.evolve(finding, brief=brief, story=story, edits=edits)

@@ -27,7 +27,7 @@ _EXIT_HINTS = {
 }
 
 
-def tell(job: str, ad: ClassAd, shows_stderr: bool, *, is_queued: bool) -> Explanation:
+def tell(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
     """For a job that is not idle."""
     status, place = ad.integer("JobStatus"), ad.string("RemoteHost", "the submit host")
     if status == JobStatus.RUNNING:
@@ -37,7 +37,7 @@ def tell(job: str, ad: ClassAd, shows_stderr: bool, *, is_queued: bool) -> Expla
         return Explanation(job, Cause.SUSPENDED, "suspended", story, [f"pycontinue {job}"])
     if status == JobStatus.HELD:
         reason = ad.string("HoldReason")[:_LONGEST_LINE]
-        story = [f"It is held: {reason}", *_last_run(ad, shows_stderr)]
+        story = [f"It is held: {reason}", *_last_run(ad)]
         fixes = (
             []
             if ad.get("HoldReasonCode") == HoldCode.SPOOLING_INPUT
@@ -48,12 +48,12 @@ def tell(job: str, ad: ClassAd, shows_stderr: bool, *, is_queued: bool) -> Expla
         story = [f"It was removed: {ad.string('RemoveReason')[:_LONGEST_LINE]}"]
         if ad.get("LastJobStatus") == JobStatus.HELD:
             story.append(f"It had been held: {ad.string('LastHoldReason')[:_LONGEST_LINE]}")
-        return Explanation(job, Cause.REMOVED, "removed", story + _last_run(ad, shows_stderr))
-    return _completed(job, ad, shows_stderr, is_queued)
+        return Explanation(job, Cause.REMOVED, "removed", story + _last_run(ad))
+    return _completed(job, ad, is_queued)
 
 
-def tell_of_idle(job: str, ad: ClassAd, finding: Finding, shows_stderr: bool) -> Explanation:
-    story = [*finding.story, *_last_run(ad, shows_stderr)]
+def tell_of_idle(job: str, ad: ClassAd, finding: Finding) -> Explanation:
+    story = [*finding.story, *_last_run(ad)]
     if avoided := ad.string("AvoidedMachines"):
         until = show_moment(ad.number("AvoidedUntil"))
         story.append(f"Until {until} its retry avoids {avoided[:_LONGEST_LINE]}, where it failed.")
@@ -80,12 +80,12 @@ def _running(job: str, ad: ClassAd, place: str) -> Explanation:
     return Explanation(job, Cause.RUNNING, "", [f"It runs on {place}."])
 
 
-def _completed(job: str, ad: ClassAd, shows_stderr: bool, is_queued: bool) -> Explanation:
+def _completed(job: str, ad: ClassAd, is_queued: bool) -> Explanation:
     ending = _ending(ad)
     if ad.get("ExitBySignal") is not True and ad.integer("ExitCode") == ad.integer("JobSuccessExitCode"):
         kept = ["Its leave_in_queue keeps it in the queue."] if is_queued else []
         return Explanation(job, Cause.COMPLETED, "completed", [f"It completed and {ending}.", *kept])
-    story = _last_run(ad, shows_stderr) or [f"It {ending}."]
+    story = _last_run(ad) or [f"It {ending}."]
     advice, fixes = _next_step(ad)
     return Explanation(job, Cause.FAILED, ending, [*story, *advice], fixes)
 
@@ -119,7 +119,7 @@ def _ending(ad: ClassAd) -> str:
     return f"exited with code {ad.integer('ExitCode')}" if "ExitCode" in ad else ""
 
 
-def _last_run(ad: ClassAd, shows_stderr: bool) -> list[str]:
+def _last_run(ad: ClassAd) -> list[str]:
     if "JobCurrentStartDate" not in ad:
         return []
     place = ad.string("RemoteHost") or ad.string("LastRemoteHost", "the submit host")
@@ -131,7 +131,7 @@ def _last_run(ad: ClassAd, shows_stderr: bool) -> list[str]:
         lines.append(f"It {ending}." if starts == 1 else f"The last run that came to an end {ending}.")
         if hint := _EXIT_HINTS.get(ad.integer("ExitCode")):
             lines.append(hint)
-    if shows_stderr and (tail := ad.string("StderrTail").splitlines()[-_STDERR_LINES:]):
+    if tail := ad.string("StderrTail").splitlines()[-_STDERR_LINES:]:
         lines += ["The last lines of its stderr:", *(f"  | {line[:_LONGEST_LINE]}" for line in tail)]
     return lines
 

@@ -15,6 +15,7 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.jobs.job import HELD, Job
 from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.jobs.spans import Span
+from pybatchd.daemons.schedd.requests.rights import Caller, caller_of
 from pybatchd.daemons.schedd.requests.selection import parse_id
 
 _MOST_IDS = 10_000
@@ -28,6 +29,7 @@ _Name = tuple[int, int | None]
 @attrs.define(eq=False)
 class _Wait:
     peer: Peer
+    caller: Caller
     request: AwaitJobs
     deadline: float
     # With the id as the client wrote it.
@@ -54,7 +56,7 @@ class Awaiting:
         pending = {parse_id(text): text for text in request.ids}
         self.disconnected(peer)
         deadline = self._queue.now.steady + min(request.timeout_s, _LONGEST_WAIT_S)
-        wait = self._waits[peer] = _Wait(peer, request, deadline, pending)
+        wait = self._waits[peer] = _Wait(peer, caller_of(peer, self._queue), request, deadline, pending)
         for name in pending:
             self._by_name.setdefault(name, {})[wait] = None
             self._to_check[wait, name] = None
@@ -76,7 +78,7 @@ class Awaiting:
                 if wait.is_over_for(job) or job not in self._queue:
                     self._to_check[wait, name] = None
                     if len(wait.outcomes) < _MOST_OUTCOMES or job.id in wait.outcomes:
-                        wait.outcomes[job.id] = _outcome(job)
+                        wait.outcomes[job.id] = _outcome(job, wait.caller)
 
     def settle(self) -> None:
         if not self._waits:
@@ -112,5 +114,6 @@ class Awaiting:
             del self._by_name[name]
 
 
-def _outcome(job: Job) -> ClassAd:
-    return ClassAd({name: value for name in OUTCOME_ATTRIBUTES if (value := job.ad.get(name)) is not None})
+def _outcome(job: Job, caller: Caller) -> ClassAd:
+    ad = caller.view(job.ad)
+    return ClassAd({name: value for name in OUTCOME_ATTRIBUTES if (value := ad.get(name)) is not None})

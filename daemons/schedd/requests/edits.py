@@ -4,31 +4,55 @@ from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
 from pybatchd.common.errors import UserError
+from pybatchd.common.job.cron import CRON_RANGES
 from pybatchd.common.wire.messages.queue import Acted, EditJobs
 from pybatchd.daemons.schedd.jobs.job import Job
 from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.jobs.queue import Queue
-from pybatchd.daemons.schedd.requests.rights import PROTECTED, Caller, check_site_rules
+from pybatchd.daemons.schedd.jobs.spans import Span
+from pybatchd.daemons.schedd.requests.edit_effects import when_in_force, why_no_effect
+from pybatchd.daemons.schedd.requests.rights import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.selection import Selector
+from pybatchd.daemons.schedd.requests.site_rules import check_edit
 from pybatchd.daemons.schedd.requests.submits import check_size
 
+_MOST_NOTES = 10
 _PRIORITY_LIMIT = 2**31 - 1
 
 
 def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecycle) -> Acted:
     _check(request)
+    names = [*request.changes, *(["JobPrio"] if request.priority_step else [])]
     jobs = Selector(request.selection, caller, queue.now.wall).select(queue)
+    answer, notes = Acted(), dict[str, None]()
+    edited: dict[Job, ClassAd] = {}
     with queue.allowance_of(caller.user):
         for job in jobs:
             ad = _as_edited(job, request)
-            check_size(ClassAd(ad.own()))
-            check_site_rules(ad, queue)
-    for job in jobs:
+            if obstacle := why_no_effect(job, ad, names):
+                answer.wrong_status += job.size
+                notes[obstacle] = None
+            elif _changes_nothing(job, ad, names):
+                answer.already_so += job.size
+            else:
+                check_size(ClassAd(ad.own()))
+                notes |= dict.fromkeys(check_edit(job.ad, ad, names, queue) + when_in_force(job, names))
+                edited[job] = ad
+    for job, ad in edited.items():
         queue.touch(job)
-        job.ad = _as_edited(job, request)
+        job.ad = ad
+        answer.changed += job.size
         lifecycle.withdraw(job)
         lifecycle.leave_if_due(job)
-    return Acted(changed=sum(job.size for job in jobs))
+    answer.notes = list(notes)[:_MOST_NOTES]
+    return answer
+
+
+def _changes_nothing(job: Job, edited: ClassAd, names: list[str]) -> bool:
+    if isinstance(job, Span) and job.differs_in(names):
+        return False
+    before, after = (ClassAd({name: ad[name] for name in names if name in ad}) for ad in (job.ad, edited))
+    return before == after and job.ad.get("MemoryIsDefault") == edited.get("MemoryIsDefault")
 
 
 def _as_edited(job: Job, request: EditJobs) -> ClassAd:
@@ -36,6 +60,10 @@ def _as_edited(job: Job, request: EditJobs) -> ClassAd:
     ad.update(request.changes)
     if "RequestMemory" in request.changes and "MemoryIsDefault" in ad:
         ad["MemoryIsDefault"] = False
+    if any(name in request.changes for name in CRON_RANGES):
+        # The next start is worked out again, and only for a job that has a window.
+        ad.pop("DeferralTime")
+        ad["DeferralWindow"] = ad.get("DeferralWindow") or 0
     if request.priority_step:
         priority = ad.integer("JobPrio") + request.priority_step
         ad["JobPrio"] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))

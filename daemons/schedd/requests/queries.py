@@ -8,7 +8,9 @@ from pybatchd.common.classad import ClassAd, referenced_closure
 from pybatchd.common.classad.allowance import Allowance
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.secrets import public_urls
 from pybatchd.common.wire.messages.queue import QueryJobs
+from pybatchd.daemons.schedd.jobs.clocks import ad_at
 from pybatchd.daemons.schedd.jobs.job import wire_size
 from pybatchd.daemons.schedd.jobs.queue import SLICE, Queue
 from pybatchd.daemons.schedd.jobs.spans import Span
@@ -40,7 +42,7 @@ def page_of(
     with Allowance(_PAGE_STEPS) as allowance:
         for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, queue, archive), start=1):
             for ad in (ad for ad in ads if selector.shows(ad)):
-                page.append(_project(ad, wanted, () if caller.owns(ad) else PRIVATE))
+                page.append(_project(ad, wanted, caller.owns(ad)))
                 size += wire_size(page[-1])
             is_full = len(page) >= (query.limit or SLICE) or size > _PAGE_BYTES
             if is_full or looked_at == SLICE or allowance.steps_left <= 0:
@@ -71,9 +73,10 @@ def _queued(query: QueryJobs, selector: Selector, queue: Queue, after: JobId) ->
             yield JobId(cluster.id, _PAST_ALL_PROCS), summary
         else:
             for procs, job in selector.candidates(cluster, first):
-                yield from (
-                    _in_span(query, selector, job, procs) if isinstance(job, Span) else [(job.id, [job.ad])]
-                )
+                if isinstance(job, Span):
+                    yield from _in_span(query, selector, job, procs)
+                else:
+                    yield job.id, [ad_at(job, queue.now.wall)]
 
 
 def _in_span(query: QueryJobs, selector: Selector, span: Span, procs: range) -> Iterator[_Candidates]:
@@ -93,12 +96,14 @@ def _in_span(query: QueryJobs, selector: Selector, span: Span, procs: range) -> 
             Allowance.in_force.steps_left -= span.factory.last_cost * _STEPS_A_REFERENCE
 
 
-def _project(ad: ClassAd, wanted: set[str], hidden: tuple[str, ...]) -> ClassAd:
+def _project(ad: ClassAd, wanted: set[str], is_own: bool) -> ClassAd:
     shown = ad.flat()
     if wanted:
         names = referenced_closure(ad, wanted)
         shown = {name: value for name, value in shown.items() if name.lower() in names}
     projected = ClassAd(shown)
-    for name in hidden:
-        projected.pop(name)
+    if not is_own:
+        projected.update(public_urls(projected))
+        for name in PRIVATE:
+            projected.pop(name)
     return projected

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pybatchd.common.classad import ClassAd, Expr, evaluate, holds, unparse
+from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.errors import UserError
+from pybatchd.common.job.secrets import public_urls
 from pybatchd.common.job.workers import REMOTE_DOMAIN
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.jobs.job import Job
@@ -17,7 +18,7 @@ PROTECTED = frozenset(
     " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled".split()
 )
 # These may hold the owner's secrets, as after `getenv`.
-PRIVATE = ("Environment", "Env", "StderrTail")
+PRIVATE = ("Environment", "Env", "StderrTail", "DamagedRecord")
 _HIDDEN = dict.fromkeys(PRIVATE, Expr("undefined"))
 
 
@@ -32,7 +33,7 @@ class Caller(NamedTuple):
 
     def view(self, ad: ClassAd) -> ClassAd:
         """The ad as this caller may see it, in a constraint too."""
-        return ad if self.owns(ad) else ClassAd(_HIDDEN, ad)
+        return ad if self.owns(ad) else ClassAd(_HIDDEN, ClassAd(public_urls(ad), ad))
 
     def must_own(self, job: Job) -> None:
         if not self.owns(job.ad):
@@ -49,15 +50,3 @@ def caller_of(peer: Peer, queue: Queue) -> Caller:
     is_pools_owner = peer.account == queue.identity.account and not queue.identity.is_system_pool
     is_super_user = is_pools_owner or peer.account in queue.settings.super_users
     return Caller(peer.account, f"{peer.account}@{queue.settings.uid_domain}", is_super_user)
-
-
-def check_site_rules(job: ClassAd, queue: Queue) -> None:
-    """The administrator's SUBMIT_REQUIREMENTs, which an edit must pass too."""
-    for rule in queue.settings.submit_requirements:
-        schedd = ClassAd({"Name": queue.identity.name, "Machine": queue.identity.name})
-        if not holds(rule.condition, schedd, job, queue.now.wall):
-            reason = evaluate(rule.reason or False, schedd, job, queue.now.wall)
-            raise UserError(
-                f"the job breaks the site's rule {rule.name}.",
-                reason if isinstance(reason, str) else f"It demands: {unparse(rule.condition)}",
-            )

@@ -13,6 +13,7 @@ from pybatchd.common.classad.allowance import Allowance
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.wire.messages.queue import Selection
+from pybatchd.daemons.schedd.jobs.clocks import ad_at
 from pybatchd.daemons.schedd.jobs.job import Cluster, Job
 from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.jobs.spans import Span
@@ -51,7 +52,9 @@ class Selector:
 
     def shows(self, ad: ClassAd) -> bool:
         """Whether a query selects it, by what the caller may see."""
-        return (not (self._ids or self._owners) or self._is_named(ad)) and self.fits(self._caller.view(ad))
+        if (self._ids or self._owners) and not self._is_named(ad):
+            return False
+        return self._constraint is None or self.fits(self._caller.view(ad))
 
     def fits(self, ad: ClassAd) -> bool:
         return self._constraint is None or holds(self._constraint, ad, now=self._now)
@@ -104,7 +107,7 @@ class Selector:
                     elif isinstance(job, Span):
                         for part in self._fitting(job, procs):
                             selected += queue.within(cluster.id, part)
-                    elif self.fits(job.ad):
+                    elif self.fits(ad_at(job, self._now)):
                         selected.append(job)
                     if allowance.steps_left <= 0:
                         raise UserError(

@@ -26,20 +26,22 @@ from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.jobs.sharing import Sharing
 from pybatchd.daemons.schedd.jobs.spans import Factory, Span, ids_of
 from pybatchd.daemons.schedd.news.user_logs import UserLog, UserLogs
-from pybatchd.daemons.schedd.requests.rights import PROTECTED, Caller, check_site_rules
+from pybatchd.daemons.schedd.requests.rights import PROTECTED, Caller
+from pybatchd.daemons.schedd.requests.site_rules import check_new_job
 from pybatchd.daemons.schedd.storage.records import Archive, Submission
 
 MAX_AD_BYTES = 4 * 2**20
 _MOST_RESERVED = 100_000
 _MOST_RESERVATIONS = 100_000
 _LONGEST_KEY = 4096
+_MOST_WARNINGS = 10
 # What a job can lose again must be its own.
 _LOSABLE = (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal")
 _FIRST_VALUES: dict[str, Attribute] = {
-    **dict.fromkeys(["JobPrio", "ExitStatus", "CommittedTime", "CumulativeSlotTime"], 0),
+    **dict.fromkeys(["JobPrio", "ExitStatus", "CommittedTime", "CommittedSlotTime"], 0),
     **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumCkpts", "NumRestarts", "NumSystemHolds"], 0),
     **dict.fromkeys(["TotalSuspensions", "LastSuspensionTime", "CumulativeSuspensionTime"], 0),
-    **dict.fromkeys(["RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"], 0.0),
+    **dict.fromkeys(["RemoteWallClockTime", "CumulativeSlotTime", "RemoteUserCpu", "RemoteSysCpu"], 0.0),
     **dict.fromkeys(["CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"], 0.0),
     "ExitBySignal": False,
 }
@@ -110,8 +112,8 @@ class Submits:
             self._check_room(caller, request)
             self._check(peer, caller, request)
             clusters = [self._build(new, request, caller) for new in request.clusters]
-            for job in (job for cluster in clusters for job in cluster.jobs.values()):
-                check_site_rules(job.ad, queue)
+            jobs = (job for cluster in clusters for job in cluster.jobs.values())
+            warnings = list(dict.fromkeys(text for job in jobs for text in check_new_job(job.ad, queue)))
         queued = [QueuedCluster(new.id, _size(new)) for new in request.clusters]
         queue.changes.submissions[_stored_key(caller, request)] = Submission(
             queued, request.parent, queue.now.wall
@@ -123,7 +125,7 @@ class Submits:
             queue.add(cluster)
             self._announce(cluster)
             logs.update(*(self._logs.logs_of(cluster.jobs[proc]) for proc in (0, max(cluster.jobs))))
-        answer = Submitted(request.key, queued)
+        answer = Submitted(request.key, queued, warnings[:_MOST_WARNINGS])
         if peer.role is Role.CLIENT:
             self._logs.reply_once_written(peer, answer, logs)
         else:
@@ -248,7 +250,9 @@ class Submits:
             {name: value for name, value in template.shared.items() if name.lower() not in barred}
         )
         safe = attrs.evolve(template, shared=shared, fixed=sorted(barred.union(template.fixed)))
-        factory = Factory(safe, cluster.ad, self._queue.identity.name)
+        factory = Factory(
+            safe, cluster.ad, self._queue.identity.name, self._queue.settings.submit_requirements
+        )
         first, status = JobId(new.id, template.first), _first_status(template.shared, new)
         span = Span(
             first,

@@ -116,6 +116,7 @@ class Reports:
             # HTCondor counts the allowed execute duration from the last checkpoint.
             job.ad["JobCurrentStartExecutingDate"] = int(self._queue.now.wall)
             run.checkpoints = update.checkpoints
+            usage.commit_time(job, run, self._queue.now.wall)
         if update.freezes > run.freezes and job.is_running:
             run.freezes = update.freezes
             self._note_thaw(job)
@@ -132,7 +133,7 @@ class Reports:
             self._forgetting[peer] = ForgetRuns([])
             self._queue.send(peer, self._forgetting[peer])
         self._forgetting[peer].runs.append(ended.run)
-        self._dispatcher.run_ended(ended)
+        self._dispatcher.run_ended(executor_name(peer), ended)
         if found := self._find(peer, ended.run):
             self._end(*found, ended)
 
@@ -186,7 +187,7 @@ class Reports:
         if run := job.run:
             self._executors.tell(run, StopRun(run.name, StopCause.REMOVE, 0.0, reason))
             ended = RunEnded(run.name, Outcome.LOST, self._queue.now.wall, reason=reason)
-            self._dispatcher.run_ended(ended)
+            self._dispatcher.run_ended(run.executor, ended)
             self._end(job, run, ended)
 
     def _note_freeze(self, job: Job, processes: int) -> None:
@@ -218,8 +219,8 @@ class Reports:
             self._lifecycle.leave_if_due(job)
             return
         self._queue.log("run_ended", job, outcome=ended.outcome, code=ended.exit_code, reason=ended.reason)
-        self._count_suspension(job)
-        wall_s = usage.note_end(job, ended, self._queue.now.wall) if run.has_started else 0.0
+        if run.has_started:
+            usage.note_end(job, run, ended, self._queue.now.wall)
         if host := job.ad.pop("RemoteHost"):
             job.ad["LastRemoteHost"] = host
         job.ad.pop("ShadowBday")
@@ -233,11 +234,10 @@ class Reports:
                 self._note_eviction(job, run, ended, details)
             self._lifecycle.end_run(job, run)
             self._after_cleanup_run(job, ended)
-        elif ended.outcome is Outcome.EXITED and job.is_running:
-            self._lifecycle.end_run(job, run)
-            usage.note_exit(job, ended, wall_s)
+        elif ended.outcome is Outcome.EXITED and not job.is_finished:
+            usage.note_exit(job, ended)
             self._learn_from(job, run, ended)
-            self._after_exit(job, details | usage.exit_details(ended))
+            self._after_exit(job, run, ended, details | usage.exit_details(ended))
         else:
             ended = growth.with_larger_request(job, run, ended, self._queue, self._lifecycle.notifications)
             self._note_eviction(job, run, ended, details)
@@ -260,9 +260,18 @@ class Reports:
             job.ad["LastVacateTime"] = int(self._queue.now.wall)
             self._logs.record(job, EventType.JOB_EVICTED, {**details, "Reason": ended.reason})
 
-    def _after_exit(self, job: Job, details: usage.Details) -> None:
+    def _after_exit(self, job: Job, run: Run, ended: RunEnded, details: usage.Details) -> None:
+        """The job may have been held, and even released, while its result was on the way."""
         self._waiting.forgive(job)
-        order = self._policy.at_exit(job)
+        order = self._policy.at_exit(job, has_succeeded(ended, job.ad))
+        was_held = not job.is_running
+        if order is None:
+            # The hold came too late to stop anything, so the log does not show it.
+            run.later_events.clear()
+        elif was_held or order.action is Action.VACATE:
+            requeued: usage.Details = {"TerminatedAndRequeued": True, "Reason": order.reason}
+            self._logs.record(job, EventType.JOB_EVICTED, details | requeued)
+        self._lifecycle.end_run(job, run)
         if order is None:
             self._lifecycle.complete(job, details)
             return
@@ -270,12 +279,9 @@ class Reports:
             job.ad.pop("DeferralTime")
         if order.action is not Action.VACATE:
             self._lifecycle.apply(job, order)
-            return
-        job.change_status(IDLE, self._queue.now.wall)
-        self._lifecycle.notifications.note(job, "retried", order.reason)
-        self._logs.record(
-            job, EventType.JOB_EVICTED, details | {"TerminatedAndRequeued": True, "Reason": order.reason}
-        )
+        elif not was_held:
+            job.change_status(IDLE, self._queue.now.wall)
+            self._lifecycle.notifications.note(job, "retried", order.reason)
 
     def _after_interruption(self, job: Job, run: Run, ended: RunEnded) -> None:
         if not job.is_running:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import input_urls
@@ -13,12 +13,11 @@ from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.jobs.job import IDLE, RUNNING, Job, Run
 from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
+from pybatchd.daemons.schedd.jobs.policy import Policy
 from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.matching.waiting import Waiting
 from pybatchd.daemons.schedd.runs.executors import Executors, executor_name, own_starter
 
-# A deferred job asks for a slot only at its time, so getting one must not count as being late.
-_DEFERRAL_SLACK_S = 10
 _START_COUNTERS = ("NumJobMatches", "NumShadowStarts", "JobRunCount")
 
 
@@ -36,16 +35,23 @@ class Place:
 
 class Starting:
     def __init__(
-        self, queue: Queue, executors: Executors, lifecycle: Lifecycle, waiting: Waiting, run_prefix: str
+        self,
+        queue: Queue,
+        executors: Executors,
+        lifecycle: Lifecycle,
+        policy: Policy,
+        waiting: Waiting,
+        run_prefix: str,
     ) -> None:
         self._queue = queue
         self._executors = executors
         self._lifecycle = lifecycle
+        self._policy = policy
         self._waiting = waiting
         self._run_prefix = run_prefix
 
     def start(self, job: Job, place: Place | None, after: str = "") -> Run | None:
-        """None if the job had to be held instead, or had to be made first.
+        """None if the job had to be held or removed instead, or had to be made first.
 
         A job that is to follow another run stays idle until it is known to have begun.
         """
@@ -54,12 +60,13 @@ class Starting:
         queue = self._queue
         queue.touch(job)
         self._waiting.discard(job)
+        if job.status is IDLE and (order := self._policy.before_start(job)):
+            self._lifecycle.apply(job, order)
+            return None
         try:
-            filled_in = expand_match_macros(job.ad, place.slot) if place else {}
+            filled_in = _fill_in_macros(job, place)
         except UserError as error:
             self._lifecycle.hold(job, f"{error.problem} {error.remedy}", HoldCode.FAILED_TO_CREATE_PROCESS)
-            return None
-        if job.status is IDLE and self._missed_its_time(job):
             return None
         if filled_in and place:
             job.ad.update(matched_values(job.ad, place.slot))
@@ -96,16 +103,13 @@ class Starting:
         self._executors.tell(run, start)
         return run
 
-    def _missed_its_time(self, job: Job) -> bool:
-        ad, now = job.ad, self._queue.now.wall
-        if "DeferralTime" not in ad or ad.integer("JobCurrentStartDate") >= ad.integer("DeferralTime"):
-            return False
-        late_s = int(now) - ad.integer("DeferralTime", int(now), now=now)
-        if late_s <= ad.integer("DeferralWindow", now=now) + _DEFERRAL_SLACK_S:
-            return False
-        reason = f"Job missed deferred execution time by {late_s} s. Allow for more with deferral_window."
-        self._lifecycle.hold(job, reason, HoldCode.MISSED_DEFERRED_START)
-        return True
+
+def _fill_in_macros(job: Job, place: Place | None) -> dict[str, Attribute]:
+    if place:
+        return expand_match_macros(job.ad, place.slot)
+    # The words of a DAG's manager and scripts are literal.
+    is_literal = "CleansUpOnRemoval" in job.ad or "DAGScript" in job.ad
+    return {} if is_literal else expand_match_macros(job.ad, ClassAd())
 
 
 def note_turn(job: Job, run: Run, now: float) -> None:

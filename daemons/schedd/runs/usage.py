@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from pybatchd.common.classad import Attribute
-from pybatchd.common.wire.messages.runs import RunEnded, Usage
+from pybatchd.common.wire.messages.runs import Outcome, RunEnded, Usage
+from pybatchd.daemons.schedd.jobs.clocks import run_seconds, slot_weight, totals_at
 from pybatchd.daemons.schedd.jobs.job import Job, Run
 
 Details = dict[str, Attribute]
@@ -20,22 +21,31 @@ def note_usage(job: Job, usage: Usage) -> None:
         ad["DiskUsage"] = usage.disk_kib
 
 
-def note_end(job: Job, ended: RunEnded, now: float) -> float:
-    """Add the run to the job's totals, and return how long it took."""
+def note_end(job: Job, run: Run, ended: RunEnded, now: float) -> None:
+    """Add the run to the job's totals."""
     if ended.usage != _NO_USAGE:
         note_usage(job, ended.usage)
-    job.add_to("CumulativeRemoteUserCpu", job.ad.number("RemoteUserCpu"))
-    job.add_to("CumulativeRemoteSysCpu", job.ad.number("RemoteSysCpu"))
     job.add_to("BytesRecvd", float(ended.output_bytes))
     # A result may have waited for us, and that time was not the job's.
-    wall_s = float(max(int(min(ended.at, now)) - job.ad.integer("JobCurrentStartDate"), 0))
-    job.add_to("RemoteWallClockTime", wall_s)
-    job.add_to("CumulativeSlotTime", wall_s)
-    job.ad["LastRemoteWallClockTime"] = wall_s
-    return wall_s
+    ended_at = min(ended.at, now)
+    job.ad.update(totals_at(job.ad, run, ended_at))
+    if job.ad.get("LastSuspensionTime"):
+        job.ad["LastSuspensionTime"] = 0
+    job.ad["LastRemoteWallClockTime"] = float(run_seconds(job.ad, ended_at))
+    if ended.outcome is Outcome.EXITED:
+        commit_time(job, run, ended_at)
 
 
-def note_exit(job: Job, ended: RunEnded, wall_s: float) -> None:
+def commit_time(job: Job, run: Run, until: float) -> None:
+    """An exit or a checkpoint has made the run's time so far safe from an eviction."""
+    gained_s = max(run_seconds(job.ad, until) - run.committed_s, 0)
+    if gained_s:
+        run.committed_s += gained_s
+        job.add_to("CommittedTime", gained_s)
+        job.add_to("CommittedSlotTime", gained_s * slot_weight(run))
+
+
+def note_exit(job: Job, ended: RunEnded) -> None:
     ad = job.ad
     ad["ExitBySignal"] = ended.exit_signal is not None
     if ended.exit_signal is None:
@@ -45,7 +55,6 @@ def note_exit(job: Job, ended: RunEnded, wall_s: float) -> None:
         ad["ExitSignal"] = ended.exit_signal
         ad.pop("ExitCode")
     job.add_to("NumJobCompletions")
-    job.add_to("CommittedTime", int(wall_s))
 
 
 def size_details(job: Job) -> Details:

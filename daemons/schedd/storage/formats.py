@@ -48,6 +48,12 @@ CREATE TABLE spans (
 ) WITHOUT ROWID;
 CREATE INDEX history_by_cluster ON history (cluster);
 """
+# X'90' is an empty list in msgpack.
+_FORMAT_3 = """
+ALTER TABLE templates ADD COLUMN rules BLOB NOT NULL DEFAULT X'90';
+ALTER TABLE history ADD COLUMN never_ran INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
+"""
 # Each leads from the format before it.
-MIGRATIONS = (_FORMAT_1, _FORMAT_2)
+MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 FORMAT_VERSION = len(MIGRATIONS)

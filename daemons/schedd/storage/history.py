@@ -1,4 +1,8 @@
-"""Reading and trimming the store's history."""
+"""Writing, reading and trimming the store's history.
+
+Jobs that were removed before they ever started are trimmed apart from the others, so that removing a large
+cluster pushes out no result.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +11,32 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+import attrs
+
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.wire.frames import unpack
+from pybatchd.common.wire.frames import pack, unpack
 from pybatchd.common.wire.schema import to_ad
+from pybatchd.daemons.schedd.jobs.job import Job
 from pybatchd.daemons.schedd.storage.formats import UNREADABLE
 from pybatchd.daemons.schedd.storage.templates import factory_for, load_factories
 
 _ROWS_AT_ONCE = 500
 
 
+@attrs.define
+class _Rows:
+    """The rows that have one value of `never_ran`."""
+
+    count: int
+    # None of them has a position up to this one.
+    trimmed_through: int = 0
+
+
 class History:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        # Indexed by `never_ran`. They are counted only once history may be full.
+        self._rows: tuple[_Rows, _Rows] | None = None
         self._cluster_ad = lru_cache(maxsize=64)(self._read_cluster_ad)
         self._past_factories = lru_cache(maxsize=2)(
             lambda cluster: load_factories(db, self._cluster_ad(cluster))
@@ -31,15 +49,52 @@ class History:
             query = "SELECT cluster, proc, ad FROM history WHERE position = ?"
             yield position, self._ad(*self._db.execute(query, (position,)).fetchone())
 
+    def add(self, job: Job) -> None:
+        row = (*job.id, pack(job.ad.own()), self._count_in(job, 1))
+        self._db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", row)
+
+    def add_unmade(self, span: Job, procs: range) -> None:
+        self._db.execute(
+            "WITH RECURSIVE procs (proc) AS (VALUES (?) UNION ALL SELECT proc + 1 FROM procs WHERE proc < ?)"
+            " INSERT INTO history SELECT NULL, ?, proc, ?, ? FROM procs",
+            (procs[0], procs[-1], span.id.cluster, pack(span.ad.own()), self._count_in(span, len(procs))),
+        )
+
+    def forget_counts(self) -> None:
+        """Call it after a rollback."""
+        self._rows = None
+
     def trim(self, max_jobs: int) -> None:
-        low, high = self._first_and_last()
-        if high - low < max_jobs:
-            return
-        last = (high - max_jobs,)
-        clusters = self._db.execute(
-            "SELECT DISTINCT cluster FROM history WHERE position <= ?", last
-        ).fetchall()
-        self._db.execute("DELETE FROM history WHERE position <= ?", last)
+        if self._rows is None:
+            low, high = self._first_and_last()
+            if high - low < max_jobs:
+                return
+            total, never_ran = self._db.execute(
+                "SELECT (SELECT count(*) FROM history), (SELECT count(*) FROM history WHERE never_ran = 1)"
+            ).fetchone()
+            self._rows = _Rows(total - never_ran), _Rows(never_ran)
+        for never_ran, rows in enumerate(self._rows):
+            if rows.count > max_jobs:
+                self._drop_oldest(rows, never_ran, rows.count - max_jobs)
+        if not max_jobs:
+            # The positions of an empty table start again at 1.
+            self._rows = None
+
+    def _count_in(self, job: Job, count: int) -> bool:
+        """Returns the job's `never_ran`."""
+        never_ran = not (job.has_completed or job.ad.integer("NumJobStarts"))
+        if self._rows:
+            self._rows[never_ran].count += count
+        return never_ran
+
+    def _drop_oldest(self, rows: _Rows, never_ran: int, count: int) -> None:
+        oldest = f"FROM history WHERE never_ran = {never_ran} AND position > ?"
+        query = f"SELECT position {oldest} ORDER BY position LIMIT 1 OFFSET ?"
+        (last,) = self._db.execute(query, (rows.trimmed_through, count - 1)).fetchone()
+        dropped, bounds = f"{oldest} AND position <= ?", (rows.trimmed_through, last)
+        clusters = self._db.execute(f"SELECT DISTINCT cluster {dropped}", bounds).fetchall()
+        self._db.execute(f"DELETE {dropped}", bounds)
+        rows.count, rows.trimmed_through = rows.count - count, last
         self._db.executemany(
             "DELETE FROM clusters WHERE id = :id AND NOT EXISTS (SELECT 1 FROM history WHERE cluster = :id)"
             " AND NOT EXISTS (SELECT 1 FROM jobs WHERE cluster = :id)"
@@ -64,12 +119,11 @@ class History:
     def _positions(
         self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
     ) -> Iterable[int]:
-        # History loses only its oldest rows, so positions have no gaps.
         low, high = self._first_and_last()
         if cursor is not None:
             low, high = (max(low, cursor + 1), high) if forwards else (low, min(high, cursor - 1))
         if not ids:
-            return range(low, high + 1) if forwards else range(high, low - 1, -1)
+            return self._positions_of(None, low, high, forwards)
         whole = {cluster for cluster, proc in ids if proc is None}
         query = "SELECT position FROM history INDEXED BY history_by_id WHERE cluster = ? AND proc = ?"
         rows = (self._db.execute(query, each) for each in ids if each[0] not in whole)
@@ -77,10 +131,10 @@ class History:
         clusters = (self._positions_of(cluster, low, high, forwards) for cluster in whole)
         return heapq.merge(sorted(single, reverse=not forwards), *clusters, reverse=not forwards)
 
-    def _positions_of(self, cluster: int, low: int, high: int, forwards: bool) -> Iterator[int]:
+    def _positions_of(self, cluster: int | None, low: int, high: int, forwards: bool) -> Iterator[int]:
+        among = "WHERE ? IS NULL" if cluster is None else "INDEXED BY history_by_cluster WHERE cluster = ?"
         query = (
-            "SELECT position FROM history INDEXED BY history_by_cluster"
-            " WHERE cluster = ? AND position BETWEEN ? AND ?"
+            f"SELECT position FROM history {among} AND position BETWEEN ? AND ?"
             f" ORDER BY position {'' if forwards else 'DESC'} LIMIT ?"
         )
         while rows := self._db.execute(query, (cluster, low, high, _ROWS_AT_ONCE)).fetchall():

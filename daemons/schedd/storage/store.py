@@ -71,6 +71,7 @@ class Store:
                 self._history.trim(max_history_jobs)
             self._db.execute("COMMIT")
         except sqlite3.OperationalError as error:
+            self._history.forget_counts()
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
             raise CommitError(f"{self._path}: {error}") from None
@@ -199,7 +200,9 @@ class Store:
             for factory in dict.fromkeys(span.factory for span in changes.spans if span.cluster is cluster):
                 template = factory.template
                 stored = (cluster.id, template.first, template.count, factory.schedd, pack(template))
-                self._db.execute("INSERT INTO templates VALUES (?, ?, ?, ?, ?)", stored)
+                self._db.execute(
+                    "INSERT INTO templates VALUES (?, ?, ?, ?, ?, ?)", (*stored, pack(factory.rules))
+                )
         for key, submission in changes.submissions.items():
             answer = (pack(key), submission.parent, submission.at, pack(submission))
             self._db.execute("INSERT INTO submissions VALUES (?, ?, ?, ?)", answer)
@@ -220,7 +223,7 @@ class Store:
         )
         for job in changes.departed:
             self._db.execute("DELETE FROM jobs WHERE cluster = ? AND proc = ?", job.id)
-            self._db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?)", (*job.id, pack(job.ad.own())))
+            self._history.add(job)
         for parent, child in changes.outcomes:
             row = (parent, child.cluster, child.proc, pack(child))
             self._db.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?)", row)
@@ -245,12 +248,7 @@ class Store:
             else:
                 self._db.execute("DELETE FROM spans WHERE cluster = ? AND stop = ?", key)
         for span, procs in changes.retired:
-            self._db.execute(
-                "WITH RECURSIVE procs (proc) AS"
-                " (VALUES (?) UNION ALL SELECT proc + 1 FROM procs WHERE proc < ?)"
-                " INSERT INTO history SELECT NULL, ?, proc, ? FROM procs",
-                (procs[0], procs[-1], span.id.cluster, pack(span.ad.own())),
-            )
+            self._history.add_unmade(span, procs)
 
     def _write_work_in_hand(self, changes: Changes) -> None:
         if changes.next_serial:

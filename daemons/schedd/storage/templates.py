@@ -10,19 +10,21 @@ from pybatchd.common.wire.frames import unpack
 from pybatchd.common.wire.messages.templates import Template
 from pybatchd.common.wire.schema import to_record
 from pybatchd.daemons.schedd.jobs.spans import Factory
+from pybatchd.daemons.schedd.settings import SubmitRequirement
 from pybatchd.daemons.schedd.storage.formats import UNREADABLE
 
 
 def load_factories(db: sqlite3.Connection, cluster_ad: ClassAd) -> list[Factory]:
-    query = "SELECT first, count, schedd, record FROM templates WHERE cluster = ? ORDER BY first"
+    query = "SELECT first, count, schedd, record, rules FROM templates WHERE cluster = ? ORDER BY first"
     factories = []
-    for first, count, schedd, record in db.execute(query, (cluster_ad["ClusterId"],)):
+    for first, count, schedd, record, stored_rules in db.execute(query, (cluster_ad["ClusterId"],)):
         try:
             template = to_record(Template, unpack(record))
+            rules = [to_record(SubmitRequirement, each) for each in unpack(stored_rules)]
         except UNREADABLE:
             # Each of its jobs is held as it is made.
-            template = Template(first, count)
-        factories.append(Factory(template, cluster_ad, schedd))
+            template, rules = Template(first, count), []
+        factories.append(Factory(template, cluster_ad, schedd, rules))
     return factories
 
 
