@@ -19,12 +19,13 @@ def _messages(names: str) -> frozenset[str]:
 
 _READ_ADS = _messages("QueryAds QueryRejections")
 _READ_USAGE = _messages("QueryPriorities")
-_READ_QUEUE = _messages("QueryJobs CountJobs AwaitJobs ExplainJobs")
+_READ_QUEUE = _messages("QueryJobs CountJobs CountUnsuccessful AwaitJobs ExplainJobs")
 _REPORT = _messages(
     "ClaimGranted ClaimClosed RunsHere RenewLeases RunStarted RunUpdate RunEnded OutputRead RunsExcused"
 )
 _CONTROL = _messages(
-    "StartRun WithdrawRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput ReleaseClaim DidWellElsewhere"
+    "StartRun WithdrawRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput WriteInput"
+    " ReleaseClaim DidWellElsewhere"
 )
 _ADVERTISE = _messages("UpdateAds MemberStatus")
 

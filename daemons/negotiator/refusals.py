@@ -57,7 +57,11 @@ def _closure(slot: ClassAd, job: ClassAd, wall: float) -> Refusal | None:
             return Refusal(Cause.PAUSED, "machines are paused", "paused; `pymaster resume` there ends that")
         detail = f"draining ({reason or 'no reason given'}); `pydrain -cancel` ends that"
         return Refusal(Cause.PAUSED, "machines are draining", detail)
-    if slot.string("State") == "Owner":
+    is_owners = slot.string("State") == "Owner"
+    problem = slot.string("DesktopProblem")[:_LONGEST_REASON]
+    if problem and (is_owners or not holds(slot.get("Start"), slot, job, wall)):
+        return Refusal(Cause.REFUSED, "machines cannot see their desktops", problem)
+    if is_owners:
         return Refusal(Cause.REFUSED, "machines are kept for their owners", "its IS_OWNER policy is true")
     if slot.get("Requirements") is False:
         detail = "it is stopping, changing its slots, or without a starter"

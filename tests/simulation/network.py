@@ -3,6 +3,8 @@
 import math
 from collections import deque
 
+from pybatchd.common.security.membership import Standing
+from pybatchd.common.security.roles import ANY, GRANTS
 from pybatchd.common.wire.frames import FrameReader
 from pybatchd.common.wire.messages import runs, shadowing
 from pybatchd.common.wire.schema import Role, decode, encode
@@ -98,9 +100,21 @@ class End:
         else:
             self._reader.feed(item)
             message = decode(*self._reader.next_frame(), self.peer.role)
+            if self.is_remote:
+                self._check_grant(type(message).__name__)
             if self.world.tells_messages:
                 self.world.tell(self.process, f"  from {self.other.process}: {str(message)[:400]}")
             self.process.post(Received(self.peer, message))
+
+    def _check_grant(self, kind):
+        sender = self.other.process
+        if sender.host is self.world.hosts[0]:
+            standing = Standing.CENTRAL
+        else:
+            standing = Standing.SUBMIT if sender.role is Role.SCHEDD else Standing.EXECUTE
+        granted = GRANTS.get((standing, sender.role, self.process.role), ())
+        if granted is not ANY and kind not in granted and kind != "Refusal":
+            raise ViolationError("no crash", f"the role table bars {kind} from {sender} to {self.process}")
 
 
 class Process:

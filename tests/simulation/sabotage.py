@@ -5,7 +5,10 @@ import functools
 import attrs
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.security.membership import Standing
+from pybatchd.common.security.roles import GRANTS
 from pybatchd.common.userlog.events import EventType
+from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.collector import core as collector
 from pybatchd.daemons.dagman.steps import Record
 from pybatchd.daemons.master.core import Supervisor
@@ -177,6 +180,13 @@ def the_schedd_takes_a_job_out_of_line_without_waiting_for_the_starter(patch):
             lifecycle.end_run(each, each.run)
 
     _wrap(patch, Lifecycle, "stop_run", stop_run)
+
+
+@_breaks("no crash", faults.change_mind, hasty_share=1)
+def the_role_table_lacks_a_message_that_a_schedd_sends(patch):
+    for standing in (Standing.CENTRAL, Standing.SUBMIT):
+        link = (standing, Role.SCHEDD, Role.STARTD)
+        patch.setitem(GRANTS, link, GRANTS[link] - {"StopRun"})
 
 
 @_breaks("no overcommit", script=stage.startd_killed_over_a_line)

@@ -140,6 +140,28 @@ class JobCounts(Message):
     counts: list[OwnersJobs]
 
 
+@_request
+@attrs.define
+class CountUnsuccessful(Message):
+    """How many jobs of each cluster have left the queue without succeeding."""
+
+    clusters: list[int]
+
+
+@attrs.define
+class ClusterCounts:
+    cluster: int
+    failed: int
+    removed: int
+
+
+@_answer
+@attrs.define
+class UnsuccessfulCounts(Message):
+    # Clusters that have no such job are left out.
+    counts: list[ClusterCounts]
+
+
 class Action(StrEnum):
     REMOVE = "remove"
     # Take an already removed job out of the queue without waiting for anything.
@@ -223,6 +245,17 @@ class TailJob(Message):
     name: str
     offset: int
     max_bytes: int
+
+
+@_request
+@attrs.define
+class FeedJob(Message):
+    """Part of a running job's standard input. Answered by the OutputRead for its WriteInput."""
+
+    job: str
+    offset: int
+    data: bytes
+    is_last: bool
 
 
 @sent_by(Role.DAGMAN)

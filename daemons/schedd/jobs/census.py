@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import TypeVar
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.outcome import is_counted
 from pybatchd.daemons.schedd.jobs.job import Cluster, Job, Tally
 
 _Key = TypeVar("_Key")
 
-_DAG_MACHINERY = ("CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript")
 _shared_tally = lru_cache(maxsize=256)(Tally)
 
 
@@ -69,7 +69,7 @@ class Census:
 
 
 def _counted_owner(cluster: Cluster) -> str | None:
-    return None if any(name in cluster.ad for name in _DAG_MACHINERY) else cluster.ad.string("Owner")
+    return cluster.ad.string("Owner") if is_counted(cluster.ad) else None
 
 
 def _first_of_each_status(cluster: Cluster, statuses: int) -> dict[int, int]:

@@ -68,6 +68,8 @@ class Run:
     # The attributes whose `$$()` this slot filled in.
     filled_in: ClassAd | None
     has_started: bool = False
+    # When its program started, on its host's clock.
+    started_at: float = 0.0
     input_bytes: int = 0
     freezes: int = 0
     checkpoints: int = 0

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr, holds
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.outcome import has_succeeded, is_counted
 from pybatchd.common.userlog.events import EventType
 from pybatchd.common.wire.messages.queue import Action
 from pybatchd.common.wire.messages.runs import StopCause, WithdrawRun
@@ -30,6 +31,7 @@ from pybatchd.daemons.schedd.storage.records import Order
 
 # The machine's own limit usually cuts it shorter.
 _VACATE_GRACE_S = 600.0
+_USES_A_SPOOL = ("SuccessCheckpointExitCode", "SuccessCheckpointExitSignal", "CleansUpOnRemoval")
 
 
 class Result(Enum):
@@ -125,9 +127,10 @@ class Lifecycle:
         job.change_status(COMPLETED, self._queue.now.wall)
         job.ad["CompletionDate"] = int(self._queue.now.wall)
         self._logs.record(job, EventType.JOB_TERMINATED, details)
-        self._queue.statistics.count("JobsCompleted", job.size)
-        if details.get("ReturnValue") != 0:
-            self._queue.statistics.count("JobsFailed", job.size)
+        if is_counted(job.ad):
+            self._queue.statistics.count("JobsCompleted", job.size)
+            if not has_succeeded(job.ad):
+                self._queue.statistics.count("JobsFailed", job.size)
         self.notifications.note_exit(job)
         self._orphan_children(job, "ended")
         self.leave_if_due(job)
@@ -247,6 +250,6 @@ def _own_grace(job: Job, default: float) -> float:
 
 
 def _may_have_spool(job: Job) -> bool:
-    if job.is_spooled or "SuccessCheckpointExitCode" in job.ad or "CleansUpOnRemoval" in job.ad:
+    if job.is_spooled or any(name in job.ad for name in _USES_A_SPOOL):
         return True
     return "EVICT" in job.ad.string("WhenToTransferOutput").upper()

@@ -198,7 +198,7 @@ class Queue:
         pending = [parent]
         while pending:
             for cluster in self.children.get(pending.pop(), ()):
-                found += cluster.jobs.values()
+                found += cluster.members()
                 pending.append(cluster.id)
         return found
 

@@ -33,14 +33,14 @@ class Advertiser:
             self._collector = None
 
     def count(self, job: Job, submitter: str | None) -> None:
-        """`submitter` is None for a job that has left."""
+        """`submitter` is None for a job that has left. A DAG's manager and scripts are not counted."""
         self._has_changed = True
         if before := self._counted.pop(job, None):
             counts = self._counts[before[0]]
             counts[before[1]] -= before[2]
             if not counts.total():
                 del self._counts[before[0]]
-        if submitter is not None:
+        if submitter is not None and job.tally and job.tally.owner is not None:
             self._counted[job] = (submitter, job.status, job.size)
             if submitter not in self._counts:
                 self._counts[submitter] = Counter()
@@ -81,6 +81,7 @@ class Advertiser:
 def _job_counts(counts: Counter[JobStatus], prefix: str = "") -> dict[str, int]:
     return {
         f"{prefix}IdleJobs": counts[IDLE],
-        f"{prefix}RunningJobs": counts[RUNNING] + counts[SUSPENDED],
+        f"{prefix}RunningJobs": counts[RUNNING],
+        f"{prefix}SuspendedJobs": counts[SUSPENDED],
         f"{prefix}HeldJobs": counts[HELD],
     }

@@ -63,6 +63,13 @@ def tell_of_idle(job: str, ad: ClassAd, finding: Finding) -> Explanation:
     return Explanation(job, finding.cause, finding.brief, story, fixes)
 
 
+def left_behind(folders: str) -> str:
+    return (
+        f"These folders were left behind in the job's sandbox, which is deleted: {folders}. "
+        "List them in transfer_output_files to keep them."
+    )
+
+
 def start_time(ad: ClassAd, start: float) -> Finding:
     when = show_moment(start)
     keyword = (
@@ -83,8 +90,9 @@ def _running(job: str, ad: ClassAd, place: str) -> Explanation:
 def _completed(job: str, ad: ClassAd, is_queued: bool) -> Explanation:
     ending = _ending(ad)
     if ad.get("ExitBySignal") is not True and ad.integer("ExitCode") == ad.integer("JobSuccessExitCode"):
-        kept = ["Its leave_in_queue keeps it in the queue."] if is_queued else []
-        return Explanation(job, Cause.COMPLETED, "completed", [f"It completed and {ending}.", *kept])
+        kept = [ad.string("SetAsideReason", "Its leave_in_queue keeps it in the queue.")] if is_queued else []
+        story = [f"It completed and {ending}.", *_lost_folders(ad), *kept]
+        return Explanation(job, Cause.COMPLETED, "completed", story)
     story = _last_run(ad) or [f"It {ending}."]
     advice, fixes = _next_step(ad)
     return Explanation(job, Cause.FAILED, ending, [*story, *advice], fixes)
@@ -133,7 +141,12 @@ def _last_run(ad: ClassAd) -> list[str]:
             lines.append(hint)
     if tail := ad.string("StderrTail").splitlines()[-_STDERR_LINES:]:
         lines += ["The last lines of its stderr:", *(f"  | {line[:_LONGEST_LINE]}" for line in tail)]
-    return lines
+    return lines + _lost_folders(ad)
+
+
+def _lost_folders(ad: ClassAd) -> list[str]:
+    folders = ad.string("FoldersLeftBehind")
+    return [left_behind(folders)] if folders else []
 
 
 def _edits(job: str, ad: ClassAd) -> list[str]:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+import attrs
+
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.messages.queue import Child, Children
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.jobs.job import COMPLETED, HELD, REMOVED, Job
 from pybatchd.daemons.schedd.jobs.queue import SLICE, Queue
+from pybatchd.daemons.schedd.jobs.spans import Span
 from pybatchd.daemons.schedd.mending.lessons import lessons_of
 from pybatchd.daemons.schedd.storage.records import Archive
 
@@ -34,20 +39,24 @@ class Watchers:
 
     def settle(self) -> None:
         changes = self._queue.changes
+        retired: dict[int, list[Child]] = {}
+        for span, procs in changes.retired:
+            if (parent := span.cluster.parent) is not None and parent in self._queue.clusters:
+                retired.setdefault(parent, []).extend(_facts_of_span(span, procs))
         changes.outcomes = [
             (parent, _fact(job))
             for job in changes.departed
             if (parent := job.cluster.parent) is not None and parent in self._queue.clusters
-        ]
-        for parent in (self._newcomers | self._news.keys()) & self._watching.keys():
-            facts = [_fact(job) for job in self._news.get(parent, ())]
+        ] + [(parent, fact) for parent, facts in retired.items() for fact in facts]
+        for parent in (self._newcomers | self._news.keys() | retired.keys()) & self._watching.keys():
+            facts = _facts(self._news.get(parent, ())) + retired.get(parent, [])
             self._tell(parent, facts + self._all_facts(parent) if parent in self._newcomers else facts)
         self._newcomers.clear()
         self._news.clear()
 
     def _all_facts(self, parent: int) -> list[Child]:
-        queued = [job for cluster in self._queue.children.get(parent, ()) for job in cluster.jobs.values()]
-        return self._archive.outcomes(parent) + [_fact(job) for job in queued]
+        queued = [job for cluster in self._queue.children.get(parent, ()) for job in cluster.members()]
+        return self._archive.outcomes(parent) + _facts(queued)
 
     def _tell(self, parent: int, facts: list[Child]) -> None:
         manager = self._queue.find(JobId(parent, 0))
@@ -58,6 +67,22 @@ class Watchers:
         for start in range(0, len(facts) or 1, SLICE):
             news = Children(facts[start : start + SLICE], is_removed, caught_up=start + SLICE >= len(facts))
             self._queue.send(self._watching[parent], news)
+
+
+def _facts(jobs: Iterable[Job]) -> list[Child]:
+    """A span's jobs are reported only once they have ended. Until then the manager counts them as idle."""
+    facts = []
+    for job in jobs:
+        if not isinstance(job, Span):
+            facts.append(_fact(job))
+        elif job.is_finished and not job.is_leaving:
+            facts += _facts_of_span(job, range(job.id.proc, job.stop))
+    return facts
+
+
+def _facts_of_span(span: Span, procs: range) -> list[Child]:
+    fact = _fact(span)
+    return [attrs.evolve(fact, proc=proc) for proc in procs]
 
 
 def _fact(job: Job) -> Child:

@@ -31,7 +31,7 @@ from pybatchd.daemons.schedd.storage.records import Archive, Order
 
 _LONGEST_REASON = 4096
 
-Query = asked.QueryJobs | asked.CountJobs
+Query = asked.QueryJobs | asked.CountJobs | asked.CountUnsuccessful
 
 
 @attrs.define
@@ -76,6 +76,8 @@ class Requests:
     def _look_up(self, peer: Peer, query: Query) -> Message:
         if isinstance(query, asked.QueryJobs):
             return self._page(peer, query)
+        if isinstance(query, asked.CountUnsuccessful):
+            return asked.UnsuccessfulCounts(self._archive.unsuccessful(query.clusters))
         counts = [asked.OwnersJobs(*each) for each in self._queue.counted().by_owner()]
         return asked.JobCounts(counts)
 
@@ -106,8 +108,8 @@ class Requests:
                 self._tickets.open_spool(peer, caller, request.job)
             case asked.SpoolFilled():
                 self._queue.send(peer, self._let_spooled_jobs_run(caller, request.selection))
-            case asked.TailJob():
-                self._tickets.tail(peer, caller, request)
+            case asked.TailJob() | asked.FeedJob():
+                self._tickets.pass_to_run(peer, caller, request)
             case _:
                 raise UserError(f"the schedd does not take {type(request).__name__}.")
 

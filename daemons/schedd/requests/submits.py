@@ -178,7 +178,7 @@ class Submits:
             if is_used or not any(new.id in each for each in reversed(reserved)):
                 raise TryLaterError(f"cluster {new.id} is not reserved for this submit.")
             self._check_cluster(new, caller)
-            _check_templates(new, request)
+            _check_templates(new)
             ids.add(new.id)
 
     def _check_cluster(self, new: NewCluster, caller: Caller) -> None:
@@ -299,10 +299,10 @@ def _hold_if_due(job: Job) -> None:
         job.count_hold(HoldCode.SUBMITTED_ON_HOLD)
 
 
-def _check_templates(new: NewCluster, request: Submit) -> None:
+def _check_templates(new: NewCluster) -> None:
     is_special = any(name in new.ad for name in ("IsSpooled", "ExclusiveKey", "CleansUpOnRemoval"))
-    if new.templates and (is_special or request.parent is not None):
-        raise UserError("spooled jobs, managers and their jobs cannot come from a template.")
+    if new.templates and is_special:
+        raise UserError("spooled jobs and managers cannot come from a template.")
     free, size = 1, _size(new)
     for template in new.templates:
         if not free <= template.first < template.first + template.count <= size:

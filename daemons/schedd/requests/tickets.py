@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hmac
+from collections.abc import Iterable
 from itertools import count
 
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId, parse_job_selector
-from pybatchd.common.wire.messages.queue import SpoolOpened, TailJob
-from pybatchd.common.wire.messages.runs import OutputRead, ReadOutput
+from pybatchd.common.wire.messages.queue import FeedJob, SpoolOpened, TailJob
+from pybatchd.common.wire.messages.runs import OutputRead, ReadOutput, WriteInput
 from pybatchd.common.wire.messages.session import Refusal
 from pybatchd.common.wire.messages.shadowing import CheckRun, DropSpools, RunChecked
 from pybatchd.daemons.runtime.events import Peer
@@ -41,6 +42,9 @@ class Tickets:
             return None
         return job if ticket.isascii() and hmac.compare_digest(ticket, expected) else None
 
+    def jobs_with_open_spools(self) -> Iterable[Job]:
+        return self._open_spools.values()
+
     def check(self, shadow: Peer, request: CheckRun) -> None:
         job = self.job_for(request.run, request.ticket)
         is_its_own = job and self._queue.worker_of("shadow", job) == shadow.dialled
@@ -59,16 +63,20 @@ class Tickets:
         if gone := [job_id for job_id in jobs if self._find(job_id) is None]:
             self._queue.send(shadow, DropSpools(gone))
 
-    def tail(self, peer: Peer, caller: Caller, request: TailJob) -> None:
+    def pass_to_run(self, peer: Peer, caller: Caller, request: TailJob | FeedJob) -> None:
         job = self._own_job(caller, request.job)
         if not (job.run and job.run.has_started):
             raise UserError(f"job {job.id} is not running.")
         executor = self._executors.peers.get(job.run.executor)
         if executor is None:
             raise UserError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
-        number, max_bytes = next(self._numbers), max(min(request.max_bytes, _MOST_TAIL_BYTES), 0)
+        run, number = job.run.name, next(self._numbers)
         self._tails[peer] = number, executor
-        self._queue.send(executor, ReadOutput(job.run.name, number, request.name, request.offset, max_bytes))
+        if isinstance(request, FeedJob):
+            self._queue.send(executor, WriteInput(run, number, request.offset, request.data, request.is_last))
+        else:
+            max_bytes = max(min(request.max_bytes, _MOST_TAIL_BYTES), 0)
+            self._queue.send(executor, ReadOutput(run, number, request.name, request.offset, max_bytes))
 
     def on_output(self, executor: Peer, output: OutputRead) -> None:
         for peer in [peer for peer, asked in self._tails.items() if asked == (output.request, executor)]:

@@ -30,6 +30,7 @@ from pybatchd.daemons.schedd.mending import growth
 from pybatchd.daemons.schedd.mending.evidence import Evidence
 from pybatchd.daemons.schedd.mending.full_disks import FullDiskWaits, try_elsewhere_or_later
 from pybatchd.daemons.schedd.mending.retries import Retries
+from pybatchd.daemons.schedd.news.stories import left_behind
 from pybatchd.daemons.schedd.news.user_logs import UserLogs
 from pybatchd.daemons.schedd.runs import usage
 from pybatchd.daemons.schedd.runs.executors import Executors, executor_name
@@ -90,7 +91,7 @@ class Reports:
         job, run = found
         self._queue.touch(job)
         note_turn(job, run, min(started.at, self._queue.now.wall))
-        run.has_started, run.input_bytes = True, started.input_bytes
+        run.has_started, run.input_bytes, run.started_at = True, started.input_bytes, started.at
         job.add_to("NumJobStarts")
         self._count_start(job)
         job.add_to("BytesSent", float(started.input_bytes))
@@ -228,6 +229,8 @@ class Reports:
             job.ad["StderrTail"] = ended.stderr_tail[-_LONGEST_TAIL:]
         elif run.has_started:
             job.ad.pop("StderrTail")
+        if run.has_started:
+            self._note_folders_left_behind(job, run, ended.folders_left_behind)
         details = usage.run_details(job, run, ended)
         if job.owes_cleanup:
             if not _has_cleaned_up(ended):
@@ -244,6 +247,14 @@ class Reports:
             self._lifecycle.end_run(job, run)
             self._learn_from(job, run, ended)
             self._after_interruption(job, run, ended)
+
+    def _note_folders_left_behind(self, job: Job, run: Run, folders: list[str]) -> None:
+        if not folders:
+            job.ad.pop("FoldersLeftBehind")
+            return
+        job.ad["FoldersLeftBehind"] = names = ", ".join(folders)[:_LONGEST_TAIL]
+        source: usage.Details = {"CriticalError": False, "Daemon": "starter", "ExecuteHost": run.executor}
+        self._logs.record(job, EventType.REMOTE_ERROR, source | {"ErrorMsg": left_behind(names)})
 
     def _learn_from(self, job: Job, run: Run, ended: RunEnded) -> None:
         if not run.resources:

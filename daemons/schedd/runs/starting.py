@@ -7,7 +7,7 @@ import attrs
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.files import input_urls
+from pybatchd.common.job.files import needs_sandbox
 from pybatchd.common.job.match_macros import expand_match_macros, matched_values
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.daemons.runtime.events import Peer
@@ -146,6 +146,6 @@ def _needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
     choice = job.string("ShouldTransferFiles", "NO").upper()
     if choice != "IF_NEEDED":
         return choice == "YES"
-    if input_urls(job):
+    if needs_sandbox(job):
         return True
     return job.string("FileSystemDomain").lower() != slot.string("FileSystemDomain").lower()

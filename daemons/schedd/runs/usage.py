@@ -25,6 +25,9 @@ def note_end(job: Job, run: Run, ended: RunEnded, now: float) -> None:
     """Add the run to the job's totals."""
     if ended.usage != _NO_USAGE:
         note_usage(job, ended.usage)
+        if run.started_at:
+            cpu_s = ended.usage.user_cpu_s + ended.usage.system_cpu_s
+            job.ad["CpusUsage"] = round(cpu_s / max(ended.at - run.started_at, 0.01), 3)
     job.add_to("BytesRecvd", float(ended.output_bytes))
     # A result may have waited for us, and that time was not the job's.
     ended_at = min(ended.at, now)
@@ -80,6 +83,7 @@ def run_details(job: Job, run: Run, ended: RunEnded) -> Details:
             details[f"Request{name}"] = ad.integer(f"Request{name}")
     if run.resources:
         details["MemoryUsage"], details["DiskUsage"] = ad.integer("MemoryUsage"), ad.integer("DiskUsage")
+        details["CpusUsage"] = ad.number("CpusUsage")
     return details
 
 

@@ -53,6 +53,7 @@ _FORMAT_3 = """
 ALTER TABLE templates ADD COLUMN rules BLOB NOT NULL DEFAULT X'90';
 ALTER TABLE history ADD COLUMN never_ran INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
+CREATE TABLE unsuccessful (cluster INTEGER PRIMARY KEY, failed INTEGER NOT NULL, removed INTEGER NOT NULL);
 """
 # Each leads from the format before it.
 MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)

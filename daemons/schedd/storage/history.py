@@ -14,7 +14,9 @@ from functools import lru_cache
 import attrs
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.outcome import JobState, state_of
 from pybatchd.common.wire.frames import pack, unpack
+from pybatchd.common.wire.messages.queue import ClusterCounts
 from pybatchd.common.wire.schema import to_ad
 from pybatchd.daemons.schedd.jobs.job import Job
 from pybatchd.daemons.schedd.storage.formats import UNREADABLE
@@ -60,6 +62,12 @@ class History:
             (procs[0], procs[-1], span.id.cluster, pack(span.ad.own()), self._count_in(span, len(procs))),
         )
 
+    def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]:
+        query = "SELECT * FROM unsuccessful WHERE cluster BETWEEN ? AND ?"
+        wanted = {cluster for cluster in clusters if 0 < cluster < 2**63}
+        rows = self._db.execute(query, (min(wanted, default=0), max(wanted, default=0)))
+        return [ClusterCounts(*row) for row in rows if row[0] in wanted]
+
     def forget_counts(self) -> None:
         """Call it after a rollback."""
         self._rows = None
@@ -81,7 +89,14 @@ class History:
             self._rows = None
 
     def _count_in(self, job: Job, count: int) -> bool:
-        """Returns the job's `never_ran`."""
+        """Count the jobs that are being added. Returns their `never_ran`."""
+        state = state_of(job.ad)
+        if state in (JobState.FAILED, JobState.REMOVED):
+            self._db.execute(
+                "INSERT INTO unsuccessful VALUES (?, ?, ?) ON CONFLICT (cluster) DO UPDATE"
+                " SET failed = failed + excluded.failed, removed = removed + excluded.removed",
+                (job.id.cluster, count * (state is JobState.FAILED), count * (state is JobState.REMOVED)),
+            )
         never_ran = not (job.has_completed or job.ad.integer("NumJobStarts"))
         if self._rows:
             self._rows[never_ran].count += count
@@ -101,11 +116,12 @@ class History:
             " AND NOT EXISTS (SELECT 1 FROM spans WHERE cluster = :id)",
             ({"id": cluster} for (cluster,) in clusters),
         )
-        self._db.executemany(
-            "DELETE FROM templates WHERE cluster = :id"
-            " AND NOT EXISTS (SELECT 1 FROM clusters WHERE id = :id)",
-            ({"id": cluster} for (cluster,) in clusters),
-        )
+        for table in ("templates", "unsuccessful"):
+            self._db.executemany(
+                f"DELETE FROM {table} WHERE cluster = :id"
+                " AND NOT EXISTS (SELECT 1 FROM clusters WHERE id = :id)",
+                ({"id": cluster} for (cluster,) in clusters),
+            )
 
     def _ad(self, cluster: int, proc: int, blob: bytes) -> ClassAd:
         try:

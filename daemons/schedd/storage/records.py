@@ -10,7 +10,7 @@ import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.wire.messages.queue import Action, Child, QueuedCluster
+from pybatchd.common.wire.messages.queue import Action, Child, ClusterCounts, QueuedCluster
 from pybatchd.daemons.schedd.jobs.job import Cluster, Job
 from pybatchd.daemons.schedd.jobs.spans import Span
 
@@ -107,6 +107,8 @@ class Archive(Protocol):
     def has_cluster(self, cluster: int) -> bool: ...
 
     def outcomes(self, parent: int) -> list[Child]: ...
+
+    def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]: ...
 
     def history(
         self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool

@@ -13,7 +13,7 @@ from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.frames import pack, unpack
-from pybatchd.common.wire.messages.queue import Child
+from pybatchd.common.wire.messages.queue import Child, ClusterCounts
 from pybatchd.common.wire.schema import to_ad, to_record
 from pybatchd.daemons.schedd.jobs.job import Cluster, Job, Run
 from pybatchd.daemons.schedd.jobs.sharing import Sharing
@@ -89,6 +89,9 @@ class Store:
     def outcomes(self, parent: int) -> list[Child]:
         rows = self._db.execute("SELECT record FROM outcomes WHERE parent = ?", (parent,))
         return [to_record(Child, unpack(record)) for (record,) in rows]
+
+    def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]:
+        return self._history.unsuccessful(clusters)
 
     def history(
         self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
