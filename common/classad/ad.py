@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     Evaluate = Callable[[Attribute, "ClassAd | None", "ClassAd | None", float | None], Value]
 
+HIDDEN = Expr("undefined")
+
 
 @lru_cache(maxsize=256)
 def _spellings_of(names: tuple[str, ...]) -> dict[str, str]:
@@ -29,6 +31,9 @@ def load_evaluator() -> Evaluate:
 
 class ClassAd:
     """A set of named attributes. Names that it lacks are looked up in its parent.
+
+    An ad hides an attribute of its parent by setting it to HIDDEN. That is how a job lacks an attribute
+    that its cluster has: `get`, `in` and `flat` then treat the attribute as absent.
 
     Ads with the same names share one table of spellings until one of them gains or loses a name.
     `stored` holds the ad's own attributes by their spelling; only the evaluator reads it directly.
@@ -47,10 +52,20 @@ class ClassAd:
     def get(self, name: str) -> Attribute | None:
         """The attribute as it is stored, not evaluated."""
         attribute = self.stored.get(name)
-        return self.find(name.lower()) if attribute is None else attribute
+        if attribute is None:
+            attribute = self.find(name.lower())
+        if type(attribute) is Expr and attribute.text == HIDDEN.text and self._hides(name.lower()):
+            return None
+        return attribute
+
+    def _hides(self, key: str) -> bool:
+        """Whether the attribute, which is known to be `undefined`, stands in front of an inherited one."""
+        if self.parent is None:
+            return False
+        return self.parent.find(key) is not None if key in self._spellings else self.parent._hides(key)
 
     def find(self, key: str) -> Attribute | None:
-        """Like `get`, for a name that is already in lower case."""
+        """Like `get`, for a name that is already in lower case. It returns HIDDEN too."""
         ad: ClassAd | None = self
         while ad is not None:
             if key in ad._spellings:
@@ -59,8 +74,8 @@ class ClassAd:
         return None
 
     def __getitem__(self, name: str) -> Attribute:
-        attribute = self.get(name)
-        if attribute is None:
+        attribute = self.stored.get(name)
+        if attribute is None and (attribute := self.find(name.lower())) is None:
             raise KeyError(name)
         return attribute
 
@@ -96,7 +111,10 @@ class ClassAd:
                 self[name] = attribute
 
     def __contains__(self, name: str) -> bool:
-        return name in self.stored or self.find(name.lower()) is not None
+        attribute = self.stored.get(name)
+        if attribute is None:
+            attribute = self.find(name.lower())
+        return self.get(name) is not None if type(attribute) is Expr else attribute is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.flat())
@@ -120,10 +138,17 @@ class ClassAd:
             overridden = self._spellings.keys() & self.parent._spellings.keys()
             alike = merged | self.stored
             if len(alike) == len(merged) + len(self.stored) - len(overridden):
+                for key in overridden:
+                    if type(own := alike[self._spellings[key]]) is Expr and own.text == HIDDEN.text:
+                        del alike[self._spellings[key]]
                 return alike
         for key, name in self._spellings.items():
             inherited = self.parent._spelling(key)
-            merged[name if inherited is None else inherited] = self.stored[name]
+            own = self.stored[name]
+            if inherited is not None and type(own) is Expr and own.text == HIDDEN.text:
+                merged.pop(inherited, None)
+            else:
+                merged[name if inherited is None else inherited] = own
         return merged
 
     def _spelling(self, key: str) -> str | None:

@@ -4,12 +4,13 @@ from pybatchd.common.submit.keywords import KEYWORDS
 
 _OF_JOBS = """
     AccountingGroup AcctGroup AcctGroupUser AllowedExecuteDuration AllowedJobDuration Args Arguments
-    AvoidedMachines AvoidedUntil BytesRecvd BytesSent ClusterId Cmd CommittedTime CompletionDate
-    ConcurrencyLimits ContainerImage CpusProvisioned CpusUsage CumulativeRemoteSysCpu CumulativeRemoteUserCpu
-    CumulativeSlotTime CumulativeSuspensionTime DAGManJobId DAGNodeName DAGScript DeferralTime DeferralWindow
-    DiskProvisioned DiskUsage DockerImage EnteredCurrentStatus Environment Err ExecutableSize ExitBySignal
-    ExitCode ExitSignal ExitStatus FailedMachines FailedRuns FullDiskHosts FullDiskRetryTime GlobalJobId
-    GrownRequests HoldReason HoldReasonCode HoldReasonSubCode ImageSize In IsSpooled Iwd JobBatchId
+    AvoidedMachines AvoidedUntil BytesRecvd BytesSent ClusterId Cmd CommittedSlotTime CommittedTime
+    CompletionDate ConcurrencyLimits ContainerImage CpusProvisioned CpusUsage CumulativeRemoteSysCpu
+    CumulativeRemoteUserCpu CumulativeSlotTime CumulativeSuspensionTime DAGManJobId DAGManNodesLog DAGNodeName
+    DAGParentNodeNames DAGScript DeferralTime DeferralWindow DiskProvisioned DiskUsage DockerImage
+    EnteredCurrentStatus Environment Err ExecutableSize ExitBySignal ExitCode ExitSignal ExitStatus
+    FailedMachines FailedRuns FoldersLeftBehind FullDiskHosts FullDiskRetryTime GlobalJobId GrownRequests
+    HoldReason HoldReasonCode HoldReasonSubCode ImageSize In InputFromClient IsSpooled Iwd JobBatchId
     JobBatchName JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate JobLeaseDuration
     JobMaxRetries JobPrio JobRunCount JobStartDate JobStatus JobSubmitFile JobUniverse LastHoldReason
     LastHoldReasonCode LastHoldReasonSubCode LastJobStatus LastMatchTime LastRemoteHost
@@ -18,10 +19,11 @@ _OF_JOBS = """
     NumExcusedFailures NumFullDisks NumHolds NumHoldsByReason NumJobCompletions NumJobMatches NumJobStarts
     NumRestarts NumShadowStarts NumSystemHolds NumSystemReleases NumVacates OptionalOutput Out Owner ProcId
     QDate ReleaseReason RemoteHost RemoteSysCpu RemoteUserCpu RemoteWallClockTime RemoveReason RequestCpus
-    RequestDisk RequestGPUs RequestMemory RequireGPUs ResidentSetSize RetryRequestDisk RetryRequestMemory
-    ScheddName ShadowBday ShouldTransferFiles StderrTail TargetType TotalSubmitProcs TotalSuspensions
-    TransferInput TransferInputSizeMB TransferOutput User UserLog VacateReason WantContainer WantDocker
-    WhenToTransferOutput
+    RequestDisk RequestGPUs RequestMemory RequireGPUs Requirements ResidentSetSize RetryRequestDisk
+    RetryRequestMemory ScheddName SetAsideReason ShadowBday ShouldTransferFiles StageOutFinish StderrTail
+    SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TargetType TimerRemove TotalSubmitProcs
+    TotalSuspensions TransferIn TransferInput TransferInputSizeMB TransferOutput User UserLog VacateReason
+    WantContainer WantDocker WantFTOnCheckpoint WhenToTransferOutput
 """
 _OF_SLOTS = """
     Activity Arch AssignedGPUs AvailableGPUs ClockDay ClockMin CondorLoadAvg ConsoleIdle ContainerProblems
@@ -38,10 +40,15 @@ _OF_SLOTS = """
 _OF_POLICIES = "CurrentTime TotalLocalJobsRunning TotalSchedulerJobsRunning"
 _OF_RIVALS = "UserPrio UserResourcesInUse Group NegotiatingGroup GroupQuota GroupResourcesInUse"
 
+JOB_ATTRIBUTES = frozenset(
+    [*_OF_JOBS.split(), "CurrentTime", *(each.attribute for each in KEYWORDS.values() if each.attribute)]
+)
+SLOT_ATTRIBUTES = frozenset([*_OF_SLOTS.split(), "CurrentTime"])
 KNOWN_ATTRIBUTES = frozenset(
     [
-        *f"{_OF_JOBS} {_OF_SLOTS} {_OF_POLICIES}".split(),
+        *JOB_ATTRIBUTES,
+        *SLOT_ATTRIBUTES,
+        *_OF_POLICIES.split(),
         *(side + name for side in ("Remote", "Submitter") for name in _OF_RIVALS.split()),
-        *(keyword.attribute for keyword in KEYWORDS.values() if keyword.attribute),
     ]
 )

@@ -6,11 +6,14 @@ syntax, in which semicolons separate the entries and nothing can be quoted.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import join_arguments, split_arguments
+from pybatchd.common.truth import parse_truth
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import ClassAd
@@ -30,6 +33,33 @@ def split_environment(text: str) -> dict[str, str]:
 def split_old_environment(text: str, separator: str = ";") -> dict[str, str]:
     entries = (entry.lstrip(" \t\r") for entry in text.replace("\n", separator).split(separator))
     return _variables(filter(None, entries))
+
+
+def split_delimited_environment(text: str, usual_separator: str = ";") -> dict[str, str]:
+    """The old syntax as users write it, where a leading `|` or `;` announces the separator."""
+    return split_old_environment(text, text[0] if text.startswith(("|", ";")) else usual_separator)
+
+
+def selected_variables(text: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a `getenv` value copies: all, none, or those that match its names and patterns."""
+    # A single letter, such as N, is more likely the name of a variable.
+    everything = parse_truth(text) if len(text) > 1 else None
+    if everything is not None:
+        return dict(environment) if everything else {}
+    patterns = re.findall(r"[^,;\s]+", text.upper())
+    barred = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"] * bool(barred)
+    # In a list, `true` or `yes` stands for every variable.
+    wanted = ["*" if pattern in ("TRUE", "YES") else pattern for pattern in wanted]
+    return {
+        name: value
+        for name, value in environment.items()
+        if _matches_any(name, wanted) and not _matches_any(name, barred)
+    }
+
+
+def _matches_any(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
 
 
 def join_environment(variables: Mapping[str, str]) -> str:

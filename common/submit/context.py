@@ -44,6 +44,8 @@ class Context(NamedTuple):
     allow_crlf_script: bool = False
     # The jobs' files travel through the spool of their schedd.
     spool: bool = False
+    # A changed executable starts no new cluster, as in a DAG's node.
+    one_cluster: bool = False
 
 
 def submit_context(config: Config, folder: str, environment: dict[str, str], now: float) -> Context:

@@ -14,8 +14,9 @@ from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Context
 from pybatchd.common.submit.disk import Disk
-from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
+from pybatchd.common.submit.keywords import BY_SPELLING
 from pybatchd.common.submit.queue import Queue
+from pybatchd.common.submit.typing_slips import slips_in
 
 T = TypeVar("T")
 
@@ -25,9 +26,6 @@ NUMBER_MACROS = ("cluster", "clusterid", *_JOB_NUMBERS)
 
 _CUSTOM = re.compile(r"my\..+|request_[^_].+")
 _FULL_PATH_FUNCTION = re.compile(r"\$F[A-Za-z]*[fF]")
-# HTCondor works these out afresh for each job. Any other keyword left empty falls back on the cluster.
-_NEVER_INHERITED = frozenset({"hold", "initialdir", "requirements"})
-_FILE_KEYWORDS = frozenset({"input", "output", "error", "log", "transfer_output_files"})
 
 
 class Statement(NamedTuple):
@@ -69,13 +67,11 @@ class Draft:
     Reading a keyword whose value may differ from job to job sets `varies`.
     """
 
-    def __init__(self, statement: Statement, submission: Submission, first_job: dict[str, str]) -> None:
+    def __init__(self, statement: Statement, submission: Submission) -> None:
         self.submission = submission
         self.context = submission.context
         self.disk = submission.disk
         self.varies = False
-        # The keywords of the cluster's first job; empty while this is that job.
-        self.first_job = first_job
         self._queue = statement.queue
         self._macros = statement.macros.copy()
         self._item_names = [name.lower() for name in self._queue.names]
@@ -112,10 +108,6 @@ class Draft:
         """Make the job's initial folder the base of `$Ff()`."""
         self._macros.cwd = folder
         self._folder_matters = self.varies and self._calls_full_path
-
-    def texts(self) -> dict[str, str]:
-        """The keywords read so far for this job."""
-        return self._steady | self._varying
 
     def varying_keywords(self) -> list[str]:
         """Those read so far whose values may differ from job to job."""
@@ -167,31 +159,24 @@ class Draft:
             varies = trace.random or self._folder_matters or not self._per_job.isdisjoint(trace.names)
             self.submission.note(trace, where)
         text = text.strip(BLANKS)
-        if not text and keyword in KEYWORDS and keyword not in _NEVER_INHERITED:
-            text = self._inherited(keyword)
         self.varies |= varies
-        (self._varying if varies else self._steady)[keyword] = text
+        known = self._varying if varies else self._steady
+        known[keyword] = text
         if "\0" in text:
             raise UserError(f"The value of {name} has a NUL character.", "Save it as plain text.", where)
-        if " #" in text and keyword in _FILE_KEYWORDS:
-            self.warn(keyword, "The # and what follows are part of the name.", values.OWN_LINE)
-        if values.NO_BREAK_SPACE in text:
-            self.warn(keyword, "A no-break space is an ordinary letter here.", values.RETYPE_SPACES)
-        if not text.isascii() and values.CURLY_QUOTES.search(text):
-            self.warn(
-                keyword, "Curly quotes are ordinary letters here, and quote nothing.", values.STRAIGHTEN
-            )
-        return text
+        if " #" in text or not text.isascii():
+            self._check_typing(keyword, text)
+        if keyword in ("executable", "initialdir"):
+            known[keyword] = values.unquoted(text)
+        return known[keyword]
 
-    def _inherited(self, keyword: str) -> str:
-        text = self.first_job.get(keyword, "")
-        if text:
-            name, _, where = self.given[keyword]
-            problem = f"{name} is empty for a later job, so that job keeps the first one's `{excerpt(text)}`."
-            self.submission.warn(
-                Notice(problem, "Give it a value, or queue the jobs without one first.", where)
-            )
-        return text
+    def _check_typing(self, keyword: str, text: str) -> None:
+        """Refuse a slip in a line. The same characters in a queue item are data, and only draw a warning."""
+        for mark, problem, remedy in slips_in(keyword, text):
+            if any(mark in self._variables.get(name, "") for name in self._item_names):
+                self.warn(keyword, problem, remedy)
+            else:
+                raise self.error(keyword, problem, remedy)
 
 
 def is_custom(spelling: str) -> bool:

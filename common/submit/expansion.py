@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS
 from pybatchd.common.submit.context import Attributes, Cluster
 from pybatchd.common.submit.draft import Draft, Statement, Submission
-from pybatchd.common.submit.series import UNSET, Series, is_same
+from pybatchd.common.submit.series import Series, is_same
 
 _SENT_BEFORE_A_TEMPLATE = 100
 _LIMITS = {"JobMaterializeLimit": "max_materialize", "JobMaterializeMaxIdle": "max_idle"}
@@ -20,16 +21,15 @@ def expand(
 ) -> list[Cluster]:
     clusters: list[Cluster] = []
     program = None
-    first_job: dict[str, str] = {}
     for statement in statements:
         if not statement.queue.jobs:
             continue
         # As in HTCondor, only a changed line starts a new cluster, not a changed macro inside it.
         line = statement.macros.get("executable") or statement.macros.get("cmd")
-        if not clusters or (line and line.text) != program:
+        if not clusters or ((line and line.text) != program and not submission.context.one_cluster):
             clusters.append(Cluster(next_cluster_id(), ClassAd(), [], []))
-            program, first_job = line and line.text, {}
-        _add_jobs(clusters[-1], statement, Draft(statement, submission, first_job))
+            program = line and line.text
+        _add_jobs(clusters[-1], statement, Draft(statement, submission))
     return clusters
 
 
@@ -55,9 +55,12 @@ def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
             return
     for keyword in limits if draft.context.check_files and cluster.size + count > 1 else ():
         problem = f"{keyword} has no effect, because {obstacle}."
-        draft.submission.warn(
-            Notice(problem, "Use concurrency_limits to bound how many run.", statement.queue.where)
-        )
+        notice = Notice(problem, "Use concurrency_limits to bound how many run.", statement.queue.where)
+        # Without max_idle the same jobs run at the same times, but max_materialize bounds how many run.
+        if keyword == "max_idle":
+            draft.submission.warn(notice)
+        elif cluster.size + count > series.first.integer("JobMaterializeLimit"):
+            raise UserError(*notice)
     draft.submission.expanded += count
     if draft.submission.template_after and draft.submission.expanded > MAX_EXPANDED_JOBS:
         raise UserError(
@@ -73,4 +76,4 @@ def _differences(job: ClassAd, cluster: ClassAd) -> Attributes:
     differences = {
         name: attribute for name, attribute in job.items() if not is_same(attribute, cluster.get(name))
     }
-    return differences | {name: UNSET for name in cluster if name not in job}
+    return differences | {name: HIDDEN for name in cluster if name not in job}

@@ -56,7 +56,7 @@ class Filler:
             rows,
             template.separator,
         )
-        draft = Draft(Statement(queue, macros), self._submission, dict(template.first_job))
+        draft = Draft(Statement(queue, macros), self._submission)
         return Series(queue, draft, self._cluster, template.origin)
 
 

@@ -1,4 +1,4 @@
-"""Every HTCondor submit keyword that we know: it works, or its use draws a warning."""
+"""Every HTCondor submit keyword that we know: it works, or is refused or warned about by name."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import NamedTuple
 from pybatchd.common.classad import Attribute
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.notification import checked_addresses
+from pybatchd.common.job.unsupported import FEATURES, entries
 from pybatchd.common.submit import values
-from pybatchd.common.submit.ignored_keywords import IGNORED
-from pybatchd.common.submit.values import boolean, expression, integer, signal_name, text, unquoted
+from pybatchd.common.submit.values import boolean, expression, integer, seconds, signal_name, text, unquoted
 
 
 class Keyword(NamedTuple):
@@ -27,6 +27,8 @@ class Keyword(NamedTuple):
     instead: str = ""
     # A value that asks for nothing, and so needs no warning.
     harmless: str = ""
+    # The job's result is the same without this unsupported keyword, so it draws a warning and not an error.
+    is_hint: bool = False
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -70,6 +72,9 @@ TOPICS = {
             "Iwd",
             aliases=("initial_dir", "job_iwd"),
         ),
+        Keyword("remote_initialdir", "The folder to start in, on the execute host", "RemoteIwd", unquoted),
+        Keyword("core_size", "The largest core file, in bytes or with a unit", "CoreSize", values.byte_limit),
+        Keyword("stack_size", "The stack's limit, likewise; -1 is none", "StackSize", values.byte_limit),
     ],
     "Streams and the log": [
         Keyword("input", "The file on stdin", aliases=("stdin",)),
@@ -123,8 +128,15 @@ TOPICS = {
         Keyword(
             "preserve_relative_paths", "Keep the folders of listed files", "PreserveRelativePaths", boolean
         ),
-        Keyword("max_transfer_input_mb", "Hold a job with more input", "MaxTransferInputMB", expression),
-        Keyword("max_transfer_output_mb", "Hold a job with more output", "MaxTransferOutputMB", expression),
+        Keyword(
+            "max_transfer_input_mb", "Hold a job with more input", "MaxTransferInputMB", values.transfer_limit
+        ),
+        Keyword(
+            "max_transfer_output_mb",
+            "Hold a job with more output",
+            "MaxTransferOutputMB",
+            values.transfer_limit,
+        ),
         Keyword(
             "checkpoint_exit_code",
             "The exit code that asks for a checkpoint",
@@ -179,7 +191,7 @@ TOPICS = {
         Keyword("deferral_time", "The Unix time at which to start", "DeferralTime"),
         Keyword(
             "deferral_window",
-            "Seconds by which that start may be late",
+            "The time by which that start may be late",
             "DeferralWindow",
             aliases=("cron_window", "CronWindow"),
         ),
@@ -215,10 +227,10 @@ TOPICS = {
     ],
     "While it is queued": [
         Keyword(
-            "allowed_job_duration", "Seconds for one run, with transfers", "AllowedJobDuration", expression
+            "allowed_job_duration", "The time for one run, with transfers", "AllowedJobDuration", seconds
         ),
         Keyword(
-            "allowed_execute_duration", "Seconds for one run's program", "AllowedExecuteDuration", expression
+            "allowed_execute_duration", "The time for one run's program", "AllowedExecuteDuration", seconds
         ),
         Keyword("periodic_hold", "Hold the job when this is true", "PeriodicHold", expression),
         Keyword("periodic_hold_reason", "Its HoldReason then", "PeriodicHoldReason", expression),
@@ -228,7 +240,7 @@ TOPICS = {
         Keyword("periodic_vacate", "Evict it when this is true", "PeriodicVacate", expression),
         Keyword(
             "job_lease_duration",
-            "Seconds that a run outlives its contact with the schedd",
+            "How long a run outlives its contact with the schedd",
             "JobLeaseDuration",
         ),
     ],
@@ -263,10 +275,10 @@ TOPICS = {
         Keyword("kill_sig", "The soft signal; SIGTERM by default", "KillSig", signal_name),
         Keyword("remove_kill_sig", "The one for a removal", "RemoveKillSig", signal_name),
         Keyword("hold_kill_sig", "The one for a hold", "HoldKillSig", signal_name),
+        Keyword("job_max_vacate_time", "The time from that signal to the kill", "JobMaxVacateTime", seconds),
         Keyword(
-            "job_max_vacate_time", "Seconds from that signal to the kill", "JobMaxVacateTime", expression
+            "kill_sig_timeout", "The same, but not an expression", "KillSigTimeout", values.fixed_seconds
         ),
-        Keyword("kill_sig_timeout", "The same, as a plain number", "KillSigTimeout", integer),
         Keyword(
             "want_graceful_removal",
             "A hold or removal waits as an eviction does, or not at all",
@@ -275,9 +287,9 @@ TOPICS = {
         ),
         Keyword(
             "max_job_retirement_time",
-            "Seconds; shortens the machine's retirement",
+            "Shortens the machine's retirement",
             "MaxJobRetirementTime",
-            expression,
+            seconds,
         ),
     ],
     "Labels": [
@@ -291,10 +303,19 @@ TOPICS = {
 # These set HTCondor's attribute, so that a query finds it, but nothing acts on it.
 _RECORDED_ONLY = [
     Keyword(
-        "log_xml", attribute="UserLogUseXML", read=boolean, instead="The log is plain text.", harmless="false"
+        "log_xml",
+        attribute="UserLogUseXML",
+        read=boolean,
+        instead="The log is plain text.",
+        harmless="false",
+        is_hint=True,
     ),
     Keyword(
-        "stream_input", attribute="StreamIn", instead="A sandbox gets a copy of the file.", harmless="false"
+        "stream_input",
+        attribute="StreamIn",
+        instead="A sandbox gets a copy of the file.",
+        harmless="false",
+        is_hint=True,
     ),
     Keyword(
         "deferral_prep_time",
@@ -302,6 +323,7 @@ _RECORDED_ONLY = [
         aliases=("cron_prep_time", "CronPrepTime"),
         instead="No slot is claimed ahead of time. Allow for the wait with deferral_window.",
         harmless="0",
+        is_hint=True,
     ),
 ]
 
@@ -310,7 +332,12 @@ KEYWORDS = {
     for keyword in (
         *chain.from_iterable(TOPICS.values()),
         *_RECORDED_ONLY,
-        *(Keyword(name, instead=instead) for instead, names in IGNORED.items() for name in names.split()),
+        *(
+            Keyword(name, instead=feature.instead, harmless=harmless, is_hint=feature.is_hint)
+            for feature in FEATURES
+            for name, harmless in entries(feature.keywords)
+        ),
     )
 }
 BY_SPELLING = {spelling: keyword for keyword in KEYWORDS.values() for spelling in keyword.spellings}
+BY_ATTRIBUTE = {keyword.attribute.lower(): keyword for keyword in KEYWORDS.values() if keyword.attribute}

@@ -20,6 +20,13 @@ _MANAGERS_ATTRIBUTES = ("ExclusiveKey", "CleansUpOnRemoval")
 _SIZES = ("ExecutableSize", "ImageSize", "DiskUsage", "TransferInputSizeMB", "RequestDisk")
 # What matching and queries read, and a keyword sets only for some values, which no checked job may have had.
 _SET_FOR_SOME_VALUES = {
+    "arguments": "Arguments",
+    "max_retries": "OnExitRemove OnExitHold",
+    "retry_until": "OnExitRemove OnExitHold JobMaxRetries",
+    "success_exit_code": "OnExitRemove OnExitHold JobMaxRetries",
+    "request_memory": "MemoryIsDefault RetryRequestMemory",
+    "request_gpus": "RequireGPUs",
+    "deferral_time": "DeferralWindow",
     "concurrency_limits": "ConcurrencyLimits",
     "concurrency_limits_expr": "ConcurrencyLimits",
     "container_image": "WantContainer",
@@ -76,7 +83,6 @@ def template_of(
             {"name": name, "text": text, "path": where.path, "line": where.line}
             for name, text, where in statement.macros.definitions()
         ],
-        "first_job": series.draft.first_job if series.origin else {},
         "repeats": queue.repeats,
         "names": queue.names,
         "items": queue.items[: queue.chosen[-1] + 1],

@@ -8,10 +8,13 @@ from functools import lru_cache
 
 from pybatchd.common.classad import Attribute, ParseError, attribute_from, evaluate, parse_line_form
 from pybatchd.common.classad.values import MAX_INTEGER
+from pybatchd.common.durations import DURATION_FORMS, parse_duration
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import join_arguments, split_arguments, split_old_arguments
-from pybatchd.common.job.environment import split_environment, split_old_environment
+from pybatchd.common.job.environment import split_delimited_environment, split_environment
+from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.notification import When
+from pybatchd.common.truth import parse_truth
 
 KB = 1024
 MB = KB * KB
@@ -20,14 +23,15 @@ STRAIGHTEN = """Replace the curly quotes with straight ones (" or ')."""
 NO_BREAK_SPACE = "\u00a0"
 RETYPE_SPACES = "The line has no-break spaces, as text pasted from a web page does. Type them again."
 OWN_LINE = "A comment needs a line of its own."
-# HTCondor's booleans are only true and false.
-PLAIN_TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _LITERAL = re.compile(r'(0|[1-9][0-9]{0,17})|"([^"\\]*)"')
 _SIZE = re.compile(r"\+?(?=\.?[0-9])([0-9]{0,18})(?:\.([0-9]{0,3})[0-9]*)?\s*(?:([kmgt])(?:i?b|i)?)?", re.I)
 _NUMBER_WITH_WORD = re.compile(r"[0-9.]+\s*([A-Za-z][A-Za-z ]*)")
 _QUOTED = re.compile(r'"((?>(?:[^"]++|"")*))"')
+_DOT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+_SHORT_CLOCK = re.compile(r"[0-9]+:[0-9]+")
+_LIMIT = re.compile(r"[a-z_]\w*(?:\.[a-z_]\w*)?(?::(.*))?", re.ASCII)
 _COMMENT = re.compile(r"\s#")
 _LINUX_SIGNALS = """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT
     STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"""
@@ -45,7 +49,8 @@ def unquoted(value: str) -> str:
 def expression(value: str) -> Attribute:
     if literal := _LITERAL.fullmatch(value):
         return int(literal[1]) if literal[1] else literal[2]
-    return _parsed(value)
+    # The parser knows yes and no. As a whole value, on and off cannot be meant as attributes either.
+    return boolean(value) if value.lower() in ("on", "off") else _parsed(value)
 
 
 @lru_cache(maxsize=1024)
@@ -71,7 +76,7 @@ def constant(value: str) -> int | float | None:
 
 
 def boolean(value: str) -> bool:
-    truth = PLAIN_TRUTHS.get(value.lower())
+    truth = parse_truth(value)
     number = constant(value) if truth is None else truth
     if number is None:
         raise UserError("This is neither true nor false.", _remedy(value, "Write true or false."))
@@ -86,18 +91,55 @@ def integer(value: str) -> int:
 
 
 def seconds(value: str) -> Attribute:
-    """An expression that, if it is a plain value, is a whole number from 0 up."""
+    """A time such as `90`, `2h` or `00:30:00`, rounded up to whole seconds, or else an expression."""
+    if (duration := parse_duration(unquoted(value))) is not None:
+        return math.ceil(duration)
+    if _SHORT_CLOCK.fullmatch(value):
+        raise UserError("This could be hours and minutes, or minutes and seconds.", DURATION_FORMS)
+    try:
+        attribute = expression(value)
+    except UserError:
+        if not re.fullmatch(r"[0-9][\w .,:#-]*", value):
+            raise
+        attribute = value
+    if isinstance(attribute, (bool, str)) or (isinstance(attribute, (int, float)) and attribute < 0):
+        raise UserError("This is not a length of time.", _remedy(value, DURATION_FORMS))
+    return attribute
+
+
+def fixed_seconds(value: str) -> int:
+    duration = seconds(value)
+    return duration if isinstance(duration, int) else integer(value)
+
+
+def unix_time(value: str) -> Attribute:
+    """A bare length of time is refused, since it would name a moment in 1970."""
+    if not value.isdigit() and (duration := parse_duration(value)) and not value.replace(".", "").isdigit():
+        remedy = f"To start that long after the submit, write QDate + {math.ceil(duration)}."
+        raise UserError("This is a length of time or a time of day, and not a Unix time.", remedy)
+    if re.fullmatch(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}.*", value):
+        raise UserError("This is a date, and not a Unix time.", f'Write int(absTime("{value}")).')
     attribute = expression(value)
     if isinstance(attribute, (bool, float, str)) or (isinstance(attribute, int) and attribute < 0):
-        raise UserError(
-            "This is not a number of seconds.", "Write a whole number from 0 up, or an expression."
-        )
+        raise UserError("This is not a Unix time.", "Write a whole number from 0 up, or an expression.")
+    return attribute
+
+
+def amount(value: str) -> Attribute:
+    """A number from 0 up, or an expression that may give one."""
+    attribute = expression(value)
+    if isinstance(attribute, (bool, str)):
+        raise UserError("This is not a number.", "Write a number, without quotes.")
+    if isinstance(attribute, (int, float)) and attribute < 0:
+        raise UserError("An amount cannot be negative.", "Write a number from 0 up.")
     return attribute
 
 
 def size(value: str, unit: int) -> Attribute:
     """A size such as `1.5 GB`, rounded up to whole units, or else an expression."""
-    if found := _SIZE.fullmatch(value):
+    if _DOT_OR_THOUSANDS.fullmatch(value):
+        raise UserError("The dot could mark decimals or thousands.", "Leave it out, or add a unit.")
+    if found := _SIZE.fullmatch(unquoted(value)):
         thousandths = int(found[1] or 0) * 1000 + int((found[2] or "").ljust(3, "0"))
         scale: int = KB ** ("kmgt".index(found[3].lower()) + 1) if found[3] else unit
         units = (thousandths * scale // 1000 + unit - 1) // unit
@@ -108,7 +150,9 @@ def size(value: str, unit: int) -> Attribute:
         raise UserError("A size cannot be negative.", "Write a size such as 4G.")
     if unknown := _NUMBER_WITH_WORD.fullmatch(value):
         raise UserError(f'"{unknown[1]}" is an unknown unit.', "Use K, M, G or T, as in 4G.")
-    return expression(value)
+    if re.fullmatch(r"[0-9][0-9.]*,[0-9,.]+\s*[A-Za-z]*", value):
+        raise UserError("A size cannot have a comma.", "Write a dot for decimals, and no mark for thousands.")
+    return amount(value)
 
 
 def megabytes(value: str) -> Attribute:
@@ -117,6 +161,21 @@ def megabytes(value: str) -> Attribute:
 
 def kilobytes(value: str) -> Attribute:
     return size(value, KB)
+
+
+def byte_limit(value: str) -> Attribute:
+    """A size in bytes, or -1 for no limit."""
+    return -1 if value.lower() in ("-1", "unlimited") else size(value, 1)
+
+
+def transfer_limit(value: str) -> Attribute:
+    """A size in MB. A negative number means no limit."""
+    return integer(value) if _INTEGER.fullmatch(value) else megabytes(value)
+
+
+def signal_number(value: str) -> int:
+    name = signal_name(unquoted(value))
+    return next(int(number) for number, each in _SIGNAL_NAMES.items() if each == name)
 
 
 def signal_name(value: str) -> str:
@@ -154,11 +213,31 @@ def arguments(value: str) -> tuple[str, str]:
     return "Args", " ".join(split_old_arguments(value.replace('\\"', '"')))
 
 
+def new_arguments(old: str) -> str:
+    """The value of `Arguments` for the words in a value of `Args`."""
+    return join_arguments(split_old_arguments(old))
+
+
+def file_list(value: str) -> str:
+    return ",".join(split_file_list(unquoted(value)))
+
+
+def limit_list(value: str) -> str:
+    limits = sorted(unquoted(value).lower().replace(",", " ").split())
+    for limit in limits:
+        found = _LIMIT.fullmatch(limit)
+        remedy = "Write names of letters, digits and _, each with an optional count: solver, db:2."
+        if not found:
+            raise UserError(f'"{limit}" cannot be the name of a limit.', remedy)
+        if found[1] is not None and not re.fullmatch(r"(?=.*[1-9])[0-9]*\.?[0-9]*", found[1]):
+            raise UserError(f'The count in "{limit}" is not a number above zero.', remedy)
+    return ",".join(limits)
+
+
 def environment(value: str, old_separator: str = ";") -> dict[str, str]:
     if value.startswith('"'):
         return split_environment(_inside_double_quotes(value))
-    # A leading bar announces the separator that HTCondor uses on Windows.
-    return split_old_environment(value, "|" if value.startswith("|") else old_separator)
+    return split_delimited_environment(value, old_separator)
 
 
 def _inside_double_quotes(value: str) -> str:

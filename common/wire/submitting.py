@@ -44,28 +44,28 @@ def submit(
 
     If the schedd restarts meanwhile, `expand` is called again with new ids. Every attempt carries the
     same key, so the jobs are queued once. `reach` gives the connection for each attempt.
-    `on_warning` hears of jobs that no machine can run.
+    `on_warning` hears the site's warnings, and of jobs that no machine can run.
     """
     key = os.urandom(16).hex()
 
     def attempt() -> list[Queued]:
         with reach() if reach else connect(target, "schedd") as schedd:
-            queued = _hand_over(schedd, key, expand)
+            queued, warnings = _hand_over(schedd, key, expand)
             if on_warning:
-                for warning in _warnings_about(schedd, queued):
+                for warning in warnings + _warnings_about(schedd, queued):
                     on_warning(warning)
             return queued
 
     return persevere(attempt)
 
 
-def _hand_over(schedd: Connection, key: str, expand: Expand) -> list[Queued]:
+def _hand_over(schedd: Connection, key: str, expand: Expand) -> tuple[list[Queued], list[str]]:
     clusters = expand(lambda: schedd.ask("ReserveClusters", count=1)["first"])
     records = [
         {"id": each.id, "ad": each.ad, "procs": each.procs, "templates": each.templates} for each in clusters
     ]
     answer = schedd.ask("Submit", key=key, clusters=records)
-    return [Queued(each["id"], each["jobs"]) for each in answer["clusters"]]
+    return [Queued(each["id"], each["jobs"]) for each in answer["clusters"]], list(answer["warnings"])
 
 
 def _warnings_about(schedd: Connection, queued: list[Queued]) -> list[str]:

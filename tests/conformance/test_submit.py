@@ -37,6 +37,16 @@ PLAIN_MEANINGS = [
     (r"=\s*(yes|on)$", "= true"),
     (r"=\s*(no|off)$", "= false"),
 ]
+# Where we differ on purpose: what our job has instead, or None if we refuse the file.
+DIFFERENCES = {
+    # HTCondor ignores `executable` beside `shell`.
+    "submit-da9a1614": None,
+    # HTCondor queues `request_memory = lots`, which never matches.
+    "submit-f62c1e25": None,
+    # HTCondor takes the quotes around a file's name as part of it.
+    "submit-306443f4": {"Out": "quoted.txt"},
+    "submit-1c773b75": {"Cmd": "{DIR}/run.sh"},
+}
 
 
 def dry_run(case, folder):
@@ -108,6 +118,10 @@ def respelled(case):
 def test_pysubmit_makes_the_jobs_that_htcondor_makes(case, tmp_path):
     folder = tmp_path.resolve() / "work"
     jobs = dry_run(case, folder)
+    if case["id"] in DIFFERENCES:
+        ours = fill_in(DIFFERENCES[case["id"]], folder)
+        assert (jobs and {name: jobs[0][name] for name in ours}) == ours
+        return
     if case["expect"].get("error"):
         if jobs is not None:
             assert respelled(case) != case, f"accepted, though HTCondor refuses it: {case['expect']}"

@@ -69,10 +69,45 @@ def test_each_job_draws_its_own_random_number(desk):
     assert len({job["Seed"] for job in jobs}) > 1
 
 
-def test_as_in_htcondor_an_emptied_keyword_keeps_the_first_jobs_value_with_a_warning(desk):
+def test_a_later_job_gets_only_what_its_own_lines_say(desk):
     _, second = desk.jobs("arguments = a\nenvironment = A=1\nqueue\narguments =\nenvironment = B=2\nqueue\n")
-    assert (job_arguments(second), job_environment(second)) == (["a"], {"A": "1", "B": "2"})
-    assert desk.warnings[0].startswith("job.sub:4: arguments is empty")
+    assert (job_arguments(second), job_environment(second), desk.warnings) == ([], {"B": "2"}, [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "arguments = --delete",
+        "environment = A=1",
+        "getenv = true",
+        "output = out",
+        "log = log",
+        "priority = 5",
+        "rank = Memory",
+        "notification = always",
+        "leave_in_queue = true",
+        "request_memory = 1G, 2G",
+        "request_gpus = 1",
+        "periodic_hold = true",
+        "max_retries = 3",
+        "cron_minute = 5",
+        "transfer_output_files = plot",
+        "accounting_group = lab",
+        "docker_image = debian",
+        "+RequestMemory = 500",
+        "+Requirements = false",
+    ],
+)
+@pytest.mark.parametrize("template_after", [0, 2])
+def test_an_empty_value_gives_the_job_that_has_no_such_line(desk, line, template_after):
+    keyword, value = line.split(" = ")
+    with_line, without = (desk.job(text).flat() for text in (line, ""))
+    listed = f"{keyword} = $(v)\nqueue n, v from (\n1 {value}\n2\n3 {value}\n4\n)"
+    one_by_one = f"{line}\nqueue\n{keyword} =\nqueue\n" * 2
+    for text in (listed, one_by_one):
+        jobs = desk.jobs(text, template_after=template_after)
+        assert [job.flat() | {"ProcId": 0} for job in jobs] == [with_line, without] * 2
+        assert not [name for name in with_line.keys() - without.keys() if name in jobs[1]]
 
 
 @pytest.mark.parametrize(

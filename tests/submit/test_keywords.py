@@ -1,7 +1,8 @@
-"""Walks the table of keywords: each changes the job, or draws a warning that names it."""
+"""Walks the table of keywords: each changes the job, or is refused or warned about by name."""
 
 import pytest
 
+from pybatchd.common.errors import UserError
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
 
 WORKING = [keyword for keyword in KEYWORDS.values() if not keyword.instead]
@@ -35,7 +36,7 @@ def background(keyword):
         return "deferral_time = 5\n"
     if keyword.name.startswith(("gpus_", "require_gpus")):
         return "request_gpus = 1\n"
-    return "input = 2\noutput = 2\nerror = 2\n" if keyword.name.startswith(("stream_", "transfer_")) else ""
+    return "input = 2\noutput = o\nerror = e\n" if keyword.name.startswith(("stream_", "transfer_")) else ""
 
 
 @pytest.mark.parametrize("keyword", WORKING, ids=lambda keyword: keyword.name)
@@ -51,14 +52,28 @@ def test_a_working_keyword_changes_the_job_in_any_spelling_and_draws_no_warning(
         assert all(desk.job(background(keyword) + name.upper() + line) == job for name in keyword.spellings)
 
 
-@pytest.mark.parametrize("keyword", UNSUPPORTED, ids=lambda keyword: keyword.name)
-def test_an_unsupported_keyword_is_named_with_what_to_do_instead(desk, keyword):
-    desk.write("2", "data")
-    desk.job(f"{keyword.name} = {SAMPLES.get(keyword.name, '2')}\n")
-    [warning] = desk.warnings
-    assert warning.startswith("job.sub:1: ")
-    assert f"{keyword.name} is not supported" in warning
-    assert keyword.instead in warning
+def test_an_unsupported_keyword_is_named_with_what_to_do_instead(desk):
+    for keyword in UNSUPPORTED:
+        line = f"{keyword.name} = {'false' if keyword.harmless == 'true' else 2}\n"
+        if keyword.is_hint:
+            desk.job(line)
+            [message] = desk.warnings
+        else:
+            with pytest.raises(UserError) as refusal:
+                desk.job(line)
+            message = str(refusal.value)
+        assert message.startswith("job.sub:1: ")
+        assert f"{keyword.name} is not supported" in message
+        assert keyword.instead in message
+
+
+@pytest.mark.parametrize(
+    "line", ["machine_count = 1", "use_x509userproxy = No", "want_job_networking = 1", "output_destination ="]
+)
+def test_an_unsupported_keyword_that_asks_for_nothing_passes_in_silence(desk, line):
+    assert desk.job(line) == desk.job("")
+    desk.job(line)
+    assert desk.warnings == []
 
 
 def test_no_two_keywords_share_a_spelling():

@@ -4,7 +4,36 @@ from pybatchd.common.errors import UserError
 
 REFUSED = [
     ("request_memory = 4 GG", '"GG" is an unknown unit', "K, M, G or T"),
-    ("request_memroy = 4GB", "does not parse", "request_memory?"),
+    ("request_memroy = 4GB", "never match", "request_memory?"),
+    ("request_cpu = 4", "never match", "request_cpus?"),
+    ("request_memory = lots", "not a number", "$(lots)"),
+    ('request_cpus = "four"', "not a number", "without quotes"),
+    ("request_gpus = yes", "not a number", "Write a number"),
+    ("request_memory = 1,5G", "comma", "dot for decimals"),
+    ("request_memory = 2,048", "comma", "thousands"),
+    ("request_memory = 2.048", "decimals or thousands", "unit"),
+    ("request_disk = 512,5 MB", "comma", "dot for decimals"),
+    ("retry_request_memory = 1,5G", "comma", "dot for decimals"),
+    ("retry_request_memory = 1G\nrequest_memory = 2G", "must be larger", "rising"),
+    ("gpus_minimum_memory = 1,5G\nrequest_gpus = 1", "comma", "dot for decimals"),
+    ("gpus_minimum_memory = 8G", "no GPU", "request_gpus = 1"),
+    ("allowed_job_duration = 30:00", "hours and minutes", "00:30:00"),
+    ("allowed_job_duration = 2 fortnights", "not a length of time", "2h"),
+    ("deferral_time = 2h", "not a Unix time", "QDate + 7200"),
+    ("deferral_time = 2030-11-12", "a date", "absTime"),
+    ("concurrency_limits = db:many", "not a number", "db:2"),
+    ("nice_user = true\naccounting_group = lab", "group lab", "Remove"),
+    ("arguments = \u201ca b\u201d", "Curly", "straight"),
+    ("arguments = a\u00a0b", "no-break space", "Type them again"),
+    ("output = out # results", "part of the name", "line of its own"),
+    ("transfer_executable = never", "neither true nor false", "true or false"),
+    ("executable = run.sh\nshell = date", "shell line", "Remove one"),
+    ("machine_count = 2", "machine_count is not supported", "request_cpus"),
+    ('+Owner = "other"', "pool sets Owner", "Remove"),
+    ('+OutputDestination = "osdf://a"', "OutputDestination is not supported", "transfer_output_remaps"),
+    ("MY.wantioproxy = yes", "wantioproxy is not supported", "Chirp"),
+    ("+request_memory = 4000", "is a submit keyword", "`request_memory = ...`"),
+    ("+No = 5", "truth value", "Rename"),
     ("request_disk = 999999999999999999T", "too large", "unit"),
     ('requirements = OpSys = "LINUX"', "does not parse", "=="),
     ("requirements = Requirements && true", "refers to itself", "$(requirements)"),
@@ -40,24 +69,13 @@ REFUSED = [
 ]
 
 WARNED = [
-    ("request_memroy = 4000", "request_memory?"),
-    ("request_cpu = 4", "request_cpus?"),
     ("Arguements = a", "arguments?"),
     ("reqest_memory = 4G", "request_memory?"),
     ("memory = 4G", "request_memory?"),
     ("colour = blue", "$(colour)"),
     ("queue colour in (blue)", "$(colour)"),
-    ("arguments = \u201ca b\u201d", "straight"),
-    ("arguments = a\u00a0b", "no-break spaces"),
     ("arguments = $(Proces)", "$(process)?"),
     ("arguments = $(HOME)", "$ENV(HOME)"),
-    ("output = out # results", "line of its own"),
-    ("getenv = yes", "getenv = true"),
-    ("transfer_executable = no", "true or false"),
-    ("noop_job = yes", "Write true"),
-    ("request_memory = lots", "number"),
-    ("request_memory = 1,5G", "dot for decimals"),
-    ('+Owner = "other"', "pool sets Owner"),
     ("prio = 1\npriority = 2", "priority means the same"),
     ("if true\nqueue", "endif"),
     ("queue 0", "No jobs"),
@@ -114,7 +132,7 @@ def test_a_file_that_only_the_last_job_lacks_refuses_them_all(desk):
 
 
 def test_a_thousand_jobs_with_one_slip_draw_one_warning(desk):
-    desk.jobs("arguments = \u201c$(Process)\u201d\nqueue 1000\n")
+    desk.jobs("email_attributes = A$(Process)\nqueue 1000\n")
     assert len(desk.warnings) == 1
 
 

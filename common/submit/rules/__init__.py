@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import partial
 
-from pybatchd.common.classad import Expr
-from pybatchd.common.submit import values
+from pybatchd.common.classad import Expr as Expr
+from pybatchd.common.submit import values as values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
 from pybatchd.common.submit.keywords import KEYWORDS, Keyword
 from pybatchd.common.submit.rules import files, gpus, policy, program, requirements, resources, spooling
+from pybatchd.common.submit.rules.custom_attributes import custom_attribute
+from pybatchd.common.truth import parse_truth
 
 Rule = Callable[[Draft], Attributes]
-
-_ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SET_BY_THE_POOL = frozenset({"clusterid", "procid", "owner", "user", "qdate", "globaljobid", "isspooled"})
 
 
 def rules_for(job: Draft) -> list[Rule]:
@@ -28,7 +26,7 @@ def rules_for(job: Draft) -> list[Rule]:
             if keyword.read or keyword.instead:
                 rules.append(partial(_plain_keyword, keyword))
         elif name.startswith("my."):
-            custom.append(partial(_custom_attribute, name))
+            custom.append(partial(custom_attribute, name))
         else:
             rules.append(partial(resources.custom_request, name))
     return rules + custom
@@ -47,32 +45,19 @@ def _defaults(job: Draft) -> Attributes:
 
 
 def _plain_keyword(keyword: Keyword, job: Draft) -> Attributes:
-    if keyword.instead and job.text(keyword.name).lower() not in ("", keyword.harmless):
+    if keyword.instead and not _is_harmless(keyword, job.text(keyword.name)):
+        if not keyword.is_hint:
+            raise job.error(keyword.name, f"{keyword.name} is not supported.", keyword.instead)
         job.warn(keyword.name, f"{keyword.name} is not supported, and has no effect.", keyword.instead)
     attribute = job.read(keyword.name, keyword.read) if keyword.read else None
-    if isinstance(attribute, Expr):
-        _check_for_yes_or_no(keyword.name, job)
     return {} if attribute is None else {keyword.attribute: attribute}
 
 
-def _custom_attribute(keyword: str, job: Draft) -> Attributes:
-    name = job.given[keyword].name[len("MY.") :]
-    if not _ATTRIBUTE_NAME.fullmatch(name):
-        remedy = "Use letters, digits and _, and start with a letter."
-        raise job.error(keyword, f"{name} cannot be the name of an attribute.", remedy)
-    if name.lower() in _SET_BY_THE_POOL:
-        job.warn(keyword, f"The pool sets {name}, so this has no effect.", "Choose another name.")
-        return {}
-    attribute = job.read(keyword, values.expression)
-    if isinstance(attribute, Expr):
-        _check_for_yes_or_no(keyword, job)
-    return {name: Expr("undefined") if attribute is None else attribute}
-
-
-def _check_for_yes_or_no(keyword: str, job: Draft) -> None:
-    truth = values.PLAIN_TRUTHS.get(job.text(keyword).lower())
-    if truth is not None:
-        job.warn(keyword, "In an expression, this word names an attribute.", f"Write {str(truth).lower()}.")
+def _is_harmless(keyword: Keyword, text: str) -> bool:
+    if keyword.harmless in ("true", "false"):
+        truth = parse_truth({"0": "false", "1": "true"}.get(text, text))
+        return not text or truth is parse_truth(keyword.harmless)
+    return text in ("", keyword.harmless)
 
 
 _ALWAYS: list[Rule] = [
@@ -87,6 +72,7 @@ _ALWAYS: list[Rule] = [
     partial(files.stream, "error", "Err"),
     files.user_log,
     files.transfer,
+    files.collisions,
     spooling.attributes,
     resources.cpus,
     resources.memory,

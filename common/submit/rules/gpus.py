@@ -15,10 +15,12 @@ _RUNTIME = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,2}))?")
 
 
 def request(job: Draft) -> Attributes:
-    attributes = read_request(job, "request_gpus", "RequestGPUs", values.expression)
-    if not attributes:
-        for keyword in filter(job.text, ("require_gpus", *(limit[0] for limit in _LIMITS))):
-            job.warn(keyword, "This has no effect without request_gpus.", "Add `request_gpus = 1`.")
+    attributes = read_request(job, "request_gpus", "RequestGPUs", values.amount)
+    if not (attributes or job.text("my.requestgpus")):
+        stray = next(filter(job.text, ("require_gpus", *(limit[0] for limit in _LIMITS))), None)
+        # A request that is there but empty says that this job needs no GPU.
+        if stray and "request_gpus" not in job.given:
+            raise job.error(stray, "The job asks for no GPU.", "Add `request_gpus = 1`, or remove this line.")
         return {}
     stated = job.read("require_gpus", values.expression)
     mentioned = stated.references if isinstance(stated, Expr) else frozenset()

@@ -10,7 +10,7 @@ from pybatchd.common.classad import Attribute, Expr, unparse
 from pybatchd.common.errors import UserError
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
-from pybatchd.common.submit.rules.amounts import SIZE_LIST, is_unknown_name
+from pybatchd.common.submit.rules.amounts import SIZE_LIST, check_commas, is_unknown_name
 
 _MOST_SIZES = 100
 
@@ -29,8 +29,9 @@ def larger_requests(
         _check_rising(job, most, first, [attributes[f"Max{name}"]])
         return attributes | {f"Next{name}": job.read(step, partial(_next_size, name, reader)) or 0}
     keyword = given[0]
-    for ignored in given[1:]:
-        job.warn(ignored, f"This has no effect, since {keyword} gives the sizes.", "Remove one of them.")
+    if len(given) > 1:
+        raise job.error(given[1], f"{keyword} gives the sizes too.", "Remove one of them.")
+    check_commas(job, keyword)
     if keyword == step:
         sizes = [job.read(step, partial(_next_size, name, reader)) or 0]
     else:
@@ -60,23 +61,11 @@ def _next_size(name: str, reader: Callable[[str], Attribute], text: str) -> Attr
 
 
 def _check_rising(job: Draft, keyword: str, first: Attribute | None, later: list[Attribute]) -> None:
-    if not all(_may_be_a_size(job, size) for size in later):
+    if any(isinstance(size, Expr) and is_unknown_name(job, size.text) for size in later):
         raise job.error(keyword, "This is not a size.", "Write a size such as 4G, without quotes.")
-    if _is_rising([first, *later]):
-        return
-    problem = "Each size to retry with must be larger than the request before it."
-    remedy = "Write rising sizes with units, as in 2G, 4G, and a dot for decimals."
-    # HTCondor compares only the sizes of one line.
-    if not (keyword.startswith("retry") and _is_rising(later)):
-        raise job.error(keyword, problem, remedy)
-    job.warn(keyword, problem, remedy)
-
-
-def _may_be_a_size(job: Draft, size: Attribute) -> bool:
-    if isinstance(size, Expr):
-        # Unlike a first request, this one follows a run.
-        return size.text.lower() == "memoryusage" or not is_unknown_name(job, size.text)
-    return not isinstance(size, str | bool)
+    if not _is_rising([first, *later]):
+        problem = "Each size to retry with must be larger than the request before it."
+        raise job.error(keyword, problem, "Write rising sizes with units, as in 2G, 4G.")
 
 
 def _is_rising(sizes: Iterable[Attribute | None]) -> bool:

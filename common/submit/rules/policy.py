@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 
 from pybatchd.common.classad import Attribute, Expr, unparse
@@ -21,7 +20,6 @@ SHORTEST_LEASE_SECONDS = 20
 NICE_GROUP = "nice-user"
 
 _CRON_KEYWORDS = {name: each.attribute for name, each in KEYWORDS.items() if each.attribute in CRON_RANGES}
-_LIMIT = re.compile(r"[a-z_]\w*(?:\.[a-z_]\w*)?(?::(.*))?", re.ASCII)
 
 
 def status(job: Draft) -> Attributes:
@@ -54,6 +52,8 @@ def exit_policy(job: Draft) -> Attributes:
 
 def _stop_condition(text: str) -> Attribute:
     condition = values.expression(text)
+    if isinstance(condition, bool):
+        return condition
     code = None if isinstance(condition, Expr) and condition.references else values.constant(text)
     return condition if code is None else Expr(f"ExitCode =?= {int(code)}")
 
@@ -65,7 +65,7 @@ def _operand_of_or(attribute: Attribute) -> str:
 
 
 def lease(job: Draft) -> Attributes:
-    duration = job.read("job_lease_duration", values.expression)
+    duration = job.read("job_lease_duration", values.seconds)
     if isinstance(duration, (int, float)) and 0 != duration < SHORTEST_LEASE_SECONDS:
         problem = f"A lease lasts at least {SHORTEST_LEASE_SECONDS} seconds, so the job gets that."
         job.warn("job_lease_duration", problem, "Write a longer time.")
@@ -79,7 +79,7 @@ def deferral(job: Draft) -> Attributes:
         if job.context.check_files:
             job.read(keyword, partial(cron_values, _CRON_KEYWORDS[keyword]))
         attributes[_CRON_KEYWORDS[keyword]] = job.text(keyword)
-    start = job.read("deferral_time", values.seconds)
+    start = job.read("deferral_time", values.unix_time)
     if start is not None:
         if universe_name(job) == "scheduler":
             raise job.error("deferral_time", "A scheduler job cannot be deferred.", "Use the local universe.")
@@ -98,9 +98,10 @@ def deferral(job: Draft) -> Attributes:
 def accounting(job: Draft) -> Attributes:
     attributes: Attributes = {}
     group, user = job.read("accounting_group", _one_word), job.read("accounting_group_user", _one_word)
-    if job.switch("nice_user", False):
+    if job.switch("nice_user", False) or job.switch("my.niceuser", False):
         if group not in (None, NICE_GROUP):
-            job.warn("nice_user", "The job keeps the share of its accounting_group.", "Remove one of them.")
+            problem = f"A nice job has no share, but this one would use that of the group {group}."
+            raise job.error("nice_user", problem, "Remove nice_user or accounting_group.")
         group = group or NICE_GROUP
         attributes["MaxJobRetirementTime"] = 0
     if group:
@@ -112,11 +113,11 @@ def accounting(job: Draft) -> Attributes:
 def _one_word(text: str) -> str:
     if len(text.split()) > 1:
         raise UserError("The name has a space in it.", "Write one word, with dots between nested groups.")
-    return text
+    return values.unquoted(text)
 
 
 def concurrency_limits(job: Draft) -> Attributes:
-    listed = job.read("concurrency_limits", _limit_list)
+    listed = job.read("concurrency_limits", values.limit_list)
     computed = job.read("concurrency_limits_expr", values.expression)
     if listed and computed is not None:
         raise job.error(
@@ -124,12 +125,3 @@ def concurrency_limits(job: Draft) -> Attributes:
         )
     limits = listed or computed
     return {} if limits is None else {"ConcurrencyLimits": limits}
-
-
-def _limit_list(text: str) -> str:
-    limits = sorted(text.lower().replace(",", " ").split())
-    for limit in limits:
-        if not _LIMIT.fullmatch(limit):
-            remedy = "Write names of letters, digits and _, each with an optional count: solver, db:2."
-            raise UserError(f'"{limit}" cannot be the name of a limit.', remedy)
-    return ",".join(limits)

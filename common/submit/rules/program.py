@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
-from fnmatch import fnmatchcase
 from functools import partial
 
 from pybatchd.common import paths
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
-from pybatchd.common.job.environment import join_environment
+from pybatchd.common.job.environment import join_environment, selected_variables
 from pybatchd.common.job.images import REGISTRY_SCHEMES
 from pybatchd.common.spelling import nearest
 from pybatchd.common.submit import values
@@ -90,7 +88,11 @@ def sent_image(job: Draft) -> str:
 def executable(job: Draft) -> Attributes:
     if job.text("shell"):
         for keyword in filter(job.text, ("executable", "arguments")):
-            job.warn(keyword, "The job runs its shell line, so this has no effect.", "Remove one of them.")
+            notice = ("The job has a shell line too, which runs in its place.", "Remove one of them.")
+            # A shell line may override a program that was named elsewhere, such as on the command line.
+            if job.given[keyword].where.path == job.given["shell"].where.path:
+                raise job.error(keyword, *notice)
+            job.warn(keyword, *notice)
         return {"Cmd": "/bin/sh", "TransferExecutable": False}
     name = job.text("executable")
     if not name and not _has_image(job):
@@ -115,14 +117,9 @@ def _how_to_name_a_program(job: Draft) -> str:
 
 
 def sends_executable(job: Draft) -> bool:
-    """HTCondor looks only at the value's first letter."""
-    text = job.text("transfer_executable").lower()
-    if not text and _has_image(job):
-        # An absolute path names a program in the image.
-        return job.text("executable")[:1] not in ("", "/")
-    if text and text[0] not in "tfy1":
-        job.warn("transfer_executable", "Only the word false turns this off.", "Write true or false.")
-    return not text.startswith("f")
+    # With an image, an absolute path names a program inside it.
+    is_in_image = _has_image(job) and job.text("executable")[:1] in ("", "/")
+    return job.switch("transfer_executable", not is_in_image)
 
 
 def executable_kb(job: Draft) -> int:
@@ -158,33 +155,12 @@ def arguments(job: Draft) -> Attributes:
 
 
 def environment(job: Draft) -> Attributes:
-    variables = _copied_variables(job)
     split = partial(values.environment, old_separator="|" if job.context.opsys == "WINDOWS" else ";")
-    # As in HTCondor, a later job adds to the variables of its cluster's first job.
-    if first := job.first_job.get("environment"):
-        variables.update(split(first))
-    variables.update(job.read("environment", split) or {})
+    variables = _copied_variables(job) | (job.read("environment", split) or {})
     return {"Environment": join_environment(variables)}
 
 
 def _copied_variables(job: Draft) -> dict[str, str]:
-    text = job.text("getenv")
-    if not text:
-        return {}
-    everything = values.constant(text) if "!" not in text else None
-    if everything is not None:
-        return dict(job.context.environment) if everything else {}
-    if values.PLAIN_TRUTHS.get(text.lower()):
-        job.warn("getenv", "This copies only a variable of that name.", "To copy all, write `getenv = true`.")
-    patterns = re.findall(r"[^,;\s]+", text.upper())
-    wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
-    barred = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
-    return {
-        name: value
-        for name, value in job.context.environment.items()
-        if _matches_any(name, wanted) and not _matches_any(name, barred)
-    }
-
-
-def _matches_any(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
+    text = values.unquoted(job.text("getenv"))
+    number = values.constant(text) if text and "!" not in text else None
+    return selected_variables(text if number is None else str(bool(number)), job.context.environment)

@@ -41,7 +41,7 @@ def depend_on(attributes: Iterable[str]) -> bool:
 def complete(ad: ClassAd, job: Draft) -> Attribute:
     """The whole expression, for an ad that holds the user's. `+Requirements` is taken as it is."""
     users = ad["Requirements"]
-    if "my.requirements" in job.given or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
+    if job.text("my.requirements") or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
         return users
     mentioned = users.references if isinstance(users, Expr) else frozenset()
     clauses = [

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pybatchd.common.errors import UserError
+import re
+
 from pybatchd.common.spelling import nearest
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
@@ -16,12 +17,14 @@ from pybatchd.common.submit.values import KB
 DEFAULT_MEMORY_MB = 128
 
 _SLIPS = {"cpu": "cpus", "cores": "cpus", "gpu": "gpus", "mem": "memory", "ram": "memory"}
+# TPUs and NPUs are no misspelling of CPUs.
+_ACCELERATORS = re.compile("[tn]pus?")
 
 
 def cpus(job: Draft) -> Attributes:
     if not job.text("request_cpus"):
         return {"RequestCpus": 1}
-    return read_request(job, "request_cpus", "RequestCpus", values.expression)
+    return read_request(job, "request_cpus", "RequestCpus", values.amount)
 
 
 def memory(job: Draft) -> Attributes:
@@ -53,20 +56,14 @@ def disk(job: Draft) -> Attributes:
 
 def custom_request(keyword: str, job: Draft) -> Attributes:
     tag = job.given[keyword].name[len("request_") :]
-    meant = _SLIPS.get(tag.lower()) or nearest(tag, STANDARD)
-    if tag.lower() in ("cpu", "gpu"):
-        job.warn(
-            keyword, "This is not a submit keyword, and has no effect.", f"Did you mean request_{meant}?"
+    is_accelerator = _ACCELERATORS.fullmatch(tag.lower())
+    if not is_accelerator and (meant := _SLIPS.get(tag.lower()) or nearest(tag, STANDARD)):
+        raise job.error(
+            keyword,
+            f'This asks for a custom resource named "{tag}", so the job would never match.',
+            f"Did you mean request_{meant}? If the pool has such a resource, write +Request{tag}.",
         )
-        return {}
     if not BARE_NAME.fullmatch(f"Request{tag}"):
         raise job.error(keyword, f"{tag} cannot be the name of a resource.", "Use letters, digits and _.")
-    try:
-        request = job.read(keyword, values.expression)
-    except UserError as error:
-        remedy = f"Did you mean request_{meant}?" if meant else error.remedy
-        raise UserError(error.problem, remedy, error.where) from None
-    if meant:
-        problem = f'This asks for a custom resource named "{tag}", so the job may never match.'
-        job.warn(keyword, problem, f"Did you mean request_{meant}?")
+    request = job.read(keyword, values.expression)
     return {} if request is None else {f"Request{tag}": request}

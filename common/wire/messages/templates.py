@@ -27,9 +27,10 @@ class Template:
     varying: list[str] = attrs.Factory(list)
     fixed: list[str] = attrs.Factory(list)
 
-    # The submit file as it stood at the statement, and the keywords of the cluster's first job.
+    # The submit file as it stood at the statement.
     path: str = ""
     macros: list[Macro] = attrs.Factory(list)
+    # Nothing reads this, but templates in stored queues have it.
     first_job: dict[str, str] = attrs.Factory(dict)
 
     # The statement.

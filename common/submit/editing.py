@@ -1,0 +1,101 @@
+"""Turns one name and value, as `pyqedit` takes them, into changes of a queued job's attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pybatchd.common.classad import Attribute, ParseError, attribute_from, parse
+from pybatchd.common.errors import UserError
+from pybatchd.common.job.attribute_names import JOB_ATTRIBUTES
+from pybatchd.common.job.environment import join_environment
+from pybatchd.common.job.unsupported import why_unsupported
+from pybatchd.common.macros.lines import excerpt
+from pybatchd.common.spelling import nearest
+from pybatchd.common.submit import values
+from pybatchd.common.submit.context import Attributes
+from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS, Keyword
+from pybatchd.common.submit.rules.amounts import attribute_reader
+
+# The keywords that a rule reads at submit, but that stand for one attribute.
+_RULE_KEYWORDS: dict[str, tuple[str, Callable[[str], Attribute]]] = {
+    "requirements": ("Requirements", values.expression),
+    "require_gpus": ("RequireGPUs", values.expression),
+    "on_exit_hold": ("OnExitHold", values.expression),
+    "on_exit_remove": ("OnExitRemove", values.expression),
+    "max_retries": ("JobMaxRetries", values.integer),
+    "success_exit_code": ("JobSuccessExitCode", values.integer),
+    "concurrency_limits": ("ConcurrencyLimits", values.limit_list),
+    "concurrency_limits_expr": ("ConcurrencyLimits", values.expression),
+    "environment": ("Environment", lambda text: join_environment(values.environment(text))),
+    "input": ("In", values.unquoted),
+    "output": ("Out", values.unquoted),
+    "error": ("Err", values.unquoted),
+    "transfer_input_files": ("TransferInput", values.file_list),
+    "transfer_output_files": ("TransferOutput", values.file_list),
+    "transfer_output_remaps": ("TransferOutputRemaps", values.unquoted),
+    "stream_output": ("StreamOut", values.boolean),
+    "stream_error": ("StreamErr", values.boolean),
+}
+_KNOWN = {name.lower(): name for name in JOB_ATTRIBUTES}
+
+
+def edits_for(name: str, text: str) -> Attributes:
+    """`name` is a submit keyword or an attribute. `+Name` or `MY.Name` is always an attribute.
+
+    Raises UserError for a bad value, a near miss, and whatever is unsupported or cannot be edited alone.
+    """
+    try:
+        return _edits(name, text.strip())
+    except UserError as error:
+        raise UserError(f"`{name} {excerpt(text)}`: {error.problem}", error.remedy) from None
+
+
+def _edits(name: str, text: str) -> Attributes:
+    if name.lower().startswith(("+", "my.")):
+        return _attribute_edit(name[1 if name[0] == "+" else 3 :], text)
+    keyword = BY_SPELLING.get(name.lower())
+    # These two are keywords and attributes. The attribute's value is a quoted string.
+    is_both = name.lower() in ("arguments", "environment")
+    if is_both and not (name[0].isupper() and '"' in text):
+        assert keyword
+        return _keyword_edit(keyword, text)
+    if name.lower() in _KNOWN or why_unsupported(name):
+        return _attribute_edit(name, text)
+    if keyword:
+        return _keyword_edit(keyword, text)
+    candidates = [each.name for each in KEYWORDS.values() if not each.instead] if "_" in name else []
+    if meant := nearest(name, candidates) or nearest(name, JOB_ATTRIBUTES) or nearest(name, KEYWORDS):
+        remedy = f"Did you mean {meant}? For an attribute of your own, write +{name}."
+        raise UserError("This is neither a submit keyword nor a known attribute.", remedy)
+    if name.lower().startswith("request_"):
+        return {f"Request{name[len('request_') :]}": values.amount(text)}
+    return _attribute_edit(name, text)
+
+
+def _keyword_edit(keyword: Keyword, text: str) -> Attributes:
+    if keyword.instead:
+        raise UserError(f"{keyword.name} is not supported.", keyword.instead)
+    if keyword.name == "arguments":
+        attribute, words = values.arguments(text)
+        return {"Arguments": words if attribute == "Arguments" else values.new_arguments(words), "Args": ""}
+    name, read = _RULE_KEYWORDS.get(keyword.name) or (keyword.attribute, keyword.read)
+    if reader := read or attribute_reader(name):
+        return {name: reader(text)}
+    raise UserError(
+        f"{keyword.name} cannot be changed once a job is queued.", "Remove the job, and submit it again."
+    )
+
+
+def _attribute_edit(name: str, text: str) -> Attributes:
+    if text.lower() != "undefined" and (reader := attribute_reader(name)):
+        return {name: reader(text)}
+    try:
+        value = attribute_from(parse(text))
+    except ParseError as error:
+        raise UserError(
+            f"The value does not parse: {error.problem.rstrip('.')}.",
+            """Text needs double quotes that the shell leaves alone, as in '"two words"'.""",
+        ) from None
+    if notice := why_unsupported(name, value):
+        raise UserError(notice.problem, notice.remedy)
+    return {name: value}
