@@ -14,7 +14,9 @@ from pybatchd.common.wire.messages.queue import (
     Acted,
     Action,
     ActOnJobs,
+    ClusterCounts,
     CountJobs,
+    CountUnsuccessful,
     EditJobs,
     NewCluster,
     QueryJobs,
@@ -320,3 +322,48 @@ def test_events_that_are_still_owed_do_not_keep_the_pool_from_stopping(tmp_path)
     pass_time(schedd, 2)
 
     assert schedd.schedd.is_quiet
+
+
+def reconfigure(schedd, text):
+    (schedd.home.config_folder / "z.conf").write_text(text, encoding="utf-8")
+    schedd.restart()
+
+
+SMALL = "SUBMIT_REQUIREMENT_NAMES = Small\nSUBMIT_REQUIREMENT_Small = TARGET.RequestMemory < {}\n"
+
+
+def test_a_cluster_keeps_the_submit_requirements_that_it_was_accepted_under(tmp_path):
+    schedd = ModelSchedd(tmp_path, SMALL.format(108))
+    submit(schedd, "request_memory = 100 + $(Process)\nmax_materialize = 2\nqueue 10")
+    reconfigure(schedd, SMALL.format(1))
+
+    assert schedd.ask(schedd.alice, EditJobs(Selection(["1"]), ClassAd({"JobMaterializeLimit": 99}))).changed
+    pass_time(schedd, 2)
+
+    assert [ad["ProcId"] for ad in schedd.jobs(constraint="JobStatus == 5")] == [8, 9]
+
+
+def test_removing_jobs_that_never_started_pushes_no_result_out_of_history(tmp_path):
+    schedd = ModelSchedd(tmp_path, "MAX_HISTORY_JOBS = 5")
+
+    def run(count):
+        cluster = schedd.submit(count).clusters[0].id
+        startd, start = schedd.start_one(f"host{cluster}")
+        for _ in range(count):
+            ended = RunEnded(start.run, Outcome.EXITED, schedd.time, exit_code=1)
+            start = schedd.tell(startd, RunStarted(start.run, schedd.time, 1), ended)[-1]
+
+    def history():
+        return [f"{ad['ClusterId']}.{ad['ProcId']}" for ad in schedd.jobs(history=True)][::-1]
+
+    run(4)
+    submit(schedd, "queue 1000")
+    schedd.act(Action.REMOVE, "2")
+    pass_time(schedd, 2)
+    removed = [f"2.{proc}" for proc in range(995, 1000)]
+    assert history() == ["1.0", "1.1", "1.2", "1.3", *removed]
+
+    run(3)
+    assert history() == ["1.2", "1.3", *removed, "3.0", "3.1", "3.2"]
+    counts = schedd.ask(schedd.alice, CountUnsuccessful([1, 2, 9])).counts
+    assert counts == [ClusterCounts(1, failed=4, removed=0), ClusterCounts(2, failed=0, removed=1000)]
