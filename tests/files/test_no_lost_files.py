@@ -55,7 +55,12 @@ def test_a_file_with_the_name_of_standard_output_is_kept_beside_it(pool):
 def test_outputs_of_two_folders_with_one_name_are_both_kept(pool):
     script = "mkdir a b; echo 1 > a/x; echo 2 > b/x; mkdir a/y; echo 3 > a/y/z; echo 4 > b/y"
     hold_reason(pool, script, f"{YES}transfer_output_files = a/, b/")
-    assert [pool.read(name) for name in ("x", "x.conflict1", "y/z", "y.conflict1")] == ["1\n", "2\n", "3\n", "4\n"]
+    assert [pool.read(name) for name in ("x", "x.conflict1", "y/z", "y.conflict1")] == [
+        "1\n",
+        "2\n",
+        "3\n",
+        "4\n",
+    ]
 
 
 def test_streams_that_lose_nothing_may_share_a_name(pool):
@@ -96,7 +101,11 @@ def test_inputs_that_collide_only_after_the_submit_hold_the_job(pool):
 
 @pytest.mark.parametrize(
     "lines",
-    ["transfer_output_files = old", f"{YES}transfer_output_files = old", 'transfer_output_remaps = "new = old"'],
+    [
+        "transfer_output_files = old",
+        f"{YES}transfer_output_files = old",
+        'transfer_output_remaps = "new = old"',
+    ],
 )
 def test_a_run_that_leaves_an_old_output_in_place_is_held(pool, lines):
     pool.write("old", "yesterday")

@@ -100,3 +100,8 @@ def test_quotes_and_file_urls_are_taken_off_a_streams_name(files):
 )
 def test_remaps_and_a_folders_contents_need_a_sandbox(files, text, is_needed):
     assert needs_sandbox(files.job(f"{text}\nqueue", check_files=False)) is is_needed
+
+
+def test_a_remap_of_a_file_that_the_list_leaves_out_is_named(files):
+    files.job('transfer_output_files = a/p, d\ntransfer_output_remaps = "p = 1; d/e = 2; q = 3"\nqueue')
+    assert ["q is not among the listed outputs" in each for each in files.warnings] == [True]

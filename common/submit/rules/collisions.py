@@ -6,7 +6,7 @@ Transfers check the same again, for names that only a run reveals and for jobs t
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
@@ -91,11 +91,11 @@ def _check_named_outputs(job: Draft, ad: ClassAd, routes: OutputRoutes) -> None:
     }
     if log := ad.string("UserLog"):
         taken[real_name(log)] = "The job's log"
+    streams = {paths.resolve("", ad.string(attribute)) for attribute in ("Out", "Err")}
+    outputs = remapped = {name: name for name in names.output_remaps(ad) if name not in streams}
     if "TransferOutput" in ad:
         outputs = {source.path: source.name for source in names.listed_files(ad, "TransferOutput", "")}
-    else:
-        streams = {paths.resolve("", ad.string(attribute)) for attribute in ("Out", "Err")}
-        outputs = {name: name for name in names.output_remaps(ad) if name not in streams}
+        _warn_of_unused_remaps(job, remapped, outputs.values())
     for entry, name in outputs.items():
         try:
             destination = routes.destination(name) if name else None
@@ -116,3 +116,16 @@ def _check_named_outputs(job: Draft, ad: ClassAd, routes: OutputRoutes) -> None:
             )
             raise job.error(keyword, problem, remedy)
         taken[path] = f"The output {entry}"
+
+
+def _warn_of_unused_remaps(job: Draft, remapped: Iterable[str], listed: Collection[str]) -> None:
+    for name in remapped:
+        # The empty name stands for a folder's contents, which only the run shows.
+        is_used = any(
+            not each or f"{name}/".startswith(f"{each}/") or each.startswith(f"{name}/") for each in listed
+        )
+        if not is_used:
+            problem = f"{name} is not among the listed outputs, so it does not return."
+            job.warn(
+                "transfer_output_remaps", problem, "Add it to transfer_output_files, or remove its remap."
+            )
