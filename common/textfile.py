@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 
 from pybatchd.common.errors import Location, UserError
@@ -10,19 +10,11 @@ from pybatchd.common.errors import Location, UserError
 MAX_FILE_BYTES = 256 * 2**20
 _CHUNK_BYTES = 2**16
 
-# The UTF-32 marks come first, since the little-endian one starts like UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-
 
 def decode(data: bytes) -> str:
     """The text, without a BOM and with "\\n" line ends. Bytes outside UTF-8 become surrogate escapes."""
-    wide = _wide_encoding(data)
-    text = data.decode(wide, "replace") if wide else data.decode("utf-8", "surrogateescape")
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Files joined with `cat` have a BOM at the start of each part.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
@@ -71,15 +63,3 @@ def _read_up_to(path: str, limit: int) -> bytes | None:
             if len(data) > limit:
                 return None
     return bytes(data)
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    head = data[:4096]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if len(data) % 2 or max(even, odd) * 8 < len(head) or min(even, odd) * 4 >= max(even, odd):
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"

@@ -21,7 +21,7 @@ from pybatchd.common.submit.reading import queue_arguments
 from pybatchd.common.submit.values import unquoted
 from pybatchd.common.wire.client import Target
 from pybatchd.jobs.queueing import queue_files
-from pybatchd.terminal.cli import Arguments, Command, Flag, warn
+from pybatchd.terminal.cli import Arguments, Command, Flag, Given, warn
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
@@ -30,14 +30,18 @@ COMMAND = Command(
     "Queue the jobs of submit files, all or none. Without a FILE, or with -, read standard input.",
     "pysubmit job.sub\npysubmit -dry-run:full - job.sub\npysubmit shell=date output=date.txt -queue 1",
     [
-        Flag("verbose", "show each job's attributes"),
-        Flag("terse", "print only the first and last job id of each cluster"),
+        Flag("verbose", "show each job's attributes", group="report"),
+        Flag("terse", "print only the first and last job id of each cluster", group="report"),
         Flag("append", "add a line just before each queue statement", "LINE"),
         Flag("batch-name", "name the batch in pyq", "NAME"),
         Flag("batch-id", "group these jobs with others of the same id", "ID"),
         Flag("queue", "the queue statement, for a file without one; put it last", "ARGUMENTS..."),
         Flag("file", "a submit file, even if its name has an equals sign", "FILE"),
         Flag("dry-run", "write the jobs to FILE (- is stdout); :full gives whole ads", "FILE", (), True),
+        Flag("dump", "write whole ads to FILE, and queue nothing", "FILE", excludes=("dry-run",)),
+        Flag("disable", "do not check that inputs can be read and outputs written"),
+        Flag("unused", "warn of unused macros, as is done anyway"),
+        Flag("factory", "make a large cluster's jobs as they are needed, as is done anyway"),
         Flag("maxjobs", "refuse a submit of more jobs than this", "N"),
         Flag("single-cluster", "refuse a submit of more than one cluster"),
         Flag("allow-crlf-script", "accept a script that has Windows line ends"),
@@ -56,8 +60,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _submit(arguments: Arguments) -> int:
+    arguments = _with_dump_as_dry_run(arguments)
     target = target_from(arguments)
-    target = target._replace(name=arguments.value("remote") or target.name)
+    remote = arguments.value("remote")
+    if remote and target.name not in ("", remote):
+        raise UserError("-remote and -name name different schedds.", "Give only one of them.")
+    target = target._replace(name=remote or target.name)
     is_spooled = arguments.has("spool") or arguments.has("remote") or target.is_remote_user
     names = [word for word in arguments.words if "=" not in word] + arguments.values("file")
     _check_dry_run(arguments, names)
@@ -77,14 +85,27 @@ def _submit(arguments: Arguments) -> int:
         clusters, is_whole = queue_files(
             target, files, is_spooled=is_spooled, check=check, on_warning=doubts.append
         )
-    for notice in (notice for file in files for notice in file.warnings):
-        warn(notice)
+    # Programs such as Nextflow merge both streams and take the first word as the job's id.
+    _report(clusters, arguments, from_dash=_DASH in names)
+    sys.stdout.flush()
+    for file in files:
+        for notice in file.warnings:
+            warn(notice)
+        for name in file.overridden_definitions():
+            problem = f"{name} from the command line has no effect, because the file sets it too."
+            warn(Notice(problem, f"To override the file, write -append {name}=VALUE."))
     if not (target.name or is_spooled or arguments.has("dry-run")):
         _warn_of_unsent_notifications(clusters, config)
-    _report(clusters, arguments, from_dash=_DASH in names)
     if doubts:
         _warn_of_doubts(target, doubts)
     return 0 if is_whole else 1
+
+
+def _with_dump_as_dry_run(arguments: Arguments) -> Arguments:
+    flags = [
+        Given("dry-run", each.values, "full") if each.name == "dump" else each for each in arguments.flags
+    ]
+    return Arguments(flags, arguments.words, debug=arguments.debug)
 
 
 def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
@@ -97,7 +118,6 @@ def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
         from pybatchd.overflow.prospects import prospects
 
         expected = prospects(target, list(filter(None, jobs)))
-    sys.stdout.flush()
     for job, doubt in zip(jobs, doubts, strict=True):
         if job in expected:
             print(f"Job {job} fits no machine that the pool has now. {expected[job]}", file=sys.stderr)
@@ -106,7 +126,7 @@ def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
 
 
 def _warn_of_unsent_notifications(clusters: list[Cluster], config: Config) -> None:
-    is_wanted = any(cluster.ad.get("JobNotification") for cluster in clusters)
+    is_wanted = any(job.get("JobNotification") for each in clusters for job in (each.ad, *each.procs))
     if is_wanted and not (config.text("MAIL") or config.text("NOTIFY_HOOK")):
         problem = "No notification will be sent, since the pool has neither MAIL nor NOTIFY_HOOK."
         warn(Notice(problem, "Set one, or follow the job with pywait."))
@@ -133,6 +153,7 @@ def _context(arguments: Arguments, config: Config) -> Context:
         definitions=[_definition(word) for word in arguments.words if "=" in word],
         appended=appended,
         check_files=not arguments.has("dry-run"),
+        trust_files=arguments.has("disable"),
         queue=queue,
         read_stdin=_read_stdin,
         max_jobs=most if 0 < most < MAX_JOBS else MAX_JOBS,

@@ -8,15 +8,12 @@ from typing import TYPE_CHECKING
 
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import limits
-from pybatchd.common.macros.lines import excerpt
-from pybatchd.common.macros.references import Reference, split, split_outside_brackets
+from pybatchd.common.macros.references import Reference, split, split_outside_brackets, variable_name
 
 if TYPE_CHECKING:
     from pybatchd.common.macros.table import MacroTable
 
 _NAME = re.compile(r"[A-Za-z0-9_./]*")
-# HTCondor sees no reference at all if the default has any other character.
-_DEFAULT = re.compile(r"[A-Za-z0-9_./$ ,\\:()]*")
 
 
 class Trace:
@@ -136,11 +133,11 @@ class Expansion:
             return call(reference, self)
         name, *default = split_outside_brackets(reference.body, ":", 1)
         name = self.text(name)
-        if not _NAME.fullmatch(name) or (default and not _DEFAULT.fullmatch(default[0])):
-            # The odd characters may belong to a reference inside the default.
-            default = [self.text(text) for text in default]
-            if not (_NAME.fullmatch(name) and _DEFAULT.fullmatch(default[0])):
-                return self._as_text(reference.function, name, default)
+        if not _NAME.fullmatch(name):
+            # A table's column may be named by its heading. Any other such text, as in `$(ls -l)`, stays.
+            if reference.function or variable_name(name).lower() not in self._variables:
+                return str(Reference(reference.function, ":".join([name, *map(self.text, default)])))
+            name = variable_name(name)
         if reference.function:
             value = self.table.environment.get(name)
             if value is not None:
@@ -152,16 +149,3 @@ class Expansion:
         if default and not value and not self._look_up(name)[0]:
             return self.text(default[0])
         return value or ""
-
-    def _as_text(self, function: str, name: str, default: list[str]) -> str:
-        text = str(Reference(function, ":".join([name, *default])))
-        if default and _NAME.fullmatch(name):
-            notice = Notice(
-                f"{excerpt(text)} is left as it is: a default may have only letters, digits, spaces "
-                "and _ . , / \\ : ( ).",
-                f"Put the default in a macro of its own, as in ${function}({name}:$(FALLBACK)).",
-                self._where,
-            )
-            if len(self.trace.notices) < limits.MAX_NOTICES and notice not in self.trace.notices:
-                self.trace.notices.append(notice)
-        return text

@@ -13,7 +13,6 @@ REFERENCES_PER_JOB = 1000
 # A function's ClassAd expression counts as one reference for each so many steps.
 STEPS_PER_REFERENCE = 20
 MAX_FORMAT_WIDTH = 1000
-MAX_NOTICES = 100
 MAX_INCLUDE_DEPTH = 20
 MAX_INCLUDES = 1000
 MAX_INCLUDED_BYTES = 16 * 2**20

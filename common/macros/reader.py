@@ -150,7 +150,7 @@ class Reader:
 
     def _branch(self, keyword: str, condition: str, where: Location, branches: Branches) -> None:
         if keyword == "else" and condition.lower().split()[:1] == ["if"]:
-            self.warnings.append(Notice("`else if` acts as a plain `else`.", "Write `elif`.", where))
+            keyword, condition = "elif", condition[len("if") :].strip(BLANKS)
 
         def decide() -> bool:
             if condition in ("", "!"):

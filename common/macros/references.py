@@ -30,6 +30,14 @@ def literal(text: str) -> str:
     return text.replace("$", "$(DOLLAR)")
 
 
+def variable_name(heading: str) -> str:
+    """The name under which a table's column is a macro: `Sample_ID` for the heading `Sample ID`."""
+    name = re.sub(r"[^\w.]+", "_", heading).strip(".")
+    if not heading.isidentifier():
+        name = name.strip("_")
+    return f"MY.{name}" if heading.startswith("+") else name
+
+
 def split(text: str) -> tuple[str | Reference, ...]:
     """Plain text and outermost references, in order. A reference that is never closed is plain text."""
     return _split_cached(text) if len(text) <= _CACHED_CHARS else _split(text)

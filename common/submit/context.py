@@ -32,6 +32,8 @@ class Context(NamedTuple):
     appended: Sequence[str] = ()
     # False in a dry run, which like HTCondor's looks only at the executable and initialdir.
     check_files: bool = True
+    # True for `-disable`: inputs need not exist yet, and outputs are not checked.
+    trust_files: bool = False
     # The submit host's ARCH, OPSYS and FILESYSTEM_DOMAIN. An empty one adds no requirement.
     arch: str = ""
     opsys: str = ""

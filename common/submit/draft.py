@@ -33,6 +33,18 @@ class Statement(NamedTuple):
     macros: MacroTable
 
 
+class TrustingDisk(Disk):
+    """Leaves it to the run to find a missing input or an output that cannot be written."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        measure = self.input_kb
+        self.input_kb = lambda path: measure(path) if os.access(path, os.R_OK) else 0
+
+    def check_output(self, path: str) -> None:
+        pass
+
+
 class Submission:
     """What all the jobs of one submit file share."""
 
@@ -40,7 +52,9 @@ class Submission:
         self.path = path
         self.template_after = template_after
         self.context = context
-        self.disk = Disk()
+        self.disk = TrustingDisk() if context.trust_files else Disk()
+        # The executables that were searched for #SBATCH lines.
+        self.scripts: set[str] = set()
         self.trace = Trace()
         self.jobs = 0
         # How many are sent one by one, and not in a template.
@@ -72,6 +86,7 @@ class Draft:
         self.context = submission.context
         self.disk = submission.disk
         self.varies = False
+        self.queued = statement.queue.jobs
         self._queue = statement.queue
         self._macros = statement.macros.copy()
         self._item_names = [name.lower() for name in self._queue.names]

@@ -60,7 +60,7 @@ def _edits(name: str, text: str) -> Attributes:
         assert keyword
         return _keyword_edit(keyword, text)
     if name.lower() in _KNOWN or why_unsupported(name):
-        return _attribute_edit(name, text)
+        return _attribute_edit(_KNOWN.get(name.lower(), name), text)
     if keyword:
         return _keyword_edit(keyword, text)
     candidates = [each.name for each in KEYWORDS.values() if not each.instead] if "_" in name else []
@@ -75,6 +75,8 @@ def _edits(name: str, text: str) -> Attributes:
 def _keyword_edit(keyword: Keyword, text: str) -> Attributes:
     if keyword.instead:
         raise UserError(f"{keyword.name} is not supported.", keyword.instead)
+    if keyword.name == "hold":
+        raise UserError("An edit cannot hold or release a job.", "Use pyhold or pyrelease.")
     if keyword.name == "arguments":
         attribute, words = values.arguments(text)
         return {"Arguments": words if attribute == "Arguments" else values.new_arguments(words), "Args": ""}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from pybatchd.common import paths, textfile
@@ -15,6 +15,7 @@ from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Context
 
 MAX_ITEM_FILE_LINES = 10_000_000
+NO_MATCH = "Nothing matches"
 
 _FORM = re.compile(r"(?:^|\s)(in|from|matching)(?=[\s(]|$)", re.I)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
@@ -36,6 +37,7 @@ class Queue(NamedTuple):
     chosen: range = range(1)
     # Empty for the usual rule, in which a comma or white space ends a field.
     separator: str = ""
+    is_table: bool = False
 
     @property
     def jobs(self) -> int:
@@ -54,8 +56,18 @@ class Queue(NamedTuple):
         return fields + [""] * (len(self.names) - len(fields))
 
 
-def parse_queue(text: str, where: Location, lines: Lines, context: Context, warnings: list[Notice]) -> Queue:
-    """`text` follows the word `queue`, with macros expanded. A list in brackets may go on in `lines`."""
+def parse_queue(
+    text: str,
+    where: Location,
+    lines: Lines,
+    context: Context,
+    warnings: list[Notice],
+    wanted: Collection[str],
+) -> Queue:
+    """`text` follows the word `queue`, with macros expanded. A list in brackets may go on in `lines`.
+
+    `wanted` has the lower-case macros that the file uses and does not set.
+    """
     found = _FORM.search(text)
     if found is None:
         return Queue(where, _count(text, where))
@@ -63,18 +75,21 @@ def parse_queue(text: str, where: Location, lines: Lines, context: Context, warn
     count, names = _count_and_names(text[: found.start()])
     repeats = _count(count, where)
     option, part, source = _options(form, text[found.end() :], where)
-    items = _items(form, source, where, lines, context)
+    if not source:
+        raise UserError(f"Nothing follows `{form}`.", _USAGE, where)
+    if option == "table":
+        names, items = _table(source, names, where, lines, context, wanted)
+    else:
+        names = names or ("Item",)
+        items = _items(form, source, names, where, lines, context)
     if form == "matching":
         items = _matches(items, option, context.cwd, where, warnings)
-    if option == "table":
-        names, items = _header(items, where), items[1:]
-    chosen = range(len(items))[part]
-    return Queue(where, repeats, names or ("Item",), tuple(items), chosen, "," if option == "table" else "")
+    return Queue(where, repeats, names, tuple(items), range(len(items))[part], is_table=option == "table")
 
 
 def _count(text: str, where: Location) -> int:
     count = values.constant(text) if text else 1
-    if count is None:
+    if count is None or re.fullmatch(r"[0-9]+\.[0-9]{3}", text):
         remedy = values.OWN_LINE if "#" in text else _USAGE
         raise UserError(f'"{excerpt(text)}" is not a number of jobs.', remedy, where)
     if count < 0:
@@ -103,7 +118,7 @@ def _options(form: str, text: str, where: Location) -> tuple[str, slice, str]:
             if form != ("from" if word == "table" else "matching"):
                 raise UserError(f"`{word}` cannot follow `{form}`.", _USAGE, where)
             if word == "table" and rest.startswith("("):
-                remedy = "Write `from table FILE`, for a file with commas and a header line."
+                remedy = "Write `from table FILE`, which finds the delimiter and the header."
                 raise UserError("Options of `table` are not supported.", remedy, where)
         elif bounds := _SLICE.fullmatch(option[2]):
             part = slice(*(int(bound) if bound else None for bound in bounds.groups()))
@@ -116,18 +131,47 @@ def _options(form: str, text: str, where: Location) -> tuple[str, slice, str]:
     return word, part, text.strip(BLANKS)
 
 
-def _items(form: str, source: str, where: Location, lines: Lines, context: Context) -> list[str]:
-    if not source:
-        raise UserError(f"Nothing follows `{form}`.", _USAGE, where)
-    if source.startswith("(") and source.endswith(")"):
-        rows = [source[1:-1].strip(BLANKS)]
-    elif source.startswith("("):
-        rows = list(filter(None, [source[1:].strip(BLANKS), *_rows_until_bracket(lines, where)]))
-    elif form == "from":
-        rows = _rows_of(_item_text(source, where, context), where)
+def _items(
+    form: str, source: str, names: tuple[str, ...], where: Location, lines: Lines, context: Context
+) -> list[str]:
+    if form != "from" or source.startswith("("):
+        rows = _listed_rows(source, where, lines) if source.startswith("(") else [source]
+        return rows if form == "from" else [word for row in rows for word in _WORD.findall(row)]
+    text = _item_text(source, where, context)
+    if values.unquoted(source).lower().endswith((".csv", ".tsv")):
+        from pybatchd.common.submit.tables import read_cells
+
+        return read_cells(text, values.unquoted(source), names)
+    if "\\" in text:
+        text = re.sub(r"\\[ \t]*\n[ \t]*", "", text)
+    return [row for line in text.split("\n") if (row := line.strip(BLANKS))]
+
+
+def _table(
+    source: str,
+    names: tuple[str, ...],
+    where: Location,
+    lines: Lines,
+    context: Context,
+    wanted: Collection[str],
+) -> tuple[tuple[str, ...], list[str]]:
+    from pybatchd.common.submit.tables import read_table
+
+    if source.startswith("("):
+        text, path = "\n".join(_listed_rows(source, where, lines)), f"<the table at {where}>"
     else:
-        rows = [source]
-    return rows if form == "from" else [word for row in rows for word in _WORD.findall(row)]
+        text, path = _item_text(source, where, context), values.unquoted(source)
+    columns, items = read_table(text, path, {*wanted, *map(str.lower, names)})
+    if missing := [name for name in names if name.lower() not in map(str.lower, columns)]:
+        remedy = "Leave out the names, or leave out `table` for a file that has no header."
+        raise UserError(f"The table has no column named {missing[0]}.", remedy, where)
+    return columns, items
+
+
+def _listed_rows(source: str, where: Location, lines: Lines) -> list[str]:
+    if source.endswith(")"):
+        return [source[1:-1].strip(BLANKS)]
+    return list(filter(None, [source[1:].strip(BLANKS), *_rows_until_bracket(lines, where)]))
 
 
 def _rows_until_bracket(lines: Lines, where: Location) -> Iterator[str]:
@@ -142,30 +186,19 @@ def _item_text(source: str, where: Location, context: Context) -> str:
     if source.endswith("|"):
         from pybatchd.common.macros.command import command_output
 
-        return command_output(source[:-1].strip(BLANKS), context.cwd, context.environment, where)
-    if source != "-":
-        return textfile.read_text(paths.resolve(context.cwd, source), "item file", where=where)
-    if context.read_stdin is None:
+        text = command_output(source[:-1].strip(BLANKS), context.cwd, context.environment, where)
+    elif source != "-":
+        text = textfile.read_text(
+            paths.resolve(context.cwd, values.unquoted(source)), "item file", where=where
+        )
+    elif context.read_stdin is None:
         raise UserError("Items cannot come from standard input here.", "Put them in a file.", where)
-    return context.read_stdin()
-
-
-def _rows_of(text: str, where: Location) -> list[str]:
+    else:
+        text = context.read_stdin()
     if text.count("\n") > MAX_ITEM_FILE_LINES:
         problem = f"The items have more lines than the limit of {MAX_ITEM_FILE_LINES:,}."
         raise UserError(problem, "Split the file.", where)
-    if "\\" in text:
-        text = re.sub(r"\\[ \t]*\n[ \t]*", "", text)
-    return [row for line in text.split("\n") if (row := line.strip(BLANKS))]
-
-
-def _header(rows: list[str], where: Location) -> tuple[str, ...]:
-    names = tuple(name.strip(BLANKS) for name in (rows[0] if rows else "").split(","))
-    for name in names:
-        if not _NAME.fullmatch(name):
-            remedy = "Start the table with a line of names, separated by commas."
-            raise UserError(f'"{excerpt(name)}" cannot be the name of a column.', remedy, where)
-    return names
+    return text
 
 
 def _matches(patterns: list[str], kind: str, cwd: str, where: Location, warnings: list[Notice]) -> list[str]:
@@ -179,8 +212,6 @@ def _matches(patterns: list[str], kind: str, cwd: str, where: Location, warnings
         )
         wanted = [name for name in marked if kind != ("files" if name.endswith("/") else "dirs")]
         if not wanted:
-            warnings.append(
-                Notice(f'Nothing matches "{pattern}".', f"Patterns are relative to {cwd}.", where)
-            )
+            warnings.append(Notice(f'{NO_MATCH} "{pattern}".', f"Patterns are relative to {cwd}.", where))
         matches += sorted(wanted, key=os.fsencode)
     return list(dict.fromkeys(matches))

@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from pybatchd.common.errors import Location, Notice, UserError, in_reading_order
 from pybatchd.common.macros import Line, Lines, MacroTable, Reader
 from pybatchd.common.macros.conditions import Branches
-from pybatchd.common.submit import advice, values
+from pybatchd.common.macros.references import variable_name
+from pybatchd.common.submit import advice, slurm_directives, values
 from pybatchd.common.submit.context import Cluster, Context
 from pybatchd.common.submit.draft import NUMBER_MACROS, PREDEFINED, Statement, Submission
 from pybatchd.common.submit.expansion import expand
-from pybatchd.common.submit.queue import parse_queue
+from pybatchd.common.submit.keywords import BY_SPELLING
+from pybatchd.common.submit.queue import NO_MATCH, parse_queue
 
 COMMAND_LINE = Location("<command line>")
 # Each queue statement keeps its own table of macros.
@@ -22,6 +24,8 @@ MAX_KEPT_MACROS = 20_000_000
 
 _QUEUE = re.compile(r"(?:queue|iter(?:a(?:te?)?)?)(?:\s+(.*))?", re.I | re.DOTALL)
 _BRANCH_END = re.compile(r"(?:elif|else|endif)\b", re.I)
+# The name in `$(name)`, `$(name:default)`, `$FUNCTION(name, ...)` or `if defined name`.
+_MENTION = re.compile(r"(?<!\$)\$(?!ENV)\w*\(((?:[^$():,\n]|\([^$()\n]*\))+)|\bdefined[ \t]+(\w+)")
 _DAG_LINE = re.compile(r"(?:job|parent|subdag|splice)\s+[^=]*", re.I)
 
 
@@ -62,7 +66,15 @@ class SubmitFile:
         self.jobs = 0
         self._kept_macros = 0
         self._reader = _SubmitReader(_starting_macros(path, context), statement=self._on_statement)
+        self._text = text
+        slurm_directives.refuse_script(text, path)
         self._read(text)
+        if "#SBATCH" in text:
+            names = (each.name.lower() for each in self._reader.table.definitions())
+            given = {BY_SPELLING[name].name for name in names if name in BY_SPELLING}
+            if lines := slurm_directives.advice_for(text, {*given, "queue"}):
+                problem = "#SBATCH lines are comments here, and have no effect."
+                self._reader.warnings.append(Notice(problem, f"Write these instead:{lines}", Location(path)))
         self.warnings = list(dict.fromkeys(self._reader.warnings))
 
     def clusters(self, next_cluster_id: Callable[[], int], template_after: int = 0) -> list[Cluster]:
@@ -72,9 +84,33 @@ class SubmitFile:
         clusters = expand(self._statements, submission, next_cluster_id)
         notices = [*self.warnings, *submission.notices.values()]
         if clusters:
-            notices += advice.about_macros(self._statements, submission)
+            notices += advice.MacroCheck(self._statements, submission, self._mentioned).notices()
         self.warnings = in_reading_order(notices)
         return clusters
+
+    def overridden_definitions(self) -> list[str]:
+        """The names from the command line that the file sets anew, without looking at their values."""
+        first = self._statements[0].macros
+        return [
+            name
+            for name, text in self._context.definitions
+            if (own := first.get(name))
+            and own.where.path == self._path
+            and own.text != text
+            and not re.search(rf"(?im)^\s*{re.escape(name)}\s*=.*\({re.escape(name)}\b", self._text)
+            and name.lower() not in self._reader.trace.names
+        ]
+
+    @cached_property
+    def _mentioned(self) -> set[str]:
+        """The lower-case macros that the text refers to anywhere."""
+        return {variable_name(a or b).lower() for a, b in set(_MENTION.findall(self._text))}
+
+    def _wanted_macros(self) -> set[str]:
+        """Those that the file uses so far or later, and that it has not set."""
+        lines = "\n".join(each.text for each in self._reader.table.definitions())
+        names = self._mentioned.union(variable_name(a or b).lower() for a, b in _MENTION.findall(lines))
+        return {name for name in names if name and not self._reader.table.get(name)}
 
     def _read(self, text: str) -> None:
         self._reader.read(text, self._path)
@@ -84,6 +120,9 @@ class SubmitFile:
             where = Location(self._path) if self._context.queue is None else COMMAND_LINE
             self._queue(self._context.queue or "", where, Lines("", where.path))
         if not self.jobs:
+            for notice in self._reader.warnings:
+                if notice.problem.startswith(NO_MATCH):
+                    raise UserError(f"{notice.problem} No jobs are queued.", notice.remedy, notice.where)
             where = self._statements[-1].queue.where
             self._reader.warnings.append(
                 Notice("No jobs are queued.", "Check the count and the items.", where)
@@ -109,7 +148,8 @@ class SubmitFile:
         for number, line in enumerate(context.appended, 1):
             reader.read(line, f"<appended line {number}>")
         arguments = reader.table.expand(arguments, where, trace=reader.trace).strip()
-        queue = parse_queue(arguments, where, lines, context, reader.warnings)
+        wanted = self._wanted_macros() if "table" in arguments.lower() else ()
+        queue = parse_queue(arguments, where, lines, context, reader.warnings, wanted)
         self.jobs += queue.jobs
         if self.jobs > context.max_jobs:
             raise UserError(

@@ -43,6 +43,8 @@ DIFFERENCES = {
     "submit-da9a1614": None,
     # HTCondor queues `request_memory = lots`, which never matches.
     "submit-f62c1e25": None,
+    # HTCondor warns of `reqest_memory`, and queues the job without the request.
+    "submit-a01ebb15": None,
     # HTCondor takes the quotes around a file's name as part of it.
     "submit-306443f4": {"Out": "quoted.txt"},
     "submit-1c773b75": {"Cmd": "{DIR}/run.sh"},

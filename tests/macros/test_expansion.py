@@ -82,10 +82,8 @@ def test_a_random_value_stays_on_its_steps_and_shows_in_the_trace():
     assert trace.random
 
 
-def test_a_default_that_htcondor_does_not_see_stays_as_text_with_a_warning():
-    trace = Trace()
-    assert table_of("A = $(X:run-1)").value("A", trace=trace) == "$(X:run-1)"
-    assert [notice.where for notice in trace.notices] == [Location("file", 1)]
+def test_a_default_may_have_any_characters():
+    assert table_of("A = $(X:run-1) $(Y:--n=$(Z:2))").value("A") == "run-1 --n=2"
 
 
 def test_a_macro_may_pass_its_earlier_value_through_a_function_or_a_default():

@@ -87,10 +87,9 @@ def test_a_version_is_compared_as_far_as_it_is_written(condition, answer):
     assert read(f"if {condition}\nA = y\nelse\nA = n\nendif").table.value("A") == answer
 
 
-def test_else_if_is_a_plain_else_as_in_htcondor_but_says_so():
-    reader = read("if false\nelse if false\nA = taken\nendif")
-    assert reader.table.value("A") == "taken"
-    assert [notice.remedy for notice in reader.warnings] == ["Write `elif`."]
+def test_else_if_means_elif():
+    reader = read("if false\nelse if false\nA = wrong\nelse if on\nA = right\nendif")
+    assert (reader.table.value("A"), reader.warnings) == ("right", [])
 
 
 def test_a_file_that_includes_itself_is_refused(tmp_path):

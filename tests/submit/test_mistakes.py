@@ -5,6 +5,17 @@ from pybatchd.common.errors import UserError
 REFUSED = [
     ("request_memory = 4 GG", '"GG" is an unknown unit', "K, M, G or T"),
     ("request_memroy = 4GB", "never match", "request_memory?"),
+    ("Arguements = a", "not a submit keyword", "arguments?"),
+    ("reqest_memory = 4G", "not a submit keyword", "request_memory?"),
+    ("memory = 4G", "not a submit keyword", "request_memory?"),
+    ("output = out.$(Proces)", "$(Proces) is not set", "$(process)?"),
+    ("arguments = $(sampel)\nqueue sample in (a)", "$(sampel) is not set", "$(sample)?"),
+    ("arguments = $(HOME)", "$(HOME) is not set", "$ENV(HOME)"),
+    ("shell = echo $(date)\nexecutable =", "$(date) is not set", "$(DOLLAR)(date)"),
+    ("output = $ENV(SCRATCH)/out", "UNDEFINED", "default"),
+    ("prio = 1\npriority = 2", "priority means the same", "Remove"),
+    ("queue name matching *.absent", "No jobs are queued", "relative to"),
+    ("queue 1.000", "not a number of jobs", "queue 5"),
     ("request_cpu = 4", "never match", "request_cpus?"),
     ("request_memory = lots", "not a number", "$(lots)"),
     ('request_cpus = "four"', "not a number", "without quotes"),
@@ -69,14 +80,13 @@ REFUSED = [
 ]
 
 WARNED = [
-    ("Arguements = a", "arguments?"),
-    ("reqest_memory = 4G", "request_memory?"),
-    ("memory = 4G", "request_memory?"),
+    ("outputs = a\noutput = b", "output?"),
+    ("job_name = a", "batch_name?"),
+    ("arguments = $(arg1) $(arg2)\narg1 = a", "$(arg1)?"),
+    ("environment = A=$ENV(ABSENT)", "UNDEFINED"),
+    ("arguments = $(name)\nqueue name from (\n\u201ca\u201d\n)", "straight"),
     ("colour = blue", "$(colour)"),
     ("queue colour in (blue)", "$(colour)"),
-    ("arguments = $(Proces)", "$(process)?"),
-    ("arguments = $(HOME)", "$ENV(HOME)"),
-    ("prio = 1\npriority = 2", "priority means the same"),
     ("if true\nqueue", "endif"),
     ("queue 0", "No jobs"),
 ]
@@ -106,9 +116,45 @@ def test_ordinary_lines_draw_no_warning(desk):
     assert desk.warnings == []
 
 
-def test_a_line_after_the_last_queue_statement_is_pointed_out(desk):
-    desk.jobs("queue\narguments = late\n")
-    assert desk.warnings[0].startswith("job.sub:2: arguments is set after the last queue statement")
+def test_a_keyword_after_the_last_queue_statement_is_refused_and_a_macro_draws_a_warning(desk):
+    with pytest.raises(UserError, match=r"job\.sub:2: arguments is set after the last queue statement"):
+        desk.jobs("queue\narguments = late\n")
+    desk.jobs("queue\ncolour = late\n")
+    assert desk.warnings[0].startswith("job.sub:2: colour is set after the last queue statement")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arguments = $(HOME:) $(Proces:)",
+        "arguments = \"'\u201ca\u00a0b\u201d' it\u2019s\"",
+        'output = "run #1"',
+        "description = \u201cfirst\u201d try",
+        "request_memory = 1024,2048",
+        "request_cpus = TotalCpus",
+        "request_tpus = 1",
+        "request_gpus =\ngpus_minimum_memory = 8G",
+        "+Owner = undefined\n+WantIOProxy = false\n+Priority = 5",
+    ],
+)
+def test_a_line_that_only_looks_like_a_slip_passes_in_silence(desk, text):
+    desk.job(text)
+    assert desk.warnings == []
+
+
+def test_a_program_that_is_not_marked_executable_is_refused_unless_a_copy_runs(desk):
+    desk.write("plain.sh", "#!/bin/sh\n")
+    with pytest.raises(UserError, match=r"chmod \+x plain.sh"):
+        desk.job("executable = plain.sh")
+    desk.job("executable = plain.sh\nshould_transfer_files = YES")
+    assert desk.warnings == []
+
+
+def test_max_materialize_is_refused_where_it_could_not_bound_the_jobs(desk):
+    text = "priority = $(Process)\nmax_materialize = 3\nqueue "
+    assert len(desk.jobs(text + "3", template_after=2)) == 3
+    with pytest.raises(UserError, match="max_materialize has no effect, because JobPrio differs"):
+        desk.jobs(text + "4", template_after=2)
 
 
 def test_a_misspelt_executable_line_is_found(desk):

@@ -101,3 +101,41 @@ def test_it_starts_without_the_daemons_libraries():
     code = "import sys, pybatchd.commands.pysubmit, pybatchd.common.wire.submitting; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"trio", "structlog", "attr", "regex"}.isdisjoint(loaded.split())
+
+
+def test_the_job_id_comes_before_any_warning(desk):
+    desk.write("job.sub", "executable = run.sh\ncolour = blue\nqueue\n")
+    command = [sys.executable, "-c", "from pybatchd.commands.pysubmit import main; main()"]
+    merged = subprocess.run(
+        [*command, "--terse", "-dry-run", "ads", "job.sub"],
+        cwd=desk.folder,
+        env={"PYBATCHD_HOME": str(desk.folder / "no pool")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert merged.stdout.startswith("1.0 - 1.0\njob.sub:2: warning: colour")
+
+
+def test_harmless_flags_change_nothing_and_dump_writes_whole_ads(run, desk):
+    plain = run("-dry-run:full", "plain", "job.sub")[:2]
+    assert run("-debug", "-unused", "-factory", "-disable", "-dump", "dumped", "job.sub")[:2] == plain
+    assert (desk.folder / "dumped").read_bytes() == (desk.folder / "plain").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "flags", ["-terse -verbose", "-remote a -name b", "-dump a -dry-run b", "-interactive"]
+)
+def test_flags_that_cannot_be_obeyed_are_refused_by_name(run, flags):
+    status, out, err = run(*flags.split(), "job.sub")
+    assert (status, out) == (1, "")
+    assert all(word in err for word in flags.split() if word.startswith("-"))
+
+
+def test_a_value_from_the_command_line_that_the_file_overrides_is_pointed_out(run):
+    assert "-append arguments=" in run("-dry-run", "ads", "job.sub", "arguments=other")[2]
+    assert run("-dry-run", "ads", "job.sub", "word=other")[2] == ""
+
+
+def test_with_file_checks_disabled_an_input_need_not_exist_yet(desk):
+    assert desk.job("transfer_input_files = later", trust_files=True)["TransferInput"] == "later"

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from pybatchd.common import paths
+from pybatchd.common import paths, textfile
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import join_environment, selected_variables
 from pybatchd.common.job.images import REGISTRY_SCHEMES
 from pybatchd.common.spelling import nearest
-from pybatchd.common.submit import values
+from pybatchd.common.submit import slurm_directives, values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.draft import Draft
+from pybatchd.common.truth import parse_truth
 
 _RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe}
 _RUNNABLE |= dict.fromkeys(("docker", "container"), int(Universe.VANILLA))
@@ -28,6 +29,7 @@ _NEEDED_BY_UNIVERSE = {
     "vm": ("vm_type",),
 }
 _IMAGES_NOT_SENT = (*REGISTRY_SCHEMES, "/cvmfs")
+_SCRIPT_HEAD_BYTES = 16384
 _USE_ANOTHER = "Use vanilla, container, docker, local or scheduler."
 
 
@@ -140,11 +142,37 @@ def executable_kb(job: Draft) -> int:
             raise UserError(problem, f"Save it with LF line ends, as `dos2unix {name}` does.")
         if job.context.check_files and not size_kb:
             raise UserError(f"{path} is not a file.", "Name the program itself.")
-        if job.context.check_files and not os.access(path, os.X_OK):
-            job.warn("executable", "The file is not marked executable.", "Mark it with `chmod +x`.")
+        if job.context.check_files and not os.access(path, os.X_OK) and not _runs_as_a_copy(job):
+            raise UserError("The file is not marked executable.", f"Mark it with `chmod +x {name}`.")
+        if first_line.startswith(b"#") and path not in job.submission.scripts:
+            job.submission.scripts.add(path)
+            _warn_of_slurm_directives(job, path)
         return size_kb
 
     return job.read("executable", check) or 0
+
+
+def _runs_as_a_copy(job: Draft) -> bool:
+    """Whether the program is sure to run in a sandbox or on Windows, where its file mode does not matter."""
+    return universe_name(job) not in ("local", "scheduler") and (
+        job.context.spool
+        or parse_truth(job.text("should_transfer_files")) is True
+        or job.text("when_to_transfer_output").upper() == "ON_EXIT_OR_EVICT"
+        or bool(job.text("transfer_output_remaps"))
+        or "windows" in job.text("requirements").lower()
+    )
+
+
+def _warn_of_slurm_directives(job: Draft, path: str) -> None:
+    try:
+        with open(path, "rb") as script:
+            head = textfile.decode(script.read(_SCRIPT_HEAD_BYTES))
+    except OSError:
+        return
+    given = {*job.given, *["queue"] * (job.queued > 1)}
+    if lines := slurm_directives.advice_for(head, given):
+        problem = "The script's #SBATCH lines have no effect here."
+        job.warn("executable", problem, f"Add these to the submit file:{lines}")
 
 
 def arguments(job: Draft) -> Attributes:
