@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Sequence
 
-from pybatchd.common.classad import Attribute, attribute_from
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.wire.client import connect
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
-from pybatchd.terminal.fields import is_attribute_name, parse_argument
+from pybatchd.terminal.fields import is_attribute_name
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pyqedit",
     "[options] [CLUSTER | CLUSTER.PROC]... [OWNER] NAME VALUE [NAME VALUE | NAME=VALUE]...",
-    "Set attributes of queued jobs: all of the changes, or none. A value is a ClassAd expression.",
-    "pyqedit 12 RequestMemory 4096\npyqedit 12.0 Project '\"genome\"'",
+    "Change queued jobs. A name is a submit keyword, whose value is written as in a submit file, or an "
+    "attribute, whose value is a ClassAd expression. +Name is always an attribute.",
+    "pyqedit 12 request_memory 4G\npyqedit 12.0 +Project '\"genome\"'",
     [ALL_FLAG, CONSTRAINT_FLAG, Flag("owner", "the jobs of this owner", "OWNER"), *TARGET_FLAGS],
 )
-_USAGE = "For example: pyqedit 12 RequestMemory 4096"
+_USAGE = "For example: pyqedit 12 request_memory 4G"
 
 
 def _split_words(arguments: Arguments) -> tuple[list[str], list[str]]:
@@ -32,36 +34,50 @@ def _split_words(arguments: Arguments) -> tuple[list[str], list[str]]:
     return words[:count] + arguments.values("owner"), words[count:]
 
 
-def _read_changes(words: list[str]) -> dict[str, Attribute]:
-    changes: dict[str, Attribute] = {}
+def _read_pairs(words: list[str]) -> list[tuple[str, str]]:
+    pairs = []
     rest = iter(words)
     for word in rest:
         name, equals, attached = word.partition("=")
         name = name.strip()
-        if not is_attribute_name(name):
+        if not is_attribute_name(re.sub(r"(?i)^(\+|my\.)", "", name)):
             raise UserError(f"{name[:80]!r} is not the name of an attribute.", _USAGE)
         text = attached if equals else next(rest, None)
+        if text == "=" and not equals:
+            text = next(rest, None)
         if text is None:
             raise UserError(f"{name} needs a value.", _USAGE)
-        changes[name] = attribute_from(parse_argument(text, f"the value of {name},"))
-    if not changes:
+        pairs.append((name, text))
+    if not pairs:
         raise UserError("no attribute was named.", _USAGE)
-    return changes
+    return pairs
 
 
 def _act(arguments: Arguments) -> int:
-    selectors, edits = _split_words(arguments)
-    changes = _read_changes(edits)
+    from pybatchd.common.submit.editing import edits_for
+
+    selectors, words = _split_words(arguments)
+    pairs = _read_pairs(words)
+    edits = [edits_for(name, text) for name, text in pairs]
+    changes = {name: value for edit in edits for name, value in edit.items()}
     selection = require_selection(arguments, selectors)
     with connect(target_from(arguments), "schedd") as schedd:
-        counts = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes)
-    matching = counts["changed"] + counts["already_so"]
+        answer = schedd.ask(
+            "EditJobs", selection=selection._asdict(), changes=changes, keywords=[name for name, _ in pairs]
+        )
+    matching = answer["changed"] + answer["already_so"]
+    if not matching and answer["wrong_status"]:
+        raise UserError("no job was changed.", " ".join(answer["notes"]))
     if not matching:
         raise UserError(
             "no job that can be edited matches, so no attribute was set.", "`pyq` lists the jobs."
         )
-    for name in changes:
-        print(f'Set attribute "{name}" for {matching} matching jobs.')
+    for edit in edits:
+        print(f'Set attribute "{next(iter(edit))}" for {matching} matching jobs.')
+    if answer["wrong_status"]:
+        print(f"{answer['wrong_status']} other matching jobs were left as they were.", file=sys.stderr)
+    for note in answer["notes"]:
+        print(note, file=sys.stderr)
     return 0
 
 

@@ -54,14 +54,14 @@ def test_a_new_priority_is_counted_apart_for_finished_running_and_unchanged_jobs
     [
         ({"JobUniverse": Universe.LOCAL.value}, "RequestMemory", "takes no slot"),
         ({"ShouldTransferFiles": "NO"}, "TransferInput", "transfers no files"),
-        ({}, "JobMaxRetries", "OnExitRemove does not read it"),
+        ({}, "GPUsMinMemory", "RequireGPUs does not read it"),
         ({}, "JobMaterializeLimit", "all materialized"),
     ],
 )
 def test_an_edit_that_can_have_no_effect_changes_nothing_and_says_why(schedd, attributes, name, cause):
     schedd.submit(**attributes)
 
-    answer = edit(schedd, Note=1, **{name: 7})
+    answer = edit(schedd, Note=1, **{name: "a" if name == "TransferInput" else 7})
 
     assert (answer.changed, answer.wrong_status) == (0, 1) and cause in answer.notes[0]
     assert "Note" not in schedd.jobs()[0]

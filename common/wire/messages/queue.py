@@ -192,6 +192,9 @@ class EditJobs(Message):
     changes: ClassAd
     # Added to each job's JobPrio.
     priority_step: int = 0
+    # The submit keywords by which changes were given. `requirements` keeps the clauses that the submit added,
+    # and `on_exit_remove` keeps the retries.
+    keywords: list[str] = attrs.Factory(list)
 
 
 @_answer

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import attrs
 
 from pybatchd.common.classad import ClassAd, Expr, unparse
+from pybatchd.common.job.clauses import clauses_of
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.wire.frames import pack
@@ -214,8 +215,10 @@ class Job:
 def require_also(ad: ClassAd, clause: str, marker: str) -> None:
     """Add the clause to the job's Requirements, unless they read its `marker` attribute already."""
     requirements = unparse(ad["Requirements"]) if "Requirements" in ad else "true"
-    if marker not in requirements:
-        ad["Requirements"] = Expr(f"({requirements}) && {clause}")
+    if marker.lower() not in requirements.lower():
+        # Needless brackets would make `clauses_of` take the submit's clauses for the user's.
+        is_bare = any(each.is_added for each in clauses_of(Expr(requirements)))
+        ad["Requirements"] = Expr(f"{requirements if is_bare else f'({requirements})'} && {clause}")
 
 
 def wire_size(ad: ClassAd) -> int:

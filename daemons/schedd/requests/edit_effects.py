@@ -28,9 +28,7 @@ _OF_AN_UNFINISHED_JOB = _OF_A_RUN | _names(
 )
 # Each of these acts only through the attribute that it names here, which a submit builds from it.
 _ACTS_THROUGH = {
-    "jobmaxretries": "OnExitRemove",
-    "acctgroup": "AccountingGroup",
-    "acctgroupuser": "AccountingGroup",
+    **dict.fromkeys(_names("AcctGroup AcctGroupUser NiceUser"), "AccountingGroup"),
     **dict.fromkeys(
         _names("GPUsMinCapability GPUsMaxCapability GPUsMinMemory GPUsMinRuntime"), "RequireGPUs"
     ),

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.cron import CRON_RANGES
 from pybatchd.common.wire.messages.queue import Acted, EditJobs
 from pybatchd.daemons.schedd.jobs.job import Job
 from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
 from pybatchd.daemons.schedd.jobs.queue import Queue
 from pybatchd.daemons.schedd.jobs.spans import Span
 from pybatchd.daemons.schedd.requests.edit_effects import when_in_force, why_no_effect
+from pybatchd.daemons.schedd.requests.edit_values import as_edited
 from pybatchd.daemons.schedd.requests.rights import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.selection import Selector
 from pybatchd.daemons.schedd.requests.site_rules import check_edit
 from pybatchd.daemons.schedd.requests.submits import check_size
 
 _MOST_NOTES = 10
-_PRIORITY_LIMIT = 2**31 - 1
+_RECORDS = frozenset(
+    "remotehost lastremotehost cpusprovisioned memoryprovisioned diskprovisioned gpusprovisioned exitcode"
+    " exitsignal exitbysignal completiondate".split()
+)
 
 
 def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecycle) -> Acted:
@@ -28,7 +31,7 @@ def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecy
     edited: dict[Job, ClassAd] = {}
     with queue.allowance_of(caller.user):
         for job in jobs:
-            ad = _as_edited(job, request)
+            ad = as_edited(job, request)
             if obstacle := why_no_effect(job, ad, names):
                 answer.wrong_status += job.size
                 notes[obstacle] = None
@@ -51,23 +54,9 @@ def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecy
 def _changes_nothing(job: Job, edited: ClassAd, names: list[str]) -> bool:
     if isinstance(job, Span) and job.differs_in(names):
         return False
-    before, after = (ClassAd({name: ad[name] for name in names if name in ad}) for ad in (job.ad, edited))
-    return before == after and job.ad.get("MemoryIsDefault") == edited.get("MemoryIsDefault")
-
-
-def _as_edited(job: Job, request: EditJobs) -> ClassAd:
-    ad = job.ad.copy()
-    ad.update(request.changes)
-    if "RequestMemory" in request.changes and "MemoryIsDefault" in ad:
-        ad["MemoryIsDefault"] = False
-    if any(name in request.changes for name in CRON_RANGES):
-        # The next start is worked out again, and only for a job that has a window.
-        ad.pop("DeferralTime")
-        ad["DeferralWindow"] = ad.get("DeferralWindow") or 0
-    if request.priority_step:
-        priority = ad.integer("JobPrio") + request.priority_step
-        ad["JobPrio"] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))
-    return ad
+    compared = [*names, "MemoryIsDefault", "OnExitRemove"]
+    before, after = (ClassAd({name: ad[name] for name in compared if name in ad}) for ad in (job.ad, edited))
+    return before == after
 
 
 def _check(request: EditJobs) -> None:
@@ -75,6 +64,8 @@ def _check(request: EditJobs) -> None:
     for name, value in request.changes.items():
         if name.lower() in PROTECTED:
             raise UserError(f"{name} is protected and cannot be edited.")
+        if name.lower() in _RECORDS:
+            raise UserError(f"{name} only records what happened to a job, so setting it can have no effect.")
         if not (name.isascii() and name.isidentifier()):
             raise UserError(
                 f'"{name[:80]}" is not an attribute name.', "Use letters, digits and underscores."
