@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import Definition, MacroTable
+from pybatchd.common.macros.lines import excerpt
 from pybatchd.common.spelling import nearest
 from pybatchd.common.submit.draft import PREDEFINED, Statement, Submission, is_custom
 from pybatchd.common.submit.keywords import BY_SPELLING, TOPICS, Keyword
@@ -136,8 +137,8 @@ class MacroCheck:
             is_wrong = is_orphan and meant not in _FROM_DAG and _letters(meant) != _letters(key)
         elif user.name.lower() == "shell" and _is_program(key, self._submission):
             remedy, is_wrong = f"For the output of the command, write $(DOLLAR)({written}).", True
-        elif columns := sorted(self._columns - self._read):
-            remedy, is_wrong = f"The table's unused columns are {', '.join(columns[:20])}.", True
+        elif self._columns:
+            remedy, is_wrong = f"The table has the columns {excerpt(', '.join(sorted(self._columns)))}.", True
         else:
             return
         if is_wrong:

@@ -5,7 +5,9 @@ An item is one string. A row that was read as cells has UNIT_SEPARATOR between t
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import math
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -22,6 +24,7 @@ _DELIMITERS = (",", ";", "\t", "|")
 # How many rows are looked at to find the header and the delimiter.
 _SAMPLE_ROWS = 30
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[ ,;\t]*\n', re.I)
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.I)
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
 
 
@@ -74,7 +77,24 @@ def read_table(text: str, path: str, wanted: Collection[str]) -> tuple[tuple[str
         cells += [""] * (len(names) - len(cells))
         if any(chosen := [cells[index] for index in kept]):
             items.append(UNIT_SEPARATOR.join(chosen))
+            last_line = line
+    if len(items) > 2 and _is_row_of_totals(items[-1], items[:-1]):
+        problem = "This row has the totals of the rows above it, and would become a job."
+        raise UserError(problem, "Delete it.", Location(path, last_line))
     return tuple(filter(None, names)), items
+
+
+def _is_row_of_totals(last: str, above: list[str]) -> bool:
+    """Whether it is labelled as such, and one of its numbers is the sum of its column."""
+    cells = last.split(UNIT_SEPARATOR)
+    if not any(map(_TOTAL.fullmatch, cells)):
+        return False
+    for total, *column in zip(cells, *(item.split(UNIT_SEPARATOR) for item in above), strict=False):
+        with contextlib.suppress(ValueError):
+            numbers = [float(cell.replace(",", ".") or 0) for cell in (total, *column)]
+            if numbers[0] and math.isclose(numbers[0], sum(numbers[1:]), rel_tol=0.001):
+                return True
+    return False
 
 
 def _lines_and_delimiters(text: str, usual: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
@@ -152,17 +172,19 @@ def read_cells(text: str, path: str, names: tuple[str, ...]) -> list[str]:
     delimiter = max(delimiters, key=lambda each: _rows_that_fit(lines, each, len(names)))
     keys = [name.lower() for name in names]
     items: list[str] = []
-    is_first = True
+    has_header = False
     for number, line, cells in _cells_or_lines(lines, delimiter, len(names)):
-        headings = [variable_name(cell).lower() for cell in cells] if is_first else []
-        if headings != keys and sorted(headings) == sorted(keys):
-            problem = f"The header has the names {', '.join(names)} in another order."
-            raise UserError(
-                problem, "Reorder them, or write `queue from table FILE`.", Location(path, number)
-            )
-        if headings != keys:
-            items.append(UNIT_SEPARATOR.join(cells) if cells else line)
-        is_first = False
+        if len(items) < _SAMPLE_ROWS and not has_header:
+            headings = [variable_name(cell).lower() for cell in cells or line.split(delimiter)]
+            if headings == keys and not items:
+                has_header = True
+                continue
+            # With one name, a value may well equal it.
+            if len(keys) > 1 and set(keys) <= set(headings):
+                problem = f"This looks like a header, but is not a first row of exactly {', '.join(names)}."
+                remedy = "Write `queue from table FILE`, which finds the columns by their headings."
+                raise UserError(problem, remedy, Location(path, number))
+        items.append(UNIT_SEPARATOR.join(cells) if cells else line)
     return items
 
 

@@ -53,6 +53,7 @@ def test_a_table_of_one_column_may_have_a_title_and_spaces(desk):
         ("name,rate,Rate\nBo,1,2\n", r'runs.csv:1: The headings "rate" and "Rate"'),
         ("1,2\n3,4\n", r"runs.csv:1: The table starts with numbers"),
         ("name,speed\nBo,1\n", r"job.sub:2: \$\(rate\) is not set.*\n.*speed"),
+        ("name,rate\nBo,1\nCy,2.5\nTotal,3.5\n", r"runs.csv:4: This row has the totals"),
         (",,\n", "runs.csv: The table is empty"),
     ],
 )
@@ -86,7 +87,10 @@ def test_other_rows_and_other_files_are_split_as_in_htcondor(desk):
     assert rows(desk, "name, rate from runs.txt") == [*usual, ("Bo", "Li,1")]
 
 
-def test_a_header_with_the_names_in_another_order_is_refused(desk):
-    desk.write("runs.csv", "rate,name\n1,Bo\n")
-    with pytest.raises(UserError, match=r"runs\.csv:1: .* another order"):
+@pytest.mark.parametrize(
+    "text", ["rate,name\nBo,1\n", "Title\nname,rate\nBo,1\n", "name,rate,note\nBo,1,x\n"]
+)
+def test_a_header_that_would_become_a_job_is_refused(desk, text):
+    desk.write("runs.csv", text)
+    with pytest.raises(UserError, match=r"runs\.csv:\d: This looks like a header"):
         rows(desk, "name, rate from runs.csv")
