@@ -11,7 +11,7 @@ from pybatchd.common.classad import ClassAd, unparse
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded, is_counted
 from pybatchd.jobs.line import id_of
 
 Status = Literal["idle", "running", "suspended", "held", "completed", "removed"]
@@ -34,6 +34,8 @@ class Job:
     signal: int | None
     # Why it is held or was removed.
     reason: str
+    # It manages or serves other jobs, as a DAG's manager does. The commands' totals leave these out.
+    is_manager: bool
     attributes: Mapping[str, Plain]
 
 
@@ -88,6 +90,7 @@ def job_from(ad: ClassAd, attributes: Sequence[str] = ()) -> Job:
         exit_code=ad.integer("ExitCode") if has_completed and not by_signal else None,
         signal=ad.integer("ExitSignal") if has_completed and by_signal else None,
         reason=ad.string(_REASON_OF[status]) if status in _REASON_OF else "",
+        is_manager=not is_counted(ad),
         attributes=plain_values(ad, names),
     )
 

@@ -24,6 +24,7 @@ from pybatchd.common.submit import Context, submit_context, values
 from pybatchd.common.textfile import read_text
 from pybatchd.common.userlog.reader import LOOK_INTERVAL_S
 from pybatchd.common.wire.client import Target
+from pybatchd.jobs.acting import act
 from pybatchd.jobs.line import Line
 from pybatchd.jobs.queueing import queue_files
 from pybatchd.jobs.selection import JobSelection
@@ -117,8 +118,11 @@ class Pool:
     ) -> list[Job]:
         """Jobs of the queue in order of id, or of the history from the newest back."""
         selection, names = _selection(jobs, constraint), attribute_names(attributes)
+        if limit is not None and limit < 0:
+            raise UserError(f"limit must be 0 or more, not {limit}.")
+        self._check(constraint, history=history)
         ads = (
-            self._line.ads(selection, projection_for(names), history=history, limit=limit)
+            self._line.ads(selection, projection_for(names), history=history, limit=limit, with_scripts=False)
             if selection
             else ()
         )
@@ -134,8 +138,16 @@ class Pool:
             raise UserError("no jobs were named.", 'For all of yours, give constraint="true".')
         if (selection := _selection(jobs, constraint)) is None:
             return 0
-        request = {"action": action, "selection": selection._asdict(), "reason": reason or "via Python"}
-        return int(self._line.ask("ActOnJobs", **request)["changed"])
+        self._check(constraint, history=False)
+        acted = act(self._line, action, selection, reason=reason or "via Python")
+        if action == "vacate":
+            # A job may take its whole vacate time to leave.
+            return acted.changed + acted.pending
+        if acted.pending:
+            warnings.warn(
+                f"{acted.pending} jobs have the order to {action}, but have not changed.", stacklevel=2
+            )
+        return acted.changed
 
     def wait(
         self,
@@ -161,6 +173,10 @@ class Pool:
                 if not events:
                     deadline.check()
                     time.sleep(LOOK_INTERVAL_S)
+
+    def _check(self, constraint: str, *, history: bool) -> None:
+        for notice in self._line.check(constraint, history=history):
+            warnings.warn(str(notice), stacklevel=3)
 
     @cached_property
     def _context(self) -> Context:

@@ -101,6 +101,8 @@ def _invalidate(collector: Connection, kind: str, queries: list[ClassAd], where:
     answers = [collector.ask("Invalidate", type=kind or q.string("TargetType"), query=q) for q in queries]
     removed, kept = (sum(answer[count] for answer in answers) for count in ("removed", "kept"))
     print(f"Removed {removed} ad{'s' * (removed != 1)} from the collector.")
+    if not removed and not kept:
+        raise UserError("no ad matches.", "`pystatus -any` lists the ads.")
     if kept:
         raise UserError(
             f"{kept} of the ads belong to a running daemon, and stay.", "Stop or drain it instead."

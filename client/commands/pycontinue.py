@@ -15,7 +15,14 @@ COMMAND = Command(
     "pycontinue 12.0",
     ACTION_FLAGS,
 )
-CONTINUE = JobAction("continue", "continue", "continued", "already running", "not running to be continued")
+CONTINUE = JobAction(
+    "continue",
+    "continue",
+    "continued",
+    "already running",
+    "not suspended by pysuspend",
+    pending="still suspended: the machine's policy has taken over, or the machine has not answered",
+)
 
 
 def _act(arguments: Arguments) -> int:

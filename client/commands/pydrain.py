@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pybatchd.common.errors import UserError
 from pybatchd.hosts.startd_orders import host_of, order_startd
 from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.display import printable
 from pybatchd.terminal.fields import parse_argument
 from pybatchd.terminal.target import POOL_FLAG, home_from
 
@@ -17,19 +18,22 @@ COMMAND = Command(
     "Evicted jobs return to the queue. A drain outlives a restart.",
     'pydrain -reason "new disk"\npydrain -cancel',
     [
-        Flag("cancel", "stop draining, and end a rest"),
-        Flag("graceful", "give jobs their retirement and vacate times (the default)"),
-        Flag("quick", "give jobs their vacate time only"),
-        Flag("fast", "kill jobs at once"),
+        Flag(
+            "cancel",
+            "stop draining, and end a rest",
+            excludes=("speed", "reason", "resume-on-completion", "check"),
+        ),
+        Flag("graceful", "give jobs their retirement and vacate times (the default)", group="speed"),
+        Flag("quick", "give jobs their vacate time only", group="speed"),
+        Flag("fast", "kill jobs at once", group="speed"),
         Flag("reason", "advertise this as DrainReason", "TEXT"),
         Flag("resume-on-completion", "take jobs again once the machine is empty"),
         Flag("check", "drain only if this is true on every slot", "EXPR"),
-        Flag("request-id", "with -cancel: cancel only the drain with this DrainingRequestId", "ID"),
+        Flag("request-id", "cancel only the drain with this DrainingRequestId", "ID", needs=("cancel",)),
         POOL_FLAG,
     ],
 )
 _SPEEDS = ("graceful", "quick", "fast")
-_CANCEL_FLAGS = ("cancel", "request-id")
 
 
 def _drain(arguments: Arguments) -> int:
@@ -37,14 +41,17 @@ def _drain(arguments: Arguments) -> int:
         raise UserError("more than one machine was named.", "Drain one at a time.")
     machine = "".join(arguments.words)
     cancels = arguments.has("cancel")
-    for flag in arguments.flags:
-        if flag.name != "pool" and (flag.name in _CANCEL_FLAGS) != cancels:
-            raise UserError(f"-{flag.name} {'does not go with' if cancels else 'needs'} -cancel.")
     request = _cancellation(arguments) if cancels else _order(arguments)
     home = home_from(arguments)
     host, machine_there = host_of(home, machine)
     order_startd(home, host, "CancelDrain" if cancels else "DrainMachine", machine=machine_there, **request)
-    print(f"Sent request to {'cancel draining on' if cancels else 'drain'} {machine or 'the local startd'}")
+    # A slot's name stands for its whole machine.
+    subject = printable(machine_there.rpartition("@")[2]) or "This machine"
+    if cancels:
+        print(f"{subject} is no longer draining or resting.")
+    else:
+        until = "it is empty" if arguments.has("resume-on-completion") else "`pydrain -cancel`"
+        print(f"{subject} is draining, and starts no job until {until}.")
     return 0
 
 
@@ -53,10 +60,9 @@ def _cancellation(arguments: Arguments) -> dict[str, object]:
 
 
 def _order(arguments: Arguments) -> dict[str, object]:
-    speeds = [flag.name for flag in arguments.flags if flag.name in _SPEEDS]
     check = arguments.value("check")
     return {
-        "speed": speeds[-1] if speeds else "graceful",
+        "speed": next(filter(arguments.has, _SPEEDS), "graceful"),
         "reason": arguments.value("reason") or "",
         "resume_on_completion": arguments.has("resume-on-completion"),
         "check": "" if check is None else parse_argument(check, "the check").text,

@@ -3,93 +3,97 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import chain, islice, tee
 
-from pybatchd.commands.views.job_tables import HISTORY_COLUMNS, attributes_of, rows_of
-from pybatchd.common.classad import ClassAd, Expr, holds
+from pybatchd.commands.views.job_tables import HISTORY_COLUMNS, attributes_of, failure_note, rows_of
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.jobs.line import Line, id_of, open_line
-from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.jobs.line import Line, open_line
+from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, read_selection
+from pybatchd.jobs.since import SINCE_NAMES, TIME_FORMS, ended_after, parse_time, stop_condition, until
+from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.cli import Arguments, Command, Flag
-from pybatchd.terminal.fields import parse_argument
-from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_rows
+from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_rows, refuse_width_beside
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pyhistory",
     f"[options] {SELECTORS}",
-    "Show the jobs that have completed or were removed, the latest first.",
+    "Show the jobs that have completed or were removed, the latest first. A note marks those that failed.",
     "pyhistory -limit 10\npyhistory 12 -af:j ExitCode RemoteWallClockTime",
     [
         CONSTRAINT_FLAG,
         Flag("backwards", "the latest first (the default)"),
-        Flag("since", "stop at this job, or at the first for which the expression is true", "ID|EXPR"),
-        Flag("completedsince", "stop at the first job that completed by this Unix time", "TIME"),
+        Flag(
+            "since",
+            "only jobs that ended after this time (yesterday, 2h, 2026-03-01), this job, "
+            "or the latest job for which this is true",
+            "TIME|ID|EXPR",
+        ),
+        Flag("completedsince", "only jobs that ended after this time, or Unix time", "TIME"),
         Flag("dag", "also the scripts of DAGs"),
         WIDE_FLAG,
         *OUTPUT_FLAGS,
         *TARGET_FLAGS,
-        Flag("forwards", "the oldest first"),
+        Flag("forwards", "the oldest first", excludes=("backwards", "since", "completedsince")),
         Flag("limit", "at most N jobs; -N says the same", "N", aliases=("match",)),
     ],
 )
-_ID_NAMES = ["ClusterId", "ProcId"]
-
-
-def _stop_condition(arguments: Arguments) -> str:
-    conditions = []
-    for text in arguments.values("since"):
-        if selector := parse_job_selector(text):
-            terms = (f"{name} == {n}" for name, n in zip(_ID_NAMES, selector, strict=True) if n is not None)
-            text = " && ".join(terms)
-        conditions.append(parse_argument(text, "-since").text)
-    if (time := arguments.integer("completedsince")) is not None:
-        conditions.append(f"CompletionDate > 0 && CompletionDate <= {time}")
-    if conditions and arguments.has("forwards"):
-        raise UserError("-since and -completedsince do not go with -forwards.", "Use -constraint instead.")
-    return " || ".join(f"({condition})" for condition in conditions)
-
-
-def _until(line: Line, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
-    """The job to stop at need not be among the selected ones, so the whole history is read beside them."""
-    # Begun first, so that the other reading has every job that this one has.
-    wanted = next(ads, None)
-    for ad in line.ads(JobSelection(), [*_ID_NAMES, *stop.references], history=True):
-        if wanted is None or holds(stop, ad):
-            return
-        if id_of(ad) == id_of(wanted):
-            yield wanted
-            wanted = next(ads, None)
 
 
 def _is_count(word: str) -> bool:
     return word.startswith("-") and word[1:].isascii() and word[1:].isdigit() and len(word) < 19
 
 
+def _limit(arguments: Arguments) -> int | None:
+    limits = {-int(word) for word in arguments.words if _is_count(word)} | {arguments.integer("limit")} - {
+        None
+    }
+    if len(limits) > 1:
+        raise UserError("-limit is given twice.", "-N is short for -limit N. Give it once.")
+    return next(iter(limits), None)
+
+
+def _since(arguments: Arguments, line: Line, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
+    for text in arguments.values("completedsince"):
+        moment = float(text) if text.isdecimal() else parse_time(text, datetime.now())
+        if moment is None:
+            raise UserError(f'-completedsince cannot read "{text[:80]}".', f"{TIME_FORMS}, or a Unix time.")
+        ads = ended_after(moment, ads)
+    for text in arguments.values("since"):
+        moment = parse_time(text, datetime.now())
+        ads = until(line, stop_condition(line, text), ads) if moment is None else ended_after(moment, ads)
+    return ads
+
+
 def _act(arguments: Arguments) -> int:
-    counts = [-int(word) for word in arguments.words if _is_count(word)]
-    limit = counts[-1] if counts else arguments.integer("limit")
+    limit = _limit(arguments)
     selection = read_selection(arguments, (word for word in arguments.words if not _is_count(word)))
+    refuse_width_beside(arguments, *OUTPUT_NAMES)
     output, cut_at = chosen_output(arguments), line_width(arguments)
     names = output.projection if output else attributes_of(HISTORY_COLUMNS)
-    stop = _stop_condition(arguments)
+    has_since = arguments.has("since") or arguments.has("completedsince")
     with open_line(target_from(arguments)) as line:
+        for constraint in arguments.values("constraint"):
+            line.check(constraint, history=True)
         ads = line.ads(
             selection,
-            names and [*names, *_ID_NAMES],
-            limit=limit,
+            names and [*names, *(SINCE_NAMES if has_since else ())],
+            limit=None if has_since else limit,
+            page_size=limit or None,
             history=True,
             forwards=arguments.has("forwards"),
             with_scripts=arguments.has("dag"),
         )
-        if stop:
-            ads = _until(line, Expr(stop), ads)
+        if has_since:
+            ads = islice(_since(arguments, line, ads), limit)
         if output:
             output.write(ads)
         else:
+            ads, noted = tee(ads)
             widths = [column.width for column in HISTORY_COLUMNS]
-            print_rows(rows_of(HISTORY_COLUMNS, ads), widths, cut_at)
+            print_rows(rows_of(HISTORY_COLUMNS, ads), widths, cut_at, chain([""], map(failure_note, noted)))
     return 0
 
 

@@ -21,7 +21,7 @@ HOLD = JobAction(
     "hold",
     "held",
     "already held",
-    "has ended, and cannot be held",
+    "already ended, and cannot be held",
     to_a_borrowing=Notice(
         "this also holds borrowing {id}, which submits no workers meanwhile.",
         "`pyrelease {id}` lets it go on.",

@@ -40,6 +40,10 @@ def _print_status(arguments: Arguments) -> int:
         # The first page usually settles it, however large the cluster is.
         is_running = any(map(_may_go_on, line.ads(JobSelection(arguments.words), _ATTRIBUTES)))
         jobs = {} if is_running else line.find(arguments.words, _ATTRIBUTES)
+        is_cluster = "." not in arguments.words[0]
+        # History may have lost some of a large cluster's jobs, but the schedd still counts their failures.
+        clusters = [job_id.cluster for job_id in jobs][:1] if is_cluster else []
+        has_failures = bool(clusters and line.ask("CountUnsuccessful", clusters=clusters)["counts"])
     if is_running or any(map(_may_go_on, jobs.values())):
         print("running")
         return 0
@@ -50,7 +54,7 @@ def _print_status(arguments: Arguments) -> int:
     for job_id, ad in jobs.items():
         if final_status(ad) is JobStatus.HELD:
             print(f"{COMMAND.name}: {job_id} is held: {printable(ad.string('HoldReason'))}", file=sys.stderr)
-    print("success" if jobs and all(map(has_succeeded, jobs.values())) else "failed")
+    print("success" if jobs and not has_failures and all(map(has_succeeded, jobs.values())) else "failed")
     return 0
 
 

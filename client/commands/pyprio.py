@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from pybatchd.common.errors import UserError
-from pybatchd.common.wire.client import connect
-from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.jobs.line import Line, id_of, open_line
+from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, JobSelection, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
@@ -40,11 +42,48 @@ def _act(arguments: Arguments) -> int:
     changes = {"JobPrio": _priority(values[0])} if values else {}
     step = _priority(steps[0]) if steps else 0
     selection = require_selection(arguments, (word for word in arguments.words if word not in steps))
-    with connect(target_from(arguments), "schedd") as schedd:
-        counts = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, priority_step=step)
-    if not counts["changed"] + counts["already_so"] and not selection.is_everything:
-        raise UserError("no job that can be edited matches.", "`pyq` lists the jobs.")
-    return 0
+    with open_line(target_from(arguments)) as line:
+        for constraint in arguments.values("constraint"):
+            line.check(constraint)
+        missing = _without_jobs(line, selection)
+        # A step must not be taken twice, so this request is not repeated if the connection is lost.
+        with line.using() as schedd:
+            acted = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, priority_step=step)
+    if changed := acted["changed"]:
+        if values:
+            print(f"Set the priority of {_jobs(changed)} to {changes['JobPrio']}.")
+        else:
+            print(f"{'Raised' if step > 0 else 'Lowered'} the priority of {_jobs(changed)} by {abs(step)}.")
+    if acted["already_so"]:
+        print(f"{_jobs(acted['already_so'])} already had that priority.")
+    problems = [*acted["notes"], *(f"no queued job matches {name}." for name in missing)]
+    has_effect = changed or acted["already_so"]
+    if not has_effect and not problems:
+        problems.append("no queued job matches.")
+    for problem in problems:
+        print(f"{COMMAND.name}: {printable(problem)}", file=sys.stderr)
+    return 0 if has_effect and not missing else 1
+
+
+def _jobs(count: int) -> str:
+    return f"{count} job{'s' * (count != 1)}"
+
+
+def _without_jobs(line: Line, selection: JobSelection) -> list[str]:
+    """Return the ids and owners that select no queued job."""
+    ads = line.ads(selection, ["ClusterId", "ProcId", "Owner", "User"], summary=True)
+    found = {
+        name
+        for ad in (ads if selection.ids or selection.owners else ())
+        for name in (str(ad.integer("ClusterId")), id_of(ad), ad.string("Owner"), ad.string("User"))
+    }
+    # A summary of a whole cluster does not list the ids of its jobs.
+    whole = found.intersection(selection.ids)
+    return [
+        name
+        for name in (*selection.ids, *selection.owners)
+        if name not in found and name.partition(".")[0] not in whole
+    ]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

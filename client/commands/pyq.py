@@ -9,21 +9,25 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
-from pybatchd.commands.views.batch_table import Census, gather_batches, print_batches
-from pybatchd.common.classad import ClassAd
+from pybatchd.commands.views.batch_table import Batch, Census, gather_batches, print_batches
+from pybatchd.common.classad import ClassAd, quote
 from pybatchd.common.errors import UserError
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.outcome import JobState, is_counted, state_of
 from pybatchd.common.security.membership import read_membership
 from pybatchd.common.wire.client import Target, list_schedds
 from pybatchd.jobs.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
+from pybatchd.jobs.counting import count_clusters, ended_in_queue
 from pybatchd.jobs.line import Line, open_line
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
-from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_table
+from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_table, refuse_width_beside
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
-_ANALYZE = ("analyze", "better-analyze", "analyse", "better")
+_ANALYZE = ("analyze", "better-analyze", "analyse", "better-analyse")
+_NOT_TABLES = ("totals", "why", *OUTPUT_NAMES)
 COMMAND = Command(
     "pyq",
     f"[options] {SELECTORS}",
@@ -33,31 +37,51 @@ COMMAND = Command(
         CONSTRAINT_FLAG,
         Flag("submitter", "only this owner's jobs", "OWNER"),
         Flag("allusers", "every owner's jobs (the default)"),
-        Flag("global", "the queue of every schedd in the pool"),
-        Flag("nobatch", "a row for each job"),
-        Flag("batch", "a row for each batch, also with -hold, -run, -idle or -dag"),
-        Flag("hold", "held jobs, and why", aliases=("held",)),
-        Flag("run", "running jobs, and where"),
-        Flag("idle", "idle jobs, and what they request"),
+        Flag("global", "the queue of every schedd in the pool", excludes=("name",)),
+        Flag("nobatch", "a row for each job", excludes=("batch",)),
+        Flag("batch", "a row for each batch, also with -hold, -run, -idle or -dag", excludes=_NOT_TABLES),
+        Flag("hold", "held jobs, and why", aliases=("held",), group="status"),
+        Flag("run", "running jobs, and where", aliases=("running",), group="status"),
+        Flag("idle", "idle jobs, and what they request", group="status"),
+        Flag("suspended", "suspended jobs, and where", group="status"),
         Flag("dag", "each DAG as a tree of its nodes and scripts"),
-        Flag("totals", "only the totals"),
+        Flag("totals", "only the totals", excludes=OUTPUT_NAMES),
         WIDE_FLAG,
-        Flag("why", "why jobs wait, are held or failed, and what mends it", aliases=_ANALYZE),
+        Flag(
+            "why",
+            "why jobs wait, are held or failed, and what mends it",
+            aliases=_ANALYZE,
+            excludes=("totals", "dag", *OUTPUT_NAMES),
+        ),
         *OUTPUT_FLAGS,
         Flag("limit", "at most N jobs", "N"),
         *TARGET_FLAGS,
     ],
 )
-_FILTERS = {"hold": "JobStatus == 5", "run": "JobStatus == 2 || JobStatus == 7", "idle": "JobStatus == 1"}
+_FILTERS = {
+    "hold": JobStatus.HELD,
+    "run": JobStatus.RUNNING,
+    "idle": JobStatus.IDLE,
+    "suspended": JobStatus.SUSPENDED,
+}
+
+
+def _selection(arguments: Arguments) -> JobSelection:
+    selection = read_selection(arguments, arguments.words)
+    submitters = arguments.values("submitter")
+    if submitters and not arguments.words:
+        return selection._replace(owners=submitters)
+    return selection.narrowed(
+        " || ".join(f"Owner == {name} || User == {name}" for name in map(quote, submitters))
+    )
 
 
 def _act(arguments: Arguments) -> int:
-    selection = read_selection(arguments, [*arguments.words, *arguments.values("submitter")])
+    selection = _selection(arguments)
+    refuse_width_beside(arguments, *_NOT_TABLES)
     views = [name for name in _FILTERS if arguments.has(name)]
-    if len(views) > 1:
-        raise UserError(f"-{views[0]} and -{views[1]} do not go together.", "Give one of them.")
     if views:
-        selection = selection.narrowed(_FILTERS[views[0]])
+        selection = selection.narrowed(f"JobStatus == {_FILTERS[views[0]].value}")
     output, limit, has_dag = chosen_output(arguments), arguments.integer("limit"), arguments.has("dag")
     is_batched = arguments.has("batch") or not (output or views or has_dag or arguments.has("nobatch"))
     view = "batch" if is_batched else views[0] if views else "nobatch"
@@ -70,8 +94,6 @@ def _act(arguments: Arguments) -> int:
     if arguments.has("why"):
         from pybatchd.commands.views.job_reasons import print_stories
 
-        if output:
-            raise UserError("-why does not go with another form of output.", "Give one of them.")
         for line in lines:
             if arguments.has("global"):
                 print(f"\n-- Schedd: {printable(line.schedd_name)}")
@@ -85,7 +107,8 @@ def _act(arguments: Arguments) -> int:
         output.write(islice(chain(first or (), chain.from_iterable(jobs)), limit))
     else:
         for line in lines:
-            _show(line, chosen_in(line), view, arguments)
+            listed = _show(line, chosen_in(line), view, arguments, limit)
+            limit = None if limit is None else limit - listed
     for failure in failures:
         print(f"pyq: {failure}", file=sys.stderr)
     return 1 if failures else 0
@@ -94,8 +117,6 @@ def _act(arguments: Arguments) -> int:
 def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[Line]:
     """With -global, a schedd that is out of reach does not hide the others."""
     target, is_global = target_from(arguments), arguments.has("global")
-    if is_global and target.name:
-        raise UserError("-global and -name do not go together.", "Give one of them.")
     has_others = is_global and read_membership(target.home)
     for name in list_schedds(target.home) if has_others else [target.name]:
         try:
@@ -106,12 +127,14 @@ def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[Line]:
             failures.append(UserError(f"{name}: {error.problem}", error.remedy))
             continue
         with line:
+            for constraint in arguments.values("constraint"):
+                line.check(constraint)
             yield line
 
 
-def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments) -> None:
-    """All is read before the heading is printed, so that a failure leaves no half table."""
-    limit, cut_at, shown = arguments.integer("limit"), line_width(arguments), Census()
+def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments, limit: int | None) -> int:
+    """Return the number of jobs. All is read first, so that a failure leaves no half table."""
+    cut_at, shown = line_width(arguments), Census()
     is_whole = limit is None and selection.is_everything
 
     def read(names: list[str], *, summary: bool, with_scripts: bool = False) -> Iterator[ClassAd]:
@@ -127,10 +150,11 @@ def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments) 
     elif arguments.has("totals"):
         deque(read(CENSUS_NAMES, summary=True, with_scripts=is_tree), maxlen=0)
     elif view == "batch":
-        batches = gather_batches(read(BATCH_NAMES, summary=True))
+        summary = list(read(BATCH_NAMES, summary=True))
+        batches = gather_batches(summary)
+        _add_ended(line, batches, summary if is_whole else None)
         briefs = _briefs(line, [job for batch in batches for job in batch.samples.values()])
-        unfinished = (shown if is_whole else _census_around(line, shown)).unfinished
-        print_jobs = partial(print_batches, batches, unfinished, briefs, cut_at)
+        print_jobs = partial(print_batches, batches, briefs, cut_at)
     else:
         from pybatchd.commands.views.job_tables import (
             QUEUE_COLUMNS,
@@ -141,13 +165,19 @@ def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments) 
 
         columns = QUEUE_COLUMNS[view]
         names = [*CENSUS_NAMES, *TREE_NAMES, *attributes_of(columns), "DAG_Throttle"]
-        rows, explained = rows_to_explain(columns, read(names, summary=False, with_scripts=is_tree), is_tree)
+        rows, explained, failures = rows_to_explain(
+            columns, read(names, summary=False, with_scripts=is_tree), is_tree
+        )
         briefs = {} if view == "hold" else _briefs(line, explained)
-        notes = [briefs.get(job, "") for job in explained]
+        notes = [briefs.get(job, failure) for job, failure in zip(explained, failures, strict=True)]
         print_jobs = partial(print_table, rows, [column.width for column in columns], cut_at, notes)
 
-    has_totals = print_jobs is None or view not in ("run", "idle")
+    has_totals = print_jobs is None or view not in ("run", "idle", "suspended")
     whole = _census_of_queue(line) if has_totals and not is_whole else shown
+    if has_totals:
+        _count_failures(line, shown, selection)
+        if whole is not shown:
+            _count_failures(line, whole, JobSelection())
     now = time.strftime("%m/%d/%y %H:%M:%S")
     print(f"\n\n-- Schedd: {printable(line.schedd_name)} : {line.address} @ {now}")
     if print_jobs:
@@ -155,6 +185,7 @@ def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments) 
     if has_totals:
         gap = "\n" if print_jobs else ""
         print(f"{gap}Total for query: {shown}\nTotal for all users: {whole}\n")
+    return shown.statuses.total()
 
 
 def _briefs(line: Line, jobs: list[str]) -> dict[str, str]:
@@ -168,13 +199,27 @@ def _census_of_queue(line: Line) -> Census:
     return census
 
 
-def _census_around(line: Line, shown: Census) -> Census:
-    """Of the whole clusters of which some jobs are shown."""
-    census = Census()
-    if clusters := list(map(str, shown.unfinished)):
-        for ad in line.ads(JobSelection(clusters), CENSUS_NAMES, summary=True):
-            census.count(ad)
-    return census
+def _count_failures(line: Line, census: Census, selection: JobSelection) -> None:
+    if completed := census.statuses[JobStatus.COMPLETED]:
+        with line.using() as schedd:
+            ads = [ad for ad in ended_in_queue(schedd, selection) if ad["JobStatus"] == JobStatus.COMPLETED]
+        counted = list(filter(is_counted, ads))[:completed]
+        census.failed = sum(state_of(ad) is JobState.FAILED for ad in counted)
+
+
+def _add_ended(line: Line, batches: list[Batch], summary: list[ClassAd] | None) -> None:
+    """A row's DONE and TOTAL are of its whole clusters, also where only some of their jobs are selected."""
+    clusters = {cluster: batch for batch in batches for cluster in batch.clusters}
+    if summary is None:
+        summary = (
+            list(line.ads(JobSelection(list(map(str, clusters))), CENSUS_NAMES, summary=True))
+            if clusters
+            else []
+        )
+    with line.using() as schedd:
+        counts = count_clusters(schedd, (ad for ad in summary if ad.integer("ClusterId") in clusters))
+    for cluster, states in counts.items():
+        clusters[cluster].add_ended(states)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
+from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, Result, act_on_jobs
 from pybatchd.common.errors import Notice
 from pybatchd.jobs.batches import IS_BORROWING
 from pybatchd.jobs.selection import SELECTORS
@@ -18,7 +18,7 @@ COMMAND = Command(
     [
         *ACTION_FLAGS,
         REASON_FLAG,
-        Flag("forcex", "take jobs that were already removed out of the queue at once"),
+        Flag("forcex", "take jobs that were already removed out of the queue at once", excludes=("reason",)),
     ],
 )
 REMOVE = JobAction(
@@ -27,6 +27,7 @@ REMOVE = JobAction(
     "marked for removal",
     "already marked for removal",
     "cannot be removed",
+    if_gone=Result.NEEDLESS,
     to_a_borrowing=Notice(
         "this also ends borrowing {id}, and cancels its workers in Slurm.",
         f"`pyoverflow add` starts another. To spare one, add -constraint '!{IS_BORROWING}'.",
@@ -38,7 +39,7 @@ FORCE_REMOVE = JobAction(
     "removed locally (remote state unknown)",
     "already marked for forced removal",
     "not in `X' state to be forcibly removed",
-    accepts_gone=True,
+    if_gone=Result.DONE,
 )
 
 

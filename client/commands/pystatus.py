@@ -6,14 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pybatchd.commands.views.status_tables import SLOTS, VIEWS, Cell, View, aligned, fold_slots, text_cell
-from pybatchd.common.classad import ClassAd, Expr, Value, holds, quote
+from pybatchd.common.classad import ERROR, UNDEFINED, ClassAd, Expr, Value, holds, quote
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.wire.client import connect
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.hosts.pool_ads import check_ad_constraint, check_among, query_ads
+from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import show_date
-from pybatchd.terminal.fields import Field, parse_argument, show_value
+from pybatchd.terminal.fields import Field, known_attributes, likely_meant, parse_argument, show_value
+from pybatchd.terminal.tables import line_width, refuse_width_beside
 from pybatchd.terminal.target import POOL_FLAG, home_from
 
 COMMAND = Command(
@@ -22,7 +24,7 @@ COMMAND = Command(
     summary="Show the pool's slots, or its other ads. A NAME is that of a slot, a machine or a daemon.",
     example="pystatus\npystatus -constraint 'Memory > 4096' -af Name State\npystatus -rejected",
     flags=[
-        Flag("available", "only unclaimed slots with a CPU to offer"),
+        Flag("available", "only unclaimed slots with a CPU to offer", excludes=("claimed",)),
         Flag("constraint", "only ads for which this is true", "EXPR"),
         Flag("claimed", "only claimed slots, with their users", aliases=("run",)),
         Flag("compact", "one line for each partitionable slot, with its dynamic slots summed up"),
@@ -30,15 +32,19 @@ COMMAND = Command(
         Flag("schedd", "show schedds"),
         Flag("submitters", "show submitters", aliases=("submittors",)),
         Flag("startd", "show slots, which is the default", aliases=("slots",)),
-        Flag("state", "show for how long each slot has been in its state"),
+        Flag("state", "show for how long each slot has been in its state", excludes=OUTPUT_NAMES),
         Flag("negotiator", "show the negotiator"),
         Flag("any", "show ads of every type"),
         Flag("subsystem", "show the ads with this MyType", "TYPE"),
         Flag("rejected", "show the ads, schedds and jobs that were set aside, and why"),
-        Flag("total", "print only the totals"),
+        Flag(
+            "total",
+            "print only the totals",
+            excludes=("negotiator", "any", "subsystem", "rejected", "sort", *OUTPUT_NAMES),
+        ),
         Flag("sort", "sort by this; may be repeated", "EXPR"),
         Flag("limit", "show at most this many", "N"),
-        Flag("wide", "cut no column, which is the default", takes_letters=True),
+        Flag("wide", "cut no line, which is the default; -wide:N cuts at N", takes_letters=True),
         *OUTPUT_FLAGS,
         POOL_FLAG,
     ],
@@ -58,6 +64,8 @@ _FILTERS = {
     "claimed": 'State == "Claimed"',
     "gpus": "TotalSlotGPUs > 0",
 }
+# -subsystem also takes the name of the daemon whose ads are meant.
+_TYPES = {"startd": "Machine", "schedd": "Scheduler", "submitter": "Submitter", "negotiator": "Negotiator"}
 _ORDER = ("OpSys", "Arch", "Machine", "Name")
 
 
@@ -67,20 +75,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _show(arguments: Arguments) -> int:
     view, output = _chosen_view(arguments), chosen_output(arguments, of_jobs=False)
-    sort_keys = [Field(text) for text in arguments.values("sort")]
-    limit, constraint = arguments.integer("limit"), _constraint(arguments)
-    projection = output.projection if output else []
-    if view is _REJECTED:
-        ads = [ad for ad in _rejections(home_from(arguments)) if holds(Expr(constraint or "true"), ad)]
-    else:
-        also = [*_ORDER, "ParentSlot", *(name for key in sort_keys for name in key.names)]
-        ads = list(_query(home_from(arguments), view.type, constraint, projection and projection + also))
-        ads.sort(key=lambda ad: [_sortable(ad.string(name)) for name in (_ORDER if view.type else ["Name"])])
-    ads.sort(key=lambda ad: [_sortable(key.value(ad)) for key in sort_keys])
-    if arguments.words and not ads and view is not _REJECTED and not arguments.has("constraint"):
-        raise UserError(
-            f"nothing is named {' or '.join(arguments.words)}.", "`pystatus -any` lists the names."
-        )
+    refuse_width_beside(arguments, "total", *OUTPUT_NAMES)
+    limit, cut_at = arguments.integer("limit"), line_width(arguments) if arguments.has("wide") else None
+    ads = _sorted(arguments, view, _chosen_ads(arguments, view, output.projection if output else []))
     if output:
         tops = [ad for ad in ads if "ParentSlot" not in ad] if arguments.has("compact") else ads
         output.write(tops[:limit])
@@ -88,14 +85,62 @@ def _show(arguments: Arguments) -> int:
         rows = fold_slots(ads)[:limit] if arguments.has("compact") else ads
         table = [] if arguments.has("total") else aligned(view.cells, rows)
         for line in (*table, *view.totals(ads)):
-            print(line.rstrip())
+            print(line[:cut_at].rstrip())
     return 0
+
+
+def _chosen_ads(arguments: Arguments, view: View, projection: list[str]) -> list[ClassAd]:
+    home, constraint = home_from(arguments), _constraint(arguments)
+    sort_names = [name for text in arguments.values("sort") for name in Field(text).names]
+    if view is _REJECTED:
+        rejections = list(_rejections(home))
+        for text in arguments.values("constraint"):
+            check_among(rejections, text)
+        return [ad for ad in rejections if holds(Expr(constraint or "true"), ad)]
+    for text in arguments.values("constraint"):
+        check_ad_constraint(home, view.type, text)
+    projection = projection and [*projection, *_ORDER, "ParentSlot", *sort_names]
+    ads = list(query_ads(home, view.type, constraint, projection))
+    _check_names(arguments, home, view, ads)
+    if arguments.has("compact") and constraint:
+        # A line sums up a slot and its dynamic slots, so it needs all of them if any one matches.
+        families = set(map(_family, ads))
+        return [ad for ad in query_ads(home, view.type, "", projection) if _family(ad) in families]
+    return ads
+
+
+def _family(ad: ClassAd) -> str:
+    return ad.string("ParentSlot") or ad.string("Name")
+
+
+def _check_names(arguments: Arguments, home: Home, view: View, ads: list[ClassAd]) -> None:
+    """A name that a filter has left out is no mistake, but an unknown one is."""
+    shown = {ad.string(name).lower() for ad in ads for name in ("Name", "Machine")}
+    for word in arguments.words:
+        if word.lower() not in shown and not any(query_ads(home, view.type, _is_named(word), ["Name"])):
+            raise UserError(f"nothing is named {word}.", "`pystatus -any` lists the names.")
+    is_usual = view.type.lower() in ("", *map(str.lower, _TYPES.values()))
+    if not (ads or is_usual or any(query_ads(home, view.type, "", ["Name"]))):
+        raise UserError(f'no ad has the MyType "{view.type}".', "`pystatus -any` lists the types.")
+
+
+def _sorted(arguments: Arguments, view: View, ads: list[ClassAd]) -> list[ClassAd]:
+    keys = {text: Field(text) for text in arguments.values("sort")}
+    for text, key in keys.items():
+        if ads and all(key.value(ad) in (UNDEFINED, ERROR) for ad in ads):
+            meant = likely_meant(text, "ad")
+            if meant or text.lower() not in map(str.lower, known_attributes("ad")):
+                remedy = f"Did you mean {meant}?" if meant else "`pystatus -long` shows the attributes."
+                raise UserError(f"-sort {text[:80]} has no value in any ad.", remedy)
+    if view is not _REJECTED:
+        ads.sort(key=lambda ad: [_sortable(ad.string(name)) for name in (_ORDER if view.type else ["Name"])])
+    return sorted(ads, key=lambda ad: [_sortable(key.value(ad)) for key in keys.values()])
 
 
 def _chosen_view(arguments: Arguments) -> View:
     views = {name: view for name, view in {**VIEWS, "rejected": _REJECTED}.items() if arguments.has(name)}
     if kind := arguments.value("subsystem"):
-        views["subsystem"] = VIEWS["any"]._replace(type=kind)
+        views["subsystem"] = VIEWS["any"]._replace(type=_TYPES.get(kind.lower(), kind))
     for name in ("available", "startd"):
         if arguments.has(name) and not any(view.type == SLOTS.type for view in views.values()):
             views[name] = SLOTS
@@ -107,15 +152,13 @@ def _chosen_view(arguments: Arguments) -> View:
 def _constraint(arguments: Arguments) -> str:
     terms = [parse_argument(text, "the constraint").text for text in arguments.values("constraint")]
     terms += [text for name, text in _FILTERS.items() if arguments.has(name)]
-    if names := [quote(word) for word in arguments.words]:
-        terms.append(" || ".join(f"Name == {name} || Machine == {name}" for name in names))
+    if arguments.words:
+        terms.append(" || ".join(map(_is_named, arguments.words)))
     return " && ".join(f"({term})" for term in terms)
 
 
-def _query(home: Home, kind: str, constraint: str, projection: list[str]) -> Iterator[ClassAd]:
-    with connect(home, "collector") as collector:
-        ads = collector.listed("QueryAds", "ads", type=kind, constraint=constraint, projection=projection)
-        yield from map(ClassAd, ads)
+def _is_named(word: str) -> str:
+    return f"Name == {quote(word)} || Machine == {quote(word)}"
 
 
 def _rejections(home: Home) -> Iterator[ClassAd]:

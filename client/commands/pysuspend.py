@@ -15,7 +15,14 @@ COMMAND = Command(
     "pysuspend 12.0",
     ACTION_FLAGS,
 )
-SUSPEND = JobAction("suspend", "suspend", "suspended", "already suspended", "not running to be suspended")
+SUSPEND = JobAction(
+    "suspend",
+    "suspend",
+    "suspended",
+    "already suspended",
+    "not running to be suspended",
+    pending="still running: the order to suspend stands, but the machine has not confirmed it",
+)
 
 
 def _act(arguments: Arguments) -> int:

@@ -11,7 +11,8 @@ from pybatchd.common.classad import ClassAd, holds
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home
 from pybatchd.common.wire.client import connect
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
+from pybatchd.hosts.pool_ads import check_among
+from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.cli import Arguments, Command, Flag, Given, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.fields import parse_argument
@@ -23,14 +24,14 @@ COMMAND = Command(
     summary="Show or change fair-share priorities. A lower priority gets more of the pool.",
     example="pyuserprio -all\npyuserprio -setfactor ann@lab 500",
     flags=[
-        Flag("all", "show every column"),
+        Flag("all", "show every column", excludes=OUTPUT_NAMES),
         Flag("allusers", "also show those who used nothing in the last day"),
-        Flag("most", "show the most useful columns, which is the default"),
-        Flag("priority", "show the priority columns"),
-        Flag("usage", "show the usage columns"),
-        Flag("quotas", "show the groups' quotas"),
-        Flag("flat", "do not put users under their groups"),
-        Flag("hierarchical", "put users under their groups, which is the default"),
+        Flag("most", "show the most useful columns, which is the default", excludes=("all", *OUTPUT_NAMES)),
+        Flag("priority", "show the priority columns", excludes=OUTPUT_NAMES),
+        Flag("usage", "show the usage columns", excludes=OUTPUT_NAMES),
+        Flag("quotas", "show the groups' quotas", excludes=OUTPUT_NAMES),
+        Flag("flat", "do not put users under their groups", excludes=("hierarchical", *OUTPUT_NAMES)),
+        Flag("hierarchical", "put users under their groups, which is the default", excludes=OUTPUT_NAMES),
         Flag("constraint", "only accounts for which this is true", "EXPR"),
         Flag("setfactor", "set a priority factor", "USER VALUE"),
         Flag("setprio", "set a real priority", "USER VALUE"),
@@ -78,7 +79,12 @@ def _edit(home: Home, given: Given) -> None:
         raise UserError(f'-{given.name} needs a number, not "{printable(text)}".')
     edit, done = _EDITS[given.name]
     with connect(home, "negotiator") as negotiator:
+        known = [ad["Name"] for ad in negotiator.ask("QueryPriorities")["accounts"]]
+        if len(full_names := [each for each in known if each.startswith(f"{name}@")]) == 1:
+            name = full_names[0]
         negotiator.ask("EditAccount", edit=edit, name=name, value=value)
+    if name and name not in known:
+        warn(Notice(f"{name} has no record of jobs yet.", "`pyuserprio -allusers` lists the names in use."))
     print(done.format(name=name, value=value))
 
 
@@ -90,6 +96,11 @@ def _show(arguments: Arguments) -> None:
     for warning in answer["warnings"]:
         warn(Notice(warning))
     accounts = sorted(map(ClassAd, answer["accounts"]), key=lambda ad: ad.number("Priority"))
+    for constraint in constraints:
+        check_among(accounts, constraint.text)
+    for name in arguments.words:
+        if not any(_is_named(ad, [name]) for ad in accounts):
+            raise UserError(f"there is no record of {name}.", "`pyuserprio -allusers` lists the names.")
     has_groups = sum(ad.boolean("IsAccountingGroup") for ad in accounts) > 1
     accounts = [
         ad for ad in accounts if _is_named(ad, arguments.words) and all(holds(c, ad) for c in constraints)
@@ -97,7 +108,7 @@ def _show(arguments: Arguments) -> None:
     if output:
         output.write(accounts)
         return
-    shows_all = arguments.has("allusers") or arguments.words
+    shows_all = arguments.has("allusers") or arguments.words or constraints
     users = [ad for ad in accounts if not ad["IsAccountingGroup"] and (shows_all or _is_active(ad))]
     groups = [ad for ad in accounts if ad["IsAccountingGroup"] and (has_groups or arguments.has("quotas"))]
     for line in priority_table(arguments, users, sorted(groups, key=lambda ad: ad.string("Name").lower())):

@@ -9,13 +9,13 @@ import sys
 import time
 from collections.abc import Sequence
 
-from pybatchd import __version__
-from pybatchd.common.errors import UserError
+from pybatchd.common.durations import DURATION_FORMS, parse_duration
+from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.userlog.events import EventType
-from pybatchd.common.userlog.outcomes import Outcomes
+from pybatchd.common.userlog.outcomes import Ending, Outcomes
 from pybatchd.common.userlog.reader import LOOK_INTERVAL_S, LogReader
 from pybatchd.common.userlog.records import Record
-from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.progress import Bar, Bars
 
 # A job that was only just submitted may not have reached its log yet.
@@ -25,20 +25,22 @@ COMMAND = Command(
     "pywait",
     "[options] LOG [CLUSTER[.PROC]]",
     "Wait until the jobs in a user log have terminated or been removed. Needs no running pool.\n"
-    "Exits with 0 once they have, whatever their own exit codes, and otherwise with 1.",
+    "Exits with 0 once they have, and otherwise with 1. Jobs that did not exit with 0 are named on stderr;\n"
+    "for an exit status that judges the jobs, use pywatch_q.",
     "pywait -wait 600 job.log 12",
     [
-        Flag("wait", "give up after this long", "SECONDS"),
-        Flag("num", "wait for only this many jobs", "COUNT"),
+        Flag("wait", "give up after this long", "TIME"),
+        Flag("num", "wait for only this many jobs", "COUNT", excludes=("allevents",)),
         Flag("status", "print a line when a job is submitted, starts or ends"),
         Flag("echo", "print the events; formats follow a colon: ISO_DATE,UTC,JSON,XML", takes_letters=True),
         Flag("allevents", "read on when the jobs have ended: to the log's end, or until -wait"),
         Flag("debug", "like -status, on stderr", takes_letters=True),
         Flag("log", "another way to name the log", "LOG"),
-        Flag("version", "print the version"),
     ],
 )
 
+_PLAIN_SUCCESS = "Normal termination (return value 0)"
+_MOST_NAMED = 3
 _STATUS_WORDS: dict[int, str] = {
     EventType.SUBMIT: "submitted",
     EventType.EXECUTE: "executing on host",
@@ -54,20 +56,23 @@ class Watch:
         self.outcomes = Outcomes()
         self._selection = _selection(job)
         self._formats = _echo_formats(arguments)
-        self._status_stream = (
-            sys.stderr if arguments.has("debug") else sys.stdout if arguments.has("status") else None
-        )
+        streams = {"status": sys.stdout, "debug": sys.stderr}
+        self._status_streams = [stream for flag, stream in streams.items() if arguments.has(flag)]
         self._to_the_end = arguments.has("allevents")
         self._count = arguments.integer("num", least=1)
-        if self._count and self._to_the_end:
-            raise UserError("-num cannot be used with -allevents.")
 
     def catch_up(self, reader: LogReader) -> str | None:
         """Read what is new, and give the closing line if the wait is over."""
         for record in reader.records():
             if all(record[place] == wanted for place, wanted in self._selection):
-                self._show(record)
-                self.outcomes.add(record.event(with_details=record.number == EventType.SUBMIT))
+                # Parsing details is slow, and the usual ending needs none.
+                is_unusual_end = (
+                    record.number == EventType.JOB_TERMINATED and _PLAIN_SUCCESS not in record.body
+                )
+                self.outcomes.add(
+                    record.event(with_details=is_unusual_end or record.number == EventType.SUBMIT)
+                )
+                self._show(record, is_unusual_end)
         if self._count:
             # The misspelling is condor_wait's, and scripts look for it.
             done = len(self.outcomes.ended) >= self._count
@@ -77,25 +82,55 @@ class Watch:
 
     @property
     def prints(self) -> bool:
-        return self._formats is not None or self._status_stream is not None
+        return self._formats is not None or bool(self._status_streams)
 
     def bar(self, title: str) -> Bar:
         ended = len(self.outcomes.ended)
-        return Bar(title, ended, self._count or ended + len(self.outcomes.unfinished))
+        total = self._count or ended + len(self.outcomes.unfinished)
+        return Bar(title, ended, total, has_trouble=not all(map(_is_clean, self.outcomes.ended.values())))
+
+    def warn_of_failures(self) -> None:
+        """The exit status says only that the wait is over, as scripts written for condor_wait expect."""
+        ended = self.outcomes.ended
+        if unclean := sorted(job for job, ending in ended.items() if not _is_clean(ending)):
+            named = [
+                f"{cluster}.{proc} {_describe(ended[cluster, proc])}"
+                for cluster, proc in unclean[:_MOST_NAMED]
+            ]
+            more = ", ..." * (len(unclean) > _MOST_NAMED)
+            problem = f"{len(unclean)} of {len(ended)} jobs did not exit with 0: {', '.join(named)}{more}."
+            warn(Notice(problem, f"`pyq -why {unclean[0][0]}` says more."))
 
     def saw_a_job(self) -> bool:
         return bool(self.outcomes.ended or self.outcomes.unfinished)
 
-    def _show(self, record: Record) -> None:
+    def _show(self, record: Record, is_unusual_end: bool) -> None:
         if self._formats is not None:
             from pybatchd.common.userlog.echo import echo
 
             sys.stdout.write(echo(record, self._formats))
-        if self._status_stream and record.number in _STATUS_WORDS:
+        if self._status_streams and record.number in _STATUS_WORDS:
             line = f"{record.cluster}.{record.proc}.{record.subproc} {_STATUS_WORDS[record.number]}"
             if record.number == EventType.EXECUTE:
                 line += f" {record.event().details.get('ExecuteHost', '')}"
-            print(line, file=self._status_stream)
+            elif is_unusual_end and (ending := self.outcomes.ended.get((record.cluster, record.proc))):
+                line += f": it {_describe(ending)}"
+            for stream in self._status_streams:
+                print(line, file=stream)
+
+
+def _is_clean(ending: Ending) -> bool:
+    return ending.terminated and ending.signal < 0 and ending.exit_code <= 0
+
+
+def _describe(ending: Ending) -> str:
+    if not ending.terminated:
+        return "was removed"
+    return (
+        f"was killed by signal {ending.signal}"
+        if ending.signal >= 0
+        else f"exited with code {ending.exit_code}"
+    )
 
 
 def _selection(job: str | None) -> list[tuple[int, int]]:
@@ -120,11 +155,13 @@ def _echo_formats(arguments: Arguments) -> list[str] | None:
     for name in formats:
         if name not in FORMATS:
             raise UserError(f'-echo has no format "{name}".', f"Use {', '.join(FORMATS)}.")
+    if "JSON" in formats and "XML" in formats:
+        raise UserError("the formats JSON and XML of -echo do not go together.", "Give one of them.")
     return formats
 
 
 def _log_and_job(arguments: Arguments) -> tuple[str, str | None]:
-    words = arguments.values("log")[-1:] + arguments.words
+    words = [*filter(None, [arguments.value("log")]), *arguments.words]
     if not words:
         raise UserError("Name the log file to watch.", "For example: pywait job.log")
     if len(words) > 2:
@@ -141,13 +178,18 @@ def _nothing_to_wait_for(log: str, job: str | None) -> UserError:
     return UserError(f"{log} does not mention {subject}.", "Give the file that the job's `log =` names.")
 
 
+def _time_limit(arguments: Arguments) -> float | None:
+    if (text := arguments.value("wait")) is None:
+        return None
+    if (seconds := parse_duration(text)) is None:
+        raise UserError(f'-wait needs a time, not "{text[:80]}".', DURATION_FORMS)
+    return seconds
+
+
 def wait(arguments: Arguments) -> int:
-    if arguments.has("version"):
-        print(f"pybatchd {__version__}")
-        return 0
     log, job = _log_and_job(arguments)
     watch = Watch(arguments, job)
-    limit_s = arguments.integer("wait")
+    limit_s = _time_limit(arguments)
     reads_once = arguments.has("allevents") and not limit_s
     # With these flags a log may stay empty for as long as the user cares to wait.
     expects_jobs = not (arguments.has("num") or arguments.has("allevents"))
@@ -164,9 +206,11 @@ def wait(arguments: Arguments) -> int:
                 return 0
             if expired:
                 break
-            bars.draw({log: watch.bar(os.path.basename(log))})
+            if bars.is_due:
+                bars.draw({log: watch.bar(os.path.basename(log))})
             time.sleep(LOOK_INTERVAL_S)
-    print(closing_line or "Time expired.")
+    print(closing_line or "Time expired.", flush=True)
+    watch.warn_of_failures()
     return 0 if closing_line else 1
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from pybatchd.commands.views.watched_batches import ATTRIBUTES, Watched, WatchedBatch
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.durations import seconds_in
 from pybatchd.common.errors import UserError
 from pybatchd.common.platform.account import account_name
 from pybatchd.jobs.batches import is_borrowing
@@ -15,7 +17,6 @@ from pybatchd.jobs.line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
 from pybatchd.jobs.selection import JobSelection, read_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
-from pybatchd.terminal.durations import seconds_in
 from pybatchd.terminal.progress import Bar, Bars, is_terminal
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -23,6 +24,7 @@ COMMAND = Command(
     "pywatch_q",
     "[options] [CLUSTER | OWNER]...",
     "Show the progress of batches and DAGs until they end: by default, all of yours that are queued now.\n"
+    "If none is queued, judge the cluster that ended last.\n"
     "Exits with 0 if all succeeded, 2 if any failed or was removed, and 3 if history lacks an outcome.",
     "pysubmit job.sub && pywatch_q\npywatch_q -fail-fast 12 13",
     [
@@ -35,7 +37,7 @@ COMMAND = Command(
 )
 
 _FAILED, _UNKNOWN = 2, 3
-_LASTING = ("failed", "skipped", "held", "unknown")
+_LASTING = ("failed", "removed", "skipped", "held", "unknown")
 _PASSING = ("running", "idle", "suspended")
 _HISTORY_PAGE = 100
 
@@ -45,12 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _watch(arguments: Arguments) -> int:
-    interval_s = min(seconds_in(arguments.value("interval") or "1", "interval"), LONGEST_WAIT_S)
+    interval_s = seconds_in(arguments.value("interval") or "1", "interval")
     with Line(target_from(arguments)) as line, Bars(sys.stdout, stay=True) as bars:
         watcher = _Watcher(line, arguments)
         batches, printed = watcher.watched.batches, dict[WatchedBatch, str]()
         if not batches:
-            print("No jobs are queued. To judge a cluster that has ended, give its number.")
+            print("No jobs are queued, and none has ended.")
         while batches:
             watcher.look()
             if is_terminal(sys.stdout):
@@ -81,10 +83,16 @@ class _Watcher:
 
     def wait(self, interval_s: float) -> None:
         """Returns early when the last cluster ends."""
-        ids = [str(cluster.id) for cluster in self.watched.live[:IDS_A_REQUEST]]
-        for ended in self._line.ask("AwaitJobs", ids=ids, timeout_s=interval_s, past_holds=True)["at_rest"]:
-            self.watched.clusters[int(ended)].has_ended = True
-            self._just_ended.append(ended)
+        deadline = time.monotonic() + interval_s
+        while True:
+            ids = [str(cluster.id) for cluster in self.watched.live[:IDS_A_REQUEST]]
+            timeout_s = min(max(0.0, deadline - time.monotonic()), LONGEST_WAIT_S)
+            at_rest = self._line.ask("AwaitJobs", ids=ids, timeout_s=timeout_s, past_holds=True)["at_rest"]
+            for ended in at_rest:
+                self.watched.clusters[int(ended)].has_ended = True
+                self._just_ended.append(ended)
+            if timeout_s < LONGEST_WAIT_S or len(at_rest) == len(ids):
+                return
 
     def look(self) -> None:
         # Those that leave_in_queue keeps are not in history.
@@ -112,9 +120,22 @@ class _Watcher:
                 raise UserError(f"cluster {cluster} is in neither the queue nor the history.", "See `pyq`.")
             ads += past
         names = arguments.values("batch-name")
+        if not ads and not names:
+            ads = self._last_to_end(selection)
+        present = {ad.string(name) for ad in ads for name in ("Owner", "User")}
+        for owner in (owner for owner in selection.owners if owner not in present and arguments.words):
+            if not self._last_to_end(JobSelection(owners=[owner])):
+                raise UserError(
+                    f'"{owner}" is no cluster, and owns no job.', "For a batch's name, use -batch-name."
+                )
         if missing := sorted(set(names) - {ad.string("JobBatchName") for ad in ads}):
             raise UserError(f'no batch "{missing[0]}" is queued.', "If it has ended, give its clusters.")
         return [ad for ad in ads if not names or ad.string("JobBatchName") in names]
+
+    def _last_to_end(self, selection: JobSelection) -> list[ClassAd]:
+        """In `pysubmit job.sub && pywatch_q`, a job that fails at once may be gone before we look."""
+        past = self._line.ads(selection, ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
+        return list(islice((ad for ad in past if not is_borrowing(ad)), 1))
 
     def _history(self) -> Iterator[ClassAd]:
         return self._line.ads(JobSelection(), ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
@@ -129,7 +150,7 @@ class _Watcher:
 
 def _has_trouble(batch: WatchedBatch) -> bool:
     counts = batch.counts()
-    return batch.verdict == "failed" or bool(counts["failed"] or counts["held"])
+    return batch.verdict == "failed" or bool(counts["failed"] or counts["removed"] or counts["held"])
 
 
 def _words(batch: WatchedBatch, names: Sequence[str]) -> list[str]:

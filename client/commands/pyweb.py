@@ -31,8 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _serve(arguments: Arguments) -> int:
-    if arguments.words:
-        raise UserError(f'"{arguments.words[0]}" is not an option.', "`pyweb --help` lists them.")
+    arguments.refuse_words()
     port = arguments.integer("port")
     if port is not None and port > 65535:
         raise UserError(f"-port needs a number up to 65535, not {port}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
 from pybatchd.common.security.membership import Standing, read_membership
 from pybatchd.common.wire.client import connect
@@ -9,7 +10,11 @@ from pybatchd.common.wire.frames import encode_frame
 
 
 def all_hosts(home: Home) -> list[str]:
-    """The startds that take orders from here. An empty name is this host's."""
+    """The pool's connected startds. An empty name is this host's."""
+    membership = read_membership(home)
+    if membership and membership.standing is not Standing.CENTRAL:
+        remedy = f"Run it on {membership.central_name}, or name this machine."
+        raise UserError("only the central host can give orders to all machines.", remedy)
     others = _other_hosts(home)
     return ["", *others] if home.pid("startd") or not others else others
 
@@ -23,13 +28,13 @@ def host_of(home: Home, name: str) -> tuple[str, str]:
     return (found[0], f"{slot}{at}{found[0]}") if len(found) == 1 else ("", name)
 
 
-def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> None:
+def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> list[str]:
+    """Return the startd's report of what it did."""
     if host:
         with connect(home, "registrar") as registrar:
-            registrar.ask("OrderStartd", host=host, frame=encode_frame(kind, fields))
-    else:
-        with connect(home, "startd") as startd:
-            startd.ask(kind, **fields)
+            return list(registrar.ask("OrderStartd", host=host, frame=encode_frame(kind, fields))["report"])
+    with connect(home, "startd") as startd:
+        return list(startd.ask(kind, **fields)["report"])
 
 
 def _other_hosts(home: Home) -> list[str]:

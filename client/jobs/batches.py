@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.outcome import MANAGER_ATTRIBUTES
+from pybatchd.jobs.counting import SUMMARY_NAMES
 from pybatchd.jobs.line import Line
 from pybatchd.jobs.selection import JobSelection
 
 # Only the job of a borrowing's allocator has this attribute.
 BORROWING_TERMS = "OverflowTerms"
 IS_BORROWING = f"isString({BORROWING_TERMS})"
-CENSUS_NAMES = ["ClusterId", "JobStatus", "CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript", BORROWING_TERMS]
+CENSUS_NAMES = [*SUMMARY_NAMES, *MANAGER_ATTRIBUTES]
 BATCH_NAMES = [
     *CENSUS_NAMES,
-    *("ProcId", "Owner", "QDate", "JobBatchName", "JobBatchId", "TotalSubmitProcs"),
+    *("ProcId", "Owner", "QDate", "JobBatchName", "JobBatchId"),
     *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
 ]
 
@@ -29,11 +31,6 @@ def is_borrowing(ad: ClassAd) -> bool:
 def is_dag_manager(ad: ClassAd) -> bool:
     """One that has yet to start has no counts of nodes."""
     return "DAG_NodesTotal" in ad or ("CleansUpOnRemoval" in ad and not is_borrowing(ad))
-
-
-def is_machinery(ad: ClassAd) -> bool:
-    """Such a job is there for the sake of others."""
-    return is_dag_manager(ad) or is_borrowing(ad) or "DAGScript" in ad
 
 
 def batch_key(ad: ClassAd) -> BatchKey:

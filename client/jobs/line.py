@@ -121,6 +121,24 @@ class Line:
             # Any number of scripts may come before the next job that counts.
             cursor, size = page["next"], (limit if with_scripts else None) or page_size
 
+    def check(self, constraint: str, *, history: bool = False, what: str = "the constraint") -> list[Notice]:
+        """Refuse or warn of a constraint that reads what no job has, or that cannot be evaluated."""
+        if not constraint.strip():
+            return []
+        from pybatchd.terminal.constraints import check_constraint
+
+        def find(condition: str, names: list[str]) -> ClassAd | None:
+            selection = JobSelection(constraint=condition)
+            if (ad := next(self.ads(selection, names, history=history, limit=1), None)) is not None:
+                return ad
+            # One page of the other place is evidence enough, and history can be very long.
+            request = {"selection": selection._asdict(), "projection": names, "limit": 1}
+            return next(map(ClassAd, self.ask("QueryJobs", **request, history=not history)["jobs"]), None)
+
+        notices = check_constraint(constraint, find, "job", what)
+        self._pass_on([notice.problem for notice in notices])
+        return notices
+
     def reasons(self, jobs: Sequence[str], *, in_full: bool = False) -> dict[str, Why]:
         if not jobs:
             return {}

@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 OUTPUT_FLAGS = (
     Flag("long", "print whole ads, as Name = value lines", aliases=("l",)),
     Flag("json", "print whole ads, as a JSON array"),
-    Flag("attributes", "with -long or -json, print only these, divided by commas", "NAMES"),
+    Flag(
+        "attributes",
+        "with -long or -json, print only these, divided by commas",
+        "NAMES",
+        needs=("long", "json"),
+    ),
     Flag(
         "autoformat",
         "print these values; after a colon: j job id, l labels, h headings, r unevaluated, V quoted, "
@@ -26,8 +31,14 @@ OUTPUT_FLAGS = (
         aliases=("af",),
         takes_letters=True,
     ),
-    Flag("format", "print a value by a printf format, unless it is undefined", "FORMAT EXPR"),
+    Flag(
+        "format",
+        "print a value by a printf format, unless it is undefined",
+        "FORMAT EXPR",
+        excludes=("long", "json", "autoformat"),
+    ),
 )
+OUTPUT_NAMES = tuple(flag.name for flag in OUTPUT_FLAGS)
 
 
 def chosen_output(arguments: Arguments, *, of_jobs: bool = True) -> AdOutput | None:

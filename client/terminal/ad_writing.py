@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
-from pybatchd.terminal.cli import Arguments, Given
+from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.terminal.cli import Arguments, Given, warn
 from pybatchd.terminal.display import printable
-from pybatchd.terminal.fields import Field, show_value
+from pybatchd.terminal.fields import Field, is_attribute_name, likely_meant, show_value
 
 _LETTERS = "jlhrVgnt,"
 _ID_NAMES = ["ClusterId", "ProcId"]
@@ -30,6 +31,23 @@ class _Column(NamedTuple):
 
 
 def read_output(arguments: Arguments, of_jobs: bool) -> AdOutput:
+    output = _read_form(arguments, of_jobs)
+    noun = "job" if of_jobs else "ad"
+    return output._replace(write=lambda ads: output.write(_noting_misspellings(output.projection, noun, ads)))
+
+
+def _noting_misspellings(names: list[str], noun: str, ads: Iterable[ClassAd]) -> Iterator[ClassAd]:
+    """A misspelt attribute prints as `undefined` or as nothing, so warn of it after the last ad."""
+    unseen: list[str] | None = None
+    for ad in ads:
+        unseen = [name for name in (names if unseen is None else unseen) if name not in ad]
+        yield ad
+    for name in dict.fromkeys(unseen or ()):
+        if meant := likely_meant(name, noun):
+            warn(Notice(f"no {noun} that was printed has {name}.", f"Did you mean {meant}?"))
+
+
+def _read_form(arguments: Arguments, of_jobs: bool) -> AdOutput:
     autoformats = [given for given in arguments.flags if given.name == "autoformat"]
     for given in autoformats:
         _check_autoformat(given, of_jobs)
@@ -38,12 +56,9 @@ def read_output(arguments: Arguments, of_jobs: bool) -> AdOutput:
     # An expression that reads nothing still needs a projection that is not empty.
     read = [name for text in texts for name in Field(text).names or ["MyType"]]
     if arguments.has("long") or arguments.has("json"):
+        _check_names(arguments, listed, autoformats)
         names = listed + read + (_ID_NAMES if read and of_jobs else [])
         return AdOutput(names, partial(_write_json if arguments.has("json") else _write_long, names))
-    if arguments.has("attributes"):
-        raise UserError("-attributes needs -long or -json.", "To print values in columns, use -af.")
-    if autoformats and arguments.has("format"):
-        raise UserError("-af and -format do not go together.", "Give one or the other.")
     if autoformats:
         columns = [column for given in autoformats for column in _columns(given)]
         letters = "".join(given.letters for given in autoformats)
@@ -62,6 +77,28 @@ def _check_autoformat(given: Given, of_jobs: bool) -> None:
     known = _LETTERS if of_jobs else _LETTERS.replace("j", "")
     if unknown := [letter for letter in given.letters if letter not in known]:
         raise UserError(f'-af has no letter "{unknown[0]}".', f"The letters are {' '.join(known)}")
+    for one, other in ("hl", ",n"):
+        if one in given.letters and other in given.letters:
+            raise UserError(
+                f'the letters "{one}" and "{other}" of -af do not go together.', "Give one of them."
+            )
+    if of_jobs and (job := next(filter(parse_job_selector, given.values[1:]), None)):
+        raise UserError(f"-af would print {job} as a number.", "To select a job, put its id before -af.")
+
+
+def _check_names(arguments: Arguments, listed: list[str], autoformats: list[Given]) -> None:
+    """Beside -long and -json, the values of -af only choose attributes, as those of -attributes do."""
+    form = "json" if arguments.has("json") else "long"
+    if arguments.has("attributes") and not listed:
+        raise UserError("-attributes needs at least one name.")
+    for text in (*listed, *(text for given in autoformats for text in given.values)):
+        if not is_attribute_name(text):
+            raise UserError(
+                f"-{form} prints only attributes, and {text[:80]!r} is not one.",
+                "For expressions, use -af alone.",
+            )
+    if letters := "".join(given.letters for given in autoformats).replace("j", ""):
+        raise UserError(f"-af:{letters} and -{form} do not go together.", "Give one of them.")
 
 
 def _columns(given: Given) -> Iterable[_Column]:

@@ -21,6 +21,21 @@ def is_attribute_name(text: str) -> bool:
     return text.isascii() and text.isidentifier() and text.lower() not in _NOT_ATTRIBUTES
 
 
+def known_attributes(noun: str) -> frozenset[str]:
+    """The attributes that the pool itself can give a "job", a "slot" or any "ad"."""
+    from pybatchd.common.job import attribute_names as names
+
+    return {"job": names.JOB_ATTRIBUTES, "slot": names.SLOT_ATTRIBUTES}.get(noun, names.KNOWN_ATTRIBUTES)
+
+
+def likely_meant(name: str, noun: str) -> str | None:
+    """The known attribute that `name` is a misspelling of, if any."""
+    from pybatchd.common.spelling import nearest
+
+    meant = nearest(name, known_attributes(noun))
+    return None if meant is None or meant.lower() == name.lower() else meant
+
+
 class Field:
     """An attribute's name, or any expression."""
 

@@ -26,6 +26,13 @@ def line_width(arguments: Arguments) -> int | None:
     return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
 
 
+def refuse_width_beside(arguments: Arguments, *names: str) -> None:
+    """These flags print no table, so there is nothing for -wide:N to cut."""
+    if any(given.name == "wide" and given.letters for given in arguments.flags):
+        for name in filter(arguments.has, names):
+            raise UserError(f"-wide:N and -{name} do not go together.", "Only tables are cut.")
+
+
 def print_rows(
     rows: Iterable[Sequence[str]], widths: Sequence[int], cut_at: int | None, notes: Iterable[str] = ()
 ) -> None:

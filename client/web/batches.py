@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.outcome import HAS_FAILED, JobState, is_counted, state_of
 from pybatchd.jobs.batches import BATCH_NAMES, BatchKey, batch_key, by_batch, is_dag_manager
+from pybatchd.jobs.counting import count_clusters
 from pybatchd.jobs.line import Line
 from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.jobs import batch_name, job_rows
 from pybatchd.web.pool import Json, Pool, Shared
-from pybatchd.web.timeline import state_of
+from pybatchd.web.timeline import shown_state
 
 _NAMES = (*BATCH_NAMES, "DAG_NodesFutile")
 _MOST_SUMMARY_ADS = 20_000
 _MOST_BATCHES = 200
 _STATUSES = {"idle": JobStatus.IDLE, "running": JobStatus.RUNNING, "held": JobStatus.HELD}
-FILTERS = ("", *_STATUSES, "finished")
+FILTERS = ("", *_STATUSES, "finished", "failed")
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
@@ -32,21 +34,27 @@ class Batches:
         ads, is_whole = self._shared_summary()
         batches, search = list(_gather(ads).values())[::-1], search.lower()
         found = [batch for batch in batches if search in f"{batch_name(batch[0])} {_owner(batch[0])}".lower()]
-        listed = [_describe(batch) for batch in found[:_MOST_BATCHES]]
+        listed = self._describe(found[:_MOST_BATCHES])
         return {"batches": listed, "found": len(found), "total": len(batches), "is_whole": is_whole}
 
     def describe_one(self, cluster: int, state: str, cursor: str) -> Json:
         first, _ = self._pool.job(str(cluster))
         members = self._members(first, self._shared_summary()[0])
+        (described,) = self._describe([members or [ClassAd({"JobCount": 0}, first)]])
+        if state in _STATUSES and not members:
+            state = "finished"
+        page = {**described, "id": cluster, "has_ended": not members, "state": state}
+        if state in _STATUSES and not any(ad.integer("JobStatus") == _STATUSES[state] for ad in members):
+            return {**page, "jobs": [], "next": None}
         constraint = f"JobStatus == {_STATUSES[state].value}" if state in _STATUSES else ""
-        selection = JobSelection(_clusters([first, *members]), constraint=constraint)
-        described = _describe(members) if members else {**_describe([first]), "counts": None}
-        if state in _STATUSES and members and not _counts(members)[state]:
-            return {**described, "id": cluster, "jobs": [], "next": None}
-        is_history = state == "finished" or not members
-        return {**described, "id": cluster, **job_rows(self._pool, selection, is_history, cursor)}
+        selection = JobSelection(
+            _clusters([first, *members]), (), HAS_FAILED if state == "failed" else constraint
+        )
+        is_history = state in ("finished", "failed") or not members
+        return {**page, **job_rows(self._pool, selection, is_history, cursor)}
 
-    def clusters_to_act_on(self, cluster: int, is_removal: bool) -> list[str]:
+    def clusters_to_act_on(self, cluster: int, is_removal: bool, newest: int | None = None) -> list[str]:
+        """`newest` is the last cluster that the page showed. One of the same name may have come since."""
         first, _ = self._pool.job(str(cluster))
         # A DAG's jobs go with its manager, which may still need its clean-up.
         if is_removal and is_dag_manager(first):
@@ -54,10 +62,24 @@ class Batches:
         # The summary for the pages is cut short in a long queue, and an action must reach the whole batch.
         with Line(self._pool.target) as line:
             ads = list(line.ads(JobSelection(owners=[_owner(first)]), _NAMES, summary=True))
-        return _clusters([first, *self._members(first, ads)])
+        clusters = _clusters([first, *self._members(first, ads)])
+        if newest is None or is_dag_manager(first):
+            return clusters
+        return [each for each in clusters if int(each) <= max(newest, cluster)]
 
     def forget(self) -> None:
         self._shared_summary.forget()
+
+    def _describe(self, batches: Sequence[Sequence[ClassAd]]) -> list[Json]:
+        plain = (ad for batch in batches if not is_dag_manager(batch[0]) for ad in batch)
+        with self._pool.connect("schedd") as schedd:
+            of_clusters = count_clusters(schedd, plain)
+        return [
+            _describe(
+                batch, _node_counts(batch) if is_dag_manager(batch[0]) else _job_counts(batch, of_clusters)
+            )
+            for batch in batches
+        ]
 
     def _summary(self, *ids: str) -> tuple[list[ClassAd], bool]:
         ads, more = self._pool.jobs(JobSelection(ids), _NAMES, _MOST_SUMMARY_ADS, summary=True)
@@ -67,9 +89,12 @@ class Batches:
         """Of a DAG's node or sub-DAG, only its own part of the DAG."""
         cluster = first.integer("ClusterId")
         own = self._summary(str(cluster))[0]
+        if not own:
+            # This run has ended. Jobs of the same name in the queue belong to a later one.
+            return []
         others = [ad for ad in ads if ad.integer("ClusterId") != cluster]
         if is_dag_manager(first):
-            others = [ad for ad in others if own and ad.integer("ClusterId") > cluster]
+            others = [ad for ad in others if ad.integer("ClusterId") > cluster]
         elif str(first.integer("DAGManJobId")) in _clusters(others):
             return own
         return _gather([*own, *others]).get(batch_key(first), [])
@@ -90,27 +115,25 @@ def _clusters(ads: Iterable[ClassAd]) -> list[str]:
     return list(dict.fromkeys(str(ad.integer("ClusterId")) for ad in ads))
 
 
-def _counts(batch: Sequence[ClassAd]) -> Counter[str]:
-    counts: Counter[str] = Counter()
+def _job_counts(batch: Sequence[ClassAd], of_clusters: Mapping[int, Counter[JobState]]) -> Counter[str]:
+    states = sum((of_clusters[int(cluster)] for cluster in _clusters(batch)), Counter[JobState]())
+    return Counter({shown_state(state): jobs for state, jobs in states.items()})
+
+
+def _node_counts(batch: Sequence[ClassAd]) -> Counter[str]:
+    manager, counts = batch[0], Counter[str]()
     for ad in batch:
-        is_of_dag_itself = is_dag_manager(ad) or "DAGScript" in ad
-        if ad.integer("JobStatus") not in _ENDED and not is_of_dag_itself:
-            counts[state_of(ad)] += ad.integer("JobCount", 1)
-    first = batch[0]
-    if is_dag_manager(first):
-        counts["done"], counts["failed"] = first.integer("DAG_NodesDone"), first.integer("DAG_NodesFailed")
-        counts["futile"] = first.integer("DAG_NodesFutile")
-        ended = counts["done"] + counts["failed"] + counts["futile"]
-        queued = _clusters(ad for ad in batch if ad.integer("DAGManJobId") == first.integer("ClusterId"))
-        counts["waiting"] = first.integer("DAG_NodesTotal") - ended - len(queued)
-    else:
-        sizes = {ad.integer("ClusterId"): ad.integer("TotalSubmitProcs") for ad in batch}
-        counts["finished"] = sum(sizes.values()) - counts.total()
+        if is_counted(ad) and ad.integer("JobStatus") not in _ENDED:
+            counts[shown_state(state_of(ad))] += ad.integer("JobCount", 1)
+    ended = {name.lower(): manager.integer(f"DAG_Nodes{name}") for name in ("Done", "Failed", "Futile")}
+    queued = _clusters(ad for ad in batch if ad.integer("DAGManJobId") == manager.integer("ClusterId"))
+    rest = manager.integer("DAG_NodesTotal") - sum(ended.values()) - len(queued)
+    counts.update({**ended, "removed" if manager.integer("JobStatus") in _ENDED else "waiting": rest})
     return +counts
 
 
-def _describe(batch: Sequence[ClassAd]) -> Json:
-    first, counts = batch[0], _counts(batch)
+def _describe(batch: Sequence[ClassAd], counts: Counter[str]) -> Json:
+    first = batch[0]
     return {
         "id": first.integer("ClusterId"),
         "name": batch_name(first),
@@ -118,6 +141,7 @@ def _describe(batch: Sequence[ClassAd]) -> Json:
         "submitted": first.integer("QDate"),
         "is_dag": is_dag_manager(first),
         "is_paused": is_dag_manager(first) and first.integer("JobStatus") == JobStatus.HELD,
+        "clusters": list(map(int, _clusters(batch[:1] if is_dag_manager(first) else batch))),
         "counts": counts,
         # A DAG's is in nodes, each of which may have many jobs.
         "size": first.integer("DAG_NodesTotal", counts.total()),

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, state_of
+from pybatchd.common.job.secrets import hide_url_secrets
 from pybatchd.common.paths import base_name
 from pybatchd.common.wire.client import connect
 from pybatchd.common.wire.explaining import explain
@@ -13,15 +15,14 @@ from pybatchd.jobs.line import id_of
 from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.job_files import logged_events
 from pybatchd.web.pool import Json, NotFoundError, Pool
-from pybatchd.web.timeline import outcome_of, state_of, timeline
+from pybatchd.web.timeline import outcome_of, shown_state, timeline
 
 ACTIONS = ("hold", "release", "remove")
 
 _PAGE_ROWS = 25
 _LONGEST_IN_ROW = 160
 _LONGEST_COMMAND = 1000
-_ROW_NAMES = """ClusterId ProcId JobStatus Cmd Args Arguments EnteredCurrentStatus RemoteHost HoldReason
-    RemoveReason ExitBySignal ExitSignal ExitCode JobSuccessExitCode DAG_NodesTotal JobBatchName""".split()
+_ROW_NAMES = [*OUTCOME_ATTRIBUTES, *"Cmd Args Arguments EnteredCurrentStatus RemoteHost JobBatchName".split()]
 
 
 def job_rows(pool: Pool, selection: JobSelection, is_history: bool, cursor: str = "") -> Json:
@@ -43,7 +44,7 @@ def describe_job(pool: Pool, job_id: str) -> Json:
         job, _ = pool.job(job_id)
     return {
         **_outline(job, _LONGEST_COMMAND),
-        "remark": _remark(job),
+        "remark": hide_url_secrets(_remark(job)),
         "owner": job.string("Owner"),
         "batch": batch_name(job),
         "dag": job.integer("DAGManJobId"),
@@ -56,13 +57,18 @@ def describe_job(pool: Pool, job_id: str) -> Json:
         "cpu_s": job.number("RemoteUserCpu") + job.number("RemoteSysCpu"),
         "starts": job.integer("NumJobStarts"),
         "folder": job.string("Iwd"),
-        "timeline": [moment._asdict() for moment in timeline(job, events)],
+        "timeline": [
+            {**moment._asdict(), "detail": hide_url_secrets(moment.detail)}
+            for moment in timeline(job, events)
+        ],
     }
 
 
 def describe_reason(pool: Pool, job_id: str) -> Json:
     for reason in explain(pool.target, [job_id]).values():
-        return reason._asdict()
+        texts = {"story": reason.story, "fixes": reason.fixes}
+        hidden = {key: list(map(hide_url_secrets, lines)) for key, lines in texts.items()}
+        return {**reason._asdict(), **hidden, "brief": hide_url_secrets(reason.brief)}
     raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
 
 
@@ -88,7 +94,7 @@ def _outline(job: ClassAd, longest: int) -> Json:
     command = f"{base_name(job.string('Cmd'))} {job.string('Arguments') or job.string('Args')}".strip()
     return {
         "id": id_of(job),
-        "state": state_of(job),
+        "state": shown_state(state_of(job)),
         "since": job.integer("EnteredCurrentStatus"),
         "is_dag": is_dag,
         "command": _cut(f"DAG {job.string('JobBatchName')}" if is_dag else command, longest),
@@ -96,4 +102,5 @@ def _outline(job: ClassAd, longest: int) -> Json:
 
 
 def _cut(text: str, longest: int) -> str:
+    text = hide_url_secrets(text)
     return text if len(text) <= longest else f"{text[:longest]}…"

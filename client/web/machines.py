@@ -77,6 +77,7 @@ def _machine(name: str, slots: Sequence[ClassAd]) -> Json:
         "name": name,
         "state": _state(slots),
         "rest_reason": resting.string("RestReason"),
+        "desktop_problem": slots[0].string("DesktopProblem"),
         "rest_until": resting.integer("RestUntil"),
         "system": f"{slots[0].string('OpSys').title()} {slots[0].string('Arch').lower()}".strip(),
         "load": slots[0].number("TotalLoadAvg"),

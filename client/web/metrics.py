@@ -28,7 +28,11 @@ _SCHEDD_COUNTERS = (
     ("jobs_started", "JobsStarted", "Runs whose program started."),
     ("jobs_restarted", "JobsRestarted", "Starts other than a job's first."),
     ("jobs_completed", "JobsCompleted", "Jobs that completed, with any exit status."),
-    ("jobs_failed", "JobsFailed", "Jobs that completed by a signal or with a status other than 0."),
+    (
+        "jobs_failed",
+        "JobsFailed",
+        "Jobs that completed by a signal or with a status other than 0 or their success_exit_code.",
+    ),
 )
 _SCHEDD_HISTOGRAMS = (
     ("job_wait_seconds", "JobWait", "From a job's submission to its first start."),

@@ -24,7 +24,8 @@ _REST_FACTOR = 10
 # The schedd looks at a bounded number of jobs for each page, so this bounds a search.
 _MOST_PAGES = 20
 _SLOT_NAMES = """Name Machine SlotType State Activity EnteredCurrentActivity Cpus Memory GPUs JobId JobStart
-    RemoteUser RemoteScheddName OpSys Arch TotalLoadAvg Draining RestReason RestUntil""".split()
+    RemoteUser RemoteScheddName OpSys Arch TotalLoadAvg Draining RestReason RestUntil
+    DesktopProblem""".split()
 
 
 class NotFoundError(UserError):

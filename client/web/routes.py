@@ -51,6 +51,12 @@ def make_app(pool: Pool, usage: Usage) -> Starlette:
         batches.forget()
         return answer
 
+    def clusters_to_act_on(request: Request, action: str) -> list[str]:
+        newest = _option(request, "newest")
+        return batches.clusters_to_act_on(
+            _cluster(request), action == "remove", _number(newest) if newest else None
+        )
+
     def usage_over_time(request: Request) -> Json:
         span = _one_of(_option(request, "span"), ("", *map(str, SPANS_S)))
         return usage.describe(int(span) if span else None, time.time())
@@ -82,7 +88,7 @@ def make_app(pool: Pool, usage: Usage) -> Starlette:
     orders: dict[str, Callable[[Request], Json]] = {
         "jobs/{job}/{action}": lambda request: act_on(request, lambda _: [_job(request)]),
         "batches/{cluster}/{action}": lambda request: act_on(
-            request, lambda action: batches.clusters_to_act_on(_cluster(request), action == "remove")
+            request, lambda action: clusters_to_act_on(request, action)
         ),
     }
     routes = [

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.outcome import has_succeeded
+from pybatchd.common.job.outcome import JobState, state_of
 from pybatchd.common.userlog.events import Event, EventType, TransferStep
 
 
@@ -45,22 +44,19 @@ def timeline(job: ClassAd, events: Sequence[Event]) -> list[Moment]:
     return [Moment(job.number("QDate"), "Submitted", "idle"), *(logged or _from_dates(job))]
 
 
-def state_of(job: ClassAd) -> str:
-    """Its status in a word, which tells success from failure."""
-    status = job.integer("JobStatus")
-    if status == JobStatus.COMPLETED:
-        return "done" if has_succeeded(job) else "failed"
-    return JobStatus(status).name.lower() if status in list(JobStatus) else "unknown"
+def shown_state(state: JobState) -> str:
+    """The page calls a job that succeeded "done", as it does a DAG's node."""
+    return "done" if state is JobState.SUCCEEDED else state.value
 
 
 def outcome_of(job: ClassAd) -> str:
     """Why it is held or was removed, or how it ended."""
-    match job.integer("JobStatus"):
-        case JobStatus.HELD:
+    match state_of(job):
+        case JobState.HELD:
             return job.string("HoldReason")
-        case JobStatus.REMOVED:
+        case JobState.REMOVED:
             return job.string("RemoveReason")
-        case JobStatus.COMPLETED:
+        case JobState.SUCCEEDED | JobState.FAILED:
             return _ending(job.integer("ExitSignal") * job.boolean("ExitBySignal"), job.integer("ExitCode"))
     return ""
 
@@ -90,7 +86,7 @@ def _from_dates(job: ClassAd) -> Iterator[Moment]:
         yield Moment(first, "First started", "running")
     if last:
         yield Moment(last, "Started", "running", job.string("RemoteHost") or job.string("LastRemoteHost"))
-    state = state_of(job)
+    state = shown_state(state_of(job))
     titles = {"done": "Finished", "failed": "Finished", "idle": "Back in the queue"}
     if state != "running" and (last or state != "idle"):
         yield Moment(

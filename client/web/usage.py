@@ -17,7 +17,7 @@ from pybatchd.web.pool import Json, Pool
 
 SAMPLE_INTERVAL_S = 5
 SPANS_S = (300, 3600, 21600, 86400)
-JOB_COUNTS = {"idle": "IdleJobs", "running": "RunningJobs", "held": "HeldJobs"}
+JOB_COUNTS = {"idle": "IdleJobs", "running": "RunningJobs", "suspended": "SuspendedJobs", "held": "HeldJobs"}
 
 _POINTS = 180
 _MOST_PAST_JOBS = 10_000

@@ -7,12 +7,17 @@ from enum import StrEnum
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 
-OUTCOME_ATTRIBUTES = (
-    *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "HoldReason", "RemoveReason"),
-    *("ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode"),
-)
 # A job with one of these manages or serves other jobs: a DAG's manager or script, or a borrowing's allocator.
 MANAGER_ATTRIBUTES = ("CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript", "OverflowTerms")
+OUTCOME_ATTRIBUTES = (
+    *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "HoldReason", "RemoveReason"),
+    *("ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode", *MANAGER_ATTRIBUTES),
+)
+# A constraint for the jobs whose `state_of` is FAILED.
+HAS_FAILED = (
+    "(JobStatus == 4 || LastJobStatus =?= 4)"
+    " && (ExitBySignal =?= true || (ExitCode ?: 0) != (JobSuccessExitCode ?: 0))"
+)
 
 
 class JobState(StrEnum):
@@ -37,6 +42,15 @@ def state_of(ad: ClassAd) -> JobState:
     if status is JobStatus.COMPLETED:
         return JobState.SUCCEEDED if has_succeeded(ad) else JobState.FAILED
     return JobState[status.name]
+
+
+def describe_failure(ad: ClassAd) -> str:
+    """Such as "exit code 3". Empty unless the job has failed."""
+    if state_of(ad) is not JobState.FAILED:
+        return ""
+    if ad.boolean("ExitBySignal"):
+        return f"signal {ad.integer('ExitSignal')}"
+    return f"exit code {ad.integer('ExitCode')}"
 
 
 def is_counted(ad: ClassAd) -> bool:

@@ -77,7 +77,6 @@ def test_only_what_is_printed_is_asked_for():
         ("-format %s%s S", "%s%s"),
         ("-format %n S", "%n"),
         ("-format %999999999d R", "%999999999d"),
-        ("-attributes S", "-long or -json"),
     ],
 )
 def test_a_mistake_is_named(line, named):

@@ -1,4 +1,4 @@
-"""Commands that change jobs. Messages and exit statuses are those of HTCondor 23.9.6."""
+"""Commands that change jobs. Messages for whole successes are those of HTCondor 23.9.6."""
 
 import shlex
 
@@ -31,11 +31,11 @@ def test_holding_and_releasing(queue):
         queue,
         ("pyhold -reason why -subcode 4 1.0", 0, "Job 1.0 held"),
         ("pyhold 1.0", 1, "Job 1.0 already held"),
-        ("pyhold 1.0 99.0 1.1", 0, "Job 1.1 held", "Job 1.0 already held", "Job 99.0 not found"),
+        ("pyhold 1.0 99.0 1.1", 1, "Job 1.1 held", "Job 1.0 already held", "Job 99.0 not found"),
         ("pyrelease 2.0", 1, "Job 2.0 not held to be released"),
         ("pyhold 2.0 99", 1, "Job 2.0 held", "Couldn't find/hold all jobs in cluster 99"),
         ("pyhold 2", 0, "All jobs in cluster 2 have been held"),
-        ("pyhold -all", 1, "Couldn't find/hold all jobs"),
+        ("pyhold -all", 1, "Of the jobs: 4 already held"),
     )
     held = queue.job("1.0")
     assert (held["HoldReason"][:3], held["HoldReasonSubCode"]) == ("why", 4)
@@ -44,7 +44,7 @@ def test_holding_and_releasing(queue):
         queue,
         ("pyrelease -const ProcId==1", 0, "All jobs matching constraint (ProcId == 1) have been released"),
         ("pyrelease no_one", 1, 'Couldn\'t find/release all jobs of user "no_one"'),
-        (f"pyrelease {owner}", 0, f'All jobs of user "{owner}" have been released'),
+        (f"pyrelease {owner}", 0, f'Of the jobs of user "{owner}": 2 released; 2 not held to be released'),
     )
     assert {job["JobStatus"] for job in queue.queue()} == {JobStatus.IDLE}
 
@@ -56,6 +56,7 @@ def test_a_forced_removal_succeeds_after_a_plain_one_as_parsl_needs(queue):
         ("pyrm -forcex 1.0", 1, "Job 1.0 not in `X' state to be forcibly removed"),
         ("pyrm 1.0 3.0", 0, "Job 1.0 marked for removal", "Job 3.0 marked for removal"),
         ("pyrm -forcex 1.0", 0, "Job 1.0 has already left the queue"),
+        ("pyrm 1.0", 1, "Job 1.0 has already left the queue"),
         ("pyrm -forcex 3.0", 0, "Job 3.0 removed locally (remote state unknown)"),
         ("pyrm 2", 0, "All jobs in cluster 2 have been marked for removal"),
         ("pyrm -forcex 2", 0, "All jobs in cluster 2 have been removed locally (remote state unknown)"),
@@ -90,7 +91,18 @@ def test_edits_apply_whole_or_not_at_all(queue):
 
 
 def test_priorities_are_set_raised_and_lowered(queue):
-    play(queue, ("pyprio -p -4 -a", 0), ("pyprio +10 1", 0), ("pyprio -1 1.1 2.1", 0))
+    play(
+        queue,
+        ("pyprio -p -4 -a", 0, "Set the priority of 4 jobs to -4."),
+        ("pyprio -p -4 1.0", 0, "1 job already had that priority."),
+        ("pyprio +10 1", 0, "Raised the priority of 2 jobs by 10."),
+        (
+            "pyprio -1 1.1 2.1 7.0",
+            1,
+            "Lowered the priority of 2 jobs by 1.",
+            "pyprio: no queued job matches 7.0.",
+        ),
+    )
     for line in ("1", "-p high 1", "+1 99", "-p 1 +1 1"):
         queue.run("pyprio", *line.split(), status=1)
     assert [job["JobPrio"] for job in queue.queue()] == [6, 5, -4, -5]

@@ -52,11 +52,11 @@ def test_the_views_have_htcondors_layouts(queue):
     owner = queue.job("1.1")["Owner"]
 
     assert [line[max(8, len(owner)) :] for line in table(queue)] == [
-        " BATCH_NAME    SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS",
-        " ID: 1       MM/DD hh:mm      1      _      2      _      3 1.1-2",
-        " bn          MM/DD hh:mm      _      _      1      2      3 2.0 ... 3.0",
+        " BATCH_NAME    SUBMITTED   DONE   RUN    IDLE   HOLD REMOVED  TOTAL JOB_IDS",
+        " ID: 1       MM/DD hh:mm      _      _      2      _       1      3 1.1-2",
+        " bn          MM/DD hh:mm      _      _      1      2       _      3 2.0 ... 3.0",
     ]
-    assert table(queue, "1.2")[1].split()[-5:] == ["1", "_", "1", "3", "1.2"]
+    assert table(queue, "1.2")[1].split()[-6:] == ["_", "_", "1", "1", "3", "1.2"]
     assert table(queue, "-nobatch", "-limit", 1) == [
         " ID      OWNER            SUBMITTED     RUN_TIME ST PRI SIZE CMD",
         f"   1.1   {owner:<14} MM/DD hh:mm   0+00:00:00 I  0    0.0 sleep 100",

@@ -18,7 +18,7 @@ class Web:
     def __init__(self, pool, *options):
         self.pool = pool
         self._process = subprocess.Popen(
-            [SCRIPTS / "pyweb", "-port", "0", *map(str, options)],
+            [SCRIPTS / "pyweb", *(() if "-port" in options else ("-port", "0")), *map(str, options)],
             cwd=pool.work,
             env=pool.environment,
             stdout=subprocess.PIPE,

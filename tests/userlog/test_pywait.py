@@ -14,10 +14,9 @@ from pybatchd.common.userlog import Event, format_event
 HOST = "<127.0.0.1:9618>"
 
 
-def logged(number, cluster=1, proc=0):
-    return format_event(
-        Event(number, cluster, proc, 1_790_000_000, {"SubmitHost": HOST, "ExecuteHost": HOST})
-    )
+def logged(number, cluster=1, proc=0, code=0):
+    details = {"SubmitHost": HOST, "ExecuteHost": HOST, "TerminatedNormally": True, "ReturnValue": code}
+    return format_event(Event(number, cluster, proc, 1_790_000_000, details))
 
 
 @pytest.fixture
@@ -56,13 +55,21 @@ SHARED_LOG = (
     ],
 )
 def test_only_the_selected_jobs_count_and_each_counts_once(arguments, status, output, wait_on):
-    assert wait_on(SHARED_LOG, "-wait", "0", *arguments.split()) == (status, output + "\n", "")
+    assert wait_on(SHARED_LOG, "-wait", "0", *arguments.split())[:2] == (status, output + "\n")
 
 
 def test_status_names_each_step(wait_on):
     _, output, _ = wait_on(logged(0) + logged(1) + logged(12) + logged(9), "-status", "job.log")
 
     assert output == f"1.0.0 submitted\n1.0.0 executing on host {HOST}\n1.0.0 aborted\nAll jobs done.\n"
+
+
+def test_a_job_that_did_not_exit_with_0_is_named(wait_on):
+    status, output, errors = wait_on(logged(5) + logged(5, 2, code=3) + logged(9, 3), "-status", "job.log")
+
+    assert status == 0
+    assert "2.0.0 completed: it exited with code 3\n" in output
+    assert "2 of 3 jobs did not exit with 0: 2.0 exited with code 3, 3.0 was removed." in errors
 
 
 def test_echo_transcribes_a_log_that_has_not_ended(wait_on):
@@ -87,7 +94,7 @@ def test_echo_transcribes_a_log_that_has_not_ended(wait_on):
         ("job.log abc", "Couldn't understand job number: abc"),
         ("job.log 1 2", "Extra argument: 2"),
         ("-num 0 job.log", "-num needs"),
-        ("-num 1 -allevents job.log", "cannot be used with"),
+        ("-num 1 -allevents job.log", "do not go together"),
         ("-echo:yaml job.log", 'no format "YAML"'),
     ],
 )

@@ -100,10 +100,21 @@ def test_clusters_of_one_name_are_one_batch_and_are_acted_on_together(web):
     assert web.post(f"batches/{first}/hold") == {"changed": 30}
     web.wait_for(f"batches/{first}", lambda batch: batch["counts"] == {"held": 30})
     assert web.post(f"batches/{first}/remove") == {"changed": 30}
-    assert (
-        web.wait_for(f"batches/{first}", lambda batch: not batch["counts"])["jobs"][0]["state"] == "removed"
-    )
+    assert web.wait_for(f"batches/{first}", lambda batch: batch["has_ended"])["jobs"][0]["state"] == "removed"
     assert web.pool.job(other)["JobStatus"] == JobStatus.IDLE
+
+
+def test_a_batchs_page_counts_failures_and_never_acts_on_a_later_run_of_its_name(web):
+    old = web.pool.submit("batch_name = flaky\nshell = exit $(code)\nqueue code in 0 1 1")
+    web.pool.wait_for_empty_queue()
+    shown, later = (web.pool.submit(f"{NEVER_RUNS}batch_name = flaky\nqueue") for _ in range(2))
+
+    page = web.get(f"batches/{old}?state=failed")
+    assert (page["clusters"], page["counts"]) == ([old], {"done": 1, "failed": 2})
+    assert sorted(job["id"] for job in page["jobs"]) == [f"{old}.1", f"{old}.2"]
+    assert web.post(f"batches/{old}/remove") == {"changed": 0}
+    assert web.post(f"batches/{shown}/remove?newest={shown}") == {"changed": 1}
+    assert [job["ClusterId"] for job in web.pool.queue()] == [later]
 
 
 def test_an_action_reaches_the_clusters_of_a_batch_that_the_pages_leave_out(web, monkeypatch):

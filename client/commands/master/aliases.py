@@ -9,6 +9,7 @@ import sysconfig
 from pathlib import Path
 
 from pybatchd.commands.catalogue import program_names
+from pybatchd.commands.pyvacate import JOB_ALIAS
 from pybatchd.common.errors import UserError
 from pybatchd.terminal.cli import Arguments, Command
 
@@ -30,6 +31,8 @@ def _write(arguments: Arguments) -> int:
     folder = Path(arguments.words[0]).absolute()
     programs = [_installed(name) for name in program_names() if name not in _NOT_HTCONDORS]
     aliases = {folder / f"condor_{program.name.removeprefix('py')}": program for program in programs}
+    vacate = _installed("pyvacate")
+    aliases[folder / f"{JOB_ALIAS}{vacate.suffix}"] = vacate
     for alias, program in aliases.items():
         if os.path.lexists(alias) and not _is_ours(alias, program):
             raise UserError(f"{alias} exists, and is not ours.", "Name another folder. Nothing was written.")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 
+from pybatchd.common.durations import seconds_in
 from pybatchd.common.home import find_home
 from pybatchd.common.wire.client import connect
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import show_time
-from pybatchd.terminal.durations import seconds_in
 
 PAUSE = Command(
     "pymaster pause",
@@ -34,7 +34,7 @@ def _pause(arguments: Arguments) -> int:
 
 def _resume(arguments: Arguments) -> int:
     _order(arguments, "ResumeMachine")
-    print("This machine takes jobs.")
+    print("This machine is no longer paused.")
     return 0
 
 

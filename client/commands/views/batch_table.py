@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.jobs.batches import BatchKey, by_batch, is_dag_manager, is_machinery
+from pybatchd.common.job.outcome import JobState, is_counted
+from pybatchd.jobs.batches import BatchKey, by_batch, is_dag_manager
 from pybatchd.jobs.line import id_of
 from pybatchd.terminal.display import show_date
 from pybatchd.terminal.tables import print_table
@@ -15,10 +16,11 @@ from pybatchd.terminal.tables import print_table
 _TOTALS_ORDER = ("completed", "removed", "idle", "running", "held", "suspended")
 _COLUMN_OF: dict[int, str] = {
     JobStatus.IDLE: "IDLE",
-    JobStatus.SUSPENDED: "IDLE",
+    JobStatus.SUSPENDED: "SUSP",
     JobStatus.RUNNING: "RUN",
     JobStatus.HELD: "HOLD",
 }
+_ENDED_COLUMNS = {JobState.SUCCEEDED: "DONE", JobState.FAILED: "FAILED", JobState.REMOVED: "REMOVED"}
 _NOTE_PREFIXES: dict[int, str] = {JobStatus.IDLE: "idle: ", JobStatus.HELD: "held: "}
 
 
@@ -32,11 +34,12 @@ def owner_of(ad: ClassAd) -> str:
 
 
 class Census:
-    """Counts jobs. Machinery, such as a DAG's manager and scripts, stays out of the totals."""
+    """Counts jobs. Those that only manage others, such as a DAG's manager, stay out of the totals."""
 
     def __init__(self) -> None:
         self.statuses: Counter[int] = Counter()
-        self.unfinished: Counter[int] = Counter()
+        # How many of the completed jobs have failed.
+        self.failed = 0
 
     def counting(self, ads: Iterable[ClassAd]) -> Iterator[ClassAd]:
         for ad in ads:
@@ -44,14 +47,14 @@ class Census:
             yield ad
 
     def count(self, ad: ClassAd) -> None:
-        status, jobs = ad.integer("JobStatus"), ad.integer("JobCount", 1)
-        self.unfinished[ad.integer("ClusterId")] += jobs * (status != JobStatus.COMPLETED)
-        if not is_machinery(ad):
-            self.statuses[status] += jobs
+        if is_counted(ad):
+            self.statuses[ad.integer("JobStatus")] += ad.integer("JobCount", 1)
 
     def __str__(self) -> str:
         counts = ", ".join(f"{self.statuses[JobStatus[name.upper()]]} {name}" for name in _TOTALS_ORDER)
-        return f"{self.statuses.total()} jobs; {counts}"
+        # It comes last, so that programs which read HTCondor's line still can.
+        failures = f"; {self.failed} of the completed failed" if self.failed else ""
+        return f"{self.statuses.total()} jobs; {counts}{failures}"
 
 
 class Batch:
@@ -62,7 +65,8 @@ class Batch:
         self.samples: dict[int, str] = {}
         self._name = name
         self._first = first
-        self._cluster_sizes: dict[int, int] = {}
+        # A DAG's progress is counted in nodes, so it lists none here.
+        self.clusters: set[int] = set()
         self._id_range: list[tuple[int, int]] = []
 
     def add(self, ad: ClassAd) -> None:
@@ -82,15 +86,16 @@ class Batch:
         ids = [*self._id_range, (cluster, proc), (cluster, ad.integer("LastProcId", proc))]
         self._id_range = [min(ids), max(ids)]
         if not self.is_dag:
-            self._cluster_sizes[cluster] = ad.integer("TotalSubmitProcs")
+            self.clusters.add(cluster)
 
-    def row(self, headings: list[str], unfinished: Mapping[int, int]) -> list[str]:
-        counts = self.counts.copy()
-        for cluster, size in self._cluster_sizes.items():
-            counts["TOTAL"] += max(size, unfinished[cluster])
-            counts["DONE"] += max(0, size - unfinished[cluster])
+    def add_ended(self, states: Counter[JobState]) -> None:
+        """Add one whole cluster's jobs that have ended, and its size."""
+        self.counts.update({column: states[state] for state, column in _ENDED_COLUMNS.items()})
+        self.counts["TOTAL"] += states.total()
+
+    def row(self, headings: list[str]) -> list[str]:
         start = [owner_of(self._first), self._name, show_date(self._first.number("QDate"))]
-        return [*start, *(str(counts[heading.strip()] or "_") for heading in headings), self._ids()]
+        return [*start, *(str(self.counts[heading.strip()] or "_") for heading in headings), self._ids()]
 
     def note(self, briefs: Mapping[str, str]) -> str:
         notes = (
@@ -122,17 +127,19 @@ def _title(key: BatchKey, first: ClassAd) -> str:
     return first.string("JobBatchName") or f"{kind}: {key[1] if isinstance(key, tuple) else key}"
 
 
-def print_batches(
-    batches: list[Batch], unfinished: Mapping[int, int], briefs: Mapping[str, str], cut_at: int | None
-) -> None:
+def print_batches(batches: list[Batch], briefs: Mapping[str, str], cut_at: int | None) -> None:
     counted = ["DONE", "RUN ", "IDLE"]
     if not batches or any(batch.counts["HOLD"] for batch in batches):
         counted.append("HOLD")
-    if any(batch.is_dag for batch in batches):
+    if any(batch.counts["SUSP"] for batch in batches):
+        counted.append("SUSP")
+    if any(batch.is_dag or batch.counts["FAILED"] for batch in batches):
         counted.append("FAILED")
+    if any(batch.counts["REMOVED"] for batch in batches):
+        counted.append("REMOVED")
     counted.append("TOTAL")
     rows = [["OWNER", "BATCH_NAME", "SUBMITTED", *counted, "JOB_IDS"]]
-    rows += (batch.row(counted, unfinished) for batch in batches)
+    rows += (batch.row(counted) for batch in batches)
     print_table(
         rows, [-8, -11, 11, *[6] * len(counted), -1], cut_at, [batch.note(briefs) for batch in batches]
     )

@@ -36,8 +36,9 @@ def print_stories(line: Line, selection: JobSelection, limit: int | None) -> Non
     ids = list(dict.fromkeys(map(id_of, islice(ads, limit + 1))))
     if selection.ids and not ids:
         named = ", ".join(selection.ids[:_MOST_IDS_SHOWN])
+        matching = " matching" * bool(selection.constraint)
         raise UserError(
-            f"no job {named} is in the queue or in history.", "`pyq` and `pyhistory` list the jobs."
+            f"no{matching} job {named} is in the queue or in history.", "`pyq` and `pyhistory` list the jobs."
         )
     is_cut = len(ids) > limit
     alike: dict[Why, list[str]] = {}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pybatchd.commands.views.batch_table import needs_reason, owner_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus, Universe
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, describe_failure, final_status
 from pybatchd.jobs.line import id_of
 from pybatchd.terminal.display import show_date, show_duration
 from pybatchd.terminal.fields import show_value
@@ -36,28 +36,27 @@ def rows_of(columns: Sequence[Column], ads: Iterable[ClassAd]) -> Iterator[list[
 
 def rows_to_explain(
     columns: Sequence[Column], ads: Iterable[ClassAd], is_tree: bool
-) -> tuple[list[list[str]], list[str]]:
-    """The table, and for each job its id if it has a reason to show."""
-    rows, explained = [[column.heading for column in columns]], []
+) -> tuple[list[list[str]], list[str], list[str]]:
+    """The table, each job's id if it has a reason to ask for, and each job's failure if it has failed."""
+    rows, explained, failures = [[column.heading for column in columns]], [], []
     if is_tree:
         rows[0][1] = "OWNER/NODENAME   "
     for ad, label in _as_tree(ads) if is_tree else ((ad, "") for ad in ads):
         rows.append([column.text(ad) for column in columns])
         rows[-1][1] = label or rows[-1][1]
         explained.append(id_of(ad) if needs_reason(ad) else "")
-    return rows, explained
+        failures.append(failure_note(ad))
+    return rows, explained, failures
+
+
+def failure_note(ad: ClassAd) -> str:
+    """Programs read the status letter, which is C however a job completed, so a note tells of a failure."""
+    failure = describe_failure(ad)
+    return failure and f"failed: {failure}"
 
 
 def attributes_of(columns: Sequence[Column]) -> list[str]:
     return [name for column in columns for name in column.reads]
-
-
-def _run_time(ad: ClassAd) -> str:
-    seconds = ad.number("RemoteWallClockTime")
-    is_active = ad.integer("JobStatus") in (JobStatus.RUNNING, JobStatus.SUSPENDED)
-    if is_active and (started := ad.number("JobCurrentStartDate")):
-        seconds += time.time() - started
-    return show_duration(seconds)
 
 
 def _size(ad: ClassAd) -> str:
@@ -89,8 +88,10 @@ _COMMAND_NAMES = ("Cmd", "Arguments", "Args", "JobDescription")
 _ID = Column(" ID", -8, _ID_NAMES, lambda ad: f"{ad.integer('ClusterId'):>4}.{ad.integer('ProcId')}")
 _OWNER = Column("OWNER", -14, ("Owner",), owner_of)
 _SUBMITTED = _date("SUBMITTED", "QDate")
-_RUN_TIME = Column("RUN_TIME", 12, ("RemoteWallClockTime", "JobStatus", "JobCurrentStartDate"), _run_time)
-_STATUS = Column("ST", -2, ("JobStatus",), lambda ad: _STATUS_LETTERS.get(ad.integer("JobStatus"), "?"))
+_RUN_TIME = Column(
+    "RUN_TIME", 12, ("RemoteWallClockTime",), lambda ad: show_duration(ad.number("RemoteWallClockTime"))
+)
+_STATUS = Column("ST", -2, OUTCOME_ATTRIBUTES, lambda ad: _STATUS_LETTERS.get(ad.integer("JobStatus"), "?"))
 
 _JOB_COLUMNS = (
     *(_ID, _OWNER, _SUBMITTED, _RUN_TIME, _STATUS),
@@ -121,6 +122,7 @@ QUEUE_COLUMNS = {
     "nobatch": _JOB_COLUMNS,
     "hold": _HELD_COLUMNS,
     "run": _RUNNING_COLUMNS,
+    "suspended": _RUNNING_COLUMNS,
     "idle": _IDLE_COLUMNS,
 }
 HISTORY_COLUMNS = (
@@ -128,7 +130,7 @@ HISTORY_COLUMNS = (
     _OWNER,
     _date("SUBMITTED  ", "QDate"),
     _RUN_TIME._replace(heading=" RUN_TIME   "),
-    _STATUS,
+    Column("ST", -2, OUTCOME_ATTRIBUTES, lambda ad: _STATUS_LETTERS[final_status(ad)]),
     _date("COMPLETED  ", "CompletionDate"),
     Column("CMD", -1, _COMMAND_NAMES, lambda ad: _command(ad, ad.string("Cmd"))),
 )

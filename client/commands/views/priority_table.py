@@ -90,7 +90,7 @@ def priority_table(arguments: Arguments, users: list[ClassAd], groups: list[Clas
     ]
     if all(column.is_for_groups for column in columns):
         headings, rows = ("Group", "Name"), [(ad.string("Name"), ad) for ad in groups]
-    elif not groups or arguments.has("flat") or flags == {"priority"}:
+    elif not groups or arguments.has("flat") or (flags == {"priority"} and not arguments.has("hierarchical")):
         listed = users if flags == {"priority"} else groups + users
         headings, rows = ("", "User Name"), [(ad.string("Name"), ad) for ad in listed]
     else:

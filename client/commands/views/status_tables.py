@@ -25,6 +25,8 @@ _STATES = {
     "BkIdle": "BackfillIdle",
 }
 _JOB_COUNTS = ("RunningJobs", "IdleJobs", "HeldJobs")
+# HTCondor has no such column, so it is shown only while a job is suspended.
+_SUSPENDED = "SuspendedJobs"
 
 
 class Cell(NamedTuple):
@@ -132,9 +134,14 @@ def _sums(ads: Sequence[ClassAd], names: Sequence[str]) -> list[int]:
     return [sum(ad.integer(name) for ad in ads) for name in names]
 
 
+def _counts_shown(ads: Sequence[ClassAd], prefix: str) -> list[str]:
+    has_suspended = any(ad.get(prefix + _SUSPENDED) for ad in ads)
+    return [prefix + name for name in (*_JOB_COUNTS, *[_SUSPENDED] * has_suspended)]
+
+
 def _schedd_totals(ads: Sequence[ClassAd]) -> Iterator[str]:
-    names = [f"Total{name}" for name in _JOB_COUNTS]
-    headings = [name.rjust(width) for name, width in zip(names, (17, 18, 18), strict=True)]
+    names = _counts_shown(ads, "Total")
+    headings = [name.rjust(width) for name, width in zip(names, (17, 18, 18, 19), strict=False)]
     return _totals(headings, {}, _sums(ads, names))
 
 
@@ -142,8 +149,9 @@ def _submitter_totals(ads: Sequence[ClassAd]) -> Iterator[str]:
     by_name: dict[str, list[ClassAd]] = {}
     for ad in ads:
         by_name.setdefault(ad.string("Name"), []).append(ad)
-    rows = {name: _sums(same, _JOB_COUNTS) for name, same in by_name.items()}
-    return _totals([name.rjust(10) for name in _JOB_COUNTS], rows, _sums(ads, _JOB_COUNTS))
+    names = _counts_shown(ads, "")
+    rows = {name: _sums(same, names) for name, same in by_name.items()}
+    return _totals([name.rjust(10) for name in names], rows, _sums(ads, names))
 
 
 def fold_slots(ads: Sequence[ClassAd]) -> list[ClassAd]:
@@ -174,7 +182,8 @@ def _fold(slot: ClassAd, children: list[ClassAd]) -> ClassAd:
 
 
 def _job_counts(prefix: str) -> list[Cell]:
-    return [_number(name.rjust(10), 10, prefix + name) for name in _JOB_COUNTS]
+    suspended = _number(_SUSPENDED, 10, prefix + _SUSPENDED)._replace(needs=prefix + _SUSPENDED)
+    return [*(_number(name.rjust(10), 10, prefix + name) for name in _JOB_COUNTS), suspended]
 
 
 class View(NamedTuple):
@@ -188,6 +197,7 @@ _LOAD = _number("LoadAv", 6, "LoadAvg", digits=3)
 _ACTIVITY_TIME = _time_since("ActvtyTime", "EnteredCurrentActivity")
 _GPUS = Cell("GPUs", 4, _gpu_count, is_right_aligned=True, needs="TotalSlotGPUs")
 _RESTING = Cell("Resting", 0, _rest, needs="RestReason")
+_DESKTOP = Cell("Desktop", 0, lambda ad: ad.string("DesktopProblem"), needs="DesktopProblem")
 
 SLOTS = View(
     "Machine",
@@ -202,6 +212,7 @@ SLOTS = View(
         _ACTIVITY_TIME,
         _GPUS,
         _RESTING,
+        _DESKTOP,
     ],
     _slot_totals,
 )
@@ -256,6 +267,7 @@ VIEWS = {
             text_cell("ST", 2, "StateCode"),
             _number("MaxSlotGb", 9, "LargestSlot", digits=2, unit=1024),
             _RESTING,
+            _DESKTOP,
         ]
     ),
     "schedd": View(

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, is_counted, state_of
 from pybatchd.jobs.batches import BORROWING_TERMS, BatchKey, batch_key, is_dag_manager
 from pybatchd.jobs.line import id_of
 
@@ -16,7 +16,8 @@ ATTRIBUTES = [
     *("Owner", "JobBatchName", "JobBatchId", "TotalSubmitProcs", "DAGManJobId", "CleansUpOnRemoval"),
     *("DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesFutile", BORROWING_TERMS),
 ]
-_UNSEEN, _SUCCEEDED, _FAILED = range(3)
+_UNSEEN, _SUCCEEDED, _FAILED, _REMOVED = range(4)
+_CODES = {JobState.SUCCEEDED: _SUCCEEDED, JobState.FAILED: _FAILED, JobState.REMOVED: _REMOVED}
 _UNFINISHED = (JobStatus.RUNNING, JobStatus.IDLE, JobStatus.SUSPENDED, JobStatus.HELD)
 
 
@@ -39,14 +40,14 @@ class WatchedCluster:
 
     def record_outcome(self, ad: ClassAd) -> None:
         proc = ad.integer("ProcId")
-        if final_status(ad) not in _UNFINISHED and proc < len(self._outcomes):
+        if state_of(ad).has_ended and proc < len(self._outcomes):
             self.ad = ad
-            self._outcomes[proc] = _SUCCEEDED if has_succeeded(ad) else _FAILED
+            self._outcomes[proc] = _CODES[state_of(ad)]
 
     @property
     def has_failed(self) -> bool:
         """A DAG's result is its manager's, which a FINAL node may decide."""
-        return _FAILED in self._outcomes
+        return _FAILED in self._outcomes or _REMOVED in self._outcomes
 
     def counts(self) -> Counter[str]:
         counts = Counter({status.name.lower(): self.queued[status] for status in _UNFINISHED})
@@ -57,7 +58,8 @@ class WatchedCluster:
             counts.update(total=total, done=done + failed + futile, failed=failed, skipped=futile)
         else:
             total = len(self._outcomes)
-            counts.update(total=total, done=total - counts.total(), failed=self._outcomes.count(_FAILED))
+            failed, removed = self._outcomes.count(_FAILED), self._outcomes.count(_REMOVED)
+            counts.update(total=total, done=total - counts.total(), failed=failed, removed=removed)
         counts["unknown"] = self.unseen if self.has_ended else 0
         return counts
 
@@ -118,7 +120,7 @@ class Watched:
             counted_in[cluster_id] = found
             if cluster_id == found.id and found.is_dag:
                 found.ad = ad
-            if status == JobStatus.HELD or not is_dag_manager(ad):
+            if status == JobStatus.HELD or is_counted(ad) or (cluster_id == found.id and not found.is_dag):
                 found.queued[status] += ad.integer("JobCount", 1)
                 found.samples.setdefault(status, id_of(ad))
 

@@ -78,9 +78,9 @@ function update(elements) {
   for (const each of outputs()) if (!scrolledBack.includes(each)) each.scrollTop = each.scrollHeight;
 }
 
-async function act({ action, path, subject }) {
+async function act({ action, path, subject, newest }) {
   if (action === "remove" && !(await confirmed(`Remove ${subject}?`))) return;
-  const answer = await post(`${path}/${action}`);
+  const answer = await post(`${path}/${action}?newest=${newest}`);
   toast.textContent = answer.problem ? sentence(`${answer.problem} ${answer.remedy}`) : describeAction(action, answer);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (toast.textContent = ""), TOAST_MS);

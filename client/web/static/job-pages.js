@@ -8,7 +8,9 @@ import {
   progress, table, unlessFailed, withOptions,
 } from "./parts.js";
 
-const JOB_FILTERS = { "": "Queued", running: "Running", idle: "Idle", held: "Held", finished: "Finished" };
+const ENDED_FILTERS = { finished: "Finished", failed: "Failed" };
+const JOB_FILTERS = { "": "Queued", running: "Running", idle: "Idle", held: "Held", ...ENDED_FILTERS };
+const MOST_CLUSTERS_NAMED = 5;
 
 export function batchTable(batches) {
   if (!batches.length) return empty("The queue is empty", "Submit a job with `pysubmit`, and it shows here.");
@@ -19,10 +21,12 @@ export function batchTable(batches) {
     h("small", `${batch.owner} · ${ago(batch.submitted)}`),
   ];
   const done = ({ counts, size }) =>
-    h("div.gauge", h("span", number(counts.done ?? counts.finished ?? 0), muted(` / ${number(size)}`)), progress(counts));
+    h("div.gauge",
+      h("span", number(counts.done ?? 0), muted(` / ${number(size)}`), counts.failed > 0 && `, ${number(counts.failed)} failed`),
+      progress(counts));
   return table([
     ["Batch", name, "name"],
-    ["Finished", done, "progress"],
+    ["Succeeded", done, "progress"],
     ["Running", count("running"), "number wide"],
     ["Idle", count("idle"), "number wide"],
     ["Held", count("held"), "number wide"],
@@ -41,18 +45,26 @@ export function jobTable(jobs) {
 export async function batch(route) {
   const answer = await get(`batches/${encodeURIComponent(route.id)}`, route.options);
   if (answer.problem) return [heading(`Batch ${route.id}`), failure(answer)];
-  const { jobs, next, counts } = answer;
+  const { jobs, next, counts, has_ended: hasEnded } = answer;
+  const filters = hasEnded ? ENDED_FILTERS : JOB_FILTERS;
   const subtitle = `${answer.owner} · submitted ${ago(answer.submitted)}`;
   const pager = h("div.buttons.pager",
     route.options.cursor && h("a.button", { href: withOptions(route, { cursor: "" }) }, "First page"),
     next && h("a.button", { href: withOptions(route, { cursor: next }) }, jobs.length ? "Next page" : "Search on"));
   return [
-    heading(answer.name, subtitle, counts && actionButtons(`batches/${answer.id}`, `all jobs of ${answer.name}`, counts)),
-    card("Progress", counts && legend(counts),
-      counts ? h("div.padded", progress(counts)) : note("All of its jobs have left the queue.")),
-    card("Jobs", counts && choices(route, "state", route.options.state ?? "", JOB_FILTERS, { cursor: "" }),
+    heading(answer.name, subtitle,
+      !hasEnded && actionButtons(`batches/${answer.id}`, queuedJobsOf(answer), counts, Math.max(...answer.clusters))),
+    card("Progress", legend(counts), h("div.padded", progress(counts)), hasEnded && note("All of its jobs have left the queue.")),
+    card("Jobs", choices(route, "state", answer.state || (hasEnded ? "finished" : ""), filters, { cursor: "" }),
       jobs.length ? jobTable(jobs) : empty(next ? "No such job so far" : "No such job"), pager),
   ];
+}
+
+function queuedJobsOf({ name, counts, clusters }) {
+  const jobs = ["idle", "running", "suspended", "held"].reduce((sum, state) => sum + (counts[state] ?? 0), 0);
+  const ids = clusters.toSorted((a, b) => a - b);
+  const named = ids.length > MOST_CLUSTERS_NAMED ? `${ids[0]} to ${ids.at(-1)}` : ids.join(", ");
+  return `${counted(jobs, "queued job")} of ${name} (${ids.length > 1 ? "clusters" : "cluster"} ${named})`;
 }
 
 export async function job(route) {

@@ -4,7 +4,7 @@ import { queryString } from "./api.js";
 import { h } from "./dom.js";
 import { counted, number, sentence } from "./format.js";
 
-const STATES = "done finished failed removed futile running suspended held idle ready waiting".split(" ");
+const STATES = "done failed removed futile running suspended held idle ready waiting".split(" ");
 
 export const link = (kind, id, text = id) => h("a", { href: `#/${kind}/${encodeURIComponent(id)}` }, text);
 export const badge = (state) => h("span.badge", { "data-state": state }, state);
@@ -93,11 +93,13 @@ export function preformatted(key, label, text, followsEnd = false) {
 }
 
 // `path` is the job's or the batch's, and `counts` says which actions have anything to do.
-export function actionButtons(path, subject, counts) {
+// `newest` is the last cluster of a batch that the page shows, so that no later one is touched.
+export function actionButtons(path, subject, counts, newest) {
   const canHold = counts.idle || counts.running || counts.suspended;
   const button = (name, action, isPossible) =>
-    h(name, { "data-action": action, "data-path": path, "data-subject": subject, "aria-disabled": !isPossible },
-      sentence(action));
+    h(name, {
+      "data-action": action, "data-path": path, "data-subject": subject, "data-newest": newest ?? "", "aria-disabled": !isPossible,
+    }, sentence(action));
   return [
     button("button", "hold", canHold),
     button("button", "release", counts.held),

@@ -33,7 +33,7 @@ export async function overview(route) {
       resourceTile("Cores", pool.cpus, number),
       resourceTile("Memory", pool.memory, memory),
       pool.gpus[1] > 0 && resourceTile("GPUs", pool.gpus, number),
-      ["running", "idle", "held"].map((state) =>
+      ["running", "idle", "held", ...(pool.jobs.suspended ? ["suspended"] : [])].map((state) =>
         h("div.tile", h("span.dotted", { "data-state": state }, `Jobs ${state}`), h("b", number(pool.jobs[state]))))),
     h("div.pair", { "data-key": "charts" }, plot("Cores", CORES), plot("Jobs waiting", WAITING)),
     card("Batches", all, unlessFailed(batches, () => batchTable(batches.batches.slice(0, BATCHES_IN_OVERVIEW)))),
@@ -68,7 +68,7 @@ export async function machines(route) {
   if (answer.problem) return [heading("Machines"), failure(answer)];
   const hasGpus = answer.machines.some((each) => each.gpus[1]);
   const columns = [
-    ["Machine", (each) => [link("machines", each.name), h("small", restOf(each) || each.system)], "name"],
+    ["Machine", (each) => [link("machines", each.name), h("small", restOf(each) || each.desktop_problem || each.system)], "name"],
     ["State", (each) => badge(each.state)],
     ["Cores", (each) => gauge(each.cpus)],
     ["Memory", (each) => gauge(each.memory, memory), "wide"],
@@ -102,6 +102,7 @@ export async function machine({ id }) {
     heading([id, badge(answer.state)], answer.system),
     card("Use", null, facts([
       ["Resting", restOf(answer)],
+      ["Desktop", answer.desktop_problem],
       ["Cores", gauge(answer.cpus)],
       ["Memory", gauge(answer.memory, memory)],
       ["GPUs", answer.gpus[1] && gauge(answer.gpus)],
