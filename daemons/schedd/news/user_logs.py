@@ -25,6 +25,7 @@ _EVENTS_IN_A_CHUNK = 1000
 # The most that the shadow is given of one log before it confirms some.
 _WINDOW_BYTES = 4 * 2**20
 _LONGEST_REPLY_DELAY_S = 5.0
+_AGE_CHECK_INTERVAL_S = 5.0
 _MOST_WARNINGS = 10
 # How far the events of spans may run ahead of the shadow.
 _MOST_BYTES_AHEAD = 2**20
@@ -69,6 +70,7 @@ class UserLogs:
         self._fresh: dict[UserLog, list[str]] = {}
         self._sendable: set[UserLog] = set()
         self._troubled: set[UserLog] = set()
+        self._check_ages_at = 0.0
         self._dropped: dict[UserLog, None] = {}
         self._replies: list[_HeldReply] = []
         for chunk in chunks:
@@ -161,11 +163,17 @@ class UserLogs:
 
     def warnings(self, shadow: str | None) -> list[str]:
         """About the logs that this shadow writes, or about all."""
-        notes = [(log, f"are waiting: {self._backlogs[log].trouble}") for log in sorted(self._troubled)]
-        notes += [(log, "were dropped, because it could not be written") for log in self._dropped]
-        return [f"events for {log.path} {note}" for log, note in notes if shadow in (None, log.shadow)][
-            :_MOST_WARNINGS
+        by_trouble: dict[str, list[str]] = {}
+        for log in self._troubled:
+            if shadow in (None, log.shadow):
+                by_trouble.setdefault(self._backlogs[log].trouble, []).append(log.path)
+        notes = [_waiting_note(paths, trouble) for trouble, paths in sorted(by_trouble.items())]
+        notes += [
+            f"events for {log.path} were dropped, because it could not be written"
+            for log in self._dropped
+            if shadow in (None, log.shadow)
         ]
+        return notes[:_MOST_WARNINGS]
 
     def shadow_connected(self, shadow: Peer) -> None:
         for log, backlog in self._backlogs.items():
@@ -211,8 +219,10 @@ class UserLogs:
         last_serial = self._number_fresh_events()
         for reply in self._replies:
             reply.serial = last_serial if reply.serial is None else reply.serial
-        for log in sorted(self._troubled):
-            self._drop_if_too_old(log)
+        if self._troubled and self._queue.now.steady >= self._check_ages_at:
+            self._check_ages_at = self._queue.now.steady + _AGE_CHECK_INTERVAL_S
+            for log in sorted(self._troubled):
+                self._drop_if_too_old(log)
         for log in sorted(self._sendable):
             if log in self._backlogs and (shadow := self._shadows.peers.get(log.shadow)):
                 self._send(shadow, log)
@@ -278,6 +288,11 @@ class UserLogs:
         if log not in self._dropped:
             self._queue.warn("events_dropped", log=log.path)
             self._dropped = dict.fromkeys([*self._dropped, log][-_MOST_WARNINGS:])
+
+
+def _waiting_note(paths: list[str], trouble: str) -> str:
+    others = f" and {len(paths) - 1:,} other logs" if len(paths) > 1 else ""
+    return f"events for {min(paths)}{others} are waiting: {trouble}. They are written once that is fixed"
 
 
 @lru_cache(maxsize=256)
