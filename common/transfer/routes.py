@@ -91,7 +91,7 @@ class OutputRoutes:
 
     def stream_paths(self) -> dict[str, str]:
         """Map the sandbox's names for standard output and error to the owner's files that they go to."""
-        found = {}
+        found: dict[str, str] = {}
         for name in filter(self.is_standard, STREAM_KEYWORDS):
             try:
                 destination = OutputRoutes.destination(self, name)

@@ -69,7 +69,8 @@ class UrlInputs:
         if parts.scheme not in URL_SCHEMES:
             cause = "only http, https and file URLs are supported"
             raise _failure(parts, cause, errno.EPROTONOSUPPORT, "Fetch it from the job's script.")
-        if name and await self._threads.run(self._sandbox.has, name):
+        is_taken = await self._threads.run(self._sandbox.has, name)
+        if name and is_taken:
             raise input_collision(parts.shown, "another input", name)
         if parts.scheme == "file":
             await self._copy(file_url_path(url), parts, name)
