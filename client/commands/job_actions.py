@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pybatchd.common.errors import Notice
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.jobs.acting import Acted, act
-from pybatchd.jobs.batches import IS_BORROWING
+from pybatchd.jobs.batches import IS_BORROWING, with_descendants
 from pybatchd.jobs.line import Line, id_of, open_line
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
@@ -42,6 +42,8 @@ class JobAction(NamedTuple):
     if_pending: Result = Result.FAILED
     # The result for a job that has left the queue.
     if_gone: Result = Result.FAILED
+    # Whether a DAG's cluster stands for its queued nodes as well as its manager.
+    reaches_nodes: bool = False
     # What it does to a borrowing that was not named by its id. It may mention the `{id}`.
     to_a_borrowing: Notice | None = None
 
@@ -55,8 +57,7 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, **det
     singles = [job_id for job_id in selection.ids if "." in job_id]
     details["reason"] = arguments.value("reason") or f"via {command.name}"
     with open_line(target_from(arguments)) as line:
-        for constraint in arguments.values("constraint"):
-            line.check(constraint)
+        line.check_selection(arguments)
         actor = _Actor(line, action, details)
         results = [actor.on_group(title, group) for title, group in _groups(selection)]
         results += actor.on_singles(selection._replace(ids=singles, owners=())) if singles else []
@@ -85,6 +86,8 @@ class _Actor:
 
     def on_group(self, title: str, selection: JobSelection) -> Result:
         action = self._action
+        if action.reaches_nodes:
+            selection = with_descendants(self._line, selection, with_scripts=True)
         acted = self._act(selection) if selection.ids else self._sweep(selection)
         if not acted.selected:
             return self._on_empty_group(title, selection)

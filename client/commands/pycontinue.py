@@ -22,6 +22,7 @@ CONTINUE = JobAction(
     "already running",
     "not suspended by pysuspend",
     pending="still suspended: the machine's policy has taken over, or the machine has not answered",
+    reaches_nodes=True,
 )
 
 

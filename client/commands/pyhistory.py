@@ -75,8 +75,8 @@ def _act(arguments: Arguments) -> int:
     names = output.projection if output else attributes_of(HISTORY_COLUMNS)
     has_since = arguments.has("since") or arguments.has("completedsince")
     with open_line(target_from(arguments)) as line:
-        for constraint in arguments.values("constraint"):
-            line.check(constraint, history=True)
+        line.check_selection(arguments, history=True)
+        line.check_owners(selection.owners, history=True)
         ads = line.ads(
             selection,
             names and [*names, *(SINCE_NAMES if has_since else ())],

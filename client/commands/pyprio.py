@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.common.errors import UserError
+from pybatchd.jobs.batches import with_descendants
 from pybatchd.jobs.line import Line, id_of, open_line
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, JobSelection, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
@@ -43,9 +44,9 @@ def _act(arguments: Arguments) -> int:
     step = _priority(steps[0]) if steps else 0
     selection = require_selection(arguments, (word for word in arguments.words if word not in steps))
     with open_line(target_from(arguments)) as line:
-        for constraint in arguments.values("constraint"):
-            line.check(constraint)
+        line.check_selection(arguments)
         missing = _without_jobs(line, selection)
+        named, selection = selection, with_descendants(line, selection, with_scripts=False)
         # A step must not be taken twice, so this request is not repeated if the connection is lost.
         with line.using() as schedd:
             acted = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, priority_step=step)
@@ -57,6 +58,10 @@ def _act(arguments: Arguments) -> int:
     if acted["already_so"]:
         print(f"{_jobs(acted['already_so'])} already had that priority.")
     problems = [*acted["notes"], *(f"no queued job matches {name}." for name in missing)]
+    if selection is not named:
+        problems.append(
+            "nodes that the DAG has not submitted yet keep the priority that its file gives them."
+        )
     has_effect = changed or acted["already_so"]
     if not has_effect and not problems:
         problems.append("no queued job matches.")

@@ -127,8 +127,9 @@ def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[Line]:
             failures.append(UserError(f"{name}: {error.problem}", error.remedy))
             continue
         with line:
-            for constraint in arguments.values("constraint"):
-                line.check(constraint)
+            line.check_selection(arguments)
+            if not has_others:
+                line.check_owners(read_selection(arguments, arguments.words).owners)
             yield line
 
 

@@ -11,7 +11,8 @@ from pybatchd.terminal.cli import Arguments, Command
 COMMAND = Command(
     "pysuspend",
     f"[options] {SELECTORS}",
-    "Freeze all processes of running jobs until pycontinue. They keep their slots.",
+    "Freeze all processes of running jobs until pycontinue. They keep their slots.\n"
+    "A DAG's cluster stands for its manager and its running nodes.",
     "pysuspend 12.0",
     ACTION_FLAGS,
 )
@@ -22,6 +23,7 @@ SUSPEND = JobAction(
     "already suspended",
     "not running to be suspended",
     pending="still running: the order to suspend stands, but the machine has not confirmed it",
+    reaches_nodes=True,
 )
 
 

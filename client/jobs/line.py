@@ -11,11 +11,12 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice
 from pybatchd.common.home import Address
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.platform.account import account_name
 from pybatchd.common.wire.client import Connection, ConnectionLostError, Target, connect
 from pybatchd.common.wire.connection import persevere
 from pybatchd.common.wire.frames import Fields
 from pybatchd.jobs.selection import JobSelection
-from pybatchd.terminal.cli import warn
+from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import printable
 
 if TYPE_CHECKING:
@@ -128,16 +129,31 @@ class Line:
         from pybatchd.terminal.constraints import check_constraint
 
         def find(condition: str, names: list[str]) -> ClassAd | None:
-            selection = JobSelection(constraint=condition)
-            if (ad := next(self.ads(selection, names, history=history, limit=1), None)) is not None:
-                return ad
-            # One page of the other place is evidence enough, and history can be very long.
-            request = {"selection": selection._asdict(), "projection": names, "limit": 1}
-            return next(map(ClassAd, self.ask("QueryJobs", **request, history=not history)["jobs"]), None)
+            return self._first(JobSelection(constraint=condition), names, history)
 
         notices = check_constraint(constraint, find, "job", what)
         self._pass_on([notice.problem for notice in notices])
         return notices
+
+    def check_selection(self, arguments: Arguments, *, history: bool = False) -> None:
+        for constraint in arguments.values("constraint"):
+            self.check(constraint, history=history)
+
+    def check_owners(self, owners: Sequence[str], *, history: bool = False) -> None:
+        """Any word passes for an owner, so `pyq running` would otherwise show an empty queue in silence."""
+        for owner in owners:
+            if (
+                owner != account_name()
+                and self._first(JobSelection(owners=[owner]), ["Owner"], history) is None
+            ):
+                self._pass_on([f'"{owner}" is taken for an owner, and no job has that owner.'])
+
+    def _first(self, selection: JobSelection, names: list[str], history: bool) -> ClassAd | None:
+        """Search the place that is being asked about, and then one page of the other, which may be long."""
+        if (ad := next(self.ads(selection, names, history=history, limit=1), None)) is not None:
+            return ad
+        request = {"selection": selection._asdict(), "projection": names, "limit": 1}
+        return next(map(ClassAd, self.ask("QueryJobs", **request, history=not history)["jobs"]), None)
 
     def reasons(self, jobs: Sequence[str], *, in_full: bool = False) -> dict[str, Why]:
         if not jobs:

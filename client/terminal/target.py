@@ -16,12 +16,19 @@ TARGET_FLAGS = (Flag("name", "this schedd, by default this host's", "SCHEDD"), P
 
 
 def target_from(arguments: Arguments) -> Target:
-    return Target(home_from(arguments), arguments.value("name") or "")
+    return Target(home_from(arguments), _value(arguments, "name"))
+
+
+def _value(arguments: Arguments, flag: str) -> str:
+    """An empty value, as from an unset shell variable, must not pick the default pool or schedd."""
+    if (value := arguments.value(flag)) == "":
+        raise UserError(f"-{flag} is empty.", "Give it a value, or leave it out.")
+    return value or ""
 
 
 def home_from(arguments: Arguments) -> Home:
     """A pool admits only its members, so -pool picks a folder that has the pool's key."""
-    pool = arguments.value("pool")
+    pool = _value(arguments, "pool")
     if pool and os.sep in pool:
         if not os.path.isdir(pool):
             raise UserError(f"-pool names {pool}, which is not a folder.", "Give a pool's folder or host.")

@@ -71,6 +71,19 @@ def test_a_job_that_its_machine_suspended_is_reported_and_counted_as_suspended(p
     assert [job["JobStatus"] for job in pool.queue()] == [JobStatus.RUNNING, JobStatus.SUSPENDED]
 
 
+def test_suspending_a_dag_suspends_its_nodes(pool):
+    pool.write("flow.dag", f"JOB A {{\n{SLEEP}}}\n")
+    pool.run("pysubmit_dag", "flow.dag")
+    wait_until(lambda: [job["JobStatus"] for job in pool.queue()] == [JobStatus.RUNNING] * 2, "the node")
+    manager = pool.queue()[0]["ClusterId"]
+
+    pool.run("pysuspend", manager)
+    assert [job["JobStatus"] for job in pool.queue()] == [JobStatus.SUSPENDED] * 2
+    assert "[its manager is suspended]" in pool.run("pyq").stdout
+    pool.run("pycontinue", manager)
+    assert [job["JobStatus"] for job in pool.queue()] == [JobStatus.RUNNING] * 2
+
+
 def test_vacating_says_which_jobs_left_and_fails_if_none_did(pool):
     assert "No job runs on this machine" in pool.run("pyvacate", status=1).stderr
     cluster = pool.submit(f"{SLEEP}queue\nhold = true\nqueue")
@@ -105,6 +118,7 @@ def test_a_value_that_would_be_undefined_is_refused_and_changes_nothing(pool):
     assert pool.job(f"{cluster}.0")["JobStatus"] == JobStatus.HELD
     # A script may wait for the last job with a custom attribute to leave.
     assert pool.run("pyq", "-constraint", "Stage == 1", "-af", "ProcId").stderr == ""
+    assert "taken for an owner" in pool.run("pyq", "running").stderr
     assert "Did you mean Owner?" in pool.run("pyq", "-format", "%s", "Ownr").stderr
     assert pool.run("pyhistory", gone, "-since", "yesterday", "-af", "Stage").stdout == "1\n"
     assert pool.run("pyhistory", "-since", "2999-01-01", "-af", "ProcId").stdout == ""

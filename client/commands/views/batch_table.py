@@ -63,6 +63,7 @@ class Batch:
         self.counts: Counter[str] = Counter()
         # The first job of each status that has a reason to show.
         self.samples: dict[int, str] = {}
+        self._is_frozen = False
         self._name = name
         self._first = first
         # A DAG's progress is counted in nodes, so it lists none here.
@@ -78,6 +79,7 @@ class Batch:
             self.counts["FAILED"] += ad.integer("DAG_NodesFailed")
             self.counts["TOTAL"] += ad.integer("DAG_NodesTotal")
             self.counts["HOLD"] += column == "HOLD"
+            self._is_frozen = self._is_frozen or column == "SUSP"
             return
         if column:
             self.counts[column] += ad.integer("JobCount", 1)
@@ -103,7 +105,7 @@ class Batch:
             for status, job in sorted(self.samples.items(), reverse=True)
             if briefs.get(job)
         )
-        return "; ".join(notes)
+        return "; ".join([*["its manager is suspended"] * self._is_frozen, *notes])
 
     def _ids(self) -> str:
         ids = self._id_range or [(self._first.integer("ClusterId"), self._first.integer("ProcId"))]
