@@ -19,6 +19,7 @@ Value = Word | Sequence[Word] | Mapping[str, Word]
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 _FILE_LISTS = ("transfer_input_files", "transfer_output_files", "transfer_checkpoint_files")
+_PATHS = ("input", "output", "error", "log", "executable", "initialdir")
 _QUOTED_WORDS = "Give it in the list `arguments` or the dict `environment`, which take any text."
 
 
@@ -71,7 +72,7 @@ def _text(name: str, value: Value) -> str:
     _check_line(text)
     if not (keyword or is_custom(name.lower())) and ('"' in text or "'" in text):
         raise UserError("a macro is pasted into other lines, which would read its quotes.", _QUOTED_WORDS)
-    drops_quotes = keyword and BY_SPELLING[keyword.lower()].read is values.unquoted
+    drops_quotes = keyword in _PATHS or (keyword and BY_SPELLING[keyword.lower()].read is values.unquoted)
     return _escaped(f'"{text}"' if drops_quotes else text)
 
 

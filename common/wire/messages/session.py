@@ -65,6 +65,8 @@ class WindDown(StrEnum):
     PEACEFUL = "peaceful"
     # Start nothing more, and evict running jobs.
     EVICT = "evict"
+    # As EVICT, but only until the machine has slept. Only the startd gets it.
+    SLEEP = "sleep"
 
 
 @sent_by(Role.MASTER)
