@@ -18,6 +18,11 @@ from pybatchd.daemons.startd.states import TRANSITIONS, Phase, Trigger
 # A dynamic slot is rounded up to these, in MB and KiB, so that its claim suits jobs that differ a little.
 _STEPS = {"Memory": 32, "Disk": 1024}
 _WILLING = Expr("START")
+# What a slot shows unless its layout or its job says otherwise.
+_DEFAULTS: dict[str, Attribute] = {
+    **dict.fromkeys(("GPUs", "TotalGPUs", "TotalSlotGPUs"), 0),
+    "TotalJobRunTime": Expr("time() - MY.JobStart - (MY.TotalJobSuspendTime ?: 0)"),
+}
 
 
 class Machine:
@@ -38,6 +43,7 @@ class Machine:
         self._ads = ads
         self._out = out
         self._disk_kib = 0
+        self._started_at = int(out.now.wall)
         # The parent of each slot's ad, by slot number: all that does not depend on its claim.
         self._surroundings: dict[int, ClassAd] = {}
 
@@ -73,6 +79,9 @@ class Machine:
             ad["EnteredCurrentState"] = now
         ad["Activity"] = new.activity
         ad["EnteredCurrentActivity"] = now
+        if new is Phase.SUSPENDED or (old is Phase.SUSPENDED and "JobStart" in ad):
+            so_far = ad.integer("TotalJobSuspendTime", now=now)
+            ad["TotalJobSuspendTime"] = Expr(f"time() - {now - so_far}") if new is Phase.SUSPENDED else so_far
         if trigger is Trigger.JOB_STARTS or trigger is Trigger.JOB_ENDS:
             self._ads.active(slot)
         else:
@@ -154,7 +163,7 @@ class Machine:
     def describe(self) -> None:
         """Bring settings, measurements and probes into every slot's ad."""
         settings = self.settings
-        shared = {**settings.description, **self._measurements()}
+        shared = {**settings.description, **_DEFAULTS, **self._measurements()}
         probed = {name: value for each in self.probed.values() for name, value in each.items()}
         fixed = {**settings.policies, **self._facts()}
         for number in self._surroundings:
@@ -217,7 +226,6 @@ class Machine:
     def _measurements(self) -> dict[str, Attribute]:
         measured = self.measured
         return {
-            "HasFileTransfer": True,
             "KeyboardIdle": measured.keyboard_idle_s,
             "ConsoleIdle": measured.console_idle_s,
             "ClockMin": measured.clock_minute,
@@ -238,6 +246,9 @@ class Machine:
             "Machine": self.host,
             "StartdName": self.host,
             "MyAddress": self._address,
+            "StartdIpAddr": self._address,
+            "DaemonStartTime": self._started_at,
+            "TotalSlots": len(self.slots),
             "Draining": self.drain is not None,
             **{f"Total{name}": total for name, total in totals.items()},
             # A real, as in HTCondor, so that `Cpus / TotalCpus` is a fraction.

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad import UNDEFINED, ClassAd, Decision, decide, evaluate
+import bisect
+import math
+
+from pybatchd.common.classad import UNDEFINED, ClassAd, Decision, Expr, decide, evaluate, holds
 from pybatchd.common.classad.allowance import Allowance, Allowances
 from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.startd.events import Outbox
@@ -11,13 +14,16 @@ from pybatchd.daemons.startd.settings import POLICIES
 
 # Jobs can word a fault in ever new ways.
 _MOST_FAULTS_OF_A_POLICY = 10
+# A timer fires this long after its second begins, so that time() has surely reached that second.
+_TIMER_MARGIN_S = 0.01
 _KEYS = {name: attribute.lower() for name, attribute in POLICIES.items()}
 
 
 class Policy:
     """Policies go by their names in the configuration, and are read from the slot's ad."""
 
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Outbox, polling_interval_s: float) -> None:
+        self.polling_interval_s = polling_interval_s
         self._out = out
         self._reported: dict[str, set[str]] = {}
         self._allowances = Allowances()
@@ -34,13 +40,29 @@ class Policy:
         return policy if isinstance(policy, bool) else self._decide(name, slot, job, "false").yes
 
     def says_of(self, name: str, slot: Slot, job: ClassAd) -> bool:
-        """For the policies that have a _VANILLA form."""
+        """For the policies that have a _VANILLA form. If the answer is no, it is asked again in time."""
         variant = name + "_VANILLA"
         if slot.ad.find(_KEYS[variant]) is not None and job.integer("JobUniverse") == Universe.VANILLA:
-            decision = self._decide(variant, slot, job, name)
-            if decision.fault is None:
-                return decision.yes
-        return self.says(name, slot, job)
+            name = name if self._decide(variant, slot, job, name).fault else variant
+        if self.says(name, slot, job):
+            return True
+        self._watch_clock(name, slot, job)
+        return False
+
+    def _watch_clock(self, name: str, slot: Slot, job: ClassAd) -> None:
+        """Set a timer if time alone makes the policy true before the next poll."""
+        policy = slot.ad.find(_KEYS[name])
+        if not isinstance(policy, Expr):
+            return
+        now = self._out.now
+
+        def is_true_at(second: int) -> bool:
+            return holds(policy, slot.ad, job, second)
+
+        seconds = range(int(now.wall) + 1, math.ceil(now.wall + self.polling_interval_s) + 1)
+        if is_true_at(seconds[-1]):
+            first = seconds[bisect.bisect_left(seconds, True, key=is_true_at)]
+            self._out.has_passed(now.steady + first - now.wall + _TIMER_MARGIN_S)
 
     def number(self, name: str, slot: Slot, job: ClassAd) -> float:
         value = evaluate(slot.ad.find(_KEYS[name]) or 0, slot.ad, job, self._out.now.wall)
@@ -65,11 +87,7 @@ class Policy:
         now = self._out.now
         allowed_s = self.number("MAXJOBRETIREMENTTIME", slot, run.job)
         asked_s = run.job.number("MaxJobRetirementTime", allowed_s, target=slot.ad, now=now.wall)
-        marks = run.marks
-        paused_s = marks.suspended_s + (
-            0.0 if marks.suspended_at is None else now.steady - marks.suspended_at
-        )
-        return run.began_at + paused_s + min(allowed_s, asked_s)
+        return run.began_at + run.marks.paused_s(now.steady) + min(allowed_s, asked_s)
 
     def vacate_time(self, slot: Slot, run: Run) -> float:
         """The job may ask for less than the machine grants, or for more out of its retirement."""

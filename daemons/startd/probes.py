@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Callable
@@ -12,82 +11,20 @@ import structlog
 import trio
 
 from pybatchd.common import textfile
-from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.classad import Attribute
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.config import Config
+from pybatchd.common.config.probes import SHORTEST_PAUSE_S, Probe, read_probes
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Home
-from pybatchd.common.job.arguments import split_arguments, split_old_arguments
-from pybatchd.common.job.environment import job_environment
 from pybatchd.common.platform.containers.strays import kill_stray_probes, probe_variables
 from pybatchd.common.platform.probe_process import kill_probe, start_probe
 from pybatchd.daemons.startd.events import Probed
 
 MAX_OUTPUT_BYTES = 2**16
-_SHORTEST_PAUSE_S = 0.05
-_RESTART_PAUSE_S = 1.0
-_PERIOD_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _END_OF_AD = re.compile(rb"(?m)^[ \t]*-.*\n")
 _Publish = Callable[[dict[str, Attribute]], None]
 log = structlog.get_logger()
-
-
-@attrs.frozen
-class Probe:
-    name: str
-    command: list[str]
-    environment: dict[str, str]
-    cwd: str | None
-    prefix: str
-    # Infinite for a one-shot.
-    period_s: float
-    # It may print ad after ad, and its period counts from its exit.
-    is_continuous: bool
-    timeout_s: float
-    reruns_on_reconfig: bool
-
-
-def read_probe(config: Config, name: str) -> Probe:
-    stem = f"STARTD_CRON_{name}_"
-
-    def text(suffix: str) -> str:
-        return config.text(stem + suffix) or ""
-
-    if not text("EXECUTABLE"):
-        raise UserError(f"{stem}EXECUTABLE is not set.", "Set it.", config.location("STARTD_CRON_JOBLIST"))
-    mode = text("MODE").lower() or "periodic"
-    period = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smh]?)", text("PERIOD").lower())
-    if mode == "oneshot":
-        period_s = math.inf
-    elif mode == "waitforexit" and text("PERIOD") in ("", "0"):
-        period_s = _RESTART_PAUSE_S
-    elif period:
-        period_s = max(float(period[1]) * _PERIOD_UNITS[period[2]], _SHORTEST_PAUSE_S)
-    else:
-        where = config.location(stem + "PERIOD") or config.location(stem + "EXECUTABLE")
-        raise UserError(f"{stem}PERIOD is not a length of time.", "Write 30s, 5m or 2h.", where)
-    timeout_s = config.number("STARTD_CRON_TIMEOUT")
-    if mode == "periodic" and config.boolean(stem + "KILL", False):
-        timeout_s = min(timeout_s, period_s)
-    arguments, variables = _unquoted(text("ARGS")), _unquoted(text("ENV"))
-    words = split_old_arguments(text("ARGS")) if arguments is None else split_arguments(arguments)
-    environment = {"Env": text("ENV")} if variables is None else {"Environment": variables}
-    return Probe(
-        name=name,
-        command=[text("EXECUTABLE"), *words],
-        environment=job_environment(ClassAd(environment)),
-        cwd=text("CWD") or None,
-        prefix=text("PREFIX"),
-        period_s=period_s,
-        is_continuous=mode == "waitforexit",
-        timeout_s=timeout_s,
-        reruns_on_reconfig=config.boolean(stem + "RECONFIG_RERUN", False),
-    )
-
-
-def _unquoted(text: str) -> str | None:
-    """As in a submit file, double quotes around the whole mark the new syntax."""
-    return text[1:-1].replace('""', '"') if len(text) > 1 and text[0] == text[-1] == '"' else None
 
 
 def parse_output(output: bytes, prefix: str) -> dict[str, Attribute]:
@@ -114,12 +51,12 @@ class Probes:
         self._tasks: dict[str, _Task] = {}
 
     def configure(self, config: Config) -> None:
-        wanted = {}
-        for name in config.words("STARTD_CRON_JOBLIST"):
-            try:
-                wanted[name.upper()] = read_probe(config, name.upper())
-            except UserError as error:
-                log.warning("probe_failed", probe=name.upper(), reason=str(error))
+        try:
+            wanted = read_probes(config)
+        except UserError as error:
+            # Only a configuration that an earlier release accepted gets this far.
+            log.warning("probe_failed", reason=str(error))
+            return
         for name, task in list(self._tasks.items()):
             if wanted.get(name) != task.probe or task.probe.reruns_on_reconfig:
                 self._tasks.pop(name).scope.cancel()
@@ -192,7 +129,7 @@ async def _read(process: trio.Process, probe: Probe, publish: _Publish, limit: t
                 output = ads[-1]
                 publish(parse_output(ads[-2], probe.prefix))
                 limit.deadline = trio.current_time() + probe.timeout_s
-                await trio.sleep(_SHORTEST_PAUSE_S)
+                await trio.sleep(SHORTEST_PAUSE_S)
             if len(output) > MAX_OUTPUT_BYTES:
                 raise ValueError(f"it printed more than the limit of {MAX_OUTPUT_BYTES >> 10} KiB")
     return output

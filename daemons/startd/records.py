@@ -99,6 +99,10 @@ class Marks:
     def frozen(self) -> bool:
         return self.frozen_by_user or self.suspended_at is not None
 
+    def paused_s(self, now: float) -> float:
+        """How long SUSPEND has kept the job frozen in all."""
+        return self.suspended_s + (0.0 if self.suspended_at is None else now - self.suspended_at)
+
 
 @attrs.define(eq=False)
 class Run:

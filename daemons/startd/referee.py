@@ -206,7 +206,7 @@ class Referee:
 
     def _resume(self, slot: Slot, run: Run) -> None:
         marks, now = run.marks, self._out.now.steady
-        marks.suspended_s += now - (marks.suspended_at or now)
+        marks.suspended_s = marks.paused_s(now)
         marks.suspended_at = None
         self._out.log("suspension_ended", job=run.job_id, slot=slot.name)
         self._save(run)

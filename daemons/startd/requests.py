@@ -31,6 +31,7 @@ from pybatchd.daemons.startd.rests import Rests
 
 _LONGEST_REASON = 1000
 _VACATED = "the slot was vacated with pyvacate"
+_RETIRING = "is retiring: it runs on until its retirement time ends, and -fast kills it now"
 
 
 @attrs.define
@@ -47,8 +48,7 @@ class Requests:
     def serve(self, client: Peer, request: Message) -> None:
         try:
             if isinstance(request, VacateSlots):
-                self._vacate(request)
-                self._out.send(client, Done())
+                self._out.send(client, Done(self._vacate(request)))
             else:
                 self.set_drain(self._drain_after(request))
                 self.awaiting_save.append(client)
@@ -82,6 +82,8 @@ class Requests:
                 raise self._already_draining()
             case PauseMachine():
                 return _pause(request.duration_s, self._out.now.wall)
+            case ResumeMachine() if drain is None:
+                raise UserError(f"{self._machine.host} is not paused.", "`pystatus` shows its state.")
             case ResumeMachine():
                 return None
         raise UserError(f"the startd does not take {type(request).__name__}.")
@@ -107,21 +109,30 @@ class Requests:
         if request.request_id and request.request_id != (drain.id if drain else None):
             remedy = "`pystatus -af DrainingRequestId` shows the present one."
             raise UserError(f'no drain has the id "{request.request_id}".', remedy)
+        if drain is None and not self._rests.has_any():
+            raise UserError(f"{self._machine.host} is not draining.", "There is nothing to cancel.")
 
-    def _vacate(self, request: VacateSlots) -> None:
-        slots = [slot for name in request.names or [""] for slot in self._slots_named(name)]
+    def _vacate(self, request: VacateSlots) -> list[str]:
+        """Return a line for each job that must leave."""
+        slots = {slot.name: slot for name in request.names or [""] for slot in self._slots_named(name)}
+        report = []
         constraint = Expr(request.constraint or "true")
-        for slot in slots:
+        for slot in slots.values():
             claim = slot.claim
             if claim is None or not holds(constraint, slot.ad, None, self._out.now.wall):
                 continue
-            if claim.run is None:
+            if (run := claim.run) is None:
                 self._referee.release(claim, _VACATED)
-            elif request.fast:
-                self._referee.evict(slot, claim.run, _VACATED, 0.0)
+                continue
+            if request.fast:
+                self._referee.evict(slot, run, _VACATED, 0.0)
+                fate = "is being killed"
             else:
-                self._referee.retire(claim, claim.run, _VACATED)
+                self._referee.retire(claim, run, _VACATED)
                 self._referee.review(slot)
+                fate = "is being evicted" if run.marks.stop else _RETIRING
+            report.append(f"Job {run.job_id} on {slot.name} {fate}")
+        return report
 
     def _slots_named(self, name: str) -> list[Slot]:
         if slots := self._machine.named(name or self._machine.host):

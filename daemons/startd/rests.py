@@ -135,6 +135,10 @@ class Rests:
             self.check_disk()
             self._review()
 
+    def has_any(self) -> bool:
+        """Whether there is a rest, or a failure that counts towards one."""
+        return bool(self._in_force) or any(self._witnesses.values())
+
     def end_all(self) -> None:
         self._witnesses.clear()
         self._disk = _BackOff()

@@ -262,6 +262,8 @@ class Runs:
             self._claims.open(claim)
             self.activate(claim, run, ticket.integer("JobStart"))
             claim.slot.ad["EnteredCurrentActivity"] = ticket.integer("JobStart")
+            if paused_s := run.marks.paused_s(self._out.now.steady):
+                claim.slot.ad["TotalJobSuspendTime"] = int(paused_s)
             self._out.log("run_adopted", job=run.job_id, slot=claim.slot.name)
 
     def remember(self, start: StartRun, schedd: str, began_at: float) -> Run:

@@ -8,6 +8,7 @@ from pybatchd.common.classad import Attribute
 from pybatchd.common.config import Config, values
 from pybatchd.common.config.gpus import Discovery
 from pybatchd.common.config.slots import NOTHING_FOUND, Layout, SlotPlan, advertised_attributes, read_layout
+from pybatchd.daemons.startd.description import describe_machine
 
 # Each policy's name in the configuration, and in a slot's ad, where other policies can read it.
 POLICIES = {
@@ -24,12 +25,6 @@ POLICIES = {
         for name in ("WANT_SUSPEND", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_VACATE", "KILL")
         for variant in ("", "_VANILLA")
     },
-}
-_DESCRIPTION = {
-    "OpSys": "OPSYS",
-    "Arch": "ARCH",
-    "FileSystemDomain": "FILESYSTEM_DOMAIN",
-    "UidDomain": "UID_DOMAIN",
 }
 
 
@@ -67,7 +62,7 @@ def read_settings(config: Config, found: Discovery = NOTHING_FOUND) -> Settings:
     starts = {slot.number: _own_start(config, slot) for slot in layout.slots}
     return Settings(
         layout=layout,
-        description={attribute: config.text(name) or "" for attribute, name in _DESCRIPTION.items()},
+        description=describe_machine(config),
         policies={name: policy for name, policy in policies.items() if policy is not None},
         slot_attributes={slot.number: advertised_attributes(config, slot) for slot in layout.slots},
         slot_starts={number: start for number, start in starts.items() if start is not None},

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.classad import Attribute, ClassAd, Expr, unparse
 from pybatchd.common.wire.messages.runs import Usage
 from pybatchd.daemons.startd.records import Claim, Run, Slot, SlotKind
 from pybatchd.daemons.startd.settings import POLICIES
@@ -17,7 +17,7 @@ _NO_USAGE: dict[str, Attribute] = {
     "DiskUsage": 0,
     "CpusUsage": 0.0,
 }
-_OF_A_RUN = ("JobId", "JobStart", *_NO_USAGE)
+_OF_A_RUN = ("JobId", "JobStart", "TotalJobSuspendTime", *_NO_USAGE)
 _OF_A_CLAIM = ("RemoteUser", "RemoteOwner", "RemoteScheddName", "MatchId")
 _OF_A_SLOT = """MyType Name Machine StartdName MyAddress SlotID SlotType SlotTypeID PartitionableSlot
     DynamicSlot ParentSlot State Activity EnteredCurrentState EnteredCurrentActivity Requirements CurrentRank
@@ -46,8 +46,17 @@ def identity(slot: Slot) -> dict[str, Attribute]:
     if slot.kind is SlotKind.PARTITIONABLE:
         attributes["PartitionableSlot"] = True
     elif slot.kind is SlotKind.DYNAMIC:
-        attributes |= {"DynamicSlot": True, "ParentSlot": slot.parent}
+        attributes |= {"DynamicSlot": True, "ParentSlot": slot.parent, "ParentSlotId": slot.number}
+        attributes["DSlotId"] = int(slot.name.partition("@")[0].rpartition("_")[2])
     return attributes
+
+
+def child_lists(children: list[Slot]) -> dict[str, Attribute]:
+    """A partitionable slot's summary of its dynamic slots, each list in the same order."""
+    return {
+        f"Child{name}": Expr("{" + ", ".join(unparse(child.ad[name]) for child in children) + "}")
+        for name in ("Name", "Cpus", "Memory", "Disk", "GPUs")
+    }
 
 
 def claim_attributes(claim: Claim) -> dict[str, Attribute]:
