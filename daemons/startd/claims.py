@@ -5,6 +5,7 @@ from __future__ import annotations
 from pybatchd.common.wire.messages.claims import ClaimClosed
 from pybatchd.daemons.startd import slot_ads
 from pybatchd.daemons.startd.advertiser import Advertiser
+from pybatchd.daemons.startd.cores import free_cores
 from pybatchd.daemons.startd.events import Outbox
 from pybatchd.daemons.startd.machine import Machine
 from pybatchd.daemons.startd.records import Claim, SlotKind
@@ -21,6 +22,9 @@ class Claims:
 
     def open(self, claim: Claim) -> None:
         slot = claim.slot
+        claim.cores = claim.cores or free_cores(
+            slot.size["Cpus"], (each.cores for each in self.by_id.values())
+        )
         self._machine.move(slot, Trigger.CLAIM)
         self.by_id[claim.id] = slot.claim = claim
         slot.ad.update(slot_ads.claim_attributes(claim))

@@ -7,6 +7,7 @@ import copy
 import attrs
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad.formats import format_long
 from pybatchd.common.job.images import image_kind
 from pybatchd.common.job.resources import fits, requested
 from pybatchd.common.wire.messages.claims import ClaimClosed
@@ -26,6 +27,8 @@ from pybatchd.daemons.startd.runs import Runs
 from pybatchd.daemons.startd.starters import Starters
 
 _LONGEST_LINE = 100
+# Formatting a slot's ad costs too much to be done for each short job.
+_MACHINE_AD_LIFE_S = 5.0
 
 
 @attrs.define
@@ -79,15 +82,22 @@ class Intake:
             self._out.log("run_refused", job=start.job_id, reason=reason)
         self._out.tell_schedd(schedd, RunEnded(start.run, outcome, self._out.now.wall, reason=reason))
 
+    def _ad_without_job(self, claim: Claim) -> ClassAd:
+        """It must not show the running job's MemoryUsage, which the next job's RequestMemory may read."""
+        ad = self._machine.snapshot(claim.slot)
+        if claim.run:
+            slot_ads.clear_run(ad, claim.run)
+        return ad
+
     def _pass_on(self, claim: Claim, order: StartRun) -> None:
         out, start = self._out, copy.copy(order)
         ticket = tickets.ticket_for_run(claim, out.now)
         if start.transfer or image_kind(start.job):
-            # The job finds the whole ad in its sandbox, and the starter the runtimes. It shows no job's
-            # MemoryUsage, which this job's RequestMemory may read.
-            ticket.parent = self._machine.snapshot(claim.slot)
-            if claim.run:
-                slot_ads.clear_run(ticket.parent, claim.run)
+            # The starter finds the container runtimes in the whole ad.
+            ticket.parent = self._ad_without_job(claim)
+        if out.now.steady > claim.machine_ad_at + _MACHINE_AD_LIFE_S:
+            claim.machine_ad, claim.machine_ad_at = format_long(self._ad_without_job(claim)), out.now.steady
+        start.machine_ad = claim.machine_ad
         self._starters.seal(start, ticket)
         run = self._runs.remember(start, claim.schedd, out.now.steady)
         run.sent_to = claim

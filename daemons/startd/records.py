@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import StrEnum
 
 import attrs
@@ -60,6 +61,11 @@ class Claim:
     successor: Preemption | None = None
     # What each StartRun tells the starter about the slot.
     ticket: dict[str, Attribute] = attrs.Factory(dict)
+    # The text of its jobs' .machine.ad, and when that was formatted.
+    machine_ad: str = ""
+    machine_ad_at: float = -math.inf
+    # Positions in the host's list of cores that no other claim has.
+    cores: tuple[int, ...] = ()
 
 
 @attrs.define(eq=False)

@@ -21,6 +21,7 @@ from pybatchd.common.wire.messages.runs import (
     StopCause,
     StopRun,
     WithdrawRun,
+    WriteInput,
 )
 from pybatchd.common.wire.messages.session import WindDown
 from pybatchd.daemons.startd import slot_ads, tickets
@@ -103,7 +104,7 @@ class Runs:
                     run, RunEnded(run.id, Outcome.FAILED, self._out.now.wall, reason=reason, hold_code=code)
                 )
 
-    def read_output(self, schedd: str, request: ReadOutput) -> None:
+    def read_output(self, schedd: str, request: ReadOutput | WriteInput) -> None:
         run = self._of(schedd, request.run)
         if run and run.starter in self._out.starters:
             self._out.tell_starter(run.starter, request)

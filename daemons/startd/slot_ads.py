@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr, unparse
+from pybatchd.common.job.secrets import public_attribute
 from pybatchd.common.wire.messages.runs import Usage
 from pybatchd.daemons.startd.records import Claim, Run, Slot, SlotKind
 from pybatchd.daemons.startd.settings import POLICIES
@@ -81,7 +82,7 @@ def show_run(ad: ClassAd, run: Run, began_at: int, copied: Iterable[str]) -> Non
             and name.lower() not in _RESERVED
             and (value := run.job.get(name)) is not None
         ):
-            ad[name] = value
+            ad[name] = public_attribute(name, value)
             run.shown.append(name)
 
 

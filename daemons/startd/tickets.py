@@ -13,6 +13,7 @@ from pybatchd.daemons.startd.records import Claim, Slot, SlotKind
 def write_ticket(claim: Claim, host: str) -> dict[str, Attribute]:
     """The part that is the same for all runs of the claim."""
     ticket = {**slot_ads.identity(claim.slot), **slot_ads.claim_attributes(claim), "Machine": host}
+    ticket["CpuCores"] = " ".join(map(str, claim.cores))
     if claim.slot.assigned.get(GPUS):
         ticket[AVAILABLE] = claim.slot.ad[AVAILABLE]
     return ticket
@@ -47,4 +48,5 @@ def read_ticket(claim_id: str, ticket: ClassAd, now: Now) -> Claim:
         granted_at=now.steady,
         idle_since=now.steady,
         recalled_because="the startd was restarted",
+        cores=tuple(map(int, ticket.string("CpuCores").split())),
     )

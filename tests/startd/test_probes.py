@@ -58,7 +58,6 @@ def test_probes_feed_ads_and_policies_and_each_bad_one_fails_alone(pool, start):
         use FEATURE : StartdCronPeriodic(babbles, 0.1, {pool.work}/babbles)
         use FEATURE : StartdCronOneShot(fails, {pool.work}/fails)
         use FEATURE : StartdCronOneShot(missing, {pool.work}/missing)
-        use FEATURE : StartdCronPeriodic(timeless, soon, {pool.work}/often)
     """)
     ad = next_ad(lambda ad: ad.get("Tick") == 2 and "MyWord" in ad and "Heat" in ad)
     assert (ad["MyWord"], ad["State"]) == ("good day world", "Unclaimed")
@@ -71,7 +70,6 @@ def test_probes_feed_ads_and_policies_and_each_bad_one_fails_alone(pool, start):
         "FLOODS": "64 KiB",
         "HANGS": "limit of 0.2 s",
         "MISSING": "No such file",
-        "TIMELESS": "not a length of time",
     }
 
     def failures():

@@ -154,7 +154,7 @@ def pids(status):
     ("words", "problem"),
     [
         (["pydrain"], "pymaster start"),
-        (["pydrain", "-cancel", "-fast"], "-fast does not go with -cancel"),
+        (["pydrain", "-cancel", "-fast"], "-cancel and -fast do not go together"),
         (["pydrain", "-check", "a =="], "does not parse"),
         (["pyvacate", "12.0", "myhost"], "both jobs and machines"),
     ],
