@@ -31,10 +31,6 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
     warnings = [notice for config in configs.values() for notice in config.warnings]
     if "startd" in daemons:
         warnings += check_config(configs["startd"])
-        if configs["startd"].text("STARTD_CRON_JOBLIST"):
-            from pybatchd.common.config.probes import read_probes
-
-            read_probes(configs["startd"])
     return Snapshot(os.urandom(8).hex(), daemons, variables, settings), list(dict.fromkeys(warnings))
 
 

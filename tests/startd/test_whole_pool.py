@@ -93,7 +93,7 @@ def test_a_job_that_the_machine_prefers_takes_the_slot(pool):
 def test_a_drain_outlives_a_restart_and_pyvacate_evicts(pool):
     pool.start()
     job = run_job(pool)
-    assert pool.run("pyvacate").stdout == 'Sent "Vacate-All-Claims" command to local startd\n'
+    assert pool.run("pyvacate").stdout.startswith(f"Job {job} on slot1_1@")
     wait_for_starts(pool, 2)
     assert pool.run("pyvacate", "-fast", job).stdout == f"Job {job} fast-vacated\n"
     wait_for_starts(pool, 3)
