@@ -49,6 +49,10 @@ def launch(home: Home, daemon: str, account: Account | None = None) -> Process:
             output.replace(f"{output}.1")
     # -P keeps the working folder off the module path.
     command = [sys.executable, "-P", "-m", f"pybatchd.daemons.{kind_of(daemon)}"]
+    if not home.is_system:
+        from pybatchd.common.platform.scopes import scope_prefix
+
+        command[:0] = scope_prefix(daemon)
     process = start_detached(command, home.path, environment, output, account)
     record_launch(home, daemon, process.pid)
     return process

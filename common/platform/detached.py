@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pybatchd.common.platform.daemon_process import STACK_DUMP_SIGNAL
 from pybatchd.common.platform.local_accounts import Account
+from pybatchd.common.platform.pidfd import open_pidfd, signal_pidfd
 
 # Tells a master to look at the pool's run folder.
 WAKE_SIGNAL = signal.SIGHUP
@@ -24,7 +25,7 @@ class Process:
         """Raises ProcessLookupError if there is no such process."""
         self.pid = pid
         self._child = child
-        self._descriptor = os.pidfd_open(pid)
+        self._descriptor = open_pidfd(pid)
 
     def __enter__(self) -> Process:
         return self
@@ -69,7 +70,7 @@ class Process:
     def _send(self, *numbers: int) -> None:
         with contextlib.suppress(ProcessLookupError):
             for number in numbers:
-                signal.pidfd_send_signal(self._descriptor, number)
+                signal_pidfd(self._descriptor, number)
 
 
 def start_detached(

@@ -1,6 +1,8 @@
 """What goes into a job's container and what comes out of it, on either system."""
 
+import os
 import threading
+from collections.abc import Mapping
 from typing import NamedTuple
 
 # Under cgroup v2 the whole starter is inside a job's cgroup while it starts that job. Any other process that
@@ -16,6 +18,8 @@ class Command(NamedTuple):
     stdin: int
     stdout: int
     stderr: int
+    # Soft limits in bytes, for "stack" and "core". A negative one is unlimited.
+    limits: Mapping[str, int] = {}
 
 
 class CpuShare(NamedTuple):
@@ -29,6 +33,14 @@ class CpuShare(NamedTuple):
     niceness: int = 0
 
 
+def cores_at(positions: tuple[int, ...]) -> list[int]:
+    """Return the system's numbers for these positions in the list of cores that this process may use."""
+    import psutil
+
+    usable = sorted(psutil.Process(os.getpid()).cpu_affinity())
+    return sorted({usable[position % len(usable)] for position in positions})
+
+
 class Reading(NamedTuple):
     user_cpu_s: float
     system_cpu_s: float
@@ -36,6 +48,8 @@ class Reading(NamedTuple):
     peak_memory_kib: int
     processes: int
     is_over_limit: bool
+    # The kernel killed one of its processes for going over the limit.
+    was_killed_for_memory: bool = False
 
 
 class ContainerEndedError(Exception):

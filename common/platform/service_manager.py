@@ -58,6 +58,17 @@ def is_going_down(is_system: bool) -> bool:
     return answer.stdout.strip() == b"stopping"
 
 
+def ask_tool(command: list[str], text: str = "") -> str | None:
+    """Give the command that input and return its output, or None if it fails or takes too long."""
+    try:
+        answer = subprocess.run(
+            command, input=text.encode(), capture_output=True, timeout=_QUESTION_TIMEOUT_S, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return os.fsdecode(answer.stdout)
+
+
 def systemctl(is_system: bool, *words: str) -> None:
     where = "journalctl -u pybatchd" if is_system else "journalctl --user -u pybatchd"
     run_tool(["systemctl", _scope(is_system), *words], f"`{where}` may say more.")

@@ -11,13 +11,16 @@ import select
 import signal
 import subprocess
 import time
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from pybatchd.common.platform.containers.processes import resident_kib
+from pybatchd.common.platform.containers.processes import memory_of
+from pybatchd.common.platform.pidfd import open_pidfd, signal_pidfd
 from pybatchd.common.platform.running import Command
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PR_SET_CHILD_SUBREAPER = 36
+_LIMITS = {"stack": resource.RLIMIT_STACK, "core": resource.RLIMIT_CORE}
 _SPARE_DESCRIPTORS = 256
 _BUSY_PAUSES_S = (0.001, 0.01, 0.1, 0.4, 1.5)
 
@@ -29,8 +32,11 @@ class Ending(NamedTuple):
     signal: int | None
     user_cpu_s: float
     system_cpu_s: float
-    # Of the largest of those processes. 0 if unknown.
+    # Of the largest of those processes, including pages of files. 0 if unknown.
     peak_memory_kib: int
+    page_faults: int
+    # What they read from disks and wrote to files.
+    disk_traffic_kib: int
 
 
 def prepare_to_spawn(open_files: int) -> None:
@@ -41,6 +47,7 @@ def prepare_to_spawn(open_files: int) -> None:
             signal.signal(number, signal.SIG_DFL if number == signal.SIGCHLD else lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     _limit_open_files(open_files)
+    _set_soft_limits({"stack": -1, "core": 0})
     zero = ctypes.c_ulong(0)
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), zero, zero, zero):
         raise OSError(ctypes.get_errno(), "cannot adopt the orphans of jobs")
@@ -57,20 +64,26 @@ def _limit_open_files(count: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
-def _spawn_patiently(command: Command) -> subprocess.Popen[bytes]:
+def _set_soft_limits(limits: Mapping[str, int]) -> None:
+    for name, wanted in limits.items():
+        hard = resource.getrlimit(_LIMITS[name])[1]
+        resource.setrlimit(_LIMITS[name], (hard if wanted < 0 or 0 <= hard < wanted else wanted, hard))
+
+
+def retry_while_busy(start: Callable[[], Child]) -> Child:
     """A program that we have just written is busy until every child that was forked meanwhile has exec'd."""
     for pause_s in _BUSY_PAUSES_S:
         try:
-            return _spawn(command)
+            return start()
         except OSError as error:
             if error.errno != errno.ETXTBSY:
                 raise
         time.sleep(pause_s)
-    return _spawn(command)
+    return start()
 
 
 def _spawn(command: Command) -> subprocess.Popen[bytes]:
-    # With these options subprocess uses vfork, which copies none of our memory.
+    # subprocess uses vfork, which copies none of our memory, except for a job with limits of its own.
     return subprocess.Popen(
         command.arguments,
         env=command.environment,
@@ -79,6 +92,7 @@ def _spawn(command: Command) -> subprocess.Popen[bytes]:
         stdout=command.stdout,
         stderr=command.stderr,
         start_new_session=True,
+        preexec_fn=(lambda: _set_soft_limits(command.limits)) if command.limits else None,
     )
 
 
@@ -86,11 +100,11 @@ class Child:
     """A process in a session of its own. `handle` becomes readable when it ends."""
 
     def __init__(self, command: Command) -> None:
-        process = _spawn_patiently(command)
+        process = _spawn(command)
         self.pid = process.pid
         self.started_at = time.time()
         try:
-            self.handle = os.pidfd_open(self.pid)
+            self.handle = open_pidfd(self.pid)
         except OSError:
             os.killpg(self.pid, signal.SIGKILL)
             process.wait()
@@ -100,7 +114,7 @@ class Child:
 
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            signal.pidfd_send_signal(self.handle, number)
+            signal_pidfd(self.handle, number)
 
     def has_exited(self, within_s: float = 0.0) -> bool:
         poll = select.poll()
@@ -122,7 +136,7 @@ class _OurPeak:
 
     def is_below(self, peak_kib: int) -> bool:
         if peak_kib > self._known_kib + self._MARGIN_KIB:
-            self._known_kib = resident_kib(os.getpid())[1]
+            self._known_kib = memory_of(os.getpid()).peak_kib
         return 0 < self._known_kib < peak_kib - self._MARGIN_KIB
 
 
@@ -144,4 +158,6 @@ def collect(pid: int) -> Ending | None:
         used.ru_utime,
         used.ru_stime,
         used.ru_maxrss if _OUR_PEAK.is_below(used.ru_maxrss) else 0,
+        used.ru_minflt + used.ru_majflt,
+        (used.ru_inblock + used.ru_oublock) // 2,
     )

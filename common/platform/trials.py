@@ -8,9 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from pybatchd.common.home import Home
 from pybatchd.common.platform.account import account_name
-from pybatchd.common.platform.containers.cgroups import Cgroups, possible_layouts, remove_cgroup
+from pybatchd.common.platform.containers.cgroups import possible_layouts, remove_cgroup
+from pybatchd.common.platform.containers.job_cgroups import Cgroups
 from pybatchd.common.platform.local_accounts import find_account
 from pybatchd.common.platform.ownership import changeable_by_others
+from pybatchd.common.platform.pidfd import open_pidfd
+from pybatchd.common.platform.scopes import delegated_controllers
 from pybatchd.common.platform.trial import Trial, TrialFailedError, attempt, try_share
 
 __all__ = ["Trial", "run_trials"]
@@ -28,11 +31,15 @@ def run_trials(home: Home, shares: Sequence[str]) -> Iterator[Trial]:
 
 
 def _try_process_handle() -> str:
-    os.close(os.pidfd_open(os.getpid()))
+    os.close(open_pidfd(os.getpid()))
     return "a signal cannot hit a reused pid"
 
 
 def _try_cgroups() -> str:
+    if (controllers := delegated_controllers()) is not None:
+        memory = "limited by the kernel" if "memory" in controllers else "polled"
+        cores = "shared by weight" if "cpu" in controllers else "shared only by ASSIGN_CPU_AFFINITY"
+        return f"systemd delegates cgroups (version 2): memory is {memory}, and cores are {cores}"
     for layout in possible_layouts(f"pybatchd-trial-{os.urandom(6).hex()}"):
         try:
             Cgroups(layout)

@@ -12,6 +12,7 @@ from pybatchd.common.control.system_pool import Quarters, free_pool_account
 from pybatchd.common.home import Home
 from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform.detached import Process
+from pybatchd.common.platform.scopes import JOBS_SCOPE
 
 MAX_WORKERS_WANTED = 10_000
 _MAY_ASK_FOR = {"schedd": ("shadow", "starter"), "startd": ("starter",)}
@@ -54,6 +55,8 @@ class Workers:
         if is_starter:
             # One that died while there was no master may have left jobs.
             quarters.kill_starters_cgroups()
+            JOBS_SCOPE.provide()
+            JOBS_SCOPE.set_niceness(config.integer("JOB_RENICE_INCREMENT"))
         process = launch(self._home, name, account)
         if is_starter:
             quarters.confine_starter(account, process.pid)

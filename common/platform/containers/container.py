@@ -7,7 +7,6 @@ shed them all is killed when the last job that could have made it ends.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import signal
 import threading
@@ -15,11 +14,14 @@ import time
 
 from pybatchd.common.home import Home
 from pybatchd.common.platform.containers import processes
-from pybatchd.common.platform.containers.cgroups import Cgroup, Cgroups, possible_layouts, remove_cgroup
+from pybatchd.common.platform.containers.cgroups import possible_layouts, remove_cgroup, take_over_own_cgroup
+from pybatchd.common.platform.containers.job_cgroups import Cgroup, Cgroups
 from pybatchd.common.platform.containers.ledger import Ledger
-from pybatchd.common.platform.containers.processes import MARK_VARIABLE, TICKS_PER_SECOND, Process
+from pybatchd.common.platform.containers.meter import Meter
+from pybatchd.common.platform.containers.priority import LatePriorities, start_with_share, weight_of
+from pybatchd.common.platform.containers.processes import MARK_VARIABLE, Process
 from pybatchd.common.platform.running import Command, ContainerEndedError, CpuShare, Reading
-from pybatchd.common.platform.spawn import Child, Ending, collect
+from pybatchd.common.platform.spawn import Child, Ending, collect, retry_while_busy
 
 # The versions of cgroups that each method of tracking may use.
 TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree": ()}
@@ -36,6 +38,8 @@ class Containers:
         self.is_closed = False
         self._numbers = itertools.count()
         self._open: set[Container] = set()
+        self._total_weight = 0.0
+        self._weighing = threading.Lock()
         # For each child of ours, the containers that it may belong to.
         self._owners: dict[int, frozenset[Container]] = {}
 
@@ -44,8 +48,10 @@ class Containers:
         return f"cgroup_v{self.cgroups.layout.version}" if self.cgroups else "tree"
 
     def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> Container:
-        container = Container(self, next(self._numbers), memory_limit_kib)
+        container = Container(self, next(self._numbers), memory_limit_kib, share or CpuShare())
         self._open.add(container)
+        with self._weighing:
+            self._total_weight += container.weight
         return container
 
     def close(self) -> None:
@@ -63,6 +69,12 @@ class Containers:
 
     def forget(self, container: Container) -> None:
         self._open.discard(container)
+        with self._weighing:
+            self._total_weight -= container.weight
+
+    def weigh_jobs(self, may_lower: bool) -> None:
+        if self.cgroups:
+            self.cgroups.weigh_all(round(self._total_weight, 3), may_lower)
 
     def may_have_orphans(self, container: Container) -> bool:
         return any(container in self._owners.get(pid, (container,)) for pid in processes.adopted_pids())
@@ -93,6 +105,8 @@ class Containers:
         return self._owners.setdefault(pid, frozenset(sure[:1] or candidates))
 
     def _make_cgroups(self, versions: tuple[int, ...]) -> Cgroups | None:
+        if 2 in versions:
+            take_over_own_cgroup()
         for layout in possible_layouts(self.ledger.pool_name):
             if layout.version in versions:
                 self.ledger.note_cgroups(layout.folders)
@@ -107,13 +121,17 @@ class Containers:
 class Container:
     """Holds one process and all that it starts. `start`, `measure`, `freeze` and `kill` may block."""
 
-    def __init__(self, containers: Containers, number: int, memory_limit_kib: int | None) -> None:
+    def __init__(
+        self, containers: Containers, number: int, memory_limit_kib: int | None, share: CpuShare
+    ) -> None:
         self.mark = f"{containers.ledger.pool_name}:{number}"
         self.born = processes.ticks_now()
         self.child: Child | None = None
         self.ending: Ending | None = None
         self.has_ended = False
+        self.weight = weight_of(share)
         self._containers = containers
+        self._share = share
         self._number = number
         self._limit_kib = memory_limit_kib
         self._cgroup: Cgroup | None = None
@@ -122,8 +140,8 @@ class Container:
         self._is_frozen = False
         self._seen: dict[int, Process] = {}
         self._noted: set[int] = set()
-        self._collected_user_s = self._collected_system_s = 0.0
-        self._peak_kib = 0
+        self._meter = Meter(memory_limit_kib)
+        self._priorities = LatePriorities(share.niceness)
 
     @property
     def is_starting(self) -> bool:
@@ -134,28 +152,21 @@ class Container:
             if self.has_ended or self._containers.is_closed:
                 raise ContainerEndedError
             command.environment[MARK_VARIABLE] = self.mark
-            if cgroups := self._containers.cgroups:
-                self._cgroup = cgroups.take(self._limit_kib and self._limit_kib * 1024)
-            with self._cgroup.giving_birth() if self._cgroup else contextlib.nullcontext():
-                self.child = Child(command)
-                self._containers.note_child(self.child.pid, self)
-            return self.child
+            self._containers.weigh_jobs(may_lower=False)
+            return retry_while_busy(lambda: start_with_share(self._share, lambda: self._spawn(command)))
 
     def measure(self) -> Reading:
         members = self._members().values()
-        if (pids := {each.pid for each in members}) - self._noted and not self.has_ended:
-            self._noted = pids
-            self._containers.ledger.note_processes(self._number, members)
-        alive = [each for each in members if not each.is_dead]
-        return self._reading(
-            sum(each.user_ticks for each in members) / TICKS_PER_SECOND,
-            sum(each.system_ticks for each in members) / TICKS_PER_SECOND,
-            self._measure_memory(alive),
-            len(alive),
-        )
+        if not self.has_ended:
+            if (pids := {each.pid for each in members}) - self._noted:
+                self._noted = pids
+                self._containers.ledger.note_processes(self._number, members)
+            self._priorities.apply(members)
+            self._containers.weigh_jobs(may_lower=True)
+        return self._meter.sample(members, self._cgroup)
 
     def final_reading(self) -> Reading:
-        return self._reading(0.0, 0.0, 0, 0)
+        return self._meter.final_reading(self._cgroup)
 
     def freeze(self, frozen: bool) -> None:
         self._is_frozen = frozen
@@ -206,6 +217,19 @@ class Container:
         cgroup = self._cgroup
         return cgroup is not None and pid in cgroup.pids()
 
+    def _spawn(self, command: Command) -> Child:
+        if cgroups := self._containers.cgroups:
+            # An earlier attempt may have found the program busy.
+            self._give_back_cgroup()
+            self._cgroup = cgroups.enter(self._limit_kib and self._limit_kib * 1024, self.weight)
+        try:
+            self.child = Child(command)
+            self._containers.note_child(self.child.pid, self)
+        finally:
+            if self._cgroup:
+                self._cgroup.leave()
+        return self.child
+
     def _clear_up_late(self) -> None:
         # A process that hangs in exec is in the cgroup already, and may die of a signal there.
         if self._cgroup:
@@ -234,6 +258,9 @@ class Container:
             self.child.close()
         if self._noted:
             self._containers.ledger.drop_processes(self._number)
+        self._give_back_cgroup()
+
+    def _give_back_cgroup(self) -> None:
         cgroup, self._cgroup = self._cgroup, None
         if cgroup and self._containers.cgroups:
             self._containers.cgroups.give_back(cgroup)
@@ -254,32 +281,7 @@ class Container:
         ending = self._containers.collect_child(pid)
         if ending is None:
             return False
-        self._collected_user_s += ending.user_cpu_s
-        self._collected_system_s += ending.system_cpu_s
-        self._peak_kib = max(self._peak_kib, ending.peak_memory_kib)
+        self._meter.note_ending(ending)
         if self.child and pid == self.child.pid and self.ending is None:
             self.ending = ending
         return True
-
-    def _measure_memory(self, alive: list[Process]) -> int:
-        figures = {each.pid: processes.resident_kib(each.pid) for each in alive}
-        self._peak_kib = max([self._peak_kib, *(peak for _, peak in figures.values())])
-        # Between vfork and exec a child has its parent's very memory.
-        pids = [each.pid for each in alive if figures[each.pid] != figures.get(each.parent)]
-        total_kib = sum(figures[pid][0] for pid in pids)
-        if total_kib > self._peak_kib:
-            # Forked workers share pages, which the plain sum counts many times.
-            total_kib = sum(map(processes.proportional_kib, pids))
-            self._peak_kib = max(self._peak_kib, total_kib)
-        return total_kib
-
-    def _reading(self, user_s: float, system_s: float, memory_kib: int, count: int) -> Reading:
-        cgroup = self._cgroup
-        if cgroup and cgroup.limit_bytes:
-            is_over = cgroup.ran_out_of_memory()
-            if is_over:
-                self._peak_kib = max(self._peak_kib, cgroup.limit_bytes // 1024)
-        else:
-            is_over = self._limit_kib is not None and self._peak_kib > self._limit_kib
-        user_s, system_s = self._collected_user_s + user_s, self._collected_system_s + system_s
-        return Reading(user_s, system_s, memory_kib, self._peak_kib, count, is_over)

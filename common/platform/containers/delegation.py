@@ -22,14 +22,24 @@ from pybatchd.common.platform.containers.processes import (
     read_system_file,
 )
 from pybatchd.common.platform.local_accounts import Account
+from pybatchd.common.platform.scopes import JOBS_SCOPE
 
 _PATIENCE_S = 5.0
 _PAUSE_S = 0.005
-_DELEGATED_FILES = ("cgroup.procs", "cgroup.threads", "cgroup.subtree_control", "tasks")
+_DELEGATED_FILES = (
+    "cgroup.procs",
+    "cgroup.threads",
+    "cgroup.subtree_control",
+    "tasks",
+    "cpu.weight",
+    "cpu.shares",
+)
 
 
 def cgroups_for(name: str) -> list[str]:
-    """Where a cgroup of that name would lie below ours, in each hierarchy that a starter can use."""
+    """Where a cgroup of that name would lie, in each hierarchy that a starter can use."""
+    if JOBS_SCOPE.folder:
+        return [f"{JOBS_SCOPE.folder}/{name}"]
     return [folder for layout in possible_layouts(name) for folder in layout.folders]
 
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import signal
+import sys
 from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
 from pybatchd.common.platform.clock import steady_time
+from pybatchd.common.platform.pidfd import open_pidfd, signal_pidfd
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
 # Every job's environment has it, which tells whose an orphan is.
 MARK_VARIABLE = "PYBATCHD_CONTAINER"
 _MARK_PREFIX = f"\0{MARK_VARIABLE}=".encode()
@@ -28,6 +32,18 @@ class Process(NamedTuple):
     # With those of the children that it has waited for.
     user_ticks: int
     system_ticks: int
+    # These two leave out its children.
+    own_ticks: int
+    page_faults: int
+
+
+class Memory(NamedTuple):
+    # Private, shared and swapped memory.
+    used_kib: int
+    # The resident pages of mapped files.
+    file_kib: int
+    # The highest resident size, which includes pages of files.
+    peak_kib: int
 
 
 def ticks_now() -> int:
@@ -39,7 +55,10 @@ def read_system_file(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
+    except OSError as error:
+        # A cgroup that is removed while its file is open gives ENODEV.
+        if error.errno not in (errno.ENOENT, errno.ESRCH, errno.EACCES, errno.EPERM, errno.ENODEV):
+            raise
         return b""
 
 
@@ -51,7 +70,8 @@ def find_process(pid: int) -> Process | None:
     # A process whose first thread has ended shows as a zombie while the others work on.
     is_dead = fields[0] in b"ZX" and int(fields[17]) <= 1
     born, parent, session = int(fields[19]), int(fields[1]), int(fields[3])
-    return Process(pid, born, parent, session, is_dead, user + children_user, system + children_system)
+    ticks = (user + children_user, system + children_system, user + system)
+    return Process(pid, born, parent, session, is_dead, *ticks, int(fields[7]) + int(fields[9]))
 
 
 def all_processes() -> list[Process]:
@@ -108,10 +128,10 @@ def mark_of(pid: int) -> str:
 def signal_process(process: Process, number: signal.Signals) -> None:
     """Never reaches a stranger that has taken over the pid."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        handle = os.pidfd_open(process.pid)
+        handle = open_pidfd(process.pid)
         try:
             if (current := find_process(process.pid)) and current.born == process.born:
-                signal.pidfd_send_signal(handle, number)
+                signal_pidfd(handle, number)
         finally:
             os.close(handle)
 
@@ -123,15 +143,28 @@ def kill_processes(victims: Collection[Process]) -> None:
             signal_process(process, number)
 
 
-def resident_kib(pid: int) -> tuple[int, int]:
-    """Now, and at its peak."""
+def memory_of(pid: int) -> Memory:
     status = read_system_file(f"/proc/{pid}/status")
-    return _figure(status, b"VmRSS"), _figure(status, b"VmHWM")
+    file_kib = _figure(status, b"RssFile")
+    used_kib = _figure(status, b"VmRSS") - file_kib + _figure(status, b"VmSwap")
+    return Memory(used_kib, file_kib, _figure(status, b"VmHWM"))
 
 
 def proportional_kib(pid: int) -> int:
-    """Resident memory, with each shared page split among its users. This is slow for a large process."""
-    return _figure(read_system_file(f"/proc/{pid}/smaps_rollup"), b"Pss") or resident_kib(pid)[0]
+    """Return the used memory with each shared page split among its users. It is slow for a large process."""
+    rollup = read_system_file(f"/proc/{pid}/smaps_rollup")
+    kinds = (b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
+    return sum(_figure(rollup, kind) for kind in kinds) or memory_of(pid).used_kib
+
+
+def most_faulted_kib(page_faults: int) -> int:
+    """Return how much memory that many faults explain. A fault maps one new page, or many of a file."""
+    return sys.maxsize if _uses_huge_pages() else page_faults * _PAGE_KIB
+
+
+@cache
+def _uses_huge_pages() -> bool:
+    return b"[always]" in read_system_file("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def host_available_kib() -> int:

@@ -1,0 +1,77 @@
+"""A job's cores and its CPU, disk and out-of-memory priorities."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from pybatchd.common.platform.containers.cgroups import write_if_possible, write_setting
+from pybatchd.common.platform.containers.processes import Process
+from pybatchd.common.platform.running import CpuShare, cores_at
+
+_Result = TypeVar("_Result")
+_IDLE_DISK_NICENESS = 10
+_LOWEST_BEST_EFFORT_LEVEL = 7
+# When the host runs out of memory, the kernel should kill a job and not a daemon.
+_OOM_SCORE_ADJUSTMENT = 800
+
+
+def weight_of(share: CpuShare) -> float:
+    """The kernel weighs a process 1.25 times less for each step of niceness, and so do we for a cgroup."""
+    return share.cpus / 1.25**share.niceness
+
+
+def start_with_share(share: CpuShare, start: Callable[[], _Result]) -> _Result:
+    """Call `start` in a thread that has the job's cores and priorities, which its process inherits.
+
+    A thread cannot get its priority back without root's rights, so each such job uses up a new one.
+    """
+    if not (share.cores or share.niceness):
+        return start()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_apply_to_this_thread, share).result()
+        return thread.submit(start).result()
+
+
+def _apply_to_this_thread(share: CpuShare) -> None:
+    import psutil
+
+    if share.cores:
+        os.sched_setaffinity(0, cores_at(share.cores))
+    if share.niceness:
+        thread = psutil.Process(threading.get_native_id())
+        # Some sandboxes have no disk priorities.
+        with contextlib.suppress(OSError, psutil.Error):
+            if share.niceness >= _IDLE_DISK_NICENESS:
+                thread.ionice(psutil.IOPRIO_CLASS_IDLE)
+            else:
+                thread.ionice(psutil.IOPRIO_CLASS_BE, _LOWEST_BEST_EFFORT_LEVEL)
+        os.nice(share.niceness)
+
+
+class LatePriorities:
+    """Sets what cannot be inherited from a thread. It is done at each sample, so short jobs go without."""
+
+    def __init__(self, niceness: int) -> None:
+        self._niceness = niceness
+        self._is_first_sample = True
+        self._lowered_sessions: set[int] = set()
+
+    def apply(self, members: Iterable[Process]) -> None:
+        for process in members:
+            if self._is_first_sample:
+                write_if_possible(f"/proc/{process.pid}/oom_score_adj", _OOM_SCORE_ADJUSTMENT)
+            if self._niceness and process.session not in self._lowered_sessions:
+                self._lower_autogroup(process)
+        self._is_first_sample = False
+
+    def _lower_autogroup(self, process: Process) -> None:
+        """Outside a CPU cgroup, a process's niceness counts only within its own session."""
+        # The kernel takes ten such changes a second from ordinary users. The next sample tries again.
+        with contextlib.suppress(OSError):
+            write_setting(f"/proc/{process.pid}/autogroup", self._niceness)
+            self._lowered_sessions.add(process.session)
