@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pybatchd.commands.pyversion import version_lines
 from pybatchd.common import textfile
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.config.declarations import default_files
@@ -16,6 +15,7 @@ from pybatchd.common.home import find_home
 from pybatchd.common.macros import Definition
 from pybatchd.common.platform import host
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
+from pybatchd.terminal.version import version_lines
 
 COMMAND = Command(
     name="pyconfig_val",
@@ -36,16 +36,12 @@ COMMAND = Command(
         *(Flag(daemon.lower(), f"the same as -subsystem {daemon}") for daemon in DAEMONS),
         Flag("local-name", "prefer settings written NAME.SETTING", "NAME"),
         Flag("root-config", "read this file in place of config.d", "FILE"),
-        Flag("version", "print the version"),
     ],
 )
 
 
 def _show(arguments: Arguments) -> int:
     words = arguments.words
-    if arguments.has("version"):
-        print(version_lines())
-        return 0
     if len(words) > 1 and words[0].lower() == "use":
         return _show_templates("".join(words[1:]))
     if not (words or any(map(arguments.has, ("dump", "summary", "config")))):

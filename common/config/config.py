@@ -24,8 +24,15 @@ class Config:
         self.sources = sources
         self.table = table or sources.table
         self.warnings: list[Notice] = list(sources.warnings)
+        # These warnings are about lines that nobody can have meant. See `refuse_mistakes`.
+        self.mistakes: list[Notice] = []
         # Kept, so that $RANDOM_CHOICE gives one answer for as long as this configuration is in force.
         self._texts: dict[str, str] = {}
+
+    def refuse_mistakes(self) -> None:
+        """Call this before the configuration is put in force. A command that only reads it need not."""
+        for first in self.mistakes:
+            raise UserError(first.problem, first.remedy, first.where)
 
     def text(self, name: str) -> str | None:
         """The expanded value, or None if it is unset or empty."""

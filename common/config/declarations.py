@@ -5,6 +5,7 @@
 
     #: integer 0.. for NUM_SLOTS_TYPE_<N>   no default; <N> and <NAME> make a family
 
+A duration is a number of seconds that may also be written as `2h` or `00:30:00`.
 A macro without such a line is there for other values to use.
 """
 
@@ -20,7 +21,7 @@ from pybatchd.common import textfile
 from pybatchd.common.errors import Location, UserError
 
 SHIPPED = os.path.dirname(os.path.abspath(pybatchd.config.__file__))
-KINDS = ("text", "words", "boolean", "integer", "number", "expression", "choice", "path_map")
+KINDS = ("text", "words", "boolean", "integer", "number", "duration", "expression", "choice", "path_map")
 
 
 class Setting(NamedTuple):
@@ -85,7 +86,7 @@ def _setting(name: str, rule: str, where: Location) -> Setting:
     kind, *details = rule.replace(",", " ").replace("|", " ").split()
     if name and kind == "choice" and details:
         return Setting(name.upper(), kind, where, choices=tuple(details))
-    if name and kind in ("integer", "number") and len(details) == 1:
+    if name and kind in ("integer", "number", "duration") and len(details) == 1:
         least, most = (float(bound) if bound else None for bound in details[0].split(".."))
         return Setting(name.upper(), kind, where, least, most)
     if name and kind in KINDS and kind != "choice" and not details:

@@ -11,8 +11,12 @@ from pathlib import Path
 
 from pybatchd.common import textfile
 from pybatchd.common.config import declarations
+from pybatchd.common.config.config import Config
+from pybatchd.common.config.load import reviewed_config
+from pybatchd.common.config.shares import RESOURCE_PREFIX, standard_resource
+from pybatchd.common.config.slots import check_config
 from pybatchd.common.config.sources import DETECTED, SUBSYSTEMS, Sources
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import Trace
 
 FOLDER = "handout.d"
@@ -24,6 +28,7 @@ _POLICY_FILES = ("startd", "starter", "schedd", "shadow", "dagman", "negotiator"
 _POOL_WIDE = ("UID_DOMAIN", "FILESYSTEM_DOMAIN", "DEAD_CONNECTION_TIMEOUT")
 _NAMES_A_PROGRAM_OR_FILE = re.compile(r"CRON|HOOK|WRAPPER|EXECUTABLE|ACCOUNTS?$|_DEVICES$|_FILE$|_DIRS?$")
 _OWN_MACROS = ("CONFIG_ROOT", "BASE_DAEMON_LIST")
+_LARGE_HOST = {"DETECTED_CPUS": 1024, "DETECTED_PHYSICAL_CPUS": 1024, "DETECTED_MEMORY": 2**24}
 _KEEP_IT_LOCAL = "Put it in the host's own config.d."
 
 
@@ -37,6 +42,23 @@ def read_folder(home: Path) -> dict[str, str]:
         problem = f"the files in {home / FOLDER} are over the limit of {MAX_HANDOUT_BYTES >> 20} MiB."
         raise UserError(problem, "Hand out less.")
     return files
+
+
+def check_handout(home: Path, files: Mapping[str, str]) -> list[Notice]:
+    """Read the files as a large host without settings of its own would. Return warnings, or raise."""
+    sources = Sources(str(home), {}, "STARTD")
+    for name, amount in _LARGE_HOST.items():
+        sources.table.define_literal(name, str(amount), DETECTED)
+    HandoutLayer(sources, files)
+    config = reviewed_config(sources)
+    config.refuse_mistakes()
+    # Each host may declare the custom resources that a slot type shares out.
+    for definition in list(sources.table.definitions()):
+        if re.fullmatch(r"SLOT_TYPE_\d+", name := _unscoped(definition.name)):
+            for word in re.findall(r"([A-Za-z_]\w*)\s*=", config.text(name) or ""):
+                if not (standard_resource(word) or sources.table.get(RESOURCE_PREFIX + word)):
+                    sources.table.define_literal(RESOURCE_PREFIX + word, "1024", DETECTED)
+    return config.warnings + check_config(Config(sources))
 
 
 def parse_handout(data: bytes, path: str) -> dict[str, str]:

@@ -41,12 +41,20 @@ def load_config(
     sources.read_environment()
     if handout:
         handout.check_own_settings()
+    return reviewed_config(sources, asked_for)
+
+
+def reviewed_config(sources: Sources, asked_for: Collection[str] = ()) -> Config:
+    """Raises UserError if a value is bad for any daemon."""
     config = Config(sources)
     # The defaults alone need no check, which saves commands the imports.
     if not all(map(sources.is_shipped, sources.table.definitions())):
         from pybatchd.common.config.review import review
+        from pybatchd.common.config.time_units import convert_durations
 
-        config.warnings += review(config, {name.upper() for name in asked_for})
+        convert_durations(sources)
+        config.mistakes, warnings = review(config, {name.upper() for name in asked_for})
+        config.warnings += config.mistakes + warnings
     config.warnings = list(dict.fromkeys(config.warnings))
     return config
 

@@ -1,4 +1,8 @@
-"""Checks what a user has set: a bad value is an error, and a name that does nothing is a warning."""
+"""Checks what a user has set.
+
+A bad value is an error at once. A line that nobody can have meant, such as a misspelt name, is a mistake,
+which keeps the configuration from being put in force. Any other line that does nothing draws a warning.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,8 @@ from typing import NamedTuple
 
 from pybatchd.common.config import declarations, settings, values
 from pybatchd.common.config.config import Config
-from pybatchd.common.config.sources import DAEMONS, SUBSYSTEMS
+from pybatchd.common.config.name_lists import list_mistakes, unlisted_warnings
+from pybatchd.common.config.sources import DAEMONS, ENVIRONMENT, SUBSYSTEMS
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.macros import Definition, Trace
 from pybatchd.common.macros.lines import excerpt
@@ -22,6 +27,15 @@ MAX_TOTAL_CHARS = 16 * 2**20
 MAX_TOTAL_REFERENCES = 500_000
 # Looking for a near miss takes about a millisecond.
 _MAX_SUGGESTIONS = 100
+_MAX_NAMES_TO_GUESS_FROM = 1000
+
+# A command line or a pattern may really contain " #".
+_MAY_HOLD_A_HASH = ("ARGS", "ARGUMENTS", "ENV", "HOOK", "REGEXP")
+
+
+class _Finding(NamedTuple):
+    notice: Notice
+    is_mistake: bool
 
 
 class _Expanded(NamedTuple):
@@ -29,10 +43,11 @@ class _Expanded(NamedTuple):
     text: str
     reads: set[str]
     works: bool
-    undefined: list[Notice]
+    undefined: list[_Finding]
 
 
-def review(config: Config, asked_for: set[str]) -> list[Notice]:
+def review(config: Config, asked_for: set[str]) -> tuple[list[Notice], list[Notice]]:
+    """Return the mistakes and the warnings."""
     own = [d for d in config.table.definitions() if not config.sources.is_shipped(d)]
     if len(own) > MAX_NAMES:
         problem = f"The configuration sets more than the limit of {MAX_NAMES:,} names."
@@ -40,18 +55,30 @@ def review(config: Config, asked_for: set[str]) -> list[Notice]:
     trace = Trace()
     # Every process refuses the same files, so each looks through the eyes of every subsystem that is named.
     scopes = {_split_scope(config, definition.name)[0] for definition in own}
-    views = [config.table.copy([scope] if scope else []) for scope in sorted(scopes | {""})]
-    expanded = [value for view in views for value in _checked(Config(config.sources, view), own, trace)]
+    tables = [config.table.copy([scope] if scope else []) for scope in sorted(scopes | {""})]
+    views = [Config(config.sources, table) for table in tables]
+    expanded = [value for view in views for value in _checked(view, own, trace)]
     used = trace.names | config.sources.trace.names | _mentioned(own)
     in_effect = _in_effect(expanded)
-    return [
-        *trace.notices,
+    findings = [
         *(n for value in expanded if value.works or value.name.lower() in in_effect for n in value.undefined),
         *_comment_warnings(config, own),
         *_name_warnings(config, own, used, in_effect, asked_for),
         *_daemon_warnings(config),
-        *_host_warnings(config),
     ]
+    # A list may be defined for all daemons and its names for only one, so a mistake must show in every view.
+    first, *others = (list(list_mistakes(view)) for view in views)
+    mistakes = [notice for notice in first if all(notice in each for each in others)]
+    mistakes += [notice for each in others for notice in each if notice not in first]
+    return (
+        [*mistakes, *(each.notice for each in findings if each.is_mistake)],
+        [
+            *trace.notices,
+            *(each.notice for each in findings if not each.is_mistake),
+            *unlisted_warnings(config),
+            *_host_warnings(config),
+        ],
+    )
 
 
 def _split_scope(config: Config, name: str) -> tuple[str, str]:
@@ -85,27 +112,38 @@ def _checked(config: Config, own: list[Definition], trace: Trace) -> Iterator[_E
                 # A shipped default goes wrong only through a macro that the user has changed.
                 raise UserError(error.problem, error.remedy, config.location(causes[0])) from None
         yield _Expanded(
-            name, text, read.names, setting is not None, _undefined_references(config, definition)
+            name, text, read.names, setting is not None, _undefined_references(config, definition, text)
         )
 
 
-def _undefined_references(config: Config, definition: Definition) -> list[Notice]:
+def _undefined_references(config: Config, definition: Definition, value: str) -> list[_Finding]:
+    """An undefined macro may be an optional one, unless it is a near miss or the whole value."""
     if config.sources.is_shipped(definition) or definition.where in config.sources.templates.used:
         return []
     plain = [part.body for part in split(definition.text) if not isinstance(part, str) and not part.function]
     names = [name for name in dict.fromkeys(plain) if re.fullmatch(r"[\w.]+", name, re.ASCII)]
     prefixes = ["", *(f"{subsystem}." for subsystem in SUBSYSTEMS)]
     return [
-        Notice(
-            f"{definition.name} uses $({name}), which is not defined and so is empty.",
-            f"Check the spelling, define it, or write $({name}:) if empty is right.",
-            definition.where,
+        _Finding(
+            Notice(
+                f"{definition.name} uses $({name}), which is not defined and so is empty.",
+                f"Check the spelling, define it, or write $({name}:) if empty is right.",
+                definition.where,
+            ),
+            not value or (index < _MAX_SUGGESTIONS and _is_near_another(config, name, definition)),
         )
-        for name in names
+        for index, name in enumerate(names)
         if not any(config.table.get(prefix + name) for prefix in prefixes)
         and name.upper() != "DOLLAR"
         and not declarations.find(name)
     ]
+
+
+def _is_near_another(config: Config, name: str, user: Definition) -> bool:
+    """Names that differ only in their digits, such as RULE1 and RULE2, are meant to differ."""
+    stem, others = re.sub(r"\d", "", name.upper()), config.names()[:_MAX_NAMES_TO_GUESS_FROM]
+    known = (each for each in others if each != user.name.upper() and re.sub(r"\d", "", each) != stem)
+    return len(others) < _MAX_NAMES_TO_GUESS_FROM and nearest(name, known) is not None
 
 
 def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
@@ -134,8 +172,8 @@ def _in_effect(expanded: list[_Expanded]) -> set[str]:
 
 def _name_warnings(
     config: Config, own: list[Definition], used: set[str], in_effect: set[str], asked_for: set[str]
-) -> list[Notice]:
-    notices: list[Notice] = []
+) -> list[_Finding]:
+    notices: list[_Finding] = []
     for definition in own:
         name = _split_scope(config, definition.name)[1]
         status = settings.status(name)
@@ -148,8 +186,20 @@ def _name_warnings(
         may_be_slip = len(notices) < _MAX_SUGGESTIONS and not is_htcondors
         near = _near_miss(name, also_warned=status is None) if may_be_slip else None
         if status or near or name not in asked_for:
-            notices.append(_name_warning(definition, status, near))
+            # The environment may be meant for HTCondor, so only a file can have a misspelt setting.
+            is_misspelt = near is not None and definition.where != ENVIRONMENT and _is_misspelt(name, near)
+            notices.append(_Finding(_name_warning(definition, status, near), is_misspelt))
     return notices
+
+
+def _is_misspelt(name: str, near: str) -> bool:
+    """Whether the name can only stand for that working setting. START2 may be a site's own macro."""
+    if not declarations.find(near.rpartition(".")[2]) or name.strip("0123456789_") == near:
+        return False
+    if settings.status(name) is None:
+        return True
+    # HTCondor has many more settings that start alike, so the names must be equal but for underscores and S.
+    return re.sub("[_S]", "", name) == re.sub("[_S]", "", near)
 
 
 def _name_warning(definition: Definition, status: settings.Warned | None, near: str | None) -> Notice:
@@ -189,24 +239,27 @@ def _near_miss(name: str, *, also_warned: bool) -> str | None:
     )
 
 
-def _comment_warnings(config: Config, own: list[Definition]) -> Iterator[Notice]:
+def _comment_warnings(config: Config, own: list[Definition]) -> Iterator[_Finding]:
     """Other kinds refuse a trailing comment; text and lists would take it in."""
     for definition in (definition for definition in own if re.search(r"\s#", definition.text)):
         setting = settings.status(_split_scope(config, definition.name)[1])
         if isinstance(setting, declarations.Setting) and setting.kind in ("text", "words"):
             problem = f"The text after # is part of the value of {definition.name}."
-            yield Notice(problem, "A comment needs a line of its own.", definition.where)
+            notice = Notice(problem, "A comment needs a line of its own.", definition.where)
+            yield _Finding(notice, not setting.name.endswith(_MAY_HOLD_A_HASH))
 
 
-def _daemon_warnings(config: Config) -> Iterator[Notice]:
+def _daemon_warnings(config: Config) -> Iterator[_Finding]:
     for word in config.words("DAEMON_LIST")[:_MAX_SUGGESTIONS]:
         if word.upper() not in DAEMONS:
             near = nearest(word, DAEMONS)
-            yield Notice(
+            notice = Notice(
                 f"DAEMON_LIST names {excerpt(word)}, which pybatchd does not have and will not start.",
                 f"Did you mean {near}?" if near else f"Remove it. The daemons are {', '.join(DAEMONS)}.",
                 config.location("DAEMON_LIST"),
             )
+            # STARTER is close to STARTD, but is a daemon that starts with it.
+            yield _Finding(notice, near is not None and word.upper() not in SUBSYSTEMS)
 
 
 def _host_warnings(config: Config) -> Iterator[Notice]:

@@ -14,21 +14,32 @@ Share: TypeAlias = "Fraction | int | None"
 
 RESOURCE_PREFIX = "MACHINE_RESOURCE_"
 _NUMBER = r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
-# As in HTCondor, the first letter names a standard resource: "ram" and "mem" are both Memory.
-_INITIALS = {"c": "Cpus", "r": "Memory", "m": "Memory", "d": "Disk", "s": "Swap", "v": "Swap"}
+# Each may be shortened, as in "mem". HTCondor reads only the first letter, and so takes "cuda" for Cpus.
+_STANDARD = {
+    "cpus": "Cpus",
+    "cores": "Cpus",
+    "memory": "Memory",
+    "ram": "Memory",
+    "diskspace": "Disk",
+    "swap": "Swap",
+    "virtualmemory": "Swap",
+}
 _UNIT_KIB = {"k": 1, "m": 2**10, "g": 2**20, "t": 2**30}
 _MEASURED_IN_KIB = {"Memory": 2**10, "Disk": 1, "Swap": 1}
+AMBIGUOUS_COMMA = "Write a number without a comma, or put a space after a comma that divides a list."
 _SHARE_FORMS = "Write shares such as `cpus=2, memory=25%, disk=1/4` or `auto`."
 
 
 def parse_shares(text: str, resources: Sequence[str]) -> dict[str, Share]:
+    if comma := re.search(r"\d+,\d+(?![\d/])", text):
+        raise values.BadValue(f'has "{comma[0]}", which may be one number or two', AMBIGUOUS_COMMA)
     by_lower_name = {name.lower(): name for name in resources}
     shares: dict[str, Share] = {}
     rest: Share = None
     for item in _items(text):
         word, named, share = item.rpartition("=")
         if named:
-            name = by_lower_name.get(word.lower()) or _INITIALS.get(word[:1].lower())
+            name = by_lower_name.get(word.lower()) or standard_resource(word)
             if name is None:
                 remedy = f"Define it with {RESOURCE_PREFIX}{word}, or use one of {', '.join(resources)}."
                 raise values.BadValue(f'names an unknown resource, "{word}"', remedy)
@@ -36,6 +47,10 @@ def parse_shares(text: str, resources: Sequence[str]) -> dict[str, Share]:
         elif isinstance(rest := _parse_share(share, ""), int):
             raise values.BadValue(f"does not say what {share} is an amount of", _SHARE_FORMS)
     return dict.fromkeys(resources, rest) | shares
+
+
+def standard_resource(word: str) -> str | None:
+    return next((name for full, name in _STANDARD.items() if word and full.startswith(word.lower())), None)
 
 
 def _items(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pybatchd.common.config import values
 from pybatchd.common.config.config import Config
 from pybatchd.common.config.gpus import Discovery, describe_gpu, discover_gpus, layout_needs_discovery
-from pybatchd.common.config.shares import RESOURCE_PREFIX, Share, divide, parse_shares
+from pybatchd.common.config.shares import AMBIGUOUS_COMMA, RESOURCE_PREFIX, Share, divide, parse_shares
 from pybatchd.common.errors import Notice, UserError
 
 if TYPE_CHECKING:
@@ -118,7 +118,9 @@ def _resources(config: Config) -> tuple[dict[str, int], dict[str, list[str]]]:
     members = {}
     for setting in config.names():
         if name := _custom_resource_name(config, setting):
-            amount = config.convert(setting, config.text(setting) or "0", _count_or_members)
+            # `0,1` is the usual way to list two GPUs.
+            parse = _count_or_members if name == "GPUs" else _unambiguous_count_or_members
+            amount = config.convert(setting, config.text(setting) or "0", parse)
             if name == "GPUs" and isinstance(amount, int):
                 amount = _numbered_gpus(config, setting, amount)
             if isinstance(amount, list):
@@ -146,6 +148,12 @@ def _numbered_gpus(config: Config, setting: str, count: int) -> list[str]:
         problem = f"The GPUs number more than the limit of {_MOST_GPUS:,}."
         raise UserError(problem, "Write how many the machine has.", config.location(setting))
     return [f"CUDA{index}" for index in range(count)]
+
+
+def _unambiguous_count_or_members(text: str) -> int | list[str]:
+    if re.fullmatch(r"[1-9]\d*(,\d+|(,\d{3})+)", text):
+        raise values.BadValue("may be one number or a list", AMBIGUOUS_COMMA)
+    return _count_or_members(text)
 
 
 def _count_or_members(text: str) -> int | list[str]:

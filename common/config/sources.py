@@ -188,7 +188,6 @@ def _names_in(folder: str, where: Location | None) -> list[str]:
 def _detected(home: str, scopes: list[str]) -> dict[str, str]:
     system, _, machine = host.uname()
     opsys = host.opsys()
-    distribution, major_version = host.distribution()
     facts = {
         "ARCH": host.arch(),
         "CONDOR_VERSION": ".".join(map(str, HTCONDOR_VERSION)),
@@ -200,9 +199,8 @@ def _detected(home: str, scopes: list[str]) -> dict[str, str]:
         "LOCAL_DIR": home,
         "LOCALNAME": scopes[0],
         "OPSYS": opsys,
-        "OPSYSANDVER": distribution + major_version,
-        "OPSYSMAJORVER": major_version,
-        "OPSYSNAME": distribution,
+        **{name.upper(): str(value) for name, value in host.os_attributes().items()},
+        **{f"UTSNAME_{name.upper()}": value for name, value in host.utsname().items()},
         "PID": str(os.getpid()),
         "PPID": str(os.getppid()),
         "SUBSYSTEM": scopes[-1],

@@ -6,7 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from pybatchd.common.config.declarations import Setting
-from pybatchd.common.macros.conditions import TRUTH_WORDS
+from pybatchd.common.durations import DURATION_FORMS
+from pybatchd.common.truth import parse_truth
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import Attribute
@@ -26,8 +27,8 @@ def words(text: str) -> list[str]:
 
 
 def boolean(text: str) -> bool:
-    if text.lower() in TRUTH_WORDS:
-        return TRUTH_WORDS[text.lower()]
+    if (truth := parse_truth(text)) is not None:
+        return truth
     value = _evaluated(text)
     if not isinstance(value, int | float):
         raise BadValue("is neither true nor false", "Write true or false.")
@@ -54,7 +55,7 @@ def expression(text: str) -> Attribute:
     except classad.ParseError as error:
         raise BadValue(
             f"is not a ClassAd expression: {error.problem.rstrip('.')}",
-            "Mend it, and check that every macro in it is defined.",
+            "Fix it, and check that every macro in it is defined.",
         ) from None
 
 
@@ -70,8 +71,18 @@ def check(setting: Setting, text: str) -> None:
             _check_range(setting, integer(text))
         case "number":
             _check_range(setting, number(text))
+        case "duration":
+            _check_range(setting, _seconds(text))
         case "choice" if text.lower() not in map(str.lower, setting.choices):
             raise BadValue("is not a choice", f"Write one of {', '.join(setting.choices)}.")
+
+
+def _seconds(text: str) -> float:
+    """Loading has already turned a time with units into seconds."""
+    try:
+        return number(text)
+    except BadValue:
+        raise BadValue("is not a length of time", DURATION_FORMS) from None
 
 
 def _check_path_map(text: str) -> None:

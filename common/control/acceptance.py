@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from pybatchd.common.config import Config, load_config
+from pybatchd.common.config.handout import FOLDER, check_handout, read_folder
 from pybatchd.common.config.slots import check_config
 from pybatchd.common.config.sources import VARIABLE_PREFIXES, Sources
 from pybatchd.common.control.processes import MASTER, SUPERVISED
@@ -22,6 +23,8 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
         name: load_config(home.path, name.upper(), environment=environment)
         for name in (MASTER, *SUPERVISED, "dagman")
     }
+    for config in configs.values():
+        config.refuse_mistakes()
     daemons = daemons_to_run(configs[MASTER])
     report_hook(configs[MASTER])
     variables = {
@@ -31,7 +34,14 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
     warnings = [notice for config in configs.values() for notice in config.warnings]
     if "startd" in daemons:
         warnings += check_config(configs["startd"])
-    return Snapshot(os.urandom(8).hex(), daemons, variables, settings), list(dict.fromkeys(warnings))
+    handout = read_folder(home.path)
+    if handout and "collector" in daemons:
+        warnings += check_handout(home.path, handout)
+    elif handout:
+        problem = f"{home.path / FOLDER} is not handed out, because this is not the central host."
+        warnings.append(Notice(problem, "Move its files to the central host."))
+    snapshot = Snapshot(os.urandom(8).hex(), daemons, variables, settings, handout)
+    return snapshot, list(dict.fromkeys(warnings))
 
 
 def config_from(snapshot: Snapshot, home: Home, daemon: str) -> Config:

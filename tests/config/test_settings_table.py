@@ -22,7 +22,14 @@ ARGUMENTS = {
     "startdcroncontinuous": "probe, /bin/probe",
     "startdcronperiodic": "probe, 5m, /bin/probe",
 }
-BAD_VALUES = {"boolean": "perhaps", "integer": "1 GB", "number": "soon", "expression": "(1 +", "choice": "?"}
+BAD_VALUES = {
+    "boolean": "perhaps",
+    "integer": "1 GB",
+    "number": "soon",
+    "duration": "30:00",
+    "expression": "(1 +",
+    "choice": "?",
+}
 
 
 def example_of(name):
@@ -81,7 +88,8 @@ def test_no_setting_is_declared_twice():
 @pytest.mark.parametrize("group", settings.WARNED, ids=lambda group: group.names.split()[0])
 def test_every_warned_setting_warns_by_name_with_its_line_and_a_remedy(group, tmp_path):
     names = [example_of(name) for name in group.names.split()]
-    warnings = load_text(tmp_path, "".join(f"{name} = 1\n" for name in names)).warnings
+    text = "".join(f"{name} = 1\n" for name in names)
+    warnings = load_text(tmp_path, f"{text}MACHINE_RESOURCE_1 = 1").warnings
 
     assert [(warning.where.line, warning.problem) for warning in warnings] == [
         (line, f"{name} is not supported, and has no effect.") for line, name in enumerate(names, start=1)

@@ -132,10 +132,10 @@ def test_a_job_outlives_restarts_of_every_host_and_the_ports_stay(lab):
 
 
 def test_config_is_handed_out_whole_or_not_at_all_below_the_hosts_own(lab):
-    def hand_out(text):
+    def hand_out(text, status=0):
         (lab.central.home.path / "handout.d").mkdir(exist_ok=True)
         (lab.central.home.path / "handout.d" / "site.conf").write_text(text, encoding="utf-8")
-        lab.central.run("pyreconfig")
+        return lab.central.run("pyreconfig", status=status).stderr
 
     def shown():
         return set(lines(lab.central, "pystatus", "-af", "Room", "int(TotalCpus)"))
@@ -143,8 +143,12 @@ def test_config_is_handed_out_whole_or_not_at_all_below_the_hosts_own(lab):
     hand_out('Room = "attic"\nSTARTD_ATTRS = Room\nNUM_CPUS = 64')
     wait_until(lambda: shown() == {"attic 4"}, "the handout to take effect")
 
-    hand_out('Room = "cellar"\nSTARTD_ATTRS = Room\nDAEMON_REPORT_HOOK = /bin/true')
-    wait_until(lambda: "site.conf:3: DAEMON_REPORT_HOOK cannot" in lab.members()["worker"]["config"])
+    said = hand_out('Room = "cellar"\nSTARTD_ATTRS = Room\nDAEMON_REPORT_HOOK = /bin/true', status=1)
+    assert "site.conf:3: DAEMON_REPORT_HOOK cannot" in said
+    assert lab.members()["worker"]["config"] == "current"
+
+    hand_out('Room = "cellar"\nSTARTD_ATTRS = Room\nNUM_SLOTS = 64')
+    wait_until(lambda: "the slots need 64 Cpus" in lab.members()["worker"]["config"])
     assert shown() == {"attic 4"}
     assert lines(lab.worker, "pyconfig_val", "Room") == ['"attic"']
 
