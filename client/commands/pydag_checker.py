@@ -12,7 +12,7 @@ import attrs
 from pybatchd.common.dag import Dag, NodeKind, Report, check_dag
 from pybatchd.common.dag.graph import count_edges, levels
 from pybatchd.common.dag.model import Dependency
-from pybatchd.common.errors import UserError
+from pybatchd.common.errors import UserError, in_reading_order
 from pybatchd.common.paths import base_name, folder_of
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
@@ -25,12 +25,16 @@ COMMAND = Command(
     "Exits with 0 if all are valid, 1 if one is not, and 2 for a wrong command line.",
     "pydag_checker flow.dag",
     [
-        Flag("json", "print statistics and errors as JSON"),
+        Flag("json", "print statistics and errors as JSON", excludes=("statistics",)),
         Flag("statistics", "print the numbers of nodes and arcs, and the graph's shape"),
         Flag("usedagdir", "read each DAG from its own folder"),
         Flag("allowillegalchars", 'allow "+" in node names'),
-        Flag("joinnodes", "count a line with many parents and children as one join node (default)"),
-        Flag("nojoinnodes", "count every pair of parent and child as an arc"),
+        Flag(
+            "joinnodes",
+            "count a line with many parents and children as one join node (default)",
+            group="joins",
+        ),
+        Flag("nojoinnodes", "count every pair of parent and child as an arc", group="joins"),
     ],
 )
 
@@ -93,14 +97,11 @@ def _check(name: str, arguments: Arguments) -> Report:
     report = check_dag(path, folder, allow_plus=arguments.has("allowillegalchars"))
     for notice in report.warnings:
         warn(notice)
-    for notice in report.unsupported:
-        warn(notice._replace(problem=f"{notice.problem} pysubmit_dag refuses this DAG."))
-    return report
+    return report._replace(errors=in_reading_order([*report.errors, *report.refusals]))
 
 
 def check(arguments: Arguments) -> int:
-    join_flags = [given.name for given in arguments.flags if given.name.endswith("joinnodes")]
-    with_joins = join_flags[-1:] != ["nojoinnodes"]
+    with_joins = not arguments.has("nojoinnodes")
     results = []
     all_valid = True
     for name in arguments.words:
@@ -120,10 +121,9 @@ def check(arguments: Arguments) -> int:
 
 
 def _check_usage(arguments: Arguments) -> None:
-    if not arguments.words and not arguments.has("help"):
+    if not arguments.words and not (arguments.has("help") or arguments.has("version")):
         raise UserError("Name the DAG files to check.", f"For example: {COMMAND.example}")
-    if arguments.has("json") and arguments.has("statistics"):
-        raise UserError("-json and -statistics cannot be used together.", "-json has the statistics too.")
+    COMMAND.check(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

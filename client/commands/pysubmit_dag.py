@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from pybatchd.common.dag.launch import Options
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import find_home
-from pybatchd.common.job.environment import split_old_environment
-from pybatchd.common.paths import base_name, folder_of
+from pybatchd.common.job.environment import split_delimited_environment
+from pybatchd.common.paths import base_name
+from pybatchd.common.submit.values import unquoted
 from pybatchd.common.textfile import read_text
+from pybatchd.common.truth import parse_truth
 from pybatchd.common.wire.client import Target
 from pybatchd.jobs.dag_submission import DagSubmission
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
@@ -33,22 +35,26 @@ COMMAND = Command(
         Flag("config", "a file of DAGMAN_ settings", "FILE"),
         Flag("append", "add a line to the manager's submit description", "LINE"),
         Flag("insert_sub_file", "add a file's lines to that description", "FILE"),
-        Flag("autorescue", "whether to resume from the newest rescue file", "0|1"),
+        Flag("autorescue", "whether to resume from the newest rescue file", "yes|no"),
         Flag("dorescuefrom", "resume from this rescue file, and set newer ones aside", "N"),
-        Flag("alwaysrunpost", "run a POST script even if the PRE script fails"),
-        Flag("dontalwaysrunpost", "do not (default)"),
+        Flag("alwaysrunpost", "run a POST script even if the PRE script fails", group="post"),
+        Flag("dontalwaysrunpost", "do not (default)", group="post"),
         Flag("usedagdir", "run the DAG in its own folder"),
         Flag("outfile_dir", "where the .dagman.out file goes", "FOLDER"),
-        Flag("import_env", "give the DAG all of this environment"),
-        Flag("include_env", "give it these variables, separated by commas", "NAMES"),
-        Flag("insert_env", "set variables for it, separated by semicolons", "NAME=VALUE"),
+        Flag("import_env", "give the DAG's scripts all of this environment"),
+        Flag("include_env", "give them these variables, separated by commas", "NAMES"),
+        Flag("insert_env", "set variables for the DAG, separated by ; or by a leading |", "NAME=VALUE"),
         Flag("update_submit", "write the .condor.sub file anew (default)"),
         Flag("no_recurse", "write a sub-DAG's .condor.sub file when it starts (default)"),
-        Flag("suppress_notification", "nodes send no mail (default)"),
-        Flag("dont_suppress_notification", "nodes send the mail that their submit files ask for"),
+        Flag("suppress_notification", "nodes send no mail", group="mail"),
+        Flag("dont_suppress_notification", "nodes send the mail that they ask for (default)", group="mail"),
         Flag(
             "notification", "when to send mail about the DAG itself: never, always, complete or error", "WHEN"
         ),
+        Flag("verbose", "also print the settings that the DAG runs with"),
+        Flag("debug", "accepted for HTCondor's sake: the .dagman.out file has one level of detail", "0..7"),
+        Flag("submitmethod", "accepted likewise: the manager submits its nodes in one way", "0|1"),
+        Flag("allowversionmismatch", "accepted likewise: versions are not compared"),
     ],
 )
 
@@ -68,21 +74,26 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _submit_dag(arguments: Arguments) -> int:
     target, options = Target(find_home()), _options(arguments)
-    lines = [f"notification = {when}" for when in arguments.values("notification")[-1:]]
+    lines = [f"notification = {when}"] if (when := arguments.value("notification")) else []
     lines += [read_text(path, "submit file") for path in arguments.values("insert_sub_file")]
-    if arguments.has("usedagdir"):
-        os.chdir(folder_of(arguments.words[0]))
+    folder = os.path.dirname(arguments.words[0]) if arguments.has("usedagdir") else ""
+    os.chdir(folder or ".")
+    environment: dict[str, str] = {}
+    for text in arguments.values("insert_env"):
+        environment |= split_delimited_environment(text)
     dag = DagSubmission(
         target,
         options,
         needs_pool=not arguments.has("no_submit"),
-        batch_name=arguments.value("batch-name"),
+        batch_name=unquoted(arguments.value("batch-name") or ""),
         getenv=["true"] if arguments.has("import_env") else arguments.values("include_env"),
-        environment=split_old_environment(";".join(arguments.values("insert_env"))),
+        environment=environment,
         appended=[*lines, *arguments.values("append")],
     )
     for notice in dag.warnings:
         warn(notice)
+    if arguments.has("verbose"):
+        print(*(f"{name} = {value}" for name, value in dag.launch.settings._asdict().items()), sep="\n")
     if options.force:
         print("Renaming rescue DAGs newer than number 0")
     elif dag.launch.rescue:
@@ -90,7 +101,7 @@ def _submit_dag(arguments: Arguments) -> int:
     dag.write_files()
     if not arguments.has("no_submit"):
         print(f"Submitting job(s).\n1 job(s) submitted to cluster {dag.submit()}.")
-    _list_files(options, was_submitted=not arguments.has("no_submit"))
+    _list_files(options, folder, was_submitted=not arguments.has("no_submit"))
     return 0
 
 
@@ -100,10 +111,13 @@ def _options(arguments: Arguments) -> Options:
     if len(arguments.words) > 1:
         raise UserError("only one DAG file can run at a time.", "Join them with SPLICE lines in a new one.")
     config, folder = arguments.value("config"), arguments.value("outfile_dir")
-    if folder and not os.path.isdir(folder):
-        raise UserError(f'there is no folder "{folder}" for -outfile_dir.', "Create it, or correct the name.")
-    if arguments.has("force") and arguments.has("dorescuefrom"):
+    if folder and os.path.lexists(folder) and not os.path.isdir(folder):
+        raise UserError(f'"{folder}" is not a folder.', "Give -outfile_dir another name.")
+    if arguments.has("force") and arguments.integer("dorescuefrom"):
         raise UserError("-force starts afresh, and -dorescuefrom resumes.", "Give only one of them.")
+    for flag, most in (("debug", 7), ("submitmethod", 1)):
+        if (arguments.integer(flag) or 0) > most:
+            raise UserError(f"-{flag} needs a number from 0 to {most}.")
     return Options(
         dag=base_name(arguments.words[0]) if arguments.has("usedagdir") else arguments.words[0],
         config=config and os.path.abspath(config),
@@ -117,8 +131,10 @@ def _options(arguments: Arguments) -> Options:
 def _overrides(arguments: Arguments) -> dict[str, str]:
     values = {setting: arguments.integer(flag) for flag, setting in _LIMITS.items()}
     values["DAGMAN_DEFAULT_PRIORITY"] = arguments.integer("priority", least=None)
-    if arguments.has("autorescue"):
-        values["DAGMAN_AUTO_RESCUE"] = bool(arguments.integer("autorescue"))
+    if (text := arguments.value("autorescue")) is not None:
+        values["DAGMAN_AUTO_RESCUE"] = truth = {"0": False, "1": True}.get(text, parse_truth(text))
+        if truth is None:
+            raise UserError(f'-autorescue needs 1, 0, yes or no, not "{text}".')
     for given in arguments.flags:
         if given.name in ("alwaysrunpost", "dontalwaysrunpost"):
             values["DAGMAN_ALWAYS_RUN_POST"] = given.name == "alwaysrunpost"
@@ -127,7 +143,7 @@ def _overrides(arguments: Arguments) -> dict[str, str]:
     return {setting: str(value) for setting, value in values.items() if value is not None}
 
 
-def _list_files(options: Options, was_submitted: bool) -> None:
+def _list_files(options: Options, folder: str, was_submitted: bool) -> None:
     files = {
         "File for submitting this DAG to HTCondor": options.submit_file,
         "Log of DAGMan debugging messages": options.out_file,
@@ -135,8 +151,14 @@ def _list_files(options: Options, was_submitted: bool) -> None:
         "Log of HTCondor library error messages": options.stderr_file,
         "Log of the life of condor_dagman itself": options.manager_log,
     }
-    print("", _RULE, *(f"{label:<51}: {path}" for label, path in files.items()), "", sep="\n")
+    print(
+        "",
+        _RULE,
+        *(f"{label:<51}: {os.path.join(folder, path)}" for label, path in files.items()),
+        "",
+        sep="\n",
+    )
     if not was_submitted:
         print("-no_submit given, not submitting DAG to HTCondor. You can do this with:")
-        print(f'"pysubmit {options.submit_file}"')
+        print(f'"pysubmit {os.path.join(folder, options.submit_file)}"')
     print(_RULE)

@@ -14,7 +14,7 @@ from pybatchd.common.dag.launch import Options, describe_manager, prepare
 from pybatchd.common.dag.preflight import check_nodes
 from pybatchd.common.dag.rescue import apply_rescue, retire_rescues
 from pybatchd.common.dag.texts import replace_file
-from pybatchd.common.errors import UserError
+from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import NoPoolError
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.submit import read_submit, submit_context
@@ -62,6 +62,9 @@ class DagSubmission:
         self.warnings = launch.warnings + manager.warnings
         if launch.rescue:
             self.warnings += apply_rescue(launch.dag, launch.rescue)
+        if clusters[0].ad.get("JobNotification") and not (config.text("MAIL") or config.text("NOTIFY_HOOK")):
+            problem = "No notification will be sent, since the pool has neither MAIL nor NOTIFY_HOOK."
+            self.warnings.append(Notice(problem, "Set one, or follow the DAG with pywait."))
         context = context._replace(environment=job_environment(clusters[0].ad))
         self.warnings += check_nodes(launch.dag, launch.settings, context)
 
@@ -72,6 +75,8 @@ class DagSubmission:
             for path in (options.out_file, options.manager_log, options.stdout_file, options.stderr_file):
                 with contextlib.suppress(FileNotFoundError):
                     os.remove(path)
+        if options.outfile_dir:
+            os.makedirs(options.outfile_dir, exist_ok=True)
         replace_file(options.submit_file, self._text)
         # Whoever follows the run at once must find these.
         for path in (options.out_file, options.manager_log):

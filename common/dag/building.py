@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from string import digits
 
 import attrs
 
@@ -23,14 +24,15 @@ from pybatchd.common.dag.statements import (
 from pybatchd.common.dag.texts import Texts
 from pybatchd.common.dag.whole_dag import WholeDag
 from pybatchd.common.dag.words import quoted
-from pybatchd.common.errors import Location, Notice
+from pybatchd.common.errors import Location
 from pybatchd.common.paths import resolve
 
 # One short line can reach every node, through ALL_NODES or a splice's name.
 MAX_NODE_REFERENCES = 20_000_000
 MAX_NAME_CHARS = 256 * 2**20
 _MAX_NAMES_TO_GUESS_FROM = 2000
-_FIELDS_OF_ORDINARY_NODES = ("retry", "priority", "category", "done", "abort")
+_MAX_UNUSED_LIMITS_REPORTED = 20
+_FIELDS_OF_ORDINARY_NODES = ("category", "done", "abort")
 
 
 @attrs.frozen
@@ -70,11 +72,28 @@ class Builder:
         self._references = 0
         self._name_chars = 0
         self._later_variables: dict[int, dict[str, Variable]] = {}
+        self._limit_lines: dict[str, Location] = {}
 
     def build(self, source: Source, folder: str) -> None:
         self._build_scope(source, _Scope("", folder))
         for index, variables in self._later_variables.items():
             self._dag.nodes[index].variables = tuple(variables.values())
+        if self._limit_lines:
+            self._check_category_limits()
+
+    def _check_category_limits(self) -> None:
+        """A limit on a misspelt category would not hold."""
+        used = {node.category for node in self._dag.nodes if node.category}
+        unlimited = sorted(used - self._limit_lines.keys())[:_MAX_NAMES_TO_GUESS_FROM]
+        unused = [category for category in self._limit_lines if category not in used]
+        for category in unused[:_MAX_UNUSED_LIMITS_REPORTED]:
+            where, problem = self._limit_lines[category], f"No node has the category {quoted(category)}."
+            # A generated DAG may have stage1 to stage9, of which some are empty.
+            others = (name for name in unlimited if name.rstrip(digits) != category.rstrip(digits))
+            if guess := did_you_mean(category, others):
+                self._problems.refuse(where, problem, guess)
+            else:
+                self._problems.warn(where, problem, "Give it to nodes with CATEGORY lines.")
 
     def _build_scope(self, source: Source, scope: _Scope) -> None:
         first_node = len(self._dag.nodes)
@@ -87,6 +106,7 @@ class Builder:
             else:
                 # Splices are finished by now, so an outer limit replaces theirs.
                 self._dag.category_limits[scope.category(statement.category)] = statement.limit
+                self._limit_lines[scope.category(statement.category)] = statement.where
         for name, children in scope.after_splice.items():
             self._depend(scope.splices[name].last, tuple(children))
         for name, parents in scope.before_splice.items():
@@ -114,9 +134,7 @@ class Builder:
                     self._declare(inserted, scope)
 
     def _refuse_to_run(self, line: Unsupported) -> None:
-        self._problems.unsupported.append(
-            Notice(f"{line.keyword} is not supported.", line.remedy, line.where)
-        )
+        self._problems.refuse(line.where, f"{line.keyword} is not supported.", line.remedy)
 
     def _is_free(self, name: str, where: Location, scope: _Scope) -> bool:
         index = self._dag.index_of.get(scope.prefix + name)
@@ -154,14 +172,13 @@ class Builder:
         elif line.kind is NodeKind.PROVISIONER:
             self._refuse_to_run(Unsupported(line.where, "PROVISIONER", "Use a SERVICE node or a first JOB."))
         if line.done:
-            self._problems.warn(line.where, f"DONE has no effect on a {line.kind.value} node.")
+            self._problems.refuse(line.where, f"A {line.kind.value} node cannot be DONE.", "Write NOOP.")
         return True
 
     def _add_description(self, line: DeclareDescription, scope: _Scope) -> None:
         if scope.descriptions.setdefault(line.name, line.description) != line.description:
-            self._problems.warn(
-                line.where, f"An earlier description is named {quoted(line.name)}, and is used."
-            )
+            problem = f"An earlier description is named {quoted(line.name)} too."
+            self._problems.refuse(line.where, problem, "Rename one of them.")
 
     def _add_splice(self, line: Insert, source: Source, scope: _Scope) -> None:
         if not self._is_free(line.splice, line.where, scope):
@@ -277,7 +294,8 @@ class Builder:
             return []
         kind = self._dag.nodes[index].kind
         if line.field in _FIELDS_OF_ORDINARY_NODES and not kind.is_ordinary:
-            self._problems.warn(line.where, f"{line.keyword} has no effect on a {kind.value} node.")
+            problem = f"{line.keyword} cannot apply to a {kind.value} node."
+            self._problems.refuse(line.where, problem, "Remove the line.")
             return []
         return [index]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -24,8 +25,13 @@ from pybatchd.common.macros import literal
 from pybatchd.common.paths import base_name, resolve
 
 MAX_FRUITLESS_STARTS = 20
+# The manager gets the whole environment, for its nodes' submit files. Scripts get what this attribute lists.
+SCRIPT_VARIABLES = "DAG_ScriptVariables"
 
-_GETENV = "_CONDOR_*,_PYBATCHD_*,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,USER,LANG,LC_ALL,XDG_RUNTIME_DIR"
+_FOR_ALL_SCRIPTS = (
+    "_CONDOR_*,_PYBATCHD_*,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,USER,LANG,LC_ALL,XDG_RUNTIME_DIR"
+)
+_SETS_VARIABLES = re.compile(r"^\s*(?:getenv|env|environment)\s*=", re.I | re.M)
 # ABORT-DAG-ON may ask for any exit code, so the manager notes the one that it means in DAG_ExitCode.
 _HAS_FINISHED = "ExitBySignal =!= true && (ExitCode <= 2 || ExitCode =?= DAG_ExitCode)"
 _KEEPS_DYING = f"NumJobCompletions - DAG_SoundStart >= {MAX_FRUITLESS_STARTS}"
@@ -137,10 +143,13 @@ def describe_manager(
     environment: Mapping[str, str] | None = None,
     appended: Sequence[str] = (),
 ) -> str:
-    """The text of `flow.dag.condor.sub`, to be submitted from the launch's folder."""
+    """The text of `flow.dag.condor.sub`."""
     options, dag = launch.options, launch.dag
-    wanted = ",".join(filter(None, [_GETENV, launch.settings.getenv, *dag.inherited_variables, *getenv]))
     variables = {**dag.environment, **(environment or {}), HOME_VARIABLE: home}
+    lists = [_FOR_ALL_SCRIPTS, launch.settings.getenv, *dag.inherited_variables, *getenv, *variables]
+    wanted = dict.fromkeys(re.findall(r"[^,;\s]+", ",".join(lists)))
+    if any(map(_SETS_VARIABLES.search, appended)):
+        wanted = {"*": None}
     # -P keeps the user's folder off the module path.
     arguments = join_arguments(["-P", "-m", "pybatchd.daemons.dagman", *options.words()])
     hold_reason = f"The DAG's manager died {MAX_FRUITLESS_STARTS} times in a row. See {options.out_file}."
@@ -148,7 +157,8 @@ def describe_manager(
         "universe": "scheduler",
         "executable": sys.executable,
         "arguments": _in_double_quotes(arguments),
-        "getenv": "true" if "true" in wanted.lower().split(",") else wanted,
+        "initialdir": os.path.abspath(launch.folder),
+        "getenv": "true",
         "environment": _in_double_quotes(join_environment(variables)),
         "output": options.stdout_file,
         "error": options.stderr_file,
@@ -159,6 +169,7 @@ def describe_manager(
         "on_exit_hold_reason": quote_line_form(hold_reason),
         "My.CleansUpOnRemoval": "true",
         "My.ExclusiveKey": quote_line_form(launch.exclusive_key),
+        f"My.{SCRIPT_VARIABLES}": quote_line_form(",".join(wanted)),
         "My.DAG_SoundStart": "0",
         "My.DAG_NodesTotal": str(dag.counted_nodes),
     }

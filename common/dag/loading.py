@@ -25,8 +25,8 @@ class Report(NamedTuple):
     errors: list[Notice]
     # The names along one cycle, the first again at the end; empty if there is none.
     cycle: list[str]
-    # Commands that HTCondor runs and we do not.
-    unsupported: list[Notice]
+    # Lines that HTCondor takes and we do not.
+    refusals: list[Notice]
     warnings: list[Notice]
 
     def faults(self) -> list[Notice]:
@@ -72,7 +72,7 @@ def check_dag(path: str, folder: str = ".", allow_plus: bool = False, texts: Tex
         dag,
         in_reading_order(problems.errors),
         [dag.nodes[index].name for index in find_cycle(dag)],
-        in_reading_order(problems.unsupported),
+        in_reading_order(problems.refusals),
         in_reading_order(problems.warnings),
     )
 
@@ -82,7 +82,7 @@ def load_dag(
 ) -> tuple[Dag, list[Notice]]:
     """A DAG that can run, and warnings to show. Otherwise one UserError, whose text lists every fault."""
     report = check_dag(path, folder, allow_plus, texts)
-    faults = report.faults() + report.unsupported
+    faults = report.faults() + report.refusals
     if faults:
         raise as_one_error(faults)
     return report.dag, report.warnings

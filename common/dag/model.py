@@ -27,7 +27,7 @@ class NodeKind(Enum):
 
     @property
     def is_ordinary(self) -> bool:
-        """Only these have dependencies, retries, priorities and categories, or count as ALL_NODES."""
+        """Only these have dependencies and categories, or count as ALL_NODES."""
         return self is NodeKind.JOB or self is NodeKind.SUBDAG
 
 
@@ -69,8 +69,8 @@ class Capture(NamedTuple):
 class Script(NamedTuple):
     """Runs in the node's directory, to which `executable` is relative.
 
-    Arguments are split at white space, and quotes mean nothing. One that is wholly a macro, in any letter
-    case, is for the manager to replace: see `script_macros`.
+    An argument that is wholly a macro, in any letter case, is for the manager to replace: see
+    `script_macros`.
     """
 
     executable: str

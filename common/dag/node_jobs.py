@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pybatchd.common.dag.model import Node
@@ -10,7 +13,7 @@ from pybatchd.common.dag.texts import read_plain_file
 from pybatchd.common.errors import Location, Notice, UserError
 from pybatchd.common.macros import literal
 from pybatchd.common.paths import resolve
-from pybatchd.common.submit import Cluster, Context, read_submit
+from pybatchd.common.submit import CHECKED_JOBS, Cluster, Context, read_submit
 from pybatchd.common.submit.reading import COMMAND_LINE
 
 
@@ -41,26 +44,44 @@ def expand_node(
         else:
             before.append((name, value))
     if priority := node.priority + settings.priority:
-        after.append(f"priority = {priority}")
-    context = context._replace(cwd=resolve(context.cwd, node.directory), definitions=before, appended=after)
+        before.insert(0, ("priority", str(priority)))
+    if settings.suppress_notification:
+        after.append("notification = never")
+    folder = resolve(context.cwd, node.directory)
+    context = context._replace(
+        cwd=folder,
+        environment=environment_in(folder, context.environment),
+        definitions=before,
+        appended=after,
+        one_cluster=True,
+    )
     path = node.description.where.path if node.description else resolve(node.directory, node.file)
     try:
         file = read_submit(text, path, context)
-        clusters = file.clusters(lambda: cluster)
+        clusters = file.clusters(lambda: cluster, CHECKED_JOBS)
     except UserError as error:
         raise UserError(error.problem, error.remedy, _place(node, error.where)) from error
-    if len(clusters) != 1:
-        problem = f"A node's jobs must make one cluster, and these make {len(clusters)}."
-        remedy = "Give each executable a node of its own." if clusters else "Check the queue statement."
-        raise UserError(problem, remedy, node.where)
+    if not clusters:
+        raise UserError("The node has no jobs.", "Check the queue statement.", node.where)
     # A description need not use every macro that the DAG offers.
     own = [notice for notice in file.warnings if notice.where and not _is_from_dag(notice.where)]
     return clusters[0], [notice._replace(where=_place(node, notice.where)) for notice in own]
 
 
+def environment_in(folder: str, environment: Mapping[str, str]) -> Mapping[str, str]:
+    """The variables as a shell has them in that folder, so that `$ENV(PWD)` is the node's own folder."""
+    if environment.get("PWD", folder) == folder:
+        return environment
+    with contextlib.suppress(OSError):
+        if os.path.samefile(environment["PWD"], folder):
+            return environment
+    return {**environment, "PWD": folder}
+
+
 def _macros(node: Node, run: Circumstances) -> list[tuple[str, str]]:
     name = literal(node.name)
     return [
+        ("SUBMIT_FILE", literal(node.description.where.path if node.description else node.file)),
         ("JOB", name),
         ("NODE_NAME", name),
         ("DAG_NODE_NAME", name),

@@ -19,7 +19,8 @@ class Problems:
     def __init__(self) -> None:
         self.errors: list[Notice] = []
         self.warnings: list[Notice] = []
-        self.unsupported: list[Notice] = []
+        # HTCondor takes these lines, but we cannot run them, or they cannot do what their author meant.
+        self.refusals: list[Notice] = []
 
     def error(self, where: Location, problem: str, remedy: str = "") -> None:
         self.errors.append(Notice(problem, remedy, where))
@@ -28,6 +29,9 @@ class Problems:
 
     def warn(self, where: Location, problem: str, remedy: str = "") -> None:
         self.warnings.append(Notice(problem, remedy, where))
+
+    def refuse(self, where: Location, problem: str, remedy: str = "") -> None:
+        self.refusals.append(Notice(problem, remedy, where))
 
     def stop(self, where: Location, problem: str, remedy: str) -> LimitReachedError:
         self.errors.append(Notice(problem, remedy, where))

@@ -11,7 +11,7 @@ from pybatchd.common.dag.model import Dag, Retry
 from pybatchd.common.dag.problems import LimitReachedError, Problems
 from pybatchd.common.dag.statements import SetOnNode
 from pybatchd.common.dag.syntax import parse_statements
-from pybatchd.common.dag.texts import Texts
+from pybatchd.common.dag.texts import Texts, read_plain_file, replace_file
 from pybatchd.common.dag.words import quoted
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.paths import base_name, folder_of
@@ -21,6 +21,7 @@ MAX_RESCUE_NUMBER = 100
 
 # HTCondor adds such nodes to a DAG by itself, and lists them in its rescue files.
 _JOIN_NODE = re.compile(r"(.*\+)?_condor_join_node\d+")
+_SPENT = "# A later run finished the DAG, so only -dorescuefrom resumes from this file."
 _START_AFRESH = "Submit with -force to start afresh."
 
 
@@ -35,8 +36,16 @@ def rescue_numbers(dag_path: str) -> list[int]:
 
 
 def newest_rescue(dag_path: str) -> str | None:
+    """None if there is none, or if the DAG has run to its end since."""
     numbers = rescue_numbers(dag_path)
-    return rescue_path(dag_path, numbers[-1]) if numbers else None
+    path = rescue_path(dag_path, numbers[-1]) if numbers else None
+    return path if path and _SPENT not in read_plain_file(path, "rescue file") else None
+
+
+def mark_rescue_spent(dag_path: str) -> None:
+    """Call this when every node has finished, so that the next run does not skip nodes."""
+    if path := newest_rescue(dag_path):
+        replace_file(path, f"{read_plain_file(path, 'rescue file').rstrip()}\n{_SPENT}\n", is_durable=True)
 
 
 def retire_rescues(dag_path: str, after: int = 0) -> None:
@@ -69,7 +78,7 @@ def _read_lines(path: str, texts: Texts) -> list[SetOnNode]:
         statements = []
     if problems.errors:
         first = problems.errors[0]
-        raise UserError(first.problem, f"Mend the line. Or: {_START_AFRESH}", first.where)
+        raise UserError(first.problem, f"Fix the line. Or: {_START_AFRESH}", first.where)
     lines = []
     for statement in statements:
         if not isinstance(statement, SetOnNode) or statement.field not in ("done", "retry"):
@@ -103,7 +112,7 @@ def format_rescue(
     for index, node in enumerate(dag.nodes):
         if index in finished:
             lines.append(f"DONE {node.name}")
-        if node.retry.times:
+        if node.retry.times and node.kind.is_ordinary:
             lines.append(_retry_line(node.name, node.retry, (retries_used or {}).get(index, 0)))
     return "\n".join(lines) + "\n"
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from pybatchd.common.config import Config, load_config
+from pybatchd.common.config import Config, declarations, load_config
+from pybatchd.common.config.sources import VARIABLE_PREFIXES
 from pybatchd.common.errors import Notice
 
 
@@ -27,25 +28,31 @@ class Settings(NamedTuple):
     max_rescue_number: int = 100
     reset_retries: bool = True
     getenv: str = ""
-    suppress_notification: bool = True
+    suppress_notification: bool = False
 
 
 def read_settings(
     pool: Config, config_file: str | None, environment: Mapping[str, str], overrides: Mapping[str, str]
 ) -> tuple[Settings, list[Notice]]:
-    """Later wins: the pool's, the DAG's config file, `_CONDOR_` variables, the command line's `overrides`."""
-    own = load_config(
-        pool.text("LOCAL_DIR") or ".",
-        "DAGMAN",
-        root_file=config_file or os.devnull,
-        environment={**environment, **{f"_PYBATCHD_{name}": text for name, text in overrides.items()}},
-    )
+    """Later wins: the pool's, `_CONDOR_` variables, the DAG's config file, the command line's `overrides`."""
+    home = pool.text("LOCAL_DIR") or "."
+    variables = {name: text for name, text in environment.items() if not _is_setting(name)}
+    given = {f"_PYBATCHD_{name}": text for name, text in overrides.items()}
+    layers = [
+        load_config(home, "DAGMAN", root_file=path or os.devnull, environment=its_variables)
+        for path, its_variables in ((None, given), (config_file, variables), (None, environment))
+    ]
+    own = layers[1]
+    own.refuse_mistakes()
+
+    def source(name: str) -> Config:
+        return next((layer for layer in layers if not layer.is_default(name)), pool)
 
     def integer(name: str) -> int:
-        return (pool if own.is_default(name) else own).integer(name)
+        return source(name).integer(name)
 
     def boolean(name: str) -> bool:
-        return (pool if own.is_default(name) else own).boolean(name)
+        return source(name).boolean(name)
 
     settings = Settings(
         max_jobs=integer("DAGMAN_MAX_JOBS_SUBMITTED"),
@@ -62,6 +69,20 @@ def read_settings(
         max_rescue_number=integer("DAGMAN_MAX_RESCUE_NUM"),
         reset_retries=boolean("DAGMAN_RESET_RETRIES_UPON_RESCUE"),
         suppress_notification=boolean("DAGMAN_SUPPRESS_NOTIFICATION"),
-        getenv=",".join(w for each in (pool, own) for w in each.words("DAGMAN_MANAGER_JOB_APPEND_GETENV")),
+        getenv=",".join(
+            w for each in (pool, *layers) for w in each.words("DAGMAN_MANAGER_JOB_APPEND_GETENV")
+        ),
     )
-    return settings, own.warnings
+    return settings, [*own.warnings, *layers[2].warnings, *_settings_of_the_pool(own)]
+
+
+def _is_setting(variable: str) -> bool:
+    return variable.upper().startswith(VARIABLE_PREFIXES)
+
+
+def _settings_of_the_pool(config: Config) -> Iterator[Notice]:
+    for name in config.names():
+        is_for_dags = name.startswith(("DAGMAN_", "LOCAL_CONFIG_", "REQUIRE_LOCAL_"))
+        if not (is_for_dags or config.is_default(name)) and declarations.find(name):
+            problem = f"{name} has no effect in a DAG's config file."
+            yield Notice(problem, "Put it in the pool's config.d.", config.location(name))

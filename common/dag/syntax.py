@@ -39,7 +39,7 @@ from pybatchd.common.dag.statements import (
 )
 from pybatchd.common.dag.words import Lines, Words, quoted
 from pybatchd.common.errors import UserError
-from pybatchd.common.job.environment import split_environment, split_old_environment
+from pybatchd.common.job.environment import split_delimited_environment, split_environment
 
 _RESERVED_NAMES = ("PARENT", "CHILD", ALL_NODES)
 _SCRIPT_FIELDS: dict[str, NodeField] = {"PRE": "pre", "POST": "post", "HOLD": "hold"}
@@ -50,7 +50,7 @@ def parse_statements(text: str, path: str, problems: Problems, allow_plus: bool 
     statements = []
     lines = Lines(text, path)
     for line, where in lines:
-        words = Words(line, where, lines, problems.warnings)
+        words = Words(line, where, lines, problems.warnings, problems.refusals)
         keyword = usage = ""
         try:
             first = words.next()
@@ -104,8 +104,8 @@ def _submit_description(words: Words) -> DeclareDescription:
     description = words.description(words.next())
     if description is None:
         raise UserError("The description is missing.")
-    if ignored := words.rest():
-        words.warn(f"{quoted(ignored)} is ignored after the description.", "Put options on the JOB lines.")
+    if (ignored := words.rest()) and not ignored.startswith("#"):
+        words.refuse(f"{quoted(ignored)} cannot follow the description.", "Put options on the JOB lines.")
     return DeclareDescription(words.where, name, description)
 
 
@@ -133,7 +133,8 @@ def _script(words: Words) -> SetOnNode:
     defer = capture = None
     while (word := words.need("kind of script").upper()) not in _SCRIPT_FIELDS:
         if word == "DEFER":
-            defer = Deferral(words.integer("status after DEFER"), max(words.integer("time to defer"), 0))
+            status = words.integer("status after DEFER")
+            defer = Deferral(status, words.as_seconds(words.need("time to defer"), "time to defer"))
         elif word == "DEBUG":
             file, stream = words.path("file after DEBUG"), words.need("stream to capture").upper()
             if stream not in ("STDOUT", "STDERR", "ALL"):
@@ -142,8 +143,8 @@ def _script(words: Words) -> SetOnNode:
         else:
             raise UserError(f"{quoted(word)} is not PRE, POST or HOLD.")
     node = words.need("node's name")
-    command = [sys.intern(part) for part in words.rest().split()]
-    if not command:
+    command = [sys.intern(part) for part in words.command()]
+    if not (command and command[0]):
         raise UserError("The script's executable is missing.")
     _check_macros(words, word, command[1:])
     script = Script(command[0], tuple(command[1:]), defer, capture, words.where)
@@ -156,7 +157,10 @@ def _check_macros(words: Words, kind: str, arguments: list[str]) -> None:
             continue
         if argument.upper() not in script_macros.AFTER_THE_JOB:
             hint = did_you_mean(argument, script_macros.FOR_ANY_SCRIPT | script_macros.AFTER_THE_JOB)
-            words.warn(f"{quoted(argument)} is not a script macro, and is passed as it is.", hint)
+            if hint:
+                words.refuse(f"{quoted(argument)} is not a script macro.", hint)
+            else:
+                words.warn(f"{quoted(argument)} is not a script macro, and is passed as it is.")
         elif kind == "PRE":
             words.warn(f"{argument} has no value in a PRE script, and is passed as it is.")
 
@@ -196,9 +200,11 @@ def _priority(words: Words) -> SetOnNode:
 
 def _pre_skip(words: Words) -> SetOnNode:
     node, code = words.need("node's name"), words.integer("exit code")
-    if not 0 < code < 256:
-        outcome = "every successful PRE script skips its node" if code == 0 else "no node is ever skipped"
-        words.warn(f"With PRE_SKIP {code}, {outcome}.", "Use an exit code from 1 to 255.")
+    remedy = "Use an exit code from 1 to 255."
+    if code == 0:
+        words.warn("With PRE_SKIP 0, every successful PRE script skips its node.", remedy)
+    elif not 0 < code < 256:
+        words.refuse(f"No script can exit with {code}.", remedy)
     return SetOnNode(words.where, "PRE_SKIP", node, "pre_skip", code)
 
 
@@ -246,7 +252,7 @@ def _node_status_file(words: Words) -> SetOnDag:
         if word.upper().replace("_", "-") == "ALWAYS-UPDATE":
             status = status._replace(always_update=True)
         else:
-            status = status._replace(interval_s=max(words.as_integer(word, "time between updates"), 0))
+            status = status._replace(interval_s=words.as_seconds(word, "time between updates"))
     return SetOnDag(words.where, "NODE_STATUS_FILE", status)
 
 
@@ -256,7 +262,7 @@ def _set_job_attr(words: Words) -> SetOnDag | None:
         raise UserError("The attribute is missing.")
     if match := re.fullmatch(r"(?:\+|my\.)?([a-z_]\w*)\s*=\s*(.+)", text, re.IGNORECASE | re.ASCII):
         return SetOnDag(words.where, "SET_JOB_ATTR", JobAttribute(match[1], match[2]))
-    words.warn(f"SET_JOB_ATTR {quoted(text)} sets nothing.", "Write: SET_JOB_ATTR name = value")
+    words.refuse(f"SET_JOB_ATTR {quoted(text)} sets nothing.", "Write: SET_JOB_ATTR name = value")
     return None
 
 
@@ -272,9 +278,9 @@ def _env(words: Words) -> SetOnDag | None:
         if text[0] == text[-1] == '"':
             given = split_environment(text[1:-1].replace('""', '"'))
         else:
-            given = split_old_environment(text)
+            given = split_delimited_environment(text)
     except UserError as error:
-        words.warn(f"ENV SET sets nothing. {error.problem}", "Write: ENV SET A=1;B=2")
+        words.refuse(f"ENV SET sets nothing. {error.problem}", "Write: ENV SET A=1;B=2")
         return None
     return SetOnDag(words.where, "ENV", Environment(given, []))
 
@@ -290,6 +296,11 @@ def _save_point_file(words: Words) -> None:
     words.warn(
         "SAVE_POINT_FILE is not supported: no file is saved.", "A failed DAG resumes from its rescue file."
     )
+
+
+def _tolerance(words: Words) -> Unsupported:
+    words.rest()
+    return Unsupported(words.where, "TOLERANCE", "Give each job a node, with a POST script that judges it.")
 
 
 def _pin(keyword: str, words: Words) -> Unsupported:
@@ -329,6 +340,7 @@ _SYNTAX: list[tuple[Callable[[Words], Statement | None], str]] = [
     (_env, "ENV GET name..., or ENV SET name=value;name=value"),
     (_reject, "REJECT"),
     (_save_point_file, "SAVE_POINT_FILE node [file]"),
+    (_tolerance, "TOLERANCE node failures"),
     (partial(_pin, "CONNECT"), "CONNECT splice splice"),
     (partial(_pin, "PIN_IN"), "PIN_IN node number"),
     (partial(_pin, "PIN_OUT"), "PIN_OUT node number"),

@@ -16,6 +16,7 @@ class WholeDag:
         self._dag = dag
         self._problems = problems
         self._first_use: dict[str, Location] = {}
+        self._set_by_splices: set[str] = set()
 
     def claim(self, keyword: str, where: Location) -> bool:
         """Whether this is the first use of a command that a DAG has only once."""
@@ -27,15 +28,16 @@ class WholeDag:
         dag, value = self._dag, line.value
         if isinstance(value, ConfigFile) and not self._texts.exists(path := resolve(folder, value.path)):
             self._problems.error(line.where, f'The config file "{path}" does not exist.', "Check its name.")
-        if in_splice:
+        if in_splice and isinstance(value, Environment):
+            self._add_environment(value, line.where, may_replace=False)
+        elif in_splice:
             self._problems.warn(
                 line.where, f"{line.keyword} has no effect in a splice.", "Use it in the main DAG."
             )
         elif isinstance(value, ConfigFile):
             self._set_config_file(resolve(folder, value.path), line.where)
         elif isinstance(value, Environment):
-            dag.environment.update(value.given)
-            dag.inherited_variables.extend(value.inherited)
+            self._add_environment(value, line.where, may_replace=True)
         elif isinstance(value, JobAttribute):
             dag.job_attributes[value.name] = value.text
         elif not self.claim(line.keyword, line.where):
@@ -43,6 +45,20 @@ class WholeDag:
             self._problems.warn(line.where, f"This {line.keyword} is ignored, since there is one at {first}.")
         else:
             self._set_output(value, folder)
+
+    def _add_environment(self, value: Environment, where: Location, may_replace: bool) -> None:
+        """All nodes share one environment, so a splice must agree with the other files on each value."""
+        for name, text in value.given.items():
+            is_changed = self._dag.environment.get(name, text) != text
+            if is_changed and (not may_replace or name in self._set_by_splices):
+                problem = f"Another file of this DAG gives {name} another value."
+                self._problems.refuse(
+                    where, problem, "Use SUBDAG EXTERNAL for a part with its own variables."
+                )
+            self._dag.environment[name] = text
+        if not may_replace:
+            self._set_by_splices.update(value.given)
+        self._dag.inherited_variables.extend(value.inherited)
 
     def _set_config_file(self, path: str, where: Location) -> None:
         if self.claim("CONFIG", where):

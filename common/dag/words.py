@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 
 from pybatchd.common.dag.model import Description
+from pybatchd.common.durations import parse_duration
 from pybatchd.common.errors import Location, Notice, UserError
 
 _QUOTED = r"""(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
@@ -13,7 +15,9 @@ _WORD = rf"""(?:[^\s"']+|{_QUOTED})+"""
 _QUOTED_PART = re.compile(_QUOTED)
 _NEXT_WORD = re.compile(rf"""\s*({_WORD})?(["']?)""")
 _NEXT_PAIR = re.compile(rf"""\s*([^\s="']+)\s*=\s*(?!=)({_QUOTED}(?=[\w.+]+=)|{_WORD}(?=(["']?)))""")
-_ESCAPE = re.compile(r"\\(.)")
+# HTCondor drops any backslash inside quotes, which spoils a Windows path or a regular expression.
+_ESCAPE = re.compile(r"""\\([\\"'])""")
+_SCRIPT_WORD = re.compile(r"""'([^']*)'(?!\S)|"([^"]*)"(?!\S)|(\S+)""")
 _LEADING_INTEGER = re.compile(r"[+-]?[0-9]{1,20}")
 _COMMENT_MARKS = ("#", "//")
 _INT32 = range(-(2**31), 2**31)
@@ -62,15 +66,22 @@ class Lines:
 class Words:
     """Takes a command apart from left to right. Its UserErrors get their place from the caller."""
 
-    def __init__(self, text: str, where: Location, lines: Lines, warnings: list[Notice]) -> None:
+    def __init__(
+        self, text: str, where: Location, lines: Lines, warnings: list[Notice], refusals: list[Notice]
+    ) -> None:
         self.where = where
         self._text = text
         self._at = 0
         self._lines = lines
         self._warnings = warnings
+        self._refusals = refusals
 
     def warn(self, problem: str, remedy: str = "") -> None:
         self._warnings.append(Notice(problem, remedy, self.where))
+
+    def refuse(self, problem: str, remedy: str = "") -> None:
+        """The line is valid for HTCondor, but cannot do what its author meant."""
+        self._refusals.append(Notice(problem, remedy, self.where))
 
     def next(self) -> str:
         """The next word as written, quotes included; "" at the end."""
@@ -110,8 +121,13 @@ class Words:
         if not least <= number <= most:
             raise UserError(f"The {what} must be from {least} to {most}, not {quoted(word)}.")
         if match[0] != word:
-            self.warn(f"The {what} {quoted(word)} is read as {number}.", "Write a whole number.")
+            self.refuse(f"The {what} must be a whole number, not {quoted(word)}.")
         return number
+
+    def as_seconds(self, word: str, what: str) -> int:
+        if (seconds := parse_duration(word)) is not None and seconds <= _INT32[-1]:
+            return math.ceil(seconds)
+        return max(self.as_integer(word, what), 0)
 
     def rest(self) -> str:
         """The remaining text as written."""
@@ -122,6 +138,10 @@ class Words:
         if '"' in self._text or "'" in self._text:
             return list(iter(self.next, ""))
         return self.rest().split()
+
+    def command(self) -> list[str]:
+        """The remaining words. Quotes around a whole word keep its spaces, and any others are plain text."""
+        return ["".join(parts) for parts in _SCRIPT_WORD.findall(self.rest())]
 
     def end(self) -> None:
         if word := self.next():
@@ -139,7 +159,7 @@ class Words:
             if stray_quote:
                 raise UserError(f"A quote ({stray_quote}) is never closed in the value of {quoted(name)}.")
             if value[0] in "\u2018\u2019\u201c\u201d":
-                self.warn(f"The value of {quoted(name)} has curly quotes.", 'Use straight quotes (").')
+                self.refuse(f"The value of {quoted(name)} has curly quotes.", 'Use straight quotes (").')
             self._at = match.end()
             yield name, self._unquote(value, keep_quotes=value[0] not in "\"'")
         if left := self.rest():
@@ -154,9 +174,10 @@ class Words:
         if opening == "@=":
             raise UserError("@= needs a tag.", "Open the description with @=end and close it with @end.")
         braced = opening.startswith("{")
-        if ignored := ((opening[1:] if braced else "") + " " + self.rest()).strip():
-            self.warn(
-                f"{quoted(ignored)} is ignored on the line that opens a description.",
+        ignored = ((opening[1:] if braced else "") + " " + self.rest()).strip()
+        if ignored and not ignored.startswith(_COMMENT_MARKS):
+            self.refuse(
+                f"{quoted(ignored)} cannot stand on the line that opens a description.",
                 "Start the description on the next line, and put options after its end.",
             )
         description, self._text = self._lines.block("}" if braced else "@" + opening[2:], self.where)
@@ -166,11 +187,6 @@ class Words:
     def _unquote(self, word: str, keep_quotes: bool) -> str:
         if '"' not in word and "'" not in word:
             return word
-        return _QUOTED_PART.sub(lambda part: self._unescape(part[0] if keep_quotes else part[0][1:-1]), word)
-
-    def _unescape(self, text: str) -> str:
-        if "\\" not in text:
-            return text
-        if any(letter not in "\\\"'" for letter in _ESCAPE.findall(text)):
-            self.warn(f"A backslash inside quotes is dropped from {quoted(text)}.", "Write \\\\ to keep one.")
-        return _ESCAPE.sub(r"\1", text)
+        return _QUOTED_PART.sub(
+            lambda part: _ESCAPE.sub(r"\1", part[0] if keep_quotes else part[0][1:-1]), word
+        )

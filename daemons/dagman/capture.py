@@ -9,6 +9,7 @@ EXIT_CANNOT_START = 127
 
 
 def main(path: str, streams: str, title: str, *command: str) -> int:
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     os.write(descriptor, os.fsencode(f"*** {title}: {' '.join(command)}\n"))
     for stream in streams:

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.config import Config
-from pybatchd.common.dag.launch import Options, describe_manager, prepare
+from pybatchd.common.dag.launch import SCRIPT_VARIABLES, Options, describe_manager, prepare
 from pybatchd.common.dag.model import Dag, Node, NodeKind, Script
-from pybatchd.common.dag.node_jobs import Circumstances, description_of, expand_node
+from pybatchd.common.dag.node_jobs import Circumstances, description_of, environment_in, expand_node
 from pybatchd.common.dag.script_macros import expand_arguments
 from pybatchd.common.dag.texts import replace_file
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import Home
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
-from pybatchd.common.job.environment import job_environment, join_environment
-from pybatchd.common.job.notification import When
+from pybatchd.common.job.environment import job_environment, join_environment, selected_variables
 from pybatchd.common.paths import NULL_FILE, resolve
 from pybatchd.common.submit import submit_context
-from pybatchd.common.wire.frames import FrameTooLargeError
+from pybatchd.common.wire.frames import FrameTooLargeError, pack, unpack
 from pybatchd.common.wire.messages.queue import NewCluster, Submit
-from pybatchd.common.wire.schema import encode
+from pybatchd.common.wire.messages.templates import Template
+from pybatchd.common.wire.schema import encode, to_record
 from pybatchd.daemons.dagman.counts import script_macros
 from pybatchd.daemons.dagman.progress import State, script_of
 from pybatchd.daemons.dagman.steps import Step
@@ -57,7 +58,8 @@ class JobMaker:
         self._id = job.integer("ClusterId")
         self._parents = ParentNames(workflow.dag)
         self._environment = job_environment(job)
-        self._script_environment = join_environment(self._environment)
+        self._script_variables = job.string(SCRIPT_VARIABLES, "*")
+        self._script_environment = selected_variables(self._script_variables, self._environment)
         inherited = [(keyword, job.string(name)) for keyword, name in _INHERITED_KEYWORDS.items()]
         self._context = submit_context(config, os.getcwd(), self._environment, time.time())._replace(
             definitions=[(keyword, text) for keyword, text in inherited if text]
@@ -75,8 +77,12 @@ class JobMaker:
             cluster = self._script(step, script, cluster_id) if script else self._jobs(step, cluster_id)
         except OSError as error:
             raise UserError(f"{error.filename}: {error.strerror}.", where=node.where) from None
+        # A node's submit file may name a batch of its own, but a sub-DAG belongs to ours.
+        own_name = cluster.ad.get("JobBatchName") if node.kind is not NodeKind.SUBDAG else None
         cluster.ad.update({**self._family, "DAGNodeName": node.name})
-        if len(cluster.procs) >= _MANY_JOBS:
+        if own_name:
+            cluster.ad["JobBatchName"] = own_name
+        if cluster.templates or len(cluster.procs) >= _MANY_JOBS:
             _check_size(cluster, node)
         return cluster
 
@@ -93,14 +99,12 @@ class JobMaker:
         cluster.ad["DAGManNodesLog"] = self._nodes_log
         cluster.ad["SubmitEventNotes"] = f"DAG Node: {node.name}"
         procs = [ClassAd(proc) for proc in cluster.procs]
-        for proc, lessons in (workflow.nodes.progress[step.node].lessons or {}).items():
-            if proc < len(procs):
-                _apply_lessons(procs[proc], cluster.ad, lessons)
-        if workflow.settings.suppress_notification:
-            cluster.ad["JobNotification"] = When.NEVER.value
-            for ad in procs:
-                ad.pop("JobNotification")
-        return NewCluster(cluster_id, cluster.ad, procs)
+        templates = [to_record(Template, unpack(pack(fields))) for fields in cluster.templates]
+        lessons = workflow.nodes.progress[step.node].lessons or {}
+        for proc, ad in zip(_numbers_outside(templates), procs, strict=False):
+            if proc in lessons:
+                _apply_lessons(ad, cluster.ad, lessons[proc])
+        return NewCluster(cluster_id, cluster.ad, procs, templates)
 
     def _sub_dag(self, node: Node, attempt: int) -> str:
         """The description of its manager. A retry resumes from the rescue file even under -force."""
@@ -109,9 +113,10 @@ class JobMaker:
         }
         if priority := node.priority + self._workflow.settings.priority:
             overrides["DAGMAN_DEFAULT_PRIORITY"] = str(priority)
-        options = Options(node.file, force=self._options.force and not attempt, overrides=overrides)
+        force = self._options.force and not attempt
+        options = Options(node.file, outfile_dir=self._options.outfile_dir, force=force, overrides=overrides)
         launch = prepare(options, node.directory, self._config, self._environment)
-        text = describe_manager(launch, str(self._home.path), getenv=["true"])
+        text = describe_manager(launch, str(self._home.path), getenv=[self._script_variables])
         replace_file(resolve(node.directory, options.submit_file), text)
         return text
 
@@ -129,7 +134,7 @@ class JobMaker:
             "JobUniverse": Universe.LOCAL.value,
             "Cmd": command[0],
             "Arguments": join_arguments(command[1:]),
-            "Environment": self._script_environment,
+            "Environment": join_environment(environment_in(folder, self._script_environment)),
             "Iwd": folder,
             **dict.fromkeys(["In", "Out", "Err"], NULL_FILE),
             "DAGScript": step.kind.value,
@@ -152,6 +157,15 @@ class ParentNames:
         if len(lists) == 1:
             return lists[0]
         return ",".join(dict.fromkeys(_cut(",".join(lists[:MAX_PARENT_NAMES_CHARS])).split(",")))
+
+
+def _numbers_outside(templates: list[Template]) -> Iterator[int]:
+    """The ProcIds of the jobs that are sent one by one."""
+    start = 0
+    for template in templates:
+        yield from range(start, template.first)
+        start = template.first + template.count
+    yield from itertools.count(start)
 
 
 def _apply_lessons(job: ClassAd, cluster: ClassAd, lessons: ClassAd) -> None:

@@ -88,12 +88,14 @@ class Nodes:
                 result = record.result()
                 if step.kind is Kind.JOB:
                     _keep_lessons(progress, record)
-            self.notes += about_result(step, result)
             deferral_s = rules.deferral_s(node, step, result)
             delay_s = deferral_s or 0
             if deferral_s is None:
+                self.notes += about_result(step, result)
                 self._move_on(step, result)
             else:
+                text = f"{rules.describe(step.kind, result)}, and runs again in {delay_s} s"
+                self.notes.append(Note(index, step.attempt, "", NO_ID, text))
                 progress.step = step._replace(round=step.round + 1)
 
     def _wait_for_turn(self, step: Step, delay_s: int) -> None:

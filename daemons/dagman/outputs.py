@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 
+from pybatchd.common.dag.rescue import mark_rescue_spent
 from pybatchd.common.dag.texts import read_plain_file, replace_file
 from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.paths import folder_of
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.daemons.dagman.core import Report
 from pybatchd.daemons.dagman.jobstate_log import JobstateLog
 from pybatchd.daemons.dagman.out_file import OutFile, conclusion, table
 from pybatchd.daemons.dagman.plan import Plan
+from pybatchd.daemons.dagman.progress import State
 from pybatchd.daemons.dagman.snapshots import dot_text, status_text
 from pybatchd.daemons.dagman.workflow import Workflow
 
@@ -43,6 +46,14 @@ class Outputs:
         self._has_told_of_rescue = False
         self._dot_number = 0
         dag = plan.dag
+        paths = (
+            dag.status_file and dag.status_file.path,
+            dag.dot_file and dag.dot_file.path,
+            dag.jobstate_log,
+        )
+        for path in filter(None, paths):
+            with self._warning_on_failure():
+                os.makedirs(folder_of(path), exist_ok=True)
         self._snapshots = [_Snapshot(lambda: out.say(*table(workflow)), _SHORTEST_INTERVAL_S)]
         if status := dag.status_file:
             self._snapshots.append(_Snapshot(self._write_status, status.interval_s, status.always_update))
@@ -96,6 +107,10 @@ class Outputs:
         if self._jobstate:
             with self._warning_on_failure():
                 self._jobstate.end(self._workflow.exit_code)
+        counts = self._workflow.nodes.counts
+        if counts[State.DONE] == counts.total() and not self._workflow.status:
+            with self._warning_on_failure():
+                mark_rescue_spent(self._plan.dag.path)
         self._out.say(*conclusion(self._workflow, error_files))
 
     def _write_status(self) -> None:

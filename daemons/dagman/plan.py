@@ -10,8 +10,9 @@ import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import Config
-from pybatchd.common.dag import Dag, load_dag
+from pybatchd.common.dag import Dag, check_dag
 from pybatchd.common.dag.launch import Options, prepare
+from pybatchd.common.dag.problems import as_one_error
 from pybatchd.common.dag.rescue import apply_rescue, next_rescue, retire_rescues
 from pybatchd.common.dag.settings import Settings
 from pybatchd.common.dag.texts import Texts, replace_file
@@ -70,7 +71,11 @@ def _resume(path: Path, job: ClassAd, options: Options) -> Plan | None:
     if kept["job"] != job.string("GlobalJobId"):
         return None
     texts = Texts(kept["texts"])
-    dag, _ = load_dag(options.dag, texts=texts)
+    # A run goes on even if a newer version of pybatchd would refuse to begin it.
+    report = check_dag(options.dag, texts=texts)
+    if faults := report.faults():
+        raise as_one_error(faults)
+    dag = report.dag
     if kept["rescued_from"]:
         apply_rescue(dag, kept["rescued_from"], texts)
     return Plan(dag, Settings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)

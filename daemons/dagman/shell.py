@@ -24,13 +24,12 @@ from pybatchd.common.wire.messages.queue import (
     Selection,
 )
 from pybatchd.common.wire.schema import Message
-from pybatchd.daemons.dagman.core import Manager, Report, WriteRescue
+from pybatchd.daemons.dagman.core import Manager, Report, Warn, WriteRescue
 from pybatchd.daemons.dagman.counts import job_attributes, node_states
 from pybatchd.daemons.dagman.jobs import JobMaker
 from pybatchd.daemons.dagman.out_file import OutFile
 from pybatchd.daemons.dagman.outputs import Outputs
 from pybatchd.daemons.dagman.plan import DamagedPlanError, load_plan
-from pybatchd.daemons.dagman.progress import State
 from pybatchd.daemons.dagman.workflow import EXIT_FAILED, DagStatus, Workflow
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.link import LinkClosedError
@@ -69,8 +68,8 @@ async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -
     maker = JobMaker(workflow, jobs[0], options, daemon.home, daemon.config, out.warn)
     # The graph lives as long as we do, so the collector need not walk it again and again.
     gc.freeze()
-    await _run(daemon, Manager(jobs[0], workflow, maker.describe), workflow, outputs)
-    error_files = await _error_files(daemon, workflow)
+    await _run(daemon, Manager(jobs[0], workflow, maker.describe), workflow, outputs, out)
+    error_files = await _error_files(daemon, workflow, options)
     # While the job is queued, the schedd still knows what the rescue file would have said.
     must_stay = outputs.is_rescue_missing and not workflow.is_removed
     last_word = job_attributes(workflow) | node_states(workflow)
@@ -80,7 +79,7 @@ async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -
     return None if must_stay else workflow.exit_code
 
 
-async def _run(daemon: Daemon, core: Manager, workflow: Workflow, outputs: Outputs) -> None:
+async def _run(daemon: Daemon, core: Manager, workflow: Workflow, outputs: Outputs, out: OutFile) -> None:
     board: Switchboard[Never] = Switchboard()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(daemon.network.stay_linked, "schedd", board.carry)
@@ -94,16 +93,18 @@ async def _run(daemon: Daemon, core: Manager, workflow: Workflow, outputs: Outpu
             for other in board.perform(effects):
                 if isinstance(other, Report):
                     outputs.report(other)
+                elif isinstance(other, Warn):
+                    out.warn(other.notice)
             wake_at = core.wake_at
             if core.has_begun and not workflow.is_over:
                 wake_at = min(wake_at, outputs.refresh())
         nursery.cancel_scope.cancel()
 
 
-async def _error_files(daemon: Daemon, workflow: Workflow) -> dict[int, str]:
+async def _error_files(daemon: Daemon, workflow: Workflow, options: Options) -> dict[int, str]:
     """For each failed node, where to read more. The queue and history know, whichever process submitted."""
     nodes = workflow.dag.nodes
-    failed = [index for index in workflow.in_state(State.ERROR) if nodes[index].kind is not NodeKind.SERVICE]
+    failed = workflow.failed()
     results = {index: workflow.nodes.progress[index].job for index in failed}
     ids = {
         index: f"{each.job.cluster}.{each.job.proc}" for index, each in results.items() if each and each.job
@@ -121,7 +122,7 @@ async def _error_files(daemon: Daemon, workflow: Workflow) -> dict[int, str]:
         node, path = nodes[index], by_id.get(ids.get(index, ""), "")
         folder = resolve(os.getcwd(), node.directory)
         if path and node.kind is NodeKind.SUBDAG:
-            path = resolve(folder, Options(node.file).out_file)
+            path = resolve(folder, Options(node.file, outfile_dir=options.outfile_dir).out_file)
         captured = [resolve(folder, s.capture.file) for s in (node.pre, node.post) if s and s.capture]
         files[index] = ", ".join(dict.fromkeys(filter(None, [path, *captured])))
     return files

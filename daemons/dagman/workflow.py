@@ -94,11 +94,16 @@ class Workflow:
     def in_state(self, state: State) -> list[int]:
         return [index for index, progress in enumerate(self.nodes.progress) if progress.state is state]
 
+    def failed(self) -> list[int]:
+        """The nodes whose failure counts."""
+        nodes = self.dag.nodes
+        return [index for index in self.in_state(State.ERROR) if nodes[index].kind is not NodeKind.SERVICE]
+
     def rescue_text(self, now: float) -> str:
         used = {index: max(each.attempt - each.excused, 0) for index, each in enumerate(self.nodes.progress)}
-        failed = [index for index in self.in_state(State.ERROR) if self.dag.nodes[index].kind.is_ordinary]
+        done = self.in_state(State.DONE)
         return format_rescue(
-            self.dag, self.in_state(State.DONE), failed, now, None if self.settings.reset_retries else used
+            self.dag, done, self.failed(), now, None if self.settings.reset_retries else used
         )
 
     def learn(self, fact: Child) -> None:

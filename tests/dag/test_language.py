@@ -42,7 +42,7 @@ def test_a_node_has_all_that_was_said_about_it(write):
         "hold.sh",
     )
     assert (node.pre.defer, node.pre.capture) == (Deferral(4, 30), Capture("pre.log", False, True))
-    assert expand_arguments(node.pre, {"$JOB": "A"}) == ["A", '"x', 'y"']
+    assert expand_arguments(node.pre, {"$JOB": "A"}) == ["A", "x y"]
     assert (dag.category_limits[node.category], warnings) == (2, [])
 
 
@@ -180,14 +180,7 @@ def test_what_we_cannot_run_is_valid_but_refused_by_name(line, write):
     ("line", "warning"),
     [
         ("SAVE_POINT_FILE A", "SAVE_POINT_FILE is not supported"),
-        ("RETRY F 2", "RETRY has no effect on a FINAL node"),
-        ("RETRY A 2.5", "is read as 2"),
-        ("SCRIPT POST A s $RETRUN", 'Did you mean "$RETURN"?'),
         ("SCRIPT PRE A s $RETURN", "no value in a PRE script"),
-        (r'VARS A p="C:\dir"', "backslash"),
-        ("VARS A p=\u201cx\u201d", "curly quotes"),
-        ("SET_JOB_ATTR Team", "sets nothing"),
-        ("ENV SET oops", "sets nothing"),
         ("SPLICE S s.dag", "DOT has no effect in a splice"),
     ],
 )

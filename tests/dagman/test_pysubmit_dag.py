@@ -32,7 +32,7 @@ def test_every_mistake_in_the_nodes_descriptions_is_reported_once_with_its_place
         }
         JOB E missing.sub
         SUBDAG EXTERNAL F inner.dag
-        PARENT A CHILD B C D
+        PARENT A CHILD D
     """)
 
     assert status == 1
@@ -49,20 +49,38 @@ def test_every_mistake_in_the_nodes_descriptions_is_reported_once_with_its_place
         "executable = made.sh\nqueue",
         "executable = /bin/true\ntransfer_input_files = made.txt\nqueue",
         "executable = /bin/true\ninitialdir = made\nqueue",
-        "executable = /bin/true\noutput = made/out.txt\nqueue",
+        "executable = /bin/true\nrequest_memory = @NEEDED@\nqueue",
         "executable = /bin/true\nqueue name from made.txt",
         "executable = /bin/true\nqueue name matching made*",
         "include : made.txt\nqueue",
     ],
 )
-def test_a_missing_file_is_an_error_unless_something_runs_first(pool, check, description):
+def test_a_bad_submit_file_is_an_error_only_if_the_dag_is_sure_to_fail(pool, check, description):
     if description is not None:
         pool.write("later.sub", description)
 
     assert check("JOB B later.sub")[0] == 1
-    for earlier in ("JOB A ok.sub\nPARENT A CHILD B", "SCRIPT PRE B /bin/true"):
-        status, errors = check(f"JOB B later.sub\n{earlier}")
+    for other_lines in (
+        "JOB A ok.sub\nPARENT A CHILD B",
+        "JOB A ok.sub\nRETRY B 3",
+        "SCRIPT PRE B /bin/true",
+        "SCRIPT POST B /bin/true",
+        "FINAL F ok.sub",
+    ):
+        status, errors = check(f"JOB B later.sub\n{other_lines}")
         assert (status, "warning: Node B" in errors) == (0, True)
+
+
+def test_a_sub_dag_that_a_script_may_rewrite_draws_only_a_warning(pool, check):
+    pool.write("inner.dag", "@NODES@")
+    assert check("SUBDAG EXTERNAL S inner.dag")[0] == 1
+    status, errors = check("SUBDAG EXTERNAL S inner.dag\nSCRIPT PRE S /bin/true")
+    assert (status, "inner.dag:1: warning: Node S" in errors) == (0, True)
+
+
+def test_harmless_flags_are_accepted(check):
+    for flags in ("-verbose", "-v", "-debug 3", "-AllowVersionMismatch", "-SubmitMethod 1", "-autorescue no"):
+        assert check("JOB A ok.sub", *flags.split()) == (0, "")
 
 
 def test_a_sound_dag_draws_no_warning_and_its_finished_nodes_are_not_checked(pool, check):
@@ -87,6 +105,10 @@ def test_settings_that_do_nothing_are_named_and_bad_ones_are_refused(pool, check
         (["-load_save", "x"], "not a supported option"),
         (["other.dag"], "only one DAG file"),
         (["-dorescuefrom", "4"], "flow.dag.rescue004"),
+        (["-debug", "8"], "from 0 to 7"),
+        (["-autorescue", "2"], "-autorescue needs"),
+        (["-alwaysrunpost", "-dontalwaysrunpost"], "do not go together"),
+        (["-insert_env", "A"], "no equals sign"),
         (["-append", "queue 2"], "3 managers"),
     ],
 )
@@ -115,7 +137,7 @@ def test_the_file_of_no_submit_runs_the_dag_whatever_its_name(dags):
     assert pool.read(f"{name}.dagman.out").endswith("EXITING WITH STATUS 0\n")
 
 
-def test_flags_reach_the_nodes_and_only_the_variables_asked_for_do(dags, monkeypatch):
+def test_flags_reach_the_nodes_and_scripts_get_only_the_variables_asked_for(dags, monkeypatch):
     pool = dags.pool
     for name in ("ASKED", "LISTED", "PRIVATE"):
         monkeypatch.setitem(pool.environment, name, name.lower())
@@ -127,7 +149,7 @@ def test_flags_reach_the_nodes_and_only_the_variables_asked_for_do(dags, monkeyp
     pool.run("pysubmit_dag", *flags.split(), "-append", "accounting_group = physics", "sub/flow.dag")
     pool.wait_for_empty_queue()
 
-    assert pool.read("sub/said.txt") == "asked,listed,,given\n" * 2
+    assert pool.read("sub/said.txt") == "asked,listed,private,given\nasked,listed,,given\n"
     (job,) = dags.jobs_of(pool.history()[0]["ClusterId"])
     assert (job["JobPrio"], job["JobBatchName"], job["AcctGroup"]) == (12, "nightly", "physics")
     assert dags.out()[-1].endswith("EXITING WITH STATUS 0")

@@ -279,9 +279,9 @@ def test_files_that_cannot_be_used_cost_only_what_needs_them(dags):
         JOB A step.sub
         JOB B pipe.sub
         PARENT A CHILD B
-        NODE_STATUS_FILE nowhere/status.txt
+        NODE_STATUS_FILE step.sh/status.txt
     """)
 
     assert (manager["DAG_NodesDone"], manager["DAG_NodesFailed"]) == (1, 1)
-    assert any("Cannot write nowhere/status.txt" in line for line in dags.out())
+    assert any("Cannot write step.sh/status.txt" in line for line in dags.out())
     assert "is not a plain file" in dags.out()[-2]
