@@ -11,7 +11,13 @@ from pybatchd.common.classad import ClassAd, Expr, attribute_from, holds, matche
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.job.resources import fits, requested, resource_names
 from pybatchd.common.wire.explaining import Why
-from pybatchd.overflow.offer import RUNTIME_ATTRIBUTES, finishes_within, longest_job_s
+from pybatchd.overflow.offer import (
+    RUNTIME_ATTRIBUTES,
+    SHOWN_RUNTIME,
+    SHOWN_RUNTIME_ATTRIBUTES,
+    finishes_within,
+    longest_job_s,
+)
 from pybatchd.overflow.records import Terms
 
 _MOST_REASONS = 4
@@ -58,6 +64,7 @@ def attributes_to_read(slots: Iterable[ClassAd]) -> list[str]:
         "DeferralTime",
         "RequestCpus",
         *RUNTIME_ATTRIBUTES,
+        *SHOWN_RUNTIME_ATTRIBUTES,
     }
     for slot in slots:
         names |= referenced_closure(slot, ["Requirements", "Start"])
@@ -109,6 +116,8 @@ def assess(
         unused |= {slot.string("Machine") for slot in empty if _share(job, slot, now)}
         if (why and why.cause == Cause.MATCHED) or any(_share(job, slot, now) for slot in present):
             passed_over["can start where there is room already"] += size
+        elif has_outlasted_a_worker(job, terms):
+            passed_over[f"did not finish within a worker's {longest_s} s, and would start over"] += size
         elif not holds(in_time, ClassAd(), job, now):
             passed_over[f"may run for longer than a worker's {longest_s} s"] += size
         elif worker is None:
@@ -123,6 +132,10 @@ def assess(
     ]
     nothing = f"no job of {', '.join(terms.users)} is idle" if terms.users else "no job is idle"
     return Demand(math.ceil(round(shares, 6)), "; ".join(reasons) or nothing, frozenset(unused))
+
+
+def has_outlasted_a_worker(job: ClassAd, terms: Terms) -> bool:
+    return holds(Expr(f"{SHOWN_RUNTIME} > {longest_job_s(terms.time_limit_s)}"), ClassAd(), job)
 
 
 def is_empty(slot: ClassAd) -> bool:

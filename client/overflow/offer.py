@@ -11,6 +11,23 @@ from pybatchd.common.errors import UserError
 RUNTIME_ATTRIBUTES = ("EstimatedRuntime", "AllowedExecuteDuration", "AllowedJobDuration")
 # What a worker is taken to need from its start until it takes jobs.
 _START_UP_S = 10
+# A borrowing's name, with which the names of its workers start.
+PARTY_PREFIX = "overflow-"
+# The least time that a job needs, going by a run that a worker cut short. A job that saves its state
+# goes on from there, so it needs none. The tenth keeps it from trying a worker that starts a little faster.
+SHOWN_RUNTIME = f"""ifThenElse(
+    (TARGET.NumVacates ?: 0) > 0
+    && regexp("@{PARTY_PREFIX}[0-9a-f]{{8}}-", TARGET.LastRemoteHost ?: "")
+    && (TARGET.WhenToTransferOutput ?: "") != "ON_EXIT_OR_EVICT"
+    && (TARGET.NumCkpts ?: 0) == 0,
+    1.1 * (TARGET.LastRemoteWallClockTime ?: 0), 0)""".replace("\n", "")
+SHOWN_RUNTIME_ATTRIBUTES = (
+    "NumVacates",
+    "LastRemoteHost",
+    "WhenToTransferOutput",
+    "NumCkpts",
+    "LastRemoteWallClockTime",
+)
 
 
 class Resources(NamedTuple):
@@ -33,7 +50,7 @@ def finishes_within(seconds: str) -> str:
     runtime = "0"
     for name in reversed(RUNTIME_ATTRIBUTES):
         runtime = f"ifThenElse(isInteger(TARGET.{name}) || isReal(TARGET.{name}), TARGET.{name}, {runtime})"
-    return f"{runtime} <= {seconds}"
+    return f"{runtime} <= {seconds} && {SHOWN_RUNTIME} <= {seconds}"
 
 
 def granted(environment: Mapping[str, str], node_cpus: int, node_memory_mb: int) -> Resources:

@@ -13,16 +13,22 @@ from pybatchd.common.wire.client import Target
 from pybatchd.jobs.batches import IS_BORROWING
 from pybatchd.jobs.line import Line, id_of
 from pybatchd.jobs.selection import JobSelection
-from pybatchd.overflow.demand import Group, assess, slot_from
+from pybatchd.overflow.demand import Group, assess, has_outlasted_a_worker, slot_from
 from pybatchd.overflow.pool_view import waiting_jobs
 from pybatchd.overflow.records import State, Terms, read_borrowing
 
 _ACTIVE = f"JobStatus == {JobStatus.IDLE.value} || JobStatus == {JobStatus.RUNNING.value}"
 
+_TOO_LONG = (
+    "It had not finished after {ran_s} s, when its borrowed worker left, and would start over on each worker "
+    "of borrowing {cluster}. It waits for a machine with more time: borrow with a longer --time-limit."
+)
+
 
 def prospects(target: Target, jobs: Sequence[str]) -> dict[str, str]:
-    """A sentence for each of the jobs that some borrowing gets a worker for, as far as the pool can say."""
+    """A sentence for each of the jobs that a borrowing gets a worker for, or that outlast its workers."""
     found: dict[str, str] = {}
+    too_long: dict[str, str] = {}
     with contextlib.suppress(UserError), Line(target) as line:
         for cluster, (terms, state) in (_borrowings(target) if jobs else {}).items():
             worker = slot_from(state.shape) if state.shape else None
@@ -32,7 +38,10 @@ def prospects(target: Target, jobs: Sequence[str]) -> dict[str, str]:
             for job_id, why in line.reasons(list(waiting)).items():
                 if assess([Group(waiting[job_id], job_id, 1, why)], [], worker, terms, time.time()).workers:
                     found.setdefault(job_id, f"{sentence} See `pyoverflow list`.")
-    return found
+                elif has_outlasted_a_worker(waiting[job_id], terms):
+                    ran_s = waiting[job_id].integer("LastRemoteWallClockTime")
+                    too_long[job_id] = _TOO_LONG.format(ran_s=ran_s, cluster=cluster)
+    return too_long | found
 
 
 def _borrowings(target: Target) -> dict[int, tuple[Terms, State]]:

@@ -132,6 +132,18 @@ def test_a_job_that_outlasts_the_present_workers_gets_a_fresh_one():
     assert wanted(job, present=[slot(4)], now=2701).workers == 1
 
 
+def test_a_job_that_a_worker_cut_short_goes_only_where_it_gets_more_time():
+    def evicted(ran_s, host="slot1_1@overflow-0123abcd-1", **attributes):
+        return jobs(1, NumVacates=1, LastRemoteHost=host, LastRemoteWallClockTime=ran_s, **attributes)
+
+    assert wanted(evicted(600), present=[slot(4)], now=2600).workers == 0
+    assert wanted(evicted(600), present=[slot(4)], now=2700).workers == 1
+    demand = wanted(evicted(3280, EstimatedRuntime=60), present=[slot(4)])
+    assert (demand.workers, "would start over" in demand.reason) == (0, True)
+    for goes_on in ({"NumCkpts": 2}, {"WhenToTransferOutput": "ON_EXIT_OR_EVICT"}, {"host": "slot1@desk"}):
+        assert wanted(evicted(3280, **goes_on)).workers == 1
+
+
 def test_one_worker_is_tried_while_nobody_knows_what_a_worker_has():
     assert assess([jobs(500, RequestCpus=99)], [], None, TERMS, 0).workers == 1
     assert assess([], [], None, TERMS, 0) == Demand(0, "no job of ann@lab is idle")
