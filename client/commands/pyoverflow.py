@@ -26,6 +26,7 @@ ADD = Command(
         Flag("max-workers", "how many may be queued or running at once (1)", "N"),
         Flag("idle-timeout", "a worker leaves after this long without a job (5m)", "TIME"),
         Flag("users", "whose jobs the workers run, or * for everybody's (yours)", "NAME,..."),
+        Flag("may-act-as-me", "agree that those users' jobs run under your account", needs=("users",)),
         Flag("via", "reach Slurm's commands through this one, such as 'ssh login-node'", "COMMAND"),
         Flag("python", "a Python with pybatchd on the nodes (this one, or python3 with --via)", "PATH"),
         Flag("start-hook", "bash commands to run before a worker; jobs get what they export", "TEXT"),

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 
 from pybatchd.common.config import Config, load_config
+from pybatchd.common.durations import seconds_in
 from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.home import HOME_VARIABLE, Home, find_home
 from pybatchd.common.macros import literal
@@ -24,13 +25,13 @@ from pybatchd.common.wire.client import connect
 from pybatchd.common.wire.submitting import submit
 from pybatchd.hosts.joining import open_pool, wake_doors
 from pybatchd.jobs.batches import BORROWING_TERMS
+from pybatchd.overflow.offer import PARTY_PREFIX
 from pybatchd.overflow.pool_view import keep_guests
 from pybatchd.overflow.records import SOUND_START_ATTRIBUTE, Pace, Terms, to_text
 from pybatchd.overflow.sbatch_options import refuse_conflicts
 from pybatchd.overflow.slurm import Slurm, SlurmError
 from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import printable
-from pybatchd.terminal.durations import seconds_in
 
 _MOST_FRUITLESS_STARTS = 20
 _MOST_CONFIG_CHARACTERS = 2**15
@@ -85,7 +86,7 @@ def _read_terms(arguments: Arguments, sbatch_options: list[str], config: Config)
     except ValueError:
         raise UserError("--via has a quote that is not closed.", "Quote it as for a shell.") from None
     return Terms(
-        party=f"overflow-{os.urandom(4).hex()}",
+        party=PARTY_PREFIX + os.urandom(4).hex(),
         # Slurm counts in whole minutes.
         time_limit_s=math.ceil(seconds_in(time_limit, "time-limit") / 60) * 60,
         max_workers=max_workers,
@@ -109,15 +110,20 @@ def _read_terms(arguments: Arguments, sbatch_options: list[str], config: Config)
 
 def _read_users(arguments: Arguments, domain: str) -> list[str]:
     names = " ".join(arguments.values("users")).replace(",", " ").split()
-    if names == ["*"]:
-        return []
+    own = f"{account_name()}@{domain}"
     for name in names or [""] * arguments.has("users"):
-        if not _USER.fullmatch(name):
+        if names != ["*"] and not _USER.fullmatch(name):
             problem = f'"{printable(name[:80])}" is not a user\'s name.'
             raise UserError(problem, "Give such as --users ann,bob@remote, or '*' for everybody.")
     if len(names) > MAX_USERS_OF_A_GUEST:
         raise UserError(f"--users can name at most {MAX_USERS_OF_A_GUEST}.", "'*' stands for everybody.")
-    return sorted({name if "@" in name else f"{name}@{domain}" for name in names or [account_name()]})
+    users = sorted({name if "@" in name else f"{name}@{domain}" for name in names or [own]})
+    if users != [own] and not arguments.has("may-act-as-me"):
+        raise UserError(
+            "the other users' jobs would run under your account on the cluster, and could read your files.",
+            "Add --may-act-as-me if you trust them with that, or leave out --users.",
+        )
+    return [] if names == ["*"] else users
 
 
 def _read_config(path: str) -> str:
@@ -125,8 +131,10 @@ def _read_config(path: str) -> str:
     if len(text) > _MOST_CONFIG_CHARACTERS:
         raise UserError(f"{path} has more than {_MOST_CONFIG_CHARACTERS:,} characters.", "Shorten it.")
     with tempfile.TemporaryDirectory() as folder:
-        for notice in load_config(folder, "STARTD", root_file=path, environment={}).warnings:
-            warn(notice)
+        config = load_config(folder, "STARTD", root_file=path, environment={})
+    config.refuse_mistakes()
+    for notice in config.warnings:
+        warn(notice)
     return text
 
 

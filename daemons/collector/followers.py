@@ -60,8 +60,8 @@ class Followers:
             ):
                 await self._news.park()
 
-    async def order(self, order: OrderStartd) -> None:
-        """Raises UserError unless the startd has carried it out."""
+    async def order(self, order: OrderStartd) -> list[str]:
+        """Return the startd's report. Raises UserError unless it has carried out the order."""
         startds = (each for each in reversed(self._all) if each.link.peer.role is Role.STARTD)
         startd = next((each for each in startds if each.link.peer.name.lower() == order.host.lower()), None)
         if startd is None:
@@ -77,3 +77,4 @@ class Followers:
             raise UserError(f"{order.host} did not answer.", "`pystatus` shows whether it took the order.")
         if answer.problem:
             raise UserError(answer.problem, answer.remedy)
+        return answer.report

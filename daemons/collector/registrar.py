@@ -8,9 +8,11 @@ import time
 import structlog
 import trio
 
-from pybatchd.common.config.handout import digest_of, read_folder
+from pybatchd.common.config.handout import digest_of
+from pybatchd.common.control.snapshot import read_snapshot
 from pybatchd.common.errors import UserError
 from pybatchd.common.security.certificates import key_id_of
+from pybatchd.common.security.consent import check_consent
 from pybatchd.common.security.membership import Standing
 from pybatchd.common.security.storage import read_term
 from pybatchd.common.security.tokens import hash_of
@@ -39,9 +41,8 @@ class Registrar:
         self._hosts = hosts
         self._certifier = Certifier(hosts.vault, hosts.membership)
         self._followers = Followers()
-        # None while the folder has never been readable, so that hosts keep what they have.
+        # None until a configuration has been accepted, so that hosts keep what they have.
         self._handout: dict[str, str] | None = None
-        self._handout_trouble = ""
         self._renew_own_certificate()
         self._announce_revocations()
         self.reread_handout()
@@ -65,12 +66,9 @@ class Registrar:
                 link.send(Refusal(error.problem, error.remedy))
 
     def reread_handout(self) -> None:
-        try:
-            handout, self._handout_trouble = read_folder(self._network.home.path), ""
-        except UserError as error:
-            self._handout_trouble = str(error)
-            log.warning("handout_not_read", reason=str(error))
-            return
+        """Only files that `pyreconfig` or `pymaster start` has checked are handed out."""
+        snapshot = read_snapshot(self._network.home)
+        handout = snapshot.handout if snapshot else None
         if handout != self._handout:
             self._handout = handout
             for follower in self._followers:
@@ -99,8 +97,7 @@ class Registrar:
             case messages.Revoke(name):
                 return await self._revoke(name)
             case messages.OrderStartd():
-                await self._followers.order(request)
-                return Done()
+                return Done(await self._followers.order(request))
         raise UserError(f"the registrar does not answer {type(request).__name__}.")
 
     def _addresses(self) -> list[str]:
@@ -112,6 +109,7 @@ class Registrar:
         return [str(address) for address in door.addresses]
 
     def _invite(self, request: messages.Invite) -> messages.Invited:
+        check_consent(self._network.home, request.standing, request.may_act_as_owner)
         addresses = self._addresses()
         config = self._network.config
         if request.standing is Standing.SUBMIT and not request.domain and not config.is_default("UID_DOMAIN"):
@@ -188,8 +186,7 @@ class Registrar:
                 continue
             follower = None if member.is_revoked else followers.get(key_id)
             rows.append(_describe(member, follower, digest, now))
-        troubles = (self._handout_trouble, str(door.trouble) if door and door.trouble else "")
-        return messages.Members(rows, list(filter(None, troubles)))
+        return messages.Members(rows, [str(door.trouble)] if door and door.trouble else [])
 
     async def _revoke(self, name: str) -> messages.Revoked:
         if name.lower() == self._network.name.lower():

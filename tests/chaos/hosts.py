@@ -66,7 +66,11 @@ def start_hosts(folder, options, hosts):
         return hosts[-1]
 
     def join(host, role):
-        host.run("pymaster", "join", central.run("pymaster", "invite", "--role", role).stdout.split()[-1])
+        host.run(
+            "pymaster",
+            "join",
+            central.run("pymaster", "invite", "--role", role, "--may-act-as-me").stdout.split()[-1],
+        )
 
     central = add("central", "collector", "negotiator", "schedd", "shadow", "starter", "dagman")
     central.configure("DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD", name="60-role")

@@ -105,7 +105,12 @@ def hosts(tmp_path_factory):
         central, one, two = hosts
         central.start(WITHOUT_STARTD)
         for host, role in ((one, "execute"), (two, "submit")):
-            host.run("pymaster", "join", "-", stdin=central.run("pymaster", "invite", "--role", role).stdout)
+            host.run(
+                "pymaster",
+                "join",
+                "-",
+                stdin=central.run("pymaster", "invite", "--role", role, "--may-act-as-me").stdout,
+            )
         yield hosts
     finally:
         leftovers = [process for host in reversed(running) for process in host.close()]

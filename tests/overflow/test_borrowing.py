@@ -164,7 +164,7 @@ def test_jobs_in_another_hosts_queue_get_a_worker_if_their_user_is_named(tmp_pat
         desk = lab.join("desk", "--role", "submit", "--domain", "annex")
         assert "only the central host" in desk.run(*ADD, status=1).stderr
         desk.submit(f"{SLEEPER}queue")
-        lab.central.run(*ADD, "--users", f"bob,{account_name()}@annex")
+        lab.central.run(*ADD, "--users", f"bob,{account_name()}@annex", "--may-act-as-me")
         assert "bob@lab" in slurm.read(slurm.wait_for_job(1), "script")
 
 
@@ -176,6 +176,8 @@ def test_bad_requests_are_refused_and_leave_the_pool_closed(pool, slurm):
         ("add", "slurm", "--time-limit", "60"): "needs a unit",
         (*ADD[1:], "--max-workers", "501"): "at most 500",
         (*ADD[1:], "--users", "a b$(c)"): "not a user's name",
+        (*ADD[1:], "--users", "bob"): "Add --may-act-as-me",
+        (*ADD[1:], "--users", "*"): "Add --may-act-as-me",
         (*ADD[1:], "--start-hook", "if then"): "syntax error",
         (*ADD[1:], "--config", "bad.conf"): "bad.conf:1",
         (*ADD[1:], "--via", "no-such-command"): "no-such-command cannot be run",

@@ -51,6 +51,8 @@ class Lab:
         return self
 
     def invite(self, *options):
+        if {"--user", "submit"} & set(options):
+            options = (*options, "--may-act-as-me")
         command = self.central.run("pymaster", "invite", *options).stdout.splitlines()[-1].split()
         assert command[:2] == ["pymaster", "join"]
         self.tokens.append(command[2])

@@ -8,27 +8,31 @@ import sys
 import time
 
 from pybatchd.common import textfile
+from pybatchd.common.durations import seconds_in
 from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Address, Home, find_home
+from pybatchd.common.home import Address, Home, find_home, personal_home
+from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.security import tokens
+from pybatchd.common.security.consent import check_consent
 from pybatchd.common.security.membership import Standing, read_membership
 from pybatchd.common.wire.client import Connection, connect
 from pybatchd.hosts import pool_control
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import aligned, printable
-from pybatchd.terminal.durations import seconds_in
 
 INVITE = Command(
     "pymaster invite",
-    "[--role execute | submit] [--user NAME] [--uses N] [--expires TIME] [--domain DOMAIN]",
+    "[--role execute | submit] [--user NAME] [--uses N] [--expires TIME] [--domain DOMAIN] [--may-act-as-me]",
     "Open the running pool on NETWORK_INTERFACE, and print the command that lets another host join it.",
-    "pymaster invite --uses 10\npymaster invite --role submit\npymaster invite --user ann",
+    "pymaster invite --uses 10\npymaster invite --role submit --may-act-as-me\n"
+    "pymaster invite --user ann --may-act-as-me",
     [
         Flag("role", "execute (the default) runs jobs, submit keeps a queue", "ROLE"),
         Flag("user", "invite this remote user, who submits to the pool's schedds", "NAME"),
         Flag("uses", "how many may join with the token (1)", "N"),
         Flag("expires", "how long the token lasts: seconds, or such as 10m, 2h, 7d (1h)", "TIME"),
         Flag("domain", "the host's UID_DOMAIN, the only one whose users it may vouch for", "DOMAIN"),
+        Flag("may-act-as-me", "in a personal pool: agree that the newcomer's jobs run under your account"),
     ],
 )
 JOIN = Command(
@@ -64,6 +68,8 @@ def _invite(arguments: Arguments) -> int:
         arguments.integer("uses", least=1) or 1,
         seconds_in(arguments.value("expires") or "1h", "expires"),
     )
+    # The registrar checks this too, but only after the pool has been opened.
+    check_consent(home, standing, arguments.has("may-act-as-me"))
     membership, secret = open_pool(home), os.urandom(tokens.SECRET_BYTES)
     with _registrar(home) as registrar:
         invited = registrar.ask(
@@ -74,6 +80,7 @@ def _invite(arguments: Arguments) -> int:
             lifetime_s=lifetime_s,
             domain=arguments.value("domain") or "",
             account=arguments.value("user") or "",
+            may_act_as_owner=arguments.has("may-act-as-me"),
         )
     wake_doors(home)
     addresses = [Address.parse(text) for text in invited["addresses"]]
@@ -103,14 +110,21 @@ def _join(arguments: Arguments) -> int:
     if text == "-":
         # It may be all that `pymaster invite` printed.
         text = "".join(textfile.decode(sys.stdin.buffer.read(4 * tokens.MAX_TOKEN_LENGTH)).split()[-1:])
-    home = pool_control.home_to_start()
-    membership = join_pool(home, tokens.read_token(text), arguments.value("name"))
+    token = tokens.read_token(text)
+    if token.role == Standing.USER:
+        # A remote user's folder runs no daemon, so it can serve every host that shares the home folder.
+        home = find_home() if is_superuser() else personal_home()
+    else:
+        home = pool_control.home_to_start()
+    membership = join_pool(home, token, arguments.value("name"))
     if membership.standing is not Standing.USER:
         pool_control.restart_pool(home)
         wait_until_listed(home, membership)
     print(
         f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.in_words}."
     )
+    if membership.standing is Standing.EXECUTE and not home.is_system:
+        print("The jobs of every user of that pool run here under your account.", file=sys.stderr)
     return 0
 
 

@@ -20,6 +20,8 @@ class Invite(Message):
     # Empty if each host is a domain of its own.
     domain: str = ""
     account: str = ""
+    # The owner of a personal pool agrees that the newcomer's jobs run under the owner's account.
+    may_act_as_owner: bool = False
 
 
 @_answer
@@ -191,3 +193,4 @@ class OrderAnswered(Message):
     id: int
     problem: str = ""
     remedy: str = ""
+    report: list[str] = attrs.Factory(list)

@@ -82,10 +82,10 @@ class Registration:
         try:
             with await self._network.dial("startd", Hello(PROTOCOL_VERSION, Role.CLIENT, "")) as startd:
                 startd.send_bytes(order.frame)
-                await startd.expect(Done)
+                done = await startd.expect(Done)
         except LinkRefusedError as error:
             registrar.send(OrderAnswered(order.id, error.problem, error.remedy))
         except (LinkClosedError, ProtocolError) as error:
             registrar.send(OrderAnswered(order.id, f"the startd did not answer: {error}."))
         else:
-            registrar.send(OrderAnswered(order.id))
+            registrar.send(OrderAnswered(order.id, report=done.report))
