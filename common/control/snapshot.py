@@ -17,6 +17,8 @@ class Snapshot(NamedTuple):
     variables: dict[str, str]
     # For each subsystem, all that differs from the shipped defaults: name, expanded value, file and line.
     settings: dict[str, list[tuple[str, str, str, int]]]
+    # The checked files of handout.d, which the central host hands out. An older version stored none.
+    handout: dict[str, str] | None = None
 
 
 def save_snapshot(home: Home, snapshot: Snapshot) -> None:

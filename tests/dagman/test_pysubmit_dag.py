@@ -125,7 +125,7 @@ def test_without_a_pool_nothing_is_changed(pool):
 
 
 def test_the_file_of_no_submit_runs_the_dag_whatever_its_name(dags):
-    pool, name = dags.pool, """it's $(a) "flow" é.dag"""
+    pool, name = dags.pool, """it's $(a) "flow" #1 é.dag"""
     pool.write(name, "JOB A step.sub")
     output = pool.run("pysubmit_dag", "-no_submit", name).stdout
     assert f"File for submitting this DAG to HTCondor           : {name}.condor.sub\n" in output
