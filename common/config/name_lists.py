@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 
 from pybatchd.common.config import declarations
 from pybatchd.common.config.config import Config
-from pybatchd.common.durations import DURATION_FORMS, parse_duration
 from pybatchd.common.errors import Notice
 from pybatchd.common.macros.lines import excerpt
 from pybatchd.common.spelling import nearest
@@ -46,7 +45,6 @@ def list_mistakes(config: Config) -> Iterator[Notice]:
         problem = f"CONTAINER_RUNTIMES names {excerpt(word)}, which is not a container runtime."
         yield Notice(problem, "List podman, docker or apptainer.", config.location("CONTAINER_RUNTIMES"))
     yield from _group_mistakes(config, names)
-    yield from _period_mistakes(config)
     yield from _slot_type_mistakes(config, names)
 
 
@@ -113,16 +111,6 @@ def _group_mistakes(config: Config, names: list[str]) -> Iterator[Notice]:
     for word in _missing(config, "GROUP_NAMES", defined.keys() | parents):
         if nearest(word, unlisted) or not config.boolean("GROUP_ACCEPT_SURPLUS"):
             yield _undefined(config, "GROUP_NAMES", word, f"GROUP_QUOTA_{word}", unlisted)
-
-
-def _period_mistakes(config: Config) -> Iterator[Notice]:
-    for word in config.words("STARTD_CRON_JOBLIST"):
-        stem = f"STARTD_CRON_{word}_"
-        period, mode = config.text(stem + "PERIOD"), (config.text(stem + "MODE") or "periodic").lower()
-        is_needed = mode == "periodic" or (mode == "waitforexit" and period)
-        if is_needed and config.text(stem + "EXECUTABLE") and parse_duration(period or "") is None:
-            where = config.location(stem + "PERIOD") or config.location(stem + "EXECUTABLE")
-            yield Notice(f"{stem}PERIOD is not a length of time.", DURATION_FORMS, where)
 
 
 def _slot_type_mistakes(config: Config, names: list[str]) -> Iterator[Notice]:

@@ -34,6 +34,10 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
     warnings = [notice for config in configs.values() for notice in config.warnings]
     if "startd" in daemons:
         warnings += check_config(configs["startd"])
+        if configs["startd"].text("STARTD_CRON_JOBLIST"):
+            from pybatchd.common.config.probes import read_probes
+
+            read_probes(configs["startd"])
     handout = read_folder(home.path)
     if handout and "collector" in daemons:
         warnings += check_handout(home.path, handout)

@@ -145,7 +145,7 @@ def test_config_is_handed_out_whole_or_not_at_all_below_the_hosts_own(lab):
 
     said = hand_out('Room = "cellar"\nSTARTD_ATTRS = Room\nDAEMON_REPORT_HOOK = /bin/true', status=1)
     assert "site.conf:3: DAEMON_REPORT_HOOK cannot" in said
-    assert lab.members()["worker"]["config"] == "current"
+    wait_until(lambda: lab.members()["worker"]["config"] == "current", "the last good handout")
 
     hand_out('Room = "cellar"\nSTARTD_ATTRS = Room\nNUM_SLOTS = 64')
     wait_until(lambda: "the slots need 64 Cpus" in lab.members()["worker"]["config"])
