@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from pybatchd.api.values import Value, keyword_of, macro_name, submit_text
+from pybatchd.api.values import Raw, Value, macro_name, submit_text
 from pybatchd.common.errors import UserError
 from pybatchd.common.submit import Context, SubmitFile, read_submit
 
@@ -49,7 +49,7 @@ def _table(items: list[Item], most: int) -> tuple[list[str], str]:
     for number, item in enumerate(items):
         try:
             _check_like_first(item, items[0])
-            fields = submit_lines({name: item[name] for name in items[0]})
+            fields = submit_lines({name: Raw() if item[name] is None else item[name] for name in items[0]})
         except UserError as error:
             raise UserError(f"item {number}: {error.problem}", error.remedy) from None
         rows.append(_FIELD_SEPARATOR.join(_field(text) for _, text in fields))
@@ -60,17 +60,10 @@ def _table(items: list[Item], most: int) -> tuple[list[str], str]:
 
 
 def _check_like_first(item: Item, first: Item) -> None:
-    """What a later job of a cluster leaves out, it would get from the first."""
     if not isinstance(item, Mapping) or not item:
         raise UserError("it is not a dict of keywords.", 'Write items=[{"arguments": ["a"]}, ...].')
-    if item.keys() != first.keys() or None in item.values():
-        raise UserError("its names differ from the first item's, or one is None.", "Give each a value.")
-    for name, value in item.items():
-        usual = first[name]
-        if value == "" != usual and keyword_of(name):
-            raise UserError(f"{name} is empty.", "Give it a value, or submit this job apart.")
-        if isinstance(value, Mapping) and isinstance(usual, Mapping) and usual.keys() - value.keys():
-            raise UserError(f"its {name} lacks a name that the first item's has.", "Give each a value.")
+    if item.keys() != first.keys():
+        raise UserError("its names differ from the first item's.", "Give each name a value, or None.")
 
 
 def _field(text: str) -> str:

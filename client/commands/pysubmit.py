@@ -126,7 +126,7 @@ def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
 
 
 def _warn_of_unsent_notifications(clusters: list[Cluster], config: Config) -> None:
-    is_wanted = any(job.get("JobNotification") for each in clusters for job in (each.ad, *each.procs))
+    is_wanted = any(job.get("JobNotification") for each in clusters for job in (each.ad.own(), *each.procs))
     if is_wanted and not (config.text("MAIL") or config.text("NOTIFY_HOOK")):
         problem = "No notification will be sent, since the pool has neither MAIL nor NOTIFY_HOOK."
         warn(Notice(problem, "Set one, or follow the job with pywait."))

@@ -190,7 +190,7 @@ class Draft:
         for mark, problem, remedy in slips_in(keyword, text):
             if any(mark in self._variables.get(name, "") for name in self._item_names):
                 self.warn(keyword, problem, remedy)
-            else:
+            elif any(mark in definition.text for definition in self.definitions):
                 raise self.error(keyword, problem, remedy)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pybatchd.common.classad import Attribute, ParseError, attribute_from, parse
+from pybatchd.common.classad import Attribute, ParseError, attribute_from, parse_line_form
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.attribute_names import JOB_ATTRIBUTES
 from pybatchd.common.job.environment import join_environment
@@ -92,7 +92,7 @@ def _attribute_edit(name: str, text: str) -> Attributes:
     if text.lower() != "undefined" and (reader := attribute_reader(name)):
         return {name: reader(text)}
     try:
-        value = attribute_from(parse(text))
+        value = attribute_from(parse_line_form(text))
     except ParseError as error:
         raise UserError(
             f"The value does not parse: {error.problem.rstrip('.')}.",

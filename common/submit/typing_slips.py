@@ -27,7 +27,7 @@ def slips_in(keyword: str, text: str) -> Iterator[tuple[str, str, str]]:
     else:
         return
     if keyword in FILE_KEYWORDS and " #" in bare:
-        yield "#", "The # and what follows would be part of the name.", f"{values.OWN_LINE} {_KEEP}"
+        yield " #", "The # and what follows would be part of the name.", f"{values.OWN_LINE} {_KEEP}"
     if values.NO_BREAK_SPACE in bare:
         yield values.NO_BREAK_SPACE, "A no-break space is an ordinary letter here.", values.RETYPE_SPACES
     if curly := _CURLY_QUOTE.search(bare):
