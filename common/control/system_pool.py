@@ -37,6 +37,8 @@ from pybatchd.common.platform.status_files import withdraw
 
 _SWEEP_TIMEOUT_S = 30.0
 _PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYTHONPATH")
+# Starters fetch URL inputs through the service's proxy.
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
 def service_account(home: Home) -> Account:
@@ -71,8 +73,9 @@ def prepare_folders(home: Home) -> None:
 def environment_for(home: Home, account: Account, owner: str = "") -> dict[str, str]:
     """Nothing else of root's environment reaches other accounts."""
     is_lent = account.name in home.pool_accounts
+    passed = (*_PASSED_VARIABLES, *_PROXY_VARIABLES, *map(str.upper, _PROXY_VARIABLES))
     return {
-        **{name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ},
+        **{name: os.environ[name] for name in passed if name in os.environ},
         "PATH": DEFAULT_PATH,
         **login_variables(account, str(home.execute_folder / owner) if is_lent else ""),
         HOME_VARIABLE: str(home.path),
