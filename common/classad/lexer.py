@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 
 CONSTANT_WORDS = frozenset({"true", "false", "undefined", "error"})
-# HTCondor reads these as attributes, so `periodic_hold = yes` never holds. `MY.no` and `'no'` still name one.
+# Constants in the line form, which is what users write. `MY.no` and `'no'` still name an attribute.
 YES_AND_NO = {"yes": True, "no": False}
 OPERATOR_WORDS = {"is": "=?=", "isnt": "=!="}
 

@@ -70,6 +70,7 @@ class _OpenChain:
 class _Parser:
     def __init__(self, text: str, line_form: bool) -> None:
         self.text = text
+        self.line_form = line_form
         self.tokens = tokenize(text, line_form)
         self.position = 0
         self.token = self.tokens[0]
@@ -165,10 +166,10 @@ class _Parser:
         return node
 
     def primary(self) -> Node:
-        is_quoted = self.text.startswith("'", self.token.offset)
+        may_be_truth = self.line_form and not self.text.startswith("'", self.token.offset)
         name = self.advance().text if self.token.kind == "name" else None
         if name is not None and self.token.kind != "(":
-            truth = None if is_quoted else YES_AND_NO.get(name.lower())
+            truth = YES_AND_NO.get(name.lower()) if may_be_truth else None
             return Name(name) if truth is None else Literal(truth)
         if self.token.kind not in _CLOSERS:
             return self.atom()

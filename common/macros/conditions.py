@@ -13,7 +13,6 @@ from pybatchd.common.truth import parse_truth
 # The release whose languages pybatchd reads.
 HTCONDOR_VERSION = (25, 7, 2)
 
-TRUTH_WORDS = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?"
 _VERSION = r"version\s+([<>=!]=|[<>=])\s*(\d{1,9}\.\d{1,9}(?:\.\d{1,9})?)"
 _COMPARISONS: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {

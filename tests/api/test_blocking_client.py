@@ -103,8 +103,6 @@ def test_custom_attributes_keep_their_type(client):
         ({"count": -1}, "not a number of jobs"),
         ({"items": ["a"]}, "item 0: it is not a dict"),
         ({"items": [{"output": "a"}, {"error": "b"}]}, "item 1: its names differ"),
-        ({"items": [{"output": "a"}, {"output": ""}]}, "item 1: output is empty"),
-        ({"items": [{"environment": {"A": "1"}}, {"environment": {}}]}, "item 1: its environment lacks"),
     ],
 )
 def test_what_cannot_arrive_as_written_is_refused(client, keywords, complaint):

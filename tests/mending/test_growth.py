@@ -144,6 +144,8 @@ def test_sizes_that_make_no_sense_are_refused_with_their_line(tmp_path, lines, c
         described(tmp_path, lines)
 
 
-def test_lines_that_would_do_nothing_draw_a_warning(tmp_path):
-    assert "no effect" in described(tmp_path, "retry_request_memory = 2G\nretry_request_memory_max = 4G")[1]
-    assert "larger" in described(tmp_path, "request_memory = 4G\nretry_request_memory = 2G")[1]
+def test_lines_that_would_do_nothing_are_refused(tmp_path):
+    with pytest.raises(UserError, match="gives the sizes too"):
+        described(tmp_path, "retry_request_memory = 2G\nretry_request_memory_max = 4G")
+    with pytest.raises(UserError, match="larger"):
+        described(tmp_path, "request_memory = 4G\nretry_request_memory = 2G")

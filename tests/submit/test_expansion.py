@@ -1,9 +1,11 @@
 import pytest
 
+from pybatchd.api.describing import describe
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.macros import MacroTable
+from pybatchd.common.submit import Context
 
 SLOT = {
     "Arch": "X86_64",
@@ -176,3 +178,14 @@ def test_a_job_that_states_no_requests_gets_defaults_and_room_for_its_input(desk
 )
 def test_input_with_one_plain_meaning_is_accepted(desk, plain, strict):
     assert desk.job(plain) == desk.job(strict)
+
+
+def test_items_from_python_may_be_empty_none_or_have_other_variables(desk):
+    items = [
+        {"arguments": ["--delete"], "output": "out", "environment": {"A": "1"}},
+        {"arguments": None, "output": "", "environment": {"B": "2"}},
+    ]
+    context = Context(str(desk.folder), {}, "user", now=0)
+    [cluster] = describe("", "<python>", {"executable": "run.sh"}, items, None, context).clusters(lambda: 1)
+    _, second = cluster.jobs()
+    assert (job_arguments(second), second["Out"], job_environment(second)) == ([], "/dev/null", {"B": "2"})

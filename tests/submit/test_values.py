@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.classad import ClassAd, Expr, evaluate, parse, unparse
+from pybatchd.common.classad import ClassAd, Expr, evaluate, parse_line_form, unparse
 from pybatchd.common.durations import parse_duration
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.environment import job_environment
@@ -62,8 +62,8 @@ def test_yes_and_on_mean_true_and_no_and_off_mean_false(desk, line):
 
 def test_yes_and_no_work_inside_an_expression_and_a_scoped_or_quoted_name_is_still_an_attribute():
     ad = ClassAd({"Ready": True, "No": 5})
-    assert evaluate(parse("Ready == yes && !no"), ad) is True
-    assert evaluate(parse(unparse(parse("MY.no + 'no'"))), ad) == 10
+    assert evaluate(parse_line_form("Ready == yes && !no"), ad) is True
+    assert evaluate(parse_line_form(unparse(parse_line_form("MY.no + 'no'"))), ad) == 10
 
 
 def test_getenv_yes_copies_the_environment(desk):
