@@ -15,7 +15,7 @@ on() {
         mount -t nfs -o vers=4,nosharecache 127.0.0.1:/srv/home /mnt/home
         export HOME=/mnt/home; cd; $2"
 }
-printf '#!/bin/sh\\necho whole >kept; touch /srv/began; until [ -e /srv/go ]; do sleep 1; done; cat kept\\n' \\
+printf '#!/bin/sh\\necho whole >kept;touch /srv/began; until [ -e /srv/go ]; do sleep 1; done;cat kept\\n' \\
     >/srv/home/job.sh
 chmod +x /srv/home/job.sh
 printf 'executable=job.sh\\nshould_transfer_files=YES\\noutput=out\\nlog=log\\nqueue\\n' >/srv/home/job.sub
