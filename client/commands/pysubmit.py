@@ -139,11 +139,20 @@ def _check_dry_run(arguments: Arguments, names: list[str]) -> None:
     output = arguments.value("dry-run")
     if output is None or output == _DASH:
         return
-    if not (names or arguments.has("queue")) or os.path.realpath(output) in map(os.path.realpath, names):
+    if not (names or arguments.has("queue")) or not _may_be_overwritten(output):
         raise UserError(
-            f'-dry-run would overwrite "{output}", which may be the submit file.',
-            "Name the output first, as in `pysubmit -dry-run - job.sub`.",
+            f'a dry run would overwrite "{output}", which may be a submit file or other work of yours.',
+            "Name a new file for the output first, or - as in `pysubmit -dry-run - job.sub`.",
         )
+
+
+def _may_be_overwritten(path: str) -> bool:
+    """Whether the file is absent, is empty, or holds the ads of an earlier dry run."""
+    if not os.path.isfile(path):
+        return True
+    with open(path, "rb") as stream:
+        head = stream.read(2**23)
+    return not head.strip() or re.search(rb"(?m)^ClusterId ?= ?\d+\r?$", head) is not None
 
 
 def _context(arguments: Arguments, config: Config) -> Context:

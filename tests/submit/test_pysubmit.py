@@ -75,8 +75,9 @@ def test_warnings_go_to_standard_error(run):
     assert "warning: Arguements" in err
 
 
-@pytest.mark.parametrize("words", [["job.sub"], ["./job.sub", "job.sub"]])
+@pytest.mark.parametrize("words", [["job.sub"], ["./job.sub", "job.sub"], ["job.sub", "other.sub"]])
 def test_a_dry_run_never_overwrites_the_submit_file(run, desk, words):
+    desk.write("other.sub", JOB)
     assert run("-dry-run", *words)[0] == 1
     assert (desk.folder / "job.sub").read_text(encoding="utf-8") == JOB
 

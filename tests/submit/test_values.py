@@ -87,7 +87,7 @@ def test_the_start_folder_limits_and_checkpoint_signal_reach_the_ad(desk):
         ("priority", "-3", {"JobPrio": -3}),
         ("batch_name", "my run", {"JobBatchName": "my run"}),
         ("arguments", "a it's", {"Arguments": "a 'it''s'", "Args": ""}),
-        ("Arguments", 'strcat("a", ProcId)', {"Arguments": Expr('strcat("a", ProcId)')}),
+        ("Arguments", 'strcat("a", ProcId)', {"Arguments": Expr('strcat("a",ProcId)')}),
         ("Project", '"genome"', {"Project": "genome"}),
         ("+RequestMemroy", "1", {"RequestMemroy": 1}),
     ],
