@@ -50,7 +50,9 @@ def test_a_fuzzed_file_reaches_nothing_outside_its_folder(tmp_path, line):
                 print(error)
     """
     result = python("-c", textwrap.dedent(program), scratch, line.format(outside=outside))
-    assert any(sign in result.stdout for sign in ("may not run", "Outside the scratch", "Nothing matches")), result
+    assert any(sign in result.stdout for sign in ("may not run", "Outside the scratch", "Nothing matches")), (
+        result
+    )
     assert [path.name for path in outside.iterdir()] == ["secret"]
 
 

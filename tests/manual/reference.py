@@ -9,6 +9,7 @@ from manual.pages import anchor
 from pybatchd.commands.catalogue import all_commands
 from pybatchd.commands.master import windows_service
 from pybatchd.common.config import declarations, settings, templates
+from pybatchd.common.job.unsupported import FEATURES, entries
 from pybatchd.common.submit.keywords import KEYWORDS, TOPICS
 
 _NOTICE = "<!-- Written by `python packaging/dev.py reference`. Edit the code, not this page. -->"
@@ -66,11 +67,19 @@ def _keywords():
             for each in keywords
         ]
         yield _table(("Keyword", "Meaning", "Also spelt"), rows)
+    yield "## Not supported"
+    yield (
+        "These keywords and attributes of HTCondor's are refused, unless their value asks for nothing. A "
+        "keyword marked\n(hint) does not change a job's result, and only draws a warning."
+    )
     unsupported = defaultdict(list)
     for keyword in KEYWORDS.values():
         if keyword.instead:
-            unsupported[keyword.instead].append(keyword.name)
-    yield from _unsupported("keywords", unsupported.items())
+            unsupported[keyword.instead].append(f"`{keyword.name}`" + " (hint)" * keyword.is_hint)
+    for feature in FEATURES:
+        unsupported[feature.instead] += [f"`+{name}`" for name, _ in entries(feature.attributes)]
+    rows = [(", ".join(names), _plain(remedy)) for remedy, names in unsupported.items()]
+    yield _table(("Names", "What to do"), rows)
 
 
 def _settings():
