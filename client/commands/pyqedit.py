@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.common.wire.client import connect
+from pybatchd.jobs.line import open_line
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.fields import is_attribute_name
@@ -61,10 +61,11 @@ def _act(arguments: Arguments) -> int:
     edits = [edits_for(name, text) for name, text in pairs]
     changes = {name: value for edit in edits for name, value in edit.items()}
     selection = require_selection(arguments, selectors)
-    with connect(target_from(arguments), "schedd") as schedd:
-        answer = schedd.ask(
-            "EditJobs", selection=selection._asdict(), changes=changes, keywords=[name for name, _ in pairs]
-        )
+    keywords = [name for name, _ in pairs]
+    with open_line(target_from(arguments)) as line:
+        line.check_selection(arguments)
+        with line.using() as schedd:
+            answer = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, keywords=keywords)
     matching = answer["changed"] + answer["already_so"]
     if not matching and answer["wrong_status"]:
         raise UserError("no job was changed.", " ".join(answer["notes"]))
