@@ -1,6 +1,7 @@
 """Everything that a checkout can do, with nothing installed but Python 3.11 or newer.
 
 python packaging/dev.py demo                 render a picture in a throw-away pool
+python packaging/dev.py conda [VERSION...]   the quick start on conda-forge's Python; needs micromamba
 python packaging/dev.py test [ARGUMENTS]     run the tests; the arguments go to pytest
 python packaging/dev.py lint                 ruff, strict mypy and the import rules
 python packaging/dev.py reference            write docs/reference/ from the code, and draw the chart
@@ -14,6 +15,7 @@ python packaging/dev.py vm [ARGUMENTS]       run tests/vm on a real kernel under
 
 import sys
 
+from conda_python import run_conda
 from demo import run_demo
 from environments import ROOT, for_developers, for_users
 from lint import run_lint
@@ -30,6 +32,8 @@ def main(arguments: list[str]) -> int:
     task, rest = arguments[0] if arguments else "", arguments[1:]
     if task == "demo" and not rest:
         return run_demo(for_users(), ROOT / "build" / "demo")
+    if task == "conda":
+        return run_conda(rest)
     if task == "test":
         return for_developers().call("-m", "pytest", *SIDE_BY_SIDE, *rest)
     if task == "lint" and not rest:

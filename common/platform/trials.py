@@ -10,6 +10,7 @@ from pybatchd.common.home import Home
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.platform.containers.cgroups import possible_layouts, remove_cgroup
 from pybatchd.common.platform.containers.job_cgroups import Cgroups
+from pybatchd.common.platform.ipc_cleanup import DROP_IN, removes_ipc_at_logout
 from pybatchd.common.platform.local_accounts import find_account
 from pybatchd.common.platform.ownership import changeable_by_others
 from pybatchd.common.platform.pidfd import open_pidfd
@@ -24,6 +25,10 @@ def run_trials(home: Home, shares: Sequence[str]) -> Iterator[Trial]:
     yield attempt("process handles", _try_process_handle, "Use Linux 5.3 or newer, and allow pidfd_open.")
     yield attempt("job containers", _try_cgroups, "")
     if home.is_system:
+        remedy = (
+            f"Run `pymaster install` again, which sets RemoveIPC=no in {DROP_IN}. No later file may undo it."
+        )
+        yield attempt("shared memory", _try_ipc_cleanup, remedy)
         yield attempt("accounts", lambda: _try_accounts(home), "Run `pymaster install` again.")
         yield attempt("root's files", lambda: _try_files(home), "Let only root write there.")
     for path in shares:
@@ -51,6 +56,12 @@ def _try_cgroups() -> str:
         memory = "limited by the kernel" if layout.memory else "polled"
         return f"this session can make cgroups (version {layout.version}), and memory is {memory}"
     return "this session can make no cgroup, so its jobs are followed as process trees, and memory is polled"
+
+
+def _try_ipc_cleanup() -> str:
+    if removes_ipc_at_logout():
+        raise TrialFailedError("logind deletes the shared memory of a user's jobs when that user logs out")
+    return "jobs keep theirs when their owner logs out"
 
 
 def _try_accounts(home: Home) -> str:

@@ -10,9 +10,10 @@ from pybatchd.commands.master import pool_accounts
 from pybatchd.common.control.orders import Stop
 from pybatchd.common.control.processes import MASTER, kill_and_wait, prepare_home
 from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home, personal_home
-from pybatchd.common.platform import service_manager
+from pybatchd.common.home import HOME_VARIABLE, Home, personal_home
+from pybatchd.common.platform import ipc_cleanup, scopes, service_manager
 from pybatchd.common.platform.account import SUPERUSER_ID, SYSTEM_POOL_FOLDER, is_superuser
+from pybatchd.common.platform.host import full_hostname
 from pybatchd.common.platform.ownership import changeable_by_others, provide_folder
 from pybatchd.common.platform.service_manager import SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, UNIT, systemctl
 from pybatchd.hosts import pool_control
@@ -57,6 +58,9 @@ def _install(arguments: Arguments) -> int:
     unit = service_manager.unit_file(is_system)
     unit.parent.mkdir(parents=True, exist_ok=True)
     unit.write_text(text, encoding="utf-8")
+    if not is_system:
+        _host_file().parent.mkdir(exist_ok=True)
+        _host_file().write_text(f'{HOME_VARIABLE}="{home.path}"\n', encoding="utf-8")
     if service_manager.is_available():
         systemctl(is_system, "daemon-reload")
         systemctl(is_system, "enable", UNIT)
@@ -67,6 +71,9 @@ def _install(arguments: Arguments) -> int:
     print(f"Installed {unit}. The configuration goes in {home.config_folder.resolve()}.")
     if not is_system:
         print("To keep it running while you are logged out: `loginctl enable-linger`.")
+    elif ipc_cleanup.removes_ipc_at_logout():
+        ipc_cleanup.keep_ipc_at_logout()
+        print(f"Set RemoveIPC=no in {ipc_cleanup.DROP_IN}, or a logout would delete jobs' shared memory.")
     if not arguments.has("no-start"):
         if not was_service:
             # The service's master adopts the daemons, and the jobs run on.
@@ -88,8 +95,16 @@ def _uninstall(arguments: Arguments) -> int:
         pool_control.stop_pool(home, Stop.GRACEFUL)
     is_known = unit.exists() and service_manager.is_available()
     if is_known:
-        systemctl(is_system, "disable", "--now", UNIT)
-    unit.unlink(missing_ok=True)
+        systemctl(is_system, "stop", UNIT)
+    if is_system:
+        scopes.remove_slice()
+        ipc_cleanup.restore_ipc_cleanup()
+    else:
+        _host_file().unlink(missing_ok=True)
+    if is_system or not any(_host_file().parent.glob("*.env")):
+        if is_known:
+            systemctl(is_system, "disable", UNIT)
+        unit.unlink(missing_ok=True)
     home.service_mark.unlink(missing_ok=True)
     if is_known:
         systemctl(is_system, "daemon-reload")
@@ -97,6 +112,11 @@ def _uninstall(arguments: Arguments) -> int:
         pool_accounts.purge(home, SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER)
     print(f"Removed the service{' and' if purges else '. The queue stays in'} {home.path}.")
     return 0
+
+
+def _host_file() -> Path:
+    """The user's unit reads the pool's folder from this file, and does not start on a host that has none."""
+    return service_manager.unit_file(False).parents[2] / "pybatchd" / f"{full_hostname()}.env"
 
 
 def _chosen_home(arguments: Arguments) -> Home:
