@@ -23,7 +23,8 @@ _JOBS = 10
 def run_conda(versions: list[str]) -> int:
     if not shutil.which("micromamba"):
         sys.exit("This task needs micromamba on the PATH.")
-    return int(not all([_try_quick_start(version) for version in versions or _VERSIONS]))
+    failures = [version for version in versions or _VERSIONS if not _try_quick_start(version)]
+    return int(bool(failures))
 
 
 def _try_quick_start(version: str) -> bool:

@@ -1,7 +1,7 @@
 """Keeping logind from deleting the shared memory and semaphores of running jobs.
 
-With its default `RemoveIPC=yes`, it deletes all of a user's when that user's last session ends. A system pool's
-jobs run outside any session, so they lose theirs whenever their owner logs in and out.
+With its default `RemoveIPC=yes`, it deletes all of a user's when that user's last session ends. A system
+pool's jobs run outside any session, so they lose theirs whenever their owner logs in and out.
 """
 
 from __future__ import annotations
