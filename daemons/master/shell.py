@@ -31,6 +31,7 @@ from pybatchd.common.wire.messages.workers import KillWorker, WorkersWanted
 from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
+from pybatchd.daemons.master.desktop import DesktopDuties
 from pybatchd.daemons.master.handouts import watch_handouts
 from pybatchd.daemons.master.reports import run_hook, trim_output, write_report
 from pybatchd.daemons.master.workers import Workers
@@ -61,6 +62,7 @@ def supervise(home: Home, launched: dict[str, Process], service: Notifier | None
 class Master:
     _nursery: trio.Nursery
     _network: Network
+    _desktop: DesktopDuties
     _config: Config
     _settings: events.Settings
 
@@ -93,6 +95,8 @@ class Master:
                 self._nursery.start_soon(take_signals)
                 self._nursery.start_soon(self._run_hooks)
                 self._nursery.start_soon(watch_handouts, self._home)
+                self._desktop = DesktopDuties(self._home, self._nursery, self._board.post)
+                self._configure_desktop()
                 await self._run_core(launched)
                 self._nursery.cancel_scope.cancel()
 
@@ -117,6 +121,8 @@ class Master:
                     trim_output(self._home, name)
             for effect in core.step([e for e in arrived if isinstance(e, events.Event)], steady_time()):
                 self._perform(effect)
+            if core.is_ready_for_sleep:
+                self._desktop.allow_sleep()
             bulletin = Bulletin(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states())
             self._post(bulletin)
             if self._service:
@@ -136,6 +142,7 @@ class Master:
             snapshot = read_snapshot(self._home)
             if snapshot and snapshot.serial != self._settings.serial:
                 self._read_config()
+                self._configure_desktop()
                 log.info("reconfigured", daemons=self._settings.daemons)
             self._board.post(self._orders())
         elif self._service and not is_going_down(self._home.is_system):
@@ -166,6 +173,10 @@ class Master:
             is_system_pool=self._home.is_system,
             worker_idle_s=config.number("WORKER_IDLE_TIMEOUT"),
         )
+
+    def _configure_desktop(self) -> None:
+        has_startd = Role.STARTD in self._settings.daemons
+        self._desktop.configure(accepted_config(self._home, Role.STARTD)[1] if has_startd else None)
 
     def _post(self, bulletin: Bulletin) -> None:
         if bulletin.stop:

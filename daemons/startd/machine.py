@@ -49,6 +49,8 @@ class Machine:
 
     def closed_because(self) -> str:
         """Why no slot starts a job now, or nothing."""
+        if self.wind_down.wind_down is WindDown.SLEEP:
+            return "the machine is going to sleep"
         if self.wind_down.wind_down is not WindDown.NO:
             return "the pool is stopping"
         if self.drain:
@@ -56,6 +58,16 @@ class Machine:
         if self.awaits_layout:
             return "the machine is waiting to change its slots"
         return "" if self._out.starters or self._out.is_system_pool else "the starter is not running"
+
+    def is_evicting_all(self) -> bool:
+        return self.wind_down.wind_down in (WindDown.EVICT, WindDown.SLEEP)
+
+    def desktop_problem(self) -> str:
+        """Why a person may be at the desk unseen. Empty if a probe supplies KeyboardIdle."""
+        problem = self.measured.desktop_problem
+        if problem and any(name.lower() == "keyboardidle" for each in self.probed.values() for name in each):
+            return ""
+        return problem
 
     def is_empty(self) -> bool:
         return not any(slot.claim for slot in self.slots.values())
@@ -254,6 +266,8 @@ class Machine:
             # A real, as in HTCondor, so that `Cpus / TotalCpus` is a fraction.
             "TotalCpus": float(totals["Cpus"]),
         }
+        if problem := self.desktop_problem():
+            facts["DesktopProblem"] = problem
         if drain := self.drain:
             facts["DrainingRequestId"] = drain.id
             facts["DrainReason"] = drain.reason

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pybatchd.common.wire.messages.machine import DrainSpeed
 from pybatchd.common.wire.messages.runs import FreezeRun, StopCause, StopRun
-from pybatchd.common.wire.messages.session import WindDown
 from pybatchd.daemons.startd.claims import Claims
 from pybatchd.daemons.startd.events import Outbox
 from pybatchd.daemons.startd.machine import Machine
@@ -148,7 +147,7 @@ class Referee:
 
     def _evict_without_retirement(self, slot: Slot, run: Run) -> bool:
         wind_down, drain = self._machine.wind_down, self._machine.drain
-        if wind_down.wind_down is WindDown.EVICT:
+        if self._machine.is_evicting_all():
             grace_s = min(wind_down.grace_s, self._policy.vacate_time(slot, run))
         elif drain and drain.speed is not DrainSpeed.GRACEFUL:
             grace_s = self._policy.vacate_time(slot, run) if drain.speed is DrainSpeed.QUICK else 0.0
@@ -192,7 +191,7 @@ class Referee:
 
     def _review_vacating(self, slot: Slot, run: Run, stop: Stop) -> None:
         wind_down, drain = self._machine.wind_down, self._machine.drain
-        if wind_down.wind_down is WindDown.EVICT and self._kill_time(wind_down.grace_s) < stop.kill_at:
+        if self._machine.is_evicting_all() and self._kill_time(wind_down.grace_s) < stop.kill_at:
             self.evict(slot, run, stop.reason, wind_down.grace_s)
         is_hurried = drain is not None and drain.speed is DrainSpeed.FAST
         if is_hurried or self._out.has_passed(stop.kill_at) or self._policy.says_of("KILL", slot, run.job):

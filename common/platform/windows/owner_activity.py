@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable
 from ctypes import wintypes
+from pathlib import Path
 
 from pybatchd.common.home import HOME_VARIABLE
 from pybatchd.common.platform.access import create_event
@@ -52,6 +53,11 @@ def last_input_ms() -> int:
     return int(record[1])
 
 
+def input_helper_command(folder: Path) -> list[str]:
+    """The master starts none: Windows starts a desktop helper at each logon."""
+    return []
+
+
 class InputWatch:
     """A service has no desktop, so for it the desktop helpers set an event."""
 
@@ -59,6 +65,11 @@ class InputWatch:
         is_service = os.environ.get(HOME_VARIABLE, "") == installed_folder()
         self._reports = create_event(INPUT_EVENT, for_desktop_users=True) if is_service else None
         self._reported_at = steady_time()
+        self.problem = ""
+
+    def ask_desktop(self, helper_folder: Path, is_system_pool: bool) -> bool:
+        """Return whether the keyboard or mouse was used just now."""
+        return self.idle_seconds(())[0] <= 1
 
     def idle_seconds(self, console_devices: Iterable[str]) -> tuple[int, int]:
         """Since the keyboard or mouse was used, twice: Windows has no other terminals."""

@@ -1,0 +1,1 @@
+"""Finding out when the person at a Linux desktop last used the keyboard or mouse."""

@@ -1,0 +1,39 @@
+"""A machine's limits fire on time, whatever the polling interval and the order of the templates."""
+
+import pytest
+
+from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunUpdate, StopCause, StopRun, Usage
+from pybatchd.common.wire.schema import Role
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "use POLICY : Hold_If_Runtime_Exceeds(7)",
+        "use POLICY : Preempt_If_Runtime_Exceeds(7)",
+        "use POLICY : Limit_Job_Runtimes(7)",
+        "PREEMPT = TotalJobRunTime > 7",
+        "PREEMPT_VANILLA = CurrentTime - JobStart > 7",
+    ],
+)
+@pytest.mark.parametrize("interval_s", [5, 300])
+def test_a_runtime_limit_fires_in_its_second(bench, policy, interval_s):
+    machine = bench(f"{policy}\nPOLLING_INTERVAL = {interval_s}")
+    machine.run()
+    machine.wait(7.9)
+    assert machine.told(Role.STARTER, StopRun) == []
+    machine.wait(0.2)
+    assert len(machine.told(Role.STARTER, StopRun)) == 1
+
+
+@pytest.mark.parametrize("other", ["Desktop", "Always_Run_Jobs", "Limit_Job_Runtimes"])
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_memory_limit_holds_before_or_after_another_template(bench, other, order):
+    machine = bench("\n".join(f"use POLICY : {name}" for name in order(["Hold_If_Memory_Exceeded", other])))
+    run = machine.run()
+    machine.hear(Role.STARTER, RunUpdate(run, machine.now.wall, Usage(memory_kib=500_000)))
+    assert [stop.cause for stop in machine.told(Role.STARTER, StopRun)] == [StopCause.HOLD]
+
+    # The job had already exited by itself.
+    machine.end(run, Outcome.EXITED)
+    assert [report.outcome for report in machine.told(Role.SCHEDD, RunEnded)] == [Outcome.EXITED]
