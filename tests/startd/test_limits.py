@@ -31,7 +31,7 @@ def test_a_runtime_limit_fires_in_its_second(bench, policy, interval_s):
 def test_a_memory_limit_holds_before_or_after_another_template(bench, other, order):
     machine = bench("\n".join(f"use POLICY : {name}" for name in order(["Hold_If_Memory_Exceeded", other])))
     run = machine.run()
-    machine.hear(Role.STARTER, RunUpdate(run, machine.now.wall, Usage(memory_kib=500_000)))
+    machine.hear(Role.STARTER, RunUpdate(run, Usage(memory_kib=500_000)))
     assert [stop.cause for stop in machine.told(Role.STARTER, StopRun)] == [StopCause.HOLD]
 
     # The job had already exited by itself.
