@@ -367,3 +367,21 @@ def test_removing_jobs_that_never_started_pushes_no_result_out_of_history(tmp_pa
     assert history() == ["1.2", "1.3", *removed, "3.0", "3.1", "3.2"]
     counts = schedd.ask(schedd.alice, CountUnsuccessful([1, 2, 9])).counts
     assert counts == [ClusterCounts(1, failed=4, removed=0), ClusterCounts(2, failed=0, removed=1000)]
+
+
+def test_a_rule_that_is_true_from_the_start_holds_a_large_cluster_without_making_its_jobs(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "periodic_hold = RequestMemory > 1\nqueue 1000000")
+
+    assert Slots(schedd, 1).started == []
+    assert totals(schedd) == {5: 1_000_000}
+
+
+def test_a_deadline_reaches_the_rest_of_a_cluster_after_some_of_its_jobs_were_made(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "periodic_hold = time() - QDate > 10\nqueue 1000")
+    pass_time(schedd, 2)
+    Slots(schedd, 4)
+    pass_time(schedd, 9)
+
+    assert totals(schedd) == {5: 1000}

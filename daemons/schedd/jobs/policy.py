@@ -53,8 +53,9 @@ class Policy:
         # Each changed job with the time of its last change, and when to look at them.
         self._changed: dict[Job, float] = {}
         self._look_at_changes_at = 0.0
-        # Each job's deadline by the wall clock, and a heap that may also hold outdated ones.
-        self._deadlines: dict[Job, int] = {}
+        # Each job's deadline by the wall clock, and a heap that may also hold outdated ones. The id is
+        # part of a deadline because a span's id changes as its jobs are made.
+        self._deadlines: dict[Job, tuple[int, JobId]] = {}
         self._timers: list[tuple[int, JobId]] = []
 
     def note(self, job: Job) -> None:
@@ -79,7 +80,7 @@ class Policy:
             if not self._timers or self._timers[0][0] > now.wall:
                 break
             deadline, job_id = heapq.heappop(self._timers)
-            if (job := queue.find(job_id)) and self._deadlines.get(job) == deadline:
+            if (job := queue.find(job_id)) and self._deadlines.get(job) == (deadline, job_id):
                 self._sweep(job)
         if now.steady >= self._look_at_changes_at:
             for job in list(islice(self._changed, SLICE)):
@@ -180,8 +181,8 @@ class Policy:
         # Looking ahead has an allowance of its own, so that it takes none from the owner's real decisions.
         with self._queue.allowance_of(f"{job.user} timers"):
             deadline = self._next_deadline(job, min(since, self._queue.now.wall))
-        if deadline is not None and self._deadlines.get(job) != deadline:
-            self._deadlines[job] = deadline
+        if deadline is not None and self._deadlines.get(job) != (deadline, job.id):
+            self._deadlines[job] = deadline, job.id
             heapq.heappush(self._timers, (deadline, job.id))
 
     def _next_deadline(self, job: Job, since: float) -> int | None:

@@ -55,14 +55,17 @@ class Starting:
 
         A job that is to follow another run stays idle until it is known to have begun.
         """
-        if self._waiting.unfold(job):
-            return None
         queue = self._queue
-        queue.touch(job)
-        self._waiting.discard(job)
+        queue.subject = job
+        # A span is judged before its jobs are made, so that a rule stops all of them at once.
         if job.status is IDLE and (order := self._policy.before_start(job)):
+            self._waiting.discard(job)
             self._lifecycle.apply(job, order)
             return None
+        if self._waiting.unfold(job):
+            return None
+        queue.touch(job)
+        self._waiting.discard(job)
         try:
             filled_in = _fill_in_macros(job, place)
         except UserError as error:
