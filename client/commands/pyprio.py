@@ -67,7 +67,10 @@ def _act(arguments: Arguments) -> int:
         problems.append("no queued job matches.")
     for problem in problems:
         print(f"{COMMAND.name}: {printable(problem)}", file=sys.stderr)
-    return 0 if has_effect and not missing else 1
+    names_each_job = (
+        bool(selection.ids) and not selection.owners and all("." in each for each in selection.ids)
+    )
+    return 0 if has_effect and not missing and not (names_each_job and acted["wrong_status"]) else 1
 
 
 def _jobs(count: int) -> str:

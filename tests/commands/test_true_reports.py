@@ -48,6 +48,7 @@ def test_failed_and_removed_jobs_are_not_counted_as_done(pool):
     assert listing.count("1 held, 0 suspended; 1 of the completed failed") == 2
     rows = sorted(pool.run("pyhistory", cluster).stdout.splitlines()[1:])
     assert [row.partition("  [")[2] for row in rows] == ["", "failed: exit code 3]", "failed: signal 9]", ""]
+    assert "no effect" in pool.run("pyprio", "+1", f"{cluster}.3", f"{cluster}.5", status=1).stderr
     pool.run("pyrm", cluster)
     assert "6 of 6 done, 3 failed, 2 removed: failed" in pool.run("pywatch_q", status=2).stdout
 
