@@ -90,6 +90,26 @@ def test_a_worker_takes_only_what_fits_its_time_and_gives_it_back_before_the_lim
     assert slurm.state(name) == "COMPLETED" and slurm.wait_for_job(2)
 
 
+@pytest.mark.slow
+def test_a_job_that_outlasts_a_whole_worker_waits_for_one_with_more_time(pool, slurm):
+    pool.run("pyoverflow", "add", "slurm", "--time-limit", "1m")
+    cluster = pool.submit(f"{SLEEPER}queue")
+    name = slurm.wait_for_job(1)
+    worker = slurm.start(name)
+    worker.wait(90)
+    slurm.finish(name, worker)
+
+    wait_for_borrowing(pool, lambda now: "would start over" in now["reason"], "the reason")
+    wait_for_borrowing(pool, lambda now: not now["workers"], "no further worker")
+    assert "borrow with a longer --time-limit" in " ".join(pool.run("pyq", "-why", cluster).stdout.split())
+    assert pool.job(cluster)["NumJobStarts"] == 1
+
+    before = len(slurm.names())
+    pool.run(*ADD)
+    slurm.start(slurm.wait_for_job(before + 1))
+    wait_until(lambda: pool.job(cluster)["NumJobStarts"] == 2, "a run on the longer worker")
+
+
 def test_failures_are_shown_and_waited_out_and_a_broken_node_is_avoided(pool, slurm):
     pool.run(*ADD, "--start-hook", "echo no such module >&2; false")
     slurm.set(refusal="sbatch: error: QOSMaxSubmitJobPerUserLimit")
