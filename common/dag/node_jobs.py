@@ -44,7 +44,8 @@ def expand_node(
         else:
             before.append((name, value))
     if priority := node.priority + settings.priority:
-        before.insert(0, ("priority", str(priority)))
+        # This is the weaker spelling, so the description's own priority wins under either one.
+        before.insert(0, ("prio", str(priority)))
     if settings.suppress_notification:
         after.append("notification = never")
     folder = resolve(context.cwd, node.directory)
@@ -63,8 +64,7 @@ def expand_node(
         raise UserError(error.problem, error.remedy, _place(node, error.where)) from error
     if not clusters:
         raise UserError("The node has no jobs.", "Check the queue statement.", node.where)
-    # A description need not use every macro that the DAG offers.
-    own = [notice for notice in file.warnings if notice.where and not _is_from_dag(notice.where)]
+    own = [notice for notice in file.warnings if not _is_about_a_spare_macro(notice)]
     return clusters[0], [notice._replace(where=_place(node, notice.where)) for notice in own]
 
 
@@ -91,6 +91,12 @@ def _macros(node: Node, run: Circumstances) -> list[tuple[str, str]]:
         ("FAILED_COUNT", str(run.failed_count)),
         ("DAG_PARENT_NAMES", literal(run.parent_names)),
     ]
+
+
+def _is_about_a_spare_macro(notice: Notice) -> bool:
+    """A description may override or leave unused what the DAG offers. A misspelt keyword in VARS is shown."""
+    is_spare = notice.remedy.startswith(("Use it as", "Remove one of them"))
+    return notice.where is not None and _is_from_dag(notice.where) and is_spare
 
 
 def _is_from_dag(where: Location) -> bool:

@@ -78,6 +78,15 @@ def test_a_sub_dag_that_a_script_may_rewrite_draws_only_a_warning(pool, check):
     assert (status, "inner.dag:1: warning: Node S" in errors) == (0, True)
 
 
+def test_a_misspelt_keyword_in_vars_is_named_and_a_nodes_own_priority_is_no_mistake(pool, check):
+    status, errors = check('JOB A ok.sub\nVARS A reqest_memory="4G"')
+    assert (status, "Did you mean request_memory?" in errors) == (0, True)
+
+    for spelling in ("prio", "priority"):
+        pool.write("own.sub", f"executable = /bin/true\n{spelling} = 3\nqueue")
+        assert check("JOB A own.sub\nPRIORITY A 9") == (0, "")
+
+
 def test_harmless_flags_are_accepted(check):
     for flags in ("-verbose", "-v", "-debug 3", "-AllowVersionMismatch", "-SubmitMethod 1", "-autorescue no"):
         assert check("JOB A ok.sub", *flags.split()) == (0, "")
