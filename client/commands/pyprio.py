@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from pybatchd.common.errors import UserError
 from pybatchd.jobs.batches import with_descendants
-from pybatchd.jobs.line import Line, id_of, open_line
-from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, JobSelection, require_selection
+from pybatchd.jobs.line import open_line
+from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -45,7 +45,7 @@ def _act(arguments: Arguments) -> int:
     selection = require_selection(arguments, (word for word in arguments.words if word not in steps))
     with open_line(target_from(arguments)) as line:
         line.check_selection(arguments)
-        missing = _without_jobs(line, selection)
+        missing = line.without_jobs(selection)
         named, selection = selection, with_descendants(line, selection, with_scripts=False)
         # A step must not be taken twice, so this request is not repeated if the connection is lost.
         with line.using() as schedd:
@@ -75,23 +75,6 @@ def _act(arguments: Arguments) -> int:
 
 def _jobs(count: int) -> str:
     return f"{count} job{'s' * (count != 1)}"
-
-
-def _without_jobs(line: Line, selection: JobSelection) -> list[str]:
-    """Return the ids and owners that select no queued job."""
-    ads = line.ads(selection, ["ClusterId", "ProcId", "Owner", "User"], summary=True)
-    found = {
-        name
-        for ad in (ads if selection.ids or selection.owners else ())
-        for name in (str(ad.integer("ClusterId")), id_of(ad), ad.string("Owner"), ad.string("User"))
-    }
-    # A summary of a whole cluster does not list the ids of its jobs.
-    whole = found.intersection(selection.ids)
-    return [
-        name
-        for name in (*selection.ids, *selection.owners)
-        if name not in found and name.partition(".")[0] not in whole
-    ]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -29,7 +29,7 @@ def _split_words(arguments: Arguments) -> tuple[list[str], list[str]]:
     """The selectors, and the edits. The first word is an owner only if nothing else selects jobs."""
     words = arguments.words
     count = next((index for index, word in enumerate(words) if not parse_job_selector(word)), len(words))
-    if count == 0 and not arguments.flags:
+    if count == 0 and not any(map(arguments.has, ("all", "constraint", "owner"))):
         count = 1
     return words[:count] + arguments.values("owner"), words[count:]
 
@@ -64,6 +64,7 @@ def _act(arguments: Arguments) -> int:
     keywords = [name for name, _ in pairs]
     with open_line(target_from(arguments)) as line:
         line.check_selection(arguments)
+        missing = line.without_jobs(selection)
         with line.using() as schedd:
             answer = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, keywords=keywords)
     matching = answer["changed"] + answer["already_so"]
@@ -79,7 +80,9 @@ def _act(arguments: Arguments) -> int:
         print(f"{answer['wrong_status']} other matching jobs were left as they were.", file=sys.stderr)
     for note in answer["notes"]:
         print(note, file=sys.stderr)
-    return 0
+    for name in missing:
+        print(f"{COMMAND.name}: no queued job matches {name}.", file=sys.stderr)
+    return 1 if missing else 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

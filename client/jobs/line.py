@@ -148,6 +148,22 @@ class Line:
             ):
                 self._pass_on([f'"{owner}" is taken for an owner, and no job has that owner.'])
 
+    def without_jobs(self, selection: JobSelection) -> list[str]:
+        """Return the ids and owners that select no queued job."""
+        ads = self.ads(selection, ["ClusterId", "ProcId", "Owner", "User"], summary=True)
+        found = {
+            name
+            for ad in (ads if selection.ids or selection.owners else ())
+            for name in (str(ad.integer("ClusterId")), id_of(ad), ad.string("Owner"), ad.string("User"))
+        }
+        # A summary of a whole cluster does not list the ids of its jobs.
+        whole = found.intersection(selection.ids)
+        return [
+            name
+            for name in (*selection.ids, *selection.owners)
+            if name not in found and name.partition(".")[0] not in whole
+        ]
+
     def _first(self, selection: JobSelection, names: list[str], history: bool) -> ClassAd | None:
         """Search the place that is being asked about, and then one page of the other, which may be long."""
         if (ad := next(self.ads(selection, names, history=history, limit=1), None)) is not None:

@@ -85,9 +85,10 @@ def test_edits_apply_whole_or_not_at_all(queue):
         ("1 A 5 B a+", "a+"),
         ("1 A 5 B", "B"),
         ("9 A 5", "no job"),
+        ("2.0 9 A 5", "no queued job matches 9"),
     ]:
         assert named in queue.run("pyqedit", *line.split(), status=1).stderr
-    assert [queue.job("1.1")[name] for name in "ABC"] == [-1, "x", Expr("A+1")]
+    assert [queue.job("1.1")[name] for name in "ABC"] == [-1, "x", Expr("A + 1")]
 
 
 def test_priorities_are_set_raised_and_lowered(queue):
