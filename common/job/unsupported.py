@@ -117,6 +117,10 @@ FEATURES = [
         PostEnvironment""",
     ),
     Feature("The log is plain text.", attributes="UserLogUseXML=false"),
+    Feature(
+        "No slot is claimed ahead of time. Allow for the wait with deferral_window.",
+        attributes="DeferralPrepTime=0",
+    ),
     Feature("A sandbox gets a copy of the file.", attributes="StreamIn=false"),
     Feature(
         "NOTIFY_HOOK gets the job's id, and can ask pyhistory.", "email_attributes", "EmailAttributes", True

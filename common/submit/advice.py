@@ -18,7 +18,10 @@ from pybatchd.common.submit.keywords import BY_SPELLING, TOPICS, Keyword
 from pybatchd.common.submit.typing_slips import FILE_KEYWORDS
 
 # A DAG offers these to every node, whether or not it wants them.
-_FROM_DAG = frozenset({"job", "retry", "dag_status", "failed_count", "dag_parent_names", "dagmanjobid"})
+_FROM_DAG = frozenset(
+    """job node_name dag_node_name submit_file retry dag_status failed_count dag_parent_names
+    dagmanjobid""".split()
+)
 _OTHER_WORDS = {
     "out": "output",
     "err": "error",
