@@ -82,7 +82,9 @@ def assert_sees_input(watch, cause_input):
         assert problem == ""
         return last_input < time.time() - 1.2
 
-    time.sleep(0.1)
+    # A Wayland compositor says nothing about the first moments of a connection.
+    watch.look()
+    time.sleep(1.2)
     wait_until(is_idle, "the session to be idle")
     before = time.time()
     cause_input()
