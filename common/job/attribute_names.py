@@ -26,15 +26,22 @@ _OF_JOBS = """
     WantContainer WantDocker WantFTOnCheckpoint WhenToTransferOutput
 """
 _OF_SLOTS = """
-    Activity Arch AssignedGPUs AvailableGPUs ClockDay ClockMin CondorLoadAvg ConsoleIdle ContainerProblems
-    ContainerRuntimes CpuBusy CpuBusyTime CpuIsBusy Cpus CurrentRank Disk DrainReason Draining
+    Activity Arch AssignedGPUs AvailableGPUs CanHibernate ChildCpus ChildDisk ChildGPUs ChildMemory ChildName
+    ChildRemoteUser ClockDay ClockMin CondorLoadAvg CondorPlatform CondorVersion ConsoleIdle ContainerProblems
+    ContainerRuntimes CpuBusy CpuBusyTime CpuCacheSize CpuFamily CpuIsBusy CpuModel CpuModelNumber Cpus
+    CurrentRank DSlotId DaemonStartTime DesktopProblem DetectedCpus DetectedMemory Disk DrainReason Draining
     DrainingRequestId DynamicSlot EnteredCurrentActivity EnteredCurrentState FileSystemDomain GPUs
-    HasContainer HasDocker HasDockerURL HasFileTransfer HasSIF HasSandboxImage HasSingularity IsOwner JobId
-    JobStart KeyboardIdle LastDrainStartTime LoadAvg Machine MachineMaxVacateTime MachineResources MatchId
-    MaxJobRetirementTime Memory MyType Name NumDynamicSlots OpSys ParentSlot PartitionableSlot PreemptingUser
-    Rank Recalled RemoteOwner RemoteScheddName RemoteUser Requirements RestReason RestUntil SlotID SlotType
-    SlotTypeID SlotWeight Start State TotalCondorLoadAvg TotalCpus TotalDisk TotalGPUs TotalLoadAvg
-    TotalMemory TotalSlotCpus TotalSlotDisk TotalSlotMemory UidDomain
+    HasContainer HasDocker HasDockerURL HasFileTransfer HasFileTransferPluginMethods HasIOProxy HasJobDeferral
+    HasMPI HasReconnect HasSIF HasSandboxImage HasSelfCheckpointTransfers HasSingularity HasSshd HasVM IsOwner
+    JobId JobStart KeyboardIdle LastDrainStartTime LoadAvg Machine MachineMaxVacateTime MachineResources
+    MatchId MaxJobRetirementTime Memory Microarch MyCurrentTime MyType Name NumDynamicSlots OpSys OpSysAndVer
+    OpSysLegacy OpSysLongName OpSysMajorVer OpSysName OpSysShortName OpSysVer ParentSlot ParentSlotId
+    PartitionableSlot PreemptingUser Rank Recalled RemoteOwner RemoteScheddName RemoteUser Requirements
+    RestReason RestUntil RetirementTimeRemaining SlotID SlotType SlotTypeID SlotWeight Start StartdIpAddr
+    State TimeToLive TotalCondorLoadAvg TotalCpus TotalDisk TotalGPUs TotalJobRunTime TotalJobSuspendTime
+    TotalLoadAvg TotalMemory TotalSlotCpus TotalSlotDisk TotalSlotGPUs TotalSlotMemory TotalSlots UidDomain
+    UtsnameMachine UtsnameNodename UtsnameRelease UtsnameSysname UtsnameVersion has_avx has_avx2
+    has_avx512_vnni has_avx512dq has_avx512f has_sse4_1 has_sse4_2 has_ssse3
 """
 # What only certain policies see.
 _OF_POLICIES = "CurrentTime TotalLocalJobsRunning TotalSchedulerJobsRunning"
