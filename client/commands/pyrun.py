@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pybatchd.api.pool import Pool
 from pybatchd.api.values import Raw, Value, keyword_of, submit_text
+from pybatchd.commands.running.feeding import Feeder, has_input, is_input_redirected
 from pybatchd.commands.running.runs import LOOK_INTERVAL_S, Runs
 from pybatchd.commands.running.signals import Interrupted, Signals
 from pybatchd.commands.running.streams import InputLines
@@ -27,7 +28,7 @@ from pybatchd.terminal.display import printable
 COMMAND = Command(
     "pyrun",
     "[options] -- COMMAND [ARGUMENT ...]",
-    "Run a command in the pool, show its output as it comes, and exit with its status.\n"
+    "Run a command in the pool with this input, show its output as it comes, and exit with its status.\n"
     "With -j, run one for each line of standard input: the line replaces {}, or else is added at the end.\n"
     "Ctrl-C removes the jobs.",
     "pyrun -- python train.py --rate 0.1\nls *.csv | pyrun -j 8 -set request_memory=2G -- gzip",
@@ -36,7 +37,15 @@ COMMAND = Command(
             "jobs", "one job for each line of standard input, this many at a time; 0 is the most", "N", ("j",)
         ),
         Flag("set", "a line of a submit file, such as request_cpus=4", "KEYWORD=VALUE"),
-        Flag("detach", "print the job's id and exit; keep its output with -set output=FILE"),
+        Flag(
+            "detach", "print the job's id and exit; keep its output with -set output=FILE", excludes=("jobs",)
+        ),
+        Flag(
+            "no-stdin",
+            "leave standard input unread, as in a `while read` loop",
+            aliases=("n",),
+            excludes=("jobs",),
+        ),
     ],
 )
 
@@ -44,7 +53,16 @@ MOST_AT_ONCE = 1000
 _NOT_FOUND = 127
 _PLACE = "{}"
 _FROM_THE_COMMAND = ("executable", "arguments", "shell")
-_FOR_STREAMING = ("output", "error", "stream_output", "stream_error", "hold")
+_FOR_STREAMING = (
+    "output",
+    "error",
+    "stream_output",
+    "stream_error",
+    "transfer_output",
+    "transfer_error",
+    "hold",
+)
+_TAKES_INPUT = "+InputFromClient"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -66,31 +84,47 @@ def _run(arguments: Arguments) -> int:
     if not arguments.words:
         raise UserError("name the command to run.", "For example: pyrun -- echo hello")
     at_once, home = arguments.integer("jobs"), find_home()
-    if at_once is not None and arguments.has("detach"):
-        raise UserError("-detach runs one command, and does not go with -j.")
     if Target(home).is_remote_user:
         raise UserError("pyrun needs its files on the schedd's host.", "Use pysubmit from here.")
     name, *words = arguments.words
-    if (program := shutil.which(name)) is None:
+    settings = _settings(arguments)
+    # An image has its own programs.
+    is_in_image = not {"container_image", "docker_image"}.isdisjoint(settings)
+    is_installed_there = is_in_image and (os.path.isabs(name) or not os.path.dirname(name))
+    if (program := name if is_installed_there else shutil.which(name)) is None:
         print(f"pyrun: {printable(name)}: command not found, or not executable.", file=sys.stderr)
         return _NOT_FOUND
-    keywords = _keywords(program, arguments)
+    keywords = _keywords(program, is_in_image, is_installed_there or os.path.isabs(program)) | settings
+    passes_input = at_once is None and not arguments.has("no-stdin") and "input" not in settings
     warnings.showwarning = lambda message, *_, **__: warn(Notice(str(message)))
     with Pool(home.path) as pool:
         if arguments.has("detach"):
+            if passes_input and is_input_redirected():
+                warn(
+                    Notice(
+                        "a detached job does not get standard input.", "Give -set input=FILE, or -no-stdin."
+                    )
+                )
             print(*pool.submit(None, items=[{"arguments": words}], count=None, **keywords).ids)
             return 0
-        return _run_attached(pool, keywords | {"stream_output": True, "stream_error": True}, words, at_once)
+        keywords |= {"stream_output": True, "stream_error": True}
+        if passes_input and has_input():
+            keywords[_TAKES_INPUT] = True
+        return _run_attached(pool, keywords, words, at_once)
 
 
-def _keywords(program: str, arguments: Arguments) -> dict[str, Value]:
-    keywords: dict[str, Value] = {
+def _keywords(program: str, is_in_image: bool, is_installed: bool) -> dict[str, Value]:
+    return {
         "executable": program,
         # Each host has its own installed programs, and a script of this folder travels.
-        "transfer_executable": False if os.path.isabs(program) else Raw(""),
-        "getenv": True,
+        "transfer_executable": False if is_installed else Raw(""),
+        "getenv": Raw("*, !PATH, !HOME") if is_in_image else True,
         "batch_name": f"pyrun {printable(os.path.basename(program))} ({os.getpid()})",
     }
+
+
+def _settings(arguments: Arguments) -> dict[str, Value]:
+    keywords: dict[str, Value] = {}
     reserved = _FROM_THE_COMMAND + (() if arguments.has("detach") else _FOR_STREAMING)
     for setting in arguments.values("set"):
         name, equals, text = (part.strip() for part in setting.partition("="))
@@ -105,7 +139,8 @@ def _keywords(program: str, arguments: Arguments) -> dict[str, Value]:
 def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_once: int | None) -> int:
     home, signals = Home(pool.home), Signals()
     with open_line(Target(home)) as line, _folder_for_output(home) as folder:
-        runs = Runs(pool, line, keywords, Path(folder), signals)
+        feeder = Feeder(line, Path(folder)) if _TAKES_INPUT in keywords else None
+        runs = Runs(pool, line, keywords, Path(folder), signals, feeder)
         try:
             if at_once is None:
                 runs.start([("", words)])
@@ -118,6 +153,8 @@ def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_o
         finally:
             with contextlib.suppress(Interrupted), signals.deferred():
                 runs.remove_all()
+            with contextlib.suppress(Interrupted, OSError):
+                runs.show_last_output()
     return runs.exit_status
 
 

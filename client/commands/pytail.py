@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.common.wire.client import Connection, ConnectionLostError, RefusedError, Target, connect
+from pybatchd.common.security.membership import read_membership
+from pybatchd.common.wire.client import RefusedError
+from pybatchd.jobs.line import Line, open_line
+from pybatchd.jobs.outages import through_outages
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -21,7 +27,7 @@ COMMAND = Command(
     "Show the last bytes of a running job's standard output, and of files in its sandbox.",
     "pytail 12.0\npytail -follow -stderr 12.0\npytail -no-stdout 12.0 progress.txt",
     [
-        Flag("follow", "go on showing what is added, until the run ends"),
+        Flag("follow", "go on showing what is added, until the job ends or is held"),
         Flag("maxbytes", "show this many bytes of each file, by default 1024", "N"),
         Flag("stderr", "show standard error in place of standard output"),
         *TARGET_FLAGS,
@@ -32,9 +38,21 @@ COMMAND = Command(
 
 _DEFAULT_BYTES = 1024
 _BYTES_A_READ = 2**20
+_OVERLAP_BYTES = 1024
 _POLL_S = 0.25
-_ACTIVE = (JobStatus.RUNNING, JobStatus.SUSPENDED)
-_YET_TO_END = (*_ACTIVE, JobStatus.IDLE, JobStatus.HELD)
+_CLOCK_SLACK_S = 2
+_UNDER_WAY = (JobStatus.RUNNING, JobStatus.SUSPENDED, JobStatus.IDLE)
+_STREAMS = {"stdout": "Out", "stderr": "Err"}
+_ATTRIBUTES = (
+    "JobStatus",
+    "NumJobStarts",
+    "JobCurrentStartDate",
+    "Iwd",
+    "Out",
+    "Err",
+    "IsSpooled",
+    "GlobalJobId",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,83 +64,172 @@ def _tail(arguments: Arguments) -> int:
     if selector is None:
         raise UserError("no job was named.", "Give its id first, as in `pytail 12.0`.")
     size = arguments.integer("maxbytes", least=1) or _DEFAULT_BYTES
-    job = _Job(target_from(arguments), f"{selector[0]}.{selector[1] or 0}")
-    offsets = {}
-    for name in _file_names(arguments):
-        offsets[name] = _show_end(job, name, size, is_patient=arguments.has("auto-retry"))
-    if arguments.has("follow"):
-        _follow(job, offsets)
+    names = _file_names(arguments)
+    with open_line(target_from(arguments)) as line:
+        job = _Job(line, f"{selector[0]}.{selector[1] or 0}")
+        files = [_File(job, name, size, follows=arguments.has("follow")) for name in names]
+        if not arguments.has("auto-retry"):
+            for file in files:
+                file.show_from_run()
+            if not arguments.has("follow"):
+                return 0
+        elif not job.ad():
+            raise UserError(f"job {job.id} is not in the queue.")
+        while through_outages("pytail", line.target, lambda: _look(job, files)):
+            time.sleep(_POLL_S)
     return 0
 
 
 def _file_names(arguments: Arguments) -> list[str]:
     standard = ["stderr"] if arguments.has("stderr") else [] if arguments.has("no-stdout") else ["stdout"]
     # The sandbox may have files of these very names.
-    files = [f"./{name}" if name in ("stdout", "stderr") else name for name in arguments.words[1:]]
+    files = [f"./{name}" if name in _STREAMS else name for name in arguments.words[1:]]
     if not (standard or files):
         raise UserError("-no-stdout leaves nothing to show.", "Add -stderr or the name of a file.")
     return standard + files
 
 
-class _Job:
-    def __init__(self, target: Target, job_id: str) -> None:
-        self._target = target
-        self._id = job_id
-        self._schedd: Connection = connect(target, "schedd")
+def _look(job: _Job, files: list[_File]) -> bool:
+    """Show what is new in each file. Return whether more may come."""
+    is_readable = False
+    for file in [each for each in files if each.is_wanted]:
+        try:
+            file.show_from_run()
+            is_readable = True
+        except RefusedError as refusal:
+            if not file.has_been_read and _is_lasting(refusal.problem):
+                raise
+            file.note_refusal(refusal)
+    wanted = [each for each in files if each.is_wanted]
+    if is_readable or not wanted:
+        return bool(wanted)
+    ad = job.ad()
+    status = ad.integer("JobStatus")
+    awaits_release = status == JobStatus.HELD and not any(each.has_been_read for each in files)
+    if status in _UNDER_WAY or (awaits_release and not ad.integer("NumJobStarts")):
+        return True
+    for file in wanted:
+        file.show_from_submit_host(ad)
+    return False
 
-    def show(self, name: str, offset: int, size: int) -> tuple[int, int]:
-        """Gives the offset to go on from, and how much was shown. Raises RefusedError."""
-        answer = self._schedd.ask("TailJob", job=self._id, name=name, offset=offset, max_bytes=size)
+
+def _is_lasting(problem: str) -> bool:
+    """Whether waiting cannot help, as it can for a job that is idle or a file that is not made yet."""
+    return problem.startswith(("permission denied", "cannot read")) and "No such file" not in problem
+
+
+class _Part(NamedTuple):
+    data: bytes
+    # Where the data ends in the file.
+    end: int
+    # No process of the job was left when it was read.
+    is_final: bool
+
+
+class _Job:
+    def __init__(self, line: Line, job_id: str) -> None:
+        self.id = job_id
+        self._line = line
+
+    def read(self, name: str, offset: int, size: int) -> tuple[str, _Part]:
+        """Return the name of the present run, and a part of its file. Raises RefusedError."""
+        answer = self._line.ask("TailJob", job=self.id, name=name, offset=offset, max_bytes=size)
         if answer["problem"]:
             raise RefusedError(printable(answer["problem"]))
-        sys.stdout.buffer.write(answer["data"])
-        sys.stdout.buffer.flush()
-        return answer["offset"], len(answer["data"])
+        return answer["run"], _Part(answer["data"], answer["offset"], answer["is_final"])
 
-    def status(self) -> int:
-        """0 once it has left the queue."""
-        page = self._schedd.ask("QueryJobs", selection={"ids": [self._id]}, projection=["JobStatus"])
-        return ClassAd(page["jobs"][0]).integer("JobStatus") if page["jobs"] else 0
+    def ad(self) -> ClassAd:
+        """From the queue or the history. It is empty if the job is in neither."""
+        return next(iter(self._line.find([self.id], _ATTRIBUTES).values()), ClassAd())
 
-    def reconnect(self) -> None:
-        self._schedd.close()
-        self._schedd = connect(self._target, "schedd")
-
-
-def _show_end(job: _Job, name: str, size: int, is_patient: bool) -> int:
-    offset = -size
-    while size > 0:
-        wanted = min(size, _BYTES_A_READ)
-        try:
-            offset, shown = job.show(name, offset, wanted)
-        except RefusedError as refusal:
-            may_pass = is_patient and not refusal.problem.startswith("permission denied")
-            if not (may_pass and job.status() in _YET_TO_END):
-                raise
-            time.sleep(_POLL_S)
-        else:
-            size = size - shown if shown == wanted else 0
-    return offset
+    def delivered_path(self, ad: ClassAd, name: str) -> str:
+        """Where the job's last run has left that file on this host. It is empty if it has not."""
+        target = self._line.target
+        membership = read_membership(target.home)
+        is_here = membership is None or ad.string("GlobalJobId").partition("#")[0] == membership.name
+        if target.is_remote_user or not is_here or ad.boolean("IsSpooled") or not ad.integer("NumJobStarts"):
+            return ""
+        given = ad.string(_STREAMS[name]) if name in _STREAMS else paths.base_name(name)
+        path = paths.resolve(ad.string("Iwd"), given)
+        began_at = ad.integer("JobCurrentStartDate") - _CLOCK_SLACK_S
+        return path if os.path.isfile(path) and os.path.getmtime(path) >= began_at else ""
 
 
-def _follow(job: _Job, offsets: dict[str, int]) -> None:
-    while True:
-        try:
-            if not _show_additions(job, offsets) and job.status() not in _ACTIVE:
+class _File:
+    """One file of the job, and how far it has been shown."""
+
+    def __init__(self, job: _Job, name: str, last_bytes: int, follows: bool) -> None:
+        self.has_been_read = False
+        self._job = job
+        self._name = name
+        self._follows = follows
+        # A negative offset counts from the end.
+        self._offset = -last_bytes
+        # The bytes before the offset. If they change, the file has been written anew.
+        self._recent = b""
+        self._run = ""
+        self._starts = 0
+        self._has_seen_end = False
+        self._problem = ""
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._follows or not self.has_been_read
+
+    def note_refusal(self, refusal: RefusedError) -> None:
+        self._problem = refusal.problem
+        if self._follows and not self.has_been_read:
+            # We were here before the file, so all of it is new to us.
+            self._offset = 0
+
+    def show_from_run(self) -> None:
+        self._show(self._read_run)
+
+    def show_from_submit_host(self, ad: ClassAd) -> None:
+        """Show what the job wrote after our last look at its run, which is over now."""
+        is_same_run = self._starts == ad.integer("NumJobStarts")
+        if self._has_seen_end and is_same_run:
+            return
+        path = self._job.delivered_path(ad, self._name)
+        if not path and self.has_been_read:
+            raise UserError(f"job {self._job.id} ended before the rest of its {self._name} could be read.")
+        if not path:
+            raise UserError(self._problem)
+        if self.has_been_read and not is_same_run:
+            self._start_again()
+        with open(path, "rb") as file:
+
+            def read(offset: int, size: int) -> _Part:
+                file.seek(max(os.fstat(file.fileno()).st_size + offset, 0) if offset < 0 else offset)
+                return _Part(file.read(size), file.tell(), is_final=True)
+
+            self._show(read)
+
+    def _read_run(self, offset: int, size: int) -> _Part:
+        run, part = self._job.read(self._name, offset, size)
+        if run != self._run and self._follows:
+            self._starts = self._job.ad().integer("NumJobStarts")
+        earlier_run, self._run = self._run, run
+        if earlier_run not in ("", run):
+            self._start_again()
+            return self._read_run(0, size)
+        return part
+
+    def _start_again(self) -> None:
+        print(f"pytail: job {self._job.id} has started again, and so does its {self._name}.", file=sys.stderr)
+        self._offset, self._recent = 0, b""
+
+    def _show(self, read: Callable[[int, int], _Part]) -> None:
+        while True:
+            part = read(self._offset - len(self._recent), _BYTES_A_READ)
+            is_in_step = self._offset < 0 or part.end - len(part.data) == self._offset - len(self._recent)
+            if not (is_in_step and part.data.startswith(self._recent)):
+                self._offset, self._recent = 0, b""
+                continue
+            sys.stdout.buffer.write(part.data[len(self._recent) :])
+            sys.stdout.buffer.flush()
+            self._offset, self._recent = part.end, part.data[-_OVERLAP_BYTES:]
+            self.has_been_read, self._has_seen_end = True, False
+            if len(part.data) < _BYTES_A_READ:
+                self._has_seen_end = part.is_final
                 return
-        except ConnectionLostError:
-            job.reconnect()
-        time.sleep(_POLL_S)
-
-
-def _show_additions(job: _Job, offsets: dict[str, int]) -> bool:
-    """Whether all the files could be read."""
-    are_all_read = True
-    for name in offsets:
-        shown = _BYTES_A_READ
-        try:
-            while shown == _BYTES_A_READ:
-                offsets[name], shown = job.show(name, offsets[name], _BYTES_A_READ)
-        except RefusedError:
-            are_all_read = False
-    return are_all_read

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pybatchd.common.home import Home
+from pybatchd.common.platform.running import SPAWN_LOCK
 
 _PATIENCE_S = 20.0
 # Podman fails the first time if it has yet to notice that the container was killed.
@@ -49,9 +50,18 @@ def carry_out_promised(home: Home, user_id: int) -> None:
 def run_quietly(command: list[str], environment: Mapping[str, str]) -> bytes:
     """Its output. Raises OSError or SubprocessError."""
     quiet = subprocess.DEVNULL
-    return subprocess.check_output(
-        command, env=environment, cwd="/", stdin=quiet, stderr=quiet, timeout=_PATIENCE_S
-    )
+    with SPAWN_LOCK:
+        process = subprocess.Popen(
+            command, env=environment, cwd="/", stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
+        )
+    with process:
+        try:
+            output, _ = process.communicate(timeout=_PATIENCE_S)
+        finally:
+            process.kill()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return output
 
 
 def _folder(home: Home) -> Path:

@@ -100,6 +100,12 @@ def _whole(details: Details, name: str) -> int:
     return 0
 
 
+def _seconds(details: Details, name: str) -> int:
+    """The log has only whole seconds. Rounding keeps the sum over many short jobs near the truth."""
+    value = details.get(name)
+    return round(value) if isinstance(value, float) and math.isfinite(value) else _whole(details, name)
+
+
 def _unparsed(value: Attribute) -> str:
     from pybatchd.common.classad import unparse
 
@@ -122,7 +128,7 @@ def cpu_times(user_s: int, system_s: int) -> str:
 
 
 def _usage(details: Details, span: str) -> str:
-    user, system = _whole(details, f"{span}RemoteUserCpu"), _whole(details, f"{span}RemoteSysCpu")
+    user, system = _seconds(details, f"{span}RemoteUserCpu"), _seconds(details, f"{span}RemoteSysCpu")
     remote = f"\t\t{cpu_times(user, system)}" if user or system else _NO_USAGE
     return f"{remote}  -  {span} Remote Usage\n{_NO_USAGE}  -  {span} Local Usage\n"
 

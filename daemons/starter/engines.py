@@ -12,6 +12,8 @@ from pybatchd.common.home import Home
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.images import ImageKind
 from pybatchd.common.platform.cleanups import Cleanup, run_quietly
+from pybatchd.common.platform.host import detected_memory_mb
+from pybatchd.common.platform.running import CpuShare
 from pybatchd.common.transfer.holds import HoldError
 from pybatchd.common.wire.messages.runs import RunEnded, StartRun
 from pybatchd.daemons.runtime.container_runtimes import (
@@ -23,16 +25,21 @@ from pybatchd.daemons.runtime.container_runtimes import (
     runtime_environment,
 )
 from pybatchd.daemons.starter.environment import Surroundings
-from pybatchd.daemons.starter.images import ImageRun
+from pybatchd.daemons.starter.images import ImageRun, on_docker_hub, registry_name
 from pybatchd.daemons.starter.plan import Plan
 
 # The runtime's own processes are measured with the job's.
 _ALLOWANCE_KIB = 64 * 1024
 # The exit codes with which each runtime gives up, and how it begins to say why.
+# With --init it is the init process, catatonit or tini, that fails to find or run the job's program.
+_INIT_REFUSALS = [
+    ((1,), r"ERROR \(catatonit:\d+\): (failed to exec .*)"),
+    ((1, 126, 127), r"\[FATAL tini \(\d+\)\] (exec .*)"),
+]
 _REFUSALS = {
-    APPTAINER: ((255,), r"(?:FATAL|ERROR) *: *(.*)"),
-    PODMAN: ((125, 126, 127), r"Error: (.*)"),
-    DOCKER: ((125, 126, 127), r"docker: (.*)"),
+    APPTAINER: [((255,), r"(?:FATAL|ERROR) *: *(.*)")],
+    PODMAN: [((125, 126, 127), r"Error: (.*)"), *_INIT_REFUSALS],
+    DOCKER: [((125, 126, 127), r"docker: (.*)"), *_INIT_REFUSALS],
 }
 
 
@@ -56,17 +63,30 @@ class Engine:
         removal = [*self._runtime.command, "rm", "--force", "--volumes", *at_once, self._name]
         self._cleanup = Cleanup(home, self._name, removal, self._variables)
         self._exists = False
+        self._registry_name = self._find_image()
 
     @property
     def limit_kib(self) -> int | None:
         """For the processes that we start."""
         return self._limit_kib and self._limit_kib + _ALLOWANCE_KIB
 
-    def wrap(self, plan: Plan, surroundings: Surroundings) -> Plan:
+    def wrap(self, plan: Plan, surroundings: Surroundings, share: CpuShare, work_folder: str) -> Plan:
         ours = os.stat(plan.scratch)
         user = f"{ours.st_uid}:{ours.st_gid}"
         run = ImageRun(
-            self._start, self._kind, self._runtime, plan, surroundings, self._name, user, self._limit_kib
+            self._start,
+            self._kind,
+            self._runtime,
+            plan,
+            surroundings,
+            self._name,
+            user,
+            self._limit_kib,
+            self._registry_name,
+            share,
+            work_folder,
+            # Shared memory counts towards the job's limit, so its size need not be a second limit.
+            shared_memory_mb=detected_memory_mb(),
         )
         return run.wrapped(self._variables)
 
@@ -91,14 +111,25 @@ class Engine:
 
     def check_that_it_ran(self, report: RunEnded) -> None:
         """Raises HoldError if the exit code is the runtime's, and not the job's."""
-        codes, pattern = _REFUSALS[self._runtime.name]
-        if report.exit_code in codes and (said := re.findall(f"(?m)^{pattern}", report.stderr_tail)):
+        patterns = [pattern for codes, pattern in _REFUSALS[self._runtime.name] if report.exit_code in codes]
+        if said := [words for each in patterns for words in re.findall(f"(?m)^{each}", report.stderr_tail)]:
             report.exit_code = None
             reason = (
                 f"{self._runtime.name.capitalize()} could not start the job: {said[-1].rstrip('. ')}. "
                 "Correct the image or `executable`, and release the job."
             )
             raise HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, reason)
+
+    def _find_image(self) -> str:
+        """Podman would look for a name without a registry only in those that the host has configured."""
+        name = registry_name(self._start.job, self._kind)
+        if name and self._runtime.name == PODMAN and on_docker_hub(name) != name:
+            try:
+                # An image that is on the host already, perhaps built there, keeps its short name.
+                run_quietly([*self._runtime.command, "image", "exists", "--", name], self._variables)
+            except (OSError, subprocess.SubprocessError):
+                return on_docker_hub(name)
+        return name
 
     def _ask(self, *words: str) -> bytes:
         try:

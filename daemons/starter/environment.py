@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sysconfig
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from pybatchd.common import paths
 from pybatchd.common.home import HOME_VARIABLE, OWNER_VARIABLE
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.gpus import GPUS, choose_gpus, cuda_name
+from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
 from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
 from pybatchd.common.path_map import PathMap, translate
 from pybatchd.common.platform.spawn import DEFAULT_PATH
@@ -19,10 +21,15 @@ from pybatchd.common.wire.messages.runs import StartRun
 JOB_AD = ".job.ad"
 MACHINE_AD = ".machine.ad"
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+# NVIDIA's container toolkit reads this one.
+NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # CUDA stops reading the list at the first index that names no device.
 NO_GPU = "-1"
 _ADDED = "PYBATCHD_ADDED"
 _TEMPORARY = ("TMPDIR", "TMP", "TEMP")
+# Jobs that run Apptainer themselves would otherwise race for one cache in a shared home folder.
+_CACHES = ("APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
+_COMMANDS_FOLDER = sysconfig.get_path("scripts")
 _NEVER_INHERITED = ("_CONDOR_", "_PYBATCHD_", "PYBATCHD_", VISIBLE_GPUS)
 _THREAD_COUNTS = (
     "CUBACORES",
@@ -58,10 +65,14 @@ class Surroundings(NamedTuple):
 
 
 class Places(NamedTuple):
-    """As the job sees them. For a job in a sandbox, both are the sandbox."""
+    """As the job sees them. For a job in a sandbox, both are usually the sandbox."""
 
     folder: str
     scratch: str
+
+    def fill_in(self, text: str) -> str:
+        """Replace what the schedd has left in place of `$$(CondorScratchDir)`."""
+        return text.replace(SCRATCH_DIR_MARKER, self.scratch)
 
 
 def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
@@ -72,7 +83,7 @@ def make_environment(
     start: StartRun, places: Places, around: Surroundings, is_in_image: bool = False
 ) -> dict[str, str]:
     """An image brings its own PATH, and shows nothing of the host. Raises UserError."""
-    own = job_environment(start.job)
+    own = {name: places.fill_in(value) for name, value in job_environment(start.job).items()}
     if start.transfer:
         # `getenv` may have copied folders of the submit host.
         own = {name: value for name, value in own.items() if name not in _TEMPORARY or _omits(start, name)}
@@ -80,6 +91,7 @@ def make_environment(
         added = {"HOME": places.scratch}
     else:
         added = {"PATH": DEFAULT_PATH, "HOME": around.user_home or places.scratch}
+        added.update(dict.fromkeys(_CACHES, places.scratch), _CONDOR_BIN=_COMMANDS_FOLDER)
         if start.slot is not None:
             added.update(around.inherited)
     added.update(_suggested(start, places))
@@ -112,16 +124,22 @@ def _share(start: StartRun, resource: str, default: int) -> int:
 
 def _imposed(start: StartRun, places: Places, around: Surroundings) -> dict[str, str]:
     folder, scratch = places
-    variables = {"PWD": folder, "_CONDOR_JOB_IWD": folder, "_CONDOR_SCRATCH_DIR": scratch}
+    separator = "/" if scratch.startswith("/") else "\\"
+    variables = {
+        "PWD": folder,
+        "_CONDOR_JOB_IWD": folder,
+        "_CONDOR_SCRATCH_DIR": scratch,
+        "_CONDOR_JOB_AD": f"{scratch}{separator}{JOB_AD}",
+        "_CONDOR_MACHINE_AD": f"{scratch}{separator}{MACHINE_AD}",
+        # HTCondor lists the job's earlier processes here, and a job's first process has none.
+        "_CONDOR_JOB_PIDS": "",
+    }
     if start.slot is None:
         variables.update({HOME_VARIABLE: around.pool_home, "CONDOR_ID": start.job_id})
         if around.owner:
             variables[OWNER_VARIABLE] = around.owner
     else:
         variables.update(_slot_variables(start))
-    if start.transfer:
-        variables["_CONDOR_JOB_AD"] = paths.resolve(scratch, JOB_AD)
-        variables["_CONDOR_MACHINE_AD"] = paths.resolve(scratch, MACHINE_AD)
     return variables
 
 
@@ -135,6 +153,7 @@ def _slot_variables(start: StartRun) -> dict[str, str]:
             devices = choose_gpus(start.job, slot, _share(start, GPUS, default=0))
             assigned = ",".join(device.string("Id") for device in devices)
             variables[VISIBLE_GPUS] = ",".join(map(cuda_name, devices)) or NO_GPU
+            variables[NVIDIA_DEVICES] = variables[VISIBLE_GPUS] if devices else "none"
         if assigned:
             variables[f"_CONDOR_Assigned{resource}"] = assigned
     return variables

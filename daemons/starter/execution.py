@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import math
-import threading
 import time
 
 import structlog
@@ -15,9 +15,18 @@ from pybatchd.common.job.images import image_kind
 from pybatchd.common.platform.containers.container import Container
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.transfer.holds import HoldError, RunUnwantedError
-from pybatchd.common.wire.messages.runs import Outcome, OutputRead, ReadOutput, RunEnded, RunStarted
+from pybatchd.common.wire.messages.runs import (
+    Outcome,
+    OutputRead,
+    ReadOutput,
+    RunEnded,
+    RunStarted,
+    WriteInput,
+)
 from pybatchd.daemons.starter import failures
+from pybatchd.daemons.starter.ad_files import write_ads
 from pybatchd.daemons.starter.decisions import AfterExit, after_exit, has_failed
+from pybatchd.daemons.starter.direct_files import DirectFiles
 from pybatchd.daemons.starter.engines import Engine
 from pybatchd.daemons.starter.events import (
     AskToStop,
@@ -26,11 +35,12 @@ from pybatchd.daemons.starter.events import (
     Launch,
     Started,
 )
-from pybatchd.daemons.starter.launch import launch
+from pybatchd.daemons.starter.launch import Attempt, launch
+from pybatchd.daemons.starter.pipes import InputPipe
 from pybatchd.daemons.starter.plan import Plan, make_plan
 from pybatchd.daemons.starter.shadow_links import ShadowHoldError
 from pybatchd.daemons.starter.staging import Staging
-from pybatchd.daemons.starter.tailing import read_output
+from pybatchd.daemons.starter.tailing import Followers, read_output
 from pybatchd.daemons.starter.watch import Watch, Watched, with_reading
 from pybatchd.daemons.starter.workshop import Workshop
 
@@ -39,6 +49,8 @@ _READ_PATIENCE_S = 10.0
 _TAIL_PATIENCE_S = 2.0
 # A launch that takes longer hangs on a mount, and a stop does not wait for it.
 _LAUNCH_PATIENCE_S = 2.0
+# A job that has exited by itself when it is held or removed has this much longer to deliver its results.
+_DELIVERY_PATIENCE_S = 5.0
 # A job that the host cannot start comes straight back, so failing at once would spin.
 _HOST_FAULT_PAUSE_S = 1.0
 
@@ -56,9 +68,10 @@ class Execution:
         self._plan: Plan | None = None
         self._container: Container | None = None
         self._engine: Engine | None = None
-        self._temporary_folder = ""
-        # Whoever takes it first decides whether the process starts: the launching thread, or a stop.
-        self._gate = threading.Lock()
+        self._direct_files: DirectFiles | None = None
+        self._attempt: Attempt | None = None
+        self._followers = Followers()
+        self._temporary_folders: list[str] = []
         self._stop_after_launch: AskToStop | None = None
         self._is_announced = False
         self._report = RunEnded(order.start.run, Outcome.STOPPED, 0.0)
@@ -66,31 +79,50 @@ class Execution:
         self._usage = self._report.usage
         self._is_over_limit = False
         self._is_stopping = self._is_eviction = self._was_signalled = False
+        self._is_hold_or_removal = self._is_output_final = False
 
     def ask_to_stop(self, order: AskToStop) -> None:
+        self._is_hold_or_removal |= not order.is_eviction
+        if not order.signal:
+            return
         self._is_stopping, self._is_eviction = True, order.is_eviction
-        child = self._child
-        if self._container and not child and not self._gate.acquire(blocking=False):
+        child, attempt = self._child, self._attempt
+        if attempt and self._container and not child and not attempt.gate.acquire(blocking=False):
             self._stop_after_launch = order
             self._whole.deadline = trio.current_time() + _LAUNCH_PATIENCE_S
         elif child and not child.has_exited():
             self._was_signalled = True
             child.send_signal(order.signal)
             self.freeze(False)
-        elif not (self._has_exited() and order.is_eviction):
-            self.kill()
+        elif not self._has_exited():
+            self._whole.cancel()
 
-    def kill(self) -> None:
+    def kill(self, is_hold_or_removal: bool) -> None:
         self._is_stopping = True
-        # A job that has just finished by itself keeps its result, if nothing is left to wait for.
-        if self._staging or not self._has_exited():
+        self._is_hold_or_removal |= is_hold_or_removal
+        self._watch.end_helper_grace()
+        is_finished = self._has_exited() and not self._was_signalled
+        # A job that has just finished by itself keeps its result, if it can be had soon.
+        if is_finished and (is_hold_or_removal or not self._staging):
+            self._whole.deadline = trio.current_time() + _DELIVERY_PATIENCE_S
+        else:
             self._whole.cancel()
 
     def freeze(self, frozen: bool) -> None:
         self._watch.freeze(frozen)
 
     async def read_output(self, request: ReadOutput) -> None:
-        self._shop.post(await self._read(request, _READ_PATIENCE_S))
+        is_final = self._is_output_final
+        answer = await self._read(request, _READ_PATIENCE_S)
+        answer.is_final = is_final
+        self._followers.note(request, answer)
+        self._shop.post(answer)
+
+    def write_input(self, part: WriteInput) -> None:
+        if self._attempt and (pipe := self._attempt.input_pipe):
+            self._shop.post(pipe.write(part))
+        else:
+            self._shop.post(OutputRead(part.run, part.request, problem="the job takes no input just now."))
 
     async def _read(self, request: ReadOutput, patience_s: float) -> OutputRead:
         sandbox = self._staging.sandbox.path if self._staging else ""
@@ -116,17 +148,34 @@ class Execution:
                 report.outcome, report.reason = Outcome.LOST, f"The starter could not run the job: {error}"
                 await trio.sleep(_HOST_FAULT_PAUSE_S)
         await self._end_container()
+        with trio.move_on_after(_TAIL_PATIENCE_S), contextlib.suppress(HoldError):
+            await self._finish_output()
+        self._is_output_final = True
         if self._is_announced and failures.wants_tail(self._start.job, report):
             await self._read_tail()
         if report.hold_code:
             report.reason = failures.hold_reason(self._start.job, report)
-        if self._temporary_folder:
-            self._shop.folders.give_back(self._temporary_folder)
-        if self._staging:
-            report.output_bytes = self._staging.output_bytes
-            self._usage.disk_kib = await self._shop.threads.run(self._staging.sandbox.remove)
+        is_hold_or_removal = (
+            self._is_hold_or_removal or self._is_over_limit or report.outcome is Outcome.FAILED
+        )
+        if self._staging and self._is_announced and is_hold_or_removal:
+            await self._staging.return_standard_files()
         report.at = time.time()
+        await self._followers.wait()
+        await self._remove_folders()
         self._shop.post(Finished(report, self._is_over_limit))
+
+    async def _remove_folders(self) -> None:
+        for folder in self._temporary_folders:
+            self._shop.folders.give_back(folder)
+        if staging := self._staging:
+            self._report.output_bytes = staging.output_bytes
+            self._report.folders_left_behind = staging.folders_left_behind
+            self._usage.disk_kib = await self._shop.threads.run(staging.sandbox.remove)
+
+    def _take_temporary_folder(self) -> str:
+        self._temporary_folders.append(self._shop.folders.take())
+        return self._temporary_folders[-1]
 
     @property
     def _child(self) -> Child | None:
@@ -169,9 +218,14 @@ class Execution:
             self._staging = Staging(start, scratch, shop.shadow, shop.threads, shop.transfer_settings)
             await self._staging.fetch_inputs()
         else:
-            scratch = self._temporary_folder = shop.folders.take()
+            scratch = self._take_temporary_folder()
+            write_ads(start, scratch)
         plan = make_plan(start, scratch, shop.surroundings)
-        return self._engine.wrap(plan, shop.surroundings) if self._engine else plan
+        self._direct_files = DirectFiles(start, plan, shop.surroundings.local)
+        if self._engine is None:
+            return plan
+        share = shop.cpu.share_for(start.slot)
+        return self._engine.wrap(plan, shop.surroundings, share, self._take_temporary_folder())
 
     async def _live(self) -> None:
         self._plan = plan = await self._prepare()
@@ -183,22 +237,46 @@ class Execution:
             is_restart = True
 
     async def _run_process(self, plan: Plan, is_restart: bool) -> None:
-        shop, staging = self._shop, self._staging
+        shop, staging, job = self._shop, self._staging, self._start.job
         self._report.exit_code = self._report.exit_signal = None
         if self._engine:
             self._engine.prepare()
-        self._gate = gate = threading.Lock()
-        self._container = container = shop.containers.create(self._limit_kib)
+        self._container = container = shop.containers.create(
+            self._limit_kib, shop.cpu.share_for(self._start.slot)
+        )
         # A job that resumes from a checkpoint goes on with the output that it had.
-        keep_output = is_restart or staging is not None or self._start.job.integer("NumCkpts") > 0
-        child, has_exited = await shop.threads.run(_launch_and_linger, plan, container, keep_output, gate)
+        keep_output = is_restart or staging is not None or job.integer("NumCkpts") > 0
+        self._attempt = attempt = Attempt(container, keep_output)
+        if job.boolean("InputFromClient"):
+            attempt.input_pipe = InputPipe()
+        child, has_exited = await shop.threads.run(self._launch, plan, attempt)
         self._announce(child)
         if self._stop_after_launch:
             self._whole.deadline = math.inf
             self.ask_to_stop(self._stop_after_launch)
         if not has_exited:
             await self._watch.until_exit(Watched(child, container, self._engine, staging, self._usage))
+        # All processes in an image end with its first, so only the runtime's own could be left.
+        if not (self._engine or container.end_if_empty()):
+            await self._watch.until_helpers_end(container)
         await self._end_container()
+        await self._finish_output()
+
+    def _launch(self, plan: Plan, attempt: Attempt) -> tuple[Child, bool]:
+        """Start the job, in a thread. Return its process, and whether it exited within `_LINGER_S`.
+
+        A tiny job's start and end then travel, and are committed, as one.
+        """
+        if self._direct_files:
+            self._direct_files.prepare()
+        child = launch(self._start.job, plan, attempt)
+        return child, child.has_exited(within_s=_LINGER_S)
+
+    async def _finish_output(self) -> None:
+        pipes = self._attempt.output_pipes if self._attempt else []
+        while pipes:
+            await self._shop.threads.run(pipes[-1].finish)
+            pipes.pop()
 
     def _announce(self, child: Child) -> None:
         if not self._is_announced:
@@ -213,17 +291,19 @@ class Execution:
         is_failure = has_failed(self._start.job, self._report.exit_code)
         if not self._was_signalled:
             await self._look_at_exit(is_failure)
-        step = after_exit(self._start.job, self._report.exit_code, self._was_signalled, self._is_eviction)
+        step = after_exit(self._start.job, self._report, self._was_signalled, self._is_eviction)
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
         if self._staging and is_final:
             if is_failure:
                 await self._check_room_after_failure(self._staging)
-            await self._staging.send_outputs(only_standard=step is AfterExit.DELIVER_STREAMS)
+            await self._staging.send_outputs(step is AfterExit.DELIVER_STREAMS, is_success=not is_failure)
         elif self._staging:
             await self._staging.send_streams()
             if step is not AfterExit.STOP:
                 await self._staging.send_checkpoint()
         if is_final:
+            if not is_failure and self._direct_files and self._direct_files.has_outputs:
+                await self._shop.threads.run(self._direct_files.check_outputs)
             self._report.outcome = Outcome.EXITED
         elif step in (AfterExit.CHECKPOINT_AND_RESTART, AfterExit.CHECKPOINT_AND_STOP):
             self._shop.post(Checkpointed(self._start.run))
@@ -251,11 +331,17 @@ class Execution:
             self._announce(container.child)
         reading = container.final_reading()
         self._usage = self._report.usage = with_reading(self._usage, reading)
-        self._is_over_limit = reading.is_over_limit or was_killed_for_memory
         if container.ending:
             self._report.exit_code, self._report.exit_signal = container.ending.code, container.ending.signal
+        # A success stands whatever its peak was, unless part of the job was killed on the way.
+        is_success = not (self._was_signalled or has_failed(self._start.job, self._report.exit_code))
+        was_killed_for_memory |= reading.was_killed_for_memory
+        self._is_over_limit = was_killed_for_memory or (reading.is_over_limit and not is_success)
         self._container = None
         container.release()
+        if self._attempt and (pipe := self._attempt.input_pipe):
+            self._attempt.input_pipe = None
+            pipe.close()
 
     async def _remove_from_engine(self) -> bool:
         """Gives whether the engine killed the job for its memory."""
@@ -264,11 +350,3 @@ class Execution:
         with trio.CancelScope(shield=True):
             return await self._shop.threads.run(self._engine.remove)
         return False
-
-
-def _launch_and_linger(
-    plan: Plan, container: Container, keep_output: bool, gate: threading.Lock
-) -> tuple[Child, bool]:
-    """And whether it has exited. A tiny job's start and end then travel, and are committed, as one."""
-    child = launch(plan, container, keep_output, gate)
-    return child, child.has_exited(within_s=_LINGER_S)

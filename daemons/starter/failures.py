@@ -6,7 +6,7 @@ import re
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.wire.messages.runs import Outcome, RunEnded
-from pybatchd.daemons.starter.decisions import has_failed
+from pybatchd.daemons.starter.decisions import asks_for_checkpoint, has_failed
 
 TAIL_BYTES = 1024
 _TAIL_LINES = 10
@@ -44,7 +44,7 @@ def hold_reason(job: ClassAd, report: RunEnded) -> str:
     if code is None and number is None:
         return report.reason
     ending = f"The job was ended by signal {number}." if code is None else f"The job exited with code {code}."
-    if not has_failed(job, code) or code == job.get("SuccessCheckpointExitCode"):
+    if not has_failed(job, code) or asks_for_checkpoint(job, report):
         return f"{report.reason} {ending}"
     said = f' Its stderr ends with "{last_line(report.stderr_tail)}".' if report.stderr_tail else ""
     return f"{ending}{said} Then: {report.reason}"

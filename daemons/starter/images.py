@@ -7,8 +7,11 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from pybatchd.common import paths
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.images import DOCKER_SCHEME, REGISTRY_SCHEMES, ImageKind
+from pybatchd.common.platform.running import CpuShare, cores_at
 from pybatchd.common.transfer import names
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.daemons.runtime.container_runtimes import (
@@ -21,10 +24,31 @@ from pybatchd.daemons.runtime.container_runtimes import (
     options_attribute,
     steers_runtime,
 )
-from pybatchd.daemons.starter.environment import NO_GPU, VISIBLE_GPUS, Places, Surroundings, make_environment
-from pybatchd.daemons.starter.plan import Plan
+from pybatchd.daemons.starter.environment import (
+    NO_GPU,
+    NVIDIA_DEVICES,
+    VISIBLE_GPUS,
+    Places,
+    Surroundings,
+    make_environment,
+)
+from pybatchd.daemons.starter.plan import Plan, places_for
 
 _MARK_VARIABLE = "PYBATCHD_CONTAINER"
+
+
+def registry_name(job: ClassAd, kind: ImageKind) -> str:
+    """The name of a Docker image, without its scheme. It is empty for the other kinds."""
+    if kind not in (ImageKind.DOCKER_UNIVERSE, ImageKind.DOCKER_URL):
+        return ""
+    return (job.string("DockerImage") or job.string("ContainerImage")).removeprefix(DOCKER_SCHEME)
+
+
+def on_docker_hub(name: str) -> str:
+    """Add Docker Hub to a name that has no registry, by the rule that Docker uses."""
+    first, slash, _ = name.partition("/")
+    has_registry = slash and (first == "localhost" or "." in first or ":" in first)
+    return name if has_registry else f"docker.io/{name}"
 
 
 @attrs.frozen
@@ -40,6 +64,12 @@ class ImageRun:
     # `uid:gid`
     user: str
     memory_limit_kib: int | None
+    # Empty unless it is a Docker image.
+    registry_name: str
+    cpu_share: CpuShare
+    # An empty folder beside the job's own, in which Apptainer keeps /tmp and /var/tmp.
+    work_folder: str
+    shared_memory_mb: int
 
     def wrapped(self, runtime_variables: Mapping[str, str]) -> Plan:
         variables = make_environment(self.start, self._places, self.surroundings, is_in_image=True)
@@ -54,6 +84,15 @@ class ImageRun:
 
     @property
     def _places(self) -> Places:
+        """Where the job starts and where its scratch folder is, as the container sees them."""
+        return places_for(self.start.job, *self._mount_points, self.surroundings)
+
+    @property
+    def _arguments(self) -> list[str]:
+        return list(map(self._places.fill_in, job_arguments(self.start.job)))
+
+    @property
+    def _mount_points(self) -> Places:
         folder = self.start.job.string("ContainerTargetDir") or self.plan.folder
         return Places(folder, folder if self.start.transfer else self.plan.scratch)
 
@@ -72,10 +111,12 @@ class ImageRun:
         program, image = self._program(), self._image()
         if self.kind is ImageKind.DOCKER_URL:
             image = DOCKER_SCHEME + image
+        # Without a work folder, /tmp and /var/tmp share 64 MB of memory. The administrator's options win.
+        temporary = [f"--workdir={self.work_folder}"]
         verb = ["--silent", "exec" if program else "run"]
         prefix = "SINGULARITYENV_" if self.runtime.command[0].endswith("singularity") else "APPTAINERENV_"
         return (
-            [*verb, *self._usual_options(), *options, image, *program, *self.plan.arguments[1:]],
+            [*verb, *temporary, *self._usual_options(), *options, image, *program, *self._arguments],
             {prefix + name: value for name, value in variables.items()},
         )
 
@@ -86,8 +127,9 @@ class ImageRun:
         gpus = variables.pop(VISIBLE_GPUS, NO_GPU)
         options = [f"--name={self.name}", f"--workdir={self._places.folder}", *self._mounts()]
         if gpus == NO_GPU:
-            variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+            variables[NVIDIA_DEVICES] = "void"
         else:
+            variables.pop(NVIDIA_DEVICES, None)
             options += self._gpu_options(gpus)
         options += self._engine_options()
         passed = {name: value for name, value in variables.items() if not steers_runtime(name)}
@@ -96,7 +138,7 @@ class ImageRun:
         keeps_entrypoint = self.kind is ImageKind.DOCKER_UNIVERSE
         if program and job.boolean("DockerOverrideEntrypoint", not keeps_entrypoint):
             options.append(f"--entrypoint={program.pop()}")
-        command = ["--", self._image(), *program, *self.plan.arguments[1:]]
+        command = ["--", self._image(), *program, *self._arguments]
         return ["run", *self._usual_options(), *options, *command], passed
 
     def _usual_options(self) -> list[str]:
@@ -117,16 +159,22 @@ class ImageRun:
             yield f"--network={network}"
         if job.string("DockerPullPolicy") == "always":
             yield "--pull=always"
-        if self.plan.stdin:
+        if self.plan.stdin or job.boolean("InputFromClient"):
             yield "--interactive"
+        if not any(option.startswith(("--shm-size", "--ipc")) for option in self.runtime.extra_options):
+            yield f"--shm-size={self.shared_memory_mb}m"
         if is_docker:
             yield f"--user={self.user}"
+            yield f"--cpu-shares={round(1024 * self.cpu_share.cpus)}"
+            if self.cpu_share.cores:
+                yield f"--cpuset-cpus={','.join(map(str, sorted(cores_at(self.cpu_share.cores))))}"
             if self.memory_limit_kib:
                 yield from (f"--{name}={self.memory_limit_kib}k" for name in ("memory", "memory-swap"))
 
     def _mounts(self, but: str = "") -> list[str]:
-        plan, places = self.plan, self._places
+        plan, places = self.plan, self._mount_points
         sources = {places.folder: plan.folder, places.scratch: plan.scratch}
+        sources.setdefault(self._places.folder, plan.start_in)
         mounts = [mount_option(source, target) for target, source in sources.items() if target != but]
         program = plan.arguments[0]
         if names.sends_executable(self.start.job) and not program.startswith(f"{plan.folder}/"):
@@ -138,13 +186,13 @@ class ImageRun:
         job, program = self.start.job, self.plan.arguments[0]
         if not names.sends_executable(job):
             return [name] if (name := job.string("Cmd")) else []
-        return [paths.resolve(self._places.folder, program.removeprefix(f"{self.plan.folder}/"))]
+        return [paths.resolve(self._mount_points.folder, program.removeprefix(f"{self.plan.folder}/"))]
 
     def _image(self) -> str:
         job = self.start.job
-        image = job.string("DockerImage") or job.string("ContainerImage")
-        if self.kind in (ImageKind.DOCKER_UNIVERSE, ImageKind.DOCKER_URL):
-            return image.removeprefix(DOCKER_SCHEME)
+        if self.registry_name:
+            return self.registry_name
+        image = job.string("ContainerImage")
         if image.startswith(REGISTRY_SCHEMES):
             return image
         sent = [

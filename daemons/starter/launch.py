@@ -4,26 +4,44 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import threading
 from functools import cache
 
+import attrs
+
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.containers.container import Container
 from pybatchd.common.platform.running import Command, ContainerEndedError
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
-from pybatchd.common.transfer.holds import check_initial_folder, hold_for
-from pybatchd.daemons.starter.plan import Plan
+from pybatchd.common.transfer.holds import HoldError, check_initial_folder, hold_for
+from pybatchd.daemons.starter.pipes import InputPipe, OutputPipe
+from pybatchd.daemons.starter.plan import Plan, resource_limits
 
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _FIRST_LINE_BYTES = 256
 
 
-def launch(plan: Plan, container: Container, keep_output: bool, gate: threading.Lock) -> Child:
-    """It starts nothing if `gate` is taken. Raises HoldError, or an OSError if the host is at fault."""
+@attrs.define
+class Attempt:
+    """One start of a job's program. A job that checkpoints has several in a run."""
+
+    container: Container
+    keeps_output: bool
+    input_pipe: InputPipe | None = None
+    output_pipes: list[OutputPipe] = attrs.Factory(list)
+    # Whoever takes it first decides whether the process starts: the launching thread, or a stop.
+    gate: threading.Lock = attrs.Factory(threading.Lock)
+
+
+def launch(job: ClassAd, plan: Plan, attempt: Attempt) -> Child:
+    """It starts nothing if the gate is taken. Raises HoldError, or an OSError if the host is at fault."""
+    container = attempt.container
     opened: list[int] = []
     # Appending lets output and error share a file, by whatever names.
-    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keep_output else os.O_TRUNC)
+    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if attempt.keeps_output else os.O_TRUNC)
 
     def open_file(path: str, flags: int, keyword: str) -> int:
         if not path:
@@ -40,15 +58,40 @@ def launch(plan: Plan, container: Container, keep_output: bool, gate: threading.
             raise hold_for(code, f"Failed to open '{path}' as standard {keyword}", error, remedy) from None
         return opened[-1]
 
-    check_initial_folder(plan.folder)
+    def open_output(path: str, keyword: str, *streamed_by: str) -> int:
+        file = open_file(path, writing, keyword)
+        if not (path and any(map(job.boolean, streamed_by)) and stat.S_ISREG(os.fstat(file).st_mode)):
+            return file
+        attempt.output_pipes.append(OutputPipe(path, file))
+        opened.append(attempt.output_pipes[-1].job_end)
+        return opened[-1]
+
+    _check_working_folder(plan)
     try:
-        stdin = open_file(plan.stdin, os.O_RDONLY, "input")
-        stdout = open_file(plan.stdout, writing, "output")
-        stderr = stdout if plan.stderr == plan.stdout else open_file(plan.stderr, writing, "error")
-        return _start(plan, container, Command(*plan[:3], stdin, stdout, stderr), gate)
+        stdin = (
+            attempt.input_pipe.job_end if attempt.input_pipe else open_file(plan.stdin, os.O_RDONLY, "input")
+        )
+        if plan.stderr == plan.stdout:
+            stdout = stderr = open_output(plan.stdout, "output", "StreamOut", "StreamErr")
+        else:
+            stdout = open_output(plan.stdout, "output", "StreamOut")
+            stderr = open_output(plan.stderr, "error", "StreamErr")
+        command = Command(
+            plan.arguments, plan.environment, plan.start_in, stdin, stdout, stderr, resource_limits(job)
+        )
+        return _start(plan, container, command, attempt.gate)
     finally:
         for descriptor in opened:
             os.close(descriptor)
+
+
+def _check_working_folder(plan: Plan) -> None:
+    try:
+        check_initial_folder(plan.start_in)
+    except HoldError as hold:
+        if plan.start_in != plan.folder:
+            hold.reason = hold.reason.replace("`initialdir`", "`remote_initialdir`")
+        raise
 
 
 def _start(plan: Plan, container: Container, command: Command, gate: threading.Lock) -> Child:

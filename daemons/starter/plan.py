@@ -27,12 +27,15 @@ class Plan(NamedTuple):
 
     arguments: list[str]
     environment: dict[str, str]
+    # The sandbox or the Iwd, against which the names of the job's files are resolved.
     folder: str
     stdin: str
     stdout: str
     stderr: str
     # The sandbox, or the temporary folder of a job that runs in its Iwd.
     scratch: str
+    # The process's working folder. It differs from `folder` only for a job with a RemoteIwd.
+    start_in: str
 
 
 def make_plan(start: StartRun, scratch: str, surroundings: Surroundings) -> Plan:
@@ -41,21 +44,41 @@ def make_plan(start: StartRun, scratch: str, surroundings: Surroundings) -> Plan
     if not paths.is_absolute(folder):
         reason = f'The job\'s initial folder "{folder}" is not an absolute path. Correct its Iwd.'
         raise HoldError(HoldCode.IWD_ERROR, 0, reason)
+    places = places_for(job, folder, scratch, surroundings)
     try:
-        arguments = job_arguments(job)
-        environment = make_environment(start, Places(folder, scratch), surroundings)
+        arguments = list(map(places.fill_in, job_arguments(job)))
+        environment = make_environment(start, places, surroundings)
     except UserError as error:
         raise HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, f"{error.problem} {error.remedy}") from None
-    program = surroundings.local(job.string("Cmd"))
+    program = places.fill_in(surroundings.local(job.string("Cmd")))
     names = {name: surroundings.local(with_slashes(job, job.string(name))) for name in ("In", "Out", "Err")}
     if start.transfer:
         program = paths.base_name(program) if sends_executable(job) else program
         names.update(names_in_sandbox(job))
     stdin, stdout, stderr = (
-        paths.resolve(folder, n) if n and not paths.is_null_file(n) else "" for n in names.values()
+        paths.resolve(folder, places.fill_in(n)) if n and not paths.is_null_file(n) else ""
+        for n in names.values()
     )
     command = [paths.resolve(folder, program), *arguments]
-    return Plan(command, environment, folder, stdin, stdout, stderr, scratch)
+    return Plan(command, environment, folder, stdin, stdout, stderr, scratch, places.folder)
+
+
+def places_for(job: ClassAd, folder: str, scratch: str, surroundings: Surroundings) -> Places:
+    """The job starts in `folder` unless it has a RemoteIwd."""
+    places = Places(folder, scratch)
+    if remote := job.string("RemoteIwd"):
+        return Places(paths.resolve(folder, places.fill_in(surroundings.local(remote))), scratch)
+    return places
+
+
+def resource_limits(job: ClassAd) -> dict[str, int]:
+    """The limits that the job states, in bytes. As in HTCondor, a stack size of 0 states none."""
+    limits = {}
+    if "StackSize" in job and (size := job.integer("StackSize")):
+        limits["stack"] = size
+    if "CoreSize" in job and (size := job.integer("CoreSize")):
+        limits["core"] = size
+    return limits
 
 
 def names_in_sandbox(job: ClassAd) -> dict[str, str]:

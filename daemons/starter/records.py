@@ -41,6 +41,7 @@ class Run:
     lease_ends_at: float
     kill_at: float = math.inf
     is_killed: bool = False
+    is_hold_or_removal: bool = False
     is_forgotten: bool = False
     verdict: Verdict | None = None
     usage: Usage = attrs.Factory(Usage)
@@ -48,7 +49,7 @@ class Run:
     started: RunStarted | None = None
     update: RunUpdate | None = None
     ended: RunEnded | None = None
-    # The ReadOutput requests that are not answered yet.
+    # The ReadOutput and WriteInput requests that are not answered yet.
     reads: set[int] = attrs.Factory(set)
     # The run that waits in line behind it, and until when this one waits, if it does.
     next: Run | None = None

@@ -9,9 +9,11 @@ import os
 import trio
 
 from pybatchd.common import paths
+from pybatchd.daemons.starter.environment import JOB_AD, MACHINE_AD
 from pybatchd.daemons.starter.sandbox import remove_when_free
 
 _SPARE_FOR_S = 0.5
+_AD_FILES = {JOB_AD, MACHINE_AD}
 _UNTOUCHED = 1_000_000_000
 
 
@@ -30,12 +32,14 @@ class ScratchFolders:
         return self._unused_path("dir")
 
     def take(self) -> str:
-        """An empty, private folder. On a full disk it does not exist, which spares jobs that need none."""
+        """A private folder with only the ad files. On a full disk it is missing, but the job still runs."""
         if self._spare:
             return self._spare.pop()
         folder = self._unused_path("tmp")
         with contextlib.suppress(OSError):
             os.mkdir(folder, 0o700)
+            for name in _AD_FILES:
+                os.close(os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o600))
             # Any file that comes or goes then shows, however coarse the clock.
             os.utime(folder, (_UNTOUCHED, _UNTOUCHED))
             self._modes[folder] = os.lstat(folder).st_mode
@@ -60,7 +64,7 @@ class ScratchFolders:
             status = os.lstat(folder)
             is_untouched = (status.st_mode, status.st_mtime) == (self._modes.get(folder), _UNTOUCHED)
             # A job can set the time back, as `rsync -a` and `tar` do.
-            return is_untouched and not os.listdir(folder)
+            return is_untouched and set(os.listdir(folder)) == _AD_FILES
         except OSError:
             return False
 

@@ -13,12 +13,13 @@ from pybatchd.common.platform.containers import clear_job_containers
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
 from pybatchd.common.platform.wake_up_calls import on_wake_up_call
-from pybatchd.common.wire.messages.runs import ReadOutput, StartRun
+from pybatchd.common.wire.messages.runs import ReadOutput, StartRun, WriteInput
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.switchboard import Switchboard
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.core import Settings, StarterCore
+from pybatchd.daemons.starter.cpu_share import CpuSettings
 from pybatchd.daemons.starter.environment import Surroundings, inheritable
 from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Order, RunEvent
 from pybatchd.daemons.starter.execution import Execution
@@ -30,8 +31,8 @@ from pybatchd.daemons.starter.workshop import Workshop
 _THREADS = 16
 _SAMPLE_INTERVAL_S = 1.0
 _MOST_SAMPLES_A_SECOND = 100
-# Its process, a connection to the shadow, a file on its way, and up to four of its cgroup.
-_DESCRIPTORS_A_RUN = 7
+# Its process, a connection to the shadow, a file on its way, up to seven of its cgroup and six of its pipes.
+_DESCRIPTORS_A_RUN = 16
 
 log = structlog.get_logger()
 
@@ -92,6 +93,8 @@ class _Shell:
         shop = self._workshop
         shop.surroundings = shop.surroundings._replace(path_map=path_map, inherited=inherited)
         shop.failure_delay_s = config.number("STARTER_FAILURE_DELAY")
+        shop.helper_grace_s = config.number("JOB_HELPER_GRACE")
+        shop.cpu = CpuSettings.read(config)
         shop.runtimes = read_runtimes(config)
         self._pace_samples()
 
@@ -110,11 +113,13 @@ class _Shell:
                 case AskToStop():
                     execution.ask_to_stop(order)
                 case Kill():
-                    execution.kill()
+                    execution.kill(order.is_hold_or_removal)
                 case Freeze():
                     execution.freeze(order.frozen)
                 case ReadOutput():
                     self._daemon.nursery.start_soon(execution.read_output, order)
+                case WriteInput():
+                    execution.write_input(order)
 
     async def _execute(self, start: StartRun) -> None:
         await self._executions[start.run].run()

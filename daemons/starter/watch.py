@@ -25,6 +25,7 @@ _SAMPLE_BACKOFF = 1.5
 _MEASURING_SHARE = 0.05
 _STREAM_POLL_S = 0.2
 _DISK_POLL_S = 5.0
+_FIRST_HELPER_POLL_S, _LONGEST_HELPER_POLL_S = 0.001, 0.05
 
 
 class Watched(NamedTuple):
@@ -43,6 +44,7 @@ class Watch:
         self._run = run
         self._shop = workshop
         self._nap: trio.CancelScope | None = None
+        self._helper_grace: trio.CancelScope | None = None
         self._is_frozen = self._wants_frozen = False
         self._measure_disk_at = 0.0
 
@@ -63,6 +65,27 @@ class Watch:
                 nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
+
+    async def until_helpers_end(self, container: Container) -> None:
+        """Give the processes that outlive the job's first, such as `tee`, a moment to finish their work."""
+        pause_s = _FIRST_HELPER_POLL_S
+        with trio.move_on_after(self._shop.helper_grace_s) as self._helper_grace:
+            while await self._has_processes(container):
+                await trio.sleep(pause_s)
+                pause_s = min(2 * pause_s, _LONGEST_HELPER_POLL_S)
+
+    def end_helper_grace(self) -> None:
+        if self._helper_grace:
+            self._helper_grace.cancel()
+
+    async def _has_processes(self, container: Container) -> bool:
+        # An abandoned measurement would collect processes alongside the kill that follows.
+        with trio.CancelScope(shield=True):
+            # A process that changes its parent during a look can be missed once, but not twice.
+            for _ in range(2):
+                if (await self._shop.threads.run(container.measure)).processes:
+                    return True
+        return False
 
     async def _attend(self, job: Watched) -> None:
         pause_s = _FIRST_SAMPLE_S
@@ -98,7 +121,9 @@ class Watch:
             took_s = trio.current_time() - began
             self._measure_disk_at = began + max(_DISK_POLL_S, took_s / _MEASURING_SHARE)
         usage = with_reading(job.usage, reading)
-        self._shop.post(Measured(self._run, usage, reading.is_over_limit, host_available_kib()))
+        # The final reading judges a job that has exited meanwhile.
+        is_over_limit = reading.is_over_limit and not job.child.has_exited()
+        self._shop.post(Measured(self._run, usage, is_over_limit, host_available_kib()))
 
 
 async def _stream(staging: Staging) -> None:

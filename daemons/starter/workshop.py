@@ -12,6 +12,7 @@ from pybatchd.common.home import Home
 from pybatchd.common.platform.containers.container import Containers
 from pybatchd.daemons.runtime.container_runtimes import Runtime
 from pybatchd.daemons.runtime.threads import Threads
+from pybatchd.daemons.starter.cpu_share import CpuSettings
 from pybatchd.daemons.starter.environment import Surroundings
 from pybatchd.daemons.starter.events import (
     RunEvent,
@@ -36,6 +37,8 @@ class Workshop:
     transfer_settings: TransferSettings
     sample_interval_s: float = 1.0
     failure_delay_s: float = 0.0
+    helper_grace_s: float = 0.0
+    cpu: CpuSettings = attrs.Factory(CpuSettings)
     runtimes: Mapping[str, Runtime] = attrs.Factory(dict)
     woken_at: float = -math.inf
 

@@ -147,3 +147,37 @@ def test_no_container_outlives_its_starter(host):
     host.pool.kill("starter")
     host.pool.wait_for_history(cluster)
     assert is_gone(sleeper) and host.listed() == []
+
+
+def test_a_missing_program_holds_the_job(host):
+    job = f"executable = /bin/absent\ndocker_network_type = none\n{host.image}\nqueue"
+    held = host.pool.wait_for_status(host.pool.submit(job), JobStatus.HELD)
+    assert held["HoldReasonCode"] == HoldCode.FAILED_TO_CREATE_PROCESS, held["HoldReason"]
+
+
+def test_a_job_has_room_in_tmp_and_in_shared_memory(host):
+    script = """
+        for folder in /tmp /dev/shm; do dd if=/dev/zero of=$folder/large bs=1M count=80 || exit; done
+        stat -f -c %T /tmp"""
+    assert host.run(script, "request_memory = 300")["ExitCode"] == 0, host.pool.read("err")
+    assert host.pool.read("out") != "tmpfs\n"
+
+
+def test_podman_looks_on_docker_hub_for_a_short_name_that_the_host_lacks(host):
+    if "docker_image" not in host.image:
+        pytest.skip("Apptainer has no short names")
+    job = "executable = /bin/true\ndocker_network_type = none\ncontainer_image = docker://{}\nqueue"
+    assert host.pool.wait_for_history(host.pool.submit(job.format("tiny")))["ExitCode"] == 0
+    held = host.pool.wait_for_status(host.pool.submit(job.format("org/absent")), JobStatus.HELD)
+    assert "docker.io/org/absent" in held["HoldReason"]
+
+
+def test_pyrun_runs_a_program_of_the_image_with_its_input(host):
+    settings = [
+        word for line in [*host.image.split("\n"), "docker_network_type=none"] for word in ("-set", line)
+    ]
+    script = "sleep 0.1; cat /etc/image -; grep -c ^ProcId $_CONDOR_JOB_AD"
+    assert (
+        host.pool.run("pyrun", *settings, "--", "sh", "-c", script, stdin="given\n").stdout
+        == "tiny\ngiven\n1\n"
+    )

@@ -112,7 +112,7 @@ class Execution:
             return
         self.end_process(code, signal)
         self.world.on_delicate_moment([self.starter.host, self.submit_host], self.job)
-        if after_exit(self.start.job, code, self._was_signalled, False) is AfterExit.STOP:
+        if after_exit(self.start.job, self.report, self._was_signalled, False) is AfterExit.STOP:
             self._finish(Outcome.STOPPED)
         else:
             self.starter.after(0.001, self._transfer, lambda: self._finish(Outcome.EXITED))

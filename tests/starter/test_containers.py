@@ -8,7 +8,8 @@ import pytest
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.containers import clear_job_containers
-from pybatchd.common.platform.containers.cgroups import Cgroups, CgroupV2, Layout, possible_layouts
+from pybatchd.common.platform.containers.cgroups import possible_layouts
+from pybatchd.common.platform.containers.job_cgroups import Cgroups
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.containers.processes import MARK_VARIABLE, find_process
 from pybatchd.common.wire.messages.runs import FreezeRun, Outcome, RunUpdate, StopCause
@@ -157,21 +158,6 @@ def test_a_job_with_no_request_is_held_only_when_the_host_is_short_and_it_is_lar
     ended = bench.run(**python(HOG.format(150, 600)), MemoryIsDefault=True)
     assert (ended.hold_code, "host ran short" in ended.reason) == (HoldCode.JOB_OUT_OF_RESOURCES, True)
     assert bench.stop(small).outcome is Outcome.STOPPED
-
-
-def test_a_version_2_memory_limit_is_written_and_its_kills_are_noticed(tmp_path):
-    cgroup = CgroupV2(Layout(2, str(tmp_path), str(tmp_path)), "job-0")
-    files = {"max": "max", "swap.max": "max", "current": "0", "events": "max 3\noom 0\noom_kill 0\n"}
-    for name, text in files.items():
-        (tmp_path / "job-0" / f"memory.{name}").write_text(text, encoding="ascii")
-
-    cgroup.limit_memory(2**26)
-    assert (tmp_path / "job-0/memory.max").read_bytes() == b"67108864"
-    assert (tmp_path / "job-0/memory.swap.max").read_bytes() == b"0"
-    assert cgroup.is_as_new() and not cgroup.ran_out_of_memory()
-
-    (tmp_path / "job-0/memory.events").write_bytes(b"max 9\noom 1\noom_kill 1\n")
-    assert cgroup.ran_out_of_memory() and not cgroup.is_as_new()
 
 
 def test_cgroups_that_a_full_disk_kept_out_of_the_ledger_are_removed_too(pool):

@@ -68,7 +68,7 @@ def test_repeats_start_nothing_and_can_only_shorten_a_stop(story):
     assert story.hears(2, StopRun("a", StopCause.VACATE, 20, "drain")) == []
     assert story.core.wake_at == 11
     story.hears(3, StopRun("a", StopCause.REMOVE, 2, "removed"))
-    assert story.at(5) == [Kill("a")]
+    assert story.at(5) == [Kill("a", is_hold_or_removal=True)]
     assert story.is_cut_short(6) == [RunEnded("a", Outcome.STOPPED, 6, reason="drain")]
 
 
@@ -98,7 +98,7 @@ def test_a_new_startd_replaces_the_old_and_the_schedd_cannot_touch_its_runs(stor
     schedd = Peer(Role.SCHEDD, "host", "me")
     stop = StopRun("a", StopCause.REMOVE, 0, "")
     assert story.at(3, Connected(schedd), Received(schedd, stop), Received(old, stop)) == [RunsHere([])]
-    assert story.hears(4, stop) == [Kill("a")]
+    assert story.hears(4, stop) == [Kill("a", is_hold_or_removal=True)]
 
 
 def test_usage_is_reported_early_then_at_intervals_and_when_memory_jumps(story):

@@ -11,11 +11,11 @@ def environment(starter, **job):
     return dict(line.split("=", 1) for line in starter.pool.read("env").splitlines() if "=" in line)
 
 
-def test_each_job_finds_an_empty_private_temporary_folder_which_is_then_removed(starter, pool):
+def test_each_job_finds_a_fresh_private_temporary_folder_which_is_then_removed(starter, pool):
     look = 'echo "$(stat -c %a "$TMPDIR")" $(ls -A "$TMPDIR") >> seen'
-    for deed in ("true", 'touch "$TMPDIR/left"', 'chmod 500 "$TMPDIR"', 'rmdir "$TMPDIR"', "true"):
+    for deed in ("true", 'touch "$TMPDIR/left"', 'chmod 500 "$TMPDIR"', 'rm -r "$TMPDIR"', "true"):
         assert starter.run(f"{look}; {deed}").exit_code == 0
-    assert pool.read("seen") == "700\n" * 5
+    assert pool.read("seen") == "700 .job.ad .machine.ad\n" * 5
     wait_until(lambda: not os.listdir(pool.home.execute_folder), "the folders to go")
 
 

@@ -4,10 +4,12 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.images import image_kind
+from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
+from pybatchd.common.platform.running import CpuShare
 from pybatchd.common.wire.messages.runs import StartRun
 from pybatchd.daemons.runtime.container_runtimes import Runtime
 from pybatchd.daemons.starter.environment import Surroundings
-from pybatchd.daemons.starter.images import ImageRun
+from pybatchd.daemons.starter.images import ImageRun, on_docker_hub
 from pybatchd.daemons.starter.plan import make_plan
 
 SLOT = {
@@ -17,12 +19,25 @@ SLOT = {
 }
 
 
-def wrapped(runtime, **attributes):
+def wrapped(runtime, options=(), **attributes):
     job = ClassAd({"Cmd": "/tools/run", "Iwd": "/a,b", "ContainerImage": "docker://tool", **attributes})
     start = StartRun("run", "1.0", job, 60.0, False, slot=ClassAd(SLOT))
     around = Surroundings("/pool", "/home/ann")
     plan = make_plan(start, "/scratch", around)
-    run = ImageRun(start, image_kind(job), Runtime(runtime, [runtime], []), plan, around, "name", "1:1", None)
+    run = ImageRun(
+        start,
+        image_kind(job),
+        Runtime(runtime, [runtime], list(options)),
+        plan,
+        around,
+        "name",
+        "1:1",
+        None,
+        "tool",
+        CpuShare(2),
+        "/work",
+        shared_memory_mb=900,
+    )
     return run.wrapped({"HOME": "/home/ann"})
 
 
@@ -48,3 +63,21 @@ def test_a_jobs_variables_cannot_send_the_runtime_elsewhere():
     plan = wrapped("docker", Environment="DOCKER_CONTEXT=other HOME=/inside")
     assert "DOCKER_CONTEXT" not in plan.environment and plan.environment["HOME"] == "/home/ann"
     assert {"--env=DOCKER_CONTEXT=other", "--env=HOME=/inside"} <= set(plan.arguments)
+
+
+def test_a_name_without_a_registry_is_on_docker_hub():
+    assert on_docker_hub("python:3.12") == "docker.io/python:3.12"
+    assert on_docker_hub("pytorch/pytorch") == "docker.io/pytorch/pytorch"
+    for name in ("quay.io/org/tool", "localhost/tool", "registry:5000/tool"):
+        assert on_docker_hub(name) == name
+
+
+def test_docker_gets_the_jobs_cpu_share_and_room_for_shared_memory():
+    assert {"--shm-size=900m", "--cpu-shares=2048"} <= set(wrapped("docker").arguments)
+    assert "--shm-size=900m" not in wrapped("podman", ["--ipc=host"]).arguments
+
+
+def test_a_job_in_an_image_starts_in_its_remote_folder_and_is_told_its_scratch_folder():
+    words = wrapped("podman", RemoteIwd="/data", Arguments=SCRATCH_DIR_MARKER).arguments
+    assert {"--workdir=/data", "--mount=type=bind,source=/data,destination=/data"} <= set(words)
+    assert words[-1] == "/scratch"

@@ -64,26 +64,38 @@ class InputLines:
 class Relay:
     """Copies what a job adds to a file. With `by_line`, several jobs' lines do not mix."""
 
-    def __init__(self, path: Path, sink: BinaryIO, by_line: bool) -> None:
-        self.path = path
+    def __init__(self, sink: BinaryIO, by_line: bool) -> None:
         self._sink = sink
         self._by_line = by_line
+        self._path: Path | None = None
         self._offset = 0
 
-    def copy(self, is_last: bool = False) -> None:
-        # The file is opened anew each time, because a transfer replaces it.
+    def copy(self, files: list[Path]) -> bool:
+        """Each run of the job has its own file, oldest first. Return whether a further run has begun."""
+        has_restarted = False
+        for path in files:
+            if path != self._path:
+                has_restarted |= self._path is not None
+                self.finish()
+                self._path = path
+        if self._path:
+            self._copy_rest(self._path, whole_lines=self._by_line)
+        return has_restarted
+
+    def finish(self) -> None:
+        if self._path:
+            self._copy_rest(self._path, whole_lines=False)
+            self._path.unlink(missing_ok=True)
+        self._path, self._offset = None, 0
+
+    def _copy_rest(self, path: Path, whole_lines: bool) -> None:
         try:
-            size = self.path.stat().st_size
+            size = path.stat().st_size
         except FileNotFoundError:
             return
-        if size < self._offset:
-            # The job was evicted, and has begun again.
-            self._offset = 0
-        if size > self._offset:
-            self._copy_up_to(size, whole_lines=self._by_line and not is_last)
-
-    def _copy_up_to(self, size: int, whole_lines: bool) -> None:
-        with self.path.open("rb") as file:
+        if size <= self._offset:
+            return
+        with path.open("rb") as file:
             file.seek(self._offset)
             while block := file.read(min(size - self._offset, _BLOCK_BYTES)):
                 end = block.rfind(b"\n") + 1 if whole_lines else len(block)

@@ -1,0 +1,48 @@
+"""Lets a command that attends to running jobs wait out a restart of the pool."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from pybatchd.common.errors import UserError
+from pybatchd.common.home import NoPoolError
+from pybatchd.common.wire.client import Target, connect
+from pybatchd.common.wire.connection import CHECK_STATUS
+from pybatchd.terminal.display import printable
+
+_RETRY_S = 0.25
+
+_Result = TypeVar("_Result")
+
+
+def through_outages(command: str, target: Target, action: Callable[[], _Result]) -> _Result:
+    """Call `action` until it gets through to the schedd. It must be safe to repeat."""
+    while True:
+        try:
+            return action()
+        except UserError as error:
+            was_unreachable = isinstance(error, NoPoolError) or error.remedy == CHECK_STATUS
+            if not (_wait_for_schedd(command, target) or was_unreachable):
+                raise
+        time.sleep(_RETRY_S)
+
+
+def _wait_for_schedd(command: str, target: Target) -> bool:
+    """Return whether the schedd was away."""
+    was_away = False
+    while True:
+        try:
+            connect(target, "schedd").close()
+        except UserError as error:
+            if not target.home.path.is_dir():
+                raise
+            if not was_away:
+                notice = f"{command}: {printable(error.problem)} Waiting for it; Ctrl-C gives up."
+                print(notice, file=sys.stderr, flush=True)
+            was_away = True
+            time.sleep(_RETRY_S)
+        else:
+            return was_away
