@@ -59,7 +59,7 @@ def test_a_token_that_is_expired_cut_or_for_another_pool_is_refused(lab, tmp_pat
         ("invite --role central", "not a role"),
         ("invite --role submit --user ann", "--user NAME"),
         ("invite --expires soon", "up to 365d"),
-        ("invite --user a/b", "cannot be a user's name"),
+        ("invite --may-act-as-me --user a/b", "cannot be a user's name"),
         ("revoke nobody", "pymaster hosts"),
         ("revoke central", "is the central host"),
     ],
