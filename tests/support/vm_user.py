@@ -1,6 +1,7 @@
 """An ordinary account in the guest of `dev.py vm`, which submits jobs and reads their ads."""
 
 import json
+import re
 import subprocess
 import textwrap
 from pathlib import Path
@@ -32,7 +33,7 @@ class User:
     def use_personal_pool(self):
         """Point all later commands at a new folder, and return it."""
         self._preamble = "cd; export PYBATCHD_HOME=~/pool"
-        self.run("mkdir -p pool/config.d")
+        self.run("rm -rf pool jobs.log; mkdir -p pool/config.d")
         return self.folder / "pool"
 
     def run(self, script):
@@ -49,22 +50,18 @@ class User:
         (self.folder / f"{name}.sh").write_text(f"#!/bin/sh\n{textwrap.dedent(script)}\n", encoding="utf-8")
         (self.folder / f"{name}.sh").chmod(0o755)
         description = (
-            f"executable = {name}.sh\nerror = {name}.err\nshould_transfer_files = NO\n{lines}\nqueue\n"
+            f"executable = {name}.sh\nlog = jobs.log\nshould_transfer_files = NO\n{lines}\nqueue\n"
         )
         (self.folder / f"{name}.sub").write_text(description, encoding="utf-8")
         return int(self.run(f"pysubmit -terse {name}.sub").partition(".")[0])
 
-    def ad(self, cluster):
-        for command in ("pyq", "pyhistory"):
-            if ads := json.loads(self.run(f"{command} -json {cluster}") or "[]"):
-                return ads[0]
-        raise AssertionError(f"there is no job {cluster}")
-
     def outcome(self, cluster):
         """Wait until the job has completed or is held, and return its ad."""
-        return wait_until(
-            lambda: (ad := self.ad(cluster))["JobStatus"] in (4, 5) and ad, f"job {cluster} to end"
-        )
+        # Reading the log is far cheaper under emulation than running a command again and again.
+        ending = re.compile(rf"^(005|012) \(0*{cluster}\.", re.MULTILINE)
+        event = wait_until(lambda: ending.search(self.wait_for_file("jobs.log")), f"job {cluster} to end")[1]
+        command = f"{'pyhistory' if event == '005' else 'pyq'} -json {cluster}"
+        return wait_until(lambda: json.loads(self.run(command) or "[]"), f"the ad of job {cluster}")[0]
 
     def wait_for_file(self, name):
         path = self.folder / name

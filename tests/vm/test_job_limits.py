@@ -26,10 +26,9 @@ class Site:
 
     def remove_all_jobs(self):
         self.administer("pyrm -all || true")
-        wait_until(lambda: not self.administer("pyq -allusers -af ClusterId"), "an empty queue")
 
 
-@pytest.fixture(scope="module", params=["system", "personal"])
+@pytest.fixture(scope="module", params=[pytest.param("personal", marks=pytest.mark.slow), "system"])
 def running_site(request):
     shell("modprobe zram; echo 1G > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0")
     if request.param == "system":

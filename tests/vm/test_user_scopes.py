@@ -17,7 +17,7 @@ def user():
     (folder / "config.d/50-test.conf").write_text("NUM_CPUS = 2\nCONTAINER_RUNTIMES =\n", encoding="utf-8")
     shell(f"loginctl enable-linger dot; systemctl start user@{user.uid}")
     yield user
-    user.log_in_and_run("pymaster stop --fast; rm -rf pool pid")
+    user.log_in_and_run("pymaster stop --fast; rm -f pid")
     shell("loginctl disable-linger dot")
 
 
