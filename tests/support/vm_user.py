@@ -49,9 +49,7 @@ class User:
         name = f"job{len(list(self.folder.glob('job*.sh')))}"
         (self.folder / f"{name}.sh").write_text(f"#!/bin/sh\n{textwrap.dedent(script)}\n", encoding="utf-8")
         (self.folder / f"{name}.sh").chmod(0o755)
-        description = (
-            f"executable = {name}.sh\nlog = jobs.log\nshould_transfer_files = NO\n{lines}\nqueue\n"
-        )
+        description = f"executable = {name}.sh\nlog = jobs.log\nshould_transfer_files = NO\n{lines}\nqueue\n"
         (self.folder / f"{name}.sub").write_text(description, encoding="utf-8")
         return int(self.run(f"pysubmit -terse {name}.sub").partition(".")[0])
 

@@ -16,6 +16,7 @@ import os
 import threading
 import time
 import weakref
+from collections import Counter
 
 from pybatchd.common.platform.containers.cgroups import (
     Layout,
@@ -215,13 +216,9 @@ class Cgroup:
         """Return the CPU time of all jobs that were ever inside, or 0 if it is not counted."""
         raise NotImplementedError
 
-    def memory_bytes(self) -> int:
-        """Return the private, shared and swapped memory, which leaves out pages of files."""
+    def memory_bytes(self) -> tuple[int, int]:
+        """Return the job's private, shared and swapped memory, and what the kernel holds for its files."""
         raise NotImplementedError
-
-    def charge_bytes(self) -> int:
-        """Return all memory that is charged, including what the kernel can reclaim."""
-        return self.files.read_number(f"{self.layout.memory}/{self._CHARGE_FILE}")
 
     def peak_charge_bytes(self) -> int:
         """Return the highest charge of the present job, or 0 if that is unknown."""
@@ -237,7 +234,7 @@ class Cgroup:
         self._earlier_peak_bytes = self.peak_charge_bytes() or self._earlier_peak_bytes
         return (
             self._earlier_peak_bytes <= _MOST_HIDDEN_PEAK_BYTES
-            and self.charge_bytes() <= _MOST_LEFT_CHARGE_BYTES
+            and self.files.read_number(f"{self.layout.memory}/{self._CHARGE_FILE}") <= _MOST_LEFT_CHARGE_BYTES
             and not self.ran_out_of_memory()
         )
 
@@ -279,13 +276,15 @@ class CgroupV1(Cgroup):
             int((self.layout.cpuacct and read_system_file(f"{self.layout.cpuacct}/cpuacct.usage")) or 0) / 1e9
         )
 
-    def memory_bytes(self) -> int:
+    def memory_bytes(self) -> tuple[int, int]:
         figures = _read_figures(f"{self.layout.memory}/memory.stat")
-        return sum(figures.get(name, 0) for name in (b"total_rss", b"total_shmem", b"total_swap"))
+        used = figures[b"total_rss"] + figures[b"total_shmem"] + figures[b"total_swap"]
+        kernel = int(read_system_file(f"{self.layout.memory}/memory.kmem.usage_in_bytes") or 0)
+        return used, figures[b"total_cache"] - figures[b"total_shmem"] + kernel
 
     def ran_out_of_memory(self) -> bool:
         return self.counts_memory and bool(
-            _read_figures(f"{self.layout.memory}/memory.oom_control").get(b"oom_kill")
+            _read_figures(f"{self.layout.memory}/memory.oom_control")[b"oom_kill"]
         )
 
     @staticmethod
@@ -332,23 +331,20 @@ class CgroupV2(Cgroup):
         self.freeze(False)
 
     def cpu_s(self) -> float:
-        return _read_figures(f"{self.layout.cpuacct}/cpu.stat").get(b"usage_usec", 0) / 1e6
+        return _read_figures(f"{self.layout.cpuacct}/cpu.stat")[b"usage_usec"] / 1e6
 
-    def memory_bytes(self) -> int:
+    def memory_bytes(self) -> tuple[int, int]:
         figures = _read_figures(f"{self.layout.memory}/memory.stat")
         swapped = int(read_system_file(f"{self.layout.memory}/memory.swap.current") or 0)
-        return (
-            figures.get(b"anon", 0)
-            + figures.get(b"shmem", 0)
-            + max(swapped - figures.get(b"swapcached", 0), 0)
-        )
+        used = figures[b"anon"] + figures[b"shmem"] + max(swapped - figures[b"swapcached"], 0)
+        return used, figures[b"file"] - figures[b"shmem"] + figures[b"kernel"]
 
     def ran_out_of_memory(self) -> bool:
         if self.limit_bytes is None:
             return False
         events = _read_figures(f"{self.layout.memory}/memory.events")
         # A kill without an `oom` event happened because the whole host ran out.
-        return bool(events.get(b"oom") and events.get(b"oom_kill"))
+        return bool(events[b"oom"] and events[b"oom_kill"])
 
     @staticmethod
     def write_weight(folder: str, weight: float) -> None:
@@ -365,6 +361,7 @@ class CgroupV2(Cgroup):
         self._mover.step_in(self)
 
 
-def _read_figures(path: str) -> dict[bytes, int]:
+def _read_figures(path: str) -> Counter[bytes]:
+    """A figure that this kernel lacks reads as 0."""
     words = read_system_file(path).split()
-    return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+    return Counter(dict(zip(words[::2], map(int, words[1::2]), strict=True)))

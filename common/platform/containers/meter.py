@@ -59,9 +59,9 @@ class Meter:
         return self._reading(0, 0, cgroup)
 
     def _sample_cgroup(self, cgroup: Cgroup) -> int:
-        memory_kib = cgroup.memory_bytes() // 1024
+        memory_kib, files_kib = (size // 1024 for size in cgroup.memory_bytes())
         self._sampled_kib = max(self._sampled_kib, memory_kib)
-        self._charge_peak.note(0, cgroup.charge_bytes() // 1024 - memory_kib)
+        self._charge_peak.note(0, files_kib)
         return memory_kib
 
     def _reading(self, memory_kib: int, count: int, cgroup: Cgroup | None) -> Reading:
