@@ -18,7 +18,7 @@ from pybatchd.common.platform.containers.cgroups import possible_layouts, remove
 from pybatchd.common.platform.containers.job_cgroups import Cgroup, Cgroups
 from pybatchd.common.platform.containers.ledger import Ledger
 from pybatchd.common.platform.containers.meter import Meter
-from pybatchd.common.platform.containers.priority import LatePriorities, start_with_share, weight_of
+from pybatchd.common.platform.containers.priority import Priorities, weight_of
 from pybatchd.common.platform.containers.processes import MARK_VARIABLE, Process
 from pybatchd.common.platform.running import Command, ContainerEndedError, CpuShare, Reading
 from pybatchd.common.platform.spawn import Child, Ending, collect, retry_while_busy
@@ -131,7 +131,6 @@ class Container:
         self.has_ended = False
         self.weight = weight_of(share)
         self._containers = containers
-        self._share = share
         self._number = number
         self._limit_kib = memory_limit_kib
         self._cgroup: Cgroup | None = None
@@ -141,7 +140,7 @@ class Container:
         self._seen: dict[int, Process] = {}
         self._noted: set[int] = set()
         self._meter = Meter(memory_limit_kib)
-        self._priorities = LatePriorities(share.niceness)
+        self._priorities = Priorities(share)
 
     @property
     def is_starting(self) -> bool:
@@ -153,7 +152,7 @@ class Container:
                 raise ContainerEndedError
             command.environment[MARK_VARIABLE] = self.mark
             self._containers.weigh_jobs(may_lower=False)
-            return retry_while_busy(lambda: start_with_share(self._share, lambda: self._spawn(command)))
+            return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command)))
 
     def measure(self) -> Reading:
         members = self._members().values()
@@ -161,7 +160,7 @@ class Container:
             if (pids := {each.pid for each in members}) - self._noted:
                 self._noted = pids
                 self._containers.ledger.note_processes(self._number, members)
-            self._priorities.apply(members)
+            self._priorities.apply_to(members)
             self._containers.weigh_jobs(may_lower=True)
         return self._meter.sample(members, self._cgroup)
 
@@ -254,6 +253,7 @@ class Container:
 
     def _release(self) -> None:
         self._containers.forget(self)
+        self._priorities.close()
         if self.child:
             self.child.close()
         if self._noted:

@@ -25,18 +25,6 @@ def weight_of(share: CpuShare) -> float:
     return share.cpus / 1.25**share.niceness
 
 
-def start_with_share(share: CpuShare, start: Callable[[], _Result]) -> _Result:
-    """Call `start` in a thread that has the job's cores and priorities, which its process inherits.
-
-    A thread cannot get its priority back without root's rights, so each such job uses up a new one.
-    """
-    if not (share.cores or share.niceness):
-        return start()
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(_apply_to_this_thread, share).result()
-        return thread.submit(start).result()
-
-
 def _apply_to_this_thread(share: CpuShare) -> None:
     import psutil
 
@@ -53,19 +41,38 @@ def _apply_to_this_thread(share: CpuShare) -> None:
         os.nice(share.niceness)
 
 
-class LatePriorities:
-    """Sets what cannot be inherited from a thread. It is done at each sample, so short jobs go without."""
+class Priorities:
+    """Gives one job its cores and priorities."""
 
-    def __init__(self, niceness: int) -> None:
-        self._niceness = niceness
+    def __init__(self, share: CpuShare) -> None:
+        self._share = share
+        self._thread: ThreadPoolExecutor | None = None
         self._is_first_sample = True
         self._lowered_sessions: set[int] = set()
 
-    def apply(self, members: Iterable[Process]) -> None:
+    def start(self, spawn: Callable[[], _Result]) -> _Result:
+        """Call `spawn` in a thread that has the job's cores and priorities, which its process inherits.
+
+        Only root can raise a thread's priority again, so each such job gets a new thread. The thread lasts
+        until `close`, because a process may ask to be killed when the thread that started it ends.
+        """
+        if self._thread is None:
+            if not (self._share.cores or self._share.niceness):
+                return spawn()
+            self._thread = ThreadPoolExecutor(1)
+            self._thread.submit(_apply_to_this_thread, self._share).result()
+        return self._thread.submit(spawn).result()
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown(wait=False)
+
+    def apply_to(self, members: Iterable[Process]) -> None:
+        """Set what is not inherited from a thread. This is done at each sample, so short jobs go without."""
         for process in members:
             if self._is_first_sample:
                 write_if_possible(f"/proc/{process.pid}/oom_score_adj", _OOM_SCORE_ADJUSTMENT)
-            if self._niceness and process.session not in self._lowered_sessions:
+            if self._share.niceness and process.session not in self._lowered_sessions:
                 self._lower_autogroup(process)
         self._is_first_sample = False
 
@@ -73,5 +80,5 @@ class LatePriorities:
         """Outside a CPU cgroup, a process's niceness counts only within its own session."""
         # The kernel takes ten such changes a second from ordinary users. The next sample tries again.
         with contextlib.suppress(OSError):
-            write_setting(f"/proc/{process.pid}/autogroup", self._niceness)
+            write_setting(f"/proc/{process.pid}/autogroup", self._share.niceness)
             self._lowered_sessions.add(process.session)
