@@ -88,8 +88,7 @@ class Delivery:
     def commit(self) -> None:
         if self._run_number > 1:
             self._drop_drafts_of_earlier_runs()
-        # Folders go first, so that a file with a folder's name is the one that gets a new name.
-        for key, draft in sorted(self._drafts.items(), key=lambda item: bool(item[1].path)):
+        for key, draft in sorted(self._drafts.items(), key=lambda item: _precedence(item[1])):
             with self._guard(key):
                 self._put_in_place(draft)
                 del self._drafts[key]
@@ -351,6 +350,11 @@ def _pour(draft: str, special: str) -> None:
         wait_when_writing(target.fileno())
         shutil.copyfileobj(source, target)
     os.unlink(draft)
+
+
+def _precedence(draft: _Draft) -> tuple[bool, bool, bool]:
+    """Of two outputs with one destination the first keeps it: folders, then stdout, stderr and the rest."""
+    return bool(draft.path), draft.name != STDOUT, draft.name != STDERR
 
 
 def _append(draft: str, path: str) -> None:
