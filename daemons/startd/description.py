@@ -37,6 +37,8 @@ def describe_machine(config: Config) -> dict[str, Attribute]:
         "DetectedCpus": host.detected_cpus(),
         "DetectedMemory": host.detected_memory_mb(),
         "TargetType": "Job",
+        # Seconds until the startd means to exit. A site whose hosts are lent can set it through STARTD_ATTRS.
+        "TimeToLive": 2**31 - 1,
     }
 
 

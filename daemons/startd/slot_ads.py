@@ -54,9 +54,10 @@ def identity(slot: Slot) -> dict[str, Attribute]:
 
 def child_lists(children: list[Slot]) -> dict[str, Attribute]:
     """A partitionable slot's summary of its dynamic slots, each list in the same order."""
+    claimed = [child for child in children if child.claim]
     return {
-        f"Child{name}": Expr("{" + ", ".join(unparse(child.ad[name]) for child in children) + "}")
-        for name in ("Name", "Cpus", "Memory", "Disk", "GPUs")
+        f"Child{name}": Expr("{" + ", ".join(unparse(child.ad[name]) for child in claimed) + "}")
+        for name in ("Name", "Cpus", "Memory", "Disk", "GPUs", "RemoteUser")
     }
 
 

@@ -290,3 +290,20 @@ def test_a_master_that_hands_over_leaves_only_starters_with_runs():
     assert pool.core.is_finished
     assert pool.alive == {"starter@ann@lab"}
     assert pool.pings["starter@ann@lab"].wind_down is WindDown.NO
+
+
+def test_sleep_waits_until_the_startd_alone_has_evicted_its_jobs():
+    pool = PaperPool(busy={"startd", "schedd"})
+    pool.tell(events.Sleeping(3.0))
+    pool.wait(1)
+    assert (pool.pings["startd"].wind_down, pool.pings["startd"].grace_s) == (WindDown.SLEEP, 3.0)
+    assert pool.pings["schedd"].wind_down is WindDown.NO
+    assert not pool.core.is_ready_for_sleep
+
+    pool.busy.remove("startd")
+    pool.wait(0.2)
+    assert pool.core.is_ready_for_sleep
+
+    pool.tell(events.Sleeping(None))
+    assert pool.pings["startd"].wind_down is WindDown.NO
+    assert pool.alive == set(SUPERVISED)
