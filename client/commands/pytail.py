@@ -222,6 +222,10 @@ class _File:
     def _show(self, read: Callable[[int, int], _Part]) -> None:
         while True:
             part = read(self._offset - len(self._recent), _BYTES_A_READ)
+            if self._offset < 0 and self._follows:
+                # A read from a known offset tells the starter to wait for us when the job ends.
+                self._offset = part.end - len(part.data)
+                continue
             is_in_step = self._offset < 0 or part.end - len(part.data) == self._offset - len(self._recent)
             if not (is_in_step and part.data.startswith(self._recent)):
                 self._offset, self._recent = 0, b""

@@ -18,12 +18,12 @@ _OF_JOBS = """
     MemoryProvisioned MemoryUsage NextRequestDisk NextRequestMemory NiceUser NumCkpts NumExcusedAttempts
     NumExcusedFailures NumFullDisks NumHolds NumHoldsByReason NumJobCompletions NumJobMatches NumJobStarts
     NumRestarts NumShadowStarts NumSystemHolds NumSystemReleases NumVacates OptionalOutput Out Owner ProcId
-    QDate ReleaseReason RemoteHost RemoteSysCpu RemoteUserCpu RemoteWallClockTime RemoveReason RequestCpus
-    RequestDisk RequestGPUs RequestMemory RequireGPUs Requirements ResidentSetSize RetryRequestDisk
-    RetryRequestMemory ScheddName SetAsideReason ShadowBday ShouldTransferFiles StageOutFinish StderrTail
-    SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TargetType TimerRemove TotalSubmitProcs
-    TotalSuspensions TransferIn TransferInput TransferInputSizeMB TransferOutput User UserLog VacateReason
-    WantContainer WantDocker WantFTOnCheckpoint WhenToTransferOutput
+    PyrunSubmitKey QDate ReleaseReason RemoteHost RemoteSysCpu RemoteUserCpu RemoteWallClockTime RemoveReason
+    RequestCpus RequestDisk RequestGPUs RequestMemory RequireGPUs Requirements ResidentSetSize
+    RetryRequestDisk RetryRequestMemory ScheddName SetAsideReason ShadowBday ShouldTransferFiles
+    StageOutFinish StderrTail SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TargetType TimerRemove
+    TotalSubmitProcs TotalSuspensions TransferIn TransferInput TransferInputSizeMB TransferOutput User UserLog
+    VacateReason WantContainer WantDocker WantFTOnCheckpoint WhenToTransferOutput
 """
 _OF_SLOTS = """
     Activity Arch AssignedGPUs AvailableGPUs CanHibernate ChildCpus ChildDisk ChildGPUs ChildMemory ChildName

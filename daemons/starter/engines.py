@@ -31,12 +31,13 @@ from pybatchd.daemons.starter.plan import Plan
 # The runtime's own processes are measured with the job's.
 _ALLOWANCE_KIB = 64 * 1024
 # The exit codes with which each runtime gives up, and how it begins to say why.
+_Refusal = tuple[tuple[int, ...], str]
 # With --init it is the init process, catatonit or tini, that fails to find or run the job's program.
-_INIT_REFUSALS = [
+_INIT_REFUSALS: list[_Refusal] = [
     ((1,), r"ERROR \(catatonit:\d+\): (failed to exec .*)"),
     ((1, 126, 127), r"\[FATAL tini \(\d+\)\] (exec .*)"),
 ]
-_REFUSALS = {
+_REFUSALS: dict[str, list[_Refusal]] = {
     APPTAINER: [((255,), r"(?:FATAL|ERROR) *: *(.*)")],
     PODMAN: [((125, 126, 127), r"Error: (.*)"), *_INIT_REFUSALS],
     DOCKER: [((125, 126, 127), r"docker: (.*)"), *_INIT_REFUSALS],
