@@ -161,7 +161,7 @@ class Delivery:
             _append(draft.path, path)
             return
         if rival := self._rival(draft, path, earlier):
-            wanted, path = path, _unused_name(path)
+            wanted, path = path, _conflict_name(path, draft.path)
             reason = (
                 f"Transfer output files failure: {_describe(draft.name)} and {rival} are both bound "
                 f"for {wanted}. The former is kept as {path}. "
@@ -194,7 +194,7 @@ class Delivery:
             return
         if os.path.isfile(destination.path):
             reason = (
-                f"The job exited with success, but did not leave {_describe(name)} to replace the old output "
+                f"The job did not leave {_describe(name)} to replace the old output "
                 f"{destination.path}, which is kept. Check that the job writes it, or delete the old file."
             )
             self.problem = self.problem or HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.ENOENT, reason)
@@ -365,9 +365,10 @@ def _append(draft: str, path: str) -> None:
     os.unlink(draft)
 
 
-def _unused_name(path: str) -> str:
+def _conflict_name(path: str, draft: str) -> str:
+    """A repeated delivery reuses the copy that it made before."""
     candidates = (f"{path}.conflict{number}" for number in itertools.count(1))
-    return next(name for name in candidates if not os.path.lexists(name))
+    return next(name for name in candidates if not os.path.lexists(name) or have_same_contents(draft, name))
 
 
 def _describe(name: str) -> str:

@@ -94,6 +94,8 @@ class Packer:
             except (OSError, ValueError) as error:
                 if not (source.is_optional and isinstance(error, FileNotFoundError)):
                     noun, code, _, remedy = self._direction
+                    if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+                        remedy = "Shorten the name, or pack a deep tree into an archive."
                     attempt = f"Transfer {noun} files failure: cannot read {self._shown(source)}"
                     self.problem = self.problem or hold_for(code, attempt, error, remedy)
 

@@ -85,8 +85,5 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _unwritten(what: str, subcode: int) -> HoldError:
-    reason = (
-        f"The job exited with success, but {what}. Check that the job writes it, "
-        "or list it in optional_output_files."
-    )
+    reason = f"The job {what}. Check that the job writes it, or list it in optional_output_files."
     return HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, subcode, reason)
