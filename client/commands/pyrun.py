@@ -62,6 +62,13 @@ _FOR_STREAMING = (
     "transfer_error",
     "hold",
 )
+_KEYWORD_OF_ATTRIBUTE = {
+    "+cmd": "executable",
+    "+args": "arguments",
+    "+arguments": "arguments",
+    "+out": "output",
+    "+err": "error",
+}
 _TAKES_INPUT = "+InputFromClient"
 
 
@@ -83,6 +90,8 @@ def _with_separator(words: list[str]) -> list[str]:
 def _run(arguments: Arguments) -> int:
     if not arguments.words:
         raise UserError("name the command to run.", "For example: pyrun -- echo hello")
+    if not (sys.stdout and sys.stderr):
+        raise UserError("standard output or error is closed.", "Send it to /dev/null instead.")
     at_once, home = arguments.integer("jobs"), find_home()
     if Target(home).is_remote_user:
         raise UserError("pyrun needs its files on the schedd's host.", "Use pysubmit from here.")
@@ -130,7 +139,11 @@ def _settings(arguments: Arguments) -> dict[str, Value]:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals:
             raise UserError(f'-set needs KEYWORD=VALUE, not "{setting}".', "For example: -set request_cpus=4")
-        if keyword_of(name) in reserved or name in ("items", "count"):
+        attribute = name.lower().replace("my.", "+", 1)
+        if (_KEYWORD_OF_ATTRIBUTE.get(attribute) or keyword_of(name)) in reserved or name in (
+            "items",
+            "count",
+        ):
             raise UserError(f"pyrun sets {name} itself.", "Write a submit file, and use pysubmit.")
         keywords[keyword_of(name) or name] = Raw(text)
     return keywords

@@ -101,7 +101,8 @@ class ImageRun:
         # Only --home can set it.
         variables.pop("HOME", None)
         options = [f"--home={self.plan.scratch}:{places.scratch}", f"--pwd={places.folder}"]
-        options += self._mounts(but=places.scratch)
+        # The home folder is mounted first, so /tmp would hide one that lies below it.
+        options += self._mounts()
         if variables.get(VISIBLE_GPUS, NO_GPU) != NO_GPU:
             options.append("--nv")
         if job.string("DockerNetworkType") == "none":
@@ -171,11 +172,11 @@ class ImageRun:
             if self.memory_limit_kib:
                 yield from (f"--{name}={self.memory_limit_kib}k" for name in ("memory", "memory-swap"))
 
-    def _mounts(self, but: str = "") -> list[str]:
+    def _mounts(self) -> list[str]:
         plan, places = self.plan, self._mount_points
         sources = {places.folder: plan.folder, places.scratch: plan.scratch}
         sources.setdefault(self._places.folder, plan.start_in)
-        mounts = [mount_option(source, target) for target, source in sources.items() if target != but]
+        mounts = [mount_option(source, target) for target, source in sources.items()]
         program = plan.arguments[0]
         if names.sends_executable(self.start.job) and not program.startswith(f"{plan.folder}/"):
             mounts.append(mount_option(program, program, is_read_only=True))

@@ -96,6 +96,8 @@ def test_a_job_that_is_held_or_killed_says_so(running):
     [
         ([], 1, "name the command"),
         (["--", "no-such-program"], 127, "command not found"),
+        (["-set", '+Err="x"', "--", "true"], 1, "pyrun sets +Err itself"),
+        (["-j", "2", "-no-stdin", "--", "true"], 1, "do not go together"),
         (["-set", "output=x", "--", "true"], 1, "pyrun sets output itself"),
         (["-set", "request_memory=4 GG", "--", "true"], 1, "unknown unit"),
     ],
