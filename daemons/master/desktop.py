@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 
 import structlog
 import trio
@@ -11,6 +12,7 @@ import trio
 from pybatchd.common.config import Config
 from pybatchd.common.control.desktop import input_folder, reads_idle_time
 from pybatchd.common.home import Home
+from pybatchd.common.platform.account import SUPERUSER_ID
 from pybatchd.common.platform.detached import describe_exit
 from pybatchd.common.platform.owner_activity import input_helper_command
 from pybatchd.common.platform.ownership import provide_folder
@@ -48,7 +50,7 @@ class DesktopDuties:
         folder, last_failure = input_folder(self._home), ""
         while command := input_helper_command(folder):
             try:
-                provide_folder(folder, 0, self._startd_group(), 0o750)
+                self._provide(folder)
                 failure = await self._run_until_exit(command)
             except OSError as error:
                 failure = str(error)
@@ -70,10 +72,12 @@ class DesktopDuties:
                 await helper.stdin.aclose()
                 await helper.wait()
 
-    def _startd_group(self) -> int:
+    def _provide(self, folder: Path) -> None:
+        """Only root can write there, and only the startd's account can also read."""
         from pybatchd.common.control.system_pool import service_account
 
-        return service_account(self._home).gid if self._home.is_system else 0
+        group = service_account(self._home).gid if self._home.is_system else SUPERUSER_ID
+        provide_folder(folder, SUPERUSER_ID, group, 0o750)
 
     async def _watch_sleep(self) -> None:
         from pybatchd.common.platform.sleep import watch_sleep
