@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import resource
 import signal
 import sys
 
@@ -60,7 +61,7 @@ def test_a_job_inherits_nothing_from_a_starter_in_a_strange_state(bench, pool):
     state = " ".join(pool.read("state").split())
     assert f"NSsid: {pid} " in state
     assert "SigBlk: 0000000000000000 SigIgn: 0000000000000000" in state
-    assert "Max open files 1024 " in state
+    assert f"Max open files {min(32768, resource.getrlimit(resource.RLIMIT_NOFILE)[1])} " in state
 
     bench.run(Cmd="/bin/ls", Arguments="/proc/self/fd", Out="descriptors")
     assert pool.read("descriptors").split() == ["0", "1", "2", "3"]  # ls has the folder open.
@@ -102,7 +103,7 @@ def test_each_reason_not_to_start_has_its_code_and_a_remedy(starter, pool):
         ({**true, "Arguments": "'open"}, create, 0, "quote"),
         ({**true, "Iwd": "/no/such"}, HoldCode.IWD_ERROR, errno.ENOENT, "initialdir"),
         ({**true, "Iwd": "/no/such", "Out": "out"}, HoldCode.IWD_ERROR, errno.ENOENT, "/no/such"),
-        ({**true, "Out": "nowhere/out"}, HoldCode.UNABLE_TO_OPEN_OUTPUT, errno.ENOENT, "nowhere/out"),
+        ({**true, "Out": "/bin/true/out"}, HoldCode.UNABLE_TO_OPEN_OUTPUT, errno.ENOTDIR, "true/out"),
         ({**true, "Err": "."}, HoldCode.UNABLE_TO_OPEN_OUTPUT, errno.EISDIR, "`error`"),
         ({**true, "In": "absent"}, HoldCode.UNABLE_TO_OPEN_INPUT, errno.ENOENT, "`input`"),
     ]
