@@ -48,7 +48,8 @@ def _choose_platform_modules(tree: Path, system: str) -> None:
     shutil.rmtree(target)
     shutil.copytree(source, target, ignore=shutil.ignore_patterns("windows", "__pycache__"))
     if system == "win32":
-        shutil.rmtree(target / "containers")
+        for linux_only in ("containers", "desktop"):
+            shutil.rmtree(target / linux_only)
         shutil.copytree(source / "windows", target, dirs_exist_ok=True)
 
 

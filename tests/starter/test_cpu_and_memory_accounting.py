@@ -96,9 +96,8 @@ def test_an_early_child_has_the_cores_and_priorities_of_its_job_and_the_starter_
     assert (child.nice(), child.ionice().ioclass) == (min(niceness + 10, 19), psutil.IOPRIO_CLASS_IDLE)
     if (autogroup := Path(f"/proc/{child.pid}/autogroup")).exists():
         wait_until(lambda: autogroup.read_bytes().endswith(b"nice 10\n"), "the session to be lowered")
-    assert {
-        os.getpriority(os.PRIO_PROCESS, each.id) for each in psutil.Process(bench.starter.pid).threads()
-    } == {niceness}
+    starter = psutil.Process(bench.starter.pid)
+    assert (starter.nice(), starter.cpu_affinity()) == (niceness, cores)
 
 
 def test_a_claim_gets_the_lowest_cores_that_no_other_claim_has():
