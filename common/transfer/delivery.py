@@ -150,11 +150,7 @@ class Delivery:
         if _is_special(path):
             _pour(draft.path, path)
             return
-        if (
-            os.path.normcase(path) not in self._delivered
-            and not draft.destination.chosen
-            and os.path.isdir(path)
-        ):
+        if os.path.normcase(path) not in self._delivered:
             path = self._inside_if_remapped(path, draft.name)
         earlier = self._delivered.get(os.path.normcase(path))
         if earlier == STDOUT and draft.name == STDERR:
@@ -171,11 +167,11 @@ class Delivery:
         self._replace(draft, path)
         self._delivered[os.path.normcase(path)] = draft.name
 
-    def _inside_if_remapped(self, folder: str, name: str) -> str:
+    def _inside_if_remapped(self, path: str, name: str) -> str:
         """A file that is remapped to an existing folder goes into it, as with `cp`."""
-        if not self._routes.is_remapped(name):
-            return folder
-        return os.path.realpath(os.path.join(folder, paths.base_name(name)))
+        if (remapped := self._routes.remapped_name(name)) and os.path.isdir(path):
+            return os.path.realpath(os.path.join(path, paths.base_name(remapped)))
+        return path
 
     def _rival(self, draft: _Draft, path: str, earlier: str | None) -> str:
         """Describe the file of this job that would be lost if the draft went to `path`, or return ""."""
@@ -190,12 +186,11 @@ class Delivery:
 
     def _refuse_old_output(self, name: str) -> None:
         destination = self._routes.destination(name)
-        if destination is None or real_name(destination.path) in self._delivered:
-            return
-        if os.path.isfile(destination.path):
+        path = self._inside_if_remapped(destination.path, name) if destination else ""
+        if os.path.isfile(path) and real_name(path) not in self._delivered:
             reason = (
-                f"The job did not leave {_describe(name)} to replace the old output "
-                f"{destination.path}, which is kept. Check that the job writes it, or delete the old file."
+                f"The job did not leave {_describe(name)} to replace the old output {path}, which is kept. "
+                "Check that the job writes it, or delete the old file."
             )
             self.problem = self.problem or HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.ENOENT, reason)
 

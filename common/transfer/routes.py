@@ -63,8 +63,10 @@ class OutputRoutes:
     def is_standard(self, name: str) -> bool:
         return bool(self._standard.get(name))
 
-    def is_remapped(self, name: str) -> bool:
-        return name in self._remaps
+    def remapped_name(self, name: str) -> str:
+        """Return the name by which a remap refers to this very output, or "" if none does."""
+        written = paths.resolve("", self._standard[name]) if self.is_standard(name) else name
+        return written if written in self._remaps else ""
 
     def destination(self, name: str, is_folder: bool = False) -> Destination | None:
         """None for what is dropped. Raises OSError for a name that is no output of this job."""
@@ -170,6 +172,9 @@ class SpoolRoutes(OutputRoutes):
         return Destination(self.folder, (SPOOLED_OUTPUT, *name.split("/")))
 
     # The ad's paths belong to the host that submitted the job, so nothing below may look at them here.
+
+    def remapped_name(self, name: str) -> str:
+        return ""
 
     def check_streams(self) -> None:
         pass

@@ -149,6 +149,10 @@ class Sandbox:
             os.chmod(path, piece.mode & 0o777 | 0o700)
             return
         if os.path.lexists(path):
+            is_known = piece.name in self._inputs or piece.name in self._ads
+            if not (is_known or piece.is_restored or piece.name.partition("/")[0] in self._restored):
+                # Windows, for one, takes names that differ only in case for the same name.
+                raise ValueError("this system cannot tell its name from another input's")
             # It may be read-only: an earlier piece, an earlier try, or an input that a checkpoint replaces.
             os.chmod(path, 0o700)
         descriptor = os.open(

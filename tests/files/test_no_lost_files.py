@@ -3,6 +3,9 @@
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.wire.messages.transfer import Piece
+from pybatchd.daemons.starter.sandbox import Sandbox
 from support.shared_pool import module_pool, running  # noqa: F401
 from support.waiting import wait_until
 
@@ -112,6 +115,17 @@ def test_a_run_that_leaves_an_old_output_in_place_is_held(pool, lines):
     assert " old" in hold_reason(pool, "true", lines) and pool.read("old") == "yesterday"
 
 
+def test_a_remap_into_an_existing_folder_takes_standard_output_and_notices_an_old_file(pool):
+    pool.write("there/old", "yesterday")
+    reason = hold_reason(
+        pool, "echo said", 'output = out\ntransfer_output_remaps = "out = there; old = there"'
+    )
+    assert "there/old" in reason and (pool.read("there/out"), pool.read("there/old")) == (
+        "said\n",
+        "yesterday",
+    )
+
+
 def test_a_run_in_place_may_rewrite_its_outputs_and_leave_its_inputs(pool):
     pool.write("old", "same\n"), pool.write("state", "")
     lines = "transfer_input_files = state\ntransfer_output_files = old, state\noptional_output_files = core"
@@ -132,3 +146,13 @@ def test_a_stopped_job_returns_its_streams_and_nothing_else(pool, command):
     pool.run(command, cluster)
     wait_until(lambda: "\n012 " in pool.read("log") or "\n009 " in pool.read("log"), "the event")
     assert (pool.read("out"), pool.read("err"), (pool.work / "partial").exists()) == ("o\n", "e\n", False)
+
+
+def test_an_input_does_not_replace_one_that_the_file_system_gives_the_same_name(tmp_path):
+    sandbox = Sandbox(str(tmp_path / "sandbox"), {}, set())
+    sandbox.fill([Piece("name", 0o644, b"first")])
+    # A link makes two names open one file, as on a file system that ignores case.
+    (tmp_path / "sandbox" / "NAME").symlink_to("name")
+    with pytest.raises(HoldError, match="cannot tell its name"):
+        sandbox.fill([Piece("NAME", 0o644, b"second")])
+    assert sandbox.read("name", 0, 99) == b"first"

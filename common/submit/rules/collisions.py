@@ -108,7 +108,7 @@ def _check_named_outputs(job: Draft, ad: ClassAd, routes: OutputRoutes) -> None:
         if os.path.exists(path) and not os.path.isfile(path):
             continue
         if path in taken:
-            keyword = "transfer_output_remaps" if routes.is_remapped(name) else "transfer_output_files"
+            keyword = "transfer_output_remaps" if routes.remapped_name(name) else "transfer_output_files"
             problem = f"{taken[path]} and the output {entry} are both bound for {destination.path}."
             remedy = (
                 "Give each a name of its own, with transfer_output_remaps or preserve_relative_paths. "
