@@ -66,18 +66,21 @@ def device(*events):
 
 @contextlib.contextmanager
 def graphical_session():
-    options = [f"--uid={USER}", "-pPAMName=login", "-EXDG_SESSION_TYPE=wayland", "--unit=desk-session"]
+    options = [f"--uid={USER}", "-pPAMName=login", "-EXDG_SESSION_TYPE=wayland"]
     run("systemd-run", "--collect", *options, "sleep", "9999")
 
     def sessions():
         records = (path for path in Path("/run/systemd/sessions").iterdir() if not path.suffix)
-        return [path.name for path in records if "TYPE=wayland" in path.read_text(encoding="utf-8")]
+        with contextlib.suppress(FileNotFoundError):
+            texts = {path.name: path.read_text(encoding="utf-8") for path in records}
+            return [name for name, text in texts.items() if "TYPE=wayland" in text and "STATE=active" in text]
 
     (session,) = wait_until(sessions, "a graphical session")
     try:
         yield
     finally:
         run("loginctl", "terminate-session", session)
+        wait_until(lambda: not sessions(), "the session to end")
 
 
 def job_process():
@@ -96,19 +99,20 @@ def user():
     return USER
 
 
-class TestSystemPool:
-    @pytest.fixture(scope="class")
-    def job(self, user):
-        run("pymaster", "install")
-        try:
-            Path(SYSTEM_POOL_FOLDER, "config.d/50-desk.conf").write_text(POLICY, encoding="utf-8")
-            run("pyreconfig")
-            run("pysubmit", "-", user=user, text=JOB)
-            yield lambda: wait_until(lambda: (p := job_process()) and not is_frozen(p) and p, "a running job")
-        finally:
-            run("pymaster", "stop", "--fast")
-            run("pymaster", "uninstall", "--purge")
+@pytest.fixture(scope="class")
+def job(user):
+    run("pymaster", "install")
+    try:
+        Path(SYSTEM_POOL_FOLDER, "config.d/50-desk.conf").write_text(POLICY, encoding="utf-8")
+        run("pyreconfig")
+        run("pysubmit", "-", user=user, text=JOB)
+        yield lambda: wait_until(lambda: (p := job_process()) and not is_frozen(p) and p, "a running job")
+    finally:
+        run("pymaster", "stop", "--fast")
+        run("pymaster", "uninstall", "--purge")
 
+
+class TestSystemPool:
     @pytest.mark.parametrize(
         "events", [[(KEY, KEY_A)], [(KEY, BTN_LEFT), (REL, 0)]], ids=["keyboard", "mouse"]
     )

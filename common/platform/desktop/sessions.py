@@ -6,7 +6,7 @@ import contextlib
 import os
 from typing import NamedTuple
 
-# libsystemd reads the same files. Asking logind over D-Bus twice a second would cost far more.
+# libsystemd reads the same files. Asking logind over D-Bus this often would cost far more.
 _RECORDS = "/run/systemd/sessions"
 
 
