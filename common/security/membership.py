@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pybatchd.common.errors import UserError
 from pybatchd.common.home import Address, Home
+from pybatchd.common.platform.status_files import read_published
 
 INVITE_AGAIN = "Run `pymaster invite` on the central host, and the command that it prints here."
 
@@ -62,7 +63,7 @@ def membership_file(home: Home) -> Path:
 def read_membership(home: Home) -> Membership | None:
     """None while the pool is closed to other hosts."""
     try:
-        text = membership_file(home).read_bytes()
+        text = read_published(membership_file(home))
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     import json

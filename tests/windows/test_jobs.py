@@ -13,6 +13,7 @@ from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.platform.detached import real_python
 from support.waiting import wait_until
+from support.windows_pool import WindowsPool
 
 REPORTS = """
     import json, os, sys
@@ -187,3 +188,17 @@ def test_a_killed_starter_takes_its_jobs_along_and_they_run_again(pool):
     wait_until(lambda: not pool.is_alive(child), "the child to die")
     pool.write("go", "")
     assert pool.wait_for_history(cluster)["NumJobStarts"] == 2
+
+
+def test_a_desktop_runs_a_job_on_the_core_that_it_was_assigned(tmp_path):
+    pool = WindowsPool(tmp_path)
+    pool.start(
+        "use POLICY : Desktop\nSTART = true\nIS_OWNER = false\nSUSPEND = false\nASSIGN_CPU_AFFINITY = true"
+    )
+    try:
+        pool.write("cores.py", "import psutil; print(len(psutil.Process().cpu_affinity()))")
+        finish(pool, "executable = cores.py")
+        assert pool.read("out").strip() == "1"
+        assert pool.run("pystatus", "-af", "OpSysAndVer").stdout.upper().startswith("WINDOWS")
+    finally:
+        pool.run("pymaster", "stop")

@@ -14,7 +14,7 @@ from pybatchd.common.platform import soft_stop
 from pybatchd.common.platform.command_lines import start_program
 from pybatchd.common.platform.job_objects import JobObject, take_descendants_with_us
 from pybatchd.common.platform.process_handles import TO_WATCH, ProcessHandle
-from pybatchd.common.platform.running import Command
+from pybatchd.common.platform.running import Command, cores_at
 from pybatchd.common.platform.signals import KILL
 from pybatchd.common.platform.win32 import function, system_folder
 
@@ -52,11 +52,16 @@ def make_room_for_descriptors(count: int) -> None:
 class Child:
     """A process with a console of its own. `handle` becomes readable when it ends."""
 
-    def __init__(self, command: Command, job: JobObject) -> None:
+    def __init__(self, command: Command, job: JobObject, cores: tuple[int, ...] = ()) -> None:
         started = _start_suspended(command)
         try:
             self._process = ProcessHandle(started.pid)
             job.add(self._process)
+            if cores:
+                import psutil
+
+                # Its children inherit the affinity.
+                psutil.Process(started.pid).cpu_affinity(cores_at(cores))
         except OSError:
             started.kill()
             raise

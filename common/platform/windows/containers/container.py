@@ -7,7 +7,7 @@ import time
 from pybatchd.common.home import Home
 from pybatchd.common.platform.job_objects import JobObject
 from pybatchd.common.platform.process_handles import TICKS_PER_SECOND, ProcessHandle
-from pybatchd.common.platform.running import Command, ContainerEndedError, Reading
+from pybatchd.common.platform.running import Command, ContainerEndedError, CpuShare, Reading
 from pybatchd.common.platform.signals import KILL
 from pybatchd.common.platform.spawn import Child, Ending
 from pybatchd.common.platform.win32 import function
@@ -33,8 +33,8 @@ class Containers:
     def __init__(self, home: Home, method: str) -> None:
         self._open: set[Container] = set()
 
-    def create(self, memory_limit_kib: int | None) -> Container:
-        container = Container(self, memory_limit_kib)
+    def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> Container:
+        container = Container(self, memory_limit_kib, share or CpuShare())
         self._open.add(container)
         keep_awake(True)
         return container
@@ -52,7 +52,8 @@ class Containers:
 class Container:
     """Holds one process and all that it starts. `start`, `measure`, `freeze` and `kill` may block."""
 
-    def __init__(self, containers: Containers, memory_limit_kib: int | None) -> None:
+    def __init__(self, containers: Containers, memory_limit_kib: int | None, share: CpuShare) -> None:
+        self._share = share
         self.child: Child | None = None
         self.has_ended = False
         self._containers = containers
@@ -73,7 +74,7 @@ class Container:
         if self.has_ended:
             raise ContainerEndedError
         # If it is released while this hangs on a share, the process cannot join and is killed unstarted.
-        self.child = Child(command, self.job)
+        self.child = Child(command, self.job, self._share.cores)
         return self.child
 
     def measure(self) -> Reading:
@@ -136,8 +137,9 @@ class Container:
         user, system = max(
             self.job.cpu_ticks(), (sum(each[0] for each in seen), sum(each[1] for each in seen))
         )
-        if self._limit_kib is not None and self.job.has_hit_memory_limit():
+        was_refused = False
+        if self._limit_kib is not None and (was_refused := self.job.has_hit_memory_limit()):
             self._peak_kib = max(self._peak_kib, self._limit_kib + 1)
         is_over = self._limit_kib is not None and self._peak_kib > self._limit_kib
         cpu_s = user / TICKS_PER_SECOND, system / TICKS_PER_SECOND
-        return Reading(*cpu_s, memory_kib, self._peak_kib, count, is_over)
+        return Reading(*cpu_s, memory_kib, self._peak_kib, count, is_over, was_refused)
