@@ -126,6 +126,16 @@ def test_a_remap_into_an_existing_folder_takes_standard_output_and_notices_an_ol
     )
 
 
+def test_a_spooled_job_fetched_without_its_key_returns_its_remapped_folder(pool):
+    pool.write("job.sh", "#!/bin/sh\nmkdir t=1; echo row > t=1/a\n")
+    pool.write("job.sub", 'executable = job.sh\ntransfer_output_remaps = "t\\=1 = tables"\nqueue\n')
+    job_id = pool.run("pysubmit", "-spool", "-terse", "job.sub").stdout.split()[0]
+    pool.wait_for_status(job_id, JobStatus.COMPLETED)
+    (pool.home.path / "spool.key").unlink()
+    pool.run("pytransfer_data", job_id)
+    assert pool.read(f"{job_id}/t=1/a") == "row\n"
+
+
 def test_a_run_in_place_may_rewrite_its_outputs_and_leave_its_inputs(pool):
     pool.write("old", "same\n"), pool.write("state", "")
     lines = "transfer_input_files = state\ntransfer_output_files = old, state\noptional_output_files = core"

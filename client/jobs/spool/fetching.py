@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,10 +14,11 @@ from hashlib import sha256
 from pybatchd.common import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.errors import Notice
+from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
 from pybatchd.common.transfer.checking import Checker
 from pybatchd.common.transfer.delivery import Delivery
-from pybatchd.common.transfer.names import MB, SPOOLED_LOG
+from pybatchd.common.transfer.names import MB, SPOOLED_LOG, is_safe_name, output_remaps
 from pybatchd.common.transfer.packing import OUTPUT
 from pybatchd.common.transfer.routes import OutputRoutes
 from pybatchd.common.wire.messages.transfer import Pieces
@@ -77,7 +79,13 @@ class Fetcher:
 def _confined(places: ClassAd, folder: str) -> ClassAd:
     """Listed outputs arrive below the job's folder whatever their names, so only these could lead out."""
     confined = places.copy()
-    confined.update({"Iwd": folder, "TransferOutputRemaps": "", "Out": "stdout", "Err": "stderr"})
+    # A remap also decides what returns and under which name, so each stays, with that name as its target.
+    safe = (name for name in output_remaps(places) if is_safe_name(name) and not why_unstorable(name))
+    escaped = [
+        re.sub(r"[;=]", r"\\\g<0>", name) for name in safe if "\\" not in name and name == name.strip()
+    ]
+    remaps = ";".join(f"{name} = ./{name}" for name in escaped)
+    confined.update({"Iwd": folder, "TransferOutputRemaps": remaps, "Out": "stdout", "Err": "stderr"})
     if "UserLog" in places:
         confined["UserLog"] = os.path.join(folder, SPOOLED_LOG)
     return confined
