@@ -191,10 +191,11 @@ def test_a_key_suspends_a_personal_pools_job_without_waiting_for_a_poll(pool, mo
         pool.configure(POLICY + "    POLLING_INTERVAL = 1000")
         pool.run("pyreconfig")
         time.sleep(1.5)
-        subprocess.run(["xdotool", "mousemove", "7", "7"], check=True)
+        assert pool.job(job)["JobStatus"] == JobStatus.RUNNING
         began = time.monotonic()
+        subprocess.run(["xdotool", "mousemove", "7", "7"], check=True)
         pool.wait_for_status(job, JobStatus.SUSPENDED)
-        print(f"suspended after {time.monotonic() - began:.2f} s")
+        assert time.monotonic() - began < 2
 
 
 @pytest.mark.slow
