@@ -24,6 +24,7 @@ from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.daemon_process import STOP_SIGNALS
 from pybatchd.common.platform.detached import WAKE_SIGNAL, Process, describe_exit
+from pybatchd.common.platform.scopes import JOBS_SCOPE
 from pybatchd.common.platform.service_manager import Notifier, is_going_down
 from pybatchd.common.wire.frames import ProtocolError
 from pybatchd.common.wire.messages.session import Ping, Pong
@@ -160,6 +161,7 @@ class Master:
     def _read_config(self) -> None:
         serial, config = accepted_config(self._home, Role.MASTER)
         self._config = config
+        JOBS_SCOPE.set_niceness(config.integer("JOB_RENICE_INCREMENT"))
         self._log_file.configure(config)
         if problem := review_firewall(self._home):
             log.warning("firewall_unchanged", reason=problem)
