@@ -11,7 +11,6 @@ import structlog
 import trio
 
 from pybatchd.common import paths
-from pybatchd.common.classad.formats import format_long
 from pybatchd.common.job.files import input_urls
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.checking import Checker
@@ -30,8 +29,8 @@ from pybatchd.common.wire.messages.transfer import (
 )
 from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.threads import Threads
+from pybatchd.daemons.starter.ad_files import ad_texts
 from pybatchd.daemons.starter.decisions import may_have_checkpoint
-from pybatchd.daemons.starter.environment import JOB_AD, MACHINE_AD
 from pybatchd.daemons.starter.plan import names_in_sandbox
 from pybatchd.daemons.starter.sandbox import Sandbox
 from pybatchd.daemons.starter.shadow_links import ShadowHoldError, ShadowLinks, answer
@@ -65,10 +64,8 @@ class Staging:
         # How much of each streamed file the shadow has.
         self._streamed = {name: 0 for key, name in standard.items() if job.boolean(f"Stream{key}")}
         self._begun: set[str] = set()
-        machine_ad = start.machine_ad or ("" if start.slot is None else format_long(start.slot))
-        ads = {JOB_AD: format_long(job), MACHINE_AD: machine_ad}
         program = paths.base_name(job.string("Cmd")) if names.sends_executable(job) else ""
-        self.sandbox = Sandbox(folder, ads, never_output={STDOUT, STDERR, program})
+        self.sandbox = Sandbox(folder, ad_texts(start), never_output={STDOUT, STDERR, program})
 
     @property
     def has_streams(self) -> bool:

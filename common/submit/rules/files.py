@@ -112,9 +112,7 @@ def transfer(job: Draft) -> Attributes:
     attributes = _transfer_mode(job)
     inputs, outputs = _input_files(job), _output_lists(job)
     if attributes["ShouldTransferFiles"] == "NO" and (
-        _file_list(job, "transfer_input_files")
-        or outputs
-        or job.text("transfer_executable").lower() == "true"
+        _file_list(job, "transfer_input_files") or outputs or job.switch("transfer_executable", False)
     ):
         problem = "The job asks for files to be transferred."
         raise job.error("should_transfer_files", problem, "Write YES, or remove the transfer_ lines.")
