@@ -23,6 +23,7 @@ _BLOCKED_AFTER_S = 3.0
 _FIRST_RETRY_S = 0.05
 _RETRY_BACKOFF = 1.25
 _LONGEST_RETRY_S = 5.0
+_RETRY_SPACING_S = 0.05
 _THREADS = 8
 
 _Arguments = TypeVarTuple("_Arguments")
@@ -39,6 +40,7 @@ class Logs:
         self._nursery = nursery
         # Syncs have their own threads, so that a slow disk does not hold up appending.
         self._threads = Threads(_THREADS), Threads(_THREADS)
+        self._retries = _Retries()
         self._writers: dict[str, _Writer] = {}
 
     def append(self, request: AppendLog) -> None:
@@ -47,7 +49,8 @@ class Logs:
             file = LogFile(
                 request.path, self._journal, makes_folder=bool(self._spools.job_with_log(request.path))
             )
-            writer = self._writers[request.path] = _Writer(request.path, file, self._send, *self._threads)
+            writer = _Writer(request.path, file, self._send, self._retries, *self._threads)
+            self._writers[request.path] = writer
             self._nursery.start_soon(writer.run, lambda: self._retire(request.path))
         writer.add(request)
 
@@ -67,22 +70,49 @@ class Logs:
                 self._send(LogTrouble(path, writer.trouble))
 
 
+class _Retries:
+    """Unwritable logs take turns, so that thousands of them cost no more CPU than a few."""
+
+    def __init__(self) -> None:
+        self._turn = trio.StrictFIFOLock()
+        self._free_turns = 0
+
+    async def wait_for_turn(self) -> None:
+        async with self._turn:
+            if self._free_turns:
+                self._free_turns -= 1
+            else:
+                await trio.sleep(_RETRY_SPACING_S)
+
+    def note_success(self) -> None:
+        """The cause may be gone for the other logs too, so the next ones try without a pause."""
+        self._free_turns = min(self._free_turns + 2, _THREADS)
+
+
 class _Writer:
     """Lives while its log has text that is not yet on disk."""
 
     def __init__(
-        self, path: str, file: LogFile, send: Callable[[Message], None], writing: Threads, syncing: Threads
+        self,
+        path: str,
+        file: LogFile,
+        send: Callable[[Message], None],
+        retries: _Retries,
+        writing: Threads,
+        syncing: Threads,
     ) -> None:
         self.trouble = ""
         self._path = path
         self._file = file
         self._send = send
+        self._retries = retries
         self._writing, self._syncing = writing, syncing
         self._backlog = LogBacklog()
         self._arrived, self._unsynced, self._sync_now = trio.Event(), trio.Event(), trio.Event()
         self._progress = trio.lowlevel.ParkingLot()
         # Since when each call that is under way has been.
         self._calls: dict[Threads, float] = {}
+        self._call_began = trio.lowlevel.ParkingLot()
 
     def add(self, request: AppendLog) -> None:
         self._backlog.add(request)
@@ -135,17 +165,24 @@ class _Writer:
         pause_s = _FIRST_RETRY_S
         while True:
             self._calls[threads] = trio.current_time()
+            self._call_began.unpark()
             try:
-                return await threads.run(function, *arguments)
+                await threads.run(function, *arguments)
+                if pause_s > _FIRST_RETRY_S:
+                    self._retries.note_success()
+                return
             except (OSError, ValueError) as error:
                 self._report(_reason(error))
             finally:
                 del self._calls[threads]
             await trio.sleep(pause_s)
+            await self._retries.wait_for_turn()
             pause_s = min(pause_s * _RETRY_BACKOFF, _LONGEST_RETRY_S)
 
     async def _report_blocked_calls(self) -> None:
         while True:
+            if not self._calls:
+                await self._call_began.park()
             await trio.sleep(_BLOCKED_AFTER_S)
             if any(trio.current_time() - began >= _BLOCKED_AFTER_S for began in self._calls.values()):
                 self._report("its file system does not answer")
