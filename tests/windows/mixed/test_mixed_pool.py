@@ -96,10 +96,10 @@ def test_a_job_without_transfer_finds_its_linux_folder_through_the_path_map(lab)
 
 
 def test_a_returned_name_that_windows_cannot_store_holds_the_job(lab):
-    lab.desk.write("touch.sh", '#!/bin/sh\ntouch "$@"\n')
+    lab.desk.write("touch.sh", '#!/bin/sh\nfor name; do echo "$name" > "$name"; done\n')
     text = 'executable = touch.sh\nrequirements = OpSys == "LINUX"\nlog = held.log\n'
     lab.desk.write("held.sub", f"{text}queue arguments from (\n12:30.txt\nname NAME\n)")
     lab.desk.type_in("pysubmit", "held.sub")
     wait_until(lambda: lab.desk.read("held.log").count("Job was held") == 2, "both holds")
     assert "Windows allows no ':' in a file name" in lab.desk.read("held.log")
-    assert "cannot tell its name from NAME" in lab.desk.read("held.log")
+    assert "name.conflict1" in lab.desk.read("held.log")
