@@ -108,20 +108,28 @@ def test_a_child_that_is_forked_at_once_is_born_in_the_cgroup_of_its_job(site):
     assert not [each for each in psutil.process_iter() if each.cmdline()[-1:] == ["3601"]]
 
 
-def cpu_rate(process, seconds=8):
-    before, began = sum(process.cpu_times()[:2]), time.monotonic()
-    time.sleep(seconds)
-    return (sum(process.cpu_times()[:2]) - before) / (time.monotonic() - began)
+def cpu_rates(*processes):
+    """Return the cores that each process and its children use over a few seconds."""
+
+    def used():
+        trees = ([process, *process.children()] for process in processes)
+        return [sum(sum(each.cpu_times()[:2]) for each in tree) for tree in trees]
+
+    before, began = used(), time.monotonic()
+    time.sleep(8)
+    return [(new - old) / (time.monotonic() - began) for old, new in zip(before, used(), strict=True)]
 
 
 @pytest.mark.slow
 def test_a_job_keeps_its_core_beside_one_that_starts_eight_processes(site):
-    site.neighbour.submit(f"for i in 1 2 3 4 5 6 7 8; do setsid sh -c '{SPIN}' & done; echo 1 > greedy; wait")
+    site.neighbour.submit(f"for i in $(seq 8); do setsid sh -c '{SPIN}' & done; echo $$ > greedy; wait")
     site.user.submit(f"echo $$ > modest; {SPIN}")
-    site.neighbour.wait_for_file("greedy")
-    rate = cpu_rate(psutil.Process(int(site.user.wait_for_file("modest"))))
-    print(f"the modest job got {rate:.2f} cores")
-    assert rate > 0.8
+    pids = site.user.wait_for_file("modest"), site.neighbour.wait_for_file("greedy")
+    modest, greedy = cpu_rates(*(psutil.Process(int(pid)) for pid in pids))
+    weights = shell("grep -r --include=cpu.weight . /sys/fs/cgroup | grep pybatchd")
+    print(f"the modest job got {modest:.2f} cores, and the greedy one {greedy:.2f}\n{weights}")
+    # Under emulation the daemons take much of the two cores, so the measure is what they leave to jobs.
+    assert modest > 0.8 * (modest + greedy) / 2
 
 
 @pytest.mark.slow
@@ -141,7 +149,7 @@ def test_jobs_get_cores_of_their_own_and_yield_to_the_desktop(site):
     shell(f"loginctl enable-linger {site.user.name}; systemctl start user@{site.user.uid}")
     application = f"systemd-run --user --unit=app taskset -c 0 sh -c 'echo $$$$ > app; {SPIN}'"
     site.user.log_in_and_run(application)
-    rate = cpu_rate(psutil.Process(int(site.user.wait_for_file("app"))))
+    [rate] = cpu_rates(psutil.Process(int(site.user.wait_for_file("app"))))
     site.user.log_in_and_run("systemctl --user stop app")
     shell(f"loginctl disable-linger {site.user.name}")
     site.configure("")
