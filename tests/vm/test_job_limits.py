@@ -149,13 +149,14 @@ def test_jobs_get_cores_of_their_own_and_yield_to_the_desktop(site):
     shell(f"loginctl enable-linger {site.user.name}; systemctl start user@{site.user.uid}")
     application = f"systemd-run --user --unit=app taskset -c 0 sh -c 'echo $$$$ > app; {SPIN}'"
     site.user.log_in_and_run(application)
-    [rate] = cpu_rates(psutil.Process(int(site.user.wait_for_file("app"))))
+    rival = min(jobs, key=psutil.Process.cpu_affinity)
+    rate, rivals_rate = cpu_rates(psutil.Process(int(site.user.wait_for_file("app"))), rival)
     site.user.log_in_and_run("systemctl --user stop app")
     shell(f"loginctl disable-linger {site.user.name}")
     site.configure("")
     site.administer("pyreconfig")
-    print(f"the application got {rate:.2f} cores")
-    assert rate > 0.8
+    print(f"the application got {rate:.2f} of its core, and the job {rivals_rate:.2f}")
+    assert rate > 0.8 * (rate + rivals_rate)
 
 
 @pytest.mark.slow
