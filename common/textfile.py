@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 
 MAX_FILE_BYTES = 256 * 2**20
 _CHUNK_BYTES = 2**16

@@ -10,17 +10,17 @@ from typing import Self
 
 import trio
 
-from pybatchd.api.describing import Item
 from pybatchd.api.events import Event, Follower
 from pybatchd.api.jobs import Job, Jobs, Submission
 from pybatchd.api.pool import Action, File, Pool
-from pybatchd.api.temporary import Setting, TemporaryPool
+from pybatchd.api.submit_description import Item
+from pybatchd.api.temporary_pool import Setting, TemporaryPool
 from pybatchd.api.values import Value
 from pybatchd.api.waiting import Wait
-from pybatchd.common.userlog.reader import LOOK_INTERVAL_S
-from pybatchd.common.wire.client import ANSWER_TIMEOUT_S, ConnectionLostError
-from pybatchd.common.wire.connection import ATTEMPTS
-from pybatchd.common.wire.frames import Fields
+from pybatchd.common.protocol.frames import Fields
+from pybatchd.rpc.connect import ANSWER_TIMEOUT_S, ConnectionLostError
+from pybatchd.rpc.connection import ATTEMPTS
+from pybatchd.userlog.reader import LOOK_INTERVAL_S
 
 
 class AsyncPool:

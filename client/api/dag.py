@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from pybatchd.api.describing import submit_lines
+from pybatchd.api.submit_description import submit_lines
 from pybatchd.api.values import Value
-from pybatchd.common.dag.texts import replace_file
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.dag.file_cache import replace_file
 
 _NODE_NAME = re.compile(r"\w[\w.-]*")
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pybatchd.api.jobs import Plain, plain_values
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.userlog.events import EventType
-from pybatchd.common.userlog.outcomes import Outcomes
-from pybatchd.common.userlog.reader import LogReader
+from pybatchd.userlog.outcomes import Outcomes
+from pybatchd.userlog.reader import LogReader
 
 _EVENTS_A_READ = 1000
 _TYPE_NAMES = {kind.value: kind.name.lower() for kind in EventType}

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from pybatchd.api.values import Raw
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, unparse
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded, is_counted
-from pybatchd.jobs.line import id_of
+from pybatchd.jobs.schedd_client import id_of
 
 Status = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 Plain = bool | int | float | str

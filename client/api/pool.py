@@ -11,23 +11,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, get_args
 
-from pybatchd.api.describing import Item, describe
 from pybatchd.api.events import Event, Follower
 from pybatchd.api.jobs import Job, Jobs, Submission, attribute_names, job_from, projection_for, sizes_of
-from pybatchd.api.temporary import Setting, TemporaryPool
+from pybatchd.api.submit_description import Item, describe
+from pybatchd.api.temporary_pool import Setting, TemporaryPool
 from pybatchd.api.values import Value
 from pybatchd.api.waiting import Deadline, Wait
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import load_config
-from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.home import Home, find_home
+from pybatchd.common.pool.home import Home, find_home
 from pybatchd.common.submit import Context, submit_context, values
 from pybatchd.common.textfile import read_text
-from pybatchd.common.userlog.reader import LOOK_INTERVAL_S
-from pybatchd.common.wire.client import Target
-from pybatchd.jobs.acting import act
-from pybatchd.jobs.line import Line
-from pybatchd.jobs.queueing import queue_files
+from pybatchd.jobs.actions import act
+from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.selection import JobSelection
+from pybatchd.jobs.submit import queue_files
+from pybatchd.rpc.connect import Target
+from pybatchd.userlog.reader import LOOK_INTERVAL_S
 
 Error = UserError
 File = str | os.PathLike[str]
@@ -45,7 +45,7 @@ class Pool:
     """
 
     def __init__(self, home: File | None = None, *, schedd: str = "") -> None:
-        self._line = Line(Target(find_home() if home is None else Home(home), schedd))
+        self._line = ScheddClient(Target(find_home() if home is None else Home(home), schedd))
 
     def __enter__(self) -> Self:
         return self
@@ -98,10 +98,10 @@ class Pool:
 
     def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
         """Check a DAG file and start it, afresh if `force`. The one job that results is its manager."""
-        from pybatchd.common.dag.launch import Options
+        from pybatchd.common.dag.launch import DagOptions
         from pybatchd.jobs.dag_submission import DagSubmission
 
-        dag = DagSubmission(self._line.target, Options(os.fspath(file), force=force))
+        dag = DagSubmission(self._line.target, DagOptions(os.fspath(file), force=force))
         _warn_of(dag.warnings)
         dag.write_files()
         return Submission(clusters={dag.submit(): 1})

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad.literals import quote_line_form, real_text
-from pybatchd.common.errors import UserError
 from pybatchd.common.macros import literal
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.submit import values
-from pybatchd.common.submit.draft import is_custom
+from pybatchd.common.submit.job_builder import is_custom
 from pybatchd.common.submit.keywords import BY_SPELLING
 
 Word = str | int | float | os.PathLike[str]

@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterable
 
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.wire.frames import Fields
-from pybatchd.jobs.line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, job_id_of
+from pybatchd.common.protocol.frames import Fields
+from pybatchd.jobs.schedd_client import IDS_A_REQUEST, LONGEST_WAIT_S, ScheddClient, job_id_of
 
 
 class Deadline:
@@ -44,7 +44,7 @@ class Wait:
         timeout_s = min(self._deadline.left_s, LONGEST_WAIT_S)
         return {"ids": self._pending[:IDS_A_REQUEST], "timeout_s": timeout_s, "past_holds": self._past_holds}
 
-    def result(self, answer: Fields, line: Line) -> list[Job] | None:
+    def result(self, answer: Fields, line: ScheddClient) -> list[Job] | None:
         """The jobs in order of id, or None if the wait goes on."""
         asked, at_rest = self._pending[:IDS_A_REQUEST], set(answer["at_rest"])
         self._pending[:IDS_A_REQUEST] = [each for each in asked if each not in at_rest]
@@ -57,7 +57,7 @@ class Wait:
         self._pending = [job.id for job in jobs if job.status not in self._final]
         return None if self._pending else jobs
 
-    def _ads(self, answer: Fields, line: Line) -> dict[JobId, ClassAd]:
+    def _ads(self, answer: Fields, line: ScheddClient) -> dict[JobId, ClassAd]:
         ads = {job_id_of(ad): ad for ad in map(ClassAd, answer["outcomes"])}
         if not self._attributes and len(ads) == sum(size or math.inf for size in self._sizes.values()):
             return ads

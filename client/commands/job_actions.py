@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pybatchd.common.errors import Notice
+from pybatchd.common.base.errors import Notice
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.jobs.acting import Acted, act
+from pybatchd.jobs.actions import Acted, act
 from pybatchd.jobs.batches import IS_BORROWING, with_descendants
-from pybatchd.jobs.line import Line, id_of, open_line
+from pybatchd.jobs.schedd_client import ScheddClient, id_of, open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
@@ -56,7 +56,7 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, **det
     selection = require_selection(arguments, arguments.words)
     singles = [job_id for job_id in selection.ids if "." in job_id]
     details["reason"] = arguments.value("reason") or f"via {command.name}"
-    with open_line(target_from(arguments)) as line:
+    with open_schedd(target_from(arguments)) as line:
         line.check_selection(arguments)
         actor = _Actor(line, action, details)
         results = [actor.on_group(title, group) for title, group in _groups(selection)]
@@ -78,7 +78,7 @@ def _groups(selection: JobSelection) -> Iterator[tuple[str, JobSelection]]:
 
 
 class _Actor:
-    def __init__(self, line: Line, action: JobAction, details: dict[str, object]) -> None:
+    def __init__(self, line: ScheddClient, action: JobAction, details: dict[str, object]) -> None:
         self._line = line
         self._action = action
         self._details = details

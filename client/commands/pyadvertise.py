@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.common import textfile
+from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.spelling import nearest
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import parse_long
-from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.spelling import nearest
-from pybatchd.common.wire.client import Connection, connect
+from pybatchd.rpc.connect import Connection, connect
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import POOL_FLAG, home_from

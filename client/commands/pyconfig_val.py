@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.common import textfile
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.config.declarations import default_files
 from pybatchd.common.config.sources import DAEMONS
 from pybatchd.common.config.templates import CATEGORIES, shipped_templates
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
 from pybatchd.common.macros import Definition
 from pybatchd.common.platform import host
+from pybatchd.common.pool.home import find_home
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.version import version_lines
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from pybatchd.common.dag import Dag, NodeKind, Report, check_dag
+from pybatchd.common.base.errors import UserError, in_reading_order
+from pybatchd.common.base.paths import base_name, folder_of
+from pybatchd.common.dag import Dag, DagReport, NodeKind, check_dag
 from pybatchd.common.dag.graph import count_edges, levels
 from pybatchd.common.dag.model import Dependency
-from pybatchd.common.errors import UserError, in_reading_order
-from pybatchd.common.paths import base_name, folder_of
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 EXIT_BAD_USAGE = 2
@@ -60,7 +60,7 @@ def _size(dag: Dag, with_joins: bool) -> Statistics:
     return {"TotalNodes": len(dag.nodes) + len(joins), **{name: n for name, n in counts.items() if n}}
 
 
-def _statistics(report: Report, with_joins: bool) -> Statistics:
+def _statistics(report: DagReport, with_joins: bool) -> Statistics:
     statistics = _size(report.dag, with_joins)
     for node in report.dag.nodes:
         if node.kind in (NodeKind.FINAL, NodeKind.PROVISIONER):
@@ -72,7 +72,7 @@ def _statistics(report: Report, with_joins: bool) -> Statistics:
     return statistics
 
 
-def _as_json(name: str, report: Report, with_joins: bool) -> dict[str, object]:
+def _as_json(name: str, report: DagReport, with_joins: bool) -> dict[str, object]:
     result: dict[str, object] = {"DagFile": name, **_statistics(report, with_joins)}
     if report.errors:
         result["NumErrors"] = len(report.errors)
@@ -84,7 +84,7 @@ def _as_json(name: str, report: Report, with_joins: bool) -> dict[str, object]:
     return result
 
 
-def _print_statistics(name: str, report: Report, with_joins: bool) -> None:
+def _print_statistics(name: str, report: DagReport, with_joins: bool) -> None:
     print(f"=== {name} statistics ===")
     for key, value in sorted(_statistics(report, with_joins).items()):
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
@@ -92,7 +92,7 @@ def _print_statistics(name: str, report: Report, with_joins: bool) -> None:
     print()
 
 
-def _check(name: str, arguments: Arguments) -> Report:
+def _check(name: str, arguments: Arguments) -> DagReport:
     path, folder = (base_name(name), folder_of(name)) if arguments.has("usedagdir") else (name, ".")
     report = check_dag(path, folder, allow_plus=arguments.has("allowillegalchars"))
     for notice in report.warnings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.hosts.startd_orders import host_of, order_startd
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable

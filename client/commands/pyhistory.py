@@ -7,13 +7,20 @@ from datetime import datetime
 from itertools import chain, islice, tee
 
 from pybatchd.commands.views.job_tables import HISTORY_COLUMNS, attributes_of, failure_note, rows_of
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
-from pybatchd.jobs.line import Line, open_line
+from pybatchd.jobs.history_since import (
+    SINCE_NAMES,
+    TIME_FORMS,
+    ended_after,
+    parse_time,
+    stop_condition,
+    until,
+)
+from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, read_selection
-from pybatchd.jobs.since import SINCE_NAMES, TIME_FORMS, ended_after, parse_time, stop_condition, until
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.output_flags import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_rows, refuse_width_beside
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -55,7 +62,7 @@ def _limit(arguments: Arguments) -> int | None:
     return next(iter(limits), None)
 
 
-def _since(arguments: Arguments, line: Line, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
+def _since(arguments: Arguments, line: ScheddClient, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
     for text in arguments.values("completedsince"):
         moment = float(text) if text.isdecimal() else parse_time(text, datetime.now())
         if moment is None:
@@ -74,7 +81,7 @@ def _act(arguments: Arguments) -> int:
     output, cut_at = chosen_output(arguments), line_width(arguments)
     names = output.projection if output else attributes_of(HISTORY_COLUMNS)
     has_since = arguments.has("since") or arguments.has("completedsince")
-    with open_line(target_from(arguments)) as line:
+    with open_schedd(target_from(arguments)) as line:
         line.check_selection(arguments, history=True)
         line.check_owners(selection.owners, history=True)
         ads = line.ads(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
-from pybatchd.common.errors import Notice
+from pybatchd.common.base.errors import Notice
 from pybatchd.jobs.selection import SELECTORS
 from pybatchd.terminal.cli import Arguments, Command, Flag
 

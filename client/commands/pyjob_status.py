@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
-from pybatchd.jobs.line import Line
+from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.selection import JobSelection
 from pybatchd.terminal.cli import Arguments, Command
 from pybatchd.terminal.display import printable
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _print_status(arguments: Arguments) -> int:
     if len(arguments.words) != 1 or parse_job_selector(arguments.words[0]) is None:
         raise UserError("name one job or cluster.", "For example: pyjob_status 12.0")
-    with Line(target_from(arguments)) as line:
+    with ScheddClient(target_from(arguments)) as line:
         # The first page usually settles it, however large the cluster is.
         is_running = any(map(_may_go_on, line.ads(JobSelection(arguments.words), _ATTRIBUTES)))
         jobs = {} if is_running else line.find(arguments.words, _ATTRIBUTES)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NamedTuple
 
-from pybatchd.common.control.bulletin import DaemonState, read_bulletin, reports_of
-from pybatchd.common.control.host_guard import refuse_if_alive_elsewhere
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.control.processes import MASTER, live_daemons, live_dagmans, prepare_home
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home, NoPoolError, find_home
-from pybatchd.common.job.workers import kind_of, owner_of
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform import host
+from pybatchd.common.pool.control.host_guard import refuse_if_alive_elsewhere
+from pybatchd.common.pool.control.master_status import DaemonStatus, read_master_status, reports_of
+from pybatchd.common.pool.control.processes import MASTER, live_daemons, live_dagmans, prepare_home
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.pool.home import Home, NoPoolError, find_home
+from pybatchd.common.pool.worker_names import kind_of, owner_of
 from pybatchd.hosts import pool_control
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
@@ -67,11 +67,11 @@ class Row(NamedTuple):
     owner: str | None
 
 
-def stop(home: Home, manner: Stop) -> None:
+def stop(home: Home, manner: StopMode) -> None:
     if home.is_system:
         prepare_home(home)
     was_running = bool(live_daemons(home))
-    if was_running and manner is Stop.PEACEFUL:
+    if was_running and manner is StopMode.PEACEFUL:
         print("Waiting for running jobs to finish. `pymaster stop` evicts them.", flush=True)
     # With no daemon alive, a killed starter's jobs may still be.
     if home.run_folder.is_dir() and not home.other_host():
@@ -100,9 +100,9 @@ def status(home: Home, *, as_json: bool) -> None:
 
 def _rows(home: Home) -> list[Row]:
     pids = live_daemons(home) | live_dagmans(home)
-    bulletin = read_bulletin(home, pids.get(MASTER))
+    bulletin = read_master_status(home, pids.get(MASTER))
     states = bulletin.daemons if bulletin else {}
-    usual = DaemonState("stopping" if bulletin and bulletin.stop else "running", 0, 0)
+    usual = DaemonStatus("stopping" if bulletin and bulletin.stop else "running", 0, 0)
     rows = []
     for name in dict.fromkeys([MASTER, *states, *pids]):
         state, reports = states.get(name, usual), reports_of(home, name)
@@ -126,7 +126,7 @@ def _act(arguments: Arguments) -> int:
     home = find_home()
     refuse_if_alive_elsewhere(home)
     if verb == "stop":
-        stop(home, Stop[flags[0].upper()] if flags else Stop.GRACEFUL)
+        stop(home, StopMode[flags[0].upper()] if flags else StopMode.GRACEFUL)
     elif verb == "status":
         status(home, as_json=bool(flags))
     elif verb == "start":

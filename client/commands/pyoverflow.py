@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.terminal.cli import Arguments, Command, Flag
 
 _EXAMPLE = "pyoverflow add slurm --time-limit 1h --max-workers 20 -- --partition=short -c 16 --mem=32G"
@@ -58,12 +58,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     verb = words[0].lower() if words else ""
     if verb == "add":
-        from pybatchd.overflow.adding import add
+        from pybatchd.overflow.add import add
 
         end = words.index("--") if "--" in words else len(words)
         return ADD.run(lambda arguments: add(arguments, words[end + 1 :]), words[1:end])
     if verb in ("list", "remove"):
-        from pybatchd.overflow import listing
+        from pybatchd.overflow import list_and_remove
 
-        return LIST.run(listing.show, words[1:]) if verb == "list" else REMOVE.run(listing.remove, words[1:])
+        return (
+            LIST.run(list_and_remove.show, words[1:])
+            if verb == "list"
+            else REMOVE.run(list_and_remove.remove, words[1:])
+        )
     return COMMAND.run(_refuse, words)

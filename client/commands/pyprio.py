@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.jobs.batches import with_descendants
-from pybatchd.jobs.line import open_line
+from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
@@ -43,7 +43,7 @@ def _act(arguments: Arguments) -> int:
     changes = {"JobPrio": _priority(values[0])} if values else {}
     step = _priority(steps[0]) if steps else 0
     selection = require_selection(arguments, (word for word in arguments.words if word not in steps))
-    with open_line(target_from(arguments)) as line:
+    with open_schedd(target_from(arguments)) as line:
         line.check_selection(arguments)
         missing = line.without_jobs(selection)
         named, selection = selection, with_descendants(line, selection, with_scripts=False)

@@ -10,19 +10,19 @@ from functools import partial
 from itertools import chain, islice
 
 from pybatchd.commands.views.batch_table import Batch, Census, gather_batches, print_batches
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, quote
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import JobState, is_counted, state_of
-from pybatchd.common.security.membership import read_membership
-from pybatchd.common.wire.client import Target, list_schedds
+from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.jobs.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
-from pybatchd.jobs.counting import count_clusters, ended_in_queue
-from pybatchd.jobs.line import Line, open_line
+from pybatchd.jobs.job_counts import count_clusters, ended_in_queue
+from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
+from pybatchd.rpc.connect import Target, list_schedds
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
+from pybatchd.terminal.output_flags import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_table, refuse_width_beside
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -87,7 +87,7 @@ def _act(arguments: Arguments) -> int:
     view = "batch" if is_batched else views[0] if views else "nobatch"
     failures: list[UserError] = []
 
-    def chosen_in(line: Line) -> JobSelection:
+    def chosen_in(line: ScheddClient) -> JobSelection:
         return with_descendants(line, selection, with_scripts=has_dag) if is_batched or has_dag else selection
 
     lines = _lines(arguments, failures)
@@ -114,13 +114,13 @@ def _act(arguments: Arguments) -> int:
     return 1 if failures else 0
 
 
-def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[Line]:
+def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[ScheddClient]:
     """With -global, a schedd that is out of reach does not hide the others."""
     target, is_global = target_from(arguments), arguments.has("global")
     has_others = is_global and read_membership(target.home)
     for name in list_schedds(target.home) if has_others else [target.name]:
         try:
-            line = open_line(Target(target.home, name))
+            line = open_schedd(Target(target.home, name))
         except UserError as error:
             if not has_others:
                 raise
@@ -133,7 +133,9 @@ def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[Line]:
             yield line
 
 
-def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments, limit: int | None) -> int:
+def _show(
+    line: ScheddClient, selection: JobSelection, view: str, arguments: Arguments, limit: int | None
+) -> int:
     """Return the number of jobs. All is read first, so that a failure leaves no half table."""
     cut_at, shown = line_width(arguments), Census()
     is_whole = limit is None and selection.is_everything
@@ -189,18 +191,18 @@ def _show(line: Line, selection: JobSelection, view: str, arguments: Arguments, 
     return shown.statuses.total()
 
 
-def _briefs(line: Line, jobs: list[str]) -> dict[str, str]:
+def _briefs(line: ScheddClient, jobs: list[str]) -> dict[str, str]:
     return {job: why.brief for job, why in line.reasons(list(filter(None, jobs))).items()}
 
 
-def _census_of_queue(line: Line) -> Census:
+def _census_of_queue(line: ScheddClient) -> Census:
     census = Census()
     for count in line.ask("CountJobs")["counts"]:
         census.statuses[count["status"]] += count["jobs"]
     return census
 
 
-def _count_failures(line: Line, census: Census, selection: JobSelection) -> None:
+def _count_failures(line: ScheddClient, census: Census, selection: JobSelection) -> None:
     if completed := census.statuses[JobStatus.COMPLETED]:
         with line.using() as schedd:
             ads = [ad for ad in ended_in_queue(schedd, selection) if ad["JobStatus"] == JobStatus.COMPLETED]
@@ -208,7 +210,7 @@ def _count_failures(line: Line, census: Census, selection: JobSelection) -> None
         census.failed = sum(state_of(ad) is JobState.FAILED for ad in counted)
 
 
-def _add_ended(line: Line, batches: list[Batch], summary: list[ClassAd] | None) -> None:
+def _add_ended(line: ScheddClient, batches: list[Batch], summary: list[ClassAd] | None) -> None:
     """A row's DONE and TOTAL are of its whole clusters, also where only some of their jobs are selected."""
     clusters = {cluster: batch for batch in batches for cluster in batch.clusters}
     if summary is None:

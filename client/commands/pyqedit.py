@@ -6,9 +6,9 @@ import re
 import sys
 from collections.abc import Sequence
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.jobs.line import open_line
+from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.fields import is_attribute_name
@@ -62,7 +62,7 @@ def _act(arguments: Arguments) -> int:
     changes = {name: value for edit in edits for name, value in edit.items()}
     selection = require_selection(arguments, selectors)
     keywords = [name for name, _ in pairs]
-    with open_line(target_from(arguments)) as line:
+    with open_schedd(target_from(arguments)) as line:
         line.check_selection(arguments)
         missing = line.without_jobs(selection)
         with line.using() as schedd:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.common.home import find_home
+from pybatchd.common.pool.home import find_home
 from pybatchd.hosts import pool_control
 from pybatchd.terminal.cli import Arguments, Command
 

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from pybatchd.api.pool import Pool
 from pybatchd.api.values import Raw, Value, keyword_of, submit_text
-from pybatchd.commands.running.feeding import Feeder, has_input, is_input_redirected
-from pybatchd.commands.running.runs import LOOK_INTERVAL_S, Runs
+from pybatchd.commands.running.active_jobs import LOOK_INTERVAL_S, Runs
 from pybatchd.commands.running.signals import Interrupted, Signals
+from pybatchd.commands.running.stdin_feeder import Feeder, has_input, is_input_redirected
 from pybatchd.commands.running.streams import InputLines
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home, find_home
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform.account import user_data_folder
-from pybatchd.common.wire.client import Target
-from pybatchd.jobs.line import open_line
+from pybatchd.common.pool.home import Home, find_home
+from pybatchd.jobs.schedd_client import open_schedd
+from pybatchd.rpc.connect import Target
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
 
@@ -151,7 +151,7 @@ def _settings(arguments: Arguments) -> dict[str, Value]:
 
 def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_once: int | None) -> int:
     home, signals = Home(pool.home), Signals()
-    with open_line(Target(home)) as line, _folder_for_output(home) as folder:
+    with open_schedd(Target(home)) as line, _folder_for_output(home) as folder:
         feeder = Feeder(line, Path(folder)) if _TAKES_INPUT in keywords else None
         runs = Runs(pool, line, keywords, Path(folder), signals, feeder)
         try:

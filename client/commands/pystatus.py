@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pybatchd.commands.views.status_tables import SLOTS, VIEWS, Cell, View, aligned, fold_slots, text_cell
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ERROR, UNDEFINED, ClassAd, Expr, Value, holds, quote
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
-from pybatchd.common.wire.client import connect
+from pybatchd.common.pool.home import Home
 from pybatchd.hosts.pool_ads import check_ad_constraint, check_among, query_ads
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
+from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import show_date
 from pybatchd.terminal.fields import Field, known_attributes, likely_meant, parse_argument, show_value
+from pybatchd.terminal.output_flags import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.tables import line_width, refuse_width_beside
 from pybatchd.terminal.target import POOL_FLAG, home_from
 

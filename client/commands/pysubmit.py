@@ -12,15 +12,15 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from pybatchd.common import textfile
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config, load_config
-from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.security.membership import read_membership
+from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit, submit_context
-from pybatchd.common.submit.reading import queue_arguments
+from pybatchd.common.submit.submit_file import queue_arguments
 from pybatchd.common.submit.values import unquoted
-from pybatchd.common.wire.client import Target
-from pybatchd.jobs.queueing import queue_files
+from pybatchd.jobs.submit import queue_files
+from pybatchd.rpc.connect import Target
 from pybatchd.terminal.cli import Arguments, Command, Flag, Given, warn
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -115,7 +115,7 @@ def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
     jobs = ["".join(re.findall(r"\d+\.\d+", doubt)[:1]) for doubt in doubts]
     expected = {}
     if read_membership(target.home):
-        from pybatchd.overflow.prospects import prospects
+        from pybatchd.overflow.pending_capacity import prospects
 
         expected = prospects(target, list(filter(None, jobs)))
     for job, doubt in zip(jobs, doubts, strict=True):
@@ -251,7 +251,7 @@ def _report(clusters: list[Cluster], arguments: Arguments, *, from_dash: bool) -
 
 
 def _list_as_sent(clusters: list[Cluster], output: str, dot: str) -> None:
-    from pybatchd.common.submit.listing import as_sent
+    from pybatchd.terminal.submit_listing import as_sent
 
     with _opened(output) as stream:
         for text in itertools.chain.from_iterable(map(as_sent, clusters)):
@@ -260,7 +260,7 @@ def _list_as_sent(clusters: list[Cluster], output: str, dot: str) -> None:
 
 
 def _in_full(clusters: list[Cluster]) -> Iterator[tuple[int, int, str]]:
-    from pybatchd.common.submit.listing import in_full
+    from pybatchd.terminal.submit_listing import in_full
 
     for cluster in clusters:
         for proc, text in enumerate(in_full(cluster)):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from pybatchd.common.dag.launch import Options
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import find_home
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.paths import base_name
+from pybatchd.common.base.truth import parse_truth
+from pybatchd.common.dag.launch import DagOptions
 from pybatchd.common.job.environment import split_delimited_environment
-from pybatchd.common.paths import base_name
+from pybatchd.common.pool.home import find_home
 from pybatchd.common.submit.values import unquoted
 from pybatchd.common.textfile import read_text
-from pybatchd.common.truth import parse_truth
-from pybatchd.common.wire.client import Target
 from pybatchd.jobs.dag_submission import DagSubmission
+from pybatchd.rpc.connect import Target
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 COMMAND = Command(
@@ -105,7 +105,7 @@ def _submit_dag(arguments: Arguments) -> int:
     return 0
 
 
-def _options(arguments: Arguments) -> Options:
+def _options(arguments: Arguments) -> DagOptions:
     if not arguments.words:
         raise UserError("name the DAG file to run.", "For example: pysubmit_dag flow.dag")
     if len(arguments.words) > 1:
@@ -118,7 +118,7 @@ def _options(arguments: Arguments) -> Options:
     for flag, most in (("debug", 7), ("submitmethod", 1)):
         if (arguments.integer(flag) or 0) > most:
             raise UserError(f"-{flag} needs a number from 0 to {most}.")
-    return Options(
+    return DagOptions(
         dag=base_name(arguments.words[0]) if arguments.has("usedagdir") else arguments.words[0],
         config=config and os.path.abspath(config),
         outfile_dir=folder and os.path.abspath(folder),
@@ -143,7 +143,7 @@ def _overrides(arguments: Arguments) -> dict[str, str]:
     return {setting: str(value) for setting, value in values.items() if value is not None}
 
 
-def _list_files(options: Options, folder: str, was_submitted: bool) -> None:
+def _list_files(options: DagOptions, folder: str, was_submitted: bool) -> None:
     files = {
         "File for submitting this DAG to HTCondor": options.submit_file,
         "Log of DAGMan debugging messages": options.out_file,

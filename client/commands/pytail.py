@@ -8,15 +8,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.common.security.membership import read_membership
-from pybatchd.common.wire.client import RefusedError
-from pybatchd.jobs.line import Line, open_line
+from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.jobs.outages import through_outages
+from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
+from pybatchd.rpc.connect import RefusedError
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -65,7 +65,7 @@ def _tail(arguments: Arguments) -> int:
         raise UserError("no job was named.", "Give its id first, as in `pytail 12.0`.")
     size = arguments.integer("maxbytes", least=1) or _DEFAULT_BYTES
     names = _file_names(arguments)
-    with open_line(target_from(arguments)) as line:
+    with open_schedd(target_from(arguments)) as line:
         job = _Job(line, f"{selector[0]}.{selector[1] or 0}")
         files = [_File(job, name, size, follows=arguments.has("follow")) for name in names]
         if not arguments.has("auto-retry"):
@@ -127,7 +127,7 @@ class _Part(NamedTuple):
 
 
 class _Job:
-    def __init__(self, line: Line, job_id: str) -> None:
+    def __init__(self, line: ScheddClient, job_id: str) -> None:
         self.id = job_id
         self._line = line
 

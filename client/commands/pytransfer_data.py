@@ -6,17 +6,17 @@ import sys
 import time
 from collections.abc import Sequence
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.transfer.holds import HoldError
-from pybatchd.common.wire.client import RefusedError
-from pybatchd.jobs.line import id_of, open_line
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.jobs.schedd_client import id_of, open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
-from pybatchd.jobs.spool.fetching import Fetcher
-from pybatchd.jobs.spool.line import SpoolLine
-from pybatchd.jobs.spool.meter import Meter
-from pybatchd.jobs.spool.seals import SEAL, SEALED_ATTRIBUTES, Seals
+from pybatchd.jobs.spool.fetch_outputs import OutputFetcher
+from pybatchd.jobs.spool.progress import TransferProgress
+from pybatchd.jobs.spool.signatures import SIGNATURE_ATTRIBUTE, SIGNED_ATTRIBUTES, Signer
+from pybatchd.jobs.spool.spool_client import SpoolClient
+from pybatchd.rpc.connect import RefusedError
 from pybatchd.terminal.cli import Arguments, Command
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.progress import Bars
@@ -31,7 +31,7 @@ COMMAND = Command(
     [CONSTRAINT_FLAG, ALL_FLAG, *TARGET_FLAGS],
 )
 
-_ATTRIBUTES = [*SEALED_ATTRIBUTES, SEAL, "User", "JobStatus", "HoldReasonCode"]
+_ATTRIBUTES = [*SIGNED_ATTRIBUTES, SIGNATURE_ATTRIBUTE, "User", "JobStatus", "HoldReasonCode"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _transfer(arguments: Arguments) -> int:
     selection = require_selection(arguments, arguments.words)
     target = target_from(arguments)
-    with open_line(target) as queue:
+    with open_schedd(target) as queue:
         jobs = list(queue.ads(selection.narrowed("IsSpooled =?= true"), _ATTRIBUTES))
     if not jobs:
         remedy = "Only jobs submitted with -spool or -remote have files to fetch, until they leave the queue."
@@ -50,9 +50,9 @@ def _transfer(arguments: Arguments) -> int:
     if not ready:
         raise UserError("none of these jobs has finished.", "`pyq` shows how they are doing.")
     print("Fetching data files...")
-    with SpoolLine(target) as line, Bars(sys.stderr) as bars:
-        meter = Meter(bars, "Fetching outputs", len(ready))
-        fetcher = Fetcher(line, Seals(target.home), meter)
+    with SpoolClient(target) as line, Bars(sys.stderr) as bars:
+        meter = TransferProgress(bars, "Fetching outputs", len(ready))
+        fetcher = OutputFetcher(line, Signer(target.home), meter)
         is_named = bool(selection.ids or selection.owners)
         outcomes = []
         for job in ready:
@@ -69,7 +69,7 @@ def _has_results(job: ClassAd) -> bool:
     return job.integer("JobStatus") in (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
-def _fetch(line: SpoolLine, fetcher: Fetcher, job: ClassAd, is_named: bool) -> bool | None:
+def _fetch(line: SpoolClient, fetcher: OutputFetcher, job: ClassAd, is_named: bool) -> bool | None:
     """None for a job that was not asked for by name, and is another user's or has left."""
     job_id = id_of(job)
     try:

@@ -7,15 +7,15 @@ import time
 from collections.abc import Sequence
 
 from pybatchd.commands.views.priority_table import priority_table
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd, holds
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home
-from pybatchd.common.wire.client import connect
+from pybatchd.common.pool.home import Home
 from pybatchd.hosts.pool_ads import check_among
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
+from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, Command, Flag, Given, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.fields import parse_argument
+from pybatchd.terminal.output_flags import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.target import POOL_FLAG, home_from
 
 COMMAND = Command(

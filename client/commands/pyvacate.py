@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import JobAction, Result, act_on_jobs
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.hosts.pool_ads import check_ad_constraint
 from pybatchd.hosts.startd_orders import all_hosts, host_of, order_startd

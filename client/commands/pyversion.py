@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.common.platform import host
-from pybatchd.common.version import system_name
+from pybatchd.common.pool.version import system_name
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.version import version_lines
 

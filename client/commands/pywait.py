@@ -9,14 +9,14 @@ import sys
 import time
 from collections.abc import Sequence
 
-from pybatchd.common.durations import DURATION_FORMS, parse_duration
-from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.base.durations import DURATION_FORMS, parse_duration
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.userlog.events import EventType
-from pybatchd.common.userlog.outcomes import Ending, Outcomes
-from pybatchd.common.userlog.reader import LOOK_INTERVAL_S, LogReader
-from pybatchd.common.userlog.records import Record
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.progress import Bar, Bars
+from pybatchd.userlog.outcomes import JobEnding, Outcomes
+from pybatchd.userlog.reader import LOOK_INTERVAL_S, LogReader
+from pybatchd.userlog.records import Record
 
 # A job that was only just submitted may not have reached its log yet.
 FIRST_EVENT_GRACE_S = 3.0
@@ -106,7 +106,7 @@ class Watch:
 
     def _show(self, record: Record, is_unusual_end: bool) -> None:
         if self._formats is not None:
-            from pybatchd.common.userlog.echo import echo
+            from pybatchd.userlog.echo import echo
 
             sys.stdout.write(echo(record, self._formats))
         if self._status_streams and record.number in _STATUS_WORDS:
@@ -119,11 +119,11 @@ class Watch:
                 print(line, file=stream)
 
 
-def _is_clean(ending: Ending) -> bool:
+def _is_clean(ending: JobEnding) -> bool:
     return ending.terminated and ending.signal < 0 and ending.exit_code <= 0
 
 
-def _describe(ending: Ending) -> str:
+def _describe(ending: JobEnding) -> str:
     if not ending.terminated:
         return "was removed"
     return (
@@ -148,7 +148,7 @@ def _selection(job: str | None) -> list[tuple[int, int]]:
 def _echo_formats(arguments: Arguments) -> list[str] | None:
     if not arguments.has("echo"):
         return None
-    from pybatchd.common.userlog.echo import FORMATS
+    from pybatchd.userlog.echo import FORMATS
 
     letters = ",".join(given.letters for given in arguments.flags if given.name == "echo")
     formats = letters.upper().replace(",", " ").split()

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 from pybatchd.commands.views.watched_batches import ATTRIBUTES, Watched, WatchedBatch
+from pybatchd.common.base.durations import parse_duration_flag
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.durations import seconds_in
-from pybatchd.common.errors import UserError
 from pybatchd.common.platform.account import account_name
 from pybatchd.jobs.batches import is_borrowing
-from pybatchd.jobs.line import IDS_A_REQUEST, LONGEST_WAIT_S, Line, id_of
+from pybatchd.jobs.schedd_client import IDS_A_REQUEST, LONGEST_WAIT_S, ScheddClient, id_of
 from pybatchd.jobs.selection import JobSelection, read_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
@@ -47,8 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _watch(arguments: Arguments) -> int:
-    interval_s = seconds_in(arguments.value("interval") or "1", "interval")
-    with Line(target_from(arguments)) as line, Bars(sys.stdout, stay=True) as bars:
+    interval_s = parse_duration_flag(arguments.value("interval") or "1", "interval")
+    with ScheddClient(target_from(arguments)) as line, Bars(sys.stdout, stay=True) as bars:
         watcher = _Watcher(line, arguments)
         batches, printed = watcher.watched.batches, dict[WatchedBatch, str]()
         if not batches:
@@ -71,7 +71,7 @@ def _watch(arguments: Arguments) -> int:
 class _Watcher:
     """A look costs the schedd the clusters and the jobs that have just ended, however many are queued."""
 
-    def __init__(self, line: Line, arguments: Arguments) -> None:
+    def __init__(self, line: ScheddClient, arguments: Arguments) -> None:
         self._line = line
         self._just_ended: list[str] = []
         self._newest_in_history = next(map(id_of, self._history()), None)
@@ -158,7 +158,7 @@ def _words(batch: WatchedBatch, names: Sequence[str]) -> list[str]:
     return [f"{counts[name]} {name}" for name in names if counts[name]]
 
 
-def _bars(batches: list[WatchedBatch], line: Line) -> dict[object, Bar]:
+def _bars(batches: list[WatchedBatch], line: ScheddClient) -> dict[object, Bar]:
     samples = {batch: batch.job_to_explain() for batch in batches}
     whys = line.reasons([job for job in samples.values() if job])
     bars: dict[object, Bar] = {}

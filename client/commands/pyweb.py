@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 

@@ -7,32 +7,32 @@ import json
 import os
 import time
 
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
 from pybatchd.common.config.load import HANDOUT_FILE
-from pybatchd.common.control.acceptance import config_from, take_snapshot
-from pybatchd.common.control.firewall import review_firewall
-from pybatchd.common.control.processes import live_daemons
-from pybatchd.common.control.snapshot import read_snapshot
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Address, Home, NoPoolError
 from pybatchd.common.platform.private_files import replace_durably
-from pybatchd.common.security import certificates
-from pybatchd.common.security.membership import Membership, Standing, Vault, read_membership
-from pybatchd.common.security.storage import create_vault, save_membership, save_secret
-from pybatchd.common.security.tls import new_context
-from pybatchd.common.security.tokens import Token, pin_of
-from pybatchd.common.wire.client import connect
-from pybatchd.common.wire.frames import Fields
-from pybatchd.common.wire.remote import call
+from pybatchd.common.pool.control.config_snapshot import read_snapshot
+from pybatchd.common.pool.control.config_validation import config_from, take_snapshot
+from pybatchd.common.pool.control.firewall import review_firewall
+from pybatchd.common.pool.control.processes import live_daemons
+from pybatchd.common.pool.home import Address, Home, NoPoolError
+from pybatchd.common.pool.security import certificates
+from pybatchd.common.pool.security.membership import HostRole, Membership, SecurityPaths, read_membership
+from pybatchd.common.pool.security.storage import create_security_folder, save_membership, save_secret
+from pybatchd.common.pool.security.tls import new_context
+from pybatchd.common.pool.security.tokens import JoinToken, pin_of
+from pybatchd.common.protocol.frames import Fields
 from pybatchd.hosts import pool_control
 from pybatchd.hosts.take_handout import try_handout
+from pybatchd.rpc.connect import connect
+from pybatchd.rpc.tls import call
 from pybatchd.terminal.cli import warn
 
 ROLE_FILE = "99-joined.conf"
 _TIMEOUT_S = 20.0
 _LISTING_TIMEOUT_S = 15.0
-_DAEMONS = {Standing.EXECUTE: "MASTER STARTD", Standing.SUBMIT: "MASTER SCHEDD", Standing.USER: "MASTER"}
+_DAEMONS = {HostRole.EXECUTE: "MASTER STARTD", HostRole.SUBMIT: "MASTER SCHEDD", HostRole.USER: "MASTER"}
 _DOOR_SETTINGS = ("NETWORK_INTERFACE", "TCP_FORWARDING_HOST", "COLLECTOR_PORT", "SCHEDD_PORT")
 _OTHER_FOLDER = "set PYBATCHD_HOME to a new folder"
 
@@ -55,13 +55,13 @@ def open_pool(home: Home) -> Membership:
     pool_control.take_turn(home)
     if membership := read_membership(home):
         return membership
-    vault, authority_key = create_vault(home), certificates.new_key()
-    save_secret(vault.authority_key, authority_key)
-    save_secret(vault.key, certificates.new_key())
-    save_secret(vault.roster, "{}")
-    vault.revoked.unlink(missing_ok=True)
+    security_paths, authority_key = create_security_folder(home), certificates.new_key()
+    save_secret(security_paths.authority_key, authority_key)
+    save_secret(security_paths.key, certificates.new_key())
+    save_secret(security_paths.roster, "{}")
+    security_paths.revoked.unlink(missing_ok=True)
     membership = Membership(
-        name, Standing.CENTRAL, certificates.new_authority(authority_key, time.time()), name, []
+        name, HostRole.CENTRAL, certificates.new_authority(authority_key, time.time()), name, []
     )
     save_membership(home, membership)
     if problem := review_firewall(home):
@@ -85,11 +85,11 @@ def _has_unapplied_door_settings(home: Home) -> bool:
     return any(in_force.text(name) != written.text(name) for name in _DOOR_SETTINGS)
 
 
-def join_pool(home: Home, token: Token, name: str | None) -> Membership:
+def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
     """All that can fail here is tried before the token is spent."""
     earlier = read_membership(home)
     is_same_pool = earlier is not None and pin_of(earlier.authority) == token.pin
-    if earlier and earlier.standing is Standing.CENTRAL:
+    if earlier and earlier.standing is HostRole.CENTRAL:
         raise UserError(f"{home.path} is a central host.", f"To join from this machine, {_OTHER_FOLDER}.")
     if not (is_same_pool or home.is_system) and live_daemons(home):
         raise UserError(
@@ -97,26 +97,26 @@ def join_pool(home: Home, token: Token, name: str | None) -> Membership:
         )
     home.create()
     take_snapshot(home, {})
-    vault, key = create_vault(home), certificates.new_key()
+    security_paths, key = create_security_folder(home), certificates.new_key()
     authority, addresses = _find_pool(token)
     with call("collector", addresses[:1], new_context(authority), _TIMEOUT_S, {}) as registrar:
         joined = registrar.ask(
             "Join",
             secret=token.secret,
             request=certificates.signing_request(key),
-            earlier_request=_earlier_request(vault) if is_same_pool else "",
+            earlier_request=_earlier_request(security_paths) if is_same_pool else "",
             name=name or load_config(home.path).text("FULL_HOSTNAME") or "localhost",
         )
     if not joined["keeps_key"]:
-        save_secret(vault.key, key)
+        save_secret(security_paths.key, key)
     if not is_same_pool:
-        vault.revoked.unlink(missing_ok=True)
+        security_paths.revoked.unlink(missing_ok=True)
         (home.path / HANDOUT_FILE).unlink(missing_ok=True)
-    save_secret(vault.certificate, joined["certificate"])
+    save_secret(security_paths.certificate, joined["certificate"])
     membership = Membership(
-        joined["name"], Standing(joined["standing"]), authority, joined["central_name"], addresses
+        joined["name"], HostRole(joined["standing"]), authority, joined["central_name"], addresses
     )
-    _configure(home, vault, joined)
+    _configure(home, security_paths, joined)
     save_membership(home, membership)
     return membership
 
@@ -140,7 +140,7 @@ def wait_until_listed(home: Home, membership: Membership) -> None:
     warn(Notice(trouble.problem, trouble.remedy))
 
 
-def _find_pool(token: Token) -> tuple[str, list[Address]]:
+def _find_pool(token: JoinToken) -> tuple[str, list[Address]]:
     """The pool's certificate, and its addresses with one that works first."""
     failures = []
     for address in token.addresses:
@@ -157,13 +157,13 @@ def _find_pool(token: Token) -> tuple[str, list[Address]]:
     raise failures[0]
 
 
-def _earlier_request(vault: Vault) -> str:
+def _earlier_request(security_paths: SecurityPaths) -> str:
     with contextlib.suppress(FileNotFoundError, ValueError):
-        return certificates.signing_request(vault.key.read_text("ascii"))
+        return certificates.signing_request(security_paths.key.read_text("ascii"))
     return ""
 
 
-def _configure(home: Home, vault: Vault, joined: Fields) -> None:
+def _configure(home: Home, security_paths: SecurityPaths, joined: Fields) -> None:
     name = joined["name"].rpartition("@")[2]
     lines = [
         "# Written by `pymaster join`. The host's certificate holds it to these.",
@@ -175,6 +175,6 @@ def _configure(home: Home, vault: Vault, joined: Fields) -> None:
     if not all(line.isascii() and line.isprintable() and "$" not in line for line in lines):
         raise UserError("the central host gave this host a name that cannot be used.")
     replace_durably(home.config_folder / ROLE_FILE, "\n".join([*lines, ""]).encode(), is_public=True)
-    save_secret(vault.offered_handout, json.dumps(joined["handout"]))
+    save_secret(security_paths.offered_handout, json.dumps(joined["handout"]))
     if problem := try_handout(home, joined["handout"], lambda: take_snapshot(home, {})):
         warn(Notice(f"the central host's config was refused: {problem}"))

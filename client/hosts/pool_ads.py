@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pybatchd.common.classad import ClassAd, Expr, holds
-from pybatchd.common.home import Home
-from pybatchd.common.wire.client import connect
+from pybatchd.common.pool.home import Home
+from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import warn
 
 

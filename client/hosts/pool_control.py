@@ -5,16 +5,26 @@ from __future__ import annotations
 import os
 import time
 
-from pybatchd.common.control.bulletin import (
+from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.platform import service_manager
+from pybatchd.common.platform.account import SUPERUSER_IN_WORDS, is_superuser
+from pybatchd.common.platform.detached import Process
+from pybatchd.common.platform.json_files import read_tail
+from pybatchd.common.platform.locks import lock_for_life, touch_private
+from pybatchd.common.pool.control.config_snapshot import (
+    Snapshot,
+    read_snapshot,
+    remove_snapshot,
+    save_snapshot,
+)
+from pybatchd.common.pool.control.host_guard import claim_folder, refuse_if_alive_elsewhere
+from pybatchd.common.pool.control.master_status import (
     last_heartbeat,
-    read_bulletin,
-    remove_bulletin,
+    read_master_status,
+    remove_master_status,
     reports_of,
 )
-from pybatchd.common.control.files import read_tail
-from pybatchd.common.control.host_guard import claim_folder, refuse_if_alive_elsewhere
-from pybatchd.common.control.orders import Stop, cancel_stop, order_stop, ordered_stop, restart_order
-from pybatchd.common.control.processes import (
+from pybatchd.common.pool.control.processes import (
     MASTER,
     clear_leftovers,
     find,
@@ -26,15 +36,16 @@ from pybatchd.common.control.processes import (
     prepare_home,
     supervised_names,
 )
-from pybatchd.common.control.snapshot import Snapshot, read_snapshot, remove_snapshot, save_snapshot
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import HOME_VARIABLE, Home, NoPoolError, find_home, personal_home
-from pybatchd.common.host_record import record_this_host
-from pybatchd.common.platform import service_manager
-from pybatchd.common.platform.account import SUPERUSER_IN_WORDS, is_superuser
-from pybatchd.common.platform.detached import Process
-from pybatchd.common.platform.locks import lock_for_life, touch_private
-from pybatchd.common.security.membership import membership_file
+from pybatchd.common.pool.control.stop_requests import (
+    StopMode,
+    cancel_stop,
+    request_stop,
+    requested_stop,
+    restart_request,
+)
+from pybatchd.common.pool.home import HOME_VARIABLE, Home, NoPoolError, find_home, personal_home
+from pybatchd.common.pool.host_record import record_this_host
+from pybatchd.common.pool.security.membership import membership_file
 from pybatchd.terminal.cli import warn
 
 _POLL_S = 0.01
@@ -115,13 +126,13 @@ def take_turn(home: Home) -> None:
 
 
 def refuse_while_stopping(home: Home) -> None:
-    if ordered_stop(home) and live_pid(home, MASTER):
+    if requested_stop(home) and live_pid(home, MASTER):
         raise UserError("the pool is stopping.", "`pymaster stop` hurries it along. Then start it again.")
 
 
 def accept_config(home: Home) -> Snapshot:
     """Put the config files in force for every daemon that starts from now on, or raise and change nothing."""
-    from pybatchd.common.control.acceptance import take_snapshot
+    from pybatchd.common.pool.control.config_validation import take_snapshot
 
     earlier = read_snapshot(home) if live_daemons(home) else None
     try:
@@ -146,18 +157,18 @@ def start_master(home: Home, snapshot: Snapshot, *, replace_daemons: bool = Fals
     if replace_daemons:
         kill_and_wait(home, MASTER)
     cancel_stop(home)
-    remove_bulletin(home)
+    remove_master_status(home)
     if replace_daemons:
-        touch_private(restart_order(home))
+        touch_private(restart_request(home))
     else:
-        restart_order(home).unlink(missing_ok=True)
+        restart_request(home).unlink(missing_ok=True)
     with _start_service(home) if is_service else launch(home, MASTER) as master:
         try:
             # A service's master reads the files itself.
             wait_until_settled(home, master.pid, read_snapshot(home) or snapshot)
         except CannotStartError:
             if was_cold:
-                stop_pool(home, Stop.FAST)
+                stop_pool(home, StopMode.FAST)
             master.exit_status()
             raise
 
@@ -174,11 +185,11 @@ def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
     deadline = time.monotonic() + _SETTLE_TIMEOUT_S
     waiting_for = [MASTER]
     while time.monotonic() < deadline:
-        if ordered_stop(home):
+        if requested_stop(home):
             raise UserError("the pool was told to stop meanwhile.")
         if live_pid(home, MASTER) != master_pid:
             raise _cannot_start(home, MASTER)
-        bulletin = read_bulletin(home, master_pid)
+        bulletin = read_master_status(home, master_pid)
         if bulletin and bulletin.config_serial == snapshot.serial:
             if bulletin.failing:
                 raise _cannot_start(home, bulletin.failing[0])
@@ -189,12 +200,12 @@ def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
     raise UserError(f"the {waiting_for[0]} has not answered for {_SETTLE_TIMEOUT_S:g} s.", _CHECK_STATUS)
 
 
-def stop_pool(home: Home, stop: Stop) -> None:
+def stop_pool(home: Home, stop: StopMode) -> None:
     """Returns when no process is left. If the master is dead or hung, a new one does the work."""
     refuse_if_alive_elsewhere(home)
-    order_stop(home, stop)
+    request_stop(home, stop)
     attempts = 0
-    while ordered_stop(home) and any(live_pid(home, name) for name in (MASTER, *supervised_names(home))):
+    while requested_stop(home) and any(live_pid(home, name) for name in (MASTER, *supervised_names(home))):
         if attempts == _MOST_ATTEMPTS:
             warn(Notice("no master could stop the pool, so its daemons are being killed."))
             for name in (MASTER, *supervised_names(home)):
@@ -203,7 +214,7 @@ def stop_pool(home: Home, stop: Stop) -> None:
         attempts += 1
         _see_master_out(home)
     take_turn(home)
-    if not ordered_stop(home):
+    if not requested_stop(home):
         raise UserError("the pool was started again meanwhile.")
     clear_leftovers(home)
     remove_snapshot(home)
@@ -219,7 +230,7 @@ def _see_master_out(home: Home) -> None:
             master.wake()
         silent_s = 0.0
         last_beat = None
-        while not master.wait(0.1) and ordered_stop(home):
+        while not master.wait(0.1) and requested_stop(home):
             beat = last_heartbeat(home)
             silent_s = silent_s + 0.1 if beat == last_beat else 0.0
             last_beat = beat

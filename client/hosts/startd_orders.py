@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
-from pybatchd.common.security.membership import Standing, read_membership
-from pybatchd.common.wire.client import connect
-from pybatchd.common.wire.frames import encode_frame
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.protocol.frames import encode_frame
+from pybatchd.rpc.connect import connect
 
 
 def all_hosts(home: Home) -> list[str]:
     """The pool's connected startds. An empty name is this host's."""
     membership = read_membership(home)
-    if membership and membership.standing is not Standing.CENTRAL:
+    if membership and membership.standing is not HostRole.CENTRAL:
         remedy = f"Run it on {membership.central_name}, or name this machine."
         raise UserError("only the central host can give orders to all machines.", remedy)
     others = _other_hosts(home)
@@ -32,14 +32,16 @@ def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> list[
     """Return the startd's report of what it did."""
     if host:
         with connect(home, "registrar") as registrar:
-            return list(registrar.ask("OrderStartd", host=host, frame=encode_frame(kind, fields))["report"])
+            return list(
+                registrar.ask("ForwardToStartd", host=host, frame=encode_frame(kind, fields))["report"]
+            )
     with connect(home, "startd") as startd:
         return list(startd.ask(kind, **fields)["report"])
 
 
 def _other_hosts(home: Home) -> list[str]:
     membership = read_membership(home)
-    if membership is None or membership.standing is not Standing.CENTRAL:
+    if membership is None or membership.standing is not HostRole.CENTRAL:
         return []
     with connect(home, "registrar") as registrar:
         members = registrar.ask("ListMembers")["members"]

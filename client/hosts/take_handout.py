@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Callable
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config.handout import digest_of
 from pybatchd.common.config.load import HANDOUT_FILE, HANDOUT_VARIABLE
-from pybatchd.common.control.handouts import read_offer, save_verdict
-from pybatchd.common.control.processes import MASTER, find
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home, find_home
-from pybatchd.common.security.storage import save_public
+from pybatchd.common.pool.control.handouts import read_offer, save_verdict
+from pybatchd.common.pool.control.processes import MASTER, find
+from pybatchd.common.pool.home import Home, find_home
+from pybatchd.common.pool.security.storage import save_public
 from pybatchd.hosts import pool_control
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.outcome import MANAGER_ATTRIBUTES
-from pybatchd.jobs.counting import SUMMARY_NAMES
-from pybatchd.jobs.line import Line
+from pybatchd.jobs.job_counts import SUMMARY_NAMES
+from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.selection import JobSelection
 
 # Only the job of a borrowing's allocator has this attribute.
@@ -51,7 +51,7 @@ def by_batch(ads: Iterable[ClassAd]) -> Iterator[tuple[BatchKey, ClassAd]]:
         yield key, ad
 
 
-def with_descendants(line: Line, selection: JobSelection, *, with_scripts: bool) -> JobSelection:
+def with_descendants(line: ScheddClient, selection: JobSelection, *, with_scripts: bool) -> JobSelection:
     """Naming a manager by its id also names all that it has submitted, through sub-DAGs."""
     named = line.ads(JobSelection(selection.ids), CENSUS_NAMES, summary=True) if selection.ids else ()
     managers = {ad.integer("ClusterId") for ad in named if is_dag_manager(ad)}

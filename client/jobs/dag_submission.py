@@ -8,20 +8,20 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
-from pybatchd.common.dag.launch import Options, describe_manager, prepare
-from pybatchd.common.dag.preflight import check_nodes
+from pybatchd.common.dag.file_cache import replace_file
+from pybatchd.common.dag.launch import DagOptions, describe_manager, prepare
 from pybatchd.common.dag.rescue import apply_rescue, retire_rescues
-from pybatchd.common.dag.texts import replace_file
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import NoPoolError
 from pybatchd.common.job.environment import job_environment
+from pybatchd.common.pool.home import NoPoolError
 from pybatchd.common.submit import read_submit, submit_context
-from pybatchd.common.wire.client import Target
-from pybatchd.common.wire.submitting import submit
-from pybatchd.jobs.line import Line
+from pybatchd.jobs.dag_preflight import check_nodes
+from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.selection import JobSelection
+from pybatchd.jobs.submit_request import submit
+from pybatchd.rpc.connect import Target
 
 
 class DagSubmission:
@@ -30,7 +30,7 @@ class DagSubmission:
     def __init__(
         self,
         target: Target,
-        options: Options,
+        options: DagOptions,
         *,
         needs_pool: bool = True,
         batch_name: str | None = None,
@@ -91,7 +91,7 @@ class DagSubmission:
     def _refuse_second_run(self) -> None:
         """The schedd would refuse it too, but only after we had replaced the live run's files."""
         selection = JobSelection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
-        with Line(self._target) as line:
+        with ScheddClient(self._target) as line:
             for ad in line.ads(selection, ["ClusterId"]):
                 cluster = ad.integer("ClusterId")
                 raise UserError(

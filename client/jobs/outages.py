@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import NoPoolError
-from pybatchd.common.wire.client import Target, connect
-from pybatchd.common.wire.connection import CHECK_STATUS
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.home import NoPoolError
+from pybatchd.rpc.connect import Target, connect
+from pybatchd.rpc.connection import CHECK_STATUS
 from pybatchd.terminal.display import printable
 
 _RETRY_S = 0.25

@@ -10,24 +10,24 @@ import time
 import traceback
 from collections.abc import Iterator
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, ClassAd
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home, daemon_home
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.environment import job_environment
-from pybatchd.common.security import tokens
-from pybatchd.common.security.membership import Standing, read_membership
-from pybatchd.common.wire.client import connect
+from pybatchd.common.pool.home import Home, daemon_home
+from pybatchd.common.pool.security import tokens
+from pybatchd.common.pool.security.membership import HostRole, read_membership
 from pybatchd.overflow import demand, pool_view
 from pybatchd.overflow.core import Allocator, Cancel
 from pybatchd.overflow.records import (
     SOUND_START_ATTRIBUTE,
     STATE_ATTRIBUTE,
-    Orders,
+    WorkerSpec,
     read_borrowing,
     to_text,
 )
 from pybatchd.overflow.slurm import Slurm, SlurmError
+from pybatchd.rpc.connect import connect
 
 # The schedd takes 0, 1 and 2 for a finished clean-up.
 _EXIT_UNFINISHED = 75
@@ -116,10 +116,10 @@ class Borrowing:
         try:
             self._save()
             addresses, _ = pool_view.keep_guests(self._home, self._terms, self._core.guests())
-            token = tokens.Token(
-                Standing.EXECUTE.value, tokens.pin_of(membership.authority), secret, addresses
+            token = tokens.JoinToken(
+                HostRole.EXECUTE.value, tokens.pin_of(membership.authority), secret, addresses
             )
-            orders = to_text(Orders(self._terms, token.spell()))
+            orders = to_text(WorkerSpec(self._terms, token.spell()))
             slurm_id = self._slurm.submit(worker.name, orders, self._core.nodes_to_avoid(time.time()))
         except UserError as error:
             is_certain = not isinstance(error, SlurmError) or error.is_certain

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.overflow.demand import Demand, shape_of, slot_from
-from pybatchd.overflow.records import Stage, State, Terms, Worker
+from pybatchd.overflow.records import AllocationSpec, AllocatorState, Worker, WorkerStage
 
 # A worker's size is found out anew after this long, since the next node may be another kind.
 SHAPE_LIFETIME_S = 3600
@@ -18,7 +18,7 @@ _LISTING_PATIENCE_S = 60
 _MOST_BAD_NODES = 50
 _MOST_DOUBLINGS = 6
 _LONGEST_ERROR = 1000
-_UNJOINED = (Stage.SUBMITTING, Stage.QUEUED, Stage.STARTING)
+_UNJOINED = (WorkerStage.SUBMITTING, WorkerStage.QUEUED, WorkerStage.STARTING)
 
 
 class Phase(Enum):
@@ -51,7 +51,7 @@ class Departure(NamedTuple):
 
 
 class Allocator:
-    def __init__(self, terms: Terms, state: State) -> None:
+    def __init__(self, terms: AllocationSpec, state: AllocatorState) -> None:
         self.terms = terms
         self.state = state
         self._surplus_since: float | None = None
@@ -60,7 +60,7 @@ class Allocator:
 
     def guests(self) -> dict[str, str]:
         """Whom the pool is to let in or keep."""
-        staying = [each for each in self.state.workers if each.stage is not Stage.LEAVING]
+        staying = [each for each in self.state.workers if each.stage is not WorkerStage.LEAVING]
         return {each.name: each.secret_hash if each.stage in _UNJOINED else "" for each in staying}
 
     def shape(self) -> ClassAd | None:
@@ -69,7 +69,7 @@ class Allocator:
     def on_joined(self, names: list[str], now: float) -> None:
         for worker in self._in(*_UNJOINED):
             if worker.name in names:
-                worker.stage, worker.since, worker.is_unwanted = Stage.JOINED, now, False
+                worker.stage, worker.since, worker.is_unwanted = WorkerStage.JOINED, now, False
                 self.state.failures, self.state.paused_until = 0, 0.0
 
     def on_slots(self, slots: list[ClassAd], now: float) -> None:
@@ -127,12 +127,14 @@ class Allocator:
 
     def enrol(self, secret_hash: str, now: float) -> Worker:
         self.state.submitted += 1
-        worker = Worker(f"{self.terms.party}-{self.state.submitted}", secret_hash, Stage.SUBMITTING, now)
+        worker = Worker(
+            f"{self.terms.party}-{self.state.submitted}", secret_hash, WorkerStage.SUBMITTING, now
+        )
         self.state.workers.append(worker)
         return worker
 
     def on_submitted(self, worker: Worker, slurm_id: str, now: float) -> None:
-        worker.stage, worker.since, worker.slurm_id = Stage.QUEUED, now, slurm_id
+        worker.stage, worker.since, worker.slurm_id = WorkerStage.QUEUED, now, slurm_id
 
     def on_not_submitted(self, worker: Worker, error: str, is_certain: bool, now: float) -> None:
         """If Slurm may have the job after all, it keeps its place until a listing settles that."""
@@ -148,37 +150,39 @@ class Allocator:
     def wind_up(self) -> None:
         """The next listings cancel every worker, and drop each once it has ended."""
         self.state.reason = "it is being removed"
-        for worker in self._in(Stage.QUEUED, Stage.STARTING, Stage.JOINED):
-            worker.stage, worker.is_unwanted = Stage.LEAVING, True
+        for worker in self._in(WorkerStage.QUEUED, WorkerStage.STARTING, WorkerStage.JOINED):
+            worker.stage, worker.is_unwanted = WorkerStage.LEAVING, True
 
     def note_error(self, error: str, now: float) -> None:
         self.state.error, self.state.error_at = error[:_LONGEST_ERROR], now
 
-    def _in(self, *stages: Stage) -> list[Worker]:
+    def _in(self, *stages: WorkerStage) -> list[Worker]:
         return [worker for worker in self.state.workers if worker.stage in stages]
 
     def _coming(self, now: float) -> list[Worker]:
         """A worker that has just joined has yet to offer its slot."""
-        new = [each for each in self._in(Stage.JOINED) if now < each.since + _LISTING_PATIENCE_S]
+        new = [each for each in self._in(WorkerStage.JOINED) if now < each.since + _LISTING_PATIENCE_S]
         return self._in(*_UNJOINED) + [each for each in new if each.name not in self._listed]
 
     def _may_yet_appear(self, worker: Worker, now: float) -> bool:
         """An sbatch that we lost sight of may still be under way."""
-        return worker.stage is Stage.SUBMITTING and now < worker.since + self.terms.pace.command_timeout_s
+        return (
+            worker.stage is WorkerStage.SUBMITTING and now < worker.since + self.terms.pace.command_timeout_s
+        )
 
     def _follow(self, worker: Worker, phase: Phase, now: float) -> None:
         """An unjoined one that is ending stays as it is, to be judged by Slurm's last word."""
         stage, patience_s = worker.stage, self.terms.pace.join_timeout_s
-        if stage is Stage.JOINED and phase is not Phase.RUNNING:
+        if stage is WorkerStage.JOINED and phase is not Phase.RUNNING:
             # Also if an administrator has requeued it, since its token is spent.
-            stage = Stage.LEAVING
+            stage = WorkerStage.LEAVING
         elif stage in _UNJOINED and phase is Phase.WAITING:
-            stage = Stage.QUEUED
+            stage = WorkerStage.QUEUED
         elif stage in _UNJOINED and phase is Phase.RUNNING:
-            stage, worker.is_unwanted = Stage.STARTING, False
+            stage, worker.is_unwanted = WorkerStage.STARTING, False
         if stage is not worker.stage:
             worker.stage, worker.since = stage, now
-        elif stage is Stage.STARTING and now >= worker.since + patience_s:
+        elif stage is WorkerStage.STARTING and now >= worker.since + patience_s:
             self._give_up(worker, f"did not join within {patience_s:g} s", now)
 
     def _see_off(self, worker: Worker, job: SlurmJob | None, now: float) -> Departure:
@@ -193,13 +197,13 @@ class Allocator:
 
     def _give_up_unused(self, names: frozenset[str], now: float) -> None:
         self._unused_since = {name: self._unused_since.get(name, now) for name in names}
-        for worker in self._in(Stage.JOINED):
+        for worker in self._in(WorkerStage.JOINED):
             if now >= self._unused_since.get(worker.name, now) + UNUSED_PATIENCE_S:
                 self._give_up(worker, "took none of the jobs that fit it (see pyq -why)", now)
 
     def _give_up(self, worker: Worker, fault: str, now: float) -> None:
         """The next listing cancels it."""
-        worker.stage, worker.since, worker.is_unwanted = Stage.LEAVING, now, True
+        worker.stage, worker.since, worker.is_unwanted = WorkerStage.LEAVING, now, True
         self._blame(worker, now)
         self.note_error(f"{_title(worker)} {fault}", now)
 
@@ -225,7 +229,7 @@ class Allocator:
         if now < self._surplus_since + self.terms.pace.slurm_interval_s:
             return []
         self._surplus_since = None
-        youngest = self._in(Stage.QUEUED)[-surplus:]
+        youngest = self._in(WorkerStage.QUEUED)[-surplus:]
         for worker in youngest:
             worker.is_unwanted = True
         return [Cancel(worker.name, only_if_queued=True) for worker in youngest]

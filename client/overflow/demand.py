@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pybatchd.common.classad import ClassAd, Expr, attribute_from, holds, matches, referenced_closure, unparse
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.job.resources import fits, requested, resource_names
-from pybatchd.common.wire.explaining import Why
+from pybatchd.jobs.explain_request import Why
 from pybatchd.overflow.offer import (
     RUNTIME_ATTRIBUTES,
     SHOWN_RUNTIME,
@@ -18,7 +18,7 @@ from pybatchd.overflow.offer import (
     finishes_within,
     longest_job_s,
 )
-from pybatchd.overflow.records import Terms
+from pybatchd.overflow.records import AllocationSpec
 
 _MOST_REASONS = 4
 _WANTS_A_MACHINE = (
@@ -33,7 +33,7 @@ _WANTS_A_MACHINE = (
 )
 
 
-class Group(NamedTuple):
+class Autocluster(NamedTuple):
     """Idle jobs that no slot can tell apart."""
 
     ad: ClassAd
@@ -72,12 +72,12 @@ def attributes_to_read(slots: Iterable[ClassAd]) -> list[str]:
     return sorted({name.lower() for name in names})
 
 
-def grouped(jobs: Iterable[ClassAd]) -> list[Group]:
-    groups: dict[str, Group] = {}
+def grouped(jobs: Iterable[ClassAd]) -> list[Autocluster]:
+    groups: dict[str, Autocluster] = {}
     for job in jobs:
         job_id = f"{job.pop('ClusterId')}.{job.pop('ProcId')}"
         earlier = groups.get(key := repr(sorted(job.items())))
-        groups[key] = Group(job, job_id, earlier.size + 1 if earlier else 1)
+        groups[key] = Autocluster(job, job_id, earlier.size + 1 if earlier else 1)
     return list(groups.values())
 
 
@@ -101,7 +101,11 @@ def describe_slot(slot: ClassAd) -> str:
 
 
 def assess(
-    groups: list[Group], present: list[ClassAd], worker: ClassAd | None, terms: Terms, now: float
+    groups: list[Autocluster],
+    present: list[ClassAd],
+    worker: ClassAd | None,
+    terms: AllocationSpec,
+    now: float,
 ) -> Demand:
     """`present` are the partitionable slots of the workers, and `worker` that of a new one if it is known."""
     longest_s = longest_job_s(terms.time_limit_s)
@@ -134,7 +138,7 @@ def assess(
     return Demand(math.ceil(round(shares, 6)), "; ".join(reasons) or nothing, frozenset(unused))
 
 
-def has_outlasted_a_worker(job: ClassAd, terms: Terms) -> bool:
+def has_outlasted_a_worker(job: ClassAd, terms: AllocationSpec) -> bool:
     return holds(Expr(f"{SHOWN_RUNTIME} > {longest_job_s(terms.time_limit_s)}"), ClassAd(), job)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 # Job attributes that say how long it runs, in seconds. The first that a job has counts.
 RUNTIME_ATTRIBUTES = ("EstimatedRuntime", "AllowedExecuteDuration", "AllowedJobDuration")

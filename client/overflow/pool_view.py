@@ -6,15 +6,15 @@ import contextlib
 from collections.abc import Sequence
 from itertools import islice
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, quote
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Address, Home
 from pybatchd.common.job.codes import JobStatus, Universe
-from pybatchd.common.security.guests import user_clause
-from pybatchd.common.wire.client import Connection, Target, connect, list_schedds
-from pybatchd.common.wire.explaining import ask_why
-from pybatchd.overflow.demand import Group, grouped
-from pybatchd.overflow.records import Terms
+from pybatchd.common.pool.home import Address, Home
+from pybatchd.common.pool.security.guests import user_clause
+from pybatchd.jobs.explain_request import ask_why
+from pybatchd.overflow.demand import Autocluster, grouped
+from pybatchd.overflow.records import AllocationSpec
+from pybatchd.rpc.connect import Connection, Target, connect, list_schedds
 
 # Of each queue. Enough to fill any borrowing, without reading a million ads at each look.
 MAX_JOBS_READ = 10_000
@@ -23,7 +23,7 @@ _EXTRA_STAY_S = 3600
 _TIMEOUT_S = 20.0
 
 
-def keep_guests(home: Home, terms: Terms, guests: dict[str, str]) -> tuple[list[Address], list[str]]:
+def keep_guests(home: Home, terms: AllocationSpec, guests: dict[str, str]) -> tuple[list[Address], list[str]]:
     """Returns the pool's addresses, and the guests that have joined."""
     with connect(home, "registrar") as registrar:
         stay_s = terms.time_limit_s + _EXTRA_STAY_S
@@ -41,12 +41,12 @@ def read_jobs(schedd: Connection, selection: dict[str, object], projection: list
     return list(map(ClassAd, islice(jobs, MAX_JOBS_READ)))
 
 
-def workers_slots(home: Home, terms: Terms) -> list[ClassAd]:
+def workers_slots(home: Home, terms: AllocationSpec) -> list[ClassAd]:
     with connect(home, "collector") as collector:
         return read_slots(collector, f"OverflowParty =?= {quote(terms.party)} && PartitionableSlot =?= true")
 
 
-def waiting_jobs(terms: Terms) -> str:
+def waiting_jobs(terms: AllocationSpec) -> str:
     """A constraint for the jobs of the borrowing's users that wait for a slot."""
     return (
         f"JobStatus == {JobStatus.IDLE.value} && JobUniverse == {Universe.VANILLA.value}"
@@ -54,9 +54,9 @@ def waiting_jobs(terms: Terms) -> str:
     )
 
 
-def idle_groups(home: Home, terms: Terms, projection: list[str]) -> list[Group]:
+def idle_groups(home: Home, terms: AllocationSpec, projection: list[str]) -> list[Autocluster]:
     """In all queues that answer."""
-    found: list[Group] = []
+    found: list[Autocluster] = []
     for name in list_schedds(home):
         with contextlib.suppress(UserError), connect(Target(home, name), "schedd", _TIMEOUT_S) as schedd:
             groups = grouped(read_jobs(schedd, {"constraint": waiting_jobs(terms)}, projection))

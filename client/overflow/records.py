@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import attrs
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.frames import ProtocolError
-from pybatchd.common.wire.schema import to_record
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.schema import to_record
 from pybatchd.jobs.batches import BORROWING_TERMS
 
 STATE_ATTRIBUTE = "OverflowState"
@@ -22,7 +22,7 @@ _Record = TypeVar("_Record")
 
 
 @attrs.frozen
-class Pace:
+class Timing:
     """The OVERFLOW_* settings of the same names, in seconds."""
 
     interval_s: float
@@ -33,7 +33,7 @@ class Pace:
 
 
 @attrs.frozen
-class Terms:
+class AllocationSpec:
     # Unique to the borrowing. A worker is `party-7`, to Slurm and to the pool.
     party: str
     time_limit_s: int
@@ -41,7 +41,7 @@ class Terms:
     idle_timeout_s: float
     # As `name@domain`. Empty for everybody.
     users: list[str]
-    pace: Pace
+    pace: Timing
     python: str
     sbatch_options: list[str] = attrs.Factory(list)
     # The command that leads to where Slurm's commands work, such as `ssh login`.
@@ -52,14 +52,14 @@ class Terms:
 
 
 @attrs.frozen
-class Orders:
+class WorkerSpec:
     """What a worker gets in its script."""
 
-    terms: Terms
+    terms: AllocationSpec
     token: str = attrs.field(repr=False)
 
 
-class Stage(StrEnum):
+class WorkerStage(StrEnum):
     # Recorded, but Slurm is not known to have it.
     SUBMITTING = "submitting"
     QUEUED = "queued"
@@ -74,7 +74,7 @@ class Worker:
     name: str
     # The hash of its token. The token itself is only in the script that Slurm keeps.
     secret_hash: str
-    stage: Stage
+    stage: WorkerStage
     # When it reached that stage, in seconds since the epoch.
     since: float
     slurm_id: str = ""
@@ -86,7 +86,7 @@ class Worker:
 
 
 @attrs.define
-class State:
+class AllocatorState:
     workers: list[Worker] = attrs.Factory(list)
     submitted: int = 0
     # The attributes of an empty worker's slot, as ClassAd text, and when it was seen.
@@ -113,5 +113,7 @@ def from_text(kind: type[_Record], text: str) -> _Record:
         raise UserError(f"the borrowing's record is damaged: {error}.") from None
 
 
-def read_borrowing(job: ClassAd) -> tuple[Terms, State]:
-    return from_text(Terms, job.string(BORROWING_TERMS)), from_text(State, job.string(STATE_ATTRIBUTE, "{}"))
+def read_borrowing(job: ClassAd) -> tuple[AllocationSpec, AllocatorState]:
+    return from_text(AllocationSpec, job.string(BORROWING_TERMS)), from_text(
+        AllocatorState, job.string(STATE_ATTRIBUTE, "{}")
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 _ONE_JOB = "Each worker is one job on one node. --max-workers says how many there are."
 _NOT_NEEDED = "Leave it out."

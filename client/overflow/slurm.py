@@ -13,9 +13,9 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.overflow.core import Cancel, Phase, SlurmJob
-from pybatchd.overflow.records import Terms
+from pybatchd.overflow.records import AllocationSpec
 from pybatchd.overflow.sbatch_options import excluded_nodes, may_bend_time_limit
 
 WORKER_MODULE = "pybatchd.overflow.worker"
@@ -47,7 +47,7 @@ class SlurmError(UserError):
 
 
 class Slurm:
-    def __init__(self, terms: Terms, environment: Mapping[str, str]) -> None:
+    def __init__(self, terms: AllocationSpec, environment: Mapping[str, str]) -> None:
         self._terms = terms
         self._environment = {key: text for key, text in environment.items() if not key.startswith(_POOLS_OWN)}
 
@@ -172,7 +172,7 @@ class Slurm:
             return output.read().decode(errors="replace"), _one_line(errors.read().decode(errors="replace"))
 
 
-def worker_script(terms: Terms, orders: str) -> str:
+def worker_script(terms: AllocationSpec, orders: str) -> str:
     """The hooks run in the job's own shell, so that what they export reaches the worker."""
     lines = [
         "#!/bin/bash",

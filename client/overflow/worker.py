@@ -13,21 +13,21 @@ import sys
 import tempfile
 import time
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, holds, quote
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.control.processes import MASTER, SUPERVISED, clear_leftovers, kill_and_wait
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import HOME_VARIABLE, Home
 from pybatchd.common.macros import literal
 from pybatchd.common.platform import host
-from pybatchd.common.security.guests import user_clause
-from pybatchd.common.security.tokens import read_token
-from pybatchd.common.wire.client import Connection, connect
+from pybatchd.common.pool.control.processes import MASTER, SUPERVISED, clear_leftovers, kill_and_wait
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.pool.home import HOME_VARIABLE, Home
+from pybatchd.common.pool.security.guests import user_clause
+from pybatchd.common.pool.security.tokens import read_token
 from pybatchd.hosts import joining, pool_control
 from pybatchd.overflow import offer
 from pybatchd.overflow.pool_view import read_slots
-from pybatchd.overflow.records import Orders, Terms, from_text
+from pybatchd.overflow.records import AllocationSpec, WorkerSpec, from_text
 from pybatchd.overflow.slurm import parse_time
+from pybatchd.rpc.connect import Connection, connect
 
 _LOOK_INTERVAL_S = 2.0
 _TIMEOUT_S = 5.0
@@ -47,7 +47,7 @@ STARTER_FAILURE_DELAY = 1
 """
 
 
-def terms_as_config(terms: Terms, resources: offer.Resources, retires_at: int, slurm_id: str) -> str:
+def terms_as_config(terms: AllocationSpec, resources: offer.Resources, retires_at: int, slurm_id: str) -> str:
     in_time = offer.finishes_within("MY.OverflowRetiresAt - time()")
     users = literal(user_clause(terms.users, "TARGET"))
     return f"""
@@ -64,7 +64,7 @@ SHUTDOWN_GRACEFUL_TIMEOUT = {offer.margin_s(terms.time_limit_s) / 2}
 """
 
 
-def _time_left_s(terms: Terms, slurm_id: str, elapsed_s: float) -> float:
+def _time_left_s(terms: AllocationSpec, slurm_id: str, elapsed_s: float) -> float:
     """Slurm may have given less than was asked for, as with --time-min."""
     left_s = terms.time_limit_s - elapsed_s
     if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal():
@@ -132,7 +132,7 @@ class Termination:
         self.has_come = True
 
 
-def _serve(home: Home, orders: Orders, retires_at: float, termination: Termination) -> str:
+def _serve(home: Home, orders: WorkerSpec, retires_at: float, termination: Termination) -> str:
     """Returns why it is time to leave."""
     name = joining.join_pool(home, read_token(orders.token), None).name
     pool_control.start_pool(home)
@@ -152,14 +152,14 @@ def _serve(home: Home, orders: Orders, retires_at: float, termination: Terminati
 def _stop(home: Home, is_urgent: bool) -> None:
     """A fast stop would still wait for a pool that may have cut us off, and Slurm's SIGKILL would not."""
     if not is_urgent:
-        pool_control.stop_pool(home, Stop.GRACEFUL)
+        pool_control.stop_pool(home, StopMode.GRACEFUL)
         return
     for daemon in (MASTER, *SUPERVISED):
         kill_and_wait(home, daemon)
     clear_leftovers(home)
 
 
-def _work(orders: Orders, elapsed_s: float) -> None:
+def _work(orders: WorkerSpec, elapsed_s: float) -> None:
     terms, slurm_id, termination = orders.terms, os.environ.get("SLURM_JOB_ID", ""), Termination()
     resources = offer.granted(os.environ, os.cpu_count() or 1, host.detected_memory_mb())
     retires_at = time.time() + _time_left_s(terms, slurm_id, elapsed_s) - offer.margin_s(terms.time_limit_s)
@@ -183,7 +183,7 @@ def _work(orders: Orders, elapsed_s: float) -> None:
 
 def main() -> int:
     try:
-        _work(from_text(Orders, sys.stdin.read()), float(sys.argv[1]))
+        _work(from_text(WorkerSpec, sys.stdin.read()), float(sys.argv[1]))
     except (UserError, OSError) as error:
         print(f"The worker cannot run: {error}", file=sys.stderr)
         return 1

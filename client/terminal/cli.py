@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
 
-from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.base.errors import Notice, UserError
 
 
 class Flag(NamedTuple):

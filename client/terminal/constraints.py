@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ERROR, ClassAd, Expr, evaluate
 from pybatchd.common.classad.functions import is_function
 from pybatchd.common.classad.parser import tree_of
@@ -20,7 +21,6 @@ from pybatchd.common.classad.tree import (
     scope_of,
     walk,
 )
-from pybatchd.common.errors import Notice, UserError
 from pybatchd.terminal.fields import known_attributes, likely_meant, parse_argument
 
 # It returns the first ad for which a constraint is true, with at least the named attributes.

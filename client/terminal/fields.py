@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import UNDEFINED, ClassAd, Expr, ParseError, Value, evaluate, parse_line_form
-from pybatchd.common.errors import UserError
 
 _NOT_ATTRIBUTES = {"true", "false", "undefined", "error", "is", "isnt", "currenttime"}
 
@@ -23,14 +23,14 @@ def is_attribute_name(text: str) -> bool:
 
 def known_attributes(noun: str) -> frozenset[str]:
     """The attributes that the pool itself can give a "job", a "slot" or any "ad"."""
-    from pybatchd.common.job import attribute_names as names
+    from pybatchd.common.submit import attribute_names as names
 
     return {"job": names.JOB_ATTRIBUTES, "slot": names.SLOT_ATTRIBUTES}.get(noun, names.KNOWN_ATTRIBUTES)
 
 
 def likely_meant(name: str, noun: str) -> str | None:
     """The known attribute that `name` is a misspelling of, if any."""
-    from pybatchd.common.spelling import nearest
+    from pybatchd.common.base.spelling import nearest
 
     meant = nearest(name, known_attributes(noun))
     return None if meant is None or meant.lower() == name.lower() else meant

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ERROR, UNDEFINED, ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.terminal.display import show_date, show_duration
 from pybatchd.terminal.fields import Field, show_value
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.terminal.cli import Arguments, Flag
 from pybatchd.terminal.display import printable
 

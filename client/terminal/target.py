@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import LOOPBACK, Home, NoPoolError, find_home
-from pybatchd.common.security.membership import Standing, read_membership
-from pybatchd.common.wire.client import Target, connect
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.home import LOOPBACK, Home, NoPoolError, find_home
+from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.rpc.connect import Target, connect
 from pybatchd.terminal.cli import Arguments, Flag
 
 POOL_FLAG = Flag("pool", "the pool's central host, or the folder that joined the pool", "HOST[:PORT]|FOLDER")
@@ -44,7 +44,7 @@ def home_from(arguments: Arguments) -> Home:
 
 def _names_of_pool(home: Home) -> set[str]:
     membership = read_membership(home)
-    if membership and membership.standing is not Standing.CENTRAL:
+    if membership and membership.standing is not HostRole.CENTRAL:
         hosts, addresses = {membership.central_name}, membership.addresses
     else:
         hosts = {"localhost", LOOPBACK}

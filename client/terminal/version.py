@@ -1,6 +1,6 @@
 """What pyversion and every command's -version print."""
 
-from pybatchd.common.version import condor_platform, condor_version
+from pybatchd.common.pool.version import condor_platform, condor_version
 
 
 def version_lines() -> str:

@@ -9,11 +9,11 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import HAS_FAILED, JobState, is_counted, state_of
 from pybatchd.jobs.batches import BATCH_NAMES, BatchKey, batch_key, by_batch, is_dag_manager
-from pybatchd.jobs.counting import count_clusters
-from pybatchd.jobs.line import Line
+from pybatchd.jobs.job_counts import count_clusters
+from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.jobs import batch_name, job_rows
-from pybatchd.web.pool import Json, Pool, Shared
+from pybatchd.web.pool_client import Json, PoolClient, Shared
 from pybatchd.web.timeline import shown_state
 
 _NAMES = (*BATCH_NAMES, "DAG_NodesFutile")
@@ -25,7 +25,7 @@ _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
 class Batches:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: PoolClient) -> None:
         self._pool = pool
         self._shared_summary = Shared(self._summary)
 
@@ -60,7 +60,7 @@ class Batches:
         if is_removal and is_dag_manager(first):
             return [str(cluster)]
         # The summary for the pages is cut short in a long queue, and an action must reach the whole batch.
-        with Line(self._pool.target) as line:
+        with ScheddClient(self._pool.target) as line:
             ads = list(line.ads(JobSelection(owners=[_owner(first)]), _NAMES, summary=True))
         clusters = _clusters([first, *self._members(first, ads)])
         if newest is None or is_dag_manager(first):

@@ -10,12 +10,12 @@ from itertools import groupby, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
+from pybatchd.common.base.paths import base_name
 from pybatchd.common.dag import Dag, Node, NodeKind
 from pybatchd.common.dag.graph import levels
-from pybatchd.common.paths import base_name
 
-MOST_ROWS = 16
-MOST_IN_A_ROW = 6
+MAX_ROWS = 16
+MAX_BOXES_IN_A_ROW = 6
 
 # Up to this size, nodes keep their own boxes where there is room.
 _FEW_NODES = 40
@@ -62,11 +62,11 @@ def _pattern(node: Node) -> str:
 def _rows(dag: Dag) -> list[list[int]]:
     """A row for each level. In a deep DAG, like levels share one, and then neighbours do."""
     rows = list(levels(dag))
-    if len(rows) > MOST_ROWS:
+    if len(rows) > MAX_ROWS:
         alike = groupby(rows, lambda row: {_pattern(dag.nodes[index]) for index in row})
         rows = [[index for row in run for index in row] for _, run in alike]
-    if len(rows) > MOST_ROWS:
-        size = math.ceil(len(rows) / MOST_ROWS)
+    if len(rows) > MAX_ROWS:
+        size = math.ceil(len(rows) / MAX_ROWS)
         rows = [[i for row in rows[at : at + size] for i in row] for at in range(0, len(rows), size)]
     first, last = (
         [index for index, node in enumerate(dag.nodes) if node.kind is kind]
@@ -78,13 +78,13 @@ def _rows(dag: Dag) -> list[list[int]]:
 def _groups(dag: Dag, row: Sequence[int]) -> list[list[int]]:
     """By the finest likeness that leaves few enough."""
     likenesses: list[Callable[[Node], Hashable]] = [_pattern, lambda node: node.file, _first_word]
-    if len(dag.nodes) <= _FEW_NODES and len(row) <= MOST_IN_A_ROW:
+    if len(dag.nodes) <= _FEW_NODES and len(row) <= MAX_BOXES_IN_A_ROW:
         return [[index] for index in sorted(row)]
     for likeness in likenesses:
         groups: dict[Hashable, list[int]] = {}
         for index in sorted(row):
             groups.setdefault(likeness(dag.nodes[index]), []).append(index)
-        if len(groups) <= MOST_IN_A_ROW:
+        if len(groups) <= MAX_BOXES_IN_A_ROW:
             return list(groups.values())
     return [sorted(row)]
 

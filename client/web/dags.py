@@ -14,17 +14,17 @@ import os
 import threading
 from collections import Counter
 
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.paths import resolve
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import NodeKind, load_dag
-from pybatchd.common.dag.launch import Options
-from pybatchd.common.dag.node_states import unpack_states
-from pybatchd.common.errors import UserError
+from pybatchd.common.dag.launch import DagOptions
+from pybatchd.common.dag.packed_states import unpack_states
 from pybatchd.common.job.arguments import job_arguments
-from pybatchd.common.paths import resolve
 from pybatchd.common.userlog.events import EventType
-from pybatchd.common.userlog.reader import LogReader
+from pybatchd.userlog.reader import LogReader
 from pybatchd.web.dag_picture import draw
-from pybatchd.web.pool import Json, NotFoundError, Pool
+from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 
 # By the node status file's numbers. A submitted node is in the state of its jobs.
 _STATES = ("waiting", "ready", "running", "submitted", "running", "done", "failed", "futile")
@@ -49,7 +49,7 @@ def _dag_file_of(manager: ClassAd) -> str:
     return next((word.removeprefix("--dag=") for word in words if word.startswith("--dag=")), "")
 
 
-def describe_dag(pool: Pool, job_id: str, box: int | None, search: str) -> Json:
+def describe_dag(pool: PoolClient, job_id: str, box: int | None, search: str) -> Json:
     manager, is_queued = pool.job(job_id)
     folder, name = manager.string("Iwd"), _dag_file_of(manager)
     if not name:
@@ -74,7 +74,7 @@ class _Run:
         self._submitted_at = submitted_at
         self._dag, _ = load_dag(name, folder)
         self._picture = draw(self._dag)
-        self._log = LogReader(resolve(folder, Options(name).nodes_log))
+        self._log = LogReader(resolve(folder, DagOptions(name).nodes_log))
         self._cluster_of: dict[str, int] = {}
         # The states of each cluster's jobs that have not ended.
         self._live: dict[int, dict[int, str]] = {}

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from datetime import UTC, datetime
 
-from pybatchd.common.control.bulletin import DaemonState, read_bulletin, report_folder
-from pybatchd.common.control.files import read_tail
-from pybatchd.common.home import Home
-from pybatchd.web.pool import Json, NotFoundError
+from pybatchd.common.platform.json_files import read_tail
+from pybatchd.common.pool.control.master_status import DaemonStatus, read_master_status, report_folder
+from pybatchd.common.pool.home import Home
+from pybatchd.web.pool_client import Json, NotFoundError
 
 _REPORT_NAME = re.compile(r"([^/\\:]+)-([0-9]{8}T[0-9]{6}\.[0-9]{6})Z\.txt")
 _MOST_REPORTS = 100
@@ -16,9 +16,9 @@ _REPORT_BYTES = 2**18
 _UNREADABLE = "Only the pool's administrator can read this report."
 
 
-def daemon_states(home: Home) -> dict[str, DaemonState]:
+def daemon_states(home: Home) -> dict[str, DaemonStatus]:
     """Empty without a master."""
-    bulletin = read_bulletin(home, home.pid("master"))
+    bulletin = read_master_status(home, home.pid("master"))
     return bulletin.daemons if bulletin else {}
 
 

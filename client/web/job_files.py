@@ -7,14 +7,14 @@ import os
 import stat
 import time
 
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.paths import NULL_FILE, resolve
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.paths import NULL_FILE, resolve
 from pybatchd.common.platform.user_files import open_without_waiting
 from pybatchd.common.userlog.events import Event
-from pybatchd.common.userlog.records import RecordSplitter
-from pybatchd.web.pool import Json, Pool
+from pybatchd.userlog.records import RecordSplitter
+from pybatchd.web.pool_client import Json, PoolClient
 
 STREAMS = {"stdout": "Out", "stderr": "Err"}
 
@@ -24,7 +24,7 @@ _MOST_EVENTS = 1000
 _CLOSING_LINE = b"\n..."
 
 
-def describe_output(pool: Pool, job_id: str, stream: str) -> Json:
+def describe_output(pool: PoolClient, job_id: str, stream: str) -> Json:
     job, _ = pool.job(job_id)
     try:
         data = _output(pool, job, job_id, stream)
@@ -35,7 +35,7 @@ def describe_output(pool: Pool, job_id: str, stream: str) -> Json:
     return {"text": data.decode("utf-8", "replace"), "note": "The last 32 KiB." if is_cut else ""}
 
 
-def _output(pool: Pool, job: ClassAd, job_id: str, stream: str) -> bytes:
+def _output(pool: PoolClient, job: ClassAd, job_id: str, stream: str) -> bytes:
     name = job.string(STREAMS[stream], NULL_FILE)
     if name in (NULL_FILE, "/dev/null"):
         keyword = "output" if stream == "stdout" else "error"

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pybatchd.common.base.paths import base_name
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, state_of
-from pybatchd.common.job.secrets import hide_url_secrets
-from pybatchd.common.paths import base_name
-from pybatchd.common.wire.client import connect
-from pybatchd.common.wire.explaining import explain
-from pybatchd.jobs.line import id_of
+from pybatchd.common.job.url_secrets import hide_url_secrets
+from pybatchd.jobs.explain_request import explain
+from pybatchd.jobs.schedd_client import id_of
 from pybatchd.jobs.selection import JobSelection
+from pybatchd.rpc.connect import connect
 from pybatchd.web.job_files import logged_events
-from pybatchd.web.pool import Json, NotFoundError, Pool
+from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 from pybatchd.web.timeline import outcome_of, shown_state, timeline
 
 ACTIONS = ("hold", "release", "remove")
@@ -25,7 +25,7 @@ _LONGEST_COMMAND = 1000
 _ROW_NAMES = [*OUTCOME_ATTRIBUTES, *"Cmd Args Arguments EnteredCurrentStatus RemoteHost JobBatchName".split()]
 
 
-def job_rows(pool: Pool, selection: JobSelection, is_history: bool, cursor: str = "") -> Json:
+def job_rows(pool: PoolClient, selection: JobSelection, is_history: bool, cursor: str = "") -> Json:
     jobs, more = pool.jobs(selection, _ROW_NAMES, _PAGE_ROWS, history=is_history, cursor=cursor)
     idle = [id_of(job) for job in jobs if job.integer("JobStatus") == JobStatus.IDLE]
     reasons = explain(pool.target, idle, in_full=False) if idle else {}
@@ -36,7 +36,7 @@ def job_rows(pool: Pool, selection: JobSelection, is_history: bool, cursor: str 
     return {"jobs": rows, "next": more}
 
 
-def describe_job(pool: Pool, job_id: str) -> Json:
+def describe_job(pool: PoolClient, job_id: str) -> Json:
     job, _ = pool.job(job_id)
     events = logged_events(job) if pool.has_files_of(job) else []
     if events:
@@ -64,7 +64,7 @@ def describe_job(pool: Pool, job_id: str) -> Json:
     }
 
 
-def describe_reason(pool: Pool, job_id: str) -> Json:
+def describe_reason(pool: PoolClient, job_id: str) -> Json:
     for reason in explain(pool.target, [job_id]).values():
         texts = {"story": reason.story, "fixes": reason.fixes}
         hidden = {key: list(map(hide_url_secrets, lines)) for key, lines in texts.items()}
@@ -72,7 +72,7 @@ def describe_reason(pool: Pool, job_id: str) -> Json:
     raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
 
 
-def act(pool: Pool, action: str, ids: Sequence[str]) -> Json:
+def act(pool: PoolClient, action: str, ids: Sequence[str]) -> Json:
     """The schedd decides by the account that pyweb runs as."""
     assert ids, "no ids would mean every job"
     # With more patience than a query, since there may be many jobs.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Sequence
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
-from pybatchd.web.pool import Json, NotFoundError, Pool
+from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 
 # A partitionable slot's ad has only what is left of it, so the sum over all slots is the whole.
 RESOURCES = {"cpus": "Cpus", "memory": "Memory", "gpus": "GPUs"}
@@ -40,7 +40,7 @@ def describe_machines(slots: Sequence[ClassAd], search: str) -> Json:
     }
 
 
-def describe_machine(pool: Pool, name: str) -> Json:
+def describe_machine(pool: PoolClient, name: str) -> Json:
     own = _by_machine(pool.slots()).get(name)
     if own is None:
         raise NotFoundError("the pool has no such machine at present.")

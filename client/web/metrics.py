@@ -11,12 +11,12 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
-from pybatchd.common.statistics import BOUNDS_S, read_histogram
+from pybatchd.common.pool.statistics import BOUNDS_S, read_histogram
 from pybatchd.web.health import daemon_states
 from pybatchd.web.machines import amounts
-from pybatchd.web.pool import Pool
+from pybatchd.web.pool_client import PoolClient
 from pybatchd.web.usage import JOB_COUNTS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -60,7 +60,7 @@ class _Scrape:
         return self._metrics
 
 
-def scrape(pool: Pool) -> bytes:
+def scrape(pool: PoolClient) -> bytes:
     """While the collector does not answer, its figures are left out: zero would be a false reading."""
     of_pool: list[Metric] = []
     with contextlib.suppress(UserError, OSError):
@@ -84,7 +84,7 @@ def _slots(slots: Sequence[ClassAd]) -> Iterator[Metric]:
         yield family
 
 
-def _queue(pool: Pool) -> Iterator[Metric]:
+def _queue(pool: PoolClient) -> Iterator[Metric]:
     schedds = pool.ads("Scheduler")
     jobs = GaugeMetricFamily("pybatchd_jobs", "Jobs in the queue.", labels=["schedd", "status"])
     for ad in schedds:
@@ -103,7 +103,7 @@ def _queue(pool: Pool) -> Iterator[Metric]:
     yield from _statistics("schedd", schedds, _SCHEDD_COUNTERS, _SCHEDD_HISTOGRAMS)
 
 
-def _matching(pool: Pool) -> Iterator[Metric]:
+def _matching(pool: PoolClient) -> Iterator[Metric]:
     return _statistics("negotiator", pool.ads("Negotiator"), _NEGOTIATOR_COUNTERS, _NEGOTIATOR_HISTOGRAMS)
 
 
@@ -124,7 +124,7 @@ def _statistics(
         yield histogram
 
 
-def _daemons(pool: Pool) -> Iterator[Metric]:
+def _daemons(pool: PoolClient) -> Iterator[Metric]:
     up = GaugeMetricFamily("pybatchd_daemon_up", "Whether a daemon of this host runs.", labels=["daemon"])
     restarts = CounterMetricFamily("pybatchd_daemon_restarts", "Restarts by the master.", labels=["daemon"])
     with contextlib.suppress(OSError):

@@ -13,21 +13,21 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.common.wire.client import RefusedError
 from pybatchd.jobs.selection import JobSelection
+from pybatchd.rpc.connect import RefusedError
 from pybatchd.web import metrics
+from pybatchd.web.authorization import problem_response
 from pybatchd.web.batches import FILTERS, Batches
 from pybatchd.web.dags import describe_dag
-from pybatchd.web.guard import problem_response
+from pybatchd.web.fair_share import describe_shares
 from pybatchd.web.health import describe_daemons, describe_report
 from pybatchd.web.job_files import STREAMS, describe_output
 from pybatchd.web.jobs import ACTIONS, act, describe_job, describe_reason, job_rows
 from pybatchd.web.machines import describe_machine, describe_machines
-from pybatchd.web.pool import Json, NotFoundError, Pool
-from pybatchd.web.shares import describe_shares
-from pybatchd.web.usage import SPANS_S, Usage, describe_present
+from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
+from pybatchd.web.usage import SPANS_S, UsageHistory, describe_present
 
 _STATIC = Path(__file__).with_name("static")
 # The system's own table may call a script plain text, which a browser would refuse.
@@ -42,7 +42,7 @@ class _BadRequestError(UserError):
 _STATUSES = {_BadRequestError: 400, NotFoundError: 404, RefusedError: 409}
 
 
-def make_app(pool: Pool, usage: Usage) -> Starlette:
+def make_app(pool: PoolClient, usage: UsageHistory) -> Starlette:
     batches = Batches(pool)
 
     def act_on(request: Request, ids: Callable[[str], list[str]]) -> Json:

@@ -14,14 +14,14 @@ import trio
 from hypercorn.config import Config, Sockets
 from hypercorn.typing import ASGIFramework
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import LOOPBACK
-from pybatchd.common.wire.client import Target
-from pybatchd.web.guard import Guard
-from pybatchd.web.pool import Pool
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.home import LOOPBACK
+from pybatchd.rpc.connect import Target
+from pybatchd.web.authorization import Guard
+from pybatchd.web.pool_client import PoolClient
 from pybatchd.web.routes import make_app
 from pybatchd.web.tokens import Tokens
-from pybatchd.web.usage import SAMPLE_INTERVAL_S, Usage
+from pybatchd.web.usage import SAMPLE_INTERVAL_S, UsageHistory
 
 
 class _Settings(Config):
@@ -49,11 +49,11 @@ def listen(ports: Sequence[int]) -> socket.socket:
 
 def serve(target: Target, tokens: Tokens, listener: socket.socket) -> None:
     """Returns when interrupted or terminated."""
-    trio.run(_serve, Pool(target), tokens, listener)
+    trio.run(_serve, PoolClient(target), tokens, listener)
 
 
-async def _serve(pool: Pool, tokens: Tokens, listener: socket.socket) -> None:
-    usage = Usage()
+async def _serve(pool: PoolClient, tokens: Tokens, listener: socket.socket) -> None:
+    usage = UsageHistory()
     app = cast(ASGIFramework, Guard(make_app(pool, usage), tokens))
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
 
@@ -68,7 +68,7 @@ async def _serve(pool: Pool, tokens: Tokens, listener: socket.socket) -> None:
             nursery.cancel_scope.cancel()
 
 
-async def _keep_sampling(pool: Pool, usage: Usage) -> None:
+async def _keep_sampling(pool: PoolClient, usage: UsageHistory) -> None:
     while True:
         await trio.to_thread.run_sync(usage.sample, pool, time.time(), abandon_on_cancel=True)
         await trio.sleep(SAMPLE_INTERVAL_S)

@@ -7,7 +7,7 @@ import secrets
 from pathlib import Path
 from typing import NamedTuple
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.platform.private_files import replace_durably
 from pybatchd.common.textfile import read_text
 

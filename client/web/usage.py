@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.machines import RESOURCES, amounts
-from pybatchd.web.pool import Json, Pool
+from pybatchd.web.pool_client import Json, PoolClient
 
 SAMPLE_INTERVAL_S = 5
 SPANS_S = (300, 3600, 21600, 86400)
@@ -33,18 +33,18 @@ class Sample(NamedTuple):
     held: float | None = None
 
 
-class Run(NamedTuple):
+class RunInterval(NamedTuple):
     start: float
     end: float
     cpus: int
 
 
-def job_counts(pool: Pool) -> dict[str, int]:
+def job_counts(pool: PoolClient) -> dict[str, int]:
     schedds = pool.ads("Scheduler", [f"Total{name}" for name in JOB_COUNTS.values()])
     return {key: sum(ad.integer(f"Total{name}") for ad in schedds) for key, name in JOB_COUNTS.items()}
 
 
-def describe_present(pool: Pool) -> Json:
+def describe_present(pool: PoolClient) -> Json:
     slots = pool.slots()
     return {
         "jobs": job_counts(pool),
@@ -53,11 +53,11 @@ def describe_present(pool: Pool) -> Json:
     }
 
 
-class Usage:
+class UsageHistory:
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque(maxlen=SPANS_S[-1] // SAMPLE_INTERVAL_S)
 
-    def sample(self, pool: Pool, now: float) -> None:
+    def sample(self, pool: PoolClient, now: float) -> None:
         """A pool that does not answer leaves a gap."""
         with contextlib.suppress(UserError, OSError):
             slots, jobs = pool.slots(), job_counts(pool)
@@ -86,14 +86,18 @@ def _mean(samples: Sequence[Sample]) -> Sample:
     return Sample(fmean(times), fmean(used), *(fmean(column) if column else None for column in rest))
 
 
-def _recall_past(pool: Pool, slots: Sequence[ClassAd], now: float) -> list[Sample]:
+def _recall_past(pool: PoolClient, slots: Sequence[ClassAd], now: float) -> list[Sample]:
     """From the last run of each recent job, and the runs under way."""
     jobs, more = pool.jobs(JobSelection(), _PAST_NAMES, _MOST_PAST_JOBS, history=True)
-    runs = [Run(slot.number("JobStart"), now, slot.integer("Cpus")) for slot in slots if "JobStart" in slot]
+    runs = [
+        RunInterval(slot.number("JobStart"), now, slot.integer("Cpus"))
+        for slot in slots
+        if "JobStart" in slot
+    ]
     for job in jobs:
         if start := job.number("JobCurrentStartDate"):
             end = start + job.number("LastRemoteWallClockTime")
-            runs.append(Run(start, end, job.integer("CpusProvisioned")))
+            runs.append(RunInterval(start, end, job.integer("CpusProvisioned")))
     known_from = min((run.start for run in runs), default=now)
     if more is not None and jobs:
         # Jobs that left earlier were not read.
@@ -101,7 +105,7 @@ def _recall_past(pool: Pool, slots: Sequence[ClassAd], now: float) -> list[Sampl
     return cores_in_use(runs, max(known_from, now - SPANS_S[-1]), now)
 
 
-def cores_in_use(runs: Iterable[Run], start: float, end: float) -> list[Sample]:
+def cores_in_use(runs: Iterable[RunInterval], start: float, end: float) -> list[Sample]:
     times = range(math.ceil(start), math.ceil(end), SAMPLE_INTERVAL_S)
     changes = sorted(change for run in runs for change in ((run.start, run.cpus), (run.end, -run.cpus)))
     pending, used, samples = deque(changes), 0, []

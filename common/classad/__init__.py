@@ -129,6 +129,6 @@ def referenced_closure(ad: ClassAd, names: Iterable[str]) -> set[str]:
 
 def set_debug_sink(sink: Callable[[str], None] | None) -> None:
     """Says where `debug(expr)` sends its lines. With no sink, `debug` only evaluates."""
-    from pybatchd.common.classad.runtime import Run
+    from pybatchd.common.classad.evaluation import Evaluation
 
-    Run.debug_sink = sink
+    Evaluation.debug_sink = sink

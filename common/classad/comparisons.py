@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import cast
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.evaluation import Code, Evaluation
 from pybatchd.common.classad.limits import FREE_CHARACTERS
 from pybatchd.common.classad.literals import fold_case
 from pybatchd.common.classad.operators import BINARY, ORDERINGS
-from pybatchd.common.classad.runtime import Code, Run
 from pybatchd.common.classad.tree import Literal, Name, Node, Select, scope_of
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, Special, Value
 
@@ -44,7 +44,7 @@ def _place(node: Node) -> tuple[bool, str]:
 def _identity(same: bool, left: Code, right: Value) -> Code:
     kind = type(right)
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         value = left(my, target, run)
         return (type(value) is kind and value == right) is same
 
@@ -55,7 +55,7 @@ def _with_operand(operator: str, left_node: Node, right_node: Node, left: Code, 
     ordering, general = ORDERINGS[operator], BINARY[operator]
     (left_in_target, left_name), (right_in_target, right_name) = _place(left_node), _place(right_node)
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         first: Value | Attribute = (target if left_in_target else my).stored.get(left_name, UNDEFINED)
         second: Value | Attribute = (target if right_in_target else my).stored.get(right_name, UNDEFINED)
         if type(first) is int and type(second) is int:
@@ -80,7 +80,7 @@ def _with_number(operator: str, node: Node, left: Code, right: float) -> Code:
     ordering, general, kind = ORDERINGS[operator], BINARY[operator], type(right)
     in_target, name = _place(node)
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         if type(attribute := (target if in_target else my).stored.get(name)) is kind:
             return ordering(attribute, right)
         value = left(my, target, run)
@@ -96,7 +96,7 @@ def _with_string(operator: str, node: Node, left: Code, right: str) -> Code:
     # What lies past this length cannot change the order.
     telling = len(folded) + 1
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         value: Value | Attribute | None = (target if in_target else my).stored.get(name)
         if type(value) is not str and type(value := left(my, target, run)) is not str:
             return UNDEFINED if value is UNDEFINED else ERROR

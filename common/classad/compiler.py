@@ -8,20 +8,28 @@ from typing import cast
 from pybatchd.common.classad import lookups
 from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.comparisons import compile_comparison
+from pybatchd.common.classad.evaluation import (
+    Code,
+    Deferred,
+    Evaluation,
+    NestedAd,
+    Program,
+    select,
+    subscript,
+)
 from pybatchd.common.classad.limits import CHARACTERS_PER_STEP, FREE_CHARACTERS, STEPS_PER_REFERENCE
 from pybatchd.common.classad.operators import BINARY, UNARY, truth
 from pybatchd.common.classad.parser import tree_of
 from pybatchd.common.classad.printer import print_tree
-from pybatchd.common.classad.runtime import Code, Deferred, NestedAd, Program, Run, select, subscript
 from pybatchd.common.classad.tree import (
     Call,
     Chain,
     Conditional,
-    Group,
     ListOf,
     Literal,
     Name,
     Node,
+    Parenthesized,
     Record,
     Select,
     Subscript,
@@ -85,7 +93,7 @@ def compile_node(node: Node) -> Code:
             return _list(members)
         case Record(fields):
             return _record({name: _attribute(field) for name, field in fields})
-        case Group(inner):
+        case Parenthesized(inner):
             return compile_node(inner)
 
 
@@ -136,7 +144,7 @@ def _with_constant(operator: str, left: Code, right: Value) -> Code:
 
 def _folded(node: Node) -> Node:
     """The literal that `(15 * 60)` stands for. Anything else loses only its brackets."""
-    while isinstance(node, Group):
+    while isinstance(node, Parenthesized):
         node = node.inner
     if isinstance(node, Chain) and len(node.operands) == 2 and node.operators[0] in ("+", "-", "*"):
         match _folded(node.operands[0]), _folded(node.operands[1]):
@@ -161,7 +169,7 @@ def _flattened(chain: Chain) -> list[Node]:
 def _logical(decisive: bool, operands: list[Code]) -> Code:
     neutral = not decisive
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         result: Value = neutral
         for operand in operands:
             value = operand(my, target, run)
@@ -177,7 +185,7 @@ def _logical(decisive: bool, operands: list[Code]) -> Code:
 
 
 def _first_defined(operands: list[Code]) -> Code:
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         for operand in operands:
             if (value := operand(my, target, run)) is not UNDEFINED:
                 return value
@@ -190,7 +198,7 @@ def _left_to_right(operators: Sequence[str], operands: list[Code]) -> Code:
     first = operands[0]
     rest = [(BINARY[operator], operand) for operator, operand in zip(operators, operands[1:], strict=True)]
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         value = first(my, target, run)
         for apply, operand in rest:
             other = operand(my, target, run)
@@ -209,7 +217,7 @@ def _conditional(node: Conditional) -> Code:
         for condition, result in node.branches
     ]
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         for condition, result in branches:
             value = condition(my, target, run)
             if result is None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.evaluation import NO_AD, PROGRAMS, AbortError, Evaluation, Program, outermost
 from pybatchd.common.classad.evaluator import evaluate
-from pybatchd.common.classad.explain import Step, attribute_tree, inner_steps, shortened, take_step
 from pybatchd.common.classad.printer import print_name
-from pybatchd.common.classad.runtime import NO_AD, PROGRAMS, AbortError, Program, Run, outermost
-from pybatchd.common.classad.tree import Call, Group, Name, Select, as_conditional
+from pybatchd.common.classad.tracing import Step, attribute_tree, inner_steps, shortened, take_step
+from pybatchd.common.classad.tree import Call, Name, Parenthesized, Select, as_conditional
 from pybatchd.common.classad.values import (
     ERROR,
     UNDEFINED,
@@ -32,7 +32,7 @@ _KINDS: list[tuple[type, str]] = [
 ]
 
 
-class _Probe(Run):
+class _Probe(Evaluation):
     """A run that remembers which attributes it is inside of."""
 
     traces_left = 0
@@ -94,7 +94,7 @@ def _kind(value: Value) -> str:
     return next(words for kind, words in _KINDS if isinstance(value, kind))
 
 
-def _blame(step: Step, run: Run) -> str:
+def _blame(step: Step, run: Evaluation) -> str:
     """Follows the bad value down to the part that it came from."""
     kind = _kind(step.value)
     while True:
@@ -109,7 +109,7 @@ def _blame(step: Step, run: Run) -> str:
 
 
 def _source(step: Step, parts: list[Step]) -> Step | None:
-    if isinstance(step.node, (Name, Select, Group)) or as_conditional(step.node):
+    if isinstance(step.node, (Name, Select, Parenthesized)) or as_conditional(step.node):
         passed_on = parts and (type(parts[-1].value) is type(step.value))
         return parts[-1] if passed_on else None
     if isinstance(step.node, Call) and not _is_function(step.node.name):
@@ -143,6 +143,6 @@ def _describe(kind: str, step: Step, parts: list[Step]) -> str:
 
 
 def _ungrouped(step: Step) -> Step:
-    while isinstance(step.node, Group):
+    while isinstance(step.node, Parenthesized):
         step = step._replace(node=step.node.inner)
     return step

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from pybatchd.common.classad.ad import ClassAd
-from pybatchd.common.classad.allowance import Allowance
-from pybatchd.common.classad.runtime import NO_AD, PROGRAMS, AbortError, Run
+from pybatchd.common.classad.eval_budget import EvalBudget
+from pybatchd.common.classad.evaluation import NO_AD, PROGRAMS, AbortError, Evaluation
 from pybatchd.common.classad.values import ERROR, Attribute, Expr, Value
 
 
 def evaluate(attribute: Attribute, my: ClassAd | None, target: ClassAd | None, now: float | None) -> Value:
     if not isinstance(attribute, Expr):
         return attribute
-    run = Run(now)
+    run = Evaluation(now)
     try:
         value = PROGRAMS[attribute.text].code(
             ClassAd() if my is None else my, NO_AD if target is None else target, run
@@ -20,7 +20,7 @@ def evaluate(attribute: Attribute, my: ClassAd | None, target: ClassAd | None, n
     except (AbortError, RecursionError, OverflowError):
         return ERROR
     finally:
-        if Allowance.in_force:
+        if EvalBudget.in_force:
             run.settle_up()
 
 
@@ -28,13 +28,13 @@ def accepts(my: ClassAd, target: ClassAd, now: float | None) -> bool:
     """Whether its Requirements hold: `holds` without the detours, since matching does little else."""
     value = my.stored.get("Requirements") or my.find("requirements")
     if isinstance(value, Expr):
-        run, code = Run(now), PROGRAMS[value.text].code
+        run, code = Evaluation(now), PROGRAMS[value.text].code
         try:
             answer = code(my, target, run)
         except (AbortError, RecursionError, OverflowError):
             return False
         finally:
-            if Allowance.in_force:
+            if EvalBudget.in_force:
                 run.settle_up()
         return answer is True or (isinstance(answer, (int, float)) and answer != 0)
     return isinstance(value, (int, float)) and value != 0

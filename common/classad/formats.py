@@ -7,13 +7,13 @@ import re
 from functools import lru_cache
 from typing import TypeAlias
 
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.classad import attribute_from, parse_line_form
 from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.parser import parse_tree, tree_of
 from pybatchd.common.classad.printer import LINE_FORM, NATIVE, print_name, print_tree, print_value
 from pybatchd.common.classad.tree import ListOf, Literal, Name, Node, Record
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, ParseError
-from pybatchd.common.errors import Location, UserError
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 

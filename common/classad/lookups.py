@@ -6,12 +6,12 @@ Matching spends most of its time here, so each first tries the ad's dict under t
 from __future__ import annotations
 
 from pybatchd.common.classad.ad import ClassAd
-from pybatchd.common.classad.runtime import (
+from pybatchd.common.classad.evaluation import (
     NO_AD,
     PROGRAMS,
     Code,
+    Evaluation,
     NestedAd,
-    Run,
     find_scoped,
     find_unscoped,
     outermost,
@@ -26,7 +26,7 @@ def read_unscoped(name: str) -> Code:
     key = name.lower()
     is_special = key == "currenttime" or key in SCOPE_NAMES
 
-    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         attribute = my.stored.get(name)
         if attribute is None and (attribute := my.find(key)) is None:
             if type(my) is not ClassAd and isinstance(my, NestedAd):
@@ -43,7 +43,7 @@ def read_unscoped(name: str) -> Code:
 def read_my(name: str) -> Code:
     key = name.lower()
 
-    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         attribute = my.stored.get(name)
         if attribute is None and (attribute := my.find(key)) is None:
             return select(my, key, my, target, run)
@@ -55,7 +55,7 @@ def read_my(name: str) -> Code:
 def read_target(name: str) -> Code:
     key = name.lower()
 
-    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         attribute = target.stored.get(name)
         if attribute is None and (attribute := target.find(key)) is None:
             return UNDEFINED if target is NO_AD else special_name(key, target, outermost(my), run)
@@ -69,7 +69,7 @@ def read_target(name: str) -> Code:
 def read_outermost(name: str) -> Code:
     key = name.lower()
 
-    def read(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         # During a match, HTCondor's outermost ad is the pair, which has none of the attributes.
         found = find_scoped(key, outermost(my), target) if target is NO_AD else None
         return UNDEFINED if found is None else run.value_of(found)

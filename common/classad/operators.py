@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.evaluation import mismatch
 from pybatchd.common.classad.literals import fold_case
-from pybatchd.common.classad.runtime import mismatch
 from pybatchd.common.classad.values import ERROR, MAX_INTEGER, MIN_INTEGER, UNDEFINED, AbsTime, RelTime, Value
 
 Binary: TypeAlias = Callable[[Value, Value], Value]

@@ -8,11 +8,11 @@ from pybatchd.common.classad.tree import (
     Call,
     Chain,
     Conditional,
-    Group,
     ListOf,
     Literal,
     Name,
     Node,
+    Parenthesized,
     Record,
     Select,
     Subscript,
@@ -179,7 +179,7 @@ class _Parser:
         if name is not None:
             node = Call(name, self.listed(")", (",", ";")))
         elif opener.kind == "(":
-            node = Group(self.expression())
+            node = Parenthesized(self.expression())
         else:
             node = ListOf(self.listed("}", (",",))) if opener.kind == "{" else self.record()
         self.close(opener)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from pybatchd.common.classad.evaluation import AbortError, Evaluation
 from pybatchd.common.classad.limits import MAX_PATTERN_SECONDS, MAX_PATTERN_SIZE, TextCache
 from pybatchd.common.classad.literals import to_bytes
-from pybatchd.common.classad.runtime import AbortError, Run
 
 if TYPE_CHECKING:
     import regex
@@ -98,7 +98,7 @@ def uninterrupted() -> Iterator[None]:
 class Pattern:
     """A pattern whose work is charged to a run. Raises ValueError if it does not compile."""
 
-    def __init__(self, run: Run, text: str, options: str) -> None:
+    def __init__(self, run: Evaluation, text: str, options: str) -> None:
         if len(text) > MAX_PATTERN_SIZE:
             raise ValueError("the pattern is too large")
         self._run = run

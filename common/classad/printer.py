@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.evaluation import Deferred
 from pybatchd.common.classad.lexer import CONSTANT_WORDS, OPERATOR_WORDS, YES_AND_NO
 from pybatchd.common.classad.literals import octal_escapes, quote, quote_line_form, real_text
 from pybatchd.common.classad.parser import tree_of
-from pybatchd.common.classad.runtime import Deferred
 from pybatchd.common.classad.tree import (
     Call,
     Chain,
     Conditional,
-    Group,
     ListOf,
     Literal,
     Name,
     Node,
+    Parenthesized,
     Record,
     Select,
     Subscript,
@@ -137,7 +137,7 @@ def print_tree(node: Node, style: Style = EXACT) -> str:
             return _braced(style, [print_tree(member, style) for member in members])
         case Record(fields):
             return _bracketed(style, [(name, print_tree(field, style)) for name, field in fields])
-        case Group(inner):
+        case Parenthesized(inner):
             return f"({print_tree(inner, style)})"
 
 

@@ -61,12 +61,12 @@ class Record(NamedTuple):
     fields: Sequence[tuple[str, Node]]
 
 
-class Group(NamedTuple):
+class Parenthesized(NamedTuple):
     inner: Node
 
 
 Node: TypeAlias = (
-    Literal | Name | Select | Subscript | Unary | Chain | Conditional | Call | ListOf | Record | Group
+    Literal | Name | Select | Subscript | Unary | Chain | Conditional | Call | ListOf | Record | Parenthesized
 )
 
 SCOPE_NAMES = frozenset({"my", "self", "target", "parent", "root", "toplevel"})
@@ -74,7 +74,7 @@ SCOPE_NAMES = frozenset({"my", "self", "target", "parent", "root", "toplevel"})
 
 def children(node: Node) -> Sequence[Node]:
     match node:
-        case Select(inner, _) | Unary(_, inner) | Group(inner):
+        case Select(inner, _) | Unary(_, inner) | Parenthesized(inner):
             return [inner]
         case Subscript(base, position):
             return [base, position]

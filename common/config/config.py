@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import declarations, values
-from pybatchd.common.config.sources import Sources
-from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.config.sources import ConfigSources
 from pybatchd.common.macros import MacroTable
 from pybatchd.common.macros.lines import excerpt
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Config:
     """Settings by name, in any letter case. An empty number, boolean or choice takes its shipped default."""
 
-    def __init__(self, sources: Sources, table: MacroTable | None = None) -> None:
+    def __init__(self, sources: ConfigSources, table: MacroTable | None = None) -> None:
         self.sources = sources
         self.table = table or sources.table
         self.warnings: list[Notice] = list(sources.warnings)

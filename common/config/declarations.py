@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import pybatchd.config
 from pybatchd.common import textfile
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 
 SHIPPED = os.path.dirname(os.path.abspath(pybatchd.config.__file__))
 KINDS = ("text", "words", "boolean", "integer", "number", "duration", "expression", "choice", "path_map")

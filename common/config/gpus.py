@@ -18,7 +18,7 @@ _SHORT_UUID = 8
 _PATIENCE_S = 60
 
 
-class Discovery(NamedTuple):
+class GpuDiscovery(NamedTuple):
     cards: Sequence[Properties] = ()
     problems: Sequence[str] = ()
     # Our own CUDA_VISIBLE_DEVICES.
@@ -47,12 +47,12 @@ class Discovery(NamedTuple):
         return None
 
 
-def discover_gpus(visible: str | None) -> Discovery:
+def discover_gpus(visible: str | None) -> GpuDiscovery:
     """It returns at once on a host without NVIDIA's driver. With one, it can take seconds."""
     from pybatchd.common.platform import nvidia
 
     if nvidia.load_library() is None:
-        return Discovery()
+        return GpuDiscovery()
     import json
     import subprocess
 
@@ -62,8 +62,8 @@ def discover_gpus(visible: str | None) -> Discovery:
         output = subprocess.check_output(command, stdin=quiet, stderr=quiet, timeout=_PATIENCE_S)
         cards, problems = json.loads(output)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        return Discovery(problems=[f"NVIDIA's library gave no answer: {error}"])
-    return Discovery(cards, problems, visible)
+        return GpuDiscovery(problems=[f"NVIDIA's library gave no answer: {error}"])
+    return GpuDiscovery(cards, problems, visible)
 
 
 def layout_needs_discovery(config: Config) -> bool:
@@ -72,7 +72,7 @@ def layout_needs_discovery(config: Config) -> bool:
     return not config.text("MACHINE_RESOURCE_GPUS") and any("gpus" in text.lower() for text in types)
 
 
-def describe_gpu(config: Config, found: Discovery, name: str) -> str:
+def describe_gpu(config: Config, found: GpuDiscovery, name: str) -> str:
     """The text of its ad. What the configuration says wins over what was found."""
     from pybatchd.common.classad import quote, unparse
 

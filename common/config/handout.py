@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pybatchd.common import textfile
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import declarations
 from pybatchd.common.config.config import Config
 from pybatchd.common.config.load import reviewed_config
-from pybatchd.common.config.shares import RESOURCE_PREFIX, standard_resource
-from pybatchd.common.config.slots import check_config
-from pybatchd.common.config.sources import DETECTED, SUBSYSTEMS, Sources
-from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.config.slot_shares import RESOURCE_PREFIX, standard_resource
+from pybatchd.common.config.slots import check_slot_config
+from pybatchd.common.config.sources import DETECTED, SUBSYSTEMS, ConfigSources
 from pybatchd.common.macros import Trace
 
 FOLDER = "handout.d"
@@ -46,7 +46,7 @@ def read_folder(home: Path) -> dict[str, str]:
 
 def check_handout(home: Path, files: Mapping[str, str]) -> list[Notice]:
     """Read the files as a large host without settings of its own would. Return warnings, or raise."""
-    sources = Sources(str(home), {}, "STARTD")
+    sources = ConfigSources(str(home), {}, "STARTD")
     for name, amount in _LARGE_HOST.items():
         sources.table.define_literal(name, str(amount), DETECTED)
     HandoutLayer(sources, files)
@@ -58,7 +58,7 @@ def check_handout(home: Path, files: Mapping[str, str]) -> list[Notice]:
             for word in re.findall(r"([A-Za-z_]\w*)\s*=", config.text(name) or ""):
                 if not (standard_resource(word) or sources.table.get(RESOURCE_PREFIX + word)):
                     sources.table.define_literal(RESOURCE_PREFIX + word, "1024", DETECTED)
-    return config.warnings + check_config(Config(sources))
+    return config.warnings + check_slot_config(Config(sources))
 
 
 def parse_handout(data: bytes, path: str) -> dict[str, str]:
@@ -79,7 +79,7 @@ def digest_of(files: Mapping[str, str]) -> str:
 class HandoutLayer:
     """Reads the files into `sources`, and then watches over what the host's own files make of them."""
 
-    def __init__(self, sources: Sources, files: Mapping[str, str]) -> None:
+    def __init__(self, sources: ConfigSources, files: Mapping[str, str]) -> None:
         self._sources = sources
         self._names: set[str] = set()
         self._is_reading = True

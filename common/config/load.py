@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from pybatchd.common.config.config import Config
-from pybatchd.common.config.sources import Sources
+from pybatchd.common.config.sources import ConfigSources
 
 if TYPE_CHECKING:
     from pybatchd.common.config.handout import HandoutLayer
@@ -32,7 +32,7 @@ def load_config(
     A site's own macro draws no warning for being unused if it is among the names `asked_for`.
     """
     home = os.path.abspath(home)
-    sources = Sources(home, os.environ if environment is None else environment, subsystem, local_name)
+    sources = ConfigSources(home, os.environ if environment is None else environment, subsystem, local_name)
     handout = _read_handout(sources, home) if root_file is None else None
     if root_file is None:
         sources.read_pool_folder(os.path.join(home, "config.d"))
@@ -44,13 +44,13 @@ def load_config(
     return reviewed_config(sources, asked_for)
 
 
-def reviewed_config(sources: Sources, asked_for: Collection[str] = ()) -> Config:
+def reviewed_config(sources: ConfigSources, asked_for: Collection[str] = ()) -> Config:
     """Raises UserError if a value is bad for any daemon."""
     config = Config(sources)
     # The defaults alone need no check, which saves commands the imports.
     if not all(map(sources.is_shipped, sources.table.definitions())):
-        from pybatchd.common.config.review import review
-        from pybatchd.common.config.time_units import convert_durations
+        from pybatchd.common.config.duration_settings import convert_durations
+        from pybatchd.common.config.validation import review
 
         convert_durations(sources)
         config.mistakes, warnings = review(config, {name.upper() for name in asked_for})
@@ -59,7 +59,7 @@ def reviewed_config(sources: Sources, asked_for: Collection[str] = ()) -> Config
     return config
 
 
-def _read_handout(sources: Sources, home: str) -> HandoutLayer | None:
+def _read_handout(sources: ConfigSources, home: str) -> HandoutLayer | None:
     path = sources.table.environment.get(HANDOUT_VARIABLE) or os.path.join(home, HANDOUT_FILE)
     if not os.path.exists(path):
         return None

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 
+from pybatchd.common.base.errors import Notice
+from pybatchd.common.base.spelling import nearest
 from pybatchd.common.config import declarations
 from pybatchd.common.config.config import Config
-from pybatchd.common.errors import Notice
 from pybatchd.common.macros.lines import excerpt
-from pybatchd.common.spelling import nearest
 
 # Each list, and the setting that defines one of its names.
 _DEFINED_BY = {

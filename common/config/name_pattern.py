@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.classad.evaluation import AbortError, Evaluation
 from pybatchd.common.classad.pattern import Pattern
-from pybatchd.common.classad.runtime import AbortError, Run
-from pybatchd.common.errors import Location, UserError
 
 
 class NamePattern:
@@ -14,7 +14,7 @@ class NamePattern:
         self._title = title
         self._where = where
         try:
-            self._pattern = Pattern(Run(None), text, options)
+            self._pattern = Pattern(Evaluation(None), text, options)
         except (ValueError, AbortError) as error:
             problem = f"{title} is not a regular expression: {error.__cause__ or error}."
             raise UserError(

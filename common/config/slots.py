@@ -7,17 +7,17 @@ import re
 from fractions import Fraction
 from typing import TYPE_CHECKING, NamedTuple
 
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.config import values
 from pybatchd.common.config.config import Config
-from pybatchd.common.config.gpus import Discovery, describe_gpu, discover_gpus, layout_needs_discovery
-from pybatchd.common.config.shares import AMBIGUOUS_COMMA, RESOURCE_PREFIX, Share, divide, parse_shares
-from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.config.gpus import GpuDiscovery, describe_gpu, discover_gpus, layout_needs_discovery
+from pybatchd.common.config.slot_shares import AMBIGUOUS_COMMA, RESOURCE_PREFIX, Share, divide, parse_shares
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import Attribute
 
 MAX_SLOTS = 4096
-NOTHING_FOUND = Discovery()
+NO_GPUS_FOUND = GpuDiscovery()
 _MOST_GPUS = 1024
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -34,7 +34,7 @@ class SlotPlan(NamedTuple):
     assigned: dict[str, list[str]]
 
 
-class Layout(NamedTuple):
+class SlotLayout(NamedTuple):
     totals: dict[str, int]
     slots: list[SlotPlan]
     warnings: list[Notice]
@@ -54,16 +54,16 @@ class _Kind(NamedTuple):
     setting: str
 
 
-def check_config(config: Config) -> list[Notice]:
+def check_slot_config(config: Config) -> list[Notice]:
     """Raises UserError if a startd could not run on this configuration, as the startd sees it."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    layout = read_layout(config, discover_gpus(visible) if layout_needs_discovery(config) else NOTHING_FOUND)
+    layout = read_layout(config, discover_gpus(visible) if layout_needs_discovery(config) else NO_GPUS_FOUND)
     for slot in layout.slots:
         advertised_attributes(config, slot)
     return layout.warnings
 
 
-def read_layout(config: Config, found: Discovery = NOTHING_FOUND) -> Layout:
+def read_layout(config: Config, found: GpuDiscovery = NO_GPUS_FOUND) -> SlotLayout:
     totals, members = _resources(config)
     if "GPUs" not in totals and (found.cards or found.is_pending):
         members["GPUs"] = found.offered()
@@ -86,7 +86,7 @@ def read_layout(config: Config, found: Discovery = NOTHING_FOUND) -> Layout:
         if "Swap" in kind.shares
     ]
     gpus = {name: describe_gpu(config, found, name) for name in members.get("GPUs", ())}
-    return Layout(totals, slots, warnings, gpus)
+    return SlotLayout(totals, slots, warnings, gpus)
 
 
 def advertised_attributes(config: Config, slot: SlotPlan) -> dict[str, Attribute]:

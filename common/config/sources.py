@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import values
 from pybatchd.common.config.declarations import default_files
 from pybatchd.common.config.templates import ShippedTemplates
-from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.home import Home
 from pybatchd.common.macros import HTCONDOR_VERSION, Definition, MacroTable, Reader
 from pybatchd.common.platform import host
 from pybatchd.common.platform.account import account_name, is_superuser
 from pybatchd.common.platform.ownership import changeable_by_others
+from pybatchd.common.pool.home import Home
 
 DETECTED = Location("<Detected>")
 ENVIRONMENT = Location("<Environment>")
@@ -29,7 +29,7 @@ _NOT_SETTINGS = (
 _LEFTOVERS = ("~", ".bak", ".orig", ".swp", ".rpmsave", ".rpmnew", ".dpkg-old", ".dpkg-dist")
 
 
-class Sources(Reader):
+class ConfigSources(Reader):
     """Starts from the detected values and shipped defaults; each `read_` method adds a layer."""
 
     def __init__(

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 
 from pybatchd.common import textfile
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config.declarations import SHIPPED
-from pybatchd.common.errors import Location, Notice, UserError
 
 CATEGORIES = ("ROLE", "FEATURE", "POLICY", "SECURITY")
 
@@ -41,12 +41,12 @@ class ShippedTemplates:
 
 
 def _lacking(category: str, name: str, where: Location) -> Notice:
-    from pybatchd.common.config.settings import WARNED_TEMPLATES
-    from pybatchd.common.spelling import nearest
+    from pybatchd.common.base.spelling import nearest
+    from pybatchd.common.config.unsupported import UNSUPPORTED_TEMPLATES
 
     if category not in CATEGORIES:
         raise UserError(f'`use` has no category "{category}".', f"Use {', '.join(CATEGORIES)}.", where)
-    remedy, names = WARNED_TEMPLATES[category]
+    remedy, names = UNSUPPORTED_TEMPLATES[category]
     if name.lower() in names.lower().split():
         return Notice(f"`use {category} : {name}` is not supported, and has no effect.", remedy, where)
     near = nearest(name, [*shipped_templates(category), *names.split()])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from pybatchd.common.base.durations import DURATION_FORMS
+from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.config.declarations import Setting
-from pybatchd.common.durations import DURATION_FORMS
-from pybatchd.common.truth import parse_truth
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import Attribute
@@ -86,7 +86,7 @@ def _seconds(text: str) -> float:
 
 
 def _check_path_map(text: str) -> None:
-    from pybatchd.common.path_map import parse_path_map
+    from pybatchd.common.base.path_map import parse_path_map
 
     try:
         parse_path_map(text)

@@ -5,7 +5,7 @@
 """
 
 from pybatchd.common.dag.graph import Frontier
-from pybatchd.common.dag.loading import Report, check_dag, load_dag
+from pybatchd.common.dag.loading import DagReport, check_dag, load_dag
 from pybatchd.common.dag.model import Dag, Node, NodeKind
 
-__all__ = ["Dag", "Frontier", "Node", "NodeKind", "Report", "check_dag", "load_dag"]
+__all__ = ["Dag", "DagReport", "Frontier", "Node", "NodeKind", "check_dag", "load_dag"]

@@ -7,6 +7,10 @@ from string import digits
 
 import attrs
 
+from pybatchd.common.base.errors import Location
+from pybatchd.common.base.paths import resolve
+from pybatchd.common.dag.dag_options import DagWideCommands
+from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.model import Dag, Dependency, Description, Node, NodeKind, Variable
 from pybatchd.common.dag.problems import Problems, did_you_mean
 from pybatchd.common.dag.sources import Source
@@ -21,11 +25,7 @@ from pybatchd.common.dag.statements import (
     SetOnNode,
     Unsupported,
 )
-from pybatchd.common.dag.texts import Texts
-from pybatchd.common.dag.whole_dag import WholeDag
 from pybatchd.common.dag.words import quoted
-from pybatchd.common.errors import Location
-from pybatchd.common.paths import resolve
 
 # One short line can reach every node, through ALL_NODES or a splice's name.
 MAX_NODE_REFERENCES = 20_000_000
@@ -65,10 +65,10 @@ class _Scope:
 class Builder:
     """Fills `dag`. A bad line is left out, with an error in `problems`."""
 
-    def __init__(self, dag: Dag, problems: Problems, texts: Texts) -> None:
+    def __init__(self, dag: Dag, problems: Problems, texts: FileCache) -> None:
         self._dag = dag
         self._problems = problems
-        self._whole = WholeDag(dag, problems, texts)
+        self._whole = DagWideCommands(dag, problems, texts)
         self._references = 0
         self._name_chars = 0
         self._later_variables: dict[int, dict[str, Variable]] = {}

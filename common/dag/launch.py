@@ -10,19 +10,19 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
+from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.paths import base_name, resolve
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config
+from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.loading import load_dag
 from pybatchd.common.dag.model import Dag
 from pybatchd.common.dag.rescue import newest_rescue, rescue_path
-from pybatchd.common.dag.settings import Settings, read_settings
-from pybatchd.common.dag.texts import Texts
-from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.home import HOME_VARIABLE
+from pybatchd.common.dag.settings import DagSettings, read_settings
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.environment import join_environment
 from pybatchd.common.macros import literal
-from pybatchd.common.paths import base_name, resolve
+from pybatchd.common.pool.home import HOME_VARIABLE
 
 MAX_FRUITLESS_STARTS = 20
 # The manager gets the whole environment, for its nodes' submit files. Scripts get what this attribute lists.
@@ -39,7 +39,7 @@ _STOP_GRACE_S = 5
 
 
 @attrs.frozen
-class Options:
+class DagOptions:
     """Paths are relative to the manager's working folder."""
 
     dag: str
@@ -52,7 +52,7 @@ class Options:
     overrides: Mapping[str, str] = attrs.Factory(dict)
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> Options:
+    def parse(cls, words: Sequence[str]) -> DagOptions:
         parser = argparse.ArgumentParser(prog="dagman", description="Started by pysubmit_dag.")
         parser.add_argument("--dag", required=True)
         parser.add_argument("--config")
@@ -102,10 +102,10 @@ class Options:
 class Launch:
     """A DAG that is about to run in `folder`."""
 
-    options: Options
+    options: DagOptions
     folder: str
     dag: Dag
-    settings: Settings
+    settings: DagSettings
     # The rescue file to resume from, which is not applied yet.
     rescue: str | None
     warnings: list[Notice]
@@ -116,7 +116,11 @@ class Launch:
 
 
 def prepare(
-    options: Options, folder: str, pool: Config, environment: Mapping[str, str], texts: Texts | None = None
+    options: DagOptions,
+    folder: str,
+    pool: Config,
+    environment: Mapping[str, str],
+    texts: FileCache | None = None,
 ) -> Launch:
     """Reads the DAG and its settings, and changes no file. `folder` may be "." for the working folder."""
     dag, warnings = load_dag(options.dag, folder, texts=texts)

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from pybatchd.common.base.errors import Location, Notice, UserError, in_reading_order
+from pybatchd.common.base.paths import resolve
 from pybatchd.common.dag.building import Builder
+from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.graph import find_cycle
 from pybatchd.common.dag.model import Dag
 from pybatchd.common.dag.problems import LimitReachedError, Problems, as_one_error
 from pybatchd.common.dag.sources import SourceReader
-from pybatchd.common.dag.texts import Texts
-from pybatchd.common.errors import Location, Notice, UserError, in_reading_order
-from pybatchd.common.paths import resolve
 
 _MAX_CYCLE_NAMES_SHOWN = 200
 
 
-class Report(NamedTuple):
+class DagReport(NamedTuple):
     # Without the lines that have errors.
     dag: Dag
     errors: list[Notice]
@@ -53,14 +53,16 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def check_dag(path: str, folder: str = ".", allow_plus: bool = False, texts: Texts | None = None) -> Report:
+def check_dag(
+    path: str, folder: str = ".", allow_plus: bool = False, texts: FileCache | None = None
+) -> DagReport:
     """Read a DAG as if `folder` were the working folder; `path` too is relative to that.
 
     Submit files, scripts and sub-DAGs are not looked at. `allow_plus` admits "+" in node names.
     """
     folder = resolve(folder, ".")
     dag, problems = Dag(resolve(folder, path)), Problems()
-    texts = texts or Texts()
+    texts = texts or FileCache()
     try:
         source = SourceReader(problems, allow_plus, texts).read(dag.path, folder)
         Builder(dag, problems, texts).build(source, folder)
@@ -68,7 +70,7 @@ def check_dag(path: str, folder: str = ".", allow_plus: bool = False, texts: Tex
         problems.errors.append(Notice(error.problem, error.remedy, error.where or Location(dag.path)))
     except LimitReachedError:
         dag = Dag(dag.path)
-    return Report(
+    return DagReport(
         dag,
         in_reading_order(problems.errors),
         [dag.nodes[index].name for index in find_cycle(dag)],
@@ -78,7 +80,7 @@ def check_dag(path: str, folder: str = ".", allow_plus: bool = False, texts: Tex
 
 
 def load_dag(
-    path: str, folder: str = ".", allow_plus: bool = False, texts: Texts | None = None
+    path: str, folder: str = ".", allow_plus: bool = False, texts: FileCache | None = None
 ) -> tuple[Dag, list[Notice]]:
     """A DAG that can run, and warnings to show. Otherwise one UserError, whose text lists every fault."""
     report = check_dag(path, folder, allow_plus, texts)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import attrs
 
-from pybatchd.common.errors import Location
+from pybatchd.common.base.errors import Location
 
 
 class NodeKind(Enum):

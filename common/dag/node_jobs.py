@@ -7,17 +7,17 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.paths import resolve
+from pybatchd.common.dag.file_cache import read_plain_file
 from pybatchd.common.dag.model import Node
-from pybatchd.common.dag.settings import Settings
-from pybatchd.common.dag.texts import read_plain_file
-from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.macros import literal
-from pybatchd.common.paths import resolve
 from pybatchd.common.submit import CHECKED_JOBS, Cluster, Context, read_submit
-from pybatchd.common.submit.reading import COMMAND_LINE
+from pybatchd.common.submit.submit_file import COMMAND_LINE
 
 
-class Circumstances(NamedTuple):
+class NodeMacros(NamedTuple):
     """What a node's macros say about the run."""
 
     manager: int = 0
@@ -34,7 +34,7 @@ def description_of(node: Node) -> str:
 
 
 def expand_node(
-    node: Node, text: str, cluster: int, run: Circumstances, settings: Settings, context: Context
+    node: Node, text: str, cluster: int, run: NodeMacros, settings: DagSettings, context: Context
 ) -> tuple[Cluster, list[Notice]]:
     """The jobs of the description `text`, and warnings. `context.cwd` is the DAG's folder."""
     before, after = [*context.definitions, *_macros(node, run)], list(context.appended)
@@ -78,7 +78,7 @@ def environment_in(folder: str, environment: Mapping[str, str]) -> Mapping[str, 
     return {**environment, "PWD": folder}
 
 
-def _macros(node: Node, run: Circumstances) -> list[tuple[str, str]]:
+def _macros(node: Node, run: NodeMacros) -> list[tuple[str, str]]:
     name = literal(node.name)
     return [
         ("SUBMIT_FILE", literal(node.description.where.path if node.description else node.file)),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.spelling import nearest
 from pybatchd.common.dag.words import quoted
-from pybatchd.common.errors import Location, Notice, UserError
-from pybatchd.common.spelling import nearest
 
 MAX_ERRORS = 10_000
 

@@ -7,14 +7,14 @@ import re
 import time
 from collections.abc import Collection, Mapping
 
+from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.base.paths import base_name, folder_of
+from pybatchd.common.dag.file_cache import FileCache, read_plain_file, replace_file
 from pybatchd.common.dag.model import Dag, Retry
 from pybatchd.common.dag.problems import LimitReachedError, Problems
 from pybatchd.common.dag.statements import SetOnNode
 from pybatchd.common.dag.syntax import parse_statements
-from pybatchd.common.dag.texts import Texts, read_plain_file, replace_file
 from pybatchd.common.dag.words import quoted
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.paths import base_name, folder_of
 
 # The default of DAGMAN_MAX_RESCUE_NUM.
 MAX_RESCUE_NUMBER = 100
@@ -55,13 +55,13 @@ def retire_rescues(dag_path: str, after: int = 0) -> None:
             os.replace(rescue_path(dag_path, number), rescue_path(dag_path, number) + ".old")
 
 
-def apply_rescue(dag: Dag, path: str, texts: Texts | None = None) -> list[Notice]:
+def apply_rescue(dag: Dag, path: str, texts: FileCache | None = None) -> list[Notice]:
     """Set `done` and `retry` on the nodes that the file names, and give warnings to show.
 
     A bad file raises UserError and changes nothing.
     """
     warnings = []
-    for line in _read_lines(path, texts or Texts()):
+    for line in _read_lines(path, texts or FileCache()):
         index = dag.index_of.get(line.node)
         if index is not None and dag.nodes[index].kind.is_ordinary:
             setattr(dag.nodes[index], line.field, line.value)
@@ -70,7 +70,7 @@ def apply_rescue(dag: Dag, path: str, texts: Texts | None = None) -> list[Notice
     return warnings
 
 
-def _read_lines(path: str, texts: Texts) -> list[SetOnNode]:
+def _read_lines(path: str, texts: FileCache) -> list[SetOnNode]:
     problems = Problems()
     try:
         statements = parse_statements(texts.read(path, "rescue file"), path, problems)

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from pybatchd.common.base.errors import Notice
 from pybatchd.common.config import Config, declarations, load_config
 from pybatchd.common.config.sources import VARIABLE_PREFIXES
-from pybatchd.common.errors import Notice
 
 
-class Settings(NamedTuple):
+class DagSettings(NamedTuple):
     """A limit of 0 is no limit."""
 
     max_jobs: int = 0
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
 
 def read_settings(
     pool: Config, config_file: str | None, environment: Mapping[str, str], overrides: Mapping[str, str]
-) -> tuple[Settings, list[Notice]]:
+) -> tuple[DagSettings, list[Notice]]:
     """Later wins: the pool's, `_CONDOR_` variables, the DAG's config file, the command line's `overrides`."""
     home = pool.text("LOCAL_DIR") or "."
     variables = {name: text for name, text in environment.items() if not _is_setting(name)}
@@ -54,7 +54,7 @@ def read_settings(
     def boolean(name: str) -> bool:
         return source(name).boolean(name)
 
-    settings = Settings(
+    settings = DagSettings(
         max_jobs=integer("DAGMAN_MAX_JOBS_SUBMITTED"),
         max_idle=integer("DAGMAN_MAX_JOBS_IDLE"),
         max_pre=integer("DAGMAN_MAX_PRE_SCRIPTS"),

@@ -9,12 +9,12 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.base.paths import resolve
+from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.problems import Problems
 from pybatchd.common.dag.statements import Insert, Statement
 from pybatchd.common.dag.syntax import parse_statements
-from pybatchd.common.dag.texts import Texts
-from pybatchd.common.errors import Location, UserError
-from pybatchd.common.paths import resolve
 
 MAX_COMMANDS = 5_000_000
 MAX_NESTING = 100
@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
 
 class SourceReader:
-    def __init__(self, problems: Problems, allow_plus: bool, texts: Texts) -> None:
+    def __init__(self, problems: Problems, allow_plus: bool, texts: FileCache) -> None:
         self._texts = texts
         self._problems = problems
         self._allow_plus = allow_plus

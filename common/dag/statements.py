@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from pybatchd.common.base.errors import Location
 from pybatchd.common.dag.model import (
     Abort,
     Description,
@@ -14,7 +15,6 @@ from pybatchd.common.dag.model import (
     StatusFile,
     Variable,
 )
-from pybatchd.common.errors import Location
 
 ALL_NODES = "ALL_NODES"
 

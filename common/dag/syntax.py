@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.dag import script_macros
 from pybatchd.common.dag.model import (
     Abort,
@@ -38,7 +39,6 @@ from pybatchd.common.dag.statements import (
     Unsupported,
 )
 from pybatchd.common.dag.words import Lines, Words, quoted
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.environment import split_delimited_environment, split_environment
 
 _RESERVED_NAMES = ("PARENT", "CHILD", ALL_NODES)

@@ -6,9 +6,9 @@ import math
 import re
 from collections.abc import Iterator
 
+from pybatchd.common.base.durations import parse_duration
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.dag.model import Description
-from pybatchd.common.durations import parse_duration
-from pybatchd.common.errors import Location, Notice, UserError
 
 _QUOTED = r"""(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
 _WORD = rf"""(?:[^\s"']+|{_QUOTED})+"""

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import ClassAd

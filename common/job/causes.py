@@ -4,7 +4,7 @@ import time
 from enum import StrEnum
 
 # How many jobs one request may ask about.
-MOST_EXPLAINED = 500
+MAX_EXPLAINED_JOBS = 500
 
 
 class Cause(StrEnum):
@@ -35,6 +35,6 @@ class Cause(StrEnum):
     COMPLETED = "completed"
 
 
-def show_moment(seconds: float) -> str:
+def format_utc(seconds: float) -> str:
     """In UTC, since the reader may be in another zone than the daemon."""
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds if 0 < seconds < 2**34 else 2**34))

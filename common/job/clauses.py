@@ -6,9 +6,9 @@ import re
 from typing import NamedTuple
 
 from pybatchd.common.classad import Attribute, Expr, ParseError
-from pybatchd.common.classad.explain import attribute_tree
 from pybatchd.common.classad.printer import print_tree
-from pybatchd.common.classad.tree import Chain, Group, Literal, Node
+from pybatchd.common.classad.tracing import attribute_tree
+from pybatchd.common.classad.tree import Chain, Literal, Node, Parenthesized
 
 # A submit puts the user's expression first, in brackets. If there is none, it starts with this.
 _OUR_FIRST = re.compile(r'\(TARGET\.Arch == "[^"]*"\)')
@@ -47,7 +47,7 @@ def joined(clauses: list[Clause]) -> Expr:
 
 
 def conjuncts(node: Node) -> list[Node]:
-    while isinstance(node, Group):
+    while isinstance(node, Parenthesized):
         node = node.inner
     parts = _operands(node)
     return [node] if len(parts) == 1 else [each for part in parts for each in conjuncts(part)]

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.job.arguments import join_arguments, split_arguments
-from pybatchd.common.truth import parse_truth
 
 if TYPE_CHECKING:
     from pybatchd.common.classad import ClassAd

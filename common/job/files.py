@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 
 URL_SCHEMES = ("http", "https", "file")
 

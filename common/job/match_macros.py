@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import (
     ERROR,
     UNDEFINED,
@@ -15,7 +16,6 @@ from pybatchd.common.classad import (
     evaluate,
     unparse,
 )
-from pybatchd.common.errors import UserError
 
 # What `$$(CondorScratchDir)` becomes. Only the starter knows the folder, so it replaces this marker.
 SCRATCH_DIR_MARKER = "#CoNdOrScRaTcHdIr#"

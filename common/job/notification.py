@@ -3,14 +3,14 @@
 import re
 from enum import IntEnum
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 _MOST_ADDRESSES = 10
 # Mail programs take other text for an option, a file or a command.
 _ADDRESS = re.compile(r"\w[\w.+=-]{0,63}(@\w[\w.-]{0,252})?", re.ASCII)
 
 
-class When(IntEnum):
+class NotifyWhen(IntEnum):
     """HTCondor's values of JobNotification."""
 
     NEVER = 0

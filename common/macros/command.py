@@ -10,7 +10,7 @@ import threading
 from collections.abc import Mapping
 
 from pybatchd.common import textfile
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.lines import excerpt
 

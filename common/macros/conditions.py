@@ -6,9 +6,9 @@ import operator
 import re
 from collections.abc import Callable
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.macros.lines import excerpt
-from pybatchd.common.truth import parse_truth
 
 # The release whose languages pybatchd reads.
 HTCONDOR_VERSION = (25, 7, 2)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.references import Reference, split, split_outside_brackets, variable_name
 

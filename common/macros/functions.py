@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from pybatchd.common.classad.allowance import Allowance
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.macros.references import Reference, split_outside_brackets
@@ -33,7 +33,7 @@ def call(reference: Reference, expansion: Expansion) -> str:
         if reference.function.startswith("F"):
             return _file_parts(reference.function[1:].lower(), reference.body, expansion)
         # Too large to run out: it only measures.
-        with Allowance(_MEASURED_STEPS) as allowance:
+        with EvalBudget(_MEASURED_STEPS) as allowance:
             text = _FUNCTIONS[reference.function](reference.body, expansion)
         expansion.count(int(_MEASURED_STEPS - allowance.steps_left) // limits.STEPS_PER_REFERENCE)
         return text
@@ -56,8 +56,8 @@ def _operand(word: str, expansion: Expansion) -> str:
 def _value_of(text: str) -> Value:
     from pybatchd.common import classad
 
-    if Allowance.in_force:
-        Allowance.in_force.steps_left -= len(text) // _PARSED_CHARS_PER_STEP
+    if EvalBudget.in_force:
+        EvalBudget.in_force.steps_left -= len(text) // _PARSED_CHARS_PER_STEP
     return classad.evaluate(classad.parse_line_form(text))
 
 

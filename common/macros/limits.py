@@ -1,6 +1,6 @@
 """Bounds that make a runaway file fail quickly."""
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 MAX_VALUE_CHARS = 4 * 2**20
 MAX_MACRO_DEPTH = 100

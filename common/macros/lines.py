@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pybatchd.common.errors import Location
+from pybatchd.common.base.errors import Location
 
 # Not str.strip's default, which also takes characters that may be part of a file name.
 BLANKS = " \t\r\n\f\v"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from pybatchd.common import textfile
-from pybatchd.common.errors import Location, Notice, UserError
+from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.conditions import Branches, holds
 from pybatchd.common.macros.expansion import Trace

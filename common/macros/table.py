@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.expansion import Expansion, Trace
 from pybatchd.common.macros.references import Reference, literal, split, split_outside_brackets

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.lines import excerpt
 from pybatchd.common.macros.references import Reference, split, split_outside_brackets

@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from pybatchd.common.home import Home
-from pybatchd.common.platform.running import SPAWN_LOCK
+from pybatchd.common.platform.job_process import SPAWN_LOCK
+from pybatchd.common.pool.home import Home
 
 _PATIENCE_S = 20.0
 # Podman fails the first time if it has yet to notice that the container was killed.

@@ -18,15 +18,15 @@ import subprocess
 import time
 from pathlib import Path
 
-from pybatchd.common.platform.containers.cgroups import (
+from pybatchd.common.platform.job_process import CpuShare
+from pybatchd.common.platform.process_tracking.cgroups import (
     DEDICATED_PREFIX,
     enable_controllers,
     move_process,
     pids_below,
 )
-from pybatchd.common.platform.containers.priority import weight_of
-from pybatchd.common.platform.containers.processes import read_system_file
-from pybatchd.common.platform.running import CpuShare
+from pybatchd.common.platform.process_tracking.priority import weight_of
+from pybatchd.common.platform.process_tracking.processes import read_system_file
 from pybatchd.common.platform.service_manager import UNIT, ask_tool, is_available
 
 # It is a top-level slice, because only there does a low weight yield to the sessions in user.slice.

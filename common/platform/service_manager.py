@@ -9,7 +9,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 UNIT = "pybatchd.service"
 SYSTEM_CONFIG_FOLDER = Path("/etc/pybatchd")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.local_accounts import Account
+from pybatchd.common.pool.home import Home
 
 _ONLY_THERE = "there are Windows services only on Windows."
 

@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from pybatchd.common.platform.containers.processes import memory_of
+from pybatchd.common.platform.job_process import Command
 from pybatchd.common.platform.pidfd import open_pidfd, signal_pidfd
-from pybatchd.common.platform.running import Command
+from pybatchd.common.platform.process_tracking.processes import memory_of
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PR_SET_CHILD_SUBREAPER = 36

@@ -8,6 +8,6 @@ Every mistake is a UserError with its file and line, raised before any cluster i
 """
 
 from pybatchd.common.submit.context import CHECKED_JOBS, MAX_JOBS, Cluster, Context, submit_context
-from pybatchd.common.submit.reading import SubmitFile, read_submit
+from pybatchd.common.submit.submit_file import SubmitFile, read_submit
 
 __all__ = ["CHECKED_JOBS", "MAX_JOBS", "Cluster", "Context", "SubmitFile", "read_submit", "submit_context"]

@@ -82,9 +82,9 @@ class Cluster(NamedTuple):
     def _differences(self) -> Iterator[Attributes]:
         expanded, proc = iter(self.procs), 0
         for fields in self.templates:
-            from pybatchd.common.submit.filling import fill_all
+            from pybatchd.common.submit.materialize import materialize_all
 
             yield from islice(expanded, fields["first"] - proc)
-            yield from fill_all(fields, self.id)
+            yield from materialize_all(fields, self.id)
             proc = fields["first"] + fields["count"]
         yield from expanded

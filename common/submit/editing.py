@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.spelling import nearest
 from pybatchd.common.classad import Attribute, ParseError, attribute_from, parse_line_form
-from pybatchd.common.errors import UserError
-from pybatchd.common.job.attribute_names import JOB_ATTRIBUTES
 from pybatchd.common.job.environment import join_environment
-from pybatchd.common.job.unsupported import why_unsupported
 from pybatchd.common.macros.lines import excerpt
-from pybatchd.common.spelling import nearest
 from pybatchd.common.submit import values
+from pybatchd.common.submit.attribute_names import JOB_ATTRIBUTES
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS, Keyword
 from pybatchd.common.submit.rules.amounts import attribute_reader
+from pybatchd.common.submit.unsupported import why_unsupported
 
 # The keywords that a rule reads at submit, but that stand for one attribute.
 _RULE_KEYWORDS: dict[str, tuple[str, Callable[[str], Attribute]]] = {

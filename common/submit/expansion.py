@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.ad import HIDDEN
-from pybatchd.common.errors import Notice, UserError
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS
 from pybatchd.common.submit.context import Attributes, Cluster
-from pybatchd.common.submit.draft import Draft, Statement, Submission
-from pybatchd.common.submit.series import Series, is_same
+from pybatchd.common.submit.job_builder import JobBuilder, Statement, Submission
+from pybatchd.common.submit.job_series import JobSeries, is_same
 
 _SENT_BEFORE_A_TEMPLATE = 100
 _LIMITS = {"JobMaterializeLimit": "max_materialize", "JobMaterializeMaxIdle": "max_idle"}
@@ -29,12 +29,12 @@ def expand(
         if not clusters or ((line and line.text) != program and not submission.context.one_cluster):
             clusters.append(Cluster(next_cluster_id(), ClassAd(), [], []))
             program = line and line.text
-        _add_jobs(clusters[-1], statement, Draft(statement, submission))
+        _add_jobs(clusters[-1], statement, JobBuilder(statement, submission))
     return clusters
 
 
-def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
-    series = Series(statement.queue, draft, cluster.id, cluster.size)
+def _add_jobs(cluster: Cluster, statement: Statement, draft: JobBuilder) -> None:
+    series = JobSeries(statement.queue, draft, cluster.id, cluster.size)
     if not cluster.procs:
         cluster.ad.update(series.first)
     shared = _differences(series.first, cluster.ad) if cluster.procs else {}
@@ -44,13 +44,13 @@ def _add_jobs(cluster: Cluster, statement: Statement, draft: Draft) -> None:
     changes = series.changes_in(range(checked))
     obstacle = "only pysubmit and the Python API can apply it"
     if draft.submission.template_after and (checked < count or limits):
-        from pybatchd.common.submit import templating
+        from pybatchd.common.submit import job_templates
 
-        if not (obstacle := templating.obstacle(statement, series, changes)):
+        if not (obstacle := job_templates.obstacle(statement, series, changes)):
             kept = int(not cluster.procs) if limits else min(checked, _SENT_BEFORE_A_TEMPLATE)
             cluster.procs.extend(shared | each for each in changes[:kept])
             if kept < count:
-                cluster.templates.append(templating.template_of(statement, series, shared, changes, kept))
+                cluster.templates.append(job_templates.template_of(statement, series, shared, changes, kept))
             draft.submission.expanded += kept
             return
     for keyword in limits if draft.context.check_files and cluster.size + count > 1 else ():

@@ -7,11 +7,11 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.notification import checked_addresses
-from pybatchd.common.job.unsupported import FEATURES, entries
 from pybatchd.common.submit import values
+from pybatchd.common.submit.unsupported import FEATURES, entries
 from pybatchd.common.submit.values import boolean, expression, integer, seconds, signal_name, text, unquoted
 
 

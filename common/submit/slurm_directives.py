@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 
 _DIRECTIVE = re.compile(r"^#SBATCH[ \t]+(.*)", re.M)
 _OPTION = re.compile(r"""(?<!\S)(?:--([\w-]+)|-(\w))(?:=|[ \t]*)("[^"]*"|'[^']*'|[^\s-]\S*)?""")

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.macros.references import variable_name
 from pybatchd.common.submit.keywords import BY_SPELLING

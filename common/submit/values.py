@@ -6,15 +6,15 @@ import math
 import re
 from functools import lru_cache
 
+from pybatchd.common.base.durations import DURATION_FORMS, parse_duration
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.classad import Attribute, ParseError, attribute_from, evaluate, parse_line_form
 from pybatchd.common.classad.values import MAX_INTEGER
-from pybatchd.common.durations import DURATION_FORMS, parse_duration
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import join_arguments, split_arguments, split_old_arguments
 from pybatchd.common.job.environment import split_delimited_environment, split_environment
 from pybatchd.common.job.files import split_file_list
-from pybatchd.common.job.notification import When
-from pybatchd.common.truth import parse_truth
+from pybatchd.common.job.notification import NotifyWhen
 
 KB = 1024
 MB = KB * KB
@@ -197,7 +197,7 @@ def choice(value: str, *choices: str) -> str:
 
 
 def notification(value: str) -> int:
-    return int(When[choice(value, *When.__members__)])
+    return int(NotifyWhen[choice(value, *NotifyWhen.__members__)])
 
 
 def arguments(value: str) -> tuple[str, str]:

@@ -6,12 +6,12 @@ import os
 import stat
 from collections.abc import Iterable, Mapping
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import is_url
 from pybatchd.common.transfer import names
-from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.transfer.errors import HoldError
 
 _MISSING = (-1, -1)
 
@@ -58,7 +58,7 @@ def have_same_contents(one: str, other: str) -> bool:
         return False
 
 
-def log_and_program(job: ClassAd) -> dict[str, str]:
+def log_and_executable(job: ClassAd) -> dict[str, str]:
     """Map the paths of these two files to the words that messages use for them."""
     folder = job.string("Iwd")
     files = {"log": job.string("UserLog"), "executable": job.string("Cmd")}

@@ -12,7 +12,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import make_folder, replace_file, set_mode, wait_when_writing
 from pybatchd.common.platform.user_files import (
@@ -21,12 +21,12 @@ from pybatchd.common.platform.user_files import (
     sync_path,
     write_all,
 )
+from pybatchd.common.protocol.messages.transfer import Piece, Pieces, StreamOutput
 from pybatchd.common.transfer.collisions import find_same_file, have_same_contents, real_name
-from pybatchd.common.transfer.holds import HoldError, hold_for
+from pybatchd.common.transfer.errors import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
+from pybatchd.common.transfer.parallel_sync import sync_all
 from pybatchd.common.transfer.routes import STREAM_KEYWORDS, Destination, OutputRoutes
-from pybatchd.common.transfer.syncing import sync_all
-from pybatchd.common.wire.messages.transfer import Piece, Pieces, StreamOutput
 
 
 class _Draft(NamedTuple):
@@ -37,7 +37,7 @@ class _Draft(NamedTuple):
     mode: int
 
 
-class Delivery:
+class OutputDelivery:
     """A run's outputs. One that cannot be written is left out, and the first such `problem` is kept.
 
     On a full disk none is kept, so that the files of an earlier run stay as they were. An output that
@@ -59,7 +59,7 @@ class Delivery:
         SendOutputs explains `is_success` and `absent`.
         """
         self.problem: HoldError | None = None
-        self.is_hopeless = False
+        self.must_abort = False
         self._routes = routes
         self._spool = spool
         self._run_number = run_number
@@ -77,7 +77,7 @@ class Delivery:
 
     def write(self, batch: Pieces) -> None:
         for piece in batch.pieces:
-            if not self.is_hopeless and (not piece.continues or piece.name in self._drafts):
+            if not self.must_abort and (not piece.continues or piece.name in self._drafts):
                 with self._guard(piece.name):
                     self._write(piece)
         if batch.is_last:
@@ -250,7 +250,7 @@ class Delivery:
         failure = _write_failure(
             self._routes, self._drafts[name].name if name in self._drafts else name, error
         )
-        self.is_hopeless |= failure.is_full_disk
+        self.must_abort |= failure.is_full_disk
         self.problem = failure if failure.is_full_disk else self.problem or failure
         self._drop(name)
 

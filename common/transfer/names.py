@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import is_url, parse_remaps, split_file_list, split_url
-from pybatchd.common.transfer.holds import HoldError
+from pybatchd.common.transfer.errors import HoldError
 
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"

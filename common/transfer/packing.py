@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import mode_of
+from pybatchd.common.protocol.messages.transfer import Piece, Pieces
 from pybatchd.common.transfer.collisions import have_same_contents
-from pybatchd.common.transfer.holds import HoldError, hold_for
+from pybatchd.common.transfer.errors import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, MB, Source
-from pybatchd.common.wire.messages.transfer import Piece, Pieces
 
 BATCH_BYTES = MB
 # All that a transfer holds in memory while it waits for its turn.

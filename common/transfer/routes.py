@@ -6,12 +6,17 @@ import errno
 from functools import cached_property
 from typing import NamedTuple
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.files import is_url
 from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.transfer import names
-from pybatchd.common.transfer.collisions import find_same_file, input_files, log_and_program, refuse_overwrite
+from pybatchd.common.transfer.collisions import (
+    find_same_file,
+    input_files,
+    log_and_executable,
+    refuse_overwrite,
+)
 from pybatchd.common.transfer.names import SPOOLED_OUTPUT, STDERR, STDOUT, Source
 
 STREAM_KEYWORDS = {STDOUT: "output", STDERR: "error"}
@@ -110,7 +115,7 @@ class OutputRoutes:
     def protected_from_stream(self, name: str) -> dict[str, str]:
         """Standard output may update an input, unless it is streamed and so truncates it before the end."""
         may_update_inputs = name == STDOUT and not self.is_streamed(name)
-        return ({} if may_update_inputs else input_files(self._job)) | log_and_program(self._job)
+        return ({} if may_update_inputs else input_files(self._job)) | log_and_executable(self._job)
 
     def check_streams(self) -> None:
         """Raise HoldError if standard output or error would destroy one of the job's files. It blocks."""
@@ -133,7 +138,7 @@ class OutputRoutes:
         streamed = {
             path: f"standard {STREAM_KEYWORDS[name]}" for name, path in streams if self.is_streamed(name)
         }
-        return streamed | log_and_program(self._job)
+        return streamed | log_and_executable(self._job)
 
     def stdout_updates_input(self) -> bool:
         """It blocks."""

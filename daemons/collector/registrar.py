@@ -8,27 +8,27 @@ import time
 import structlog
 import trio
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config.handout import digest_of
-from pybatchd.common.control.snapshot import read_snapshot
-from pybatchd.common.errors import UserError
-from pybatchd.common.security.certificates import key_id_of
-from pybatchd.common.security.consent import check_consent
-from pybatchd.common.security.membership import Standing
-from pybatchd.common.security.storage import read_term
-from pybatchd.common.security.tokens import hash_of
-from pybatchd.common.wire.frames import ProtocolError
-from pybatchd.common.wire.messages import members as messages
-from pybatchd.common.wire.messages.session import Done, Refusal
-from pybatchd.common.wire.schema import Message, Role
-from pybatchd.daemons.collector.certifier import Certifier
-from pybatchd.daemons.collector.followers import Follower, Followers
-from pybatchd.daemons.collector.roster import Member
-from pybatchd.daemons.runtime.admission import is_administrator
+from pybatchd.common.pool.control.config_snapshot import read_snapshot
+from pybatchd.common.pool.security.certificates import key_id_of
+from pybatchd.common.pool.security.consent import check_consent
+from pybatchd.common.pool.security.membership import HostRole
+from pybatchd.common.pool.security.storage import read_term
+from pybatchd.common.pool.security.tokens import hash_of
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages import members as messages
+from pybatchd.common.protocol.messages.session import Done, Refusal
+from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.daemons.collector.ca import CertificateIssuer
+from pybatchd.daemons.collector.members import Member
+from pybatchd.daemons.collector.subscribers import Subscriber, Subscribers
+from pybatchd.daemons.runtime.auth.local_accounts import is_administrator
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.runtime.hosts.other_hosts import OtherHosts
-from pybatchd.daemons.runtime.link import Link
-from pybatchd.daemons.runtime.network import Network
-from pybatchd.daemons.runtime.switchboard import CLIENT_IDLE_TIMEOUT_S
+from pybatchd.daemons.runtime.loop import CLIENT_IDLE_TIMEOUT_S
+from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.net.network import Network
+from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
 
 _LONGEST_REVIEW_PAUSE_S = 10.0
 _CONFIRMATION_TIMEOUT_S = 5.0
@@ -36,11 +36,11 @@ log = structlog.get_logger()
 
 
 class Registrar:
-    def __init__(self, network: Network, hosts: OtherHosts) -> None:
+    def __init__(self, network: Network, hosts: PoolMembership) -> None:
         self._network = network
         self._hosts = hosts
-        self._certifier = Certifier(hosts.vault, hosts.membership)
-        self._followers = Followers()
+        self._certifier = CertificateIssuer(hosts.security_paths, hosts.membership)
+        self._followers = Subscribers()
         # None until a configuration has been accepted, so that hosts keep what they have.
         self._handout: dict[str, str] | None = None
         self._renew_own_certificate()
@@ -96,7 +96,7 @@ class Registrar:
                 return self._list()
             case messages.Revoke(name):
                 return await self._revoke(name)
-            case messages.OrderStartd():
+            case messages.ForwardToStartd():
                 return Done(await self._followers.order(request))
         raise UserError(f"the registrar does not answer {type(request).__name__}.")
 
@@ -112,7 +112,7 @@ class Registrar:
         check_consent(self._network.home, request.standing, request.may_act_as_owner)
         addresses = self._addresses()
         config = self._network.config
-        if request.standing is Standing.SUBMIT and not request.domain and not config.is_default("UID_DOMAIN"):
+        if request.standing is HostRole.SUBMIT and not request.domain and not config.is_default("UID_DOMAIN"):
             request.domain = config.text("UID_DOMAIN") or ""
         with self._certifier.changing() as roster:
             roster.invite(request, time.time())
@@ -135,7 +135,7 @@ class Registrar:
         if self._certifier.roster.overdue_guests(now := time.time()):
             # A roster that cannot be written is tried again at the next review.
             with contextlib.suppress(UserError), self._certifier.changing() as roster:
-                roster.see_guests_out(now)
+                roster.expire_guests(now)
             self._announce_revocations()
 
     def _join(self, request: messages.Join, source: str) -> messages.Joined:
@@ -167,13 +167,13 @@ class Registrar:
             central_name=self._network.name,
             certificate=certificate,
             keeps_key=key_id == earlier_key,
-            handout={} if member.standing is Standing.USER else self._handout or {},
+            handout={} if member.standing is HostRole.USER else self._handout or {},
         )
 
     def _list(self) -> messages.Members:
         door, now = self._hosts.door, time.time()
         address = door.address.host if door and door.address else ""
-        domain, term = self._network.config.text("UID_DOMAIN") or "", read_term(self._hosts.vault)
+        domain, term = self._network.config.text("UID_DOMAIN") or "", read_term(self._hosts.security_paths)
         rows = [
             messages.MemberRow(
                 self._network.name, "central", "connected", address, domain, term.expires_at, ""
@@ -198,7 +198,7 @@ class Registrar:
         count = len(roster.revoked_keys())
         await self._followers.until_aware(count, _CONFIRMATION_TIMEOUT_S)
         aware = {each.key_id for each in self._followers if each.status.revoked_keys >= count}
-        submit_hosts = {key: each for key, each in roster.members.items() if each.standing is Standing.SUBMIT}
+        submit_hosts = {key: each for key, each in roster.members.items() if each.standing is HostRole.SUBMIT}
         unaware = [
             each.name for key, each in submit_hosts.items() if not each.is_revoked and key not in aware
         ]
@@ -214,7 +214,7 @@ class Registrar:
     async def _lead(self, link: Link) -> None:
         with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
             status = await link.expect(messages.MemberStatus)
-        follower = Follower(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
+        follower = Subscriber(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
         self._followers.add(follower)
         try:
             link.send(self._revocations)
@@ -222,7 +222,7 @@ class Registrar:
             self._renew_due([follower])
             while True:
                 message = await link.receive()
-                if not isinstance(message, messages.MemberStatus | messages.OrderAnswered):
+                if not isinstance(message, messages.MemberStatus | messages.StartdAnswered):
                     raise ProtocolError(f"the registrar does not take {type(message).__name__}")
                 self._followers.hear(follower, message)
         finally:
@@ -234,14 +234,14 @@ class Registrar:
             raise UserError(f"{link.peer.host} is not on the pool's roster.", "It has to join again.")
         return key_id
 
-    def _hand_out(self, follower: Follower) -> None:
+    def _hand_out(self, follower: Subscriber) -> None:
         if follower.key_id and self._handout is not None:
             follower.link.send(messages.Handout(self._handout))
 
     async def _keep_certificates_fresh(self) -> None:
         while True:
             await trio.sleep(min(self._lifetime_s / 10, _LONGEST_REVIEW_PAUSE_S))
-            if time.time() >= read_term(self._hosts.vault).renew_at:
+            if time.time() >= read_term(self._hosts.security_paths).renew_at:
                 self._renew_own_certificate()
             self._see_guests_out()
             self._renew_due(list(self._followers))
@@ -252,7 +252,7 @@ class Registrar:
         except OSError as error:
             log.warning("certificate_not_renewed", reason=error.strerror)
 
-    def _renew_due(self, followers: list[Follower]) -> None:
+    def _renew_due(self, followers: list[Subscriber]) -> None:
         now, members = time.time(), self._certifier.roster.members
         due = [
             each
@@ -274,7 +274,7 @@ class Registrar:
             follower.link.send(messages.Certificate(text))
 
 
-def _describe(member: Member, follower: Follower | None, digest: str, now: float) -> messages.MemberRow:
+def _describe(member: Member, follower: Subscriber | None, digest: str, now: float) -> messages.MemberRow:
     address = config = ""
     if follower:
         state, address, status = "connected", follower.link.source, follower.status
@@ -284,7 +284,7 @@ def _describe(member: Member, follower: Follower | None, digest: str, now: float
     elif now >= member.expires_at:
         state = "expired"
     else:
-        state = "valid" if member.standing is Standing.USER else "away"
+        state = "valid" if member.standing is HostRole.USER else "away"
     domain = member.vouches_for or member.domain
     return messages.MemberRow(
         member.name, member.standing.value, state, address, domain, member.expires_at, config

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from pybatchd.common.dag import Dag
-from pybatchd.daemons.dagman.notes import NO_ID, Note
+from pybatchd.daemons.dagman.node_events import NO_ID, NodeEvent
 from pybatchd.daemons.dagman.out_file import append_to
 
 _FIELDS = 7
@@ -31,7 +31,7 @@ class JobstateLog:
             self._read()
         self._append([self._start])
 
-    def record(self, notes: list[Note], is_replay: bool) -> None:
+    def record(self, notes: list[NodeEvent], is_replay: bool) -> None:
         lines = []
         for note in notes:
             if not note.event or note.event.startswith("HOLD"):

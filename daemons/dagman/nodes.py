@@ -10,20 +10,24 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from pybatchd.common.dag import Dag, Frontier, NodeKind
-from pybatchd.common.dag.settings import Settings
+from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.daemons.dagman import progress as rules
-from pybatchd.daemons.dagman.ledger import Ledger
-from pybatchd.daemons.dagman.notes import NO_ID, Note, about_news, about_result
-from pybatchd.daemons.dagman.progress import Progress, State
-from pybatchd.daemons.dagman.steps import PRE_FAILED, Kind, Record, Result, Step
+from pybatchd.daemons.dagman import node_state as rules
+from pybatchd.daemons.dagman.node_events import NO_ID, NodeEvent, about_news, about_result
+from pybatchd.daemons.dagman.node_state import NodeProgress, NodeState
+from pybatchd.daemons.dagman.steps import PRE_FAILED, Step, StepKind, StepRecord, StepResult
+from pybatchd.daemons.dagman.submitted_steps import SubmittedSteps
 
-_STATE_DURING = {Kind.PRE: State.PRERUN, Kind.JOB: State.SUBMITTED, Kind.POST: State.POSTRUN}
+_STATE_DURING = {
+    StepKind.PRE: NodeState.PRERUN,
+    StepKind.JOB: NodeState.SUBMITTED,
+    StepKind.POST: NodeState.POSTRUN,
+}
 
 
 class Nodes:
     def __init__(
-        self, dag: Dag, settings: Settings, ledger: Ledger, ask_for: Callable[[Step, int], None]
+        self, dag: Dag, settings: DagSettings, ledger: SubmittedSteps, ask_for: Callable[[Step, int], None]
     ) -> None:
         """`ask_for` takes a step that should be submitted, and the seconds to wait first."""
         self._dag = dag
@@ -32,15 +36,15 @@ class Nodes:
         self._ask_for = ask_for
         self._frontier = Frontier(dag)
         self._due: deque[int] = deque()
-        self.progress = [Progress() for _ in dag.nodes]
-        self.counts = Counter({State.NOT_READY: dag.counted_nodes})
+        self.progress = [NodeProgress() for _ in dag.nodes]
+        self.counts = Counter({NodeState.NOT_READY: dag.counted_nodes})
         self.changes = 0
         # The node whose ABORT-DAG-ON applies: of several, the first in the file.
         self.aborter: int | None = None
-        self.notes: list[Note] = []
+        self.notes: list[NodeEvent] = []
         for index, node in enumerate(dag.nodes):
             if node.done:
-                self._enter(index, State.DONE)
+                self._enter(index, NodeState.DONE)
             elif node.kind is NodeKind.SERVICE:
                 self.start(index)
         for index in self._frontier.roots:
@@ -72,8 +76,8 @@ class Nodes:
         delay_s = 0
         while step := progress.step:
             record = self._ledger.records.get(step)
-            if step.kind is Kind.JOB and node.noop:
-                result = Result(0)
+            if step.kind is StepKind.JOB and node.noop:
+                result = StepResult(0)
             elif record is None:
                 self._wait_for_turn(step, delay_s)
                 return
@@ -86,7 +90,7 @@ class Nodes:
                     return
                 progress.waiting_hold = None
                 result = record.result()
-                if step.kind is Kind.JOB:
+                if step.kind is StepKind.JOB:
                     _keep_lessons(progress, record)
             deferral_s = rules.deferral_s(node, step, result)
             delay_s = deferral_s or 0
@@ -95,25 +99,27 @@ class Nodes:
                 self._move_on(step, result)
             else:
                 text = f"{rules.describe(step.kind, result)}, and runs again in {delay_s} s"
-                self.notes.append(Note(index, step.attempt, "", NO_ID, text))
+                self.notes.append(NodeEvent(index, step.attempt, "", NO_ID, text))
                 progress.step = step._replace(round=step.round + 1)
 
     def _wait_for_turn(self, step: Step, delay_s: int) -> None:
         progress = self.progress[step.node]
-        self._enter(step.node, State.READY if step.kind is Kind.JOB else _STATE_DURING[step.kind])
+        self._enter(step.node, NodeState.READY if step.kind is StepKind.JOB else _STATE_DURING[step.kind])
         if not progress.is_waiting:
             progress.is_waiting = True
             self._ask_for(step, delay_s)
 
-    def _read_news(self, step: Step, record: Record) -> None:
+    def _read_news(self, step: Step, record: StepRecord) -> None:
         news, record.news = record.news, []
         self.changes += len(news)
         for before, job in news:
             self.notes += about_news(step, before, job)
-            if step.kind is Kind.JOB and job.status is JobStatus.HELD:
-                self._answer_hold(Step(step.node, step.attempt, Kind.HOLD, 0, f"{job.proc}.{job.version}"), 0)
+            if step.kind is StepKind.JOB and job.status is JobStatus.HELD:
+                self._answer_hold(
+                    Step(step.node, step.attempt, StepKind.HOLD, 0, f"{job.proc}.{job.version}"), 0
+                )
 
-    def on_hold_script(self, step: Step, record: Record) -> None:
+    def on_hold_script(self, step: Step, record: StepRecord) -> None:
         progress, node = self.progress[step.node], self._dag.nodes[step.node]
         if progress.waiting_hold == step:
             progress.waiting_hold = None
@@ -121,7 +127,7 @@ class Nodes:
         self._read_news(step, record)
         if has_news and record.is_over:
             self.notes += about_result(step, record.result())
-            job = self._ledger.live.get(Step(step.node, step.attempt, Kind.JOB))
+            job = self._ledger.live.get(Step(step.node, step.attempt, StepKind.JOB))
             if job and (delay_s := rules.deferral_s(node, step, record.result())) is not None:
                 self._answer_hold(step._replace(round=step.round + 1), delay_s)
 
@@ -132,21 +138,23 @@ class Nodes:
             progress.waiting_hold = step
             self._ask_for(step, delay_s)
 
-    def _move_on(self, step: Step, result: Result) -> None:
+    def _move_on(self, step: Step, result: StepResult) -> None:
         progress, node = self.progress[step.node], self._dag.nodes[step.node]
-        if step.kind is Kind.PRE:
-            progress.pre, progress.job = result, Result(PRE_FAILED)
-        elif step.kind is Kind.JOB:
+        if step.kind is StepKind.PRE:
+            progress.pre, progress.job = result, StepResult(PRE_FAILED)
+        elif step.kind is StepKind.JOB:
             progress.job = result
         if following := rules.step_after(node, step, result, self._settings.always_run_post):
             progress.step = following
         elif rules.is_skip(node, step, result):
-            self.notes.append(Note(step.node, step.attempt, "PRESKIP", NO_ID, "skipped, as PRE_SKIP says"))
+            self.notes.append(
+                NodeEvent(step.node, step.attempt, "PRESKIP", NO_ID, "skipped, as PRE_SKIP says")
+            )
             self._succeed(step.node)
         else:
             self._end_attempt(step, result)
 
-    def _end_attempt(self, step: Step, result: Result) -> None:
+    def _end_attempt(self, step: Step, result: StepResult) -> None:
         index = step.node
         progress, node = self.progress[index], self._dag.nodes[index]
         if rules.is_abort(node, result):
@@ -160,16 +168,16 @@ class Nodes:
             text = f"retry {progress.attempt} of {node.retry.times + progress.excused}"
             if progress.excused:
                 text += f", with {progress.excused} given back for failures on a machine that rests"
-            self.notes.append(Note(index, step.attempt, "", "", text))
+            self.notes.append(NodeEvent(index, step.attempt, "", "", text))
         else:
             why = rules.describe(step.kind, result)
-            if step.kind is Kind.POST and progress.job:
-                why += f", after its {rules.describe(Kind.JOB, progress.job)}"
+            if step.kind is StepKind.POST and progress.job:
+                why += f", after its {rules.describe(StepKind.JOB, progress.job)}"
             self._fail(index, why)
 
     def _succeed(self, index: int) -> None:
         self.progress[index].step = self.progress[index].lessons = None
-        self._enter(index, State.DONE)
+        self._enter(index, NodeState.DONE)
         for child in self._frontier.finish(index):
             self.start(child)
 
@@ -177,13 +185,13 @@ class Nodes:
         progress = self.progress[index]
         progress.step = None
         progress.details = why + (f" (after {progress.attempt} node retries)" if progress.attempt else "")
-        self._enter(index, State.ERROR)
+        self._enter(index, NodeState.ERROR)
         for descendant in self._frontier.fail(index):
             if not self._dag.nodes[descendant].done:
                 self.progress[descendant].details = "Had an ancestor node fail"
-                self._enter(descendant, State.FUTILE)
+                self._enter(descendant, NodeState.FUTILE)
 
-    def _enter(self, index: int, state: State) -> None:
+    def _enter(self, index: int, state: NodeState) -> None:
         progress = self.progress[index]
         if state is progress.state:
             return
@@ -194,7 +202,7 @@ class Nodes:
         self.changes += 1
 
 
-def _keep_lessons(progress: Progress, record: Record) -> None:
+def _keep_lessons(progress: NodeProgress, record: StepRecord) -> None:
     for proc, job in record.jobs.items():
         if job.lessons is not None:
             progress.lessons = progress.lessons or {}

@@ -8,9 +8,9 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 
-from pybatchd.common.errors import Notice
+from pybatchd.common.base.errors import Notice
 from pybatchd.common.platform.user_files import open_without_waiting, write_all
-from pybatchd.daemons.dagman.progress import State
+from pybatchd.daemons.dagman.node_state import NodeState
 from pybatchd.daemons.dagman.workflow import Workflow
 
 _MOST_WARNINGS = 1000
@@ -53,11 +53,11 @@ class OutFile:
 def table(workflow: Workflow) -> list[str]:
     """Futile nodes count as un-ready, because pycondor's monitor takes just these seven columns."""
     counts = workflow.nodes.counts
-    states = (State.DONE, State.PRERUN, State.SUBMITTED, State.POSTRUN, State.READY)
+    states = (NodeState.DONE, NodeState.PRERUN, NodeState.SUBMITTED, NodeState.POSTRUN, NodeState.READY)
     row = [
         *(counts[state] for state in states),
-        counts[State.NOT_READY] + counts[State.FUTILE],
-        counts[State.ERROR],
+        counts[NodeState.NOT_READY] + counts[NodeState.FUTILE],
+        counts[NodeState.ERROR],
     ]
     widths = (5, 7, 8, 7, 7, 10, 8)
     return [
@@ -80,7 +80,7 @@ def conclusion(workflow: Workflow, error_files: Mapping[int, str]) -> Iterable[s
     elif not workflow.status:
         yield "All jobs Completed!"
     if workflow.is_stuck:
-        waiting = sorted({str(nodes[index].category) for index in workflow.in_state(State.READY)})
+        waiting = sorted({str(nodes[index].category) for index in workflow.in_state(NodeState.READY)})
         yield f"ERROR: the nodes of category {', '.join(waiting)} cannot start, because its MAXJOBS is 0."
     if error_files:
         yield f"ERROR: {len(error_files)} node(s) failed:"

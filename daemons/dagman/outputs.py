@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 
+from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.base.paths import folder_of
+from pybatchd.common.dag.file_cache import read_plain_file, replace_file
 from pybatchd.common.dag.rescue import mark_rescue_spent
-from pybatchd.common.dag.texts import read_plain_file, replace_file
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.paths import folder_of
 from pybatchd.common.platform.clock import steady_time
-from pybatchd.daemons.dagman.core import Report
+from pybatchd.daemons.dagman.core import ReportEvents
 from pybatchd.daemons.dagman.jobstate_log import JobstateLog
+from pybatchd.daemons.dagman.node_state import NodeState
 from pybatchd.daemons.dagman.out_file import OutFile, conclusion, table
-from pybatchd.daemons.dagman.plan import Plan
-from pybatchd.daemons.dagman.progress import State
-from pybatchd.daemons.dagman.snapshots import dot_text, status_text
+from pybatchd.daemons.dagman.plan import DagPlan
+from pybatchd.daemons.dagman.status_files import dot_text, status_text
 from pybatchd.daemons.dagman.workflow import Workflow
 
 _SHORTEST_INTERVAL_S = 1.0
@@ -38,7 +38,7 @@ class _Snapshot:
 
 
 class Outputs:
-    def __init__(self, plan: Plan, workflow: Workflow, out: OutFile, manager: int) -> None:
+    def __init__(self, plan: DagPlan, workflow: Workflow, out: OutFile, manager: int) -> None:
         self._plan = plan
         self._workflow = workflow
         self._out = out
@@ -64,7 +64,7 @@ class Outputs:
             with self._warning_on_failure():
                 self._jobstate.begin()
 
-    def report(self, report: Report) -> None:
+    def report(self, report: ReportEvents) -> None:
         if not (report.is_replay and self._plan.is_resumed):
             nodes = self._plan.dag.nodes
             self._out.say(
@@ -108,7 +108,7 @@ class Outputs:
             with self._warning_on_failure():
                 self._jobstate.end(self._workflow.exit_code)
         counts = self._workflow.nodes.counts
-        if counts[State.DONE] == counts.total() and not self._workflow.status:
+        if counts[NodeState.DONE] == counts.total() and not self._workflow.status:
             with self._warning_on_failure():
                 mark_rescue_spent(self._plan.dag.path)
         self._out.say(*conclusion(self._workflow, error_files))

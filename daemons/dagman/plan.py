@@ -8,18 +8,18 @@ from pathlib import Path
 
 import attrs
 
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import Config
 from pybatchd.common.dag import Dag, check_dag
-from pybatchd.common.dag.launch import Options, prepare
+from pybatchd.common.dag.file_cache import FileCache, replace_file
+from pybatchd.common.dag.launch import DagOptions, prepare
 from pybatchd.common.dag.problems import as_one_error
 from pybatchd.common.dag.rescue import apply_rescue, next_rescue, retire_rescues
-from pybatchd.common.dag.settings import Settings
-from pybatchd.common.dag.texts import Texts, replace_file
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Home
+from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.platform.user_files import sync_path
+from pybatchd.common.pool.home import Home
 
 
 class DamagedPlanError(UserError):
@@ -27,9 +27,9 @@ class DamagedPlanError(UserError):
 
 
 @attrs.define
-class Plan:
+class DagPlan:
     dag: Dag
-    settings: Settings
+    settings: DagSettings
     rescued_from: str | None
     # Chosen once, so that a run writes one rescue file however often its manager starts.
     rescue_to: str
@@ -37,7 +37,7 @@ class Plan:
     warnings: list[Notice] = attrs.Factory(list)
 
 
-def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Plan:
+def load_plan(home: Home, job: ClassAd, options: DagOptions, config: Config) -> DagPlan:
     """The copy lies in the job's spool folder, which goes when the job leaves the queue."""
     path = home.spool_of(job.string("User"), f"{job.integer('ClusterId')}.0") / "dag.json"
     try:
@@ -51,7 +51,7 @@ def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Pla
             "If the DAG's files are as they were, delete the copy and release the job. Else remove the job."
         )
         raise DamagedPlanError(problem, remedy) from None
-    texts = Texts()
+    texts = FileCache()
     plan = _begin(options, config, job_environment(job), texts)
     kept = {
         "job": job.string("GlobalJobId"),
@@ -66,11 +66,11 @@ def load_plan(home: Home, job: ClassAd, options: Options, config: Config) -> Pla
     return plan
 
 
-def _resume(path: Path, job: ClassAd, options: Options) -> Plan | None:
+def _resume(path: Path, job: ClassAd, options: DagOptions) -> DagPlan | None:
     kept = json.loads(path.read_bytes())
     if kept["job"] != job.string("GlobalJobId"):
         return None
-    texts = Texts(kept["texts"])
+    texts = FileCache(kept["texts"])
     # A run goes on even if a newer version of pybatchd would refuse to begin it.
     report = check_dag(options.dag, texts=texts)
     if faults := report.faults():
@@ -78,10 +78,10 @@ def _resume(path: Path, job: ClassAd, options: Options) -> Plan | None:
     dag = report.dag
     if kept["rescued_from"]:
         apply_rescue(dag, kept["rescued_from"], texts)
-    return Plan(dag, Settings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)
+    return DagPlan(dag, DagSettings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)
 
 
-def _begin(options: Options, config: Config, environment: dict[str, str], texts: Texts) -> Plan:
+def _begin(options: DagOptions, config: Config, environment: dict[str, str], texts: FileCache) -> DagPlan:
     launch = prepare(options, ".", config, environment, texts)
     dag, warnings = launch.dag, launch.warnings
     if launch.rescue:
@@ -91,4 +91,4 @@ def _begin(options: Options, config: Config, environment: dict[str, str], texts:
     if os.path.isfile(options.nodes_log):
         os.truncate(options.nodes_log, 0)
     rescue_to = next_rescue(dag.path, launch.settings.max_rescue_number)
-    return Plan(dag, launch.settings, launch.rescue, rescue_to, False, warnings)
+    return DagPlan(dag, launch.settings, launch.rescue, rescue_to, False, warnings)

@@ -8,13 +8,13 @@ from typing import Never, TypeVar
 
 import trio
 
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.paths import is_null_file, resolve
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import NodeKind
-from pybatchd.common.dag.launch import Options
-from pybatchd.common.errors import UserError
+from pybatchd.common.dag.launch import DagOptions
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.paths import is_null_file, resolve
-from pybatchd.common.wire.messages.queue import (
+from pybatchd.common.protocol.messages.queue import (
     Acted,
     Action,
     ActOnJobs,
@@ -23,24 +23,24 @@ from pybatchd.common.wire.messages.queue import (
     QueryJobs,
     Selection,
 )
-from pybatchd.common.wire.schema import Message
-from pybatchd.daemons.dagman.core import Manager, Report, Warn, WriteRescue
-from pybatchd.daemons.dagman.counts import job_attributes, node_states
-from pybatchd.daemons.dagman.jobs import JobMaker
+from pybatchd.common.protocol.schema import Message
+from pybatchd.daemons.dagman.core import DagManager, ReportEvents, Warn, WriteRescue
+from pybatchd.daemons.dagman.job_maker import JobMaker
 from pybatchd.daemons.dagman.out_file import OutFile
 from pybatchd.daemons.dagman.outputs import Outputs
 from pybatchd.daemons.dagman.plan import DamagedPlanError, load_plan
+from pybatchd.daemons.dagman.status_attributes import job_attributes, node_states
 from pybatchd.daemons.dagman.workflow import EXIT_FAILED, DagStatus, Workflow
 from pybatchd.daemons.runtime.daemon import Daemon, now
-from pybatchd.daemons.runtime.link import LinkClosedError
-from pybatchd.daemons.runtime.switchboard import Switchboard
+from pybatchd.daemons.runtime.loop import EventLoop
+from pybatchd.daemons.runtime.net.link import LinkClosedError
 
 _RETRY_PAUSE_S = 0.2
 
 _Answer = TypeVar("_Answer", bound=Message)
 
 
-async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -> int | None:
+async def manage(daemon: Daemon, cluster: int, options: DagOptions, out: OutFile) -> int | None:
     """The DAG's exit code, or None if the manager should be started again."""
     own = Selection([str(cluster)])
     jobs = await _query(daemon, QueryJobs(own))
@@ -68,7 +68,7 @@ async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -
     maker = JobMaker(workflow, jobs[0], options, daemon.home, daemon.config, out.warn)
     # The graph lives as long as we do, so the collector need not walk it again and again.
     gc.freeze()
-    await _run(daemon, Manager(jobs[0], workflow, maker.describe), workflow, outputs, out)
+    await _run(daemon, DagManager(jobs[0], workflow, maker.describe), workflow, outputs, out)
     error_files = await _error_files(daemon, workflow, options)
     # While the job is queued, the schedd still knows what the rescue file would have said.
     must_stay = outputs.is_rescue_missing and not workflow.is_removed
@@ -79,19 +79,19 @@ async def manage(daemon: Daemon, cluster: int, options: Options, out: OutFile) -
     return None if must_stay else workflow.exit_code
 
 
-async def _run(daemon: Daemon, core: Manager, workflow: Workflow, outputs: Outputs, out: OutFile) -> None:
-    board: Switchboard[Never] = Switchboard()
+async def _run(daemon: Daemon, core: DagManager, workflow: Workflow, outputs: Outputs, out: OutFile) -> None:
+    loop: EventLoop[Never] = EventLoop()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(daemon.network.stay_linked, "schedd", board.carry)
+        nursery.start_soon(daemon.network.stay_linked, "schedd", loop.carry)
         wake_at = core.wake_at
         while not workflow.is_over:
-            effects = core.step(await board.take(wake_at), now())
+            effects = core.step(await loop.take(wake_at), now())
             # The rescue file comes before all else, and the story after the submits.
             for effect in effects:
                 if isinstance(effect, WriteRescue):
                     outputs.write_rescue(effect.text)
-            for other in board.perform(effects):
-                if isinstance(other, Report):
+            for other in loop.perform(effects):
+                if isinstance(other, ReportEvents):
                     outputs.report(other)
                 elif isinstance(other, Warn):
                     out.warn(other.notice)
@@ -101,7 +101,7 @@ async def _run(daemon: Daemon, core: Manager, workflow: Workflow, outputs: Outpu
         nursery.cancel_scope.cancel()
 
 
-async def _error_files(daemon: Daemon, workflow: Workflow, options: Options) -> dict[int, str]:
+async def _error_files(daemon: Daemon, workflow: Workflow, options: DagOptions) -> dict[int, str]:
     """For each failed node, where to read more. The queue and history know, whichever process submitted."""
     nodes = workflow.dag.nodes
     failed = workflow.failed()
@@ -122,7 +122,7 @@ async def _error_files(daemon: Daemon, workflow: Workflow, options: Options) -> 
         node, path = nodes[index], by_id.get(ids.get(index, ""), "")
         folder = resolve(os.getcwd(), node.directory)
         if path and node.kind is NodeKind.SUBDAG:
-            path = resolve(folder, Options(node.file, outfile_dir=options.outfile_dir).out_file)
+            path = resolve(folder, DagOptions(node.file, outfile_dir=options.outfile_dir).out_file)
         captured = [resolve(folder, s.capture.file) for s in (node.pre, node.post) if s and s.capture]
         files[index] = ", ".join(dict.fromkeys(filter(None, [path, *captured])))
     return files

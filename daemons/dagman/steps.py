@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.messages.queue import Child
+from pybatchd.common.protocol.messages.queue import ChildJob
 
 # HTCondor's results for a job that has no exit code.
 NOT_SUBMITTED = -1001
@@ -14,7 +14,7 @@ REMOVED = -1002
 PRE_FAILED = -1004
 
 
-class Kind(StrEnum):
+class StepKind(StrEnum):
     PRE = "PRE"
     JOB = "JOB"
     POST = "POST"
@@ -24,7 +24,7 @@ class Kind(StrEnum):
 class Step(NamedTuple):
     node: int
     attempt: int
-    kind: Kind
+    kind: StepKind
     # How often the script has deferred itself.
     round: int = 0
     # Of a HOLD script: which hold it answers.
@@ -37,17 +37,17 @@ class Step(NamedTuple):
     @classmethod
     def of(cls, key: str) -> Step:
         _, _, node, attempt, kind, round_, cause = key.split("/")
-        return cls(int(node), int(attempt), Kind(kind), int(round_), cause)
+        return cls(int(node), int(attempt), StepKind(kind), int(round_), cause)
 
 
-class Result(NamedTuple):
+class StepResult(NamedTuple):
     # An exit code, minus a signal, or one of the three above.
     code: int
     # The job that decided it, if there was one.
-    job: Child | None = None
+    job: ChildJob | None = None
 
 
-class Record:
+class StepRecord:
     """The latest fact about each job of a step. It is the same for any order and repetition of the facts."""
 
     __slots__ = ("cluster", "failed", "gone", "held", "is_being_removed", "jobs", "news", "running", "size")
@@ -55,11 +55,11 @@ class Record:
     def __init__(self, cluster: int, size: int) -> None:
         self.cluster = cluster
         self.size = size
-        self.jobs: dict[int, Child] = {}
+        self.jobs: dict[int, ChildJob] = {}
         self.running = self.held = self.gone = self.failed = 0
         self.is_being_removed = False
         # The changes that the node has yet to look at, each with the fact that it replaced.
-        self.news: list[tuple[Child | None, Child]] = []
+        self.news: list[tuple[ChildJob | None, ChildJob]] = []
 
     @property
     def is_over(self) -> bool:
@@ -71,7 +71,7 @@ class Record:
         """Held jobs count too, as in HTCondor."""
         return self.size - self.running - self.gone
 
-    def fold(self, fact: Child) -> None:
+    def fold(self, fact: ChildJob) -> None:
         known = self.jobs.get(fact.proc)
         if known and _age(fact) <= _age(known):
             return
@@ -82,12 +82,12 @@ class Record:
         self.jobs[fact.proc] = fact
         self.news.append((known, fact))
 
-    def result(self) -> Result:
+    def result(self) -> StepResult:
         """The first job that failed by itself decides, since the others were removed for it."""
         job = min(self.jobs.values(), key=lambda job: (not code_of(job), code_of(job) == REMOVED, job.proc))
-        return Result(code_of(job), job)
+        return StepResult(code_of(job), job)
 
-    def _count(self, job: Child, amount: int) -> None:
+    def _count(self, job: ChildJob, amount: int) -> None:
         if job.status is JobStatus.HELD:
             self.held += amount
         elif is_gone(job):
@@ -97,16 +97,16 @@ class Record:
             self.running += amount
 
 
-def is_gone(job: Child) -> bool:
+def is_gone(job: ChildJob) -> bool:
     return job.status in (JobStatus.COMPLETED, JobStatus.REMOVED) and not job.is_active
 
 
-def code_of(job: Child) -> int:
+def code_of(job: ChildJob) -> int:
     if job.status is not JobStatus.COMPLETED:
         return REMOVED
     return -job.exit_signal if job.exit_signal else job.exit_code or 0
 
 
-def _age(job: Child) -> tuple[int, bool]:
+def _age(job: ChildJob) -> tuple[int, bool]:
     # A job's last process may end without a change of status.
     return job.version, not job.is_active

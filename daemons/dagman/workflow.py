@@ -6,13 +6,13 @@ from enum import Enum, IntEnum, auto
 
 from pybatchd.common.dag import Dag, NodeKind
 from pybatchd.common.dag.rescue import format_rescue
-from pybatchd.common.dag.settings import Settings
-from pybatchd.common.wire.messages.queue import Child
-from pybatchd.daemons.dagman.backlog import Backlog
-from pybatchd.daemons.dagman.ledger import Ledger
+from pybatchd.common.dag.settings import DagSettings
+from pybatchd.common.protocol.messages.queue import ChildJob
+from pybatchd.daemons.dagman.node_state import COULD_NOT_RUN, NodeState
 from pybatchd.daemons.dagman.nodes import Nodes
-from pybatchd.daemons.dagman.progress import COULD_NOT_RUN, State
-from pybatchd.daemons.dagman.steps import Kind, Record, Step
+from pybatchd.daemons.dagman.steps import Step, StepKind, StepRecord
+from pybatchd.daemons.dagman.submitted_steps import SubmittedSteps
+from pybatchd.daemons.dagman.throttles import WaitingSteps
 
 EXIT_FAILED = 1
 EXIT_REMOVED = 2
@@ -40,15 +40,15 @@ class Phase(Enum):
 class Workflow:
     """Feed it with `learn`, call `settle`, and then submit what `next_step` gives."""
 
-    def __init__(self, dag: Dag, settings: Settings) -> None:
+    def __init__(self, dag: Dag, settings: DagSettings) -> None:
         self.dag = dag
         self.settings = settings
         self.phase = Phase.RUNNING
         self.is_removed = False
         # Some nodes could never start, because their category's MAXJOBS is 0.
         self.is_stuck = False
-        self.ledger = Ledger(dag)
-        self._backlog = Backlog(dag, settings, self.ledger)
+        self.ledger = SubmittedSteps(dag)
+        self._backlog = WaitingSteps(dag, settings, self.ledger)
         self.nodes = Nodes(dag, settings, self.ledger, self._ask_for)
         self._now = 0.0
         self._changed: dict[Step, None] = {}
@@ -74,14 +74,14 @@ class Workflow:
             return DagStatus.RM
         if self.nodes.aborter is not None:
             return DagStatus.ABORT if self._abort_code(self.nodes.aborter) else DagStatus.OK
-        if self.nodes.counts[State.ERROR]:
+        if self.nodes.counts[NodeState.ERROR]:
             return DagStatus.NODE_FAILED
         return DagStatus.ERROR if self.is_stuck else DagStatus.OK
 
     @property
     def exit_code(self) -> int:
         if self.dag.final is not None:
-            return 0 if self.nodes.progress[self.dag.final].state is State.DONE else EXIT_FAILED
+            return 0 if self.nodes.progress[self.dag.final].state is NodeState.DONE else EXIT_FAILED
         if self.is_removed:
             return EXIT_REMOVED
         if self.nodes.aborter is not None:
@@ -91,22 +91,24 @@ class Workflow:
     def throttles(self) -> list[str]:
         return self._backlog.throttles()
 
-    def in_state(self, state: State) -> list[int]:
+    def in_state(self, state: NodeState) -> list[int]:
         return [index for index, progress in enumerate(self.nodes.progress) if progress.state is state]
 
     def failed(self) -> list[int]:
         """The nodes whose failure counts."""
         nodes = self.dag.nodes
-        return [index for index in self.in_state(State.ERROR) if nodes[index].kind is not NodeKind.SERVICE]
+        return [
+            index for index in self.in_state(NodeState.ERROR) if nodes[index].kind is not NodeKind.SERVICE
+        ]
 
     def rescue_text(self, now: float) -> str:
         used = {index: max(each.attempt - each.excused, 0) for index, each in enumerate(self.nodes.progress)}
-        done = self.in_state(State.DONE)
+        done = self.in_state(NodeState.DONE)
         return format_rescue(
             self.dag, done, self.failed(), now, None if self.settings.reset_retries else used
         )
 
-    def learn(self, fact: Child) -> None:
+    def learn(self, fact: ChildJob) -> None:
         step = Step.of(fact.key)
         self.ledger.fold(step, fact)
         self._changed[step] = None
@@ -121,7 +123,7 @@ class Workflow:
         """Its submit was refused or lost, so it waits for its turn again."""
         self.ledger.withdraw(step)
         progress = self.nodes.progress[step.node]
-        if step.kind is Kind.HOLD:
+        if step.kind is StepKind.HOLD:
             progress.waiting_hold = step
             self._ask_for(step, 0)
         else:
@@ -183,22 +185,22 @@ class Workflow:
     def _attend_to(self, step: Step) -> None:
         record = self.ledger.records.get(step)
         self.nodes.look_again(step.node)
-        if record and step.kind is Kind.HOLD:
+        if record and step.kind is StepKind.HOLD:
             self.nodes.on_hold_script(step, record)
         if record is None or record.is_over:
-            if step.kind is Kind.JOB:
+            if step.kind is StepKind.JOB:
                 self._backlog.reopen(self.dag.nodes[step.node].category)
         elif not record.is_being_removed and (reason := self._why_it_must_go(step, record)):
             record.is_being_removed = True
             self.removals.setdefault(reason, []).append(record.cluster)
 
-    def _why_it_must_go(self, step: Step, record: Record) -> str:
+    def _why_it_must_go(self, step: Step, record: StepRecord) -> str:
         if not self._may_run(step.node):
             # The schedd removes the jobs of a removed DAG by itself.
             return (
                 "" if self.is_removed else "its DAG was aborted" if self._is_halted else "its DAG has ended"
             )
-        if step.kind is Kind.JOB:
+        if step.kind is StepKind.JOB:
             return "another job of its DAG node failed" if record.failed else ""
         # The reason's later sentences advise on releasing a job, which does not apply.
         return COULD_NOT_RUN + record.jobs[0].reason.partition(". ")[0] if record.held else ""
@@ -214,7 +216,7 @@ class Workflow:
             self.wants_rescue = self.status is not DagStatus.OK
             self._close_to_all_but_final(Phase.HALTING)
         elif self.phase is Phase.RUNNING and is_idle and not self._has_work_waiting():
-            self.is_stuck = self.nodes.counts[State.READY] > 0
+            self.is_stuck = self.nodes.counts[NodeState.READY] > 0
             self._begin_final()
         elif self.phase is Phase.HALTING and is_idle:
             why = "the DAG was removed" if self.is_removed else "the DAG was aborted"
@@ -229,10 +231,10 @@ class Workflow:
 
     def _has_work_waiting(self) -> bool:
         counts = self.nodes.counts
-        if counts[State.PRERUN] or counts[State.POSTRUN]:
+        if counts[NodeState.PRERUN] or counts[NodeState.POSTRUN]:
             return True
         # Looking for the next step parks those whose category has no place for them.
-        return counts[State.READY] > 0 and self.next_step() is not None
+        return counts[NodeState.READY] > 0 and self.next_step() is not None
 
     def _close_to_all_but_final(self, phase: Phase) -> None:
         self.phase = phase

@@ -10,12 +10,12 @@ import structlog
 import trio
 
 from pybatchd.common.config import Config
-from pybatchd.common.control.desktop import input_folder, reads_idle_time
-from pybatchd.common.home import Home
 from pybatchd.common.platform.account import SUPERUSER_ID
 from pybatchd.common.platform.detached import describe_exit
 from pybatchd.common.platform.owner_activity import input_helper_command
 from pybatchd.common.platform.ownership import provide_folder
+from pybatchd.common.pool.control.desktop import input_folder, reads_idle_time
+from pybatchd.common.pool.home import Home
 from pybatchd.daemons.master.events import Sleeping
 from pybatchd.daemons.runtime.named_tasks import NamedTasks
 
@@ -74,7 +74,7 @@ class DesktopDuties:
 
     def _provide(self, folder: Path) -> None:
         """Only root can write there, and only the startd's account can also read."""
-        from pybatchd.common.control.system_pool import service_account
+        from pybatchd.common.pool.control.system_pool import service_account
 
         group = service_account(self._home).gid if self._home.is_system else SUPERUSER_ID
         provide_folder(folder, SUPERUSER_ID, group, 0o750)

@@ -8,9 +8,9 @@ import sys
 import structlog
 import trio
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
-from pybatchd.common.security.membership import membership_file
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.membership import membership_file
 
 _LOOK_INTERVAL_S = 1.0
 _RETRY_PAUSE_S = 30.0
@@ -22,7 +22,7 @@ async def watch_handouts(home: Home) -> None:
     if not membership_file(home).exists():
         return
     from pybatchd.common.config.handout import digest_of
-    from pybatchd.common.control.handouts import read_offer, read_verdict
+    from pybatchd.common.pool.control.handouts import read_offer, read_verdict
 
     # One that was refused gets another try, since the host's own files may have changed.
     digest, problem = read_verdict(home)

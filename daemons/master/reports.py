@@ -10,14 +10,14 @@ from pathlib import Path
 import structlog
 import trio
 
-from pybatchd.common.control.bulletin import report_folder, reports_of
-from pybatchd.common.control.files import read_tail
-from pybatchd.common.control.processes import output_file
-from pybatchd.common.control.system_pool import environment_for, service_account
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.detached import describe_exit, start_detached
+from pybatchd.common.platform.json_files import read_tail
 from pybatchd.common.platform.ownership import give_file
+from pybatchd.common.pool.control.master_status import report_folder, reports_of
+from pybatchd.common.pool.control.processes import output_file
+from pybatchd.common.pool.control.system_pool import environment_for, service_account
+from pybatchd.common.pool.home import Home
 
 HOOK_TIMEOUT_S = 30.0
 MAX_OUTPUT_BYTES = 2**20

@@ -11,25 +11,30 @@ import structlog
 import trio
 
 from pybatchd import __version__
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import Config
-from pybatchd.common.control.acceptance import daemons_to_run, report_hook
-from pybatchd.common.control.bulletin import Bulletin, beat_heart, post_bulletin, remove_bulletin
-from pybatchd.common.control.firewall import review_firewall
-from pybatchd.common.control.orders import Stop, order_stop, ordered_stop, restart_order
-from pybatchd.common.control.processes import MASTER, clear_leftovers, find, launch, supervised_names
-from pybatchd.common.control.snapshot import read_snapshot, remove_snapshot
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
-from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.daemon_process import STOP_SIGNALS
 from pybatchd.common.platform.detached import WAKE_SIGNAL, Process, describe_exit
 from pybatchd.common.platform.scopes import JOBS_SCOPE
 from pybatchd.common.platform.service_manager import Notifier, is_going_down
-from pybatchd.common.wire.frames import ProtocolError
-from pybatchd.common.wire.messages.session import Ping, Pong
-from pybatchd.common.wire.messages.workers import KillWorker, WorkersWanted
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.control.config_snapshot import read_snapshot, remove_snapshot
+from pybatchd.common.pool.control.config_validation import daemons_to_run, report_hook
+from pybatchd.common.pool.control.firewall import review_firewall
+from pybatchd.common.pool.control.master_status import (
+    MasterStatus,
+    beat_heart,
+    remove_master_status,
+    write_master_status,
+)
+from pybatchd.common.pool.control.processes import MASTER, clear_leftovers, find, launch, supervised_names
+from pybatchd.common.pool.control.stop_requests import StopMode, request_stop, requested_stop, restart_request
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.worker_names import kind_of, owner_of
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages.session import Ping, Pong
+from pybatchd.common.protocol.messages.workers import KillWorker, WorkersWanted
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.master.desktop import DesktopDuties
@@ -37,10 +42,10 @@ from pybatchd.daemons.master.handouts import watch_handouts
 from pybatchd.daemons.master.reports import run_hook, trim_output, write_report
 from pybatchd.daemons.master.workers import Workers
 from pybatchd.daemons.runtime.accepted_config import accepted_config
-from pybatchd.daemons.runtime.link import Link
 from pybatchd.daemons.runtime.logs import start_logging
-from pybatchd.daemons.runtime.network import Network
-from pybatchd.daemons.runtime.switchboard import Switchboard
+from pybatchd.daemons.runtime.loop import EventLoop
+from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.net.network import Network
 
 _MOST_WAITING_HOOKS = 20
 _DYING_TIME_S = 1.0
@@ -56,7 +61,7 @@ def supervise(home: Home, launched: dict[str, Process], service: Notifier | None
         return
     clear_leftovers(home)
     remove_snapshot(home)
-    remove_bulletin(home)
+    remove_master_status(home)
     log.info("stopped")
 
 
@@ -74,12 +79,12 @@ class Master:
         self._is_announced = False
         self._workers = Workers(home)
         self._log_file = start_logging(home.log_file(MASTER))
-        self._board: Switchboard[events.Event] = Switchboard()
+        self._loop: EventLoop[events.Event] = EventLoop()
         self._processes: dict[str, Process] = {}
         self._last_pids: dict[str, int] = {}
         self._links: dict[str, tuple[Link, list[Ping]]] = {}
         self._hooks_to_run, self._waiting_hooks = trio.open_memory_channel[list[str]](_MOST_WAITING_HOOKS)
-        self._posted: Bulletin | None = None
+        self._posted: MasterStatus | None = None
         self._read_config()
 
     async def run(self, launched: dict[str, Process]) -> None:
@@ -96,25 +101,25 @@ class Master:
                 self._nursery.start_soon(take_signals)
                 self._nursery.start_soon(self._run_hooks)
                 self._nursery.start_soon(watch_handouts, self._home)
-                self._desktop = DesktopDuties(self._home, self._nursery, self._board.post)
+                self._desktop = DesktopDuties(self._home, self._nursery, self._loop.post)
                 self._configure_desktop()
                 await self._run_core(launched)
                 self._nursery.cancel_scope.cancel()
 
     async def _run_core(self, launched: dict[str, Process]) -> None:
-        core = Supervisor(self._orders(), steady_time(), replace_adopted=restart_order(self._home).exists())
-        restart_order(self._home).unlink(missing_ok=True)
+        core = Supervisor(self._orders(), steady_time(), replace_adopted=restart_request(self._home).exists())
+        restart_request(self._home).unlink(missing_ok=True)
         for name in supervised_names(self._home):
             if name in launched:
                 self._watch(name, launched[name])
-                self._board.post(events.Launched(name))
+                self._loop.post(events.Launched(name))
             elif self._adopt(name):
-                self._board.post(events.Adopted(name))
+                self._loop.post(events.Adopted(name))
             elif owner_of(name):
-                self._board.post(events.Dormant(name))
+                self._loop.post(events.Dormant(name))
         while not core.is_finished:
             beat_at = steady_time() + self._service.interval_s if self._service else math.inf
-            arrived = await self._board.take(min(core.wake_at, beat_at))
+            arrived = await self._loop.take(min(core.wake_at, beat_at))
             if not arrived:
                 # In case the command died between writing its order and sending the signal.
                 arrived.append(self._orders())
@@ -124,13 +129,13 @@ class Master:
                 self._perform(effect)
             if core.is_ready_for_sleep:
                 self._desktop.allow_sleep()
-            bulletin = Bulletin(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states())
+            bulletin = MasterStatus(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states())
             self._post(bulletin)
             if self._service:
                 self._notify(self._service, bulletin)
         self.has_handed_over = core.is_handing_over
 
-    def _notify(self, service: Notifier, bulletin: Bulletin) -> None:
+    def _notify(self, service: Notifier, bulletin: MasterStatus) -> None:
         service.alive()
         if bulletin.stop:
             service.still_stopping()
@@ -145,17 +150,17 @@ class Master:
                 self._read_config()
                 self._configure_desktop()
                 log.info("reconfigured", daemons=self._settings.daemons)
-            self._board.post(self._orders())
+            self._loop.post(self._orders())
         elif self._service and not is_going_down(self._home.is_system):
-            self._board.post(events.HandOver())
+            self._loop.post(events.HandOver())
         else:
             with contextlib.suppress(OSError):
-                order_stop(self._home, Stop.GRACEFUL)
-            self._board.post(events.Orders(self._settings, Stop.GRACEFUL))
+                request_stop(self._home, StopMode.GRACEFUL)
+            self._loop.post(events.Orders(self._settings, StopMode.GRACEFUL))
 
     def _orders(self) -> events.Orders:
         # Nothing can reach daemons whose run folder has been deleted, so they had better go.
-        stop = ordered_stop(self._home) if os.path.isdir(self._home.run_folder) else Stop.FAST
+        stop = requested_stop(self._home) if os.path.isdir(self._home.run_folder) else StopMode.FAST
         return events.Orders(self._settings, stop)
 
     def _read_config(self) -> None:
@@ -180,15 +185,15 @@ class Master:
         has_startd = Role.STARTD in self._settings.daemons
         self._desktop.configure(accepted_config(self._home, Role.STARTD)[1] if has_startd else None)
 
-    def _post(self, bulletin: Bulletin) -> None:
+    def _post(self, bulletin: MasterStatus) -> None:
         if bulletin.stop:
             with contextlib.suppress(OSError):
                 beat_heart(self._home)
         if bulletin != self._posted:
             if bulletin.stop and not (self._posted and self._posted.stop == bulletin.stop):
-                log.info("stopping", manner=Stop(bulletin.stop).name.lower())
+                log.info("stopping", manner=StopMode(bulletin.stop).name.lower())
             with contextlib.suppress(OSError):
-                post_bulletin(self._home, bulletin)
+                write_master_status(self._home, bulletin)
                 self._posted = bulletin
 
     def _perform(self, effect: events.Effect) -> None:
@@ -236,10 +241,10 @@ class Master:
             elif process := self._workers.launch(name, self._config):
                 self._watch(name, process)
             else:
-                self._board.post(events.Postponed(name))
+                self._loop.post(events.Postponed(name))
         except (OSError, UserError) as error:
             self._last_pids.pop(name, None)
-            self._board.post(events.Exited(name, f"could not be started: {error}"))
+            self._loop.post(events.Exited(name, f"could not be started: {error}"))
 
     def _watch(self, name: str, process: Process, event: str = "daemon_started") -> None:
         async def until_exit() -> None:
@@ -252,7 +257,7 @@ class Master:
                 cause = describe_exit(process.exit_status())
             if owner_of(name):
                 await self._workers.clear_up_after(name)
-            self._board.post(events.Exited(name, cause))
+            self._loop.post(events.Exited(name, cause))
 
         log.info(event, daemon=name, pid=process.pid)
         self._processes[name] = process
@@ -265,14 +270,14 @@ class Master:
             return
         unanswered: list[Ping] = []
         self._links[name] = link, unanswered
-        self._board.post(events.Linked(name))
+        self._loop.post(events.Linked(name))
         try:
             while True:
                 match await link.receive():
                     case Pong(quiet) if unanswered:
-                        self._board.post(events.Answered(name, unanswered.pop(0), quiet))
+                        self._loop.post(events.Answered(name, unanswered.pop(0), quiet))
                     case WorkersWanted(names):
-                        self._board.post(events.Wanted(name, self._workers.vet(name, names, self._config)))
+                        self._loop.post(events.Wanted(name, self._workers.vet(name, names, self._config)))
                     case KillWorker(worker) if owner_of(worker) and kind_of(worker) == "starter":
                         log.warning("starter_disobeyed", daemon=worker)
                         self._kill(worker)

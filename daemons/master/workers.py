@@ -6,13 +6,13 @@ import structlog
 import trio
 
 from pybatchd.common.config import Config
-from pybatchd.common.control.owners import account_for, refuse_owner
-from pybatchd.common.control.processes import launch
-from pybatchd.common.control.system_pool import Quarters, free_pool_account
-from pybatchd.common.home import Home
-from pybatchd.common.job.workers import kind_of, owner_of
 from pybatchd.common.platform.detached import Process
 from pybatchd.common.platform.scopes import JOBS_SCOPE
+from pybatchd.common.pool.control.owners import account_for, refuse_owner
+from pybatchd.common.pool.control.processes import launch
+from pybatchd.common.pool.control.system_pool import OwnerFolders, free_pool_account
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.worker_names import kind_of, owner_of
 
 MAX_WORKERS_WANTED = 10_000
 _MAY_ASK_FOR = {"schedd": ("shadow", "starter"), "startd": ("starter",)}
@@ -42,7 +42,7 @@ class Workers:
             return None
         if reason := refuse_owner(self._home, config, owner):
             raise PermissionError(reason)
-        quarters = Quarters(self._home, owner)
+        quarters = OwnerFolders(self._home, owner)
         account = quarters.account or account_for(self._home, config, owner) or free_pool_account(self._home)
         if account is None:
             if name not in self._waiting:
@@ -65,15 +65,15 @@ class Workers:
     async def kill_with_jobs(self, name: str) -> None:
         """Also reaches a starter that its jobs have frozen."""
         if kind_of(name) == "starter":
-            await trio.to_thread.run_sync(Quarters(self._home, owner_of(name)).kill_starters_cgroups)
+            await trio.to_thread.run_sync(OwnerFolders(self._home, owner_of(name)).kill_starters_cgroups)
 
     async def clear_up_after(self, name: str) -> None:
         if kind_of(name) == "starter":
-            await trio.to_thread.run_sync(Quarters(self._home, owner_of(name)).clear_jobs)
+            await trio.to_thread.run_sync(OwnerFolders(self._home, owner_of(name)).clear_jobs)
 
     def release(self, owner: str, nursery: trio.Nursery) -> None:
         async def vacate() -> None:
-            quarters = Quarters(self._home, owner)
+            quarters = OwnerFolders(self._home, owner)
             account = quarters.account
             try:
                 is_clean = await trio.to_thread.run_sync(quarters.vacate)

@@ -6,9 +6,9 @@ import contextlib
 
 import attrs
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, Expr
 from pybatchd.common.config import Config
-from pybatchd.common.errors import UserError
 from pybatchd.daemons.negotiator.quotas import GroupSettings, QuotaTree
 
 _NICE_PREFIX = "nice-user."
@@ -16,7 +16,7 @@ _SET_DEFAULT_PREFIX = "CONCURRENCY_LIMIT_DEFAULT_"
 
 
 @attrs.frozen
-class Settings:
+class NegotiatorSettings:
     interval_s: float
     timeout_s: float
     pre_job_rank: Attribute
@@ -51,9 +51,9 @@ class Settings:
         return factors[-1] if factors else self.default_factor
 
 
-def read_settings(config: Config) -> Settings:
+def read_settings(config: Config) -> NegotiatorSettings:
     names = config.names()
-    return Settings(
+    return NegotiatorSettings(
         interval_s=config.number("NEGOTIATOR_INTERVAL"),
         timeout_s=config.number("NEGOTIATOR_TIMEOUT"),
         pre_job_rank=config.expression("NEGOTIATOR_PRE_JOB_RANK") or 0,

@@ -1,10 +1,10 @@
 """The configuration that daemons run on."""
 
 from pybatchd.common.config import Config, load_config
-from pybatchd.common.control.acceptance import config_from
-from pybatchd.common.control.snapshot import read_snapshot
-from pybatchd.common.home import Home
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.control.config_snapshot import read_snapshot
+from pybatchd.common.pool.control.config_validation import config_from
+from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.schema import Role
 
 
 def accepted_config(home: Home, role: Role) -> tuple[str, Config]:

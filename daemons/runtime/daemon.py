@@ -11,22 +11,22 @@ import structlog
 import trio
 
 from pybatchd import __version__
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import set_debug_sink
 from pybatchd.common.config import Config
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Address, Home, daemon_home
-from pybatchd.common.job.workers import worker_name
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.daemon_process import STOP_SIGNALS, prepare_daemon_process
 from pybatchd.common.platform.locks import lock_for_life
-from pybatchd.common.wire.messages.session import Ping, Pong, WindDown
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.home import Address, Home, daemon_home
+from pybatchd.common.pool.worker_names import worker_name
+from pybatchd.common.protocol.messages.session import Ping, Pong, WindDown
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.accepted_config import accepted_config
 from pybatchd.daemons.runtime.events import Now, WindDownChanged
-from pybatchd.daemons.runtime.link import Link, Session
-from pybatchd.daemons.runtime.logs import LogFile, start_logging
-from pybatchd.daemons.runtime.network import Network
-from pybatchd.daemons.runtime.workers import Workers
+from pybatchd.daemons.runtime.logs import DaemonLog, start_logging
+from pybatchd.daemons.runtime.net.link import Link, Session
+from pybatchd.daemons.runtime.net.network import Network
+from pybatchd.daemons.runtime.worker_links import WorkerLinks
 
 EXIT_ALREADY_RUNNING = 3
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ def now() -> Now:
 class Daemon:
     """What `run_daemon` hands to a daemon's main function, which sets the three hooks that it needs."""
 
-    def __init__(self, role: Role, name: str, home: Home, log_file: LogFile, nursery: trio.Nursery) -> None:
+    def __init__(self, role: Role, name: str, home: Home, log_file: DaemonLog, nursery: trio.Nursery) -> None:
         self.name = name
         self.home = home
         self.nursery = nursery
@@ -50,7 +50,7 @@ class Daemon:
         self.host_name = self.config.text("FULL_HOSTNAME") or "localhost"
         self.network = Network(home, role, self.host_name, nursery)
         self.network.config = self.config
-        self._workers = Workers(self.network, nursery)
+        self._workers = WorkerLinks(self.network, nursery)
         self._wind_down = WindDownChanged(WindDown.NO, 0.0)
 
         self.on_reconfig: Callable[[Config], None] = lambda config: None

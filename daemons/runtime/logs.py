@@ -19,10 +19,10 @@ from pybatchd.common.platform.file_system import move_aside
 from pybatchd.daemons.runtime.events import Log
 
 
-class LogFile:
+class DaemonLog:
     """A structlog logger. A line that cannot be written is lost: a full disk must not stop a daemon."""
 
-    in_use: ClassVar[LogFile | None] = None
+    in_use: ClassVar[DaemonLog | None] = None
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -79,13 +79,13 @@ def _render(_: object, level: str, fields: EventDict) -> bytes:
 def write_lines(lines: Iterable[Log]) -> None:
     """A core's lines for one step, in one write. There are some for every job."""
     stamp = _stamp()
-    if LogFile.in_use:
+    if DaemonLog.in_use:
         rendered = (_line(stamp, "warning" if it.is_warning else "info", it.event, it.fields) for it in lines)
-        LogFile.in_use.msg(b"".join(rendered))
+        DaemonLog.in_use.msg(b"".join(rendered))
 
 
-def start_logging(path: Path) -> LogFile:
-    file = LogFile.in_use = LogFile(path)
+def start_logging(path: Path) -> DaemonLog:
+    file = DaemonLog.in_use = DaemonLog(path)
     structlog.configure(
         processors=[structlog.processors.format_exc_info, _render],
         logger_factory=lambda *_: file,

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import structlog
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.user_files import sync_descriptor, sync_path
-from pybatchd.common.wire.frames import ProtocolError
+from pybatchd.common.protocol.frames import ProtocolError
 
 _Content = TypeVar("_Content")
 log = structlog.get_logger()

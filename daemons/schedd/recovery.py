@@ -9,8 +9,8 @@ from __future__ import annotations
 import traceback
 
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.wire.messages.session import Refusal
-from pybatchd.common.wire.schema import Message, Role
+from pybatchd.common.protocol.messages.session import Refusal
+from pybatchd.common.protocol.schema import Message, Role
 from pybatchd.daemons.runtime.events import (
     Close,
     Connected,
@@ -24,18 +24,18 @@ from pybatchd.daemons.runtime.events import (
     WindDownChanged,
 )
 from pybatchd.daemons.schedd.core import Event, Schedd, StepError
-from pybatchd.daemons.schedd.jobs.queue import Effect, Identity
-from pybatchd.daemons.schedd.requests.serving import Query
+from pybatchd.daemons.schedd.model.job_table import Effect, ScheddIdentity
+from pybatchd.daemons.schedd.model.records import Changes
+from pybatchd.daemons.schedd.requests.handlers import Query
 from pybatchd.daemons.schedd.requests.submits import Reservations
 from pybatchd.daemons.schedd.settings import Settings
-from pybatchd.daemons.schedd.storage.records import Changes
-from pybatchd.daemons.schedd.storage.store import Store
+from pybatchd.daemons.schedd.store.database import Store
 
 _RETRY_COMMIT_AFTER_S = 1.0
 
 
 class RecoveringSchedd:
-    def __init__(self, identity: Identity, settings: Settings, store: Store, now: Now) -> None:
+    def __init__(self, identity: ScheddIdentity, settings: Settings, store: Store, now: Now) -> None:
         self.settings = settings
         self._identity = identity
         self._store = store

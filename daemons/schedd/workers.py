@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.runtime.events import WantWorkers
-from pybatchd.daemons.schedd.jobs.job import IDLE, Job
-from pybatchd.daemons.schedd.jobs.queue import Queue
-from pybatchd.daemons.schedd.news.shadows import Shadows
-from pybatchd.daemons.schedd.news.user_logs import UserLogs
+from pybatchd.daemons.schedd.model.job import IDLE, Job
+from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
+from pybatchd.daemons.schedd.userlog.shadows import Shadows
 
 # So that a stream of short jobs does not start and stop a process for each.
 _LINGER_S = 30.0

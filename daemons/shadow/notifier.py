@@ -11,7 +11,7 @@ import structlog
 import trio
 
 from pybatchd.common.config import Config
-from pybatchd.common.wire.messages.mending import Notify
+from pybatchd.common.protocol.messages.blackhole import Notify
 
 _MOST_WAITING = 1000
 log = structlog.get_logger()

@@ -6,9 +6,9 @@ import attrs
 import trio
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.wire.messages.shadowing import CheckRun, RunChecked
-from pybatchd.common.wire.schema import Message
-from pybatchd.daemons.runtime.link import Link
+from pybatchd.common.protocol.messages.shadow import CheckRun, RunChecked
+from pybatchd.common.protocol.schema import Message
+from pybatchd.daemons.runtime.net.link import Link
 
 
 @attrs.define

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from pybatchd.common.wire.frames import ProtocolError
-from pybatchd.common.wire.messages.mending import Notify
-from pybatchd.common.wire.messages.shadowing import AppendLog, DropSpools, RunChecked
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages.blackhole import Notify
+from pybatchd.common.protocol.messages.shadow import AppendLog, DropSpools, RunChecked
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.daemon import Daemon
-from pybatchd.daemons.runtime.link import Link
-from pybatchd.daemons.shadow.log_journal import LogJournal
-from pybatchd.daemons.shadow.logs import Logs
+from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.shadow.notifier import Notifier
 from pybatchd.daemons.shadow.schedd_link import ScheddLink
-from pybatchd.daemons.shadow.spools import Spools
-from pybatchd.daemons.shadow.transfers import Transfers
+from pybatchd.daemons.shadow.spool.folders import SpoolFolders
+from pybatchd.daemons.shadow.transfer.server import TransferServer
+from pybatchd.daemons.shadow.userlog.journal import LogJournal
+from pybatchd.daemons.shadow.userlog.writers import UserLogs
 
 
 async def serve(daemon: Daemon) -> None:
     schedd = ScheddLink()
-    spools = Spools(daemon.home, daemon.home.owner, schedd.send, daemon.nursery)
-    logs = Logs(LogJournal(daemon.home.worker_folder / "shadow.journal"), spools, schedd.send, daemon.nursery)
-    transfers = Transfers(daemon.config, schedd, spools, logs)
+    spools = SpoolFolders(daemon.home, daemon.home.owner, schedd.send, daemon.nursery)
+    logs = UserLogs(
+        LogJournal(daemon.home.worker_folder / "shadow.journal"), spools, schedd.send, daemon.nursery
+    )
+    transfers = TransferServer(daemon.config, schedd, spools, logs)
     daemon.on_reconfig = transfers.configure
     notifier = Notifier(lambda: daemon.config)
     daemon.nursery.start_soon(notifier.deliver_for_ever)

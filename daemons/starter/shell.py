@@ -6,27 +6,27 @@ import os
 
 import structlog
 
+from pybatchd.common.base.path_map import parse_path_map
 from pybatchd.common.config import Config
-from pybatchd.common.home import Home
-from pybatchd.common.path_map import parse_path_map
-from pybatchd.common.platform.containers import clear_job_containers
-from pybatchd.common.platform.containers.container import Containers
+from pybatchd.common.platform.process_tracking import clear_leftover_jobs
+from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
+from pybatchd.common.platform.sigcont import on_wake_up_call
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
-from pybatchd.common.platform.wake_up_calls import on_wake_up_call
-from pybatchd.common.wire.messages.runs import ReadOutput, StartRun, WriteInput
+from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.runs import ReadOutput, StartRun, WriteInput
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
-from pybatchd.daemons.runtime.switchboard import Switchboard
+from pybatchd.daemons.runtime.loop import EventLoop
 from pybatchd.daemons.runtime.threads import Threads
-from pybatchd.daemons.starter.core import Settings, StarterCore
-from pybatchd.daemons.starter.cpu_share import CpuSettings
-from pybatchd.daemons.starter.environment import Surroundings, inheritable
-from pybatchd.daemons.starter.events import AskToStop, Freeze, Kill, Launch, Order, RunEvent
-from pybatchd.daemons.starter.execution import Execution
-from pybatchd.daemons.starter.scratch import ScratchFolders
-from pybatchd.daemons.starter.shadow_links import ShadowLinks
-from pybatchd.daemons.starter.url_inputs import TransferSettings
-from pybatchd.daemons.starter.workshop import Workshop
+from pybatchd.daemons.starter.core import CoreSettings, StarterCore
+from pybatchd.daemons.starter.events import AskToStop, ExecutionEvent, ExecutionOrder, Freeze, Kill, Launch
+from pybatchd.daemons.starter.execution.context import ExecutionContext
+from pybatchd.daemons.starter.execution.execution import Execution
+from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
+from pybatchd.daemons.starter.plan.environment import HostEnvironment, inheritable
+from pybatchd.daemons.starter.sandbox.scratch_folders import ScratchFolders
+from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks
+from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings
 
 _THREADS = 16
 _SAMPLE_INTERVAL_S = 1.0
@@ -38,10 +38,10 @@ log = structlog.get_logger()
 
 
 async def serve(daemon: Daemon) -> None:
-    clear_job_containers(daemon.home)
+    clear_leftover_jobs(daemon.home)
     prepare_to_spawn(daemon.config.integer("JOB_OPEN_FILES"))
     method = (daemon.config.text("JOB_TRACKING") or "auto").lower()
-    containers = Containers(daemon.home, method)
+    containers = ProcessTracker(daemon.home, method)
     if method in ("auto", containers.method):
         log.info("tracking_jobs", method=containers.method)
     else:
@@ -52,36 +52,36 @@ async def serve(daemon: Daemon) -> None:
     finally:
         threads.close()
         containers.close()
-        clear_job_containers(daemon.home)
+        clear_leftover_jobs(daemon.home)
 
 
 class _Shell:
-    def __init__(self, daemon: Daemon, containers: Containers, threads: Threads) -> None:
+    def __init__(self, daemon: Daemon, containers: ProcessTracker, threads: Threads) -> None:
         self._daemon = daemon
-        self._board: Switchboard[RunEvent] = Switchboard()
+        self._loop: EventLoop[ExecutionEvent] = EventLoop()
         self._executions: dict[str, Execution] = {}
         self._core = StarterCore(_settings(daemon.config))
-        self._workshop = Workshop(
+        self._workshop = ExecutionContext(
             containers,
             threads,
             ShadowLinks(daemon.network),
             _surroundings(daemon.home),
             daemon.home,
             ScratchFolders(str(daemon.home.execute_folder), daemon.nursery),
-            self._board.post,
+            self._loop.post,
             TransferSettings.read(daemon.config),
         )
         self._configure(daemon.config)
 
     async def run(self) -> None:
-        core, board = self._core, self._board
+        core, loop = self._core, self._loop
         self._daemon.is_quiet = lambda: core.is_quiet
         self._daemon.on_reconfig = self._configure
         on_wake_up_call(self._workshop.note_wake_up_call)
-        self._daemon.listen(board.carry)
+        self._daemon.listen(loop.carry)
         while True:
-            events = await board.take(core.wake_at)
-            orders: list[Order] = board.perform(core.step(events, now()))
+            events = await loop.take(core.wake_at)
+            orders: list[ExecutionOrder] = loop.perform(core.step(events, now()))
             for order in orders:
                 self._carry_out(order)
 
@@ -102,7 +102,7 @@ class _Shell:
         wanted_s = min(_SAMPLE_INTERVAL_S, self._core.settings.update_interval_s)
         self._workshop.sample_interval_s = max(wanted_s, len(self._executions) / _MOST_SAMPLES_A_SECOND)
 
-    def _carry_out(self, order: Order) -> None:
+    def _carry_out(self, order: ExecutionOrder) -> None:
         if isinstance(order, Launch):
             self._executions[order.start.run] = Execution(order, self._workshop)
             make_room_for_descriptors(_DESCRIPTORS_A_RUN * len(self._executions))
@@ -127,12 +127,12 @@ class _Shell:
         self._pace_samples()
 
 
-def _surroundings(home: Home) -> Surroundings:
+def _surroundings(home: Home) -> HostEnvironment:
     user_home = os.path.expanduser("~")
-    return Surroundings(str(home.path), user_home if os.access(user_home, os.W_OK) else "", home.owner)
+    return HostEnvironment(str(home.path), user_home if os.access(user_home, os.W_OK) else "", home.owner)
 
 
-def _settings(config: Config) -> Settings:
-    return Settings(
+def _settings(config: Config) -> CoreSettings:
+    return CoreSettings(
         config.number("STARTER_UPDATE_INTERVAL"), config.integer("STARTER_MIN_FREE_MEMORY") * 1024
     )

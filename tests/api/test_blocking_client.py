@@ -28,7 +28,7 @@ def read(name):
 
 def test_a_job_is_submitted_and_awaited_on_one_connection(client, monkeypatch):
     client.wait(client.submit(executable="/bin/true"))
-    monkeypatch.setattr("pybatchd.jobs.line.connect", None)
+    monkeypatch.setattr("pybatchd.jobs.schedd_client.connect", None)
     monkeypatch.setattr("pybatchd.api.pool.load_config", None)
 
     submission = client.submit(shell="echo hello; exit 3", output=Path("out.txt"))

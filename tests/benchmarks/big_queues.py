@@ -14,11 +14,11 @@ from benchmarks.measuring import Ratios, Row, in_turn, running_pool, seconds
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.submit import Context, read_submit
-from pybatchd.common.wire.client import connect
-from pybatchd.common.wire.submitting import submit
-from pybatchd.daemons.schedd.jobs.job import COMPLETED, Cluster, Job
-from pybatchd.daemons.schedd.storage.records import Changes
-from pybatchd.daemons.schedd.storage.store import Store
+from pybatchd.daemons.schedd.model.job import COMPLETED, Cluster, Job
+from pybatchd.daemons.schedd.model.records import Changes
+from pybatchd.daemons.schedd.store.database import Store
+from pybatchd.jobs.submit_request import submit
+from pybatchd.rpc.connect import connect
 from support.pool import Pool
 
 # They stay idle, as on a pool that is busy with others' work.

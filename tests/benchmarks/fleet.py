@@ -15,7 +15,7 @@ from benchmarks.played_hosts import CPUS, PARTITIONABLE_EVERY, SHARED_CONFIG, UP
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.userlog.events import EventType
-from pybatchd.common.wire.client import connect
+from pybatchd.rpc.connect import connect
 from support.hosts import WITHOUT_STARTD
 from support.pool import Pool
 from support.waiting import wait_until

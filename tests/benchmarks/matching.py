@@ -7,7 +7,7 @@ import itertools
 from benchmarks.measuring import Row, in_turn, not_installed, running_pool, seconds
 
 from pybatchd.common.classad import ClassAd, matches, unparse
-from pybatchd.common.wire.client import connect
+from pybatchd.rpc.connect import connect
 
 _JOBS = (
     "",

@@ -14,26 +14,26 @@ from functools import cache
 import trio
 
 from pybatchd.common.config import load_config
-from pybatchd.common.home import Address, Home
-from pybatchd.common.security import certificates
-from pybatchd.common.security.membership import Standing, Vault, read_membership
-from pybatchd.common.security.tls import new_context
-from pybatchd.common.wire.frames import PROTOCOL_VERSION
-from pybatchd.common.wire.messages import runs
-from pybatchd.common.wire.messages.members import MemberStatus
-from pybatchd.common.wire.messages.session import Hello, Welcome
-from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.collector.certifier import Certifier
-from pybatchd.daemons.collector.roster import Member
+from pybatchd.common.pool.home import Address, Home
+from pybatchd.common.pool.security import certificates
+from pybatchd.common.pool.security.membership import HostRole, SecurityPaths, read_membership
+from pybatchd.common.pool.security.tls import new_context
+from pybatchd.common.protocol.frames import PROTOCOL_VERSION
+from pybatchd.common.protocol.messages import runs
+from pybatchd.common.protocol.messages.members import MemberStatus
+from pybatchd.common.protocol.messages.session import Hello, Welcome
+from pybatchd.common.protocol.schema import Role
+from pybatchd.daemons.collector.ca import CertificateIssuer
+from pybatchd.daemons.collector.members import Member
 from pybatchd.daemons.runtime.daemon import now
 from pybatchd.daemons.runtime.events import Log, Now, Peer, Received, Send
-from pybatchd.daemons.runtime.hosts.cipher import TlsCipher
-from pybatchd.daemons.runtime.link import Link
-from pybatchd.daemons.runtime.switchboard import Switchboard
+from pybatchd.daemons.runtime.loop import EventLoop
+from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.net.remote.tls_cipher import TlsCipher
 from pybatchd.daemons.startd.core import Startd
-from pybatchd.daemons.startd.events import DialSchedds, Measured
-from pybatchd.daemons.startd.records import Saved
-from pybatchd.daemons.startd.settings import read_settings
+from pybatchd.daemons.startd.model.events import DialSchedds, Measured
+from pybatchd.daemons.startd.model.records import SavedState
+from pybatchd.daemons.startd.model.settings import read_settings
 
 CPUS = 50
 # One host in so many has a partitionable slot. The others have a static slot for each CPU.
@@ -51,13 +51,13 @@ _STARTER = Peer(Role.STARTER, "starter", "", dialled="starter")
 def enrol(home, names, folder):
     """Write hosts into a stopped pool's roster. Returns the TLS context of each."""
     membership = read_membership(home)
-    certifier, contexts = Certifier(Vault(home), membership), {}
+    certifier, contexts = CertificateIssuer(SecurityPaths(home), membership), {}
     with certifier.changing() as roster:
         for name in names:
             key = certificates.new_key()
             request = certificates.signing_request(key)
             key_id = certificates.key_id_of(request)
-            roster.members[key_id] = Member(name, Standing.EXECUTE, "", "", request, "")
+            roster.members[key_id] = Member(name, HostRole.EXECUTE, "", "", request, "")
             file = folder / f"{name}.pem"
             file.write_text(certifier.certify(key_id, _CERTIFICATE_S) + key, encoding="ascii")
             contexts[name] = new_context(membership.authority)
@@ -144,16 +144,16 @@ class PlayedStarter:
     def finish(self, at):
         self._lose_expired(at)
         for run in list(self._lease_ends):
-            self._end(runs.RunEnded(run, runs.Outcome.EXITED, at.wall, self._usage(), exit_code=0))
+            self._end(runs.RunEnded(run, runs.RunOutcome.EXITED, at.wall, self._usage(), exit_code=0))
 
     def _usage(self):
         self._cpu_s += 0.25
-        return runs.Usage(self._cpu_s, self._cpu_s / 50, 400_000, 400_000, 0, 1)
+        return runs.RunUsage(self._cpu_s, self._cpu_s / 50, 400_000, 400_000, 0, 1)
 
     def _lose_expired(self, at):
         for run in [run for run, ends_at in self._lease_ends.items() if ends_at <= at.steady]:
             self._tally.troubles["a lease was lost"] += 1
-            self._end(runs.RunEnded(run, runs.Outcome.LOST, at.wall, reason="its lease ran out"))
+            self._end(runs.RunEnded(run, runs.RunOutcome.LOST, at.wall, reason="its lease ran out"))
 
     def _end(self, ended):
         del self._lease_ends[ended.run], self._update_at[ended.run]
@@ -165,13 +165,15 @@ class PlayedHost:
         self.name = name
         self._fleet = fleet
         self._context = context
-        self._board = Switchboard()
+        self._board = EventLoop()
         self._ahead_s = 0.0
         self._schedds = set()
         chance = random.Random(number)
         measured = Measured(chance.random(), 9999, 9999, chance.randrange(2**28, 2**30), 600, 2)
         settings = _settings(fleet.folder, number % PARTITIONABLE_EVERY == 0, number % 5)
-        self._core = Startd(name, f"<127.0.0.1:{1024 + number}>", name, settings, Saved(), measured, now())
+        self._core = Startd(
+            name, f"<127.0.0.1:{1024 + number}>", name, settings, SavedState(), measured, now()
+        )
         self.starter = PlayedStarter(fleet.tally, lambda report: self._board.post(Received(_STARTER, report)))
 
     def now(self):

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from benchmarks.measuring import Row, in_turn, seconds
 
-from pybatchd.common.security.membership import Vault, read_membership
-from pybatchd.common.security.tls import member_context
+from pybatchd.common.pool.security.membership import SecurityPaths, read_membership
+from pybatchd.common.pool.security.tls import member_context
 from support.hosts import WITHOUT_STARTD, Lab
 
 _CHUNK_BYTES = 2**20
 
 
 def _context(home, **options):
-    return member_context(read_membership(home), Vault(home), **options)
+    return member_context(read_membership(home), SecurityPaths(home), **options)
 
 
 def _serve_file(listener, home, path):

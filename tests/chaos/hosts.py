@@ -7,9 +7,9 @@ import shutil
 import psutil
 from chaos import isolation
 
-from pybatchd.common.home import LOOPBACK, Home
-from pybatchd.common.platform.containers import cgroups
-from pybatchd.common.platform.containers.ledger import Ledger
+from pybatchd.common.platform.process_tracking import cgroups
+from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.pool.home import LOOPBACK, Home
 from support.pool import Pool
 
 # Waits that are right for a real pool would leave this one idle for most of the run.
@@ -83,7 +83,7 @@ def start_hosts(folder, options, hosts):
 
 def remove_cgroups(folder):
     """Those that the run's starters made and left, which outlive any namespace. Returns their paths."""
-    names = [Ledger(Home(host / "home")).pool_name for host in folder.iterdir() if host.is_dir()]
+    names = [RecoveryRecords(Home(host / "home")).pool_name for host in folder.iterdir() if host.is_dir()]
     layouts = [layout for name in names for layout in cgroups.possible_layouts(name)]
     left = [path for layout in layouts for path in layout.folders if os.path.exists(path)]
     for path in left:

@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from chaos import evidence, faults, verdict, workload
 from chaos.hosts import remove_cgroups, start_hosts
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.client import connect
+from pybatchd.common.base.errors import UserError
+from pybatchd.rpc.connect import connect
 
 # A fault waits this long at least, and at most for the jobs to catch up with it.
 _GAP_S = (0.25, 3.0)

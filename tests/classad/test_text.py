@@ -4,6 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import (
     ClassAd,
     Expr,
@@ -17,7 +18,6 @@ from pybatchd.common.classad import (
 from pybatchd.common.classad.formats import format_long, parse_long, to_json
 from pybatchd.common.classad.parser import parse_tree
 from pybatchd.common.classad.printer import print_tree
-from pybatchd.common.errors import UserError
 from pybatchd.terminal.fields import show_value
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.errors import UserError
-from pybatchd.terminal.ad_output import OUTPUT_FLAGS, chosen_output
 from pybatchd.terminal.cli import Command
+from pybatchd.terminal.output_flags import OUTPUT_FLAGS, chosen_output
 
 AD = ClassAd({"ClusterId": 1, "ProcId": 0, "S": "a b", "R": 2.5, "E": Expr("R * 2"), "L": Expr('{1, "x"}')})
 

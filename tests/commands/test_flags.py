@@ -8,7 +8,7 @@ import pytest
 
 from pybatchd.commands import pyq
 from pybatchd.commands.catalogue import all_commands
-from pybatchd.jobs.since import parse_time
+from pybatchd.jobs.history_since import parse_time
 
 
 @pytest.fixture

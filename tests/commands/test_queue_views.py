@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.wire.client import Target
-from pybatchd.common.wire.submitting import submit
-from pybatchd.jobs.line import Line
+from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.selection import JobSelection
+from pybatchd.jobs.submit_request import submit
+from pybatchd.rpc.connect import Target
 
 DATE = r"[ \d]\d/\d[ \d] \d\d:\d\d"
 JOB = "executable = /bin/sleep\narguments = 100\n"
@@ -157,7 +157,7 @@ def test_a_users_control_characters_never_reach_a_table(queue):
 
 def test_a_query_goes_on_where_it_was_when_the_schedd_restarts(queue):
     queue.submit(JOB + "queue 12000")
-    with Line(Target(queue.home)) as line:
+    with ScheddClient(Target(queue.home)) as line:
         jobs = line.ads(JobSelection(), ["ProcId"])
         seen = [next(jobs)]
         queue.kill("schedd")

@@ -4,10 +4,10 @@ import sys
 import psutil
 import pytest
 
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.classad import ClassAd, evaluate
 from pybatchd.common.config import load_config
-from pybatchd.common.control.acceptance import report_hook
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.pool.control.config_validation import report_hook
 from support.config_home import load_text, write_config
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pybatchd.common.control.acceptance import take_snapshot
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.control.config_validation import take_snapshot
+from pybatchd.common.pool.home import Home
 from support.config_home import load_text, write_config
 
 

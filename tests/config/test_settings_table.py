@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from pybatchd.common.config import declarations, load_config, settings, values
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.config import declarations, load_config, unsupported, values
 from pybatchd.common.config.templates import CATEGORIES, shipped_templates
-from pybatchd.common.errors import UserError
 from support.config_home import load_text
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -41,7 +41,7 @@ def texts_in_source():
     """Every string in the code, with * for each field of an f-string. Docstrings do not count."""
     texts = set()
     for folder in ("client", "common", "daemons"):
-        for path in set((REPOSITORY / folder).rglob("*.py")) - {Path(settings.__file__).resolve()}:
+        for path in set((REPOSITORY / folder).rglob("*.py")) - {Path(unsupported.__file__).resolve()}:
             for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
                 if isinstance(node, ast.JoinedStr):
                     texts.add("".join(p.value if isinstance(p, ast.Constant) else "*" for p in node.values))
@@ -72,7 +72,7 @@ def test_a_working_setting_is_read_by_the_code(setting):
 @pytest.mark.parametrize("setting", WORKING, ids=lambda setting: setting.name)
 def test_a_working_setting_accepts_its_default_and_refuses_a_value_of_another_kind(setting, tmp_path):
     name = example_of(setting.name)
-    assert settings.status(name) == setting
+    assert unsupported.status(name) == setting
     if default := load_config(tmp_path, environment={}).text(name):
         values.check(setting, default)
     if setting.kind in BAD_VALUES:
@@ -85,7 +85,7 @@ def test_no_setting_is_declared_twice():
     assert [name for name, count in counts.items() if count > 1] == []
 
 
-@pytest.mark.parametrize("group", settings.WARNED, ids=lambda group: group.names.split()[0])
+@pytest.mark.parametrize("group", unsupported.UNSUPPORTED, ids=lambda group: group.names.split()[0])
 def test_every_warned_setting_warns_by_name_with_its_line_and_a_remedy(group, tmp_path):
     names = [example_of(name) for name in group.names.split()]
     text = "".join(f"{name} = 1\n" for name in names)
@@ -100,7 +100,7 @@ def test_every_warned_setting_warns_by_name_with_its_line_and_a_remedy(group, tm
 @pytest.mark.parametrize("category", CATEGORIES)
 def test_every_template_that_we_lack_warns_and_every_shipped_one_sets_only_what_works(category, tmp_path):
     shipped = shipped_templates(category)
-    for name in settings.WARNED_TEMPLATES[category].names.split():
+    for name in unsupported.UNSUPPORTED_TEMPLATES[category].names.split():
         [warning] = load_text(tmp_path, f"use {category} : {name}").warnings
         assert (warning.where.line, name in warning.problem) == (1, True)
     for name in shipped:

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import Config
-from pybatchd.common.config.sources import Sources
-from pybatchd.common.errors import UserError
+from pybatchd.common.config.sources import ConfigSources
 from support.conformance import fill_in, load_cases, write_files
 
 REFUSED = "refused"
@@ -14,7 +14,7 @@ REFUSED = "refused"
 
 def look_up(case, folder):
     """The cases are about the language, so this leaves out the check of each setting's kind."""
-    sources = Sources(str(folder), case.get("env", {}), case.get("subsystem"), case.get("local_name"))
+    sources = ConfigSources(str(folder), case.get("env", {}), case.get("subsystem"), case.get("local_name"))
     sources.read_root_file(str(folder / "condor_config"))
     sources.read_environment()
     config = Config(sources)

@@ -12,12 +12,12 @@ from pybatchd.commands import pysubmit
 from pybatchd.common.classad import Expr, unparse
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.classad.parser import parse_tree
-from pybatchd.common.classad.tree import Chain, Group, Literal, Name
-from pybatchd.common.home import Home
+from pybatchd.common.classad.tree import Chain, Literal, Name, Parenthesized
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.platform.account import account_name
-from pybatchd.common.wire.client import Target
+from pybatchd.common.pool.home import Home
+from pybatchd.rpc.connect import Target
 from support.conformance import fill_in, load_cases, write_files
 
 PATHS = {"cmd", "iwd", "userlog"}
@@ -74,7 +74,7 @@ def dry_run(case, folder):
 def shape(node):
     """A tree without grouping brackets or letter case, with each run of operators nested to the left."""
     match node:
-        case Group(inner):
+        case Parenthesized(inner):
             return shape(inner)
         case Literal(value):
             return type(value), value

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.dag import Frontier, NodeKind, check_dag, load_dag
 from pybatchd.common.dag.model import Abort, Capture, Deferral, DotFile, Retry, StatusFile, Variable
 from pybatchd.common.dag.script_macros import expand_arguments
-from pybatchd.common.errors import Location, UserError
 
 
 def edges(dag):

@@ -3,10 +3,10 @@
 import pytest
 
 from pybatchd.commands import pydag_checker
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import load_config
 from pybatchd.common.dag import load_dag
 from pybatchd.common.dag.settings import read_settings
-from pybatchd.common.errors import UserError
 
 
 @pytest.fixture

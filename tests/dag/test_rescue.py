@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.dag import load_dag, rescue
+from pybatchd.common.dag.file_cache import replace_file
 from pybatchd.common.dag.model import Retry
-from pybatchd.common.dag.texts import replace_file
-from pybatchd.common.errors import UserError
 
 FLOW = "JOB A j\nJOB B j\nJOB C j\nRETRY B 1 UNLESS-EXIT 7\nRETRY C 3\nPARENT A CHILD B\nPARENT B CHILD C\n"
 # What HTCondor 23.9.6 wrote for this flow when B failed.

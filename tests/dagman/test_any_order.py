@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.messages.queue import Children
-from pybatchd.daemons.dagman.steps import Kind, Step
+from pybatchd.common.protocol.messages.queue import ChildJobs
+from pybatchd.daemons.dagman.steps import Step, StepKind
 from support.dag_story import Story
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -39,7 +39,7 @@ def move_a_job(story, fate, luck):
     elif job.status is JobStatus.RUNNING:
         code = 0 if job.proc else random.Random(f"{fate}{job.key}").choice([0, 0, 0, 1, 2, 3])
         story.change(job, JobStatus.COMPLETED, is_active=False, exit_code=code)
-    elif job.status is JobStatus.IDLE and Step.of(job.key).kind is Kind.JOB and luck.random() < 0.2:
+    elif job.status is JobStatus.IDLE and Step.of(job.key).kind is StepKind.JOB and luck.random() < 0.2:
         story.change(job, JobStatus.HELD)
     else:
         story.change(job, JobStatus.RUNNING, is_active=True)
@@ -55,7 +55,7 @@ def disturb(story, luck):
             story.step(is_heard=False)
             story.reconnect()
         case 3 | 4 | 5 if story.facts and story.core.has_begun:
-            story.send(Children(luck.choices(story.facts, k=3), story.is_removed, True))
+            story.send(ChildJobs(luck.choices(story.facts, k=3), story.is_removed, True))
 
 
 def play(text, fate, luck, *, is_stormy=False, removed_at=None):
@@ -81,7 +81,9 @@ def outcome(story):
     """Services and HOLD scripts depend on timing, and decide nothing."""
     counted = {index for index, node in enumerate(story.dag.nodes) if node.name != "S"}
     steps = {
-        step for step in map(Step.of, story.submits) if step.node in counted and step.kind is not Kind.HOLD
+        step
+        for step in map(Step.of, story.submits)
+        if step.node in counted and step.kind is not StepKind.HOLD
     }
     progress = story.workflow.nodes.progress
     states = {index: (progress[index].state, progress[index].attempt) for index in counted}
@@ -110,9 +112,9 @@ def test_any_order_and_repetition_of_a_runs_facts_gives_the_same_outcome(text, s
     story.restart()
     story.step(is_heard=False)
     for fact in facts:
-        story.send(Children([fact], story.is_removed, caught_up=False))
+        story.send(ChildJobs([fact], story.is_removed, caught_up=False))
         story.step()
-    story.send(Children([], story.is_removed, caught_up=True))
+    story.send(ChildJobs([], story.is_removed, caught_up=True))
     story.step()
     assert story.workflow.is_over
     assert outcome(story) == expected
@@ -129,7 +131,7 @@ def test_so_does_hearing_each_fact_as_live_news(text, seed):
     story.restart()
     story.step(is_heard=False)
     for batch in [[], *([fact] for fact in facts)]:
-        story.send(Children(batch, False, caught_up=True))
+        story.send(ChildJobs(batch, False, caught_up=True))
         story.step(is_heard=False)
     assert story.workflow.is_over
     assert outcome(story) == expected

@@ -3,10 +3,10 @@
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.messages.queue import SubmitRefused
-from pybatchd.daemons.dagman.jobs import MAX_PARENT_NAMES_CHARS, ParentNames
-from pybatchd.daemons.dagman.progress import State
-from pybatchd.daemons.dagman.snapshots import dot_text
+from pybatchd.common.protocol.messages.queue import SubmitRefused
+from pybatchd.daemons.dagman.job_maker import MAX_PARENT_NAMES_CHARS, ParentNames
+from pybatchd.daemons.dagman.node_state import NodeState
+from pybatchd.daemons.dagman.status_files import dot_text
 from pybatchd.daemons.dagman.workflow import DagStatus
 from support.dag_story import Story
 
@@ -153,7 +153,7 @@ def test_a_deep_chain_needs_no_recursion():
     nodes = "".join(f"JOB N{n} j NOOP\nPARENT N{n} CHILD N{n + 1}\n" for n in range(5000))
     story = Story(nodes + "JOB N5000 j")
     assert story.settle() == ["N5000"]
-    assert story.workflow.nodes.counts[State.DONE] == 5000
+    assert story.workflow.nodes.counts[NodeState.DONE] == 5000
 
 
 def test_many_parents_with_many_children_are_never_listed_pair_by_pair():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pybatchd.common.config.gpus import Discovery
+from pybatchd.common.config.gpus import GpuDiscovery
 from support.waiting import wait_until
 
 OLD, NEW = (f"GPU-{letter * 8}-1111-2222-3333-444444444444" for letter in "ac")
@@ -66,4 +66,4 @@ def test_a_driver_that_crashes_is_logged_and_other_jobs_run(host):
 )
 def test_a_pool_offers_only_the_cards_that_it_was_given_itself(visible, offered):
     cards = [{"DeviceUuid": uuid[4:], "DeviceIndex": index} for index, uuid in enumerate([OLD, NEW])]
-    assert Discovery(cards, visible=visible).offered() == [f"GPU-{letter * 8}" for letter in offered]
+    assert GpuDiscovery(cards, visible=visible).offered() == [f"GPU-{letter * 8}" for letter in offered]

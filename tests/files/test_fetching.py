@@ -6,15 +6,15 @@ from hashlib import sha256
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.transfer.checking import DamagedError
-from pybatchd.common.transfer.holds import HoldError
-from pybatchd.common.wire.messages.transfer import Piece, Pieces
-from pybatchd.jobs.spool.fetching import Fetcher
-from pybatchd.jobs.spool.meter import Meter
-from pybatchd.jobs.spool.seals import SEAL, Seals, output_places
+from pybatchd.common.protocol.messages.transfer import Piece, Pieces
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.common.transfer.verification import DamagedError
+from pybatchd.jobs.spool.fetch_outputs import OutputFetcher
+from pybatchd.jobs.spool.progress import TransferProgress
+from pybatchd.jobs.spool.signatures import SIGNATURE_ATTRIBUTE, Signer, output_places
 from pybatchd.terminal.progress import Bars
 
-UNSEEN = Meter(Bars(None), "", 1)
+UNSEEN = TransferProgress(Bars(None), "", 1)
 
 
 class PlayedServer:
@@ -37,7 +37,7 @@ class PlayedServer:
 def job(pool, monkeypatch):
     monkeypatch.chdir(pool.work)
     job = ClassAd({"ClusterId": 1, "ProcId": 0, "Iwd": str(pool.work), "TransferOutput": "results"})
-    job[SEAL] = Seals(pool.home).seal(output_places(job))
+    job[SIGNATURE_ATTRIBUTE] = Signer(pool.home).seal(output_places(job))
     return job
 
 
@@ -46,13 +46,13 @@ def test_only_the_jobs_own_whole_outputs_are_written(pool, job):
     outside.mkdir()
     (pool.work / "results").mkdir()
     (pool.work / "results/away").symlink_to(outside)
-    seals = Seals(pool.home)
+    seals = Signer(pool.home)
     for name in ("unlisted", "../outside/x", f"{outside}/x", "results/../x", "results/away/x"):
         with pytest.raises(HoldError):
-            Fetcher(PlayedServer(name), seals, UNSEEN).fetch("1.0", job)
+            OutputFetcher(PlayedServer(name), seals, UNSEEN).fetch("1.0", job)
     with pytest.raises(DamagedError):
-        Fetcher(PlayedServer("results/damaged", b"wrong"), seals, UNSEEN).fetch("1.0", job)
-    Fetcher(PlayedServer("results/fine"), seals, UNSEEN).fetch("1.0", job)
+        OutputFetcher(PlayedServer("results/damaged", b"wrong"), seals, UNSEEN).fetch("1.0", job)
+    OutputFetcher(PlayedServer("results/fine"), seals, UNSEEN).fetch("1.0", job)
 
     assert (os.listdir(pool.work), os.listdir(outside)) == (["results"], [])
     assert sorted(os.listdir(pool.work / "results")) == ["away", "fine"]
@@ -60,5 +60,5 @@ def test_only_the_jobs_own_whole_outputs_are_written(pool, job):
 
 def test_a_seal_copied_to_another_job_does_not_open_the_first_ones_outputs(pool, job):
     job["ClusterId"] = 2
-    Fetcher(PlayedServer("results"), Seals(pool.home), UNSEEN).fetch("2.0", job)
+    OutputFetcher(PlayedServer("results"), Signer(pool.home), UNSEEN).fetch("2.0", job)
     assert (os.listdir(pool.work), pool.read("2.0/results")) == (["2.0"], "sent")

@@ -3,9 +3,9 @@
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.transfer.holds import HoldError
-from pybatchd.common.wire.messages.transfer import Piece
-from pybatchd.daemons.starter.sandbox import Sandbox
+from pybatchd.common.protocol.messages.transfer import Piece
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.daemons.starter.sandbox.folder import Sandbox
 from support.shared_pool import module_pool, running  # noqa: F401
 from support.waiting import wait_until
 

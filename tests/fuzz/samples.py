@@ -11,8 +11,8 @@ import attrs
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.classad.functions.registry import FORMS
 from pybatchd.common.config.declarations import declared
+from pybatchd.common.protocol import frames, schema
 from pybatchd.common.userlog import Event, EventType, format_event
-from pybatchd.common.wire import frames, schema
 
 _SEEDS = Path(__file__).parent / "seeds"
 _SOURCE = Path(frames.__file__).parent.parent

@@ -10,22 +10,23 @@ import pkgutil
 from pathlib import Path
 
 from pybatchd.common import classad, textfile
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, ParseError, formats
 from pybatchd.common.classad.parser import parse_tree
 from pybatchd.common.classad.printer import print_tree
 from pybatchd.common.config import load_config, slots, sources
-from pybatchd.common.dag import Frontier, check_dag, graph, preflight, rescue
-from pybatchd.common.dag.settings import Settings
-from pybatchd.common.errors import UserError
+from pybatchd.common.dag import Frontier, check_dag, graph, rescue
+from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.match_macros import expand_match_macros
+from pybatchd.common.protocol import frames, messages, schema
 from pybatchd.common.submit import Context, read_submit
-from pybatchd.common.userlog.outcomes import Outcomes
-from pybatchd.common.userlog.records import RecordSplitter
-from pybatchd.common.wire import frames, messages, schema
-from pybatchd.daemons.schedd.jobs.spans import Factory
+from pybatchd.daemons.schedd.model.job_ranges import JobFactory
+from pybatchd.jobs import dag_preflight
 from pybatchd.terminal.fields import show_value
+from pybatchd.userlog.outcomes import Outcomes
+from pybatchd.userlog.records import RecordSplitter
 
 NOW = 1_700_000_000
 FILE_SEPARATOR = b"\n----\n"
@@ -129,7 +130,7 @@ def config(data):
         for name in loaded.names():
             if not loaded.is_default(name):
                 loaded.text(name)
-        slots.check_config(loaded)
+        slots.check_slot_config(loaded)
 
 
 def dag(data):
@@ -141,7 +142,7 @@ def dag(data):
     assert sum(map(len, graph.levels(report.dag))) <= len(report.dag.nodes)
     Frontier(report.dag)
     with clear_errors():
-        preflight.check_nodes(report.dag, Settings(), submit_context())
+        dag_preflight.check_nodes(report.dag, DagSettings(), submit_context())
     with clear_errors():
         rescue.apply_rescue(report.dag, os.path.abspath("c"))
     ordinary = [index for index, node in enumerate(report.dag.nodes) if node.kind.is_ordinary]
@@ -182,7 +183,7 @@ def relay(kind, fields):
     for cluster in message.clusters if kind == "Submit" else ():
         for template in cluster.templates:
             # The schedd fills in whatever a client has sent.
-            Factory(template, cluster.ad, "host").make(template.first, {})
+            JobFactory(template, cluster.ad, "host").make(template.first, {})
 
 
 TARGETS = {

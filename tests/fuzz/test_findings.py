@@ -2,13 +2,13 @@
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, evaluate
 from pybatchd.common.dag import building, check_dag
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.match_macros import expand_match_macros, matched_values
 from pybatchd.common.macros import limits
-from pybatchd.common.submit import reading
-from pybatchd.common.userlog.records import RecordSplitter
+from pybatchd.common.submit import submit_file
+from pybatchd.userlog.records import RecordSplitter
 from support.config_home import load_text
 from support.submitting import Desk
 
@@ -55,7 +55,7 @@ def test_more_jobs_may_use_more_references(tmp_path, small_totals):
 
 
 def test_ever_more_macros_between_queue_statements_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_KEPT_MACROS", 10_000)
+    monkeypatch.setattr(submit_file, "MAX_KEPT_MACROS", 10_000)
     with pytest.raises(UserError, match="Counted at each queue statement"):
         Desk(tmp_path).jobs(repeated("name{n} = 1\nqueue", 200))
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.client import connect
+from pybatchd.common.base.errors import UserError
+from pybatchd.rpc.connect import connect
 
 
 def test_a_personal_pool_invites_no_submitter_without_its_owners_consent(pool):

@@ -5,11 +5,11 @@ import pkgutil
 
 import pytest
 
-from pybatchd.common.security.membership import Standing
-from pybatchd.common.security.roles import ANY, GRANTS
-from pybatchd.common.wire import messages
-from pybatchd.common.wire.schema import SENDERS, Role
-from pybatchd.daemons.schedd.requests.serving import Query
+from pybatchd.common.pool.security.membership import HostRole
+from pybatchd.common.pool.security.vouching import ANY, GRANTS
+from pybatchd.common.protocol import messages
+from pybatchd.common.protocol.schema import SENDERS, Role
+from pybatchd.daemons.schedd.requests.handlers import Query
 
 for module in pkgutil.iter_modules(messages.__path__):
     importlib.import_module(f"{messages.__name__}.{module.name}")
@@ -36,7 +36,7 @@ def test_a_daemon_on_another_host_may_send_every_message_that_is_meant_for_its_p
         for name, (kind, senders) in SENDERS.items()
         if sender in senders and kind.__module__.rpartition(".")[2] in modules
     } - for_others
-    grants = [GRANTS[key] for standing in Standing if (key := (standing, sender, receiver)) in GRANTS]
+    grants = [GRANTS[key] for standing in HostRole if (key := (standing, sender, receiver)) in GRANTS]
 
     assert meant and grants
     for granted in grants:
@@ -45,5 +45,5 @@ def test_a_daemon_on_another_host_may_send_every_message_that_is_meant_for_its_p
 
 def test_a_command_on_any_host_may_ask_a_schedd_everything_that_changes_nothing():
     reads = {kind.__name__ for kind in Query.__args__} | {"AwaitJobs", "ExplainJobs"}
-    for standing in (Standing.EXECUTE, Standing.SUBMIT, Standing.CENTRAL):
+    for standing in (HostRole.EXECUTE, HostRole.SUBMIT, HostRole.CENTRAL):
         assert GRANTS[standing, Role.CLIENT, Role.SCHEDD] == reads

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import load_config
 from pybatchd.common.config.load import HANDOUT_FILE
-from pybatchd.common.errors import UserError
 
 
 def load(home, handed_out, own=""):

@@ -5,13 +5,13 @@ import time
 import psutil
 import pytest
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
-from pybatchd.common.security.membership import Vault
-from pybatchd.common.security.storage import read_term
-from pybatchd.common.security.tokens import read_token
-from pybatchd.common.wire.client import connect
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.membership import SecurityPaths
+from pybatchd.common.pool.security.storage import read_term
+from pybatchd.common.pool.security.tokens import read_token
 from pybatchd.hosts.joining import join_pool
+from pybatchd.rpc.connect import connect
 from support.hosts import Lab, lines
 from support.waiting import wait_until
 
@@ -71,12 +71,12 @@ def test_a_wrong_command_says_what_is_wrong(lab, words, complaint):
 def test_revoking_withdraws_the_token_and_only_a_new_one_lets_the_folder_back(lab, tmp_path):
     token = lab.invite("--uses", "5")
     join(tmp_path, token, "stolen")
-    key = Vault(Home(tmp_path)).key.read_bytes()
+    key = SecurityPaths(Home(tmp_path)).key.read_bytes()
     lab.central.run("pymaster", "revoke", "stolen")
     with pytest.raises(UserError, match="withdrawn"):
         join(tmp_path, token, "stolen")
     assert join(tmp_path, lab.invite(), "stolen") == "stolen"
-    assert Vault(Home(tmp_path)).key.read_bytes() != key
+    assert SecurityPaths(Home(tmp_path)).key.read_bytes() != key
 
 
 def test_joining_in_another_role_ends_the_old_certificate(lab, tmp_path):
@@ -92,7 +92,7 @@ def test_certificates_are_renewed_and_a_host_that_slept_past_its_own_joins_again
     host = lab.host("sleeper")
     host.run("pymaster", "join", "-", stdin=lab.central.run("pymaster", "invite").stdout)
     user = lab.certify("laptop", "--user", "ann")
-    first_expiry = max(read_term(Vault(home)).expires_at for home in (host.home, user))
+    first_expiry = max(read_term(SecurityPaths(home)).expires_at for home in (host.home, user))
 
     def outlived():
         connect(user, "collector").close()
@@ -104,7 +104,7 @@ def test_certificates_are_renewed_and_a_host_that_slept_past_its_own_joins_again
     host.run("pymaster", "stop")
     lab.central.configure("", name="60-short")
     lab.central.run("pyreconfig")
-    wait_until(lambda: time.time() > read_term(Vault(host.home)).expires_at)
+    wait_until(lambda: time.time() > read_term(SecurityPaths(host.home)).expires_at)
     host.run("pymaster", "start")
     assert "pymaster invite" in host.run("pystatus", status=1).stderr
     # A certificate's term ends on a whole second, and the roster's a little later.

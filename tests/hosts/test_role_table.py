@@ -13,20 +13,20 @@ import attrs
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.home import Address, Home
-from pybatchd.common.security import certificates
-from pybatchd.common.security.membership import Standing, Vault, read_membership
-from pybatchd.common.security.roles import ANY, GRANTS
-from pybatchd.common.security.tls import Certified, member_context
-from pybatchd.common.wire import messages
-from pybatchd.common.wire.client import RefusedError, connect, connect_to_shadow
-from pybatchd.common.wire.frames import PROTOCOL_VERSION, encode_frame
-from pybatchd.common.wire.messages.ads import UpdateAds
-from pybatchd.common.wire.messages.claims import ClaimGranted, Demand, JobGroup, WatchDemand
-from pybatchd.common.wire.messages.runs import ForgetRuns, Outcome, RunEnded, RunsHere, StartRun
-from pybatchd.common.wire.messages.session import Hello, Refusal, Welcome
-from pybatchd.common.wire.proof import Proof
-from pybatchd.common.wire.schema import SENDERS, Role
+from pybatchd.common.pool.home import Address, Home
+from pybatchd.common.pool.security import certificates
+from pybatchd.common.pool.security.local_auth import AccountProof
+from pybatchd.common.pool.security.membership import HostRole, SecurityPaths, read_membership
+from pybatchd.common.pool.security.tls import CertificateHolder, member_context
+from pybatchd.common.pool.security.vouching import ANY, GRANTS
+from pybatchd.common.protocol import messages
+from pybatchd.common.protocol.frames import PROTOCOL_VERSION, encode_frame
+from pybatchd.common.protocol.messages.ads import UpdateAds
+from pybatchd.common.protocol.messages.claims import AutoclusterDemand, ClaimGranted, Demand, WatchDemand
+from pybatchd.common.protocol.messages.runs import ForgetRuns, RunEnded, RunOutcome, RunsHere, StartRun
+from pybatchd.common.protocol.messages.session import Hello, Refusal, Welcome
+from pybatchd.common.protocol.schema import SENDERS, Role
+from pybatchd.rpc.connect import RefusedError, connect, connect_to_shadow
 from support.hosts import Lab, call_door, lines
 from support.peers import PlayedPeer, dial_as
 from support.waiting import PATIENCE_S, wait_until
@@ -43,10 +43,10 @@ def lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("roles")) as lab:
         lab.start("MAX_CONNECTIONS_PER_ACCOUNT = 20")
         lab.homes = {
-            Standing.EXECUTE: lab.certify("worker"),
-            Standing.SUBMIT: lab.certify("desk", "--role", "submit", "--domain", "lab.example"),
-            Standing.USER: lab.certify("laptop", "--user", "ann"),
-            Standing.CENTRAL: lab.central.home,
+            HostRole.EXECUTE: lab.certify("worker"),
+            HostRole.SUBMIT: lab.certify("desk", "--role", "submit", "--domain", "lab.example"),
+            HostRole.USER: lab.certify("laptop", "--user", "ann"),
+            HostRole.CENTRAL: lab.central.home,
         }
         yield lab
 
@@ -98,7 +98,7 @@ def test_the_table_names_only_messages_that_the_role_sends():
 
 
 @pytest.mark.parametrize("receiver", [Role.COLLECTOR, Role.NEGOTIATOR, Role.SCHEDD])
-@pytest.mark.parametrize("standing", [each for each in Standing if each is not Standing.TICKET])
+@pytest.mark.parametrize("standing", [each for each in HostRole if each is not HostRole.TICKET])
 def test_every_caller_gets_exactly_what_the_table_grants(lab, standing, receiver):
     for role in Role:
         granted = GRANTS.get((standing, role, receiver))
@@ -123,14 +123,14 @@ def test_a_ticket_leads_to_a_shadow_and_to_nothing_else(lab):
     with connect(lab.central.home, "schedd") as schedd:
         spool = schedd.ask("OpenSpool", job=f"{cluster}.0")
         for role in Role:
-            peer, answer = call(lab, Standing.TICKET, role, Role.SHADOW, **spool)
+            peer, answer = call(lab, HostRole.TICKET, role, Role.SHADOW, **spool)
             peer.socket.close()
-            assert isinstance(answer, Welcome) == ((Standing.TICKET, role, Role.SHADOW) in GRANTS)
+            assert isinstance(answer, Welcome) == ((HostRole.TICKET, role, Role.SHADOW) in GRANTS)
         for role in (Role.STARTER, Role.CLIENT):
             for kind in ("Ping", "AppendLog", "RunChecked", "DropSpools"):
-                assert verdict(call(lab, Standing.TICKET, role, Role.SHADOW, **spool)[0], kind)
+                assert verdict(call(lab, HostRole.TICKET, role, Role.SHADOW, **spool)[0], kind)
         with pytest.raises(RefusedError, match="opens no run"):
-            connect_to_shadow(lab.homes[Standing.USER], spool["run"], "a guess")
+            connect_to_shadow(lab.homes[HostRole.USER], spool["run"], "a guess")
     lab.central.run("pyrm", cluster)
 
 
@@ -139,14 +139,14 @@ def test_an_execute_host_speaks_only_for_itself(lab):
         return ClassAd({"MyType": "Machine", "Name": name, "Requirements": False})
 
     schedd_ad = ClassAd({"MyType": "Scheduler", "Name": "worker", "MyAddress": "<127.0.0.1:1>"})
-    collector, _ = call(lab, Standing.EXECUTE, Role.STARTD, Role.COLLECTOR, name="central")
+    collector, _ = call(lab, HostRole.EXECUTE, Role.STARTD, Role.COLLECTOR, name="central")
     with collector:
         collector.send(UpdateAds([slot("slot9@central"), schedd_ad, slot("slot9@worker")], [], 60.0))
         wait_until(lambda: "slot9@worker" in lines(lab.central, "pystatus", "-af", "Name"))
         assert "slot9@central worker may advertise only under its own name" in rejected(lab)
         assert "may not advertise this type" in rejected(lab)
 
-    schedd, _ = call(lab, Standing.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
+    schedd, _ = call(lab, HostRole.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
     with schedd:
         schedd.send(RunsHere([]), ClaimGranted("claim", "match", "ann@lab", "1", slot("slot1@central")))
         assert "another host's slot" in schedd.expect(Refusal).problem
@@ -158,9 +158,9 @@ def test_an_execute_host_cannot_end_another_hosts_run(lab):
     wait_until(lambda: lab.central.job(cluster).get("NumJobStarts"), "the job to start")
     with dial_as(Role.STARTD, lab.central.home, Role.STARTER, "central") as starter:
         (run,) = starter.expect(RunsHere).runs
-    schedd, _ = call(lab, Standing.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
+    schedd, _ = call(lab, HostRole.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
     with schedd:
-        schedd.send(RunsHere([]), RunEnded(run, Outcome.EXITED, 0.0, exit_code=0))
+        schedd.send(RunsHere([]), RunEnded(run, RunOutcome.EXITED, 0.0, exit_code=0))
         schedd.expect(ForgetRuns)
     assert lab.central.job(cluster)["JobStatus"] == 2
     lab.central.run("pyrm", cluster)
@@ -169,8 +169,8 @@ def test_an_execute_host_cannot_end_another_hosts_run(lab):
 @contextlib.contextmanager
 def played_submit_host(lab):
     """Yields its connection to the collector, and a function that takes the next call in a role."""
-    home = lab.homes[Standing.SUBMIT]
-    context = member_context(read_membership(home), Vault(home), is_server=True)
+    home = lab.homes[HostRole.SUBMIT]
+    context = member_context(read_membership(home), SecurityPaths(home), is_server=True)
 
     def answer(role):
         while True:
@@ -183,7 +183,7 @@ def played_submit_host(lab):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(PATIENCE_S)
         door = str(Address(*listener.getsockname()))
-        collector, _ = call(lab, Standing.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", door=door)
+        collector, _ = call(lab, HostRole.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", door=door)
         with collector:
             collector.send(UpdateAds([ClassAd({"MyType": "Scheduler", "Name": "desk"})], [], 60.0))
             yield collector, answer
@@ -192,7 +192,7 @@ def played_submit_host(lab):
 
 @pytest.mark.parametrize("receiver", [Role.STARTD, Role.NEGOTIATOR])
 def test_a_submit_host_that_is_called_may_answer_only_what_the_table_grants(lab, receiver):
-    granted = GRANTS[Standing.SUBMIT, Role.SCHEDD, receiver]
+    granted = GRANTS[HostRole.SUBMIT, Role.SCHEDD, receiver]
     forbidden = set(sent_by(Role.SCHEDD)) - granted - {"Refusal"}
     with played_submit_host(lab) as (_, answer):
         for kind in sorted(forbidden):
@@ -209,7 +209,7 @@ def test_a_submit_host_speaks_only_for_its_own_schedd_and_domain(lab):
         collector.send(UpdateAds(ads, [], 60.0))
         with answer(Role.NEGOTIATOR) as negotiator:
             negotiator.expect(WatchDemand)
-            negotiator.send(Demand(True, [JobGroup("1", "eve@central", 1, 0, 1, job)], [], {}))
+            negotiator.send(Demand(True, [AutoclusterDemand("1", "eve@central", 1, 0, 1, job)], [], {}))
             wait_until(lambda: "only for users of lab.example, not for eve@central" in rejected(lab))
         assert "bob@lab.example desk may advertise only under its own name" in rejected(lab)
         assert "root@central desk may vouch only for users of lab.example" in rejected(lab)
@@ -222,7 +222,7 @@ def test_a_command_that_is_passed_on_to_this_host_arrives_as_nobody(lab):
 
     home = lab.central.home
     peer = PlayedPeer(socket.create_connection(home.address("collector")), Role.SCHEDD)
-    with Proof(home, peer.socket) as proof:
+    with AccountProof(home, peer.socket) as proof:
         peer.send(Hello(PROTOCOL_VERSION, Role.CLIENT, proof.nonce, via=str(lab.door("schedd"))))
         peer.expect(Welcome)
     assert verdict(peer, "Submit")
@@ -237,11 +237,11 @@ def test_only_tls_1_3_with_this_pools_certificates_gets_in(lab, tmp_path):
     # Another pool's key, with a certificate of that pool in the name of our execute host.
     home, key = Home(tmp_path), certificates.new_key()
     other_pool = certificates.Authority(key, certificates.new_authority(key, 1e9))
-    who, request = Certified("worker", Standing.EXECUTE, "0"), certificates.signing_request(key)
-    Vault(home).folder.mkdir()
-    Vault(home).key.write_text(key, encoding="ascii")
-    Vault(home).certificate.write_text(other_pool.certify(who, request, 1e9, 2e9), encoding="ascii")
-    context = member_context(read_membership(lab.central.home), Vault(home))
+    who, request = CertificateHolder("worker", HostRole.EXECUTE, "0"), certificates.signing_request(key)
+    SecurityPaths(home).folder.mkdir()
+    SecurityPaths(home).key.write_text(key, encoding="ascii")
+    SecurityPaths(home).certificate.write_text(other_pool.certify(who, request, 1e9, 2e9), encoding="ascii")
+    context = member_context(read_membership(lab.central.home), SecurityPaths(home))
     with context.wrap_socket(socket.create_connection(lab.door("collector"))) as secured:
         secured.settimeout(PATIENCE_S)
         with pytest.raises(ssl.SSLError, match="UNKNOWN_CA"):
@@ -249,7 +249,7 @@ def test_only_tls_1_3_with_this_pools_certificates_gets_in(lab, tmp_path):
 
 
 def test_a_frame_over_the_limit_is_refused_from_its_header(lab):
-    for standing, size in ((Standing.STRANGER, 5000), (Standing.EXECUTE, 2**21), (Standing.USER, 2**27)):
+    for standing, size in ((HostRole.STRANGER, 5000), (HostRole.EXECUTE, 2**21), (HostRole.USER, 2**27)):
         peer, _ = call(lab, standing, Role.CLIENT, Role.COLLECTOR)
         with peer:
             peer.socket.sendall(size.to_bytes(4))
@@ -259,7 +259,7 @@ def test_a_frame_over_the_limit_is_refused_from_its_header(lab):
 def test_an_account_at_its_limit_of_connections_locks_out_no_other(lab):
     with contextlib.ExitStack() as held:
         for _ in range(200):
-            peer, answer = call(lab, Standing.USER, Role.CLIENT, Role.SCHEDD)
+            peer, answer = call(lab, HostRole.USER, Role.CLIENT, Role.SCHEDD)
             held.enter_context(peer)
             if isinstance(answer, Refusal):
                 break
@@ -269,7 +269,7 @@ def test_an_account_at_its_limit_of_connections_locks_out_no_other(lab):
 
 def test_stale_connections_of_a_daemon_give_way_to_a_new_one(lab):
     with contextlib.ExitStack() as held:
-        calls = [call(lab, Standing.EXECUTE, Role.STARTD, Role.SCHEDD) for _ in range(12)]
+        calls = [call(lab, HostRole.EXECUTE, Role.STARTD, Role.SCHEDD) for _ in range(12)]
         for peer, answer in calls:
             held.enter_context(peer)
             assert isinstance(answer, Welcome)

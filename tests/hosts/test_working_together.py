@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.security.membership import Vault
-from pybatchd.common.security.tokens import read_token
-from pybatchd.common.wire.messages.runs import RunsHere
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.security.membership import SecurityPaths
+from pybatchd.common.pool.security.tokens import read_token
+from pybatchd.common.protocol.messages.runs import RunsHere
+from pybatchd.common.protocol.schema import Role
 from support.hosts import Lab, lines
 from support.peers import dial_as
 from support.waiting import wait_until
@@ -179,14 +179,14 @@ def test_no_secret_shows_in_a_log_an_ad_or_the_process_list(lab):
     lab.desk.wait_for_history(cluster)
     public += lines(lab.desk, "pyhistory", "-long")
     public += [path.read_text("utf-8") for host in lab.hosts for path in host.home.log_folder.glob("*.*")]
-    public.append(Vault(lab.central.home).roster.read_text("utf-8"))
+    public.append(SecurityPaths(lab.central.home).roster.read_text("utf-8"))
 
-    keys = [Vault(host.home).key.read_text("ascii").splitlines()[1] for host in lab.hosts]
+    keys = [SecurityPaths(host.home).key.read_text("ascii").splitlines()[1] for host in lab.hosts]
     token_secrets = [read_token(token).secret.hex() for token in lab.tokens]
     secrets = [start.ticket, start.claim, *lab.tokens, *token_secrets, *keys]
     assert all(secrets)
     assert [text for text in public for secret in secrets if secret in text] == []
-    assert {os.stat(Vault(host.home).key).st_mode & 0o777 for host in lab.hosts} == {0o600}
+    assert {os.stat(SecurityPaths(host.home).key).st_mode & 0o777 for host in lab.hosts} == {0o600}
 
 
 def test_idle_connections_and_half_handshakes_lock_nobody_out(lab):
@@ -211,5 +211,5 @@ def test_a_revoked_user_and_host_are_cut_off_at_once_and_for_good(lab):
     assert "worker was revoked" in refusal
     assert "pymaster invite" in refusal
     assert lab.members()["worker"]["state"] == "revoked"
-    assert json.loads(Vault(lab.desk.home).revoked.read_bytes())[1] == ["ann@laptop", "worker"]
+    assert json.loads(SecurityPaths(lab.desk.home).revoked.read_bytes())[1] == ["ann@laptop", "worker"]
     assert lab.desk.job(cluster)["JobStatus"] == JobStatus.IDLE

@@ -4,18 +4,18 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.wire.messages.claims import ReleaseClaim
-from pybatchd.common.wire.messages.queue import Action, EditJobs, Selection
-from pybatchd.common.wire.messages.runs import (
-    Outcome,
+from pybatchd.common.protocol.messages.claims import ReleaseClaim
+from pybatchd.common.protocol.messages.queue import Action, EditJobs, Selection
+from pybatchd.common.protocol.messages.runs import (
     RunEnded,
+    RunOutcome,
     RunsHere,
     RunStarted,
     StartRun,
     StopRun,
     WithdrawRun,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
 from support.schedd import ModelSchedd
 
 
@@ -35,7 +35,7 @@ class Story:
     def finish(self, start, code=0):
         now = self.schedd.time
         sent = self.hears(
-            RunStarted(start.run, now, 1), RunEnded(start.run, Outcome.EXITED, now, exit_code=code)
+            RunStarted(start.run, now, 1), RunEnded(start.run, RunOutcome.EXITED, now, exit_code=code)
         )
         return [each for each in sent if isinstance(each, StartRun)]
 
@@ -71,7 +71,7 @@ def test_a_returned_job_is_as_it_was_and_its_next_run_has_a_new_name(tmp_path):
     story = Story(tmp_path)
     present, following = story.starts
     before = story.job(following)
-    assert not any(isinstance(each, ReleaseClaim) for each in story.ends(following, Outcome.RETURNED))
+    assert not any(isinstance(each, ReleaseClaim) for each in story.ends(following, RunOutcome.RETURNED))
     assert story.job(following) == before
 
     again = story.finish(present)[0]
@@ -87,7 +87,7 @@ def test_an_edit_withdraws_a_job_and_a_removal_stops_it(tmp_path):
 
     schedd.act(Action.REMOVE, following.job_id)
     assert [each.run for each in schedd.sent(StopRun)] == [following.run]
-    story.ends(following, Outcome.RETURNED)
+    story.ends(following, RunOutcome.RETURNED)
     assert schedd.jobs(history=True)[0]["JobStatus"] == JobStatus.REMOVED
 
 
@@ -95,7 +95,9 @@ def test_a_job_that_cannot_start_in_its_turn_is_held(tmp_path):
     story = Story(tmp_path)
     present, following = story.starts
     story.finish(present)
-    story.ends(following, Outcome.FAILED, reason="no such file", hold_code=HoldCode.FAILED_TO_CREATE_PROCESS)
+    story.ends(
+        following, RunOutcome.FAILED, reason="no such file", hold_code=HoldCode.FAILED_TO_CREATE_PROCESS
+    )
     job = story.job(following)
     assert (job["JobStatus"], job["LastRemoteHost"]) == (JobStatus.HELD, "slot1@host")
 

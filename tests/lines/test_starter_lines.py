@@ -3,20 +3,20 @@
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.wire.messages.runs import (
-    LONGEST_WAIT_IN_LINE_S,
+from pybatchd.common.protocol.messages.runs import (
+    MAX_PREFETCH_WAIT_S,
     FreezeRun,
-    Outcome,
     RunEnded,
+    RunOutcome,
     RunsHere,
     StartRun,
     StopCause,
     StopRun,
     WithdrawRun,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Now, Peer, Received, Send
-from pybatchd.daemons.starter.core import Settings, StarterCore
+from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.events import Finished, Launch
 
 
@@ -24,7 +24,7 @@ class Story:
     """The first of the named runs has the slot, and the others wait in that order."""
 
     def __init__(self, names="abc"):
-        self.core = StarterCore(Settings(update_interval_s=10, min_free_memory_kib=0))
+        self.core = StarterCore(CoreSettings(update_interval_s=10, min_free_memory_kib=0))
         self.startd = Peer(Role.STARTD, "host", "me")
         self.launched, self.sent = "", []
         self.at(0, Connected(self.startd))
@@ -45,9 +45,9 @@ class Story:
         self.hears(StartRun(name, "1.0", ClassAd(), lease_s=90, transfer=False, after=after))
 
     def exits(self, name, code=0, time=0):
-        self.at(time, Finished(RunEnded(name, Outcome.EXITED, time, exit_code=code)))
+        self.at(time, Finished(RunEnded(name, RunOutcome.EXITED, time, exit_code=code)))
 
-    def ended(self, outcome=Outcome.RETURNED):
+    def ended(self, outcome=RunOutcome.RETURNED):
         return "".join(
             each.run for each in self.sent if isinstance(each, RunEnded) and each.outcome is outcome
         )
@@ -88,8 +88,8 @@ def test_orders_cut_the_line_short(order, launched, returned):
 
 def test_a_turn_that_comes_late_is_not_taken():
     story = Story()
-    assert story.core.wake_at == LONGEST_WAIT_IN_LINE_S
-    story.exits("a", time=LONGEST_WAIT_IN_LINE_S)
+    assert story.core.wake_at == MAX_PREFETCH_WAIT_S
+    story.exits("a", time=MAX_PREFETCH_WAIT_S)
     assert (story.launched, story.ended()) == ("a", "bc")
 
 
@@ -102,10 +102,10 @@ def test_a_new_startd_hears_only_of_runs_that_began():
 def test_results_gather_while_the_slot_has_work_but_not_for_long():
     story = Story("abcdefg")
     story.exits("a")
-    assert story.ended(Outcome.EXITED) == ""
+    assert story.ended(RunOutcome.EXITED) == ""
     story.at(story.core.wake_at)
-    assert (story.ended(Outcome.EXITED), story.ended()) == ("a", "")
+    assert (story.ended(RunOutcome.EXITED), story.ended()) == ("a", "")
 
     for name in "bcd":
         story.exits(name, time=0.1)
-    assert story.ended(Outcome.EXITED) == "abcd"
+    assert story.ended(RunOutcome.EXITED) == "abcd"

@@ -1,6 +1,6 @@
 import pytest
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import MacroTable, Reader, Trace
 
 MACROS = """

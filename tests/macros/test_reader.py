@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import MacroTable, Reader, limits
 from pybatchd.common.macros.templates import fill_arguments
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pybatchd.common.spelling import nearest
+from pybatchd.common.base.spelling import nearest
 
 KNOWN = ["request_memory", "request_cpus", "request_gpus", "arguments", "log", "output"]
 

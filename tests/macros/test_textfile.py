@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.textfile import decode, read_text
 
 TEXT = "name = größe 大\nnext = 2\n"

@@ -8,9 +8,10 @@ from manual.pages import anchor
 
 from pybatchd.commands.catalogue import all_commands
 from pybatchd.commands.master import windows_service
-from pybatchd.common.config import declarations, settings, templates
-from pybatchd.common.job.unsupported import FEATURES, entries
+from pybatchd.common.config import declarations, templates
+from pybatchd.common.config import unsupported as settings
 from pybatchd.common.submit.keywords import KEYWORDS, TOPICS
+from pybatchd.common.submit.unsupported import FEATURES, entries
 
 _NOTICE = "<!-- Written by `python packaging/dev.py reference`. Edit the code, not this page. -->"
 
@@ -105,7 +106,7 @@ def _settings():
             group.remedy,
             [name for name in group.names.split() if "*" in name or settings.status(name) is group],
         )
-        for group in settings.WARNED
+        for group in settings.UNSUPPORTED
     ]
     yield from _unsupported("settings", groups)
 

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from pybatchd.common.control.processes import live_daemons
-from pybatchd.common.home import Home, personal_home
-from pybatchd.common.host_record import host_file
 from pybatchd.common.platform.host import full_hostname
+from pybatchd.common.pool.control.processes import live_daemons
+from pybatchd.common.pool.home import Home, personal_home
+from pybatchd.common.pool.host_record import host_file
 from support.pool import Pool
 from support.waiting import wait_until
 

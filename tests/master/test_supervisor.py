@@ -5,12 +5,12 @@ import itertools
 import attrs
 import pytest
 
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.control.processes import SUPERVISED
-from pybatchd.common.wire.messages.session import WindDown
+from pybatchd.common.pool.control.processes import SUPERVISED
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.protocol.messages.session import WindDown
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import EVICTION_MARGIN_S, Supervisor
-from pybatchd.daemons.master.staffing import UNWANTED_BUSY_S
+from pybatchd.daemons.master.worker_scaling import UNWANTED_BUSY_S
 
 SETTINGS = events.Settings(
     "first", SUPERVISED, not_responding_s=60, grace_s=10, backoff_ceiling_s=60, recovery_s=60
@@ -18,7 +18,7 @@ SETTINGS = events.Settings(
 
 
 class PaperPool:
-    def __init__(self, found=(), busy=(), stop=Stop.NO, replace=False, settings=SETTINGS):
+    def __init__(self, found=(), busy=(), stop=StopMode.NO, replace=False, settings=SETTINGS):
         self.now = 1000.0
         self.core = Supervisor(events.Orders(settings, stop), self.now, replace_adopted=replace)
         self.alive, self.busy = set(found), set(busy)
@@ -46,7 +46,7 @@ class PaperPool:
         self.alive.remove(name)
         self.tell(events.Exited(name, "was killed"))
 
-    def order(self, stop=Stop.NO, **changes):
+    def order(self, stop=StopMode.NO, **changes):
         self.tell(events.Orders(attrs.evolve(SETTINGS, **changes), stop))
 
     def times_of(self, effect):
@@ -155,7 +155,7 @@ def test_a_new_master_adopts_what_it_finds_and_starts_the_rest():
     assert pool.named_in(events.Terminate) == []
 
 
-@pytest.mark.parametrize(("stop", "grace_s"), [(Stop.GRACEFUL, 10), (Stop.FAST, 0)])
+@pytest.mark.parametrize(("stop", "grace_s"), [(StopMode.GRACEFUL, 10), (StopMode.FAST, 0)])
 def test_no_daemon_ends_before_all_are_quiet(stop, grace_s):
     pool = PaperPool(busy=["starter"])
     pool.order(stop)
@@ -170,14 +170,14 @@ def test_no_daemon_ends_before_all_are_quiet(stop, grace_s):
 
 def test_a_peaceful_stop_waits_for_ever_until_a_plain_stop_overrides_it():
     pool = PaperPool(busy=["starter"])
-    pool.order(Stop.PEACEFUL)
+    pool.order(StopMode.PEACEFUL)
     pool.wait(1000)
     pool.kill("schedd")
     assert pool.alive == set(SUPERVISED)
     assert pool.pings["schedd"].wind_down is WindDown.PEACEFUL
 
-    pool.order(Stop.GRACEFUL)
-    pool.order(Stop.PEACEFUL)
+    pool.order(StopMode.GRACEFUL)
+    pool.order(StopMode.PEACEFUL)
     pool.wait(SETTINGS.grace_s + EVICTION_MARGIN_S - 1)
     assert pool.pings["schedd"].wind_down is WindDown.EVICT
     assert not pool.core.is_finished
@@ -188,23 +188,23 @@ def test_a_peaceful_stop_waits_for_ever_until_a_plain_stop_overrides_it():
 def test_a_hung_daemon_holds_a_stop_up_for_seconds_only():
     pool = PaperPool()
     pool.hung.add("collector")
-    pool.order(Stop.GRACEFUL)
+    pool.order(StopMode.GRACEFUL)
     pool.wait(6)
     assert pool.core.is_finished
 
 
 def test_a_master_that_comes_only_to_stop_starts_daemons_only_to_see_jobs_off():
-    idle = PaperPool(found=["collector", "starter"], stop=Stop.GRACEFUL)
+    idle = PaperPool(found=["collector", "starter"], stop=StopMode.GRACEFUL)
     assert idle.core.is_finished
     assert idle.named_in(events.Launch) == []
 
-    working = PaperPool(found=["starter"], busy=["starter"], stop=Stop.GRACEFUL)
+    working = PaperPool(found=["starter"], busy=["starter"], stop=StopMode.GRACEFUL)
     working.wait(2)
     assert working.alive == set(SUPERVISED)
 
 
 def test_a_schedd_that_is_brought_back_for_a_stop_has_time_to_load_its_queue():
-    pool = PaperPool(found=["starter"], busy=["starter"], stop=Stop.GRACEFUL)
+    pool = PaperPool(found=["starter"], busy=["starter"], stop=StopMode.GRACEFUL)
     pool.hung.add("schedd")
     pool.wait(20)
     assert len(pool.times_of(events.Launch("schedd"))) == 1

@@ -4,14 +4,21 @@ import itertools
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.claims import ClaimClosed, ClaimGranted
+from pybatchd.common.protocol.messages.queue import EditJobs, Selection
+from pybatchd.common.protocol.messages.runs import (
+    RunEnded,
+    RunOutcome,
+    RunsHere,
+    RunStarted,
+    RunUsage,
+    StartRun,
+)
+from pybatchd.common.protocol.schema import Role
 from pybatchd.common.submit import Context, read_submit
-from pybatchd.common.wire.messages.claims import ClaimClosed, ClaimGranted
-from pybatchd.common.wire.messages.queue import EditJobs, Selection
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere, RunStarted, StartRun, Usage
-from pybatchd.common.wire.schema import Role
 from support.schedd import SLOT, ModelSchedd
 
 
@@ -45,8 +52,8 @@ class Story:
         self.model.tell(self.startd, RunStarted(start.run, self.model.time, 1))
         return start
 
-    def end(self, start, code, subcode, outcome=Outcome.FAILED):
-        usage = Usage(peak_memory_kib=300 * 1024, disk_kib=5000 * 1024)
+    def end(self, start, code, subcode, outcome=RunOutcome.FAILED):
+        usage = RunUsage(peak_memory_kib=300 * 1024, disk_kib=5000 * 1024)
         ended = RunEnded(
             start.run, outcome, 0, usage, reason="too much", hold_code=code, hold_subcode=subcode
         )
@@ -109,7 +116,7 @@ def test_disk_grows_when_the_machines_policy_holds_the_job_for_it(tmp_path):
 
 def test_a_job_that_overfills_a_disk_asks_for_more(tmp_path):
     story = Story(tmp_path, "request_disk = 1M\nretry_request_disk = 8G")
-    story.end(story.start(), 12, 28, Outcome.LOST)
+    story.end(story.start(), 12, 28, RunOutcome.LOST)
     assert (story.job["JobStatus"], story.job["RequestDisk"]) == (JobStatus.IDLE, 8 * 2**20)
 
 

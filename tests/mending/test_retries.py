@@ -4,18 +4,18 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.messages.claims import ClaimGranted
-from pybatchd.common.wire.messages.mending import DidWellElsewhere, Notify, RunsExcused
-from pybatchd.common.wire.messages.runs import (
-    Outcome,
+from pybatchd.common.protocol.messages.blackhole import Notify, RunsExcused, SucceededElsewhere
+from pybatchd.common.protocol.messages.claims import ClaimGranted
+from pybatchd.common.protocol.messages.runs import (
     RunEnded,
+    RunOutcome,
     RunsHere,
     RunStarted,
     RunUpdate,
+    RunUsage,
     StartRun,
-    Usage,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
 from support.dag_story import Story
 from support.schedd import SLOT, ModelSchedd
 
@@ -35,7 +35,7 @@ class Startd:
 
     def exit(self, code):
         """Whether a job starts on the same claim."""
-        return self._hear(RunEnded(self.run, Outcome.EXITED, self.model.time, exit_code=code))
+        return self._hear(RunEnded(self.run, RunOutcome.EXITED, self.model.time, exit_code=code))
 
     def _hear(self, message):
         starts = [each for each in self.model.tell(self.peer, message) if isinstance(each, StartRun)]
@@ -73,8 +73,8 @@ def test_a_retry_that_lasts_elsewhere_is_reported_and_gets_its_try_back(model):
     bad, good = Startd(model, "a"), Startd(model, "b")
     assert bad.offer() and not bad.exit(1) and good.offer()
     model.time += 20
-    model.tell(good.peer, RunUpdate(good.run, Usage()))
-    assert model.sent(DidWellElsewhere) == [DidWellElsewhere("alice@lab", [bad.run])]
+    model.tell(good.peer, RunUpdate(good.run, RunUsage()))
+    assert model.sent(SucceededElsewhere) == [SucceededElsewhere("alice@lab", [bad.run])]
 
     model.tell(good.peer, RunsExcused([bad.run]))
     assert model.jobs()[0]["NumJobCompletions"] == 1
@@ -103,7 +103,7 @@ def test_jobs_without_retries_are_compared_with_the_rest_of_their_cluster(model,
         good.exit(code)
     for _ in range(5):
         bad.exit(1)
-    assert [len(each.runs) for each in model.sent(DidWellElsewhere)] == [5] * reports
+    assert [len(each.runs) for each in model.sent(SucceededElsewhere)] == [5] * reports
 
 
 def test_a_dag_node_gets_back_an_excused_attempt_also_after_its_manager_restarts():

@@ -3,8 +3,8 @@
 import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.daemons.negotiator.pace import Pace
-from pybatchd.daemons.negotiator.slots import Slot
+from pybatchd.daemons.negotiator.inventory.slots import Slot
+from pybatchd.daemons.negotiator.matching.cycle_timing import RoundTimer
 from support.model_pool import ModelPool
 
 
@@ -35,7 +35,7 @@ def test_a_match_that_queues_behind_many_has_longer_to_be_answered(tmp_path):
 
 @pytest.mark.parametrize(("slots", "may_begin"), [(100, True), (100_000, False)])
 def test_only_a_large_pool_rests_after_a_round(slots, may_begin):
-    pace = Pace()
+    pace = RoundTimer()
     pace.note_round(slots, now=10)
     pace.note_time(11)
     pace.note_time(12)

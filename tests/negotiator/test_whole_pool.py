@@ -7,8 +7,8 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.client import connect
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
+from pybatchd.rpc.connect import connect
 from support.peers import PlayedDaemon
 from support.waiting import wait_until
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.explaining import Why
+from pybatchd.jobs.explain_request import Why
 from pybatchd.overflow import offer
 from pybatchd.overflow.core import (
     NODE_REST_S,
@@ -18,12 +18,12 @@ from pybatchd.overflow.core import (
     Phase,
     SlurmJob,
 )
-from pybatchd.overflow.demand import Demand, Group, assess, grouped, shape_of, slot_from
-from pybatchd.overflow.records import Pace, Stage, State, Terms, from_text, to_text
+from pybatchd.overflow.demand import Autocluster, Demand, assess, grouped, shape_of, slot_from
+from pybatchd.overflow.records import AllocationSpec, AllocatorState, Timing, WorkerStage, from_text, to_text
 from pybatchd.overflow.sbatch_options import excluded_nodes, refuse_conflicts
 from pybatchd.overflow.slurm import parse_time
 
-TERMS = Terms("p", 3600, 4, 300.0, ["ann@lab"], Pace(5.0, 30.0, 60.0, 900.0, 15.0), "python3")
+TERMS = AllocationSpec("p", 3600, 4, 300.0, ["ann@lab"], Timing(5.0, 30.0, 60.0, 900.0, 15.0), "python3")
 MANY, NONE = Demand(100, ""), Demand(0, "no job is idle")
 
 
@@ -37,7 +37,7 @@ def slot(free_cpus=8, **attributes):
 
 def jobs(size, cause="busy", **attributes):
     ad = ClassAd({"Requirements": True, "RequestCpus": 1, "RequestMemory": 100, **attributes})
-    return Group(ad, "1.0", size, Why(cause, f"the pool's word for {cause}", (), ()))
+    return Autocluster(ad, "1.0", size, Why(cause, f"the pool's word for {cause}", (), ()))
 
 
 def wanted(*groups, present=(), now=0):
@@ -48,7 +48,7 @@ class Cluster:
     """Plays Slurm and the allocator's shell."""
 
     def __init__(self, terms=TERMS):
-        self.core = Allocator(terms, State())
+        self.core = Allocator(terms, AllocatorState())
         self.jobs = {}
         self.now = 1000.0
 
@@ -79,7 +79,7 @@ class Cluster:
         )
 
     def crash(self):
-        self.core = Allocator(self.core.terms, from_text(State, to_text(self.core.state)))
+        self.core = Allocator(self.core.terms, from_text(AllocatorState, to_text(self.core.state)))
 
 
 @pytest.fixture
@@ -289,7 +289,7 @@ def test_whatever_happens_it_keeps_its_limit_recovers_and_leaves_nothing(steps):
         cluster.look(after_s=1000)
         for name in alive():
             cluster.join(name)
-    assert [each.stage for each in cluster.core.state.workers] == [Stage.JOINED] * 3
+    assert [each.stage for each in cluster.core.state.workers] == [WorkerStage.JOINED] * 3
     cluster.core.wind_up()
     cluster.look(NONE)
     cluster.look(NONE)

@@ -4,27 +4,27 @@ import os
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, holds
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Address
 from pybatchd.common.platform.account import account_name
-from pybatchd.common.security import tokens
-from pybatchd.common.security.guests import confine
-from pybatchd.common.security.membership import Standing, read_membership
-from pybatchd.common.wire.client import connect
-from pybatchd.common.wire.explaining import explain
-from pybatchd.common.wire.messages.claims import ClaimGranted, ReleaseClaim
-from pybatchd.common.wire.messages.members import KeepGuests
-from pybatchd.common.wire.messages.runs import RunsHere, StartRun
-from pybatchd.common.wire.schema import Message, Role
-from pybatchd.daemons.collector.roster import (
+from pybatchd.common.pool.home import Address
+from pybatchd.common.pool.security import tokens
+from pybatchd.common.pool.security.guests import confine
+from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.protocol.messages.claims import ClaimGranted, ReleaseClaim
+from pybatchd.common.protocol.messages.members import KeepGuests
+from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
+from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.daemons.collector.members import (
     GUEST_CERTIFICATE_S,
     GUEST_REMEMBERED_S,
     GUEST_TOKEN_S,
     Member,
-    Roster,
+    MemberTable,
 )
 from pybatchd.hosts.joining import join_pool
+from pybatchd.jobs.explain_request import explain
+from pybatchd.rpc.connect import connect
 from support.hosts import WITHOUT_STARTD, Lab, call_door, lines
 from support.waiting import wait_until
 
@@ -36,14 +36,14 @@ def keep(roster, now, party="ann/p", **guests):
 def admit(roster, secret_hash, now):
     roster.check_token(secret_hash, now)
     visit = roster.redeem(secret_hash).visit
-    member = Member(visit.name, Standing.EXECUTE, "", "", "", secret_hash, visit=visit, joined_at=now)
+    member = Member(visit.name, HostRole.EXECUTE, "", "", "", secret_hash, visit=visit, joined_at=now)
     member.expires_at = now + member.next_term_s(90 * 86400, now)
     roster.admit(f"key of {visit.name}", member, "", ())
     return member
 
 
 def test_a_token_lasts_only_while_its_worker_is_awaited_and_works_once():
-    roster = Roster()
+    roster = MemberTable()
     keep(roster, 0, a="x", b="y")
     with pytest.raises(UserError, match="expired"):
         roster.check_token("x", GUEST_TOKEN_S)
@@ -57,26 +57,26 @@ def test_a_token_lasts_only_while_its_worker_is_awaited_and_works_once():
 
 
 def test_a_guest_that_left_is_revoked_until_its_certificate_ends_and_then_forgotten():
-    roster = Roster()
+    roster = MemberTable()
     keep(roster, 0, a="x")
     admit(roster, "x", 0)
     keep(roster, 1, party="bob/p")
     assert roster.revoked_hosts() == []
     keep(roster, 1)
-    roster.see_guests_out(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S - 1)
+    roster.expire_guests(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S - 1)
     assert roster.revoked_hosts() == ["a"]
-    roster.see_guests_out(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S)
-    assert roster == Roster()
+    roster.expire_guests(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S)
+    assert roster == MemberTable()
 
 
 def test_a_guest_whose_allocator_has_gone_cannot_stay_past_its_term():
-    roster = Roster()
+    roster = MemberTable()
     keep(roster, 0, a="x")
     member = admit(roster, "x", 0)
     assert member.is_renewable
     member.expires_at = 5000 + member.next_term_s(90 * 86400, 5000)
     assert member.expires_at == 7200 and not member.is_renewable
-    roster.see_guests_out(7200)
+    roster.expire_guests(7200)
     assert roster.revoked_hosts() == ["a"]
 
 
@@ -93,7 +93,7 @@ def guest(lab, name, user, stay_s=600):
         guests = {name: tokens.hash_of(secret)}
         kept = registrar.ask("KeepGuests", party=name, guests=guests, users=[user], stay_s=stay_s)
     pin, addresses = tokens.pin_of(read_membership(lab.central.home).authority), kept["addresses"]
-    token = tokens.Token("execute", pin, secret, list(map(Address.parse, addresses)))
+    token = tokens.JoinToken("execute", pin, secret, list(map(Address.parse, addresses)))
     assert join_pool(host.home, token, "a-name-of-its-choice").name == name
     return host
 

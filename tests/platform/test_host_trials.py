@@ -2,22 +2,22 @@
 
 import pytest
 
-from pybatchd.common.control.acceptance import take_snapshot
-from pybatchd.common.control.firewall import ports_to_open
-from pybatchd.common.control.snapshot import save_snapshot
-from pybatchd.common.platform.trials import run_trials
-from pybatchd.common.security.membership import Membership, Standing
-from pybatchd.common.security.storage import save_membership
+from pybatchd.common.platform.host_checks import run_host_checks
+from pybatchd.common.pool.control.config_snapshot import save_snapshot
+from pybatchd.common.pool.control.config_validation import take_snapshot
+from pybatchd.common.pool.control.firewall import ports_to_open
+from pybatchd.common.pool.security.membership import HostRole, Membership
+from pybatchd.common.pool.security.storage import save_membership
 
 
 @pytest.mark.parametrize(
     ("standing", "config", "ports"),
     [
         (None, "COLLECTOR_PORT = 9618", []),
-        (Standing.EXECUTE, "DAEMON_LIST = MASTER STARTD", []),
-        (Standing.SUBMIT, "DAEMON_LIST = MASTER SCHEDD\nSCHEDD_PORT = 9619", ["9619"]),
-        (Standing.CENTRAL, "COLLECTOR_PORT = 9618", ["20000-31999", "9618"]),
-        (Standing.CENTRAL, "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR\nCOLLECTOR_PORT = 9618", ["9618"]),
+        (HostRole.EXECUTE, "DAEMON_LIST = MASTER STARTD", []),
+        (HostRole.SUBMIT, "DAEMON_LIST = MASTER SCHEDD\nSCHEDD_PORT = 9619", ["9619"]),
+        (HostRole.CENTRAL, "COLLECTOR_PORT = 9618", ["20000-31999", "9618"]),
+        (HostRole.CENTRAL, "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR\nCOLLECTOR_PORT = 9618", ["9618"]),
     ],
 )
 def test_ports_are_opened_only_where_other_hosts_call(pool, standing, config, ports):
@@ -29,6 +29,6 @@ def test_ports_are_opened_only_where_other_hosts_call(pool, standing, config, po
 
 
 def test_a_share_that_cannot_be_read_fails_its_trial_with_a_remedy(pool):
-    *_, there, missing = run_trials(pool.home, [str(pool.work), str(pool.work / "missing")])
+    *_, there, missing = run_host_checks(pool.home, [str(pool.work), str(pool.work / "missing")])
     assert there.passed and not there.remedy
     assert not missing.passed and "Check the path" in missing.remedy

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing
 import psutil
 import pytest
 
-from pybatchd.common.wire.client import ConnectionLostError, RefusedError, connect
-from pybatchd.common.wire.frames import PROTOCOL_VERSION, encode_frame
-from pybatchd.daemons.runtime.crowd import MAX_STRANGERS
+from pybatchd.common.protocol.frames import PROTOCOL_VERSION, encode_frame
+from pybatchd.daemons.runtime.net.connection_limits import MAX_STRANGERS
+from pybatchd.rpc.connect import ConnectionLostError, RefusedError, connect
 from support.events import events_by_job
 from support.jobs import submit_gated, wait_for_runs
 from support.waiting import wait_until

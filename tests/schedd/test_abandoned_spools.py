@@ -3,7 +3,7 @@
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.messages.queue import OpenSpool, Selection, SpoolFilled
+from pybatchd.common.protocol.messages.queue import OpenSpool, Selection, SpoolFilled
 from pybatchd.daemons.runtime.events import Disconnected
 from pybatchd.daemons.schedd.requests.abandoned_spools import GRACE_S
 from support.schedd import ModelSchedd

@@ -4,20 +4,20 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import JobStatus, Universe
-from pybatchd.common.wire.messages.claims import Demand, WatchDemand
-from pybatchd.common.wire.messages.queue import Acted, Action, EditJobs, Selection
-from pybatchd.common.wire.messages.reasons import ExplainJobs
-from pybatchd.common.wire.messages.runs import (
-    Outcome,
+from pybatchd.common.protocol.messages.claims import Demand, WatchDemand
+from pybatchd.common.protocol.messages.explain import ExplainJobs
+from pybatchd.common.protocol.messages.queue import Acted, Action, EditJobs, Selection
+from pybatchd.common.protocol.messages.runs import (
     RunEnded,
+    RunOutcome,
     RunsHere,
     RunStarted,
     RunUpdate,
+    RunUsage,
     StartRun,
-    Usage,
 )
-from pybatchd.common.wire.messages.shadowing import AppendLog
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.shadow import AppendLog
+from pybatchd.common.protocol.schema import Role
 from support.schedd import ModelSchedd
 
 
@@ -39,7 +39,7 @@ def run_one(schedd):
 def test_a_new_priority_is_counted_apart_for_finished_running_and_unchanged_jobs(schedd):
     schedd.submit(2, LeaveJobInQueue=True)
     startd, run = run_one(schedd)
-    schedd.tell(startd, RunEnded(run, Outcome.EXITED, schedd.time, exit_code=0))
+    schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
     schedd.submit(JobPrio=5)
 
     answer = edit(schedd, JobPrio=5)
@@ -70,7 +70,7 @@ def test_an_edit_that_can_have_no_effect_changes_nothing_and_says_why(schedd, at
 def test_continue_does_not_claim_to_undo_the_machines_suspension(schedd):
     schedd.submit()
     startd, run = run_one(schedd)
-    schedd.tell(startd, RunUpdate(run, Usage(), frozen=True, freezes=1))
+    schedd.tell(startd, RunUpdate(run, RunUsage(), frozen=True, freezes=1))
 
     answer = schedd.act(Action.CONTINUE, "1")
 
@@ -103,7 +103,7 @@ def test_a_folder_that_is_left_behind_is_named_in_the_log_and_the_explanation(sc
     schedd.submit(UserLog="log")
     startd, run = run_one(schedd)
     schedd.tell(
-        startd, RunEnded(run, Outcome.EXITED, schedd.time, exit_code=0, folders_left_behind=["plots"])
+        startd, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0, folders_left_behind=["plots"])
     )
     schedd.connect(Role.SHADOW, dialled="shadow")
 
@@ -116,7 +116,7 @@ def test_another_hosts_report_of_a_runs_end_does_not_free_its_claim(schedd):
     _, run = run_one(schedd)
     other = schedd.connect(Role.STARTD, "other")
 
-    schedd.tell(other, RunsHere([]), RunEnded(run, Outcome.EXITED, schedd.time, exit_code=0))
+    schedd.tell(other, RunsHere([]), RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
 
     assert [each.job_id for each in schedd.sent(StartRun)] == ["1.0"]
 
@@ -128,7 +128,7 @@ def test_a_finished_job_with_a_damaged_record_stays_finished(schedd, status):
     if status is JobStatus.REMOVED:
         schedd.act(Action.REMOVE, "1")
     else:
-        schedd.tell(startd, RunEnded(run, Outcome.EXITED, schedd.time, exit_code=0))
+        schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
     schedd._store._db.execute("UPDATE jobs SET ad = x'c1'")
     schedd.restart()
     schedd.step()
@@ -138,7 +138,7 @@ def test_a_finished_job_with_a_damaged_record_stays_finished(schedd, status):
 
 
 def test_the_negotiator_hears_of_every_autocluster_however_many_there_are(schedd, monkeypatch):
-    monkeypatch.setattr("pybatchd.daemons.schedd.matching.demand._MOST_NEW_GROUPS", 2)
+    monkeypatch.setattr("pybatchd.daemons.schedd.scheduling.demand._MOST_NEW_GROUPS", 2)
     for priority in range(7):
         schedd.submit(JobPrio=priority)
 

@@ -4,8 +4,8 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.wire.messages.claims import Demand, ReleaseClaim, WatchDemand
-from pybatchd.common.wire.messages.queue import (
+from pybatchd.common.protocol.messages.claims import Demand, ReleaseClaim, WatchDemand
+from pybatchd.common.protocol.messages.queue import (
     Acted,
     Action,
     ActOnJobs,
@@ -17,23 +17,23 @@ from pybatchd.common.wire.messages.queue import (
     Submit,
     Submitted,
 )
-from pybatchd.common.wire.messages.runs import (
+from pybatchd.common.protocol.messages.runs import (
     ForgetRuns,
-    Outcome,
     RunEnded,
+    RunOutcome,
     RunsHere,
     RunStarted,
     RunUpdate,
+    RunUsage,
     StartRun,
     StopRun,
-    Usage,
 )
-from pybatchd.common.wire.messages.session import Refusal
-from pybatchd.common.wire.messages.shadowing import AppendLog
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.session import Refusal
+from pybatchd.common.protocol.messages.shadow import AppendLog
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import HostsRevoked, Now, Received, Send
-from pybatchd.daemons.schedd.jobs import policy
-from pybatchd.daemons.schedd.jobs.queue import SLICE
+from pybatchd.daemons.schedd.lifecycle import policy
+from pybatchd.daemons.schedd.model.job_table import SLICE
 from support.events import events_by_job
 from support.schedd import JOB, ModelSchedd, client
 
@@ -51,7 +51,7 @@ def pending_events(schedd):
 
 
 def exited(start, code=0):
-    return RunEnded(start.run, Outcome.EXITED, 1_800_000_000.0, exit_code=code)
+    return RunEnded(start.run, RunOutcome.EXITED, 1_800_000_000.0, exit_code=code)
 
 
 def test_a_submit_that_is_repeated_after_a_crash_queues_its_jobs_once(schedd):
@@ -90,8 +90,8 @@ def test_a_host_that_is_revoked_while_the_disk_is_full_loses_its_runs_afterwards
 def test_reports_that_come_again_change_nothing(schedd):
     schedd.submit(UserLog="/work/log")
     startd, start = schedd.start_one()
-    started, frozen = RunStarted(start.run, schedd.time, 99), RunUpdate(start.run, Usage(), True, 1)
-    thawed = RunUpdate(start.run, Usage(), False, 1)
+    started, frozen = RunStarted(start.run, schedd.time, 99), RunUpdate(start.run, RunUsage(), True, 1)
+    thawed = RunUpdate(start.run, RunUsage(), False, 1)
 
     schedd.tell(startd, started, frozen, started, frozen, thawed, thawed, exited(start, 3), exited(start, 4))
 
@@ -151,7 +151,7 @@ def test_a_periodic_removal_is_whole_whichever_of_its_steps_is_cut_short(schedd,
     startd, start = schedd.start_one()
     schedd.tell(startd, RunStarted(start.run, schedd.time, 99))
     edit = EditJobs(Selection(["1"]), ClassAd({"Archived": True}))
-    stopped = RunEnded(start.run, Outcome.STOPPED, schedd.time)
+    stopped = RunEnded(start.run, RunOutcome.STOPPED, schedd.time)
 
     def step(number, commit=True):
         schedd.time += 61 * (number == 1)

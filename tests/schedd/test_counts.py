@@ -1,7 +1,14 @@
 """Totals and summaries, which the schedd keeps up to date instead of looking at every job."""
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.wire.messages.queue import Action, CountJobs, EditJobs, OwnersJobs, QueryJobs, Selection
+from pybatchd.common.protocol.messages.queue import (
+    Action,
+    CountJobs,
+    EditJobs,
+    OwnersJobs,
+    QueryJobs,
+    Selection,
+)
 from support.schedd import ModelSchedd, client
 
 

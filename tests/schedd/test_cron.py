@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.cron import next_cron_time
 
 A_FRIDAY = datetime(2027, 1, 15, 10, 30, 20)

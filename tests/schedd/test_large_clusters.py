@@ -6,11 +6,10 @@ import tracemalloc
 import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.submit import Context, read_submit
-from pybatchd.common.wire.frames import pack, unpack
-from pybatchd.common.wire.messages.awaiting import AwaitJobs
-from pybatchd.common.wire.messages.claims import ClaimGranted, Demand, WatchDemand
-from pybatchd.common.wire.messages.queue import (
+from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.messages.claims import ClaimGranted, Demand, WatchDemand
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs
+from pybatchd.common.protocol.messages.queue import (
     Acted,
     Action,
     ActOnJobs,
@@ -24,13 +23,14 @@ from pybatchd.common.wire.messages.queue import (
     Selection,
     Submit,
 )
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere, RunStarted, StartRun
-from pybatchd.common.wire.messages.session import Refusal, WindDown
-from pybatchd.common.wire.messages.shadowing import AppendLog, LogWritten
-from pybatchd.common.wire.messages.templates import Template
-from pybatchd.common.wire.schema import Role, to_record
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, RunStarted, StartRun
+from pybatchd.common.protocol.messages.session import Refusal, WindDown
+from pybatchd.common.protocol.messages.shadow import AppendLog, LogWritten
+from pybatchd.common.protocol.messages.templates import Template
+from pybatchd.common.protocol.schema import Role, to_record
+from pybatchd.common.submit import Context, read_submit
 from pybatchd.daemons.runtime.events import WindDownChanged
-from pybatchd.daemons.schedd.jobs.queue import SLICE
+from pybatchd.daemons.schedd.model.job_table import SLICE
 from support.events import events_by_job
 from support.schedd import JOB, SLOT, ModelSchedd, client
 
@@ -76,7 +76,7 @@ class Slots:
     def finish(self):
         runs, self.running, now = self.running, [], self._schedd.time
         self._tell(*(RunStarted(run, now, 1) for run in runs))
-        self._tell(*(RunEnded(run, Outcome.EXITED, now, exit_code=0) for run in runs))
+        self._tell(*(RunEnded(run, RunOutcome.EXITED, now, exit_code=0) for run in runs))
 
     def _tell(self, *messages):
         for start in self._schedd.tell(self._startd, *messages):
@@ -350,7 +350,7 @@ def test_removing_jobs_that_never_started_pushes_no_result_out_of_history(tmp_pa
         cluster = schedd.submit(count).clusters[0].id
         startd, start = schedd.start_one(f"host{cluster}")
         for _ in range(count):
-            ended = RunEnded(start.run, Outcome.EXITED, schedd.time, exit_code=1)
+            ended = RunEnded(start.run, RunOutcome.EXITED, schedd.time, exit_code=1)
             start = schedd.tell(startd, RunStarted(start.run, schedd.time, 1), ended)[-1]
 
     def history():

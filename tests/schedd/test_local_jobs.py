@@ -3,9 +3,9 @@
 from pybatchd.common.classad import Expr
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
-from pybatchd.common.wire.messages.queue import Action
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere, StartRun
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.queue import Action
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, StartRun
+from pybatchd.common.protocol.schema import Role
 from support.schedd import ModelSchedd
 
 LOCAL = {"JobUniverse": Universe.LOCAL.value}
@@ -24,7 +24,7 @@ def started(schedd):
 
 def finish(schedd, starter, job_id):
     run = next(each.run for each in schedd.sent(StartRun) if each.job_id == job_id)
-    schedd.tell(starter, RunEnded(run, Outcome.EXITED, schedd.time, exit_code=0))
+    schedd.tell(starter, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
 
 
 def test_a_freed_place_goes_at_once_to_the_job_with_the_highest_priority(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.wire.messages.queue import (
+from pybatchd.common.protocol.messages.queue import (
     Acted,
     Action,
     ActOnJobs,
@@ -15,11 +15,11 @@ from pybatchd.common.wire.messages.queue import (
     SpoolFilled,
     TailJob,
 )
-from pybatchd.common.wire.messages.session import Refusal
-from pybatchd.common.wire.messages.shadowing import AppendLog, CheckRun
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.session import Refusal
+from pybatchd.common.protocol.messages.shadow import AppendLog, CheckRun
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import WantWorkers
-from pybatchd.daemons.schedd.requests.rights import PROTECTED
+from pybatchd.daemons.schedd.requests.authorization import PROTECTED
 from support.schedd import ModelSchedd, client
 
 BOB = client("bob")

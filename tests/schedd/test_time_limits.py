@@ -4,10 +4,17 @@ import pytest
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.wire.messages.queue import Action
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, RunUpdate, StopRun, Usage
-from pybatchd.common.wire.messages.shadowing import AppendLog
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.queue import Action
+from pybatchd.common.protocol.messages.runs import (
+    RunEnded,
+    RunOutcome,
+    RunStarted,
+    RunUpdate,
+    RunUsage,
+    StopRun,
+)
+from pybatchd.common.protocol.messages.shadow import AppendLog
+from pybatchd.common.protocol.schema import Role
 from support.events import events_by_job
 from support.schedd import ModelSchedd
 
@@ -104,18 +111,18 @@ def test_totals_grow_during_a_run_and_add_up_over_runs(schedd):
     schedd.submit(OnExitRemove=Expr("NumJobCompletions == 2"))
     startd, run = run_one(schedd)
     schedd.time += 20
-    schedd.tell(startd, RunUpdate(run, Usage(user_cpu_s=4.0), frozen=True, freezes=1))
+    schedd.tell(startd, RunUpdate(run, RunUsage(user_cpu_s=4.0), frozen=True, freezes=1))
     schedd.time += 5
     schedd.step()
 
     (job,) = schedd.jobs(constraint="RemoteWallClockTime == 25")
     assert [job[name] for name in names] == [25, 5, 4, 0]
 
-    sent = schedd.tell(startd, RunEnded(run, Outcome.EXITED, schedd.time, Usage(5.0), exit_code=0))
+    sent = schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, RunUsage(5.0), exit_code=0))
     run = sent[-1].run
     schedd.tell(startd, RunStarted(run, schedd.time, 1))
     schedd.time += 10
-    schedd.tell(startd, RunEnded(run, Outcome.EXITED, schedd.time, Usage(2.5), exit_code=0))
+    schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, RunUsage(2.5), exit_code=0))
 
     (job,) = schedd.jobs(history=True)
     assert [job[name] for name in names] == [35, 5, 7.5, 35]
@@ -127,8 +134,8 @@ def test_a_rule_that_is_first_true_at_the_exit_holds_a_failure_but_not_a_success
     schedd.submit(PeriodicHold=Expr("MemoryUsage > RequestMemory"))
     startd, run = run_one(schedd)
 
-    usage = Usage(peak_memory_kib=2**20)
-    schedd.tell(startd, RunEnded(run, Outcome.EXITED, schedd.time, usage, exit_code=code))
+    usage = RunUsage(peak_memory_kib=2**20)
+    schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, usage, exit_code=code))
 
     assert status(schedd) == result
 
@@ -140,7 +147,7 @@ def test_a_job_that_exits_before_its_hold_arrives_completes(schedd, actions):
     for action in actions:
         schedd.act(action, "1")
 
-    schedd.tell(startd, RunEnded(run, Outcome.EXITED, schedd.time, exit_code=0))
+    schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
 
     schedd.connect(Role.SHADOW, dialled="shadow")
     assert events_by_job("".join(each.text for each in schedd.sent(AppendLog))) == {"1.0": [0, 1, 5]}
@@ -152,7 +159,7 @@ def test_a_failure_that_crosses_a_hold_uses_a_retry_and_stays_held(schedd):
     startd, run = run_one(schedd)
     schedd.act(Action.HOLD, "1")
 
-    schedd.tell(startd, RunEnded(run, Outcome.EXITED, schedd.time, exit_code=1))
+    schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=1))
 
     (job,) = schedd.jobs()
     assert (job["JobStatus"], job["NumJobCompletions"]) == (JobStatus.HELD, 1)

@@ -3,10 +3,10 @@
 import pytest
 
 from pybatchd.common.classad import Expr
-from pybatchd.common.job.secrets import public_attribute
-from pybatchd.common.wire.messages.awaiting import AwaitJobs
-from pybatchd.common.wire.messages.queue import Action, ActOnJobs, QueryJobs, Selection
-from pybatchd.common.wire.messages.reasons import ExplainJobs
+from pybatchd.common.job.url_secrets import public_attribute
+from pybatchd.common.protocol.messages.explain import ExplainJobs
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, QueryJobs, Selection
 from support.schedd import ModelSchedd, client
 
 URL = "https://ann:hunter2@example.org/data?token=hunter2"

@@ -7,9 +7,7 @@ from hashlib import sha256
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.transfer.delivery import Delivery
-from pybatchd.common.transfer.routes import OutputRoutes
-from pybatchd.common.wire.messages.transfer import (
+from pybatchd.common.protocol.messages.transfer import (
     FetchInputs,
     FetchSpool,
     FillSpool,
@@ -24,7 +22,9 @@ from pybatchd.common.wire.messages.transfer import (
     TransferDone,
     TransferFailed,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
+from pybatchd.common.transfer.delivery import OutputDelivery
+from pybatchd.common.transfer.routes import OutputRoutes
 from support.peers import dial_as
 from support.runs import PlayedSchedd, ticket_of
 from support.waiting import wait_until
@@ -186,7 +186,9 @@ def test_a_later_run_removes_the_drafts_that_a_dead_shadow_left_of_its_job_only(
     def leave_draft(job, number):
         before = set(pool.work.iterdir())
         routes = OutputRoutes(ClassAd({"Iwd": str(pool.work)}))
-        Delivery(f"lost-{number}", routes, "", job, number).write(Pieces([whole("result", b"lost")], True))
+        OutputDelivery(f"lost-{number}", routes, "", job, number).write(
+            Pieces([whole("result", b"lost")], True)
+        )
         return set(pool.work.iterdir()) - before
 
     assert leave_draft("ours", 1)

@@ -5,10 +5,10 @@ from collections import deque
 
 import pytest
 
-from pybatchd.common.wire.messages.shadowing import AppendLog, LogTrouble, LogWritten
-from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.shadow.log_file import Entry, LogFile
-from pybatchd.daemons.shadow.log_journal import LogJournal
+from pybatchd.common.protocol.messages.shadow import AppendLog, LogTrouble, LogWritten
+from pybatchd.common.protocol.schema import Role
+from pybatchd.daemons.shadow.userlog.journal import LogJournal
+from pybatchd.daemons.shadow.userlog.log_file import LogEntry, UserLogFile
 from support.peers import dial_as
 from support.waiting import wait_until
 
@@ -91,19 +91,19 @@ def test_a_write_that_was_cut_at_any_byte_is_completed(tmp_path, has_journal):
     whole, foreign = b"".join(texts), event(99).encode()
     log, journal = tmp_path / "log", tmp_path / "journal"
 
-    def write(is_doubtful):
-        file = LogFile(str(log), LogJournal(journal))
-        file.append(deque(Entry(serial, text, is_doubtful) for serial, text in enumerate(texts)))
+    def write(may_be_written):
+        file = UserLogFile(str(log), LogJournal(journal))
+        file.append(deque(LogEntry(serial, text, may_be_written) for serial, text in enumerate(texts)))
         file.close()
 
     for cut in range(len(whole) + 1):
         log.write_bytes(foreign)
         journal.unlink(missing_ok=True)
-        write(is_doubtful=False)
+        write(may_be_written=False)
         # Where our write ended between two events, another writer comes next.
         between = foreign if whole[:cut].endswith(b"\n...\n") else b""
         log.write_bytes(foreign + whole[:cut] + between)
         if not has_journal:
             journal.unlink()
-        write(is_doubtful=True)
+        write(may_be_written=True)
         assert log.read_bytes() == foreign + whole[:cut] + between + whole[cut:], cut

@@ -3,7 +3,7 @@
 import trio
 import trio.testing
 
-from pybatchd.daemons.shadow.throttle import Throttle
+from pybatchd.daemons.shadow.transfer.throttle import Throttle
 
 
 def run(story):

@@ -3,7 +3,7 @@
 import trio
 import trio.testing
 
-from pybatchd.daemons.shadow.logs import _Retries
+from pybatchd.daemons.shadow.userlog.writers import _Retries
 
 
 def seconds_for_turns(count, do_retries_succeed):

@@ -5,8 +5,8 @@ import re
 import attrs
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.limits import concurrency_limits
-from pybatchd.common.wire.messages.queue import Action
+from pybatchd.common.job.concurrency import concurrency_limits
+from pybatchd.common.protocol.messages.queue import Action
 from simulation.dag_auditor import DagAuditor
 from simulation.world import ViolationError
 

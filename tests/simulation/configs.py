@@ -7,7 +7,7 @@ from pathlib import Path
 from pybatchd.common.config import load_config
 from pybatchd.daemons.negotiator import settings as negotiator
 from pybatchd.daemons.schedd import settings as schedd
-from pybatchd.daemons.startd import settings as startd
+from pybatchd.daemons.startd.model import settings as startd
 
 _READERS = {"negotiator": negotiator, "schedd": schedd, "startd": startd}
 _EVERYWHERE = "UID_DOMAIN = lab; FILESYSTEM_DOMAIN = lab"

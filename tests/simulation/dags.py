@@ -4,14 +4,14 @@ import attrs
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.dag import launch
+from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.loading import load_dag
-from pybatchd.common.dag.settings import Settings
-from pybatchd.common.dag.texts import Texts
+from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import Universe
-from pybatchd.common.wire.messages.queue import NewCluster
-from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.dagman.core import Manager, Report, WriteRescue
-from pybatchd.daemons.dagman.steps import Kind
+from pybatchd.common.protocol.messages.queue import NewCluster
+from pybatchd.common.protocol.schema import Role
+from pybatchd.daemons.dagman.core import DagManager, ReportEvents, WriteRescue
+from pybatchd.daemons.dagman.steps import StepKind
 from pybatchd.daemons.dagman.workflow import Workflow
 from simulation.network import Process
 
@@ -46,8 +46,8 @@ class Flow:
             self.nodes[name] = Node(name, parents, describe_job(), jobs, retries, scripts)
         if world.happens(0.4):
             self.nodes[FINAL] = Node(FINAL, [], describe_job())
-        self.settings = Settings(max_jobs=world.chance.choice([0, 0, 1]))
-        self.dag, _ = load_dag("flow.dag", texts=Texts({"flow.dag": "".join(self._lines())}))
+        self.settings = DagSettings(max_jobs=world.chance.choice([0, 0, 1]))
+        self.dag, _ = load_dag("flow.dag", texts=FileCache({"flow.dag": "".join(self._lines())}))
 
     def manager_ad(self):
         return {
@@ -77,7 +77,7 @@ class ManagerShell(Process):
         self._workflow = Workflow(self._flow.dag, self._flow.settings)
         self._exit_code = None
         self._rescue = None
-        self.core = Manager(job, self._workflow, self._describe)
+        self.core = DagManager(job, self._workflow, self._describe)
         self.stay_linked("schedd")
 
     def step(self, events, now):
@@ -89,7 +89,7 @@ class ManagerShell(Process):
                 self._rescue = effect.text
         if self._workflow.is_over:
             self.after(0.05, self._conclude)
-        return [effect for effect in effects if not isinstance(effect, WriteRescue | Report)]
+        return [effect for effect in effects if not isinstance(effect, WriteRescue | ReportEvents)]
 
     def die(self, is_silent=False):
         super().die(is_silent)
@@ -103,7 +103,7 @@ class ManagerShell(Process):
     def _describe(self, step, cluster):
         node, job = self._flow.nodes[self._flow.dag.nodes[step.node].name], self._execution.start.job
         family = {"DAGNodeName": node.name, "Iwd": job["Iwd"]}
-        if step.kind is Kind.JOB:
+        if step.kind is StepKind.JOB:
             ad = ClassAd(node.ad | family | {"DAGManNodesLog": "nodes.log"})
             return NewCluster(cluster, ad, [ClassAd() for _ in range(node.jobs)])
         script = {"JobUniverse": Universe.LOCAL.value, "SimSeconds": 0.3, "SimFailureRate": 0.1}

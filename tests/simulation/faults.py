@@ -1,12 +1,12 @@
 """All that goes wrong. Each fault takes a host, and undoes itself in time."""
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.wire.messages.directory import Advertise
-from pybatchd.common.wire.messages.machine import DrainMachine, DrainSpeed, VacateSlots
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.protocol.messages.collector import Advertise
+from pybatchd.common.protocol.messages.machine import DrainMachine, DrainSpeed, VacateSlots
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.negotiator import core as negotiator
-from pybatchd.daemons.startd import events as startd
+from pybatchd.daemons.startd.model import events as startd
 from simulation.configs import draw_settings
 from simulation.users import ask_once, meddle, run_command
 
@@ -110,7 +110,7 @@ def shut_down(world, host):
             host.halt(is_silent=False)
             _announce_for_a_while(host, "shut down", host.boot)
 
-    stop = world.chance.choice([Stop.PEACEFUL, Stop.GRACEFUL, Stop.FAST])
+    stop = world.chance.choice([StopMode.PEACEFUL, StopMode.GRACEFUL, StopMode.FAST])
     _announce(host, f"is told to stop: {stop.name}")
     host.master.order(stop)
     world.after(world.span(0.01, 10), halt)

@@ -2,9 +2,9 @@
 
 import math
 
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.job.workers import kind_of, owner_of
-from pybatchd.common.wire.messages.session import WindDown
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.pool.worker_names import kind_of, owner_of
+from pybatchd.common.protocol.messages.session import WindDown
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.runtime.events import WindDownChanged
@@ -25,7 +25,7 @@ class Master:
             is_system_pool=self._world.is_system_pool,
             worker_idle_s=5.0,
         )
-        self._core = Supervisor(events.Orders(self._settings, Stop.NO), host.now().steady)
+        self._core = Supervisor(events.Orders(self._settings, StopMode.NO), host.now().steady)
         self._inbox = [events.Dormant(name) for name in host.sandboxes if owner_of(name)]
         self._step_at = math.inf
         # Those that have been launched and have not exited, each with the wind-down that it knows of.

@@ -3,11 +3,11 @@
 import math
 from collections import deque
 
-from pybatchd.common.security.membership import Standing
-from pybatchd.common.security.roles import ANY, GRANTS
-from pybatchd.common.wire.frames import FrameReader
-from pybatchd.common.wire.messages import runs, shadowing
-from pybatchd.common.wire.schema import Role, decode, encode
+from pybatchd.common.pool.security.membership import HostRole
+from pybatchd.common.pool.security.vouching import ANY, GRANTS
+from pybatchd.common.protocol.frames import FrameReader
+from pybatchd.common.protocol.messages import runs, shadow
+from pybatchd.common.protocol.schema import Role, decode, encode
 from pybatchd.daemons.runtime.events import Close, Connected, Disconnected, Log, Peer, Received, Send
 from simulation.world import ViolationError
 
@@ -20,7 +20,7 @@ _HANDOVERS = ("Submit", "Match", "ClaimGranted", "StartRun")
 # What a daemon may say again after a break. TCP itself delivers nothing twice.
 _REPEATABLE = (
     *(runs.RunStarted, runs.RunUpdate, runs.RunEnded, runs.RenewLeases, runs.LeasesRenewed),
-    *(runs.StopRun, runs.FreezeRun, runs.WithdrawRun, runs.ForgetRuns, shadowing.LogWritten),
+    *(runs.StopRun, runs.FreezeRun, runs.WithdrawRun, runs.ForgetRuns, shadow.LogWritten),
 )
 _CONTAINED_FAILURES = ("step_failed", "internal_error")
 
@@ -109,9 +109,9 @@ class End:
     def _check_grant(self, kind):
         sender = self.other.process
         if sender.host is self.world.hosts[0]:
-            standing = Standing.CENTRAL
+            standing = HostRole.CENTRAL
         else:
-            standing = Standing.SUBMIT if sender.role is Role.SCHEDD else Standing.EXECUTE
+            standing = HostRole.SUBMIT if sender.role is Role.SCHEDD else HostRole.EXECUTE
         granted = GRANTS.get((standing, sender.role, self.process.role), ())
         if granted is not ANY and kind not in granted and kind != "Refusal":
             raise ViolationError("no crash", f"the role table bars {kind} from {sender} to {self.process}")

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from pybatchd.common.classad.allowance import Allowance
-from pybatchd.common.job.workers import owner_of
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.classad.eval_budget import EvalBudget
+from pybatchd.common.pool.worker_names import owner_of
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Log
-from pybatchd.daemons.schedd.jobs import orders
-from pybatchd.daemons.schedd.requests import children
-from pybatchd.daemons.schedd.storage.store import Store
-from pybatchd.daemons.startd.records import Saved
+from pybatchd.daemons.schedd.requests import bulk_actions, dag_watch
+from pybatchd.daemons.schedd.store.database import Store
+from pybatchd.daemons.startd.model.records import SavedState
 from simulation import faults, shells, users
 from simulation.auditor import Auditor
 from simulation.configs import draw_settings
@@ -53,7 +52,7 @@ def simulate(seed, tells_story=False, tells_messages=False, script=None):
         world = World(seed, Path(folder), tells_messages)
         stack.callback(_dismantle, world)
         # Small slices make the few jobs here take the paths that thousands do.
-        for module in (orders, children) if world.happens(0.5) else ():
+        for module in (bulk_actions, dag_watch) if world.happens(0.5) else ():
             stack.enter_context(mock.patch.object(module, "SLICE", 1))
         guarantee = violation = ""
         try:
@@ -103,7 +102,7 @@ def _install(host, daemons):
     host.installed = daemons
     for name in daemons:
         host.programs |= {name: _PROGRAMS[name], **_WORKERS.get(name, {})}
-    host.disk, host.saved, host.accounts = Disk(host), Saved(), {}
+    host.disk, host.saved, host.accounts = Disk(host), SavedState(), {}
     host.cpus = 2 if host.world.is_hasty else host.world.chance.choice([2, 4])
     host.history_jobs = host.world.chance.choice([3, 1000])
     if "schedd" in daemons:
@@ -197,7 +196,7 @@ def _running(host, role):
 
 
 def _dismantle(world):
-    Allowance.in_force = None
+    EvalBudget.in_force = None
     for host in world.hosts:
         for shadow in _running(host, Role.SHADOW):
             shadow.die()

@@ -5,24 +5,24 @@ import functools
 import attrs
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.security.membership import Standing
-from pybatchd.common.security.roles import GRANTS
+from pybatchd.common.pool.security.membership import HostRole
+from pybatchd.common.pool.security.vouching import GRANTS
+from pybatchd.common.protocol.schema import Role
 from pybatchd.common.userlog.events import EventType
-from pybatchd.common.wire.schema import Role
 from pybatchd.daemons.collector import core as collector
-from pybatchd.daemons.dagman.steps import Record
+from pybatchd.daemons.dagman.steps import StepRecord
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.master.events import Dormant
-from pybatchd.daemons.schedd.jobs import job
-from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
-from pybatchd.daemons.schedd.jobs.queue import Queue
-from pybatchd.daemons.schedd.runs import executors
-from pybatchd.daemons.schedd.storage.store import Store
-from pybatchd.daemons.shadow.log_backlog import LogBacklog
-from pybatchd.daemons.shadow.log_file import LogFile
-from pybatchd.daemons.startd.leases import Leases
-from pybatchd.daemons.startd.policy import Policy
-from pybatchd.daemons.startd.runs import Runs
+from pybatchd.daemons.schedd.lifecycle import executors
+from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.model import job
+from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.store.database import Store
+from pybatchd.daemons.shadow.userlog.backlog import LogBacklog
+from pybatchd.daemons.shadow.userlog.log_file import UserLogFile
+from pybatchd.daemons.startd.runs.leases import Leases
+from pybatchd.daemons.startd.runs.run_tracking import RunTracker
+from pybatchd.daemons.startd.slots.policy_evaluation import Policy
 from pybatchd.daemons.starter.core import StarterCore
 from simulation import faults, stage
 from simulation.pool import improvise
@@ -76,7 +76,7 @@ def the_manager_needs_a_submit_before_a_termination(patch):
         assert fact.proc in record.jobs or fact.status is not JobStatus.COMPLETED, "BAD EVENT"
         original(record, fact)
 
-    _wrap(patch, Record, "fold", fold)
+    _wrap(patch, StepRecord, "fold", fold)
 
 
 @_breaks("DAG removal", faults.change_mind)
@@ -115,7 +115,7 @@ def the_key_of_a_submit_expires_at_once(patch):
 
 @_breaks("events once", faults.restart)
 def a_new_shadow_does_not_look_for_events_in_the_log(patch):
-    patch.setattr(LogFile, "_drop_written", lambda file, entries, size: None)
+    patch.setattr(UserLogFile, "_drop_written", lambda file, entries, size: None)
 
 
 @_breaks("progress", faults.break_connection)
@@ -128,12 +128,12 @@ def a_result_is_not_repeated_after_a_break(patch):
         for run, ended in results.items():
             run.ended = ended
 
-    _wrap(patch, Runs, "greet", greet)
+    _wrap(patch, RunTracker, "greet", greet)
 
 
 @_breaks("runs once", faults.restart)
 def a_new_startd_does_not_adopt_the_runs(patch):
-    patch.setattr(Runs, "_adopt", lambda runs, *run: None)
+    patch.setattr(RunTracker, "_adopt", lambda runs, *run: None)
 
 
 @_breaks("progress", faults.kill)
@@ -148,7 +148,7 @@ def a_second_removal_inside_the_first_is_logged_too(patch):
             lifecycle._record_after_run(each, EventType.JOB_ABORTED, {"Reason": reason})
         return original(lifecycle, each, reason)
 
-    _wrap(patch, Lifecycle, "_remove", remove)
+    _wrap(patch, JobActions, "_remove", remove)
 
 
 @_breaks("one lease", script=stage.late_answer_then_silence)
@@ -179,12 +179,12 @@ def the_schedd_takes_a_job_out_of_line_without_waiting_for_the_starter(patch):
         if each.run and each.run.waits_on:
             lifecycle.end_run(each, each.run)
 
-    _wrap(patch, Lifecycle, "stop_run", stop_run)
+    _wrap(patch, JobActions, "stop_run", stop_run)
 
 
 @_breaks("no crash", faults.change_mind, hasty_share=1)
 def the_role_table_lacks_a_message_that_a_schedd_sends(patch):
-    for standing in (Standing.CENTRAL, Standing.SUBMIT):
+    for standing in (HostRole.CENTRAL, HostRole.SUBMIT):
         link = (standing, Role.SCHEDD, Role.STARTD)
         patch.setitem(GRANTS, link, GRANTS[link] - {"StopRun"})
 

@@ -6,12 +6,12 @@ import os
 
 import attrs
 
-from pybatchd.common.wire.messages.shadowing import AppendLog, CheckRun, LogTrouble, LogWritten, RunChecked
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.shadow import AppendLog, CheckRun, LogTrouble, LogWritten, RunChecked
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Received
-from pybatchd.daemons.shadow.log_backlog import LogBacklog
-from pybatchd.daemons.shadow.log_file import LogFile
-from pybatchd.daemons.shadow.log_journal import LogJournal
+from pybatchd.daemons.shadow.userlog.backlog import LogBacklog
+from pybatchd.daemons.shadow.userlog.journal import LogJournal
+from pybatchd.daemons.shadow.userlog.log_file import UserLogFile
 from simulation.network import Process
 
 _SYNC_DELAY_S = 0.25
@@ -53,7 +53,7 @@ class Disk:
 
 @attrs.define
 class _Writer:
-    file: LogFile
+    file: UserLogFile
     backlog: LogBacklog = attrs.Factory(LogBacklog)
     is_writing: bool = False
     is_syncing: bool = False
@@ -100,7 +100,7 @@ class Shadow(Process):
         path = request.path
         if path not in self._writers:
             self.host.disk.note_opened(path)
-            self._writers[path] = _Writer(LogFile(str(self.host.disk.file(path)), self._journal))
+            self._writers[path] = _Writer(UserLogFile(str(self.host.disk.file(path)), self._journal))
         self._writers[path].backlog.add(request)
         self._go_on(path, self._writers[path])
 

@@ -4,22 +4,22 @@ import copy
 import math
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.workers import kind_of, owner_of
-from pybatchd.common.wire.messages.claims import Match
-from pybatchd.common.wire.messages.session import Done
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.worker_names import kind_of, owner_of
+from pybatchd.common.protocol.messages.claims import Match
+from pybatchd.common.protocol.messages.session import Done
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.collector.core import Collector
-from pybatchd.daemons.negotiator.accountant import Accountant, SaveUsage, UsageSaved
+from pybatchd.daemons.negotiator.accounting.accountant import Accountant, SaveUsage, UsageSaved
+from pybatchd.daemons.negotiator.accounting.limit_holders import HoldersSaved, LimitHolders, SaveHolders
+from pybatchd.daemons.negotiator.accounting.usage import UsageTable
 from pybatchd.daemons.negotiator.core import Negotiator
-from pybatchd.daemons.negotiator.holders import Holders, HoldersSaved, SaveHolders
-from pybatchd.daemons.negotiator.ledger import Ledger
-from pybatchd.daemons.negotiator.schedds import Dial, DialFailed, HangUp
+from pybatchd.daemons.negotiator.inventory.schedds import Dial, DialFailed, HangUp
 from pybatchd.daemons.runtime.events import Send, WantWorkers
-from pybatchd.daemons.schedd.jobs.queue import Identity
+from pybatchd.daemons.schedd.model.job_table import ScheddIdentity
 from pybatchd.daemons.schedd.recovery import RecoveringSchedd
-from pybatchd.daemons.schedd.storage.store import CommitError
-from pybatchd.daemons.startd import events as startd_events
+from pybatchd.daemons.schedd.store.database import CommitError
 from pybatchd.daemons.startd.core import Startd
+from pybatchd.daemons.startd.model import events as startd_events
 from simulation.network import POOL_ACCOUNT, Process
 
 
@@ -53,11 +53,15 @@ class NegotiatorShell(Process):
 
     def __init__(self, host, name):
         super().__init__(host, name)
-        accountant = Accountant(Ledger(dict(host.accounts), host.now().steady), [])
+        accountant = Accountant(UsageTable(dict(host.accounts), host.now().steady), [])
         ad = ClassAd({"MyType": "Negotiator", "Name": host.name, "MyAddress": host.address_of(name)})
         self._file = vars(host).setdefault("holders_file", HoldersFile())
         self.core = Negotiator(
-            host.settings[name], accountant, Holders(self._file.holdings), ad, f"n{next(self.world.numbers)}"
+            host.settings[name],
+            accountant,
+            LimitHolders(self._file.holdings),
+            ad,
+            f"n{next(self.world.numbers)}",
         )
         self.stay_linked("collector")
 
@@ -109,7 +113,7 @@ class ScheddShell(_WorkerKeeper):
     def __init__(self, host, name):
         super().__init__(host, name)
         life = str(next(self.world.numbers))
-        identity = Identity(
+        identity = ScheddIdentity(
             name=host.name,
             address=host.address_of(name),
             incarnation=life,

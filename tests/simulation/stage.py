@@ -1,6 +1,6 @@
 """A pool in which nothing goes wrong by chance, for stories that are told step by step."""
 
-from pybatchd.common.wire.messages.queue import Submitted
+from pybatchd.common.protocol.messages.queue import Submitted
 from simulation import users
 from simulation.configs import read_settings
 from simulation.pool import build

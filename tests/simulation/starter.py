@@ -3,12 +3,12 @@
 import errno
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.workers import worker_name
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, Usage
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.worker_names import worker_name
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunStarted, RunUsage
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.starter import events
-from pybatchd.daemons.starter.core import Settings, StarterCore
-from pybatchd.daemons.starter.decisions import AfterExit, after_exit
+from pybatchd.daemons.starter.core import CoreSettings, StarterCore
+from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit
 from simulation.dags import ManagerShell
 from simulation.network import Process
 
@@ -21,7 +21,7 @@ class StarterShell(Process):
 
     def __init__(self, host, name):
         super().__init__(host, name)
-        self.core = StarterCore(Settings(update_interval_s=10, min_free_memory_kib=0))
+        self.core = StarterCore(CoreSettings(update_interval_s=10, min_free_memory_kib=0))
         self.executions = {}
         # It sweeps away what an earlier starter left.
         self.sandboxes = host.sandboxes[name] = set()
@@ -31,7 +31,7 @@ class StarterShell(Process):
         return self.core.is_quiet
 
     def send(self, peer, message):
-        if isinstance(message, RunEnded) and message.outcome is Outcome.RETURNED:
+        if isinstance(message, RunEnded) and message.outcome is RunOutcome.RETURNED:
             self.world.counts["returned"] += 1
         super().send(peer, message)
 
@@ -64,8 +64,8 @@ class Execution:
         self.job = f"{self.submit_host}#{start.job_id}"
         self.has_process = self.is_killed = False
         # The CPU time tells, in the job's ad, whose result was accepted.
-        usage = Usage(user_cpu_s=float(next(self.world.numbers)), processes=1)
-        self.report = RunEnded(start.run, Outcome.STOPPED, 0.0, usage)
+        usage = RunUsage(user_cpu_s=float(next(self.world.numbers)), processes=1)
+        self.report = RunEnded(start.run, RunOutcome.STOPPED, 0.0, usage)
         self._manager = None
         self._outgrows = limit_kib is not None and start.job.integer("SimMemory") * 1024 > limit_kib
         self._is_over = self._was_signalled = self._is_frozen = self._is_work_done = False
@@ -95,7 +95,7 @@ class Execution:
     def kill(self):
         if self.start.transfer or not self._has_exited:
             self.is_killed = True
-            self.starter.after(self.world.span(0.001, 0.05), self._finish, Outcome.STOPPED)
+            self.starter.after(self.world.span(0.001, 0.05), self._finish, RunOutcome.STOPPED)
 
     def freeze(self, frozen):
         if self.has_process and frozen != self._is_frozen:
@@ -113,9 +113,9 @@ class Execution:
         self.end_process(code, signal)
         self.world.on_delicate_moment([self.starter.host, self.submit_host], self.job)
         if after_exit(self.start.job, self.report, self._was_signalled, False) is AfterExit.STOP:
-            self._finish(Outcome.STOPPED)
+            self._finish(RunOutcome.STOPPED)
         else:
-            self.starter.after(0.001, self._transfer, lambda: self._finish(Outcome.EXITED))
+            self.starter.after(0.001, self._transfer, lambda: self._finish(RunOutcome.EXITED))
 
     def end_process(self, code=None, signal=None):
         if self.has_process:
@@ -135,7 +135,7 @@ class Execution:
             report = self.report
             report.hold_code, report.hold_subcode = int(HoldCode.TRANSFER_INPUT_ERROR), errno.ENOSPC
             report.reason = "no room for the sandbox"
-            self._finish(Outcome.LOST)
+            self._finish(RunOutcome.LOST)
             return
         if self.start.transfer:
             self.starter.sandboxes.add(self.start.run)
@@ -154,7 +154,7 @@ class Execution:
             nonlocal is_answered
             if not (is_answered or self.is_killed):
                 is_answered = True
-                then() if is_wanted else self._finish(Outcome.LOST)
+                then() if is_wanted else self._finish(RunOutcome.LOST)
 
         def ask():
             if not (is_answered or self.is_killed):
@@ -173,7 +173,7 @@ class Execution:
         job, starter = self.start.job, self.starter
         if job.get("SimMayNotStart") and self.world.is_stormy:
             self.report.hold_code, self.report.reason = int(HoldCode.FAILED_TO_CREATE_PROCESS), "no such file"
-            self._finish(Outcome.FAILED)
+            self._finish(RunOutcome.FAILED)
             return
         self.has_process = True
         self.world.auditor.spawned(self)
@@ -197,7 +197,7 @@ class Execution:
 
     def _measure(self):
         if self.has_process:
-            self.starter.post(events.Measured(self.start.run, Usage(processes=1), self._outgrows, 2**30))
+            self.starter.post(events.Measured(self.start.run, RunUsage(processes=1), self._outgrows, 2**30))
 
     def _work_done(self):
         self._is_work_done = True

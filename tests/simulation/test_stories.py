@@ -5,13 +5,13 @@ from collections import deque
 import pytest
 
 from pybatchd.common.classad import Expr
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.wire.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.common.wire.messages.runs import ForgetRuns, RunEnded, RunsHere
-from pybatchd.common.wire.schema import encode
-from pybatchd.daemons.shadow.log_file import Entry, LogFile
-from pybatchd.daemons.shadow.log_journal import LogJournal
-from pybatchd.daemons.startd.events import Reconfigured
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
+from pybatchd.common.protocol.messages.runs import ForgetRuns, RunEnded, RunsHere
+from pybatchd.common.protocol.schema import encode
+from pybatchd.daemons.shadow.userlog.journal import LogJournal
+from pybatchd.daemons.shadow.userlog.log_file import LogEntry, UserLogFile
+from pybatchd.daemons.startd.model.events import Reconfigured
 from simulation import faults, users
 from simulation.configs import read_settings
 from simulation.dags import Flow
@@ -27,8 +27,8 @@ def test_events_that_were_torn_and_mended_are_not_doubled_by_a_second_crash(tmp_
     log.write_bytes(TWO_EVENTS[:kept_bytes])
 
     for _ in ("the shadow that mends the log", "the shadow after it"):
-        file = LogFile(str(log), LogJournal(tmp_path / "journal"))
-        file.append(deque([Entry(1, TWO_EVENTS, is_doubtful=True)]))
+        file = UserLogFile(str(log), LogJournal(tmp_path / "journal"))
+        file.append(deque([LogEntry(1, TWO_EVENTS, may_be_written=True)]))
         file.close()
 
     assert log.read_bytes() == TWO_EVENTS
@@ -171,7 +171,7 @@ def test_a_new_schedd_collects_from_a_starter_for_which_it_has_no_job():
 def test_a_peaceful_stop_does_not_wait_for_ever_for_a_result_that_nobody_wants():
     def story(world):
         host, _ = lose_the_order_to_forget(world, then=lambda schedd: None)
-        host.master.order(Stop.PEACEFUL)
+        host.master.order(StopMode.PEACEFUL)
         wait_for(world, lambda: host.master.is_finished)
         host.halt(is_silent=False)
         host.boot()

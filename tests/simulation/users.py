@@ -4,10 +4,10 @@ import math
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import Universe
-from pybatchd.common.wire.messages import queue
-from pybatchd.common.wire.messages.queue import Action, Selection
-from pybatchd.common.wire.messages.templates import Macro, Template
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages import queue
+from pybatchd.common.protocol.messages.queue import Action, Selection
+from pybatchd.common.protocol.messages.templates import Macro, Template
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Send
 from simulation.dags import Flow
 from simulation.network import Process

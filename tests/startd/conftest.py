@@ -8,16 +8,16 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import load_config
-from pybatchd.common.wire.frames import FrameReader
-from pybatchd.common.wire.messages.ads import UpdateAds
-from pybatchd.common.wire.messages.claims import ClaimGranted, Match, MatchAnswer
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere, RunStarted, StartRun
-from pybatchd.common.wire.schema import Role, decode, encode
+from pybatchd.common.protocol.frames import FrameReader
+from pybatchd.common.protocol.messages.ads import UpdateAds
+from pybatchd.common.protocol.messages.claims import ClaimGranted, Match, MatchAnswer
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, RunStarted, StartRun
+from pybatchd.common.protocol.schema import Role, decode, encode
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Log, Now, Peer, Received, Send
 from pybatchd.daemons.startd.core import Startd
-from pybatchd.daemons.startd.events import DialSchedds, Measure, Measured, Probed, Reconfigured, Save
-from pybatchd.daemons.startd.records import Saved
-from pybatchd.daemons.startd.settings import read_settings
+from pybatchd.daemons.startd.model.events import DialSchedds, Measure, Measured, Probed, Reconfigured, Save
+from pybatchd.daemons.startd.model.records import SavedState
+from pybatchd.daemons.startd.model.settings import read_settings
 
 EPOCH = 1_800_000_000
 JOB = {"JobUniverse": 5, "Requirements": True, "RequestCpus": 1, "RequestMemory": 100, "RequestDisk": 10}
@@ -37,7 +37,7 @@ class Bench:
         self.settings = self._read(config)
         self.time = 1000.0
         self.measured = Measured(0.0, 10_000, 10_000, 1_000_000, 600, 2)
-        self.saved = Saved()
+        self.saved = SavedState()
         self.logs = []
         self.dialled = frozenset()
         # What the collector holds, by the name before the @.
@@ -169,7 +169,7 @@ class Bench:
         self.hear(Role.STARTER, RunStarted(run, self.now.wall, 4242))
         return run
 
-    def end(self, run, outcome=Outcome.EXITED):
+    def end(self, run, outcome=RunOutcome.EXITED):
         self.hear(Role.STARTER, RunEnded(run, outcome, self.now.wall))
 
 

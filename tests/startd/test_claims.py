@@ -1,8 +1,8 @@
 import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.wire.messages.ads import UpdateAds
-from pybatchd.common.wire.messages.claims import (
+from pybatchd.common.protocol.messages.ads import UpdateAds
+from pybatchd.common.protocol.messages.claims import (
     ClaimClosed,
     ClaimGranted,
     MatchAnswer,
@@ -10,20 +10,20 @@ from pybatchd.common.wire.messages.claims import (
     ReleaseClaim,
     Schedds,
 )
-from pybatchd.common.wire.messages.runs import (
+from pybatchd.common.protocol.messages.runs import (
     ForgetRuns,
     FreezeRun,
     LeasesRenewed,
-    Outcome,
     RenewLeases,
     RunEnded,
+    RunOutcome,
     RunsHere,
     RunStarted,
     StartRun,
     StopRun,
 )
-from pybatchd.common.wire.messages.session import WindDown
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.session import WindDown
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import WindDownChanged
 
 COLLECTOR, SCHEDD, STARTER = Role.COLLECTOR, Role.SCHEDD, Role.STARTER
@@ -100,7 +100,7 @@ def test_each_job_on_a_claim_is_checked(bench, job):
     machine = bench("START = TARGET.Banned =!= true")
     machine.offer(machine.claim(), **job)
     closed, ended = machine.told(SCHEDD)
-    assert (type(closed), ended.outcome) == (ClaimClosed, Outcome.REFUSED)
+    assert (type(closed), ended.outcome) == (ClaimClosed, RunOutcome.REFUSED)
     assert machine.told(STARTER, StartRun) == []
 
 
@@ -119,7 +119,7 @@ def test_a_repeated_start_runs_once_and_a_second_job_is_refused(bench):
     machine.hear(SCHEDD, machine.starts[run])
     second = machine.offer(claim)
     assert machine.told(STARTER) == []
-    assert [(m.run, m.outcome) for m in machine.told(SCHEDD, RunEnded)] == [(second, Outcome.REFUSED)]
+    assert [(m.run, m.outcome) for m in machine.told(SCHEDD, RunEnded)] == [(second, RunOutcome.REFUSED)]
 
 
 @pytest.mark.parametrize("cause", ["recall", "worklife", "release"])
@@ -177,7 +177,7 @@ def test_a_live_run_that_its_schedd_forgets_is_killed_first(bench):
     run = machine.run()
     machine.hear(SCHEDD, ForgetRuns([run]))
     assert [order.grace_s for order in machine.told(STARTER)] == [0]
-    machine.end(run, Outcome.STOPPED)
+    machine.end(run, RunOutcome.STOPPED)
     assert machine.told(STARTER) == [ForgetRuns([run])]
 
 
@@ -195,8 +195,8 @@ def test_a_lease_counts_from_the_sending_of_its_last_answered_renewal(bench):
 
     machine.wait(1)
     assert [order.grace_s for order in machine.told(STARTER, StopRun)] == [0]
-    machine.end(run, Outcome.STOPPED)
-    assert machine.told(SCHEDD, RunEnded)[0].outcome is Outcome.LOST
+    machine.end(run, RunOutcome.STOPPED)
+    assert machine.told(SCHEDD, RunEnded)[0].outcome is RunOutcome.LOST
 
 
 def test_runs_that_a_new_starter_lacks_are_lost(bench):
@@ -206,7 +206,7 @@ def test_runs_that_a_new_starter_lacks_are_lost(bench):
     assert machine.ads["slot1"]["Requirements"] is False
     machine.starts.clear()
     machine.connect(STARTER)
-    assert machine.told(SCHEDD, RunEnded)[0].outcome is Outcome.LOST
+    assert machine.told(SCHEDD, RunEnded)[0].outcome is RunOutcome.LOST
     assert machine.run()
 
 

@@ -1,8 +1,8 @@
 """The startd's core on a desktop: a session that it cannot observe, and a machine that sleeps."""
 
-from pybatchd.common.wire.messages.runs import Outcome, StopRun
-from pybatchd.common.wire.messages.session import WindDown
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.runs import RunOutcome, StopRun
+from pybatchd.common.protocol.messages.session import WindDown
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import WindDownChanged
 
 
@@ -24,7 +24,7 @@ def test_sleep_evicts_without_retirement_and_the_machine_opens_again_on_waking(b
     machine.feed(WindDownChanged(WindDown.SLEEP, 3.0))
     (stop,) = machine.told(Role.STARTER, StopRun)
     assert (stop.grace_s, stop.reason) == (3.0, "the machine is going to sleep")
-    machine.end(run, Outcome.STOPPED)
+    machine.end(run, RunOutcome.STOPPED)
     assert machine.answer(machine.match()) == "the machine is going to sleep"
 
     machine.feed(WindDownChanged(WindDown.NO, 0.0))

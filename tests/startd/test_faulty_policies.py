@@ -3,10 +3,10 @@
 import pytest
 
 from pybatchd.common.classad import Expr
-from pybatchd.common.wire.messages.machine import DrainMachine, VacateSlots
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, StopRun
-from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.startd.states import TRANSITIONS, Phase
+from pybatchd.common.protocol.messages.machine import DrainMachine, VacateSlots
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, StopRun
+from pybatchd.common.protocol.schema import Role
+from pybatchd.daemons.startd.model.slot_states import TRANSITIONS, SlotState
 
 # What a probe makes of the attribute Culprit, and the words that the log line must have.
 FAULTS = {
@@ -32,27 +32,27 @@ SOUND = {
 VARIED = ("WANT_SUSPEND", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_VACATE", "KILL")
 # Where a slot goes when a policy breaks. In all other cases it stays.
 MOVES = {
-    ("IS_OWNER", Phase.OWNER): Phase.UNCLAIMED,
-    ("MAXJOBRETIREMENTTIME", Phase.RETIRING): Phase.VACATING,
+    ("IS_OWNER", SlotState.OWNER): SlotState.UNCLAIMED,
+    ("MAXJOBRETIREMENTTIME", SlotState.RETIRING): SlotState.VACATING,
 }
 # The policies that each phase asks, when nothing else happens.
 ASKED = {
-    Phase.OWNER: {"START", "IS_OWNER"},
-    Phase.UNCLAIMED: {"START", "IS_OWNER"},
-    Phase.CLAIMED: {"IS_OWNER"},
-    Phase.BUSY: {"WANT_SUSPEND", "PREEMPT", "MAXJOBRETIREMENTTIME"},
-    Phase.SUSPENDED: {"PREEMPT", "CONTINUE", "MAXJOBRETIREMENTTIME"},
-    Phase.RETIRING: {"WANT_SUSPEND", "WANT_VACATE", "MAXJOBRETIREMENTTIME"},
-    Phase.VACATING: {"KILL"},
-    Phase.KILLING: set(),
-    Phase.DRAINING: {"START"},
-    Phase.DRAINED: {"START"},
+    SlotState.OWNER: {"START", "IS_OWNER"},
+    SlotState.UNCLAIMED: {"START", "IS_OWNER"},
+    SlotState.CLAIMED: {"IS_OWNER"},
+    SlotState.BUSY: {"WANT_SUSPEND", "PREEMPT", "MAXJOBRETIREMENTTIME"},
+    SlotState.SUSPENDED: {"PREEMPT", "CONTINUE", "MAXJOBRETIREMENTTIME"},
+    SlotState.RETIRING: {"WANT_SUSPEND", "WANT_VACATE", "MAXJOBRETIREMENTTIME"},
+    SlotState.VACATING: {"KILL"},
+    SlotState.KILLING: set(),
+    SlotState.DRAINING: {"START"},
+    SlotState.DRAINED: {"START"},
 }
 STIMULI = {
-    Phase.OWNER: {"Home": True},
-    Phase.SUSPENDED: {"Hot": True},
-    Phase.RETIRING: {"Evict": True, "Retirement": 9999},
-    Phase.VACATING: {"Evict": True},
+    SlotState.OWNER: {"Home": True},
+    SlotState.SUSPENDED: {"Hot": True},
+    SlotState.RETIRING: {"Evict": True, "Retirement": 9999},
+    SlotState.VACATING: {"Evict": True},
 }
 
 
@@ -67,14 +67,14 @@ def bring_to(machine, phase):
     machine.starts.clear()
     machine.saved.drain = None
     machine.boot()
-    if phase is Phase.CLAIMED:
+    if phase is SlotState.CLAIMED:
         machine.claim()
-    elif phase is Phase.DRAINING:
+    elif phase is SlotState.DRAINING:
         machine.run(machine.claim("slot2"))
     elif phase.state in ("Claimed", "Preempting"):
         machine.run()
     machine.probe(**STIMULI.get(phase, {}))
-    if phase is Phase.KILLING:
+    if phase is SlotState.KILLING:
         machine.hear(Role.CLIENT, VacateSlots(fast=True))
     elif phase.state == "Drained":
         machine.hear(Role.CLIENT, DrainMachine())
@@ -94,12 +94,12 @@ def assert_one_line(machine, policy, fault):
 
 
 def test_every_phase_has_a_way_in_and_a_way_out():
-    assert set(TRANSITIONS) == set(ASKED) == set(Phase)
-    assert {phase for moves in TRANSITIONS.values() for phase in moves.values()} == set(Phase)
+    assert set(TRANSITIONS) == set(ASKED) == set(SlotState)
+    assert {phase for moves in TRANSITIONS.values() for phase in moves.values()} == set(SlotState)
     assert all(TRANSITIONS.values())
 
 
-@pytest.mark.parametrize("phase", Phase)
+@pytest.mark.parametrize("phase", SlotState)
 def test_any_policy_may_break_in_any_way_in_this_state(machine, phase):
     for policy in SOUND:
         for fault, culprit in FAULTS.items():
@@ -108,8 +108,8 @@ def test_any_policy_may_break_in_any_way_in_this_state(machine, phase):
             machine.wait(10)
             assert machine.phase("slot1") == MOVES.get((policy, phase), phase), (policy, fault)
             # The other slot is asked too: it is free, or vacating if this one is draining.
-            other = ASKED[Phase.VACATING] if phase is Phase.DRAINING else ASKED[Phase.UNCLAIMED]
-            if policy in ASKED[phase] | (set() if phase is Phase.DRAINED else other):
+            other = ASKED[SlotState.VACATING] if phase is SlotState.DRAINING else ASKED[SlotState.UNCLAIMED]
+            if policy in ASKED[phase] | (set() if phase is SlotState.DRAINED else other):
                 assert_one_line(machine, policy, fault)
             else:
                 assert fault_lines(machine) == [], (policy, fault)
@@ -121,7 +121,7 @@ class TestWhenThePolicyIsNeeded:
         claim = machine.claim()
         machine.probe(Broken="START", **FAULTS[fault])
         machine.offer(claim)
-        assert machine.told(Role.SCHEDD, RunEnded)[0].outcome is Outcome.REFUSED
+        assert machine.told(Role.SCHEDD, RunEnded)[0].outcome is RunOutcome.REFUSED
         assert "START" in machine.answer(machine.match())
         assert_one_line(machine, "START", fault)
 
@@ -138,7 +138,7 @@ class TestWhenThePolicyIsNeeded:
         for _ in range(20):
             machine.end(machine.run(claim))
         machine.run(claim)
-        assert machine.phase("slot1") == Phase.BUSY
+        assert machine.phase("slot1") == SlotState.BUSY
         assert_one_line(machine, policy, fault)
 
     @pytest.mark.parametrize(
@@ -162,7 +162,9 @@ class TestWhenThePolicyIsNeeded:
         """)
         machine.probe(Step=0, **FAULTS[fault])
         machine.run()
-        for step, phase in enumerate([Phase.SUSPENDED, Phase.BUSY, Phase.VACATING, Phase.KILLING], 1):
+        for step, phase in enumerate(
+            [SlotState.SUSPENDED, SlotState.BUSY, SlotState.VACATING, SlotState.KILLING], 1
+        ):
             machine.probe(Step=step, **FAULTS[fault])
             assert machine.phase() == phase
         assert_one_line(machine, f"{policy}_VANILLA", fault)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Expr
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.messages.runs import Outcome
+from pybatchd.common.protocol.messages.runs import RunOutcome
 
 UNLIKE = """
     MACHINE_RESOURCE_GPUs = CUDA0, GPU-beef, CUDA2
@@ -63,5 +63,5 @@ def test_a_preempting_job_counts_on_the_free_cards_and_on_those_of_all_its_victi
     victims = [machine.run(RequestGPUs=1), machine.run(RequestGPUs=1)]
     match = machine.match(preempts=["slot1_1", "slot1_2"], **NEW_CARD | {"RequestGPUs": 3, "Least": 0})
     for run in victims:
-        machine.end(run, Outcome.STOPPED)
+        machine.end(run, RunOutcome.STOPPED)
     assert machine.answer(match) == ""

@@ -1,11 +1,11 @@
 import pytest
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import load_config
-from pybatchd.common.config.slots import check_config
+from pybatchd.common.config.slots import check_slot_config
 from pybatchd.common.config.templates import shipped_templates
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.messages.claims import ReleaseClaim
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.claims import ReleaseClaim
+from pybatchd.common.protocol.schema import Role
 
 
 def sizes(machine, *names):
@@ -15,7 +15,7 @@ def sizes(machine, *names):
 def check(tmp_path, text):
     (tmp_path / "config.d").mkdir()
     (tmp_path / "config.d" / "slots.conf").write_text(f"NUM_CPUS = 4\nMEMORY = 4096\n{text}\n", "utf-8")
-    return check_config(load_config(tmp_path, "STARTD", environment={}))
+    return check_slot_config(load_config(tmp_path, "STARTD", environment={}))
 
 
 def test_a_machine_is_one_partitionable_slot_by_default(bench):

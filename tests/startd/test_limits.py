@@ -2,8 +2,15 @@
 
 import pytest
 
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunUpdate, StopCause, StopRun, Usage
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.runs import (
+    RunEnded,
+    RunOutcome,
+    RunUpdate,
+    RunUsage,
+    StopCause,
+    StopRun,
+)
+from pybatchd.common.protocol.schema import Role
 
 
 @pytest.mark.parametrize(
@@ -31,9 +38,9 @@ def test_a_runtime_limit_fires_in_its_second(bench, policy, interval_s):
 def test_a_memory_limit_holds_before_or_after_another_template(bench, other, order):
     machine = bench("\n".join(f"use POLICY : {name}" for name in order(["Hold_If_Memory_Exceeded", other])))
     run = machine.run()
-    machine.hear(Role.STARTER, RunUpdate(run, Usage(memory_kib=500_000)))
+    machine.hear(Role.STARTER, RunUpdate(run, RunUsage(memory_kib=500_000)))
     assert [stop.cause for stop in machine.told(Role.STARTER, StopRun)] == [StopCause.HOLD]
 
     # The job had already exited by itself.
-    machine.end(run, Outcome.EXITED)
-    assert [report.outcome for report in machine.told(Role.SCHEDD, RunEnded)] == [Outcome.EXITED]
+    machine.end(run, RunOutcome.EXITED)
+    assert [report.outcome for report in machine.told(Role.SCHEDD, RunEnded)] == [RunOutcome.EXITED]

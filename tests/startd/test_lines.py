@@ -3,17 +3,17 @@
 import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.wire.messages.claims import ClaimClosed, Recall
-from pybatchd.common.wire.messages.runs import (
+from pybatchd.common.protocol.messages.claims import ClaimClosed, Recall
+from pybatchd.common.protocol.messages.runs import (
     ForgetRuns,
-    Outcome,
     RunEnded,
+    RunOutcome,
     StartRun,
     StopCause,
     StopRun,
     WithdrawRun,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
 
 SCHEDD, STARTER = Role.SCHEDD, Role.STARTER
 
@@ -23,7 +23,7 @@ def line_up(machine, claim, name, after, **job):
 
 
 def exits(machine, run, code=0):
-    machine.hear(STARTER, RunEnded(run, Outcome.EXITED, machine.now.wall, exit_code=code))
+    machine.hear(STARTER, RunEnded(run, RunOutcome.EXITED, machine.now.wall, exit_code=code))
 
 
 def outcomes(machine):
@@ -46,7 +46,7 @@ def test_the_slot_stays_busy_through_a_recall_until_its_line_is_done(lined):
     machine.hear(Role.COLLECTOR, Recall("host", ["slot1_1@host"]))
     line_up(machine, claim, "c", "b")
     exits(machine, present)
-    assert outcomes(machine) == {"c": Outcome.RETURNED, present: Outcome.EXITED}
+    assert outcomes(machine) == {"c": RunOutcome.RETURNED, present: RunOutcome.EXITED}
     assert (machine.phase(), machine.ads["slot1_1"]["JobId"]) == ("Claimed/Busy", "2.b")
 
     exits(machine, "b")
@@ -56,13 +56,13 @@ def test_the_slot_stays_busy_through_a_recall_until_its_line_is_done(lined):
 def test_a_failure_frees_the_slot_and_returns_the_line(lined):
     machine, _, present = lined
     exits(machine, present, code=1)
-    assert (outcomes(machine)["b"], machine.phase()) == (Outcome.RETURNED, "Claimed/Idle")
+    assert (outcomes(machine)["b"], machine.phase()) == (RunOutcome.RETURNED, "Claimed/Idle")
 
 
 def test_a_job_that_start_refuses_never_reaches_the_starter(lined):
     machine, claim, _ = lined
     line_up(machine, claim, "c", "b", Banned=True)
-    assert (outcomes(machine), machine.told(STARTER)) == ({"c": Outcome.RETURNED}, [])
+    assert (outcomes(machine), machine.told(STARTER)) == ({"c": RunOutcome.RETURNED}, [])
 
 
 def test_a_stop_that_comes_too_late_for_the_line_stops_the_running_job(lined):

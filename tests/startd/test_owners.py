@@ -4,22 +4,22 @@ import attrs
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.wire.messages.runs import (
-    Outcome,
+from pybatchd.common.protocol.messages.runs import (
     OutputRead,
     ReadOutput,
     RunEnded,
+    RunOutcome,
     RunsHere,
     StartRun,
     StopCause,
     StopRun,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Peer, Received, WantWorkers
-from pybatchd.daemons.startd.events import KillStarter, StarterRefused, StartersFound
-from pybatchd.daemons.startd.leases import OVERSTAY_S
-from pybatchd.daemons.startd.runs import STARTER_WAIT_S
-from pybatchd.daemons.startd.starters import ROLL_CALL_S
+from pybatchd.daemons.startd.model.events import KillStarter, StarterRefused, StartersFound
+from pybatchd.daemons.startd.model.starter_links import ROLL_CALL_S
+from pybatchd.daemons.startd.runs.leases import OVERSTAY_S
+from pybatchd.daemons.startd.runs.run_tracking import STARTER_WAIT_S
 
 ANNS, BENS = "starter@ann@lab", "starter@ben@lab"
 
@@ -66,7 +66,7 @@ def test_a_run_waits_for_its_owners_starter_and_no_other_can_speak_for_it(host):
     assert len(host.told(Role.STARTER, ReadOutput)) == 1
 
     host.told(Role.SCHEDD)
-    reports = [OutputRead("a", 1, b"hello"), RunEnded("a", Outcome.EXITED, 0.0, exit_code=0)]
+    reports = [OutputRead("a", 1, b"hello"), RunEnded("a", RunOutcome.EXITED, 0.0, exit_code=0)]
     host.feed(*(Received(bens, report) for report in reports))
     assert host.told(Role.SCHEDD) == []
     host.feed(*(Received(anns, report) for report in reports))
@@ -80,7 +80,7 @@ def test_a_run_that_gets_no_starter_is_held_stopped_or_given_back(host):
     host.hear(Role.SCHEDD, StopRun("removed", StopCause.REMOVE, 10.0, "pyrm"))
     host.wait(STARTER_WAIT_S)
     ends = host.told(Role.SCHEDD, RunEnded)
-    assert [end.outcome for end in ends] == [Outcome.FAILED, Outcome.STOPPED, Outcome.LOST]
+    assert [end.outcome for end in ends] == [RunOutcome.FAILED, RunOutcome.STOPPED, RunOutcome.LOST]
     assert ends[0].reason == "never as root"
 
 

@@ -1,19 +1,19 @@
 import pytest
 
 from pybatchd.common.classad import ClassAd, Expr, holds
-from pybatchd.common.wire.messages.claims import ClaimGranted
-from pybatchd.common.wire.messages.machine import CancelDrain, DrainMachine, DrainSpeed, VacateSlots
-from pybatchd.common.wire.messages.runs import (
+from pybatchd.common.protocol.messages.claims import ClaimGranted
+from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed, VacateSlots
+from pybatchd.common.protocol.messages.runs import (
     FreezeRun,
-    Outcome,
     RunEnded,
+    RunOutcome,
     RunUpdate,
+    RunUsage,
     StopCause,
     StopRun,
-    Usage,
 )
-from pybatchd.common.wire.messages.session import Refusal
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.session import Refusal
+from pybatchd.common.protocol.schema import Role
 
 CLIENT, COLLECTOR, SCHEDD, STARTER = Role.CLIENT, Role.COLLECTOR, Role.SCHEDD, Role.STARTER
 PAUSES = "WANT_SUSPEND = true\nSUSPEND = Hot =?= true\nCONTINUE = !SUSPEND\n"
@@ -62,7 +62,7 @@ def test_preempt_is_asked_of_a_suspended_job_but_not_of_one_that_may_be_suspende
 def test_contradictory_policies_change_their_mind_once_a_poll(bench):
     machine = bench("WANT_SUSPEND = true\nSUSPEND = true\nCONTINUE = true")
     run = machine.run()
-    machine.hear(STARTER, RunUpdate(run, Usage(), frozen=True, freezes=1))
+    machine.hear(STARTER, RunUpdate(run, RunUsage(), frozen=True, freezes=1))
     assert machine.told(STARTER) == [FreezeRun(run, True)]
     machine.wait(10)
     assert machine.told(STARTER) == [FreezeRun(run, False), FreezeRun(run, True)]
@@ -142,7 +142,7 @@ def test_vacating_turns_into_killing(bench, cause):
     else:
         machine.wait(11)
     assert (graces(machine), machine.phase("slot1")) == ([12, 0], "Preempting/Killing")
-    machine.end(run, Outcome.STOPPED)
+    machine.end(run, RunOutcome.STOPPED)
     assert machine.phase("slot1") == "Unclaimed/Idle"
 
 
@@ -156,18 +156,18 @@ def test_the_machine_caps_the_grace_that_a_schedd_gives(bench):
 def test_a_job_over_its_memory_is_held_by_the_ready_policy(bench):
     machine = bench("use POLICY : Always_Run_Jobs\nuse POLICY : Hold_If_Memory_Exceeded")
     run = machine.run()
-    machine.hear(STARTER, RunUpdate(run, Usage(peak_memory_kib=200 * 1024)))
+    machine.hear(STARTER, RunUpdate(run, RunUsage(peak_memory_kib=200 * 1024)))
     (order,) = machine.told(STARTER)
     assert (order.cause, order.reason) == (StopCause.HOLD, "memory usage exceeded request_memory")
-    machine.end(run, Outcome.STOPPED)
+    machine.end(run, RunOutcome.STOPPED)
     (ended,) = machine.told(SCHEDD, RunEnded)
-    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (Outcome.FAILED, 21, 102)
+    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, 21, 102)
 
 
 def test_a_policy_sees_the_jobs_present_size(bench):
     machine = bench("PREEMPT = TARGET.ImageSize > 1000")
     run = machine.run(ImageSize=1)
-    machine.hear(STARTER, RunUpdate(run, Usage(peak_memory_kib=2000)))
+    machine.hear(STARTER, RunUpdate(run, RunUsage(peak_memory_kib=2000)))
     assert machine.phase() == "Preempting/Vacating"
 
 
@@ -191,7 +191,7 @@ def test_a_desktop_tells_its_jobs_load_from_its_owners(bench):
     for step in range(1, 61):
         machine.measure(load_average=2 * (1 - 2.718 ** (-step / 6)))
         machine.wait(10)
-        machine.hear(STARTER, RunUpdate(run, Usage(user_cpu_s=20 * step)))
+        machine.hear(STARTER, RunUpdate(run, RunUsage(user_cpu_s=20 * step)))
     assert machine.phase() == "Claimed/Busy"
     assert machine.ads["slot1_1"]["CondorLoadAvg"] == pytest.approx(2, abs=0.05)
 
@@ -210,7 +210,7 @@ def test_a_job_of_higher_rank_gets_its_claim_once_the_victim_has_left(bench, lay
     assert (machine.answer(match), machine.ads[victim]["PreemptingUser"]) == (None, "bob@host")
     assert "another match" in machine.answer(machine.match(preempts=[victim], Worth=3))
 
-    machine.end(run, Outcome.STOPPED)
+    machine.end(run, RunOutcome.STOPPED)
     assert machine.answer(match) == ""
     assert (machine.ads[victim]["RemoteUser"], machine.ads[victim]["CurrentRank"]) == ("bob@host", 2)
 
@@ -244,10 +244,10 @@ def test_what_a_preempting_job_needs_is_kept_from_others(bench):
     machine = bench(RANKS)
     first, second = machine.run(), machine.run()
     match = machine.match(preempts=["slot1_1", "slot1_2"], RequestCpus=4, Worth=1)
-    machine.end(first, Outcome.STOPPED)
+    machine.end(first, RunOutcome.STOPPED)
     assert (machine.ads["slot1"]["Cpus"], machine.answer(match)) == (0, None)
     assert machine.answer(machine.match())
-    machine.end(second, Outcome.STOPPED)
+    machine.end(second, RunOutcome.STOPPED)
     assert [grant.slot["Cpus"] for grant in machine.told(SCHEDD, ClaimGranted)] == [4]
 
 
@@ -298,7 +298,7 @@ def test_a_drain_can_end_by_itself(bench):
     run = machine.run()
     machine.hear(CLIENT, DrainMachine(resume_on_completion=True))
     assert machine.answer(machine.match()) == "the machine is draining"
-    machine.end(run, Outcome.STOPPED)
+    machine.end(run, RunOutcome.STOPPED)
     assert (machine.phase("slot1"), machine.saved.drain) == ("Unclaimed/Idle", None)
 
 

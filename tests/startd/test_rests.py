@@ -3,11 +3,11 @@
 import itertools
 
 from pybatchd.common.classad import ClassAd, holds
-from pybatchd.common.wire.messages.claims import ClaimClosed, ClaimGranted, Match, ReleaseClaim
-from pybatchd.common.wire.messages.machine import CancelDrain
-from pybatchd.common.wire.messages.mending import DidWellElsewhere, RunsExcused
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunStarted, StartRun
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededElsewhere
+from pybatchd.common.protocol.messages.claims import ClaimClosed, ClaimGranted, Match, ReleaseClaim
+from pybatchd.common.protocol.messages.machine import CancelDrain
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunStarted, StartRun
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Peer
 
 NUMBERS = itertools.count(1)
@@ -32,7 +32,7 @@ def begin(host, user, job_id=None):
 def run(host, user, code=1, seconds=0, job_id=None):
     name, claim = begin(host, user, job_id)
     host.wait(seconds)
-    host.hear(Role.STARTER, RunEnded(name, Outcome.EXITED, host.now.wall, exit_code=code))
+    host.hear(Role.STARTER, RunEnded(name, RunOutcome.EXITED, host.now.wall, exit_code=code))
     host.hear(Role.SCHEDD, ReleaseClaim(claim))
     return name
 
@@ -40,7 +40,7 @@ def run(host, user, code=1, seconds=0, job_id=None):
 def bear_witness(host, user, schedd="schedd", **how):
     speak_as(host, schedd)
     runs = [run(host, user, **how) for _ in range(3)]
-    host.hear(Role.SCHEDD, DidWellElsewhere(user, runs))
+    host.hear(Role.SCHEDD, SucceededElsewhere(user, runs))
     return runs
 
 
@@ -87,12 +87,12 @@ def test_what_is_no_evidence_rests_nothing(bench):
     host = bench()
     bear_witness(host, "ann", seconds=11)
     bear_witness(host, "ann", job_id="1.0")
-    host.hear(Role.SCHEDD, DidWellElsewhere("ann", ["made", "up", "runs"]))
+    host.hear(Role.SCHEDD, SucceededElsewhere("ann", ["made", "up", "runs"]))
     unconfirmed = [run(host, "bob") for _ in range(9)]
     before_a_success = [run(host, "eve", code) for code in (1, 1, 1, 0)]
-    host.hear(Role.SCHEDD, DidWellElsewhere("eve", before_a_success + unconfirmed))
+    host.hear(Role.SCHEDD, SucceededElsewhere("eve", before_a_success + unconfirmed))
     speak_as(host, "other")
-    host.hear(Role.SCHEDD, DidWellElsewhere("bob", unconfirmed))
+    host.hear(Role.SCHEDD, SucceededElsewhere("bob", unconfirmed))
     assert refused(host) == set()
 
 
@@ -101,7 +101,7 @@ def test_a_run_that_fails_during_the_rest_is_excused_and_its_claim_ends(bench):
     late, claim = begin(host, "ann")
     bear_witness(host, "ann")
     host.told(Role.SCHEDD)
-    host.hear(Role.STARTER, ended := RunEnded(late, Outcome.EXITED, host.now.wall, exit_code=1))
+    host.hear(Role.STARTER, ended := RunEnded(late, RunOutcome.EXITED, host.now.wall, exit_code=1))
     assert host.told(Role.SCHEDD) == [RunsExcused([late]), ClaimClosed(claim), ended]
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from pybatchd.common.wire.messages.runs import ForgetRuns, Outcome
-from pybatchd.common.wire.messages.session import WindDown
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.runs import ForgetRuns, RunOutcome
+from pybatchd.common.protocol.messages.session import WindDown
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import WindDownChanged
 
 
-@pytest.mark.parametrize(("outcome", "is_given_up"), [(Outcome.STOPPED, True), (Outcome.EXITED, False)])
+@pytest.mark.parametrize(("outcome", "is_given_up"), [(RunOutcome.STOPPED, True), (RunOutcome.EXITED, False)])
 def test_a_silent_schedd_is_awaited_for_a_result_but_not_for_an_eviction(bench, outcome, is_given_up):
     machine = bench()
     run = machine.run()

@@ -7,12 +7,12 @@ import sys
 import pytest
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.platform.containers import clear_job_containers
-from pybatchd.common.platform.containers.cgroups import possible_layouts
-from pybatchd.common.platform.containers.job_cgroups import Cgroups
-from pybatchd.common.platform.containers.ledger import Ledger
-from pybatchd.common.platform.containers.processes import MARK_VARIABLE, find_process
-from pybatchd.common.wire.messages.runs import FreezeRun, Outcome, RunUpdate, StopCause
+from pybatchd.common.platform.process_tracking import clear_leftover_jobs
+from pybatchd.common.platform.process_tracking.cgroups import possible_layouts
+from pybatchd.common.platform.process_tracking.job_cgroups import Cgroups
+from pybatchd.common.platform.process_tracking.processes import MARK_VARIABLE, find_process
+from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.protocol.messages.runs import FreezeRun, RunOutcome, RunUpdate, StopCause
 from support.runs import is_gone
 from support.waiting import wait_until
 
@@ -33,7 +33,7 @@ def tracked(request, bench, pool):
 
 
 def layouts(pool):
-    return possible_layouts(Ledger(pool.home).pool_name)
+    return possible_layouts(RecoveryRecords(pool.home).pool_name)
 
 
 def cgroups_left(pool):
@@ -88,7 +88,7 @@ def test_nothing_outlives_a_job_and_all_of_its_work_is_counted(tracked, pool):
     stray = tracked.process_in("stray.pid")
     pool.write("go", "")
     ended = tracked.ended(run)
-    assert (ended.outcome, ended.exit_code) == (Outcome.EXITED, 0)
+    assert (ended.outcome, ended.exit_code) == (RunOutcome.EXITED, 0)
     assert not stray.is_running()
     assert ended.usage.user_cpu_s + ended.usage.system_cpu_s > 0.19
 
@@ -97,7 +97,7 @@ def test_memory_is_measured_and_held_to_a_stated_request(tracked):
     assert tracked.run(Cmd="/bin/true").usage.peak_memory_kib < 10 * 1024
 
     ended = tracked.run(**python(HOG.format(150, 600)), RequestMemory=64)
-    assert (ended.outcome, ended.hold_code) == (Outcome.FAILED, HoldCode.JOB_OUT_OF_RESOURCES)
+    assert (ended.outcome, ended.hold_code) == (RunOutcome.FAILED, HoldCode.JOB_OUT_OF_RESOURCES)
     assert "request of 64 MB" in ended.reason and "request_memory = " in ended.reason
 
     # Forked workers share their parent's pages, and together stay within the request.
@@ -105,10 +105,10 @@ def test_memory_is_measured_and_held_to_a_stated_request(tracked):
     run = tracked.launch(**python(workers), RequestMemory=100)
     tracked.heard(RunUpdate, run, lambda update: update.usage.processes == 4)
     ended = tracked.stop(run)
-    assert ended.outcome is Outcome.STOPPED and 40 < ended.usage.peak_memory_kib / 1024 < 100
+    assert ended.outcome is RunOutcome.STOPPED and 40 < ended.usage.peak_memory_kib / 1024 < 100
 
     ended = tracked.run(**python(HOG.format(150, 0)), RequestMemory=64, MemoryIsDefault=True)
-    assert ended.outcome is Outcome.EXITED and 150 < ended.usage.peak_memory_kib / 1024 < 200
+    assert ended.outcome is RunOutcome.EXITED and 150 < ended.usage.peak_memory_kib / 1024 < 200
 
 
 def test_a_brief_peak_is_seen_by_a_starter_whose_parent_was_larger(bench):
@@ -139,12 +139,12 @@ def test_clearing_spares_another_pools_job_and_a_stranger_with_a_reused_pid(pool
     def sleeper(mark):
         return subprocess.Popen(["/bin/sleep", "600"], env={MARK_VARIABLE: mark}, start_new_session=True)
 
-    ledger = Ledger(pool.home)
+    ledger = RecoveryRecords(pool.home)
     ours, theirs, stranger = sleeper(f"{ledger.pool_name}:3"), sleeper("pybatchd-0123:3"), sleeper("")
     try:
         now = find_process(stranger.pid)
         ledger.note_processes(1, [now._replace(born=now.born - 1)])
-        clear_job_containers(pool.home)
+        clear_leftover_jobs(pool.home)
         assert (ours.wait(), theirs.poll(), stranger.poll()) == (-9, None, None)
     finally:
         for process in (ours, theirs, stranger):
@@ -157,7 +157,7 @@ def test_a_job_with_no_request_is_held_only_when_the_host_is_short_and_it_is_lar
     small = bench.launch("sleep 600", MemoryIsDefault=True)
     ended = bench.run(**python(HOG.format(150, 600)), MemoryIsDefault=True)
     assert (ended.hold_code, "host ran short" in ended.reason) == (HoldCode.JOB_OUT_OF_RESOURCES, True)
-    assert bench.stop(small).outcome is Outcome.STOPPED
+    assert bench.stop(small).outcome is RunOutcome.STOPPED
 
 
 def test_cgroups_that_a_full_disk_kept_out_of_the_ledger_are_removed_too(pool):
@@ -165,5 +165,5 @@ def test_cgroups_that_a_full_disk_kept_out_of_the_ledger_are_removed_too(pool):
         pytest.skip("this account may not create a cgroup")
     Cgroups(layouts(pool)[0])
     assert cgroups_left(pool)
-    clear_job_containers(pool.home)
+    clear_leftover_jobs(pool.home)
     assert cgroups_left(pool) == []

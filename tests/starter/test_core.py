@@ -5,31 +5,31 @@ import signal
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.wire.messages.runs import (
+from pybatchd.common.protocol.messages.runs import (
     ForgetRuns,
     LeasesRenewed,
-    Outcome,
     RenewLeases,
     RunEnded,
+    RunOutcome,
     RunsHere,
     RunStarted,
+    RunUsage,
     StartRun,
     StopCause,
     StopRun,
-    Usage,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Disconnected, Log, Now, Peer, Received, Send
-from pybatchd.daemons.starter.core import Settings, StarterCore
-from pybatchd.daemons.starter.decisions import soft_signal
+from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.events import AskToStop, Finished, Kill, Launch, Measured, Started
+from pybatchd.daemons.starter.exit_policy import soft_signal
 
 
 class Story:
     """A core whose startd has started the run "a", with a lease of 90 s, at time 0."""
 
     def __init__(self):
-        self.core = StarterCore(Settings(update_interval_s=10, min_free_memory_kib=1000))
+        self.core = StarterCore(CoreSettings(update_interval_s=10, min_free_memory_kib=1000))
         self.startd = Peer(Role.STARTD, "host", "me")
         self.start = StartRun("a", "1.0", ClassAd(), lease_s=90, transfer=False)
         self.at(0, Connected(self.startd))
@@ -43,7 +43,7 @@ class Story:
         return self.at(time, Received(self.startd, message))
 
     def is_cut_short(self, time):
-        return self.at(time, Finished(RunEnded("a", Outcome.STOPPED, time)))
+        return self.at(time, Finished(RunEnded("a", RunOutcome.STOPPED, time)))
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_lease_counts_from_the_asking_and_a_late_answer_revives_nothing(story)
 
     assert story.core.wake_at == 120
     assert Kill("a") in story.hears(120, LeasesRenewed(119, ["a"]))
-    assert story.is_cut_short(121)[0].outcome is Outcome.LOST
+    assert story.is_cut_short(121)[0].outcome is RunOutcome.LOST
 
 
 def test_repeats_start_nothing_and_can_only_shorten_a_stop(story):
@@ -69,12 +69,12 @@ def test_repeats_start_nothing_and_can_only_shorten_a_stop(story):
     assert story.core.wake_at == 11
     story.hears(3, StopRun("a", StopCause.REMOVE, 2, "removed"))
     assert story.at(5) == [Kill("a", is_hold_or_removal=True)]
-    assert story.is_cut_short(6) == [RunEnded("a", Outcome.STOPPED, 6, reason="drain")]
+    assert story.is_cut_short(6) == [RunEnded("a", RunOutcome.STOPPED, 6, reason="drain")]
 
 
 def test_a_job_that_finished_by_itself_keeps_its_result_through_a_stop(story):
     story.hears(1, StopRun("a", StopCause.VACATE, 0, "drain"))
-    result = RunEnded("a", Outcome.EXITED, 1, exit_code=0)
+    result = RunEnded("a", RunOutcome.EXITED, 1, exit_code=0)
     assert story.at(1, Finished(result)) == [result]
     assert not story.core.is_quiet
     story.hears(2, ForgetRuns(["a"]))
@@ -103,7 +103,7 @@ def test_a_new_startd_replaces_the_old_and_the_schedd_cannot_touch_its_runs(stor
 
 def test_usage_is_reported_early_then_at_intervals_and_when_memory_jumps(story):
     def is_reported(time, peak_kib):
-        return bool(story.at(time, Measured("a", Usage(peak_memory_kib=peak_kib), False, 10**6)))
+        return bool(story.at(time, Measured("a", RunUsage(peak_memory_kib=peak_kib), False, 10**6)))
 
     story.at(0, Started(RunStarted("a", 0, pid=77)))
     samples = [(0.1, 100), (0.6, 100), (2, 110), (3, 200), (12, 200), (13, 200)]

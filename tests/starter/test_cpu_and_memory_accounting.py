@@ -7,10 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pybatchd.common.platform.containers.cgroups import possible_layouts, remove_cgroup
-from pybatchd.common.platform.containers.ledger import Ledger
-from pybatchd.common.wire.messages.runs import FreezeRun, Outcome, RunUpdate
-from pybatchd.daemons.startd.cores import free_cores
+from pybatchd.common.platform.process_tracking.cgroups import possible_layouts, remove_cgroup
+from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.protocol.messages.runs import FreezeRun, RunOutcome, RunUpdate
+from pybatchd.daemons.startd.slots.cpu_affinity import free_cores
 from support.runs import SLOT
 from support.waiting import wait_until
 
@@ -21,7 +21,8 @@ WITH_CGROUPS = pytest.mark.parametrize("method", ["cgroup_v1", "cgroup_v2"])
 def start(bench, method, config=""):
     """Start a starter, and return the layout of its cgroups."""
     layouts = {
-        f"cgroup_v{each.version}": each for each in possible_layouts(Ledger(bench.pool.home).pool_name)
+        f"cgroup_v{each.version}": each
+        for each in possible_layouts(RecoveryRecords(bench.pool.home).pool_name)
     }
     if method != "tree" and method not in layouts:
         pytest.skip(f"this account may not create a {method}")
@@ -53,7 +54,7 @@ def test_a_mapped_file_is_not_memory_and_children_that_nobody_waits_for_use_cpu(
     pool.write("go", "")
 
     ended = bench.ended(run)
-    assert (ended.outcome, ended.exit_code) == (Outcome.EXITED, 0)
+    assert (ended.outcome, ended.exit_code) == (RunOutcome.EXITED, 0)
     assert ended.usage.peak_memory_kib < 30 * 1024
     assert 0.15 < ended.usage.user_cpu_s + ended.usage.system_cpu_s < 0.5
 
@@ -68,7 +69,7 @@ def test_jobs_are_born_in_a_cgroup_and_can_be_frozen_after_the_spare_ones_vanish
     assert f"{os.path.basename(layout.freezer)}/job-" in wait_until(lambda: pool.read("where"))
     bench.startd.send(FreezeRun(run, True))
     bench.heard(RunUpdate, run, lambda update: update.frozen)
-    assert bench.stop(run).outcome is Outcome.STOPPED
+    assert bench.stop(run).outcome is RunOutcome.STOPPED
 
 
 def test_a_job_is_weighted_by_its_cores_in_a_cgroup(bench, pool):

@@ -5,9 +5,9 @@ from hashlib import sha256
 
 import pytest
 
-from pybatchd.common.wire.messages.runs import Outcome, RenewLeases
-from pybatchd.common.wire.messages.transfer import FetchInputs, Piece, Pieces, TransferDamaged
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.runs import RenewLeases, RunOutcome
+from pybatchd.common.protocol.messages.transfer import FetchInputs, Piece, Pieces, TransferDamaged
+from pybatchd.common.protocol.schema import Role
 from support.peers import PlayedDaemon
 from support.runs import ticket_of
 
@@ -40,7 +40,7 @@ def test_an_input_that_is_damaged_three_times_holds_the_job(starter, shadow):
     for _ in range(3):
         send_input(shadow, run, b"gxod")
     ended = starter.ended(run)
-    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (Outcome.FAILED, 13, errno.EBADMSG)
+    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, 13, errno.EBADMSG)
     assert "in did not match its checksum" in ended.reason
 
 
@@ -51,7 +51,7 @@ def test_an_output_that_is_damaged_three_times_holds_the_job(starter, shadow):
             assert peer.expect(Pieces).pieces[0].checksum == CHECKSUM
             peer.send(TransferDamaged("made"))
     ended = starter.ended(run)
-    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (Outcome.FAILED, 12, errno.EBADMSG)
+    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, 12, errno.EBADMSG)
 
 
 def test_the_lease_is_renewed_while_a_transfer_waits(starter, shadow):

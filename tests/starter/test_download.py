@@ -9,9 +9,9 @@ import threading
 
 import pytest
 
-from pybatchd.common.wire.messages.runs import Outcome
-from pybatchd.daemons.starter import download
-from pybatchd.daemons.starter.download import Download, DownloadError
+from pybatchd.common.protocol.messages.runs import RunOutcome
+from pybatchd.daemons.starter.sandbox import download
+from pybatchd.daemons.starter.sandbox.download import Download, DownloadError
 
 WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nwhole"
 WITHOUT_LENGTH = b"HTTP/1.1 200 OK\r\n\r\nwhole"
@@ -152,4 +152,4 @@ def test_a_job_names_its_proxy_and_a_cut_body_is_fetched_again(both, pool):
     with scripted(cut, WHOLE) as (proxy, requests), scripted(b"") as (host, _):
         job = {"TransferInput": f"http://{host}/x", "Environment": f"http_proxy={proxy} no_proxy="}
         ended = both.run("cp x copy", transfer=True, **job)
-    assert (ended.outcome, pool.read("copy"), len(requests)) == (Outcome.EXITED, "whole", 2)
+    assert (ended.outcome, pool.read("copy"), len(requests)) == (RunOutcome.EXITED, "whole", 2)

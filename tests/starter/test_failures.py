@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.wire.messages.runs import Outcome, OutputRead, ReadOutput, StopCause, StopRun
-from pybatchd.daemons.starter.failures import TAIL_BYTES, tail_text
+from pybatchd.common.protocol.messages.runs import OutputRead, ReadOutput, RunOutcome, StopCause, StopRun
+from pybatchd.daemons.starter.execution.failure_report import TAIL_BYTES, tail_text
 from support.waiting import wait_until
 
 
@@ -28,13 +28,13 @@ def test_a_stop_that_arrives_during_the_launch_sends_the_soft_signal(starter, po
         starter.startd.send(ReadOutput(run, 1, "stdout", 0, 1))
         starter.heard(OutputRead, run)
     ended = starter.ended(run)
-    assert (ended.outcome, ended.exit_signal) == (Outcome.STOPPED, signal.SIGUSR1)
+    assert (ended.outcome, ended.exit_signal) == (RunOutcome.STOPPED, signal.SIGUSR1)
 
 
 def test_a_stop_does_not_wait_for_a_job_whose_input_cannot_be_opened_yet(starter, pool):
     os.mkfifo(pool.work / "pipe")
     ended = starter.stop(starter.launch("touch ran", Out="pipe"))
-    assert ended.outcome is Outcome.STOPPED and not (pool.work / "ran").exists()
+    assert ended.outcome is RunOutcome.STOPPED and not (pool.work / "ran").exists()
 
 
 @pytest.mark.parametrize("transfer", [False, True])

@@ -5,12 +5,12 @@ import pytest
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.images import image_kind
 from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
-from pybatchd.common.platform.running import CpuShare
-from pybatchd.common.wire.messages.runs import StartRun
+from pybatchd.common.platform.job_process import CpuShare
+from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.daemons.runtime.container_runtimes import Runtime
-from pybatchd.daemons.starter.environment import Surroundings
-from pybatchd.daemons.starter.images import ImageRun, on_docker_hub
-from pybatchd.daemons.starter.plan import make_plan
+from pybatchd.daemons.starter.plan.environment import HostEnvironment
+from pybatchd.daemons.starter.plan.launch_plan import make_plan
+from pybatchd.daemons.starter.runtimes.container_command import ContainerCommand, on_docker_hub
 
 SLOT = {
     "MachineResources": "Cpus Memory Disk GPUs",
@@ -22,9 +22,9 @@ SLOT = {
 def wrapped(runtime, options=(), **attributes):
     job = ClassAd({"Cmd": "/tools/run", "Iwd": "/a,b", "ContainerImage": "docker://tool", **attributes})
     start = StartRun("run", "1.0", job, 60.0, False, slot=ClassAd(SLOT))
-    around = Surroundings("/pool", "/home/ann")
+    around = HostEnvironment("/pool", "/home/ann")
     plan = make_plan(start, "/scratch", around)
-    run = ImageRun(
+    run = ContainerCommand(
         start,
         image_kind(job),
         Runtime(runtime, [runtime], list(options)),

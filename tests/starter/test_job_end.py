@@ -4,7 +4,7 @@ import signal
 import sys
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.wire.messages.runs import Outcome, RunUpdate, StopCause, StopRun
+from pybatchd.common.protocol.messages.runs import RunOutcome, RunUpdate, StopCause, StopRun
 from support.runs import is_gone
 from support.waiting import wait_until
 
@@ -21,7 +21,7 @@ def test_a_helper_gets_time_to_finish_but_a_stray_process_is_killed(bench, pool)
     stray, first = bench.process_in("stray.pid"), int(bench.wait_for_text("first.pid"))
     wait_until(lambda: stray.ppid() != first)
     ended = bench.stop(run, StopCause.REMOVE, grace_s=0)
-    assert (ended.outcome, ended.exit_code, is_gone(stray)) == (Outcome.EXITED, 0, True)
+    assert (ended.outcome, ended.exit_code, is_gone(stray)) == (RunOutcome.EXITED, 0, True)
 
 
 def test_a_held_or_removed_job_returns_its_streams_and_an_evicted_one_does_not(both, pool):
@@ -34,7 +34,7 @@ def test_a_held_or_removed_job_returns_its_streams_and_an_evicted_one_does_not(b
     for cause in StopCause:
         for grace_s in (0, 600):
             name = f"{cause}-{grace_s}"
-            assert both.stop(start(name), cause, grace_s).outcome is Outcome.STOPPED
+            assert both.stop(start(name), cause, grace_s).outcome is RunOutcome.STOPPED
             returned = [pool.read(f"{name}.{ending}") for ending in ("out", "err", "dat")]
             assert returned == (["", "", ""] if cause is StopCause.VACATE else ["step\n", "oops\n", ""])
 
@@ -47,7 +47,7 @@ def test_a_job_that_is_held_during_its_eviction_returns_its_streams(both, pool):
         both.startd.send(StopRun(run, cause, 600, "as the test asked"))
     both.run("true")
     pool.write("go", "")
-    assert both.ended(run).outcome is Outcome.STOPPED and pool.read("out") == "signal\n"
+    assert both.ended(run).outcome is RunOutcome.STOPPED and pool.read("out") == "signal\n"
 
 
 def test_a_job_over_its_memory_returns_its_streams(both, pool):
@@ -64,7 +64,7 @@ def test_a_peak_that_is_seen_only_after_the_exit_holds_no_successful_job(bench, 
         pool.write("go", "")
         wait_until(lambda: is_gone(job))
     ended = bench.ended(run)
-    assert ended.outcome is Outcome.EXITED and ended.usage.peak_memory_kib > 150 * 1024
+    assert ended.outcome is RunOutcome.EXITED and ended.usage.peak_memory_kib > 150 * 1024
 
 
 def test_only_the_stated_signal_is_a_checkpoint(both, pool):
@@ -72,7 +72,7 @@ def test_only_the_stated_signal_is_a_checkpoint(both, pool):
     stated = {"SuccessCheckpointExitBySignal": True, "SuccessCheckpointExitSignal": int(signal.SIGUSR2)}
 
     ended = both.run(script, transfer=True, Arguments="USR1", TransferOutput="", **stated)
-    assert (ended.outcome, ended.exit_signal) == (Outcome.EXITED, signal.SIGUSR1)
+    assert (ended.outcome, ended.exit_signal) == (RunOutcome.EXITED, signal.SIGUSR1)
 
     run = both.launch(script, transfer=True, Arguments="USR2", **stated)
     both.heard(RunUpdate, run, lambda update: update.checkpoints == 1)

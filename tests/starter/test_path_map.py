@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.path_map import parse_path_map, translate
+from pybatchd.common.base.path_map import parse_path_map, translate
 
 MAP = parse_path_map(r"X:\ = /mnt/x; x:/deep = /deep/ ; /art = \\nas\our art;")
 

@@ -12,17 +12,17 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.wire.messages.runs import (
+from pybatchd.common.protocol.messages.runs import (
     ForgetRuns,
-    Outcome,
     RunEnded,
+    RunOutcome,
     RunsHere,
     RunUpdate,
     StartRun,
     StopCause,
     StopRun,
 )
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.schema import Role
 from support.peers import dial_as
 from support.runs import SLOT
 from support.waiting import wait_until
@@ -38,11 +38,11 @@ def test_a_job_gets_its_arguments_and_files_and_its_ending_is_reported(starter, 
     ended = starter.run(
         'cat; echo "$2"; echo oops >&2; exit 3', Arguments="a 'b c'", In="in", Out="out", Err="err"
     )
-    assert (ended.outcome, ended.exit_code, ended.exit_signal) == (Outcome.EXITED, 3, None)
+    assert (ended.outcome, ended.exit_code, ended.exit_signal) == (RunOutcome.EXITED, 3, None)
     assert (pool.read("out"), pool.read("err")) == ("from stdin\nb c\n", "oops\n")
 
     ended = starter.run("echo 1; echo 2 >&2; echo 3; kill -USR1 $$", Out="both", Err="../work/both")
-    assert (ended.outcome, ended.exit_code, ended.exit_signal) == (Outcome.EXITED, None, signal.SIGUSR1)
+    assert (ended.outcome, ended.exit_code, ended.exit_signal) == (RunOutcome.EXITED, None, signal.SIGUSR1)
     assert pool.read("both") == "1\n2\n3\n"
 
 
@@ -109,7 +109,7 @@ def test_each_reason_not_to_start_has_its_code_and_a_remedy(starter, pool):
     ]
     for job, code, subcode, hint in cases:
         ended = starter.run(**job)
-        assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (Outcome.FAILED, code, subcode), job
+        assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, code, subcode), job
         assert hint in ended.reason
 
 
@@ -121,7 +121,7 @@ def test_jobs_stuck_on_pipes_delay_no_other_and_can_be_stopped(starter, pool):
     patient = starter.launch(Cmd="/bin/cat", In="late", Out="copy")
 
     assert starter.run("exit 5").exit_code == 5
-    assert {starter.stop(run, StopCause.REMOVE).outcome for run in stuck} == {Outcome.STOPPED}
+    assert {starter.stop(run, StopCause.REMOVE).outcome for run in stuck} == {RunOutcome.STOPPED}
 
     (pool.work / "late").write_text("at last\n", encoding="utf-8")
     assert starter.ended(patient).exit_code == 0
@@ -142,7 +142,7 @@ def test_a_program_on_a_file_system_that_hangs_delays_no_other_and_can_be_stoppe
         run = starter.launch(Cmd=str(program))
         wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the exec to begin")
         assert starter.run("exit 5").exit_code == 5
-        assert starter.stop(run).outcome is Outcome.STOPPED
+        assert starter.stop(run).outcome is RunOutcome.STOPPED
     wait_until(lambda: not psutil.Process(starter.starter.pid).children(), "the late process to be killed")
 
 
@@ -151,14 +151,18 @@ def test_a_stop_sends_the_jobs_own_signal_and_then_kills(starter, pool):
     run = starter.launch(polite, KillSig="SIGTERM", RemoveKillSig="SIGUSR1")
     starter.wait_for_text("ready")
     ended = starter.stop(run, StopCause.REMOVE)
-    assert (ended.outcome, ended.reason, pool.read("got")) == (Outcome.STOPPED, "as the test asked", "USR1\n")
+    assert (ended.outcome, ended.reason, pool.read("got")) == (
+        RunOutcome.STOPPED,
+        "as the test asked",
+        "USR1\n",
+    )
 
     run = starter.launch("trap 'echo > warned' TERM; echo > armed; while :; do sleep 600 & wait; done")
     starter.wait_for_text("armed")
     starter.startd.send(StopRun(run, StopCause.VACATE, 600.0, "first"))
     starter.wait_for_text("warned")
     ended = starter.stop(run, grace_s=0.05)
-    assert (ended.outcome, ended.exit_signal, ended.reason) == (Outcome.STOPPED, signal.SIGKILL, "first")
+    assert (ended.outcome, ended.exit_signal, ended.reason) == (RunOutcome.STOPPED, signal.SIGKILL, "first")
 
 
 def test_a_result_waits_for_the_next_startd_until_it_is_forgotten(starter, pool):
@@ -178,7 +182,7 @@ def test_a_result_waits_for_the_next_startd_until_it_is_forgotten(starter, pool)
 
 def test_a_job_whose_lease_is_not_renewed_is_killed(starter):
     run = starter.launch("exec sleep 600", lease_s=0.3)
-    assert starter.ended(run).outcome is Outcome.LOST
+    assert starter.ended(run).outcome is RunOutcome.LOST
     assert [each.pid for each in starter.pool.processes()] == [starter.starter.pid]
 
 

@@ -6,7 +6,7 @@ import random
 import stat
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.wire.messages.runs import Outcome, RunStarted, RunUpdate, StopCause
+from pybatchd.common.protocol.messages.runs import RunOutcome, RunStarted, RunUpdate, StopCause
 from support.runs import PlayedSchedd
 from support.waiting import wait_until
 
@@ -49,7 +49,7 @@ def test_inputs_arrive_and_new_and_changed_top_level_files_return(both, pool):
     )
     ended = both.ended(run)
 
-    assert (ended.outcome, ended.exit_code) == (Outcome.EXITED, 0)
+    assert (ended.outcome, ended.exit_code) == (RunOutcome.EXITED, 0)
     listing = "./b\n./changed\n./kept\n./stdin\n./whole/sub/a\n"
     assert pool.read("out") == listing + "deep/stdin\n440\nClusterId = 1\nCpus = 2\n"
     assert (pool.read("deep/err"), pool.read("changed"), pool.read("link")) == ("oops\n", "CHANGED\n", "\n")
@@ -89,7 +89,7 @@ def test_large_files_and_odd_names_travel_both_ways(both, pool):
 def test_a_missing_output_holds_the_job_after_the_rest_is_delivered(both, pool):
     script = "echo hi; echo why >&2; echo 1 > b; exit 3"
     ended = both.run(script, transfer=True, TransferOutput="absent, b", Out="both", Err="both")
-    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (Outcome.FAILED, 12, errno.ENOENT)
+    assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, 12, errno.ENOENT)
     assert ended.exit_code == 3 and "read absent:" in ended.reason and "code 3" in ended.reason
     assert (pool.read("both"), pool.read("b")) == ("hi\nwhy\n", "1\n")
 
@@ -114,7 +114,7 @@ def test_each_failed_transfer_has_its_code_and_names_the_file(both, pool):
     ]
     for script, job, code, subcode, name in cases:
         ended = both.run(script, transfer=True, **job)
-        assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (Outcome.FAILED, code, subcode), job
+        assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, code, subcode), job
         assert name in ended.reason
     assert files_below(pool.work) == ["big", "pipe"]
     assert list(pool.home.execute_folder.iterdir()) == []
@@ -122,7 +122,7 @@ def test_each_failed_transfer_has_its_code_and_names_the_file(both, pool):
 
 def test_on_success_keeps_a_failed_jobs_files_but_not_its_error(both, pool):
     options = {"transfer": True, "WhenToTransferOutput": "ON_SUCCESS", "TransferOutput": "a", "Err": "err"}
-    assert both.run("echo why >&2; exit 1", **options).outcome is Outcome.EXITED
+    assert both.run("echo why >&2; exit 1", **options).outcome is RunOutcome.EXITED
     assert (files_below(pool.work), pool.read("err")) == (["err"], "why\n")
     both.run("echo > a; exit 7", JobSuccessExitCode=7, **options)
     assert files_below(pool.work) == ["a", "err"]
@@ -134,7 +134,7 @@ def test_a_stale_runs_outputs_are_refused(both, pool):
     both.started(run)
     del both.jobs[run]
     (pool.folder / "go").touch()
-    assert both.ended(run).outcome is Outcome.LOST
+    assert both.ended(run).outcome is RunOutcome.LOST
     assert (files_below(pool.work), pool.read("result")) == (["result"], "from the current run\n")
 
 
@@ -156,7 +156,7 @@ def test_deaths_of_the_shadow_and_schedd_in_mid_transfer_cost_only_a_retry(both,
     both.schedd.gate.set()
     both.start_shadow()
 
-    assert both.ended(run).outcome is Outcome.EXITED
+    assert both.ended(run).outcome is RunOutcome.EXITED
     assert (files_below(pool.work), pool.read("result")) == (["in", "result"], "data\n")
     assert (pool.folder / "starts").read_bytes() == b"\n"
 
@@ -174,7 +174,7 @@ def test_streamed_output_shows_while_the_job_runs_and_outlives_the_shadow(both, 
 
     (pool.work / "out").unlink()
     (pool.folder / "end").touch()
-    assert both.ended(run).outcome is Outcome.EXITED
+    assert both.ended(run).outcome is RunOutcome.EXITED
     assert pool.read("out") == "1\n2\n3\n"
 
 
@@ -186,7 +186,7 @@ def test_a_later_run_resumes_from_the_last_checkpoint(both, pool):
     job = {"SuccessCheckpointExitCode": 85, "TransferCheckpoint": "state/steps", "TransferOutput": "result"}
     run = both.launch(script, transfer=True, Out="out", ClusterId=9, **job)
     both.heard(RunUpdate, run, lambda update: update.checkpoints == 2)
-    assert both.stop(run, grace_s=0).outcome is Outcome.STOPPED
+    assert both.stop(run, grace_s=0).outcome is RunOutcome.STOPPED
     saved = ["checkpoint-2/_condor_stdout", "checkpoint-2/state/steps"]
     assert (files_below(pool.home.spool_folder / "9.0"), files_below(pool.work)) == (saved, [])
 
@@ -210,7 +210,7 @@ def test_an_evicted_job_gets_its_files_back_but_a_held_one_does_not(both, pool):
         # Until its start is reported, a stop kills a job outright.
         both.heard(RunStarted, run)
         both.wait_for_text(cause.value)
-        assert both.stop(run, cause).outcome is Outcome.STOPPED
+        assert both.stop(run, cause).outcome is RunOutcome.STOPPED
         assert pool.read("saved") == ""
 
     assert both.run(script, **job).exit_code == 0
@@ -218,5 +218,5 @@ def test_an_evicted_job_gets_its_files_back_but_a_held_one_does_not(both, pool):
 
 
 def test_a_run_that_waits_for_an_absent_shadow_can_be_stopped(starter, pool):
-    assert starter.stop(starter.launch("true", transfer=True)).outcome is Outcome.STOPPED
+    assert starter.stop(starter.launch("true", transfer=True)).outcome is RunOutcome.STOPPED
     assert list(pool.home.execute_folder.iterdir()) == []

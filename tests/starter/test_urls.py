@@ -15,7 +15,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from pybatchd.common.wire.messages.runs import Outcome
+from pybatchd.common.protocol.messages.runs import RunOutcome
 
 LARGE = bytes(range(256)) * 12_000
 
@@ -126,7 +126,7 @@ def test_each_failure_holds_the_job_and_names_the_url_without_its_secrets(bench,
     ]
     for url, subcode, words in cases:
         ended = bench.run("true", transfer=True, TransferInput=url)
-        assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (Outcome.FAILED, 13, subcode), url
+        assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, 13, subcode), url
         assert words in ended.reason and "secret" not in ended.reason
     over = bench.run("true", transfer=True, TransferInput=f"http://{host}/large", MaxTransferInputMB=1)
     assert over.hold_code == 32

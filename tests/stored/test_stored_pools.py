@@ -11,18 +11,18 @@ import pytest
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.config import load_config
 from pybatchd.common.config.handout import digest_of
-from pybatchd.common.control.handouts import read_offer, read_verdict
-from pybatchd.common.dag.launch import Options
+from pybatchd.common.dag.launch import DagOptions
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.security.membership import Vault, read_membership
-from pybatchd.common.security.tls import member_context
-from pybatchd.common.wire.messages.queue import WatchChildren
-from pybatchd.common.wire.messages.runs import Outcome, RunEnded, RunsHere
-from pybatchd.common.wire.messages.shadowing import AppendLog
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.control.handouts import read_offer, read_verdict
+from pybatchd.common.pool.security.membership import SecurityPaths, read_membership
+from pybatchd.common.pool.security.tls import member_context
+from pybatchd.common.protocol.messages.queue import WatchChildren
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere
+from pybatchd.common.protocol.messages.shadow import AppendLog
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.dagman.plan import load_plan
-from pybatchd.daemons.negotiator.usage_file import load_holders, load_usage
+from pybatchd.daemons.negotiator.accounting.files import load_holders, load_usage
 from support.events import events_by_job
 from support.jobs import submit_gated, wait_for_runs
 from support.pool import Pool
@@ -60,7 +60,7 @@ def test_a_queue_of_format_1_opens_with_its_jobs_history_runs_events_keys_and_or
 
     run = "submit-adc8f4ac#3.0#1"
     schedd.tell(
-        schedd.connect(Role.STARTD, "c"), RunsHere([run]), RunEnded(run, Outcome.STOPPED, schedd.time)
+        schedd.connect(Role.STARTD, "c"), RunsHere([run]), RunEnded(run, RunOutcome.STOPPED, schedd.time)
     )
     schedd.connect(Role.SHADOW, dialled="shadow")
     events = events_by_job("".join(each.text for each in schedd.sent(AppendLog)))
@@ -104,7 +104,7 @@ def test_a_dag_of_format_2_resumes_from_its_copy(unpack):
     home = unpack("central").home
     job = ClassAd({"ClusterId": 1, "GlobalJobId": "central#1.0#1798219784"})
 
-    plan = load_plan(home, job, Options("flow.dag"), load_config(str(home.path), "DAGMAN", environment={}))
+    plan = load_plan(home, job, DagOptions("flow.dag"), load_config(str(home.path), "DAGMAN", environment={}))
 
     assert plan.is_resumed and plan.rescue_to == "flow.dag.rescue001"
     assert [node.name for node in plan.dag.nodes] == ["first", "second"]
@@ -116,7 +116,7 @@ def test_a_joined_host_of_format_2_keeps_its_name_keys_and_handout(unpack):
     membership = read_membership(pool.home)
 
     assert (membership.name, membership.standing, membership.central_name) == ("worker", "execute", "central")
-    assert member_context(membership, Vault(pool.home)).get_ca_certs()
+    assert member_context(membership, SecurityPaths(pool.home)).get_ca_certs()
     assert read_verdict(pool.home) == (digest_of(read_offer(pool.home)), "")
     assert pool.run("pyconfig_val", "CLAIM_WORKLIFE").stdout == "77\n"
 

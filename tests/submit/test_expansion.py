@@ -1,6 +1,6 @@
 import pytest
 
-from pybatchd.api.describing import describe
+from pybatchd.api.submit_description import describe
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.environment import job_environment

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.files import needs_sandbox
 
 YES = "should_transfer_files = YES\n"

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.arguments import job_arguments, join_arguments
 from pybatchd.common.job.environment import job_environment, join_environment
 from pybatchd.common.job.files import parse_remaps, split_file_list

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
 
 WORKING = [keyword for keyword in KEYWORDS.values() if not keyword.instead]

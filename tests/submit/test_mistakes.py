@@ -1,6 +1,6 @@
 import pytest
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 REFUSED = [
     ("request_memory = 4 GG", '"GG" is an unknown unit', "K, M, G or T"),

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 NAMES = ["a", "b.txt", "two words", ".", "", "é", "\udcff"]

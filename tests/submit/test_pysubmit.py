@@ -99,7 +99,7 @@ def test_without_a_pool_it_says_how_to_start_one(run):
 
 
 def test_it_starts_without_the_daemons_libraries():
-    code = "import sys, pybatchd.commands.pysubmit, pybatchd.common.wire.submitting; print(*sys.modules)"
+    code = "import sys, pybatchd.commands.pysubmit, pybatchd.jobs.submit_request; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"trio", "structlog", "attr", "regex"}.isdisjoint(loaded.split())
 

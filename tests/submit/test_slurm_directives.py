@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 SCRIPT = """#!/bin/bash
 #SBATCH --job-name=align -N 1

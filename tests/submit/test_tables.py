@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 LINES = '+Name = "$(name)"\n+Rate = "$(rate)"\n'
 ROWS = [("Smith, Ann", "0.5"), ("Bo Li", "")]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 ENVIRONMENT = {"HOME": "/home/user", "DATA": "/data/$ENV(HOME)", "SECRET": "hunter2"}
 

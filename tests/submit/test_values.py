@@ -2,9 +2,9 @@
 
 import pytest
 
+from pybatchd.common.base.durations import parse_duration
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, evaluate, parse_line_form, unparse
-from pybatchd.common.durations import parse_duration
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.submit.editing import edits_for
 

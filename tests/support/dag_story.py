@@ -2,16 +2,16 @@
 
 import attrs
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import load_dag
-from pybatchd.common.dag.settings import Settings
-from pybatchd.common.dag.texts import Texts
-from pybatchd.common.errors import UserError
+from pybatchd.common.dag.file_cache import FileCache
+from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.messages import queue
-from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.dagman.core import Manager, WriteRescue
-from pybatchd.daemons.dagman.steps import Kind, Step, is_gone
+from pybatchd.common.protocol.messages import queue
+from pybatchd.common.protocol.schema import Role
+from pybatchd.daemons.dagman.core import DagManager, WriteRescue
+from pybatchd.daemons.dagman.steps import Step, StepKind, is_gone
 from pybatchd.daemons.dagman.workflow import Workflow
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Now, Peer, Received, Send
 
@@ -20,8 +20,8 @@ class Story:
     """A node whose submit file is named `3` has three jobs, and one named `broken` cannot be submitted."""
 
     def __init__(self, text, **settings):
-        self.dag, _ = load_dag("flow.dag", texts=Texts({"flow.dag": text}))
-        self.settings = Settings(**settings)
+        self.dag, _ = load_dag("flow.dag", texts=FileCache({"flow.dag": text}))
+        self.settings = DagSettings(**settings)
         self.now = 0.0
         # The latest fact about each job, and every fact that there ever was.
         self.jobs = {}
@@ -35,7 +35,7 @@ class Story:
 
     def restart(self):
         self.workflow = Workflow(self.dag, self.settings)
-        self.core = Manager(ClassAd({"ClusterId": 1}), self.workflow, self._describe)
+        self.core = DagManager(ClassAd({"ClusterId": 1}), self.workflow, self._describe)
         self._connect([])
 
     def reconnect(self):
@@ -60,7 +60,7 @@ class Story:
     def name(self, job):
         """Such as `A` for a job and `A:PRE` for a script."""
         step = Step.of(job.key)
-        return self.dag.nodes[step.node].name + ("" if step.kind is Kind.JOB else f":{step.kind}")
+        return self.dag.nodes[step.node].name + ("" if step.kind is StepKind.JOB else f":{step.kind}")
 
     def live_jobs(self):
         return [job for job in self.jobs.values() if not is_gone(job)]
@@ -80,7 +80,7 @@ class Story:
 
     def remove_dag(self):
         self.is_removed = True
-        self.send(queue.Children([], True, True))
+        self.send(queue.ChildJobs([], True, True))
         for job in self.live_jobs():
             self.change(job, JobStatus.REMOVED)
 
@@ -93,7 +93,7 @@ class Story:
         self.inbox = [*first, Connected(self._peer)]
 
     def _describe(self, step, cluster):
-        file = self.dag.nodes[step.node].file if step.kind is Kind.JOB else ""
+        file = self.dag.nodes[step.node].file if step.kind is StepKind.JOB else ""
         if file == "broken":
             raise UserError("It does not parse.")
         return queue.NewCluster(cluster, ClassAd(), [ClassAd()] * (int(file) if file.isdigit() else 1))
@@ -102,13 +102,13 @@ class Story:
         self.jobs[job.cluster, job.proc] = job
         self.facts.append(job)
         if self._is_watched:
-            self.send(queue.Children([job], self.is_removed, True))
+            self.send(queue.ChildJobs([job], self.is_removed, True))
 
     def _serve(self, request):
         match request:
             case queue.WatchChildren():
                 self._is_watched = True
-                self.send(queue.Children(list(self.jobs.values()), self.is_removed, True))
+                self.send(queue.ChildJobs(list(self.jobs.values()), self.is_removed, True))
             case queue.ReserveClusters(count):
                 self.send(queue.ClustersReserved(self._next_id, count))
                 self._next_id += count
@@ -132,4 +132,6 @@ class Story:
             status = JobStatus.COMPLETED if is_noop else JobStatus.IDLE
             code, reason = new.ad.get("NoopJobExitCode"), new.ad.string("RemoveReason")
             for proc in range(size := len(new.procs)):
-                self._tell(queue.Child(request.key, new.id, proc, size, status, 0, False, code, None, reason))
+                self._tell(
+                    queue.ChildJob(request.key, new.id, proc, size, status, 0, False, code, None, reason)
+                )

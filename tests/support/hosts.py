@@ -3,13 +3,13 @@
 import json
 import socket
 
-from pybatchd.common.home import Home
-from pybatchd.common.security.membership import Vault, read_membership
-from pybatchd.common.security.tls import member_context, new_context
-from pybatchd.common.security.tokens import read_token
-from pybatchd.common.wire.frames import PROTOCOL_VERSION
-from pybatchd.common.wire.messages.session import Hello
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.membership import SecurityPaths, read_membership
+from pybatchd.common.pool.security.tls import member_context, new_context
+from pybatchd.common.pool.security.tokens import read_token
+from pybatchd.common.protocol.frames import PROTOCOL_VERSION
+from pybatchd.common.protocol.messages.session import Hello
+from pybatchd.common.protocol.schema import Role
 from pybatchd.hosts.joining import join_pool
 from support.peers import PlayedPeer
 from support.pool import Pool
@@ -81,7 +81,9 @@ class Lab:
 def call_door(address, home, role, other_role=Role.COLLECTOR, *, with_key=True, **hello):
     """Greet a daemon as that folder's host. Returns the connection and the daemon's answer."""
     membership = read_membership(home)
-    context = member_context(membership, Vault(home)) if with_key else new_context(membership.authority)
+    context = (
+        member_context(membership, SecurityPaths(home)) if with_key else new_context(membership.authority)
+    )
     connection = socket.create_connection(address)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     peer = PlayedPeer(context.wrap_socket(connection), other_role)

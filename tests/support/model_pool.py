@@ -9,19 +9,26 @@ import attrs
 
 from pybatchd.common.classad import ClassAd, Expr, matches
 from pybatchd.common.config import load_config
-from pybatchd.common.job.limits import concurrency_limits
+from pybatchd.common.job.claim_reuse import wastes_slot
+from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.resources import fits, requested
-from pybatchd.common.job.reuse import wastes
-from pybatchd.common.wire.messages.ads import AdKey
-from pybatchd.common.wire.messages.claims import Demand, JobGroup, Match, MatchAnswer, Recall, WatchDemand
-from pybatchd.common.wire.messages.directory import AdChanges, Listing, Rejections
-from pybatchd.common.wire.messages.usage import AccountEdit, EditAccount, QueryPriorities
-from pybatchd.common.wire.schema import Role
-from pybatchd.daemons.negotiator.accountant import Accountant, SaveUsage, UsageSaved
+from pybatchd.common.protocol.messages.accounting import AccountEdit, EditAccount, QueryPriorities
+from pybatchd.common.protocol.messages.ads import AdKey
+from pybatchd.common.protocol.messages.claims import (
+    AutoclusterDemand,
+    Demand,
+    Match,
+    MatchAnswer,
+    Recall,
+    WatchDemand,
+)
+from pybatchd.common.protocol.messages.collector import AdChanges, ListedAd, Rejections
+from pybatchd.common.protocol.schema import Role
+from pybatchd.daemons.negotiator.accounting.accountant import Accountant, SaveUsage, UsageSaved
+from pybatchd.daemons.negotiator.accounting.limit_holders import HoldersSaved, LimitHolders, SaveHolders
+from pybatchd.daemons.negotiator.accounting.usage import UsageTable
 from pybatchd.daemons.negotiator.core import Negotiator, Reconfigured
-from pybatchd.daemons.negotiator.holders import Holders, HoldersSaved, SaveHolders
-from pybatchd.daemons.negotiator.ledger import Ledger
-from pybatchd.daemons.negotiator.schedds import Dial
+from pybatchd.daemons.negotiator.inventory.schedds import Dial
 from pybatchd.daemons.negotiator.settings import read_settings
 from pybatchd.daemons.runtime.events import Connected, Now, Peer, Received, Send
 
@@ -64,17 +71,17 @@ class ModelPool:
         self._folder, self._numbers, self._events = folder, itertools.count(1), deque()
         self._settings = self._read(config)
         self._client = Peer(Role.CLIENT, "", "me")
-        self._ledger = Ledger({}, 0.0)
+        self._ledger = UsageTable({}, 0.0)
         self._holdings = []
         self.restart_negotiator()
 
     def restart_negotiator(self):
         accountant = Accountant(self._ledger, [])
         self.core = Negotiator(
-            self._settings, accountant, Holders(self._holdings), ClassAd(), f"n{next(self._numbers)}"
+            self._settings, accountant, LimitHolders(self._holdings), ClassAd(), f"n{next(self._numbers)}"
         )
         self._collector, self._schedd, self._epoch = Peer(Role.COLLECTOR, "h", "me", "collector"), None, ""
-        schedd = Listing(AdKey("scheduler", "h"), ClassAd({"MyAddress": _ADDRESS}), "h")
+        schedd = ListedAd(AdKey("scheduler", "h"), ClassAd({"MyAddress": _ADDRESS}), "h")
         self._events += [Connected(self._collector), Received(self._collector, AdChanges([schedd], [], True))]
         self._advertise(*self.machines.values(), *(claim.ad for claim in self.claims.values()))
 
@@ -202,7 +209,7 @@ class ModelPool:
             and concurrency_limits(jobs.ad) == claim.limits
             and request
             and fits(request, claim.ad)
-            and not wastes(request, {name: claim.ad[name] for name in _RESOURCES})
+            and not wastes_slot(request, {name: claim.ad[name] for name in _RESOURCES})
             and matches(jobs.ad, claim.ad, EPOCH + self.now)
         )
 
@@ -214,7 +221,8 @@ class ModelPool:
 
     def _advertise(self, *ads, gone=()):
         listings = [
-            Listing(AdKey("machine", ad["Name"]), ad.copy(), ad.get("ParentSlot") or ad["Name"]) for ad in ads
+            ListedAd(AdKey("machine", ad["Name"]), ad.copy(), ad.get("ParentSlot") or ad["Name"])
+            for ad in ads
         ]
         self._events.append(Received(self._collector, AdChanges(listings, list(gone))))
 
@@ -222,7 +230,9 @@ class ModelPool:
         limits = sum((Counter(claim.limits) for claim in self.claims.values()), Counter())
         self.most_of_limits |= limits
         if self._epoch:
-            groups = [JobGroup(j.id, j.submitter, j.idle, j.priority, int(j.id), j.ad) for j in self.queue]
+            groups = [
+                AutoclusterDemand(j.id, j.submitter, j.idle, j.priority, int(j.id), j.ad) for j in self.queue
+            ]
             self._events.append(Received(self._schedd, Demand(complete, groups, list(seen), dict(limits))))
 
     def _read(self, config):

@@ -2,12 +2,12 @@
 
 import socket
 
-from pybatchd.common.home import LOOPBACK, Address
 from pybatchd.common.platform.account import account_name
-from pybatchd.common.wire.frames import PROTOCOL_VERSION, FrameReader
-from pybatchd.common.wire.messages.session import Hello, Welcome
-from pybatchd.common.wire.proof import Proof, take_proof
-from pybatchd.common.wire.schema import decode, encode
+from pybatchd.common.pool.home import LOOPBACK, Address
+from pybatchd.common.pool.security.local_auth import AccountProof, take_proof
+from pybatchd.common.protocol.frames import PROTOCOL_VERSION, FrameReader
+from pybatchd.common.protocol.messages.session import Hello, Welcome
+from pybatchd.common.protocol.schema import decode, encode
 from support.waiting import PATIENCE_S
 
 
@@ -50,7 +50,7 @@ class PlayedPeer:
 def dial_as(role, home, daemon_role, name="played"):
     """Call a running daemon, in the given role."""
     peer = PlayedPeer(socket.create_connection(home.address(daemon_role)), daemon_role)
-    with Proof(home, peer.socket) as proof:
+    with AccountProof(home, peer.socket) as proof:
         peer.send(Hello(PROTOCOL_VERSION, role, proof.nonce, name))
         peer.expect(Welcome)
     return peer

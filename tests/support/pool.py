@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.home import Home
-from pybatchd.common.wire.client import connect
+from pybatchd.common.pool.home import Home
+from pybatchd.rpc.connect import connect
 from support.waiting import PATIENCE_S, wait_until
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))

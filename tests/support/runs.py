@@ -8,10 +8,17 @@ import threading
 import psutil
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.platform.containers import clear_job_containers
-from pybatchd.common.wire.messages.runs import RunEnded, RunsHere, RunStarted, StartRun, StopCause, StopRun
-from pybatchd.common.wire.messages.shadowing import CheckRun, RunChecked
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.platform.process_tracking import clear_leftover_jobs
+from pybatchd.common.protocol.messages.runs import (
+    RunEnded,
+    RunsHere,
+    RunStarted,
+    StartRun,
+    StopCause,
+    StopRun,
+)
+from pybatchd.common.protocol.messages.shadow import CheckRun, RunChecked
+from pybatchd.common.protocol.schema import Role
 from support.peers import dial_as
 from support.waiting import wait_until
 
@@ -129,7 +136,7 @@ class Bench:
         if self.starter:
             self.starter.terminate()
             self.starter.wait()
-        clear_job_containers(self.pool.home)
+        clear_leftover_jobs(self.pool.home)
 
 
 def is_gone(process):

@@ -2,9 +2,9 @@
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import load_config
-from pybatchd.common.home import Home
-from pybatchd.common.wire.messages.claims import ClaimGranted
-from pybatchd.common.wire.messages.queue import (
+from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.claims import ClaimGranted
+from pybatchd.common.protocol.messages.queue import (
     ActOnJobs,
     NewCluster,
     QueryJobs,
@@ -12,13 +12,13 @@ from pybatchd.common.wire.messages.queue import (
     Selection,
     Submit,
 )
-from pybatchd.common.wire.messages.runs import RunsHere, StartRun
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Connected, Log, Now, Peer, Received, Send
-from pybatchd.daemons.schedd.jobs.queue import Identity
+from pybatchd.daemons.schedd.model.job_table import ScheddIdentity
 from pybatchd.daemons.schedd.recovery import RecoveringSchedd
 from pybatchd.daemons.schedd.settings import read_settings
-from pybatchd.daemons.schedd.storage.store import Store
+from pybatchd.daemons.schedd.store.database import Store
 
 JOB = {"JobUniverse": 5, "Cmd": "/bin/true", "Iwd": "/work", "Requirements": True, "RequestMemory": 128}
 SLOT = {"Name": "slot1@host", "Cpus": 1, "Memory": 128, "Disk": 1000, "Requirements": True}
@@ -45,7 +45,7 @@ class ModelSchedd:
         """As after `kill -9`: only what was committed is left."""
         self._lives += 1
         life = str(self._lives)
-        identity = Identity(
+        identity = ScheddIdentity(
             "submit", "<127.0.0.1:9>", life, "pool", self._is_system_pool, life.encode(), self.home.spool_of
         )
         settings = read_settings(load_config(self.home.path, "SCHEDD"))

@@ -9,7 +9,7 @@ import subprocess
 
 from chaos.isolation import empty_network, why_not_isolated
 
-from pybatchd.overflow.listing import as_data
+from pybatchd.overflow.list_and_remove import as_data
 from support.hosts import WITHOUT_STARTD
 from support.waiting import PATIENCE_S, wait_until
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from pybatchd.common.control.processes import find, kill_and_wait, live_daemons
-from pybatchd.common.platform.birthmarks import birthmark
 from pybatchd.common.platform.detached import start_detached
+from pybatchd.common.platform.process_identity import process_identity
+from pybatchd.common.pool.control.processes import find, kill_and_wait, live_daemons
 from support.pool import Pool
 from support.waiting import wait_until
 
@@ -39,7 +39,7 @@ class WindowsPool(Pool):
         return list(live_daemons(self.home).values())
 
     def is_alive(self, pid):
-        return birthmark(pid) is not None
+        return process_identity(pid) is not None
 
     def wait_for_file(self, name):
         return wait_until(lambda: self.read(name), f"the job to write {name}")

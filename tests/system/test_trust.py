@@ -6,8 +6,8 @@ import socket
 import pytest
 
 from pybatchd.common.config import load_config
-from pybatchd.common.home import Home
 from pybatchd.common.platform import socket_owner
+from pybatchd.common.pool.home import Home
 from pybatchd.daemons.master.workers import Workers
 
 

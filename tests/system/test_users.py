@@ -10,8 +10,8 @@ TRANSFER = "should_transfer_files = YES"
 WAIT = "until [ -e /tmp/go ]; do sleep 0.05; done"
 GREET = """
 import socket, sys
-from pybatchd.common.home import find_home
-from pybatchd.common.wire.frames import PROTOCOL_VERSION, FrameReader, encode_frame
+from pybatchd.common.pool.home import find_home
+from pybatchd.common.protocol.frames import PROTOCOL_VERSION, FrameReader, encode_frame
 with socket.create_connection(find_home().address("schedd")) as connection:
     connection.sendall(encode_frame("Hello", {"version": PROTOCOL_VERSION, "role": sys.argv[1], "proof": ""}))
     reader = FrameReader()

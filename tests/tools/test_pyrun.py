@@ -75,9 +75,8 @@ def test_a_reader_that_goes_away_ends_the_job(running):
 
 
 def test_a_job_that_cannot_start_says_why(running):
-    script = (
-        "from pybatchd.commands import pyrun, running; running.runs._EXPLAIN_AFTER_S = 0; exit(pyrun.main())"
-    )
+    script = "from pybatchd.commands import pyrun, running\n"
+    script += "running.active_jobs._EXPLAIN_AFTER_S = 0; exit(pyrun.main())"
     with Terminal(running, sys.executable, "-c", script, "-set", "request_memory=9T", "true") as terminal:
         terminal.wait_for(r"is waiting: .*`pyq -why \d+\.0`")
         terminal.type("\x03")

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pybatchd.common.userlog import Event, format_event
-from pybatchd.common.userlog.outcomes import Ending, Outcomes
-from pybatchd.common.userlog.reader import LogReader
-from pybatchd.common.userlog.records import RecordSplitter
+from pybatchd.userlog.outcomes import JobEnding, Outcomes
+from pybatchd.userlog.reader import LogReader
+from pybatchd.userlog.records import RecordSplitter
 
 NOW = datetime(2026, 6, 1).timestamp()
 quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
@@ -178,4 +178,4 @@ def test_a_new_pools_job_is_not_ended_by_an_old_job_with_its_id():
     assert (outcomes.ended, outcomes.unfinished) == ({}, {(1, 0)})
 
     outcomes.add(Event(9, 1, 0, now, {}))
-    assert outcomes.ended == {(1, 0): Ending(terminated=False, time=now)}
+    assert outcomes.ended == {(1, 0): JobEnding(terminated=False, time=now)}

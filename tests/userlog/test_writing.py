@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.userlog import Event, EventType, format_event
-from pybatchd.common.userlog.records import RecordSplitter
+from pybatchd.userlog.records import RecordSplitter
 
 NOW = 1_790_000_000
 HOST = "<127.0.0.1:9618>"

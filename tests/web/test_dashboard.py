@@ -5,10 +5,10 @@ from urllib.parse import quote
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.wire.client import Target, list_schedds
+from pybatchd.rpc.connect import Target, list_schedds
 from pybatchd.web import batches, jobs
-from pybatchd.web.pool import Pool
-from pybatchd.web.usage import Usage
+from pybatchd.web.pool_client import PoolClient
+from pybatchd.web.usage import UsageHistory
 from support.dags import Dags
 from support.hosts import Lab
 from support.waiting import wait_until
@@ -38,10 +38,10 @@ def test_a_running_job_shows_in_the_pool_on_its_machine_and_in_its_owners_share(
 def test_a_new_pyweb_knows_the_cores_that_were_in_use_before_it(web):
     cluster = web.pool.submit("executable = /bin/sleep\narguments = 600\nrequest_cpus = 4\nqueue")
     ten_minutes_on = web.pool.wait_for_status(cluster, JobStatus.RUNNING)["JobStartDate"] + 600
-    pool = Pool(Target(web.pool.home))
+    pool = PoolClient(Target(web.pool.home))
     wait_until(lambda: any(slot.integer("Cpus") == 4 and "JobStart" in slot for slot in pool.slots()))
 
-    usage = Usage()
+    usage = UsageHistory()
     usage.sample(pool, ten_minutes_on)
     points = usage.describe(300, ten_minutes_on)["points"]
     assert len(points) >= 30
@@ -81,7 +81,7 @@ def test_a_job_that_changes_while_it_is_described_has_the_state_of_its_timeline(
         return read_log(job)
 
     monkeypatch.setattr(jobs, "logged_events", read_log_after_a_hold)
-    job = jobs.describe_job(Pool(Target(web.pool.home)), f"{cluster}.0")
+    job = jobs.describe_job(PoolClient(Target(web.pool.home)), f"{cluster}.0")
     assert (job["state"], titles(job)) == ("held", ["Submitted", "Held"])
 
 
@@ -121,7 +121,9 @@ def test_an_action_reaches_the_clusters_of_a_batch_that_the_pages_leave_out(web,
     monkeypatch.setattr(batches, "_MOST_SUMMARY_ADS", 1)
     clusters = [web.pool.submit(f"{NEVER_RUNS}batch_name = {name}\nqueue") for name in "abaa"]
 
-    reached = batches.Batches(Pool(Target(web.pool.home))).clusters_to_act_on(clusters[0], is_removal=False)
+    reached = batches.Batches(PoolClient(Target(web.pool.home))).clusters_to_act_on(
+        clusters[0], is_removal=False
+    )
     assert reached == [str(clusters[index]) for index in (0, 2, 3)]
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import load_dag
-from pybatchd.common.dag.node_states import pack_states, unpack_states
-from pybatchd.web.dag_picture import MOST_IN_A_ROW, MOST_ROWS, draw
+from pybatchd.common.dag.packed_states import pack_states, unpack_states
+from pybatchd.web.dag_picture import MAX_BOXES_IN_A_ROW, MAX_ROWS, draw
 from pybatchd.web.machines import describe_machines
-from pybatchd.web.usage import Run, cores_in_use
+from pybatchd.web.usage import RunInterval, cores_in_use
 
 
 @pytest.fixture
@@ -54,12 +54,11 @@ def test_any_dag_fits_the_page_and_no_arrow_runs_through_a_box(picture_of, size)
 
     assert sorted(node for box in boxes for node in box.nodes) == list(range(size))
     rows = [
-        [place for box, place in zip(boxes, places, strict=True) if box.row == row]
-        for row in range(MOST_ROWS)
+        [place for box, place in zip(boxes, places, strict=True) if box.row == row] for row in range(MAX_ROWS)
     ]
     assert sum(map(len, rows)) == len(boxes)
     assert all(
-        len(row) <= MOST_IN_A_ROW and all(b - a > 0.99 for a, b in pairwise(sorted(row))) for row in rows
+        len(row) <= MAX_BOXES_IN_A_ROW and all(b - a > 0.99 for a, b in pairwise(sorted(row))) for row in rows
     )
     for start, _, stops in drawn:
         for row, stop in enumerate(stops[1:-1], boxes[start].row + 1):
@@ -73,7 +72,7 @@ def test_packed_states_are_read_only_for_a_dag_of_their_size():
 
 
 def test_past_use_is_the_sum_of_the_runs_under_way():
-    runs = [Run(-50, 7, 1), Run(4, 12, 2), Run(11, 11, 8)]
+    runs = [RunInterval(-50, 7, 1), RunInterval(4, 12, 2), RunInterval(11, 11, 8)]
     assert [(sample.time, sample.used) for sample in cores_in_use(runs, 0, 20)] == [
         (0, 1),
         (5, 3),

@@ -4,7 +4,7 @@ import os
 
 from pybatchd.common.platform import file_system
 from pybatchd.common.platform.file_system import move_aside, why_unstorable
-from pybatchd.daemons.starter.sandbox import Sandbox
+from pybatchd.daemons.starter.sandbox.folder import Sandbox
 from support.submitting import Desk
 from support.waiting import wait_until
 

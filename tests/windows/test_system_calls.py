@@ -6,7 +6,6 @@ import struct
 
 import pytest
 
-from pybatchd.common.home import Home
 from pybatchd.common.platform import (
     access,
     directory,
@@ -19,11 +18,12 @@ from pybatchd.common.platform import (
 )
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.platform.command_lines import command_line
-from pybatchd.common.platform.containers import container
 from pybatchd.common.platform.file_system import make_folder
+from pybatchd.common.platform.host_checks import run_host_checks
 from pybatchd.common.platform.local_accounts import find_account
-from pybatchd.common.platform.trials import run_trials
+from pybatchd.common.platform.process_tracking import tracker
 from pybatchd.common.platform.win32 import function
+from pybatchd.common.pool.home import Home
 
 ANN, DAEMONS = "S-1-5-21-1-1-1-1001", "S-1-5-21-1-1-1-1002"
 
@@ -98,7 +98,7 @@ def test_a_job_has_a_ceiling_and_is_over_its_limit_once_windows_reports_a_refusa
         return really(job, subject, record, size)
 
     monkeypatch.setattr(job_objects, "_set", set_information)
-    limited = container.Containers(Home(tmp_path), "auto").create(100 * 1024)
+    limited = tracker.ProcessTracker(Home(tmp_path), "auto").create(100 * 1024)
     # LimitFlags and JobMemoryLimit of JOBOBJECT_EXTENDED_LIMIT_INFORMATION.
     assert struct.unpack("<16xI100xQ16x", asked[9]) == (0x2600, (2 * 100 + 1024) * 2**20)
     assert not limited.measure().is_over_limit
@@ -110,8 +110,8 @@ def test_a_job_has_a_ceiling_and_is_over_its_limit_once_windows_reports_a_refusa
 
 def test_the_host_is_kept_awake_from_the_first_job_to_the_last(tmp_path, monkeypatch):
     states = []
-    monkeypatch.setattr(container, "_set_execution_state", states.append)
-    containers = container.Containers(Home(tmp_path), "auto")
+    monkeypatch.setattr(tracker, "_set_execution_state", states.append)
+    containers = tracker.ProcessTracker(Home(tmp_path), "auto")
     first, second = containers.create(None), containers.create(None)
     first.release()
     assert set(states) == {0x80000001}
@@ -126,6 +126,6 @@ def test_a_powershell_script_is_given_as_a_file_so_that_its_arguments_are_not_co
 
 @pytest.mark.skipif("PYBATCHD_WINE_SCRIPTS" not in os.environ, reason="it expects Wine's gaps")
 def test_the_trials_tell_what_wine_does_from_what_it_only_accepts(tmp_path):
-    passed = {trial.subject: trial.passed for trial in run_trials(Home(tmp_path), [str(tmp_path)])}
+    passed = {trial.subject: trial.passed for trial in run_host_checks(Home(tmp_path), [str(tmp_path)])}
     assert all(passed[name] for name in ("batch files", "Ctrl-C", "staying awake", f"share {tmp_path}"))
     assert not any(passed[name] for name in ("PowerShell", "memory limit", "CPU time"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pybatchd.commands.catalogue import program_names
 from pybatchd.commands.pyvacate import JOB_ALIAS
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from pybatchd.common.control.host_guard import refuse_if_alive_elsewhere
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home, find_home
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.user_files import open_without_waiting, sync_path
+from pybatchd.common.pool.control.host_guard import refuse_if_alive_elsewhere
+from pybatchd.common.pool.home import Home, find_home
 from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(

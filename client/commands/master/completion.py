@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pybatchd.commands.catalogue import all_commands
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.terminal.cli import Arguments, Command
 
 COMMAND = Command(

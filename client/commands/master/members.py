@@ -8,15 +8,15 @@ import sys
 import time
 
 from pybatchd.common import textfile
-from pybatchd.common.durations import seconds_in
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import Address, Home, find_home, personal_home
+from pybatchd.common.base.durations import parse_duration_flag
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform.account import is_superuser
-from pybatchd.common.security import tokens
-from pybatchd.common.security.consent import check_consent
-from pybatchd.common.security.membership import Standing, read_membership
-from pybatchd.common.wire.client import Connection, connect
+from pybatchd.common.pool.home import Address, Home, find_home, personal_home
+from pybatchd.common.pool.security import tokens
+from pybatchd.common.pool.security.consent import check_consent
+from pybatchd.common.pool.security.membership import HostRole, read_membership
 from pybatchd.hosts import pool_control
+from pybatchd.rpc.connect import Connection, connect
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import aligned, printable
 
@@ -66,7 +66,7 @@ def _invite(arguments: Arguments) -> int:
     standing, home = _invited_standing(arguments), find_home()
     uses, lifetime_s = (
         arguments.integer("uses", least=1) or 1,
-        seconds_in(arguments.value("expires") or "1h", "expires"),
+        parse_duration_flag(arguments.value("expires") or "1h", "expires"),
     )
     # The registrar checks this too, but only after the pool has been opened.
     check_consent(home, standing, arguments.has("may-act-as-me"))
@@ -84,7 +84,7 @@ def _invite(arguments: Arguments) -> int:
         )
     wake_doors(home)
     addresses = [Address.parse(text) for text in invited["addresses"]]
-    token = tokens.Token(standing.value, tokens.pin_of(membership.authority), secret, addresses)
+    token = tokens.JoinToken(standing.value, tokens.pin_of(membership.authority), secret, addresses)
     until = _date(time.time() + lifetime_s)
     times = "once" if uses == 1 else f"{uses} times"
     print(f"The pool is open at {', '.join(f'{host}:{port}' for host, port in addresses)}.")
@@ -93,14 +93,14 @@ def _invite(arguments: Arguments) -> int:
     return 0
 
 
-def _invited_standing(arguments: Arguments) -> Standing:
+def _invited_standing(arguments: Arguments) -> HostRole:
     has_user = arguments.has("user")
     role = (arguments.value("role") or ("user" if has_user else "execute")).lower()
     if role not in ("execute", "submit", "user"):
         raise UserError(f'"{role}" is not a role.', "Give --role execute, --role submit or --user NAME.")
     if (role == "user") != has_user or (has_user and arguments.has("domain")):
         raise UserError("a remote user is invited with --user NAME, and no other role or domain.")
-    return Standing(role)
+    return HostRole(role)
 
 
 def _join(arguments: Arguments) -> int:
@@ -111,19 +111,19 @@ def _join(arguments: Arguments) -> int:
         # It may be all that `pymaster invite` printed.
         text = "".join(textfile.decode(sys.stdin.buffer.read(4 * tokens.MAX_TOKEN_LENGTH)).split()[-1:])
     token = tokens.read_token(text)
-    if token.role == Standing.USER:
+    if token.role == HostRole.USER:
         # A remote user's folder runs no daemon, so it can serve every host that shares the home folder.
         home = find_home() if is_superuser() else personal_home()
     else:
         home = pool_control.home_to_start()
     membership = join_pool(home, token, arguments.value("name"))
-    if membership.standing is not Standing.USER:
+    if membership.standing is not HostRole.USER:
         pool_control.restart_pool(home)
         wait_until_listed(home, membership)
     print(
         f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.in_words}."
     )
-    if membership.standing is Standing.EXECUTE and not home.is_system:
+    if membership.standing is HostRole.EXECUTE and not home.is_system:
         print("The jobs of every user of that pool run here under your account.", file=sys.stderr)
     return 0
 

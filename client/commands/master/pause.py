@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 
-from pybatchd.common.durations import seconds_in
-from pybatchd.common.home import find_home
-from pybatchd.common.wire.client import connect
+from pybatchd.common.base.durations import parse_duration_flag
+from pybatchd.common.pool.home import find_home
+from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import show_time
 
@@ -25,7 +25,7 @@ RESUME = Command(
 
 def _pause(arguments: Arguments) -> int:
     text = arguments.value("for")
-    duration_s = 0.0 if text is None else seconds_in(text, "for")
+    duration_s = 0.0 if text is None else parse_duration_flag(text, "for")
     _order(arguments, "PauseMachine", duration_s=duration_s)
     end = show_time(time.time() + duration_s)
     print(f"This machine runs no jobs until {end if duration_s else '`pymaster resume`'}.")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from pybatchd.common.control.system_pool import Quarters
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform import host, service_manager
 from pybatchd.common.platform.local_accounts import find_account
 from pybatchd.common.platform.locks import make_lock_deletable
+from pybatchd.common.pool.control.system_pool import OwnerFolders
+from pybatchd.common.pool.home import Home
 from pybatchd.terminal.cli import Arguments, Flag
 
 SERVICE_ACCOUNT = "pybatchd"
@@ -53,7 +53,7 @@ def purge(home: Home, *other_folders: Path) -> None:
     if not home.is_system:
         raise UserError(f"{home.path} is not a system pool, so it was not deleted.")
     for owner in home.owners():
-        Quarters(home, owner).vacate()
+        OwnerFolders(home, owner).vacate()
     for name in filter(find_account, (*home.pool_accounts, home.service_account)):
         service_manager.remove_account(name)
     make_lock_deletable(home.lock_file("pymaster"))

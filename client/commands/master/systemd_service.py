@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 
 from pybatchd.commands.master import pool_accounts
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.control.processes import MASTER, kill_and_wait, prepare_home
-from pybatchd.common.errors import Notice, UserError
-from pybatchd.common.home import HOME_VARIABLE, Home, personal_home
+from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform import ipc_cleanup, scopes, service_manager
 from pybatchd.common.platform.account import SUPERUSER_ID, SYSTEM_POOL_FOLDER, is_superuser
 from pybatchd.common.platform.host import full_hostname
 from pybatchd.common.platform.ownership import changeable_by_others, provide_folder
 from pybatchd.common.platform.service_manager import SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, UNIT, systemctl
+from pybatchd.common.pool.control.processes import MASTER, kill_and_wait, prepare_home
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.pool.home import HOME_VARIABLE, Home, personal_home
 from pybatchd.hosts import pool_control
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
@@ -92,7 +92,7 @@ def _uninstall(arguments: Arguments) -> int:
     if not (home.service_mark.exists() or unit.exists() or (purges and home.is_system)):
         raise UserError(f"no service is installed for {home.path}.")
     if home.run_folder.is_dir():
-        pool_control.stop_pool(home, Stop.GRACEFUL)
+        pool_control.stop_pool(home, StopMode.GRACEFUL)
     is_known = unit.exists() and service_manager.is_available()
     if is_known:
         systemctl(is_system, "stop", UNIT)
@@ -134,7 +134,7 @@ def _check_python() -> None:
     """Every account will run this installation, and so will root."""
     code = Path(__file__).parent
     if problem := service_manager.why_others_cannot_run(
-        [sys.executable, "-P", "-c", "import pybatchd.common.home, trio"]
+        [sys.executable, "-P", "-c", "import pybatchd.common.pool.home, trio"]
     ):
         raise UserError(f"other accounts cannot run {sys.executable} with pybatchd: {problem}", _REINSTALL)
     for path in (sys.executable, sys.prefix, code):

@@ -6,15 +6,15 @@ import getpass
 import sys
 
 from pybatchd.commands.master import pool_accounts
-from pybatchd.common.control.orders import Stop
-from pybatchd.common.control.owners import job_account_file, job_account_name
-from pybatchd.common.control.processes import prepare_home
-from pybatchd.common.control.system_pool import Quarters
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform import service_manager, service_setup
 from pybatchd.common.platform.account import HOW_TO_BE_SUPERUSER, is_superuser
 from pybatchd.common.platform.local_accounts import Account, find_account
+from pybatchd.common.pool.control.owners import job_account_file, job_account_name
+from pybatchd.common.pool.control.processes import prepare_home
+from pybatchd.common.pool.control.stop_requests import StopMode
+from pybatchd.common.pool.control.system_pool import OwnerFolders
+from pybatchd.common.pool.home import Home
 from pybatchd.hosts import pool_control
 from pybatchd.terminal.cli import Arguments, Command, Flag
 
@@ -90,13 +90,13 @@ def _uninstall(arguments: Arguments) -> int:
     if not (service_manager.is_available() or (purges and home.is_system)):
         raise UserError("no service is installed.")
     if home.run_folder.is_dir():
-        pool_control.stop_pool(home, Stop.GRACEFUL)
+        pool_control.stop_pool(home, StopMode.GRACEFUL)
     if service_manager.is_available():
         service_setup.unregister_service()
     home.service_mark.unlink(missing_ok=True)
     # The next installation may choose other accounts.
     for owner in home.owners():
-        Quarters(home, owner).vacate()
+        OwnerFolders(home, owner).vacate()
     if (name := job_account_name(home)) and (account := find_account(name)):
         service_setup.forget_password(account)
     job_account_file(home).unlink(missing_ok=True)

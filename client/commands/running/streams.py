@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 from typing import BinaryIO
 
-from pybatchd.common.errors import Location, UserError
+from pybatchd.common.base.errors import Location, UserError
 
 LONGEST_LINE = 2**17
 _LINES_AHEAD = 1000

@@ -9,7 +9,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import JobState, is_counted
 from pybatchd.jobs.batches import BatchKey, by_batch, is_dag_manager
-from pybatchd.jobs.line import id_of
+from pybatchd.jobs.schedd_client import id_of
 from pybatchd.terminal.display import show_date
 from pybatchd.terminal.tables import print_table
 

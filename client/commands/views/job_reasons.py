@@ -5,10 +5,10 @@ from __future__ import annotations
 import textwrap
 from itertools import chain, islice
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.causes import Cause
-from pybatchd.common.wire.explaining import Why
-from pybatchd.jobs.line import Line, id_of
+from pybatchd.jobs.explain_request import Why
+from pybatchd.jobs.schedd_client import ScheddClient, id_of
 from pybatchd.jobs.selection import JobSelection
 from pybatchd.terminal.display import printable
 
@@ -26,7 +26,7 @@ _STATES: dict[str, str] = {
 }
 
 
-def print_stories(line: Line, selection: JobSelection, limit: int | None) -> None:
+def print_stories(line: ScheddClient, selection: JobSelection, limit: int | None) -> None:
     """History is searched only for jobs that are named by id."""
     limit = _USUAL_LIMIT if limit is None else limit
     ads = line.ads(selection, _NAMES, limit=limit + 1, with_scripts=False)
@@ -56,12 +56,12 @@ def print_stories(line: Line, selection: JobSelection, limit: int | None) -> Non
         print(f"\nThese are the first {limit} jobs. Name others by id, or raise -limit.")
 
 
-def _with_prospects(line: Line, whys: dict[str, Why]) -> dict[str, Why]:
+def _with_prospects(line: ScheddClient, whys: dict[str, Why]) -> dict[str, Why]:
     """A job that waits for a borrowed worker needs no mending."""
     stranded = [job for job, why in whys.items() if why.cause in _NO_MACHINE_WILL_DO]
     if not stranded:
         return whys
-    from pybatchd.overflow.prospects import prospects
+    from pybatchd.overflow.pending_capacity import prospects
 
     return whys | {
         job: whys[job]._replace(story=(prospect, "", *whys[job].story), fixes=())

@@ -9,7 +9,7 @@ from pybatchd.commands.views.batch_table import needs_reason, owner_of
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus, Universe
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, describe_failure, final_status
-from pybatchd.jobs.line import id_of
+from pybatchd.jobs.schedd_client import id_of
 from pybatchd.terminal.display import show_date, show_duration
 from pybatchd.terminal.fields import show_value
 
@@ -70,7 +70,7 @@ def _command(ad: ClassAd, program: str) -> str:
 
 
 def _short_command(ad: ClassAd) -> str:
-    from pybatchd.common.paths import base_name
+    from pybatchd.common.base.paths import base_name
 
     return _command(ad, base_name(ad.string("Cmd")))
 

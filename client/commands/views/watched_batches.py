@@ -9,7 +9,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, is_counted, state_of
 from pybatchd.jobs.batches import BORROWING_TERMS, BatchKey, batch_key, is_dag_manager
-from pybatchd.jobs.line import id_of
+from pybatchd.jobs.schedd_client import id_of
 
 ATTRIBUTES = [
     *OUTCOME_ATTRIBUTES,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.classad.compiler import constant
+from pybatchd.common.classad.evaluation import Code
 from pybatchd.common.classad.functions import (
     clock,
     command_lines,
@@ -16,7 +17,6 @@ from pybatchd.common.classad.functions import (
     strings,
 )
 from pybatchd.common.classad.functions.registry import FORMS
-from pybatchd.common.classad.runtime import Code
 from pybatchd.common.classad.tree import Call
 from pybatchd.common.classad.values import ERROR
 

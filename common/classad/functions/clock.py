@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import partial
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.evaluation import NO_AD, Evaluation, mismatch, select
 from pybatchd.common.classad.functions.conversions import as_integer
 from pybatchd.common.classad.functions.registry import builtin
 from pybatchd.common.classad.operators import duration, instant
-from pybatchd.common.classad.runtime import NO_AD, Run, mismatch, select
 from pybatchd.common.classad.times import (
     local_time,
     parse_abs_time,
@@ -47,7 +47,7 @@ def _moment(value: Value) -> AbsTime:
 
 
 @builtin("absTime", object, object, optional=2)
-def _abs_time(run: Run, value: Value | None = None, zone: Value | None = None) -> Value:
+def _abs_time(run: Evaluation, value: Value | None = None, zone: Value | None = None) -> Value:
     if isinstance(zone, AbsTime):
         return ERROR
     offset = None if zone is None else int(_seconds(zone))
@@ -63,14 +63,17 @@ def _abs_time(run: Run, value: Value | None = None, zone: Value | None = None) -
 
 
 @builtin("relTime", object)
-def _rel_time(run: Run, value: Value) -> Value:
+def _rel_time(run: Evaluation, value: Value) -> Value:
     if isinstance(value, str):
         return parse_rel_time(value) or ERROR
     return duration(_seconds(value)) if isinstance(value, (int, float, AbsTime, RelTime)) else mismatch(value)
 
 
 def _field(
-    of_moment: Callable[[time.struct_time], int] | None, duration_index: int | None, run: Run, value: Value
+    of_moment: Callable[[time.struct_time], int] | None,
+    duration_index: int | None,
+    run: Evaluation,
+    value: Value,
 ) -> Value:
     if isinstance(value, AbsTime) and of_moment is not None:
         return of_moment(wall_clock(local_time(value.seconds)))
@@ -92,7 +95,7 @@ builtin("getSeconds", object)(partial(_field, lambda clock: clock.tm_sec, 3))
 
 
 @builtin("splitTime", object)
-def _split_time(run: Run, value: Value) -> Value:
+def _split_time(run: Evaluation, value: Value) -> Value:
     if isinstance(value, RelTime):
         return _split_rel_time(value.seconds)
     if not isinstance(value, (int, float, AbsTime)):
@@ -111,7 +114,7 @@ def _split_rel_time(seconds: float) -> ClassAd:
 
 
 @builtin("formatTime", object, str, optional=2)
-def _format_time(run: Run, value: Value | None = None, layout: str = "%c") -> Value:
+def _format_time(run: Evaluation, value: Value | None = None, layout: str = "%c") -> Value:
     if isinstance(value, RelTime) or len(layout) > _LONGEST_FORMATTED or _WIDE_FIELD.search(layout):
         return ERROR
     if isinstance(value, ClassAd):
@@ -126,7 +129,7 @@ def _format_time(run: Run, value: Value | None = None, layout: str = "%c") -> Va
 
 
 @builtin("interval", object)
-def _interval(run: Run, value: Value) -> Value:
+def _interval(run: Evaluation, value: Value) -> Value:
     total = as_integer(value)
     days, hours, minutes, seconds = split_duration(total)
     text = f"{days}+{hours:02}:{minutes:02}:{seconds:02}".lstrip("0+:") or "0"

@@ -7,9 +7,9 @@ import re
 from functools import partial
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.evaluation import Evaluation
 from pybatchd.common.classad.functions.registry import builtin
 from pybatchd.common.classad.printer import NATIVE, print_value
-from pybatchd.common.classad.runtime import Run
 from pybatchd.common.classad.times import abs_time_text, rel_time_text
 from pybatchd.common.classad.values import (
     ERROR,
@@ -39,7 +39,7 @@ _TYPES = {
 }
 
 
-def _has_type(kind: type, run: Run, value: Value) -> Value:
+def _has_type(kind: type, run: Evaluation, value: Value) -> Value:
     return type(value) is kind
 
 
@@ -70,7 +70,7 @@ def as_integer(value: Value) -> int:
     return int(value) if isinstance(value, int) else truncate(as_real(value))
 
 
-def as_text(run: Run, value: Value) -> str:
+def as_text(run: Evaluation, value: Value) -> str:
     """Raises ValueError for UNDEFINED and ERROR."""
     match value:
         case str():
@@ -84,7 +84,7 @@ def as_text(run: Run, value: Value) -> str:
     return _source_text(run, value)
 
 
-def _source_text(run: Run, value: Value) -> str:
+def _source_text(run: Evaluation, value: Value) -> str:
     # Paid for member by member: a short list can hold one huge string many times.
     if isinstance(value, list):
         text = "{ " + ",".join([_source_text(run, member) for member in value]) + " }"
@@ -95,22 +95,22 @@ def _source_text(run: Run, value: Value) -> str:
 
 
 @builtin("int", object)
-def _int(run: Run, value: Value) -> Value:
+def _int(run: Evaluation, value: Value) -> Value:
     return UNDEFINED if value is UNDEFINED else as_integer(value)
 
 
 @builtin("real", object)
-def _real(run: Run, value: Value) -> Value:
+def _real(run: Evaluation, value: Value) -> Value:
     return UNDEFINED if value is UNDEFINED else as_real(value)
 
 
 @builtin("string", object)
-def _string(run: Run, value: Value) -> Value:
+def _string(run: Evaluation, value: Value) -> Value:
     return UNDEFINED if value is UNDEFINED else as_text(run, value)
 
 
 @builtin("bool", object)
-def _bool(run: Run, value: Value) -> Value:
+def _bool(run: Evaluation, value: Value) -> Value:
     if isinstance(value, (int, float)):
         return value != 0
     if isinstance(value, RelTime):

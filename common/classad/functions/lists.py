@@ -6,29 +6,29 @@ import operator
 from functools import partial, reduce
 
 from pybatchd.common.classad.ad import ClassAd
+from pybatchd.common.classad.evaluation import Evaluation, mismatch
 from pybatchd.common.classad.functions.registry import builtin, undefined_first
 from pybatchd.common.classad.literals import to_bytes
 from pybatchd.common.classad.operators import BINARY, ORDERINGS, Binary, Ordering, promote
-from pybatchd.common.classad.runtime import Run, mismatch
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
 _COMPARISONS = {symbol: BINARY[symbol] for symbol in ORDERINGS} | {"is": BINARY["=?="], "isnt": BINARY["=!="]}
 
 
 @builtin("size", object)
-def _size(run: Run, value: Value) -> Value:
+def _size(run: Evaluation, value: Value) -> Value:
     if isinstance(value, str):
         return len(to_bytes(value))
     return len(value) if isinstance(value, (list, ClassAd)) else mismatch(value)
 
 
-def _compared(run: Run, comparison: Binary, member: Value, other: Value) -> Value:
+def _compared(run: Evaluation, comparison: Binary, member: Value, other: Value) -> Value:
     if isinstance(other, str):
         run.spend(len(other) // 256)
     return comparison(member, other)
 
 
-def _contains(run: Run, comparison: Binary, wanted: Value, members: Value) -> Value:
+def _contains(run: Evaluation, comparison: Binary, wanted: Value, members: Value) -> Value:
     if not isinstance(members, list):
         return mismatch(members)
     if isinstance(wanted, (list, ClassAd)):
@@ -37,16 +37,16 @@ def _contains(run: Run, comparison: Binary, wanted: Value, members: Value) -> Va
 
 
 @builtin("member", object, list, otherwise=undefined_first)
-def _member(run: Run, wanted: Value, members: list[Value]) -> Value:
+def _member(run: Evaluation, wanted: Value, members: list[Value]) -> Value:
     return wanted if wanted in (UNDEFINED, ERROR) else _contains(run, BINARY["=="], wanted, members)
 
 
 @builtin("identicalMember", object, object)
-def _identical_member(run: Run, wanted: Value, members: Value) -> Value:
+def _identical_member(run: Evaluation, wanted: Value, members: Value) -> Value:
     return _contains(run, BINARY["=?="], wanted, members)
 
 
-def _numbers(run: Run, members: list[Value]) -> list[float]:
+def _numbers(run: Evaluation, members: list[Value]) -> list[float]:
     numbers = []
     for member in run.members(members):
         if isinstance(member, (int, float)):
@@ -62,17 +62,17 @@ def _total(numbers: list[float]) -> Value:
 
 
 @builtin("sum", list, otherwise=undefined_first)
-def _sum(run: Run, members: list[Value]) -> Value:
+def _sum(run: Evaluation, members: list[Value]) -> Value:
     return _total(_numbers(run, members))
 
 
 @builtin("avg", list, otherwise=undefined_first)
-def _average(run: Run, members: list[Value]) -> Value:
+def _average(run: Evaluation, members: list[Value]) -> Value:
     numbers = _numbers(run, members)
     return BINARY["/"](_total(numbers), float(len(numbers))) if numbers else 0
 
 
-def _extreme(beats: Ordering, run: Run, members: list[Value]) -> Value:
+def _extreme(beats: Ordering, run: Evaluation, members: list[Value]) -> Value:
     def better(best: float, number: float) -> float:
         best, number = promote(best, number)
         return number if beats(number, best) else best
@@ -85,7 +85,7 @@ builtin("min", list, otherwise=undefined_first)(partial(_extreme, operator.lt))
 builtin("max", list, otherwise=undefined_first)(partial(_extreme, operator.gt))
 
 
-def _compare_each(decisive: bool, run: Run, symbol: Value, members: Value, other: Value) -> Value:
+def _compare_each(decisive: bool, run: Evaluation, symbol: Value, members: Value, other: Value) -> Value:
     if not isinstance(symbol, str) or symbol not in _COMPARISONS:
         return mismatch(symbol)
     if not isinstance(members, list):

@@ -5,23 +5,23 @@ from __future__ import annotations
 import re
 from functools import partial
 
+from pybatchd.common.classad.evaluation import Evaluation, mismatch
 from pybatchd.common.classad.functions.registry import builtin
 from pybatchd.common.classad.functions.string_lists import SEPARATORS, items_of
 from pybatchd.common.classad.literals import from_bytes, to_bytes
 from pybatchd.common.classad.pattern import Pattern, uninterrupted
-from pybatchd.common.classad.runtime import Run, mismatch
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
 _GROUP_REFERENCE = re.compile(rb"\\(\d)")
 
 
 @builtin("regexp", str, str, str, optional=1, otherwise=mismatch)
-def _regexp(run: Run, source: str, subject: str, options: str = "") -> Value:
+def _regexp(run: Evaluation, source: str, subject: str, options: str = "") -> Value:
     return Pattern(run, source, options).is_in(subject)
 
 
 @builtin("regexpMember", str, list, str, optional=1, otherwise=mismatch)
-def _regexp_member(run: Run, source: str, members: list[Value], options: str = "") -> Value:
+def _regexp_member(run: Evaluation, source: str, members: list[Value], options: str = "") -> Value:
     pattern = Pattern(run, source, options)
     result: Value = False
     for member in run.members(members):
@@ -36,7 +36,7 @@ def _regexp_member(run: Run, source: str, members: list[Value], options: str = "
 
 @builtin("stringList_regexpMember", str, str, str, str, optional=2)
 def _string_list_member(
-    run: Run, source: str, text: str, separators: str = SEPARATORS, options: str = ""
+    run: Evaluation, source: str, text: str, separators: str = SEPARATORS, options: str = ""
 ) -> Value:
     pattern = Pattern(run, source, options.lower())
     items = items_of(run, text, separators)
@@ -44,7 +44,9 @@ def _string_list_member(
 
 
 @uninterrupted()
-def _substitute(implied: str, run: Run, source: str, text: str, replacement: str, options: str = "") -> Value:
+def _substitute(
+    implied: str, run: Evaluation, source: str, text: str, replacement: str, options: str = ""
+) -> Value:
     """Option `f` keeps the text around the matches, and `g` takes every match."""
     options += implied
     keeps_rest, takes_all = "f" in options, "g" in options

@@ -9,32 +9,32 @@ from itertools import islice
 
 from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.compiler import compile_node, compile_program, constant
-from pybatchd.common.classad.explain import Step, attribute_tree, definition, inner_steps, shortened
-from pybatchd.common.classad.functions.conversions import as_text
-from pybatchd.common.classad.functions.registry import FORMS
-from pybatchd.common.classad.operators import truth
-from pybatchd.common.classad.pattern import Pattern
-from pybatchd.common.classad.printer import INDENTED, NATIVE, print_tree, print_value
-from pybatchd.common.classad.runtime import (
+from pybatchd.common.classad.evaluation import (
     NO_AD,
     PROGRAMS,
     AbortError,
     Code,
     ContextAd,
+    Evaluation,
     Found,
     NestedAd,
     Program,
-    Run,
     find_scoped,
     mismatch,
     target_of,
 )
+from pybatchd.common.classad.functions.conversions import as_text
+from pybatchd.common.classad.functions.registry import FORMS
+from pybatchd.common.classad.operators import truth
+from pybatchd.common.classad.pattern import Pattern
+from pybatchd.common.classad.printer import INDENTED, NATIVE, print_tree, print_value
+from pybatchd.common.classad.tracing import Step, attribute_tree, definition, inner_steps, shortened
 from pybatchd.common.classad.tree import (
     SCOPE_NAMES,
-    Group,
     Literal,
     Name,
     Node,
+    Parenthesized,
     Record,
     Select,
     children,
@@ -53,7 +53,7 @@ def _eval(arguments: Sequence[Node]) -> Code | None:
         return None
     source = compile_node(arguments[0])
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         value = source(my, target, run)
         if isinstance(value, Special):
             return ERROR
@@ -69,7 +69,7 @@ def _unparse(arguments: Sequence[Node]) -> Code | None:
         return None
     key = print_tree(reference).lower()
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         attribute = my.find(key)
         if attribute is None:
             return ""
@@ -87,7 +87,7 @@ def _unresolved(arguments: Sequence[Node]) -> Code | None:
         return None
     source = compile_node(arguments[1]) if len(arguments) == 2 else None
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         found = definition(arguments[0], my, target, run)
         if found is None:
             return UNDEFINED
@@ -103,7 +103,7 @@ def _unresolved(arguments: Sequence[Node]) -> Code | None:
     return code
 
 
-def _outside_names(start: Found, run: Run) -> list[str]:
+def _outside_names(start: Found, run: Evaluation) -> list[str]:
     """The names that an attribute reaches and that its own ad does not define."""
     outside: dict[str, str] = {}
     followed: set[str] = set()
@@ -137,7 +137,7 @@ def _in_each_context(counting: bool, arguments: Sequence[Node]) -> Code | None:
         return None
     written, ads = compile_program(arguments[0]), compile_node(arguments[1])
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         members = ads(my, target, run)
         if not isinstance(members, list):
             return 0 if counting and members is UNDEFINED else mismatch(members)
@@ -170,11 +170,11 @@ def _debug(arguments: Sequence[Node]) -> Code | None:
         return None
     inner = compile_node(arguments[0])
 
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         value = inner(my, target, run)
-        if Run.debug_sink is not None and run.traces_left:
+        if Evaluation.debug_sink is not None and run.traces_left:
             run.traces_left -= 1
-            _trace(Step(arguments[0], value, my, target, ""), run.clock(), Run.debug_sink)
+            _trace(Step(arguments[0], value, my, target, ""), run.clock(), Evaluation.debug_sink)
         return value
 
     return code
@@ -182,7 +182,7 @@ def _debug(arguments: Sequence[Node]) -> Code | None:
 
 def _trace(step: Step, now: float, sink: Callable[[str], None]) -> None:
     # A run of its own, so that tracing cannot change the result.
-    run = Run(now)
+    run = Evaluation(now)
     run.traces_left = 0
     with suppress(AbortError, ParseError, RecursionError):
         for inner in islice(_steps_below(step, run), _DEBUG_LINES):
@@ -190,10 +190,10 @@ def _trace(step: Step, now: float, sink: Callable[[str], None]) -> None:
     sink(_debug_line(step))
 
 
-def _steps_below(step: Step, run: Run) -> Iterator[Step]:
+def _steps_below(step: Step, run: Evaluation) -> Iterator[Step]:
     for inner in inner_steps(step, run):
         yield from _steps_below(inner, run)
-        if not isinstance(inner.node, (Literal, Group)):
+        if not isinstance(inner.node, (Literal, Parenthesized)):
             yield inner
 
 

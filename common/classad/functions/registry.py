@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.compiler import compile_node
-from pybatchd.common.classad.runtime import Code, Run
+from pybatchd.common.classad.evaluation import Code, Evaluation
 from pybatchd.common.classad.tree import Node
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
@@ -60,7 +60,7 @@ def _call(
     checks: list[tuple[int, type]],
     otherwise: Callable[..., Value],
 ) -> Code:
-    def code(my: ClassAd, target: ClassAd, run: Run) -> Value:
+    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         values = []
         run.steps_left -= _STEPS_PER_CALL
         for argument in arguments:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from pybatchd.common.classad.evaluation import Evaluation, mismatch
 from pybatchd.common.classad.functions.registry import builtin
-from pybatchd.common.classad.runtime import Run, mismatch
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
 
 @builtin("userHome", object, object, optional=1)
-def _user_home(run: Run, user: Value, default: Value = "") -> Value:
+def _user_home(run: Evaluation, user: Value, default: Value = "") -> Value:
     if isinstance(default, str) and default:
         return default
     return UNDEFINED if isinstance(user, str) else mismatch(user)
@@ -16,6 +16,6 @@ def _user_home(run: Run, user: Value, default: Value = "") -> Value:
 
 @builtin("userMap", object, object, object, object, optional=2)
 def _user_map(
-    run: Run, name: Value, user: Value, preferred: Value = UNDEFINED, default: Value = UNDEFINED
+    run: Evaluation, name: Value, user: Value, preferred: Value = UNDEFINED, default: Value = UNDEFINED
 ) -> Value:
     return ERROR if name is ERROR or user is ERROR else default

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from pybatchd.common.classad.evaluation import Evaluation, mismatch
 from pybatchd.common.classad.functions.conversions import as_real, truncate
 from pybatchd.common.classad.functions.registry import builtin
 from pybatchd.common.classad.functions.strings import WHITE_SPACE
 from pybatchd.common.classad.literals import fold_case
-from pybatchd.common.classad.runtime import Run, mismatch
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
 SEPARATORS = ", "
 _MEMBER_SEPARATORS = ", \t\r\n"
 
 
-def _cut(run: Run, text: str, separators: str) -> list[str]:
+def _cut(run: Evaluation, text: str, separators: str) -> list[str]:
     if not separators:
         return [text]
     pieces = text.translate(dict.fromkeys(map(ord, separators), separators[0])).split(separators[0])
@@ -24,19 +24,19 @@ def _cut(run: Run, text: str, separators: str) -> list[str]:
     return pieces
 
 
-def items_of(run: Run, text: str, separators: str) -> list[str]:
+def items_of(run: Evaluation, text: str, separators: str) -> list[str]:
     return [item for piece in _cut(run, text, separators) if (item := piece.strip(WHITE_SPACE))]
 
 
 @builtin("stringListSize", str, str, optional=1)
-def _size(run: Run, text: str, separators: str = SEPARATORS) -> Value:
+def _size(run: Evaluation, text: str, separators: str = SEPARATORS) -> Value:
     return len(items_of(run, text, separators))
 
 
 def _summarize(
     summary: Callable[[list[float]], float],
     if_empty: Value,
-    run: Run,
+    run: Evaluation,
     text: str,
     separators: str = SEPARATORS,
 ) -> Value:
@@ -61,7 +61,7 @@ builtin("stringListMax", str, str, optional=1)(partial(_summarize, max, UNDEFINE
 def _look_in(
     as_subset: bool,
     fold: Callable[[str], str],
-    run: Run,
+    run: Evaluation,
     wanted: Value,
     text: Value,
     separators: Value = UNDEFINED,
@@ -88,6 +88,6 @@ builtin("stringListISubsetMatch", object, object, object, optional=1)(partial(_l
 
 
 @builtin("stringListsIntersect", str, str, str, optional=1, otherwise=mismatch)
-def _intersect(run: Run, first: str, second: str, separators: str = SEPARATORS) -> Value:
+def _intersect(run: Evaluation, first: str, second: str, separators: str = SEPARATORS) -> Value:
     separators = separators or SEPARATORS
     return any(set(_cut(run, first, separators)) & set(_cut(run, second, separators)))

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 
+from pybatchd.common.classad.evaluation import Evaluation
 from pybatchd.common.classad.functions.conversions import as_text
 from pybatchd.common.classad.functions.registry import builtin, undefined_first
 from pybatchd.common.classad.literals import from_bytes, to_bytes
 from pybatchd.common.classad.operators import ORDERINGS, Ordering
-from pybatchd.common.classad.runtime import Run
 from pybatchd.common.classad.values import UNDEFINED, Special, Value
 
 WHITE_SPACE = " \t\n\r\f\v"
@@ -22,7 +22,7 @@ _NUMBER = re.compile(rb"(0*(?=\d))?(\d*)")
 
 
 @builtin("strcat", variadic=True)
-def _strcat(run: Run, *values: Value) -> Value:
+def _strcat(run: Evaluation, *values: Value) -> Value:
     parts = []
     for value in values:
         if isinstance(value, Special):
@@ -32,7 +32,7 @@ def _strcat(run: Run, *values: Value) -> Value:
 
 
 @builtin("join", variadic=True)
-def _join(run: Run, *values: Value) -> Value:
+def _join(run: Evaluation, *values: Value) -> Value:
     if len(values) in (1, 2) and isinstance(values[-1], list):
         values = (values[0] if len(values) == 2 else "", *run.members(values[-1]))
     separator = as_text(run, values[0]) if values and values[0] is not UNDEFINED else ""
@@ -45,7 +45,7 @@ def _join(run: Run, *values: Value) -> Value:
     return separator.join(parts[first:])
 
 
-def _change_case(change: Callable[[bytes], bytes], run: Run, value: Value) -> Value:
+def _change_case(change: Callable[[bytes], bytes], run: Evaluation, value: Value) -> Value:
     return UNDEFINED if value is UNDEFINED else from_bytes(change(to_bytes(as_text(run, value))))
 
 
@@ -54,7 +54,7 @@ builtin("toLower", object)(partial(_change_case, bytes.lower))
 
 
 @builtin("substr", str, int, int, optional=1, otherwise=undefined_first)
-def _substr(run: Run, text: str, offset: int, length: int | None = None) -> Value:
+def _substr(run: Evaluation, text: str, offset: int, length: int | None = None) -> Value:
     return from_bytes(to_bytes(text)[offset:][:length])
 
 
@@ -86,13 +86,13 @@ def _number_at(version: bytes, start: int) -> tuple[int, int]:
     return (len(match[1] or b""), len(match[2])) if match else (0, 0)
 
 
-def _compare(order: Callable[[bytes, bytes], int], run: Run, left: Value, right: Value) -> Value:
+def _compare(order: Callable[[bytes, bytes], int], run: Evaluation, left: Value, right: Value) -> Value:
     if left is UNDEFINED or right is UNDEFINED:
         return UNDEFINED
     return order(to_bytes(as_text(run, left)), to_bytes(as_text(run, right)))
 
 
-def _versions_are(ordering: Ordering, run: Run, left: Value, right: Value) -> Value:
+def _versions_are(ordering: Ordering, run: Evaluation, left: Value, right: Value) -> Value:
     order = _compare(_version_order, run, left, right)
     return UNDEFINED if order is UNDEFINED else ordering(order, 0)
 
@@ -105,7 +105,7 @@ for _suffix, _symbol in {"LT": "<", "LE": "<=", "GT": ">", "GE": ">=", "EQ": "==
 
 
 @builtin("version_in_range", object, object, object)
-def _version_in_range(run: Run, *values: Value) -> Value:
+def _version_in_range(run: Evaluation, *values: Value) -> Value:
     if UNDEFINED in values[1:]:
         return UNDEFINED
     version, lowest, highest = (to_bytes(as_text(run, value)) for value in values)
@@ -113,7 +113,7 @@ def _version_in_range(run: Run, *values: Value) -> Value:
 
 
 @builtin("split", str, str, optional=1)
-def _split(run: Run, text: str, separators: str = ", \t") -> Value:
+def _split(run: Evaluation, text: str, separators: str = ", \t") -> Value:
     """An empty word counts only between two equal separators that are not white space."""
     run.spend(len(text))
     words: list[Value] = []
@@ -129,12 +129,12 @@ def _split(run: Run, text: str, separators: str = ", \t") -> Value:
 
 
 @builtin("splitUserName", str)
-def _split_user_name(run: Run, name: str) -> Value:
+def _split_user_name(run: Evaluation, name: str) -> Value:
     user, _, domain = name.partition("@")
     return [user, domain]
 
 
 @builtin("splitSlotName", str)
-def _split_slot_name(run: Run, name: str) -> Value:
+def _split_slot_name(run: Evaluation, name: str) -> Value:
     slot, at, machine = name.partition("@")
     return [slot, machine] if at else ["", name]

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from pybatchd.common.platform import access, directory
-from pybatchd.common.platform.birthmarks import birthmark
+from pybatchd.common.platform.process_identity import process_identity
 from pybatchd.common.platform.rights import rights_of_one
 from pybatchd.common.platform.user_files import open_itself, open_without_waiting
 from pybatchd.common.platform.win32 import function
@@ -30,7 +30,7 @@ def lock_for_life(path: os.PathLike[str]) -> bool:
         os.close(descriptor)
         return False
     _held[name] = descriptor
-    os.write(descriptor, f"{os.getpid()} {birthmark(os.getpid())}".encode("ascii").ljust(_NOTE_BYTES))
+    os.write(descriptor, f"{os.getpid()} {process_identity(os.getpid())}".encode("ascii").ljust(_NOTE_BYTES))
     return True
 
 
@@ -57,4 +57,4 @@ def lock_holder(path: os.PathLike[str]) -> int | None:
     except (FileNotFoundError, PermissionError):
         # The second is what a file answers while it is being deleted.
         return None
-    return int(pid) if pid.isdecimal() and birthmark(int(pid)) == mark else None
+    return int(pid) if pid.isdecimal() and process_identity(int(pid)) == mark else None

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from ctypes import wintypes
 from pathlib import Path
 
-from pybatchd.common.home import HOME_VARIABLE
 from pybatchd.common.platform.access import create_event
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.service_record import installed_folder
 from pybatchd.common.platform.win32 import function
+from pybatchd.common.pool.home import HOME_VARIABLE
 
 INPUT_EVENT = "pybatchd-desktop-input"
 _AVERAGING_S = 60.0

@@ -7,7 +7,7 @@ import threading
 from functools import cache
 
 from pybatchd.common.platform.access import create_event, set_event
-from pybatchd.common.platform.birthmarks import birthmark
+from pybatchd.common.platform.process_identity import process_identity
 from pybatchd.common.platform.win32 import Handle
 
 WAKE, STOP, DUMP_STACK = "wake", "stop", "dump"
@@ -45,4 +45,4 @@ def _serve(event: Handle, kind: str) -> None:
 
 
 def _event_name(pid: int, kind: str) -> str:
-    return f"pybatchd-{pid}-{birthmark(pid)}-{kind}"
+    return f"pybatchd-{pid}-{process_identity(pid)}-{kind}"

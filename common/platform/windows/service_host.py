@@ -10,12 +10,12 @@ import threading
 from ctypes import wintypes
 from pathlib import Path
 
-from pybatchd.common.home import HOME_VARIABLE, Home
 from pybatchd.common.platform import requests
 from pybatchd.common.platform import service_control as control
 from pybatchd.common.platform.detached import Process, start_detached
 from pybatchd.common.platform.service_record import SERVICE
 from pybatchd.common.platform.win32 import checked, function
+from pybatchd.common.pool.home import HOME_VARIABLE, Home
 
 _CONTROL_PRESHUTDOWN = 15
 _ACCEPTS_STOP_AND_PRESHUTDOWN = 0x101

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform import authority, requests, service_control, sessions
 from pybatchd.common.platform.account import SYSTEM_POOL_FOLDER
 from pybatchd.common.platform.local_accounts import find_account

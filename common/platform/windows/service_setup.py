@@ -10,8 +10,7 @@ import sysconfig
 import winreg
 from pathlib import Path
 
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform import access, authority, directory, logons, service_control
 from pybatchd.common.platform.detached import real_python
 from pybatchd.common.platform.firewall import set_open_ports
@@ -19,6 +18,7 @@ from pybatchd.common.platform.local_accounts import Account
 from pybatchd.common.platform.ownership import changeable_by_others
 from pybatchd.common.platform.rights import ADMINISTRATORS, folder_rights
 from pybatchd.common.platform.service_record import FOLDER_VALUE, KEY, SERVICE, write_value
+from pybatchd.common.pool.home import Home
 
 _AT_LOGON = "SOFTWARE\\Microsoft\\Windows\\CurrentVersion\\Run"
 # Windows must start the real interpreter, which does not know a virtual environment's packages by itself.

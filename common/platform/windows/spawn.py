@@ -13,8 +13,8 @@ from typing import NamedTuple
 from pybatchd.common.platform import soft_stop
 from pybatchd.common.platform.command_lines import start_program
 from pybatchd.common.platform.job_objects import JobObject, take_descendants_with_us
+from pybatchd.common.platform.job_process import Command, cores_at
 from pybatchd.common.platform.process_handles import TO_WATCH, ProcessHandle
-from pybatchd.common.platform.running import Command, cores_at
 from pybatchd.common.platform.signals import KILL
 from pybatchd.common.platform.win32 import function, system_folder
 

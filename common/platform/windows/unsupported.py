@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from pybatchd.common.errors import UserError
+from pybatchd.common.base.errors import UserError
 
 
 def refuse_systemd(*_: object, **__: object) -> NoReturn:

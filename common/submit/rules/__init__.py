@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.classad import Expr as Expr
 from pybatchd.common.submit import values as values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.keywords import KEYWORDS, Keyword
 from pybatchd.common.submit.rules import files, gpus, policy, program, requirements, resources, spooling
 from pybatchd.common.submit.rules.custom_attributes import custom_attribute
-from pybatchd.common.truth import parse_truth
 
-Rule = Callable[[Draft], Attributes]
+Rule = Callable[[JobBuilder], Attributes]
 
 
-def rules_for(job: Draft) -> list[Rule]:
+def rules_for(job: JobBuilder) -> list[Rule]:
     """In order: of two rules that set one attribute, the later wins."""
     rules = _ALWAYS.copy()
     custom: list[Rule] = []
@@ -32,7 +32,7 @@ def rules_for(job: Draft) -> list[Rule]:
     return rules + custom
 
 
-def _defaults(job: Draft) -> Attributes:
+def _defaults(job: JobBuilder) -> Attributes:
     return {
         "MyType": "Job",
         "TargetType": "Machine",
@@ -44,7 +44,7 @@ def _defaults(job: Draft) -> Attributes:
     }
 
 
-def _plain_keyword(keyword: Keyword, job: Draft) -> Attributes:
+def _plain_keyword(keyword: Keyword, job: JobBuilder) -> Attributes:
     if keyword.instead and not _is_harmless(keyword, job.text(keyword.name)):
         if not keyword.is_hint:
             raise job.error(keyword.name, f"{keyword.name} is not supported.", keyword.instead)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pybatchd.common.classad import Attribute, Expr
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.keywords import BY_ATTRIBUTE
 
 STANDARD = ("cpus", "memory", "disk", "gpus")
@@ -37,7 +37,7 @@ def attribute_reader(name: str) -> Callable[[str], Attribute] | None:
     return keyword.read if keyword and keyword.read in _READERS_OF_UNITS else _READERS.get(name.lower())
 
 
-def check_commas(job: Draft, keyword: str) -> None:
+def check_commas(job: JobBuilder, keyword: str) -> None:
     """Refuse a list of sizes that could also be read as one number."""
     if _COMMA_IN_A_NUMBER.search(job.text(keyword).partition("(")[0]):
         raise job.error(
@@ -47,7 +47,7 @@ def check_commas(job: Draft, keyword: str) -> None:
         )
 
 
-def read_request(job: Draft, keyword: str, name: str, reader: Callable[[str], Attribute]) -> Attributes:
+def read_request(job: JobBuilder, keyword: str, name: str, reader: Callable[[str], Attribute]) -> Attributes:
     text = job.text(keyword)
     if not text or text.lower() == "undefined":
         return {}
@@ -62,11 +62,11 @@ def read_request(job: Draft, keyword: str, name: str, reader: Callable[[str], At
     return {name: request}
 
 
-def is_unknown_name(job: Draft, text: str) -> bool:
+def is_unknown_name(job: JobBuilder, text: str) -> bool:
     """Whether the text is one name that neither a job nor a slot is known to have."""
     name = text.lower()
     if not BARE_NAME.fullmatch(name) or f"my.{name}" in job.given or name.startswith("request"):
         return False
-    from pybatchd.common.job.attribute_names import KNOWN_ATTRIBUTES
+    from pybatchd.common.submit.attribute_names import KNOWN_ATTRIBUTES
 
     return name not in map(str.lower, KNOWN_ATTRIBUTES)

@@ -8,17 +8,17 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.files import input_urls, needs_sandbox, split_url
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.collisions import (
     describe_overwrite,
     find_same_file,
     have_same_contents,
     input_files,
-    log_and_program,
+    log_and_executable,
     real_name,
 )
 from pybatchd.common.transfer.names import STDERR, STDOUT, Source
@@ -29,7 +29,7 @@ _RENAME_INPUT = (
 )
 
 
-def check_inputs(job: Draft, ad: ClassAd) -> None:
+def check_inputs(job: JobBuilder, ad: ClassAd) -> None:
     """No two different inputs may arrive under one name."""
     urls = [Source(url, names.input_name(url)) for url in dict.fromkeys(input_urls(ad))]
     groups = [[*input_sources(ad), *(url for url in urls if url.name)]]
@@ -54,12 +54,12 @@ def check_inputs(job: Draft, ad: ClassAd) -> None:
                     raise job.error(keyword, problem, _RENAME_INPUT)
 
 
-def _contents(job: Draft, folder: Source) -> Iterable[Source]:
+def _contents(job: JobBuilder, folder: Source) -> Iterable[Source]:
     prefix = folder.name and f"{folder.name}/"
     return (Source(os.path.join(folder.path, name), prefix + name) for name in job.disk.listing(folder.path))
 
 
-def check_outputs(job: Draft, ad: ClassAd) -> None:
+def check_outputs(job: JobBuilder, ad: ClassAd) -> None:
     """No output may overwrite another or the log. The streams must also spare the program and inputs."""
     routes = OutputRoutes(ad)
     streams = routes.stream_paths()
@@ -69,7 +69,7 @@ def check_outputs(job: Draft, ad: ClassAd) -> None:
             path, protected = streams.get(name, ""), routes.protected_from_stream(name)
         else:
             path = ad.string(attribute) and paths.resolve(ad.string("Iwd"), ad.string(attribute))
-            protected = input_files(ad) | log_and_program(ad)
+            protected = input_files(ad) | log_and_executable(ad)
         keyword = STREAM_KEYWORDS[name]
         if path and (
             problem := describe_overwrite(keyword, real_name(path) if ".." in path else path, protected)
@@ -85,7 +85,7 @@ def check_outputs(job: Draft, ad: ClassAd) -> None:
         _check_named_outputs(job, ad, routes)
 
 
-def _check_named_outputs(job: Draft, ad: ClassAd, routes: OutputRoutes) -> None:
+def _check_named_outputs(job: JobBuilder, ad: ClassAd, routes: OutputRoutes) -> None:
     taken = {
         real_name(path): f"Standard {STREAM_KEYWORDS[name]}" for name, path in routes.stream_paths().items()
     }
@@ -118,7 +118,7 @@ def _check_named_outputs(job: Draft, ad: ClassAd, routes: OutputRoutes) -> None:
         taken[path] = f"The output {entry}"
 
 
-def _warn_of_unused_remaps(job: Draft, remapped: Iterable[str], listed: Collection[str]) -> None:
+def _warn_of_unused_remaps(job: JobBuilder, remapped: Iterable[str], listed: Collection[str]) -> None:
     for name in remapped:
         # The empty name stands for a folder's contents, which only the run shows.
         is_used = any(

@@ -6,18 +6,18 @@ import re
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.classad.lexer import YES_AND_NO
-from pybatchd.common.job.unsupported import why_unsupported
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.keywords import BY_ATTRIBUTE, KEYWORDS, TOPICS
 from pybatchd.common.submit.rules.amounts import attribute_reader
+from pybatchd.common.submit.unsupported import why_unsupported
 
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SET_BY_THE_POOL = frozenset({"clusterid", "procid", "owner", "user", "qdate", "globaljobid", "isspooled"})
 
 
-def custom_attribute(keyword: str, job: Draft) -> Attributes:
+def custom_attribute(keyword: str, job: JobBuilder) -> Attributes:
     name = job.given[keyword].name[len("MY.") :]
     key, text = name.lower(), job.text(keyword)
     _check_name(keyword, name, job)
@@ -37,7 +37,7 @@ def custom_attribute(keyword: str, job: Draft) -> Attributes:
     return {name: attribute}
 
 
-def _check_name(keyword: str, name: str, job: Draft) -> None:
+def _check_name(keyword: str, name: str, job: JobBuilder) -> None:
     if not _ATTRIBUTE_NAME.fullmatch(name):
         remedy = "Use letters, digits and _, and start with a letter."
         raise job.error(keyword, f"{name} cannot be the name of an attribute.", remedy)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from pybatchd.common import paths
+from pybatchd.common.base import paths
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.files import URL_SCHEMES, is_url, parse_remaps, split_file_list, split_url
 from pybatchd.common.platform.file_system import mapped_drive
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.collisions import check_inputs, check_outputs
 from pybatchd.common.submit.rules.program import sends_executable, sent_image, universe_name
 from pybatchd.common.transfer.names import file_url_path
@@ -28,7 +28,7 @@ _OUTPUT_KEYWORDS = (
 )
 
 
-def initial_folder(job: Draft) -> Attributes:
+def initial_folder(job: JobBuilder) -> Attributes:
     folder = _folder(job)
     job.read("initialdir", lambda _: job.disk.check_folder(folder))
     if drive := mapped_drive(folder):
@@ -42,7 +42,7 @@ def initial_folder(job: Draft) -> Attributes:
     return {"Iwd": folder}
 
 
-def _folder(job: Draft) -> str:
+def _folder(job: JobBuilder) -> str:
     name = job.text("initialdir")
     return paths.resolve(job.context.cwd, name) if name else job.context.cwd
 
@@ -52,20 +52,20 @@ def _is_plain_file(name: str) -> bool:
     return bool(name) and "$$" not in name and not paths.is_null_file(name) and not is_url(name)
 
 
-def _refuse(job: Draft, keyword: str, problem: str, remedy: str) -> None:
+def _refuse(job: JobBuilder, keyword: str, problem: str, remedy: str) -> None:
     """A dry run only warns. So does a template, whose jobs are then held with the cause when they run."""
     if job.context.check_files:
         raise job.error(keyword, problem, remedy)
     job.warn(keyword, problem, remedy)
 
 
-def _file_name(job: Draft, keyword: str) -> str:
+def _file_name(job: JobBuilder, keyword: str) -> str:
     """The name in `input`, `output`, `error` or `log`, without the quotes that users put around it."""
     name = values.unquoted(job.text(keyword))
     return file_url_path(name) or name if keyword != "input" and is_url(name) else name
 
 
-def stream(keyword: str, attribute: str, job: Draft) -> Attributes:
+def stream(keyword: str, attribute: str, job: JobBuilder) -> Attributes:
     name = _file_name(job, keyword)
     sent, streamed = job.switch(f"transfer_{keyword}", True), job.switch(f"stream_{keyword}", False)
     if not name or paths.is_null_file(name):
@@ -79,14 +79,14 @@ def stream(keyword: str, attribute: str, job: Draft) -> Attributes:
     return {attribute: name, f"Stream{attribute}": streamed}
 
 
-def _check_urls(job: Draft, keyword: str, names: list[str]) -> None:
+def _check_urls(job: JobBuilder, keyword: str, names: list[str]) -> None:
     for url in map(split_url, filter(is_url, names)):
         if url.scheme not in URL_SCHEMES:
             problem = f"{url.scheme} URLs are not supported."
             _refuse(job, keyword, problem, "Use http, https or file, or fetch it from the job's script.")
 
 
-def user_log(job: Draft) -> Attributes:
+def user_log(job: JobBuilder) -> Attributes:
     name = _file_name(job, "log")
     if not name:
         return {}
@@ -94,12 +94,12 @@ def user_log(job: Draft) -> Attributes:
     return {"UserLog": _log_path(job)}
 
 
-def _log_path(job: Draft) -> str:
+def _log_path(job: JobBuilder) -> str:
     name = _file_name(job, "log")
     return paths.NULL_FILE if paths.is_null_file(name) else name and paths.resolve(_folder(job), name)
 
 
-def _check_output(job: Draft, keyword: str, name: str) -> None:
+def _check_output(job: JobBuilder, keyword: str, name: str) -> None:
     if is_url(name):
         _refuse(job, keyword, *_NO_URLS)
     elif job.context.check_files and _is_plain_file(name):
@@ -108,7 +108,7 @@ def _check_output(job: Draft, keyword: str, name: str) -> None:
         job.read(keyword, lambda _: job.disk.check_output(paths.resolve(_folder(job), name)))
 
 
-def transfer(job: Draft) -> Attributes:
+def transfer(job: JobBuilder) -> Attributes:
     attributes = _transfer_mode(job)
     inputs, outputs = _input_files(job), _output_lists(job)
     if attributes["ShouldTransferFiles"] == "NO" and (
@@ -127,7 +127,7 @@ def transfer(job: Draft) -> Attributes:
     return attributes
 
 
-def _output_lists(job: Draft) -> Attributes:
+def _output_lists(job: JobBuilder) -> Attributes:
     outputs, optional = _file_list(job, "transfer_output_files"), _file_list(job, "optional_output_files")
     lists: Attributes = {}
     if job.text("transfer_output_files") or optional:
@@ -137,7 +137,7 @@ def _output_lists(job: Draft) -> Attributes:
     return lists
 
 
-def _transfer_mode(job: Draft) -> Attributes:
+def _transfer_mode(job: JobBuilder) -> Attributes:
     should = job.read("should_transfer_files", should_transfer)
     when = job.read("when_to_transfer_output", _when_to_transfer)
     if should == "NO":
@@ -162,15 +162,15 @@ def _when_to_transfer(text: str) -> str:
     return values.choice(text, "ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")
 
 
-def _file_list(job: Draft, keyword: str) -> list[str]:
+def _file_list(job: JobBuilder, keyword: str) -> list[str]:
     return split_file_list(values.unquoted(job.text(keyword)))
 
 
-def _input_files(job: Draft) -> list[str]:
+def _input_files(job: JobBuilder) -> list[str]:
     return _file_list(job, "transfer_input_files") + split_file_list(sent_image(job))
 
 
-def _remaps(job: Draft, should: Attribute) -> str:
+def _remaps(job: JobBuilder, should: Attribute) -> str:
     keyword = "transfer_output_remaps"
     text = values.unquoted(job.text(keyword))
     try:
@@ -195,21 +195,21 @@ def _remaps(job: Draft, should: Attribute) -> str:
     return text
 
 
-def _check_remap_target(job: Draft, path: str, _text: str) -> None:
+def _check_remap_target(job: JobBuilder, path: str, _text: str) -> None:
     """Refuse now what would otherwise fail only after the job has done its work."""
     if not os.path.exists(path) and not job.disk.can_write_in(paths.folder_of(path)):
         raise UserError(f"You may not write {path}.", "Choose another place, or change its permissions.")
 
 
-def _never_transfers(job: Draft) -> bool:
+def _never_transfers(job: JobBuilder) -> bool:
     return universe_name(job) in ("local", "scheduler")
 
 
-def _may_transfer(job: Draft) -> bool:
+def _may_transfer(job: JobBuilder) -> bool:
     return job.read("should_transfer_files", should_transfer) != "NO" and not _never_transfers(job)
 
 
-def _input_attributes(job: Draft) -> Attributes:
+def _input_attributes(job: JobBuilder) -> Attributes:
     program = job.text("executable")
     has_program = bool(program) and not job.text("shell") and sends_executable(job)
     return {
@@ -223,7 +223,7 @@ def _input_attributes(job: Draft) -> Attributes:
     }
 
 
-def collisions(job: Draft) -> Attributes:
+def collisions(job: JobBuilder) -> Attributes:
     """This rule sets nothing. It refuses a job whose outputs would overwrite its other files."""
     if job.context.check_files and any(map(job.text, _OUTPUT_KEYWORDS)):
         ad = ClassAd(_input_attributes(job) | _transfer_mode(job) | _output_lists(job))
@@ -237,7 +237,7 @@ def collisions(job: Draft) -> Attributes:
     return {}
 
 
-def input_kb(job: Draft) -> int:
+def input_kb(job: JobBuilder) -> int:
     """Checks standard input and the input files, and gives their size."""
     lists = {
         "input": [_file_name(job, "input")] if job.switch("transfer_input", True) else [],

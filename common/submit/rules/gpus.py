@@ -8,13 +8,13 @@ from collections.abc import Callable
 from pybatchd.common.classad import Attribute, Expr, unparse
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.amounts import read_request
 
 _RUNTIME = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,2}))?")
 
 
-def request(job: Draft) -> Attributes:
+def request(job: JobBuilder) -> Attributes:
     attributes = read_request(job, "request_gpus", "RequestGPUs", values.amount)
     if not (attributes or job.text("my.requestgpus")):
         stray = next(filter(job.text, ("require_gpus", *(limit[0] for limit in _LIMITS))), None)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, Expr, unparse
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.cron import CRON_RANGES, cron_values
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.keywords import KEYWORDS
 from pybatchd.common.submit.rules.program import universe_name
 
@@ -22,7 +22,7 @@ NICE_GROUP = "nice-user"
 _CRON_KEYWORDS = {name: each.attribute for name, each in KEYWORDS.items() if each.attribute in CRON_RANGES}
 
 
-def status(job: Draft) -> Attributes:
+def status(job: JobBuilder) -> Attributes:
     if not job.switch("hold", False):
         return {"JobStatus": int(JobStatus.IDLE)}
     return {
@@ -32,7 +32,7 @@ def status(job: Draft) -> Attributes:
     }
 
 
-def exit_policy(job: Draft) -> Attributes:
+def exit_policy(job: JobBuilder) -> Attributes:
     """Any of the three retry keywords turns retries on, as one OnExitRemove expression."""
     retries, success = job.read("max_retries", values.integer), job.read("success_exit_code", values.integer)
     until = job.read("retry_until", _stop_condition)
@@ -64,7 +64,7 @@ def _operand_of_or(attribute: Attribute) -> str:
     return f"({text})" if "?" in text.replace("=?=", "") else text
 
 
-def lease(job: Draft) -> Attributes:
+def lease(job: JobBuilder) -> Attributes:
     duration = job.read("job_lease_duration", values.seconds)
     if isinstance(duration, (int, float)) and 0 != duration < SHORTEST_LEASE_SECONDS:
         problem = f"A lease lasts at least {SHORTEST_LEASE_SECONDS} seconds, so the job gets that."
@@ -73,7 +73,7 @@ def lease(job: Draft) -> Attributes:
     return {} if duration is None else {"JobLeaseDuration": duration}
 
 
-def deferral(job: Draft) -> Attributes:
+def deferral(job: JobBuilder) -> Attributes:
     attributes: Attributes = {}
     for keyword in filter(job.text, _CRON_KEYWORDS):
         if job.context.check_files:
@@ -95,7 +95,7 @@ def deferral(job: Draft) -> Attributes:
     return attributes
 
 
-def accounting(job: Draft) -> Attributes:
+def accounting(job: JobBuilder) -> Attributes:
     attributes: Attributes = {}
     group, user = job.read("accounting_group", _one_word), job.read("accounting_group_user", _one_word)
     if job.switch("nice_user", False) or job.switch("my.niceuser", False):
@@ -116,7 +116,7 @@ def _one_word(text: str) -> str:
     return values.unquoted(text)
 
 
-def concurrency_limits(job: Draft) -> Attributes:
+def concurrency_limits(job: JobBuilder) -> Attributes:
     listed = job.read("concurrency_limits", values.limit_list)
     computed = job.read("concurrency_limits_expr", values.expression)
     if listed and computed is not None:

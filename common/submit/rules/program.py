@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from pybatchd.common import paths, textfile
-from pybatchd.common.errors import UserError
+from pybatchd.common import textfile
+from pybatchd.common.base import paths
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.spelling import nearest
+from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import join_environment, selected_variables
 from pybatchd.common.job.images import REGISTRY_SCHEMES
-from pybatchd.common.spelling import nearest
 from pybatchd.common.submit import slurm_directives, values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
-from pybatchd.common.truth import parse_truth
+from pybatchd.common.submit.job_builder import JobBuilder
 
 _RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe}
 _RUNNABLE |= dict.fromkeys(("docker", "container"), int(Universe.VANILLA))
@@ -33,7 +34,7 @@ _SCRIPT_HEAD_BYTES = 16384
 _USE_ANOTHER = "Use vanilla, container, docker, local or scheduler."
 
 
-def universe(job: Draft) -> Attributes:
+def universe(job: JobBuilder) -> Attributes:
     name = universe_name(job)
     needed = _NEEDED_BY_UNIVERSE.get(name, ())
     if needed and not any(map(job.text, needed)):
@@ -50,7 +51,7 @@ def universe(job: Draft) -> Attributes:
     return attributes | _container(job, name)
 
 
-def universe_name(job: Draft) -> str:
+def universe_name(job: JobBuilder) -> str:
     return job.read("universe", _known_universe) or "vanilla"
 
 
@@ -63,7 +64,7 @@ def _known_universe(text: str) -> str:
     raise UserError("There is no such universe.", remedy)
 
 
-def _container(job: Draft, universe: str) -> Attributes:
+def _container(job: JobBuilder, universe: str) -> Attributes:
     docker, image = values.unquoted(job.text("docker_image")), values.unquoted(job.text("container_image"))
     if image and docker:
         raise job.error("container_image", "The job has a docker_image too.", "Remove one of them.")
@@ -81,13 +82,13 @@ def _container(job: Draft, universe: str) -> Attributes:
     return {}
 
 
-def sent_image(job: Draft) -> str:
+def sent_image(job: JobBuilder) -> str:
     """The container image, if it counts as an input file."""
     image = values.unquoted(job.text("container_image")).rstrip("/")
     return image if not image.startswith(_IMAGES_NOT_SENT) and job.switch("transfer_container", True) else ""
 
 
-def executable(job: Draft) -> Attributes:
+def executable(job: JobBuilder) -> Attributes:
     if job.text("shell"):
         for keyword in filter(job.text, ("executable", "arguments")):
             notice = ("The job has a shell line too, which runs in its place.", "Remove one of them.")
@@ -107,24 +108,24 @@ def executable(job: Draft) -> Attributes:
     return {"Cmd": paths.resolve(job.context.cwd, name)}
 
 
-def _has_image(job: Draft) -> bool:
+def _has_image(job: JobBuilder) -> bool:
     return bool(job.text("docker_image") or job.text("container_image"))
 
 
-def _how_to_name_a_program(job: Draft) -> str:
+def _how_to_name_a_program(job: JobBuilder) -> str:
     for definition in job.definitions:
         if definition.name.lower() != "executable" and nearest(definition.name, ["executable"]):
             return f"Did you mean executable for {definition.name}, at {definition.where}?"
     return "Add `executable = PROGRAM` or `shell = COMMAND` above the queue statement."
 
 
-def sends_executable(job: Draft) -> bool:
+def sends_executable(job: JobBuilder) -> bool:
     # With an image, an absolute path names a program inside it.
     is_in_image = _has_image(job) and job.text("executable")[:1] in ("", "/")
     return job.switch("transfer_executable", not is_in_image)
 
 
-def executable_kb(job: Draft) -> int:
+def executable_kb(job: JobBuilder) -> int:
     """Checks the executable, if it is a file on this host, and gives its size."""
     name = job.text("executable")
     if job.text("shell") or "$$" in name or not sends_executable(job):
@@ -152,7 +153,7 @@ def executable_kb(job: Draft) -> int:
     return job.read("executable", check) or 0
 
 
-def _runs_as_a_copy(job: Draft) -> bool:
+def _runs_as_a_copy(job: JobBuilder) -> bool:
     """Whether the program is sure to run in a sandbox or on Windows, where its file mode does not matter."""
     return universe_name(job) not in ("local", "scheduler") and (
         job.context.spool
@@ -163,7 +164,7 @@ def _runs_as_a_copy(job: Draft) -> bool:
     )
 
 
-def _warn_of_slurm_directives(job: Draft, path: str) -> None:
+def _warn_of_slurm_directives(job: JobBuilder, path: str) -> None:
     try:
         with open(path, "rb") as script:
             head = textfile.decode(script.read(_SCRIPT_HEAD_BYTES))
@@ -175,20 +176,20 @@ def _warn_of_slurm_directives(job: Draft, path: str) -> None:
         job.warn("executable", problem, f"Add these to the submit file:{lines}")
 
 
-def arguments(job: Draft) -> Attributes:
+def arguments(job: JobBuilder) -> Attributes:
     if command := job.text("shell"):
         return {"Arguments": join_arguments(["-c", command])}
     name, text = job.read("arguments", values.arguments) or ("Arguments", "")
     return {name: text}
 
 
-def environment(job: Draft) -> Attributes:
+def environment(job: JobBuilder) -> Attributes:
     split = partial(values.environment, old_separator="|" if job.context.opsys == "WINDOWS" else ";")
     variables = _copied_variables(job) | (job.read("environment", split) or {})
     return {"Environment": join_environment(variables)}
 
 
-def _copied_variables(job: Draft) -> dict[str, str]:
+def _copied_variables(job: JobBuilder) -> dict[str, str]:
     text = values.unquoted(job.text("getenv"))
     number = values.constant(text) if text and "!" not in text else None
     return selected_variables(text if number is None else str(bool(number)), job.context.environment)

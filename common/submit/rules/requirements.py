@@ -9,7 +9,7 @@ from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.images import image_kind
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 
 _OPSYS_NAMES = frozenset(
     {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
@@ -25,7 +25,7 @@ _SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
 _CAN_TRANSFER = "(TARGET.HasFileTransfer)"
 
 
-def stated(job: Draft) -> Attributes:
+def stated(job: JobBuilder) -> Attributes:
     requirements = job.read("requirements", values.expression)
     if isinstance(requirements, Expr) and "requirements" in requirements.references:
         raise job.error(
@@ -38,7 +38,7 @@ def depend_on(attributes: Iterable[str]) -> bool:
     return any(name.lower().startswith(_SOURCES) for name in attributes)
 
 
-def complete(ad: ClassAd, job: Draft) -> Attribute:
+def complete(ad: ClassAd, job: JobBuilder) -> Attribute:
     """The whole expression, for an ad that holds the user's. `+Requirements` is taken as it is."""
     users = ad["Requirements"]
     if job.text("my.requirements") or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
@@ -59,14 +59,14 @@ def _bracketed(users: str) -> str:
     return f"(({users}))" if users.startswith('TARGET.Arch == "') and users.count(" ") == 2 else f"({users})"
 
 
-def _platform_clauses(job: Draft, mentioned: frozenset[str]) -> Iterator[str]:
+def _platform_clauses(job: JobBuilder, mentioned: frozenset[str]) -> Iterator[str]:
     if job.context.arch and "arch" not in mentioned:
         yield f"(TARGET.Arch == {quote(job.context.arch)})"
     if job.context.opsys and mentioned.isdisjoint(_OPSYS_NAMES):
         yield f"(TARGET.OpSys == {quote(job.context.opsys)})"
 
 
-def _request_clauses(ad: ClassAd, job: Draft, mentioned: frozenset[str]) -> Iterator[str]:
+def _request_clauses(ad: ClassAd, job: JobBuilder, mentioned: frozenset[str]) -> Iterator[str]:
     for name, request in ad.items():
         key, tag = name.lower(), name[len("Request") :]
         if not key.startswith("request") or len(tag) < 2 or tag[0] == "_":

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 
-from pybatchd.common.spelling import nearest
+from pybatchd.common.base.spelling import nearest
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.amounts import BARE_NAME, STANDARD, read_request
 from pybatchd.common.submit.rules.files import input_kb
-from pybatchd.common.submit.rules.growth import larger_requests
 from pybatchd.common.submit.rules.program import executable_kb
+from pybatchd.common.submit.rules.retry_requests import larger_requests
 from pybatchd.common.submit.values import KB
 
 DEFAULT_MEMORY_MB = 128
@@ -21,13 +21,13 @@ _SLIPS = {"cpu": "cpus", "cores": "cpus", "gpu": "gpus", "mem": "memory", "ram":
 _ACCELERATORS = re.compile("[tn]pus?")
 
 
-def cpus(job: Draft) -> Attributes:
+def cpus(job: JobBuilder) -> Attributes:
     if not job.text("request_cpus"):
         return {"RequestCpus": 1}
     return read_request(job, "request_cpus", "RequestCpus", values.amount)
 
 
-def memory(job: Draft) -> Attributes:
+def memory(job: JobBuilder) -> Attributes:
     request = read_request(job, "request_memory", "RequestMemory", values.megabytes)
     retries = larger_requests(job, "Memory", values.megabytes, request.get("RequestMemory"))
     if request or job.text("my.requestmemory"):
@@ -37,7 +37,7 @@ def memory(job: Draft) -> Attributes:
     return default | (retries or {"MemoryIsDefault": True})
 
 
-def disk(job: Draft) -> Attributes:
+def disk(job: JobBuilder) -> Attributes:
     program_kb = executable_kb(job)
     usage_kb = program_kb + input_kb(job)
     attributes: Attributes = {
@@ -54,7 +54,7 @@ def disk(job: Draft) -> Attributes:
     return attributes | {"RequestDisk": (usage_kb * 5 // 4 // KB + 1) * KB}
 
 
-def custom_request(keyword: str, job: Draft) -> Attributes:
+def custom_request(keyword: str, job: JobBuilder) -> Attributes:
     tag = job.given[keyword].name[len("request_") :]
     is_accelerator = _ACCELERATORS.fullmatch(tag.lower())
     if not is_accelerator and (meant := _SLIPS.get(tag.lower()) or nearest(tag, STANDARD)):

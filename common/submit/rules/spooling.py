@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.draft import Draft
+from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.files import should_transfer
 from pybatchd.common.submit.rules.program import universe_name
 
@@ -20,7 +20,7 @@ _FILE_KEYWORDS = (
 _DO_NOT_SPOOL = "or submit on the schedd's host without -spool."
 
 
-def attributes(job: Draft) -> Attributes:
+def attributes(job: JobBuilder) -> Attributes:
     if not job.context.spool:
         return {}
     if universe_name(job) != "vanilla":

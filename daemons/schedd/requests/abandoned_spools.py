@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from pybatchd.common.wire.messages.queue import Action
-from pybatchd.daemons.schedd.jobs.job import Job
-from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
-from pybatchd.daemons.schedd.jobs.queue import SLICE, Queue
-from pybatchd.daemons.schedd.storage.records import Order
+from pybatchd.common.protocol.messages.queue import Action
+from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.model.job import Job
+from pybatchd.daemons.schedd.model.job_table import SLICE, Queue
+from pybatchd.daemons.schedd.model.records import Order
 
 # A live `pysubmit` whose connection broke comes back well within this time.
 GRACE_S = 20.0
@@ -19,7 +19,7 @@ _REMOVAL = Order(Action.REMOVE, "pysubmit -spool ended before it had sent the in
 class AbandonedSpools:
     """A submit is alive while a connected command holds a spool ticket for one of its jobs."""
 
-    def __init__(self, queue: Queue, lifecycle: Lifecycle, open_spools: Callable[[], Iterable[Job]]) -> None:
+    def __init__(self, queue: Queue, lifecycle: JobActions, open_spools: Callable[[], Iterable[Job]]) -> None:
         self._queue = queue
         self._lifecycle = lifecycle
         self._open_spools = open_spools

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd, referenced_closure
 from pybatchd.common.job.codes import Universe
-from pybatchd.daemons.schedd.jobs.job import Job
+from pybatchd.daemons.schedd.model.job import Job
 
 
 def _names(text: str) -> frozenset[str]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ERROR, ClassAd, Expr, referenced_closure, unparse
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.clauses import clauses_of, joined
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.cron import CRON_RANGES
-from pybatchd.common.wire.messages.queue import EditJobs
-from pybatchd.daemons.schedd.jobs.job import Job, require_also
-from pybatchd.daemons.schedd.jobs.spans import Span
+from pybatchd.common.protocol.messages.queue import EditJobs
+from pybatchd.daemons.schedd.model.job import Job, require_also
+from pybatchd.daemons.schedd.model.job_ranges import JobRange
 
 _PRIORITY_LIMIT = 2**31 - 1
 _TEXTS = frozenset(
@@ -88,7 +88,7 @@ def _apply_max_retries(ad: ClassAd) -> None:
 def _check_types(job: Job, ad: ClassAd, changes: ClassAd) -> None:
     for name, given in changes.items():
         key = name.lower()
-        if isinstance(job, Span) and isinstance(given, Expr) and job.differs_in(given.references):
+        if isinstance(job, JobRange) and isinstance(given, Expr) and job.differs_in(given.references):
             continue
         if key in _TEXTS and not isinstance(ad.evaluate(name), str):
             raise UserError(

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
-from pybatchd.common.errors import UserError
-from pybatchd.common.wire.messages.queue import Acted, EditJobs
-from pybatchd.daemons.schedd.jobs.job import Job
-from pybatchd.daemons.schedd.jobs.lifecycle import Lifecycle
-from pybatchd.daemons.schedd.jobs.queue import Queue
-from pybatchd.daemons.schedd.jobs.spans import Span
+from pybatchd.common.protocol.messages.queue import Acted, EditJobs
+from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.lifecycle.admission import check_edit
+from pybatchd.daemons.schedd.model.job import Job
+from pybatchd.daemons.schedd.model.job_ranges import JobRange
+from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.edit_effects import when_in_force, why_no_effect
 from pybatchd.daemons.schedd.requests.edit_values import as_edited
-from pybatchd.daemons.schedd.requests.rights import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.selection import Selector
-from pybatchd.daemons.schedd.requests.site_rules import check_edit
 from pybatchd.daemons.schedd.requests.submits import check_size
 
 _MOST_NOTES = 10
@@ -23,7 +23,7 @@ _RECORDS = frozenset(
 )
 
 
-def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecycle) -> Acted:
+def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: JobActions) -> Acted:
     _check(request)
     names = [*request.changes, *(["JobPrio"] if request.priority_step else [])]
     jobs = Selector(request.selection, caller, queue.now.wall).select(queue)
@@ -52,7 +52,7 @@ def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: Lifecy
 
 
 def _changes_nothing(job: Job, edited: ClassAd, names: list[str]) -> bool:
-    if isinstance(job, Span) and job.differs_in(names):
+    if isinstance(job, JobRange) and job.differs_in(names):
         return False
     compared = [*names, "MemoryIsDefault", "OnExitRemove"]
     before, after = (ClassAd({name: ad[name] for name in compared if name in ad}) for ad in (job.ad, edited))

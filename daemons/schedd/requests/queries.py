@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, referenced_closure
-from pybatchd.common.classad.allowance import Allowance
-from pybatchd.common.errors import UserError
+from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.job.ids import JobId, parse_job_selector
-from pybatchd.common.job.secrets import public_urls
-from pybatchd.common.wire.messages.queue import QueryJobs
-from pybatchd.daemons.schedd.jobs.clocks import ad_at
-from pybatchd.daemons.schedd.jobs.job import wire_size
-from pybatchd.daemons.schedd.jobs.queue import SLICE, Queue
-from pybatchd.daemons.schedd.jobs.spans import Span
-from pybatchd.daemons.schedd.requests.rights import PRIVATE, Caller
+from pybatchd.common.job.url_secrets import public_urls
+from pybatchd.common.protocol.messages.queue import QueryJobs
+from pybatchd.daemons.schedd.model.job import wire_size
+from pybatchd.daemons.schedd.model.job_ranges import JobRange
+from pybatchd.daemons.schedd.model.job_table import SLICE, Queue
+from pybatchd.daemons.schedd.model.records import Archive
+from pybatchd.daemons.schedd.model.run_totals import ad_at
+from pybatchd.daemons.schedd.requests.authorization import PRIVATE, Caller
 from pybatchd.daemons.schedd.requests.selection import Selector
-from pybatchd.daemons.schedd.storage.records import Archive
 
 _PAGE_BYTES = 4 * 2**20
 _PAGE_STEPS = 200_000
@@ -39,7 +39,7 @@ def page_of(
     size = 0
     if query.limit is not None and query.limit <= 0:
         return page, None
-    with Allowance(_PAGE_STEPS) as allowance:
+    with EvalBudget(_PAGE_STEPS) as allowance:
         for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, queue, archive), start=1):
             for ad in (ad for ad in ads if selector.shows(ad)):
                 page.append(_project(ad, wanted, caller.owns(ad)))
@@ -73,13 +73,13 @@ def _queued(query: QueryJobs, selector: Selector, queue: Queue, after: JobId) ->
             yield JobId(cluster.id, _PAST_ALL_PROCS), summary
         else:
             for procs, job in selector.candidates(cluster, first):
-                if isinstance(job, Span):
+                if isinstance(job, JobRange):
                     yield from _in_span(query, selector, job, procs)
                 else:
                     yield job.id, [ad_at(job, queue.now.wall)]
 
 
-def _in_span(query: QueryJobs, selector: Selector, span: Span, procs: range) -> Iterator[_Candidates]:
+def _in_span(query: QueryJobs, selector: Selector, span: JobRange, procs: range) -> Iterator[_Candidates]:
     """Makes no more of its jobs than it must."""
     cluster = span.id.cluster
     if len(procs) > 1 and not span.differs_in(selector.names_read):
@@ -92,8 +92,8 @@ def _in_span(query: QueryJobs, selector: Selector, span: Span, procs: range) -> 
     needs_making = not query.projection or span.needs_making_for(selector.names_read.union(query.projection))
     for proc in procs:
         yield JobId(cluster, proc), [span.make(proc)[0].ad if needs_making else span.outline(proc)]
-        if needs_making and Allowance.in_force:
-            Allowance.in_force.steps_left -= span.factory.last_cost * _STEPS_A_REFERENCE
+        if needs_making and EvalBudget.in_force:
+            EvalBudget.in_force.steps_left -= span.factory.last_cost * _STEPS_A_REFERENCE
 
 
 def _project(ad: ClassAd, wanted: set[str], is_own: bool) -> ClassAd:

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 
 import attrs
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, ParseError, holds, parse_line_form
-from pybatchd.common.classad.allowance import Allowance
-from pybatchd.common.errors import UserError
+from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.common.wire.messages.queue import Selection
-from pybatchd.daemons.schedd.jobs.clocks import ad_at
-from pybatchd.daemons.schedd.jobs.job import Cluster, Job
-from pybatchd.daemons.schedd.jobs.queue import Queue
-from pybatchd.daemons.schedd.jobs.spans import Span
-from pybatchd.daemons.schedd.requests.rights import Caller
+from pybatchd.common.protocol.messages.queue import Selection
+from pybatchd.daemons.schedd.model.job import Cluster, Job
+from pybatchd.daemons.schedd.model.job_ranges import JobRange
+from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model.run_totals import ad_at
+from pybatchd.daemons.schedd.requests.authorization import Caller
 
 _SELECTION_STEPS = 20_000_000
 
@@ -86,7 +86,7 @@ class Selector:
         ]
         return heapq.merge(jobs, spans, key=lambda each: each[0].start)
 
-    def spans_to_search(self, queue: Queue) -> Iterator[Span]:
+    def spans_to_search(self, queue: Queue) -> Iterator[JobRange]:
         """`select` needs a Searched selection if there are any."""
         for cluster in self.clusters(queue):
             if cluster.spans and self.names_all_of(cluster) and self._caller.owns(cluster.ad):
@@ -98,13 +98,13 @@ class Selector:
         Naming another's job is refused; a mere constraint passes it over.
         """
         selected: list[Job] = []
-        with Allowance(_SELECTION_STEPS) as allowance:
+        with EvalBudget(_SELECTION_STEPS) as allowance:
             for cluster in self.clusters(queue):
                 for procs, job in list(self.candidates(cluster)):
                     if not self._caller.owns(job.ad):
                         if self._ids or self._owners:
                             self._caller.must_own(job)
-                    elif isinstance(job, Span):
+                    elif isinstance(job, JobRange):
                         for part in self._fitting(job, procs):
                             selected += queue.within(cluster.id, part)
                     elif self.fits(ad_at(job, self._now)):
@@ -115,7 +115,7 @@ class Selector:
                         )
         return selected
 
-    def _fitting(self, span: Span, procs: range) -> list[range]:
+    def _fitting(self, span: JobRange, procs: range) -> list[range]:
         if not span.differs_in(self.names_read):
             return [procs] if self.fits(span.ad) else []
         if len(procs) == 1:

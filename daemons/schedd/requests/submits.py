@@ -7,28 +7,28 @@ from collections.abc import Iterator
 
 import attrs
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, ClassAd
-from pybatchd.common.errors import UserError
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS, JobId
-from pybatchd.common.wire.messages.queue import (
+from pybatchd.common.protocol.messages.queue import (
     ClustersReserved,
     NewCluster,
     QueuedCluster,
     Submit,
     Submitted,
 )
-from pybatchd.common.wire.messages.templates import Template
-from pybatchd.common.wire.schema import Role
+from pybatchd.common.protocol.messages.templates import Template
+from pybatchd.common.protocol.schema import Role
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.jobs.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, wire_size
-from pybatchd.daemons.schedd.jobs.queue import Queue
-from pybatchd.daemons.schedd.jobs.sharing import Sharing
-from pybatchd.daemons.schedd.jobs.spans import Factory, Span, ids_of
-from pybatchd.daemons.schedd.news.user_logs import UserLog, UserLogs
-from pybatchd.daemons.schedd.requests.rights import PROTECTED, Caller
-from pybatchd.daemons.schedd.requests.site_rules import check_new_job
-from pybatchd.daemons.schedd.storage.records import Archive, Submission
+from pybatchd.daemons.schedd.lifecycle.admission import check_new_job
+from pybatchd.daemons.schedd.model.ad_interning import Sharing
+from pybatchd.daemons.schedd.model.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, wire_size
+from pybatchd.daemons.schedd.model.job_ranges import JobFactory, JobRange, ids_of
+from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model.records import Archive, Submission
+from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
+from pybatchd.daemons.schedd.userlog.event_queue import UserLog, UserLogs
 
 MAX_AD_BYTES = 4 * 2**20
 _MOST_RESERVED = 100_000
@@ -244,17 +244,17 @@ class Submits:
         cluster.spans = [self._build_span(template, cluster, new) for template in new.templates]
         return cluster
 
-    def _build_span(self, template: Template, cluster: Cluster, new: NewCluster) -> Span:
+    def _build_span(self, template: Template, cluster: Cluster, new: NewCluster) -> JobRange:
         barred = PROTECTED.union(map(str.lower, _LOSABLE))
         shared = ClassAd(
             {name: value for name, value in template.shared.items() if name.lower() not in barred}
         )
         safe = attrs.evolve(template, shared=shared, fixed=sorted(barred.union(template.fixed)))
-        factory = Factory(
+        factory = JobFactory(
             safe, cluster.ad, self._queue.identity.name, self._queue.settings.submit_requirements
         )
         first, status = JobId(new.id, template.first), _first_status(template.shared, new)
-        span = Span(
+        span = JobRange(
             first,
             cluster,
             ClassAd({}, factory.ad),

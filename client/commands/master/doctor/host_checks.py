@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 
 from pybatchd.commands.master.doctor.results import Grade, Result
-from pybatchd.common.home import Home
 from pybatchd.common.platform import host
 from pybatchd.common.platform.account import account_name
-from pybatchd.common.security.membership import Vault
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.membership import SecurityPaths
 
 _MIB = 2**20
 _LEAST_FREE = 64 * _MIB
@@ -66,10 +66,10 @@ def _unwritable(home: Home) -> Iterator[Result]:
 def _exposed(home: Home) -> Iterator[Result]:
     if host.opsys() == "WINDOWS":
         return
-    vault = Vault(home)
+    security_paths = SecurityPaths(home)
     rules = [
-        (vault.key, stat.S_IROTH | stat.S_IRGRP, "read", "chmod 600"),
-        (vault.authority_key, stat.S_IROTH | stat.S_IRGRP, "read", "chmod 600"),
+        (security_paths.key, stat.S_IROTH | stat.S_IRGRP, "read", "chmod 600"),
+        (security_paths.authority_key, stat.S_IROTH | stat.S_IRGRP, "read", "chmod 600"),
         *((path, stat.S_IWOTH, "change", "chmod o-w") for path in (home.path, home.config_folder)),
     ]
     if not home.is_system:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pybatchd.commands.master.doctor.results import Grade, Result, result_of
+from pybatchd.common.base.errors import Location, Notice
+from pybatchd.common.base.spelling import nearest
 from pybatchd.common.classad import ParseError
 from pybatchd.common.classad.functions import is_function
 from pybatchd.common.classad.parser import tree_of
 from pybatchd.common.classad.tree import SCOPE_NAMES, Call, Name, Record, Select, scope_of, walk
 from pybatchd.common.config import declarations, values
-from pybatchd.common.control.snapshot import Snapshot
-from pybatchd.common.errors import Location, Notice
-from pybatchd.common.job.attribute_names import KNOWN_ATTRIBUTES
-from pybatchd.common.spelling import nearest
+from pybatchd.common.pool.control.config_snapshot import Snapshot
+from pybatchd.common.submit.attribute_names import KNOWN_ATTRIBUTES
 
 _SUBJECT = "policies"
 

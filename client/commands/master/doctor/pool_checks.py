@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator
 
 from pybatchd.commands.master.doctor.results import Grade, Result, result_of
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.control.bulletin import read_bulletin, reports_of
-from pybatchd.common.control.processes import MASTER, live_daemons
-from pybatchd.common.errors import UserError
-from pybatchd.common.home import Home
-from pybatchd.common.job.causes import show_moment
-from pybatchd.common.security.membership import Standing, read_membership
-from pybatchd.common.wire.client import Connection, Target, connect
+from pybatchd.common.job.causes import format_utc
+from pybatchd.common.pool.control.master_status import read_master_status, reports_of
+from pybatchd.common.pool.control.processes import MASTER, live_daemons
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.rpc.connect import Connection, Target, connect
 
 _PATIENCE_S = 10.0
 # An offset includes the time that an ad took to arrive.
@@ -31,7 +31,7 @@ class Survey:
 
     def run(self) -> Iterator[Result]:
         membership = read_membership(self._home)
-        if membership is None or membership.standing is not Standing.USER:
+        if membership is None or membership.standing is not HostRole.USER:
             try:
                 pids = live_daemons(self._home)
             except OSError as error:
@@ -51,7 +51,7 @@ class Survey:
                 is_off = _differs_in_time(collector)
         except UserError as error:
             remedy = "Check that the central host runs and that its port is open to this host."
-            is_abroad = membership is not None and membership.standing is not Standing.CENTRAL
+            is_abroad = membership is not None and membership.standing is not HostRole.CENTRAL
             yield Result(
                 Grade.FAILED, _LINKS, f"collector: {error.problem}", remedy if is_abroad else error.remedy
             )
@@ -69,7 +69,7 @@ class Survey:
         if MASTER not in pids:
             finding = "the master is not running, so nothing is supervised"
             return [Result(Grade.FAILED, "daemons", finding, "Run `pymaster start`.")]
-        bulletin, results = read_bulletin(self._home, pids[MASTER]), []
+        bulletin, results = read_master_status(self._home, pids[MASTER]), []
         for name, state in bulletin.daemons.items() if bulletin else ():
             reports = reports_of(self._home, name)
             remedy = f"Read {reports[-1] if reports else self._home.log_file(name)}."
@@ -105,7 +105,7 @@ class Survey:
         if _of_type(ads, "Negotiator"):
             yield "negotiator", ""
         membership = read_membership(self._home)
-        may_call = membership is None or membership.standing in (Standing.CENTRAL, Standing.EXECUTE)
+        may_call = membership is None or membership.standing in (HostRole.CENTRAL, HostRole.EXECUTE)
         if may_call and self._home.pid("startd"):
             yield "startd", ""
 
@@ -131,7 +131,7 @@ def _machines(slots: list[ClassAd]) -> list[Result]:
     for slot in slots:
         name = slot.string("Machine")
         if reason := slot.string("RestReason"):
-            finding = f"{name} rests until {show_moment(slot.number('RestUntil'))}: {reason}"
+            finding = f"{name} rests until {format_utc(slot.number('RestUntil'))}: {reason}"
             troubles[finding] = f"Mend the cause there. `pydrain -cancel {name}` ends the rest."
         if problem := slot.string("DesktopProblem"):
             troubles[f"{name} takes its desktop to be in use: {problem}"] = ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import NamedTuple
 
-from pybatchd.common.errors import Notice, UserError
+from pybatchd.common.base.errors import Notice, UserError
 
 
 class Grade(StrEnum):

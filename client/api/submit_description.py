@@ -1,0 +1,75 @@
+"""Keywords and item data as a parsed submit file, read by the same code as pysubmit's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+from pybatchd.api.values import Raw, Value, macro_name, submit_text
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.submit import Context, SubmitFile, read_submit
+
+Item = Mapping[str, Value | None]
+
+_FIELD_SEPARATOR = "\x1f"
+# What a row of items cannot hold goes into it as a macro.
+_STAND_INS = {"\n": "_LineFeed", "\r": "_Return", _FIELD_SEPARATOR: "_Separator", "": "_NoText"}
+_QUEUE_WORDS = ("in", "from", "matching")
+
+
+def submit_lines(keywords: Item) -> list[tuple[str, str]]:
+    """Each macro's name and text. None stands for a keyword that is not given."""
+    named = ((macro_name(name), value) for name, value in keywords.items() if value is not None)
+    return [(name, submit_text(name, value)) for name, value in named]
+
+
+def describe(
+    text: str, path: str, keywords: Item, items: Iterable[Item] | None, count: int | None, context: Context
+) -> SubmitFile:
+    lines = submit_lines(keywords)
+    if text:
+        # Set first for the file's `if` lines, and again last, to win over the file's own values.
+        context = context._replace(appended=[f"{name} = $(_Given_{name})" for name, _ in lines])
+        lines += [(f"_Given_{name}", value) for name, value in lines]
+    if count is not None and (type(count) is not int or count < 0):
+        raise UserError(f"count={count!r} is not a number of jobs.", "Give a whole number from 0 up.")
+    queue = None if count is None else str(count)
+    if items is not None:
+        names, rows = _table(list(islice(items, context.max_jobs + 1)), context.max_jobs)
+        lines += [(macro, each) for each, macro in _STAND_INS.items() if f"$({macro})" in rows]
+        queue = f"{queue or 1} {','.join(names)} from -"
+        context = context._replace(read_stdin=lambda: rows)
+    return read_submit(text, path, context._replace(definitions=lines, queue=queue))
+
+
+def _table(items: list[Item], most: int) -> tuple[list[str], str]:
+    if len(items) > most:
+        raise UserError(f"there are more items than the limit of {most:,}.", "Submit them in several parts.")
+    rows = []
+    for number, item in enumerate(items):
+        try:
+            _check_like_first(item, items[0])
+            fields = submit_lines({name: Raw() if item[name] is None else item[name] for name in items[0]})
+        except UserError as error:
+            raise UserError(f"item {number}: {error.problem}", error.remedy) from None
+        rows.append(_FIELD_SEPARATOR.join(_field(text) for _, text in fields))
+    names = list(map(macro_name, items[0])) if items else []
+    if reserved := [name for name in names if name.lower() in _QUEUE_WORDS]:
+        raise UserError(f'"{reserved[0]}" is a word of the queue statement.', "Give it another name.")
+    return names, "\n".join(rows)
+
+
+def _check_like_first(item: Item, first: Item) -> None:
+    if not isinstance(item, Mapping) or not item:
+        raise UserError("it is not a dict of keywords.", 'Write items=[{"arguments": ["a"]}, ...].')
+    if item.keys() != first.keys():
+        raise UserError("its names differ from the first item's.", "Give each name a value, or None.")
+
+
+def _field(text: str) -> str:
+    for character, macro in _STAND_INS.items():
+        if character:
+            text = text.replace(character, f"$({macro})")
+    # An empty row would be skipped, and a last backslash would join two.
+    is_fragile = not text.strip() or text.rstrip().endswith("\\")
+    return f"{text}$({_STAND_INS['']})" if is_fragile else text

@@ -1,0 +1,141 @@
+"""Passes pyrun's standard input on to its job, as fast as the job reads it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import stat
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from pybatchd.common.base.errors import UserError
+from pybatchd.jobs.schedd_client import ScheddClient
+from pybatchd.rpc.connect import RefusedError
+
+_LARGE_PART_BYTES, _SMALL_PART_BYTES = 2**19, 2**12
+_BYTES_AHEAD = 2**21
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 1.0
+_FOREGROUND_POLL_S = 0.2
+
+
+def has_input() -> bool:
+    """Whether standard input is open and is not the null device."""
+    try:
+        return not os.path.samestat(os.fstat(0), os.stat(os.devnull))
+    except OSError:
+        return False
+
+
+def is_input_redirected() -> bool:
+    """Whether standard input is a pipe, or a file that is not empty."""
+    return has_input() and (stat.S_ISFIFO(os.fstat(0).st_mode) or os.fstat(0).st_size > 0)
+
+
+class _FileInput:
+    """Standard input that is a file. Its position stays, so a `while read` loop around pyrun goes on."""
+
+    def __init__(self) -> None:
+        self._start = os.lseek(0, 0, os.SEEK_CUR)
+
+    def start(self) -> None:
+        pass
+
+    def part(self, offset: int, size: int) -> tuple[bytes, bool]:
+        os.lseek(0, self._start + offset, os.SEEK_SET)
+        try:
+            data = os.read(0, size)
+        finally:
+            os.lseek(0, self._start, os.SEEK_SET)
+        return data, not data
+
+
+class _StreamInput:
+    """Standard input that can be read only once. A copy is kept, in case the job has to start again."""
+
+    def __init__(self, folder: Path) -> None:
+        self._copy = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._changed = threading.Condition()
+        self._size = self._wanted_size = 0
+        self._has_ended = False
+        self._error: OSError | None = None
+        self._reader = threading.Thread(target=self._read, daemon=True)
+
+    def start(self) -> None:
+        if self._reader.ident is None:
+            # In the background, reading the terminal then fails, where it would otherwise stop pyrun.
+            if number := signal.Signals.__members__.get("SIGTTIN"):
+                signal.signal(number, signal.SIG_IGN)
+            self._reader.start()
+
+    def part(self, offset: int, size: int) -> tuple[bytes, bool]:
+        with self._changed:
+            if self._error:
+                raise UserError(f"cannot pass standard input on: {self._error.strerror}.")
+            self._wanted_size = offset + _BYTES_AHEAD
+            self._changed.notify()
+            self._copy.seek(offset)
+            data = self._copy.read(size)
+            return data, self._has_ended and offset + len(data) == self._size
+
+    def _read(self) -> None:
+        try:
+            while data := _read_block():
+                with self._changed:
+                    self._copy.seek(self._size)
+                    self._size += self._copy.write(data)
+                    self._copy.flush()
+                    self._changed.wait_for(lambda: self._size < self._wanted_size)
+            self._has_ended = True
+        except OSError as error:
+            self._error = error
+
+
+def _read_block() -> bytes:
+    while True:
+        try:
+            return os.read(0, _LARGE_PART_BYTES)
+        except OSError as error:
+            # nohup leaves a standard input that is not open for reading.
+            if error.errno == errno.EBADF:
+                return b""
+            if not (error.errno == errno.EAGAIN or (error.errno == errno.EIO and os.isatty(0))):
+                raise
+        time.sleep(_FOREGROUND_POLL_S)
+
+
+class Feeder:
+    def __init__(self, line: ScheddClient, folder: Path) -> None:
+        self._line = line
+        self._input = _FileInput() if stat.S_ISREG(os.fstat(0).st_mode) else _StreamInput(folder)
+        # How much the job's present process has been given, and whether that was all.
+        self._offset = 0
+        self._is_finished = False
+        self._is_running = False
+        self._asked_at = 0.0
+        self.pause_s = _SHORTEST_PAUSE_S
+
+    def feed(self, job_id: str) -> None:
+        """Send the next part, and set `pause_s` to the time after which another is worth a try."""
+        is_flowing = self.pause_s < 4 * _SHORTEST_PAUSE_S and self._is_running
+        self.pause_s = min(max(1.5 * self.pause_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        data, is_last = self._input.part(self._offset, _LARGE_PART_BYTES if is_flowing else _SMALL_PART_BYTES)
+        # With nothing to send we still ask now and then, to learn if the job has started again.
+        is_idle = self._is_running and (self._is_finished or not (data or is_last))
+        if is_idle and time.monotonic() < self._asked_at + _LONGEST_PAUSE_S:
+            return
+        self._asked_at = time.monotonic()
+        try:
+            answer = self._line.ask("FeedJob", job=job_id, offset=self._offset, data=data, is_last=is_last)
+        except RefusedError:
+            self._is_running = False
+            return
+        was_running, self._is_running = self._is_running, not answer["problem"]
+        if self._is_running:
+            # Nothing is taken from the input until there is a job to read it.
+            self._input.start()
+            if answer["offset"] != self._offset or not was_running:
+                self.pause_s = 0.0
+            self._offset, self._is_finished = answer["offset"], answer["is_final"]

@@ -1,0 +1,106 @@
+"""`pyhistory -since`: the jobs that ended after a time, a job, or the last job that fits an expression."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from pybatchd.common.base.durations import parse_duration
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import ClassAd, Expr, holds
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.jobs.schedd_client import ScheddClient, id_of
+from pybatchd.jobs.selection import JobSelection
+from pybatchd.terminal.fields import is_attribute_name, known_attributes, parse_argument
+
+# What `ended_after` and `until` read of the selected jobs.
+SINCE_NAMES = ["ClusterId", "ProcId", "CompletionDate", "EnteredCurrentStatus", "LeaveJobInQueue"]
+TIME_FORMS = "Give a time such as yesterday, 2h, 09:30, 2026-03-01 or '2026-03-01 09:30'"
+
+# No cluster id is this large, so such a number is a Unix time.
+_LEAST_UNIX_TIME = 10**9
+# A removed job reaches history only once its processes are gone, so history is in order only roughly.
+_DISORDER_S = 3600
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAYS_BACK = {"today": 0, "midnight": 0, "yesterday": 1}
+
+
+def parse_time(text: str, now: datetime) -> float | None:
+    """The Unix time of a day, a date, a time of day or a duration ago. A small bare number is none."""
+    words = text.strip().lower()
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    if re.fullmatch(r"[0-9]{1,18}(\.[0-9]*)?", words):
+        return float(words) if float(words) >= _LEAST_UNIX_TIME else None
+    if words in _DAYS_BACK or words in _WEEKDAYS:
+        days = _DAYS_BACK[words] if words in _DAYS_BACK else (now.weekday() - _WEEKDAYS.index(words)) % 7
+        return (midnight - timedelta(days)).timestamp()
+    try:
+        if re.fullmatch(r"\d\d?:\d\d", words):
+            moment = datetime.combine(now, datetime.strptime(words, "%H:%M").time())
+            return (moment - timedelta(int(moment > now))).timestamp()
+        if re.match(r"\d{4}-\d\d-\d\d", words):
+            return datetime.fromisoformat(words.upper()).timestamp()
+    except (ValueError, OverflowError, OSError):
+        return None
+    # 09:30:00 could be a time of day as well as a duration.
+    ago_s = None if ":" in words else parse_duration(words.removesuffix("ago").strip())
+    return None if ago_s is None else now.timestamp() - ago_s
+
+
+def ended_after(moment: float, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
+    """`ads` are history, from the newest back."""
+    for ad in ads:
+        if (ad.number("CompletionDate") or ad.number("EnteredCurrentStatus")) > moment:
+            yield ad
+        elif ad.number("EnteredCurrentStatus") < moment - _DISORDER_S and not ad.get("LeaveJobInQueue"):
+            return
+
+
+def stop_condition(line: ScheddClient, text: str) -> Expr:
+    """The value of -since that is not a time."""
+    if selector := parse_job_selector(text):
+        _check_has_ended(line, text, selector[0])
+        terms = zip(("ClusterId", "ProcId"), selector, strict=True)
+        return Expr(" && ".join(f"{name} == {number}" for name, number in terms if number is not None))
+    refusal = UserError(
+        f'-since cannot read "{text[:80]}".',
+        f"{TIME_FORMS}, a job id, or a condition such as 'ExitCode != 0'.",
+    )
+    try:
+        condition = parse_argument(text, "-since")
+    except UserError:
+        raise refusal from None
+    if not condition.references or (is_attribute_name(text) and not _is_job_attribute(line, text)):
+        raise refusal
+    line.check(condition.text, history=True, what="-since")
+    return condition
+
+
+def until(line: ScheddClient, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
+    """The job to stop at need not be among the selected ones, so the whole history is read beside them."""
+    # Begun first, so that the other reading has every job that this one has.
+    wanted = next(ads, None)
+    for ad in line.ads(JobSelection(), ["ClusterId", "ProcId", *stop.references], history=True):
+        if wanted is None or holds(stop, ad):
+            return
+        if id_of(ad) == id_of(wanted):
+            yield wanted
+            wanted = next(ads, None)
+
+
+def _is_job_attribute(line: ScheddClient, name: str) -> bool:
+    if name.lower() in map(str.lower, known_attributes("job")):
+        return True
+    return any(line.ads(JobSelection(constraint=f"{name} =!= undefined"), [name], history=True, limit=1))
+
+
+def _check_has_ended(line: ScheddClient, job: str, cluster: int) -> None:
+    """A job older than all of history may have been trimmed away, so it is no mistake."""
+    if any(line.ads(JobSelection([job]), ["ClusterId"], history=True, limit=1)):
+        return
+    oldest = next(line.ads(JobSelection(), ["ClusterId"], history=True, forwards=True, limit=1), None)
+    if oldest is not None and cluster > oldest.integer("ClusterId"):
+        raise UserError(
+            f"-since names job {job}, which is not in history.", f"{TIME_FORMS}, or a job that has ended."
+        )

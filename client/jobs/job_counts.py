@@ -1,0 +1,56 @@
+"""How many of a cluster's jobs are in each state, including those that have left the queue."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, state_of
+from pybatchd.jobs.selection import JobSelection
+from pybatchd.rpc.connect import Connection
+
+# What `count_clusters` reads of a summary.
+SUMMARY_NAMES = ["ClusterId", "JobStatus", "TotalSubmitProcs", "LeaveJobInQueue"]
+_HAS_ENDED = f"JobStatus == {JobStatus.COMPLETED.value} || JobStatus == {JobStatus.REMOVED.value}"
+
+
+def count_clusters(schedd: Connection, summary: Iterable[ClassAd]) -> dict[int, Counter[JobState]]:
+    """`summary` must cover all queued jobs of its clusters. An ad with JobCount 0 names an ended cluster."""
+    counts: dict[int, Counter[JobState]] = {}
+    sizes: dict[int, int] = {}
+    lingering: set[int] = set()
+    for ad in summary:
+        cluster, status = ad.integer("ClusterId"), JobStatus(ad.integer("JobStatus"))
+        states = counts.setdefault(cluster, Counter())
+        sizes[cluster] = ad.integer("TotalSubmitProcs")
+        jobs = ad.integer("JobCount", 1)
+        if status is JobStatus.COMPLETED or (status is JobStatus.REMOVED and ad.get("LeaveJobInQueue")):
+            # A summary does not say how these ended, so they are read one by one.
+            lingering.update([cluster] if jobs else [])
+        else:
+            states[JobState[status.name]] += jobs
+    for cluster in lingering:
+        del counts[cluster][JobState.REMOVED]
+    for ad in ended_in_queue(schedd, JobSelection(list(map(str, lingering)))) if lingering else ():
+        counts[ad.integer("ClusterId")][state_of(ad)] += 1
+    departed = {
+        cluster: left for cluster, size in sizes.items() if (left := size - counts[cluster].total()) > 0
+    }
+    for cluster, jobs in departed.items():
+        counts[cluster][JobState.SUCCEEDED] += jobs
+    for each in schedd.ask("CountUnsuccessful", clusters=list(departed))["counts"] if departed else ():
+        # More jobs may have left since the summary was made.
+        failed = min(each["failed"], departed[each["cluster"]])
+        removed = min(each["removed"], departed[each["cluster"]] - failed)
+        counts[each["cluster"]].update(
+            {JobState.FAILED: failed, JobState.REMOVED: removed, JobState.SUCCEEDED: -failed - removed}
+        )
+    return counts
+
+
+def ended_in_queue(schedd: Connection, selection: JobSelection) -> Iterator[ClassAd]:
+    """The selected jobs that have ended but are still queued, as leave_in_queue and spooling cause."""
+    request = {"selection": selection.narrowed(_HAS_ENDED)._asdict(), "projection": OUTCOME_ATTRIBUTES}
+    return map(ClassAd, schedd.listed("QueryJobs", "jobs", **request))

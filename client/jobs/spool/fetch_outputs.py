@@ -1,0 +1,134 @@
+"""Putting a spooled job's outputs and events where its submit file said, and nowhere else."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from hashlib import sha256
+
+from pybatchd.common.base import paths
+from pybatchd.common.base.errors import Notice
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.platform.file_system import why_unstorable
+from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
+from pybatchd.common.protocol.messages.transfer import Pieces
+from pybatchd.common.transfer.delivery import OutputDelivery
+from pybatchd.common.transfer.names import MB, SPOOLED_LOG, is_safe_name, output_remaps
+from pybatchd.common.transfer.packing import OUTPUT
+from pybatchd.common.transfer.routes import OutputRoutes
+from pybatchd.common.transfer.verification import Verifier
+from pybatchd.jobs.spool.progress import TransferProgress
+from pybatchd.jobs.spool.signatures import SIGNATURE_ATTRIBUTE, Signer, output_places
+from pybatchd.jobs.spool.spool_client import ShadowConnection, SpoolClient
+from pybatchd.terminal.cli import warn
+
+_MOST_LOG_BYTES = 256 * MB
+
+
+class OutputFetcher:
+    def __init__(self, line: SpoolClient, seals: Signer, meter: TransferProgress) -> None:
+        self._meter = meter
+        self._line = line
+        self._seals = seals
+        # The events of the log last added to, which the jobs of a cluster often share.
+        self._log_path = ""
+        self._logged: Counter[bytes] = Counter()
+
+    def fetch(self, job_id: str, job: ClassAd) -> None:
+        """Raises RefusedError, UserError, HoldError or OSError."""
+        places = output_places(job)
+        is_sealed = self._seals.is_sealed(places, job.string(SIGNATURE_ATTRIBUTE))
+        self._line.converse(job_id, job.string("User"), partial(self._fetch, job_id, places, is_sealed))
+        if not is_sealed:
+            problem = f"job {job_id} was not submitted from this account and host, or its paths were edited."
+            warn(Notice(problem, f"Its files are in the folder {job_id}."))
+
+    def _fetch(self, job_id: str, places: ClassAd, is_sealed: bool, shadow: ShadowConnection) -> None:
+        if not is_sealed:
+            os.makedirs(job_id, exist_ok=True)
+            places = _confined(places, os.path.abspath(job_id))
+        _fetch_outputs(
+            shadow, OutputDelivery(job_id, OutputRoutes(places), tempfile.gettempdir()), self._meter
+        )
+        if (log := places.string("UserLog")) and not paths.is_null_file(log):
+            shadow.request("FetchSpool", wants_log=True)
+            batches = _batches(shadow, Verifier(OUTPUT, _MOST_LOG_BYTES))
+            text = b"".join(piece.data for batch in batches for piece in batch.pieces)
+            self._add_events(paths.resolve(places.string("Iwd"), log), text)
+
+    def _add_events(self, path: str, text: bytes) -> None:
+        """Those that the log does not have from an earlier fetch."""
+        if path != self._log_path:
+            self._log_path, self._logged = path, _count_events(path)
+        seen: Counter[bytes] = Counter()
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab", opener=open_without_waiting) as file:
+            for event in _events(io.BytesIO(text)):
+                digest = sha256(event).digest()
+                seen[digest] += 1
+                if seen[digest] > self._logged[digest]:
+                    self._logged[digest] += 1
+                    file.write(event)
+            file.flush()
+            sync_descriptor(file.fileno())
+
+
+def _confined(places: ClassAd, folder: str) -> ClassAd:
+    """Listed outputs arrive below the job's folder whatever their names, so only these could lead out."""
+    confined = places.copy()
+    # A remap also decides what returns and under which name, so each stays, with that name as its target.
+    safe = (name for name in output_remaps(places) if is_safe_name(name) and not why_unstorable(name))
+    escaped = [
+        re.sub(r"[;=]", r"\\\g<0>", name) for name in safe if "\\" not in name and name == name.strip()
+    ]
+    remaps = ";".join(f"{name} = ./{name}" for name in escaped)
+    confined.update({"Iwd": folder, "TransferOutputRemaps": remaps, "Out": "stdout", "Err": "stderr"})
+    if "UserLog" in places:
+        confined["UserLog"] = os.path.join(folder, SPOOLED_LOG)
+    return confined
+
+
+def _fetch_outputs(shadow: ShadowConnection, delivery: OutputDelivery, meter: TransferProgress) -> None:
+    shadow.request("FetchSpool")
+    try:
+        for batch in _batches(shadow, Verifier(OUTPUT)):
+            delivery.write(batch)
+            for piece in batch.pieces:
+                meter.count(piece)
+            if delivery.problem and delivery.must_abort:
+                raise delivery.problem
+        delivery.commit()
+    finally:
+        delivery.discard()
+    if delivery.problem:
+        raise delivery.problem
+
+
+def _batches(shadow: ShadowConnection, checker: Verifier) -> Iterator[Pieces]:
+    while True:
+        batch = shadow.answer(Pieces)
+        checker.check(batch)
+        yield batch
+        if batch.is_last:
+            return
+
+
+def _count_events(path: str) -> Counter[bytes]:
+    if not os.path.isfile(path):
+        return Counter()
+    with open(path, "rb") as file:
+        return Counter(sha256(event).digest() for event in _events(file))
+
+
+def _events(lines: Iterable[bytes]) -> Iterator[bytes]:
+    event: list[bytes] = []
+    for line in lines:
+        event.append(line)
+        if line == b"...\n":
+            yield b"".join(event)
+            event.clear()

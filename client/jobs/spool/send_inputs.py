@@ -1,0 +1,133 @@
+"""The second half of `pysubmit -spool`: sending the inputs of jobs that are held for them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.transfer import GoAhead, Piece, TransferDone
+from pybatchd.common.submit import Cluster
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.common.transfer.names import Source
+from pybatchd.common.transfer.packing import INPUT, Packer
+from pybatchd.common.transfer.routes import input_sources
+from pybatchd.jobs.spool.progress import TransferProgress
+from pybatchd.jobs.spool.signatures import SIGNATURE_ATTRIBUTE, Signer, output_places
+from pybatchd.jobs.spool.spool_client import ShadowConnection, SpoolClient
+from pybatchd.rpc.connect import RefusedError, Target
+from pybatchd.terminal.cli import warn
+from pybatchd.terminal.display import printable
+from pybatchd.terminal.progress import Bars
+
+_REMEMBERED_FILES = 100_000
+_DIRECTION = INPUT._replace(remedy="Put the file in place, or correct transfer_input_files.")
+
+# A file as it was when it was sent: its source, inode, size, mode and time of change.
+_Version = tuple[Source, int, int, int, int]
+
+
+def add_signatures(clusters: Sequence[Cluster], seals: Signer) -> None:
+    for cluster in clusters:
+        for differences, job in zip(cluster.procs, cluster.jobs(), strict=True):
+            differences[SIGNATURE_ATTRIBUTE] = seals.seal(output_places(job))
+
+
+def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
+    """No job runs until all have their inputs, and a failure removes all. False if some left meanwhile."""
+    selection = {"ids": [str(cluster.id) for cluster in clusters]}
+    with SpoolClient(target) as line, Bars(sys.stderr) as bars:
+        try:
+            sender = _Sender(
+                line, TransferProgress(bars, "Sending inputs", sum(each.size for each in clusters))
+            )
+            sent = [
+                sender.send(f"{cluster.id}.{proc}", job)
+                for cluster in clusters
+                for proc, job in enumerate(cluster.jobs())
+            ]
+        except (UserError, KeyboardInterrupt) as error:
+            outcome = f"The jobs are held. Remove them with `pyrm {' '.join(selection['ids'])}`."
+            with contextlib.suppress(UserError):
+                line.ask("ActOnJobs", action="remove", selection=selection, reason="spooling failed")
+                outcome = "The jobs were removed again."
+            if isinstance(error, UserError):
+                raise UserError(error.problem, f"{error.remedy} {outcome}".strip()) from None
+            raise
+        if clusters:
+            line.ask("SpoolFilled", selection=selection)
+    return all(sent)
+
+
+class _Sender:
+    def __init__(self, line: SpoolClient, meter: TransferProgress) -> None:
+        self._line = line
+        self._meter = meter
+        self._shadow: ShadowConnection | None = None
+        # The latest job that was given each file, over that connection.
+        self._holders: dict[_Version, str] = {}
+
+    def send(self, job_id: str, job: ClassAd) -> bool:
+        try:
+            self._line.converse(job_id, "", partial(self._fill, job_id, job))
+        except RefusedError as refusal:
+            problem = refusal.problem
+        except HoldError as hold:
+            if hold.subcode != errno.EALREADY:
+                raise UserError(f"job {job_id}: {printable(hold.reason)}") from None
+            problem = hold.reason
+        else:
+            return True
+        finally:
+            self._meter.end_job()
+        warn(Notice(f"the inputs of job {job_id} were not sent: {printable(problem)}", "See `pyhistory`."))
+        return False
+
+    def _fill(self, job_id: str, job: ClassAd, shadow: ShadowConnection) -> None:
+        if shadow is not self._shadow:
+            self._shadow, self._holders = shadow, {}
+        packer = _SharingPacker(input_sources(job), self._holders, self._meter)
+        shadow.request("FillSpool")
+        is_first = True
+        while True:
+            batch = packer.next_batch()
+            if packer.problem:
+                raise packer.problem
+            if not is_first:
+                shadow.answer(GoAhead)
+            shadow.connection.send("Pieces", pieces=batch.pieces, is_last=batch.is_last)
+            if batch.is_last:
+                break
+            is_first = False
+        shadow.answer(TransferDone)
+        for version in packer.versions.values():
+            self._holders.pop(version, None)
+            self._holders[version] = job_id
+        if len(self._holders) > 2 * _REMEMBERED_FILES:
+            self._holders = dict(list(self._holders.items())[-_REMEMBERED_FILES:])
+
+
+class _SharingPacker(Packer):
+    """In place of a file that an earlier job has, it names that job."""
+
+    def __init__(self, sources: list[Source], holders: dict[_Version, str], meter: TransferProgress) -> None:
+        super().__init__(sources, _DIRECTION, None)
+        self.versions: dict[str, _Version] = {}
+        self._holders = holders
+        self._meter = meter
+
+    def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
+        version = (source, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns)
+        self.versions[source.name] = version
+        if holder := self._holders.get(version):
+            yield Piece(source.name, 0, same_as=holder)
+        else:
+            self._meter.begin_file(source.name, status.st_size)
+            for piece in super()._read(source, status):
+                self._meter.count(piece)
+                yield piece

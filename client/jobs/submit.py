@@ -1,0 +1,66 @@
+"""Queueing the jobs of submit files that have been read."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pybatchd.common.submit import CHECKED_JOBS, Cluster, SubmitFile
+from pybatchd.jobs.submit_request import Reach, submit
+from pybatchd.rpc.connect import Target
+
+
+class Receipt(NamedTuple):
+    clusters: list[Cluster]
+    # False if some spooled jobs left the queue before they had their inputs.
+    is_whole: bool
+
+
+def queue_files(
+    target: Target,
+    files: Sequence[SubmitFile],
+    *,
+    is_spooled: bool,
+    reach: Reach | None = None,
+    check: Callable[[list[Cluster]], None] | None = None,
+    on_warning: Callable[[str], None] | None = None,
+) -> Receipt:
+    """All or none. `check` may refuse the clusters before they are sent."""
+    clusters: list[Cluster] = []
+
+    def expand(next_cluster_id: Callable[[], int]) -> list[Cluster]:
+        clusters[:] = [cluster for file in files for cluster in file.clusters(next_cluster_id, CHECKED_JOBS)]
+        if check:
+            check(clusters)
+        if is_spooled:
+            _seal(target, clusters)
+        return clusters
+
+    queued = submit(target, expand, reach, on_warning)
+    # After a lost answer, the ids are those of the attempt that the schedd committed.
+    clusters = [mine._replace(id=its.cluster) for mine, its in zip(clusters, queued, strict=True)]
+    if is_spooled:
+        from pybatchd.jobs.spool.send_inputs import send_inputs
+
+        return Receipt(clusters, send_inputs(target, clusters))
+    _create_logs(clusters)
+    return Receipt(clusters, is_whole=True)
+
+
+def _seal(target: Target, clusters: list[Cluster]) -> None:
+    from pybatchd.jobs.spool.send_inputs import add_signatures
+    from pybatchd.jobs.spool.signatures import Signer
+
+    add_signatures(clusters, Signer(target.home))
+
+
+def _create_logs(clusters: list[Cluster]) -> None:
+    """A pywait that follows at once must find the log, though the first event may not be written yet."""
+    logs = {job.get("UserLog") for cluster in clusters for job in (cluster.ad.own(), *cluster.procs)}
+    for log in logs:
+        # The jobs are queued by now, and the shadow reports a log that it cannot write.
+        with contextlib.suppress(OSError):
+            if isinstance(log, str) and not os.path.lexists(log):
+                open(log, "ab").close()

@@ -1,0 +1,83 @@
+"""What became of each job: a function of the set of events, so order and repeats change nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pybatchd.common.userlog.events import Event, EventType
+
+# A POST script is logged under an id that may belong to no job.
+_ABOUT_A_JOB = frozenset(EventType) - {EventType.POST_SCRIPT_TERMINATED}
+
+
+class JobEnding(NamedTuple):
+    """How a job ended: by itself, with an exit code or a signal, or else by removal. -1 is "none"."""
+
+    terminated: bool
+    time: float
+    exit_code: int = -1
+    signal: int = -1
+
+
+class _History:
+    __slots__ = ("endings", "first_submits")
+
+    def __init__(self) -> None:
+        self.first_submits: dict[str, float] = {}
+        self.endings: list[JobEnding] = []
+
+    def ending(self) -> JobEnding | None:
+        # A new pool counts from 1.0 again, and may append to an old log. A repeated submit event has the
+        # same host; one from another host is another job, which earlier endings are not about.
+        since = max(self.first_submits.values()) if len(self.first_submits) > 1 else -math.inf
+        # A termination beats a removal, which can only have come too late.
+        return max((ending for ending in self.endings if ending.time >= since), default=None)
+
+
+class Outcomes:
+    """Any event of a known type shows that its job exists; only 005 and 009 end it."""
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self._histories: dict[tuple[int, int], _History] = {}
+        self.unfinished: set[tuple[int, int]] = set()
+        self.ended: dict[tuple[int, int], JobEnding] = {}
+        for event in events:
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        if event.number not in _ABOUT_A_JOB or event.cluster < 0 or event.proc < 0:
+            return
+        job = event.cluster, event.proc
+        history = self._histories.get(job)
+        if history is None:
+            history = self._histories[job] = _History()
+            self.unfinished.add(job)
+        if event.number == EventType.SUBMIT:
+            host = str(event.details.get("SubmitHost", ""))
+            history.first_submits[host] = min(event.time, history.first_submits.get(host, math.inf))
+        elif event.number in (EventType.JOB_TERMINATED, EventType.JOB_ABORTED):
+            if (logged := _ending_of(event)) not in history.endings:
+                history.endings.append(logged)
+        else:
+            return
+        if history.endings:
+            self._settle(job, history.ending())
+
+    def _settle(self, job: tuple[int, int], ending: JobEnding | None) -> None:
+        if ending:
+            self.ended[job] = ending
+            self.unfinished.discard(job)
+        else:
+            self.ended.pop(job, None)
+            self.unfinished.add(job)
+
+
+def _ending_of(event: Event) -> JobEnding:
+    if event.number == EventType.JOB_ABORTED:
+        return JobEnding(False, event.time)
+    code, signal = (event.details.get(name) for name in ("ReturnValue", "TerminatedBySignal"))
+    return JobEnding(
+        True, event.time, code if isinstance(code, int) else -1, signal if isinstance(signal, int) else -1
+    )

@@ -1,0 +1,50 @@
+"""The files of one DAG run, as they were when first read."""
+
+from __future__ import annotations
+
+import os
+
+import attrs
+
+from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.platform import file_system
+from pybatchd.common.platform.user_files import sync_descriptor, sync_path
+from pybatchd.common.textfile import read_text
+
+
+@attrs.define
+class FileCache:
+    """Loading a DAG again with the same Texts gives the same DAG, whatever became of its files."""
+
+    by_path: dict[str, str] = attrs.Factory(dict)
+
+    def read(self, path: str, what: str) -> str:
+        if path not in self.by_path:
+            self.by_path[path] = read_plain_file(path, what)
+        return self.by_path[path]
+
+    def exists(self, path: str) -> bool:
+        if path not in self.by_path and os.path.exists(path):
+            self.read(path, "file")
+        return path in self.by_path
+
+
+def read_plain_file(path: str, what: str, where: Location | None = None) -> str:
+    """Refuses a pipe, which could keep us waiting for ever."""
+    if not os.path.isfile(path) and os.path.exists(path):
+        raise UserError(f'The {what} "{path}" is not a plain file.', "Check its name.", where)
+    return read_text(path, what, where=where)
+
+
+def replace_file(path: str, text: str, *, is_durable: bool = False) -> None:
+    """Readers see the old text or the new, never a part. A durable file also survives a power loss."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(0, "it is not a plain file", path)
+    with open(f"{path}.tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(text)
+        if is_durable:
+            file.flush()
+            sync_descriptor(file.fileno())
+    file_system.replace_file(f"{path}.tmp", path)
+    if is_durable:
+        sync_path(os.path.dirname(path) or ".")

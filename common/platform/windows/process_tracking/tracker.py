@@ -1,0 +1,145 @@
+"""The containers of a living starter."""
+
+from __future__ import annotations
+
+import time
+
+from pybatchd.common.platform.job_objects import JobObject
+from pybatchd.common.platform.job_process import Command, CpuShare, FamilyEndedError, Reading
+from pybatchd.common.platform.process_handles import TICKS_PER_SECOND, ProcessHandle
+from pybatchd.common.platform.signals import KILL
+from pybatchd.common.platform.spawn import Child, Ending
+from pybatchd.common.platform.win32 import function
+from pybatchd.common.pool.home import Home
+
+_KILL_POLL_S = 0.01
+_MOST_FREEZE_ROUNDS = 100
+# Windows limits what a job has allocated, and programs allocate much that they never touch.
+_CEILING_FACTOR, _CEILING_EXTRA_KIB = 2, 2**20
+_CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 1
+_set_execution_state = function("kernel32.SetThreadExecutionState", "u:u")
+
+
+def keep_awake(is_wanted: bool) -> bool:
+    """Whether Windows has accepted that."""
+    return bool(_set_execution_state(_CONTINUOUS | _SYSTEM_REQUIRED * is_wanted))
+
+
+class ProcessTracker:
+    """The host stays awake while one is open. Windows ties that to a thread, so one thread must call."""
+
+    method = "job_object"
+
+    def __init__(self, home: Home, method: str) -> None:
+        self._open: set[ProcessFamily] = set()
+
+    def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> ProcessFamily:
+        container = ProcessFamily(self, memory_limit_kib, share or CpuShare())
+        self._open.add(container)
+        keep_awake(True)
+        return container
+
+    def forget(self, container: ProcessFamily) -> None:
+        self._open.discard(container)
+        if not self._open:
+            keep_awake(False)
+
+    def close(self) -> None:
+        for container in self._open:
+            container.kill()
+
+
+class ProcessFamily:
+    """Holds one process and all that it starts. `start`, `measure`, `freeze` and `kill` may block."""
+
+    def __init__(self, containers: ProcessTracker, memory_limit_kib: int | None, share: CpuShare) -> None:
+        self._share = share
+        self.child: Child | None = None
+        self.has_ended = False
+        self._containers = containers
+        self._limit_kib = memory_limit_kib
+        self.job = JobObject()
+        if memory_limit_kib is not None:
+            self.job.limit_memory(1024 * (_CEILING_FACTOR * memory_limit_kib + _CEILING_EXTRA_KIB))
+        # A process goes by its pid and the time of its birth.
+        self._frozen: set[tuple[int, int]] = set()
+        self._cpu_ticks: dict[tuple[int, int], tuple[int, int]] = {}
+        self._peak_kib = 0
+
+    @property
+    def ending(self) -> Ending | None:
+        return self.child.ending() if self.child else None
+
+    def start(self, command: Command) -> Child:
+        if self.has_ended:
+            raise FamilyEndedError
+        # If it is released while this hangs on a share, the process cannot join and is killed unstarted.
+        self.child = Child(command, self.job, self._share.cores)
+        return self.child
+
+    def measure(self) -> Reading:
+        sizes = [self._note_usage(process) for process in self.job.members()]
+        self._peak_kib = max(self._peak_kib, sum(sizes))
+        return self._reading(sum(sizes), len(sizes))
+
+    def final_reading(self) -> Reading:
+        if self.child:
+            self._note_usage(self.child.process)
+        return self._reading(0, 0)
+
+    def freeze(self, frozen: bool) -> None:
+        # A process may start another before its turn comes.
+        for _ in range(_MOST_FREEZE_ROUNDS):
+            before = len(self._frozen)
+            for process in self.job.members():
+                name = (process.pid, process.ticks()[0])
+                if frozen and name not in self._frozen:
+                    self._frozen.add(name)
+                    process.suspend()
+                elif not frozen and name in self._frozen:
+                    self._frozen.remove(name)
+                    process.resume()
+            if len(self._frozen) == before:
+                return
+
+    def end_if_empty(self) -> bool:
+        """The quick way out for a job that has exited and left nothing behind. Otherwise call `kill`."""
+        self.has_ended = True
+        return self.ending is not None and not self.job.pids()
+
+    def kill(self) -> None:
+        """Returns when no process is left."""
+        self.has_ended = True
+        while self.job.pids() or (self.child and not self.child.has_exited()):
+            if self.child:
+                self.child.send_signal(KILL)
+            time.sleep(_KILL_POLL_S)
+
+    def release(self) -> None:
+        """Call it once the container is empty."""
+        self._containers.forget(self)
+        self.job.close()
+        if self.child:
+            self.child.close()
+
+    def _note_usage(self, process: ProcessHandle) -> int:
+        """Gives its present size."""
+        born, user, system = process.ticks()
+        earlier = self._cpu_ticks.get((process.pid, born), (0, 0))
+        self._cpu_ticks[process.pid, born] = max(earlier, (user, system))
+        size_kib, peak_kib = process.resident_kib()
+        self._peak_kib = max(self._peak_kib, peak_kib)
+        return size_kib
+
+    def _reading(self, memory_kib: int, count: int) -> Reading:
+        seen = list(self._cpu_ticks.values())
+        # The job's own account also has the processes that came and went between two looks.
+        user, system = max(
+            self.job.cpu_ticks(), (sum(each[0] for each in seen), sum(each[1] for each in seen))
+        )
+        was_refused = False
+        if self._limit_kib is not None and (was_refused := self.job.has_hit_memory_limit()):
+            self._peak_kib = max(self._peak_kib, self._limit_kib + 1)
+        is_over = self._limit_kib is not None and self._peak_kib > self._limit_kib
+        cpu_s = user / TICKS_PER_SECOND, system / TICKS_PER_SECOND
+        return Reading(*cpu_s, memory_kib, self._peak_kib, count, is_over, was_refused)

@@ -1,0 +1,34 @@
+"""Which ports a system pool's host must accept connections on."""
+
+from __future__ import annotations
+
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.platform.firewall import set_open_ports
+from pybatchd.common.pool.control.config_snapshot import read_snapshot
+from pybatchd.common.pool.control.config_validation import config_from
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.membership import HostRole, read_membership
+
+# Below the ports that systems lend to outgoing connections, one of which might hold ours after a restart.
+FREE_PORTS = range(20000, 32000)
+_LISTENERS = {HostRole.CENTRAL: ("collector", "schedd"), HostRole.SUBMIT: ("schedd",)}
+
+
+def ports_to_open(home: Home) -> list[str]:
+    """None for a closed pool or an execute host. A daemon with no fixed port may choose any free one."""
+    membership, snapshot = read_membership(home), read_snapshot(home)
+    if membership is None or snapshot is None:
+        return []
+    listeners = [name for name in _LISTENERS.get(membership.standing, ()) if name in snapshot.daemons]
+    fixed = (config_from(snapshot, home, name).integer(f"{name.upper()}_PORT") for name in listeners)
+    return sorted({str(port or f"{FREE_PORTS[0]}-{FREE_PORTS[-1]}") for port in fixed})
+
+
+def review_firewall(home: Home) -> str:
+    """Gives the reason if it cannot be brought into line, which need not stop the pool."""
+    try:
+        if home.is_system:
+            set_open_ports(ports_to_open(home))
+    except (OSError, UserError) as error:
+        return str(error)
+    return ""

@@ -1,0 +1,76 @@
+"""Under which account a system pool works for a job's owner, `name@domain`."""
+
+from __future__ import annotations
+
+import errno
+from pathlib import Path
+
+from pybatchd.common.config import Config
+from pybatchd.common.platform.file_system import why_unstorable
+from pybatchd.common.platform.local_accounts import Account, find_account
+from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.worker_names import REMOTE_DOMAIN
+
+# An owner's name becomes part of file names.
+MAX_OWNER_BYTES = 200
+
+
+def job_account_file(home: Home) -> Path:
+    return home.path / "job-account"
+
+
+def job_account_name(home: Home) -> str:
+    """The account that the administrator has named for all owners' jobs and shadows. Empty if none."""
+    try:
+        return job_account_file(home).read_text(encoding="utf-8").strip()
+    except FileNotFoundError:
+        return ""
+
+
+def account_for(home: Home, config: Config, user: str) -> Account | None:
+    """None if the owner must borrow a pool account. Raises OSError."""
+    if not (name := job_account_name(home)):
+        return own_account(config, user)
+    account = find_account(name)
+    if account is None or account.is_privileged:
+        raise OSError(errno.EACCES, "The jobs' account is unknown, or its domain is out of reach", name)
+    return account
+
+
+def own_account(config: Config, user: str) -> Account | None:
+    """None if the owner is a stranger here, and borrows a pool account."""
+    name, _, domain = user.rpartition("@")
+    is_trusted = domain != REMOTE_DOMAIN and domain.lower() == (config.text("UID_DOMAIN") or "").lower()
+    return find_account(name) if is_trusted else None
+
+
+def find_person(home: Home, name: str) -> Account | None:
+    """None for an account of the system or of the pool."""
+    account = find_account(name)
+    return account if account and account.is_a_persons and account.name not in _pools_own(home) else None
+
+
+def _pools_own(home: Home) -> list[str]:
+    return [home.service_account, *home.pool_accounts, job_account_name(home)] if home.is_system else []
+
+
+def refuse_owner(home: Home, config: Config, user: str) -> str:
+    """Why this host runs nothing for that owner. Empty if it does."""
+    if not home.is_system:
+        return ""
+    if not _is_well_formed(user):
+        return f"{user[:MAX_OWNER_BYTES]!r} cannot own jobs: it is not a plain `name@domain`."
+    account = own_account(config, user)
+    if account and not find_person(home, account.name):
+        return (
+            f"a system pool runs no jobs as root or as a system account, and {account.name} is one. "
+            "Submit them as an ordinary user."
+        )
+    return ""
+
+
+def _is_well_formed(user: str) -> bool:
+    name, _, domain = user.rpartition("@")
+    is_plain = user.isprintable() and not any(character in user for character in "/\\ ")
+    is_plain = is_plain and not why_unstorable(user)
+    return bool(name and domain and is_plain and len(user.encode("utf-8")) <= MAX_OWNER_BYTES)

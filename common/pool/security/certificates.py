@@ -1,0 +1,115 @@
+"""Making keys and certificates. Using them needs only `tls.py`."""
+
+from __future__ import annotations
+
+import hashlib
+from datetime import UTC, datetime
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from pybatchd.common.pool.security.membership import HostRole
+from pybatchd.common.pool.security.tls import CertificateHolder
+
+_PEM = serialization.Encoding.PEM
+# So that a host whose clock is behind accepts a new certificate.
+_BACKDATING_S = 86400
+_AUTHORITY_LIFETIME_S = 50 * 365 * 86400
+# The rest of its lifetime is how long a host can be away at any moment.
+_RENEWED_AFTER = 1 / 3
+
+
+def new_key() -> str:
+    key = ec.generate_private_key(ec.SECP256R1())
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode()
+
+
+def signing_request(key: str) -> str:
+    """The public half of the key, with proof that the sender holds the other."""
+    builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
+    return builder.sign(_private_key(key), hashes.SHA256()).public_bytes(_PEM).decode()
+
+
+def key_id_of(request: str) -> str:
+    """Names a key for good. Raises ValueError if the signing request is not sound."""
+    form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    return hashlib.sha256(_requested_key(request).public_bytes(*form)).hexdigest()[:32]
+
+
+def new_authority(key: str, now: float) -> str:
+    private = _private_key(key)
+    title = f"pybatchd pool {key_id_of(signing_request(key))[:8]}"
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, title)])
+    signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
+    builder = (
+        _draft(name, name, private.public_key(), now, now + _AUTHORITY_LIFETIME_S)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(signs_certificates, critical=True)
+    )
+    return builder.sign(private, hashes.SHA256()).public_bytes(_PEM).decode()
+
+
+class Authority:
+    def __init__(self, key: str, certificate: str) -> None:
+        self._key = _private_key(key)
+        self._name = x509.load_pem_x509_certificate(certificate.encode()).subject
+
+    def certify(self, who: CertificateHolder, request: str, now: float, lifetime_s: float) -> str:
+        """The text of a certificate file: a line with its term, then PEM."""
+        parts = {
+            NameOID.GIVEN_NAME: who.name,
+            NameOID.ORGANIZATIONAL_UNIT_NAME: who.standing.value,
+            NameOID.SERIAL_NUMBER: who.key_id,
+            NameOID.DOMAIN_COMPONENT: who.domain,
+            NameOID.USER_ID: who.account,
+            NameOID.TITLE: " ".join(who.users),
+        }
+        subject = x509.Name([x509.NameAttribute(kind, text) for kind, text in parts.items() if text])
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
+        if who.standing in (HostRole.CENTRAL, HostRole.SUBMIT):
+            uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
+        expires_at = int(now + lifetime_s)
+        builder = (
+            _draft(subject, self._name, _requested_key(request), now, expires_at)
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
+        )
+        pem = builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
+        return f"term {now + lifetime_s * _RENEWED_AFTER:.3f} {expires_at}\n{pem}"
+
+
+def _draft(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, now: float, expires_at: float
+) -> x509.CertificateBuilder:
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer)
+        .public_key(key)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(datetime.fromtimestamp(now - _BACKDATING_S, UTC))
+        .not_valid_after(datetime.fromtimestamp(expires_at, UTC))
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+    )
+
+
+def _private_key(text: str) -> ec.EllipticCurvePrivateKey:
+    key = serialization.load_pem_private_key(text.encode(), password=None)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ValueError("it is not an elliptic-curve key")
+    return key
+
+
+def _requested_key(text: str) -> ec.EllipticCurvePublicKey:
+    try:
+        request = x509.load_pem_x509_csr(text.encode())
+        key, is_signed = request.public_key(), request.is_signature_valid
+    except (UnsupportedAlgorithm, x509.InvalidVersion) as error:
+        raise ValueError(str(error)) from None
+    if not (is_signed and isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1"):
+        raise ValueError("it is not signed with a P-256 key")
+    return key

@@ -1,0 +1,211 @@
+"""A job's view of the submit file: its keywords with macros expanded, and where each was written."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.macros import Definition, MacroTable, Trace
+from pybatchd.common.macros.limits import REFERENCES_PER_JOB
+from pybatchd.common.macros.lines import BLANKS, excerpt
+from pybatchd.common.submit import values
+from pybatchd.common.submit.context import Context
+from pybatchd.common.submit.file_checks import Disk
+from pybatchd.common.submit.keywords import BY_SPELLING
+from pybatchd.common.submit.queue_statement import QueueStatement
+from pybatchd.common.submit.typos import slips_in
+
+T = TypeVar("T")
+
+PREDEFINED = Location("<predefined>")
+_JOB_NUMBERS = ("process", "procid", "step", "row", "itemindex", "jobid")
+NUMBER_MACROS = ("cluster", "clusterid", *_JOB_NUMBERS)
+
+_CUSTOM = re.compile(r"my\..+|request_[^_].+")
+_FULL_PATH_FUNCTION = re.compile(r"\$F[A-Za-z]*[fF]")
+
+
+class Statement(NamedTuple):
+    queue: QueueStatement
+    macros: MacroTable
+
+
+class TrustingDisk(Disk):
+    """Leaves it to the run to find a missing input or an output that cannot be written."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        measure = self.input_kb
+        self.input_kb = lambda path: measure(path) if os.access(path, os.R_OK) else 0
+
+    def check_output(self, path: str) -> None:
+        pass
+
+
+class Submission:
+    """What all the jobs of one submit file share."""
+
+    def __init__(self, path: str, context: Context, template_after: int = 0) -> None:
+        self.path = path
+        self.template_after = template_after
+        self.context = context
+        self.disk = TrustingDisk() if context.trust_files else Disk()
+        # The executables that were searched for #SBATCH lines.
+        self.scripts: set[str] = set()
+        self.trace = Trace()
+        self.jobs = 0
+        # How many are sent one by one, and not in a template.
+        self.expanded = 0
+        # A job's random choices follow from this and its id, whoever expands it.
+        self.seed = os.urandom(16).hex()
+        # One of each kind for a line, however many jobs it makes.
+        self.notices: dict[tuple[Location | None, str], Notice] = {}
+
+    def warn(self, notice: Notice) -> None:
+        self.notices.setdefault((notice.where, notice.remedy), notice)
+
+    def note(self, trace: Trace, where: Location) -> None:
+        """Add one keyword's expansion to the whole."""
+        self.trace.add(trace)
+        self.trace.check_total(self.jobs * REFERENCES_PER_JOB, where)
+        for notice in trace.notices:
+            self.warn(notice)
+
+
+class JobBuilder:
+    """Steps through the jobs of one queue statement. Keywords go by their names in the keyword table.
+
+    Reading a keyword whose value may differ from job to job sets `varies`.
+    """
+
+    def __init__(self, statement: Statement, submission: Submission) -> None:
+        self.submission = submission
+        self.context = submission.context
+        self.disk = submission.disk
+        self.varies = False
+        self.queued = statement.queue.jobs
+        self._queue = statement.queue
+        self._macros = statement.macros.copy()
+        self._item_names = [name.lower() for name in self._queue.names]
+        self.definitions = [each for each in self._macros.definitions() if each.where is not PREDEFINED]
+        stated = {definition.name.lower(): definition for definition in self.definitions}
+        self._numbers = [
+            (index, name)
+            for index, name in enumerate(NUMBER_MACROS)
+            if name not in stated and name not in self._item_names
+        ]
+        self._per_job = {*self._item_names, *(name for _, name in self._numbers if name in _JOB_NUMBERS)}
+        self._variables: dict[str, str] = {}
+        self._row = -1
+        self._steady: dict[str, str] = {}
+        self._varying: dict[str, str] = {}
+        self._folder_matters = False
+        self._calls_full_path = any(_FULL_PATH_FUNCTION.search(each.text) for each in self.definitions)
+        loop = {name.lower(): Definition(name, f"$({name})", self._queue.where) for name in self._queue.names}
+        self.given = _keywords_among(stated | loop)
+
+    def move_to(self, cluster: int, proc: int, row: int, step: int) -> None:
+        self.submission.jobs += 1
+        numbers = (cluster, cluster, proc, proc, step, row, row, f"{cluster}.{proc}")
+        for index, name in self._numbers:
+            self._variables[name] = str(numbers[index])
+        if row != self._row:
+            self._row = row
+            self._variables.update(zip(self._item_names, self._queue.fields(row), strict=True))
+        self._varying.clear()
+        self._macros.seed = f"{self.submission.seed} {cluster}.{proc}"
+        self._macros.cwd = self.context.cwd if self._folder_matters else self._macros.cwd
+
+    def enter(self, folder: str) -> None:
+        """Make the job's initial folder the base of `$Ff()`."""
+        self._macros.cwd = folder
+        self._folder_matters = self.varies and self._calls_full_path
+
+    def varying_keywords(self) -> list[str]:
+        """Those read so far whose values may differ from job to job."""
+        return list(self._varying)
+
+    def text(self, keyword: str) -> str:
+        """The keyword's value, or "" if it has none."""
+        if keyword not in self.given:
+            return ""
+        if keyword in self._steady:
+            return self._steady[keyword]
+        if keyword not in self._varying:
+            return self._expand(keyword)
+        self.varies = True
+        return self._varying[keyword]
+
+    def read(self, keyword: str, reader: Callable[[str], T]) -> T | None:
+        """The keyword's value as `reader` understands it, or None if it has none."""
+        if keyword not in self.given or not (text := self.text(keyword)):
+            return None
+        try:
+            return reader(text)
+        except UserError as error:
+            raise self.error(keyword, error.problem, error.remedy) from None
+
+    def switch(self, keyword: str, default: bool) -> bool:
+        value = self.read(keyword, values.boolean) if keyword in self.given else None
+        return default if value is None else value
+
+    def error(self, keyword: str, problem: str, remedy: str) -> UserError:
+        return UserError(*self._notice(keyword, problem, remedy))
+
+    def warn(self, keyword: str, problem: str, remedy: str) -> None:
+        self.submission.warn(self._notice(keyword, problem, remedy))
+
+    def _notice(self, keyword: str, problem: str, remedy: str) -> Notice:
+        if keyword not in self.given:
+            return Notice(problem, remedy, self._queue.where)
+        name, _, where = self.given[keyword]
+        name = f"+{name[3:]}" if keyword.startswith("my.") else name
+        return Notice(f"`{name} = {excerpt(self.text(keyword))}`: {problem}", remedy, where)
+
+    def _expand(self, keyword: str) -> str:
+        name, text, where = self.given[keyword]
+        varies = False
+        if "$" in text:
+            trace = Trace()
+            text = self._macros.expand(text, where, variables=self._variables, trace=trace)
+            varies = trace.random or self._folder_matters or not self._per_job.isdisjoint(trace.names)
+            self.submission.note(trace, where)
+        text = text.strip(BLANKS)
+        self.varies |= varies
+        known = self._varying if varies else self._steady
+        known[keyword] = text
+        if "\0" in text:
+            raise UserError(f"The value of {name} has a NUL character.", "Save it as plain text.", where)
+        if " #" in text or not text.isascii():
+            self._check_typing(keyword, text)
+        if keyword in ("executable", "initialdir"):
+            known[keyword] = values.unquoted(text)
+        return known[keyword]
+
+    def _check_typing(self, keyword: str, text: str) -> None:
+        """Refuse a slip in a line. The same characters in a queue item are data, and only draw a warning."""
+        for mark, problem, remedy in slips_in(keyword, text):
+            if any(mark in self._variables.get(name, "") for name in self._item_names):
+                self.warn(keyword, problem, remedy)
+            elif any(mark in definition.text for definition in self.definitions):
+                raise self.error(keyword, problem, remedy)
+
+
+def is_custom(spelling: str) -> bool:
+    """Whether a lower-case name sets a custom attribute or requests a custom resource."""
+    return _CUSTOM.fullmatch(spelling) is not None
+
+
+def _keywords_among(by_spelling: dict[str, Definition]) -> dict[str, Definition]:
+    """By the table's name. Custom attributes and resource requests go by their own, in lower case."""
+    given: dict[str, Definition] = {}
+    for spelling, definition in by_spelling.items():
+        if keyword := BY_SPELLING.get(spelling):
+            if keyword.name not in given or keyword.prefers(spelling, given[keyword.name].name.lower()):
+                given[keyword.name] = definition
+        elif is_custom(spelling):
+            given[spelling] = definition
+    return given

@@ -1,0 +1,96 @@
+"""The jobs of one queue statement, each as it differs from the first.
+
+Every rule runs for the first job. Only those that read a per-job macro run again for the others.
+"""
+
+from __future__ import annotations
+
+from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.classad.ad import HIDDEN
+from pybatchd.common.submit.context import Attributes
+from pybatchd.common.submit.job_builder import JobBuilder
+from pybatchd.common.submit.queue_statement import QueueStatement
+from pybatchd.common.submit.rules import Rule, requirements, rules_for
+
+
+class _Rules:
+    """Runs all rules for the first job, and then only the varying ones. Of two rules, the later wins."""
+
+    def __init__(self, draft: JobBuilder) -> None:
+        self._draft = draft
+        self.varying: list[tuple[int, Rule]] = []
+        # By lower-case name: the place of the last steady rule that sets the attribute, and its value.
+        self._steady: dict[str, tuple[int, Attribute]] = {}
+        # What the varying rules gave the first job, by lower-case name.
+        self.varying_names: dict[str, str] = {}
+        attributes: Attributes = {}
+        for place, rule in enumerate(rules_for(draft)):
+            draft.varies = False
+            made = rule(draft)
+            attributes.update(made)
+            if draft.varies:
+                self.varying.append((place, rule))
+                self.varying_names.update((name.lower(), name) for name in made)
+            else:
+                self._steady.update((name.lower(), (place, value)) for name, value in made.items())
+        self.first = ClassAd(attributes)
+        # What a job gets for each of those if the varying rules do not set it.
+        self._fallbacks = {
+            key: (name, self._steady.get(key, (0, HIDDEN))[1]) for key, name in self.varying_names.items()
+        }
+
+    def changes(self) -> Attributes:
+        """How the draft's present job differs from the first."""
+        attributes = self._fallbacks.copy()
+        for place, rule in self.varying:
+            self._draft.varies = False
+            for name, value in rule(self._draft).items():
+                key = name.lower()
+                if key not in self._steady or self._steady[key][0] < place:
+                    attributes[key] = name, value
+        first = self.first.find
+        return {name: value for key, (name, value) in attributes.items() if not is_same(value, first(key))}
+
+
+class JobSeries:
+    def __init__(self, queue: QueueStatement, draft: JobBuilder, cluster: int, origin: int) -> None:
+        """`origin` is the proc of the first job."""
+        self.draft = draft
+        self.origin = origin
+        self._queue = queue
+        self._cluster = cluster
+        self._move_to(0)
+        self._rules = _Rules(draft)
+        self._stated = self._rules.first
+        self._stated["ClusterId"] = cluster
+        self.first = self._stated.copy()
+        self.first["Requirements"] = requirements.complete(self._stated, draft)
+        self.varying_keywords = draft.varying_keywords()
+
+    def varying_attributes(self) -> set[str]:
+        """Those of the first job that another may have differently."""
+        return set(self._rules.varying_names.values())
+
+    def changes_in(self, indexes: range) -> list[Attributes]:
+        return [self.changes_at(index) for index in indexes]
+
+    def changes_at(self, index: int) -> Attributes:
+        if not (index and self._rules.varying):
+            return {}
+        self._move_to(index)
+        changes = self._rules.changes()
+        if requirements.depend_on(changes):
+            completed = requirements.complete(ClassAd(changes, self._stated), self.draft)
+            changes.pop("Requirements", None)
+            if not is_same(completed, self.first["Requirements"]):
+                changes["Requirements"] = completed
+        return changes
+
+    def _move_to(self, index: int) -> None:
+        item, step = divmod(index, self._queue.repeats)
+        self.draft.move_to(self._cluster, self.origin + index, self._queue.chosen[item], step)
+
+
+def is_same(a: Attribute, b: Attribute | None) -> bool:
+    # To Python, 1, 1.0 and True are equal.
+    return a == b and type(a) is type(b)

@@ -1,0 +1,84 @@
+"""Fills in a template, with the same rules as a submit but without the user's files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.macros import MacroTable, Trace
+from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.messages.templates import Template
+from pybatchd.common.protocol.schema import to_record
+from pybatchd.common.submit.context import Attributes, Context, TemplateFields
+from pybatchd.common.submit.file_checks import UnseenDisk
+from pybatchd.common.submit.job_builder import PREDEFINED, JobBuilder, Statement, Submission
+from pybatchd.common.submit.job_series import JobSeries
+from pybatchd.common.submit.queue_statement import QueueStatement
+
+_CHARACTERS_PER_REFERENCE = 200
+
+
+class Materializer:
+    def __init__(self, template: Template, cluster: int) -> None:
+        self._template = template
+        self._cluster = cluster
+        self._fixed = frozenset(template.fixed)
+        self._submission = Submission(template.path, _context(template))
+        self._submission.disk, self._submission.seed = UnseenDisk(), template.seed
+        self._series: JobSeries | None = None
+
+    @property
+    def last_cost(self) -> int:
+        """The work that the last job took, in macro references."""
+        trace = self._submission.trace
+        return trace.references + trace.characters // _CHARACTERS_PER_REFERENCE
+
+    def changes(self, proc: int) -> Attributes:
+        """How the job differs from the template's `shared`. Always the same, or the same UserError."""
+        self._submission.trace = Trace()
+        self._submission.notices.clear()
+        self._series = self._series or self._start_series()
+        changes = self._series.changes_at(proc - self._template.origin)
+        return {name: value for name, value in changes.items() if name.lower() not in self._fixed}
+
+    def _start_series(self) -> JobSeries:
+        template = self._template
+        macros = MacroTable(template.environment, template.cwd)
+        for macro in template.macros:
+            where = Location(macro.path, macro.line)
+            macros.define(macro.name, macro.text, PREDEFINED if where == PREDEFINED else where)
+        rows = range(template.first_row, len(template.items), template.row_step)
+        queue = QueueStatement(
+            Location(template.path),
+            template.repeats,
+            tuple(template.names),
+            tuple(template.items),
+            rows,
+            template.separator,
+        )
+        draft = JobBuilder(Statement(queue, macros), self._submission)
+        return JobSeries(queue, draft, self._cluster, template.origin)
+
+
+def materialize_all(fields: TemplateFields, cluster: int) -> Iterator[Attributes]:
+    """How each of the jobs differs from its cluster."""
+    template = to_record(Template, unpack(pack(fields)))
+    filler = Materializer(template, cluster)
+    for proc in range(template.first, template.first + template.count):
+        try:
+            yield template.shared.own() | filler.changes(proc)
+        except UserError:
+            yield template.shared.own() | {"Requirements": False}
+
+
+def _context(template: Template) -> Context:
+    return Context(
+        template.cwd,
+        template.environment,
+        template.owner,
+        template.now,
+        check_files=False,
+        arch=template.arch,
+        opsys=template.opsys,
+        filesystem_domain=template.filesystem_domain,
+    )

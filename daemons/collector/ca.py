@@ -1,0 +1,71 @@
+"""The roster on disk, and the certificates that it gives."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+import time
+from collections.abc import Iterator
+
+import attrs
+
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.security.certificates import Authority, key_id_of, signing_request
+from pybatchd.common.pool.security.membership import HostRole, Membership, SecurityPaths
+from pybatchd.common.pool.security.storage import save_secret
+from pybatchd.common.pool.security.tls import CertificateHolder
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.schema import to_record
+from pybatchd.daemons.collector.members import MemberTable
+
+
+class CertificateIssuer:
+    def __init__(self, security_paths: SecurityPaths, membership: Membership) -> None:
+        self._vault = security_paths
+        try:
+            self._authority = Authority(security_paths.authority_key.read_text("ascii"), membership.authority)
+            self._own_request = signing_request(security_paths.key.read_text("ascii"))
+            # Starting without it would let revoked hosts back in.
+            self.roster = to_record(MemberTable, json.loads(security_paths.roster.read_bytes()))
+        except (OSError, ValueError, ProtocolError) as error:
+            problem = f"the pool's keys or roster in {security_paths.folder} cannot be read: {error}."
+            raise UserError(
+                problem, "Restore the folder, or delete pool.json and invite all hosts anew."
+            ) from None
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[MemberTable]:
+        """A change is on disk when the block ends, or else is undone."""
+        before = self.roster
+        self.roster = MemberTable(
+            {key: copy.copy(each) for key, each in before.members.items()},
+            {key: copy.copy(each) for key, each in before.invitations.items()},
+        )
+        try:
+            yield self.roster
+            if self.roster != before:
+                save_secret(self._vault.roster, json.dumps(attrs.asdict(self.roster)))
+        except OSError as error:
+            self.roster = before
+            problem = f"the central host cannot write {self._vault.roster}: {error.strerror}."
+            raise UserError(problem, "Nothing was changed. Mend that, and try again.") from None
+        except BaseException:
+            self.roster = before
+            raise
+
+    def certify(self, key_id: str, lifetime_s: float) -> str:
+        """Call it while `changing`."""
+        member, now = self.roster.members[key_id], time.time()
+        lifetime_s = member.next_term_s(lifetime_s, now)
+        member.expires_at = now + lifetime_s
+        users = tuple(member.visit.users) if member.visit else ()
+        who = CertificateHolder(
+            member.name, member.standing, key_id, member.vouches_for, member.account, users
+        )
+        return self._authority.certify(who, member.request, now, lifetime_s)
+
+    def certify_central(self, name: str, lifetime_s: float) -> None:
+        who = CertificateHolder(name, HostRole.CENTRAL, key_id_of(self._own_request))
+        text = self._authority.certify(who, self._own_request, time.time(), lifetime_s)
+        save_secret(self._vault.certificate, text)

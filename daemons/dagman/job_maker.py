@@ -1,0 +1,191 @@
+"""Makes the jobs of each step: from a node's submit description, for a sub-DAG, or for a script."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.base.paths import NULL_FILE, resolve
+from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.config import Config
+from pybatchd.common.dag.file_cache import replace_file
+from pybatchd.common.dag.launch import SCRIPT_VARIABLES, DagOptions, describe_manager, prepare
+from pybatchd.common.dag.model import Dag, Node, NodeKind, Script
+from pybatchd.common.dag.node_jobs import NodeMacros, description_of, environment_in, expand_node
+from pybatchd.common.dag.script_macros import expand_arguments
+from pybatchd.common.job.arguments import join_arguments
+from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.environment import job_environment, join_environment, selected_variables
+from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.frames import FrameTooLargeError, pack, unpack
+from pybatchd.common.protocol.messages.queue import NewCluster, Submit
+from pybatchd.common.protocol.messages.templates import Template
+from pybatchd.common.protocol.schema import encode, to_record
+from pybatchd.common.submit import submit_context
+from pybatchd.daemons.dagman.node_state import NodeState, script_of
+from pybatchd.daemons.dagman.status_attributes import script_macros
+from pybatchd.daemons.dagman.steps import Step
+from pybatchd.daemons.dagman.workflow import Workflow
+
+MAX_PARENT_NAMES_CHARS = 4096
+
+_INHERITED_KEYWORDS = {"accounting_group": "AcctGroup", "accounting_group_user": "AcctGroupUser"}
+_INHERITED_OVERRIDES = ("DAGMAN_AUTO_RESCUE", "DAGMAN_SUPPRESS_NOTIFICATION", "DAGMAN_ALWAYS_RUN_POST")
+# Fewer jobs than this are too few to fill a frame, short of attributes that the schedd refuses anyway.
+_MANY_JOBS = 8
+
+
+class JobMaker:
+    def __init__(
+        self,
+        workflow: Workflow,
+        job: ClassAd,
+        options: DagOptions,
+        home: Home,
+        config: Config,
+        warn: Callable[[Notice], None],
+    ) -> None:
+        """`job` is the manager's own."""
+        self._workflow = workflow
+        self._options = options
+        self._home = home
+        self._config = config
+        self._warn = warn
+        self._id = job.integer("ClusterId")
+        self._parents = ParentNames(workflow.dag)
+        self._environment = job_environment(job)
+        self._script_variables = job.string(SCRIPT_VARIABLES, "*")
+        self._script_environment = selected_variables(self._script_variables, self._environment)
+        inherited = [(keyword, job.string(name)) for keyword, name in _INHERITED_KEYWORDS.items()]
+        self._context = submit_context(config, os.getcwd(), self._environment, time.time())._replace(
+            definitions=[(keyword, text) for keyword, text in inherited if text]
+        )
+        self._nodes_log = resolve(self._context.cwd, options.nodes_log)
+        self._family: dict[str, Attribute] = {
+            "DAGManJobId": self._id,
+            **{name: job.string(name) for name in ("JobBatchName", "JobBatchId") if name in job},
+        }
+
+    def describe(self, step: Step, cluster_id: int) -> NewCluster:
+        node = self._workflow.dag.nodes[step.node]
+        try:
+            script = script_of(node, step.kind)
+            cluster = self._script(step, script, cluster_id) if script else self._jobs(step, cluster_id)
+        except OSError as error:
+            raise UserError(f"{error.filename}: {error.strerror}.", where=node.where) from None
+        # A node's submit file may name a batch of its own, but a sub-DAG belongs to ours.
+        own_name = cluster.ad.get("JobBatchName") if node.kind is not NodeKind.SUBDAG else None
+        cluster.ad.update({**self._family, "DAGNodeName": node.name})
+        if own_name:
+            cluster.ad["JobBatchName"] = own_name
+        if cluster.templates or len(cluster.procs) >= _MANY_JOBS:
+            _check_size(cluster, node)
+        return cluster
+
+    def _jobs(self, step: Step, cluster_id: int) -> NewCluster:
+        workflow, node = self._workflow, self._workflow.dag.nodes[step.node]
+        parents, failed = self._parents.of(step.node), workflow.nodes.counts[NodeState.ERROR]
+        run = NodeMacros(self._id, step.attempt, workflow.status.value, failed, parents)
+        text = self._sub_dag(node, step.attempt) if node.kind is NodeKind.SUBDAG else description_of(node)
+        context = self._context._replace(now=time.time())
+        cluster, notices = expand_node(node, text, cluster_id, run, workflow.settings, context)
+        for notice in notices:
+            self._warn(notice)
+        cluster.ad["DAGParentNodeNames"] = parents
+        cluster.ad["DAGManNodesLog"] = self._nodes_log
+        cluster.ad["SubmitEventNotes"] = f"DAG Node: {node.name}"
+        procs = [ClassAd(proc) for proc in cluster.procs]
+        templates = [to_record(Template, unpack(pack(fields))) for fields in cluster.templates]
+        lessons = workflow.nodes.progress[step.node].lessons or {}
+        for proc, ad in zip(_numbers_outside(templates), procs, strict=False):
+            if proc in lessons:
+                _apply_lessons(ad, cluster.ad, lessons[proc])
+        return NewCluster(cluster_id, cluster.ad, procs, templates)
+
+    def _sub_dag(self, node: Node, attempt: int) -> str:
+        """The description of its manager. A retry resumes from the rescue file even under -force."""
+        overrides = {
+            name: text for name, text in self._options.overrides.items() if name in _INHERITED_OVERRIDES
+        }
+        if priority := node.priority + self._workflow.settings.priority:
+            overrides["DAGMAN_DEFAULT_PRIORITY"] = str(priority)
+        force = self._options.force and not attempt
+        options = DagOptions(
+            node.file, outfile_dir=self._options.outfile_dir, force=force, overrides=overrides
+        )
+        launch = prepare(options, node.directory, self._config, self._environment)
+        text = describe_manager(launch, str(self._home.path), getenv=[self._script_variables])
+        replace_file(resolve(node.directory, options.submit_file), text)
+        return text
+
+    def _script(self, step: Step, script: Script, cluster_id: int) -> NewCluster:
+        node = self._workflow.dag.nodes[step.node]
+        folder = resolve(self._context.cwd, node.directory)
+        macros = script_macros(self._workflow, self._id, step.node, step.kind)
+        command = [resolve(folder, script.executable), *expand_arguments(script, macros)]
+        if capture := script.capture:
+            streams = "1" * capture.stdout + "2" * capture.stderr
+            title = f"Node {node.name}, {step.kind} script, attempt {step.attempt}"
+            wrapper = [sys.executable, "-P", "-m", "pybatchd.daemons.dagman.capture"]
+            command = [*wrapper, capture.file, streams, title, *command]
+        ad: dict[str, Attribute] = {
+            "JobUniverse": Universe.LOCAL.value,
+            "Cmd": command[0],
+            "Arguments": join_arguments(command[1:]),
+            "Environment": join_environment(environment_in(folder, self._script_environment)),
+            "Iwd": folder,
+            **dict.fromkeys(["In", "Out", "Err"], NULL_FILE),
+            "DAGScript": step.kind.value,
+        }
+        return NewCluster(cluster_id, ClassAd(ad), [ClassAd()])
+
+
+class ParentNames:
+    """Cut at a whole name, so that many parents with many children do not cost their product."""
+
+    def __init__(self, dag: Dag) -> None:
+        self._lists: list[list[str]] = [[] for _ in dag.nodes]
+        for dependency in dag.dependencies:
+            names = _cut(",".join(dag.nodes[parent].name for parent in dependency.parents))
+            for child in dependency.children:
+                self._lists[child].append(names)
+
+    def of(self, index: int) -> str:
+        lists = self._lists[index]
+        if len(lists) == 1:
+            return lists[0]
+        return ",".join(dict.fromkeys(_cut(",".join(lists[:MAX_PARENT_NAMES_CHARS])).split(",")))
+
+
+def _numbers_outside(templates: list[Template]) -> Iterator[int]:
+    """The ProcIds of the jobs that are sent one by one."""
+    start = 0
+    for template in templates:
+        yield from range(start, template.first)
+        start = template.first + template.count
+    yield from itertools.count(start)
+
+
+def _apply_lessons(job: ClassAd, cluster: ClassAd, lessons: ClassAd) -> None:
+    """A request that the description has raised meanwhile, as with $(RETRY), stays."""
+    described = ClassAd(job.own(), cluster)
+    job.update(lessons)
+    for name in ("RequestMemory", "RequestDisk"):
+        if name in lessons and described.number(name) > lessons.number(name):
+            job[name] = described[name]
+
+
+def _cut(names: str) -> str:
+    is_short = len(names) <= MAX_PARENT_NAMES_CHARS
+    return names if is_short else names[: MAX_PARENT_NAMES_CHARS + 1].rpartition(",")[0]
+
+
+def _check_size(cluster: NewCluster, node: Node) -> None:
+    try:
+        encode(Submit(" " * 256, [cluster]))
+    except FrameTooLargeError:
+        raise UserError("The node's jobs are too large for one submit.", "Split it.", node.where) from None

@@ -1,0 +1,65 @@
+"""Every step that was submitted, with the running totals that limits and reports need."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from pybatchd.common.dag import Dag
+from pybatchd.common.protocol.messages.queue import ChildJob
+from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, Step, StepKind, StepRecord
+
+
+class SubmittedSteps:
+    def __init__(self, dag: Dag) -> None:
+        self._nodes = dag.nodes
+        self.records: dict[Step, StepRecord] = {}
+        # Steps that are not over, and those of them that the schedd has yet to confirm.
+        self.live: dict[Step, StepRecord] = {}
+        self.unconfirmed: set[Step] = set()
+        self.live_holds: Counter[int] = Counter()
+        # Of ordinary nodes only, since limits do not apply to FINAL and SERVICE nodes.
+        self.live_by_kind: Counter[StepKind] = Counter()
+        self.live_by_category: Counter[str | None] = Counter()
+        self.ordinary_idle = 0
+        self.jobs_submitted = self.jobs_idle = self.jobs_running = self.jobs_held = self.jobs_completed = 0
+
+    def open(self, step: Step, cluster: int, size: int) -> None:
+        self.records[step] = record = StepRecord(cluster, size)
+        self.unconfirmed.add(step)
+        self._count(step, record, 1)
+
+    def withdraw(self, step: Step) -> None:
+        """The submit did not reach the queue, as far as we know."""
+        self.unconfirmed.remove(step)
+        self._count(step, self.records.pop(step), -1)
+
+    def fold(self, step: Step, fact: ChildJob) -> None:
+        if record := self.records.get(step):
+            self._count(step, record, -1)
+        else:
+            self.records[step] = record = StepRecord(fact.cluster, fact.jobs_in_cluster)
+        self.unconfirmed.discard(step)
+        record.fold(fact)
+        self._count(step, record, 1)
+
+    def _count(self, step: Step, record: StepRecord, sign: int) -> None:
+        node = self._nodes[step.node]
+        if step.kind is StepKind.JOB and not (0 in record.jobs and record.jobs[0].exit_code == NOT_SUBMITTED):
+            self.jobs_submitted += sign * record.size
+            self.jobs_idle += sign * (record.idle - record.held)
+            self.jobs_running += sign * record.running
+            self.jobs_held += sign * record.held
+            self.jobs_completed += sign * (record.gone - record.failed)
+        if record.is_over:
+            return
+        if sign > 0:
+            self.live[step] = record
+        else:
+            del self.live[step]
+        if step.kind is StepKind.HOLD:
+            self.live_holds[step.node] += sign
+        if node.kind.is_ordinary:
+            self.live_by_kind[step.kind] += sign
+            if step.kind is StepKind.JOB:
+                self.live_by_category[node.category] += sign
+                self.ordinary_idle += sign * record.idle

@@ -1,0 +1,53 @@
+"""Which of a system pool's workers are needed, and when the others go. Free of I/O."""
+
+from __future__ import annotations
+
+from pybatchd.common.pool.worker_names import owner_of
+from pybatchd.daemons.master.events import Effect, Release, Settings
+from pybatchd.daemons.master.supervised_daemon import DaemonState, SupervisedDaemon
+
+# A worker is in its owner's hands, and could claim for ever to be busy.
+UNWANTED_BUSY_S = 120.0
+_SHORTAGE_S = 1.0
+
+
+class WorkerScaling:
+    def __init__(self, charges: dict[str, SupervisedDaemon]) -> None:
+        self.wanted: frozenset[str] = frozenset()
+        self._charges = charges
+        self._asked_by: dict[str, frozenset[str]] = {}
+        self._unwanted_since: dict[str, float] = {}
+        self._short_until = 0.0
+
+    def note_wishes(self, asker: str, names: frozenset[str]) -> None:
+        self._asked_by[asker] = names
+        self.wanted = frozenset().union(*self._asked_by.values())
+        for name in sorted(names - self._charges.keys()):
+            self._charges[name] = SupervisedDaemon(name)
+
+    def note_shortage(self, now: float) -> None:
+        """Idle workers then give up their accounts at once."""
+        self._short_until = now + _SHORTAGE_S
+
+    def retire(self, settings: Settings, are_askers_up: bool, now: float) -> list[Effect]:
+        idle_s = 0.0 if now < self._short_until else settings.worker_idle_s
+        unwanted = [name for name in self._charges if owner_of(name) and name not in self.wanted]
+        self._unwanted_since = {name: self._unwanted_since.get(name, now) for name in unwanted}
+        if not are_askers_up:
+            self._unwanted_since = {}
+        effects: list[Effect] = []
+        for name, since in self._unwanted_since.items():
+            charge = self._charges[name]
+            if now < since + idle_s:
+                continue
+            if charge.life is DaemonState.DOWN:
+                del self._charges[name]
+                if owner_of(name) not in map(owner_of, self._charges):
+                    effects.append(Release(name))
+            elif charge.is_quiet or now >= since + idle_s + UNWANTED_BUSY_S:
+                effects += charge.terminate(now)
+        return effects
+
+    def deadlines(self, settings: Settings, now: float) -> list[float]:
+        ends = (since + settings.worker_idle_s for since in self._unwanted_since.values())
+        return [end for end in ends if end > now]

@@ -1,0 +1,71 @@
+"""The ledger and the limits' holders on disk: JSON files that are replaced whole."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import attrs
+
+from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.schema import to_record
+from pybatchd.daemons.negotiator.accounting.limit_holders import Holding
+from pybatchd.daemons.negotiator.accounting.usage import BEST_PRIORITY, Account
+from pybatchd.daemons.runtime.stored_files import read_or_set_aside, write_whole
+
+FILE_NAME = "usage.json"
+HOLDERS_FILE_NAME = "limit-holders.json"
+FORMAT = 1
+
+
+@attrs.frozen
+class StoredUsage:
+    format: int
+    # Seconds since the epoch.
+    saved_at: float
+    accounts: dict[str, Account]
+
+
+def load_usage(path: Path, wall: float) -> tuple[StoredUsage, list[str]]:
+    """What was saved, and warnings for users. A damaged file is moved aside, and accounting starts afresh."""
+    empty = StoredUsage(FORMAT, wall, {})
+    try:
+        return _parse(path), []
+    except FileNotFoundError:
+        return empty, []
+    except (OSError, ValueError, OverflowError, RecursionError, ProtocolError) as error:
+        aside = path.with_name(f"{path.name}.damaged-{int(wall)}")
+        path.replace(aside)
+        return empty, [
+            f"{path} was damaged ({error}), so usage starts from zero. It is kept as {aside.name}."
+        ]
+
+
+def _parse(path: Path) -> StoredUsage:
+    document = json.loads(path.read_bytes())
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise UserError(
+            f"this file has format {version}, and this pybatchd reads only format {FORMAT}.",
+            "Run the newer pybatchd that wrote it, or move the file away to start usage from zero.",
+            Location(str(path)),
+        )
+    stored = to_record(StoredUsage, document)
+    for name, account in stored.accounts.items():
+        if account.real_priority < BEST_PRIORITY or (account.factor is not None and account.factor < 1):
+            raise ValueError(f"the priority of {name} is out of range")
+    return stored
+
+
+def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
+    write_whole(path, attrs.asdict(StoredUsage(FORMAT, wall, accounts)))
+
+
+def load_holders(path: Path) -> list[Holding]:
+    way_out = "A concurrency limit may be passed until every schedd has said again what it holds."
+    return read_or_set_aside(path, lambda rows: [(str(a), str(b)) for a, b in rows], way_out) or []
+
+
+def save_holders(path: Path, holdings: list[Holding]) -> None:
+    write_whole(path, holdings)

@@ -1,0 +1,267 @@
+"""Why no machine fits a job: the clauses that fail, the nearest values, and an edit that matches."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from pybatchd.common.base.spelling import nearest
+from pybatchd.common.classad import UNDEFINED, ClassAd, Expr, Value, evaluate, holds, unparse
+from pybatchd.common.classad.printer import print_tree
+from pybatchd.common.classad.tracing import shortened
+from pybatchd.common.classad.tree import Chain, Literal, Name, Node, Select, scope_of
+from pybatchd.common.job.causes import Cause
+from pybatchd.common.job.clauses import Clause, clauses_of, joined
+from pybatchd.common.job.images import ImageKind
+from pybatchd.common.job.resources import fits, requested, resource_names
+from pybatchd.common.protocol.messages.explain import UnmatchedReason
+
+_MOST_CLAUSES = 40
+_MOST_VALUES_SHOWN = 5
+_LONGEST_EDIT = 2000
+_LONGEST_LIST = 500
+_UNITS = {"memory": " MiB", "disk": " KiB"}
+_SUFFIXES = {"memory": "M", "disk": "K"}
+_MIRRORED = {">=": "<=", ">": "<", "<=": ">=", "<": ">", "==": "==", "=?=": "=?=", "is": "is"}
+_AWAITS_ANOTHER = UnmatchedReason(
+    Cause.AVOIDING, "its retry waits for another machine", ["It fits only machines on which it has failed."]
+)
+
+
+class Offer(NamedTuple):
+    """Machines that the job cannot tell apart, as they would be with nothing running."""
+
+    ad: ClassAd
+    machines: int
+
+
+class _Comparison(NamedTuple):
+    """A clause that compares one of the machine's attributes, read with that on the left."""
+
+    attribute: Name | Select
+    operator: str
+    other: Node
+
+    @property
+    def request(self) -> str:
+        """The job's attribute, if this says that the machine has what it requests."""
+        name = self.other.name if isinstance(self.other, Name | Select) else ""
+        is_request = self.operator == ">=" and name.lower() == f"request{self.attribute.name.lower()}"
+        return name if is_request else ""
+
+
+class _Test(NamedTuple):
+    clause: Clause
+    comparison: _Comparison | None
+    # For each offer.
+    passes: list[bool]
+
+
+def suits(job: ClassAd, offer: ClassAd, wall: float) -> bool:
+    """The job's half of a match."""
+    request = requested(job, offer, wall)
+    return request is not None and fits(request, offer) and holds(job.find("requirements"), job, offer, wall)
+
+
+class RequirementsAnalysis:
+    def __init__(self, job: ClassAd, offers: list[Offer], wall: float) -> None:
+        self._job, self._offers, self._wall = job, offers, wall
+        self._clauses = clauses_of(job.find("requirements") or False)
+        self._tests = [self._test(clause) for clause in self._clauses[:_MOST_CLAUSES]]
+        self._tests += map(self._test, list(self._unstated_requests()))
+        self._total = sum(offer.machines for offer in offers)
+
+    def finding(self, fault: str | None) -> UnmatchedReason:
+        story = [f"No machine in the pool fits it, even with nothing running. The pool has {self._total}."]
+        closest = min(range(len(self._offers)), key=self._distance)
+        failed = [test for test in self._tests if not test.passes[closest]]
+        if len(failed) == 1 and "avoidedmachines" in Expr(str(failed[0].clause)).references:
+            return _AWAITS_ANOTHER
+        failed.sort(key=lambda test: any(test.passes))
+        offer = self._offers[closest].ad
+        problems = [self._problem(test, offer) for test in failed]
+        story += ["", *self._table(), "", *(sentence for _, sentence in problems)]
+        if fault:
+            story.append(f"The job itself is at fault: {fault}.")
+        edits, advice = self._edits(failed, offer)
+        if edits:
+            story += [f"With this in the submit file it would fit {offer.string('Name')}:", *advice]
+        brief = shortened(fault) if fault else problems[0][0] if problems else "no machine fits"
+        return UnmatchedReason(Cause.NO_FIT, brief, story, edits, is_hopeless=True)
+
+    def _value(self, node: Node, offer: ClassAd) -> Value:
+        return evaluate(Expr(print_tree(node)), self._job, offer, self._wall)
+
+    def _test(self, clause: Clause) -> _Test:
+        expression = Expr(str(clause))
+        passes = [holds(expression, self._job, offer.ad, self._wall) for offer in self._offers]
+        return _Test(clause, self._comparison(clause.node), passes)
+
+    def _comparison(self, node: Node) -> _Comparison | None:
+        if not (isinstance(node, Chain) and len(node.operands) == 2):
+            return None
+        (left, right), operator = node.operands, node.operators[0].lower()
+        if operator == "||" and print_tree(left).endswith(" =?= 0"):
+            # The form for a request that is an expression.
+            return self._comparison(right)
+        if operator not in _MIRRORED:
+            return None
+        for side, relation, other in ((left, operator, right), (right, _MIRRORED[operator], left)):
+            if isinstance(side, Select) and scope_of(side) == "target":
+                return _Comparison(side, relation, other)
+            if isinstance(side, Name) and side.name not in self._job:
+                return _Comparison(side, relation, other)
+        return None
+
+    def _unstated_requests(self) -> Iterator[Clause]:
+        """A machine must have what a job requests, whatever its Requirements say."""
+        stated = {test.comparison.request.lower() for test in self._tests if test.comparison}
+        for name in dict.fromkeys(name for offer in self._offers for name in resource_names(offer.ad)):
+            if self._job.get(f"Request{name}") and f"request{name.lower()}" not in stated:
+                yield Clause(Chain([">="], [Select(Name("TARGET"), name), Name(f"Request{name}")]), True)
+
+    def _distance(self, index: int) -> tuple[int, float]:
+        failed = [test for test in self._tests if not test.passes[index]]
+        return len(failed), sum(self._gap(test.comparison, self._offers[index].ad) for test in failed)
+
+    def _gap(self, comparison: _Comparison | None, offer: ClassAd) -> float:
+        """From 0 for nearly there to 1."""
+        if comparison is None:
+            return 1.0
+        has, wanted = self._value(comparison.attribute, offer), self._value(comparison.other, offer)
+        if isinstance(has, str) and isinstance(wanted, str):
+            return 1 - SequenceMatcher(None, has[:100].lower(), wanted[:100].lower()).ratio()
+        if isinstance(has, int | float) and isinstance(wanted, int | float) and math.isfinite(has - wanted):
+            return abs(has - wanted) / max(abs(has) + abs(wanted), 1)
+        return 1.0
+
+    def _failures(self, test: _Test) -> int:
+        return sum(offer.machines for offer, ok in zip(self._offers, test.passes, strict=True) if not ok)
+
+    def _table(self) -> Iterator[str]:
+        yield "  FAILS ON  WRITTEN BY  CLAUSE"
+        for test in self._tests:
+            author = "pysubmit" if test.clause.is_added else "you"
+            yield f"  {self._failures(test):>8}  {author:<10}  {shortened(str(test.clause))}"
+
+    def _problem(self, test: _Test, offer: ClassAd) -> tuple[str, str]:
+        """In a few words, and in full."""
+        clause, comparison = shortened(str(test.clause)), test.comparison
+        together = " that fits as well otherwise" if any(test.passes) else ""
+        is_request = comparison and comparison.request
+        if test.clause.is_added and comparison is None and (lack := _lack(clause, offer)):
+            return lack
+        if not is_request and (unknown := self._unknown_name(test.clause)):
+            guess = nearest(unknown, {name for each in self._offers for name in each.ad} | set(self._job))
+            hint = f"Did you mean {guess}?" if guess else "A string needs double quotes."
+            return (
+                f"no machine defines {unknown}",
+                f"Neither the job nor any machine defines {unknown}. {hint}",
+            )
+        if comparison is None:
+            brief = f"no machine meets {'all clauses' if together else clause}"
+            return brief, f"No machine{together} meets {clause}."
+        name = comparison.attribute.name
+        wanted, has = self._value(comparison.other, offer), self._value(comparison.attribute, offer)
+        unit = _UNITS.get(name.lower(), "")
+        if is_request:
+            if has is UNDEFINED or has == 0:
+                return f"no machine has {name}", f"It requests {name}, and no machine{together} has any."
+            most = f"{_shown(has)}{unit}"
+            return (
+                f"requests {name} {_shown(wanted)}{unit}, but the most is {most}",
+                f"It requests {name} {_shown(wanted)}{unit}. The most on a machine{together} is {most}.",
+            )
+        brief = f"no machine meets {'all clauses' if together else clause}"
+        closest = f"The nearest has {name} = {_shown(has)}.{self._others(comparison)}"
+        return brief, f"No machine{together} meets {clause}. {closest}"
+
+    def _others(self, comparison: _Comparison) -> str:
+        counts: Counter[str] = Counter()
+        for offer in self._offers:
+            counts[_shown(self._value(comparison.attribute, offer.ad))] += offer.machines
+        listed = ", ".join(f"{text} on {count}" for text, count in counts.most_common(_MOST_VALUES_SHOWN))
+        return f" The commonest values are {listed}." if len(counts) > 1 else ""
+
+    def _unknown_name(self, clause: Clause) -> str:
+        ads = [self._job, *(offer.ad for offer in self._offers)]
+        text = str(clause)
+        for name in sorted(Expr(text).references - {"currenttime"}):
+            if not any(name in ad for ad in ads) and (start := text.lower().find(name)) >= 0:
+                return shortened(text[start : start + len(name)])
+        return ""
+
+    def _edits(self, failed: list[_Test], offer: ClassAd) -> tuple[dict[str, str], list[str]]:
+        """The job's new attributes and the submit file's new lines, if they are seen to fit the offer."""
+        edits, advice, clauses = {}, [], list(self._clauses)
+        for test in failed:
+            comparison = test.comparison
+            has = self._value(comparison.attribute, offer) if comparison else UNDEFINED
+            if comparison and comparison.request:
+                resource = comparison.attribute.name.lower()
+                edits[comparison.request] = amount = unparse(0 if has is UNDEFINED else has)
+                advice.append(f"  request_{resource} = {amount}{_SUFFIXES.get(resource, '')}")
+                if has is not UNDEFINED:
+                    continue
+            elif test.clause.is_added and _lack(str(test.clause), offer):
+                # Without the clause it would match, and then fail.
+                return {}, []
+            if test.clause in clauses:
+                place = clauses.index(test.clause)
+                clauses[place : place + 1] = self._mended(test, offer)
+        if clauses != self._clauses:
+            edits["Requirements"] = joined(clauses).text
+            advice += _requirements_line(self._clauses, clauses)
+        edited = ClassAd({name: Expr(text) for name, text in edits.items()}, parent=self._job)
+        is_sound = suits(edited, offer, self._wall) and sum(map(len, edits.values())) <= _LONGEST_EDIT
+        return (edits, advice) if is_sound else ({}, [])
+
+    def _mended(self, test: _Test, offer: ClassAd) -> list[Clause]:
+        """The nearest clause that the offer meets, or none."""
+        if (comparison := test.comparison) is None or comparison.request:
+            return []
+        attribute = comparison.attribute
+        if attribute.name not in offer and (guess := nearest(attribute.name, offer)):
+            attribute = attribute._replace(name=guess)
+            respelt = Chain([comparison.operator], [attribute, comparison.other])
+            if self._value(respelt, offer) is True:
+                return [Clause(respelt)]
+        has = self._value(attribute, offer)
+        if not isinstance(has, int | float | str):
+            return []
+        operator = {">": ">=", "<": "<="}.get(comparison.operator, comparison.operator)
+        return [Clause(Chain([operator], [attribute, Literal(has)]))]
+
+
+def _requirements_line(before: list[Clause], after: list[Clause]) -> list[str]:
+    """Naming an attribute in `requirements` keeps a submit from adding its own clause about it."""
+    dropped = " ".join(str(clause) for clause in before if clause.is_added and clause not in after)
+    lines = ["  should_transfer_files = YES"] if "FileSystemDomain" in dropped else []
+    users = [clause for clause in after if not clause.is_added]
+    if users != [clause for clause in before if not clause.is_added]:
+        text = str(users[0]) if len(users) == 1 else " && ".join(f"({clause})" for clause in users)
+        lines.append(f"  requirements = {text or 'true'}")
+    return lines
+
+
+def _lack(clause: str, offer: ClassAd) -> tuple[str, str] | None:
+    """For the clauses that stand for a submit file's keywords."""
+    if "AvailableGPUs" in clause:
+        gpus = unparse(offer.find("availablegpus") or UNDEFINED)[:_LONGEST_LIST]
+        demands = "require_gpus and the gpus_minimum_* keywords"
+        return (
+            "no machine has such GPUs",
+            f"No machine has the GPUs that {demands} ask for. The nearest has {gpus}.",
+        )
+    if clause in (f"TARGET.{kind.value}" for kind in ImageKind):
+        problems = offer.string("ContainerProblems")[:_LONGEST_LIST]
+        sentence = f"No machine has a working container runtime for its image. {problems}".strip()
+        return "no machine can run its container image", sentence
+    return None
+
+
+def _shown(value: Value) -> str:
+    return shortened(unparse(value))

@@ -1,0 +1,117 @@
+"""Between many connections and one core: gathers what arrives, and carries out sends, closes and logs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+import structlog
+import trio
+
+from pybatchd.common.platform.clock import steady_time
+from pybatchd.common.protocol.frames import FrameTooLargeError
+from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.daemons.runtime.events import (
+    Close,
+    Connected,
+    Disconnected,
+    Log,
+    Peer,
+    PeerEvent,
+    Received,
+    Send,
+)
+from pybatchd.daemons.runtime.logs import write_lines
+from pybatchd.daemons.runtime.net.link import Link
+
+# Long enough for pysubmit to expand a large file between two requests.
+CLIENT_IDLE_TIMEOUT_S = 600.0
+_BUSY_INBOX = 1000
+# trio's clock stops while the machine sleeps, so deadlines are looked at this often at least.
+_LONGEST_WAIT_S = 10.0
+
+_Local = TypeVar("_Local")
+_Effect = TypeVar("_Effect")
+log = structlog.get_logger()
+
+
+class EventLoop(Generic[_Local]):
+    """`_Local` is the daemon's own kind of event, which its shell posts."""
+
+    def __init__(self) -> None:
+        self._links: dict[Peer, Link] = {}
+        self._inbox: list[PeerEvent | _Local] = []
+        self._arrived = trio.lowlevel.ParkingLot()
+        self._taken = trio.lowlevel.ParkingLot()
+
+    async def carry(self, link: Link) -> None:
+        """The session for a connection whose traffic goes to the core."""
+        peer = link.peer
+        self._links[peer] = link
+        self.post(Connected(peer))
+        try:
+            while peer in self._links:
+                if peer.role is Role.CLIENT:
+                    with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
+                        await link.drain()
+                        messages = [await link.receive()]
+                else:
+                    messages = await link.receive_batch()
+                if peer not in self._links:
+                    return
+                self._inbox += [Received(peer, message) for message in messages]
+                self._arrived.unpark()
+                if peer.role is Role.CLIENT or len(self._inbox) > _BUSY_INBOX:
+                    await self._taken.park()
+        finally:
+            self._links.pop(peer, None)
+            self.post(Disconnected(peer))
+
+    def post(self, event: PeerEvent | _Local) -> None:
+        self._inbox.append(event)
+        self._arrived.unpark()
+
+    async def take(self, wake_at: float = math.inf) -> list[PeerEvent | _Local]:
+        """All that has piled up. Waits for something, but not past `wake_at` on the steady clock."""
+        wait_s = min(wake_at - steady_time(), _LONGEST_WAIT_S)
+        if self._inbox or wait_s <= 0:
+            await trio.lowlevel.checkpoint()
+        else:
+            with trio.move_on_after(wait_s):
+                await self._arrived.park()
+        events, self._inbox = self._inbox, []
+        self._taken.unpark_all()
+        return events
+
+    def perform(self, effects: Iterable[Send | Close | Log | _Effect]) -> list[_Effect]:
+        """Carry out the shared kinds of effect, with one write for each peer, and return the others."""
+        outgoing: dict[Peer, list[Message]] = {}
+        closing: list[Peer] = []
+        lines: list[Log] = []
+        others: list[_Effect] = []
+        for effect in effects:
+            if isinstance(effect, Send):
+                outgoing.setdefault(effect.peer, []).append(effect.message)
+            elif isinstance(effect, Log):
+                lines.append(effect)
+            elif isinstance(effect, Close):
+                closing.append(effect.peer)
+            else:
+                others.append(effect)
+        for peer, messages in outgoing.items():
+            self._send(peer, messages)
+        for peer in closing:
+            if link := self._links.pop(peer, None):
+                link.close()
+        if lines:
+            write_lines(lines)
+        return others
+
+    def _send(self, peer: Peer, messages: list[Message]) -> None:
+        if link := self._links.get(peer):
+            try:
+                link.send_all(messages)
+            except (FrameTooLargeError, OverflowError, TypeError):
+                log.exception("message_not_sendable", peer=peer.role)
+                link.close()

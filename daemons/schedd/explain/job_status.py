@@ -1,0 +1,178 @@
+"""What a job's ad says has happened to it, and the commands that mend it."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+import signal
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.causes import Cause, format_utc
+from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.protocol.messages.explain import Explanation, UnmatchedReason
+from pybatchd.daemons.schedd.retry.resource_escalation import DISK, MEMORY
+
+_LONGEST_BRIEF = 70
+_LONGEST_LINE = 2000
+_STDERR_LINES = 10
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
+_DURATIONS: dict[int, str] = {
+    HoldCode.JOB_DURATION_EXCEEDED: "AllowedJobDuration",
+    HoldCode.JOB_EXECUTE_EXCEEDED: "AllowedExecuteDuration",
+}
+_EXIT_HINTS = {
+    126: "A shell exits with 126 when a command is not executable.",
+    127: "A shell exits with 127 when it cannot find a command. A job's PATH is not that of your shell.",
+}
+
+
+def tell(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
+    """For a job that is not idle."""
+    status, place = ad.integer("JobStatus"), ad.string("RemoteHost", "the submit host")
+    if status == JobStatus.RUNNING:
+        return _running(job, ad, place)
+    if status == JobStatus.SUSPENDED:
+        story = [f"It is suspended on {place}, by a user or by the machine's policy."]
+        return Explanation(job, Cause.SUSPENDED, "suspended", story, [f"pycontinue {job}"])
+    if status == JobStatus.HELD:
+        reason = ad.string("HoldReason")[:_LONGEST_LINE]
+        story = [f"It is held: {reason}", *_last_run(ad)]
+        fixes = (
+            []
+            if ad.get("HoldReasonCode") == HoldCode.SPOOLING_INPUT
+            else [*_edits(job, ad), f"pyrelease {job}"]
+        )
+        return Explanation(job, Cause.HELD, _first_words(reason), story, fixes)
+    if status == JobStatus.REMOVED and ad.get("LastJobStatus") != JobStatus.COMPLETED:
+        story = [f"It was removed: {ad.string('RemoveReason')[:_LONGEST_LINE]}"]
+        if ad.get("LastJobStatus") == JobStatus.HELD:
+            story.append(f"It had been held: {ad.string('LastHoldReason')[:_LONGEST_LINE]}")
+        return Explanation(job, Cause.REMOVED, "removed", story + _last_run(ad))
+    return _completed(job, ad, is_queued)
+
+
+def tell_of_idle(job: str, ad: ClassAd, finding: UnmatchedReason) -> Explanation:
+    story = [*finding.story, *_last_run(ad)]
+    if avoided := ad.string("AvoidedMachines"):
+        until = format_utc(ad.number("AvoidedUntil"))
+        story.append(f"Until {until} its retry avoids {avoided[:_LONGEST_LINE]}, where it failed.")
+    if reason := ad.string("VacateReason"):
+        story.append(f"It was last interrupted because: {reason[:_LONGEST_LINE]}")
+    fixes = [_edit(job, finding.edits)] if finding.edits else []
+    return Explanation(job, finding.cause, finding.brief, story, fixes)
+
+
+def left_behind(folders: str) -> str:
+    return (
+        f"These folders were left behind in the job's sandbox, which is deleted: {folders}. "
+        "List them in transfer_output_files to keep them."
+    )
+
+
+def start_time(ad: ClassAd, start: float) -> UnmatchedReason:
+    when = format_utc(start)
+    keyword = (
+        "its cron_* schedule" if any(name.lower().startswith("cron") for name in ad) else "deferral_time"
+    )
+    return UnmatchedReason(
+        Cause.START_TIME, f"starts at {when}", [f"It waits until {when}, as {keyword} asks."]
+    )
+
+
+def _running(job: str, ad: ClassAd, place: str) -> Explanation:
+    if throttle := ad.string("DAG_Throttle"):
+        story = [
+            f"The DAG runs. Steps that are ready to start wait for a throttle: {throttle[:_LONGEST_LINE]}."
+        ]
+        return Explanation(job, Cause.DAG_THROTTLE, _first_words(f"throttled by {throttle}"), story)
+    return Explanation(job, Cause.RUNNING, "", [f"It runs on {place}."])
+
+
+def _completed(job: str, ad: ClassAd, is_queued: bool) -> Explanation:
+    ending = _ending(ad)
+    if ad.get("ExitBySignal") is not True and ad.integer("ExitCode") == ad.integer("JobSuccessExitCode"):
+        kept = [ad.string("SetAsideReason", "Its leave_in_queue keeps it in the queue.")] if is_queued else []
+        story = [f"It completed and {ending}.", *_lost_folders(ad), *kept]
+        return Explanation(job, Cause.COMPLETED, "completed", story)
+    story = _last_run(ad) or [f"It {ending}."]
+    advice, fixes = _next_step(ad)
+    return Explanation(job, Cause.FAILED, ending, [*story, *advice], fixes)
+
+
+def _next_step(ad: ClassAd) -> tuple[list[str], list[str]]:
+    """For a job that has failed for good."""
+    file = ad.string("JobSubmitFile")
+    if "DAG_NodesTotal" in ad:
+        dag = re.sub(r"\.condor\.sub$", "", file)
+        advice = [
+            f"Failed nodes: {ad.integer('DAG_NodesFailed')}. The DAG's .dagman.out says how each ended.",
+            "Mend the cause and submit the DAG again, which skips the nodes that are done.",
+        ]
+        return advice, [shlex.join(["pysubmit_dag", dag])] if dag != file else []
+    if "DAGManJobId" in ad:
+        return [f"It is node {ad.string('DAGNodeName')} of DAG {ad.integer('DAGManJobId')}."], []
+    advice = ["A job that has ended cannot be released. Mend the cause, and submit it again."]
+    if (jobs := ad.integer("TotalSubmitProcs")) > 1:
+        advice.append(
+            f"Its submit file queues all {jobs} jobs of the cluster, unless you narrow its `queue`."
+        )
+    return advice, [shlex.join(["pysubmit", file])] if file and not file.startswith("<") else []
+
+
+def _ending(ad: ClassAd) -> str:
+    if ad.get("ExitBySignal") is True:
+        number = ad.integer("ExitSignal")
+        return f"was killed by signal {number}" + (
+            f" ({_SIGNAL_NAMES[number]})" if number in _SIGNAL_NAMES else ""
+        )
+    return f"exited with code {ad.integer('ExitCode')}" if "ExitCode" in ad else ""
+
+
+def _last_run(ad: ClassAd) -> list[str]:
+    if "JobCurrentStartDate" not in ad:
+        return []
+    place = ad.string("RemoteHost") or ad.string("LastRemoteHost", "the submit host")
+    starts = ad.integer("NumJobStarts")
+    if not starts:
+        return [f"It was sent to {place}, and its program did not start."]
+    lines = [f"It ran on {place}." if starts == 1 else f"It ran {starts} times, last on {place}."]
+    if ending := _ending(ad):
+        lines.append(f"It {ending}." if starts == 1 else f"The last run that came to an end {ending}.")
+        if hint := _EXIT_HINTS.get(ad.integer("ExitCode")):
+            lines.append(hint)
+    if tail := ad.string("StderrTail").splitlines()[-_STDERR_LINES:]:
+        lines += ["The last lines of its stderr:", *(f"  | {line[:_LONGEST_LINE]}" for line in tail)]
+    return lines + _lost_folders(ad)
+
+
+def _lost_folders(ad: ClassAd) -> list[str]:
+    folders = ad.string("FoldersLeftBehind")
+    return [left_behind(folders)] if folders else []
+
+
+def _edits(job: str, ad: ClassAd) -> list[str]:
+    """What must change before a release can help."""
+    code, subcode = ad.integer("HoldReasonCode"), ad.integer("HoldReasonSubCode")
+    if code in _DURATIONS:
+        return [_edit(job, {_DURATIONS[code]: str(2 * max(ad.integer(_DURATIONS[code]), 30))})]
+    if code == HoldCode.MISSED_DEFERRED_START:
+        return [_edit(job, {"DeferralWindow": str(2**31 - 1)})]
+    if code not in (HoldCode.JOB_OUT_OF_RESOURCES, HoldCode.STARTD_HELD_JOB):
+        return []
+    # A job that was killed at its limit may need far more than it was seen to use.
+    more = {
+        each.request: str(math.ceil(min(2 * max(ad.number(each.request), ad.number(each.usage), 1), 2**62)))
+        for each in (MEMORY, DISK)
+        if subcode == each.hold_subcode
+    }
+    return [_edit(job, more)] if more else []
+
+
+def _edit(job: str, changes: dict[str, str]) -> str:
+    return shlex.join(["pyqedit", job, *(word for change in changes.items() for word in change)])
+
+
+def _first_words(text: str) -> str:
+    sentence = text.partition(". ")[0].partition("\n")[0].removesuffix(".")
+    return sentence if len(sentence) <= _LONGEST_BRIEF else sentence[: _LONGEST_BRIEF - 3] + "..."

@@ -1,0 +1,167 @@
+"""Writing, reading and trimming the store's history.
+
+Jobs that were removed before they ever started are trimmed apart from the others, so that removing a large
+cluster pushes out no result.
+"""
+
+from __future__ import annotations
+
+import heapq
+import sqlite3
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.outcome import JobState, state_of
+from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.messages.queue import ClusterCounts
+from pybatchd.common.protocol.schema import to_ad
+from pybatchd.daemons.schedd.model.job import Job
+from pybatchd.daemons.schedd.store.formats import UNREADABLE
+from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
+
+_ROWS_AT_ONCE = 500
+
+
+@attrs.define
+class _Rows:
+    """The rows that have one value of `never_ran`."""
+
+    count: int
+    # None of them has a position up to this one.
+    trimmed_through: int = 0
+
+
+class History:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        # Indexed by `never_ran`. They are counted only once history may be full.
+        self._rows: tuple[_Rows, _Rows] | None = None
+        self._cluster_ad = lru_cache(maxsize=64)(self._read_cluster_ad)
+        self._past_factories = lru_cache(maxsize=2)(
+            lambda cluster: load_factories(db, self._cluster_ad(cluster))
+        )
+
+    def read(
+        self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
+    ) -> Iterator[tuple[int, ClassAd]]:
+        for position in self._positions(ids, cursor, forwards):
+            query = "SELECT cluster, proc, ad FROM history WHERE position = ?"
+            yield position, self._ad(*self._db.execute(query, (position,)).fetchone())
+
+    def add(self, job: Job) -> None:
+        row = (*job.id, pack(job.ad.own()), self._count_in(job, 1))
+        self._db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", row)
+
+    def add_unmade(self, span: Job, procs: range) -> None:
+        self._db.execute(
+            "WITH RECURSIVE procs (proc) AS (VALUES (?) UNION ALL SELECT proc + 1 FROM procs WHERE proc < ?)"
+            " INSERT INTO history SELECT NULL, ?, proc, ?, ? FROM procs",
+            (procs[0], procs[-1], span.id.cluster, pack(span.ad.own()), self._count_in(span, len(procs))),
+        )
+
+    def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]:
+        query = "SELECT * FROM unsuccessful WHERE cluster BETWEEN ? AND ?"
+        wanted = {cluster for cluster in clusters if 0 < cluster < 2**63}
+        rows = self._db.execute(query, (min(wanted, default=0), max(wanted, default=0)))
+        return [ClusterCounts(*row) for row in rows if row[0] in wanted]
+
+    def forget_counts(self) -> None:
+        """Call it after a rollback."""
+        self._rows = None
+
+    def trim(self, max_jobs: int) -> None:
+        if self._rows is None:
+            low, high = self._first_and_last()
+            if high - low < max_jobs:
+                return
+            total, never_ran = self._db.execute(
+                "SELECT (SELECT count(*) FROM history), (SELECT count(*) FROM history WHERE never_ran = 1)"
+            ).fetchone()
+            self._rows = _Rows(total - never_ran), _Rows(never_ran)
+        for never_ran, rows in enumerate(self._rows):
+            if rows.count > max_jobs:
+                self._drop_oldest(rows, never_ran, rows.count - max_jobs)
+        if not max_jobs:
+            # The positions of an empty table start again at 1.
+            self._rows = None
+
+    def _count_in(self, job: Job, count: int) -> bool:
+        """Count the jobs that are being added. Returns their `never_ran`."""
+        state = state_of(job.ad)
+        if state in (JobState.FAILED, JobState.REMOVED):
+            self._db.execute(
+                "INSERT INTO unsuccessful VALUES (?, ?, ?) ON CONFLICT (cluster) DO UPDATE"
+                " SET failed = failed + excluded.failed, removed = removed + excluded.removed",
+                (job.id.cluster, count * (state is JobState.FAILED), count * (state is JobState.REMOVED)),
+            )
+        never_ran = not (job.has_completed or job.ad.integer("NumJobStarts"))
+        if self._rows:
+            self._rows[never_ran].count += count
+        return never_ran
+
+    def _drop_oldest(self, rows: _Rows, never_ran: int, count: int) -> None:
+        oldest = f"FROM history WHERE never_ran = {never_ran} AND position > ?"
+        query = f"SELECT position {oldest} ORDER BY position LIMIT 1 OFFSET ?"
+        (last,) = self._db.execute(query, (rows.trimmed_through, count - 1)).fetchone()
+        dropped, bounds = f"{oldest} AND position <= ?", (rows.trimmed_through, last)
+        clusters = self._db.execute(f"SELECT DISTINCT cluster {dropped}", bounds).fetchall()
+        self._db.execute(f"DELETE {dropped}", bounds)
+        rows.count, rows.trimmed_through = rows.count - count, last
+        self._db.executemany(
+            "DELETE FROM clusters WHERE id = :id AND NOT EXISTS (SELECT 1 FROM history WHERE cluster = :id)"
+            " AND NOT EXISTS (SELECT 1 FROM jobs WHERE cluster = :id)"
+            " AND NOT EXISTS (SELECT 1 FROM spans WHERE cluster = :id)",
+            ({"id": cluster} for (cluster,) in clusters),
+        )
+        for table in ("templates", "unsuccessful"):
+            self._db.executemany(
+                f"DELETE FROM {table} WHERE cluster = :id"
+                " AND NOT EXISTS (SELECT 1 FROM clusters WHERE id = :id)",
+                ({"id": cluster} for (cluster,) in clusters),
+            )
+
+    def _ad(self, cluster: int, proc: int, blob: bytes) -> ClassAd:
+        try:
+            own = to_ad(unpack(blob)).own()
+            if "ProcId" in own:
+                return ClassAd(own, self._cluster_ad(cluster))
+            return factory_for(proc, self._past_factories(cluster)).make(proc, own)[0]
+        except UNREADABLE:
+            return ClassAd({"ClusterId": cluster, "ProcId": proc, "DamagedRecord": repr(blob)})
+
+    def _positions(
+        self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
+    ) -> Iterable[int]:
+        low, high = self._first_and_last()
+        if cursor is not None:
+            low, high = (max(low, cursor + 1), high) if forwards else (low, min(high, cursor - 1))
+        if not ids:
+            return self._positions_of(None, low, high, forwards)
+        whole = {cluster for cluster, proc in ids if proc is None}
+        query = "SELECT position FROM history INDEXED BY history_by_id WHERE cluster = ? AND proc = ?"
+        rows = (self._db.execute(query, each) for each in ids if each[0] not in whole)
+        single = {position for row in rows for (position,) in row if low <= position <= high}
+        clusters = (self._positions_of(cluster, low, high, forwards) for cluster in whole)
+        return heapq.merge(sorted(single, reverse=not forwards), *clusters, reverse=not forwards)
+
+    def _positions_of(self, cluster: int | None, low: int, high: int, forwards: bool) -> Iterator[int]:
+        among = "WHERE ? IS NULL" if cluster is None else "INDEXED BY history_by_cluster WHERE cluster = ?"
+        query = (
+            f"SELECT position FROM history {among} AND position BETWEEN ? AND ?"
+            f" ORDER BY position {'' if forwards else 'DESC'} LIMIT ?"
+        )
+        while rows := self._db.execute(query, (cluster, low, high, _ROWS_AT_ONCE)).fetchall():
+            yield from (position for (position,) in rows)
+            low, high = (rows[-1][0] + 1, high) if forwards else (low, rows[-1][0] - 1)
+
+    def _first_and_last(self) -> tuple[int, int]:
+        query = "SELECT (SELECT min(position) FROM history), (SELECT max(position) FROM history)"
+        low, high = self._db.execute(query).fetchone()
+        return low or 1, high or 0
+
+    def _read_cluster_ad(self, cluster: int) -> ClassAd:
+        (blob,) = self._db.execute("SELECT ad FROM clusters WHERE id = ?", (cluster,)).fetchone()
+        return to_ad(unpack(blob))

@@ -1,0 +1,100 @@
+"""Moving one transfer's batches over a link, in its turn and at its pace."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Protocol
+
+import structlog
+import trio
+
+from pybatchd.common.protocol.messages.transfer import GoAhead, Pieces
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.common.transfer.packing import FIRST_BATCH_BYTES, Packer
+from pybatchd.common.transfer.verification import Verifier
+from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.threads import Threads
+from pybatchd.daemons.shadow.transfer.throttle import Throttle
+
+# A peer that takes or gives no batch for this long loses its place.
+_STALLED_AFTER_S = 300.0
+
+log = structlog.get_logger()
+
+
+class Receiver(Protocol):
+    """Its calls block. It keeps the first `problem`, and is hopeless once nothing of it can be kept."""
+
+    problem: HoldError | None
+
+    @property
+    def must_abort(self) -> bool: ...
+    def write(self, batch: Pieces) -> None: ...
+    def commit(self) -> None: ...
+    def discard(self) -> None: ...
+
+
+class BatchChannel:
+    """A transfer that ends with its first, small batch needs no place, and so waits for no large one."""
+
+    def __init__(self, link: Link, threads: Threads, throttle: Throttle, user: str, job_id: str) -> None:
+        self._link = link
+        self._threads = threads
+        self._throttle = throttle
+        self._user, self._job_id = user, job_id
+
+    async def send(self, packer: Packer) -> None:
+        batch = await self._pack(packer)
+        if batch.is_last:
+            self._link.send(batch)
+            return
+        async with self._place():
+            while not batch.is_last:
+                self._link.send(batch)
+                batch = await self._pack(packer)
+                with trio.fail_after(_STALLED_AFTER_S):
+                    await self._link.drain()
+            self._link.send(batch)
+
+    async def receive(self, first: Pieces, checker: Verifier, receiver: Receiver) -> None:
+        """Up to the commit. When it raises a hold or damage, the sender is waiting for an answer."""
+        is_small = first.is_last and _size(first) <= FIRST_BATCH_BYTES
+        async with contextlib.nullcontext() if is_small else self._place():
+            batch = first
+            while True:
+                checker.check(batch)
+                await self._throttle.pace(_size(batch))
+                if not batch.is_last:
+                    self._link.send(GoAhead())
+                await self._threads.run(receiver.write, batch)
+                if batch.is_last:
+                    break
+                batch = await next_batch(self._link)
+                _give_up_if_hopeless(receiver)
+        _give_up_if_hopeless(receiver)
+
+    async def _pack(self, packer: Packer) -> Pieces:
+        batch = await self._threads.run(packer.next_batch)
+        if packer.problem:
+            raise packer.problem
+        await self._throttle.pace(_size(batch))
+        return batch
+
+    def _place(self) -> contextlib.AbstractAsyncContextManager[None]:
+        if self._throttle.is_full:
+            log.info("transfer_queued", job=self._job_id)
+        return self._throttle.place(self._user)
+
+
+async def next_batch(link: Link) -> Pieces:
+    with trio.fail_after(_STALLED_AFTER_S):
+        return await link.expect(Pieces)
+
+
+def _give_up_if_hopeless(receiver: Receiver) -> None:
+    if receiver.problem and receiver.must_abort:
+        raise receiver.problem
+
+
+def _size(batch: Pieces) -> int:
+    return sum(len(piece.data) for piece in batch.pieces)

@@ -1,0 +1,57 @@
+"""Where a job's files lie on this host. For a spooled job that is its spool, whatever its ad says."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.transfer.errors import HoldError, check_initial_folder
+from pybatchd.common.transfer.names import SPOOLED_INPUT, SPOOLED_LOG, SPOOLED_OUTPUT, Source
+from pybatchd.common.transfer.routes import OutputRoutes, SpoolRoutes, input_sources
+from pybatchd.daemons.shadow.spool.deliveries import latest_checkpoint
+from pybatchd.daemons.shadow.spool.folders import SpoolFolders
+
+
+class JobFiles:
+    def __init__(self, ad: ClassAd, spools: SpoolFolders) -> None:
+        self.ad = ad
+        self.id = f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
+        self.spool = spools.path(self.id)
+        self.is_spooled = ad.boolean("IsSpooled")
+
+    def inputs(self) -> Iterator[Source]:
+        """Taking from it blocks."""
+        if self.is_spooled:
+            return self._with_checkpoint([self._in_spool(SPOOLED_INPUT, "")])
+        return self._with_checkpoint(input_sources(self.ad), self.ad.string("Iwd"))
+
+    def routes(self) -> OutputRoutes:
+        return SpoolRoutes(self.ad, self.spool) if self.is_spooled else OutputRoutes(self.ad)
+
+    def spooled_results(self, wants_log: bool) -> list[Source]:
+        # The ticket of a run is good only while the job runs, and must not open earlier results.
+        if not self.is_spooled or self.ad.integer("JobStatus") in (JobStatus.RUNNING, JobStatus.SUSPENDED):
+            reason = f"Job {self.id} is running, or was not submitted with -spool."
+            raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.EPERM, reason)
+        source = self._in_spool(SPOOLED_LOG, SPOOLED_LOG) if wants_log else self._in_spool(SPOOLED_OUTPUT, "")
+        return [source._replace(is_optional=True)]
+
+    def check_awaits_inputs(self) -> None:
+        state = (self.ad.integer("JobStatus"), self.ad.integer("HoldReasonCode"))
+        if not self.is_spooled or state != (JobStatus.HELD, HoldCode.SPOOLING_INPUT):
+            reason = f"Job {self.id} is not waiting for its inputs."
+            raise HoldError(HoldCode.TRANSFER_INPUT_ERROR, errno.EALREADY, reason)
+
+    def _in_spool(self, entry: str, name: str) -> Source:
+        return Source(os.path.join(self.spool, entry), name, follows_links=False)
+
+    def _with_checkpoint(self, sources: list[Source], folder: str | None = None) -> Iterator[Source]:
+        if folder is not None:
+            check_initial_folder(folder)
+            self.routes().check_streams()
+        yield from sources
+        if checkpoint := latest_checkpoint(self.spool):
+            yield Source(checkpoint, "", is_restored=True, counts_towards_limit=False, follows_links=False)

@@ -1,0 +1,238 @@
+"""The shadow's side of each transfer that a starter or a command asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from hashlib import sha256
+
+import attrs
+import structlog
+import trio
+
+from pybatchd.common.config import Config
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages.transfer import (
+    HEARTBEAT_S,
+    FetchInputs,
+    FetchSpool,
+    FillSpool,
+    Pieces,
+    RunUnwanted,
+    SendOutputs,
+    StillBusy,
+    StreamAt,
+    StreamOutput,
+    TransferDamaged,
+    TransferDone,
+    TransferFailed,
+)
+from pybatchd.common.transfer import names
+from pybatchd.common.transfer.delivery import OutputDelivery, write_stream
+from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
+from pybatchd.common.transfer.packing import INPUT, OUTPUT, Direction, Packer
+from pybatchd.common.transfer.verification import DamagedError, Verifier
+from pybatchd.daemons.runtime.net.link import Link, LinkClosedError
+from pybatchd.daemons.runtime.threads import Threads
+from pybatchd.daemons.shadow.schedd_link import ScheddLink
+from pybatchd.daemons.shadow.spool.deliveries import CheckpointDelivery, InputDelivery
+from pybatchd.daemons.shadow.spool.folders import SpoolFolders
+from pybatchd.daemons.shadow.transfer.batches import BatchChannel, Receiver, next_batch
+from pybatchd.daemons.shadow.transfer.job_files import JobFiles
+from pybatchd.daemons.shadow.transfer.throttle import Throttle
+from pybatchd.daemons.shadow.userlog.writers import UserLogs
+
+_THREADS = 16
+_REMEMBERED_JOBS = 256
+_DISCARD_PATIENCE_S = 2.0
+_LOG_PATIENCE_S = 10.0
+
+_Request = FetchInputs | SendOutputs | StreamOutput | FillSpool | FetchSpool
+log = structlog.get_logger()
+
+
+@attrs.define
+class _Transfer:
+    link: Link
+    request: _Request
+    # The spools that its connection has filled, by job.
+    filled: dict[str, str]
+    job: JobFiles | None = None
+    ended: trio.Event = attrs.Factory(trio.Event)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.request.run, self.request.ticket
+
+
+class TransferServer:
+    def __init__(self, config: Config, schedd: ScheddLink, spools: SpoolFolders, logs: UserLogs) -> None:
+        self._schedd = schedd
+        self._spools = spools
+        self._logs = logs
+        self._threads = Threads(_THREADS)
+        self._uploads, self._downloads = Throttle(), Throttle()
+        # The ads of recent runs say where drafts go, which spares a question to the schedd.
+        self._jobs: dict[tuple[str, str], JobFiles] = {}
+        self._under_way: dict[tuple[str, str], _Transfer] = {}
+        self._links: set[Link] = set()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._limits_mb = {
+            INPUT: config.integer("MAX_TRANSFER_INPUT_MB"),
+            OUTPUT: config.integer("MAX_TRANSFER_OUTPUT_MB"),
+        }
+        bytes_per_s = config.number("MAX_TRANSFER_MB_PER_SECOND") * names.MB
+        self._uploads.configure(config.integer("MAX_CONCURRENT_UPLOADS"), bytes_per_s)
+        self._downloads.configure(config.integer("MAX_CONCURRENT_DOWNLOADS"), bytes_per_s)
+
+    async def keep_peers_waiting(self) -> None:
+        while True:
+            await trio.sleep(HEARTBEAT_S)
+            for link in self._links:
+                link.send(StillBusy())
+
+    def break_off(self, job_ids: Collection[str]) -> None:
+        for transfer in self._under_way.values():
+            if transfer.job and transfer.job.id in job_ids:
+                transfer.link.close("the job has left the queue")
+
+    async def serve(self, link: Link) -> None:
+        filled: dict[str, str] = {}
+        while True:
+            request = await link.receive()
+            if not isinstance(request, _Request):
+                raise ProtocolError(f"{type(request).__name__} does not start a transfer")
+            self._links.add(link)
+            try:
+                await self._in_turn(_Transfer(link, request, filled))
+            finally:
+                self._links.remove(link)
+
+    async def _in_turn(self, transfer: _Transfer) -> None:
+        # After a partition, the first try may still be waiting on a connection that its peer has given up.
+        while earlier := self._under_way.get(transfer.key):
+            earlier.link.close("the transfer was started anew")
+            await earlier.ended.wait()
+        self._under_way[transfer.key] = transfer
+        try:
+            await self._answer(transfer)
+        finally:
+            del self._under_way[transfer.key]
+            transfer.ended.set()
+
+    async def _answer(self, transfer: _Transfer) -> None:
+        link = transfer.link
+        try:
+            await self._carry_out(transfer)
+        except RunUnwantedError:
+            link.send(RunUnwanted())
+        except DamagedError as damage:
+            log.warning("transfer_damaged", job=transfer.job and transfer.job.id, file=damage.name)
+            link.send(TransferDamaged(damage.name))
+        except HoldError as hold:
+            log.warning("transfer_failed", job=transfer.job and transfer.job.id, reason=hold.reason)
+            link.send(TransferFailed(hold.reason, hold.code, hold.subcode))
+        except (LinkClosedError, ProtocolError, trio.TooSlowError):
+            raise
+        except Exception as error:
+            # A fault of ours would recur, and the starter would try for ever.
+            code = (INPUT if isinstance(transfer.request, FetchInputs) else OUTPUT).error_code
+            link.send(TransferFailed(f"The shadow failed: {error!r}. Its log says more.", int(code), 0))
+            raise
+
+    async def _carry_out(self, transfer: _Transfer) -> None:
+        match request := transfer.request:
+            case FetchInputs():
+                job = await self._check(transfer)
+                packer = Packer(job.inputs(), INPUT, self._limit_bytes(job, INPUT))
+                await self._flow(transfer, job, self._uploads).send(packer)
+            case SendOutputs():
+                await self._receive_outputs(transfer, request)
+            case StreamOutput():
+                await self._receive_stream(transfer, request)
+            case FillSpool():
+                await self._fill_spool(transfer)
+            case FetchSpool():
+                await self._send_spool(transfer, request)
+
+    async def _check(self, transfer: _Transfer) -> JobFiles:
+        ad = await self._schedd.check(*transfer.key)
+        self._jobs.pop(transfer.key, None)
+        if ad is None:
+            raise RunUnwantedError
+        transfer.job = self._jobs[transfer.key] = job = JobFiles(ad, self._spools)
+        if len(self._jobs) > _REMEMBERED_JOBS:
+            del self._jobs[next(iter(self._jobs))]
+        if isinstance(transfer.request, FillSpool):
+            job.check_awaits_inputs()
+        return job
+
+    async def _receive_outputs(self, transfer: _Transfer, request: SendOutputs) -> None:
+        first = await next_batch(transfer.link)
+        known = self._jobs.get(transfer.key) if first.is_last else None
+        transfer.job = job = known or await self._check(transfer)
+        # A prefetched run is not counted until the schedd hears that it began, but its drafts need one name.
+        lineage = job.ad.string("GlobalJobId"), max(job.ad.integer("JobRunCount"), 1)
+        receiver = (
+            CheckpointDelivery(job.spool)
+            if request.is_checkpoint
+            else OutputDelivery(
+                request.run, job.routes(), self._spools.folder, *lineage, request.is_success, request.absent
+            )
+        )
+        try:
+            await self._receive(transfer, job, first, OUTPUT, receiver)
+        finally:
+            if job.is_spooled or request.is_checkpoint:
+                self._spools.announce(job.id)
+
+    async def _fill_spool(self, transfer: _Transfer) -> None:
+        first = await next_batch(transfer.link)
+        job = await self._check(transfer)
+        try:
+            await self._receive(transfer, job, first, INPUT, InputDelivery(job.spool, transfer.filled))
+        finally:
+            self._spools.announce(job.id)
+        transfer.filled[job.id] = job.spool
+
+    async def _receive(
+        self, transfer: _Transfer, job: JobFiles, first: Pieces, direction: Direction, receiver: Receiver
+    ) -> None:
+        checker = Verifier(direction, self._limit_bytes(job, direction))
+        try:
+            await self._flow(transfer, job, self._downloads).receive(first, checker, receiver)
+            await self._check(transfer)
+        except BaseException:
+            with trio.move_on_after(_DISCARD_PATIENCE_S, shield=True):
+                await self._threads.run(receiver.discard)
+            raise
+        await self._threads.run(receiver.commit)
+        if receiver.problem:
+            raise receiver.problem
+        transfer.link.send(TransferDone())
+
+    async def _receive_stream(self, transfer: _Transfer, part: StreamOutput) -> None:
+        job = await self._check(transfer)
+        if sha256(part.data).digest() != part.checksum:
+            raise DamagedError(part.name)
+        await self._downloads.pace(len(part.data))
+        try:
+            transfer.link.send(StreamAt(await self._threads.run(write_stream, job.routes(), part)))
+        finally:
+            if job.is_spooled:
+                self._spools.announce(job.id)
+
+    async def _send_spool(self, transfer: _Transfer, request: FetchSpool) -> None:
+        job = await self._check(transfer)
+        sources = job.spooled_results(request.wants_log)
+        if request.wants_log:
+            with trio.move_on_after(_LOG_PATIENCE_S):
+                await self._logs.catch_up(sources[0].path)
+        await self._flow(transfer, job, self._uploads).send(Packer(sources, OUTPUT, None))
+
+    def _flow(self, transfer: _Transfer, job: JobFiles, throttle: Throttle) -> BatchChannel:
+        return BatchChannel(transfer.link, self._threads, throttle, job.ad.string("User"), job.id)
+
+    def _limit_bytes(self, job: JobFiles, direction: Direction) -> int | None:
+        return names.limit_bytes(job.ad, f"MaxTransfer{direction.noun.title()}MB", self._limits_mb[direction])

@@ -1,0 +1,217 @@
+"""Checks the negotiator's matches again, and turns them into claims."""
+
+from __future__ import annotations
+
+import itertools
+
+from pybatchd.common.classad import ClassAd, Expr, holds
+from pybatchd.common.job.gpus import AVAILABLE, GPUS
+from pybatchd.common.job.resources import fits, requested
+from pybatchd.common.protocol.messages.claims import ClaimGranted, Match, MatchAnswer
+from pybatchd.daemons.startd.model.events import Context
+from pybatchd.daemons.startd.model.records import Claim, Preemption, Slot, SlotKind
+from pybatchd.daemons.startd.model.slot_states import SlotState
+from pybatchd.daemons.startd.policy.policy_enforcement import PolicyEnforcer
+from pybatchd.daemons.startd.policy.rests import Rests
+from pybatchd.daemons.startd.slots.advertiser import Advertiser
+from pybatchd.daemons.startd.slots.claim_table import Claims
+from pybatchd.daemons.startd.slots.machine import Machine
+from pybatchd.daemons.startd.slots.policy_evaluation import Policy
+
+# A match can outrun our connection to a schedd that has just started.
+SCHEDD_WAIT_S = 5.0
+
+
+class _RefusedError(Exception):
+    pass
+
+
+class Matcher:
+    def __init__(
+        self,
+        claim_prefix: str,
+        machine: Machine,
+        claims: Claims,
+        referee: PolicyEnforcer,
+        rests: Rests,
+        policy: Policy,
+        ads: Advertiser,
+        out: Context,
+    ) -> None:
+        self._claim_ids = (f"{claim_prefix}#{count}" for count in itertools.count(1))
+        self._machine = machine
+        self._claims = claims
+        self._referee = referee
+        self._rests = rests
+        self._policy = policy
+        self._ads = ads
+        self._out = out
+        self._early: list[tuple[Match, float]] = []
+        self._waiting: dict[Preemption, Slot] = {}
+
+    def take(self, match: Match) -> None:
+        if match.schedd in self._out.schedds or self._machine.closed_because():
+            self._consider(match, match.preempts)
+        else:
+            self._early.append((match, self._out.now.steady + SCHEDD_WAIT_S))
+
+    def settle(self) -> None:
+        """Go on with the matches that waited for a schedd, or for their victims to leave."""
+        early, self._early = self._early, []
+        for match, deadline in early:
+            if match.schedd in self._out.schedds or self._out.has_passed(deadline):
+                self._consider(match, match.preempts)
+            else:
+                self._early.append((match, deadline))
+        for preemption in list(self._waiting):
+            match = preemption.match
+            if not preemption.remaining() or self._obstacle(match):
+                self._withdraw(preemption)
+                self._consider(match, [])
+
+    def abandon(self) -> None:
+        """The negotiator cannot hear the answers any more, and will match those jobs again."""
+        self._early.clear()
+        for preemption in list(self._waiting):
+            self._withdraw(preemption)
+
+    def _consider(self, match: Match, preempts: list[str]) -> None:
+        try:
+            with self._policy.allowance_for(match.schedd, match.job):
+                slot, request = self._check(match)
+                if victims := self._victims(match, slot, preempts):
+                    self._preempt(Preemption(match, request, victims), slot)
+                else:
+                    self._grant(match, slot, request)
+        except _RefusedError as refusal:
+            self._refuse(match, str(refusal))
+        except Exception:
+            self._out.report_failure(match=match.id)
+            self._refuse(match, "the startd failed on it")
+
+    def _refuse(self, match: Match, reason: str) -> None:
+        self._out.log("match_refused", match=match.id, slot=match.slot, reason=reason)
+        # The negotiator may have matched an old ad.
+        if slot := self._machine.slots.get(match.slot):
+            self._ads.changed(slot)
+        self._ads.answer(MatchAnswer(match.id, reason))
+
+    def _obstacle(self, match: Match) -> str:
+        is_connected = match.schedd in self._out.schedds
+        reason = self._machine.closed_because() or self._rests.reason_for(match.schedd, match.job)
+        return reason or ("" if is_connected else "its schedd cannot be reached")
+
+    def _check(self, match: Match) -> tuple[Slot, dict[str, int]]:
+        slot, job, now = self._machine.slots.get(match.slot), match.job, self._out.now.wall
+        if obstacle := self._obstacle(match):
+            raise _RefusedError(obstacle)
+        if slot is None or slot.kind is SlotKind.DYNAMIC:
+            raise _RefusedError("there is no such static or partitionable slot")
+        if slot.waiting and slot.kind is SlotKind.STATIC:
+            raise _RefusedError("another match waits for the slot")
+        if slot.claim is None:
+            self._referee.review(slot)
+        if slot.phase is SlotState.OWNER:
+            raise _RefusedError("the machine's IS_OWNER policy is true")
+        request = requested(job, slot.ad, now)
+        if request is None:
+            raise _RefusedError("one of the job's requests is negative or not a number")
+        return slot, request
+
+    def _victims(self, match: Match, slot: Slot, names: list[str]) -> list[Claim]:
+        """A slot that has become free meanwhile needs no evicting."""
+        victims = []
+        for name in dict.fromkeys(names):
+            victim = self._machine.slots.get(name)
+            if victim is None or victim.claim is None:
+                continue
+            if slot.name not in (victim.name, victim.parent):
+                raise _RefusedError(f"{name} is no part of the slot")
+            if victim.claim.successor:
+                raise _RefusedError(f"another match waits for {name}")
+            if not self._policy.says("START", victim, match.job):
+                raise _RefusedError("the machine's START policy refuses the job")
+            rank = self._policy.number("RANK", victim, match.job)
+            if rank < victim.claim.rank or (rank == victim.claim.rank and not match.by_priority):
+                raise _RefusedError(f"the machine's RANK does not prefer the job to that on {name}")
+            victims.append(victim.claim)
+        return victims
+
+    def _preempt(self, preemption: Preemption, slot: Slot) -> None:
+        self._check_worthwhile(preemption, slot)
+        self._waiting[preemption] = slot
+        slot.waiting.append(preemption)
+        self._machine.recount(slot)
+        for claim in preemption.victims:
+            claim.successor = preemption
+            self._ads.changed(claim.slot)
+            self._referee.review(claim.slot)
+        if not preemption.remaining():
+            self._withdraw(preemption)
+            self._grant(preemption.match, slot, preemption.request)
+
+    def _check_worthwhile(self, preemption: Preemption, slot: Slot) -> None:
+        """No job is evicted for one that could not then run."""
+        freed = [] if slot.kind is SlotKind.STATIC else [claim.slot.size for claim in preemption.victims]
+        for name, amount in preemption.request.items():
+            if amount > slot.ad.integer(name) + sum(size.get(name, 0) for size in freed):
+                raise _RefusedError(f"the slot would have too little {name}")
+        job, offer = preemption.match.job, self._machine.snapshot(preemption.victims[0].slot)
+        if slot.kind is SlotKind.PARTITIONABLE:
+            offer = ClassAd(preemption.request, parent=offer)
+            if GPUS in slot.assigned:
+                staying = [
+                    each for each in self._machine.children(slot) if each.claim not in preemption.victims
+                ]
+                offer[AVAILABLE] = self._machine.gpus_left_by(staying, slot)
+        if not holds(job.find("requirements"), job, offer, self._out.now.wall):
+            raise _RefusedError("the job's Requirements would not be met by the slot that it gets")
+
+    def _withdraw(self, preemption: Preemption) -> None:
+        slot = self._waiting.pop(preemption)
+        slot.waiting.remove(preemption)
+        self._machine.recount(slot)
+        for claim in preemption.remaining():
+            claim.successor = None
+            self._ads.changed(claim.slot)
+            self._referee.review(claim.slot)
+
+    def _grant(self, match: Match, slot: Slot, request: dict[str, int]) -> None:
+        self._check_free(match, slot, request)
+        if slot.kind is SlotKind.PARTITIONABLE:
+            slot = self._machine.carve(slot, request, match.job)
+        now = self._out.now.steady
+        claim = Claim(next(self._claim_ids), match.id, match.schedd, match.submitter, slot, now, now)
+        self._claims.open(claim)
+        # The job starts on the claimed slot, not on the one that was matched. Refusing here spares a round.
+        if mismatch := self._mismatch(match, slot):
+            self._claims.discard(claim)
+            if slot.kind is SlotKind.STATIC:
+                self._referee.review(slot)
+            raise _RefusedError(f"{mismatch} once the slot is claimed and has only what the job requests")
+        slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, match.job)
+        ad = self._machine.snapshot(slot)
+        if match.preempts and not match.by_priority:
+            # Or the schedd could hand it back to the very job that was evicted for it.
+            ad["Requirements"] = Expr("START && real(MY.Rank ?: 0) >= MY.CurrentRank")
+        self._out.tell_schedd(
+            match.schedd, ClaimGranted(claim.id, match.id, match.submitter, match.group, ad)
+        )
+        self._out.log("claim_granted", slot=slot.name, submitter=match.submitter)
+        self._ads.answer(MatchAnswer(match.id))
+        self._referee.review(slot)
+
+    def _check_free(self, match: Match, slot: Slot, request: dict[str, int]) -> None:
+        if slot.phase is not SlotState.UNCLAIMED:
+            raise _RefusedError(f"the slot is {slot.phase}")
+        if not fits(request, slot.ad):
+            raise _RefusedError("the slot has less than the job requests")
+        if mismatch := self._mismatch(match, slot):
+            raise _RefusedError(mismatch)
+
+    def _mismatch(self, match: Match, slot: Slot) -> str:
+        job = match.job
+        if not self._policy.says("START", slot, job):
+            return "the machine's START policy refuses the job"
+        is_content = holds(job.find("requirements"), job, self._machine.snapshot(slot), self._out.now.wall)
+        return "" if is_content else "the job's Requirements are not met"

@@ -1,0 +1,30 @@
+"""Which schedds the startd stays connected to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pybatchd.common.pool.home import Address
+from pybatchd.daemons.startd.model.events import Context, DialSchedds
+
+
+class ScheddAddresses:
+    def __init__(self, out: Context) -> None:
+        self._out = out
+        self._listed: dict[str, str] = {}
+        self._dialled: dict[str, str] = {}
+
+    def take_list(self, addresses: dict[str, str]) -> None:
+        self._listed = {}
+        for name, address in addresses.items():
+            try:
+                self._listed[name] = str(Address.parse(address))
+            except ValueError as error:
+                self._out.warn("schedd_passed_over", schedd=name, reason=str(error))
+
+    def dial(self, with_runs: Iterable[str]) -> None:
+        """A restarted collector lists no schedd at first, which must not cut off those that we work for."""
+        in_use = {*self._out.schedds, *with_runs}
+        kept = {name: address for name, address in self._dialled.items() if name in in_use}
+        self._dialled = kept | self._listed
+        self._out.effects.append(DialSchedds(frozenset(self._dialled.values())))

@@ -1,0 +1,209 @@
+"""Resting a machine that fails jobs which do well elsewhere, or whose disk is full.
+
+Failures speak only for those who had them. One user's rest the machine for that user, two users' of one
+submit host for that host, and only those of different users on different hosts for everyone.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import attrs
+
+from pybatchd.common.classad import ClassAd, Expr, quote, unparse
+from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededElsewhere
+from pybatchd.common.protocol.messages.runs import RunEnded
+from pybatchd.common.protocol.run_results import has_failed, has_succeeded
+from pybatchd.daemons.startd.model.events import Context
+from pybatchd.daemons.startd.model.records import Slot, SlotRun
+from pybatchd.daemons.startd.slots.advertiser import Advertiser
+from pybatchd.daemons.startd.slots.claim_table import Claims
+from pybatchd.daemons.startd.slots.machine import Machine
+
+_MOST_USERS_OF_A_SCHEDD = 100
+_MOST_FAILURES_OF_A_USER = 5000
+_LONGEST_NAME = 256
+
+
+class Scope(NamedTuple):
+    """Whose jobs stay away. None is anyone."""
+
+    schedd: str | None = None
+    user: str | None = None
+
+    def covers(self, schedd: str, user: str) -> bool:
+        return self.schedd in (None, schedd) and self.user in (None, user)
+
+    def as_condition(self) -> str:
+        parts = {"ScheddName": self.schedd, "User": self.user}
+        tests = [f"TARGET.{name} =?= {quote(text)}" for name, text in parts.items() if text is not None]
+        return " && ".join(tests)
+
+
+class Rest(NamedTuple):
+    scope: Scope
+    reason: str
+    ends_at: float
+
+
+@attrs.define
+class _BackOff:
+    length_s: float = 0.0
+    ends_at: float = -math.inf
+
+
+@attrs.define
+class _Witness:
+    """One user of one schedd, since that user's last success here."""
+
+    # The job of each run that failed quickly, and the jobs that are known to do well elsewhere.
+    failures: dict[str, str] = attrs.Factory(dict)
+    confirmed: set[str] = attrs.Factory(set)
+    rest: _BackOff = attrs.Factory(_BackOff)
+
+
+class Rests:
+    def __init__(self, machine: Machine, claims: Claims, ads: Advertiser, out: Context) -> None:
+        self._machine = machine
+        self._claims = claims
+        self._ads = ads
+        self._out = out
+        self._witnesses: dict[str, dict[str, _Witness]] = {}
+        self._disk = _BackOff()
+        self._in_force: list[Rest] = []
+        self._review_at = math.inf
+
+    def reason_for(self, schedd: str, job: ClassAd) -> str:
+        """Why the job cannot start here now, or nothing."""
+        reasons = (rest.reason for rest in self._in_force if rest.scope.covers(schedd, job.string("User")))
+        return f"the machine rests: {reason}" if (reason := next(reasons, "")) else ""
+
+    def snapshot(self, slot: Slot) -> ClassAd:
+        """The slot's ad for the collector."""
+        ad = self._machine.snapshot(slot)
+        if rests := self._in_force:
+            now = self._out.now
+            ad["RestReason"] = "; ".join(rest.reason for rest in rests)
+            ad["RestUntil"] = math.ceil(now.wall + max(rest.ends_at for rest in rests) - now.steady)
+            if any(rest.scope == Scope() for rest in rests):
+                ad["Requirements"] = False
+            elif ad["Requirements"] is not False:
+                others = (f"!({rest.scope.as_condition()})" for rest in rests)
+                ad["Requirements"] = Expr(" && ".join([f"({unparse(ad['Requirements'])})", *others]))
+        return ad
+
+    def note_end(self, run: SlotRun, ended: RunEnded) -> None:
+        """Before the schedd hears of it."""
+        if run.ended or run.marks.stop:
+            return
+        if has_failed(ended, run.job):
+            if not run.started or ended.at - run.started.at <= self._machine.settings.rest.quick_failure_s:
+                self._note_failure(run)
+        elif (users := self._witnesses.get(run.schedd)) and has_succeeded(ended, run.job):
+            user = run.job.string("User")
+            if user in users and not self._is_running(users[user].rest):
+                del users[user]
+        if run.claim and self._in_force and (reason := self.reason_for(run.schedd, run.job)):
+            self._claims.recall(run.claim, reason)
+
+    def take_evidence(self, schedd: str, evidence: SucceededElsewhere) -> None:
+        witness = self._witnesses.get(schedd, {}).get(evidence.user)
+        if witness is None or self._is_running(witness.rest):
+            return
+        witness.confirmed.update(witness.failures[run] for run in evidence.runs if run in witness.failures)
+        if 0 < self._machine.settings.rest.after_failures <= len(witness.confirmed):
+            self._begin(witness.rest)
+            self._out.tell_schedd(schedd, RunsExcused(list(witness.failures)))
+            witness.failures.clear()
+            witness.confirmed.clear()
+            self._review()
+
+    def check_disk(self) -> None:
+        """That rest ends as soon as there is room, since it may have been one job that filled the disk."""
+        is_full = self._machine.measured.free_disk_kib < self._machine.settings.rest.below_free_disk_kib
+        if is_full == self._is_running(self._disk):
+            return
+        if is_full:
+            self._begin(self._disk)
+        else:
+            self._disk.ends_at = self._out.now.steady
+        self._review()
+
+    def settle(self) -> None:
+        while self._out.has_passed(self._review_at):
+            self.check_disk()
+            self._review()
+
+    def has_any(self) -> bool:
+        """Whether there is a rest, or a failure that counts towards one."""
+        return bool(self._in_force) or any(self._witnesses.values())
+
+    def end_all(self) -> None:
+        self._witnesses.clear()
+        self._disk = _BackOff()
+        self._review()
+
+    def _note_failure(self, run: SlotRun) -> None:
+        user = run.job.string("User")
+        if self.reason_for(run.schedd, run.job):
+            self._out.tell_schedd(run.schedd, RunsExcused([run.id]))
+        elif len(user) <= _LONGEST_NAME:
+            users = self._witnesses.setdefault(run.schedd, {})
+            failures = users.setdefault(user, _Witness()).failures
+            failures[run.id] = run.job_id
+            if len(failures) > _MOST_FAILURES_OF_A_USER:
+                del failures[next(iter(failures))]
+            if len(users) > _MOST_USERS_OF_A_SCHEDD:
+                del users[next(iter(users))]
+
+    def _is_running(self, rest: _BackOff) -> bool:
+        return self._out.now.steady < rest.ends_at
+
+    def _begin(self, rest: _BackOff) -> None:
+        now, settings = self._out.now.steady, self._machine.settings.rest
+        is_relapse = now - rest.ends_at < settings.longest_s
+        rest.length_s = min(2 * rest.length_s if is_relapse else settings.first_s, settings.longest_s)
+        rest.ends_at = now + rest.length_s
+
+    def _review(self) -> None:
+        rests = self._for_failures()
+        if self._is_running(self._disk):
+            rests.insert(0, Rest(Scope(), "the disk of its execute folder is full", self._disk.ends_at))
+        self._review_at = min((rest.ends_at for rest in rests), default=math.inf)
+        if rests == self._in_force:
+            return
+        for rest in rests:
+            if rest not in self._in_force:
+                seconds = round(rest.ends_at - self._out.now.steady)
+                self._out.warn("rest_began", reason=rest.reason, seconds=seconds)
+        if not rests:
+            self._out.log("rest_ended")
+        self._in_force = rests
+        for slot in self._machine.slots.values():
+            self._ads.changed(slot)
+            claim = slot.claim
+            if claim and claim.run and (reason := self.reason_for(claim.schedd, claim.run.job)):
+                self._claims.recall(claim, reason)
+
+    def _for_failures(self) -> list[Rest]:
+        """The latest to end come first. A wider rest lasts while both of its witnesses' rests do."""
+        resting = [
+            (witness.rest.ends_at, schedd, user)
+            for schedd, users in self._witnesses.items()
+            for user, witness in users.items()
+            if self._is_running(witness.rest)
+        ]
+        resting.sort(reverse=True)
+        by_schedd: dict[str, Rest] = {}
+        what = "failed quickly here and did well elsewhere"
+        for index, (ends_at, schedd, user) in enumerate(resting):
+            if any(schedd != its_schedd and user != its_user for _, its_schedd, its_user in resting[:index]):
+                return [Rest(Scope(), f"jobs of several users {what}", ends_at)]
+            if schedd not in by_schedd:
+                reason = f"jobs of {user} {what}, so it takes none of that user's"
+                by_schedd[schedd] = Rest(Scope(schedd, user), reason, ends_at)
+            elif by_schedd[schedd].scope.user is not None:
+                reason = f"jobs of several users {what}, so it takes none from {schedd}"
+                by_schedd[schedd] = Rest(Scope(schedd), reason, ends_at)
+        return list(by_schedd.values())

@@ -1,0 +1,141 @@
+"""Finding out which container runtimes work here, by having each run a container."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable
+
+import structlog
+import trio
+
+from pybatchd.common.classad import Attribute
+from pybatchd.common.config import Config
+from pybatchd.daemons.runtime.container_runtimes import (
+    APPTAINER,
+    DOCKER,
+    KINDS,
+    PODMAN,
+    RUN_OPTIONS,
+    Runtime,
+    mount_option,
+    options_attribute,
+    read_runtimes,
+    runtime_environment,
+)
+from pybatchd.daemons.startd.model.events import Probed
+
+# In lower case, unlike the names of STARTD_CRON's probes.
+_PROBE_NAME = "containers"
+# A runtime that does not work may only be starting, as Docker is after a boot.
+_RETRY_PAUSES_S = (30, 120, 600)
+_PATIENCE_S = 30
+_MOST_PROBLEM_CHARACTERS = 300
+# The trial's image is an empty folder with these mounted in it.
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/lib", "/lib64")
+log = structlog.get_logger()
+
+
+class RuntimeProbes:
+    def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None]) -> None:
+        self._nursery = nursery
+        self._post = post
+        self._scope: trio.CancelScope | None = None
+        self._shown: dict[str, Attribute] = {}
+
+    def configure(self, config: Config) -> None:
+        delay_s = 0.0 if self._scope else config.number("CONTAINER_PROBE_DELAY")
+        if self._scope:
+            self._scope.cancel()
+        self._scope = trio.CancelScope()
+        self._nursery.start_soon(self._probe_all, config, delay_s, self._scope)
+
+    async def _probe_all(self, config: Config, delay_s: float, scope: trio.CancelScope) -> None:
+        working: dict[str, list[str]] = {}
+        with scope:
+            for pause_s in (delay_s, *_RETRY_PAUSES_S):
+                await trio.sleep(pause_s)
+                runtimes = [found for each in read_runtimes(config).values() if (found := each.located())]
+                problems = await _try_each(runtimes, working, config)
+                in_order = {each.name: working[each.name] for each in runtimes if each.name in working}
+                if (attributes := _attributes(in_order, problems)) != self._shown:
+                    self._shown = attributes
+                    log.info("container_runtimes", working=list(in_order), problems=problems)
+                    self._post(Probed(_PROBE_NAME, attributes))
+                if not problems:
+                    return
+
+
+async def _try_each(runtimes: list[Runtime], working: dict[str, list[str]], config: Config) -> list[str]:
+    """Adds to `working` the options with which each works, and returns why the others do not."""
+    problems = []
+    for runtime in runtimes:
+        if runtime.name in working:
+            continue
+        try:
+            working[runtime.name] = await _find_options(runtime, config)
+        except OSError as error:
+            problems.append(f"{runtime.name}: {str(error)[:_MOST_PROBLEM_CHARACTERS]}")
+    return problems
+
+
+def _attributes(working: dict[str, list[str]], problems: list[str]) -> dict[str, Attribute]:
+    attributes: dict[str, Attribute] = {"ContainerProblems": "; ".join(problems)} if problems else {}
+    for name, options in working.items():
+        attributes |= {kind.value: True for kind in KINDS[name]}
+        attributes |= {"HasContainer": True, "ContainerRuntimes": " ".join(working)}
+        attributes[options_attribute(name)] = " ".join(options)
+    return attributes | ({"HasSingularity": True} if APPTAINER in working else {})
+
+
+async def _find_options(runtime: Runtime, config: Config) -> list[str]:
+    """Raises OSError if it works with none."""
+    if runtime.name == DOCKER:
+        # Docker runs only images that it has stored, so an answer from its daemon has to do.
+        socket = config.text("DOCKER_SOCKET") or ""
+        if not os.access(socket, os.W_OK):
+            raise OSError(f"{socket} does not exist, or the pool's account may not use it")
+        await _run([*runtime.command, "version", "--format={{.Server.Version}}"])
+        return []
+    first, second = _choices(runtime.name)
+    try:
+        await _run_container(runtime, first)
+    except OSError:
+        await _run_container(runtime, second)
+        return second
+    return first
+
+
+def _choices(name: str) -> tuple[list[str], list[str]]:
+    if name == PODMAN:
+        # Without an init process, a job that has no handler ignores its soft signal.
+        return ["--init"], []
+    # Without FUSE, a SIF file has to be unpacked.
+    unpack = [] if os.access("/dev/fuse", os.W_OK) else ["--unsquash"]
+    return unpack, ["--userns", *unpack]
+
+
+async def _run_container(runtime: Runtime, options: list[str]) -> None:
+    folders = list(filter(os.path.isdir, _SYSTEM_FOLDERS))
+    common = [*RUN_OPTIONS[runtime.name], *options, *(mount_option(each, each, True) for each in folders)]
+    with tempfile.TemporaryDirectory(prefix="pybatchd-image-", ignore_cleanup_errors=True) as root:
+        for folder in (*folders, "/etc", "/proc", "/sys", "/dev", "/tmp", "/var/tmp"):
+            os.makedirs(root + folder)
+        verb = ["exec"] if runtime.name == APPTAINER else ["run", "--rm", "--network=none", "--rootfs"]
+        await _run([*runtime.command, *verb, *common, root, "/bin/true"])
+
+
+async def _run(command: list[str]) -> None:
+    """Raises OSError with the last line that the command printed."""
+    # Not a pipe, which a helper that the runtime leaves behind could hold open.
+    with tempfile.TemporaryFile() as output:
+        with trio.move_on_after(_PATIENCE_S) as patience:
+            result = await trio.run_process(
+                command, stdout=output, stderr=output, cwd="/", env=runtime_environment(), check=False
+            )
+        if patience.cancelled_caught:
+            raise OSError(f"it gave no answer in {_PATIENCE_S} s")
+        if result.returncode:
+            output.seek(0)
+            said = output.read().decode("utf-8", "replace").strip().rpartition("\n")[2]
+            raise OSError(" ".join(said.split()) or f"its exit status is {result.returncode}")

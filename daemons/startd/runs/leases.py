@@ -1,0 +1,47 @@
+"""Passing on the renewals of leases, and counting each too, since a job can stop its own starter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+from pybatchd.common.protocol.messages.runs import LeasesRenewed, RenewLeases, StopCause
+from pybatchd.daemons.startd.model.events import Context, KillStarter
+from pybatchd.daemons.startd.model.records import Eviction, SlotRun, ids_by_starter
+from pybatchd.daemons.startd.policy.policy_enforcement import PolicyEnforcer
+
+# How long past its lease a system pool's run may live before its starter is taken for disobedient.
+OVERSTAY_S = 15.0
+
+
+@attrs.define
+class Leases:
+    _runs: Mapping[str, SlotRun]
+    _referee: PolicyEnforcer
+    _out: Context
+
+    def ask(self, starter: str, request: RenewLeases) -> None:
+        sent_at = min(self._out.now.steady, request.sent_at) if self._out.is_system_pool else request.sent_at
+        by_schedd: dict[str, list[str]] = {}
+        for run_id in request.runs:
+            if (run := self._runs.get(run_id)) and run.starter == starter:
+                by_schedd.setdefault(run.schedd, []).append(run_id)
+        for schedd, runs in by_schedd.items():
+            self._out.tell_schedd(schedd, RenewLeases(sent_at, runs))
+
+    def extend(self, schedd: str, answer: LeasesRenewed) -> None:
+        runs = [run for run in map(self._runs.get, answer.runs) if run and run.schedd == schedd]
+        for run in runs:
+            run.lease_ends_at = max(run.lease_ends_at, answer.sent_at + run.lease_s)
+        for starter, run_ids in ids_by_starter(runs).items():
+            self._out.tell_starter(starter, LeasesRenewed(answer.sent_at, run_ids))
+
+    def check(self, run: SlotRun) -> None:
+        if run.claim and self._out.has_passed(run.lease_ends_at):
+            now, stop = self._out.now.steady, run.marks.stop
+            if stop is None or stop.kill_at > now:
+                reason = f"its schedd was silent for the lease of {run.lease_s:g} s"
+                self._referee.stop(run.claim.slot, run, Eviction(StopCause.VACATE, reason, now, is_lost=True))
+            if self._out.is_system_pool and self._out.has_passed(run.lease_ends_at + OVERSTAY_S):
+                self._out.effects.append(KillStarter(run.starter))

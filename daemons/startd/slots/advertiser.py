@@ -1,0 +1,75 @@
+"""Decides when slot ads go to the collector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.ads import AdKey, UpdateAds
+from pybatchd.common.protocol.messages.claims import MatchAnswer
+from pybatchd.daemons.startd.model.events import Context
+from pybatchd.daemons.startd.model.records import Slot
+
+# Jobs that come and go on a claim, and new measurements, are shown this often at most.
+ACTIVITY_INTERVAL_S = 1.0
+_REFRESHES_IN_A_LIFETIME = 4
+
+
+class Advertiser:
+    def __init__(self, out: Context, refresh_interval_s: float) -> None:
+        self._out = out
+        self._refresh_interval_s = refresh_interval_s
+        # Slot names, in dicts because their order is repeatable.
+        self._changed: dict[str, None] = {}
+        self._active: dict[str, None] = {}
+        self._answers: list[MatchAnswer] = []
+        self._activity_at = -math.inf
+        self._refresh_at = -math.inf
+        self.wake_at = math.inf
+
+    def changed(self, slot: Slot) -> None:
+        self._changed[slot.name] = None
+
+    def active(self, slot: Slot) -> None:
+        self._active[slot.name] = None
+
+    def answer(self, answer: MatchAnswer) -> None:
+        """Sent after the ads that show its outcome."""
+        self._answers.append(answer)
+
+    def start_over(self) -> None:
+        self._refresh_at = -math.inf
+
+    def refresh_every(self, interval_s: float) -> None:
+        if interval_s != self._refresh_interval_s:
+            self._refresh_interval_s = interval_s
+            self.start_over()
+
+    def flush(self, slots: Mapping[str, Slot] | None, snapshot: Callable[[Slot], ClassAd]) -> None:
+        """`slots` is None while it is not known which of them are free."""
+        out, now = self._out, self._out.now.steady
+        self.wake_at = math.inf
+        if slots is not None and out.collector:
+            lifetime_s = _REFRESHES_IN_A_LIFETIME * self._refresh_interval_s
+            if now >= self._refresh_at:
+                ads = [snapshot(slot) for slot in slots.values()]
+                out.send(out.collector, UpdateAds(ads, [], lifetime_s, complete=True, sent_at=out.now.wall))
+                self._refresh_at = now + self._refresh_interval_s
+                self._active.clear()
+            elif names := self._due(now):
+                ads = [snapshot(slots[name]) for name in names if name in slots]
+                gone = [AdKey("Machine", name) for name in names if name not in slots]
+                out.send(out.collector, UpdateAds(ads, gone, lifetime_s))
+            self.wake_at = min(self._refresh_at, self._activity_at) if self._active else self._refresh_at
+        self._changed.clear()
+        for answer in self._answers:
+            out.send(out.collector, answer)
+        self._answers.clear()
+
+    def _due(self, now: float) -> dict[str, None]:
+        if self._active and now >= self._activity_at:
+            self._changed |= self._active
+            self._active.clear()
+            self._activity_at = now + ACTIVITY_INTERVAL_S
+        return self._changed

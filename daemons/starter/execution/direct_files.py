@@ -1,0 +1,89 @@
+"""Checks the files that a job writes directly, without a transfer. It blocks, so it runs in threads."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable
+
+from pybatchd.common.base import paths
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.protocol.messages.runs import StartRun
+from pybatchd.common.transfer import names
+from pybatchd.common.transfer.collisions import input_files, log_and_executable, refuse_overwrite
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
+
+
+class DirectFiles:
+    def __init__(self, start: StartRun, plan: LaunchPlan, local: Callable[[str], str]) -> None:
+        """`local` turns a path of the submit host into this host's path for the same file."""
+        self._job = start.job
+        self._folder = plan.folder
+        self._local = local
+        streams = {"error": plan.stderr, "output": plan.stdout}
+        in_sandbox = (names.STDOUT, names.STDERR) if start.transfer else ()
+        self._streams = {
+            path: keyword
+            for keyword, path in streams.items()
+            if path and paths.base_name(path) not in in_sandbox
+        }
+        # Local and scheduler jobs have no claim. They never transfer, so their lists promise nothing.
+        self.has_outputs = bool(start.claim and not start.transfer and self._job.string("TransferOutput"))
+        self._old_outputs: dict[str, tuple[int, ...]] | None = None
+
+    def prepare(self) -> None:
+        """Make the folders of standard output and error. Raise HoldError if either would destroy a file."""
+        if self._streams:
+            files = input_files(self._job) | log_and_executable(self._job)
+            protected = {self._local(path): role for path, role in files.items()}
+            for path, keyword in self._streams.items():
+                self._make_folder(os.path.dirname(path))
+                refuse_overwrite(keyword, path, protected)
+        if self.has_outputs and self._old_outputs is None:
+            self._old_outputs = self._find_old_outputs()
+
+    def check_outputs(self) -> None:
+        """Raise HoldError if a job that reports success has not written an output that it lists."""
+        for path in self._required_outputs():
+            try:
+                version = _version(os.stat(path))
+            except (OSError, ValueError):
+                raise _unwritten(f"did not make its output {path}", errno.ENOENT) from None
+            if self._old_outputs and self._old_outputs.get(path) == version:
+                raise _unwritten(f"did not replace its old output {path}, which is kept", 0)
+
+    def _make_folder(self, folder: str) -> None:
+        # A deleted initial folder is not brought back. Opening the file reports that, and any other failure.
+        if folder != self._folder and not os.path.isdir(folder) and os.path.isdir(self._folder):
+            with contextlib.suppress(OSError, ValueError):
+                os.makedirs(folder, exist_ok=True)
+
+    def _required_outputs(self) -> list[str]:
+        listed = names.listed_files(self._job, "TransferOutput", self._folder)
+        return [source.path for source in listed if not source.is_optional]
+
+    def _find_old_outputs(self) -> dict[str, tuple[int, ...]]:
+        """Leave out inputs, which may stay as they are, and what an earlier run of this job wrote."""
+        inputs = tuple(self._local(path) + os.sep for path in input_files(self._job))
+        is_rerun = self._job.integer("NumJobStarts") > 0
+        first_start = self._job.integer("JobStartDate")
+        old = {}
+        for path in self._required_outputs():
+            with contextlib.suppress(OSError, ValueError):
+                status = os.stat(path)
+                is_own = is_rerun and status.st_mtime >= first_start
+                if stat.S_ISREG(status.st_mode) and not is_own and not (path + os.sep).startswith(inputs):
+                    old[path] = _version(status)
+        return old
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _unwritten(what: str, subcode: int) -> HoldError:
+    reason = f"The job {what}. Check that the job writes it, or list it in optional_output_files."
+    return HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, subcode, reason)

@@ -1,0 +1,50 @@
+"""What a failed job's owner is told: the end of its standard error, and the order of its troubles."""
+
+from __future__ import annotations
+
+import re
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome
+from pybatchd.daemons.starter.exit_policy import asks_for_checkpoint, has_failed
+
+TAIL_BYTES = 1024
+_TAIL_LINES = 10
+_QUOTED_CHARACTERS = 200
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def wants_tail(job: ClassAd, report: RunEnded) -> bool:
+    """Whether the job has failed, or may be held."""
+    if report.outcome is not RunOutcome.EXITED or has_failed(job, report.exit_code):
+        return True
+    return bool(job.get("OnExitHold"))
+
+
+def tail_text(data: bytes) -> str:
+    """The last lines as a terminal would show them, with nothing in them that a terminal would obey."""
+    text = _COLOURS.sub("", data.decode("utf-8", "replace"))
+    # A progress bar redraws its line.
+    shown = (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
+    lines = [line for line in (_CONTROLS.sub("", each).rstrip() for each in shown) if line]
+    if len(data) >= TAIL_BYTES and lines:
+        lines = lines[1:] or [f"...{lines[0]}"]
+    return "\n".join(lines[-_TAIL_LINES:])
+
+
+def last_line(tail: str) -> str:
+    line = tail.rpartition("\n")[2].strip()
+    return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."
+
+
+def hold_reason(job: ClassAd, report: RunEnded) -> str:
+    """A job's own failure comes first, since a missing output most often follows from it."""
+    code, number = report.exit_code, report.exit_signal
+    if code is None and number is None:
+        return report.reason
+    ending = f"The job was ended by signal {number}." if code is None else f"The job exited with code {code}."
+    if not has_failed(job, code) or asks_for_checkpoint(job, report):
+        return f"{report.reason} {ending}"
+    said = f' Its stderr ends with "{last_line(report.stderr_tail)}".' if report.stderr_tail else ""
+    return f"{ending}{said} Then: {report.reason}"

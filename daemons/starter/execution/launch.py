@@ -1,0 +1,150 @@
+"""Opening a job's standard files and starting it, or saying why not. It may block for ever, in a thread."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import threading
+from functools import cache
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.job_process import Command, FamilyEndedError
+from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
+from pybatchd.common.platform.spawn import Child
+from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
+from pybatchd.common.transfer.errors import HoldError, check_initial_folder, hold_for
+from pybatchd.daemons.starter.execution.pipes import InputPipe, OutputPipe
+from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan, resource_limits
+
+_HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_FIRST_LINE_BYTES = 256
+
+
+@attrs.define
+class ProgramStart:
+    """One start of a job's program. A job that checkpoints has several in a run."""
+
+    container: ProcessFamily
+    keeps_output: bool
+    input_pipe: InputPipe | None = None
+    output_pipes: list[OutputPipe] = attrs.Factory(list)
+    # Whoever takes it first decides whether the process starts: the launching thread, or a stop.
+    gate: threading.Lock = attrs.Factory(threading.Lock)
+
+
+def launch(job: ClassAd, plan: LaunchPlan, attempt: ProgramStart) -> Child:
+    """It starts nothing if the gate is taken. Raises HoldError, or an OSError if the host is at fault."""
+    container = attempt.container
+    opened: list[int] = []
+    # Appending lets output and error share a file, by whatever names.
+    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if attempt.keeps_output else os.O_TRUNC)
+
+    def open_file(path: str, flags: int, keyword: str) -> int:
+        if not path:
+            return _null_file()
+        try:
+            opened.append(open_when_ready(path, flags, lambda: not container.has_ended))
+        except (OSError, ValueError) as error:
+            if _is_the_hosts_fault(error):
+                raise
+            is_input = flags == os.O_RDONLY
+            code = HoldCode.UNABLE_TO_OPEN_INPUT if is_input else HoldCode.UNABLE_TO_OPEN_OUTPUT
+            need = "it exists and is readable" if is_input else "its folder exists and is writable"
+            remedy = f"See that {need} and release the job, or correct `{keyword}`."
+            raise hold_for(code, f"Failed to open '{path}' as standard {keyword}", error, remedy) from None
+        return opened[-1]
+
+    def open_output(path: str, keyword: str, *streamed_by: str) -> int:
+        file = open_file(path, writing, keyword)
+        if not (path and any(map(job.boolean, streamed_by)) and stat.S_ISREG(os.fstat(file).st_mode)):
+            return file
+        attempt.output_pipes.append(OutputPipe(path, file))
+        opened.append(attempt.output_pipes[-1].job_end)
+        return opened[-1]
+
+    _check_working_folder(plan)
+    try:
+        stdin = (
+            attempt.input_pipe.job_end if attempt.input_pipe else open_file(plan.stdin, os.O_RDONLY, "input")
+        )
+        if plan.stderr == plan.stdout:
+            stdout = stderr = open_output(plan.stdout, "output", "StreamOut", "StreamErr")
+        else:
+            stdout = open_output(plan.stdout, "output", "StreamOut")
+            stderr = open_output(plan.stderr, "error", "StreamErr")
+        command = Command(
+            plan.arguments, plan.environment, plan.start_in, stdin, stdout, stderr, resource_limits(job)
+        )
+        return _start(plan, container, command, attempt.gate)
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+
+
+def _check_working_folder(plan: LaunchPlan) -> None:
+    try:
+        check_initial_folder(plan.start_in)
+    except HoldError as hold:
+        if plan.start_in != plan.folder:
+            hold.reason = hold.reason.replace("`initialdir`", "`remote_initialdir`")
+        raise
+
+
+def _start(plan: LaunchPlan, container: ProcessFamily, command: Command, gate: threading.Lock) -> Child:
+    program = plan.arguments[0]
+    try:
+        # Better to hang on a dead mount here than in the child, which holds our descriptors until it execs.
+        os.stat(program)
+        if not gate.acquire(blocking=False):
+            raise FamilyEndedError
+        return container.start(command)
+    except (OSError, ValueError) as error:
+        if _is_the_hosts_fault(error) or getattr(error, "filename", program) != program:
+            raise
+        attempt = f"Failed to execute '{program}'"
+        raise hold_for(HoldCode.FAILED_TO_CREATE_PROCESS, attempt, error, _remedy(program, error)) from None
+
+
+@cache
+def _null_file() -> int:
+    return os.open(os.devnull, os.O_RDWR)
+
+
+def _is_the_hosts_fault(error: OSError | ValueError) -> bool:
+    """Then the job may well start on another try."""
+    return isinstance(error, OSError) and error.errno in _HOST_ERRORS
+
+
+def _remedy(program: str, error: OSError | ValueError) -> str:
+    if not isinstance(error, OSError):
+        return "Remove that character from the executable, arguments or environment."
+    if error.errno == errno.E2BIG:
+        return "Shorten the arguments or the environment, or pass the data in a file."
+    if os.path.isdir(program):
+        return "It is a folder. Correct `executable`."
+    if error.errno == errno.EACCES and not os.access(program, os.X_OK):
+        return "Make it executable with `chmod +x`, and release the job."
+    if error.errno in (errno.ENOENT, errno.ENOEXEC, errno.EACCES) and os.path.isfile(program):
+        return _remedy_from_content(program)
+    return "Put the program in place and release the job, or correct `executable`."
+
+
+def _remedy_from_content(program: str) -> str:
+    try:
+        with open(program, "rb", opener=open_without_waiting) as file:
+            line = file.readline(_FIRST_LINE_BYTES).removesuffix(b"\n")
+    except OSError:
+        return "Check that it is a program for this machine."
+    if line.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        return "It starts with a byte order mark. Save it as UTF-8 without one, with `#!` first."
+    if line.startswith(b"#!") and line.endswith(b"\r"):
+        return "The script has Windows (CRLF) line endings. Convert it with `dos2unix`, and release the job."
+    if line.startswith(b"#!"):
+        return f"The interpreter in its first line, `{os.fsdecode(line)}`, cannot be run. Correct that line."
+    if b"\0" in line:
+        return "It was built for another system, or its loader is missing. Build it for this machine."
+    return "A script needs a first line such as `#!/bin/sh`. Add one, and release the job."

@@ -1,0 +1,101 @@
+"""The pipes that stand in for a job's standard files when their data must flow while the job runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import threading
+
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.user_files import write_all
+from pybatchd.common.protocol.messages.runs import OutputRead, WriteInput
+from pybatchd.common.transfer.errors import hold_for
+
+_BLOCK_BYTES = 2**16
+_END_PATIENCE_S = 1.0
+_PARTS_AHEAD = 2
+
+
+class OutputPipe:
+    """Copies a job's streamed output to its file.
+
+    If the job had the file itself, each `echo > /dev/stderr` would open that file again and empty it.
+    """
+
+    def __init__(self, path: str, file: int) -> None:
+        """The caller gives `job_end` to the job and then closes it."""
+        self._path = path
+        self._error: OSError | None = None
+        self._is_writing = False
+        with contextlib.ExitStack() as on_failure:
+            self._file = os.dup(file)
+            on_failure.callback(os.close, self._file)
+            self._our_end, self.job_end = os.pipe()
+            on_failure.callback(os.close, self._our_end)
+            on_failure.callback(os.close, self.job_end)
+            self._thread = threading.Thread(target=self._copy, daemon=True)
+            self._thread.start()
+            on_failure.pop_all()
+
+    def finish(self) -> None:
+        """Block until all that the ended job wrote is in the file. Raise HoldError if some of it was lost."""
+        # A process outside the job, such as a shared ssh connection, may keep the pipe open for ever.
+        self._thread.join(_END_PATIENCE_S)
+        while self._is_writing and self._thread.is_alive():
+            self._thread.join(_END_PATIENCE_S)
+        if self._error:
+            attempt = f"Failed to write the job's output to '{self._path}'"
+            remedy = "Check the free space there, and release the job."
+            raise hold_for(HoldCode.UNABLE_TO_OPEN_OUTPUT, attempt, self._error, remedy)
+
+    def _copy(self) -> None:
+        try:
+            while data := os.read(self._our_end, _BLOCK_BYTES):
+                self._is_writing = True
+                write_all(self._file, data)
+                self._is_writing = False
+        except OSError as error:
+            self._error = error
+        os.close(self._our_end)
+        try:
+            os.close(self._file)
+        except OSError as error:
+            # A file server may report a failed write only now.
+            self._error = error
+
+
+class InputPipe:
+    """Gives one process of a job the standard input that a client sends in WriteInput messages."""
+
+    def __init__(self) -> None:
+        # We keep the job's end open too, so a job that stops reading simply holds the client back.
+        self.job_end, self._our_end = os.pipe()
+        self._parts: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._taken_bytes = 0
+        self._has_ended = False
+        threading.Thread(target=self._copy, daemon=True).start()
+
+    def write(self, part: WriteInput) -> OutputRead:
+        """A part that finds no room is dropped, and the client sends it again."""
+        if part.offset == self._taken_bytes and self._parts.qsize() < _PARTS_AHEAD and not self._has_ended:
+            self._taken_bytes += len(part.data)
+            self._parts.put(part.data)
+            if part.is_last:
+                self._end()
+        return OutputRead(part.run, part.request, offset=self._taken_bytes, is_final=self._has_ended)
+
+    def close(self) -> None:
+        self._end()
+        os.close(self.job_end)
+
+    def _end(self) -> None:
+        self._has_ended = True
+        self._parts.put(None)
+
+    def _copy(self) -> None:
+        # Writing fails once the job has ended without reading everything.
+        with contextlib.suppress(OSError):
+            while (data := self._parts.get()) is not None:
+                write_all(self._our_end, data)
+        os.close(self._our_end)

@@ -1,0 +1,89 @@
+"""Reading a running job's output for pytail, up to its last line."""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+import stat
+
+import trio
+
+from pybatchd.common.platform.user_files import open_without_waiting
+from pybatchd.common.protocol.messages.runs import OutputRead, ReadOutput
+from pybatchd.common.transfer.packing import BATCH_BYTES
+from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
+
+# A follower asks four times a second, so one that is silent for this long has gone or is stuck.
+_SILENCE_S = 3.0
+# A second follower of the same file asks within this time.
+_LAST_CALL_S = 0.3
+_LONGEST_WAIT_S = 30.0
+
+
+class Followers:
+    """Tracks the files of a run that someone follows, so that the run does not end before they are read."""
+
+    def __init__(self) -> None:
+        # When each file that has not been read to its final end was last asked for.
+        self._asked_at: dict[str, float] = {}
+        self._waiting: trio.CancelScope | None = None
+
+    def note(self, request: ReadOutput, answer: OutputRead) -> None:
+        if answer.is_final and len(answer.data) < max(min(request.max_bytes, BATCH_BYTES), 1):
+            self._asked_at.pop(request.name, None)
+        elif request.offset >= 0:
+            # A single look at the end of a file has a negative offset.
+            self._asked_at[request.name] = trio.current_time()
+        if self._waiting:
+            self._waiting.deadline = self._patient_until()
+
+    async def wait(self) -> None:
+        if self._asked_at and trio.current_time() < self._patient_until():
+            with trio.move_on_after(_LONGEST_WAIT_S):
+                await trio.sleep(_LAST_CALL_S)
+                with trio.move_on_at(self._patient_until()) as self._waiting:
+                    await trio.sleep_forever()
+
+    def _patient_until(self) -> float:
+        return max(self._asked_at.values(), default=-math.inf) + _SILENCE_S
+
+
+def read_output(request: ReadOutput, plan: LaunchPlan, sandbox: str) -> OutputRead:
+    """It blocks, so it runs in a thread."""
+    try:
+        with open(_path(request.name, plan, sandbox), "rb", opener=open_without_waiting) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(errno.EINVAL, "It is not a plain file")
+            start = _start(request.offset, status.st_size)
+            file.seek(start)
+            data = file.read(min(max(request.max_bytes, 0), BATCH_BYTES))
+    except (OSError, ValueError) as error:
+        problem = f"cannot read the job's {request.name[:200]}: {getattr(error, 'strerror', error)}."
+        return OutputRead(request.run, request.request, problem=problem)
+    return OutputRead(request.run, request.request, data, start + len(data))
+
+
+def _start(offset: int, size: int) -> int:
+    if offset < 0:
+        return max(size + offset, 0)
+    # A file that has shrunk was begun anew.
+    return offset if offset <= size else 0
+
+
+def _path(name: str, plan: LaunchPlan, sandbox: str) -> str:
+    if name in ("stdout", "stderr"):
+        path = plan.stdout if name == "stdout" else plan.stderr
+        if not path:
+            raise OSError(errno.ENOENT, "The job does not keep it")
+        if not path.startswith(os.path.join(sandbox, "")) or not sandbox:
+            return path
+    elif sandbox:
+        path = os.path.join(sandbox, name)
+    else:
+        raise OSError(errno.EPERM, "The job has no sandbox, so only its output and error are shown")
+    path = os.path.realpath(path)
+    if not path.startswith(os.path.join(os.path.realpath(sandbox), "")):
+        raise OSError(errno.EPERM, "It is outside the sandbox")
+    return path

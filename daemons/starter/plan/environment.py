@@ -1,0 +1,159 @@
+"""A job's environment: what we suggest, what the job states, and what we impose. Nothing here does I/O."""
+
+from __future__ import annotations
+
+import math
+import sysconfig
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from pybatchd.common.base import paths
+from pybatchd.common.base.path_map import PathMap, translate
+from pybatchd.common.job.environment import job_environment
+from pybatchd.common.job.gpus import GPUS, choose_gpus, cuda_name
+from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
+from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
+from pybatchd.common.platform.spawn import DEFAULT_PATH
+from pybatchd.common.pool.home import HOME_VARIABLE, OWNER_VARIABLE
+from pybatchd.common.protocol.messages.runs import StartRun
+
+JOB_AD = ".job.ad"
+MACHINE_AD = ".machine.ad"
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+# NVIDIA's container toolkit reads this one.
+NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+# CUDA stops reading the list at the first index that names no device.
+NO_GPU = "-1"
+_ADDED = "PYBATCHD_ADDED"
+_TEMPORARY = ("TMPDIR", "TMP", "TEMP")
+# Jobs that run Apptainer themselves would otherwise race for one cache in a shared home folder.
+_CACHES = ("APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
+_COMMANDS_FOLDER = sysconfig.get_path("scripts")
+_NEVER_INHERITED = ("_CONDOR_", "_PYBATCHD_", "PYBATCHD_", VISIBLE_GPUS)
+_THREAD_COUNTS = (
+    "CUBACORES",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OMP_THREAD_LIMIT",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+    "RAYON_NUM_THREADS",
+    "ROOT_MAX_THREADS",
+    "TF_LOOP_PARALLEL_ITERATIONS",
+    "TF_NUM_THREADS",
+)
+
+
+class HostEnvironment(NamedTuple):
+    pool_home: str
+    # Empty if the account has none that it may write in.
+    user_home: str
+    # Set in a system pool only.
+    owner: str = ""
+    path_map: PathMap = ()
+    # What jobs in slots get of the starter's own environment.
+    inherited: Mapping[str, str] = {}
+
+    def local(self, path: str) -> str:
+        """This host's name for a path from the other system."""
+        return translate(path, self.path_map, to_windows=paths.is_windows(self.pool_home))
+
+
+class JobFolders(NamedTuple):
+    """As the job sees them. For a job in a sandbox, both are usually the sandbox."""
+
+    folder: str
+    scratch: str
+
+    def fill_in(self, text: str) -> str:
+        """Replace what the schedd has left in place of `$$(CondorScratchDir)`."""
+        return text.replace(SCRATCH_DIR_MARKER, self.scratch)
+
+
+def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not name.startswith(_NEVER_INHERITED)}
+
+
+def make_environment(
+    start: StartRun, places: JobFolders, around: HostEnvironment, is_in_image: bool = False
+) -> dict[str, str]:
+    """An image brings its own PATH, and shows nothing of the host. Raises UserError."""
+    own = {name: places.fill_in(value) for name, value in job_environment(start.job).items()}
+    if start.transfer:
+        # `getenv` may have copied folders of the submit host.
+        own = {name: value for name, value in own.items() if name not in _TEMPORARY or _omits(start, name)}
+    if is_in_image:
+        added = {"HOME": places.scratch}
+    else:
+        added = {"PATH": DEFAULT_PATH, "HOME": around.user_home or places.scratch}
+        added.update(dict.fromkeys(_CACHES, places.scratch), _CONDOR_BIN=_COMMANDS_FOLDER)
+        if start.slot is not None:
+            added.update(around.inherited)
+    added.update(_suggested(start, places))
+    if "OmitEnvironment" in start.job:
+        added = {name: value for name, value in added.items() if not _omits(start, name)}
+    listing = " ".join([name for name in added if name not in own])
+    return {**added, **own, _ADDED: listing, **_imposed(start, places, around)}
+
+
+def _omits(start: StartRun, name: str) -> bool:
+    patterns = start.job.string("OmitEnvironment").upper().replace(",", " ").split()
+    return any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
+
+
+def _suggested(start: StartRun, places: JobFolders) -> dict[str, str]:
+    # Scripts that adapt to HTCondor look for this value, and find the same variables here.
+    variables = {"BATCH_SYSTEM": "HTCondor", **dict.fromkeys(_TEMPORARY, places.scratch)}
+    if start.slot is not None:
+        cpus = _share(start, "Cpus", default=start.slot.integer("Cpus"))
+        variables.update(dict.fromkeys(_THREAD_COUNTS, str(max(cpus, 1))))
+    return variables
+
+
+def _share(start: StartRun, resource: str, default: int) -> int:
+    """What the job asked for, which a static or reused slot may exceed."""
+    assert start.slot is not None
+    request = start.job.number(f"Request{resource}", default, target=start.slot)
+    return math.ceil(min(request, start.slot.integer(resource))) if request > 0 else 0
+
+
+def _imposed(start: StartRun, places: JobFolders, around: HostEnvironment) -> dict[str, str]:
+    folder, scratch = places
+    separator = "/" if scratch.startswith("/") else "\\"
+    variables = {
+        "PWD": folder,
+        "_CONDOR_JOB_IWD": folder,
+        "_CONDOR_SCRATCH_DIR": scratch,
+        "_CONDOR_JOB_AD": f"{scratch}{separator}{JOB_AD}",
+        "_CONDOR_MACHINE_AD": f"{scratch}{separator}{MACHINE_AD}",
+        # HTCondor lists the job's earlier processes here, and a job's first process has none.
+        "_CONDOR_JOB_PIDS": "",
+    }
+    if start.slot is None:
+        variables.update({HOME_VARIABLE: around.pool_home, "CONDOR_ID": start.job_id})
+        if around.owner:
+            variables[OWNER_VARIABLE] = around.owner
+    else:
+        variables.update(_slot_variables(start))
+    return variables
+
+
+def _slot_variables(start: StartRun) -> dict[str, str]:
+    slot = start.slot
+    assert slot is not None
+    variables = {"_CONDOR_SLOT": slot.string("Name").partition("@")[0]}
+    for resource in resource_names(slot)[len(STANDARD_RESOURCES) :]:
+        assigned = slot.string(f"Assigned{resource}")
+        if resource == GPUS:
+            devices = choose_gpus(start.job, slot, _share(start, GPUS, default=0))
+            assigned = ",".join(device.string("Id") for device in devices)
+            variables[VISIBLE_GPUS] = ",".join(map(cuda_name, devices)) or NO_GPU
+            variables[NVIDIA_DEVICES] = variables[VISIBLE_GPUS] if devices else "none"
+        if assigned:
+            variables[f"_CONDOR_Assigned{resource}"] = assigned
+    return variables

@@ -1,0 +1,255 @@
+"""Moving one run's files between its sandbox and the shadow."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
+
+import structlog
+import trio
+
+from pybatchd.common.base import paths
+from pybatchd.common.job.files import input_urls
+from pybatchd.common.protocol.messages.runs import StartRun
+from pybatchd.common.protocol.messages.transfer import (
+    FetchInputs,
+    GoAhead,
+    Pieces,
+    SendOutputs,
+    StreamAt,
+    StreamOutput,
+    TransferDone,
+)
+from pybatchd.common.transfer import names
+from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
+from pybatchd.common.transfer.names import STDERR, STDOUT, Source
+from pybatchd.common.transfer.packing import BATCH_BYTES, INPUT, OUTPUT, Packer
+from pybatchd.common.transfer.verification import Verifier
+from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.threads import Threads
+from pybatchd.daemons.starter.exit_policy import may_have_checkpoint
+from pybatchd.daemons.starter.plan.launch_plan import names_in_sandbox
+from pybatchd.daemons.starter.sandbox.ad_files import ad_texts
+from pybatchd.daemons.starter.sandbox.folder import Sandbox
+from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError, ShadowLinks, expect_answer
+from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings, UrlInputs
+
+_RETURN_PATIENCE_S = 20.0
+_MOST_FOLDERS_NAMED = 20
+
+log = structlog.get_logger()
+
+
+class FileTransfer:
+    """Its transfers raise HoldError and RunUnwantedError."""
+
+    def __init__(
+        self, start: StartRun, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
+    ) -> None:
+        self.input_bytes = self.output_bytes = 0
+        self.folders_left_behind: list[str] = []
+        self._has_returned_standard_files = False
+        self._returning: trio.CancelScope | None = None
+        self._start = start
+        self._job = job = start.job
+        self._shadow = shadow
+        self._threads = threads
+        self._limit_bytes = names.limit_bytes(job, "MaxTransferOutputMB", settings.max_output_mb)
+        self._settings = settings
+        standard = names_in_sandbox(job)
+        self._has_stdin = standard.pop("In", None) is not None
+        self._standard_files = sorted(set(standard.values()))
+        # How much of each streamed file the shadow has.
+        self._streamed = {name: 0 for key, name in standard.items() if job.boolean(f"Stream{key}")}
+        self._begun: set[str] = set()
+        program = paths.base_name(job.string("Cmd")) if names.sends_executable(job) else ""
+        self.sandbox = Sandbox(folder, ad_texts(start), never_output={STDOUT, STDERR, program})
+
+    @property
+    def has_streams(self) -> bool:
+        return bool(self._streamed)
+
+    async def fetch_inputs(self) -> None:
+        job = self._job
+        has_inputs = self._has_stdin or names.sends_executable(job) or job.string("TransferInput")
+        if has_inputs or may_have_checkpoint(job):
+            await self._shadow.converse(self._start, INPUT, self._fetch)
+        else:
+            await self._threads.run(self.sandbox.fill, [])
+        if urls := input_urls(job):
+            await self._fetch_urls(urls)
+
+    async def send_outputs(self, only_standard: bool, is_success: bool = True) -> None:
+        """All that can be delivered is, before a missing file is reported."""
+        await self.send_streams(is_last=True)
+        standard = [name for name in self._standard_files if name not in self._streamed]
+        request = SendOutputs(self._start.run, self._start.ticket, is_success=is_success)
+
+        def sources() -> Iterator[Source]:
+            is_unlisted = not only_standard and "TransferOutput" not in self._job
+            remapped = self._remapped_names() if is_unlisted else []
+            if is_success:
+                request.absent = [name for name in standard + remapped if not self.sandbox.has(name)]
+            yield from map(self._standard, standard)
+            if is_unlisted:
+                yield from self._unlisted_outputs(remapped)
+            elif not only_standard:
+                yield from names.listed_files(self._job, "TransferOutput", self.sandbox.path)
+
+        await self._send(sources, request)
+
+    async def return_standard_files(self) -> None:
+        """Send the standard output and error of a held or removed run, which show how far it got.
+
+        It raises nothing, and gives up if the shadow takes no data for a while, so the run can always end.
+        """
+        if self._has_returned_standard_files or not self._standard_files:
+            return
+        with trio.move_on_after(_RETURN_PATIENCE_S, shield=True) as self._returning:
+            try:
+                await self.send_outputs(only_standard=True, is_success=False)
+            except (HoldError, RunUnwantedError) as error:
+                log.warning("streams_not_returned", job=self._start.job_id, reason=str(error))
+        if self._returning.cancelled_caught:
+            log.warning("streams_not_returned", job=self._start.job_id, reason="the shadow does not answer")
+
+    def _note_progress(self) -> None:
+        if self._returning:
+            self._returning.deadline = trio.current_time() + _RETURN_PATIENCE_S
+
+    def _remapped_names(self) -> list[str]:
+        """List the names in the sandbox that remaps ask for. A remap may also name `output` or `error`."""
+        streams = {paths.resolve("", names.transferred_stream(self._job, key)) for key in ("Out", "Err")}
+        return [
+            name
+            for name in names.output_remaps(self._job)
+            if names.is_safe_name(name) and name not in streams
+        ]
+
+    def _unlisted_outputs(self, remapped: list[str]) -> Iterator[Source]:
+        """Yield the new and changed top-level files, and the folders and deeper files that remaps name."""
+        yield from self.sandbox.new_and_changed_files()
+        for name in remapped:
+            path = paths.resolve(self.sandbox.path, name)
+            if "/" in name or os.path.isdir(path):
+                yield Source(path, name, is_optional=True)
+        left = self.sandbox.folders_left_behind(remapped)
+        more = [f"and {len(left) - _MOST_FOLDERS_NAMED:,} more"] if len(left) > _MOST_FOLDERS_NAMED else []
+        self.folders_left_behind = left[:_MOST_FOLDERS_NAMED] + more
+
+    async def send_checkpoint(self) -> None:
+        """A checkpoint that lacks a listed file is dropped, and the one before it stays."""
+        standard = [self._standard(name) for name in self._standard_files]
+        folder = self.sandbox.path
+        request = SendOutputs(self._start.run, self._start.ticket, is_checkpoint=True)
+        if "TransferCheckpoint" in self._job:
+            listed = names.listed_files(self._job, "TransferCheckpoint", folder, keep_folders=True)
+            await self._send(lambda: standard + listed, request)
+            return
+        outputs = names.listed_files(self._job, "TransferOutput", folder, keep_folders=True)
+        listed = [source._replace(is_optional=True) for source in outputs]
+
+        def sources() -> Iterable[Source]:
+            taken = {source.name for source in listed}
+            changed = (each for each in self.sandbox.new_and_changed_files() if each.name not in taken)
+            return itertools.chain(standard, listed, changed)
+
+        await self._send(sources, request)
+
+    async def send_streams(self, is_last: bool = False) -> None:
+        """Bring the user's copies of streamed output and error up to date."""
+        for name in self._streamed:
+            while await self._send_stream_part(name, is_last):
+                pass
+
+    async def _send_stream_part(self, name: str, is_last: bool) -> bool:
+        """Whether more is waiting."""
+        offset = self._streamed[name]
+        data = await self._threads.run(self.sandbox.read, name, offset, BATCH_BYTES)
+        is_full = len(data) == BATCH_BYTES
+        if name in self._begun and not (data or is_last):
+            return False
+
+        async def send(link: Link) -> int:
+            run, ticket, checksum = self._start.run, self._start.ticket, sha256(data).digest()
+            link.send(StreamOutput(run, ticket, name, offset, data, checksum, is_last and not is_full))
+            return (await expect_answer(link, StreamAt)).offset
+
+        self._streamed[name] = await self._shadow.converse(self._start, OUTPUT, send)
+        self._begun.add(name)
+        self._note_progress()
+        self.output_bytes += self._streamed[name] - offset
+        return is_full or self._streamed[name] != offset + len(data)
+
+    def _standard(self, name: str) -> Source:
+        return Source(paths.resolve(self.sandbox.path, name), name, is_optional=True)
+
+    async def _fetch(self, link: Link) -> None:
+        link.send(FetchInputs(self._start.run, self._start.ticket))
+        self.input_bytes = 0
+        checker = Verifier(INPUT)
+
+        def keep(batch: Pieces) -> None:
+            checker.check(batch)
+            self.sandbox.fill(batch.pieces)
+
+        while True:
+            batch = await expect_answer(link, Pieces)
+            await self._threads.run(keep, batch)
+            self.input_bytes += sum(len(piece.data) for piece in batch.pieces)
+            if batch.is_last:
+                return
+
+    async def _fetch_urls(self, urls: list[str]) -> None:
+        limit = names.limit_bytes(self._job, "MaxTransferInputMB", self._settings.max_input_mb)
+        room = None if limit is None else limit - self.input_bytes
+        inputs = UrlInputs(self._job, self.sandbox, self._threads, self._settings, room)
+        for url in dict.fromkeys(urls):
+            # A checkpoint's copy is newer.
+            if not self.sandbox.has_restored(names.input_name(url)):
+                await inputs.fetch(url)
+        self.input_bytes += inputs.fetched_bytes
+
+    async def _send(self, sources: Callable[[], Iterable[Source]], request: SendOutputs) -> None:
+        is_checkpoint = request.is_checkpoint
+
+        async def send(link: Link) -> Packer:
+            packer = Packer(sources(), OUTPUT, self._limit_bytes, self.sandbox.path)
+            batch = await self._threads.run(packer.next_batch)
+            if batch.is_last and not (batch.pieces or is_checkpoint or request.absent):
+                return packer
+            link.send(request)
+            is_first = True
+            while True:
+                if is_checkpoint and packer.problem:
+                    raise packer.problem
+                link.send(batch)
+                if batch.is_last:
+                    await expect_answer(link, TransferDone)
+                    return packer
+                batch = await self._next_batch(link, packer, is_first)
+                is_first = False
+                self._note_progress()
+
+        try:
+            packer = await self._shadow.converse(self._start, OUTPUT, send)
+        except ShadowHoldError as hold:
+            # The shadow keeps all the files that it can, unless its disk is full or a limit is passed.
+            kept_nothing = is_checkpoint or hold.is_full_disk or hold.code == OUTPUT.limit_code
+            self._has_returned_standard_files = not kept_nothing
+            raise
+        self._has_returned_standard_files = not is_checkpoint
+        self.output_bytes += packer.sent_bytes
+        if packer.problem:
+            raise packer.problem
+
+    async def _next_batch(self, link: Link, packer: Packer, is_first: bool) -> Pieces:
+        """Reading ahead saves time, but a transfer that waits for its turn should hold little memory."""
+        if is_first:
+            await expect_answer(link, GoAhead)
+        batch = await self._threads.run(packer.next_batch)
+        if not is_first:
+            await expect_answer(link, GoAhead)
+        return batch

@@ -1,0 +1,193 @@
+"""A job's own folder: filling it, and finding what the job made. It blocks, so it runs in threads."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+import threading
+import time
+from collections.abc import Collection, Iterator
+
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.file_system import set_mode, why_unstorable
+from pybatchd.common.platform.user_files import remove_tree, write_all
+from pybatchd.common.protocol.messages.transfer import Piece
+from pybatchd.common.transfer.errors import hold_for
+from pybatchd.common.transfer.folder_walk import entries_below
+from pybatchd.common.transfer.names import Source, is_safe_name
+
+# Clocks of file systems tick coarsely. Dating inputs back makes even an instant change show.
+_BACKDATE_S = 2
+_LEAST_ROOM_BYTES = 2**18
+# Python makes this folder beside any module that it imports, and nobody wants it back.
+_BYTECODE_CACHE = "__pycache__"
+_FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 2**16
+
+
+class Sandbox:
+    def __init__(self, path: str, ads: dict[str, str], never_output: set[str]) -> None:
+        self.path = path
+        self._ads = ads
+        self._never_output = never_output | ads.keys()
+        self._inputs: dict[str, tuple[int, int]] = {}
+        self._restored: set[str] = set()
+        self._input_folders: set[str] = set()
+        self._exists = False
+
+    def fill(self, pieces: list[Piece]) -> None:
+        """Raises HoldError for an input, and OSError if there can be no sandbox at all."""
+        if not self._exists:
+            self._create()
+        for piece in pieces:
+            try:
+                self._write(piece)
+            except (OSError, ValueError) as error:
+                attempt = f"Transfer input files failure: cannot write {piece.name} in {self.path}"
+                remedy = "Check the free space there, and that no two inputs have the same name."
+                raise hold_for(HoldCode.TRANSFER_INPUT_ERROR, attempt, error, remedy) from None
+
+    def has_restored(self, name: str) -> bool:
+        return name in self._restored
+
+    def new_and_changed_files(self) -> Iterator[Source]:
+        """At the top level only, as in HTCondor."""
+        try:
+            names = sorted(set(os.listdir(self.path)) - self._never_output)
+        except OSError:
+            # Sending the folder itself fails in the same way, and says why.
+            yield Source(self.path, "")
+            return
+        for name in names:
+            path = os.path.join(self.path, name)
+            try:
+                status = os.stat(path)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode) and _version(status) != self._inputs.get(name):
+                yield Source(path, name)
+
+    def has(self, name: str) -> bool:
+        return os.path.lexists(os.path.join(self.path, name))
+
+    def folders_left_behind(self, sent: Collection[str]) -> list[str]:
+        """Name the top-level folders that the job made or wrote in, apart from the paths in `sent`."""
+        try:
+            with os.scandir(self.path) as entries:
+                folders = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        except OSError:
+            return []
+        expected = self._input_folders | {name.partition("/")[0] for name in sent}
+        return [
+            name
+            for name in folders
+            if name not in sent
+            and name != _BYTECODE_CACHE
+            and (name not in expected or self._has_unsent_file(name, sent))
+        ]
+
+    def _has_unsent_file(self, folder: str, sent: Collection[str]) -> bool:
+        sent_prefixes = tuple(f"{name}/" for name in sent)
+        for entry in entries_below(os.path.join(self.path, folder)):
+            name = entry.path[len(self.path) + 1 :].replace(os.sep, "/")
+            with contextlib.suppress(OSError):
+                is_new = entry.is_file() and _version(entry.stat()) != self._inputs.get(name)
+                if is_new and not f"{name}/".startswith(sent_prefixes) and f"/{_BYTECODE_CACHE}/" not in name:
+                    return True
+        return False
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        path = os.path.join(self.path, name)
+        with contextlib.suppress(OSError):
+            if os.path.isfile(path) and os.path.getsize(path) > offset:
+                with open(path, "rb", buffering=0) as file:
+                    file.seek(offset)
+                    return file.read(size)
+        return b""
+
+    def is_on_full_disk(self) -> bool:
+        try:
+            return shutil.disk_usage(self.path).free < _LEAST_ROOM_BYTES
+        except OSError:
+            return False
+
+    def disk_kib(self) -> int:
+        total = 0
+        for entry in entries_below(self.path):
+            with contextlib.suppress(OSError):
+                if not entry.is_dir(follow_symlinks=False):
+                    total += entry.stat(follow_symlinks=False).st_size
+        return -(-total // 1024)
+
+    def remove(self) -> int:
+        """Gives the KiB that it held."""
+        used_kib = self.disk_kib()
+        remove_when_free(self.path)
+        return used_kib
+
+    def _create(self) -> None:
+        try:
+            os.mkdir(self.path, 0o700)
+            self._exists = True
+            for name, text in self._ads.items():
+                with open(os.path.join(self.path, name), "wb") as file:
+                    file.write(text.encode("utf-8", "surrogateescape"))
+        except OSError as error:
+            hold = hold_for(HoldCode.TRANSFER_INPUT_ERROR, f"Cannot make {self.path}", error, "")
+            raise (hold if hold.is_full_disk else error) from None
+
+    def _write(self, piece: Piece) -> None:
+        if not is_safe_name(piece.name):
+            raise ValueError("the name leads out of the sandbox")
+        if problem := why_unstorable(piece.name):
+            raise ValueError(problem)
+        path = os.path.join(self.path, piece.name)
+        if not piece.continues:
+            self._make_folders(piece.name.split("/")[: None if piece.is_folder else -1])
+        if piece.is_folder:
+            os.chmod(path, piece.mode & 0o777 | 0o700)
+            return
+        if os.path.lexists(path):
+            is_known = piece.name in self._inputs or piece.name in self._ads
+            if not (is_known or piece.is_restored or piece.name.partition("/")[0] in self._restored):
+                # Windows, for one, takes names that differ only in case for the same name.
+                raise ValueError("this system cannot tell its name from another input's")
+            # It may be read-only: an earlier piece, an earlier try, or an input that a checkpoint replaces.
+            os.chmod(path, 0o700)
+        descriptor = os.open(
+            path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if piece.continues else os.O_TRUNC)
+        )
+        try:
+            write_all(descriptor, piece.data)
+        finally:
+            os.close(descriptor)
+        set_mode(path, piece.mode & 0o777)
+        os.utime(path, (time.time() - _BACKDATE_S,) * 2)
+        if piece.is_restored:
+            self._inputs.pop(piece.name, None)
+            self._restored.add(piece.name.partition("/")[0])
+        else:
+            self._inputs[piece.name] = _version(os.stat(path))
+
+    def _make_folders(self, parts: list[str]) -> None:
+        """Never the sandbox itself, which an abandoned transfer would bring back."""
+        existing = len(parts)
+        while existing and not os.path.isdir(os.path.join(self.path, *parts[:existing])):
+            existing -= 1
+        for depth in range(existing + 1, len(parts) + 1):
+            os.mkdir(os.path.join(self.path, *parts[:depth]))
+        self._input_folders.update(parts[:1])
+
+
+def remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:
+    """Another program, such as a viewer or a virus scanner, may hold a file open for long."""
+    remove_tree(path)
+    if pause_s <= _LAST_RETRY_S and os.path.lexists(path):
+        retry = threading.Timer(pause_s, remove_when_free, (path, 2 * pause_s))
+        retry.daemon = True
+        retry.start()
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
