@@ -12,23 +12,24 @@ from environments import ROOT, Environment
 
 # Below tests/: the languages, the daemons' cores, and commands with real daemons.
 _PORTABLE_TESTS = """
-    classad userlog dag macros submit platform/test_windows_accounts.py
-    schedd/test_core.py schedd/test_cron.py schedd/test_rights.py
-    startd/test_claims.py startd/test_faulty_policies.py startd/test_layout.py startd/test_owners.py
-    startd/test_policy.py negotiator/test_matching.py negotiator/test_sharing.py
-    dagman/test_core.py dagman/test_any_order.py master/test_supervisor.py shadow/test_throttle.py
-    collector/test_collector.py commands/test_job_actions.py commands/test_ad_output.py
+    common/classad common/userlog common/dag common/macros common/submit platform/test_windows_accounts.py
+    daemons/schedd/test_core.py daemons/schedd/test_cron.py daemons/schedd/test_rights.py
+    daemons/startd/test_claims.py daemons/startd/test_faulty_policies.py daemons/startd/test_layout.py
+    daemons/startd/test_owners.py daemons/startd/test_policy.py daemons/negotiator/test_matching.py
+    daemons/negotiator/test_sharing.py daemons/dagman/test_core.py daemons/dagman/test_any_order.py
+    daemons/master/test_supervisor.py daemons/shadow/test_throttle.py daemons/collector/test_collector.py
+    client/commands/test_job_actions.py client/commands/test_ad_output.py
 """.split()
 # Those among them that name a Linux path or program, make a symbolic link, or take too long under Wine.
 _FOR_LINUX_ONLY = (
-    "macros/test_expansion.py::test_references_and_functions_expand_as_in_htcondor",
-    "submit/test_expansion.py::test_a_job_in_a_list_equals_the_same_job_alone",
-    "submit/test_expansion.py::test_items_come_from_files_tables_commands_and_patterns",
-    "submit/test_keywords.py::test_a_working_keyword_changes_the_job_in_any_spelling",
-    "submit/test_mistakes.py::test_a_mistake_is_refused_with_its_line_cause_and_remedy",
-    "submit/test_paths.py::test_a_parent_step_after_a_symbolic_link",
-    "commands/test_job_actions.py::test_a_running_job_is_suspended_continued_and_removed",
-    "schedd/test_core.py::test_one_users_costly_policy_is_cut_off_and_anothers_still_works",
+    "common/macros/test_expansion.py::test_references_and_functions_expand_as_in_htcondor",
+    "common/submit/test_expansion.py::test_a_job_in_a_list_equals_the_same_job_alone",
+    "common/submit/test_expansion.py::test_items_come_from_files_tables_commands_and_patterns",
+    "common/submit/test_keywords.py::test_a_working_keyword_changes_the_job_in_any_spelling",
+    "common/submit/test_mistakes.py::test_a_mistake_is_refused_with_its_line_cause_and_remedy",
+    "common/submit/test_paths.py::test_a_parent_step_after_a_symbolic_link",
+    "client/commands/test_job_actions.py::test_a_running_job_is_suspended_continued_and_removed",
+    "daemons/schedd/test_core.py::test_one_users_costly_policy_is_cut_off_and_anothers_still_works",
 )
 
 _Step = list[str]

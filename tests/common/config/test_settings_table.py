@@ -13,7 +13,7 @@ from pybatchd.common.config import declarations, load_config, unsupported, value
 from pybatchd.common.config.templates import CATEGORIES, shipped_templates
 from support.config_home import load_text
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+REPOSITORY = Path(__file__).resolve().parents[3]
 WORKING = declarations.declared()
 ARGUMENTS = {
     "preempt_if": "IsVanilla",

@@ -10,7 +10,7 @@ import pytest
 
 import pybatchd
 
-PAGE = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs" / "python-api.md").read_text(encoding="utf-8")
 
 
 def members(kind):

@@ -14,7 +14,7 @@ import pytest
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
-PAGE = (Path(__file__).parents[2] / "docs" / "clients.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs" / "clients.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"^## (\S+)\n.*?```\w+\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))
 PACKAGES = [
     *("dask-jobqueue==0.9.0", "parsl==2026.10.26", "pycondor==0.6.1"),

@@ -12,7 +12,7 @@ import pytest
 from support.waiting import wait_until
 from support.web import Web
 
-MANUAL = Path(__file__).parents[2] / "docs" / "dashboard.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "dashboard.md"
 
 
 def wait_for_metrics(web, expected):
