@@ -46,6 +46,14 @@ def parse_duration(text: str) -> float | None:
     return round(sum(number * unit for number, unit in parts), 9)
 
 
+def split_duration(seconds: int) -> tuple[int, int, int, int]:
+    """Split a length of time into days, hours, minutes and seconds, ignoring its sign."""
+    minutes, seconds = divmod(abs(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return days, hours, minutes, seconds
+
+
 def parse_duration_flag(text: str, flag: str) -> float:
     """The value of a command's flag, which must be above zero and at most a year."""
     seconds = parse_duration(text)

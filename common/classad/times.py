@@ -6,6 +6,7 @@ import calendar
 import re
 import time
 
+from pybatchd.common.base.durations import split_duration
 from pybatchd.common.classad.values import AbsTime, RelTime
 
 _LONGEST_TEXT = 100
@@ -24,14 +25,6 @@ def local_time(seconds: int) -> AbsTime:
 
 def wall_clock(moment: AbsTime) -> time.struct_time:
     return time.gmtime(moment.seconds + moment.offset)
-
-
-def split_duration(seconds: int) -> tuple[int, int, int, int]:
-    """Days, hours, minutes and seconds, without the sign."""
-    minutes, seconds = divmod(abs(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    return days, hours, minutes, seconds
 
 
 def abs_time_text(moment: AbsTime) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from pybatchd.common.base.durations import split_duration
 from pybatchd.common.userlog.events import Event, EventType, TransferStep
 
 if TYPE_CHECKING:
@@ -118,9 +119,8 @@ def _line_if_given(prefix: str, details: Details, name: str) -> str:
 
 
 def _duration(seconds: int) -> str:
-    minutes, seconds = divmod(max(seconds, 0), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours // 24} {hours % 24:02d}:{minutes:02d}:{seconds:02d}"
+    days, hours, minutes, seconds = split_duration(max(seconds, 0))
+    return f"{days} {hours:02d}:{minutes:02d}:{seconds:02d}"
 
 
 def cpu_times(user_s: int, system_s: int) -> str:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from pybatchd.common.base.durations import split_duration
 from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.evaluation import NO_AD, Evaluation, mismatch, select
 from pybatchd.common.classad.functions.conversions import as_integer
@@ -18,7 +19,6 @@ from pybatchd.common.classad.times import (
     local_time,
     parse_abs_time,
     parse_rel_time,
-    split_duration,
     wall_clock,
 )
 from pybatchd.common.classad.values import ERROR, AbsTime, Attribute, RelTime, Value
