@@ -129,5 +129,5 @@ class AsyncPool:
             schedd.send("AwaitJobs", **request)
             with trio.move_on_after(ANSWER_TIMEOUT_S):
                 await trio.lowlevel.wait_readable(schedd.fileno())
-                return (await trio.to_thread.run_sync(schedd.receive))[1]
+                return (await trio.to_thread.run_sync(schedd.receive_untyped))[1]
             raise ConnectionLostError("the schedd did not answer in time.")

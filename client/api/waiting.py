@@ -46,7 +46,7 @@ class Wait:
 
     def result(self, answer: Fields, line: ScheddClient) -> list[Job] | None:
         """The jobs in order of id, or None if the wait goes on."""
-        asked, at_rest = self._pending[:IDS_A_REQUEST], set(answer["at_rest"])
+        asked, at_rest = self._pending[:IDS_A_REQUEST], set(answer["settled"])
         self._pending[:IDS_A_REQUEST] = [each for each in asked if each not in at_rest]
         if len(at_rest) < len(asked):
             self._deadline.check()

@@ -87,7 +87,7 @@ class _Watcher:
         while True:
             ids = [str(cluster.id) for cluster in self.watched.live[:IDS_A_REQUEST]]
             timeout_s = min(max(0.0, deadline - time.monotonic()), LONGEST_WAIT_S)
-            at_rest = self._line.ask("AwaitJobs", ids=ids, timeout_s=timeout_s, past_holds=True)["at_rest"]
+            at_rest = self._line.ask("AwaitJobs", ids=ids, timeout_s=timeout_s, past_holds=True)["settled"]
             for ended in at_rest:
                 self.watched.clusters[int(ended)].has_ended = True
                 self._just_ended.append(ended)

@@ -18,11 +18,12 @@ from pybatchd.common.pool.control.firewall import review_firewall
 from pybatchd.common.pool.control.processes import live_daemons
 from pybatchd.common.pool.home import Address, Home, NoPoolError
 from pybatchd.common.pool.security import certificates
-from pybatchd.common.pool.security.membership import HostRole, Membership, SecurityPaths, read_membership
+from pybatchd.common.pool.security.membership import Membership, SecurityPaths, read_membership
 from pybatchd.common.pool.security.storage import create_security_folder, save_membership, save_secret
 from pybatchd.common.pool.security.tls import new_context
 from pybatchd.common.pool.security.tokens import JoinToken, pin_of
 from pybatchd.common.protocol.frames import Fields
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts import pool_control
 from pybatchd.hosts.take_handout import try_handout
 from pybatchd.rpc.connect import connect
@@ -89,7 +90,7 @@ def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
     """All that can fail here is tried before the token is spent."""
     earlier = read_membership(home)
     is_same_pool = earlier is not None and pin_of(earlier.authority) == token.pin
-    if earlier and earlier.standing is HostRole.CENTRAL:
+    if earlier and earlier.host_role is HostRole.CENTRAL:
         raise UserError(f"{home.path} is a central host.", f"To join from this machine, {_OTHER_FOLDER}.")
     if not (is_same_pool or home.is_system) and live_daemons(home):
         raise UserError(
@@ -114,7 +115,7 @@ def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
         (home.path / HANDOUT_FILE).unlink(missing_ok=True)
     save_secret(security_paths.certificate, joined["certificate"])
     membership = Membership(
-        joined["name"], HostRole(joined["standing"]), authority, joined["central_name"], addresses
+        joined["name"], HostRole(joined["host_role"]), authority, joined["central_name"], addresses
     )
     _configure(home, security_paths, joined)
     save_membership(home, membership)
@@ -167,7 +168,7 @@ def _configure(home: Home, security_paths: SecurityPaths, joined: Fields) -> Non
     name = joined["name"].rpartition("@")[2]
     lines = [
         "# Written by `pymaster join`. The host's certificate holds it to these.",
-        f"DAEMON_LIST = {_DAEMONS[joined['standing']]}",
+        f"DAEMON_LIST = {_DAEMONS[joined['host_role']]}",
         f"FULL_HOSTNAME = {name}",
         f"HOSTNAME = {name.partition('.')[0]}",
         *([f"UID_DOMAIN = {joined['domain']}"] if joined["domain"] else []),

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Home
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.frames import encode_frame
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.rpc.connect import connect
 
 
 def all_hosts(home: Home) -> list[str]:
     """The pool's connected startds. An empty name is this host's."""
     membership = read_membership(home)
-    if membership and membership.standing is not HostRole.CENTRAL:
+    if membership and membership.host_role is not HostRole.CENTRAL:
         remedy = f"Run it on {membership.central_name}, or name this machine."
         raise UserError("only the central host can give orders to all machines.", remedy)
     others = _other_hosts(home)
@@ -41,7 +42,7 @@ def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> list[
 
 def _other_hosts(home: Home) -> list[str]:
     membership = read_membership(home)
-    if membership is None or membership.standing is not HostRole.CENTRAL:
+    if membership is None or membership.host_role is not HostRole.CENTRAL:
         return []
     with connect(home, "registrar") as registrar:
         members = registrar.ask("ListMembers")["members"]

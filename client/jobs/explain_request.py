@@ -38,6 +38,6 @@ def ask_why(schedd: Connection, jobs: Iterable[str], *, in_full: bool) -> dict[s
     rest = iter(jobs)
     while ids := list(islice(rest, MAX_EXPLAINED_JOBS)):
         for each in schedd.ask("ExplainJobs", jobs=ids, in_full=in_full)["jobs"]:
-            story, fixes = tuple(each["story"]), tuple(each["fixes"])
+            story, fixes = tuple(each["details"]), tuple(each["fixes"])
             found[each["job"]] = Why(each["cause"], each["brief"], story, fixes)
     return found

@@ -71,6 +71,6 @@ def _hand_over(schedd: Connection, key: str, expand: Expand) -> tuple[list[Queue
 def _warnings_about(schedd: Connection, queued: list[Queued]) -> list[str]:
     """The jobs are queued by now, so nothing here may fail the submit."""
     try:
-        return list(schedd.ask("CheckJobs", clusters=[each.cluster for each in queued])["warnings"])
+        return list(schedd.ask("CheckJobs", clusters=[each.cluster for each in queued])["warnings"].values())
     except UserError:
         return []

@@ -18,7 +18,8 @@ from pybatchd.common.macros import literal
 from pybatchd.common.platform.account import account_name, is_superuser
 from pybatchd.common.pool.home import HOME_VARIABLE, Home, find_home
 from pybatchd.common.pool.security.guests import MAX_GUESTS_OF_A_PARTY, MAX_USERS_OF_A_GUEST
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.common.submit import Cluster, read_submit, submit_context
 from pybatchd.common.textfile import read_text
 from pybatchd.hosts.joining import open_pool, wake_doors
@@ -140,7 +141,7 @@ def _read_config(path: str) -> str:
 
 def _check_pool(home: Home) -> None:
     membership = read_membership(home)
-    if membership and membership.standing is not HostRole.CENTRAL:
+    if membership and membership.host_role is not HostRole.CENTRAL:
         raise UserError("only the central host can borrow.", f"Run this on {membership.central_name}.")
     connect(home, "schedd").close()
     if membership is None and home.is_system and not is_superuser():

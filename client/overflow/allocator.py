@@ -16,7 +16,8 @@ from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.pool.home import Home, daemon_home
 from pybatchd.common.pool.security import tokens
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.overflow import demand, pool_view
 from pybatchd.overflow.core import Allocator, Cancel
 from pybatchd.overflow.records import (
@@ -119,7 +120,7 @@ class Borrowing:
             token = tokens.JoinToken(
                 HostRole.EXECUTE.value, tokens.pin_of(membership.authority), secret, addresses
             )
-            orders = to_text(WorkerSpec(self._terms, token.spell()))
+            orders = to_text(WorkerSpec(self._terms, token.as_text()))
             slurm_id = self._slurm.submit(worker.name, orders, self._core.nodes_to_avoid(time.time()))
         except UserError as error:
             is_certain = not isinstance(error, SlurmError) or error.is_certain

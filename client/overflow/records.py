@@ -11,7 +11,7 @@ import attrs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.frames import ProtocolError
-from pybatchd.common.protocol.schema import to_record
+from pybatchd.common.protocol.records import to_record
 from pybatchd.jobs.batches import BORROWING_TERMS
 
 STATE_ATTRIBUTE = "OverflowState"

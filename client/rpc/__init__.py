@@ -1,0 +1,1 @@
+"""Blocking connections from commands and the Python API to the daemons."""

@@ -1,7 +1,7 @@
-"""How a command reaches a daemon.
+"""How a command finds a daemon and connects to it.
 
-One of this host is called on loopback. One of another host is called through a daemon of this host, which
-holds the key. Only a remote user, who runs no daemon, speaks TLS from the command.
+A daemon on this host is called on loopback. A daemon on another host is called through one on this host,
+which holds the key. Only a remote user, who runs no daemon, speaks TLS from the command itself.
 """
 
 from __future__ import annotations
@@ -13,9 +13,16 @@ from typing import NamedTuple
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Address, Home, NoPoolError
 from pybatchd.common.pool.security.local_auth import AccountProof
-from pybatchd.common.pool.security.membership import HostRole, Membership, read_membership
+from pybatchd.common.pool.security.membership import Membership, read_membership
 from pybatchd.common.protocol.frames import Fields
-from pybatchd.rpc.connection import CHECK_STATUS, Connection, ConnectionLostError, RefusedError
+from pybatchd.common.protocol.roles import HostRole
+from pybatchd.rpc.connection import (
+    CHECK_STATUS,
+    Connection,
+    ConnectionLostError,
+    RefusedError,
+    UnreachableError,
+)
 
 __all__ = [
     "ANSWER_TIMEOUT_S",
@@ -32,20 +39,21 @@ ANSWER_TIMEOUT_S = 120.0
 # How long to wait for the master to bring a dead daemon back.
 _RESTART_WAIT_S = 15.0
 _RETRY_PAUSE_S = 0.02
-_GO_BETWEEN = {HostRole.CENTRAL: "collector", HostRole.SUBMIT: "schedd", HostRole.EXECUTE: "startd"}
+# By host role: the local daemon that relays commands to other hosts.
+_RELAY = {HostRole.CENTRAL: "collector", HostRole.SUBMIT: "schedd", HostRole.EXECUTE: "startd"}
 
 
 class Target(NamedTuple):
-    """A pool's folder, and which of the pool's schedds is meant: by default this host's."""
+    """A pool's folder, and the name of one of its schedds. An empty name means this host's."""
 
     home: Home
     name: str = ""
 
     @property
     def is_remote_user(self) -> bool:
-        """Then no schedd can see the user's files."""
+        """Whether this folder is a remote user's, whose files no schedd can see."""
         membership = read_membership(self.home)
-        return membership is not None and membership.standing is HostRole.USER
+        return membership is not None and membership.host_role is HostRole.USER
 
 
 def connect(target: Home | Target, daemon: str, timeout_s: float = ANSWER_TIMEOUT_S) -> Connection:
@@ -55,26 +63,28 @@ def connect(target: Home | Target, daemon: str, timeout_s: float = ANSWER_TIMEOU
         return _reach_schedd(target, timeout_s, {})
     home, membership = target.home, read_membership(target.home)
     hello = {"to": daemon} if daemon == "registrar" else {}
-    if membership is None or membership.standing is HostRole.CENTRAL:
+    if membership is None or membership.host_role is HostRole.CENTRAL:
         return _call_locally(home, "collector" if hello else daemon, timeout_s, hello)
     if daemon in ("collector", "negotiator"):
-        return _call_abroad(home, membership, daemon, None, timeout_s, {"to": daemon})
-    if daemon == "startd" and membership.standing is HostRole.EXECUTE:
+        return _call_remotely(home, membership, daemon, None, timeout_s, {"to": daemon})
+    if daemon == "startd" and membership.host_role is HostRole.EXECUTE:
         return _call_locally(home, daemon, timeout_s, hello)
     raise UserError("this host cannot do that.", f"Run this on the central host, {membership.central_name}.")
 
 
 def connect_to_shadow(target: Home | Target, run: str, ticket: str) -> Connection:
-    """Through the schedd, to the shadow that the ticket belongs to."""
+    """Connect through the schedd to the shadow that the ticket belongs to."""
     target = target if isinstance(target, Target) else Target(target)
     return _reach_schedd(target, ANSWER_TIMEOUT_S, {"to": "shadow", "run": run, "ticket": ticket})
 
 
 def list_schedds(home: Home) -> dict[str, Address]:
+    from pybatchd.common.protocol.messages.collector import QueryAds
+
     with connect(home, "collector") as collector:
-        listed = collector.listed("QueryAds", "ads", type="Scheduler", projection=["Name", "MyAddress"])
-        ads = [{name.lower(): value for name, value in ad.items()} for ad in listed]
-    return {ad["name"]: Address.parse(ad["myaddress"]) for ad in ads if "myaddress" in ad}
+        pages = collector.pages(QueryAds("Scheduler", projection=["Name", "MyAddress"]))
+        ads = [ad for page in pages for ad in page.ads if "MyAddress" in ad]
+    return {ad.string("Name"): Address.parse(ad.string("MyAddress")) for ad in ads}
 
 
 def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection:
@@ -94,7 +104,7 @@ def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection
         raise _no_such_schedd(name, list(schedds))
     if found == membership.name:
         return _call_locally(home, "schedd", timeout_s, hello)
-    connection = _call_abroad(home, membership, "schedd", schedds[found], timeout_s, hello)
+    connection = _call_remotely(home, membership, "schedd", schedds[found], timeout_s, hello)
     if connection.name != found:
         connection.close()
         raise UserError(f"{connection.name} answered at the address of {found}.", "Try again in a minute.")
@@ -103,13 +113,13 @@ def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection
 
 
 def _has_schedd(home: Home, membership: Membership) -> bool:
-    if membership.standing is HostRole.CENTRAL:
+    if membership.host_role is HostRole.CENTRAL:
         return home.address("schedd") is not None
-    return membership.standing is HostRole.SUBMIT
+    return membership.host_role is HostRole.SUBMIT
 
 
 def _find_name(wanted: str, names: list[str]) -> str | None:
-    """The name itself in any letter case, or the only one with that first part."""
+    """Return the one name that matches in any letter case, either whole or up to its first dot."""
     exact = [name for name in names if name.lower() == wanted.lower()]
     found = exact or [name for name in names if name.lower().partition(".")[0] == wanted.lower()]
     return found[0] if len(found) == 1 else None
@@ -122,15 +132,15 @@ def _no_such_schedd(name: str, names: list[str]) -> UserError:
     return UserError(problem, f"Give -name with one of: {', '.join(names)}.")
 
 
-def _call_abroad(
+def _call_remotely(
     home: Home, membership: Membership, daemon: str, address: Address | None, timeout_s: float, hello: Fields
 ) -> Connection:
-    if membership.standing is HostRole.USER:
+    if membership.host_role is HostRole.USER:
         from pybatchd.rpc.tls import call_as_user
 
         return call_as_user(home, membership, daemon, address, timeout_s, hello)
     hello = {**hello, "via": str(address or "collector")}
-    return _call_locally(home, _GO_BETWEEN[membership.standing], timeout_s, hello)
+    return _call_locally(home, _RELAY[membership.host_role], timeout_s, hello)
 
 
 def _call_locally(home: Home, daemon: str, timeout_s: float, hello: Fields) -> Connection:
@@ -150,7 +160,7 @@ def _call_locally(home: Home, daemon: str, timeout_s: float, hello: Fields) -> C
             if home.pid("master") is None and home.pid(daemon) is None:
                 raise NoPoolError(home) from None
             if time.monotonic() > deadline:
-                raise UserError(f"the {daemon} is not running.", CHECK_STATUS) from None
+                raise UnreachableError(f"the {daemon} is not running.", CHECK_STATUS) from None
         time.sleep(_RETRY_PAUSE_S)
 
 

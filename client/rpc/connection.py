@@ -1,10 +1,10 @@
-"""A blocking connection for commands. It sends plain maps, which the daemon checks, and so starts fast."""
+"""A command's connection to a daemon. It blocks, so that commands need not import trio."""
 
 from __future__ import annotations
 
 import socket
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Address
@@ -16,6 +16,9 @@ from pybatchd.common.protocol.frames import (
     ProtocolError,
     encode_frame,
 )
+from pybatchd.common.protocol.messages.session import Hello, Welcome
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import Message, Reply, Request, decode, encode
 
 CHECK_STATUS = "`pymaster status` shows how the daemons are doing."
 ATTEMPTS = 5
@@ -23,17 +26,27 @@ ATTEMPTS = 5
 _Answer = TypeVar("_Answer")
 
 
-class ConnectionLostError(UserError):
+class UnreachableError(UserError):
+    """The daemon is not running, or does not answer."""
+
+
+class ConnectionLostError(UnreachableError):
     """The daemon went away, and may or may not have acted on the request."""
 
 
 class RefusedError(UserError):
-    """The daemon answered, and did nothing."""
+    """The daemon refused the request, and changed nothing."""
+
+
+class DeniedError(RefusedError):
+    """The daemon refused the request because the caller does not own the job."""
 
 
 class Connection:
+    """Sends typed requests and returns their typed replies. A failure is raised as a UserError."""
+
     def __init__(self, daemon: str, connection: socket.socket) -> None:
-        # The daemon's name in the pool, and where it is.
+        # The daemon's name in the pool and its address, once it has been greeted.
         self.name = ""
         self.address: Address | None = None
         self._daemon = daemon
@@ -52,26 +65,42 @@ class Connection:
     def close(self) -> None:
         self._socket.close()
 
-    def greet(self, **fields: object) -> None:
+    def greet(self, **fields: Any) -> None:
+        """Say Hello with these fields, and note who answers."""
         self.address = Address(*self._socket.getpeername()[:2])
-        self.name = self.ask("Hello", version=PROTOCOL_VERSION, role="client", **fields)["name"]
+        self.send(Hello(PROTOCOL_VERSION, Role.CLIENT, **fields))
+        self.name = self.expect(Welcome).name
 
-    def ask(self, kind: str, /, **fields: object) -> Fields:
-        """Send the message of that name and return the answer's fields. Ads come back as plain dicts."""
-        self.send(kind, **fields)
-        return self.receive()[1]
+    @overload
+    def ask(self, request: Request[Reply], /) -> Reply: ...
+    @overload
+    def ask(self, request: str, /, **fields: object) -> Fields: ...
+    def ask(self, request: Request[Reply] | str, /, **fields: object) -> Reply | Fields:
+        """Send the request and return its reply. A Refusal is raised as RefusedError."""
+        self.send(request, **fields)
+        return self.receive_untyped()[1] if isinstance(request, str) else self.expect(request.reply_type())
+
+    def pages(self, query: Request[Reply]) -> Iterator[Reply]:
+        """Yield each page of the answer to a query that has a `cursor`, such as QueryAds or QueryJobs."""
+        while True:
+            page = self.ask(query)
+            yield page
+            if (cursor := vars(page)["next"]) is None:
+                return
+            query = query.replace(cursor=cursor)
 
     def listed(self, kind: str, field: str, /, **fields: object) -> Iterator[Fields]:
-        """The items in that field of each page of a query's answer."""
         cursor = ""
         while cursor is not None:
             page = self.ask(kind, **fields, cursor=cursor)
             yield from page[field]
             cursor = page["next"]
 
-    def send(self, kind: str, /, **fields: object) -> None:
+    def send(self, message: Message | str, /, **fields: object) -> None:
         try:
-            self._socket.sendall(encode_frame(kind, fields))
+            self._socket.sendall(
+                encode_frame(message, fields) if isinstance(message, str) else encode(message)
+            )
         except FrameTooLargeError as error:
             raise UserError(f"the request is too large: {error}.", "Split it into smaller ones.") from None
         except OSError as error:
@@ -80,8 +109,21 @@ class Connection:
                 self.receive()
             raise self._failure(error) from None
 
-    def receive(self) -> tuple[str, Fields]:
-        """The next message's name and fields. A Refusal is raised."""
+    def expect(self, kind: type[Reply]) -> Reply:
+        """Return the next message, which must be of that kind."""
+        message = self.receive()
+        if not isinstance(message, kind):
+            raise self._failure(ProtocolError(f"expected {kind.__name__}, not {type(message).__name__}"))
+        return message
+
+    def receive(self) -> Message:
+        """Return the next message. A Refusal is raised as RefusedError."""
+        try:
+            return decode(*self.receive_untyped())
+        except ProtocolError as error:
+            raise self._failure(error) from None
+
+    def receive_untyped(self) -> tuple[str, Fields]:
         try:
             while (frame := self._reader.next_frame()) is None:
                 data = self._socket.recv(2**18)
@@ -91,17 +133,19 @@ class Connection:
         except (OSError, ProtocolError) as error:
             raise self._failure(error) from None
         if frame[0] == "Refusal":
-            raise RefusedError(frame[1]["problem"], frame[1]["remedy"])
+            raise (DeniedError if frame[1].get("is_denied") else RefusedError)(
+                frame[1]["problem"], frame[1].get("remedy", "")
+            )
         return frame
 
     def _failure(self, error: Exception) -> UserError:
         if isinstance(error, TimeoutError):
-            return UserError(f"the {self._daemon} did not answer in time.", CHECK_STATUS)
+            return UnreachableError(f"the {self._daemon} did not answer in time.", CHECK_STATUS)
         return ConnectionLostError(f"the connection to the {self._daemon} broke: {error}.", CHECK_STATUS)
 
 
 def retry(attempt: Callable[[], _Answer], attempts: int = ATTEMPTS) -> _Answer:
-    """Try again when the connection breaks. `attempt` connects anew, and must be safe to repeat."""
+    """Call `attempt` again whenever its connection breaks. It must connect anew, and be safe to repeat."""
     for _ in range(attempts - 1):
         try:
             return attempt()

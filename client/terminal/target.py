@@ -7,7 +7,8 @@ import os
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import LOOPBACK, Home, NoPoolError, find_home
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.rpc.connect import Target, connect
 from pybatchd.terminal.cli import Arguments, Flag
 
@@ -44,13 +45,13 @@ def home_from(arguments: Arguments) -> Home:
 
 def _names_of_pool(home: Home) -> set[str]:
     membership = read_membership(home)
-    if membership and membership.standing is not HostRole.CENTRAL:
+    if membership and membership.host_role is not HostRole.CENTRAL:
         hosts, addresses = {membership.central_name}, membership.addresses
     else:
         hosts = {"localhost", LOOPBACK}
         with contextlib.suppress(NoPoolError), connect(home, "collector") as collector:
             hosts.add(collector.name)
-        addresses = [each for each in map(home.address, ("collector", "collector-door")) if each]
+        addresses = [each for each in map(home.address, ("collector", "collector-tls")) if each]
     hosts |= {name.partition(".")[0] for name in hosts - {LOOPBACK}} | {each.host for each in addresses}
     ports = ["", *(f":{each.port}" for each in addresses)]
     return {host.lower() + port for host in hosts for port in ports}

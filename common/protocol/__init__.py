@@ -1,1 +1,1 @@
-"""How daemons and commands talk: length-prefixed msgpack over TCP."""
+"""The protocol between daemons and commands: typed messages in length-prefixed msgpack frames."""

@@ -1,4 +1,7 @@
-"""Bytes to frames and back. A frame is a 4-byte length, then msgpack of `[kind, {field: value}]`."""
+"""Frames, and their conversion to and from bytes.
+
+A frame is a 4-byte length, and then `[kind, {field: value}]` in msgpack.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,9 @@ import msgpack
 
 from pybatchd.common.classad import ClassAd, Expr
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_FRAME_BYTES = 64 * 2**20
-# All that a stranger can make us buffer.
+# The most that an unauthenticated peer can make a daemon buffer.
 MAX_GREETING_BYTES = 4096
 
 _HEADER_BYTES = 4
@@ -29,7 +32,7 @@ _field_names: dict[type, tuple[str, ...]] = {}
 
 
 class ProtocolError(Exception):
-    """The peer's fault. It costs only that connection."""
+    """The peer broke the protocol. Only its connection is dropped."""
 
 
 class FrameTooLargeError(Exception):
@@ -37,7 +40,7 @@ class FrameTooLargeError(Exception):
 
 
 def pack(value: object) -> bytes:
-    # A packer is costly to make, and serves one thread at a time.
+    # Packers are reused because they are costly to make, and each serves only one thread at a time.
     try:
         packer = _spare_packers.pop()
     except IndexError:
@@ -60,6 +63,8 @@ def encode_frame(kind: str, fields: Mapping[str, object] | object) -> bytes:
 
 
 class FrameReader:
+    """Cuts a stream of bytes into frames."""
+
     def __init__(self, limit: int = MAX_FRAME_BYTES) -> None:
         self.limit = limit
         self._buffer = bytearray()
@@ -75,7 +80,7 @@ class FrameReader:
         self._buffer += data
 
     def next_frame(self) -> tuple[str, Fields] | None:
-        """The next whole frame, or None until more bytes have come."""
+        """Return the next whole frame, or None until more bytes have been fed."""
         buffer = self._buffer
         if len(buffer) < _HEADER_BYTES:
             return None
@@ -103,12 +108,13 @@ def _to_plain(value: object) -> object:
         return {name: getattr(value, name) for name in names}
     if isinstance(value, ClassAd):
         return value.stored if value.parent is None else value.flat()
-    # A typed message or record. Reading the attribute spares commands the import of attrs.
+    # Reading these attributes spares commands the import of attrs. The second lists a Record's fields.
     fields = getattr(value, "__attrs_attrs__", None)
-    if fields is None:
-        raise TypeError(f"{value!r} cannot travel on the wire")
-    _field_names[type(value)] = tuple(field.name for field in fields)
-    return {field.name: getattr(value, field.name) for field in fields}
+    names = tuple(field.name for field in fields) if fields else getattr(value, "__match_args__", None)
+    if names is None:
+        raise TypeError(f"{value!r} cannot be packed")
+    _field_names[type(value)] = names
+    return {name: getattr(value, name) for name in names}
 
 
 @lru_cache(maxsize=256)
@@ -126,5 +132,5 @@ def _to_expression(data: bytes) -> Expr:
     return Expr(data.decode("utf-8", _KEEP_SURROGATES))
 
 
-# Most ads repeat a few expressions, which are then decoded, hashed and stored once.
+# Most ads repeat a few expressions. With this cache, each is decoded, hashed and stored only once.
 _shared_expression = lru_cache(maxsize=1024)(_to_expression)

@@ -8,7 +8,7 @@ from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import MacroTable, Trace
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.templates import Template
-from pybatchd.common.protocol.schema import to_record
+from pybatchd.common.protocol.records import to_record
 from pybatchd.common.submit.context import Attributes, Context, TemplateFields
 from pybatchd.common.submit.file_checks import UnseenDisk
 from pybatchd.common.submit.job_builder import PREDEFINED, JobBuilder, Statement, Submission

@@ -8,7 +8,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.home import Address
 from pybatchd.common.pool.security.vouching import is_slot_of, is_user_of
 from pybatchd.common.protocol.messages.ads import AdKey
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
 
 MAX_AD_BYTES = 2**20

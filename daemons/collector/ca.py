@@ -12,11 +12,11 @@ import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.security.certificates import Authority, key_id_of, signing_request
-from pybatchd.common.pool.security.membership import HostRole, Membership, SecurityPaths
+from pybatchd.common.pool.security.membership import CertificateHolder, Membership, SecurityPaths
 from pybatchd.common.pool.security.storage import save_secret
-from pybatchd.common.pool.security.tls import CertificateHolder
 from pybatchd.common.protocol.frames import ProtocolError
-from pybatchd.common.protocol.schema import to_record
+from pybatchd.common.protocol.records import to_record
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.daemons.collector.members import MemberTable
 
 

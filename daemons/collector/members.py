@@ -9,8 +9,8 @@ import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.security.guests import MAX_GUESTS_OF_A_PARTY, MAX_USERS_OF_A_GUEST
-from pybatchd.common.pool.security.membership import HostRole
 from pybatchd.common.protocol.messages.members import Invite, KeepGuests
+from pybatchd.common.protocol.roles import HostRole
 
 MAX_MEMBERS = 10_000
 MAX_INVITATIONS = 1000
@@ -86,14 +86,14 @@ class MemberTable:
     invitations: dict[str, Invitation] = attrs.Factory(dict)
 
     def invite(self, request: Invite, now: float) -> None:
-        if request.standing not in (HostRole.EXECUTE, HostRole.SUBMIT, HostRole.USER):
-            raise UserError(f"nobody can be invited as {request.standing.in_words}.")
-        if request.standing is HostRole.USER or request.account:
+        if request.host_role not in (HostRole.EXECUTE, HostRole.SUBMIT, HostRole.USER):
+            raise UserError(f"nobody can be invited as {request.host_role.in_words}.")
+        if request.host_role is HostRole.USER or request.account:
             _check_name(request.account, _ACCOUNT_NAME, "a user's")
         if request.domain:
             _check_name(request.domain, _HOST_NAME, "a domain's")
         expires_at = now + request.lifetime_s
-        invitation = Invitation(request.standing, request.uses, expires_at, request.domain, request.account)
+        invitation = Invitation(request.host_role, request.uses, expires_at, request.domain, request.account)
         self._add_invitation(request.secret_hash, invitation, now)
 
     def keep_guests(self, request: KeepGuests, party: str, now: float) -> None:

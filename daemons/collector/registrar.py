@@ -13,19 +13,19 @@ from pybatchd.common.config.handout import digest_of
 from pybatchd.common.pool.control.config_snapshot import read_snapshot
 from pybatchd.common.pool.security.certificates import key_id_of
 from pybatchd.common.pool.security.consent import check_consent
-from pybatchd.common.pool.security.membership import HostRole
 from pybatchd.common.pool.security.storage import read_term
 from pybatchd.common.pool.security.tokens import hash_of
 from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.messages import members as messages
 from pybatchd.common.protocol.messages.session import Done, Refusal
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.collector.ca import CertificateIssuer
 from pybatchd.daemons.collector.members import Member
 from pybatchd.daemons.collector.subscribers import Subscriber, Subscribers
 from pybatchd.daemons.runtime.auth.local_accounts import is_administrator
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.runtime.loop import CLIENT_IDLE_TIMEOUT_S
+from pybatchd.daemons.runtime.loop import CLIENT_IDLE_TIMEOUT_S, next_request
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.net.network import Network
 from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
@@ -56,9 +56,7 @@ class Registrar:
         if link.peer.role is not Role.CLIENT:
             await self._lead(link)
         while True:
-            with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
-                await link.drain()
-                request = await link.receive()
+            request = await next_request(link)
             try:
                 link.send(await self._answer(link, request))
             except UserError as error:
@@ -86,10 +84,6 @@ class Registrar:
                 return messages.Certificate(text)
             case messages.KeepGuests():
                 return self._keep_guests(request, link.peer)
-            case _ if not is_administrator(self._network.home, link.peer):
-                raise UserError(
-                    "only the pool's administrator may do that.", "Run it as root on the central host."
-                )
             case messages.Invite():
                 return self._invite(request)
             case messages.ListMembers():
@@ -101,22 +95,26 @@ class Registrar:
         raise UserError(f"the registrar does not answer {type(request).__name__}.")
 
     def _addresses(self) -> list[str]:
-        door = self._hosts.door
-        assert door, "a collector has one"
-        door.review()
-        if door.trouble:
-            raise UserError(door.trouble.problem, door.trouble.remedy)
-        return [str(address) for address in door.addresses]
+        listener = self._hosts.listener
+        assert listener, "a collector has one"
+        listener.refresh()
+        if listener.error:
+            raise UserError(listener.error.problem, listener.error.remedy)
+        return [str(address) for address in listener.addresses]
 
     def _invite(self, request: messages.Invite) -> messages.Invited:
-        check_consent(self._network.home, request.standing, request.may_act_as_owner)
+        check_consent(self._network.home, request.host_role, request.may_act_as_owner)
         addresses = self._addresses()
         config = self._network.config
-        if request.standing is HostRole.SUBMIT and not request.domain and not config.is_default("UID_DOMAIN"):
+        if (
+            request.host_role is HostRole.SUBMIT
+            and not request.domain
+            and not config.is_default("UID_DOMAIN")
+        ):
             request.domain = config.text("UID_DOMAIN") or ""
         with self._certifier.changing() as roster:
             roster.invite(request, time.time())
-        log.info("invited", role=request.standing, uses=request.uses, user=request.account)
+        log.info("invited", role=request.host_role, uses=request.uses, user=request.account)
         return messages.Invited(addresses)
 
     def _keep_guests(self, request: messages.KeepGuests, peer: Peer) -> messages.GuestsKept:
@@ -162,7 +160,7 @@ class Registrar:
         log.info("joined", name=member.name, role=member.standing, source=source)
         return messages.Joined(
             name=member.name,
-            standing=member.standing,
+            host_role=member.standing,
             domain=member.vouches_for or member.domain,
             central_name=self._network.name,
             certificate=certificate,
@@ -171,8 +169,8 @@ class Registrar:
         )
 
     def _list(self) -> messages.Members:
-        door, now = self._hosts.door, time.time()
-        address = door.address.host if door and door.address else ""
+        listener, now = self._hosts.listener, time.time()
+        address = listener.address.host if listener and listener.address else ""
         domain, term = self._network.config.text("UID_DOMAIN") or "", read_term(self._hosts.security_paths)
         rows = [
             messages.MemberRow(
@@ -186,7 +184,7 @@ class Registrar:
                 continue
             follower = None if member.is_revoked else followers.get(key_id)
             rows.append(_describe(member, follower, digest, now))
-        return messages.Members(rows, [str(door.trouble)] if door and door.trouble else [])
+        return messages.Members(rows, [str(listener.error)] if listener and listener.error else [])
 
     async def _revoke(self, name: str) -> messages.Revoked:
         if name.lower() == self._network.name.lower():

@@ -10,7 +10,7 @@ import trio
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.messages.members import ForwardToStartd, MemberStatus, StartdAnswered
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.net.link import Link
 
 _ORDER_TIMEOUT_S = 30.0
@@ -68,7 +68,7 @@ class Subscribers:
             raise UserError(f"no startd is connected from {order.host}.", "`pymaster hosts` lists the hosts.")
         number = next(self._order_ids)
         startd.answers[number] = None
-        startd.link.send(attrs.evolve(order, id=number))
+        startd.link.send(order.replace(id=number))
         with trio.move_on_after(_ORDER_TIMEOUT_S):
             while startd.answers[number] is None and startd in self._all:
                 await self._news.park()

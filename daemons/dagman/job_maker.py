@@ -24,7 +24,8 @@ from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.frames import FrameTooLargeError, pack, unpack
 from pybatchd.common.protocol.messages.queue import NewCluster, Submit
 from pybatchd.common.protocol.messages.templates import Template
-from pybatchd.common.protocol.schema import encode, to_record
+from pybatchd.common.protocol.records import to_record
+from pybatchd.common.protocol.schema import encode
 from pybatchd.common.submit import submit_context
 from pybatchd.daemons.dagman.node_state import NodeState, script_of
 from pybatchd.daemons.dagman.status_attributes import script_macros

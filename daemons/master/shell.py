@@ -34,7 +34,7 @@ from pybatchd.common.pool.worker_names import kind_of, owner_of
 from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.messages.session import Ping, Pong
 from pybatchd.common.protocol.messages.workers import KillWorker, WorkersWanted
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.master.desktop import DesktopDuties

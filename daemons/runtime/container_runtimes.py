@@ -1,4 +1,4 @@
-"""How this host calls Apptainer, Podman and Docker. The startd tries them, and the starter uses them."""
+"""How this host calls Apptainer, Podman and Docker. The startd tests them, and the starter uses them."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from pybatchd.common.config import Config
 from pybatchd.common.job.images import ImageKind
 
 APPTAINER, PODMAN, DOCKER = "apptainer", "podman", "docker"
-# Each can run these kinds of image.
+# The kinds of image that each runtime can run.
 KINDS = {
     APPTAINER: (ImageKind.SIF, ImageKind.FOLDER, ImageKind.DOCKER_URL),
     PODMAN: (ImageKind.DOCKER_UNIVERSE, ImageKind.DOCKER_URL),
     DOCKER: (ImageKind.DOCKER_UNIVERSE, ImageKind.DOCKER_URL),
 }
-# Without cgroups of its own, a Podman container stays where its job is measured, frozen and killed.
+# With --cgroups=disabled, a Podman container stays in its job's cgroup, to be measured, frozen and killed.
 RUN_OPTIONS = {
     APPTAINER: ("--containall", "--no-eval"),
     PODMAN: ("--cgroups=disabled", "--log-driver=none", "--security-opt=label=disable", "--user=0:0"),
@@ -31,21 +31,23 @@ _OWN_VARIABLES = re.compile(
 
 
 class Runtime(NamedTuple):
+    """A container runtime, as it is configured."""
+
     name: str
-    # What comes before the verb. The program is as configured, and may have to be looked for.
+    # The words before `run` or `exec`. The program may still have to be found on the PATH.
     command: list[str]
-    # The administrator's, for each container.
+    # The options that the administrator adds to every container.
     extra_options: list[str]
 
     def located(self) -> Runtime | None:
-        """With the program's whole path, or None if it is not installed."""
+        """Return a copy with the program's full path, or None if the program is not installed."""
         names = [self.command[0], *(["singularity"] if self.command[0] == APPTAINER else [])]
         path = next(filter(None, map(shutil.which, names)), None)
         return self._replace(command=[os.path.abspath(path), *self.command[1:]]) if path else None
 
 
 def read_runtimes(config: Config) -> dict[str, Runtime]:
-    """Those that CONTAINER_RUNTIMES lists, in its order."""
+    """Return the runtimes that CONTAINER_RUNTIMES lists, in its order."""
     runtimes = {}
     for name in map(str.lower, config.words("CONTAINER_RUNTIMES")):
         if (setting := _SETTINGS.get(name)) and (program := config.text(setting)):
@@ -56,12 +58,12 @@ def read_runtimes(config: Config) -> dict[str, Runtime]:
 
 
 def options_attribute(name: str) -> str:
-    """In a slot's ad: the options with which the runtime was found to work."""
+    """Return the name of the slot attribute that holds the options with which the runtime works."""
     return f"{name.capitalize()}Options"
 
 
 def runtime_environment() -> dict[str, str]:
-    """The part of our own environment by which a runtime finds its images, settings and helpers."""
+    """Return the variables of our environment by which a runtime finds its images, settings and helpers."""
     return {name: value for name, value in os.environ.items() if _OWN_VARIABLES.fullmatch(name)}
 
 
@@ -72,7 +74,7 @@ def steers_runtime(variable: str) -> bool:
 
 
 def mount_option(source: str, target: str, is_read_only: bool = False) -> str:
-    """All three read it as a line of CSV."""
+    """Return a bind mount's option. All three runtimes read its value as a line of CSV."""
     fields = ["type=bind", f"source={source}", f"destination={target}", *(["ro"] if is_read_only else [])]
     return "--mount=" + ",".join(map(csv_field, fields))
 

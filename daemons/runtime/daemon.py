@@ -1,4 +1,4 @@
-"""A daemon's life: one process for each name, its configuration, and answering the master."""
+"""What every daemon's process does: it takes its lock, loads its configuration and answers the master."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pybatchd.common.platform.locks import lock_for_life
 from pybatchd.common.pool.home import Address, Home, daemon_home
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages.session import Ping, Pong, WindDown
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.accepted_config import accepted_config
 from pybatchd.daemons.runtime.events import Now, WindDownChanged
 from pybatchd.daemons.runtime.logs import DaemonLog, start_logging
@@ -37,7 +37,7 @@ def now() -> Now:
 
 
 class Daemon:
-    """What `run_daemon` hands to a daemon's main function, which sets the three hooks that it needs."""
+    """What `run_daemon` passes to a daemon's main function, which sets the hooks that it needs."""
 
     def __init__(self, role: Role, name: str, home: Home, log_file: DaemonLog, nursery: trio.Nursery) -> None:
         self.name = name
@@ -59,7 +59,7 @@ class Daemon:
         self.is_quiet: Callable[[], bool] = lambda: True
 
     def listen(self, session: Session) -> Address:
-        """Start serving, which tells the master that the daemon is ready. `session` gets all but its link."""
+        """Start serving, which tells the master that the daemon is ready. `session` gets all other peers."""
 
         async def dispatch(link: Link) -> None:
             await (self._answer_master(link) if link.peer.role is Role.MASTER else session(link))
@@ -70,14 +70,14 @@ class Daemon:
         self.nursery.start_soon(self.network.stay_linked, target, session)
 
     def keep_workers(self, names: frozenset[str], session: Session) -> None:
-        """Have these shadows and starters run, and stay linked to exactly them."""
+        """Ask the master to run these shadows and starters, and stay connected to exactly them."""
         self._workers.keep(names, session)
 
     def kill_worker(self, name: str) -> None:
         self._workers.kill(name)
 
     async def _answer_master(self, link: Link) -> None:
-        self._workers.meet_master(link)
+        self._workers.attach_master(link)
         while True:
             ping = await link.expect(Ping)
             if ping.config_serial != self._config_serial:
@@ -88,7 +88,7 @@ class Daemon:
             else:
                 self._wind_down = change
                 self.on_wind_down(change)
-                # The core has not heard of it yet, and may still start a job.
+                # The core has not yet seen the change, and may still start a job.
                 link.send(Pong(quiet=False))
 
     def _reconfigure(self) -> None:
@@ -104,9 +104,9 @@ class Daemon:
 
 
 def run_daemon(role: Role, main: Callable[[Daemon], Awaitable[int | None]], name: str | None = None) -> int:
-    """Run `main` until it returns or a stop signal cancels it, and give the process's exit status.
+    """Run `main` until it returns or a stop signal cancels it, and return the process's exit status.
 
-    A stop signal ends only this daemon. Its jobs go on, and its successor finds them.
+    A stop signal ends only this daemon. Its jobs go on running, and its successor finds them.
     """
     home = daemon_home()
     name = name or worker_name(role.value, home.owner, bool(home.owner))
@@ -117,11 +117,11 @@ def run_daemon(role: Role, main: Callable[[Daemon], Awaitable[int | None]], name
     prepare_daemon_process()
     log_file = start_logging(home.log_file(name))
     set_debug_sink(lambda step: log.info("classad_debug", step=step))
-    # What the imports made lives for ever, so the collector need not look at it again.
+    # Imported objects are never freed, so the garbage collector need not scan them again.
     gc.freeze()
     status = 0
 
-    async def live() -> None:
+    async def run_main() -> None:
         nonlocal status
         with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
             async with trio.open_nursery() as nursery:
@@ -136,7 +136,7 @@ def run_daemon(role: Role, main: Callable[[Daemon], Awaitable[int | None]], name
                 nursery.cancel_scope.cancel()
 
     try:
-        trio.run(live)
+        trio.run(run_main)
     except* UserError as group:
         log.error("cannot_run", reason=str(group.exceptions[0]))
         print(group.exceptions[0], file=sys.stderr)

@@ -20,7 +20,11 @@ from pybatchd.daemons.runtime.events import Log
 
 
 class DaemonLog:
-    """A structlog logger. A line that cannot be written is lost: a full disk must not stop a daemon."""
+    """The logger behind structlog. It drops a line that it cannot write, so a full disk stops no daemon.
+
+    The standard library's rotating handler and structlog's JSON renderer are not used, because they cost
+    several times as much for a line, and every job logs some.
+    """
 
     in_use: ClassVar[DaemonLog | None] = None
 
@@ -77,7 +81,7 @@ def _render(_: object, level: str, fields: EventDict) -> bytes:
 
 
 def write_lines(lines: Iterable[Log]) -> None:
-    """A core's lines for one step, in one write. There are some for every job."""
+    """Write the log lines of one step of a core, in one system call."""
     stamp = _stamp()
     if DaemonLog.in_use:
         rendered = (_line(stamp, "warning" if it.is_warning else "info", it.event, it.fields) for it in lines)

@@ -1,4 +1,7 @@
-"""Between many connections and one core: gathers what arrives, and carries out sends, closes and logs."""
+"""What stands between a daemon's connections and its core.
+
+A shell repeats three calls: `take` the events that have piled up, `step` the core, and `perform` its effects.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,8 @@ import trio
 
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.protocol.frames import FrameTooLargeError
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import (
     Close,
     Connected,
@@ -25,19 +29,56 @@ from pybatchd.daemons.runtime.events import (
 from pybatchd.daemons.runtime.logs import write_lines
 from pybatchd.daemons.runtime.net.link import Link
 
-# Long enough for pysubmit to expand a large file between two requests.
+# This is long enough for pysubmit to expand a large file between two requests.
 CLIENT_IDLE_TIMEOUT_S = 600.0
+# Once this many events wait, a connection stops reading until the core has taken them.
 _BUSY_INBOX = 1000
-# trio's clock stops while the machine sleeps, so deadlines are looked at this often at least.
-_LONGEST_WAIT_S = 10.0
+# trio's clock stops while the machine sleeps, so deadlines are checked at least this often.
+LONGEST_WAIT_S = 10.0
 
 _Local = TypeVar("_Local")
 _Effect = TypeVar("_Effect")
 log = structlog.get_logger()
 
 
+async def next_request(link: Link) -> Message:
+    """Return a command's next request. One that only the administrator may make is refused to others."""
+    while True:
+        with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
+            await link.drain()
+            request = await link.receive()
+        refusal = link.permissions.refuse_unless_administrator(request) if link.permissions else None
+        if refusal is None:
+            return request
+        log.warning("request_refused", source=link.source, reason=refusal.problem)
+        link.send(refusal)
+
+
+def sort_effects(
+    effects: Iterable[Send | Close | Log | _Effect],
+) -> tuple[dict[Peer, list[Message]], list[Peer], list[Log], list[_Effect]]:
+    """Return a step's messages by peer, peers to close, log lines and other effects, to be done in order."""
+    outgoing: dict[Peer, list[Message]] = {}
+    closing: list[Peer] = []
+    lines: list[Log] = []
+    others: list[_Effect] = []
+    for effect in effects:
+        if isinstance(effect, Send):
+            outgoing.setdefault(effect.peer, []).append(effect.message)
+        elif isinstance(effect, Log):
+            lines.append(effect)
+        elif isinstance(effect, Close):
+            closing.append(effect.peer)
+        else:
+            others.append(effect)
+    return outgoing, closing, lines, others
+
+
 class EventLoop(Generic[_Local]):
-    """`_Local` is the daemon's own kind of event, which its shell posts."""
+    """Gathers events for a core, and performs its sends, closes and log lines.
+
+    `_Local` is the type of the events that the daemon's own shell posts.
+    """
 
     def __init__(self) -> None:
         self._links: dict[Peer, Link] = {}
@@ -46,16 +87,14 @@ class EventLoop(Generic[_Local]):
         self._taken = trio.lowlevel.ParkingLot()
 
     async def carry(self, link: Link) -> None:
-        """The session for a connection whose traffic goes to the core."""
+        """Serve one connection: post its messages as events, and send what the core addresses to it."""
         peer = link.peer
         self._links[peer] = link
         self.post(Connected(peer))
         try:
             while peer in self._links:
                 if peer.role is Role.CLIENT:
-                    with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
-                        await link.drain()
-                        messages = [await link.receive()]
+                    messages = [await next_request(link)]
                 else:
                     messages = await link.receive_batch()
                 if peer not in self._links:
@@ -73,8 +112,8 @@ class EventLoop(Generic[_Local]):
         self._arrived.unpark()
 
     async def take(self, wake_at: float = math.inf) -> list[PeerEvent | _Local]:
-        """All that has piled up. Waits for something, but not past `wake_at` on the steady clock."""
-        wait_s = min(wake_at - steady_time(), _LONGEST_WAIT_S)
+        """Return all waiting events. If there is none, wait for one until `wake_at` on the steady clock."""
+        wait_s = min(wake_at - steady_time(), LONGEST_WAIT_S)
         if self._inbox or wait_s <= 0:
             await trio.lowlevel.checkpoint()
         else:
@@ -85,20 +124,8 @@ class EventLoop(Generic[_Local]):
         return events
 
     def perform(self, effects: Iterable[Send | Close | Log | _Effect]) -> list[_Effect]:
-        """Carry out the shared kinds of effect, with one write for each peer, and return the others."""
-        outgoing: dict[Peer, list[Message]] = {}
-        closing: list[Peer] = []
-        lines: list[Log] = []
-        others: list[_Effect] = []
-        for effect in effects:
-            if isinstance(effect, Send):
-                outgoing.setdefault(effect.peer, []).append(effect.message)
-            elif isinstance(effect, Log):
-                lines.append(effect)
-            elif isinstance(effect, Close):
-                closing.append(effect.peer)
-            else:
-                others.append(effect)
+        """Perform the sends, closes and log lines, with one write for each peer. Return the other effects."""
+        outgoing, closing, lines, others = sort_effects(effects)
         for peer, messages in outgoing.items():
             self._send(peer, messages)
         for peer in closing:

@@ -10,6 +10,8 @@ Work = Callable[[str], Awaitable[None]]
 
 
 class NamedTasks:
+    """A set of running tasks, each started and cancelled by its name."""
+
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._scopes: dict[str, trio.CancelScope] = {}

@@ -10,14 +10,16 @@ from typing import Generic, TypeVar, TypeVarTuple
 
 import trio
 
-# When no call has returned for this long, those under way count as stuck and give up their places.
-_PATIENCE_S = 0.05
+# If no call returns for this long, the running calls count as stuck, and no longer count towards the width.
+_STUCK_AFTER_S = 0.05
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
 
 class _Call(Generic[_Result]):
+    """One function call, and the trio task that waits for it."""
+
     __slots__ = ("error", "function", "result", "waiter")
     result: _Result
 
@@ -37,7 +39,7 @@ _Inbox = SimpleQueue[_Call[object] | None]
 class Threads:
     """Runs about `width` calls at once. A cancelled call is abandoned, and a stuck one delays no other.
 
-    Unlike trio's, these threads end on request: a cgroup that one has entered cannot be removed before.
+    Unlike trio's threads, these can be told to end. A cgroup cannot be removed while a thread is in it.
     """
 
     def __init__(self, width: int) -> None:
@@ -63,7 +65,7 @@ class Threads:
         return call.result
 
     def close(self) -> None:
-        """Each thread ends as soon as its call returns."""
+        """End each thread as soon as its call returns."""
         self._most_idle = 0
         self._idle.clear()
         for inbox in self._all:
@@ -72,9 +74,9 @@ class Threads:
     async def _wait_for_place(self) -> None:
         async with self._queue:
             if len(self._busy) >= self._width:
-                with trio.move_on_after(_PATIENCE_S) as patience:
+                with trio.move_on_after(_STUCK_AFTER_S) as timeout:
                     await self._freed.park()
-                if patience.cancelled_caught:
+                if timeout.cancelled_caught:
                     self._busy.clear()
 
     def _start_thread(self) -> _Inbox:

@@ -13,11 +13,13 @@ from pybatchd.daemons.runtime.net.network import Network
 
 
 def running_starters(home: Home) -> list[str]:
-    """Those of a system pool, which has one for each owner."""
+    """Return the names of a system pool's running starters. There is one for each owner."""
     return list(filter(home.pid, (worker_name("starter", owner, True) for owner in home.owners())))
 
 
 class WorkerLinks:
+    """Keeps a connection to each wanted worker, and tells the master which ones to run."""
+
     def __init__(self, network: Network, nursery: trio.Nursery) -> None:
         self._network = network
         self._linked = NamedTasks(nursery)
@@ -35,7 +37,7 @@ class WorkerLinks:
         if self._master:
             self._master.send(KillWorker(name))
 
-    def meet_master(self, link: Link) -> None:
+    def attach_master(self, link: Link) -> None:
         self._master = link
         self._ask_master()
 
@@ -45,7 +47,7 @@ class WorkerLinks:
 
     async def _stay_linked(self, name: str, session: Session) -> None:
         async def serve_if_genuine(link: Link) -> None:
-            # A worker is in its owner's hands, and could greet us as any daemon.
+            # A worker runs under its owner's account, so the owner could make it claim any role.
             if link.peer.role == kind_of(name):
                 await session(link)
 

@@ -10,7 +10,8 @@ import traceback
 
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.session import Refusal
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import (
     Close,
     Connected,

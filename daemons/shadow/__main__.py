@@ -1,6 +1,6 @@
 import sys
 
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.daemon import run_daemon
 from pybatchd.daemons.shadow.shell import serve
 

@@ -6,12 +6,11 @@ import json
 import subprocess
 from collections.abc import Callable
 
-import attrs
 import structlog
 import trio
 
 from pybatchd.common.config import Config
-from pybatchd.common.protocol.messages.blackhole import Notify
+from pybatchd.common.protocol.messages.shadow import Notify
 
 _MOST_WAITING = 1000
 log = structlog.get_logger()
@@ -34,7 +33,7 @@ class Notifier:
             if (mail := config.text("MAIL")) and notice.addresses:
                 await self._run([mail, "-s", notice.subject, *notice.addresses], notice.text, notice.job)
             if hook := config.text("NOTIFY_HOOK"):
-                await self._run([hook], json.dumps(attrs.asdict(notice)) + "\n", notice.job)
+                await self._run([hook], json.dumps(vars(notice)) + "\n", notice.job)
 
     async def _run(self, command: list[str], text: str, job: str) -> None:
         problem = "it ran for longer than NOTIFY_TIMEOUT"

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from pybatchd.common.protocol.frames import ProtocolError
-from pybatchd.common.protocol.messages.blackhole import Notify
-from pybatchd.common.protocol.messages.shadow import AppendLog, DropSpools, RunChecked
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.messages.shadow import AppendLog, DropSpools, Notify, RunChecked
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.shadow.notifier import Notifier

@@ -69,7 +69,7 @@ class Play:
 
     async def connect(self):
         async with self._stage("connect"):
-            self._fleet.start(self._pool.home.address("collector-door"))
+            self._fleet.start(self._pool.home.address("collector-tls"))
             await self._until(lambda: self.tally.counts["RunsHere"] == self.hosts, "every host to connect")
 
     async def refresh(self):

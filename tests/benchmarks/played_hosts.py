@@ -16,13 +16,14 @@ import trio
 from pybatchd.common.config import load_config
 from pybatchd.common.pool.home import Address, Home
 from pybatchd.common.pool.security import certificates
-from pybatchd.common.pool.security.membership import HostRole, SecurityPaths, read_membership
+from pybatchd.common.pool.security.membership import SecurityPaths, read_membership
 from pybatchd.common.pool.security.tls import new_context
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION
 from pybatchd.common.protocol.messages import runs
 from pybatchd.common.protocol.messages.members import MemberStatus
 from pybatchd.common.protocol.messages.session import Hello, Welcome
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.rights import Permissions
+from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.daemons.collector.ca import CertificateIssuer
 from pybatchd.daemons.collector.members import Member
 from pybatchd.daemons.runtime.daemon import now
@@ -226,7 +227,7 @@ class PlayedHost:
             await TlsCipher(self._context, is_server=False).shake_hands(link)
             link.send(Hello(PROTOCOL_VERSION, Role.STARTD, "", self.name, to=to))
             welcome = await link.expect(Welcome)
-        link.admit(Peer(welcome.role, welcome.name, "", dialled))
+        link.admit(Peer(welcome.role, welcome.name, "", dialled), Permissions(welcome.role, Role.STARTD))
         return link
 
 

@@ -6,12 +6,11 @@ import types
 import typing
 from pathlib import Path
 
-import attrs
-
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.classad.functions.registry import FORMS
 from pybatchd.common.config.declarations import declared
 from pybatchd.common.protocol import frames, schema
+from pybatchd.common.protocol.records import Record
 from pybatchd.common.userlog import Event, EventType, format_event
 
 _SEEDS = Path(__file__).parent / "seeds"
@@ -34,7 +33,7 @@ _ODD_WORDS = [
 def seeds(target):
     """In a file of seeds, a line of `====` starts the next one."""
     if target == "wire":
-        return [frames.pack((name, _example(kind))) for name, (kind, _) in schema.SENDERS.items()]
+        return [frames.pack((name, _example(kind))) for name, kind in schema.MESSAGES.items()]
     found = (_SEEDS / f"{target}.txt").read_bytes().split(b"\n====\n")
     if target == "userlog":
         found = [seed + b"\n" for seed in found]
@@ -69,6 +68,6 @@ def _example(hint):
         return {"Cpus": 1, "Name": "x", "Start": Expr("A > 1.5")}
     if issubclass(hint, enum.Enum):
         return next(iter(hint)).value
-    if attrs.has(hint):
+    if issubclass(hint, Record):
         return {name: _example(each) for name, each in typing.get_type_hints(hint).items()}
     return _PLAIN[hint]

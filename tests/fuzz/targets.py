@@ -172,11 +172,10 @@ def wire(data):
 
 
 def relay(kind, fields):
-    sender = min(schema.SENDERS[kind][1]) if kind in schema.SENDERS else schema.Role.CLIENT
-    message = schema.decode(kind, fields, sender)
+    message = schema.decode(kind, fields)
     sent = schema.encode(message)
     try:
-        again = schema.decode(*frames.unpack(sent[4:]), sender)
+        again = schema.decode(*frames.unpack(sent[4:]))
     except frames.ProtocolError as error:
         raise AssertionError(f"a message that was taken cannot be passed on: {error}") from error
     assert schema.encode(again) == sent

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION, encode_frame
-from pybatchd.daemons.runtime.net.connection_limits import MAX_STRANGERS
+from pybatchd.daemons.runtime.net.connection_limits import MAX_UNAUTHENTICATED
 from pybatchd.rpc.connect import ConnectionLostError, RefusedError, connect
 from support.events import events_by_job
 from support.jobs import submit_gated, wait_for_runs
@@ -68,7 +68,7 @@ def test_a_caller_that_cannot_write_to_the_pools_folder_is_refused(pool):
 def test_idle_connections_lock_nobody_out(pool):
     pool.start_alone("schedd")
     with ExitStack() as idlers:
-        for _ in range(MAX_STRANGERS + 50):
+        for _ in range(MAX_UNAUTHENTICATED + 50):
             idlers.enter_context(socket.create_connection(pool.home.address("schedd")))
         assert pool.submit("executable = /bin/true\nqueue") == 1
 

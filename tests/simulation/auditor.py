@@ -8,10 +8,10 @@ from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.protocol.messages.queue import Action
 from simulation.dag_auditor import DagAuditor
-from simulation.world import ViolationError
+from simulation.violations import ViolationError
 
 _EVENT = re.compile(r"^0(\d\d) \((\d+)\.(\d+)\.\d+\)", re.MULTILINE)
-# Submit; then runs that end in an eviction or an exit, holds and releases; then one end.
+# A valid log, by event number: a submit, any evicted runs, holds and releases, and then one final event.
 _RUN = "01 (06 |10 (06 )*11 )*(10 (06 )*)?"
 _LIFE = re.compile(f"00 ({_RUN}(04 |12 )|07 |12 |13 )*({_RUN}(05 |09 )|09 )")
 
@@ -23,13 +23,13 @@ class Record:
     host: object
     id: str
     owner: str
-    # As it was submitted.
+    # The cluster's ad, as it was submitted.
     ad: object
     parent: str | None
     status: JobStatus = JobStatus.IDLE
     run: str | None = None
     starts: int = 0
-    # Tries that its node gets back, because a bad machine took them.
+    # The attempts that do not count against its DAG node, because a bad machine failed them.
     excuses: int = 0
     has_completed: bool = False
     has_succeeded: bool = False
@@ -48,6 +48,8 @@ class Record:
 
 
 class Auditor:
+    """Keeps its own record of every job, and raises ViolationError when a guarantee is broken."""
+
     def __init__(self, world, licences):
         self.jobs = {}
         self.dags = DagAuditor(world, self.jobs)
@@ -114,7 +116,7 @@ class Auditor:
         self._check_licences(on_slots)
 
     def check_logs(self):
-        """Once the pool is at rest."""
+        """Check the user logs against the committed events, once the pool has settled."""
         events = {}
         for (host, path), texts in self._log_texts.items():
             text = host.disk.read(path)
@@ -183,7 +185,7 @@ class Auditor:
 
     def _check_licences(self, live):
         holders = [each for each in live if concurrency_limits(each.start.job)]
-        # Stated limits: a holder that a full disk kept off the negotiator's record, and a job forced out.
+        # The guarantee exempts holders that a full disk kept off the negotiator's record, or forced out.
         known = [self.schedds_known_at[each.start.slot["MatchId"]] for each in holders]
         counted = [
             str(each)

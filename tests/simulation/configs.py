@@ -11,7 +11,7 @@ from pybatchd.daemons.startd.model import settings as startd
 
 _READERS = {"negotiator": negotiator, "schedd": schedd, "startd": startd}
 _EVERYWHERE = "UID_DOMAIN = lab; FILESYSTEM_DOMAIN = lab"
-_MENDING = "RETRY_ELSEWHERE_WAIT = 5; REST_AFTER_FAILURES = 1; REST_TIME = 10; REST_MAX_TIME = 40"
+_RETRY_SETTINGS = "RETRY_ELSEWHERE_WAIT = 5; REST_AFTER_FAILURES = 1; REST_TIME = 10; REST_MAX_TIME = 40"
 _HARMLESS_POLICIES = (
     "CLAIM_WORKLIFE = 5",
     "WANT_SUSPEND = (CurrentTime - JobStart) < 90 && MY.Missing; PREEMPT = 1 / 0",
@@ -51,6 +51,6 @@ def read_settings(daemon, text):
     """`text` has a semicolon between lines."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "pool.conf")
-        file.write_text(f"{_EVERYWHERE}; {_MENDING}; {text}\n".replace("; ", "\n"), encoding="utf-8")
+        file.write_text(f"{_EVERYWHERE}; {_RETRY_SETTINGS}; {text}\n".replace("; ", "\n"), encoding="utf-8")
         config = load_config(folder, daemon.upper(), root_file=str(file), environment={})
     return _READERS[daemon].read_settings(config)

@@ -4,7 +4,7 @@ import re
 
 from pybatchd.common.job.codes import JobStatus
 from simulation.dags import FINAL
-from simulation.world import ViolationError
+from simulation.violations import ViolationError
 
 
 class DagAuditor:
@@ -23,7 +23,7 @@ class DagAuditor:
                     self._check_wanted(job)
 
     def concluded(self, name, rescue):
-        """A manager is about to exit."""
+        """Check a DAG's outcome and rescue file, just before its manager exits."""
         manager = self._jobs[name]
         if manager.has_left:
             return

@@ -9,7 +9,7 @@ from pybatchd.common.dag.loading import load_dag
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.protocol.messages.queue import NewCluster
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.dagman.core import DagManager, ReportEvents, WriteRescue
 from pybatchd.daemons.dagman.steps import StepKind
 from pybatchd.daemons.dagman.workflow import Workflow
@@ -22,7 +22,7 @@ FINAL = "last"
 class Node:
     name: str
     parents: list
-    # Of its jobs, or of a sub-DAG's manager.
+    # The ad of the node's jobs, or of a sub-DAG's manager.
     ad: dict
     jobs: int = 1
     retries: int = 0
@@ -30,7 +30,7 @@ class Node:
 
 
 class Flow:
-    """A DAG as its author means it, which the auditor reads, and as the product has parsed it."""
+    """A random DAG in two forms: `nodes` for the auditor, and `dag` as the product has parsed it."""
 
     def __init__(self, world, describe_job, may_nest=True):
         self.number = len(world.flows)

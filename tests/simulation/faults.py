@@ -1,10 +1,10 @@
-"""All that goes wrong. Each fault takes a host, and undoes itself in time."""
+"""The random faults. Each takes a host, and one that lasts schedules its own end."""
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.pool.control.stop_requests import StopMode
 from pybatchd.common.protocol.messages.collector import Advertise
 from pybatchd.common.protocol.messages.machine import DrainMachine, DrainSpeed, VacateSlots
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.negotiator import core as negotiator
 from pybatchd.daemons.startd.model import events as startd
 from simulation.configs import draw_settings
@@ -27,7 +27,7 @@ def kill(world, host):
 def kill_between_effects(world, host):
     if victim := _pick_daemon(world, host):
         world.counts["faults"] += 1
-        victim.fuse = world.chance.randint(0, 8)
+        victim.effects_left = world.chance.randint(0, 8)
 
 
 def restart(world, host):
@@ -103,7 +103,7 @@ def lose_power(world, host):
 
 
 def shut_down(world, host):
-    """The power may go before the master has finished."""
+    """Order a stop, and cut the power soon after, perhaps before the master has finished."""
 
     def halt():
         if host.is_up:
@@ -149,6 +149,7 @@ def clear_machine(world, host):
 
 
 def change_mind(world, host, job=None):
+    """Have the owner of a queued job hold, remove, suspend or edit it."""
     queued = [each for each in world.auditor.jobs.values() if not each.has_left]
     if job and job.parent and world.happens(0.5):
         job = world.auditor.jobs[job.parent]

@@ -8,6 +8,7 @@ from pybatchd.common.protocol.messages.session import WindDown
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.runtime.events import WindDownChanged
+from simulation.violations import validate
 
 _CALM = WindDownChanged(WindDown.NO, 0.0)
 
@@ -28,8 +29,8 @@ class Master:
         self._core = Supervisor(events.Orders(self._settings, StopMode.NO), host.now().steady)
         self._inbox = [events.Dormant(name) for name in host.sandboxes if owner_of(name)]
         self._step_at = math.inf
-        # Those that have been launched and have not exited, each with the wind-down that it knows of.
-        self._charges = {}
+        # The running daemons by name, each with the last wind-down that it was told of.
+        self._wind_downs = {}
         self._step_in(0.0)
 
     @property
@@ -44,7 +45,7 @@ class Master:
             self._post(events.Wanted(asker, workers))
 
     def note_exit(self, name):
-        if self._charges.pop(name, None):
+        if self._wind_downs.pop(name, None):
             if owner_of(name) and name in self._host.sandboxes:
                 self._host.sandboxes[name].clear()
             self._post(events.Exited(name, "ended"))
@@ -67,7 +68,9 @@ class Master:
     def _step_if_due(self, due):
         if due == self._step_at:
             inbox, self._inbox, self._step_at = self._inbox, [], math.inf
-            for effect in self._core.step(inbox, self._host.now().steady):
+            effects = self._core.step(inbox, self._host.now().steady)
+            validate(f"{self._host}/master", self._core)
+            for effect in effects:
                 self._perform(effect, self._host.processes.get(effect.daemon))
             self._step_in(max(self._host.seconds_until(self._core.wake_at), 0) + 1e-4)
 
@@ -89,14 +92,14 @@ class Master:
                 self._host.sandboxes.pop(f"starter@{owner_of(name)}", None)
 
     def _launch(self, name):
-        self._charges[name] = _CALM
+        self._wind_downs[name] = _CALM
         self._post(events.Linked(name))
         self._host.programs[kind_of(name)](self._host, name)
 
     def _answer(self, process, ping):
         change = WindDownChanged(ping.wind_down, ping.grace_s)
-        is_news = change != self._charges[process.name]
-        self._charges[process.name] = change
-        if is_news and process.name in ("schedd", "startd"):
+        is_new = change != self._wind_downs[process.name]
+        self._wind_downs[process.name] = change
+        if is_new and process.name in ("schedd", "startd"):
             process.post(change)
-        self._post(events.Answered(process.name, ping, process.is_quiet and not is_news))
+        self._post(events.Answered(process.name, ping, process.is_quiet and not is_new))

@@ -1,23 +1,24 @@
-"""Processes, and the TCP connections between them. Every message passes the real encoder and decoder."""
+"""Processes, and the TCP connections between them.
+
+Every message passes the product's encoder, its decoder and its check of rights.
+"""
 
 import math
 from collections import deque
 
-from pybatchd.common.pool.security.membership import HostRole
-from pybatchd.common.pool.security.vouching import ANY, GRANTS
-from pybatchd.common.protocol.frames import FrameReader
+from pybatchd.common.protocol.frames import FrameReader, ProtocolError
 from pybatchd.common.protocol.messages import runs, shadow
-from pybatchd.common.protocol.schema import Role, decode, encode
-from pybatchd.daemons.runtime.events import Close, Connected, Disconnected, Log, Peer, Received, Send
-from simulation.world import ViolationError
+from pybatchd.common.protocol.rights import Permissions
+from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.common.protocol.schema import encode
+from pybatchd.daemons.runtime.events import Connected, Disconnected, Peer, Received
+from pybatchd.daemons.runtime.loop import LONGEST_WAIT_S, sort_effects
+from simulation.violations import ViolationError, validate
 
 POOL_ACCOUNT = "pool"
 _OPENED, _CLOSED = "opened", "closed"
-# As in the switchboard.
-_LONGEST_WAIT_S = 10.0
-_ORDER_OF_EFFECTS = {Send: 0, Close: 1, Log: 2}
 _HANDOVERS = ("Submit", "Match", "ClaimGranted", "StartRun")
-# What a daemon may say again after a break. TCP itself delivers nothing twice.
+# The messages that a daemon may repeat after a break. TCP itself delivers nothing twice.
 _REPEATABLE = (
     *(runs.RunStarted, runs.RunUpdate, runs.RunEnded, runs.RenewLeases, runs.LeasesRenewed),
     *(runs.StopRun, runs.FreezeRun, runs.WithdrawRun, runs.ForgetRuns, shadow.LogWritten),
@@ -25,12 +26,15 @@ _REPEATABLE = (
 _CONTAINED_FAILURES = ("step_failed", "internal_error")
 
 
-def _place_in_order(effect):
-    return _ORDER_OF_EFFECTS.get(type(effect), len(_ORDER_OF_EFFECTS))
+def _host_role(process):
+    """Return the role in which the process's host would have joined the pool."""
+    if process.host is process.world.hosts[0]:
+        return HostRole.CENTRAL
+    return HostRole.SUBMIT if process.role is Role.SCHEDD else HostRole.EXECUTE
 
 
 class End:
-    """One end of a connection, with what is on its way there."""
+    """One end of a connection, with the frames that are on their way to it."""
 
     def __init__(self, process, remote, dialled="", on_closed=None):
         self.process, self.world, self.other = process, process.world, None
@@ -39,9 +43,11 @@ class End:
         if self.is_remote:
             self.peer.host, self.peer.domain = remote.host.name, "lab"
         if remote.role is Role.SCHEDD and not dialled:
-            self.peer.door = remote.host.address_of(remote.name)
+            self.peer.public_address = remote.host.address_of(remote.name)
+        host_role = _host_role(remote) if self.is_remote else None
+        self._permissions = Permissions(remote.role, process.role, host_role, remote.account == POOL_ACCOUNT)
         self._on_closed = on_closed
-        self._latency_s = self.world.span(1e-4, 0.05 if self.is_remote and not self.world.is_hasty else 0.002)
+        self._latency_s = self.world.span(1e-4, 0.05 if self.is_remote and not self.world.is_fast else 0.002)
         self._coming = deque()
         self._reader = FrameReader()
         self._is_open = self._is_doomed = False
@@ -60,7 +66,7 @@ class End:
         self._coming.append((arrives_at, item))
 
     def break_off(self, notice_s=0.0):
-        """The last of what is on its way may be lost, and this end may take long to notice."""
+        """Break the connection. The last frames on their way may be lost, and this end may notice late."""
         if not self._is_doomed:
             for _ in range(self.world.chance.randint(0, len(self._coming))):
                 self._coming.pop()
@@ -99,26 +105,24 @@ class End:
                 self.other.expect(_OPENED)
         else:
             self._reader.feed(item)
-            message = decode(*self._reader.next_frame(), self.peer.role)
-            if self.is_remote:
-                self._check_grant(type(message).__name__)
+            message = self._decode(*self._reader.next_frame())
             if self.world.tells_messages:
                 self.world.tell(self.process, f"  from {self.other.process}: {str(message)[:400]}")
             self.process.post(Received(self.peer, message))
 
-    def _check_grant(self, kind):
-        sender = self.other.process
-        if sender.host is self.world.hosts[0]:
-            standing = HostRole.CENTRAL
-        else:
-            standing = HostRole.SUBMIT if sender.role is Role.SCHEDD else HostRole.EXECUTE
-        granted = GRANTS.get((standing, sender.role, self.process.role), ())
-        if granted is not ANY and kind not in granted and kind != "Refusal":
-            raise ViolationError("no crash", f"the role table bars {kind} from {sender} to {self.process}")
+    def _decode(self, kind, fields):
+        """Apply the product's rights to the message, as a real connection does."""
+        try:
+            message = self._permissions.decode(kind, fields)
+        except ProtocolError as error:
+            raise ViolationError("no crash", f"{self.process} drops {self.other.process}: {error}") from None
+        if self._permissions.refuse_unless_administrator(message):
+            raise ViolationError("no crash", f"{self.other.process} is no administrator, and sent {kind}")
+        return message
 
 
 class Process:
-    """A shell. A subclass has a `role` and a `core`, and performs the effects that are its own."""
+    """A modelled shell. A subclass has a `role` and a `core`, and performs its daemon's own effects."""
 
     account = POOL_ACCOUNT
     is_quiet = True
@@ -126,8 +130,8 @@ class Process:
     def __init__(self, host, name):
         self.host, self.name, self.world = host, name, host.world
         self.is_alive, self.is_paused = True, False
-        # It is killed after this many further effects.
-        self.fuse = math.inf
+        # The process is killed after this many further effects.
+        self.effects_left = math.inf
         self.ends = {}
         self.stepped_at = -math.inf
         self._inbox = []
@@ -158,13 +162,13 @@ class Process:
         self._step_in(self.world.chance.random() * 0.003)
 
     def after(self, delay_s, action, *arguments):
-        """Later if the process is paused by then, and never if it is dead."""
+        """Schedule an action. It is put off while the process is paused, and dropped if the process dies."""
         self.world.after(delay_s, self._when_able, action, arguments)
 
     def survives(self):
-        """Asked before each effect."""
-        self.fuse -= 1
-        if self.fuse < 0 and self.is_alive:
+        """Count one effect, and return whether the process is still alive to perform it."""
+        self.effects_left -= 1
+        if self.effects_left < 0 and self.is_alive:
             self.world.tell(self, "FAULT: killed between two effects")
             self.die()
         return self.is_alive
@@ -191,10 +195,10 @@ class Process:
                 end.other.expect(frame, self.world.span(1e-4, 0.1))
             if type(message).__name__ in _HANDOVERS:
                 job = f"{self.host}#{message.job_id}" if getattr(message, "after", "") else None
-                self.world.on_delicate_moment([self.host, end.other.process.host], job)
+                self.world.on_critical_moment([self.host, end.other.process.host], job)
 
     def stay_linked(self, target, on_failure=None):
-        """`target` is an address, or a daemon's name."""
+        """Keep a connection to `target`, which is an address or a daemon's name."""
         call = self._calls[target] = object()
         dialled_at = -math.inf
 
@@ -252,20 +256,27 @@ class Process:
         now = self.host.now()
         self.stepped_at = now.steady
         self.world.counts["steps"] += 1
-        for effect in sorted(self.step(events, now), key=_place_in_order):
-            if isinstance(effect, Log):
-                self._log(effect)
-            elif self.survives():
-                self._carry_out(effect)
-        self._step_in(min(max(self.host.seconds_until(self.wake_at), 0) + 1e-4, _LONGEST_WAIT_S))
+        effects = self.step(events, now)
+        if self.is_alive:
+            validate(self, getattr(self, "core", None))
+        self._perform_all(effects)
+        self._step_in(min(max(self.host.seconds_until(self.wake_at), 0) + 1e-4, LONGEST_WAIT_S))
 
-    def _carry_out(self, effect):
-        if isinstance(effect, Send):
-            self.send(effect.peer, effect.message)
-        elif not isinstance(effect, Close):
-            self.perform(effect)
-        elif end := self.ends.get(effect.peer):
-            end.close()
+    def _perform_all(self, effects):
+        """Perform the effects in the order of the real event loop. The process may die between any two."""
+        outgoing, closing, lines, others = sort_effects(effects)
+        for peer, messages in outgoing.items():
+            for message in messages:
+                if self.survives():
+                    self.send(peer, message)
+        for peer in closing:
+            if self.survives() and (end := self.ends.get(peer)):
+                end.close()
+        for line in lines:
+            self._log(line)
+        for effect in others:
+            if self.survives():
+                self.perform(effect)
 
     def _log(self, line):
         self.world.tell(self, line)

@@ -1,4 +1,4 @@
-"""One seed: build a pool, give it work, storm it, and see that it comes to rest with nothing left over."""
+"""One seed: build a pool, give it work and faults, and check that it settles with nothing left over."""
 
 import contextlib
 import math
@@ -10,7 +10,7 @@ from unittest import mock
 
 from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.pool.worker_names import owner_of
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Log
 from pybatchd.daemons.schedd.requests import bulk_actions, dag_watch
 from pybatchd.daemons.schedd.store.database import Store
@@ -20,10 +20,11 @@ from simulation.auditor import Auditor
 from simulation.configs import draw_settings
 from simulation.shadow import Disk, Shadow
 from simulation.starter import StarterShell
-from simulation.world import Host, ViolationError, World
+from simulation.violations import ViolationError
+from simulation.world import Host, World
 
 _STORM_S = 30.0
-# After the storm, for the next job to leave. It outlasts every fault, lease, back-off and ad.
+# How long to wait, after the storm, for the next job to leave. It outlasts every fault, lease and back-off.
 _PATIENCE_S = 900.0
 _TIDY_INTERVAL_S = 5.0
 _PROGRAMS = {
@@ -38,7 +39,7 @@ _WORKERS = {"schedd": {"shadow": Shadow, "starter": StarterShell}, "startd": {"s
 
 class Result(NamedTuple):
     seed: int
-    # The broken guarantee and how, or both empty.
+    # The guarantee that was broken, and how. Both are empty for a sound seed.
     guarantee: str
     violation: str
     counts: dict
@@ -47,7 +48,10 @@ class Result(NamedTuple):
 
 
 def simulate(seed, tells_story=False, tells_messages=False, script=None):
-    """A seed that fails always tells its story. A `script` builds the pool and plays the storm itself."""
+    """Run one seed and return its Result, with its story if it fails.
+
+    A `script` builds the pool and causes the faults itself, in place of `improvise`.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         world = World(seed, Path(folder), tells_messages)
         stack.callback(_dismantle, world)
@@ -57,7 +61,7 @@ def simulate(seed, tells_story=False, tells_messages=False, script=None):
         guarantee = violation = ""
         try:
             (script or improvise)(world)
-            _come_to_rest(world)
+            _settle(world)
         except ViolationError as error:
             guarantee, violation = error.guarantee, str(error)
         except Exception:
@@ -67,12 +71,12 @@ def simulate(seed, tells_story=False, tells_messages=False, script=None):
         return Result(seed, guarantee, violation, dict(world.counts), world.fingerprint, story)
 
 
-def improvise(world, kinds=None, hasty_share=0.25):
-    """Each seed has only some kinds of fault, so that none is always drowned by the others."""
+def improvise(world, kinds=None, fast_share=0.25):
+    """Build a random pool and cause random faults. Each seed has only a few kinds, so all get their turn."""
     chance = world.chance
-    world.is_hasty = world.happens(hasty_share)
+    world.is_fast = world.happens(fast_share)
     roles = {f"submit{number + 1}": ["schedd"] for number in range(chance.randint(1, 2))}
-    roles |= {f"execute{number + 1}": ["startd"] for number in range(chance.randint(1, 3 - world.is_hasty))}
+    roles |= {f"execute{number + 1}": ["startd"] for number in range(chance.randint(1, 3 - world.is_fast))}
     if world.happens(0.3):
         roles["submit1"] += roles.pop("execute1")
     is_gentle = world.happens(0.2) and set(kinds or ()) <= set(faults.HARMLESS)
@@ -82,7 +86,7 @@ def improvise(world, kinds=None, hasty_share=0.25):
 
 
 def build(world, roles, is_system_pool=False, is_gentle=False, licences=1):
-    """`roles` has the daemons of each host but the central one."""
+    """Create and boot the hosts. `roles` lists the daemons of each host but the central one."""
     world.is_system_pool, world.is_gentle = is_system_pool, is_gentle
     world.licences, world.flows = licences, []
     users.draw_habits(world)
@@ -103,7 +107,7 @@ def _install(host, daemons):
     for name in daemons:
         host.programs |= {name: _PROGRAMS[name], **_WORKERS.get(name, {})}
     host.disk, host.saved, host.accounts = Disk(host), SavedState(), {}
-    host.cpus = 2 if host.world.is_hasty else host.world.chance.choice([2, 4])
+    host.cpus = 2 if host.world.is_fast else host.world.chance.choice([2, 4])
     host.history_jobs = host.world.chance.choice([3, 1000])
     if "schedd" in daemons:
         host.store = Store(Path(":memory:"))
@@ -113,8 +117,8 @@ def _install(host, daemons):
 def _storm(world, kinds):
     chance = world.chance
 
-    # A burst has so many delicate moments that no line would live to grow.
-    nervousness = chance.choice([0.05, 0.2]) if world.is_hasty else 1
+    # A burst has so many critical moments that, at the usual rate of faults, nothing would be prefetched.
+    fault_rate = chance.choice([0.05, 0.2]) if world.is_fast else 1
 
     def strike(hosts, job=None):
         fault, host = chance.choice(kinds), chance.choice(hosts)
@@ -123,13 +127,13 @@ def _storm(world, kinds):
         elif host.is_up:
             fault(world, host)
 
-    def on_delicate_moment(hosts, job=None):
-        if world.is_stormy and world.happens((0.3 if job else 0.15) * nervousness):
+    def on_critical_moment(hosts, job=None):
+        if world.is_stormy and world.happens((0.3 if job else 0.15) * fault_rate):
             world.after(world.span(1e-5, 0.1), strike, hosts, world.auditor.jobs.get(job))
 
-    world.on_delicate_moment = on_delicate_moment
-    work = [users.describe_burst] * chance.randint(1, 2) if world.is_hasty else []
-    work += [users.describe_work] * (chance.randint(0, 1) if world.is_hasty else chance.randint(2, 5))
+    world.on_critical_moment = on_critical_moment
+    work = [users.describe_burst] * chance.randint(1, 2) if world.is_fast else []
+    work += [users.describe_work] * (chance.randint(0, 1) if world.is_fast else chance.randint(2, 5))
     for describe in work:
         world.after(chance.uniform(0, _STORM_S / 2), _submit, world, *describe(world))
     for _ in range(chance.randint(2, 14)):
@@ -139,7 +143,7 @@ def _storm(world, kinds):
     world.tell("pool", "the storm is over")
     for host in world.hosts:
         for process in host.processes.values():
-            process.fuse = math.inf
+            process.effects_left = math.inf
     _submit(world, users.describe_job(world) | {"SimSeconds": 0.1}, 1)
 
 
@@ -149,7 +153,7 @@ def _submit(world, ad, size):
     users.run_command(host, account, "schedd", users.submit(host, account, ad, size))
 
 
-def _come_to_rest(world):
+def _settle(world):
     world.run_for(_TIDY_INTERVAL_S)
     departures, deadline = 0, _STORM_S + _PATIENCE_S
     while leftover := next(_leftovers(world), None):

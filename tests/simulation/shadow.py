@@ -7,7 +7,7 @@ import os
 import attrs
 
 from pybatchd.common.protocol.messages.shadow import AppendLog, CheckRun, LogTrouble, LogWritten, RunChecked
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Received
 from pybatchd.daemons.shadow.userlog.backlog import LogBacklog
 from pybatchd.daemons.shadow.userlog.journal import LogJournal

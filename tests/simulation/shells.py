@@ -1,4 +1,4 @@
-"""What each daemon's `__main__` does around its core, with no sockets, files or threads."""
+"""Each daemon's shell, modelled without sockets, files or threads."""
 
 import copy
 import math
@@ -7,7 +7,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.worker_names import kind_of, owner_of
 from pybatchd.common.protocol.messages.claims import Match
 from pybatchd.common.protocol.messages.session import Done
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.collector.core import Collector
 from pybatchd.daemons.negotiator.accounting.accountant import Accountant, SaveUsage, UsageSaved
 from pybatchd.daemons.negotiator.accounting.limit_holders import HoldersSaved, LimitHolders, SaveHolders
@@ -32,7 +32,7 @@ class CollectorShell(Process):
 
 
 class MuteSchedd(Process):
-    """Accepts every call and never answers."""
+    """A schedd that accepts every connection and never answers."""
 
     role = Role.SCHEDD
     wake_at = math.inf

@@ -1,4 +1,4 @@
-"""A pool in which nothing goes wrong by chance, for stories that are told step by step."""
+"""Scripted scenarios, in a pool that has no random faults."""
 
 from pybatchd.common.protocol.messages.queue import Submitted
 from simulation import users
@@ -67,7 +67,7 @@ def power_loss_under_a_last_job(world):
 
 
 def shadow_killed_behind_on_its_log(world):
-    """It has written one event and waits to sync that, when the write of the next hangs."""
+    """The shadow has written one event and waits to sync it. Its next write hangs, and then it is killed."""
     calm_pool(world)
     (host,) = world.submit_hosts
     shadow = host.processes["shadow"]
@@ -96,10 +96,10 @@ def schedd_killed_before_its_answer(world):
     host.processes["schedd"].die()
 
 
-def startd_killed_over_a_line(world):
-    """Most of the jobs are tiny, and some that come from the line take long."""
+def startd_killed_with_prefetched_runs(world):
+    """Most of the jobs are tiny, so runs are prefetched, and some of those take long."""
     calm_pool(world, execute_hosts=1)
     submit(world.submit_hosts[0], 30, SimSeconds=0.02, SimStragglerRate=0.2)
-    while not world.counts["from a line"] and world.time < 60:
+    while not world.counts["prefetched"] and world.time < 60:
         world.run_for(0.01)
     world.execute_hosts[0].processes["startd"].die()

@@ -5,7 +5,7 @@ import errno
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunStarted, RunUsage
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.starter import events
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit
@@ -70,7 +70,7 @@ class Execution:
         self._outgrows = limit_kib is not None and start.job.integer("SimMemory") * 1024 > limit_kib
         self._is_over = self._was_signalled = self._is_frozen = self._is_work_done = False
         self.world.auditor.launched(self)
-        starter.after(self.world.span(0.001, 0.01 if self.world.is_hasty else 0.2), self._prepare)
+        starter.after(self.world.span(0.001, 0.01 if self.world.is_fast else 0.2), self._prepare)
 
     def __str__(self):
         return f"run {self.start.run} on {self.starter}"
@@ -111,7 +111,7 @@ class Execution:
         if not self.has_process or self.is_killed:
             return
         self.end_process(code, signal)
-        self.world.on_delicate_moment([self.starter.host, self.submit_host], self.job)
+        self.world.on_critical_moment([self.starter.host, self.submit_host], self.job)
         if after_exit(self.start.job, self.report, self._was_signalled, False) is AfterExit.STOP:
             self._finish(RunOutcome.STOPPED)
         else:
@@ -177,7 +177,7 @@ class Execution:
             return
         self.has_process = True
         self.world.auditor.spawned(self)
-        self.world.counts["from a line"] += bool(self.start.after)
+        self.world.counts["prefetched"] += bool(self.start.after)
         starter.post(events.Started(RunStarted(self.start.run, starter.host.now().wall, pid=1)))
         if "SimDag" in job:
             self._manager = ManagerShell(self)
@@ -193,7 +193,7 @@ class Execution:
         is_frozen, self._is_frozen = self._is_frozen, False
         if is_frozen:
             self.freeze(True)
-        self.world.on_delicate_moment([self.starter.host, self.submit_host], self.job)
+        self.world.on_critical_moment([self.starter.host, self.submit_host], self.job)
 
     def _measure(self):
         if self.has_process:

@@ -12,12 +12,13 @@ import pytest
 
 from simulation import __main__ as command
 from simulation.pool import simulate
-from simulation.sabotage import SABOTAGES, a_new_shadow_does_not_look_for_events_in_the_log
+from simulation.sabotage import SABOTAGES
+from simulation.sabotage.shadow import a_new_shadow_does_not_look_for_events_in_the_log
 
 _MOST_TRIES = 300
 _FIXED_SEEDS = [range(first, first + 50) for first in range(1, 201, 50)]
 _RARE = (
-    "from a line",
+    "prefetched",
     "returned",
     "outgrown",
     "rest_began",

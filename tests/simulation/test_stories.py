@@ -1,4 +1,4 @@
-"""What the simulation has found, each retold in a few lines. A seed drifts as the product changes."""
+"""Bugs that the simulation has found, each as a script, because a seed's story changes with the product."""
 
 from collections import deque
 
@@ -22,11 +22,11 @@ TWO_EVENTS = b"000 submitted\n...\n001 executing\n...\n"
 
 
 @pytest.mark.parametrize("kept_bytes", [5, 18, 25])
-def test_events_that_were_torn_and_mended_are_not_doubled_by_a_second_crash(tmp_path, kept_bytes):
+def test_events_that_were_torn_and_repaired_are_not_doubled_by_a_second_crash(tmp_path, kept_bytes):
     log = tmp_path / "job.log"
     log.write_bytes(TWO_EVENTS[:kept_bytes])
 
-    for _ in ("the shadow that mends the log", "the shadow after it"):
+    for _ in ("the shadow that repairs the log", "the shadow after it"):
         file = UserLogFile(str(log), LogJournal(tmp_path / "journal"))
         file.append(deque([LogEntry(1, TWO_EVENTS, may_be_written=True)]))
         file.close()
@@ -35,13 +35,13 @@ def test_events_that_were_torn_and_mended_are_not_doubled_by_a_second_crash(tmp_
 
 
 def play(story):
-    """Each of a few seeds gives the story other timings."""
+    """Run the script under a few seeds, each of which gives it other timings."""
     for seed in range(1, 4):
         result = simulate(seed, script=story)
         assert not result.violation, f"{result.story}\n{result.violation}"
 
 
-def test_a_start_that_arrives_after_its_lease_starts_nothing():
+def test_a_start_run_that_arrives_after_its_lease_starts_nothing():
     def story(world):
         calm_pool(world)
         (schedd,), (first, second) = world.submit_hosts, world.execute_hosts
@@ -49,7 +49,7 @@ def test_a_start_that_arrives_after_its_lease_starts_nothing():
         submit(schedd, Requirements=Expr(f'TARGET.Machine == "{first}" || NumJobMatches =?= 1'))
         assert host_of_first_run(world) is second
 
-        # The order was under way all this time, and the one that revokes it is lost.
+        # The StartRun has been on its way all this time, and the StopRun behind it is lost.
         (end,) = (each for each in first.processes["startd"].ends.values() if each.peer.name == schedd.name)
         while len(end._coming) > 1:
             end._coming.pop()
@@ -59,7 +59,7 @@ def test_a_start_that_arrives_after_its_lease_starts_nothing():
     play(story)
 
 
-def test_a_new_startd_does_not_disown_the_job_of_a_paused_starter():
+def test_a_new_startd_does_not_report_as_gone_the_job_of_a_paused_starter():
     def story(world):
         calm_pool(world, lease_s=600, is_system_pool=True)
         submit(world.submit_hosts[0])
@@ -159,7 +159,7 @@ def lose_the_order_to_forget(world, then):
     return host, starter
 
 
-def test_a_new_schedd_collects_from_a_starter_for_which_it_has_no_job():
+def test_a_new_schedd_tells_a_starter_to_forget_a_result_that_is_already_committed():
     def story(world):
         _, starter = lose_the_order_to_forget(world, then=lambda schedd: schedd.die())
         world.run_for(5)
@@ -276,7 +276,7 @@ def test_a_submit_is_not_queued_twice_although_the_clock_jumps_by_days_before_it
 
 
 @pytest.mark.parametrize("is_successor_cut_off", [False, True])
-def test_the_late_greeting_of_a_dead_startd_does_not_disown_its_successors_job(is_successor_cut_off):
+def test_the_late_greeting_of_a_dead_startd_does_not_end_its_successors_job(is_successor_cut_off):
     def story(world):
         calm_pool(world, execute_hosts=1, lease_s=600)
         (schedd,), (host,) = world.submit_hosts, world.execute_hosts

@@ -1,4 +1,4 @@
-"""People at the command line. Each script yields requests and gets their answers, or None after a break."""
+"""Modelled users. Each script yields requests, and is sent each reply, or None if the connection broke."""
 
 import math
 
@@ -7,7 +7,7 @@ from pybatchd.common.job.codes import Universe
 from pybatchd.common.protocol.messages import queue
 from pybatchd.common.protocol.messages.queue import Action, Selection
 from pybatchd.common.protocol.messages.templates import Macro, Template
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Send
 from simulation.dags import Flow
 from simulation.network import Process
@@ -16,7 +16,7 @@ ACCOUNTS = ("alice", "bob", "carol")
 HOPELESS = "SimHopeless"
 _RETRY_S = 1.0
 
-# Each with how often a job has it.
+# Each trait comes with the probability that a job has it.
 _HARMLESS_TRAITS = (
     (0.3, {"ConcurrencyLimits": "licence"}),
     (0.4, {"ShouldTransferFiles": "YES"}),
@@ -91,7 +91,7 @@ def ask_once(request):
 
 
 def draw_habits(world):
-    """In each pool some traits are rare and some common."""
+    """Decide how common each trait of a job is in this pool."""
     traits = _HARMLESS_TRAITS + (() if world.is_gentle else _TROUBLESOME_TRAITS)
     world.traits = [(probability * world.chance.choice([0.2, 1, 3]), trait) for probability, trait in traits]
     world.shortest_job_s = world.chance.choice([0.02, 0.02, 10])
@@ -112,7 +112,7 @@ def describe_job(world):
 
 
 def describe_work(world):
-    """The ad of a cluster, and its size."""
+    """Return the ad of a random cluster, and its size."""
     if world.happens(0.25):
         return Flow(world, lambda: describe_job(world)).manager_ad(), 1
     if world.happens(0.07):
@@ -124,7 +124,7 @@ def describe_work(world):
 
 
 def describe_burst(world):
-    """Many tiny jobs, of which a few fail or take long."""
+    """Return the ad and size of a cluster of many tiny jobs, of which a few fail or take long."""
     ad = describe_job(world) | {
         "JobUniverse": Universe.VANILLA.value,
         "SimSeconds": world.span(0.002, 0.05),
@@ -192,7 +192,7 @@ def meddle(world, job):
 
 
 def tidy_up(removes_hopeless):
-    """After the storm an administrator undoes what people have paused, and no more."""
+    """After the storm, release and continue the jobs that users have stopped, as an administrator would."""
     yield queue.ActOnJobs(Action.RELEASE, Selection(constraint="JobStatus == 5"))
     yield queue.ActOnJobs(Action.CONTINUE, Selection(constraint="JobStatus == 2 || JobStatus == 7"))
     yield queue.EditJobs(Selection(constraint="JobStatus == 4"), ClassAd({"IsCollected": True}))

@@ -1,4 +1,4 @@
-"""Virtual time, chance, the hosts and the story. Nothing here knows what a job is."""
+"""Virtual time, randomness, the hosts, and the story: the record of what happened."""
 
 import heapq
 import itertools
@@ -8,29 +8,24 @@ from collections import Counter
 
 from pybatchd.daemons.runtime.events import Now
 from simulation.master import Master
+from simulation.violations import ViolationError
 
 _EPOCH = 1_800_000_000.0
 _MOST_ACTIONS = 200_000
 
 
-class ViolationError(Exception):
-    """A guarantee was broken. The message begins with its name."""
-
-    def __init__(self, guarantee, details):
-        super().__init__(f"{guarantee}: {details}")
-        self.guarantee = guarantee
-
-
 class World:
+    """The clock, the agenda of future actions, and all state that the hosts share."""
+
     def __init__(self, seed, folder, tells_messages=False):
         self.chance = random.Random(seed)
         self.folder = folder
         self.tells_messages = tells_messages
         self.time = 0.0
         self.is_stormy = True
-        # Links and launches are so quick that short jobs wait in line on their slots.
-        self.is_hasty = False
-        # A policy reads one host's time stamp by another's clock.
+        # If true, links and launches are so quick that short jobs are prefetched.
+        self.is_fast = False
+        # If true, a policy compares one host's time stamp with another host's clock.
         self.compares_clocks = False
         self.hosts = []
         # The host and daemon that listen at each address.
@@ -39,11 +34,11 @@ class World:
         self.cuts = Counter()
         self.story = []
         self.counts = Counter()
-        # Of every byte sent, and when. Two runs of one seed have the same.
+        # A hash of every byte sent and of when it was sent. Two runs of one seed have the same fingerprint.
         self.fingerprint = 0
         self.numbers = itertools.count(1)
-        # Called as a job is handed over, starts or ends: the worst moments for the hosts in question.
-        self.on_delicate_moment = lambda hosts, job=None: None
+        # This is called as a job is handed over, starts or ends, when a fault on these hosts does most harm.
+        self.on_critical_moment = lambda hosts, job=None: None
         self._agenda = []
         self._blocked = []
 
@@ -54,7 +49,7 @@ class World:
         self._blocked.append((action, arguments))
 
     def unblock(self):
-        """Whatever waited for a pause or a cut tries again, in any order."""
+        """Retry, in random order, every action that a pause or a network cut has blocked."""
         blocked, self._blocked = self._blocked, []
         for action, arguments in blocked:
             self.after(self.chance.uniform(0, 0.02), action, *arguments)
@@ -72,7 +67,7 @@ class World:
         return self.chance.random() < probability
 
     def span(self, shortest_s, longest_s):
-        """Each order of magnitude is as likely as the next."""
+        """Return a random duration. Each order of magnitude in the range is equally likely."""
         return shortest_s * (longest_s / shortest_s) ** self.chance.random()
 
     def tell(self, who, what):
@@ -84,18 +79,20 @@ class World:
 
 
 class Host:
+    """A machine: its clocks, its processes, and the faults that it now suffers."""
+
     def __init__(self, world, name):
         self.world = world
         self.name = name
         self.is_up = self.is_awake = True
         self.is_disk_full = False
-        # Every job fails here at once.
+        # If true, every job fails here at once.
         self.is_broken = False
         self.repeats_itself = False
         self.wall_offset_s = world.chance.uniform(-2, 2)
         self.processes = {}
         self.master = None
-        # The shell of each kind of daemon that it has, and those of them that listen at an address.
+        # The shell class of each kind of daemon on this host, and the daemons that listen at an address.
         self.programs, self.installed = {}, []
         # The runs that have a sandbox on its disk, by starter.
         self.sandboxes = {}

@@ -20,7 +20,7 @@ from pybatchd.common.pool.security.tls import member_context
 from pybatchd.common.protocol.messages.queue import WatchChildren
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere
 from pybatchd.common.protocol.messages.shadow import AppendLog
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.dagman.plan import load_plan
 from pybatchd.daemons.negotiator.accounting.files import load_holders, load_usage
 from support.events import events_by_job
@@ -115,7 +115,11 @@ def test_a_joined_host_of_format_2_keeps_its_name_keys_and_handout(unpack):
 
     membership = read_membership(pool.home)
 
-    assert (membership.name, membership.standing, membership.central_name) == ("worker", "execute", "central")
+    assert (membership.name, membership.host_role, membership.central_name) == (
+        "worker",
+        "execute",
+        "central",
+    )
     assert member_context(membership, SecurityPaths(pool.home)).get_ca_certs()
     assert read_verdict(pool.home) == (digest_of(read_offer(pool.home)), "")
     assert pool.run("pyconfig_val", "CLAIM_WORKLIFE").stdout == "77\n"

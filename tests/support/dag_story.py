@@ -1,7 +1,5 @@
 """A DAG manager's core beside a schedd that is played in memory."""
 
-import attrs
-
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import load_dag
@@ -9,7 +7,7 @@ from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.protocol.messages import queue
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.dagman.core import DagManager, WriteRescue
 from pybatchd.daemons.dagman.steps import Step, StepKind, is_gone
 from pybatchd.daemons.dagman.workflow import Workflow
@@ -76,7 +74,7 @@ class Story:
         return self.settle()
 
     def change(self, job, status, **changes):
-        self._tell(attrs.evolve(job, status=status, version=job.version + 1, **changes))
+        self._tell(job.replace(status=status, version=job.version + 1, **changes))
 
     def remove_dag(self):
         self.is_removed = True
@@ -126,7 +124,7 @@ class Story:
         if self.is_removed and not request.is_cleanup:
             self.send(queue.SubmitRefused(request.key, "the managing job was removed"))
         elif self.refusal and (self.refusal.is_temporary or not is_noop):
-            self.send(attrs.evolve(self.refusal, key=request.key))
+            self.send(self.refusal.replace(key=request.key))
         else:
             self.submits[request.key] = request
             status = JobStatus.COMPLETED if is_noop else JobStatus.IDLE

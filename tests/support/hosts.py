@@ -9,7 +9,7 @@ from pybatchd.common.pool.security.tls import member_context, new_context
 from pybatchd.common.pool.security.tokens import read_token
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION
 from pybatchd.common.protocol.messages.session import Hello
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.hosts.joining import join_pool
 from support.peers import PlayedPeer
 from support.pool import Pool
@@ -75,7 +75,7 @@ class Lab:
         }
 
     def door(self, daemon):
-        return self.central.home.address(f"{daemon}-door")
+        return self.central.home.address(f"{daemon}-tls")
 
 
 def call_door(address, home, role, other_role=Role.COLLECTOR, *, with_key=True, **hello):

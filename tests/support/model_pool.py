@@ -23,7 +23,7 @@ from pybatchd.common.protocol.messages.claims import (
     WatchDemand,
 )
 from pybatchd.common.protocol.messages.collector import AdChanges, ListedAd, Rejections
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.negotiator.accounting.accountant import Accountant, SaveUsage, UsageSaved
 from pybatchd.daemons.negotiator.accounting.limit_holders import HoldersSaved, LimitHolders, SaveHolders
 from pybatchd.daemons.negotiator.accounting.usage import UsageTable

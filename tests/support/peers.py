@@ -37,7 +37,7 @@ class PlayedPeer:
             if not data:
                 return None
             self._reader.feed(data)
-        return decode(*frame, self.other_role)
+        return decode(*frame)
 
     def expect(self, kind, condition=lambda message: True):
         """Skip to the next message of that kind that meets the condition."""

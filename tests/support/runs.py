@@ -18,7 +18,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopRun,
 )
 from pybatchd.common.protocol.messages.shadow import CheckRun, RunChecked
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.peers import dial_as
 from support.waiting import wait_until
 

@@ -13,7 +13,7 @@ from pybatchd.common.protocol.messages.queue import (
     Submit,
 )
 from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Log, Now, Peer, Received, Send
 from pybatchd.daemons.schedd.model.job_table import ScheddIdentity
 from pybatchd.daemons.schedd.recovery import RecoveringSchedd

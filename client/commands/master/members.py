@@ -14,7 +14,8 @@ from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.pool.home import Address, Home, find_home, personal_home
 from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.consent import check_consent
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts import pool_control
 from pybatchd.rpc.connect import Connection, connect
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
@@ -63,18 +64,18 @@ def _invite(arguments: Arguments) -> int:
     from pybatchd.hosts.joining import open_pool, wake_doors
 
     _take_words(arguments, 0, "Choose the role with --role.")
-    standing, home = _invited_standing(arguments), find_home()
+    host_role, home = _invited_standing(arguments), find_home()
     uses, lifetime_s = (
         arguments.integer("uses", least=1) or 1,
         parse_duration_flag(arguments.value("expires") or "1h", "expires"),
     )
     # The registrar checks this too, but only after the pool has been opened.
-    check_consent(home, standing, arguments.has("may-act-as-me"))
+    check_consent(home, host_role, arguments.has("may-act-as-me"))
     membership, secret = open_pool(home), os.urandom(tokens.SECRET_BYTES)
     with _registrar(home) as registrar:
         invited = registrar.ask(
             "Invite",
-            standing=standing.value,
+            host_role=host_role.value,
             secret_hash=tokens.hash_of(secret),
             uses=uses,
             lifetime_s=lifetime_s,
@@ -84,12 +85,12 @@ def _invite(arguments: Arguments) -> int:
         )
     wake_doors(home)
     addresses = [Address.parse(text) for text in invited["addresses"]]
-    token = tokens.JoinToken(standing.value, tokens.pin_of(membership.authority), secret, addresses)
+    token = tokens.JoinToken(host_role.value, tokens.pin_of(membership.authority), secret, addresses)
     until = _date(time.time() + lifetime_s)
     times = "once" if uses == 1 else f"{uses} times"
     print(f"The pool is open at {', '.join(f'{host}:{port}' for host, port in addresses)}.")
-    print(f"This lets {standing.in_words} join, {times}, until {until}. Keep it secret:")
-    print(f"pymaster join {token.spell()}")
+    print(f"This lets {host_role.in_words} join, {times}, until {until}. Keep it secret:")
+    print(f"pymaster join {token.as_text()}")
     return 0
 
 
@@ -117,13 +118,13 @@ def _join(arguments: Arguments) -> int:
     else:
         home = pool_control.home_to_start()
     membership = join_pool(home, token, arguments.value("name"))
-    if membership.standing is not HostRole.USER:
+    if membership.host_role is not HostRole.USER:
         pool_control.restart_pool(home)
         wait_until_listed(home, membership)
     print(
-        f"Joined the pool of {membership.central_name} as {membership.name}, {membership.standing.in_words}."
+        f"Joined the pool of {membership.central_name} as {membership.name}, {membership.host_role.in_words}."
     )
-    if membership.standing is HostRole.EXECUTE and not home.is_system:
+    if membership.host_role is HostRole.EXECUTE and not home.is_system:
         print("The jobs of every user of that pool run here under your account.", file=sys.stderr)
     return 0
 

@@ -120,9 +120,9 @@ class Runs:
             self._feeder.feed(next(iter(self._runs)))
             pause_s = min(pause_s, self._feeder.pause_s)
         answer = self._line.ask("AwaitJobs", ids=list(self._runs), timeout_s=pause_s, wants_any=True)
-        if answer["at_rest"]:
+        if answer["settled"]:
             self._explain_at = None
-            ended = self._pool.wait(answer["at_rest"])
+            ended = self._pool.wait(answer["settled"])
             self._copy_output([job.id for job in ended], is_last=True)
             for job in ended:
                 self._finish(job)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.frames import Fields, ProtocolError
 from pybatchd.common.protocol.messages.transfer import RunUnwanted, StillBusy, TransferDamaged, TransferFailed
-from pybatchd.common.protocol.schema import Message, Role, decode
+from pybatchd.common.protocol.schema import Message
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.verification import MAX_TRANSFER_TRIES, DamagedError
 from pybatchd.rpc.connect import (
@@ -47,7 +47,7 @@ class ShadowConnection:
         self.connection.send(kind, **self.ticket, **fields)
 
     def answer(self, kind: type[_Answer]) -> _Answer:
-        while isinstance(message := decode(*self.connection.receive(), Role.SHADOW), StillBusy):
+        while isinstance(message := self.connection.receive(), StillBusy):
             self._while_busy()
         self._while_busy()
         if isinstance(message, kind):

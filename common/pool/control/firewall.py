@@ -7,7 +7,8 @@ from pybatchd.common.platform.firewall import set_open_ports
 from pybatchd.common.pool.control.config_snapshot import read_snapshot
 from pybatchd.common.pool.control.config_validation import config_from
 from pybatchd.common.pool.home import Home
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.roles import HostRole
 
 # Below the ports that systems lend to outgoing connections, one of which might hold ours after a restart.
 FREE_PORTS = range(20000, 32000)
@@ -19,7 +20,7 @@ def ports_to_open(home: Home) -> list[str]:
     membership, snapshot = read_membership(home), read_snapshot(home)
     if membership is None or snapshot is None:
         return []
-    listeners = [name for name in _LISTENERS.get(membership.standing, ()) if name in snapshot.daemons]
+    listeners = [name for name in _LISTENERS.get(membership.host_role, ()) if name in snapshot.daemons]
     fixed = (config_from(snapshot, home, name).integer(f"{name.upper()}_PORT") for name in listeners)
     return sorted({str(port or f"{FREE_PORTS[0]}-{FREE_PORTS[-1]}") for port in fixed})
 

@@ -1,1 +1,1 @@
-"""Who belongs to a pool of many hosts, how they show it, and what each may say."""
+"""How accounts and hosts prove who they are: local proofs, join tokens, certificates and TLS."""

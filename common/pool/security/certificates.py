@@ -1,4 +1,4 @@
-"""Making keys and certificates. Using them needs only `tls.py`."""
+"""Making keys and certificates. Code that only uses them imports `tls.py`, which loads faster."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from pybatchd.common.pool.security.membership import HostRole
-from pybatchd.common.pool.security.tls import CertificateHolder
+from pybatchd.common.pool.security.membership import CertificateHolder
+from pybatchd.common.protocol.roles import HostRole
 
 _PEM = serialization.Encoding.PEM
-# So that a host whose clock is behind accepts a new certificate.
+# Certificates are backdated, so that a host whose clock is behind accepts a new one.
 _BACKDATING_S = 86400
 _AUTHORITY_LIFETIME_S = 50 * 365 * 86400
-# The rest of its lifetime is how long a host can be away at any moment.
+# A certificate is renewed after this share of its lifetime, so a host may be offline for the remainder.
 _RENEWED_AFTER = 1 / 3
 
 
@@ -28,24 +28,25 @@ def new_key() -> str:
 
 
 def signing_request(key: str) -> str:
-    """The public half of the key, with proof that the sender holds the other."""
+    """Return a certificate signing request: the public key, signed with the private one."""
     builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
     return builder.sign(_private_key(key), hashes.SHA256()).public_bytes(_PEM).decode()
 
 
 def key_id_of(request: str) -> str:
-    """Names a key for good. Raises ValueError if the signing request is not sound."""
+    """Return the permanent id of the requested key. Raise ValueError if the request is invalid."""
     form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     return hashlib.sha256(_requested_key(request).public_bytes(*form)).hexdigest()[:32]
 
 
 def new_authority(key: str, now: float) -> str:
+    """Return the self-signed certificate of a new pool's certificate authority."""
     private = _private_key(key)
     title = f"pybatchd pool {key_id_of(signing_request(key))[:8]}"
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, title)])
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
     builder = (
-        _draft(name, name, private.public_key(), now, now + _AUTHORITY_LIFETIME_S)
+        _builder(name, name, private.public_key(), now, now + _AUTHORITY_LIFETIME_S)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs_certificates, critical=True)
     )
@@ -53,15 +54,17 @@ def new_authority(key: str, now: float) -> str:
 
 
 class Authority:
+    """The pool's certificate authority."""
+
     def __init__(self, key: str, certificate: str) -> None:
         self._key = _private_key(key)
         self._name = x509.load_pem_x509_certificate(certificate.encode()).subject
 
     def certify(self, who: CertificateHolder, request: str, now: float, lifetime_s: float) -> str:
-        """The text of a certificate file: a line with its term, then PEM."""
+        """Return the text of a certificate file: a line with its renewal and expiry times, then PEM."""
         parts = {
             NameOID.GIVEN_NAME: who.name,
-            NameOID.ORGANIZATIONAL_UNIT_NAME: who.standing.value,
+            NameOID.ORGANIZATIONAL_UNIT_NAME: who.host_role.value,
             NameOID.SERIAL_NUMBER: who.key_id,
             NameOID.DOMAIN_COMPONENT: who.domain,
             NameOID.USER_ID: who.account,
@@ -69,11 +72,11 @@ class Authority:
         }
         subject = x509.Name([x509.NameAttribute(kind, text) for kind, text in parts.items() if text])
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
-        if who.standing in (HostRole.CENTRAL, HostRole.SUBMIT):
+        if who.host_role in (HostRole.CENTRAL, HostRole.SUBMIT):
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         expires_at = int(now + lifetime_s)
         builder = (
-            _draft(subject, self._name, _requested_key(request), now, expires_at)
+            _builder(subject, self._name, _requested_key(request), now, expires_at)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
@@ -82,7 +85,7 @@ class Authority:
         return f"term {now + lifetime_s * _RENEWED_AFTER:.3f} {expires_at}\n{pem}"
 
 
-def _draft(
+def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, now: float, expires_at: float
 ) -> x509.CertificateBuilder:
     return (

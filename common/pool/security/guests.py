@@ -12,12 +12,15 @@ _OWN_REQUIREMENTS = "GuestRequirements"
 
 
 def user_clause(users: Sequence[str], scope: str) -> str:
-    """Whether the job in that scope, MY or TARGET, is one of theirs. No users stands for everybody."""
+    """Return an expression for: the job in `scope` (MY or TARGET) belongs to one of these users, if any."""
     return f"identicalMember({scope}.User, {{{', '.join(map(quote, users))}}})" if users else "true"
 
 
 def confine(slot: ClassAd, users: Sequence[str]) -> None:
-    """Make the slot suit no other user's job. Its own text stays apart, where it cannot undo the clause."""
+    """Restrict the slot to these users' jobs.
+
+    The slot's own Requirements moves to another attribute, so that its text cannot cancel the restriction.
+    """
     own = slot.get("Requirements")
     if own is not None and own is not False:
         slot[_OWN_REQUIREMENTS] = own

@@ -1,10 +1,10 @@
-"""Proving an account over loopback, which does not say who is calling.
+"""How a caller on loopback proves its account, since TCP does not say who is calling.
 
 The caller makes an empty file in the pool's folder, named after a fresh nonce and the two ports of this
-very connection, so that a relayed nonce is worthless. The daemon reads the file's owner and deletes the
-file. That in turn shows the caller that it reached the pool, and not a stranger on a stale port.
+connection, so that the nonce is worthless on any other. The daemon reads the file's owner and deletes the
+file. The deletion shows the caller that it reached the pool, and not another program on a stale port.
 
-In a system pool, accounts could move each other's files about, so there both ends ask the kernel instead.
+In a system pool, one account could move another's file, so there both ends ask the kernel instead.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _NONCE_BYTES = 16
 
 
 class AccountProof:
-    """The caller's side. Use it as a context manager around the greeting."""
+    """The caller's side of the proof. Use it as a context manager around the greeting."""
 
     def __init__(self, home: Home, connection: socket.socket, daemon: str = "schedd") -> None:
         """`daemon` is the name that was dialled. It only matters for workers, whose accounts differ."""
@@ -44,6 +44,7 @@ class AccountProof:
             self._path.unlink(missing_ok=True)
 
     def was_taken(self) -> bool:
+        """Whether the other end has shown that it is a daemon of this pool."""
         if self._introduction is None:
             return not self._path.exists()
         account = self._introduction.answerer()
@@ -51,7 +52,7 @@ class AccountProof:
 
 
 def take_proof(home: Home, connection: socket.socket, nonce: str) -> str | None:
-    """The account that is calling, or None if it has not shown one."""
+    """Return the account that is calling, or None if it has not proved one."""
     is_plain = len(nonce) == 2 * _NONCE_BYTES and nonce.isascii() and nonce.isalnum()
     try:
         path = _proof_file(

@@ -1,41 +1,38 @@
-"""What a folder knows of the pool that it opened or joined, and where it keeps its secrets."""
+"""What a host knows about the pool that it opened or joined, and where it keeps its secrets."""
 
 from __future__ import annotations
 
-from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.status_files import read_published
 from pybatchd.common.pool.home import Address, Home
+from pybatchd.common.protocol.roles import HostRole
 
 INVITE_AGAIN = "Run `pymaster invite` on the central host, and the command that it prints here."
 
 
-class HostRole(StrEnum):
-    """What a caller from another host has shown. A certificate names one of the first four."""
+class CertificateHolder(NamedTuple):
+    """What a certificate says of its holder."""
 
-    CENTRAL = "central"
-    SUBMIT = "submit"
-    EXECUTE = "execute"
-    USER = "user"
-    # The secret of one run.
-    TICKET = "ticket"
-    STRANGER = "stranger"
-
-    @property
-    def in_words(self) -> str:
-        others = {"user": "a remote user", "ticket": "the holder of a ticket", "stranger": "a stranger"}
-        return others.get(self, f"{'an' if self is HostRole.EXECUTE else 'a'} {self} host")
+    name: str
+    host_role: HostRole
+    key_id: str = ""
+    # The UID_DOMAIN whose users a submit host may vouch for.
+    domain: str = ""
+    # A remote user's account name.
+    account: str = ""
+    # The only users whose jobs a guest may run. Empty for everybody.
+    users: tuple[str, ...] = ()
 
 
 class Membership(NamedTuple):
-    """Holds no secret, so every account of the host may read it."""
+    """The contents of `pool.json`. It holds no secret, so every account of the host may read it."""
 
     name: str
-    standing: HostRole
-    # The pool's own certificate, in PEM.
+    host_role: HostRole
+    # The certificate of the pool's certificate authority, in PEM.
     authority: str
     central_name: str
     # Where the collector may be reached. Empty on the central host.
@@ -43,7 +40,7 @@ class Membership(NamedTuple):
 
 
 class SecurityPaths:
-    """The files that only the account of the daemons can read."""
+    """The files that only the daemons' account can read."""
 
     def __init__(self, home: Home) -> None:
         self.folder = home.path / "security"
@@ -56,12 +53,18 @@ class SecurityPaths:
         self.roster = self.folder / "roster.json"
 
 
+def addresses_to_try(address: Address, membership: Membership) -> list[Address]:
+    """Return where to dial a schedd. On the central host, it may be at any of that host's addresses."""
+    hosts = [each.host for each in membership.addresses]
+    return [Address(host, address.port) for host in hosts] if address.host in hosts else [address]
+
+
 def membership_file(home: Home) -> Path:
     return home.path / "pool.json"
 
 
 def read_membership(home: Home) -> Membership | None:
-    """None while the pool is closed to other hosts."""
+    """Return None while the pool has only this host."""
     try:
         text = read_published(membership_file(home))
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -69,7 +72,9 @@ def read_membership(home: Home) -> Membership | None:
     import json
 
     try:
-        name, standing, authority, central_name, addresses = json.loads(text)
-        return Membership(name, HostRole(standing), authority, central_name, [Address(*a) for a in addresses])
+        name, host_role, authority, central_name, addresses = json.loads(text)
+        return Membership(
+            name, HostRole(host_role), authority, central_name, [Address(*a) for a in addresses]
+        )
     except (ValueError, TypeError):
         raise UserError(f"{membership_file(home)} is damaged.", "Restore it, or delete it.") from None

@@ -12,7 +12,7 @@ from pybatchd.common.pool.security.membership import Membership, SecurityPaths, 
 
 
 class CertificateTerm(NamedTuple):
-    """Of a certificate, in seconds since the epoch."""
+    """When a certificate is due for renewal and when it expires, in seconds since the epoch."""
 
     renew_at: float
     expires_at: float
@@ -37,7 +37,7 @@ def save_membership(home: Home, membership: Membership) -> None:
 
 
 def read_term(security_paths: SecurityPaths) -> CertificateTerm:
-    """From the line above the PEM block, which spares daemons a certificate parser. Zeros if unreadable."""
+    """Read the line above the certificate's PEM block, which needs no parser. Return zeros on failure."""
     try:
         _, renew_at, expires_at = security_paths.certificate.read_bytes().partition(b"\n")[0].split()
         return CertificateTerm(float(renew_at), float(expires_at))

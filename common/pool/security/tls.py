@@ -1,37 +1,26 @@
-"""TLS 1.3 between hosts. A certificate is trusted for who signed it, wherever its holder is found."""
+"""TLS 1.3 between hosts. A certificate is trusted if the pool signed it, whatever its holder's address."""
 
 from __future__ import annotations
 
 import ssl
 import time
-from typing import NamedTuple, cast
+from typing import cast
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.pool.security.membership import INVITE_AGAIN, HostRole, Membership, SecurityPaths
+from pybatchd.common.pool.security.membership import (
+    INVITE_AGAIN,
+    CertificateHolder,
+    Membership,
+    SecurityPaths,
+)
 from pybatchd.common.pool.security.storage import read_term
+from pybatchd.common.protocol.roles import HostRole
 
 _EXPIRED = 10
 
 
-class CertificateHolder(NamedTuple):
-    """What a certificate says of its holder."""
-
-    name: str
-    standing: HostRole
-    key_id: str
-    # The UID_DOMAIN whose users a submit host may vouch for.
-    domain: str = ""
-    # Of a remote user.
-    account: str = ""
-    # The only users whose jobs a guest may run. Empty for everybody.
-    users: tuple[str, ...] = ()
-
-
-STRANGER = CertificateHolder("", HostRole.STRANGER, "")
-
-
 def new_context(authority: str | None, *, is_server: bool = False) -> ssl.SSLContext:
-    """Trusts only this pool's certificates. With no `authority` it checks nothing."""
+    """Return a context that trusts only this pool's certificates. With no `authority`, it checks nothing."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False
@@ -40,7 +29,7 @@ def new_context(authority: str | None, *, is_server: bool = False) -> ssl.SSLCon
         return context
     context.load_verify_locations(cadata=authority)
     if is_server:
-        # A host that comes to join, or with a ticket, has none.
+        # A caller that comes to join, or that has a transfer ticket, has no certificate.
         context.verify_mode = ssl.CERT_OPTIONAL
         # A resumed session would skip the check of the certificate's dates.
         context.num_tickets = 0
@@ -50,7 +39,7 @@ def new_context(authority: str | None, *, is_server: bool = False) -> ssl.SSLCon
 def member_context(
     membership: Membership, security_paths: SecurityPaths, *, is_server: bool = False
 ) -> ssl.SSLContext:
-    """Shows this folder's certificate."""
+    """Return a context that presents this host's certificate."""
     context = new_context(membership.authority, is_server=is_server)
     try:
         context.load_cert_chain(security_paths.certificate, security_paths.key)
@@ -61,9 +50,9 @@ def member_context(
 
 
 def refuse_if_expired(membership: Membership, security_paths: SecurityPaths) -> None:
-    """The other end would only break off the handshake."""
+    """Report an expired certificate here, since the other end would only break off the handshake."""
     expires_at = read_term(security_paths).expires_at
-    if 0 < expires_at <= time.time() and membership.standing is not HostRole.CENTRAL:
+    if 0 < expires_at <= time.time() and membership.host_role is not HostRole.CENTRAL:
         date = time.strftime("%Y-%m-%d %H:%M", time.localtime(expires_at))
         problem = f"the certificate of {membership.name} expired on {date}, before it could be renewed."
         raise UserError(problem, f"{INVITE_AGAIN} The name and the jobs stay.")
@@ -72,7 +61,7 @@ def refuse_if_expired(membership: Membership, security_paths: SecurityPaths) -> 
 def holder_of(connection: ssl.SSLSocket | ssl.SSLObject) -> CertificateHolder:
     certificate = connection.getpeercert()
     if not certificate:
-        return STRANGER
+        return CertificateHolder("", HostRole.STRANGER)
     subject = cast("tuple[tuple[tuple[str, str], ...], ...]", certificate["subject"])
     parts = dict(part[0] for part in subject)
     return CertificateHolder(

@@ -1,4 +1,4 @@
-"""The one word that lets a host join: `role.` and then where the pool is, which pool, and a secret."""
+"""The token with which a host joins: its role, the pool's addresses and certificate hash, and a secret."""
 
 from __future__ import annotations
 
@@ -16,16 +16,20 @@ MAX_TOKEN_LENGTH = 4096
 
 
 class JoinToken(NamedTuple):
-    # For people to read. The collector goes by its own record.
+    """A decoded token. `pin` is a hash of the pool's certificate."""
+
+    # This is only for people to read. The collector uses its own record of the invitation.
     role: str
     pin: bytes
     secret: bytes
     addresses: list[Address]
 
-    def spell(self) -> str:
+    def as_text(self) -> str:
         places = ",".join(f"{host}:{port}" for host, port in self.addresses)
         body = self.pin + self.secret + places.encode()
-        return f"{self.role}.{base64.urlsafe_b64encode(_check(self.role, body) + body).decode().rstrip('=')}"
+        return (
+            f"{self.role}.{base64.urlsafe_b64encode(_checksum(self.role, body) + body).decode().rstrip('=')}"
+        )
 
 
 def read_token(text: str) -> JoinToken:
@@ -33,7 +37,7 @@ def read_token(text: str) -> JoinToken:
     try:
         data = base64.urlsafe_b64decode(coded[:MAX_TOKEN_LENGTH] + "==")
         body = data[_CHECK_BYTES:]
-        if data[:_CHECK_BYTES] != _check(role, body):
+        if data[:_CHECK_BYTES] != _checksum(role, body):
             raise ValueError
         end = _PIN_BYTES + SECRET_BYTES
         addresses = [Address.parse(place) for place in body[end:].decode().split(",")]
@@ -48,9 +52,9 @@ def pin_of(authority: str) -> bytes:
 
 
 def hash_of(secret: bytes) -> str:
-    """All that the central host keeps of a token."""
+    """Return the hash of a token's secret, which is all that the central host stores."""
     return hashlib.sha256(secret).hexdigest()
 
 
-def _check(role: str, body: bytes) -> bytes:
+def _checksum(role: str, body: bytes) -> bytes:
     return hashlib.sha256(role.encode() + body).digest()[:_CHECK_BYTES]

@@ -1,26 +1,22 @@
-"""Reading and changing the negotiator's accounts. Any request may be answered by a Refusal."""
+"""Reading and changing the negotiator's fair-share accounts."""
 
 from enum import StrEnum
 
-import attrs
-
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.messages.session import Done
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message, Request
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class QueryPriorities(Message):
-    pass
-
-
-@sent_by(Role.NEGOTIATOR)
-@attrs.define
-class Priorities(Message):
+class Priorities(Message, routes=[Route(Role.NEGOTIATOR, Role.CLIENT, Right.DAEMON)]):
     # One for each submitter and accounting group, with the attributes of HTCondor's Accounting ads.
     accounts: list[ClassAd]
     # What users should know, such as a usage file that was damaged.
     warnings: list[str]
+
+
+class QueryPriorities(Request[Priorities], routes=[Route(Role.CLIENT, Role.NEGOTIATOR, Right.READ)]):
+    pass
 
 
 class AccountEdit(StrEnum):
@@ -32,10 +28,8 @@ class AccountEdit(StrEnum):
     DELETE = "delete"
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class EditAccount(Message):
-    """Answered by Done once the change is on disk."""
+class EditAccount(Request[Done], routes=[Route(Role.CLIENT, Role.NEGOTIATOR, Right.ADMINISTRATOR)]):
+    """Changes a submitter's account. It is answered once the change is on disk."""
 
     edit: AccountEdit
     name: str = ""

@@ -1,31 +1,38 @@
-"""Ads on their way to and from the collector.
+"""The ads that daemons send to the collector.
 
-An ad is known by its MyType (Machine, Scheduler, Submitter, Negotiator or any other) and Name, and a
+An ad is identified by its MyType (Machine, Scheduler, Submitter, Negotiator or any other) and its Name, and a
 Submitter ad by its ScheddName too. Scheduler and Submitter ads carry MyAddress, as `<host:port>`.
 """
 
-import attrs
-
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.records import Record
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message
 
 
-@attrs.frozen
-class AdKey:
+class AdKey(Record):
+    """What identifies an ad. It is a key of dicts, so it must not be changed."""
+
     type: str
     name: str
     schedd: str = ""
 
+    def __hash__(self) -> int:
+        return hash((self.type, self.name, self.schedd))
 
-@sent_by(Role.SCHEDD, Role.STARTD, Role.NEGOTIATOR)
-@attrs.define
-class UpdateAds(Message):
-    """Has no answer. Each one, even if empty, renews all of the sender's ads."""
+
+class UpdateAds(
+    Message,
+    routes=[
+        Route(sender, Role.COLLECTOR, Right.DAEMON) for sender in (Role.SCHEDD, Role.STARTD, Role.NEGOTIATOR)
+    ],
+):
+    """Changes the sender's ads and renews all of them, even if it is empty. It has no reply."""
 
     ads: list[ClassAd]
     gone: list[AdKey]
     lifetime_s: float
-    # These are all of the sender's ads: drop its others. The first update of a connection is complete.
+    # If true, these are all of the sender's ads, as they are in the first update on a connection.
     complete: bool = False
-    # By the sender's clock. Its ads then show `ClockOffset`, the seconds that this is ahead of ours.
+    # The time on the sender's clock, from which the collector sets `ClockOffset` in its ads.
     sent_at: float | None = None

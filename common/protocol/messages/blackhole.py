@@ -1,14 +1,14 @@
-"""Finding a machine that fails jobs, and telling a job's owner what became of it. None is ever repeated."""
+"""Detecting a black hole: a machine that fails jobs which succeed elsewhere.
 
-import attrs
+These messages are not repeated after a broken connection.
+"""
 
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class SucceededElsewhere(Message):
-    """The jobs of these failed runs, or others of their cluster, did well on another machine.
+class SucceededElsewhere(Message, routes=[Route(Role.SCHEDD, Role.STARTD, Right.DAEMON)]):
+    """The jobs of these failed runs, or others of their cluster, succeeded on another machine.
 
     The startd counts only runs of this schedd and user that it saw fail quickly.
     """
@@ -17,25 +17,10 @@ class SucceededElsewhere(Message):
     runs: list[str]
 
 
-@sent_by(Role.STARTD)
-@attrs.define
-class RunsExcused(Message):
-    """The machine rests, and takes these failures on itself. It may come just before a run's RunEnded."""
+class RunsExcused(Message, routes=[Route(Role.STARTD, Role.SCHEDD, Right.DAEMON)]):
+    """The machine has begun to rest, so these failures do not count against their jobs.
+
+    This may arrive just before a run's RunEnded.
+    """
 
     runs: list[str]
-
-
-@sent_by(Role.SCHEDD)
-@attrs.define
-class Notify(Message):
-    """For the owner's shadow to pass on to MAIL and NOTIFY_HOOK."""
-
-    # `cluster.proc`, or the cluster for a summary.
-    job: str
-    # started, completed, failed, held, removed, retried or summary.
-    event: str
-    addresses: list[str]
-    # Holds no text of the user's.
-    subject: str
-    # No line begins with text of the user's, which a mail program could take for a command.
-    text: str

@@ -1,33 +1,39 @@
-"""From idle jobs to claimed slots.
+"""How idle jobs get claims on slots.
 
-The negotiator dials each schedd and watches its demand. Its matches go through the collector to a startd,
-which checks them and grants the schedd a claim. A claim without a run ends with the connection that granted
-it; one with a run lasts until that run ends.
+The negotiator dials each schedd and watches its demand. It sends a match through the collector to a startd,
+which checks the match and grants the schedd a claim. A claim without a run ends with the connection that
+granted it. A claim with a run lasts until that run ends.
 """
 
-import attrs
-
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.records import Record, new
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message
+
+_TO_STARTD = [
+    Route(Role.NEGOTIATOR, Role.COLLECTOR, Right.LOCAL),
+    Route(Role.COLLECTOR, Role.STARTD, Right.DAEMON),
+]
+_FROM_STARTD = [
+    Route(Role.STARTD, Role.COLLECTOR, Right.DAEMON),
+    Route(Role.COLLECTOR, Role.NEGOTIATOR, Right.LOCAL),
+]
 
 
-@sent_by(Role.NEGOTIATOR)
-@attrs.define
-class WatchDemand(Message):
-    """Sent on connecting, and again when `attributes` grows. Always answered by a complete Demand."""
+class WatchDemand(Message, routes=[Route(Role.NEGOTIATOR, Role.SCHEDD, Right.DAEMON)]):
+    """Sent on connecting, and again when `attributes` grows. The schedd answers with a complete Demand."""
 
-    # Every match id starts with it. A schedd releases a claim with concurrency limits from another epoch,
-    # since this negotiator has not counted it.
+    # Names this negotiator process, and starts each of its match ids. A schedd releases any claim from
+    # another epoch that holds concurrency limits, because this negotiator has not counted it.
     epoch: str
     # Lower-case names of job attributes that slots or the negotiator's policies may read.
     attributes: list[str]
 
 
-@attrs.define
-class AutoclusterDemand:
-    """Idle jobs of one submitter that no machine can tell apart."""
+class AutoclusterDemand(Record):
+    """The idle jobs of one autocluster: jobs of one submitter that no machine can tell apart."""
 
-    # Never used again for other jobs.
+    # An id is never reused for other jobs.
     id: str
     # `owner@domain`, or `accounting.group.user@domain`.
     submitter: str
@@ -35,30 +41,26 @@ class AutoclusterDemand:
     # Within a submitter, a higher priority goes first, then a lower cluster.
     priority: int
     first_cluster: int
-    # One of the jobs, cut to what matching reads. Sent once on a connection, and in a complete Demand.
+    # One job's ad, cut down to what matching reads. It is sent once, and again in each complete Demand.
     ad: ClassAd | None = None
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class Demand(Message):
-    """Changed groups, or all of them if `complete`. A group with no idle job is gone.
+class Demand(Message, routes=[Route(Role.SCHEDD, Role.NEGOTIATOR, Right.DAEMON)]):
+    """The autoclusters that changed, or all of them if `complete`. One with no idle job is gone.
 
-    A new or emptied group and a seen match are sent at once; a mere change of count within a second.
+    A new or emptied autocluster and a seen match are reported at once, and a changed count within a second.
     """
 
     complete: bool
-    groups: list[AutoclusterDemand]
-    # Matches whose claims have arrived since the last Demand. The figures here allow for them.
+    autoclusters: list[AutoclusterDemand]
+    # Matches whose claims have arrived since the last Demand. The counts here already reflect them.
     matches_seen: list[str]
     # What all of this schedd's claims hold of each concurrency limit, by lower-case name.
     limits_in_use: dict[str, float]
 
 
-@sent_by(Role.NEGOTIATOR, Role.COLLECTOR)
-@attrs.define
-class Match(Message):
-    """A proposal, which the startd checks again."""
+class Match(Message, routes=_TO_STARTD):
+    """The negotiator's proposal of a slot for an autocluster. The startd checks it again."""
 
     id: str
     startd: str
@@ -66,20 +68,18 @@ class Match(Message):
     slot: str
     schedd: str
     submitter: str
-    group: str
+    autocluster: str
     job: ClassAd
-    # Claimed slots to evict first: the static slot itself, or dynamic ones of the partitionable one.
-    preempts: list[str] = attrs.Factory(list)
-    # The preemption is for a user's priority, not for the machine's RANK.
+    # The claimed slots to evict first: the static slot itself, or dynamic slots of the partitionable slot.
+    preempts: list[str] = new(list)
+    # If true, the preemption is for the user's priority. Otherwise it is for the machine's RANK.
     by_priority: bool = False
 
 
-@sent_by(Role.STARTD, Role.COLLECTOR)
-@attrs.define
-class MatchAnswer(Message):
-    """One for each Match, once the claim is granted or never will be.
+class MatchAnswer(Message, routes=_FROM_STARTD):
+    """Answers a Match, once the claim has been granted or refused.
 
-    The startd sends the slot ads that show the outcome first, and the collector keeps that order.
+    The startd first sends the slot ads that show the result, and the collector keeps that order.
     """
 
     id: str
@@ -87,43 +87,37 @@ class MatchAnswer(Message):
     refusal: str = ""
 
 
-@sent_by(Role.NEGOTIATOR, Role.COLLECTOR)
-@attrs.define
-class Recall(Message):
-    """Let these slots' claims finish their present job, and no more. Their ads then show `Recalled`."""
+class Recall(Message, routes=_TO_STARTD):
+    """Lets the claims on these slots finish their current job and start no other. The ads show `Recalled`."""
 
     startd: str
     slots: list[str]
 
 
-@sent_by(Role.COLLECTOR)
-@attrs.define
-class Schedds(Message):
-    """Every schedd's address by name, on connecting and on each change. A startd stays connected to all."""
+class Schedds(Message, routes=[Route(Role.COLLECTOR, Role.STARTD, Right.DAEMON)]):
+    """Every schedd's address by name, sent on connecting and on each change. A startd connects to all."""
 
     addresses: dict[str, str]
 
 
-@sent_by(Role.STARTD)
-@attrs.define
-class ClaimGranted(Message):
+class ClaimGranted(Message, routes=[Route(Role.STARTD, Role.SCHEDD, Right.DAEMON)]):
+    """Lends a slot to the schedd."""
+
     claim: str
     match: str
     submitter: str
-    group: str
+    autocluster: str
     # The whole ad of the claimed slot. The schedd matches further jobs against it.
     slot: ClassAd
 
 
-@sent_by(Role.STARTD)
-@attrs.define
-class ClaimClosed(Message):
-    """Start nothing more on it. Sent before the RunEnded of its last run; a later StartRun is REFUSED."""
+class ClaimClosed(Message, routes=[Route(Role.STARTD, Role.SCHEDD, Right.DAEMON)]):
+    """The claim takes no further run: a later StartRun is REFUSED. This precedes its last RunEnded."""
 
     claim: str
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class ReleaseClaim(Message):
+class ReleaseClaim(Message, routes=[Route(Role.SCHEDD, Role.STARTD, Right.DAEMON)]):
+    """Gives the slot back to the startd."""
+
     claim: str

@@ -1,72 +1,63 @@
 """Why jobs wait, are held or have failed.
 
-The negotiator tells each schedd why it left a group of jobs unmatched, whenever that changes. The schedd
-keeps the latest word, adds what only it knows, and answers commands.
+The negotiator tells each schedd why it left an autocluster unmatched, whenever that changes. The schedd
+keeps the latest reason, adds what only it knows, and answers commands.
 """
 
-import attrs
-
 from pybatchd.common.job.causes import Cause
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.records import Record, new
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message, Request
 
 
-@attrs.define
-class UnmatchedReason:
+class UnmatchedReason(Record):
+    """Why the negotiator found no slot for an autocluster."""
+
     cause: Cause
     # A few words for a table.
     brief: str
-    # Lines for a person. Those that start with a blank are laid out already.
-    story: list[str] = attrs.Factory(list)
+    # Lines for the user. A line that starts with a blank is already laid out, and must not be wrapped.
+    details: list[str] = new(list)
     # Job attributes, with the expressions that would make the job match.
-    edits: dict[str, str] = attrs.Factory(dict)
-    # Waiting will not help: no machine that is in the pool would ever take the job.
+    edits: dict[str, str] = new(dict)
+    # If true, waiting will not help, because no machine now in the pool would ever take the job.
     is_hopeless: bool = False
 
 
-@sent_by(Role.NEGOTIATOR)
-@attrs.define
-class UnmatchedReasons(Message):
-    """At once for a new group, later only for a change. They hold until the connection ends."""
+class UnmatchedReasons(Message, routes=[Route(Role.NEGOTIATOR, Role.SCHEDD, Right.DAEMON)]):
+    """Sent at once for a new autocluster, and later on each change. They hold until the connection ends."""
 
-    by_group: dict[str, UnmatchedReason]
+    by_autocluster: dict[str, UnmatchedReason]
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class ExplainJobs(Message):
-    """Answered by Explanations, which leaves out the jobs that are neither queued nor in history."""
-
-    # Such as `12.3`. At most `MOST_EXPLAINED`.
-    jobs: list[str]
-    # Without it, only the queue is searched, and only `cause` and `brief` are filled in.
-    in_full: bool = False
-
-
-@sent_by(Role.CLIENT)
-@attrs.define
-class CheckJobs(Message):
-    """Which of these new clusters' jobs can no machine run? Waits a moment for the negotiator's word."""
-
-    clusters: list[int]
-
-
-@attrs.define
-class Explanation:
+class Explanation(Record):
     job: str
     cause: Cause
     brief: str
-    story: list[str] = attrs.Factory(list)
-    # Commands that mend it, to be run in this order.
-    fixes: list[str] = attrs.Factory(list)
+    details: list[str] = new(list)
+    # Commands that fix the problem, to be run in this order.
+    fixes: list[str] = new(list)
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class Explanations(Message):
+class Explanations(Message, routes=[Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON)]):
     jobs: list[Explanation]
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class JobsChecked(Message):
-    warnings: list[str]
+class ExplainJobs(Request[Explanations], routes=[Route(Role.CLIENT, Role.SCHEDD, Right.READ)]):
+    """Asks why these jobs are in their state. Jobs that are neither queued nor in history are left out."""
+
+    # At most `MOST_EXPLAINED` ids, such as `12.3`.
+    jobs: list[str]
+    # If false, only the queue is searched, and only `cause` and `brief` are filled in.
+    in_full: bool = False
+
+
+class JobsChecked(Message, routes=[Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON)]):
+    # By the id of the job that each one names.
+    warnings: dict[str, str]
+
+
+class CheckJobs(Request[JobsChecked], routes=[Route(Role.CLIENT, Role.SCHEDD, Right.USER)]):
+    """Asks for warnings about new jobs that no machine can run. The schedd briefly awaits the negotiator."""
+
+    clusters: list[int]

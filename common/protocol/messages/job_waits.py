@@ -1,30 +1,25 @@
 """Waiting for jobs at the schedd, so that no client has to poll."""
 
-import attrs
-
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message, Request
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class AwaitJobs(Message):
-    """Answered by JobsAwaited once all of `ids` (`12` or `12.3`) are at rest, or when the time is up.
+class JobsAwaited(Message, routes=[Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON)]):
+    settled: list[str]
+    # The OUTCOME_ATTRIBUTES of some jobs that settled during the wait. They often save the client a query.
+    outcomes: list[ClassAd]
 
-    A job is at rest if it is not in the queue, or is finished or held and has no process left.
+
+class AwaitJobs(Request[JobsAwaited], routes=[Route(Role.CLIENT, Role.SCHEDD, Right.READ)]):
+    """Answered once all of `ids` (`12` or `12.3`) have settled, or when the time is up.
+
+    A job has settled if it is not in the queue, or if it is finished or held and has no process left.
     """
 
     ids: list[str]
     timeout_s: float
-    # One of the ids is enough.
+    # If true, the reply comes as soon as one of the ids has settled.
     wants_any: bool = False
-    # A held job is not at rest.
+    # If true, a held job does not count as settled.
     past_holds: bool = False
-
-
-@sent_by(Role.SCHEDD)
-@attrs.define
-class JobsAwaited(Message):
-    at_rest: list[str]
-    # The OUTCOME_ATTRIBUTES of some that came to rest meanwhile, which often spares the client a query.
-    outcomes: list[ClassAd]

@@ -1,10 +1,15 @@
-"""What commands ask of a startd. Each request is answered by Done or a Refusal."""
+"""What commands ask of a startd."""
 
 from enum import StrEnum
 
-import attrs
+from pybatchd.common.protocol.messages.session import Done
+from pybatchd.common.protocol.records import new
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Request
 
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+_ADMINISTER = [Route(Role.CLIENT, Role.STARTD, Right.ADMINISTRATOR)]
+# The startd takes these from the administrator and from the PAUSE_USERS.
+_PAUSE = [Route(Role.CLIENT, Role.STARTD, Right.LOCAL)]
 
 
 class DrainSpeed(StrEnum):
@@ -16,10 +21,8 @@ class DrainSpeed(StrEnum):
     FAST = "fast"
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class DrainMachine(Message):
-    """Empty every slot and start nothing more. Answered once the drain is on disk."""
+class DrainMachine(Request[Done], routes=_ADMINISTER):
+    """Empties every slot and starts no further job. It is answered once the drain is on disk."""
 
     # The host, or one of its slots. Empty for whichever startd is asked.
     machine: str = ""
@@ -30,35 +33,27 @@ class DrainMachine(Message):
     check: str = ""
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class CancelDrain(Message):
+class CancelDrain(Request[Done], routes=_ADMINISTER):
     machine: str = ""
     # If given, the DrainingRequestId of the drain in progress.
     request_id: str = ""
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class PauseMachine(Message):
-    """A quick drain that the person at the desk begins and ends. It replaces an earlier pause."""
+class PauseMachine(Request[Done], routes=_PAUSE):
+    """A quick drain that the person at the machine begins and ends. It replaces an earlier pause."""
 
     # 0 for a pause that lasts until ResumeMachine.
     duration_s: float = 0.0
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class ResumeMachine(Message):
+class ResumeMachine(Request[Done], routes=_PAUSE):
     pass
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class VacateSlots(Message):
-    """End the claims on these slots or hosts, or on all slots if none is named."""
+class VacateSlots(Request[Done], routes=_ADMINISTER):
+    """Ends the claims on these slots or hosts, or on all slots if none is named."""
 
-    names: list[str] = attrs.Factory(list)
+    names: list[str] = new(list)
     # Only the slots on which this expression is true.
     constraint: str = ""
     # Kill the jobs, with no retirement or vacate time.

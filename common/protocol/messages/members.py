@@ -1,19 +1,26 @@
-"""Joining a pool and staying in it. These go to the collector's registrar, and any may get a Refusal."""
+"""Joining a pool and staying in it. These messages go to and from the collector's registrar."""
 
-import attrs
+from pybatchd.common.protocol.messages.session import Done
+from pybatchd.common.protocol.records import Record, new
+from pybatchd.common.protocol.roles import HostRole, Right, Role, Route
+from pybatchd.common.protocol.schema import Message, Request
 
-from pybatchd.common.pool.security.membership import HostRole
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+_ADMINISTER = [Route(Role.CLIENT, Role.COLLECTOR, Right.ADMINISTRATOR)]
+_JOIN = [Route(Role.CLIENT, Role.COLLECTOR, Right.JOIN)]
+_REPLY = [Route(Role.COLLECTOR, Role.CLIENT, Right.DAEMON)]
+_MEMBER_DAEMONS = (Role.SCHEDD, Role.STARTD, Role.NEGOTIATOR)
+_TO_MEMBER = [Route(Role.COLLECTOR, daemon, Right.DAEMON) for daemon in _MEMBER_DAEMONS]
 
-_request = sent_by(Role.CLIENT)
-_answer = sent_by(Role.COLLECTOR)
+
+class Invited(Message, routes=_REPLY):
+    addresses: list[str]
 
 
-@_request
-@attrs.define
-class Invite(Message):
-    standing: HostRole
-    # The token's secret stays with the command that made it.
+class Invite(Request[Invited], routes=_ADMINISTER):
+    """Registers a join token."""
+
+    host_role: HostRole
+    # The secret itself never leaves the command that made the token.
     secret_hash: str
     uses: int
     lifetime_s: float
@@ -24,67 +31,39 @@ class Invite(Message):
     may_act_as_owner: bool = False
 
 
-@_answer
-@attrs.define
-class Invited(Message):
+class GuestsKept(Message, routes=_REPLY):
     addresses: list[str]
-
-
-@_request
-@attrs.define
-class KeepGuests(Message):
-    """All the guests that one borrowing now has or expects. Its others are cut off, and later forgotten.
-
-    A guest's token works once, and lapses a few minutes after the last of these that gave its hash.
-    """
-
-    party: str
-    # The hash of each one's token by its name. Empty for one that is known to have joined.
-    guests: dict[str, str]
-    # Whose jobs they may run, as `name@domain`. Empty for everybody's.
-    users: list[str]
-    # The longest that one may stay after it has joined.
-    stay_s: float
-
-
-@_answer
-@attrs.define
-class GuestsKept(Message):
-    addresses: list[str]
-    # Those of the party that have used their tokens.
+    # The allocator's guests that have used their tokens.
     joined: list[str]
 
 
-@_request
-@attrs.define
-class ShowAuthority(Message):
-    """A new host checks the answer against its token before it trusts the collector with the secret."""
+class KeepGuests(Request[GuestsKept], routes=[Route(Role.CLIENT, Role.COLLECTOR, Right.LOCAL)]):
+    """Lists all guest hosts that one overflow allocator has or expects. Its other guests are revoked.
+
+    A guest's token works once. It expires a few minutes after the last KeepGuests that listed its hash.
+    """
+
+    # Names the allocator.
+    party: str
+    # The hash of each guest's token, by guest name. It is empty for a guest that is known to have joined.
+    guests: dict[str, str]
+    # Whose jobs they may run, as `name@domain`. Empty for everybody's.
+    users: list[str]
+    # The longest that a guest may stay after it has joined.
+    stay_s: float
 
 
-@_answer
-@attrs.define
-class AuthorityShown(Message):
+class AuthorityShown(Message, routes=_REPLY):
     certificate: str
 
 
-@_request
-@attrs.define
-class Join(Message):
-    """A key that has joined before in the same role keeps its name."""
+class ShowAuthority(Request[AuthorityShown], routes=_JOIN):
+    """Asks for the pool's certificate. A new host checks it against its token before it sends the secret."""
 
-    secret: bytes = attrs.field(repr=False)
-    # Signing requests: for a new key, and for the one that the host has from an earlier join.
-    request: str
-    earlier_request: str
-    # A name that is taken gets a number.
+
+class Joined(Message, routes=_REPLY):
     name: str
-
-
-@_answer
-@attrs.define
-class Joined(Message):
-    name: str
-    standing: HostRole
+    host_role: HostRole
     domain: str
     central_name: str
     certificate: str
@@ -92,26 +71,30 @@ class Joined(Message):
     handout: dict[str, str]
 
 
-@_request
-@attrs.define
-class RenewCertificate(Message):
-    """From a remote user, who has no daemon to do it. Answered by Certificate."""
+class Join(Request[Joined], routes=_JOIN):
+    """Trades a token's secret for a certificate. A key that joined before in the same role keeps its name."""
+
+    secret: bytes
+    # Signing requests: for a new key, and for the one that the host has from an earlier join.
+    request: str
+    earlier_request: str
+    # If this name is taken, the collector adds a number to it.
+    name: str
 
 
-@_answer
-@attrs.define
-class Certificate(Message):
+class Certificate(Message, routes=_REPLY + _TO_MEMBER):
+    """A renewed certificate."""
+
     text: str
 
 
-@_request
-@attrs.define
-class ListMembers(Message):
-    pass
+class RenewCertificate(Request[Certificate], routes=[Route(Role.CLIENT, Role.COLLECTOR, Right.USER)]):
+    """A remote user's commands send this, because the user runs no daemon that could be sent a new one."""
 
 
-@attrs.define
-class MemberRow:
+class MemberRow(Record):
+    """One host or remote user, as `pymaster hosts` shows it."""
+
     name: str
     role: str
     # "connected", "away", "expired", "revoked", or "valid" for a remote user.
@@ -119,67 +102,59 @@ class MemberRow:
     address: str
     domain: str
     expires_at: float
-    # Of the handed-out config: "current", "pending", or why it was refused. Empty if that is not known.
+    # The state of the handout: "current", "pending", or why it was refused. Empty if that is not known.
     config: str
 
 
-@_answer
-@attrs.define
-class Members(Message):
+class Members(Message, routes=_REPLY):
     members: list[MemberRow]
     warnings: list[str]
 
 
-@_request
-@attrs.define
-class Revoke(Message):
+class ListMembers(Request[Members], routes=_ADMINISTER):
+    pass
+
+
+class Revoked(Message, routes=_REPLY):
+    names: list[str]
+    # The submit hosts that have not yet confirmed the revocation.
+    unaware: list[str]
+
+
+class Revoke(Request[Revoked], routes=_ADMINISTER):
     # A host, a remote user on one host (`ann@laptop`), or a remote user everywhere.
     name: str
 
 
-@_answer
-@attrs.define
-class Revoked(Message):
-    names: list[str]
-    # Submit hosts that have yet to confirm.
-    unaware: list[str]
-
-
-@sent_by(Role.SCHEDD, Role.STARTD, Role.NEGOTIATOR)
-@attrs.define
-class MemberStatus(Message):
-    """A daemon's first message to the registrar, and again on each change."""
+class MemberStatus(
+    Message, routes=[Route(daemon, Role.COLLECTOR, Right.DAEMON) for daemon in _MEMBER_DAEMONS]
+):
+    """A daemon's first message to the registrar. It is sent again on each change."""
 
     # When the host's certificate is due for renewal, in seconds since the epoch.
     renew_at: float
     revoked_keys: int
-    # The digest of the handout that the host last judged, and why it refused that one.
+    # The digest of the handout that the host last checked, and why it refused that handout, if it did.
     handout: str
     handout_problem: str
 
 
-@_answer
-@attrs.define
-class Revocations(Message):
-    """All of them, on connecting and on each change."""
+class Revocations(Message, routes=_TO_MEMBER):
+    """All revocations, sent on connecting and on each change."""
 
     keys: list[str]
-    # The revoked hosts whose names no other has taken.
+    # The names of revoked hosts, except names that another host has since taken.
     hosts: list[str]
 
 
-@_answer
-@attrs.define
-class Handout(Message):
-    """Config files by name, on connecting and on each change."""
+class Handout(Message, routes=_TO_MEMBER):
+    """The config files that the central host hands out, by name. Sent on connecting and on each change."""
 
     files: dict[str, str]
 
 
-@sent_by(Role.CLIENT, Role.COLLECTOR)
-@attrs.define
-class ForwardToStartd(Message):
-    """A request for a startd that only dials out. The command gets Done or a Refusal."""
+class ForwardToStartd(Request[Done], routes=[*_ADMINISTER, Route(Role.COLLECTOR, Role.STARTD, Right.DAEMON)]):
+    """Carries a command's request to a startd on another host, which accepts no calls from outside."""
 
     host: str
     # A whole frame, with a message of `machine.py`.
@@ -187,10 +162,10 @@ class ForwardToStartd(Message):
     id: int = 0
 
 
-@sent_by(Role.STARTD)
-@attrs.define
-class StartdAnswered(Message):
+class StartdAnswered(Message, routes=[Route(Role.STARTD, Role.COLLECTOR, Right.DAEMON)]):
+    """The startd's Done or Refusal for the ForwardToStartd with this id."""
+
     id: int
     problem: str = ""
     remedy: str = ""
-    report: list[str] = attrs.Factory(list)
+    report: list[str] = new(list)

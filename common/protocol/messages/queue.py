@@ -1,50 +1,59 @@
-"""What commands and DAG managers ask of the schedd. Any request may be answered by a Refusal."""
+"""What commands and DAG managers ask of the schedd."""
 
 from enum import StrEnum
 
-import attrs
-
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.templates import Template
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.records import Record, new
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message, Request
 
-_request = sent_by(Role.CLIENT, Role.DAGMAN)
-_answer = sent_by(Role.SCHEDD)
-
-
-@_request
-@attrs.define
-class ReserveClusters(Message):
-    """`$(Cluster)` needs the id before the submit. Reserved ids belong to this connection."""
-
-    count: int
+_FROM_DAGMAN = [Route(Role.DAGMAN, Role.SCHEDD, Right.LOCAL)]
+_TO_DAGMAN = [Route(Role.SCHEDD, Role.DAGMAN, Right.LOCAL)]
+_QUERY = [Route(Role.CLIENT, Role.SCHEDD, Right.READ), *_FROM_DAGMAN]
+_USER_REQUEST = [Route(Role.CLIENT, Role.SCHEDD, Right.USER), *_FROM_DAGMAN]
+_REPLY = [Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON), *_TO_DAGMAN]
 
 
-@_answer
-@attrs.define
-class ClustersReserved(Message):
+class ClustersReserved(Message, routes=_REPLY):
     first: int
     count: int
 
 
-@attrs.define
-class NewCluster:
+class ReserveClusters(Request[ClustersReserved], routes=_USER_REQUEST):
+    """Reserves cluster ids for this connection, because `$(Cluster)` is expanded before the submit."""
+
+    count: int
+
+
+class NewCluster(Record):
     id: int
     ad: ClassAd
     # How each job that is in no template differs from the cluster's ad. Job 0 is always among them.
     procs: list[ClassAd]
-    templates: list[Template] = attrs.Factory(list)
+    templates: list[Template] = new(list)
 
 
-@_request
-@attrs.define
-class Submit(Message):
-    """Whole or not at all. A key that was seen before is answered as it was then, and queues nothing.
+class QueuedCluster(Record):
+    id: int
+    jobs: int
 
-    Two attributes serve managers of other jobs. While a job with an `ExclusiveKey` is queued, another with
-    the same one is refused. A scheduler job with `CleansUpOnRemoval` is not stopped when it is removed, and
-    is started if it is not running; it leaves the queue when it exits with 0, 1 or 2.
+
+class Submitted(Message, routes=_REPLY):
+    key: str
+    clusters: list[QueuedCluster]
+    # The messages of failed submit requirements that only warn.
+    warnings: list[str] = new(list)
+
+
+class Submit(Request[Submitted], routes=_USER_REQUEST):
+    """Queues all of the clusters, or none. A repeated key gets its first answer again, and queues nothing.
+
+    Two attributes serve jobs that manage other jobs. While a job with an `ExclusiveKey` is queued, another
+    with the same one is refused. A scheduler job with `CleansUpOnRemoval` is not stopped when it is removed,
+    and is started if it is not running. It leaves the queue when it exits with 0, 1 or 2.
     """
 
     key: str
@@ -55,25 +64,8 @@ class Submit(Message):
     is_cleanup: bool = False
 
 
-@attrs.define
-class QueuedCluster:
-    id: int
-    jobs: int
-
-
-@_answer
-@attrs.define
-class Submitted(Message):
-    key: str
-    clusters: list[QueuedCluster]
-    # From the submit requirements that only warn.
-    warnings: list[str] = attrs.Factory(list)
-
-
-@_answer
-@attrs.define
-class SubmitRefused(Message):
-    """What a DAG manager gets in place of a Refusal, since it has many submits under way."""
+class SubmitRefused(Message, routes=_TO_DAGMAN):
+    """Refuses a DAG manager's Submit. Unlike a Refusal, it says which of the manager's submits is meant."""
 
     key: str
     problem: str
@@ -81,39 +73,18 @@ class SubmitRefused(Message):
     is_temporary: bool = False
 
 
-@attrs.define
-class Selection:
-    """The jobs among `ids` (`12` or `12.3`) or of `owners`, or all if both are empty, that fit."""
+class Selection(Record):
+    """The jobs that are in `ids` (`12` or `12.3`) or belong to `owners`, and meet the constraint.
 
-    ids: list[str] = attrs.Factory(list)
-    owners: list[str] = attrs.Factory(list)
+    If `ids` and `owners` are both empty, only the constraint counts.
+    """
+
+    ids: list[str] = new(list)
+    owners: list[str] = new(list)
     constraint: str = ""
 
 
-@_request
-@attrs.define
-class QueryJobs(Message):
-    """One page: of the queue in order of id, or of history from the newest back."""
-
-    selection: Selection
-    history: bool = False
-    # History from the oldest on.
-    forwards: bool = False
-    # Only these attributes and those that they read. Empty for all.
-    projection: list[str] = attrs.Factory(list)
-    # The `next` of the page before.
-    cursor: str = ""
-    # At most this many in the page.
-    limit: int | None = None
-    # An ad may then stand for many jobs of one cluster that have one status and one JobBatchName. It says
-    # how many in JobCount. Its ProcId is the first of them, and LastProcId the cluster's last in the queue.
-    # An ad without JobCount is one job.
-    summary: bool = False
-
-
-@_answer
-@attrs.define
-class JobPage(Message):
+class JobPage(Message, routes=_REPLY):
     jobs: list[ClassAd]
     # None after the last page. An earlier page may be empty.
     next: str | None
@@ -121,45 +92,56 @@ class JobPage(Message):
     warnings: list[str]
 
 
-@_request
-@attrs.define
-class CountJobs(Message):
-    """The totals of the queue. They leave out the managers and scripts of DAGs."""
+class QueryJobs(Request[JobPage], routes=_QUERY):
+    """Asks for one page of the queue in order of id, or of history from the newest job back."""
+
+    selection: Selection
+    history: bool = False
+    # If true, history is read from the oldest job on.
+    forwards: bool = False
+    # Only these attributes and those that they read. Empty for all.
+    projection: list[str] = new(list)
+    # The `next` of the page before.
+    cursor: str = ""
+    # The most jobs that the page may hold.
+    limit: int | None = None
+    # If true, an ad may stand for many jobs of one cluster with one status and one JobBatchName. It says
+    # how many in JobCount. Its ProcId is the first of them, and LastProcId the cluster's last in the queue.
+    # An ad without JobCount is one job.
+    summary: bool = False
 
 
-@attrs.define
-class OwnersJobs:
+class OwnersJobs(Record):
+    """The number of one owner's jobs that have one status."""
+
     owner: str
     status: int
     jobs: int
 
 
-@_answer
-@attrs.define
-class JobCounts(Message):
+class JobCounts(Message, routes=_REPLY):
     counts: list[OwnersJobs]
 
 
-@_request
-@attrs.define
-class CountUnsuccessful(Message):
-    """How many jobs of each cluster have left the queue without succeeding."""
-
-    clusters: list[int]
+class CountJobs(Request[JobCounts], routes=_QUERY):
+    """Asks for the queue's totals, which leave out the managers and scripts of DAGs."""
 
 
-@attrs.define
-class ClusterCounts:
+class ClusterCounts(Record):
     cluster: int
     failed: int
     removed: int
 
 
-@_answer
-@attrs.define
-class UnsuccessfulCounts(Message):
+class UnsuccessfulCounts(Message, routes=_REPLY):
     # Clusters that have no such job are left out.
     counts: list[ClusterCounts]
+
+
+class CountUnsuccessful(Request[UnsuccessfulCounts], routes=_QUERY):
+    """Asks how many jobs of each cluster have left the queue without succeeding."""
+
+    clusters: list[int]
 
 
 class Action(StrEnum):
@@ -174,19 +156,19 @@ class Action(StrEnum):
     VACATE_FAST = "vacate_fast"
 
 
-@_request
-@attrs.define
-class ActOnJobs(Message):
-    action: Action
-    selection: Selection
-    reason: str = ""
-    hold_subcode: int = 0
+class Acted(Message, routes=_REPLY):
+    """What became of the selected jobs. All counts are 0 if none was found."""
+
+    changed: int = 0
+    already_so: int = 0
+    # The jobs whose status does not allow the request. They are unchanged.
+    wrong_status: int = 0
+    # Sentences for the user: why jobs were left alone, or when a change takes effect.
+    notes: list[str] = new(list)
 
 
-@_request
-@attrs.define
-class EditJobs(Message):
-    """A job gets all of the changes, or none if one can have no effect on it. A Refusal changes no job."""
+class EditJobs(Request[Acted], routes=_USER_REQUEST):
+    """Each job gets all of the changes, or none if one of them could have no effect on that job."""
 
     selection: Selection
     changes: ClassAd
@@ -194,26 +176,25 @@ class EditJobs(Message):
     priority_step: int = 0
     # The submit keywords by which changes were given. `requirements` keeps the clauses that the submit added,
     # and `on_exit_remove` keeps the retries.
-    keywords: list[str] = attrs.Factory(list)
+    keywords: list[str] = new(list)
 
 
-@_answer
-@attrs.define
-class Acted(Message):
-    """Counts of the selected jobs. All are 0 if none was found."""
-
-    changed: int = 0
-    already_so: int = 0
-    # The request could not apply to these, and they are as they were.
-    wrong_status: int = 0
-    # Sentences for the user: why jobs were left alone, or when a change takes effect.
-    notes: list[str] = attrs.Factory(list)
+class ActOnJobs(Request[Acted], routes=_USER_REQUEST):
+    action: Action
+    selection: Selection
+    reason: str = ""
+    hold_subcode: int = 0
 
 
-@_request
-@attrs.define
-class OpenSpool(Message):
-    """Get at a spooled job's files: to send them while it is held for that, or to fetch them later.
+class SpoolOpened(Message, routes=_REPLY):
+    """A ticket that the shadow accepts for as long as this connection lasts and the job is queued."""
+
+    run: str
+    ticket: str
+
+
+class OpenSpool(Request[SpoolOpened], routes=_USER_REQUEST):
+    """Asks for a ticket to a spooled job's files: to send its inputs, or to fetch its outputs later.
 
     A job is spooled if it was submitted with `IsSpooled = true`. It is then held with code 16 until
     SpoolFilled, and its shadow touches no file outside its spool folder.
@@ -222,27 +203,14 @@ class OpenSpool(Message):
     job: str
 
 
-@_answer
-@attrs.define
-class SpoolOpened(Message):
-    """Good at the shadow for as long as this connection lasts and the job is queued."""
-
-    run: str
-    ticket: str = attrs.field(repr=False)
-
-
-@_request
-@attrs.define
-class SpoolFilled(Message):
-    """These jobs' inputs are on disk, so they may run. Answered by Acted."""
+class SpoolFilled(Request[Acted], routes=_USER_REQUEST):
+    """These jobs' inputs are on disk, so they may run."""
 
     selection: Selection
 
 
-@_request
-@attrs.define
-class TailJob(Message):
-    """Answered by the OutputRead of the job's run, whose fields these are."""
+class TailJob(Request[OutputRead], routes=_USER_REQUEST):
+    """Asks for part of a running job's output. The fields are those of ReadOutput."""
 
     job: str
     name: str
@@ -250,10 +218,8 @@ class TailJob(Message):
     max_bytes: int
 
 
-@_request
-@attrs.define
-class FeedJob(Message):
-    """Part of a running job's standard input. Answered by the OutputRead for its WriteInput."""
+class FeedJob(Request[OutputRead], routes=_USER_REQUEST):
+    """Carries part of a running job's standard input. The fields are those of WriteInput."""
 
     job: str
     offset: int
@@ -261,16 +227,15 @@ class FeedJob(Message):
     is_last: bool
 
 
-@sent_by(Role.DAGMAN)
-@attrs.define
-class WatchChildren(Message):
-    """Answered by Children for all that this job ever submitted, and then for every change."""
+class WatchChildren(Message, routes=_FROM_DAGMAN):
+    """Subscribes to ChildJobs: first for all jobs that `parent` ever submitted, and then for each change."""
 
     parent: int
 
 
-@attrs.define
-class ChildJob:
+class ChildJob(Record):
+    """The state of a job that a DAG manager submitted. It is stored, so a new field needs a default."""
+
     # The key of its Submit.
     key: str
     cluster: int
@@ -278,7 +243,7 @@ class ChildJob:
     jobs_in_cluster: int
     # COMPLETED and REMOVED are final.
     status: JobStatus
-    # Rises with each change of status, so that the latest fact wins in any order.
+    # This rises with each change of status, so that a reader can tell the latest report in any order.
     version: int
     # A process of the job may still exist.
     is_active: bool
@@ -286,15 +251,13 @@ class ChildJob:
     exit_signal: int | None
     # Why it is held or was removed.
     reason: str
-    # Of a finished job: the attributes that the job of its node's next attempt starts with.
+    # For a finished job: the attributes, such as a raised memory request, for its DAG node's next attempt.
     lessons: ClassAd | None = None
 
 
-@_answer
-@attrs.define
-class ChildJobs(Message):
+class ChildJobs(Message, routes=_TO_DAGMAN):
     children: list[ChildJob]
-    # The parent was removed, or is not in the queue. Then so were its children, but for its clean-up.
+    # If true, the parent was removed or has left the queue. All children but its clean-up are removed too.
     parent_removed: bool
     # False while more of the first listing follows.
     caught_up: bool

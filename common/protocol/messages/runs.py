@@ -1,36 +1,41 @@
-"""One run of a job, between whoever controls it and whoever executes it.
+"""The messages about one run of a job, between its controller and its executor.
 
-These messages go from the schedd to the startd and on to the starter, or, for local and scheduler jobs,
-straight to the starter. Each may be repeated without harm. On every new connection the executor first
-sends RunsHere, then again the latest RunStarted, RunUpdate and RunEnded of each run; the controller then
+They go from the schedd to the startd and on to the starter. For local and scheduler jobs, they go from the
+schedd straight to the starter. Each may be repeated without harm. On every new connection the executor first
+sends RunsHere, and then the latest RunStarted, RunUpdate and RunEnded of each run. The controller then
 repeats its StopRun and FreezeRun. A newer connection from the same controller closes the older one first.
 """
 
 from enum import StrEnum
 
-import attrs
-
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.records import Record, new
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message
 
-_from_controller = sent_by(Role.SCHEDD, Role.STARTD)
-_from_executor = sent_by(Role.STARTD, Role.STARTER)
+_TO_EXECUTOR = [
+    Route(Role.SCHEDD, Role.STARTD, Right.DAEMON),
+    Route(Role.STARTD, Role.STARTER, Right.LOCAL),
+    Route(Role.SCHEDD, Role.STARTER, Right.LOCAL),
+]
+_TO_CONTROLLER = [Route(receiver, sender, right) for sender, receiver, right in _TO_EXECUTOR]
 
-# So a run in line begins soon after it was approved, or not at all.
+
+# A prefetched run is returned after waiting this long, so that none begins on a stale approval.
 MAX_PREFETCH_WAIT_S = 0.5
 
 
-@_from_controller
-@attrs.define
-class StartRun(Message):
-    # Names this run of this job, and no other, for ever.
+class StartRun(Message, routes=_TO_EXECUTOR):
+    """Starts a run, or queues it on its claim if it is prefetched."""
+
+    # The run's name, which is never reused.
     run: str
     # `cluster.proc`, for logs.
     job_id: str
     job: ClassAd
     # Without a renewal the run is killed this long after `lease_from`, or else after it arrived.
     lease_s: float
-    # Run in a sandbox, with files from and to the shadow. Otherwise run in the job's Iwd.
+    # If true, the job runs in a sandbox, with files from and to the shadow. Otherwise it runs in its Iwd.
     transfer: bool
     # Empty for local and scheduler jobs.
     claim: str = ""
@@ -39,27 +44,25 @@ class StartRun(Message):
     # The job's User, `name@domain`, as the schedd vouches for it.
     user: str = ""
     # A secret that opens this run's files at the shadow, and no others.
-    ticket: str = attrs.field(default="", repr=False)
-    # Set by the startd: where the schedd takes a ticket to its shadow.
+    ticket: str = ""
+    # Set by the startd: the address at which the starter shows the ticket to reach the shadow.
     schedd_address: str = ""
-    # On the starter's steady clock, and no later than when the schedd began its own count.
+    # The lease's start on the starter's steady clock. It is no later than the start that the schedd counts.
     lease_from: float | None = None
-    # It waits in line behind this run of the same claim, and begins if that one passes the slot on.
+    # For a prefetched run: the run of the same claim that it follows, if that one `passes_slot_on`.
     after: str = ""
     # Set by the startd: the text of the job's .machine.ad. Text is much cheaper to pass on than an ad.
-    machine_ad: str = attrs.field(default="", repr=False)
+    machine_ad: str = ""
 
 
-@_from_controller
-@attrs.define
-class WithdrawRun(Message):
-    """Return the run if it still waits in line. Otherwise leave it alone."""
+class WithdrawRun(Message, routes=_TO_EXECUTOR):
+    """Returns a prefetched run that has not begun. A run that has begun is left alone."""
 
     run: str
 
 
 class StopCause(StrEnum):
-    """Picks the soft signal: KillSig, or HoldKillSig or RemoveKillSig where the job has them."""
+    """Selects the soft signal: KillSig, or HoldKillSig or RemoveKillSig if the job has them."""
 
     # The only cause after which ON_EXIT_OR_EVICT output is saved.
     VACATE = "vacate"
@@ -67,63 +70,51 @@ class StopCause(StrEnum):
     REMOVE = "remove"
 
 
-@_from_controller
-@attrs.define
-class StopRun(Message):
-    """Thaw, send the soft signal, and kill after `grace_s` (at once for 0). A repeat can only shorten it."""
+class StopRun(Message, routes=_TO_EXECUTOR):
+    """Thaws the job, sends its soft signal, and kills it after `grace_s`. A repeat can only shorten that."""
 
     run: str
     cause: StopCause
     grace_s: float
-    # Comes back in RunEnded.
+    # RunEnded repeats this.
     reason: str
 
 
-@_from_controller
-@attrs.define
-class FreezeRun(Message):
-    """From the schedd this is a user's command, which the machine's CONTINUE does not undo."""
+class FreezeRun(Message, routes=_TO_EXECUTOR):
+    """Suspends or resumes a run. If the schedd suspends it, the machine's CONTINUE does not resume it."""
 
     run: str
     frozen: bool
 
 
-@_from_controller
-@attrs.define
-class ForgetRuns(Message):
-    """Their results are committed, or unwanted."""
+class ForgetRuns(Message, routes=_TO_EXECUTOR):
+    """The results of these runs are committed or unwanted, so the executor need not keep them."""
 
     runs: list[str]
 
 
-@_from_controller
-@attrs.define
-class LeasesRenewed(Message):
+class LeasesRenewed(Message, routes=_TO_EXECUTOR):
     """Answers RenewLeases with the runs that are still wanted. Their leases now count from `sent_at`."""
 
     sent_at: float
     runs: list[str]
 
 
-@_from_controller
-@attrs.define
-class ReadOutput(Message):
-    """Part of a file in the run's sandbox. Answered by one OutputRead."""
+class ReadOutput(Message, routes=_TO_EXECUTOR):
+    """Asks for part of a file in the run's sandbox. It is answered by one OutputRead."""
 
     run: str
-    # Comes back in the answer.
+    # The OutputRead repeats this.
     request: int
     # "stdout", "stderr", or the name of a file in the sandbox.
     name: str
-    # Negative counts from the end.
+    # A negative offset counts from the end of the file.
     offset: int
     max_bytes: int
 
 
-@_from_controller
-@attrs.define
-class WriteInput(Message):
-    """Part of the standard input of a job with InputFromClient, which is how pyrun passes its own on.
+class WriteInput(Message, routes=_TO_EXECUTOR):
+    """Carries part of the standard input of a job with InputFromClient, as `pyrun` submits.
 
     It is answered by one OutputRead, whose offset says how much input the job's process has been given.
     A part with any other offset is dropped, so a repeat does no harm.
@@ -137,44 +128,26 @@ class WriteInput(Message):
     is_last: bool
 
 
-@sent_by(Role.SCHEDD, Role.STARTD, Role.STARTER)
-@attrs.define
-class OutputRead(Message):
-    run: str
-    request: int
-    data: bytes = b""
-    # Where the next read starts.
-    offset: int = 0
-    problem: str = ""
-    # The job's processes had ended before this read, so the file will not grow any more.
-    is_final: bool = False
-
-
-@_from_executor
-@attrs.define
-class RenewLeases(Message):
-    """The starter sends it on connecting and every third of the shortest lease."""
+class RenewLeases(Message, routes=_TO_CONTROLLER):
+    """The starter asks for longer leases on connecting, and every third of the shortest lease."""
 
     # On the starter's steady clock.
     sent_at: float
     runs: list[str]
 
 
-@_from_executor
-@attrs.define
-class RunsHere(Message):
-    """All of this controller's runs that are not forgotten. Any other is gone, processes and all."""
+class RunsHere(Message, routes=_TO_CONTROLLER):
+    """Lists all of this controller's runs that are not forgotten. Any other run has no process left."""
 
     runs: list[str]
     # From the starter to the startd only: how each was started, so a new startd can rebuild its claims.
-    starts: list[StartRun] = attrs.Factory(list)
-    # Likewise: those that have ended, whose slots may since have gone to another starter's runs.
-    ended: list[str] = attrs.Factory(list)
+    starts: list[StartRun] = new(list)
+    # Also only to the startd: the runs that have ended, whose slots may since have been reused.
+    ended: list[str] = new(list)
 
 
-@attrs.define
-class RunUsage:
-    """Of the job's whole tree, in this run."""
+class RunUsage(Record):
+    """What all processes of the job have used in this run."""
 
     user_cpu_s: float = 0.0
     system_cpu_s: float = 0.0
@@ -184,10 +157,8 @@ class RunUsage:
     processes: int = 0
 
 
-@_from_executor
-@attrs.define
-class RunStarted(Message):
-    """The inputs are in place and the process exists. Always sent before the RunEnded of such a run."""
+class RunStarted(Message, routes=_TO_CONTROLLER):
+    """The inputs are in place and the process exists. If a run starts, this precedes its RunEnded."""
 
     run: str
     # Seconds since the epoch.
@@ -196,10 +167,8 @@ class RunStarted(Message):
     input_bytes: int = 0
 
 
-@_from_executor
-@attrs.define
-class RunUpdate(Message):
-    """Sent on every freeze and thaw, and now and then for a run that lasts."""
+class RunUpdate(Message, routes=_TO_CONTROLLER):
+    """Reports a run's usage on every freeze and thaw, and periodically."""
 
     run: str
     usage: RunUsage
@@ -214,26 +183,24 @@ class RunOutcome(StrEnum):
     EXITED = "exited"
     # It was ended by StopRun, whatever it then exited with.
     STOPPED = "stopped"
-    # It cannot run or be delivered as it is: hold it.
+    # The job could not be started, or its outputs could not be delivered. The schedd holds it.
     FAILED = "failed"
     # The startd would not start it on this claim.
     REFUSED = "refused"
-    # It was in line and never began. Nothing is wrong with the job or the claim.
+    # It was prefetched and never began. Nothing is wrong with the job or the claim.
     RETURNED = "returned"
-    # Its lease ran out, or its starter or host failed it: run it again.
+    # Its lease ran out, or its starter or host failed. The schedd runs the job again.
     # With a hold code, the host's disk was full, and the job is held with that code if this keeps happening.
     LOST = "lost"
 
 
-@_from_executor
-@attrs.define
-class RunEnded(Message):
+class RunEnded(Message, routes=_TO_CONTROLLER):
     """No process of the run is left. The starter repeats this until ForgetRuns."""
 
     run: str
     outcome: RunOutcome
     at: float
-    usage: RunUsage = attrs.Factory(RunUsage)
+    usage: RunUsage = new(RunUsage)
     exit_code: int | None = None
     exit_signal: int | None = None
     reason: str = ""
@@ -243,9 +210,9 @@ class RunEnded(Message):
     # The last lines of its standard error, unless it succeeded.
     stderr_tail: str = ""
     # The folders that the job made in its sandbox and that were not transferred back.
-    folders_left_behind: list[str] = attrs.Factory(list)
+    folders_left_behind: list[str] = new(list)
 
     @property
     def passes_slot_on(self) -> bool:
-        """After anything but a plain success, the daemons get to decide what runs next."""
+        """Whether the next prefetched run may begin. After a failure, the daemons decide what runs next."""
         return self.outcome is RunOutcome.EXITED and self.exit_code == 0

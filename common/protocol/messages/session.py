@@ -1,65 +1,80 @@
-"""What every connection and every daemon understands."""
+"""The messages that every connection and every daemon understands."""
 
 from enum import StrEnum
 
-import attrs
+from pybatchd.common.protocol.frames import Fields
+from pybatchd.common.protocol.records import new
+from pybatchd.common.protocol.roles import HostRole, Right, Role, Route
+from pybatchd.common.protocol.schema import Message
 
-from pybatchd.common.pool.security.membership import HostRole
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+# Hello and Welcome come before a connection has rights, and a Refusal may be sent on any connection.
+_NEEDS_NO_RIGHT: list[Route] = []
+_DAEMONS = [role for role in Role if role not in (Role.CLIENT, Role.MASTER)]
 
 
-@sent_by(*Role)
-@attrs.define
-class Hello(Message):
-    """The caller's first frame. Answered by Welcome or Refusal."""
+class _Handshake(Message, routes=None):
+    """A message that a peer of another protocol version must be able to read."""
+
+    def to_fields(self) -> Fields:
+        """Leave out the fields that have their defaults, since the other version may not know them."""
+        return {name: value for name, value in vars(self).items() if value != getattr(type(self), name, ...)}
+
+
+class Welcome(Message, routes=_NEEDS_NO_RIGHT):
+    """Admits the caller, and says which daemon it has reached."""
+
+    role: Role
+    name: str
+
+
+class Hello(_Handshake, routes=_NEEDS_NO_RIGHT):
+    """The caller's first frame. Every protocol version must keep its name and its `version` field."""
 
     version: int
     role: Role
+    # The nonce by which a caller on this host proves its account. Empty over TLS.
     proof: str
     # A daemon's name in the pool: its host's name, for a schedd or startd.
     name: str = ""
-    # Optional features. A peer sends a newer field only to one that lists it here.
-    capabilities: list[str] = attrs.Factory(list)
     # Who is meant, if not the daemon that listens: a collector's "registrar" or "negotiator", or a schedd's
     # "shadow", which `run` and `ticket` pick.
     to: str = ""
     run: str = ""
-    ticket: str = attrs.field(default="", repr=False)
-    # From a command: pass me on to another host, which is "collector" or a schedd's address.
+    ticket: str = ""
+    # From a command: the daemon on another host to be relayed to. It is "collector" or an address.
     via: str = ""
-    # From a schedd: where other hosts reach it. The host 0.0.0.0 stands for wherever the call comes from.
-    door: str = ""
-    # From a daemon that passes a caller on: what that caller has shown. It has no account here.
-    standing: HostRole | None = None
+    # From a schedd: where other hosts reach it. The host 0.0.0.0 means the address that it calls from.
+    public_address: str = ""
+    # From a daemon that relays a caller: what that caller has proved. The caller has no account here.
+    host_role: HostRole | None = None
 
 
-@sent_by(*Role)
-@attrs.define
-class Welcome(Message):
-    role: Role
-    name: str
-    capabilities: list[str] = attrs.Factory(list)
-
-
-@sent_by(*Role)
-@attrs.define
-class Refusal(Message):
-    """The answer to any request that changed nothing."""
+class Refusal(_Handshake, routes=_NEEDS_NO_RIGHT):
+    """Answers a request that was refused, and so changed nothing."""
 
     problem: str
     remedy: str = ""
+    # If true, the reason is that the caller does not own the job.
+    is_denied: bool = False
 
 
-@sent_by(*Role)
-@attrs.define
-class Done(Message):
-    """The answer to a request that needs no message of its own."""
+class Done(
+    Message,
+    routes=[
+        Route(Role.COLLECTOR, Role.CLIENT, Right.DAEMON),
+        Route(Role.NEGOTIATOR, Role.CLIENT, Right.DAEMON),
+        Route(Role.STARTD, Role.CLIENT, Right.LOCAL),
+    ],
+):
+    """Answers a request that succeeded and needs no reply of its own."""
 
     # What happened, as lines for a command to print.
-    report: list[str] = attrs.Factory(list)
+    report: list[str] = new(list)
 
 
 class WindDown(StrEnum):
+    """How a daemon is to empty itself of jobs."""
+
     NO = "no"
     # Start nothing more, and let running jobs finish.
     PEACEFUL = "peaceful"
@@ -69,10 +84,8 @@ class WindDown(StrEnum):
     SLEEP = "sleep"
 
 
-@sent_by(Role.MASTER)
-@attrs.define
-class Ping(Message):
-    """Repeats all that the master wants, so that a new daemon or a new master needs no history."""
+class Ping(Message, routes=[Route(Role.MASTER, daemon, Right.LOCAL) for daemon in _DAEMONS]):
+    """Repeats all that the master wants of a daemon, so that neither needs any history after a restart."""
 
     wind_down: WindDown
     # With EVICT, how long a job has between its soft signal and the kill.
@@ -81,8 +94,6 @@ class Ping(Message):
     config_serial: str
 
 
-@sent_by(*Role)
-@attrs.define
-class Pong(Message):
-    # Stopping the daemon now would interrupt nothing.
+class Pong(Message, routes=[Route(daemon, Role.MASTER, Right.LOCAL) for daemon in _DAEMONS]):
+    # If true, stopping the daemon now would interrupt nothing.
     quiet: bool

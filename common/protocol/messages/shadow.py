@@ -1,75 +1,77 @@
-"""Between the schedd, which dials, and the shadow, which touches the owner's files."""
-
-import attrs
+"""The messages between the schedd, which dials, and the shadow, which reads and writes the owner's files."""
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message
+
+_TO_SHADOW = [Route(Role.SCHEDD, Role.SHADOW, Right.LOCAL)]
+_TO_SCHEDD = [Route(Role.SHADOW, Role.SCHEDD, Right.LOCAL)]
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class AppendLog(Message):
+class AppendLog(Message, routes=_TO_SHADOW):
     """Whole events for a user log. The schedd keeps them until LogWritten, and repeats them after a break."""
 
     path: str
-    # Rises, with gaps, over all logs and for the life of the queue.
+    # Serials rise, with gaps, across all logs and for the life of the queue.
     serial: int
     text: str
-    # It may have been sent before, so all or part of it may be in the file already.
+    # If true, this may have been sent before, so all or part of it may be in the file already.
     repeated: bool = False
-    # A user waits for the LogWritten.
+    # If true, a user's command is waiting for the LogWritten.
     urgent: bool = False
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class LogWritten(Message):
+class LogWritten(Message, routes=_TO_SCHEDD):
     """This log is on disk up to and including `serial`."""
 
     path: str
     serial: int
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class LogTrouble(Message):
-    """The log is blocked or unwritable. The shadow keeps trying, and a LogWritten ends the trouble."""
+class LogTrouble(Message, routes=_TO_SCHEDD):
+    """The log is blocked or unwritable. The shadow keeps trying, and sends LogWritten when it succeeds."""
 
     path: str
     reason: str
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class CheckRun(Message):
-    """Asked before files are read for a run, and again before its outputs take their final names.
+class CheckRun(Message, routes=_TO_SCHEDD):
+    """Asks whether a run is current, before its inputs are read and before its outputs get their names.
 
-    Spooling and fetching spooled files count as runs, named by their SpoolOpened.
+    Spooling and fetching spooled files count as runs, which SpoolOpened names.
     """
 
     run: str
-    ticket: str = attrs.field(default="", repr=False)
+    ticket: str = ""
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class RunChecked(Message):
+class RunChecked(Message, routes=_TO_SHADOW):
     run: str
-    # None if the run is not the job's current one, the ticket is not its own, or the shadow is another's.
+    # None if the run is not the job's current one, or if the ticket or the shadow is the wrong one.
     job: ClassAd | None
 
 
-@sent_by(Role.SCHEDD)
-@attrs.define
-class DropSpools(Message):
+class DropSpools(Message, routes=_TO_SHADOW):
     """These jobs, by `cluster.proc`, have left the queue: delete their spools and refuse late files."""
 
     jobs: list[str]
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class SpoolsHere(Message):
-    """The jobs that have a spool folder, on connecting. Answered by DropSpools for those that have left."""
+class SpoolsHere(Message, routes=_TO_SCHEDD):
+    """Lists the jobs that have a spool, on connecting. The schedd sends DropSpools for any that have left."""
 
     jobs: list[str]
+
+
+class Notify(Message, routes=_TO_SHADOW):
+    """A notification for the shadow to pass to MAIL and NOTIFY_HOOK. It is not repeated after a break."""
+
+    # `cluster.proc`, or the cluster for a summary.
+    job: str
+    # started, completed, failed, held, removed, retried or summary.
+    event: str
+    addresses: list[str]
+    # The subject holds no text that the user wrote.
+    subject: str
+    # No line begins with text of the user's, which a mail program could take for a command.
+    text: str

@@ -1,49 +1,48 @@
-"""What a submit sends in place of the later jobs of a large queue statement."""
-
-import attrs
+"""The template that a submit sends in place of the later jobs of a large queue statement."""
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.records import Record, new
 
 
-@attrs.define
-class Macro:
+class Macro(Record):
+    """One assignment in a submit file."""
+
     name: str
     text: str
     path: str
     line: int
 
 
-@attrs.define
-class Template:
-    """`count` jobs from proc `first` on. It is stored, so a field may be added only with a default."""
+class Template(Record):
+    """Describes `count` jobs from proc `first` on. It is stored, so a new field needs a default."""
 
     first: int
     count: int
     # The proc of the statement's first job.
     origin: int = 0
     # How all of them differ from the cluster's ad.
-    shared: ClassAd = attrs.Factory(ClassAd)
+    shared: ClassAd = new(ClassAd)
     # In lower case: the attributes that may differ from job to job, and those that never do.
-    varying: list[str] = attrs.Factory(list)
-    fixed: list[str] = attrs.Factory(list)
+    varying: list[str] = new(list)
+    fixed: list[str] = new(list)
 
     # The submit file as it stood at the statement.
     path: str = ""
-    macros: list[Macro] = attrs.Factory(list)
+    macros: list[Macro] = new(list)
     # Nothing reads this, but templates in stored queues have it.
-    first_job: dict[str, str] = attrs.Factory(dict)
+    first_job: dict[str, str] = new(dict)
 
     # The statement.
     repeats: int = 1
-    names: list[str] = attrs.Factory(list)
-    items: list[str] = attrs.Factory(list)
+    names: list[str] = new(list)
+    items: list[str] = new(list)
     first_row: int = 0
     row_step: int = 1
     separator: str = ""
 
     # The circumstances of the submit. Of the environment, only what the jobs use.
     seed: str = ""
-    environment: dict[str, str] = attrs.field(factory=dict, repr=False)
+    environment: dict[str, str] = new(dict)
     cwd: str = ""
     now: float = 0.0
     owner: str = ""

@@ -1,78 +1,76 @@
-"""Files between the shadow and whoever dials it: a starter, or a command that spools or fetches files.
+"""File transfer between the shadow and its caller: a starter, or a command that spools or fetches files.
 
-A connection carries one transfer at a time, and is then used again. Each request has its run's ticket. After
-a break the caller repeats the transfer from its beginning. In place of any answer the shadow may send
+A connection carries one transfer at a time, and is then reused. Each request has its run's ticket. After
+a break, the caller repeats the transfer from its beginning. In place of any answer, the shadow may send
 TransferFailed, TransferDamaged or RunUnwanted, which ends the transfer.
 
-Pieces for the shadow go one at a time: each but the last is answered by GoAhead, which may be long in coming.
+The caller sends one Pieces at a time. The shadow answers each but the last with GoAhead, possibly much later.
 """
 
-import attrs
+from pybatchd.common.protocol.records import Record, new
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message
 
-from pybatchd.common.protocol.schema import Message, Role, sent_by
+_FROM_STARTER = [Route(Role.STARTER, Role.SHADOW, Right.TICKET)]
+_FROM_CLIENT = [Route(Role.CLIENT, Role.SHADOW, Right.TICKET)]
+_FROM_SHADOW = [Route(Role.SHADOW, Role.STARTER, Right.DAEMON), Route(Role.SHADOW, Role.CLIENT, Right.DAEMON)]
+
 
 HEARTBEAT_S = 10.0
 
 
-@attrs.define
-class Piece:
-    """A folder, or up to a batch's worth of a file. Folders above it that were not sent are implied."""
+class Piece(Record):
+    """A folder, a file, or part of a large file. Its parent folders are implied if they were not sent."""
 
     # Relative, with `/` between its parts.
     name: str
     mode: int
     data: bytes = b""
     is_folder: bool = False
-    # It goes on where the piece before it ended.
+    # If true, this piece continues the file of the piece before it.
     continues: bool = False
-    # From a checkpoint, so the job made it and it counts as output.
+    # If true, the file comes from a checkpoint, so the job made it and it counts as output.
     is_restored: bool = False
     # On a file's last piece: the SHA-256 of the whole file.
     checksum: bytes = b""
-    # In place of the data: a job, spooled over this connection, that has this very input under this name.
+    # Sent in place of the data: a job, spooled over this connection, whose input of this name is the same.
     same_as: str = ""
 
 
-@sent_by(Role.STARTER, Role.SHADOW, Role.CLIENT)
-@attrs.define
-class Pieces(Message):
+class Pieces(Message, routes=_FROM_STARTER + _FROM_CLIENT + _FROM_SHADOW):
+    """One batch of a transfer."""
+
     pieces: list[Piece]
     is_last: bool
     # Files of this transfer that could not be read to their end, and must not be kept.
-    broken: list[str] = attrs.Factory(list)
+    broken: list[str] = new(list)
 
 
-@sent_by(Role.STARTER)
-@attrs.define
-class FetchInputs(Message):
+class FetchInputs(Message, routes=_FROM_STARTER):
     """Answered by Pieces: the job's inputs, then its checkpoint if it has one."""
 
     run: str
-    ticket: str = attrs.field(repr=False)
+    ticket: str
 
 
-@sent_by(Role.STARTER)
-@attrs.define
-class SendOutputs(Message):
+class SendOutputs(Message, routes=_FROM_STARTER):
     """Pieces follow. Answered by TransferDone once they are on disk under their final names."""
 
     run: str
-    ticket: str = attrs.field(repr=False)
-    # They replace the job's checkpoint in the spool.
+    ticket: str
+    # If true, the files replace the job's checkpoint in the spool.
     is_checkpoint: bool = False
     # False if the job failed or was stopped. Its standard output then does not replace one of its inputs.
     is_success: bool = True
     # Outputs that a successful job should have left and did not. An old file in their place holds the job.
-    absent: list[str] = attrs.Factory(list)
+    absent: list[str] = new(list)
 
 
-@sent_by(Role.STARTER)
-@attrs.define
-class StreamOutput(Message):
+class StreamOutput(Message, routes=_FROM_STARTER):
     """Part of standard output or error, which goes straight to its file. Offset 0 starts the file anew."""
 
     run: str
-    ticket: str = attrs.field(repr=False)
+    ticket: str
     name: str
     offset: int
     data: bytes
@@ -82,70 +80,52 @@ class StreamOutput(Message):
     is_last: bool = False
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class FillSpool(Message):
+class FillSpool(Message, routes=_FROM_CLIENT):
     """Pieces follow: a spooled job's inputs, named as in its sandbox. Answered by TransferDone."""
 
     run: str
-    ticket: str = attrs.field(repr=False)
+    ticket: str
 
 
-@sent_by(Role.CLIENT)
-@attrs.define
-class FetchSpool(Message):
+class FetchSpool(Message, routes=_FROM_CLIENT):
     """Answered by Pieces: a spooled job's outputs, named as its starter sent them, or else its user log."""
 
     run: str
-    ticket: str = attrs.field(repr=False)
+    ticket: str
     wants_log: bool = False
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class GoAhead(Message):
-    pass
+class GoAhead(Message, routes=_FROM_SHADOW):
+    """The shadow is ready for the next Pieces."""
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class StillBusy(Message):
-    """Comes every HEARTBEAT_S while a request is open, so that a long wait differs from a dead host."""
+class StillBusy(Message, routes=_FROM_SHADOW):
+    """Sent every HEARTBEAT_S while a request is open, so that the caller can tell a wait from a dead host."""
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class TransferDamaged(Message):
+class TransferDamaged(Message, routes=_FROM_SHADOW):
     """This file did not arrive as it was sent. Nothing was kept, and the transfer is worth another try."""
 
     name: str
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class StreamAt(Message):
-    """Where the next StreamOutput starts. It steps back if the file has lost some of what was sent."""
+class StreamAt(Message, routes=_FROM_SHADOW):
+    """Says where the next StreamOutput starts. The offset steps back if the file has lost data."""
 
     offset: int
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class TransferDone(Message):
+class TransferDone(Message, routes=_FROM_SHADOW):
     pass
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class TransferFailed(Message):
-    """Hold the job. Its other outputs were still delivered, unless a disk is full or a limit passed."""
+class TransferFailed(Message, routes=_FROM_SHADOW):
+    """The job must be held. Its other outputs were delivered, unless a disk or a limit was full."""
 
     reason: str
     hold_code: int
     hold_subcode: int
 
 
-@sent_by(Role.SHADOW)
-@attrs.define
-class RunUnwanted(Message):
+class RunUnwanted(Message, routes=_FROM_SHADOW):
     """The run is not the job's current one, and nothing of it was kept."""

@@ -1,21 +1,19 @@
-"""How the schedd and the startd of a system pool get their workers, which only the master can start."""
+"""How a system pool's schedd and startd get their shadows and starters, which only the master can start."""
 
-import attrs
+from pybatchd.common.protocol.roles import Right, Role, Route
+from pybatchd.common.protocol.schema import Message
 
-from pybatchd.common.protocol.schema import Message, Role, sent_by
 
-
-@sent_by(Role.SCHEDD, Role.STARTD)
-@attrs.define
-class WorkersWanted(Message):
-    """Sent on the master's own connection, first and after each change. It replaces the list before it."""
+class WorkersWanted(
+    Message,
+    routes=[Route(Role.SCHEDD, Role.MASTER, Right.LOCAL), Route(Role.STARTD, Role.MASTER, Right.LOCAL)],
+):
+    """Lists all wanted workers. It is sent on the master's connection, at first and after each change."""
 
     names: list[str]
 
 
-@sent_by(Role.STARTD)
-@attrs.define
-class KillWorker(Message):
-    """A starter keeps a job alive against its orders. The master kills both."""
+class KillWorker(Message, routes=[Route(Role.STARTD, Role.MASTER, Right.LOCAL)]):
+    """Asks the master to kill a starter and its jobs, because the starter has not stopped a job as told."""
 
     name: str

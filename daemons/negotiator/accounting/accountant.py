@@ -100,4 +100,4 @@ class Accountant:
         # Applied again, to keep the usage of the meantime.
         if not isinstance(accounts := apply_edit(self.ledger, edit), Refusal):
             self.ledger.accounts = accounts
-        return [*effects, Log("account_edited", attrs.asdict(edit)), Send(peer, Done())]
+        return [*effects, Log("account_edited", vars(edit)), Send(peer, Done())]

@@ -9,7 +9,7 @@ import attrs
 
 from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.protocol.frames import ProtocolError
-from pybatchd.common.protocol.schema import to_record
+from pybatchd.common.protocol.records import to_record
 from pybatchd.daemons.negotiator.accounting.limit_holders import Holding
 from pybatchd.daemons.negotiator.accounting.usage import BEST_PRIORITY, Account
 from pybatchd.daemons.runtime.stored_files import read_or_set_aside, write_whole

@@ -114,7 +114,7 @@ class _Judge:
         census = f"Machines in the pool: {len(self._hosts)}. Fitting the job: {len(fitting)}."
         census += f" Of those, willing to run it: {len(willing)}."
         finding = self._why_no_room(group, willing) if willing else _all_refuse(refusals)
-        story = [*finding.story, census, *_list_refusals(refusals)]
+        story = [*finding.details, census, *_list_refusals(refusals)]
         return UnmatchedReason(finding.cause, finding.brief, story, is_hopeless=finding.is_hopeless)
 
     def _misfit(self, group: Autocluster) -> UnmatchedReason:

@@ -111,7 +111,7 @@ class Schedd:
         if demand.complete or demand.matches_seen or demand.limits_in_use != self.limits_in_use:
             return False
         return all(
-            each.id in self.groups and each.idle <= self.groups[each.id].idle for each in demand.groups
+            each.id in self.groups and each.idle <= self.groups[each.id].idle for each in demand.autoclusters
         )
 
     def apply(self, demand: Demand, settings: NegotiatorSettings) -> None:
@@ -122,7 +122,7 @@ class Schedd:
             if not self.needs_watch:
                 self.unsettled_limits.clear()
         self.limits_in_use = demand.limits_in_use
-        for report in demand.groups:
+        for report in demand.autoclusters:
             self.foreigners.pop(report.id, None)
             if self.peer and self.peer.domain and not is_user_of(report.submitter, self.peer.domain):
                 if report.idle > 0:

@@ -1,0 +1,1 @@
+"""A daemon's connections: accepting, dialling, limiting and relaying them."""

@@ -1,9 +1,10 @@
-"""Taking connections: the greeting, the limits, and leading each caller to whom it asks for."""
+"""Accepting connections: each caller is greeted, admitted, counted, and then served or relayed."""
 
 from __future__ import annotations
 
 import contextlib
 import socket
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import structlog
@@ -12,23 +13,27 @@ import trio
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Address
 from pybatchd.common.pool.security.local_auth import take_proof
-from pybatchd.common.pool.security.membership import HostRole
-from pybatchd.common.protocol.frames import PROTOCOL_VERSION
+from pybatchd.common.pool.security.membership import CertificateHolder
+from pybatchd.common.protocol.frames import PROTOCOL_VERSION, ProtocolError
 from pybatchd.common.protocol.messages.session import Hello, Refusal, Welcome
-from pybatchd.common.protocol.schema import Role
-from pybatchd.daemons.runtime.auth.authorization import RemotePeer, admit_by_grant
-from pybatchd.daemons.runtime.auth.local_accounts import acting_for, refuse_local
+from pybatchd.common.protocol.records import to_record
+from pybatchd.common.protocol.rights import Permissions
+from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.daemons.runtime.auth.authorization import authorize
+from pybatchd.daemons.runtime.auth.local_accounts import admit_account, is_administrator
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.runtime.net.connection_limits import ConnectionLimits, Unauthenticated
+from pybatchd.daemons.runtime.net.endpoint import Dial, Endpoint
 from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link, Session, run_session
-from pybatchd.daemons.runtime.net.relay import pass_on
+from pybatchd.daemons.runtime.net.relay import relay
 
 if TYPE_CHECKING:
-    from pybatchd.daemons.runtime.net.network import Network
+    from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
 
-# A daemon of another host needs two at most. The rest are stale.
-_MOST_LINKS_OF_A_DAEMON = 8
-_INNER_ROLES = {
+# A daemon of another host needs two connections at most, so any more than this are stale.
+_MAX_LINKS_OF_A_HOST = 8
+# By the listening daemon and the Hello's `to`: the role that the caller wants to reach.
+_REACHED_THROUGH = {
     (Role.SCHEDD, "shadow"): Role.SHADOW,
     (Role.COLLECTOR, "negotiator"): Role.NEGOTIATOR,
     (Role.COLLECTOR, "registrar"): Role.COLLECTOR,
@@ -37,20 +42,26 @@ log = structlog.get_logger()
 
 
 class Acceptor:
-    def __init__(self, network: Network, session: Session) -> None:
-        self._network = network
-        self._session = session
-        self._crowd = ConnectionLimits()
+    """Serves all of a daemon's listeners, so that one limit covers a caller's connections to any of them."""
 
-    async def accept(self, listener: socket.socket, is_door: bool) -> None:
-        """A door takes TLS from other hosts. Any other listener takes this host's accounts."""
-        nursery, strangers = self._network.nursery, Unauthenticated()
+    def __init__(
+        self, endpoint: Endpoint, session: Session, dial: Dial, find_pool: Callable[[], PoolMembership | None]
+    ) -> None:
+        self._endpoint = endpoint
+        self._session = session
+        self._dial = dial
+        self._find_pool = find_pool
+        self._limits = ConnectionLimits()
+
+    async def accept(self, listener: socket.socket, pool: PoolMembership | None) -> None:
+        """With a `pool`, accept TLS from other hosts. Without one, accept this host's accounts."""
+        nursery, unauthenticated = self._endpoint.nursery, Unauthenticated()
 
         async def serve(link: Link) -> None:
             try:
-                await self._serve(link, strangers, is_door)
+                await self._serve(link, unauthenticated, pool)
             except UserError as error:
-                log.warning("caller_refused", source=link.source, reason=error.problem)
+                log.warning("caller_refused", source=link.source, reason=error.problem, remedy=error.remedy)
                 link.send(Refusal(error.problem, error.remedy))
 
         with listener:
@@ -67,113 +78,128 @@ class Acceptor:
                     continue
                 nursery.start_soon(run_session, link, serve)
 
-    async def _serve(self, link: Link, strangers: Unauthenticated, is_door: bool) -> None:
-        with strangers.waiting(link, link.source), trio.fail_after(GREETING_TIMEOUT_S):
-            hosts = self._network.other_hosts() if is_door else None
-            caller = await hosts.take_call(link) if hosts else None
-            hello = await link.expect(Hello)
-            self._check_version(hello)
-            if caller is None:
-                standing = self._admit_local(link, hello)
+    async def _serve(self, link: Link, unauthenticated: Unauthenticated, pool: PoolMembership | None) -> None:
+        with unauthenticated.waiting(link, link.source), trio.fail_after(GREETING_TIMEOUT_S):
+            holder = await pool.accept_tls(link) if pool else None
+            hello = await self._receive_hello(link, holder)
+            if pool and holder:
+                host_role: HostRole | None = self._admit_remote(link, hello, holder, pool)
             else:
-                standing = self._admit_foreign(link, hello, caller)
-            if standing is HostRole.STRANGER:
-                await self._lead(link, hello, standing)
+                host_role = self._admit_local(link, hello)
+            # A stranger is never authenticated, so its whole session stays under the greeting's limits.
+            if host_role is HostRole.STRANGER:
+                await self._route(link, hello, host_role)
                 return
-        with self._seat(link, hello, standing):
-            await self._lead(link, hello, standing)
+        with self._count(link, hello, host_role):
+            await self._route(link, hello, host_role)
 
-    def _check_version(self, hello: Hello) -> None:
-        if hello.version != PROTOCOL_VERSION:
-            raise UserError(
-                f"the {self._network.role} speaks protocol {PROTOCOL_VERSION}, not {hello.version}.",
-                "Give all hosts the same version of pybatchd. After an upgrade, run `pymaster restart`.",
-            )
+    async def _receive_hello(self, link: Link, holder: CertificateHolder | None) -> Hello:
+        """The version is checked first, because another version's Hello may have other fields."""
+        kind, fields = await link.receive_frame()
+        if kind != Hello.__name__:
+            raise ProtocolError(f"expected Hello, not {kind[:80]}")
+        if type(version := fields.get("version")) is int and version != PROTOCOL_VERSION:
+            raise _version_mismatch(self._endpoint, version, holder and (holder.name or link.source))
+        return to_record(Hello, fields)
 
     def _admit_local(self, link: Link, hello: Hello) -> HostRole | None:
-        home = self._network.home
-        account = take_proof(home, link.socket, hello.proof)
-        if refusal := refuse_local(home, hello.role, hello.name, account):
-            raise UserError(refusal.problem, refusal.remedy)
-        # `pymaster invite` calls on each daemon, which then finds the pool opened.
-        self._network.other_hosts()
-        if hello.standing is None:
-            account = acting_for(home, hello.role, hello.name, account or "")
-            link.admit(Peer(hello.role, hello.name, account, door=hello.door))
+        home = self._endpoint.home
+        account = admit_account(home, hello.role, hello.name, take_proof(home, link.socket, hello.proof))
+        # `pymaster invite` connects to each daemon, so that it notices here that the pool has been opened.
+        self._find_pool()
+        if hello.host_role is None:
+            peer = Peer(hello.role, hello.name, account, public_address=hello.public_address)
+            link.admit(peer, Permissions(hello.role, self._endpoint.role, None, is_administrator(home, peer)))
         else:
-            admit_by_grant(link, RemotePeer(hello.standing), hello.role, self._receiver(hello))
-        return hello.standing
+            link.admit(*authorize(CertificateHolder("", hello.host_role), hello.role, self._receiver(hello)))
+        return hello.host_role
 
-    def _admit_foreign(self, link: Link, hello: Hello, caller: RemotePeer) -> HostRole:
+    def _admit_remote(
+        self, link: Link, hello: Hello, holder: CertificateHolder, pool: PoolMembership
+    ) -> HostRole:
         if hello.via:
-            raise UserError("a daemon passes on only the commands of its own host.")
-        if hosts := self._network.other_hosts():
-            hosts.refuse_if_revoked(link)
+            raise UserError("a daemon relays only the commands of its own host.")
+        pool.refuse_if_revoked(holder)
         if hello.to == "shadow":
-            caller = RemotePeer(HostRole.TICKET)
-        admit_by_grant(link, caller, hello.role, self._receiver(hello))
-        link.peer.door = hello.door.replace("<0.0.0.0:", f"<{link.source}:")
-        return caller.standing
+            holder = CertificateHolder("", HostRole.TICKET)
+        link.admit(*authorize(holder, hello.role, self._receiver(hello)))
+        link.peer.public_address = hello.public_address.replace("<0.0.0.0:", f"<{link.source}:")
+        return holder.host_role
 
     def _receiver(self, hello: Hello) -> Role:
-        role = self._network.role
+        role = self._endpoint.role
         if hello.to in ("", role):
             return role
-        if inner := _INNER_ROLES.get((role, hello.to)):
-            return inner
+        if receiver := _REACHED_THROUGH.get((role, hello.to)):
+            return receiver
         raise UserError(f"this is a {role}, which has no {hello.to[:40]!r}.", "Check the address.")
 
-    def _seat(
-        self, link: Link, hello: Hello, standing: HostRole | None
+    def _count(
+        self, link: Link, hello: Hello, host_role: HostRole | None
     ) -> contextlib.AbstractContextManager[None]:
-        peer, config = link.peer, self._network.config
-        setting = "MAX_CONNECTIONS_PER_HOST"
-        if hello.standing and not link.is_secure:
-            # The daemon that passed it on has counted it.
+        """Count the connection against the limit for its kind of caller, for as long as the context lasts."""
+        peer, setting = link.peer, "MAX_CONNECTIONS_PER_HOST"
+        if hello.host_role and not link.is_secure:
+            # The daemon that relays this caller has counted it.
             return contextlib.nullcontext()
-        if standing is HostRole.TICKET:
-            party = f"transfers from {link.source} to the {self._shadow_for(hello)}"
+        if host_role is HostRole.TICKET:
+            callers = f"transfers from {link.source} to the {self._shadow_for(hello)}"
         elif peer.role is Role.CLIENT and peer.account:
-            party, setting = f"commands of {peer.account}", "MAX_CONNECTIONS_PER_ACCOUNT"
+            callers, setting = f"commands of {peer.account}", "MAX_CONNECTIONS_PER_ACCOUNT"
         elif peer.role is Role.CLIENT:
-            party = f"commands from {peer.host}"
+            callers = f"commands from {peer.host}"
         elif peer.host:
-            return self._crowd.seat(link, f"the daemons of {peer.host}", _MOST_LINKS_OF_A_DAEMON, None)
+            return self._limits.admit(link, f"the daemons of {peer.host}", _MAX_LINKS_OF_A_HOST, None)
         else:
-            party = f"the {peer.role}s of {peer.account}"
-        return self._crowd.seat(link, party, config.integer(setting), setting)
+            callers = f"the {peer.role}s of {peer.account}"
+        return self._limits.admit(link, callers, self._endpoint.config.integer(setting), setting)
 
-    async def _lead(self, link: Link, hello: Hello, standing: HostRole | None) -> None:
-        network = self._network
+    async def _route(self, link: Link, hello: Hello, host_role: HostRole | None) -> None:
+        """Relay the caller to the daemon that its Hello asks for, or run this daemon's session."""
+        endpoint = self._endpoint
         onward = Hello(PROTOCOL_VERSION, hello.role, "")
         if hello.via:
-            hosts = network.other_hosts()
-            if hosts is None:
+            pool = self._find_pool()
+            if pool is None:
                 raise UserError("this pool has no other hosts.")
             onward = Hello(PROTOCOL_VERSION, Role.CLIENT, "", to=hello.to, run=hello.run, ticket=hello.ticket)
-            # Should the way lead back to this host, the caller must not arrive under our account.
-            onward.standing = hosts.membership.standing
-            await pass_on(link, network, _foreign_target(hello.via), onward)
+            # If the target turns out to be on this host, the caller must not arrive under our account.
+            onward.host_role = pool.membership.host_role
+            await relay(link, self._dial, _parse_target(hello.via), onward)
         elif (receiver := self._receiver(hello)) is Role.SHADOW and hello.to:
             if hello.role not in (Role.STARTER, Role.CLIENT):
                 raise UserError(f"a {hello.role} has no use for a ticket.")
-            onward.standing = HostRole.TICKET
-            await pass_on(link, network, self._shadow_for(hello), onward)
-        elif receiver is not network.role:
-            onward.standing = standing or HostRole.STRANGER
-            await pass_on(link, network, receiver.value, onward)
+            onward.host_role = HostRole.TICKET
+            await relay(link, self._dial, self._shadow_for(hello), onward)
+        elif receiver is not endpoint.role:
+            onward.host_role = host_role or HostRole.STRANGER
+            await relay(link, self._dial, receiver.value, onward)
         else:
-            link.send(Welcome(network.role, network.name))
-            is_for_registrar = hello.to == "registrar" or standing is HostRole.STRANGER
-            await (network.registrar if is_for_registrar and network.registrar else self._session)(link)
+            link.send(Welcome(endpoint.role, endpoint.name))
+            is_for_registrar = hello.to == "registrar" or host_role is HostRole.STRANGER
+            await (endpoint.registrar if is_for_registrar and endpoint.registrar else self._session)(link)
 
     def _shadow_for(self, hello: Hello) -> str:
-        if shadow := self._network.on_ticket(hello.run, hello.ticket):
+        if shadow := self._endpoint.on_ticket(hello.run, hello.ticket):
             return shadow
-        raise UserError("the ticket opens no run here.", "The job has ended, or runs elsewhere by now.")
+        raise UserError("the ticket is for a run that has ended.", "The job is over, or now runs elsewhere.")
 
 
-def _foreign_target(via: str) -> str | Address:
+def _version_mismatch(endpoint: Endpoint, version: int, caller_host: str | None) -> UserError:
+    """Say which side to upgrade. `caller_host` is None for a caller on this host."""
+    is_caller_older = version < PROTOCOL_VERSION
+    problem = (
+        f"{caller_host or 'the calling program'} runs {'an older' if is_caller_older else 'a newer'} pybatchd"
+        f" than the {endpoint.role} on {endpoint.name}: protocol {version}, not {PROTOCOL_VERSION}."
+    )
+    if caller_host:
+        outdated = caller_host if is_caller_older else endpoint.name
+        return UserError(problem, f"Upgrade pybatchd on {outdated}, and run `pymaster restart` there.")
+    remedy = "Upgrade that program's pybatchd, and start it again."
+    return UserError(problem, remedy if is_caller_older else "Run `pymaster restart`.")
+
+
+def _parse_target(via: str) -> str | Address:
     try:
         return via if via == "collector" else Address.parse(via)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Limits on a daemon's callers, such that whoever fills a limit locks out nobody else."""
+"""Limits on a daemon's connections. A caller who reaches a limit locks out nobody else."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.frames import MAX_FRAME_BYTES, ProtocolError
 from pybatchd.daemons.runtime.net.link import Link
 
-MAX_STRANGERS = 256
-# Of frames that have not arrived whole, over all of one party's connections.
+MAX_UNAUTHENTICATED = 256
+# The limit on incomplete frames, summed over all connections that share one limit.
 MAX_BUFFERED_BYTES = 4 * MAX_FRAME_BYTES
-# At the limit, a connection that has been silent for this long gives way to a new one.
+# At the limit, a connection that has been silent for this long is closed to make room for a new one.
 IDLE_AFTER_S = 10.0
 
 
 class Unauthenticated:
-    """Connections that have yet to show who they are. The busiest source loses its oldest to make room."""
+    """The connections that have not yet said who they are. When full, the busiest source loses its oldest."""
 
     def __init__(self) -> None:
         self._by_source: dict[str, dict[Link, None]] = {}
@@ -27,7 +27,7 @@ class Unauthenticated:
     @contextlib.contextmanager
     def waiting(self, link: Link, source: str) -> Iterator[None]:
         self._by_source.setdefault(source, {})[link] = None
-        if sum(map(len, self._by_source.values())) > MAX_STRANGERS:
+        if sum(map(len, self._by_source.values())) > MAX_UNAUTHENTICATED:
             busiest = max(self._by_source, key=lambda each: len(self._by_source[each]))
             oldest = next(iter(self._by_source[busiest]))
             self._remove(oldest, busiest)
@@ -45,26 +45,29 @@ class Unauthenticated:
 
 
 class ConnectionLimits:
-    """The admitted connections, by party: a phrase such as "commands of ann"."""
+    """The admitted connections, grouped by a phrase for their callers, such as "commands of ann"."""
 
     def __init__(self) -> None:
-        self._parties: dict[str, dict[Link, None]] = {}
+        self._by_callers: dict[str, dict[Link, None]] = {}
 
     @contextlib.contextmanager
-    def seat(self, link: Link, party: str, limit: int, setting: str | None) -> Iterator[None]:
-        """Raises UserError if there is no room. With no `setting` to name, the newest always wins."""
-        links = self._parties.setdefault(party, {})
+    def admit(self, link: Link, callers: str, limit: int, setting: str | None) -> Iterator[None]:
+        """Count the link while the context lasts. Raise UserError, naming `setting`, if there is no room.
+
+        Without a `setting`, the connection that has been silent longest is closed instead.
+        """
+        links = self._by_callers.setdefault(callers, {})
         if len(links) >= limit:
             stalest = min(links, key=lambda each: each.heard_at)
             if setting and trio.current_time() - stalest.heard_at < IDLE_AFTER_S:
-                problem = f"there are too many connections for {party}: {setting} is {limit}."
+                problem = f"there are too many connections for {callers}: {setting} is {limit}."
                 raise UserError(problem, "Let some of them finish, and try again.")
             del links[stalest]
-            stalest.close("it gave way to a newer connection")
+            stalest.close("a newer connection took its place")
 
         def check_buffers() -> None:
             if sum(each.buffered_bytes for each in links) > MAX_BUFFERED_BYTES:
-                raise ProtocolError(f"{party} are sending over {MAX_BUFFERED_BYTES >> 20} MiB at once")
+                raise ProtocolError(f"{callers} are sending over {MAX_BUFFERED_BYTES >> 20} MiB at once")
 
         links[link] = None
         link.on_large_frame = check_buffers
@@ -72,5 +75,5 @@ class ConnectionLimits:
             yield
         finally:
             links.pop(link, None)
-            if not links and self._parties.get(party) is links:
-                del self._parties[party]
+            if not links and self._by_callers.get(callers) is links:
+                del self._by_callers[callers]

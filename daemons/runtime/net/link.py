@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 import structlog
 import trio
 
+from pybatchd.common.platform.daemon_process import allow_quick_rebind
 from pybatchd.common.pool.home import LOOPBACK, Address
 from pybatchd.common.protocol.frames import (
     MAX_FRAME_BYTES,
@@ -21,11 +22,13 @@ from pybatchd.common.protocol.frames import (
     ProtocolError,
 )
 from pybatchd.common.protocol.messages.session import Refusal
-from pybatchd.common.protocol.schema import Message, Role, decode, encode
+from pybatchd.common.protocol.rights import Permissions
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import Message, decode, encode
 from pybatchd.daemons.runtime.events import Peer
 
 GREETING_TIMEOUT_S = 10.0
-# A peer that lets this much pile up has stopped reading.
+# A peer is dropped once this much waits to be sent to it, because it has stopped reading.
 _MAX_UNSENT_BYTES = 2 * MAX_FRAME_BYTES
 _RECEIVE_BYTES = 2**16
 _CHUNK_RECEIVE_BYTES = 2**20
@@ -40,7 +43,7 @@ class LinkClosedError(Exception):
 
 
 class LinkRefusedError(LinkClosedError):
-    """The other end said no, and why."""
+    """The other end sent a Refusal."""
 
     def __init__(self, problem: str, remedy: str) -> None:
         super().__init__(f"refused: {problem} {remedy}".rstrip())
@@ -49,16 +52,16 @@ class LinkRefusedError(LinkClosedError):
 
 
 class Cipher(Protocol):
-    """Both methods may raise OSError."""
+    """Encrypts a link's traffic. Both methods may raise OSError."""
 
     def encrypt(self, data: bytes) -> bytes: ...
     def decrypt(self, data: bytes) -> bytes: ...
 
 
 class Link:
-    """Sending never waits and never raises: a broken connection shows on receiving.
+    """A connection whose `send` never waits and never raises. A break shows when receiving.
 
-    One task at a time may receive. Cancelling it loses nothing.
+    Only one task at a time may receive. Cancelling that task loses no data.
     """
 
     def __init__(self, connection: socket.socket, nursery: trio.Nursery, source: str = LOOPBACK) -> None:
@@ -66,12 +69,14 @@ class Link:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = connection
         self.peer = Peer(Role.CLIENT, name="", account="")
-        # The host at the other end, and when it last sent something, on trio's clock.
+        # The IP address of the other end, and the time on trio's clock when it last sent something.
         self.source = source
         self.heard_at = trio.current_time()
-        # Called while a large frame arrives. It may raise ProtocolError.
+        # This is called while a large frame arrives, and may raise ProtocolError.
         self.on_large_frame: Callable[[], None] | None = None
-        self._check: Callable[[Message], None] | None = None
+        # Both are None until the peer has been greeted. `check` sees every message, and may raise an error.
+        self.permissions: Permissions | None = None
+        self.check: Callable[[Message], None] | None = None
         self._cipher: Cipher | None = None
         self._nursery = nursery
         self._reader = FrameReader(MAX_GREETING_BYTES)
@@ -102,28 +107,31 @@ class Link:
             raise ConnectionError(
                 "nothing listens there" if code == errno.ECONNREFUSED else os.strerror(code)
             )
-        # Dialling a free port often enough ends up connecting to oneself, and takes the daemon's port.
+        # TCP can connect a socket to itself if nothing listens at the port, which would then stay taken.
         if self.socket.getsockname() == self.socket.getpeername():
             raise ConnectionRefusedError("nothing listens there")
 
     def secure(self, cipher: Cipher) -> None:
-        """From now on all traffic goes through the cipher, which may already hold some."""
+        """Pass all further traffic through the cipher, which may already hold some."""
         self._cipher = cipher
         self._reader.feed(cipher.decrypt(b""))
 
     def admit(
-        self, peer: Peer, check: Callable[[Message], None] | None = None, frame_limit: int = MAX_FRAME_BYTES
+        self,
+        peer: Peer,
+        permissions: Permissions,
+        check: Callable[[Message], None] | None = None,
+        frame_limit: int = MAX_FRAME_BYTES,
     ) -> None:
-        """`check` sees every message from now on, and may raise ProtocolError."""
-        self.peer = peer
-        self._check = check
+        """End the greeting: the peer is now known, and may send what its permissions allow."""
+        self.peer, self.permissions, self.check = peer, permissions, check
         self._reader.limit = frame_limit
 
     def send(self, message: Message) -> None:
         self.send_bytes(encode(message))
 
     def send_all(self, messages: Iterable[Message]) -> None:
-        """Many messages for the price of one write."""
+        """Send the messages in one write."""
         self.send_bytes(b"".join(map(encode, messages)))
 
     def send_bytes(self, data: bytes) -> None:
@@ -152,30 +160,34 @@ class Link:
             raise LinkClosedError(self._closed_because)
 
     async def receive(self) -> Message:
+        return self._decode(*await self.receive_frame())
+
+    async def receive_frame(self) -> tuple[str, Fields]:
         while (frame := self._reader.next_frame()) is None:
             data = await self._read(self._receive_bytes)
-            # A large buffer costs a mapping for every read, so only bulk traffic gets one.
+            # A large buffer costs an mmap for every read, so only bulk traffic gets one.
             self._receive_bytes = _CHUNK_RECEIVE_BYTES if len(data) >= _RECEIVE_BYTES // 2 else _RECEIVE_BYTES
             self._reader.feed(data)
             if self.on_large_frame and len(self._reader) > _CHUNK_RECEIVE_BYTES:
                 self.on_large_frame()
-        return self._decode(*frame)
+        return frame
 
     async def receive_bytes(self) -> bytes:
-        """Whatever comes next, unread."""
+        """Return the bytes that come next, without decoding them."""
         data = self._reader.take_rest()
         while not data:
             data = await self._read(_RELAY_RECEIVE_BYTES)
         return data
 
     async def receive_batch(self) -> list[Message]:
-        """One message, and all others that have arrived with it."""
+        """Wait for one message, and return it with all others that have arrived."""
         messages = [await self.receive()]
         while (frame := self._reader.next_frame()) is not None:
             messages.append(self._decode(*frame))
         return messages
 
     async def expect(self, kind: type[_Expected]) -> _Expected:
+        """Return the next message, which must be of that kind. A Refusal raises LinkRefusedError."""
         message = await self.receive()
         if isinstance(message, kind):
             return message
@@ -191,16 +203,16 @@ class Link:
             self.socket.close()
 
     def _decode(self, kind: str, fields: Fields) -> Message:
-        # What had arrived before a revocation counts no more than what comes after it.
+        # Once a revocation has closed the link, the frames that are already buffered are dropped too.
         if self._cipher and self._closed_because:
             raise LinkClosedError(self._closed_because)
-        message = decode(kind, fields, self.peer.role)
-        if self._check:
-            self._check(message)
+        message = self.permissions.decode(kind, fields) if self.permissions else decode(kind, fields)
+        if self.check:
+            self.check(message)
         return message
 
     async def _read(self, most_bytes: int) -> bytes:
-        """May be empty."""
+        """Wait for data and return it. The result may be empty, as after part of a TLS record."""
         if self._closed_because:
             raise LinkClosedError(self._closed_because)
         try:
@@ -238,8 +250,21 @@ class Link:
 Session = Callable[[Link], Awaitable[None]]
 
 
+def open_listener(address: Address) -> socket.socket:
+    listener = socket.socket()
+    try:
+        allow_quick_rebind(listener)
+        listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+    except OSError:
+        listener.close()
+        raise
+    listener.setblocking(False)
+    return listener
+
+
 async def run_session(link: Link, session: Session) -> None:
-    """Run a session and close its link. An exception that left here would end every other connection too."""
+    """Run a session, close its link, and log any exception, which would otherwise end the whole daemon."""
     with link:
         try:
             await session(link)

@@ -1,37 +1,34 @@
-"""Passing a caller on to another daemon, byte for byte."""
+"""Relaying a caller's connection to another daemon, byte for byte."""
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import trio
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Address
 from pybatchd.common.protocol.messages.session import Hello, Welcome
+from pybatchd.daemons.runtime.net.endpoint import Dial
 from pybatchd.daemons.runtime.net.link import Link, LinkClosedError, LinkRefusedError
 
-if TYPE_CHECKING:
-    from pybatchd.daemons.runtime.net.network import Network
-
-# For a daemon that is just starting.
-_PATIENCE_S = 10.0
+# The target may be just starting, so it is tried for this long.
+_DIAL_TIMEOUT_S = 10.0
 _RETRY_PAUSE_S = 0.1
 
 
-async def pass_on(link: Link, network: Network, target: str | Address, hello: Hello) -> None:
-    with await _reach(network, target, hello) as onward:
+async def relay(link: Link, dial: Dial, target: str | Address, hello: Hello) -> None:
+    """Greet the target with `hello`, then copy bytes both ways until either side closes."""
+    with await _dial_patiently(dial, target, hello) as onward:
         link.send(Welcome(onward.peer.role, onward.peer.name))
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_pump, link, onward, nursery.cancel_scope)
-            nursery.start_soon(_pump, onward, link, nursery.cancel_scope)
+            nursery.start_soon(_copy, link, onward, nursery.cancel_scope)
+            nursery.start_soon(_copy, onward, link, nursery.cancel_scope)
 
 
-async def _reach(network: Network, target: str | Address, hello: Hello) -> Link:
-    deadline = trio.current_time() + _PATIENCE_S
+async def _dial_patiently(dial: Dial, target: str | Address, hello: Hello) -> Link:
+    deadline = trio.current_time() + _DIAL_TIMEOUT_S
     while True:
         try:
-            return await network.dial(target, hello)
+            return await dial(target, hello)
         except LinkRefusedError as error:
             raise UserError(error.problem, error.remedy) from None
         except LinkClosedError as error:
@@ -42,11 +39,11 @@ async def _reach(network: Network, target: str | Address, hello: Hello) -> Link:
         await trio.sleep(_RETRY_PAUSE_S)
 
 
-async def _pump(source: Link, sink: Link, both: trio.CancelScope) -> None:
-    """It holds one small read at a time, and other tasks run between any two."""
+async def _copy(source: Link, sink: Link, both_directions: trio.CancelScope) -> None:
+    """Copy one small read at a time, which bounds memory and lets other tasks run in between."""
     try:
         while True:
             sink.send_bytes(await source.receive_bytes())
             await sink.drain()
     except LinkClosedError:
-        both.cancel()
+        both_directions.cancel()

@@ -112,16 +112,16 @@ class Reasons:
                 self._demand.is_negotiator_slow |= is_awaited
                 self._queue.send(check.peer, JobsChecked(self._warnings(check)))
 
-    def _warnings(self, check: _Check) -> list[str]:
+    def _warnings(self, check: _Check) -> dict[str, str]:
         first_jobs: dict[str, JobId] = {}
         for group, job_id in check.groups.items():
             if (finding := self._demand.findings.get(group)) and finding.is_hopeless:
                 first_jobs.setdefault(finding.brief, job_id)
-        return [
-            f"no machine in the pool can run job {job_id}: {brief}.\n"
+        return {
+            str(job_id): f"no machine in the pool can run job {job_id}: {brief}.\n"
             f"  It stays idle until one can. `pyq -why {job_id}` says what to change."
             for brief, job_id in islice(first_jobs.items(), _MOST_WARNINGS)
-        ]
+        }
 
     def _explain(self, job_id: JobId, caller: Caller, in_full: bool) -> Explanation | None:
         job = self._queue.find(job_id)
@@ -180,6 +180,6 @@ class Reasons:
 def _public(finding: UnmatchedReason) -> UnmatchedReason:
     """A finding quotes the job's attributes, perhaps cut short, so other users get no line with a URL."""
     brief = finding.brief.partition("://")[0]
-    story = [line for line in finding.story if "://" not in line]
+    story = [line for line in finding.details if "://" not in line]
     edits = {} if any("://" in text for text in finding.edits.values()) else finding.edits
-    return attrs.evolve(finding, brief=brief, story=story, edits=edits)
+    return finding.replace(brief=brief, details=story, edits=edits)

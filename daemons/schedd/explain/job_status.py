@@ -53,7 +53,7 @@ def tell(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
 
 
 def tell_of_idle(job: str, ad: ClassAd, finding: UnmatchedReason) -> Explanation:
-    story = [*finding.story, *_last_run(ad)]
+    story = [*finding.details, *_last_run(ad)]
     if avoided := ad.string("AvoidedMachines"):
         until = format_utc(ad.number("AvoidedUntil"))
         story.append(f"Until {until} its retry avoids {avoided[:_LONGEST_LINE]}, where it failed.")

@@ -6,7 +6,8 @@ from collections import Counter
 
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.protocol.messages.runs import FreezeRun, StopRun
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.model.job import Job, Run
 from pybatchd.daemons.schedd.model.job_table import Queue

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import attrs
-
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import ActOnJobs, EditJobs
@@ -42,7 +40,7 @@ class Searches:
         if procs:
             searched = Searched(selection.ids, selection.owners, selection.constraint)
             steps = self._search(selector, caller, procs, searched.found)
-            self._under_way[peer] = attrs.evolve(request, selection=searched), steps
+            self._under_way[peer] = request.replace(selection=searched), steps
         return bool(procs)
 
     def disconnected(self, peer: Peer) -> None:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import attrs
-
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import ChildJob, ChildJobs
 from pybatchd.daemons.runtime.events import Peer
@@ -82,7 +80,7 @@ def _facts(jobs: Iterable[Job]) -> list[ChildJob]:
 
 def _facts_of_span(span: JobRange, procs: range) -> list[ChildJob]:
     fact = _fact(span)
-    return [attrs.evolve(fact, proc=proc) for proc in procs]
+    return [fact.replace(proc=proc) for proc in procs]
 
 
 def _fact(job: Job) -> ChildJob:

@@ -11,7 +11,8 @@ from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages import queue as asked
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs
 from pybatchd.common.protocol.messages.session import Refusal
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.model.job import HELD

@@ -8,8 +8,9 @@ from itertools import count
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.queue import FeedJob, SpoolOpened, TailJob
-from pybatchd.common.protocol.messages.runs import OutputRead, ReadOutput, WriteInput
+from pybatchd.common.protocol.messages.runs import ReadOutput, WriteInput
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import CheckRun, DropSpools, RunChecked
 from pybatchd.daemons.runtime.events import Peer

@@ -19,7 +19,7 @@ from pybatchd.common.protocol.messages.queue import (
     Submitted,
 )
 from pybatchd.common.protocol.messages.templates import Template
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.admission import check_new_job
 from pybatchd.daemons.schedd.model.ad_interning import Sharing
@@ -249,7 +249,7 @@ class Submits:
         shared = ClassAd(
             {name: value for name, value in template.shared.items() if name.lower() not in barred}
         )
-        safe = attrs.evolve(template, shared=shared, fixed=sorted(barred.union(template.fixed)))
+        safe = template.replace(shared=shared, fixed=sorted(barred.union(template.fixed)))
         factory = JobFactory(
             safe, cluster.ad, self._queue.identity.name, self._queue.settings.submit_requirements
         )

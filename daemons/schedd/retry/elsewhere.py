@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.blackhole import RunsExcused
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model.job import IDLE, Job, Run, require_also
 from pybatchd.daemons.schedd.model.job_table import Queue

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import attrs
-
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.job.codes import OVER_DISK, OVER_MEMORY, HoldCode
@@ -52,11 +50,11 @@ def with_larger_request(
         word = resource.name.lower()
         reason = f"The job outgrew its {word} request, and runs again with {resource.in_mb(amount)} MB."
         notifications.note(job, "retried", reason)
-        return attrs.evolve(ended, outcome=RunOutcome.STOPPED, reason=reason)
+        return ended.replace(outcome=RunOutcome.STOPPED, reason=reason)
     if ended.outcome is RunOutcome.LOST:
         return ended
     reason = f"{ended.reason} {objection}" if objection else hold_reason(job.ad, resource, ended, now)
-    return attrs.evolve(ended, reason=reason, hold_subcode=resource.hold_subcode)
+    return ended.replace(reason=reason, hold_subcode=resource.hold_subcode)
 
 
 def _objection_to(job: ClassAd, resource: Resource, amount: int, queue: Queue) -> str:

@@ -54,10 +54,10 @@ class Dispatcher:
         self.is_winding_down = False
 
     def on_granted(self, startd: Peer, grant: ClaimGranted, was_counted: bool) -> None:
-        group = self._waiting.groups.by_id.get(grant.group)
+        group = self._waiting.groups.by_id.get(grant.autocluster)
         resources = {name: grant.slot.integer(name) for name in resource_names(grant.slot)}
         limits = group.limits if group and was_counted else {}
-        claim = Claim(grant.claim, startd, grant.slot, resources, limits, grant.submitter, grant.group)
+        claim = Claim(grant.claim, startd, grant.slot, resources, limits, grant.submitter, grant.autocluster)
         self._claims[startd, grant.claim] = claim
         self._claims_by_startd.setdefault(startd, set()).add(grant.claim)
         self._with_room[claim] = None

@@ -49,7 +49,7 @@ class DemandReporter:
     def on_findings(self, peer: Peer, news: UnmatchedReasons) -> None:
         if peer is self._negotiator:
             self.is_negotiator_slow = False
-            for group_id, finding in news.by_group.items():
+            for group_id, finding in news.by_autocluster.items():
                 if group := self._groups.by_id.get(group_id):
                     self.findings[group] = finding
                     if finding.cause is Cause.AVOIDING or finding.is_hopeless:

@@ -14,7 +14,7 @@ from pybatchd.common.job.codes import JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.queue import ChildJob, ClusterCounts
-from pybatchd.common.protocol.schema import to_ad, to_record
+from pybatchd.common.protocol.records import to_ad, to_record
 from pybatchd.daemons.schedd.model.ad_interning import Sharing
 from pybatchd.daemons.schedd.model.job import Cluster, Job, Run
 from pybatchd.daemons.schedd.model.job_ranges import JobRange, PendingEvent

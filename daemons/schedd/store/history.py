@@ -17,7 +17,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.outcome import JobState, state_of
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.queue import ClusterCounts
-from pybatchd.common.protocol.schema import to_ad
+from pybatchd.common.protocol.records import to_ad
 from pybatchd.daemons.schedd.model.job import Job
 from pybatchd.daemons.schedd.store.formats import UNREADABLE
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.frames import unpack
 from pybatchd.common.protocol.messages.templates import Template
-from pybatchd.common.protocol.schema import to_record
+from pybatchd.common.protocol.records import to_record
 from pybatchd.daemons.schedd.model.job_ranges import JobFactory
 from pybatchd.daemons.schedd.settings import SubmitRequirement
 from pybatchd.daemons.schedd.store.formats import UNREADABLE

@@ -10,7 +10,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.notification import NotifyWhen, addresses_in
-from pybatchd.common.protocol.messages.blackhole import Notify
+from pybatchd.common.protocol.messages.shadow import Notify
 from pybatchd.daemons.schedd.model.job import Job
 from pybatchd.daemons.schedd.model.job_table import Queue
 from pybatchd.daemons.schedd.userlog.shadows import Shadows

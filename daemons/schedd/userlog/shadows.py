@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from pybatchd.common.protocol.messages.blackhole import Notify
-from pybatchd.common.protocol.messages.shadow import DropSpools
+from pybatchd.common.protocol.messages.shadow import DropSpools, Notify
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model.job import Job
 from pybatchd.daemons.schedd.model.job_table import Queue

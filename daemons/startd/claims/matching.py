@@ -195,7 +195,7 @@ class Matcher:
             # Or the schedd could hand it back to the very job that was evicted for it.
             ad["Requirements"] = Expr("START && real(MY.Rank ?: 0) >= MY.CurrentRank")
         self._out.tell_schedd(
-            match.schedd, ClaimGranted(claim.id, match.id, match.submitter, match.group, ad)
+            match.schedd, ClaimGranted(claim.id, match.id, match.submitter, match.autocluster, ad)
         )
         self._out.log("claim_granted", slot=slot.name, submitter=match.submitter)
         self._ads.answer(MatchAnswer(match.id))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import attrs
 
-from pybatchd.common.protocol.schema import to_record
+from pybatchd.common.protocol.records import to_record
 from pybatchd.daemons.runtime.stored_files import read_or_set_aside, write_whole
 from pybatchd.daemons.startd.model.records import SavedState
 

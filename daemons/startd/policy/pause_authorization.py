@@ -7,7 +7,8 @@ from pybatchd.common.config import Config
 from pybatchd.common.pool.control.owners import find_person
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.machine import PauseMachine, ResumeMachine
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.net.link import Link
 
 
@@ -20,7 +21,7 @@ def admit_to_pause(home: Home, config: Config, link: Link) -> bool:
     names = config.words("PAUSE_USERS")
     if person is None or not any(name == "*" or find_person(home, name) == person for name in names):
         return False
-    link.admit(peer, _check_request)
+    link.check = _check_request
     return True
 
 

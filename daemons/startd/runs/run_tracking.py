@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import attrs
-
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import (
     ForgetRuns,
     FreezeRun,
-    OutputRead,
     ReadOutput,
     RenewLeases,
     RunEnded,
@@ -326,11 +324,10 @@ def _as_decided(report: RunEnded, stop: Eviction | None) -> RunEnded:
     if stop is None or report.outcome is not RunOutcome.STOPPED:
         return report
     if stop.is_lost:
-        return attrs.evolve(report, outcome=RunOutcome.LOST)
+        return report.replace(outcome=RunOutcome.LOST)
     if stop.hold_subcode is None:
         return report
-    return attrs.evolve(
-        report,
+    return report.replace(
         outcome=RunOutcome.FAILED,
         hold_code=HoldCode.STARTD_HELD_JOB.value,
         hold_subcode=stop.hold_subcode,

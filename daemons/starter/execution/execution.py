@@ -14,14 +14,8 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.images import image_kind
 from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
 from pybatchd.common.platform.spawn import Child
-from pybatchd.common.protocol.messages.runs import (
-    OutputRead,
-    ReadOutput,
-    RunEnded,
-    RunOutcome,
-    RunStarted,
-    WriteInput,
-)
+from pybatchd.common.protocol.messages.job_output import OutputRead
+from pybatchd.common.protocol.messages.runs import ReadOutput, RunEnded, RunOutcome, RunStarted, WriteInput
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.daemons.starter.events import (
     AskToStop,

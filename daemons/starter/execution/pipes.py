@@ -9,7 +9,8 @@ import threading
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.user_files import write_all
-from pybatchd.common.protocol.messages.runs import OutputRead, WriteInput
+from pybatchd.common.protocol.messages.job_output import OutputRead
+from pybatchd.common.protocol.messages.runs import WriteInput
 from pybatchd.common.transfer.errors import hold_for
 
 _BLOCK_BYTES = 2**16

@@ -10,7 +10,8 @@ import stat
 import trio
 
 from pybatchd.common.platform.user_files import open_without_waiting
-from pybatchd.common.protocol.messages.runs import OutputRead, ReadOutput
+from pybatchd.common.protocol.messages.job_output import OutputRead
+from pybatchd.common.protocol.messages.runs import ReadOutput
 from pybatchd.common.transfer.packing import BATCH_BYTES
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 

@@ -10,11 +10,12 @@ from pybatchd.common.platform.account import account_name
 from pybatchd.common.pool.home import Address
 from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.guests import confine
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.claims import ClaimGranted, ReleaseClaim
 from pybatchd.common.protocol.messages.members import KeepGuests
 from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.collector.members import (
     GUEST_CERTIFICATE_S,
     GUEST_REMEMBERED_S,

@@ -6,12 +6,13 @@ from pybatchd.common.platform.host_checks import run_host_checks
 from pybatchd.common.pool.control.config_snapshot import save_snapshot
 from pybatchd.common.pool.control.config_validation import take_snapshot
 from pybatchd.common.pool.control.firewall import ports_to_open
-from pybatchd.common.pool.security.membership import HostRole, Membership
+from pybatchd.common.pool.security.membership import Membership
 from pybatchd.common.pool.security.storage import save_membership
+from pybatchd.common.protocol.roles import HostRole
 
 
 @pytest.mark.parametrize(
-    ("standing", "config", "ports"),
+    ("host_role", "config", "ports"),
     [
         (None, "COLLECTOR_PORT = 9618", []),
         (HostRole.EXECUTE, "DAEMON_LIST = MASTER STARTD", []),
@@ -20,11 +21,11 @@ from pybatchd.common.pool.security.storage import save_membership
         (HostRole.CENTRAL, "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR\nCOLLECTOR_PORT = 9618", ["9618"]),
     ],
 )
-def test_ports_are_opened_only_where_other_hosts_call(pool, standing, config, ports):
+def test_ports_are_opened_only_where_other_hosts_call(pool, host_role, config, ports):
     pool.configure(config)
     save_snapshot(pool.home, take_snapshot(pool.home, {})[0])
-    if standing:
-        save_membership(pool.home, Membership("host", standing, "", "central", []))
+    if host_role:
+        save_membership(pool.home, Membership("host", host_role, "", "central", []))
     assert ports_to_open(pool.home) == ports
 
 

@@ -8,7 +8,7 @@ from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.ads import AdKey, UpdateAds
 from pybatchd.common.protocol.messages.claims import Match, MatchAnswer, Recall, Schedds
 from pybatchd.common.protocol.messages.collector import MAX_REJECTIONS, AdChanges, WatchAds
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.rpc.connect import connect
 from support.peers import dial_as
 from support.waiting import wait_until

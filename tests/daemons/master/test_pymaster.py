@@ -13,7 +13,7 @@ import pytest
 from pybatchd.common.base.errors import Location
 from pybatchd.common.pool.control.master_status import reports_of
 from pybatchd.common.pool.control.processes import output_file
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.master.reports import MAX_OUTPUT_BYTES
 from pybatchd.daemons.runtime.accepted_config import accepted_config
 from support.waiting import wait_until

@@ -7,7 +7,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.rpc.connect import connect
 from support.peers import PlayedDaemon
 from support.waiting import wait_until

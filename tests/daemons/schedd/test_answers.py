@@ -17,7 +17,7 @@ from pybatchd.common.protocol.messages.runs import (
     StartRun,
 )
 from pybatchd.common.protocol.messages.shadow import AppendLog
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.schedd import ModelSchedd
 
 
@@ -108,7 +108,7 @@ def test_a_folder_that_is_left_behind_is_named_in_the_log_and_the_explanation(sc
     schedd.connect(Role.SHADOW, dialled="shadow")
 
     assert "plots" in "".join(each.text for each in schedd.sent(AppendLog))
-    assert "plots" in " ".join(schedd.ask(schedd.alice, ExplainJobs(["1.0"], True)).jobs[0].story)
+    assert "plots" in " ".join(schedd.ask(schedd.alice, ExplainJobs(["1.0"], True)).jobs[0].details)
 
 
 def test_another_hosts_report_of_a_runs_end_does_not_free_its_claim(schedd):

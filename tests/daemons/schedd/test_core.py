@@ -30,7 +30,7 @@ from pybatchd.common.protocol.messages.runs import (
 )
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import AppendLog
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import HostsRevoked, Now, Received, Send
 from pybatchd.daemons.schedd.lifecycle import policy
 from pybatchd.daemons.schedd.model.job_table import SLICE

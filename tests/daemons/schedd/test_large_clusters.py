@@ -27,7 +27,8 @@ from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHer
 from pybatchd.common.protocol.messages.session import Refusal, WindDown
 from pybatchd.common.protocol.messages.shadow import AppendLog, LogWritten
 from pybatchd.common.protocol.messages.templates import Template
-from pybatchd.common.protocol.schema import Role, to_record
+from pybatchd.common.protocol.records import to_record
+from pybatchd.common.protocol.roles import Role
 from pybatchd.common.submit import Context, read_submit
 from pybatchd.daemons.runtime.events import WindDownChanged
 from pybatchd.daemons.schedd.model.job_table import SLICE
@@ -250,7 +251,7 @@ def test_a_client_that_waits_for_a_job_that_is_not_made_yet_hears_of_its_removal
     schedd.act(Action.REMOVE, "1")
 
     answers = [each.message for each in schedd.effects if getattr(each, "peer", None) is waiter]
-    assert [sorted(answer.at_rest) for answer in answers] == [["1", "1.4000"]]
+    assert [sorted(answer.settled) for answer in answers] == [["1", "1.4000"]]
 
 
 def test_history_pages_through_a_large_cluster_and_forgets_its_template_with_its_last_job(tmp_path):

@@ -5,7 +5,7 @@ from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, StartRun
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.schedd import ModelSchedd
 
 LOCAL = {"JobUniverse": Universe.LOCAL.value}

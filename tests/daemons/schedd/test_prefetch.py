@@ -15,7 +15,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopRun,
     WithdrawRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.schedd import ModelSchedd
 
 

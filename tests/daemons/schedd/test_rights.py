@@ -17,7 +17,7 @@ from pybatchd.common.protocol.messages.queue import (
 )
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import AppendLog, CheckRun
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED
 from support.schedd import ModelSchedd, client

@@ -14,7 +14,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopRun,
 )
 from pybatchd.common.protocol.messages.shadow import AppendLog
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.events import events_by_job
 from support.schedd import ModelSchedd
 

@@ -22,7 +22,7 @@ from pybatchd.common.protocol.messages.transfer import (
     TransferDone,
     TransferFailed,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.common.transfer.delivery import OutputDelivery
 from pybatchd.common.transfer.routes import OutputRoutes
 from support.peers import dial_as

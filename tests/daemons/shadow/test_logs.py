@@ -6,7 +6,7 @@ from collections import deque
 import pytest
 
 from pybatchd.common.protocol.messages.shadow import AppendLog, LogTrouble, LogWritten
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.shadow.userlog.journal import LogJournal
 from pybatchd.daemons.shadow.userlog.log_file import LogEntry, UserLogFile
 from support.peers import dial_as

@@ -12,7 +12,8 @@ from pybatchd.common.protocol.frames import FrameReader
 from pybatchd.common.protocol.messages.ads import UpdateAds
 from pybatchd.common.protocol.messages.claims import ClaimGranted, Match, MatchAnswer
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, RunStarted, StartRun
-from pybatchd.common.protocol.schema import Role, decode, encode
+from pybatchd.common.protocol.roles import Role
+from pybatchd.common.protocol.schema import decode, encode
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Log, Now, Peer, Received, Send
 from pybatchd.daemons.startd.core import Startd
 from pybatchd.daemons.startd.model.events import DialSchedds, Measure, Measured, Probed, Reconfigured, Save
@@ -24,10 +25,10 @@ JOB = {"JobUniverse": 5, "Requirements": True, "RequestCpus": 1, "RequestMemory"
 DIALLED = {Role.COLLECTOR: "collector", Role.STARTER: "starter", Role.SCHEDD: "<127.0.0.1:1>"}
 
 
-def through_the_wire(message, sender):
+def through_the_wire(message):
     reader = FrameReader()
     reader.feed(encode(message))
-    return decode(*reader.next_frame(), sender)
+    return decode(*reader.next_frame())
 
 
 class Bench:
@@ -85,7 +86,7 @@ class Bench:
         self.effects += effects
         for effect in effects:
             if isinstance(effect, Send):
-                self._deliver(effect.peer.role, through_the_wire(effect.message, Role.STARTD))
+                self._deliver(effect.peer.role, through_the_wire(effect.message))
             elif isinstance(effect, Log):
                 assert effect.event != "internal_error", effect.fields["exception"]
                 self.logs.append(effect)
@@ -108,7 +109,7 @@ class Bench:
                 self.ads.pop(key.name.partition("@")[0], None)
 
     def hear(self, role, *messages):
-        self.feed(*(Received(self.peers[role], through_the_wire(message, role)) for message in messages))
+        self.feed(*(Received(self.peers[role], through_the_wire(message)) for message in messages))
 
     def told(self, role, kind=object):
         """What was sent to that peer since the last call, of one kind."""

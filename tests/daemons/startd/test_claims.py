@@ -23,7 +23,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopRun,
 )
 from pybatchd.common.protocol.messages.session import WindDown
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import WindDownChanged
 
 COLLECTOR, SCHEDD, STARTER = Role.COLLECTOR, Role.SCHEDD, Role.STARTER

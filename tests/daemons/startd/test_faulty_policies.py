@@ -5,7 +5,7 @@ import pytest
 from pybatchd.common.classad import Expr
 from pybatchd.common.protocol.messages.machine import DrainMachine, VacateSlots
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, StopRun
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.startd.model.slot_states import TRANSITIONS, SlotState
 
 # What a probe makes of the attribute Culprit, and the words that the log line must have.

@@ -5,7 +5,7 @@ from pybatchd.common.config import load_config
 from pybatchd.common.config.slots import check_slot_config
 from pybatchd.common.config.templates import shipped_templates
 from pybatchd.common.protocol.messages.claims import ReleaseClaim
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 
 
 def sizes(machine, *names):

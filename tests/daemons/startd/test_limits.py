@@ -10,7 +10,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
     StopRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 
 
 @pytest.mark.parametrize(

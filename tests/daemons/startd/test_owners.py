@@ -1,11 +1,10 @@
 """A system pool's startd, which has one starter for each owner and trusts none with another's runs."""
 
-import attrs
 import pytest
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import (
-    OutputRead,
     ReadOutput,
     RunEnded,
     RunOutcome,
@@ -14,7 +13,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
     StopRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Peer, Received, WantWorkers
 from pybatchd.daemons.startd.model.events import KillStarter, StarterRefused, StartersFound
 from pybatchd.daemons.startd.model.starter_links import ROLL_CALL_S
@@ -90,7 +89,7 @@ def test_a_new_startd_adopts_only_what_its_predecessor_gave_that_owner(host):
     genuine = host.starts["a"]
 
     boot(host, ANNS, BENS, "starter@stopped@lab")
-    come_up(host, BENS, genuine, attrs.evolve(genuine, run="made-up", user="ben@lab"))
+    come_up(host, BENS, genuine, genuine.replace(run="made-up", user="ben@lab"))
     assert [stop.run for stop in host.told(Role.STARTER, StopRun)] == ["a", "made-up"]
     come_up(host, ANNS, genuine)
     assert host.told(Role.STARTER, StopRun) == []

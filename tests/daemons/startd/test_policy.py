@@ -13,7 +13,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopRun,
 )
 from pybatchd.common.protocol.messages.session import Refusal
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 
 CLIENT, COLLECTOR, SCHEDD, STARTER = Role.CLIENT, Role.COLLECTOR, Role.SCHEDD, Role.STARTER
 PAUSES = "WANT_SUSPEND = true\nSUSPEND = Hot =?= true\nCONTINUE = !SUSPEND\n"

@@ -9,7 +9,7 @@ import pytest
 
 from pybatchd.common.protocol.messages.ads import UpdateAds
 from pybatchd.common.protocol.messages.runs import RunsHere
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.peers import PlayedDaemon
 from support.waiting import wait_until
 

@@ -7,7 +7,7 @@ from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededEl
 from pybatchd.common.protocol.messages.claims import ClaimClosed, ClaimGranted, Match, ReleaseClaim
 from pybatchd.common.protocol.messages.machine import CancelDrain
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunStarted, StartRun
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Peer
 
 NUMBERS = itertools.count(1)

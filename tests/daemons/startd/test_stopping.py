@@ -4,7 +4,7 @@ import pytest
 
 from pybatchd.common.protocol.messages.runs import ForgetRuns, RunOutcome
 from pybatchd.common.protocol.messages.session import WindDown
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import WindDownChanged
 
 

@@ -18,7 +18,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
     StopRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Disconnected, Log, Now, Peer, Received, Send
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.events import AskToStop, Finished, Kill, Launch, Measured, Started

@@ -7,7 +7,7 @@ import pytest
 
 from pybatchd.common.protocol.messages.runs import RenewLeases, RunOutcome
 from pybatchd.common.protocol.messages.transfer import FetchInputs, Piece, Pieces, TransferDamaged
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.peers import PlayedDaemon
 from support.runs import ticket_of
 

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.protocol.messages.runs import OutputRead, ReadOutput, RunOutcome, StopCause, StopRun
+from pybatchd.common.protocol.messages.job_output import OutputRead
+from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, StopCause, StopRun
 from pybatchd.daemons.starter.execution.failure_report import TAIL_BYTES, tail_text
 from support.waiting import wait_until
 

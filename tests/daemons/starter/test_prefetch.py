@@ -14,7 +14,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopRun,
     WithdrawRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Now, Peer, Received, Send
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.events import Finished, Launch

@@ -22,7 +22,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
     StopRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.peers import dial_as
 from support.runs import SLOT
 from support.waiting import wait_until

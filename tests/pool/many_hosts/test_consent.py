@@ -14,4 +14,4 @@ def test_a_personal_pool_invites_no_submitter_without_its_owners_consent(pool):
 
     assert "pymaster join" in pool.run("pymaster", "invite", "--user", "ann", "--may-act-as-me").stdout
     with connect(pool.home, "registrar") as registrar, pytest.raises(UserError, match="under your account"):
-        registrar.ask("Invite", standing="user", secret_hash="0", uses=1, lifetime_s=60.0, account="bob")
+        registrar.ask("Invite", host_role="user", secret_hash="0", uses=1, lifetime_s=60.0, account="bob")

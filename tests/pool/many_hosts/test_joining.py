@@ -43,9 +43,9 @@ def test_a_token_that_is_expired_cut_or_for_another_pool_is_refused(lab, tmp_pat
         with pytest.raises(UserError, match="not a token"):
             join(tmp_path, damaged)
     with pytest.raises(UserError, match="not the one that made this token"):
-        join(tmp_path, read_token(token)._replace(pin=bytes(20)).spell())
+        join(tmp_path, read_token(token)._replace(pin=bytes(20)).as_text())
     with pytest.raises(UserError, match="does not know this token"):
-        join(tmp_path, read_token(token)._replace(secret=bytes(16)).spell())
+        join(tmp_path, read_token(token)._replace(secret=bytes(16)).as_text())
     with pytest.raises(UserError, match="cannot be a host's name"):
         join(tmp_path, token, "$(X)")
     with pytest.raises(UserError, match="is a central host"):

@@ -1,38 +1,33 @@
 """What each certified role may do, tried against real daemons over TLS."""
 
 import contextlib
-import importlib
-import pkgutil
 import socket
 import ssl
 import types
 import typing
 from enum import Enum
 
-import attrs
 import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.home import Address, Home
 from pybatchd.common.pool.security import certificates
 from pybatchd.common.pool.security.local_auth import AccountProof
-from pybatchd.common.pool.security.membership import HostRole, SecurityPaths, read_membership
-from pybatchd.common.pool.security.tls import CertificateHolder, member_context
-from pybatchd.common.pool.security.vouching import ANY, GRANTS
-from pybatchd.common.protocol import messages
+from pybatchd.common.pool.security.membership import CertificateHolder, SecurityPaths, read_membership
+from pybatchd.common.pool.security.tls import member_context
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION, encode_frame
 from pybatchd.common.protocol.messages.ads import UpdateAds
 from pybatchd.common.protocol.messages.claims import AutoclusterDemand, ClaimGranted, Demand, WatchDemand
 from pybatchd.common.protocol.messages.runs import ForgetRuns, RunEnded, RunOutcome, RunsHere, StartRun
 from pybatchd.common.protocol.messages.session import Hello, Refusal, Welcome
-from pybatchd.common.protocol.schema import SENDERS, Role
+from pybatchd.common.protocol.records import Record
+from pybatchd.common.protocol.rights import allowed_messages
+from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.common.protocol.schema import MESSAGES, ROUTES
 from pybatchd.rpc.connect import RefusedError, connect, connect_to_shadow
 from support.hosts import Lab, call_door, lines
 from support.peers import PlayedPeer, dial_as
 from support.waiting import PATIENCE_S, wait_until
-
-for module in pkgutil.iter_modules(messages.__path__):
-    importlib.import_module(f"{messages.__name__}.{module.name}")
 
 # Sent after a message, it draws a refusal only if that message was let through.
 END_MARK = encode_frame("EndMark", {})
@@ -60,61 +55,52 @@ def blank(hint):
         return origin()
     if issubclass(hint, Enum):
         return next(iter(hint))
-    if attrs.has(hint):
+    if issubclass(hint, Record):
         return hint(**{name: blank(each) for name, each in typing.get_type_hints(hint).items()})
     return hint()
 
 
-def call(lab, standing, role, receiver, **hello):
+def call(lab, host_role, role, receiver, **hello):
     door = lab.door("schedd" if receiver in (Role.SCHEDD, Role.SHADOW) else "collector")
-    home = lab.homes.get(standing, lab.central.home)
+    home = lab.homes.get(host_role, lab.central.home)
     to = receiver.value if receiver in (Role.NEGOTIATOR, Role.SHADOW) else ""
-    return call_door(door, home, role, receiver, with_key=standing in lab.homes, to=to, **hello)
+    return call_door(door, home, role, receiver, with_key=host_role in lab.homes, to=to, **hello)
 
 
 def verdict(peer, kind):
     """The refusal of a message for being what it is, if there is one."""
-    signs = (f"may not send {kind}", f"'{kind}' is not a message that this daemon takes")
     with peer:
-        peer.socket.sendall(encode_frame(kind, blank(SENDERS[kind][0])) + END_MARK)
+        peer.socket.sendall(encode_frame(kind, blank(MESSAGES[kind])) + END_MARK)
         with contextlib.suppress(ssl.SSLError):
             while message := peer.receive():
-                if isinstance(message, Refusal) and any(sign in message.problem for sign in signs):
+                if isinstance(message, Refusal) and f"may not send {kind}" in message.problem:
                     return message
     return None
 
 
 def sent_by(role):
-    return [kind for kind, (_, senders) in SENDERS.items() if role in senders]
+    return [kind.__name__ for kind, routes in ROUTES.items() if any(each.sender is role for each in routes)]
 
 
 def rejected(lab):
     return "\n".join(lines(lab.central, "pystatus", "-rejected", "-af", "Name", "Reason"))
 
 
-def test_the_table_names_only_messages_that_the_role_sends():
-    for (_, role, _), granted in GRANTS.items():
-        assert granted is ANY or all(role in SENDERS[kind][1] for kind in granted)
-
-
 @pytest.mark.parametrize("receiver", [Role.COLLECTOR, Role.NEGOTIATOR, Role.SCHEDD])
-@pytest.mark.parametrize("standing", [each for each in HostRole if each is not HostRole.TICKET])
-def test_every_caller_gets_exactly_what_the_table_grants(lab, standing, receiver):
+@pytest.mark.parametrize("host_role", [each for each in HostRole if each is not HostRole.TICKET])
+def test_every_caller_gets_exactly_what_the_table_grants(lab, host_role, receiver):
     for role in Role:
-        granted = GRANTS.get((standing, role, receiver))
-        peer, answer = call(lab, standing, role, receiver)
+        granted = allowed_messages(role, receiver, host_role)
+        peer, answer = call(lab, host_role, role, receiver)
         peer.socket.close()
-        if granted is None:
+        if not granted:
             assert f"may not speak as a {role} to a {receiver}" in answer.problem
             assert "pymaster invite" in answer.remedy
             continue
         assert isinstance(answer, Welcome)
         for kind in [*sent_by(role), "Ping"]:
-            is_granted = kind != "Ping" and (granted is ANY or kind in granted or kind == "Refusal")
-            refusal = verdict(call(lab, standing, role, receiver)[0], kind)
-            # ANY covers messages that are meant for other daemons, which this one does not know.
-            is_unknown = granted is ANY and refusal and "not a message" in refusal.problem
-            assert is_unknown or (refusal is None) == is_granted, (role, kind, refusal)
+            refusal = verdict(call(lab, host_role, role, receiver)[0], kind)
+            assert (refusal is None) == (kind in granted), (role, kind, refusal)
 
 
 def test_a_ticket_leads_to_a_shadow_and_to_nothing_else(lab):
@@ -125,11 +111,11 @@ def test_a_ticket_leads_to_a_shadow_and_to_nothing_else(lab):
         for role in Role:
             peer, answer = call(lab, HostRole.TICKET, role, Role.SHADOW, **spool)
             peer.socket.close()
-            assert isinstance(answer, Welcome) == ((HostRole.TICKET, role, Role.SHADOW) in GRANTS)
+            assert isinstance(answer, Welcome) == (role in (Role.STARTER, Role.CLIENT))
         for role in (Role.STARTER, Role.CLIENT):
             for kind in ("Ping", "AppendLog", "RunChecked", "DropSpools"):
                 assert verdict(call(lab, HostRole.TICKET, role, Role.SHADOW, **spool)[0], kind)
-        with pytest.raises(RefusedError, match="opens no run"):
+        with pytest.raises(RefusedError, match="a run that has ended"):
             connect_to_shadow(lab.homes[HostRole.USER], spool["run"], "a guess")
     lab.central.run("pyrm", cluster)
 
@@ -183,7 +169,9 @@ def played_submit_host(lab):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(PATIENCE_S)
         door = str(Address(*listener.getsockname()))
-        collector, _ = call(lab, HostRole.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", door=door)
+        collector, _ = call(
+            lab, HostRole.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", public_address=door
+        )
         with collector:
             collector.send(UpdateAds([ClassAd({"MyType": "Scheduler", "Name": "desk"})], [], 60.0))
             yield collector, answer
@@ -192,7 +180,7 @@ def played_submit_host(lab):
 
 @pytest.mark.parametrize("receiver", [Role.STARTD, Role.NEGOTIATOR])
 def test_a_submit_host_that_is_called_may_answer_only_what_the_table_grants(lab, receiver):
-    granted = GRANTS[HostRole.SUBMIT, Role.SCHEDD, receiver]
+    granted = allowed_messages(Role.SCHEDD, receiver, HostRole.SUBMIT)
     forbidden = set(sent_by(Role.SCHEDD)) - granted - {"Refusal"}
     with played_submit_host(lab) as (_, answer):
         for kind in sorted(forbidden):
@@ -249,8 +237,8 @@ def test_only_tls_1_3_with_this_pools_certificates_gets_in(lab, tmp_path):
 
 
 def test_a_frame_over_the_limit_is_refused_from_its_header(lab):
-    for standing, size in ((HostRole.STRANGER, 5000), (HostRole.EXECUTE, 2**21), (HostRole.USER, 2**27)):
-        peer, _ = call(lab, standing, Role.CLIENT, Role.COLLECTOR)
+    for host_role, size in ((HostRole.STRANGER, 5000), (HostRole.EXECUTE, 2**21), (HostRole.USER, 2**27)):
+        peer, _ = call(lab, host_role, Role.CLIENT, Role.COLLECTOR)
         with peer:
             peer.socket.sendall(size.to_bytes(4))
             assert "over the limit" in peer.expect(Refusal).problem

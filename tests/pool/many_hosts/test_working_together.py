@@ -12,7 +12,7 @@ from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.pool.security.membership import SecurityPaths
 from pybatchd.common.pool.security.tokens import read_token
 from pybatchd.common.protocol.messages.runs import RunsHere
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.hosts import Lab, lines
 from support.peers import dial_as
 from support.waiting import wait_until
@@ -68,7 +68,7 @@ def test_only_the_central_and_submit_hosts_gain_a_port(lab):
         return listening(host) - set(map(host.home.address, daemons))
 
     assert listening(lab.central) - lab.closed_ports == {lab.door("collector"), lab.door("schedd")}
-    assert doors(lab.desk) == {lab.desk.home.address("schedd-door")}
+    assert doors(lab.desk) == {lab.desk.home.address("schedd-tls")}
     assert doors(lab.worker) == set()
 
 
@@ -122,13 +122,13 @@ def test_the_central_host_drains_an_execute_host_that_only_dials_out(lab):
 
 def test_a_job_outlives_restarts_of_every_host_and_the_ports_stay(lab):
     cluster = start_waiting_job(lab.desk, "after-restarts")
-    doors = lab.door("collector"), lab.desk.home.address("schedd-door")
+    doors = lab.door("collector"), lab.desk.home.address("schedd-tls")
     for host in (lab.central, lab.desk, lab.worker):
         host.run("pymaster", "restart")
     lab.desk.write("after-restarts", "")
     assert lab.desk.wait_for_history(cluster)["NumJobStarts"] == 1
     assert lab.desk.read("after-restarts.out") == "done\n"
-    assert (lab.door("collector"), lab.desk.home.address("schedd-door")) == doors
+    assert (lab.door("collector"), lab.desk.home.address("schedd-tls")) == doors
 
 
 def test_config_is_handed_out_whole_or_not_at_all_below_the_hosts_own(lab):

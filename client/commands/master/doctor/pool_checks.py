@@ -12,7 +12,8 @@ from pybatchd.common.job.causes import format_utc
 from pybatchd.common.pool.control.master_status import read_master_status, reports_of
 from pybatchd.common.pool.control.processes import MASTER, live_daemons
 from pybatchd.common.pool.home import Home
-from pybatchd.common.pool.security.membership import HostRole, read_membership
+from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.rpc.connect import Connection, Target, connect
 
 _PATIENCE_S = 10.0
@@ -31,7 +32,7 @@ class Survey:
 
     def run(self) -> Iterator[Result]:
         membership = read_membership(self._home)
-        if membership is None or membership.standing is not HostRole.USER:
+        if membership is None or membership.host_role is not HostRole.USER:
             try:
                 pids = live_daemons(self._home)
             except OSError as error:
@@ -51,7 +52,7 @@ class Survey:
                 is_off = _differs_in_time(collector)
         except UserError as error:
             remedy = "Check that the central host runs and that its port is open to this host."
-            is_abroad = membership is not None and membership.standing is not HostRole.CENTRAL
+            is_abroad = membership is not None and membership.host_role is not HostRole.CENTRAL
             yield Result(
                 Grade.FAILED, _LINKS, f"collector: {error.problem}", remedy if is_abroad else error.remedy
             )
@@ -105,7 +106,7 @@ class Survey:
         if _of_type(ads, "Negotiator"):
             yield "negotiator", ""
         membership = read_membership(self._home)
-        may_call = membership is None or membership.standing in (HostRole.CENTRAL, HostRole.EXECUTE)
+        may_call = membership is None or membership.host_role in (HostRole.CENTRAL, HostRole.EXECUTE)
         if may_call and self._home.pid("startd"):
             yield "startd", ""
 

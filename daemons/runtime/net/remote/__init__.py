@@ -1,1 +1,1 @@
-"""What a daemon needs once its pool has other hosts. A closed pool imports none of it."""
+"""TLS connections with other hosts. A pool that has only one host never imports this package."""

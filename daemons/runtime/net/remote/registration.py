@@ -1,16 +1,14 @@
-"""A daemon's standing line to the registrar: revocations, a new certificate, config, and orders."""
+"""What the central host pushes to a daemon: revocations, certificates, handouts and startd requests."""
 
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING
 
 import structlog
 import trio
 
 from pybatchd.common.config.handout import digest_of
 from pybatchd.common.pool.control.handouts import read_verdict
-from pybatchd.common.pool.security.membership import HostRole
 from pybatchd.common.pool.security.storage import read_term, save_secret
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION, ProtocolError
 from pybatchd.common.protocol.messages.members import (
@@ -22,70 +20,78 @@ from pybatchd.common.protocol.messages.members import (
     StartdAnswered,
 )
 from pybatchd.common.protocol.messages.session import Done, Hello
-from pybatchd.common.protocol.schema import Message, Role
+from pybatchd.common.protocol.records import to_record
+from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.common.protocol.schema import Message
+from pybatchd.daemons.runtime.net.endpoint import Dial, Endpoint
 from pybatchd.daemons.runtime.net.link import Link, LinkClosedError, LinkRefusedError
+from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
+from pybatchd.daemons.runtime.stored_files import read_or_set_aside
 
-if TYPE_CHECKING:
-    from pybatchd.daemons.runtime.net.network import Network
-    from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
-
-# How often the master's verdict on a handout is looked for.
-_LOOK_INTERVAL_S = 2.0
+# How often to check whether the master has accepted or refused a handout.
+_STATUS_INTERVAL_S = 2.0
+_LIST_COMES_AGAIN = "Revoked hosts can call here until the central host has sent the list again."
 log = structlog.get_logger()
 
 
 class Registration:
-    def __init__(self, network: Network, hosts: PoolMembership) -> None:
-        self._network = network
-        self._hosts = hosts
-        self._vault = hosts.security_paths
-        self._is_joined = hosts.membership.standing is not HostRole.CENTRAL
+    """The session on a daemon's connection to the registrar."""
 
-    async def keep(self) -> None:
-        hello = Hello(PROTOCOL_VERSION, self._network.role, "", self._network.name, to="registrar")
-        await self._network.stay_linked(Role.COLLECTOR.value, self._follow, hello=hello)
+    def __init__(self, endpoint: Endpoint, pool: PoolMembership, dial: Dial) -> None:
+        self._endpoint = endpoint
+        self._pool = pool
+        self._dial = dial
+        self._paths = pool.security_paths
+        self._is_joined = pool.membership.host_role is not HostRole.CENTRAL
+        # Revocations must hold even while the central host is out of reach.
+        if saved := read_or_set_aside(self._paths.revoked, _to_revocations, _LIST_COMES_AGAIN):
+            pool.revoke(saved)
 
-    async def _follow(self, link: Link) -> None:
-        told = None
+    async def follow(self, link: Link) -> None:
+        last_sent = None
         while True:
-            if (status := self._status()) != told:
-                link.send(told := status)
-            with trio.move_on_after(_LOOK_INTERVAL_S):
+            if (status := self._status()) != last_sent:
+                link.send(last_sent := status)
+            with trio.move_on_after(_STATUS_INTERVAL_S):
                 message = await link.receive()
                 try:
-                    self._take(link, message)
+                    self._handle(link, message)
                 except OSError as error:
                     log.warning("not_saved", what=type(message).__name__, reason=error.strerror)
 
     def _status(self) -> MemberStatus:
-        digest, problem = read_verdict(self._network.home)
-        return MemberStatus(read_term(self._vault).renew_at, len(self._hosts.revoked_keys), digest, problem)
+        digest, problem = read_verdict(self._endpoint.home)
+        return MemberStatus(read_term(self._paths).renew_at, len(self._pool.revoked_keys), digest, problem)
 
-    def _take(self, link: Link, message: Message) -> None:
+    def _handle(self, link: Link, message: Message) -> None:
         match message:
             case Revocations(keys, hosts):
-                self._hosts.revoke(message)
-                save_secret(self._vault.revoked, json.dumps([keys, hosts]))
+                self._pool.revoke(message)
+                save_secret(self._paths.revoked, json.dumps([keys, hosts]))
             case Certificate(text):
-                save_secret(self._vault.certificate, text)
+                save_secret(self._paths.certificate, text)
                 log.info("certificate_renewed")
             case Handout(files) if self._is_joined:
-                save_secret(self._vault.offered_handout, json.dumps(files))
+                save_secret(self._paths.offered_handout, json.dumps(files))
                 log.info("handout_received", digest=digest_of(files))
-            case ForwardToStartd() if self._network.role is Role.STARTD:
-                self._network.nursery.start_soon(self._carry_out, link, message)
+            case ForwardToStartd() if self._endpoint.role is Role.STARTD:
+                self._endpoint.nursery.start_soon(self._forward, link, message)
             case _:
                 raise ProtocolError(f"the registrar has no reason to send {type(message).__name__}")
 
-    async def _carry_out(self, registrar: Link, order: ForwardToStartd) -> None:
-        """As if this host's administrator had given it."""
+    async def _forward(self, registrar: Link, request: ForwardToStartd) -> None:
+        """Give the request to this host's startd as its administrator would, and send the answer back."""
         try:
-            with await self._network.dial("startd", Hello(PROTOCOL_VERSION, Role.CLIENT, "")) as startd:
-                startd.send_bytes(order.frame)
+            with await self._dial("startd", Hello(PROTOCOL_VERSION, Role.CLIENT, "")) as startd:
+                startd.send_bytes(request.frame)
                 done = await startd.expect(Done)
         except LinkRefusedError as error:
-            registrar.send(StartdAnswered(order.id, error.problem, error.remedy))
+            registrar.send(StartdAnswered(request.id, error.problem, error.remedy))
         except (LinkClosedError, ProtocolError) as error:
-            registrar.send(StartdAnswered(order.id, f"the startd did not answer: {error}."))
+            registrar.send(StartdAnswered(request.id, f"the startd did not answer: {error}."))
         else:
-            registrar.send(StartdAnswered(order.id, report=done.report))
+            registrar.send(StartdAnswered(request.id, report=done.report))
+
+
+def _to_revocations(stored: list[object]) -> Revocations:
+    return to_record(Revocations, dict(zip(("keys", "hosts"), stored, strict=True)))

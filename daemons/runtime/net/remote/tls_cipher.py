@@ -1,4 +1,4 @@
-"""TLS on a Link, which keeps its own socket and buffers."""
+"""TLS in memory, so that a Link keeps its own socket and its `send` stays synchronous."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class TlsCipher:
         self.session = context.wrap_bio(self._incoming, self._outgoing, server_side=is_server)
 
     async def shake_hands(self, link: Link) -> None:
-        """Raises ssl.SSLError, once the other end has been told."""
+        """Do the handshake and secure the link. On failure, send the TLS alert and raise ssl.SSLError."""
         while True:
             try:
                 self.session.do_handshake()

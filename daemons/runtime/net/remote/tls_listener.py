@@ -6,37 +6,34 @@ import fnmatch
 import ipaddress
 import random
 import socket
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 import structlog
 import trio
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.platform.daemon_process import allow_quick_rebind
 from pybatchd.common.pool.control.firewall import FREE_PORTS
 from pybatchd.common.pool.home import LOOPBACK, Address
 from pybatchd.common.pool.security.membership import Membership, SecurityPaths
 from pybatchd.common.pool.security.storage import save_secret
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
+from pybatchd.daemons.runtime.net.endpoint import Endpoint
+from pybatchd.daemons.runtime.net.link import open_listener
 
-if TYPE_CHECKING:
-    from pybatchd.daemons.runtime.net.acceptor import Acceptor
-    from pybatchd.daemons.runtime.net.network import Network
-
-EVERYWHERE = "0.0.0.0"
-_REVIEW_INTERVAL_S = 3.0
-_MOST_HOSTS = 4
-_INNER_INTERFACES = ("docker", "virbr", "br-", "cni", "podman", "lxc")
+_ALL_INTERFACES = "0.0.0.0"
+_REFRESH_INTERVAL_S = 3.0
+_MAX_ADDRESSES = 4
+_VIRTUAL_INTERFACES = ("docker", "virbr", "br-", "cni", "podman", "lxc")
 log = structlog.get_logger()
 
 
-def door_name(role: Role) -> str:
-    """Its address is published under this name."""
-    return f"{role}-door"
+def listener_name(role: Role) -> str:
+    """Return the name under which the listener's address is published in the pool's folder."""
+    return f"{role}-tls"
 
 
-def find_hosts(interface: str) -> list[str]:
-    """This machine's addresses that NETWORK_INTERFACE picks, the likeliest first."""
+def _interface_addresses(interface: str) -> list[str]:
+    """Return this machine's addresses that NETWORK_INTERFACE selects, the likeliest to be reachable first."""
     try:
         return [str(ipaddress.IPv4Address(interface))]
     except ValueError:
@@ -44,7 +41,7 @@ def find_hosts(interface: str) -> list[str]:
     states = psutil.net_if_stats()
     patterns = interface.replace(",", " ").split()
     found = [
-        (each.address.startswith("127."), name.startswith(_INNER_INTERFACES), each.address)
+        (each.address.startswith("127."), name.startswith(_VIRTUAL_INTERFACES), each.address)
         for name, addresses in psutil.net_if_addrs().items()
         for each in addresses
         if each.family == socket.AF_INET and (name not in states or states[name].isup)
@@ -53,20 +50,27 @@ def find_hosts(interface: str) -> list[str]:
         )
     ]
     found.sort(key=lambda each: each[:2])
-    return [host for is_loopback, _, host in found if is_loopback == found[0][0]][:_MOST_HOSTS]
+    return [host for is_loopback, _, host in found if is_loopback == found[0][0]][:_MAX_ADDRESSES]
 
 
 class TlsListener:
-    """Follows the settings and the machine's addresses, and keeps trying while it cannot open."""
+    """Follows the settings and the machine's addresses, and keeps trying while it cannot bind."""
 
-    def __init__(self, network: Network, membership: Membership, entrance: Acceptor) -> None:
-        # Where other hosts may reach it. Empty while it is shut.
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        membership: Membership,
+        accept: Callable[[socket.socket], Awaitable[None]],
+        on_address_change: Callable[[], None],
+    ) -> None:
+        # Where other hosts may reach it. Empty while it is not listening.
         self.addresses: list[Address] = []
-        self.trouble: UserError | None = None
-        self._network = network
+        self.error: UserError | None = None
+        self._endpoint = endpoint
         self._membership = membership
-        self._entrance = entrance
-        self._port_file = SecurityPaths(network.home).folder / f"{network.role}.port"
+        self._accept = accept
+        self._on_address_change = on_address_change
+        self._port_file = SecurityPaths(endpoint.home).folder / f"{endpoint.role}.port"
         self._bound: Address | None = None
         self._serving = trio.CancelScope()
 
@@ -75,60 +79,66 @@ class TlsListener:
         return self.addresses[0] if self.addresses else None
 
     @property
-    def announced(self) -> str:
-        """For the collector, which sees better than we do which of our addresses leads to the pool."""
+    def public_address(self) -> str:
+        """The address for the collector. It replaces 0.0.0.0 by the address that it sees us call from."""
         if not (self.address and self._bound):
             return ""
-        is_chosen = self._network.config.text("TCP_FORWARDING_HOST") or not self._membership.addresses
+        is_chosen = self._endpoint.config.text("TCP_FORWARDING_HOST") or not self._membership.addresses
         return str(self.address if is_chosen else self._bound)
 
-    async def keep_open(self) -> None:
-        while True:
-            await trio.sleep(_REVIEW_INTERVAL_S)
-            self.review()
+    def start(self) -> None:
+        self.refresh()
+        self._endpoint.nursery.start_soon(self._keep_open)
 
-    def review(self) -> None:
-        before = self.announced
+    async def _keep_open(self) -> None:
+        while True:
+            await trio.sleep(_REFRESH_INTERVAL_S)
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Listen where the settings now say. A failure is kept in `error`."""
+        before = self.public_address
         try:
             self._open()
-            self.trouble = None
+            self.error = None
         except UserError as error:
-            if str(error) != str(self.trouble):
-                log.warning("door_not_opened", reason=str(error))
-            self.trouble = error
-        if self.announced != before:
-            log.info("door_opened", address=str(self.address))
-            self._network.greet_collector_again()
+            if str(error) != str(self.error):
+                log.warning("listener_not_opened", reason=str(error))
+            self.error = error
+        if self.public_address != before:
+            log.info("listener_opened", address=str(self.address))
+            self._on_address_change()
 
     def _open(self) -> None:
-        config, setting = self._network.config, f"{self._network.role.upper()}_PORT"
+        config, setting = self._endpoint.config, f"{self._endpoint.role.upper()}_PORT"
         interface = self._interface()
-        hosts = find_hosts(interface)
+        hosts = _interface_addresses(interface)
         if not hosts:
             problem = f"NETWORK_INTERFACE = {interface} fits no IPv4 address of this machine."
             raise UserError(problem, "Give an address or an interface's name, and run pyreconfig.")
-        wanted = Address(EVERYWHERE if interface == "*" else hosts[0], config.integer(setting))
+        wanted = Address(_ALL_INTERFACES if interface == "*" else hosts[0], config.integer(setting))
         try:
-            port = wanted.port or self._kept_port(wanted.host)
+            port = wanted.port or self._saved_port(wanted.host)
             if (wanted := wanted._replace(port=port)) != self._bound:
                 self._move_to(wanted)
             forwarded = config.text("TCP_FORWARDING_HOST")
             hosts = [forwarded] if forwarded else hosts if interface == "*" else hosts[:1]
             self.addresses = [Address(host, port) for host in hosts]
-            self._network.home.publish_address(door_name(self._network.role), self.addresses[0])
+            self._endpoint.home.publish_address(listener_name(self._endpoint.role), self.addresses[0])
         except OSError as error:
-            problem = f"the {self._network.role} cannot listen on {wanted}: {error.strerror}."
+            problem = f"the {self._endpoint.role} cannot listen on {wanted}: {error.strerror}."
             raise UserError(problem, f"Set NETWORK_INTERFACE or {setting}, and run pyreconfig.") from None
 
     def _interface(self) -> str:
-        interface = self._network.config.text("NETWORK_INTERFACE") or "*"
+        interface = self._endpoint.config.text("NETWORK_INTERFACE") or "*"
         central = self._membership.addresses
-        if interface in ("*", EVERYWHERE):
-            # A pool that lives on loopback stays there.
+        if interface in ("*", _ALL_INTERFACES):
+            # If the central host is on loopback, the whole pool is, and no other interface is opened.
             return LOOPBACK if central and all(each.host.startswith("127.") for each in central) else "*"
         return interface
 
-    def _kept_port(self, host: str) -> int:
+    def _saved_port(self, host: str) -> int:
+        """Return the port that was used before. The first time, pick a free one and save it."""
         try:
             return int(self._port_file.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -136,7 +146,7 @@ class TlsListener:
         *first_tries, port = random.sample(FREE_PORTS, 20)
         for candidate in first_tries:
             try:
-                _listen(Address(host, candidate)).close()
+                open_listener(Address(host, candidate)).close()
             except OSError:
                 continue
             port = candidate
@@ -146,26 +156,13 @@ class TlsListener:
 
     def _move_to(self, address: Address) -> None:
         if self._bound:
-            # The old listener may be in the way, and is gone by the next review.
+            # If the old socket still holds the port, binding fails now and succeeds at the next refresh.
             self._serving.cancel()
             self._bound, self.addresses = None, []
-        listener = _listen(address)
+        listener = open_listener(address)
         self._bound, self._serving = address, trio.CancelScope()
-        self._network.nursery.start_soon(self._serve, listener, self._serving)
+        self._endpoint.nursery.start_soon(self._serve, listener, self._serving)
 
     async def _serve(self, listener: socket.socket, scope: trio.CancelScope) -> None:
         with scope:
-            await self._entrance.accept(listener, is_door=True)
-
-
-def _listen(address: Address) -> socket.socket:
-    listener = socket.socket()
-    try:
-        allow_quick_rebind(listener)
-        listener.bind(address)
-        listener.listen(socket.SOMAXCONN)
-    except OSError:
-        listener.close()
-        raise
-    listener.setblocking(False)
-    return listener
+            await self._accept(listener)

@@ -12,7 +12,7 @@ import pybatchd.config
 from pybatchd.commands.master.doctor import host_checks
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.ads import UpdateAds
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from support.peers import dial_as
 from support.waiting import wait_until
 

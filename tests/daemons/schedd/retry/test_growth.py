@@ -17,7 +17,7 @@ from pybatchd.common.protocol.messages.runs import (
     RunUsage,
     StartRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.common.submit import Context, read_submit
 from support.schedd import SLOT, ModelSchedd
 

@@ -4,7 +4,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.protocol.messages.blackhole import Notify, RunsExcused, SucceededElsewhere
+from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededElsewhere
 from pybatchd.common.protocol.messages.claims import ClaimGranted
 from pybatchd.common.protocol.messages.runs import (
     RunEnded,
@@ -15,7 +15,8 @@ from pybatchd.common.protocol.messages.runs import (
     RunUsage,
     StartRun,
 )
-from pybatchd.common.protocol.schema import Role
+from pybatchd.common.protocol.messages.shadow import Notify
+from pybatchd.common.protocol.roles import Role
 from support.dag_story import Story
 from support.schedd import SLOT, ModelSchedd
 

@@ -1,0 +1,35 @@
+"""What all parts of a daemon's networking know about that daemon."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from pybatchd.common.config import Config
+from pybatchd.common.pool.home import Address, Home
+from pybatchd.common.protocol.messages.session import Hello
+from pybatchd.common.protocol.roles import Role
+from pybatchd.daemons.runtime.events import HostsRevoked
+from pybatchd.daemons.runtime.net.link import Link, Session
+
+# Connects to a daemon by name, or to a schedd by address.
+Dial = Callable[[str | Address, Hello], Awaitable[Link]]
+
+
+class Endpoint:
+    """A daemon's identity and configuration, and the hooks through which the network calls it."""
+
+    # A daemon that listens, or dials other hosts, sets this and keeps it current.
+    config: Config
+
+    def __init__(self, home: Home, role: Role, name: str, nursery: trio.Nursery) -> None:
+        self.home = home
+        self.role = role
+        self.name = name
+        self.nursery = nursery
+        self.on_revoked: Callable[[HostsRevoked], None] = lambda revoked: None
+        # The schedd sets this. It returns the name of the shadow that serves a run, if the ticket is valid.
+        self.on_ticket: Callable[[str, str], str | None] = lambda run, ticket: None
+        # The collector sets this to the session for callers that ask for its registrar.
+        self.registrar: Session | None = None

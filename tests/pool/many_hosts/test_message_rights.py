@@ -1,0 +1,91 @@
+"""The rights that are derived from the messages, against a table that is written out by hand."""
+
+import itertools
+
+import pytest
+
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.rights import Permissions, allowed_messages
+from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
+
+CONTROL_RUNS = "StartRun WithdrawRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput WriteInput"
+REPORT_RUNS = "RunsHere RenewLeases RunStarted RunUpdate RunEnded OutputRead"
+READ_ADS = "QueryAds QueryRejections"
+READ_QUEUE = "QueryJobs CountJobs CountUnsuccessful AwaitJobs ExplainJobs"
+USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled TailJob FeedJob"
+QUEUE_REPLIES = (
+    "JobPage JobCounts UnsuccessfulCounts JobsAwaited Explanations ClustersReserved Submitted JobsChecked"
+    " Acted SpoolOpened OutputRead"
+)
+COLLECTOR_REPLIES = (
+    "AdPage Rejections Invalidated Invited GuestsKept AuthorityShown Joined Certificate Members Revoked Done"
+)
+TO_MEMBERS = "Revocations Handout Certificate"
+SHADOW_REPLIES = "Pieces GoAhead StillBusy TransferDamaged StreamAt TransferDone TransferFailed RunUnwanted"
+
+# The sender's host roles, the sender, the receiver, and all that it may send from another host.
+BETWEEN_HOSTS = [
+    ("execute", "startd", "collector", "UpdateAds MemberStatus MatchAnswer StartdAnswered"),
+    ("execute central", "startd", "schedd", f"{REPORT_RUNS} ClaimGranted ClaimClosed RunsExcused"),
+    ("submit", "schedd", "collector", "UpdateAds MemberStatus"),
+    ("submit", "schedd", "negotiator", "Demand"),
+    ("submit central", "schedd", "startd", f"{CONTROL_RUNS} ReleaseClaim SucceededElsewhere"),
+    ("submit central", "schedd", "client", QUEUE_REPLIES),
+    ("submit central", "shadow", "starter", SHADOW_REPLIES),
+    ("submit central", "shadow", "client", SHADOW_REPLIES),
+    ("central", "collector", "startd", f"{TO_MEMBERS} Match Recall Schedds ForwardToStartd"),
+    ("central", "collector", "schedd", TO_MEMBERS),
+    ("central", "collector", "client", COLLECTOR_REPLIES),
+    ("central", "negotiator", "schedd", "WatchDemand UnmatchedReasons"),
+    ("central", "negotiator", "client", "Priorities Done"),
+    ("execute submit", "client", "collector", READ_ADS),
+    ("execute submit user", "client", "negotiator", "QueryPriorities"),
+    ("execute submit central", "client", "schedd", READ_QUEUE),
+    ("user", "client", "collector", f"{READ_ADS} RenewCertificate"),
+    ("user", "client", "schedd", f"{READ_QUEUE} {USE_QUEUE}"),
+    ("ticket", "starter", "shadow", "FetchInputs SendOutputs StreamOutput Pieces"),
+    ("ticket", "client", "shadow", "FillSpool FetchSpool Pieces"),
+    ("stranger", "client", "collector", "ShowAuthority Join"),
+]
+FOR_ADMINISTRATORS = (
+    "Advertise Invalidate Invite ListMembers Revoke ForwardToStartd EditAccount DrainMachine CancelDrain"
+    " VacateSlots"
+)
+
+
+def test_a_peer_on_another_host_may_send_exactly_these_messages():
+    expected = {
+        (host_role, sender, receiver): set(names.split())
+        for host_roles, sender, receiver, names in BETWEEN_HOSTS
+        for host_role in host_roles.split()
+    }
+    derived = {
+        (host_role, sender, receiver): allowed
+        for host_role, sender, receiver in itertools.product(HostRole, Role, Role)
+        if (allowed := allowed_messages(sender, receiver, host_role))
+    }
+    assert derived == expected
+
+
+@pytest.mark.parametrize(("is_administrator", "expected"), [(False, FOR_ADMINISTRATORS), (True, "")])
+def test_only_the_administrator_may_change_the_pool(is_administrator, expected):
+    refused = set()
+    for receiver in Role:
+        permissions = Permissions(Role.CLIENT, receiver, None, is_administrator)
+        for name in allowed_messages(Role.CLIENT, receiver):
+            if permissions.refuse_unless_administrator(object.__new__(MESSAGES[name])):
+                refused.add(name)
+    assert refused == set(expected.split())
+
+
+def test_whoever_may_send_a_request_may_be_sent_its_reply():
+    for kind, routes in ROUTES.items():
+        if issubclass(kind, Request):
+            for receiver in (route.receiver for route in routes if route.sender is Role.CLIENT):
+                assert kind.reply_type().__name__ in allowed_messages(receiver, Role.CLIENT)
+
+
+def test_a_message_for_another_daemon_is_refused_even_from_this_host():
+    with pytest.raises(ProtocolError, match="a client may not send CountJobs to a collector"):
+        Permissions(Role.CLIENT, Role.COLLECTOR).decode("CountJobs", {})

@@ -1,0 +1,15 @@
+"""Faults to plant in the dagman, which the simulation must catch."""
+
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.daemons.dagman.steps import StepRecord
+from simulation import faults
+from simulation.sabotage.registry import breaks, wrap
+
+
+@breaks("no crash", faults.kill)
+def the_manager_needs_a_submit_before_a_termination(patch):
+    def fold(original, record, fact):
+        assert fact.proc in record.jobs or fact.status is not JobStatus.COMPLETED, "BAD EVENT"
+        original(record, fact)
+
+    wrap(patch, StepRecord, "fold", fold)

@@ -1,0 +1,43 @@
+"""Faults to plant in the startd, which the simulation must catch."""
+
+from pybatchd.daemons.startd.runs.leases import Leases
+from pybatchd.daemons.startd.runs.run_tracking import RunTracker
+from pybatchd.daemons.startd.slots.policy_evaluation import Policy
+from simulation import faults, stage
+from simulation.sabotage.registry import breaks, wrap
+
+
+@breaks("no crash", faults.reconfigure)
+def an_undefined_want_suspend_is_fatal(patch):
+    def decide(original, policy, name, *rest):
+        decision = original(policy, name, *rest)
+        assert not (name == "WANT_SUSPEND" and decision.fault), "Can't evaluate WANT_SUSPEND"
+        return decision
+
+    wrap(patch, Policy, "_decide", decide)
+
+
+@breaks("progress", faults.break_connection)
+def a_result_is_not_repeated_after_a_break(patch):
+    def greet(original, runs, schedd):
+        results = {run: run.ended for run in runs.by_id.values()}
+        for run in results:
+            run.ended = None
+        original(runs, schedd)
+        for run, ended in results.items():
+            run.ended = ended
+
+    wrap(patch, RunTracker, "greet", greet)
+
+
+@breaks("runs once", faults.restart)
+def a_new_startd_does_not_adopt_the_runs(patch):
+    patch.setattr(RunTracker, "_adopt", lambda runs, *run: None)
+
+
+@breaks("one lease", script=stage.late_answer_then_silence)
+def a_lease_is_counted_from_the_answer(patch):
+    def extend(original, leases, schedd, answer):
+        original(leases, schedd, answer.replace(sent_at=leases._out.now.steady))
+
+    wrap(patch, Leases, "extend", extend)
