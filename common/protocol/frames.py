@@ -11,9 +11,9 @@ from typing import Any
 
 import msgpack
 
+from pybatchd.common.base.protocol_version import PROTOCOL_VERSION as PROTOCOL_VERSION
 from pybatchd.common.classad import ClassAd, Expr
 
-PROTOCOL_VERSION = 2
 MAX_FRAME_BYTES = 64 * 2**20
 # The most that an unauthenticated peer can make a daemon buffer.
 MAX_GREETING_BYTES = 4096

@@ -5,17 +5,10 @@ from pybatchd.common.pool.control.stop_requests import StopMode
 from pybatchd.common.protocol.messages.collector import Advertise
 from pybatchd.common.protocol.messages.machine import DrainMachine, DrainSpeed, VacateSlots
 from pybatchd.common.protocol.roles import Role
-from pybatchd.daemons.negotiator import core as negotiator
-from pybatchd.daemons.startd.model import events as startd
 from simulation.configs import draw_settings
 from simulation.users import ask_once, meddle, run_command
 
 _WRONG_DATE_S = 200.0
-_RECONFIGURED = {
-    "negotiator": negotiator.Reconfigured,
-    "startd": startd.Reconfigured,
-    "schedd": lambda settings: settings,
-}
 
 
 def kill(world, host):
@@ -121,7 +114,7 @@ def reconfigure(world, host):
     for daemon in host.settings:
         host.settings[daemon] = draw_settings(host, daemon)
         if process := host.processes.get(daemon):
-            process.post(_RECONFIGURED[daemon](host.settings[daemon]))
+            process.reconfigure(host.settings[daemon])
 
 
 def advertise_nonsense(world, host):

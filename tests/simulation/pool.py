@@ -6,19 +6,16 @@ import tempfile
 import traceback
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.pool.worker_names import owner_of
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Log
-from pybatchd.daemons.schedd.requests import bulk_actions, dag_watch
-from pybatchd.daemons.schedd.store.database import Store
-from pybatchd.daemons.startd.model.records import SavedState
-from simulation import faults, shells, users
+from simulation import faults, users
 from simulation.auditor import Auditor
 from simulation.configs import draw_settings
 from simulation.shadow import Disk, Shadow
+from simulation.shells import collector, negotiator, schedd, startd
 from simulation.starter import StarterShell
 from simulation.violations import ViolationError
 from simulation.world import Host, World
@@ -28,11 +25,11 @@ _STORM_S = 30.0
 _PATIENCE_S = 900.0
 _TIDY_INTERVAL_S = 5.0
 _PROGRAMS = {
-    "collector": shells.CollectorShell,
-    "negotiator": shells.NegotiatorShell,
-    "mute": shells.MuteSchedd,
-    "schedd": shells.ScheddShell,
-    "startd": shells.StartdShell,
+    "collector": collector.CollectorShell,
+    "negotiator": negotiator.NegotiatorShell,
+    "mute": schedd.MuteSchedd,
+    "schedd": schedd.ScheddShell,
+    "startd": startd.StartdShell,
 }
 _WORKERS = {"schedd": {"shadow": Shadow, "starter": StarterShell}, "startd": {"starter": StarterShell}}
 
@@ -55,9 +52,8 @@ def simulate(seed, tells_story=False, tells_messages=False, script=None):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         world = World(seed, Path(folder), tells_messages)
         stack.callback(_dismantle, world)
-        # Small slices make the few jobs here take the paths that thousands do.
-        for module in (bulk_actions, dag_watch) if world.happens(0.5) else ():
-            stack.enter_context(mock.patch.object(module, "SLICE", 1))
+        if world.happens(0.5):
+            schedd.use_small_slices(stack)
         guarantee = violation = ""
         try:
             (script or improvise)(world)
@@ -106,12 +102,11 @@ def _install(host, daemons):
     host.installed = daemons
     for name in daemons:
         host.programs |= {name: _PROGRAMS[name], **_WORKERS.get(name, {})}
-    host.disk, host.saved, host.accounts = Disk(host), SavedState(), {}
+    host.disk, host.saved, host.accounts = Disk(host), None, {}
     host.cpus = 2 if host.world.is_fast else host.world.chance.choice([2, 4])
     host.history_jobs = host.world.chance.choice([3, 1000])
     if "schedd" in daemons:
-        host.store = Store(Path(":memory:"))
-        host.store._db.execute("UPDATE queue SET identity = 'q'")
+        host.store = schedd.new_store()
 
 
 def _storm(world, kinds):
@@ -181,18 +176,17 @@ def _leftovers(world):
             yield "progress", f"{command} has no answer"
         for starter in _running(host, Role.STARTER):
             if not starter.core.is_quiet:
-                yield "no leak", f"{starter} keeps {list(starter.core._runs)}"
+                yield "no leak", f"{starter} still keeps a run"
         for worker in filter(owner_of, host.processes):
             yield "no leak", f"{host}/{worker} is still running"
         for starter, runs in host.sandboxes.items():
             if runs:
                 yield "no leak", f"{host}/{starter} left the sandboxes of {sorted(runs)}"
-        for startd in _running(host, Role.STARTD):
-            if kept := [*startd.core._claims.by_id, *startd.core._runs.by_id]:
-                yield "no leak", f"{startd} keeps {kept}"
-        for table in ("log_chunks", "intents", "outcomes", "spans") if host in world.submit_hosts else ():
-            if host.store._db.execute(f"SELECT 1 FROM {table}").fetchone():
-                yield "no leak", f"the store of {host} keeps {table}"
+        for process in _running(host, Role.STARTD):
+            if kept := process.leftovers():
+                yield "no leak", f"{process} keeps {kept}"
+        if host in world.submit_hosts and (kept := schedd.leftover_tables(host.store)):
+            yield "no leak", f"the store of {host} keeps {kept}"
 
 
 def _running(host, role):

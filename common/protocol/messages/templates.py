@@ -29,7 +29,8 @@ class Template(Record):
     # The submit file as it stood at the statement.
     path: str = ""
     macros: list[Macro] = new(list)
-    # Nothing reads this, but templates in stored queues have it.
+    # Only templates that were stored under earlier, more lenient submit rules have this.
+    # See `Context.is_lenient`.
     first_job: dict[str, str] = new(dict)
 
     # The statement.

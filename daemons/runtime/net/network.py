@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import structlog
 import trio
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.pool.home import LOOPBACK, Address, Home
@@ -108,7 +109,7 @@ class Network(Endpoint):
         hello: Hello | None = None,
     ) -> None:
         """Run `session` on a connection to the target, and again whenever that ends, until cancelled."""
-        pause_s, last_failure = _FIRST_PAUSE_S, ""
+        failures, last_failure = 0, ""
         while True:
             try:
                 link = await self.dial(target, hello)
@@ -118,16 +119,17 @@ class Network(Endpoint):
                 if self._pool and self._pool.is_remote(target) and str(error) != last_failure:
                     log.warning("cannot_reach", target=str(target), reason=(last_failure := str(error)))
                 if isinstance(error, LinkRefusedError) and self._pool:
-                    pause_s = _PAUSE_AFTER_REFUSAL_S
+                    await trio.sleep(_PAUSE_AFTER_REFUSAL_S)
+                    continue
             else:
                 began, last_failure = trio.current_time(), ""
                 if target == Role.COLLECTOR and hello is None:
                     self._collector_link = link
                 await run_session(link, session)
                 if trio.current_time() - began > _LONGEST_PAUSE_S:
-                    pause_s = _FIRST_PAUSE_S
-            await trio.sleep(pause_s)
-            pause_s = min(pause_s * 1.1, _LONGEST_PAUSE_S)
+                    failures = 0
+            await trio.sleep(backoff_s(failures, _FIRST_PAUSE_S, _LONGEST_PAUSE_S, factor=1.1))
+            failures += 1
 
     def _find_pool(self) -> PoolMembership | None:
         """Return None while the pool has only this host, and for a daemon that holds no key."""

@@ -1,0 +1,1 @@
+"""The modelled shells, each around the product's own core."""
