@@ -1,4 +1,4 @@
-"""The small JSON files that a daemon stores, and can do without."""
+"""The small JSON files that a daemon stores, and can start without if they are damaged."""
 
 from __future__ import annotations
 
@@ -19,8 +19,13 @@ _Content = TypeVar("_Content")
 log = structlog.get_logger()
 
 
-def read_or_set_aside(path: Path, parse: Callable[[Any], _Content], way_out: str) -> _Content | None:
-    """None if the JSON file is missing, or was damaged and has been moved to where no write will reach it."""
+def read_or_set_aside(
+    path: Path, parse: Callable[[Any], _Content], remedy: str, warnings: list[str] | None = None
+) -> _Content | None:
+    """Return the parsed JSON file, or None if it is missing or damaged.
+
+    A damaged file is renamed, so that no write replaces it. That is logged, and added to `warnings`.
+    """
     try:
         return parse(json.loads(path.read_bytes()))
     except FileNotFoundError:
@@ -34,8 +39,11 @@ def read_or_set_aside(path: Path, parse: Callable[[Any], _Content], way_out: str
         # Another daemon has just done the same.
         return None
     except OSError:
-        raise UserError(problem, f"Move it away. {way_out}") from None
-    log.warning("stored_file_damaged", reason=f"{problem} It is kept as {aside.name}. {way_out}")
+        raise UserError(problem, f"Move it away. {remedy}") from None
+    reason = f"{problem} It is kept as {aside.name}. {remedy}"
+    log.warning("stored_file_damaged", reason=reason)
+    if warnings is not None:
+        warnings.append(reason)
     return None
 
 
