@@ -1,1 +1,1 @@
-"""Moving a job's files, as far as the starter, the shadow and the commands do it alike."""
+"""The parts of file transfer that the starter, the shadow and the commands share."""

@@ -33,6 +33,7 @@ def find_same_file(path: str, others: Iterable[str]) -> str | None:
 
 
 def real_name(path: str) -> str:
+    """Return the path with its links resolved and, where case does not matter, its case folded."""
     return os.path.normcase(os.path.realpath(path))
 
 

@@ -1,4 +1,4 @@
-"""Writing what a run sends: first as drafts, then under its final names. It blocks, so it runs in threads."""
+"""Writes a run's outputs, first as drafts and then under their final names. It runs in threads."""
 
 from __future__ import annotations
 
@@ -30,17 +30,19 @@ from pybatchd.common.transfer.routes import STREAM_KEYWORDS, Destination, Output
 
 
 class _Draft(NamedTuple):
+    """An output that has arrived under a temporary name, and is not yet in its place."""
+
     name: str
-    # Empty for a folder.
+    # The temporary file. This is empty for a folder.
     path: str
     destination: Destination
     mode: int
 
 
 class OutputDelivery:
-    """A run's outputs. One that cannot be written is left out, and the first such `problem` is kept.
+    """Receives a run's outputs. It leaves out those it cannot write, and keeps the first `problem`.
 
-    On a full disk none is kept, so that the files of an earlier run stay as they were. An output that
+    On a full disk it keeps no output, so that the files of an earlier run stay as they were. An output that
     would overwrite another file of the job is kept under a new name, which is a problem too.
     """
 
@@ -66,9 +68,9 @@ class OutputDelivery:
         self._is_success = is_success
         self._absent = absent
         self._job_prefix = f"{DRAFT_PREFIX}{_digest(job)}-"
-        # The same on every try, so a repeat overwrites what a dead shadow left.
+        # Draft names are the same on every try, so a repeat overwrites what a dead shadow left.
         self._draft_prefix = f"{self._job_prefix}{run_number}-{_digest(run)}-"
-        # By name. When a name comes again, the earlier draft moves to a key that no name can have.
+        # The drafts by output name. If a name comes again, its earlier draft moves to a key with a NUL.
         self._drafts: dict[str, _Draft] = {}
         self._changed_folders: set[str] = set()
         self._known_folders: set[str] = set()
@@ -86,6 +88,7 @@ class OutputDelivery:
             self._sync({draft.path: key for key, draft in self._drafts.items() if draft.path})
 
     def commit(self) -> None:
+        """Give the drafts their final names, and sync the folders."""
         if self._run_number > 1:
             self._drop_drafts_of_earlier_runs()
         for key, draft in sorted(self._drafts.items(), key=lambda item: _precedence(item[1])):
@@ -122,7 +125,7 @@ class OutputDelivery:
             write_piece(path, piece)
 
     def _draft_path(self, name: str, destination: Destination) -> str:
-        """On the destination's file system, in a folder that exists already."""
+        """Return a path on the destination's file system, in a folder that exists already."""
         named = os.path.realpath(destination.named)
         if destination.chosen and os.path.isdir(named):
             folder = named
@@ -148,7 +151,7 @@ class OutputDelivery:
             return
         self._make_folder(os.path.dirname(path), 0o777)
         if _is_special(path):
-            _pour(draft.path, path)
+            _copy_into_special(draft.path, path)
             return
         if os.path.normcase(path) not in self._delivered:
             path = self._inside_if_remapped(path, draft.name)
@@ -156,10 +159,10 @@ class OutputDelivery:
         if earlier == STDOUT and draft.name == STDERR:
             _append(draft.path, path)
             return
-        if rival := self._rival(draft, path, earlier):
+        if conflict := self._find_conflict(draft, path, earlier):
             wanted, path = path, _conflict_name(path, draft.path)
             reason = (
-                f"Transfer output files failure: {_describe(draft.name)} and {rival} are both bound "
+                f"Transfer output files failure: {_describe(draft.name)} and {conflict} are both bound "
                 f"for {wanted}. The former is kept as {path}. "
                 "Rename one of them, or use transfer_output_remaps."
             )
@@ -168,12 +171,12 @@ class OutputDelivery:
         self._delivered[os.path.normcase(path)] = draft.name
 
     def _inside_if_remapped(self, path: str, name: str) -> str:
-        """A file that is remapped to an existing folder goes into it, as with `cp`."""
+        """Return the path inside the folder if the file is remapped to it, as `cp` does."""
         if (remapped := self._routes.remapped_name(name)) and os.path.isdir(path):
             return os.path.realpath(os.path.join(path, paths.base_name(remapped)))
         return path
 
-    def _rival(self, draft: _Draft, path: str, earlier: str | None) -> str:
+    def _find_conflict(self, draft: _Draft, path: str, earlier: str | None) -> str:
         """Describe the file of this job that would be lost if the draft went to `path`, or return ""."""
         if earlier is not None:
             is_empty_stream = earlier in STREAM_KEYWORDS and not os.path.getsize(path)
@@ -185,6 +188,7 @@ class OutputDelivery:
         return f"the job's {protected[victim]}"
 
     def _refuse_old_output(self, name: str) -> None:
+        """Hold the job if it left no such output, and an old file could be taken for its result."""
         destination = self._routes.destination(name)
         path = self._inside_if_remapped(destination.path, name) if destination else ""
         if os.path.isfile(path) and real_name(path) not in self._delivered:
@@ -208,7 +212,7 @@ class OutputDelivery:
         self._changed_folders.add(os.path.dirname(path))
 
     def _make_folder(self, path: str, mode: int) -> None:
-        """The part of the path that the user named has no links left, so any link here is refused."""
+        """Make the folder and its parents. The user's links are resolved already, so any link is refused."""
         # Each level is checked from the top down, because lstat follows a link above the last part.
         unchecked = []
         folder = path
@@ -231,7 +235,7 @@ class OutputDelivery:
                 os.unlink(draft.path)
 
     def _drop_drafts_of_earlier_runs(self) -> None:
-        """They stay when a shadow dies in a transfer, and the run is lost before it can try again."""
+        """Delete the drafts that a dead shadow left of a run that was then lost."""
         for folder in {os.path.dirname(draft.path) for draft in self._drafts.values() if draft.path}:
             with contextlib.suppress(OSError):
                 for name in (name for name in os.listdir(folder) if name.startswith(self._job_prefix)):
@@ -256,7 +260,7 @@ class OutputDelivery:
 
 
 def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:
-    """Gives the offset to go on from. Writing by offset makes a repeat harmless."""
+    """Write a part of streamed output at its offset, so a repeat is harmless. Return the next offset."""
     try:
         if part.name not in (STDOUT, STDERR) or part.offset < 0:
             raise PermissionError(errno.EPERM, "Only standard output and error are streamed")
@@ -276,7 +280,7 @@ def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:
 
 
 def _make_stream_folder(routes: OutputRoutes, destination: Destination) -> None:
-    """Folders for outputs are made, but a job's own folder that is gone is not brought back."""
+    """Make the stream's folder, unless the job's own folder is gone, which is not brought back."""
     if not destination.chosen and os.path.isdir(routes.folder):
         os.makedirs(os.path.dirname(destination.named), exist_ok=True)
 
@@ -333,14 +337,14 @@ def write_piece(path: str, piece: Piece) -> None:
 
 
 def _is_special(path: str) -> bool:
-    """A device, pipe or socket, which is written to and never replaced."""
+    """Return whether it is a device, pipe or socket, which is written to and never replaced."""
     try:
         return stat.S_IFMT(os.lstat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
     except OSError:
         return False
 
 
-def _pour(draft: str, special: str) -> None:
+def _copy_into_special(draft: str, special: str) -> None:
     with open(draft, "rb") as source, open(open_without_waiting(special, os.O_WRONLY), "wb") as target:
         wait_when_writing(target.fileno())
         shutil.copyfileobj(source, target)
@@ -348,12 +352,12 @@ def _pour(draft: str, special: str) -> None:
 
 
 def _precedence(draft: _Draft) -> tuple[bool, bool, bool]:
-    """Of two outputs with one destination the first keeps it: folders, then stdout, stderr and the rest."""
+    """Sort folders first, then stdout, stderr and the rest. Of two with one destination, the first wins."""
     return bool(draft.path), draft.name != STDOUT, draft.name != STDERR
 
 
 def _append(draft: str, path: str) -> None:
-    """Standard output and error share a file under two names, so the file gets both."""
+    """Append standard error to standard output, whose file it shares under another name."""
     with open(draft, "rb") as source, open(path, "ab") as target:
         shutil.copyfileobj(source, target)
     sync_path(path)
@@ -361,7 +365,7 @@ def _append(draft: str, path: str) -> None:
 
 
 def _conflict_name(path: str, draft: str) -> str:
-    """A repeated delivery reuses the copy that it made before."""
+    """Return a free name for a conflicting output, or that of the copy which an earlier try made."""
     candidates = (f"{path}.conflict{number}" for number in itertools.count(1))
     return next(name for name in candidates if not os.path.lexists(name) or have_same_contents(draft, name))
 

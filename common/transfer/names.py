@@ -1,4 +1,4 @@
-"""What a job's files are called in its sandbox and on their way. Nothing here does I/O."""
+"""Works out the names that a job's files have in its sandbox and in a transfer. It does no I/O."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from pybatchd.common.transfer.errors import HoldError
 
 STDOUT = "_condor_stdout"
 STDERR = "_condor_stderr"
-# Of an output that is still arriving.
+# The name of an output that is still arriving starts with this.
 DRAFT_PREFIX = ".pybatchd-draft-"
-# In a spooled job's folder.
+# The entries of a spooled job's folder.
 SPOOLED_INPUT = "input"
 SPOOLED_OUTPUT = "output"
 SPOOLED_LOG = "job.log"
@@ -27,7 +27,7 @@ class Source(NamedTuple):
     """A file or folder to send."""
 
     path: str
-    # What it arrives as. Empty for a folder whose contents arrive without it.
+    # The name that it arrives under. This is empty if a folder's contents arrive without the folder.
     name: str
     added_mode: int = 0
     is_restored: bool = False
@@ -37,17 +37,20 @@ class Source(NamedTuple):
 
 
 def is_safe_name(name: str) -> bool:
-    """Whether it stays below the folder that it is joined to."""
+    """Return whether the name stays inside the folder that it is joined to."""
     return "\0" not in name and not {"", ".", ".."}.intersection(name.split("/"))
 
 
 def with_slashes(job: ClassAd, name: str) -> str:
-    """In a job from Windows a backslash separates folders, wherever the job runs."""
+    """Turn backslashes into slashes if the job was submitted on Windows, wherever it runs."""
     return name.replace("\\", "/") if "\\" in name and paths.is_windows(job.string("Iwd")) else name
 
 
 def arrival_name(entry: str, keep_folders: bool) -> str:
-    """Of an entry in a list of files. `dir/` stands for the folder's contents, unless folders are kept."""
+    """Return the name under which an entry of a file list arrives.
+
+    It is empty for `dir/`, which stands for the folder's contents, unless folders are kept.
+    """
     tidy = paths.resolve("", entry)
     if keep_folders and is_safe_name(tidy) and not paths.is_windows(tidy):
         return tidy
@@ -56,7 +59,7 @@ def arrival_name(entry: str, keep_folders: bool) -> str:
 
 
 def input_name(entry: str) -> str:
-    """Of standard input or a URL. Empty for a URL that ends in no name."""
+    """Return the name in the sandbox of standard input or a URL, or "" if the URL ends in no name."""
     if not is_url(entry):
         return paths.base_name(entry)
     last = unquote(split_url(entry).path, errors="surrogateescape").rpartition("/")[2]
@@ -73,7 +76,7 @@ def file_url_path(url: str) -> str:
 
 
 def output_remaps(job: ClassAd) -> dict[str, str]:
-    """Map the tidied name in the sandbox to its target as written. Raises HoldError."""
+    """Map each remapped name in the sandbox to its target as written, or raise HoldError."""
     try:
         remaps = parse_remaps(job.string("TransferOutputRemaps"))
     except UserError as error:
@@ -82,6 +85,7 @@ def output_remaps(job: ClassAd) -> dict[str, str]:
 
 
 def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool = False) -> list[Source]:
+    """Return the files that this attribute of the job lists, relative to `folder`. URLs are left out."""
     entries = split_file_list(job.string(attribute))
     if not entries:
         return []
@@ -99,7 +103,7 @@ def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool =
 
 
 def transferred_stream(job: ClassAd, attribute: str) -> str:
-    """The name that the job gives its In, Out or Err, if that file travels. Otherwise empty."""
+    """Return the job's name for its In, Out or Err if that file is transferred, and otherwise ""."""
     name = with_slashes(job, job.string(attribute))
     return name if not paths.is_null_file(name) and job.boolean(f"Transfer{attribute}", True) else ""
 
@@ -109,5 +113,6 @@ def sends_executable(job: ClassAd) -> bool:
 
 
 def limit_bytes(job: ClassAd, attribute: str, default_mb: int) -> int | None:
+    """Return the limit that the attribute or its default sets on a transfer, or None for no limit."""
     megabytes = job.number(attribute, default_mb)
     return int(megabytes * MB) if 0 <= megabytes < 2**40 else None

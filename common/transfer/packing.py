@@ -1,4 +1,4 @@
-"""Reading files and folders into batches of bounded size. It blocks, so it runs in a thread."""
+"""Reads files and folders into batches of bounded size. It blocks, so it runs in threads."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from pybatchd.common.transfer.errors import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, MB, Source
 
 BATCH_BYTES = MB
-# All that a transfer holds in memory while it waits for its turn.
+# The first batch is small, because a transfer holds it in memory while it waits for its turn.
 FIRST_BATCH_BYTES = 2**16
-_MOST_PIECES = 256
+_MAX_PIECES = 256
 
 
 class Direction(NamedTuple):
+    """The words and hold codes that differ between transfers of input and of output."""
+
     noun: str
     error_code: HoldCode
     limit_code: HoldCode
@@ -45,12 +47,12 @@ OUTPUT = Direction(
 
 
 class Packer:
-    """A file that cannot be sent is left out. The first such `problem` is kept, and the rest go on."""
+    """Packs the files of one transfer. It leaves out those it cannot send, and keeps the first `problem`."""
 
     def __init__(
         self, sources: Iterable[Source], direction: Direction, limit_bytes: int | None, folder: str = ""
     ) -> None:
-        """Reasons name the files below `folder` without it."""
+        """Hold reasons show the paths below `folder` as relative paths."""
         self.problem: HoldError | None = None
         self.sent_bytes = 0
         self._direction = direction
@@ -69,7 +71,7 @@ class Packer:
             pieces.append(piece)
             self._room -= len(piece.data)
             self.sent_bytes += len(piece.data)
-            if not self._room or len(pieces) == _MOST_PIECES:
+            if not self._room or len(pieces) == _MAX_PIECES:
                 self._room = BATCH_BYTES
                 return Pieces(pieces, is_last=False)
         return Pieces(pieces, is_last=True, broken=self._broken)
@@ -96,11 +98,11 @@ class Packer:
                     noun, code, _, remedy = self._direction
                     if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
                         remedy = "Shorten the name, or pack a deep tree into an archive."
-                    attempt = f"Transfer {noun} files failure: cannot read {self._shown(source)}"
-                    self.problem = self.problem or hold_for(code, attempt, error, remedy)
+                    action = f"Transfer {noun} files failure: cannot read {self._shown(source)}"
+                    self.problem = self.problem or hold_for(code, action, error, remedy)
 
     def _check_name_is_free(self, source: Source) -> None:
-        """Inputs share one sandbox. A checkpoint may replace an input, and the receiver checks outputs."""
+        """Refuse two different inputs with one name. A checkpoint may replace an input."""
         if self._direction.error_code != HoldCode.TRANSFER_INPUT_ERROR or source.is_restored:
             return
         earlier = self._inputs.setdefault(source.name, source.path)
@@ -112,7 +114,7 @@ class Packer:
             return
         mode = mode_of(status) | source.added_mode
         with open(source.path, "rb", buffering=0) as file:
-            # Files such as those in /proc have content but no size. One that grows is cut where it was.
+            # Files in /proc have content but no size. A file that grows is cut at the size that it had.
             left = status.st_size or BATCH_BYTES
             digest, continues = sha256(), False
             try:
@@ -153,7 +155,7 @@ def input_collision(one: str, other: str, name: str) -> HoldError:
 
 
 def _contents(folder: Source, is_top: bool) -> list[Source]:
-    # Such a link can lead in a circle.
+    # A link to a folder can form a cycle.
     if not is_top and os.path.islink(folder.path):
         raise IsADirectoryError(errno.EISDIR, "A link to a folder, inside a folder, cannot be transferred")
     prefix = folder.name and f"{folder.name}/"

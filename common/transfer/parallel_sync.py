@@ -1,4 +1,4 @@
-"""Putting many files on disk. Syncs that overlap share one commit of the file system's journal."""
+"""Syncs many files at once. Syncs that overlap share one commit of the file system's journal."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _FILES_WORTH_A_THREAD = 8
 
 
 def sync_all(paths: Sequence[str]) -> dict[str, OSError]:
-    """Gives the errors, by path."""
+    """Sync the files and folders, and return the errors by path."""
     errors: dict[str, OSError] = {}
     shares = min(len(paths) // _FILES_WORTH_A_THREAD + 1, _MOST_THREADS)
 
@@ -23,7 +23,7 @@ def sync_all(paths: Sequence[str]) -> dict[str, OSError]:
             except OSError as error:
                 errors[path] = error
 
-    # Unlike an executor's, these do not keep the process from exiting while a mount hangs.
+    # Unlike an executor's threads, daemon threads let the process exit while a mount hangs.
     threads = [threading.Thread(target=sync_share, args=(share,), daemon=True) for share in range(1, shares)]
     for thread in threads:
         thread.start()

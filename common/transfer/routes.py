@@ -1,4 +1,4 @@
-"""Which of the owner's files a job reads, and where each of its outputs goes."""
+"""Decides which of the owner's files a job reads, and where each of its outputs goes after remaps."""
 
 from __future__ import annotations
 
@@ -37,9 +37,11 @@ def input_sources(job: ClassAd) -> list[Source]:
 
 
 class Destination(NamedTuple):
-    # What the user wrote, so its links are followed.
+    """Where an output goes, split by who chose that part of the path."""
+
+    # The path that the user wrote in the submit file. Links in it are followed.
     named: str
-    # What the job added below that, where no link is.
+    # The parts below it that the job chose. Links in them are refused.
     chosen: tuple[str, ...] = ()
 
     @property
@@ -48,6 +50,8 @@ class Destination(NamedTuple):
 
 
 class OutputRoutes:
+    """Maps the names that a run sends to the owner's paths, and refuses names that are not outputs."""
+
     added_mode = 0
 
     def __init__(self, job: ClassAd) -> None:
@@ -74,7 +78,7 @@ class OutputRoutes:
         return written if written in self._remaps else ""
 
     def destination(self, name: str, is_folder: bool = False) -> Destination | None:
-        """None for what is dropped. Raises OSError for a name that is no output of this job."""
+        """Return where the output goes, or None if it is dropped. Raise OSError if it is not an output."""
         if standard := self._standard.get(name):
             return self._remapped_file(paths.resolve("", standard), standard)
         parts = tuple(name.split("/"))
@@ -113,7 +117,10 @@ class OutputRoutes:
         return self._job.boolean(f"Stream{_STREAM_ATTRIBUTES[name]}")
 
     def protected_from_stream(self, name: str) -> dict[str, str]:
-        """Standard output may update an input, unless it is streamed and so truncates it before the end."""
+        """Map the files that standard output or error must not replace to their roles.
+
+        Standard output may update an input, unless it is streamed and would truncate the input too early.
+        """
         may_update_inputs = name == STDOUT and not self.is_streamed(name)
         return ({} if may_update_inputs else input_files(self._job)) | log_and_executable(self._job)
 
@@ -141,7 +148,7 @@ class OutputRoutes:
         return streamed | log_and_executable(self._job)
 
     def stdout_updates_input(self) -> bool:
-        """It blocks."""
+        """Return whether standard output goes to one of the job's inputs. It blocks."""
         path = self.stream_paths().get(STDOUT)
         return path is not None and find_same_file(path, input_files(self._job)) is not None
 
@@ -162,9 +169,9 @@ class OutputRoutes:
 
 
 class SpoolRoutes(OutputRoutes):
-    """The same outputs, kept in the job's spool under the names that they were sent by."""
+    """Routes a spooled job's outputs into its spool, under the names that they were sent with."""
 
-    # The shadow must be able to read them back.
+    # The shadow must be able to read the outputs back.
     added_mode = 0o400
 
     def __init__(self, job: ClassAd, spool: str) -> None:

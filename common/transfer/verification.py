@@ -1,4 +1,4 @@
-"""What a receiver checks before it keeps anything: each file's checksum, and how much has come."""
+"""Checks a transfer as it arrives: each file's checksum, and the total size and number of files."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from pybatchd.common.transfer.names import MB
 from pybatchd.common.transfer.packing import Direction
 
 MAX_TRANSFER_TRIES = 3
-# A receiver remembers each name until the transfer is whole.
+# These limits bound the receiver's memory, since it keeps each name until the transfer ends.
 MAX_FILES = 1_000_000
-_MOST_NAME_CHARACTERS = 128 * MB
+_MAX_NAME_CHARACTERS = 128 * MB
 
 
 class DamagedError(Exception):
@@ -32,6 +32,8 @@ class DamagedError(Exception):
 
 
 class Verifier:
+    """Checks the batches of one transfer, in order."""
+
     def __init__(self, direction: Direction, limit_bytes: int | None = None) -> None:
         self._direction = direction
         self._limit_bytes = limit_bytes
@@ -41,7 +43,7 @@ class Verifier:
         self._unfinished: set[str] = set()
 
     def check(self, batch: Pieces) -> None:
-        """Raises DamagedError, or HoldError past a limit."""
+        """Raise DamagedError if a file is damaged, or HoldError if the transfer is over a limit."""
         for piece in batch.pieces:
             self._count(piece)
             self._verify(piece)
@@ -82,9 +84,9 @@ class Verifier:
                 f"at {piece.name[:1000]}. Raise max_transfer_{noun}_mb, or transfer less."
             )
             raise HoldError(code, 0, reason)
-        if self._files > MAX_FILES or self._name_characters > _MOST_NAME_CHARACTERS:
+        if self._files > MAX_FILES or self._name_characters > _MAX_NAME_CHARACTERS:
             reason = (
                 f"The job's {noun} is over the limit of {MAX_FILES:,} files, or of "
-                f"{_MOST_NAME_CHARACTERS // MB} MB in their names. Pack them into an archive."
+                f"{_MAX_NAME_CHARACTERS // MB} MB in their names. Pack them into an archive."
             )
             raise HoldError(code, 0, reason)

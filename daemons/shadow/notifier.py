@@ -1,4 +1,4 @@
-"""Passing notifications to the mail program and the hook, one at a time and in no job's way."""
+"""Passes notifications to the mail program and to NOTIFY_HOOK, without delaying any job."""
 
 from __future__ import annotations
 
@@ -12,20 +12,22 @@ import trio
 from pybatchd.common.config import Config
 from pybatchd.common.protocol.messages.shadow import Notify
 
-_MOST_WAITING = 1000
+_MAX_WAITING = 1000
 log = structlog.get_logger()
 
 
 class Notifier:
+    """Delivers notifications one at a time. If too many are waiting, it drops new ones with a warning."""
+
     def __init__(self, config: Callable[[], Config]) -> None:
         self._config = config
-        self._inbox, self._waiting = trio.open_memory_channel[Notify](_MOST_WAITING)
+        self._inbox, self._waiting = trio.open_memory_channel[Notify](_MAX_WAITING)
 
     def add(self, notice: Notify) -> None:
         try:
             self._inbox.send_nowait(notice)
         except trio.WouldBlock:
-            log.warning("notification_not_sent", job=notice.job, reason=f"{_MOST_WAITING} are waiting")
+            log.warning("notification_not_sent", job=notice.job, reason=f"{_MAX_WAITING} are waiting")
 
     async def deliver_for_ever(self) -> None:
         async for notice in self._waiting:

@@ -1,4 +1,4 @@
-"""The shadow's line to the schedd, across the schedd's restarts."""
+"""The shadow's connection to the schedd, which outlasts the schedd's restarts."""
 
 from __future__ import annotations
 
@@ -12,40 +12,42 @@ from pybatchd.daemons.runtime.net.link import Link
 
 
 @attrs.define
-class _Question:
+class _PendingCheck:
     check: CheckRun
     answered: trio.Event = attrs.Factory(trio.Event)
     job: ClassAd | None = None
 
 
 class ScheddLink:
+    """Asks the schedd about tickets, and asks again on each new connection until it has an answer."""
+
     def __init__(self) -> None:
         self._link: Link | None = None
-        self._questions: dict[str, list[_Question]] = {}
+        self._pending: dict[str, list[_PendingCheck]] = {}
 
     def replace(self, link: Link) -> None:
         if self._link:
             self._link.close("the schedd connected anew")
         self._link = link
-        link.send_all(each.check for questions in self._questions.values() for each in questions)
+        link.send_all(each.check for pending in self._pending.values() for each in pending)
 
     def send(self, message: Message) -> None:
-        """Lost while the schedd is away."""
+        """Send a message. It is lost if the schedd is not connected."""
         if self._link:
             self._link.send(message)
 
     async def check(self, run: str, ticket: str) -> ClassAd | None:
-        """The run's job, or None if the run is stale or not the ticket's. Waits while the schedd is away."""
-        question = _Question(CheckRun(run, ticket))
-        self._questions.setdefault(run, []).append(question)
-        self.send(question.check)
-        await question.answered.wait()
-        return question.job
+        """Wait for the schedd's answer: the run's job, or None if the run is stale or the ticket wrong."""
+        asked = _PendingCheck(CheckRun(run, ticket))
+        self._pending.setdefault(run, []).append(asked)
+        self.send(asked.check)
+        await asked.answered.wait()
+        return asked.job
 
     def on_checked(self, answer: RunChecked) -> None:
-        if questions := self._questions.get(answer.run):
-            question = questions.pop(0)
-            question.job = answer.job
-            question.answered.set()
-            if not questions:
-                del self._questions[answer.run]
+        if pending := self._pending.get(answer.run):
+            asked = pending.pop(0)
+            asked.job = answer.job
+            asked.answered.set()
+            if not pending:
+                del self._pending[answer.run]

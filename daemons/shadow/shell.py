@@ -1,4 +1,4 @@
-"""The shadow's connections: the schedd's for logs and checks, and starters' and commands' for files."""
+"""Serves the shadow's connections: the schedd's for logs and ticket checks, and the others for files."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ async def serve(daemon: Daemon) -> None:
 
     async def serve_schedd(link: Link) -> None:
         schedd.replace(link)
-        logs.repeat_troubles()
+        logs.resend_troubles()
         daemon.nursery.start_soon(spools.announce_all)
         while True:
             for message in await link.receive_batch():
@@ -37,7 +37,7 @@ async def serve(daemon: Daemon) -> None:
                 elif isinstance(message, RunChecked):
                     schedd.on_checked(message)
                 elif isinstance(message, DropSpools):
-                    transfers.break_off(set(message.jobs))
+                    transfers.abort(set(message.jobs))
                     spools.drop(message.jobs)
                 elif isinstance(message, Notify):
                     notifier.add(message)
@@ -48,4 +48,4 @@ async def serve(daemon: Daemon) -> None:
         await (serve_schedd(link) if link.peer.role is Role.SCHEDD else transfers.serve(link))
 
     daemon.listen(session)
-    await transfers.keep_peers_waiting()
+    await transfers.send_heartbeats()

@@ -1,4 +1,4 @@
-"""What a job's ad says about its signals and what follows its exit."""
+"""Decides from a job's ad which signal stops it, and what follows when its program exits."""
 
 from __future__ import annotations
 
@@ -17,13 +17,16 @@ _SIGNAL_ATTRIBUTES = {
 
 
 def soft_signal(job: ClassAd, cause: StopCause) -> int:
+    """Return the signal that asks the job to stop: its own for this cause, or else the default."""
     numbers = (signal_number(job.evaluate(name)) for name in _SIGNAL_ATTRIBUTES[cause])
     return next(filter(None, numbers), SOFT_STOP)
 
 
 class AfterExit(Enum):
+    """What the starter does with a job's files once its program has exited."""
+
     DELIVER = auto()
-    # Only standard output and error, which say why it failed.
+    # Deliver only standard output and error, which say why the job failed.
     DELIVER_STREAMS = auto()
     CHECKPOINT_AND_RESTART = auto()
     CHECKPOINT_AND_STOP = auto()
@@ -32,7 +35,7 @@ class AfterExit(Enum):
 
 
 def after_exit(job: ClassAd, ended: RunEnded, was_signalled: bool, is_eviction: bool) -> AfterExit:
-    """`was_signalled`: we had asked the process to stop."""
+    """Decide what follows an exit. `was_signalled` says that the starter had asked the process to stop."""
     is_checkpoint = asks_for_checkpoint(job, ended)
     when = job.string("WhenToTransferOutput").upper()
     if was_signalled:
@@ -47,6 +50,7 @@ def after_exit(job: ClassAd, ended: RunEnded, was_signalled: bool, is_eviction: 
 
 
 def asks_for_checkpoint(job: ClassAd, ended: RunEnded) -> bool:
+    """Return whether the program exited with the code or signal that means "I have checkpointed"."""
     code = ended.exit_code
     if number := _checkpoint_signal(job):
         # A container runtime reports a signal as an exit code, as a shell does.
@@ -66,5 +70,6 @@ def has_failed(job: ClassAd, code: int | None) -> bool:
 
 
 def may_have_checkpoint(job: ClassAd) -> bool:
+    """Return whether an earlier run of the job may have saved files in the spool."""
     evicts_with_files = job.string("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
     return evicts_with_files or "SuccessCheckpointExitCode" in job or "SuccessCheckpointExitSignal" in job

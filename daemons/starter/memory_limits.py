@@ -1,4 +1,4 @@
-"""A job's memory limit, and which job goes when the host runs short. Nothing here does I/O."""
+"""Works out a job's memory limit, and which job to kill when the host runs short. It does no I/O."""
 
 from __future__ import annotations
 
@@ -10,44 +10,49 @@ from pybatchd.common.protocol.messages.runs import RunOutcome, StartRun
 from pybatchd.daemons.starter.runs import KillReason, StarterRun
 
 # Below this, a shell or an interpreter could not even start.
-_SMALLEST_LIMIT_MB = 16
-_LARGEST_LIMIT_MB = 2**40
-# What a job without a slot may use whatever the state of the host.
+_MIN_LIMIT_MB = 16
+_MAX_LIMIT_MB = 2**40
+# A job without a slot is never killed for the host's sake while it uses less than this.
 _SLOTLESS_SHARE_MB = 128
 
 
 def limit_kib(start: StartRun) -> int | None:
-    request_mb = _stated_mb(start)
-    return request_mb and max(request_mb, _SMALLEST_LIMIT_MB) * 1024
+    """Return the run's memory limit, or None if its job did not state a request."""
+    request_mb = _explicit_request_mb(start)
+    return request_mb and max(request_mb, _MIN_LIMIT_MB) * 1024
 
 
 def choose_victim(runs: Iterable[StarterRun]) -> StarterRun | None:
-    """One that is already dying stays the largest, so only one goes at a time."""
-    unlimited = (run for run in runs if not run.ended and _stated_mb(run.start) is None)
-    outgrown = (run for run in unlimited if run.usage.memory_kib > _share_kib(run.start))
-    return max(outgrown, key=lambda run: run.usage.memory_kib, default=None)
+    """Return the largest run that has no limit and uses more than its share.
+
+    A run that is already being killed stays the largest, so only one is killed at a time.
+    """
+    unlimited = (run for run in runs if not run.ended and _explicit_request_mb(run.start) is None)
+    over_share = (run for run in unlimited if run.usage.memory_kib > _share_kib(run.start))
+    return max(over_share, key=lambda run: run.usage.memory_kib, default=None)
 
 
 def over_memory_reason(run: StarterRun) -> KillReason:
+    """Return the reason with which the run is held for using too much memory."""
     reason = _reason(run.start, run.usage.peak_memory_kib)
     return KillReason(RunOutcome.FAILED, reason, int(HoldCode.JOB_OUT_OF_RESOURCES), OVER_MEMORY)
 
 
-def _stated_mb(start: StartRun) -> int | None:
+def _explicit_request_mb(start: StartRun) -> int | None:
     if start.slot is None or start.job.boolean("MemoryIsDefault"):
         return None
     request = start.job.number("RequestMemory", target=start.slot)
-    return math.ceil(request) if 0 < request < _LARGEST_LIMIT_MB else None
+    return math.ceil(request) if 0 < request < _MAX_LIMIT_MB else None
 
 
 def _share_kib(start: StartRun) -> int:
-    """Within this, a job that stated no request is not to blame for a host that runs short."""
+    """Return how much a job that stated no request may use without being killed for the host's sake."""
     return 1024 * (_SLOTLESS_SHARE_MB if start.slot is None else start.slot.integer("Memory"))
 
 
 def _reason(start: StartRun, peak_kib: int) -> str:
     peak_mb = math.ceil(peak_kib / 1024)
-    request_mb = _stated_mb(start)
+    request_mb = _explicit_request_mb(start)
     if request_mb is None:
         return (
             f"The host ran short of memory while the job, which has no memory limit, used {peak_mb} MB. "

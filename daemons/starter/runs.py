@@ -1,4 +1,4 @@
-"""What the starter knows of its runs and of those who control them."""
+"""The records that the starter's core keeps of its runs and their controllers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
+from pybatchd.common.job.run_state import BEING_STOPPED, RunEvent, RunState
 from pybatchd.common.protocol.messages.runs import (
     RunEnded,
     RunOutcome,
@@ -18,12 +19,12 @@ from pybatchd.common.protocol.messages.runs import (
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Peer
 
-# Enough to keep a slot busy while more are fetched.
-_LONG_LINE = 4
+# This many prefetched runs keep a slot busy while the schedd sends more.
+_ENOUGH_PREFETCHED = 4
 
 
 class KillReason(NamedTuple):
-    """Why we are ending a run."""
+    """Why the starter is ending a run. These fields replace those of the run's final report."""
 
     outcome: RunOutcome
     reason: str
@@ -33,38 +34,55 @@ class KillReason(NamedTuple):
 
 @attrs.define
 class Controller:
+    """The daemon that gives the starter runs: the startd, or the schedd for local and scheduler jobs."""
+
     peer: Peer | None = None
     runs: dict[str, StarterRun] = attrs.Factory(dict)
     renew_at: float = math.inf
-    # Reports that no slot is waiting for, and when they go at the latest.
-    gathered: list[Message] = attrs.Factory(list)
-    send_at: float = math.inf
+    # Batched reports, and the time by which they are sent.
+    unsent: list[Message] = attrs.Factory(list)
+    flush_at: float = math.inf
 
 
 @attrs.define
 class StarterRun:
+    """One run, from its StartRun until its controller has committed the result."""
+
     start: StartRun
     controller: Controller
     lease_ends_at: float
+    state: RunState = RunState.ASSIGNED
+    # When the grace time of a stopped run ends.
     kill_at: float = math.inf
-    is_killed: bool = False
+    # Whether any order to stop it was a hold or a removal, rather than an eviction.
     is_hold_or_removal: bool = False
+    # Whether its controller has already asked to forget it, which happens once it has ended.
     is_forgotten: bool = False
-    verdict: KillReason | None = None
+    kill_reason: KillReason | None = None
     usage: RunUsage = attrs.Factory(RunUsage)
     update_at: float = math.inf
+    # The latest reports, which are sent again on each new connection.
     started: RunStarted | None = None
     update: RunUpdate | None = None
     ended: RunEnded | None = None
     # The ReadOutput and WriteInput requests that are not answered yet.
-    reads: set[int] = attrs.Factory(set)
-    # The run that waits in line behind it, and until when this one waits, if it does.
-    next: StarterRun | None = None
-    waits_until: float | None = None
+    open_requests: set[int] = attrs.Factory(set)
+    # The prefetched run that gets the slot if this one succeeds.
+    successor: StarterRun | None = None
+    # An ASSIGNED run is returned to the schedd if it has not got its slot by this time.
+    waits_until: float = math.inf
+
+    def advance(self, event: RunEvent) -> None:
+        """Change the run's state. No other code in the starter does."""
+        self.state = self.state.after(event)
 
     @property
-    def has_long_line(self) -> bool:
+    def can_take_successor(self) -> bool:
+        return not (self.successor or self.state is RunState.ENDED or self.state in BEING_STOPPED)
+
+    @property
+    def has_work_queued(self) -> bool:
         run: StarterRun | None = self
-        for _ in range(_LONG_LINE):
-            run = run and run.next
+        for _ in range(_ENOUGH_PREFETCHED):
+            run = run and run.successor
         return run is not None

@@ -1,4 +1,4 @@
-"""The starter's loop: between its connections, its core and the executions of its runs."""
+"""The starter's event loop, which joins its connections, its core and the executions of its runs."""
 
 from __future__ import annotations
 
@@ -30,9 +30,10 @@ from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings
 
 _THREADS = 16
 _SAMPLE_INTERVAL_S = 1.0
-_MOST_SAMPLES_A_SECOND = 100
-# Its process, a connection to the shadow, a file on its way, up to seven of its cgroup and six of its pipes.
-_DESCRIPTORS_A_RUN = 16
+_MAX_SAMPLES_PER_SECOND = 100
+# A run needs one each for its process, its link to the shadow and a file in transfer, up to seven for its
+# cgroup, and six for its pipes.
+_DESCRIPTORS_PER_RUN = 16
 
 log = structlog.get_logger()
 
@@ -41,31 +42,33 @@ async def serve(daemon: Daemon) -> None:
     clear_leftover_jobs(daemon.home)
     prepare_to_spawn(daemon.config.integer("JOB_OPEN_FILES"))
     method = (daemon.config.text("JOB_TRACKING") or "auto").lower()
-    containers = ProcessTracker(daemon.home, method)
-    if method in ("auto", containers.method):
-        log.info("tracking_jobs", method=containers.method)
+    tracker = ProcessTracker(daemon.home, method)
+    if method in ("auto", tracker.method):
+        log.info("tracking_jobs", method=tracker.method)
     else:
-        log.warning("tracking_jobs", method=containers.method, reason=f"we may not create a {method} here")
+        log.warning("tracking_jobs", method=tracker.method, reason=f"we may not create a {method} here")
     threads = Threads(_THREADS)
     try:
-        await _Shell(daemon, containers, threads).run()
+        await _Shell(daemon, tracker, threads).run()
     finally:
         threads.close()
-        containers.close()
+        tracker.close()
         clear_leftover_jobs(daemon.home)
 
 
 class _Shell:
-    def __init__(self, daemon: Daemon, containers: ProcessTracker, threads: Threads) -> None:
+    """Feeds events to the core, and passes the core's orders to each run's Execution."""
+
+    def __init__(self, daemon: Daemon, tracker: ProcessTracker, threads: Threads) -> None:
         self._daemon = daemon
         self._loop: EventLoop[ExecutionEvent] = EventLoop()
         self._executions: dict[str, Execution] = {}
         self._core = StarterCore(_settings(daemon.config))
-        self._workshop = ExecutionContext(
-            containers,
+        self._context = ExecutionContext(
+            tracker,
             threads,
             ShadowLinks(daemon.network),
-            _surroundings(daemon.home),
+            _host_environment(daemon.home),
             daemon.home,
             ScratchFolders(str(daemon.home.execute_folder), daemon.nursery),
             self._loop.post,
@@ -77,7 +80,7 @@ class _Shell:
         core, loop = self._core, self._loop
         self._daemon.is_quiet = lambda: core.is_quiet
         self._daemon.on_reconfig = self._configure
-        on_wake_up_call(self._workshop.note_wake_up_call)
+        on_wake_up_call(self._context.note_sigcont)
         self._daemon.listen(loop.carry)
         while True:
             events = await loop.take(core.wake_at)
@@ -87,26 +90,27 @@ class _Shell:
 
     def _configure(self, config: Config) -> None:
         self._core.settings = _settings(config)
-        self._workshop.transfer_settings = TransferSettings.read(config)
+        self._context.transfer_settings = TransferSettings.read(config)
         path_map = parse_path_map(config.text("PATH_MAP") or "")
         inherited = inheritable(os.environ) if config.boolean("JOB_INHERITS_STARTER_ENVIRONMENT") else {}
-        shop = self._workshop
-        shop.surroundings = shop.surroundings._replace(path_map=path_map, inherited=inherited)
-        shop.failure_delay_s = config.number("STARTER_FAILURE_DELAY")
-        shop.helper_grace_s = config.number("JOB_HELPER_GRACE")
-        shop.cpu = CpuSettings.read(config)
-        shop.runtimes = read_runtimes(config)
-        self._pace_samples()
+        context = self._context
+        context.host = context.host._replace(path_map=path_map, inherited=inherited)
+        context.failure_delay_s = config.number("STARTER_FAILURE_DELAY")
+        context.helper_grace_s = config.number("JOB_HELPER_GRACE")
+        context.cpu = CpuSettings.read(config)
+        context.runtimes = read_runtimes(config)
+        self._set_sample_interval()
 
-    def _pace_samples(self) -> None:
+    def _set_sample_interval(self) -> None:
+        """Measure each job less often when there are many, so that the total cost stays bounded."""
         wanted_s = min(_SAMPLE_INTERVAL_S, self._core.settings.update_interval_s)
-        self._workshop.sample_interval_s = max(wanted_s, len(self._executions) / _MOST_SAMPLES_A_SECOND)
+        self._context.sample_interval_s = max(wanted_s, len(self._executions) / _MAX_SAMPLES_PER_SECOND)
 
     def _carry_out(self, order: ExecutionOrder) -> None:
         if isinstance(order, Launch):
-            self._executions[order.start.run] = Execution(order, self._workshop)
-            make_room_for_descriptors(_DESCRIPTORS_A_RUN * len(self._executions))
-            self._pace_samples()
+            self._executions[order.start.run] = Execution(order, self._context)
+            make_room_for_descriptors(_DESCRIPTORS_PER_RUN * len(self._executions))
+            self._set_sample_interval()
             self._daemon.nursery.start_soon(self._execute, order.start)
         elif execution := self._executions.get(order.run):
             match order:
@@ -124,10 +128,10 @@ class _Shell:
     async def _execute(self, start: StartRun) -> None:
         await self._executions[start.run].run()
         del self._executions[start.run]
-        self._pace_samples()
+        self._set_sample_interval()
 
 
-def _surroundings(home: Home) -> HostEnvironment:
+def _host_environment(home: Home) -> HostEnvironment:
     user_home = os.path.expanduser("~")
     return HostEnvironment(str(home.path), user_home if os.access(user_home, os.W_OK) else "", home.owner)
 

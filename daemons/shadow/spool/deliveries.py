@@ -1,4 +1,4 @@
-"""Checkpoints and spooled inputs, which arrive whole or not at all. It blocks, so it runs in threads."""
+"""Receives checkpoints and spooled inputs, which arrive whole or not at all. It runs in threads."""
 
 from __future__ import annotations
 
@@ -24,10 +24,12 @@ _DRAFT_PREFIX = "draft-"
 
 
 class _FolderDelivery:
-    def __init__(self, spool: str, code: HoldCode, attempt: str) -> None:
+    """Writes files into a draft folder, which is renamed into the spool once it is whole and synced."""
+
+    def __init__(self, spool: str, code: HoldCode, action: str) -> None:
         self.problem: HoldError | None = None
         self._spool = spool
-        self._code, self._attempt = code, attempt
+        self._code, self._action = code, action
         self._draft = os.path.join(spool, _DRAFT_PREFIX + os.urandom(8).hex())
 
     @property
@@ -84,15 +86,17 @@ class _FolderDelivery:
         try:
             yield
         except (OSError, ValueError) as error:
-            attempt = f"{self._attempt} in {self._spool}"
+            action = f"{self._action} in {self._spool}"
             remedy = "Check the free space there, and try again."
-            self.problem = self.problem or hold_for(self._code, attempt, error, remedy)
+            self.problem = self.problem or hold_for(self._code, action, error, remedy)
 
 
 class CheckpointDelivery(_FolderDelivery):
+    """Receives a checkpoint, which replaces the job's earlier ones."""
+
     def __init__(self, spool: str) -> None:
-        attempt = "Transfer output files failure: cannot save a checkpoint"
-        super().__init__(spool, HoldCode.TRANSFER_OUTPUT_ERROR, attempt)
+        action = "Transfer output files failure: cannot save a checkpoint"
+        super().__init__(spool, HoldCode.TRANSFER_OUTPUT_ERROR, action)
 
     def commit(self) -> None:
         with self._guard():
@@ -101,8 +105,10 @@ class CheckpointDelivery(_FolderDelivery):
 
 
 class InputDelivery(_FolderDelivery):
+    """Receives the inputs of a job that is submitted with -spool."""
+
     def __init__(self, spool: str, filled: Mapping[str, str]) -> None:
-        """`filled` has the spools, by job, whose inputs this one may share."""
+        """`filled` maps other jobs to their spools, whose identical inputs this job may link to."""
         super().__init__(spool, HoldCode.TRANSFER_INPUT_ERROR, "The submit host cannot keep the job's inputs")
         self._filled = filled
 

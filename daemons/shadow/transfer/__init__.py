@@ -1,0 +1,1 @@
+"""Sends jobs' inputs and receives their outputs, for starters and for commands."""

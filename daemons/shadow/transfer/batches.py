@@ -1,4 +1,4 @@
-"""Moving one transfer's batches over a link, in its turn and at its pace."""
+"""Moves one transfer's batches over a connection, within the limits on concurrency and rate."""
 
 from __future__ import annotations
 
@@ -16,14 +16,17 @@ from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.transfer.throttle import Throttle
 
-# A peer that takes or gives no batch for this long loses its place.
+# A peer that takes or sends no batch for this long loses its turn.
 _STALLED_AFTER_S = 300.0
 
 log = structlog.get_logger()
 
 
 class Receiver(Protocol):
-    """Its calls block. It keeps the first `problem`, and is hopeless once nothing of it can be kept."""
+    """Stores the files of a transfer. Its calls block.
+
+    It keeps the first `problem`, and sets `must_abort` once none of the transfer can be kept.
+    """
 
     problem: HoldError | None
 
@@ -35,7 +38,7 @@ class Receiver(Protocol):
 
 
 class BatchChannel:
-    """A transfer that ends with its first, small batch needs no place, and so waits for no large one."""
+    """Sends or receives one transfer. One that fits its small first batch does not wait for a turn."""
 
     def __init__(self, link: Link, threads: Threads, throttle: Throttle, user: str, job_id: str) -> None:
         self._link = link
@@ -48,7 +51,7 @@ class BatchChannel:
         if batch.is_last:
             self._link.send(batch)
             return
-        async with self._place():
+        async with self._turn():
             while not batch.is_last:
                 self._link.send(batch)
                 batch = await self._pack(packer)
@@ -56,13 +59,16 @@ class BatchChannel:
                     await self._link.drain()
             self._link.send(batch)
 
-    async def receive(self, first: Pieces, checker: Verifier, receiver: Receiver) -> None:
-        """Up to the commit. When it raises a hold or damage, the sender is waiting for an answer."""
+    async def receive(self, first: Pieces, verifier: Verifier, receiver: Receiver) -> None:
+        """Receive and write all batches, but do not commit them.
+
+        It raises HoldError or DamagedError only when the sender is waiting for an answer.
+        """
         is_small = first.is_last and _size(first) <= FIRST_BATCH_BYTES
-        async with contextlib.nullcontext() if is_small else self._place():
+        async with contextlib.nullcontext() if is_small else self._turn():
             batch = first
             while True:
-                checker.check(batch)
+                verifier.check(batch)
                 await self._throttle.pace(_size(batch))
                 if not batch.is_last:
                     self._link.send(GoAhead())
@@ -70,8 +76,8 @@ class BatchChannel:
                 if batch.is_last:
                     break
                 batch = await next_batch(self._link)
-                _give_up_if_hopeless(receiver)
-        _give_up_if_hopeless(receiver)
+                _abort_if_needed(receiver)
+        _abort_if_needed(receiver)
 
     async def _pack(self, packer: Packer) -> Pieces:
         batch = await self._threads.run(packer.next_batch)
@@ -80,10 +86,10 @@ class BatchChannel:
         await self._throttle.pace(_size(batch))
         return batch
 
-    def _place(self) -> contextlib.AbstractAsyncContextManager[None]:
+    def _turn(self) -> contextlib.AbstractAsyncContextManager[None]:
         if self._throttle.is_full:
             log.info("transfer_queued", job=self._job_id)
-        return self._throttle.place(self._user)
+        return self._throttle.turn(self._user)
 
 
 async def next_batch(link: Link) -> Pieces:
@@ -91,7 +97,7 @@ async def next_batch(link: Link) -> Pieces:
         return await link.expect(Pieces)
 
 
-def _give_up_if_hopeless(receiver: Receiver) -> None:
+def _abort_if_needed(receiver: Receiver) -> None:
     if receiver.problem and receiver.must_abort:
         raise receiver.problem
 

@@ -1,4 +1,4 @@
-"""Where a job's files lie on this host. For a spooled job that is its spool, whatever its ad says."""
+"""Finds a job's files on the submit host. A spooled job's are in its spool, whatever its ad says."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 
 
 class JobFiles:
+    """The sources of one job's inputs and the destinations of its outputs."""
+
     def __init__(self, ad: ClassAd, spools: SpoolFolders) -> None:
         self.ad = ad
         self.id = f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
@@ -23,7 +25,7 @@ class JobFiles:
         self.is_spooled = ad.boolean("IsSpooled")
 
     def inputs(self) -> Iterator[Source]:
-        """Taking from it blocks."""
+        """Return the job's inputs, followed by its checkpoint. Iterating over them blocks."""
         if self.is_spooled:
             return self._with_checkpoint([self._in_spool(SPOOLED_INPUT, "")])
         return self._with_checkpoint(input_sources(self.ad), self.ad.string("Iwd"))
@@ -32,7 +34,7 @@ class JobFiles:
         return SpoolRoutes(self.ad, self.spool) if self.is_spooled else OutputRoutes(self.ad)
 
     def spooled_results(self, wants_log: bool) -> list[Source]:
-        # The ticket of a run is good only while the job runs, and must not open earlier results.
+        # A run's ticket is valid while its job runs, and must not give access to earlier results.
         if not self.is_spooled or self.ad.integer("JobStatus") in (JobStatus.RUNNING, JobStatus.SUSPENDED):
             reason = f"Job {self.id} is running, or was not submitted with -spool."
             raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.EPERM, reason)

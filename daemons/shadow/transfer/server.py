@@ -42,9 +42,9 @@ from pybatchd.daemons.shadow.transfer.throttle import Throttle
 from pybatchd.daemons.shadow.userlog.writers import UserLogs
 
 _THREADS = 16
-_REMEMBERED_JOBS = 256
-_DISCARD_PATIENCE_S = 2.0
-_LOG_PATIENCE_S = 10.0
+_CACHED_JOBS = 256
+_DISCARD_TIMEOUT_S = 2.0
+_LOG_TIMEOUT_S = 10.0
 
 _Request = FetchInputs | SendOutputs | StreamOutput | FillSpool | FetchSpool
 log = structlog.get_logger()
@@ -52,6 +52,8 @@ log = structlog.get_logger()
 
 @attrs.define
 class _Transfer:
+    """One request that is being served."""
+
     link: Link
     request: _Request
     # The spools that its connection has filled, by job.
@@ -65,13 +67,15 @@ class _Transfer:
 
 
 class TransferServer:
+    """Serves transfer requests, one at a time for each connection and for each run."""
+
     def __init__(self, config: Config, schedd: ScheddLink, spools: SpoolFolders, logs: UserLogs) -> None:
         self._schedd = schedd
         self._spools = spools
         self._logs = logs
         self._threads = Threads(_THREADS)
         self._uploads, self._downloads = Throttle(), Throttle()
-        # The ads of recent runs say where drafts go, which spares a question to the schedd.
+        # The cached ads of recent runs say where drafts go, which saves a question to the schedd.
         self._jobs: dict[tuple[str, str], JobFiles] = {}
         self._under_way: dict[tuple[str, str], _Transfer] = {}
         self._links: set[Link] = set()
@@ -86,13 +90,13 @@ class TransferServer:
         self._uploads.configure(config.integer("MAX_CONCURRENT_UPLOADS"), bytes_per_s)
         self._downloads.configure(config.integer("MAX_CONCURRENT_DOWNLOADS"), bytes_per_s)
 
-    async def keep_peers_waiting(self) -> None:
+    async def send_heartbeats(self) -> None:
         while True:
             await trio.sleep(HEARTBEAT_S)
             for link in self._links:
                 link.send(StillBusy())
 
-    def break_off(self, job_ids: Collection[str]) -> None:
+    def abort(self, job_ids: Collection[str]) -> None:
         for transfer in self._under_way.values():
             if transfer.job and transfer.job.id in job_ids:
                 transfer.link.close("the job has left the queue")
@@ -105,11 +109,11 @@ class TransferServer:
                 raise ProtocolError(f"{type(request).__name__} does not start a transfer")
             self._links.add(link)
             try:
-                await self._in_turn(_Transfer(link, request, filled))
+                await self._replace_earlier_try(_Transfer(link, request, filled))
             finally:
                 self._links.remove(link)
 
-    async def _in_turn(self, transfer: _Transfer) -> None:
+    async def _replace_earlier_try(self, transfer: _Transfer) -> None:
         # After a partition, the first try may still be waiting on a connection that its peer has given up.
         while earlier := self._under_way.get(transfer.key):
             earlier.link.close("the transfer was started anew")
@@ -122,6 +126,7 @@ class TransferServer:
             transfer.ended.set()
 
     async def _answer(self, transfer: _Transfer) -> None:
+        """Carry out the transfer, and tell the peer if it fails."""
         link = transfer.link
         try:
             await self._carry_out(transfer)
@@ -136,7 +141,7 @@ class TransferServer:
         except (LinkClosedError, ProtocolError, trio.TooSlowError):
             raise
         except Exception as error:
-            # A fault of ours would recur, and the starter would try for ever.
+            # A bug in the shadow would recur, so the job is held rather than left to retry for ever.
             code = (INPUT if isinstance(transfer.request, FetchInputs) else OUTPUT).error_code
             link.send(TransferFailed(f"The shadow failed: {error!r}. Its log says more.", int(code), 0))
             raise
@@ -144,9 +149,9 @@ class TransferServer:
     async def _carry_out(self, transfer: _Transfer) -> None:
         match request := transfer.request:
             case FetchInputs():
-                job = await self._check(transfer)
+                job = await self._check_ticket(transfer)
                 packer = Packer(job.inputs(), INPUT, self._limit_bytes(job, INPUT))
-                await self._flow(transfer, job, self._uploads).send(packer)
+                await self._channel(transfer, job, self._uploads).send(packer)
             case SendOutputs():
                 await self._receive_outputs(transfer, request)
             case StreamOutput():
@@ -156,13 +161,14 @@ class TransferServer:
             case FetchSpool():
                 await self._send_spool(transfer, request)
 
-    async def _check(self, transfer: _Transfer) -> JobFiles:
+    async def _check_ticket(self, transfer: _Transfer) -> JobFiles:
+        """Ask the schedd for the run's job. Raise RunUnwantedError if the run is no longer current."""
         ad = await self._schedd.check(*transfer.key)
         self._jobs.pop(transfer.key, None)
         if ad is None:
             raise RunUnwantedError
         transfer.job = self._jobs[transfer.key] = job = JobFiles(ad, self._spools)
-        if len(self._jobs) > _REMEMBERED_JOBS:
+        if len(self._jobs) > _CACHED_JOBS:
             del self._jobs[next(iter(self._jobs))]
         if isinstance(transfer.request, FillSpool):
             job.check_awaits_inputs()
@@ -171,14 +177,19 @@ class TransferServer:
     async def _receive_outputs(self, transfer: _Transfer, request: SendOutputs) -> None:
         first = await next_batch(transfer.link)
         known = self._jobs.get(transfer.key) if first.is_last else None
-        transfer.job = job = known or await self._check(transfer)
-        # A prefetched run is not counted until the schedd hears that it began, but its drafts need one name.
-        lineage = job.ad.string("GlobalJobId"), max(job.ad.integer("JobRunCount"), 1)
+        transfer.job = job = known or await self._check_ticket(transfer)
+        # A prefetched run is counted only once it has begun, but its drafts need the same name before.
+        job_and_run_number = job.ad.string("GlobalJobId"), max(job.ad.integer("JobRunCount"), 1)
         receiver = (
             CheckpointDelivery(job.spool)
             if request.is_checkpoint
             else OutputDelivery(
-                request.run, job.routes(), self._spools.folder, *lineage, request.is_success, request.absent
+                request.run,
+                job.routes(),
+                self._spools.folder,
+                *job_and_run_number,
+                request.is_success,
+                request.absent,
             )
         )
         try:
@@ -189,7 +200,7 @@ class TransferServer:
 
     async def _fill_spool(self, transfer: _Transfer) -> None:
         first = await next_batch(transfer.link)
-        job = await self._check(transfer)
+        job = await self._check_ticket(transfer)
         try:
             await self._receive(transfer, job, first, INPUT, InputDelivery(job.spool, transfer.filled))
         finally:
@@ -199,12 +210,13 @@ class TransferServer:
     async def _receive(
         self, transfer: _Transfer, job: JobFiles, first: Pieces, direction: Direction, receiver: Receiver
     ) -> None:
-        checker = Verifier(direction, self._limit_bytes(job, direction))
+        """Write the files as drafts, check that the run is still current, and only then commit them."""
+        verifier = Verifier(direction, self._limit_bytes(job, direction))
         try:
-            await self._flow(transfer, job, self._downloads).receive(first, checker, receiver)
-            await self._check(transfer)
+            await self._channel(transfer, job, self._downloads).receive(first, verifier, receiver)
+            await self._check_ticket(transfer)
         except BaseException:
-            with trio.move_on_after(_DISCARD_PATIENCE_S, shield=True):
+            with trio.move_on_after(_DISCARD_TIMEOUT_S, shield=True):
                 await self._threads.run(receiver.discard)
             raise
         await self._threads.run(receiver.commit)
@@ -213,7 +225,7 @@ class TransferServer:
         transfer.link.send(TransferDone())
 
     async def _receive_stream(self, transfer: _Transfer, part: StreamOutput) -> None:
-        job = await self._check(transfer)
+        job = await self._check_ticket(transfer)
         if sha256(part.data).digest() != part.checksum:
             raise DamagedError(part.name)
         await self._downloads.pace(len(part.data))
@@ -224,14 +236,14 @@ class TransferServer:
                 self._spools.announce(job.id)
 
     async def _send_spool(self, transfer: _Transfer, request: FetchSpool) -> None:
-        job = await self._check(transfer)
+        job = await self._check_ticket(transfer)
         sources = job.spooled_results(request.wants_log)
         if request.wants_log:
-            with trio.move_on_after(_LOG_PATIENCE_S):
+            with trio.move_on_after(_LOG_TIMEOUT_S):
                 await self._logs.catch_up(sources[0].path)
-        await self._flow(transfer, job, self._uploads).send(Packer(sources, OUTPUT, None))
+        await self._channel(transfer, job, self._uploads).send(Packer(sources, OUTPUT, None))
 
-    def _flow(self, transfer: _Transfer, job: JobFiles, throttle: Throttle) -> BatchChannel:
+    def _channel(self, transfer: _Transfer, job: JobFiles, throttle: Throttle) -> BatchChannel:
         return BatchChannel(transfer.link, self._threads, throttle, job.ad.string("User"), job.id)
 
     def _limit_bytes(self, job: JobFiles, direction: Direction) -> int | None:

@@ -1,4 +1,4 @@
-"""How many large transfers run at once in one direction, whose turn is next, and how fast they go."""
+"""Limits how many large transfers run at once in one direction, and their total rate."""
 
 from __future__ import annotations
 
@@ -10,27 +10,28 @@ import trio
 
 
 class Throttle:
-    """A free place goes to the user with the fewest, and among equals to each in turn."""
+    """Gives the next turn to the user with the fewest transfers, and rotates among equals."""
 
     def __init__(self) -> None:
-        self._most = 0
+        self._max_transfers = 0
         self._bytes_per_s = 0.0
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[trio.Event]] = {}
         self._busy_until = -float("inf")
 
-    def configure(self, most: int, bytes_per_s: float) -> None:
-        """0 is no limit."""
-        self._most, self._bytes_per_s = most, bytes_per_s
+    def configure(self, max_transfers: int, bytes_per_s: float) -> None:
+        """Set the limits. For each, 0 means no limit."""
+        self._max_transfers, self._bytes_per_s = max_transfers, bytes_per_s
         self._busy_until = -float("inf")
         self._grant()
 
     @property
     def is_full(self) -> bool:
-        return 0 < self._most <= self._held.total()
+        return 0 < self._max_transfers <= self._held.total()
 
     @contextlib.asynccontextmanager
-    async def place(self, user: str) -> AsyncIterator[None]:
+    async def turn(self, user: str) -> AsyncIterator[None]:
+        """Wait for a turn, and hold it while the block runs."""
         granted = trio.Event()
         self._waiting.setdefault(user, deque()).append(granted)
         self._grant()
@@ -47,7 +48,7 @@ class Throttle:
             self._grant()
 
     async def pace(self, size: int) -> None:
-        """Wait for as long as that many bytes take, after those that asked before."""
+        """Wait for as long as this many bytes take at the allowed rate, after those of earlier callers."""
         if self._bytes_per_s:
             self._busy_until = max(self._busy_until, trio.current_time()) + size / self._bytes_per_s
             await trio.sleep_until(self._busy_until)

@@ -1,0 +1,1 @@
+"""Appends the schedd's events to user logs, each exactly once."""

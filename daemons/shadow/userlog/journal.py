@@ -1,7 +1,7 @@
-"""Where in each user log our recent writes began.
+"""Records where in each user log the shadow's recent writes began.
 
-After a crash this says from where to look for repeated events, so that an older event with the very same text
-is not mistaken for one. It is only a hint, and never synced: without it, the log's tail is searched.
+After a crash this says from where to look for repeated events, so that an older event with the same text is
+not mistaken for one. It is only a hint, and is never synced: without it, the log's tail is searched.
 """
 
 from __future__ import annotations
@@ -20,16 +20,18 @@ _GENERATION_BYTES = 2**19
 
 
 class LogWrite(NamedTuple):
+    """One append to a user log: which events it held, and where they went."""
+
     first_serial: int
     last_serial: int
     inode: int
-    # Of the log just before. Another writer may still get in first.
+    # The log's size just before the write. Another writer may still append first.
     offset: int
     size: int
 
 
 class LogJournal:
-    """Keeps two generations, in memory and on disk. Threads share it."""
+    """Keeps the last two generations of writes, in memory and on disk. It is thread-safe."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -52,7 +54,7 @@ class LogJournal:
                 self._rotate()
 
     def writes(self, log: str) -> list[LogWrite]:
-        """The oldest first."""
+        """Return the known writes to this log, the oldest first."""
         with self._lock:
             return self._old.get(log, []) + self._new.get(log, [])
 
@@ -66,7 +68,7 @@ class LogJournal:
 
 
 def _load(path: Path) -> dict[str, list[LogWrite]]:
-    """As far as it can be read."""
+    """Read a journal file, as far as it is undamaged."""
     writes: dict[str, list[LogWrite]] = {}
     with (
         contextlib.suppress(OSError, ValueError, TypeError, msgpack.UnpackException),

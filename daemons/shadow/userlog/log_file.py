@@ -1,4 +1,4 @@
-"""Appending to one user log exactly once. It blocks, so it runs in a thread."""
+"""Appends to one user log, without doubling events that are repeated. It blocks, so it runs in threads."""
 
 from __future__ import annotations
 
@@ -20,15 +20,19 @@ _SEARCH_STEP_BYTES = 2**18
 
 
 class LogEntry(NamedTuple):
+    """The text of one AppendLog request, which may hold several events."""
+
     serial: int
     text: bytes
-    # All or part of it may be in the file already.
+    # The entry is a repeat, so all or part of it may be in the file already.
     may_be_written: bool
-    # If `text` is only the rest of it: an offset at or before its beginning in the file.
+    # If part of the entry is written and `text` is the remainder, the entry begins at or after this offset.
     begun_at: int | None = None
 
 
 class UserLogFile:
+    """An open user log, which is opened again if the user deletes or replaces it."""
+
     def __init__(self, path: str, journal: LogJournal, makes_folder: bool = False) -> None:
         self._makes_folder = makes_folder
         self._path = path
@@ -36,11 +40,11 @@ class UserLogFile:
         self._descriptor: int | None = None
         self._inode = 0
         self._is_new = False
-        # Past the last repeated event that was found.
+        # The offset just past the last repeated event that was found.
         self._searched_to = 0
 
     def append(self, entries: deque[LogEntry]) -> None:
-        """Takes from `entries` what it has written. After an OSError, call it again with the rest."""
+        """Write the entries, removing each from `entries` once written. After an OSError, call it again."""
         status = self._open(entries)
         assert self._descriptor is not None
         if stat.S_ISREG(status.st_mode):
@@ -58,11 +62,11 @@ class UserLogFile:
                 size = len(entries.popleft().text)
                 written, offset = written - size, offset + size
             if written:
-                entries[0] = _rest_of(entries[0], entries[0].text[written:], offset)
+                entries[0] = _with_remainder(entries[0], entries[0].text[written:], offset)
                 offset += written
 
     def sync(self) -> None:
-        """Safe beside `append`."""
+        """Put the log on disk. Another thread may be appending meanwhile."""
         with contextlib.suppress(FileNotFoundError):
             if os.path.isfile(self._path):
                 sync_path(self._path)
@@ -77,7 +81,7 @@ class UserLogFile:
                 os.close(descriptor)
 
     def _open(self, entries: deque[LogEntry]) -> os.stat_result:
-        """Anew if the log was deleted or replaced."""
+        """Return the log's status, opening the log first if it is closed, deleted or replaced."""
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
                 if (status := os.stat(self._path)).st_ino == self._inode:
@@ -101,7 +105,7 @@ class UserLogFile:
         self._journal.note(self._path, write)
 
     def _drop_written(self, entries: deque[LogEntry], size: int) -> None:
-        """We write in order, so what is in the file already is a beginning of the entries."""
+        """Remove the entries that the file has already. Writes are in order, so these are the first ones."""
         if not entries[0].may_be_written:
             return
         writes = [each for each in self._journal.writes(self._path) if each.inode == self._inode]
@@ -109,19 +113,20 @@ class UserLogFile:
             while entries and entries[0].may_be_written:
                 entry = entries[0]
                 start = max(self._searched_to, _earliest_offset(writes, entry.serial, size))
-                rest, self._searched_to = _unwritten_part(file, entry.text, min(start, size))
-                if rest:
-                    entries[0] = _rest_of(entry, rest, start if rest != entry.text else None)
+                remainder, self._searched_to = _unwritten_part(file, entry.text, min(start, size))
+                if remainder:
+                    entries[0] = _with_remainder(entry, remainder, start if remainder != entry.text else None)
                     self._searched_to = size
                 else:
                     entries.popleft()
 
 
-def _rest_of(entry: LogEntry, rest: bytes, begun_at: int | None) -> LogEntry:
-    return LogEntry(entry.serial, rest, False, begun_at if entry.begun_at is None else entry.begun_at)
+def _with_remainder(entry: LogEntry, remainder: bytes, begun_at: int | None) -> LogEntry:
+    return LogEntry(entry.serial, remainder, False, begun_at if entry.begun_at is None else entry.begun_at)
 
 
 def _earliest_offset(writes: list[LogWrite], serial: int, size: int) -> int:
+    """Return the offset from which to search the log for the event with this serial."""
     for write in reversed(writes):
         if write.first_serial <= serial and write.offset <= size:
             return write.offset if serial <= write.last_serial else write.offset + write.size
@@ -129,13 +134,13 @@ def _earliest_offset(writes: list[LogWrite], serial: int, size: int) -> int:
 
 
 def _unwritten_part(file: BinaryIO, text: bytes, start: int) -> tuple[bytes, int]:
-    """What the file lacks of the text, looking from `start` on, and where the part that it has ends."""
+    """Return the part of the text that the file lacks after `start`, and where the part it has ends."""
     while text:
-        head, end, rest = text.partition(_EVENT_END)
+        head, end, remainder = text.partition(_EVENT_END)
         found = _find(file, head + end, start)
         if found is None:
-            return text[_torn_length(file, head + end, start) :], start
-        text, start = rest, found + len(head + end)
+            return text[_partial_event_length(file, head + end, start) :], start
+        text, start = remainder, found + len(head + end)
     return b"", start
 
 
@@ -152,8 +157,8 @@ def _find(file: BinaryIO, event: bytes, start: int) -> int | None:
         step = min(step * 64, _SEARCH_STEP_BYTES)
 
 
-def _torn_length(file: BinaryIO, event: bytes, start: int) -> int:
-    """How much of the event the file ends with, after its last whole one."""
+def _partial_event_length(file: BinaryIO, event: bytes, start: int) -> int:
+    """Return how many of the event's first bytes the file ends with, after its last whole event."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(start, size - len(event) - len(_EVENT_END)))
     torn = file.read().rpartition(_EVENT_END)[2]

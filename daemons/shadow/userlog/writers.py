@@ -1,14 +1,16 @@
-"""User logs: each is written in order, synced lazily, and in nobody else's way."""
+"""Writes each user log in order and syncs it a little later. A blocked log delays no other."""
 
 from __future__ import annotations
 
 import errno
+import itertools
 from collections.abc import Callable
 from typing import TypeVarTuple
 
 import structlog
 import trio
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.protocol.messages.shadow import AppendLog, LogTrouble, LogWritten
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.threads import Threads
@@ -22,7 +24,7 @@ _SYNC_DELAY_S = 0.25
 _BLOCKED_AFTER_S = 3.0
 _FIRST_RETRY_S = 0.05
 _RETRY_BACKOFF = 1.25
-_LONGEST_RETRY_S = 5.0
+_MAX_RETRY_S = 5.0
 _RETRY_SPACING_S = 0.05
 _THREADS = 8
 
@@ -31,6 +33,8 @@ log = structlog.get_logger()
 
 
 class UserLogs:
+    """Keeps a writer for each log that has events which are not yet on disk."""
+
     def __init__(
         self,
         journal: LogJournal,
@@ -68,7 +72,7 @@ class UserLogs:
         if job_id := self._spools.job_with_log(path):
             self._spools.announce(job_id)
 
-    def repeat_troubles(self) -> None:
+    def resend_troubles(self) -> None:
         for path, writer in self._writers.items():
             if writer.trouble:
                 self._send(LogTrouble(path, writer.trouble))
@@ -94,7 +98,7 @@ class _Retries:
 
 
 class _Writer:
-    """Lives while its log has text that is not yet on disk."""
+    """Writes and syncs one log, and tells the schedd how far it is on disk. It ends when all of it is."""
 
     def __init__(
         self,
@@ -114,7 +118,7 @@ class _Writer:
         self._backlog = LogBacklog()
         self._arrived, self._unsynced, self._sync_now = trio.Event(), trio.Event(), trio.Event()
         self._progress = trio.lowlevel.ParkingLot()
-        # Since when each call that is under way has been.
+        # When the write and the sync that are under way began.
         self._calls: dict[Threads, float] = {}
         self._call_began = trio.lowlevel.ParkingLot()
 
@@ -166,22 +170,21 @@ class _Writer:
     async def _until_done(
         self, threads: Threads, function: Callable[[*_Arguments], None], *arguments: *_Arguments
     ) -> None:
-        pause_s = _FIRST_RETRY_S
-        while True:
+        """Call the function in a thread until it succeeds, and report each new kind of failure."""
+        for failures in itertools.count():
             self._calls[threads] = trio.current_time()
             self._call_began.unpark()
             try:
                 await threads.run(function, *arguments)
-                if pause_s > _FIRST_RETRY_S:
+                if failures:
                     self._retries.note_success()
                 return
             except (OSError, ValueError) as error:
                 self._report(_reason(error))
             finally:
                 del self._calls[threads]
-            await trio.sleep(pause_s)
+            await trio.sleep(backoff_s(failures, _FIRST_RETRY_S, _MAX_RETRY_S, _RETRY_BACKOFF))
             await self._retries.wait_for_turn()
-            pause_s = min(pause_s * _RETRY_BACKOFF, _LONGEST_RETRY_S)
 
     async def _report_blocked_calls(self) -> None:
         while True:

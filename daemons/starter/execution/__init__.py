@@ -1,0 +1,1 @@
+"""Carries out one run: starts its program, monitors it, and collects its result."""

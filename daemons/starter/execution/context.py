@@ -1,4 +1,4 @@
-"""What all executions of a starter share."""
+"""The services and settings that all executions of a starter share."""
 
 from __future__ import annotations
 
@@ -19,16 +19,18 @@ from pybatchd.daemons.starter.sandbox.scratch_folders import ScratchFolders
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks
 from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings
 
-# How long after a wake-up call the signal to end may still come.
-_SUSPICION_S = 10.0
+# A scheduler that ends the job in which this pool runs sends SIGCONT, and SIGTERM within this time.
+_SIGTERM_MAY_FOLLOW_S = 10.0
 
 
 @attrs.define
 class ExecutionContext:
-    containers: ProcessTracker
+    """The shell makes one for all runs, and updates its settings on a reconfig."""
+
+    tracker: ProcessTracker
     threads: Threads
     shadow: ShadowLinks
-    surroundings: HostEnvironment
+    host: HostEnvironment
     home: Home
     folders: ScratchFolders
     post: Callable[[ExecutionEvent], None]
@@ -38,12 +40,16 @@ class ExecutionContext:
     helper_grace_s: float = 0.0
     cpu: CpuSettings = attrs.Factory(CpuSettings)
     runtimes: Mapping[str, Runtime] = attrs.Factory(dict)
-    woken_at: float = -math.inf
+    sigcont_at: float = -math.inf
 
-    def note_wake_up_call(self) -> None:
-        self.woken_at = time.monotonic()
+    def note_sigcont(self) -> None:
+        self.sigcont_at = time.monotonic()
 
     def delay_for_report_s(self, is_failure: bool) -> float:
-        """An exit may answer a signal that is about to end us too. A job that traps it may even succeed."""
-        is_suspect = is_failure or time.monotonic() < self.woken_at + _SUSPICION_S
+        """Return how long to wait before reporting a job's exit.
+
+        The exit may be due to a signal that is about to end the starter too, and then the job should run
+        again. After a SIGCONT even a success is in doubt, because the job may have trapped the signal.
+        """
+        is_suspect = is_failure or time.monotonic() < self.sigcont_at + _SIGTERM_MAY_FOLLOW_S
         return self.failure_delay_s if is_suspect else 0.0

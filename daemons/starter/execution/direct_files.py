@@ -18,8 +18,10 @@ from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 
 
 class DirectFiles:
+    """Guards a job's untransferred files: its streams destroy nothing, and its listed outputs get written."""
+
     def __init__(self, start: StartRun, plan: LaunchPlan, local: Callable[[str], str]) -> None:
-        """`local` turns a path of the submit host into this host's path for the same file."""
+        """Note the job's files. `local` turns a path of the submit host into this host's path."""
         self._job = start.job
         self._folder = plan.folder
         self._local = local
@@ -30,7 +32,7 @@ class DirectFiles:
             for keyword, path in streams.items()
             if path and paths.base_name(path) not in in_sandbox
         }
-        # Local and scheduler jobs have no claim. They never transfer, so their lists promise nothing.
+        # Local and scheduler jobs, which have no claim, never transfer files, so their lists are ignored.
         self.has_outputs = bool(start.claim and not start.transfer and self._job.string("TransferOutput"))
         self._old_outputs: dict[str, tuple[int, ...]] | None = None
 
@@ -66,7 +68,7 @@ class DirectFiles:
         return [source.path for source in listed if not source.is_optional]
 
     def _find_old_outputs(self) -> dict[str, tuple[int, ...]]:
-        """Leave out inputs, which may stay as they are, and what an earlier run of this job wrote."""
+        """Return the versions of the outputs that exist already, less inputs and earlier runs' outputs."""
         inputs = tuple(self._local(path) + os.sep for path in input_files(self._job))
         is_rerun = self._job.integer("NumJobStarts") > 0
         first_start = self._job.integer("JobStartDate")

@@ -1,4 +1,9 @@
-"""One run, from its inputs to its last process. It carries out the core's orders and reports back."""
+"""Carries out one run, from fetching its inputs to removing its sandbox.
+
+`Execution.run` is the run's task. It prepares the files, starts the program, monitors it, and delivers the
+outputs. A job that checkpoints repeats the last three. The core's orders arrive as plain calls, which may
+cancel that work. The clean-up that follows is never cancelled, and it always ends by posting Finished.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +11,7 @@ import contextlib
 import errno
 import math
 import time
+from enum import Enum, auto
 
 import structlog
 import trio
@@ -28,7 +34,7 @@ from pybatchd.daemons.starter.execution import failure_report
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.direct_files import DirectFiles
 from pybatchd.daemons.starter.execution.launch import ProgramStart, launch
-from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob, with_reading
+from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob, add_reading
 from pybatchd.daemons.starter.execution.pipes import InputPipe
 from pybatchd.daemons.starter.execution.tailing import Followers, read_output
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, has_failed
@@ -39,141 +45,173 @@ from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError
 
 _LINGER_S = 0.005
-_READ_PATIENCE_S = 10.0
-_TAIL_PATIENCE_S = 2.0
-# A launch that takes longer hangs on a mount, and a stop does not wait for it.
-_LAUNCH_PATIENCE_S = 2.0
+_READ_TIMEOUT_S = 10.0
+_TAIL_TIMEOUT_S = 2.0
+# A launch that takes longer than this hangs on a mount, and a stop does not wait for it.
+_LAUNCH_TIMEOUT_S = 2.0
 # A job that has exited by itself when it is held or removed has this much longer to deliver its results.
-_DELIVERY_PATIENCE_S = 5.0
-# A job that the host cannot start comes straight back, so failing at once would spin.
+_DELIVERY_TIMEOUT_S = 5.0
+# A job that the host cannot start is sent back here at once. This pause keeps that from spinning.
 _HOST_FAULT_PAUSE_S = 1.0
 
 log = structlog.get_logger()
 
 
+class _Phase(Enum):
+    """How far an execution has got. One whose program never starts stays in PREPARING."""
+
+    PREPARING = auto()
+    # The core has been told that the program started.
+    STARTED = auto()
+    # No process is left, so standard output and error cannot grow any more.
+    OUTPUT_FINAL = auto()
+
+
+class _Stop(Enum):
+    """How far the core's order to stop the run has got."""
+
+    NOT_ORDERED = auto()
+    # No soft signal was sent: there was no process to get it, or the order was to kill.
+    ORDERED = auto()
+    SIGNALLED_FOR_EVICTION = auto()
+    SIGNALLED_FOR_HOLD_OR_REMOVAL = auto()
+
+
 class Execution:
-    def __init__(self, order: Launch, workshop: ExecutionContext) -> None:
+    """Takes the core's orders for one run, and posts events about it back to the core."""
+
+    def __init__(self, order: Launch, context: ExecutionContext) -> None:
         self._start = order.start
         self._limit_kib = order.memory_limit_kib
-        self._shop = workshop
-        self._whole = trio.CancelScope()
-        self._watch = Monitor(order.start.run, workshop)
-        self._staging: FileTransfer | None = None
+        self._context = context
+        self._cancel_scope = trio.CancelScope()
+        self._monitor = Monitor(order.start.run, context)
+        self._transfer: FileTransfer | None = None
         self._plan: LaunchPlan | None = None
-        self._container: ProcessFamily | None = None
-        self._engine: JobContainer | None = None
+        self._family: ProcessFamily | None = None
+        self._container: JobContainer | None = None
         self._direct_files: DirectFiles | None = None
-        self._attempt: ProgramStart | None = None
+        self._program: ProgramStart | None = None
         self._followers = Followers()
         self._temporary_folders: list[str] = []
         self._stop_after_launch: AskToStop | None = None
-        self._is_announced = False
+        self._phase = _Phase.PREPARING
+        self._stop = _Stop.NOT_ORDERED
         self._report = RunEnded(order.start.run, RunOutcome.STOPPED, 0.0)
-        # Of the processes that have ended. A job that checkpoints has several in turn.
+        # The usage of the processes that have ended. A job that checkpoints has several in turn.
         self._usage = self._report.usage
         self._is_over_limit = False
-        self._is_stopping = self._is_eviction = self._was_signalled = False
-        self._is_hold_or_removal = self._is_output_final = False
+        self._returns_standard_files = False
 
     def ask_to_stop(self, order: AskToStop) -> None:
-        self._is_hold_or_removal |= not order.is_eviction
+        """Send the program its soft signal, or cancel the run if the program has not started."""
+        self._returns_standard_files |= not order.is_eviction
         if not order.signal:
             return
-        self._is_stopping, self._is_eviction = True, order.is_eviction
-        child, attempt = self._child, self._attempt
-        if attempt and self._container and not child and not attempt.gate.acquire(blocking=False):
+        self._stop = _Stop.ORDERED
+        child, program = self._child, self._program
+        if program and self._family and not child and not program.gate.acquire(blocking=False):
+            # The launching thread is past the gate, so the signal is sent once the process exists.
             self._stop_after_launch = order
-            self._whole.deadline = trio.current_time() + _LAUNCH_PATIENCE_S
+            self._cancel_scope.deadline = trio.current_time() + _LAUNCH_TIMEOUT_S
         elif child and not child.has_exited():
-            self._was_signalled = True
+            self._stop = (
+                _Stop.SIGNALLED_FOR_EVICTION if order.is_eviction else _Stop.SIGNALLED_FOR_HOLD_OR_REMOVAL
+            )
             child.send_signal(order.signal)
             self.freeze(False)
         elif not self._has_exited():
-            self._whole.cancel()
+            self._cancel_scope.cancel()
 
     def kill(self, is_hold_or_removal: bool) -> None:
-        self._is_stopping = True
-        self._is_hold_or_removal |= is_hold_or_removal
-        self._watch.end_helper_grace()
+        """Cancel the run, which kills its processes."""
+        if self._stop is _Stop.NOT_ORDERED:
+            self._stop = _Stop.ORDERED
+        self._returns_standard_files |= is_hold_or_removal
+        self._monitor.end_helper_grace()
         is_finished = self._has_exited() and not self._was_signalled
-        # A job that has just finished by itself keeps its result, if it can be had soon.
-        if is_finished and (is_hold_or_removal or not self._staging):
-            self._whole.deadline = trio.current_time() + _DELIVERY_PATIENCE_S
+        # A job that has just finished by itself keeps its result, if that can be delivered soon.
+        if is_finished and (is_hold_or_removal or not self._transfer):
+            self._cancel_scope.deadline = trio.current_time() + _DELIVERY_TIMEOUT_S
         else:
-            self._whole.cancel()
+            self._cancel_scope.cancel()
 
     def freeze(self, frozen: bool) -> None:
-        self._watch.freeze(frozen)
+        self._monitor.freeze(frozen)
 
     async def read_output(self, request: ReadOutput) -> None:
-        is_final = self._is_output_final
-        answer = await self._read(request, _READ_PATIENCE_S)
+        is_final = self._phase is _Phase.OUTPUT_FINAL
+        answer = await self._read(request, _READ_TIMEOUT_S)
         answer.is_final = is_final
         self._followers.note(request, answer)
-        self._shop.post(answer)
+        self._context.post(answer)
 
     def write_input(self, part: WriteInput) -> None:
-        if self._attempt and (pipe := self._attempt.input_pipe):
-            self._shop.post(pipe.write(part))
+        if self._program and (pipe := self._program.input_pipe):
+            self._context.post(pipe.write(part))
         else:
-            self._shop.post(OutputRead(part.run, part.request, problem="the job takes no input just now."))
+            self._context.post(OutputRead(part.run, part.request, problem="the job takes no input just now."))
 
-    async def _read(self, request: ReadOutput, patience_s: float) -> OutputRead:
-        sandbox = self._staging.sandbox.path if self._staging else ""
+    async def _read(self, request: ReadOutput, timeout_s: float) -> OutputRead:
+        sandbox = self._transfer.sandbox.path if self._transfer else ""
         if self._plan:
-            with trio.move_on_after(patience_s):
-                return await self._shop.threads.run(read_output, request, self._plan, sandbox)
+            with trio.move_on_after(timeout_s):
+                return await self._context.threads.run(read_output, request, self._plan, sandbox)
         return OutputRead(request.run, request.request, problem="the job's files do not answer.")
 
     async def run(self) -> None:
+        """Run the job, clean up whatever happened, and post Finished."""
         report = self._report
-        with self._whole:
+        with self._cancel_scope:
             try:
-                await self._live()
+                await self._run_job()
             except HoldError as hold:
                 report.outcome, report.reason = RunOutcome.FAILED, hold.reason
                 report.hold_code, report.hold_subcode = hold.code, hold.subcode
-                if hold.is_full_disk and self._staging and not isinstance(hold, ShadowHoldError):
-                    await self._give_up_for_lack_of_room()
+                if hold.is_full_disk and self._transfer and not isinstance(hold, ShadowHoldError):
+                    await self._report_full_disk()
             except RunUnwantedError:
                 report.outcome, report.reason = RunOutcome.LOST, "The schedd no longer wants this run."
             except Exception as error:
                 log.exception("job_lost", job=self._start.job_id)
                 report.outcome, report.reason = RunOutcome.LOST, f"The starter could not run the job: {error}"
                 await trio.sleep(_HOST_FAULT_PAUSE_S)
-        await self._end_container()
-        with trio.move_on_after(_TAIL_PATIENCE_S), contextlib.suppress(HoldError):
+        await self._end_processes()
+        with trio.move_on_after(_TAIL_TIMEOUT_S), contextlib.suppress(HoldError):
             await self._finish_output()
-        self._is_output_final = True
-        if self._is_announced and failure_report.wants_tail(self._start.job, report):
-            await self._read_tail()
+        if self._phase is _Phase.STARTED:
+            self._phase = _Phase.OUTPUT_FINAL
+            if failure_report.wants_tail(self._start.job, report):
+                await self._read_tail()
+            is_held = self._is_over_limit or report.outcome is RunOutcome.FAILED
+            if self._transfer and (self._returns_standard_files or is_held):
+                await self._transfer.return_standard_files()
         if report.hold_code:
             report.reason = failure_report.hold_reason(self._start.job, report)
-        is_hold_or_removal = (
-            self._is_hold_or_removal or self._is_over_limit or report.outcome is RunOutcome.FAILED
-        )
-        if self._staging and self._is_announced and is_hold_or_removal:
-            await self._staging.return_standard_files()
         report.at = time.time()
         await self._followers.wait()
         await self._remove_folders()
-        self._shop.post(Finished(report, self._is_over_limit))
+        self._context.post(Finished(report, self._is_over_limit))
 
     async def _remove_folders(self) -> None:
         for folder in self._temporary_folders:
-            self._shop.folders.give_back(folder)
-        if staging := self._staging:
-            self._report.output_bytes = staging.output_bytes
-            self._report.folders_left_behind = staging.folders_left_behind
-            self._usage.disk_kib = await self._shop.threads.run(staging.sandbox.remove)
+            self._context.folders.give_back(folder)
+        if transfer := self._transfer:
+            self._report.output_bytes = transfer.output_bytes
+            self._report.folders_left_behind = transfer.folders_left_behind
+            self._usage.disk_kib = await self._context.threads.run(transfer.sandbox.remove)
 
     def _take_temporary_folder(self) -> str:
-        self._temporary_folders.append(self._shop.folders.take())
+        self._temporary_folders.append(self._context.folders.take())
         return self._temporary_folders[-1]
 
     @property
     def _child(self) -> Child | None:
-        return self._container.child if self._container else None
+        return self._family.child if self._family else None
+
+    @property
+    def _was_signalled(self) -> bool:
+        return self._stop in (_Stop.SIGNALLED_FOR_EVICTION, _Stop.SIGNALLED_FOR_HOLD_OR_REMOVAL)
 
     def _has_exited(self) -> bool:
         if self._child:
@@ -185,164 +223,173 @@ class Execution:
             request = ReadOutput(
                 self._start.run, 0, "stderr", -failure_report.TAIL_BYTES, failure_report.TAIL_BYTES
             )
-            answer = await self._read(request, _TAIL_PATIENCE_S)
+            answer = await self._read(request, _TAIL_TIMEOUT_S)
             self._report.stderr_tail = failure_report.tail_text(answer.data)
 
-    async def _give_up_for_lack_of_room(self) -> None:
-        """The job may fit elsewhere, or here later. The schedd holds it if this keeps happening."""
+    async def _report_full_disk(self) -> None:
+        """Report the run as lost, since the job may fit elsewhere or later. The schedd limits the tries."""
         slot = "" if self._start.slot is None else f" of {self._start.slot.string('Name')}"
         self._report.outcome = RunOutcome.LOST
         self._report.reason = f"The disk{slot} is full. {self._report.reason}"
         await trio.sleep(_HOST_FAULT_PAUSE_S)
 
-    async def _check_room_after_failure(self, staging: FileTransfer) -> None:
-        if await self._shop.threads.run(staging.sandbox.is_on_full_disk):
+    async def _check_room_after_failure(self, transfer: FileTransfer) -> None:
+        if await self._context.threads.run(transfer.sandbox.is_on_full_disk):
             reason = (
                 "The job failed with no room left in its sandbox. Raise request_disk, or free some space."
             )
             raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.ENOSPC, reason)
 
     async def _prepare(self) -> LaunchPlan:
-        shop, start = self._shop, self._start
+        """Make the job's folder, fetch its inputs, and return the plan for starting it."""
+        context, start = self._context, self._start
         if kind := image_kind(start.job):
-            self._engine = await shop.threads.run(
-                JobContainer, start, kind, shop.runtimes, shop.home, self._limit_kib
+            self._container = await context.threads.run(
+                JobContainer, start, kind, context.runtimes, context.home, self._limit_kib
             )
-            self._limit_kib = self._engine.limit_kib
+            self._limit_kib = self._container.limit_kib
         if start.transfer:
-            scratch = shop.folders.name_sandbox()
-            self._staging = FileTransfer(start, scratch, shop.shadow, shop.threads, shop.transfer_settings)
-            await self._staging.fetch_inputs()
+            scratch = context.folders.new_sandbox_path()
+            self._transfer = FileTransfer(
+                start, scratch, context.shadow, context.threads, context.transfer_settings
+            )
+            await self._transfer.fetch_inputs()
         else:
             scratch = self._take_temporary_folder()
             write_ads(start, scratch)
-        plan = make_plan(start, scratch, shop.surroundings)
-        self._direct_files = DirectFiles(start, plan, shop.surroundings.local)
-        if self._engine is None:
+        plan = make_plan(start, scratch, context.host)
+        self._direct_files = DirectFiles(start, plan, context.host.local)
+        if self._container is None:
             return plan
-        share = shop.cpu.share_for(start.slot)
-        return self._engine.wrap(plan, shop.surroundings, share, self._take_temporary_folder())
+        share = context.cpu.share_for(start.slot)
+        return self._container.wrap(plan, context.host, share, self._take_temporary_folder())
 
-    async def _live(self) -> None:
+    async def _run_job(self) -> None:
         self._plan = plan = await self._prepare()
-        is_restart = False
-        while True:
-            await self._run_process(plan, is_restart)
-            if not await self._follow_exit():
-                return
-            is_restart = True
+        await self._run_process(plan, is_restart=False)
+        while await self._handle_exit():
+            await self._run_process(plan, is_restart=True)
 
     async def _run_process(self, plan: LaunchPlan, is_restart: bool) -> None:
-        shop, staging, job = self._shop, self._staging, self._start.job
+        """Start the program once, and return when all of its processes have ended."""
+        context, transfer, job = self._context, self._transfer, self._start.job
         self._report.exit_code = self._report.exit_signal = None
-        if self._engine:
-            self._engine.prepare()
-        self._container = container = shop.containers.create(
-            self._limit_kib, shop.cpu.share_for(self._start.slot)
+        if self._container:
+            self._container.prepare()
+        self._family = family = context.tracker.create(
+            self._limit_kib, context.cpu.share_for(self._start.slot)
         )
-        # A job that resumes from a checkpoint goes on with the output that it had.
-        keep_output = is_restart or staging is not None or job.integer("NumCkpts") > 0
-        self._attempt = attempt = ProgramStart(container, keep_output)
+        # A job that resumes from a checkpoint appends to its earlier output.
+        keep_output = is_restart or transfer is not None or job.integer("NumCkpts") > 0
+        self._program = program = ProgramStart(family, keep_output)
         if job.boolean("InputFromClient"):
-            attempt.input_pipe = InputPipe()
-        child, has_exited = await shop.threads.run(self._launch, plan, attempt)
-        self._announce(child)
+            program.input_pipe = InputPipe()
+        child, has_exited = await context.threads.run(self._launch, plan, program)
+        self._report_start(child)
         if self._stop_after_launch:
-            self._whole.deadline = math.inf
+            self._cancel_scope.deadline = math.inf
             self.ask_to_stop(self._stop_after_launch)
         if not has_exited:
-            await self._watch.until_exit(MonitoredJob(child, container, self._engine, staging, self._usage))
-        # All processes in an image end with its first, so only the runtime's own could be left.
-        if not (self._engine or container.end_if_empty()):
-            await self._watch.until_helpers_end(container)
-        await self._end_container()
+            await self._monitor.until_exit(
+                MonitoredJob(child, family, self._container, transfer, self._usage)
+            )
+        # All processes in a container end with its first one, so there are no helpers to wait for.
+        if not (self._container or family.end_if_empty()):
+            await self._monitor.until_helpers_end(family)
+        await self._end_processes()
         await self._finish_output()
 
-    def _launch(self, plan: LaunchPlan, attempt: ProgramStart) -> tuple[Child, bool]:
+    def _launch(self, plan: LaunchPlan, program: ProgramStart) -> tuple[Child, bool]:
         """Start the job, in a thread. Return its process, and whether it exited within `_LINGER_S`.
 
-        A tiny job's start and end then travel, and are committed, as one.
+        The short wait lets a tiny job's start and end be sent and committed together.
         """
         if self._direct_files:
             self._direct_files.prepare()
-        child = launch(self._start.job, plan, attempt)
+        child = launch(self._start.job, plan, program)
         return child, child.has_exited(within_s=_LINGER_S)
 
     async def _finish_output(self) -> None:
-        pipes = self._attempt.output_pipes if self._attempt else []
+        pipes = self._program.output_pipes if self._program else []
         while pipes:
-            await self._shop.threads.run(pipes[-1].finish)
+            await self._context.threads.run(pipes[-1].finish)
             pipes.pop()
 
-    def _announce(self, child: Child) -> None:
-        if not self._is_announced:
-            self._is_announced = True
-            input_bytes = self._staging.input_bytes if self._staging else 0
-            self._shop.post(Started(RunStarted(self._start.run, child.started_at, child.pid, input_bytes)))
+    def _report_start(self, child: Child) -> None:
+        if self._phase is _Phase.PREPARING:
+            self._phase = _Phase.STARTED
+            input_bytes = self._transfer.input_bytes if self._transfer else 0
+            self._context.post(Started(RunStarted(self._start.run, child.started_at, child.pid, input_bytes)))
 
-    async def _follow_exit(self) -> bool:
-        """Save or deliver what the process left. True if it is to start again."""
+    async def _handle_exit(self) -> bool:
+        """Save or deliver the files that the program left. Return whether to start it again."""
         if self._is_over_limit:
             return False
         is_failure = has_failed(self._start.job, self._report.exit_code)
         if not self._was_signalled:
-            await self._look_at_exit(is_failure)
-        step = after_exit(self._start.job, self._report, self._was_signalled, self._is_eviction)
+            await self._check_exit_is_the_jobs(is_failure)
+        is_eviction = self._stop is _Stop.SIGNALLED_FOR_EVICTION
+        step = after_exit(self._start.job, self._report, self._was_signalled, is_eviction)
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
-        if self._staging and is_final:
+        if self._transfer and is_final:
             if is_failure:
-                await self._check_room_after_failure(self._staging)
-            await self._staging.send_outputs(step is AfterExit.DELIVER_STREAMS, is_success=not is_failure)
-        elif self._staging:
-            await self._staging.send_streams()
+                await self._check_room_after_failure(self._transfer)
+            await self._transfer.send_outputs(step is AfterExit.DELIVER_STREAMS, is_success=not is_failure)
+        elif self._transfer:
+            await self._transfer.send_streams()
             if step is not AfterExit.STOP:
-                await self._staging.send_checkpoint()
+                await self._transfer.send_checkpoint()
         if is_final:
             if not is_failure and self._direct_files and self._direct_files.has_outputs:
-                await self._shop.threads.run(self._direct_files.check_outputs)
+                await self._context.threads.run(self._direct_files.check_outputs)
             self._report.outcome = RunOutcome.EXITED
         elif step in (AfterExit.CHECKPOINT_AND_RESTART, AfterExit.CHECKPOINT_AND_STOP):
-            self._shop.post(Checkpointed(self._start.run))
-        return step is AfterExit.CHECKPOINT_AND_RESTART and not self._is_stopping
+            self._context.post(Checkpointed(self._start.run))
+        return step is AfterExit.CHECKPOINT_AND_RESTART and self._stop is _Stop.NOT_ORDERED
 
-    async def _look_at_exit(self, is_failure: bool) -> None:
-        if delay_s := self._shop.delay_for_report_s(is_failure):
+    async def _check_exit_is_the_jobs(self, is_failure: bool) -> None:
+        """Wait in case the starter is being ended too. Raise HoldError if the container runtime failed."""
+        if delay_s := self._context.delay_for_report_s(is_failure):
             await trio.sleep(delay_s)
-        if is_failure and self._engine:
+        if is_failure and self._container:
             await self._read_tail()
-            self._engine.check_that_it_ran(self._report)
+            self._container.check_that_it_ran(self._report)
 
-    async def _end_container(self) -> None:
-        container = self._container
-        if container is None:
+    async def _end_processes(self) -> None:
+        """Kill what is left of the job, and record its exit status and final usage."""
+        family = self._family
+        if family is None:
             return
-        # A runtime whose container has ended gets to tidy up. Any other is killed first, or it could go on.
-        was_killed_for_memory = bool(self._engine) and self._has_exited() and await self._remove_from_engine()
-        if not container.end_if_empty():
-            # Abandoned, it could go on killing in a cgroup that has passed to another job.
+        # If the container has ended, remove it first, so that its runtime can clean up. Otherwise kill the
+        # runtime first, or it could still create the container.
+        was_killed_for_memory = (
+            bool(self._container) and self._has_exited() and await self._remove_container()
+        )
+        if not family.end_if_empty():
+            # This is shielded, because an abandoned kill could hit a cgroup that another job now uses.
             with trio.CancelScope(shield=True):
-                await self._shop.threads.run(container.kill)
-        await self._remove_from_engine()
-        if container.child:
-            self._announce(container.child)
-        reading = container.final_reading()
-        self._usage = self._report.usage = with_reading(self._usage, reading)
-        if container.ending:
-            self._report.exit_code, self._report.exit_signal = container.ending.code, container.ending.signal
-        # A success stands whatever its peak was, unless part of the job was killed on the way.
+                await self._context.threads.run(family.kill)
+        await self._remove_container()
+        if family.child:
+            self._report_start(family.child)
+        reading = family.final_reading()
+        self._usage = self._report.usage = add_reading(self._usage, reading)
+        if family.ending:
+            self._report.exit_code, self._report.exit_signal = family.ending.code, family.ending.signal
+        # A successful job is not held for its peak memory, unless one of its processes was killed for it.
         is_success = not (self._was_signalled or has_failed(self._start.job, self._report.exit_code))
         was_killed_for_memory |= reading.was_killed_for_memory
         self._is_over_limit = was_killed_for_memory or (reading.is_over_limit and not is_success)
-        self._container = None
-        container.release()
-        if self._attempt and (pipe := self._attempt.input_pipe):
-            self._attempt.input_pipe = None
+        self._family = None
+        family.release()
+        if self._program and (pipe := self._program.input_pipe):
+            self._program.input_pipe = None
             pipe.close()
 
-    async def _remove_from_engine(self) -> bool:
-        """Gives whether the engine killed the job for its memory."""
-        if self._engine is None:
+    async def _remove_container(self) -> bool:
+        """Remove the job's container, if any. Return whether the runtime killed the job for its memory."""
+        if self._container is None:
             return False
         with trio.CancelScope(shield=True):
-            return await self._shop.threads.run(self._engine.remove)
+            return await self._context.threads.run(self._container.remove)
         return False

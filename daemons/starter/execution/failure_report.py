@@ -1,4 +1,4 @@
-"""What a failed job's owner is told: the end of its standard error, and the order of its troubles."""
+"""Describes a failed job to its owner: the end of its standard error, and its hold reason."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def wants_tail(job: ClassAd, report: RunEnded) -> bool:
-    """Whether the job has failed, or may be held."""
+    """Return whether to report the end of standard error, because the job has failed or may be held."""
     if report.outcome is not RunOutcome.EXITED or has_failed(job, report.exit_code):
         return True
     return bool(job.get("OnExitHold"))
 
 
 def tail_text(data: bytes) -> str:
-    """The last lines as a terminal would show them, with nothing in them that a terminal would obey."""
+    """Return the last lines as a terminal would show them, without colours or control characters."""
     text = _COLOURS.sub("", data.decode("utf-8", "replace"))
-    # A progress bar redraws its line.
+    # A progress bar redraws its line with carriage returns, and only the last drawing is kept.
     shown = (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
     lines = [line for line in (_CONTROLS.sub("", each).rstrip() for each in shown) if line]
     if len(data) >= TAIL_BYTES and lines:
@@ -39,7 +39,7 @@ def last_line(tail: str) -> str:
 
 
 def hold_reason(job: ClassAd, report: RunEnded) -> str:
-    """A job's own failure comes first, since a missing output most often follows from it."""
+    """Add the job's exit to the hold reason. A failure goes first, as it often explains a missing output."""
     code, number = report.exit_code, report.exit_signal
     if code is None and number is None:
         return report.reason

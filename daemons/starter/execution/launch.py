@@ -1,4 +1,4 @@
-"""Opening a job's standard files and starting it, or saying why not. It may block for ever, in a thread."""
+"""Opens a job's standard files and starts its program, or says why not. It runs in threads."""
 
 from __future__ import annotations
 
@@ -28,26 +28,29 @@ _FIRST_LINE_BYTES = 256
 class ProgramStart:
     """One start of a job's program. A job that checkpoints has several in a run."""
 
-    container: ProcessFamily
+    family: ProcessFamily
     keeps_output: bool
     input_pipe: InputPipe | None = None
     output_pipes: list[OutputPipe] = attrs.Factory(list)
-    # Whoever takes it first decides whether the process starts: the launching thread, or a stop.
+    # The launching thread and a stop race for this lock. The process starts only if the thread wins.
     gate: threading.Lock = attrs.Factory(threading.Lock)
 
 
-def launch(job: ClassAd, plan: LaunchPlan, attempt: ProgramStart) -> Child:
-    """It starts nothing if the gate is taken. Raises HoldError, or an OSError if the host is at fault."""
-    container = attempt.container
+def launch(job: ClassAd, plan: LaunchPlan, start: ProgramStart) -> Child:
+    """Start the program and return its process. Nothing is started if a stop has taken the gate.
+
+    Raise HoldError if the job is at fault, and OSError if the host is. A hung mount can block this for ever.
+    """
+    family = start.family
     opened: list[int] = []
     # Appending lets output and error share a file, by whatever names.
-    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if attempt.keeps_output else os.O_TRUNC)
+    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if start.keeps_output else os.O_TRUNC)
 
     def open_file(path: str, flags: int, keyword: str) -> int:
         if not path:
             return _null_file()
         try:
-            opened.append(open_when_ready(path, flags, lambda: not container.has_ended))
+            opened.append(open_when_ready(path, flags, lambda: not family.has_ended))
         except (OSError, ValueError) as error:
             if _is_the_hosts_fault(error):
                 raise
@@ -62,15 +65,13 @@ def launch(job: ClassAd, plan: LaunchPlan, attempt: ProgramStart) -> Child:
         file = open_file(path, writing, keyword)
         if not (path and any(map(job.boolean, streamed_by)) and stat.S_ISREG(os.fstat(file).st_mode)):
             return file
-        attempt.output_pipes.append(OutputPipe(path, file))
-        opened.append(attempt.output_pipes[-1].job_end)
+        start.output_pipes.append(OutputPipe(path, file))
+        opened.append(start.output_pipes[-1].job_end)
         return opened[-1]
 
     _check_working_folder(plan)
     try:
-        stdin = (
-            attempt.input_pipe.job_end if attempt.input_pipe else open_file(plan.stdin, os.O_RDONLY, "input")
-        )
+        stdin = start.input_pipe.job_end if start.input_pipe else open_file(plan.stdin, os.O_RDONLY, "input")
         if plan.stderr == plan.stdout:
             stdout = stderr = open_output(plan.stdout, "output", "StreamOut", "StreamErr")
         else:
@@ -79,7 +80,7 @@ def launch(job: ClassAd, plan: LaunchPlan, attempt: ProgramStart) -> Child:
         command = Command(
             plan.arguments, plan.environment, plan.start_in, stdin, stdout, stderr, resource_limits(job)
         )
-        return _start(plan, container, command, attempt.gate)
+        return _start(plan, family, command, start.gate)
     finally:
         for descriptor in opened:
             os.close(descriptor)
@@ -94,19 +95,19 @@ def _check_working_folder(plan: LaunchPlan) -> None:
         raise
 
 
-def _start(plan: LaunchPlan, container: ProcessFamily, command: Command, gate: threading.Lock) -> Child:
+def _start(plan: LaunchPlan, family: ProcessFamily, command: Command, gate: threading.Lock) -> Child:
     program = plan.arguments[0]
     try:
-        # Better to hang on a dead mount here than in the child, which holds our descriptors until it execs.
+        # If the mount is dead, hang here rather than in the child, which holds our descriptors until exec.
         os.stat(program)
         if not gate.acquire(blocking=False):
             raise FamilyEndedError
-        return container.start(command)
+        return family.start(command)
     except (OSError, ValueError) as error:
         if _is_the_hosts_fault(error) or getattr(error, "filename", program) != program:
             raise
-        attempt = f"Failed to execute '{program}'"
-        raise hold_for(HoldCode.FAILED_TO_CREATE_PROCESS, attempt, error, _remedy(program, error)) from None
+        action = f"Failed to execute '{program}'"
+        raise hold_for(HoldCode.FAILED_TO_CREATE_PROCESS, action, error, _remedy(program, error)) from None
 
 
 @cache
@@ -115,7 +116,7 @@ def _null_file() -> int:
 
 
 def _is_the_hosts_fault(error: OSError | ValueError) -> bool:
-    """Then the job may well start on another try."""
+    """Return whether the host lacked resources, so that the job may well start on another try."""
     return isinstance(error, OSError) and error.errno in _HOST_ERRORS
 
 

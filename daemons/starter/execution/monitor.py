@@ -1,4 +1,4 @@
-"""Attending to a job while its process runs: measuring it, freezing it, and streaming its output."""
+"""Monitors a job while its program runs: measures it, freezes and thaws it, and streams its output."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import trio
 
+from pybatchd.common.base.backoff import backoff_pauses
 from pybatchd.common.platform.job_process import Reading
 from pybatchd.common.platform.process_tracking.processes import host_available_kib
 from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
@@ -25,69 +26,71 @@ _SAMPLE_BACKOFF = 1.5
 _MEASURING_SHARE = 0.05
 _STREAM_POLL_S = 0.2
 _DISK_POLL_S = 5.0
-_FIRST_HELPER_POLL_S, _LONGEST_HELPER_POLL_S = 0.001, 0.05
+_FIRST_HELPER_POLL_S, _MAX_HELPER_POLL_S = 0.001, 0.05
 
 
 class MonitoredJob(NamedTuple):
+    """The parts of a running job that the monitor works on."""
+
     child: Child
-    container: ProcessFamily
-    engine: JobContainer | None
-    staging: FileTransfer | None
-    # Of the run's earlier processes. Its disk is kept up to date.
+    family: ProcessFamily
+    container: JobContainer | None
+    transfer: FileTransfer | None
+    # The usage of the run's earlier processes. The monitor updates its disk usage in place.
     usage: RunUsage
 
 
 class Monitor:
-    """One for a whole run, so that a freeze holds for a process that has yet to start."""
+    """Lasts for a whole run, so that a freeze also applies to a process that has not started yet."""
 
-    def __init__(self, run: str, workshop: ExecutionContext) -> None:
+    def __init__(self, run: str, context: ExecutionContext) -> None:
         self._run = run
-        self._shop = workshop
-        self._nap: trio.CancelScope | None = None
+        self._context = context
+        self._pause: trio.CancelScope | None = None
         self._helper_grace: trio.CancelScope | None = None
         self._is_frozen = self._wants_frozen = False
         self._measure_disk_at = 0.0
 
     def freeze(self, frozen: bool) -> None:
         self._wants_frozen = frozen
-        if self._nap:
-            self._nap.cancel()
+        if self._pause:
+            self._pause.cancel()
 
     async def until_exit(self, job: MonitoredJob) -> None:
-        """Returns when the job's first process has ended."""
-        if not (job.staging and job.staging.has_streams):
-            await self._attend(job)
+        """Monitor the job until its first process has exited."""
+        if not (job.transfer and job.transfer.has_streams):
+            await self._monitor(job)
             return
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_stream, job.staging)
-                await self._attend(job)
+                nursery.start_soon(_stream_output, job.transfer)
+                await self._monitor(job)
                 nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
-    async def until_helpers_end(self, container: ProcessFamily) -> None:
+    async def until_helpers_end(self, family: ProcessFamily) -> None:
         """Give the processes that outlive the job's first, such as `tee`, a moment to finish their work."""
-        pause_s = _FIRST_HELPER_POLL_S
-        with trio.move_on_after(self._shop.helper_grace_s) as self._helper_grace:
-            while await self._has_processes(container):
+        with trio.move_on_after(self._context.helper_grace_s) as self._helper_grace:
+            for pause_s in backoff_pauses(_FIRST_HELPER_POLL_S, _MAX_HELPER_POLL_S):
+                if not await self._has_processes(family):
+                    return
                 await trio.sleep(pause_s)
-                pause_s = min(2 * pause_s, _LONGEST_HELPER_POLL_S)
 
     def end_helper_grace(self) -> None:
         if self._helper_grace:
             self._helper_grace.cancel()
 
-    async def _has_processes(self, container: ProcessFamily) -> bool:
-        # An abandoned measurement would collect processes alongside the kill that follows.
+    async def _has_processes(self, family: ProcessFamily) -> bool:
+        # This is shielded, because an abandoned measurement would reap processes during the next kill.
         with trio.CancelScope(shield=True):
-            # A process that changes its parent during a look can be missed once, but not twice.
+            # One scan can miss a process that is being reparented, but two cannot.
             for _ in range(2):
-                if (await self._shop.threads.run(container.measure)).processes:
+                if (await self._context.threads.run(family.measure)).processes:
                     return True
         return False
 
-    async def _attend(self, job: MonitoredJob) -> None:
+    async def _monitor(self, job: MonitoredJob) -> None:
         pause_s = _FIRST_SAMPLE_S
         if self._is_frozen:
             await self._apply_freeze(job)
@@ -95,44 +98,45 @@ class Monitor:
             if self._wants_frozen != self._is_frozen:
                 await self._apply_freeze(job)
                 continue
-            with trio.move_on_after(pause_s) as self._nap:
+            with trio.move_on_after(pause_s) as self._pause:
                 await trio.lowlevel.wait_readable(job.child.handle)
                 return
             if self._wants_frozen == self._is_frozen:
                 began = trio.current_time()
                 await self._sample(job)
-                pause_s = min(pause_s * _SAMPLE_BACKOFF, self._shop.sample_interval_s)
+                pause_s = min(pause_s * _SAMPLE_BACKOFF, self._context.sample_interval_s)
                 pause_s = max(pause_s, min((trio.current_time() - began) / _MEASURING_SHARE, 2.0))
 
     async def _apply_freeze(self, job: MonitoredJob) -> None:
         self._is_frozen = self._wants_frozen
-        parts = [job.container.freeze, job.engine.freeze] if job.engine else [job.container.freeze]
-        # Abandoned half way, it could freeze what the kill has just thawed.
+        parts = [job.family.freeze, job.container.freeze] if job.container else [job.family.freeze]
+        # This is shielded, because an abandoned freeze could refreeze what a kill has just thawed.
         with trio.CancelScope(shield=True):
             for freeze in parts if self._is_frozen else reversed(parts):
-                await self._shop.threads.run(freeze, self._is_frozen)
-        self._shop.post(FreezeApplied(self._run, self._is_frozen))
+                await self._context.threads.run(freeze, self._is_frozen)
+        self._context.post(FreezeApplied(self._run, self._is_frozen))
 
     async def _sample(self, job: MonitoredJob) -> None:
-        threads = self._shop.threads
-        reading = await threads.run(job.container.measure)
-        if job.staging and (began := trio.current_time()) >= self._measure_disk_at:
-            job.usage.disk_kib = await threads.run(job.staging.sandbox.disk_kib)
+        threads = self._context.threads
+        reading = await threads.run(job.family.measure)
+        if job.transfer and (began := trio.current_time()) >= self._measure_disk_at:
+            job.usage.disk_kib = await threads.run(job.transfer.sandbox.disk_kib)
             took_s = trio.current_time() - began
             self._measure_disk_at = began + max(_DISK_POLL_S, took_s / _MEASURING_SHARE)
-        usage = with_reading(job.usage, reading)
-        # The final reading judges a job that has exited meanwhile.
+        usage = add_reading(job.usage, reading)
+        # If the job has exited meanwhile, its final reading decides whether it went over its limit.
         is_over_limit = reading.is_over_limit and not job.child.has_exited()
-        self._shop.post(Measured(self._run, usage, is_over_limit, host_available_kib()))
+        self._context.post(Measured(self._run, usage, is_over_limit, host_available_kib()))
 
 
-async def _stream(staging: FileTransfer) -> None:
+async def _stream_output(transfer: FileTransfer) -> None:
     while True:
-        await staging.send_streams()
+        await transfer.send_streams()
         await trio.sleep(_STREAM_POLL_S)
 
 
-def with_reading(earlier: RunUsage, reading: Reading) -> RunUsage:
+def add_reading(earlier: RunUsage, reading: Reading) -> RunUsage:
+    """Return the usage of a run's earlier processes together with a reading of its current ones."""
     return RunUsage(
         earlier.user_cpu_s + reading.user_cpu_s,
         earlier.system_cpu_s + reading.system_cpu_s,

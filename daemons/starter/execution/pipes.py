@@ -14,8 +14,8 @@ from pybatchd.common.protocol.messages.runs import WriteInput
 from pybatchd.common.transfer.errors import hold_for
 
 _BLOCK_BYTES = 2**16
-_END_PATIENCE_S = 1.0
-_PARTS_AHEAD = 2
+_END_TIMEOUT_S = 1.0
+_MAX_QUEUED_PARTS = 2
 
 
 class OutputPipe:
@@ -25,7 +25,7 @@ class OutputPipe:
     """
 
     def __init__(self, path: str, file: int) -> None:
-        """The caller gives `job_end` to the job and then closes it."""
+        """Open the pipe and start copying. The caller gives `job_end` to the job and then closes it."""
         self._path = path
         self._error: OSError | None = None
         self._is_writing = False
@@ -42,13 +42,13 @@ class OutputPipe:
     def finish(self) -> None:
         """Block until all that the ended job wrote is in the file. Raise HoldError if some of it was lost."""
         # A process outside the job, such as a shared ssh connection, may keep the pipe open for ever.
-        self._thread.join(_END_PATIENCE_S)
+        self._thread.join(_END_TIMEOUT_S)
         while self._is_writing and self._thread.is_alive():
-            self._thread.join(_END_PATIENCE_S)
+            self._thread.join(_END_TIMEOUT_S)
         if self._error:
-            attempt = f"Failed to write the job's output to '{self._path}'"
+            action = f"Failed to write the job's output to '{self._path}'"
             remedy = "Check the free space there, and release the job."
-            raise hold_for(HoldCode.UNABLE_TO_OPEN_OUTPUT, attempt, self._error, remedy)
+            raise hold_for(HoldCode.UNABLE_TO_OPEN_OUTPUT, action, self._error, remedy)
 
     def _copy(self) -> None:
         try:
@@ -78,8 +78,12 @@ class InputPipe:
         threading.Thread(target=self._copy, daemon=True).start()
 
     def write(self, part: WriteInput) -> OutputRead:
-        """A part that finds no room is dropped, and the client sends it again."""
-        if part.offset == self._taken_bytes and self._parts.qsize() < _PARTS_AHEAD and not self._has_ended:
+        """Queue a part for the job. If the queue is full it is dropped, and the client sends it again."""
+        if (
+            part.offset == self._taken_bytes
+            and self._parts.qsize() < _MAX_QUEUED_PARTS
+            and not self._has_ended
+        ):
             self._taken_bytes += len(part.data)
             self._parts.put(part.data)
             if part.is_last:

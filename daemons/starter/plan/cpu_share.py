@@ -10,6 +10,8 @@ from pybatchd.common.platform.job_process import CpuShare
 
 
 class CpuSettings(NamedTuple):
+    """The host's settings for the CPU affinity and priority of jobs."""
+
     binds_cores: bool = False
     niceness: int = 0
 
@@ -18,7 +20,7 @@ class CpuSettings(NamedTuple):
         return cls(config.boolean("ASSIGN_CPU_AFFINITY"), config.integer("JOB_RENICE_INCREMENT"))
 
     def share_for(self, slot: ClassAd | None) -> CpuShare:
-        """Local and scheduler jobs have no slot. They count as one core and keep their priority."""
+        """Return a run's CPU share. A job without a slot counts as one core and keeps its priority."""
         if slot is None:
             return CpuShare()
         cores = slot.string("CpuCores").split() if self.binds_cores else ()

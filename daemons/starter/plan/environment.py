@@ -1,4 +1,4 @@
-"""A job's environment: what we suggest, what the job states, and what we impose. Nothing here does I/O."""
+"""Builds a job's environment from our defaults, the job's own variables and those that we force."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from pybatchd.common.protocol.messages.runs import StartRun
 JOB_AD = ".job.ad"
 MACHINE_AD = ".machine.ad"
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
-# NVIDIA's container toolkit reads this one.
+# NVIDIA's container toolkit reads this variable.
 NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # CUDA stops reading the list at the first index that names no device.
 NO_GPU = "-1"
-_ADDED = "PYBATCHD_ADDED"
+_ADDED_NAMES_VARIABLE = "PYBATCHD_ADDED"
 _TEMPORARY = ("TMPDIR", "TMP", "TEMP")
 # Jobs that run Apptainer themselves would otherwise race for one cache in a shared home folder.
 _CACHES = ("APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
@@ -50,28 +50,30 @@ _THREAD_COUNTS = (
 
 
 class HostEnvironment(NamedTuple):
+    """The facts about the execute host that go into a job's paths and environment."""
+
     pool_home: str
-    # Empty if the account has none that it may write in.
+    # This is empty if the account has no home folder that it may write in.
     user_home: str
-    # Set in a system pool only.
+    # This is set only in a system pool.
     owner: str = ""
     path_map: PathMap = ()
-    # What jobs in slots get of the starter's own environment.
+    # The variables of the starter's own environment that jobs in slots inherit.
     inherited: Mapping[str, str] = {}
 
     def local(self, path: str) -> str:
-        """This host's name for a path from the other system."""
+        """Return this host's form of a path from the submit host, by PATH_MAP."""
         return translate(path, self.path_map, to_windows=paths.is_windows(self.pool_home))
 
 
 class JobFolders(NamedTuple):
-    """As the job sees them. For a job in a sandbox, both are usually the sandbox."""
+    """A job's working and scratch folders, as it sees them. In a sandbox they are usually the same."""
 
     folder: str
     scratch: str
 
     def fill_in(self, text: str) -> str:
-        """Replace what the schedd has left in place of `$$(CondorScratchDir)`."""
+        """Replace the schedd's marker for `$$(CondorScratchDir)` with the scratch folder."""
         return text.replace(SCRATCH_DIR_MARKER, self.scratch)
 
 
@@ -80,50 +82,53 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def make_environment(
-    start: StartRun, places: JobFolders, around: HostEnvironment, is_in_image: bool = False
+    start: StartRun, folders: JobFolders, host: HostEnvironment, is_in_image: bool = False
 ) -> dict[str, str]:
-    """An image brings its own PATH, and shows nothing of the host. Raises UserError."""
-    own = {name: places.fill_in(value) for name, value in job_environment(start.job).items()}
+    """Return the job's environment, or raise UserError. A job in an image gets none of the host's paths."""
+    own = {name: folders.fill_in(value) for name, value in job_environment(start.job).items()}
     if start.transfer:
         # `getenv` may have copied folders of the submit host.
         own = {name: value for name, value in own.items() if name not in _TEMPORARY or _omits(start, name)}
     if is_in_image:
-        added = {"HOME": places.scratch}
+        added = {"HOME": folders.scratch}
     else:
-        added = {"PATH": DEFAULT_PATH, "HOME": around.user_home or places.scratch}
-        added.update(dict.fromkeys(_CACHES, places.scratch), _CONDOR_BIN=_COMMANDS_FOLDER)
+        added = {"PATH": DEFAULT_PATH, "HOME": host.user_home or folders.scratch}
+        added.update(dict.fromkeys(_CACHES, folders.scratch), _CONDOR_BIN=_COMMANDS_FOLDER)
         if start.slot is not None:
-            added.update(around.inherited)
-    added.update(_suggested(start, places))
+            added.update(host.inherited)
+    added.update(_defaults(start, folders))
     if "OmitEnvironment" in start.job:
         added = {name: value for name, value in added.items() if not _omits(start, name)}
     listing = " ".join([name for name in added if name not in own])
-    return {**added, **own, _ADDED: listing, **_imposed(start, places, around)}
+    return {**added, **own, _ADDED_NAMES_VARIABLE: listing, **_forced(start, folders, host)}
 
 
 def _omits(start: StartRun, name: str) -> bool:
+    """Return whether the job's OmitEnvironment matches the variable's name."""
     patterns = start.job.string("OmitEnvironment").upper().replace(",", " ").split()
     return any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
 
 
-def _suggested(start: StartRun, places: JobFolders) -> dict[str, str]:
+def _defaults(start: StartRun, folders: JobFolders) -> dict[str, str]:
+    """Return the variables that the job may override or omit."""
     # Scripts that adapt to HTCondor look for this value, and find the same variables here.
-    variables = {"BATCH_SYSTEM": "HTCondor", **dict.fromkeys(_TEMPORARY, places.scratch)}
+    variables = {"BATCH_SYSTEM": "HTCondor", **dict.fromkeys(_TEMPORARY, folders.scratch)}
     if start.slot is not None:
-        cpus = _share(start, "Cpus", default=start.slot.integer("Cpus"))
+        cpus = _usable_amount(start, "Cpus", default=start.slot.integer("Cpus"))
         variables.update(dict.fromkeys(_THREAD_COUNTS, str(max(cpus, 1))))
     return variables
 
 
-def _share(start: StartRun, resource: str, default: int) -> int:
-    """What the job asked for, which a static or reused slot may exceed."""
+def _usable_amount(start: StartRun, resource: str, default: int) -> int:
+    """Return how much of a resource the job asked for. A static or reused slot may have more."""
     assert start.slot is not None
     request = start.job.number(f"Request{resource}", default, target=start.slot)
     return math.ceil(min(request, start.slot.integer(resource))) if request > 0 else 0
 
 
-def _imposed(start: StartRun, places: JobFolders, around: HostEnvironment) -> dict[str, str]:
-    folder, scratch = places
+def _forced(start: StartRun, folders: JobFolders, host: HostEnvironment) -> dict[str, str]:
+    """Return the variables that the job cannot override."""
+    folder, scratch = folders
     separator = "/" if scratch.startswith("/") else "\\"
     variables = {
         "PWD": folder,
@@ -135,9 +140,9 @@ def _imposed(start: StartRun, places: JobFolders, around: HostEnvironment) -> di
         "_CONDOR_JOB_PIDS": "",
     }
     if start.slot is None:
-        variables.update({HOME_VARIABLE: around.pool_home, "CONDOR_ID": start.job_id})
-        if around.owner:
-            variables[OWNER_VARIABLE] = around.owner
+        variables.update({HOME_VARIABLE: host.pool_home, "CONDOR_ID": start.job_id})
+        if host.owner:
+            variables[OWNER_VARIABLE] = host.owner
     else:
         variables.update(_slot_variables(start))
     return variables
@@ -150,7 +155,7 @@ def _slot_variables(start: StartRun) -> dict[str, str]:
     for resource in resource_names(slot)[len(STANDARD_RESOURCES) :]:
         assigned = slot.string(f"Assigned{resource}")
         if resource == GPUS:
-            devices = choose_gpus(start.job, slot, _share(start, GPUS, default=0))
+            devices = choose_gpus(start.job, slot, _usable_amount(start, GPUS, default=0))
             assigned = ",".join(device.string("Id") for device in devices)
             variables[VISIBLE_GPUS] = ",".join(map(cuda_name, devices)) or NO_GPU
             variables[NVIDIA_DEVICES] = variables[VISIBLE_GPUS] if devices else "none"

@@ -1,4 +1,4 @@
-"""From a job's ad to its command line, environment and standard files. Nothing here does I/O."""
+"""Turns a job's ad into its command line, environment and standard files. It does no I/O."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from pybatchd.daemons.starter.plan.environment import HostEnvironment, JobFolder
 
 
 class LaunchPlan(NamedTuple):
-    """All paths are absolute. An empty one stands for the null file."""
+    """How to start a job's program. All paths are absolute, and an empty one means the null file."""
 
     arguments: list[str]
     environment: dict[str, str]
@@ -38,41 +38,42 @@ class LaunchPlan(NamedTuple):
     start_in: str
 
 
-def make_plan(start: StartRun, scratch: str, surroundings: HostEnvironment) -> LaunchPlan:
+def make_plan(start: StartRun, scratch: str, host: HostEnvironment) -> LaunchPlan:
+    """Return the plan for starting the job on the host. Raise HoldError if its ad does not allow one."""
     job = start.job
-    folder = scratch if start.transfer else surroundings.local(job.string("Iwd"))
+    folder = scratch if start.transfer else host.local(job.string("Iwd"))
     if not paths.is_absolute(folder):
         reason = f'The job\'s initial folder "{folder}" is not an absolute path. Correct its Iwd.'
         raise HoldError(HoldCode.IWD_ERROR, 0, reason)
-    places = job_folders(job, folder, scratch, surroundings)
+    folders = job_folders(job, folder, scratch, host)
     try:
-        arguments = list(map(places.fill_in, job_arguments(job)))
-        environment = make_environment(start, places, surroundings)
+        arguments = list(map(folders.fill_in, job_arguments(job)))
+        environment = make_environment(start, folders, host)
     except UserError as error:
         raise HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, f"{error.problem} {error.remedy}") from None
-    program = places.fill_in(surroundings.local(job.string("Cmd")))
-    names = {name: surroundings.local(with_slashes(job, job.string(name))) for name in ("In", "Out", "Err")}
+    program = folders.fill_in(host.local(job.string("Cmd")))
+    names = {name: host.local(with_slashes(job, job.string(name))) for name in ("In", "Out", "Err")}
     if start.transfer:
         program = paths.base_name(program) if sends_executable(job) else program
         names.update(names_in_sandbox(job))
     stdin, stdout, stderr = (
-        paths.resolve(folder, places.fill_in(n)) if n and not paths.is_null_file(n) else ""
+        paths.resolve(folder, folders.fill_in(n)) if n and not paths.is_null_file(n) else ""
         for n in names.values()
     )
     command = [paths.resolve(folder, program), *arguments]
-    return LaunchPlan(command, environment, folder, stdin, stdout, stderr, scratch, places.folder)
+    return LaunchPlan(command, environment, folder, stdin, stdout, stderr, scratch, folders.folder)
 
 
-def job_folders(job: ClassAd, folder: str, scratch: str, surroundings: HostEnvironment) -> JobFolders:
-    """The job starts in `folder` unless it has a RemoteIwd."""
-    places = JobFolders(folder, scratch)
+def job_folders(job: ClassAd, folder: str, scratch: str, host: HostEnvironment) -> JobFolders:
+    """Return the job's folders. It starts in `folder` unless it has a RemoteIwd."""
+    folders = JobFolders(folder, scratch)
     if remote := job.string("RemoteIwd"):
-        return JobFolders(paths.resolve(folder, places.fill_in(surroundings.local(remote))), scratch)
-    return places
+        return JobFolders(paths.resolve(folder, folders.fill_in(host.local(remote))), scratch)
+    return folders
 
 
 def resource_limits(job: ClassAd) -> dict[str, int]:
-    """The limits that the job states, in bytes. As in HTCondor, a stack size of 0 states none."""
+    """Return the limits that the job states, in bytes. As in HTCondor, a size of 0 states none."""
     limits = {}
     if "StackSize" in job and (size := job.integer("StackSize")):
         limits["stack"] = size
@@ -82,7 +83,10 @@ def resource_limits(job: ClassAd) -> dict[str, int]:
 
 
 def names_in_sandbox(job: ClassAd) -> dict[str, str]:
-    """Of those among In, Out and Err that travel. Output and error that share a file share it here too."""
+    """Map each of In, Out and Err that is transferred to its name in the sandbox.
+
+    If output and error share a file on the submit host, they share one in the sandbox too.
+    """
     names = {}
     if stdin := transferred_stream(job, "In"):
         names["In"] = input_name(stdin)

@@ -1,4 +1,4 @@
-"""From a job's plan to the command that runs it in its container image. Nothing here does I/O."""
+"""Builds the command line that runs a job in its container image. It does no I/O."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _MARK_VARIABLE = "PYBATCHD_CONTAINER"
 
 
 def registry_name(job: ClassAd, kind: ImageKind) -> str:
-    """The name of a Docker image, without its scheme. It is empty for the other kinds."""
+    """Return the name of the job's Docker image without its scheme, or "" for another kind of image."""
     if kind not in (ImageKind.DOCKER_UNIVERSE, ImageKind.DOCKER_URL):
         return ""
     return (job.string("DockerImage") or job.string("ContainerImage")).removeprefix(DOCKER_SCHEME)
@@ -53,18 +53,20 @@ def on_docker_hub(name: str) -> str:
 
 @attrs.frozen
 class ContainerCommand:
+    """Everything that decides the runtime's command line for one run."""
+
     start: StartRun
     kind: ImageKind
     runtime: Runtime
     # How the job would run on the host.
     plan: LaunchPlan
-    surroundings: HostEnvironment
-    # The container's, which no other on the host has.
+    host: HostEnvironment
+    # The container's name, which is unique on the host.
     name: str
     # `uid:gid`
     user: str
     memory_limit_kib: int | None
-    # Empty unless it is a Docker image.
+    # This is empty unless the image is a Docker image.
     registry_name: str
     cpu_share: CpuShare
     # An empty folder beside the job's own, in which Apptainer keeps /tmp and /var/tmp.
@@ -72,8 +74,9 @@ class ContainerCommand:
     shared_memory_mb: int
 
     def wrapped(self, runtime_variables: Mapping[str, str]) -> LaunchPlan:
-        variables = make_environment(self.start, self._places, self.surroundings, is_in_image=True)
-        describe = self._for_apptainer if self.runtime.name == APPTAINER else self._for_engine
+        """Return the job's plan with the runtime's command and environment in place of the job's."""
+        variables = make_environment(self.start, self._folders, self.host, is_in_image=True)
+        describe = self._for_apptainer if self.runtime.name == APPTAINER else self._for_docker_or_podman
         arguments, passed = describe(variables)
         return self.plan._replace(
             arguments=[*self.runtime.command, *arguments],
@@ -83,13 +86,13 @@ class ContainerCommand:
         )
 
     @property
-    def _places(self) -> JobFolders:
+    def _folders(self) -> JobFolders:
         """Where the job starts and where its scratch folder is, as the container sees them."""
-        return job_folders(self.start.job, *self._mount_points, self.surroundings)
+        return job_folders(self.start.job, *self._mount_points, self.host)
 
     @property
     def _arguments(self) -> list[str]:
-        return list(map(self._places.fill_in, job_arguments(self.start.job)))
+        return list(map(self._folders.fill_in, job_arguments(self.start.job)))
 
     @property
     def _mount_points(self) -> JobFolders:
@@ -97,10 +100,11 @@ class ContainerCommand:
         return JobFolders(folder, folder if self.start.transfer else self.plan.scratch)
 
     def _for_apptainer(self, variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-        job, places = self.start.job, self._places
-        # Only --home can set it.
+        """Return Apptainer's arguments, and the variables to put in its environment."""
+        job, folders = self.start.job, self._folders
+        # Apptainer takes HOME only from --home.
         variables.pop("HOME", None)
-        options = [f"--home={self.plan.scratch}:{places.scratch}", f"--pwd={places.folder}"]
+        options = [f"--home={self.plan.scratch}:{folders.scratch}", f"--pwd={folders.folder}"]
         # The home folder is mounted first, so /tmp would hide one that lies below it.
         options += self._mounts()
         if variables.get(VISIBLE_GPUS, NO_GPU) != NO_GPU:
@@ -117,22 +121,25 @@ class ContainerCommand:
         verb = ["--silent", "exec" if program else "run"]
         prefix = "SINGULARITYENV_" if self.runtime.command[0].endswith("singularity") else "APPTAINERENV_"
         return (
-            [*verb, *temporary, *self._usual_options(), *options, image, *program, *self._arguments],
+            [*verb, *temporary, *self._common_options(), *options, image, *program, *self._arguments],
             {prefix + name: value for name, value in variables.items()},
         )
 
-    def _for_engine(self, variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-        """Values stay off the command line, which other users can read, wherever they can."""
+    def _for_docker_or_podman(self, variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+        """Return the runtime's arguments, and the variables to put in its environment.
+
+        Other users can read a command line, so values go through the environment wherever they can.
+        """
         job, program = self.start.job, self._program()
         # The container has only the job's devices, and numbers them afresh.
         gpus = variables.pop(VISIBLE_GPUS, NO_GPU)
-        options = [f"--name={self.name}", f"--workdir={self._places.folder}", *self._mounts()]
+        options = [f"--name={self.name}", f"--workdir={self._folders.folder}", *self._mounts()]
         if gpus == NO_GPU:
             variables[NVIDIA_DEVICES] = "void"
         else:
             variables.pop(NVIDIA_DEVICES, None)
             options += self._gpu_options(gpus)
-        options += self._engine_options()
+        options += self._docker_or_podman_options()
         passed = {name: value for name, value in variables.items() if not steers_runtime(name)}
         options += [f"--env={n}" if n in passed else f"--env={n}={value}" for n, value in variables.items()]
         options.append(f"--env={_MARK_VARIABLE}")
@@ -140,9 +147,9 @@ class ContainerCommand:
         if program and job.boolean("DockerOverrideEntrypoint", not keeps_entrypoint):
             options.append(f"--entrypoint={program.pop()}")
         command = ["--", self._image(), *program, *self._arguments]
-        return ["run", *self._usual_options(), *options, *command], passed
+        return ["run", *self._common_options(), *options, *command], passed
 
-    def _usual_options(self) -> list[str]:
+    def _common_options(self) -> list[str]:
         name, slot = self.runtime.name, self.start.slot
         found = slot.string(options_attribute(name)).split() if slot else []
         return [*RUN_OPTIONS[name], *found, *self.runtime.extra_options]
@@ -152,7 +159,7 @@ class ContainerCommand:
             return [f"--gpus={csv_field(f'device={gpus}')}"]
         return [f"--device=nvidia.com/gpu={device}" for device in gpus.split(",")]
 
-    def _engine_options(self) -> Iterator[str]:
+    def _docker_or_podman_options(self) -> Iterator[str]:
         job, is_docker = self.start.job, self.runtime.name == DOCKER
         # Podman's own networks need helpers that a host may lack.
         network = job.string("DockerNetworkType") or ("nat" if is_docker else "host")
@@ -173,9 +180,9 @@ class ContainerCommand:
                 yield from (f"--{name}={self.memory_limit_kib}k" for name in ("memory", "memory-swap"))
 
     def _mounts(self) -> list[str]:
-        plan, places = self.plan, self._mount_points
-        sources = {places.folder: plan.folder, places.scratch: plan.scratch}
-        sources.setdefault(self._places.folder, plan.start_in)
+        plan, folders = self.plan, self._mount_points
+        sources = {folders.folder: plan.folder, folders.scratch: plan.scratch}
+        sources.setdefault(self._folders.folder, plan.start_in)
         mounts = [mount_option(source, target) for target, source in sources.items()]
         program = plan.arguments[0]
         if names.sends_executable(self.start.job) and not program.startswith(f"{plan.folder}/"):
@@ -183,7 +190,7 @@ class ContainerCommand:
         return mounts
 
     def _program(self) -> list[str]:
-        """As the container sees it. Empty if the image says what to run."""
+        """Return the program's path in the container, or an empty list if the image says what to run."""
         job, program = self.start.job, self.plan.arguments[0]
         if not names.sends_executable(job):
             return [name] if (name := job.string("Cmd")) else []
@@ -200,10 +207,10 @@ class ContainerCommand:
             each for each in split_file_list(job.string("TransferInput")) if names.input_name(each) == image
         ]
         if not sent:
-            return paths.resolve(self.surroundings.local(job.string("Iwd")), self.surroundings.local(image))
+            return paths.resolve(self.host.local(job.string("Iwd")), self.host.local(image))
         if self.start.transfer:
             keeps_folders = job.boolean("PreserveRelativePaths") and "://" not in sent[-1]
             return paths.resolve(
                 self.plan.folder, names.arrival_name(sent[-1], True) if keeps_folders else image
             )
-        return paths.resolve(self.plan.folder, self.surroundings.local(sent[-1]))
+        return paths.resolve(self.plan.folder, self.host.local(sent[-1]))

@@ -1,4 +1,4 @@
-"""What a job in an image needs besides its command line. The methods block, so they run in threads."""
+"""Chooses a job's container runtime, and pauses and removes its container. It runs in threads."""
 
 from __future__ import annotations
 
@@ -29,23 +29,23 @@ from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 from pybatchd.daemons.starter.runtimes.container_command import ContainerCommand, on_docker_hub, registry_name
 
 # The runtime's own processes are measured with the job's.
-_ALLOWANCE_KIB = 64 * 1024
-# The exit codes with which each runtime gives up, and how it begins to say why.
-_Refusal = tuple[tuple[int, ...], str]
+_RUNTIME_OVERHEAD_KIB = 64 * 1024
+# The exit codes with which a runtime fails to start a job, and the pattern of its error message.
+_StartFailure = tuple[tuple[int, ...], str]
 # With --init it is the init process, catatonit or tini, that fails to find or run the job's program.
-_INIT_REFUSALS: list[_Refusal] = [
+_INIT_FAILURES: list[_StartFailure] = [
     ((1,), r"ERROR \(catatonit:\d+\): (failed to exec .*)"),
     ((1, 126, 127), r"\[FATAL tini \(\d+\)\] (exec .*)"),
 ]
-_REFUSALS: dict[str, list[_Refusal]] = {
+_START_FAILURES: dict[str, list[_StartFailure]] = {
     APPTAINER: [((255,), r"(?:FATAL|ERROR) *: *(.*)")],
-    PODMAN: [((125, 126, 127), r"Error: (.*)"), *_INIT_REFUSALS],
-    DOCKER: [((125, 126, 127), r"docker: (.*)"), *_INIT_REFUSALS],
+    PODMAN: [((125, 126, 127), r"Error: (.*)"), *_INIT_FAILURES],
+    DOCKER: [((125, 126, 127), r"docker: (.*)"), *_INIT_FAILURES],
 }
 
 
 class JobContainer:
-    """Apptainer's and Podman's containers are among the job's processes. Docker's belong to its daemon."""
+    """One job's container. Docker runs it in its daemon, and the others among the job's processes."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class JobContainer:
         home: Home,
         limit_kib: int | None,
     ) -> None:
-        """Raises OSError if the host has no runtime for the image."""
+        """Choose the runtime. Raise OSError if the host has none for the image."""
         self._runtime = _choose_runtime(start, kind, runtimes)
         self._start, self._kind, self._limit_kib = start, kind, limit_kib
         self._name = f"pybatchd-{start.job_id}-{os.urandom(6).hex()}"
@@ -68,12 +68,11 @@ class JobContainer:
 
     @property
     def limit_kib(self) -> int | None:
-        """For the processes that we start."""
-        return self._limit_kib and self._limit_kib + _ALLOWANCE_KIB
+        """The memory limit for the job's processes together with the runtime's."""
+        return self._limit_kib and self._limit_kib + _RUNTIME_OVERHEAD_KIB
 
-    def wrap(
-        self, plan: LaunchPlan, surroundings: HostEnvironment, share: CpuShare, work_folder: str
-    ) -> LaunchPlan:
+    def wrap(self, plan: LaunchPlan, host: HostEnvironment, share: CpuShare, work_folder: str) -> LaunchPlan:
+        """Return the plan that runs the job's command inside the container."""
         ours = os.stat(plan.scratch)
         user = f"{ours.st_uid}:{ours.st_gid}"
         run = ContainerCommand(
@@ -81,7 +80,7 @@ class JobContainer:
             self._kind,
             self._runtime,
             plan,
-            surroundings,
+            host,
             self._name,
             user,
             self._limit_kib,
@@ -94,37 +93,42 @@ class JobContainer:
         return run.wrapped(self._variables)
 
     def prepare(self) -> None:
+        """Record how to remove the container, in case the starter dies while it exists."""
         if self._runtime.name != APPTAINER:
             self._exists = True
             self._cleanup.promise()
 
     def freeze(self, frozen: bool) -> None:
         if self._runtime.name == DOCKER:
-            self._ask("pause" if frozen else "unpause")
+            self._run_verb("pause" if frozen else "unpause")
 
     def remove(self) -> bool:
-        """Gives whether Docker killed the container for its memory."""
+        """Remove the container. Return whether Docker killed it for its memory."""
         if not self._exists:
             return False
         self._exists = False
         is_docker = self._runtime.name == DOCKER
-        is_over_limit = is_docker and self._ask("inspect", "--format={{.State.OOMKilled}}") == b"true"
+        is_over_limit = is_docker and self._run_verb("inspect", "--format={{.State.OOMKilled}}") == b"true"
         self._cleanup.carry_out()
         return is_over_limit and self._limit_kib is not None
 
     def check_that_it_ran(self, report: RunEnded) -> None:
-        """Raises HoldError if the exit code is the runtime's, and not the job's."""
-        patterns = [pattern for codes, pattern in _REFUSALS[self._runtime.name] if report.exit_code in codes]
-        if said := [words for each in patterns for words in re.findall(f"(?m)^{each}", report.stderr_tail)]:
+        """Raise HoldError if the exit code is the runtime's, and not the job's."""
+        patterns = [
+            pattern for codes, pattern in _START_FAILURES[self._runtime.name] if report.exit_code in codes
+        ]
+        if messages := [
+            words for each in patterns for words in re.findall(f"(?m)^{each}", report.stderr_tail)
+        ]:
             report.exit_code = None
             reason = (
-                f"{self._runtime.name.capitalize()} could not start the job: {said[-1].rstrip('. ')}. "
+                f"{self._runtime.name.capitalize()} could not start the job: {messages[-1].rstrip('. ')}. "
                 "Correct the image or `executable`, and release the job."
             )
             raise HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, reason)
 
     def _find_image(self) -> str:
-        """Podman would look for a name without a registry only in those that the host has configured."""
+        """Return the image's name. Podman gets a full one, since it does not default to Docker Hub."""
         name = registry_name(self._start.job, self._kind)
         if name and self._runtime.name == PODMAN and on_docker_hub(name) != name:
             try:
@@ -134,7 +138,7 @@ class JobContainer:
                 return on_docker_hub(name)
         return name
 
-    def _ask(self, *words: str) -> bytes:
+    def _run_verb(self, *words: str) -> bytes:
         try:
             return run_quietly([*self._runtime.command, *words, self._name], self._variables).strip()
         except (OSError, subprocess.SubprocessError):

@@ -12,12 +12,13 @@ from pybatchd.daemons.starter.plan.environment import JOB_AD, MACHINE_AD
 
 
 def ad_texts(start: StartRun) -> dict[str, str]:
+    """Map the names of the two files to their contents."""
     machine = start.machine_ad or ("" if start.slot is None else format_long(start.slot))
     return {JOB_AD: format_long(start.job), MACHINE_AD: machine}
 
 
 def write_ads(start: StartRun, folder: str) -> None:
-    """Write them over those of the folder's last job. On a full disk, the job runs without them."""
+    """Write the ads over those of the folder's last job. On a full disk, the job runs without them."""
     for name, text in ad_texts(start).items():
         path = f"{folder}{os.sep}{name}"
         try:

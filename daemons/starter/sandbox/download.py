@@ -25,8 +25,8 @@ from pybatchd.common.transfer.packing import BATCH_BYTES
 
 MAX_REDIRECTS = 5
 _READ_BYTES = 2**16
-_LONGEST_BATCH_S = 0.5
-_LONGEST_RETRY_AFTER_S = 15.0
+_MAX_BATCH_S = 0.5
+_MAX_RETRY_AFTER_S = 15.0
 # These may stand in a URL as they are. With `%` among them, nothing is escaped twice.
 _KEPT_IN_URL = "%/:=&?~+!$,;'@()*[]#"
 
@@ -35,7 +35,7 @@ logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
 
 class DownloadError(Exception):
-    """The words name no part of the URL. The subcode is an errno or an HTTP status."""
+    """A failed download. Its message never quotes the URL, and its subcode is an errno or HTTP status."""
 
     def __init__(self, cause: str, subcode: int = 0) -> None:
         super().__init__(cause)
@@ -44,23 +44,25 @@ class DownloadError(Exception):
 
 class _Retry(urllib3.Retry):
     def parse_retry_after(self, retry_after: str) -> float:
-        """The job holds a slot while it waits, so the server cannot ask for a long pause."""
-        return min(super().parse_retry_after(retry_after), _LONGEST_RETRY_AFTER_S)
+        """Cap the pause that the server asks for, because the job holds a slot while it waits."""
+        return min(super().parse_retry_after(retry_after), _MAX_RETRY_AFTER_S)
 
 
-# `other=0` spares failures that would only recur, such as an untrusted certificate.
+# `other=0` does not retry failures that would only recur, such as an untrusted certificate.
 _RETRIES = _Retry(
     3, other=0, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False
 )
 
 
 class Download:
+    """One GET request, with its redirects and retries, read in batches."""
+
     def __init__(self, url: str, timeout_s: float, authorities: str, proxies: Mapping[str, str]) -> None:
         """`authorities` is a file of certificates to trust besides the system's, or empty.
 
         `proxies` has the values of `http_proxy`, `no_proxy` and so on, under the keys "http", "no" and so on.
         """
-        # As announced by the server, once the first batch has been read.
+        # The size that the server announced. It is known once the first batch has been read.
         self.size: int | None = None
         # Once the body has begun, urllib3 no longer retries.
         self.has_begun = False
@@ -73,14 +75,14 @@ class Download:
         self._batches = self._read()
 
     def next_batch(self) -> bytes:
-        """Empty at the end."""
+        """Return the next part of the body, or b"" at its end. Raise DownloadError if it fails."""
         try:
             return next(self._batches, b"")
         except (exceptions.HTTPError, http.client.HTTPException, OSError, ValueError) as error:
             raise _explain(error) from None
 
     def abort(self) -> None:
-        """Ends a read that another thread is in."""
+        """End the download, even if another thread is blocked reading it."""
         self._is_aborted = True
         if isinstance(self._socket, socket.socket):
             with contextlib.suppress(OSError):
@@ -160,7 +162,7 @@ class Download:
         batch, began = bytearray(), time.monotonic()
         for data in response.stream(_READ_BYTES, decode_content=False):
             batch += data
-            if len(batch) >= BATCH_BYTES or time.monotonic() - began > _LONGEST_BATCH_S:
+            if len(batch) >= BATCH_BYTES or time.monotonic() - began > _MAX_BATCH_S:
                 yield bytes(batch)
                 batch, began = bytearray(), time.monotonic()
         yield bytes(batch)
@@ -180,7 +182,7 @@ class _StrictResponse(http.client.HTTPResponse):
 
 
 class _WholeLines(io.BufferedReader):
-    """`http.client` takes the end of the connection for the end of the headers (RFC 9112, section 8)."""
+    """Rejects headers that are cut off, which `http.client` takes as complete (RFC 9112, section 8)."""
 
     is_strict = True
 

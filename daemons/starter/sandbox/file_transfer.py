@@ -1,4 +1,4 @@
-"""Moving one run's files between its sandbox and the shadow."""
+"""Decides which of a run's files are transferred, and moves them between its sandbox and the shadow."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ from pybatchd.daemons.starter.sandbox.folder import Sandbox
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError, ShadowLinks, expect_answer
 from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings, UrlInputs
 
-_RETURN_PATIENCE_S = 20.0
-_MOST_FOLDERS_NAMED = 20
+_RETURN_TIMEOUT_S = 20.0
+_MAX_FOLDERS_NAMED = 20
 
 log = structlog.get_logger()
 
 
 class FileTransfer:
-    """Its transfers raise HoldError and RunUnwantedError."""
+    """The starter's side of one run's transfers. They raise HoldError and RunUnwantedError."""
 
     def __init__(
         self, start: StartRun, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
@@ -72,17 +72,18 @@ class FileTransfer:
         return bool(self._streamed)
 
     async def fetch_inputs(self) -> None:
+        """Make the sandbox, and fill it with the job's inputs and its checkpoint."""
         job = self._job
         has_inputs = self._has_stdin or names.sends_executable(job) or job.string("TransferInput")
         if has_inputs or may_have_checkpoint(job):
-            await self._shadow.converse(self._start, INPUT, self._fetch)
+            await self._shadow.run_transfer(self._start, INPUT, self._fetch)
         else:
             await self._threads.run(self.sandbox.fill, [])
         if urls := input_urls(job):
             await self._fetch_urls(urls)
 
     async def send_outputs(self, only_standard: bool, is_success: bool = True) -> None:
-        """All that can be delivered is, before a missing file is reported."""
+        """Deliver every output that can be delivered, and only then raise HoldError for a missing one."""
         await self.send_streams(is_last=True)
         standard = [name for name in self._standard_files if name not in self._streamed]
         request = SendOutputs(self._start.run, self._start.ticket, is_success=is_success)
@@ -107,7 +108,7 @@ class FileTransfer:
         """
         if self._has_returned_standard_files or not self._standard_files:
             return
-        with trio.move_on_after(_RETURN_PATIENCE_S, shield=True) as self._returning:
+        with trio.move_on_after(_RETURN_TIMEOUT_S, shield=True) as self._returning:
             try:
                 await self.send_outputs(only_standard=True, is_success=False)
             except (HoldError, RunUnwantedError) as error:
@@ -117,7 +118,7 @@ class FileTransfer:
 
     def _note_progress(self) -> None:
         if self._returning:
-            self._returning.deadline = trio.current_time() + _RETURN_PATIENCE_S
+            self._returning.deadline = trio.current_time() + _RETURN_TIMEOUT_S
 
     def _remapped_names(self) -> list[str]:
         """List the names in the sandbox that remaps ask for. A remap may also name `output` or `error`."""
@@ -136,11 +137,11 @@ class FileTransfer:
             if "/" in name or os.path.isdir(path):
                 yield Source(path, name, is_optional=True)
         left = self.sandbox.folders_left_behind(remapped)
-        more = [f"and {len(left) - _MOST_FOLDERS_NAMED:,} more"] if len(left) > _MOST_FOLDERS_NAMED else []
-        self.folders_left_behind = left[:_MOST_FOLDERS_NAMED] + more
+        more = [f"and {len(left) - _MAX_FOLDERS_NAMED:,} more"] if len(left) > _MAX_FOLDERS_NAMED else []
+        self.folders_left_behind = left[:_MAX_FOLDERS_NAMED] + more
 
     async def send_checkpoint(self) -> None:
-        """A checkpoint that lacks a listed file is dropped, and the one before it stays."""
+        """Save a checkpoint in the spool. If a listed file is missing, the previous checkpoint stays."""
         standard = [self._standard(name) for name in self._standard_files]
         folder = self.sandbox.path
         request = SendOutputs(self._start.run, self._start.ticket, is_checkpoint=True)
@@ -165,7 +166,7 @@ class FileTransfer:
                 pass
 
     async def _send_stream_part(self, name: str, is_last: bool) -> bool:
-        """Whether more is waiting."""
+        """Send the next part of a streamed file, and return whether more is waiting."""
         offset = self._streamed[name]
         data = await self._threads.run(self.sandbox.read, name, offset, BATCH_BYTES)
         is_full = len(data) == BATCH_BYTES
@@ -177,7 +178,7 @@ class FileTransfer:
             link.send(StreamOutput(run, ticket, name, offset, data, checksum, is_last and not is_full))
             return (await expect_answer(link, StreamAt)).offset
 
-        self._streamed[name] = await self._shadow.converse(self._start, OUTPUT, send)
+        self._streamed[name] = await self._shadow.run_transfer(self._start, OUTPUT, send)
         self._begun.add(name)
         self._note_progress()
         self.output_bytes += self._streamed[name] - offset
@@ -189,10 +190,10 @@ class FileTransfer:
     async def _fetch(self, link: Link) -> None:
         link.send(FetchInputs(self._start.run, self._start.ticket))
         self.input_bytes = 0
-        checker = Verifier(INPUT)
+        verifier = Verifier(INPUT)
 
         def keep(batch: Pieces) -> None:
-            checker.check(batch)
+            verifier.check(batch)
             self.sandbox.fill(batch.pieces)
 
         while True:
@@ -234,7 +235,7 @@ class FileTransfer:
                 self._note_progress()
 
         try:
-            packer = await self._shadow.converse(self._start, OUTPUT, send)
+            packer = await self._shadow.run_transfer(self._start, OUTPUT, send)
         except ShadowHoldError as hold:
             # The shadow keeps all the files that it can, unless its disk is full or a limit is passed.
             kept_nothing = is_checkpoint or hold.is_full_disk or hold.code == OUTPUT.limit_code
@@ -246,7 +247,10 @@ class FileTransfer:
             raise packer.problem
 
     async def _next_batch(self, link: Link, packer: Packer, is_first: bool) -> Pieces:
-        """Reading ahead saves time, but a transfer that waits for its turn should hold little memory."""
+        """Read the next batch while the shadow writes the last one.
+
+        After the first batch the transfer may be queued for long, so it does not read ahead and hold memory.
+        """
         if is_first:
             await expect_answer(link, GoAhead)
         batch = await self._threads.run(packer.next_batch)

@@ -1,4 +1,4 @@
-"""A job's own folder: filling it, and finding what the job made. It blocks, so it runs in threads."""
+"""Fills a job's sandbox folder, and finds what the job made in it. It blocks, so it runs in threads."""
 
 from __future__ import annotations
 
@@ -18,15 +18,17 @@ from pybatchd.common.transfer.errors import hold_for
 from pybatchd.common.transfer.folder_walk import entries_below
 from pybatchd.common.transfer.names import Source, is_safe_name
 
-# Clocks of file systems tick coarsely. Dating inputs back makes even an instant change show.
+# File times are coarse. Inputs are dated back so that even an immediate change to one is noticed.
 _BACKDATE_S = 2
-_LEAST_ROOM_BYTES = 2**18
+_MIN_FREE_BYTES = 2**18
 # Python makes this folder beside any module that it imports, and nobody wants it back.
 _BYTECODE_CACHE = "__pycache__"
 _FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 2**16
 
 
 class Sandbox:
+    """The private folder of a job that transfers files. It remembers which files are inputs."""
+
     def __init__(self, path: str, ads: dict[str, str], never_output: set[str]) -> None:
         self.path = path
         self._ads = ads
@@ -37,22 +39,23 @@ class Sandbox:
         self._exists = False
 
     def fill(self, pieces: list[Piece]) -> None:
-        """Raises HoldError for an input, and OSError if there can be no sandbox at all."""
+        """Write pieces of inputs. Raise HoldError if one fails, and OSError if the folder cannot be made."""
         if not self._exists:
             self._create()
         for piece in pieces:
             try:
                 self._write(piece)
             except (OSError, ValueError) as error:
-                attempt = f"Transfer input files failure: cannot write {piece.name} in {self.path}"
+                action = f"Transfer input files failure: cannot write {piece.name} in {self.path}"
                 remedy = "Check the free space there, and that no two inputs have the same name."
-                raise hold_for(HoldCode.TRANSFER_INPUT_ERROR, attempt, error, remedy) from None
+                raise hold_for(HoldCode.TRANSFER_INPUT_ERROR, action, error, remedy) from None
 
     def has_restored(self, name: str) -> bool:
+        """Return whether this top-level name came from the job's checkpoint."""
         return name in self._restored
 
     def new_and_changed_files(self) -> Iterator[Source]:
-        """At the top level only, as in HTCondor."""
+        """Yield the files that the job made or changed. As in HTCondor, only the top level counts."""
         try:
             names = sorted(set(os.listdir(self.path)) - self._never_output)
         except OSError:
@@ -108,7 +111,7 @@ class Sandbox:
 
     def is_on_full_disk(self) -> bool:
         try:
-            return shutil.disk_usage(self.path).free < _LEAST_ROOM_BYTES
+            return shutil.disk_usage(self.path).free < _MIN_FREE_BYTES
         except OSError:
             return False
 
@@ -121,7 +124,7 @@ class Sandbox:
         return -(-total // 1024)
 
     def remove(self) -> int:
-        """Gives the KiB that it held."""
+        """Remove the sandbox, and return how many KiB it held."""
         used_kib = self.disk_kib()
         remove_when_free(self.path)
         return used_kib
@@ -153,7 +156,8 @@ class Sandbox:
             if not (is_known or piece.is_restored or piece.name.partition("/")[0] in self._restored):
                 # Windows, for one, takes names that differ only in case for the same name.
                 raise ValueError("this system cannot tell its name from another input's")
-            # It may be read-only: an earlier piece, an earlier try, or an input that a checkpoint replaces.
+            # The file may be read-only, from an earlier piece or try, or as an input that a checkpoint
+            # replaces.
             os.chmod(path, 0o700)
         descriptor = os.open(
             path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if piece.continues else os.O_TRUNC)
@@ -171,7 +175,7 @@ class Sandbox:
             self._inputs[piece.name] = _version(os.stat(path))
 
     def _make_folders(self, parts: list[str]) -> None:
-        """Never the sandbox itself, which an abandoned transfer would bring back."""
+        """Make missing folders, but never the sandbox, which an abandoned transfer must not recreate."""
         existing = len(parts)
         while existing and not os.path.isdir(os.path.join(self.path, *parts[:existing])):
             existing -= 1
@@ -181,7 +185,7 @@ class Sandbox:
 
 
 def remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:
-    """Another program, such as a viewer or a virus scanner, may hold a file open for long."""
+    """Remove a folder, retrying for hours, since a viewer or virus scanner may hold a file open."""
     remove_tree(path)
     if pause_s <= _LAST_RETRY_S and os.path.lexists(path):
         retry = threading.Timer(pause_s, remove_when_free, (path, 2 * pause_s))

@@ -1,4 +1,4 @@
-"""The folders that jobs get under `execute/`."""
+"""Hands out the folders under `execute/`: sandboxes, and temporary folders for jobs without one."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from pybatchd.common.base import paths
 from pybatchd.daemons.starter.plan.environment import JOB_AD, MACHINE_AD
 from pybatchd.daemons.starter.sandbox.folder import remove_when_free
 
-_SPARE_FOR_S = 0.5
+_KEEP_SPARE_S = 0.5
 _AD_FILES = {JOB_AD, MACHINE_AD}
-_UNTOUCHED = 1_000_000_000
+_UNTOUCHED_MTIME = 1_000_000_000
 
 
 class ScratchFolders:
-    """A temporary folder that its job left untouched passes to the next job, which saves making one."""
+    """Reuses a temporary folder that its job left untouched, which is cheaper than making a new one."""
 
     def __init__(self, parent: str, nursery: trio.Nursery) -> None:
         self._parent = parent
@@ -26,13 +26,13 @@ class ScratchFolders:
         self._numbers = itertools.count()
         self._modes: dict[str, int] = {}
         self._spare: list[str] = []
-        self._will_tidy = False
+        self._is_removal_scheduled = False
 
-    def name_sandbox(self) -> str:
+    def new_sandbox_path(self) -> str:
         return self._unused_path("dir")
 
     def take(self) -> str:
-        """A private folder with only the ad files. On a full disk it is missing, but the job still runs."""
+        """Return a private folder with only the ad files. On a full disk it is missing, but the job runs."""
         if self._spare:
             return self._spare.pop()
         folder = self._unused_path("tmp")
@@ -40,37 +40,38 @@ class ScratchFolders:
             os.mkdir(folder, 0o700)
             for name in _AD_FILES:
                 os.close(os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o600))
-            # Any file that comes or goes then shows, however coarse the clock.
-            os.utime(folder, (_UNTOUCHED, _UNTOUCHED))
+            # With an old time on the folder, any added or removed file shows, however coarse the clock.
+            os.utime(folder, (_UNTOUCHED_MTIME, _UNTOUCHED_MTIME))
             self._modes[folder] = os.lstat(folder).st_mode
         return folder
 
     def give_back(self, folder: str) -> None:
+        """Keep the folder briefly for the next job if it is unchanged, and otherwise remove it."""
         if not self._is_as_new(folder):
             self._nursery.start_soon(self._remove, [folder])
             return
         self._spare.append(folder)
-        if not self._will_tidy:
-            self._will_tidy = True
+        if not self._is_removal_scheduled:
+            self._is_removal_scheduled = True
             self._nursery.start_soon(self._remove_spare_later)
 
     def _unused_path(self, kind: str) -> str:
-        """Skip folders that an earlier starter could not remove, since they hold another job's files."""
+        """Return a new path. Folders that an earlier starter could not remove hold another job's files."""
         candidates = (paths.resolve(self._parent, f"{kind}_{number}") for number in self._numbers)
         return next(path for path in candidates if not os.path.lexists(path))
 
     def _is_as_new(self, folder: str) -> bool:
         try:
             status = os.lstat(folder)
-            is_untouched = (status.st_mode, status.st_mtime) == (self._modes.get(folder), _UNTOUCHED)
+            is_untouched = (status.st_mode, status.st_mtime) == (self._modes.get(folder), _UNTOUCHED_MTIME)
             # A job can set the time back, as `rsync -a` and `tar` do.
             return is_untouched and set(os.listdir(folder)) == _AD_FILES
         except OSError:
             return False
 
     async def _remove_spare_later(self) -> None:
-        await trio.sleep(_SPARE_FOR_S)
-        spare, self._spare, self._will_tidy = self._spare, [], False
+        await trio.sleep(_KEEP_SPARE_S)
+        spare, self._spare, self._is_removal_scheduled = self._spare, [], False
         await self._remove(spare)
 
     async def _remove(self, folders: list[str]) -> None:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import structlog
 import trio
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.common.protocol.messages.transfer import RunUnwanted, StillBusy, TransferDamaged, TransferFailed
@@ -18,36 +19,40 @@ from pybatchd.common.transfer.verification import MAX_TRANSFER_TRIES, DamagedErr
 from pybatchd.daemons.runtime.net.link import Link, LinkClosedError
 from pybatchd.daemons.runtime.net.network import Network
 
-_MOST_IDLE_LINKS = 16
+_MAX_IDLE_LINKS = 16
 # A firewall may forget a connection that is idle for longer, and tell neither end.
-_LONGEST_IDLE_S = 30.0
-_LONGEST_SILENCE_S = 120.0
+_MAX_IDLE_S = 30.0
+_MAX_SILENCE_S = 120.0
 _FIRST_PAUSE_S = 0.01
-_LONGEST_PAUSE_S = 1.0
+_MAX_PAUSE_S = 1.0
 
 _Result = TypeVar("_Result")
 _Answer = TypeVar("_Answer", bound=Message)
-# The submit host's address, and the owner.
+# A shadow is identified by its submit host's address and its owner.
 _Shadow = tuple[str, str]
 log = structlog.get_logger()
 
 
 class ShadowHoldError(HoldError):
-    """The trouble is on the submit host."""
+    """A hold whose cause is on the submit host."""
 
 
 class ShadowLinks:
+    """A pool of connections to shadows, which retries a transfer when its connection breaks."""
+
     def __init__(self, network: Network) -> None:
         self._network = network
-        # With the time of each one's last use, the oldest first.
+        # Each idle link's shadow and time of last use, the oldest first.
         self._idle: dict[Link, tuple[_Shadow, float]] = {}
 
-    async def converse(
+    async def run_transfer(
         self, start: StartRun, direction: Direction, transfer: Callable[[Link], Awaitable[_Result]]
     ) -> _Result:
-        """Run a transfer, again after each break. Only the end of the run, or damage, ends the tries."""
-        pause_s = _FIRST_PAUSE_S
-        tries_left = MAX_TRANSFER_TRIES
+        """Run a transfer, retrying after each broken connection until the run is cancelled.
+
+        Raise HoldError if a file arrives damaged too many times.
+        """
+        retries, tries_left = 0, MAX_TRANSFER_TRIES
         while True:
             try:
                 return await self._try(start, transfer)
@@ -56,12 +61,12 @@ class ShadowLinks:
                 if not (tries_left := tries_left - 1):
                     raise damage.as_hold(direction) from None
             except (LinkClosedError, ProtocolError) as error:
-                if pause_s == _FIRST_PAUSE_S:
+                if not retries:
                     log.warning("transfer_retried", job=start.job_id, reason=str(error))
             while link := self._take_idle(start):
                 link.close()
-            await trio.sleep(pause_s)
-            pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
+            await trio.sleep(backoff_s(retries, _FIRST_PAUSE_S, _MAX_PAUSE_S, factor=1.5))
+            retries += 1
 
     async def _try(self, start: StartRun, transfer: Callable[[Link], Awaitable[_Result]]) -> _Result:
         link = self._take_idle(start)
@@ -76,7 +81,7 @@ class ShadowLinks:
 
     def _take_idle(self, start: StartRun) -> Link | None:
         for link, (_, used_at) in list(self._idle.items()):
-            if len(self._idle) > _MOST_IDLE_LINKS or trio.current_time() - used_at > _LONGEST_IDLE_S:
+            if len(self._idle) > _MAX_IDLE_LINKS or trio.current_time() - used_at > _MAX_IDLE_S:
                 del self._idle[link]
                 link.close()
         for link, (shadow, _) in reversed(self._idle.items()):
@@ -91,12 +96,13 @@ def _shadow_of(start: StartRun) -> _Shadow:
 
 
 async def expect_answer(link: Link, kind: type[_Answer]) -> _Answer:
+    """Return the shadow's next answer, or raise the error that the shadow sends in its place."""
     message: Message = StillBusy()
     while isinstance(message, StillBusy):
-        with trio.move_on_after(_LONGEST_SILENCE_S) as silence:
+        with trio.move_on_after(_MAX_SILENCE_S) as silence:
             message = await link.receive()
         if silence.cancelled_caught:
-            raise LinkClosedError(f"the shadow was silent for {_LONGEST_SILENCE_S:g} s")
+            raise LinkClosedError(f"the shadow was silent for {_MAX_SILENCE_S:g} s")
     if isinstance(message, kind):
         return message
     if isinstance(message, TransferFailed):

@@ -1,4 +1,4 @@
-"""Inputs that the starter fetches itself, and so as the job's account."""
+"""Fetches the inputs that are URLs. The starter does this itself, under the job's account."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ _CORRECT_IT = "Correct the URL, or release the job to try again."
 
 
 class TransferSettings(NamedTuple):
+    """The execute host's limits on file transfer."""
+
     max_input_mb: int
     max_output_mb: int
     allows_urls: bool
@@ -50,19 +52,26 @@ class TransferSettings(NamedTuple):
 
 
 class UrlInputs:
+    """Fetches one run's URLs into its sandbox, within the size limits of the job and the host."""
+
     def __init__(
-        self, job: ClassAd, sandbox: Sandbox, threads: Threads, settings: TransferSettings, room: int | None
+        self,
+        job: ClassAd,
+        sandbox: Sandbox,
+        threads: Threads,
+        settings: TransferSettings,
+        bytes_allowed: int | None,
     ) -> None:
-        """`room` is how many bytes the job's limit on its input has left."""
+        """`bytes_allowed` is what is left of the job's limit on its input, or None if it has none."""
         self.fetched_bytes = 0
         self._sandbox = sandbox
         self._threads = threads
         self._settings = settings
-        self._room = room
+        self._bytes_allowed = bytes_allowed
         self._proxies = _proxies(job)
 
     async def fetch(self, url: str) -> None:
-        """Raises HoldError."""
+        """Fetch one URL into the sandbox, or raise HoldError."""
         parts, name = split_url(url), input_name(url)
         if not self._settings.allows_urls:
             raise _failure(parts, "this host has ENABLE_URL_TRANSFERS off", remedy="List a plain file.")
@@ -95,7 +104,7 @@ class UrlInputs:
                 return
 
     async def _download(self, url: str, parts: UrlParts, name: str) -> None:
-        # With urllib3 and ssl, it would add to every starter's start-up time and memory.
+        # This import is deferred, because urllib3 and ssl would cost every starter time and memory.
         from pybatchd.daemons.starter.sandbox.download import Download, DownloadError
 
         settings = self._settings
@@ -124,7 +133,7 @@ class UrlInputs:
                 return size
 
     def _check_size(self, parts: UrlParts, size: int) -> None:
-        if self._room is not None and self.fetched_bytes + size > self._room:
+        if self._bytes_allowed is not None and self.fetched_bytes + size > self._bytes_allowed:
             reason = f"The job's input is over its limit with {parts.shown}. Raise max_transfer_input_mb."
             raise HoldError(HoldCode.MAX_TRANSFER_INPUT_EXCEEDED, 0, reason)
         if 0 <= self._settings.max_url_mb * MB < size:
@@ -133,7 +142,7 @@ class UrlInputs:
 
 
 def _proxies(job: ClassAd) -> dict[str, str]:
-    """Read `http_proxy` and its kin. The job's environment wins over ours, and lower case over upper."""
+    """Return the proxy settings. The job's environment wins over ours, and lower case over upper."""
     environments = [dict(os.environ)]
     # An environment that cannot be read holds the job when it is launched.
     with contextlib.suppress(UserError):

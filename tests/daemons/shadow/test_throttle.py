@@ -16,7 +16,7 @@ def test_a_late_user_does_not_wait_for_all_of_an_early_ones_transfers():
 
     async def transfer(user, patience_s):
         with trio.move_on_after(patience_s):
-            async with throttle.place(user):
+            async with throttle.turn(user):
                 starts.append((user, trio.current_time()))
                 await trio.sleep(10)
 

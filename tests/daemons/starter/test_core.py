@@ -37,6 +37,7 @@ class Story:
 
     def at(self, time, *events):
         effects = self.core.step(list(events), Now(time, time))
+        self.core.validate()
         return [each.message if isinstance(each, Send) else each for each in effects if type(each) is not Log]
 
     def hears(self, time, message):

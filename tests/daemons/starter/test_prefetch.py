@@ -37,6 +37,7 @@ class Story:
                 self.launched += effect.start.run
             elif isinstance(effect, Send):
                 self.sent.append(effect.message)
+        self.core.validate()
 
     def hears(self, message):
         self.at(0, Received(self.startd, message))

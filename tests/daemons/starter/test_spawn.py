@@ -12,7 +12,8 @@ def test_a_program_that_is_still_open_for_writing_starts_once_it_is_closed(tmp_p
         path.chmod(0o755)
         clock = types.SimpleNamespace(time=spawn.time.time, sleep=lambda _: writer.close())
         monkeypatch.setattr(spawn, "time", clock)
-        child = spawn.Child(Command([str(path)], {}, str(tmp_path), *[null.fileno()] * 3))
+        command = Command([str(path)], {}, str(tmp_path), *[null.fileno()] * 3)
+        child = spawn.retry_while_busy(lambda: spawn.Child(command))
     assert child.has_exited(within_s=60)
     assert spawn.collect(child.pid).code == 7
     child.close()

@@ -7,7 +7,7 @@ from simulation.sabotage.registry import breaks
 
 @breaks("no overcommit", script=stage.startd_killed_with_prefetched_runs)
 def prefetched_runs_outlive_the_startd_that_approved_them(patch):
-    def hang_up(core, controller, now):
-        controller.peer, controller.gathered = None, []
+    def drop_connection(core, controller, now):
+        controller.peer, controller.unsent = None, []
 
-    patch.setattr(StarterCore, "_hang_up", hang_up)
+    patch.setattr(StarterCore, "_drop_connection", drop_connection)
