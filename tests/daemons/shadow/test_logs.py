@@ -67,7 +67,7 @@ def test_blocked_and_unwritable_logs_are_reported_and_retried_and_delay_no_other
     assert pipes[0].read_text(encoding="utf-8") == event(1) + event(4) * 1000
 
 
-def test_repeats_after_the_death_of_the_schedd_or_the_shadow_are_not_doubled(schedd, pool):
+def test_events_that_are_sent_again_after_the_schedd_or_shadow_died_are_written_once(schedd, pool):
     log = pool.work / "log"
     # The same text can be two events: held, released and held again within a second.
     texts = {1: event(1), 2: event(2), 3: event(1), 4: event(2), 5: event(5)}

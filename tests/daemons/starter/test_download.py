@@ -83,7 +83,7 @@ def fetch(url, authorities="", **proxies):
         b"HTTP/1.1 103 Early Hints\r\n\r\n",
     ],
 )
-def test_an_answer_that_is_cut_off_is_not_a_file(answer):
+def test_an_http_response_that_is_cut_off_fails_the_download(answer):
     with scripted(answer) as (host, _), pytest.raises(DownloadError, match="not whole"):
         fetch(f"http://{host}/x")
 
@@ -119,7 +119,7 @@ def test_a_plain_authority_is_trusted_under_the_strict_default_of_newer_pythons(
         assert fetch(f"https://{host}/x", certificate / "ca.pem") == b"whole"
 
 
-def test_a_passing_failure_is_retried_without_logging_the_query(caplog):
+def test_a_temporary_failure_is_retried_without_logging_the_query(caplog):
     caplog.set_level(logging.DEBUG)
     with scripted(b"", b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n", WHOLE) as (host, requests):
         assert fetch(f"http://{host}/x?secret") == b"whole"

@@ -24,7 +24,7 @@ def test_thread_counts_follow_the_request_even_in_a_larger_slot(starter):
     assert (seen["OMP_NUM_THREADS"], seen["OPENBLAS_NUM_THREADS"]) == ("3", "3")
 
 
-def test_a_job_sees_what_was_added_and_can_do_without_it(starter):
+def test_a_job_can_list_the_variables_that_the_starter_added_and_omit_them(starter):
     seen = environment(starter, Environment="MKL_NUM_THREADS=7")
     added = set(seen["PYBATCHD_ADDED"].split())
     assert {"HOME", "PATH", "TMPDIR", "OMP_NUM_THREADS"} <= added and "MKL_NUM_THREADS" not in added

@@ -57,7 +57,7 @@ def test_a_failed_job_reports_the_end_of_its_stderr_and_a_good_one_does_not(both
         (b"x" * TAIL_BYTES + b"\nwhole", "whole"),
     ],
 )
-def test_the_tail_is_plain_text_in_whole_lines(data, text):
+def test_the_tail_of_stderr_is_plain_text_in_whole_lines(data, text):
     assert tail_text(data) == text
 
 
@@ -89,7 +89,7 @@ def test_a_failure_is_not_reported_by_a_starter_that_is_ended_within_the_delay(b
         bench.ended(failing)
 
 
-def test_nor_is_the_success_of_a_job_that_traps_the_signals_with_which_slurm_ends_them_both(bench, pool):
+def test_a_job_that_traps_the_signals_which_end_its_starter_is_not_reported_as_a_success(bench, pool):
     bench.start_starter("STARTER_FAILURE_DELAY = 600")
     trapping = bench.launch(f"trap 'exit 0' TERM; touch {pool.work}/ready; while :; do sleep 0.05; done")
     job = psutil.Process(bench.started(trapping).pid)

@@ -35,7 +35,7 @@ def test_sandbox_jobs_outlive_the_shadow_and_the_schedd_and_log_each_event_once(
     assert [pool.read("log").count(event) for event in events] == [3, 3, 3]
 
 
-def test_a_held_job_resumes_from_its_checkpoint_once_it_is_mended(pool):
+def test_a_held_job_resumes_from_its_checkpoint_once_it_is_fixed_and_released(pool):
     pool.write(
         "steps.sh",
         f"""

@@ -27,6 +27,6 @@ def test_only_the_windows_side_ignores_case_and_other_paths_stay():
         assert translate(path, MAP, to_windows=True) == translate(path, MAP, to_windows=False) == path
 
 
-def test_a_bad_entry_is_refused_by_name(pool):
+def test_a_bad_path_map_entry_is_refused_by_name(pool):
     pool.configure("PATH_MAP = X: = /mnt/x; /a = /b")
     assert "/a = /b" in pool.run("pymaster", "start", status=1).stderr

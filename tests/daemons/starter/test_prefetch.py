@@ -1,4 +1,4 @@
-"""A run in line begins when the one before it succeeds, and comes back in every other case."""
+"""A prefetched run starts when the run before it succeeds, and is returned in every other case."""
 
 import pytest
 
@@ -20,7 +20,7 @@ from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.events import Finished, Launch
 
 
-class Story:
+class CoreDriver:
     """The first of the named runs has the slot, and the others wait in that order."""
 
     def __init__(self, names="abc"):
@@ -39,11 +39,11 @@ class Story:
                 self.sent.append(effect.message)
         self.core.validate()
 
-    def hears(self, message):
+    def receive(self, message):
         self.at(0, Received(self.startd, message))
 
     def add(self, name, after):
-        self.hears(StartRun(name, "1.0", ClassAd(), lease_s=90, transfer=False, after=after))
+        self.receive(StartRun(name, "1.0", ClassAd(), lease_s=90, transfer=False, after=after))
 
     def exits(self, name, code=0, time=0):
         self.at(time, Finished(RunEnded(name, RunOutcome.EXITED, time, exit_code=code)))
@@ -54,20 +54,22 @@ class Story:
         )
 
 
-def test_each_success_begins_the_next_and_a_failure_returns_the_rest():
-    story = Story("abcd")
-    assert story.launched == "a"
-    story.exits("a")
-    story.exits("b", code=1)
-    assert (story.launched, story.ended()) == ("ab", "cd")
+def test_each_success_launches_the_next_prefetched_run_and_a_failure_returns_the_others():
+    driver = CoreDriver("abcd")
+    assert driver.launched == "a"
+    driver.exits("a")
+    driver.exits("b", code=1)
+    assert (driver.launched, driver.ended()) == ("ab", "cd")
 
 
 @pytest.mark.parametrize(("code", "launched", "returned"), [(0, "ab", ""), (1, "a", "b")])
-def test_a_run_that_arrives_after_the_end_of_the_one_before_has_the_same_fate(code, launched, returned):
-    story = Story("a")
-    story.exits("a", code)
-    story.add("b", after="a")
-    assert (story.launched, story.ended()) == (launched, returned)
+def test_a_run_that_arrives_after_its_predecessor_ended_starts_only_if_that_succeeded(
+    code, launched, returned
+):
+    driver = CoreDriver("a")
+    driver.exits("a", code)
+    driver.add("b", after="a")
+    assert (driver.launched, driver.ended()) == (launched, returned)
 
 
 @pytest.mark.parametrize(
@@ -80,33 +82,33 @@ def test_a_run_that_arrives_after_the_end_of_the_one_before_has_the_same_fate(co
         (WithdrawRun("a"), "ab", ""),
     ],
 )
-def test_orders_cut_the_line_short(order, launched, returned):
-    story = Story()
-    story.hears(order)
-    story.exits("a")
-    assert (story.launched, story.ended()) == (launched, returned)
+def test_a_stop_freeze_or_withdrawal_returns_the_prefetched_runs_behind_it(order, launched, returned):
+    driver = CoreDriver()
+    driver.receive(order)
+    driver.exits("a")
+    assert (driver.launched, driver.ended()) == (launched, returned)
 
 
-def test_a_turn_that_comes_late_is_not_taken():
-    story = Story()
-    assert story.core.wake_at == MAX_PREFETCH_WAIT_S
-    story.exits("a", time=MAX_PREFETCH_WAIT_S)
-    assert (story.launched, story.ended()) == ("a", "bc")
+def test_a_prefetched_run_that_has_waited_too_long_is_returned():
+    driver = CoreDriver()
+    assert driver.core.wake_at == MAX_PREFETCH_WAIT_S
+    driver.exits("a", time=MAX_PREFETCH_WAIT_S)
+    assert (driver.launched, driver.ended()) == ("a", "bc")
 
 
 def test_a_new_startd_hears_only_of_runs_that_began():
-    story = Story()
-    story.at(0, Disconnected(story.startd), Connected(Peer(Role.STARTD, "host", "me")))
-    assert [each.runs for each in story.sent if isinstance(each, RunsHere)] == [[], ["a"]]
+    driver = CoreDriver()
+    driver.at(0, Disconnected(driver.startd), Connected(Peer(Role.STARTD, "host", "me")))
+    assert [each.runs for each in driver.sent if isinstance(each, RunsHere)] == [[], ["a"]]
 
 
-def test_results_gather_while_the_slot_has_work_but_not_for_long():
-    story = Story("abcdefg")
-    story.exits("a")
-    assert story.ended(RunOutcome.EXITED) == ""
-    story.at(story.core.wake_at)
-    assert (story.ended(RunOutcome.EXITED), story.ended()) == ("a", "")
+def test_results_are_batched_briefly_while_the_slot_has_work_queued():
+    driver = CoreDriver("abcdefg")
+    driver.exits("a")
+    assert driver.ended(RunOutcome.EXITED) == ""
+    driver.at(driver.core.wake_at)
+    assert (driver.ended(RunOutcome.EXITED), driver.ended()) == ("a", "")
 
     for name in "bcd":
-        story.exits(name, time=0.1)
-    assert story.ended(RunOutcome.EXITED) == "abcd"
+        driver.exits(name, time=0.1)
+    assert driver.ended(RunOutcome.EXITED) == "abcd"

@@ -1,4 +1,4 @@
-"""What pytransfer_data does with whatever a played server sends."""
+"""pytransfer_data writes only a job's own outputs, whatever a fake server sends it."""
 
 import os
 from hashlib import sha256

@@ -1,4 +1,4 @@
-"""Full disks on either side, played by small file systems in memory."""
+"""Transfers meet a full disk on either host. Small file systems in memory stand in for the disks."""
 
 import contextlib
 import errno

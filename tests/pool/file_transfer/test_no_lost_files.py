@@ -66,7 +66,7 @@ def test_outputs_of_two_folders_with_one_name_are_both_kept(pool):
     ]
 
 
-def test_streams_that_lose_nothing_may_share_a_name(pool):
+def test_standard_output_and_error_may_share_a_name_if_no_data_is_lost(pool):
     succeed(pool, "echo written > quiet", f"{YES}output = quiet")
     succeed(pool, "echo same | tee same", f"{YES}output = same")
     (pool.work / "alias").symlink_to("both")
@@ -136,7 +136,7 @@ def test_a_spooled_job_fetched_without_its_key_returns_its_remapped_folder(pool)
     assert pool.read(f"{job_id}/t=1/a") == "row\n"
 
 
-def test_a_run_in_place_may_rewrite_its_outputs_and_leave_its_inputs(pool):
+def test_a_job_without_a_sandbox_may_rewrite_its_outputs_and_leave_its_inputs(pool):
     pool.write("old", "same\n"), pool.write("state", "")
     lines = "transfer_input_files = state\ntransfer_output_files = old, state\noptional_output_files = core"
     succeed(pool, "echo same > old", lines)

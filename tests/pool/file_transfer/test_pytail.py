@@ -1,4 +1,4 @@
-"""pytail through a whole pool."""
+"""pytail shows a running job's output in a real pool."""
 
 import subprocess
 

@@ -135,7 +135,7 @@ def test_the_next_starter_kills_what_a_dead_one_left(tracked, pool):
     assert list(pool.home.execute_folder.iterdir()) == []
 
 
-def test_clearing_spares_another_pools_job_and_a_stranger_with_a_reused_pid(pool):
+def test_clearing_leftover_jobs_spares_another_pools_job_and_a_process_with_a_reused_pid(pool):
     def sleeper(mark):
         return subprocess.Popen(["/bin/sleep", "600"], env={MARK_VARIABLE: mark}, start_new_session=True)
 
@@ -160,7 +160,7 @@ def test_a_job_with_no_request_is_held_only_when_the_host_is_short_and_it_is_lar
     assert bench.stop(small).outcome is RunOutcome.STOPPED
 
 
-def test_cgroups_that_a_full_disk_kept_out_of_the_ledger_are_removed_too(pool):
+def test_cgroups_that_could_not_be_recorded_on_a_full_disk_are_still_removed(pool):
     if not layouts(pool):
         pytest.skip("this account may not create a cgroup")
     Cgroups(layouts(pool)[0])
