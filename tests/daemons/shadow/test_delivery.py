@@ -1,4 +1,4 @@
-"""What a real shadow does with the names that a played starter sends."""
+"""A real shadow checks the names and tickets that a fake starter sends."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""User logs, written by a real shadow for a played schedd."""
+"""A real shadow writes user logs for a fake schedd."""
 
 import os
 from collections import deque
@@ -22,7 +22,7 @@ def dial(pool):
 
 
 def append(schedd, path, texts, repeated=False):
-    """`texts` by serial. Returns once all are on disk."""
+    """Send `texts`, which maps serials to events, and return once all are on disk."""
     schedd.send(*(AppendLog(str(path), serial, text, repeated) for serial, text in texts.items()))
     schedd.expect(LogWritten, lambda written: written == LogWritten(str(path), max(texts)))
 

@@ -1,4 +1,4 @@
-"""Whose turn it is, and how fast transfers go, on a virtual clock."""
+"""The throttle shares turns and bandwidth among transfers, on a virtual clock."""
 
 import trio
 import trio.testing

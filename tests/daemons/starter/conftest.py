@@ -7,7 +7,7 @@ from support.runs import Bench
 
 @pytest.fixture
 def bench(pool):
-    """Nothing is started yet."""
+    """Provide a test bench on which no daemon is started yet."""
     with contextlib.closing(Bench(pool)) as bench:
         yield bench
 
@@ -20,6 +20,6 @@ def starter(bench):
 
 @pytest.fixture
 def both(starter):
-    """A starter and a shadow."""
+    """Provide a test bench with a running starter and shadow."""
     starter.start_shadow()
     return starter

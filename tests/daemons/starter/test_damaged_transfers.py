@@ -1,4 +1,4 @@
-"""What a real starter does when a played shadow's files, or its own, arrive damaged."""
+"""A real starter retries a transfer that arrives damaged, and then holds the job. The shadow is a fake."""
 
 import errno
 from hashlib import sha256

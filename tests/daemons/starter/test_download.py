@@ -1,4 +1,4 @@
-"""Cut answers, retries and proxies, against scripted servers on loopback."""
+"""Downloads handle cut-off answers, retries and proxies, against scripted servers on loopback."""
 
 import contextlib
 import logging

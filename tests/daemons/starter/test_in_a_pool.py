@@ -1,4 +1,4 @@
-"""Submit files through a whole pool, as far as the starter and the shadow decide the outcome."""
+"""Jobs in a real pool survive restarts of the shadow and resume from checkpoints."""
 
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from support.waiting import wait_until

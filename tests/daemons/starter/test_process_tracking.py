@@ -1,4 +1,4 @@
-"""A job's whole tree, with each way of tracking it."""
+"""The starter measures, freezes and kills a job's whole process tree, with each way of tracking it."""
 
 import os
 import subprocess

@@ -18,7 +18,7 @@ UNSEEN = TransferProgress(Bars(None), "", 1)
 
 
 class PlayedServer:
-    """Stands for the line and for the shadow at its end, which has one file."""
+    """A fake spool client and shadow in one, which has a single file to send."""
 
     def __init__(self, name, checksum=None):
         self._piece = Piece(name, 0o644, b"sent", checksum=checksum or sha256(b"sent").digest())

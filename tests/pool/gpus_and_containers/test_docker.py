@@ -1,4 +1,4 @@
-"""What Docker is asked to do. A script plays its command, so no container runs."""
+"""What Docker is asked to do. A script stands in for its command, so no container runs."""
 
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from support.waiting import wait_until

@@ -20,7 +20,7 @@ class Host(NamedTuple):
     pool: Pool
     image: str
     missing_image: str
-    # Gives the containers that the runtime has on record.
+    # This lists the containers that the runtime has on record.
     listed: object
 
     def submit(self, script, lines=""):
@@ -116,7 +116,7 @@ def test_a_job_is_suspended_whole_and_then_removed_with_its_soft_signal(host):
     pool.run("pysuspend", cluster)
     pool.wait_for_status(cluster, JobStatus.SUSPENDED)
     ticks = pool.read("ticks")
-    # A whole other job passes meanwhile.
+    # Waiting for another job to finish lets some time pass.
     pool.wait_for_history(pool.submit("executable = /bin/sleep\narguments = 0.3\nqueue"))
     assert pool.read("ticks") == ticks
     pool.run("pycontinue", cluster)
