@@ -48,6 +48,7 @@ class Monitor:
         self._context = context
         self._pause: trio.CancelScope | None = None
         self._helper_grace: trio.CancelScope | None = None
+        self._grants_helper_grace = True
         self._is_frozen = self._wants_frozen = False
         self._measure_disk_at = 0.0
 
@@ -71,6 +72,8 @@ class Monitor:
 
     async def until_helpers_end(self, family: ProcessFamily) -> None:
         """Give the processes that outlive the job's first, such as `tee`, a moment to finish their work."""
+        if not self._grants_helper_grace:
+            return
         with trio.move_on_after(self._context.helper_grace_s) as self._helper_grace:
             for pause_s in backoff_pauses(_FIRST_HELPER_POLL_S, _MAX_HELPER_POLL_S):
                 if not await self._has_processes(family):
@@ -78,6 +81,8 @@ class Monitor:
                 await trio.sleep(pause_s)
 
     def end_helper_grace(self) -> None:
+        """Stop waiting for helpers. This also holds if the wait has not begun yet."""
+        self._grants_helper_grace = False
         if self._helper_grace:
             self._helper_grace.cancel()
 
