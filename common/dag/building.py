@@ -37,7 +37,7 @@ _FIELDS_OF_ORDINARY_NODES = ("category", "done", "abort")
 
 @attrs.frozen
 class _SpliceEnds:
-    """A splice's nodes without parents, and without children, inside it."""
+    """The nodes of a splice that have no parents in it, and those that have no children in it."""
 
     first: tuple[int, ...]
     last: tuple[int, ...]
@@ -52,9 +52,9 @@ class _Scope:
     ordinary_nodes: list[int] = attrs.Factory(list)
     splices: dict[str, _SpliceEnds] = attrs.Factory(dict)
     descriptions: dict[str, Description] = attrs.Factory(dict)
-    # These may name what is declared further down.
+    # These statements are applied last, because they may name nodes that are declared further down.
     postponed: list[Link | SetOnNode | LimitCategory] = attrs.Factory(list)
-    # All the lines with one splice on a side make one dependency, or each would repeat its nodes.
+    # All PARENT lines with the same splice on one side become one dependency, to list its nodes only once.
     after_splice: dict[str, dict[int, None]] = attrs.Factory(dict)
     before_splice: dict[str, dict[int, None]] = attrs.Factory(dict)
 
@@ -65,10 +65,10 @@ class _Scope:
 class Builder:
     """Fills `dag`. A bad line is left out, with an error in `problems`."""
 
-    def __init__(self, dag: Dag, problems: Problems, texts: FileCache) -> None:
+    def __init__(self, dag: Dag, problems: Problems, files: FileCache) -> None:
         self._dag = dag
         self._problems = problems
-        self._whole = DagWideCommands(dag, problems, texts)
+        self._dag_wide = DagWideCommands(dag, problems, files)
         self._references = 0
         self._name_chars = 0
         self._later_variables: dict[int, dict[str, Variable]] = {}
@@ -82,7 +82,7 @@ class Builder:
             self._check_category_limits()
 
     def _check_category_limits(self) -> None:
-        """A limit on a misspelt category would not hold."""
+        """Report each MAXJOBS whose category no node has, since a misspelt one would limit nothing."""
         used = {node.category for node in self._dag.nodes if node.category}
         unlimited = sorted(used - self._limit_lines.keys())[:_MAX_NAMES_TO_GUESS_FROM]
         unused = [category for category in self._limit_lines if category not in used]
@@ -124,7 +124,7 @@ class Builder:
             elif isinstance(statement, DeclareDescription):
                 self._add_description(statement, scope)
             elif isinstance(statement, SetOnDag):
-                self._whole.apply(statement, scope.folder, in_splice=bool(scope.prefix))
+                self._dag_wide.apply(statement, scope.folder, in_splice=bool(scope.prefix))
             elif isinstance(statement, Unsupported):
                 self._refuse_to_run(statement)
             elif inserted := source.inserted.get(statement.where):
@@ -164,7 +164,7 @@ class Builder:
         if line.kind is NodeKind.FINAL and scope.prefix:
             self._problems.error(line.where, "A splice cannot have a FINAL node.", "Move it to the main DAG.")
             return False
-        if line.kind is not NodeKind.SERVICE and not self._whole.claim(line.kind.value, line.where):
+        if line.kind is not NodeKind.SERVICE and not self._dag_wide.claim(line.kind.value, line.where):
             self._problems.error(line.where, f"There is already a {line.kind.value} node.", "Keep only one.")
             return False
         if line.kind is NodeKind.FINAL:
@@ -300,7 +300,7 @@ class Builder:
         return [index]
 
     def _count_characters(self, characters: int, where: Location) -> None:
-        """A splice's name and folder are repeated in each of its nodes."""
+        """Limit the total size of names, since each node of a splice repeats its name and folder."""
         self._name_chars += characters
         if self._name_chars > MAX_NAME_CHARS:
             problem = f"The nodes' names and folders have more than {MAX_NAME_CHARS:,} characters in all."

@@ -1,4 +1,4 @@
-"""The commands that are about the whole DAG."""
+"""The commands that apply to the whole DAG: CONFIG, ENV, SET_JOB_ATTR and the report files."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ from pybatchd.common.dag.statements import ConfigFile, Environment, JobAttribute
 
 
 class DagWideCommands:
-    def __init__(self, dag: Dag, problems: Problems, texts: FileCache) -> None:
-        self._texts = texts
+    def __init__(self, dag: Dag, problems: Problems, files: FileCache) -> None:
+        self._files = files
         self._dag = dag
         self._problems = problems
         self._first_use: dict[str, Location] = {}
         self._set_by_splices: set[str] = set()
 
     def claim(self, keyword: str, where: Location) -> bool:
-        """Whether this is the first use of a command that a DAG has only once."""
+        """Note a use of a command that a DAG may have only once. Return whether it is the first."""
         is_first = keyword not in self._first_use
         self._first_use.setdefault(keyword, where)
         return is_first
 
     def apply(self, line: SetOnDag, folder: str, in_splice: bool) -> None:
         dag, value = self._dag, line.value
-        if isinstance(value, ConfigFile) and not self._texts.exists(path := resolve(folder, value.path)):
+        if isinstance(value, ConfigFile) and not self._files.exists(path := resolve(folder, value.path)):
             self._problems.error(line.where, f'The config file "{path}" does not exist.', "Check its name.")
         if in_splice and isinstance(value, Environment):
             self._add_environment(value, line.where, may_replace=False)

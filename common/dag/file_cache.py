@@ -1,4 +1,4 @@
-"""The files of one DAG run, as they were when first read."""
+"""Reads and writes the files of a DAG run."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pybatchd.common.textfile import read_text
 
 @attrs.define
 class FileCache:
-    """Loading a DAG again with the same Texts gives the same DAG, whatever became of its files."""
+    """The files' texts as first read, so that loading a DAG again gives the same DAG despite later edits."""
 
     by_path: dict[str, str] = attrs.Factory(dict)
 
@@ -30,7 +30,7 @@ class FileCache:
 
 
 def read_plain_file(path: str, what: str, where: Location | None = None) -> str:
-    """Refuses a pipe, which could keep us waiting for ever."""
+    """Return the file's text. A pipe is refused, since reading it could block for ever."""
     if not os.path.isfile(path) and os.path.exists(path):
         raise UserError(f'The {what} "{path}" is not a plain file.', "Check its name.", where)
     return read_text(path, what, where=where)

@@ -9,10 +9,10 @@ from pybatchd.common.dag.model import Dag
 
 
 class Frontier:
-    """Tracks which nodes have all their parents finished. A whole run costs time linear in the DAG's text.
+    """Tracks which nodes have all their parents finished, in time linear in the DAG's text for a whole run.
 
-    FINAL and SERVICE nodes are never given out. Nodes marked `done` are, like any other: finish them
-    when they come up, so that none sets its children free ahead of its own parents.
+    It never returns FINAL or SERVICE nodes. It returns nodes marked `done` like any other: finish them only
+    then, so that their children do not start before their grandparents have finished.
     """
 
     def __init__(self, dag: Dag) -> None:
@@ -29,11 +29,11 @@ class Frontier:
             for index, node in enumerate(dag.nodes)
             if node.kind.is_ordinary and not self._dependencies_left[index]
         ]
-        self._doomed_dependencies = bytearray(len(dag.dependencies))
-        self._doomed = bytearray(len(dag.nodes))
+        self._futile_dependencies = bytearray(len(dag.dependencies))
+        self._futile = bytearray(len(dag.nodes))
 
     def finish(self, node: int) -> list[int]:
-        """The nodes that this one's success sets free. A second call for a node gives none."""
+        """Return the nodes that become ready through this one's success. A repeated call returns none."""
         if self._finished[node]:
             return []
         self._finished[node] = True
@@ -49,19 +49,19 @@ class Frontier:
         return freed
 
     def fail(self, node: int) -> list[int]:
-        """The descendants that can now never run, less those that an earlier failure gave."""
+        """Return the descendants that can now never run, except those that an earlier call returned."""
         futile: list[int] = []
         unvisited = [node]
         while unvisited:
             for number in self._leading_from[unvisited.pop()]:
-                if self._doomed_dependencies[number]:
+                if self._futile_dependencies[number]:
                     continue
-                self._doomed_dependencies[number] = True
+                self._futile_dependencies[number] = True
                 children = [
-                    child for child in self._dag.dependencies[number].children if not self._doomed[child]
+                    child for child in self._dag.dependencies[number].children if not self._futile[child]
                 ]
                 for child in children:
-                    self._doomed[child] = True
+                    self._futile[child] = True
                 futile += children
                 unvisited += children
         return futile
@@ -76,7 +76,10 @@ def _dependencies_by_parent(dag: Dag) -> list[list[int]]:
 
 
 def levels(dag: Dag) -> Iterator[list[int]]:
-    """The roots, then the nodes that wait only for those, and so on. Nodes in or after a cycle are absent."""
+    """Yield the roots, then the nodes that wait only for those, and so on.
+
+    Nodes behind a cycle are left out.
+    """
     frontier = Frontier(dag)
     level = frontier.roots
     while level:
@@ -85,9 +88,9 @@ def levels(dag: Dag) -> Iterator[list[int]]:
 
 
 def find_cycle(dag: Dag) -> list[int]:
-    """A path from a node back to itself, such as [A, B, A]; empty if there is none."""
+    """Return a path from a node back to itself, such as [A, B, A], or an empty list."""
     reached = {node for level in levels(dag) for node in level}
-    # Each node that was not reached has such a parent, so following them must come round.
+    # Every unreached node has an unreached parent, so following those parents must end in a cycle.
     blocking_parent: dict[int, int] = {}
     for dependency in dag.dependencies:
         parent = next((node for node in dependency.parents if node not in reached), None)
@@ -106,7 +109,7 @@ def find_cycle(dag: Dag) -> list[int]:
 
 
 def count_edges(dag: Dag) -> int:
-    """The number of different (parent, child) pairs."""
+    """Return the number of different (parent, child) pairs."""
     total = 0
     for numbers, parents in Counter(map(tuple, _dependencies_by_parent(dag))).items():
         total += parents * len({child for number in numbers for child in dag.dependencies[number].children})

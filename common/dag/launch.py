@@ -24,7 +24,7 @@ from pybatchd.common.job.environment import join_environment
 from pybatchd.common.macros import literal
 from pybatchd.common.pool.home import HOME_VARIABLE
 
-MAX_FRUITLESS_STARTS = 20
+MAX_FAILED_STARTS = 20
 # The manager gets the whole environment, for its nodes' submit files. Scripts get what this attribute lists.
 SCRIPT_VARIABLES = "DAG_ScriptVariables"
 
@@ -32,20 +32,20 @@ _FOR_ALL_SCRIPTS = (
     "_CONDOR_*,_PYBATCHD_*,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,USER,LANG,LC_ALL,XDG_RUNTIME_DIR"
 )
 _SETS_VARIABLES = re.compile(r"^\s*(?:getenv|env|environment)\s*=", re.I | re.M)
-# ABORT-DAG-ON may ask for any exit code, so the manager notes the one that it means in DAG_ExitCode.
+# ABORT-DAG-ON may ask for any exit code. The manager sets DAG_ExitCode to tell that from a crash.
 _HAS_FINISHED = "ExitBySignal =!= true && (ExitCode <= 2 || ExitCode =?= DAG_ExitCode)"
-_KEEPS_DYING = f"NumJobCompletions - DAG_SoundStart >= {MAX_FRUITLESS_STARTS}"
+_KEEPS_DYING = f"NumJobCompletions - DAG_SoundStart >= {MAX_FAILED_STARTS}"
 _STOP_GRACE_S = 5
 
 
 @attrs.frozen
 class DagOptions:
-    """Paths are relative to the manager's working folder."""
+    """The manager's command line. Paths are relative to its working folder."""
 
     dag: str
     config: str | None = None
     outfile_dir: str | None = None
-    # 0 is the newest rescue file, if DAGMAN_AUTO_RESCUE allows it.
+    # The number of the rescue file to resume from. 0 means the newest, if DAGMAN_AUTO_RESCUE allows it.
     rescue_from: int = 0
     force: bool = False
     # Settings that the command line gave.
@@ -120,10 +120,10 @@ def prepare(
     folder: str,
     pool: Config,
     environment: Mapping[str, str],
-    texts: FileCache | None = None,
+    files: FileCache | None = None,
 ) -> Launch:
-    """Reads the DAG and its settings, and changes no file. `folder` may be "." for the working folder."""
-    dag, warnings = load_dag(options.dag, folder, texts=texts)
+    """Read the DAG and its settings, without changing any file. `folder` may be "."."""
+    dag, warnings = load_dag(options.dag, folder, files=files)
     config_file = resolve(folder, options.config) if options.config else dag.config_file
     if config_file and dag.config_file and os.path.realpath(config_file) != os.path.realpath(dag.config_file):
         problem = f'-config names "{config_file}", and the CONFIG line "{dag.config_file}".'
@@ -147,7 +147,7 @@ def describe_manager(
     environment: Mapping[str, str] | None = None,
     appended: Sequence[str] = (),
 ) -> str:
-    """The text of `flow.dag.condor.sub`."""
+    """Return the text of `flow.dag.condor.sub`, the submit file of the manager's job."""
     options, dag = launch.options, launch.dag
     variables = {**dag.environment, **(environment or {}), HOME_VARIABLE: home}
     lists = [_FOR_ALL_SCRIPTS, launch.settings.getenv, *dag.inherited_variables, *getenv, *variables]
@@ -156,7 +156,7 @@ def describe_manager(
         wanted = {"*": None}
     # -P keeps the user's folder off the module path.
     arguments = join_arguments(["-P", "-m", "pybatchd.daemons.dagman", *options.words()])
-    hold_reason = f"The DAG's manager died {MAX_FRUITLESS_STARTS} times in a row. See {options.out_file}."
+    hold_reason = f"The DAG's manager died {MAX_FAILED_STARTS} times in a row. See {options.out_file}."
     literals = {
         "universe": "scheduler",
         "executable": f'"{sys.executable}"',

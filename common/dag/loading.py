@@ -1,4 +1,4 @@
-"""From a DAG file's name to a Dag, or to all that is wrong with it."""
+"""Loads a DAG file: gives a `Dag`, or everything that is wrong with the file."""
 
 from __future__ import annotations
 
@@ -20,17 +20,19 @@ _MAX_CYCLE_NAMES_SHOWN = 200
 
 
 class DagReport(NamedTuple):
-    # Without the lines that have errors.
+    """What `check_dag` found."""
+
+    # The DAG without the lines that have errors.
     dag: Dag
     errors: list[Notice]
     # The names along one cycle, the first again at the end; empty if there is none.
     cycle: list[str]
-    # Lines that HTCondor takes and we do not.
+    # Lines that HTCondor accepts, but that we refuse to run.
     refusals: list[Notice]
     warnings: list[Notice]
 
     def faults(self) -> list[Notice]:
-        """Why the DAG is invalid: the errors, then the cycle."""
+        """Return why the DAG is invalid: the errors, then the cycle."""
         if not self.cycle:
             return self.errors
         names, half = self.cycle, _MAX_CYCLE_NAMES_SHOWN // 2
@@ -41,8 +43,8 @@ class DagReport(NamedTuple):
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large DAG is many objects without cycles; rescanning them takes a third of the time."""
+def _gc_paused() -> Iterator[None]:
+    """Turn off the garbage collector, whose scans take a third of the time to load a large DAG."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -52,9 +54,9 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@_gc_paused()
 def check_dag(
-    path: str, folder: str = ".", allow_plus: bool = False, texts: FileCache | None = None
+    path: str, folder: str = ".", allow_plus: bool = False, files: FileCache | None = None
 ) -> DagReport:
     """Read a DAG as if `folder` were the working folder; `path` too is relative to that.
 
@@ -62,10 +64,10 @@ def check_dag(
     """
     folder = resolve(folder, ".")
     dag, problems = Dag(resolve(folder, path)), Problems()
-    texts = texts or FileCache()
+    files = files or FileCache()
     try:
-        source = SourceReader(problems, allow_plus, texts).read(dag.path, folder)
-        Builder(dag, problems, texts).build(source, folder)
+        source = SourceReader(problems, allow_plus, files).read(dag.path, folder)
+        Builder(dag, problems, files).build(source, folder)
     except UserError as error:
         problems.errors.append(Notice(error.problem, error.remedy, error.where or Location(dag.path)))
     except LimitReachedError:
@@ -80,10 +82,10 @@ def check_dag(
 
 
 def load_dag(
-    path: str, folder: str = ".", allow_plus: bool = False, texts: FileCache | None = None
+    path: str, folder: str = ".", allow_plus: bool = False, files: FileCache | None = None
 ) -> tuple[Dag, list[Notice]]:
-    """A DAG that can run, and warnings to show. Otherwise one UserError, whose text lists every fault."""
-    report = check_dag(path, folder, allow_plus, texts)
+    """Return a DAG that can run, and warnings to show. Raise one UserError that lists every fault."""
+    report = check_dag(path, folder, allow_plus, files)
     faults = report.faults() + report.refusals
     if faults:
         raise as_one_error(faults)

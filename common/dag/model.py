@@ -22,7 +22,7 @@ class NodeKind(Enum):
     FINAL = "FINAL"
     # Starts first and is removed at the end. Its result does not count.
     SERVICE = "SERVICE"
-    # Only `check_dag` lets one through.
+    # `check_dag` accepts this kind, but `load_dag` refuses it.
     PROVISIONER = "PROVISIONER"
 
     @property
@@ -35,7 +35,7 @@ class Description(NamedTuple):
     """A submit description written in the DAG file, line for line. It often has no `queue`."""
 
     text: str
-    # Of the text's first line.
+    # The location of the text's first line.
     where: Location
 
 
@@ -67,10 +67,9 @@ class Capture(NamedTuple):
 
 
 class Script(NamedTuple):
-    """Runs in the node's directory, to which `executable` is relative.
+    """A PRE, POST or HOLD script. It runs in the node's directory, to which `executable` is relative.
 
-    An argument that is wholly a macro, in any letter case, is for the manager to replace: see
-    `script_macros`.
+    The manager replaces each argument that is wholly a macro, in any letter case: see `script_macros`.
     """
 
     executable: str
@@ -96,7 +95,7 @@ class Abort(NamedTuple):
 
 @attrs.define
 class Node:
-    # With the names of its splices, as in "S+T+A". Letter case counts.
+    # The name includes those of its splices, as in "S+T+A". Letter case counts.
     name: str
     kind: NodeKind
     # The submit file, or a SUBDAG's DAG file, relative to `directory`. Unused if there is a `description`.
@@ -175,5 +174,5 @@ class Dag:
 
     @property
     def counted_nodes(self) -> int:
-        """SERVICE nodes stay out of all counts."""
+        """The number of nodes that progress reports count, which leaves out SERVICE nodes."""
         return sum(node.kind is not NodeKind.SERVICE for node in self.nodes)

@@ -1,4 +1,4 @@
-"""From a node's submit description to its jobs."""
+"""Expands a node's submit description into its jobs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pybatchd.common.submit.submit_file import COMMAND_LINE
 
 
 class NodeMacros(NamedTuple):
-    """What a node's macros say about the run."""
+    """The state of the run, as macros such as `$(RETRY)` show it to a submit description."""
 
     manager: int = 0
     attempt: int = 0
@@ -36,7 +36,7 @@ def description_of(node: Node) -> str:
 def expand_node(
     node: Node, text: str, cluster: int, run: NodeMacros, settings: DagSettings, context: Context
 ) -> tuple[Cluster, list[Notice]]:
-    """The jobs of the description `text`, and warnings. `context.cwd` is the DAG's folder."""
+    """Return the jobs of the description `text`, and warnings. `context.cwd` is the DAG's folder."""
     before, after = [*context.definitions, *_macros(node, run)], list(context.appended)
     for name, value, append in node.variables:
         if settings.append_vars if append is None else append:
@@ -44,7 +44,7 @@ def expand_node(
         else:
             before.append((name, value))
     if priority := node.priority + settings.priority:
-        # This is the weaker spelling, so the description's own priority wins under either one.
+        # `prio` loses to `priority`, and comes first, so the description's own value wins under either name.
         before.insert(0, ("prio", str(priority)))
     if settings.suppress_notification:
         after.append("notification = never")
@@ -69,7 +69,7 @@ def expand_node(
 
 
 def environment_in(folder: str, environment: Mapping[str, str]) -> Mapping[str, str]:
-    """The variables as a shell has them in that folder, so that `$ENV(PWD)` is the node's own folder."""
+    """Return the environment with PWD set to that folder, as a shell there would have it."""
     if environment.get("PWD", folder) == folder:
         return environment
     with contextlib.suppress(OSError):
@@ -104,7 +104,7 @@ def _is_from_dag(where: Location) -> bool:
 
 
 def _place(node: Node, where: Location | None) -> Location:
-    """Where the user wrote what the submit language found at `where`."""
+    """Map a location in the expanded description back to the line that the user wrote."""
     if where is None or _is_from_dag(where):
         return node.where
     if node.description and where.path == node.description.where.path:

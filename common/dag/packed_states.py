@@ -1,4 +1,4 @@
-"""DAG_NodeStates, in a manager's ad: each node's state, by the node status file's numbers, in little room."""
+"""DAG_NodeStates, an attribute of the manager's job: one byte for each node's state, compressed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def pack_states(states: Iterable[int]) -> str:
 
 
 def unpack_states(text: str, nodes: int) -> bytes | None:
-    """None unless the text holds that many states."""
+    """Return the states, or None unless the text holds exactly `nodes` of them."""
     try:
         states = zlib.decompressobj().decompress(base64.b64decode(text), nodes + 1)
     except (ValueError, zlib.error):

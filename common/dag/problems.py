@@ -1,4 +1,4 @@
-"""All that is wrong with a DAG, gathered so that one run reports it."""
+"""Collects a DAG's errors and warnings, so that one run reports them all."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ MAX_ERRORS = 10_000
 
 
 class LimitReachedError(Exception):
-    """Reading stops here. The last error says why."""
+    """Raised to stop reading at a limit. The last recorded error says which."""
 
 
 class Problems:

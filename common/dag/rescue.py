@@ -30,13 +30,13 @@ def rescue_path(dag_path: str, number: int) -> str:
 
 
 def rescue_numbers(dag_path: str) -> list[int]:
-    """Of the rescue files that exist, lowest first."""
+    """Return the numbers of the existing rescue files, lowest first."""
     pattern = re.compile(re.escape(base_name(dag_path)) + r"\.rescue(?!000)([0-9]{3})")
     return sorted(int(match[1]) for match in map(pattern.fullmatch, os.listdir(folder_of(dag_path))) if match)
 
 
 def newest_rescue(dag_path: str) -> str | None:
-    """None if there is none, or if the DAG has run to its end since."""
+    """Return the newest rescue file, or None if there is none or a later run finished the DAG."""
     numbers = rescue_numbers(dag_path)
     path = rescue_path(dag_path, numbers[-1]) if numbers else None
     return path if path and _SPENT not in read_plain_file(path, "rescue file") else None
@@ -49,19 +49,19 @@ def mark_rescue_spent(dag_path: str) -> None:
 
 
 def retire_rescues(dag_path: str, after: int = 0) -> None:
-    """Rename those numbered above `after` to `.old`, as -force does."""
+    """Rename the rescue files numbered above `after` to `.old`, as -force does."""
     for number in rescue_numbers(dag_path):
         if number > after:
             os.replace(rescue_path(dag_path, number), rescue_path(dag_path, number) + ".old")
 
 
-def apply_rescue(dag: Dag, path: str, texts: FileCache | None = None) -> list[Notice]:
+def apply_rescue(dag: Dag, path: str, files: FileCache | None = None) -> list[Notice]:
     """Set `done` and `retry` on the nodes that the file names, and give warnings to show.
 
     A bad file raises UserError and changes nothing.
     """
     warnings = []
-    for line in _read_lines(path, texts or FileCache()):
+    for line in _read_lines(path, files or FileCache()):
         index = dag.index_of.get(line.node)
         if index is not None and dag.nodes[index].kind.is_ordinary:
             setattr(dag.nodes[index], line.field, line.value)
@@ -70,10 +70,10 @@ def apply_rescue(dag: Dag, path: str, texts: FileCache | None = None) -> list[No
     return warnings
 
 
-def _read_lines(path: str, texts: FileCache) -> list[SetOnNode]:
+def _read_lines(path: str, files: FileCache) -> list[SetOnNode]:
     problems = Problems()
     try:
-        statements = parse_statements(texts.read(path, "rescue file"), path, problems)
+        statements = parse_statements(files.read(path, "rescue file"), path, problems)
     except LimitReachedError:
         statements = []
     if problems.errors:
@@ -94,7 +94,10 @@ def format_rescue(
     now: float,
     retries_used: Mapping[int, int] | None = None,
 ) -> str:
-    """`done` includes the nodes that were done from the start. Without `retries_used`, retries start anew."""
+    """Return a rescue file's text. `done` includes nodes that were done from the start.
+
+    Without `retries_used`, the next run has all its retries again.
+    """
     finished = {index for index in done if dag.nodes[index].kind.is_ordinary}
     clock = time.gmtime(now)
     lines = [
@@ -123,6 +126,6 @@ def _retry_line(name: str, retry: Retry, used: int) -> str:
 
 
 def next_rescue(dag_path: str, max_number: int = MAX_RESCUE_NUMBER) -> str:
-    """Where a run that fails writes its rescue file. At the limit, it replaces the last one."""
+    """Return the path for this run's rescue file. At the limit, that is the last one's path."""
     newest = max(rescue_numbers(dag_path), default=0)
     return rescue_path(dag_path, newest + 1 if newest < min(max_number, 999) else max(newest, 1))

@@ -1,4 +1,4 @@
-"""The arguments of a script that stand for facts about its node."""
+"""Script macros: arguments such as `$JOB`, which the manager replaces with facts about the node."""
 
 from __future__ import annotations
 
@@ -38,5 +38,5 @@ AFTER_THE_JOB = frozenset(
 
 
 def expand_arguments(script: Script, values: Mapping[str, str]) -> list[str]:
-    """`values` is keyed by the names above. Any other argument stays as it is."""
+    """Replace each argument that is a key of `values`, in any letter case."""
     return [values.get(argument.upper(), argument) for argument in script.arguments]

@@ -12,7 +12,7 @@ from pybatchd.common.config.sources import VARIABLE_PREFIXES
 
 
 class DagSettings(NamedTuple):
-    """A limit of 0 is no limit."""
+    """The settings of one run. A limit of 0 means no limit. The fields are stored in dag.json."""
 
     max_jobs: int = 0
     max_idle: int = 0
@@ -34,7 +34,11 @@ class DagSettings(NamedTuple):
 def read_settings(
     pool: Config, config_file: str | None, environment: Mapping[str, str], overrides: Mapping[str, str]
 ) -> tuple[DagSettings, list[Notice]]:
-    """Later wins: the pool's, `_CONDOR_` variables, the DAG's config file, the command line's `overrides`."""
+    """Return the settings and warnings.
+
+    Each source overrides the earlier ones: the pool, `_CONDOR_` variables, the DAG's config file, and the
+    command line's `overrides`.
+    """
     home = pool.text("LOCAL_DIR") or "."
     variables = {name: text for name, text in environment.items() if not _is_setting(name)}
     given = {f"_PYBATCHD_{name}": text for name, text in overrides.items()}

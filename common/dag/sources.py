@@ -21,26 +21,28 @@ MAX_NESTING = 100
 
 
 class Source(NamedTuple):
+    """One parsed DAG file, with the files that it inserts."""
+
     statements: list[Statement]
     # What each INCLUDE and SPLICE line leads to, unless that could not be read.
     inserted: dict[Location, Source]
-    # Both count the inserted files too.
+    # The number of commands and the depth of nesting both include the inserted files.
     commands: int
     nesting: int
 
 
 class SourceReader:
-    def __init__(self, problems: Problems, allow_plus: bool, texts: FileCache) -> None:
-        self._texts = texts
+    def __init__(self, problems: Problems, allow_plus: bool, files: FileCache) -> None:
+        self._files = files
         self._problems = problems
         self._allow_plus = allow_plus
         self._known: dict[tuple[str, str], Source] = {}
         self._being_inserted: dict[str, str] = {}
 
     def read(self, path: str, folder: str) -> Source:
-        """`folder` is where the file's own paths start. Raises UserError if this one file is unreadable."""
+        """Parse a file whose paths are relative to `folder`. Raise UserError if it cannot be read."""
         statements = parse_statements(
-            self._texts.read(path, "DAG file"), path, self._problems, self._allow_plus
+            self._files.read(path, "DAG file"), path, self._problems, self._allow_plus
         )
         inserted: dict[Location, Source] = {}
         commands, nesting = len(statements), 0

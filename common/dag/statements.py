@@ -50,13 +50,15 @@ class Insert(NamedTuple):
 
 
 class Link(NamedTuple):
+    """A PARENT ... CHILD ... line."""
+
     where: Location
     parents: tuple[str, ...]
     children: tuple[str, ...]
 
 
 class SetOnNode(NamedTuple):
-    """Gives a field of the named `Node` its value; variables are added to those that it has."""
+    """Sets a field of the named `Node`. Variables are added to those that it already has."""
 
     where: Location
     keyword: str
@@ -96,7 +98,7 @@ class SetOnDag(NamedTuple):
 
 
 class Unsupported(NamedTuple):
-    """Valid for HTCondor, but the workflow would run wrongly without it."""
+    """A command that HTCondor has and we lack. Ignoring it would make the workflow run wrongly."""
 
     where: Location
     keyword: str

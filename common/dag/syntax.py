@@ -46,7 +46,7 @@ _SCRIPT_FIELDS: dict[str, NodeField] = {"PRE": "pre", "POST": "post", "HOLD": "h
 
 
 def parse_statements(text: str, path: str, problems: Problems, allow_plus: bool = False) -> list[Statement]:
-    """The statements of the good lines. Each bad line adds one error to `problems`."""
+    """Return the statements of the valid lines. Each invalid line adds one error to `problems`."""
     statements = []
     lines = Lines(text, path)
     for line, where in lines:

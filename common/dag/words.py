@@ -24,7 +24,7 @@ _INT32 = range(-(2**31), 2**31)
 
 
 def quoted(word: str) -> str:
-    """A word of the user's, for a message."""
+    """Quote and shorten a user's word for a message."""
     short = word if len(word) <= 80 else word[:77] + "..."
     return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in short) + '"'
 
@@ -53,7 +53,7 @@ class Lines:
             yield " ".join(parts), Location(self._path, last)
 
     def block(self, closing: str, opened: Location) -> tuple[Description, str]:
-        """The lines up to the word `closing`, and what follows that word."""
+        """Return the lines up to the word `closing`, and the text after that word."""
         body: list[str] = []
         for _, line in self._numbered:
             bare = line.strip()
@@ -64,7 +64,7 @@ class Lines:
 
 
 class Words:
-    """Takes a command apart from left to right. Its UserErrors get their place from the caller."""
+    """Reads a command from left to right. The caller adds the location to its UserErrors."""
 
     def __init__(
         self, text: str, where: Location, lines: Lines, warnings: list[Notice], refusals: list[Notice]
@@ -80,11 +80,11 @@ class Words:
         self._warnings.append(Notice(problem, remedy, self.where))
 
     def refuse(self, problem: str, remedy: str = "") -> None:
-        """The line is valid for HTCondor, but cannot do what its author meant."""
+        """Record that the line is valid for HTCondor, but cannot do what its author meant."""
         self._refusals.append(Notice(problem, remedy, self.where))
 
     def next(self) -> str:
-        """The next word as written, quotes included; "" at the end."""
+        """Return the next word as written, with its quotes, or "" at the end."""
         match = _NEXT_WORD.match(self._text, self._at)
         assert match
         if match[2]:
@@ -130,7 +130,7 @@ class Words:
         return max(self.as_integer(word, what), 0)
 
     def rest(self) -> str:
-        """The remaining text as written."""
+        """Return the remaining text as written."""
         text, self._at = self._text[self._at :], len(self._text)
         return text.strip()
 
@@ -140,7 +140,7 @@ class Words:
         return self.rest().split()
 
     def command(self) -> list[str]:
-        """The remaining words. Quotes around a whole word keep its spaces, and any others are plain text."""
+        """Return the remaining words. Quotes around a whole word keep its spaces; others are plain text."""
         return ["".join(parts) for parts in _SCRIPT_WORD.findall(self.rest())]
 
     def end(self) -> None:
@@ -153,7 +153,7 @@ class Words:
         return UserError(f"The word {quoted(word)} is not expected here.")
 
     def pairs(self) -> Iterator[tuple[str, str]]:
-        """The remaining `name=value` pairs."""
+        """Yield the remaining `name=value` pairs."""
         while match := _NEXT_PAIR.match(self._text, self._at):
             name, value, stray_quote = match.groups()
             if stray_quote:
@@ -168,7 +168,7 @@ class Words:
             raise UserError(f'{quoted(left)} is not of the form name="value".')
 
     def description(self, opening: str) -> Description | None:
-        """The block that the word `opening` starts, if it starts one. Words then go on after the block."""
+        """Return the inline description that the word `opening` starts, if any, and continue after it."""
         if not opening.startswith(("{", "@=")):
             return None
         if opening == "@=":

@@ -1,1 +1,1 @@
-"""The collector: the pool's ads, and the way from the negotiator to the startds."""
+"""The collector: keeps the pool's ads and members, and relays matches to the startds. See `core.py`."""

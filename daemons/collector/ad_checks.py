@@ -1,4 +1,4 @@
-"""What makes an ad fit to be listed."""
+"""The checks that an ad must pass before the collector stores it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _STRINGS = {"machine": ("State", "Activity", "MachineResources", "RemoteUser")}
 
 
 def key_of(ad: ClassAd) -> AdKey:
-    """A part that the ad lacks is empty."""
+    """Return the ad's key. A part that the ad lacks is empty."""
     return canonical(AdKey(_text(ad, "MyType"), _text(ad, "Name"), _text(ad, "ScheddName")))
 
 
@@ -34,7 +34,7 @@ def canonical(key: AdKey) -> AdKey:
 
 
 def find_flaw(ad: ClassAd, size_bytes: int) -> str | None:
-    """Why the ad cannot be listed."""
+    """Return what is malformed in the ad, or None."""
     if size_bytes > MAX_AD_BYTES:
         return f"its {size_bytes} bytes are over the limit of {MAX_AD_BYTES}"
     kind = _text(ad, "MyType").lower()
@@ -49,7 +49,7 @@ def find_flaw(ad: ClassAd, size_bytes: int) -> str | None:
 
 
 def find_impersonation(ad: ClassAd, key: AdKey, sender: Peer) -> str | None:
-    """Why another host's daemon may not stand behind the ad."""
+    """Return why the ad speaks for a host or user that its remote sender may not speak for, or None."""
     host = sender.host
     if key.type not in (("machine",) if sender.role is Role.STARTD else ("scheduler", "submitter")):
         return f"the {sender.role} of {host} may not advertise this type"
@@ -66,7 +66,7 @@ def find_impersonation(ad: ClassAd, key: AdKey, sender: Peer) -> str | None:
 
 
 def _text(ad: ClassAd, name: str) -> str:
-    # An expression could give another name tomorrow.
+    # Only a literal string counts, because an expression could give another name later.
     value = ad.get(name)
     return value[: MAX_NAME_LENGTH + 1] if isinstance(value, str) else ""
 

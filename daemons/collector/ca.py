@@ -1,4 +1,4 @@
-"""The roster on disk, and the certificates that it gives."""
+"""The pool's certificate authority, and the stored member table that says who gets a certificate."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ from pybatchd.daemons.collector.members import MemberTable
 
 
 class CertificateIssuer:
+    """Signs the members' certificates, and saves each change of the member table."""
+
     def __init__(self, security_paths: SecurityPaths, membership: Membership) -> None:
         self._vault = security_paths
         try:
             self._authority = Authority(security_paths.authority_key.read_text("ascii"), membership.authority)
             self._own_request = signing_request(security_paths.key.read_text("ascii"))
-            # Starting without it would let revoked hosts back in.
+            # A damaged table stops the collector, because an empty one would let revoked hosts back in.
             self.roster = to_record(MemberTable, json.loads(security_paths.roster.read_bytes()))
         except (OSError, ValueError, ProtocolError) as error:
             problem = f"the pool's keys or roster in {security_paths.folder} cannot be read: {error}."
@@ -36,7 +38,7 @@ class CertificateIssuer:
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[MemberTable]:
-        """A change is on disk when the block ends, or else is undone."""
+        """Yield the table for changes. They are on disk when the block ends, or are undone if it raises."""
         before = self.roster
         self.roster = MemberTable(
             {key: copy.copy(each) for key, each in before.members.items()},
@@ -49,13 +51,13 @@ class CertificateIssuer:
         except OSError as error:
             self.roster = before
             problem = f"the central host cannot write {self._vault.roster}: {error.strerror}."
-            raise UserError(problem, "Nothing was changed. Mend that, and try again.") from None
+            raise UserError(problem, "Nothing was changed. Fix that, and try again.") from None
         except BaseException:
             self.roster = before
             raise
 
     def certify(self, key_id: str, lifetime_s: float) -> str:
-        """Call it while `changing`."""
+        """Return a new certificate for a member. Call this inside `changing`, since it records the expiry."""
         member, now = self.roster.members[key_id], time.time()
         lifetime_s = member.next_term_s(lifetime_s, now)
         member.expires_at = now + lifetime_s

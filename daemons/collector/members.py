@@ -1,4 +1,4 @@
-"""Who belongs to the pool, and which tokens are open. Nothing here does I/O."""
+"""The pool's members and open invitations. The fields are stored in roster.json. Nothing here does I/O."""
 
 from __future__ import annotations
 
@@ -8,30 +8,25 @@ from collections.abc import Collection
 import attrs
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.pool.security.guests import MAX_GUESTS_OF_A_PARTY, MAX_USERS_OF_A_GUEST
-from pybatchd.common.protocol.messages.members import Invite, KeepGuests
+from pybatchd.common.protocol.messages.members import Invite
 from pybatchd.common.protocol.roles import HostRole
 
 MAX_MEMBERS = 10_000
 MAX_INVITATIONS = 1000
-_HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
+HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
 _ACCOUNT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
-# A spent token is remembered for this long, to tell its holder what is wrong with it.
+# A used or expired token is remembered this long, to tell its holder why it does not work.
 _REMEMBERED_S = 7 * 86400
 _ASK_AGAIN = "Run `pymaster invite` on the central host for a new one."
-GUEST_TOKEN_S = 600
-# A guest that has left is on the list of the revoked until its certificate ends, so that is short.
+# A guest's certificate is short, because it must stay on the revocation list until it expires.
 GUEST_CERTIFICATE_S = 3600
-# Another host's clock may be behind, and still take the certificate.
-GUEST_REMEMBERED_S = 600
-_USER = re.compile(r"[!-?A-~]{1,64}@[!-?A-~]{1,200}")
 
 
 @attrs.frozen
 class GuestLease:
-    """The terms of a guest."""
+    """The terms on which a guest joins: an execute host that stays for a limited time. See `guests.py`."""
 
-    # `account/party`, so that no borrower can touch another's guests.
+    # Guests that are managed together form a party. Its name includes the account, which alone may change it.
     party: str
     name: str
     users: list[str]
@@ -40,6 +35,8 @@ class GuestLease:
 
 @attrs.define
 class Invitation:
+    """What a join token allows. `standing` and `visit` are roster.json's names for role and lease."""
+
     standing: HostRole
     uses_left: int
     expires_at: float
@@ -50,9 +47,11 @@ class Invitation:
 
 @attrs.define
 class Member:
+    """A host or a remote user that has joined. `standing` is its role, and `visit` a guest's lease."""
+
     name: str
     standing: HostRole
-    # As its invitation named it. Empty if the host is a domain of its own.
+    # The UID domain from its invitation. It is empty if the host is a domain of its own.
     domain: str
     account: str
     # The signing request, which holds the public key.
@@ -64,15 +63,15 @@ class Member:
     joined_at: float = 0.0
 
     def next_term_s(self, usual_s: float, now: float) -> float:
-        """How long a certificate that is made now lasts."""
+        """Return the lifetime of a certificate that is made now."""
         if self.visit is None:
             return usual_s
         return max(min(usual_s, GUEST_CERTIFICATE_S, self.joined_at + self.visit.stay_s - now), 0.0)
 
     @property
     def is_renewable(self) -> bool:
-        has_its_last = self.visit is not None and self.expires_at + 1 >= self.joined_at + self.visit.stay_s
-        return not (self.is_revoked or has_its_last)
+        covers_lease = self.visit is not None and self.expires_at + 1 >= self.joined_at + self.visit.stay_s
+        return not (self.is_revoked or covers_lease)
 
     @property
     def vouches_for(self) -> str:
@@ -81,7 +80,7 @@ class Member:
 
 @attrs.define
 class MemberTable:
-    # By key id, and by the hash of the token's secret.
+    # Members are keyed by key id, and invitations by the hash of the token's secret.
     members: dict[str, Member] = attrs.Factory(dict)
     invitations: dict[str, Invitation] = attrs.Factory(dict)
 
@@ -89,52 +88,14 @@ class MemberTable:
         if request.host_role not in (HostRole.EXECUTE, HostRole.SUBMIT, HostRole.USER):
             raise UserError(f"nobody can be invited as {request.host_role.in_words}.")
         if request.host_role is HostRole.USER or request.account:
-            _check_name(request.account, _ACCOUNT_NAME, "a user's")
+            check_name(request.account, _ACCOUNT_NAME, "a user's")
         if request.domain:
-            _check_name(request.domain, _HOST_NAME, "a domain's")
+            check_name(request.domain, HOST_NAME, "a domain's")
         expires_at = now + request.lifetime_s
         invitation = Invitation(request.host_role, request.uses, expires_at, request.domain, request.account)
-        self._add_invitation(request.secret_hash, invitation, now)
+        self.add_invitation(request.secret_hash, invitation, now)
 
-    def keep_guests(self, request: KeepGuests, party: str, now: float) -> None:
-        _check_guests(request)
-        for member in self.guests_of(party):
-            member.is_revoked |= member.name not in request.guests
-        joined = {member.name for member in self.guests_of(party)}
-        expected = {key: name for name, key in request.guests.items() if key and name not in joined}
-        self.invitations = {
-            key: each
-            for key, each in self.invitations.items()
-            if key in expected or not (each.visit and each.visit.party == party)
-        }
-        for key, name in expected.items():
-            visit, known = GuestLease(party, name, request.users, request.stay_s), self.invitations.get(key)
-            if known is None:
-                invitation = Invitation(HostRole.EXECUTE, 1, now + GUEST_TOKEN_S, "", "", visit)
-                self._add_invitation(key, invitation, now)
-            elif known.visit == visit and known.expires_at < now + GUEST_TOKEN_S / 2:
-                known.expires_at = now + GUEST_TOKEN_S
-
-    def guests_of(self, party: str) -> list[Member]:
-        return [each for each in self.members.values() if each.visit and each.visit.party == party]
-
-    def overdue_guests(self, now: float) -> list[str]:
-        """The keys of those that are to be cut off, or have been and can be forgotten."""
-        return [
-            key_id
-            for key_id, each in self.members.items()
-            if each.visit and now >= each.expires_at + GUEST_REMEMBERED_S * each.is_revoked
-        ]
-
-    def expire_guests(self, now: float) -> None:
-        for key_id in self.overdue_guests(now):
-            self.invitations.pop(self.members[key_id].secret_hash, None)
-            if self.members[key_id].is_revoked:
-                del self.members[key_id]
-            else:
-                self.members[key_id].is_revoked = True
-
-    def _add_invitation(self, secret_hash: str, invitation: Invitation, now: float) -> None:
+    def add_invitation(self, secret_hash: str, invitation: Invitation, now: float) -> None:
         kept = {key: each for key, each in self.invitations.items() if now < each.expires_at + _REMEMBERED_S}
         if len(kept) >= MAX_INVITATIONS:
             kept = {key: each for key, each in kept.items() if each.uses_left and now < each.expires_at}
@@ -157,13 +118,16 @@ class MemberTable:
         return invitation
 
     def admit(self, key_id: str, newcomer: Member, earlier_key_id: str, reserved: Collection[str]) -> str:
-        """Returns the id of the key to certify. `reserved` are the central host's name and domain."""
-        _check_name(newcomer.name, _HOST_NAME, "a host's")
+        """Add a member and return the key id to certify.
+
+        `reserved` has the central host's name and domain.
+        """
+        check_name(newcomer.name, HOST_NAME, "a host's")
         if (earlier := self.members.get(earlier_key_id)) and not earlier.is_revoked:
             terms = [(each.standing, each.domain, each.account) for each in (earlier, newcomer)]
             if terms[0] == terms[1] and not (earlier.visit or newcomer.visit):
                 return earlier_key_id
-            # Its old certificate would go on granting the old role.
+            # The host rejoins on other terms, and its old certificate would go on granting the old role.
             earlier.is_revoked = True
         if key_id in self.members:
             raise UserError(
@@ -179,7 +143,7 @@ class MemberTable:
         return key_id
 
     def revoke(self, name: str) -> list[str]:
-        """A token that let one of them in is withdrawn, since its holder could come back with it."""
+        """Revoke a host or an account and return the names. Their tokens go too, so they cannot rejoin."""
         named = [each for each in self.members.values() if name.lower() == each.name.lower()]
         named = named or [each for each in self.members.values() if name and name == each.account]
         if not named:
@@ -197,7 +161,10 @@ class MemberTable:
         return sorted(names - {member.name for member in self.members.values() if not member.is_revoked})
 
     def _free_name(self, wanted: str, reserved: Collection[str]) -> str:
-        """A host's name is also its domain, so it must not be another's domain."""
+        """Number the name until it is unique.
+
+        It must differ from all domains too, since it can serve as one.
+        """
         active = [each for each in self.members.values() if not each.is_revoked]
         domains = [each.domain for each in self.members.values()]
         taken = {name.lower() for name in (*reserved, *domains, *(each.name for each in active))}
@@ -210,17 +177,7 @@ class MemberTable:
         return name
 
 
-def _check_guests(request: KeepGuests) -> None:
-    if len(request.guests) > MAX_GUESTS_OF_A_PARTY or len(request.users) > MAX_USERS_OF_A_GUEST:
-        problem = f"a borrowing has at most {MAX_GUESTS_OF_A_PARTY} workers and {MAX_USERS_OF_A_GUEST} users."
-        raise UserError(problem)
-    for name in (request.party, *request.guests):
-        _check_name(name, _HOST_NAME, "a host's")
-    for user in request.users:
-        _check_name(user, _USER, "a user's")
-
-
-def _check_name(name: str, pattern: re.Pattern[str], whose: str) -> None:
+def check_name(name: str, pattern: re.Pattern[str], whose: str) -> None:
     if not pattern.fullmatch(name):
         remedy = "Use only ASCII letters, digits, dots, dashes and underscores."
         raise UserError(f"{name[:80]!r} cannot be {whose} name.", remedy)

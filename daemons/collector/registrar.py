@@ -1,4 +1,4 @@
-"""The collector's part in an opened pool: invitations, joins, renewals, revocations and handouts."""
+"""Pool membership, once a pool is open to other hosts: invitations, joins, renewals and revocations."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pybatchd.common.config.handout import digest_of
 from pybatchd.common.pool.control.config_snapshot import read_snapshot
 from pybatchd.common.pool.security.certificates import key_id_of
 from pybatchd.common.pool.security.consent import check_consent
+from pybatchd.common.pool.security.guests import SPONSORS_SETTING
 from pybatchd.common.pool.security.storage import read_term
 from pybatchd.common.pool.security.tokens import hash_of
 from pybatchd.common.protocol.frames import ProtocolError
@@ -20,6 +21,7 @@ from pybatchd.common.protocol.messages import members as messages
 from pybatchd.common.protocol.messages.session import Done, Refusal
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.common.protocol.schema import Message
+from pybatchd.daemons.collector import guests
 from pybatchd.daemons.collector.ca import CertificateIssuer
 from pybatchd.daemons.collector.members import Member
 from pybatchd.daemons.collector.subscribers import Subscriber, Subscribers
@@ -30,18 +32,20 @@ from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.net.network import Network
 from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
 
-_LONGEST_REVIEW_PAUSE_S = 10.0
+_MAX_CHECK_INTERVAL_S = 10.0
 _CONFIRMATION_TIMEOUT_S = 5.0
 log = structlog.get_logger()
 
 
 class Registrar:
+    """Serves requests about membership, and keeps each member's certificate and handout current."""
+
     def __init__(self, network: Network, hosts: PoolMembership) -> None:
         self._network = network
         self._hosts = hosts
-        self._certifier = CertificateIssuer(hosts.security_paths, hosts.membership)
-        self._followers = Subscribers()
-        # None until a configuration has been accepted, so that hosts keep what they have.
+        self._issuer = CertificateIssuer(hosts.security_paths, hosts.membership)
+        self._subscribers = Subscribers()
+        # The handout is None until a configuration has been accepted, so that hosts keep the one they have.
         self._handout: dict[str, str] | None = None
         self._renew_own_certificate()
         self._announce_revocations()
@@ -54,7 +58,7 @@ class Registrar:
 
     async def serve(self, link: Link) -> None:
         if link.peer.role is not Role.CLIENT:
-            await self._lead(link)
+            await self._serve_subscriber(link)
         while True:
             request = await next_request(link)
             try:
@@ -64,13 +68,16 @@ class Registrar:
                 link.send(Refusal(error.problem, error.remedy))
 
     def reread_handout(self) -> None:
-        """Only files that `pyreconfig` or `pymaster start` has checked are handed out."""
+        """Send the handout to the hosts if it has changed.
+
+        It holds only files that passed the config check.
+        """
         snapshot = read_snapshot(self._network.home)
         handout = snapshot.handout if snapshot else None
         if handout != self._handout:
             self._handout = handout
-            for follower in self._followers:
-                self._hand_out(follower)
+            for subscriber in self._subscribers:
+                self._hand_out(subscriber)
 
     async def _answer(self, link: Link, request: Message) -> Message:
         match request:
@@ -79,19 +86,19 @@ class Registrar:
             case messages.Join():
                 return self._join(request, link.source)
             case messages.RenewCertificate() if link.peer.is_remote_user:
-                with self._certifier.changing():
-                    text = self._certifier.certify(self._key_of(link), self._lifetime_s)
+                with self._issuer.changing():
+                    text = self._issuer.certify(self._key_of(link), self._lifetime_s)
                 return messages.Certificate(text)
             case messages.KeepGuests():
                 return self._keep_guests(request, link.peer)
             case messages.Invite():
                 return self._invite(request)
             case messages.ListMembers():
-                return self._list()
+                return self._list_members()
             case messages.Revoke(name):
                 return await self._revoke(name)
             case messages.ForwardToStartd():
-                return Done(await self._followers.order(request))
+                return Done(await self._subscribers.order(request))
         raise UserError(f"the registrar does not answer {type(request).__name__}.")
 
     def _addresses(self) -> list[str]:
@@ -112,40 +119,40 @@ class Registrar:
             and not config.is_default("UID_DOMAIN")
         ):
             request.domain = config.text("UID_DOMAIN") or ""
-        with self._certifier.changing() as roster:
+        with self._issuer.changing() as roster:
             roster.invite(request, time.time())
         log.info("invited", role=request.host_role, uses=request.uses, user=request.account)
         return messages.Invited(addresses)
 
     def _keep_guests(self, request: messages.KeepGuests, peer: Peer) -> messages.GuestsKept:
-        is_borrower = not peer.host and peer.account in self._network.config.words("OVERFLOW_BORROWERS")
-        if not (is_borrower or is_administrator(self._network.home, peer)):
-            remedy = "The pool's administrator can add the account to OVERFLOW_BORROWERS."
-            raise UserError(f"{peer.account} may not add borrowed hosts to this pool.", remedy)
-        party, revoked = f"{peer.account}/{request.party}", self._certifier.roster.revoked_keys()
-        with self._certifier.changing() as roster:
-            roster.keep_guests(request, party, time.time())
+        is_sponsor = not peer.host and peer.account in self._network.config.words(SPONSORS_SETTING)
+        if not (is_sponsor or is_administrator(self._network.home, peer)):
+            remedy = f"The pool's administrator can add the account to {SPONSORS_SETTING}."
+            raise UserError(f"{peer.account} may not add guest hosts to this pool.", remedy)
+        party, revoked = f"{peer.account}/{request.party}", self._issuer.roster.revoked_keys()
+        with self._issuer.changing() as roster:
+            guests.keep_guests(roster, request, party, time.time())
         if roster.revoked_keys() != revoked:
             self._announce_revocations()
-        return messages.GuestsKept(self._addresses(), [each.name for each in roster.guests_of(party)])
+        return messages.GuestsKept(self._addresses(), [each.name for each in guests.guests_of(roster, party)])
 
-    def _see_guests_out(self) -> None:
-        if self._certifier.roster.overdue_guests(now := time.time()):
-            # A roster that cannot be written is tried again at the next review.
-            with contextlib.suppress(UserError), self._certifier.changing() as roster:
-                roster.expire_guests(now)
+    def _expire_guests(self) -> None:
+        if guests.overdue_guests(self._issuer.roster, now := time.time()):
+            # If the table cannot be written, the next periodic check tries again.
+            with contextlib.suppress(UserError), self._issuer.changing() as roster:
+                guests.expire_guests(roster, now)
             self._announce_revocations()
 
     def _join(self, request: messages.Join, source: str) -> messages.Joined:
         secret_hash = hash_of(request.secret)
-        self._certifier.roster.check_token(secret_hash, time.time())
+        self._issuer.roster.check_token(secret_hash, time.time())
         try:
             new_key = key_id_of(request.request)
             earlier_key = key_id_of(request.earlier_request) if request.earlier_request else ""
         except ValueError as error:
             raise UserError(f"the key cannot be certified: {error}.") from None
         reserved = (self._network.name, self._network.config.text("UID_DOMAIN") or "")
-        with self._certifier.changing() as roster:
+        with self._issuer.changing() as roster:
             terms = roster.redeem(secret_hash)
             newcomer = Member(
                 request.name, terms.standing, terms.domain, terms.account, request.request, secret_hash
@@ -153,7 +160,7 @@ class Registrar:
             if terms.visit:
                 newcomer.name, newcomer.visit, newcomer.joined_at = terms.visit.name, terms.visit, time.time()
             key_id = roster.admit(new_key, newcomer, earlier_key, reserved)
-            certificate = self._certifier.certify(key_id, self._lifetime_s)
+            certificate = self._issuer.certify(key_id, self._lifetime_s)
         member = roster.members[key_id]
         if roster.revoked_keys():
             self._announce_revocations()
@@ -168,7 +175,7 @@ class Registrar:
             handout={} if member.standing is HostRole.USER else self._handout or {},
         )
 
-    def _list(self) -> messages.Members:
+    def _list_members(self) -> messages.Members:
         listener, now = self._hosts.listener, time.time()
         address = listener.address.host if listener and listener.address else ""
         domain, term = self._network.config.text("UID_DOMAIN") or "", read_term(self._hosts.security_paths)
@@ -177,25 +184,25 @@ class Registrar:
                 self._network.name, "central", "connected", address, domain, term.expires_at, ""
             )
         ]
-        followers = {follower.key_id: follower for follower in self._followers}
+        subscribers = {subscriber.key_id: subscriber for subscriber in self._subscribers}
         digest = digest_of(self._handout or {})
-        for key_id, member in self._certifier.roster.members.items():
+        for key_id, member in self._issuer.roster.members.items():
             if member.visit and member.is_revoked:
                 continue
-            follower = None if member.is_revoked else followers.get(key_id)
-            rows.append(_describe(member, follower, digest, now))
+            subscriber = None if member.is_revoked else subscribers.get(key_id)
+            rows.append(_member_row(member, subscriber, digest, now))
         return messages.Members(rows, [str(listener.error)] if listener and listener.error else [])
 
     async def _revoke(self, name: str) -> messages.Revoked:
         if name.lower() == self._network.name.lower():
             raise UserError(f"{name} is the central host.", "`pymaster stop` stops the pool.")
-        with self._certifier.changing() as roster:
+        with self._issuer.changing() as roster:
             names = roster.revoke(name)
         log.info("revoked", names=names)
         self._announce_revocations()
         count = len(roster.revoked_keys())
-        await self._followers.until_aware(count, _CONFIRMATION_TIMEOUT_S)
-        aware = {each.key_id for each in self._followers if each.status.revoked_keys >= count}
+        await self._subscribers.wait_for_revocations(count, _CONFIRMATION_TIMEOUT_S)
+        aware = {each.key_id for each in self._subscribers if each.status.revoked_keys >= count}
         submit_hosts = {key: each for key, each in roster.members.items() if each.standing is HostRole.SUBMIT}
         unaware = [
             each.name for key, each in submit_hosts.items() if not each.is_revoked and key not in aware
@@ -203,79 +210,80 @@ class Registrar:
         return messages.Revoked(names, unaware)
 
     def _announce_revocations(self) -> None:
-        roster = self._certifier.roster
+        roster = self._issuer.roster
         self._revocations = messages.Revocations(roster.revoked_keys(), roster.revoked_hosts())
         self._hosts.revoke(self._revocations)
-        for follower in self._followers:
-            follower.link.send(self._revocations)
+        for subscriber in self._subscribers:
+            subscriber.link.send(self._revocations)
 
-    async def _lead(self, link: Link) -> None:
+    async def _serve_subscriber(self, link: Link) -> None:
         with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
             status = await link.expect(messages.MemberStatus)
-        follower = Subscriber(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
-        self._followers.add(follower)
+        subscriber = Subscriber(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
+        self._subscribers.add(subscriber)
         try:
             link.send(self._revocations)
-            self._hand_out(follower)
-            self._renew_due([follower])
+            self._hand_out(subscriber)
+            self._renew_due([subscriber])
             while True:
                 message = await link.receive()
                 if not isinstance(message, messages.MemberStatus | messages.StartdAnswered):
                     raise ProtocolError(f"the registrar does not take {type(message).__name__}")
-                self._followers.hear(follower, message)
+                self._subscribers.note_message(subscriber, message)
         finally:
-            self._followers.remove(follower)
+            self._subscribers.remove(subscriber)
 
     def _key_of(self, link: Link) -> str:
         key_id = self._hosts.holders[link].key_id
-        if key_id not in self._certifier.roster.members:
+        if key_id not in self._issuer.roster.members:
             raise UserError(f"{link.peer.host} is not on the pool's roster.", "It has to join again.")
         return key_id
 
-    def _hand_out(self, follower: Subscriber) -> None:
-        if follower.key_id and self._handout is not None:
-            follower.link.send(messages.Handout(self._handout))
+    def _hand_out(self, subscriber: Subscriber) -> None:
+        if subscriber.key_id and self._handout is not None:
+            subscriber.link.send(messages.Handout(self._handout))
 
     async def _keep_certificates_fresh(self) -> None:
         while True:
-            await trio.sleep(min(self._lifetime_s / 10, _LONGEST_REVIEW_PAUSE_S))
+            await trio.sleep(min(self._lifetime_s / 10, _MAX_CHECK_INTERVAL_S))
             if time.time() >= read_term(self._hosts.security_paths).renew_at:
                 self._renew_own_certificate()
-            self._see_guests_out()
-            self._renew_due(list(self._followers))
+            self._expire_guests()
+            self._renew_due(list(self._subscribers))
 
     def _renew_own_certificate(self) -> None:
         try:
-            self._certifier.certify_central(self._network.name, self._lifetime_s)
+            self._issuer.certify_central(self._network.name, self._lifetime_s)
         except OSError as error:
             log.warning("certificate_not_renewed", reason=error.strerror)
 
-    def _renew_due(self, followers: list[Subscriber]) -> None:
-        now, members = time.time(), self._certifier.roster.members
+    def _renew_due(self, subscribers: list[Subscriber]) -> None:
+        now, members = time.time(), self._issuer.roster.members
         due = [
             each
-            for each in followers
+            for each in subscribers
             if each.key_id in members and members[each.key_id].is_renewable
             if now >= max(each.renew_at, each.status.renew_at)
         ]
         if not due:
             return
         try:
-            with self._certifier.changing():
-                texts = [self._certifier.certify(each.key_id, self._lifetime_s) for each in due]
+            with self._issuer.changing():
+                texts = [self._issuer.certify(each.key_id, self._lifetime_s) for each in due]
         except UserError as error:
             log.warning("certificate_not_renewed", reason=error.problem)
             return
-        for follower, text in zip(due, texts, strict=True):
-            # A host that cannot store it gets another, but not at every review.
-            follower.renew_at = now + (self._certifier.roster.members[follower.key_id].expires_at - now) / 100
-            follower.link.send(messages.Certificate(text))
+        for subscriber, text in zip(due, texts, strict=True):
+            # A host that cannot store the certificate gets another later, but not at every check.
+            term_s = self._issuer.roster.members[subscriber.key_id].expires_at - now
+            subscriber.renew_at = now + term_s / 100
+            subscriber.link.send(messages.Certificate(text))
 
 
-def _describe(member: Member, follower: Subscriber | None, digest: str, now: float) -> messages.MemberRow:
+def _member_row(member: Member, subscriber: Subscriber | None, digest: str, now: float) -> messages.MemberRow:
     address = config = ""
-    if follower:
-        state, address, status = "connected", follower.link.source, follower.status
+    if subscriber:
+        state, address, status = "connected", subscriber.link.source, subscriber.status
         config = (status.handout_problem[:1000] or "current") if status.handout == digest else "pending"
     elif member.is_revoked:
         state = "revoked"

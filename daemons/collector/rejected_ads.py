@@ -1,4 +1,4 @@
-"""The recent ads that were not listed, and why."""
+"""The ads that were rejected lately, and why, for `pystatus -rejected`."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from pybatchd.common.protocol.messages.collector import MAX_REJECTIONS, Rejectio
 
 class RejectedAds:
     def __init__(self) -> None:
-        # From the oldest on, each with the time when it leaves the list.
+        # Oldest first, each with the time at which it leaves the list.
         self._kept: dict[AdKey, tuple[Rejection, float]] = {}
 
     def add(self, key: AdKey, rejection: Rejection, expires_at: float) -> bool:
-        """Returns whether this is news."""
+        """Record a rejection. Return whether it is new, or has a new reason."""
         if not key.name:
-            # Only their flaws tell nameless ads apart.
+            # Ads without a name can be told apart only by their flaws.
             key = AdKey(key.type, "", rejection.reason)
         earlier = self._kept.pop(key, None)
         self._kept[key] = rejection, expires_at
@@ -22,7 +22,7 @@ class RejectedAds:
             del self._kept[next(iter(self._kept))]
         return earlier is None or earlier[0].reason != rejection.reason
 
-    def mend(self, key: AdKey) -> None:
+    def discard(self, key: AdKey) -> None:
         if self._kept:
             self._kept.pop(key, None)
             self._kept.pop(AdKey(key.type, key.name), None)

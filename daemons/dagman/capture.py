@@ -1,4 +1,7 @@
-"""Becomes a script whose output SCRIPT DEBUG appends to a file: `capture FILE STREAMS TITLE COMMAND...`."""
+"""Runs a script with its output appended to a file, for SCRIPT DEBUG.
+
+Usage: capture FILE STREAMS TITLE COMMAND...
+"""
 
 import os
 import sys

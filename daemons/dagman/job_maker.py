@@ -36,7 +36,7 @@ MAX_PARENT_NAMES_CHARS = 4096
 
 _INHERITED_KEYWORDS = {"accounting_group": "AcctGroup", "accounting_group_user": "AcctGroupUser"}
 _INHERITED_OVERRIDES = ("DAGMAN_AUTO_RESCUE", "DAGMAN_SUPPRESS_NOTIFICATION", "DAGMAN_ALWAYS_RUN_POST")
-# Fewer jobs than this are too few to fill a frame, short of attributes that the schedd refuses anyway.
+# A cluster with fewer jobs fits in one message, unless the schedd would refuse its attributes anyway.
 _MANY_JOBS = 8
 
 
@@ -50,7 +50,7 @@ class JobMaker:
         config: Config,
         warn: Callable[[Notice], None],
     ) -> None:
-        """`job` is the manager's own."""
+        """`job` is the ad of the manager's own job."""
         self._workflow = workflow
         self._options = options
         self._home = home
@@ -66,7 +66,7 @@ class JobMaker:
             definitions=[(keyword, text) for keyword, text in inherited if text]
         )
         self._nodes_log = resolve(self._context.cwd, options.nodes_log)
-        self._family: dict[str, Attribute] = {
+        self._inherited: dict[str, Attribute] = {
             "DAGManJobId": self._id,
             **{name: job.string(name) for name in ("JobBatchName", "JobBatchId") if name in job},
         }
@@ -80,7 +80,7 @@ class JobMaker:
             raise UserError(f"{error.filename}: {error.strerror}.", where=node.where) from None
         # A node's submit file may name a batch of its own, but a sub-DAG belongs to ours.
         own_name = cluster.ad.get("JobBatchName") if node.kind is not NodeKind.SUBDAG else None
-        cluster.ad.update({**self._family, "DAGNodeName": node.name})
+        cluster.ad.update({**self._inherited, "DAGNodeName": node.name})
         if own_name:
             cluster.ad["JobBatchName"] = own_name
         if cluster.templates or len(cluster.procs) >= _MANY_JOBS:
@@ -101,14 +101,14 @@ class JobMaker:
         cluster.ad["SubmitEventNotes"] = f"DAG Node: {node.name}"
         procs = [ClassAd(proc) for proc in cluster.procs]
         templates = [to_record(Template, unpack(pack(fields))) for fields in cluster.templates]
-        lessons = workflow.nodes.progress[step.node].lessons or {}
+        retry_attrs = workflow.nodes.progress[step.node].retry_attrs or {}
         for proc, ad in zip(_numbers_outside(templates), procs, strict=False):
-            if proc in lessons:
-                _apply_lessons(ad, cluster.ad, lessons[proc])
+            if proc in retry_attrs:
+                _apply_retry_attrs(ad, cluster.ad, retry_attrs[proc])
         return NewCluster(cluster_id, cluster.ad, procs, templates)
 
     def _sub_dag(self, node: Node, attempt: int) -> str:
-        """The description of its manager. A retry resumes from the rescue file even under -force."""
+        """Return the submit description of a sub-DAG's manager. A retry resumes even under -force."""
         overrides = {
             name: text for name, text in self._options.overrides.items() if name in _INHERITED_OVERRIDES
         }
@@ -146,7 +146,10 @@ class JobMaker:
 
 
 class ParentNames:
-    """Cut at a whole name, so that many parents with many children do not cost their product."""
+    """Each node's list of parents.
+
+    Long lists are cut, so a wide fan-in does not cost parents times children.
+    """
 
     def __init__(self, dag: Dag) -> None:
         self._lists: list[list[str]] = [[] for _ in dag.nodes]
@@ -163,7 +166,7 @@ class ParentNames:
 
 
 def _numbers_outside(templates: list[Template]) -> Iterator[int]:
-    """The ProcIds of the jobs that are sent one by one."""
+    """Yield the ProcIds of the jobs that no template covers."""
     start = 0
     for template in templates:
         yield from range(start, template.first)
@@ -171,12 +174,12 @@ def _numbers_outside(templates: list[Template]) -> Iterator[int]:
     yield from itertools.count(start)
 
 
-def _apply_lessons(job: ClassAd, cluster: ClassAd, lessons: ClassAd) -> None:
-    """A request that the description has raised meanwhile, as with $(RETRY), stays."""
+def _apply_retry_attrs(job: ClassAd, cluster: ClassAd, retry_attrs: ClassAd) -> None:
+    """Give a retried job what its last attempt learnt, unless the description now requests more."""
     described = ClassAd(job.own(), cluster)
-    job.update(lessons)
+    job.update(retry_attrs)
     for name in ("RequestMemory", "RequestDisk"):
-        if name in lessons and described.number(name) > lessons.number(name):
+        if name in retry_attrs and described.number(name) > retry_attrs.number(name):
             job[name] = described[name]
 
 

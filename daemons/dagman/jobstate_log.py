@@ -14,7 +14,7 @@ _FIELDS = 7
 
 
 class JobstateLog:
-    """A restarted manager reads what is there, and adds only the events that it lacks."""
+    """Appends events to the file. A restarted manager reads the file first, and adds only what it lacks."""
 
     def __init__(self, path: str, dag: Dag, manager: int) -> None:
         self._path = path
@@ -31,21 +31,21 @@ class JobstateLog:
             self._read()
         self._append([self._start])
 
-    def record(self, notes: list[NodeEvent], is_replay: bool) -> None:
+    def record(self, events: list[NodeEvent], is_replay: bool) -> None:
         lines = []
-        for note in notes:
-            if not note.event or note.event.startswith("HOLD"):
+        for event in events:
+            if not event.name or event.name.startswith("HOLD"):
                 continue
-            name = self._dag.nodes[note.node].name
-            sequence, subject = self._sequence(name, note.attempt), note.subject
-            if note.event == "SUBMIT":
+            name = self._dag.nodes[event.node].name
+            sequence, subject = self._sequence(name, event.attempt), event.subject
+            if event.name == "SUBMIT":
                 self._last_job[name, sequence] = subject
-            elif note.event.startswith("POST"):
+            elif event.name.startswith("POST"):
                 subject = self._last_job.get((name, sequence), NO_ID)
-            if self._written.get(key := (name, sequence, note.event, subject)):
+            if self._written.get(key := (name, sequence, event.name, subject)):
                 self._written[key] -= 1
             else:
-                lines.append(f"{name} {note.event} {subject} - - {sequence}")
+                lines.append(f"{name} {event.name} {subject} - - {sequence}")
         if is_replay:
             self._written.clear()
         self._append(lines)

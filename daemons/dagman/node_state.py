@@ -1,4 +1,4 @@
-"""One node's way from its PRE script through its jobs to its POST script, and round again on a retry."""
+"""One node's state, and the rules for what follows each step: PRE script, jobs, POST script, retry."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag.model import Node, Script
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, PRE_FAILED, REMOVED, Step, StepKind, StepResult
 
-# Starts the reason for which a held script is removed.
+# The removal reason of a held script starts with this, so that a restarted manager can tell why.
 COULD_NOT_RUN = "could not run: "
 
 
 class NodeState(IntEnum):
-    """With HTCondor's numbers and names, as the node status file shows them."""
+    """A node's state, with the names and numbers of HTCondor's node status file."""
 
     NOT_READY = 0
     READY = 1
@@ -29,20 +29,22 @@ class NodeState(IntEnum):
 
 @attrs.define
 class NodeProgress:
+    """How far one node has come."""
+
     state: NodeState = NodeState.NOT_READY
     attempt: int = 0
-    # None before the node starts and after it ends.
+    # The current step. It is None before the node starts and after it ends.
     step: Step | None = None
-    # Whether that step, or the HOLD script's, is in the backlog.
+    # Whether that step is in `WaitingSteps`, and the step of a HOLD script that is.
     is_waiting: bool = False
     waiting_hold: Step | None = None
-    # Of the current attempt.
+    # The results of the current attempt's PRE script and jobs.
     pre: StepResult | None = None
     job: StepResult | None = None
-    # What each job of its last attempt has learnt, by ProcId, and how many attempts bad machines took.
-    lessons: dict[int, ClassAd] | None = None
-    excused: int = 0
-    # Why it failed.
+    # By ProcId, the attributes to carry into a retry. `refunded` counts attempts lost to bad machines.
+    retry_attrs: dict[int, ClassAd] | None = None
+    refunded: int = 0
+    # Why the node failed.
     details: str = ""
 
 
@@ -59,7 +61,7 @@ def first_step(node: Node, index: int, attempt: int) -> Step:
 
 
 def deferral_s(node: Node, step: Step, result: StepResult) -> int | None:
-    """After how long a script wants to run again, if it does."""
+    """Return the delay before a script runs again, if its result asks for that with DEFER."""
     script = script_of(node, step.kind)
     return script.defer.delay_s if script and script.defer and script.defer.status == result.code else None
 
@@ -73,7 +75,7 @@ def is_abort(node: Node, result: StepResult) -> bool:
 
 
 def step_after(node: Node, step: Step, result: StepResult, always_run_post: bool) -> Step | None:
-    """The next step of the same attempt. None if this result is the attempt's."""
+    """Return the next step of the same attempt, or None if this result ends the attempt."""
     if step.kind is StepKind.POST or is_skip(node, step, result):
         return None
     if step.kind is StepKind.PRE and not result.code:
@@ -91,7 +93,7 @@ def may_retry(node: Node, used: int, result: StepResult) -> bool:
 
 
 def describe(kind: StepKind, result: StepResult) -> str:
-    """How a step ended, as the end of a sentence about its node."""
+    """Say how a step ended, in words that follow the node's name."""
     job = result.job
     if job is None:
         return "job was skipped" if result.code == PRE_FAILED else "job is a NOOP"

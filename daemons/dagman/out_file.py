@@ -1,4 +1,4 @@
-"""`flow.dag.dagman.out`: the run, told for people."""
+"""`flow.dag.dagman.out`, the run's log for people to read."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pybatchd.common.platform.user_files import open_without_waiting, write_all
 from pybatchd.daemons.dagman.node_state import NodeState
 from pybatchd.daemons.dagman.workflow import Workflow
 
-_MOST_WARNINGS = 1000
+_MAX_WARNINGS = 1000
 
 
 def append_to(path: str, text: str) -> None:
@@ -25,7 +25,7 @@ def append_to(path: str, text: str) -> None:
 
 
 class OutFile:
-    """A line that cannot be written goes to stderr: the run matters more than its story."""
+    """Appends to the log. A line that cannot be written goes to stderr, so that the run can go on."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -43,15 +43,18 @@ class OutFile:
                 sys.stderr.write(text)
 
     def warn(self, notice: Notice) -> None:
-        """Once for each line and kind, however many nodes it concerns."""
+        """Write each warning once for its source line, however many nodes it concerns."""
         key = (notice.where, notice.remedy or notice.problem)
-        if key not in self._warned and len(self._warned) < _MOST_WARNINGS:
+        if key not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(key)
             self.say(f"Warning: {notice}")
 
 
 def table(workflow: Workflow) -> list[str]:
-    """Futile nodes count as un-ready, because pycondor's monitor takes just these seven columns."""
+    """Return the table of node counts.
+
+    Futile nodes count as un-ready, since pycondor expects seven columns.
+    """
     counts = workflow.nodes.counts
     states = (NodeState.DONE, NodeState.PRERUN, NodeState.SUBMITTED, NodeState.POSTRUN, NodeState.READY)
     row = [
@@ -66,17 +69,17 @@ def table(workflow: Workflow) -> list[str]:
         " Done     Pre   Queued    Post   Ready   Un-Ready   Failed",
         " ".join("===".rjust(width) for width in widths),
         " ".join(str(count).rjust(width) for count, width in zip(row, widths, strict=True)),
-        f"{workflow.ledger.jobs_held} job proc(s) currently held",
+        f"{workflow.submitted.jobs_held} job proc(s) currently held",
     ]
 
 
 def conclusion(workflow: Workflow, error_files: Mapping[int, str]) -> Iterable[str]:
-    """`error_files` has every failed node."""
-    nodes, aborter = workflow.dag.nodes, workflow.nodes.aborter
+    """Yield the log's closing lines. `error_files` has an entry for every failed node."""
+    nodes, aborting_node = workflow.dag.nodes, workflow.nodes.aborting_node
     if workflow.is_removed:
         yield "The DAG was removed."
-    elif aborter is not None:
-        yield f"The DAG was aborted by the ABORT-DAG-ON of node {nodes[aborter].name}."
+    elif aborting_node is not None:
+        yield f"The DAG was aborted by the ABORT-DAG-ON of node {nodes[aborting_node].name}."
     elif not workflow.status:
         yield "All jobs Completed!"
     if workflow.is_stuck:

@@ -23,13 +23,15 @@ from pybatchd.daemons.dagman.plan import DagPlan
 from pybatchd.daemons.dagman.status_files import dot_text, status_text
 from pybatchd.daemons.dagman.workflow import Workflow
 
-_SHORTEST_INTERVAL_S = 1.0
+_MIN_INTERVAL_S = 1.0
 # A file that lists a huge DAG gets no more than this share of the manager's time.
 _SHARE_OF_TIME = 0.05
 
 
 @attrs.define
 class _Snapshot:
+    """A report of the whole DAG that is written again, at intervals, when the DAG has changed."""
+
     write: Callable[[], None]
     interval_s: float
     even_unchanged: bool = False
@@ -54,7 +56,7 @@ class Outputs:
         for path in filter(None, paths):
             with self._warning_on_failure():
                 os.makedirs(folder_of(path), exist_ok=True)
-        self._snapshots = [_Snapshot(lambda: out.say(*table(workflow)), _SHORTEST_INTERVAL_S)]
+        self._snapshots = [_Snapshot(lambda: out.say(*table(workflow)), _MIN_INTERVAL_S)]
         if status := dag.status_file:
             self._snapshots.append(_Snapshot(self._write_status, status.interval_s, status.always_update))
         if dag.dot_file:
@@ -68,11 +70,11 @@ class Outputs:
         if not (report.is_replay and self._plan.is_resumed):
             nodes = self._plan.dag.nodes
             self._out.say(
-                *(f"Node {nodes[note.node].name}: {note.text}" for note in report.notes if note.text)
+                *(f"Node {nodes[event.node].name}: {event.text}" for event in report.events if event.text)
             )
         if self._jobstate:
             with self._warning_on_failure():
-                self._jobstate.record(report.notes, report.is_replay)
+                self._jobstate.record(report.events, report.is_replay)
 
     def write_rescue(self, text: str) -> None:
         self.is_rescue_missing = True
@@ -86,15 +88,15 @@ class Outputs:
                 self._has_told_of_rescue = True
 
     def refresh(self) -> float:
-        """Write what is due, and say when to call again."""
+        """Write the reports that are due, and return when to call again."""
         changes, wake_at = self._workflow.nodes.changes, math.inf
         for snapshot in self._snapshots:
             if snapshot.changes_shown != changes or snapshot.even_unchanged:
                 if (began := steady_time()) >= snapshot.due_at:
                     with self._warning_on_failure():
                         snapshot.write()
-                    rest_s = (steady_time() - began) / _SHARE_OF_TIME
-                    snapshot.due_at = began + max(snapshot.interval_s, _SHORTEST_INTERVAL_S, rest_s)
+                    pause_s = (steady_time() - began) / _SHARE_OF_TIME
+                    snapshot.due_at = began + max(snapshot.interval_s, _MIN_INTERVAL_S, pause_s)
                     snapshot.changes_shown = changes
                 wake_at = min(wake_at, snapshot.due_at)
         return wake_at

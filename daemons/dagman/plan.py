@@ -1,4 +1,4 @@
-"""What a run is to do. It is fixed when the manager first starts, so that later edits cannot confuse it."""
+"""The DAG and settings of a run. They are copied at its first start, so later edits cannot change it."""
 
 from __future__ import annotations
 
@@ -31,14 +31,17 @@ class DagPlan:
     dag: Dag
     settings: DagSettings
     rescued_from: str | None
-    # Chosen once, so that a run writes one rescue file however often its manager starts.
+    # This path is chosen once, so that a run writes one rescue file however often its manager starts.
     rescue_to: str
     is_resumed: bool
     warnings: list[Notice] = attrs.Factory(list)
 
 
 def load_plan(home: Home, job: ClassAd, options: DagOptions, config: Config) -> DagPlan:
-    """The copy lies in the job's spool folder, which goes when the job leaves the queue."""
+    """Return the saved plan, or make and save one.
+
+    It lies in the job's spool folder, and goes with the job.
+    """
     path = home.spool_of(job.string("User"), f"{job.integer('ClusterId')}.0") / "dag.json"
     try:
         if resumed := _resume(path, job, options):
@@ -51,11 +54,11 @@ def load_plan(home: Home, job: ClassAd, options: DagOptions, config: Config) -> 
             "If the DAG's files are as they were, delete the copy and release the job. Else remove the job."
         )
         raise DamagedPlanError(problem, remedy) from None
-    texts = FileCache()
-    plan = _begin(options, config, job_environment(job), texts)
+    files = FileCache()
+    plan = _begin(options, config, job_environment(job), files)
     kept = {
         "job": job.string("GlobalJobId"),
-        "texts": texts.by_path,
+        "texts": files.by_path,
         "settings": plan.settings._asdict(),
         "rescued_from": plan.rescued_from,
         "rescue_to": plan.rescue_to,
@@ -70,22 +73,22 @@ def _resume(path: Path, job: ClassAd, options: DagOptions) -> DagPlan | None:
     kept = json.loads(path.read_bytes())
     if kept["job"] != job.string("GlobalJobId"):
         return None
-    texts = FileCache(kept["texts"])
+    files = FileCache(kept["texts"])
     # A run goes on even if a newer version of pybatchd would refuse to begin it.
-    report = check_dag(options.dag, texts=texts)
+    report = check_dag(options.dag, files=files)
     if faults := report.faults():
         raise as_one_error(faults)
     dag = report.dag
     if kept["rescued_from"]:
-        apply_rescue(dag, kept["rescued_from"], texts)
+        apply_rescue(dag, kept["rescued_from"], files)
     return DagPlan(dag, DagSettings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)
 
 
-def _begin(options: DagOptions, config: Config, environment: dict[str, str], texts: FileCache) -> DagPlan:
-    launch = prepare(options, ".", config, environment, texts)
+def _begin(options: DagOptions, config: Config, environment: dict[str, str], files: FileCache) -> DagPlan:
+    launch = prepare(options, ".", config, environment, files)
     dag, warnings = launch.dag, launch.warnings
     if launch.rescue:
-        warnings += apply_rescue(dag, launch.rescue, texts)
+        warnings += apply_rescue(dag, launch.rescue, files)
     if options.force or options.rescue_from:
         retire_rescues(dag.path, after=options.rescue_from)
     if os.path.isfile(options.nodes_log):

@@ -1,4 +1,4 @@
-"""The manager's life around its core: finding its own job, the main loop, and the last word."""
+"""The manager's I/O: reading its own job, the main loop around the core, and the final report."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _Answer = TypeVar("_Answer", bound=Message)
 
 
 async def manage(daemon: Daemon, cluster: int, options: DagOptions, out: OutFile) -> int | None:
-    """The DAG's exit code, or None if the manager should be started again."""
+    """Run the DAG. Return its exit code, or None if the manager should be started again."""
     own = Selection([str(cluster)])
     jobs = await _query(daemon, QueryJobs(own))
     if not jobs:
@@ -66,15 +66,15 @@ async def manage(daemon: Daemon, cluster: int, options: DagOptions, out: OutFile
     workflow = Workflow(plan.dag, plan.settings)
     outputs = Outputs(plan, workflow, out, cluster)
     maker = JobMaker(workflow, jobs[0], options, daemon.home, daemon.config, out.warn)
-    # The graph lives as long as we do, so the collector need not walk it again and again.
+    # The graph lives as long as the process, so the garbage collector need not scan it.
     gc.freeze()
     await _run(daemon, DagManager(jobs[0], workflow, maker.describe), workflow, outputs, out)
     error_files = await _error_files(daemon, workflow, options)
-    # While the job is queued, the schedd still knows what the rescue file would have said.
+    # Without a rescue file the job must stay queued, since only the schedd then knows the progress.
     must_stay = outputs.is_rescue_missing and not workflow.is_removed
-    last_word = job_attributes(workflow) | node_states(workflow)
-    last_word |= {} if must_stay else {"DAG_ExitCode": workflow.exit_code}
-    await _ask(daemon, EditJobs(own, ClassAd(last_word)), Acted)
+    final_attributes = job_attributes(workflow) | node_states(workflow)
+    final_attributes |= {} if must_stay else {"DAG_ExitCode": workflow.exit_code}
+    await _ask(daemon, EditJobs(own, ClassAd(final_attributes)), Acted)
     outputs.conclude(error_files)
     return None if must_stay else workflow.exit_code
 
@@ -86,7 +86,7 @@ async def _run(daemon: Daemon, core: DagManager, workflow: Workflow, outputs: Ou
         wake_at = core.wake_at
         while not workflow.is_over:
             effects = core.step(await loop.take(wake_at), now())
-            # The rescue file comes before all else, and the story after the submits.
+            # The rescue file is written first, and the logs only after the submits are sent.
             for effect in effects:
                 if isinstance(effect, WriteRescue):
                     outputs.write_rescue(effect.text)
@@ -102,7 +102,7 @@ async def _run(daemon: Daemon, core: DagManager, workflow: Workflow, outputs: Ou
 
 
 async def _error_files(daemon: Daemon, workflow: Workflow, options: DagOptions) -> dict[int, str]:
-    """For each failed node, where to read more. The queue and history know, whichever process submitted."""
+    """Return the files to read about each failed node. The schedd is asked, as we may have restarted."""
     nodes = workflow.dag.nodes
     failed = workflow.failed()
     results = {index: workflow.nodes.progress[index].job for index in failed}
@@ -139,7 +139,7 @@ async def _query(daemon: Daemon, query: QueryJobs) -> list[ClassAd]:
 
 
 async def _ask(daemon: Daemon, request: Message, answer: type[_Answer]) -> _Answer:
-    """Waits for a schedd that is down."""
+    """Send a request and return its answer, waiting for as long as the schedd is down."""
     while True:
         try:
             with await daemon.network.dial("schedd") as link:

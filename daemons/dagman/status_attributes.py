@@ -1,4 +1,4 @@
-"""A run in numbers, under the names that HTCondor gives them."""
+"""A run's counts, under HTCondor's names: as attributes of the manager's job, and as script macros."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from pybatchd.daemons.dagman.workflow import Workflow
 
 
 def job_attributes(workflow: Workflow) -> dict[str, Attribute]:
-    """For the ad of the manager's job."""
-    counts, ledger = workflow.nodes.counts, workflow.ledger
+    """Return the DAG_* counts for the ad of the manager's job."""
+    counts, submitted = workflow.nodes.counts, workflow.submitted
     return {
         "DAG_Status": workflow.status.value,
         "DAG_InRecovery": 0,
@@ -24,25 +24,25 @@ def job_attributes(workflow: Workflow) -> dict[str, Attribute]:
         "DAG_NodesPrerun": counts[NodeState.PRERUN],
         "DAG_NodesQueued": counts[NodeState.SUBMITTED],
         "DAG_NodesPostrun": counts[NodeState.POSTRUN],
-        "DAG_NodesHoldrun": ledger.live_by_kind[StepKind.HOLD],
+        "DAG_NodesHoldrun": submitted.live_by_kind[StepKind.HOLD],
         "DAG_NodesReady": counts[NodeState.READY],
         "DAG_NodesUnready": counts[NodeState.NOT_READY],
-        "DAG_JobsSubmitted": ledger.jobs_submitted,
-        "DAG_JobsIdle": ledger.jobs_idle,
-        "DAG_JobsRunning": ledger.jobs_running,
-        "DAG_JobsHeld": ledger.jobs_held,
-        "DAG_JobsCompleted": ledger.jobs_completed,
+        "DAG_JobsSubmitted": submitted.jobs_submitted,
+        "DAG_JobsIdle": submitted.jobs_idle,
+        "DAG_JobsRunning": submitted.jobs_running,
+        "DAG_JobsHeld": submitted.jobs_held,
+        "DAG_JobsCompleted": submitted.jobs_completed,
         "DAG_Throttle": ", ".join(workflow.throttles()),
     }
 
 
 def node_states(workflow: Workflow) -> dict[str, Attribute]:
-    """Apart from the counts, since it costs a walk over all nodes."""
+    """Return DAG_NodeStates. It is separate from the counts because it takes a walk over all nodes."""
     return {"DAG_NodeStates": pack_states(each.state for each in workflow.nodes.progress)}
 
 
 def script_macros(workflow: Workflow, manager: int, index: int, kind: StepKind) -> dict[str, str]:
-    """What the arguments of a script that starts now stand for."""
+    """Return the values of `$JOB`, `$RETURN` and the other macros for a script that starts now."""
     node, progress, counts = workflow.dag.nodes[index], workflow.nodes.progress[index], workflow.nodes.counts
     values: dict[str, object] = {
         "$NODE": node.name,
@@ -64,7 +64,7 @@ def script_macros(workflow: Workflow, manager: int, index: int, kind: StepKind) 
 
 def _about_jobs(workflow: Workflow, index: int) -> dict[str, object]:
     progress = workflow.nodes.progress[index]
-    record = workflow.ledger.records.get(Step(index, progress.attempt, StepKind.JOB))
+    record = workflow.submitted.records.get(Step(index, progress.attempt, StepKind.JOB))
     code = progress.job.code if progress.job else 0
     jobs = sorted(record.jobs.items()) if record and code != NOT_SUBMITTED else []
     ended = [code_of(job) for _, job in jobs if is_gone(job)]

@@ -25,7 +25,7 @@ _COUNTED = {
     "NodesFailed": NodeState.ERROR,
 }
 _FAILURES = {DagStatus.RM: "removed", DagStatus.ABORT: "aborted"}
-# Shape, mark and style.
+# How DOT draws a node in each state: (shape, mark in the label, style).
 _WAITING_LOOK = ("ellipse", "I", "")
 _LOOKS = {
     NodeState.PRERUN: ("ellipse", "Pre", " style=dotted"),
@@ -37,7 +37,7 @@ _LOOKS = {
 
 
 def status_text(workflow: Workflow, now: float, interval_s: int) -> str:
-    counts, ledger, is_over = workflow.nodes.counts, workflow.ledger, workflow.is_over
+    counts, submitted, is_over = workflow.nodes.counts, workflow.submitted, workflow.is_over
     state, remark = NodeState.SUBMITTED, ""
     if is_over and (workflow.exit_code or (workflow.is_removed and workflow.dag.final is None)):
         state, remark = NodeState.ERROR, _FAILURES.get(workflow.status, "failed")
@@ -50,8 +50,8 @@ def status_text(workflow: Workflow, now: float, interval_s: int) -> str:
         f'DagStatus = {state.value}; /* "STATUS_{state.name} ({remark})" */',
         f"NodesTotal = {counts.total()};",
         *(f"{name} = {counts[counted]};" for name, counted in _COUNTED.items()),
-        f"JobProcsHeld = {ledger.jobs_held};",
-        f"JobProcsIdle = {ledger.jobs_idle + ledger.jobs_held}; /* includes held */",
+        f"JobProcsHeld = {submitted.jobs_held};",
+        f"JobProcsIdle = {submitted.jobs_idle + submitted.jobs_held}; /* includes held */",
     )
     following = 'NextUpdate = 0; /* "none" */' if is_over else _moment("NextUpdate", now + interval_s)
     nodes = (_node_status(workflow, index) for index in range(len(workflow.dag.nodes)))
@@ -60,7 +60,7 @@ def status_text(workflow: Workflow, now: float, interval_s: int) -> str:
 
 def _node_status(workflow: Workflow, index: int) -> str:
     progress = workflow.nodes.progress[index]
-    record = workflow.ledger.live.get(Step(index, progress.attempt, StepKind.JOB))
+    record = workflow.submitted.live.get(Step(index, progress.attempt, StepKind.JOB))
     details = ("not_idle" if record.running else "idle") if record else progress.details
     return _ad(
         "NodeStatus",
@@ -103,7 +103,7 @@ def _arrows(dag: Dag) -> Iterator[str]:
         if len(parents) * len(children) <= max(MAX_ARROWS, len(parents) + len(children)):
             yield from (f"{names[parent]} -> {names[child]}" for parent in parents for child in children)
             continue
-        # No node's name has a space.
+        # This cannot clash with a node, since node names have no spaces.
         point = f'"join {number}"'
         yield f"{point} [shape=point]"
         yield from (f"{names[parent]} -> {point}" for parent in parents)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import NamedTuple
 
+import attrs
+
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.protocol.messages.queue import ChildJob
 
@@ -22,16 +24,18 @@ class StepKind(StrEnum):
 
 
 class Step(NamedTuple):
+    """One script, or the jobs, of one attempt at a node."""
+
     node: int
     attempt: int
     kind: StepKind
     # How often the script has deferred itself.
     round: int = 0
-    # Of a HOLD script: which hold it answers.
+    # For a HOLD script, the job and version whose hold started it.
     cause: str = ""
 
     def key(self, manager: int) -> str:
-        """The schedd queues one key once, however often and by whichever process it is submitted."""
+        """Return the submit key. The schedd accepts each key once, whichever process submits it."""
         return f"dag/{manager}/{self.node}/{self.attempt}/{self.kind}/{self.round}/{self.cause}"
 
     @classmethod
@@ -47,45 +51,53 @@ class StepResult(NamedTuple):
     job: ChildJob | None = None
 
 
+@attrs.define(eq=False)
 class StepRecord:
-    """The latest fact about each job of a step. It is the same for any order and repetition of the facts."""
+    """The latest report about each job of a step. Reports may come in any order, and may repeat."""
 
-    __slots__ = ("cluster", "failed", "gone", "held", "is_being_removed", "jobs", "news", "running", "size")
-
-    def __init__(self, cluster: int, size: int) -> None:
-        self.cluster = cluster
-        self.size = size
-        self.jobs: dict[int, ChildJob] = {}
-        self.running = self.held = self.gone = self.failed = 0
-        self.is_being_removed = False
-        # The changes that the node has yet to look at, each with the fact that it replaced.
-        self.news: list[tuple[ChildJob | None, ChildJob]] = []
+    cluster: int
+    size: int
+    jobs: dict[int, ChildJob] = attrs.Factory(dict)
+    running: int = 0
+    held: int = 0
+    gone: int = 0
+    failed: int = 0
+    is_being_removed: bool = False
+    # The reports that the node has yet to read, each after the one that it replaced.
+    changes: list[tuple[ChildJob | None, ChildJob]] = attrs.Factory(list)
 
     @property
     def is_over(self) -> bool:
-        """No process of it is left, and none will start."""
+        """Whether all its jobs have ended and none has a process left."""
         return self.gone == self.size
 
     @property
     def idle(self) -> int:
-        """Held jobs count too, as in HTCondor."""
+        """The number of idle jobs. As in HTCondor, held jobs count too."""
         return self.size - self.running - self.gone
 
-    def fold(self, fact: ChildJob) -> None:
-        known = self.jobs.get(fact.proc)
-        if known and _age(fact) <= _age(known):
+    def apply(self, report: ChildJob) -> None:
+        known = self.jobs.get(report.proc)
+        if known and _age(report) <= _age(known):
             return
         if known:
             self._count(known, -1)
-        self._count(fact, 1)
-        self.cluster, self.size = fact.cluster, fact.jobs_in_cluster
-        self.jobs[fact.proc] = fact
-        self.news.append((known, fact))
+        self._count(report, 1)
+        self.cluster, self.size = report.cluster, report.jobs_in_cluster
+        self.jobs[report.proc] = report
+        self.changes.append((known, report))
 
     def result(self) -> StepResult:
-        """The first job that failed by itself decides, since the others were removed for it."""
+        """Return the result of the first job that failed by itself, since the others were removed for it."""
         job = min(self.jobs.values(), key=lambda job: (not code_of(job), code_of(job) == REMOVED, job.proc))
         return StepResult(code_of(job), job)
+
+    def validate(self) -> None:
+        recount = StepRecord(self.cluster, self.size)
+        for job in self.jobs.values():
+            recount._count(job, 1)
+        for name in ("running", "held", "gone", "failed"):
+            assert getattr(self, name) == getattr(recount, name), f"cluster {self.cluster} miscounts {name}"
 
     def _count(self, job: ChildJob, amount: int) -> None:
         if job.status is JobStatus.HELD:

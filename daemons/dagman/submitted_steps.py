@@ -10,14 +10,16 @@ from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, Step, StepKind, StepRec
 
 
 class SubmittedSteps:
+    """The record of each submitted step. `_count` keeps the totals in step with the records."""
+
     def __init__(self, dag: Dag) -> None:
         self._nodes = dag.nodes
         self.records: dict[Step, StepRecord] = {}
-        # Steps that are not over, and those of them that the schedd has yet to confirm.
+        # The steps that are not over, and those among them that the schedd has not confirmed.
         self.live: dict[Step, StepRecord] = {}
         self.unconfirmed: set[Step] = set()
         self.live_holds: Counter[int] = Counter()
-        # Of ordinary nodes only, since limits do not apply to FINAL and SERVICE nodes.
+        # These count ordinary nodes only, since throttles do not apply to FINAL and SERVICE nodes.
         self.live_by_kind: Counter[StepKind] = Counter()
         self.live_by_category: Counter[str | None] = Counter()
         self.ordinary_idle = 0
@@ -29,18 +31,28 @@ class SubmittedSteps:
         self._count(step, record, 1)
 
     def withdraw(self, step: Step) -> None:
-        """The submit did not reach the queue, as far as we know."""
+        """Forget a step whose submit, as far as we know, did not reach the queue."""
         self.unconfirmed.remove(step)
         self._count(step, self.records.pop(step), -1)
 
-    def fold(self, step: Step, fact: ChildJob) -> None:
+    def apply(self, step: Step, report: ChildJob) -> None:
         if record := self.records.get(step):
             self._count(step, record, -1)
         else:
-            self.records[step] = record = StepRecord(fact.cluster, fact.jobs_in_cluster)
+            self.records[step] = record = StepRecord(report.cluster, report.jobs_in_cluster)
         self.unconfirmed.discard(step)
-        record.fold(fact)
+        record.apply(report)
         self._count(step, record, 1)
+
+    def validate(self, dag: Dag) -> None:
+        recount = SubmittedSteps(dag)
+        recount.records = self.records
+        recount.unconfirmed = {step for step, record in self.records.items() if not record.jobs}
+        for step, record in self.records.items():
+            record.validate()
+            recount._count(step, record, 1)
+        for name, value in vars(recount).items():
+            assert getattr(self, name) == value, f"{name} disagrees with the steps' records"
 
     def _count(self, step: Step, record: StepRecord, sign: int) -> None:
         node = self._nodes[step.node]

@@ -1,4 +1,4 @@
-"""A DAG run as a whole: its ordinary nodes, then FINAL, then the end of its services. No I/O."""
+"""A DAG run as a whole: its ordinary nodes, then FINAL, then the removal of its services. It does no I/O."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ EXIT_REMOVED = 2
 
 
 class DagStatus(IntEnum):
-    """With HTCondor's numbers and names."""
+    """The value of DAG_Status, with HTCondor's names and numbers."""
 
     OK = 0
     ERROR = 1
@@ -30,7 +30,7 @@ class DagStatus(IntEnum):
 
 class Phase(Enum):
     RUNNING = auto()
-    # Removed or aborted, and waiting for its jobs to go.
+    # The DAG was removed or aborted, and waits for its jobs to end.
     HALTING = auto()
     FINAL = auto()
     STOPPING_SERVICES = auto()
@@ -38,7 +38,10 @@ class Phase(Enum):
 
 
 class Workflow:
-    """Feed it with `learn`, call `settle`, and then submit what `next_step` gives."""
+    """The run's state.
+
+    Call `note_job` for each report, then `advance`, then submit what `next_step` gives.
+    """
 
     def __init__(self, dag: Dag, settings: DagSettings) -> None:
         self.dag = dag
@@ -47,18 +50,18 @@ class Workflow:
         self.is_removed = False
         # Some nodes could never start, because their category's MAXJOBS is 0.
         self.is_stuck = False
-        self.ledger = SubmittedSteps(dag)
-        self._backlog = WaitingSteps(dag, settings, self.ledger)
-        self.nodes = Nodes(dag, settings, self.ledger, self._ask_for)
+        self.submitted = SubmittedSteps(dag)
+        self._waiting = WaitingSteps(dag, settings, self.submitted)
+        self.nodes = Nodes(dag, settings, self.submitted, self._ask_for)
         self._now = 0.0
         self._changed: dict[Step, None] = {}
-        # The caller carries these out and clears them. Clusters to remove are listed by reason.
+        # The caller performs these requests and clears them. The clusters to remove are listed by reason.
         self.wants_rescue = False
         self.removals: dict[str, list[int]] = {}
 
     @property
     def waiting_steps(self) -> int:
-        return self._backlog.in_line
+        return self._waiting.count
 
     @property
     def is_over(self) -> bool:
@@ -66,14 +69,14 @@ class Workflow:
 
     @property
     def wake_at(self) -> float:
-        return self._backlog.wake_at
+        return self._waiting.wake_at
 
     @property
     def status(self) -> DagStatus:
         if self.is_removed:
             return DagStatus.RM
-        if self.nodes.aborter is not None:
-            return DagStatus.ABORT if self._abort_code(self.nodes.aborter) else DagStatus.OK
+        if self.nodes.aborting_node is not None:
+            return DagStatus.ABORT if self._abort_code(self.nodes.aborting_node) else DagStatus.OK
         if self.nodes.counts[NodeState.ERROR]:
             return DagStatus.NODE_FAILED
         return DagStatus.ERROR if self.is_stuck else DagStatus.OK
@@ -84,44 +87,44 @@ class Workflow:
             return 0 if self.nodes.progress[self.dag.final].state is NodeState.DONE else EXIT_FAILED
         if self.is_removed:
             return EXIT_REMOVED
-        if self.nodes.aborter is not None:
-            return self._abort_code(self.nodes.aborter)
+        if self.nodes.aborting_node is not None:
+            return self._abort_code(self.nodes.aborting_node)
         return EXIT_FAILED if self.status else 0
 
     def throttles(self) -> list[str]:
-        return self._backlog.throttles()
+        return self._waiting.throttles()
 
     def in_state(self, state: NodeState) -> list[int]:
         return [index for index, progress in enumerate(self.nodes.progress) if progress.state is state]
 
     def failed(self) -> list[int]:
-        """The nodes whose failure counts."""
+        """Return the failed nodes, except SERVICE nodes, whose results do not count."""
         nodes = self.dag.nodes
         return [
             index for index in self.in_state(NodeState.ERROR) if nodes[index].kind is not NodeKind.SERVICE
         ]
 
     def rescue_text(self, now: float) -> str:
-        used = {index: max(each.attempt - each.excused, 0) for index, each in enumerate(self.nodes.progress)}
+        used = {index: max(each.attempt - each.refunded, 0) for index, each in enumerate(self.nodes.progress)}
         done = self.in_state(NodeState.DONE)
         return format_rescue(
             self.dag, done, self.failed(), now, None if self.settings.reset_retries else used
         )
 
-    def learn(self, fact: ChildJob) -> None:
-        step = Step.of(fact.key)
-        self.ledger.fold(step, fact)
+    def note_job(self, report: ChildJob) -> None:
+        step = Step.of(report.key)
+        self.submitted.apply(step, report)
         self._changed[step] = None
 
-    def submitted(self, step: Step, cluster: int, size: int) -> None:
-        """Of the step that `next_step` just gave."""
-        self._backlog.take(step)
-        self.ledger.open(step, cluster, size)
+    def note_submitted(self, step: Step, cluster: int, size: int) -> None:
+        """Record the submit of the step that `next_step` has just returned."""
+        self._waiting.take(step)
+        self.submitted.open(step, cluster, size)
         self._changed[step] = None
 
     def withdraw(self, step: Step) -> None:
-        """Its submit was refused or lost, so it waits for its turn again."""
-        self.ledger.withdraw(step)
+        """Make a step wait for its turn again, because its submit was refused or lost."""
+        self.submitted.withdraw(step)
         progress = self.nodes.progress[step.node]
         if step.kind is StepKind.HOLD:
             progress.waiting_hold = step
@@ -131,41 +134,41 @@ class Workflow:
         self._changed[step] = None
 
     def lose_contact(self) -> None:
-        """Nothing that we have asked for is sure to have arrived."""
-        for step in sorted(self.ledger.unconfirmed):
+        """Repeat the unconfirmed submits and the removals, since any of them may have been lost."""
+        for step in sorted(self.submitted.unconfirmed):
             self.withdraw(step)
         self._review_live_steps()
 
-    def settle(self, now: float) -> None:
-        """Call it only while all that the schedd has said is in."""
+    def advance(self, now: float) -> None:
+        """Move nodes and the phase on. Call this only when the schedd has reported all jobs."""
         self._now = now
-        self._backlog.wake(now)
+        self._waiting.wake(now)
         phase = None
         while phase is not self.phase:
             phase = self.phase
             changed, self._changed = self._changed, {}
             for step in changed:
-                self._attend_to(step)
+                self._on_step_changed(step)
             self.nodes.advance()
             self._change_phase()
 
     def next_step(self) -> Step | None:
-        while step := self._backlog.peek():
+        while step := self._waiting.peek():
             progress = self.nodes.progress[step.node]
-            if step in (progress.step, progress.waiting_hold) and step not in self.ledger.records:
+            if step in (progress.step, progress.waiting_hold) and step not in self.submitted.records:
                 return step
-            # The schedd had it after all, or the node has gone on.
-            self._backlog.take(step)
-            self._backlog.reopen(self.dag.nodes[step.node].category)
+            # The step was queued after all, or its node has moved on.
+            self._waiting.take(step)
+            self._waiting.reopen(self.dag.nodes[step.node].category)
         return None
 
     def _ask_for(self, step: Step, delay_s: int) -> None:
         if not self._may_run(step.node):
             return
         if delay_s:
-            self._backlog.defer(step, self._now + delay_s)
+            self._waiting.defer(step, self._now + delay_s)
         else:
-            self._backlog.add(step)
+            self._waiting.add(step)
 
     def _may_run(self, index: int) -> bool:
         kind = self.dag.nodes[index].kind
@@ -175,26 +178,26 @@ class Workflow:
 
     @property
     def _is_halted(self) -> bool:
-        return self.is_removed or self.nodes.aborter is not None
+        return self.is_removed or self.nodes.aborting_node is not None
 
     def _abort_code(self, index: int) -> int:
         abort = self.dag.nodes[index].abort
         assert abort
         return (abort.status if abort.exit_code is None else abort.exit_code) % 256
 
-    def _attend_to(self, step: Step) -> None:
-        record = self.ledger.records.get(step)
-        self.nodes.look_again(step.node)
+    def _on_step_changed(self, step: Step) -> None:
+        record = self.submitted.records.get(step)
+        self.nodes.mark_changed(step.node)
         if record and step.kind is StepKind.HOLD:
             self.nodes.on_hold_script(step, record)
         if record is None or record.is_over:
             if step.kind is StepKind.JOB:
-                self._backlog.reopen(self.dag.nodes[step.node].category)
-        elif not record.is_being_removed and (reason := self._why_it_must_go(step, record)):
+                self._waiting.reopen(self.dag.nodes[step.node].category)
+        elif not record.is_being_removed and (reason := self._removal_reason(step, record)):
             record.is_being_removed = True
             self.removals.setdefault(reason, []).append(record.cluster)
 
-    def _why_it_must_go(self, step: Step, record: StepRecord) -> str:
+    def _removal_reason(self, step: Step, record: StepRecord) -> str:
         if not self._may_run(step.node):
             # The schedd removes the jobs of a removed DAG by itself.
             return (
@@ -202,16 +205,16 @@ class Workflow:
             )
         if step.kind is StepKind.JOB:
             return "another job of its DAG node failed" if record.failed else ""
-        # The reason's later sentences advise on releasing a job, which does not apply.
+        # Only the hold reason's first sentence is kept. The rest is advice on releasing the job.
         return COULD_NOT_RUN + record.jobs[0].reason.partition(". ")[0] if record.held else ""
 
     def _review_live_steps(self) -> None:
-        for step, record in self.ledger.live.items():
+        for step, record in self.submitted.live.items():
             record.is_being_removed = False
             self._changed[step] = None
 
     def _change_phase(self) -> None:
-        is_idle = not self.ledger.live_by_kind.total()
+        is_idle = not self.submitted.live_by_kind.total()
         if self.phase is Phase.RUNNING and self._is_halted:
             self.wants_rescue = self.status is not DagStatus.OK
             self._close_to_all_but_final(Phase.HALTING)
@@ -225,7 +228,7 @@ class Workflow:
             self._begin_final()
         elif self.phase is Phase.FINAL and self._is_final_over():
             self._close_to_all_but_final(Phase.STOPPING_SERVICES)
-        elif self.phase is Phase.STOPPING_SERVICES and not self.ledger.live:
+        elif self.phase is Phase.STOPPING_SERVICES and not self.submitted.live:
             self.wants_rescue |= bool(self.status or self.exit_code)
             self.phase = Phase.OVER
 
@@ -233,12 +236,12 @@ class Workflow:
         counts = self.nodes.counts
         if counts[NodeState.PRERUN] or counts[NodeState.POSTRUN]:
             return True
-        # Looking for the next step parks those whose category has no place for them.
+        # A ready node may be in a category that admits none. `next_step` skips those.
         return counts[NodeState.READY] > 0 and self.next_step() is not None
 
     def _close_to_all_but_final(self, phase: Phase) -> None:
         self.phase = phase
-        self._backlog.keep_only(self.dag.final)
+        self._waiting.keep_only(self.dag.final)
         self._review_live_steps()
 
     def _begin_final(self) -> None:

@@ -10,8 +10,10 @@ NO_GROUP = "<none>"
 
 @attrs.frozen
 class GroupSettings:
+    """One accounting group's GROUP_* settings."""
+
     name: str
-    # Wins over `fraction`.
+    # A static quota takes precedence over `fraction`, the dynamic quota.
     static_quota: float | None
     fraction: float
     accepts_surplus: bool
@@ -20,13 +22,17 @@ class GroupSettings:
 
 @attrs.frozen
 class Quota:
-    # With its subgroups.
+    """A group's part of the pool, in slot weight."""
+
+    # The quota of the group together with its subgroups.
     whole: float
     # What its subgroups leave for its own submitters.
     own: float
 
 
 class QuotaTree:
+    """The accounting groups, which divide the pool's weight level by level."""
+
     def __init__(self, groups: list[GroupSettings], allows_oversubscription: bool) -> None:
         self.groups = {group.name.lower(): group for group in groups}
         self._allows_oversubscription = allows_oversubscription
@@ -36,7 +42,7 @@ class QuotaTree:
             self._children.setdefault(parent.name if parent else NO_GROUP, []).append(group)
 
     def path_of(self, submitter: str) -> list[GroupSettings]:
-        """The submitter's groups, outermost first: `a` and `a.b` for `a.b.user@domain`."""
+        """Return the submitter's groups, outermost first: `a` and `a.b` for `a.b.user@domain`."""
         path = []
         key = ""
         for part in submitter.lower().partition("@")[0].split("."):
@@ -47,7 +53,7 @@ class QuotaTree:
         return path
 
     def quotas(self, pool_weight: float) -> dict[str, Quota]:
-        """By group name. The whole pool is NO_GROUP's."""
+        """Return each group's quota by name. NO_GROUP is the root, and has the whole pool."""
         quotas: dict[str, Quota] = {}
         pending = [(NO_GROUP, pool_weight)]
         while pending:

@@ -1,4 +1,4 @@
-"""The negotiator's settings, read whole so that a bad configuration changes nothing."""
+"""The negotiator's settings. They are read all at once, so a bad configuration changes none."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ class NegotiatorSettings:
     preemption_requirements: Attribute
     preemption_rank: Attribute
     groups: QuotaTree
-    # By lower-case name.
+    # Concurrency limits, and the defaults of sets of them, by lower-case name.
     limits: dict[str, float]
     limits_of_sets: dict[str, float]
     default_limit: float
 
     @property
     def policies(self) -> list[Expr]:
-        """The expressions that read slots and jobs."""
+        """The configured expressions that read slots and jobs."""
         policies = (self.pre_job_rank, self.post_job_rank, self.preemption_requirements, self.preemption_rank)
         return [policy for policy in policies if isinstance(policy, Expr)]
 
@@ -44,7 +44,7 @@ class NegotiatorSettings:
         return self.limits.get(name, of_set)
 
     def factor_of(self, submitter: str) -> float:
-        """Unless one is set for the submitter itself."""
+        """Return the priority factor that applies unless `pyuserprio` has set one."""
         if submitter.lower().startswith(_NICE_PREFIX):
             return self.nice_factor
         factors = [group.factor for group in self.groups.path_of(submitter) if group.factor]
@@ -80,14 +80,15 @@ def read_settings(config: Config) -> NegotiatorSettings:
 def _read_limits(config: Config, settings: dict[str, str]) -> dict[str, float]:
     limits = {}
     for limit, setting in settings.items():
-        # Loading has checked the real limits. This is empty, or another setting that happens to end alike.
+        # Real limits were checked at loading. One that fails here is empty, or is some other setting that
+        # ends in _LIMIT.
         with contextlib.suppress(UserError):
             limits[limit.lower()] = config.number(setting)
     return limits
 
 
 def _group_names(config: Config) -> list[str]:
-    """Parents come first. One that is named only through a subgroup is a group all the same."""
+    """Return the groups' names, parents first. Naming `a.b` also defines `a`."""
     names: dict[str, str] = {}
     for name in config.words("GROUP_NAMES"):
         parts = name.split(".")

@@ -47,7 +47,7 @@ class Flow:
         if world.happens(0.4):
             self.nodes[FINAL] = Node(FINAL, [], describe_job())
         self.settings = DagSettings(max_jobs=world.chance.choice([0, 0, 1]))
-        self.dag, _ = load_dag("flow.dag", texts=FileCache({"flow.dag": "".join(self._lines())}))
+        self.dag, _ = load_dag("flow.dag", files=FileCache({"flow.dag": "".join(self._lines())}))
 
     def manager_ad(self):
         return {

@@ -13,12 +13,15 @@ from pybatchd.daemons.dagman.steps import Step, StepKind, is_gone
 from pybatchd.daemons.dagman.workflow import Workflow
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Now, Peer, Received, Send
 
+# Validation reads every node, which would make the tests of large DAGs quadratic.
+_MAX_NODES_VALIDATED = 100
+
 
 class Story:
     """A node whose submit file is named `3` has three jobs, and one named `broken` cannot be submitted."""
 
     def __init__(self, text, **settings):
-        self.dag, _ = load_dag("flow.dag", texts=FileCache({"flow.dag": text}))
+        self.dag, _ = load_dag("flow.dag", files=FileCache({"flow.dag": text}))
         self.settings = DagSettings(**settings)
         self.now = 0.0
         # The latest fact about each job, and every fact that there ever was.
@@ -40,7 +43,7 @@ class Story:
         self._connect([Disconnected(self._peer)])
 
     def step(self, seconds=0.0, *, is_heard=True):
-        """One step of the manager. What it sends may be lost."""
+        """Run one step of the manager. Unless `is_heard`, what it sends is lost."""
         self.now += seconds
         events, self.inbox = self.inbox, []
         for effect in self.core.step(events, Now(self.now, self.now)):
@@ -48,6 +51,8 @@ class Story:
                 self.rescues.append(effect.text)
             elif isinstance(effect, Send) and is_heard:
                 self._serve(effect.message)
+        if len(self.dag.nodes) <= _MAX_NODES_VALIDATED:
+            self.core.validate()
 
     def settle(self, seconds=0.0):
         self.step(seconds)
@@ -56,7 +61,7 @@ class Story:
         return self.live()
 
     def name(self, job):
-        """Such as `A` for a job and `A:PRE` for a script."""
+        """Return a name such as `A` for a job, and `A:PRE` for a script."""
         step = Step.of(job.key)
         return self.dag.nodes[step.node].name + ("" if step.kind is StepKind.JOB else f":{step.kind}")
 

@@ -71,12 +71,12 @@ class ModelPool:
         self._folder, self._numbers, self._events = folder, itertools.count(1), deque()
         self._settings = self._read(config)
         self._client = Peer(Role.CLIENT, "", "me")
-        self._ledger = UsageTable({}, 0.0)
+        self._usage_table = UsageTable({}, 0.0)
         self._holdings = []
         self.restart_negotiator()
 
     def restart_negotiator(self):
-        accountant = Accountant(self._ledger, [])
+        accountant = Accountant(self._usage_table, [])
         self.core = Negotiator(
             self._settings, accountant, LimitHolders(self._holdings), ClassAd(), f"n{next(self._numbers)}"
         )
@@ -162,6 +162,7 @@ class ModelPool:
             events, self._events = self._events, deque()
             for effect in self.core.step(events, Now(EPOCH + self.now, self.now)):
                 self._perform(effect)
+            self.core.validate()
             if self._is_watched_anew and not self.schedd_is_paused:
                 self._is_watched_anew = False
                 self._report_demand(complete=True)
@@ -230,10 +231,12 @@ class ModelPool:
         limits = sum((Counter(claim.limits) for claim in self.claims.values()), Counter())
         self.most_of_limits |= limits
         if self._epoch:
-            groups = [
+            autoclusters = [
                 AutoclusterDemand(j.id, j.submitter, j.idle, j.priority, int(j.id), j.ad) for j in self.queue
             ]
-            self._events.append(Received(self._schedd, Demand(complete, groups, list(seen), dict(limits))))
+            self._events.append(
+                Received(self._schedd, Demand(complete, autoclusters, list(seen), dict(limits)))
+            )
 
     def _read(self, config):
         (self._folder / "config.d").mkdir(exist_ok=True)

@@ -8,6 +8,8 @@ from pybatchd.common.classad import ClassAd, Expr, quote
 
 MAX_GUESTS_OF_A_PARTY = 500
 MAX_USERS_OF_A_GUEST = 100
+# The setting that lists the accounts, besides the administrator's, that may add guests.
+SPONSORS_SETTING = "OVERFLOW_BORROWERS"
 _OWN_REQUIREMENTS = "GuestRequirements"
 
 

@@ -1,8 +1,8 @@
-"""Whose turn it is: fair share between submitters, within the quotas of their groups.
+"""Fair share: which submitter gets the next slot, within the quotas of the accounting groups.
 
-The next slot goes to the group that has least of its quota, level by level, and within it to the submitter
-with the lowest usage times effective priority. That fills the pool in HTCondor's shares, and passes on what
-someone leaves unused.
+At each level of the group tree, the next slot goes to the group that uses the smallest part of its quota.
+Within a group it goes to the submitter with the lowest usage times effective priority. That fills the pool in
+HTCondor's proportions, and gives others what a submitter leaves unused.
 """
 
 from __future__ import annotations
@@ -17,26 +17,26 @@ from pybatchd.daemons.negotiator.inventory.slots import Amounts, ClaimUsage, Slo
 from pybatchd.daemons.negotiator.quotas import NO_GROUP
 from pybatchd.daemons.negotiator.settings import NegotiatorSettings
 
-# Priorities drift all the time. A claim changes hands only for a difference larger than this.
+# A claim changes hands only if scores differ by this factor, because priorities drift all the time.
 MARGIN = 1.05
 _AFTER_ALL_QUOTAS = 1e12
 
 
 class _Level(NamedTuple):
-    """A rival for the resources of the level above."""
+    """A group or a submitter, competing with its siblings for the resources of their parent."""
 
-    # Usage is counted under it.
+    # Its key in `FairShare.usage`.
     key: str
     account: str
     # None for a submitter.
     quota: float | None
 
 
-def usage_by_account(shares: Mapping[ClaimUsage, int], settings: NegotiatorSettings) -> Amounts:
-    """The weight in use by each submitter, and by each group with its subgroups."""
+def usage_by_account(claim_counts: Mapping[ClaimUsage, int], settings: NegotiatorSettings) -> Amounts:
+    """Return the weight in use by each submitter, and by each group with its subgroups."""
     by_submitter: Amounts = defaultdict(float)
-    for share, count in shares.items():
-        by_submitter[share.submitter] += share.weight * count
+    for claim, count in claim_counts.items():
+        by_submitter[claim.submitter] += claim.weight * count
     usage = dict(by_submitter)
     for submitter, weight in by_submitter.items():
         for group in [group.name for group in settings.groups.path_of(submitter)] or [NO_GROUP]:
@@ -44,14 +44,16 @@ def usage_by_account(shares: Mapping[ClaimUsage, int], settings: NegotiatorSetti
     return usage
 
 
-def priority_factor(submitter: str, ledger: UsageTable, settings: NegotiatorSettings) -> float:
-    return ledger.account(submitter).factor or settings.factor_of(submitter)
+def priority_factor(submitter: str, usage_table: UsageTable, settings: NegotiatorSettings) -> float:
+    return usage_table.account(submitter).factor or settings.factor_of(submitter)
 
 
 class FairShare:
-    def __init__(self, settings: NegotiatorSettings, ledger: UsageTable, pool_weight: float) -> None:
+    """Usage and quotas during one round. Each match is charged at once, which changes who is next."""
+
+    def __init__(self, settings: NegotiatorSettings, usage_table: UsageTable, pool_weight: float) -> None:
         self._settings = settings
-        self._ledger = ledger
+        self._usage_table = usage_table
         self.quotas = settings.groups.quotas(pool_weight)
         self.usage: Amounts = defaultdict(float)
         self._caps = {
@@ -59,7 +61,7 @@ class FairShare:
             for group in settings.groups.groups.values()
             if not group.accepts_surplus
         }
-        # What each group that takes no surplus may still claim.
+        # The weight that each group without surplus may still claim.
         self.headroom: Amounts = dict(self._caps)
         self._levels: dict[str, list[_Level]] = {}
         self._priorities: Amounts = {}
@@ -70,7 +72,7 @@ class FairShare:
         take(self.headroom, self.against_quotas(submitter, weight))
 
     def against_quotas(self, submitter: str, weight: float) -> Amounts:
-        """What a claim of this weight takes of `headroom`."""
+        """Return what a claim of this weight takes from `headroom`."""
         return {level.key: weight for level in self._levels_of(submitter) if level.key in self._caps}
 
     def is_over_quota(self, submitter: str) -> bool:
@@ -83,26 +85,26 @@ class FairShare:
         return self._levels_of(submitter)[-2].account
 
     def priority(self, submitter: str) -> float:
-        """The effective priority. Lower is better."""
+        """Return the effective priority. Lower is better."""
         if submitter not in self._priorities:
-            factor = priority_factor(submitter, self._ledger, self._settings)
-            self._priorities[submitter] = self._ledger.account(submitter).real_priority * factor
+            factor = priority_factor(submitter, self._usage_table, self._settings)
+            self._priorities[submitter] = self._usage_table.account(submitter).real_priority * factor
         return self._priorities[submitter]
 
-    def turn(self, submitter: str) -> list[tuple[float, float, str]]:
-        """The lowest goes first."""
+    def turn_order(self, submitter: str) -> list[tuple[float, float, str]]:
+        """Return a sort key. The submitter with the lowest gets the next slot."""
         return [
             (*self._score(level, self.usage[level.key]), level.key) for level in self._levels_of(submitter)
         ]
 
-    def share_in(self, claim: Slot) -> Amounts:
-        """What the claim adds to `usage`."""
+    def usage_of(self, claim: Slot) -> Amounts:
+        """Return what the claim adds to `usage`."""
         return {level.key: claim.weight for level in self._levels_of(claim.submitter)}
 
     def outranks(self, submitter: str, claim: Slot, taken: Mapping[str, float], eagerly: bool) -> bool:
-        """Whether the submitter's turn would come before the holder's, if it lost `taken` and this claim.
+        """Return whether `submitter` would still come before the claim's holder after it lost the claim.
 
-        With `eagerly`, a submitter that holds nothing needs no margin.
+        `taken` is what holders lose already. With `eagerly`, a submitter that holds nothing needs no MARGIN.
         """
         for ours, theirs in zip(self._levels_of(submitter), self._levels_of(claim.submitter), strict=False):
             if ours.key == theirs.key:
@@ -120,10 +122,10 @@ class FairShare:
 
     def _score(self, level: _Level, usage: float) -> tuple[float, float]:
         if level.quota is None:
-            # With the half, shares round to the nearest slot, and priority decides among those with nothing.
+            # Adding a half rounds shares to the nearest slot, and lets priority decide among those with none.
             return (usage + 0.5) * self.priority(level.account), self.priority(level.account)
         filled = usage / level.quota if level.quota else _AFTER_ALL_QUOTAS + usage
-        return filled, self._ledger.account(level.account).real_priority
+        return filled, self._usage_table.account(level.account).real_priority
 
     def _levels_of(self, submitter: str) -> list[_Level]:
         if submitter not in self._levels:
@@ -131,7 +133,7 @@ class FairShare:
             innermost = groups[-1] if groups else NO_GROUP
             self._levels[submitter] = [
                 *(_Level(name, name, self.quotas[name].whole) for name in groups),
-                # A group's own submitters, together, are a rival of its subgroups.
+                # A group's own submitters together compete with its subgroups.
                 _Level(f"{innermost}.", innermost, self.quotas[innermost].own),
                 _Level(submitter, submitter, None),
             ]

@@ -1,4 +1,4 @@
-"""The ledger and the limits' holders on disk: JSON files that are replaced whole."""
+"""The negotiator's two stored files: usage, and the holders of concurrency limits."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class StoredUsage:
 
 
 def load_usage(path: Path, wall: float) -> tuple[StoredUsage, list[str]]:
-    """What was saved, and warnings for users. A damaged file is moved aside, and accounting starts afresh."""
+    """Return the saved usage, and warnings for users. A damaged file is moved aside."""
     empty = StoredUsage(FORMAT, wall, {})
     try:
         return _parse(path), []
@@ -63,8 +63,8 @@ def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
 
 
 def load_holders(path: Path) -> list[Holding]:
-    way_out = "A concurrency limit may be passed until every schedd has said again what it holds."
-    return read_or_set_aside(path, lambda rows: [(str(a), str(b)) for a, b in rows], way_out) or []
+    consequence = "A concurrency limit may be passed until every schedd has said again what it holds."
+    return read_or_set_aside(path, lambda rows: [(str(a), str(b)) for a, b in rows], consequence) or []
 
 
 def save_holders(path: Path, holdings: list[Holding]) -> None:

@@ -1,7 +1,7 @@
 """Which schedds may hold which concurrency limits, kept on disk for the next negotiator.
 
-A schedd is written down before it gets its first match with a limit. Until a schedd that is written down has
-said what it holds, nobody gets that limit.
+A schedd is recorded before it gets its first match with a limit. After a restart nobody gets that limit until
+every recorded schedd has reported what it holds.
 """
 
 from __future__ import annotations
@@ -13,18 +13,18 @@ import attrs
 
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Schedd
 
-# Longer than a job's default lease, after which the runs of a dead schedd are over.
+# A schedd that does not report is forgotten after this. By then the default lease has ended its runs.
 SILENCE_S = 3600.0
-# Spares a write for each job of a chain.
+# An unused record is kept this long, so that a chain of jobs does not cause a write for each.
 _LINGER_S = 10.0
 
-# A schedd's name and a limit's.
+# (schedd name, limit name)
 Holding = tuple[str, str]
 
 
 @attrs.frozen
 class SaveHolders:
-    """Answered by HoldersSaved."""
+    """Asks the shell to write the holdings. It answers with HoldersSaved."""
 
     holdings: list[Holding]
 
@@ -35,25 +35,28 @@ class HoldersSaved:
 
 
 class LimitHolders:
+    """Keeps the stored holdings in step with what the schedds use and ask for."""
+
     def __init__(self, stored: Iterable[Holding] = ()) -> None:
         self.wake_at = math.inf
-        # Since when no schedd has shown a need for each. None while one does.
+        # For each holding, since when its schedd has not needed it. None while it does.
         self._unneeded_since: dict[Holding, float | None] = dict.fromkeys(stored)
         self._written = set(self._unneeded_since)
         self._is_saving = False
-        self._in_doubt: set[str] = set()
+        self._unknown_limits: set[str] = set()
 
-    def allows(self, group: Autocluster) -> bool:
+    def allows(self, autocluster: Autocluster) -> bool:
+        """Return whether all limits of these jobs are fully counted, and recorded for their schedd."""
         return all(
-            name not in self._in_doubt and (group.schedd.name, name) in self._written
-            for name in group.kind.limits
+            name not in self._unknown_limits and (autocluster.schedd.name, name) in self._written
+            for name in autocluster.job.limits
         )
 
     def update(self, schedds: Iterable[Schedd], now: float) -> list[SaveHolders]:
         reporting = [schedd for schedd in schedds if schedd.limits_in_use is not None]
         needed = {(schedd.name, limit) for schedd in reporting for limit in _limits_of(schedd)}
         heard = {schedd.name for schedd in reporting}
-        self.wake_at, self._in_doubt = math.inf, set()
+        self.wake_at, self._unknown_limits = math.inf, set()
         self._unneeded_since |= dict.fromkeys(needed)
         for holding, since in list(self._unneeded_since.items()):
             if holding in needed:
@@ -65,7 +68,7 @@ class LimitHolders:
                 continue
             self.wake_at = min(self.wake_at, ends_at)
             if holding[0] not in heard:
-                self._in_doubt.add(holding[1])
+                self._unknown_limits.add(holding[1])
         if self._is_saving or self._unneeded_since.keys() == self._written:
             return []
         self._is_saving = True
@@ -73,10 +76,12 @@ class LimitHolders:
         return [SaveHolders(sorted(self._unneeded_since))]
 
     def finish_save(self, saved: HoldersSaved) -> None:
-        """Also after a failure, since a full disk must not stop matching."""
+        """Count the holdings as written even after a failure, since a full disk must not stop matching."""
         self._is_saving, self._written = False, set(saved.request.holdings)
 
 
 def _limits_of(schedd: Schedd) -> set[str]:
     in_use = {name for name, amount in (schedd.limits_in_use or {}).items() if amount > 1e-9}
-    return in_use.union(*schedd.unsettled_limits, *(group.kind.limits for group in schedd.groups.values()))
+    return in_use.union(
+        *schedd.unconfirmed_limits, *(each.job.limits for each in schedd.autoclusters.values())
+    )

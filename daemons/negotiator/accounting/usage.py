@@ -1,4 +1,4 @@
-"""What each submitter and accounting group has used, with the past fading away."""
+"""Each submitter's and accounting group's usage, which decays with PRIORITY_HALFLIFE."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ BEST_PRIORITY = 0.5
 
 @attrs.frozen
 class Account:
+    """The usage of one submitter or group. These fields are stored in usage.json."""
+
     # The slot weight in use, averaged with the half-life. Lower is better.
     real_priority: float = BEST_PRIORITY
-    # Set by hand. None follows the configuration.
+    # The priority factor that `pyuserprio` set. None means the configured one.
     factor: float | None = None
     weighted_seconds: float = 0.0
     # Seconds since the epoch, or 0 for never.
@@ -27,6 +29,8 @@ _UNUSED = Account()
 
 
 class UsageTable:
+    """All accounts, by submitter or group name."""
+
     def __init__(self, accounts: dict[str, Account], as_of: float) -> None:
         """`as_of` is on the steady clock, so setting the date changes no priority."""
         self.accounts = accounts

@@ -1,4 +1,4 @@
-"""Listing and changing accounts, for pyuserprio."""
+"""The ads that `pyuserprio` lists, and the edits that it makes."""
 
 from __future__ import annotations
 
@@ -19,20 +19,20 @@ _OUTSIDE_GROUPS = GroupSettings(NO_GROUP, None, 0.0, accepts_surplus=True, facto
 
 
 def describe_accounts(
-    ledger: UsageTable,
+    usage_table: UsageTable,
     settings: NegotiatorSettings,
     pool_weight: float,
     in_use: Mapping[str, float],
     idle: Mapping[str, int],
 ) -> list[ClassAd]:
-    """`idle` counts each submitter's idle jobs."""
-    submitters = sorted(name for name in {*ledger.accounts, *in_use, *idle} if "@" in name)
+    """Return an ad for each submitter and group. `idle` counts each submitter's idle jobs."""
+    submitters = sorted(name for name in {*usage_table.accounts, *in_use, *idle} if "@" in name)
     paths = {
         name: [group.name for group in settings.groups.path_of(name)] or [NO_GROUP] for name in submitters
     }
 
     def describe(name: str, group: str, idle_jobs: int) -> dict[str, Attribute]:
-        account, factor = ledger.account(name), priority_factor(name, ledger, settings)
+        account, factor = usage_table.account(name), priority_factor(name, usage_table, settings)
         return {
             "MyType": "Accounting",
             "Name": name,
@@ -64,9 +64,9 @@ def _describe_quota(group: GroupSettings, quota: Quota) -> dict[str, Attribute]:
     }
 
 
-def apply_edit(ledger: UsageTable, request: EditAccount) -> dict[str, Account] | Refusal:
-    """All accounts as they would be after the edit."""
-    accounts, name = dict(ledger.accounts), request.name
+def apply_edit(usage_table: UsageTable, request: EditAccount) -> dict[str, Account] | Refusal:
+    """Return all accounts as they would be after the edit, without changing the table."""
+    accounts, name = dict(usage_table.accounts), request.name
     if request.edit is AccountEdit.RESET_ALL_USAGE:
         return {name: _without_usage(account) for name, account in accounts.items()}
     if not (name.isprintable() and len(name) < 256 and all(name.partition("@"))):
@@ -82,10 +82,10 @@ def apply_edit(ledger: UsageTable, request: EditAccount) -> dict[str, Account] |
         what = "a priority factor" if is_factor else "a priority"
         return Refusal(f"{what} must be from {least} to {_LARGEST_VALUE:g}, not {request.value:g}.")
     if is_factor:
-        return accounts | {name: attrs.evolve(ledger.account(name), factor=request.value)}
-    return accounts | {name: attrs.evolve(ledger.account(name), real_priority=request.value)}
+        return accounts | {name: attrs.evolve(usage_table.account(name), factor=request.value)}
+    return accounts | {name: attrs.evolve(usage_table.account(name), real_priority=request.value)}
 
 
 def _without_usage(account: Account) -> Account:
-    """As in HTCondor, the priority stays."""
+    """Reset the accumulated usage. As in HTCondor, the priority is kept."""
     return attrs.evolve(account, weighted_seconds=0.0, first_used=0.0)

@@ -1,4 +1,4 @@
-"""The schedds and jobs that the negotiator sets aside, for `pystatus -rejected`."""
+"""The schedds and jobs that the negotiator cannot serve, for `pystatus -rejected`."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pybatchd.common.protocol.messages.collector import MAX_REJECTIONS, Rejection
-from pybatchd.daemons.negotiator.inventory.demand import Autocluster
+from pybatchd.daemons.negotiator.inventory.match_cache import RepresentativeJob
 from pybatchd.daemons.negotiator.inventory.schedds import ScheddTable
 from pybatchd.daemons.negotiator.inventory.slots import Inventory
-from pybatchd.daemons.negotiator.matching.round_state import Host, find_hosts
+from pybatchd.daemons.negotiator.matching.round_state import Machine, find_machines
 from pybatchd.daemons.runtime.events import Log, Now
 
 _MAX_REASON_LENGTH = 500
-# A fault of the job itself shows on any machine.
-_HOSTS_ASKED = 8
+# An error in the job's own ad shows against any machine, so a few are enough.
+_MACHINES_TRIED = 8
 
 
 class RejectionList:
+    """The current rejections. `is_reported` is cleared whenever the collector's copy is outdated."""
+
     def __init__(self) -> None:
         self.is_reported = False
         self._listed: dict[tuple[str, str, str], Rejection] = {}
@@ -27,28 +29,30 @@ class RejectionList:
         return list(self._listed.values())
 
     def update(self, schedds: ScheddTable, inventory: Inventory, timeout_s: float, now: Now) -> list[Log]:
-        unchecked = [group for group in schedds.groups() if not group.is_checked]
-        if unchecked and (hosts := find_hosts(inventory).values()):
-            for group in unchecked:
-                group.is_checked, group.fault = True, _find_fault(group, hosts, now.wall)
-        found = [("Scheduler", name, reason) for name, reason in schedds.troubles(now.steady, timeout_s)]
+        """Rebuild the list, and return a log event for each new entry."""
+        unchecked = [autocluster for autocluster in schedds.autoclusters() if not autocluster.is_checked]
+        if unchecked and (machines := find_machines(inventory).values()):
+            for autocluster in unchecked:
+                autocluster.is_checked = True
+                autocluster.fault = _find_fault(autocluster.job, machines, now.wall)
+        found = [("Scheduler", name, reason) for name, reason in schedds.problems(now.steady, timeout_s)]
         found += [
-            ("Job", f"cluster {group.place[1]} of {group.submitter}", group.fault[:_MAX_REASON_LENGTH])
-            for group in schedds.groups()
-            if group.fault
+            ("Job", f"cluster {each.order[1]} of {each.submitter}", each.fault[:_MAX_REASON_LENGTH])
+            for each in schedds.autoclusters()
+            if each.fault
         ]
         before = self._listed
         self._listed = {key: before.get(key) or Rejection(*key, now.wall) for key in found[:MAX_REJECTIONS]}
         self.is_reported &= before.keys() == self._listed.keys()
         return [
-            Log("set_aside", {"type": kind, "name": name, "reason": reason}, is_warning=True)
+            Log("rejected", {"type": kind, "name": name, "reason": reason}, is_warning=True)
             for kind, name, reason in self._listed
             if (kind, name, reason) not in before
         ]
 
 
-def _find_fault(group: Autocluster, hosts: Iterable[Host], wall: float) -> str | None:
-    if any(group.kind.judge(host.emptied, host.capacity, wall) for host in hosts):
+def _find_fault(job: RepresentativeJob, machines: Iterable[Machine], wall: float) -> str | None:
+    if any(job.try_match(each.emptied, each.capacity, wall) for each in machines):
         return None
-    faults = (group.kind.find_fault(host.slot, host.capacity, wall) for host in islice(hosts, _HOSTS_ASKED))
+    faults = (job.find_fault(each.slot, each.capacity, wall) for each in islice(machines, _MACHINES_TRIED))
     return next(filter(None, faults), None)

@@ -16,30 +16,31 @@ from pybatchd.common.classad.tree import Chain, Literal, Name, Node, Select, sco
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.job.clauses import Clause, clauses_of, joined
 from pybatchd.common.job.images import ImageKind
-from pybatchd.common.job.resources import fits, requested, resource_names
+from pybatchd.common.job.resources import resource_names
 from pybatchd.common.protocol.messages.explain import UnmatchedReason
+from pybatchd.daemons.negotiator.inventory.match_cache import suits
 
-_MOST_CLAUSES = 40
-_MOST_VALUES_SHOWN = 5
-_LONGEST_EDIT = 2000
-_LONGEST_LIST = 500
+_MAX_CLAUSES = 40
+_MAX_VALUES_SHOWN = 5
+_MAX_EDIT_CHARS = 2000
+_MAX_LIST_CHARS = 500
 _UNITS = {"memory": " MiB", "disk": " KiB"}
 _SUFFIXES = {"memory": "M", "disk": "K"}
 _MIRRORED = {">=": "<=", ">": "<", "<=": ">=", "<": ">", "==": "==", "=?=": "=?=", "is": "is"}
-_AWAITS_ANOTHER = UnmatchedReason(
+_AVOIDS_ALL_THAT_FIT = UnmatchedReason(
     Cause.AVOIDING, "its retry waits for another machine", ["It fits only machines on which it has failed."]
 )
 
 
 class Offer(NamedTuple):
-    """Machines that the job cannot tell apart, as they would be with nothing running."""
+    """A number of machines that the job cannot tell apart, as they would be with nothing running."""
 
     ad: ClassAd
     machines: int
 
 
 class _Comparison(NamedTuple):
-    """A clause that compares one of the machine's attributes, read with that on the left."""
+    """A clause that compares an attribute of the machine, turned so that the attribute is on the left."""
 
     attribute: Name | Select
     operator: str
@@ -47,50 +48,47 @@ class _Comparison(NamedTuple):
 
     @property
     def request(self) -> str:
-        """The job's attribute, if this says that the machine has what it requests."""
+        """The name RequestX if the clause is `X >= RequestX`, and otherwise empty."""
         name = self.other.name if isinstance(self.other, Name | Select) else ""
         is_request = self.operator == ">=" and name.lower() == f"request{self.attribute.name.lower()}"
         return name if is_request else ""
 
 
 class _Test(NamedTuple):
+    """One clause of the job's Requirements, and which offers meet it."""
+
     clause: Clause
     comparison: _Comparison | None
-    # For each offer.
     passes: list[bool]
 
 
-def suits(job: ClassAd, offer: ClassAd, wall: float) -> bool:
-    """The job's half of a match."""
-    request = requested(job, offer, wall)
-    return request is not None and fits(request, offer) and holds(job.find("requirements"), job, offer, wall)
-
-
 class RequirementsAnalysis:
+    """Tests each clause of a job against each offer, as `condor_q -better-analyze` does."""
+
     def __init__(self, job: ClassAd, offers: list[Offer], wall: float) -> None:
         self._job, self._offers, self._wall = job, offers, wall
         self._clauses = clauses_of(job.find("requirements") or False)
-        self._tests = [self._test(clause) for clause in self._clauses[:_MOST_CLAUSES]]
+        self._tests = [self._test(clause) for clause in self._clauses[:_MAX_CLAUSES]]
         self._tests += map(self._test, list(self._unstated_requests()))
         self._total = sum(offer.machines for offer in offers)
 
-    def finding(self, fault: str | None) -> UnmatchedReason:
-        story = [f"No machine in the pool fits it, even with nothing running. The pool has {self._total}."]
+    def explain(self, fault: str | None) -> UnmatchedReason:
+        details = [f"No machine in the pool fits it, even with nothing running. The pool has {self._total}."]
         closest = min(range(len(self._offers)), key=self._distance)
         failed = [test for test in self._tests if not test.passes[closest]]
         if len(failed) == 1 and "avoidedmachines" in Expr(str(failed[0].clause)).references:
-            return _AWAITS_ANOTHER
+            return _AVOIDS_ALL_THAT_FIT
         failed.sort(key=lambda test: any(test.passes))
         offer = self._offers[closest].ad
         problems = [self._problem(test, offer) for test in failed]
-        story += ["", *self._table(), "", *(sentence for _, sentence in problems)]
+        details += ["", *self._table(), "", *(sentence for _, sentence in problems)]
         if fault:
-            story.append(f"The job itself is at fault: {fault}.")
+            details.append(f"The job itself is at fault: {fault}.")
         edits, advice = self._edits(failed, offer)
         if edits:
-            story += [f"With this in the submit file it would fit {offer.string('Name')}:", *advice]
+            details += [f"With this in the submit file it would fit {offer.string('Name')}:", *advice]
         brief = shortened(fault) if fault else problems[0][0] if problems else "no machine fits"
-        return UnmatchedReason(Cause.NO_FIT, brief, story, edits, is_hopeless=True)
+        return UnmatchedReason(Cause.NO_FIT, brief, details, edits, is_hopeless=True)
 
     def _value(self, node: Node, offer: ClassAd) -> Value:
         return evaluate(Expr(print_tree(node)), self._job, offer, self._wall)
@@ -105,7 +103,7 @@ class RequirementsAnalysis:
             return None
         (left, right), operator = node.operands, node.operators[0].lower()
         if operator == "||" and print_tree(left).endswith(" =?= 0"):
-            # The form for a request that is an expression.
+            # pysubmit writes `RequestX =?= 0 || X >= RequestX` for a request that is an expression.
             return self._comparison(right)
         if operator not in _MIRRORED:
             return None
@@ -117,7 +115,7 @@ class RequirementsAnalysis:
         return None
 
     def _unstated_requests(self) -> Iterator[Clause]:
-        """A machine must have what a job requests, whatever its Requirements say."""
+        """Yield a clause for each request that Requirements leaves out, since it must be met anyway."""
         stated = {test.comparison.request.lower() for test in self._tests if test.comparison}
         for name in dict.fromkeys(name for offer in self._offers for name in resource_names(offer.ad)):
             if self._job.get(f"Request{name}") and f"request{name.lower()}" not in stated:
@@ -128,7 +126,7 @@ class RequirementsAnalysis:
         return len(failed), sum(self._gap(test.comparison, self._offers[index].ad) for test in failed)
 
     def _gap(self, comparison: _Comparison | None, offer: ClassAd) -> float:
-        """From 0 for nearly there to 1."""
+        """Return how far the offer is from meeting the comparison, from 0 (close) to 1."""
         if comparison is None:
             return 1.0
         has, wanted = self._value(comparison.attribute, offer), self._value(comparison.other, offer)
@@ -148,12 +146,12 @@ class RequirementsAnalysis:
             yield f"  {self._failures(test):>8}  {author:<10}  {shortened(str(test.clause))}"
 
     def _problem(self, test: _Test, offer: ClassAd) -> tuple[str, str]:
-        """In a few words, and in full."""
+        """Describe a failed clause, in a few words and in full."""
         clause, comparison = shortened(str(test.clause)), test.comparison
         together = " that fits as well otherwise" if any(test.passes) else ""
         is_request = comparison and comparison.request
-        if test.clause.is_added and comparison is None and (lack := _lack(clause, offer)):
-            return lack
+        if test.clause.is_added and comparison is None and (missing := _missing_feature(clause, offer)):
+            return missing
         if not is_request and (unknown := self._unknown_name(test.clause)):
             guess = nearest(unknown, {name for each in self._offers for name in each.ad} | set(self._job))
             hint = f"Did you mean {guess}?" if guess else "A string needs double quotes."
@@ -183,7 +181,7 @@ class RequirementsAnalysis:
         counts: Counter[str] = Counter()
         for offer in self._offers:
             counts[_shown(self._value(comparison.attribute, offer.ad))] += offer.machines
-        listed = ", ".join(f"{text} on {count}" for text, count in counts.most_common(_MOST_VALUES_SHOWN))
+        listed = ", ".join(f"{text} on {count}" for text, count in counts.most_common(_MAX_VALUES_SHOWN))
         return f" The commonest values are {listed}." if len(counts) > 1 else ""
 
     def _unknown_name(self, clause: Clause) -> str:
@@ -195,7 +193,7 @@ class RequirementsAnalysis:
         return ""
 
     def _edits(self, failed: list[_Test], offer: ClassAd) -> tuple[dict[str, str], list[str]]:
-        """The job's new attributes and the submit file's new lines, if they are seen to fit the offer."""
+        """Return new job attributes and submit lines with which the job fits the offer, or none."""
         edits, advice, clauses = {}, [], list(self._clauses)
         for test in failed:
             comparison = test.comparison
@@ -206,21 +204,21 @@ class RequirementsAnalysis:
                 advice.append(f"  request_{resource} = {amount}{_SUFFIXES.get(resource, '')}")
                 if has is not UNDEFINED:
                     continue
-            elif test.clause.is_added and _lack(str(test.clause), offer):
-                # Without the clause it would match, and then fail.
+            elif test.clause.is_added and _missing_feature(str(test.clause), offer):
+                # Without this clause the job would match, but fail when it runs.
                 return {}, []
             if test.clause in clauses:
                 place = clauses.index(test.clause)
-                clauses[place : place + 1] = self._mended(test, offer)
+                clauses[place : place + 1] = self._nearest_clause(test, offer)
         if clauses != self._clauses:
             edits["Requirements"] = joined(clauses).text
             advice += _requirements_line(self._clauses, clauses)
         edited = ClassAd({name: Expr(text) for name, text in edits.items()}, parent=self._job)
-        is_sound = suits(edited, offer, self._wall) and sum(map(len, edits.values())) <= _LONGEST_EDIT
+        is_sound = suits(edited, offer, self._wall) and sum(map(len, edits.values())) <= _MAX_EDIT_CHARS
         return (edits, advice) if is_sound else ({}, [])
 
-    def _mended(self, test: _Test, offer: ClassAd) -> list[Clause]:
-        """The nearest clause that the offer meets, or none."""
+    def _nearest_clause(self, test: _Test, offer: ClassAd) -> list[Clause]:
+        """Return the most similar clause that the offer meets, or an empty list to drop the clause."""
         if (comparison := test.comparison) is None or comparison.request:
             return []
         attribute = comparison.attribute
@@ -237,7 +235,10 @@ class RequirementsAnalysis:
 
 
 def _requirements_line(before: list[Clause], after: list[Clause]) -> list[str]:
-    """Naming an attribute in `requirements` keeps a submit from adding its own clause about it."""
+    """Return the submit lines that give `after`.
+
+    pysubmit adds no clause on an attribute that the user names.
+    """
     dropped = " ".join(str(clause) for clause in before if clause.is_added and clause not in after)
     lines = ["  should_transfer_files = YES"] if "FileSystemDomain" in dropped else []
     users = [clause for clause in after if not clause.is_added]
@@ -247,17 +248,17 @@ def _requirements_line(before: list[Clause], after: list[Clause]) -> list[str]:
     return lines
 
 
-def _lack(clause: str, offer: ClassAd) -> tuple[str, str] | None:
-    """For the clauses that stand for a submit file's keywords."""
+def _missing_feature(clause: str, offer: ClassAd) -> tuple[str, str] | None:
+    """Explain a clause that pysubmit added for GPUs or a container image, briefly and in full."""
     if "AvailableGPUs" in clause:
-        gpus = unparse(offer.find("availablegpus") or UNDEFINED)[:_LONGEST_LIST]
+        gpus = unparse(offer.find("availablegpus") or UNDEFINED)[:_MAX_LIST_CHARS]
         demands = "require_gpus and the gpus_minimum_* keywords"
         return (
             "no machine has such GPUs",
             f"No machine has the GPUs that {demands} ask for. The nearest has {gpus}.",
         )
     if clause in (f"TARGET.{kind.value}" for kind in ImageKind):
-        problems = offer.string("ContainerProblems")[:_LONGEST_LIST]
+        problems = offer.string("ContainerProblems")[:_MAX_LIST_CHARS]
         sentence = f"No machine has a working container runtime for its image. {problems}".strip()
         return "no machine can run its container image", sentence
     return None

@@ -1,4 +1,4 @@
-"""Why a machine that fits a job does not take it."""
+"""Why a machine that fits a job does not take it: START, a drain, a pause, or a rest after failures."""
 
 from __future__ import annotations
 
@@ -10,44 +10,47 @@ from pybatchd.common.job.causes import Cause, format_utc
 from pybatchd.common.job.clauses import clauses_of
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster
 from pybatchd.daemons.negotiator.inventory.slots import is_volatile
-from pybatchd.daemons.negotiator.matching.round_state import Host, RoundState
+from pybatchd.daemons.negotiator.matching.round_state import Machine, RoundState
 
-_LONGEST_REASON = 400
+_MAX_REASON_CHARS = 400
 
 
 class SlotRefusal(NamedTuple):
+    """One machine's reason for refusing a job."""
+
     cause: Cause
     brief: str
     detail: str
-    # It is about the job alone, so no change of the machine's state ends it.
+    # The failing clause reads only the job, so no change of the machine's state ends the refusal.
     is_lasting: bool = False
 
 
-def refusal_of(group: Autocluster, host: Host, books: RoundState) -> SlotRefusal | None:
-    slot, wall = host.emptied, books.now.wall
-    if slot.name in books.hosts and group.kind.judge(slot, host.capacity, wall):
-        back_off = group.back_offs.get(slot.name)
-        if back_off and group.avoids(slot.name, books.now.steady):
+def refusal_of(autocluster: Autocluster, machine: Machine, state: RoundState) -> SlotRefusal | None:
+    """Return why the machine would refuse the job even if it were empty, or None if it would not."""
+    job, slot, wall = autocluster.job, machine.emptied, state.now.wall
+    if slot.name in state.machines and job.try_match(slot, machine.capacity, wall):
+        back_off = autocluster.back_offs.get(slot.name)
+        if back_off and autocluster.avoids(slot.name, state.now.steady):
             detail = f"the last match came to nothing ({shortened(back_off.reason)}), and is tried again soon"
             return SlotRefusal(Cause.REFUSED, f"match refused: {shortened(back_off.reason)}", detail)
         return None
-    if closure := _closure(slot.ad, group.kind.ad, wall):
-        return closure
-    if slot.name not in books.hosts:
+    if closed := _why_closed(slot.ad, job.ad, wall):
+        return closed
+    if slot.name not in state.machines:
         return SlotRefusal(
             Cause.REFUSED, "machines do not answer", "it has not answered a match, or is changing hands"
         )
-    view = group.kind.view_of(slot, host.capacity)
-    if view not in group.kind.objections:
-        with group.kind.allowance(wall):
-            group.kind.objections[view] = _objection(slot.having(host.capacity), group.kind.ad, wall)
-    detail, is_lasting = group.kind.objections[view]
+    key = job.cache_key(slot, machine.capacity)
+    if key not in job.start_failures:
+        with job.eval_budget(wall):
+            job.start_failures[key] = _failing_clause(slot.having(machine.capacity), job.ad, wall)
+    detail, is_lasting = job.start_failures[key]
     return SlotRefusal(Cause.REFUSED, f"machines refuse it: {detail}", detail, is_lasting)
 
 
-def _closure(slot: ClassAd, job: ClassAd, wall: float) -> SlotRefusal | None:
-    """What closes it, apart from START. A rest may be for other jobs only."""
-    reason = slot.string("RestReason")[:_LONGEST_REASON]
+def _why_closed(slot: ClassAd, job: ClassAd, wall: float) -> SlotRefusal | None:
+    """Return a reason other than START for which the slot takes no jobs. A rest may spare some users."""
+    reason = slot.string("RestReason")[:_MAX_REASON_CHARS]
     if reason and (slot.get("Requirements") is False or holds(slot.get("Start"), slot, job, wall)):
         until = f" until {format_utc(end)}" if (end := slot.number("RestUntil")) else ""
         return SlotRefusal(Cause.RESTED, "machines are resting", f"resting{until}: {reason}")
@@ -60,7 +63,7 @@ def _closure(slot: ClassAd, job: ClassAd, wall: float) -> SlotRefusal | None:
         detail = f"draining ({reason or 'no reason given'}); `pydrain -cancel` ends that"
         return SlotRefusal(Cause.PAUSED, "machines are draining", detail)
     is_owners = slot.string("State") == "Owner"
-    problem = slot.string("DesktopProblem")[:_LONGEST_REASON]
+    problem = slot.string("DesktopProblem")[:_MAX_REASON_CHARS]
     if problem and (is_owners or not holds(slot.get("Start"), slot, job, wall)):
         return SlotRefusal(Cause.REFUSED, "machines cannot see their desktops", problem)
     if is_owners:
@@ -71,8 +74,8 @@ def _closure(slot: ClassAd, job: ClassAd, wall: float) -> SlotRefusal | None:
     return None
 
 
-def _objection(offer: ClassAd, job: ClassAd, wall: float) -> tuple[str, bool]:
-    """The clause of its policy that fails, and whether that reads nothing but the job."""
+def _failing_clause(offer: ClassAd, job: ClassAd, wall: float) -> tuple[str, bool]:
+    """Describe the first clause of the slot's policy that fails, and say whether it reads only the job."""
     name = "START" if "Start" in offer and not holds(offer["Start"], offer, job, wall) else "Requirements"
     for clause in clauses_of(offer.find(name.lower()) or False):
         expression = Expr(str(clause))

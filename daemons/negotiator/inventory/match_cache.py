@@ -1,4 +1,4 @@
-"""Whether a job and a slot want each other, and how much. Each answer is worked out once."""
+"""Whether a job and a slot match, and how they rank each other. Each result is computed once."""
 
 from __future__ import annotations
 
@@ -6,44 +6,49 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, matches
+from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, holds, matches
 from pybatchd.common.classad.eval_budget import EvalBudget, EvalBudgets
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.gpus import AVAILABLE, count_suitable_gpus
-from pybatchd.common.job.resources import STANDARD_RESOURCES, requested
-from pybatchd.daemons.negotiator.explain.requirements import suits
+from pybatchd.common.job.resources import STANDARD_RESOURCES, fits, requested
 from pybatchd.daemons.negotiator.inventory.slots import Amounts, Slot, is_enough, is_volatile, weight_of
 from pybatchd.daemons.negotiator.settings import NegotiatorSettings
 
-# So that one user's costly expressions cannot hold up everyone's matches.
-_ALLOWANCES = EvalBudgets()
+# Each user has an evaluation budget, so that one user's costly expressions cannot delay everyone's matches.
+_EVAL_BUDGETS = EvalBudgets()
 
 
 class MatchResult(NamedTuple):
-    """A match."""
+    """The resources and ranks of a successful match."""
 
-    # What the claim takes, which is all of a static slot.
+    # The resources that the claim takes: the request, or all of a static slot.
     takes: Amounts
     request: Mapping[str, float]
     weight: float
-    # Higher is better.
+    # NEGOTIATOR_PRE_JOB_RANK, the job's Rank and NEGOTIATOR_POST_JOB_RANK. Higher is better.
     ranks: tuple[float, float, float]
     machine_rank: float
 
 
 def rank(policy: Attribute, my: ClassAd, target: ClassAd, wall: float) -> float:
-    """Anything but a number ranks 0."""
+    """Evaluate a rank expression. Anything but a number counts as 0."""
     value = evaluate(policy, my, target, wall)
     return float(value) if isinstance(value, int | float) and not math.isnan(value) else 0.0
 
 
+def suits(job: ClassAd, offer: ClassAd, wall: float) -> bool:
+    """Return whether the slot meets the job's requests and Requirements, whatever the slot demands."""
+    request = requested(job, offer, wall)
+    return request is not None and fits(request, offer) and holds(job.find("requirements"), job, offer, wall)
+
+
 class RepresentativeJob:
-    """One ad that stands for all of a group's jobs."""
+    """The ad that stands for all jobs of an autocluster, with its cached match results."""
 
     def __init__(self, ad: ClassAd, settings: NegotiatorSettings) -> None:
         self.ad = ad
         self._user = str(ad.get("User"))
-        with _ALLOWANCES.of(self._user):
+        with _EVAL_BUDGETS.of(self._user):
             self.limits = concurrency_limits(ad)
         expressions = [value for _, value in ad.items() if isinstance(value, Expr)] + settings.policies
         self.reads = frozenset[str]().union(*(expression.references for expression in expressions))
@@ -54,67 +59,67 @@ class RepresentativeJob:
             if isinstance(amount := ad.get(f"Request{name}"), int | float)
         }
         self._is_volatile = is_volatile(expressions)
-        self._verdicts: dict[tuple[object, ...], MatchResult | None] = {}
-        # The two halves of a verdict that is no, kept to explain it.
+        self._results: dict[tuple[object, ...], MatchResult | None] = {}
+        # To explain a failed match: whether the job accepts the slot, and which clause of the slot refuses.
         self._suits: dict[object, bool] = {}
-        self.objections: dict[object, tuple[str, bool]] = {}
+        self.start_failures: dict[object, tuple[str, bool]] = {}
         self._suitable_gpus: dict[str, int] = {}
 
-    def allowance(self, wall: float) -> EvalBudget:
-        return _ALLOWANCES.of(self._user, wall)
+    def eval_budget(self, wall: float) -> EvalBudget:
+        return _EVAL_BUDGETS.of(self._user, wall)
 
-    def view_of(self, slot: Slot, amounts: Amounts) -> tuple[object, ...]:
-        """Equal for slots that these jobs cannot tell apart."""
-        return (slot.outline(self.reads).signature, *amounts.values())
+    def cache_key(self, slot: Slot, amounts: Amounts) -> tuple[object, ...]:
+        """Return a key that is equal for slots that these jobs cannot tell apart."""
+        return (slot.view(self.reads).signature, *amounts.values())
 
     def suits(self, slot: Slot, amounts: Amounts, wall: float) -> bool:
-        """Whether the job wants the slot, whatever the slot wants."""
+        """Return whether the job accepts the slot, whether or not the slot accepts the job."""
         if not self.might_fit(amounts):
             return False
-        if self.judge(slot, amounts, wall):
+        if self.try_match(slot, amounts, wall):
             return True
-        view = self.view_of(slot, amounts)
-        if view not in self._suits:
-            with self.allowance(wall):
-                self._suits[view] = suits(self.ad, slot.having(amounts), wall)
-        return self._suits[view]
+        key = self.cache_key(slot, amounts)
+        if key not in self._suits:
+            with self.eval_budget(wall):
+                self._suits[key] = suits(self.ad, slot.having(amounts), wall)
+        return self._suits[key]
 
     def suitable_gpus(self, slot: Slot, wall: float) -> int:
         listed = repr(slot.ad.get(AVAILABLE))
         if listed not in self._suitable_gpus:
-            with self.allowance(wall):
+            with self.eval_budget(wall):
                 self._suitable_gpus[listed] = count_suitable_gpus(self.ad, slot.ad)
         return self._suitable_gpus[listed]
 
     def might_fit(self, amounts: Amounts) -> bool:
-        """Among thousands of different jobs, this rules out most without any evaluation."""
+        """Compare the constant requests only. This rules out most jobs without any evaluation."""
         return all(request <= amounts[name] for name, request in self._plain_requests.items())
 
-    def judge(self, slot: Slot, amounts: Amounts, wall: float) -> MatchResult | None:
-        """Match against the slot as it would be with these resources."""
+    def try_match(self, slot: Slot, amounts: Amounts, wall: float) -> MatchResult | None:
+        """Match the job against the slot as it would be with these resources."""
         if not self.might_fit(amounts):
             return None
-        outline = slot.outline(self.reads)
-        key = (outline.signature, *amounts.values())
-        if key not in self._verdicts:
-            with self.allowance(wall) as allowance:
-                self._verdicts[key] = self._work_out(slot, amounts, wall)
-            self._is_volatile |= outline.is_volatile or allowance.steps_left <= 0
-        return self._verdicts[key]
+        view = slot.view(self.reads)
+        key = (view.signature, *amounts.values())
+        if key not in self._results:
+            with self.eval_budget(wall) as eval_budget:
+                self._results[key] = self._evaluate(slot, amounts, wall)
+            self._is_volatile |= view.is_volatile or eval_budget.steps_left <= 0
+        return self._results[key]
 
     def forget_stale(self, slots: int) -> bool:
-        """Drop verdicts that time may have changed, or if most are about slots as they no longer are."""
-        if self._is_volatile or max(len(self._verdicts), len(self._suits)) > 2 * slots + 16:
-            self._verdicts.clear()
+        """Clear the cache if time can change its results or most are outdated. Return whether it did."""
+        if self._is_volatile or max(len(self._results), len(self._suits)) > 2 * slots + 16:
+            self._results.clear()
             self._suits.clear()
-            self.objections.clear()
+            self.start_failures.clear()
             self._suitable_gpus.clear()
             return True
         return False
 
     def find_fault(self, slot: Slot, amounts: Amounts, wall: float) -> str | None:
-        """What is broken in the job itself. An UNDEFINED Requirements merely wants another machine."""
-        with self.allowance(wall):
+        """Describe an error in the job's own ad, if any. UNDEFINED Requirements are no error."""
+        with self.eval_budget(wall):
             return self._fault_against(slot.having(amounts), amounts, wall)
 
     def _fault_against(self, offer: ClassAd, amounts: Amounts, wall: float) -> str | None:
@@ -132,11 +137,11 @@ class RepresentativeJob:
         return fault and f"Requirements is {fault}"
 
     def _has_limits_by_slot(self, offer: ClassAd, wall: float) -> bool:
-        """The schedd counts limits from the job alone, so such a job would escape them."""
+        """The schedd counts limits from the job alone, so limits that read the slot would go uncounted."""
         alone = self.ad.string("ConcurrencyLimits", now=wall)
         return alone != self.ad.string("ConcurrencyLimits", target=offer, now=wall)
 
-    def _work_out(self, slot: Slot, amounts: Amounts, wall: float) -> MatchResult | None:
+    def _evaluate(self, slot: Slot, amounts: Amounts, wall: float) -> MatchResult | None:
         job, offer = self.ad, slot.having(amounts)
         request = requested(job, offer, wall)
         if request is None or not is_enough(amounts, request) or not matches(job, offer, wall):

@@ -1,4 +1,4 @@
-"""Which schedds to dial, and which of them to report as out of reach."""
+"""Which schedds to dial, and which to report as unreachable."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from pybatchd.common.protocol.messages.ads import AdKey
 from pybatchd.common.protocol.messages.collector import ListedAd
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Schedd
 
-# Addresses from ads by hand take turns beyond this, so they cannot use up the sockets that real ones need.
+# At most this many manually advertised addresses are dialled at once, so real schedds always find a socket.
 MAX_MANUAL_DIALS = 100
 
 
 @attrs.frozen
 class Dial:
-    """Stay connected to this address until HangUp."""
+    """Asks the shell to stay connected to this address until HangUp."""
 
     address: str
 
@@ -34,53 +34,58 @@ class DialFailed:
 
 
 @attrs.frozen
-class _Mention:
+class _ScheddAd:
+    """What a Scheduler or Submitter ad says about its schedd."""
+
     address: str
     schedd: str
-    is_hearsay: bool
+    is_manual: bool
 
 
 class ScheddTable:
-    """Schedds go by address, so ads that give one schedd two names cannot double its demand."""
+    """The schedds by address, so that two names for one schedd cannot double its demand."""
 
     def __init__(self) -> None:
         self.by_address: dict[str, Schedd] = {}
-        self._mentions: dict[AdKey, _Mention] = {}
-        self._named: set[str] = set()
+        self._ads: dict[AdKey, _ScheddAd] = {}
+        self._advertised: set[str] = set()
 
     def __iter__(self) -> Iterator[Schedd]:
         return iter(self.by_address.values())
 
-    def groups(self) -> Iterator[Autocluster]:
-        return (group for schedd in self for group in schedd.groups.values())
+    def autoclusters(self) -> Iterator[Autocluster]:
+        return (autocluster for schedd in self for autocluster in schedd.autoclusters.values())
 
     def note(self, changed: list[ListedAd], gone: list[AdKey], afresh: bool) -> None:
-        """Takes Scheduler and Submitter ads."""
+        """Apply changes of Scheduler and Submitter ads."""
         if afresh:
-            self._mentions.clear()
+            self._ads.clear()
         for key in gone:
-            self._mentions.pop(key, None)
+            self._ads.pop(key, None)
         for listing in changed:
             text = listing.ad.string("MyAddress") or listing.ad.string("ScheddIpAddr")
             name = listing.sender or listing.key.schedd or listing.key.name
-            self._mentions[listing.key] = _Mention(str(Address.parse(text)), name, not listing.sender)
-        self._named = {mention.address for mention in self._mentions.values()}
-        for mention in self._mentions.values():
-            schedd = self.by_address.setdefault(mention.address, Schedd(mention.address, mention.schedd))
-            if schedd.is_hearsay and not mention.is_hearsay:
-                schedd.is_hearsay, schedd.name, schedd.redial.until = False, mention.schedd, 0.0
+            self._ads[listing.key] = _ScheddAd(str(Address.parse(text)), name, not listing.sender)
+        self._advertised = {ad.address for ad in self._ads.values()}
+        for ad in self._ads.values():
+            schedd = self.by_address.setdefault(ad.address, Schedd(ad.address, ad.schedd))
+            if schedd.is_manual and not ad.is_manual:
+                schedd.is_manual, schedd.name, schedd.redial.until = False, ad.schedd, 0.0
 
-    def tend(self, now: float) -> list[Dial | HangUp]:
-        """A connected schedd stays without an ad, as it must while the collector restarts."""
+    def update_dials(self, now: float) -> list[Dial | HangUp]:
+        """Dial the advertised schedds.
+
+        A connected one stays without an ad, as the collector may be restarting.
+        """
         effects: list[Dial | HangUp] = []
-        hearsay_calls = sum(schedd.is_hearsay and schedd.is_dialled for schedd in self)
-        # The longest wait first.
+        manual_dials = sum(schedd.is_manual and schedd.is_dialled for schedd in self)
+        # The schedd that has waited longest is dialled first.
         for schedd in sorted(self, key=lambda schedd: schedd.redial.until):
-            is_forgotten = schedd.peer is None and schedd.address not in self._named
+            is_forgotten = schedd.peer is None and schedd.address not in self._advertised
             should_dial = not is_forgotten and now >= schedd.redial.until
-            if should_dial and schedd.is_hearsay and not schedd.is_dialled:
-                hearsay_calls += 1
-                should_dial = hearsay_calls <= MAX_MANUAL_DIALS
+            if should_dial and schedd.is_manual and not schedd.is_dialled:
+                manual_dials += 1
+                should_dial = manual_dials <= MAX_MANUAL_DIALS
             if should_dial != schedd.is_dialled:
                 schedd.is_dialled = should_dial
                 effects.append(Dial(schedd.address) if should_dial else HangUp(schedd.address))
@@ -93,21 +98,30 @@ class ScheddTable:
     def fail(self, address: str, reason: str, now: float) -> None:
         if (schedd := self.by_address.get(address)) and schedd.peer is None:
             schedd.failure = reason
-            # A real schedd is back soon, and is dialled without a break.
-            if schedd.is_hearsay:
-                schedd.redial.strike(now)
+            # Only manual addresses back off. A real schedd is usually just restarting.
+            if schedd.is_manual:
+                schedd.redial.extend(now)
 
-    def troubles(self, now: float, timeout_s: float) -> Iterator[tuple[str, str]]:
-        """The name of each schedd that is set aside, and why."""
+    def problems(self, now: float, timeout_s: float) -> Iterator[tuple[str, str]]:
+        """Yield the name of each schedd that is rejected or unreachable, with the reason."""
         for schedd in self:
-            if schedd.peer and schedd.foreigners:
-                stranger = min(schedd.foreigners.values())[:200]
-                yield schedd.name, f"it may vouch only for users of {schedd.peer.domain}, not for {stranger}"
+            if schedd.peer and schedd.foreign_submitters:
+                submitter = min(schedd.foreign_submitters.values())[:200]
+                yield schedd.name, f"it may vouch only for users of {schedd.peer.domain}, not for {submitter}"
             is_overdue = schedd.asked_at is not None and now >= schedd.asked_at + timeout_s
-            if schedd.failure and (is_overdue or schedd.is_hearsay):
+            if schedd.failure and (is_overdue or schedd.is_manual):
                 yield schedd.name, f"the negotiator cannot reach it: {schedd.failure}"
             elif is_overdue:
                 yield schedd.name, f"{schedd.address} has not answered the negotiator in {timeout_s:g} s"
+
+    def validate(self) -> None:
+        assert self._advertised == {ad.address for ad in self._ads.values()}
+        assert self._advertised <= self.by_address.keys(), "an advertised schedd is missing"
+        for address, schedd in self.by_address.items():
+            assert schedd.address == address
+            assert schedd.peer or not schedd.autoclusters, f"{schedd.name} has demand but no connection"
+            for key, autocluster in schedd.autoclusters.items():
+                assert (autocluster.id, autocluster.schedd) == (key, schedd) and autocluster.idle > 0
 
     def deadlines(self, timeout_s: float) -> Iterator[float]:
         for schedd in self:

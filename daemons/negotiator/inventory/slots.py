@@ -20,7 +20,7 @@ _VOLATILE = re.compile(r"\bcurrenttime\b|\b(?:\w*time|random|eval)\s*\(", re.IGN
 
 
 def is_volatile(expressions: Iterable[Expr]) -> bool:
-    """Whether one of them may give another value later, with no ad having changed."""
+    """Return whether an expression may change its value although no ad changes."""
     return any(_VOLATILE.search(expression.text) for expression in expressions)
 
 
@@ -48,9 +48,9 @@ def weight_of(slot: ClassAd) -> float:
 
 
 class SlotView(NamedTuple):
-    """What certain jobs can see of a slot, apart from its resources."""
+    """What an autocluster's jobs can see of a slot, apart from its resources."""
 
-    # Equal for slots that those jobs cannot tell apart.
+    # The signature is equal for slots that those jobs cannot tell apart.
     signature: str
     # Lower-case names that the slot's side of the match may look up in a job.
     reads: frozenset[str]
@@ -58,7 +58,7 @@ class SlotView(NamedTuple):
 
 
 class ClaimUsage(NamedTuple):
-    """All that the accounts need to know of a claim."""
+    """What accounting needs to know of a claim."""
 
     submitter: str
     weight: float
@@ -67,6 +67,8 @@ class ClaimUsage(NamedTuple):
 
 
 class Slot:
+    """A slot's ad, with the attributes that matching reads already evaluated."""
+
     def __init__(self, name: str, ad: ClassAd, startd: str) -> None:
         self.name = name
         self.ad = ad
@@ -86,19 +88,19 @@ class Slot:
         self.preempted_for = ad.string("PreemptingUser")
         # Claims are numbered in the order in which they were first seen.
         self.serial = 0
-        self._outlines: dict[frozenset[str], SlotView] = {}
+        self._views: dict[frozenset[str], SlotView] = {}
         self._with_gpus: dict[str, Slot] = {}
 
     @property
-    def share(self) -> ClaimUsage:
+    def usage(self) -> ClaimUsage:
         return ClaimUsage(self.submitter, self.weight, self.schedd, self.preempted_for)
 
     def having(self, amounts: Mapping[str, float]) -> ClassAd:
-        """The ad as it would be with these resources."""
+        """Return the ad as it would be with these resources."""
         return ClassAd(amounts, parent=self.ad)
 
     def with_gpus_of(self, child: Slot) -> Slot:
-        """As it would be with a dynamic slot's GPUs among its available ones."""
+        """Return this slot as it would be if its dynamic slot `child` gave its GPUs back."""
         lists = (slot.ad.get("AvailableGPUs") for slot in (self, child))
         members = (each.text.strip()[1:-1].strip() for each in lists if isinstance(each, Expr))
         text = "{" + ", ".join(filter(None, members)) + "}"
@@ -107,35 +109,35 @@ class Slot:
             self._with_gpus[text] = Slot(self.name, ad, self.startd)
         return self._with_gpus[text]
 
-    def outline(self, names: frozenset[str]) -> SlotView:
-        """`names` are those that the jobs and the negotiator's policies read."""
-        if names not in self._outlines:
-            self._outlines[names] = _outliner(names).outline(self)
-        return self._outlines[names]
+    def view(self, names: frozenset[str]) -> SlotView:
+        """Return what can be seen of the slot through `names`, which jobs and policies read."""
+        if names not in self._views:
+            self._views[names] = _view_maker(names).view(self)
+        return self._views[names]
 
 
-class _Outliner:
-    """Most slots look like the one before them, and then get the very same outline."""
+class _ViewMaker:
+    """Makes slot views. Most slots look like the previous one, and then share its view."""
 
     def __init__(self, names: frozenset[str]) -> None:
         self._names = [*names, *_ALWAYS_READ]
         self._reached: list[str] = []
         self._last: tuple[object, SlotView] | None = None
 
-    def outline(self, slot: Slot) -> SlotView:
-        if self._last is None or self._last[0] != self._looks(slot):
+    def view(self, slot: Slot) -> SlotView:
+        if self._last is None or self._last[0] != self._fingerprint(slot):
             resources = [name.lower() for name in slot.amounts]
             self._reached = sorted(referenced_closure(slot.ad, self._names).difference(resources))
-            self._last = self._looks(slot), self._draw(slot, resources)
+            self._last = self._fingerprint(slot), self._make(slot, resources)
         return self._last[1]
 
-    def _looks(self, slot: Slot) -> object:
+    def _fingerprint(self, slot: Slot) -> object:
         values = list(map(slot.ad.find, self._reached))
         formulas = [each for each in map(slot.ad.get, slot.amounts) if isinstance(each, Expr)]
         # To Python 1, 1.0 and True are equal, but not to `=?=`.
         return slot.is_partitionable, list(slot.amounts), formulas, values, list(map(type, values))
 
-    def _draw(self, slot: Slot, resources: list[str]) -> SlotView:
+    def _make(self, slot: Slot, resources: list[str]) -> SlotView:
         seen = {name: value for name in self._reached if (value := slot.ad.find(name)) is not None}
         expressions = [value for value in seen.values() if isinstance(value, Expr)]
         requests = frozenset(f"request{name}" for name in resources)
@@ -146,23 +148,25 @@ class _Outliner:
         )
 
 
-_outliner = lru_cache(maxsize=256)(_Outliner)
+_view_maker = lru_cache(maxsize=256)(_ViewMaker)
 
 
 class Inventory:
+    """All slots by name, with a count of the claims on them."""
+
     def __init__(self) -> None:
         self.slots: dict[str, Slot] = {}
-        # How many claims there are of each kind.
-        self.shares: Counter[ClaimUsage] = Counter()
+        # Equal claims are counted together, so that a round need not add up every claim.
+        self.claim_counts: Counter[ClaimUsage] = Counter()
         self.last_serial = 0
-        # Rises whenever a slot that suited no job before may do so now.
+        # The version rises whenever a slot changes, and so might suit a job that none suited before.
         self.version = 0
 
     def put(self, name: str, ad: ClassAd, startd: str) -> Slot:
         slot, before = Slot(name, ad, startd), self.slots.get(name)
         if before and before.is_claimed and slot.is_claimed and before.match == slot.match:
             slot.serial = before.serial
-            # This ad may have crossed the recall.
+            # The startd may have sent this ad before it got our recall.
             slot.is_recalled |= before.is_recalled
         elif slot.is_claimed:
             slot.serial = self.last_serial = self.last_serial + 1
@@ -178,10 +182,10 @@ class Inventory:
 
     def clear(self) -> None:
         self.slots.clear()
-        self.shares.clear()
+        self.claim_counts.clear()
 
     def has_claim(self, name: str, ad: ClassAd) -> bool:
-        """Whether the ad shows a claim that is known already."""
+        """Return whether the ad shows a claim that is already known."""
         slot = self.slots.get(name)
         return slot is not None and slot.is_claimed and slot.match == ad.get("MatchId")
 
@@ -191,9 +195,16 @@ class Inventory:
     def weight(self) -> float:
         return sum(slot.weight for slot in self.slots.values())
 
+    def validate(self) -> None:
+        claims = self.claims()
+        assert self.claim_counts == Counter(claim.usage for claim in claims), "claims are miscounted"
+        assert all(name == slot.name for name, slot in self.slots.items())
+        serials = {claim.serial for claim in claims}
+        assert len(serials) == len(claims) and all(0 < serial <= self.last_serial for serial in serials)
+
     def _count(self, slot: Slot | None, change: int) -> None:
         if slot and slot.is_claimed:
-            share = slot.share
-            self.shares[share] += change
-            if not self.shares[share]:
-                del self.shares[share]
+            usage = slot.usage
+            self.claim_counts[usage] += change
+            if not self.claim_counts[usage]:
+                del self.claim_counts[usage]

@@ -1,0 +1,1 @@
+"""One round of matching (HTCondor's negotiation cycle), with preemption and reservations."""

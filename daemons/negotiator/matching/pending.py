@@ -1,4 +1,4 @@
-"""Matches on their way, and what they hold until their fate is known."""
+"""Matches that have been sent, and what they hold until their outcome is known."""
 
 from __future__ import annotations
 
@@ -7,30 +7,34 @@ from collections.abc import Iterator
 
 import attrs
 
-from pybatchd.daemons.negotiator.inventory.demand import Autocluster, BackOff, Schedd
+from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Pause, Schedd
 from pybatchd.daemons.negotiator.inventory.match_cache import MatchResult
 from pybatchd.daemons.negotiator.inventory.slots import Inventory, Slot
 from pybatchd.daemons.negotiator.matching.cycle_timing import time_to_answer
 
-# As many jobs may have been submitted as started, so a few such claims prove nothing.
-_FRUITLESS_CLAIMS_ALLOWED = 3
+# An unchanged idle count may only mean that a new job replaced the one that started, so allow a few.
+_UNUSED_CLAIMS_ALLOWED = 3
 
 
 @attrs.define(eq=False)
 class Proposal:
-    group: Autocluster
+    """A match that a round has decided on. `victims` are the claims that it preempts."""
+
+    autocluster: Autocluster
     slot: Slot
-    verdict: MatchResult
+    result: MatchResult
     victims: list[Slot] = attrs.Factory(list)
     by_priority: bool = False
 
 
 @attrs.define(eq=False)
 class PendingMatch:
+    """A match that was sent. It is finished once both the startd and the schedd have reported it."""
+
     proposal: Proposal
     proposed_at: float
     deadline: float
-    group_changes: int
+    idle_changes: int
     # It holds resources and counts as usage until the slot ads show the outcome.
     awaits_startd: bool = True
     # It holds an idle job and concurrency limits until the schedd's figures allow for it.
@@ -38,26 +42,28 @@ class PendingMatch:
 
 
 class PendingMatches:
+    """The pending matches by id, and the startds that have stopped answering."""
+
     def __init__(self) -> None:
         self._by_id: dict[str, PendingMatch] = {}
-        # The group for which each claim was made, by match id.
+        # The autocluster for which each claim was made, by match id.
         self.made_for: dict[str, Autocluster] = {}
-        # The startd of each match that timed out. It gets no more until it is heard from.
+        # The startd of each match that timed out. It gets no more matches until it is heard from.
         self.unanswered: dict[str, str] = {}
         self.silent_startds: set[str] = set()
-        self._unsettled: dict[Schedd, None] = {}
+        self._out_of_sync: dict[Schedd, None] = {}
 
     def __iter__(self) -> Iterator[PendingMatch]:
         return iter(self._by_id.values())
 
     def count_in_transit(self) -> Counter[Schedd]:
-        """Those that wait for messages only, and not for a job to leave."""
-        return Counter(each.proposal.group.schedd for each in self if not each.proposal.victims)
+        """Count each schedd's pending matches, except those that wait for a preempted job to leave."""
+        return Counter(each.proposal.autocluster.schedd for each in self if not each.proposal.victims)
 
     def add(self, match: str, proposal: Proposal, now: float, timeout_s: float) -> None:
         deadline = now + time_to_answer(timeout_s, len(self._by_id))
-        self._by_id[match] = PendingMatch(proposal, now, deadline, proposal.group.changes)
-        self.made_for[match] = proposal.group
+        self._by_id[match] = PendingMatch(proposal, now, deadline, proposal.autocluster.changes)
+        self.made_for[match] = proposal.autocluster
 
     def hear_from(self, startd: str) -> None:
         if startd in self.silent_startds:
@@ -65,7 +71,10 @@ class PendingMatches:
             self.unanswered = {match: name for match, name in self.unanswered.items() if name != startd}
 
     def grant(self, match: str) -> float | None:
-        """When it was proposed, unless this is no news."""
+        """Note that the startd granted the match.
+
+        Return when it was proposed, or None if this is a repeat.
+        """
         pending = self._by_id.get(match)
         if pending is None or not pending.awaits_startd:
             return None
@@ -79,25 +88,25 @@ class PendingMatches:
             _back_off(pending.proposal, reason, now)
         return pending.proposal if pending else None
 
-    def see(self, match: str, now: float) -> None:
-        """Call it once the schedd's new figures are applied."""
+    def confirm_by_schedd(self, match: str, now: float) -> None:
+        """Note that the schedd has seen the claim. Call this after applying the schedd's new figures."""
         pending = self._by_id.get(match)
         if pending is None or not pending.awaits_schedd:
             return
         pending.awaits_schedd = False
         self._retire(match)
-        group = pending.proposal.group
-        if group.changes != pending.group_changes:
-            group.fruitless_claims = 0
-            group.back_offs.pop(pending.proposal.slot.name, None)
+        autocluster = pending.proposal.autocluster
+        if autocluster.changes != pending.idle_changes:
+            autocluster.unused_claims = 0
+            autocluster.back_offs.pop(pending.proposal.slot.name, None)
             return
-        group.fruitless_claims += 1
-        if group.fruitless_claims > _FRUITLESS_CLAIMS_ALLOWED:
+        autocluster.unused_claims += 1
+        if autocluster.unused_claims > _UNUSED_CLAIMS_ALLOWED:
             _back_off(pending.proposal, "no job started on the claim", now)
 
     def lose_schedd(self, schedd: Schedd) -> None:
         for match, pending in list(self._by_id.items()):
-            if pending.proposal.group.schedd is schedd:
+            if pending.proposal.autocluster.schedd is schedd:
                 self._stop_awaiting_schedd(pending)
                 self._retire(match)
 
@@ -108,7 +117,7 @@ class PendingMatches:
             proposal = pending.proposal
             is_gone = pending.awaits_startd and proposal.slot.name not in inventory.slots
             if now >= pending.deadline and pending.awaits_startd and _is_evicting(proposal, inventory):
-                # A retirement may last for days.
+                # The preempted job's retirement time may last for days.
                 pending.deadline = now + timeout_s
             if is_gone or now >= pending.deadline:
                 del self._by_id[match]
@@ -121,23 +130,30 @@ class PendingMatches:
                     self.silent_startds.add(proposal.slot.startd)
         return timed_out
 
-    def take_unsettled(self) -> list[Schedd]:
-        """The schedds that must start a new epoch, because a match for them was given up."""
-        unsettled, self._unsettled = self._unsettled, {}
-        return list(unsettled)
+    def take_out_of_sync(self) -> list[Schedd]:
+        """Return the schedds that need a new epoch, because a match for them was given up."""
+        schedds, self._out_of_sync = self._out_of_sync, {}
+        return list(schedds)
 
     def forget_ended_claims(self, inventory: Inventory) -> None:
         alive = {slot.match for slot in inventory.claims()}.union(self._by_id)
-        self.made_for = {match: group for match, group in self.made_for.items() if match in alive}
+        self.made_for = {match: autocluster for match, autocluster in self.made_for.items() if match in alive}
+
+    def validate(self) -> None:
+        assert self.silent_startds == set(self.unanswered.values())
+        for match, pending in self._by_id.items():
+            assert pending.awaits_startd or pending.awaits_schedd, f"match {match} is finished but kept"
+            assert self.made_for.get(match) is pending.proposal.autocluster
+            assert match not in self.unanswered, f"match {match} has timed out but is kept"
 
     def _stop_awaiting_schedd(self, pending: PendingMatch) -> None:
-        """The claim may still arrive, so its limits stay taken until the schedd would refuse it."""
-        group = pending.proposal.group
-        if pending.awaits_schedd and group.kind.limits:
-            group.schedd.unsettled_limits.append(group.kind.limits)
+        """Keep the match's limits taken until the schedd's new epoch, since the claim may still arrive."""
+        autocluster = pending.proposal.autocluster
+        if pending.awaits_schedd and autocluster.job.limits:
+            autocluster.schedd.unconfirmed_limits.append(autocluster.job.limits)
         # A granted claim that the schedd does not report shows that the schedd has stalled.
-        if pending.awaits_schedd and (group.kind.limits or not pending.awaits_startd):
-            self._unsettled[group.schedd] = None
+        if pending.awaits_schedd and (autocluster.job.limits or not pending.awaits_startd):
+            self._out_of_sync[autocluster.schedd] = None
         pending.awaits_schedd = False
 
     def _retire(self, match: str) -> None:
@@ -147,9 +163,9 @@ class PendingMatches:
 
 
 def _back_off(proposal: Proposal, reason: str, now: float) -> None:
-    back_off = proposal.group.back_offs.setdefault(proposal.slot.name, BackOff())
+    back_off = proposal.autocluster.back_offs.setdefault(proposal.slot.name, Pause())
     back_off.reason = reason
-    back_off.strike(now)
+    back_off.extend(now)
 
 
 def _is_evicting(proposal: Proposal, inventory: Inventory) -> bool:

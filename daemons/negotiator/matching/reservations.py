@@ -1,10 +1,11 @@
-"""Making room without evicting: recalling claims, and holding back what they free for a large job.
+"""Reservations: making room for a job without evicting, by recalling claims and withholding what they free.
 
-A claim is reused for as long as its submitter has jobs, so only a recall lets anyone else in. Every claim
-that could help is recalled, since nobody knows which job ends first. Those not needed are matched anew.
+A schedd reuses a claim for as long as its submitter has jobs. A recalled claim is given up when its present
+job ends, which lets another job in. Every claim that could help is recalled, since nobody knows which job
+will end first. Those that turn out not to be needed are matched again.
 
-Resources are held back only once claims younger than the job's wait are all that is in its way. So small
-jobs go on filling the gaps beside a job that never ends.
+Free resources are withheld from smaller jobs only once all claims in the way are younger than the
+reservation. So small jobs keep filling the gaps beside a job that never ends.
 """
 
 from __future__ import annotations
@@ -18,16 +19,16 @@ from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Reservatio
 from pybatchd.daemons.negotiator.inventory.slots import Amounts, Slot, add, is_enough
 from pybatchd.daemons.negotiator.matching.round_state import RoundState
 
-# A hold that frees nothing for this long, and for twice the wait before it, lets small jobs in again.
-SHORTEST_HOLD_S = 30.0
+# Withholding ends if the job still has no room after this long, and after twice the wait before it.
+MIN_WITHHOLDING_S = 30.0
 
 Holdings = dict[Slot, Mapping[str, float]]
 
 
 class Shortage(NamedTuple):
-    """Where a job needs room: on a host, in concurrency limits, or in quotas."""
+    """One place where a job lacks room: a machine, the concurrency limits, or the quotas."""
 
-    # The books' own figures.
+    # This is the round's own dictionary, so lowering it withholds resources from later jobs.
     free: Amounts
     need: Mapping[str, float]
     holdings: Holdings
@@ -36,89 +37,90 @@ class Shortage(NamedTuple):
         return is_enough(add(self.free, (self.holdings[claim] for claim in claims)), self.need)
 
 
-def make_room(books: RoundState, waiting: Sequence[Autocluster], places: list[Shortage]) -> list[Slot]:
-    """The claims to recall for the last of `waiting`. The others are the same submitter's, ahead of it."""
-    group, now = waiting[-1], books.now.steady
-    gives_way = _gives_way_to(books, waiting)
-    options = ((place, _find_yielding(books, group.submitter, place, gives_way)) for place in places)
-    helpful = [(place, claims) for place, claims in options if claims]
+def reserve(state: RoundState, waiting: Sequence[Autocluster], shortages: list[Shortage]) -> list[Slot]:
+    """Return the claims to recall for the last of `waiting`. The others are its submitter's earlier jobs."""
+    autocluster, now = waiting[-1], state.now.steady
+    gives_way = _gives_way_to(state, waiting)
+    options = ((each, _claims_to_recall(state, autocluster.submitter, each, gives_way)) for each in shortages)
+    helpful = [(shortage, claims) for shortage, claims in options if claims]
     if not helpful:
-        group.wait = None
+        autocluster.reservation = None
         return []
-    wait = group.wait = group.wait or Reservation(now, books.last_serial)
-    held_s = 0.0 if wait.holding_since is None else now - wait.holding_since
-    if held_s > max(SHORTEST_HOLD_S, 2 * (now - wait.since - held_s)):
-        wait.elders_up_to, wait.holding_since = books.last_serial, None
+    reservation = autocluster.reservation = autocluster.reservation or Reservation(now, state.last_serial)
+    withheld_s = 0.0 if reservation.withholding_since is None else now - reservation.withholding_since
+    if withheld_s > max(MIN_WITHHOLDING_S, 2 * (now - reservation.since - withheld_s)):
+        reservation.last_older_claim, reservation.withholding_since = state.last_serial, None
 
+    last_older = reservation.last_older_claim
     recalls = [
         claim
-        for place, claims in helpful
+        for shortage, claims in helpful
         for claim in claims
-        if claim.serial <= wait.elders_up_to or place.has_room_without([claim])
+        if claim.serial <= last_older or shortage.has_room_without([claim])
     ]
-    younger = [(place, [c for c in claims if c.serial > wait.elders_up_to]) for place, claims in helpful]
-    ripe = [(place, claims) for place, claims in younger if place.has_room_without(claims)]
-    if not ripe:
-        wait.holding_since = None
+    younger = [(shortage, [c for c in claims if c.serial > last_older]) for shortage, claims in helpful]
+    reachable = [(shortage, claims) for shortage, claims in younger if shortage.has_room_without(claims)]
+    if not reachable:
+        reservation.withholding_since = None
         return recalls
-    place, claims = min(ripe, key=lambda option: _shortfall(option[0]))
-    for name, amount in place.need.items():
-        place.free[name] -= max(min(amount, place.free[name]), 0)
-    if wait.holding_since is None:
-        wait.holding_since = now
+    shortage, claims = min(reachable, key=lambda option: _shortfall(option[0]))
+    for name, amount in shortage.need.items():
+        shortage.free[name] -= max(min(amount, shortage.free[name]), 0)
+    if reservation.withholding_since is None:
+        reservation.withholding_since = now
     return recalls + claims
 
 
-def _shortfall(place: Shortage) -> float:
-    return sum(max(1 - place.free[name] / amount, 0) for name, amount in place.need.items() if amount)
+def _shortfall(shortage: Shortage) -> float:
+    return sum(max(1 - shortage.free[name] / amount, 0) for name, amount in shortage.need.items() if amount)
 
 
-def _find_yielding(
-    books: RoundState, submitter: str, place: Shortage, gives_way: Callable[[Slot], bool]
+def _claims_to_recall(
+    state: RoundState, submitter: str, shortage: Shortage, gives_way: Callable[[Slot], bool]
 ) -> list[Slot]:
-    """The claims here that should give way, or none if it is not fair to take enough of them."""
-    yielding = list(filter(gives_way, place.holdings))
+    """Return the claims to recall here, or none if fair share does not allow taking enough of them."""
+    yielding = list(filter(gives_way, shortage.holdings))
     if not yielding:
         return []
-    short = [name for name, amount in place.need.items() if not is_enough(place.free, {name: amount})]
-    yielding = [claim for claim in yielding if any(map(place.holdings[claim].get, short))]
+    short = [name for name, amount in shortage.need.items() if not is_enough(shortage.free, {name: amount})]
+    yielding = [claim for claim in yielding if any(map(shortage.holdings[claim].get, short))]
     fair: list[Slot] = []
     taken: Amounts = defaultdict(float)
     for claim in yielding:
         if claim.submitter == submitter:
             fair.append(claim)
-        elif books.standings.outranks(submitter, claim, taken, eagerly=True):
+        elif state.fair_share.outranks(submitter, claim, taken, eagerly=True):
             fair.append(claim)
-            for key, weight in books.standings.share_in(claim).items():
+            for key, weight in state.fair_share.usage_of(claim).items():
                 taken[key] += weight
-    return yielding if place.has_room_without(fair) else []
+    return yielding if shortage.has_room_without(fair) else []
 
 
-def _gives_way_to(books: RoundState, waiting: Sequence[Autocluster]) -> Callable[[Slot], bool]:
-    """Judges each claim as if it were the only one taken."""
+def _gives_way_to(state: RoundState, waiting: Sequence[Autocluster]) -> Callable[[Slot], bool]:
+    """Return a test of whether a claim must give way, if it were the only one taken."""
     submitter = waiting[-1].submitter
     is_outranked: dict[tuple[str, float], bool] = {}
 
     def gives_way(claim: Slot) -> bool:
         if claim.submitter == submitter:
-            return not any(_serves(books, claim, group) for group in waiting)
+            return not any(_serves(state, claim, autocluster) for autocluster in waiting)
         key = claim.submitter, claim.weight
         if key not in is_outranked:
-            is_outranked[key] = books.standings.outranks(submitter, claim, {}, eagerly=True)
+            is_outranked[key] = state.fair_share.outranks(submitter, claim, {}, eagerly=True)
         return is_outranked[key]
 
     return gives_way
 
 
-def _serves(books: RoundState, claim: Slot, group: Autocluster) -> bool:
-    """Whether the schedd can run the group's jobs on this claim of the same submitter, wasting little."""
-    made_for = books.made_for.get(claim.match)
-    if claim.schedd != group.schedd.name:
-        # Between a submitter's schedds, the earlier group wins.
-        return made_for is not None and made_for.idle > 0 and made_for.place <= group.place
-    if made_for is not None and made_for.id == group.id:
+def _serves(state: RoundState, claim: Slot, autocluster: Autocluster) -> bool:
+    """Return whether the autocluster's jobs can reuse this claim of their submitter without much waste."""
+    made_for = state.made_for.get(claim.match)
+    if claim.schedd != autocluster.schedd.name:
+        # A claim cannot move between a submitter's schedds, so the earlier autocluster keeps it.
+        return made_for is not None and made_for.idle > 0 and made_for.order <= autocluster.order
+    if made_for is not None and made_for.id == autocluster.id:
         return True
-    verdict = group.kind.judge(claim, claim.amounts, books.now.wall)
-    if verdict is None or books.limits_of(claim) != group.kind.limits:
+    result = autocluster.job.try_match(claim, claim.amounts, state.now.wall)
+    if result is None or state.limits_of(claim) != autocluster.job.limits:
         return False
-    return not (claim.parent and wastes_slot(verdict.request, claim.amounts))
+    return not (claim.parent and wastes_slot(result.request, claim.amounts))

@@ -1,4 +1,4 @@
-"""What is free and what is taken, with pending matches counted as if they were claims."""
+"""What is free and what is taken during one round, with pending matches counted as claims."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from pybatchd.daemons.runtime.events import Now
 
 
 @attrs.define(eq=False)
-class Host:
+class Machine:
     """A partitionable slot with its dynamic slots, or a static slot."""
 
     slot: Slot
     free: Amounts
-    # With no claim on it.
+    # The resources that it would have with no claims.
     capacity: Amounts
-    # Without those that are being preempted.
+    # Its claims, except those that are being preempted.
     claims: list[Slot]
-    # The slot with its dynamic slots' GPUs listed as free again. It goes with `capacity`.
+    # The slot with all its GPUs listed as available, for matching against `capacity`.
     emptied: Slot
 
     @property
@@ -34,21 +34,22 @@ class Host:
         return self.free["Cpus"] >= 1
 
 
-def find_hosts(inventory: Inventory, with_closed: bool = False) -> dict[str, Host]:
-    hosts = {
-        name: Host(slot, _on_offer(slot), slot.amounts, [], slot)
+def find_machines(inventory: Inventory, with_closed: bool = False) -> dict[str, Machine]:
+    """Return the machines by slot name. `with_closed` includes those that offer nothing, as when drained."""
+    machines = {
+        name: Machine(slot, _on_offer(slot), slot.amounts, [], slot)
         for name, slot in inventory.slots.items()
         if not slot.parent and (slot.is_on_offer or slot.is_claimed or with_closed)
     }
     for slot in inventory.slots.values():
-        if host := hosts.get(slot.parent or slot.name):
+        if machine := machines.get(slot.parent or slot.name):
             if slot.parent:
-                host.capacity = add(host.capacity, [slot.amounts])
+                machine.capacity = add(machine.capacity, [slot.amounts])
                 if slot.amounts.get("GPUs"):
-                    host.emptied = host.emptied.with_gpus_of(slot)
+                    machine.emptied = machine.emptied.with_gpus_of(slot)
             if slot.is_claimed and not slot.preempted_for:
-                host.claims.append(slot)
-    return hosts
+                machine.claims.append(slot)
+    return machines
 
 
 def _on_offer(slot: Slot) -> Amounts:
@@ -56,7 +57,7 @@ def _on_offer(slot: Slot) -> Amounts:
 
 
 class RoundState:
-    """Drawn up afresh for each round, so no error in them outlasts it."""
+    """Free resources, limits and fair share. It is built anew for each round, so no error outlasts one."""
 
     def __init__(
         self,
@@ -64,26 +65,26 @@ class RoundState:
         inventory: Inventory,
         schedds: Iterable[Schedd],
         pending: PendingMatches,
-        ledger: UsageTable,
+        usage_table: UsageTable,
         now: Now,
     ) -> None:
         self.settings = settings
         self.now = now
         self.last_serial = inventory.last_serial
         self.version = inventory.version
-        # Otherwise some hosts are left out, or look smaller than they are.
-        self.is_settled = not pending.unanswered and not any(match.awaits_startd for match in pending)
+        # While matches await a startd, some machines are left out or look smaller than they are.
+        self.is_complete = not pending.unanswered and not any(match.awaits_startd for match in pending)
         self.made_for = pending.made_for
-        self.standings = FairShare(settings, ledger, inventory.weight())
-        self.hosts = find_hosts(inventory)
-        # Idle jobs that a match is on its way for.
+        self.fair_share = FairShare(settings, usage_table, inventory.weight())
+        self.machines = find_machines(inventory)
+        # How many idle jobs of each autocluster already have a match.
         self.promised: Counter[tuple[Schedd, str]] = Counter()
-        # By name, once a job or a schedd has mentioned the limit. Negative after a limit was lowered.
+        # What is left of each concurrency limit seen so far. It is negative after a limit was lowered.
         self.free_limits: Amounts = {}
 
-        unreported = {share.schedd for share in inventory.shares}
+        unreported = {usage.schedd for usage in inventory.claim_counts}
         for schedd in schedds:
-            for limits in (schedd.limits_in_use or {}, *schedd.unsettled_limits):
+            for limits in (schedd.limits_in_use or {}, *schedd.unconfirmed_limits):
                 self._take_limits(limits)
             if schedd.limits_in_use is not None:
                 unreported.discard(schedd.name)
@@ -91,46 +92,48 @@ class RoundState:
         self.knows_limits = not unreported
         for match in pending:
             if match.awaits_schedd:
-                self._promise(match.proposal.group)
+                self._promise(match.proposal.autocluster)
             if match.awaits_startd:
                 self._carve(match.proposal, inventory.slots)
         victims = {
             victim.name for match in pending if match.awaits_startd for victim in match.proposal.victims
         }
         leaving = (slot for slot in map(inventory.slots.get, victims) if slot and slot.is_claimed)
-        others = inventory.shares - Counter(claim.share for claim in leaving)
-        for share, count in others.items():
-            self.standings.charge(share.submitter, share.weight * count)
-        # Submitters for whom an earlier negotiator is still evicting. Which job that is for is unknown.
-        self.already_preempting = {share.preempted_for for share in others}
+        others = inventory.claim_counts - Counter(claim.usage for claim in leaving)
+        for usage, count in others.items():
+            self.fair_share.charge(usage.submitter, usage.weight * count)
+        # An earlier negotiator is still preempting for these submitters, for jobs that we cannot identify.
+        self.already_preempting = {usage.preempted_for for usage in others}
         if silent := pending.silent_startds:
-            self.hosts = {name: host for name, host in self.hosts.items() if host.slot.startd not in silent}
+            self.machines = {name: m for name, m in self.machines.items() if m.slot.startd not in silent}
 
     def claims(self) -> list[Slot]:
-        return [claim for host in self.hosts.values() for claim in host.claims]
+        return [claim for machine in self.machines.values() for claim in machine.claims]
 
-    def wanted(self, group: Autocluster) -> int:
-        return group.idle - self.promised[group.schedd, group.id]
+    def wanted(self, autocluster: Autocluster) -> int:
+        """Return how many of the autocluster's jobs still need a match."""
+        return autocluster.idle - self.promised[autocluster.schedd, autocluster.id]
 
     def limits_of(self, claim: Slot) -> Mapping[str, float]:
-        """An earlier negotiator's claims with limits are unknown here, but their schedd gives them up."""
-        group = self.made_for.get(claim.match)
-        return group.kind.limits if group else {}
+        """Return the limits that a claim holds. They are unknown for an earlier negotiator's claims."""
+        autocluster = self.made_for.get(claim.match)
+        return autocluster.job.limits if autocluster else {}
 
     def open_limits(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.free_limits:
                 self.free_limits[name] = self.settings.limit(name)
 
-    def book(self, proposal: Proposal) -> None:
-        self._promise(proposal.group)
+    def commit(self, proposal: Proposal) -> None:
+        """Take the proposal's job, limits and resources, and charge its submitter."""
+        self._promise(proposal.autocluster)
         self._carve(proposal, {victim.name: victim for victim in proposal.victims})
         for victim in proposal.victims:
-            self.standings.charge(victim.submitter, -victim.weight)
+            self.fair_share.charge(victim.submitter, -victim.weight)
 
-    def _promise(self, group: Autocluster) -> None:
-        self.promised[group.schedd, group.id] += 1
-        self._take_limits(group.kind.limits)
+    def _promise(self, autocluster: Autocluster) -> None:
+        self.promised[autocluster.schedd, autocluster.id] += 1
+        self._take_limits(autocluster.job.limits)
 
     def _take_limits(self, limits: Mapping[str, float]) -> None:
         self.open_limits(limits)
@@ -138,15 +141,15 @@ class RoundState:
             self.free_limits[name] -= amount
 
     def _carve(self, proposal: Proposal, slots: Mapping[str, Slot]) -> None:
-        self.standings.charge(proposal.group.submitter, proposal.verdict.weight)
-        if host := self.hosts.get(proposal.slot.name):
+        self.fair_share.charge(proposal.autocluster.submitter, proposal.result.weight)
+        if machine := self.machines.get(proposal.slot.name):
             victims = {victim.name for victim in proposal.victims}
-            need = dict(proposal.verdict.takes)
+            need = dict(proposal.result.takes)
             present = [slots[name] for name in victims if name in slots and slots[name].is_claimed]
             for victim in present:
                 take(need, victim.amounts)
-            # Once the startd is evicting, its own figures allow for the match.
+            # Once the startd is evicting, its ad already accounts for the match.
             if not any(victim.preempted_for for victim in present):
-                take(host.free, {name: need[name] for name in host.free if name in need})
+                take(machine.free, {name: need[name] for name in machine.free if name in need})
             if victims:
-                host.claims = [claim for claim in host.claims if claim.name not in victims]
+                machine.claims = [claim for claim in machine.claims if claim.name not in victims]

@@ -1,4 +1,8 @@
-"""One round of matching: submitters take turns until nothing more can be done."""
+"""One round of matching: submitters take turns, by fair share, until none can get another match.
+
+In its turn a submitter gets one match, for its first autocluster that can have one. A free slot is tried
+first, then preemption. If both fail, room is reserved and the next autocluster is tried.
+"""
 
 from __future__ import annotations
 
@@ -17,17 +21,17 @@ from pybatchd.daemons.negotiator.inventory.slots import Slot, is_enough
 from pybatchd.daemons.negotiator.matching.gpu_needs import need_and_holdings
 from pybatchd.daemons.negotiator.matching.pending import Proposal
 from pybatchd.daemons.negotiator.matching.preemption import find_preemption
-from pybatchd.daemons.negotiator.matching.reservations import Shortage, make_room
-from pybatchd.daemons.negotiator.matching.round_state import Host, RoundState
+from pybatchd.daemons.negotiator.matching.reservations import Shortage, reserve
+from pybatchd.daemons.negotiator.matching.round_state import Machine, RoundState
 
-# Room is made for this many of a submitter's groups. Later ones get only what is free.
+# A submitter has at most this many reservations. Its later autoclusters get only what is free.
 MAX_RESERVATIONS = 8
 
 _Cost = tuple[float, float, float]
 
 
 class Obstacle(Enum):
-    """What kept a group's next job from a match. None is noted where no host would take it anyway."""
+    """What kept an autocluster's next job from a match. Jobs that no machine would take have none."""
 
     LIMITS_UNKNOWN = auto()
     LIMIT = auto()
@@ -36,147 +40,151 @@ class Obstacle(Enum):
 
 
 @attrs.define
-class _Line:
-    """A submitter's groups, in its own order."""
+class _SubmitterQueue:
+    """One submitter's autoclusters, in the order of their job priority."""
 
     ahead: deque[Autocluster] = attrs.Factory(deque)
-    # Those that could run, but found no room.
+    # The autoclusters that have been tried, and would run if there were room.
     waiting: list[Autocluster] = attrs.Factory(list)
 
 
 class Round:
+    """Call `run`, then read `proposals`, `recalls` and `obstacles`."""
+
     def __init__(
-        self, books: RoundState, groups: Iterable[Autocluster], holders: LimitHolders, most_matches: int
+        self, state: RoundState, autoclusters: Iterable[Autocluster], holders: LimitHolders, max_matches: int
     ) -> None:
         self.proposals: list[Proposal] = []
         self.recalls: list[Slot] = []
-        self.stops: dict[Autocluster, Obstacle] = {}
-        self._books = books
-        self._most_matches = most_matches
-        self._wall = books.now.wall
-        self._open_hosts = [host for host in books.hosts.values() if host.has_room]
+        self.obstacles: dict[Autocluster, Obstacle] = {}
+        self._state = state
+        self._max_matches = max_matches
+        self._wall = state.now.wall
+        self._open_machines = [machine for machine in state.machines.values() if machine.has_room]
         self._most_free = {
-            name: max((host.free[name] for host in self._open_hosts), default=-1)
+            name: max((machine.free[name] for machine in self._open_machines), default=-1)
             for name in STANDARD_RESOURCES
         }
-        # For each group a heap of the open hosts, best first, as they were when last judged.
+        # For each autocluster, a heap of the open machines, best first by their last computed rank.
         self._choices: dict[Autocluster, list[tuple[_Cost, int]]] = {}
-        self._lines: dict[str, _Line] = defaultdict(_Line)
-        hopeful = (group for group in groups if group.unwanted_at != books.version)
-        for group in sorted(hopeful, key=lambda group: group.place):
-            if not group.kind.limits or (books.knows_limits and holders.allows(group)):
-                self._lines[group.submitter].ahead.append(group)
+        self._queues: dict[str, _SubmitterQueue] = defaultdict(_SubmitterQueue)
+        candidates = (each for each in autoclusters if each.unmatchable_at != state.version)
+        for autocluster in sorted(candidates, key=lambda each: each.order):
+            if not autocluster.job.limits or (state.knows_limits and holders.allows(autocluster)):
+                self._queues[autocluster.submitter].ahead.append(autocluster)
             else:
-                self.stops[group] = Obstacle.LIMITS_UNKNOWN
+                self.obstacles[autocluster] = Obstacle.LIMITS_UNKNOWN
 
     def run(self) -> None:
-        while self._lines and len(self.proposals) < self._most_matches:
-            submitter = min(self._lines, key=self._books.standings.turn)
-            if proposal := self._take_turn(self._lines[submitter]):
-                proposal.group.wait = None
-                self._books.book(proposal)
+        while self._queues and len(self.proposals) < self._max_matches:
+            submitter = min(self._queues, key=self._state.fair_share.turn_order)
+            if proposal := self._take_turn(self._queues[submitter]):
+                proposal.autocluster.reservation = None
+                self._state.commit(proposal)
                 self.proposals.append(proposal)
             else:
-                del self._lines[submitter]
+                del self._queues[submitter]
         self._recall_excess()
 
-    def _take_turn(self, line: _Line) -> Proposal | None:
-        while line.ahead:
-            group = line.ahead[0]
-            has_a_chance = len(line.waiting) < MAX_RESERVATIONS or group.kind.might_fit(self._most_free)
-            if has_a_chance and self._books.wanted(group) > 0 and (proposal := self._place(group, line)):
+    def _take_turn(self, queue: _SubmitterQueue) -> Proposal | None:
+        while queue.ahead:
+            autocluster = queue.ahead[0]
+            has_a_chance = len(queue.waiting) < MAX_RESERVATIONS or autocluster.job.might_fit(self._most_free)
+            is_worth_trying = has_a_chance and self._state.wanted(autocluster) > 0
+            if is_worth_trying and (proposal := self._match_or_reserve(autocluster, queue)):
                 return proposal
-            line.ahead.popleft()
+            queue.ahead.popleft()
         return None
 
-    def _place(self, group: Autocluster, line: _Line) -> Proposal | None:
-        books = self._books
-        books.open_limits(group.kind.limits)
-        is_within_limits = is_enough(books.free_limits, group.kind.limits)
-        if is_within_limits and (proposal := self._find_free_room(group)):
+    def _match_or_reserve(self, autocluster: Autocluster, queue: _SubmitterQueue) -> Proposal | None:
+        state = self._state
+        state.open_limits(autocluster.job.limits)
+        is_within_limits = is_enough(state.free_limits, autocluster.job.limits)
+        if is_within_limits and (proposal := self._find_free_room(autocluster)):
             return proposal
-        if len(line.waiting) == MAX_RESERVATIONS:
+        if len(queue.waiting) == MAX_RESERVATIONS:
             return None
-        if not (hosts := self._suitable_hosts(group)):
-            if books.is_settled and is_within_limits and not (group.back_offs or self.proposals):
-                group.unwanted_at = books.version
+        if not (machines := self._suitable_machines(autocluster)):
+            if state.is_complete and is_within_limits and not (autocluster.back_offs or self.proposals):
+                autocluster.unmatchable_at = state.version
             return None
-        lightest = min(verdict.weight for _, verdict in hosts)
+        lightest = min(result.weight for _, result in machines)
         if not is_within_limits:
-            self.stops[group] = Obstacle.LIMIT
-            holdings = {claim: books.limits_of(claim) for claim in books.claims()}
-            places = [Shortage(books.free_limits, group.kind.limits, holdings)]
-        elif not self._is_within_quota(group, lightest):
-            self.stops[group] = Obstacle.QUOTA
-            places = [self._place_in_quotas(group, lightest)]
+            self.obstacles[autocluster] = Obstacle.LIMIT
+            holdings = {claim: state.limits_of(claim) for claim in state.claims()}
+            shortages = [Shortage(state.free_limits, autocluster.job.limits, holdings)]
+        elif not self._is_within_quota(autocluster, lightest):
+            self.obstacles[autocluster] = Obstacle.QUOTA
+            shortages = [self._quota_shortage(autocluster, lightest)]
         else:
-            hosts = [
-                (host, verdict) for host, verdict in hosts if self._is_within_quota(group, verdict.weight)
-            ]
-            if proposal := find_preemption(books, group, hosts):
+            machines = [each for each in machines if self._is_within_quota(autocluster, each[1].weight)]
+            if proposal := find_preemption(state, autocluster, machines):
                 return proposal
-            self.stops[group] = Obstacle.NO_ROOM
-            places = [Shortage(h.free, *need_and_holdings(group.kind, h, v, self._wall)) for h, v in hosts]
-        line.waiting.append(group)
-        self._recall(make_room(books, line.waiting, places))
+            self.obstacles[autocluster] = Obstacle.NO_ROOM
+            shortages = [
+                Shortage(machine.free, *need_and_holdings(autocluster.job, machine, result, self._wall))
+                for machine, result in machines
+            ]
+        queue.waiting.append(autocluster)
+        self._recall(reserve(state, queue.waiting, shortages))
         return None
 
-    def _find_free_room(self, group: Autocluster) -> Proposal | None:
-        if group not in self._choices:
-            verdicts = enumerate(self._judge_as_it_is(group, host) for host in self._open_hosts)
-            self._choices[group] = sorted((_cost(verdict), index) for index, verdict in verdicts if verdict)
-        choices = self._choices[group]
+    def _find_free_room(self, autocluster: Autocluster) -> Proposal | None:
+        if autocluster not in self._choices:
+            results = enumerate(self._match_now(autocluster, machine) for machine in self._open_machines)
+            self._choices[autocluster] = sorted((_cost(result), index) for index, result in results if result)
+        choices = self._choices[autocluster]
         while choices:
             cost, index = choices[0]
-            host = self._open_hosts[index]
-            verdict = self._judge_as_it_is(group, host)
-            if verdict is None or not self._is_within_quota(group, verdict.weight):
+            machine = self._open_machines[index]
+            result = self._match_now(autocluster, machine)
+            if result is None or not self._is_within_quota(autocluster, result.weight):
                 heapq.heappop(choices)
-            elif _cost(verdict) != cost:
-                heapq.heapreplace(choices, (_cost(verdict), index))
+            elif _cost(result) != cost:
+                heapq.heapreplace(choices, (_cost(result), index))
             else:
-                return Proposal(group, host.slot, verdict)
+                return Proposal(autocluster, machine.slot, result)
         return None
 
-    def _judge_as_it_is(self, group: Autocluster, host: Host) -> MatchResult | None:
-        if not host.has_room or group.avoids(host.slot.name, self._books.now.steady):
+    def _match_now(self, autocluster: Autocluster, machine: Machine) -> MatchResult | None:
+        if not machine.has_room or autocluster.avoids(machine.slot.name, self._state.now.steady):
             return None
-        return group.kind.judge(host.slot, host.free, self._wall)
+        return autocluster.job.try_match(machine.slot, machine.free, self._wall)
 
-    def _suitable_hosts(self, group: Autocluster) -> list[tuple[Host, MatchResult]]:
-        """Those that would take the job if they were empty."""
+    def _suitable_machines(self, autocluster: Autocluster) -> list[tuple[Machine, MatchResult]]:
+        """Return the machines that would take the job if they were empty."""
         return [
-            (host, verdict)
-            for name, host in self._books.hosts.items()
-            if not group.avoids(name, self._books.now.steady)
-            and (verdict := group.kind.judge(host.emptied, host.capacity, self._wall))
+            (machine, result)
+            for name, machine in self._state.machines.items()
+            if not autocluster.avoids(name, self._state.now.steady)
+            and (result := autocluster.job.try_match(machine.emptied, machine.capacity, self._wall))
         ]
 
-    def _is_within_quota(self, group: Autocluster, weight: float) -> bool:
-        standings = self._books.standings
-        return is_enough(standings.headroom, standings.against_quotas(group.submitter, weight))
+    def _is_within_quota(self, autocluster: Autocluster, weight: float) -> bool:
+        fair_share = self._state.fair_share
+        return is_enough(fair_share.headroom, fair_share.against_quotas(autocluster.submitter, weight))
 
-    def _place_in_quotas(self, group: Autocluster, weight: float) -> Shortage:
-        standings = self._books.standings
+    def _quota_shortage(self, autocluster: Autocluster, weight: float) -> Shortage:
+        fair_share = self._state.fair_share
         return Shortage(
-            standings.headroom,
-            standings.against_quotas(group.submitter, weight),
+            fair_share.headroom,
+            fair_share.against_quotas(autocluster.submitter, weight),
             {
-                claim: standings.against_quotas(claim.submitter, claim.weight)
-                for claim in self._books.claims()
+                claim: fair_share.against_quotas(claim.submitter, claim.weight)
+                for claim in self._state.claims()
             },
         )
 
     def _recall_excess(self) -> None:
-        """A quota or a limit can fall below what is in use."""
-        books = self._books
-        overdrawn = {name for name, free in books.free_limits.items() if free < -1e-9}
-        if overdrawn or books.standings.is_any_over_quota():
+        """Recall the claims under a quota or a limit that has fallen below what is in use."""
+        state = self._state
+        overdrawn = {name for name, free in state.free_limits.items() if free < -1e-9}
+        if overdrawn or state.fair_share.is_any_over_quota():
             self._recall(
                 claim
-                for claim in books.claims()
-                if books.standings.is_over_quota(claim.submitter)
-                or not overdrawn.isdisjoint(books.limits_of(claim))
+                for claim in state.claims()
+                if state.fair_share.is_over_quota(claim.submitter)
+                or not overdrawn.isdisjoint(state.limits_of(claim))
             )
 
     def _recall(self, claims: Iterable[Slot]) -> None:
@@ -186,6 +194,6 @@ class Round:
                 self.recalls.append(claim)
 
 
-def _cost(verdict: MatchResult) -> _Cost:
-    before, own, after = verdict.ranks
+def _cost(result: MatchResult) -> _Cost:
+    before, own, after = result.ranks
     return -before, -own, -after

@@ -17,7 +17,7 @@ def edges(dag):
     }
 
 
-def test_a_node_has_all_that_was_said_about_it(write):
+def test_each_node_command_sets_its_field_of_the_node(write):
     text = """
         RETRY A 3 UNLESS-EXIT 7
         JOB A "my job.sub" noop DIR 'a b' DONE
@@ -46,7 +46,7 @@ def test_a_node_has_all_that_was_said_about_it(write):
     assert (dag.category_limits[node.category], warnings) == (2, [])
 
 
-def test_the_dag_has_all_that_was_said_about_it(write):
+def test_each_dag_wide_command_sets_its_field_of_the_dag(write):
     text = """
         CONFIG my.conf
         ENV GET PATH, LD_*
@@ -154,7 +154,7 @@ def test_a_file_saved_on_windows_reads_the_same(encoding, write):
     assert load_dag("main.dag") == clean
 
 
-def test_a_frontier_frees_a_child_with_its_last_parent_and_dooms_it_once(write):
+def test_a_frontier_frees_a_child_with_its_last_parent_and_makes_it_futile_once(write):
     nodes = "".join(f"JOB {name} j\n" for name in "ABCDE")
     dag, _ = load_dag(write(nodes + "FINAL F j\nPARENT A B CHILD C D\nPARENT A CHILD C\nPARENT C CHILD E"))
     a, b, c, d, e = range(5)

@@ -38,7 +38,7 @@ def load(tmp_path, monkeypatch):
         ("ENV SET MODE=slow\nSPLICE S part.dag", "gives MODE another value"),
     ],
 )
-def test_such_a_line_is_refused_with_its_place_by_both_commands(load, lines, said):
+def test_a_line_that_cannot_work_is_refused_with_its_place_by_both_commands(load, lines, said):
     with pytest.raises(UserError, match=rf"\.dag:2: (?s:.*){said}"):
         load(lines)
     assert pydag_checker.main(["flow.dag"]) == 1

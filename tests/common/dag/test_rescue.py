@@ -41,7 +41,7 @@ def write_next(path, text, **limit):
     return name
 
 
-def test_we_write_what_htcondor_writes(dag):
+def test_our_rescue_file_has_the_text_of_htcondors(dag):
     now = calendar.timegm((2026, 12, 25, 13, 41, 13))
 
     assert rescue.format_rescue(dag, done={0}, failed={1}, now=now) == HTCONDORS_FILE
@@ -69,7 +69,7 @@ def test_spliced_nodes_and_used_retries_come_back_but_final_runs_again(write):
 
 
 @pytest.mark.parametrize("line", ["DONE", "JOB X j", "PRIORITY A 1"])
-def test_a_bad_file_changes_nothing(line, dag):
+def test_a_bad_rescue_file_changes_no_node(line, dag):
     Path("r").write_text(f"DONE A\n{line}\n", encoding="utf-8")
 
     with pytest.raises(UserError, match=r"(?s)^r:2: .*-force"):

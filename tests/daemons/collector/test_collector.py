@@ -75,7 +75,7 @@ def test_a_match_reaches_its_startd_and_the_answer_follows_the_ads(pool):
         assert names(pool) == ["slot1"]
 
 
-def test_ads_by_hand_reach_neither_the_matching_nor_the_startds(pool):
+def test_manual_ads_reach_neither_the_matching_nor_the_startds(pool):
     pool.run("pyadvertise", "UPDATE_STARTD_AD", stdin='Name = "ghost"\nCpus = 64\nRequirements = true\n')
     pool.run("pyadvertise", "UPDATE_SCHEDD_AD", stdin='Name = "rumour"\nMyAddress = "<127.0.0.1:1>"\n')
     with dial(pool, Role.SCHEDD, "real") as schedd, dial(pool, Role.STARTD) as startd:
@@ -103,7 +103,7 @@ def test_a_complete_update_drops_the_senders_other_ads_only(pool):
         assert wait_until(lambda: len(listed := names(pool)) == 2 and listed) == ["a2", "b1"]
 
 
-def test_each_malformed_ad_is_set_aside_and_the_last_good_one_stays(pool):
+def test_each_malformed_ad_is_rejected_and_the_last_good_one_stays(pool):
     ask(pool, "Advertise", ads=[SUBMITTER | {"IdleJobs": 3}])
     for changes, reason in [
         ({"Name": None}, "it has no Name"),
@@ -161,7 +161,7 @@ def test_a_running_daemons_ad_cannot_be_replaced_or_removed_by_hand(pool):
         assert status(pool, "-af", "Memory") == "128\n"
 
 
-def test_a_query_goes_over_many_pages_and_brings_what_an_attribute_reads(pool):
+def test_a_query_spans_pages_and_its_projection_includes_referenced_attributes(pool):
     ads = [slot(f"slot{n}", Number=n, Double=Expr("2 * Number")) for n in range(1200)]
     ask(pool, "Advertise", ads=ads)
 

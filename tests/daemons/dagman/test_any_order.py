@@ -92,7 +92,7 @@ def outcome(story):
 
 @quick
 @given(dags(), seeds, seeds)
-def test_restarts_lost_messages_and_stale_facts_change_nothing_and_submit_nothing_twice(text, fate, seed):
+def test_restarts_lost_messages_and_stale_reports_change_nothing_and_submit_nothing_twice(text, fate, seed):
     calm = play(text, fate, random.Random(0))
     stormy = play(text, fate, random.Random(seed), is_stormy=True)
     assert outcome(stormy) == outcome(calm)
@@ -100,7 +100,7 @@ def test_restarts_lost_messages_and_stale_facts_change_nothing_and_submit_nothin
 
 @quick
 @given(dags([*EXTRAS, "ABORT-DAG-ON {} 1"]), seeds, st.none() | st.integers(0, 30))
-def test_any_order_and_repetition_of_a_runs_facts_gives_the_same_outcome(text, seed, removed_at):
+def test_any_order_and_repetition_of_a_runs_reports_gives_the_same_outcome(text, seed, removed_at):
     luck = random.Random(seed)
     story = play(text, seed, luck, is_stormy=True, removed_at=removed_at)
     story.restart()
@@ -122,7 +122,7 @@ def test_any_order_and_repetition_of_a_runs_facts_gives_the_same_outcome(text, s
 
 @quick
 @given(dags(), seeds)
-def test_so_does_hearing_each_fact_as_live_news(text, seed):
+def test_reports_that_arrive_one_at_a_time_in_any_order_give_the_same_outcome(text, seed):
     luck = random.Random(seed)
     story = play(text, seed, luck)
     expected, facts = outcome(story), story.facts * 2

@@ -35,7 +35,7 @@ def test_the_highest_priority_goes_first_and_a_full_category_holds_up_no_other()
     ("settings", "code", "following"),
     [({}, 0, "B"), ({"depth_first": True}, 0, "C"), ({}, 1, "B"), ({"retry_first": True}, 1, "A")],
 )
-def test_settings_change_who_is_next_in_line(settings, code, following):
+def test_depth_first_and_retry_first_change_which_node_is_submitted_next(settings, code, following):
     first = "JOB B j\nJOB A j\nJOB C j\n" if "depth_first" in settings else THREE
     story = Story(first + "PARENT A CHILD C\nRETRY A 1", max_jobs=1, **settings)
     assert story.settle() == ["A"]

@@ -6,7 +6,7 @@ import os
 from pybatchd.daemons.dagman import __main__ as dagman
 
 
-def test_it_says_so_without_a_traceback_and_asks_to_run_again(tmp_path, monkeypatch):
+def test_a_manager_on_a_full_disk_says_so_without_a_traceback_and_asks_to_run_again(tmp_path, monkeypatch):
     def find_no_room(path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 

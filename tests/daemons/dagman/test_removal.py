@@ -58,7 +58,7 @@ def test_removal_reaches_through_sub_dags_and_stops_scripts(dags):
     check_aftermath(dags, cluster)
 
 
-def test_also_when_the_managers_are_held(dags):
+def test_removing_a_dag_whose_managers_are_held_removes_its_nodes(dags):
     pool, cluster = dags.pool, start_family(dags)
     pool.run("pyhold", cluster, dags.queued("Inner")["ClusterId"])
     wait_until(lambda: not pool.home.pid(f"dagman-{cluster}"), "the manager to stop")
@@ -66,7 +66,7 @@ def test_also_when_the_managers_are_held(dags):
     check_aftermath(dags, cluster)
 
 
-def test_also_when_the_manager_is_dead(dags):
+def test_removing_a_dag_whose_manager_is_dead_removes_its_nodes(dags):
     pool, cluster = dags.pool, start_family(dags)
     with pool.paused(f"dagman-{cluster}"):
         pool.run("pyrm", cluster)
@@ -75,7 +75,7 @@ def test_also_when_the_manager_is_dead(dags):
     check_aftermath(dags, cluster)
 
 
-def test_also_when_its_nodes_are_removed_at_the_same_moment(dags):
+def test_removing_a_dag_and_its_nodes_at_the_same_moment_completes(dags):
     pool, cluster = dags.pool, start_family(dags)
     targets = [dags.queued("Busy")["ClusterId"], dags.queued("Deep")["ClusterId"], cluster, cluster]
     # Were a node's job to end well before the DAG's removal, its sub-DAG would finish by itself.
@@ -84,7 +84,7 @@ def test_also_when_its_nodes_are_removed_at_the_same_moment(dags):
     check_aftermath(dags, cluster)
 
 
-def test_also_when_the_schedd_is_killed_half_way(dags):
+def test_removing_a_dag_completes_although_the_schedd_is_killed_half_way(dags):
     pool, cluster = dags.pool, start_family(dags)
     # The jobs cannot end while the starter stands still.
     with pool.paused("starter"):

@@ -179,7 +179,7 @@ def test_an_abort_removes_the_other_jobs_and_exits_with_its_own_code(dags):
     assert dags.done_in("flow.dag.rescue001") == []
 
 
-def test_a_service_lives_as_long_as_the_dag_and_final_has_the_last_word(dags):
+def test_a_service_lives_as_long_as_the_dag_and_final_decides_the_result(dags):
     cluster = dags.start("""
         SERVICE Server step.sub
         VARS Server words="gate=never"
@@ -273,7 +273,7 @@ def test_the_jobstate_log_and_the_graph_are_as_htcondor_writes_them(dags):
     ]
 
 
-def test_files_that_cannot_be_used_cost_only_what_needs_them(dags):
+def test_an_unusable_file_fails_only_the_node_or_report_that_needs_it(dags):
     os.mkfifo(dags.pool.work / "pipe.sub")
     manager = dags.run("""
         JOB A step.sub

@@ -1,4 +1,4 @@
-"""Rounds grow with the pool, rest between them, and do not outrun their answers."""
+"""In a large pool, rounds are larger, have pauses between them, and wait for their answers."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def unanswering_pool(folder, machines, cpus):
 
 
 @pytest.mark.parametrize(("machines", "matches"), [(50, 2 * 500), (6000, 2 * 600)])
-def test_no_more_than_two_rounds_of_matches_are_on_their_way(tmp_path, machines, matches):
+def test_at_most_two_rounds_of_matches_are_pending(tmp_path, machines, matches):
     assert len(unanswering_pool(tmp_path, machines, cpus=100).matches) == matches
 
 
@@ -34,21 +34,21 @@ def test_a_match_that_queues_behind_many_has_longer_to_be_answered(tmp_path):
 
 
 @pytest.mark.parametrize(("slots", "may_begin"), [(100, True), (100_000, False)])
-def test_only_a_large_pool_rests_after_a_round(slots, may_begin):
-    pace = RoundTimer()
-    pace.note_round(slots, now=10)
-    pace.note_time(11)
-    pace.note_time(12)
-    assert (pace.rests_until <= 12.9) is may_begin
-    assert pace.rests_until <= 13
+def test_only_a_large_pool_pauses_after_a_round(slots, may_begin):
+    timer = RoundTimer()
+    timer.begin_round(slots, now=10)
+    timer.end_round(11)
+    timer.end_round(12)
+    assert (timer.paused_until <= 12.9) is may_begin
+    assert timer.paused_until <= 13
 
 
-def test_slots_share_an_outline_only_if_jobs_cannot_tell_them_apart():
-    def outline(**attributes):
+def test_slots_share_a_view_only_if_jobs_cannot_tell_them_apart():
+    def view(**attributes):
         ad = ClassAd({"Cpus": 1, "Requirements": Expr("Start"), "Start": Expr("Level > 0"), **attributes})
-        return Slot("slot", ad, "host").outline(frozenset({"opsys"}))
+        return Slot("slot", ad, "host").view(frozenset({"opsys"}))
 
-    assert outline(Level=1, Name="a") is outline(Level=1, Name="b", Cpus=8)
+    assert view(Level=1, Name="a") is view(Level=1, Name="b", Cpus=8)
     unlike = [{"Level": 1}, {"Level": True}, {"Level": 1, "OpSys": "X"}, {"Start": Expr("Other")}]
     unlike += [{"Start": Expr("Other"), "Other": 1}, {"PartitionableSlot": True}]
-    assert len({outline(**each).signature for each in unlike}) == len(unlike)
+    assert len({view(**each).signature for each in unlike}) == len(unlike)

@@ -54,7 +54,7 @@ def test_both_sides_requirements_must_hold(model):
         ("NEGOTIATOR_POST_JOB_RANK = Cpus", 0, "large"),
     ],
 )
-def test_the_pools_rank_comes_before_and_after_the_jobs(tmp_path, config, rank, chosen):
+def test_pre_job_rank_overrides_the_jobs_rank_and_post_job_rank_breaks_ties(tmp_path, config, rank, chosen):
     model = ModelPool(tmp_path, config)
     for name, cpus, speed in [("fast", 4, 9), ("small", 2, 1), ("large", 8, 1)]:
         model.add_machine(name, cpus, Speed=speed)
@@ -93,7 +93,7 @@ def test_refusals_back_off_and_the_job_goes_elsewhere(model):
     assert job.starts == [(60, "steady")]
 
 
-def test_claims_that_the_schedd_cannot_use_do_not_make_it_spin(model):
+def test_claims_that_the_schedd_cannot_use_do_not_make_the_negotiator_spin(model):
     model.add_machine()
     model.submit("ann", 1, Requirements=Expr("PartitionableSlot"))
 
@@ -124,7 +124,7 @@ def test_a_startd_that_never_answers_holds_a_job_only_until_the_timeout(model):
         ({"RequestMemory": "lots"}, "RequestMemory is not a number"),
     ],
 )
-def test_a_broken_job_fails_alone_and_leaves_the_list_with_its_job(model, attributes, reason):
+def test_a_broken_job_is_rejected_alone_and_only_while_it_is_queued(model, attributes, reason):
     model.add_machine()
     broken, good = model.submit("ann", 1, priority=9, **attributes), model.submit("ann", 1)
     model.run(1)
@@ -138,7 +138,7 @@ def test_a_broken_job_fails_alone_and_leaves_the_list_with_its_job(model, attrib
     assert model.run(10).rejections == []
 
 
-def test_a_slow_schedd_is_listed_until_one_answer_catches_up_with_all_questions(model):
+def test_a_slow_schedd_is_listed_as_rejected_until_it_answers(model):
     model.schedd_is_paused = True
     job = model.submit("ann", 1)
     model.run(1).add_machine(Requirements=Expr("TARGET.Project =!= 1"))

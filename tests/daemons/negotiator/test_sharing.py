@@ -1,4 +1,4 @@
-"""Fair share, quotas, making room and preemption, over hours of virtual time."""
+"""Fair share, quotas, reservations and preemption, over hours of virtual time."""
 
 import pytest
 from hypothesis import given, settings
@@ -25,7 +25,7 @@ def test_a_lone_submitter_keeps_its_claims(tmp_path):
     assert (len(model.matches), model.recalls) == (4, [])
 
 
-def test_a_newcomer_gets_its_share_from_the_first_jobs_to_end_and_then_all_is_calm(tmp_path):
+def test_a_newcomer_gets_its_share_as_jobs_end_and_then_recalls_stop(tmp_path):
     model = pool_of(tmp_path, 4)
     model.submit("ann", 1, seconds=FOR_EVER)
     model.submit("ann", 1000)
@@ -156,7 +156,7 @@ def test_a_large_job_that_waits_for_an_endless_one_leaves_the_gaps_to_small_ones
     assert len(small.starts) == 30
 
 
-def test_a_hold_that_leads_nowhere_is_lifted(tmp_path):
+def test_a_reservation_that_gains_nothing_stops_withholding_resources(tmp_path):
     model = pool_of(tmp_path, 4)
     model.submit("ann", 1)
     model.run(1).submit("bob", 1, RequestCpus=4)
@@ -169,7 +169,7 @@ def test_a_hold_that_leads_nowhere_is_lifted(tmp_path):
     assert len(small.starts) == 3
 
 
-def test_a_job_that_no_machine_could_run_holds_nothing_back(tmp_path):
+def test_a_job_that_no_machine_could_run_reserves_nothing(tmp_path):
     model = pool_of(tmp_path, 4)
     model.submit("ann", 1000)
     model.run(1).submit("bob", 1, RequestCpus=5)

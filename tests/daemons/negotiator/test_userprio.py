@@ -32,7 +32,7 @@ def test_an_acknowledged_change_outlives_a_kill(pool):
     row = pool.run("pyuserprio", "-allusers", "-priority").stdout.splitlines()[4].split()
     assert (row[0], float(row[1]), row[2:]) == ("ann@lab", pytest.approx(70, abs=0.1), ["7.00", "10.00"])
     pool.run("pyuserprio", "-delete", "ann@lab")
-    assert values(pool, "ann@lab", "Name") == []
+    assert "ann@lab" in pool.run("pyuserprio", "ann@lab", status=1).stderr
 
 
 def test_usage_fades_while_the_pool_is_down_and_a_reset_keeps_the_priority(pool):
@@ -61,7 +61,7 @@ def test_a_change_that_cannot_be_saved_is_not_made(pool):
     pool.start_alone("negotiator")
 
     assert "cannot be saved" in pool.run("pyuserprio", "-setfactor", "ann@lab", "10", status=1).stderr
-    assert values(pool, "ann@lab", "Name") == []
+    assert "ann@lab" in pool.run("pyuserprio", "ann@lab", status=1).stderr
 
 
 def test_quotas_are_listed_for_each_group(pool):

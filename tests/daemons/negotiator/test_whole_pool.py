@@ -91,7 +91,7 @@ def test_ads_that_point_at_the_pools_other_daemons_stop_nobody(pool):
     assert sum(line["event"] == "matched" for line in pool.log("negotiator")) == 1
 
 
-def test_a_job_whose_requirements_is_an_error_fails_alone_and_runs_once_mended(pool):
+def test_a_job_whose_requirements_is_an_error_fails_alone_and_runs_once_fixed(pool):
     pool.start()
     broken = sleep(pool, 0, extra='requirements = Memory > "lots"\npriority = 10')
     assert runs_a_job(pool)

@@ -8,8 +8,8 @@ from simulation.sabotage.registry import breaks, wrap
 
 @breaks("no crash", faults.kill)
 def the_manager_needs_a_submit_before_a_termination(patch):
-    def fold(original, record, fact):
-        assert fact.proc in record.jobs or fact.status is not JobStatus.COMPLETED, "BAD EVENT"
-        original(record, fact)
+    def apply(original, record, report):
+        assert report.proc in record.jobs or report.status is not JobStatus.COMPLETED, "BAD EVENT"
+        original(record, report)
 
-    wrap(patch, StepRecord, "fold", fold)
+    wrap(patch, StepRecord, "apply", apply)
