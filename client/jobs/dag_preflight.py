@@ -19,11 +19,11 @@ from pybatchd.common.dag.problems import as_one_error
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.submit import Context
 
-# Nodes beyond these are checked when their turn comes.
+# Further nodes that use one description are checked only when they are submitted.
 MAX_VARIANTS_OF_A_DESCRIPTION = 1000
 
 _NODES_OWN_NAME = re.compile(r"\((?:job|node_name|dag_node_name)\b", re.I)
-# What such a description says depends on other files, or on how the run goes.
+# A description that matches this depends on other files, or on how the run goes.
 _DEPENDS_ON_THE_RUN = re.compile(
     r"^\s*(?:@?include\b|queue\b.*\b(?:from|matching)\b)|\((?:retry|dag_\w+|failed_count|dagmanjobid)\b",
     re.I | re.M,
@@ -33,7 +33,7 @@ _MAY_NOT_MATTER = "The node's job will not be submitted, though the DAG may succ
 
 
 def check_nodes(dag: Dag, settings: DagSettings, context: Context) -> list[Notice]:
-    """Gives the warnings, or raises one UserError that lists every mistake."""
+    """Return the warnings, or raise one UserError that lists every mistake."""
     preflight = _Preflight(settings, context)
     preflight.check(dag)
     if preflight.errors:
@@ -45,7 +45,7 @@ class _Preflight:
     def __init__(self, settings: DagSettings, context: Context) -> None:
         self._settings = settings
         self._context = context
-        # One of each kind for a line, however many nodes use it.
+        # Each problem is kept once for its line, however many nodes use that line.
         self.errors: dict[Hashable, Notice] = {}
         self.warnings: dict[Hashable, Notice] = {}
         self._texts: dict[Hashable, str] = {}
@@ -59,7 +59,10 @@ class _Preflight:
             self._check_dag(self._subdags.pop(), is_inner=True)
 
     def _check_dag(self, dag: Dag, is_inner: bool) -> None:
-        """A sub-DAG has its own settings and rescue file, so its nodes draw only warnings."""
+        """Check each node.
+
+        A sub-DAG's nodes draw only warnings, as it has its own settings and rescue file.
+        """
         children = {child for dependency in dag.dependencies for child in dependency.children}
         for index, node in enumerate(dag.nodes):
             if node.done:
@@ -75,7 +78,7 @@ class _Preflight:
                 self._check_job(node, comes_later, must_succeed)
 
     def _may_follow_another(self, dag: Dag, node: Node) -> bool:
-        """Whether a script, or a node that is no parent, may have run by the time that it is submitted."""
+        """Return whether a script, or a node that is not its parent, may run before the node is submitted."""
         waits_its_turn = self._settings.max_jobs or node.category in dag.category_limits or node.retry.times
         return bool(node.pre or node.kind is NodeKind.FINAL or (waits_its_turn and len(dag.nodes) > 1))
 
@@ -115,18 +118,18 @@ class _Preflight:
             lasting = self._lasting_mistake(node) if comes_later else error
             self._report(node, (lasting or error).as_notice(), lasting is None, must_succeed)
 
-    def _is_new_variant(self, node: Node, source: Hashable, text: str, standing: Hashable) -> bool:
+    def _is_new_variant(self, node: Node, source: Hashable, text: str, certainty: Hashable) -> bool:
         variants = self._variants.setdefault(source, set())
         if len(variants) >= MAX_VARIANTS_OF_A_DESCRIPTION:
             return False
         texts = (text, *(variable.value for variable in node.variables))
         name = node.name if any(map(_NODES_OWN_NAME.search, texts)) else None
         known = len(variants)
-        variants.add((node.directory, node.variables, name, standing))
+        variants.add((node.directory, node.variables, name, certainty))
         return len(variants) > known
 
     def _lasting_mistake(self, node: Node) -> UserError | None:
-        """A submit file can be rewritten during the run, but a description inside the DAG file cannot."""
+        """Return a mistake that no earlier node can fix. Only an inline description cannot be rewritten."""
         if node.description is None:
             return None
         text = node.description.text
@@ -152,7 +155,7 @@ class _Preflight:
 
 
 def _may_fail_harmlessly(dag: Dag, node: Node) -> bool:
-    """A POST script decides its node's result, and a FINAL node the DAG's. A SERVICE's does not count."""
+    """Return whether the DAG can succeed although the node's job fails, as after a POST or FINAL."""
     has_final_after_it = dag.final is not None and node.kind is not NodeKind.FINAL
     aborts_with_success = node.abort is not None and node.abort.status < 0 and node.abort.exit_code == 0
     return bool(node.post or has_final_after_it or aborts_with_success or node.kind is NodeKind.SERVICE)

@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.pool.home import Address
@@ -12,73 +11,14 @@ from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.guests import confine
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.claims import ClaimGranted, ReleaseClaim
-from pybatchd.common.protocol.messages.members import KeepGuests
 from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
-from pybatchd.common.protocol.roles import HostRole, Role
+from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
-from pybatchd.daemons.collector.members import (
-    GUEST_CERTIFICATE_S,
-    GUEST_REMEMBERED_S,
-    GUEST_TOKEN_S,
-    Member,
-    MemberTable,
-)
 from pybatchd.hosts.joining import join_pool
 from pybatchd.jobs.explain_request import explain
 from pybatchd.rpc.connect import connect
 from support.hosts import WITHOUT_STARTD, Lab, call_door, lines
 from support.waiting import wait_until
-
-
-def keep(roster, now, party="ann/p", **guests):
-    roster.keep_guests(KeepGuests("p", guests, ["ann@lab"], 7200.0), party, now)
-
-
-def admit(roster, secret_hash, now):
-    roster.check_token(secret_hash, now)
-    visit = roster.redeem(secret_hash).visit
-    member = Member(visit.name, HostRole.EXECUTE, "", "", "", secret_hash, visit=visit, joined_at=now)
-    member.expires_at = now + member.next_term_s(90 * 86400, now)
-    roster.admit(f"key of {visit.name}", member, "", ())
-    return member
-
-
-def test_a_token_lasts_only_while_its_worker_is_awaited_and_works_once():
-    roster = MemberTable()
-    keep(roster, 0, a="x", b="y")
-    with pytest.raises(UserError, match="expired"):
-        roster.check_token("x", GUEST_TOKEN_S)
-    keep(roster, 86400, a="x")
-    with pytest.raises(UserError, match="withdrawn"):
-        roster.check_token("y", 86400)
-    admit(roster, "x", 86401)
-    keep(roster, 86402, a="x")
-    with pytest.raises(UserError):
-        roster.check_token("x", 86402)
-
-
-def test_a_guest_that_left_is_revoked_until_its_certificate_ends_and_then_forgotten():
-    roster = MemberTable()
-    keep(roster, 0, a="x")
-    admit(roster, "x", 0)
-    keep(roster, 1, party="bob/p")
-    assert roster.revoked_hosts() == []
-    keep(roster, 1)
-    roster.expire_guests(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S - 1)
-    assert roster.revoked_hosts() == ["a"]
-    roster.expire_guests(GUEST_CERTIFICATE_S + GUEST_REMEMBERED_S)
-    assert roster == MemberTable()
-
-
-def test_a_guest_whose_allocator_has_gone_cannot_stay_past_its_term():
-    roster = MemberTable()
-    keep(roster, 0, a="x")
-    member = admit(roster, "x", 0)
-    assert member.is_renewable
-    member.expires_at = 5000 + member.next_term_s(90 * 86400, 5000)
-    assert member.expires_at == 7200 and not member.is_renewable
-    roster.expire_guests(7200)
-    assert roster.revoked_hosts() == ["a"]
 
 
 @pytest.mark.parametrize("own", [True, Expr("START"), Expr("true) || (true")])

@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.accounting import QueryPriorities
 from pybatchd.common.protocol.roles import Role
 from pybatchd.rpc.connect import connect
 from support.peers import PlayedDaemon
@@ -29,7 +29,7 @@ def rejected(pool):
 
 def accounts(pool, attribute):
     with connect(pool.home, "negotiator") as negotiator:
-        ads = map(ClassAd, negotiator.ask("QueryPriorities")["accounts"])
+        ads = negotiator.ask(QueryPriorities()).accounts
         return {ad["Name"].partition("@")[0]: ad[attribute] for ad in ads if not ad["IsAccountingGroup"]}
 
 

@@ -15,7 +15,7 @@ from simulation.network import Process
 class HoldersFile:
     def __init__(self):
         self.holdings = []
-        # The schedds that a full disk kept off the record.
+        # The schedds whose holdings could not be saved, because the disk was full.
         self.missed = set()
 
 
