@@ -1,7 +1,7 @@
-"""Keeping the core and the store in step when either fails.
+"""Keeping the core and the store in agreement when a step or a commit fails.
 
-A failed step or commit is rolled back by building a new core from the store. Daemons are cut off, call
-again and repeat what we missed, just as after a restart.
+A failed step or commit is rolled back by building a new core from the store. The connections of daemons are
+closed. They reconnect and repeat what we missed, just as after a restart.
 """
 
 from __future__ import annotations
@@ -25,10 +25,10 @@ from pybatchd.daemons.runtime.events import (
     WindDownChanged,
 )
 from pybatchd.daemons.schedd.core import Event, Schedd, StepError
-from pybatchd.daemons.schedd.model.job_table import Effect, ScheddIdentity
+from pybatchd.daemons.schedd.model.context import Effect, ScheddIdentity
 from pybatchd.daemons.schedd.model.records import Changes
 from pybatchd.daemons.schedd.requests.handlers import Query
-from pybatchd.daemons.schedd.requests.submits import Reservations
+from pybatchd.daemons.schedd.requests.submits import ReservedIds
 from pybatchd.daemons.schedd.settings import Settings
 from pybatchd.daemons.schedd.store.database import Store
 
@@ -36,20 +36,22 @@ _RETRY_COMMIT_AFTER_S = 1.0
 
 
 class RecoveringSchedd:
+    """The core as the shell sees it. It replaces the real core whenever that has failed."""
+
     def __init__(self, identity: ScheddIdentity, settings: Settings, store: Store, now: Now) -> None:
         self.settings = settings
         self._identity = identity
         self._store = store
-        self._reservations = Reservations()
+        self._reserved_ids = ReservedIds()
         self._rebuilds = 0
         # The latest event of each kind that a new core must hear again.
-        self._standing: dict[type[Event], Event] = {}
+        self._latest: dict[type[Event], Event] = {}
         self._daemons: dict[Peer, None] = {}
-        # Commands that have asked and are not answered yet.
+        # The commands that have asked and are not answered yet.
         self._asking: dict[Peer, Received] = {}
         self._to_replay: list[Event] = []
         self._set_aside: dict[JobId, str] = {}
-        self._cannot_commit = ""
+        self._commit_error = ""
         self._retry_at = 0.0
         self._core = self._build(now)
 
@@ -68,10 +70,10 @@ class RecoveringSchedd:
         return self._core.shadow_for(run, ticket)
 
     def step(self, events: list[Event], now: Now) -> tuple[Changes, list[Effect]]:
-        """Follow it with `committed` or `commit_failed`."""
+        """Run a step. The caller must then try the commit, and call `committed` or `commit_failed`."""
         events = [event for event in events if self._track(event)]
         if now.steady < self._retry_at:
-            return Changes(), self._turn_away(now)
+            return Changes(), self._refuse_changes(now)
         events, self._to_replay = self._to_replay + events, []
         try:
             return self._core.step(events, now)
@@ -86,15 +88,19 @@ class RecoveringSchedd:
                 self._asking.pop(effect.peer, None)
 
     def commit_failed(self, reason: str, now: Now) -> list[Effect]:
-        """For a while we answer only what needs no change."""
-        self._cannot_commit, self._retry_at = reason, now.steady + _RETRY_COMMIT_AFTER_S
+        """Roll the step back. For a short while we then answer only what needs no change."""
+        self._commit_error, self._retry_at = reason, now.steady + _RETRY_COMMIT_AFTER_S
         self._core = self._build(now)
-        effects = [Log("commit_failed", {"reason": reason}, is_warning=True), *self._turn_away(now)]
+        effects = [Log("commit_failed", {"reason": reason}, is_warning=True), *self._refuse_changes(now)]
         self._asking.clear()
         return effects
 
+    def validate(self) -> None:
+        """Check the core's indexes, and that the store holds the same jobs. Call it after a commit."""
+        self._core.validate(self._store)
+
     def _track(self, event: Event) -> bool:
-        """False for the last words of a daemon that was cut off."""
+        """Remember what a new core would need of the event. Return False if its connection was closed."""
         match event:
             case Received(peer) if peer.role is Role.CLIENT:
                 self._asking[peer] = event
@@ -106,7 +112,7 @@ class RecoveringSchedd:
                 self._daemons.pop(peer, None)
                 self._asking.pop(peer, None)
             case WindDownChanged() | HostsRevoked():
-                self._standing[type(event)] = event
+                self._latest[type(event)] = event
             case Settings():
                 self.settings = event
         return True
@@ -116,10 +122,11 @@ class RecoveringSchedd:
         identity = self._identity._replace(incarnation=f"{self._identity.incarnation}.{self._rebuilds}")
         stored = self._store.load()
         stored.damaged.update(self._set_aside)
-        self._to_replay = list(self._standing.values())
-        return Schedd(identity, self.settings, stored, self._store, self._reservations, now)
+        self._to_replay = list(self._latest.values())
+        return Schedd(identity, self.settings, stored, self._store, self._reserved_ids, now)
 
     def _recover(self, error: StepError, events: list[Event], now: Now) -> list[Effect]:
+        """Roll back a failed step, set its job aside, and decide which requests to handle again."""
         if error.event is None and error.job is None:
             raise error
         fault = f"an internal error ({error.__cause__!r}), which the schedd's log describes"
@@ -140,10 +147,10 @@ class RecoveringSchedd:
                 effects.append(Close(peer))
         return effects
 
-    def _turn_away(self, now: Now) -> list[Effect]:
-        self._to_replay = [self.settings, *self._standing.values()]
+    def _refuse_changes(self, now: Now) -> list[Effect]:
+        self._to_replay = [self.settings, *self._latest.values()]
         effects = self._cut_off_daemons()
-        refusal = Refusal(f"the queue cannot be written: {self._cannot_commit}.", "Free some disk space.")
+        refusal = Refusal(f"the queue cannot be written: {self._commit_error}.", "Free some disk space.")
         for peer, request in self._asking.items():
             effects.append(Send(peer, self.answer(peer, request.message, now) or refusal))
         return effects

@@ -1,4 +1,4 @@
-"""The schedd's configuration, read whole so that it applies whole."""
+"""The schedd's settings. They are read all at once, so that a reconfig never applies only in part."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pybatchd.common.job.codes import Universe
 
 
 class Periodic(StrEnum):
-    """In the order in which they are tried."""
+    """The kinds of periodic policy, in the order in which they are tried."""
 
     VACATE = "Vacate"
     HOLD = "Hold"
@@ -22,6 +22,8 @@ class Periodic(StrEnum):
 
 @attrs.frozen
 class SystemPolicy:
+    """One of the administrator's SYSTEM_PERIODIC_* rules."""
+
     name: str
     condition: Attribute
     reason: Attribute | None
@@ -30,27 +32,16 @@ class SystemPolicy:
 
 @attrs.frozen
 class SubmitRequirement:
-    """It is stored with each template, so a field may be added only with a default."""
+    """One SUBMIT_REQUIREMENT_* rule. It is stored, so a field may be added only with a default."""
 
     name: str
-    # Condition and Reason. A stored record can hold an expression only inside an ad.
+    # It holds Condition and Reason, because a record can store an expression only inside an ad.
     expressions: ClassAd
     is_warning: bool
 
     @property
     def condition(self) -> Attribute:
         return self.expressions["Condition"]
-
-
-@attrs.frozen
-class MendingSettings:
-    """For retries and notifications."""
-
-    elsewhere_wait_s: float
-    quick_failure_s: float
-    can_notify: bool
-    email_domain: str
-    max_notifications: int
 
 
 @attrs.frozen
@@ -64,7 +55,7 @@ class Settings:
     max_history_jobs: int
     default_lease_s: float
     stop_grace_s: float
-    most_jobs_in_line: int
+    max_prefetched_jobs: int
     start_conditions: dict[Universe, Attribute | None]
     max_pending_log_bytes: int
     max_pending_log_age_s: float
@@ -72,7 +63,11 @@ class Settings:
     max_releases: int
     max_full_disk_tries: int
     full_disk_delay_s: float
-    mending: MendingSettings
+    elsewhere_wait_s: float
+    quick_failure_s: float
+    can_notify: bool
+    email_domain: str
+    max_notifications: int
     system_policies: dict[Periodic, list[SystemPolicy]]
 
 
@@ -87,7 +82,7 @@ def read_settings(config: Config) -> Settings:
         max_history_jobs=config.integer("MAX_HISTORY_JOBS"),
         default_lease_s=config.number("JOB_DEFAULT_LEASE_DURATION"),
         stop_grace_s=config.number("JOB_STOP_GRACE_TIME"),
-        most_jobs_in_line=config.integer("MAX_PREFETCHED_JOBS"),
+        max_prefetched_jobs=config.integer("MAX_PREFETCHED_JOBS"),
         start_conditions={
             Universe.LOCAL: config.expression("START_LOCAL_UNIVERSE"),
             Universe.SCHEDULER: config.expression("START_SCHEDULER_UNIVERSE"),
@@ -98,23 +93,17 @@ def read_settings(config: Config) -> Settings:
         max_releases=config.integer("SYSTEM_MAX_RELEASES"),
         max_full_disk_tries=config.integer("MAX_FULL_DISK_TRIES"),
         full_disk_delay_s=config.number("FULL_DISK_RETRY_DELAY"),
-        mending=_mending_settings(config),
+        elsewhere_wait_s=config.number("RETRY_ELSEWHERE_WAIT"),
+        quick_failure_s=config.number("REST_QUICK_FAILURE_TIME"),
+        can_notify=bool(config.text("MAIL") or config.text("NOTIFY_HOOK")),
+        email_domain=config.text("EMAIL_DOMAIN") or "",
+        max_notifications=config.integer("MAX_NOTIFICATIONS_PER_CLUSTER"),
         system_policies={
             Periodic.VACATE: _system_policies(config, "SYSTEM_PERIODIC_VACATE"),
             Periodic.HOLD: _system_policies(config, "SYSTEM_PERIODIC_HOLD"),
             Periodic.RELEASE: _system_policies(config, "SYSTEM_PERIODIC_RELEASE"),
             Periodic.REMOVE: _system_policies(config, "SYSTEM_PERIODIC_REMOVE"),
         },
-    )
-
-
-def _mending_settings(config: Config) -> MendingSettings:
-    return MendingSettings(
-        elsewhere_wait_s=config.number("RETRY_ELSEWHERE_WAIT"),
-        quick_failure_s=config.number("REST_QUICK_FAILURE_TIME"),
-        can_notify=bool(config.text("MAIL") or config.text("NOTIFY_HOOK")),
-        email_domain=config.text("EMAIL_DOMAIN") or "",
-        max_notifications=config.integer("MAX_NOTIFICATIONS_PER_CLUSTER"),
     )
 
 

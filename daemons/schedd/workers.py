@@ -4,58 +4,64 @@ from __future__ import annotations
 
 from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.runtime.events import WantWorkers
-from pybatchd.daemons.schedd.model.job import IDLE, Job
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model.job import IDLE
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 from pybatchd.daemons.schedd.userlog.shadows import Shadows
 
-# So that a stream of short jobs does not start and stop a process for each.
+# A worker is kept this long after its last work, so that short jobs do not start a process each.
 _LINGER_S = 30.0
 _PERSONAL = frozenset(("shadow", "starter"))
 
 
 class Workers:
-    """In a system pool, an owner has them while there is work for them."""
+    """Asks the master for workers. In a system pool an owner has them only while there is work for them."""
 
-    def __init__(self, queue: Queue, logs: UserLogs, shadows: Shadows) -> None:
-        self._queue = queue
+    def __init__(self, context: StepContext, table: JobTable, logs: UserLogs, shadows: Shadows) -> None:
+        self._context = context
+        self._table = table
         self._logs = logs
         self._shadows = shadows
-        self._needed_by: dict[str, set[Job]] = {}
-        # A starter may hold a result that we have committed, and not yet have heard so.
-        self._wanted_until = dict.fromkeys(queue.identity.find_starters(), queue.now.steady + _LINGER_S)
+        self._needed_by: dict[str, set[QueueEntry]] = {}
+        # A running starter is kept, because it may not have heard that we committed its last result.
+        self._wanted_until = dict.fromkeys(context.identity.find_starters(), context.now.steady + _LINGER_S)
         self._told: frozenset[str] | None = None
 
-    def note(self, job: Job) -> None:
-        if not self._queue.identity.is_system_pool:
+    def on_changed(self, job: QueueEntry) -> None:
+        if not self._context.identity.is_system_pool:
             return
-        is_queued = job in self._queue
-        may_run = is_queued and (job.status is IDLE or job.run is not None or job.owes_cleanup)
-        self._note("shadow", job, may_run or (is_queued and job.is_spooled))
-        self._note("starter", job, may_run and job.universe is not Universe.VANILLA)
+        is_queued = job in self._table
+        may_run = is_queued and (job.status is IDLE or job.run is not None or job.needs_cleanup)
+        self._set_need("shadow", job, may_run or (is_queued and job.is_spooled))
+        self._set_need("starter", job, may_run and job.universe is not Universe.VANILLA)
 
     def settle(self) -> None:
-        wanted = self._in_use() if self._queue.identity.is_system_pool else _PERSONAL
+        wanted = self._in_use() if self._context.identity.is_system_pool else _PERSONAL
         if wanted != self._told:
             self._told = wanted
-            self._queue.effects.append(WantWorkers(wanted))
+            self._context.effects.append(WantWorkers(wanted))
+
+    def validate(self) -> None:
+        for name, jobs in self._needed_by.items():
+            assert jobs and all(job in self._table for job in jobs), f"{name} is kept for a job that has left"
+            assert name in (self._told or ()), f"{name} is needed, but the master was not told"
 
     def _in_use(self) -> frozenset[str]:
-        now = self._queue.now.steady
+        now = self._context.now.steady
         awaited = (*self._shadows.spools_to_drop, *self._shadows.notifications)
         for name in (*self._needed_by, *self._logs.shadows_with_work(), *awaited):
             self._wanted_until[name] = now + _LINGER_S
         self._wanted_until = {name: until for name, until in self._wanted_until.items() if until > now}
         for until in self._wanted_until.values():
-            self._queue.wake_by(until)
+            self._context.wake_by(until)
         return frozenset(self._wanted_until)
 
-    def _note(self, kind: str, job: Job, is_needed: bool) -> None:
-        name = self._queue.worker_of(kind, job)
+    def _set_need(self, kind: str, job: QueueEntry, is_needed: bool) -> None:
+        name = self._context.worker_of(kind, job)
         if is_needed:
             self._needed_by.setdefault(name, set()).add(job)
         elif name in self._needed_by:
             self._needed_by[name].discard(job)
             if not self._needed_by[name]:
                 del self._needed_by[name]
-                self._wanted_until[name] = self._queue.now.steady + _LINGER_S
+                self._wanted_until[name] = self._context.now.steady + _LINGER_S

@@ -78,10 +78,10 @@ class Auditor:
         for cluster in changes.clusters:
             if self._clusters_by_key.setdefault((host, cluster.key), cluster.id) != cluster.id:
                 raise ViolationError("one place", f"{host} queued the submit {cluster.key} twice")
-        unmade = [span.make(proc)[0] for span in changes.spans for proc in range(span.id.proc, span.stop)]
+        unmade = [each.make(proc)[0] for each in changes.ranges for proc in each.procs]
         departed = [
             *changes.departed,
-            *(span.make(proc)[0] for span, procs in changes.retired for proc in procs),
+            *(each.make(proc)[0] for each, procs in changes.retired for proc in procs),
         ]
         new = [job for job in (*changes.jobs, *unmade, *departed) if f"{host}#{job.id}" not in self.jobs]
         for job in new:
@@ -197,11 +197,11 @@ class Auditor:
 
 
 def _is_in_stored_removal(job):
-    """A large removal is acknowledged as soon as its intent is on disk."""
+    """A large removal is acknowledged as soon as its bulk is on disk."""
     return any(
         job.id == f"{first.cluster}.{first.proc + offset}"
-        for intent in job.host.store._intents()
-        if intent.order.action is Action.REMOVE
-        for first, count in intent.jobs[intent.applied :]
+        for bulk in job.host.store._load_bulk_actions()
+        if bulk.order.action is Action.REMOVE
+        for first, count in bulk.jobs[bulk.applied :]
         for offset in range(count)
     )

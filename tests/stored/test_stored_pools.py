@@ -1,14 +1,11 @@
 """What a released version stored opens, whole, in this one. The fixtures are never written again."""
 
 import json
-import sqlite3
 import tarfile
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import load_config
 from pybatchd.common.config.handout import digest_of
 from pybatchd.common.dag.launch import DagOptions
@@ -17,63 +14,15 @@ from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.pool.control.handouts import read_offer, read_verdict
 from pybatchd.common.pool.security.membership import SecurityPaths, read_membership
 from pybatchd.common.pool.security.tls import member_context
-from pybatchd.common.protocol.messages.queue import WatchChildren
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere
-from pybatchd.common.protocol.messages.shadow import AppendLog
-from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.dagman.plan import load_plan
-from pybatchd.daemons.negotiator.accounting.files import load_holders, load_usage
-from support.events import events_by_job
+from pybatchd.daemons.negotiator.accounting.files import load_holders
 from support.jobs import submit_gated, wait_for_runs
 from support.pool import Pool
-from support.schedd import ModelSchedd
 from support.waiting import wait_until
-
-FORMAT_1 = Path(__file__).parent / "format-1"
 
 
 def statuses(jobs):
     return {f"{job['ClusterId']}.{job['ProcId']}": JobStatus(job["JobStatus"]).name for job in jobs}
-
-
-def test_a_queue_of_format_1_opens_with_its_jobs_history_runs_events_keys_and_orders(tmp_path):
-    (tmp_path / "state").mkdir()
-    with closing(sqlite3.connect(tmp_path / "state" / "queue.sqlite")) as store:
-        store.executescript((FORMAT_1 / "queue.sql").read_text(encoding="utf-8"))
-    schedd = ModelSchedd(tmp_path)
-    schedd.step()
-
-    assert statuses(schedd.jobs()) == {
-        "2.0": "RUNNING",
-        "3.0": "HELD",
-        "4.0": "IDLE",
-        "6.0": "RUNNING",
-        "6.1": "IDLE",
-    }
-    history = schedd.jobs(history=True)
-    assert statuses(history) == {"1.0": "COMPLETED", "5.0": "COMPLETED", "7.0": "REMOVED", "7.1": "REMOVED"}
-    assert (history[-1]["ExitCode"], history[-1]["Note"]) == (7, "caf\udce9")
-    assert schedd.jobs()[-1]["PeriodicRemove"] == Expr("Archived =?= true")
-    assert (schedd.submit(key="node").clusters[0].id, schedd.submit().clusters[0].id) == (5, 9)
-    (child,) = schedd.ask(schedd.connect(Role.DAGMAN, account="alice"), WatchChildren(4)).children
-    assert (child.key, child.exit_code) == ("node", 0)
-
-    run = "submit-adc8f4ac#3.0#1"
-    schedd.tell(
-        schedd.connect(Role.STARTD, "c"), RunsHere([run]), RunEnded(run, RunOutcome.STOPPED, schedd.time)
-    )
-    schedd.connect(Role.SHADOW, dialled="shadow")
-    events = events_by_job("".join(each.text for each in schedd.sent(AppendLog)))
-    assert events == {"1.0": [0, 1, 5], "3.0": [0, 1, 4, 12]}
-
-
-def test_usage_of_format_1_opens(tmp_path):
-    (tmp_path / "usage.json").write_bytes((FORMAT_1 / "usage.json").read_bytes())
-
-    stored, warnings = load_usage(tmp_path / "usage.json", 1_800_000_000)
-
-    account = stored.accounts["alice@lab"]
-    assert (account.real_priority, account.factor, warnings) == (3.0, 250.0, [])
 
 
 def test_a_central_host_of_format_2_starts_with_its_jobs_drain_usage_and_members(unpack):

@@ -15,7 +15,7 @@ from pybatchd.common.protocol.messages.queue import (
 from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Log, Now, Peer, Received, Send
-from pybatchd.daemons.schedd.model.job_table import ScheddIdentity
+from pybatchd.daemons.schedd.model.context import ScheddIdentity
 from pybatchd.daemons.schedd.recovery import RecoveringSchedd
 from pybatchd.daemons.schedd.settings import read_settings
 from pybatchd.daemons.schedd.store.database import Store
@@ -57,6 +57,7 @@ class ModelSchedd:
             return []
         self._store.commit(changes, self.schedd.settings.max_history_jobs)
         self.schedd.committed(changes, effects)
+        self.schedd.validate()
         self.effects += effects
         return effects
 

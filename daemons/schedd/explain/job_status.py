@@ -1,4 +1,4 @@
-"""What a job's ad says has happened to it, and the commands that mend it."""
+"""Explains from a job's ad what has happened to it, and suggests commands that fix it."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.causes import Cause, format_utc
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.protocol.messages.explain import Explanation, UnmatchedReason
+from pybatchd.daemons.schedd.lifecycle.run_usage import folders_left_behind
 from pybatchd.daemons.schedd.retry.resource_escalation import DISK, MEMORY
 
 _LONGEST_BRIEF = 70
-_LONGEST_LINE = 2000
+_MAX_TEXT_CHARS = 2000
 _STDERR_LINES = 10
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _DURATIONS: dict[int, str] = {
@@ -27,50 +28,44 @@ _EXIT_HINTS = {
 }
 
 
-def tell(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
-    """For a job that is not idle."""
+def explain_status(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
+    """Explain a job that is not idle."""
     status, place = ad.integer("JobStatus"), ad.string("RemoteHost", "the submit host")
     if status == JobStatus.RUNNING:
         return _running(job, ad, place)
     if status == JobStatus.SUSPENDED:
-        story = [f"It is suspended on {place}, by a user or by the machine's policy."]
-        return Explanation(job, Cause.SUSPENDED, "suspended", story, [f"pycontinue {job}"])
+        details = [f"It is suspended on {place}, by a user or by the machine's policy."]
+        return Explanation(job, Cause.SUSPENDED, "suspended", details, [f"pycontinue {job}"])
     if status == JobStatus.HELD:
-        reason = ad.string("HoldReason")[:_LONGEST_LINE]
-        story = [f"It is held: {reason}", *_last_run(ad)]
+        reason = ad.string("HoldReason")[:_MAX_TEXT_CHARS]
+        details = [f"It is held: {reason}", *_last_run(ad)]
         fixes = (
             []
             if ad.get("HoldReasonCode") == HoldCode.SPOOLING_INPUT
             else [*_edits(job, ad), f"pyrelease {job}"]
         )
-        return Explanation(job, Cause.HELD, _first_words(reason), story, fixes)
+        return Explanation(job, Cause.HELD, _first_words(reason), details, fixes)
     if status == JobStatus.REMOVED and ad.get("LastJobStatus") != JobStatus.COMPLETED:
-        story = [f"It was removed: {ad.string('RemoveReason')[:_LONGEST_LINE]}"]
+        details = [f"It was removed: {ad.string('RemoveReason')[:_MAX_TEXT_CHARS]}"]
         if ad.get("LastJobStatus") == JobStatus.HELD:
-            story.append(f"It had been held: {ad.string('LastHoldReason')[:_LONGEST_LINE]}")
-        return Explanation(job, Cause.REMOVED, "removed", story + _last_run(ad))
+            details.append(f"It had been held: {ad.string('LastHoldReason')[:_MAX_TEXT_CHARS]}")
+        return Explanation(job, Cause.REMOVED, "removed", details + _last_run(ad))
     return _completed(job, ad, is_queued)
 
 
-def tell_of_idle(job: str, ad: ClassAd, finding: UnmatchedReason) -> Explanation:
-    story = [*finding.details, *_last_run(ad)]
+def explain_idle(job: str, ad: ClassAd, finding: UnmatchedReason) -> Explanation:
+    """Explain an idle job, given the reason why it waits."""
+    details = [*finding.details, *_last_run(ad)]
     if avoided := ad.string("AvoidedMachines"):
         until = format_utc(ad.number("AvoidedUntil"))
-        story.append(f"Until {until} its retry avoids {avoided[:_LONGEST_LINE]}, where it failed.")
+        details.append(f"Until {until} its retry avoids {avoided[:_MAX_TEXT_CHARS]}, where it failed.")
     if reason := ad.string("VacateReason"):
-        story.append(f"It was last interrupted because: {reason[:_LONGEST_LINE]}")
+        details.append(f"It was last interrupted because: {reason[:_MAX_TEXT_CHARS]}")
     fixes = [_edit(job, finding.edits)] if finding.edits else []
-    return Explanation(job, finding.cause, finding.brief, story, fixes)
+    return Explanation(job, finding.cause, finding.brief, details, fixes)
 
 
-def left_behind(folders: str) -> str:
-    return (
-        f"These folders were left behind in the job's sandbox, which is deleted: {folders}. "
-        "List them in transfer_output_files to keep them."
-    )
-
-
-def start_time(ad: ClassAd, start: float) -> UnmatchedReason:
+def start_time_reason(ad: ClassAd, start: float) -> UnmatchedReason:
     when = format_utc(start)
     keyword = (
         "its cron_* schedule" if any(name.lower().startswith("cron") for name in ad) else "deferral_time"
@@ -82,10 +77,10 @@ def start_time(ad: ClassAd, start: float) -> UnmatchedReason:
 
 def _running(job: str, ad: ClassAd, place: str) -> Explanation:
     if throttle := ad.string("DAG_Throttle"):
-        story = [
-            f"The DAG runs. Steps that are ready to start wait for a throttle: {throttle[:_LONGEST_LINE]}."
+        details = [
+            f"The DAG runs. Steps that are ready to start wait for a throttle: {throttle[:_MAX_TEXT_CHARS]}."
         ]
-        return Explanation(job, Cause.DAG_THROTTLE, _first_words(f"throttled by {throttle}"), story)
+        return Explanation(job, Cause.DAG_THROTTLE, _first_words(f"throttled by {throttle}"), details)
     return Explanation(job, Cause.RUNNING, "", [f"It runs on {place}."])
 
 
@@ -93,26 +88,26 @@ def _completed(job: str, ad: ClassAd, is_queued: bool) -> Explanation:
     ending = _ending(ad)
     if ad.get("ExitBySignal") is not True and ad.integer("ExitCode") == ad.integer("JobSuccessExitCode"):
         kept = [ad.string("SetAsideReason", "Its leave_in_queue keeps it in the queue.")] if is_queued else []
-        story = [f"It completed and {ending}.", *_lost_folders(ad), *kept]
-        return Explanation(job, Cause.COMPLETED, "completed", story)
-    story = _last_run(ad) or [f"It {ending}."]
+        details = [f"It completed and {ending}.", *_lost_folders(ad), *kept]
+        return Explanation(job, Cause.COMPLETED, "completed", details)
+    details = _last_run(ad) or [f"It {ending}."]
     advice, fixes = _next_step(ad)
-    return Explanation(job, Cause.FAILED, ending, [*story, *advice], fixes)
+    return Explanation(job, Cause.FAILED, ending, [*details, *advice], fixes)
 
 
 def _next_step(ad: ClassAd) -> tuple[list[str], list[str]]:
-    """For a job that has failed for good."""
+    """Return advice and commands for a job that has failed for good."""
     file = ad.string("JobSubmitFile")
     if "DAG_NodesTotal" in ad:
         dag = re.sub(r"\.condor\.sub$", "", file)
         advice = [
             f"Failed nodes: {ad.integer('DAG_NodesFailed')}. The DAG's .dagman.out says how each ended.",
-            "Mend the cause and submit the DAG again, which skips the nodes that are done.",
+            "Fix the cause and submit the DAG again, which skips the nodes that are done.",
         ]
         return advice, [shlex.join(["pysubmit_dag", dag])] if dag != file else []
     if "DAGManJobId" in ad:
         return [f"It is node {ad.string('DAGNodeName')} of DAG {ad.integer('DAGManJobId')}."], []
-    advice = ["A job that has ended cannot be released. Mend the cause, and submit it again."]
+    advice = ["A job that has ended cannot be released. Fix the cause, and submit it again."]
     if (jobs := ad.integer("TotalSubmitProcs")) > 1:
         advice.append(
             f"Its submit file queues all {jobs} jobs of the cluster, unless you narrow its `queue`."
@@ -142,17 +137,17 @@ def _last_run(ad: ClassAd) -> list[str]:
         if hint := _EXIT_HINTS.get(ad.integer("ExitCode")):
             lines.append(hint)
     if tail := ad.string("StderrTail").splitlines()[-_STDERR_LINES:]:
-        lines += ["The last lines of its stderr:", *(f"  | {line[:_LONGEST_LINE]}" for line in tail)]
+        lines += ["The last lines of its stderr:", *(f"  | {line[:_MAX_TEXT_CHARS]}" for line in tail)]
     return lines + _lost_folders(ad)
 
 
 def _lost_folders(ad: ClassAd) -> list[str]:
     folders = ad.string("FoldersLeftBehind")
-    return [left_behind(folders)] if folders else []
+    return [folders_left_behind(folders)] if folders else []
 
 
 def _edits(job: str, ad: ClassAd) -> list[str]:
-    """What must change before a release can help."""
+    """Return the edits that a held job needs before a release can help."""
     code, subcode = ad.integer("HoldReasonCode"), ad.integer("HoldReasonSubCode")
     if code in _DURATIONS:
         return [_edit(job, {_DURATIONS[code]: str(2 * max(ad.integer(_DURATIONS[code]), 30))})]

@@ -1,1 +1,1 @@
-"""A job's runs: starting them, who executes them, and what is reported about them."""
+"""What happens to one job: admission, hold, release and removal, its policies, and the index of its runs."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad import Attribute
+from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunUsage
-from pybatchd.daemons.schedd.model.job import Job, Run
+from pybatchd.daemons.schedd.model.job_ads import add_to
+from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.model.run_totals import run_seconds, slot_weight, totals_at
 
 Details = dict[str, Attribute]
 _NO_USAGE = RunUsage()
 
 
-def note_usage(job: Job, usage: RunUsage) -> None:
-    ad = job.ad
+def record_usage(ad: ClassAd, usage: RunUsage) -> None:
     ad["RemoteUserCpu"], ad["RemoteSysCpu"] = usage.user_cpu_s, usage.system_cpu_s
     ad["ResidentSetSize"] = resident_kib = usage.peak_memory_kib or ad.integer("ResidentSetSize")
     ad["ImageSize"] = max(resident_kib, ad.integer("ImageSize"))
@@ -21,35 +21,34 @@ def note_usage(job: Job, usage: RunUsage) -> None:
         ad["DiskUsage"] = usage.disk_kib
 
 
-def note_end(job: Job, run: Run, ended: RunEnded, now: float) -> None:
-    """Add the run to the job's totals."""
+def add_run_to_totals(ad: ClassAd, run: Run, ended: RunEnded, now: float) -> None:
+    """Add an ended run's time, CPU and output bytes to its job's totals."""
     if ended.usage != _NO_USAGE:
-        note_usage(job, ended.usage)
+        record_usage(ad, ended.usage)
         if run.started_at:
             cpu_s = ended.usage.user_cpu_s + ended.usage.system_cpu_s
-            job.ad["CpusUsage"] = round(cpu_s / max(ended.at - run.started_at, 0.01), 3)
-    job.add_to("BytesRecvd", float(ended.output_bytes))
-    # A result may have waited for us, and that time was not the job's.
+            ad["CpusUsage"] = round(cpu_s / max(ended.at - run.started_at, 0.01), 3)
+    add_to(ad, "BytesRecvd", float(ended.output_bytes))
+    # The report may have waited for us, and that time was not the job's.
     ended_at = min(ended.at, now)
-    job.ad.update(totals_at(job.ad, run, ended_at))
-    if job.ad.get("LastSuspensionTime"):
-        job.ad["LastSuspensionTime"] = 0
-    job.ad["LastRemoteWallClockTime"] = float(run_seconds(job.ad, ended_at))
+    ad.update(totals_at(ad, run, ended_at))
+    if ad.get("LastSuspensionTime"):
+        ad["LastSuspensionTime"] = 0
+    ad["LastRemoteWallClockTime"] = float(run_seconds(ad, ended_at))
     if ended.outcome is RunOutcome.EXITED:
-        commit_time(job, run, ended_at)
+        commit_time(ad, run, ended_at)
 
 
-def commit_time(job: Job, run: Run, until: float) -> None:
-    """An exit or a checkpoint has made the run's time so far safe from an eviction."""
-    gained_s = max(run_seconds(job.ad, until) - run.committed_s, 0)
+def commit_time(ad: ClassAd, run: Run, until: float) -> None:
+    """Add the run's time so far to CommittedTime, after an exit or checkpoint has made its work safe."""
+    gained_s = max(run_seconds(ad, until) - run.committed_s, 0)
     if gained_s:
         run.committed_s += gained_s
-        job.add_to("CommittedTime", gained_s)
-        job.add_to("CommittedSlotTime", gained_s * slot_weight(run))
+        add_to(ad, "CommittedTime", gained_s)
+        add_to(ad, "CommittedSlotTime", gained_s * slot_weight(run))
 
 
-def note_exit(job: Job, ended: RunEnded) -> None:
-    ad = job.ad
+def record_exit(ad: ClassAd, ended: RunEnded) -> None:
     ad["ExitBySignal"] = ended.exit_signal is not None
     if ended.exit_signal is None:
         ad["ExitCode"] = ad["ExitStatus"] = ended.exit_code or 0
@@ -57,16 +56,17 @@ def note_exit(job: Job, ended: RunEnded) -> None:
     else:
         ad["ExitSignal"] = ended.exit_signal
         ad.pop("ExitCode")
-    job.add_to("NumJobCompletions")
+    add_to(ad, "NumJobCompletions")
 
 
-def size_details(job: Job) -> Details:
+def size_details(ad: ClassAd) -> Details:
+    """Return the details of an image size event."""
     names = {"Size": "ImageSize", "MemoryUsage": "MemoryUsage", "ResidentSetSize": "ResidentSetSize"}
-    return {detail: job.ad.integer(name) for detail, name in names.items()}
+    return {detail: ad.integer(name) for detail, name in names.items()}
 
 
-def run_details(job: Job, run: Run, ended: RunEnded) -> Details:
-    ad = job.ad
+def run_details(ad: ClassAd, run: Run, ended: RunEnded) -> Details:
+    """Return the details that the eviction and termination events share."""
     details: Details = {
         "RunRemoteUserCpu": ended.usage.user_cpu_s,
         "RunRemoteSysCpu": ended.usage.system_cpu_s,
@@ -87,7 +87,14 @@ def run_details(job: Job, run: Run, ended: RunEnded) -> Details:
     return details
 
 
-def exit_details(ended: RunEnded) -> Details:
-    if ended.exit_signal is None:
-        return {"TerminatedNormally": True, "ReturnValue": ended.exit_code or 0}
-    return {"TerminatedNormally": False, "TerminatedBySignal": ended.exit_signal}
+def exit_details(code: int | None, signal: int | None) -> Details:
+    if signal is None:
+        return {"TerminatedNormally": True, "ReturnValue": code or 0}
+    return {"TerminatedNormally": False, "TerminatedBySignal": signal}
+
+
+def folders_left_behind(folders: str) -> str:
+    return (
+        f"These folders were left behind in the job's sandbox, which is deleted: {folders}. "
+        "List them in transfer_output_files to keep them."
+    )

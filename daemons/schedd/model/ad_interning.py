@@ -1,29 +1,31 @@
-"""Jobs that are submitted one by one are mostly alike, so what they have in common is kept once."""
+"""Saves memory on jobs that are submitted one by one, by keeping their common attributes once."""
 
 from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd
 
-_MOST_MODELS = 256
+_MAX_BASES = 256
 
 
-class Sharing:
+class AdInterner:
+    """Remembers recent cluster ads, so that similar ones can inherit from them."""
+
     def __init__(self) -> None:
-        self._models: dict[tuple[object, ...], ClassAd] = {}
+        self._bases: dict[tuple[object, ...], ClassAd] = {}
 
-    def compact(self, ad: ClassAd) -> ClassAd:
-        """An equal ad. That of a one-job cluster holds only how it differs from an earlier one."""
+    def intern(self, ad: ClassAd) -> ClassAd:
+        """Return an equal ad. For a cluster of one job, it holds only its differences from an earlier ad."""
         attributes = ad.own()
         if attributes.get("TotalSubmitProcs") != 1:
             return ClassAd(attributes)
         kind = (attributes.get("User"), *attributes)
-        if model := self._models.get(kind):
-            pairs = zip(attributes.items(), model.stored.values(), strict=True)
-            # To Python, 1, 1.0 and True are equal.
+        if base := self._bases.get(kind):
+            pairs = zip(attributes.items(), base.stored.values(), strict=True)
+            # The types are compared too, because 1, 1.0 and True are equal in Python.
             own = {name: mine for (name, mine), its in pairs if mine != its or type(mine) is not type(its)}
             if len(own) <= len(attributes) // 3:
-                return ClassAd(own, model)
-        if len(self._models) >= _MOST_MODELS:
-            self._models.clear()
-        model = self._models[kind] = ClassAd(attributes)
-        return ClassAd({}, model)
+                return ClassAd(own, base)
+        if len(self._bases) >= _MAX_BASES:
+            self._bases.clear()
+        base = self._bases[kind] = ClassAd(attributes)
+        return ClassAd({}, base)

@@ -1,23 +1,23 @@
-"""A job, its cluster and its current run, and the one table of a job's transitions."""
+"""A job and its cluster, and the one table of the transitions of a job's status."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import attrs
 
-from pybatchd.common.classad import ClassAd, Expr, unparse
-from pybatchd.common.job.clauses import clauses_of
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.protocol.frames import pack
-from pybatchd.common.protocol.messages.runs import StopCause
+from pybatchd.daemons.schedd.model.job_ads import read_only
+from pybatchd.daemons.schedd.model.run import Run
 
 if TYPE_CHECKING:
-    from pybatchd.daemons.schedd.model.job_ranges import JobRange
+    from pybatchd.daemons.schedd.model.job_ads import ReadOnlyAd
+    from pybatchd.daemons.schedd.model.job_ranges import JobRange, QueueEntry
 
 IDLE, RUNNING, SUSPENDED = JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED
 HELD, COMPLETED, REMOVED = JobStatus.HELD, JobStatus.COMPLETED, JobStatus.REMOVED
@@ -31,64 +31,18 @@ TRANSITIONS: dict[JobStatus, set[JobStatus]] = {
     COMPLETED: {REMOVED},
     REMOVED: set(),
 }
-HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
-_HOLD_NAMES = {code.value: code.name.title().replace("_", "") for code in HoldCode if code}
 
 
 class InvalidTransitionError(Exception):
-    """Our own mistake, never the user's."""
-
-
-@attrs.define
-class StopOrder:
-    cause: StopCause
-    grace_s: float
-    reason: str
-
-
-@attrs.define
-class LaterEvent:
-    """An event that follows the eviction of a run that is still being stopped."""
-
-    number: int
-    details: ClassAd
-
-
-@attrs.define
-class Run:
-    """A run that may have processes. It is stored, so a field may be added only with a default."""
-
-    name: str
-    # A startd's name, or our own starter's in brackets.
-    executor: str
-    ticket: str = attrs.field(repr=False)
-    lease_s: float
-    # The slot's resources, for events.
-    resources: dict[str, int]
-    limits: dict[str, float]
-    # The attributes whose `$$()` this slot filled in.
-    filled_in: ClassAd | None
-    has_started: bool = False
-    # When its program started, on its host's clock.
-    started_at: float = 0.0
-    input_bytes: int = 0
-    freezes: int = 0
-    checkpoints: int = 0
-    # How much of this run is in CommittedTime already.
-    committed_s: int = 0
-    # None until a user suspends or continues the job.
-    is_frozen_by_user: bool | None = None
-    stop: StopOrder | None = None
-    later_events: list[LaterEvent] = attrs.Factory(list)
-    # The slot where it waits behind another run. Empty once it is known to have begun.
-    waits_on: str = ""
+    """The schedd tried a change of status that `TRANSITIONS` forbids, which is a bug."""
 
 
 class CountKey(NamedTuple):
-    """What the census has counted a job as."""
+    """The entry under which `QueueCounts` has counted a job."""
 
-    # None for the machinery of a DAG.
+    # It is None for a DAG's manager and scripts, which count for nobody.
     owner: str | None
+    submitter: str
     status: int
     batch: str
     size: int
@@ -96,54 +50,54 @@ class CountKey(NamedTuple):
 
 @attrs.define(eq=False)
 class Cluster:
+    """The queued jobs of one cluster id, and the ad that they share."""
+
     id: int
     ad: ClassAd
+    # The key of the submit that queued it.
     key: str
+    # The cluster id of its managing job, such as a DAG's.
     parent: int | None
     jobs: dict[int, Job] = attrs.Factory(dict)
-    # The jobs that are not made yet, in order.
-    spans: list[JobRange] = attrs.Factory(list)
+    # The jobs that are not materialized yet, in the order of their procs.
+    ranges: list[JobRange] = attrs.Factory(list)
+
+    @property
+    def user(self) -> str:
+        return self.ad.string("User")
 
     @property
     def last_proc(self) -> int:
-        return max(max(self.jobs, default=0), self.spans[-1].stop - 1 if self.spans else 0)
+        return max(max(self.jobs, default=0), self.ranges[-1].stop - 1 if self.ranges else 0)
 
-    def members(self) -> Iterator[Job]:
-        return chain(self.jobs.values(), self.spans)
+    def members(self) -> Iterator[QueueEntry]:
+        return chain(self.jobs.values(), self.ranges)
 
-    def find(self, proc: int) -> Job | None:
-        """The job, or the span that it is in."""
+    def find(self, proc: int) -> QueueEntry | None:
+        """Return the job, or the range that it is in."""
         job = self.jobs.get(proc)
-        if job or not self.spans:
+        if job or not self.ranges:
             return job
-        index = self.span_index(proc)
-        return self.spans[index] if index < len(self.spans) and self.spans[index].id.proc <= proc else None
+        index = self.range_index(proc)
+        return self.ranges[index] if index < len(self.ranges) and self.ranges[index].id.proc <= proc else None
 
-    def span_index(self, proc: int) -> int:
-        """Of the first span that has this proc or later ones."""
-        return bisect_right(self.spans, proc, key=lambda span: span.stop)
+    def range_index(self, proc: int) -> int:
+        """Return the index of the first range that has this proc or later ones."""
+        return bisect_right(self.ranges, proc, key=lambda job_range: job_range.stop)
 
 
-@attrs.define(eq=False)
-class Job:
-    """Its ad holds only what differs from its cluster's.
-
-    A held, removed or idle job still has a run until the executor reports that run's end.
-    """
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class JobBase:
+    """What a `Job` and a `JobRange` have in common. Change either only through the `Transaction`."""
 
     id: JobId
     cluster: Cluster
-    ad: ClassAd
+    # It holds only what differs from the cluster's ad, which is its parent.
+    ad: ReadOnlyAd = attrs.field(converter=read_only)
     status: JobStatus
-    # Counts the changes of status and the runs.
+    # It grows with each change of status and each run, so readers can order what they hear of the job.
     version: int = 0
-    run: Run | None = None
-    tally: CountKey | None = None
-
-    @property
-    def size(self) -> int:
-        """How many jobs this stands for."""
-        return 1
+    count_key: CountKey | None = None
 
     @property
     def universe(self) -> Universe:
@@ -152,6 +106,12 @@ class Job:
     @property
     def user(self) -> str:
         return self.cluster.ad.string("User")
+
+    @property
+    def submitter(self) -> str:
+        """The name under which the job's usage is counted for fair share."""
+        group = self.ad.string("AccountingGroup")
+        return f"{group}@{self.user.rpartition('@')[2]}" if group else self.user
 
     @property
     def is_spooled(self) -> bool:
@@ -171,56 +131,25 @@ class Job:
 
     @property
     def has_completed(self) -> bool:
-        """Also if it was then removed, as a job with leave_in_queue must be."""
+        """Whether it completed, even if it was removed afterwards, as a job with leave_in_queue must be."""
         return self.status is COMPLETED or self.ad.get("LastJobStatus") == COMPLETED
 
     @property
-    def owes_cleanup(self) -> bool:
-        """A removed DAG manager runs until it has written its rescue file and run its final node."""
+    def needs_cleanup(self) -> bool:
+        """Whether it is a removed DAG manager that must still write a rescue file and run its final node."""
         return self.status is REMOVED and self.ad.get("CleansUpOnRemoval") is True
 
+
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class Job(JobBase):
+    """One materialized job. Whatever its status, it keeps its run until that is known to have ended."""
+
+    size: ClassVar[int] = 1
+    run: Run | None = None
+
     def ad_as_run(self) -> ClassAd:
-        """A copy of the ad as the current run sees it."""
+        """Return a copy of the ad as the current run sees it."""
         ad = self.ad.copy()
         if self.run and self.run.filled_in:
             ad.update(self.run.filled_in)
         return ad
-
-    def change_status(self, status: JobStatus, now: float) -> None:
-        if status not in TRANSITIONS[self.status]:
-            raise InvalidTransitionError(f"job {self.id} cannot go from {self.status.name} to {status.name}")
-        for name in HOLD_ATTRIBUTES if self.status is HELD else ():
-            if (value := self.ad.pop(name)) is not None:
-                self.ad[f"Last{name}"] = value
-        self.ad["LastJobStatus"] = self.status.value
-        self.ad["JobStatus"] = status.value
-        self.ad["EnteredCurrentStatus"] = int(now)
-        self.status = status
-        self.version += 1
-
-    def count_hold(self, code: int) -> None:
-        self.add_to("NumHolds")
-        earlier = self.ad.evaluate("NumHoldsByReason")
-        counts = ClassAd(earlier.own() if isinstance(earlier, ClassAd) else {})
-        reason = _HOLD_NAMES.get(code, "Unspecified")
-        counts[reason] = min(counts.integer(reason), 2**62) + 1
-        self.ad["NumHoldsByReason"] = Expr(unparse(counts))
-
-    def add_to(self, counter: str, amount: float = 1) -> None:
-        total = self.ad.get(counter)
-        # Users may edit a counter into anything.
-        self.ad[counter] = total + amount if isinstance(total, int | float) and abs(total) < 2**62 else amount
-
-
-def require_also(ad: ClassAd, clause: str, marker: str) -> None:
-    """Add the clause to the job's Requirements, unless they read its `marker` attribute already."""
-    requirements = unparse(ad["Requirements"]) if "Requirements" in ad else "true"
-    if marker.lower() not in requirements.lower():
-        # Needless brackets would make `clauses_of` take the submit's clauses for the user's.
-        is_bare = any(each.is_added for each in clauses_of(Expr(requirements)))
-        ad["Requirements"] = Expr(f"{requirements if is_bare else f'({requirements})'} && {clause}")
-
-
-def wire_size(ad: ClassAd) -> int:
-    """How many bytes the ad takes on the wire."""
-    return len(pack(ad))

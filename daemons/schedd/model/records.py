@@ -1,4 +1,4 @@
-"""What passes between the core and the store."""
+"""The records that pass between the core and the store."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from pybatchd.daemons.schedd.model.job_ranges import JobRange
 
 @attrs.define
 class Submission:
-    """What a key was answered with."""
+    """The answer to a submit, kept so that a repeat with the same key queues nothing."""
 
     clusters: list[QueuedCluster]
     parent: int | None
@@ -26,6 +26,8 @@ class Submission:
 
 @attrs.define
 class LogChunk:
+    """Events for one user log, stored until the shadow has written them."""
+
     serial: int
     # The name of the shadow that writes it.
     shadow: str
@@ -36,7 +38,7 @@ class LogChunk:
 
 @attrs.define
 class Order:
-    """One thing to do to a job."""
+    """An action to take on a job, with its reason."""
 
     action: Action
     reason: str
@@ -50,32 +52,34 @@ class BulkAction:
 
     serial: int
     order: Order
-    # The first of each run of jobs, and how many it has.
+    # Each entry is a first job id, and how many consecutive jobs it stands for.
     jobs: list[tuple[JobId, int]]
+    # How many of those entries are done.
     applied: int = 0
 
 
 @attrs.define
 class Changes:
-    """One transaction."""
+    """All that one step has changed. The store writes it in one commit."""
 
     next_cluster: int | None = None
     next_serial: int | None = None
     clusters: list[Cluster] = attrs.Factory(list)
     submissions: dict[str, Submission] = attrs.Factory(dict)
     jobs: dict[Job, None] = attrs.Factory(dict)
+    # These jobs have moved to history.
     departed: list[Job] = attrs.Factory(list)
-    # One that has no jobs left is deleted.
-    spans: dict[JobRange, None] = attrs.Factory(dict)
-    # Jobs that go to history without ever having been made.
+    # The store deletes a range that has no jobs left.
+    ranges: dict[JobRange, None] = attrs.Factory(dict)
+    # These jobs have moved to history without being materialized.
     retired: list[tuple[JobRange, range]] = attrs.Factory(list)
-    # The last facts about departed children, each with its parent, kept while that parent is queued.
+    # The final state of each departed child, with its manager's cluster. It is kept while that is queued.
     outcomes: list[tuple[int, ChildJob]] = attrs.Factory(list)
     ended_clusters: list[int] = attrs.Factory(list)
     new_chunks: list[LogChunk] = attrs.Factory(list)
     done_chunks: list[int] = attrs.Factory(list)
-    new_intents: list[BulkAction] = attrs.Factory(list)
-    advanced_intents: list[BulkAction] = attrs.Factory(list)
+    new_bulk_actions: list[BulkAction] = attrs.Factory(list)
+    advanced_bulk_actions: list[BulkAction] = attrs.Factory(list)
 
     def __bool__(self) -> bool:
         return any(_fields_of_changes(self))
@@ -86,21 +90,21 @@ _fields_of_changes = attrgetter(*attrs.fields_dict(Changes))
 
 @attrs.define
 class StoredQueue:
-    """All that a schedd starts from."""
+    """All that a new core reads from the store."""
 
-    # Tells this queue's runs from those of an earlier queue in the same place.
+    # It is part of run names, and tells our runs from those of an earlier queue on this host.
     identity: str
     next_cluster: int
     next_serial: int
     clusters: list[Cluster]
     chunks: list[LogChunk]
-    intents: list[BulkAction]
-    # Jobs that must be set aside, and why.
+    bulk_actions: list[BulkAction]
+    # The jobs that must be set aside, each with the reason.
     damaged: dict[JobId, str]
 
 
 class Archive(Protocol):
-    """The quick look-ups of what is committed but not kept in memory."""
+    """The quick look-ups of what is committed but not kept in memory. The store implements it."""
 
     def submission(self, key: str) -> Submission | None: ...
 
@@ -113,4 +117,4 @@ class Archive(Protocol):
     def history(
         self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
     ) -> Iterator[tuple[int, ClassAd]]:
-        """Ads with their positions, after `cursor`: of the given clusters and jobs, or of all."""
+        """Yield past jobs after `cursor`, with their positions. Empty `ids` select all of them."""

@@ -1,15 +1,17 @@
-"""A job's totals of time and CPU. The stored ones grow when a run ends; readers see the current run too."""
+"""A job's totals of time and CPU. The stored totals grow when a run ends, but readers see it sooner."""
 
 from __future__ import annotations
 
 from pybatchd.common.classad import Attribute, ClassAd
-from pybatchd.daemons.schedd.model.job import Job, Run
+from pybatchd.common.job.run_state import STARTED
+from pybatchd.daemons.schedd.model.job_ranges import QueueEntry
+from pybatchd.daemons.schedd.model.run import Run
 
 
-def ad_at(job: Job, now: float) -> ClassAd:
-    """The job's ad as policies and queries see it, with the current run counted up to `now`."""
+def ad_at(job: QueueEntry, now: float) -> ClassAd:
+    """Return the job's ad as policies and queries see it, with the current run counted up to `now`."""
     run = job.run
-    if run is None or not run.has_started:
+    if run is None or run.state not in STARTED:
         return job.ad
     return ClassAd(totals_at(job.ad, run, now), job.ad)
 
@@ -19,7 +21,7 @@ def run_seconds(ad: ClassAd, now: float) -> int:
 
 
 def totals_at(ad: ClassAd, run: Run, now: float) -> dict[str, Attribute]:
-    """The totals that the job would have if its run were evicted at `now`."""
+    """Return the totals that the job would have if its run were evicted at `now`."""
     wall_s = float(run_seconds(ad, now))
     gains: dict[str, float] = {
         "RemoteWallClockTime": wall_s,

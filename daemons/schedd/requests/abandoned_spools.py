@@ -1,14 +1,14 @@
-"""Removes spooled jobs whose `pysubmit` died before it had sent all their inputs."""
+"""Removing spooled jobs whose `pysubmit` died before it had sent all their inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import attrs
 
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
-from pybatchd.daemons.schedd.model.job import Job
-from pybatchd.daemons.schedd.model.job_table import SLICE, Queue
+from pybatchd.daemons.schedd.model import SLICE, JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.records import Order
+from pybatchd.daemons.schedd.requests.job_files import JobFiles
 
 # A live `pysubmit` whose connection broke comes back well within this time.
 GRACE_S = 20.0
@@ -16,24 +16,25 @@ _CHECK_INTERVAL_S = 2.0
 _REMOVAL = Order(Action.REMOVE, "pysubmit -spool ended before it had sent the inputs. Submit the job again.")
 
 
+@attrs.define
 class AbandonedSpools:
-    """A submit is alive while a connected command holds a spool ticket for one of its jobs."""
+    """Removes a submit's waiting jobs once no command has had a spool of theirs open for a while."""
 
-    def __init__(self, queue: Queue, lifecycle: JobActions, open_spools: Callable[[], Iterable[Job]]) -> None:
-        self._queue = queue
-        self._lifecycle = lifecycle
-        self._open_spools = open_spools
-        # Both are indexed by the submit's key, which all of its clusters share.
-        self._waiting: dict[str, dict[Job, None]] = {}
-        self._deadlines: dict[str, float] = {}
-        self._next_check = 0.0
+    _context: StepContext
+    _table: JobTable
+    _actions: JobActions
+    _job_files: JobFiles
+    # Both are indexed by the submit's key, which all of its clusters share.
+    _waiting: dict[str, dict[QueueEntry, None]] = attrs.Factory(dict)
+    _deadlines: dict[str, float] = attrs.Factory(dict)
+    _next_check: float = 0.0
 
-    def note(self, job: Job) -> None:
+    def on_changed(self, job: QueueEntry) -> None:
         key = job.cluster.key
-        if job.awaits_its_inputs and job in self._queue:
+        if job.awaits_its_inputs and job in self._table:
             self._waiting.setdefault(key, {})[job] = None
-            self._deadlines.setdefault(key, self._queue.now.steady + GRACE_S)
-            self._queue.wake_by(self._next_check)
+            self._deadlines.setdefault(key, self._context.now.steady + GRACE_S)
+            self._context.wake_by(self._next_check)
         elif key in self._waiting:
             self._waiting[key].pop(job, None)
             if not self._waiting[key]:
@@ -42,15 +43,22 @@ class AbandonedSpools:
     def settle(self) -> None:
         if not self._waiting:
             return
-        now = self._queue.now.steady
+        now = self._context.now.steady
         if now >= self._next_check:
             self._next_check = now + _CHECK_INTERVAL_S
-            for key in {job.cluster.key for job in self._open_spools()} & self._deadlines.keys():
+            for key in {
+                job.cluster.key for job in self._job_files.jobs_with_open_spools()
+            } & self._deadlines.keys():
                 self._deadlines[key] = now + GRACE_S
             overdue = (key for key, deadline in self._deadlines.items() if deadline <= now)
             if abandoned := [job for key in overdue for job in self._waiting[key]][:SLICE]:
                 self._next_check = now
                 for job in abandoned:
                     if job.awaits_its_inputs:
-                        self._lifecycle.apply(job, _REMOVAL)
-        self._queue.wake_by(self._next_check)
+                        self._actions.apply(job, _REMOVAL)
+        self._context.wake_by(self._next_check)
+
+    def validate(self, entries: list[QueueEntry]) -> None:
+        waiting = {job for jobs in self._waiting.values() for job in jobs}
+        assert waiting == {job for job in entries if job.awaits_its_inputs}, "the spooling jobs are wrong"
+        assert self._waiting.keys() == self._deadlines.keys(), "a spooling submit has no deadline"

@@ -9,8 +9,7 @@ from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.url_secrets import public_urls
 from pybatchd.common.pool.worker_names import REMOTE_DOMAIN
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.model.job import Job
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model import QueueEntry, StepContext
 
 # Only the schedd sets these, once a job is in the queue.
 PROTECTED = frozenset(
@@ -22,8 +21,14 @@ PRIVATE = ("Environment", "Env", "StderrTail", "DamagedRecord")
 _HIDDEN = dict.fromkeys(PRIVATE, Expr("undefined"))
 
 
+class NotOwnerError(UserError):
+    """The caller may not act on another user's job."""
+
+
 class Caller(NamedTuple):
-    # Empty for a caller from another host, who may only look.
+    """The user behind a request."""
+
+    # It is empty for a caller from another host, who may only read.
     account: str
     user: str
     is_super_user: bool
@@ -32,21 +37,21 @@ class Caller(NamedTuple):
         return self.is_super_user or (bool(self.account) and ad.get("User") == self.user)
 
     def view(self, ad: ClassAd) -> ClassAd:
-        """The ad as this caller may see it, in a constraint too."""
+        """Return the ad as this caller may see it, which also limits what a constraint can read."""
         return ad if self.owns(ad) else ClassAd(_HIDDEN, ClassAd(public_urls(ad), ad))
 
-    def must_own(self, job: Job) -> None:
+    def must_own(self, job: QueueEntry) -> None:
         if not self.owns(job.ad):
-            raise UserError(
+            raise NotOwnerError(
                 f"permission denied: job {job.id} belongs to {job.ad.string('Owner')}.",
                 "Only its owner and the QUEUE_SUPER_USERS may do that. Nothing was changed.",
             )
 
 
-def caller_of(peer: Peer, queue: Queue) -> Caller:
+def caller_of(peer: Peer, context: StepContext) -> Caller:
     if peer.is_remote_user:
         return Caller(peer.account, f"{peer.account}@{REMOTE_DOMAIN}", is_super_user=False)
-    # The domain may have changed since the owner of a personal pool submitted a job.
-    is_pools_owner = peer.account == queue.identity.account and not queue.identity.is_system_pool
-    is_super_user = is_pools_owner or peer.account in queue.settings.super_users
-    return Caller(peer.account, f"{peer.account}@{queue.settings.uid_domain}", is_super_user)
+    # The owner of a personal pool owns every job, even one that was submitted under an earlier UID_DOMAIN.
+    is_pools_owner = peer.account == context.identity.account and not context.identity.is_system_pool
+    is_super_user = is_pools_owner or peer.account in context.settings.super_users
+    return Caller(peer.account, f"{peer.account}@{context.settings.uid_domain}", is_super_user)

@@ -1,7 +1,8 @@
-"""Orders for many jobs: each is committed as one intent, and applied a slice at a time."""
+"""Actions on many jobs. Each is committed as one record, and applied a slice at a time."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
@@ -12,46 +13,55 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import Acted, Action
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions, Result
-from pybatchd.daemons.schedd.model.job import REMOVED, Job
-from pybatchd.daemons.schedd.model.job_table import SLICE, Queue
+from pybatchd.daemons.schedd.model import SLICE, JobTable, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model.job import REMOVED
 from pybatchd.daemons.schedd.model.records import BulkAction, Order
-from pybatchd.daemons.schedd.scheduling.idle_jobs import Waiting
+from pybatchd.daemons.schedd.scheduling.idle_jobs import IdleJobs
 
 
 @attrs.define
 class _Task:
-    intent: BulkAction
-    # Answered when the last job is done.
+    """A bulk action that is under way."""
+
+    bulk: BulkAction
+    # This peer is answered when the last job is done.
     asker: Peer | None = None
     is_stored: bool = False
     results: Counter[Result] = attrs.Factory(Counter)
 
 
-class Orders:
-    def __init__(
-        self, queue: Queue, lifecycle: JobActions, waiting: Waiting, intents: list[BulkAction]
-    ) -> None:
-        self._queue = queue
-        self._lifecycle = lifecycle
-        self._waiting = waiting
-        self._tasks = deque(_Task(intent, is_stored=True) for intent in intents)
-        for intent in (each for each in intents if each.order.action is Action.REMOVE):
-            self._doom(self._jobs_of(intent.jobs[intent.applied :]))
+@attrs.define
+class BulkActions:
+    """Applies users' orders, and removes the jobs of a manager that has ended."""
 
-    def give(self, order: Order, jobs: list[Job], asker: Peer | None = None) -> None:
+    _context: StepContext
+    _table: JobTable
+    _transaction: Transaction
+    _actions: JobActions
+    _idle: IdleJobs
+    _tasks: deque[_Task] = attrs.Factory(deque)
+
+    def resume(self, stored: list[BulkAction]) -> None:
+        """Take up the bulk actions that an earlier core did not finish."""
+        for bulk in stored:
+            self._tasks.append(_Task(bulk, is_stored=True))
+            if bulk.order.action is Action.REMOVE:
+                self._keep_from_starting(self._jobs_of(bulk.jobs[bulk.applied :]))
+
+    def begin(self, order: Order, jobs: list[QueueEntry], asker: Peer | None = None) -> None:
         if order.action is Action.REMOVE and len(jobs) > SLICE:
-            # Its outcome is known, so the answer need wait only for the intent to be stored.
+            # The outcome of a removal is known in advance, so the answer waits only for it to be stored.
             jobs = sorted(jobs, key=lambda job: job.run is None and job.size == 1)
-            self._doom(jobs)
+            self._keep_from_starting(jobs)
             if asker:
                 removed = sum(job.size for job in jobs if job.status is REMOVED)
-                self._queue.send(asker, Acted(sum(job.size for job in jobs) - removed, removed))
+                self._context.send(asker, Acted(sum(job.size for job in jobs) - removed, removed))
                 asker = None
-        intent = BulkAction(self._queue.next_serial(), order, [(job.id, job.size) for job in jobs])
-        self._tasks.append(_Task(intent, asker))
+        bulk = BulkAction(self._transaction.next_serial(), order, [(job.id, job.size) for job in jobs])
+        self._tasks.append(_Task(bulk, asker))
 
     def settle(self) -> None:
-        """Give each order one slice, and store those that are not finished by that."""
+        """Give each bulk action one slice, and store those that this does not finish."""
         unfinished: deque[_Task] = deque()
         self._remove_orphans()
         while self._tasks:
@@ -61,51 +71,59 @@ class Orders:
             self._remove_orphans()
         self._tasks = unfinished
         if unfinished:
-            self._queue.wake_by(self._queue.now.steady)
+            self._context.wake_by(self._context.now.steady)
         else:
-            self._queue.doomed = set()
+            self._table.pending_removal = set()
+
+    def validate(self) -> None:
+        assert not self._actions.orphaning or self._context.wake_at < math.inf, (
+            "orphans would never be removed"
+        )
+        assert self._tasks or not self._table.pending_removal, "jobs wait for a removal that is over"
+        assert all(task.is_stored for task in self._tasks), "an unfinished bulk action is not stored"
 
     def _advance(self, task: _Task) -> bool:
-        intent, changes = task.intent, self._queue.changes
-        for job in self._jobs_of(intent.jobs[intent.applied : intent.applied + SLICE]):
-            # A job that we failed on would fail the same stored order for ever.
-            if not (task.is_stored and job.id in self._queue.set_aside):
-                task.results[self._lifecycle.apply(job, intent.order)] += job.size
-        intent.applied += SLICE
-        is_finished = intent.applied >= len(intent.jobs)
+        """Apply one slice, and return whether that was the last."""
+        bulk, changes = task.bulk, self._transaction.changes
+        for job in self._jobs_of(bulk.jobs[bulk.applied : bulk.applied + SLICE]):
+            # A job that has made us fail is skipped, or the stored action would fail on it for ever.
+            if not (task.is_stored and job.id in self._table.set_aside):
+                task.results[self._actions.apply(job, bulk.order)] += job.size
+        bulk.applied += SLICE
+        is_finished = bulk.applied >= len(bulk.jobs)
         if not (is_finished or task.is_stored):
-            changes.new_intents.append(intent)
+            changes.new_bulk_actions.append(bulk)
             task.is_stored = True
         if task.is_stored:
-            changes.advanced_intents.append(intent)
+            changes.advanced_bulk_actions.append(bulk)
         if is_finished and task.asker:
-            self._queue.send(task.asker, _answer(task.results))
+            self._context.send(task.asker, _answer(task.results))
         return is_finished
 
-    def _jobs_of(self, runs: list[tuple[JobId, int]]) -> Iterator[Job]:
-        for (cluster, proc), count in runs:
-            yield from self._queue.within(cluster, range(proc, proc + count))
+    def _jobs_of(self, parts: list[tuple[JobId, int]]) -> Iterator[QueueEntry]:
+        for (cluster, proc), count in parts:
+            yield from self._transaction.isolate(cluster, range(proc, proc + count))
 
-    def _doom(self, jobs: Iterable[Job]) -> None:
+    def _keep_from_starting(self, jobs: Iterable[QueueEntry]) -> None:
         for job in jobs:
             # A manager may have to start once more, to clean up.
             if job.universe is not Universe.SCHEDULER:
-                self._queue.doomed.add(job)
-                self._waiting.discard(job)
+                self._table.pending_removal.add(job)
+                self._idle.discard(job)
 
     def _remove_orphans(self) -> None:
-        """In the transaction that ends or removes their manager, so that no crash can leave them behind."""
-        orphaning, self._lifecycle.orphaning = self._lifecycle.orphaning, {}
+        """Remove a manager's jobs in the transaction that ends it, so that no crash leaves them behind."""
+        orphaning, self._actions.orphaning = self._actions.orphaning, {}
         for parent, reason in orphaning.items():
-            jobs = [job for job in self._queue.descendants(parent) if not self._is_spared(job)]
+            jobs = [job for job in self._table.descendants(parent) if not self._is_spared(job)]
             if jobs:
-                self.give(Order(Action.REMOVE, f"Removed because {reason}"), jobs)
+                self.begin(Order(Action.REMOVE, f"Removed because {reason}"), jobs)
 
-    def _is_spared(self, job: Job) -> bool:
-        """A clean-up that has begun goes on for as long as its manager does."""
+    def _is_spared(self, job: QueueEntry) -> bool:
+        """Whether an orphan is left alone. A clean-up job goes on for as long as its manager does."""
         if job.is_finished or "IsCleanup" not in job.ad:
             return job.is_finished
-        manager = self._queue.find(JobId(job.cluster.parent or 0, 0))
+        manager = self._table.find(JobId(job.cluster.parent or 0, 0))
         return manager is not None and not manager.has_completed
 
 

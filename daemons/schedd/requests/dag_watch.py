@@ -4,23 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import attrs
+
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import ChildJob, ChildJobs
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.model.job import COMPLETED, HELD, REMOVED, Job
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
-from pybatchd.daemons.schedd.model.job_table import SLICE, Queue
+from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model.job import COMPLETED, HELD, REMOVED
 from pybatchd.daemons.schedd.model.records import Archive
-from pybatchd.daemons.schedd.retry.dag_retry_attrs import lessons_of
+from pybatchd.daemons.schedd.retry.dag_retry_attrs import retry_attrs_of
 
 
-class Watchers:
-    def __init__(self, queue: Queue, archive: Archive) -> None:
-        self._queue = queue
-        self._archive = archive
-        self._watching: dict[int, Peer] = {}
-        self._newcomers: set[int] = set()
-        self._news: dict[int, dict[Job, None]] = {}
+@attrs.define
+class DagWatch:
+    """Sends a manager the state of all its children when it connects, and then each change."""
+
+    _context: StepContext
+    _table: JobTable
+    _transaction: Transaction
+    _archive: Archive
+    # All three are indexed by the manager's cluster id.
+    _watching: dict[int, Peer] = attrs.Factory(dict)
+    _newcomers: set[int] = attrs.Factory(set)
+    _changed: dict[int, dict[QueueEntry, None]] = attrs.Factory(dict)
 
     def watch(self, peer: Peer, parent: int) -> None:
         self._watching[parent] = peer
@@ -29,61 +35,64 @@ class Watchers:
     def disconnected(self, peer: Peer) -> None:
         self._watching = {parent: each for parent, each in self._watching.items() if each is not peer}
 
-    def note(self, job: Job) -> None:
+    def on_changed(self, job: QueueEntry) -> None:
         if job.cluster.parent in self._watching:
-            self._news.setdefault(job.cluster.parent, {})[job] = None
+            self._changed.setdefault(job.cluster.parent, {})[job] = None
         if job.id.cluster in self._watching and job.status is REMOVED:
-            self._news.setdefault(job.id.cluster, {})
+            self._changed.setdefault(job.id.cluster, {})
 
     def settle(self) -> None:
-        changes = self._queue.changes
+        """Store the final states of the children that have left, and send this step's changes."""
+        changes = self._transaction.changes
         retired: dict[int, list[ChildJob]] = {}
-        for span, procs in changes.retired:
-            if (parent := span.cluster.parent) is not None and parent in self._queue.clusters:
-                retired.setdefault(parent, []).extend(_facts_of_span(span, procs))
+        for job_range, procs in changes.retired:
+            if (parent := job_range.cluster.parent) is not None and parent in self._table.clusters:
+                retired.setdefault(parent, []).extend(_states_in_range(job_range, procs))
         changes.outcomes = [
-            (parent, _fact(job))
+            (parent, _state_of(job))
             for job in changes.departed
-            if (parent := job.cluster.parent) is not None and parent in self._queue.clusters
-        ] + [(parent, fact) for parent, facts in retired.items() for fact in facts]
-        for parent in (self._newcomers | self._news.keys() | retired.keys()) & self._watching.keys():
-            facts = _facts(self._news.get(parent, ())) + retired.get(parent, [])
-            self._tell(parent, facts + self._all_facts(parent) if parent in self._newcomers else facts)
+            if (parent := job.cluster.parent) is not None and parent in self._table.clusters
+        ] + [(parent, state) for parent, states in retired.items() for state in states]
+        for parent in (self._newcomers | self._changed.keys() | retired.keys()) & self._watching.keys():
+            states = _states_of(self._changed.get(parent, ())) + retired.get(parent, [])
+            self._tell(parent, states + self._all_states(parent) if parent in self._newcomers else states)
         self._newcomers.clear()
-        self._news.clear()
+        self._changed.clear()
 
-    def _all_facts(self, parent: int) -> list[ChildJob]:
-        queued = [job for cluster in self._queue.children.get(parent, ()) for job in cluster.members()]
-        return self._archive.outcomes(parent) + _facts(queued)
+    def _all_states(self, parent: int) -> list[ChildJob]:
+        queued = [job for cluster in self._table.children.get(parent, ()) for job in cluster.members()]
+        return self._archive.outcomes(parent) + _states_of(queued)
 
-    def _tell(self, parent: int, facts: list[ChildJob]) -> None:
-        manager = self._queue.find(JobId(parent, 0))
+    def _tell(self, parent: int, states: list[ChildJob]) -> None:
+        manager = self._table.find(JobId(parent, 0))
         if manager and manager.status is HELD:
-            # It is being stopped, and must not act on children that were held along with it.
+            # A held manager is being stopped, and must not act on children that were held along with it.
             return
         is_removed = manager is None or manager.status is REMOVED
-        for start in range(0, len(facts) or 1, SLICE):
-            news = ChildJobs(facts[start : start + SLICE], is_removed, caught_up=start + SLICE >= len(facts))
-            self._queue.send(self._watching[parent], news)
+        for start in range(0, len(states) or 1, SLICE):
+            message = ChildJobs(
+                states[start : start + SLICE], is_removed, caught_up=start + SLICE >= len(states)
+            )
+            self._context.send(self._watching[parent], message)
 
 
-def _facts(jobs: Iterable[Job]) -> list[ChildJob]:
-    """A span's jobs are reported only once they have ended. Until then the manager counts them as idle."""
-    facts = []
+def _states_of(jobs: Iterable[QueueEntry]) -> list[ChildJob]:
+    """Return the jobs' states. A range's jobs are left out until they end, and count as idle."""
+    states = []
     for job in jobs:
         if not isinstance(job, JobRange):
-            facts.append(_fact(job))
+            states.append(_state_of(job))
         elif job.is_finished and not job.is_leaving:
-            facts += _facts_of_span(job, range(job.id.proc, job.stop))
-    return facts
+            states += _states_in_range(job, job.procs)
+    return states
 
 
-def _facts_of_span(span: JobRange, procs: range) -> list[ChildJob]:
-    fact = _fact(span)
-    return [fact.replace(proc=proc) for proc in procs]
+def _states_in_range(job_range: JobRange, procs: range) -> list[ChildJob]:
+    state = _state_of(job_range)
+    return [state.replace(proc=proc) for proc in procs]
 
 
-def _fact(job: Job) -> ChildJob:
+def _state_of(job: QueueEntry) -> ChildJob:
     ad, has_completed = job.ad, job.has_completed
     by_signal = ad.boolean("ExitBySignal")
     return ChildJob(
@@ -93,9 +102,9 @@ def _fact(job: Job) -> ChildJob:
         jobs_in_cluster=ad.integer("TotalSubmitProcs"),
         status=COMPLETED if has_completed else job.status,
         version=job.version,
-        is_active=job.run is not None or job.owes_cleanup,
+        is_active=job.run is not None or job.needs_cleanup,
         exit_code=ad.integer("ExitCode") if has_completed and not by_signal else None,
         exit_signal=ad.integer("ExitSignal") if has_completed and by_signal else None,
         reason=ad.string("HoldReason" if job.status is HELD else "RemoveReason"),
-        lessons=lessons_of(job),
+        lessons=retry_attrs_of(job),
     )

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd, referenced_closure
 from pybatchd.common.job.codes import Universe
-from pybatchd.daemons.schedd.model.job import Job
+from pybatchd.daemons.schedd.model import QueueEntry
 
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.lower().split())
 
 
-_OF_A_MATCH = _names("Rank ConcurrencyLimits RequestCpus RequestMemory RequestDisk RequestGPUs RequireGPUs")
-_OF_A_SANDBOX = _names("TransferInput TransferOutput TransferOutputRemaps WhenToTransferOutput")
-# These are read when a run starts.
-_OF_A_RUN = (
-    _OF_A_MATCH
-    | _OF_A_SANDBOX
+_READ_FOR_MATCH = _names(
+    "Rank ConcurrencyLimits RequestCpus RequestMemory RequestDisk RequestGPUs RequireGPUs"
+)
+_READ_FOR_SANDBOX = _names("TransferInput TransferOutput TransferOutputRemaps WhenToTransferOutput")
+_READ_AT_START = (
+    _READ_FOR_MATCH
+    | _READ_FOR_SANDBOX
     | _names(
         "JobPrio Requirements Cmd Args Arguments Env Environment Iwd In Out Err ShouldTransferFiles"
         " AccountingGroup ContainerImage DockerImage JobLeaseDuration KillSig HoldKillSig RemoveKillSig"
     )
 )
-_OF_AN_UNFINISHED_JOB = _OF_A_RUN | _names(
+_READ_UNTIL_FINISHED = _READ_AT_START | _names(
     "AllowedJobDuration AllowedExecuteDuration PeriodicHold PeriodicRelease PeriodicVacate OnExitHold"
     " OnExitRemove JobMaxRetries DeferralTime DeferralWindow"
 )
@@ -37,37 +38,38 @@ _ACTS_THROUGH = {
 _NEWER_FORMS = {"args": "Arguments", "env": "Environment"}
 
 
-def why_no_effect(job: Job, edited: ClassAd, names: list[str]) -> str:
-    """A sentence about the first of these edits that can change nothing for the job. Empty if all can."""
+def why_no_effect(job: QueueEntry, edited: ClassAd, names: list[str]) -> str:
+    """Return a sentence about the first of these edits that can have no effect, or "" if all can."""
     for name in names:
         if cause := _cause(job, edited, name.lower(), names):
             return f"Setting {name} can have no effect on a job {cause}."
     return ""
 
 
-def when_in_force(job: Job, names: list[str]) -> list[str]:
+def when_in_force(job: QueueEntry, names: list[str]) -> list[str]:
+    """Return a note for each edit that a running job will notice only at its next start."""
     if not job.is_running:
         return []
     return [
         f"A job that is running keeps its old {name} until it starts again, as after `pyvacate`."
         for name in names
-        if name.lower() in _OF_A_RUN
+        if name.lower() in _READ_AT_START
     ]
 
 
-def _cause(job: Job, ad: ClassAd, key: str, names: list[str]) -> str:
-    if job.is_finished and key in _OF_AN_UNFINISHED_JOB:
+def _cause(job: QueueEntry, ad: ClassAd, key: str, names: list[str]) -> str:
+    if job.is_finished and key in _READ_UNTIL_FINISHED:
         return "that has completed or was removed"
-    if job.universe is not Universe.VANILLA and key in _OF_A_MATCH | _OF_A_SANDBOX:
+    if job.universe is not Universe.VANILLA and key in _READ_FOR_MATCH | _READ_FOR_SANDBOX:
         return f"of the {job.universe.name.lower()} universe, which takes no slot and transfers no files"
-    if key in _OF_A_SANDBOX and ad.string("ShouldTransferFiles", "NO").upper() == "NO":
+    if key in _READ_FOR_SANDBOX and ad.string("ShouldTransferFiles", "NO").upper() == "NO":
         return "that transfers no files. Set should_transfer_files too"
     through = _ACTS_THROUGH.get(key)
     if through and through not in names and key not in referenced_closure(ad, [through]):
         return f"whose {through} does not read it. Set {through} instead"
     if (newer := _NEWER_FORMS.get(key)) and newer in ad and newer not in names:
         return f"that has {newer}. Set {newer} instead"
-    if key in ("jobmaterializelimit", "jobmaterializemaxidle") and not job.cluster.spans:
+    if key in ("jobmaterializelimit", "jobmaterializemaxidle") and not job.cluster.ranges:
         return "of a cluster whose jobs are all materialized"
     if key in ("containerimage", "dockerimage") and not ad.boolean("WantContainer"):
         return "that was submitted without a container"

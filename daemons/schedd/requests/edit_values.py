@@ -8,8 +8,8 @@ from pybatchd.common.job.clauses import clauses_of, joined
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.cron import CRON_RANGES
 from pybatchd.common.protocol.messages.queue import EditJobs
-from pybatchd.daemons.schedd.model.job import Job, require_also
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
+from pybatchd.daemons.schedd.model import JobRange, QueueEntry
+from pybatchd.daemons.schedd.model.job_ads import require_also
 
 _PRIORITY_LIMIT = 2**31 - 1
 _TEXTS = frozenset(
@@ -27,15 +27,15 @@ _ENOUGH_GPUS = "(countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGP
 _RETRIES_ARE_OVER = "NumJobCompletions > JobMaxRetries || ExitCode =?= "
 
 
-def as_edited(job: Job, request: EditJobs) -> ClassAd:
-    """A new ad. Raises UserError for a value of the wrong type."""
+def as_edited(job: QueueEntry, request: EditJobs) -> ClassAd:
+    """Return an edited copy of the job's ad. Raise UserError for a value of the wrong type."""
     ad, changes = job.ad.copy(), request.changes
     ad.update(changes)
     _check_types(job, ad, changes)
     if "RequestMemory" in changes and "MemoryIsDefault" in ad:
         ad["MemoryIsDefault"] = False
     if any(name in changes for name in CRON_RANGES):
-        # The next start is worked out again, and only for a job that has a window.
+        # The next start time must be worked out again, which happens only for a job that has a window.
         ad.pop("DeferralTime")
         ad["DeferralWindow"] = ad.get("DeferralWindow") or 0
     if "requirements" in request.keywords and "Requirements" in job.ad:
@@ -52,7 +52,10 @@ def as_edited(job: Job, request: EditJobs) -> ClassAd:
 
 
 def _require_resources(ad: ClassAd, changes: ClassAd) -> None:
-    """A slot without GPUs or a custom resource does not advertise it, so only a clause keeps a job off it."""
+    """Keep Requirements in step with requests for GPUs and custom resources.
+
+    A slot that lacks such a resource does not advertise it, so only a clause keeps the job off that slot.
+    """
     for name, amount in changes.items():
         key, resource = name.lower(), name[len("Request") :]
         if not key.startswith("request") or key in _STANDARD_REQUESTS or type(amount) is not int:
@@ -72,7 +75,7 @@ def _require_resources(ad: ClassAd, changes: ClassAd) -> None:
 
 
 def _apply_max_retries(ad: ClassAd) -> None:
-    """The retries act through OnExitRemove, so write them into it as a submit does."""
+    """Write max_retries into OnExitRemove, through which it acts, as a submit does."""
     if "JobMaxRetries" not in ad:
         return
     stated = ad.get("OnExitRemove")
@@ -85,7 +88,7 @@ def _apply_max_retries(ad: ClassAd) -> None:
         ad["OnExitRemove"] = Expr(unparse(stated).replace(f"{_RETRIES_ARE_OVER}0", rule, 1))
 
 
-def _check_types(job: Job, ad: ClassAd, changes: ClassAd) -> None:
+def _check_types(job: QueueEntry, ad: ClassAd, changes: ClassAd) -> None:
     for name, given in changes.items():
         key = name.lower()
         if isinstance(job, JobRange) and isinstance(given, Expr) and job.differs_in(given.references):

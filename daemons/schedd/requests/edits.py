@@ -6,30 +6,35 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
 from pybatchd.common.protocol.messages.queue import Acted, EditJobs
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
-from pybatchd.daemons.schedd.lifecycle.admission import check_edit
-from pybatchd.daemons.schedd.model.job import Job
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.lifecycle.admission import admit_edit, check_size
+from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.edit_effects import when_in_force, why_no_effect
 from pybatchd.daemons.schedd.requests.edit_values import as_edited
 from pybatchd.daemons.schedd.requests.selection import Selector
-from pybatchd.daemons.schedd.requests.submits import check_size
 
-_MOST_NOTES = 10
+_MAX_NOTES = 10
 _RECORDS = frozenset(
     "remotehost lastremotehost cpusprovisioned memoryprovisioned diskprovisioned gpusprovisioned exitcode"
     " exitsignal exitbysignal completiondate".split()
 )
 
 
-def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: JobActions) -> Acted:
+def edit_jobs(
+    request: EditJobs,
+    caller: Caller,
+    context: StepContext,
+    table: JobTable,
+    transaction: Transaction,
+    actions: JobActions,
+) -> Acted:
+    """Edit the selected jobs. If the edit of any job is refused, none is changed."""
     _check(request)
     names = [*request.changes, *(["JobPrio"] if request.priority_step else [])]
-    jobs = Selector(request.selection, caller, queue.now.wall).select(queue)
+    jobs = Selector(request.selection, caller, context.now.wall).select(table, transaction)
     answer, notes = Acted(), dict[str, None]()
-    edited: dict[Job, ClassAd] = {}
-    with queue.allowance_of(caller.user):
+    edited: dict[QueueEntry, ClassAd] = {}
+    with context.eval_budget_of(caller.user):
         for job in jobs:
             ad = as_edited(job, request)
             if obstacle := why_no_effect(job, ad, names):
@@ -38,20 +43,18 @@ def edit_jobs(request: EditJobs, caller: Caller, queue: Queue, lifecycle: JobAct
             elif _changes_nothing(job, ad, names):
                 answer.already_so += job.size
             else:
-                check_size(ClassAd(ad.own()))
-                notes |= dict.fromkeys(check_edit(job.ad, ad, names, queue) + when_in_force(job, names))
+                notes |= dict.fromkeys(admit_edit(job.ad, ad, names, context) + when_in_force(job, names))
                 edited[job] = ad
     for job, ad in edited.items():
-        queue.touch(job)
-        job.ad = ad
+        transaction.replace_ad(job, ad)
         answer.changed += job.size
-        lifecycle.withdraw(job)
-        lifecycle.leave_if_due(job)
-    answer.notes = list(notes)[:_MOST_NOTES]
+        actions.withdraw(job)
+        actions.leave_if_due(job)
+    answer.notes = list(notes)[:_MAX_NOTES]
     return answer
 
 
-def _changes_nothing(job: Job, edited: ClassAd, names: list[str]) -> bool:
+def _changes_nothing(job: QueueEntry, edited: ClassAd, names: list[str]) -> bool:
     if isinstance(job, JobRange) and job.differs_in(names):
         return False
     compared = [*names, "MemoryIsDefault", "OnExitRemove"]

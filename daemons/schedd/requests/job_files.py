@@ -1,13 +1,16 @@
-"""A job's files: the tickets that open them at its shadow, its spool, and a look at its output."""
+"""Access to a job's files: transfer tickets, its spool, and the input and output of its run."""
 
 from __future__ import annotations
 
 import hmac
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import count
+
+import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.run_state import STARTED
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.queue import FeedJob, SpoolOpened, TailJob
 from pybatchd.common.protocol.messages.runs import ReadOutput, WriteInput
@@ -15,30 +18,33 @@ from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import CheckRun, DropSpools, RunChecked
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
-from pybatchd.daemons.schedd.model.job import Job
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model import Job, JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.requests.authorization import Caller
 
-_MOST_TAIL_BYTES = 2**20
+_MAX_TAIL_BYTES = 2**20
 
 
-class Tickets:
-    def __init__(self, queue: Queue, executors: Executors) -> None:
-        self._queue = queue
-        self._executors = executors
-        self._numbers = count(1)
-        self._open_spools: dict[str, Job] = {}
-        self._opened_by: dict[Peer, list[str]] = {}
-        # Each command's request and the executor that owes its answer.
-        self._tails: dict[Peer, tuple[int, Peer]] = {}
+@attrs.define
+class JobFiles:
+    """Checks tickets for the shadows, and relays `pytail` and standard input to a run's executor."""
+
+    _context: StepContext
+    _table: JobTable
+    _executors: Executors
+    _numbers: Iterator[int] = attrs.Factory(lambda: count(1))
+    # A command that fills or empties a spool gets a run name and a ticket, as a starter does.
+    _open_spools: dict[str, Job] = attrs.Factory(dict)
+    _opened_by: dict[Peer, list[str]] = attrs.Factory(dict)
+    # The number of each command's open request, and the executor that must answer it.
+    _tails: dict[Peer, tuple[int, Peer]] = attrs.Factory(dict)
 
     def job_for(self, run: str, ticket: str) -> Job | None:
-        """The job whose files this ticket opens now."""
+        """Return the job whose files this ticket opens now."""
         job = self._executors.jobs_by_run.get(run)
         if job and job.run:
             expected = job.run.ticket
-        elif (job := self._open_spools.get(run)) and job in self._queue:
-            expected = self._queue.ticket_for(run)
+        elif (job := self._open_spools.get(run)) and job in self._table:
+            expected = self._context.ticket_for(run)
         else:
             return None
         return job if ticket.isascii() and hmac.compare_digest(ticket, expected) else None
@@ -48,25 +54,25 @@ class Tickets:
 
     def check(self, shadow: Peer, request: CheckRun) -> None:
         job = self.job_for(request.run, request.ticket)
-        is_its_own = job and self._queue.worker_of("shadow", job) == shadow.dialled
-        self._queue.send(shadow, RunChecked(request.run, job.ad_as_run() if job and is_its_own else None))
+        is_its_own = job and self._context.worker_of("shadow", job) == shadow.dialled
+        self._context.send(shadow, RunChecked(request.run, job.ad_as_run() if job and is_its_own else None))
 
     def open_spool(self, peer: Peer, caller: Caller, job_id: str) -> None:
         job = self._own_job(caller, job_id)
-        if not job.is_spooled:
+        if not (isinstance(job, Job) and job.is_spooled):
             raise UserError(f"job {job.id} was not submitted with -spool, so its files are already in place.")
-        run = f"spool-{self._queue.identity.incarnation}#{job.id}#{next(self._numbers)}"
+        run = f"spool-{self._context.identity.incarnation}#{job.id}#{next(self._numbers)}"
         self._open_spools[run] = job
         self._opened_by.setdefault(peer, []).append(run)
-        self._queue.send(peer, SpoolOpened(run, self._queue.ticket_for(run)))
+        self._context.send(peer, SpoolOpened(run, self._context.ticket_for(run)))
 
     def drop_stale_spools(self, shadow: Peer, jobs: list[str]) -> None:
         if gone := [job_id for job_id in jobs if self._find(job_id) is None]:
-            self._queue.send(shadow, DropSpools(gone))
+            self._context.send(shadow, DropSpools(gone))
 
     def pass_to_run(self, peer: Peer, caller: Caller, request: TailJob | FeedJob) -> None:
         job = self._own_job(caller, request.job)
-        if not (job.run and job.run.has_started):
+        if not (job.run and job.run.state in STARTED):
             raise UserError(f"job {job.id} is not running.")
         executor = self._executors.peers.get(job.run.executor)
         if executor is None:
@@ -74,15 +80,17 @@ class Tickets:
         run, number = job.run.name, next(self._numbers)
         self._tails[peer] = number, executor
         if isinstance(request, FeedJob):
-            self._queue.send(executor, WriteInput(run, number, request.offset, request.data, request.is_last))
+            self._context.send(
+                executor, WriteInput(run, number, request.offset, request.data, request.is_last)
+            )
         else:
-            max_bytes = max(min(request.max_bytes, _MOST_TAIL_BYTES), 0)
-            self._queue.send(executor, ReadOutput(run, number, request.name, request.offset, max_bytes))
+            max_bytes = max(min(request.max_bytes, _MAX_TAIL_BYTES), 0)
+            self._context.send(executor, ReadOutput(run, number, request.name, request.offset, max_bytes))
 
     def on_output(self, executor: Peer, output: OutputRead) -> None:
         for peer in [peer for peer, asked in self._tails.items() if asked == (output.request, executor)]:
             del self._tails[peer]
-            self._queue.send(peer, output)
+            self._context.send(peer, output)
 
     def disconnected(self, peer: Peer) -> None:
         for run in self._opened_by.pop(peer, ()):
@@ -90,13 +98,13 @@ class Tickets:
         self._tails.pop(peer, None)
         for asker in [asker for asker, (_, executor) in self._tails.items() if executor is peer]:
             del self._tails[asker]
-            self._queue.send(asker, Refusal("the job's host went away.", "Try again in a moment."))
+            self._context.send(asker, Refusal("the job's host went away.", "Try again in a moment."))
 
-    def _find(self, job_id: str) -> Job | None:
+    def _find(self, job_id: str) -> QueueEntry | None:
         parsed = parse_job_selector(job_id)
-        return self._queue.find(JobId(parsed[0], parsed[1] or 0)) if parsed else None
+        return self._table.find(JobId(parsed[0], parsed[1] or 0)) if parsed else None
 
-    def _own_job(self, caller: Caller, job_id: str) -> Job:
+    def _own_job(self, caller: Caller, job_id: str) -> QueueEntry:
         job = self._find(job_id)
         if job is None:
             raise UserError(f"job {job_id[:80]} is not in the queue.")

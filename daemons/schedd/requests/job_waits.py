@@ -1,7 +1,8 @@
-"""Clients that wait for jobs to come to rest. A job that nobody waits for costs one look-up."""
+"""Clients that wait for jobs to finish or be held. A job that nobody waits for costs one look-up."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import chain
 
 import attrs
@@ -12,51 +13,55 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.model.job import HELD, Job
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model.job import HELD
 from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of
 from pybatchd.daemons.schedd.requests.selection import parse_id
 
-_MOST_IDS = 10_000
-_MOST_OUTCOMES = 100
+_MAX_IDS = 10_000
+_MAX_OUTCOMES = 100
 _LONGEST_WAIT_S = 300.0
 
-# A cluster, and a proc unless all of it is meant.
+# A cluster id with a proc, or with None for the whole cluster.
 _Name = tuple[int, int | None]
 
 
 @attrs.define(eq=False)
 class _Wait:
+    """One client's request that is not answered yet."""
+
     peer: Peer
     caller: Caller
     request: AwaitJobs
     deadline: float
-    # With the id as the client wrote it.
+    # What it still waits for, each with the id as the client wrote it.
     pending: dict[_Name, str]
-    at_rest: list[str] = attrs.Factory(list)
+    settled: list[str] = attrs.Factory(list)
     outcomes: dict[JobId, ClassAd] = attrs.Factory(dict)
 
-    def is_over_for(self, job: Job) -> bool:
-        if job.run or job.owes_cleanup:
+    def has_settled(self, job: QueueEntry) -> bool:
+        if job.run or job.needs_cleanup:
             return False
         return job.is_finished or (job.status is HELD and not self.request.past_holds)
 
 
-class Awaiting:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        self._waits: dict[Peer, _Wait] = {}
-        self._by_name: dict[_Name, dict[_Wait, None]] = {}
-        self._to_check: dict[tuple[_Wait, _Name], None] = {}
+@attrs.define
+class JobWaits:
+    """Answers each wait when its jobs have settled or its time is up."""
+
+    _context: StepContext
+    _table: JobTable
+    _waits: dict[Peer, _Wait] = attrs.Factory(dict)
+    _by_name: dict[_Name, dict[_Wait, None]] = attrs.Factory(dict)
+    _to_check: dict[tuple[_Wait, _Name], None] = attrs.Factory(dict)
 
     def begin(self, peer: Peer, request: AwaitJobs) -> None:
-        if len(request.ids) > _MOST_IDS:
-            raise UserError(f"one request can wait for at most {_MOST_IDS:,} ids.", "Name whole clusters.")
+        if len(request.ids) > _MAX_IDS:
+            raise UserError(f"one request can wait for at most {_MAX_IDS:,} ids.", "Name whole clusters.")
         pending = {parse_id(text): text for text in request.ids}
         self.disconnected(peer)
-        deadline = self._queue.now.steady + min(request.timeout_s, _LONGEST_WAIT_S)
-        wait = self._waits[peer] = _Wait(peer, caller_of(peer, self._queue), request, deadline, pending)
+        deadline = self._context.now.steady + min(request.timeout_s, _LONGEST_WAIT_S)
+        wait = self._waits[peer] = _Wait(peer, caller_of(peer, self._context), request, deadline, pending)
         for name in pending:
             self._by_name.setdefault(name, {})[wait] = None
             self._to_check[wait, name] = None
@@ -66,7 +71,7 @@ class Awaiting:
             for name in list(wait.pending):
                 self._drop(wait, name)
 
-    def note(self, job: Job) -> None:
+    def on_changed(self, job: QueueEntry) -> None:
         if not self._by_name:
             return
         if isinstance(job, JobRange):
@@ -75,9 +80,9 @@ class Awaiting:
             return
         for name in ((job.id.cluster, None), (job.id.cluster, job.id.proc)):
             for wait in self._by_name.get(name, ()):
-                if wait.is_over_for(job) or job not in self._queue:
+                if wait.has_settled(job) or job not in self._table:
                     self._to_check[wait, name] = None
-                    if len(wait.outcomes) < _MOST_OUTCOMES or job.id in wait.outcomes:
+                    if len(wait.outcomes) < _MAX_OUTCOMES or job.id in wait.outcomes:
                         wait.outcomes[job.id] = _outcome(job, wait.caller)
 
     def settle(self) -> None:
@@ -86,27 +91,33 @@ class Awaiting:
             return
         to_check, self._to_check = self._to_check, {}
         for wait, name in to_check:
-            if name in wait.pending and self._is_at_rest(wait, name):
-                wait.at_rest.append(wait.pending[name])
+            if name in wait.pending and self._is_settled(wait, name):
+                wait.settled.append(wait.pending[name])
                 self._drop(wait, name)
         for wait in list(self._waits.values()):
-            has_enough = not wait.pending or (wait.request.wants_any and wait.at_rest)
-            if has_enough or wait.deadline <= self._queue.now.steady:
-                self._queue.send(wait.peer, JobsAwaited(wait.at_rest, list(wait.outcomes.values())))
+            has_enough = not wait.pending or (wait.request.wants_any and wait.settled)
+            if has_enough or wait.deadline <= self._context.now.steady:
+                self._context.send(wait.peer, JobsAwaited(wait.settled, list(wait.outcomes.values())))
                 self.disconnected(wait.peer)
             else:
-                self._queue.wake_by(wait.deadline)
+                self._context.wake_by(wait.deadline)
 
-    def _is_at_rest(self, wait: _Wait, name: _Name) -> bool:
+    def validate(self) -> None:
+        pending = {(wait, name) for wait in self._waits.values() for name in wait.pending}
+        assert pending == {(wait, name) for name, its in self._by_name.items() for wait in its}, (
+            "a wait is lost"
+        )
+        assert not any(self._is_settled(*each) for each in pending), "a wait has missed the end of its jobs"
+
+    def _is_settled(self, wait: _Wait, name: _Name) -> bool:
         cluster_id, proc = name
         if proc is not None:
-            job = self._queue.find(JobId(cluster_id, proc))
-            return job is None or wait.is_over_for(job)
-        cluster = self._queue.clusters.get(cluster_id)
+            job = self._table.find(JobId(cluster_id, proc))
+            return job is None or wait.has_settled(job)
+        cluster = self._table.clusters.get(cluster_id)
         # Jobs start in order, so the last is the likeliest to end the search at once.
-        return cluster is None or all(
-            map(wait.is_over_for, chain(cluster.spans, reversed(cluster.jobs.values())))
-        )
+        jobs: Iterable[QueueEntry] = chain(cluster.ranges, reversed(cluster.jobs.values())) if cluster else ()
+        return all(map(wait.has_settled, jobs))
 
     def _drop(self, wait: _Wait, name: _Name) -> None:
         del wait.pending[name], self._by_name[name][wait]

@@ -1,4 +1,4 @@
-"""Pages of the queue and of history. A page is bounded in work and size, so others get their turn."""
+"""Pages of the queue and of history. A page is bounded in work and size, so other work gets its turn."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from pybatchd.common.classad import ClassAd, referenced_closure
 from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.common.job.url_secrets import public_urls
+from pybatchd.common.protocol.frames import pack
 from pybatchd.common.protocol.messages.queue import QueryJobs
-from pybatchd.daemons.schedd.model.job import wire_size
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
-from pybatchd.daemons.schedd.model.job_table import SLICE, Queue
+from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable
 from pybatchd.daemons.schedd.model.records import Archive
 from pybatchd.daemons.schedd.model.run_totals import ad_at
 from pybatchd.daemons.schedd.requests.authorization import PRIVATE, Caller
@@ -28,10 +27,10 @@ _Candidates = tuple[object, list[ClassAd]]
 
 
 def page_of(
-    query: QueryJobs, caller: Caller, queue: Queue, archive: Archive
+    query: QueryJobs, caller: Caller, table: JobTable, archive: Archive, now: float
 ) -> tuple[list[ClassAd], str | None]:
-    """The page's ads, and the cursor of the next page if there may be one."""
-    selector = Selector(query.selection, caller, queue.now.wall)
+    """Return the page's ads, and the cursor of the next page if there may be one."""
+    selector = Selector(query.selection, caller, now)
     wanted = {name.lower() for name in query.projection}
     if wanted and query.summary:
         wanted |= {"jobcount", "lastprocid"}
@@ -40,10 +39,10 @@ def page_of(
     if query.limit is not None and query.limit <= 0:
         return page, None
     with EvalBudget(_PAGE_STEPS) as allowance:
-        for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, queue, archive), start=1):
+        for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, table, archive), start=1):
             for ad in (ad for ad in ads if selector.shows(ad)):
                 page.append(_project(ad, wanted, caller.owns(ad)))
-                size += wire_size(page[-1])
+                size += len(pack(page[-1]))
             is_full = len(page) >= (query.limit or SLICE) or size > _PAGE_BYTES
             if is_full or looked_at == SLICE or allowance.steps_left <= 0:
                 return page, str(cursor)
@@ -51,7 +50,7 @@ def page_of(
 
 
 def _candidates(
-    query: QueryJobs, selector: Selector, queue: Queue, archive: Archive
+    query: QueryJobs, selector: Selector, table: JobTable, archive: Archive
 ) -> Iterator[_Candidates]:
     cursor = parse_job_selector(query.cursor or "0")
     if cursor is None:
@@ -59,44 +58,49 @@ def _candidates(
     if query.history:
         past = archive.history(selector.only_ids, cursor[0] or None, query.forwards)
         return ((position, [ad]) for position, ad in past)
-    return _queued(query, selector, queue, JobId(cursor[0], cursor[1] or 0))
+    return _queued(query, selector, table, JobId(cursor[0], cursor[1] or 0))
 
 
-def _queued(query: QueryJobs, selector: Selector, queue: Queue, after: JobId) -> Iterator[_Candidates]:
-    census = queue.counted() if query.summary else None
-    for cluster in selector.clusters(queue, after.cluster):
+def _queued(query: QueryJobs, selector: Selector, table: JobTable, after: JobId) -> Iterator[_Candidates]:
+    counts = table.current_counts() if query.summary else None
+    for cluster in selector.clusters(table, after.cluster):
         first = after.proc + 1 if cluster.id == after.cluster else 0
         summary = (
-            census.summary_of(cluster) if census and not first and selector.takes_all_of(cluster) else []
+            counts.summary_of(cluster) if counts and not first and selector.takes_all_of(cluster) else []
         )
         if summary:
             yield JobId(cluster.id, _PAST_ALL_PROCS), summary
         else:
             for procs, job in selector.candidates(cluster, first):
                 if isinstance(job, JobRange):
-                    yield from _in_span(query, selector, job, procs)
+                    yield from _in_range(query, selector, job, procs)
                 else:
-                    yield job.id, [ad_at(job, queue.now.wall)]
+                    yield job.id, [ad_at(job, selector.now)]
 
 
-def _in_span(query: QueryJobs, selector: Selector, span: JobRange, procs: range) -> Iterator[_Candidates]:
-    """Makes no more of its jobs than it must."""
-    cluster = span.id.cluster
-    if len(procs) > 1 and not span.differs_in(selector.names_read):
-        ad = span.outline(procs.start)
+def _in_range(
+    query: QueryJobs, selector: Selector, job_range: JobRange, procs: range
+) -> Iterator[_Candidates]:
+    """Yield the ads of a range's jobs, materializing them only if the query needs that."""
+    cluster = job_range.id.cluster
+    if len(procs) > 1 and not job_range.differs_in(selector.names_read):
+        ad = job_range.outline(procs.start)
         if query.summary:
             ad.update({"JobCount": len(procs), "LastProcId": procs[-1]})
         if query.summary or not selector.shows(ad):
             yield JobId(cluster, procs[-1]), [ad]
             return
-    needs_making = not query.projection or span.needs_making_for(selector.names_read.union(query.projection))
+    is_needed = not query.projection or job_range.needs_materializing_for(
+        selector.names_read.union(query.projection)
+    )
     for proc in procs:
-        yield JobId(cluster, proc), [span.make(proc)[0].ad if needs_making else span.outline(proc)]
-        if needs_making and EvalBudget.in_force:
-            EvalBudget.in_force.steps_left -= span.factory.last_cost * _STEPS_A_REFERENCE
+        yield JobId(cluster, proc), [job_range.make(proc)[0].ad if is_needed else job_range.outline(proc)]
+        if is_needed and EvalBudget.in_force:
+            EvalBudget.in_force.steps_left -= job_range.factory.last_cost * _STEPS_A_REFERENCE
 
 
 def _project(ad: ClassAd, wanted: set[str], is_own: bool) -> ClassAd:
+    """Return the wanted attributes and those that they read, without another user's secrets."""
     shown = ad.flat()
     if wanted:
         names = referenced_closure(ad, wanted)

@@ -21,22 +21,22 @@ from pybatchd.common.protocol.messages.queue import (
 from pybatchd.common.protocol.messages.templates import Template
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.lifecycle.admission import check_new_job
-from pybatchd.daemons.schedd.model.ad_interning import Sharing
-from pybatchd.daemons.schedd.model.job import HELD, HOLD_ATTRIBUTES, IDLE, Cluster, Job, wire_size
-from pybatchd.daemons.schedd.model.job_ranges import JobFactory, JobRange, ids_of
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.lifecycle.admission import admit_new_job, check_size
+from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, StepContext, Transaction
+from pybatchd.daemons.schedd.model.ad_interning import AdInterner
+from pybatchd.daemons.schedd.model.job import HELD, IDLE, Cluster
+from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, count_hold
+from pybatchd.daemons.schedd.model.job_ranges import JobFactory, ids_of
 from pybatchd.daemons.schedd.model.records import Archive, Submission
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
 from pybatchd.daemons.schedd.userlog.event_queue import UserLog, UserLogs
 
-MAX_AD_BYTES = 4 * 2**20
-_MOST_RESERVED = 100_000
-_MOST_RESERVATIONS = 100_000
+_MAX_RESERVED = 100_000
+_MAX_RESERVATIONS = 100_000
 _LONGEST_KEY = 4096
-_MOST_WARNINGS = 10
-# What a job can lose again must be its own.
-_LOSABLE = (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal")
+_MAX_WARNINGS = 10
+# A job can drop only its own attributes, so these must not be in its cluster's ad.
+_NEVER_SHARED = (*HOLD_ATTRIBUTES, "LastJobStatus", "ExitCode", "ExitSignal")
 _FIRST_VALUES: dict[str, Attribute] = {
     **dict.fromkeys(["JobPrio", "ExitStatus", "CommittedTime", "CommittedSlotTime"], 0),
     **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumCkpts", "NumRestarts", "NumSystemHolds"], 0),
@@ -61,96 +61,96 @@ _SPOOLING = _held("Spooling input data files", HoldCode.SPOOLING_INPUT)
 
 
 class TryLaterError(UserError):
-    """The same submit may be taken later."""
+    """A refusal after which the same submit may succeed later."""
 
 
 @attrs.define
-class Reservations:
-    """Cluster ids that were handed out. They outlive a core that is rebuilt, as connections do."""
+class ReservedIds:
+    """The cluster ids that were handed out. They outlive a rebuilt core, as connections do."""
 
     next_cluster: int = 1
     by_peer: dict[Peer, list[range]] = attrs.Factory(dict)
 
 
+@attrs.define
 class Submits:
-    def __init__(self, queue: Queue, logs: UserLogs, archive: Archive, reservations: Reservations) -> None:
-        self._queue = queue
-        self._logs = logs
-        self._archive = archive
-        self._reservations = reservations
-        self._sharing = Sharing()
+    """Hands out cluster ids, checks submits, and builds their clusters."""
+
+    _context: StepContext
+    _table: JobTable
+    _transaction: Transaction
+    _logs: UserLogs
+    _archive: Archive
+    _reserved_ids: ReservedIds
+    _interner: AdInterner = attrs.Factory(AdInterner)
 
     def reserve(self, peer: Peer, count: int) -> None:
-        """Nothing is stored: an id that no job ever had may be handed out again after a restart."""
-        if not 0 < count <= _MOST_RESERVED:
-            raise UserError(f"from 1 to {_MOST_RESERVED} cluster ids can be reserved at once, not {count}.")
-        first = self._reservations.next_cluster
-        self._reservations.next_cluster += count
-        reserved = self._reservations.by_peer.setdefault(peer, [])
+        """Hand out cluster ids. An unused one may be handed out again after a restart."""
+        if not 0 < count <= _MAX_RESERVED:
+            raise UserError(f"from 1 to {_MAX_RESERVED} cluster ids can be reserved at once, not {count}.")
+        first = self._reserved_ids.next_cluster
+        self._reserved_ids.next_cluster += count
+        reserved = self._reserved_ids.by_peer.setdefault(peer, [])
         is_next = bool(reserved) and reserved[-1].stop == first
         reserved.append(range(reserved.pop().start if is_next else first, first + count))
         # A connection may submit for days. It loses only ids that it reserved long ago.
-        del reserved[:-_MOST_RESERVATIONS]
-        self._queue.send(peer, ClustersReserved(first, count))
+        del reserved[:-_MAX_RESERVATIONS]
+        self._context.send(peer, ClustersReserved(first, count))
 
     def disconnected(self, peer: Peer) -> None:
-        self._reservations.by_peer.pop(peer, None)
+        self._reserved_ids.by_peer.pop(peer, None)
 
     def earlier_answer(self, caller: Caller, request: Submit) -> Submitted | None:
+        """Return the answer that a submit with this key has had, if any."""
         key = _stored_key(caller, request)
-        earlier = self._queue.changes.submissions.get(key) or self._archive.submission(key)
+        earlier = self._transaction.changes.submissions.get(key) or self._archive.submission(key)
         return Submitted(request.key, earlier.clusters) if earlier else None
 
     def submit(self, peer: Peer, caller: Caller, request: Submit) -> None:
-        queue = self._queue
+        context, transaction = self._context, self._transaction
         if earlier := self.earlier_answer(caller, request):
-            queue.send(peer, earlier)
+            context.send(peer, earlier)
             return
-        if caller.account and (reason := queue.identity.refuse_owner(caller.user)):
+        if caller.account and (reason := context.identity.refuse_owner(caller.user)):
             raise UserError(reason)
-        with queue.allowance_of(caller.user):
+        with context.eval_budget_of(caller.user):
             self._check_room(caller, request)
             self._check(peer, caller, request)
             clusters = [self._build(new, request, caller) for new in request.clusters]
             jobs = (job for cluster in clusters for job in cluster.jobs.values())
-            warnings = list(dict.fromkeys(text for job in jobs for text in check_new_job(job.ad, queue)))
+            warnings = list(dict.fromkeys(text for job in jobs for text in admit_new_job(job.ad, context)))
         queued = [QueuedCluster(new.id, _size(new)) for new in request.clusters]
-        queue.changes.submissions[_stored_key(caller, request)] = Submission(
-            queued, request.parent, queue.now.wall
-        )
-        queue.changes.next_cluster = self._reservations.next_cluster
-        queue.statistics.count("JobsSubmitted", sum(each.jobs for each in queued))
+        submission = Submission(queued, request.parent, context.now.wall)
+        transaction.changes.submissions[_stored_key(caller, request)] = submission
+        transaction.changes.next_cluster = self._reserved_ids.next_cluster
+        context.statistics.count("JobsSubmitted", sum(each.jobs for each in queued))
         logs: set[UserLog] = set()
         for cluster in clusters:
-            queue.add(cluster)
+            transaction.add_cluster(cluster)
             self._announce(cluster)
             logs.update(*(self._logs.logs_of(cluster.jobs[proc]) for proc in (0, max(cluster.jobs))))
-        answer = Submitted(request.key, queued, warnings[:_MOST_WARNINGS])
+        answer = Submitted(request.key, queued, warnings[:_MAX_WARNINGS])
         if peer.role is Role.CLIENT:
             self._logs.reply_once_written(peer, answer, logs)
         else:
-            queue.send(peer, answer)
+            context.send(peer, answer)
 
     def _check_room(self, caller: Caller, request: Submit) -> None:
-        queue, total = self._queue, sum(map(_size, request.clusters))
+        settings, by_user = self._context.settings, self._table.jobs_by_user
+        total = sum(map(_size, request.clusters))
         if sum(len(new.procs) for new in request.clusters) > MAX_EXPANDED_JOBS:
             raise UserError(
                 f"at most {MAX_EXPANDED_JOBS} jobs of one submit can be sent one by one.",
                 "Submit them in parts. No jobs were submitted.",
             )
-        if total > queue.settings.max_jobs_per_submission:
+        if total > settings.max_jobs_per_submission:
             raise UserError(
-                f"{total} jobs are more than the {queue.settings.max_jobs_per_submission} of one submit.",
+                f"{total} jobs are more than the {settings.max_jobs_per_submission} of one submit.",
                 "Submit them in parts, or raise MAX_JOBS_PER_SUBMISSION. No jobs were submitted.",
             )
         for whose, queued, most, setting in (
-            ("the queue", queue.job_counts.total(), queue.settings.max_jobs_queued, "MAX_JOBS_SUBMITTED"),
-            (
-                caller.account,
-                queue.job_counts[caller.user],
-                queue.settings.max_jobs_per_owner,
-                "MAX_JOBS_PER_OWNER",
-            ),
+            ("the queue", by_user.total(), settings.max_jobs_queued, "MAX_JOBS_SUBMITTED"),
+            (caller.account, by_user[caller.user], settings.max_jobs_per_owner, "MAX_JOBS_PER_OWNER"),
         ):
             if queued + total > most:
                 raise TryLaterError(
@@ -159,22 +159,24 @@ class Submits:
                 )
 
     def _check(self, peer: Peer, caller: Caller, request: Submit) -> None:
-        queue = self._queue
+        context, table = self._context, self._table
         if not 0 < len(request.key) <= _LONGEST_KEY:
             raise UserError(f"a submit needs a key of at most {_LONGEST_KEY} characters.")
-        if queue.identity.is_system_pool and caller.account == "root" and not peer.is_remote_user:
+        if context.identity.is_system_pool and caller.account == "root" and not peer.is_remote_user:
             raise UserError("a system pool runs no jobs of root.", "Submit from an ordinary account.")
         if peer.is_remote_user and not all(new.ad.get("IsSpooled") is True for new in request.clusters):
             raise UserError("a remote user's jobs must be spooled.", "Use `pysubmit -spool`.")
         if request.parent is not None:
-            manager = queue.find(JobId(request.parent, 0))
-            if manager is None or (manager.is_finished and not (request.is_cleanup and manager.owes_cleanup)):
+            manager = table.find(JobId(request.parent, 0))
+            if manager is None or (
+                manager.is_finished and not (request.is_cleanup and manager.needs_cleanup)
+            ):
                 raise UserError(f"the managing job {request.parent}.0 has ended or was removed.")
             caller.must_own(manager)
         ids: set[int] = set()
-        reserved = self._reservations.by_peer.get(peer, [])
+        reserved = self._reserved_ids.by_peer.get(peer, [])
         for new in request.clusters:
-            is_used = new.id in ids or new.id in queue.clusters or self._archive.has_cluster(new.id)
+            is_used = new.id in ids or new.id in table.clusters or self._archive.has_cluster(new.id)
             if is_used or not any(new.id in each for each in reversed(reserved)):
                 raise TryLaterError(f"cluster {new.id} is not reserved for this submit.")
             self._check_cluster(new, caller)
@@ -189,13 +191,15 @@ class Submits:
             raise UserError("only the vanilla, local and scheduler universes are supported.")
         if new.ad.get("IsSpooled") is True and new.ad["JobUniverse"] != Universe.VANILLA:
             raise UserError("only vanilla jobs can be spooled.")
-        if other := self._queue.exclusive.get((caller.user, key := new.ad.string("ExclusiveKey"))):
+        if other := self._table.exclusive.get((caller.user, key := new.ad.string("ExclusiveKey"))):
             raise UserError(
                 f"{key} is already running, as job {other.id}.0.",
                 f"Wait for it, or remove it with `pyrm {other.id}`.",
             )
-        for ad in (new.ad, *(each.shared for each in new.templates), *filter(len, new.procs)):
+        shared = (new.ad, *(each.shared for each in new.templates))
+        for ad in shared:
             check_size(ad)
+        for ad in (*shared, *filter(len, new.procs)):
             if ad.get("JobStatus") not in (None, IDLE, HELD):
                 raise UserError("a new job must be idle or held.", "Remove the line that sets JobStatus.")
             if ad.string("Owner", account) != account:
@@ -204,8 +208,8 @@ class Submits:
                 raise UserError("the jobs of one cluster must share a universe.", "Submit them separately.")
 
     def _build(self, new: NewCluster, request: Submit, caller: Caller) -> Cluster:
-        now = int(self._queue.now.wall)
-        # Copied, because the request is handled again if this step has to be rolled back.
+        now = int(self._context.now.wall)
+        # The ad is copied, because the request is handled again if this step is rolled back.
         shared = ClassAd({**_FIRST_VALUES, **new.ad.own()})
         shared.update(
             {
@@ -220,7 +224,7 @@ class Submits:
                 "TotalSubmitProcs": _size(new),
             }
         )
-        # An expression here could mean one thing now and another later.
+        # These are made plain values, because an expression could mean one thing now and another later.
         is_spooled = shared.pop("IsSpooled") is True
         if is_spooled:
             shared["IsSpooled"] = True
@@ -231,45 +235,39 @@ class Submits:
         shared["JobUniverse"] = new.ad.integer("JobUniverse")
         if request.is_cleanup:
             shared["IsCleanup"] = True
-        for name in _LOSABLE:
+        for name in _NEVER_SHARED:
             shared.pop(name)
-        shared = self._sharing.compact(shared)
+        shared = self._interner.intern(shared)
         cluster = Cluster(new.id, shared, request.key, request.parent)
         for proc, given in zip(_free_procs(new.templates), new.procs, strict=False):
             job_id = JobId(new.id, proc)
             own = {name: value for name, value in given.items() if name.lower() not in PROTECTED}
-            ad = ClassAd(own | ids_of(job_id, self._queue.identity.name, now), shared)
-            cluster.jobs[proc] = job = Job(job_id, cluster, ad, _first_status(given, new))
-            _hold_if_due(job)
-        cluster.spans = [self._build_span(template, cluster, new) for template in new.templates]
+            ad = ClassAd(own | ids_of(job_id, self._context.identity.name, now), shared)
+            cluster.jobs[proc] = Job(job_id, cluster, ad, _set_first_status(ad, given, new))
+        cluster.ranges = [self._build_range(template, cluster, new) for template in new.templates]
         return cluster
 
-    def _build_span(self, template: Template, cluster: Cluster, new: NewCluster) -> JobRange:
-        barred = PROTECTED.union(map(str.lower, _LOSABLE))
+    def _build_range(self, template: Template, cluster: Cluster, new: NewCluster) -> JobRange:
+        barred = PROTECTED.union(map(str.lower, _NEVER_SHARED))
         shared = ClassAd(
             {name: value for name, value in template.shared.items() if name.lower() not in barred}
         )
         safe = template.replace(shared=shared, fixed=sorted(barred.union(template.fixed)))
-        factory = JobFactory(
-            safe, cluster.ad, self._queue.identity.name, self._queue.settings.submit_requirements
-        )
-        first, status = JobId(new.id, template.first), _first_status(template.shared, new)
-        span = JobRange(
-            first,
-            cluster,
+        rules = self._context.settings.submit_requirements
+        factory = JobFactory(safe, cluster.ad, self._context.identity.name, rules)
+        ad, first, stop = (
             ClassAd({}, factory.ad),
-            status,
-            stop=template.first + template.count,
-            factory=factory,
+            JobId(new.id, template.first),
+            template.first + template.count,
         )
-        _hold_if_due(span)
-        return span
+        status = _set_first_status(ad, template.shared, new)
+        return JobRange(first, cluster, ad, status, stop=stop, factory=factory)
 
     def _announce(self, cluster: Cluster) -> None:
         for job in cluster.members():
-            self._queue.subject = job
+            self._context.work_on(job)
             self._logs.record_submit(job)
-        self._queue.log(
+        self._context.log(
             "submitted", cluster.jobs[0], jobs=cluster.ad["TotalSubmitProcs"], owner=cluster.ad["Owner"]
         )
 
@@ -279,6 +277,7 @@ def _size(new: NewCluster) -> int:
 
 
 def _free_procs(templates: list[Template]) -> Iterator[int]:
+    """Yield the procs that no template covers, which go to the jobs that were sent one by one."""
     proc = 0
     for template in templates:
         yield from range(proc, template.first)
@@ -286,17 +285,16 @@ def _free_procs(templates: list[Template]) -> Iterator[int]:
     yield from itertools.count(proc)
 
 
-def _first_status(given: ClassAd, new: NewCluster) -> JobStatus:
-    return JobStatus(given.integer("JobStatus", new.ad.integer("JobStatus", IDLE)))
-
-
-def _hold_if_due(job: Job) -> None:
-    if job.is_spooled:
-        job.ad.update({"JobStatusOnRelease": job.status.value, **_SPOOLING})
-        job.status = HELD
-    elif job.status is HELD:
-        job.ad.update(SUBMITTED_ON_HOLD)
-        job.count_hold(HoldCode.SUBMITTED_ON_HOLD)
+def _set_first_status(ad: ClassAd, given: ClassAd, new: NewCluster) -> JobStatus:
+    """Return a new job's status, and write its hold into its ad if it begins held."""
+    status = JobStatus(given.integer("JobStatus", new.ad.integer("JobStatus", IDLE)))
+    if new.ad.get("IsSpooled") is True:
+        ad.update({"JobStatusOnRelease": status.value, **_SPOOLING})
+        return HELD
+    if status is HELD:
+        ad.update(SUBMITTED_ON_HOLD)
+        count_hold(ad, HoldCode.SUBMITTED_ON_HOLD)
+    return status
 
 
 def _check_templates(new: NewCluster) -> None:
@@ -312,13 +310,3 @@ def _check_templates(new: NewCluster) -> None:
 
 def _stored_key(caller: Caller, request: Submit) -> str:
     return f"{caller.user} {request.key}"
-
-
-def check_size(ad: ClassAd) -> None:
-    """A job must fit into a frame, with room to grow."""
-    size = wire_size(ad)
-    if size > MAX_AD_BYTES:
-        raise UserError(
-            f"a job's attributes take {size >> 20} MiB, and the limit is {MAX_AD_BYTES >> 20} MiB.",
-            "Pass large data in files.",
-        )

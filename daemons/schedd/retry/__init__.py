@@ -1,1 +1,1 @@
-"""What follows a failure: a retry elsewhere, a larger request, or evidence against a machine."""
+"""What follows a failed run: a retry elsewhere, a larger request, or a report on a black hole machine."""

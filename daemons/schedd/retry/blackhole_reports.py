@@ -1,4 +1,7 @@
-"""Telling a machine that the jobs which failed on it do well elsewhere. The machine decides what follows."""
+"""Finding black holes: machines on which jobs fail that do well elsewhere.
+
+The schedd only tells the machine, which decides whether to rest.
+"""
 
 from __future__ import annotations
 
@@ -6,64 +9,71 @@ import attrs
 
 from pybatchd.common.protocol.messages.blackhole import SucceededElsewhere
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
-from pybatchd.daemons.schedd.model.job import Job, Run
-from pybatchd.daemons.schedd.model.job_table import Queue
-from pybatchd.daemons.schedd.retry.elsewhere import words_of
+from pybatchd.daemons.schedd.model import Job, JobTable, StepContext
+from pybatchd.daemons.schedd.model.run import Run
+from pybatchd.daemons.schedd.retry.elsewhere import names_in
 
-# A cluster's jobs differ, so it takes more of them than of jobs that were themselves tried elsewhere.
+# A cluster's jobs differ, so this many must fail on a machine before their siblings' success counts.
 _FAILURES_IN_A_CLUSTER = 5
 
 
 @attrs.define
-class _Record:
-    """Where one cluster's jobs ran."""
+class _ClusterResults:
+    """The machines on which one cluster's jobs succeeded and failed."""
 
-    did_well: set[str] = attrs.Factory(set)
-    # By machine: how many runs failed, and the latest of them that it has not been told of.
+    succeeded_on: set[str] = attrs.Factory(set)
+    # For each machine: how many runs failed there, and the latest of them that it has not been told of.
     failures: dict[str, int] = attrs.Factory(dict)
-    untold: dict[str, list[str]] = attrs.Factory(dict)
+    unreported: dict[str, list[str]] = attrs.Factory(dict)
 
 
-class Evidence:
-    def __init__(self, queue: Queue, executors: Executors) -> None:
-        self._queue = queue
-        self._executors = executors
-        self._clusters: dict[int, _Record] = {}
+@attrs.define
+class BlackholeReports:
+    """Tells a machine when a job that failed on it, or that job's cluster, has succeeded elsewhere."""
 
-    def note_failure(self, job: Job, run: Run) -> None:
-        if record := self._record_of(job):
-            record.failures[run.executor] = record.failures.get(run.executor, 0) + 1
-            if run.executor not in record.did_well:
-                untold = record.untold.setdefault(run.executor, [])
-                untold[:] = [*untold[-100:], run.name]
-                self._compare(job, record)
+    _context: StepContext
+    _executors: Executors
+    _clusters: dict[int, _ClusterResults] = attrs.Factory(dict)
 
-    def note_doing_well(self, job: Job, run: Run) -> None:
-        if "FailedRuns" in job.ad and (runs := words_of(job.ad, "FailedRuns")):
-            machines = words_of(job.ad, "FailedMachines")
+    def on_failure(self, job: Job, run: Run) -> None:
+        if results := self._results_of(job):
+            results.failures[run.executor] = results.failures.get(run.executor, 0) + 1
+            if run.executor not in results.succeeded_on:
+                unreported = results.unreported.setdefault(run.executor, [])
+                unreported[:] = [*unreported[-100:], run.name]
+                self._compare(job, results)
+
+    def on_success(self, job: Job, run: Run) -> None:
+        """Take note of a run that has succeeded, or has lasted too long to be a quick failure."""
+        if "FailedRuns" in job.ad and (runs := names_in(job.ad, "FailedRuns")):
+            machines = names_in(job.ad, "FailedMachines")
             for machine in machines if run.executor not in machines else ():
                 self._tell(machine, job, runs)
-        if (record := self._record_of(job)) and run.executor not in record.did_well:
-            record.did_well.add(run.executor)
-            record.untold.pop(run.executor, None)
-            self._compare(job, record)
+        if (results := self._results_of(job)) and run.executor not in results.succeeded_on:
+            results.succeeded_on.add(run.executor)
+            results.unreported.pop(run.executor, None)
+            self._compare(job, results)
 
-    def forget(self, cluster: int) -> None:
+    def on_cluster_ended(self, cluster: int) -> None:
         self._clusters.pop(cluster, None)
 
-    def _record_of(self, job: Job) -> _Record | None:
-        record = self._clusters.get(job.id.cluster)
-        if record is None and job.ad.integer("TotalSubmitProcs") > _FAILURES_IN_A_CLUSTER:
-            record = self._clusters[job.id.cluster] = _Record()
-        return record
+    def _results_of(self, job: Job) -> _ClusterResults | None:
+        """Return the results of the job's cluster, or None if that is too small to show anything."""
+        results = self._clusters.get(job.id.cluster)
+        if results is None and job.ad.integer("TotalSubmitProcs") > _FAILURES_IN_A_CLUSTER:
+            results = self._clusters[job.id.cluster] = _ClusterResults()
+        return results
 
-    def _compare(self, job: Job, record: _Record) -> None:
-        """A cluster that succeeds and fails on one and the same machine says nothing about any."""
-        if record.did_well and record.did_well.isdisjoint(record.failures):
-            for machine in list(record.untold):
-                if record.failures[machine] >= _FAILURES_IN_A_CLUSTER:
-                    self._tell(machine, job, record.untold.pop(machine))
+    def _compare(self, job: Job, results: _ClusterResults) -> None:
+        """Report the machines with many failures, unless one machine has both failures and successes."""
+        if results.succeeded_on and results.succeeded_on.isdisjoint(results.failures):
+            for machine in list(results.unreported):
+                if results.failures[machine] >= _FAILURES_IN_A_CLUSTER:
+                    self._tell(machine, job, results.unreported.pop(machine))
 
     def _tell(self, machine: str, job: Job, runs: list[str]) -> None:
         if (peer := self._executors.peers.get(machine)) and not peer.dialled:
-            self._queue.send(peer, SucceededElsewhere(job.user, runs))
+            self._context.send(peer, SucceededElsewhere(job.user, runs))
+
+    def validate(self, table: JobTable) -> None:
+        assert self._clusters.keys() <= table.clusters.keys(), "the results of an ended cluster are kept"

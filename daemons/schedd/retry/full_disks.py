@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.daemons.schedd.model.job import Job, require_also
-from pybatchd.daemons.schedd.model.job_table import Queue
-from pybatchd.daemons.schedd.retry.deadlines import Countdowns
+from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model.job_ads import require_also
+from pybatchd.daemons.schedd.retry.deadlines import Deadlines
 from pybatchd.daemons.schedd.settings import Settings
 
-# We say when the time has come, since the clocks of other hosts may differ from ours.
+# We set FullDiskRetryTime to 0 when the time has come, since other hosts' clocks may differ from ours.
 _ELSEWHERE_OR_LATER = (
     "(MY.FullDiskRetryTime =?= 0 || !stringListIMember(TARGET.StartdName, MY.FullDiskHosts))"
 )
 
 
 def try_elsewhere_or_later(job: ClassAd, host: str, settings: Settings, now: float) -> bool:
-    """False when it has had its tries, and is to be held. A release gives it as many again."""
+    """Make the job avoid the host for a while, or return False if it has used up its tries.
+
+    It is then held, and a release gives it as many tries again.
+    """
     job["NumFullDisks"] = failures = job.integer("NumFullDisks") + 1
     tries = failures % settings.max_full_disk_tries
     if not tries:
@@ -28,18 +31,21 @@ def try_elsewhere_or_later(job: ClassAd, host: str, settings: Settings, now: flo
     return True
 
 
-class FullDiskWaits(Countdowns):
-    def __init__(self, queue: Queue) -> None:
-        super().__init__(queue, "FullDiskRetryTime")
+class FullDiskWaits:
+    """Lets a job back onto the hosts whose disks were full, once its FullDiskRetryTime has come."""
 
-    def note(self, job: Job) -> None:
-        """After any change of a job, and before it is filed."""
+    def __init__(self, context: StepContext, table: JobTable, transaction: Transaction) -> None:
+        self._context = context
+        self._table = table
+        self._transaction = transaction
+        self.deadlines = Deadlines(context, table, "FullDiskRetryTime")
+
+    def on_changed(self, job: QueueEntry) -> None:
         if "FullDiskRetryTime" not in job.ad:
             return
-        settings = self._queue.settings
-        if job in self._queue and not job.is_finished and job.ad.get("FullDiskRetryTime") != 0:
-            if self.is_running(job, settings.full_disk_delay_s * settings.max_full_disk_tries):
+        settings = self._context.settings
+        if job in self._table and not job.is_finished and job.ad.get("FullDiskRetryTime") != 0:
+            if self.deadlines.is_ahead(job, settings.full_disk_delay_s * settings.max_full_disk_tries):
                 return
-            self._queue.touch(job)
-            job.ad["FullDiskRetryTime"] = 0
-        self.forget(job)
+            self._transaction.edit(job)["FullDiskRetryTime"] = 0
+        self.deadlines.forget(job)

@@ -9,17 +9,19 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.job.codes import OVER_DISK, OVER_MEMORY, HoldCode
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome
-from pybatchd.daemons.schedd.lifecycle.admission import check_edit
-from pybatchd.daemons.schedd.model.job import Job, Run
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.lifecycle.admission import admit_edit
+from pybatchd.daemons.schedd.model import Job, StepContext, Transaction
+from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.userlog.notifications import Notifications
 
 _LARGEST = 2**62
 
 
 class Resource(NamedTuple):
+    """Memory or disk, with the names and units of its attributes."""
+
     name: str
-    # The attribute with the run's peak, and how many of its units make a MB.
+    # The attribute with the run's peak use, and how many of its units make a MB.
     usage: str
     units_per_mb: int
     hold_subcode: int
@@ -37,36 +39,45 @@ DISK = Resource("Disk", "DiskUsage", 1024, OVER_DISK)
 
 
 def with_larger_request(
-    job: Job, run: Run, ended: RunEnded, queue: Queue, notifications: Notifications
+    job: Job,
+    run: Run,
+    ended: RunEnded,
+    context: StepContext,
+    transaction: Transaction,
+    notifications: Notifications,
 ) -> RunEnded:
-    """The run of a job that outgrew its request counts as evicted, if the job may ask for more."""
-    resource, now = outgrown(run, ended), queue.now.wall
+    """Raise the request that a run outgrew, if the job allows that, and return the amended report.
+
+    The run then counts as evicted. Otherwise the report gets a hold reason that says what to change.
+    """
+    resource, now = _outgrown(run, ended), context.now.wall
     if resource is None or not run.resources or not job.is_running:
         return ended
-    amount = larger_request(job.ad, run, resource, now)
-    objection = "" if amount is None else _objection_to(job.ad, resource, amount, queue)
+    amount = _larger_request(job.ad, run, resource, now)
+    objection = "" if amount is None else _objection_to(job.ad, resource, amount, context)
     if amount is not None and not objection:
-        grow(job.ad, resource, amount, now)
+        _grow(transaction.edit(job), resource, amount, now)
         word = resource.name.lower()
         reason = f"The job outgrew its {word} request, and runs again with {resource.in_mb(amount)} MB."
-        notifications.note(job, "retried", reason)
+        notifications.notify(job, "retried", reason)
         return ended.replace(outcome=RunOutcome.STOPPED, reason=reason)
     if ended.outcome is RunOutcome.LOST:
         return ended
-    reason = f"{ended.reason} {objection}" if objection else hold_reason(job.ad, resource, ended, now)
+    reason = f"{ended.reason} {objection}" if objection else _hold_reason(job.ad, resource, ended, now)
     return ended.replace(reason=reason, hold_subcode=resource.hold_subcode)
 
 
-def _objection_to(job: ClassAd, resource: Resource, amount: int, queue: Queue) -> str:
+def _objection_to(job: ClassAd, resource: Resource, amount: int, context: StepContext) -> str:
+    """Return why the submit requirements refuse the larger request, or "" if they do not."""
     try:
-        check_edit(job, ClassAd({resource.request: amount}, job), [resource.request], queue)
+        admit_edit(job, ClassAd({resource.request: amount}, job), [resource.request], context)
     except UserError as error:
         return f"With its next larger request {error.problem} {error.remedy}"
     return ""
 
 
-def outgrown(run: Run, ended: RunEnded) -> Resource | None:
-    """The resource for lack of which the run ended."""
+def _outgrown(run: Run, ended: RunEnded) -> Resource | None:
+    """Return the resource for lack of which the run ended, if any."""
     if ended.outcome is RunOutcome.LOST:
         is_too_large = ended.usage.disk_kib > run.resources.get("Disk", _LARGEST)
         return DISK if ended.hold_code and is_too_large else None
@@ -79,11 +90,11 @@ def outgrown(run: Run, ended: RunEnded) -> Resource | None:
     return None
 
 
-def larger_request(job: ClassAd, run: Run, resource: Resource, now: float) -> int | None:
-    """What to ask for next, if the job allows for more than the run had."""
+def _larger_request(job: ClassAd, run: Run, resource: Resource, now: float) -> int | None:
+    """Return the amount to ask for next, if the job allows for more than the run had."""
     present = job.number(resource.request, now=now)
     if run.resources.get(resource.name, _LARGEST) < present < _LARGEST:
-        # It was edited while it ran.
+        # The request was raised while the job ran.
         return math.ceil(present)
     sizes = _listed_sizes(job, resource, now)
     if f"Next{resource.request}" in job:
@@ -92,10 +103,10 @@ def larger_request(job: ClassAd, run: Run, resource: Resource, now: float) -> in
     return next((math.ceil(size) for size in sizes if present < size < _LARGEST), None)
 
 
-def grow(job: ClassAd, resource: Resource, amount: int, now: float) -> None:
+def _grow(job: ClassAd, resource: Resource, amount: int, now: float) -> None:
     listed = f"Retry{resource.request}"
     if listed in job:
-        # An expression in the list counts once, or `RequestMemory * 2` would never end.
+        # At its end the list becomes plain numbers, or `RequestMemory * 2` would grow for ever.
         sizes = _listed_sizes(job, resource, now)
         if not sizes or amount >= sizes[-1]:
             job[listed] = Expr("{" + ", ".join(map(unparse, sizes)) + "}")
@@ -104,8 +115,8 @@ def grow(job: ClassAd, resource: Resource, amount: int, now: float) -> None:
     job["GrownRequests"] = ",".join(dict.fromkeys(filter(None, [*grown, resource.name])))
 
 
-def hold_reason(job: ClassAd, resource: Resource, ended: RunEnded, now: float) -> str:
-    """States the peak and the line to add."""
+def _hold_reason(job: ClassAd, resource: Resource, ended: RunEnded, now: float) -> str:
+    """Return a hold reason that states the peak use and the submit line to add."""
     word = resource.name.lower()
     peak_mb = resource.in_mb(min(job.integer(resource.usage), _LARGEST))
     request_mb = resource.in_mb(job.integer(resource.request, now=now))

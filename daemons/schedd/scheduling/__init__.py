@@ -1,1 +1,1 @@
-"""From an idle job to a claim: groups, the demand that the negotiator sees, and each claim's next job."""
+"""From an idle job to the end of its run: autoclusters, demand, claims, starting runs, and their reports."""

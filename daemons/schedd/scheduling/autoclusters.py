@@ -1,4 +1,4 @@
-"""Jobs that wait for a slot, in groups that no machine can tell apart."""
+"""Autoclusters: sets of idle jobs that no machine can tell apart, and that are therefore matched as one."""
 
 from __future__ import annotations
 
@@ -12,108 +12,115 @@ import attrs
 from pybatchd.common.classad import ClassAd, referenced_closure
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.ids import JobId
-from pybatchd.daemons.schedd.model.job import Cluster, Job
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
+from pybatchd.daemons.schedd.model import JobRange, QueueEntry
+from pybatchd.daemons.schedd.model.job import Cluster
 
 _ALWAYS_READ = frozenset(
     "requirements rank concurrencylimits jobuniverse owner user accountinggroup acctgroup niceuser".split()
 )
-# A freed claim looks at this many groups, so that a queue of all different jobs stays quick.
-_MOST_CANDIDATES = 32
+# A free claim looks at only this many autoclusters, so that a queue of all different jobs stays quick.
+_MAX_CANDIDATES = 32
 
 _Key = tuple[object, ...]
 
 
 @attrs.define(eq=False)
 class Autocluster:
+    """Idle jobs of one submitter and priority that agree in every attribute that matching reads."""
+
     id: str
     key: _Key
     submitter: str
     priority: int
-    # What matching reads, which is the same in all of its jobs.
+    # The attributes that matching reads.
     ad: ClassAd
     limits: dict[str, float]
-    jobs: dict[JobId, Job] = attrs.Factory(dict)
-    # A heap, which may still name jobs that have left the group.
-    order: list[JobId] = attrs.Factory(list)
-    # How many slots it wants. A span among its jobs wants many.
+    jobs: dict[JobId, QueueEntry] = attrs.Factory(dict)
+    # This heap may still name jobs that have left the autocluster.
+    id_heap: list[JobId] = attrs.Factory(list)
+    # How many slots it wants. A range among its jobs wants many.
     size: int = 0
 
-    def first(self) -> Job:
-        while self.order[0] not in self.jobs:
-            heapq.heappop(self.order)
-        return self.jobs[self.order[0]]
+    def first(self) -> QueueEntry:
+        """Return the job with the lowest id, which is the next to run."""
+        while self.id_heap[0] not in self.jobs:
+            heapq.heappop(self.id_heap)
+        return self.jobs[self.id_heap[0]]
 
 
 class Autoclusters:
+    """Sorts jobs into autoclusters, and finds those of a submitter."""
+
     def __init__(self, id_prefix: str) -> None:
         self.by_id: dict[str, Autocluster] = {}
-        # Those that gained or lost a job since the negotiator was told.
+        # These have gained or lost a job since their reader last emptied this.
         self.changed: dict[Autocluster, None] = {}
         self._ids = (f"{id_prefix}-{number}" for number in count(1))
         self._read_by_slots = _ALWAYS_READ
         self._by_key: dict[_Key, Autocluster] = {}
-        self._by_job: dict[Job, Autocluster] = {}
-        # As they were when they were added.
-        self._spans: dict[Job, tuple[JobId, int]] = {}
+        self._by_job: dict[QueueEntry, Autocluster] = {}
+        # The id and size of each range as they were when it was added.
+        self._ranges: dict[QueueEntry, tuple[JobId, int]] = {}
         self._by_submitter: dict[str, dict[int, dict[Autocluster, None]]] = {}
         self._last_cluster: tuple[Cluster, set[str], _Key] | None = None
 
-    def add(self, job: Job, submitter: str, size: int = 1) -> None:
+    def add(self, job: QueueEntry, submitter: str, size: int = 1) -> None:
         names, signature = self._signature(job)
         priority = job.ad.integer("JobPrio")
         key = (submitter, priority, *signature)
-        group = self._by_key.get(key)
-        if group is None:
+        autocluster = self._by_key.get(key)
+        if autocluster is None:
             ad = ClassAd({name: value for name, value in job.ad.items() if name.lower() in names})
-            group = Autocluster(next(self._ids), key, submitter, priority, ad, concurrency_limits(job.ad))
-            self._by_key[key] = self.by_id[group.id] = group
-            self._by_submitter.setdefault(submitter, {}).setdefault(priority, {})[group] = None
+            autocluster = Autocluster(
+                next(self._ids), key, submitter, priority, ad, concurrency_limits(job.ad)
+            )
+            self._by_key[key] = self.by_id[autocluster.id] = autocluster
+            self._by_submitter.setdefault(submitter, {}).setdefault(priority, {})[autocluster] = None
         if isinstance(job, JobRange):
-            self._spans[job] = job.id, size
-        group.size += size
-        group.jobs[job.id] = job
-        heapq.heappush(group.order, job.id)
-        self._by_job[job] = group
-        self.changed[group] = None
+            self._ranges[job] = job.id, size
+        autocluster.size += size
+        autocluster.jobs[job.id] = job
+        heapq.heappush(autocluster.id_heap, job.id)
+        self._by_job[job] = autocluster
+        self.changed[autocluster] = None
 
-    def discard(self, job: Job) -> None:
-        group = self._by_job.pop(job, None)
-        if group is None:
+    def discard(self, job: QueueEntry) -> None:
+        autocluster = self._by_job.pop(job, None)
+        if autocluster is None:
             return
-        job_id, size = self._spans.pop(job, (job.id, 1))
-        # A span's old id may by now be that of a job or span that was taken off its front.
-        if group.jobs.get(job_id) is job:
-            del group.jobs[job_id]
-        group.size -= size
-        self.changed[group] = None
-        if not group.size:
-            del self._by_key[group.key], self.by_id[group.id]
-            priorities = self._by_submitter[group.submitter]
-            del priorities[group.priority][group]
-            if not priorities[group.priority]:
-                del priorities[group.priority]
+        job_id, size = self._ranges.pop(job, (job.id, 1))
+        # A range's old id may by now belong to a job or range that was taken off its front.
+        if autocluster.jobs.get(job_id) is job:
+            del autocluster.jobs[job_id]
+        autocluster.size -= size
+        self.changed[autocluster] = None
+        if not autocluster.size:
+            del self._by_key[autocluster.key], self.by_id[autocluster.id]
+            priorities = self._by_submitter[autocluster.submitter]
+            del priorities[autocluster.priority][autocluster]
+            if not priorities[autocluster.priority]:
+                del priorities[autocluster.priority]
             if not priorities:
-                del self._by_submitter[group.submitter]
+                del self._by_submitter[autocluster.submitter]
 
-    def group_of(self, job: Job) -> Autocluster | None:
+    def autocluster_of(self, job: QueueEntry) -> Autocluster | None:
         return self._by_job.get(job)
 
     def candidates(self, submitter: str, matched: str) -> list[Autocluster]:
-        """The submitter's foremost groups and the one that a claim was matched for, best first."""
+        """Return the submitter's first autoclusters and the one that a claim was matched for, best first."""
         priorities = self._by_submitter.get(submitter, {})
         foremost = (
-            group
-            for priority in heapq.nlargest(_MOST_CANDIDATES, priorities)
-            for group in priorities[priority]
+            autocluster
+            for priority in heapq.nlargest(_MAX_CANDIDATES, priorities)
+            for autocluster in priorities[priority]
         )
-        groups = list(islice(foremost, _MOST_CANDIDATES))
-        if (own := self.by_id.get(matched)) and own.submitter == submitter and own not in groups:
-            groups.append(own)
-        return sorted(groups, key=lambda group: (-group.priority, group.first().id))
+        autoclusters = list(islice(foremost, _MAX_CANDIDATES))
+        if (own := self.by_id.get(matched)) and own.submitter == submitter and own not in autoclusters:
+            autoclusters.append(own)
+        return sorted(autoclusters, key=lambda autocluster: (-autocluster.priority, autocluster.first().id))
 
     def read_also(self, names: Iterable[str]) -> None:
-        """Slots read these job attributes, so jobs that differ in one of them belong apart."""
+        """Add job attributes that slots read, and part the jobs that differ in them."""
         widened = self._read_by_slots.union(names)
         if widened != self._read_by_slots:
             self._read_by_slots = widened
@@ -121,17 +128,18 @@ class Autoclusters:
             waiting = list(self._by_job.items())
             for job, _ in waiting:
                 self.discard(job)
-            # Whoever calls this files the spans again, since their jobs may now be told apart.
-            for job, group in waiting:
+            # The caller adds the ranges again, since they may no longer be uniform.
+            for job, autocluster in waiting:
                 if not isinstance(job, JobRange):
-                    self.add(job, group.submitter)
+                    self.add(job, autocluster.submitter)
 
     def names_read(self, ad: ClassAd) -> set[str]:
-        """The job's attributes on which a match depends, in lower case."""
+        """Return the job's attributes on which a match depends, in lower case."""
         requests = (name for name in map(str.lower, ad) if name.startswith("request"))
         return referenced_closure(ad, self._read_by_slots.union(requests))
 
-    def _signature(self, job: Job) -> tuple[set[str], _Key]:
+    def _signature(self, job: QueueEntry) -> tuple[set[str], _Key]:
+        """Return the names that matching reads and a key of their values. Most jobs share their cluster's."""
         if self._last_cluster is None or self._last_cluster[0] is not job.cluster:
             self._last_cluster = (job.cluster, *self._signature_of(job.cluster.ad))
         _, names, signature = self._last_cluster
@@ -143,11 +151,35 @@ class Autoclusters:
     def _signature_of(self, ad: ClassAd) -> tuple[set[str], _Key]:
         names = self.names_read(ad)
         present = {name: value for name in sorted(names) if (value := ad.find(name)) is not None}
-        # To Python 1, 1.0 and True are equal, but not to `=?=`.
+        # The types are part of the key, because 1, 1.0 and True are equal in Python but not to `=?=`.
         return names, (_shared_shape(*present, *map(type, present.values())), *present.values())
+
+    def validate(self, slots: dict[QueueEntry, int]) -> None:
+        """Check that it holds exactly these jobs, each with the number of slots that it wants."""
+        strays = [str(job.id) for job in self._by_job.keys() ^ slots.keys()]
+        assert not strays, f"these jobs are wrongly in or out of an autocluster: {strays}"
+        members = {job: each for each in self.by_id.values() for job in each.jobs.values()}
+        assert members == self._by_job, "the autoclusters and their index of jobs differ"
+        assert self._by_key == {each.key: each for each in self.by_id.values()}, "the index of keys is wrong"
+        listed = {
+            each: (submitter, priority)
+            for submitter, priorities in self._by_submitter.items()
+            for priority, autoclusters in priorities.items()
+            for each in autoclusters
+        }
+        assert listed == {each: each.key[:2] for each in self.by_id.values()}, (
+            "the index of submitters is wrong"
+        )
+        for each in self.by_id.values():
+            assert 0 < each.size == sum(map(slots.__getitem__, each.jobs.values())), (
+                f"{each.id} is miscounted"
+            )
+            assert each.jobs.keys() <= set(each.id_heap), f"a job of {each.id} would never be first"
+            for job_id, job in each.jobs.items():
+                assert job.id == job_id and each.key[2:] == self._signature(job)[1], f"{job.id} is misplaced"
 
 
 @lru_cache(maxsize=256)
 def _shared_shape(*names_and_types: object) -> _Key:
-    """One tuple for the many groups that differ only in values."""
+    """Return one shared tuple for the many autoclusters that differ only in values."""
     return names_and_types

@@ -1,77 +1,82 @@
-"""Telling the negotiator which groups of jobs want slots."""
+"""Telling the negotiator which autoclusters want slots, and keeping its reasons for not matching them."""
 
 from __future__ import annotations
 
 from itertools import islice
+
+import attrs
 
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.protocol.messages.claims import AutoclusterDemand, Demand, WatchDemand
 from pybatchd.common.protocol.messages.explain import UnmatchedReason, UnmatchedReasons
 from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model import StepContext, Transaction
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
 
 # While claims are reused the counts change with every job, and the negotiator need not hear of each.
 _COUNT_DELAY_S = 0.5
-# This keeps a Demand within a frame. The other new groups follow in the next steps.
-_MOST_NEW_GROUPS = 2000
+# This keeps a Demand within a frame. Further new autoclusters follow in the next steps.
+_MAX_NEW_AUTOCLUSTERS = 2000
 
 
+@attrs.define
 class DemandReporter:
-    def __init__(self, queue: Queue, groups: Autoclusters, executors: Executors) -> None:
-        self._queue = queue
-        self._groups = groups
-        self._executors = executors
-        self._negotiator: Peer | None = None
-        self._epoch: str | None = None
-        self.is_winding_down = False
-        self._owes_all = False
-        self._shown: dict[Autocluster, int] = {}
-        self._unshown: dict[Autocluster, None] = {}
-        self._recounted: dict[Autocluster, None] = {}
-        self._matches_seen: list[str] = []
-        self._limits_told: dict[str, float] = {}
-        self._told_at = 0.0
-        # The negotiator's latest word on the groups that it was shown.
-        self.findings: dict[Autocluster, UnmatchedReason] = {}
-        # It has kept a submit waiting in vain, and has said nothing since.
-        self.is_negotiator_slow = False
+    """Keeps the negotiator's view of our autoclusters and concurrency limits up to date."""
+
+    _context: StepContext
+    _transaction: Transaction
+    _autoclusters: Autoclusters
+    _executors: Executors
+    _negotiator: Peer | None = None
+    _epoch: str | None = None
+    _must_resend_all: bool = False
+    # The size that the negotiator was last told, for each autocluster that it knows.
+    _shown: dict[Autocluster, int] = attrs.Factory(dict)
+    _unshown: dict[Autocluster, None] = attrs.Factory(dict)
+    # Their sizes have changed, but not by enough to be told at once.
+    _recounted: dict[Autocluster, None] = attrs.Factory(dict)
+    _matches_seen: list[str] = attrs.Factory(list)
+    _limits_told: dict[str, float] = attrs.Factory(dict)
+    _told_at: float = 0.0
+    # The negotiator's latest reason for not matching each autocluster.
+    findings: dict[Autocluster, UnmatchedReason] = attrs.Factory(dict)
+    # A submit has waited for the negotiator in vain, and it has said nothing since.
+    is_negotiator_slow: bool = False
 
     @property
     def is_watched(self) -> bool:
         return self._negotiator is not None
 
-    def awaits_finding(self, group: Autocluster) -> bool:
-        is_shown = self.is_watched and group in self._shown
-        return is_shown and group not in self.findings and not self.is_negotiator_slow
+    def awaits_finding(self, autocluster: Autocluster) -> bool:
+        is_shown = self.is_watched and autocluster in self._shown
+        return is_shown and autocluster not in self.findings and not self.is_negotiator_slow
 
-    def on_findings(self, peer: Peer, news: UnmatchedReasons) -> None:
+    def on_findings(self, peer: Peer, updates: UnmatchedReasons) -> None:
         if peer is self._negotiator:
             self.is_negotiator_slow = False
-            for group_id, finding in news.by_autocluster.items():
-                if group := self._groups.by_id.get(group_id):
-                    self.findings[group] = finding
+            for autocluster_id, finding in updates.by_autocluster.items():
+                if autocluster := self._autoclusters.by_id.get(autocluster_id):
+                    self.findings[autocluster] = finding
                     if finding.cause is Cause.AVOIDING or finding.is_hopeless:
-                        self._stop_avoiding(group)
+                        self._stop_avoiding(autocluster)
 
-    def _stop_avoiding(self, group: Autocluster) -> None:
-        """A retry need not wait for another machine if there is none."""
-        for job in group.jobs.values() if group.ad.string("AvoidedMachines") else ():
-            self._queue.touch(job)
-            job.ad["AvoidedUntil"] = 0
+    def _stop_avoiding(self, autocluster: Autocluster) -> None:
+        """Let retries back onto the machines where they failed, because there is no other for them."""
+        for job in autocluster.jobs.values() if autocluster.ad.string("AvoidedMachines") else ():
+            self._transaction.edit(job)["AvoidedUntil"] = 0
 
     def watch(self, peer: Peer, request: WatchDemand) -> None:
         if self._negotiator not in (None, peer):
-            self._queue.effects.append(Close(self._negotiator))
+            self._context.effects.append(Close(self._negotiator))
         self._negotiator, self._epoch = peer, request.epoch
-        self._groups.read_also(request.attributes)
-        # The negotiator counts the answers, so each watch gets its own.
+        self._autoclusters.read_also(request.attributes)
+        # The negotiator counts the answers, so each watch gets one of its own.
         self.start_over()
         self.settle()
 
     def start_over(self) -> None:
-        self._owes_all = True
+        self._must_resend_all = True
 
     def disconnected(self, peer: Peer) -> None:
         if peer is self._negotiator:
@@ -79,63 +84,80 @@ class DemandReporter:
             self.findings = {}
 
     def see_match(self, match: str) -> bool:
-        """Whether the present negotiator made it, and so has counted its concurrency limits."""
+        """Return whether the present negotiator made this match, and so has counted its limits."""
         is_counted = self._epoch is not None and match.startswith(self._epoch)
         if is_counted:
             self._matches_seen.append(match)
         return is_counted
 
     def settle(self) -> None:
-        changed, self._groups.changed = self._groups.changed, {}
+        changed, self._autoclusters.changed = self._autoclusters.changed, {}
         if self._negotiator is None:
             return
-        if self._owes_all:
+        if self._must_resend_all:
             self._shown, self._unshown, self._recounted = {}, {}, {}
-            changed = dict.fromkeys(self._groups.by_id.values())
-            self.findings = {group: finding for group, finding in self.findings.items() if group in changed}
-        news = [] if self.is_winding_down else self._news(changed)
-        limits, now = self._executors.limits_in_use, self._queue.now.steady
-        is_urgent = news or self._owes_all or self._matches_seen or limits != self._limits_told
+            changed = dict.fromkeys(self._autoclusters.by_id.values())
+            self.findings = {
+                autocluster: finding
+                for autocluster, finding in self.findings.items()
+                if autocluster in changed
+            }
+        updates = [] if self._context.is_winding_down else self._urgent_updates(changed)
+        limits, now = self._executors.limits_in_use, self._context.now.steady
+        is_urgent = updates or self._must_resend_all or self._matches_seen or limits != self._limits_told
         if not is_urgent and not (self._recounted and now >= self._told_at + _COUNT_DELAY_S):
             if self._recounted:
-                self._queue.wake_by(self._told_at + _COUNT_DELAY_S)
+                self._context.wake_by(self._told_at + _COUNT_DELAY_S)
             return
-        news += [self._show(group) for group in self._recounted if group in self._shown]
+        updates += [self._show(autocluster) for autocluster in self._recounted if autocluster in self._shown]
         self._limits_told = dict(limits)
-        self._queue.send(
-            self._negotiator, Demand(self._owes_all, news, self._matches_seen, self._limits_told)
+        self._context.send(
+            self._negotiator, Demand(self._must_resend_all, updates, self._matches_seen, self._limits_told)
         )
-        self._owes_all, self._recounted, self._matches_seen, self._told_at = False, {}, [], now
+        self._must_resend_all, self._recounted, self._matches_seen, self._told_at = False, {}, [], now
 
-    def _news(self, changed: dict[Autocluster, None]) -> list[AutoclusterDemand]:
-        """What cannot wait: groups that are new or empty, or that have outgrown what was shown of them."""
-        news = []
-        for group in changed:
-            if group not in self._shown:
-                self._unshown[group] = None
-            elif group.jobs and group.size < 2 * self._shown[group]:
-                self._recounted[group] = None
+    def validate(self) -> None:
+        if self._negotiator and not self._context.is_winding_down:
+            known = {each for each in (*self._shown, *self._unshown) if each.jobs}
+            assert known == set(self._autoclusters.by_id.values()), "the negotiator will miss an autocluster"
+            assert all(each.jobs for each in self._shown), (
+                "the negotiator was not told of an empty autocluster"
+            )
+
+    def _urgent_updates(self, changed: dict[Autocluster, None]) -> list[AutoclusterDemand]:
+        """Return updates of the autoclusters that are new, are empty or have doubled in size."""
+        updates = []
+        for autocluster in changed:
+            if autocluster not in self._shown:
+                self._unshown[autocluster] = None
+            elif autocluster.jobs and autocluster.size < 2 * self._shown[autocluster]:
+                self._recounted[autocluster] = None
             else:
-                news.append(self._show(group))
-        for group in list(islice(self._unshown, _MOST_NEW_GROUPS)):
-            del self._unshown[group]
-            if group.jobs:
-                news.append(self._show(group))
+                updates.append(self._show(autocluster))
+        for autocluster in list(islice(self._unshown, _MAX_NEW_AUTOCLUSTERS)):
+            del self._unshown[autocluster]
+            if autocluster.jobs:
+                updates.append(self._show(autocluster))
         if self._unshown:
-            self._queue.wake_by(self._queue.now.steady)
-        return news
+            self._context.wake_by(self._context.now.steady)
+        return updates
 
-    def _show(self, group: Autocluster) -> AutoclusterDemand:
-        if not group.jobs:
-            del self._shown[group]
-            self.findings.pop(group, None)
-            return AutoclusterDemand(group.id, group.submitter, 0, group.priority, 0)
+    def _show(self, autocluster: Autocluster) -> AutoclusterDemand:
+        if not autocluster.jobs:
+            del self._shown[autocluster]
+            self.findings.pop(autocluster, None)
+            return AutoclusterDemand(autocluster.id, autocluster.submitter, 0, autocluster.priority, 0)
         ad = None
-        if group not in self._shown:
-            # A machine may rest for the jobs of one schedd only.
-            ad = group.ad.copy()
-            ad["ScheddName"] = self._queue.identity.name
-        self._shown[group] = group.size
+        if autocluster not in self._shown:
+            # The ad names us, because a machine may rest for the jobs of one schedd only.
+            ad = autocluster.ad.copy()
+            ad["ScheddName"] = self._context.identity.name
+        self._shown[autocluster] = autocluster.size
         return AutoclusterDemand(
-            group.id, group.submitter, group.size, group.priority, group.first().id.cluster, ad
+            autocluster.id,
+            autocluster.submitter,
+            autocluster.size,
+            autocluster.priority,
+            autocluster.first().id.cluster,
+            ad,
         )

@@ -4,131 +4,152 @@ from __future__ import annotations
 
 import heapq
 
+import attrs
+
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.classad import Attribute, Expr, holds
+from pybatchd.common.classad import Expr, holds
 from pybatchd.common.job.codes import HoldCode, Universe
 from pybatchd.common.job.cron import has_cron, next_cron_time
 from pybatchd.common.job.ids import JobId
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
-from pybatchd.daemons.schedd.model.job import HELD, IDLE, Job
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.lifecycle.run_usage import exit_details
+from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model.job import HELD, IDLE
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autoclusters
-from pybatchd.daemons.schedd.scheduling.materialize import Unfolder
+from pybatchd.daemons.schedd.scheduling.materialize import Materializer
 
-_LONGEST_REST_S = 60.0
-
-
-def submitter_of(job: Job) -> str:
-    group = job.ad.string("AccountingGroup")
-    return f"{group}@{job.user.rpartition('@')[2]}" if group else job.user
+# One unit is taken off each pause, so the first new try comes at once.
+_BACKOFF_UNIT_S = 0.05
+_LONGEST_BACKOFF_S = 60.0 + _BACKOFF_UNIT_S
 
 
-class Waiting:
-    def __init__(self, queue: Queue, lifecycle: JobActions, groups: Autoclusters, unfolder: Unfolder) -> None:
-        self._queue = queue
-        self._lifecycle = lifecycle
-        self._unfolder = unfolder
-        self.groups = groups
-        # Local and scheduler jobs, in groups that neither their requirements nor their limit can tell apart.
-        self.local = Autoclusters("local")
-        self.read_start_conditions()
-        # Heaps of when to look at a job again, by the wall clock and by the steady one.
-        self._start_times: list[tuple[float, JobId]] = []
-        self._rest_ends: list[tuple[float, JobId]] = []
-        # How often in a row a job has come to nothing, and until when it rests for that.
-        self._setbacks: dict[Job, tuple[int, float]] = {}
+@attrs.define
+class IdleJobs:
+    """Keeps each job that is ready to run in an autocluster, and wakes the others when their time comes."""
+
+    _context: StepContext
+    _table: JobTable
+    _transaction: Transaction
+    _actions: JobActions
+    _materializer: Materializer
+    # The vanilla jobs, which want slots.
+    autoclusters: Autoclusters
+    # The local and scheduler jobs. Here it is their requirements and START_*_UNIVERSE that tell jobs apart.
+    local: Autoclusters
+    # Heaps of when to look at a job again, by the wall clock and by the steady one.
+    _start_times: list[tuple[float, JobId]] = attrs.Factory(list)
+    _backoff_ends: list[tuple[float, JobId]] = attrs.Factory(list)
+    # How often in a row each job's run was refused or lost, and until when the job waits because of that.
+    _backoffs: dict[QueueEntry, tuple[int, float]] = attrs.Factory(dict)
 
     def read_start_conditions(self) -> None:
-        for condition in self._queue.settings.start_conditions.values():
+        for condition in self._context.settings.start_conditions.values():
             if isinstance(condition, Expr):
                 self.local.read_also(condition.references)
 
-    def file(self, job: Job, submitter: str) -> None:
+    def on_changed(self, job: QueueEntry) -> None:
         """Put a changed job where it now belongs."""
         self.discard(job)
-        slots = self._unfolder.wanted_slots(job) if isinstance(job, JobRange) else 1
-        if not slots or job in self._queue.doomed:
+        if job not in self._table:
+            self.reset_backoff(job)
+            return
+        slots = self._materializer.wanted_slots(job) if isinstance(job, JobRange) else 1
+        if not slots or job in self._table.pending_removal:
             return
         if job.status is HELD and job.ad.get("DeferralTime") and has_cron(job.ad):
-            self._queue.touch(job)
-            job.ad.pop("DeferralTime")
-        if job.run or not (job.status is IDLE or job.owes_cleanup):
+            self._transaction.edit(job).pop("DeferralTime")
+        if job.run or not (job.status is IDLE or job.needs_cleanup):
             return
         if job.status is IDLE and (self._finish_noop(job) or self._defer(job)):
             return
-        if job in self._setbacks and self._setbacks[job][1] > self._queue.now.steady:
+        if job in self._backoffs and self._backoffs[job][1] > self._context.now.steady:
             return
         if job.universe is Universe.VANILLA:
-            self.groups.add(job, submitter, slots)
+            self.autoclusters.add(job, job.submitter, slots)
         elif job.universe is Universe.LOCAL:
-            self.local.add(job, submitter, slots)
+            self.local.add(job, job.submitter, slots)
         else:
             # Whether a scheduler job may pass the limit depends on its manager, and on being removed.
-            self.local.add(job, f"{submitter} {job.cluster.parent} {job.owes_cleanup}", slots)
+            self.local.add(job, f"{job.submitter} {job.cluster.parent} {job.needs_cleanup}", slots)
 
-    def unfold(self, job: Job) -> bool:
-        """If what is about to start is a span, put some of its jobs before it. Then choose again."""
-        if not isinstance(job, JobRange):
-            return False
-        for each in (*self._unfolder.make_for_a_slot(job), job):
-            self.file(each, submitter_of(each))
-        return True
+    def materialize(self, job_range: JobRange) -> None:
+        """Make a few jobs from a range that is next to run. They take its place at the front."""
+        for job in self._materializer.make_for_a_slot(job_range):
+            self.on_changed(job)
+        self.on_changed(job_range)
 
-    def discard(self, job: Job) -> None:
-        self.groups.discard(job)
+    def discard(self, job: QueueEntry) -> None:
+        self.autoclusters.discard(job)
         self.local.discard(job)
 
-    def rest(self, job: Job) -> int:
-        """Keep a job that could not start from trying again in a tight loop. Returns the tries so far."""
-        tries = self._setbacks.get(job, (0, 0.0))[0] + 1
-        until = self._queue.now.steady + min(0.05 * (2 ** min(tries - 1, 20) - 1), _LONGEST_REST_S)
-        self._setbacks[job] = (tries, until)
-        heapq.heappush(self._rest_ends, (until, job.id))
+    def back_off(self, job: Job) -> int:
+        """Make a job wait longer each time that it fails to run, and return how often it has failed."""
+        tries = self._backoffs.get(job, (0, 0.0))[0] + 1
+        until = (
+            self._context.now.steady
+            + backoff_s(tries - 1, _BACKOFF_UNIT_S, _LONGEST_BACKOFF_S)
+            - _BACKOFF_UNIT_S
+        )
+        self._backoffs[job] = (tries, until)
+        heapq.heappush(self._backoff_ends, (until, job.id))
         self.discard(job)
         return tries
 
-    def forgive(self, job: Job) -> None:
-        self._setbacks.pop(job, None)
+    def reset_backoff(self, job: QueueEntry) -> None:
+        self._backoffs.pop(job, None)
 
     def wake_due(self) -> None:
-        now = self._queue.now
-        for heap, time in ((self._start_times, now.wall), (self._rest_ends, now.steady)):
+        now = self._context.now
+        for heap, time in ((self._start_times, now.wall), (self._backoff_ends, now.steady)):
             while heap and heap[0][0] <= time:
-                if job := self._queue.find(heapq.heappop(heap)[1]):
-                    self._queue.unsettled[job] = None
+                if job := self._table.find(heapq.heappop(heap)[1]):
+                    self._table.mark_dirty(job)
 
     def ask_for_wake(self) -> None:
-        now = self._queue.now
+        now = self._context.now
         if self._start_times:
-            self._queue.wake_by(now.steady + self._start_times[0][0] - now.wall)
-        if self._rest_ends:
-            self._queue.wake_by(self._rest_ends[0][0])
+            self._context.wake_by(now.steady + self._start_times[0][0] - now.wall)
+        if self._backoff_ends:
+            self._context.wake_by(self._backoff_ends[0][0])
 
-    def _finish_noop(self, job: Job) -> bool:
-        if not holds(job.ad.get("IsNoopJob"), job.ad, now=self._queue.now.wall):
+    def validate(self, entries: list[QueueEntry]) -> None:
+        assert all(job in self._table for job in self._backoffs), "a job that backs off has left"
+        has_timer = {job_id for _, job_id in (*self._start_times, *self._backoff_ends)}
+        vanilla: dict[QueueEntry, int] = {}
+        local: dict[QueueEntry, int] = {}
+        for job in entries:
+            slots = self._materializer.wanted_slots(job) if isinstance(job, JobRange) else 1
+            is_ready = (job.status is IDLE or job.needs_cleanup) and not job.run
+            is_placed = self.autoclusters.autocluster_of(job) or self.local.autocluster_of(job)
+            if is_ready and slots and job not in self._table.pending_removal:
+                assert is_placed or job.id in has_timer, f"{job.id} would stay idle for ever"
+                if is_placed:
+                    (vanilla if job.universe is Universe.VANILLA else local)[job] = slots
+        self.autoclusters.validate(vanilla)
+        self.local.validate(local)
+
+    def _finish_noop(self, job: QueueEntry) -> bool:
+        """Complete the job without running it if it has noop_job, and return whether it has."""
+        if not holds(job.ad.get("IsNoopJob"), job.ad, now=self._context.now.wall):
             return False
-        details: dict[str, Attribute]
-        if "NoopJobExitSignal" in job.ad:
-            signal = job.ad.integer("NoopJobExitSignal")
-            job.ad.update({"ExitBySignal": True, "ExitSignal": signal})
-            details = {"TerminatedNormally": False, "TerminatedBySignal": signal}
-        else:
-            job.ad["ExitCode"] = job.ad.integer("NoopJobExitCode")
-            details = {"TerminatedNormally": True, "ReturnValue": job.ad["ExitCode"]}
-        self._lifecycle.complete(job, details)
+        ad = self._transaction.edit(job)
+        code = ad.integer("NoopJobExitCode")
+        signal = ad.integer("NoopJobExitSignal") if "NoopJobExitSignal" in ad else None
+        ad.update({"ExitCode": code} if signal is None else {"ExitBySignal": True, "ExitSignal": signal})
+        self._actions.complete(job, exit_details(code, signal))
         return True
 
-    def _defer(self, job: Job) -> bool:
-        now = self._queue.now.wall
+    def _defer(self, job: QueueEntry) -> bool:
+        """Return whether the job must wait for its start time, which is worked out first for a cron job."""
+        now = self._context.now.wall
         if "DeferralWindow" not in job.ad and "DeferralTime" not in job.ad:
             return False
         if "DeferralTime" not in job.ad and has_cron(job.ad):
-            self._queue.touch(job)
             try:
-                job.ad["DeferralTime"] = next_cron_time(job.ad, now)
+                self._transaction.edit(job)["DeferralTime"] = next_cron_time(job.ad, now)
             except UserError as error:
-                self._lifecycle.hold(job, f"{error.problem} {error.remedy}", HoldCode.INVALID_CRON_SETTINGS)
+                self._actions.hold(job, f"{error.problem} {error.remedy}", HoldCode.INVALID_CRON_SETTINGS)
                 return True
         start = job.ad.number("DeferralTime", now=now)
         if start > now:

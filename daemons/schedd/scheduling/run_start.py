@@ -1,4 +1,4 @@
-"""Turning a job into a run, on a claimed slot or on our own starter."""
+"""Starting a run of a job, on a claimed slot or on our own starter."""
 
 from __future__ import annotations
 
@@ -9,139 +9,141 @@ from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import needs_sandbox
 from pybatchd.common.job.match_macros import expand_match_macros, matched_values
+from pybatchd.common.job.run_state import WAITING_FOR_SLOT, RunEvent, RunState
 from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.executors import Executors, executor_name, own_starter
 from pybatchd.daemons.schedd.lifecycle.policy import JobPolicy
-from pybatchd.daemons.schedd.model.job import IDLE, RUNNING, Job, Run
-from pybatchd.daemons.schedd.model.job_table import Queue
-from pybatchd.daemons.schedd.scheduling.idle_jobs import Waiting
+from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model.job import IDLE, RUNNING
+from pybatchd.daemons.schedd.model.run import Run
+from pybatchd.daemons.schedd.scheduling.idle_jobs import IdleJobs
 
 _START_COUNTERS = ("NumJobMatches", "NumShadowStarts", "JobRunCount")
 
 
 @attrs.define(eq=False)
-class Place:
-    """A claimed slot."""
+class ClaimedSlot:
+    """What starting a run needs to know of a claim."""
 
     claim: str
     startd: Peer
     slot: ClassAd
     resources: dict[str, int]
-    # What the negotiator counted for it, so only jobs with the same limits may use it.
+    # The concurrency limits that the negotiator counted for it. Only jobs with the same limits may use it.
     limits: dict[str, float]
 
 
-class Starting:
-    def __init__(
-        self,
-        queue: Queue,
-        executors: Executors,
-        lifecycle: JobActions,
-        policy: JobPolicy,
-        waiting: Waiting,
-        run_prefix: str,
-    ) -> None:
-        self._queue = queue
-        self._executors = executors
-        self._lifecycle = lifecycle
-        self._policy = policy
-        self._waiting = waiting
-        self._run_prefix = run_prefix
+@attrs.define
+class RunLauncher:
+    """Gives a job a new run, and sends that to its executor."""
 
-    def start(self, job: Job, place: Place | None, after: str = "") -> Run | None:
-        """None if the job had to be held or removed instead, or had to be made first.
+    _context: StepContext
+    _transaction: Transaction
+    _executors: Executors
+    _actions: JobActions
+    _policy: JobPolicy
+    _idle: IdleJobs
+    _run_prefix: str
 
-        A job that is to follow another run stays idle until it is known to have begun.
+    def start(self, job: QueueEntry, claimed: ClaimedSlot | None, after: str = "") -> Run | None:
+        """Start the job, or return None if it was held or removed instead, or was a range.
+
+        With `after`, the run is prefetched behind that one, and the job stays idle until it gets the slot.
         """
-        queue = self._queue
-        queue.subject = job
-        # A span is judged before its jobs are made, so that a rule stops all of them at once.
+        self._context.work_on(job)
+        # Policy is applied to a range before its jobs are made, so that a rule stops all of them at once.
         if job.status is IDLE and (order := self._policy.before_start(job)):
-            self._waiting.discard(job)
-            self._lifecycle.apply(job, order)
+            self._idle.discard(job)
+            self._actions.apply(job, order)
             return None
-        if self._waiting.unfold(job):
+        if isinstance(job, JobRange):
+            self._idle.materialize(job)
             return None
-        queue.touch(job)
-        self._waiting.discard(job)
+        self._idle.discard(job)
         try:
-            filled_in = _fill_in_macros(job, place)
+            filled_in = _fill_in_macros(job, claimed)
         except UserError as error:
-            self._lifecycle.hold(job, f"{error.problem} {error.remedy}", HoldCode.FAILED_TO_CREATE_PROCESS)
+            self._actions.hold(job, f"{error.problem} {error.remedy}", HoldCode.FAILED_TO_CREATE_PROCESS)
             return None
-        if filled_in and place:
-            job.ad.update(matched_values(job.ad, place.slot))
-        slot_name, resources = (place.slot.string("Name"), place.resources) if place else ("", {})
+        if filled_in and claimed:
+            self._transaction.edit(job).update(matched_values(job.ad, claimed.slot))
         if after:
-            # A run's name is never used twice.
-            job.version += 1
-        else:
-            note_start(job, slot_name, resources, queue.now.wall)
-        stated_lease_s = job.ad.number("JobLeaseDuration")
-        job_id = str(job.id)
-        name = f"{self._run_prefix}#{job_id}#{job.version}"
-        run = Run(
-            name=name,
-            executor=executor_name(place.startd) if place else own_starter(queue.worker_of("starter", job)),
-            ticket=queue.ticket_for(name),
-            lease_s=stated_lease_s if 0 < stated_lease_s < 2**31 else queue.settings.default_lease_s,
-            resources=resources,
-            limits=place.limits if place else {},
-            filled_in=ClassAd(filled_in) if filled_in else None,
-            waits_on=slot_name if after else "",
-        )
+            # The version is part of the run's name, which must never be used twice.
+            self._transaction.bump_version(job)
+        elif job.status is IDLE:
+            self._transaction.set_status(job, RUNNING)
+        run = self._new_run(job, claimed, RunState.ASSIGNED if after else RunState.STARTING, filled_in)
+        if not after:
+            record_start(self._transaction.edit(job), run, self._context.now.wall)
         self._executors.attach(job, run)
-        ad = job.ad_as_run()
-        if after:
-            ad["JobStatus"] = RUNNING.value
-            _show_start(ad, slot_name, resources, int(queue.now.wall))
-        transfer = place is not None and (job.is_spooled or _needs_transfer(job.ad, place.slot))
-        start = StartRun(name, job_id, ad, run.lease_s, transfer, user=job.user, ticket=run.ticket)
-        if place:
-            start.claim, start.after = place.claim, after
-        else:
-            start.lease_from = queue.now.steady
-        self._executors.tell(run, start)
+        self._executors.tell(run, self._start_message(job, run, claimed, after))
         return run
 
+    def _new_run(
+        self, job: Job, claimed: ClaimedSlot | None, state: RunState, filled_in: dict[str, Attribute]
+    ) -> Run:
+        context, lease_s = self._context, job.ad.number("JobLeaseDuration")
+        name = f"{self._run_prefix}#{job.id}#{job.version}"
+        return Run(
+            name=name,
+            state=state,
+            executor=executor_name(claimed.startd)
+            if claimed
+            else own_starter(context.worker_of("starter", job)),
+            ticket=context.ticket_for(name),
+            lease_s=lease_s if 0 < lease_s < 2**31 else context.settings.default_lease_s,
+            slot=claimed.slot.string("Name") if claimed else "",
+            resources=claimed.resources if claimed else {},
+            limits=claimed.limits if claimed else {},
+            filled_in=ClassAd(filled_in) if filled_in else None,
+        )
 
-def _fill_in_macros(job: Job, place: Place | None) -> dict[str, Attribute]:
-    if place:
-        return expand_match_macros(job.ad, place.slot)
-    # The words of a DAG's manager and scripts are literal.
+    def _start_message(self, job: Job, run: Run, claimed: ClaimedSlot | None, after: str) -> StartRun:
+        ad = job.ad_as_run()
+        if after:
+            # The executor sees the ad as it will be once the run has its slot.
+            ad["JobStatus"] = RUNNING.value
+            record_start(ad, run, self._context.now.wall)
+        transfer = claimed is not None and (job.is_spooled or _needs_transfer(job.ad, claimed.slot))
+        start = StartRun(run.name, str(job.id), ad, run.lease_s, transfer, user=job.user, ticket=run.ticket)
+        if claimed:
+            start.claim, start.after = claimed.claim, after
+        else:
+            start.lease_from = self._context.now.steady
+        return start
+
+
+def _fill_in_macros(job: Job, claimed: ClaimedSlot | None) -> dict[str, Attribute]:
+    if claimed:
+        return expand_match_macros(job.ad, claimed.slot)
+    # The arguments of a DAG's manager and scripts are literal, even where they contain `$$(`.
     is_literal = "CleansUpOnRemoval" in job.ad or "DAGScript" in job.ad
     return {} if is_literal else expand_match_macros(job.ad, ClassAd())
 
 
-def note_turn(job: Job, run: Run, now: float) -> None:
-    """The run no longer waits behind another. If it is being stopped, the job's status says why."""
-    if run.waits_on:
-        status_stays = run.stop is not None
-        note_start(job, run.waits_on, run.resources, now, status_stays)
-        run.waits_on = ""
+def give_slot(job: Job, run: Run, transaction: Transaction, at: float) -> None:
+    """Record that a prefetched run has got its slot. A job whose run is being stopped keeps its status."""
+    if run.state in WAITING_FOR_SLOT:
+        if run.state is RunState.ASSIGNED and job.status is IDLE:
+            transaction.set_status(job, RUNNING, at)
+        transaction.advance_run(job, run, RunEvent.GETS_SLOT)
+        record_start(transaction.edit(job), run, at)
 
 
-def note_start(
-    job: Job, slot: str, resources: dict[str, int], now: float, status_stays: bool = False
-) -> None:
-    if job.status is IDLE and not status_stays:
-        job.change_status(RUNNING, now)
-    _show_start(job.ad, slot, resources, int(now))
-
-
-def _show_start(ad: ClassAd, slot: str, resources: dict[str, int], now: int) -> None:
-    for counter in _START_COUNTERS if slot else ("JobRunCount",):
+def record_start(ad: ClassAd, run: Run, now: float) -> None:
+    """Count the run in the ad, and note when and where it started."""
+    for counter in _START_COUNTERS if run.slot else ("JobRunCount",):
         ad[counter] = min(ad.integer(counter), 2**62) + 1
     if previous := ad.get("JobCurrentStartDate"):
         ad["JobLastStartDate"] = previous
     else:
-        ad["JobStartDate"] = now
-    ad["JobCurrentStartDate"] = ad["ShadowBday"] = now
-    if slot:
-        ad["RemoteHost"], ad["LastMatchTime"] = slot, now
-        for name, amount in resources.items():
+        ad["JobStartDate"] = int(now)
+    ad["JobCurrentStartDate"] = ad["ShadowBday"] = int(now)
+    if run.slot:
+        ad["RemoteHost"], ad["LastMatchTime"] = run.slot, int(now)
+        for name, amount in run.resources.items():
             ad[f"{name}Provisioned"] = amount
 
 

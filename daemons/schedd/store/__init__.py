@@ -1,1 +1,1 @@
-"""The queue and its history on disk, and the transactions that the core hands over."""
+"""The queue and its history on disk."""

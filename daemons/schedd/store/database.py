@@ -1,8 +1,7 @@
-"""The queue and its history in SQLite. What `commit` returns from is on disk."""
+"""The queue and its history in SQLite. When `commit` returns, the changes are on disk."""
 
 from __future__ import annotations
 
-import os
 import sqlite3
 from collections.abc import Iterator
 from itertools import groupby
@@ -15,9 +14,10 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.queue import ChildJob, ClusterCounts
 from pybatchd.common.protocol.records import to_ad, to_record
-from pybatchd.daemons.schedd.model.ad_interning import Sharing
-from pybatchd.daemons.schedd.model.job import Cluster, Job, Run
-from pybatchd.daemons.schedd.model.job_ranges import JobRange, PendingEvent
+from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
+from pybatchd.daemons.schedd.model.ad_interning import AdInterner
+from pybatchd.daemons.schedd.model.job import Cluster
+from pybatchd.daemons.schedd.model.job_ranges import PendingEvent
 from pybatchd.daemons.schedd.model.records import (
     BulkAction,
     Changes,
@@ -26,26 +26,27 @@ from pybatchd.daemons.schedd.model.records import (
     StoredQueue,
     Submission,
 )
-from pybatchd.daemons.schedd.store.formats import FORMAT_VERSION, MIGRATIONS, UNREADABLE
+from pybatchd.daemons.schedd.model.run import Run
+from pybatchd.daemons.schedd.store.formats import FORMAT_VERSION, MIGRATIONS, SCHEMA, UNREADABLE, upgrade_run
 from pybatchd.daemons.schedd.store.history import History
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
 
-# A command retries a submit for seconds. Keys of a managing job's submits last as long as that job.
+# A submit's key is kept this long. Those of a managing job's submits last as long as that job.
 _KEY_LIFETIME_S = 86400
-# So many outlive that, since a clock that is set forward makes the newest look old.
+# This many keys are kept whatever their age, because a clock that is set forward makes all look old.
 _KEYS_ALWAYS_KEPT = 1000
 
 
 class CommitError(Exception):
-    """Nothing was written, as on a full disk."""
+    """A commit failed and wrote nothing, for example because the disk is full."""
 
 
 class Store:
-    """Use it from one thread at a time."""
+    """One queue's database. Use it from one thread at a time."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._sharing = Sharing()
+        self._interner = AdInterner()
         try:
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._prepare()
@@ -60,11 +61,11 @@ class Store:
         try:
             identity, next_cluster, next_serial = self._db.execute("SELECT * FROM queue").fetchone()
             damaged: dict[JobId, str] = {}
-            clusters = self._with_spans(self._load_clusters(damaged), damaged)
+            clusters = self._with_ranges(self._load_clusters(damaged), damaged)
             rows = self._db.execute("SELECT record FROM log_chunks ORDER BY serial")
             chunks = [to_record(LogChunk, unpack(record)) for (record,) in rows]
             return StoredQueue(
-                identity, next_cluster, next_serial, clusters, chunks, self._intents(), damaged
+                identity, next_cluster, next_serial, clusters, chunks, self._load_bulk_actions(), damaged
             )
         except (sqlite3.Error, *UNREADABLE) as error:
             raise self._unusable(error) from None
@@ -74,8 +75,8 @@ class Store:
             self._db.execute("BEGIN IMMEDIATE")
             self._write_submissions(changes)
             self._write_jobs(changes)
-            self._write_work_in_hand(changes)
-            self._write_spans(changes)
+            self._write_pending_work(changes)
+            self._write_ranges(changes)
             if changes.departed or changes.retired:
                 self._history.trim(max_history_jobs)
             self._db.execute("COMMIT")
@@ -110,22 +111,36 @@ class Store:
         except sqlite3.Error as error:
             raise self._unusable(error) from None
 
+    def validate(self, entries: list[QueueEntry]) -> None:
+        """Check that the store holds exactly these jobs. This finds a change that bypassed `edit`."""
+        rows = {row[:2]: row for row in self._db.execute("SELECT * FROM jobs")}
+        rows |= {(row[0], row[2]): row for row in self._db.execute("SELECT * FROM spans")}
+        assert rows.keys() == {job.id for job in entries}, "the store and the table hold different jobs"
+        for job in entries:
+            row = rows[job.id]
+            if isinstance(job, JobRange):
+                assert row == _range_row(job), f"the range at {job.id} differs from its stored row"
+            elif row != (expected := _job_row(job)):
+                # A run of format 2 keeps its old form in the store until it next changes.
+                is_same = row[:-1] == expected[:-1] and _read_run(row[-1]) == job.run
+                assert is_same, f"job {job.id} differs from its stored row"
+
     def _prepare(self) -> None:
+        """Create the tables, or migrate them to today's format, in one transaction."""
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
+        if version not in (0, *MIGRATIONS, FORMAT_VERSION):
+            known = f"only up to {FORMAT_VERSION}" if version > FORMAT_VERSION else "no such format"
             raise UserError(
-                f"{self._path} has format {version}, and this pybatchd knows only up to {FORMAT_VERSION}.",
-                "Install the newer pybatchd again. The file has not been changed.",
+                f"{self._path} has format {version}, and this pybatchd knows {known}.",
+                "Install the pybatchd that wrote it again. The file has not been changed.",
             )
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
         if version < FORMAT_VERSION:
-            self._db.executescript(
-                f"BEGIN; {''.join(MIGRATIONS[version:])} PRAGMA user_version = {FORMAT_VERSION};"
+            script = (
+                "".join(map(MIGRATIONS.__getitem__, range(version, FORMAT_VERSION))) if version else SCHEMA
             )
-            if version == 0:
-                self._db.execute("INSERT INTO queue VALUES (?, 1, 1)", (os.urandom(4).hex(),))
-            self._db.execute("COMMIT")
+            self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 
     def _unusable(self, error: Exception) -> UserError:
         if isinstance(error, sqlite3.OperationalError):
@@ -136,72 +151,71 @@ class Store:
         )
 
     def _load_clusters(self, damaged: dict[JobId, str]) -> list[Cluster]:
+        """Return the clusters that have materialized jobs. Unreadable jobs are added to `damaged`."""
         clusters: list[Cluster] = []
         cluster_fault = ""
-        for cluster_id, proc, status, version, ad, run in self._db.execute(
-            "SELECT * FROM jobs ORDER BY 1, 2"
-        ):
+        rows = self._db.execute("SELECT * FROM jobs ORDER BY 1, 2")
+        for cluster_id, proc, status, version, stored_ad, stored_run in rows:
             if not clusters or clusters[-1].id != cluster_id:
                 cluster, cluster_fault = self._load_cluster(cluster_id)
                 clusters.append(cluster)
-            job = Job(JobId(cluster_id, proc), cluster, ClassAd({"ProcId": proc}), JobStatus(status), version)
+            job_id, ad, run = JobId(cluster_id, proc), ClassAd({"ProcId": proc}), None
             try:
-                job.ad = to_ad(unpack(ad))
-                job.run = None if run is None else to_record(Run, unpack(run))
+                ad = to_ad(unpack(stored_ad))
+                run = _read_run(stored_run)
             except UNREADABLE as error:
-                damaged[job.id] = f"its stored record cannot be read ({error})"
-                job.ad["DamagedRecord"] = repr((ad, run))
+                damaged[job_id] = f"its stored record cannot be read ({error})"
+                ad["DamagedRecord"] = repr((stored_ad, stored_run))
             if cluster_fault:
-                damaged[job.id] = cluster_fault
-            job.ad.parent = cluster.ad
-            cluster.jobs[proc] = job
+                damaged[job_id] = cluster_fault
+            ad.parent = cluster.ad
+            cluster.jobs[proc] = Job(job_id, cluster, ad, JobStatus(status), version, run=run)
         return clusters
 
-    def _with_spans(self, loaded: list[Cluster], damaged: dict[JobId, str]) -> list[Cluster]:
+    def _with_ranges(self, loaded: list[Cluster], damaged: dict[JobId, str]) -> list[Cluster]:
+        """Add the stored job ranges to the clusters, and return all clusters in order."""
         clusters = {cluster.id: cluster for cluster in loaded}
         rows = self._db.execute("SELECT * FROM spans ORDER BY 1, 2").fetchall()
         for cluster_id, its_rows in groupby(rows, key=lambda row: row[0]):
             stored, fault = self._load_cluster(cluster_id)
             cluster = clusters.setdefault(cluster_id, stored)
             factories = load_factories(self._db, cluster.ad)
-            for _, stop, first, status, version, is_leaving, ad, owed in its_rows:
-                span = JobRange(
-                    JobId(cluster_id, first), cluster, ClassAd(), JobStatus(status), version,
-                    stop=stop, factory=factory_for(first, factories), is_leaving=bool(is_leaving),
-                )  # fmt: skip
+            for _, stop, first, status, version, is_leaving, stored_ad, stored_events in its_rows:
+                job_id, factory = JobId(cluster_id, first), factory_for(first, factories)
+                ad, events = ClassAd(), []
                 try:
-                    span.ad = to_ad(unpack(ad))
-                    span.owed = [to_record(PendingEvent, each) for each in unpack(owed)]
+                    ad = to_ad(unpack(stored_ad))
+                    events = [to_record(PendingEvent, each) for each in unpack(stored_events)]
                 except UNREADABLE as error:
-                    damaged[span.id] = f"its stored record cannot be read ({error})"
+                    damaged[job_id] = f"its stored record cannot be read ({error})"
                 if fault:
-                    damaged[span.id] = fault
-                span.ad.parent = span.factory.ad
-                cluster.spans.append(span)
+                    damaged[job_id] = fault
+                ad.parent = factory.ad
+                job_range = JobRange(
+                    job_id, cluster, ad, JobStatus(status), version,
+                    stop=stop, factory=factory, pending_events=events, is_leaving=bool(is_leaving),
+                )  # fmt: skip
+                cluster.ranges.append(job_range)
         return sorted(clusters.values(), key=lambda cluster: cluster.id)
 
     def _load_cluster(self, cluster_id: int) -> tuple[Cluster, str]:
+        """Return the cluster without its jobs, and what is wrong with its record, if anything."""
         row = self._db.execute("SELECT key, parent, ad FROM clusters WHERE id = ?", (cluster_id,)).fetchone()
         try:
             key, parent, ad = row
-            return Cluster(cluster_id, self._sharing.compact(to_ad(unpack(ad))), unpack(key), parent), ""
+            return Cluster(cluster_id, self._interner.intern(to_ad(unpack(ad))), unpack(key), parent), ""
         except UNREADABLE as error:
             bare = ClassAd({"ClusterId": cluster_id, "JobUniverse": Universe.VANILLA.value})
-            return Cluster(
-                cluster_id, bare, "", None
-            ), f"its cluster's stored record cannot be read ({error})"
+            fault = f"its cluster's stored record cannot be read ({error})"
+            return Cluster(cluster_id, bare, "", None), fault
 
-    def _intents(self) -> list[BulkAction]:
+    def _load_bulk_actions(self) -> list[BulkAction]:
+        found = []
         rows = self._db.execute("SELECT * FROM intents JOIN intent_progress USING (serial) ORDER BY serial")
-        return [
-            BulkAction(
-                serial,
-                to_record(Order, unpack(order)),
-                [_run_of_jobs(*each) for each in unpack(jobs)],
-                applied,
-            )
-            for serial, order, jobs, applied in rows
-        ]
+        for serial, order, stored_jobs, applied in rows:
+            jobs = [(JobId(cluster, proc), count) for cluster, proc, count in unpack(stored_jobs)]
+            found.append(BulkAction(serial, to_record(Order, unpack(order)), jobs, applied))
+        return found
 
     def _write_submissions(self, changes: Changes) -> None:
         if changes.next_cluster:
@@ -209,7 +223,7 @@ class Store:
         for cluster in changes.clusters:
             row = (cluster.id, pack(cluster.key), cluster.parent, pack(cluster.ad))
             self._db.execute("INSERT INTO clusters VALUES (?, ?, ?, ?)", row)
-            for factory in dict.fromkeys(span.factory for span in changes.spans if span.cluster is cluster):
+            for factory in dict.fromkeys(each.factory for each in changes.ranges if each.cluster is cluster):
                 template = factory.template
                 stored = (cluster.id, template.first, template.count, factory.schedd, pack(template))
                 self._db.execute(
@@ -226,13 +240,7 @@ class Store:
                 )
 
     def _write_jobs(self, changes: Changes) -> None:
-        self._db.executemany(
-            "REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?)",
-            (
-                (*job.id, job.status.value, job.version, pack(job.ad.own()), job.run and pack(job.run))
-                for job in changes.jobs
-            ),
-        )
+        self._db.executemany("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?)", map(_job_row, changes.jobs))
         for job in changes.departed:
             self._db.execute("DELETE FROM jobs WHERE cluster = ? AND proc = ?", job.id)
             self._history.add(job)
@@ -243,45 +251,43 @@ class Store:
             self._db.execute("DELETE FROM outcomes WHERE parent = ?", (cluster,))
             self._db.execute("DELETE FROM submissions WHERE parent = ?", (cluster,))
 
-    def _write_spans(self, changes: Changes) -> None:
-        for span in changes.spans:
-            key = (span.id.cluster, span.stop)
-            if span.size:
-                state = (
-                    span.status.value,
-                    span.version,
-                    span.is_leaving,
-                    pack(span.ad.own()),
-                    pack(span.owed),
-                )
-                self._db.execute(
-                    "REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*key, span.id.proc, *state)
-                )
+    def _write_ranges(self, changes: Changes) -> None:
+        for job_range in changes.ranges:
+            row = _range_row(job_range)
+            if job_range.size:
+                self._db.execute("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
             else:
-                self._db.execute("DELETE FROM spans WHERE cluster = ? AND stop = ?", key)
-        for span, procs in changes.retired:
-            self._history.add_unmade(span, procs)
+                self._db.execute("DELETE FROM spans WHERE cluster = ? AND stop = ?", row[:2])
+        for job_range, procs in changes.retired:
+            self._history.add_unmade(job_range, procs)
 
-    def _write_work_in_hand(self, changes: Changes) -> None:
+    def _write_pending_work(self, changes: Changes) -> None:
         if changes.next_serial:
             self._db.execute("UPDATE queue SET next_serial = ?", (changes.next_serial,))
         for chunk in changes.new_chunks:
             self._db.execute("INSERT INTO log_chunks VALUES (?, ?)", (chunk.serial, pack(chunk)))
         for serial in changes.done_chunks:
             self._db.execute("DELETE FROM log_chunks WHERE serial = ?", (serial,))
-        for intent in changes.new_intents:
-            row = (intent.serial, pack(intent.order), pack([(*first, count) for first, count in intent.jobs]))
+        for bulk in changes.new_bulk_actions:
+            row = (bulk.serial, pack(bulk.order), pack([(*first, count) for first, count in bulk.jobs]))
             self._db.execute("INSERT INTO intents VALUES (?, ?, ?)", row)
-        for intent in changes.advanced_intents:
-            if intent.applied < len(intent.jobs):
-                self._db.execute(
-                    "REPLACE INTO intent_progress VALUES (?, ?)", (intent.serial, intent.applied)
-                )
+        for bulk in changes.advanced_bulk_actions:
+            if bulk.applied < len(bulk.jobs):
+                self._db.execute("REPLACE INTO intent_progress VALUES (?, ?)", (bulk.serial, bulk.applied))
             else:
-                self._db.execute("DELETE FROM intents WHERE serial = ?", (intent.serial,))
-                self._db.execute("DELETE FROM intent_progress WHERE serial = ?", (intent.serial,))
+                self._db.execute("DELETE FROM intents WHERE serial = ?", (bulk.serial,))
+                self._db.execute("DELETE FROM intent_progress WHERE serial = ?", (bulk.serial,))
 
 
-def _run_of_jobs(cluster: int, proc: int, count: int = 1) -> tuple[JobId, int]:
-    """Format 1 had no counts."""
-    return JobId(cluster, proc), count
+def _job_row(job: Job) -> tuple[object, ...]:
+    return *job.id, job.status.value, job.version, pack(job.ad.stored), job.run and pack(job.run)
+
+
+def _range_row(job_range: JobRange) -> tuple[object, ...]:
+    procs = (job_range.id.cluster, job_range.stop, job_range.id.proc)
+    state = (job_range.status.value, job_range.version, job_range.is_leaving)
+    return *procs, *state, pack(job_range.ad.stored), pack(job_range.pending_events)
+
+
+def _read_run(stored: bytes | None) -> Run | None:
+    return None if stored is None else to_record(Run, upgrade_run(unpack(stored)))

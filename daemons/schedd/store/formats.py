@@ -1,28 +1,50 @@
-"""The tables of the store, as each format changed them."""
+"""The tables of the store, and how a store of an earlier format becomes one of today's."""
+
+from __future__ import annotations
+
+from typing import Any
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.common.protocol.frames import ProtocolError
 
-# What reading a damaged record raises.
+# Reading a damaged record raises one of these.
 UNREADABLE = (ValueError, TypeError, ProtocolError)
 
+FORMAT_VERSION = 3
+
 # Texts from users are msgpack, like ads and records, because they need not be UTF-8.
-_FORMAT_1 = f"""
+# `spans` holds the job ranges, with their pending events in `owed`. `intents` holds the bulk actions.
+# A row of history whose ad has no ProcId is a job that was never materialized. Its template gives the rest.
+# X'90' is an empty list in msgpack.
+SCHEMA = f"""
 CREATE TABLE queue (identity TEXT NOT NULL, next_cluster INTEGER NOT NULL, next_serial INTEGER NOT NULL);
+INSERT INTO queue VALUES (lower(hex(randomblob(4))), 1, 1);
 CREATE TABLE clusters (id INTEGER PRIMARY KEY, key BLOB NOT NULL, parent INTEGER, ad BLOB NOT NULL);
 CREATE TABLE jobs (
-    cluster INTEGER NOT NULL,
-    proc INTEGER NOT NULL,
+    cluster INTEGER NOT NULL, proc INTEGER NOT NULL,
     status INTEGER NOT NULL CHECK (status IN ({", ".join(str(status.value) for status in JobStatus)})),
-    version INTEGER NOT NULL,
-    ad BLOB NOT NULL,
-    run BLOB,
+    version INTEGER NOT NULL, ad BLOB NOT NULL, run BLOB,
     PRIMARY KEY (cluster, proc)
 ) WITHOUT ROWID;
+CREATE TABLE templates (
+    cluster INTEGER NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL, schedd TEXT NOT NULL,
+    record BLOB NOT NULL, rules BLOB NOT NULL DEFAULT X'90',
+    PRIMARY KEY (cluster, first)
+);
+CREATE TABLE spans (
+    cluster INTEGER NOT NULL, stop INTEGER NOT NULL, first INTEGER NOT NULL, status INTEGER NOT NULL,
+    version INTEGER NOT NULL, is_leaving INTEGER NOT NULL, ad BLOB NOT NULL, owed BLOB NOT NULL,
+    PRIMARY KEY (cluster, stop)
+) WITHOUT ROWID;
 CREATE TABLE history (
-    position INTEGER PRIMARY KEY, cluster INTEGER NOT NULL, proc INTEGER NOT NULL, ad BLOB NOT NULL
+    position INTEGER PRIMARY KEY, cluster INTEGER NOT NULL, proc INTEGER NOT NULL, ad BLOB NOT NULL,
+    never_ran INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX history_by_id ON history (cluster, proc);
+CREATE INDEX history_by_cluster ON history (cluster);
+CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
+CREATE TABLE unsuccessful (cluster INTEGER PRIMARY KEY, failed INTEGER NOT NULL, removed INTEGER NOT NULL);
 CREATE TABLE submissions (key BLOB PRIMARY KEY, parent INTEGER, at REAL NOT NULL, record BLOB NOT NULL)
     WITHOUT ROWID;
 CREATE INDEX submissions_by_parent ON submissions (parent, at);
@@ -34,27 +56,24 @@ CREATE TABLE log_chunks (serial INTEGER PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE intents (serial INTEGER PRIMARY KEY, command BLOB NOT NULL, jobs BLOB NOT NULL);
 CREATE TABLE intent_progress (serial INTEGER PRIMARY KEY, applied INTEGER NOT NULL);
 """
-# A row of history whose ad has no ProcId is of a job that was never made. Its template gives the rest.
-_FORMAT_2 = """
-CREATE TABLE templates (
-    cluster INTEGER NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL, schedd TEXT NOT NULL,
-    record BLOB NOT NULL,
-    PRIMARY KEY (cluster, first)
-);
-CREATE TABLE spans (
-    cluster INTEGER NOT NULL, stop INTEGER NOT NULL, first INTEGER NOT NULL, status INTEGER NOT NULL,
-    version INTEGER NOT NULL, is_leaving INTEGER NOT NULL, ad BLOB NOT NULL, owed BLOB NOT NULL,
-    PRIMARY KEY (cluster, stop)
-) WITHOUT ROWID;
-CREATE INDEX history_by_cluster ON history (cluster);
-"""
-# X'90' is an empty list in msgpack.
-_FORMAT_3 = """
+
+# Each script leads from the format that is its key to the next one.
+MIGRATIONS = {
+    2: """
 ALTER TABLE templates ADD COLUMN rules BLOB NOT NULL DEFAULT X'90';
 ALTER TABLE history ADD COLUMN never_ran INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
 CREATE TABLE unsuccessful (cluster INTEGER PRIMARY KEY, failed INTEGER NOT NULL, removed INTEGER NOT NULL);
 """
-# Each leads from the format before it.
-MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
-FORMAT_VERSION = len(MIGRATIONS)
+}
+
+
+def upgrade_run(fields: Any) -> Any:
+    """Return a stored run in today's form. Format 2 had two flags in place of its state."""
+    if isinstance(fields, dict) and "state" not in fields:
+        fields["slot"] = fields.pop("waits_on", "")
+        state = RunState.ASSIGNED if fields["slot"] else RunState.STARTING
+        if fields.pop("has_started", False):
+            state = RunState.RUNNING
+        fields["state"] = state.after(RunEvent.TOLD_TO_STOP) if fields.get("stop") else state
+    return fields

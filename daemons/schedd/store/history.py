@@ -1,7 +1,7 @@
 """Writing, reading and trimming the store's history.
 
-Jobs that were removed before they ever started are trimmed apart from the others, so that removing a large
-cluster pushes out no result.
+Jobs that were removed before they ever started have a limit of their own, so that removing a large cluster
+pushes out no result.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from pybatchd.common.job.outcome import JobState, state_of
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.queue import ClusterCounts
 from pybatchd.common.protocol.records import to_ad
-from pybatchd.daemons.schedd.model.job import Job
+from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
 from pybatchd.daemons.schedd.store.formats import UNREADABLE
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
 
@@ -27,17 +27,19 @@ _ROWS_AT_ONCE = 500
 
 @attrs.define
 class _Rows:
-    """The rows that have one value of `never_ran`."""
+    """The count of history's rows that have one value of `never_ran`."""
 
     count: int
-    # None of them has a position up to this one.
+    # All such rows up to this position are deleted already.
     trimmed_through: int = 0
 
 
 class History:
+    """The jobs that have left the queue, numbered by position in the order in which they left."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        # Indexed by `never_ran`. They are counted only once history may be full.
+        # The pair is indexed by `never_ran`. The rows are counted only once history may be full.
         self._rows: tuple[_Rows, _Rows] | None = None
         self._cluster_ad = lru_cache(maxsize=64)(self._read_cluster_ad)
         self._past_factories = lru_cache(maxsize=2)(
@@ -55,21 +57,29 @@ class History:
         row = (*job.id, pack(job.ad.own()), self._count_in(job, 1))
         self._db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", row)
 
-    def add_unmade(self, span: Job, procs: range) -> None:
+    def add_unmade(self, job_range: JobRange, procs: range) -> None:
+        """Add jobs that were never materialized. Their ads are made from the template when they are read."""
         self._db.execute(
             "WITH RECURSIVE procs (proc) AS (VALUES (?) UNION ALL SELECT proc + 1 FROM procs WHERE proc < ?)"
             " INSERT INTO history SELECT NULL, ?, proc, ?, ? FROM procs",
-            (procs[0], procs[-1], span.id.cluster, pack(span.ad.own()), self._count_in(span, len(procs))),
+            (
+                procs[0],
+                procs[-1],
+                job_range.id.cluster,
+                pack(job_range.ad.own()),
+                self._count_in(job_range, len(procs)),
+            ),
         )
 
     def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]:
+        """Return how many jobs of each of these clusters failed or were removed."""
         query = "SELECT * FROM unsuccessful WHERE cluster BETWEEN ? AND ?"
         wanted = {cluster for cluster in clusters if 0 < cluster < 2**63}
         rows = self._db.execute(query, (min(wanted, default=0), max(wanted, default=0)))
         return [ClusterCounts(*row) for row in rows if row[0] in wanted]
 
     def forget_counts(self) -> None:
-        """Call it after a rollback."""
+        """Drop the row counts, which a rollback has made wrong."""
         self._rows = None
 
     def trim(self, max_jobs: int) -> None:
@@ -88,8 +98,8 @@ class History:
             # The positions of an empty table start again at 1.
             self._rows = None
 
-    def _count_in(self, job: Job, count: int) -> bool:
-        """Count the jobs that are being added. Returns their `never_ran`."""
+    def _count_in(self, job: QueueEntry, count: int) -> bool:
+        """Count the jobs that are being added, and return their `never_ran`."""
         state = state_of(job.ad)
         if state in (JobState.FAILED, JobState.REMOVED):
             self._db.execute(
@@ -103,6 +113,7 @@ class History:
         return never_ran
 
     def _drop_oldest(self, rows: _Rows, never_ran: int, count: int) -> None:
+        """Delete the oldest rows, and the clusters and templates that nothing refers to any more."""
         oldest = f"FROM history WHERE never_ran = {never_ran} AND position > ?"
         query = f"SELECT position {oldest} ORDER BY position LIMIT 1 OFFSET ?"
         (last,) = self._db.execute(query, (rows.trimmed_through, count - 1)).fetchone()
@@ -135,6 +146,7 @@ class History:
     def _positions(
         self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
     ) -> Iterable[int]:
+        """Return the positions of these jobs and clusters, or of all, that come after the cursor."""
         low, high = self._first_and_last()
         if cursor is not None:
             low, high = (max(low, cursor + 1), high) if forwards else (low, min(high, cursor - 1))

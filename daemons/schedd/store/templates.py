@@ -22,7 +22,7 @@ def load_factories(db: sqlite3.Connection, cluster_ad: ClassAd) -> list[JobFacto
             template = to_record(Template, unpack(record))
             rules = [to_record(SubmitRequirement, each) for each in unpack(stored_rules)]
         except UNREADABLE:
-            # Each of its jobs is held as it is made.
+            # With an empty template, each job is held when it is materialized.
             template, rules = Template(first, count), []
         factories.append(JobFactory(template, cluster_ad, schedd, rules))
     return factories

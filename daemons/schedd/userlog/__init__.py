@@ -1,1 +1,1 @@
-"""What the schedd tells of its jobs: user logs, notifications, reasons and ads."""
+"""What the shadows pass on to a job's owner: user log events and notifications."""

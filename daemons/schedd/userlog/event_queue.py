@@ -1,9 +1,14 @@
-"""Events on their way to user logs: numbered with the change that causes them, kept until written."""
+"""Events on their way to user logs. Each is committed with its cause, and stored until it is written.
+
+A range of jobs does not log an event for all of its jobs at once. It keeps the event as pending, and the
+`Materializer` has it flushed a slice at a time.
+"""
 
 from __future__ import annotations
 
 from collections import deque
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import attrs
@@ -15,27 +20,26 @@ from pybatchd.common.protocol.schema import Message
 from pybatchd.common.userlog.events import Event, EventType
 from pybatchd.common.userlog.writer import format_event
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.model.job import Job
-from pybatchd.daemons.schedd.model.job_ranges import JobRange, PendingEvent
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model.job_ranges import PendingEvent
 from pybatchd.daemons.schedd.model.records import LogChunk
 from pybatchd.daemons.schedd.userlog.shadows import Shadows
 
 _EVENTS_IN_A_CHUNK = 1000
-# The most that the shadow is given of one log before it confirms some.
+# The shadow is sent at most this much of one log before it confirms some.
 _WINDOW_BYTES = 4 * 2**20
 _LONGEST_REPLY_DELAY_S = 5.0
 _AGE_CHECK_INTERVAL_S = 5.0
-_MOST_WARNINGS = 10
-# How far the events of spans may run ahead of the shadow.
-_MOST_BYTES_AHEAD = 2**20
-_MOST_LOGS_AHEAD = 500
+_MAX_WARNINGS = 10
+# These limit how far the flushed events of ranges may run ahead of the shadow.
+_MAX_BYTES_AHEAD = 2**20
+_MAX_LOGS_AHEAD = 500
 _COST_OF_A_COPY = 2
-_SHAPE_EVENTS = ("UserLog", "DAGManNodesLog", "Iwd", "SubmitEventNotes", "SubmitEventUserNotes")
+_READ_FOR_EVENTS = ("UserLog", "DAGManNodesLog", "Iwd", "SubmitEventNotes", "SubmitEventUserNotes")
 
 
 class UserLog(NamedTuple):
-    """Two owners who name one file each write their own events to it."""
+    """A log file as one shadow writes it. Two owners who name one file each write their own events to it."""
 
     shadow: str
     path: str
@@ -43,6 +47,8 @@ class UserLog(NamedTuple):
 
 @attrs.define
 class _Backlog:
+    """The chunks of one log that its shadow has not confirmed yet."""
+
     unsent: deque[LogChunk] = attrs.Factory(deque)
     sent: deque[LogChunk] = attrs.Factory(deque)
     size: int = 0
@@ -54,83 +60,93 @@ class _Backlog:
 
 @attrs.define
 class _HeldReply:
+    """The answer to a submit, which waits until the submit's events are written."""
+
     peer: Peer
     message: Message
     logs: set[UserLog]
     deadline: float
-    # The last serial that it waits for. Known once this step's events are numbered.
+    # The last serial that it waits for. It is known once this step's events are numbered.
     serial: int | None = None
 
 
+@attrs.define
 class UserLogs:
-    def __init__(self, queue: Queue, shadows: Shadows, chunks: list[LogChunk]) -> None:
-        self._queue = queue
-        self._shadows = shadows
-        self._backlogs: dict[UserLog, _Backlog] = {}
-        self._fresh: dict[UserLog, list[str]] = {}
-        self._sendable: set[UserLog] = set()
-        self._troubled: set[UserLog] = set()
-        self._check_ages_at = 0.0
-        self._dropped: dict[UserLog, None] = {}
-        self._replies: list[_HeldReply] = []
+    """Formats events, stores them in numbered chunks, and sends those to the shadows."""
+
+    _context: StepContext
+    _transaction: Transaction
+    _shadows: Shadows
+    _backlogs: dict[UserLog, _Backlog] = attrs.Factory(dict)
+    # The texts of this step's events, which `settle` turns into chunks.
+    _fresh: dict[UserLog, list[str]] = attrs.Factory(dict)
+    _sendable: set[UserLog] = attrs.Factory(set)
+    _unwritable: set[UserLog] = attrs.Factory(set)
+    _check_ages_at: float = 0.0
+    # The latest logs whose events were dropped, for warnings.
+    _dropped: dict[UserLog, None] = attrs.Factory(dict)
+    _replies: list[_HeldReply] = attrs.Factory(list)
+
+    def resume(self, chunks: list[LogChunk]) -> None:
+        """Take up the stored chunks, which may have reached a shadow before."""
         for chunk in chunks:
             self._keep(chunk).repeated_through = chunk.serial
 
     @property
     def is_written(self) -> bool:
-        """All that can be written is."""
-        return len(self._backlogs) == len(self._troubled)
+        """Whether all events are written, apart from those of unwritable logs."""
+        return len(self._backlogs) == len(self._unwritable)
 
-    def record(self, job: Job, number: int, details: dict[str, Attribute]) -> None:
+    def record(self, job: QueueEntry, number: int, details: dict[str, Attribute]) -> None:
         if not isinstance(job, JobRange):
-            self._write(job, number, details, self._queue.now.wall)
+            self._write(job, number, details, self._context.now.wall)
         elif self.logs_of(job) or _logs_differently(job):
-            job.owed.append(PendingEvent(int(number), ClassAd(details), self._queue.now.wall, job.id.proc))
+            event = PendingEvent(int(number), ClassAd(details), self._context.now.wall, job.id.proc)
+            self._transaction.edit_pending_events(job).append(event)
 
-    def record_submit(self, job: Job) -> None:
-        self.record(job, EventType.SUBMIT, {"SubmitHost": self._queue.identity.address, **_notes(job)})
+    def record_submit(self, job: QueueEntry) -> None:
+        self.record(job, EventType.SUBMIT, {"SubmitHost": self._context.identity.address, **_notes(job)})
         if isinstance(job, JobRange):
-            self.pay_below(job, job.id.proc + 1)
+            self.flush_below(job, job.id.proc + 1)
 
-    def must_wait(self, span: JobRange) -> bool:
-        """Whether its events had better stay owed for now. An unwritable log delays no removal."""
-        waiting = self._backlogs.keys() - self._troubled if span.is_leaving else self._backlogs.keys()
-        if _logs_differently(span):
-            shadow = self._queue.worker_of("shadow", span)
+    def must_wait(self, job_range: JobRange) -> bool:
+        """Whether flushing the range's events must wait for the shadow. No removal waits for a bad log."""
+        waiting = self._backlogs.keys() - self._unwritable if job_range.is_leaving else self._backlogs.keys()
+        if _logs_differently(job_range):
+            shadow = self._context.worker_of("shadow", job_range)
             mine = [self._backlogs[log].size for log in waiting if log.shadow == shadow]
-            return len(mine) > _MOST_LOGS_AHEAD or sum(mine) > _MOST_BYTES_AHEAD
+            return len(mine) > _MAX_LOGS_AHEAD or sum(mine) > _MAX_BYTES_AHEAD
         return any(
-            self._backlogs[log].size > _MOST_BYTES_AHEAD for log in self.logs_of(span) if log in waiting
+            self._backlogs[log].size > _MAX_BYTES_AHEAD for log in self.logs_of(job_range) if log in waiting
         )
 
-    def pay_some(self, span: JobRange, budget: int) -> int:
-        """Log the oldest event that the span owes, for some of its jobs. Returns the work done."""
-        cost = 2 * span.factory.last_cost if _logs_differently(span) else _COST_OF_A_COPY
-        first = max(span.owed[0].next_proc, span.id.proc)
-        stop = min(span.stop, first + budget // cost + 1)
-        self._pay(span, span.owed[:1], stop)
+    def flush_some(self, job_range: JobRange, budget: int) -> int:
+        """Log the range's oldest pending event for some of its jobs, and return the work done."""
+        cost = 2 * job_range.factory.last_cost if _logs_differently(job_range) else _COST_OF_A_COPY
+        first = max(job_range.pending_events[0].next_proc, job_range.id.proc)
+        stop = min(job_range.stop, first + budget // cost + 1)
+        self._flush(job_range, job_range.pending_events[:1], stop)
         return max(stop - first, 1) * cost
 
-    def pay_below(self, span: JobRange, stop: int) -> None:
-        """Log all that the span owes for its procs below `stop`."""
-        self._pay(span, span.owed, min(stop, span.stop))
+    def flush_below(self, job_range: JobRange, stop: int) -> None:
+        """Log all of the range's pending events for its procs below `stop`."""
+        self._flush(job_range, job_range.pending_events, min(stop, job_range.stop))
 
-    def _pay(self, span: JobRange, events: list[PendingEvent], stop: int) -> None:
-        self._queue.changes.spans[span] = None
+    def _flush(self, job_range: JobRange, events: list[PendingEvent], stop: int) -> None:
+        pending = self._transaction.edit_pending_events(job_range)
         for event in events:
-            procs = range(max(event.next_proc, span.id.proc), stop)
+            procs = range(max(event.next_proc, job_range.id.proc), stop)
             event.next_proc = max(event.next_proc, stop)
-            if procs and _logs_differently(span):
-                for job, _ in map(span.make, procs):
+            if procs and _logs_differently(job_range):
+                for job, _ in map(job_range.make, procs):
                     notes = _notes(job) if event.number == EventType.SUBMIT else {}
                     self._write(job, event.number, event.details.flat() | notes, event.when)
             elif procs:
-                texts = _copies(
-                    Event(event.number, span.id.cluster, 0, event.when, event.details.flat()), procs
-                )
-                for log in self.logs_of(span):
+                sample = Event(event.number, job_range.id.cluster, 0, event.when, event.details.flat())
+                texts = _copies(sample, procs)
+                for log in self.logs_of(job_range):
                     self._fresh.setdefault(log, []).extend(texts)
-        span.owed = [event for event in span.owed if event.next_proc < span.stop]
+        pending[:] = [event for event in pending if event.next_proc < job_range.stop]
 
     def _write(self, job: Job, number: int, details: dict[str, Attribute], when: float) -> None:
         logs = self.logs_of(job)
@@ -143,28 +159,30 @@ class UserLogs:
         for log in logs:
             self._fresh.setdefault(log, []).append(text)
 
-    def logs_of(self, job: Job) -> tuple[UserLog, ...]:
+    def logs_of(self, job: QueueEntry) -> tuple[UserLog, ...]:
         ad = job.ad
         own, nodes = ad.string("UserLog"), ad.string("DAGManNodesLog")
         if not (own or nodes):
             return ()
-        shadow = self._queue.worker_of("shadow", job)
+        shadow = self._context.worker_of("shadow", job)
         logs = _logs_at(shadow, ad.string("Iwd"), own, nodes)
         if logs and job.is_spooled:
-            return _logs_at(shadow, str(self._queue.identity.spool_of(job.user, str(job.id))), "job.log")
+            return _logs_at(shadow, str(self._context.identity.spool_of(job.user, str(job.id))), "job.log")
         return logs
 
     def shadows_with_work(self) -> set[str]:
         return {log.shadow for log in self._backlogs}
 
     def reply_once_written(self, peer: Peer, message: Message, logs: set[UserLog]) -> None:
-        """So that `pywait` straight after `pysubmit` finds the jobs. A bad log delays only the reply."""
-        self._replies.append(_HeldReply(peer, message, logs, self._queue.now.steady + _LONGEST_REPLY_DELAY_S))
+        """Hold an answer until these logs are written, so that `pywait` after `pysubmit` finds the jobs."""
+        self._replies.append(
+            _HeldReply(peer, message, logs, self._context.now.steady + _LONGEST_REPLY_DELAY_S)
+        )
 
     def warnings(self, shadow: str | None) -> list[str]:
-        """About the logs that this shadow writes, or about all."""
+        """Return warnings about the logs that this shadow writes, or about all logs."""
         by_trouble: dict[str, list[str]] = {}
-        for log in self._troubled:
+        for log in self._unwritable:
             if shadow in (None, log.shadow):
                 by_trouble.setdefault(self._backlogs[log].trouble, []).append(log.path)
         notes = [_waiting_note(paths, trouble) for trouble, paths in sorted(by_trouble.items())]
@@ -173,9 +191,10 @@ class UserLogs:
             for log in self._dropped
             if shadow in (None, log.shadow)
         ]
-        return notes[:_MOST_WARNINGS]
+        return notes[:_MAX_WARNINGS]
 
     def shadow_connected(self, shadow: Peer) -> None:
+        """Plan to send again all that the shadow's last connection had not confirmed."""
         for log, backlog in self._backlogs.items():
             if log.shadow != shadow.dialled:
                 continue
@@ -195,8 +214,8 @@ class UserLogs:
             chunk = backlog.sent.popleft()
             backlog.size -= len(chunk.text)
             backlog.sent_size -= len(chunk.text)
-            self._queue.changes.done_chunks.append(chunk.serial)
-        self._troubled.discard(log)
+            self._transaction.changes.done_chunks.append(chunk.serial)
+        self._unwritable.discard(log)
         if backlog.unsent:
             self._sendable.add(log)
         elif not backlog.sent:
@@ -206,10 +225,10 @@ class UserLogs:
         log = UserLog(shadow.dialled, trouble.path)
         if backlog := self._backlogs.get(log):
             backlog.trouble = trouble.reason[:1000]
-            self._troubled.add(log)
+            self._unwritable.add(log)
 
-    def forget_spooled_log(self, job: Job) -> None:
-        """It goes with the job's spool, which a late event would bring back."""
+    def forget_spooled_log(self, job: QueueEntry) -> None:
+        """Drop the events of a log in the job's spool, since a late event would create the spool again."""
         for log in self.logs_of(job):
             self._fresh.pop(log, None)
             if log in self._backlogs:
@@ -219,9 +238,9 @@ class UserLogs:
         last_serial = self._number_fresh_events()
         for reply in self._replies:
             reply.serial = last_serial if reply.serial is None else reply.serial
-        if self._troubled and self._queue.now.steady >= self._check_ages_at:
-            self._check_ages_at = self._queue.now.steady + _AGE_CHECK_INTERVAL_S
-            for log in sorted(self._troubled):
+        if self._unwritable and self._context.now.steady >= self._check_ages_at:
+            self._check_ages_at = self._context.now.steady + _AGE_CHECK_INTERVAL_S
+            for log in sorted(self._unwritable):
                 self._drop_if_too_old(log)
         for log in sorted(self._sendable):
             if log in self._backlogs and (shadow := self._shadows.peers.get(log.shadow)):
@@ -229,18 +248,28 @@ class UserLogs:
         self._sendable.clear()
         self._replies = [reply for reply in self._replies if not self._try_reply(reply)]
 
+    def validate(self) -> None:
+        assert not self._fresh, "events were recorded after the logs had settled"
+        assert self._unwritable <= self._backlogs.keys(), "an unwritable log has no events"
+        for log, backlog in self._backlogs.items():
+            chunks = [*backlog.sent, *backlog.unsent]
+            assert chunks and all(a.serial < b.serial for a, b in pairwise(chunks)), f"{log} is out of order"
+            assert backlog.size == sum(len(chunk.text) for chunk in chunks), f"{log} is miscounted"
+            assert backlog.sent_size == sum(len(chunk.text) for chunk in backlog.sent), f"{log} is miscounted"
+
     def _number_fresh_events(self) -> int:
+        """Store this step's events as chunks, and return the last chunk's serial."""
         serial = 0
         for log, texts in self._fresh.items():
             for start in range(0, len(texts), _EVENTS_IN_A_CHUNK):
                 backlog = self._backlogs.get(log)
-                if backlog and backlog.size >= self._queue.settings.max_pending_log_bytes:
-                    self._note_dropped(log)
+                if backlog and backlog.size >= self._context.settings.max_pending_log_bytes:
+                    self._report_dropped(log)
                     break
-                serial = self._queue.next_serial()
+                serial = self._transaction.next_serial()
                 text = "".join(texts[start : start + _EVENTS_IN_A_CHUNK])
-                chunk = LogChunk(serial, log.shadow, log.path, text, self._queue.now.wall)
-                self._queue.changes.new_chunks.append(chunk)
+                chunk = LogChunk(serial, log.shadow, log.path, text, self._context.now.wall)
+                self._transaction.changes.new_chunks.append(chunk)
                 self._keep(chunk)
         self._fresh.clear()
         return serial
@@ -261,33 +290,34 @@ class UserLogs:
             backlog.sent.append(chunk)
             backlog.sent_size += len(chunk.text)
             repeated = chunk.serial <= backlog.repeated_through
-            self._queue.send(shadow, AppendLog(log.path, chunk.serial, chunk.text, repeated, is_awaited))
+            self._context.send(shadow, AppendLog(log.path, chunk.serial, chunk.text, repeated, is_awaited))
 
     def _try_reply(self, reply: _HeldReply) -> bool:
-        backlogs = (self._backlogs[log] for log in (reply.logs & self._backlogs.keys()) - self._troubled)
+        """Send the answer if its events are written or its time is up, and return whether it was sent."""
+        backlogs = (self._backlogs[log] for log in (reply.logs & self._backlogs.keys()) - self._unwritable)
         is_waiting = any((each.sent or each.unsent)[0].serial <= (reply.serial or 0) for each in backlogs)
-        if is_waiting and self._queue.now.steady < reply.deadline:
-            self._queue.wake_by(reply.deadline)
+        if is_waiting and self._context.now.steady < reply.deadline:
+            self._context.wake_by(reply.deadline)
             return False
-        self._queue.send(reply.peer, reply.message)
+        self._context.send(reply.peer, reply.message)
         return True
 
     def _drop_if_too_old(self, log: UserLog) -> None:
         backlog = self._backlogs[log]
         oldest = (backlog.sent or backlog.unsent)[0]
-        if self._queue.now.wall - oldest.at > self._queue.settings.max_pending_log_age_s:
+        if self._context.now.wall - oldest.at > self._context.settings.max_pending_log_age_s:
             self._discard(log)
-            self._note_dropped(log)
+            self._report_dropped(log)
 
     def _discard(self, log: UserLog) -> None:
         backlog = self._backlogs.pop(log)
-        self._queue.changes.done_chunks += [chunk.serial for chunk in (*backlog.sent, *backlog.unsent)]
-        self._troubled.discard(log)
+        self._transaction.changes.done_chunks += [chunk.serial for chunk in (*backlog.sent, *backlog.unsent)]
+        self._unwritable.discard(log)
 
-    def _note_dropped(self, log: UserLog) -> None:
+    def _report_dropped(self, log: UserLog) -> None:
         if log not in self._dropped:
-            self._queue.warn("events_dropped", log=log.path)
-            self._dropped = dict.fromkeys([*self._dropped, log][-_MOST_WARNINGS:])
+            self._context.warn("events_dropped", log=log.path)
+            self._dropped = dict.fromkeys([*self._dropped, log][-_MAX_WARNINGS:])
 
 
 def _waiting_note(paths: list[str], trouble: str) -> str:
@@ -301,21 +331,23 @@ def _logs_at(shadow: str, folder: str, *names: str) -> tuple[UserLog, ...]:
     return tuple(UserLog(shadow, path) for path in sorted(paths))
 
 
-def _notes(job: Job) -> dict[str, Attribute]:
+def _notes(job: QueueEntry) -> dict[str, Attribute]:
     return {"LogNotes": job.ad.string("SubmitEventNotes"), "UserNotes": job.ad.string("SubmitEventUserNotes")}
 
 
-def _logs_differently(span: JobRange) -> bool:
-    return "JobAdInformationAttrs" in span.ad or bool(span.differs_in(_SHAPE_EVENTS))
+def _logs_differently(job_range: JobRange) -> bool:
+    """Whether the range's jobs differ in their logs or in the text of an event."""
+    return "JobAdInformationAttrs" in job_range.ad or bool(job_range.differs_in(_READ_FOR_EVENTS))
 
 
 def _copies(event: Event, procs: range) -> list[str]:
-    """The event's text for each of the procs, which stands between its first two dots."""
+    """Return the event's text for each of the procs. The proc stands between the text's first two dots."""
     head, _, tail = format_event(event).split(".", 2)
     return [f"{head}.{proc:03}.{tail}" for proc in procs]
 
 
 def _information(job: Job, names: str, trigger: int) -> dict[str, Attribute]:
+    """Return the details of the extra event that job_ad_information_attrs asks for."""
     values = {name: job.ad.evaluate(name) for name in names.replace(",", " ").split()}
     details: dict[str, Attribute] = {
         name: value for name, value in values.items() if isinstance(value, int | float | str)

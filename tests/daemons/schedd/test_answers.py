@@ -138,7 +138,7 @@ def test_a_finished_job_with_a_damaged_record_stays_finished(schedd, status):
 
 
 def test_the_negotiator_hears_of_every_autocluster_however_many_there_are(schedd, monkeypatch):
-    monkeypatch.setattr("pybatchd.daemons.schedd.scheduling.demand._MOST_NEW_GROUPS", 2)
+    monkeypatch.setattr("pybatchd.daemons.schedd.scheduling.demand._MAX_NEW_AUTOCLUSTERS", 2)
     for priority in range(7):
         schedd.submit(JobPrio=priority)
 
@@ -146,4 +146,4 @@ def test_the_negotiator_hears_of_every_autocluster_however_many_there_are(schedd
     while schedd.schedd.wake_at <= schedd.time:
         schedd.step()
 
-    assert [len(each.groups) for each in schedd.sent(Demand)] == [2, 2, 2, 1]
+    assert [len(each.autoclusters) for each in schedd.sent(Demand)] == [2, 2, 2, 1]

@@ -33,7 +33,7 @@ from pybatchd.common.protocol.messages.shadow import AppendLog
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import HostsRevoked, Now, Received, Send
 from pybatchd.daemons.schedd.lifecycle import policy
-from pybatchd.daemons.schedd.model.job_table import SLICE
+from pybatchd.daemons.schedd.model import SLICE
 from support.events import events_by_job
 from support.schedd import JOB, ModelSchedd, client
 
@@ -226,7 +226,7 @@ def test_each_watch_of_the_negotiator_gets_its_own_answer(schedd):
     answers = schedd.tell(negotiator, WatchDemand("e", []), WatchDemand("e", ["project"]))
 
     assert all(isinstance(each, Demand) and each.complete for each in answers)
-    assert [[group.idle for group in each.groups] for each in answers] == [[5], [2, 3]]
+    assert [[demand.idle for demand in each.autoclusters] for each in answers] == [[5], [2, 3]]
 
 
 def test_events_for_a_log_that_nobody_takes_are_dropped_past_the_limit_with_a_warning(tmp_path):

@@ -31,7 +31,7 @@ from pybatchd.common.protocol.records import to_record
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.submit import Context, read_submit
 from pybatchd.daemons.runtime.events import WindDownChanged
-from pybatchd.daemons.schedd.model.job_table import SLICE
+from pybatchd.daemons.schedd.model import SLICE
 from support.events import events_by_job
 from support.schedd import JOB, SLOT, ModelSchedd, client
 
@@ -133,7 +133,7 @@ def test_the_negotiator_hears_of_every_job_and_slots_take_them_by_priority_and_t
     submit(schedd, "queue 100000")
     schedd.tell(schedd.connect(Role.NEGOTIATOR), WatchDemand("epoch", []))
     pass_time(schedd, 1)
-    assert [group.idle for group in schedd.sent(Demand)[-1].groups] == [100_000]
+    assert [demand.idle for demand in schedd.sent(Demand)[-1].autoclusters] == [100_000]
 
     schedd.ask(schedd.alice, EditJobs(Selection(["1.77777"]), ClassAd(), priority_step=1))
     slots = Slots(schedd, 40)
@@ -149,7 +149,7 @@ def test_jobs_that_machines_can_tell_apart_are_all_made_so_that_any_can_match(tm
     pass_time(schedd, 5)
     schedd.tell(schedd.connect(Role.NEGOTIATOR), WatchDemand("epoch", []))
 
-    assert len(schedd.sent(Demand)[-1].groups) == 800
+    assert len(schedd.sent(Demand)[-1].autoclusters) == 800
 
 
 @pytest.mark.parametrize("policy", ["time() - QDate > 30", "time() - QDate > 30 && ProcId >= 0"])

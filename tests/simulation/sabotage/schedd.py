@@ -1,11 +1,12 @@
 """Faults to plant in the schedd, which the simulation must catch."""
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.run_state import WAITING_FOR_SLOT
 from pybatchd.common.userlog.events import EventType
 from pybatchd.daemons.schedd.lifecycle import executors
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.model import job
-from pybatchd.daemons.schedd.model.job_table import Queue
+from pybatchd.daemons.schedd.model.job_table import JobTable
 from pybatchd.daemons.schedd.store.database import Store
 from simulation import faults, stage
 from simulation.sabotage.registry import breaks, wrap
@@ -18,7 +19,7 @@ def periodic_remove_of_a_completed_job_is_fatal(patch):
 
 @breaks("DAG removal", faults.change_mind)
 def the_removal_of_a_dag_stops_after_one_node(patch):
-    wrap(patch, Queue, "descendants", lambda original, *arguments: original(*arguments)[:1])
+    wrap(patch, JobTable, "descendants", lambda original, *arguments: original(*arguments)[:1])
 
 
 @breaks("one lease", faults.partition)
@@ -54,19 +55,19 @@ def the_outcomes_of_nodes_are_not_kept(patch):
 
 @breaks("events once", faults.change_mind)
 def a_second_removal_inside_the_first_is_logged_too(patch):
-    def remove(original, lifecycle, each, reason):
+    def remove(original, actions, each, reason):
         if each.status is JobStatus.REMOVED:
-            lifecycle._record_after_run(each, EventType.JOB_ABORTED, {"Reason": reason})
-        return original(lifecycle, each, reason)
+            actions._record_after_run(each, EventType.JOB_ABORTED, {"Reason": reason})
+        return original(actions, each, reason)
 
     wrap(patch, JobActions, "_remove", remove)
 
 
 @breaks("one lease", faults.change_mind, fast_share=1)
 def the_schedd_withdraws_a_prefetched_run_without_waiting_for_the_starter(patch):
-    def stop_run(original, lifecycle, each, *order):
-        original(lifecycle, each, *order)
-        if each.run and each.run.waits_on:
-            lifecycle.end_run(each, each.run)
+    def stop_run(original, actions, each, *order):
+        original(actions, each, *order)
+        if each.run and each.run.state in WAITING_FOR_SLOT:
+            actions.end_run(each, each.run)
 
     wrap(patch, JobActions, "stop_run", stop_run)

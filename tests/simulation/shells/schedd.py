@@ -6,7 +6,7 @@ from unittest import mock
 
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import WantWorkers
-from pybatchd.daemons.schedd.model.job_table import ScheddIdentity
+from pybatchd.daemons.schedd.model.context import ScheddIdentity
 from pybatchd.daemons.schedd.recovery import RecoveringSchedd
 from pybatchd.daemons.schedd.requests import bulk_actions, dag_watch
 from pybatchd.daemons.schedd.store.database import CommitError, Store

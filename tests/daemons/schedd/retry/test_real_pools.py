@@ -100,7 +100,7 @@ def test_mail_tells_of_failures_and_dags_and_sums_up_a_large_cluster(pool, mail_
     pool.submit("executable = /bin/true\nnotification = error\nqueue")
     many = pool.submit("executable = /bin/false\nnotification = error\nnotify_user = ann\nqueue 9")
     pool.wait_for_empty_queue()
-    pool.run("pysubmit_dag", "-notification", "complete", "flow.dag")
+    pool.run("pysubmit_dag", "-notification", "complete", "-suppress_notification", "flow.dag")
     wait_until(lambda: pool.read("hooked").count("\n") == 4, "four notifications")
 
     notices = [json.loads(line) for line in pool.read("hooked").splitlines()]

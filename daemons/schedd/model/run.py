@@ -1,0 +1,56 @@
+"""The schedd's record of a run. These records are stored, so a field may be added only with a default."""
+
+from __future__ import annotations
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.run_state import RunState
+from pybatchd.common.protocol.messages.runs import StopCause
+
+
+@attrs.define
+class StopOrder:
+    """How a run is to be stopped. It is sent again whenever the run's executor reconnects."""
+
+    cause: StopCause
+    grace_s: float
+    reason: str
+
+
+@attrs.define
+class LaterEvent:
+    """A user log event that must wait until its job's run has ended."""
+
+    number: int
+    details: ClassAd
+
+
+@attrs.define
+class Run:
+    """One attempt at a job, which may have processes on its executor."""
+
+    name: str
+    state: RunState
+    # The name of a startd, or that of our own starter in brackets.
+    executor: str
+    ticket: str = attrs.field(repr=False)
+    lease_s: float
+    # The slot's name and resources. Both are empty on our own starter.
+    slot: str
+    resources: dict[str, int]
+    # The concurrency limits that the run holds.
+    limits: dict[str, float]
+    # The attributes whose `$$()` was filled in from the slot.
+    filled_in: ClassAd | None
+    # When its program started, on its host's clock.
+    started_at: float = 0.0
+    input_bytes: int = 0
+    freezes: int = 0
+    checkpoints: int = 0
+    # How much of this run is in CommittedTime already.
+    committed_s: int = 0
+    # It is None until a user suspends or continues the job.
+    is_frozen_by_user: bool | None = None
+    stop: StopOrder | None = None
+    later_events: list[LaterEvent] = attrs.Factory(list)
