@@ -29,7 +29,7 @@ log = structlog.get_logger()
 class DesktopDuties:
     def __init__(self, home: Home, nursery: trio.Nursery, post: Callable[[Sleeping], None]) -> None:
         self._home = home
-        self._post = post
+        self._publish_status = post
         self._tasks = NamedTasks(nursery)
         self._duties = {"input": self._run_input_helper, "sleep": self._watch_sleep}
         self._evicted = trio.Event()
@@ -96,16 +96,16 @@ class DesktopDuties:
             except OSError as error:
                 warn(f"the system does not announce sleep: {error.strerror or error}")
             finally:
-                self._post(Sleeping(None))
+                self._publish_status(Sleeping(None))
             await trio.sleep(_SLEEP_RETRY_S)
 
     async def _evict(self, delay_s: float) -> None:
         log.info("preparing_for_sleep", seconds=delay_s)
         self._evicted = trio.Event()
-        self._post(Sleeping(max(delay_s - _SLEEP_MARGIN_S, delay_s / 4)))
+        self._publish_status(Sleeping(max(delay_s - _SLEEP_MARGIN_S, delay_s / 4)))
         await self._evicted.wait()
         log.info("ready_for_sleep")
 
     def _wake(self) -> None:
         log.info("woke")
-        self._post(Sleeping(None))
+        self._publish_status(Sleeping(None))

@@ -1,4 +1,4 @@
-"""Has each new handout from the central host judged, by a process that can change the configuration."""
+"""Has each new handout from the central host checked, by a process that can change the configuration."""
 
 from __future__ import annotations
 
@@ -26,18 +26,18 @@ async def watch_handouts(home: Home) -> None:
 
     # One that was refused gets another try, since the host's own files may have changed.
     digest, problem = read_verdict(home)
-    judged = None if problem else digest
+    checked = None if problem else digest
     while True:
         await trio.sleep(_LOOK_INTERVAL_S)
         try:
-            if (offer := read_offer(home)) is not None and digest_of(offer) != judged:
+            if (offer := read_offer(home)) is not None and digest_of(offer) != checked:
                 command = [sys.executable, "-P", "-m", "pybatchd.hosts.take_handout"]
                 await trio.run_process(command, capture_stderr=True)
-                judged, problem = read_verdict(home)
+                checked, problem = read_verdict(home)
                 if problem:
                     log.warning("handout_refused", reason=problem)
                 else:
-                    log.info("handout_accepted", digest=judged)
+                    log.info("handout_accepted", digest=checked)
         except (OSError, UserError, subprocess.CalledProcessError) as error:
             log.warning("handout_not_judged", reason=str(getattr(error, "stderr", error)))
             await trio.sleep(_RETRY_PAUSE_S)

@@ -84,7 +84,7 @@ class Master:
         self._last_pids: dict[str, int] = {}
         self._links: dict[str, tuple[Link, list[Ping]]] = {}
         self._hooks_to_run, self._waiting_hooks = trio.open_memory_channel[list[str]](_MOST_WAITING_HOOKS)
-        self._posted: MasterStatus | None = None
+        self._published: MasterStatus | None = None
         self._read_config()
 
     async def run(self, launched: dict[str, Process]) -> None:
@@ -129,17 +129,17 @@ class Master:
                 self._perform(effect)
             if core.is_ready_for_sleep:
                 self._desktop.allow_sleep()
-            bulletin = MasterStatus(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states())
-            self._post(bulletin)
+            status = MasterStatus(os.getpid(), core.orders.settings.serial, core.orders.stop, core.states())
+            self._publish_status(status)
             if self._service:
-                self._notify(self._service, bulletin)
+                self._notify(self._service, status)
         self.has_handed_over = core.is_handing_over
 
-    def _notify(self, service: Notifier, bulletin: MasterStatus) -> None:
+    def _notify(self, service: Notifier, status: MasterStatus) -> None:
         service.alive()
-        if bulletin.stop:
+        if status.stop:
             service.still_stopping()
-        elif not self._is_announced and (bulletin.failing or not bulletin.unsettled):
+        elif not self._is_announced and (status.failing or not status.unsettled):
             self._is_announced = True
             service.ready()
 
@@ -185,16 +185,16 @@ class Master:
         has_startd = Role.STARTD in self._settings.daemons
         self._desktop.configure(accepted_config(self._home, Role.STARTD)[1] if has_startd else None)
 
-    def _post(self, bulletin: MasterStatus) -> None:
-        if bulletin.stop:
+    def _publish_status(self, status: MasterStatus) -> None:
+        if status.stop:
             with contextlib.suppress(OSError):
                 beat_heart(self._home)
-        if bulletin != self._posted:
-            if bulletin.stop and not (self._posted and self._posted.stop == bulletin.stop):
-                log.info("stopping", manner=StopMode(bulletin.stop).name.lower())
+        if status != self._published:
+            if status.stop and not (self._published and self._published.stop == status.stop):
+                log.info("stopping", manner=StopMode(status.stop).name.lower())
             with contextlib.suppress(OSError):
-                write_master_status(self._home, bulletin)
-                self._posted = bulletin
+                write_master_status(self._home, status)
+                self._published = status
 
     def _perform(self, effect: events.Effect) -> None:
         process = self._processes.get(effect.daemon)
@@ -220,9 +220,9 @@ class Master:
         if process := self._processes.get(name):
             process.kill()
             if owner_of(name):
-                self._nursery.start_soon(self._free_if_frozen, name, process)
+                self._nursery.start_soon(self._kill_if_frozen, name, process)
 
-    async def _free_if_frozen(self, name: str, process: Process) -> None:
+    async def _kill_if_frozen(self, name: str, process: Process) -> None:
         await trio.sleep(_DYING_TIME_S)
         if self._processes.get(name) is process:
             await self._workers.kill_with_jobs(name)

@@ -12,40 +12,40 @@ _SHORTAGE_S = 1.0
 
 
 class WorkerScaling:
-    def __init__(self, charges: dict[str, SupervisedDaemon]) -> None:
+    def __init__(self, daemons: dict[str, SupervisedDaemon]) -> None:
         self.wanted: frozenset[str] = frozenset()
-        self._charges = charges
-        self._asked_by: dict[str, frozenset[str]] = {}
+        self._daemons = daemons
+        self._requested_by: dict[str, frozenset[str]] = {}
         self._unwanted_since: dict[str, float] = {}
         self._short_until = 0.0
 
-    def note_wishes(self, asker: str, names: frozenset[str]) -> None:
-        self._asked_by[asker] = names
-        self.wanted = frozenset().union(*self._asked_by.values())
-        for name in sorted(names - self._charges.keys()):
-            self._charges[name] = SupervisedDaemon(name)
+    def note_request(self, requester: str, names: frozenset[str]) -> None:
+        self._requested_by[requester] = names
+        self.wanted = frozenset().union(*self._requested_by.values())
+        for name in sorted(names - self._daemons.keys()):
+            self._daemons[name] = SupervisedDaemon(name)
 
     def note_shortage(self, now: float) -> None:
         """Idle workers then give up their accounts at once."""
         self._short_until = now + _SHORTAGE_S
 
-    def retire(self, settings: Settings, are_askers_up: bool, now: float) -> list[Effect]:
+    def stop_idle(self, settings: Settings, are_requesters_up: bool, now: float) -> list[Effect]:
         idle_s = 0.0 if now < self._short_until else settings.worker_idle_s
-        unwanted = [name for name in self._charges if owner_of(name) and name not in self.wanted]
+        unwanted = [name for name in self._daemons if owner_of(name) and name not in self.wanted]
         self._unwanted_since = {name: self._unwanted_since.get(name, now) for name in unwanted}
-        if not are_askers_up:
+        if not are_requesters_up:
             self._unwanted_since = {}
         effects: list[Effect] = []
         for name, since in self._unwanted_since.items():
-            charge = self._charges[name]
+            daemon = self._daemons[name]
             if now < since + idle_s:
                 continue
-            if charge.life is DaemonState.DOWN:
-                del self._charges[name]
-                if owner_of(name) not in map(owner_of, self._charges):
+            if daemon.state is DaemonState.DOWN:
+                del self._daemons[name]
+                if owner_of(name) not in map(owner_of, self._daemons):
                     effects.append(Release(name))
-            elif charge.is_quiet or now >= since + idle_s + UNWANTED_BUSY_S:
-                effects += charge.terminate(now)
+            elif daemon.is_quiet or now >= since + idle_s + UNWANTED_BUSY_S:
+                effects += daemon.terminate(now)
         return effects
 
     def deadlines(self, settings: Settings, now: float) -> list[float]:

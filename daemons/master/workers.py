@@ -26,13 +26,13 @@ class Workers:
         self._refused: dict[str, set[str]] = {}
         self._waiting: set[str] = set()
 
-    def vet(self, asker: str, names: list[str], config: Config) -> frozenset[str]:
+    def vet(self, requester: str, names: list[str], config: Config) -> frozenset[str]:
         """Those of the names that we would start. The service account is trusted no further."""
-        reasons = {name: self._objection(asker, name, config) for name in names[:MAX_WORKERS_WANTED]}
+        reasons = {name: self._refusal_reason(requester, name, config) for name in names[:MAX_WORKERS_WANTED]}
         refused = {name for name, reason in reasons.items() if reason}
-        for name in refused - self._refused.get(asker, set()):
-            log.warning("worker_refused", daemon=name[:300], asker=asker, reason=reasons[name])
-        self._refused[asker] = refused
+        for name in refused - self._refused.get(requester, set()):
+            log.warning("worker_refused", daemon=name[:300], requester=requester, reason=reasons[name])
+        self._refused[requester] = refused
         return frozenset(reasons.keys() - refused)
 
     def launch(self, name: str, config: Config) -> Process | None:
@@ -42,24 +42,24 @@ class Workers:
             return None
         if reason := refuse_owner(self._home, config, owner):
             raise PermissionError(reason)
-        quarters = OwnerFolders(self._home, owner)
-        account = quarters.account or account_for(self._home, config, owner) or free_pool_account(self._home)
+        folders = OwnerFolders(self._home, owner)
+        account = folders.account or account_for(self._home, config, owner) or free_pool_account(self._home)
         if account is None:
             if name not in self._waiting:
                 log.warning("worker_waits", daemon=name, reason="every pool account is lent")
             self._waiting.add(name)
             return None
         self._waiting.discard(name)
-        quarters.hand_to(account)
+        folders.hand_to(account)
         is_starter = kind_of(name) == "starter"
         if is_starter:
             # One that died while there was no master may have left jobs.
-            quarters.kill_starters_cgroups()
+            folders.kill_starters_cgroups()
             JOBS_SCOPE.provide()
             JOBS_SCOPE.set_niceness(config.integer("JOB_RENICE_INCREMENT"))
         process = launch(self._home, name, account)
         if is_starter:
-            quarters.confine_starter(account, process.pid)
+            folders.confine_starter(account, process.pid)
         return process
 
     async def kill_with_jobs(self, name: str) -> None:
@@ -73,10 +73,10 @@ class Workers:
 
     def release(self, owner: str, nursery: trio.Nursery) -> None:
         async def vacate() -> None:
-            quarters = OwnerFolders(self._home, owner)
-            account = quarters.account
+            folders = OwnerFolders(self._home, owner)
+            account = folders.account
             try:
-                is_clean = await trio.to_thread.run_sync(quarters.vacate)
+                is_clean = await trio.to_thread.run_sync(folders.vacate)
             except OSError:
                 is_clean = False
             self._being_vacated.discard(owner)
@@ -91,7 +91,7 @@ class Workers:
             self._being_vacated.add(owner)
             nursery.start_soon(vacate)
 
-    def _objection(self, asker: str, name: str, config: Config) -> str:
-        if not self._home.is_system or kind_of(name) not in _MAY_ASK_FOR.get(asker, ()):
-            return f"the {asker} may not ask for it."
+    def _refusal_reason(self, requester: str, name: str, config: Config) -> str:
+        if not self._home.is_system or kind_of(name) not in _MAY_ASK_FOR.get(requester, ()):
+            return f"the {requester} may not ask for it."
         return refuse_owner(self._home, config, owner_of(name))

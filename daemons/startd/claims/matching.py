@@ -16,7 +16,7 @@ from pybatchd.daemons.startd.policy.rests import Rests
 from pybatchd.daemons.startd.slots.advertiser import Advertiser
 from pybatchd.daemons.startd.slots.claim_table import Claims
 from pybatchd.daemons.startd.slots.machine import Machine
-from pybatchd.daemons.startd.slots.policy_evaluation import Policy
+from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
 # A match can outrun our connection to a schedd that has just started.
 SCHEDD_WAIT_S = 5.0
@@ -32,34 +32,42 @@ class Matcher:
         claim_prefix: str,
         machine: Machine,
         claims: Claims,
-        referee: PolicyEnforcer,
+        enforcer: PolicyEnforcer,
         rests: Rests,
-        policy: Policy,
+        policy: PolicyEvaluator,
         ads: Advertiser,
-        out: Context,
+        context: Context,
     ) -> None:
         self._claim_ids = (f"{claim_prefix}#{count}" for count in itertools.count(1))
         self._machine = machine
         self._claims = claims
-        self._referee = referee
+        self._enforcer = enforcer
         self._rests = rests
         self._policy = policy
         self._ads = ads
-        self._out = out
+        self._context = context
         self._early: list[tuple[Match, float]] = []
         self._waiting: dict[Preemption, Slot] = {}
 
+    def validate(self) -> None:
+        slots = self._machine.slots.values()
+        assert all(self._waiting.get(each) is slot for slot in slots for each in slot.waiting)
+        for slot in slots:
+            if slot.claim and slot.claim.preemption:
+                assert slot.claim.preemption in self._waiting, slot.name
+                assert slot.claim in slot.claim.preemption.victims, slot.name
+
     def take(self, match: Match) -> None:
-        if match.schedd in self._out.schedds or self._machine.closed_because():
+        if match.schedd in self._context.schedds or self._machine.closed_because():
             self._consider(match, match.preempts)
         else:
-            self._early.append((match, self._out.now.steady + SCHEDD_WAIT_S))
+            self._early.append((match, self._context.now.steady + SCHEDD_WAIT_S))
 
-    def settle(self) -> None:
+    def finish_step(self) -> None:
         """Go on with the matches that waited for a schedd, or for their victims to leave."""
         early, self._early = self._early, []
         for match, deadline in early:
-            if match.schedd in self._out.schedds or self._out.has_passed(deadline):
+            if match.schedd in self._context.schedds or self._context.is_due_else_set_timer(deadline):
                 self._consider(match, match.preempts)
             else:
                 self._early.append((match, deadline))
@@ -77,7 +85,7 @@ class Matcher:
 
     def _consider(self, match: Match, preempts: list[str]) -> None:
         try:
-            with self._policy.allowance_for(match.schedd, match.job):
+            with self._policy.budget_for(match.schedd, match.job):
                 slot, request = self._check(match)
                 if victims := self._victims(match, slot, preempts):
                     self._preempt(Preemption(match, request, victims), slot)
@@ -86,23 +94,23 @@ class Matcher:
         except _RefusedError as refusal:
             self._refuse(match, str(refusal))
         except Exception:
-            self._out.report_failure(match=match.id)
+            self._context.report_failure(match=match.id)
             self._refuse(match, "the startd failed on it")
 
     def _refuse(self, match: Match, reason: str) -> None:
-        self._out.log("match_refused", match=match.id, slot=match.slot, reason=reason)
+        self._context.log("match_refused", match=match.id, slot=match.slot, reason=reason)
         # The negotiator may have matched an old ad.
         if slot := self._machine.slots.get(match.slot):
             self._ads.changed(slot)
         self._ads.answer(MatchAnswer(match.id, reason))
 
     def _obstacle(self, match: Match) -> str:
-        is_connected = match.schedd in self._out.schedds
+        is_connected = match.schedd in self._context.schedds
         reason = self._machine.closed_because() or self._rests.reason_for(match.schedd, match.job)
         return reason or ("" if is_connected else "its schedd cannot be reached")
 
     def _check(self, match: Match) -> tuple[Slot, dict[str, int]]:
-        slot, job, now = self._machine.slots.get(match.slot), match.job, self._out.now.wall
+        slot, job, now = self._machine.slots.get(match.slot), match.job, self._context.now.wall
         if obstacle := self._obstacle(match):
             raise _RefusedError(obstacle)
         if slot is None or slot.kind is SlotKind.DYNAMIC:
@@ -110,8 +118,8 @@ class Matcher:
         if slot.waiting and slot.kind is SlotKind.STATIC:
             raise _RefusedError("another match waits for the slot")
         if slot.claim is None:
-            self._referee.review(slot)
-        if slot.phase is SlotState.OWNER:
+            self._enforcer.review(slot)
+        if slot.state is SlotState.OWNER:
             raise _RefusedError("the machine's IS_OWNER policy is true")
         request = requested(job, slot.ad, now)
         if request is None:
@@ -127,9 +135,9 @@ class Matcher:
                 continue
             if slot.name not in (victim.name, victim.parent):
                 raise _RefusedError(f"{name} is no part of the slot")
-            if victim.claim.successor:
+            if victim.claim.preemption:
                 raise _RefusedError(f"another match waits for {name}")
-            if not self._policy.says("START", victim, match.job):
+            if not self._policy.is_true("START", victim, match.job):
                 raise _RefusedError("the machine's START policy refuses the job")
             rank = self._policy.number("RANK", victim, match.job)
             if rank < victim.claim.rank or (rank == victim.claim.rank and not match.by_priority):
@@ -138,25 +146,25 @@ class Matcher:
         return victims
 
     def _preempt(self, preemption: Preemption, slot: Slot) -> None:
-        self._check_worthwhile(preemption, slot)
+        self._check_job_would_fit(preemption, slot)
         self._waiting[preemption] = slot
         slot.waiting.append(preemption)
         self._machine.recount(slot)
         for claim in preemption.victims:
-            claim.successor = preemption
+            claim.preemption = preemption
             self._ads.changed(claim.slot)
-            self._referee.review(claim.slot)
+            self._enforcer.review(claim.slot)
         if not preemption.remaining():
             self._withdraw(preemption)
             self._grant(preemption.match, slot, preemption.request)
 
-    def _check_worthwhile(self, preemption: Preemption, slot: Slot) -> None:
+    def _check_job_would_fit(self, preemption: Preemption, slot: Slot) -> None:
         """No job is evicted for one that could not then run."""
         freed = [] if slot.kind is SlotKind.STATIC else [claim.slot.size for claim in preemption.victims]
         for name, amount in preemption.request.items():
             if amount > slot.ad.integer(name) + sum(size.get(name, 0) for size in freed):
                 raise _RefusedError(f"the slot would have too little {name}")
-        job, offer = preemption.match.job, self._machine.snapshot(preemption.victims[0].slot)
+        job, offer = preemption.match.job, self._machine.full_ad(preemption.victims[0].slot)
         if slot.kind is SlotKind.PARTITIONABLE:
             offer = ClassAd(preemption.request, parent=offer)
             if GPUS in slot.assigned:
@@ -164,7 +172,7 @@ class Matcher:
                     each for each in self._machine.children(slot) if each.claim not in preemption.victims
                 ]
                 offer[AVAILABLE] = self._machine.gpus_left_by(staying, slot)
-        if not holds(job.find("requirements"), job, offer, self._out.now.wall):
+        if not holds(job.find("requirements"), job, offer, self._context.now.wall):
             raise _RefusedError("the job's Requirements would not be met by the slot that it gets")
 
     def _withdraw(self, preemption: Preemption) -> None:
@@ -172,38 +180,38 @@ class Matcher:
         slot.waiting.remove(preemption)
         self._machine.recount(slot)
         for claim in preemption.remaining():
-            claim.successor = None
+            claim.preemption = None
             self._ads.changed(claim.slot)
-            self._referee.review(claim.slot)
+            self._enforcer.review(claim.slot)
 
     def _grant(self, match: Match, slot: Slot, request: dict[str, int]) -> None:
         self._check_free(match, slot, request)
         if slot.kind is SlotKind.PARTITIONABLE:
             slot = self._machine.carve(slot, request, match.job)
-        now = self._out.now.steady
+        now = self._context.now.steady
         claim = Claim(next(self._claim_ids), match.id, match.schedd, match.submitter, slot, now, now)
         self._claims.open(claim)
         # The job starts on the claimed slot, not on the one that was matched. Refusing here spares a round.
         if mismatch := self._mismatch(match, slot):
             self._claims.discard(claim)
             if slot.kind is SlotKind.STATIC:
-                self._referee.review(slot)
+                self._enforcer.review(slot)
             raise _RefusedError(f"{mismatch} once the slot is claimed and has only what the job requests")
         slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, match.job)
-        ad = self._machine.snapshot(slot)
+        ad = self._machine.full_ad(slot)
         if match.preempts and not match.by_priority:
             # Or the schedd could hand it back to the very job that was evicted for it.
             ad["Requirements"] = Expr("START && real(MY.Rank ?: 0) >= MY.CurrentRank")
-        self._out.tell_schedd(
+        self._context.tell_schedd(
             match.schedd, ClaimGranted(claim.id, match.id, match.submitter, match.autocluster, ad)
         )
-        self._out.log("claim_granted", slot=slot.name, submitter=match.submitter)
+        self._context.log("claim_granted", slot=slot.name, submitter=match.submitter)
         self._ads.answer(MatchAnswer(match.id))
-        self._referee.review(slot)
+        self._enforcer.review(slot)
 
     def _check_free(self, match: Match, slot: Slot, request: dict[str, int]) -> None:
-        if slot.phase is not SlotState.UNCLAIMED:
-            raise _RefusedError(f"the slot is {slot.phase}")
+        if slot.state is not SlotState.UNCLAIMED:
+            raise _RefusedError(f"the slot is {slot.state}")
         if not fits(request, slot.ad):
             raise _RefusedError("the slot has less than the job requests")
         if mismatch := self._mismatch(match, slot):
@@ -211,7 +219,7 @@ class Matcher:
 
     def _mismatch(self, match: Match, slot: Slot) -> str:
         job = match.job
-        if not self._policy.says("START", slot, job):
+        if not self._policy.is_true("START", slot, job):
             return "the machine's START policy refuses the job"
-        is_content = holds(job.find("requirements"), job, self._machine.snapshot(slot), self._out.now.wall)
-        return "" if is_content else "the job's Requirements are not met"
+        is_met = holds(job.find("requirements"), job, self._machine.full_ad(slot), self._context.now.wall)
+        return "" if is_met else "the job's Requirements are not met"

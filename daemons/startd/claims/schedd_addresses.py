@@ -9,8 +9,8 @@ from pybatchd.daemons.startd.model.events import Context, DialSchedds
 
 
 class ScheddAddresses:
-    def __init__(self, out: Context) -> None:
-        self._out = out
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._listed: dict[str, str] = {}
         self._dialled: dict[str, str] = {}
 
@@ -20,11 +20,11 @@ class ScheddAddresses:
             try:
                 self._listed[name] = str(Address.parse(address))
             except ValueError as error:
-                self._out.warn("schedd_passed_over", schedd=name, reason=str(error))
+                self._context.warn("schedd_passed_over", schedd=name, reason=str(error))
 
     def dial(self, with_runs: Iterable[str]) -> None:
         """A restarted collector lists no schedd at first, which must not cut off those that we work for."""
-        in_use = {*self._out.schedds, *with_runs}
+        in_use = {*self._context.schedds, *with_runs}
         kept = {name: address for name, address in self._dialled.items() if name in in_use}
         self._dialled = kept | self._listed
-        self._out.effects.append(DialSchedds(frozenset(self._dialled.values())))
+        self._context.effects.append(DialSchedds(frozenset(self._dialled.values())))

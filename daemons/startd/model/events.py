@@ -99,7 +99,7 @@ class Context:
         # Only those that have said which runs they have.
         self.starters: dict[str, Peer] = {}
         self.schedds: dict[str, Peer] = {}
-        self.review_at = math.inf
+        self.timer_at = math.inf
         self.must_save = False
 
     def send(self, peer: Peer | None, message: Message) -> None:
@@ -122,10 +122,14 @@ class Context:
         """Log the exception being handled."""
         self.warn("internal_error", **fields, exception=traceback.format_exc())
 
-    def has_passed(self, deadline: float) -> bool:
-        """If it has not, every slot and run is looked at again when it does."""
+    def set_timer(self, when: float) -> None:
+        """Have the core take a step at that time, in which it reviews every slot."""
+        self.timer_at = min(self.timer_at, when)
+
+    def is_due_else_set_timer(self, deadline: float) -> bool:
+        """Return whether the deadline has passed. If it has not, set the timer for it."""
         if self.now.steady >= deadline:
             return True
-        if deadline < self.review_at:
-            self.review_at = deadline
+        if deadline < self.timer_at:
+            self.timer_at = deadline
         return False

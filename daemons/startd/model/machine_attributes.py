@@ -15,7 +15,7 @@ _FROM_SETTINGS = {
     "FileSystemDomain": "FILESYSTEM_DOMAIN",
     "UidDomain": "UID_DOMAIN",
 }
-_ABILITIES: dict[str, Attribute] = {
+_CAPABILITIES: dict[str, Attribute] = {
     "HasFileTransfer": True,
     "HasFileTransferPluginMethods": ",".join(URL_SCHEMES),
     "HasJobDeferral": True,
@@ -31,7 +31,7 @@ def describe_machine(config: Config) -> dict[str, Attribute]:
         **{name: _configured(config, name, found) for name, found in host.os_attributes().items()},
         **{f"Utsname{name}": value for name, value in host.utsname().items()},
         **processor_attributes(),
-        **_ABILITIES,
+        **_CAPABILITIES,
         "CondorVersion": condor_version(),
         "CondorPlatform": condor_platform(),
         "DetectedCpus": host.detected_cpus(),

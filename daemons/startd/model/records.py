@@ -8,6 +8,7 @@ from enum import StrEnum
 import attrs
 
 from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.job.run_state import WAITING_FOR_SLOT, RunEvent, RunState
 from pybatchd.common.protocol.messages.claims import Match
 from pybatchd.common.protocol.messages.machine import DrainSpeed
 from pybatchd.common.protocol.messages.runs import RunEnded, RunStarted, RunUpdate, StopCause, StopRun
@@ -30,7 +31,7 @@ class Slot:
     size: dict[str, int]
     assigned: dict[str, list[str]]
     parent: str = ""
-    phase: SlotState = SlotState.UNCLAIMED
+    state: SlotState = SlotState.UNCLAIMED
     claim: Claim | None = None
     # Matches for this slot that wait for their victims to leave.
     waiting: list[Preemption] = attrs.Factory(list)
@@ -53,14 +54,14 @@ class Claim:
     jobs: int = 0
     run: SlotRun | None = None
     # The approved runs that the starter begins in turn, each as the one before it succeeds.
-    line: list[SlotRun] = attrs.Factory(list)
+    prefetched: list[SlotRun] = attrs.Factory(list)
     # Its schedd knows of all that had happened to it by this time.
     known_until: float = attrs.Factory(lambda claim: claim.granted_at, takes_self=True)
     # Why it takes no further job, once that is so.
     recalled_because: str = ""
-    successor: Preemption | None = None
+    preemption: Preemption | None = None
     # What each StartRun tells the starter about the slot.
-    ticket: dict[str, Attribute] = attrs.Factory(dict)
+    snapshot: dict[str, Attribute] = attrs.Factory(dict)
     # The text of its jobs' .machine.ad, and when that was formatted.
     machine_ad: str = ""
     machine_ad_at: float = -math.inf
@@ -110,42 +111,66 @@ class RunDecisions:
         return self.suspended_s + (0.0 if self.suspended_at is None else now - self.suspended_at)
 
 
+@attrs.define
+class CpuAccount:
+    """The CPU time of a run, as the load averages need it."""
+
+    # The total at the last update, the time of that update, and the CPUs kept busy just before it.
+    total_s: float = 0.0
+    read_at: float | None = None
+    rate: float = 0.0
+    # The part of the total that the load averages already include.
+    counted_s: float = 0.0
+
+
 @attrs.define(eq=False)
 class SlotRun:
+    """One attempt at a job on this machine. The startd keeps it until its schedd has the result."""
+
     id: str
     job_id: str
     job: ClassAd
     schedd: str
-    # None while the run waits in line, and once it has ended.
-    claim: Claim | None
+    starter: str
+    claim: Claim
     began_at: float
     lease_s: float
     lease_ends_at: float
-    starter: str
-    # Its claim for the whole of its life, and when it gave the slot back.
-    sent_to: Claim | None = None
-    left_at: float = 0.0
-    # What its schedd ordered while it was in line.
-    early_stop: StopRun | None = None
-    # MachineMaxVacateTime, which is fixed when the run begins.
+    state: RunState = RunState.ASSIGNED
+    ended_at: float = 0.0
+    # The order that made it RECALLING. It is carried out if the run gets its slot anyway.
+    stop_order: StopRun | None = None
+    # MachineMaxVacateTime, which is fixed when the run gets its slot.
     vacate_s: float = 0.0
-    marks: RunDecisions = attrs.Factory(RunDecisions)
-    # The job's attributes that are copied into the slot's ad.
-    shown: list[str] = attrs.Factory(list)
-    is_saved: bool = False
-    is_unwanted: bool = False
-    started: RunStarted | None = None
-    update: RunUpdate | None = None
-    ended: RunEnded | None = None
-    # CPU seconds at the last update, their rate then, and how many the load averages have counted.
-    cpu_s: float = 0.0
-    cpu_read_at: float | None = None
-    cpu_rate: float = 0.0
-    cpu_counted_s: float = 0.0
+    decisions: RunDecisions = attrs.Factory(RunDecisions)
+    # Whether anything was ever decided. Most runs have no decisions, and cause no write to disk.
+    has_decisions: bool = False
+    # Whether its schedd has said that it wants no more reports of it.
+    is_forgotten: bool = False
+    # The names of the job's attributes that were copied into the slot's ad.
+    copied_attributes: list[str] = attrs.Factory(list)
+    # The starter's latest reports, which are repeated to a schedd that reconnects. A run that was adopted
+    # as ENDED has no `end_report` until its starter has repeated it.
+    start_report: RunStarted | None = None
+    update_report: RunUpdate | None = None
+    end_report: RunEnded | None = None
+    cpu: CpuAccount = attrs.Factory(CpuAccount)
 
     @property
-    def is_in_line(self) -> bool:
-        return self.sent_to is not None and self.claim is None and self.ended is None
+    def slot(self) -> Slot:
+        return self.claim.slot
+
+    @property
+    def has_slot(self) -> bool:
+        return self.claim.run is self
+
+    @property
+    def is_prefetched(self) -> bool:
+        return self.state in WAITING_FOR_SLOT
+
+    def change_state(self, event: RunEvent) -> None:
+        """Apply the event to the run's state. Nothing else in the startd sets that state."""
+        self.state = self.state.after(event)
 
 
 def ids_by_starter(runs: list[SlotRun]) -> dict[str, list[str]]:
@@ -172,4 +197,5 @@ class SavedState:
     """What a new startd takes over from its predecessor."""
 
     drain: Drain | None = None
+    # By run id. The file uses the names of these fields, and of their records' fields, as its keys.
     marks: dict[str, RunDecisions] = attrs.Factory(dict)

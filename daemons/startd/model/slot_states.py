@@ -19,7 +19,7 @@ class SlotState(StrEnum):
     DRAINED = "Drained/Idle"
 
     def __init__(self, pair: str) -> None:
-        self.state, _, self.activity = pair.partition("/")
+        self.state_name, _, self.activity = pair.partition("/")
 
 
 class Trigger(StrEnum):

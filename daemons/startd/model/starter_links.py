@@ -13,42 +13,42 @@ from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.startd.model.events import Context, KillStarter
 
 # A job can stop its own starter, which must not keep the machine from everyone else.
-ROLL_CALL_S = 10.0
-_SEAL = "PybatchdSeal"
-_SEALED = ("Name", "RemoteScheddName", "RemoteUser")
+RECONNECT_WAIT_S = 10.0
+_SIGNATURE = "PybatchdSignature"
+_SIGNED_ATTRIBUTES = ("Name", "RemoteScheddName", "RemoteUser")
 
 
-class Starters:
+class StarterLinks:
     """An owner has its starter in its hands, so what one says counts only for that owner's runs."""
 
-    def __init__(self, out: Context, seal_key: bytes) -> None:
-        self._out = out
-        self._seal_key = seal_key
+    def __init__(self, context: Context, signing_key: bytes) -> None:
+        self._context = context
+        self._signing_key = signing_key
         self._wanted: frozenset[str] = frozenset()
         # Those that were here before us, and have yet to say what they run.
-        self._awaited: set[str] = set() if out.is_system_pool else {self.name_for("")}
-        self._roll_call_ends: float | None = None if out.is_system_pool else math.inf
+        self._awaited: set[str] = set() if context.is_system_pool else {self.name_for("")}
+        self._reconnect_deadline: float | None = None if context.is_system_pool else math.inf
 
     def name_for(self, user: str) -> str:
-        return worker_name("starter", user, self._out.is_system_pool)
+        return worker_name("starter", user, self._context.is_system_pool)
 
-    def call_roll(self, names: frozenset[str]) -> None:
+    def await_reconnection(self, names: frozenset[str]) -> None:
         self._awaited = set(names)
-        self._roll_call_ends = self._out.now.steady + ROLL_CALL_S
+        self._reconnect_deadline = self._context.now.steady + RECONNECT_WAIT_S
         self._want(names)
 
-    def note_present(self, name: str) -> None:
+    def note_reconnected(self, name: str) -> None:
         self._awaited.discard(name)
 
-    def is_roll_call_over(self) -> bool:
-        ends = self._roll_call_ends
-        return ends is not None and (not self._awaited or self._out.has_passed(ends))
+    def is_reconnection_over(self) -> bool:
+        ends = self._reconnect_deadline
+        return ends is not None and (not self._awaited or self._context.is_due_else_set_timer(ends))
 
-    def kill_absent(self) -> None:
+    def kill_unconnected(self) -> None:
         """We are about to tell the schedds that their runs are gone, and to offer their slots again."""
         for name in sorted(self._awaited):
-            self._out.warn("starter_killed", starter=name, reason="it did not say in time what it runs")
-            self._out.effects.append(KillStarter(name))
+            self._context.warn("starter_killed", starter=name, reason="it did not say in time what it runs")
+            self._context.effects.append(KillStarter(name))
 
     def ask_for(self, name: str) -> None:
         self._want(self._wanted | {name})
@@ -60,23 +60,31 @@ class Starters:
     def keep_only(self, names: Iterable[str]) -> None:
         self._want(frozenset({*names, *self._awaited}))
 
-    def seal(self, start: StartRun, ticket: ClassAd) -> None:
+    def sign(self, start: StartRun, snapshot: ClassAd) -> None:
         """Let a later startd see that we gave this run to this owner."""
-        if self._out.is_system_pool:
-            ticket[_SEAL] = self._seal_of(start, ticket)
+        if self._context.is_system_pool:
+            snapshot[_SIGNATURE] = self._signature_of(start, snapshot)
 
-    def is_genuine(self, name: str, start: StartRun, ticket: ClassAd) -> bool:
-        if not self._out.is_system_pool:
+    def has_valid_signature(self, name: str, start: StartRun, snapshot: ClassAd) -> bool:
+        if not self._context.is_system_pool:
             return True
-        return name == self.name_for(start.user) and ticket.string(_SEAL) == self._seal_of(start, ticket)
+        return name == self.name_for(start.user) and snapshot.string(_SIGNATURE) == self._signature_of(
+            start, snapshot
+        )
 
-    def _seal_of(self, start: StartRun, ticket: ClassAd) -> str:
-        facts = [start.run, start.claim, start.user, float(start.lease_s), *map(ticket.string, _SEALED)]
-        return hmac.digest(self._seal_key, ascii(facts).encode("ascii"), "sha256").hex()
+    def _signature_of(self, start: StartRun, snapshot: ClassAd) -> str:
+        facts = [
+            start.run,
+            start.claim,
+            start.user,
+            float(start.lease_s),
+            *map(snapshot.string, _SIGNED_ATTRIBUTES),
+        ]
+        return hmac.digest(self._signing_key, ascii(facts).encode("ascii"), "sha256").hex()
 
     def _want(self, names: frozenset[str]) -> None:
-        if self._out.is_system_pool and names != self._wanted:
+        if self._context.is_system_pool and names != self._wanted:
             for name in self._wanted - names:
-                self._out.starters.pop(name, None)
+                self._context.starters.pop(name, None)
             self._wanted = names
-            self._out.effects.append(WantWorkers(names))
+            self._context.effects.append(WantWorkers(names))

@@ -14,11 +14,11 @@ from pybatchd.daemons.startd.model.records import SavedState
 
 
 def read_saved(path: Path) -> SavedState:
-    way_out = "If the machine was drained or paused, do that again."
-    return read_or_set_aside(path, lambda fields: to_record(SavedState, fields), way_out) or SavedState()
+    remedy = "If the machine was drained or paused, do that again."
+    return read_or_set_aside(path, lambda fields: to_record(SavedState, fields), remedy) or SavedState()
 
 
-def seal_key(path: Path) -> bytes:
+def signing_key(path: Path) -> bytes:
     """The secret with which this host's startds know each other's runs."""
     with contextlib.suppress(OSError):
         if key := path.read_bytes():

@@ -33,11 +33,11 @@ _RETIRING = "is retiring: it runs on until its retirement time ends, and -fast k
 
 
 @attrs.define
-class Requests:
+class AdminRequests:
     _machine: Machine
-    _referee: PolicyEnforcer
+    _enforcer: PolicyEnforcer
     _rests: Rests
-    _out: Context
+    _context: Context
     # Has every slot looked at again.
     _on_change: Callable[[], None]
     # The commands that are answered once the drain is on disk.
@@ -46,25 +46,29 @@ class Requests:
     def serve(self, client: Peer, request: Message) -> None:
         try:
             if isinstance(request, VacateSlots):
-                self._out.send(client, Done(self._vacate(request)))
+                self._context.send(client, Done(self._vacate(request)))
             else:
                 self.set_drain(self._drain_after(request))
                 self.awaiting_save.append(client)
         except UserError as error:
-            self._out.send(client, Refusal(error.problem, error.remedy))
+            self._context.send(client, Refusal(error.problem, error.remedy))
 
     def set_drain(self, drain: Drain | None) -> None:
         if drain:
-            self._out.log("drain_began", speed=drain.speed, reason=drain.reason)
+            self._context.log("drain_began", speed=drain.speed, reason=drain.reason)
         elif self._machine.drain:
-            self._out.log("drain_ended")
+            self._context.log("drain_ended")
         self._machine.drain = drain
-        self._out.must_save = True
+        self._context.must_save = True
         self._on_change()
 
     def end_pause_if_due(self) -> None:
-        drain, now = self._machine.drain, self._out.now
-        if drain and drain.ends_at and self._out.has_passed(now.steady + drain.ends_at - now.wall):
+        drain, now = self._machine.drain, self._context.now
+        if (
+            drain
+            and drain.ends_at
+            and self._context.is_due_else_set_timer(now.steady + drain.ends_at - now.wall)
+        ):
             self.set_drain(None)
 
     def _drain_after(self, request: Message) -> Drain | None:
@@ -79,7 +83,7 @@ class Requests:
             case PauseMachine() | ResumeMachine() if drain and not drain.is_pause:
                 raise self._already_draining()
             case PauseMachine():
-                return _pause(request.duration_s, self._out.now.wall)
+                return _pause(request.duration_s, self._context.now.wall)
             case ResumeMachine() if drain is None:
                 raise UserError(f"{self._machine.host} is not paused.", "`pystatus` shows its state.")
             case ResumeMachine():
@@ -92,7 +96,7 @@ class Requests:
             raise self._already_draining()
         if len(request.reason) > _LONGEST_REASON:
             raise UserError(f"the reason is longer than {_LONGEST_REASON:,} characters.", "Shorten it.")
-        now = self._out.now.wall
+        now = self._context.now.wall
         for slot in self._machine.slots.values() if request.check else ():
             decision = decide(Expr(request.check), slot.ad, None, now)
             if not decision.yes:
@@ -117,18 +121,18 @@ class Requests:
         constraint = Expr(request.constraint or "true")
         for slot in slots.values():
             claim = slot.claim
-            if claim is None or not holds(constraint, slot.ad, None, self._out.now.wall):
+            if claim is None or not holds(constraint, slot.ad, None, self._context.now.wall):
                 continue
             if (run := claim.run) is None:
-                self._referee.release(claim, _VACATED)
+                self._enforcer.release(claim, _VACATED)
                 continue
             if request.fast:
-                self._referee.evict(slot, run, _VACATED, 0.0)
+                self._enforcer.evict(run, _VACATED, 0.0)
                 fate = "is being killed"
             else:
-                self._referee.retire(claim, run, _VACATED)
-                self._referee.review(slot)
-                fate = "is being evicted" if run.marks.stop else _RETIRING
+                self._enforcer.retire(run, _VACATED)
+                self._enforcer.review(slot)
+                fate = "is being evicted" if run.decisions.stop else _RETIRING
             report.append(f"Job {run.job_id} on {slot.name} {fate}")
         return report
 

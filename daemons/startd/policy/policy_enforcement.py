@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.common.protocol.messages.machine import DrainSpeed
 from pybatchd.common.protocol.messages.runs import FreezeRun, StopCause, StopRun
 from pybatchd.daemons.startd.model.events import Context
@@ -9,7 +10,7 @@ from pybatchd.daemons.startd.model.records import Claim, Eviction, Slot, SlotKin
 from pybatchd.daemons.startd.model.slot_states import SlotState, Trigger
 from pybatchd.daemons.startd.slots.claim_table import Claims
 from pybatchd.daemons.startd.slots.machine import Machine
-from pybatchd.daemons.startd.slots.policy_evaluation import Policy
+from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
 # Keeps an infinite vacate time off the wire.
 _LONGEST_GRACE_S = 2.0**31
@@ -17,11 +18,11 @@ _PREEMPTED = "the machine's PREEMPT policy is true"
 
 
 class PolicyEnforcer:
-    def __init__(self, machine: Machine, claims: Claims, policy: Policy, out: Context) -> None:
+    def __init__(self, machine: Machine, claims: Claims, policy: PolicyEvaluator, context: Context) -> None:
         self._machine = machine
         self._claims = claims
         self._policy = policy
-        self._out = out
+        self._context = context
 
     def review(self, slot: Slot) -> None:
         """A review freezes or thaws a job once at most, so contradictory policies cannot spin."""
@@ -33,155 +34,173 @@ class PolicyEnforcer:
                 self.release(claim, reason)
         else:
             run = claim.run
-            with self._policy.allowance_for(run.schedd, run.job):
-                if run.marks.stop is None:
-                    self._review_running(claim, run)
-                if run.marks.stop and slot.phase is SlotState.VACATING:
-                    self._review_vacating(slot, run, run.marks.stop)
+            with self._policy.budget_for(run.schedd, run.job):
+                if run.decisions.stop is None:
+                    self._review_running(run)
+                if run.decisions.stop and slot.state is SlotState.VACATING:
+                    self._review_vacating(run, run.decisions.stop)
 
-    def lets_line_grow(self, claim: Claim) -> bool:
-        is_disturbed = claim.run is not None and claim.run.is_saved
-        return not (is_disturbed or self._reason_to_close(claim))
+    def allows_prefetch(self, claim: Claim) -> bool:
+        has_decisions = claim.run is not None and claim.run.has_decisions
+        return not (has_decisions or self._reason_to_close(claim))
 
     def release(self, claim: Claim, reason: str) -> None:
         self._claims.close(claim, reason)
         if claim.slot.kind is SlotKind.STATIC:
             self._review_vacant(claim.slot)
 
-    def retire(self, claim: Claim, run: SlotRun, reason: str) -> None:
+    def end_claim(self, claim: Claim, reason: str) -> None:
+        """End the claim now, or after its run if it has one."""
+        if claim.run:
+            self._claims.recall(claim, reason)
+        else:
+            self.release(claim, reason)
+
+    def retire(self, run: SlotRun, reason: str) -> None:
         """The job leaves when its retirement ends, whatever happens meanwhile."""
-        run.marks.retired_because = run.marks.retired_because or reason
-        self._claims.recall(claim, reason)
+        run.decisions.retired_because = run.decisions.retired_because or reason
+        self._claims.recall(run.claim, reason)
         self._save(run)
 
-    def stop(self, slot: Slot, run: SlotRun, stop: Eviction) -> None:
+    def stop(self, run: SlotRun, stop: Eviction) -> None:
         """A second stop can only bring the kill nearer."""
-        if earlier := run.marks.stop:
+        if earlier := run.decisions.stop:
             earlier.kill_at = min(earlier.kill_at, stop.kill_at)
         else:
-            run.marks.stop = stop
-            grace_s = round(stop.kill_at - self._out.now.steady, 3)
-            self._out.log("stopping_job", job=run.job_id, slot=slot.name, reason=stop.reason, grace_s=grace_s)
+            run.decisions.stop = stop
+            grace_s = round(stop.kill_at - self._context.now.steady, 3)
+            self._context.log(
+                "stopping_job", job=run.job_id, slot=run.slot.name, reason=stop.reason, grace_s=grace_s
+            )
         self._save(run)
-        self.enforce(slot, run)
+        self.enforce(run)
 
-    def evict(self, slot: Slot, run: SlotRun, reason: str, grace_s: float) -> None:
-        self.stop(slot, run, Eviction(StopCause.VACATE, reason, self._kill_time(grace_s)))
+    def evict(self, run: SlotRun, reason: str, grace_s: float) -> None:
+        self.stop(run, Eviction(StopCause.VACATE, reason, self._kill_time(grace_s)))
 
-    def freeze_for_user(self, slot: Slot, run: SlotRun, frozen: bool) -> None:
-        if run.marks.stop is None and run.marks.frozen_by_user != frozen:
-            run.marks.frozen_by_user = frozen
+    def freeze_for_user(self, run: SlotRun, frozen: bool) -> None:
+        if run.decisions.stop is None and run.decisions.frozen_by_user != frozen:
+            run.decisions.frozen_by_user = frozen
             self._save(run)
-            self.enforce(slot, run)
-            self.review(slot)
+            self.enforce(run)
+            self.review(run.slot)
 
-    def enforce(self, slot: Slot, run: SlotRun) -> None:
+    def enforce(self, run: SlotRun) -> None:
         """Tell the starter what was decided, again if need be, and show it in the slot's activity."""
-        out, stop = self._out, run.marks.stop
+        context, stop = self._context, run.decisions.stop
         if stop is None:
-            out.tell_starter(run.starter, FreezeRun(run.id, run.marks.frozen))
-            self._show_activity(slot, run)
+            run.change_state(RunEvent.FREEZES if run.decisions.frozen else RunEvent.THAWS)
+            context.tell_starter(run.starter, FreezeRun(run.id, run.decisions.frozen))
+            self._show_activity(run)
             return
-        is_due = out.has_passed(stop.kill_at)
-        grace_s = 0.0 if is_due else stop.kill_at - out.now.steady
-        out.tell_starter(run.starter, StopRun(run.id, stop.cause, grace_s, stop.reason))
-        if slot.phase is not (SlotState.KILLING if is_due else SlotState.VACATING):
-            self._machine.move(slot, Trigger.KILL if is_due else Trigger.VACATE)
-        if slot.claim:
-            self._claims.recall(slot.claim, stop.reason)
+        run.change_state(RunEvent.TOLD_TO_STOP)
+        is_due = context.is_due_else_set_timer(stop.kill_at)
+        grace_s = 0.0 if is_due else stop.kill_at - context.now.steady
+        context.tell_starter(run.starter, StopRun(run.id, stop.cause, grace_s, stop.reason))
+        if run.slot.state is not (SlotState.KILLING if is_due else SlotState.VACATING):
+            self._machine.change_state(run.slot, Trigger.KILL if is_due else Trigger.VACATE)
+        self._claims.recall(run.claim, stop.reason)
 
     def _review_vacant(self, slot: Slot) -> None:
         machine = self._machine
         if machine.drain:
-            if slot.phase in (SlotState.OWNER, SlotState.UNCLAIMED):
-                machine.move(slot, Trigger.DRAIN_BEGINS)
-            if slot.phase is SlotState.DRAINING and machine.is_empty():
-                machine.move(slot, Trigger.DRAIN_COMPLETES)
+            if slot.state in (SlotState.OWNER, SlotState.UNCLAIMED):
+                machine.change_state(slot, Trigger.DRAIN_BEGINS)
+            if slot.state is SlotState.DRAINING and machine.is_empty():
+                machine.change_state(slot, Trigger.DRAIN_COMPLETES)
             return
-        if slot.phase in (SlotState.DRAINING, SlotState.DRAINED):
-            machine.move(slot, Trigger.DRAIN_ENDS)
-        is_owner = self._policy.says("IS_OWNER", slot)
-        if is_owner != (slot.phase is SlotState.OWNER):
-            machine.move(slot, Trigger.OWNER_ARRIVES if is_owner else Trigger.OWNER_LEAVES)
+        if slot.state in (SlotState.DRAINING, SlotState.DRAINED):
+            machine.change_state(slot, Trigger.DRAIN_ENDS)
+        is_owner = self._policy.is_true("IS_OWNER", slot)
+        if is_owner != (slot.state is SlotState.OWNER):
+            machine.change_state(slot, Trigger.OWNER_ARRIVES if is_owner else Trigger.OWNER_LEAVES)
 
     def _reason_to_close(self, claim: Claim) -> str:
-        out, settings = self._out, self._machine.settings
+        context, settings = self._context, self._machine.settings
         if reason := self._machine.closed_because():
             return reason
-        if claim.successor:
-            return _displacement(claim)
+        if claim.preemption:
+            return _preemption_reason(claim)
         if claim.jobs and claim.recalled_because:
             return claim.recalled_because
-        if claim.jobs and 0 <= settings.claim_worklife_s <= out.now.steady - claim.granted_at:
+        if claim.jobs and 0 <= settings.claim_worklife_s <= context.now.steady - claim.granted_at:
             return "the claim is older than CLAIM_WORKLIFE"
-        if self._policy.says("IS_OWNER", claim.slot):
+        if self._policy.is_true("IS_OWNER", claim.slot):
             return "the machine's IS_OWNER policy is true"
-        if not claim.run and out.has_passed(claim.idle_since + settings.max_claim_idle_s):
+        if not claim.run and context.is_due_else_set_timer(claim.idle_since + settings.max_claim_idle_s):
             return "the claim had no job for MAX_CLAIM_IDLE_TIME"
         return ""
 
-    def _review_running(self, claim: Claim, run: SlotRun) -> None:
-        slot, marks = claim.slot, run.marks
-        if self._evict_without_retirement(slot, run):
+    def _review_running(self, run: SlotRun) -> None:
+        slot, decisions = run.slot, run.decisions
+        if self._evict_without_retirement(run):
             return
-        was_suspended = marks.suspended_at is not None
-        if not marks.frozen and self._policy.says_of("WANT_SUSPEND", slot, run.job):
-            if run.started and self._policy.says_of("SUSPEND", slot, run.job):
-                self._suspend(slot, run)
-            is_exposed = slot.phase is SlotState.SUSPENDED
+        was_suspended = decisions.suspended_at is not None
+        if not decisions.frozen and self._policy.is_true_for_job("WANT_SUSPEND", slot, run.job):
+            if run.state is RunState.RUNNING and self._policy.is_true_for_job("SUSPEND", slot, run.job):
+                self._suspend(run)
+            may_preempt = slot.state is SlotState.SUSPENDED
         else:
-            is_exposed = True
-        fired = is_exposed and not marks.is_preempted and self._policy.says_of("PREEMPT", slot, run.job)
-        if fired:
-            marks.is_preempted = True
-            self.retire(claim, run, _PREEMPTED)
-        if (reason := self._reason_to_leave(slot, run)) and self._evict_if_retired(slot, run, reason):
+            may_preempt = True
+        preempts_now = (
+            may_preempt
+            and not decisions.is_preempted
+            and self._policy.is_true_for_job("PREEMPT", slot, run.job)
+        )
+        if preempts_now:
+            decisions.is_preempted = True
+            self.retire(run, _PREEMPTED)
+        if (reason := self._reason_to_leave(run)) and self._evict_if_retired(run, reason):
             return
-        if was_suspended and (fired or self._policy.says_of("CONTINUE", slot, run.job)):
-            self._resume(slot, run)
-        self._show_activity(slot, run)
+        if was_suspended and (preempts_now or self._policy.is_true_for_job("CONTINUE", slot, run.job)):
+            self._resume(run)
+        self._show_activity(run)
         limit_s = self._machine.settings.max_suspend_s
-        if marks.suspended_at is not None and self._out.has_passed(marks.suspended_at + limit_s):
+        if decisions.suspended_at is not None and self._context.is_due_else_set_timer(
+            decisions.suspended_at + limit_s
+        ):
             reason = f"it was suspended for MAX_POLICY_SUSPEND_TIME, {limit_s:g} s"
-            self.evict(slot, run, reason, self._policy.vacate_time(slot, run))
+            self.evict(run, reason, self._policy.vacate_time(run))
 
-    def _evict_without_retirement(self, slot: Slot, run: SlotRun) -> bool:
+    def _evict_without_retirement(self, run: SlotRun) -> bool:
         wind_down, drain = self._machine.wind_down, self._machine.drain
         if self._machine.is_evicting_all():
-            grace_s = min(wind_down.grace_s, self._policy.vacate_time(slot, run))
+            grace_s = min(wind_down.grace_s, self._policy.vacate_time(run))
         elif drain and drain.speed is not DrainSpeed.GRACEFUL:
-            grace_s = self._policy.vacate_time(slot, run) if drain.speed is DrainSpeed.QUICK else 0.0
+            grace_s = self._policy.vacate_time(run) if drain.speed is DrainSpeed.QUICK else 0.0
         else:
             return False
-        self.evict(slot, run, self._machine.closed_because(), grace_s)
+        self.evict(run, self._machine.closed_because(), grace_s)
         return True
 
-    def _reason_to_leave(self, slot: Slot, run: SlotRun) -> str:
-        if run.marks.retired_because:
-            return run.marks.retired_because
-        if slot.claim and slot.claim.successor:
-            return _displacement(slot.claim)
+    def _reason_to_leave(self, run: SlotRun) -> str:
+        if run.decisions.retired_because:
+            return run.decisions.retired_because
+        if run.claim.preemption:
+            return _preemption_reason(run.claim)
         return "the machine is draining" if self._machine.drain else ""
 
-    def _evict_if_retired(self, slot: Slot, run: SlotRun, reason: str) -> bool:
+    def _evict_if_retired(self, run: SlotRun, reason: str) -> bool:
         """Eviction begins early enough for the vacate time to end with the retirement."""
-        policy, is_preempted = self._policy, run.marks.is_preempted
-        is_gentle = not is_preempted or policy.says_of("WANT_VACATE", slot, run.job)
-        grace_s = policy.vacate_time(slot, run) if is_gentle else 0.0
-        due_at = policy.retirement_ends_at(slot, run) - grace_s
+        policy, is_preempted = self._policy, run.decisions.is_preempted
+        is_gentle = not is_preempted or policy.is_true_for_job("WANT_VACATE", run.slot, run.job)
+        grace_s = policy.vacate_time(run) if is_gentle else 0.0
+        due_at = policy.retirement_ends_at(run) - grace_s
         # While the job is suspended its retirement stands still, so there is no deadline to wake for.
-        if due_at > self._out.now.steady and (run.marks.suspended_at or not self._out.has_passed(due_at)):
+        if due_at > self._context.now.steady and (
+            run.decisions.suspended_at or not self._context.is_due_else_set_timer(due_at)
+        ):
             return False
-        if is_preempted and policy.says("WANT_HOLD", slot, run.job):
-            self.stop(slot, run, self._hold(slot, run, grace_s))
+        if is_preempted and policy.is_true("WANT_HOLD", run.slot, run.job):
+            self.stop(run, self._hold(run, grace_s))
         else:
-            self.evict(slot, run, reason, grace_s)
+            self.evict(run, reason, grace_s)
         return True
 
-    def _hold(self, slot: Slot, run: SlotRun, grace_s: float) -> Eviction:
-        now = self._out.now.wall
-        reason = slot.ad.string("WANT_HOLD_REASON", target=run.job, now=now)
-        subcode = slot.ad.integer("WANT_HOLD_SUBCODE", target=run.job, now=now)
+    def _hold(self, run: SlotRun, grace_s: float) -> Eviction:
+        now = self._context.now.wall
+        reason = run.slot.ad.string("WANT_HOLD_REASON", target=run.job, now=now)
+        subcode = run.slot.ad.integer("WANT_HOLD_SUBCODE", target=run.job, now=now)
         return Eviction(
             StopCause.HOLD,
             reason or "the machine's WANT_HOLD policy is true",
@@ -189,53 +208,57 @@ class PolicyEnforcer:
             hold_subcode=subcode if abs(subcode) < 2**31 else 0,
         )
 
-    def _review_vacating(self, slot: Slot, run: SlotRun, stop: Eviction) -> None:
+    def _review_vacating(self, run: SlotRun, stop: Eviction) -> None:
         wind_down, drain = self._machine.wind_down, self._machine.drain
         if self._machine.is_evicting_all() and self._kill_time(wind_down.grace_s) < stop.kill_at:
-            self.evict(slot, run, stop.reason, wind_down.grace_s)
-        is_hurried = drain is not None and drain.speed is DrainSpeed.FAST
-        if is_hurried or self._out.has_passed(stop.kill_at) or self._policy.says_of("KILL", slot, run.job):
-            self.evict(slot, run, stop.reason, 0.0)
+            self.evict(run, stop.reason, wind_down.grace_s)
+        is_fast_drain = drain is not None and drain.speed is DrainSpeed.FAST
+        if (
+            is_fast_drain
+            or self._context.is_due_else_set_timer(stop.kill_at)
+            or self._policy.is_true_for_job("KILL", run.slot, run.job)
+        ):
+            self.evict(run, stop.reason, 0.0)
 
-    def _suspend(self, slot: Slot, run: SlotRun) -> None:
-        run.marks.suspended_at = self._out.now.steady
-        self._out.log("job_suspended", job=run.job_id, slot=slot.name)
+    def _suspend(self, run: SlotRun) -> None:
+        run.decisions.suspended_at = self._context.now.steady
+        self._context.log("job_suspended", job=run.job_id, slot=run.slot.name)
         self._save(run)
-        self.enforce(slot, run)
+        self.enforce(run)
 
-    def _resume(self, slot: Slot, run: SlotRun) -> None:
-        marks, now = run.marks, self._out.now.steady
-        marks.suspended_s = marks.paused_s(now)
-        marks.suspended_at = None
-        self._out.log("suspension_ended", job=run.job_id, slot=slot.name)
+    def _resume(self, run: SlotRun) -> None:
+        decisions, now = run.decisions, self._context.now.steady
+        decisions.suspended_s = decisions.paused_s(now)
+        decisions.suspended_at = None
+        self._context.log("suspension_ended", job=run.job_id, slot=run.slot.name)
         self._save(run)
-        self.enforce(slot, run)
-        if reason := self._reason_to_leave(slot, run):
-            self._evict_if_retired(slot, run, reason)
+        self.enforce(run)
+        if reason := self._reason_to_leave(run):
+            self._evict_if_retired(run, reason)
 
-    def _show_activity(self, slot: Slot, run: SlotRun) -> None:
-        if run.marks.stop:
+    def _show_activity(self, run: SlotRun) -> None:
+        if run.decisions.stop:
             return
-        if run.marks.frozen:
-            if slot.phase is not SlotState.SUSPENDED:
-                self._machine.move(slot, Trigger.SUSPEND)
-        elif reason := self._reason_to_leave(slot, run):
-            if slot.phase is not SlotState.RETIRING:
-                self._machine.move(slot, Trigger.RETIRE)
-                self._out.log("job_retiring", job=run.job_id, slot=slot.name, reason=reason)
-        elif slot.phase is not SlotState.BUSY:
-            self._machine.move(
-                slot, Trigger.CONTINUE if slot.phase is SlotState.SUSPENDED else Trigger.UNRETIRE
+        if run.decisions.frozen:
+            if run.slot.state is not SlotState.SUSPENDED:
+                self._machine.change_state(run.slot, Trigger.SUSPEND)
+        elif reason := self._reason_to_leave(run):
+            if run.slot.state is not SlotState.RETIRING:
+                self._machine.change_state(run.slot, Trigger.RETIRE)
+                self._context.log("job_retiring", job=run.job_id, slot=run.slot.name, reason=reason)
+        elif run.slot.state is not SlotState.BUSY:
+            self._machine.change_state(
+                run.slot, Trigger.CONTINUE if run.slot.state is SlotState.SUSPENDED else Trigger.UNRETIRE
             )
 
     def _kill_time(self, grace_s: float) -> float:
-        return self._out.now.steady + min(max(grace_s, 0.0), _LONGEST_GRACE_S)
+        return self._context.now.steady + min(max(grace_s, 0.0), _LONGEST_GRACE_S)
 
     def _save(self, run: SlotRun) -> None:
-        run.is_saved = self._out.must_save = True
+        run.has_decisions = self._context.must_save = True
 
 
-def _displacement(claim: Claim) -> str:
-    if claim.successor and claim.successor.match.by_priority:
+def _preemption_reason(claim: Claim) -> str:
+    if claim.preemption and claim.preemption.match.by_priority:
         return "a user with a better priority needs the slot"
     return "the machine's RANK prefers another job"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import attrs
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.classad import ClassAd, Expr, quote, unparse
 from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededElsewhere
 from pybatchd.common.protocol.messages.runs import RunEnded
@@ -48,29 +49,30 @@ class Rest(NamedTuple):
 
 
 @attrs.define
-class _BackOff:
-    length_s: float = 0.0
+class _RestPeriod:
+    # How many rests came before this one, each soon after the last.
+    repeats: int = 0
     ends_at: float = -math.inf
 
 
 @attrs.define
-class _Witness:
+class _FailureHistory:
     """One user of one schedd, since that user's last success here."""
 
     # The job of each run that failed quickly, and the jobs that are known to do well elsewhere.
     failures: dict[str, str] = attrs.Factory(dict)
     confirmed: set[str] = attrs.Factory(set)
-    rest: _BackOff = attrs.Factory(_BackOff)
+    rest: _RestPeriod = attrs.Factory(_RestPeriod)
 
 
 class Rests:
-    def __init__(self, machine: Machine, claims: Claims, ads: Advertiser, out: Context) -> None:
+    def __init__(self, machine: Machine, claims: Claims, ads: Advertiser, context: Context) -> None:
         self._machine = machine
         self._claims = claims
         self._ads = ads
-        self._out = out
-        self._witnesses: dict[str, dict[str, _Witness]] = {}
-        self._disk = _BackOff()
+        self._context = context
+        self._histories: dict[str, dict[str, _FailureHistory]] = {}
+        self._disk = _RestPeriod()
         self._in_force: list[Rest] = []
         self._review_at = math.inf
 
@@ -79,11 +81,11 @@ class Rests:
         reasons = (rest.reason for rest in self._in_force if rest.scope.covers(schedd, job.string("User")))
         return f"the machine rests: {reason}" if (reason := next(reasons, "")) else ""
 
-    def snapshot(self, slot: Slot) -> ClassAd:
+    def public_ad(self, slot: Slot) -> ClassAd:
         """The slot's ad for the collector."""
-        ad = self._machine.snapshot(slot)
+        ad = self._machine.full_ad(slot)
         if rests := self._in_force:
-            now = self._out.now
+            now = self._context.now
             ad["RestReason"] = "; ".join(rest.reason for rest in rests)
             ad["RestUntil"] = math.ceil(now.wall + max(rest.ends_at for rest in rests) - now.steady)
             if any(rest.scope == Scope() for rest in rests):
@@ -95,90 +97,93 @@ class Rests:
 
     def note_end(self, run: SlotRun, ended: RunEnded) -> None:
         """Before the schedd hears of it."""
-        if run.ended or run.marks.stop:
+        if run.end_report or run.decisions.stop:
             return
         if has_failed(ended, run.job):
-            if not run.started or ended.at - run.started.at <= self._machine.settings.rest.quick_failure_s:
+            if (
+                not run.start_report
+                or ended.at - run.start_report.at <= self._machine.settings.rest.quick_failure_s
+            ):
                 self._note_failure(run)
-        elif (users := self._witnesses.get(run.schedd)) and has_succeeded(ended, run.job):
+        elif (users := self._histories.get(run.schedd)) and has_succeeded(ended, run.job):
             user = run.job.string("User")
-            if user in users and not self._is_running(users[user].rest):
+            if user in users and not self._is_in_force(users[user].rest):
                 del users[user]
-        if run.claim and self._in_force and (reason := self.reason_for(run.schedd, run.job)):
+        if run.has_slot and self._in_force and (reason := self.reason_for(run.schedd, run.job)):
             self._claims.recall(run.claim, reason)
 
     def take_evidence(self, schedd: str, evidence: SucceededElsewhere) -> None:
-        witness = self._witnesses.get(schedd, {}).get(evidence.user)
-        if witness is None or self._is_running(witness.rest):
+        history = self._histories.get(schedd, {}).get(evidence.user)
+        if history is None or self._is_in_force(history.rest):
             return
-        witness.confirmed.update(witness.failures[run] for run in evidence.runs if run in witness.failures)
-        if 0 < self._machine.settings.rest.after_failures <= len(witness.confirmed):
-            self._begin(witness.rest)
-            self._out.tell_schedd(schedd, RunsExcused(list(witness.failures)))
-            witness.failures.clear()
-            witness.confirmed.clear()
+        history.confirmed.update(history.failures[run] for run in evidence.runs if run in history.failures)
+        if 0 < self._machine.settings.rest.after_failures <= len(history.confirmed):
+            self._begin(history.rest)
+            self._context.tell_schedd(schedd, RunsExcused(list(history.failures)))
+            history.failures.clear()
+            history.confirmed.clear()
             self._review()
 
     def check_disk(self) -> None:
         """That rest ends as soon as there is room, since it may have been one job that filled the disk."""
         is_full = self._machine.measured.free_disk_kib < self._machine.settings.rest.below_free_disk_kib
-        if is_full == self._is_running(self._disk):
+        if is_full == self._is_in_force(self._disk):
             return
         if is_full:
             self._begin(self._disk)
         else:
-            self._disk.ends_at = self._out.now.steady
+            self._disk.ends_at = self._context.now.steady
         self._review()
 
-    def settle(self) -> None:
-        while self._out.has_passed(self._review_at):
+    def finish_step(self) -> None:
+        while self._context.is_due_else_set_timer(self._review_at):
             self.check_disk()
             self._review()
 
     def has_any(self) -> bool:
         """Whether there is a rest, or a failure that counts towards one."""
-        return bool(self._in_force) or any(self._witnesses.values())
+        return bool(self._in_force) or any(self._histories.values())
 
     def end_all(self) -> None:
-        self._witnesses.clear()
-        self._disk = _BackOff()
+        self._histories.clear()
+        self._disk = _RestPeriod()
         self._review()
 
     def _note_failure(self, run: SlotRun) -> None:
         user = run.job.string("User")
         if self.reason_for(run.schedd, run.job):
-            self._out.tell_schedd(run.schedd, RunsExcused([run.id]))
+            self._context.tell_schedd(run.schedd, RunsExcused([run.id]))
         elif len(user) <= _LONGEST_NAME:
-            users = self._witnesses.setdefault(run.schedd, {})
-            failures = users.setdefault(user, _Witness()).failures
+            users = self._histories.setdefault(run.schedd, {})
+            failures = users.setdefault(user, _FailureHistory()).failures
             failures[run.id] = run.job_id
             if len(failures) > _MOST_FAILURES_OF_A_USER:
                 del failures[next(iter(failures))]
             if len(users) > _MOST_USERS_OF_A_SCHEDD:
                 del users[next(iter(users))]
 
-    def _is_running(self, rest: _BackOff) -> bool:
-        return self._out.now.steady < rest.ends_at
+    def _is_in_force(self, rest: _RestPeriod) -> bool:
+        return self._context.now.steady < rest.ends_at
 
-    def _begin(self, rest: _BackOff) -> None:
-        now, settings = self._out.now.steady, self._machine.settings.rest
+    def _begin(self, rest: _RestPeriod) -> None:
+        now, settings = self._context.now.steady, self._machine.settings.rest
         is_relapse = now - rest.ends_at < settings.longest_s
-        rest.length_s = min(2 * rest.length_s if is_relapse else settings.first_s, settings.longest_s)
-        rest.ends_at = now + rest.length_s
+        rest.repeats = rest.repeats + 1 if is_relapse else 0
+        rest.ends_at = now + backoff_s(rest.repeats, settings.first_s, settings.longest_s)
 
     def _review(self) -> None:
         rests = self._for_failures()
-        if self._is_running(self._disk):
+        if self._is_in_force(self._disk):
             rests.insert(0, Rest(Scope(), "the disk of its execute folder is full", self._disk.ends_at))
         self._review_at = min((rest.ends_at for rest in rests), default=math.inf)
         if rests == self._in_force:
             return
         for rest in rests:
             if rest not in self._in_force:
-                seconds = round(rest.ends_at - self._out.now.steady)
-                self._out.warn("rest_began", reason=rest.reason, seconds=seconds)
+                seconds = round(rest.ends_at - self._context.now.steady)
+                self._context.warn("rest_began", reason=rest.reason, seconds=seconds)
         if not rests:
-            self._out.log("rest_ended")
+            self._context.log("rest_ended")
         self._in_force = rests
         for slot in self._machine.slots.values():
             self._ads.changed(slot)
@@ -189,10 +194,10 @@ class Rests:
     def _for_failures(self) -> list[Rest]:
         """The latest to end come first. A wider rest lasts while both of its witnesses' rests do."""
         resting = [
-            (witness.rest.ends_at, schedd, user)
-            for schedd, users in self._witnesses.items()
-            for user, witness in users.items()
-            if self._is_running(witness.rest)
+            (history.rest.ends_at, schedd, user)
+            for schedd, users in self._histories.items()
+            for user, history in users.items()
+            if self._is_in_force(history.rest)
         ]
         resting.sort(reverse=True)
         by_schedd: dict[str, Rest] = {}

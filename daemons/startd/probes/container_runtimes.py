@@ -29,7 +29,7 @@ from pybatchd.daemons.startd.model.events import Probed
 _PROBE_NAME = "containers"
 # A runtime that does not work may only be starting, as Docker is after a boot.
 _RETRY_PAUSES_S = (30, 120, 600)
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 _MOST_PROBLEM_CHARACTERS = 300
 # The trial's image is an empty folder with these mounted in it.
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/lib", "/lib64")
@@ -97,7 +97,7 @@ async def _find_options(runtime: Runtime, config: Config) -> list[str]:
             raise OSError(f"{socket} does not exist, or the pool's account may not use it")
         await _run([*runtime.command, "version", "--format={{.Server.Version}}"])
         return []
-    first, second = _choices(runtime.name)
+    first, second = _option_sets(runtime.name)
     try:
         await _run_container(runtime, first)
     except OSError:
@@ -106,7 +106,7 @@ async def _find_options(runtime: Runtime, config: Config) -> list[str]:
     return first
 
 
-def _choices(name: str) -> tuple[list[str], list[str]]:
+def _option_sets(name: str) -> tuple[list[str], list[str]]:
     if name == PODMAN:
         # Without an init process, a job that has no handler ignores its soft signal.
         return ["--init"], []
@@ -129,12 +129,12 @@ async def _run(command: list[str]) -> None:
     """Raises OSError with the last line that the command printed."""
     # Not a pipe, which a helper that the runtime leaves behind could hold open.
     with tempfile.TemporaryFile() as output:
-        with trio.move_on_after(_PATIENCE_S) as patience:
+        with trio.move_on_after(_TIMEOUT_S) as timeout:
             result = await trio.run_process(
                 command, stdout=output, stderr=output, cwd="/", env=runtime_environment(), check=False
             )
-        if patience.cancelled_caught:
-            raise OSError(f"it gave no answer in {_PATIENCE_S} s")
+        if timeout.cancelled_caught:
+            raise OSError(f"it gave no answer in {_TIMEOUT_S} s")
         if result.returncode:
             output.seek(0)
             said = output.read().decode("utf-8", "replace").strip().rpartition("\n")[2]

@@ -41,7 +41,7 @@ class _Task:
 
 
 class Probes:
-    """A probe that fails leaves its last attributes in place, and is logged when its trouble changes."""
+    """A probe that fails leaves its last attributes in place, and is logged when its problem changes."""
 
     def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None], home: Home) -> None:
         kill_orphan_probes(home)
@@ -72,7 +72,7 @@ class Probes:
             await task.has_run.wait()
 
     async def _repeat(self, task: _Task) -> None:
-        probe, last_trouble = task.probe, ""
+        probe, last_problem = task.probe, ""
         last: dict[str, Attribute] | None = None
 
         def publish(attributes: dict[str, Attribute]) -> None:
@@ -85,10 +85,10 @@ class Probes:
         with task.scope:
             while True:
                 began = trio.current_time()
-                trouble = await _run(probe, publish, probe_variables(self._home))
-                if trouble and trouble != last_trouble:
-                    log.warning("probe_failed", probe=probe.name, reason=trouble)
-                last_trouble = trouble
+                problem = await _run(probe, publish, probe_variables(self._home))
+                if problem and problem != last_problem:
+                    log.warning("probe_failed", probe=probe.name, reason=problem)
+                last_problem = problem
                 task.has_run.set()
                 since = trio.current_time() if probe.is_continuous else began
                 await trio.sleep_until(since + probe.period_s)

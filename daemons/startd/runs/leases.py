@@ -18,30 +18,36 @@ OVERSTAY_S = 15.0
 @attrs.define
 class Leases:
     _runs: Mapping[str, SlotRun]
-    _referee: PolicyEnforcer
-    _out: Context
+    _enforcer: PolicyEnforcer
+    _context: Context
 
-    def ask(self, starter: str, request: RenewLeases) -> None:
-        sent_at = min(self._out.now.steady, request.sent_at) if self._out.is_system_pool else request.sent_at
+    def forward_request(self, starter: str, request: RenewLeases) -> None:
+        sent_at = (
+            min(self._context.now.steady, request.sent_at)
+            if self._context.is_system_pool
+            else request.sent_at
+        )
         by_schedd: dict[str, list[str]] = {}
         for run_id in request.runs:
             if (run := self._runs.get(run_id)) and run.starter == starter:
                 by_schedd.setdefault(run.schedd, []).append(run_id)
         for schedd, runs in by_schedd.items():
-            self._out.tell_schedd(schedd, RenewLeases(sent_at, runs))
+            self._context.tell_schedd(schedd, RenewLeases(sent_at, runs))
 
     def extend(self, schedd: str, answer: LeasesRenewed) -> None:
         runs = [run for run in map(self._runs.get, answer.runs) if run and run.schedd == schedd]
         for run in runs:
             run.lease_ends_at = max(run.lease_ends_at, answer.sent_at + run.lease_s)
         for starter, run_ids in ids_by_starter(runs).items():
-            self._out.tell_starter(starter, LeasesRenewed(answer.sent_at, run_ids))
+            self._context.tell_starter(starter, LeasesRenewed(answer.sent_at, run_ids))
 
     def check(self, run: SlotRun) -> None:
-        if run.claim and self._out.has_passed(run.lease_ends_at):
-            now, stop = self._out.now.steady, run.marks.stop
+        if run.has_slot and self._context.is_due_else_set_timer(run.lease_ends_at):
+            now, stop = self._context.now.steady, run.decisions.stop
             if stop is None or stop.kill_at > now:
                 reason = f"its schedd was silent for the lease of {run.lease_s:g} s"
-                self._referee.stop(run.claim.slot, run, Eviction(StopCause.VACATE, reason, now, is_lost=True))
-            if self._out.is_system_pool and self._out.has_passed(run.lease_ends_at + OVERSTAY_S):
-                self._out.effects.append(KillStarter(run.starter))
+                self._enforcer.stop(run, Eviction(StopCause.VACATE, reason, now, is_lost=True))
+            if self._context.is_system_pool and self._context.is_due_else_set_timer(
+                run.lease_ends_at + OVERSTAY_S
+            ):
+                self._context.effects.append(KillStarter(run.starter))

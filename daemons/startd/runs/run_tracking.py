@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import (
     ForgetRuns,
@@ -25,7 +26,7 @@ from pybatchd.common.protocol.messages.session import WindDown
 from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Claim, Eviction, RunDecisions, SlotRun, ids_by_starter
 from pybatchd.daemons.startd.model.slot_states import Trigger
-from pybatchd.daemons.startd.model.starter_links import Starters
+from pybatchd.daemons.startd.model.starter_links import StarterLinks
 from pybatchd.daemons.startd.policy.policy_enforcement import PolicyEnforcer
 from pybatchd.daemons.startd.runs.leases import Leases
 from pybatchd.daemons.startd.slots import claim_snapshot, slot_ads
@@ -33,11 +34,11 @@ from pybatchd.daemons.startd.slots.advertiser import Advertiser
 from pybatchd.daemons.startd.slots.claim_table import Claims
 from pybatchd.daemons.startd.slots.load_average import LoadMeter
 from pybatchd.daemons.startd.slots.machine import Machine
-from pybatchd.daemons.startd.slots.policy_evaluation import Policy
+from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
 STARTER_WAIT_S = 60.0
 # How long a host that is stopping tries to tell another of an eviction.
-_FAREWELL_S = 3.0
+_EVICTION_REPORT_WAIT_S = 3.0
 _UNWANTED = "its schedd does not want it"
 
 
@@ -48,51 +49,56 @@ class RunTracker:
         self,
         machine: Machine,
         claims: Claims,
-        referee: PolicyEnforcer,
-        policy: Policy,
+        enforcer: PolicyEnforcer,
+        policy: PolicyEvaluator,
         load: LoadMeter,
         ads: Advertiser,
-        starters: Starters,
-        out: Context,
+        starters: StarterLinks,
+        context: Context,
     ) -> None:
         self.by_id: dict[str, SlotRun] = {}
-        self.leases = Leases(self.by_id, referee, out)
+        self.leases = Leases(self.by_id, enforcer, context)
         self._machine = machine
         self._claims = claims
-        self._referee = referee
+        self._enforcer = enforcer
         self._policy = policy
         self._load = load
         self._ads = ads
         self._starters = starters
-        self._out = out
+        self._context = context
         # Runs that wait for their owner's starter to come up.
         self._unsent: dict[str, StartRun] = {}
 
+    def validate(self) -> None:
+        assert all(self.by_id[run_id].state is not RunState.ENDED for run_id in self._unsent)
+
     def send(self, run: SlotRun, start: StartRun) -> None:
-        if run.starter in self._out.starters:
-            self._out.tell_starter(run.starter, start)
+        if run.starter in self._context.starters:
+            self._context.tell_starter(run.starter, start)
         else:
             self._unsent[run.id] = start
             self._starters.ask_for(run.starter)
 
-    def settle(self) -> None:
+    def finish_step(self) -> None:
         """Give up waiting where it is in vain: for a starter to come up, or for a schedd's last word."""
-        out = self._out
+        context = self._context
         for run in [self.by_id[run_id] for run_id in self._unsent]:
-            if stop := run.marks.stop:
-                self._ended(run, RunEnded(run.id, RunOutcome.STOPPED, out.now.wall, reason=stop.reason))
-            elif out.has_passed(run.began_at + STARTER_WAIT_S):
+            if stop := run.decisions.stop:
+                self._ended(run, RunEnded(run.id, RunOutcome.STOPPED, context.now.wall, reason=stop.reason))
+            elif context.is_due_else_set_timer(run.began_at + STARTER_WAIT_S):
                 reason = "no starter came up for its owner; the master's log on the execute host says why"
-                self._ended(run, RunEnded(run.id, RunOutcome.LOST, out.now.wall, reason=reason))
+                self._ended(run, RunEnded(run.id, RunOutcome.LOST, context.now.wall, reason=reason))
         if self._machine.wind_down.wind_down is WindDown.EVICT:
-            self._drop([run for run in self.by_id.values() if self._is_not_worth_waiting_for(run)])
+            self._drop([run for run in self.by_id.values() if self._can_drop_unreported(run)])
 
-    def _is_not_worth_waiting_for(self, run: SlotRun) -> bool:
+    def _can_drop_unreported(self, run: SlotRun) -> bool:
         """A schedd that never hears of an eviction starts the job again all the same, after its lease."""
-        if run.ended is None or run.ended.outcome in (RunOutcome.EXITED, RunOutcome.FAILED):
+        if run.end_report is None or run.end_report.outcome in (RunOutcome.EXITED, RunOutcome.FAILED):
             return False
         # The master brings back a schedd of this host.
-        return run.schedd != self._machine.host and self._out.has_passed(run.left_at + _FAREWELL_S)
+        return run.schedd != self._machine.host and self._context.is_due_else_set_timer(
+            run.ended_at + _EVICTION_REPORT_WAIT_S
+        )
 
     def hold_unsent(self, starter: str, reason: str) -> None:
         code = HoldCode.FAILED_TO_CREATE_PROCESS.value
@@ -100,16 +106,18 @@ class RunTracker:
             if run.starter == starter:
                 self._ended(
                     run,
-                    RunEnded(run.id, RunOutcome.FAILED, self._out.now.wall, reason=reason, hold_code=code),
+                    RunEnded(
+                        run.id, RunOutcome.FAILED, self._context.now.wall, reason=reason, hold_code=code
+                    ),
                 )
 
-    def read_output(self, schedd: str, request: ReadOutput | WriteInput) -> None:
-        run = self._of(schedd, request.run)
-        if run and run.starter in self._out.starters:
-            self._out.tell_starter(run.starter, request)
+    def forward_io(self, schedd: str, request: ReadOutput | WriteInput) -> None:
+        run = self._run_of(schedd, request.run)
+        if run and run.starter in self._context.starters:
+            self._context.tell_starter(run.starter, request)
         else:
             answer = OutputRead(request.run, request.request, problem="the job is not running just now")
-            self._out.tell_schedd(schedd, answer)
+            self._context.tell_schedd(schedd, answer)
 
     def take_report(self, starter: str, report: RunStarted | RunUpdate | RunEnded | OutputRead) -> None:
         run = self.by_id.get(report.run)
@@ -123,96 +131,100 @@ class RunTracker:
             case RunUpdate():
                 self._updated(run, report)
             case OutputRead():
-                self._out.tell_schedd(run.schedd, report)
+                self._context.tell_schedd(run.schedd, report)
 
     def stop(self, schedd: str, order: StopRun) -> None:
-        run = self._of(schedd, order.run)
-        if run and run.claim:
-            slot = run.claim.slot
-            grace_s = max(min(order.grace_s, self._policy.vacate_time(slot, run)), 0.0)
-            self._referee.stop(slot, run, Eviction(order.cause, order.reason, self._out.now.steady + grace_s))
-            self._referee.review(slot)
-        elif run and run.is_in_line:
+        run = self._run_of(schedd, order.run)
+        if run and run.has_slot:
+            grace_s = max(min(order.grace_s, self._policy.vacate_time(run)), 0.0)
+            self._enforcer.stop(run, Eviction(order.cause, order.reason, self._context.now.steady + grace_s))
+            self._enforcer.review(run.slot)
+        elif run and run.is_prefetched:
             # It may just have begun. Then we hear of that soon, and stop it properly.
-            run.early_stop = order
-            self._out.tell_starter(run.starter, WithdrawRun(run.id))
+            run.stop_order = order
+            run.change_state(RunEvent.TOLD_TO_STOP)
+            self._context.tell_starter(run.starter, WithdrawRun(run.id))
 
     def withdraw(self, schedd: str, order: WithdrawRun) -> None:
-        if run := self._of(schedd, order.run):
-            self._out.tell_starter(run.starter, order)
+        if run := self._run_of(schedd, order.run):
+            self._context.tell_starter(run.starter, order)
 
     def freeze(self, schedd: str, order: FreezeRun) -> None:
-        if (run := self._of(schedd, order.run)) and run.claim:
-            self._referee.freeze_for_user(run.claim.slot, run, order.frozen)
+        if (run := self._run_of(schedd, order.run)) and run.has_slot:
+            self._enforcer.freeze_for_user(run, order.frozen)
 
     def forget(self, schedd: str, order: ForgetRuns) -> None:
         ended = []
         for run_id in order.runs:
-            if run := self._of(schedd, run_id):
-                run.is_unwanted = True
-                if run.is_in_line:
+            if run := self._run_of(schedd, run_id):
+                run.is_forgotten = True
+                if run.is_prefetched:
                     self.stop(schedd, StopRun(run.id, StopCause.VACATE, 0.0, _UNWANTED))
-                elif run.claim is None:
+                elif run.state is RunState.ENDED:
                     ended.append(run)
-                    if run.sent_to:
-                        run.sent_to.known_until = max(run.sent_to.known_until, run.left_at)
-                elif run.marks.stop is None:
-                    self._referee.evict(run.claim.slot, run, _UNWANTED, 0.0)
+                    run.claim.known_until = max(run.claim.known_until, run.ended_at)
+                elif run.decisions.stop is None:
+                    self._enforcer.evict(run, _UNWANTED, 0.0)
         self._drop(ended)
 
-    def greet(self, schedd: str) -> None:
+    def repeat_reports(self, schedd: str) -> None:
         """Tell a schedd that has just connected all that it may have missed."""
-        out = self._out
-        runs = [run for run in self.by_id.values() if run.schedd == schedd and not run.is_unwanted]
-        out.tell_schedd(schedd, RunsHere([run.id for run in runs]))
+        context = self._context
+        runs = [run for run in self.by_id.values() if run.schedd == schedd and not run.is_forgotten]
+        context.tell_schedd(schedd, RunsHere([run.id for run in runs]))
         for run in runs:
-            for report in (run.started, run.update, run.ended):
+            for report in (run.start_report, run.update_report, run.end_report):
                 if report:
-                    out.tell_schedd(schedd, report)
+                    context.tell_schedd(schedd, report)
         if runs:
             # The starter's last renewal may have found no schedd. We share its clock.
-            out.tell_schedd(schedd, RenewLeases(out.now.steady, [run.id for run in runs]))
+            context.tell_schedd(schedd, RenewLeases(context.now.steady, [run.id for run in runs]))
 
     def _started(self, run: SlotRun, report: RunStarted) -> None:
-        run.started = report
-        self._out.tell_schedd(run.schedd, report)
-        if run.claim:
-            self._referee.review(run.claim.slot)
+        run.start_report = report
+        run.change_state(RunEvent.PROGRAM_STARTS)
+        if run.decisions.frozen:
+            run.change_state(RunEvent.FREEZES)
+        self._context.tell_schedd(run.schedd, report)
+        if run.has_slot:
+            self._enforcer.review(run.slot)
 
     def _updated(self, run: SlotRun, report: RunUpdate) -> None:
-        was = (run.update.frozen, run.update.freezes) if run.update else (False, 0)
-        run.update = report
-        self._out.tell_schedd(run.schedd, report)
-        if run.claim is None:
+        was = (run.update_report.frozen, run.update_report.freezes) if run.update_report else (False, 0)
+        run.update_report = report
+        self._context.tell_schedd(run.schedd, report)
+        if not run.has_slot:
             return
-        slot = run.claim.slot
+        slot = run.slot
         self._load.note_usage(run, report.usage)
-        usage = slot_ads.usage_attributes(report.usage, run.cpu_rate)
+        usage = slot_ads.usage_attributes(report.usage, run.cpu.rate)
         slot.ad.update(usage)
         run.job = ClassAd(usage, run.job.parent or run.job)
         self._ads.active(slot)
-        if report.frozen and not run.is_saved:
+        if report.frozen and not run.has_decisions:
             # An earlier startd froze it and could not save why, so nothing else would ever thaw it.
-            self._referee.enforce(slot, run)
+            self._enforcer.enforce(run)
         # The echo of a freeze or thaw is no news. Reviewing it would let SUSPEND and CONTINUE spin.
         if was == (report.frozen, report.freezes):
-            self._referee.review(slot)
+            self._enforcer.review(slot)
 
     def _ended(self, run: SlotRun, report: RunEnded) -> None:
-        if run.ended:
+        if run.end_report:
             return
         self._unsent.pop(run.id, None)
-        if run.sent_to and run.is_in_line:
-            run.sent_to.line.remove(run)
-        run.ended, run.left_at = _as_decided(report, run.marks.stop), self._out.now.steady
+        if run.is_prefetched:
+            run.claim.prefetched.remove(run)
+        run.change_state(RunEvent.ENDS)
+        run.end_report, run.ended_at = _as_decided(report, run.decisions.stop), self._context.now.steady
         self._load.note_end(run, report.usage)
-        if run.claim and not report.passes_slot_on:
-            for waiting in run.claim.line[:]:
-                self._ended(waiting, RunEnded(waiting.id, RunOutcome.RETURNED, report.at))
-        self._leave_slot(run)
-        if run.is_unwanted:
+        if run.has_slot:
+            if not report.passes_slot_on:
+                for waiting in run.claim.prefetched[:]:
+                    self._ended(waiting, RunEnded(waiting.id, RunOutcome.RETURNED, report.at))
+            self._leave_slot(run)
+        if run.is_forgotten:
             self._drop([run])
-        self._out.tell_schedd(run.schedd, run.ended)
+        self._context.tell_schedd(run.schedd, run.end_report)
 
     def reconcile(self, starter: str, listing: RunsHere, saved: dict[str, RunDecisions]) -> None:
         """Agree with a starter that has just connected: it knows which runs exist."""
@@ -221,65 +233,70 @@ class RunTracker:
             if run.starter != starter or run.id in here:
                 continue
             if start := self._unsent.pop(run.id, None):
-                self._out.tell_starter(starter, start)
-                if run.claim and run.is_saved:
-                    self._referee.enforce(run.claim.slot, run)
+                self._context.tell_starter(starter, start)
+                if run.has_slot and run.has_decisions:
+                    self._enforcer.enforce(run)
             else:
                 self._ended(
-                    run, RunEnded(run.id, RunOutcome.LOST, self._out.now.wall, reason="its starter died")
+                    run, RunEnded(run.id, RunOutcome.LOST, self._context.now.wall, reason="its starter died")
                 )
         unknown = [
             (start, start.slot)
             for start in reversed(listing.starts)
             if start.slot
             and start.run not in self.by_id
-            and self._starters.is_genuine(starter, start, start.slot)
+            and self._starters.has_valid_signature(starter, start, start.slot)
         ]
         ended = set(listing.ended)
         # Of the runs on one slot, only the latest can be alive.
-        for start, ticket in sorted(unknown, key=lambda pair: -claim_snapshot.began_at(pair[1])):
+        for start, snapshot in sorted(unknown, key=lambda pair: -claim_snapshot.began_at(pair[1])):
             try:
-                self._adopt(start, ticket, saved.pop(start.run, None), start.run in ended)
+                self._adopt(start, snapshot, saved.pop(start.run, None), start.run in ended)
             except Exception:
-                self._out.report_failure(job=start.job_id)
+                self._context.report_failure(job=start.job_id)
         for run_id in listing.runs:
             if (known := self.by_id.get(run_id)) is None or known.starter != starter:
                 reason = "the startd cannot tell whose run it is"
-                self._out.tell_starter(starter, StopRun(run_id, StopCause.VACATE, 0.0, reason))
-                self._out.tell_starter(starter, ForgetRuns([run_id]))
-            elif known.claim and known.is_saved:
-                self._referee.enforce(known.claim.slot, known)
+                self._context.tell_starter(starter, StopRun(run_id, StopCause.VACATE, 0.0, reason))
+                self._context.tell_starter(starter, ForgetRuns([run_id]))
+            elif known.has_slot and known.has_decisions:
+                self._enforcer.enforce(known)
 
-    def _adopt(self, start: StartRun, ticket: ClassAd, marks: RunDecisions | None, has_ended: bool) -> None:
-        claim = claim_snapshot.read_ticket(start.claim, ticket, self._out.now)
-        run = self.remember(start, claim.schedd, claim_snapshot.began_at(ticket))
-        if marks:
-            run.marks, run.is_saved = marks, True
+    def _adopt(
+        self, start: StartRun, snapshot: ClassAd, decisions: RunDecisions | None, has_ended: bool
+    ) -> None:
+        claim = claim_snapshot.rebuild_claim(start.claim, snapshot, self._context.now)
+        run = self.add(start, claim, claim_snapshot.began_at(snapshot))
+        if decisions:
+            run.decisions, run.has_decisions = decisions, True
         present = self._machine.slots.get(claim.slot.name)
         if not has_ended and (present is None or present.claim is None):
             self._machine.add(claim.slot)
-            self._machine.describe()
+            self._machine.refresh_ads()
             self._claims.open(claim)
-            self.activate(claim, run, ticket.integer("JobStart"))
-            claim.slot.ad["EnteredCurrentActivity"] = ticket.integer("JobStart")
-            if paused_s := run.marks.paused_s(self._out.now.steady):
+            self.give_slot(run, snapshot.integer("JobStart"))
+            claim.slot.ad["EnteredCurrentActivity"] = snapshot.integer("JobStart")
+            if paused_s := run.decisions.paused_s(self._context.now.steady):
                 claim.slot.ad["TotalJobSuspendTime"] = int(paused_s)
-            self._out.log("run_adopted", job=run.job_id, slot=claim.slot.name)
+            self._context.log("run_adopted", job=run.job_id, slot=claim.slot.name)
+        else:
+            run.change_state(RunEvent.ENDS)
 
-    def remember(self, start: StartRun, schedd: str, began_at: float) -> SlotRun:
-        ends_at = self._out.now.steady + start.lease_s
+    def add(self, start: StartRun, claim: Claim, began_at: float) -> SlotRun:
+        ends_at = self._context.now.steady + start.lease_s
         starter = self._starters.name_for(start.user)
         run = SlotRun(
-            start.run, start.job_id, start.job, schedd, None, began_at, start.lease_s, ends_at, starter
+            start.run, start.job_id, start.job, claim.schedd, starter, claim, began_at, start.lease_s, ends_at
         )
         self.by_id[run.id] = run
         return run
 
-    def activate(self, claim: Claim, run: SlotRun, job_start: int) -> None:
-        slot = claim.slot
-        run.claim, claim.run = claim, run
+    def give_slot(self, run: SlotRun, job_start: int) -> None:
+        claim, slot = run.claim, run.slot
+        run.change_state(RunEvent.GETS_SLOT)
+        claim.run = run
         claim.jobs += 1
-        self._machine.move(slot, Trigger.JOB_STARTS)
+        self._machine.change_state(slot, Trigger.JOB_STARTS)
         slot_ads.show_run(slot.ad, run, job_start, self._machine.settings.job_attributes)
         slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, run.job)
         run.vacate_s = max(self._policy.number("MACHINEMAXVACATETIME", slot, run.job), 0.0)
@@ -287,34 +304,32 @@ class RunTracker:
 
     def _leave_slot(self, run: SlotRun) -> None:
         """The starter has already begun the next in line, if there is one."""
-        claim, run.claim = run.claim, None
-        if claim is None:
-            return
+        claim = run.claim
         claim.run = None
-        claim.idle_since = self._out.now.steady
+        claim.idle_since = self._context.now.steady
         slot_ads.clear_run(claim.slot.ad, run)
-        if claim.line:
-            self._machine.move(claim.slot, Trigger.JOB_ENDS)
-            following = claim.line.pop(0)
-            following.began_at = self._out.now.steady
-            self.activate(claim, following, int(self._out.now.wall))
-            if following.early_stop:
-                self.stop(following.schedd, following.early_stop)
-            elif claim.recalled_because or claim.successor or self._machine.closed_because():
-                self._referee.review(claim.slot)
-        elif run.marks.stop:
-            self._referee.release(claim, run.marks.stop.reason)
+        if claim.prefetched:
+            self._machine.change_state(claim.slot, Trigger.JOB_ENDS)
+            following = claim.prefetched.pop(0)
+            following.began_at = self._context.now.steady
+            self.give_slot(following, int(self._context.now.wall))
+            if following.stop_order:
+                self.stop(following.schedd, following.stop_order)
+            elif claim.recalled_because or claim.preemption or self._machine.closed_because():
+                self._enforcer.review(claim.slot)
+        elif run.decisions.stop:
+            self._enforcer.release(claim, run.decisions.stop.reason)
         else:
-            self._machine.move(claim.slot, Trigger.JOB_ENDS)
-            self._referee.review(claim.slot)
+            self._machine.change_state(claim.slot, Trigger.JOB_ENDS)
+            self._enforcer.review(claim.slot)
 
     def _drop(self, runs: list[SlotRun]) -> None:
         for run in runs:
             self.by_id.pop(run.id, None)
         for starter, run_ids in ids_by_starter(runs).items():
-            self._out.tell_starter(starter, ForgetRuns(run_ids))
+            self._context.tell_starter(starter, ForgetRuns(run_ids))
 
-    def _of(self, schedd: str, run_id: str) -> SlotRun | None:
+    def _run_of(self, schedd: str, run_id: str) -> SlotRun | None:
         run = self.by_id.get(run_id)
         return run if run and run.schedd == schedd else None
 

@@ -17,8 +17,8 @@ _REFRESHES_IN_A_LIFETIME = 4
 
 
 class Advertiser:
-    def __init__(self, out: Context, refresh_interval_s: float) -> None:
-        self._out = out
+    def __init__(self, context: Context, refresh_interval_s: float) -> None:
+        self._context = context
         self._refresh_interval_s = refresh_interval_s
         # Slot names, in dicts because their order is repeatable.
         self._changed: dict[str, None] = {}
@@ -38,33 +38,35 @@ class Advertiser:
         """Sent after the ads that show its outcome."""
         self._answers.append(answer)
 
-    def start_over(self) -> None:
+    def resend_all(self) -> None:
         self._refresh_at = -math.inf
 
     def refresh_every(self, interval_s: float) -> None:
         if interval_s != self._refresh_interval_s:
             self._refresh_interval_s = interval_s
-            self.start_over()
+            self.resend_all()
 
     def flush(self, slots: Mapping[str, Slot] | None, snapshot: Callable[[Slot], ClassAd]) -> None:
         """`slots` is None while it is not known which of them are free."""
-        out, now = self._out, self._out.now.steady
+        context, now = self._context, self._context.now.steady
         self.wake_at = math.inf
-        if slots is not None and out.collector:
+        if slots is not None and context.collector:
             lifetime_s = _REFRESHES_IN_A_LIFETIME * self._refresh_interval_s
             if now >= self._refresh_at:
                 ads = [snapshot(slot) for slot in slots.values()]
-                out.send(out.collector, UpdateAds(ads, [], lifetime_s, complete=True, sent_at=out.now.wall))
+                context.send(
+                    context.collector, UpdateAds(ads, [], lifetime_s, complete=True, sent_at=context.now.wall)
+                )
                 self._refresh_at = now + self._refresh_interval_s
                 self._active.clear()
             elif names := self._due(now):
                 ads = [snapshot(slots[name]) for name in names if name in slots]
                 gone = [AdKey("Machine", name) for name in names if name not in slots]
-                out.send(out.collector, UpdateAds(ads, gone, lifetime_s))
+                context.send(context.collector, UpdateAds(ads, gone, lifetime_s))
             self.wake_at = min(self._refresh_at, self._activity_at) if self._active else self._refresh_at
         self._changed.clear()
         for answer in self._answers:
-            out.send(out.collector, answer)
+            context.send(context.collector, answer)
         self._answers.clear()
 
     def _due(self, now: float) -> dict[str, None]:

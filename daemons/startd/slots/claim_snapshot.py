@@ -10,43 +10,47 @@ from pybatchd.daemons.startd.model.records import Claim, Slot, SlotKind
 from pybatchd.daemons.startd.slots import slot_ads
 
 
-def write_ticket(claim: Claim, host: str) -> dict[str, Attribute]:
+def of_claim(claim: Claim, host: str) -> dict[str, Attribute]:
     """The part that is the same for all runs of the claim."""
-    ticket = {**slot_ads.identity(claim.slot), **slot_ads.claim_attributes(claim), "Machine": host}
-    ticket["CpuCores"] = " ".join(map(str, claim.cores))
+    snapshot = {
+        **slot_ads.identity_attributes(claim.slot),
+        **slot_ads.claim_attributes(claim),
+        "Machine": host,
+    }
+    snapshot["CpuCores"] = " ".join(map(str, claim.cores))
     if claim.slot.assigned.get(GPUS):
-        ticket[AVAILABLE] = claim.slot.ad[AVAILABLE]
-    return ticket
+        snapshot[AVAILABLE] = claim.slot.ad[AVAILABLE]
+    return snapshot
 
 
-def ticket_for_run(claim: Claim, now: Now) -> ClassAd:
-    return ClassAd({**claim.ticket, "JobStart": int(now.wall), "SteadyJobStart": now.steady})
+def of_run(claim: Claim, now: Now) -> ClassAd:
+    return ClassAd({**claim.snapshot, "JobStart": int(now.wall), "SteadyJobStart": now.steady})
 
 
-def began_at(ticket: ClassAd) -> float:
-    return ticket.number("SteadyJobStart")
+def began_at(snapshot: ClassAd) -> float:
+    return snapshot.number("SteadyJobStart")
 
 
-def read_ticket(claim_id: str, ticket: ClassAd, now: Now) -> Claim:
-    size = {name: ticket.integer(name) for name in resource_names(ticket)}
-    listed = {name: ticket.string(f"Assigned{name}") for name in size if f"Assigned{name}" in ticket}
+def rebuild_claim(claim_id: str, snapshot: ClassAd, now: Now) -> Claim:
+    size = {name: snapshot.integer(name) for name in resource_names(snapshot)}
+    listed = {name: snapshot.string(f"Assigned{name}") for name in size if f"Assigned{name}" in snapshot}
     slot = Slot(
-        name=ticket.string("Name"),
-        kind=SlotKind(ticket.string("SlotType")),
-        number=ticket.integer("SlotID"),
-        type_number=ticket.integer("SlotTypeID"),
+        name=snapshot.string("Name"),
+        kind=SlotKind(snapshot.string("SlotType")),
+        number=snapshot.integer("SlotID"),
+        type_number=snapshot.integer("SlotTypeID"),
         size=size,
         assigned={name: ids.split(",") if ids else [] for name, ids in listed.items()},
-        parent=ticket.string("ParentSlot"),
+        parent=snapshot.string("ParentSlot"),
     )
     return Claim(
         id=claim_id,
-        match=ticket.string("MatchId"),
-        schedd=ticket.string("RemoteScheddName"),
-        submitter=ticket.string("RemoteUser"),
+        match=snapshot.string("MatchId"),
+        schedd=snapshot.string("RemoteScheddName"),
+        submitter=snapshot.string("RemoteUser"),
         slot=slot,
         granted_at=now.steady,
         idle_since=now.steady,
         recalled_because="the startd was restarted",
-        cores=tuple(map(int, ticket.string("CpuCores").split())),
+        cores=tuple(map(int, snapshot.string("CpuCores").split())),
     )

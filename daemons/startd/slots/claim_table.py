@@ -6,29 +6,28 @@ from pybatchd.common.protocol.messages.claims import ClaimClosed
 from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Claim, SlotKind
 from pybatchd.daemons.startd.model.slot_states import Trigger
-from pybatchd.daemons.startd.slots import slot_ads
+from pybatchd.daemons.startd.slots import claim_snapshot, slot_ads
 from pybatchd.daemons.startd.slots.advertiser import Advertiser
-from pybatchd.daemons.startd.slots.claim_snapshot import write_ticket
 from pybatchd.daemons.startd.slots.cpu_affinity import free_cores
 from pybatchd.daemons.startd.slots.machine import Machine
 
 
 class Claims:
-    def __init__(self, machine: Machine, ads: Advertiser, out: Context) -> None:
+    def __init__(self, machine: Machine, ads: Advertiser, context: Context) -> None:
         self.by_id: dict[str, Claim] = {}
         self._machine = machine
         self._ads = ads
-        self._out = out
+        self._context = context
 
     def open(self, claim: Claim) -> None:
         slot = claim.slot
         claim.cores = claim.cores or free_cores(
             slot.size["Cpus"], (each.cores for each in self.by_id.values())
         )
-        self._machine.move(slot, Trigger.CLAIM)
+        self._machine.change_state(slot, Trigger.CLAIM)
         self.by_id[claim.id] = slot.claim = claim
         slot.ad.update(slot_ads.claim_attributes(claim))
-        claim.ticket = write_ticket(claim, self._machine.host)
+        claim.snapshot = claim_snapshot.of_claim(claim, self._machine.host)
 
     def recall(self, claim: Claim, reason: str) -> None:
         """Let it finish its present job, or its first, and no more."""
@@ -39,14 +38,14 @@ class Claims:
     def close(self, claim: Claim, reason: str) -> None:
         """End a claim that has no run, and tell its schedd."""
         self.discard(claim)
-        self._out.tell_schedd(claim.schedd, ClaimClosed(claim.id))
-        self._out.log("claim_ended", slot=claim.slot.name, jobs=claim.jobs, reason=reason)
+        self._context.tell_schedd(claim.schedd, ClaimClosed(claim.id))
+        self._context.log("claim_ended", slot=claim.slot.name, jobs=claim.jobs, reason=reason)
 
     def discard(self, claim: Claim) -> None:
         slot = claim.slot
         del self.by_id[claim.id]
         slot.claim = None
         slot_ads.clear_claim(slot.ad)
-        self._machine.move(slot, Trigger.RELEASE)
+        self._machine.change_state(slot, Trigger.RELEASE)
         if slot.kind is SlotKind.DYNAMIC:
             self._machine.remove(slot)

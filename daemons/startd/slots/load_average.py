@@ -9,7 +9,7 @@ from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Slot, SlotKind, SlotRun
 from pybatchd.daemons.startd.model.slot_states import SlotState
 from pybatchd.daemons.startd.slots.machine import Machine
-from pybatchd.daemons.startd.slots.policy_evaluation import Policy
+from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
 # That of the system's own average, so that the two can be subtracted.
 _TIME_CONSTANT_S = 60.0
@@ -17,30 +17,30 @@ _SHORTEST_SAMPLE_S = 0.5
 
 
 class LoadMeter:
-    def __init__(self, machine: Machine, policy: Policy, out: Context) -> None:
+    def __init__(self, machine: Machine, policy: PolicyEvaluator, context: Context) -> None:
         self._machine = machine
         self._policy = policy
-        self._out = out
-        self._averaged_at = out.now.steady
+        self._context = context
+        self._averaged_at = context.now.steady
         # CPU seconds of runs that have ended since then.
         self._ended_cpu_s = 0.0
 
     def note_usage(self, run: SlotRun, usage: RunUsage) -> None:
-        now, cpu_s = self._out.now.steady, usage.user_cpu_s + usage.system_cpu_s
-        since = run.began_at if run.cpu_read_at is None else run.cpu_read_at
+        now, cpu_s = self._context.now.steady, usage.user_cpu_s + usage.system_cpu_s
+        since = run.began_at if run.cpu.read_at is None else run.cpu.read_at
         if now - since >= _SHORTEST_SAMPLE_S:
-            run.cpu_rate = max(cpu_s - run.cpu_s, 0.0) / (now - since)
-            if run.cpu_read_at is None and since < self._averaged_at - _TIME_CONSTANT_S:
+            run.cpu.rate = max(cpu_s - run.cpu.total_s, 0.0) / (now - since)
+            if run.cpu.read_at is None and since < self._averaged_at - _TIME_CONSTANT_S:
                 # A run taken over from an earlier startd: its past is no present load.
-                run.cpu_counted_s = max(cpu_s - run.cpu_rate * _TIME_CONSTANT_S, 0.0)
-            run.cpu_s, run.cpu_read_at = cpu_s, now
+                run.cpu.counted_s = max(cpu_s - run.cpu.rate * _TIME_CONSTANT_S, 0.0)
+            run.cpu.total_s, run.cpu.read_at = cpu_s, now
 
     def note_end(self, run: SlotRun, usage: RunUsage) -> None:
-        self._ended_cpu_s += max(usage.user_cpu_s + usage.system_cpu_s - run.cpu_counted_s, 0.0)
+        self._ended_cpu_s += max(usage.user_cpu_s + usage.system_cpu_s - run.cpu.counted_s, 0.0)
 
     def average(self) -> None:
         """Fold the CPU time since the last call into the averages."""
-        machine, now = self._machine, self._out.now.steady
+        machine, now = self._machine, self._context.now.steady
         elapsed_s = max(now - self._averaged_at, 1e-6)
         kept = math.exp(-elapsed_s / _TIME_CONSTANT_S)
         weight = (1 - kept) / elapsed_s
@@ -52,11 +52,11 @@ class LoadMeter:
         machine.jobs_load = machine.jobs_load * kept + total_s * weight
 
     def show(self) -> None:
-        shares, now = self._owner_shares(), self._out.now.steady
+        shares, now = self._owner_shares(), self._context.now.steady
         for slot in self._machine.slots.values():
             slot.ad["CondorLoadAvg"] = round(slot.load, 2)
             slot.ad["LoadAvg"] = round(slot.load + shares.get(slot.parent or slot.name, 0.0), 2)
-            if not self._policy.says("CPUBUSY", slot):
+            if not self._policy.is_true("CPUBUSY", slot):
                 slot.cpu_busy_since = None
             elif slot.cpu_busy_since is None:
                 slot.cpu_busy_since = now
@@ -67,7 +67,7 @@ class LoadMeter:
         """The owner's load fills the CPUs of free slots first, so that it disturbs as few jobs as it can."""
         machine = self._machine
         left = max(machine.measured.load_average - machine.jobs_load, 0.0)
-        slots = sorted((s for s in machine.slots.values() if s.kind is not SlotKind.DYNAMIC), key=_turn)
+        slots = sorted((s for s in machine.slots.values() if s.kind is not SlotKind.DYNAMIC), key=_load_order)
         shares = {}
         for slot in slots:
             shares[slot.name] = left if slot is slots[-1] else min(left, slot.size["Cpus"])
@@ -75,15 +75,15 @@ class LoadMeter:
         return shares
 
 
-def _turn(slot: Slot) -> tuple[bool, bool]:
-    return slot.phase is not SlotState.OWNER, slot.claim is not None
+def _load_order(slot: Slot) -> tuple[bool, bool]:
+    return slot.state is not SlotState.OWNER, slot.claim is not None
 
 
 def _uncounted_cpu(run: SlotRun, now: float) -> float:
     """Between two updates a job is taken to go on as before."""
-    estimate_s = run.cpu_s
-    if run.cpu_read_at is not None and not run.marks.frozen:
-        estimate_s += run.cpu_rate * (now - run.cpu_read_at)
-    uncounted_s = max(estimate_s - run.cpu_counted_s, 0.0)
-    run.cpu_counted_s += uncounted_s
+    estimate_s = run.cpu.total_s
+    if run.cpu.read_at is not None and not run.decisions.frozen:
+        estimate_s += run.cpu.rate * (now - run.cpu.read_at)
+    uncounted_s = max(estimate_s - run.cpu.counted_s, 0.0)
+    run.cpu.counted_s += uncounted_s
     return uncounted_s

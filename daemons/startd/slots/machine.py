@@ -1,4 +1,4 @@
-"""The machine's slots: laying them out, carving and removing dynamic ones, and keeping their ads true."""
+"""The machine's slots: laying them context, carving and removing dynamic ones, and keeping their ads true."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from pybatchd.daemons.startd.slots import slot_ads
 from pybatchd.daemons.startd.slots.advertiser import Advertiser
 
 # A dynamic slot is rounded up to these, in MB and KiB, so that its claim suits jobs that differ a little.
-_STEPS = {"Memory": 32, "Disk": 1024}
-_WILLING = Expr("START")
+_ROUNDING_STEPS = {"Memory": 32, "Disk": 1024}
+_START = Expr("START")
 # What a slot shows unless its layout or its job says otherwise.
 _DEFAULTS: dict[str, Attribute] = {
     **dict.fromkeys(("GPUs", "TotalGPUs", "TotalSlotGPUs"), 0),
@@ -27,7 +27,13 @@ _DEFAULTS: dict[str, Attribute] = {
 
 class Machine:
     def __init__(
-        self, host: str, address: str, settings: Settings, measured: Measured, ads: Advertiser, out: Context
+        self,
+        host: str,
+        address: str,
+        settings: Settings,
+        measured: Measured,
+        ads: Advertiser,
+        context: Context,
     ) -> None:
         self.host = host
         self.settings = settings
@@ -41,11 +47,11 @@ class Machine:
         self.jobs_load = 0.0
         self._address = address
         self._ads = ads
-        self._out = out
+        self._context = context
         self._disk_kib = 0
-        self._started_at = int(out.now.wall)
+        self._started_at = int(context.now.wall)
         # The parent of each slot's ad, by slot number: all that does not depend on its claim.
-        self._surroundings: dict[int, ClassAd] = {}
+        self._base_ads: dict[int, ClassAd] = {}
 
     def closed_because(self) -> str:
         """Why no slot starts a job now, or nothing."""
@@ -57,7 +63,7 @@ class Machine:
             return "the machine is draining"
         if self.awaits_layout:
             return "the machine is waiting to change its slots"
-        return "" if self._out.starters or self._out.is_system_pool else "the starter is not running"
+        return "" if self._context.starters or self._context.is_system_pool else "the starter is not running"
 
     def is_evicting_all(self) -> bool:
         return self.wind_down.wind_down in (WindDown.EVICT, WindDown.SLEEP)
@@ -83,11 +89,11 @@ class Machine:
         wanted = f"{slot_name}@{self.host}"
         return [slot for slot in self.slots.values() if not at or wanted in (slot.name, slot.parent)]
 
-    def move(self, slot: Slot, trigger: Trigger) -> None:
-        old, new = slot.phase, TRANSITIONS[slot.phase][trigger]
-        slot.phase, ad, now = new, slot.ad, int(self._out.now.wall)
-        if new.state != old.state:
-            ad["State"] = new.state
+    def change_state(self, slot: Slot, trigger: Trigger) -> None:
+        old, new = slot.state, TRANSITIONS[slot.state][trigger]
+        slot.state, ad, now = new, slot.ad, int(self._context.now.wall)
+        if new.state_name != old.state_name:
+            ad["State"] = new.state_name
             ad["EnteredCurrentState"] = now
         ad["Activity"] = new.activity
         ad["EnteredCurrentActivity"] = now
@@ -101,7 +107,7 @@ class Machine:
         else:
             self._ads.changed(slot)
 
-    def arrange(self) -> bool:
+    def apply_layout(self) -> bool:
         """Take up the configured layout, unless a claimed slot has no place in it."""
         layout = self.settings.layout
         disk_kib = self._offered_disk()
@@ -116,24 +122,24 @@ class Machine:
         if not self.awaits_layout:
             self._disk_kib = disk_kib
             self._replace_slots(planned, claimed)
-        self.describe()
-        self._ads.start_over()
+        self.refresh_ads()
+        self._ads.resend_all()
         return not self.awaits_layout
 
     def disk_has_changed(self) -> bool:
         return abs(self._offered_disk() - self._disk_kib) > self._disk_kib / 10
 
     def add(self, slot: Slot) -> None:
-        now = int(self._out.now.wall)
+        now = int(self._context.now.wall)
         slot.ad = ClassAd(
             {
-                "State": slot.phase.state,
-                "Activity": slot.phase.activity,
+                "State": slot.state.state_name,
+                "Activity": slot.state.activity,
                 "EnteredCurrentState": now,
                 "EnteredCurrentActivity": now,
                 "CurrentRank": 0.0,
             },
-            self._surroundings.setdefault(slot.number, ClassAd()),
+            self._base_ads.setdefault(slot.number, ClassAd()),
         )
         self.slots[slot.name] = slot
         self._show_size(slot)
@@ -174,32 +180,32 @@ class Machine:
         slot.ad["NumDynamicSlots"] = len(children)
         self._show_gpus(slot, children)
 
-    def describe(self) -> None:
+    def refresh_ads(self) -> None:
         """Bring settings, measurements and probes into every slot's ad."""
         settings = self.settings
         shared = {**settings.description, **_DEFAULTS, **self._measurements()}
         probed = {name: value for each in self.probed.values() for name, value in each.items()}
-        fixed = {**settings.policies, **self._facts()}
-        for number in self._surroundings:
+        fixed = {**settings.policies, **self._fixed_attributes()}
+        for number in self._base_ads:
             fresh = ClassAd(shared)
             fresh.update(slot_ads.without_reserved(settings.slot_attributes.get(number, {})))
             fresh.update(slot_ads.without_reserved(probed))
             fresh.update(fixed)
             if number in settings.slot_starts:
                 fresh["Start"] = settings.slot_starts[number]
-            self._surroundings[number] = fresh
+            self._base_ads[number] = fresh
         for slot in self.slots.values():
-            slot.ad.parent = self._surroundings[slot.number]
+            slot.ad.parent = self._base_ads[slot.number]
 
-    def snapshot(self, slot: Slot) -> ClassAd:
+    def full_ad(self, slot: Slot) -> ClassAd:
         """The slot's ad as others see it."""
         ad = ClassAd(slot.ad.flat())
         claim = slot.claim
-        ad["Requirements"] = False if self.closed_because() or slot.phase is SlotState.OWNER else _WILLING
+        ad["Requirements"] = False if self.closed_because() or slot.state is SlotState.OWNER else _START
         if claim:
-            ad["Recalled"] = bool(claim.recalled_because or claim.successor or self.closed_because())
-            if claim.successor:
-                ad["PreemptingUser"] = claim.successor.match.submitter
+            ad["Recalled"] = bool(claim.recalled_because or claim.preemption or self.closed_because())
+            if claim.preemption:
+                ad["PreemptingUser"] = claim.preemption.match.submitter
         return ad
 
     def gpus_left_by(self, children: list[Slot], slot: Slot) -> Expr:
@@ -229,7 +235,7 @@ class Machine:
             self.recount(self.slots[name])
 
     def _show_size(self, slot: Slot) -> None:
-        slot.ad.update(slot_ads.identity(slot))
+        slot.ad.update(slot_ads.identity_attributes(slot))
         slot.ad.update({f"TotalSlot{name}": amount for name, amount in slot.size.items()})
         self._show_gpus(slot, [])
 
@@ -253,7 +259,7 @@ class Machine:
             "CpuIsBusy": False,
         }
 
-    def _facts(self) -> dict[str, Attribute]:
+    def _fixed_attributes(self) -> dict[str, Attribute]:
         totals = {**self.settings.layout.totals, "Disk": self._disk_kib}
         facts: dict[str, Attribute] = {
             "MyType": "Machine",
@@ -279,7 +285,7 @@ class Machine:
 
 def _rounded_up(name: str, amount: int, parent: Slot) -> int:
     """Never so far that fewer such jobs fit the parent than their requests allow."""
-    step = _STEPS.get(name)
+    step = _ROUNDING_STEPS.get(name)
     if step is None:
         return amount
     whole = parent.size[name]

@@ -19,42 +19,42 @@ _TIMER_MARGIN_S = 0.01
 _KEYS = {name: attribute.lower() for name, attribute in POLICIES.items()}
 
 
-class Policy:
+class PolicyEvaluator:
     """Policies go by their names in the configuration, and are read from the slot's ad."""
 
-    def __init__(self, out: Context, polling_interval_s: float) -> None:
+    def __init__(self, context: Context, polling_interval_s: float) -> None:
         self.polling_interval_s = polling_interval_s
-        self._out = out
+        self._context = context
         self._reported: dict[str, set[str]] = {}
-        self._allowances = EvalBudgets()
+        self._budgets = EvalBudgets()
 
-    def allowance_for(self, schedd: str, job: ClassAd) -> EvalBudget:
+    def budget_for(self, schedd: str, job: ClassAd) -> EvalBudget:
         """The job's owner pays for costly expressions. A schedd cannot spend that of another's user."""
-        return self._allowances.of(f"{schedd}/{job.get('User')}", self._out.now.steady)
+        return self._budgets.of(f"{schedd}/{job.get('User')}", self._context.now.steady)
 
     def forget_faults(self) -> None:
         self._reported.clear()
 
-    def says(self, name: str, slot: Slot, job: ClassAd | None = None) -> bool:
+    def is_true(self, name: str, slot: Slot, job: ClassAd | None = None) -> bool:
         policy = slot.ad.find(_KEYS[name])
         return policy if isinstance(policy, bool) else self._decide(name, slot, job, "false").yes
 
-    def says_of(self, name: str, slot: Slot, job: ClassAd) -> bool:
+    def is_true_for_job(self, name: str, slot: Slot, job: ClassAd) -> bool:
         """For the policies that have a _VANILLA form. If the answer is no, it is asked again in time."""
         variant = name + "_VANILLA"
         if slot.ad.find(_KEYS[variant]) is not None and job.integer("JobUniverse") == Universe.VANILLA:
             name = name if self._decide(variant, slot, job, name).fault else variant
-        if self.says(name, slot, job):
+        if self.is_true(name, slot, job):
             return True
-        self._watch_clock(name, slot, job)
+        self._set_timer_for(name, slot, job)
         return False
 
-    def _watch_clock(self, name: str, slot: Slot, job: ClassAd) -> None:
+    def _set_timer_for(self, name: str, slot: Slot, job: ClassAd) -> None:
         """Set a timer if time alone makes the policy true before the next poll."""
         policy = slot.ad.find(_KEYS[name])
         if not isinstance(policy, Expr):
             return
-        now = self._out.now
+        now = self._context.now
 
         def is_true_at(second: int) -> bool:
             return holds(policy, slot.ad, job, second)
@@ -62,10 +62,10 @@ class Policy:
         seconds = range(int(now.wall) + 1, math.ceil(now.wall + self.polling_interval_s) + 1)
         if is_true_at(seconds[-1]):
             first = seconds[bisect.bisect_left(seconds, True, key=is_true_at)]
-            self._out.has_passed(now.steady + first - now.wall + _TIMER_MARGIN_S)
+            self._context.set_timer(now.steady + first - now.wall + _TIMER_MARGIN_S)
 
     def number(self, name: str, slot: Slot, job: ClassAd) -> float:
-        value = evaluate(slot.ad.find(_KEYS[name]) or 0, slot.ad, job, self._out.now.wall)
+        value = evaluate(slot.ad.find(_KEYS[name]) or 0, slot.ad, job, self._context.now.wall)
         if isinstance(value, (int, float)):
             # NaN cannot be ordered.
             return float(value) if value == value else 0.0
@@ -75,36 +75,38 @@ class Policy:
     def check_start(self, slot: Slot) -> None:
         """With no job the slot stays willing, yet a START that no job can meet deserves its line."""
         start = slot.ad["Start"]
-        fault = decide(start, slot.ad, None, self._out.now.wall).fault
+        fault = decide(start, slot.ad, None, self._context.now.wall).fault
         if fault and self._is_new("START", fault):
             if fault.startswith(UNDEFINED.name):
-                self._out.log("policy_needs_job", policy="START", fault=fault, slot=slot.name)
+                self._context.log("policy_needs_job", policy="START", fault=fault, slot=slot.name)
             else:
-                self._out.warn("policy_fault", policy="START", fault=fault, taken_as="false", slot=slot.name)
+                self._context.warn(
+                    "policy_fault", policy="START", fault=fault, taken_as="false", slot=slot.name
+                )
 
-    def retirement_ends_at(self, slot: Slot, run: SlotRun) -> float:
+    def retirement_ends_at(self, run: SlotRun) -> float:
         """Retirement counts all of the job's run time but its suspensions. The job can only shorten it."""
-        now = self._out.now
-        allowed_s = self.number("MAXJOBRETIREMENTTIME", slot, run.job)
-        asked_s = run.job.number("MaxJobRetirementTime", allowed_s, target=slot.ad, now=now.wall)
-        return run.began_at + run.marks.paused_s(now.steady) + min(allowed_s, asked_s)
+        now = self._context.now
+        allowed_s = self.number("MAXJOBRETIREMENTTIME", run.slot, run.job)
+        asked_s = run.job.number("MaxJobRetirementTime", allowed_s, target=run.slot.ad, now=now.wall)
+        return run.began_at + run.decisions.paused_s(now.steady) + min(allowed_s, asked_s)
 
-    def vacate_time(self, slot: Slot, run: SlotRun) -> float:
+    def vacate_time(self, run: SlotRun) -> float:
         """The job may ask for less than the machine grants, or for more out of its retirement."""
-        now = self._out.now
+        now = self._context.now
         name = next((name for name in ("JobMaxVacateTime", "KillSigTimeout") if name in run.job), None)
         if name is None:
             return run.vacate_s
-        asked_s = max(run.job.number(name, target=slot.ad, now=now.wall), 0.0)
+        asked_s = max(run.job.number(name, target=run.slot.ad, now=now.wall), 0.0)
         if asked_s <= run.vacate_s:
             return asked_s
-        return min(asked_s, max(run.vacate_s, self.retirement_ends_at(slot, run) - now.steady))
+        return min(asked_s, max(run.vacate_s, self.retirement_ends_at(run) - now.steady))
 
     def _decide(self, name: str, slot: Slot, job: ClassAd | None, taken_as: str) -> Decision:
-        decision = decide(slot.ad[POLICIES[name]], slot.ad, job, self._out.now.wall)
+        decision = decide(slot.ad[POLICIES[name]], slot.ad, job, self._context.now.wall)
         if decision.fault and self._is_new(name, decision.fault):
             about = {"job": slot.claim.run.job_id} if slot.claim and slot.claim.run else {}
-            self._out.warn(
+            self._context.warn(
                 "policy_fault", policy=name, fault=decision.fault, taken_as=taken_as, slot=slot.name, **about
             )
         return decision

@@ -33,7 +33,7 @@ def without_reserved(attributes: Mapping[str, Attribute]) -> dict[str, Attribute
     return {name: value for name, value in attributes.items() if name.lower() not in _RESERVED}
 
 
-def identity(slot: Slot) -> dict[str, Attribute]:
+def identity_attributes(slot: Slot) -> dict[str, Attribute]:
     """Its name and resources."""
     attributes: dict[str, Attribute] = {
         "Name": slot.name,
@@ -84,11 +84,11 @@ def show_run(ad: ClassAd, run: SlotRun, began_at: int, copied: Iterable[str]) ->
             and (value := run.job.get(name)) is not None
         ):
             ad[name] = public_attribute(name, value)
-            run.shown.append(name)
+            run.copied_attributes.append(name)
 
 
 def clear_run(ad: ClassAd, run: SlotRun) -> None:
-    for name in (*_OF_A_RUN, *run.shown):
+    for name in (*_OF_A_RUN, *run.copied_attributes):
         ad.pop(name)
 
 

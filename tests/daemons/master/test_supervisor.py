@@ -17,22 +17,23 @@ SETTINGS = events.Settings(
 )
 
 
-class PaperPool:
+class FakePool:
     def __init__(self, found=(), busy=(), stop=StopMode.NO, replace=False, settings=SETTINGS):
         self.now = 1000.0
         self.core = Supervisor(events.Orders(settings, stop), self.now, replace_adopted=replace)
         self.alive, self.busy = set(found), set(busy)
         self.hung, self.broken = set(), set()
-        self.story = []
+        self.effects = []
         self.pings = {}
         self.tell(*map(events.Adopted, found), *map(events.Linked, found))
 
-    def tell(self, *news):
+    def tell(self, *arrived):
         while True:
-            effects = self.core.step(news, self.now)
-            self.story += [(self.now, effect) for effect in effects]
-            news = [event for effect in effects for event in self._react(effect)]
-            if not news:
+            effects = self.core.step(arrived, self.now)
+            self.core.validate()
+            self.effects += [(self.now, effect) for effect in effects]
+            arrived = [event for effect in effects for event in self._react(effect)]
+            if not arrived:
                 return
 
     def wait(self, seconds):
@@ -50,10 +51,10 @@ class PaperPool:
         self.tell(events.Orders(attrs.evolve(SETTINGS, **changes), stop))
 
     def times_of(self, effect):
-        return [time for time, done in self.story if done == effect]
+        return [time for time, done in self.effects if done == effect]
 
     def named_in(self, kind):
-        return [effect.daemon for _, effect in self.story if isinstance(effect, kind)]
+        return [effect.daemon for _, effect in self.effects if isinstance(effect, kind)]
 
     def _react(self, effect):
         name = effect.daemon
@@ -75,16 +76,16 @@ class PaperPool:
 
 
 def test_all_daemons_start_at_once_and_an_idle_master_seldom_wakes():
-    pool = PaperPool()
+    pool = FakePool()
     assert pool.alive == set(SUPERVISED)
     assert {state.activity for state in pool.core.states().values()} == {"running"}
-    pool.story.clear()
+    pool.effects.clear()
     pool.wait(61)
-    assert len(pool.story) == 12 * len(SUPERVISED)
+    assert len(pool.effects) == 12 * len(SUPERVISED)
 
 
 def test_a_dead_daemon_is_back_at_once_and_ten_deaths_cost_only_seconds():
-    pool = PaperPool()
+    pool = FakePool()
     began = pool.now
     pool.kill("schedd")
     assert "schedd" in pool.alive
@@ -99,7 +100,7 @@ def test_a_dead_daemon_is_back_at_once_and_ten_deaths_cost_only_seconds():
 
 
 def test_the_back_off_grows_to_its_ceiling_and_is_forgotten_after_a_healthy_spell():
-    pool = PaperPool()
+    pool = FakePool()
     pool.broken.add("startd")
     pool.kill("startd")
     pool.wait(10_000)
@@ -114,7 +115,7 @@ def test_the_back_off_grows_to_its_ceiling_and_is_forgotten_after_a_healthy_spel
 
 
 def test_a_new_configuration_ends_the_back_off():
-    pool = PaperPool()
+    pool = FakePool()
     pool.broken.add("startd")
     pool.kill("startd")
     pool.wait(1000)
@@ -125,13 +126,13 @@ def test_a_new_configuration_ends_the_back_off():
 
 
 def test_a_hung_daemon_dumps_its_stack_and_is_replaced():
-    pool = PaperPool()
+    pool = FakePool()
     pool.hung.add("negotiator")
-    pool.story.clear()
+    pool.effects.clear()
     pool.wait(59)
     assert pool.named_in(events.DumpStack) == []
     pool.wait(10)
-    assert [effect for _, effect in pool.story if not isinstance(effect, events.SendPing)] == [
+    assert [effect for _, effect in pool.effects if not isinstance(effect, events.SendPing)] == [
         events.DumpStack("negotiator"),
         events.Kill("negotiator"),
         events.Report("negotiator", "did not answer for 60 s, and was killed"),
@@ -140,7 +141,7 @@ def test_a_hung_daemon_dumps_its_stack_and_is_replaced():
 
 
 def test_a_master_that_was_paused_blames_nobody():
-    pool = PaperPool()
+    pool = FakePool()
     # The whole machine goes to sleep with pings under way.
     pool.hung.update(SUPERVISED)
     pool.wait(6)
@@ -150,14 +151,14 @@ def test_a_master_that_was_paused_blames_nobody():
 
 
 def test_a_new_master_adopts_what_it_finds_and_starts_the_rest():
-    pool = PaperPool(found=["schedd", "starter"])
+    pool = FakePool(found=["schedd", "starter"])
     assert sorted(pool.named_in(events.Launch)) == ["collector", "negotiator", "shadow", "startd"]
     assert pool.named_in(events.Terminate) == []
 
 
 @pytest.mark.parametrize(("stop", "grace_s"), [(StopMode.GRACEFUL, 10), (StopMode.FAST, 0)])
 def test_no_daemon_ends_before_all_are_quiet(stop, grace_s):
-    pool = PaperPool(busy=["starter"])
+    pool = FakePool(busy=["starter"])
     pool.order(stop)
     pool.wait(3)
     assert pool.alive == set(SUPERVISED)
@@ -169,7 +170,7 @@ def test_no_daemon_ends_before_all_are_quiet(stop, grace_s):
 
 
 def test_a_peaceful_stop_waits_for_ever_until_a_plain_stop_overrides_it():
-    pool = PaperPool(busy=["starter"])
+    pool = FakePool(busy=["starter"])
     pool.order(StopMode.PEACEFUL)
     pool.wait(1000)
     pool.kill("schedd")
@@ -186,7 +187,7 @@ def test_a_peaceful_stop_waits_for_ever_until_a_plain_stop_overrides_it():
 
 
 def test_a_hung_daemon_holds_a_stop_up_for_seconds_only():
-    pool = PaperPool()
+    pool = FakePool()
     pool.hung.add("collector")
     pool.order(StopMode.GRACEFUL)
     pool.wait(6)
@@ -194,17 +195,17 @@ def test_a_hung_daemon_holds_a_stop_up_for_seconds_only():
 
 
 def test_a_master_that_comes_only_to_stop_starts_daemons_only_to_see_jobs_off():
-    idle = PaperPool(found=["collector", "starter"], stop=StopMode.GRACEFUL)
+    idle = FakePool(found=["collector", "starter"], stop=StopMode.GRACEFUL)
     assert idle.core.is_finished
     assert idle.named_in(events.Launch) == []
 
-    working = PaperPool(found=["starter"], busy=["starter"], stop=StopMode.GRACEFUL)
+    working = FakePool(found=["starter"], busy=["starter"], stop=StopMode.GRACEFUL)
     working.wait(2)
     assert working.alive == set(SUPERVISED)
 
 
 def test_a_schedd_that_is_brought_back_for_a_stop_has_time_to_load_its_queue():
-    pool = PaperPool(found=["starter"], busy=["starter"], stop=StopMode.GRACEFUL)
+    pool = FakePool(found=["starter"], busy=["starter"], stop=StopMode.GRACEFUL)
     pool.hung.add("schedd")
     pool.wait(20)
     assert len(pool.times_of(events.Launch("schedd"))) == 1
@@ -213,7 +214,7 @@ def test_a_schedd_that_is_brought_back_for_a_stop_has_time_to_load_its_queue():
 
 @pytest.mark.parametrize("busy", [[], ["starter"]])
 def test_a_restart_replaces_every_daemon_but_a_starter_with_runs(busy):
-    pool = PaperPool(found=SUPERVISED, busy=busy, replace=True)
+    pool = FakePool(found=SUPERVISED, busy=busy, replace=True)
     pool.wait(1)
     replaced = set(SUPERVISED) - set(busy)
     assert set(pool.named_in(events.Terminate)) == set(pool.named_in(events.Launch)) == replaced
@@ -221,7 +222,7 @@ def test_a_restart_replaces_every_daemon_but_a_starter_with_runs(busy):
 
 
 def test_a_restart_does_not_trust_a_starter_that_was_quiet_while_it_could_still_get_a_run():
-    pool = PaperPool(found=[], replace=True)
+    pool = FakePool(found=[], replace=True)
     pool.core = Supervisor(events.Orders(SETTINGS), pool.now, replace_adopted=True)
     found = [events.Adopted("startd"), events.Adopted("starter"), events.Linked("starter")]
     (ping,) = (e.ping for e in pool.core.step(found, pool.now) if isinstance(e, events.SendPing))
@@ -234,7 +235,7 @@ def test_a_restart_does_not_trust_a_starter_that_was_quiet_while_it_could_still_
 
 
 def test_a_daemon_that_leaves_the_list_evicts_its_jobs_first():
-    pool = PaperPool(busy=["startd"])
+    pool = FakePool(busy=["startd"])
     pool.order(serial="second", daemons=tuple(set(SUPERVISED) - {"startd"}))
     pool.wait(2)
     assert (pool.pings["startd"].wind_down, pool.pings["schedd"].wind_down) == (WindDown.EVICT, WindDown.NO)
@@ -248,7 +249,7 @@ ANNS = frozenset({"shadow@ann@lab", "starter@ann@lab"})
 
 
 def system_pool():
-    pool = PaperPool(settings=attrs.evolve(SETTINGS, is_system_pool=True, worker_idle_s=60))
+    pool = FakePool(settings=attrs.evolve(SETTINGS, is_system_pool=True, worker_idle_s=60))
     assert pool.alive == {"schedd", "collector", "negotiator", "startd"}
     pool.tell(events.Wanted("schedd", ANNS))
     return pool
@@ -293,7 +294,7 @@ def test_a_master_that_hands_over_leaves_only_starters_with_runs():
 
 
 def test_sleep_waits_until_the_startd_alone_has_evicted_its_jobs():
-    pool = PaperPool(busy={"startd", "schedd"})
+    pool = FakePool(busy={"startd", "schedd"})
     pool.tell(events.Sleeping(3.0))
     pool.wait(1)
     assert (pool.pings["startd"].wind_down, pool.pings["startd"].grace_s) == (WindDown.SLEEP, 3.0)

@@ -45,7 +45,7 @@ class Bench:
         self.ads = {}
         # The runs that the starter has.
         self.starts = {}
-        self.seal_key = b""
+        self.signing_key = b""
         self.effects = []
         self.boot()
 
@@ -61,7 +61,14 @@ class Bench:
         """Start a new startd, as after `kill -9`."""
         prefix = f"life{next(self._counter)}"
         self.core = Startd(
-            "host", "<127.0.0.1:2>", prefix, self.settings, self.saved, self.measured, self.now, self.seal_key
+            "host",
+            "<127.0.0.1:2>",
+            prefix,
+            self.settings,
+            self.saved,
+            self.measured,
+            self.now,
+            self.signing_key,
         )
         self.peers = {Role.CLIENT: Peer(Role.CLIENT, "", "ann")}
         self.sent = {role: [] for role in Role}
@@ -83,6 +90,7 @@ class Bench:
 
     def feed(self, *events):
         effects = self.core.step(events, self.now)
+        self.core.validate()
         self.effects += effects
         for effect in effects:
             if isinstance(effect, Send):
@@ -134,7 +142,7 @@ class Bench:
         self.settings = self._read(config)
         self.feed(Reconfigured(self.settings))
 
-    def phase(self, slot="slot1_1"):
+    def slot_state(self, slot="slot1_1"):
         """As the collector has it, once mere activity is advertised too."""
         self.wait(1)
         return f"{self.ads[slot]['State']}/{self.ads[slot]['Activity']}" if slot in self.ads else None

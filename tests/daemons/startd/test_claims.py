@@ -91,7 +91,7 @@ def test_jobs_on_a_reused_claim_cause_no_ads_or_log_lines_of_their_own(bench):
     assert len(machine.told(COLLECTOR, UpdateAds)) <= 3
     assert machine.logs == []
     assert machine.core.is_quiet()
-    assert machine.phase() == "Claimed/Idle"
+    assert machine.slot_state() == "Claimed/Idle"
     assert "JobStart" not in machine.ads["slot1_1"]
 
 
@@ -133,7 +133,7 @@ def test_a_claim_that_takes_no_more_jobs_closes_before_its_last_result(bench, ca
         order = Recall("host", ["slot1_1@host"]) if cause == "recall" else ReleaseClaim(claim)
         machine.hear(COLLECTOR if cause == "recall" else SCHEDD, order)
         assert machine.ads["slot1_1"]["Recalled"]
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
     machine.end(run)
     assert kinds(machine.told(SCHEDD))[-2:] == [ClaimClosed, RunEnded]
 
@@ -141,15 +141,15 @@ def test_a_claim_that_takes_no_more_jobs_closes_before_its_last_result(bench, ca
 def test_a_worklife_of_zero_allows_one_job(bench):
     machine = bench("CLAIM_WORKLIFE = 0")
     machine.end(machine.run())
-    assert machine.phase() is None
+    assert machine.slot_state() is None
 
 
 def test_an_idle_claim_ends_with_silence_or_with_its_connection(bench):
     machine = bench("MAX_CLAIM_IDLE_TIME = 7")
     machine.claim()
     machine.wait(5)
-    assert machine.phase() == "Claimed/Idle"
-    assert machine.phase() is None
+    assert machine.slot_state() == "Claimed/Idle"
+    assert machine.slot_state() is None
 
     machine.claim()
     machine.disconnect(SCHEDD)
@@ -229,7 +229,7 @@ def test_a_new_startd_says_nothing_until_it_has_rebuilt_its_claims(bench):
         assert machine.ads["slot1_1"][name] == before[name]
 
     machine.end(finished)
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
     machine.connect(SCHEDD)
     assert set(machine.told(SCHEDD, RunsHere)[0].runs) == {finished, running}
     machine.end(running)
@@ -241,7 +241,7 @@ def test_a_new_startd_with_other_slots_keeps_the_old_ones_jobs(bench):
     run = machine.run(machine.claim("slot2"))
     machine.reconfigure("")
     machine.boot()
-    assert (machine.phase("slot2"), machine.told(STARTER, StopRun)) == ("Claimed/Busy", [])
+    assert (machine.slot_state("slot2"), machine.told(STARTER, StopRun)) == ("Claimed/Busy", [])
     machine.end(run)
     assert machine.claim(RequestCpus=4)
 
@@ -257,7 +257,7 @@ def test_a_new_startd_goes_on_with_what_the_old_one_decided(bench):
     orders = {order.run: order for order in machine.told(STARTER)}
     assert (orders[paused], orders[stopping].grace_s) == (FreezeRun(paused, True), 60)
     machine.wait(20)
-    assert (machine.phase("slot1_1"), machine.phase("slot1_2")) == (
+    assert (machine.slot_state("slot1_1"), machine.slot_state("slot1_2")) == (
         "Claimed/Suspended",
         "Preempting/Vacating",
     )
@@ -277,7 +277,7 @@ def test_winding_down_starts_nothing_and_then_evicts(bench):
     machine.run()
     machine.feed(WindDownChanged(WindDown.PEACEFUL, 0))
     assert machine.answer(machine.match()) == "the pool is stopping"
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
     for grace_s in (30, 5):
         machine.feed(WindDownChanged(WindDown.EVICT, grace_s))
         assert [order.grace_s for order in machine.told(STARTER, StopRun)] == [grace_s]

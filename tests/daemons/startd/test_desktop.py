@@ -10,11 +10,14 @@ def test_a_session_that_cannot_be_observed_is_advertised_and_logged_once(bench):
     machine = bench("use POLICY : Desktop")
     machine.measure(keyboard_idle_s=0, desktop_problem="no idle time")
     machine.wait(20)
-    assert (machine.phase("slot1"), machine.ads["slot1"]["DesktopProblem"]) == ("Owner/Idle", "no idle time")
+    assert (machine.slot_state("slot1"), machine.ads["slot1"]["DesktopProblem"]) == (
+        "Owner/Idle",
+        "no idle time",
+    )
     assert len(machine.lines("desktop_not_observed")) == 1
 
     machine.probe(KeyboardIdle=5000)
-    assert machine.phase("slot1") == "Unclaimed/Idle"
+    assert machine.slot_state("slot1") == "Unclaimed/Idle"
     assert "DesktopProblem" not in machine.ads["slot1"]
 
 

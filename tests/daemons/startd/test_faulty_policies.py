@@ -78,7 +78,7 @@ def bring_to(machine, phase):
         machine.hear(Role.CLIENT, VacateSlots(fast=True))
     elif phase.state == "Drained":
         machine.hear(Role.CLIENT, DrainMachine())
-    assert machine.phase("slot1") == phase
+    assert machine.slot_state("slot1") == phase
     machine.logs.clear()
 
 
@@ -106,7 +106,7 @@ def test_any_policy_may_break_in_any_way_in_this_state(machine, phase):
             bring_to(machine, phase)
             machine.probe(**STIMULI.get(phase, {}), Broken=policy, **culprit)
             machine.wait(10)
-            assert machine.phase("slot1") == MOVES.get((policy, phase), phase), (policy, fault)
+            assert machine.slot_state("slot1") == MOVES.get((policy, phase), phase), (policy, fault)
             # The other slot is asked too: it is free, or vacating if this one is draining.
             other = ASKED[SlotState.VACATING] if phase is SlotState.DRAINING else ASKED[SlotState.UNCLAIMED]
             if policy in ASKED[phase] | (set() if phase is SlotState.DRAINED else other):
@@ -138,7 +138,7 @@ class TestWhenThePolicyIsNeeded:
         for _ in range(20):
             machine.end(machine.run(claim))
         machine.run(claim)
-        assert machine.phase("slot1") == SlotState.BUSY
+        assert machine.slot_state("slot1") == SlotState.BUSY
         assert_one_line(machine, policy, fault)
 
     @pytest.mark.parametrize(
@@ -166,5 +166,5 @@ class TestWhenThePolicyIsNeeded:
             [SlotState.SUSPENDED, SlotState.BUSY, SlotState.VACATING, SlotState.KILLING], 1
         ):
             machine.probe(Step=step, **FAULTS[fault])
-            assert machine.phase() == phase
+            assert machine.slot_state() == phase
         assert_one_line(machine, f"{policy}_VANILLA", fault)

@@ -81,7 +81,7 @@ def test_every_ready_policy_lets_a_modest_job_run_on_an_idle_machine(bench, name
     machine = bench(f"use POLICY : {name}{arguments}" + ("\nBad = false" if arguments else ""))
     machine.run()
     machine.wait(20)
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
     assert (machine.warnings, machine.lines("policy_fault")) == ([], [])
 
 
@@ -127,7 +127,7 @@ def test_a_partitionable_slot_grows_while_its_jobs_run(bench):
     machine = bench()
     machine.run()
     machine.reconfigure("NUM_CPUS = 8")
-    assert (machine.ads["slot1"]["Cpus"], machine.phase()) == (7, "Claimed/Busy")
+    assert (machine.ads["slot1"]["Cpus"], machine.slot_state()) == (7, "Claimed/Busy")
 
 
 def test_a_layout_that_has_no_place_for_a_running_job_waits_for_it(bench):
@@ -136,7 +136,7 @@ def test_a_layout_that_has_no_place_for_a_running_job_waits_for_it(bench):
     machine.reconfigure("NUM_SLOTS = 2")
     assert machine.lines("new_slots_wait")
     assert "change its slots" in machine.answer(machine.match())
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
 
     machine.end(run)
     assert sizes(machine, "SlotType", "State") == [("Static", "Unclaimed")] * 2

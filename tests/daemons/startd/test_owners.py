@@ -16,7 +16,7 @@ from pybatchd.common.protocol.messages.runs import (
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Peer, Received, WantWorkers
 from pybatchd.daemons.startd.model.events import KillStarter, StarterRefused, StartersFound
-from pybatchd.daemons.startd.model.starter_links import ROLL_CALL_S
+from pybatchd.daemons.startd.model.starter_links import RECONNECT_WAIT_S
 from pybatchd.daemons.startd.runs.leases import OVERSTAY_S
 from pybatchd.daemons.startd.runs.run_tracking import STARTER_WAIT_S
 
@@ -26,7 +26,7 @@ ANNS, BENS = "starter@ann@lab", "starter@ben@lab"
 @pytest.fixture
 def host(bench):
     host = bench()
-    host.seal_key = b"secret"
+    host.signing_key = b"secret"
     boot(host)
     return host
 
@@ -95,8 +95,8 @@ def test_a_new_startd_adopts_only_what_its_predecessor_gave_that_owner(host):
     assert host.told(Role.STARTER, StopRun) == []
 
     host.ads.clear()
-    host.wait(ROLL_CALL_S)
-    assert host.phase() == "Claimed/Busy"
+    host.wait(RECONNECT_WAIT_S)
+    assert host.slot_state() == "Claimed/Busy"
 
 
 def test_a_starter_that_keeps_a_run_past_its_lease_is_killed(host):

@@ -28,7 +28,7 @@ def test_the_owner_takes_a_free_slot_and_an_idle_claim(bench):
     machine = bench("NUM_SLOTS = 2\nIS_OWNER = Hot =?= true")
     machine.claim()
     machine.probe(Hot=True)
-    assert (machine.phase("slot1"), machine.phase("slot2")) == ("Owner/Idle", "Owner/Idle")
+    assert (machine.slot_state("slot1"), machine.slot_state("slot2")) == ("Owner/Idle", "Owner/Idle")
     assert "IS_OWNER" in machine.answer(machine.match())
     machine.probe(Hot=False)
     assert machine.claim()
@@ -36,7 +36,7 @@ def test_the_owner_takes_a_free_slot_and_an_idle_claim(bench):
 
 def test_start_with_no_job_stays_willing(bench):
     machine = bench('START = TARGET.Owner == "ann"\nIS_OWNER = START =?= false')
-    assert machine.phase("slot1") == "Unclaimed/Idle"
+    assert machine.slot_state("slot1") == "Unclaimed/Idle"
     assert machine.run(Owner="ann")
     assert machine.lines("policy_fault") == []
 
@@ -45,18 +45,18 @@ def test_a_job_is_suspended_and_continued(bench):
     machine = bench(PAUSES)
     run = machine.run()
     machine.probe(Hot=True)
-    assert (machine.told(STARTER), machine.phase()) == ([FreezeRun(run, True)], "Claimed/Suspended")
+    assert (machine.told(STARTER), machine.slot_state()) == ([FreezeRun(run, True)], "Claimed/Suspended")
     machine.probe(Hot=False)
-    assert (machine.told(STARTER), machine.phase()) == ([FreezeRun(run, False)], "Claimed/Busy")
+    assert (machine.told(STARTER), machine.slot_state()) == ([FreezeRun(run, False)], "Claimed/Busy")
 
 
 def test_preempt_is_asked_of_a_suspended_job_but_not_of_one_that_may_be_suspended(bench):
     machine = bench(PAUSES + "PREEMPT = true")
     machine.run()
     machine.wait(20)
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
     machine.probe(Hot=True)
-    assert machine.phase() == "Preempting/Vacating"
+    assert machine.slot_state() == "Preempting/Vacating"
 
 
 def test_contradictory_policies_change_their_mind_once_a_poll(bench):
@@ -87,9 +87,9 @@ def test_the_user_and_the_owner_must_both_let_a_job_continue(bench):
 
     machine.probe(Hot=True)
     machine.hear(SCHEDD, FreezeRun(run, False))
-    assert machine.phase() == "Claimed/Suspended"
+    assert machine.slot_state() == "Claimed/Suspended"
     machine.probe(Hot=False)
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_eviction_begins_in_time_to_end_with_the_retirement(bench, config, job, 
     machine.probe(Hot=True)
     machine.probe(Hot=False)
     machine.wait(after_s - 1.5)
-    assert (machine.phase(), graces(machine)) == ("Claimed/Retiring", [])
+    assert (machine.slot_state(), graces(machine)) == ("Claimed/Retiring", [])
     machine.wait(0.5)
     assert graces(machine) == [grace_s]
 
@@ -136,14 +136,14 @@ def test_time_suspended_is_not_taken_from_the_retirement(bench):
 def test_vacating_turns_into_killing(bench, cause):
     machine = bench("PREEMPT = true\nKILL = Hot =?= true\nMachineMaxVacateTime = 12\nNUM_SLOTS = 1")
     run = machine.run()
-    assert machine.phase("slot1") == "Preempting/Vacating"
+    assert machine.slot_state("slot1") == "Preempting/Vacating"
     if cause == "KILL":
         machine.probe(Hot=True)
     else:
         machine.wait(11)
-    assert (graces(machine), machine.phase("slot1")) == ([12, 0], "Preempting/Killing")
+    assert (graces(machine), machine.slot_state("slot1")) == ([12, 0], "Preempting/Killing")
     machine.end(run, RunOutcome.STOPPED)
-    assert machine.phase("slot1") == "Unclaimed/Idle"
+    assert machine.slot_state("slot1") == "Unclaimed/Idle"
 
 
 def test_the_machine_caps_the_grace_that_a_schedd_gives(bench):
@@ -168,7 +168,7 @@ def test_a_policy_sees_the_jobs_present_size(bench):
     machine = bench("PREEMPT = TARGET.ImageSize > 1000")
     run = machine.run(ImageSize=1)
     machine.hear(STARTER, RunUpdate(run, RunUsage(peak_memory_kib=2000)))
-    assert machine.phase() == "Preempting/Vacating"
+    assert machine.slot_state() == "Preempting/Vacating"
 
 
 def test_a_desktop_works_at_night_pauses_for_its_owner_and_then_gives_way(bench):
@@ -182,7 +182,7 @@ def test_a_desktop_works_at_night_pauses_for_its_owner_and_then_gives_way(bench)
     ]:
         machine.measure(keyboard_idle_s=idle_s)
         machine.wait(wait_s)
-        assert (machine.phase(), machine.phase("slot1")) == (phase, "Owner/Idle")
+        assert (machine.slot_state(), machine.slot_state("slot1")) == (phase, "Owner/Idle")
 
 
 def test_a_desktop_tells_its_jobs_load_from_its_owners(bench):
@@ -192,12 +192,12 @@ def test_a_desktop_tells_its_jobs_load_from_its_owners(bench):
         machine.measure(load_average=2 * (1 - 2.718 ** (-step / 6)))
         machine.wait(10)
         machine.hear(STARTER, RunUpdate(run, RunUsage(user_cpu_s=20 * step)))
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
     assert machine.ads["slot1_1"]["CondorLoadAvg"] == pytest.approx(2, abs=0.05)
 
     machine.measure(load_average=3)
     machine.wait(130)
-    assert machine.phase() == "Claimed/Suspended"
+    assert machine.slot_state() == "Claimed/Suspended"
     assert machine.ads["slot1_1"]["CpuBusyTime"] > 120
 
 
@@ -229,7 +229,7 @@ def test_no_job_is_evicted_for_one_that_could_not_run(bench):
     machine.run(RequestCpus=4)
     for job in ({"RequestCpus": 5}, {"Requirements": Expr("TARGET.Cpus == 4")}):
         assert machine.answer(machine.match(preempts=["slot1_1"], Worth=1, **job))
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
 
 
 def test_priority_preempts_an_equal_rank_but_not_a_higher_one(bench):
@@ -261,10 +261,10 @@ def test_retiring_for_a_better_claim_is_undone_if_that_claim_leaves(bench):
     machine = bench(RANKS + "MaxJobRetirementTime = 9999")
     machine.run(RequestCpus=4)
     machine.match(preempts=["slot1_1"], Worth=1)
-    assert machine.phase() == "Claimed/Retiring"
+    assert machine.slot_state() == "Claimed/Retiring"
     machine.disconnect(COLLECTOR)
     machine.connect(COLLECTOR)
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
 
 
 @pytest.mark.parametrize(("speed", "expected"), [("graceful", []), ("quick", [600]), ("fast", [0])])
@@ -272,10 +272,10 @@ def test_a_drain_evicts_at_its_speed_and_outlives_the_startd(bench, speed, expec
     machine = bench("MaxJobRetirementTime = 9999")
     run = machine.run()
     machine.hear(CLIENT, DrainMachine(speed=DrainSpeed(speed), reason="new disk"))
-    assert (graces(machine), machine.phase("slot1")) == (expected, "Drained/Retiring")
+    assert (graces(machine), machine.slot_state("slot1")) == (expected, "Drained/Retiring")
     machine.end(run)
     machine.starts.clear()
-    assert machine.phase("slot1") == "Drained/Idle"
+    assert machine.slot_state("slot1") == "Drained/Idle"
 
     machine.boot()
     ad = machine.ads["slot1"]
@@ -288,9 +288,9 @@ def test_cancelling_a_drain_keeps_the_retiring_job(bench):
     machine = bench("MaxJobRetirementTime = 9999")
     machine.run()
     machine.hear(CLIENT, DrainMachine())
-    assert machine.phase() == "Claimed/Retiring"
+    assert machine.slot_state() == "Claimed/Retiring"
     machine.hear(CLIENT, CancelDrain())
-    assert machine.phase() == "Claimed/Busy"
+    assert machine.slot_state() == "Claimed/Busy"
 
 
 def test_a_drain_can_end_by_itself(bench):
@@ -299,7 +299,7 @@ def test_a_drain_can_end_by_itself(bench):
     machine.hear(CLIENT, DrainMachine(resume_on_completion=True))
     assert machine.answer(machine.match()) == "the machine is draining"
     machine.end(run, RunOutcome.STOPPED)
-    assert (machine.phase("slot1"), machine.saved.drain) == ("Unclaimed/Idle", None)
+    assert (machine.slot_state("slot1"), machine.saved.drain) == ("Unclaimed/Idle", None)
 
 
 @pytest.mark.parametrize(
@@ -316,7 +316,7 @@ def test_a_refused_request_changes_nothing(bench, request_):
     machine.run()
     machine.hear(CLIENT, request_)
     assert machine.told(CLIENT, Refusal)
-    assert (machine.phase(), machine.phase("slot1")) == ("Claimed/Busy", "Unclaimed/Idle")
+    assert (machine.slot_state(), machine.slot_state("slot1")) == ("Claimed/Busy", "Unclaimed/Idle")
 
 
 @pytest.mark.parametrize("choice", [{"names": ["SLOT1_2@host"]}, {"constraint": "Cpus == 2"}])
@@ -325,4 +325,7 @@ def test_vacating_one_slot_spares_the_others(bench, choice):
     machine.run()
     machine.run(RequestCpus=2)
     machine.hear(CLIENT, VacateSlots(**choice, fast=True))
-    assert (machine.phase("slot1_1"), machine.phase("slot1_2")) == ("Claimed/Busy", "Preempting/Killing")
+    assert (machine.slot_state("slot1_1"), machine.slot_state("slot1_2")) == (
+        "Claimed/Busy",
+        "Preempting/Killing",
+    )

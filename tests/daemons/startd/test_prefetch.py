@@ -18,7 +18,7 @@ from pybatchd.common.protocol.roles import Role
 SCHEDD, STARTER = Role.SCHEDD, Role.STARTER
 
 
-def line_up(machine, claim, name, after, **job):
+def prefetch(machine, claim, name, after, **job):
     machine.hear(SCHEDD, StartRun(name, f"2.{name}", ClassAd(job), 600, False, claim, after=after))
 
 
@@ -31,62 +31,62 @@ def outcomes(machine):
 
 
 @pytest.fixture
-def lined(bench):
+def prefetching(bench):
     """A machine, its claim and the run that has the slot, behind which waits the run "b"."""
     machine = bench("START = TARGET.Banned =!= true")
     claim = machine.claim()
     present = machine.run(claim)
-    line_up(machine, claim, "b", present)
+    prefetch(machine, claim, "b", present)
     assert machine.told(STARTER, StartRun)[0].after == present
     return machine, claim, present
 
 
-def test_the_slot_stays_busy_through_a_recall_until_its_line_is_done(lined):
-    machine, claim, present = lined
+def test_the_slot_stays_busy_through_a_recall_until_its_line_is_done(prefetching):
+    machine, claim, present = prefetching
     machine.hear(Role.COLLECTOR, Recall("host", ["slot1_1@host"]))
-    line_up(machine, claim, "c", "b")
+    prefetch(machine, claim, "c", "b")
     exits(machine, present)
     assert outcomes(machine) == {"c": RunOutcome.RETURNED, present: RunOutcome.EXITED}
-    assert (machine.phase(), machine.ads["slot1_1"]["JobId"]) == ("Claimed/Busy", "2.b")
+    assert (machine.slot_state(), machine.ads["slot1_1"]["JobId"]) == ("Claimed/Busy", "2.b")
 
     exits(machine, "b")
     assert machine.told(SCHEDD, ClaimClosed) == [ClaimClosed(claim)]
 
 
-def test_a_failure_frees_the_slot_and_returns_the_line(lined):
-    machine, _, present = lined
+def test_a_failure_frees_the_slot_and_returns_the_line(prefetching):
+    machine, _, present = prefetching
     exits(machine, present, code=1)
-    assert (outcomes(machine)["b"], machine.phase()) == (RunOutcome.RETURNED, "Claimed/Idle")
+    assert (outcomes(machine)["b"], machine.slot_state()) == (RunOutcome.RETURNED, "Claimed/Idle")
 
 
-def test_a_job_that_start_refuses_never_reaches_the_starter(lined):
-    machine, claim, _ = lined
-    line_up(machine, claim, "c", "b", Banned=True)
+def test_a_job_that_start_refuses_never_reaches_the_starter(prefetching):
+    machine, claim, _ = prefetching
+    prefetch(machine, claim, "c", "b", Banned=True)
     assert (outcomes(machine), machine.told(STARTER)) == ({"c": RunOutcome.RETURNED}, [])
 
 
-def test_a_stop_that_comes_too_late_for_the_line_stops_the_running_job(lined):
-    machine, _, present = lined
+def test_a_stop_that_comes_too_late_for_the_line_stops_the_running_job(prefetching):
+    machine, _, present = prefetching
     machine.hear(SCHEDD, StopRun("b", StopCause.HOLD, 5, "held"))
     assert machine.told(STARTER) == [WithdrawRun("b")]
     exits(machine, present)
     assert machine.told(STARTER) == [StopRun("b", StopCause.HOLD, 5, "held")]
 
 
-def test_a_lease_counts_from_the_last_news_that_the_schedd_had(lined):
-    machine, claim, present = lined
+def test_a_lease_counts_from_the_last_news_that_the_schedd_had(prefetching):
+    machine, claim, present = prefetching
     machine.wait(0.1)
     exits(machine, present)
     known_at = machine.time
     machine.wait(0.1)
     exits(machine, "b")
     machine.hear(SCHEDD, ForgetRuns([present]))
-    line_up(machine, claim, "c", "b")
+    prefetch(machine, claim, "c", "b")
     assert (machine.starts["c"].after, machine.starts["c"].lease_from) == ("", known_at)
 
 
-def test_a_job_in_line_is_shown_nothing_of_the_job_before_it(lined):
-    machine, claim, _ = lined
+def test_a_job_in_line_is_shown_nothing_of_the_job_before_it(prefetching):
+    machine, claim, _ = prefetching
     job = ClassAd({"RequestMemory": Expr("ifThenElse(isUndefined(MemoryUsage), 100, 2 * MemoryUsage)")})
     machine.hear(SCHEDD, StartRun("c", "2.c", job, 600, True, claim, after="b"))
     slot = machine.starts["c"].slot

@@ -2,7 +2,7 @@
 
 from pybatchd.daemons.startd.runs.leases import Leases
 from pybatchd.daemons.startd.runs.run_tracking import RunTracker
-from pybatchd.daemons.startd.slots.policy_evaluation import Policy
+from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 from simulation import faults, stage
 from simulation.sabotage.registry import breaks, wrap
 
@@ -14,20 +14,20 @@ def an_undefined_want_suspend_is_fatal(patch):
         assert not (name == "WANT_SUSPEND" and decision.fault), "Can't evaluate WANT_SUSPEND"
         return decision
 
-    wrap(patch, Policy, "_decide", decide)
+    wrap(patch, PolicyEvaluator, "_decide", decide)
 
 
 @breaks("progress", faults.break_connection)
 def a_result_is_not_repeated_after_a_break(patch):
-    def greet(original, runs, schedd):
-        results = {run: run.ended for run in runs.by_id.values()}
+    def repeat_reports(original, runs, schedd):
+        results = {run: run.end_report for run in runs.by_id.values()}
         for run in results:
-            run.ended = None
+            run.end_report = None
         original(runs, schedd)
         for run, ended in results.items():
-            run.ended = ended
+            run.end_report = ended
 
-    wrap(patch, RunTracker, "greet", greet)
+    wrap(patch, RunTracker, "repeat_reports", repeat_reports)
 
 
 @breaks("runs once", faults.restart)
@@ -38,6 +38,6 @@ def a_new_startd_does_not_adopt_the_runs(patch):
 @breaks("one lease", script=stage.late_answer_then_silence)
 def a_lease_is_counted_from_the_answer(patch):
     def extend(original, leases, schedd, answer):
-        original(leases, schedd, answer.replace(sent_at=leases._out.now.steady))
+        original(leases, schedd, answer.replace(sent_at=leases._context.now.steady))
 
     wrap(patch, Leases, "extend", extend)
