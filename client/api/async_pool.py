@@ -17,7 +17,7 @@ from pybatchd.api.submit_description import Item
 from pybatchd.api.temporary_pool import Setting, TemporaryPool
 from pybatchd.api.values import Value
 from pybatchd.api.waiting import Wait
-from pybatchd.common.protocol.frames import Fields
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.rpc.connect import ANSWER_TIMEOUT_S, ConnectionLostError
 from pybatchd.rpc.connection import ATTEMPTS
 from pybatchd.userlog.reader import LOOK_INTERVAL_S
@@ -32,7 +32,7 @@ class AsyncPool:
 
     def __init__(self, home: File | None = None, *, schedd: str = "") -> None:
         self._pool = Pool(home, schedd=schedd)
-        self._line = self._pool._line
+        self._client = self._pool._client
 
     async def __aenter__(self) -> Self:
         return self
@@ -103,7 +103,7 @@ class AsyncPool:
         wait = Wait(jobs, None, past_holds, attributes)
         while True:
             answer = await self._await_jobs(wait.request())
-            ended = await trio.to_thread.run_sync(wait.result, answer, self._line, abandon_on_cancel=True)
+            ended = await trio.to_thread.run_sync(wait.result, answer, self._client, abandon_on_cancel=True)
             if ended is not None:
                 return ended
 
@@ -115,19 +115,19 @@ class AsyncPool:
                 if not events:
                     await trio.sleep(LOOK_INTERVAL_S)
 
-    async def _await_jobs(self, request: Fields) -> Fields:
+    async def _await_jobs(self, request: AwaitJobs) -> JobsAwaited:
         for _ in range(ATTEMPTS - 1):
             with contextlib.suppress(ConnectionLostError):
                 return await self._await_once(request)
         return await self._await_once(request)
 
-    async def _await_once(self, request: Fields) -> Fields:
-        with self._line.using(
-            await trio.to_thread.run_sync(self._line.take, abandon_on_cancel=True)
+    async def _await_once(self, request: AwaitJobs) -> JobsAwaited:
+        with self._client.using(
+            await trio.to_thread.run_sync(self._client.take, abandon_on_cancel=True)
         ) as schedd:
             # The request is small enough for the socket's buffer.
-            schedd.send("AwaitJobs", **request)
+            schedd.send(request)
             with trio.move_on_after(ANSWER_TIMEOUT_S):
                 await trio.lowlevel.wait_readable(schedd.fileno())
-                return (await trio.to_thread.run_sync(schedd.receive_untyped))[1]
+                return await trio.to_thread.run_sync(schedd.expect, JobsAwaited)
             raise ConnectionLostError("the schedd did not answer in time.")

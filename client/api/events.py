@@ -14,7 +14,7 @@ from pybatchd.common.userlog.events import EventType
 from pybatchd.userlog.outcomes import Outcomes
 from pybatchd.userlog.reader import LogReader
 
-_EVENTS_A_READ = 1000
+_EVENTS_PER_READ = 1000
 _TYPE_NAMES = {kind.value: kind.name.lower() for kind in EventType}
 
 
@@ -41,7 +41,7 @@ class Follower:
     def read(self) -> list[Event] | None:
         """Some of the new events. None once there are no more, and all the jobs have ended."""
         events = []
-        for logged in islice(self._reader.events(), _EVENTS_A_READ):
+        for logged in islice(self._reader.events(), _EVENTS_PER_READ):
             self._outcomes.add(logged)
             job, kind = f"{logged.cluster}.{logged.proc}", _TYPE_NAMES.get(logged.number, str(logged.number))
             details = plain_values(ClassAd(logged.details), logged.details)

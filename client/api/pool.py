@@ -20,11 +20,12 @@ from pybatchd.api.waiting import Deadline, Wait
 from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import load_config
 from pybatchd.common.pool.home import Home, find_home
+from pybatchd.common.protocol.messages import queue
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.common.submit import Context, submit_context, values
 from pybatchd.common.textfile import read_text
 from pybatchd.jobs.actions import act
 from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.jobs.selection import JobSelection
 from pybatchd.jobs.submit import queue_files
 from pybatchd.rpc.connect import Target
 from pybatchd.userlog.reader import LOOK_INTERVAL_S
@@ -45,7 +46,7 @@ class Pool:
     """
 
     def __init__(self, home: File | None = None, *, schedd: str = "") -> None:
-        self._line = ScheddClient(Target(find_home() if home is None else Home(home), schedd))
+        self._client = ScheddClient(Target(find_home() if home is None else Home(home), schedd))
 
     def __enter__(self) -> Self:
         return self
@@ -65,11 +66,11 @@ class Pool:
     @property
     def home(self) -> Path:
         """The pool's folder, as PYBATCHD_HOME names it to the commands."""
-        return self._line.target.home.path
+        return self._client.target.home.path
 
     def close(self) -> None:
         """Hang up. Jobs go on."""
-        self._line.close()
+        self._client.close()
 
     def submit(
         self,
@@ -87,7 +88,7 @@ class Pool:
         try:
             described = describe(text, path, keywords, items, count, context)
             receipt = queue_files(
-                self._line.target, [described], is_spooled=context.spool, reach=self._line.using
+                self._client.target, [described], is_spooled=context.spool, reach=self._client.using
             )
         except UserError as error:
             if error.where is None or _is_a_file(error.where):
@@ -101,7 +102,7 @@ class Pool:
         from pybatchd.common.dag.launch import DagOptions
         from pybatchd.jobs.dag_submission import DagSubmission
 
-        dag = DagSubmission(self._line.target, DagOptions(os.fspath(file), force=force))
+        dag = DagSubmission(self._client.target, DagOptions(os.fspath(file), force=force))
         _warn_of(dag.warnings)
         dag.write_files()
         return Submission(clusters={dag.submit(): 1})
@@ -122,7 +123,9 @@ class Pool:
             raise UserError(f"limit must be 0 or more, not {limit}.")
         self._check(constraint, history=history)
         ads = (
-            self._line.ads(selection, projection_for(names), history=history, limit=limit, with_scripts=False)
+            self._client.ads(
+                selection, projection_for(names), history=history, limit=limit, with_scripts=False
+            )
             if selection
             else ()
         )
@@ -139,7 +142,7 @@ class Pool:
         if (selection := _selection(jobs, constraint)) is None:
             return 0
         self._check(constraint, history=False)
-        acted = act(self._line, action, selection, reason=reason or "via Python")
+        acted = act(self._client, queue.ActOnJobs(queue.Action(action), selection, reason or "via Python"))
         if action == "vacate":
             # A job may take its whole vacate time to leave.
             return acted.changed + acted.pending
@@ -160,7 +163,7 @@ class Pool:
     ) -> list[Job]:
         """Return the jobs, in order of id, once each has ended or is held. Raises TimeoutError."""
         wait = Wait(jobs, timeout, past_holds, attributes)
-        while (ended := wait.result(self._line.ask("AwaitJobs", **wait.request()), self._line)) is None:
+        while (ended := wait.result(self._client.ask(wait.request()), self._client)) is None:
             continue
         return ended
 
@@ -175,19 +178,19 @@ class Pool:
                     time.sleep(LOOK_INTERVAL_S)
 
     def _check(self, constraint: str, *, history: bool) -> None:
-        for notice in self._line.check(constraint, history=history):
+        for notice in self._client.check(constraint, history=history):
             warnings.warn(str(notice), stacklevel=3)
 
     @cached_property
     def _context(self) -> Context:
         context = submit_context(load_config(self.home, "SUBMIT"), "", {}, 0)
-        return context._replace(spool=self._line.target.is_remote_user)
+        return context._replace(spool=self._client.target.is_remote_user)
 
 
-def _selection(jobs: Jobs | None, constraint: str) -> JobSelection | None:
+def _selection(jobs: Jobs | None, constraint: str) -> Selection | None:
     """None for an empty list of jobs, which the schedd would take for all."""
     ids = [] if jobs is None else list(sizes_of(jobs))
-    return JobSelection(ids, (), constraint) if ids or jobs is None else None
+    return Selection(ids, [], constraint) if ids or jobs is None else None
 
 
 def _is_a_file(where: Location | None) -> bool:

@@ -37,7 +37,7 @@ def describe(
     if items is not None:
         names, rows = _table(list(islice(items, context.max_jobs + 1)), context.max_jobs)
         lines += [(macro, each) for each, macro in _STAND_INS.items() if f"$({macro})" in rows]
-        queue = f"{queue or 1} {','.join(names)} from -"
+        queue = f"{queue or 1} {','.join(names)} from -" if rows else "0"
         context = context._replace(read_stdin=lambda: rows)
     return read_submit(text, path, context._replace(definitions=lines, queue=queue))
 

@@ -10,8 +10,8 @@ from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_f
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.protocol.frames import Fields
-from pybatchd.jobs.schedd_client import IDS_A_REQUEST, LONGEST_WAIT_S, ScheddClient, job_id_of
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
+from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient, job_id_of
 
 
 class Deadline:
@@ -39,31 +39,31 @@ class Wait:
         self._attributes = attribute_names(attributes)
         self._pending = list(self._sizes)
 
-    def request(self) -> Fields:
+    def request(self) -> AwaitJobs:
         """The fields of the next AwaitJobs."""
-        timeout_s = min(self._deadline.left_s, LONGEST_WAIT_S)
-        return {"ids": self._pending[:IDS_A_REQUEST], "timeout_s": timeout_s, "past_holds": self._past_holds}
+        timeout_s = min(self._deadline.left_s, MAX_WAIT_S)
+        return AwaitJobs(self._pending[:IDS_PER_REQUEST], timeout_s, past_holds=self._past_holds)
 
-    def result(self, answer: Fields, line: ScheddClient) -> list[Job] | None:
+    def result(self, answer: JobsAwaited, client: ScheddClient) -> list[Job] | None:
         """The jobs in order of id, or None if the wait goes on."""
-        asked, at_rest = self._pending[:IDS_A_REQUEST], set(answer["settled"])
-        self._pending[:IDS_A_REQUEST] = [each for each in asked if each not in at_rest]
-        if len(at_rest) < len(asked):
+        asked, settled = self._pending[:IDS_PER_REQUEST], set(answer.settled)
+        self._pending[:IDS_PER_REQUEST] = [each for each in asked if each not in settled]
+        if len(settled) < len(asked):
             self._deadline.check()
         if self._pending:
             return None
-        jobs = [job_from(ad, self._attributes) for _, ad in sorted(self._ads(answer, line).items())]
+        jobs = [job_from(ad, self._attributes) for _, ad in sorted(self._ads(answer, client).items())]
         # A held job may have been released since.
         self._pending = [job.id for job in jobs if job.status not in self._final]
         return None if self._pending else jobs
 
-    def _ads(self, answer: Fields, line: ScheddClient) -> dict[JobId, ClassAd]:
-        ads = {job_id_of(ad): ad for ad in map(ClassAd, answer["outcomes"])}
+    def _ads(self, answer: JobsAwaited, client: ScheddClient) -> dict[JobId, ClassAd]:
+        ads = {job_id_of(ad): ad for ad in answer.outcomes}
         if not self._attributes and len(ads) == sum(size or math.inf for size in self._sizes.values()):
             return ads
         ids = list(self._sizes)
-        for start in range(0, len(ids), IDS_A_REQUEST):
-            ads |= line.find(ids[start : start + IDS_A_REQUEST], projection_for(self._attributes))
+        for start in range(0, len(ids), IDS_PER_REQUEST):
+            ads |= client.find(ids[start : start + IDS_PER_REQUEST], projection_for(self._attributes))
         self._check_all_found(ads)
         return ads
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from pybatchd.common.base.errors import Notice
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.jobs.actions import Acted, act
-from pybatchd.jobs.batches import IS_BORROWING, with_descendants
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
+from pybatchd.jobs.actions import ActionResult, act
+from pybatchd.jobs.batches import with_descendants
 from pybatchd.jobs.schedd_client import ScheddClient, id_of, open_schedd
-from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, JobSelection, require_selection
+from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, narrowed, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -20,6 +21,7 @@ from pybatchd.terminal.target import TARGET_FLAGS, target_from
 ACTION_FLAGS = (ALL_FLAG, CONSTRAINT_FLAG, *TARGET_FLAGS)
 REASON_FLAG = Flag("reason", "why, for the job's ad and log", "TEXT")
 
+_STATUS_NAMES = ["ClusterId", "ProcId", "JobStatus"]
 _GONE = "has already left the queue"
 
 
@@ -30,8 +32,7 @@ class Result(Enum):
 
 
 class JobAction(NamedTuple):
-    # The schedd's name for it.
-    name: str
+    action: Action
     # The verb completes "Couldn't find/... all jobs". The other words complete "Job 12.0 ...".
     verb: str
     done: str
@@ -44,51 +45,51 @@ class JobAction(NamedTuple):
     if_gone: Result = Result.FAILED
     # Whether a DAG's cluster stands for its queued nodes as well as its manager.
     reaches_nodes: bool = False
-    # What it does to a borrowing that was not named by its id. It may mention the `{id}`.
-    to_a_borrowing: Notice | None = None
+    # A service job may have attributes `<prefix>Warning` and `<prefix>Remedy` about this action.
+    warning_prefix: str = ""
 
 
-def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, **details: object) -> int:
+def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, hold_subcode: int = 0) -> int:
     """The command succeeds if it changed something, and nothing that was named is unknown or unchanged.
 
     A job that needed no change, such as a held one for pyhold, counts neither way.
     """
     selection = require_selection(arguments, arguments.words)
     singles = [job_id for job_id in selection.ids if "." in job_id]
-    details["reason"] = arguments.value("reason") or f"via {command.name}"
-    with open_schedd(target_from(arguments)) as line:
-        line.check_selection(arguments)
-        actor = _Actor(line, action, details)
+    reason = arguments.value("reason") or f"via {command.name}"
+    with open_schedd(target_from(arguments)) as client:
+        client.check_selection(arguments)
+        actor = _Actor(client, action, ActOnJobs(action.action, selection, reason, hold_subcode))
         results = [actor.on_group(title, group) for title, group in _groups(selection)]
-        results += actor.on_singles(selection._replace(ids=singles, owners=())) if singles else []
+        results += actor.on_singles(selection.replace(ids=singles, owners=[])) if singles else []
     for note in dict.fromkeys(actor.notes):
         print(f"{command.name}: {printable(note)}", file=sys.stderr)
     return 0 if Result.DONE in results and Result.FAILED not in results else 1
 
 
-def _groups(selection: JobSelection) -> Iterator[tuple[str, JobSelection]]:
+def _groups(selection: Selection) -> Iterator[tuple[str, Selection]]:
     matching = f" matching constraint ({selection.constraint})" if selection.constraint else ""
     for cluster in selection.ids:
         if "." not in cluster:
-            yield f" in cluster {cluster}{matching}", selection._replace(ids=[cluster], owners=())
+            yield f" in cluster {cluster}{matching}", selection.replace(ids=[cluster], owners=[])
     for owner in selection.owners:
-        yield f' of user "{owner}"{matching}', selection._replace(ids=(), owners=[owner])
+        yield f' of user "{owner}"{matching}', selection.replace(ids=[], owners=[owner])
     if not selection.ids and not selection.owners:
         yield matching, selection
 
 
 class _Actor:
-    def __init__(self, line: ScheddClient, action: JobAction, details: dict[str, object]) -> None:
-        self._line = line
+    def __init__(self, client: ScheddClient, action: JobAction, request: ActOnJobs) -> None:
+        self._client = client
         self._action = action
-        self._details = details
+        self._request = request
         self.notes: list[str] = []
 
-    def on_group(self, title: str, selection: JobSelection) -> Result:
+    def on_group(self, title: str, selection: Selection) -> Result:
         action = self._action
         if action.reaches_nodes:
-            selection = with_descendants(self._line, selection, with_scripts=True)
-        acted = self._act(selection) if selection.ids else self._sweep(selection)
+            selection = with_descendants(self._client, selection, with_scripts=True)
+        acted = self._act(selection) if selection.ids else self._act_warning_of_services(selection)
         if not acted.selected:
             return self._on_empty_group(title, selection)
         if acted.changed and not (acted.wrong_status or acted.pending):
@@ -101,36 +102,36 @@ class _Actor:
         ]
         summary = "; ".join(f"{count} {words}" for count, words in counts if count)
         # The machine's policy keeps such a job suspended, which pycontinue was asked to end.
-        is_kept = action.name == "continue" and acted.wrong_status and acted.notes and acted.unaffected
+        is_kept = action.action is Action.CONTINUE and acted.wrong_status and acted.notes and acted.unaffected
         return _say(Result.FAILED if is_kept else self._judge(acted)[0], f"Of the jobs{title}: {summary}")
 
-    def on_singles(self, selection: JobSelection) -> list[Result]:
+    def on_singles(self, selection: Selection) -> list[Result]:
         """Jobs in the same status mostly fare alike, so each status needs only one request and one commit."""
         statuses = self._statuses(selection)
         outcomes: dict[str, tuple[Result, str]] = {}
         for status in sorted(set(statuses.values())):
             ids = [job_id for job_id in statuses if statuses[job_id] == status]
-            if (acted := self._act(selection._replace(ids=ids))).selected:
+            if (acted := self._act(selection.replace(ids=ids))).selected:
                 outcomes.update((job_id, self._judge_single(job_id, status, acted)) for job_id in ids)
         if missing := [job_id for job_id in selection.ids if job_id not in outcomes]:
-            unfit = self._statuses(JobSelection(missing)) if selection.constraint else {}
+            unfit = self._statuses(Selection(missing)) if selection.constraint else {}
             outcomes.update(dict.fromkeys(unfit, (Result.NEEDLESS, "does not match the constraint")))
-            gone = self._statuses(JobSelection(missing), history=True)
+            gone = self._statuses(Selection(missing), history=True)
             outcomes.update(dict.fromkeys(gone, (self._action.if_gone, _GONE)))
         answers = ((job_id, *outcomes.get(job_id, (Result.FAILED, "not found"))) for job_id in selection.ids)
         return [_say(result, f"Job {job_id} {words}") for job_id, result, words in answers]
 
-    def _judge_single(self, job_id: str, status: int, acted: Acted) -> tuple[Result, str]:
+    def _judge_single(self, job_id: str, status: int, acted: ActionResult) -> tuple[Result, str]:
         if job_id not in acted.unaffected and (acted.changed or acted.pending):
             return Result.DONE, self._action.done
-        if self._action.name == "release":
+        if self._action.action is Action.RELEASE:
             is_held = status == JobStatus.HELD
             return (Result.FAILED, "stays held") if is_held else (Result.NEEDLESS, self._action.already_so)
-        if self._action.name == "continue" and status == JobStatus.SUSPENDED and not acted.pending:
+        if self._action.action is Action.CONTINUE and status == JobStatus.SUSPENDED and not acted.pending:
             return Result.FAILED, "stays suspended"
         return self._judge(acted._replace(changed=0))
 
-    def _judge(self, acted: Acted) -> tuple[Result, str]:
+    def _judge(self, acted: ActionResult) -> tuple[Result, str]:
         if acted.pending:
             return self._action.if_pending, self._action.pending
         if acted.changed:
@@ -139,7 +140,7 @@ class _Actor:
             return Result.FAILED, self._action.wrong_status
         return Result.NEEDLESS, self._action.already_so
 
-    def _on_empty_group(self, title: str, selection: JobSelection) -> Result:
+    def _on_empty_group(self, title: str, selection: Selection) -> Result:
         action = self._action
         # Parsl follows each removal with a forced one, which must succeed.
         if action.if_gone is Result.DONE and (not selection.ids or self._has_left(selection)):
@@ -148,30 +149,30 @@ class _Actor:
             return _say(action.if_gone, f"All jobs{title} have already left the queue")
         return _say(Result.FAILED, f"Couldn't find/{action.verb} all jobs{title}")
 
-    def _has_left(self, selection: JobSelection) -> bool:
-        return any(self._line.ads(selection, ["ClusterId"], history=True, limit=1))
+    def _has_left(self, selection: Selection) -> bool:
+        return any(self._client.ads(selection, ["ClusterId"], history=True, limit=1))
 
-    def _sweep(self, selection: JobSelection) -> Acted:
+    def _act_warning_of_services(self, selection: Selection) -> ActionResult:
         """Whoever names all jobs, or an owner's, seldom has in mind that a borrowing is one of them."""
-        notice = self._action.to_a_borrowing
-        if notice is None:
+        if not (prefix := self._action.warning_prefix):
             return self._act(selection)
-        before = self._statuses(selection.narrowed(IS_BORROWING))
+        texts = (f"{prefix}Warning", f"{prefix}Remedy")
+        services = narrowed(selection, f"CleansUpOnRemoval =!= undefined && isString({texts[0]})")
+        before = {id_of(ad): ad for ad in self._client.ads(services, [*_STATUS_NAMES, *texts])}
         acted = self._act(selection)
-        after = self._statuses(JobSelection(list(before))) if before else {}
-        for job_id, status in before.items():
-            if after.get(job_id) != status:
-                cluster = job_id.partition(".")[0]
-                warn(Notice(notice.problem.format(id=cluster), notice.remedy.format(id=cluster)))
+        after = self._statuses(Selection(list(before))) if before else {}
+        for job_id, ad in before.items():
+            if after.get(job_id) != ad.integer("JobStatus"):
+                warn(Notice(printable(ad.string(texts[0])), printable(ad.string(texts[1]))))
         return acted
 
-    def _act(self, selection: JobSelection) -> Acted:
-        acted = act(self._line, self._action.name, selection, **self._details)
+    def _act(self, selection: Selection) -> ActionResult:
+        acted = act(self._client, self._request.replace(selection=selection))
         self.notes += acted.notes
         return acted
 
-    def _statuses(self, selection: JobSelection, *, history: bool = False) -> dict[str, int]:
-        ads = self._line.ads(selection, ["ClusterId", "ProcId", "JobStatus"], history=history)
+    def _statuses(self, selection: Selection, *, history: bool = False) -> dict[str, int]:
+        ads = self._client.ads(selection, _STATUS_NAMES, history=history)
         return {id_of(ad): ad.integer("JobStatus") for ad in ads}
 
 

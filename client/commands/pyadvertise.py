@@ -10,6 +10,7 @@ from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.base.spelling import nearest
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import parse_long
+from pybatchd.common.protocol.messages.collector import Advertise, Invalidate
 from pybatchd.rpc.connect import Connection, connect
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
@@ -79,12 +80,10 @@ def _advertise(arguments: Arguments) -> int:
 def _update(collector: Connection, kind: str, ads: list[ClassAd], where: Location) -> int:
     for ad in ads:
         ad["MyType"] = kind or ad.get("MyType") or "Generic"
-    rejections = collector.ask("Advertise", ads=ads)["rejections"]
+    rejections = collector.ask(Advertise(ads)).rejections
     for each in rejections:
-        subject = f'the ad "{printable(each["name"])}"' if each["name"] else "an ad"
-        notice = Notice(
-            f"{subject} was set aside: {each['reason']}.", "Correct it, and send it again.", where
-        )
+        subject = f'the ad "{printable(each.name)}"' if each.name else "an ad"
+        notice = Notice(f"{subject} was set aside: {each.reason}.", "Correct it, and send it again.", where)
         print(notice, file=sys.stderr)
     taken = len(ads) - len(rejections)
     if taken and kind == "Machine":
@@ -98,8 +97,8 @@ def _invalidate(collector: Connection, kind: str, queries: list[ClassAd], where:
         raise UserError(
             "a query ad picks no ad.", 'Give it a Name, or Requirements such as Name == "x".', where
         )
-    answers = [collector.ask("Invalidate", type=kind or q.string("TargetType"), query=q) for q in queries]
-    removed, kept = (sum(answer[count] for answer in answers) for count in ("removed", "kept"))
+    answers = [collector.ask(Invalidate(kind or ad.string("TargetType"), ad)) for ad in queries]
+    removed, kept = sum(each.removed for each in answers), sum(each.kept for each in answers)
     print(f"Removed {removed} ad{'s' * (removed != 1)} from the collector.")
     if not removed and not kept:
         raise UserError("no ad matches.", "`pystatus -any` lists the ads.")

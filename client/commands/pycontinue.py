@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import ACTION_FLAGS, JobAction, act_on_jobs
+from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
 from pybatchd.terminal.cli import Arguments, Command
 
@@ -16,7 +17,7 @@ COMMAND = Command(
     ACTION_FLAGS,
 )
 CONTINUE = JobAction(
-    "continue",
+    Action.CONTINUE,
     "continue",
     "continued",
     "already running",

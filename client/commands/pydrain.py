@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed
 from pybatchd.hosts.startd_orders import host_of, order_startd
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
@@ -33,7 +34,6 @@ COMMAND = Command(
         POOL_FLAG,
     ],
 )
-_SPEEDS = ("graceful", "quick", "fast")
 
 
 def _drain(arguments: Arguments) -> int:
@@ -41,10 +41,12 @@ def _drain(arguments: Arguments) -> int:
         raise UserError("more than one machine was named.", "Drain one at a time.")
     machine = "".join(arguments.words)
     cancels = arguments.has("cancel")
-    request = _cancellation(arguments) if cancels else _order(arguments)
+    request = (
+        CancelDrain(request_id=arguments.value("request-id") or "") if cancels else _drain_request(arguments)
+    )
     home = home_from(arguments)
     host, machine_there = host_of(home, machine)
-    order_startd(home, host, "CancelDrain" if cancels else "DrainMachine", machine=machine_there, **request)
+    order_startd(home, host, type(request).__name__, **vars(request.replace(machine=machine_there)))
     # A slot's name stands for its whole machine.
     subject = printable(machine_there.rpartition("@")[2]) or "This machine"
     if cancels:
@@ -55,18 +57,14 @@ def _drain(arguments: Arguments) -> int:
     return 0
 
 
-def _cancellation(arguments: Arguments) -> dict[str, object]:
-    return {"request_id": arguments.value("request-id") or ""}
-
-
-def _order(arguments: Arguments) -> dict[str, object]:
+def _drain_request(arguments: Arguments) -> DrainMachine:
     check = arguments.value("check")
-    return {
-        "speed": next(filter(arguments.has, _SPEEDS), "graceful"),
-        "reason": arguments.value("reason") or "",
-        "resume_on_completion": arguments.has("resume-on-completion"),
-        "check": "" if check is None else parse_argument(check, "the check").text,
-    }
+    return DrainMachine(
+        speed=next(filter(arguments.has, DrainSpeed), DrainSpeed.GRACEFUL),
+        reason=arguments.value("reason") or "",
+        resume_on_completion=arguments.has("resume-on-completion"),
+        check="" if check is None else parse_argument(check, "the check").text,
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

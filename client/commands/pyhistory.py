@@ -62,7 +62,7 @@ def _limit(arguments: Arguments) -> int | None:
     return next(iter(limits), None)
 
 
-def _since(arguments: Arguments, line: ScheddClient, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
+def _since(arguments: Arguments, client: ScheddClient, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
     for text in arguments.values("completedsince"):
         moment = float(text) if text.isdecimal() else parse_time(text, datetime.now())
         if moment is None:
@@ -70,7 +70,7 @@ def _since(arguments: Arguments, line: ScheddClient, ads: Iterator[ClassAd]) -> 
         ads = ended_after(moment, ads)
     for text in arguments.values("since"):
         moment = parse_time(text, datetime.now())
-        ads = until(line, stop_condition(line, text), ads) if moment is None else ended_after(moment, ads)
+        ads = until(client, stop_condition(client, text), ads) if moment is None else ended_after(moment, ads)
     return ads
 
 
@@ -81,10 +81,10 @@ def _act(arguments: Arguments) -> int:
     output, cut_at = chosen_output(arguments), line_width(arguments)
     names = output.projection if output else attributes_of(HISTORY_COLUMNS)
     has_since = arguments.has("since") or arguments.has("completedsince")
-    with open_schedd(target_from(arguments)) as line:
-        line.check_selection(arguments, history=True)
-        line.check_owners(selection.owners, history=True)
-        ads = line.ads(
+    with open_schedd(target_from(arguments)) as client:
+        client.check_selection(arguments, history=True)
+        client.check_owners(selection.owners, history=True)
+        ads = client.ads(
             selection,
             names and [*names, *(SINCE_NAMES if has_since else ())],
             limit=None if has_since else limit,
@@ -94,7 +94,7 @@ def _act(arguments: Arguments) -> int:
             with_scripts=arguments.has("dag"),
         )
         if has_since:
-            ads = islice(_since(arguments, line, ads), limit)
+            ads = islice(_since(arguments, client, ads), limit)
         if output:
             output.write(ads)
         else:

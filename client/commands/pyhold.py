@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
-from pybatchd.common.base.errors import Notice
+from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
 from pybatchd.terminal.cli import Arguments, Command, Flag
 
@@ -17,15 +17,12 @@ COMMAND = Command(
     [*ACTION_FLAGS, REASON_FLAG, Flag("subcode", "the job's HoldReasonSubCode", "N")],
 )
 HOLD = JobAction(
-    "hold",
+    Action.HOLD,
     "hold",
     "held",
     "already held",
     "already ended, and cannot be held",
-    to_a_borrowing=Notice(
-        "this also holds borrowing {id}, which submits no workers meanwhile.",
-        "`pyrelease {id}` lets it go on.",
-    ),
+    warning_prefix="OnHold",
 )
 
 

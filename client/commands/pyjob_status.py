@@ -10,8 +10,8 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+from pybatchd.common.protocol.messages.queue import CountUnsuccessful, Selection
 from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.jobs.selection import JobSelection
 from pybatchd.terminal.cli import Arguments, Command
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -36,14 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _print_status(arguments: Arguments) -> int:
     if len(arguments.words) != 1 or parse_job_selector(arguments.words[0]) is None:
         raise UserError("name one job or cluster.", "For example: pyjob_status 12.0")
-    with ScheddClient(target_from(arguments)) as line:
+    with ScheddClient(target_from(arguments)) as client:
         # The first page usually settles it, however large the cluster is.
-        is_running = any(map(_may_go_on, line.ads(JobSelection(arguments.words), _ATTRIBUTES)))
-        jobs = {} if is_running else line.find(arguments.words, _ATTRIBUTES)
+        is_running = any(map(_may_go_on, client.ads(Selection(arguments.words), _ATTRIBUTES)))
+        jobs = {} if is_running else client.find(arguments.words, _ATTRIBUTES)
         is_cluster = "." not in arguments.words[0]
         # History may have lost some of a large cluster's jobs, but the schedd still counts their failures.
         clusters = [job_id.cluster for job_id in jobs][:1] if is_cluster else []
-        has_failures = bool(clusters and line.ask("CountUnsuccessful", clusters=clusters)["counts"])
+        has_failures = bool(clusters and client.ask(CountUnsuccessful(clusters)).counts)
     if is_running or any(map(_may_go_on, jobs.values())):
         print("running")
         return 0

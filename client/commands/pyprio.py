@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.jobs.batches import with_descendants
 from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
@@ -40,29 +42,29 @@ def _act(arguments: Arguments) -> int:
     values = arguments.values("priority")
     if len(steps) + len(values) != 1:
         raise UserError("give one new priority, or one step.", "-p 10 sets it, +5 raises it, -5 lowers it.")
-    changes = {"JobPrio": _priority(values[0])} if values else {}
+    changes = ClassAd({"JobPrio": _priority(values[0])} if values else {})
     step = _priority(steps[0]) if steps else 0
     selection = require_selection(arguments, (word for word in arguments.words if word not in steps))
-    with open_schedd(target_from(arguments)) as line:
-        line.check_selection(arguments)
-        missing = line.without_jobs(selection)
-        named, selection = selection, with_descendants(line, selection, with_scripts=False)
+    with open_schedd(target_from(arguments)) as client:
+        client.check_selection(arguments)
+        missing = client.unmatched_names(selection)
+        named, selection = selection, with_descendants(client, selection, with_scripts=False)
         # A step must not be taken twice, so this request is not repeated if the connection is lost.
-        with line.using() as schedd:
-            acted = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, priority_step=step)
-    if changed := acted["changed"]:
+        with client.using() as schedd:
+            acted = schedd.ask(EditJobs(selection, changes, priority_step=step))
+    if changed := acted.changed:
         if values:
             print(f"Set the priority of {_jobs(changed)} to {changes['JobPrio']}.")
         else:
             print(f"{'Raised' if step > 0 else 'Lowered'} the priority of {_jobs(changed)} by {abs(step)}.")
-    if acted["already_so"]:
-        print(f"{_jobs(acted['already_so'])} already had that priority.")
-    problems = [*acted["notes"], *(f"no queued job matches {name}." for name in missing)]
+    if acted.already_so:
+        print(f"{_jobs(acted.already_so)} already had that priority.")
+    problems = [*acted.notes, *(f"no queued job matches {name}." for name in missing)]
     if selection is not named:
         problems.append(
             "nodes that the DAG has not submitted yet keep the priority that its file gives them."
         )
-    has_effect = changed or acted["already_so"]
+    has_effect = changed or acted.already_so
     if not has_effect and not problems:
         problems.append("no queued job matches.")
     for problem in problems:
@@ -70,7 +72,7 @@ def _act(arguments: Arguments) -> int:
     names_each_job = (
         bool(selection.ids) and not selection.owners and all("." in each for each in selection.ids)
     )
-    return 0 if has_effect and not missing and not (names_each_job and acted["wrong_status"]) else 1
+    return 0 if has_effect and not missing and not (names_each_job and acted.wrong_status) else 1
 
 
 def _jobs(count: int) -> str:

@@ -9,16 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
-from pybatchd.commands.views.batch_table import Batch, Census, gather_batches, print_batches
+from pybatchd.commands.views.batch_table import Batch, JobTotals, gather_batches, print_batches
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, quote
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import JobState, is_counted, state_of
 from pybatchd.common.pool.security.membership import read_membership
-from pybatchd.jobs.batches import BATCH_NAMES, CENSUS_NAMES, with_descendants
+from pybatchd.common.protocol.messages.queue import CountJobs, Selection
+from pybatchd.jobs.batches import BATCH_NAMES, TOTALS_NAMES, with_descendants
 from pybatchd.jobs.job_counts import count_clusters, ended_in_queue
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
-from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, JobSelection, read_selection
+from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, narrowed, read_selection
 from pybatchd.rpc.connect import Target, list_schedds
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
@@ -66,13 +67,13 @@ _FILTERS = {
 }
 
 
-def _selection(arguments: Arguments) -> JobSelection:
+def _selection(arguments: Arguments) -> Selection:
     selection = read_selection(arguments, arguments.words)
     submitters = arguments.values("submitter")
     if submitters and not arguments.words:
-        return selection._replace(owners=submitters)
-    return selection.narrowed(
-        " || ".join(f"Owner == {name} || User == {name}" for name in map(quote, submitters))
+        return selection.replace(owners=submitters)
+    return narrowed(
+        selection, " || ".join(f"Owner == {name} || User == {name}" for name in map(quote, submitters))
     )
 
 
@@ -81,82 +82,85 @@ def _act(arguments: Arguments) -> int:
     refuse_width_beside(arguments, *_NOT_TABLES)
     views = [name for name in _FILTERS if arguments.has(name)]
     if views:
-        selection = selection.narrowed(f"JobStatus == {_FILTERS[views[0]].value}")
+        selection = narrowed(selection, f"JobStatus == {_FILTERS[views[0]].value}")
     output, limit, has_dag = chosen_output(arguments), arguments.integer("limit"), arguments.has("dag")
     is_batched = arguments.has("batch") or not (output or views or has_dag or arguments.has("nobatch"))
     view = "batch" if is_batched else views[0] if views else "nobatch"
     failures: list[UserError] = []
 
-    def chosen_in(line: ScheddClient) -> JobSelection:
-        return with_descendants(line, selection, with_scripts=has_dag) if is_batched or has_dag else selection
+    def chosen_in(client: ScheddClient) -> Selection:
+        return (
+            with_descendants(client, selection, with_scripts=has_dag) if is_batched or has_dag else selection
+        )
 
-    lines = _lines(arguments, failures)
+    clients = _schedd_clients(arguments, failures)
     if arguments.has("why"):
-        from pybatchd.commands.views.job_reasons import print_stories
+        from pybatchd.commands.views.job_reasons import print_reasons
 
-        for line in lines:
+        for client in clients:
             if arguments.has("global"):
-                print(f"\n-- Schedd: {printable(line.schedd_name)}")
-            print_stories(line, with_descendants(line, selection, with_scripts=False), limit)
+                print(f"\n-- Schedd: {printable(client.schedd_name)}")
+            print_reasons(client, with_descendants(client, selection, with_scripts=False), limit)
     elif output:
         jobs = (
-            each.ads(chosen_in(each), output.projection, limit=limit, with_scripts=has_dag) for each in lines
+            each.ads(chosen_in(each), output.projection, limit=limit, with_scripts=has_dag)
+            for each in clients
         )
         # Reach a schedd before the output opens with a heading.
         first = next(jobs, None)
         output.write(islice(chain(first or (), chain.from_iterable(jobs)), limit))
     else:
-        for line in lines:
-            listed = _show(line, chosen_in(line), view, arguments, limit)
+        for client in clients:
+            listed = _show(client, chosen_in(client), view, arguments, limit)
             limit = None if limit is None else limit - listed
     for failure in failures:
         print(f"pyq: {failure}", file=sys.stderr)
     return 1 if failures else 0
 
 
-def _lines(arguments: Arguments, failures: list[UserError]) -> Iterator[ScheddClient]:
+def _schedd_clients(arguments: Arguments, failures: list[UserError]) -> Iterator[ScheddClient]:
     """With -global, a schedd that is out of reach does not hide the others."""
     target, is_global = target_from(arguments), arguments.has("global")
     has_others = is_global and read_membership(target.home)
     for name in list_schedds(target.home) if has_others else [target.name]:
         try:
-            line = open_schedd(Target(target.home, name))
+            client = open_schedd(Target(target.home, name))
         except UserError as error:
             if not has_others:
                 raise
             failures.append(UserError(f"{name}: {error.problem}", error.remedy))
             continue
-        with line:
-            line.check_selection(arguments)
+        with client:
+            client.check_selection(arguments)
             if not has_others:
-                line.check_owners(read_selection(arguments, arguments.words).owners)
-            yield line
+                client.check_owners(read_selection(arguments, arguments.words).owners)
+            yield client
 
 
 def _show(
-    line: ScheddClient, selection: JobSelection, view: str, arguments: Arguments, limit: int | None
+    client: ScheddClient, selection: Selection, view: str, arguments: Arguments, limit: int | None
 ) -> int:
     """Return the number of jobs. All is read first, so that a failure leaves no half table."""
-    cut_at, shown = line_width(arguments), Census()
-    is_whole = limit is None and selection.is_everything
+    cut_at, shown = line_width(arguments), JobTotals()
+    is_whole = limit is None and selection == Selection()
 
     def read(names: list[str], *, summary: bool, with_scripts: bool = False) -> Iterator[ClassAd]:
         is_summed = summary and limit is None
         return shown.counting(
-            line.ads(selection, names, limit=limit, with_scripts=with_scripts, summary=is_summed)
+            client.ads(selection, names, limit=limit, with_scripts=with_scripts, summary=is_summed)
         )
 
     is_tree = view != "batch" and arguments.has("dag")
     print_jobs: Callable[[], None] | None = None
     if arguments.has("totals") and is_whole:
-        shown = _census_of_queue(line)
+        shown = _totals_of_queue(client)
     elif arguments.has("totals"):
-        deque(read(CENSUS_NAMES, summary=True, with_scripts=is_tree), maxlen=0)
+        deque(read(TOTALS_NAMES, summary=True, with_scripts=is_tree), maxlen=0)
     elif view == "batch":
         summary = list(read(BATCH_NAMES, summary=True))
         batches = gather_batches(summary)
-        _add_ended(line, batches, summary if is_whole else None)
-        briefs = _briefs(line, [job for batch in batches for job in batch.samples.values()])
+        _add_ended(client, batches, summary if is_whole else None)
+        briefs = _briefs(client, [job for batch in batches for job in batch.samples.values()])
         print_jobs = partial(print_batches, batches, briefs, cut_at)
     else:
         from pybatchd.commands.views.job_tables import (
@@ -167,22 +171,22 @@ def _show(
         )
 
         columns = QUEUE_COLUMNS[view]
-        names = [*CENSUS_NAMES, *TREE_NAMES, *attributes_of(columns), "DAG_Throttle"]
+        names = [*TOTALS_NAMES, *TREE_NAMES, *attributes_of(columns), "DAG_Throttle"]
         rows, explained, failures = rows_to_explain(
             columns, read(names, summary=False, with_scripts=is_tree), is_tree
         )
-        briefs = {} if view == "hold" else _briefs(line, explained)
+        briefs = {} if view == "hold" else _briefs(client, explained)
         notes = [briefs.get(job, failure) for job, failure in zip(explained, failures, strict=True)]
         print_jobs = partial(print_table, rows, [column.width for column in columns], cut_at, notes)
 
     has_totals = print_jobs is None or view not in ("run", "idle", "suspended")
-    whole = _census_of_queue(line) if has_totals and not is_whole else shown
+    whole = _totals_of_queue(client) if has_totals and not is_whole else shown
     if has_totals:
-        _count_failures(line, shown, selection)
+        _count_failures(client, shown, selection)
         if whole is not shown:
-            _count_failures(line, whole, JobSelection())
+            _count_failures(client, whole, Selection())
     now = time.strftime("%m/%d/%y %H:%M:%S")
-    print(f"\n\n-- Schedd: {printable(line.schedd_name)} : {line.address} @ {now}")
+    print(f"\n\n-- Schedd: {printable(client.schedd_name)} : {client.address} @ {now}")
     if print_jobs:
         print_jobs()
     if has_totals:
@@ -191,35 +195,35 @@ def _show(
     return shown.statuses.total()
 
 
-def _briefs(line: ScheddClient, jobs: list[str]) -> dict[str, str]:
-    return {job: why.brief for job, why in line.reasons(list(filter(None, jobs))).items()}
+def _briefs(client: ScheddClient, jobs: list[str]) -> dict[str, str]:
+    return {job: why.brief for job, why in client.reasons(list(filter(None, jobs))).items()}
 
 
-def _census_of_queue(line: ScheddClient) -> Census:
-    census = Census()
-    for count in line.ask("CountJobs")["counts"]:
-        census.statuses[count["status"]] += count["jobs"]
-    return census
+def _totals_of_queue(client: ScheddClient) -> JobTotals:
+    totals = JobTotals()
+    for count in client.ask(CountJobs()).counts:
+        totals.statuses[count.status] += count.jobs
+    return totals
 
 
-def _count_failures(line: ScheddClient, census: Census, selection: JobSelection) -> None:
-    if completed := census.statuses[JobStatus.COMPLETED]:
-        with line.using() as schedd:
+def _count_failures(client: ScheddClient, totals: JobTotals, selection: Selection) -> None:
+    if completed := totals.statuses[JobStatus.COMPLETED]:
+        with client.using() as schedd:
             ads = [ad for ad in ended_in_queue(schedd, selection) if ad["JobStatus"] == JobStatus.COMPLETED]
         counted = list(filter(is_counted, ads))[:completed]
-        census.failed = sum(state_of(ad) is JobState.FAILED for ad in counted)
+        totals.failed = sum(state_of(ad) is JobState.FAILED for ad in counted)
 
 
-def _add_ended(line: ScheddClient, batches: list[Batch], summary: list[ClassAd] | None) -> None:
+def _add_ended(client: ScheddClient, batches: list[Batch], summary: list[ClassAd] | None) -> None:
     """A row's DONE and TOTAL are of its whole clusters, also where only some of their jobs are selected."""
     clusters = {cluster: batch for batch in batches for cluster in batch.clusters}
     if summary is None:
         summary = (
-            list(line.ads(JobSelection(list(map(str, clusters))), CENSUS_NAMES, summary=True))
+            list(client.ads(Selection(list(map(str, clusters))), TOTALS_NAMES, summary=True))
             if clusters
             else []
         )
-    with line.using() as schedd:
+    with client.using() as schedd:
         counts = count_clusters(schedd, (ad for ad in summary if ad.integer("ClusterId") in clusters))
     for cluster, states in counts.items():
         clusters[cluster].add_ended(states)

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
@@ -62,23 +64,23 @@ def _act(arguments: Arguments) -> int:
     changes = {name: value for edit in edits for name, value in edit.items()}
     selection = require_selection(arguments, selectors)
     keywords = [name for name, _ in pairs]
-    with open_schedd(target_from(arguments)) as line:
-        line.check_selection(arguments)
-        missing = line.without_jobs(selection)
-        with line.using() as schedd:
-            answer = schedd.ask("EditJobs", selection=selection._asdict(), changes=changes, keywords=keywords)
-    matching = answer["changed"] + answer["already_so"]
-    if not matching and answer["wrong_status"]:
-        raise UserError("no job was changed.", " ".join(answer["notes"]))
+    with open_schedd(target_from(arguments)) as client:
+        client.check_selection(arguments)
+        missing = client.unmatched_names(selection)
+        with client.using() as schedd:
+            answer = schedd.ask(EditJobs(selection, ClassAd(changes), keywords=keywords))
+    matching = answer.changed + answer.already_so
+    if not matching and answer.wrong_status:
+        raise UserError("no job was changed.", " ".join(answer.notes))
     if not matching:
         raise UserError(
             "no job that can be edited matches, so no attribute was set.", "`pyq` lists the jobs."
         )
     for edit in edits:
         print(f'Set attribute "{next(iter(edit))}" for {matching} matching jobs.')
-    if answer["wrong_status"]:
-        print(f"{answer['wrong_status']} other matching jobs were left as they were.", file=sys.stderr)
-    for note in answer["notes"]:
+    if answer.wrong_status:
+        print(f"{answer.wrong_status} other matching jobs were left as they were.", file=sys.stderr)
+    for note in answer.notes:
         print(note, file=sys.stderr)
     for name in missing:
         print(f"{COMMAND.name}: no queued job matches {name}.", file=sys.stderr)

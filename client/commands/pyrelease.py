@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
+from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
 from pybatchd.terminal.cli import Arguments, Command
 
@@ -16,7 +17,7 @@ COMMAND = Command(
     [*ACTION_FLAGS, REASON_FLAG],
 )
 _NOT_HELD = "not held to be released"
-RELEASE = JobAction("release", "release", "released", _NOT_HELD, _NOT_HELD)
+RELEASE = JobAction(Action.RELEASE, "release", "released", _NOT_HELD, _NOT_HELD)
 
 
 def _act(arguments: Arguments) -> int:

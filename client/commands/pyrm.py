@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, Result, act_on_jobs
-from pybatchd.common.base.errors import Notice
-from pybatchd.jobs.batches import IS_BORROWING
+from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
 from pybatchd.terminal.cli import Arguments, Command, Flag
 
@@ -22,19 +21,16 @@ COMMAND = Command(
     ],
 )
 REMOVE = JobAction(
-    "remove",
+    Action.REMOVE,
     "remove",
     "marked for removal",
     "already marked for removal",
     "cannot be removed",
     if_gone=Result.NEEDLESS,
-    to_a_borrowing=Notice(
-        "this also ends borrowing {id}, and cancels its workers in Slurm.",
-        f"`pyoverflow add` starts another. To spare one, add -constraint '!{IS_BORROWING}'.",
-    ),
+    warning_prefix="OnRemove",
 )
 FORCE_REMOVE = JobAction(
-    "force_remove",
+    Action.FORCE_REMOVE,
     "remove",
     "removed locally (remote state unknown)",
     "already marked for forced removal",

@@ -1,4 +1,4 @@
-"""Runs a command in the pool as if it ran here."""
+"""ActiveJobs a command in the pool as if it ran here."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pybatchd.api.pool import Pool
 from pybatchd.api.values import Raw, Value, keyword_of, submit_text
-from pybatchd.commands.running.active_jobs import LOOK_INTERVAL_S, Runs
+from pybatchd.commands.running.active_jobs import LOOK_INTERVAL_S, ActiveJobs
 from pybatchd.commands.running.signals import Interrupted, Signals
 from pybatchd.commands.running.stdin_feeder import Feeder, has_input, is_input_redirected
 from pybatchd.commands.running.streams import InputLines
@@ -49,7 +49,7 @@ COMMAND = Command(
     ],
 )
 
-MOST_AT_ONCE = 1000
+MAX_AT_ONCE = 1000
 _NOT_FOUND = 127
 _PLACE = "{}"
 _FROM_THE_COMMAND = ("executable", "arguments", "shell")
@@ -151,24 +151,24 @@ def _settings(arguments: Arguments) -> dict[str, Value]:
 
 def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_once: int | None) -> int:
     home, signals = Home(pool.home), Signals()
-    with open_schedd(Target(home)) as line, _folder_for_output(home) as folder:
-        feeder = Feeder(line, Path(folder)) if _TAKES_INPUT in keywords else None
-        runs = Runs(pool, line, keywords, Path(folder), signals, feeder)
+    with open_schedd(Target(home)) as client, _folder_for_output(home) as folder:
+        feeder = Feeder(client, Path(folder)) if _TAKES_INPUT in keywords else None
+        jobs = ActiveJobs(pool, client, keywords, Path(folder), signals, feeder)
         try:
             if at_once is None:
-                runs.start([("", words)])
+                jobs.start([("", words)])
             else:
-                _start_for_each_line(runs, words, min(at_once or MOST_AT_ONCE, MOST_AT_ONCE))
-            while runs:
-                runs.advance()
+                _start_for_each_line(jobs, words, min(at_once or MAX_AT_ONCE, MAX_AT_ONCE))
+            while jobs:
+                jobs.advance()
         except Interrupted as interruption:
             return interruption.exit_status
         finally:
             with contextlib.suppress(Interrupted), signals.deferred():
-                runs.remove_all()
+                jobs.remove_all()
             with contextlib.suppress(Interrupted, OSError):
-                runs.show_last_output()
-    return runs.exit_status
+                jobs.show_last_output()
+    return jobs.exit_status
 
 
 def _folder_for_output(home: Home) -> tempfile.TemporaryDirectory[str]:
@@ -178,20 +178,20 @@ def _folder_for_output(home: Home) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="pyrun-", dir=parent, ignore_cleanup_errors=True)
 
 
-def _start_for_each_line(runs: Runs, words: list[str], at_once: int) -> None:
+def _start_for_each_line(jobs: ActiveJobs, words: list[str], at_once: int) -> None:
     template = words if any(_PLACE in word for word in words) else [*words, _PLACE]
     lines = InputLines()
     while not lines.has_ended:
         commands = []
-        for line in lines.take(at_once - len(runs), 0 if runs else LOOK_INTERVAL_S):
+        for line in lines.take(at_once - len(jobs), 0 if jobs else LOOK_INTERVAL_S):
             arguments = [word.replace(_PLACE, line) for word in template]
             try:
                 submit_text("arguments", arguments)
             except UserError as error:
-                runs.refuse(line, error.problem)
+                jobs.refuse(line, error.problem)
             else:
                 commands.append((line, arguments))
         if commands:
-            runs.start(commands)
-        if runs:
-            runs.advance()
+            jobs.start(commands)
+        if jobs:
+            jobs.advance()

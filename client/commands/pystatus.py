@@ -9,6 +9,7 @@ from pybatchd.commands.views.status_tables import SLOTS, VIEWS, Cell, View, alig
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ERROR, UNDEFINED, ClassAd, Expr, Value, holds, quote
 from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.collector import QueryRejections
 from pybatchd.hosts.pool_ads import check_ad_constraint, check_among, query_ads
 from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, Command, Flag
@@ -163,9 +164,9 @@ def _is_named(word: str) -> str:
 
 def _rejections(home: Home) -> Iterator[ClassAd]:
     with connect(home, "collector") as collector:
-        for each in collector.ask("QueryRejections")["rejections"]:
-            ad = {"MyType": each["type"], "Name": each["name"], "Reason": each["reason"]}
-            yield ClassAd({name: text for name, text in ad.items() if text} | {"Since": int(each["since"])})
+        for each in collector.ask(QueryRejections()).rejections:
+            ad = {"MyType": each.type, "Name": each.name, "Reason": each.reason}
+            yield ClassAd({name: text for name, text in ad.items() if text} | {"Since": int(each.since)})
 
 
 def _sortable(value: Value) -> tuple[bool, float, str]:

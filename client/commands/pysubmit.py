@@ -15,7 +15,6 @@ from pybatchd.common import textfile
 from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config, load_config
-from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit, submit_context
 from pybatchd.common.submit.submit_file import queue_arguments
 from pybatchd.common.submit.values import unquoted
@@ -71,7 +70,7 @@ def _submit(arguments: Arguments) -> int:
     _check_dry_run(arguments, names)
     config = load_config(target.home.path, "SUBMIT")
     files = _read_files(names, _context(arguments, config)._replace(spool=is_spooled))
-    doubts: list[str] = []
+    warnings: list[tuple[str, str]] = []
 
     def check(clusters: list[Cluster]) -> None:
         if len(clusters) > 1 and arguments.has("single-cluster"):
@@ -83,7 +82,7 @@ def _submit(arguments: Arguments) -> int:
         check(clusters)
     else:
         clusters, is_whole = queue_files(
-            target, files, is_spooled=is_spooled, check=check, on_warning=doubts.append
+            target, files, is_spooled=is_spooled, check=check, on_warning=lambda *each: warnings.append(each)
         )
     # Programs such as Nextflow merge both streams and take the first word as the job's id.
     _report(clusters, arguments, from_dash=_DASH in names)
@@ -96,8 +95,8 @@ def _submit(arguments: Arguments) -> int:
             warn(Notice(problem, f"To override the file, write -append {name}=VALUE."))
     if not (target.name or is_spooled or arguments.has("dry-run")):
         _warn_of_unsent_notifications(clusters, config)
-    if doubts:
-        _warn_of_doubts(target, doubts)
+    if warnings:
+        _show_schedd_warnings(target, warnings)
     return 0 if is_whole else 1
 
 
@@ -108,21 +107,19 @@ def _with_dump_as_dry_run(arguments: Arguments) -> Arguments:
     return Arguments(flags, arguments.words, debug=arguments.debug)
 
 
-def _warn_of_doubts(target: Target, doubts: list[str]) -> None:
+def _show_schedd_warnings(target: Target, warnings: list[tuple[str, str]]) -> None:
     """Each names first the job that no machine can run. A borrowed worker may yet do so."""
+    from pybatchd.jobs.services import provisioner_notes
     from pybatchd.terminal.display import printable
 
-    jobs = ["".join(re.findall(r"\d+\.\d+", doubt)[:1]) for doubt in doubts]
-    expected = {}
-    if read_membership(target.home):
-        from pybatchd.overflow.pending_capacity import prospects
-
-        expected = prospects(target, list(filter(None, jobs)))
-    for job, doubt in zip(jobs, doubts, strict=True):
-        if job in expected:
-            print(f"Job {job} fits no machine that the pool has now. {expected[job]}", file=sys.stderr)
+    notes = provisioner_notes(target, [job for job, _ in warnings if job])
+    for job, warning in warnings:
+        if job in notes:
+            print(
+                f"Job {job} fits no machine that the pool has now. {printable(notes[job])}", file=sys.stderr
+            )
         else:
-            warn(Notice("\n".join(map(printable, doubt.splitlines()))))
+            warn(Notice("\n".join(map(printable, warning.splitlines()))))
 
 
 def _warn_of_unsent_notifications(clusters: list[Cluster], config: Config) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import ACTION_FLAGS, JobAction, act_on_jobs
+from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
 from pybatchd.terminal.cli import Arguments, Command
 
@@ -17,7 +18,7 @@ COMMAND = Command(
     ACTION_FLAGS,
 )
 SUSPEND = JobAction(
-    "suspend",
+    Action.SUSPEND,
     "suspend",
     "suspended",
     "already suspended",

@@ -14,9 +14,11 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.messages.queue import TailJob
 from pybatchd.jobs.outages import through_outages
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.rpc.connect import RefusedError
+from pybatchd.rpc.connection import DeniedError
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -37,7 +39,7 @@ COMMAND = Command(
 )
 
 _DEFAULT_BYTES = 1024
-_BYTES_A_READ = 2**20
+_BYTES_PER_READ = 2**20
 _OVERLAP_BYTES = 1024
 _POLL_S = 0.25
 _CLOCK_SLACK_S = 2
@@ -65,8 +67,8 @@ def _tail(arguments: Arguments) -> int:
         raise UserError("no job was named.", "Give its id first, as in `pytail 12.0`.")
     size = arguments.integer("maxbytes", least=1) or _DEFAULT_BYTES
     names = _file_names(arguments)
-    with open_schedd(target_from(arguments)) as line:
-        job = _Job(line, f"{selector[0]}.{selector[1] or 0}")
+    with open_schedd(target_from(arguments)) as client:
+        job = _Job(client, f"{selector[0]}.{selector[1] or 0}")
         files = [_File(job, name, size, follows=arguments.has("follow")) for name in names]
         if not arguments.has("auto-retry"):
             for file in files:
@@ -75,7 +77,7 @@ def _tail(arguments: Arguments) -> int:
                 return 0
         elif not job.ad():
             raise UserError(f"job {job.id} is not in the queue.")
-        while through_outages("pytail", line.target, lambda: _look(job, files)):
+        while through_outages("pytail", client.target, lambda: _look(job, files)):
             time.sleep(_POLL_S)
     return 0
 
@@ -97,7 +99,7 @@ def _look(job: _Job, files: list[_File]) -> bool:
             file.show_from_run()
             is_readable = True
         except RefusedError as refusal:
-            if not file.has_been_read and _is_lasting(refusal.problem):
+            if not file.has_been_read and isinstance(refusal, DeniedError):
                 raise
             file.note_refusal(refusal)
     wanted = [each for each in files if each.is_wanted]
@@ -113,11 +115,6 @@ def _look(job: _Job, files: list[_File]) -> bool:
     return False
 
 
-def _is_lasting(problem: str) -> bool:
-    """Whether waiting cannot help, as it can for a job that is idle or a file that is not made yet."""
-    return problem.startswith(("permission denied", "cannot read")) and "No such file" not in problem
-
-
 class _Part(NamedTuple):
     data: bytes
     # Where the data ends in the file.
@@ -127,24 +124,24 @@ class _Part(NamedTuple):
 
 
 class _Job:
-    def __init__(self, line: ScheddClient, job_id: str) -> None:
+    def __init__(self, client: ScheddClient, job_id: str) -> None:
         self.id = job_id
-        self._line = line
+        self._client = client
 
     def read(self, name: str, offset: int, size: int) -> tuple[str, _Part]:
         """Return the name of the present run, and a part of its file. Raises RefusedError."""
-        answer = self._line.ask("TailJob", job=self.id, name=name, offset=offset, max_bytes=size)
-        if answer["problem"]:
-            raise RefusedError(printable(answer["problem"]))
-        return answer["run"], _Part(answer["data"], answer["offset"], answer["is_final"])
+        answer = self._client.ask(TailJob(self.id, name, offset, size))
+        if answer.problem:
+            raise (DeniedError if answer.is_lasting else RefusedError)(printable(answer.problem))
+        return answer.run, _Part(answer.data, answer.offset, answer.is_final)
 
     def ad(self) -> ClassAd:
         """From the queue or the history. It is empty if the job is in neither."""
-        return next(iter(self._line.find([self.id], _ATTRIBUTES).values()), ClassAd())
+        return next(iter(self._client.find([self.id], _ATTRIBUTES).values()), ClassAd())
 
     def delivered_path(self, ad: ClassAd, name: str) -> str:
         """Where the job's last run has left that file on this host. It is empty if it has not."""
-        target = self._line.target
+        target = self._client.target
         membership = read_membership(target.home)
         is_here = membership is None or ad.string("GlobalJobId").partition("#")[0] == membership.name
         if target.is_remote_user or not is_here or ad.boolean("IsSpooled") or not ad.integer("NumJobStarts"):
@@ -221,7 +218,7 @@ class _File:
 
     def _show(self, read: Callable[[int, int], _Part]) -> None:
         while True:
-            part = read(self._offset - len(self._recent), _BYTES_A_READ)
+            part = read(self._offset - len(self._recent), _BYTES_PER_READ)
             if self._offset < 0 and self._follows:
                 # A read from a known offset tells the starter to wait for us when the job ends.
                 self._offset = part.end - len(part.data)
@@ -234,6 +231,6 @@ class _File:
             sys.stdout.buffer.flush()
             self._offset, self._recent = part.end, part.data[-_OVERLAP_BYTES:]
             self.has_been_read, self._has_seen_end = True, False
-            if len(part.data) < _BYTES_A_READ:
+            if len(part.data) < _BYTES_PER_READ:
                 self._has_seen_end = part.is_final
                 return

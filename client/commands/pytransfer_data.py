@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.protocol.messages.queue import EditJobs, Selection
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.jobs.schedd_client import id_of, open_schedd
-from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, narrowed, require_selection
 from pybatchd.jobs.spool.fetch_outputs import OutputFetcher
 from pybatchd.jobs.spool.progress import TransferProgress
 from pybatchd.jobs.spool.signatures import SIGNATURE_ATTRIBUTE, SIGNED_ATTRIBUTES, Signer
@@ -42,7 +43,7 @@ def _transfer(arguments: Arguments) -> int:
     selection = require_selection(arguments, arguments.words)
     target = target_from(arguments)
     with open_schedd(target) as queue:
-        jobs = list(queue.ads(selection.narrowed("IsSpooled =?= true"), _ATTRIBUTES))
+        jobs = list(queue.ads(narrowed(selection, "IsSpooled =?= true"), _ATTRIBUTES))
     if not jobs:
         remedy = "Only jobs submitted with -spool or -remote have files to fetch, until they leave the queue."
         raise UserError("no spooled job fits.", remedy)
@@ -50,14 +51,14 @@ def _transfer(arguments: Arguments) -> int:
     if not ready:
         raise UserError("none of these jobs has finished.", "`pyq` shows how they are doing.")
     print("Fetching data files...")
-    with SpoolClient(target) as line, Bars(sys.stderr) as bars:
-        meter = TransferProgress(bars, "Fetching outputs", len(ready))
-        fetcher = OutputFetcher(line, Signer(target.home), meter)
+    with SpoolClient(target) as client, Bars(sys.stderr) as bars:
+        progress = TransferProgress(bars, "Fetching outputs", len(ready))
+        fetcher = OutputFetcher(client, Signer(target.home), progress)
         is_named = bool(selection.ids or selection.owners)
         outcomes = []
         for job in ready:
-            outcomes.append(_fetch(line, fetcher, job, is_named))
-            meter.end_job()
+            outcomes.append(_fetch(client, fetcher, job, is_named))
+            progress.end_job()
     waiting = f"; {len(jobs) - len(ready)} more have not finished" if len(ready) < len(jobs) else ""
     print(f"Fetched the files of {outcomes.count(True)} job(s){waiting}.")
     return 0 if True in outcomes and False not in outcomes else 1
@@ -69,13 +70,13 @@ def _has_results(job: ClassAd) -> bool:
     return job.integer("JobStatus") in (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
-def _fetch(line: SpoolClient, fetcher: OutputFetcher, job: ClassAd, is_named: bool) -> bool | None:
+def _fetch(client: SpoolClient, fetcher: OutputFetcher, job: ClassAd, is_named: bool) -> bool | None:
     """None for a job that was not asked for by name, and is another user's or has left."""
     job_id = id_of(job)
     try:
         fetcher.fetch(job_id, job)
         if job.integer("JobStatus") != JobStatus.HELD:
-            line.ask("EditJobs", selection={"ids": [job_id]}, changes={"StageOutFinish": int(time.time())})
+            client.ask(EditJobs(Selection([job_id]), ClassAd({"StageOutFinish": int(time.time())})))
     except RefusedError as refusal:
         if not is_named:
             return None

@@ -10,6 +10,7 @@ from pybatchd.commands.views.priority_table import priority_table
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd, holds
 from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.accounting import AccountEdit, EditAccount, QueryPriorities
 from pybatchd.hosts.pool_ads import check_among
 from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, Command, Flag, Given, warn
@@ -46,11 +47,11 @@ COMMAND = Command(
 _DAY_S = 86400
 # By flag: the edit, and what to say when it is done.
 _EDITS = {
-    "setfactor": ("set_factor", "The priority factor of {name} was set to {value:f}"),
-    "setprio": ("set_priority", "The priority of {name} was set to {value:f}"),
-    "resetusage": ("reset_usage", "The accumulated usage of {name} was reset"),
-    "resetall": ("reset_all_usage", "The accumulated usage was reset for all users"),
-    "delete": ("delete", "The accountant record named {name} was deleted"),
+    "setfactor": (AccountEdit.SET_FACTOR, "The priority factor of {name} was set to {value:f}"),
+    "setprio": (AccountEdit.SET_PRIORITY, "The priority of {name} was set to {value:f}"),
+    "resetusage": (AccountEdit.RESET_USAGE, "The accumulated usage of {name} was reset"),
+    "resetall": (AccountEdit.RESET_ALL_USAGE, "The accumulated usage was reset for all users"),
+    "delete": (AccountEdit.DELETE, "The accountant record named {name} was deleted"),
 }
 
 
@@ -79,10 +80,10 @@ def _edit(home: Home, given: Given) -> None:
         raise UserError(f'-{given.name} needs a number, not "{printable(text)}".')
     edit, done = _EDITS[given.name]
     with connect(home, "negotiator") as negotiator:
-        known = [ad["Name"] for ad in negotiator.ask("QueryPriorities")["accounts"]]
+        known = [ad.string("Name") for ad in negotiator.ask(QueryPriorities()).accounts]
         if len(full_names := [each for each in known if each.startswith(f"{name}@")]) == 1:
             name = full_names[0]
-        negotiator.ask("EditAccount", edit=edit, name=name, value=value)
+        negotiator.ask(EditAccount(edit, name, value))
     if name and name not in known:
         warn(Notice(f"{name} has no record of jobs yet.", "`pyuserprio -allusers` lists the names in use."))
     print(done.format(name=name, value=value))
@@ -92,10 +93,10 @@ def _show(arguments: Arguments) -> None:
     output = chosen_output(arguments, of_jobs=False)
     constraints = [parse_argument(text, "the constraint") for text in arguments.values("constraint")]
     with connect(home_from(arguments), "negotiator") as negotiator:
-        answer = negotiator.ask("QueryPriorities")
-    for warning in answer["warnings"]:
+        answer = negotiator.ask(QueryPriorities())
+    for warning in answer.warnings:
         warn(Notice(warning))
-    accounts = sorted(map(ClassAd, answer["accounts"]), key=lambda ad: ad.number("Priority"))
+    accounts = sorted(answer.accounts, key=lambda ad: ad.number("Priority"))
     for constraint in constraints:
         check_among(accounts, constraint.text)
     for name in arguments.words:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pybatchd.commands.job_actions import JobAction, Result, act_on_jobs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.protocol.messages.machine import VacateSlots
+from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.hosts.pool_ads import check_ad_constraint
 from pybatchd.hosts.startd_orders import all_hosts, host_of, order_startd
 from pybatchd.jobs.selection import read_selection
@@ -35,7 +37,7 @@ COMMAND = Command(
 )
 _NOT_RUNNING = "not running to be vacated"
 VACATE = JobAction(
-    "vacate",
+    Action.VACATE,
     "vacate",
     "vacated",
     "already being vacated",
@@ -44,7 +46,7 @@ VACATE = JobAction(
     if_pending=Result.DONE,
 )
 VACATE_FAST = JobAction(
-    "vacate_fast",
+    Action.VACATE_FAST,
     "fast-vacate",
     "fast-vacated",
     "already being vacated",
@@ -81,8 +83,9 @@ def _vacate_slots(arguments: Arguments, fast: bool) -> int:
     has_evicted = has_failed = False
     for host, name in dict.fromkeys(targets or [("", "")]):
         try:
-            request = {"names": [name] if name else [], "constraint": constraint, "fast": fast}
-            report = order_startd(home, host, "VacateSlots", **request)
+            report = order_startd(
+                home, host, "VacateSlots", **vars(VacateSlots([name] if name else [], constraint, fast))
+            )
         except UserError as error:
             print(f"{COMMAND.name}: {error}", file=sys.stderr)
             has_failed = True

@@ -40,7 +40,7 @@ COMMAND = Command(
 )
 
 _PLAIN_SUCCESS = "Normal termination (return value 0)"
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 _STATUS_WORDS: dict[int, str] = {
     EventType.SUBMIT: "submitted",
     EventType.EXECUTE: "executing on host",
@@ -95,9 +95,9 @@ class Watch:
         if unclean := sorted(job for job, ending in ended.items() if not _is_clean(ending)):
             named = [
                 f"{cluster}.{proc} {_describe(ended[cluster, proc])}"
-                for cluster, proc in unclean[:_MOST_NAMED]
+                for cluster, proc in unclean[:_MAX_NAMED]
             ]
-            more = ", ..." * (len(unclean) > _MOST_NAMED)
+            more = ", ..." * (len(unclean) > _MAX_NAMED)
             problem = f"{len(unclean)} of {len(ended)} jobs did not exit with 0: {', '.join(named)}{more}."
             warn(Notice(problem, f"`pyq -why {unclean[0][0]}` says more."))
 

@@ -12,9 +12,11 @@ from pybatchd.common.base.durations import parse_duration_flag
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.platform.account import account_name
-from pybatchd.jobs.batches import is_borrowing
-from pybatchd.jobs.schedd_client import IDS_A_REQUEST, LONGEST_WAIT_S, ScheddClient, id_of
-from pybatchd.jobs.selection import JobSelection, read_selection
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs
+from pybatchd.common.protocol.messages.queue import Selection
+from pybatchd.jobs.batches import is_service
+from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient, id_of
+from pybatchd.jobs.selection import read_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.progress import Bar, Bars, is_terminal
@@ -48,15 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _watch(arguments: Arguments) -> int:
     interval_s = parse_duration_flag(arguments.value("interval") or "1", "interval")
-    with ScheddClient(target_from(arguments)) as line, Bars(sys.stdout, stay=True) as bars:
-        watcher = _Watcher(line, arguments)
+    with ScheddClient(target_from(arguments)) as client, Bars(sys.stdout, stay=True) as bars:
+        watcher = _Watcher(client, arguments)
         batches, printed = watcher.watched.batches, dict[WatchedBatch, str]()
         if not batches:
             print("No jobs are queued, and none has ended.")
         while batches:
             watcher.look()
             if is_terminal(sys.stdout):
-                bars.draw(_bars(batches, line))
+                bars.draw(_bars(batches, client))
             else:
                 _print_changes(batches, printed)
             if arguments.has("fail-fast") and any(map(_has_trouble, batches)):
@@ -64,59 +66,59 @@ def _watch(arguments: Arguments) -> int:
             if not watcher.watched.live:
                 break
             watcher.wait(interval_s)
-    verdicts = {batch.verdict for batch in batches}
-    return _FAILED if "failed" in verdicts else _UNKNOWN if "ended" in verdicts else 0
+    results = {batch.result for batch in batches}
+    return _FAILED if "failed" in results else _UNKNOWN if "ended" in results else 0
 
 
 class _Watcher:
     """A look costs the schedd the clusters and the jobs that have just ended, however many are queued."""
 
-    def __init__(self, line: ScheddClient, arguments: Arguments) -> None:
-        self._line = line
+    def __init__(self, client: ScheddClient, arguments: Arguments) -> None:
+        self._client = client
         self._just_ended: list[str] = []
         self._newest_in_history = next(map(id_of, self._history()), None)
         self.watched = Watched(self._first_ads(arguments))
-        for start in range(0, len(live := self.watched.live), IDS_A_REQUEST):
-            selection = JobSelection([str(cluster.id) for cluster in live[start : start + IDS_A_REQUEST]])
-            self.watched.see_outcomes(line.ads(selection, ATTRIBUTES, history=True))
+        for start in range(0, len(live := self.watched.live), IDS_PER_REQUEST):
+            selection = Selection([str(cluster.id) for cluster in live[start : start + IDS_PER_REQUEST]])
+            self.watched.see_outcomes(client.ads(selection, ATTRIBUTES, history=True))
         self.wait(0)
 
     def wait(self, interval_s: float) -> None:
         """Returns early when the last cluster ends."""
         deadline = time.monotonic() + interval_s
         while True:
-            ids = [str(cluster.id) for cluster in self.watched.live[:IDS_A_REQUEST]]
-            timeout_s = min(max(0.0, deadline - time.monotonic()), LONGEST_WAIT_S)
-            at_rest = self._line.ask("AwaitJobs", ids=ids, timeout_s=timeout_s, past_holds=True)["settled"]
-            for ended in at_rest:
+            ids = [str(cluster.id) for cluster in self.watched.live[:IDS_PER_REQUEST]]
+            timeout_s = min(max(0.0, deadline - time.monotonic()), MAX_WAIT_S)
+            settled = self._client.ask(AwaitJobs(ids, timeout_s, past_holds=True)).settled
+            for ended in settled:
                 self.watched.clusters[int(ended)].has_ended = True
                 self._just_ended.append(ended)
-            if timeout_s < LONGEST_WAIT_S or len(at_rest) == len(ids):
+            if timeout_s < MAX_WAIT_S or len(settled) == len(ids):
                 return
 
     def look(self) -> None:
         # Those that leave_in_queue keeps are not in history.
         if self._just_ended:
-            self.watched.see_outcomes(self._line.ads(JobSelection(self._just_ended), ATTRIBUTES))
+            self.watched.see_outcomes(self._client.ads(Selection(self._just_ended), ATTRIBUTES))
             self._just_ended = []
-        self.watched.see_outcomes(self._news_of_history())
+        self.watched.see_outcomes(self._new_in_history())
         live = self.watched.live
         # A DAG's nodes have ids that we do not know.
         owners = sorted({cluster.ad.string("Owner") for cluster in live if cluster.is_dag})
-        selection = JobSelection([str(cluster.id) for cluster in live], owners)
-        self.watched.see_queue(self._line.ads(selection, ATTRIBUTES, summary=True) if live else ())
+        selection = Selection([str(cluster.id) for cluster in live], owners)
+        self.watched.see_queue(self._client.ads(selection, ATTRIBUTES, summary=True) if live else ())
 
     def _first_ads(self, arguments: Arguments) -> list[ClassAd]:
         selection = read_selection(arguments, arguments.words)
         if job := next((each for each in selection.ids if "." in each), None):
             raise UserError(f"{job} is one job.", f"Name its cluster, {job.partition('.')[0]}.")
-        if selection.is_everything and not arguments.has("allusers"):
-            selection = JobSelection(owners=[account_name()])
-        queued = self._line.ads(selection, ATTRIBUTES, summary=True)
-        # A borrowing never ends by itself.
-        ads = [ad for ad in queued if not is_borrowing(ad) or str(ad.integer("ClusterId")) in selection.ids]
+        if selection == Selection() and not arguments.has("allusers"):
+            selection = Selection(owners=[account_name()])
+        queued = self._client.ads(selection, ATTRIBUTES, summary=True)
+        # A service job never ends by itself.
+        ads = [ad for ad in queued if not is_service(ad) or str(ad.integer("ClusterId")) in selection.ids]
         for cluster in sorted(set(selection.ids) - {str(ad.integer("ClusterId")) for ad in ads}):
-            if not (past := list(self._line.ads(JobSelection([cluster]), ATTRIBUTES, history=True, limit=1))):
+            if not (past := list(self._client.ads(Selection([cluster]), ATTRIBUTES, history=True, limit=1))):
                 raise UserError(f"cluster {cluster} is in neither the queue nor the history.", "See `pyq`.")
             ads += past
         names = arguments.values("batch-name")
@@ -124,7 +126,7 @@ class _Watcher:
             ads = self._last_to_end(selection)
         present = {ad.string(name) for ad in ads for name in ("Owner", "User")}
         for owner in (owner for owner in selection.owners if owner not in present and arguments.words):
-            if not self._last_to_end(JobSelection(owners=[owner])):
+            if not self._last_to_end(Selection(owners=[owner])):
                 raise UserError(
                     f'"{owner}" is no cluster, and owns no job.', "For a batch's name, use -batch-name."
                 )
@@ -132,15 +134,15 @@ class _Watcher:
             raise UserError(f'no batch "{missing[0]}" is queued.', "If it has ended, give its clusters.")
         return [ad for ad in ads if not names or ad.string("JobBatchName") in names]
 
-    def _last_to_end(self, selection: JobSelection) -> list[ClassAd]:
+    def _last_to_end(self, selection: Selection) -> list[ClassAd]:
         """In `pysubmit job.sub && pywatch_q`, a job that fails at once may be gone before we look."""
-        past = self._line.ads(selection, ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
-        return list(islice((ad for ad in past if not is_borrowing(ad)), 1))
+        past = self._client.ads(selection, ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
+        return list(islice((ad for ad in past if not is_service(ad)), 1))
 
     def _history(self) -> Iterator[ClassAd]:
-        return self._line.ads(JobSelection(), ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
+        return self._client.ads(Selection(), ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
 
-    def _news_of_history(self) -> Iterator[ClassAd]:
+    def _new_in_history(self) -> Iterator[ClassAd]:
         known = self._newest_in_history
         for index, ad in enumerate(takewhile(lambda ad: id_of(ad) != known, self._history())):
             if not index:
@@ -150,7 +152,7 @@ class _Watcher:
 
 def _has_trouble(batch: WatchedBatch) -> bool:
     counts = batch.counts()
-    return batch.verdict == "failed" or bool(counts["failed"] or counts["removed"] or counts["held"])
+    return batch.result == "failed" or bool(counts["failed"] or counts["removed"] or counts["held"])
 
 
 def _words(batch: WatchedBatch, names: Sequence[str]) -> list[str]:
@@ -158,17 +160,17 @@ def _words(batch: WatchedBatch, names: Sequence[str]) -> list[str]:
     return [f"{counts[name]} {name}" for name in names if counts[name]]
 
 
-def _bars(batches: list[WatchedBatch], line: ScheddClient) -> dict[object, Bar]:
+def _bars(batches: list[WatchedBatch], client: ScheddClient) -> dict[object, Bar]:
     samples = {batch: batch.job_to_explain() for batch in batches}
-    whys = line.reasons([job for job in samples.values() if job])
+    whys = client.reasons([job for job in samples.values() if job])
     bars: dict[object, Bar] = {}
     # On a full screen, those that go on matter most.
-    for batch in sorted(batches, key=lambda batch: bool(batch.verdict)):
+    for batch in sorted(batches, key=lambda batch: bool(batch.result)):
         counts, why = batch.counts(), whys.get(samples[batch] or "")
         note = ", ".join(_words(batch, _PASSING + _LASTING))
-        note = ": ".join(filter(None, [batch.verdict, note, why and why.brief]))
+        note = ": ".join(filter(None, [batch.result, note, why.brief if why else ""]))
         bar = Bar(batch.title, counts["done"], counts["total"], note)
-        bars[batch] = bar._replace(has_trouble=_has_trouble(batch), has_ended=bool(batch.verdict))
+        bars[batch] = bar._replace(has_trouble=_has_trouble(batch), has_ended=bool(batch.result))
     return bars
 
 
@@ -176,7 +178,7 @@ def _print_changes(batches: list[WatchedBatch], printed: dict[WatchedBatch, str]
     for batch in batches:
         counts = batch.counts()
         parts = [f"{counts['done']} of {counts['total']} done", *_words(batch, _LASTING)]
-        text = ": ".join(filter(None, [printable(batch.title), ", ".join(parts), batch.verdict]))
+        text = ": ".join(filter(None, [printable(batch.title), ", ".join(parts), batch.result]))
         if printed.get(batch) != text:
             print(text, flush=True)
             printed[batch] = text

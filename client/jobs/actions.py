@@ -5,21 +5,23 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
+from pybatchd.common.base.backoff import backoff_pauses
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
-from pybatchd.jobs.selection import JobSelection
+from pybatchd.jobs.selection import narrowed
 
 # The schedd answers these actions once it has sent the order, so we wait this long for the effect.
 # A job may take minutes to leave gracefully, so that wait is short.
-_PATIENCE_S = {"suspend": 10.0, "continue": 10.0, "vacate_fast": 10.0, "vacate": 3.0}
+_PATIENCE_S = {Action.SUSPEND: 10.0, Action.CONTINUE: 10.0, Action.VACATE_FAST: 10.0, Action.VACATE: 3.0}
 _FIRST_PAUSE_S = 0.01
-_LONGEST_PAUSE_S = 0.5
+_MAX_PAUSE_S = 0.5
 _HAS_A_SLOT = f"JobStatus == {JobStatus.RUNNING.value} || JobStatus == {JobStatus.SUSPENDED.value}"
 _NAMES = ["ClusterId", "ProcId", "JobStatus", "NumVacates"]
 
 
-class Acted(NamedTuple):
+class ActionResult(NamedTuple):
     """Each selected job is in one of the four counts."""
 
     changed: int
@@ -37,36 +39,38 @@ class Acted(NamedTuple):
         return self.changed + self.already_so + self.wrong_status + self.pending
 
 
-def act(line: ScheddClient, action: str, selection: JobSelection, **details: object) -> Acted:
-    before = _running_jobs(line, selection) if action in _PATIENCE_S else {}
-    answer = line.ask("ActOnJobs", action=action, selection=selection._asdict(), **details)
-    changed, already_so = answer["changed"], answer["already_so"]
+def act(client: ScheddClient, request: ActOnJobs) -> ActionResult:
+    action, selection = request.action, request.selection
+    before = _running_jobs(client, selection) if action in _PATIENCE_S else {}
+    answer = client.ask(request)
+    changed, already_so = answer.changed, answer.already_so
     left_alone = max(0, len(before) - changed - already_so)
-    unaffected = _await_effect(line, action, before, left_alone) if before and changed else frozenset(before)
+    unaffected = (
+        _await_effect(client, action, before, left_alone) if before and changed else frozenset(before)
+    )
     pending = min(changed, max(0, len(unaffected) - left_alone))
-    return Acted(changed - pending, already_so, answer["wrong_status"], pending, answer["notes"], unaffected)
+    return ActionResult(changed - pending, already_so, answer.wrong_status, pending, answer.notes, unaffected)
 
 
-def _running_jobs(line: ScheddClient, selection: JobSelection) -> dict[str, ClassAd]:
-    return {id_of(ad): ad for ad in line.ads(selection.narrowed(_HAS_A_SLOT), _NAMES)}
+def _running_jobs(client: ScheddClient, selection: Selection) -> dict[str, ClassAd]:
+    return {id_of(ad): ad for ad in client.ads(narrowed(selection, _HAS_A_SLOT), _NAMES)}
 
 
 def _await_effect(
-    line: ScheddClient, action: str, unchanged: dict[str, ClassAd], left_alone: int
+    client: ScheddClient, action: Action, unchanged: dict[str, ClassAd], left_alone: int
 ) -> frozenset[str]:
     """Wait until only as many jobs are unchanged as the schedd left alone. Return the unchanged ones."""
-    deadline, pause_s = time.monotonic() + _PATIENCE_S[action], _FIRST_PAUSE_S
+    deadline, pauses = time.monotonic() + _PATIENCE_S[action], backoff_pauses(_FIRST_PAUSE_S, _MAX_PAUSE_S)
     while len(unchanged) > left_alone and time.monotonic() < deadline:
-        time.sleep(pause_s)
-        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-        now = _running_jobs(line, JobSelection(list(unchanged)))
+        time.sleep(next(pauses))
+        now = _running_jobs(client, Selection(list(unchanged)))
         unchanged = {job: ad for job, ad in unchanged.items() if _is_unchanged(action, ad, now.get(job))}
     return frozenset(unchanged)
 
 
-def _is_unchanged(action: str, before: ClassAd, now: ClassAd | None) -> bool:
+def _is_unchanged(action: Action, before: ClassAd, now: ClassAd | None) -> bool:
     if now is None or now.get("NumVacates") != before.get("NumVacates"):
         return False
-    if action == "suspend":
+    if action is Action.SUSPEND:
         return now.integer("JobStatus") == JobStatus.RUNNING
-    return action != "continue" or now.integer("JobStatus") == JobStatus.SUSPENDED
+    return action is not Action.CONTINUE or now.integer("JobStatus") == JobStatus.SUSPENDED

@@ -16,10 +16,10 @@ from pybatchd.common.dag.launch import DagOptions, describe_manager, prepare
 from pybatchd.common.dag.rescue import apply_rescue, retire_rescues
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.pool.home import NoPoolError
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.common.submit import read_submit, submit_context
 from pybatchd.jobs.dag_preflight import check_nodes
 from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.jobs.selection import JobSelection
 from pybatchd.jobs.submit_request import submit
 from pybatchd.rpc.connect import Target
 
@@ -86,13 +86,13 @@ class DagSubmission:
     def submit(self) -> int:
         """Returns the manager's cluster."""
         (queued,) = submit(self._target, self._manager.clusters)
-        return queued.cluster
+        return queued.id
 
     def _refuse_second_run(self) -> None:
         """The schedd would refuse it too, but only after we had replaced the live run's files."""
-        selection = JobSelection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
-        with ScheddClient(self._target) as line:
-            for ad in line.ads(selection, ["ClusterId"]):
+        selection = Selection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
+        with ScheddClient(self._target) as client:
+            for ad in client.ads(selection, ["ClusterId"]):
                 cluster = ad.integer("ClusterId")
                 raise UserError(
                     f"{self.launch.options.dag} is already running, as job {cluster}.0.",

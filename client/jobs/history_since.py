@@ -10,8 +10,8 @@ from pybatchd.common.base.durations import parse_duration
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
-from pybatchd.jobs.selection import JobSelection
 from pybatchd.terminal.fields import is_attribute_name, known_attributes, parse_argument
 
 # What `ended_after` and `until` read of the selected jobs.
@@ -57,10 +57,10 @@ def ended_after(moment: float, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
             return
 
 
-def stop_condition(line: ScheddClient, text: str) -> Expr:
+def stop_condition(client: ScheddClient, text: str) -> Expr:
     """The value of -since that is not a time."""
     if selector := parse_job_selector(text):
-        _check_has_ended(line, text, selector[0])
+        _check_has_ended(client, text, selector[0])
         terms = zip(("ClusterId", "ProcId"), selector, strict=True)
         return Expr(" && ".join(f"{name} == {number}" for name, number in terms if number is not None))
     refusal = UserError(
@@ -71,17 +71,17 @@ def stop_condition(line: ScheddClient, text: str) -> Expr:
         condition = parse_argument(text, "-since")
     except UserError:
         raise refusal from None
-    if not condition.references or (is_attribute_name(text) and not _is_job_attribute(line, text)):
+    if not condition.references or (is_attribute_name(text) and not _is_job_attribute(client, text)):
         raise refusal
-    line.check(condition.text, history=True, what="-since")
+    client.check(condition.text, history=True, what="-since")
     return condition
 
 
-def until(line: ScheddClient, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
+def until(client: ScheddClient, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
     """The job to stop at need not be among the selected ones, so the whole history is read beside them."""
     # Begun first, so that the other reading has every job that this one has.
     wanted = next(ads, None)
-    for ad in line.ads(JobSelection(), ["ClusterId", "ProcId", *stop.references], history=True):
+    for ad in client.ads(Selection(), ["ClusterId", "ProcId", *stop.references], history=True):
         if wanted is None or holds(stop, ad):
             return
         if id_of(ad) == id_of(wanted):
@@ -89,17 +89,17 @@ def until(line: ScheddClient, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[Cl
             wanted = next(ads, None)
 
 
-def _is_job_attribute(line: ScheddClient, name: str) -> bool:
+def _is_job_attribute(client: ScheddClient, name: str) -> bool:
     if name.lower() in map(str.lower, known_attributes("job")):
         return True
-    return any(line.ads(JobSelection(constraint=f"{name} =!= undefined"), [name], history=True, limit=1))
+    return any(client.ads(Selection(constraint=f"{name} =!= undefined"), [name], history=True, limit=1))
 
 
-def _check_has_ended(line: ScheddClient, job: str, cluster: int) -> None:
+def _check_has_ended(client: ScheddClient, job: str, cluster: int) -> None:
     """A job older than all of history may have been trimmed away, so it is no mistake."""
-    if any(line.ads(JobSelection([job]), ["ClusterId"], history=True, limit=1)):
+    if any(client.ads(Selection([job]), ["ClusterId"], history=True, limit=1)):
         return
-    oldest = next(line.ads(JobSelection(), ["ClusterId"], history=True, forwards=True, limit=1), None)
+    oldest = next(client.ads(Selection(), ["ClusterId"], history=True, forwards=True, limit=1), None)
     if oldest is not None and cluster > oldest.integer("ClusterId"):
         raise UserError(
             f"-since names job {job}, which is not in history.", f"{TIME_FORMS}, or a job that has ended."

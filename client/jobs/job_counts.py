@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, state_of
-from pybatchd.jobs.selection import JobSelection
+from pybatchd.common.protocol.messages.queue import CountUnsuccessful, QueryJobs, Selection
+from pybatchd.jobs.selection import narrowed
 from pybatchd.rpc.connect import Connection
 
 # What `count_clusters` reads of a summary.
@@ -33,24 +34,24 @@ def count_clusters(schedd: Connection, summary: Iterable[ClassAd]) -> dict[int, 
             states[JobState[status.name]] += jobs
     for cluster in lingering:
         del counts[cluster][JobState.REMOVED]
-    for ad in ended_in_queue(schedd, JobSelection(list(map(str, lingering)))) if lingering else ():
+    for ad in ended_in_queue(schedd, Selection(list(map(str, lingering)))) if lingering else ():
         counts[ad.integer("ClusterId")][state_of(ad)] += 1
     departed = {
         cluster: left for cluster, size in sizes.items() if (left := size - counts[cluster].total()) > 0
     }
     for cluster, jobs in departed.items():
         counts[cluster][JobState.SUCCEEDED] += jobs
-    for each in schedd.ask("CountUnsuccessful", clusters=list(departed))["counts"] if departed else ():
+    for each in schedd.ask(CountUnsuccessful(list(departed))).counts if departed else ():
         # More jobs may have left since the summary was made.
-        failed = min(each["failed"], departed[each["cluster"]])
-        removed = min(each["removed"], departed[each["cluster"]] - failed)
-        counts[each["cluster"]].update(
+        failed = min(each.failed, departed[each.cluster])
+        removed = min(each.removed, departed[each.cluster] - failed)
+        counts[each.cluster].update(
             {JobState.FAILED: failed, JobState.REMOVED: removed, JobState.SUCCEEDED: -failed - removed}
         )
     return counts
 
 
-def ended_in_queue(schedd: Connection, selection: JobSelection) -> Iterator[ClassAd]:
+def ended_in_queue(schedd: Connection, selection: Selection) -> Iterator[ClassAd]:
     """The selected jobs that have ended but are still queued, as leave_in_queue and spooling cause."""
-    request = {"selection": selection.narrowed(_HAS_ENDED)._asdict(), "projection": OUTCOME_ATTRIBUTES}
-    return map(ClassAd, schedd.listed("QueryJobs", "jobs", **request))
+    query = QueryJobs(narrowed(selection, _HAS_ENDED), projection=list(OUTCOME_ATTRIBUTES))
+    return (job for page in schedd.pages(query) for job in page.jobs)

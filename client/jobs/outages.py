@@ -10,7 +10,7 @@ from typing import TypeVar
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import NoPoolError
 from pybatchd.rpc.connect import Target, connect
-from pybatchd.rpc.connection import CHECK_STATUS
+from pybatchd.rpc.connection import UnreachableError
 from pybatchd.terminal.display import printable
 
 _RETRY_S = 0.25
@@ -24,7 +24,7 @@ def through_outages(command: str, target: Target, action: Callable[[], _Result])
         try:
             return action()
         except UserError as error:
-            was_unreachable = isinstance(error, NoPoolError) or error.remedy == CHECK_STATUS
+            was_unreachable = isinstance(error, NoPoolError | UnreachableError)
             if not (_wait_for_schedd(command, target) or was_unreachable):
                 raise
         time.sleep(_RETRY_S)

@@ -12,20 +12,20 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.pool.home import Address
-from pybatchd.common.protocol.frames import Fields
-from pybatchd.jobs.selection import JobSelection
+from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
+from pybatchd.common.protocol.schema import Reply, Request
 from pybatchd.rpc.connect import Connection, ConnectionLostError, Target, connect
 from pybatchd.rpc.connection import retry
 from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import printable
 
 if TYPE_CHECKING:
-    from pybatchd.jobs.explain_request import Why
+    from pybatchd.common.protocol.messages.explain import Explanation
 
-IDS_A_REQUEST = 2000
+IDS_PER_REQUEST = 2000
 # For one AwaitJobs: well inside the time after which a silent connection counts as dead.
-LONGEST_WAIT_S = 60.0
-_MOST_KEPT = 4
+MAX_WAIT_S = 60.0
+_MAX_IDLE_CONNECTIONS = 4
 
 _Answer = TypeVar("_Answer")
 
@@ -41,7 +41,7 @@ class ScheddClient:
         self.address: Address | None = None
         self._on_warning = on_warning
         self._warned: set[str] = set()
-        self._kept: list[Connection] = []
+        self._idle: list[Connection] = []
         self._pid = os.getpid()
         self._is_closed = False
 
@@ -53,15 +53,15 @@ class ScheddClient:
 
     def close(self) -> None:
         self._is_closed = True
-        self._hang_up()
+        self._close_idle()
 
     def take(self) -> Connection:
         if self._pid != os.getpid():
             # After a fork, the parent goes on using these.
-            self._hang_up()
+            self._close_idle()
             self._pid = os.getpid()
         try:
-            return self._kept.pop()
+            return self._idle.pop()
         except IndexError:
             connection = connect(self.target, "schedd")
         self.schedd_name, self.address = connection.name, connection.address
@@ -76,20 +76,20 @@ class ScheddClient:
         except BaseException as error:
             connection.close()
             if isinstance(error, ConnectionLostError):
-                self._hang_up()
+                self._close_idle()
             raise
-        if self._is_closed or len(self._kept) >= _MOST_KEPT:
+        if self._is_closed or len(self._idle) >= _MAX_IDLE_CONNECTIONS:
             connection.close()
         else:
-            self._kept.append(connection)
+            self._idle.append(connection)
 
-    def ask(self, kind: str, /, **fields: object) -> Fields:
+    def ask(self, request: Request[Reply]) -> Reply:
         """Ask something that may be asked twice."""
-        return self._persevere(lambda schedd: schedd.ask(kind, **fields))
+        return self._with_retries(lambda schedd: schedd.ask(request))
 
     def ads(
         self,
-        selection: JobSelection,
+        selection: Selection,
         projection: Sequence[str],
         *,
         history: bool = False,
@@ -107,20 +107,19 @@ class ScheddClient:
         if projection and not with_scripts:
             projection = [*projection, "DAGScript", "ClusterId"]
         named = {int(job_id.partition(".")[0]) for job_id in selection.ids}
-        request = {"selection": selection._asdict(), "projection": projection, "summary": summary}
-        cursor, size = "", limit or page_size
+        query = QueryJobs(selection, history, forwards, list(projection), summary=summary)
+        cursor: str | None = ""
+        size = limit or page_size
         while cursor is not None and limit != 0:
-            page = self.ask(
-                "QueryJobs", **request, history=history, forwards=forwards, cursor=cursor, limit=size
-            )
-            self._pass_on(page["warnings"])
-            for ad in map(ClassAd, page["jobs"]):
+            page = self.ask(query.replace(cursor=cursor, limit=size))
+            self._warn_once(page.warnings)
+            for ad in page.jobs:
                 if with_scripts or "DAGScript" not in ad or ad.integer("ClusterId") in named:
                     yield ad
                     if limit is not None and (limit := limit - 1) == 0:
                         return
             # Any number of scripts may come before the next job that counts.
-            cursor, size = page["next"], (limit if with_scripts else None) or page_size
+            cursor, size = page.next, (limit if with_scripts else None) or page_size
 
     def check(self, constraint: str, *, history: bool = False, what: str = "the constraint") -> list[Notice]:
         """Refuse or warn of a constraint that reads what no job has, or that cannot be evaluated."""
@@ -129,10 +128,10 @@ class ScheddClient:
         from pybatchd.terminal.constraints import check_constraint
 
         def find(condition: str, names: list[str]) -> ClassAd | None:
-            return self._first(JobSelection(constraint=condition), names, history)
+            return self._first_job(Selection(constraint=condition), names, history)
 
         notices = check_constraint(constraint, find, "job", what)
-        self._pass_on([notice.problem for notice in notices])
+        self._warn_once([notice.problem for notice in notices])
         return notices
 
     def check_selection(self, arguments: Arguments, *, history: bool = False) -> None:
@@ -144,11 +143,11 @@ class ScheddClient:
         for owner in owners:
             if (
                 owner != account_name()
-                and self._first(JobSelection(owners=[owner]), ["Owner"], history) is None
+                and self._first_job(Selection(owners=[owner]), ["Owner"], history) is None
             ):
-                self._pass_on([f'"{owner}" is taken for an owner, and no job has that owner.'])
+                self._warn_once([f'"{owner}" is taken for an owner, and no job has that owner.'])
 
-    def without_jobs(self, selection: JobSelection) -> list[str]:
+    def unmatched_names(self, selection: Selection) -> list[str]:
         """Return the ids and owners that select no queued job."""
         ads = self.ads(selection, ["ClusterId", "ProcId", "Owner", "User"], summary=True)
         found = {
@@ -164,53 +163,50 @@ class ScheddClient:
             if name not in found and name.partition(".")[0] not in whole
         ]
 
-    def _first(self, selection: JobSelection, names: list[str], history: bool) -> ClassAd | None:
+    def _first_job(self, selection: Selection, names: list[str], history: bool) -> ClassAd | None:
         """Search the place that is being asked about, and then one page of the other, which may be long."""
         if (ad := next(self.ads(selection, names, history=history, limit=1), None)) is not None:
             return ad
-        request = {"selection": selection._asdict(), "projection": names, "limit": 1}
-        return next(map(ClassAd, self.ask("QueryJobs", **request, history=not history)["jobs"]), None)
+        return next(iter(self.ask(QueryJobs(selection, not history, projection=names, limit=1)).jobs), None)
 
-    def reasons(self, jobs: Sequence[str], *, in_full: bool = False) -> dict[str, Why]:
+    def reasons(self, jobs: Sequence[str], *, in_full: bool = False) -> dict[str, Explanation]:
         if not jobs:
             return {}
         from pybatchd.jobs.explain_request import ask_why
 
-        return self._persevere(lambda schedd: ask_why(schedd, jobs, in_full=in_full))
+        return self._with_retries(lambda schedd: ask_why(schedd, jobs, in_full=in_full))
 
-    def find(self, ids: Sequence[str], projection: Sequence[str]) -> dict[JobId, ClassAd]:
+    def find(self, ids: list[str], projection: Sequence[str]) -> dict[JobId, ClassAd]:
         """The jobs wherever they are. They only move from the queue to history, so none slips through."""
         found: dict[JobId, ClassAd] = {}
         for history in (False, True) if ids else ():
-            found.update(
-                (job_id_of(ad), ad) for ad in self.ads(JobSelection(ids), projection, history=history)
-            )
+            found.update((job_id_of(ad), ad) for ad in self.ads(Selection(ids), projection, history=history))
         return found
 
-    def _persevere(self, ask: Callable[[Connection], _Answer]) -> _Answer:
+    def _with_retries(self, ask: Callable[[Connection], _Answer]) -> _Answer:
         def attempt() -> _Answer:
             with self.using() as schedd:
                 return ask(schedd)
 
         return retry(attempt)
 
-    def _pass_on(self, warnings: list[str]) -> None:
+    def _warn_once(self, warnings: list[str]) -> None:
         for warning in warnings:
             if self._on_warning and warning not in self._warned:
                 self._warned.add(warning)
                 self._on_warning(warning)
 
-    def _hang_up(self) -> None:
+    def _close_idle(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
-                self._kept.pop().close()
+                self._idle.pop().close()
 
 
 def open_schedd(target: Target) -> ScheddClient:
     """For a command: it fails before anything is printed if there is no schedd, and shows its warnings."""
-    line = ScheddClient(target, lambda warning: warn(Notice(printable(warning))))
-    with line.using():
-        return line
+    client = ScheddClient(target, lambda warning: warn(Notice(printable(warning))))
+    with client.using():
+        return client
 
 
 def job_id_of(ad: ClassAd) -> JobId:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.terminal.cli import Arguments, Flag
 
 SELECTORS = "[CLUSTER | CLUSTER.PROC | OWNER]..."
@@ -14,22 +14,12 @@ CONSTRAINT_FLAG = Flag("constraint", "only jobs for which the expression is true
 ALL_FLAG = Flag("all", "every job")
 
 
-class JobSelection(NamedTuple):
-    """The schedd's `Selection`: jobs among `ids` or of `owners`, or all if both are empty, that fit."""
-
-    ids: Sequence[str] = ()
-    owners: Sequence[str] = ()
-    constraint: str = ""
-
-    @property
-    def is_everything(self) -> bool:
-        return not (self.ids or self.owners or self.constraint)
-
-    def narrowed(self, constraint: str) -> JobSelection:
-        return self._replace(constraint=_all_of([self.constraint, constraint]))
+def narrowed(selection: Selection, constraint: str) -> Selection:
+    """Return the selection of those of its jobs that also satisfy `constraint`."""
+    return selection.replace(constraint=_all_of([selection.constraint, constraint]))
 
 
-def read_selection(arguments: Arguments, words: Iterable[str]) -> JobSelection:
+def read_selection(arguments: Arguments, words: Iterable[str]) -> Selection:
     ids, owners = [], []
     for word in words:
         if selector := parse_job_selector(word):
@@ -40,15 +30,15 @@ def read_selection(arguments: Arguments, words: Iterable[str]) -> JobSelection:
             problem = f"{word[:80]!r} is neither a job id nor an owner."
             raise UserError(problem, "An id is a cluster, such as 12, or one job of it, such as 12.0.")
     constraints = list(map(_checked, arguments.values("constraint")))
-    return JobSelection(list(dict.fromkeys(ids)), list(dict.fromkeys(owners)), _all_of(constraints))
+    return Selection(list(dict.fromkeys(ids)), list(dict.fromkeys(owners)), _all_of(constraints))
 
 
-def require_selection(arguments: Arguments, words: Iterable[str]) -> JobSelection:
+def require_selection(arguments: Arguments, words: Iterable[str]) -> Selection:
     """For a command that changes jobs, where naming none must not mean all."""
     selection = read_selection(arguments, words)
     if arguments.has("all") and (selection.ids or selection.owners):
         raise UserError("-all does not go with job ids or owners.", "Give one or the other.")
-    if selection.is_everything and not arguments.has("all"):
+    if selection == Selection() and not arguments.has("all"):
         raise UserError("no jobs were named.", "Give job ids, an owner, -constraint EXPR or -all.")
     return selection
 

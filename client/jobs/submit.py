@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pybatchd.common.submit import CHECKED_JOBS, Cluster, SubmitFile
-from pybatchd.jobs.submit_request import Reach, submit
+from pybatchd.jobs.submit_request import OnWarning, Reach, submit
 from pybatchd.rpc.connect import Target
 
 
@@ -25,7 +25,7 @@ def queue_files(
     is_spooled: bool,
     reach: Reach | None = None,
     check: Callable[[list[Cluster]], None] | None = None,
-    on_warning: Callable[[str], None] | None = None,
+    on_warning: OnWarning | None = None,
 ) -> Receipt:
     """All or none. `check` may refuse the clusters before they are sent."""
     clusters: list[Cluster] = []
@@ -35,12 +35,12 @@ def queue_files(
         if check:
             check(clusters)
         if is_spooled:
-            _seal(target, clusters)
+            _sign(target, clusters)
         return clusters
 
     queued = submit(target, expand, reach, on_warning)
     # After a lost answer, the ids are those of the attempt that the schedd committed.
-    clusters = [mine._replace(id=its.cluster) for mine, its in zip(clusters, queued, strict=True)]
+    clusters = [mine._replace(id=its.id) for mine, its in zip(clusters, queued, strict=True)]
     if is_spooled:
         from pybatchd.jobs.spool.send_inputs import send_inputs
 
@@ -49,7 +49,7 @@ def queue_files(
     return Receipt(clusters, is_whole=True)
 
 
-def _seal(target: Target, clusters: list[Cluster]) -> None:
+def _sign(target: Target, clusters: list[Cluster]) -> None:
     from pybatchd.jobs.spool.send_inputs import add_signatures
     from pybatchd.jobs.spool.signatures import Signer
 

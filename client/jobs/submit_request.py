@@ -5,41 +5,28 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, cast
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.explain import CheckJobs
+from pybatchd.common.protocol.messages.queue import NewCluster, QueuedCluster, ReserveClusters, Submit
+from pybatchd.common.submit import Cluster
 from pybatchd.rpc.connect import Connection, Target, connect
 from pybatchd.rpc.connection import retry
 
-
-class ExpandedCluster(Protocol):
-    @property
-    def id(self) -> int: ...
-    @property
-    def ad(self) -> ClassAd: ...
-    @property
-    def procs(self) -> list[dict[str, Attribute]]: ...
-    @property
-    def templates(self) -> Sequence[object]: ...
-
-
-class Queued(NamedTuple):
-    cluster: int
-    jobs: int
-
-
-Expand = Callable[[Callable[[], int]], Sequence[ExpandedCluster]]
+Expand = Callable[[Callable[[], int]], Sequence[Cluster]]
 Reach = Callable[[], AbstractContextManager[Connection]]
+# It takes the id of a job that no machine can run, or "" for a submit requirement, and the warning.
+OnWarning = Callable[[str, str], None]
 
 
 def submit(
     target: Home | Target,
     expand: Expand,
     reach: Reach | None = None,
-    on_warning: Callable[[str], None] | None = None,
-) -> list[Queued]:
+    on_warning: OnWarning | None = None,
+) -> list[QueuedCluster]:
     """Queue all that `expand(next_cluster_id)` returns, or none of it.
 
     If the schedd restarts meanwhile, `expand` is called again with new ids. Every attempt carries the
@@ -48,29 +35,28 @@ def submit(
     """
     key = os.urandom(16).hex()
 
-    def attempt() -> list[Queued]:
+    def attempt() -> list[QueuedCluster]:
         with reach() if reach else connect(target, "schedd") as schedd:
-            queued, warnings = _hand_over(schedd, key, expand)
+            clusters = expand(lambda: schedd.ask(ReserveClusters(1)).first)
+            submitted = schedd.ask(Submit(key, list(map(_as_record, clusters))))
             if on_warning:
-                for warning in warnings + _warnings_about(schedd, queued):
-                    on_warning(warning)
-            return queued
+                for warning in submitted.warnings:
+                    on_warning("", warning)
+                for job_id, warning in _unmatchable_jobs(schedd, submitted.clusters).items():
+                    on_warning(job_id, warning)
+            return submitted.clusters
 
     return retry(attempt)
 
 
-def _hand_over(schedd: Connection, key: str, expand: Expand) -> tuple[list[Queued], list[str]]:
-    clusters = expand(lambda: schedd.ask("ReserveClusters", count=1)["first"])
-    records = [
-        {"id": each.id, "ad": each.ad, "procs": each.procs, "templates": each.templates} for each in clusters
-    ]
-    answer = schedd.ask("Submit", key=key, clusters=records)
-    return [Queued(each["id"], each["jobs"]) for each in answer["clusters"]], list(answer["warnings"])
+def _as_record(cluster: Cluster) -> NewCluster:
+    # Plain maps are encoded like ads and templates, and converting them would add work for each job.
+    return NewCluster(cluster.id, cluster.ad, cast(Any, cluster.procs), cast(Any, cluster.templates))
 
 
-def _warnings_about(schedd: Connection, queued: list[Queued]) -> list[str]:
-    """The jobs are queued by now, so nothing here may fail the submit."""
+def _unmatchable_jobs(schedd: Connection, queued: list[QueuedCluster]) -> dict[str, str]:
+    """Return a warning for each job that no machine can run. The jobs are queued, so errors are ignored."""
     try:
-        return list(schedd.ask("CheckJobs", clusters=[each.cluster for each in queued])["warnings"].values())
+        return schedd.ask(CheckJobs([each.id for each in queued])).warnings
     except UserError:
-        return []
+        return {}

@@ -23,19 +23,20 @@ from pybatchd.common.protocol.roles import HostRole
 from pybatchd.common.submit import Cluster, read_submit, submit_context
 from pybatchd.common.textfile import read_text
 from pybatchd.hosts.joining import open_pool, wake_doors
-from pybatchd.jobs.batches import BORROWING_TERMS
 from pybatchd.jobs.submit_request import submit
 from pybatchd.overflow.offer import PARTY_PREFIX
 from pybatchd.overflow.pool_view import keep_guests
-from pybatchd.overflow.records import SOUND_START_ATTRIBUTE, AllocationSpec, Timing, to_text
+from pybatchd.overflow.records import SOUND_START_ATTRIBUTE, SPEC_ATTRIBUTE, AllocationSpec, Timing, to_text
 from pybatchd.overflow.sbatch_options import refuse_conflicts
+from pybatchd.overflow.service_attributes import service_attributes
 from pybatchd.overflow.slurm import Slurm, SlurmError
 from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import printable
 
-_MOST_FRUITLESS_STARTS = 20
-_MOST_CONFIG_CHARACTERS = 2**15
+_COMMAND_NOT_FOUND = 127
+_MAX_FRUITLESS_STARTS = 20
+_MAX_CONFIG_CHARACTERS = 2**15
 _USER = re.compile(r"[\w.$-]{1,64}(@[\w.-]{1,200})?", re.ASCII)
 _JOB = f"""
 universe = scheduler
@@ -43,8 +44,8 @@ executable = $(python)
 arguments = -P -m pybatchd.overflow.allocator
 getenv = true
 on_exit_remove = ExitBySignal =!= true && ExitCode == 0
-on_exit_hold = NumJobCompletions - {SOUND_START_ATTRIBUTE} >= {_MOST_FRUITLESS_STARTS}
-on_exit_hold_reason = strcat("The allocator died {_MOST_FRUITLESS_STARTS} times in a row. See ", Err, ".")
+on_exit_hold = NumJobCompletions - {SOUND_START_ATTRIBUTE} >= {_MAX_FRUITLESS_STARTS}
+on_exit_hold_reason = strcat("The allocator died {_MAX_FRUITLESS_STARTS} times in a row. See ", Err, ".")
 My.CleansUpOnRemoval = true
 My.{SOUND_START_ATTRIBUTE} = 0
 My.JobBatchName = "pyoverflow"
@@ -68,7 +69,7 @@ def add(arguments: Arguments, sbatch_options: list[str]) -> int:
     (queued,) = submit(home, lambda next_id: [_allocator_job(home, config, terms, next_id)])
     places = ", ".join(f"{host}:{port}" for host, port in addresses)
     print(f"{'The pool is now open, and workers' if was_closed else 'Workers'} will dial {places}.")
-    print(f"Added borrowing {queued.cluster}. `pyoverflow list` shows its workers.")
+    print(f"Added borrowing {queued.id}. `pyoverflow list` shows its workers.")
     return 0
 
 
@@ -129,8 +130,8 @@ def _read_users(arguments: Arguments, domain: str) -> list[str]:
 
 def _read_config(path: str) -> str:
     text = read_text(path, "config file")
-    if len(text) > _MOST_CONFIG_CHARACTERS:
-        raise UserError(f"{path} has more than {_MOST_CONFIG_CHARACTERS:,} characters.", "Shorten it.")
+    if len(text) > _MAX_CONFIG_CHARACTERS:
+        raise UserError(f"{path} has more than {_MAX_CONFIG_CHARACTERS:,} characters.", "Shorten it.")
     with tempfile.TemporaryDirectory() as folder:
         config = load_config(folder, "STARTD", root_file=path, environment={})
     config.refuse_mistakes()
@@ -153,7 +154,7 @@ def _check_cluster(terms: AllocationSpec) -> None:
     try:
         slurm.check()
     except SlurmError as error:
-        is_absent = "command not found" in error.problem
+        is_absent = error.status == _COMMAND_NOT_FOUND
         hint = " If Slurm is on another host, give --via 'ssh HOST'." * (is_absent and not terms.via)
         raise UserError(printable(error.problem), f"Nothing was added.{hint}") from None
     if not terms.start_hook and not slurm.has_pybatchd():
@@ -171,5 +172,6 @@ def _allocator_job(home: Home, config: Config, terms: AllocationSpec, next_id: C
         next_id
     )
     owner = f"{account_name()}@{config.text('UID_DOMAIN')}" if home.is_system else ""
-    job.ad.update({BORROWING_TERMS: to_text(terms), "Err": str(home.log_folder / owner / "overflow.stderr")})
+    job.ad.update({SPEC_ATTRIBUTE: to_text(terms), "Err": str(home.log_folder / owner / "overflow.stderr")})
+    job.ad.update(service_attributes(terms, job.id, None))
     return job

@@ -10,13 +10,15 @@ import time
 import traceback
 from collections.abc import Iterator
 
+from pybatchd.common.base.backoff import backoff_pauses
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.pool.home import Home, daemon_home
 from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.messages.queue import EditJobs, Selection
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.overflow import demand, pool_view
 from pybatchd.overflow.core import Allocator, Cancel
@@ -27,6 +29,7 @@ from pybatchd.overflow.records import (
     read_borrowing,
     to_text,
 )
+from pybatchd.overflow.service_attributes import service_attributes
 from pybatchd.overflow.slurm import Slurm, SlurmError
 from pybatchd.rpc.connect import connect
 
@@ -37,14 +40,15 @@ _REMOVAL_PATIENCE_S = 600
 _FIRST_REMOVAL_PAUSE_S = 0.2
 _CRASH_PAUSE_S = 5
 # A look at a long queue is followed by a pause of this many times its length.
-_REST_FACTOR = 10
-_LONGEST_REST_S = 60
+_PAUSE_FACTOR = 10
+_MAX_PAUSE_S = 60
 
 
 class Borrowing:
-    def __init__(self, home: Home, cluster: str) -> None:
+    def __init__(self, home: Home, cluster: int) -> None:
         self._home = home
-        self._own_job: dict[str, object] = {"ids": [cluster]}
+        self._cluster = cluster
+        self._own_job = Selection([str(cluster)])
         job = self._read_own_job([])
         self._runs_ended = job.integer("NumJobCompletions")
         self._terms, state = read_borrowing(job)
@@ -54,7 +58,7 @@ class Borrowing:
         self._saved = ""
         self._listed_at = -math.inf
         self._present: set[str] = set()
-        self._rest_s = 0.0
+        self._pause_s = 0.0
         # The pool may hold a guest that our record no longer has.
         self._has_guests = True
 
@@ -63,7 +67,7 @@ class Borrowing:
             with self._noting_errors():
                 self._look()
             self._save()
-            time.sleep(max(self._terms.pace.interval_s, self._rest_s))
+            time.sleep(max(self._terms.pace.interval_s, self._pause_s))
         self._wind_up()
 
     def _look(self) -> None:
@@ -106,7 +110,7 @@ class Borrowing:
         names = demand.attributes_to_read([*slots, *([] if shape is None else [shape])])
         groups = pool_view.idle_groups(self._home, self._terms, names)
         wanted = demand.assess(groups, slots, shape, self._terms, time.time())
-        self._rest_s = min(_REST_FACTOR * (time.monotonic() - began_at), _LONGEST_REST_S)
+        self._pause_s = min(_PAUSE_FACTOR * (time.monotonic() - began_at), _MAX_PAUSE_S)
         return wanted
 
     def _submit(self) -> bool:
@@ -124,7 +128,7 @@ class Borrowing:
             slurm_id = self._slurm.submit(worker.name, orders, self._core.nodes_to_avoid(time.time()))
         except UserError as error:
             is_certain = not isinstance(error, SlurmError) or error.is_certain
-            self._core.on_not_submitted(worker, _words_of(error), is_certain, time.time())
+            self._core.on_not_submitted(worker, _error_text(error), is_certain, time.time())
             return False
         self._core.on_submitted(worker, slurm_id, time.time())
         return True
@@ -140,21 +144,21 @@ class Borrowing:
         self._core.on_joined(joined, time.time())
 
     def _wind_up(self) -> None:
-        deadline, pause_s = time.monotonic() + _REMOVAL_PATIENCE_S, _FIRST_REMOVAL_PAUSE_S
+        deadline = time.monotonic() + _REMOVAL_PATIENCE_S
+        pauses = backoff_pauses(_FIRST_REMOVAL_PAUSE_S, self._terms.pace.slurm_interval_s, factor=1.5)
         while self._core.state.workers and time.monotonic() < deadline:
             self._core.wind_up()
             with self._noting_errors():
                 self._follow_slurm()
             self._save()
-            time.sleep(pause_s if self._core.state.workers else 0)
-            pause_s = min(pause_s * 1.5, self._terms.pace.slurm_interval_s)
+            time.sleep(next(pauses) if self._core.state.workers else 0)
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
         try:
             yield
         except UserError as error:
-            self._core.note_error(_words_of(error), time.time())
+            self._core.note_error(_error_text(error), time.time())
 
     def _read_own_job(self, projection: list[str]) -> ClassAd:
         with connect(self._home, "schedd") as schedd:
@@ -165,13 +169,14 @@ class Borrowing:
 
     def _save(self) -> None:
         if (text := to_text(self._core.state)) != self._saved:
-            changes: dict[str, Attribute] = {STATE_ATTRIBUTE: text, SOUND_START_ATTRIBUTE: self._runs_ended}
+            changes = service_attributes(self._terms, self._cluster, self._core.shape())
+            changes |= {STATE_ATTRIBUTE: text, SOUND_START_ATTRIBUTE: self._runs_ended}
             with connect(self._home, "schedd") as schedd:
-                schedd.ask("EditJobs", selection=self._own_job, changes=ClassAd(changes))
+                schedd.ask(EditJobs(self._own_job, ClassAd(changes)))
             self._saved = text
 
 
-def _words_of(error: UserError) -> str:
+def _error_text(error: UserError) -> str:
     return f"{error.problem} {error.remedy}".strip()
 
 
@@ -180,7 +185,7 @@ def main() -> int:
     if not cluster.isdecimal():
         sys.exit("The allocator runs as a job. Start it with `pyoverflow add`.")
     try:
-        Borrowing(daemon_home(), cluster).run()
+        Borrowing(daemon_home(), int(cluster)).run()
     except Exception:
         traceback.print_exc()
         time.sleep(_CRASH_PAUSE_S)

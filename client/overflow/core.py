@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.classad import ClassAd
 from pybatchd.overflow.demand import Demand, shape_of, slot_from
 from pybatchd.overflow.records import AllocationSpec, AllocatorState, Worker, WorkerStage
@@ -15,9 +16,10 @@ NODE_REST_S = 3600
 # A worker that takes none of the jobs that fit it for this long is broken, or cannot reach their schedd.
 UNUSED_PATIENCE_S = 90
 _LISTING_PATIENCE_S = 60
-_MOST_BAD_NODES = 50
-_MOST_DOUBLINGS = 6
-_LONGEST_ERROR = 1000
+_MAX_BAD_NODES = 50
+# The longest pause after failures, as a multiple of OVERFLOW_BACKOFF.
+_MAX_BACKOFF_FACTOR = 64
+_MAX_ERROR = 1000
 _UNJOINED = (WorkerStage.SUBMITTING, WorkerStage.QUEUED, WorkerStage.STARTING)
 
 
@@ -154,7 +156,7 @@ class Allocator:
             worker.stage, worker.is_unwanted = WorkerStage.LEAVING, True
 
     def note_error(self, error: str, now: float) -> None:
-        self.state.error, self.state.error_at = error[:_LONGEST_ERROR], now
+        self.state.error, self.state.error_at = error[:_MAX_ERROR], now
 
     def _in(self, *stages: WorkerStage) -> list[Worker]:
         return [worker for worker in self.state.workers if worker.stage in stages]
@@ -211,12 +213,13 @@ class Allocator:
         self._back_off(now)
         if worker.node:
             nodes = [*self.state.bad_nodes.items(), (worker.node, now + NODE_REST_S)]
-            self.state.bad_nodes = {node: until for node, until in nodes[-_MOST_BAD_NODES:] if now < until}
+            self.state.bad_nodes = {node: until for node, until in nodes[-_MAX_BAD_NODES:] if now < until}
 
     def _back_off(self, now: float) -> None:
         """Workers that fail together count once."""
         if now >= self.state.paused_until:
-            pause_s = self.terms.pace.backoff_s * 2 ** min(self.state.failures, _MOST_DOUBLINGS)
+            first_s = self.terms.pace.backoff_s
+            pause_s = backoff_s(self.state.failures, first_s, _MAX_BACKOFF_FACTOR * first_s)
             self.state.failures, self.state.paused_until = self.state.failures + 1, now + pause_s
 
     def _drop_surplus(self, surplus: int, now: float) -> list[Cancel]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pybatchd.common.classad import ClassAd, Expr, attribute_from, holds, matches, referenced_closure, unparse
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.job.resources import fits, requested, resource_names
-from pybatchd.jobs.explain_request import Why
+from pybatchd.common.protocol.messages.explain import Explanation
 from pybatchd.overflow.offer import (
     RUNTIME_ATTRIBUTES,
     SHOWN_RUNTIME,
@@ -20,7 +20,7 @@ from pybatchd.overflow.offer import (
 )
 from pybatchd.overflow.records import AllocationSpec
 
-_MOST_REASONS = 4
+_MAX_REASONS = 4
 _WANTS_A_MACHINE = (
     Cause.NO_MACHINES,
     Cause.NO_FIT,
@@ -40,7 +40,7 @@ class Autocluster(NamedTuple):
     last_job: str
     size: int
     # What the pool has recorded about that job.
-    why: Why | None = None
+    why: Explanation | None = None
 
 
 class Demand(NamedTuple):
@@ -120,7 +120,7 @@ def assess(
         unused |= {slot.string("Machine") for slot in empty if _share(job, slot, now)}
         if (why and why.cause == Cause.MATCHED) or any(_share(job, slot, now) for slot in present):
             passed_over["can start where there is room already"] += size
-        elif has_outlasted_a_worker(job, terms):
+        elif _has_outlasted_a_worker(job, terms):
             passed_over[f"did not finish within a worker's {longest_s} s, and would start over"] += size
         elif not holds(in_time, ClassAd(), job, now):
             passed_over[f"may run for longer than a worker's {longest_s} s"] += size
@@ -132,13 +132,13 @@ def assess(
         else:
             passed_over[f"would not match a worker, which has {describe_slot(worker)}"] += size
     reasons = [
-        f"{size} idle job{'s' * (size != 1)} {why}" for why, size in passed_over.most_common(_MOST_REASONS)
+        f"{size} idle job{'s' * (size != 1)} {why}" for why, size in passed_over.most_common(_MAX_REASONS)
     ]
     nothing = f"no job of {', '.join(terms.users)} is idle" if terms.users else "no job is idle"
     return Demand(math.ceil(round(shares, 6)), "; ".join(reasons) or nothing, frozenset(unused))
 
 
-def has_outlasted_a_worker(job: ClassAd, terms: AllocationSpec) -> bool:
+def _has_outlasted_a_worker(job: ClassAd, terms: AllocationSpec) -> bool:
     return holds(Expr(f"{SHOWN_RUNTIME} > {longest_job_s(terms.time_limit_s)}"), ClassAd(), job)
 
 

@@ -13,9 +13,9 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.platform.account import account_name, is_superuser
 from pybatchd.common.pool.home import Home, find_home
-from pybatchd.jobs.batches import IS_BORROWING
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.overflow.pool_view import read_jobs
-from pybatchd.overflow.records import read_borrowing
+from pybatchd.overflow.records import IS_BORROWING, read_borrowing
 from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import aligned, printable, show_duration, show_time
@@ -47,7 +47,7 @@ def remove(arguments: Arguments) -> int:
         print("Nothing is borrowed.")
         return 0
     with connect(home, "schedd") as schedd:
-        schedd.ask("ActOnJobs", action="remove", selection={"ids": ids}, reason="via pyoverflow remove")
+        schedd.ask(ActOnJobs(Action.REMOVE, Selection(ids), "via pyoverflow remove"))
     deadline = time.monotonic() + _REMOVAL_WAIT_S
     while left := [job for job in _borrowings(home, []) if str(job.integer("ClusterId")) in ids]:
         if time.monotonic() > deadline:
@@ -61,7 +61,7 @@ def remove(arguments: Arguments) -> int:
 def _borrowings(home: Home, ids: list[str]) -> list[ClassAd]:
     """Those with the ids, or all."""
     with connect(home, "schedd") as schedd:
-        jobs = read_jobs(schedd, {"constraint": IS_BORROWING}, [])
+        jobs = read_jobs(schedd, Selection(constraint=IS_BORROWING), [])
     by_id = {str(job.integer("ClusterId")): job for job in jobs}
     for each in ids:
         if each not in by_id:

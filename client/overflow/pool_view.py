@@ -11,6 +11,9 @@ from pybatchd.common.classad import ClassAd, quote
 from pybatchd.common.job.codes import JobStatus, Universe
 from pybatchd.common.pool.home import Address, Home
 from pybatchd.common.pool.security.guests import user_clause
+from pybatchd.common.protocol.messages.collector import QueryAds
+from pybatchd.common.protocol.messages.members import KeepGuests
+from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.jobs.explain_request import ask_why
 from pybatchd.overflow.demand import Autocluster, grouped
 from pybatchd.overflow.records import AllocationSpec
@@ -27,18 +30,18 @@ def keep_guests(home: Home, terms: AllocationSpec, guests: dict[str, str]) -> tu
     """Returns the pool's addresses, and the guests that have joined."""
     with connect(home, "registrar") as registrar:
         stay_s = terms.time_limit_s + _EXTRA_STAY_S
-        kept = registrar.ask("KeepGuests", party=terms.party, guests=guests, users=terms.users, stay_s=stay_s)
-    return [Address.parse(text) for text in kept["addresses"]], kept["joined"]
+        kept = registrar.ask(KeepGuests(terms.party, guests, terms.users, stay_s))
+    return [Address.parse(text) for text in kept.addresses], kept.joined
 
 
 def read_slots(collector: Connection, constraint: str, projection: Sequence[str] = ()) -> list[ClassAd]:
-    slots = collector.listed("QueryAds", "ads", type="Machine", constraint=constraint, projection=projection)
-    return list(map(ClassAd, slots))
+    pages = collector.pages(QueryAds("Machine", constraint, list(projection)))
+    return [slot for page in pages for slot in page.ads]
 
 
-def read_jobs(schedd: Connection, selection: dict[str, object], projection: list[str]) -> list[ClassAd]:
-    jobs = schedd.listed("QueryJobs", "jobs", selection=selection, projection=projection)
-    return list(map(ClassAd, islice(jobs, MAX_JOBS_READ)))
+def read_jobs(schedd: Connection, selection: Selection, projection: list[str]) -> list[ClassAd]:
+    pages = schedd.pages(QueryJobs(selection, projection=projection))
+    return list(islice((job for page in pages for job in page.jobs), MAX_JOBS_READ))
 
 
 def workers_slots(home: Home, terms: AllocationSpec) -> list[ClassAd]:
@@ -46,11 +49,11 @@ def workers_slots(home: Home, terms: AllocationSpec) -> list[ClassAd]:
         return read_slots(collector, f"OverflowParty =?= {quote(terms.party)} && PartitionableSlot =?= true")
 
 
-def waiting_jobs(terms: AllocationSpec) -> str:
+def waiting_jobs(terms: AllocationSpec, scope: str) -> str:
     """A constraint for the jobs of the borrowing's users that wait for a slot."""
     return (
-        f"JobStatus == {JobStatus.IDLE.value} && JobUniverse == {Universe.VANILLA.value}"
-        f" && {user_clause(terms.users, 'MY')}"
+        f"{scope}.JobStatus == {JobStatus.IDLE.value} && {scope}.JobUniverse == {Universe.VANILLA.value}"
+        f" && {user_clause(terms.users, scope)}"
     )
 
 
@@ -59,7 +62,7 @@ def idle_groups(home: Home, terms: AllocationSpec, projection: list[str]) -> lis
     found: list[Autocluster] = []
     for name in list_schedds(home):
         with contextlib.suppress(UserError), connect(Target(home, name), "schedd", _TIMEOUT_S) as schedd:
-            groups = grouped(read_jobs(schedd, {"constraint": waiting_jobs(terms)}, projection))
+            groups = grouped(read_jobs(schedd, Selection(constraint=waiting_jobs(terms, "MY")), projection))
             whys = ask_why(schedd, [group.last_job for group in groups], in_full=False)
             found += [group._replace(why=whys.get(group.last_job)) for group in groups]
     return found

@@ -12,8 +12,9 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.records import to_record
-from pybatchd.jobs.batches import BORROWING_TERMS
 
+SPEC_ATTRIBUTE = "OverflowTerms"
+IS_BORROWING = f"isString({SPEC_ATTRIBUTE})"
 STATE_ATTRIBUTE = "OverflowState"
 # How many runs of the allocator had ended when one last got going.
 SOUND_START_ATTRIBUTE = "OverflowSoundStart"
@@ -114,6 +115,6 @@ def from_text(kind: type[_Record], text: str) -> _Record:
 
 
 def read_borrowing(job: ClassAd) -> tuple[AllocationSpec, AllocatorState]:
-    return from_text(AllocationSpec, job.string(BORROWING_TERMS)), from_text(
+    return from_text(AllocationSpec, job.string(SPEC_ATTRIBUTE)), from_text(
         AllocatorState, job.string(STATE_ATTRIBUTE, "{}")
     )

@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 
+from pybatchd.common.base.durations import parse_duration
 from pybatchd.common.base.errors import UserError
 from pybatchd.overflow.core import Cancel, Phase, SlurmJob
 from pybatchd.overflow.records import AllocationSpec
@@ -40,10 +41,11 @@ _EMPTY_JOB = "#!/bin/bash\n"
 
 
 class SlurmError(UserError):
-    def __init__(self, words: str, is_certain: bool) -> None:
+    def __init__(self, words: str, is_certain: bool, status: int | None = None) -> None:
         """`is_certain` if the command is known to have done nothing."""
         super().__init__(words)
         self.is_certain = is_certain
+        self.status = status
 
 
 class Slurm:
@@ -144,7 +146,9 @@ class Slurm:
             # sbatch can give up on an answer to a request that the controller goes on to grant.
             is_lost = re.search("timed out|zero bytes|receive failure", complaint, re.IGNORECASE)
             is_certain = int(found[2]) not in range(129, 255) and not is_lost
-            raise SlurmError(complaint or f"Slurm's command ended with status {found[2]}", is_certain)
+            raise SlurmError(
+                complaint or f"Slurm's command ended with status {found[2]}", is_certain, int(found[2])
+            )
         return found[1]
 
     def _call(self, script: str) -> tuple[str, str]:
@@ -186,11 +190,9 @@ def worker_script(terms: AllocationSpec, orders: str) -> str:
     return "\n".join(lines)
 
 
-def parse_time(text: str) -> int | None:
+def parse_time(text: str) -> float | None:
     """Slurm's `[days-][hours:]minutes:seconds`. None for its words, such as UNLIMITED."""
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text.strip())
-    units_s = (86400, 3600, 60, 1)
-    return sum(int(n) * unit for n, unit in zip(found.groups("0"), units_s, strict=True)) if found else None
+    return parse_duration(text if text.count(":") == 2 else f"0:{text.strip()}")
 
 
 def _as_input(text: str) -> str:

@@ -22,6 +22,7 @@ from pybatchd.common.pool.control.stop_requests import StopMode
 from pybatchd.common.pool.home import HOME_VARIABLE, Home
 from pybatchd.common.pool.security.guests import user_clause
 from pybatchd.common.pool.security.tokens import read_token
+from pybatchd.common.protocol.messages.machine import DrainMachine
 from pybatchd.hosts import joining, pool_control
 from pybatchd.overflow import offer
 from pybatchd.overflow.pool_view import read_slots
@@ -77,7 +78,7 @@ def _time_left_s(terms: AllocationSpec, slurm_id: str, elapsed_s: float) -> floa
     return left_s
 
 
-class Watch:
+class IdleTimer:
     """Tells when the worker has been without a job for long enough."""
 
     def __init__(self, home: Home, name: str, idle_timeout_s: float) -> None:
@@ -111,7 +112,7 @@ class Watch:
         """The startd has the last word, since the collector may only be out of reach."""
         try:
             with connect(self._home, "startd", _TIMEOUT_S) as startd:
-                startd.ask("DrainMachine", reason="the worker is idle", check=_IS_EMPTY)
+                startd.ask(DrainMachine(reason="the worker is idle", check=_IS_EMPTY))
         except UserError:
             return False
         return True
@@ -136,7 +137,7 @@ def _serve(home: Home, orders: WorkerSpec, retires_at: float, termination: Termi
     """Returns why it is time to leave."""
     name = joining.join_pool(home, read_token(orders.token), None).name
     pool_control.start_pool(home)
-    watch = Watch(home, name, orders.terms.idle_timeout_s)
+    watch = IdleTimer(home, name, orders.terms.idle_timeout_s)
     pause_s = min(_LOOK_INTERVAL_S, orders.terms.idle_timeout_s / 4)
     while not termination.comes_within(min(pause_s, retires_at - time.time())):
         if time.time() >= retires_at:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 
+from pybatchd.common.base.durations import split_duration
+
 
 def printable(text: str) -> str:
     """Control characters could move the cursor or forge a row."""
@@ -25,9 +27,7 @@ def show_date(seconds: float) -> str:
 
 def show_duration(seconds: float) -> str:
     """Such as `  0+01:06:40`: days, hours, minutes and seconds."""
-    minutes, second = divmod(int(seconds) if 0 < seconds < 2**63 else 0, 60)
-    hours, minute = divmod(minutes, 60)
-    days, hour = divmod(hours, 24)
+    days, hour, minute, second = split_duration(int(seconds) if 0 < seconds < 2**63 else 0)
     return f"{days:>3}+{hour:02}:{minute:02}:{second:02}"
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # What ends sooner than this needs no bar.
 QUIET_AT_FIRST_S = 0.5
 _REDRAW_S = 0.1
-_LONGEST_TITLE = 28
+_MAX_TITLE = 28
 
 
 class Bar(NamedTuple):
@@ -112,7 +112,7 @@ def _picture(bars: list[Bar], paces: list[str]) -> RenderableType:
     lines: list[RenderableType] = []
     for bar, title, count, its_pace in zip(bars, titles, counts, paces, strict=True):
         row = Table.grid(padding=(0, 1), expand=True)
-        row.add_column(width=min(title_width, _LONGEST_TITLE), no_wrap=True)
+        row.add_column(width=min(title_width, _MAX_TITLE), no_wrap=True)
         row.add_column(ratio=1)
         row.add_column(width=count_width + pace_width + 2, no_wrap=True)
         colour = "red" if bar.has_trouble else "green"

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import format_attribute, format_long
-from pybatchd.common.submit.context import Cluster
+from pybatchd.common.submit import Cluster
 
 
 def as_sent(cluster: Cluster) -> Iterator[str]:
-    """For each job, what is sent to the schedd. The first job's lines start with the cluster's."""
+    """Yield the attributes that are sent for each job. The first job's include the cluster's."""
     shared = {"ClusterId": cluster.id} | cluster.ad.flat()
     status = shared.pop("JobStatus", 1)
     for proc, differences in enumerate(cluster.procs):
@@ -20,6 +20,6 @@ def as_sent(cluster: Cluster) -> Iterator[str]:
 
 
 def in_full(cluster: Cluster) -> Iterator[str]:
-    """For each job, all its attributes."""
+    """Yield all the attributes of each job."""
     for job in cluster.jobs():
         yield format_long(ClassAd(job.flat()))

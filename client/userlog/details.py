@@ -1,4 +1,4 @@
-"""Reads the details back out of an event's text. A line that is absent or unknown costs only itself."""
+"""Parses the details out of an event's text. A missing or unknown line does not affect the others."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ _RESOURCE_TABLE = r"^(\tPartitionable Resources *:.*)\n((?:\t   .*\n)+)"
 
 
 def parse_details(number: int, body: str) -> dict[str, Attribute]:
-    """The details that `Event` lists for this type; none for a type that we do not know."""
+    """Return the details that `Event` lists for this type. An unknown type has none."""
     details = _match_all(_PATTERNS.get(number, []), body)
     if number == EventType.JOB_EVICTED:
         details["Checkpointed"] = "\n\t(1) Job was checkpointed" in body

@@ -1,4 +1,4 @@
-"""An event that was read, in the formats of `condor_wait -echo`."""
+"""Formats an event for `pywait -echo`, as `condor_wait -echo` does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What became of each job: a function of the set of events, so order and repeats change nothing."""
+"""Works out how each job ended. The result does not depend on the order of events, or on repeats."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _ABOUT_A_JOB = frozenset(EventType) - {EventType.POST_SCRIPT_TERMINATED}
 
 
 class JobEnding(NamedTuple):
-    """How a job ended: by itself, with an exit code or a signal, or else by removal. -1 is "none"."""
+    """How a job ended: with an exit code, by a signal, or by removal. An absent number is -1."""
 
     terminated: bool
     time: float
@@ -22,6 +22,8 @@ class JobEnding(NamedTuple):
 
 
 class _History:
+    """The submit events and the endings that a log has for one job id."""
+
     __slots__ = ("endings", "first_submits")
 
     def __init__(self) -> None:
@@ -32,12 +34,12 @@ class _History:
         # A new pool counts from 1.0 again, and may append to an old log. A repeated submit event has the
         # same host; one from another host is another job, which earlier endings are not about.
         since = max(self.first_submits.values()) if len(self.first_submits) > 1 else -math.inf
-        # A termination beats a removal, which can only have come too late.
+        # A termination wins over a removal, since the removal must have come too late.
         return max((ending for ending in self.endings if ending.time >= since), default=None)
 
 
 class Outcomes:
-    """Any event of a known type shows that its job exists; only 005 and 009 end it."""
+    """The jobs of a log. Any known event shows that its job exists; a termination or an abort ends it."""
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self._histories: dict[tuple[int, int], _History] = {}
@@ -63,9 +65,9 @@ class Outcomes:
         else:
             return
         if history.endings:
-            self._settle(job, history.ending())
+            self._record_ending(job, history.ending())
 
-    def _settle(self, job: tuple[int, int], ending: JobEnding | None) -> None:
+    def _record_ending(self, job: tuple[int, int], ending: JobEnding | None) -> None:
         if ending:
             self.ended[job] = ending
             self.unfinished.discard(job)

@@ -13,17 +13,17 @@ from pybatchd.common.platform.file_system import open_to_follow
 from pybatchd.common.userlog.events import Event
 from pybatchd.userlog.records import Record, RecordSplitter
 
-# Looking works on every file system, shared ones included, and a look costs microseconds.
+# The log is polled, because that works on shared file systems too and costs only microseconds.
 LOOK_INTERVAL_S = 0.02
 _BLOCK_BYTES = 1024 * 1024
 _REMEMBERED_BYTES = 4096
 
 
 class LogReader:
-    """Each call gives the whole events that are new since the last one. A missing file has none yet.
+    """Returns, at each call, the complete events that are new since the last. A missing file has none.
 
-    A file that was truncated, rewritten or replaced is read again from its start, so events may repeat;
-    `Outcomes` takes that. Calls block on the file system.
+    A file that was truncated, rewritten or replaced is read again from its start, so events may repeat.
+    `Outcomes` ignores the repeats. Calls block on the file system.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -48,7 +48,8 @@ class LogReader:
 
     def records(self) -> Iterator[Record]:
         """Like `events`, but leaves the details unparsed, which is several times quicker."""
-        # Look first: what is written to a file just before it is replaced must still be read.
+        # Take the file's status before reading, so that what is written just before a replacement is still
+        # read.
         try:
             named = os.stat(self._path)
         except FileNotFoundError:
@@ -78,7 +79,8 @@ class LogReader:
 
     def _read_on(self, file: BinaryIO) -> Iterator[Record]:
         yield from self._undelivered
-        # The size alone would miss a file that was cut and has grown again.
+        # Compare the last bytes, since the size alone would miss a file that was truncated and has grown
+        # again.
         file.seek(self._offset - len(self._last_bytes))
         if file.read(len(self._last_bytes)) != self._last_bytes:
             self._rewind()

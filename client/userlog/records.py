@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pybatchd.common.userlog.events import Event, EventType
 from pybatchd.userlog.details import parse_details
 
-# Text that runs on for longer without a closing line is garbage, and is not kept.
+# Longer text without a closing line is garbage, and is dropped.
 MAX_EVENT_CHARS = 4 * 1024 * 1024
 
 _HEADER = (
@@ -22,7 +22,7 @@ _HEADER = (
 _CLOSING_LINE = re.compile(r"\n\.\.\.[ \t]*(?=\n)")
 _HEADER_AT_LINE_START = re.compile(rf"\n{_HEADER}", re.ASCII)
 _HEADER_AFTER_GARBAGE = re.compile(rf"\n[^ \t\n][^\n]*?{_HEADER}", re.ASCII)
-# No detail can pose as this: none starts with two tabs.
+# A detail cannot imitate this pattern, because no detail starts with two tabs.
 _TERMINATION_IN_MID_LINE = re.compile(
     rf"(?=005){_HEADER}(?=Job terminated\.\n(?:\t\([01]\) .*\n){{1,2}}\t\tUsr )", re.ASCII
 )
@@ -52,7 +52,7 @@ class RecordSplitter:
         self._unclosed = "\n"
 
     def feed(self, data: bytes, now: float) -> list[Record]:
-        """The events that `data` completes. `now` gives old-style dates their year."""
+        """Return the events that `data` completes. `now` supplies the year for dates that have none."""
         text = self._unclosed + self._decode(data).replace("\r", "")
         *closed, unclosed = _CLOSING_LINE.split(text)
         self._unclosed = unclosed[-MAX_EVENT_CHARS:]
@@ -75,7 +75,7 @@ def _encoding(start: bytes) -> str:
 
 
 def _last_header(piece: str) -> re.Match[str] | None:
-    """What precedes the last header is garbage, or an event that a crash tore."""
+    """Find the last event header. Anything before it is garbage, or an event that a crash cut short."""
     headers = list(_HEADER_AT_LINE_START.finditer(piece))
     header = headers[-1] if headers else _HEADER_AFTER_GARBAGE.search(piece)
     # A job's end must be found even when it was appended to half a line.
@@ -98,7 +98,7 @@ def _last_record(piece: str, today: int) -> Record | None:
 
 @lru_cache(maxsize=256)
 def _epoch_seconds(stamp: str, today: int) -> float:
-    """A date without a year is the latest that is not in the future. An impossible date is 0."""
+    """Parse a date. Without a year, it is the latest that is not in the future. An invalid date is 0."""
     if stamp[2] != "/":
         return _iso_seconds(stamp) or 0.0
     latest = (today + 2) * 86400

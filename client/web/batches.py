@@ -8,17 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import HAS_FAILED, JobState, is_counted, state_of
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.batches import BATCH_NAMES, BatchKey, batch_key, by_batch, is_dag_manager
 from pybatchd.jobs.job_counts import count_clusters
 from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.jobs.selection import JobSelection
 from pybatchd.web.jobs import batch_name, job_rows
-from pybatchd.web.pool_client import Json, PoolClient, Shared
+from pybatchd.web.pool_client import CachedAnswer, Json, PoolClient
 from pybatchd.web.timeline import shown_state
 
 _NAMES = (*BATCH_NAMES, "DAG_NodesFutile")
-_MOST_SUMMARY_ADS = 20_000
-_MOST_BATCHES = 200
+_MAX_SUMMARY_ADS = 20_000
+_MAX_BATCHES = 200
 _STATUSES = {"idle": JobStatus.IDLE, "running": JobStatus.RUNNING, "held": JobStatus.HELD}
 FILTERS = ("", *_STATUSES, "finished", "failed")
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
@@ -27,19 +27,19 @@ _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 class Batches:
     def __init__(self, pool: PoolClient) -> None:
         self._pool = pool
-        self._shared_summary = Shared(self._summary)
+        self._cached_summary = CachedAnswer(self._summary)
 
     def describe_all(self, search: str) -> Json:
         """The newest first."""
-        ads, is_whole = self._shared_summary()
+        ads, is_whole = self._cached_summary()
         batches, search = list(_gather(ads).values())[::-1], search.lower()
         found = [batch for batch in batches if search in f"{batch_name(batch[0])} {_owner(batch[0])}".lower()]
-        listed = self._describe(found[:_MOST_BATCHES])
+        listed = self._describe(found[:_MAX_BATCHES])
         return {"batches": listed, "found": len(found), "total": len(batches), "is_whole": is_whole}
 
     def describe_one(self, cluster: int, state: str, cursor: str) -> Json:
         first, _ = self._pool.job(str(cluster))
-        members = self._members(first, self._shared_summary()[0])
+        members = self._members(first, self._cached_summary()[0])
         (described,) = self._describe([members or [ClassAd({"JobCount": 0}, first)]])
         if state in _STATUSES and not members:
             state = "finished"
@@ -47,8 +47,8 @@ class Batches:
         if state in _STATUSES and not any(ad.integer("JobStatus") == _STATUSES[state] for ad in members):
             return {**page, "jobs": [], "next": None}
         constraint = f"JobStatus == {_STATUSES[state].value}" if state in _STATUSES else ""
-        selection = JobSelection(
-            _clusters([first, *members]), (), HAS_FAILED if state == "failed" else constraint
+        selection = Selection(
+            _clusters([first, *members]), [], HAS_FAILED if state == "failed" else constraint
         )
         is_history = state in ("finished", "failed") or not members
         return {**page, **job_rows(self._pool, selection, is_history, cursor)}
@@ -60,15 +60,15 @@ class Batches:
         if is_removal and is_dag_manager(first):
             return [str(cluster)]
         # The summary for the pages is cut short in a long queue, and an action must reach the whole batch.
-        with ScheddClient(self._pool.target) as line:
-            ads = list(line.ads(JobSelection(owners=[_owner(first)]), _NAMES, summary=True))
+        with ScheddClient(self._pool.target) as client:
+            ads = list(client.ads(Selection(owners=[_owner(first)]), _NAMES, summary=True))
         clusters = _clusters([first, *self._members(first, ads)])
         if newest is None or is_dag_manager(first):
             return clusters
         return [each for each in clusters if int(each) <= max(newest, cluster)]
 
     def forget(self) -> None:
-        self._shared_summary.forget()
+        self._cached_summary.forget()
 
     def _describe(self, batches: Sequence[Sequence[ClassAd]]) -> list[Json]:
         plain = (ad for batch in batches if not is_dag_manager(batch[0]) for ad in batch)
@@ -82,7 +82,7 @@ class Batches:
         ]
 
     def _summary(self, *ids: str) -> tuple[list[ClassAd], bool]:
-        ads, more = self._pool.jobs(JobSelection(ids), _NAMES, _MOST_SUMMARY_ADS, summary=True)
+        ads, more = self._pool.jobs(Selection(list(ids)), _NAMES, _MAX_SUMMARY_ADS, summary=True)
         return ads, more is None
 
     def _members(self, first: ClassAd, ads: Sequence[ClassAd]) -> list[ClassAd]:
@@ -127,8 +127,8 @@ def _node_counts(batch: Sequence[ClassAd]) -> Counter[str]:
             counts[shown_state(state_of(ad))] += ad.integer("JobCount", 1)
     ended = {name.lower(): manager.integer(f"DAG_Nodes{name}") for name in ("Done", "Failed", "Futile")}
     queued = _clusters(ad for ad in batch if ad.integer("DAGManJobId") == manager.integer("ClusterId"))
-    rest = manager.integer("DAG_NodesTotal") - sum(ended.values()) - len(queued)
-    counts.update({**ended, "removed" if manager.integer("JobStatus") in _ENDED else "waiting": rest})
+    remaining = manager.integer("DAG_NodesTotal") - sum(ended.values()) - len(queued)
+    counts.update({**ended, "removed" if manager.integer("JobStatus") in _ENDED else "waiting": remaining})
     return +counts
 
 

@@ -39,8 +39,8 @@ _STATE_AFTER: dict[int, str] = {
     EventType.JOB_RELEASED: "idle",
 }
 _ENDINGS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
-_MOST_LISTED = 100
-_MOST_KEPT_DAGS = 4
+_MAX_LISTED = 100
+_MAX_KEPT_DAGS = 4
 
 
 def _dag_file_of(manager: ClassAd) -> str:
@@ -124,7 +124,7 @@ class _Run:
         nodes, boxes, search = self._dag.nodes, self._picture.boxes, search.lower()
         among = boxes[box].nodes if box is not None and box < len(boxes) else range(len(nodes))
         found = [index for index in among if search in nodes[index].name.lower()]
-        first = heapq.nsmallest(_MOST_LISTED, found, key=lambda index: _URGENCY.index(states[index]))
+        first = heapq.nsmallest(_MAX_LISTED, found, key=lambda index: _URGENCY.index(states[index]))
         return {"found": len(found), "nodes": [self._node(index, states[index]) for index in first]}
 
     def _node(self, index: int, state: str) -> Json:
@@ -145,6 +145,6 @@ class _Run:
         return min(set(jobs.values()), key=_URGENCY.index, default="running")
 
 
-@functools.lru_cache(maxsize=_MOST_KEPT_DAGS)
+@functools.lru_cache(maxsize=_MAX_KEPT_DAGS)
 def _open_run(folder: str, name: str, manager: int, submitted_at: int, _changed_at: float) -> _Run:
     return _Run(folder, name, manager, submitted_at)

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.accounting import QueryPriorities
 from pybatchd.web.pool_client import Json, PoolClient
 
-_MOST_USERS = 200
+_MAX_USERS = 200
 
 
 def describe_shares(pool: PoolClient) -> Json:
-    answer = pool.ask("negotiator", "QueryPriorities")
-    accounts = [ClassAd(ad) for ad in answer["accounts"]]
-    users = [ad for ad in accounts if not ad.boolean("IsAccountingGroup")]
+    answer = pool.ask("negotiator", QueryPriorities())
+    users = [ad for ad in answer.accounts if not ad.boolean("IsAccountingGroup")]
     users.sort(key=lambda ad: (not _is_active(ad), ad.number("Priority")))
     # One group stands for all who are in none.
-    groups = [ad for ad in accounts if ad.boolean("IsAccountingGroup")]
+    groups = [ad for ad in answer.accounts if ad.boolean("IsAccountingGroup")]
     return {
-        "users": [_account(ad) for ad in users[:_MOST_USERS]],
+        "users": [_account(ad) for ad in users[:_MAX_USERS]],
         "total": len(users),
         "in_use": sum(ad.number("WeightedResourcesUsed") for ad in users),
         "groups": [_group(ad) for ad in groups] if len(groups) > 1 else [],
-        "warnings": answer["warnings"],
+        "warnings": answer.warnings,
     }
 
 

@@ -11,7 +11,7 @@ from pybatchd.common.pool.home import Home
 from pybatchd.web.pool_client import Json, NotFoundError
 
 _REPORT_NAME = re.compile(r"([^/\\:]+)-([0-9]{8}T[0-9]{6}\.[0-9]{6})Z\.txt")
-_MOST_REPORTS = 100
+_MAX_REPORTS = 100
 _REPORT_BYTES = 2**18
 _UNREADABLE = "Only the pool's administrator can read this report."
 
@@ -25,7 +25,7 @@ def daemon_states(home: Home) -> dict[str, DaemonStatus]:
 def describe_daemons(home: Home) -> Json:
     daemons = [{"name": name, **state._asdict()} for name, state in daemon_states(home).items()]
     names = (_REPORT_NAME.fullmatch(path.name) for path in report_folder(home).glob("*.txt"))
-    newest = sorted(filter(None, names), key=lambda name: name[2], reverse=True)[:_MOST_REPORTS]
+    newest = sorted(filter(None, names), key=lambda name: name[2], reverse=True)[:_MAX_REPORTS]
     reports = [
         {
             "name": name[0],

@@ -12,6 +12,7 @@ from pybatchd.common.base.paths import NULL_FILE, resolve
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.platform.user_files import open_without_waiting
+from pybatchd.common.protocol.messages.queue import TailJob
 from pybatchd.common.userlog.events import Event
 from pybatchd.userlog.records import RecordSplitter
 from pybatchd.web.pool_client import Json, PoolClient
@@ -20,7 +21,7 @@ STREAMS = {"stdout": "Out", "stderr": "Err"}
 
 _OUTPUT_BYTES = 2**15
 _LOG_BYTES = 2**24
-_MOST_EVENTS = 1000
+_MAX_EVENTS = 1000
 _CLOSING_LINE = b"\n..."
 
 
@@ -43,11 +44,10 @@ def _output(pool: PoolClient, job: ClassAd, job_id: str, stream: str) -> bytes:
     if not job.integer("NumJobStarts"):
         raise UserError("The job has not started.")
     if job.integer("JobStatus") in (JobStatus.RUNNING, JobStatus.SUSPENDED):
-        request = {"job": job_id, "name": stream, "offset": -_OUTPUT_BYTES, "max_bytes": _OUTPUT_BYTES}
-        answer = pool.ask("schedd", "TailJob", **request)
-        if answer["problem"]:
-            raise UserError(answer["problem"])
-        return bytes(answer["data"])
+        answer = pool.ask("schedd", TailJob(job_id, stream, -_OUTPUT_BYTES, _OUTPUT_BYTES))
+        if answer.problem:
+            raise UserError(answer.problem)
+        return answer.data
     if not pool.has_files_of(job):
         raise UserError("The file is on the job's submit host.")
     return _read_end(job, name, _OUTPUT_BYTES)
@@ -62,7 +62,7 @@ def logged_events(job: ClassAd) -> list[Event]:
         return []
     cluster, proc = job.integer("ClusterId"), job.integer("ProcId")
     mark, pieces, end = f" ({cluster:03}.{proc:03}.".encode("ascii"), list[bytes](), len(data)
-    while len(pieces) < _MOST_EVENTS and (found := data.rfind(mark, 0, end)) >= 0:
+    while len(pieces) < _MAX_EVENTS and (found := data.rfind(mark, 0, end)) >= 0:
         end = data.rfind(b"\n", 0, found) + 1
         if (close := data.find(_CLOSING_LINE, found)) >= 0:
             pieces.append(data[end:close] + _CLOSING_LINE + b"\n")

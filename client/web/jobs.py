@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.common.base.paths import base_name
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, state_of
 from pybatchd.common.job.url_secrets import hide_url_secrets
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.jobs.explain_request import explain
 from pybatchd.jobs.schedd_client import id_of
-from pybatchd.jobs.selection import JobSelection
 from pybatchd.rpc.connect import connect
 from pybatchd.web.job_files import logged_events
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
@@ -20,19 +18,19 @@ from pybatchd.web.timeline import outcome_of, shown_state, timeline
 ACTIONS = ("hold", "release", "remove")
 
 _PAGE_ROWS = 25
-_LONGEST_IN_ROW = 160
-_LONGEST_COMMAND = 1000
+_MAX_IN_ROW = 160
+_MAX_COMMAND = 1000
 _ROW_NAMES = [*OUTCOME_ATTRIBUTES, *"Cmd Args Arguments EnteredCurrentStatus RemoteHost JobBatchName".split()]
 
 
-def job_rows(pool: PoolClient, selection: JobSelection, is_history: bool, cursor: str = "") -> Json:
+def job_rows(pool: PoolClient, selection: Selection, is_history: bool, cursor: str = "") -> Json:
     jobs, more = pool.jobs(selection, _ROW_NAMES, _PAGE_ROWS, history=is_history, cursor=cursor)
     idle = [id_of(job) for job in jobs if job.integer("JobStatus") == JobStatus.IDLE]
     reasons = explain(pool.target, idle, in_full=False) if idle else {}
     rows = []
     for job in jobs:
         remark = reason.brief if (reason := reasons.get(id_of(job))) else _remark(job)
-        rows.append({**_outline(job, _LONGEST_IN_ROW), "remark": _cut(remark, _LONGEST_IN_ROW)})
+        rows.append({**_outline(job, _MAX_IN_ROW), "remark": _cut(remark, _MAX_IN_ROW)})
     return {"jobs": rows, "next": more}
 
 
@@ -43,7 +41,7 @@ def describe_job(pool: PoolClient, job_id: str) -> Json:
         # The job may have moved on meanwhile, and its state must not lag behind its timeline.
         job, _ = pool.job(job_id)
     return {
-        **_outline(job, _LONGEST_COMMAND),
+        **_outline(job, _MAX_COMMAND),
         "remark": hide_url_secrets(_remark(job)),
         "owner": job.string("Owner"),
         "batch": batch_name(job),
@@ -66,19 +64,19 @@ def describe_job(pool: PoolClient, job_id: str) -> Json:
 
 def describe_reason(pool: PoolClient, job_id: str) -> Json:
     for reason in explain(pool.target, [job_id]).values():
-        texts = {"story": reason.story, "fixes": reason.fixes}
+        texts = {"story": reason.details, "fixes": reason.fixes}
         hidden = {key: list(map(hide_url_secrets, lines)) for key, lines in texts.items()}
-        return {**reason._asdict(), **hidden, "brief": hide_url_secrets(reason.brief)}
+        return {"cause": reason.cause, **hidden, "brief": hide_url_secrets(reason.brief)}
     raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
 
 
-def act(pool: PoolClient, action: str, ids: Sequence[str]) -> Json:
+def act(pool: PoolClient, action: str, ids: list[str]) -> Json:
     """The schedd decides by the account that pyweb runs as."""
     assert ids, "no ids would mean every job"
     # With more patience than a query, since there may be many jobs.
     with connect(pool.target, "schedd") as schedd:
-        acted = schedd.ask("ActOnJobs", action=action, selection={"ids": ids}, reason="via pyweb")
-    return {"changed": acted["changed"]}
+        acted = schedd.ask(ActOnJobs(Action(action), Selection(ids), "via pyweb"))
+    return {"changed": acted.changed}
 
 
 def batch_name(job: ClassAd) -> str:

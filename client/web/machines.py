@@ -12,8 +12,8 @@ from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 # A partitionable slot's ad has only what is left of it, so the sum over all slots is the whole.
 RESOURCES = {"cpus": "Cpus", "memory": "Memory", "gpus": "GPUs"}
 
-_MOST_MACHINES = 200
-_MOST_SLOTS = 500
+_MAX_MACHINES = 200
+_MAX_SLOTS = 500
 # Those that may need a look come first.
 _STATES = ("resting", "draining", "owner", "busy", "idle")
 
@@ -34,7 +34,7 @@ def describe_machines(slots: Sequence[ClassAd], search: str) -> Json:
     found = [name for name in machines if search.lower() in name.lower() or search.lower() == states[name]]
     found.sort(key=lambda name: (_STATES.index(states[name]), name))
     return {
-        "machines": [_machine(name, machines[name]) for name in found[:_MOST_MACHINES]],
+        "machines": [_machine(name, machines[name]) for name in found[:_MAX_MACHINES]],
         "found": len(found),
         "total": len(machines),
     }
@@ -50,7 +50,7 @@ def describe_machine(pool: PoolClient, name: str) -> Json:
     schedd = ""
     with contextlib.suppress(UserError), pool.connect("schedd") as connection:
         schedd = connection.name
-    slots = [_slot(slot) for slot in own[:_MOST_SLOTS]]
+    slots = [_slot(slot) for slot in own[:_MAX_SLOTS]]
     return {**_machine(name, own), "slots": slots, "total": len(own), "schedd": schedd}
 
 

@@ -10,8 +10,9 @@ from typing import Generic, TypeVar
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.security.membership import read_membership
-from pybatchd.common.protocol.frames import Fields
-from pybatchd.jobs.selection import JobSelection
+from pybatchd.common.protocol.messages.collector import QueryAds
+from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
+from pybatchd.common.protocol.schema import Reply, Request
 from pybatchd.rpc.connect import Connection, Target, connect
 
 Json = dict[str, object]
@@ -20,9 +21,9 @@ _Answer = TypeVar("_Answer")
 _TIMEOUT_S = 8.0
 _FRESH_S = 1.0
 # A costly answer is kept this many times as long as it took, which spares the daemon.
-_REST_FACTOR = 10
+_CACHE_FACTOR = 10
 # The schedd looks at a bounded number of jobs for each page, so this bounds a search.
-_MOST_PAGES = 20
+_MAX_PAGES = 20
 _SLOT_NAMES = """Name Machine SlotType State Activity EnteredCurrentActivity Cpus Memory GPUs JobId JobStart
     RemoteUser RemoteScheddName OpSys Arch TotalLoadAvg Draining RestReason RestUntil
     DesktopProblem""".split()
@@ -32,7 +33,7 @@ class NotFoundError(UserError):
     pass
 
 
-class Shared(Generic[_Answer]):
+class CachedAnswer(Generic[_Answer]):
     """One answer, or one failure, for all who ask at about the same time."""
 
     def __init__(self, ask: Callable[[], _Answer]) -> None:
@@ -49,7 +50,7 @@ class Shared(Generic[_Answer]):
                 except UserError as error:
                     self._outcome = error
                 took_s = time.monotonic() - started
-                self._good_until = started + took_s + min(max(_FRESH_S, _REST_FACTOR * took_s), _TIMEOUT_S)
+                self._good_until = started + took_s + min(max(_FRESH_S, _CACHE_FACTOR * took_s), _TIMEOUT_S)
             if isinstance(self._outcome, UserError):
                 raise self._outcome.with_traceback(None)
             return self._outcome
@@ -63,22 +64,23 @@ class PoolClient:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.home = target.home
-        self.slots = Shared(lambda: self.ads("Machine", _SLOT_NAMES))
+        self.slots = CachedAnswer(lambda: self.ads("Machine", _SLOT_NAMES))
 
     def connect(self, daemon: str) -> Connection:
         return connect(self.target, daemon, _TIMEOUT_S)
 
-    def ask(self, daemon: str, kind: str, /, **fields: object) -> Fields:
+    def ask(self, daemon: str, request: Request[Reply]) -> Reply:
         with self.connect(daemon) as connection:
-            return connection.ask(kind, **fields)
+            return connection.ask(request)
 
     def ads(self, kind: str, projection: Sequence[str] = ()) -> list[ClassAd]:
         with self.connect("collector") as collector:
-            return list(map(ClassAd, collector.listed("QueryAds", "ads", type=kind, projection=projection)))
+            pages = collector.pages(QueryAds(kind, projection=list(projection)))
+            return [ad for page in pages for ad in page.ads]
 
     def jobs(
         self,
-        selection: JobSelection,
+        selection: Selection,
         projection: Sequence[str],
         limit: int,
         *,
@@ -88,22 +90,20 @@ class PoolClient:
     ) -> tuple[list[ClassAd], str | None]:
         """The jobs, and the cursor to go on from. A long search gives up with fewer than `limit`."""
         jobs: list[ClassAd] = []
-        request = {"selection": selection._asdict(), "projection": projection, "history": history}
+        query = QueryJobs(selection, history, projection=list(projection), cursor=cursor, summary=summary)
         with self.connect("schedd") as schedd:
-            for _ in range(_MOST_PAGES):
-                page = schedd.ask(
-                    "QueryJobs", **request, summary=summary, cursor=cursor, limit=limit - len(jobs)
-                )
-                jobs += map(ClassAd, page["jobs"])
-                cursor = page["next"]
-                if cursor is None or len(jobs) >= limit:
+            for _ in range(_MAX_PAGES):
+                page = schedd.ask(query.replace(limit=limit - len(jobs)))
+                jobs += page.jobs
+                if page.next is None or len(jobs) >= limit:
                     break
-        return jobs, cursor
+                query.cursor = page.next
+        return jobs, page.next
 
     def job(self, job_id: str) -> tuple[ClassAd, bool]:
         """Its ad, and whether it is still in the queue."""
         for is_queued in (True, False):
-            if found := self.jobs(JobSelection([job_id]), (), 1, history=not is_queued)[0]:
+            if found := self.jobs(Selection([job_id]), (), 1, history=not is_queued)[0]:
                 return found[0], is_queued
         raise NotFoundError(f"job {job_id} is neither in the queue nor in history.", "Check its id.")
 

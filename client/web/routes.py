@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.job.ids import parse_job_selector
-from pybatchd.jobs.selection import JobSelection
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.rpc.connect import RefusedError
 from pybatchd.web import metrics
 from pybatchd.web.authorization import problem_response
@@ -32,7 +32,7 @@ from pybatchd.web.usage import SPANS_S, UsageHistory, describe_present
 _STATIC = Path(__file__).with_name("static")
 # The system's own table may call a script plain text, which a browser would refuse.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_THREADS_A_ROUTE = 4
+_THREADS_PER_ROUTE = 4
 
 
 class _BadRequestError(UserError):
@@ -73,7 +73,7 @@ def make_app(pool: PoolClient, usage: UsageHistory) -> Starlette:
         "shares": lambda _: describe_shares(pool),
         "daemons": lambda _: describe_daemons(pool.home),
         "report": lambda request: describe_report(pool.home, _option(request, "name")),
-        "history": lambda _: job_rows(pool, JobSelection(), is_history=True),
+        "history": lambda _: job_rows(pool, Selection(), is_history=True),
         "batches": lambda request: batches.describe_all(_option(request, "search")),
         "batches/{cluster}": lambda request: batches.describe_one(
             _cluster(request), _one_of(_option(request, "state"), FILTERS), _option(request, "cursor")
@@ -125,7 +125,7 @@ def _as_json(answer: Json) -> Response:
 
 def _route(address: str, method: str, handler: Callable[[Request], Response]) -> Route:
     # Its own threads, so that a stuck daemon or file system holds up only the routes that need it.
-    threads = trio.CapacityLimiter(_THREADS_A_ROUTE)
+    threads = trio.CapacityLimiter(_THREADS_PER_ROUTE)
 
     async def endpoint(request: Request) -> Response:
         try:

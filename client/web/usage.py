@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.jobs.selection import JobSelection
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.web.machines import RESOURCES, amounts
 from pybatchd.web.pool_client import Json, PoolClient
 
@@ -20,7 +20,7 @@ SPANS_S = (300, 3600, 21600, 86400)
 JOB_COUNTS = {"idle": "IdleJobs", "running": "RunningJobs", "suspended": "SuspendedJobs", "held": "HeldJobs"}
 
 _POINTS = 180
-_MOST_PAST_JOBS = 10_000
+_MAX_PAST_JOBS = 10_000
 _PAST_NAMES = ("JobCurrentStartDate", "LastRemoteWallClockTime", "EnteredCurrentStatus", "CpusProvisioned")
 
 
@@ -88,7 +88,7 @@ def _mean(samples: Sequence[Sample]) -> Sample:
 
 def _recall_past(pool: PoolClient, slots: Sequence[ClassAd], now: float) -> list[Sample]:
     """From the last run of each recent job, and the runs under way."""
-    jobs, more = pool.jobs(JobSelection(), _PAST_NAMES, _MOST_PAST_JOBS, history=True)
+    jobs, more = pool.jobs(Selection(), _PAST_NAMES, _MAX_PAST_JOBS, history=True)
     runs = [
         RunInterval(slot.number("JobStart"), now, slot.integer("Cpus"))
         for slot in slots

@@ -18,6 +18,7 @@ from pybatchd.commands.running.stdin_feeder import Feeder
 from pybatchd.commands.running.streams import Relay
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.macros import literal
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs
 from pybatchd.jobs.outages import through_outages
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.terminal.display import printable
@@ -29,7 +30,7 @@ _EXPLAIN_AFTER_S = 5.0
 _REMOVAL_PATIENCE_S = 30.0
 
 
-class _Run(NamedTuple):
+class _Task(NamedTuple):
     number: int
     # Its line of stdin, if it has one.
     line: str
@@ -37,23 +38,23 @@ class _Run(NamedTuple):
     relays: dict[str, Relay]
 
 
-class Runs:
+class ActiveJobs:
     def __init__(
         self,
         pool: Pool,
-        line: ScheddClient,
+        client: ScheddClient,
         keywords: Item,
         folder: Path,
         signals: Signals,
         feeder: Feeder | None,
     ) -> None:
         self._pool = pool
-        self._line = line
+        self._client = client
         self._keywords = keywords
         self._folder = folder
         self._signals = signals
         self._feeder = feeder
-        self._runs: dict[str, _Run] = {}
+        self._tasks: dict[str, _Task] = {}
         self._count = 0
         self._failures: dict[int, int] = {}
         self._explain_at: float | None = None
@@ -62,7 +63,7 @@ class Runs:
         self._merges_streams = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
 
     def __len__(self) -> int:
-        return len(self._runs)
+        return len(self._tasks)
 
     @property
     def exit_status(self) -> int:
@@ -71,43 +72,43 @@ class Runs:
 
     def start(self, commands: Sequence[tuple[str, list[str]]]) -> None:
         """Each is a line of stdin, or "", and the arguments."""
-        runs = [self._new_run(line) for line, _ in commands]
+        tasks = [self._new_task(line) for line, _ in commands]
         items: list[Item] = []
-        for run, (_, arguments) in zip(runs, commands, strict=True):
-            files = [self._file_for_each_start(stem) for stem in run.relays]
+        for task, (_, arguments) in zip(tasks, commands, strict=True):
+            files = [self._file_for_each_start(stem) for stem in task.relays]
             items.append({"arguments": arguments, "output": files[0], "error": files[-1]})
-        through_outages("pyrun", self._line.target, lambda: self._submit(runs, items))
-        if runs[0].number == 1:
+        through_outages("pyrun", self._client.target, lambda: self._submit(tasks, items))
+        if tasks[0].number == 1:
             self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
 
     def refuse(self, line: str, problem: str) -> None:
-        self._fail(self._new_run(line), NOT_RUN, problem)
+        self._fail(self._new_task(line), NOT_RUN, problem)
 
     def advance(self) -> None:
         """Wait a moment for a job to end, and pass on the input and output so far."""
-        through_outages("pyrun", self._line.target, self._advance)
+        through_outages("pyrun", self._client.target, self._advance)
 
     def remove_all(self) -> None:
-        if ids := list(self._runs):
+        if ids := list(self._tasks):
             try:
                 self._pool.act("remove", ids, reason="pyrun ended")
             except UserError as error:
                 _say(f"{error.problem} Its jobs stay in the queue. Remove them with: pyrm {' '.join(ids)}")
                 return
-            self._line.ask("AwaitJobs", ids=ids, timeout_s=_REMOVAL_PATIENCE_S)
+            self._client.ask(AwaitJobs(ids, _REMOVAL_PATIENCE_S))
 
     def show_last_output(self) -> None:
-        self._copy_output(list(self._runs), is_last=True)
+        self._copy_output(list(self._tasks), is_last=True)
 
-    def _submit(self, runs: list[_Run], items: list[Item]) -> None:
+    def _submit(self, tasks: list[_Task], items: list[Item]) -> None:
         """If the pool went away during a submit, the jobs may have been queued all the same."""
-        key = f"{self._folder.name}-{runs[0].number}"
+        key = f"{self._folder.name}-{tasks[0].number}"
         with self._signals.deferred():
             ids = self._find_submitted(key) if self._unconfirmed_submit == key else []
             self._unconfirmed_submit = key
             keywords = {**self._keywords, f"+{_KEY_ATTRIBUTE}": Raw(f'"{key}"')}
             ids = ids or list(self._pool.submit(None, items=items, count=None, **keywords).ids)
-            self._runs.update(zip(ids, runs, strict=True))
+            self._tasks.update(zip(ids, tasks, strict=True))
 
     def _find_submitted(self, key: str) -> list[str]:
         constraint = f'{_KEY_ATTRIBUTE} == "{key}"'
@@ -117,25 +118,25 @@ class Runs:
     def _advance(self) -> None:
         pause_s = LOOK_INTERVAL_S
         if self._feeder:
-            self._feeder.feed(next(iter(self._runs)))
+            self._feeder.feed(next(iter(self._tasks)))
             pause_s = min(pause_s, self._feeder.pause_s)
-        answer = self._line.ask("AwaitJobs", ids=list(self._runs), timeout_s=pause_s, wants_any=True)
-        if answer["settled"]:
+        answer = self._client.ask(AwaitJobs(list(self._tasks), pause_s, wants_any=True))
+        if answer.settled:
             self._explain_at = None
-            ended = self._pool.wait(answer["settled"])
+            ended = self._pool.wait(answer.settled)
             self._copy_output([job.id for job in ended], is_last=True)
             for job in ended:
                 self._finish(job)
-        self._copy_output(list(self._runs), is_last=False)
+        self._copy_output(list(self._tasks), is_last=False)
         if self._explain_at and time.monotonic() > self._explain_at:
             self._explain_at = None
             self._say_why_none_runs()
 
-    def _new_run(self, line: str) -> _Run:
+    def _new_task(self, line: str) -> _Task:
         self._count += 1
         sinks = {"out": sys.stdout} if self._merges_streams else {"out": sys.stdout, "err": sys.stderr}
         relays = {f"{self._count}.{name}": Relay(sink.buffer, bool(line)) for name, sink in sinks.items()}
-        return _Run(self._count, line, relays)
+        return _Task(self._count, line, relays)
 
     def _file_for_each_start(self, stem: str) -> Raw:
         """A job that starts again would otherwise empty its file before we have read all of it."""
@@ -146,33 +147,33 @@ class Runs:
         for name in sorted(os.listdir(self._folder), key=lambda name: (len(name), name)):
             files.setdefault(name.partition("-")[0], []).append(self._folder / name)
         for job_id in ids:
-            for stem, relay in self._runs[job_id].relays.items():
+            for stem, relay in self._tasks[job_id].relays.items():
                 if relay.copy(files.get(stem, [])) and stem.endswith("out"):
                     _say(f"job {job_id} has started again, and so does its output.")
                 if is_last:
                     relay.finish()
 
     def _finish(self, job: Job) -> None:
-        run = self._runs[job.id]
+        task = self._tasks[job.id]
         if job.status == "held":
             self._pool.act("remove", job, reason="pyrun does not wait for a held job")
-        del self._runs[job.id]
+        del self._tasks[job.id]
         if job.status != "completed":
-            self._fail(run, NOT_RUN, f"job {job.id} was {job.status}: {job.reason}")
+            self._fail(task, NOT_RUN, f"job {job.id} was {job.status}: {job.reason}")
         elif job.signal:
-            self._fail(run, 128 + job.signal, f"job {job.id} was killed by signal {job.signal}.")
+            self._fail(task, 128 + job.signal, f"job {job.id} was killed by signal {job.signal}.")
         elif job.exit_code:
-            self._fail(run, job.exit_code, run.line and f"job {job.id} exited with {job.exit_code}.")
+            self._fail(task, job.exit_code, task.line and f"job {job.id} exited with {job.exit_code}.")
 
-    def _fail(self, run: _Run, status: int, problem: str) -> None:
-        self._failures[run.number] = status
+    def _fail(self, task: _Task, status: int, problem: str) -> None:
+        self._failures[task.number] = status
         if problem:
-            _say(f"{run.line[:200]}: {problem}" if run.line else problem)
+            _say(f"{task.line[:200]}: {problem}" if task.line else problem)
 
     def _say_why_none_runs(self) -> None:
-        jobs = self._pool.query(self._runs)
+        jobs = self._pool.query(self._tasks)
         if jobs and all(job.status == "idle" for job in jobs):
-            for job_id, why in self._line.reasons([jobs[0].id]).items():
+            for job_id, why in self._client.reasons([jobs[0].id]).items():
                 _say(f"job {job_id} is waiting: {why.brief}. See `pyq -why {job_id}`.")
 
 

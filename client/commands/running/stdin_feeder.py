@@ -11,13 +11,15 @@ import threading
 import time
 from pathlib import Path
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.protocol.messages.queue import FeedJob
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.rpc.connect import RefusedError
 
 _LARGE_PART_BYTES, _SMALL_PART_BYTES = 2**19, 2**12
 _BYTES_AHEAD = 2**21
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 1.0
+_SHORTEST_PAUSE_S, _MAX_PAUSE_S = 0.002, 1.0
 _FOREGROUND_POLL_S = 0.2
 
 
@@ -107,35 +109,37 @@ def _read_block() -> bytes:
 
 
 class Feeder:
-    def __init__(self, line: ScheddClient, folder: Path) -> None:
-        self._line = line
+    def __init__(self, client: ScheddClient, folder: Path) -> None:
+        self._client = client
         self._input = _FileInput() if stat.S_ISREG(os.fstat(0).st_mode) else _StreamInput(folder)
         # How much the job's present process has been given, and whether that was all.
         self._offset = 0
         self._is_finished = False
         self._is_running = False
         self._asked_at = 0.0
+        self._idle_tries = 1
         self.pause_s = _SHORTEST_PAUSE_S
 
     def feed(self, job_id: str) -> None:
         """Send the next part, and set `pause_s` to the time after which another is worth a try."""
         is_flowing = self.pause_s < 4 * _SHORTEST_PAUSE_S and self._is_running
-        self.pause_s = min(max(1.5 * self.pause_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        self.pause_s = backoff_s(self._idle_tries, _SHORTEST_PAUSE_S, _MAX_PAUSE_S, factor=1.5)
+        self._idle_tries += 1
         data, is_last = self._input.part(self._offset, _LARGE_PART_BYTES if is_flowing else _SMALL_PART_BYTES)
         # With nothing to send we still ask now and then, to learn if the job has started again.
         is_idle = self._is_running and (self._is_finished or not (data or is_last))
-        if is_idle and time.monotonic() < self._asked_at + _LONGEST_PAUSE_S:
+        if is_idle and time.monotonic() < self._asked_at + _MAX_PAUSE_S:
             return
         self._asked_at = time.monotonic()
         try:
-            answer = self._line.ask("FeedJob", job=job_id, offset=self._offset, data=data, is_last=is_last)
+            answer = self._client.ask(FeedJob(job_id, self._offset, data, is_last))
         except RefusedError:
             self._is_running = False
             return
-        was_running, self._is_running = self._is_running, not answer["problem"]
+        was_running, self._is_running = self._is_running, not answer.problem
         if self._is_running:
             # Nothing is taken from the input until there is a job to read it.
             self._input.start()
-            if answer["offset"] != self._offset or not was_running:
-                self.pause_s = 0.0
-            self._offset, self._is_finished = answer["offset"], answer["is_final"]
+            if answer.offset != self._offset or not was_running:
+                self.pause_s, self._idle_tries = 0.0, 0
+            self._offset, self._is_finished = answer.offset, answer.is_final

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from pybatchd.common.base.errors import Location, UserError
 
-LONGEST_LINE = 2**17
+MAX_LINE_CHARACTERS = 2**17
 _LINES_AHEAD = 1000
 _BLOCK_BYTES = 2**20
 
@@ -51,9 +51,9 @@ class InputLines:
             text = io.TextIOWrapper(
                 raw, encoding="utf-16" if is_wide else "utf-8-sig", errors="surrogateescape"
             )
-            for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), 1):
-                if len(line := line.removesuffix("\n")) > LONGEST_LINE:
-                    problem = f"The line is longer than the limit of {LONGEST_LINE:,} characters."
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+                if len(line := line.removesuffix("\n")) > MAX_LINE_CHARACTERS:
+                    problem = f"The line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters."
                     self._lines.put(
                         UserError(problem, "Put the data in a file.", Location("<stdin>", number))
                     )

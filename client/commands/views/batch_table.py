@@ -33,7 +33,7 @@ def owner_of(ad: ClassAd) -> str:
     return ad.string("Owner", "???").replace(" ", "_")
 
 
-class Census:
+class JobTotals:
     """Counts jobs. Those that only manage others, such as a DAG's manager, stay out of the totals."""
 
     def __init__(self) -> None:

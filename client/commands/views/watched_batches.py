@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, is_counted, state_of
-from pybatchd.jobs.batches import BORROWING_TERMS, BatchKey, batch_key, is_dag_manager
+from pybatchd.jobs.batches import BatchKey, batch_key, is_dag_manager
 from pybatchd.jobs.schedd_client import id_of
 
 ATTRIBUTES = [
     *OUTCOME_ATTRIBUTES,
-    *("Owner", "JobBatchName", "JobBatchId", "TotalSubmitProcs", "DAGManJobId", "CleansUpOnRemoval"),
-    *("DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesFutile", BORROWING_TERMS),
+    *("Owner", "JobBatchName", "JobBatchId", "TotalSubmitProcs", "DAGManJobId"),
+    *("DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesFutile", "ExclusiveKey"),
 ]
 _UNSEEN, _SUCCEEDED, _FAILED, _REMOVED = range(4)
 _CODES = {JobState.SUCCEEDED: _SUCCEEDED, JobState.FAILED: _FAILED, JobState.REMOVED: _REMOVED}
@@ -73,7 +73,7 @@ class WatchedBatch:
         return sum((cluster.counts() for cluster in self.clusters), Counter())
 
     @property
-    def verdict(self) -> str:
+    def result(self) -> str:
         """Empty until it has ended."""
         if not all(cluster.has_ended for cluster in self.clusters):
             return ""

@@ -16,7 +16,7 @@ from pybatchd.common.base.errors import Notice
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
-from pybatchd.common.protocol.messages.transfer import Pieces
+from pybatchd.common.protocol.messages.transfer import FetchSpool, Pieces
 from pybatchd.common.transfer.delivery import OutputDelivery
 from pybatchd.common.transfer.names import MB, SPOOLED_LOG, is_safe_name, output_remaps
 from pybatchd.common.transfer.packing import OUTPUT
@@ -27,14 +27,14 @@ from pybatchd.jobs.spool.signatures import SIGNATURE_ATTRIBUTE, Signer, output_p
 from pybatchd.jobs.spool.spool_client import ShadowConnection, SpoolClient
 from pybatchd.terminal.cli import warn
 
-_MOST_LOG_BYTES = 256 * MB
+_MAX_LOG_BYTES = 256 * MB
 
 
 class OutputFetcher:
-    def __init__(self, line: SpoolClient, seals: Signer, meter: TransferProgress) -> None:
-        self._meter = meter
-        self._line = line
-        self._seals = seals
+    def __init__(self, client: SpoolClient, signer: Signer, progress: TransferProgress) -> None:
+        self._progress = progress
+        self._client = client
+        self._signer = signer
         # The events of the log last added to, which the jobs of a cluster often share.
         self._log_path = ""
         self._logged: Counter[bytes] = Counter()
@@ -42,22 +42,24 @@ class OutputFetcher:
     def fetch(self, job_id: str, job: ClassAd) -> None:
         """Raises RefusedError, UserError, HoldError or OSError."""
         places = output_places(job)
-        is_sealed = self._seals.is_sealed(places, job.string(SIGNATURE_ATTRIBUTE))
-        self._line.converse(job_id, job.string("User"), partial(self._fetch, job_id, places, is_sealed))
-        if not is_sealed:
+        is_signed = self._signer.is_signed(places, job.string(SIGNATURE_ATTRIBUTE))
+        self._client.transfer_files(
+            job_id, job.string("User"), partial(self._fetch, job_id, places, is_signed)
+        )
+        if not is_signed:
             problem = f"job {job_id} was not submitted from this account and host, or its paths were edited."
             warn(Notice(problem, f"Its files are in the folder {job_id}."))
 
-    def _fetch(self, job_id: str, places: ClassAd, is_sealed: bool, shadow: ShadowConnection) -> None:
-        if not is_sealed:
+    def _fetch(self, job_id: str, places: ClassAd, is_signed: bool, shadow: ShadowConnection) -> None:
+        if not is_signed:
             os.makedirs(job_id, exist_ok=True)
             places = _confined(places, os.path.abspath(job_id))
         _fetch_outputs(
-            shadow, OutputDelivery(job_id, OutputRoutes(places), tempfile.gettempdir()), self._meter
+            shadow, OutputDelivery(job_id, OutputRoutes(places), tempfile.gettempdir()), self._progress
         )
         if (log := places.string("UserLog")) and not paths.is_null_file(log):
-            shadow.request("FetchSpool", wants_log=True)
-            batches = _batches(shadow, Verifier(OUTPUT, _MOST_LOG_BYTES))
+            shadow.connection.send(FetchSpool(shadow.run, shadow.ticket, wants_log=True))
+            batches = _batches(shadow, Verifier(OUTPUT, _MAX_LOG_BYTES))
             text = b"".join(piece.data for batch in batches for piece in batch.pieces)
             self._add_events(paths.resolve(places.string("Iwd"), log), text)
 
@@ -93,13 +95,13 @@ def _confined(places: ClassAd, folder: str) -> ClassAd:
     return confined
 
 
-def _fetch_outputs(shadow: ShadowConnection, delivery: OutputDelivery, meter: TransferProgress) -> None:
-    shadow.request("FetchSpool")
+def _fetch_outputs(shadow: ShadowConnection, delivery: OutputDelivery, progress: TransferProgress) -> None:
+    shadow.connection.send(FetchSpool(shadow.run, shadow.ticket))
     try:
         for batch in _batches(shadow, Verifier(OUTPUT)):
             delivery.write(batch)
             for piece in batch.pieces:
-                meter.count(piece)
+                progress.count(piece)
             if delivery.problem and delivery.must_abort:
                 raise delivery.problem
         delivery.commit()

@@ -11,7 +11,8 @@ from functools import partial
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.messages.transfer import GoAhead, Piece, TransferDone
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection, SpoolFilled
+from pybatchd.common.protocol.messages.transfer import FillSpool, GoAhead, Piece, TransferDone
 from pybatchd.common.submit import Cluster
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.names import Source
@@ -32,19 +33,19 @@ _DIRECTION = INPUT._replace(remedy="Put the file in place, or correct transfer_i
 _Version = tuple[Source, int, int, int, int]
 
 
-def add_signatures(clusters: Sequence[Cluster], seals: Signer) -> None:
+def add_signatures(clusters: Sequence[Cluster], signer: Signer) -> None:
     for cluster in clusters:
         for differences, job in zip(cluster.procs, cluster.jobs(), strict=True):
-            differences[SIGNATURE_ATTRIBUTE] = seals.seal(output_places(job))
+            differences[SIGNATURE_ATTRIBUTE] = signer.sign(output_places(job))
 
 
 def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
     """No job runs until all have their inputs, and a failure removes all. False if some left meanwhile."""
-    selection = {"ids": [str(cluster.id) for cluster in clusters]}
-    with SpoolClient(target) as line, Bars(sys.stderr) as bars:
+    selection = Selection([str(cluster.id) for cluster in clusters])
+    with SpoolClient(target) as client, Bars(sys.stderr) as bars:
         try:
             sender = _Sender(
-                line, TransferProgress(bars, "Sending inputs", sum(each.size for each in clusters))
+                client, TransferProgress(bars, "Sending inputs", sum(each.size for each in clusters))
             )
             sent = [
                 sender.send(f"{cluster.id}.{proc}", job)
@@ -52,29 +53,29 @@ def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
                 for proc, job in enumerate(cluster.jobs())
             ]
         except (UserError, KeyboardInterrupt) as error:
-            outcome = f"The jobs are held. Remove them with `pyrm {' '.join(selection['ids'])}`."
+            outcome = f"The jobs are held. Remove them with `pyrm {' '.join(selection.ids)}`."
             with contextlib.suppress(UserError):
-                line.ask("ActOnJobs", action="remove", selection=selection, reason="spooling failed")
+                client.ask(ActOnJobs(Action.REMOVE, selection, "spooling failed"))
                 outcome = "The jobs were removed again."
             if isinstance(error, UserError):
                 raise UserError(error.problem, f"{error.remedy} {outcome}".strip()) from None
             raise
         if clusters:
-            line.ask("SpoolFilled", selection=selection)
+            client.ask(SpoolFilled(selection))
     return all(sent)
 
 
 class _Sender:
-    def __init__(self, line: SpoolClient, meter: TransferProgress) -> None:
-        self._line = line
-        self._meter = meter
+    def __init__(self, client: SpoolClient, progress: TransferProgress) -> None:
+        self._client = client
+        self._progress = progress
         self._shadow: ShadowConnection | None = None
         # The latest job that was given each file, over that connection.
         self._holders: dict[_Version, str] = {}
 
     def send(self, job_id: str, job: ClassAd) -> bool:
         try:
-            self._line.converse(job_id, "", partial(self._fill, job_id, job))
+            self._client.transfer_files(job_id, "", partial(self._fill, job_id, job))
         except RefusedError as refusal:
             problem = refusal.problem
         except HoldError as hold:
@@ -84,15 +85,15 @@ class _Sender:
         else:
             return True
         finally:
-            self._meter.end_job()
+            self._progress.end_job()
         warn(Notice(f"the inputs of job {job_id} were not sent: {printable(problem)}", "See `pyhistory`."))
         return False
 
     def _fill(self, job_id: str, job: ClassAd, shadow: ShadowConnection) -> None:
         if shadow is not self._shadow:
             self._shadow, self._holders = shadow, {}
-        packer = _SharingPacker(input_sources(job), self._holders, self._meter)
-        shadow.request("FillSpool")
+        packer = _SharingPacker(input_sources(job), self._holders, self._progress)
+        shadow.connection.send(FillSpool(shadow.run, shadow.ticket))
         is_first = True
         while True:
             batch = packer.next_batch()
@@ -100,7 +101,7 @@ class _Sender:
                 raise packer.problem
             if not is_first:
                 shadow.answer(GoAhead)
-            shadow.connection.send("Pieces", pieces=batch.pieces, is_last=batch.is_last)
+            shadow.connection.send(batch)
             if batch.is_last:
                 break
             is_first = False
@@ -115,11 +116,13 @@ class _Sender:
 class _SharingPacker(Packer):
     """In place of a file that an earlier job has, it names that job."""
 
-    def __init__(self, sources: list[Source], holders: dict[_Version, str], meter: TransferProgress) -> None:
+    def __init__(
+        self, sources: list[Source], holders: dict[_Version, str], progress: TransferProgress
+    ) -> None:
         super().__init__(sources, _DIRECTION, None)
         self.versions: dict[str, _Version] = {}
         self._holders = holders
-        self._meter = meter
+        self._progress = progress
 
     def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
         version = (source, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns)
@@ -127,7 +130,7 @@ class _SharingPacker(Packer):
         if holder := self._holders.get(version):
             yield Piece(source.name, 0, same_as=holder)
         else:
-            self._meter.begin_file(source.name, status.st_size)
+            self._progress.begin_file(source.name, status.st_size)
             for piece in super()._read(source, status):
-                self._meter.count(piece)
+                self._progress.count(piece)
                 yield piece

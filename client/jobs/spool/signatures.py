@@ -44,11 +44,11 @@ class Signer:
             _create_key(path)
         self._key = path.read_bytes()
 
-    def seal(self, places: ClassAd) -> str:
+    def sign(self, places: ClassAd) -> str:
         return hmac.digest(self._key, json.dumps(places.flat()).encode("ascii"), "sha256").hex()
 
-    def is_sealed(self, places: ClassAd, seal: str) -> bool:
-        return seal.isascii() and hmac.compare_digest(seal, self.seal(places))
+    def is_signed(self, places: ClassAd, signature: str) -> bool:
+        return signature.isascii() and hmac.compare_digest(signature, self.sign(places))
 
 
 def _create_key(path: Path) -> None:

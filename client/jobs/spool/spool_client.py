@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.protocol.frames import Fields, ProtocolError
+from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages.queue import OpenSpool, QueryJobs, Selection, SpoolOpened
 from pybatchd.common.protocol.messages.transfer import RunUnwanted, StillBusy, TransferDamaged, TransferFailed
-from pybatchd.common.protocol.schema import Message
+from pybatchd.common.protocol.schema import Reply, Request
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.verification import MAX_TRANSFER_TRIES, DamagedError
 from pybatchd.rpc.connect import (
@@ -23,15 +24,13 @@ from pybatchd.rpc.connect import (
 from pybatchd.rpc.connection import retry
 from pybatchd.terminal.display import printable
 
-_MOST_BREAKS = 12
+_MAX_BREAKS = 12
 _FIRST_PAUSE_S = 0.01
 # The schedd removes jobs that wait for their inputs once their command has been gone for 20 s.
-_LONGEST_PAUSE_S = 5.0
-_LONGEST_IDLE_S = 5.0
+_MAX_PAUSE_S = 5.0
+_MAX_IDLE_S = 5.0
 # The schedd remembers each ticket until its connection ends.
-_TICKETS_A_CONNECTION = 1000
-
-_Answer = TypeVar("_Answer", bound=Message)
+_TICKETS_PER_CONNECTION = 1000
 
 
 class ShadowConnection:
@@ -41,12 +40,9 @@ class ShadowConnection:
         self._while_busy = while_busy
         self.connection = connection
         self.user = user
-        self.ticket: Fields = {}
+        self.run = self.ticket = ""
 
-    def request(self, kind: str, **fields: object) -> None:
-        self.connection.send(kind, **self.ticket, **fields)
-
-    def answer(self, kind: type[_Answer]) -> _Answer:
+    def answer(self, kind: type[Reply]) -> Reply:
         while isinstance(message := self.connection.receive(), StillBusy):
             self._while_busy()
         self._while_busy()
@@ -57,7 +53,7 @@ class ShadowConnection:
         if isinstance(message, TransferDamaged):
             raise DamagedError(message.name)
         if isinstance(message, RunUnwanted):
-            raise ConnectionLostError("the job's ticket ran out.")
+            raise ConnectionLostError("the job's spool is no longer open.")
         raise ProtocolError(f"expected {kind.__name__}, not {type(message).__name__}")
 
 
@@ -73,13 +69,13 @@ class SpoolClient:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._hang_up()
+        self._disconnect()
 
-    def ask(self, kind: str, /, **fields: object) -> Fields:
+    def ask(self, request: Request[Reply]) -> Reply:
         """Ask the schedd something that may be asked twice."""
-        return retry(lambda: self._ask_once(kind, fields), _MOST_BREAKS + 1)
+        return retry(lambda: self._ask_once(request), _MAX_BREAKS + 1)
 
-    def converse(self, job_id: str, user: str, transfer: Callable[[ShadowConnection], None]) -> None:
+    def transfer_files(self, job_id: str, user: str, transfer: Callable[[ShadowConnection], None]) -> None:
         """Run a transfer, again after a break. Raises RefusedError if the schedd does not open the job."""
         breaks = damages = 0
         while True:
@@ -90,58 +86,58 @@ class SpoolClient:
                 if (damages := damages + 1) == MAX_TRANSFER_TRIES:
                     raise self._failure(job_id, f"{damage} in {MAX_TRANSFER_TRIES} tries.") from None
             except (ConnectionLostError, RefusedError) as error:
-                if (breaks := breaks + 1) == _MOST_BREAKS:
+                if (breaks := breaks + 1) == _MAX_BREAKS:
                     raise self._failure(job_id, str(error)) from None
             except ProtocolError as error:
                 raise self._failure(job_id, f"the shadow's answer is faulty: {error}.") from None
             except BaseException:
-                self._hang_up()
+                self._disconnect()
                 raise
-            self._hang_up()
-            time.sleep(min(_FIRST_PAUSE_S * 2**breaks, _LONGEST_PAUSE_S))
+            self._disconnect()
+            time.sleep(backoff_s(breaks, _FIRST_PAUSE_S, _MAX_PAUSE_S))
 
-    def _open(self, job_id: str) -> Fields:
+    def _open(self, job_id: str) -> SpoolOpened:
         self._tickets += 1
-        if self._schedd and self._tickets % _TICKETS_A_CONNECTION == 0:
+        if self._schedd and self._tickets % _TICKETS_PER_CONNECTION == 0:
             self._schedd.close()
             self._schedd = None
-        return self.ask("OpenSpool", job=job_id)
+        return self.ask(OpenSpool(job_id))
 
-    def _shadow_for(self, user: str, opened: Fields) -> ShadowConnection:
-        run, ticket = opened["run"], opened["ticket"]
+    def _shadow_for(self, user: str, opened: SpoolOpened) -> ShadowConnection:
+        run, ticket = opened.run, opened.ticket
         if self._shadow is None or self._shadow.user != user:
-            self._leave_shadow()
+            self._disconnect_shadow()
             self._shadow = ShadowConnection(
                 connect_to_shadow(self._target, run, ticket), user, self._keep_ticket
             )
-        self._shadow.ticket = {"run": run, "ticket": ticket}
+        self._shadow.run, self._shadow.ticket = run, ticket
         return self._shadow
 
-    def _ask_once(self, kind: str, fields: Fields) -> Fields:
+    def _ask_once(self, request: Request[Reply]) -> Reply:
         self._schedd = self._schedd or connect(self._target, "schedd")
         self._asked_at = time.monotonic()
         try:
-            return self._schedd.ask(kind, **fields)
+            return self._schedd.ask(request)
         except ConnectionLostError:
-            self._hang_up()
+            self._disconnect()
             raise
 
     def _keep_ticket(self) -> None:
         """The schedd hangs up on an idle command, which would end the ticket in mid-transfer."""
-        if time.monotonic() - self._asked_at > _LONGEST_IDLE_S:
-            self._ask_once("QueryJobs", {"selection": {"ids": ["0"]}})
+        if time.monotonic() - self._asked_at > _MAX_IDLE_S:
+            self._ask_once(QueryJobs(Selection(["0"])))
 
     def _failure(self, job_id: str, problem: str) -> UserError:
-        self._hang_up()
+        self._disconnect()
         return UserError(f"the files of job {job_id} did not get through: {printable(problem)}")
 
-    def _hang_up(self) -> None:
-        self._leave_shadow()
+    def _disconnect(self) -> None:
+        self._disconnect_shadow()
         if self._schedd:
             self._schedd.close()
             self._schedd = None
 
-    def _leave_shadow(self) -> None:
+    def _disconnect_shadow(self) -> None:
         if self._shadow:
             self._shadow.connection.close()
             self._shadow = None

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.jobs.selection import JobSelection
 from pybatchd.jobs.submit_request import submit
 from pybatchd.rpc.connect import Target
 
@@ -41,7 +41,7 @@ def add_job(pool, **attributes):
             SimpleNamespace(id=cluster, ad=ClassAd({**ad, "ClusterId": cluster}), procs=[{}], templates=[])
         ]
 
-    return submit(pool.home, expand)[0].cluster
+    return submit(pool.home, expand)[0].id
 
 
 def test_the_views_have_htcondors_layouts(queue):
@@ -157,8 +157,8 @@ def test_a_users_control_characters_never_reach_a_table(queue):
 
 def test_a_query_goes_on_where_it_was_when_the_schedd_restarts(queue):
     queue.submit(JOB + "queue 12000")
-    with ScheddClient(Target(queue.home)) as line:
-        jobs = line.ads(JobSelection(), ["ProcId"])
+    with ScheddClient(Target(queue.home)) as client:
+        jobs = client.ads(Selection(), ["ProcId"])
         seen = [next(jobs)]
         queue.kill("schedd")
         queue.start_alone("schedd")

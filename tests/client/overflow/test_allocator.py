@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.jobs.explain_request import Why
+from pybatchd.common.protocol.messages.explain import Explanation
 from pybatchd.overflow import offer
 from pybatchd.overflow.core import (
     NODE_REST_S,
@@ -37,7 +37,7 @@ def slot(free_cpus=8, **attributes):
 
 def jobs(size, cause="busy", **attributes):
     ad = ClassAd({"Requirements": True, "RequestCpus": 1, "RequestMemory": 100, **attributes})
-    return Autocluster(ad, "1.0", size, Why(cause, f"the pool's word for {cause}", (), ()))
+    return Autocluster(ad, "1.0", size, Explanation("1.0", cause, f"the pool's word for {cause}"))
 
 
 def wanted(*groups, present=(), now=0):

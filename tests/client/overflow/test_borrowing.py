@@ -226,7 +226,7 @@ def test_a_job_that_waits_for_a_worker_is_not_called_hopeless(pool):
         assert "warning" not in remark
         story = pool.run("pyq", "-why", 2).stdout
         assert "Borrowing 1 asks Slurm" in story
-        assert "To mend it" not in story
+        assert "To fix it" not in story
 
         assert "no machine in the pool can run" in wait_until(lambda: pool.run("pysubmit", "long.sub").stderr)
 

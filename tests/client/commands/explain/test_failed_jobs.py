@@ -20,7 +20,7 @@ def test_a_script_that_fails_early_shows_its_exit_code_and_stderr_before_its_mis
     assert story.index("exited with code 3") < story.index("result")
     assert f"It ran on {where}." in story
     assert "  | no input\n" in story
-    assert story.endswith("To mend it:\n  pyrelease 1.0\n")
+    assert story.endswith("To fix it:\n  pyrelease 1.0\n")
 
     script.write_text("#!/bin/sh\ntouch result\n", encoding="utf-8")
     pool.run("pyrelease", "1.0")
@@ -45,8 +45,8 @@ def test_history_tells_of_jobs_that_failed_or_were_removed(pool):
         "exited with code 127",
         ("pysubmit job.sub",),
     )
-    assert any(line.startswith("  | ") and "no-such-program" in line for line in failed.story)
-    assert removed.story[1] == "It had been held: submitted on hold at user's request"
+    assert any(line.startswith("  | ") and "no-such-program" in line for line in failed.details)
+    assert removed.details[1] == "It had been held: submitted on hold at user's request"
     assert dag.fixes == ("pysubmit_dag 'my flow.dag'",)
     assert pool.run("pyq", "-why", "1").stdout.startswith("Job 1.0: failed\n")
     assert pool.run("pyq", "-why").stdout == "No job is waiting or held.\n"

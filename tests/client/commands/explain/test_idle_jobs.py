@@ -25,7 +25,7 @@ def start(pool, config=""):
 
 
 def follow_advice(pool, *jobs):
-    commands = pool.run("pyq", "-why", *jobs).stdout.partition("To mend it:\n")[2].splitlines()
+    commands = pool.run("pyq", "-why", *jobs).stdout.partition("To fix it:\n")[2].splitlines()
     assert commands
     for command in commands:
         pool.run(*shlex.split(command))
@@ -71,7 +71,7 @@ def test_the_edit_for_any_kind_of_mistake_makes_the_job_run(pool):
     }
     for lines, expected in mistakes.items():
         job = f"{pool.submit(f'{QUICK}{lines}{chr(10)}queue')}.0"
-        story = "\n".join(wait_for_cause(pool, job, "no_fit").story)
+        story = "\n".join(wait_for_cause(pool, job, "no_fit").details)
         assert all(words in story for words in expected), story
         follow_advice(pool, job)
         assert pool.wait_for_history(job)["ExitCode"] == 0
@@ -90,7 +90,7 @@ def test_a_full_pool_is_no_cause_for_a_warning_and_says_what_is_in_the_way(pool)
     pool.wait_for_status("4.0", JobStatus.RUNNING)
     pool.write("more.sub", SLEEP + "request_cpus = 4\nqueue")
     assert pool.run("pysubmit", "more.sub").stderr == ""
-    assert "CPUs in use there" in " ".join(wait_for_cause(pool, "5.0", "busy").story)
+    assert "CPUs in use there" in " ".join(wait_for_cause(pool, "5.0", "busy").details)
 
     assert pool.run("pyq", "-why", "-limit", "1").stdout.startswith("Job 5.0: idle")
 
@@ -118,7 +118,7 @@ def test_a_machine_that_refuses_names_its_clause_and_a_pause_is_not_a_mistake(po
     pool.run("pymaster", "pause")
     pool.write("plain.sub", QUICK + "queue")
     assert pool.run("pysubmit", "plain.sub").stderr == ""
-    assert "pymaster resume" in " ".join(wait_for_cause(pool, "3.0", "paused").story)
+    assert "pymaster resume" in " ".join(wait_for_cause(pool, "3.0", "paused").details)
     pool.run("pymaster", "resume")
     pool.wait_for_history("3.0")
 
@@ -134,7 +134,7 @@ def test_a_gpu_in_use_is_busy_and_only_one_that_does_not_exist_is_a_mistake(pool
 
     wait_for_cause(pool, "3.0", "busy")
     hopeless = wait_for_cause(pool, "4.0", "no_fit")
-    assert "Capability = 8.0" in " ".join(hopeless.story)
+    assert "Capability = 8.0" in " ".join(hopeless.details)
     assert not hopeless.fixes
     free, taken = (row.split() for row in pool.run("pystatus", "-gpus").stdout.splitlines()[2:4])
     assert (free[3], taken[3], taken[-1]) == ("0/1", "1", "GPU-a")
@@ -148,7 +148,7 @@ def test_a_resting_machine_gives_its_reason_to_the_job_and_to_pystatus(pool):
     assert pool.run("pysubmit", "job.sub").stderr == ""
 
     reason = pool.run("pystatus", "-af", "RestReason").stdout.strip()
-    assert reason in " ".join(wait_for_cause(pool, "1.0", "rested").story)
+    assert reason in " ".join(wait_for_cause(pool, "1.0", "rested").details)
     assert reason in pool.run("pystatus").stdout
 
 
