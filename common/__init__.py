@@ -1,1 +1,1 @@
-"""The languages, the wire and the platform: what commands and daemons share."""
+"""The libraries that commands and daemons share. docs/architecture.md lists their layers."""

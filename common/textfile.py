@@ -1,4 +1,4 @@
-"""Text files as people really save them: any usual encoding, any line ends."""
+"""Reads text files in UTF-8, UTF-16 or UTF-32, with any line endings."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _CHUNK_BYTES = 2**16
 
 
 def decode(data: bytes) -> str:
-    """The text, without a BOM and with "\\n" line ends. Bytes outside UTF-8 become surrogate escapes."""
+    """Return the text without a BOM and with LF line ends. Invalid UTF-8 becomes surrogate escapes."""
     encoding = json.detect_encoding(data)
     text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n")

@@ -27,9 +27,9 @@ _CLOCK = r"(?:(\d{1,5})[-+])?(\d{1,6}):([0-5]?\d):([0-5]?\d)"
 
 
 def parse_duration(text: str) -> float | None:
-    """The seconds in `90`, `1.5h`, `1h30m`, `2 days`, `00:30:00` or `1-12:00:00`, or None for other text.
+    """Return the seconds in `90`, `1.5h`, `1h30m`, `2 days`, `00:30:00` or `1-12:00:00`.
 
-    `30:00` gives None, because it means minutes to Slurm and hours to LSF.
+    Other text gives None. So does `30:00`, because it means minutes to Slurm and hours to LSF.
     """
     text = text.strip().lower()
     if re.fullmatch(_NUMBER, text, re.ASCII):
@@ -55,7 +55,7 @@ def split_duration(seconds: int) -> tuple[int, int, int, int]:
 
 
 def parse_duration_flag(text: str, flag: str) -> float:
-    """The value of a command's flag, which must be above zero and at most a year."""
+    """Return the seconds that a command's flag gives. Raises UserError for zero or more than a year."""
     seconds = parse_duration(text)
     if not seconds or seconds > _LONGEST_FLAG_S:
         raise UserError(f'--{flag} needs a time up to 365d, not "{text}".', DURATION_FORMS)

@@ -1,4 +1,4 @@
-"""Problems that a person can mend: each says where, what, and what to do next."""
+"""Errors and warnings that a user can act on. Each says where the problem is, what it is, and what to do."""
 
 from __future__ import annotations
 
@@ -45,5 +45,5 @@ class UserError(Exception):
 
 
 def in_reading_order(notices: Iterable[Notice]) -> list[Notice]:
-    """By file and line, and once each, though a file may be read many times."""
+    """Sort the notices by file and line, and drop the repeats from files that were read more than once."""
     return sorted(dict.fromkeys(notices), key=lambda notice: notice.where or Location(""))

@@ -9,7 +9,7 @@ PathMap = tuple[tuple[str, str], ...]
 
 
 def parse_path_map(text: str) -> PathMap:
-    """From `X: = /mnt/x; \\\\nas\\art = /art`. Raises ValueError with the entry at fault."""
+    """Parse text such as `X: = /mnt/x; Y:/art = /art`. Raises ValueError with the bad entry."""
     pairs = []
     for entry in filter(None, map(str.strip, text.split(";"))):
         posix, windows = _sides(entry)
@@ -20,7 +20,10 @@ def parse_path_map(text: str) -> PathMap:
 
 
 def translate(path: str, path_map: PathMap, *, to_windows: bool) -> str:
-    """By the longest folder that holds it. Any other path stays as it is."""
+    """Rewrite a path for the other system, using the longest mapped folder that contains it.
+
+    A path outside all mapped folders is returned unchanged.
+    """
     if not path_map or _is_windows(path) == to_windows:
         return path
     spelt = path if to_windows else path.replace("\\", "/")
@@ -35,11 +38,11 @@ def translate(path: str, path_map: PathMap, *, to_windows: bool) -> str:
 
 
 def _is_windows(path: str) -> bool:
-    """Also a share whose backslashes were turned."""
+    """Whether it is a Windows path, counting a share that is written with forward slashes."""
     return paths.is_windows(path) or path.startswith("//")
 
 
 def _sides(entry: str) -> tuple[str, str]:
-    """In either order."""
+    """Return the POSIX side and the Windows side of an entry, which may give them in either order."""
     left, _, right = map(str.strip, entry.partition("="))
     return (left, right) if left.startswith("/") else (right, left)

@@ -1,7 +1,7 @@
-"""Paths by the rules of the host that they belong to, whichever host is asking.
+"""Works on the paths of Windows and POSIX hosts alike, whichever system this process runs on.
 
-A path that starts with a drive (`x:/a`, `X:\\a`) or a share (`\\\\server\\share`) is a Windows path,
-and so is everything resolved against one. All others are POSIX paths.
+A path that starts with a drive (`x:/a`, `X:\\a`) or a share (`\\\\server\\share`) is a Windows path, and so
+is everything resolved against one. All others are POSIX paths.
 """
 
 from __future__ import annotations
@@ -17,19 +17,19 @@ def is_windows(path: str) -> bool:
 
 
 def is_absolute(path: str) -> bool:
-    """Whether the path is complete on a host of either flavour."""
+    """Whether the path is absolute on either Windows or POSIX."""
     return path.startswith("/") or is_windows(path)
 
 
 def is_null_file(path: str) -> bool:
-    """Each flavour's null file is understood everywhere, since submit files travel."""
+    """Whether the path is /dev/null or NUL. Both count everywhere, since users share submit files."""
     return path == NULL_FILE or path.upper() == "NUL"
 
 
 def resolve(base: str, path: str) -> str:
-    """`path` as seen from the folder `base`, without `.` parts or doubled or final separators.
+    """Join `path` to the folder `base`, and drop `.` parts and doubled or final separators.
 
-    POSIX keeps `..`, because only the file system knows where it leads after a symbolic link.
+    A POSIX path keeps `..`, because only the file system knows where it leads after a symbolic link.
     """
     if is_windows(base):
         return ntpath.normpath(ntpath.join(base, path))
@@ -44,14 +44,14 @@ def is_same(one: str, other: str) -> bool:
 
 
 def base_name(path: str) -> str:
-    """The last part of a path, whether or not a separator follows it."""
+    """Return the last part of a path, whether or not a separator follows it."""
     if is_windows(path):
         return ntpath.basename(path.rstrip("/\\"))
     return path.rstrip("/").rpartition("/")[2]
 
 
 def folder_of(path: str) -> str:
-    """The folder that holds a resolved path."""
+    """Return the folder that holds a resolved path."""
     if is_windows(path):
         return ntpath.dirname(path)
     return path.rpartition("/")[0] or ("/" if path.startswith("/") else ".")

@@ -7,5 +7,5 @@ _WORDS |= dict.fromkeys(("false", "f", "no", "n", "off"), False)
 
 
 def parse_truth(text: str) -> bool | None:
-    """The truth value that a word stands for, or None if it is not such a word."""
+    """Return the truth value that a word stands for, or None if it is not such a word."""
     return _WORDS.get(text.strip().lower())

@@ -1,4 +1,11 @@
-"""HTCondor's ClassAd language. The parser and the evaluator load on first use, so commands start quickly."""
+"""HTCondor's ClassAd language.
+
+An ad stores an expression as text. At its first evaluation, `lexer` and `parser` turn the text into a `tree`,
+and `compiler` turns the tree into closures, which are cached by text. `evaluation` holds the state and the
+limits of one evaluation, and `functions` has the built-in functions.
+
+The parser and the evaluator are imported on first use, so that commands start quickly.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +52,7 @@ __all__ = [
 
 
 def parse(text: str) -> Expr:
-    """Checks the syntax, and raises ParseError."""
+    """Return the text as an expression. Raises ParseError if its syntax is wrong."""
     from pybatchd.common.classad.parser import tree_of
 
     tree_of(text)
@@ -61,7 +68,7 @@ def parse_line_form(text: str) -> Expr:
 
 
 def attribute_from(expr: Expr) -> Attribute:
-    """The Python value of a plain literal. Any other expression stays as it is."""
+    """Return the Python value of a plain literal, or any other expression unchanged."""
     from pybatchd.common.classad.parser import literal_in
 
     literal = literal_in(expr.text)
@@ -69,7 +76,7 @@ def attribute_from(expr: Expr) -> Attribute:
 
 
 def unparse(value: Attribute | Value) -> str:
-    """Text that parses back to the same attribute or value."""
+    """Return text that parses back to the same attribute or value."""
     from pybatchd.common.classad.printer import print_value
 
     return value.text if isinstance(value, Expr) else print_value(value)
@@ -78,14 +85,14 @@ def unparse(value: Attribute | Value) -> str:
 def evaluate(
     attribute: Attribute, my: ClassAd | None = None, target: ClassAd | None = None, now: float | None = None
 ) -> Value:
-    """Never raises: bad syntax, a circular reference and a passed limit all give ERROR."""
+    """Evaluate an attribute. Bad syntax, a circular reference and an exceeded limit all give ERROR."""
     return load_evaluator()(attribute, my, target, now) if isinstance(attribute, Expr) else attribute
 
 
 def holds(
     attribute: Attribute | None, my: ClassAd | None, target: ClassAd | None = None, now: float | None = None
 ) -> bool:
-    """True and numbers other than zero are yes. All else is no."""
+    """Whether the attribute evaluates to true or to a number other than zero."""
     value = load_evaluator()(attribute, my, target, now) if isinstance(attribute, Expr) else attribute
     return value is True or (isinstance(value, (int, float)) and value != 0)
 
@@ -93,7 +100,7 @@ def holds(
 def decide(
     attribute: Attribute, my: ClassAd | None, target: ClassAd | None = None, now: float | None = None
 ) -> Decision:
-    """The answer of `holds`, and the attribute at fault if there is neither a boolean nor a number."""
+    """Evaluate a policy as `holds` does, and explain a result that is neither a boolean nor a number."""
     value = evaluate(attribute, my, target, now)
     if isinstance(value, (int, float)):
         return Decision(value != 0)
@@ -116,7 +123,7 @@ def _load_matcher() -> Callable[[ClassAd, ClassAd, float | None], bool]:
 
 
 def referenced_closure(ad: ClassAd, names: Iterable[str]) -> set[str]:
-    """Those names in lower case, and all that they reach through the ad's expressions."""
+    """Return `names` and every attribute that they refer to, directly or not, all in lower case."""
     reached = {name.lower() for name in names}
     pending = list(reached)
     while pending:
@@ -128,7 +135,7 @@ def referenced_closure(ad: ClassAd, names: Iterable[str]) -> set[str]:
 
 
 def set_debug_sink(sink: Callable[[str], None] | None) -> None:
-    """Says where `debug(expr)` sends its lines. With no sink, `debug` only evaluates."""
+    """Set the function that receives the output of `debug(expr)`. With None, nothing is traced."""
     from pybatchd.common.classad.evaluation import Evaluation
 
     Evaluation.debug_sink = sink

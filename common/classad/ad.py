@@ -50,7 +50,7 @@ class ClassAd:
             self.stored = {self._spellings[name.lower()]: kept for name, kept in self.stored.items()}
 
     def get(self, name: str) -> Attribute | None:
-        """The attribute as it is stored, not evaluated."""
+        """Return the attribute as it is stored, without evaluating it."""
         attribute = self.stored.get(name)
         if attribute is None:
             attribute = self.find(name.lower())
@@ -59,7 +59,7 @@ class ClassAd:
         return attribute
 
     def _hides(self, key: str) -> bool:
-        """Whether the attribute, which is known to be `undefined`, stands in front of an inherited one."""
+        """Whether an attribute that is set to `undefined` hides one of a parent ad."""
         if self.parent is None:
             return False
         return self.parent.find(key) is not None if key in self._spellings else self.parent._hides(key)
@@ -126,11 +126,11 @@ class ClassAd:
         return True
 
     def own(self) -> dict[str, Attribute]:
-        """A new dict of the attributes, without the parent's."""
+        """Return a new dict of the ad's own attributes."""
         return dict(self.stored)
 
     def flat(self) -> dict[str, Attribute]:
-        """A new dict of the attributes, with the parent's."""
+        """Return a new dict of the ad's own and inherited attributes."""
         if self.parent is None:
             return dict(self.stored)
         merged = self.parent.flat()
@@ -159,7 +159,7 @@ class ClassAd:
         return self.flat().items()
 
     def copy(self) -> ClassAd:
-        """An ad with the same attributes and the same parent."""
+        """Return a new ad with the same attributes and the same parent."""
         return ClassAd(self.stored, self.parent)
 
     def __eq__(self, other: object) -> bool:
@@ -180,7 +180,7 @@ class ClassAd:
                 return UNDEFINED
         return load_evaluator()(attribute, self, target, now) if isinstance(attribute, Expr) else attribute
 
-    # These four are most of what the daemons do with an ad, so each skips `evaluate` for a plain value.
+    # Daemons call these four getters more than anything else, so each skips `evaluate` for a plain value.
 
     def string(
         self, name: str, default: str = "", *, target: ClassAd | None = None, now: float | None = None
@@ -192,7 +192,7 @@ class ClassAd:
     def integer(
         self, name: str, default: int = 0, *, target: ClassAd | None = None, now: float | None = None
     ) -> int:
-        """As in HTCondor, a real is cut to its whole part and a boolean is 0 or 1."""
+        """Evaluate to an integer. As in HTCondor, a real is truncated and a boolean is 0 or 1."""
         if type(plain := self.stored.get(name)) is int or type(plain := self.find(name.lower())) is int:
             return plain
         value = self.evaluate(name, target, now) if type(plain) is Expr else plain
@@ -203,7 +203,7 @@ class ClassAd:
     def number(
         self, name: str, default: float = 0.0, *, target: ClassAd | None = None, now: float | None = None
     ) -> float:
-        """A boolean is 0 or 1. NaN, which cannot be ordered, gives the default."""
+        """Evaluate to a float. A boolean is 0 or 1, and NaN, which cannot be sorted, gives the default."""
         plain = self.get(name)
         value = self.evaluate(name, target, now) if type(plain) is Expr else plain
         return float(value) if isinstance(value, (int, float)) and not math.isnan(value) else default
@@ -211,7 +211,7 @@ class ClassAd:
     def boolean(
         self, name: str, default: bool = False, *, target: ClassAd | None = None, now: float | None = None
     ) -> bool:
-        """A number is true unless it is zero."""
+        """Evaluate to a boolean. A number is true unless it is zero."""
         plain = self.get(name)
         value = self.evaluate(name, target, now) if type(plain) is Expr else plain
         return bool(value) if isinstance(value, (int, float)) else default

@@ -19,7 +19,7 @@ _NO_NAME = cast(str, None)
 
 
 def compile_comparison(operator: str, nodes: tuple[Node, Node], left: Code, right: Code) -> Code | None:
-    """None if the operator has no quick form."""
+    """Compile a fast path for a comparison, or return None if the operator has none."""
     first, second = nodes
     if operator in ("=?=", "=!=") and isinstance(second, Literal):
         return _identity(operator == "=?=", left, second.value)
@@ -33,7 +33,10 @@ def compile_comparison(operator: str, nodes: tuple[Node, Node], left: Code, righ
 
 
 def _place(node: Node) -> tuple[bool, str]:
-    """Whether a plain reference looks in TARGET first, and its name. Anything else has one that no ad has."""
+    """Return whether a plain reference looks in TARGET, and the attribute's name.
+
+    Any other node gets a name that no ad has, so that its fast path always misses.
+    """
     if isinstance(node, Name) and not node.outermost:
         return False, node.name
     if isinstance(node, Select) and scope_of(node) in ("my", "target"):
@@ -93,13 +96,13 @@ def _with_string(operator: str, node: Node, left: Code, right: str) -> Code:
     ordering, folded = ORDERINGS[operator], fold_case(right)
     in_target, name = _place(node)
     if_equal = ordering(folded, folded)
-    # What lies past this length cannot change the order.
-    telling = len(folded) + 1
+    # Characters past this length cannot change the order.
+    significant = len(folded) + 1
 
     def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
         value: Value | Attribute | None = (target if in_target else my).stored.get(name)
         if type(value) is not str and type(value := left(my, target, run)) is not str:
             return UNDEFINED if value is UNDEFINED else ERROR
-        return if_equal if value == right else ordering(fold_case(value[:telling]), folded)
+        return if_equal if value == right else ordering(fold_case(value[:significant]), folded)
 
     return code

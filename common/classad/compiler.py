@@ -53,12 +53,12 @@ def compile_program(node: Node) -> Program:
 
 
 def _steps_for(node: Node) -> int:
-    """An expression is paid for whole on entry, so that its operators need not count."""
+    """Count the steps of a whole expression, which are charged on entry so that operators need not count."""
     steps, pending = STEPS_PER_REFERENCE, [node]
     while pending:
         part = pending.pop()
         if isinstance(part, ListOf):
-            # Members pay for themselves when they are read.
+            # A list's members are charged when they are read.
             steps += 1 + len(part.members)
         else:
             steps += _own_steps(part)
@@ -143,7 +143,7 @@ def _with_constant(operator: str, left: Code, right: Value) -> Code:
 
 
 def _folded(node: Node) -> Node:
-    """The literal that `(15 * 60)` stands for. Anything else loses only its brackets."""
+    """Fold constant arithmetic such as `(15 * 60)` into a literal, and strip outer parentheses."""
     while isinstance(node, Parenthesized):
         node = node.inner
     if isinstance(node, Chain) and len(node.operands) == 2 and node.operators[0] in ("+", "-", "*"):
@@ -156,7 +156,7 @@ def _folded(node: Node) -> Node:
 
 
 def _flattened(chain: Chain) -> list[Node]:
-    """The operands of `(a && b) && c` as one run, which saves a call."""
+    """Return the operands of `(a && b) && c` as one flat list, which saves a call."""
     operands: list[Node] = []
     for operand in map(_folded, chain.operands):
         if isinstance(operand, Chain) and operand.operators[0] == chain.operators[0]:

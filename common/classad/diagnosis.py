@@ -32,8 +32,8 @@ _KINDS: list[tuple[type, str]] = [
 ]
 
 
-class _Probe(Evaluation):
-    """A run that remembers which attributes it is inside of."""
+class _RecordingEvaluation(Evaluation):
+    """An evaluation that records which attributes it is in the middle of evaluating."""
 
     traces_left = 0
 
@@ -48,7 +48,7 @@ class _Probe(Evaluation):
         return value
 
     def open_attributes(self) -> list[tuple[str, int]]:
-        """The name of each, outermost first, with the identity of the ad that it belongs to."""
+        """Return each such attribute, outermost first, as its name and the id of its ad."""
         names: dict[int, dict[int, str]] = {}
         for _, ad in self.entered:
             if id(ad) not in names:
@@ -62,17 +62,18 @@ class _Probe(Evaluation):
 
 
 def find_fault(attribute: Attribute, my: ClassAd | None, target: ClassAd | None, now: float | None) -> str:
+    """Return a phrase that says what the attribute evaluated to, and which part of it is to blame."""
     my, target = my or ClassAd(), target or NO_AD
-    probe = _Probe(now)
+    recording = _RecordingEvaluation(now)
     try:
         if isinstance(attribute, Expr):
-            probe.settled(PROGRAMS[attribute.text].code(my, target, probe))
+            recording.settled(PROGRAMS[attribute.text].code(my, target, recording))
     except AbortError as error:
-        return _why_aborted(probe, str(error))
+        return _why_aborted(recording, str(error))
     except (RecursionError, OverflowError):
-        return _why_aborted(probe, "it is nested too deeply, or a number in it is too large")
+        return _why_aborted(recording, "it is nested too deeply, or a number in it is too large")
     try:
-        run = _Probe(now)
+        run = _RecordingEvaluation(now)
         return _blame(take_step(attribute_tree(attribute), my, target, "", run), run)
     except ParseError as error:
         return f"ERROR because the expression does not parse: {error}"
@@ -80,8 +81,8 @@ def find_fault(attribute: Attribute, my: ClassAd | None, target: ClassAd | None,
         return f"{_kind(evaluate(attribute, my, target, now))}, from an expression too large to retrace"
 
 
-def _why_aborted(probe: _Probe, reason: str) -> str:
-    inside = probe.open_attributes()
+def _why_aborted(recording: _RecordingEvaluation, reason: str) -> str:
+    inside = recording.open_attributes()
     for attribute in inside:
         if inside.count(attribute) > 1:
             return f"a circular reference through {attribute[0]}"

@@ -1,7 +1,7 @@
-"""A share of a daemon's time for one user's costly expressions.
+"""Limits how much of a daemon's time one user's expensive expressions can take.
 
-The limits bound one evaluation, but a daemon evaluates for thousands of jobs. Cheap evaluations are free.
-Costly ones draw on the allowance that is in force, and give ERROR while it is spent.
+`limits` bounds a single evaluation, but a daemon evaluates for thousands of jobs. Cheap evaluations are free.
+Expensive ones are charged to the budget that is in force, and give ERROR while it is used up.
 """
 
 from __future__ import annotations
@@ -12,12 +12,14 @@ from pybatchd.common.classad.limits import MAX_STEPS
 
 FREE_STEPS = 2000
 _FULL_STEPS = 4 * MAX_STEPS
-# About a tenth of a core.
+# This refill rate lets one user take about a tenth of a core.
 _STEPS_A_SECOND = 400_000
 _MOST_USERS = 10_000
 
 
 class EvalBudget:
+    """A number of evaluation steps. Inside `with budget:`, expensive evaluations are charged to it."""
+
     in_force: ClassVar[EvalBudget | None] = None
 
     def __init__(self, steps: float) -> None:
@@ -33,13 +35,13 @@ class EvalBudget:
 
 
 class EvalBudgets:
-    """One for each user, refilled as time passes."""
+    """One budget for each user, which is refilled as time passes."""
 
     def __init__(self) -> None:
         self._by_user: dict[str, tuple[EvalBudget, float | None]] = {}
 
     def of(self, user: str, now: float | None = None) -> EvalBudget:
-        """Without `now`, it is not refilled."""
+        """Return the user's budget, refilled up to the time `now` if that is given."""
         if len(self._by_user) > _MOST_USERS:
             self._by_user.clear()
         if user not in self._by_user:

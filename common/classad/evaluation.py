@@ -18,10 +18,10 @@ from pybatchd.common.classad.limits import (
 from pybatchd.common.classad.tree import SCOPE_NAMES, Node
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, Value
 
-# A compiled expression: a function of MY, TARGET and the run.
+# A compiled expression is a function of MY, TARGET and the evaluation.
 Code: TypeAlias = Callable[[ClassAd, ClassAd, "Evaluation"], Value]
 
-# Stands for an absent MY or TARGET, which spares each look-up a test for None.
+# This stands for an absent MY or TARGET, so that look-ups need not test for None.
 NO_AD = ClassAd()
 
 TOO_MANY_STEPS = f"it needs more than {MAX_STEPS:,} steps"
@@ -33,6 +33,8 @@ class AbortError(Exception):
 
 
 class Program:
+    """A compiled expression, and the number of steps that evaluating it costs."""
+
     __slots__ = ("code", "steps")
 
     def __init__(self, code: Code, steps: int) -> None:
@@ -105,7 +107,7 @@ class Evaluation:
             self.pattern_seconds_left = MAX_PATTERN_SECONDS * FREE_STEPS / MAX_STEPS
 
     def settle_up(self) -> None:
-        """Charge a costly evaluation to the allowance that is in force."""
+        """Charge this evaluation to the budget that is in force, unless it was cheap enough to be free."""
         if (allowance := EvalBudget.in_force) and allowance.steps_left > 0:
             spent = MAX_STEPS * (2 - self.pattern_seconds_left / MAX_PATTERN_SECONDS) - self.steps_left
             if spent > FREE_STEPS:
@@ -144,14 +146,14 @@ class Evaluation:
         )
 
     def members(self, members: list[Value]) -> Iterator[Value]:
-        """Each member in turn, evaluated and paid for."""
+        """Evaluate the members of a list one at a time, and charge for each."""
         for member in members:
             value = self.force(member)
             self.spend(1 + len(value) // CHARACTERS_PER_STEP if isinstance(value, str) else 1)
             yield value
 
     def settled(self, value: Value) -> Value:
-        """The value with every member of every list evaluated."""
+        """Return the value with every member of every list in it evaluated."""
         return [self.settled(member) for member in self.members(value)] if isinstance(value, list) else value
 
 
@@ -162,7 +164,7 @@ def outermost(ad: ClassAd) -> ClassAd:
 
 
 def target_of(ad: ClassAd, my: ClassAd, target: ClassAd) -> ClassAd:
-    """The TARGET of an ad that an expression came upon while evaluating in `my` against `target`."""
+    """Return the TARGET for an ad that was reached while evaluating in `my` against `target`."""
     if isinstance(ad, NestedAd):
         return ad.target
     return outermost(my) if ad is target else target
@@ -178,7 +180,7 @@ def find_scoped(key: str, ad: ClassAd, target: ClassAd) -> Found | None:
 
 
 def find_unscoped(key: str, my: ClassAd, target: ClassAd) -> Found | None:
-    """A bare name falls back to TARGET, except inside a nested ad."""
+    """Look up a bare name in MY and then, unless MY is a nested ad, in TARGET."""
     found = find_scoped(key, my, target)
     if found is None and type(my) is not NestedAd:
         return find_scoped(key, target, outermost(my))
@@ -186,7 +188,7 @@ def find_unscoped(key: str, my: ClassAd, target: ClassAd) -> Found | None:
 
 
 def special_name(key: str, my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-    """What a name means when no ad defines it."""
+    """Return the value of a name that no ad defines: a scope, the current time or UNDEFINED."""
     if key == "currenttime":
         return run.clock()
     if key not in SCOPE_NAMES:
@@ -199,7 +201,7 @@ def special_name(key: str, my: ClassAd, target: ClassAd, run: Evaluation) -> Val
 
 
 def select(base: Value, key: str, my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-    """`base.key`. On a list, it gives the list of each member's attribute."""
+    """Evaluate `base.key`. On a list, it gives the list of each member's attribute."""
     if isinstance(base, ClassAd):
         target = target_of(base, my, target)
         found = find_scoped(key, base, target)
@@ -222,5 +224,5 @@ def subscript(base: Value, position: Value, my: ClassAd, target: ClassAd, run: E
 
 
 def mismatch(*operands: Value) -> Value:
-    """The result for operands of the wrong types: ERROR, unless one is UNDEFINED and none is ERROR."""
+    """Return the result for operands of wrong types: ERROR, unless one is UNDEFINED and none is ERROR."""
     return UNDEFINED if UNDEFINED in operands and ERROR not in operands else ERROR

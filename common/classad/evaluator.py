@@ -25,7 +25,7 @@ def evaluate(attribute: Attribute, my: ClassAd | None, target: ClassAd | None, n
 
 
 def accepts(my: ClassAd, target: ClassAd, now: float | None) -> bool:
-    """Whether its Requirements hold: `holds` without the detours, since matching does little else."""
+    """Whether the Requirements of `my` hold. This is `holds`, inlined because matching calls it most."""
     value = my.stored.get("Requirements") or my.find("requirements")
     if isinstance(value, Expr):
         run, code = Evaluation(now), PROGRAMS[value.text].code

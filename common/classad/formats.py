@@ -26,14 +26,14 @@ def _sorted_items(ad: ClassAd) -> list[tuple[str, Attribute]]:
 
 
 def format_attribute(attribute: Attribute) -> str:
-    """The right side of a `Name = value` line. A line break in a string shows as `\\n`."""
+    """Format the right side of a `Name = value` line. Line breaks in strings are escaped."""
     return print_value(attribute, LINE_FORM)
 
 
 def format_long(ad: ClassAd) -> str:
-    """One line for each attribute, each ending in a newline."""
+    """Format the ad as `Name = value` lines, each ending in a newline."""
     return "".join(
-        # 0.0 and -0.0 would share an entry.
+        # Floats are not cached, because 0.0 and -0.0 would share a cache entry.
         _line(name, attribute)
         if isinstance(attribute, float) or len(name) + len(str(attribute)) > _LONGEST_REMEMBERED
         else _remembered_line(name, attribute)
@@ -45,7 +45,7 @@ def _line(name: str, attribute: Attribute) -> str:
     return f"{print_name(name)} = {format_attribute(attribute)}\n"
 
 
-# The jobs of a cluster, and the slots of a machine, differ in few lines.
+# Lines are cached, because the jobs of a cluster, or the slots of a machine, differ in only a few.
 _remembered_line = lru_cache(maxsize=1024, typed=True)(_line)
 
 
@@ -58,7 +58,7 @@ def parse_long(text: str, path: str) -> list[ClassAd]:
             ads.append({})
         elif not line.startswith("#"):
             name, attribute = _parse_line(line, Location(path, number))
-            # Moved to the end, so that it wins over an earlier line in another letter case.
+            # Moving the name to the end makes it win over an earlier line in another letter case.
             ads[-1].pop(name, None)
             ads[-1][name] = attribute
     return [ClassAd(attributes) for attributes in ads if attributes]
@@ -77,7 +77,7 @@ def _parse_line(line: str, where: Location) -> tuple[str, Attribute]:
 
 
 def to_json(ad: ClassAd) -> dict[str, Json]:
-    """Anything but a literal, a list or an ad becomes the string `/Expr(text)/`."""
+    """Convert an ad for JSON. Anything but a literal, a list or an ad becomes the string `/Expr(text)/`."""
     return {name: _attribute_json(attribute) for name, attribute in _sorted_items(ad)}
 
 

@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 
 CONSTANT_WORDS = frozenset({"true", "false", "undefined", "error"})
-# Constants in the line form, which is what users write. `MY.no` and `'no'` still name an attribute.
+# These are constants only in the line form, which users write. `MY.no` and `'no'` still name attributes.
 YES_AND_NO = {"yes": True, "no": False}
 OPERATOR_WORDS = {"is": "=?=", "isnt": "=!="}
 

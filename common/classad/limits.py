@@ -8,14 +8,14 @@ from typing import TypeVar
 MAX_TEXT_LENGTH = 4_000_000
 MAX_TOKENS = 250_000
 MAX_NESTING = 128
-# Room for one bracket and one operator at each level. Keeps every walk of a tree within Python's stack.
+# This allows one bracket and one operator at each level, and keeps recursion within Python's stack.
 MAX_TREE_DEPTH = 2 * MAX_NESTING + 2
 
 MAX_REFERENCE_DEPTH = 200
 MAX_STEPS = 1_000_000
 STEPS_PER_REFERENCE = 10
 CHARACTERS_PER_STEP = 8
-# Comparing this many costs no step.
+# Comparing strings of up to this many characters costs no step.
 FREE_CHARACTERS = 256
 
 MAX_PATTERN_SIZE = 32_000
@@ -28,7 +28,7 @@ Made = TypeVar("Made")
 
 
 class TextCache(dict[str, Made]):
-    """What `make` gave for each text. Bounded by total length, since texts differ so much in size."""
+    """A cache of `make(text)`. It is bounded by total length, since texts differ so much in size."""
 
     def __init__(
         self, make: Callable[[str], Made], extra_weight: Callable[[Made], int] = lambda made: 0
@@ -43,7 +43,8 @@ class TextCache(dict[str, Made]):
         if self._characters > _CACHED_CHARACTERS:
             self.clear()
             self._characters = 0
-        # Capped, so that one huge expression in steady use does not flush the rest at every miss.
+        # The weight is capped, so that one huge expression in steady use does not clear the cache at every
+        # miss.
         self._characters += (
             min(len(text) + self._extra_weight(made), _CACHED_CHARACTERS // 4) + _CHARACTERS_PER_ENTRY
         )

@@ -10,7 +10,7 @@ NAMED_ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t
 
 
 def octal_escapes(codes: Iterable[int]) -> dict[int, str]:
-    """A table for str.translate."""
+    """Return a `str.translate` table that writes these characters as octal escapes."""
     return {code: "".join(f"\\{byte:03o}" for byte in to_bytes(chr(code))) for code in codes}
 
 
@@ -33,19 +33,19 @@ def _line_escapes() -> dict[int, str]:
 
 
 def quote(text: str, mark: str = '"') -> str:
-    """A string literal, always on one line."""
+    """Return the text as a string literal, which is always on one line."""
     text = text.replace("\\", "\\\\").replace(mark, "\\" + mark)
     return mark + (text if text.isprintable() else text.translate(_literal_escapes())) + mark
 
 
 def quote_line_form(text: str) -> str:
-    """A string as `name = value` lines have it, where a backslash stands for itself."""
+    """Quote a string for a `name = value` line, where a backslash stands for itself."""
     text = text.replace('"', '\\"')
     return '"' + (text if text.isprintable() else text.translate(_line_escapes())) + '"'
 
 
 def real_text(number: float, pattern: str = "%r") -> str:
-    """A real that cannot be mistaken for an integer."""
+    """Format a real so that it cannot be mistaken for an integer."""
     if math.isnan(number):
         return 'real("NaN")'
     if math.isinf(number):
@@ -55,7 +55,7 @@ def real_text(number: float, pattern: str = "%r") -> str:
 
 
 def to_bytes(text: str) -> bytes:
-    """The bytes that HTCondor would hold for the string."""
+    """Return the bytes that HTCondor would hold for the string."""
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
@@ -67,5 +67,5 @@ def from_bytes(data: bytes) -> str:
 
 
 def fold_case(text: str) -> str:
-    """A key that compares as C's strcasecmp does: by bytes, with only A to Z folded."""
+    """Return a key that compares as C's strcasecmp does: by bytes, with only A to Z folded."""
     return text.lower() if text.isascii() else to_bytes(text).lower().decode("latin-1")

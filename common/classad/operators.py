@@ -13,7 +13,7 @@ from pybatchd.common.classad.literals import fold_case
 from pybatchd.common.classad.values import ERROR, MAX_INTEGER, MIN_INTEGER, UNDEFINED, AbsTime, RelTime, Value
 
 Binary: TypeAlias = Callable[[Value, Value], Value]
-# Any two operands of one ordered type.
+# Compares two operands of the same ordered type.
 Ordering: TypeAlias = Callable[[Any, Any], bool]
 
 _BITS = 64
@@ -32,11 +32,12 @@ ORDERINGS: dict[str, Ordering] = {
 
 
 def wrap(number: int) -> int:
+    """Wrap an integer around to 64 bits, as an overflow does in C."""
     return number if MIN_INTEGER <= number <= MAX_INTEGER else ((number - MIN_INTEGER) & _MASK) + MIN_INTEGER
 
 
 def divide_integers(left: int, right: int) -> int:
-    """As C does, toward zero."""
+    """Divide, rounding toward zero as C does."""
     if left >= 0 and right > 0:
         return left // right
     quotient = abs(left) // abs(right)
@@ -134,7 +135,7 @@ def _comparison(ordering: Ordering) -> Binary:
 
 
 def promote(left: float, right: float) -> tuple[float, float]:
-    """Both as reals if either is one, else both as integers."""
+    """Convert both to reals if either is a real, and otherwise to integers."""
     if isinstance(left, float) or isinstance(right, float):
         return float(left), float(right)
     return int(left), int(right)
@@ -169,7 +170,7 @@ BINARY: dict[str, Binary] = {
 
 
 def truth(value: Value) -> Value:
-    """True, False, UNDEFINED or ERROR."""
+    """Convert a value to True, False, UNDEFINED or ERROR."""
     if isinstance(value, (int, float)):
         return value != 0
     return UNDEFINED if value is UNDEFINED else ERROR
@@ -183,11 +184,11 @@ def _negate(value: Value) -> Value:
     return RelTime(-value.seconds) if isinstance(value, RelTime) else mismatch(value)
 
 
-def _affirm(value: Value) -> Value:
+def _unary_plus(value: Value) -> Value:
     return value if type(value) in (int, float, RelTime) else mismatch(value)
 
 
-def _deny(value: Value) -> Value:
+def _logical_not(value: Value) -> Value:
     return not value if isinstance(value, (int, float)) else mismatch(value)
 
 
@@ -195,4 +196,4 @@ def _invert(value: Value) -> Value:
     return ~value if type(value) is int else mismatch(value)
 
 
-UNARY: dict[str, Callable[[Value], Value]] = {"-": _negate, "+": _affirm, "!": _deny, "~": _invert}
+UNARY: dict[str, Callable[[Value], Value]] = {"-": _negate, "+": _unary_plus, "!": _logical_not, "~": _invert}

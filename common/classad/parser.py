@@ -48,6 +48,7 @@ def tree_of(text: str) -> Node:
 
 
 def literal_in(text: str) -> bool | int | float | str | None:
+    """Return the value of a text that is one plain literal, and None for any other text."""
     try:
         tree = tree_of(text)
     except ParseError:
@@ -56,7 +57,7 @@ def literal_in(text: str) -> bool | int | float | str | None:
 
 
 class _OpenChain:
-    """A run of operators of one precedence that still waits for its last operand."""
+    """A sequence of operators of one precedence whose last operand is not parsed yet."""
 
     def __init__(self, level: int) -> None:
         self.level = level
@@ -131,7 +132,7 @@ class _Parser:
             chains[-1].operators.append(self.advance().kind)
 
     def operand(self) -> Node:
-        """Unary operators, and what binds tighter than they do."""
+        """Parse any unary operators, and the operand that they apply to."""
         nesting = self.nesting
         prefixes = []
         while self.token.kind in ("-", "+", "!", "~") and not self.at_negative_number():

@@ -23,7 +23,8 @@ _ESCAPE = re.compile(
     rb"\\Q(.*?)(?:\\E|\Z)|\\x\{([\da-fA-F]{1,2})\}|\\k[<{'](\w+)[>}']|\\[pP]\{[\w^&]+\}|\\.|\{(?!\d+(?:,\d*)?\})",
     re.DOTALL,
 )
-# What the library reads differently from PCRE, or not at all. To it, `a{d}` is a fuzzy match.
+# The library reads these differently from PCRE, or not at all. For example, it takes `a{d}` for a fuzzy
+# match.
 _RESPELT = {
     b"{": rb"\{",
     rb"\Z": rb"(?=\n?\Z)",
@@ -46,7 +47,7 @@ def _respell(escape: re.Match[bytes]) -> bytes:
 
 
 def _unrolled_size(source: bytes, extended: bool) -> int:
-    """The library writes out each counted repeat, so `(a{999}){999}` would take a long time to compile."""
+    """Estimate the compiled size. The library unrolls counted repeats, so `(a{999}){999}` is huge."""
     if extended or _CAN_HIDE_BRACKETS.search(source):
         return len(source) * math.prod(max(1, int(count)) for count in _COUNT.findall(source))
     sizes, last = [0], 0
@@ -84,7 +85,7 @@ _COMPILED = TextCache(_compile, lambda made: made[1] * _COST_PER_CHARACTER)
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For matching in. In a large process, one garbage collection takes longer than all patterns may."""
+    """Turn off garbage collection, since in a large process one collection exceeds the time limit."""
     if not gc.isenabled():
         yield
         return
@@ -96,13 +97,13 @@ def uninterrupted() -> Iterator[None]:
 
 
 class Pattern:
-    """A pattern whose work is charged to a run. Raises ValueError if it does not compile."""
+    """A pattern whose work is charged to an evaluation. Raises ValueError if it does not compile."""
 
     def __init__(self, run: Evaluation, text: str, options: str) -> None:
         if len(text) > MAX_PATTERN_SIZE:
             raise ValueError("the pattern is too large")
         self._run = run
-        # Paid whether or not it is cached, so that a result never depends on the cache.
+        # The cost is charged even on a cache hit, so that a result never depends on the cache.
         run.spend(len(text) * _COST_PER_CHARACTER)
         letters = "".join([letter for letter in "imsx" if letter in options])
         self._compiled, unrolled = _COMPILED[f"{letters}/{text}"]

@@ -43,13 +43,13 @@ def _quote_ascii(text: str) -> str:
     return literal.translate(octal_escapes(code for code in map(ord, set(literal)) if code > 127))
 
 
-# Loses nothing.
+# This style parses back to exactly the same value.
 EXACT = Style(quote, "%r", {})
-# As `condor_q -long` prints.
+# The style of `condor_q -long`.
 LINE_FORM = Style(quote_line_form, "%.16G", {})
-# As HTCondor's string() prints.
+# The style of HTCondor's string().
 NATIVE = Style(_quote_ascii, "%.15E", {operator: word for word, operator in OPERATOR_WORDS.items()})
-# As its unparse() prints.
+# The style of HTCondor's unparse().
 INDENTED = NATIVE._replace(indented=True)
 
 
@@ -101,7 +101,7 @@ def _braced(style: Style, members: Iterable[str]) -> str:
 
 
 def _bracketed(style: Style, fields: Iterable[tuple[str, str]]) -> str:
-    # HTCondor keeps an ad's names in order of length, then of the alphabet.
+    # HTCondor sorts an ad's names by length, and then alphabetically.
     ordered = sorted(fields, key=lambda field: (len(field[0]), field[0].lower()))
     parts = [f"{print_name(name)} = {text}" for name, text in ordered]
     return _indented("[]", "; ", 4, parts) if style.indented else "[ " + "; ".join(parts) + " ]"

@@ -9,7 +9,7 @@ from pybatchd.common.classad.values import ParseError
 
 
 def references_of(text: str) -> frozenset[str]:
-    """A name that is only computed during evaluation, as in `eval(strcat(...))`, cannot be seen here."""
+    """Return the lower-case names that an expression reads, except computed ones as in `eval(strcat())`."""
     return _REFERENCES[text]
 
 

@@ -12,7 +12,7 @@ from pybatchd.common.classad.values import AbsTime, RelTime
 _LONGEST_TEXT = 100
 _ZONE = re.compile(r"(?:[zZ]|([+-])(\d\d):?(\d\d))\s*\Z", re.ASCII)
 _DATE = re.compile(r"\D*(\d{4})" + r"(?:\D*(\d\d))?" * 5 + r"\D*", re.ASCII)
-# Matched against the reversed text, because the last colon always comes before the seconds.
+# This is matched against the reversed text, because the last colon always comes before the seconds.
 _REVERSED_DURATION = re.compile(r"s?(\d*\.\d*|\d*)(?:[m:](\d*))?(?:[h:](\d*))?(?:[d+](\d*))?(-?)", re.ASCII)
 
 
@@ -44,7 +44,7 @@ def rel_time_text(duration: RelTime) -> str:
 
 
 def parse_abs_time(text: str) -> AbsTime | None:
-    """ISO 8601, with any separators. Without a zone, the time is local."""
+    """Parse ISO 8601 with any separators. Without a zone, the time is local."""
     if len(text) > _LONGEST_TEXT:
         return None
     zone = _ZONE.search(text)
@@ -65,7 +65,7 @@ def parse_abs_time(text: str) -> AbsTime | None:
 
 
 def parse_rel_time(text: str) -> RelTime | None:
-    """`1+02:03:04.5` or `1d 2h 3m 4.5s`."""
+    """Parse `1+02:03:04.5` or `1d 2h 3m 4.5s`, with the quirks of HTCondor's relTime()."""
     match = _REVERSED_DURATION.fullmatch("".join(text.lower().split())[::-1])
     if match is None or len(text) > _LONGEST_TEXT:
         return None

@@ -26,7 +26,7 @@ from pybatchd.common.classad.tree import (
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Expr, Value
 
 _SHOWN_LENGTH = 120
-# Compiling a part again costs several times what running it does.
+# Recompiling a part of an expression costs several times as much as running it.
 _RETRACING_COST = 4
 
 
@@ -58,7 +58,7 @@ def take_step(node: Node, my: ClassAd, target: ClassAd, holder: str, run: Evalua
 
 
 def definition(node: Node, my: ClassAd, target: ClassAd, run: Evaluation) -> Found | None:
-    """The attribute that a reference leads to."""
+    """Find the attribute that a reference refers to."""
     if isinstance(node, Name):
         return find_unscoped(node.name.lower(), my, target)
     if isinstance(node, Select):
@@ -69,7 +69,7 @@ def definition(node: Node, my: ClassAd, target: ClassAd, run: Evaluation) -> Fou
 
 
 def inner_steps(step: Step, run: Evaluation) -> Iterator[Step]:
-    """The parts that evaluation reached, in order. A reference's one part is its definition."""
+    """Yield the parts that were evaluated, in order. A reference's only part is its definition."""
     if isinstance(step.node, (Name, Select)):
         if found := definition(step.node, step.my, step.target, run):
             yield take_step(attribute_tree(found.attribute), found.my, found.target, str(step), run)

@@ -1,4 +1,7 @@
-"""The syntax tree. Runs of operators are flat, so a tree is only as deep as its text is nested."""
+"""The syntax tree.
+
+A chain such as `a + b + c` is one node, so a tree is only as deep as its text is nested.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,8 @@ class Name(NamedTuple):
 
 
 class Select(NamedTuple):
+    """`base.name`, such as `TARGET.Cpus`."""
+
     base: Node
     name: str
 
@@ -58,6 +63,8 @@ class ListOf(NamedTuple):
 
 
 class Record(NamedTuple):
+    """A nested ad, such as `[a = 1; b = 2]`."""
+
     fields: Sequence[tuple[str, Node]]
 
 
@@ -103,12 +110,12 @@ def depth_of(root: Node) -> int:
 
 
 def scope_of(node: Select) -> str | None:
-    """The `target` of `TARGET.Cpus`, in lower case."""
+    """Return the scope in lower case: "target" for `TARGET.Cpus`."""
     return node.base.name.lower() if isinstance(node.base, Name) and not node.base.outermost else None
 
 
 def as_conditional(node: Node) -> Conditional | None:
-    """A conditional in either spelling: `?` and `:`, or ifThenElse."""
+    """Return the node as a Conditional if it is one, written with `?` and `:` or as ifThenElse."""
     if isinstance(node, Call) and node.name.lower() == "ifthenelse" and len(node.arguments) == 3:
         return Conditional([(node.arguments[0], node.arguments[1])], node.arguments[2])
     return node if isinstance(node, Conditional) else None

@@ -13,7 +13,7 @@ MAX_INTEGER = 2**63 - 1
 
 
 class Special(Enum):
-    """The two values that stand for the lack of one."""
+    """The two values that mean that there is no ordinary value."""
 
     UNDEFINED = "undefined"
     ERROR = "error"

@@ -24,25 +24,26 @@ class Config:
         self.sources = sources
         self.table = table or sources.table
         self.warnings: list[Notice] = list(sources.warnings)
-        # These warnings are about lines that nobody can have meant. See `refuse_mistakes`.
+        # These warnings are about certain mistakes, such as misspelt names. See `refuse_mistakes`.
         self.mistakes: list[Notice] = []
-        # Kept, so that $RANDOM_CHOICE gives one answer for as long as this configuration is in force.
+        # Values are cached, so that $RANDOM_CHOICE gives one answer for as long as this configuration is in
+        # force.
         self._texts: dict[str, str] = {}
 
     def refuse_mistakes(self) -> None:
-        """Call this before the configuration is put in force. A command that only reads it need not."""
+        """Raise UserError for the first mistake. Call this before putting the configuration in force."""
         for first in self.mistakes:
             raise UserError(first.problem, first.remedy, first.where)
 
     def text(self, name: str) -> str | None:
-        """The expanded value, or None if it is unset or empty."""
+        """Return the expanded value, or None if it is unset or empty."""
         key = name.upper()
         if key not in self._texts:
             self._texts[key] = (self.table.value(key) or "").strip() or self._default_choice(key)
         return self._texts[key] or None
 
     def words(self, name: str) -> list[str]:
-        """The items of a list that commas or white space divide."""
+        """Return the items of a list that is separated by commas or white space."""
         return values.words(self.text(name) or "")
 
     def integer(self, name: str, default: int | None = None) -> int:
@@ -59,7 +60,7 @@ class Config:
         return None if text is None else self.convert(name, text, values.expression)
 
     def names(self) -> list[str]:
-        """Every defined name in upper case, in the order of first definition. SCHEDD.X is X to the schedd."""
+        """Return every defined name in upper case, in order. For the schedd, SCHEDD.X also defines X."""
         names = [definition.name.upper() for definition in self.table.definitions()]
         plain = [rest for name in names if (rest := name.partition(".")[2]) and self.table.get(rest)]
         return list(dict.fromkeys(names + plain))

@@ -1,12 +1,12 @@
-"""The working settings, as the shipped files in config/defaults declare them.
+"""The supported settings, as the files in config/defaults declare them.
 
     #: number 0.05..                        a kind, then a range or the choices
     POLLING_INTERVAL = 5                    the setting and its default
 
     #: integer 0.. for NUM_SLOTS_TYPE_<N>   no default; <N> and <NAME> make a family
 
-A duration is a number of seconds that may also be written as `2h` or `00:30:00`.
-A macro without such a line is there for other values to use.
+A duration is a number of seconds that may also be written as `2h` or `00:30:00`. A macro without such a line
+is there for other values to use.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ KINDS = ("text", "words", "boolean", "integer", "number", "duration", "expressio
 
 
 class Setting(NamedTuple):
+    """The declaration of a supported setting, or of a family of them such as SLOT_TYPE_<N>."""
+
     name: str
     kind: str
     where: Location
@@ -39,7 +41,7 @@ class Setting(NamedTuple):
 
 @cache
 def default_files() -> dict[str, str]:
-    """The text of each shipped file by its path, in reading order."""
+    """Return the text of each file of defaults by its path, in reading order."""
     folder = os.path.join(SHIPPED, "defaults")
     names = [name for name in os.listdir(folder) if name.endswith(".conf")]
     # The others build on pool.conf.
@@ -53,7 +55,7 @@ def declared() -> tuple[Setting, ...]:
 
 
 def find(name: str) -> Setting | None:
-    """The working setting of exactly this name, or else its family."""
+    """Return the declaration of exactly this name, or else that of its family."""
     return _by_name().get(name.upper()) or _family_of(name.upper())
 
 
@@ -101,7 +103,7 @@ def _by_name() -> dict[str, Setting]:
 
 @cache
 def _families() -> list[Setting]:
-    """The most specific first, so that GROUP_QUOTA_DYNAMIC_<NAME> is tried before GROUP_QUOTA_<NAME>."""
+    """Return the families, most specific first: GROUP_QUOTA_DYNAMIC_<NAME> before GROUP_QUOTA_<NAME>."""
     families = [setting for setting in declared() if setting.is_family]
     return sorted(families, key=lambda family: -len(family.name.replace("<NAME>", "")))
 

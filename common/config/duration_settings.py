@@ -22,7 +22,7 @@ def convert_durations(sources: ConfigSources) -> None:
         setting = declarations.find(plain)
         if text.isdecimal() or not (plain in _OTHER_DURATIONS or (setting and setting.kind == "duration")):
             continue
-        # A value that cannot be expanded is reported when the configuration is reviewed.
+        # A value that cannot be expanded is reported later, by `validation`.
         with contextlib.suppress(UserError):
             expanded = sources.table.expand(text, where).strip()
             if (

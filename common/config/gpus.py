@@ -15,19 +15,21 @@ if TYPE_CHECKING:
     from pybatchd.common.platform.nvidia import Properties
 
 _SHORT_UUID = 8
-_PATIENCE_S = 60
+_DISCOVERY_TIMEOUT_S = 60
 
 
 class GpuDiscovery(NamedTuple):
+    """The GPUs that NVIDIA's library reports on this host."""
+
     cards: Sequence[Properties] = ()
     problems: Sequence[str] = ()
-    # Our own CUDA_VISIBLE_DEVICES.
+    # The value of CUDA_VISIBLE_DEVICES in this process.
     visible: str | None = None
-    # Until it is over, jobs are kept from whatever it may find.
+    # While discovery is still running, jobs get no access to any GPU.
     is_pending: bool = False
 
     def offered(self) -> list[str]:
-        """The ids of the cards that we may use."""
+        """Return the ids of the cards that CUDA_VISIBLE_DEVICES allows."""
         if self.visible is None:
             return [_id_of(card) for card in self.cards]
         ids = []
@@ -39,7 +41,7 @@ class GpuDiscovery(NamedTuple):
         return list(dict.fromkeys(ids))
 
     def find(self, name: str) -> Properties | None:
-        """By `CUDA0`, `0`, or a UUID or its beginning."""
+        """Find a card by `CUDA0`, by `0`, or by the start of its UUID."""
         for card in self.cards:
             is_its_uuid = name.startswith("GPU-") and f"GPU-{card['DeviceUuid']}".startswith(name)
             if is_its_uuid or name.removeprefix("CUDA") == str(card["DeviceIndex"]):
@@ -48,7 +50,7 @@ class GpuDiscovery(NamedTuple):
 
 
 def discover_gpus(visible: str | None) -> GpuDiscovery:
-    """It returns at once on a host without NVIDIA's driver. With one, it can take seconds."""
+    """Ask NVIDIA's library for the GPUs. This can take seconds, but returns at once without a driver."""
     from pybatchd.common.platform import nvidia
 
     if nvidia.load_library() is None:
@@ -59,7 +61,7 @@ def discover_gpus(visible: str | None) -> GpuDiscovery:
     command = [sys.executable, "-I", "-S", nvidia.__file__]
     quiet = subprocess.DEVNULL
     try:
-        output = subprocess.check_output(command, stdin=quiet, stderr=quiet, timeout=_PATIENCE_S)
+        output = subprocess.check_output(command, stdin=quiet, stderr=quiet, timeout=_DISCOVERY_TIMEOUT_S)
         cards, problems = json.loads(output)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         return GpuDiscovery(problems=[f"NVIDIA's library gave no answer: {error}"])
@@ -67,13 +69,13 @@ def discover_gpus(visible: str | None) -> GpuDiscovery:
 
 
 def layout_needs_discovery(config: Config) -> bool:
-    """Whether a slot type shares out GPUs that nothing declares."""
+    """Whether a slot type asks for GPUs although MACHINE_RESOURCE_GPUs does not list any."""
     types = (config.text(name) or "" for name in config.names() if re.fullmatch(r"SLOT_TYPE_\d+", name))
     return not config.text("MACHINE_RESOURCE_GPUS") and any("gpus" in text.lower() for text in types)
 
 
 def describe_gpu(config: Config, found: GpuDiscovery, name: str) -> str:
-    """The text of its ad. What the configuration says wins over what was found."""
+    """Return the text of a GPU's ad. Configured properties win over discovered ones."""
     from pybatchd.common.classad import quote, unparse
 
     properties: dict[str, Attribute] = dict(found.find(name) or {})

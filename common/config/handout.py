@@ -1,4 +1,7 @@
-"""Config that the central host hands out. It may set policy, but never what a host runs, reads or opens."""
+"""The handout: configuration that the central host sends to the other hosts.
+
+It may set policy, but never which programs a host runs, which files it reads or which ports it opens.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ MAX_HANDOUT_BYTES = 2**20
 
 _PLACE = f"central host's {FOLDER}/"
 # The files of config/defaults whose settings may be handed out.
-_POLICY_FILES = ("startd", "starter", "schedd", "shadow", "dagman", "negotiator", "runtime", "mending")
+_POLICY_FILES = ("startd", "starter", "schedd", "shadow", "dagman", "negotiator", "runtime", "retry")
 _POOL_WIDE = ("UID_DOMAIN", "FILESYSTEM_DOMAIN", "DEAD_CONNECTION_TIMEOUT")
 _NAMES_A_PROGRAM_OR_FILE = re.compile(r"CRON|HOOK|WRAPPER|EXECUTABLE|ACCOUNTS?$|_DEVICES$|_FILE$|_DIRS?$")
 _OWN_MACROS = ("CONFIG_ROOT", "BASE_DAEMON_LIST")
@@ -33,7 +36,7 @@ _KEEP_IT_LOCAL = "Put it in the host's own config.d."
 
 
 def read_folder(home: Path) -> dict[str, str]:
-    """What the central host hands out, by file name."""
+    """Return the text of each file in the central host's handout.d, by file name."""
     paths = sorted(path for path in (home / FOLDER).glob("*.[cC][oO][nN][fF]") if path.name[0] not in ".#")
     files = {
         path.name: textfile.read_text(str(path), "config file", limit=MAX_HANDOUT_BYTES) for path in paths
@@ -45,14 +48,14 @@ def read_folder(home: Path) -> dict[str, str]:
 
 
 def check_handout(home: Path, files: Mapping[str, str]) -> list[Notice]:
-    """Read the files as a large host without settings of its own would. Return warnings, or raise."""
+    """Check the files as a large host with no settings of its own would. Return warnings, or raise."""
     sources = ConfigSources(str(home), {}, "STARTD")
     for name, amount in _LARGE_HOST.items():
         sources.table.define_literal(name, str(amount), DETECTED)
     HandoutLayer(sources, files)
     config = reviewed_config(sources)
     config.refuse_mistakes()
-    # Each host may declare the custom resources that a slot type shares out.
+    # Assume that the custom resources which slot types name exist, since each host may declare them.
     for definition in list(sources.table.definitions()):
         if re.fullmatch(r"SLOT_TYPE_\d+", name := _unscoped(definition.name)):
             for word in re.findall(r"([A-Za-z_]\w*)\s*=", config.text(name) or ""):
@@ -72,12 +75,12 @@ def parse_handout(data: bytes, path: str) -> dict[str, str]:
 
 
 def digest_of(files: Mapping[str, str]) -> str:
-    """Empty for no files."""
+    """Return a short hash of the files, or "" if there are none."""
     return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:16] if files else ""
 
 
 class HandoutLayer:
-    """Reads the files into `sources`, and then watches over what the host's own files make of them."""
+    """Reads a handout into `sources`, and refuses local settings through which it could name a program."""
 
     def __init__(self, sources: ConfigSources, files: Mapping[str, str]) -> None:
         self._sources = sources

@@ -12,7 +12,8 @@ from pybatchd.common.config.sources import ConfigSources
 if TYPE_CHECKING:
     from pybatchd.common.config.handout import HandoutLayer
 
-# What a joined host has accepted from the central host. The variable names a file that is on trial.
+# The file holds the handout that a joined host has accepted. The variable names a new one that is being
+# checked.
 HANDOUT_FILE = "handed-out.json"
 HANDOUT_VARIABLE = "PYBATCHD_HANDOUT"
 
@@ -26,10 +27,10 @@ def load_config(
     environment: Mapping[str, str] | None = None,
     asked_for: Collection[str] = (),
 ) -> Config:
-    """The shipped defaults, the handout and `home`/config.d/*.conf (or else `root_file`), the environment.
+    """Read the defaults, the handout, `home`/config.d/*.conf and the environment, in that order.
 
-    Raises UserError, with file and line, if any part is bad for any daemon.
-    A site's own macro draws no warning for being unused if it is among the names `asked_for`.
+    `root_file` replaces the handout and config.d. A macro that is named in `asked_for` draws no warning for
+    being unused. Raises UserError, with file and line, if any part is bad for any daemon.
     """
     home = os.path.abspath(home)
     sources = ConfigSources(home, os.environ if environment is None else environment, subsystem, local_name)
@@ -45,7 +46,7 @@ def load_config(
 
 
 def reviewed_config(sources: ConfigSources, asked_for: Collection[str] = ()) -> Config:
-    """Raises UserError if a value is bad for any daemon."""
+    """Validate what has been read. Raises UserError if a value is bad for any daemon."""
     config = Config(sources)
     # The defaults alone need no check, which saves commands the imports.
     if not all(map(sources.is_shipped, sources.table.definitions())):

@@ -25,12 +25,12 @@ _RULE_DETAIL = re.compile(r"(?:^|_)(?:REASON|SUBCODE|IS_WARNING)$")
 _GROUP_SETTING = re.compile(r"GROUP_(?:QUOTA_DYNAMIC|QUOTA|ACCEPT_SURPLUS|PRIO_FACTOR)_(.+)")
 _SLOT_PREFIX = re.compile(r"^SLOT(?:_TYPE_)?\d+_")
 _CONTAINER_RUNTIMES = ("podman", "docker", "apptainer", "none")
-# Looking for a near miss is slow, and the first few mistakes are enough to refuse a file.
+# Looking for a misspelling is slow, and the first few mistakes are enough to refuse a file.
 _MOST_NAMES_REPORTED = 10
 
 
 def list_mistakes(config: Config) -> Iterator[Notice]:
-    """The names that are listed and not defined. A name that is defined as empty is switched off."""
+    """Report the names that are listed but not defined. An empty definition counts, as it turns one off."""
     names = config.names()
     for listing, pattern in _DEFINED_BY.items():
         defined = _defined(names, pattern)
@@ -49,7 +49,7 @@ def list_mistakes(config: Config) -> Iterator[Notice]:
 
 
 def unlisted_warnings(config: Config) -> Iterator[Notice]:
-    """The definitions that no list names. That is a usual way to switch one off, so it is only a warning."""
+    """Warn of definitions that no list names. That is a usual way to turn one off, so it is allowed."""
     names = config.names()
     for listing, pattern in _DEFINED_BY.items():
         listed = {word.upper() for word in config.words(listing)}
@@ -91,20 +91,20 @@ def _unlisted(config: Config, setting: str, listing: str) -> Notice:
 
 
 def _groups(config: Config) -> set[str]:
-    """The listed groups and their ancestors, in upper case."""
+    """Return the listed groups and their ancestors, in upper case."""
     paths = [word.upper().split(".") for word in config.words("GROUP_NAMES")]
     return {".".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
 
 
 def _group_settings(names: list[str]) -> dict[str, str]:
-    """One setting of each group that has any."""
+    """Map each group that has any settings to the name of one of them."""
     found = filter(None, map(_GROUP_SETTING.fullmatch, names))
     ignored = ("MAX_ALLOCATION_ROUNDS", "ROUND_ROBIN_RATE")
     return {match[1]: match[0] for match in found if match[1] not in ignored}
 
 
 def _group_mistakes(config: Config, names: list[str]) -> Iterator[Notice]:
-    """A group without settings can still run on surplus, so then only a near miss counts as a mistake."""
+    """Report listed groups without settings. If groups accept surplus, only a likely misspelling counts."""
     defined = _group_settings(names)
     unlisted = defined.keys() - _groups(config)
     parents = {group.rpartition(".")[0] for group in _groups(config)}
@@ -114,7 +114,7 @@ def _group_mistakes(config: Config, names: list[str]) -> Iterator[Notice]:
 
 
 def _slot_type_mistakes(config: Config, names: list[str]) -> Iterator[Notice]:
-    """With no count for any slot type, the machine would keep its one slot as if none were described."""
+    """Report slot types if none has a count, since the machine would silently keep its one slot."""
     families = {name: declarations.find(name) for name in names if "SLOT" in name}
     kinds = {name: setting.name for name, setting in families.items() if setting and config.text(name)}
     if "NUM_SLOTS_TYPE_<N>" not in kinds.values():

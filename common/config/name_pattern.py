@@ -8,7 +8,7 @@ from pybatchd.common.classad.pattern import Pattern
 
 
 class NamePattern:
-    """All its matches share one allowance of time. `title` names it in errors."""
+    """A pattern whose matches all share one time limit. `title` names it in errors."""
 
     def __init__(self, text: str, title: str, where: Location | None = None, options: str = "") -> None:
         self._title = title

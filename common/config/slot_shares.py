@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from pybatchd.common.config import values
 
-# A part of the whole, an amount, or None for an equal share of what the others leave.
+# A share is a fraction of the machine, an amount, or None for an equal part of what the other slots leave.
 Share: TypeAlias = "Fraction | int | None"
 
 RESOURCE_PREFIX = "MACHINE_RESOURCE_"
@@ -54,7 +54,7 @@ def standard_resource(word: str) -> str | None:
 
 
 def _items(text: str) -> list[str]:
-    """`cpus = 2 memory = 1 GB, 1 / 4` as `cpus=2`, `memory=1GB` and `1/4`."""
+    """Split `cpus = 2 memory = 1 GB, 1 / 4` into `cpus=2`, `memory=1GB` and `1/4`."""
     separated = re.sub(r"(?<=[\w%)])\s+(?=[A-Za-z_]\w*\s*=)|\n", ",", text)
     return [item for part in separated.split(",") if (item := "".join(part.split()))]
 
@@ -77,6 +77,7 @@ def _parse_share(text: str, resource: str) -> Share:
 
 
 def divide(total: int, shares: Sequence[Share], least: int = 0) -> list[int]:
+    """Divide `total` among slots by their shares, and return each slot's amount."""
     fixed = [max(int(total * share), least) if isinstance(share, Fraction) else share for share in shares]
     left = max(total - sum(amount or 0 for amount in fixed), 0)
     takers = fixed.count(None)

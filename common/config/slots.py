@@ -24,10 +24,12 @@ _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 class SlotPlan(NamedTuple):
+    """One slot as the configuration describes it."""
+
     number: int
     type_number: int
     partitionable: bool
-    # Every resource but Disk, which is measured as the machine runs.
+    # The amount of every resource except Disk, which is measured while the machine runs.
     amounts: dict[str, int]
     disk: Share
     # The members of each resource that is a list of names.
@@ -35,6 +37,8 @@ class SlotPlan(NamedTuple):
 
 
 class SlotLayout(NamedTuple):
+    """The machine's resources, and the slots that they are divided into."""
+
     totals: dict[str, int]
     slots: list[SlotPlan]
     warnings: list[Notice]
@@ -45,7 +49,9 @@ class SlotLayout(NamedTuple):
         return divide(free_kib, [slot.disk for slot in self.slots])
 
 
-class _Kind(NamedTuple):
+class _SlotType(NamedTuple):
+    """One slot type: how many slots it has, and their share of each resource."""
+
     number: int
     slots: int
     partitionable: bool
@@ -55,7 +61,7 @@ class _Kind(NamedTuple):
 
 
 def check_slot_config(config: Config) -> list[Notice]:
-    """Raises UserError if a startd could not run on this configuration, as the startd sees it."""
+    """Return warnings about the slots. Raises UserError if a startd could not run with them."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     layout = read_layout(config, discover_gpus(visible) if layout_needs_discovery(config) else NO_GPUS_FOUND)
     for slot in layout.slots:
@@ -90,7 +96,7 @@ def read_layout(config: Config, found: GpuDiscovery = NO_GPUS_FOUND) -> SlotLayo
 
 
 def advertised_attributes(config: Config, slot: SlotPlan) -> dict[str, Attribute]:
-    """What STARTD_ATTRS lists. SLOT<n>_X, then SLOT_TYPE_<n>_X, win over X."""
+    """Return the attributes that STARTD_ATTRS lists. SLOT<n>_X wins over SLOT_TYPE_<n>_X, and that over X."""
     prefixes = ["", f"SLOT_TYPE_{slot.type_number}_", f"SLOT{slot.number}_"]
     attributes = {}
     for listing in (prefix + "STARTD_ATTRS" for prefix in prefixes):
@@ -143,7 +149,7 @@ def _custom_resource_name(config: Config, setting: str) -> str | None:
 
 
 def _numbered_gpus(config: Config, setting: str, count: int) -> list[str]:
-    """Jobs can be kept apart only on devices that have names."""
+    """Name that many GPUs, since a job can be confined only to devices that have names."""
     if count > _MOST_GPUS:
         problem = f"The GPUs number more than the limit of {_MOST_GPUS:,}."
         raise UserError(problem, "Write how many the machine has.", config.location(setting))
@@ -171,29 +177,29 @@ def _count_or_members(text: str) -> int | list[str]:
     return values.integer(text)
 
 
-def _slot_kinds(config: Config, totals: dict[str, int]) -> list[_Kind]:
+def _slot_kinds(config: Config, totals: dict[str, int]) -> list[_SlotType]:
     found = (re.fullmatch(r"NUM_SLOTS_TYPE_(\d{1,9})", name) for name in config.names())
     numbers = sorted({int(match[1]) for match in found if match})
     kinds = [kind for number in numbers if (kind := _typed_kind(config, number, totals)).slots]
     if not kinds:
         count = config.integer("NUM_SLOTS")
         shares: dict[str, Share] = dict.fromkeys([*totals, "Disk"])
-        kinds = [_Kind(0, count or 1, not count, shares, "NUM_SLOTS")]
+        kinds = [_SlotType(0, count or 1, not count, shares, "NUM_SLOTS")]
     if sum(kind.slots for kind in kinds) > MAX_SLOTS:
         problem = f"The slots number more than the limit of {MAX_SLOTS:,}."
         raise UserError(problem, "Use a partitionable slot.", config.location(kinds[-1].setting))
     return kinds
 
 
-def _typed_kind(config: Config, number: int, totals: dict[str, int]) -> _Kind:
+def _typed_kind(config: Config, number: int, totals: dict[str, int]) -> _SlotType:
     setting, counter = f"SLOT_TYPE_{number}", f"NUM_SLOTS_TYPE_{number}"
     text = config.text(setting) or ""
     shares = config.convert(setting, text, lambda text: parse_shares(text, [*totals, "Disk"]))
     partitionable = config.boolean(f"{setting}_PARTITIONABLE", False)
-    return _Kind(number, config.integer(counter, 0), partitionable, shares, setting if text else counter)
+    return _SlotType(number, config.integer(counter, 0), partitionable, shares, setting if text else counter)
 
 
-def _allot(config: Config, name: str, total: int, each: list[_Kind]) -> list[int]:
+def _allot(config: Config, name: str, total: int, each: list[_SlotType]) -> list[int]:
     least = 1 if name in ("Cpus", "Memory") else 0
     amounts = divide(total, [kind.shares[name] for kind in each], least)
     left = total
@@ -212,8 +218,8 @@ def _allot(config: Config, name: str, total: int, each: list[_Kind]) -> list[int
     return amounts
 
 
-def _check_disk(config: Config, each: list[_Kind]) -> None:
-    """Amounts are not checked: a disk that fills up must not make the configuration bad."""
+def _check_disk(config: Config, each: list[_SlotType]) -> None:
+    """Check the fractions of the disk. Amounts are exempt, or a full disk would invalidate the config."""
     taken = Fraction()
     for kind in each:
         if isinstance(share := kind.shares["Disk"], Fraction) and (taken := taken + share) > 1:

@@ -26,11 +26,11 @@ _NOT_SETTINGS = (
     *("ANCESTOR_", "CHIRP_CONFIG", "CREDS", "INHERIT", "JOB_AD", "JOB_IWD", "JOB_PIDS", "MACHINE_AD"),
     *("PRIVATE_INHERIT", "SCRATCH_DIR", "SLOT_NAME", "WRAPPER_ERROR_FILE", "ASSIGNED"),
 )
-_LEFTOVERS = ("~", ".bak", ".orig", ".swp", ".rpmsave", ".rpmnew", ".dpkg-old", ".dpkg-dist")
+_BACKUP_SUFFIXES = ("~", ".bak", ".orig", ".swp", ".rpmsave", ".rpmnew", ".dpkg-old", ".dpkg-dist")
 
 
 class ConfigSources(Reader):
-    """Starts from the detected values and shipped defaults; each `read_` method adds a layer."""
+    """The macros of a configuration. It starts with the defaults, and each `read_` method adds a layer."""
 
     def __init__(
         self,
@@ -41,7 +41,8 @@ class ConfigSources(Reader):
     ) -> None:
         self.scopes = [scope.upper() for scope in (local_name, subsystem or "TOOL") if scope]
         self._is_root_of_system_pool = is_superuser() and Home(home).is_system
-        # Sees each text that picks a file, program or name, with what it is for, and may raise UserError.
+        # This is called for each text that picks a file, a program or a name. It may refuse one by raising
+        # UserError.
         self.guard: Callable[[str, str, Location], None] = lambda subject, text, where: None
         self.templates = ShippedTemplates(self._warn)
         table = MacroTable(environment, scopes=[*SUBSYSTEMS, *self.scopes]).copy(self.scopes)
@@ -77,7 +78,9 @@ class ConfigSources(Reader):
             if name.lower().endswith(".conf"):
                 self.read_file(os.path.join(folder, name), "config file")
         self._read_local_sources()
-        others = [os.path.join(folder, name) for name in names if not name.endswith((".conf", *_LEFTOVERS))]
+        others = [
+            os.path.join(folder, name) for name in names if not name.endswith((".conf", *_BACKUP_SUFFIXES))
+        ]
         read = {os.path.realpath(path) for path in self.files} if others else set()
         for path in others:
             if os.path.isfile(path) and os.path.realpath(path) not in read:
@@ -127,7 +130,7 @@ class ConfigSources(Reader):
             self._read_local_folders(first_files)
 
     def _read_local_folders(self, first_files: list[str]) -> None:
-        """LOCAL_CONFIG_DIR often names config.d itself, whose files must not count twice."""
+        """Read LOCAL_CONFIG_DIR. It often names config.d itself, so `first_files` are skipped."""
         folders, where = self._setting("LOCAL_CONFIG_DIR")
         if not folders:
             return
@@ -144,7 +147,10 @@ class ConfigSources(Reader):
                     self.read_file(path, "config file", where)
 
     def _read_local_files(self) -> None:
-        """A file may change LOCAL_CONFIG_FILE; the new list then takes over, less what has been read."""
+        """Read LOCAL_CONFIG_FILE.
+
+        If a file changes that list, go on with the unread files of the new list.
+        """
         done: set[str] = set()
         pending: list[str] = []
         listed = ""

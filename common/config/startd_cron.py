@@ -1,4 +1,4 @@
-"""The settings of the STARTD_CRON probes."""
+"""The settings of startd cron, which runs probes: programs that print attributes for the slots' ads."""
 
 from __future__ import annotations
 
@@ -19,21 +19,23 @@ _RESTART_PAUSE_S = 1.0
 
 @attrs.frozen
 class Probe:
+    """One entry of STARTD_CRON_JOBLIST."""
+
     name: str
     command: list[str]
     environment: dict[str, str]
     cwd: str | None
     prefix: str
-    # Infinite for a one-shot.
+    # The period is infinite for a probe that runs only once.
     period_s: float
-    # It may print ad after ad, and its period counts from its exit.
+    # A continuous probe may print any number of ads, and its period counts from its exit.
     is_continuous: bool
     timeout_s: float
     reruns_on_reconfig: bool
 
 
 def read_probes(config: Config) -> dict[str, Probe]:
-    """Raises UserError for a probe that could not run, since a policy that reads it would never fire."""
+    """Read all probes. One that cannot run is an error, since a policy that reads it would never fire."""
     return {name: _read_probe(config, name) for name in map(str.upper, config.words("STARTD_CRON_JOBLIST"))}
 
 
@@ -77,5 +79,5 @@ def _read_probe(config: Config, name: str) -> Probe:
 
 
 def _unquoted(text: str) -> str | None:
-    """As in a submit file, double quotes around the whole mark the new syntax."""
+    """Strip the outer double quotes that mark the new syntax, or return None if there are none."""
     return text[1:-1].replace('""', '"') if len(text) > 1 and text[0] == text[-1] == '"' else None

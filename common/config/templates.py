@@ -13,7 +13,7 @@ CATEGORIES = ("ROLE", "FEATURE", "POLICY", "SECURITY")
 
 
 def shipped_templates(category: str) -> dict[str, str]:
-    """The path of each working template of a category, by its lower-case name."""
+    """Return the path of each supported template of a category, by its lower-case name."""
     folder = os.path.join(SHIPPED, "templates", category.lower())
     if category.upper() not in CATEGORIES or not os.path.isdir(folder):
         return {}
@@ -22,7 +22,7 @@ def shipped_templates(category: str) -> dict[str, str]:
 
 
 class ShippedTemplates:
-    """A template of HTCondor's that we lack is a warning; a name that neither has is an error."""
+    """Finds templates. An unsupported one of HTCondor's draws a warning, and an unknown name an error."""
 
     def __init__(self, warn: Callable[[Notice], None]) -> None:
         self._warn = warn

@@ -1,7 +1,7 @@
-"""Every HTCondor setting that we know: working, or warned about with what to do instead.
+"""The HTCondor settings and templates that pybatchd does not support, with what to do instead.
 
-The working ones are declared in config/defaults. A declaration wins over a pattern here. A family yields
-only to something narrower below: MACHINE_RESOURCE_<NAME> leaves out MACHINE_RESOURCE_NAMES and
+The supported settings are declared in config/defaults, and a declaration wins over a pattern here. A declared
+family loses only to a narrower entry here: MACHINE_RESOURCE_<NAME> does not cover MACHINE_RESOURCE_NAMES or
 MACHINE_RESOURCE_INVENTORY_*.
 """
 
@@ -15,7 +15,7 @@ from pybatchd.common.config import declarations
 
 class Unsupported(NamedTuple):
     remedy: str
-    # Divided by white space. One * in a name stands for any text.
+    # The names are separated by white space. One * in a name stands for any text.
     names: str
 
 
@@ -211,7 +211,7 @@ UNSUPPORTED_TEMPLATES = {
 
 
 def status(name: str) -> declarations.Setting | Unsupported | None:
-    """How a setting works, or why it does not, or None for a name that we do not know."""
+    """Return a setting's declaration, or its Unsupported entry, or None if the name is unknown."""
     name = name.upper()
     working = declarations.find(name)
     if working and not working.is_family:
@@ -232,7 +232,7 @@ def unsupported_by_name() -> dict[str, Unsupported]:
 
 @cache
 def _patterns() -> list[tuple[str, str, Unsupported]]:
-    """Start, end and group. A start names a feature, so it says more than an end: DAGMAN_* before *_LOG."""
+    """Return each pattern's prefix, suffix and entry. Longer prefixes come first: DAGMAN_* before *_LOG."""
     patterns = [
         (name.partition("*"), group) for group in UNSUPPORTED for name in group.names.split() if "*" in name
     ]

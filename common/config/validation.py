@@ -1,7 +1,7 @@
-"""Checks what a user has set.
+"""Checks what a user has set, and finds three kinds of problem.
 
-A bad value is an error at once. A line that nobody can have meant, such as a misspelt name, is a mistake,
-which keeps the configuration from being put in force. Any other line that does nothing draws a warning.
+A bad value raises UserError at once. A line that is certainly wrong, such as a misspelt name, is a mistake:
+the configuration can be read, but not put in force. Any other line that does nothing draws a warning.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from pybatchd.common.platform import host
 MAX_NAMES = 10_000
 MAX_TOTAL_CHARS = 16 * 2**20
 MAX_TOTAL_REFERENCES = 500_000
-# Looking for a near miss takes about a millisecond.
+# Looking for a misspelling takes about a millisecond.
 _MAX_SUGGESTIONS = 100
 _MAX_NAMES_TO_GUESS_FROM = 1000
 
@@ -33,17 +33,19 @@ _MAX_NAMES_TO_GUESS_FROM = 1000
 _MAY_HOLD_A_HASH = ("ARGS", "ARGUMENTS", "ENV", "HOOK", "REGEXP")
 
 
-class _Finding(NamedTuple):
+class _Problem(NamedTuple):
     notice: Notice
     is_mistake: bool
 
 
 class _Expanded(NamedTuple):
+    """A setting's expanded value, and the lower-case names that it reads."""
+
     name: str
     text: str
     reads: set[str]
-    works: bool
-    undefined: list[_Finding]
+    is_supported: bool
+    undefined: list[_Problem]
 
 
 def review(config: Config, asked_for: set[str]) -> tuple[list[Notice], list[Notice]]:
@@ -53,15 +55,21 @@ def review(config: Config, asked_for: set[str]) -> tuple[list[Notice], list[Noti
         problem = f"The configuration sets more than the limit of {MAX_NAMES:,} names."
         raise UserError(problem, "Remove those that are not needed.", own[MAX_NAMES].where)
     trace = Trace()
-    # Every process refuses the same files, so each looks through the eyes of every subsystem that is named.
+    # All processes must refuse the same files, so each checks the values of every subsystem that the files
+    # name.
     scopes = {_split_scope(config, definition.name)[0] for definition in own}
     tables = [config.table.copy([scope] if scope else []) for scope in sorted(scopes | {""})]
     views = [Config(config.sources, table) for table in tables]
     expanded = [value for view in views for value in _checked(view, own, trace)]
     used = trace.names | config.sources.trace.names | _mentioned(own)
     in_effect = _in_effect(expanded)
-    findings = [
-        *(n for value in expanded if value.works or value.name.lower() in in_effect for n in value.undefined),
+    problems = [
+        *(
+            n
+            for value in expanded
+            if value.is_supported or value.name.lower() in in_effect
+            for n in value.undefined
+        ),
         *_comment_warnings(config, own),
         *_name_warnings(config, own, used, in_effect, asked_for),
         *_daemon_warnings(config),
@@ -71,10 +79,10 @@ def review(config: Config, asked_for: set[str]) -> tuple[list[Notice], list[Noti
     mistakes = [notice for notice in first if all(notice in each for each in others)]
     mistakes += [notice for each in others for notice in each if notice not in first]
     return (
-        [*mistakes, *(each.notice for each in findings if each.is_mistake)],
+        [*mistakes, *(each.notice for each in problems if each.is_mistake)],
         [
             *trace.notices,
-            *(each.notice for each in findings if not each.is_mistake),
+            *(each.notice for each in problems if not each.is_mistake),
             *unlisted_warnings(config),
             *_host_warnings(config),
         ],
@@ -82,7 +90,7 @@ def review(config: Config, asked_for: set[str]) -> tuple[list[Notice], list[Noti
 
 
 def _split_scope(config: Config, name: str) -> tuple[str, str]:
-    """SCHEDD.X as ("SCHEDD", "X"), and any other name as ("", name)."""
+    """Split SCHEDD.X into ("SCHEDD", "X"). Any other name gives ("", name)."""
     scope, _, rest = name.upper().partition(".")
     known = scope in SUBSYSTEMS or scope in config.sources.scopes
     return (scope, rest) if rest and known else ("", name.upper())
@@ -116,15 +124,15 @@ def _checked(config: Config, own: list[Definition], trace: Trace) -> Iterator[_E
         )
 
 
-def _undefined_references(config: Config, definition: Definition, value: str) -> list[_Finding]:
-    """An undefined macro may be an optional one, unless it is a near miss or the whole value."""
+def _undefined_references(config: Config, definition: Definition, value: str) -> list[_Problem]:
+    """Report references to undefined macros. One is a mistake if it is misspelt or the whole value."""
     if config.sources.is_shipped(definition) or definition.where in config.sources.templates.used:
         return []
     plain = [part.body for part in split(definition.text) if not isinstance(part, str) and not part.function]
     names = [name for name in dict.fromkeys(plain) if re.fullmatch(r"[\w.]+", name, re.ASCII)]
     prefixes = ["", *(f"{subsystem}." for subsystem in SUBSYSTEMS)]
     return [
-        _Finding(
+        _Problem(
             Notice(
                 f"{definition.name} uses $({name}), which is not defined and so is empty.",
                 f"Check the spelling, define it, or write $({name}:) if empty is right.",
@@ -140,7 +148,7 @@ def _undefined_references(config: Config, definition: Definition, value: str) ->
 
 
 def _is_near_another(config: Config, name: str, user: Definition) -> bool:
-    """Names that differ only in their digits, such as RULE1 and RULE2, are meant to differ."""
+    """Whether a name looks like a misspelling of another. RULE1 is not one of RULE2."""
     stem, others = re.sub(r"\d", "", name.upper()), config.names()[:_MAX_NAMES_TO_GUESS_FROM]
     known = (each for each in others if each != user.name.upper() and re.sub(r"\d", "", each) != stem)
     return len(others) < _MAX_NAMES_TO_GUESS_FROM and nearest(name, known) is not None
@@ -159,21 +167,23 @@ def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
 
 
 def _mentioned(own: list[Definition]) -> set[str]:
-    """Every name after `$(`, also in a default that no expansion needed, as in $(A:$(B))."""
+    """Return every name after `$(`, even in a default that no expansion needed, as in $(A:$(B))."""
     return {name for d in own if "$" in d.text for name in re.findall(r"\$\(([\w.]+)", d.text.lower())}
 
 
 def _in_effect(expanded: list[_Expanded]) -> set[str]:
-    """Names in lists such as STARTD_ATTRS, and all that those or a working setting read."""
+    """Return the names that lists such as STARTD_ATTRS give, and all that these or a setting read."""
     lists = [value.text for value in expanded if value.name.endswith(("_ATTRS", "_EXPRS"))]
     listed = {word.lstrip("+").lower() for text in lists for word in values.words(text)}
-    return listed.union(*(value.reads for value in expanded if value.works or value.name.lower() in listed))
+    return listed.union(
+        *(value.reads for value in expanded if value.is_supported or value.name.lower() in listed)
+    )
 
 
 def _name_warnings(
     config: Config, own: list[Definition], used: set[str], in_effect: set[str], asked_for: set[str]
-) -> list[_Finding]:
-    notices: list[_Finding] = []
+) -> list[_Problem]:
+    notices: list[_Problem] = []
     for definition in own:
         name = _split_scope(config, definition.name)[1]
         status = unsupported.status(name)
@@ -183,12 +193,12 @@ def _name_warnings(
             continue
         if status is None and _serves_as_macro(config, definition, name, used):
             continue
-        may_be_slip = len(notices) < _MAX_SUGGESTIONS and not is_htcondors
-        near = _near_miss(name, also_warned=status is None) if may_be_slip else None
+        may_be_typo = len(notices) < _MAX_SUGGESTIONS and not is_htcondors
+        near = _near_miss(name, also_warned=status is None) if may_be_typo else None
         if status or near or name not in asked_for:
             # The environment may be meant for HTCondor, so only a file can have a misspelt setting.
             is_misspelt = near is not None and definition.where != ENVIRONMENT and _is_misspelt(name, near)
-            notices.append(_Finding(_name_warning(definition, status, near), is_misspelt))
+            notices.append(_Problem(_name_warning(definition, status, near), is_misspelt))
     return notices
 
 
@@ -239,17 +249,17 @@ def _near_miss(name: str, *, also_warned: bool) -> str | None:
     )
 
 
-def _comment_warnings(config: Config, own: list[Definition]) -> Iterator[_Finding]:
-    """Other kinds refuse a trailing comment; text and lists would take it in."""
+def _comment_warnings(config: Config, own: list[Definition]) -> Iterator[_Problem]:
+    """Report a trailing comment in a text or list setting. Other kinds of value fail to parse with one."""
     for definition in (definition for definition in own if re.search(r"\s#", definition.text)):
         setting = unsupported.status(_split_scope(config, definition.name)[1])
         if isinstance(setting, declarations.Setting) and setting.kind in ("text", "words"):
             problem = f"The text after # is part of the value of {definition.name}."
             notice = Notice(problem, "A comment needs a line of its own.", definition.where)
-            yield _Finding(notice, not setting.name.endswith(_MAY_HOLD_A_HASH))
+            yield _Problem(notice, not setting.name.endswith(_MAY_HOLD_A_HASH))
 
 
-def _daemon_warnings(config: Config) -> Iterator[_Finding]:
+def _daemon_warnings(config: Config) -> Iterator[_Problem]:
     for word in config.words("DAEMON_LIST")[:_MAX_SUGGESTIONS]:
         if word.upper() not in DAEMONS:
             near = nearest(word, DAEMONS)
@@ -258,8 +268,8 @@ def _daemon_warnings(config: Config) -> Iterator[_Finding]:
                 f"Did you mean {near}?" if near else f"Remove it. The daemons are {', '.join(DAEMONS)}.",
                 config.location("DAEMON_LIST"),
             )
-            # STARTER is close to STARTD, but is a daemon that starts with it.
-            yield _Finding(notice, near is not None and word.upper() not in SUBSYSTEMS)
+            # STARTER looks like a misspelling of STARTD, but it is a real daemon, which the startd starts.
+            yield _Problem(notice, near is not None and word.upper() not in SUBSYSTEMS)
 
 
 def _host_warnings(config: Config) -> Iterator[Notice]:

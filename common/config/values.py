@@ -1,4 +1,4 @@
-"""From a setting's text to a value of its kind. Each function raises BadValue."""
+"""Converts a setting's text to a value of its kind. Each function raises BadValue for bad text."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def number(text: str) -> float:
 
 
 def integer(text: str) -> int:
-    """Arithmetic such as `$(DETECTED_MEMORY) * 0.9` loses its fraction; a plain fraction is a mistake."""
+    """Parse an integer. Arithmetic such as `$(MEMORY) * 0.9` is truncated, but `1.5` is refused."""
     value = _numeric(text)
     if value != int(value) and _plain_number(text) is not None:
         raise BadValue("is not a whole number", "Round it.")
@@ -78,7 +78,7 @@ def check(setting: Setting, text: str) -> None:
 
 
 def _seconds(text: str) -> float:
-    """Loading has already turned a time with units into seconds."""
+    """Parse seconds. Loading has already converted any time with units."""
     try:
         return number(text)
     except BadValue:

@@ -1,1 +1,1 @@
-"""What a job is, for everyone who handles one."""
+"""Job ids, statuses and attributes, which commands and daemons must all read the same way."""

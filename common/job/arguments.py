@@ -22,7 +22,7 @@ _NEEDS_QUOTES = re.compile(r"[ \t\r\n']")
 
 
 def job_arguments(ad: ClassAd) -> list[str]:
-    """The job's arguments, without the program. Raises UserError if a quote is left open."""
+    """Return the job's arguments, without the program. Raises UserError for an unclosed quote."""
     if text := ad.string("Arguments"):
         return split_arguments(text)
     return split_old_arguments(ad.string("Args"))
@@ -44,7 +44,7 @@ def split_old_arguments(text: str) -> list[str]:
 
 
 def join_arguments(words: Iterable[str]) -> str:
-    """The value of `Arguments` that stands for these words."""
+    """Return the value of `Arguments` that stands for these words."""
     return " ".join(map(quote_word, words))
 
 

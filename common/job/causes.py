@@ -1,4 +1,4 @@
-"""What can keep a job from running, or have ended it."""
+"""The causes that `pyq -why` reports for a job that waits or has ended."""
 
 import time
 from enum import StrEnum
@@ -8,7 +8,7 @@ MAX_EXPLAINED_JOBS = 500
 
 
 class Cause(StrEnum):
-    # The negotiator's.
+    # The negotiator finds these causes.
     MATCHED = "matched"
     NO_MACHINES = "no_machines"
     NO_FIT = "no_fit"
@@ -19,9 +19,9 @@ class Cause(StrEnum):
     FAIR_SHARE = "fair_share"
     QUOTA = "quota"
     LIMIT = "limit"
-    # A retry avoids the only machines that fit it.
+    # The only machines that fit the job are those that it has just failed on.
     AVOIDING = "avoiding"
-    # The schedd's.
+    # The schedd finds these causes.
     UNJUDGED = "unjudged"
     START_TIME = "start_time"
     SETBACK = "setback"
@@ -36,5 +36,5 @@ class Cause(StrEnum):
 
 
 def format_utc(seconds: float) -> str:
-    """In UTC, since the reader may be in another zone than the daemon."""
+    """Format a time in UTC, since the user may be in another time zone than the daemon."""
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds if 0 < seconds < 2**34 else 2**34))

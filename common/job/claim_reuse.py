@@ -1,4 +1,4 @@
-"""Whether a claim that was made for one job is a good place for another."""
+"""Decides whether a claim that was made for one job may be reused for another."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ _SMALLEST_MEMORY_MB = 128
 
 
 def wastes_slot(request: Mapping[str, float], resources: Mapping[str, float]) -> bool:
-    """A dynamic slot that was carved for a larger job should go back to the machine."""
-    is_snug_in_memory = 2 * max(request["Memory"], _SMALLEST_MEMORY_MB) > resources["Memory"]
+    """Whether a dynamic slot is too large for the request, and should be returned to the machine."""
+    uses_most_memory = 2 * max(request["Memory"], _SMALLEST_MEMORY_MB) > resources["Memory"]
     counted = (name for name in request if name not in ("Memory", "Disk"))
-    return not is_snug_in_memory or any(request[name] != resources[name] for name in counted)
+    return not uses_most_memory or any(request[name] != resources[name] for name in counted)

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class JobStatus(IntEnum):
-    """Status 6 (transferring output) is left out: clients such as Parsl take it for a failure."""
+    """A job's status. Status 6 (transferring output) is unused, since Parsl takes it for a failure."""
 
     IDLE = 1
     RUNNING = 2
@@ -42,7 +42,7 @@ class HoldCode(IntEnum):
     JOB_OUT_OF_RESOURCES = 34
     JOB_DURATION_EXCEEDED = 46
     JOB_EXECUTE_EXCEEDED = 47
-    # HTCondor's "unspecified", for what it has no code: a job that the schedd set aside.
+    # A job that the schedd set aside as damaged. HTCondor has no such code, so this is its "unspecified".
     QUARANTINED = 0
 
 

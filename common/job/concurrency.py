@@ -6,7 +6,7 @@ from pybatchd.common.classad import ClassAd
 
 
 def concurrency_limits(job: ClassAd) -> dict[str, float]:
-    """How much of each limit the job takes, by lower-case name: `db:2, licence` is 2 and 1."""
+    """Return how much of each limit the job takes, by lower-case name: `db:2, licence` is 2 and 1."""
     limits: dict[str, float] = {}
     for entry in job.string("ConcurrencyLimits").replace(",", " ").lower().split():
         name, _, amount = entry.partition(":")

@@ -21,6 +21,7 @@ _DAYS_AHEAD = 8 * 366
 
 
 def cron_values(attribute: str, text: str) -> set[int]:
+    """Return the numbers that one crontab field matches. Raises UserError if the field is malformed."""
     least, most = CRON_RANGES[attribute]
     values: set[int] = set()
     for part in text.split(","):
@@ -40,7 +41,7 @@ def has_cron(job: ClassAd) -> bool:
 
 
 def next_cron_time(job: ClassAd, after: float) -> int:
-    """The first whole minute of local time after `after` that fits. Raises UserError if there is none."""
+    """Return the first whole minute of local time after `after` that matches, or raise UserError."""
     texts = [str(job.evaluate(name)) if name in job else "*" for name in CRON_RANGES]
     minutes, hours, days, months, weekdays = map(cron_values, CRON_RANGES, texts)
     # As in cron, a day need fit only one of the two day fields if both are given.

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def job_environment(ad: ClassAd) -> dict[str, str]:
-    """The variables that the job asks for. Raises UserError if an entry is malformed."""
+    """Return the variables that the job asks for. Raises UserError if an entry is malformed."""
     if text := ad.string("Environment"):
         return split_environment(text)
     return split_old_environment(ad.string("Env"))
@@ -36,12 +36,12 @@ def split_old_environment(text: str, separator: str = ";") -> dict[str, str]:
 
 
 def split_delimited_environment(text: str, usual_separator: str = ";") -> dict[str, str]:
-    """The old syntax as users write it, where a leading `|` or `;` announces the separator."""
+    """Parse the old syntax as users write it, where a leading `|` or `;` names the separator."""
     return split_old_environment(text, text[0] if text.startswith(("|", ";")) else usual_separator)
 
 
 def selected_variables(text: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that a `getenv` value copies: all, none, or those that match its names and patterns."""
+    """Return the variables that a `getenv` value copies: all, none, or those that its patterns match."""
     # A single letter, such as N, is more likely the name of a variable.
     everything = parse_truth(text) if len(text) > 1 else None
     if everything is not None:
@@ -63,7 +63,7 @@ def _matches_any(name: str, patterns: list[str]) -> bool:
 
 
 def join_environment(variables: Mapping[str, str]) -> str:
-    """The value of `Environment` that stands for these variables."""
+    """Return the value of `Environment` that stands for these variables."""
     return join_arguments(f"{name}={value}" for name, value in variables.items())
 
 

@@ -12,7 +12,7 @@ from pybatchd.common.classad import ClassAd
 URL_SCHEMES = ("http", "https", "file")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-# The second form of credentials hides a password with an unescaped `/`, `?` or `#`.
+# The second alternative for the credentials matches a password with an unescaped `/`, `?` or `#`.
 _URL_PARTS = re.compile(r"([^:]*)://(?:[^/?#]*@|[^/?#:\[]*:(?!\d*[/?#]).*@)?([^/?#]*)([^?#]*)")
 _REMAP_SEPARATOR = re.compile(r"(?<!\\);")
 _REMAP_EQUALS = re.compile(r"(?<!\\)=")
@@ -20,7 +20,7 @@ _REMAP_ESCAPE = re.compile(r"\\([;=])")
 
 
 def split_file_list(text: str) -> list[str]:
-    """The names in a list such as `TransferInput`. Only commas separate, so a name may hold spaces."""
+    """Split a list such as `TransferInput`. Only commas separate, so a name may contain spaces."""
     return [name for part in text.split(",") if (name := part.strip(" \t\r\n"))]
 
 
@@ -47,13 +47,13 @@ def split_url(url: str) -> UrlParts:
 
 
 def input_urls(job: ClassAd) -> list[str]:
-    """The inputs that the execute host fetches. A job that has any needs a sandbox."""
+    """Return the inputs that the execute host downloads."""
     stdin = job.string("In") if job.boolean("TransferIn", True) else ""
     return list(filter(is_url, [*split_file_list(job.string("TransferInput")), stdin]))
 
 
 def needs_sandbox(job: ClassAd) -> bool:
-    """Whether the job asks for something that only a transfer does, even where its files are shared."""
+    """Whether the job needs a sandbox even on a shared file system, as it does for URLs and remaps."""
     if job.string("TransferOutputRemaps").strip() or input_urls(job):
         return True
     if job.boolean("PreserveRelativePaths"):

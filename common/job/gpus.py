@@ -10,27 +10,27 @@ _SUITS = Expr("evalInEachContext(MY.RequireGPUs, TARGET.AvailableGPUs)")
 
 
 def choose_gpus(job: ClassAd, slot: ClassAd, count: int) -> list[ClassAd]:
-    """That many of the slot's AvailableGPUs, those that meet the job's RequireGPUs first."""
+    """Choose `count` of the slot's AvailableGPUs, preferring those that meet the job's RequireGPUs."""
     listed = slot.evaluate(AVAILABLE) if count > 0 else None
     devices = [each for each in listed if isinstance(each, ClassAd)] if isinstance(listed, list) else []
-    verdicts = evaluate(_SUITS, job, slot) if devices and "RequireGPUs" in job else None
-    if isinstance(verdicts, list):
-        ranked = sorted(zip(devices, verdicts, strict=False), key=lambda pair: not _is_yes(pair[1]))
+    results = evaluate(_SUITS, job, slot) if devices and "RequireGPUs" in job else None
+    if isinstance(results, list):
+        ranked = sorted(zip(devices, results, strict=False), key=lambda pair: not _is_true(pair[1]))
         devices = [device for device, _ in ranked]
     return devices[:count]
 
 
 def count_suitable_gpus(job: ClassAd, slot: ClassAd) -> int:
-    """How many of the slot's AvailableGPUs meet the job's RequireGPUs."""
-    verdicts = evaluate(_SUITS, job, slot)
-    return sum(map(_is_yes, verdicts)) if isinstance(verdicts, list) else 0
+    """Count the slot's AvailableGPUs that meet the job's RequireGPUs."""
+    results = evaluate(_SUITS, job, slot)
+    return sum(map(_is_true, results)) if isinstance(results, list) else 0
 
 
 def cuda_name(device: ClassAd) -> str:
-    """What CUDA and the container runtimes call it: its UUID, or else its index."""
+    """Return the name that CUDA and container runtimes use for a GPU: its UUID, or else its index."""
     uuid = device.string("DeviceUuid")
     return f"GPU-{uuid}" if uuid else device.string("Id").removeprefix("CUDA")
 
 
-def _is_yes(verdict: object) -> bool:
-    return isinstance(verdict, (int, float)) and verdict != 0
+def _is_true(result: object) -> bool:
+    return isinstance(result, (int, float)) and result != 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# How many jobs of one submit may be sent without a template. The schedd takes them in one step.
+# At most this many jobs of one submit may be sent without a template, since the schedd adds them in one step.
 MAX_EXPANDED_JOBS = 200_000
 _MOST_DIGITS = 18
 
@@ -18,7 +18,7 @@ class JobId(NamedTuple):
 
 
 def parse_job_selector(text: str) -> tuple[int, int | None] | None:
-    """The cluster and, if given, the proc. None if the text is no id."""
+    """Return the cluster and the proc, if there is one. Text that is not a job id gives None."""
     cluster, _, proc = text.partition(".")
     if not _is_number(cluster) or (proc and not _is_number(proc)):
         return None

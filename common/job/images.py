@@ -7,12 +7,12 @@ from enum import Enum
 from pybatchd.common.classad import ClassAd
 
 DOCKER_SCHEME = "docker://"
-# The runtime fetches these itself.
+# The container runtime downloads images with these schemes itself.
 REGISTRY_SCHEMES = (DOCKER_SCHEME, "oras://", "library://")
 
 
 class ImageKind(Enum):
-    """Each by the attribute of the machines that can run it."""
+    """A kind of image. Its value is the attribute of the machines that can run it."""
 
     DOCKER_UNIVERSE = "HasDocker"
     DOCKER_URL = "HasDockerURL"

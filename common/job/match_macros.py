@@ -25,12 +25,12 @@ MAX_FILLED_CHARS = 4 * 2**20
 _MATCH_MACRO = re.compile(
     r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[A-Za-z_][\w.]*+)(?::(?P<default>[^)]*+))?)\)", re.DOTALL
 )
-# These quote other text, such as the very macro that could not be filled in.
+# These attributes are not expanded, because they may quote the very macro that could not be filled in.
 _REASONS = frozenset({"holdreason", "lastholdreason", "releasereason", "removereason", "vacatereason"})
 
 
 def expand_match_macros(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:
-    """The attributes that `$$()` changes. Raises UserError if one has no value."""
+    """Return the attributes that `$$()` changes. Raises UserError if a macro has no value."""
     changed: dict[str, Attribute] = {}
     if not _mentions_macro(job_ad):
         return changed
@@ -55,7 +55,7 @@ def expand_match_macros(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribut
 
 
 def _mentions_macro(ad: ClassAd) -> bool:
-    """A quick look, since few jobs have any."""
+    """Whether any attribute contains `$$(`. This check is cheap, and spares most jobs the expansion."""
     for each in ad.stored.values():
         if "$$(" in each if type(each) is str else type(each) is Expr and "$$(" in each.text:
             return True
@@ -63,7 +63,7 @@ def _mentions_macro(ad: ClassAd) -> bool:
 
 
 def matched_values(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:
-    """`MATCH_Name` for each `$$(Name)` that the slot fills in."""
+    """Return the attribute `MATCH_Name` for each `$$(Name)` that the slot fills in."""
     texts = (each.text if isinstance(each, Expr) else str(each) for _, each in job_ad.items())
     names = {macro["name"] for text in texts for macro in _macros_in(text) if macro["name"]}
     values = {name: slot_ad.evaluate(name, job_ad) for name in names if name.isidentifier()}
@@ -71,7 +71,7 @@ def matched_values(job_ad: ClassAd, slot_ad: ClassAd) -> dict[str, Attribute]:
 
 
 def _macros_in(text: str) -> Iterator[re.Match[str]]:
-    """No try reads past the last closer, or many openers without one would take quadratic time."""
+    """Yield the macros. Matching stops at the last `)`, or many unclosed `$$(` would take quadratic time."""
     names_end, expressions_end = text.rfind(")") + 1, text.rfind("])") + 2
     position = 0
     while (start := text.find("$$(", position)) >= 0:

@@ -6,7 +6,8 @@ from enum import IntEnum
 from pybatchd.common.base.errors import UserError
 
 _MOST_ADDRESSES = 10
-# Mail programs take other text for an option, a file or a command.
+# Only plain addresses are allowed, since a mail program may take other text for an option, a file or a
+# command.
 _ADDRESS = re.compile(r"\w[\w.+=-]{0,63}(@\w[\w.-]{0,252})?", re.ASCII)
 
 

@@ -7,8 +7,9 @@ from enum import StrEnum
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 
-# A job with one of these manages or serves other jobs: a DAG's manager or script, or a borrowing's allocator.
-MANAGER_ATTRIBUTES = ("CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript", "OverflowTerms")
+# A job with one of these attributes only serves other jobs: a DAG's manager or script, or a service such as
+# pyoverflow's allocator.
+MANAGER_ATTRIBUTES = ("CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript")
 OUTCOME_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "HoldReason", "RemoveReason"),
     *("ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode", *MANAGER_ATTRIBUTES),
@@ -21,7 +22,7 @@ HAS_FAILED = (
 
 
 class JobState(StrEnum):
-    """A job is in exactly one. These are the statuses, but with completed split by how the job ended."""
+    """A job's status, with "completed" split into succeeded and failed."""
 
     IDLE = "idle"
     RUNNING = "running"
@@ -37,7 +38,7 @@ class JobState(StrEnum):
 
 
 def state_of(ad: ClassAd) -> JobState:
-    """The ad needs the OUTCOME_ATTRIBUTES."""
+    """Return the state of a job, whose ad must include the OUTCOME_ATTRIBUTES."""
     status = final_status(ad)
     if status is JobStatus.COMPLETED:
         return JobState.SUCCEEDED if has_succeeded(ad) else JobState.FAILED
@@ -45,7 +46,7 @@ def state_of(ad: ClassAd) -> JobState:
 
 
 def describe_failure(ad: ClassAd) -> str:
-    """Such as "exit code 3". Empty unless the job has failed."""
+    """Return how the job failed, such as "exit code 3", or "" if it has not failed."""
     if state_of(ad) is not JobState.FAILED:
         return ""
     if ad.boolean("ExitBySignal"):
@@ -54,12 +55,12 @@ def describe_failure(ad: ClassAd) -> str:
 
 
 def is_counted(ad: ClassAd) -> bool:
-    """Totals leave out the jobs that only manage others, so that a DAG of one node is one job."""
+    """Whether totals count the job. They leave out managers, so that a DAG of one node is one job."""
     return not any(name in ad for name in MANAGER_ATTRIBUTES)
 
 
 def final_status(ad: ClassAd) -> JobStatus:
-    """A job that leave_in_queue kept has completed, though it must then be removed."""
+    """Return the status. A job that leave_in_queue kept counts as completed even after its removal."""
     if ad.integer("LastJobStatus") == JobStatus.COMPLETED:
         return JobStatus.COMPLETED
     # A damaged record in history has no status.

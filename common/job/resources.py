@@ -12,14 +12,14 @@ _MOST = 2**62
 
 
 def resource_names(slot: ClassAd) -> tuple[str, ...]:
-    """Cpus, Memory, Disk and the slot's custom resources."""
+    """Return Cpus, Memory, Disk and the slot's custom resources."""
     return _names_in(slot.string("MachineResources"))
 
 
 def requested(job: ClassAd, slot: ClassAd, now: float | None = None) -> dict[str, int] | None:
-    """How much of each of the slot's resources the job wants, rounded up, with at least one CPU.
+    """Return how much of each of the slot's resources the job wants, rounded up, with at least one CPU.
 
-    An absent request is 0. None if a request is negative or no number.
+    An absent request is 0. If a request is negative or not a number, the result is None.
     """
     request = {}
     for name in resource_names(slot):

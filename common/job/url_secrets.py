@@ -12,14 +12,14 @@ _URL = re.compile(r'(://[^\s"?#]*+)([?#][^\s"\\]++)?')
 
 
 def hide_url_secrets(text: str) -> str:
-    """The text with `***` in place of each URL's user, password, query and fragment."""
+    """Return the text with `***` in place of each URL's user, password, query and fragment."""
     if "://" not in text:
         return text
     return _URL.sub(_without_query, _CREDENTIALS.sub("://***@", text))
 
 
 def public_attribute(name: str, value: Attribute) -> Attribute:
-    """A job's attribute as other users may see it."""
+    """Return a job's attribute as other users may see it."""
     if isinstance(value, Expr):
         return Expr(hide_url_secrets(value.text)) if "://" in value.text else value
     if not isinstance(value, str) or "://" not in value:
@@ -31,7 +31,7 @@ def public_attribute(name: str, value: Attribute) -> Attribute:
 
 
 def public_urls(ad: ClassAd) -> dict[str, Attribute]:
-    """The ad's attributes that hold a URL, as other users may see them."""
+    """Return the ad's attributes that contain a URL, as other users may see them."""
     return {
         name: public_attribute(name, value)
         for name, value in ad.items()

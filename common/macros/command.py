@@ -16,7 +16,7 @@ from pybatchd.common.macros.lines import excerpt
 
 
 def command_output(command: str, cwd: str, environment: Mapping[str, str], where: Location) -> str:
-    """What the program prints. No shell is involved."""
+    """Run the program without a shell, and return its output."""
     try:
         if not (words := split_command(command)):
             raise ValueError("it names no program")
@@ -52,7 +52,7 @@ def save_output(text: str, path: str, where: Location) -> None:
 
 
 def split_command(command: str) -> list[str]:
-    """Quotes group words as in a shell. Raises ValueError if one is not closed."""
+    """Split a command into words, with quotes as in a shell. Raises ValueError for an unclosed quote."""
     lexer = shlex.shlex(command, posix=True)
     lexer.whitespace_split = True
     # A backslash is part of a Windows path.
@@ -71,7 +71,7 @@ def _collect(process: subprocess.Popen[bytes]) -> bytes:
         if len(output) <= limits.MAX_INCLUDED_BYTES:
             process.wait()
 
-    # A thread, because a read from a pipe has no portable deadline.
+    # A thread does the reading, because there is no portable timeout for reading a pipe.
     reader = threading.Thread(target=drain, daemon=True)
     reader.start()
     try:

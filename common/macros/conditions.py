@@ -66,9 +66,11 @@ def _constant(word: str) -> bool | None:
 
 
 class _Branch:
+    """One open `if` statement. It is `settled` once no later `elif` or `else` may be taken."""
+
     def __init__(self, where: Location, *, settled: bool) -> None:
         self.where = where
-        self.settled = settled  # No later arm may be taken.
+        self.settled = settled
         self.active = False
         self.had_else = False
 

@@ -25,18 +25,18 @@ class Trace:
         self.names: set[str] = set()
         self.random = False
         self.notices: list[Notice] = []
-        # The work done, for callers that bound many expansions together.
+        # These two measure the work done, for callers that limit many expansions together.
         self.references = 0
         self.characters = 0
 
     def add(self, part: Trace) -> None:
-        """Count in its names and its work."""
+        """Add another trace's names and work to this one."""
         self.names |= part.names
         self.references += part.references
         self.characters += part.characters
 
     def check_total(self, further_references: int, where: Location | None) -> None:
-        """Values that are each within the limits can still be too many."""
+        """Raise UserError if all expansions together exceed the limits, though each is within them."""
         if self.characters > limits.MAX_TOTAL_CHARS:
             limit = f"{limits.MAX_TOTAL_CHARS:,} characters"
         elif self.references > limits.MAX_TOTAL_REFERENCES + further_references:
@@ -48,7 +48,7 @@ class Trace:
 
 
 class Expansion:
-    """One expansion, with its own budget. An error gets the place of the innermost definition."""
+    """The expansion of one value, with its own limits. An error names the innermost definition's line."""
 
     def __init__(self, table: MacroTable, variables: Mapping[str, str] | None, trace: Trace | None) -> None:
         self.table = table
@@ -92,7 +92,7 @@ class Expansion:
         return "".join(pieces)
 
     def value(self, name: str) -> str | None:
-        """A macro's expanded value, or None if it is not defined."""
+        """Return a macro's expanded value, or None if it is not defined."""
         text, where = self._look_up(name)
         if text is None or "$" not in text:
             return text
@@ -127,7 +127,7 @@ class Expansion:
     def _reference(self, reference: Reference) -> str:
         self.count(1)
         if reference.function not in ("", "ENV"):
-            # Most files call no function, and start faster without them.
+            # The functions are imported late, because most files call none.
             from pybatchd.common.macros.functions import call
 
             return call(reference, self)

@@ -32,7 +32,7 @@ def call(reference: Reference, expansion: Expansion) -> str:
     try:
         if reference.function.startswith("F"):
             return _file_parts(reference.function[1:].lower(), reference.body, expansion)
-        # Too large to run out: it only measures.
+        # This budget is too large to run out. It only measures the work.
         with EvalBudget(_MEASURED_STEPS) as allowance:
             text = _FUNCTIONS[reference.function](reference.body, expansion)
         expansion.count(int(_MEASURED_STEPS - allowance.steps_left) // limits.STEPS_PER_REFERENCE)
@@ -43,11 +43,11 @@ def call(reference: Reference, expansion: Expansion) -> str:
 
 
 class _BadCall(Exception):
-    """A problem and its remedy."""
+    """A function was called wrongly. The arguments are the problem and its remedy."""
 
 
 def _operand(word: str, expansion: Expansion) -> str:
-    """The value of the macro of that name, or else the word itself."""
+    """Return the value of the macro of that name, or the word itself if there is no such macro."""
     word = expansion.text(word)
     value = expansion.value(word)
     return word if value is None else value
@@ -62,7 +62,7 @@ def _value_of(text: str) -> Value:
 
 
 def _evaluate(text: str) -> object:
-    """The value of a ClassAd expression, or None if it does not parse."""
+    """Return the value of a ClassAd expression, or None if it does not parse."""
     from pybatchd.common import classad
 
     try:
@@ -215,7 +215,7 @@ def _path(word: str, expansion: Expansion) -> str:
 
 
 def _split_path(path: str) -> tuple[str, str]:
-    """The folder, with its last separator, and the file name."""
+    """Split a path into the folder, with its last separator, and the file name."""
     name = os.path.basename(path)
     return path[: len(path) - len(name)], name
 

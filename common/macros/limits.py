@@ -5,12 +5,12 @@ from pybatchd.common.base.errors import UserError
 MAX_VALUE_CHARS = 4 * 2**20
 MAX_MACRO_DEPTH = 100
 MAX_REFERENCES = 100_000
-# For all the expansions of one file together. Each line and each job adds to the references allowed.
+# These apply to all the expansions of one file together. Each line and each job allows some more references.
 MAX_TOTAL_CHARS = 256 * 2**20
 MAX_TOTAL_REFERENCES = 500_000
 REFERENCES_PER_LINE = 10
 REFERENCES_PER_JOB = 1000
-# A function's ClassAd expression counts as one reference for each so many steps.
+# This many evaluation steps of a function's ClassAd expression count as one reference.
 STEPS_PER_REFERENCE = 20
 MAX_FORMAT_WIDTH = 1000
 MAX_INCLUDE_DEPTH = 20

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pybatchd.common.base.errors import Location
 
-# Not str.strip's default, which also takes characters that may be part of a file name.
+# The default of str.strip would also remove characters that may be part of a file name.
 BLANKS = " \t\r\n\f\v"
 
 
@@ -25,7 +25,7 @@ class Lines:
         self._taken = 0
 
     def next_logical(self) -> Line | None:
-        """The next line that is neither blank nor a comment, trimmed and with its continuations."""
+        """Return the next line that is neither blank nor a comment, trimmed and with its continuations."""
         while self._taken < len(self._lines):
             text = self._take_trimmed()
             if text and text[0] != "#":
@@ -53,6 +53,6 @@ class Lines:
 
 
 def excerpt(text: str) -> str:
-    """Enough of a text to find it by, for a message."""
+    """Shorten a text to one line of 60 characters, for quoting in a message."""
     text = text.replace("\n", " ")
     return text if len(text) <= 60 else text[:57] + "..."

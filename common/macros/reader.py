@@ -23,8 +23,10 @@ _BRANCH_WORDS = frozenset({"if", "elif", "else", "endif"})
 
 
 class Templates(Protocol):
+    """The source of the text that a `use` line includes."""
+
     def text(self, category: str, name: str, where: Location) -> str:
-        """The lines that `use CATEGORY : NAME` stands for. Raises UserError if there are none."""
+        """Return the lines that `use CATEGORY : NAME` stands for. Raises UserError for an unknown name."""
 
     def has(self, category: str, name: str) -> bool:
         """Whether the template exists or, for an empty name, the category."""
@@ -136,7 +138,7 @@ class Reader:
     def _assign(self, word: str, text: str, where: Location) -> None:
         name = self._expand(word, where) if "$" in word else word
         if self._statement and name.startswith(("+", "-")) and len(name) > 1:
-            # `-Name =` takes an attribute back.
+            # `-Name =` unsets an attribute.
             name, text = f"MY.{name[1:]}", text if name[0] == "+" else ""
         if self._statement and name.lower() == "queue":
             raise UserError("`queue` takes no equals sign.", f"Write `queue {excerpt(text)}`.", where)

@@ -26,12 +26,12 @@ class Reference(NamedTuple):
 
 
 def literal(text: str) -> str:
-    """A value that expands to this very text."""
+    """Escape a text so that it expands to itself."""
     return text.replace("$", "$(DOLLAR)")
 
 
 def variable_name(heading: str) -> str:
-    """The name under which a table's column is a macro: `Sample_ID` for the heading `Sample ID`."""
+    """Return the macro name of a table's column: `Sample_ID` for the heading `Sample ID`."""
     name = re.sub(r"[^\w.]+", "_", heading).strip(".")
     if not heading.isidentifier():
         name = name.strip("_")
@@ -39,7 +39,7 @@ def variable_name(heading: str) -> str:
 
 
 def split(text: str) -> tuple[str | Reference, ...]:
-    """Plain text and outermost references, in order. A reference that is never closed is plain text."""
+    """Split a value into plain text and outermost references. An unclosed reference is plain text."""
     return _split_cached(text) if len(text) <= _CACHED_CHARS else _split(text)
 
 
@@ -67,12 +67,12 @@ def _split(text: str) -> tuple[str | Reference, ...]:
     return tuple(parts)
 
 
-# A submit file's values are expanded again for every job.
+# Splits are cached, because a submit file's values are expanded again for every job.
 _split_cached = lru_cache(maxsize=1024)(_split)
 
 
 def _closing_brackets(text: str) -> dict[int, int]:
-    """From the offset just after each opening bracket to the offset of its partner."""
+    """Map the offset just after each opening bracket to the offset of its closing bracket."""
     closers = {}
     opened = []
     for bracket in _BRACKET.finditer(text):

@@ -72,7 +72,7 @@ class MacroTable:
         return list(self._definitions.values())
 
     def copy(self, prefer: Sequence[str] | None = None) -> MacroTable:
-        """An independent table with the same macros. `prefer` lists the scopes that win, best first."""
+        """Return an independent copy. `prefer` lists the scopes whose definitions win, best first."""
         table = MacroTable(self.environment, self.cwd, self._scopes)
         table._prefixes = self._prefixes if prefer is None else [f"{scope.lower()}." for scope in prefer]
         table._definitions = dict(self._definitions)
@@ -82,7 +82,7 @@ class MacroTable:
     def value(
         self, name: str, *, variables: Mapping[str, str] | None = None, trace: Trace | None = None
     ) -> str | None:
-        """The expanded value, not trimmed, or None if the name is not defined."""
+        """Return the expanded value, not trimmed, or None if the name is not defined."""
         return Expansion(self, variables, trace).value(name)
 
     def expand(
@@ -105,13 +105,17 @@ class MacroTable:
         pieces = []
         size = 0
         for part in split(text):
-            piece = part if isinstance(part, str) else self._settled(key, plain, part, depth, work)
+            piece = (
+                part if isinstance(part, str) else self._resolve_self_reference(key, plain, part, depth, work)
+            )
             size += len(piece)
             limits.check_size(size)
             pieces.append(piece)
         return "".join(pieces)
 
-    def _settled(self, key: str, plain: str, reference: Reference, depth: int, work: Trace) -> str:
+    def _resolve_self_reference(
+        self, key: str, plain: str, reference: Reference, depth: int, work: Trace
+    ) -> str:
         body = self._without_self_references(key, reference.body, depth + 1, work)
         name, *default = split_outside_brackets(body, "," if reference.function else ":", 1)
         if name.lower() not in (key, plain) or reference.function == "ENV":

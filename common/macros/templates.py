@@ -11,7 +11,7 @@ from pybatchd.common.macros.references import Reference, split, split_outside_br
 
 
 def parse_uses(text: str, where: Location) -> list[tuple[str, str]]:
-    """Each template's name and argument text, from a list such as `A, B(1, 2) C`."""
+    """Return each template's name and argument text, from a list such as `A, B(1, 2) C`."""
     uses: list[tuple[str, str]] = []
     for item in split_outside_brackets(text.replace("\t", " "), ","):
         for word in filter(None, split_outside_brackets(item, " ")):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pybatchd.common.classad import Attribute, ClassAd
 
-# The buckets' upper bounds. One more takes the rest.
+# The upper bounds of the histogram buckets. One further bucket counts all longer times.
 BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 2, 5, 15, 60, 300, 1800, 7200, 28800, 86400)
 
 
@@ -18,6 +18,8 @@ class Histogram(NamedTuple):
 
 
 class Statistics:
+    """A daemon's counters and histograms, by the names of the attributes that publish them."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._buckets: dict[str, list[int]] = {}
@@ -42,7 +44,7 @@ class Statistics:
 
 
 def read_histogram(ad: ClassAd, name: str) -> Histogram:
-    """An empty one if the ad has none with these buckets."""
+    """Read a histogram from a daemon's ad. It is empty if the ad lacks it or has other buckets."""
     words = ad.string(f"{name}Buckets").split(",")
     if len(words) != len(BOUNDS_S) + 1 or not all(word.isdecimal() and len(word) < 20 for word in words):
         return Histogram([0] * (len(BOUNDS_S) + 1), 0.0)

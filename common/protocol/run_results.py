@@ -1,4 +1,4 @@
-"""Telling from a run's end whether the job did what it should."""
+"""Classifies a run that has ended as a success, a failure or neither."""
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
@@ -10,7 +10,7 @@ def has_succeeded(ended: RunEnded, job: ClassAd) -> bool:
 
 
 def has_failed(ended: RunEnded, job: ClassAd) -> bool:
-    """In a way that a broken machine can cause. An eviction is neither a success nor a failure."""
+    """Whether the run failed in a way that a broken machine can cause. An eviction is not a failure."""
     if ended.outcome is not RunOutcome.FAILED:
         return ended.outcome is RunOutcome.EXITED and not has_succeeded(ended, job)
     if ended.hold_code == HoldCode.TRANSFER_OUTPUT_ERROR:

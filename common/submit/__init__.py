@@ -4,6 +4,10 @@
     clusters = submit_file.clusters(next_cluster_id)
     submit_file.warnings        # Complete once `clusters` has run.
 
+`submit_file` reads the text into queue statements, and `expansion` turns those into clusters. For each job,
+the `rules` read keywords from a `JobBuilder` and return attributes. The later jobs of a large statement are
+sent as a template (`job_templates`), from which the schedd makes them with the same rules (`materialize`).
+
 Every mistake is a UserError with its file and line, raised before any cluster is returned.
 """
 

@@ -1,4 +1,4 @@
-"""The attributes that jobs and slots can have without anyone adding them, some only for a while."""
+"""The names of all attributes that pybatchd itself may give to jobs and slots, for finding misspellings."""
 
 from pybatchd.common.submit.keywords import KEYWORDS
 
@@ -43,9 +43,9 @@ _OF_SLOTS = """
     UtsnameMachine UtsnameNodename UtsnameRelease UtsnameSysname UtsnameVersion has_avx has_avx2
     has_avx512_vnni has_avx512dq has_avx512f has_sse4_1 has_sse4_2 has_ssse3
 """
-# What only certain policies see.
+# These exist only while certain policies are evaluated.
 _OF_POLICIES = "CurrentTime TotalLocalJobsRunning TotalSchedulerJobsRunning"
-_OF_RIVALS = "UserPrio UserResourcesInUse Group NegotiatingGroup GroupQuota GroupResourcesInUse"
+_OF_PREEMPTION = "UserPrio UserResourcesInUse Group NegotiatingGroup GroupQuota GroupResourcesInUse"
 
 JOB_ATTRIBUTES = frozenset(
     [*_OF_JOBS.split(), "CurrentTime", *(each.attribute for each in KEYWORDS.values() if each.attribute)]
@@ -56,6 +56,6 @@ KNOWN_ATTRIBUTES = frozenset(
         *JOB_ATTRIBUTES,
         *SLOT_ATTRIBUTES,
         *_OF_POLICIES.split(),
-        *(side + name for side in ("Remote", "Submitter") for name in _OF_RIVALS.split()),
+        *(side + name for side in ("Remote", "Submitter") for name in _OF_PREEMPTION.split()),
     ]
 )

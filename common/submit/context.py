@@ -17,11 +17,13 @@ MAX_JOBS = 1_000_000
 CHECKED_JOBS = 1000
 
 Attributes = dict[str, Attribute]
-# The fields of the wire's Template, whose class is slow to import.
+# The fields of the protocol's Template, whose class is slow to import.
 TemplateFields = dict[str, Any]
 
 
 class Context(NamedTuple):
+    """The inputs of a submit other than the file: who submits, from where, and with which options."""
+
     cwd: str
     environment: Mapping[str, str]
     owner: str
@@ -46,12 +48,12 @@ class Context(NamedTuple):
     allow_crlf_script: bool = False
     # The jobs' files travel through the spool of their schedd.
     spool: bool = False
-    # A changed executable starts no new cluster, as in a DAG's node.
+    # If true, a changed executable starts no new cluster. A DAG's node needs that.
     one_cluster: bool = False
 
 
 def submit_context(config: Config, folder: str, environment: dict[str, str], now: float) -> Context:
-    """For a submit by this account, on this host."""
+    """Return the context of a submit by this account on this host."""
     return Context(
         cwd=folder,
         environment=environment,

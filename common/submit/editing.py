@@ -16,7 +16,7 @@ from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS, Keyword
 from pybatchd.common.submit.rules.amounts import attribute_reader
 from pybatchd.common.submit.unsupported import why_unsupported
 
-# The keywords that a rule reads at submit, but that stand for one attribute.
+# A submit reads these keywords in `rules`, but each sets just one attribute, so it can be edited.
 _RULE_KEYWORDS: dict[str, tuple[str, Callable[[str], Attribute]]] = {
     "requirements": ("Requirements", values.expression),
     "require_gpus": ("RequireGPUs", values.expression),
@@ -40,9 +40,9 @@ _KNOWN = {name.lower(): name for name in JOB_ATTRIBUTES}
 
 
 def edits_for(name: str, text: str) -> Attributes:
-    """`name` is a submit keyword or an attribute. `+Name` or `MY.Name` is always an attribute.
+    """Return the attributes to change. `name` is a keyword or an attribute; `+Name` is an attribute.
 
-    Raises UserError for a bad value, a near miss, and whatever is unsupported or cannot be edited alone.
+    Raises UserError for a bad value, a misspelt name, and whatever is unsupported or cannot be edited alone.
     """
     try:
         return _edits(name, text.strip())

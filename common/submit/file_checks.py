@@ -17,7 +17,7 @@ _REMEMBERED_PATHS = 4096
 
 
 class Disk:
-    """What it has seen lasts for one submit."""
+    """The file checks of one submit, whose results are cached."""
 
     def __init__(self) -> None:
         remember = lru_cache(maxsize=_REMEMBERED_PATHS)
@@ -31,7 +31,7 @@ class Disk:
             raise UserError(f"There is no folder {path}.", "Create it, or correct the name.")
 
     def check_output(self, path: str) -> None:
-        """The file can be written, or made along with its missing folders."""
+        """Check that the file can be written, or created along with its missing folders."""
         exists = os.access(path, os.F_OK)
         if exists and os.path.isdir(path):
             raise UserError(f"{path} is a folder.", "Name a file inside it.")
@@ -40,7 +40,7 @@ class Disk:
 
 
 class UnseenDisk(Disk):
-    """For one who expands jobs without the user's files."""
+    """Passes every check. The schedd uses it to materialize jobs, since it cannot see the user's files."""
 
     def __init__(self) -> None:
         self.input_kb = lambda path: 0
@@ -56,7 +56,7 @@ class UnseenDisk(Disk):
 
 
 def _can_write_in(folder: str) -> bool:
-    """A missing folder is made when it is needed, so the nearest one that exists decides."""
+    """Whether files can be made in the folder. If it is missing, its nearest existing parent decides."""
     while not os.path.lexists(folder) and folder != paths.folder_of(folder):
         if (name := paths.base_name(folder)).startswith(("~", "$")):
             raise UserError(
@@ -77,7 +77,7 @@ def _listing(folder: str) -> list[str]:
 
 
 def _input_kb(path: str) -> int:
-    """The size of a readable file, or of all in a folder."""
+    """Return the size in KB of a readable file, or of everything in a folder."""
     try:
         status = os.stat(path)
     except OSError as error:
@@ -98,7 +98,7 @@ def _input_kb(path: str) -> int:
 
 
 def _program(path: str) -> tuple[int, bytes]:
-    """The size of an executable in KB, and its first line."""
+    """Return the size of an executable in KB, and its first line."""
     try:
         status = os.stat(path)
     except OSError as error:

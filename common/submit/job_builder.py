@@ -16,7 +16,7 @@ from pybatchd.common.submit.context import Context
 from pybatchd.common.submit.file_checks import Disk
 from pybatchd.common.submit.keywords import BY_SPELLING
 from pybatchd.common.submit.queue_statement import QueueStatement
-from pybatchd.common.submit.typos import slips_in
+from pybatchd.common.submit.typos import typos_in
 
 T = TypeVar("T")
 
@@ -29,6 +29,8 @@ _FULL_PATH_FUNCTION = re.compile(r"\$F[A-Za-z]*[fF]")
 
 
 class Statement(NamedTuple):
+    """A queue statement, and the macros as they stood at that line."""
+
     queue: QueueStatement
     macros: MacroTable
 
@@ -57,11 +59,11 @@ class Submission:
         self.scripts: set[str] = set()
         self.trace = Trace()
         self.jobs = 0
-        # How many are sent one by one, and not in a template.
+        # The number of jobs that are sent one by one, and not in a template.
         self.expanded = 0
-        # A job's random choices follow from this and its id, whoever expands it.
+        # A job's random choices depend only on this seed and its id, so the schedd can repeat them.
         self.seed = os.urandom(16).hex()
-        # One of each kind for a line, however many jobs it makes.
+        # A line gets each kind of warning once, however many jobs it makes.
         self.notices: dict[tuple[Location | None, str], Notice] = {}
 
     def warn(self, notice: Notice) -> None:
@@ -100,7 +102,7 @@ class JobBuilder:
         self._per_job = {*self._item_names, *(name for _, name in self._numbers if name in _JOB_NUMBERS)}
         self._variables: dict[str, str] = {}
         self._row = -1
-        self._steady: dict[str, str] = {}
+        self._constant: dict[str, str] = {}
         self._varying: dict[str, str] = {}
         self._folder_matters = False
         self._calls_full_path = any(_FULL_PATH_FUNCTION.search(each.text) for each in self.definitions)
@@ -125,22 +127,22 @@ class JobBuilder:
         self._folder_matters = self.varies and self._calls_full_path
 
     def varying_keywords(self) -> list[str]:
-        """Those read so far whose values may differ from job to job."""
+        """Return the keywords read so far whose values may differ from job to job."""
         return list(self._varying)
 
     def text(self, keyword: str) -> str:
-        """The keyword's value, or "" if it has none."""
+        """Return the keyword's expanded value, or "" if it has none."""
         if keyword not in self.given:
             return ""
-        if keyword in self._steady:
-            return self._steady[keyword]
+        if keyword in self._constant:
+            return self._constant[keyword]
         if keyword not in self._varying:
             return self._expand(keyword)
         self.varies = True
         return self._varying[keyword]
 
     def read(self, keyword: str, reader: Callable[[str], T]) -> T | None:
-        """The keyword's value as `reader` understands it, or None if it has none."""
+        """Return the keyword's value as `reader` parses it, or None if it has none."""
         if keyword not in self.given or not (text := self.text(keyword)):
             return None
         try:
@@ -175,7 +177,7 @@ class JobBuilder:
             self.submission.note(trace, where)
         text = text.strip(BLANKS)
         self.varies |= varies
-        known = self._varying if varies else self._steady
+        known = self._varying if varies else self._constant
         known[keyword] = text
         if "\0" in text:
             raise UserError(f"The value of {name} has a NUL character.", "Save it as plain text.", where)
@@ -186,8 +188,8 @@ class JobBuilder:
         return known[keyword]
 
     def _check_typing(self, keyword: str, text: str) -> None:
-        """Refuse a slip in a line. The same characters in a queue item are data, and only draw a warning."""
-        for mark, problem, remedy in slips_in(keyword, text):
+        """Refuse a typo in a line. The same characters in a queue item are data, and only draw a warning."""
+        for mark, problem, remedy in typos_in(keyword, text):
             if any(mark in self._variables.get(name, "") for name in self._item_names):
                 self.warn(keyword, problem, remedy)
             elif any(mark in definition.text for definition in self.definitions):
@@ -200,7 +202,7 @@ def is_custom(spelling: str) -> bool:
 
 
 def _keywords_among(by_spelling: dict[str, Definition]) -> dict[str, Definition]:
-    """By the table's name. Custom attributes and resource requests go by their own, in lower case."""
+    """Key the keywords by their main names, and custom attributes and requests by their own."""
     given: dict[str, Definition] = {}
     for spelling, definition in by_spelling.items():
         if keyword := BY_SPELLING.get(spelling):

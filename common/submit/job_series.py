@@ -19,9 +19,10 @@ class _Rules:
     def __init__(self, draft: JobBuilder) -> None:
         self._draft = draft
         self.varying: list[tuple[int, Rule]] = []
-        # By lower-case name: the place of the last steady rule that sets the attribute, and its value.
-        self._steady: dict[str, tuple[int, Attribute]] = {}
-        # What the varying rules gave the first job, by lower-case name.
+        # For each attribute that a constant rule sets, by lower-case name: the last such rule's position, and
+        # the value.
+        self._constant: dict[str, tuple[int, Attribute]] = {}
+        # The attributes that the varying rules gave the first job, by lower-case name.
         self.varying_names: dict[str, str] = {}
         attributes: Attributes = {}
         for place, rule in enumerate(rules_for(draft)):
@@ -32,27 +33,29 @@ class _Rules:
                 self.varying.append((place, rule))
                 self.varying_names.update((name.lower(), name) for name in made)
             else:
-                self._steady.update((name.lower(), (place, value)) for name, value in made.items())
+                self._constant.update((name.lower(), (place, value)) for name, value in made.items())
         self.first = ClassAd(attributes)
-        # What a job gets for each of those if the varying rules do not set it.
+        # The value that a job gets for each of those attributes if the varying rules do not set it.
         self._fallbacks = {
-            key: (name, self._steady.get(key, (0, HIDDEN))[1]) for key, name in self.varying_names.items()
+            key: (name, self._constant.get(key, (0, HIDDEN))[1]) for key, name in self.varying_names.items()
         }
 
     def changes(self) -> Attributes:
-        """How the draft's present job differs from the first."""
+        """Return how the builder's current job differs from the first."""
         attributes = self._fallbacks.copy()
         for place, rule in self.varying:
             self._draft.varies = False
             for name, value in rule(self._draft).items():
                 key = name.lower()
-                if key not in self._steady or self._steady[key][0] < place:
+                if key not in self._constant or self._constant[key][0] < place:
                     attributes[key] = name, value
         first = self.first.find
         return {name: value for key, (name, value) in attributes.items() if not is_same(value, first(key))}
 
 
 class JobSeries:
+    """The jobs of one queue statement: the first job's ad, and how any other job differs from it."""
+
     def __init__(self, queue: QueueStatement, draft: JobBuilder, cluster: int, origin: int) -> None:
         """`origin` is the proc of the first job."""
         self.draft = draft
@@ -68,7 +71,7 @@ class JobSeries:
         self.varying_keywords = draft.varying_keywords()
 
     def varying_attributes(self) -> set[str]:
-        """Those of the first job that another may have differently."""
+        """Return the attributes of the first job that may differ in other jobs."""
         return set(self._rules.varying_names.values())
 
     def changes_in(self, indexes: range) -> list[Attributes]:

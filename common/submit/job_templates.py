@@ -1,4 +1,4 @@
-"""Describes the later jobs of a large queue statement by a template, for the schedd to fill in."""
+"""Describes the later jobs of a large queue statement by a template, which the schedd materializes."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from pybatchd.common.submit.job_series import JobSeries
 from pybatchd.common.submit.keywords import KEYWORDS
 from pybatchd.common.submit.rules import requirements
 
-# The schedd counts and orders jobs by these before it has made them.
-_MUST_BE_STEADY = frozenset(
+# These must not vary, because the schedd counts and orders jobs by them before it has materialized them.
+_MUST_NOT_VARY = frozenset(
     "hold getenv jobstatus jobuniverse jobprio jobbatchname accountinggroup acctgroup acctgroupuser niceuser"
     " jobmaterializelimit jobmaterializemaxidle".split()
 )
 _MANAGERS_ATTRIBUTES = ("ExclusiveKey", "CleansUpOnRemoval")
-# Measured from the job's files unless the file states them.
+# These are measured from the job's files, unless the submit file states them.
 _SIZES = ("ExecutableSize", "ImageSize", "DiskUsage", "TransferInputSizeMB", "RequestDisk")
-# What matching and queries read, and a keyword sets only for some values, which no checked job may have had.
+# A keyword sets these attributes only for some of its values, so they may vary though no checked job has
+# them.
 _SET_FOR_SOME_VALUES = {
     "arguments": "Arguments",
     "max_retries": "OnExitRemove OnExitHold",
@@ -42,7 +43,7 @@ _UNREPEATABLE = re.compile(r"\b(?:(?:random|time)\s*\(|currenttime\b)", re.I)
 
 
 def obstacle(statement: Statement, series: JobSeries, changes: list[Attributes]) -> str:
-    """Why a template would not give the same jobs. Empty if it would."""
+    """Return why a template would not give the same jobs, or "" if it would."""
     if series.draft.context.spool:
         return "they are spooled"
     if any(name in series.first for name in _MANAGERS_ATTRIBUTES):
@@ -52,8 +53,8 @@ def obstacle(statement: Statement, series: JobSeries, changes: list[Attributes])
         *_stated_attributes(series),
         *(name for each in changes for name in each),
     }
-    if unsteady := sorted(name for name in differing if name.lower() in _MUST_BE_STEADY):
-        return f"{unsteady[0]} differs from job to job"
+    if varying := sorted(name for name in differing if name.lower() in _MUST_NOT_VARY):
+        return f"{varying[0]} differs from job to job"
     if any(is_computed for _, is_computed in _environment_names(statement, series)):
         return "the name in a $ENV() is itself a macro"
     if _evaluates_the_unrepeatable(statement, series):
@@ -64,7 +65,7 @@ def obstacle(statement: Statement, series: JobSeries, changes: list[Attributes])
 def template_of(
     statement: Statement, series: JobSeries, shared: Attributes, changes: list[Attributes], start: int
 ) -> TemplateFields:
-    """For the jobs from index `start` on. `changes` are those of the jobs that were checked."""
+    """Make the template for the jobs from index `start` on. `changes` are those of the checked jobs."""
     queue, context = statement.queue, series.draft.context
     stated = {name.lower() for name in _stated_attributes(series)}
     measured = [name for name in _SIZES if name.lower() not in stated]
@@ -101,7 +102,7 @@ def template_of(
 
 
 def _stated_attributes(series: JobSeries) -> set[str]:
-    """Those that stand for the keywords whose values vary."""
+    """Return the attributes that the varying keywords set."""
     return {name for keyword in series.varying_keywords for name in _attributes_of(keyword)}
 
 
@@ -112,7 +113,7 @@ def _attributes_of(keyword: str) -> list[str]:
 
 
 def _largest(names: list[str], series: JobSeries, changes: list[Attributes]) -> Attributes:
-    """Files that were not looked at count as being as large as the largest that were."""
+    """Return the largest sizes among the checked jobs, which the unchecked jobs are assumed to have."""
     sizes: Attributes = {}
     for name in names:
         seen = [size for each in changes if isinstance(size := each.get(name), int)]
@@ -127,7 +128,7 @@ def _texts(statement: Statement) -> list[str]:
 
 
 def _environment_names(statement: Statement, series: JobSeries) -> set[tuple[str, str]]:
-    """Those that `$ENV()` may read, each with a dollar sign if a macro completes it."""
+    """Return the names that `$ENV()` may read, each with a dollar sign if a macro completes it."""
     found: set[tuple[str, str]] = set()
     texts = _texts(statement)
     while texts:
@@ -138,7 +139,7 @@ def _environment_names(statement: Statement, series: JobSeries) -> set[tuple[str
 
 
 def _needed_environment(statement: Statement, series: JobSeries) -> dict[str, str]:
-    """The rest may hold secrets, and stays with the user."""
+    """Return only the variables that the jobs use, since the others may hold secrets."""
     read = {name for name, _ in _environment_names(statement, series)}
     copied = series.first.string("Environment") if "getenv" in series.draft.given else ""
     environment = series.draft.context.environment

@@ -16,6 +16,8 @@ from pybatchd.common.submit.values import boolean, expression, integer, seconds,
 
 
 class Keyword(NamedTuple):
+    """A submit keyword: its spellings, how its value is read, and whether it is supported."""
+
     name: str
     meaning: str = ""
     # HTCondor also takes the attribute's name as a spelling of the keyword.
@@ -25,14 +27,14 @@ class Keyword(NamedTuple):
     aliases: tuple[str, ...] = ()
     # Set if the keyword is not supported: what to do instead.
     instead: str = ""
-    # A value that asks for nothing, and so needs no warning.
+    # A value that asks for what pybatchd does anyway, and so needs no warning.
     harmless: str = ""
     # The job's result is the same without this unsupported keyword, so it draws a warning and not an error.
     is_hint: bool = False
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        """In lower case. If a file uses several, the first wins."""
+        """The keyword's lower-case spellings. If a file uses several, the first in this list wins."""
         return tuple(
             dict.fromkeys(name.lower() for name in (self.name, self.attribute, *self.aliases) if name)
         )
@@ -74,7 +76,7 @@ TOPICS = {
         ),
         Keyword("remote_initialdir", "The folder to start in, on the execute host", "RemoteIwd", unquoted),
         Keyword("core_size", "The largest core file, in bytes or with a unit", "CoreSize", values.byte_limit),
-        Keyword("stack_size", "The stack's limit, likewise; -1 is none", "StackSize", values.byte_limit),
+        Keyword("stack_size", "The stack's size limit; -1 for none", "StackSize", values.byte_limit),
     ],
     "Streams and the log": [
         Keyword("input", "The file on stdin", aliases=("stdin",)),
@@ -82,7 +84,7 @@ TOPICS = {
         Keyword("error", "The file for stderr", aliases=("stderr",)),
         Keyword("log", "The user log, which gets the job's events", "UserLog"),
         Keyword("stream_output", "Send stdout from a sandbox as it is written", "StreamOut"),
-        Keyword("stream_error", "The same for stderr", "StreamErr"),
+        Keyword("stream_error", "Send stderr from a sandbox as it is written", "StreamErr"),
         Keyword("job_ad_information_attrs", "Attributes to log as 028 events", "JobAdInformationAttrs", text),
         Keyword("submit_event_notes", "Text for the submit event", "SubmitEventNotes", text),
         Keyword("submit_event_user_notes", "A second line for that event", "SubmitEventUserNotes", text),
@@ -214,27 +216,39 @@ TOPICS = {
             aliases=("materialize_max_idle",),
         ),
         Keyword("noop_job", "If true, complete without running", "IsNoopJob", expression),
-        Keyword("noop_job_exit_code", "The exit code that it then shows", "NoopJobExitCode", expression),
-        Keyword("noop_job_exit_signal", "Or the signal", "NoopJobExitSignal", expression),
+        Keyword(
+            "noop_job_exit_code", "The exit code that a no-op job reports", "NoopJobExitCode", expression
+        ),
+        Keyword(
+            "noop_job_exit_signal", "The signal that a no-op job reports", "NoopJobExitSignal", expression
+        ),
     ],
     "Sharing": [
         Keyword("priority", "Among your jobs, the highest starts first", "JobPrio", integer, ("prio",)),
         Keyword("accounting_group", "The group whose quota the job uses", "AccountingGroup"),
         Keyword("accounting_group_user", "The user that it counts for; by default, you", "AcctGroupUser"),
-        Keyword("nice_user", "Use only what nobody else wants", "NiceUser"),
+        Keyword("nice_user", "Run only on slots that nobody else wants", "NiceUser"),
         Keyword("concurrency_limits", "The limits that it takes, as in solver, db:2"),
-        Keyword("concurrency_limits_expr", "The same, as an expression"),
+        Keyword("concurrency_limits_expr", "An expression that gives the concurrency limits"),
     ],
     "While it is queued": [
         Keyword(
-            "allowed_job_duration", "The time for one run, with transfers", "AllowedJobDuration", seconds
+            "allowed_job_duration",
+            "The longest time for one run, with transfers",
+            "AllowedJobDuration",
+            seconds,
         ),
         Keyword(
-            "allowed_execute_duration", "The time for one run's program", "AllowedExecuteDuration", seconds
+            "allowed_execute_duration",
+            "The longest time for one run, without transfers",
+            "AllowedExecuteDuration",
+            seconds,
         ),
         Keyword("periodic_hold", "Hold the job when this is true", "PeriodicHold", expression),
-        Keyword("periodic_hold_reason", "Its HoldReason then", "PeriodicHoldReason", expression),
-        Keyword("periodic_hold_subcode", "Its HoldReasonSubCode then", "PeriodicHoldSubCode", expression),
+        Keyword("periodic_hold_reason", "The HoldReason of that hold", "PeriodicHoldReason", expression),
+        Keyword(
+            "periodic_hold_subcode", "The HoldReasonSubCode of that hold", "PeriodicHoldSubCode", expression
+        ),
         Keyword("periodic_release", "Release it when this is true", "PeriodicRelease", expression),
         Keyword("periodic_remove", "Remove it when this is true", "PeriodicRemove", expression),
         Keyword("periodic_vacate", "Evict it when this is true", "PeriodicVacate", expression),
@@ -251,18 +265,20 @@ TOPICS = {
         Keyword("retry_until", "An exit code or expression that ends the retries"),
         Keyword("success_exit_code", "The code that is a success; 0 by default", "JobSuccessExitCode"),
         Keyword("on_exit_remove", "If false, run the job again", "OnExitRemove"),
-        Keyword("on_exit_hold", "If true, hold it", "OnExitHold"),
-        Keyword("on_exit_hold_reason", "Its HoldReason then", "OnExitHoldReason", expression),
-        Keyword("on_exit_hold_subcode", "Its HoldReasonSubCode then", "OnExitHoldSubCode", expression),
+        Keyword("on_exit_hold", "If true, hold the job when it exits", "OnExitHold"),
+        Keyword("on_exit_hold_reason", "The HoldReason of that hold", "OnExitHoldReason", expression),
+        Keyword(
+            "on_exit_hold_subcode", "The HoldReasonSubCode of that hold", "OnExitHoldSubCode", expression
+        ),
         Keyword(
             "leave_in_queue", "Keep the finished job queued while this is true", "LeaveJobInQueue", expression
         ),
         Keyword("retry_request_memory", "Sizes to try in turn after outgrowing request_memory"),
-        Keyword("retry_request_memory_increase", "Or a size to add each time"),
-        Keyword("retry_request_memory_max", "The largest size to reach that way"),
+        Keyword("retry_request_memory_increase", "A size to add at each retry, in place of that list"),
+        Keyword("retry_request_memory_max", "The largest size that the increases may reach"),
         Keyword("retry_request_disk", "Sizes to try in turn after outgrowing request_disk"),
-        Keyword("retry_request_disk_increase", "Or a size to add each time"),
-        Keyword("retry_request_disk_max", "The largest size to reach that way"),
+        Keyword("retry_request_disk_increase", "A size to add at each retry, in place of that list"),
+        Keyword("retry_request_disk_max", "The largest size that the increases may reach"),
         Keyword(
             "notification",
             "Never (the default), Complete, Error, Always or Start",
@@ -273,15 +289,20 @@ TOPICS = {
     ],
     "Stopping": [
         Keyword("kill_sig", "The soft signal; SIGTERM by default", "KillSig", signal_name),
-        Keyword("remove_kill_sig", "The one for a removal", "RemoveKillSig", signal_name),
-        Keyword("hold_kill_sig", "The one for a hold", "HoldKillSig", signal_name),
-        Keyword("job_max_vacate_time", "The time from that signal to the kill", "JobMaxVacateTime", seconds),
+        Keyword("remove_kill_sig", "The soft signal for a removal", "RemoveKillSig", signal_name),
+        Keyword("hold_kill_sig", "The soft signal for a hold", "HoldKillSig", signal_name),
         Keyword(
-            "kill_sig_timeout", "The same, but not an expression", "KillSigTimeout", values.fixed_seconds
+            "job_max_vacate_time", "The time from the soft signal to the kill", "JobMaxVacateTime", seconds
+        ),
+        Keyword(
+            "kill_sig_timeout",
+            "Like job_max_vacate_time, but not an expression",
+            "KillSigTimeout",
+            values.fixed_seconds,
         ),
         Keyword(
             "want_graceful_removal",
-            "A hold or removal waits as an eviction does, or not at all",
+            "If true, a hold or removal waits as long as an eviction; if false, it kills at once",
             "WantGracefulRemoval",
             expression,
         ),

@@ -1,4 +1,4 @@
-"""Fills in a template, with the same rules as a submit but without the user's files."""
+"""Late materialization: makes jobs from a template, by the rules of a submit without its file checks."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _CHARACTERS_PER_REFERENCE = 200
 
 
 class Materializer:
+    """Computes the attributes of the jobs that one template stands for."""
+
     def __init__(self, template: Template, cluster: int) -> None:
         self._template = template
         self._cluster = cluster
@@ -29,12 +31,12 @@ class Materializer:
 
     @property
     def last_cost(self) -> int:
-        """The work that the last job took, in macro references."""
+        """The work that making the last job took, counted in macro references."""
         trace = self._submission.trace
         return trace.references + trace.characters // _CHARACTERS_PER_REFERENCE
 
     def changes(self, proc: int) -> Attributes:
-        """How the job differs from the template's `shared`. Always the same, or the same UserError."""
+        """Return how a job differs from the template's `shared`, or raise UserError. It is repeatable."""
         self._submission.trace = Trace()
         self._submission.notices.clear()
         self._series = self._series or self._start_series()
@@ -61,7 +63,7 @@ class Materializer:
 
 
 def materialize_all(fields: TemplateFields, cluster: int) -> Iterator[Attributes]:
-    """How each of the jobs differs from its cluster."""
+    """Yield how each of the template's jobs differs from its cluster."""
     template = to_record(Template, unpack(pack(fields)))
     filler = Materializer(template, cluster)
     for proc in range(template.first, template.first + template.count):

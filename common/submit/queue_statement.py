@@ -29,7 +29,7 @@ _USAGE = "Write `queue 5`, `queue name in (a, b)`, `queue name from FILE` or `qu
 
 
 class QueueStatement(NamedTuple):
-    """`repeats` jobs for each chosen item."""
+    """A parsed queue statement, which makes `repeats` jobs for each chosen item."""
 
     where: Location
     repeats: int
@@ -45,7 +45,7 @@ class QueueStatement(NamedTuple):
         return self.repeats * len(self.chosen)
 
     def fields(self, row: int) -> list[str]:
-        """One value for each name. The last takes the rest of the item."""
+        """Split an item into one value for each name. The last name takes the rest of the item."""
         item, splits = self.items[row], len(self.names) - 1
         if splits < 1:
             return [item][: splits + 1]
@@ -65,7 +65,7 @@ def parse_queue(
     warnings: list[Notice],
     wanted: Collection[str],
 ) -> QueueStatement:
-    """`text` follows the word `queue`, with macros expanded. A list in brackets may go on in `lines`.
+    """Parse the expanded `text` after the word `queue`. A list in brackets may continue in `lines`.
 
     `wanted` has the lower-case macros that the file uses and does not set.
     """
@@ -112,7 +112,7 @@ def _count_and_names(text: str) -> tuple[str, tuple[str, ...]]:
 
 
 def _options(form: str, text: str, where: Location) -> tuple[str, slice, str]:
-    """The qualifying word, the slice, and the text after both."""
+    """Return the word such as `files` or `table`, the slice, and the text after both."""
     word, part = "", slice(None)
     while option := _OPTION.match(text):
         rest = text[option.end() :]

@@ -37,7 +37,7 @@ def refuse_script(text: str, path: str) -> None:
 
 
 def advice_for(script: str, given: Collection[str] = ()) -> str:
-    """The lines to write, without the keywords in `given`. Empty if there is nothing to add."""
+    """Return the equivalent submit lines, except for the keywords in `given`. There may be none."""
     options = dict(_options(script))
     lines: dict[str, str] = {}
     unmatched = []
@@ -101,7 +101,7 @@ def _cores(options: dict[str, str]) -> int:
 
 
 def _duration(value: str) -> str:
-    """To Slurm, a bare number is minutes, two numbers are minutes and seconds, and hours follow days."""
+    """Convert a Slurm time, in which `5` is minutes, `5:30` is minutes and seconds, and hours follow days."""
     days, _, clock = value.rpartition("-")
     parts = clock.split(":")
     if len(parts) == 3:

@@ -30,7 +30,7 @@ _DAG_LINE = re.compile(r"(?:job|parent|subdag|splice)\s+[^=]*", re.I)
 
 
 class _SubmitReader(Reader):
-    """As in HTCondor, a queue statement ends every open `if`."""
+    """Reads a submit file, in which a queue statement ends every open `if`, as in HTCondor."""
 
     queue_line: Location | None = None
 
@@ -78,7 +78,11 @@ class SubmitFile:
         self.warnings = list(dict.fromkeys(self._reader.warnings))
 
     def clusters(self, next_cluster_id: Callable[[], int], template_after: int = 0) -> list[Cluster]:
-        """A template may stand for the jobs of a queue statement after that many. 0 expands them all."""
+        """Make the clusters.
+
+        The first `template_after` jobs of a queue statement are checked, and a template may stand for the
+        rest. With 0, every job is expanded.
+        """
         submission = Submission(self._path, self._context, template_after)
         submission.trace.names.update(self._reader.trace.names)
         clusters = expand(self._statements, submission, next_cluster_id)
@@ -89,7 +93,7 @@ class SubmitFile:
         return clusters
 
     def overridden_definitions(self) -> list[str]:
-        """The names from the command line that the file sets anew, without looking at their values."""
+        """Return the names from the command line that the file redefines without using their values."""
         first = self._statements[0].macros
         return [
             name
@@ -107,7 +111,7 @@ class SubmitFile:
         return {variable_name(a or b).lower() for a, b in set(_MENTION.findall(self._text))}
 
     def _wanted_macros(self) -> set[str]:
-        """Those that the file uses so far or later, and that it has not set."""
+        """Return the macros that the file uses anywhere, but has not set so far."""
         lines = "\n".join(each.text for each in self._reader.table.definitions())
         names = self._mentioned.union(variable_name(a or b).lower() for a, b in _MENTION.findall(lines))
         return {name for name in names if name and not self._reader.table.get(name)}
@@ -115,7 +119,7 @@ class SubmitFile:
     def _read(self, text: str) -> None:
         self._reader.read(text, self._path)
         if self._statements:
-            self._reader.warnings += warnings.about_late_lines(self._statements[-1], self._reader.table)
+            self._reader.warnings += warnings.check_late_lines(self._statements[-1], self._reader.table)
         else:
             where = Location(self._path) if self._context.queue is None else COMMAND_LINE
             self._queue(self._context.queue or "", where, Lines("", where.path))
@@ -168,12 +172,12 @@ class SubmitFile:
 
 
 def read_submit(text: str, path: str, context: Context) -> SubmitFile:
-    """`path` names the text in messages. Paths inside it are relative to `context.cwd`."""
+    """Parse a submit file. `path` names it in messages, and paths in it are relative to `context.cwd`."""
     return SubmitFile(text, path, context)
 
 
 def queue_arguments(line: str) -> str | None:
-    """What follows the word `queue`, or None if the line is not a queue statement."""
+    """Return what follows the word `queue`, or None if the line is not a queue statement."""
     statement = _QUEUE.fullmatch(line.strip())
     return None if statement is None else statement[1] or ""
 

@@ -21,7 +21,7 @@ from pybatchd.common.submit.keywords import BY_SPELLING
 UNIT_SEPARATOR = "\x1f"
 
 _DELIMITERS = (",", ";", "\t", "|")
-# How many rows are looked at to find the header and the delimiter.
+# This many rows are examined to find the header and the delimiter.
 _SAMPLE_ROWS = 30
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[ ,;\t]*\n', re.I)
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.I)
@@ -30,7 +30,7 @@ _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
 
 class _Row(NamedTuple):
     line: int
-    # Without the empty cells at its end.
+    # Trailing empty cells are left out.
     cells: list[str]
 
     @property
@@ -44,17 +44,17 @@ class _Layout(NamedTuple):
     used_headings: int
     is_regular: bool
     columns: int
-    # The row's place, negated so that the earliest wins.
+    # The header's position, negated so that the earliest wins.
     earliness: int
     delimiter: str
     header: _Row
 
 
 def read_table(text: str, path: str, wanted: Collection[str]) -> tuple[tuple[str, ...], list[str]]:
-    """The column names and the items of `queue from table`.
+    """Return the column names and the items of `queue from table`.
 
-    `wanted` has the lower-case macros that the submit file uses and does not set. They tell the header from
-    a title above it.
+    `wanted` has the lower-case macros that the submit file uses and does not set. They help to tell the
+    header from a title above it.
     """
     lines, delimiters = _lines_and_delimiters(text, _DELIMITERS)
     layouts = [layout for each in delimiters if (layout := _layout(lines, each, wanted))]
@@ -85,7 +85,7 @@ def read_table(text: str, path: str, wanted: Collection[str]) -> tuple[tuple[str
 
 
 def _is_row_of_totals(last: str, above: list[str]) -> bool:
-    """Whether it is labelled as such, and one of its numbers is the sum of its column."""
+    """Whether the last row is labelled as a total, and one of its numbers is the sum of its column."""
     cells = last.split(UNIT_SEPARATOR)
     if not any(map(_TOTAL.fullmatch, cells)):
         return False
@@ -98,7 +98,7 @@ def _is_row_of_totals(last: str, above: list[str]) -> bool:
 
 
 def _lines_and_delimiters(text: str, usual: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
-    """Excel names the delimiter in a first line such as `sep=;`."""
+    """Return the lines and the possible delimiters. Excel may name one in a first line such as `sep=;`."""
     lines = [f"{line}\n" for line in text.split("\n")]
     if stated := _DELIMITER_LINE.fullmatch(lines[0]):
         return ["\n", *lines[1:]], (stated[1],)
@@ -106,8 +106,8 @@ def _lines_and_delimiters(text: str, usual: tuple[str, ...]) -> tuple[list[str],
 
 
 def _rows(lines: list[str], delimiter: str, path: str | None = None) -> Iterator[_Row]:
-    """The rows that are not empty. Without `path`, they end in silence where the quoting is broken."""
-    # A further line makes a quote that is never closed show, as a row that runs past the end.
+    """Yield the rows that are not empty. Broken quoting is an error with `path`, and else ends the rows."""
+    # The extra line reveals an unclosed quote, since its row then runs past the end of the real lines.
     reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
@@ -145,7 +145,7 @@ def _layout(lines: list[str], delimiter: str, wanted: Collection[str]) -> _Layou
 
 
 def _column_names(header: _Row, path: str, wanted: Collection[str]) -> list[str]:
-    """One for each column. It is empty for a column that has no heading, or repeats an unused one."""
+    """Return a name for each column. It is empty if the heading is missing, or repeats an unused one."""
     where = Location(path, header.line)
     if all(_NUMBER.fullmatch(cell) for cell in header.cells if cell):
         raise UserError("The table starts with numbers.", "Add a row of headings above them.", where)
@@ -163,9 +163,9 @@ def _column_names(header: _Row, path: str, wanted: Collection[str]) -> list[str]
 
 
 def read_cells(text: str, path: str, names: tuple[str, ...]) -> list[str]:
-    """The items of `queue a, b from FILE`, for a .csv or .tsv file.
+    """Return the items of `queue a, b from FILE`, for a .csv or .tsv file.
 
-    A row with one cell for each name is read as cells. Any other stays a line, for HTCondor's splitting.
+    A row with one cell for each name is read as cells. Any other row is split as HTCondor splits a line.
     """
     usual = ("\t",) if path.lower().endswith(".tsv") else (",", ";", "\t") if len(names) > 1 else (",",)
     lines, delimiters = _lines_and_delimiters(text, usual)
@@ -193,7 +193,7 @@ def _rows_that_fit(lines: list[str], delimiter: str, count: int) -> int:
 
 
 def _cells_or_lines(lines: list[str], delimiter: str, count: int) -> Iterator[tuple[int, str, list[str]]]:
-    """For each row that is not empty: its line's number, and either its text or its `count` cells."""
+    """Yield each non-empty row as its line number, and either its text or its `count` cells."""
     taken = 0
     while taken < len(lines):
         start = taken

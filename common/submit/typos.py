@@ -18,8 +18,11 @@ _CURLY_QUOTE = re.compile("[\u2018\u201c\u201d\u201e]")
 _KEEP = "To keep it, put the text in straight quotes."
 
 
-def slips_in(keyword: str, text: str) -> Iterator[tuple[str, str, str]]:
-    """Each slip's characters, problem and remedy. Other keywords are labels, or their readers object."""
+def typos_in(keyword: str, text: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each typo's characters, problem and remedy.
+
+    Keywords that are not listed above are either free text, or have readers that refuse these characters.
+    """
     if keyword in _WORD_KEYWORDS:
         bare = re.sub("'[^']*'", "", text) if text.startswith('"') else text
     elif keyword in FILE_KEYWORDS or keyword in _OTHER_KEYWORDS:

@@ -8,6 +8,8 @@ from pybatchd.common.base.errors import Notice
 
 
 class Feature(NamedTuple):
+    """An unsupported feature of HTCondor, with the keywords and attributes that ask for it."""
+
     instead: str
     # Each name may be followed by `=` and the value that asks for what pybatchd does anyway.
     keywords: str = ""
@@ -163,7 +165,7 @@ FEATURES = [
 
 
 def entries(names: str) -> list[tuple[str, str]]:
-    """Each name of a feature's list, with its harmless value or an empty string."""
+    """Return each name in a feature's list, with its harmless value or ""."""
     return [entry.partition("=")[::2] for entry in names.split()]
 
 
@@ -175,7 +177,7 @@ _ATTRIBUTES = {
 
 
 def why_unsupported(name: str, value: object = None) -> Notice | None:
-    """Why a job cannot have this attribute, or None if it can have it, at least with this value."""
+    """Return why a job cannot have this attribute with this value, or None if it can."""
     instead, harmless = _ATTRIBUTES.get(name.lower(), ("", ""))
     if not instead or str(value).lower() in (harmless, "undefined"):
         return None

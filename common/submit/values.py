@@ -65,7 +65,7 @@ def _parsed(value: str) -> Attribute:
 
 
 def constant(value: str) -> int | float | None:
-    """The number or boolean that the text stands for on its own, as in `2 * 60`."""
+    """Evaluate a constant such as `2 * 60`. Anything but a number or a boolean gives None."""
     if _INTEGER.fullmatch(value):
         return int(value)
     try:
@@ -91,7 +91,7 @@ def integer(value: str) -> int:
 
 
 def seconds(value: str) -> Attribute:
-    """A time such as `90`, `2h` or `00:30:00`, rounded up to whole seconds, or else an expression."""
+    """Parse a time such as `90`, `2h` or `00:30:00` into whole seconds, or else an expression."""
     if (duration := parse_duration(unquoted(value))) is not None:
         return math.ceil(duration)
     if _SHORT_CLOCK.fullmatch(value):
@@ -113,7 +113,7 @@ def fixed_seconds(value: str) -> int:
 
 
 def unix_time(value: str) -> Attribute:
-    """A bare length of time is refused, since it would name a moment in 1970."""
+    """Parse a Unix time or an expression. A duration is refused, since it would mean a day in 1970."""
     if not value.isdigit() and (duration := parse_duration(value)) and not value.replace(".", "").isdigit():
         remedy = f"To start that long after the submit, write QDate + {math.ceil(duration)}."
         raise UserError("This is a length of time or a time of day, and not a Unix time.", remedy)
@@ -126,7 +126,7 @@ def unix_time(value: str) -> Attribute:
 
 
 def amount(value: str) -> Attribute:
-    """A number from 0 up, or an expression that may give one."""
+    """Parse a number from 0 up, or an expression that may give one."""
     attribute = expression(value)
     if isinstance(attribute, (bool, str)):
         raise UserError("This is not a number.", "Write a number, without quotes.")
@@ -136,7 +136,7 @@ def amount(value: str) -> Attribute:
 
 
 def size(value: str, unit: int) -> Attribute:
-    """A size such as `1.5 GB`, rounded up to whole units, or else an expression."""
+    """Parse a size such as `1.5 GB` and round it up to whole units, or else parse an expression."""
     if _DOT_OR_THOUSANDS.fullmatch(value):
         raise UserError("The dot could mark decimals or thousands.", "Leave it out, or add a unit.")
     if found := _SIZE.fullmatch(unquoted(value)):
@@ -164,12 +164,12 @@ def kilobytes(value: str) -> Attribute:
 
 
 def byte_limit(value: str) -> Attribute:
-    """A size in bytes, or -1 for no limit."""
+    """Parse a size in bytes, or -1 for no limit."""
     return -1 if value.lower() in ("-1", "unlimited") else size(value, 1)
 
 
 def transfer_limit(value: str) -> Attribute:
-    """A size in MB. A negative number means no limit."""
+    """Parse a size in MB. A negative number means no limit."""
     return integer(value) if _INTEGER.fullmatch(value) else megabytes(value)
 
 
@@ -179,7 +179,7 @@ def signal_number(value: str) -> int:
 
 
 def signal_name(value: str) -> str:
-    """Numbers are Linux's on every host, so that a submit file means one thing."""
+    """Parse a signal's name or number. Numbers are Linux's on every host, so files are portable."""
     name = _SIGNAL_NAMES.get(value) or value.upper()
     if name not in _SIGNAL_NAMES.values():
         raise UserError(
@@ -201,7 +201,7 @@ def notification(value: str) -> int:
 
 
 def arguments(value: str) -> tuple[str, str]:
-    """The attribute that holds this syntax of arguments, and its value."""
+    """Return the attribute for this syntax of arguments, `Arguments` or `Args`, and its value."""
     if value.startswith('"'):
         inner = _inside_double_quotes(value)
         return "Arguments", join_arguments(split_arguments(inner))
@@ -214,7 +214,7 @@ def arguments(value: str) -> tuple[str, str]:
 
 
 def new_arguments(old: str) -> str:
-    """The value of `Arguments` for the words in a value of `Args`."""
+    """Convert a value of `Args` to the syntax of `Arguments`."""
     return join_arguments(split_old_arguments(old))
 
 

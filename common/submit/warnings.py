@@ -17,7 +17,7 @@ from pybatchd.common.submit.job_builder import PREDEFINED, Statement, Submission
 from pybatchd.common.submit.keywords import BY_SPELLING, TOPICS, Keyword
 from pybatchd.common.submit.typos import FILE_KEYWORDS
 
-# A DAG offers these to every node, whether or not it wants them.
+# A DAG defines these macros for every node, whether or not the node uses them.
 _FROM_DAG = frozenset(
     """job node_name dag_node_name submit_file retry dag_status failed_count dag_parent_names
     dagmanjobid""".split()
@@ -39,7 +39,8 @@ _SHELL_VARIABLES = frozenset({"HOME", "USER", "LOGNAME", "PWD", "PATH", "TMPDIR"
 _ENVIRONMENT_REFERENCE = re.compile(r"\$ENV\((\w+)\)")
 
 
-def about_late_lines(last: Statement, final: MacroTable) -> Iterator[Notice]:
+def check_late_lines(last: Statement, final: MacroTable) -> Iterator[Notice]:
+    """Report the lines after the last queue statement. One that would have changed the job is an error."""
     for definition in final.definitions():
         earlier = last.macros.get(definition.name)
         if earlier is definition:
@@ -118,7 +119,7 @@ class MacroCheck:
         return notice
 
     def _unset(self, key: str) -> Iterator[Notice]:
-        """An unset macro is a common way to leave an option out, so only a likely mistake is reported."""
+        """Report a reference to an unset macro, if it is a likely mistake and not an omitted option."""
         reference = f"$({key})"
         user = next(
             (each for each in self._lines if reference in each.text.lower() and self._is_used(each)), None

@@ -1,7 +1,4 @@
-"""The user log: each job's events, in HTCondor's text format.
-
-`reader` follows a log, and `outcomes` folds its events into what became of each job.
-"""
+"""Writes the user log: each job's events, in HTCondor's text format. `pybatchd.userlog` reads it."""
 
 from pybatchd.common.userlog.events import Event, EventType, TransferStep
 from pybatchd.common.userlog.writer import format_event

@@ -1,4 +1,4 @@
-"""What a user log is made of."""
+"""The events that a user log records."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ _RESOURCE_CELLS = [cell for name in _RESOURCE_UNITS for cell in (f"{name}Usage",
 
 
 def format_event(event: Event) -> str:
-    """The event's text, closing `...` line included, in local time. It always encodes as UTF-8."""
+    """Format an event, in local time and with its closing `...` line. The text is always valid UTF-8."""
     number, cluster, proc, when, _ = event
     body = _BODIES[number](event)
     return f"{number:03d} ({cluster:03d}.{proc:03d}.000) {_local_stamp(int(when))} {body}...\n"
@@ -71,8 +71,8 @@ def _text(details: Details, name: str, default: str = "") -> str:
     return '"..."' if text == "..." else text or default
 
 
-def _remark(indent: str, details: Details, name: str) -> str:
-    """A line in a place where HTCondor's reader tells lines apart by their first words."""
+def _free_text_line(indent: str, details: Details, name: str) -> str:
+    """Format a line of free text, in quotes if HTCondor's reader could mistake it for another field."""
     text = _text(details, name)
     if text.startswith(("DAG Node:", "WARNING: Committed", "Code ")) or text[:1] + text[-1:] == "[]":
         text = f'"{text}"'
@@ -84,7 +84,7 @@ def _short(details: Details, name: str, default: str) -> str:
 
 
 def _word(details: Details, name: str, default: str) -> str:
-    """For fields that readers end at the first space."""
+    """Format a detail without spaces, for a field that readers end at the first space."""
     return _short(details, name, default).replace(" ", "_")
 
 
@@ -102,7 +102,7 @@ def _whole(details: Details, name: str) -> int:
 
 
 def _seconds(details: Details, name: str) -> int:
-    """The log has only whole seconds. Rounding keeps the sum over many short jobs near the truth."""
+    """Round to the log's whole seconds. Truncating would understate the sum over many short jobs."""
     value = details.get(name)
     return round(value) if isinstance(value, float) and math.isfinite(value) else _whole(details, name)
 
@@ -164,7 +164,7 @@ def _resources(details: Details) -> str:
     return _resource_table(*map(details.get, _RESOURCE_CELLS))
 
 
-# The jobs of a cluster mostly have the same table.
+# The table is cached, because the jobs of a cluster mostly have the same one.
 @lru_cache(maxsize=256, typed=True)
 def _resource_table(*cells: Attribute | None) -> str:
     amounts = iter(map(_amount, cells))
@@ -189,8 +189,8 @@ def _slot_resources(*given: Attribute | None) -> str:
 
 def _submit(event: Event) -> str:
     details = event.details
-    log_notes, user_notes = _text(details, "LogNotes"), _remark("    ", details, "UserNotes")
-    # Notes are told apart by position, so the user's must never move up into the manager's line.
+    log_notes, user_notes = _text(details, "LogNotes"), _free_text_line("    ", details, "UserNotes")
+    # Readers tell the two notes apart by position, so an empty LogNotes line must precede UserNotes.
     notes = f"    {log_notes}\n{user_notes}" if log_notes or user_notes else ""
     return f"Job submitted from host: {_address(details, 'SubmitHost')}\n{notes}"
 
@@ -276,7 +276,7 @@ def _remote_error(event: Event) -> str:
         f"{severity} from {_word(details, 'Daemon', 'starter')} on {_address(details, 'ExecuteHost')}:\n"
     )
     codes = _hold_codes(details) if _whole(details, "HoldReasonCode") else ""
-    return headline + _remark("\t", details, "ErrorMsg") + codes
+    return headline + _free_text_line("\t", details, "ErrorMsg") + codes
 
 
 def _disconnected(event: Event) -> str:

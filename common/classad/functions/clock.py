@@ -122,7 +122,7 @@ def _format_time(run: Evaluation, value: Value | None = None, layout: str = "%c"
         clock = time.gmtime(calendar.timegm(tuple(map(as_integer, fields))))
     else:
         clock = wall_clock(_moment(run.clock() if value is None else value))
-    # Built from the first eight fields, so that %Z names the local zone and not GMT.
+    # The tuple is rebuilt from the first eight fields, so that %Z names the local zone and not GMT.
     text = time.strftime(layout, (*clock[:8], 0))
     run.spend_characters(len(text))
     return text

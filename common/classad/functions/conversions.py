@@ -22,7 +22,7 @@ from pybatchd.common.classad.values import (
     Value,
 )
 
-# What C's strtod reads.
+# This matches what C's strtod reads.
 _LEADING_REAL = re.compile(
     r"\s*(?:(?P<hex>[+-]?0x(?:[\da-f]+\.?[\da-f]*|\.[\da-f]+)(?:p[+-]?\d+)?)"
     r"|[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|nan))",
@@ -51,7 +51,7 @@ builtin("isClassAd", object)(lambda run, value: isinstance(value, ClassAd))
 
 
 def as_real(value: Value) -> float:
-    """Raises ValueError if the value is no number and does not start with one."""
+    """Convert to a real. Raises ValueError unless the value is a number or starts with one."""
     if isinstance(value, (int, float)):
         return float(value)
     if isinstance(value, (AbsTime, RelTime)):
@@ -62,7 +62,7 @@ def as_real(value: Value) -> float:
 
 
 def truncate(number: float) -> int:
-    """As HTCondor does on x86, a real that does not fit becomes the lowest integer."""
+    """Convert to an integer. As in HTCondor on x86, a real that does not fit becomes the lowest integer."""
     return int(number) if math.isfinite(number) and MIN_INTEGER <= number <= MAX_INTEGER else MIN_INTEGER
 
 
@@ -71,7 +71,7 @@ def as_integer(value: Value) -> int:
 
 
 def as_text(run: Evaluation, value: Value) -> str:
-    """Raises ValueError for UNDEFINED and ERROR."""
+    """Convert to a string. Raises ValueError for UNDEFINED and ERROR."""
     match value:
         case str():
             return value
@@ -85,7 +85,7 @@ def as_text(run: Evaluation, value: Value) -> str:
 
 
 def _source_text(run: Evaluation, value: Value) -> str:
-    # Paid for member by member: a short list can hold one huge string many times.
+    # Each member is charged separately, because a short list can hold one huge string many times.
     if isinstance(value, list):
         text = "{ " + ",".join([_source_text(run, member) for member in value]) + " }"
     else:

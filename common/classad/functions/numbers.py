@@ -1,4 +1,4 @@
-"""Rounding, powers and chance."""
+"""Functions for rounding, powers and random numbers."""
 
 from __future__ import annotations
 

@@ -104,7 +104,7 @@ def _unresolved(arguments: Sequence[Node]) -> Code | None:
 
 
 def _outside_names(start: Found, run: Evaluation) -> list[str]:
-    """The names that an attribute reaches and that its own ad does not define."""
+    """Return the names that an attribute refers to, directly or not, and that its own ad lacks."""
     outside: dict[str, str] = {}
     followed: set[str] = set()
     known = {*SCOPE_NAMES, "currenttime"}
@@ -152,7 +152,7 @@ def _in_each_context(counting: bool, arguments: Sequence[Node]) -> Code | None:
 
 
 def _program_of(found: Found | None) -> Program | None:
-    """An attribute's own expression is what each ad evaluates, not the reference to it."""
+    """Compile the attribute's definition, since each ad must evaluate that and not the reference to it."""
     if found is None:
         return None
     attribute = found.attribute
@@ -181,7 +181,7 @@ def _debug(arguments: Sequence[Node]) -> Code | None:
 
 
 def _trace(step: Step, now: float, sink: Callable[[str], None]) -> None:
-    # A run of its own, so that tracing cannot change the result.
+    # Tracing has its own evaluation, so that it cannot use up the limits and change the result.
     run = Evaluation(now)
     run.traces_left = 0
     with suppress(AbortError, ParseError, RecursionError):

@@ -11,7 +11,7 @@ from pybatchd.common.classad.evaluation import Code, Evaluation
 from pybatchd.common.classad.tree import Node
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
-# Compiles a call from its arguments, or gives None if they do not suit it.
+# A form compiles a call from its arguments, or gives None if they do not suit the function.
 Form: TypeAlias = Callable[[Sequence[Node]], Code | None]
 Function = TypeVar("Function", bound=Callable[..., Value])
 
@@ -35,7 +35,7 @@ def builtin(
     variadic: bool = False,
     otherwise: Callable[..., Value] = always_error,
 ) -> Callable[[Function], Function]:
-    """Registers a function that takes the run and then its evaluated arguments.
+    """Registers a function that takes the evaluation and then its evaluated arguments.
 
     Each argument has exactly its type, or any if that is `object`. If not, `otherwise` gives the result.
     The last `optional` arguments may be left out. A function may raise ValueError to give ERROR.

@@ -1,4 +1,4 @@
-"""Functions that ask about the site. With no map files and no home look-up, they give their defaults."""
+"""userHome() and userMap(). Map files and home look-ups are not supported, so both give their defaults."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from pybatchd.common.classad.values import UNDEFINED, Special, Value
 
 WHITE_SPACE = " \t\n\r\f\v"
 _DIGITS = b"0123456789"
-# Zeros in front of another digit, then the rest of the number.
+# This matches a number's leading zeros, and then its other digits.
 _NUMBER = re.compile(rb"(0*(?=\d))?(\d*)")
 
 
@@ -40,7 +40,7 @@ def _join(run: Evaluation, *values: Value) -> Value:
     if not parts and UNDEFINED in values:
         return UNDEFINED
     run.spend_characters(len(separator) * len(parts))
-    # No separator goes in until there is something in front of it.
+    # HTCondor leaves out the separators after leading empty strings.
     first = next((index for index, part in enumerate(parts) if part), len(parts))
     return separator.join(parts[first:])
 
@@ -81,7 +81,7 @@ def _version_order(left: bytes, right: bytes) -> int:
 
 
 def _number_at(version: bytes, start: int) -> tuple[int, int]:
-    """How many leading zeros the number has, and how many digits after them."""
+    """Count the number's leading zeros, and the digits after them."""
     match = _NUMBER.match(version, start)
     return (len(match[1] or b""), len(match[2])) if match else (0, 0)
 

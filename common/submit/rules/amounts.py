@@ -32,7 +32,7 @@ _READERS_OF_UNITS = (values.seconds, values.fixed_seconds, values.byte_limit, va
 
 
 def attribute_reader(name: str) -> Callable[[str], Attribute] | None:
-    """The reader for an attribute that is a number, and that may be written with a unit or as a name."""
+    """Return the reader for a numeric attribute whose value may have a unit or be a signal's name."""
     keyword = BY_ATTRIBUTE.get(name.lower())
     return keyword.read if keyword and keyword.read in _READERS_OF_UNITS else _READERS.get(name.lower())
 

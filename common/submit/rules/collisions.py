@@ -30,7 +30,7 @@ _RENAME_INPUT = (
 
 
 def check_inputs(job: JobBuilder, ad: ClassAd) -> None:
-    """No two different inputs may arrive under one name."""
+    """Refuse two different inputs that would arrive in the sandbox under one name."""
     urls = [Source(url, names.input_name(url)) for url in dict.fromkeys(input_urls(ad))]
     groups = [[*input_sources(ad), *(url for url in urls if url.name)]]
     while groups:
@@ -39,15 +39,15 @@ def check_inputs(job: JobBuilder, ad: ClassAd) -> None:
             for each in [source] if source.name else _contents(job, source):
                 by_name.setdefault(each.name, []).append(each)
         for name, (first, *others) in by_name.items():
-            rivals = [each for each in others if each.path != first.path]
-            if rivals and all(os.path.isdir(each.path) for each in (first, *rivals)):
+            clashes = [each for each in others if each.path != first.path]
+            if clashes and all(os.path.isdir(each.path) for each in (first, *clashes)):
                 # Folders with one name merge, so only what they hold can collide.
-                groups.append([below for each in (first, *rivals) for below in _contents(job, each)])
+                groups.append([below for each in (first, *clashes) for below in _contents(job, each)])
                 continue
-            for rival in rivals:
-                if not ("$$" in first.path + rival.path or have_same_contents(first.path, rival.path)):
+            for clash in clashes:
+                if not ("$$" in first.path + clash.path or have_same_contents(first.path, clash.path)):
                     shown = (
-                        split_url(each.path).shown if each in urls else each.path for each in (first, rival)
+                        split_url(each.path).shown if each in urls else each.path for each in (first, clash)
                     )
                     problem = f"{' and '.join(shown)} would both arrive in the sandbox as {name}."
                     keyword = "transfer_input_files" if job.text("transfer_input_files") else "input"
@@ -60,7 +60,7 @@ def _contents(job: JobBuilder, folder: Source) -> Iterable[Source]:
 
 
 def check_outputs(job: JobBuilder, ad: ClassAd) -> None:
-    """No output may overwrite another or the log. The streams must also spare the program and inputs."""
+    """Refuse outputs that overwrite each other or the log, and streams that overwrite an input."""
     routes = OutputRoutes(ad)
     streams = routes.stream_paths()
     is_sandboxed = job.context.spool or ad.string("ShouldTransferFiles") == "YES" or needs_sandbox(ad)

@@ -53,14 +53,14 @@ def _is_plain_file(name: str) -> bool:
 
 
 def _refuse(job: JobBuilder, keyword: str, problem: str, remedy: str) -> None:
-    """A dry run only warns. So does a template, whose jobs are then held with the cause when they run."""
+    """Refuse the value, or only warn in a dry run or a template. A template's job is held when it runs."""
     if job.context.check_files:
         raise job.error(keyword, problem, remedy)
     job.warn(keyword, problem, remedy)
 
 
 def _file_name(job: JobBuilder, keyword: str) -> str:
-    """The name in `input`, `output`, `error` or `log`, without the quotes that users put around it."""
+    """Return the name in `input`, `output`, `error` or `log`, without any quotes around it."""
     name = values.unquoted(job.text(keyword))
     return file_url_path(name) or name if keyword != "input" and is_url(name) else name
 

@@ -59,7 +59,7 @@ def _stop_condition(text: str) -> Attribute:
 
 
 def _operand_of_or(attribute: Attribute) -> str:
-    """Only the conditional binds more loosely than `||`."""
+    """Format an operand of `||`. Only a conditional binds more loosely, and so needs parentheses."""
     text = unparse(attribute)
     return f"({text})" if "?" in text.replace("=?=", "") else text
 

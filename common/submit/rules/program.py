@@ -83,7 +83,7 @@ def _container(job: JobBuilder, universe: str) -> Attributes:
 
 
 def sent_image(job: JobBuilder) -> str:
-    """The container image, if it counts as an input file."""
+    """Return the container image if it is transferred as an input file, and otherwise ""."""
     image = values.unquoted(job.text("container_image")).rstrip("/")
     return image if not image.startswith(_IMAGES_NOT_SENT) and job.switch("transfer_container", True) else ""
 

@@ -15,7 +15,7 @@ _OPSYS_NAMES = frozenset(
     {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
 )
 _ALWAYS_COMPARED = ("requestcpus", "requestmemory", "requestdisk")
-# How the names of the attributes that the clauses depend on begin.
+# The added clauses depend on the attributes whose names start with these.
 _SOURCES = (
     *("request", "requirements", "jobuniverse", "shouldtransferfiles"),
     *("requiregpus", "containerimage", "dockerimage", "wantdocker"),
@@ -39,7 +39,7 @@ def depend_on(attributes: Iterable[str]) -> bool:
 
 
 def complete(ad: ClassAd, job: JobBuilder) -> Attribute:
-    """The whole expression, for an ad that holds the user's. `+Requirements` is taken as it is."""
+    """Add the automatic clauses to the user's Requirements. `+Requirements` gets none."""
     users = ad["Requirements"]
     if job.text("my.requirements") or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
         return users
@@ -48,14 +48,14 @@ def complete(ad: ClassAd, job: JobBuilder) -> Attribute:
         *([] if users is True else [_bracketed(unparse(users))]),
         *_platform_clauses(job, mentioned),
         *sorted(_request_clauses(ad, job, mentioned)),
-        *_equipment_clauses(ad),
+        *_gpu_and_container_clauses(ad),
         *_file_clauses(ad, mentioned),
     ]
     return Expr(" && ".join(clauses) or "true")
 
 
 def _bracketed(users: str) -> str:
-    """Twice if it would read as our own first clause, so that `pyq -why` can tell who wrote it."""
+    """Put the user's expression in parentheses, twice if `pyq -why` could take it for our first clause."""
     return f"(({users}))" if users.startswith('TARGET.Arch == "') and users.count(" ") == 2 else f"({users})"
 
 
@@ -86,7 +86,7 @@ def _request_clauses(ad: ClassAd, job: JobBuilder, mentioned: frozenset[str]) ->
             yield f"regexp({name}, TARGET.{tag})"
 
 
-def _equipment_clauses(ad: ClassAd) -> Iterator[str]:
+def _gpu_and_container_clauses(ad: ClassAd) -> Iterator[str]:
     request = ad.get("RequestGPUs")
     if request and "RequireGPUs" in ad:
         yield f"(RequestGPUs =?= 0 || {_ENOUGH_GPUS})" if isinstance(request, Expr) else f"({_ENOUGH_GPUS})"

@@ -16,7 +16,7 @@ from pybatchd.common.submit.values import KB
 
 DEFAULT_MEMORY_MB = 128
 
-_SLIPS = {"cpu": "cpus", "cores": "cpus", "gpu": "gpus", "mem": "memory", "ram": "memory"}
+_MISNAMED = {"cpu": "cpus", "cores": "cpus", "gpu": "gpus", "mem": "memory", "ram": "memory"}
 # TPUs and NPUs are no misspelling of CPUs.
 _ACCELERATORS = re.compile("[tn]pus?")
 
@@ -50,14 +50,14 @@ def disk(job: JobBuilder) -> Attributes:
     attributes |= larger_requests(job, "Disk", values.kilobytes, request.get("RequestDisk"))
     if job.text("request_disk"):
         return attributes | request
-    # Room for a quarter more, in whole MB so that like jobs ask alike.
+    # Ask for a quarter more than the inputs, in whole MB so that similar jobs share an autocluster.
     return attributes | {"RequestDisk": (usage_kb * 5 // 4 // KB + 1) * KB}
 
 
 def custom_request(keyword: str, job: JobBuilder) -> Attributes:
     tag = job.given[keyword].name[len("request_") :]
     is_accelerator = _ACCELERATORS.fullmatch(tag.lower())
-    if not is_accelerator and (meant := _SLIPS.get(tag.lower()) or nearest(tag, STANDARD)):
+    if not is_accelerator and (meant := _MISNAMED.get(tag.lower()) or nearest(tag, STANDARD)):
         raise job.error(
             keyword,
             f'This asks for a custom resource named "{tag}", so the job would never match.',

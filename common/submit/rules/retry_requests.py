@@ -1,4 +1,4 @@
-"""The larger requests with which a job runs again."""
+"""The larger requests with which a job is retried after it has exceeded its memory or disk."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOST_SIZES = 100
 def larger_requests(
     job: JobBuilder, resource: str, reader: Callable[[str], Attribute], first: Attribute | None
 ) -> Attributes:
-    """What the job asks for once it has outgrown its request: sizes in turn, or a step up to a limit."""
+    """Return the attributes for the retries: a list of sizes, or an increase and a maximum."""
     name, own = f"Request{resource}", f"request_{resource.lower()}"
     listed, most, step = (f"retry_{own}{ending}" for ending in ("", "_max", "_increase"))
     given = [own] * bool(SIZE_LIST.match(job.text(own))) + list(filter(job.text, (listed, most, step)))
@@ -41,7 +41,7 @@ def larger_requests(
 
 
 def _sizes(reader: Callable[[str], Attribute], text: str) -> list[Attribute]:
-    """The last may be an expression, with commas of its own."""
+    """Parse a list of sizes. The last may be an expression that contains commas."""
     sizes: list[Attribute] = []
     while SIZE_LIST.match(text):
         if len(sizes) >= _MOST_SIZES:
