@@ -47,8 +47,8 @@ def _place(node: Node) -> tuple[bool, str]:
 def _identity(same: bool, left: Code, right: Value) -> Code:
     kind = type(right)
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-        value = left(my, target, run)
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
+        value = left(my, target, evaluation)
         return (type(value) is kind and value == right) is same
 
     return code
@@ -58,20 +58,20 @@ def _with_operand(operator: str, left_node: Node, right_node: Node, left: Code, 
     ordering, general = ORDERINGS[operator], BINARY[operator]
     (left_in_target, left_name), (right_in_target, right_name) = _place(left_node), _place(right_node)
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         first: Value | Attribute = (target if left_in_target else my).stored.get(left_name, UNDEFINED)
         second: Value | Attribute = (target if right_in_target else my).stored.get(right_name, UNDEFINED)
         if type(first) is int and type(second) is int:
             return ordering(first, second)
         if first is UNDEFINED or type(first) is Expr:
-            first = left(my, target, run)
+            first = left(my, target, evaluation)
         if second is UNDEFINED or type(second) is Expr:
-            second = right(my, target, run)
+            second = right(my, target, evaluation)
         if type(first) is int and type(second) is int:
             return ordering(first, second)
         if type(first) is str and type(second) is str:
             if len(first) + len(second) > FREE_CHARACTERS:
-                run.spend_characters(len(first) + len(second))
+                evaluation.spend_characters(len(first) + len(second))
             if first == second:
                 return ordering(first, second)
         return general(first, second)
@@ -83,10 +83,10 @@ def _with_number(operator: str, node: Node, left: Code, right: float) -> Code:
     ordering, general, kind = ORDERINGS[operator], BINARY[operator], type(right)
     in_target, name = _place(node)
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         if type(attribute := (target if in_target else my).stored.get(name)) is kind:
             return ordering(attribute, right)
-        value = left(my, target, run)
+        value = left(my, target, evaluation)
         return ordering(value, right) if type(value) is kind else general(value, right)
 
     return code
@@ -99,9 +99,9 @@ def _with_string(operator: str, node: Node, left: Code, right: str) -> Code:
     # Characters past this length cannot change the order.
     significant = len(folded) + 1
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         value: Value | Attribute | None = (target if in_target else my).stored.get(name)
-        if type(value) is not str and type(value := left(my, target, run)) is not str:
+        if type(value) is not str and type(value := left(my, target, evaluation)) is not str:
             return UNDEFINED if value is UNDEFINED else ERROR
         return if_equal if value == right else ordering(fold_case(value[:significant]), folded)
 

@@ -98,7 +98,7 @@ def compile_node(node: Node) -> Code:
 
 
 def constant(value: Value) -> Code:
-    return lambda my, target, run: value
+    return lambda my, target, evaluation: value
 
 
 def _select(node: Select) -> Code:
@@ -107,18 +107,18 @@ def _select(node: Select) -> Code:
     if scope_of(node) == "my":
         return lookups.read_my(node.name)
     base, key = compile_node(node.base), node.name.lower()
-    return lambda my, target, run: select(base(my, target, run), key, my, target, run)
+    return lambda my, target, evaluation: select(base(my, target, evaluation), key, my, target, evaluation)
 
 
 def _subscript(base: Code, position: Code) -> Code:
-    return lambda my, target, run: subscript(
-        base(my, target, run), position(my, target, run), my, target, run
+    return lambda my, target, evaluation: subscript(
+        base(my, target, evaluation), position(my, target, evaluation), my, target, evaluation
     )
 
 
 def _unary(operator: str, operand: Code) -> Code:
     apply = UNARY[operator]
-    return lambda my, target, run: apply(operand(my, target, run))
+    return lambda my, target, evaluation: apply(operand(my, target, evaluation))
 
 
 def _chain(chain: Chain) -> Code:
@@ -139,7 +139,7 @@ def _chain(chain: Chain) -> Code:
 
 def _with_constant(operator: str, left: Code, right: Value) -> Code:
     apply = BINARY[operator]
-    return lambda my, target, run: apply(left(my, target, run), right)
+    return lambda my, target, evaluation: apply(left(my, target, evaluation), right)
 
 
 def _folded(node: Node) -> Node:
@@ -169,10 +169,10 @@ def _flattened(chain: Chain) -> list[Node]:
 def _logical(decisive: bool, operands: list[Code]) -> Code:
     neutral = not decisive
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         result: Value = neutral
         for operand in operands:
-            value = operand(my, target, run)
+            value = operand(my, target, evaluation)
             if value is neutral:
                 continue
             if value is decisive or (value := truth(value)) is decisive or value is ERROR:
@@ -185,9 +185,9 @@ def _logical(decisive: bool, operands: list[Code]) -> Code:
 
 
 def _first_defined(operands: list[Code]) -> Code:
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         for operand in operands:
-            if (value := operand(my, target, run)) is not UNDEFINED:
+            if (value := operand(my, target, evaluation)) is not UNDEFINED:
                 return value
         return UNDEFINED
 
@@ -198,12 +198,12 @@ def _left_to_right(operators: Sequence[str], operands: list[Code]) -> Code:
     first = operands[0]
     rest = [(BINARY[operator], operand) for operator, operand in zip(operators, operands[1:], strict=True)]
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-        value = first(my, target, run)
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
+        value = first(my, target, evaluation)
         for apply, operand in rest:
-            other = operand(my, target, run)
+            other = operand(my, target, evaluation)
             if type(value) is str and type(other) is str and len(value) + len(other) > FREE_CHARACTERS:
-                run.spend_characters(len(value) + len(other))
+                evaluation.spend_characters(len(value) + len(other))
             value = apply(value, other)
         return value
 
@@ -217,17 +217,17 @@ def _conditional(node: Conditional) -> Code:
         for condition, result in node.branches
     ]
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         for condition, result in branches:
-            value = condition(my, target, run)
+            value = condition(my, target, evaluation)
             if result is None:
                 if value is not UNDEFINED:
                     return value
             elif value is True or (value := truth(value)) is True:
-                return result(my, target, run)
+                return result(my, target, evaluation)
             elif value is not False:
                 return value
-        return otherwise(my, target, run)
+        return otherwise(my, target, evaluation)
 
     return code
 
@@ -245,7 +245,7 @@ def _list(nodes: Sequence[Node]) -> Code:
     if len(literals) == len(nodes):
         return constant(literals)
     members = list(zip(nodes, map(compile_program, nodes), strict=True))
-    return lambda my, target, run: cast(
+    return lambda my, target, evaluation: cast(
         Value, [Deferred(node, program, my, target) for node, program in members]
     )
 
@@ -257,4 +257,4 @@ def _attribute(node: Node) -> Attribute:
 
 
 def _record(fields: dict[str, Attribute]) -> Code:
-    return lambda my, target, run: NestedAd(fields, my, target)
+    return lambda my, target, evaluation: NestedAd(fields, my, target)

@@ -73,8 +73,8 @@ def find_fault(attribute: Attribute, my: ClassAd | None, target: ClassAd | None,
     except (RecursionError, OverflowError):
         return _why_aborted(recording, "it is nested too deeply, or a number in it is too large")
     try:
-        run = _RecordingEvaluation(now)
-        return _blame(take_step(attribute_tree(attribute), my, target, "", run), run)
+        evaluation = _RecordingEvaluation(now)
+        return _blame(take_step(attribute_tree(attribute), my, target, "", evaluation), evaluation)
     except ParseError as error:
         return f"ERROR because the expression does not parse: {error}"
     except (AbortError, RecursionError):
@@ -95,12 +95,12 @@ def _kind(value: Value) -> str:
     return next(words for kind, words in _KINDS if isinstance(value, kind))
 
 
-def _blame(step: Step, run: Evaluation) -> str:
+def _blame(step: Step, evaluation: Evaluation) -> str:
     """Follows the bad value down to the part that it came from."""
     kind = _kind(step.value)
     while True:
         try:
-            parts = list(inner_steps(step, run))
+            parts = list(inner_steps(step, evaluation))
         except ParseError as error:
             return f"{kind} because {step} does not parse: {error}"
         source = _source(step, parts)

@@ -187,10 +187,10 @@ def find_unscoped(key: str, my: ClassAd, target: ClassAd) -> Found | None:
     return found
 
 
-def special_name(key: str, my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+def special_name(key: str, my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
     """Return the value of a name that no ad defines: a scope, the current time or UNDEFINED."""
     if key == "currenttime":
-        return run.clock()
+        return evaluation.clock()
     if key not in SCOPE_NAMES:
         return UNDEFINED
     if key == "target":
@@ -200,26 +200,26 @@ def special_name(key: str, my: ClassAd, target: ClassAd, run: Evaluation) -> Val
     return my if key in ("my", "self") else outermost(my)
 
 
-def select(base: Value, key: str, my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+def select(base: Value, key: str, my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
     """Evaluate `base.key`. On a list, it gives the list of each member's attribute."""
     if isinstance(base, ClassAd):
         target = target_of(base, my, target)
         found = find_scoped(key, base, target)
-        return special_name(key, base, target, run) if found is None else run.value_of(found)
+        return special_name(key, base, target, evaluation) if found is None else evaluation.value_of(found)
     if isinstance(base, list):
-        return [select(member, key, my, target, run) for member in run.members(base)]
+        return [select(member, key, my, target, evaluation) for member in evaluation.members(base)]
     return UNDEFINED if base is UNDEFINED else ERROR
 
 
-def subscript(base: Value, position: Value, my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+def subscript(base: Value, position: Value, my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
     if isinstance(base, list) and type(position) is int:
-        return run.force(base[position]) if 0 <= position < len(base) else ERROR
+        return evaluation.force(base[position]) if 0 <= position < len(base) else ERROR
     if isinstance(base, ClassAd) and isinstance(position, str):
-        run.spend_characters(len(position))
+        evaluation.spend_characters(len(position))
         attribute = base.find(position.lower())
         if attribute is None:
             return UNDEFINED
-        return run.value_of(Found(attribute, base, target_of(base, my, target)))
+        return evaluation.value_of(Found(attribute, base, target_of(base, my, target)))
     return mismatch(base, position)
 
 

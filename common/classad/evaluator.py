@@ -11,30 +11,30 @@ from pybatchd.common.classad.values import ERROR, Attribute, Expr, Value
 def evaluate(attribute: Attribute, my: ClassAd | None, target: ClassAd | None, now: float | None) -> Value:
     if not isinstance(attribute, Expr):
         return attribute
-    run = Evaluation(now)
+    evaluation = Evaluation(now)
     try:
         value = PROGRAMS[attribute.text].code(
-            ClassAd() if my is None else my, NO_AD if target is None else target, run
+            ClassAd() if my is None else my, NO_AD if target is None else target, evaluation
         )
-        return run.settled(value) if type(value) is list else value
+        return evaluation.settled(value) if type(value) is list else value
     except (AbortError, RecursionError, OverflowError):
         return ERROR
     finally:
         if EvalBudget.in_force:
-            run.settle_up()
+            evaluation.settle_up()
 
 
 def accepts(my: ClassAd, target: ClassAd, now: float | None) -> bool:
     """Whether the Requirements of `my` hold. This is `holds`, inlined because matching calls it most."""
     value = my.stored.get("Requirements") or my.find("requirements")
     if isinstance(value, Expr):
-        run, code = Evaluation(now), PROGRAMS[value.text].code
+        evaluation, code = Evaluation(now), PROGRAMS[value.text].code
         try:
-            answer = code(my, target, run)
+            answer = code(my, target, evaluation)
         except (AbortError, RecursionError, OverflowError):
             return False
         finally:
             if EvalBudget.in_force:
-                run.settle_up()
+                evaluation.settle_up()
         return answer is True or (isinstance(answer, (int, float)) and answer != 0)
     return isinstance(value, (int, float)) and value != 0

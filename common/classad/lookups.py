@@ -26,16 +26,20 @@ def read_unscoped(name: str) -> Code:
     key = name.lower()
     is_special = key == "currenttime" or key in SCOPE_NAMES
 
-    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def read(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         attribute = my.stored.get(name)
         if attribute is None and (attribute := my.find(key)) is None:
             if type(my) is not ClassAd and isinstance(my, NestedAd):
                 found = find_unscoped(key, my, target)
-                return special_name(key, my, target, run) if found is None else run.value_of(found)
+                return (
+                    special_name(key, my, target, evaluation) if found is None else evaluation.value_of(found)
+                )
             if key == "currenttime" or (attribute := target.find(key)) is None:
-                return special_name(key, my, target, run) if is_special else UNDEFINED
+                return special_name(key, my, target, evaluation) if is_special else UNDEFINED
             my, target = target, my
-        return run.enter(PROGRAMS[attribute.text], my, target) if type(attribute) is Expr else attribute
+        return (
+            evaluation.enter(PROGRAMS[attribute.text], my, target) if type(attribute) is Expr else attribute
+        )
 
     return read
 
@@ -43,11 +47,13 @@ def read_unscoped(name: str) -> Code:
 def read_my(name: str) -> Code:
     key = name.lower()
 
-    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def read(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         attribute = my.stored.get(name)
         if attribute is None and (attribute := my.find(key)) is None:
-            return select(my, key, my, target, run)
-        return run.enter(PROGRAMS[attribute.text], my, target) if type(attribute) is Expr else attribute
+            return select(my, key, my, target, evaluation)
+        return (
+            evaluation.enter(PROGRAMS[attribute.text], my, target) if type(attribute) is Expr else attribute
+        )
 
     return read
 
@@ -55,12 +61,14 @@ def read_my(name: str) -> Code:
 def read_target(name: str) -> Code:
     key = name.lower()
 
-    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def read(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         attribute = target.stored.get(name)
         if attribute is None and (attribute := target.find(key)) is None:
-            return UNDEFINED if target is NO_AD else special_name(key, target, outermost(my), run)
+            return UNDEFINED if target is NO_AD else special_name(key, target, outermost(my), evaluation)
         if type(attribute) is Expr:
-            return run.enter(PROGRAMS[attribute.text], target, my if type(my) is ClassAd else outermost(my))
+            return evaluation.enter(
+                PROGRAMS[attribute.text], target, my if type(my) is ClassAd else outermost(my)
+            )
         return attribute
 
     return read
@@ -69,9 +77,9 @@ def read_target(name: str) -> Code:
 def read_outermost(name: str) -> Code:
     key = name.lower()
 
-    def read(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def read(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         # During a match, HTCondor's outermost ad is the pair, which has none of the attributes.
         found = find_scoped(key, outermost(my), target) if target is NO_AD else None
-        return UNDEFINED if found is None else run.value_of(found)
+        return UNDEFINED if found is None else evaluation.value_of(found)
 
     return read

@@ -99,15 +99,15 @@ def uninterrupted() -> Iterator[None]:
 class Pattern:
     """A pattern whose work is charged to an evaluation. Raises ValueError if it does not compile."""
 
-    def __init__(self, run: Evaluation, text: str, options: str) -> None:
+    def __init__(self, evaluation: Evaluation, text: str, options: str) -> None:
         if len(text) > MAX_PATTERN_SIZE:
             raise ValueError("the pattern is too large")
-        self._run = run
+        self._run = evaluation
         # The cost is charged even on a cache hit, so that a result never depends on the cache.
-        run.spend(len(text) * _COST_PER_CHARACTER)
+        evaluation.spend(len(text) * _COST_PER_CHARACTER)
         letters = "".join([letter for letter in "imsx" if letter in options])
         self._compiled, unrolled = _COMPILED[f"{letters}/{text}"]
-        run.spend(unrolled)
+        evaluation.spend(unrolled)
 
     def matches(self, subject: bytes) -> Iterator[regex.Match[bytes]]:
         started = time.thread_time()

@@ -51,33 +51,33 @@ def attribute_tree(attribute: Attribute) -> Node:
     return tree_of(attribute.text) if isinstance(attribute, Expr) else Literal(attribute)
 
 
-def take_step(node: Node, my: ClassAd, target: ClassAd, holder: str, run: Evaluation) -> Step:
+def take_step(node: Node, my: ClassAd, target: ClassAd, holder: str, evaluation: Evaluation) -> Step:
     program = compile_program(node)
-    run.spend(program.steps * _RETRACING_COST)
-    return Step(node, run.enter(program, my, target), my, target, holder)
+    evaluation.spend(program.steps * _RETRACING_COST)
+    return Step(node, evaluation.enter(program, my, target), my, target, holder)
 
 
-def definition(node: Node, my: ClassAd, target: ClassAd, run: Evaluation) -> Found | None:
+def definition(node: Node, my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Found | None:
     """Find the attribute that a reference refers to."""
     if isinstance(node, Name):
         return find_unscoped(node.name.lower(), my, target)
     if isinstance(node, Select):
-        base = run.enter(compile_program(node.base), my, target)
+        base = evaluation.enter(compile_program(node.base), my, target)
         if isinstance(base, ClassAd):
             return find_scoped(node.name.lower(), base, target_of(base, my, target))
     return None
 
 
-def inner_steps(step: Step, run: Evaluation) -> Iterator[Step]:
+def inner_steps(step: Step, evaluation: Evaluation) -> Iterator[Step]:
     """Yield the parts that were evaluated, in order. A reference's only part is its definition."""
     if isinstance(step.node, (Name, Select)):
-        if found := definition(step.node, step.my, step.target, run):
-            yield take_step(attribute_tree(found.attribute), found.my, found.target, str(step), run)
+        if found := definition(step.node, step.my, step.target, evaluation):
+            yield take_step(attribute_tree(found.attribute), found.my, found.target, str(step), evaluation)
     elif conditional := as_conditional(step.node):
-        yield from _conditional_steps(conditional, step, run)
+        yield from _conditional_steps(conditional, step, evaluation)
     elif not isinstance(step.node, (ListOf, Record)):
         for child in children(step.node):
-            inner = take_step(child, step.my, step.target, step.holder, run)
+            inner = take_step(child, step.my, step.target, step.holder, evaluation)
             yield inner
             if isinstance(step.node, Chain) and _settles(step.node.operators[0], inner.value):
                 return
@@ -89,14 +89,14 @@ def _settles(operator: str, value: Value) -> bool:
     return operator == "?:" and value is not UNDEFINED
 
 
-def _conditional_steps(conditional: Conditional, step: Step, run: Evaluation) -> Iterator[Step]:
+def _conditional_steps(conditional: Conditional, step: Step, evaluation: Evaluation) -> Iterator[Step]:
     chosen = conditional.otherwise
     for condition, result in conditional.branches:
-        test = take_step(condition, step.my, step.target, step.holder, run)
+        test = take_step(condition, step.my, step.target, step.holder, evaluation)
         yield test
         if result is not None and truth(test.value) is True:
             chosen = result
             break
         if test.value is not UNDEFINED if result is None else truth(test.value) is not False:
             return
-    yield take_step(chosen, step.my, step.target, step.holder, run)
+    yield take_step(chosen, step.my, step.target, step.holder, evaluation)

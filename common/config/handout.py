@@ -15,8 +15,8 @@ from pathlib import Path
 from pybatchd.common import textfile
 from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import declarations
+from pybatchd.common.config.build import build_config
 from pybatchd.common.config.config import Config
-from pybatchd.common.config.load import reviewed_config
 from pybatchd.common.config.slot_shares import RESOURCE_PREFIX, standard_resource
 from pybatchd.common.config.slots import check_slot_config
 from pybatchd.common.config.sources import DETECTED, SUBSYSTEMS, ConfigSources
@@ -53,7 +53,7 @@ def check_handout(home: Path, files: Mapping[str, str]) -> list[Notice]:
     for name, amount in _LARGE_HOST.items():
         sources.table.define_literal(name, str(amount), DETECTED)
     HandoutLayer(sources, files)
-    config = reviewed_config(sources)
+    config = build_config(sources)
     config.refuse_mistakes()
     # Assume that the custom resources which slot types name exist, since each host may declare them.
     for definition in list(sources.table.definitions()):

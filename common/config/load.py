@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
+from pybatchd.common.config.build import build_config
 from pybatchd.common.config.config import Config
 from pybatchd.common.config.sources import ConfigSources
 
@@ -42,22 +43,7 @@ def load_config(
     sources.read_environment()
     if handout:
         handout.check_own_settings()
-    return reviewed_config(sources, asked_for)
-
-
-def reviewed_config(sources: ConfigSources, asked_for: Collection[str] = ()) -> Config:
-    """Validate what has been read. Raises UserError if a value is bad for any daemon."""
-    config = Config(sources)
-    # The defaults alone need no check, which saves commands the imports.
-    if not all(map(sources.is_shipped, sources.table.definitions())):
-        from pybatchd.common.config.duration_settings import convert_durations
-        from pybatchd.common.config.validation import review
-
-        convert_durations(sources)
-        config.mistakes, warnings = review(config, {name.upper() for name in asked_for})
-        config.warnings += config.mistakes + warnings
-    config.warnings = list(dict.fromkeys(config.warnings))
-    return config
+    return build_config(sources, asked_for)
 
 
 def _read_handout(sources: ConfigSources, home: str) -> HandoutLayer | None:

@@ -8,9 +8,9 @@ import attrs
 
 from pybatchd.common.base.durations import DURATION_FORMS, parse_duration
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.splitting import split_arguments, split_old_arguments
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config.config import Config
-from pybatchd.common.job.arguments import split_arguments, split_old_arguments
 from pybatchd.common.job.environment import job_environment
 
 SHORTEST_PAUSE_S = 0.05

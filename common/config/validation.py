@@ -48,7 +48,7 @@ class _Expanded(NamedTuple):
     undefined: list[_Problem]
 
 
-def review(config: Config, asked_for: set[str]) -> tuple[list[Notice], list[Notice]]:
+def validate_settings(config: Config, asked_for: set[str]) -> tuple[list[Notice], list[Notice]]:
     """Return the mistakes and the warnings."""
     own = [d for d in config.table.definitions() if not config.sources.is_shipped(d)]
     if len(own) > MAX_NAMES:

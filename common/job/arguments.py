@@ -1,23 +1,13 @@
-"""A job's command line, in HTCondor's two syntaxes.
-
-The attribute `Arguments` holds the new one: white space separates words, single quotes group them,
-and a doubled single quote inside a group is a quote. `Args` holds the old one, which cannot group.
-"""
+"""A job's command line. `Arguments` holds it in the new syntax of `base.splitting`, and `Args` in the old."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.splitting import split_arguments, split_old_arguments
+from pybatchd.common.classad import ClassAd
 
-if TYPE_CHECKING:
-    from pybatchd.common.classad import ClassAd
-
-_PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
-_WORD = re.compile(r"(?>(?:[^ \t\r\n']++|'[^']*+')+)")
-_GROUP = re.compile(r"'((?>(?:[^']++|'')*))'")
 _NEEDS_QUOTES = re.compile(r"[ \t\r\n']")
 
 
@@ -26,21 +16,6 @@ def job_arguments(ad: ClassAd) -> list[str]:
     if text := ad.string("Arguments"):
         return split_arguments(text)
     return split_old_arguments(ad.string("Args"))
-
-
-def split_arguments(text: str) -> list[str]:
-    if "'" not in text:
-        return split_old_arguments(text)
-    if text.count("'") % 2:
-        raise UserError(
-            f"A single quote is never closed in: {text}",
-            "Close it. For a literal quote write two, inside a quoted word: 'it''s'.",
-        )
-    return [_GROUP.sub(_without_quotes, word) for word in _WORD.findall(text)]
-
-
-def split_old_arguments(text: str) -> list[str]:
-    return _PLAIN_WORD.findall(text)
 
 
 def join_arguments(words: Iterable[str]) -> str:
@@ -52,7 +27,3 @@ def quote_word(word: str) -> str:
     if word and not _NEEDS_QUOTES.search(word):
         return word
     return "'" + word.replace("'", "''") + "'"
-
-
-def _without_quotes(group: re.Match[str]) -> str:
-    return group[1].replace("''", "'")

@@ -1,22 +1,16 @@
-"""A job's environment, in HTCondor's two syntaxes.
-
-The attribute `Environment` holds `NAME=value` words, quoted like arguments. `Env` holds the old
-syntax, in which semicolons separate the entries and nothing can be quoted.
-"""
+"""A job's environment. `Environment` holds it in the new syntax of `base.splitting`, and `Env` in the old."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
-from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.splitting import split_environment as split_environment
+from pybatchd.common.base.splitting import split_old_environment
 from pybatchd.common.base.truth import parse_truth
-from pybatchd.common.job.arguments import join_arguments, split_arguments
-
-if TYPE_CHECKING:
-    from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.arguments import join_arguments
 
 
 def job_environment(ad: ClassAd) -> dict[str, str]:
@@ -24,15 +18,6 @@ def job_environment(ad: ClassAd) -> dict[str, str]:
     if text := ad.string("Environment"):
         return split_environment(text)
     return split_old_environment(ad.string("Env"))
-
-
-def split_environment(text: str) -> dict[str, str]:
-    return _variables(split_arguments(text))
-
-
-def split_old_environment(text: str, separator: str = ";") -> dict[str, str]:
-    entries = (entry.lstrip(" \t\r") for entry in text.replace("\n", separator).split(separator))
-    return _variables(filter(None, entries))
 
 
 def split_delimited_environment(text: str, usual_separator: str = ";") -> dict[str, str]:
@@ -65,16 +50,3 @@ def _matches_any(name: str, patterns: list[str]) -> bool:
 def join_environment(variables: Mapping[str, str]) -> str:
     """Return the value of `Environment` that stands for these variables."""
     return join_arguments(f"{name}={value}" for name, value in variables.items())
-
-
-def _variables(entries: Iterable[str]) -> dict[str, str]:
-    variables = {}
-    for entry in entries:
-        name, equals, value = entry.partition("=")
-        if not name or not equals:
-            raise UserError(
-                f'The environment entry "{entry}" has no {"name" if equals else "equals sign"}.',
-                """Write each entry as NAME=value, as in: environment = "A=1 B='two words'".""",
-            )
-        variables[name] = value
-    return variables

@@ -10,8 +10,8 @@ _OF_JOBS = """
     DAGParentNodeNames DAGScript DeferralTime DeferralWindow DiskProvisioned DiskUsage DockerImage
     EnteredCurrentStatus Environment Err ExecutableSize ExitBySignal ExitCode ExitSignal ExitStatus
     FailedMachines FailedRuns FoldersLeftBehind FullDiskHosts FullDiskRetryTime GlobalJobId GrownRequests
-    HoldReason HoldReasonCode HoldReasonSubCode ImageSize In InputFromClient IsSpooled Iwd JobBatchId
-    JobBatchName JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate JobLeaseDuration
+    HoldReason HoldReasonCode HoldReasonSubCode ImageSize In InheritedFailedRuns InputFromClient IsSpooled Iwd
+    JobBatchId JobBatchName JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate JobLeaseDuration
     JobMaxRetries JobPrio JobRunCount JobStartDate JobStatus JobSubmitFile JobUniverse LastHoldReason
     LastHoldReasonCode LastHoldReasonSubCode LastJobStatus LastMatchTime LastRemoteHost
     LastRemoteWallClockTime LastSuspensionTime LastVacateTime MaxRequestDisk MaxRequestMemory MemoryIsDefault

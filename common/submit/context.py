@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pybatchd.common.base.errors import Location, Notice
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.platform.account import account_name
 
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 MAX_JOBS = 1_000_000
 # How many jobs of a queue statement are checked before a template stands for the rest.
 CHECKED_JOBS = 1000
+
+# Where messages place `Context.definitions` and `Context.appended`. A number and ">" complete the second.
+COMMAND_LINE = Location("<command line>")
+APPENDED_LINE = "<appended line"
 
 Attributes = dict[str, Attribute]
 # The fields of the protocol's Template, whose class is slow to import.
@@ -50,6 +55,15 @@ class Context(NamedTuple):
     spool: bool = False
     # If true, a changed executable starts no new cluster. A DAG's node needs that.
     one_cluster: bool = False
+
+
+class IgnoredLineNotice(Notice):
+    """A warning that nothing uses a line, or that another line overrides it."""
+
+
+def is_from_context(where: Location) -> bool:
+    """Whether a line is one of the context's definitions or appended lines, and not part of the file."""
+    return where == COMMAND_LINE or where.path.startswith(APPENDED_LINE)
 
 
 def submit_context(config: Config, folder: str, environment: dict[str, str], now: float) -> Context:

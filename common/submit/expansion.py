@@ -33,17 +33,17 @@ def expand(
     return clusters
 
 
-def _add_jobs(cluster: Cluster, statement: Statement, draft: JobBuilder) -> None:
-    series = JobSeries(statement.queue, draft, cluster.id, cluster.size)
+def _add_jobs(cluster: Cluster, statement: Statement, builder: JobBuilder) -> None:
+    series = JobSeries(statement.queue, builder, cluster.id, cluster.size)
     if not cluster.procs:
         cluster.ad.update(series.first)
     shared = _differences(series.first, cluster.ad) if cluster.procs else {}
     count = statement.queue.jobs
-    checked = min(count, draft.submission.template_after or count)
+    checked = min(count, builder.submission.template_after or count)
     limits = [keyword for name, keyword in _LIMITS.items() if name in series.first]
     changes = series.changes_in(range(checked))
     obstacle = "only pysubmit and the Python API can apply it"
-    if draft.submission.template_after and (checked < count or limits):
+    if builder.submission.template_after and (checked < count or limits):
         from pybatchd.common.submit import job_templates
 
         if not (obstacle := job_templates.obstacle(statement, series, changes)):
@@ -51,18 +51,18 @@ def _add_jobs(cluster: Cluster, statement: Statement, draft: JobBuilder) -> None
             cluster.procs.extend(shared | each for each in changes[:kept])
             if kept < count:
                 cluster.templates.append(job_templates.template_of(statement, series, shared, changes, kept))
-            draft.submission.expanded += kept
+            builder.submission.expanded += kept
             return
-    for keyword in limits if draft.context.check_files and cluster.size + count > 1 else ():
+    for keyword in limits if builder.context.check_files and cluster.size + count > 1 else ():
         problem = f"{keyword} has no effect, because {obstacle}."
         notice = Notice(problem, "Use concurrency_limits to bound how many run.", statement.queue.where)
         # Without max_idle the same jobs run at the same times, but max_materialize bounds how many run.
         if keyword == "max_idle":
-            draft.submission.warn(notice)
+            builder.submission.warn(notice)
         elif cluster.size + count > series.first.integer("JobMaterializeLimit"):
             raise UserError(*notice)
-    draft.submission.expanded += count
-    if draft.submission.template_after and draft.submission.expanded > MAX_EXPANDED_JOBS:
+    builder.submission.expanded += count
+    if builder.submission.template_after and builder.submission.expanded > MAX_EXPANDED_JOBS:
         raise UserError(
             f"At most {MAX_EXPANDED_JOBS:,} jobs of one submit can be sent one by one"
             + (f", as these must be because {obstacle}." if checked < count else "."),

@@ -39,6 +39,18 @@ class Disk:
             raise UserError(f"You may not write {path}.", "Choose another place, or change its permissions.")
 
 
+class TrustingDisk(Disk):
+    """Leaves it to the run to find a missing input or an output that cannot be written."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        measure = self.input_kb
+        self.input_kb = lambda path: measure(path) if os.access(path, os.R_OK) else 0
+
+    def check_output(self, path: str) -> None:
+        pass
+
+
 class UnseenDisk(Disk):
     """Passes every check. The schedd uses it to materialize jobs, since it cannot see the user's files."""
 

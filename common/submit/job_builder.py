@@ -13,7 +13,7 @@ from pybatchd.common.macros.limits import REFERENCES_PER_JOB
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Context
-from pybatchd.common.submit.file_checks import Disk
+from pybatchd.common.submit.file_checks import Disk, TrustingDisk
 from pybatchd.common.submit.keywords import BY_SPELLING
 from pybatchd.common.submit.queue_statement import QueueStatement
 from pybatchd.common.submit.typos import typos_in
@@ -33,18 +33,6 @@ class Statement(NamedTuple):
 
     queue: QueueStatement
     macros: MacroTable
-
-
-class TrustingDisk(Disk):
-    """Leaves it to the run to find a missing input or an output that cannot be written."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        measure = self.input_kb
-        self.input_kb = lambda path: measure(path) if os.access(path, os.R_OK) else 0
-
-    def check_output(self, path: str) -> None:
-        pass
 
 
 class Submission:
@@ -155,12 +143,12 @@ class JobBuilder:
         return default if value is None else value
 
     def error(self, keyword: str, problem: str, remedy: str) -> UserError:
-        return UserError(*self._notice(keyword, problem, remedy))
+        return UserError(*self.notice(keyword, problem, remedy))
 
     def warn(self, keyword: str, problem: str, remedy: str) -> None:
-        self.submission.warn(self._notice(keyword, problem, remedy))
+        self.submission.warn(self.notice(keyword, problem, remedy))
 
-    def _notice(self, keyword: str, problem: str, remedy: str) -> Notice:
+    def notice(self, keyword: str, problem: str, remedy: str) -> Notice:
         if keyword not in self.given:
             return Notice(problem, remedy, self._queue.where)
         name, _, where = self.given[keyword]

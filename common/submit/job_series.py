@@ -16,8 +16,8 @@ from pybatchd.common.submit.rules import Rule, requirements, rules_for
 class _Rules:
     """Runs all rules for the first job, and then only the varying ones. Of two rules, the later wins."""
 
-    def __init__(self, draft: JobBuilder) -> None:
-        self._draft = draft
+    def __init__(self, builder: JobBuilder) -> None:
+        self._builder = builder
         self.varying: list[tuple[int, Rule]] = []
         # For each attribute that a constant rule sets, by lower-case name: the last such rule's position, and
         # the value.
@@ -25,11 +25,11 @@ class _Rules:
         # The attributes that the varying rules gave the first job, by lower-case name.
         self.varying_names: dict[str, str] = {}
         attributes: Attributes = {}
-        for place, rule in enumerate(rules_for(draft)):
-            draft.varies = False
-            made = rule(draft)
+        for place, rule in enumerate(rules_for(builder)):
+            builder.varies = False
+            made = rule(builder)
             attributes.update(made)
-            if draft.varies:
+            if builder.varies:
                 self.varying.append((place, rule))
                 self.varying_names.update((name.lower(), name) for name in made)
             else:
@@ -44,8 +44,8 @@ class _Rules:
         """Return how the builder's current job differs from the first."""
         attributes = self._fallbacks.copy()
         for place, rule in self.varying:
-            self._draft.varies = False
-            for name, value in rule(self._draft).items():
+            self._builder.varies = False
+            for name, value in rule(self._builder).items():
                 key = name.lower()
                 if key not in self._constant or self._constant[key][0] < place:
                     attributes[key] = name, value
@@ -56,19 +56,19 @@ class _Rules:
 class JobSeries:
     """The jobs of one queue statement: the first job's ad, and how any other job differs from it."""
 
-    def __init__(self, queue: QueueStatement, draft: JobBuilder, cluster: int, origin: int) -> None:
+    def __init__(self, queue: QueueStatement, builder: JobBuilder, cluster: int, origin: int) -> None:
         """`origin` is the proc of the first job."""
-        self.draft = draft
+        self.builder = builder
         self.origin = origin
         self._queue = queue
         self._cluster = cluster
         self._move_to(0)
-        self._rules = _Rules(draft)
+        self._rules = _Rules(builder)
         self._stated = self._rules.first
         self._stated["ClusterId"] = cluster
         self.first = self._stated.copy()
-        self.first["Requirements"] = requirements.complete(self._stated, draft)
-        self.varying_keywords = draft.varying_keywords()
+        self.first["Requirements"] = requirements.complete(self._stated, builder)
+        self.varying_keywords = builder.varying_keywords()
 
     def varying_attributes(self) -> set[str]:
         """Return the attributes of the first job that may differ in other jobs."""
@@ -83,7 +83,7 @@ class JobSeries:
         self._move_to(index)
         changes = self._rules.changes()
         if requirements.depend_on(changes):
-            completed = requirements.complete(ClassAd(changes, self._stated), self.draft)
+            completed = requirements.complete(ClassAd(changes, self._stated), self.builder)
             changes.pop("Requirements", None)
             if not is_same(completed, self.first["Requirements"]):
                 changes["Requirements"] = completed
@@ -91,7 +91,7 @@ class JobSeries:
 
     def _move_to(self, index: int) -> None:
         item, step = divmod(index, self._queue.repeats)
-        self.draft.move_to(self._cluster, self.origin + index, self._queue.chosen[item], step)
+        self.builder.move_to(self._cluster, self.origin + index, self._queue.chosen[item], step)
 
 
 def is_same(a: Attribute, b: Attribute | None) -> bool:

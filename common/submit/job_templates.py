@@ -44,7 +44,7 @@ _UNREPEATABLE = re.compile(r"\b(?:(?:random|time)\s*\(|currenttime\b)", re.I)
 
 def obstacle(statement: Statement, series: JobSeries, changes: list[Attributes]) -> str:
     """Return why a template would not give the same jobs, or "" if it would."""
-    if series.draft.context.spool:
+    if series.builder.context.spool:
         return "they are spooled"
     if any(name in series.first for name in _MANAGERS_ATTRIBUTES):
         return "they manage other jobs"
@@ -66,7 +66,7 @@ def template_of(
     statement: Statement, series: JobSeries, shared: Attributes, changes: list[Attributes], start: int
 ) -> TemplateFields:
     """Make the template for the jobs from index `start` on. `changes` are those of the checked jobs."""
-    queue, context = statement.queue, series.draft.context
+    queue, context = statement.queue, series.builder.context
     stated = {name.lower() for name in _stated_attributes(series)}
     measured = [name for name in _SIZES if name.lower() not in stated]
     varying = series.varying_attributes().union(stated, *changes).difference(measured)
@@ -79,7 +79,7 @@ def template_of(
         "shared": shared | _largest(measured, series, changes),
         "varying": sorted({name.lower() for name in varying}),
         "fixed": [name.lower() for name in measured],
-        "path": series.draft.submission.path,
+        "path": series.builder.submission.path,
         "macros": [
             {"name": name, "text": text, "path": where.path, "line": where.line}
             for name, text, where in statement.macros.definitions()
@@ -90,7 +90,7 @@ def template_of(
         "first_row": queue.chosen.start,
         "row_step": queue.chosen.step,
         "separator": queue.separator,
-        "seed": series.draft.submission.seed,
+        "seed": series.builder.submission.seed,
         "environment": _needed_environment(statement, series),
         "cwd": context.cwd,
         "now": context.now,
@@ -134,15 +134,15 @@ def _environment_names(statement: Statement, series: JobSeries) -> set[tuple[str
     while texts:
         for match in set(_ENVIRONMENT_NAME.findall(texts.pop())) - found:
             found.add(match)
-            texts.append(series.draft.context.environment.get(match[0], ""))
+            texts.append(series.builder.context.environment.get(match[0], ""))
     return found
 
 
 def _needed_environment(statement: Statement, series: JobSeries) -> dict[str, str]:
     """Return only the variables that the jobs use, since the others may hold secrets."""
     read = {name for name, _ in _environment_names(statement, series)}
-    copied = series.first.string("Environment") if "getenv" in series.draft.given else ""
-    environment = series.draft.context.environment
+    copied = series.first.string("Environment") if "getenv" in series.builder.given else ""
+    environment = series.builder.context.environment
     return {name: value for name, value in environment.items() if name in read or name in copied}
 
 
@@ -151,6 +151,6 @@ def _evaluates_the_unrepeatable(statement: Statement, series: JobSeries) -> bool
     read = (
         each.text
         for each in statement.macros.definitions()
-        if each.name.lower() in series.draft.submission.trace.names
+        if each.name.lower() in series.builder.submission.trace.names
     )
     return bool(evaluating) and any(map(_UNREPEATABLE.search, [*evaluating, *read, *statement.queue.items]))

@@ -58,8 +58,8 @@ class Materializer:
             rows,
             template.separator,
         )
-        draft = JobBuilder(Statement(queue, macros), self._submission)
-        return JobSeries(queue, draft, self._cluster, template.origin)
+        builder = JobBuilder(Statement(queue, macros), self._submission)
+        return JobSeries(queue, builder, self._cluster, template.origin)
 
 
 def materialize_all(fields: TemplateFields, cluster: int) -> Iterator[Attributes]:

@@ -12,13 +12,13 @@ from pybatchd.common.macros import Line, Lines, MacroTable, Reader
 from pybatchd.common.macros.conditions import Branches
 from pybatchd.common.macros.references import variable_name
 from pybatchd.common.submit import slurm_directives, values, warnings
-from pybatchd.common.submit.context import Cluster, Context
+from pybatchd.common.submit.context import APPENDED_LINE, Cluster, Context
+from pybatchd.common.submit.context import COMMAND_LINE as COMMAND_LINE
 from pybatchd.common.submit.expansion import expand
 from pybatchd.common.submit.job_builder import NUMBER_MACROS, PREDEFINED, Statement, Submission
 from pybatchd.common.submit.keywords import BY_SPELLING
 from pybatchd.common.submit.queue_statement import NO_MATCH, parse_queue
 
-COMMAND_LINE = Location("<command line>")
 # Each queue statement keeps its own table of macros.
 MAX_KEPT_MACROS = 20_000_000
 
@@ -150,7 +150,7 @@ class SubmitFile:
     def _queue(self, arguments: str, where: Location, lines: Lines) -> None:
         reader, context = self._reader, self._context
         for number, line in enumerate(context.appended, 1):
-            reader.read(line, f"<appended line {number}>")
+            reader.read(line, f"{APPENDED_LINE} {number}>")
         arguments = reader.table.expand(arguments, where, trace=reader.trace).strip()
         wanted = self._wanted_macros() if "table" in arguments.lower() else ()
         queue = parse_queue(arguments, where, lines, context, reader.warnings, wanted)

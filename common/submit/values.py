@@ -8,11 +8,12 @@ from functools import lru_cache
 
 from pybatchd.common.base.durations import DURATION_FORMS, parse_duration
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.splitting import split_arguments, split_environment, split_old_arguments
 from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.classad import Attribute, ParseError, attribute_from, evaluate, parse_line_form
 from pybatchd.common.classad.values import MAX_INTEGER
-from pybatchd.common.job.arguments import join_arguments, split_arguments, split_old_arguments
-from pybatchd.common.job.environment import split_delimited_environment, split_environment
+from pybatchd.common.job.arguments import join_arguments
+from pybatchd.common.job.environment import split_delimited_environment
 from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.notification import NotifyWhen
 

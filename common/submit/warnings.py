@@ -13,6 +13,7 @@ from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.base.spelling import nearest
 from pybatchd.common.macros import Definition, MacroTable
 from pybatchd.common.macros.lines import excerpt
+from pybatchd.common.submit.context import COMMAND_LINE, IgnoredLineNotice, is_from_context
 from pybatchd.common.submit.job_builder import PREDEFINED, Statement, Submission, is_custom
 from pybatchd.common.submit.keywords import BY_SPELLING, TOPICS, Keyword
 from pybatchd.common.submit.typos import FILE_KEYWORDS
@@ -96,7 +97,7 @@ class MacroCheck:
         winner = self._defined[next(each for each in BY_SPELLING[key].spellings if each in self._defined)]
         if winner is definition or key in self._columns:
             return
-        notice = Notice(
+        notice = IgnoredLineNotice(
             f"{name} is ignored, because {winner.name} means the same.", "Remove one of them.", where
         )
         # A file may override the command line, and an appended line may override the file.
@@ -110,7 +111,9 @@ class MacroCheck:
         problem = f"{name} is not a submit keyword, and nothing uses it as a macro."
         meant = _keyword_near(key)
         if meant is None:
-            return Notice(problem, f"Use it as $({name}), or write +{name} for an attribute.", where)
+            return IgnoredLineNotice(
+                problem, f"Use it as $({name}), or write +{name} for an attribute.", where
+            )
         notice = Notice(problem, f"Did you mean {meant.name}?", where)
         # Shared includes and a DAG's VARS often set macros that one file does not need.
         is_own = where.path == self._submission.path and key not in self._mentioned
@@ -166,7 +169,7 @@ class MacroCheck:
 
 
 def _precedence(where: Location) -> int:
-    return 0 if where.path == "<command line>" else 2 if where.path.startswith("<appended") else 1
+    return 0 if where == COMMAND_LINE else 2 if is_from_context(where) else 1
 
 
 def _letters(name: str) -> str:

@@ -182,7 +182,7 @@ def relay(kind, fields):
     for cluster in message.clusters if kind == "Submit" else ():
         for template in cluster.templates:
             # The schedd fills in whatever a client has sent.
-            JobFactory(template, cluster.ad, "host").make(template.first, {})
+            JobFactory(template, cluster.ad, "host", []).make(template.first, {})
 
 
 TARGETS = {

@@ -28,10 +28,10 @@ _WIDE_FIELD = re.compile(r"%[-_^#0]*[1-9]\d{3}")
 _CALENDAR_FIELDS = ("Year", "Month", "Day", "Hours", "Minutes", "Seconds")
 _DURATION_FIELDS = ("Days", "Hours", "Minutes", "Seconds")
 
-builtin("time")(lambda run: run.clock())
-builtin("currentTime")(lambda run: local_time(run.clock()))
-builtin("timeZoneOffset")(lambda run: RelTime(float(local_time(run.clock()).offset)))
-builtin("dayTime")(lambda run: RelTime(float(sum(local_time(run.clock())) % 86400)))
+builtin("time")(lambda evaluation: evaluation.clock())
+builtin("currentTime")(lambda evaluation: local_time(evaluation.clock()))
+builtin("timeZoneOffset")(lambda evaluation: RelTime(float(local_time(evaluation.clock()).offset)))
+builtin("dayTime")(lambda evaluation: RelTime(float(sum(local_time(evaluation.clock())) % 86400)))
 
 
 def _seconds(value: Value) -> float:
@@ -47,7 +47,7 @@ def _moment(value: Value) -> AbsTime:
 
 
 @builtin("absTime", object, object, optional=2)
-def _abs_time(run: Evaluation, value: Value | None = None, zone: Value | None = None) -> Value:
+def _abs_time(evaluation: Evaluation, value: Value | None = None, zone: Value | None = None) -> Value:
     if isinstance(zone, AbsTime):
         return ERROR
     offset = None if zone is None else int(_seconds(zone))
@@ -55,7 +55,7 @@ def _abs_time(run: Evaluation, value: Value | None = None, zone: Value | None = 
         parsed = parse_abs_time(value)
         return ERROR if parsed is None else instant(*parsed)
     if value is None or isinstance(value, AbsTime):
-        return local_time(run.clock()) if value is None else value
+        return local_time(evaluation.clock()) if value is None else value
     if not isinstance(value, (int, float, RelTime)):
         return mismatch(value)
     moment = _moment(value)
@@ -63,7 +63,7 @@ def _abs_time(run: Evaluation, value: Value | None = None, zone: Value | None = 
 
 
 @builtin("relTime", object)
-def _rel_time(run: Evaluation, value: Value) -> Value:
+def _rel_time(evaluation: Evaluation, value: Value) -> Value:
     if isinstance(value, str):
         return parse_rel_time(value) or ERROR
     return duration(_seconds(value)) if isinstance(value, (int, float, AbsTime, RelTime)) else mismatch(value)
@@ -72,7 +72,7 @@ def _rel_time(run: Evaluation, value: Value) -> Value:
 def _field(
     of_moment: Callable[[time.struct_time], int] | None,
     duration_index: int | None,
-    run: Evaluation,
+    evaluation: Evaluation,
     value: Value,
 ) -> Value:
     if isinstance(value, AbsTime) and of_moment is not None:
@@ -95,7 +95,7 @@ builtin("getSeconds", object)(partial(_field, lambda clock: clock.tm_sec, 3))
 
 
 @builtin("splitTime", object)
-def _split_time(run: Evaluation, value: Value) -> Value:
+def _split_time(evaluation: Evaluation, value: Value) -> Value:
     if isinstance(value, RelTime):
         return _split_rel_time(value.seconds)
     if not isinstance(value, (int, float, AbsTime)):
@@ -114,22 +114,22 @@ def _split_rel_time(seconds: float) -> ClassAd:
 
 
 @builtin("formatTime", object, str, optional=2)
-def _format_time(run: Evaluation, value: Value | None = None, layout: str = "%c") -> Value:
+def _format_time(evaluation: Evaluation, value: Value | None = None, layout: str = "%c") -> Value:
     if isinstance(value, RelTime) or len(layout) > _LONGEST_FORMATTED or _WIDE_FIELD.search(layout):
         return ERROR
     if isinstance(value, ClassAd):
-        fields = [select(value, name.lower(), value, NO_AD, run) for name in _CALENDAR_FIELDS]
+        fields = [select(value, name.lower(), value, NO_AD, evaluation) for name in _CALENDAR_FIELDS]
         clock = time.gmtime(calendar.timegm(tuple(map(as_integer, fields))))
     else:
-        clock = wall_clock(_moment(run.clock() if value is None else value))
+        clock = wall_clock(_moment(evaluation.clock() if value is None else value))
     # The tuple is rebuilt from the first eight fields, so that %Z names the local zone and not GMT.
     text = time.strftime(layout, (*clock[:8], 0))
-    run.spend_characters(len(text))
+    evaluation.spend_characters(len(text))
     return text
 
 
 @builtin("interval", object)
-def _interval(run: Evaluation, value: Value) -> Value:
+def _interval(evaluation: Evaluation, value: Value) -> Value:
     total = as_integer(value)
     days, hours, minutes, seconds = split_duration(total)
     text = f"{days}+{hours:02}:{minutes:02}:{seconds:02}".lstrip("0+:") or "0"

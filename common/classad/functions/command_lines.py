@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.splitting import (
+    split_arguments,
+    split_environment,
+    split_old_arguments,
+    split_old_environment,
+)
 from pybatchd.common.classad.evaluation import Evaluation
 from pybatchd.common.classad.functions.registry import builtin, undefined_first
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
-from pybatchd.common.job.arguments import split_arguments, split_old_arguments
-from pybatchd.common.job.environment import split_environment, split_old_environment
 
 _SPECIAL_RUN = re.compile(r"[ \t\r\n']+")
 _SPACE = re.compile(r"[ \t\r\n]")
@@ -20,10 +24,10 @@ _NAMED_SEPARATORS = tuple("!#$%&*+,-/:;<>?@^`|~\x1f")
 Parsed = TypeVar("Parsed")
 
 
-def _read(run: Evaluation, split: Callable[[str], Parsed], text: Value) -> Parsed:
+def _read(evaluation: Evaluation, split: Callable[[str], Parsed], text: Value) -> Parsed:
     if not isinstance(text, str):
         raise ValueError("not a string")
-    run.spend(len(text))
+    evaluation.spend(len(text))
     try:
         return split(text)
     except UserError as error:
@@ -43,15 +47,15 @@ def _environment_text(variables: dict[str, str]) -> str:
 
 
 @builtin("argsToList", str, int, optional=1)
-def _args_to_list(run: Evaluation, text: str, version: int = 2) -> Value:
+def _args_to_list(evaluation: Evaluation, text: str, version: int = 2) -> Value:
     if version not in (1, 2):
         return ERROR
-    return [*_read(run, split_arguments if version == 2 else split_old_arguments, text)]
+    return [*_read(evaluation, split_arguments if version == 2 else split_old_arguments, text)]
 
 
 @builtin("listToArgs", list, int, optional=1)
-def _list_to_args(run: Evaluation, members: list[Value], version: int = 2) -> Value:
-    words = [_read(run, str, member) for member in run.members(members)]
+def _list_to_args(evaluation: Evaluation, members: list[Value], version: int = 2) -> Value:
+    words = [_read(evaluation, str, member) for member in evaluation.members(members)]
     if version == 2:
         return _joined(words)
     return " ".join(words) if version == 1 and not any(map(_SPACE.search, words)) else ERROR
@@ -63,14 +67,14 @@ def _split_old_environment(text: str) -> dict[str, str]:
 
 
 @builtin("envV1ToV2", str, otherwise=undefined_first)
-def _env_v1_to_v2(run: Evaluation, text: str) -> Value:
-    return _environment_text(_read(run, _split_old_environment, text))
+def _env_v1_to_v2(evaluation: Evaluation, text: str) -> Value:
+    return _environment_text(_read(evaluation, _split_old_environment, text))
 
 
 @builtin("mergeEnvironment", variadic=True)
-def _merge_environment(run: Evaluation, *texts: Value) -> Value:
+def _merge_environment(evaluation: Evaluation, *texts: Value) -> Value:
     variables: dict[str, str] = {}
     for text in texts:
         if text is not UNDEFINED:
-            variables |= _read(run, split_environment, text)
+            variables |= _read(evaluation, split_environment, text)
     return _environment_text(variables)

@@ -39,15 +39,15 @@ _TYPES = {
 }
 
 
-def _has_type(kind: type, run: Evaluation, value: Value) -> Value:
+def _has_type(kind: type, evaluation: Evaluation, value: Value) -> Value:
     return type(value) is kind
 
 
 for _name, _kind in _TYPES.items():
     builtin("is" + _name, object)(partial(_has_type, _kind))
-builtin("isUndefined", object)(lambda run, value: value is UNDEFINED)
-builtin("isError", object)(lambda run, value: value is ERROR)
-builtin("isClassAd", object)(lambda run, value: isinstance(value, ClassAd))
+builtin("isUndefined", object)(lambda evaluation, value: value is UNDEFINED)
+builtin("isError", object)(lambda evaluation, value: value is ERROR)
+builtin("isClassAd", object)(lambda evaluation, value: isinstance(value, ClassAd))
 
 
 def as_real(value: Value) -> float:
@@ -70,7 +70,7 @@ def as_integer(value: Value) -> int:
     return int(value) if isinstance(value, int) else truncate(as_real(value))
 
 
-def as_text(run: Evaluation, value: Value) -> str:
+def as_text(evaluation: Evaluation, value: Value) -> str:
     """Convert to a string. Raises ValueError for UNDEFINED and ERROR."""
     match value:
         case str():
@@ -81,36 +81,36 @@ def as_text(run: Evaluation, value: Value) -> str:
             return abs_time_text(value)
         case RelTime():
             return rel_time_text(RelTime(int(value.seconds)))
-    return _source_text(run, value)
+    return _source_text(evaluation, value)
 
 
-def _source_text(run: Evaluation, value: Value) -> str:
+def _source_text(evaluation: Evaluation, value: Value) -> str:
     # Each member is charged separately, because a short list can hold one huge string many times.
     if isinstance(value, list):
-        text = "{ " + ",".join([_source_text(run, member) for member in value]) + " }"
+        text = "{ " + ",".join([_source_text(evaluation, member) for member in value]) + " }"
     else:
         text = print_value(value, NATIVE)
-    run.spend(1 + len(text) // 2)
+    evaluation.spend(1 + len(text) // 2)
     return text
 
 
 @builtin("int", object)
-def _int(run: Evaluation, value: Value) -> Value:
+def _int(evaluation: Evaluation, value: Value) -> Value:
     return UNDEFINED if value is UNDEFINED else as_integer(value)
 
 
 @builtin("real", object)
-def _real(run: Evaluation, value: Value) -> Value:
+def _real(evaluation: Evaluation, value: Value) -> Value:
     return UNDEFINED if value is UNDEFINED else as_real(value)
 
 
 @builtin("string", object)
-def _string(run: Evaluation, value: Value) -> Value:
-    return UNDEFINED if value is UNDEFINED else as_text(run, value)
+def _string(evaluation: Evaluation, value: Value) -> Value:
+    return UNDEFINED if value is UNDEFINED else as_text(evaluation, value)
 
 
 @builtin("bool", object)
-def _bool(run: Evaluation, value: Value) -> Value:
+def _bool(evaluation: Evaluation, value: Value) -> Value:
     if isinstance(value, (int, float)):
         return value != 0
     if isinstance(value, RelTime):

@@ -16,39 +16,41 @@ _COMPARISONS = {symbol: BINARY[symbol] for symbol in ORDERINGS} | {"is": BINARY[
 
 
 @builtin("size", object)
-def _size(run: Evaluation, value: Value) -> Value:
+def _size(evaluation: Evaluation, value: Value) -> Value:
     if isinstance(value, str):
         return len(to_bytes(value))
     return len(value) if isinstance(value, (list, ClassAd)) else mismatch(value)
 
 
-def _compared(run: Evaluation, comparison: Binary, member: Value, other: Value) -> Value:
+def _compared(evaluation: Evaluation, comparison: Binary, member: Value, other: Value) -> Value:
     if isinstance(other, str):
-        run.spend(len(other) // 256)
+        evaluation.spend(len(other) // 256)
     return comparison(member, other)
 
 
-def _contains(run: Evaluation, comparison: Binary, wanted: Value, members: Value) -> Value:
+def _contains(evaluation: Evaluation, comparison: Binary, wanted: Value, members: Value) -> Value:
     if not isinstance(members, list):
         return mismatch(members)
     if isinstance(wanted, (list, ClassAd)):
         return ERROR
-    return any(_compared(run, comparison, member, wanted) is True for member in run.members(members))
+    return any(
+        _compared(evaluation, comparison, member, wanted) is True for member in evaluation.members(members)
+    )
 
 
 @builtin("member", object, list, otherwise=undefined_first)
-def _member(run: Evaluation, wanted: Value, members: list[Value]) -> Value:
-    return wanted if wanted in (UNDEFINED, ERROR) else _contains(run, BINARY["=="], wanted, members)
+def _member(evaluation: Evaluation, wanted: Value, members: list[Value]) -> Value:
+    return wanted if wanted in (UNDEFINED, ERROR) else _contains(evaluation, BINARY["=="], wanted, members)
 
 
 @builtin("identicalMember", object, object)
-def _identical_member(run: Evaluation, wanted: Value, members: Value) -> Value:
-    return _contains(run, BINARY["=?="], wanted, members)
+def _identical_member(evaluation: Evaluation, wanted: Value, members: Value) -> Value:
+    return _contains(evaluation, BINARY["=?="], wanted, members)
 
 
-def _numbers(run: Evaluation, members: list[Value]) -> list[float]:
+def _numbers(evaluation: Evaluation, members: list[Value]) -> list[float]:
     numbers = []
-    for member in run.members(members):
+    for member in evaluation.members(members):
         if isinstance(member, (int, float)):
             numbers.append(member)
         elif member is not UNDEFINED:
@@ -62,22 +64,22 @@ def _total(numbers: list[float]) -> Value:
 
 
 @builtin("sum", list, otherwise=undefined_first)
-def _sum(run: Evaluation, members: list[Value]) -> Value:
-    return _total(_numbers(run, members))
+def _sum(evaluation: Evaluation, members: list[Value]) -> Value:
+    return _total(_numbers(evaluation, members))
 
 
 @builtin("avg", list, otherwise=undefined_first)
-def _average(run: Evaluation, members: list[Value]) -> Value:
-    numbers = _numbers(run, members)
+def _average(evaluation: Evaluation, members: list[Value]) -> Value:
+    numbers = _numbers(evaluation, members)
     return BINARY["/"](_total(numbers), float(len(numbers))) if numbers else 0
 
 
-def _extreme(beats: Ordering, run: Evaluation, members: list[Value]) -> Value:
+def _extreme(beats: Ordering, evaluation: Evaluation, members: list[Value]) -> Value:
     def better(best: float, number: float) -> float:
         best, number = promote(best, number)
         return number if beats(number, best) else best
 
-    numbers = _numbers(run, members)
+    numbers = _numbers(evaluation, members)
     return reduce(better, numbers) if numbers else UNDEFINED
 
 
@@ -85,13 +87,15 @@ builtin("min", list, otherwise=undefined_first)(partial(_extreme, operator.lt))
 builtin("max", list, otherwise=undefined_first)(partial(_extreme, operator.gt))
 
 
-def _compare_each(decisive: bool, run: Evaluation, symbol: Value, members: Value, other: Value) -> Value:
+def _compare_each(
+    decisive: bool, evaluation: Evaluation, symbol: Value, members: Value, other: Value
+) -> Value:
     if not isinstance(symbol, str) or symbol not in _COMPARISONS:
         return mismatch(symbol)
     if not isinstance(members, list):
         return mismatch(members)
-    for member in run.members(members):
-        result = _compared(run, _COMPARISONS[symbol], member, other)
+    for member in evaluation.members(members):
+        result = _compared(evaluation, _COMPARISONS[symbol], member, other)
         if result is decisive or result is ERROR:
             return result
         # HTCondor stops at the first member that it cannot compare.

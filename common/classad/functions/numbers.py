@@ -16,7 +16,7 @@ from pybatchd.common.classad.values import ERROR, Value
 _NEGLIGIBLE_STEP = 1e-8
 
 
-def _round_with(rounding: Callable[[float], int], run: Evaluation, value: Value) -> Value:
+def _round_with(rounding: Callable[[float], int], evaluation: Evaluation, value: Value) -> Value:
     if type(value) is int:
         return value
     number = as_real(value)
@@ -30,7 +30,7 @@ builtin("round", object)(partial(_round_with, round))
 
 
 @builtin("pow", object, object)
-def _pow(run: Evaluation, base: Value, exponent: Value) -> Value:
+def _pow(evaluation: Evaluation, base: Value, exponent: Value) -> Value:
     power = _real_power(as_real(base), as_real(exponent))
     if type(base) is int and type(exponent) is int and exponent >= 0:
         return truncate(power)
@@ -48,11 +48,11 @@ def _real_power(base: float, exponent: float) -> float:
 
 
 @builtin("quantize", object, object)
-def _quantize(run: Evaluation, value: Value, step: Value) -> Value:
+def _quantize(evaluation: Evaluation, value: Value, step: Value) -> Value:
     number = as_real(value)
     if isinstance(step, list):
         sizes, step = step, 0.0
-        for step in run.members(sizes):
+        for step in evaluation.members(sizes):
             if as_real(step) >= number:
                 return step
     size = as_real(step)
@@ -65,7 +65,7 @@ def _quantize(run: Evaluation, value: Value, step: Value) -> Value:
 
 
 @builtin("random", object, optional=1)
-def _random(run: Evaluation, limit: Value = 1.0) -> Value:
+def _random(evaluation: Evaluation, limit: Value = 1.0) -> Value:
     if type(limit) is int:
         return random.randrange(limit)
     return random.random() * limit if isinstance(limit, float) and limit > 0 else ERROR

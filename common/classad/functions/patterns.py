@@ -16,15 +16,15 @@ _GROUP_REFERENCE = re.compile(rb"\\(\d)")
 
 
 @builtin("regexp", str, str, str, optional=1, otherwise=mismatch)
-def _regexp(run: Evaluation, source: str, subject: str, options: str = "") -> Value:
-    return Pattern(run, source, options).is_in(subject)
+def _regexp(evaluation: Evaluation, source: str, subject: str, options: str = "") -> Value:
+    return Pattern(evaluation, source, options).is_in(subject)
 
 
 @builtin("regexpMember", str, list, str, optional=1, otherwise=mismatch)
-def _regexp_member(run: Evaluation, source: str, members: list[Value], options: str = "") -> Value:
-    pattern = Pattern(run, source, options)
+def _regexp_member(evaluation: Evaluation, source: str, members: list[Value], options: str = "") -> Value:
+    pattern = Pattern(evaluation, source, options)
     result: Value = False
-    for member in run.members(members):
+    for member in evaluation.members(members):
         if member is UNDEFINED:
             result = UNDEFINED
         elif not isinstance(member, str):
@@ -36,23 +36,23 @@ def _regexp_member(run: Evaluation, source: str, members: list[Value], options: 
 
 @builtin("stringList_regexpMember", str, str, str, str, optional=2)
 def _string_list_member(
-    run: Evaluation, source: str, text: str, separators: str = SEPARATORS, options: str = ""
+    evaluation: Evaluation, source: str, text: str, separators: str = SEPARATORS, options: str = ""
 ) -> Value:
-    pattern = Pattern(run, source, options.lower())
-    items = items_of(run, text, separators)
+    pattern = Pattern(evaluation, source, options.lower())
+    items = items_of(evaluation, text, separators)
     return any(map(pattern.is_in, items)) if items else UNDEFINED
 
 
 @uninterrupted()
 def _substitute(
-    implied: str, run: Evaluation, source: str, text: str, replacement: str, options: str = ""
+    implied: str, evaluation: Evaluation, source: str, text: str, replacement: str, options: str = ""
 ) -> Value:
     """Option `f` keeps the text around the matches, and `g` takes every match."""
     options += implied
     keeps_rest, takes_all = "f" in options, "g" in options
     subject, template = to_bytes(text), _GROUP_REFERENCE.split(to_bytes(replacement))
     output, done = bytearray(), 0
-    for match in Pattern(run, source, options).matches(subject):
+    for match in Pattern(evaluation, source, options).matches(subject):
         if keeps_rest:
             output += subject[done : match.start()]
         groups = [match[0], *match.groups()]
@@ -62,7 +62,7 @@ def _substitute(
             if index % 2 and int(piece) >= len(groups):
                 return ERROR
             addition = groups[int(piece)] or b"" if index % 2 else piece
-            run.spend_characters(len(addition) + 8)
+            evaluation.spend_characters(len(addition) + 8)
             output += addition
         done = match.end()
         if not takes_all:

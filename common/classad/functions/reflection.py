@@ -53,13 +53,13 @@ def _eval(arguments: Sequence[Node]) -> Code | None:
         return None
     source = compile_node(arguments[0])
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-        value = source(my, target, run)
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
+        value = source(my, target, evaluation)
         if isinstance(value, Special):
             return ERROR
-        text = as_text(run, value)
-        run.spend(len(text) * _PARSING_STEPS_PER_CHARACTER)
-        return run.enter(PROGRAMS[text], my, target)
+        text = as_text(evaluation, value)
+        evaluation.spend(len(text) * _PARSING_STEPS_PER_CHARACTER)
+        return evaluation.enter(PROGRAMS[text], my, target)
 
     return code
 
@@ -69,14 +69,14 @@ def _unparse(arguments: Sequence[Node]) -> Code | None:
         return None
     key = print_tree(reference).lower()
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         attribute = my.find(key)
         if attribute is None:
             return ""
         text = print_value(attribute, NATIVE)
         if len(text) <= _LONGEST_INDENTED:
             text = print_value(attribute, INDENTED)
-        run.spend(len(text))
+        evaluation.spend(len(text))
         return text
 
     return code
@@ -87,23 +87,23 @@ def _unresolved(arguments: Sequence[Node]) -> Code | None:
         return None
     source = compile_node(arguments[1]) if len(arguments) == 2 else None
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-        found = definition(arguments[0], my, target, run)
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
+        found = definition(arguments[0], my, target, evaluation)
         if found is None:
             return UNDEFINED
         try:
-            names = _outside_names(found, run)
+            names = _outside_names(found, evaluation)
             if source is None:
                 return ",".join(names)
-            text = source(my, target, run)
-            return any(map(Pattern(run, text, "i").is_in, names)) if isinstance(text, str) else ERROR
+            text = source(my, target, evaluation)
+            return any(map(Pattern(evaluation, text, "i").is_in, names)) if isinstance(text, str) else ERROR
         except ValueError:
             return ERROR
 
     return code
 
 
-def _outside_names(start: Found, run: Evaluation) -> list[str]:
+def _outside_names(start: Found, evaluation: Evaluation) -> list[str]:
     """Return the names that an attribute refers to, directly or not, and that its own ad lacks."""
     outside: dict[str, str] = {}
     followed: set[str] = set()
@@ -113,13 +113,13 @@ def _outside_names(start: Found, run: Evaluation) -> list[str]:
         node = pending.pop()
         scope = scope_of(node) if isinstance(node, Select) else "my"
         if not isinstance(node, (Name, Select)) or scope is None:
-            run.spend(3)
+            evaluation.spend(3)
             if isinstance(node, Record):
                 known.update(name.lower() for name, _ in node.fields)
             pending += children(node)
             continue
         name = node.name if scope in ("my", "target") else print_tree(node)
-        run.spend(3 + len(name))
+        evaluation.spend(3 + len(name))
         key = node.name.lower() if scope in ("my", "target") else scope
         found = None if scope == "target" else find_scoped(key, start.my, start.target)
         if found is None and key not in known:
@@ -137,14 +137,14 @@ def _in_each_context(counting: bool, arguments: Sequence[Node]) -> Code | None:
         return None
     written, ads = compile_program(arguments[0]), compile_node(arguments[1])
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-        members = ads(my, target, run)
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
+        members = ads(my, target, evaluation)
         if not isinstance(members, list):
             return 0 if counting and members is UNDEFINED else mismatch(members)
-        program = _program_of(definition(arguments[0], my, target, run)) or written
+        program = _program_of(definition(arguments[0], my, target, evaluation)) or written
         values = [
-            run.enter(program, *_context(ad, my, target)) if isinstance(ad, ClassAd) else mismatch(ad)
-            for ad in run.members(members)
+            evaluation.enter(program, *_context(ad, my, target)) if isinstance(ad, ClassAd) else mismatch(ad)
+            for ad in evaluation.members(members)
         ]
         return sum(truth(value) is True for value in values) if counting else values
 
@@ -170,11 +170,11 @@ def _debug(arguments: Sequence[Node]) -> Code | None:
         return None
     inner = compile_node(arguments[0])
 
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
-        value = inner(my, target, run)
-        if Evaluation.debug_sink is not None and run.traces_left:
-            run.traces_left -= 1
-            _trace(Step(arguments[0], value, my, target, ""), run.clock(), Evaluation.debug_sink)
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
+        value = inner(my, target, evaluation)
+        if Evaluation.debug_sink is not None and evaluation.traces_left:
+            evaluation.traces_left -= 1
+            _trace(Step(arguments[0], value, my, target, ""), evaluation.clock(), Evaluation.debug_sink)
         return value
 
     return code
@@ -182,17 +182,17 @@ def _debug(arguments: Sequence[Node]) -> Code | None:
 
 def _trace(step: Step, now: float, sink: Callable[[str], None]) -> None:
     # Tracing has its own evaluation, so that it cannot use up the limits and change the result.
-    run = Evaluation(now)
-    run.traces_left = 0
+    evaluation = Evaluation(now)
+    evaluation.traces_left = 0
     with suppress(AbortError, ParseError, RecursionError):
-        for inner in islice(_steps_below(step, run), _DEBUG_LINES):
+        for inner in islice(_steps_below(step, evaluation), _DEBUG_LINES):
             sink(_debug_line(inner))
     sink(_debug_line(step))
 
 
-def _steps_below(step: Step, run: Evaluation) -> Iterator[Step]:
-    for inner in inner_steps(step, run):
-        yield from _steps_below(inner, run)
+def _steps_below(step: Step, evaluation: Evaluation) -> Iterator[Step]:
+    for inner in inner_steps(step, evaluation):
+        yield from _steps_below(inner, evaluation)
         if not isinstance(inner.node, (Literal, Parenthesized)):
             yield inner
 

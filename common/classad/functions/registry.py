@@ -60,19 +60,19 @@ def _call(
     checks: list[tuple[int, type]],
     otherwise: Callable[..., Value],
 ) -> Code:
-    def code(my: ClassAd, target: ClassAd, run: Evaluation) -> Value:
+    def code(my: ClassAd, target: ClassAd, evaluation: Evaluation) -> Value:
         values = []
-        run.steps_left -= _STEPS_PER_CALL
+        evaluation.steps_left -= _STEPS_PER_CALL
         for argument in arguments:
-            value = argument(my, target, run)
+            value = argument(my, target, evaluation)
             if type(value) is str:
-                run.spend_characters(len(value))
+                evaluation.spend_characters(len(value))
             values.append(value)
         for index, kind in checks:
             if type(values[index]) is not kind:
                 return otherwise(*values)
         try:
-            return function(run, *values)
+            return function(evaluation, *values)
         except (ValueError, OverflowError):
             return ERROR
 

@@ -8,7 +8,7 @@ from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
 
 @builtin("userHome", object, object, optional=1)
-def _user_home(run: Evaluation, user: Value, default: Value = "") -> Value:
+def _user_home(evaluation: Evaluation, user: Value, default: Value = "") -> Value:
     if isinstance(default, str) and default:
         return default
     return UNDEFINED if isinstance(user, str) else mismatch(user)
@@ -16,6 +16,6 @@ def _user_home(run: Evaluation, user: Value, default: Value = "") -> Value:
 
 @builtin("userMap", object, object, object, object, optional=2)
 def _user_map(
-    run: Evaluation, name: Value, user: Value, preferred: Value = UNDEFINED, default: Value = UNDEFINED
+    evaluation: Evaluation, name: Value, user: Value, preferred: Value = UNDEFINED, default: Value = UNDEFINED
 ) -> Value:
     return ERROR if name is ERROR or user is ERROR else default

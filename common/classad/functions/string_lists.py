@@ -16,32 +16,32 @@ SEPARATORS = ", "
 _MEMBER_SEPARATORS = ", \t\r\n"
 
 
-def _cut(run: Evaluation, text: str, separators: str) -> list[str]:
+def _cut(evaluation: Evaluation, text: str, separators: str) -> list[str]:
     if not separators:
         return [text]
     pieces = text.translate(dict.fromkeys(map(ord, separators), separators[0])).split(separators[0])
-    run.spend(len(pieces))
+    evaluation.spend(len(pieces))
     return pieces
 
 
-def items_of(run: Evaluation, text: str, separators: str) -> list[str]:
-    return [item for piece in _cut(run, text, separators) if (item := piece.strip(WHITE_SPACE))]
+def items_of(evaluation: Evaluation, text: str, separators: str) -> list[str]:
+    return [item for piece in _cut(evaluation, text, separators) if (item := piece.strip(WHITE_SPACE))]
 
 
 @builtin("stringListSize", str, str, optional=1)
-def _size(run: Evaluation, text: str, separators: str = SEPARATORS) -> Value:
-    return len(items_of(run, text, separators))
+def _size(evaluation: Evaluation, text: str, separators: str = SEPARATORS) -> Value:
+    return len(items_of(evaluation, text, separators))
 
 
 def _summarize(
     summary: Callable[[list[float]], float],
     if_empty: Value,
-    run: Evaluation,
+    evaluation: Evaluation,
     text: str,
     separators: str = SEPARATORS,
 ) -> Value:
     """The result is an integer, even for an average, if every item is written as one."""
-    items = items_of(run, text, separators)
+    items = items_of(evaluation, text, separators)
     if not items:
         return if_empty
     result = summary([as_real(item) for item in items])
@@ -61,7 +61,7 @@ builtin("stringListMax", str, str, optional=1)(partial(_summarize, max, UNDEFINE
 def _look_in(
     as_subset: bool,
     fold: Callable[[str], str],
-    run: Evaluation,
+    evaluation: Evaluation,
     wanted: Value,
     text: Value,
     separators: Value = UNDEFINED,
@@ -74,10 +74,10 @@ def _look_in(
         return ERROR
     if both_undefined:
         return UNDEFINED
-    items = set(map(fold, items_of(run, text, separators)))
+    items = set(map(fold, items_of(evaluation, text, separators)))
     if not as_subset:
         return fold(wanted) in items
-    subset = set(map(fold, items_of(run, wanted, separators)))
+    subset = set(map(fold, items_of(evaluation, wanted, separators)))
     return subset <= items if subset else not wanted
 
 
@@ -88,6 +88,6 @@ builtin("stringListISubsetMatch", object, object, object, optional=1)(partial(_l
 
 
 @builtin("stringListsIntersect", str, str, str, optional=1, otherwise=mismatch)
-def _intersect(run: Evaluation, first: str, second: str, separators: str = SEPARATORS) -> Value:
+def _intersect(evaluation: Evaluation, first: str, second: str, separators: str = SEPARATORS) -> Value:
     separators = separators or SEPARATORS
-    return any(set(_cut(run, first, separators)) & set(_cut(run, second, separators)))
+    return any(set(_cut(evaluation, first, separators)) & set(_cut(evaluation, second, separators)))

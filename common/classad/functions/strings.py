@@ -22,31 +22,31 @@ _NUMBER = re.compile(rb"(0*(?=\d))?(\d*)")
 
 
 @builtin("strcat", variadic=True)
-def _strcat(run: Evaluation, *values: Value) -> Value:
+def _strcat(evaluation: Evaluation, *values: Value) -> Value:
     parts = []
     for value in values:
         if isinstance(value, Special):
             return value
-        parts.append(as_text(run, value))
+        parts.append(as_text(evaluation, value))
     return "".join(parts)
 
 
 @builtin("join", variadic=True)
-def _join(run: Evaluation, *values: Value) -> Value:
+def _join(evaluation: Evaluation, *values: Value) -> Value:
     if len(values) in (1, 2) and isinstance(values[-1], list):
-        values = (values[0] if len(values) == 2 else "", *run.members(values[-1]))
-    separator = as_text(run, values[0]) if values and values[0] is not UNDEFINED else ""
-    parts = [as_text(run, value) for value in values[1:] if value is not UNDEFINED]
+        values = (values[0] if len(values) == 2 else "", *evaluation.members(values[-1]))
+    separator = as_text(evaluation, values[0]) if values and values[0] is not UNDEFINED else ""
+    parts = [as_text(evaluation, value) for value in values[1:] if value is not UNDEFINED]
     if not parts and UNDEFINED in values:
         return UNDEFINED
-    run.spend_characters(len(separator) * len(parts))
+    evaluation.spend_characters(len(separator) * len(parts))
     # HTCondor leaves out the separators after leading empty strings.
     first = next((index for index, part in enumerate(parts) if part), len(parts))
     return separator.join(parts[first:])
 
 
-def _change_case(change: Callable[[bytes], bytes], run: Evaluation, value: Value) -> Value:
-    return UNDEFINED if value is UNDEFINED else from_bytes(change(to_bytes(as_text(run, value))))
+def _change_case(change: Callable[[bytes], bytes], evaluation: Evaluation, value: Value) -> Value:
+    return UNDEFINED if value is UNDEFINED else from_bytes(change(to_bytes(as_text(evaluation, value))))
 
 
 builtin("toUpper", object)(partial(_change_case, bytes.upper))
@@ -54,7 +54,7 @@ builtin("toLower", object)(partial(_change_case, bytes.lower))
 
 
 @builtin("substr", str, int, int, optional=1, otherwise=undefined_first)
-def _substr(run: Evaluation, text: str, offset: int, length: int | None = None) -> Value:
+def _substr(evaluation: Evaluation, text: str, offset: int, length: int | None = None) -> Value:
     return from_bytes(to_bytes(text)[offset:][:length])
 
 
@@ -86,14 +86,16 @@ def _number_at(version: bytes, start: int) -> tuple[int, int]:
     return (len(match[1] or b""), len(match[2])) if match else (0, 0)
 
 
-def _compare(order: Callable[[bytes, bytes], int], run: Evaluation, left: Value, right: Value) -> Value:
+def _compare(
+    order: Callable[[bytes, bytes], int], evaluation: Evaluation, left: Value, right: Value
+) -> Value:
     if left is UNDEFINED or right is UNDEFINED:
         return UNDEFINED
-    return order(to_bytes(as_text(run, left)), to_bytes(as_text(run, right)))
+    return order(to_bytes(as_text(evaluation, left)), to_bytes(as_text(evaluation, right)))
 
 
-def _versions_are(ordering: Ordering, run: Evaluation, left: Value, right: Value) -> Value:
-    order = _compare(_version_order, run, left, right)
+def _versions_are(ordering: Ordering, evaluation: Evaluation, left: Value, right: Value) -> Value:
+    order = _compare(_version_order, evaluation, left, right)
     return UNDEFINED if order is UNDEFINED else ordering(order, 0)
 
 
@@ -105,17 +107,17 @@ for _suffix, _symbol in {"LT": "<", "LE": "<=", "GT": ">", "GE": ">=", "EQ": "==
 
 
 @builtin("version_in_range", object, object, object)
-def _version_in_range(run: Evaluation, *values: Value) -> Value:
+def _version_in_range(evaluation: Evaluation, *values: Value) -> Value:
     if UNDEFINED in values[1:]:
         return UNDEFINED
-    version, lowest, highest = (to_bytes(as_text(run, value)) for value in values)
+    version, lowest, highest = (to_bytes(as_text(evaluation, value)) for value in values)
     return _version_order(lowest, version) <= 0 and _version_order(version, highest) <= 0
 
 
 @builtin("split", str, str, optional=1)
-def _split(run: Evaluation, text: str, separators: str = ", \t") -> Value:
+def _split(evaluation: Evaluation, text: str, separators: str = ", \t") -> Value:
     """An empty word counts only between two equal separators that are not white space."""
-    run.spend(len(text))
+    evaluation.spend(len(text))
     words: list[Value] = []
     start, last_separator, stops = 0, "", set(separators)
     for index, character in enumerate(text):
@@ -129,12 +131,12 @@ def _split(run: Evaluation, text: str, separators: str = ", \t") -> Value:
 
 
 @builtin("splitUserName", str)
-def _split_user_name(run: Evaluation, name: str) -> Value:
+def _split_user_name(evaluation: Evaluation, name: str) -> Value:
     user, _, domain = name.partition("@")
     return [user, domain]
 
 
 @builtin("splitSlotName", str)
-def _split_slot_name(run: Evaluation, name: str) -> Value:
+def _split_slot_name(evaluation: Evaluation, name: str) -> Value:
     slot, at, machine = name.partition("@")
     return [slot, machine] if at else ["", name]

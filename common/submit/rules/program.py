@@ -15,7 +15,7 @@ from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import join_environment, selected_variables
 from pybatchd.common.job.images import REGISTRY_SCHEMES
 from pybatchd.common.submit import slurm_directives, values
-from pybatchd.common.submit.context import Attributes
+from pybatchd.common.submit.context import Attributes, IgnoredLineNotice
 from pybatchd.common.submit.job_builder import JobBuilder
 
 _RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe}
@@ -95,7 +95,7 @@ def executable(job: JobBuilder) -> Attributes:
             # A shell line may override a program that was named elsewhere, such as on the command line.
             if job.given[keyword].where.path == job.given["shell"].where.path:
                 raise job.error(keyword, *notice)
-            job.warn(keyword, *notice)
+            job.submission.warn(IgnoredLineNotice(*job.notice(keyword, *notice)))
         return {"Cmd": "/bin/sh", "TransferExecutable": False}
     name = job.text("executable")
     if not name and not _has_image(job):
