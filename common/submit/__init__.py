@@ -11,7 +11,8 @@ sent as a template (`job_templates`), from which the schedd makes them with the 
 Every mistake is a UserError with its file and line, raised before any cluster is returned.
 """
 
-from pybatchd.common.submit.context import CHECKED_JOBS, MAX_JOBS, Cluster, Context, submit_context
+from pybatchd.common.submit.cluster import Cluster
+from pybatchd.common.submit.context import CHECKED_JOBS, MAX_JOBS, Context, submit_context
 from pybatchd.common.submit.submit_file import SubmitFile, read_submit
 
 __all__ = ["CHECKED_JOBS", "MAX_JOBS", "Cluster", "Context", "SubmitFile", "read_submit", "submit_context"]

@@ -1,13 +1,12 @@
-"""What goes into a submit besides the file, and what comes out."""
+"""What goes into a submit besides the file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pybatchd.common.base.errors import Location, Notice
-from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.classad import Attribute
 from pybatchd.common.platform.account import account_name
 
 if TYPE_CHECKING:
@@ -77,30 +76,3 @@ def submit_context(config: Config, folder: str, environment: dict[str, str], now
         opsys=config.text("OPSYS") or "",
         filesystem_domain=config.text("FILESYSTEM_DOMAIN") or "",
     )
-
-
-class Cluster(NamedTuple):
-    id: int
-    # All attributes of the first job, except ProcId.
-    ad: ClassAd
-    # How each job that is in no template differs from `ad`.
-    procs: list[Attributes]
-    templates: list[TemplateFields]
-
-    @property
-    def size(self) -> int:
-        return len(self.procs) + sum(int(template["count"]) for template in self.templates)
-
-    def jobs(self) -> Iterator[ClassAd]:
-        for proc, differences in enumerate(self._differences()):
-            yield ClassAd({**differences, "ProcId": proc}, self.ad)
-
-    def _differences(self) -> Iterator[Attributes]:
-        expanded, proc = iter(self.procs), 0
-        for fields in self.templates:
-            from pybatchd.common.submit.materialize import materialize_all
-
-            yield from islice(expanded, fields["first"] - proc)
-            yield from materialize_all(fields, self.id)
-            proc = fields["first"] + fields["count"]
-        yield from expanded

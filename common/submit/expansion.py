@@ -8,7 +8,8 @@ from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS
-from pybatchd.common.submit.context import Attributes, Cluster
+from pybatchd.common.submit.cluster import Cluster
+from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder, Statement, Submission
 from pybatchd.common.submit.job_series import JobSeries, is_same
 

@@ -100,7 +100,12 @@ def test_the_cache_does_not_grow_without_end():
 @pytest.mark.parametrize(
     ("text", "value"), [('regexp("b", "abab")', True), ('replaceAll("b", "abab", "c")', "acac")]
 )
-def test_a_long_garbage_collection_is_not_charged_to_a_pattern(monkeypatch, text, value):
+def test_a_long_garbage_collection_is_not_charged_to_a_pattern(monkeypatch, request, text, value):
+    # Other tests raise the threshold, and the regex library's own timeout counts the time to reach it.
+    thresholds = gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*thresholds))
+    gc.set_threshold(100)
+
     def clock():
         # Enough new objects to start a collection, each of which counts as a second.
         [[] for _ in range(2 * gc.get_threshold()[0])]
