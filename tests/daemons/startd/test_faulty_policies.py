@@ -35,7 +35,7 @@ MOVES = {
     ("IS_OWNER", SlotState.OWNER): SlotState.UNCLAIMED,
     ("MAXJOBRETIREMENTTIME", SlotState.RETIRING): SlotState.VACATING,
 }
-# The policies that each phase asks, when nothing else happens.
+# The policies that each state asks, when nothing else happens.
 ASKED = {
     SlotState.OWNER: {"START", "IS_OWNER"},
     SlotState.UNCLAIMED: {"START", "IS_OWNER"},
@@ -63,22 +63,22 @@ def machine(bench):
     return bench("\n".join([*policies, "NUM_SLOTS = 2"]))
 
 
-def bring_to(machine, phase):
+def bring_to(machine, state):
     machine.starts.clear()
     machine.saved.drain = None
     machine.boot()
-    if phase is SlotState.CLAIMED:
+    if state is SlotState.CLAIMED:
         machine.claim()
-    elif phase is SlotState.DRAINING:
+    elif state is SlotState.DRAINING:
         machine.run(machine.claim("slot2"))
-    elif phase.state in ("Claimed", "Preempting"):
+    elif state.state_name in ("Claimed", "Preempting"):
         machine.run()
-    machine.probe(**STIMULI.get(phase, {}))
-    if phase is SlotState.KILLING:
+    machine.probe(**STIMULI.get(state, {}))
+    if state is SlotState.KILLING:
         machine.hear(Role.CLIENT, VacateSlots(fast=True))
-    elif phase.state == "Drained":
+    elif state.state_name == "Drained":
         machine.hear(Role.CLIENT, DrainMachine())
-    assert machine.slot_state("slot1") == phase
+    assert machine.slot_state("slot1") == state
     machine.logs.clear()
 
 
@@ -93,23 +93,23 @@ def assert_one_line(machine, policy, fault):
     assert "Culprit" in line["fault"]
 
 
-def test_every_phase_has_a_way_in_and_a_way_out():
+def test_every_slot_state_has_a_way_in_and_a_way_out():
     assert set(TRANSITIONS) == set(ASKED) == set(SlotState)
-    assert {phase for moves in TRANSITIONS.values() for phase in moves.values()} == set(SlotState)
+    assert {state for moves in TRANSITIONS.values() for state in moves.values()} == set(SlotState)
     assert all(TRANSITIONS.values())
 
 
-@pytest.mark.parametrize("phase", SlotState)
-def test_any_policy_may_break_in_any_way_in_this_state(machine, phase):
+@pytest.mark.parametrize("state", SlotState)
+def test_any_policy_may_break_in_any_way_in_this_state(machine, state):
     for policy in SOUND:
         for fault, culprit in FAULTS.items():
-            bring_to(machine, phase)
-            machine.probe(**STIMULI.get(phase, {}), Broken=policy, **culprit)
+            bring_to(machine, state)
+            machine.probe(**STIMULI.get(state, {}), Broken=policy, **culprit)
             machine.wait(10)
-            assert machine.slot_state("slot1") == MOVES.get((policy, phase), phase), (policy, fault)
+            assert machine.slot_state("slot1") == MOVES.get((policy, state), state), (policy, fault)
             # The other slot is asked too: it is free, or vacating if this one is draining.
-            other = ASKED[SlotState.VACATING] if phase is SlotState.DRAINING else ASKED[SlotState.UNCLAIMED]
-            if policy in ASKED[phase] | (set() if phase is SlotState.DRAINED else other):
+            other = ASKED[SlotState.VACATING] if state is SlotState.DRAINING else ASKED[SlotState.UNCLAIMED]
+            if policy in ASKED[state] | (set() if state is SlotState.DRAINED else other):
                 assert_one_line(machine, policy, fault)
             else:
                 assert fault_lines(machine) == [], (policy, fault)
@@ -162,9 +162,9 @@ class TestWhenThePolicyIsNeeded:
         """)
         machine.probe(Step=0, **FAULTS[fault])
         machine.run()
-        for step, phase in enumerate(
+        for step, state in enumerate(
             [SlotState.SUSPENDED, SlotState.BUSY, SlotState.VACATING, SlotState.KILLING], 1
         ):
             machine.probe(Step=step, **FAULTS[fault])
-            assert machine.slot_state() == phase
+            assert machine.slot_state() == state
         assert_one_line(machine, f"{policy}_VANILLA", fault)

@@ -25,7 +25,7 @@ class StartdShell(WorkerKeeper):
             copy.deepcopy(host.saved or SavedState()),
             self._measure(),
             host.now(),
-            b"seal" if self.world.is_system_pool else b"",
+            b"key" if self.world.is_system_pool else b"",
         )
         self.stay_linked("collector")
         if self.world.is_system_pool:
