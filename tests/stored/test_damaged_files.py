@@ -1,4 +1,4 @@
-"""Each file that a pool stores: damage is reported with a way out, and the file is never overwritten."""
+"""Damage to each file that a pool stores is reported with a remedy, and the file is never overwritten."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from support.dags import Dags
 from support.waiting import wait_until
 
 TORN = b'[["cen'
-# Each with a few words of its way out.
+# Each file is listed with a few words of its remedy.
 DISPENSABLE = {
     "state/startd.json": "drained",
     "state/limit-holders.json": "may be passed",

@@ -42,7 +42,7 @@ class ModelSchedd:
         self.restart()
 
     def restart(self):
-        """As after `kill -9`: only what was committed is left."""
+        """Start a new schedd as after `kill -9`, with only what was committed."""
         self._lives += 1
         life = str(self._lives)
         identity = ScheddIdentity(
@@ -62,7 +62,7 @@ class ModelSchedd:
         return effects
 
     def tell(self, peer, *messages):
-        """What the peer gets back."""
+        """Run a step with these messages from the peer, and return what the peer gets back."""
         effects = self.step(*(Received(peer, message) for message in messages))
         return [each.message for each in effects if isinstance(each, Send) and each.peer is peer]
 
@@ -97,7 +97,7 @@ class ModelSchedd:
         return peer
 
     def start_one(self, name="host", submitter="alice@lab"):
-        """A startd that has granted one claim, and the run that the schedd started on it."""
+        """Have a new startd grant one claim. Return it, and the run that the schedd started there."""
         startd = self.connect(Role.STARTD, name)
         sent = self.tell(startd, RunsHere([]), ClaimGranted("claim", "match", submitter, "", ClassAd(SLOT)))
         return startd, next(each for each in sent if isinstance(each, StartRun))

@@ -36,7 +36,7 @@ def run_one(schedd):
     return startd, start.run
 
 
-def test_a_new_priority_is_counted_apart_for_finished_running_and_unchanged_jobs(schedd):
+def test_the_answer_to_a_new_priority_tells_finished_running_and_unchanged_jobs_apart(schedd):
     schedd.submit(2, LeaveJobInQueue=True)
     startd, run = run_one(schedd)
     schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))

@@ -1,4 +1,4 @@
-"""The schedd's promises, told as stories against its core and store."""
+"""The schedd's guarantees, tested against its core and its real store."""
 
 import pytest
 
@@ -44,7 +44,7 @@ def schedd(tmp_path):
 
 
 def pending_events(schedd):
-    """What a new shadow is given to write."""
+    """Connect a new shadow, and return the events that it is given to write."""
     schedd.effects.clear()
     schedd.connect(Role.SHADOW, dialled="shadow")
     return events_by_job("".join(each.text for each in schedd.sent(AppendLog)))
@@ -87,7 +87,7 @@ def test_a_host_that_is_revoked_while_the_disk_is_full_loses_its_runs_afterwards
     assert schedd.jobs()[0]["JobStatus"] == JobStatus.IDLE
 
 
-def test_reports_that_come_again_change_nothing(schedd):
+def test_repeated_reports_about_a_run_change_nothing(schedd):
     schedd.submit(UserLog="/work/log")
     startd, start = schedd.start_one()
     started, frozen = RunStarted(start.run, schedd.time, 99), RunUpdate(start.run, RunUsage(), True, 1)
@@ -171,7 +171,7 @@ def test_a_periodic_removal_is_whole_whichever_of_its_steps_is_cut_short(schedd,
     assert pending_events(schedd) == {"1.0": [0, 1, 4, 9]}
 
 
-def test_a_job_that_we_fail_on_is_set_aside_and_the_others_go_on(schedd, monkeypatch):
+def test_a_job_that_makes_the_schedd_fail_is_set_aside_and_the_others_go_on(schedd, monkeypatch):
     schedd.submit(PeriodicRemove=Expr("Poison"))
     schedd.submit(PeriodicRemove=Expr("true"))
     decide = policy.decide
@@ -240,7 +240,7 @@ def test_events_for_a_log_that_nobody_takes_are_dropped_past_the_limit_with_a_wa
 
 
 @pytest.mark.parametrize("setting", ["MAX_JOBS_PER_SUBMISSION", "MAX_JOBS_PER_OWNER", "MAX_JOBS_SUBMITTED"])
-def test_a_submit_past_a_limit_is_refused_by_the_settings_name(tmp_path, setting):
+def test_a_submit_past_a_limit_is_refused_with_the_name_of_the_setting(tmp_path, setting):
     schedd = ModelSchedd(tmp_path, f"{setting} = 5")
 
     answer = schedd.submit(6)

@@ -1,4 +1,4 @@
-"""Clusters that come as a template: to their owner they are jobs like any others."""
+"""Clusters that come as a template. To their owner, their jobs are like any others."""
 
 import itertools
 import tracemalloc
@@ -104,7 +104,7 @@ def test_a_million_jobs_are_queued_counted_and_loaded_in_little_memory(tmp_path)
     assert (summary["ProcId"], summary["LastProcId"], summary["JobCount"]) == (0, 999_999, 10**6)
 
 
-def test_whatever_is_done_to_them_they_equal_jobs_that_were_sent_one_by_one(tmp_path):
+def test_jobs_from_a_template_equal_jobs_sent_one_by_one_whatever_is_done_to_them(tmp_path):
     text = "+Kind = $(Step)\nqueue 3 name in (a, b, c, d)\nhold = true\nqueue 9\nhold = false\nqueue 1"
     seen = []
     for template_after in (0, 2):
@@ -184,12 +184,12 @@ def test_max_idle_stops_a_cluster_whose_jobs_all_end_up_held(tmp_path):
     while slots.running:
         slots.finish()
 
-    # Those that were already in line at the slot still run.
+    # The jobs that were already prefetched for the slot still run.
     counts = totals(schedd)
     assert 4 <= counts[5] < 12 and counts[1] + counts[5] == 100
 
 
-def test_a_later_job_that_a_submit_would_have_refused_is_held_and_never_runs(tmp_path):
+def test_a_late_materialized_job_that_a_submit_would_have_refused_is_held_and_never_runs(tmp_path):
     rule = 'SUBMIT_REQUIREMENT_NAMES = Safe\nSUBMIT_REQUIREMENT_Safe = TARGET.Args != "4"'
     schedd = ModelSchedd(tmp_path, rule)
     submit(schedd, "max_retries = $(n)\nqueue n in (1, 1, 1, many, 1, 1)")
@@ -314,7 +314,7 @@ def test_a_constraint_is_tried_on_a_large_cluster_in_slices_while_its_jobs_run(t
     assert [ad["ProcId"] for ad in schedd.jobs(constraint="JobStatus == 5")] == [70, 10070, 20070]
 
 
-def test_events_that_are_still_owed_do_not_keep_the_pool_from_stopping(tmp_path):
+def test_pending_events_do_not_keep_the_pool_from_stopping(tmp_path):
     schedd = ModelSchedd(tmp_path)
     submit(schedd, "log = job.log\nqueue 1000000")
     schedd.step(WindDownChanged(WindDown.EVICT, 0.0))

@@ -27,7 +27,7 @@ def finish(schedd, starter, job_id):
     schedd.tell(starter, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
 
 
-def test_a_freed_place_goes_at_once_to_the_job_with_the_highest_priority(tmp_path):
+def test_the_local_job_with_the_highest_priority_starts_as_soon_as_the_limit_allows(tmp_path):
     schedd = ModelSchedd(tmp_path, "START_LOCAL_UNIVERSE = TotalLocalJobsRunning < 1")
     starter = connect_starter(schedd)
     schedd.submit(3, **LOCAL)
@@ -67,7 +67,7 @@ def test_each_running_manager_may_have_one_sub_dag_over_the_limit(tmp_path):
     assert started(schedd)[3:] == ["4.0"]
 
 
-def test_a_removed_manager_cleans_up_although_other_managers_hold_every_place(tmp_path):
+def test_a_removed_manager_cleans_up_even_when_other_managers_fill_the_limit(tmp_path):
     schedd = ModelSchedd(tmp_path, "START_SCHEDULER_UNIVERSE = TotalSchedulerJobsRunning < 1")
     starter = connect_starter(schedd)
     for _ in range(3):

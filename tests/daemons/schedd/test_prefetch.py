@@ -1,4 +1,4 @@
-"""When the schedd puts jobs in line on a slot, and what becomes of them there."""
+"""When the schedd prefetches jobs for a slot, and what becomes of them there."""
 
 import pytest
 
@@ -46,7 +46,7 @@ class Story:
         return next(ad for ad in self.schedd.jobs() if f"1.{ad['ProcId']}" == start.job_id)
 
 
-def test_a_job_in_line_shows_as_idle_until_it_begins(tmp_path):
+def test_a_prefetched_job_shows_as_idle_until_it_starts(tmp_path):
     story = Story(tmp_path)
     present, following = story.starts
     assert (present.after, following.after) == ("", present.run)
@@ -63,11 +63,11 @@ def test_a_job_in_line_shows_as_idle_until_it_begins(tmp_path):
 @pytest.mark.parametrize(
     "circumstance", [{"took_s": 0.2}, {"code": 1}, {"jobs": 3}, {"config": "MAX_PREFETCHED_JOBS = 0"}]
 )
-def test_long_failing_and_last_jobs_form_no_line(tmp_path, circumstance):
+def test_long_failing_and_last_jobs_are_not_prefetched(tmp_path, circumstance):
     assert [start.after for start in Story(tmp_path, **circumstance).starts] == [""]
 
 
-def test_a_returned_job_is_as_it_was_and_its_next_run_has_a_new_name(tmp_path):
+def test_a_returned_job_is_unchanged_and_its_next_run_has_a_new_name(tmp_path):
     story = Story(tmp_path)
     present, following = story.starts
     before = story.job(following)
@@ -79,7 +79,7 @@ def test_a_returned_job_is_as_it_was_and_its_next_run_has_a_new_name(tmp_path):
     assert again.run != following.run
 
 
-def test_an_edit_withdraws_a_job_and_a_removal_stops_it(tmp_path):
+def test_an_edit_withdraws_a_prefetched_job_and_a_removal_stops_it(tmp_path):
     story = Story(tmp_path)
     schedd, following = story.schedd, story.starts[1]
     schedd.ask(schedd.alice, EditJobs(Selection(["1"]), ClassAd({"Colour": "red"})))
@@ -91,7 +91,7 @@ def test_an_edit_withdraws_a_job_and_a_removal_stops_it(tmp_path):
     assert schedd.jobs(history=True)[0]["JobStatus"] == JobStatus.REMOVED
 
 
-def test_a_job_that_cannot_start_in_its_turn_is_held(tmp_path):
+def test_a_prefetched_job_that_cannot_start_is_held(tmp_path):
     story = Story(tmp_path)
     present, following = story.starts
     story.finish(present)
@@ -102,7 +102,7 @@ def test_a_job_that_cannot_start_in_its_turn_is_held(tmp_path):
     assert (job["JobStatus"], job["LastRemoteHost"]) == (JobStatus.HELD, "slot1@host")
 
 
-def test_a_restarted_schedd_takes_the_result_of_a_job_that_was_in_line(tmp_path):
+def test_a_restarted_schedd_takes_the_result_of_a_prefetched_job(tmp_path):
     story = Story(tmp_path)
     story.schedd.restart()
     story.startd = story.schedd.connect(Role.STARTD)

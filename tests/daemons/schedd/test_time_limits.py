@@ -154,7 +154,7 @@ def test_a_job_that_exits_before_its_hold_arrives_completes(schedd, actions):
     assert status(schedd) == JobStatus.COMPLETED
 
 
-def test_a_failure_that_crosses_a_hold_uses_a_retry_and_stays_held(schedd):
+def test_a_job_that_fails_before_its_hold_arrives_uses_a_retry_and_stays_held(schedd):
     schedd.submit(OnExitRemove=Expr("ExitCode == 0"))
     startd, run = run_one(schedd)
     schedd.act(Action.HOLD, "1")

@@ -1,4 +1,4 @@
-"""Failures that mend themselves, as a user meets them."""
+"""Retries, resting machines and notifications, as a user meets them in a real pool."""
 
 import json
 import sys
@@ -66,7 +66,7 @@ def test_a_machine_that_fails_jobs_loses_their_retries_and_is_rested(tmp_path):
         central.wait_for_empty_queue()
         assert "EXITING WITH STATUS 0" in central.read("flow.dag.dagman.out")
 
-        # It does not wait for a machine that would never take it.
+        # The retry does not wait for a machine that would never take it.
         pinned = central.submit(
             'executable = /bin/false\nrequirements = Machine == "good"\nmax_retries = 1\nqueue'
         )

@@ -1,4 +1,4 @@
-"""Where the schedd sends a retry, what it tells machines, and which tries it gives back."""
+"""Where the schedd sends a retry, what it tells machines, and which attempts it refunds."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededElsewhere
 from pybatchd.common.protocol.messages.claims import ClaimGranted
+from pybatchd.common.protocol.messages.queue import WatchChildren
 from pybatchd.common.protocol.messages.runs import (
     RunEnded,
     RunOutcome,
@@ -30,12 +31,12 @@ class Startd:
         model.tell(self.peer, RunsHere([]))
 
     def offer(self):
-        """Whether a job starts on a new claim."""
+        """Grant a claim, and return whether a job starts on it."""
         slot = ClassAd(SLOT | {"StartdName": self.name})
         return self._hear(ClaimGranted("claim", "match", "alice@lab", "", slot))
 
     def exit(self, code):
-        """Whether a job starts on the same claim."""
+        """End the run, and return whether another job starts on the same claim."""
         return self._hear(RunEnded(self.run, RunOutcome.EXITED, self.model.time, exit_code=code))
 
     def _hear(self, message):
@@ -57,7 +58,7 @@ def test_on_the_only_machine_a_retry_reuses_the_claim_at_once(model):
     assert only.offer() and only.exit(1)
 
 
-def test_a_retry_waits_for_another_machine_but_not_for_ever_also_over_a_restart(model):
+def test_a_retrys_wait_for_another_machine_survives_a_restart_and_then_ends(model):
     model.submit(**ONE_RETRY)
     first, _ = Startd(model, "a"), Startd(model, "b")
     assert first.offer() and not first.exit(1)
@@ -95,6 +96,24 @@ def test_a_machine_that_excuses_everything_cannot_keep_a_job_for_ever(model):
     assert model.jobs(history=True)[0]["NumJobStarts"] == 12
 
 
+def test_an_excuse_for_a_nodes_earlier_job_refunds_the_nodes_attempt_and_not_a_retry_of_this_job(model):
+    model.submit(JobUniverse=7)
+    model.submit(parent=1)
+    bad = Startd(model, "a")
+    assert bad.offer() and not bad.exit(1)
+    earlier_run = bad.run
+    (child,) = model.ask(model.connect(Role.DAGMAN, account="alice"), WatchChildren(1)).children
+    model.time += 1
+    model.step()
+    model.submit(parent=1, **ONE_RETRY, **child.lessons.own())
+    assert Startd(model, "b").offer()
+
+    model.tell(bad.peer, RunsExcused([earlier_run]))
+
+    job = model.jobs()[-1]
+    assert (job["NumExcusedAttempts"], job["NumJobCompletions"], job["FailedRuns"]) == (1, 0, "")
+
+
 @pytest.mark.parametrize(("codes_elsewhere", "reports"), [([0], 1), ([1, 0], 0), ([], 0)])
 def test_jobs_without_retries_are_compared_with_the_rest_of_their_cluster(model, codes_elsewhere, reports):
     model.submit(20)
@@ -107,7 +126,7 @@ def test_jobs_without_retries_are_compared_with_the_rest_of_their_cluster(model,
     assert [len(each.runs) for each in model.sent(SucceededElsewhere)] == [5] * reports
 
 
-def test_a_dag_node_gets_back_an_excused_attempt_also_after_its_manager_restarts():
+def test_a_dag_node_gets_back_an_excused_attempt_even_if_its_manager_restarts():
     story = Story("JOB A j\nRETRY A 1")
     story.settle()
     story.end("A", 1)
@@ -123,7 +142,7 @@ def test_a_dag_node_gets_back_an_excused_attempt_also_after_its_manager_restarts
     ("when", "events"),
     [(0, []), (1, ["retried", "failed"]), (2, ["failed"]), (3, ["failed"]), (4, ["started"])],
 )
-def test_the_owner_hears_of_what_the_job_asks_for(model, when, events):
+def test_the_owner_is_notified_of_the_events_that_the_job_asks_for(model, when, events):
     model.connect(Role.SHADOW, "shadow", dialled="shadow")
     model.submit(JobNotification=when, **ONE_RETRY)
     only = Startd(model, "a")
@@ -140,7 +159,7 @@ def test_a_users_text_is_no_option_and_no_command_for_the_mail_program(model):
     assert notice.addresses == [] and "Batch: one ~!two\n" in notice.text
 
 
-def test_without_a_mail_program_the_log_says_so_once_for_a_cluster(tmp_path):
+def test_a_missing_mail_program_is_logged_once_for_each_cluster(tmp_path):
     model = ModelSchedd(tmp_path)
     model.submit(2, JobNotification=2)
     only = Startd(model, "a")

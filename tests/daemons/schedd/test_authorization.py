@@ -36,7 +36,7 @@ def schedd(tmp_path):
 
 
 @pytest.mark.parametrize("stranger", [BOB, client("alice", is_remote_user=True), client("")])
-def test_nobody_else_can_touch_a_job(schedd, stranger):
+def test_only_its_owner_can_change_a_job(schedd, stranger):
     schedd.submit(IsSpooled=True)
     before, one = schedd.jobs(), Selection(["1"])
     requests = [ActOnJobs(action, one) for action in Action]

@@ -45,7 +45,7 @@ class Story:
         return self.model.jobs()[0]
 
     def start(self):
-        """On a slot of just the size that it requests."""
+        """Run the job on a slot of just the size that it requests."""
         slot = ClassAd(SLOT | {name: self.job[f"Request{name}"] for name in ("Memory", "Disk")})
         sent = self.model.tell(self.startd, ClaimGranted("claim", "match", "alice@lab", "", slot))
         (start,) = (each for each in sent if isinstance(each, StartRun))
@@ -93,7 +93,7 @@ class Story:
         ),
     ],
 )
-def test_a_job_climbs_through_its_sizes_and_is_then_held(tmp_path, lines, requests):
+def test_a_job_is_retried_with_each_of_its_sizes_and_is_then_held(tmp_path, lines, requests):
     story = Story(tmp_path, lines)
     assert story.requests_until_held("RequestMemory", 34, 0) == requests
     assert (story.job["HoldReasonCode"], story.job["HoldReasonSubCode"]) == (34, 102)
@@ -127,7 +127,7 @@ def test_a_hold_for_disk_states_the_peak_and_the_line_to_add(tmp_path):
     assert "`retry_request_disk = 10000M`" in story.job["HoldReason"]
 
 
-def test_a_request_that_was_raised_during_the_run_spares_the_hold(tmp_path):
+def test_a_job_whose_request_was_raised_during_its_run_is_retried_and_not_held(tmp_path):
     story = Story(tmp_path, "")
     start = story.start()
     story.model.ask(story.model.alice, EditJobs(Selection(["1"]), ClassAd({"RequestMemory": 900})))
@@ -151,7 +151,7 @@ def test_sizes_that_make_no_sense_are_refused_with_their_line(tmp_path, lines, c
         described(tmp_path, lines)
 
 
-def test_lines_that_would_do_nothing_are_refused(tmp_path):
+def test_retry_request_lines_that_would_do_nothing_are_refused(tmp_path):
     with pytest.raises(UserError, match="gives the sizes too"):
         described(tmp_path, "retry_request_memory = 2G\nretry_request_memory_max = 4G")
     with pytest.raises(UserError, match="larger"):
