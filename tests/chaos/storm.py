@@ -15,6 +15,7 @@ from chaos import evidence, faults, verdict, workload
 from chaos.hosts import remove_cgroups, start_hosts
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.rpc.connect import connect
 
 # A fault waits this long at least, and at most for the jobs to catch up with it.
@@ -219,8 +220,8 @@ def _ask_queue(host, constraint, limit=500):
     """Jobs by id, or None if the schedd does not answer."""
     names = ["ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonSubCode", "ChaosName"]
     with contextlib.suppress(UserError), host.entered(), connect(host.home, "schedd") as schedd:
-        page = schedd.ask("QueryJobs", selection={"constraint": constraint}, projection=names, limit=limit)
-        return {f"{job['ClusterId']}.{job['ProcId']}": job for job in page["jobs"]}
+        page = schedd.ask(QueryJobs(Selection(constraint=constraint), projection=names, limit=limit))
+        return {f"{job['ClusterId']}.{job['ProcId']}": job.flat() for job in page.jobs}
     return None
 
 

@@ -74,11 +74,13 @@ class Lab:
             each["name"]: each for each in json.loads(self.central.run("pymaster", "hosts", "--json").stdout)
         }
 
-    def door(self, daemon):
+    def tls_address(self, daemon):
         return self.central.home.address(f"{daemon}-tls")
 
+    door = tls_address
 
-def call_door(address, home, role, other_role=Role.COLLECTOR, *, with_key=True, **hello):
+
+def dial_tls(address, home, role, other_role=Role.COLLECTOR, *, with_key=True, **hello):
     """Greet a daemon as that folder's host. Returns the connection and the daemon's answer."""
     membership = read_membership(home)
     context = (
@@ -89,6 +91,9 @@ def call_door(address, home, role, other_role=Role.COLLECTOR, *, with_key=True, 
     peer = PlayedPeer(context.wrap_socket(connection), other_role)
     peer.send(Hello(PROTOCOL_VERSION, role, "", **hello))
     return peer, peer.receive()
+
+
+call_door = dial_tls
 
 
 def lines(host, *command):

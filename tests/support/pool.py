@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.rpc.connect import connect
 from support.waiting import PATIENCE_S, wait_until
 
@@ -151,7 +151,7 @@ class Pool:
     def wait_for_empty_queue(self, timeout_s=PATIENCE_S):
         def is_empty():
             with connect(self.home, "schedd") as schedd:
-                return not schedd.ask("QueryJobs", selection={}, projection=["ProcId"], limit=1)["jobs"]
+                return not schedd.ask(QueryJobs(Selection(), projection=["ProcId"], limit=1)).jobs
 
         wait_until(is_empty, "an empty queue", timeout_s)
 
@@ -207,11 +207,6 @@ class Pool:
         return killed
 
     def _jobs(self, ids, history):
-        jobs, cursor = [], ""
+        query = QueryJobs(Selection(list(map(str, ids))), history=history)
         with connect(self.home, "schedd") as schedd:
-            while cursor is not None:
-                selection = {"ids": list(map(str, ids))}
-                page = schedd.ask("QueryJobs", selection=selection, history=history, cursor=cursor)
-                jobs += map(ClassAd, page["jobs"])
-                cursor = page["next"]
-        return jobs
+            return [job for page in schedd.pages(query) for job in page.jobs]

@@ -3,6 +3,8 @@
 import pytest
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.protocol.messages.members import Invite
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.rpc.connect import connect
 
 
@@ -14,4 +16,4 @@ def test_a_personal_pool_invites_no_submitter_without_its_owners_consent(pool):
 
     assert "pymaster join" in pool.run("pymaster", "invite", "--user", "ann", "--may-act-as-me").stdout
     with connect(pool.home, "registrar") as registrar, pytest.raises(UserError, match="under your account"):
-        registrar.ask("Invite", host_role="user", secret_hash="0", uses=1, lifetime_s=60.0, account="bob")
+        registrar.ask(Invite(HostRole.USER, secret_hash="0", uses=1, lifetime_s=60.0, account="bob"))

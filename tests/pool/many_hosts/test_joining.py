@@ -120,12 +120,12 @@ def test_an_interface_that_does_not_exist_is_named(lab):
     assert "NETWORK_INTERFACE = nowhere0" in lab.central.run("pymaster", "invite", status=1).stderr
     lab.central.configure("NETWORK_INTERFACE = lo", name="70-wrong")
     lab.central.run("pyreconfig")
-    assert read_token(lab.invite()).addresses == [lab.door("collector")]
+    assert read_token(lab.invite()).addresses == [lab.tls_address("collector")]
 
 
-def test_a_pool_stays_closed_while_its_new_door_settings_cannot_be_put_in_force(pool):
+def test_a_pool_stays_closed_while_its_new_network_settings_cannot_be_put_in_force(pool):
     pool.start("DAEMON_LIST = MASTER COLLECTOR\nNETWORK_INTERFACE = nowhere0")
-    pool.configure("NETWORK_INTERFACE = lo", name="70-door")
+    pool.configure("NETWORK_INTERFACE = lo", name="70-address")
     pool.kill("master")
 
     complaint = pool.run("pymaster", "invite", status=1).stderr

@@ -191,7 +191,7 @@ def test_after_a_longer_partition_the_job_is_rerun_and_only_that_result_counts(h
     assert two.read("long.log").count("Job terminated.") == 1
 
 
-def test_a_large_file_passes_the_front_door_in_bounded_memory_while_the_schedd_answers(hosts):
+def test_a_large_file_is_relayed_by_the_schedd_in_bounded_memory_while_it_still_answers(hosts):
     two = hosts[2]
     size = 400 * 2**20
     with (two.work / "large").open("wb") as file:

@@ -18,6 +18,7 @@ from pybatchd.common.pool.security.tls import member_context
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION, encode_frame
 from pybatchd.common.protocol.messages.ads import UpdateAds
 from pybatchd.common.protocol.messages.claims import AutoclusterDemand, ClaimGranted, Demand, WatchDemand
+from pybatchd.common.protocol.messages.queue import OpenSpool
 from pybatchd.common.protocol.messages.runs import ForgetRuns, RunEnded, RunOutcome, RunsHere, StartRun
 from pybatchd.common.protocol.messages.session import Hello, Refusal, Welcome
 from pybatchd.common.protocol.records import Record
@@ -25,7 +26,7 @@ from pybatchd.common.protocol.rights import allowed_messages
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.common.protocol.schema import MESSAGES, ROUTES
 from pybatchd.rpc.connect import RefusedError, connect, connect_to_shadow
-from support.hosts import Lab, call_door, lines
+from support.hosts import Lab, dial_tls, lines
 from support.peers import PlayedPeer, dial_as
 from support.waiting import PATIENCE_S, wait_until
 
@@ -47,7 +48,7 @@ def lab(tmp_path_factory):
 
 
 def blank(hint):
-    """The plainest value of a type."""
+    """Return the plainest value of a type."""
     origin = typing.get_origin(hint)
     if origin in (types.UnionType, typing.Union):
         return None
@@ -61,14 +62,14 @@ def blank(hint):
 
 
 def call(lab, host_role, role, receiver, **hello):
-    door = lab.door("schedd" if receiver in (Role.SCHEDD, Role.SHADOW) else "collector")
+    address = lab.tls_address("schedd" if receiver in (Role.SCHEDD, Role.SHADOW) else "collector")
     home = lab.homes.get(host_role, lab.central.home)
     to = receiver.value if receiver in (Role.NEGOTIATOR, Role.SHADOW) else ""
-    return call_door(door, home, role, receiver, with_key=host_role in lab.homes, to=to, **hello)
+    return dial_tls(address, home, role, receiver, with_key=host_role in lab.homes, to=to, **hello)
 
 
-def verdict(peer, kind):
-    """The refusal of a message for being what it is, if there is one."""
+def refusal_of(peer, kind):
+    """Send a message of this kind, and return the Refusal if the peer may not send that kind."""
     with peer:
         peer.socket.sendall(encode_frame(kind, blank(MESSAGES[kind])) + END_MARK)
         with contextlib.suppress(ssl.SSLError):
@@ -88,7 +89,7 @@ def rejected(lab):
 
 @pytest.mark.parametrize("receiver", [Role.COLLECTOR, Role.NEGOTIATOR, Role.SCHEDD])
 @pytest.mark.parametrize("host_role", [each for each in HostRole if each is not HostRole.TICKET])
-def test_every_caller_gets_exactly_what_the_table_grants(lab, host_role, receiver):
+def test_every_caller_gets_exactly_what_its_rights_allow(lab, host_role, receiver):
     for role in Role:
         granted = allowed_messages(role, receiver, host_role)
         peer, answer = call(lab, host_role, role, receiver)
@@ -99,7 +100,7 @@ def test_every_caller_gets_exactly_what_the_table_grants(lab, host_role, receive
             continue
         assert isinstance(answer, Welcome)
         for kind in [*sent_by(role), "Ping"]:
-            refusal = verdict(call(lab, host_role, role, receiver)[0], kind)
+            refusal = refusal_of(call(lab, host_role, role, receiver)[0], kind)
             assert (refusal is None) == (kind in granted), (role, kind, refusal)
 
 
@@ -107,14 +108,14 @@ def test_a_ticket_leads_to_a_shadow_and_to_nothing_else(lab):
     lab.central.write("job.sub", "executable = /bin/true\nrequirements = false\nqueue")
     cluster = lab.central.run("pysubmit", "-spool", "-terse", "job.sub").stdout.partition(".")[0]
     with connect(lab.central.home, "schedd") as schedd:
-        spool = schedd.ask("OpenSpool", job=f"{cluster}.0")
+        spool = vars(schedd.ask(OpenSpool(f"{cluster}.0")))
         for role in Role:
             peer, answer = call(lab, HostRole.TICKET, role, Role.SHADOW, **spool)
             peer.socket.close()
             assert isinstance(answer, Welcome) == (role in (Role.STARTER, Role.CLIENT))
         for role in (Role.STARTER, Role.CLIENT):
             for kind in ("Ping", "AppendLog", "RunChecked", "DropSpools"):
-                assert verdict(call(lab, HostRole.TICKET, role, Role.SHADOW, **spool)[0], kind)
+                assert refusal_of(call(lab, HostRole.TICKET, role, Role.SHADOW, **spool)[0], kind)
         with pytest.raises(RefusedError, match="a run that has ended"):
             connect_to_shadow(lab.homes[HostRole.USER], spool["run"], "a guess")
     lab.central.run("pyrm", cluster)
@@ -154,7 +155,7 @@ def test_an_execute_host_cannot_end_another_hosts_run(lab):
 
 @contextlib.contextmanager
 def played_submit_host(lab):
-    """Yields its connection to the collector, and a function that takes the next call in a role."""
+    """Yield its connection to the collector, and a function that accepts the next call from a given role."""
     home = lab.homes[HostRole.SUBMIT]
     context = member_context(read_membership(home), SecurityPaths(home), is_server=True)
 
@@ -168,9 +169,9 @@ def played_submit_host(lab):
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(PATIENCE_S)
-        door = str(Address(*listener.getsockname()))
+        address = str(Address(*listener.getsockname()))
         collector, _ = call(
-            lab, HostRole.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", public_address=door
+            lab, HostRole.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", public_address=address
         )
         with collector:
             collector.send(UpdateAds([ClassAd({"MyType": "Scheduler", "Name": "desk"})], [], 60.0))
@@ -179,12 +180,12 @@ def played_submit_host(lab):
 
 
 @pytest.mark.parametrize("receiver", [Role.STARTD, Role.NEGOTIATOR])
-def test_a_submit_host_that_is_called_may_answer_only_what_the_table_grants(lab, receiver):
+def test_a_submit_host_that_is_called_may_answer_only_what_its_rights_allow(lab, receiver):
     granted = allowed_messages(Role.SCHEDD, receiver, HostRole.SUBMIT)
     forbidden = set(sent_by(Role.SCHEDD)) - granted - {"Refusal"}
     with played_submit_host(lab) as (_, answer):
         for kind in sorted(forbidden):
-            assert kind in verdict(answer(receiver), kind).problem
+            assert kind in refusal_of(answer(receiver), kind).problem
 
 
 def test_a_submit_host_speaks_only_for_its_own_schedd_and_domain(lab):
@@ -206,20 +207,23 @@ def test_a_submit_host_speaks_only_for_its_own_schedd_and_domain(lab):
             assert "only for users of lab.example" in startd.expect(Refusal).problem
 
 
-def test_a_command_that_is_passed_on_to_this_host_arrives_as_nobody(lab):
+def test_a_command_that_is_relayed_back_to_this_host_may_only_read(lab):
 
     home = lab.central.home
     peer = PlayedPeer(socket.create_connection(home.address("collector")), Role.SCHEDD)
     with AccountProof(home, peer.socket) as proof:
-        peer.send(Hello(PROTOCOL_VERSION, Role.CLIENT, proof.nonce, via=str(lab.door("schedd"))))
+        peer.send(Hello(PROTOCOL_VERSION, Role.CLIENT, proof.nonce, via=str(lab.tls_address("schedd"))))
         peer.expect(Welcome)
-    assert verdict(peer, "Submit")
+    assert refusal_of(peer, "Submit")
 
 
 def test_only_tls_1_3_with_this_pools_certificates_gets_in(lab, tmp_path):
     old = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     old.check_hostname, old.verify_mode, old.maximum_version = False, ssl.CERT_NONE, ssl.TLSVersion.TLSv1_2
-    with socket.create_connection(lab.door("collector")) as raw, pytest.raises(ssl.SSLError, match="VERSION"):
+    with (
+        socket.create_connection(lab.tls_address("collector")) as raw,
+        pytest.raises(ssl.SSLError, match="VERSION"),
+    ):
         old.wrap_socket(raw)
 
     # Another pool's key, with a certificate of that pool in the name of our execute host.
@@ -230,7 +234,7 @@ def test_only_tls_1_3_with_this_pools_certificates_gets_in(lab, tmp_path):
     SecurityPaths(home).key.write_text(key, encoding="ascii")
     SecurityPaths(home).certificate.write_text(other_pool.certify(who, request, 1e9, 2e9), encoding="ascii")
     context = member_context(read_membership(lab.central.home), SecurityPaths(home))
-    with context.wrap_socket(socket.create_connection(lab.door("collector"))) as secured:
+    with context.wrap_socket(socket.create_connection(lab.tls_address("collector"))) as secured:
         secured.settimeout(PATIENCE_S)
         with pytest.raises(ssl.SSLError, match="UNKNOWN_CA"):
             secured.recv(1)
@@ -255,7 +259,7 @@ def test_an_account_at_its_limit_of_connections_locks_out_no_other(lab):
         lab.central.run("pyq")
 
 
-def test_stale_connections_of_a_daemon_give_way_to_a_new_one(lab):
+def test_a_new_connection_of_a_daemon_replaces_its_stale_ones(lab):
     with contextlib.ExitStack() as held:
         calls = [call(lab, HostRole.EXECUTE, Role.STARTD, Role.SCHEDD) for _ in range(12)]
         for peer, answer in calls:

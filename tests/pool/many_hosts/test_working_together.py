@@ -63,16 +63,19 @@ def test_both_submit_hosts_run_jobs_on_the_execute_host_with_their_files(lab):
 
 
 def test_only_the_central_and_submit_hosts_gain_a_port(lab):
-    def doors(host):
+    def open_ports(host):
         daemons = ("collector", "negotiator", "schedd", "shadow", "startd", "starter")
         return listening(host) - set(map(host.home.address, daemons))
 
-    assert listening(lab.central) - lab.closed_ports == {lab.door("collector"), lab.door("schedd")}
-    assert doors(lab.desk) == {lab.desk.home.address("schedd-tls")}
-    assert doors(lab.worker) == set()
+    assert listening(lab.central) - lab.closed_ports == {
+        lab.tls_address("collector"),
+        lab.tls_address("schedd"),
+    }
+    assert open_ports(lab.desk) == {lab.desk.home.address("schedd-tls")}
+    assert open_ports(lab.worker) == set()
 
 
-def test_hosts_lists_everyone(lab):
+def test_pymaster_hosts_lists_every_host_and_remote_user(lab):
     assert {name: (each["role"], each["state"]) for name, each in lab.members().items()} == {
         "central": ("central", "connected"),
         "worker": ("execute", "connected"),
@@ -122,13 +125,13 @@ def test_the_central_host_drains_an_execute_host_that_only_dials_out(lab):
 
 def test_a_job_outlives_restarts_of_every_host_and_the_ports_stay(lab):
     cluster = start_waiting_job(lab.desk, "after-restarts")
-    doors = lab.door("collector"), lab.desk.home.address("schedd-tls")
+    addresses = lab.tls_address("collector"), lab.desk.home.address("schedd-tls")
     for host in (lab.central, lab.desk, lab.worker):
         host.run("pymaster", "restart")
     lab.desk.write("after-restarts", "")
     assert lab.desk.wait_for_history(cluster)["NumJobStarts"] == 1
     assert lab.desk.read("after-restarts.out") == "done\n"
-    assert (lab.door("collector"), lab.desk.home.address("schedd-tls")) == doors
+    assert (lab.tls_address("collector"), lab.desk.home.address("schedd-tls")) == addresses
 
 
 def test_config_is_handed_out_whole_or_not_at_all_below_the_hosts_own(lab):
@@ -192,7 +195,7 @@ def test_no_secret_shows_in_a_log_an_ad_or_the_process_list(lab):
 def test_idle_connections_and_half_handshakes_lock_nobody_out(lab):
     with contextlib.ExitStack() as idlers:
         for number in range(300):
-            idler = idlers.enter_context(socket.create_connection(lab.door("collector")))
+            idler = idlers.enter_context(socket.create_connection(lab.tls_address("collector")))
             idler.sendall(b"\x16\x03\x01" * (number % 2))
         assert "worker" in lines(lab.laptop, "pystatus", "-af", "Machine")
 
