@@ -27,6 +27,8 @@ log = structlog.get_logger()
 
 
 class DesktopDuties:
+    """Runs the input helper and the watch for sleep, if the startd's configuration needs them."""
+
     def __init__(self, home: Home, nursery: trio.Nursery, post: Callable[[Sleeping], None]) -> None:
         self._home = home
         self._publish_status = post
@@ -35,7 +37,7 @@ class DesktopDuties:
         self._evicted = trio.Event()
 
     def configure(self, startd_config: Config | None) -> None:
-        """`startd_config` is None on a host without a startd."""
+        """Start and stop the duties. `startd_config` is None on a host without a startd."""
         wanted = set()
         if startd_config and reads_idle_time(startd_config):
             wanted.add("input")
@@ -73,7 +75,7 @@ class DesktopDuties:
                 await helper.wait()
 
     def _provide(self, folder: Path) -> None:
-        """Only root can write there, and only the startd's account can also read."""
+        """Create the folder so that only root can write to it, and only the startd's account can read it."""
         from pybatchd.common.pool.control.system_pool import service_account
 
         group = service_account(self._home).gid if self._home.is_system else SUPERUSER_ID

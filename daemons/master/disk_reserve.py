@@ -1,4 +1,4 @@
-"""Room that a stopped pool keeps on its disk, since even opening the queue takes some."""
+"""Reserves some disk space while a pool is stopped, so that it can open its queue on a full disk."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Has each new handout from the central host checked, by a process that can change the configuration."""
+"""Watches for a new handout from the central host, and runs the program that validates and applies it."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ log = structlog.get_logger()
 
 
 async def watch_handouts(home: Home) -> None:
-    """Joining starts a new master, so this one need not look out for that."""
+    """Apply each new handout. A host that has not joined gets none, and joining restarts the master."""
     if not membership_file(home).exists():
         return
     from pybatchd.common.config.handout import digest_of
     from pybatchd.common.pool.control.handouts import read_offer, read_verdict
 
-    # One that was refused gets another try, since the host's own files may have changed.
+    # A handout that was refused is tried again, since the host's own files may have changed.
     digest, problem = read_verdict(home)
     checked = None if problem else digest
     while True:
@@ -39,5 +39,5 @@ async def watch_handouts(home: Home) -> None:
                 else:
                     log.info("handout_accepted", digest=checked)
         except (OSError, UserError, subprocess.CalledProcessError) as error:
-            log.warning("handout_not_judged", reason=str(getattr(error, "stderr", error)))
+            log.warning("handout_check_failed", reason=str(getattr(error, "stderr", error)))
             await trio.sleep(_RETRY_PAUSE_S)

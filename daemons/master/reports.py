@@ -1,4 +1,4 @@
-"""Reports of daemons' failures, and the hook that receives them."""
+"""Writes reports of daemons' failures, and runs the hook that receives them."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def write_report(home: Home, daemon: str, pid: int | None, cause: str, most_kept
 
 
 def trim_output(home: Home, daemon: str) -> None:
-    """Move the end of an overgrown file aside. The daemon appends, so it goes on at the new end."""
+    """Empty an overgrown output file, and keep its end beside it. The daemon goes on appending to it."""
     path = output_file(home, daemon)
     with contextlib.suppress(OSError):
         if path.stat().st_size > MAX_OUTPUT_BYTES:

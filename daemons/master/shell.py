@@ -1,4 +1,4 @@
-"""The master's processes, connections and files."""
+"""The master's shell, which does the core's I/O: processes, connections, signals and files."""
 
 from __future__ import annotations
 
@@ -66,6 +66,8 @@ def supervise(home: Home, launched: dict[str, Process], service: Notifier | None
 
 
 class Master:
+    """Feeds events to the `Supervisor`, and performs the effects that it returns."""
+
     _nursery: trio.Nursery
     _network: Network
     _desktop: DesktopDuties
@@ -121,7 +123,8 @@ class Master:
             beat_at = steady_time() + self._service.interval_s if self._service else math.inf
             arrived = await self._loop.take(min(core.wake_at, beat_at))
             if not arrived:
-                # In case the command died between writing its order and sending the signal.
+                # The orders are read again, in case a command died between writing them and sending its
+                # signal.
                 arrived.append(self._orders())
                 for name in (MASTER, *self._processes):
                     trim_output(self._home, name)
@@ -159,7 +162,7 @@ class Master:
             self._loop.post(events.Orders(self._settings, StopMode.GRACEFUL))
 
     def _orders(self) -> events.Orders:
-        # Nothing can reach daemons whose run folder has been deleted, so they had better go.
+        # No command can reach a pool whose run folder has been deleted, so that pool stops.
         stop = requested_stop(self._home) if os.path.isdir(self._home.run_folder) else StopMode.FAST
         return events.Orders(self._settings, stop)
 
@@ -279,7 +282,7 @@ class Master:
                     case WorkersWanted(names):
                         self._loop.post(events.Wanted(name, self._workers.vet(name, names, self._config)))
                     case KillWorker(worker) if owner_of(worker) and kind_of(worker) == "starter":
-                        log.warning("starter_disobeyed", daemon=worker)
+                        log.warning("starter_killed", daemon=worker)
                         self._kill(worker)
                     case other:
                         raise ProtocolError(f"the master does not take {type(other).__name__}")

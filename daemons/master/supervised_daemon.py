@@ -1,4 +1,4 @@
-"""One daemon in the master's care: whether it lives and answers, and when to start it again."""
+"""Tracks one daemon: whether it is alive and answers, and when to restart it."""
 
 from __future__ import annotations
 
@@ -35,20 +35,22 @@ class DaemonState(Enum):
 
 
 class SupervisedDaemon:
+    """The master's record of one daemon, which lasts across that daemon's restarts."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.state = DaemonState.DOWN
         self.restarts = 0
         self.failed_starts = 0
         self.launch_at = 0.0
-        # The latest ping that this process has answered, and how.
+        # The latest ping that this process has answered, and whether it said that it was quiet.
         self.answered_ping: Ping | None = None
         self.is_quiet = False
         self.is_adopted = False
         self._failures = 0
         self._up_since = 0.0
         self._answered_at = 0.0
-        # Since when it has owed an answer.
+        # When the unanswered ping was sent, or the process came up.
         self._asked_at: float | None = None
         self._is_ping_due = False
         self._is_answer_stale = False
@@ -111,7 +113,7 @@ class SupervisedDaemon:
         return [Report(self.name, self._hung_cause or cause)]
 
     def watch(self, ping: Ping, interval_s: float, timeout_s: float, now: float) -> list[Effect]:
-        """Ping it when that is due, and end it if it has owed an answer for too long."""
+        """Ping the daemon when that is due, and end it if its answer is overdue."""
         if self.state is DaemonState.ENDING and now >= self._kill_at:
             self._kill_at = math.inf
             return [Kill(self.name)]

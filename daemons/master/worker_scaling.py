@@ -1,4 +1,4 @@
-"""Which of a system pool's workers are needed, and when the others go. Free of I/O."""
+"""Decides which shadows and starters a system pool needs, and when the others stop. It does no I/O."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from pybatchd.common.pool.worker_names import owner_of
 from pybatchd.daemons.master.events import Effect, Release, Settings
 from pybatchd.daemons.master.supervised_daemon import DaemonState, SupervisedDaemon
 
-# A worker is in its owner's hands, and could claim for ever to be busy.
+# An unwanted worker is stopped after this long even if busy, since its owner could make it lie.
 UNWANTED_BUSY_S = 120.0
 _SHORTAGE_S = 1.0
 
 
 class WorkerScaling:
+    """The workers that the schedd and the startd have asked for, and how long the others have been idle."""
+
     def __init__(self, daemons: dict[str, SupervisedDaemon]) -> None:
         self.wanted: frozenset[str] = frozenset()
         self._daemons = daemons
@@ -26,7 +28,7 @@ class WorkerScaling:
             self._daemons[name] = SupervisedDaemon(name)
 
     def note_shortage(self, now: float) -> None:
-        """Idle workers then give up their accounts at once."""
+        """Note that no pool account was free, which makes idle workers stop at once."""
         self._short_until = now + _SHORTAGE_S
 
     def stop_idle(self, settings: Settings, are_requesters_up: bool, now: float) -> list[Effect]:

@@ -1,4 +1,4 @@
-"""Starting a system pool's shadows and starters under the right accounts, and clearing up after them."""
+"""Launches a system pool's shadows and starters under the right accounts, and cleans up after them."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ log = structlog.get_logger()
 
 
 class Workers:
+    """The part of running workers that needs root: accounts, folders and cgroups."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._being_vacated: set[str] = set()
@@ -27,7 +29,7 @@ class Workers:
         self._waiting: set[str] = set()
 
     def vet(self, requester: str, names: list[str], config: Config) -> frozenset[str]:
-        """Those of the names that we would start. The service account is trusted no further."""
+        """Return the requested workers that may be launched. Root does not trust the requester's word."""
         reasons = {name: self._refusal_reason(requester, name, config) for name in names[:MAX_WORKERS_WANTED]}
         refused = {name for name, reason in reasons.items() if reason}
         for name in refused - self._refused.get(requester, set()):
@@ -36,7 +38,7 @@ class Workers:
         return frozenset(reasons.keys() - refused)
 
     def launch(self, name: str, config: Config) -> Process | None:
-        """None if it has to wait for an account. Raises OSError."""
+        """Launch the worker, or return None if it has to wait for an account. Raises OSError."""
         owner = owner_of(name)
         if owner in self._being_vacated:
             return None
@@ -46,14 +48,14 @@ class Workers:
         account = folders.account or account_for(self._home, config, owner) or free_pool_account(self._home)
         if account is None:
             if name not in self._waiting:
-                log.warning("worker_waits", daemon=name, reason="every pool account is lent")
+                log.warning("worker_waits", daemon=name, reason="every pool account is in use")
             self._waiting.add(name)
             return None
         self._waiting.discard(name)
         folders.hand_to(account)
         is_starter = kind_of(name) == "starter"
         if is_starter:
-            # One that died while there was no master may have left jobs.
+            # A starter that died while there was no master may have left jobs.
             folders.kill_starters_cgroups()
             JOBS_SCOPE.provide()
             JOBS_SCOPE.set_niceness(config.integer("JOB_RENICE_INCREMENT"))
@@ -63,7 +65,7 @@ class Workers:
         return process
 
     async def kill_with_jobs(self, name: str) -> None:
-        """Also reaches a starter that its jobs have frozen."""
+        """Kill a starter through its cgroups, which works even if its jobs have frozen it."""
         if kind_of(name) == "starter":
             await trio.to_thread.run_sync(OwnerFolders(self._home, owner_of(name)).kill_starters_cgroups)
 

@@ -1,0 +1,1 @@
+"""Turns the negotiator's matches into claims for schedds."""

@@ -18,15 +18,17 @@ from pybatchd.daemons.startd.slots.claim_table import Claims
 from pybatchd.daemons.startd.slots.machine import Machine
 from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
-# A match can outrun our connection to a schedd that has just started.
+# A match can arrive before the connection to a schedd that has just started. It waits this long.
 SCHEDD_WAIT_S = 5.0
 
 
 class _RefusedError(Exception):
-    pass
+    """A match is refused, for the reason in the message."""
 
 
 class Matcher:
+    """Grants or refuses each match, and holds those that wait for a schedd or for a preemption."""
+
     def __init__(
         self,
         claim_prefix: str,
@@ -78,7 +80,7 @@ class Matcher:
                 self._consider(match, [])
 
     def abandon(self) -> None:
-        """The negotiator cannot hear the answers any more, and will match those jobs again."""
+        """Drop the waiting matches, because the negotiator is gone and will match those jobs again."""
         self._early.clear()
         for preemption in list(self._waiting):
             self._withdraw(preemption)
@@ -95,7 +97,7 @@ class Matcher:
             self._refuse(match, str(refusal))
         except Exception:
             self._context.report_failure(match=match.id)
-            self._refuse(match, "the startd failed on it")
+            self._refuse(match, "the startd had an internal error, which its log shows")
 
     def _refuse(self, match: Match, reason: str) -> None:
         self._context.log("match_refused", match=match.id, slot=match.slot, reason=reason)
@@ -127,14 +129,14 @@ class Matcher:
         return slot, request
 
     def _victims(self, match: Match, slot: Slot, names: list[str]) -> list[Claim]:
-        """A slot that has become free meanwhile needs no evicting."""
+        """Return the claims that the match must preempt. Slots that have become free are skipped."""
         victims = []
         for name in dict.fromkeys(names):
             victim = self._machine.slots.get(name)
             if victim is None or victim.claim is None:
                 continue
             if slot.name not in (victim.name, victim.parent):
-                raise _RefusedError(f"{name} is no part of the slot")
+                raise _RefusedError(f"{name} is not part of the slot")
             if victim.claim.preemption:
                 raise _RefusedError(f"another match waits for {name}")
             if not self._policy.is_true("START", victim, match.job):
@@ -159,7 +161,7 @@ class Matcher:
             self._grant(preemption.match, slot, preemption.request)
 
     def _check_job_would_fit(self, preemption: Preemption, slot: Slot) -> None:
-        """No job is evicted for one that could not then run."""
+        """Refuse the match unless its job could run once the victims have left."""
         freed = [] if slot.kind is SlotKind.STATIC else [claim.slot.size for claim in preemption.victims]
         for name, amount in preemption.request.items():
             if amount > slot.ad.integer(name) + sum(size.get(name, 0) for size in freed):
@@ -191,7 +193,8 @@ class Matcher:
         now = self._context.now.steady
         claim = Claim(next(self._claim_ids), match.id, match.schedd, match.submitter, slot, now, now)
         self._claims.open(claim)
-        # The job starts on the claimed slot, not on the one that was matched. Refusing here spares a round.
+        # The claimed slot differs from the one that was matched. Refusing now saves the schedd a failed
+        # start.
         if mismatch := self._mismatch(match, slot):
             self._claims.discard(claim)
             if slot.kind is SlotKind.STATIC:
@@ -200,7 +203,7 @@ class Matcher:
         slot.ad["CurrentRank"] = claim.rank = self._policy.number("RANK", slot, match.job)
         ad = self._machine.full_ad(slot)
         if match.preempts and not match.by_priority:
-            # Or the schedd could hand it back to the very job that was evicted for it.
+            # Without this, the schedd could give the slot back to the very job that was evicted from it.
             ad["Requirements"] = Expr("START && real(MY.Rank ?: 0) >= MY.CurrentRank")
         self._context.tell_schedd(
             match.schedd, ClaimGranted(claim.id, match.id, match.submitter, match.autocluster, ad)

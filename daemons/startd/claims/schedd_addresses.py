@@ -1,4 +1,4 @@
-"""Which schedds the startd stays connected to."""
+"""Decides which schedds the startd stays connected to."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from pybatchd.daemons.startd.model.events import Context, DialSchedds
 
 
 class ScheddAddresses:
+    """The schedds that the collector lists, and those that are being dialled."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._listed: dict[str, str] = {}
@@ -20,10 +22,10 @@ class ScheddAddresses:
             try:
                 self._listed[name] = str(Address.parse(address))
             except ValueError as error:
-                self._context.warn("schedd_passed_over", schedd=name, reason=str(error))
+                self._context.warn("schedd_address_invalid", schedd=name, reason=str(error))
 
     def dial(self, with_runs: Iterable[str]) -> None:
-        """A restarted collector lists no schedd at first, which must not cut off those that we work for."""
+        """Dial the listed schedds, and keep those in use, since a restarted collector lists none at first."""
         in_use = {*self._context.schedds, *with_runs}
         kept = {name: address for name, address in self._dialled.items() if name in in_use}
         self._dialled = kept | self._listed

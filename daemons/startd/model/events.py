@@ -1,4 +1,4 @@
-"""The startd's own events and effects, and the outbox in which its core gathers effects."""
+"""The events that the startd's core takes, the effects that it returns, and the context of a step."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from pybatchd.daemons.startd.model.settings import Settings
 
 @attrs.frozen
 class Measured:
+    """The machine's load, idle times, free disk and local time at one poll."""
+
     load_average: float
     keyboard_idle_s: int
     console_idle_s: int
@@ -23,13 +25,13 @@ class Measured:
     # Local time: minutes since midnight, and days since Sunday.
     clock_minute: int
     clock_day: int
-    # Why a person may be at the desk unseen. Both idle times are then 0.
+    # Why the desktop's input cannot be observed. Both idle times are then 0.
     desktop_problem: str = ""
 
 
 @attrs.frozen
 class Probed:
-    """Replaces all that this probe gave before."""
+    """The output of a probe, which replaces all of its earlier attributes."""
 
     probe: str
     attributes: dict[str, Attribute]
@@ -42,14 +44,14 @@ class Reconfigured:
 
 @attrs.frozen
 class StartersFound:
-    """Once, in a system pool: those that were running before this startd."""
+    """The starters that were running before this startd began. A system pool's shell posts it once."""
 
     names: frozenset[str]
 
 
 @attrs.frozen
 class StarterRefused:
-    """The master would never start it."""
+    """The master would refuse to launch this starter."""
 
     name: str
     reason: str
@@ -60,7 +62,7 @@ LocalEvent = Measured | Probed | Reconfigured | WindDownChanged | StartersFound 
 
 @attrs.frozen
 class Measure:
-    """Asks for a Measured."""
+    """Asks the shell to post a `Measured`."""
 
 
 @attrs.frozen
@@ -72,7 +74,7 @@ class DialSchedds:
 
 @attrs.frozen
 class Save:
-    """Comes before the sends of its batch. The clients are answered once it is on disk."""
+    """Write the state to disk and then answer the clients. It is the first effect of its step."""
 
     saved: SavedState
     clients: list[Peer]
@@ -80,7 +82,7 @@ class Save:
 
 @attrs.frozen
 class KillStarter:
-    """With all of its jobs."""
+    """Have the master kill this starter and all of its jobs."""
 
     name: str
 
@@ -89,14 +91,14 @@ Effect = Send | Close | Log | Measure | DialSchedds | Save | WantWorkers | KillS
 
 
 class Context:
-    """The present time, who is connected, and what to do when the batch of events is over."""
+    """What all parts of the core share: the time, the connected peers, the timer and the effects."""
 
     def __init__(self, now: Now, is_system_pool: bool) -> None:
         self.now = now
         self.is_system_pool = is_system_pool
         self.effects: list[Effect] = []
         self.collector: Peer | None = None
-        # Only those that have said which runs they have.
+        # A starter is added once it has listed its runs.
         self.starters: dict[str, Peer] = {}
         self.schedds: dict[str, Peer] = {}
         self.timer_at = math.inf

@@ -43,6 +43,6 @@ def describe_machine(config: Config) -> dict[str, Attribute]:
 
 
 def _configured(config: Config, name: str, found: str | int) -> str | int:
-    """A site can replace what was detected, as when a rebuild must pass for its original."""
+    """Return the configured value, or else the detected one. A site may name Rocky as RedHat, say."""
     text = config.text(name) or str(found)
     return int(text) if isinstance(found, int) and text.isdecimal() else text

@@ -1,4 +1,4 @@
-"""Slots, claims and runs: what the startd knows."""
+"""The startd's records of slots, claims, runs and drains."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ class SlotKind(StrEnum):
 
 @attrs.define(eq=False)
 class Slot:
+    """A part of the machine's resources that one claim can have, or that dynamic slots are carved from."""
+
     name: str
     kind: SlotKind
     # A dynamic slot has its parent's numbers.
@@ -43,6 +45,8 @@ class Slot:
 
 @attrs.define(eq=False)
 class Claim:
+    """A schedd's right to run one submitter's jobs on a slot, one after another."""
+
     id: str
     match: str
     schedd: str
@@ -53,24 +57,26 @@ class Claim:
     rank: float = 0.0
     jobs: int = 0
     run: SlotRun | None = None
-    # The approved runs that the starter begins in turn, each as the one before it succeeds.
+    # The admitted runs that wait for the slot. The starter begins each when the one before it succeeds.
     prefetched: list[SlotRun] = attrs.Factory(list)
-    # Its schedd knows of all that had happened to it by this time.
+    # Its schedd has acknowledged every result up to this time.
     known_until: float = attrs.Factory(lambda claim: claim.granted_at, takes_self=True)
-    # Why it takes no further job, once that is so.
+    # Why it takes no further job. It is empty until the claim is recalled.
     recalled_because: str = ""
     preemption: Preemption | None = None
-    # What each StartRun tells the starter about the slot.
+    # The attributes of the slot that each StartRun carries: see `claim_snapshot`.
     snapshot: dict[str, Attribute] = attrs.Factory(dict)
     # The text of its jobs' .machine.ad, and when that was formatted.
     machine_ad: str = ""
     machine_ad_at: float = -math.inf
-    # Positions in the host's list of cores that no other claim has.
+    # Its own cores, as positions in the host's list of cores.
     cores: tuple[int, ...] = ()
 
 
 @attrs.define(eq=False)
 class Preemption:
+    """A match that waits until the claims that it preempts have ended."""
+
     match: Match
     request: dict[str, int]
     victims: list[Claim]
@@ -81,23 +87,25 @@ class Preemption:
 
 @attrs.define
 class Eviction:
+    """The decision to stop a run, with the time at which it is killed."""
+
     cause: StopCause
     reason: str
     kill_at: float
-    # The run is reported as lost, or as one to hold with this subcode, and not as merely stopped.
+    # These report the run as lost, or as held with this subcode, instead of as stopped.
     is_lost: bool = False
     hold_subcode: int | None = None
 
 
 @attrs.define
 class RunDecisions:
-    """What was decided about a run. It is saved, since the starter cannot tell a new startd."""
+    """What the startd has decided about a run. It is saved, because the starter does not know it."""
 
     frozen_by_user: bool = False
-    # Since when SUSPEND has had it frozen, and for how long before that.
+    # When the present suspension by SUSPEND began, and the total length of the earlier ones.
     suspended_at: float | None = None
     suspended_s: float = 0.0
-    # Why it has to leave when its retirement ends, whatever happens meanwhile.
+    # Why the run must leave when its retirement ends. This cannot be undone.
     retired_because: str = ""
     is_preempted: bool = False
     stop: Eviction | None = None
@@ -107,7 +115,7 @@ class RunDecisions:
         return self.frozen_by_user or self.suspended_at is not None
 
     def paused_s(self, now: float) -> float:
-        """How long SUSPEND has kept the job frozen in all."""
+        """Return the total time for which SUSPEND has frozen the job."""
         return self.suspended_s + (0.0 if self.suspended_at is None else now - self.suspended_at)
 
 
@@ -182,6 +190,8 @@ def ids_by_starter(runs: list[SlotRun]) -> dict[str, list[str]]:
 
 @attrs.define
 class Drain:
+    """A request that the machine take no more jobs. `pymaster pause` is a drain too."""
+
     id: str
     speed: DrainSpeed
     reason: str

@@ -1,4 +1,4 @@
-"""The configuration as the startd's core takes it: plain values, read once."""
+"""Reads the startd's configuration into the plain values that its core uses."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ POLICIES = {
 
 @attrs.frozen
 class RestSettings:
+    """The REST_* settings."""
+
     after_failures: int
     quick_failure_s: float
     below_free_disk_kib: int
@@ -46,10 +48,10 @@ class RestSettings:
 @attrs.frozen
 class Settings:
     layout: SlotLayout
-    # What the machine is, by attribute name.
+    # The attributes that describe the machine, such as OpSys and Arch.
     description: dict[str, Attribute]
     policies: dict[str, Attribute]
-    # By slot number: STARTD_ATTRS, and a START that is the slot's own.
+    # The attributes of STARTD_ATTRS, and the START of each slot that has its own, by slot number.
     slot_attributes: dict[int, dict[str, Attribute]]
     slot_starts: dict[int, Attribute]
     job_attributes: list[str]
@@ -94,7 +96,7 @@ def _rest_settings(config: Config) -> RestSettings:
 
 
 def _policy(config: Config, name: str) -> Attribute | None:
-    """A policy that is set to nothing takes its default."""
+    """Return the policy's expression, or its default if it is set to nothing."""
     policy = config.expression(name)
     if policy is None and (shipped := config.sources.shipped.get(name)):
         return config.convert(name, config.table.expand(shipped.text), values.expression)

@@ -1,4 +1,4 @@
-"""A slot's states and activities, and the one table of moves between them."""
+"""A slot's states and activities, and the one table of their transitions."""
 
 from enum import StrEnum, auto
 
@@ -14,7 +14,7 @@ class SlotState(StrEnum):
     RETIRING = "Claimed/Retiring"
     VACATING = "Preempting/Vacating"
     KILLING = "Preempting/Killing"
-    # Empty itself, on a draining machine that still has claims.
+    # This slot is empty, but another slot of the draining machine still has a claim.
     DRAINING = "Drained/Retiring"
     DRAINED = "Drained/Idle"
 
@@ -23,6 +23,8 @@ class SlotState(StrEnum):
 
 
 class Trigger(StrEnum):
+    """What can happen to a slot."""
+
     OWNER_ARRIVES = auto()
     OWNER_LEAVES = auto()
     DRAIN_BEGINS = auto()
@@ -77,7 +79,7 @@ TRANSITIONS: dict[SlotState, dict[Trigger, SlotState]] = {
     },
     SlotState.VACATING: {
         Trigger.KILL: SlotState.KILLING,
-        # The job succeeded before it heard of its eviction, and the next in line has the slot.
+        # The job succeeded before its eviction reached it, and a prefetched run has taken the slot.
         Trigger.JOB_ENDS: SlotState.CLAIMED,
         Trigger.RELEASE: SlotState.OWNER,
     },

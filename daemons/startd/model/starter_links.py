@@ -1,4 +1,4 @@
-"""A startd's starters: the one of a personal pool, or a system pool's one for each owner."""
+"""Tracks the startd's starters. A personal pool has one, and a system pool one for each job owner."""
 
 from __future__ import annotations
 
@@ -12,20 +12,23 @@ from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.startd.model.events import Context, KillStarter
 
-# A job can stop its own starter, which must not keep the machine from everyone else.
+# A new startd waits only this long for the starters, because a job can freeze its own starter.
 RECONNECT_WAIT_S = 10.0
 _SIGNATURE = "PybatchdSignature"
 _SIGNED_ATTRIBUTES = ("Name", "RemoteScheddName", "RemoteUser")
 
 
 class StarterLinks:
-    """An owner has its starter in its hands, so what one says counts only for that owner's runs."""
+    """Asks for starters, waits for them after a restart, and signs the runs that they get.
+
+    In a system pool a job's owner controls the starter, so its reports count only for that owner's runs.
+    """
 
     def __init__(self, context: Context, signing_key: bytes) -> None:
         self._context = context
         self._signing_key = signing_key
         self._wanted: frozenset[str] = frozenset()
-        # Those that were here before us, and have yet to say what they run.
+        # The starters that were running before this startd began, and have not yet listed their runs.
         self._awaited: set[str] = set() if context.is_system_pool else {self.name_for("")}
         self._reconnect_deadline: float | None = None if context.is_system_pool else math.inf
 
@@ -45,7 +48,7 @@ class StarterLinks:
         return ends is not None and (not self._awaited or self._context.is_due_else_set_timer(ends))
 
     def kill_unconnected(self) -> None:
-        """We are about to tell the schedds that their runs are gone, and to offer their slots again."""
+        """Kill the starters that did not reconnect, before their slots are offered to other jobs."""
         for name in sorted(self._awaited):
             self._context.warn("starter_killed", starter=name, reason="it did not say in time what it runs")
             self._context.effects.append(KillStarter(name))
@@ -61,7 +64,7 @@ class StarterLinks:
         self._want(frozenset({*names, *self._awaited}))
 
     def sign(self, start: StartRun, snapshot: ClassAd) -> None:
-        """Let a later startd see that we gave this run to this owner."""
+        """Sign the snapshot, so that a later startd can verify that this owner was given this run."""
         if self._context.is_system_pool:
             snapshot[_SIGNATURE] = self._signature_of(start, snapshot)
 

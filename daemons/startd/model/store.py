@@ -1,4 +1,4 @@
-"""The file through which a drain, and what was decided about runs, outlive the startd."""
+"""Reads and writes the files that outlive a startd: its saved state and its signing key."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def read_saved(path: Path) -> SavedState:
 
 
 def signing_key(path: Path) -> bytes:
-    """The secret with which this host's startds know each other's runs."""
+    """Return the key with which this host's startds sign runs, and create it if it is missing."""
     with contextlib.suppress(OSError):
         if key := path.read_bytes():
             return key
@@ -30,5 +30,5 @@ def signing_key(path: Path) -> bytes:
 
 
 def write_saved(path: Path, saved: SavedState, must_outlive_reboot: bool) -> None:
-    """Raises OSError."""
+    """Replace the file in one step. Raises OSError."""
     write_whole(path, attrs.asdict(saved), must_outlive_reboot)

@@ -1,4 +1,4 @@
-"""What commands ask of the startd: draining, pausing and vacating."""
+"""Serves the commands that drain, pause and vacate the machine."""
 
 from __future__ import annotations
 
@@ -34,11 +34,13 @@ _RETIRING = "is retiring: it runs on until its retirement time ends, and -fast k
 
 @attrs.define
 class AdminRequests:
+    """Serves `pydrain`, `pyvacate`, `pymaster pause` and `pymaster resume`."""
+
     _machine: Machine
     _enforcer: PolicyEnforcer
     _rests: Rests
     _context: Context
-    # Has every slot looked at again.
+    # Makes the core review every slot.
     _on_change: Callable[[], None]
     # The commands that are answered once the drain is on disk.
     awaiting_save: list[Peer] = attrs.Factory(list)
@@ -72,6 +74,7 @@ class AdminRequests:
             self.set_drain(None)
 
     def _drain_after(self, request: Message) -> Drain | None:
+        """Return the drain that is in force after the request, or raise UserError."""
         drain = self._machine.drain
         match request:
             case DrainMachine():
@@ -115,7 +118,7 @@ class AdminRequests:
             raise UserError(f"{self._machine.host} is not draining.", "There is nothing to cancel.")
 
     def _vacate(self, request: VacateSlots) -> list[str]:
-        """Return a line for each job that must leave."""
+        """Vacate the slots, and return a sentence about each job that must leave."""
         slots = {slot.name: slot for name in request.names or [""] for slot in self._slots_named(name)}
         report = []
         constraint = Expr(request.constraint or "true")

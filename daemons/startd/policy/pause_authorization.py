@@ -1,4 +1,4 @@
-"""The person at the desk, who may pause a system pool's machine without being its administrator."""
+"""Lets the PAUSE_USERS pause a system pool's machine without being its administrators."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pybatchd.daemons.runtime.net.link import Link
 
 
 def admit_to_pause(home: Home, config: Config, link: Link) -> bool:
-    """Whether it is a command of one of the PAUSE_USERS. The link then takes no other request."""
+    """Return whether the caller is one of the PAUSE_USERS. If so, limit its link to pause and resume."""
     peer = link.peer
     if peer.role is not Role.CLIENT or peer.host or peer.is_remote_user:
         return False

@@ -1,4 +1,4 @@
-"""Applies the owner's policy to a slot: who may stay, who pauses and who leaves."""
+"""Enforces the owner's policy: IS_OWNER, SUSPEND, CONTINUE, PREEMPT, retirement, WANT_HOLD and KILL."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from pybatchd.daemons.startd.slots.claim_table import Claims
 from pybatchd.daemons.startd.slots.machine import Machine
 from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
-# Keeps an infinite vacate time off the wire.
+# This bound keeps an infinite vacate time out of messages.
 _LONGEST_GRACE_S = 2.0**31
 _PREEMPTED = "the machine's PREEMPT policy is true"
 
 
 class PolicyEnforcer:
+    """Decides when a run is suspended, retired or evicted, and when a claim ends."""
+
     def __init__(self, machine: Machine, claims: Claims, policy: PolicyEvaluator, context: Context) -> None:
         self._machine = machine
         self._claims = claims
@@ -25,7 +27,7 @@ class PolicyEnforcer:
         self._context = context
 
     def review(self, slot: Slot) -> None:
-        """A review freezes or thaws a job once at most, so contradictory policies cannot spin."""
+        """Apply the policy to the slot. A job is frozen or thawed once at most, so policies cannot loop."""
         claim = slot.claim
         if claim is None:
             self._review_vacant(slot)
@@ -57,13 +59,13 @@ class PolicyEnforcer:
             self.release(claim, reason)
 
     def retire(self, run: SlotRun, reason: str) -> None:
-        """The job leaves when its retirement ends, whatever happens meanwhile."""
+        """Decide, for good, that the job leaves when its retirement ends."""
         run.decisions.retired_because = run.decisions.retired_because or reason
         self._claims.recall(run.claim, reason)
         self._save(run)
 
     def stop(self, run: SlotRun, stop: Eviction) -> None:
-        """A second stop can only bring the kill nearer."""
+        """Begin to stop the run. If it is already stopping, its kill can only be brought forward."""
         if earlier := run.decisions.stop:
             earlier.kill_at = min(earlier.kill_at, stop.kill_at)
         else:
@@ -86,7 +88,7 @@ class PolicyEnforcer:
             self.review(run.slot)
 
     def enforce(self, run: SlotRun) -> None:
-        """Tell the starter what was decided, again if need be, and show it in the slot's activity."""
+        """Send the run's decisions to its starter, and update the states of the run and its slot."""
         context, stop = self._context, run.decisions.stop
         if stop is None:
             run.change_state(RunEvent.FREEZES if run.decisions.frozen else RunEvent.THAWS)
@@ -116,6 +118,7 @@ class PolicyEnforcer:
             machine.change_state(slot, Trigger.OWNER_ARRIVES if is_owner else Trigger.OWNER_LEAVES)
 
     def _reason_to_close(self, claim: Claim) -> str:
+        """Return why the claim may take no further job, or an empty string."""
         context, settings = self._context, self._machine.settings
         if reason := self._machine.closed_because():
             return reason
@@ -132,6 +135,7 @@ class PolicyEnforcer:
         return ""
 
     def _review_running(self, run: SlotRun) -> None:
+        """Evaluate SUSPEND, PREEMPT and CONTINUE. As in HTCondor, WANT_SUSPEND shields a job from PREEMPT."""
         slot, decisions = run.slot, run.decisions
         if self._evict_without_retirement(run):
             return
@@ -163,6 +167,7 @@ class PolicyEnforcer:
             self.evict(run, reason, self._policy.vacate_time(run))
 
     def _evict_without_retirement(self, run: SlotRun) -> bool:
+        """Evict the run if the pool stops or a drain is not graceful, and return whether it was."""
         wind_down, drain = self._machine.wind_down, self._machine.drain
         if self._machine.is_evicting_all():
             grace_s = min(wind_down.grace_s, self._policy.vacate_time(run))
@@ -174,6 +179,7 @@ class PolicyEnforcer:
         return True
 
     def _reason_to_leave(self, run: SlotRun) -> str:
+        """Return why the run must leave after its retirement, or an empty string."""
         if run.decisions.retired_because:
             return run.decisions.retired_because
         if run.claim.preemption:
@@ -181,7 +187,7 @@ class PolicyEnforcer:
         return "the machine is draining" if self._machine.drain else ""
 
     def _evict_if_retired(self, run: SlotRun, reason: str) -> bool:
-        """Eviction begins early enough for the vacate time to end with the retirement."""
+        """Evict the run if its vacate time would end with its retirement, and return whether it was."""
         policy, is_preempted = self._policy, run.decisions.is_preempted
         is_gentle = not is_preempted or policy.is_true_for_job("WANT_VACATE", run.slot, run.job)
         grace_s = policy.vacate_time(run) if is_gentle else 0.0
@@ -209,6 +215,7 @@ class PolicyEnforcer:
         )
 
     def _review_vacating(self, run: SlotRun, stop: Eviction) -> None:
+        """Kill the run if its grace time is over, KILL is true, or a stop or a drain cannot wait."""
         wind_down, drain = self._machine.wind_down, self._machine.drain
         if self._machine.is_evicting_all() and self._kill_time(wind_down.grace_s) < stop.kill_at:
             self.evict(run, stop.reason, wind_down.grace_s)

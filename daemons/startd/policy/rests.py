@@ -1,7 +1,8 @@
-"""Resting a machine that fails jobs which do well elsewhere, or whose disk is full.
+"""Rests (quarantines) a machine whose disk is full, or that fails jobs which succeed elsewhere.
 
-Failures speak only for those who had them. One user's rest the machine for that user, two users' of one
-submit host for that host, and only those of different users on different hosts for everyone.
+A user could fake failures, so a rest covers only those whose jobs failed. One user's failures close the
+machine to that user. Failures of two users of one submit host close it to that host. Only failures of
+different users on different hosts close it to everyone.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _LONGEST_NAME = 256
 
 
 class Scope(NamedTuple):
-    """Whose jobs stay away. None is anyone."""
+    """The jobs that a rest keeps off the machine. A field that is None matches all."""
 
     schedd: str | None = None
     user: str | None = None
@@ -43,6 +44,8 @@ class Scope(NamedTuple):
 
 
 class Rest(NamedTuple):
+    """A rest that is in force."""
+
     scope: Scope
     reason: str
     ends_at: float
@@ -50,6 +53,8 @@ class Rest(NamedTuple):
 
 @attrs.define
 class _RestPeriod:
+    """The latest rest for one cause. A rest that follows soon after it lasts twice as long."""
+
     # How many rests came before this one, each soon after the last.
     repeats: int = 0
     ends_at: float = -math.inf
@@ -57,15 +62,17 @@ class _RestPeriod:
 
 @attrs.define
 class _FailureHistory:
-    """One user of one schedd, since that user's last success here."""
+    """The failures of one user of one schedd, since that user's last success here."""
 
-    # The job of each run that failed quickly, and the jobs that are known to do well elsewhere.
+    # The job id of each run that failed quickly, and those jobs that then succeeded elsewhere.
     failures: dict[str, str] = attrs.Factory(dict)
     confirmed: set[str] = attrs.Factory(set)
     rest: _RestPeriod = attrs.Factory(_RestPeriod)
 
 
 class Rests:
+    """Counts quick failures, and begins and ends the machine's rests."""
+
     def __init__(self, machine: Machine, claims: Claims, ads: Advertiser, context: Context) -> None:
         self._machine = machine
         self._claims = claims
@@ -77,12 +84,12 @@ class Rests:
         self._review_at = math.inf
 
     def reason_for(self, schedd: str, job: ClassAd) -> str:
-        """Why the job cannot start here now, or nothing."""
+        """Return why a rest keeps the job off this machine, or an empty string."""
         reasons = (rest.reason for rest in self._in_force if rest.scope.covers(schedd, job.string("User")))
-        return f"the machine rests: {reason}" if (reason := next(reasons, "")) else ""
+        return f"the machine is resting: {reason}" if (reason := next(reasons, "")) else ""
 
     def public_ad(self, slot: Slot) -> ClassAd:
-        """The slot's ad for the collector."""
+        """Return the slot's ad, with Requirements that exclude the jobs which a rest covers."""
         ad = self._machine.full_ad(slot)
         if rests := self._in_force:
             now = self._context.now
@@ -96,7 +103,10 @@ class Rests:
         return ad
 
     def note_end(self, run: SlotRun, ended: RunEnded) -> None:
-        """Before the schedd hears of it."""
+        """Count the run's result.
+
+        Call it before the result goes to the schedd, which may need a refund first.
+        """
         if run.end_report or run.decisions.stop:
             return
         if has_failed(ended, run.job):
@@ -125,7 +135,7 @@ class Rests:
             self._review()
 
     def check_disk(self) -> None:
-        """That rest ends as soon as there is room, since it may have been one job that filled the disk."""
+        """Rest while the disk is full. The rest ends once there is room, as one job may have filled it."""
         is_full = self._machine.measured.free_disk_kib < self._machine.settings.rest.below_free_disk_kib
         if is_full == self._is_in_force(self._disk):
             return
@@ -141,7 +151,7 @@ class Rests:
             self._review()
 
     def has_any(self) -> bool:
-        """Whether there is a rest, or a failure that counts towards one."""
+        """Return whether there is a rest, or a failure that counts towards one."""
         return bool(self._in_force) or any(self._histories.values())
 
     def end_all(self) -> None:
@@ -192,7 +202,7 @@ class Rests:
                 self._claims.recall(claim, reason)
 
     def _for_failures(self) -> list[Rest]:
-        """The latest to end come first. A wider rest lasts while both of its witnesses' rests do."""
+        """Return the rests for failures, latest end first. A wider rest lasts while two users' rests do."""
         resting = [
             (history.rest.ends_at, schedd, user)
             for schedd, users in self._histories.items()

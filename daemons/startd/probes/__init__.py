@@ -1,0 +1,1 @@
+"""Runs the programs that add attributes to the slots' ads. Only the shell uses them."""

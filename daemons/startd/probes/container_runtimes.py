@@ -1,4 +1,4 @@
-"""Finding out which container runtimes work here, by having each run a container."""
+"""Finds out which container runtimes work here, by having each run a container."""
 
 from __future__ import annotations
 
@@ -25,18 +25,20 @@ from pybatchd.daemons.runtime.container_runtimes import (
 )
 from pybatchd.daemons.startd.model.events import Probed
 
-# In lower case, unlike the names of STARTD_CRON's probes.
+# The name is in lower case, so that it cannot collide with a STARTD_CRON job's.
 _PROBE_NAME = "containers"
 # A runtime that does not work may only be starting, as Docker is after a boot.
 _RETRY_PAUSES_S = (30, 120, 600)
 _TIMEOUT_S = 30
 _MOST_PROBLEM_CHARACTERS = 300
-# The trial's image is an empty folder with these mounted in it.
+# The test image is an empty folder with these mounted in it.
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/lib", "/lib64")
 log = structlog.get_logger()
 
 
 class RuntimeProbes:
+    """Tests the runtimes after each change of configuration, and posts the slot attributes that result."""
+
     def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None]) -> None:
         self._nursery = nursery
         self._post = post
@@ -67,7 +69,7 @@ class RuntimeProbes:
 
 
 async def _try_each(runtimes: list[Runtime], working: dict[str, list[str]], config: Config) -> list[str]:
-    """Adds to `working` the options with which each works, and returns why the others do not."""
+    """Test each runtime, and add those that work to `working`. Return the problems of the others."""
     problems = []
     for runtime in runtimes:
         if runtime.name in working:
@@ -89,7 +91,7 @@ def _attributes(working: dict[str, list[str]], problems: list[str]) -> dict[str,
 
 
 async def _find_options(runtime: Runtime, config: Config) -> list[str]:
-    """Raises OSError if it works with none."""
+    """Return the options with which the runtime works. Raises OSError if there are none."""
     if runtime.name == DOCKER:
         # Docker runs only images that it has stored, so an answer from its daemon has to do.
         socket = config.text("DOCKER_SOCKET") or ""
@@ -126,8 +128,8 @@ async def _run_container(runtime: Runtime, options: list[str]) -> None:
 
 
 async def _run(command: list[str]) -> None:
-    """Raises OSError with the last line that the command printed."""
-    # Not a pipe, which a helper that the runtime leaves behind could hold open.
+    """Run the command. If it fails, raise OSError with the last line that it printed."""
+    # The output goes to a file, because a helper that the runtime leaves behind could hold a pipe open.
     with tempfile.TemporaryFile() as output:
         with trio.move_on_after(_TIMEOUT_S) as timeout:
             result = await trio.run_process(

@@ -1,4 +1,4 @@
-"""STARTD_CRON: runs the owner's programs, and hands on the attributes that they print."""
+"""Runs the programs of STARTD_CRON (the probes), and posts the attributes that they print."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 def parse_output(output: bytes, prefix: str) -> dict[str, Attribute]:
-    """A line that starts with a dash ends an ad. All ads go to every slot."""
+    """Return the attributes of all ads in the output. A line that starts with a dash ends an ad."""
     text = re.sub(r"(?m)^[ \t]*-.*$", "", textfile.decode(output))
     return {prefix + name: value for ad in parse_long(text, "output") for name, value in ad.items()}
 
@@ -41,7 +41,10 @@ class _Task:
 
 
 class Probes:
-    """A probe that fails leaves its last attributes in place, and is logged when its problem changes."""
+    """Runs each probe repeatedly.
+
+    One that fails keeps its last attributes, and each new problem is logged.
+    """
 
     def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None], home: Home) -> None:
         kill_orphan_probes(home)
@@ -95,7 +98,7 @@ class Probes:
 
 
 async def _run(probe: Probe, publish: _Publish, mark: dict[str, str]) -> str:
-    """Returns what went wrong, if anything did."""
+    """Run the probe once, and return what went wrong or an empty string."""
     try:
         with trio.fail_after(probe.timeout_s) as limit:
             process = await start_probe(probe.command, probe.cwd, {**os.environ, **probe.environment, **mark})
@@ -119,7 +122,7 @@ async def _run(probe: Probe, publish: _Publish, mark: dict[str, str]) -> str:
 
 
 async def _read(process: trio.Process, probe: Probe, publish: _Publish, limit: trio.CancelScope) -> bytes:
-    """A continuous probe's ads count as they come, and each renews its limits. Returns what is left."""
+    """Return the probe's unpublished output. A continuous probe's ads are published as they come."""
     assert process.stdout
     output = b""
     async with process.stdout as pipe:

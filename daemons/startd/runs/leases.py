@@ -1,4 +1,7 @@
-"""Passing on the renewals of leases, and counting each too, since a job can stop its own starter."""
+"""Forwards lease renewals between starters and schedds, and evicts a run whose lease expires.
+
+The starter enforces each lease too, but a job can freeze its own starter.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,14 @@ from pybatchd.daemons.startd.model.events import Context, KillStarter
 from pybatchd.daemons.startd.model.records import Eviction, SlotRun, ids_by_starter
 from pybatchd.daemons.startd.policy.policy_enforcement import PolicyEnforcer
 
-# How long past its lease a system pool's run may live before its starter is taken for disobedient.
+# In a system pool, a starter whose run outlives its lease by this long is killed.
 OVERSTAY_S = 15.0
 
 
 @attrs.define
 class Leases:
+    """The startd's own count of each run's lease."""
+
     _runs: Mapping[str, SlotRun]
     _enforcer: PolicyEnforcer
     _context: Context
@@ -42,6 +47,7 @@ class Leases:
             self._context.tell_starter(starter, LeasesRenewed(answer.sent_at, run_ids))
 
     def check(self, run: SlotRun) -> None:
+        """Evict the run if its lease has expired, and otherwise set the timer for that."""
         if run.has_slot and self._context.is_due_else_set_timer(run.lease_ends_at):
             now, stop = self._context.now.steady, run.decisions.stop
             if stop is None or stop.kill_at > now:

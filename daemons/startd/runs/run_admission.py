@@ -1,4 +1,4 @@
-"""Approving each run that a schedd sends, for its claim's slot or for the line behind it."""
+"""Admits or refuses each run that a schedd sends, to start at once or to be prefetched."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _MACHINE_AD_LIFE_S = 5.0
 
 @attrs.define
 class RunAdmission:
+    """Checks a run against its claim, its slot's size and START, and sends it to its starter."""
+
     _machine: Machine
     _claims: Claims
     _enforcer: PolicyEnforcer
@@ -78,7 +80,7 @@ class RunAdmission:
         self._context.tell_schedd(schedd, RunEnded(start.run, outcome, self._context.now.wall, reason=reason))
 
     def _ad_without_job(self, claim: Claim) -> ClassAd:
-        """It must not show the running job's MemoryUsage, which the next job's RequestMemory may read."""
+        """Return the slot's ad without the running job, whose MemoryUsage the next job must not see."""
         ad = self._machine.full_ad(claim.slot)
         if claim.run:
             slot_ads.clear_run(ad, claim.run)
@@ -99,7 +101,8 @@ class RunAdmission:
         self._starters.sign(start, snapshot)
         run = self._runs.add(start, claim, context.now.steady)
         start.slot, start.schedd_address = snapshot, context.schedds[claim.schedd].dialled
-        # The order may have been long on its way, but it answers news of ours.
+        # The order may have been delayed, so its lease cannot count from now. It counts from the latest event
+        # on this claim that the schedd had heard of when it sent the order.
         start.lease_from = claim.known_until if order.after else claim.idle_since
         if claim.run:
             start.after = (claim.prefetched[-1] if claim.prefetched else claim.run).id

@@ -1,4 +1,4 @@
-"""Follows each run: passes orders to its starter and reports to its schedd, and keeps its slot in step."""
+"""Follows each run: forwards orders to its starter and reports to its schedd, and updates its slot."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ from pybatchd.daemons.startd.slots.machine import Machine
 from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
 STARTER_WAIT_S = 60.0
-# How long a host that is stopping tries to tell another of an eviction.
+# A host that is stopping tries for this long to report an eviction to another host's schedd.
 _EVICTION_REPORT_WAIT_S = 3.0
 _UNWANTED = "its schedd does not want it"
 
 
 class RunTracker:
-    """Every run that its schedd has not told us to forget."""
+    """Holds every run until it has ended and its schedd has told the startd to forget it."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class RunTracker:
             self._starters.ask_for(run.starter)
 
     def finish_step(self) -> None:
-        """Give up waiting where it is in vain: for a starter to come up, or for a schedd's last word."""
+        """End the runs whose starter did not come up, and drop evicted runs when the pool stops."""
         context = self._context
         for run in [self.by_id[run_id] for run_id in self._unsent]:
             if stop := run.decisions.stop:
@@ -92,15 +92,16 @@ class RunTracker:
             self._drop([run for run in self.by_id.values() if self._can_drop_unreported(run)])
 
     def _can_drop_unreported(self, run: SlotRun) -> bool:
-        """A schedd that never hears of an eviction starts the job again all the same, after its lease."""
+        """Return whether the result can be lost. A schedd requeues an evicted job after its lease anyway."""
         if run.end_report is None or run.end_report.outcome in (RunOutcome.EXITED, RunOutcome.FAILED):
             return False
-        # The master brings back a schedd of this host.
+        # A schedd on this host is worth waiting for, because the master restarts it.
         return run.schedd != self._machine.host and self._context.is_due_else_set_timer(
             run.ended_at + _EVICTION_REPORT_WAIT_S
         )
 
     def hold_unsent(self, starter: str, reason: str) -> None:
+        """Put on hold the jobs that wait for a starter which cannot be launched."""
         code = HoldCode.FAILED_TO_CREATE_PROCESS.value
         for run in [self.by_id[run_id] for run_id in self._unsent]:
             if run.starter == starter:
@@ -140,7 +141,7 @@ class RunTracker:
             self._enforcer.stop(run, Eviction(order.cause, order.reason, self._context.now.steady + grace_s))
             self._enforcer.review(run.slot)
         elif run and run.is_prefetched:
-            # It may just have begun. Then we hear of that soon, and stop it properly.
+            # The starter may already have begun it. `_leave_slot` then stops it with this order.
             run.stop_order = order
             run.change_state(RunEvent.TOLD_TO_STOP)
             self._context.tell_starter(run.starter, WithdrawRun(run.id))
@@ -177,7 +178,7 @@ class RunTracker:
                 if report:
                     context.tell_schedd(schedd, report)
         if runs:
-            # The starter's last renewal may have found no schedd. We share its clock.
+            # The starter's last renewal may have been lost. The startd has the same clock, so it can ask.
             context.tell_schedd(schedd, RenewLeases(context.now.steady, [run.id for run in runs]))
 
     def _started(self, run: SlotRun, report: RunStarted) -> None:
@@ -202,9 +203,9 @@ class RunTracker:
         run.job = ClassAd(usage, run.job.parent or run.job)
         self._ads.active(slot)
         if report.frozen and not run.has_decisions:
-            # An earlier startd froze it and could not save why, so nothing else would ever thaw it.
+            # An earlier startd froze it but could not save that decision, so nothing else would thaw it.
             self._enforcer.enforce(run)
-        # The echo of a freeze or thaw is no news. Reviewing it would let SUSPEND and CONTINUE spin.
+        # A report that confirms a freeze or thaw causes no review, or SUSPEND and CONTINUE could loop.
         if was == (report.frozen, report.freezes):
             self._enforcer.review(slot)
 
@@ -227,7 +228,7 @@ class RunTracker:
         self._context.tell_schedd(run.schedd, run.end_report)
 
     def reconcile(self, starter: str, listing: RunsHere, saved: dict[str, RunDecisions]) -> None:
-        """Agree with a starter that has just connected: it knows which runs exist."""
+        """Match our runs to the list of a starter that has just connected. End the missing, adopt the new."""
         here = set(listing.runs)
         for run in list(self.by_id.values()):
             if run.starter != starter or run.id in here:
@@ -265,6 +266,7 @@ class RunTracker:
     def _adopt(
         self, start: StartRun, snapshot: ClassAd, decisions: RunDecisions | None, has_ended: bool
     ) -> None:
+        """Take over a run from an earlier startd, and rebuild its claim if the run is still alive."""
         claim = claim_snapshot.rebuild_claim(start.claim, snapshot, self._context.now)
         run = self.add(start, claim, claim_snapshot.began_at(snapshot))
         if decisions:
@@ -303,7 +305,7 @@ class RunTracker:
         self.leases.check(run)
 
     def _leave_slot(self, run: SlotRun) -> None:
-        """The starter has already begun the next in line, if there is one."""
+        """Give the slot to the next prefetched run, which the starter has already begun, or free it."""
         claim = run.claim
         claim.run = None
         claim.idle_since = self._context.now.steady
@@ -335,7 +337,7 @@ class RunTracker:
 
 
 def _as_decided(report: RunEnded, stop: Eviction | None) -> RunEnded:
-    """The starter knows only that the run was stopped, and not what the schedd should make of that."""
+    """Return the report of a stopped run as lost or as held, if the eviction says so."""
     if stop is None or report.outcome is not RunOutcome.STOPPED:
         return report
     if stop.is_lost:

@@ -17,6 +17,8 @@ _REFRESHES_IN_A_LIFETIME = 4
 
 
 class Advertiser:
+    """Collects the slots whose ads have changed, and sends those ads at the end of a step."""
+
     def __init__(self, context: Context, refresh_interval_s: float) -> None:
         self._context = context
         self._refresh_interval_s = refresh_interval_s
@@ -29,13 +31,15 @@ class Advertiser:
         self.wake_at = math.inf
 
     def changed(self, slot: Slot) -> None:
+        """Send the slot's ad at the end of this step."""
         self._changed[slot.name] = None
 
     def active(self, slot: Slot) -> None:
+        """Send the slot's ad within ACTIVITY_INTERVAL_S."""
         self._active[slot.name] = None
 
     def answer(self, answer: MatchAnswer) -> None:
-        """Sent after the ads that show its outcome."""
+        """Queue an answer to a match. It is sent after the ads that show its outcome."""
         self._answers.append(answer)
 
     def resend_all(self) -> None:
@@ -47,7 +51,7 @@ class Advertiser:
             self.resend_all()
 
     def flush(self, slots: Mapping[str, Slot] | None, snapshot: Callable[[Slot], ClassAd]) -> None:
-        """`slots` is None while it is not known which of them are free."""
+        """Send the ads that are due, and the answers. `slots` is None until the startd knows its runs."""
         context, now = self._context, self._context.now.steady
         self.wake_at = math.inf
         if slots is not None and context.collector:

@@ -1,4 +1,7 @@
-"""The slot ad in a StartRun. The starter keeps it, and a new startd rebuilds the claim from it."""
+"""The snapshot of a claim and its slot that each StartRun carries.
+
+The starter keeps it, and a new startd rebuilds the claim from it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from pybatchd.daemons.startd.slots import slot_ads
 
 
 def of_claim(claim: Claim, host: str) -> dict[str, Attribute]:
-    """The part that is the same for all runs of the claim."""
+    """Return the part of the snapshot that is the same for all runs of the claim."""
     snapshot = {
         **slot_ads.identity_attributes(claim.slot),
         **slot_ads.claim_attributes(claim),

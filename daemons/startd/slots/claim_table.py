@@ -1,4 +1,4 @@
-"""The claims on this machine: opening and ending them."""
+"""Opens, recalls and closes the claims on this machine."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from pybatchd.daemons.startd.slots.machine import Machine
 
 
 class Claims:
+    """The open claims, by id."""
+
     def __init__(self, machine: Machine, ads: Advertiser, context: Context) -> None:
         self.by_id: dict[str, Claim] = {}
         self._machine = machine
@@ -30,7 +32,7 @@ class Claims:
         claim.snapshot = claim_snapshot.of_claim(claim, self._machine.host)
 
     def recall(self, claim: Claim, reason: str) -> None:
-        """Let it finish its present job, or its first, and no more."""
+        """Let the claim finish its present job, or run its first, and then end."""
         if not claim.recalled_because:
             claim.recalled_because = reason
             self._ads.changed(claim.slot)

@@ -1,4 +1,4 @@
-"""Tells the load that jobs cause from the owner's."""
+"""Splits the machine's load average between its jobs and its owner."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from pybatchd.daemons.startd.model.slot_states import SlotState
 from pybatchd.daemons.startd.slots.machine import Machine
 from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
-# That of the system's own average, so that the two can be subtracted.
+# This equals the time constant of the system's load average, so that the two can be subtracted.
 _TIME_CONSTANT_S = 60.0
 _SHORTEST_SAMPLE_S = 0.5
 
 
 class LoadMeter:
+    """Computes each slot's LoadAvg, CondorLoadAvg and CpuBusyTime."""
+
     def __init__(self, machine: Machine, policy: PolicyEvaluator, context: Context) -> None:
         self._machine = machine
         self._policy = policy
@@ -31,7 +33,7 @@ class LoadMeter:
         if now - since >= _SHORTEST_SAMPLE_S:
             run.cpu.rate = max(cpu_s - run.cpu.total_s, 0.0) / (now - since)
             if run.cpu.read_at is None and since < self._averaged_at - _TIME_CONSTANT_S:
-                # A run taken over from an earlier startd: its past is no present load.
+                # The run was adopted from an earlier startd, and its past CPU time is not present load.
                 run.cpu.counted_s = max(cpu_s - run.cpu.rate * _TIME_CONSTANT_S, 0.0)
             run.cpu.total_s, run.cpu.read_at = cpu_s, now
 
@@ -64,7 +66,7 @@ class LoadMeter:
             slot.ad["CpuBusyTime"] = 0 if slot.cpu_busy_since is None else int(now - slot.cpu_busy_since)
 
     def _owner_shares(self) -> dict[str, float]:
-        """The owner's load fills the CPUs of free slots first, so that it disturbs as few jobs as it can."""
+        """Return each slot's share of the owner's load. Free slots take it first, to spare running jobs."""
         machine = self._machine
         left = max(machine.measured.load_average - machine.jobs_load, 0.0)
         slots = sorted((s for s in machine.slots.values() if s.kind is not SlotKind.DYNAMIC), key=_load_order)
@@ -80,7 +82,7 @@ def _load_order(slot: Slot) -> tuple[bool, bool]:
 
 
 def _uncounted_cpu(run: SlotRun, now: float) -> float:
-    """Between two updates a job is taken to go on as before."""
+    """Return the run's CPU time since the last call. Between updates its rate is taken as constant."""
     estimate_s = run.cpu.total_s
     if run.cpu.read_at is not None and not run.decisions.frozen:
         estimate_s += run.cpu.rate * (now - run.cpu.read_at)

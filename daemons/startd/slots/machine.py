@@ -1,4 +1,4 @@
-"""The machine's slots: laying them context, carving and removing dynamic ones, and keeping their ads true."""
+"""Lays out the machine's slots, carves and removes dynamic ones, and keeps their ads up to date."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _DEFAULTS: dict[str, Attribute] = {
 
 
 class Machine:
+    """The slots, and the state that concerns them all: settings, measurements, drain and wind-down."""
+
     def __init__(
         self,
         host: str,
@@ -41,7 +43,7 @@ class Machine:
         self.slots: dict[str, Slot] = {}
         self.drain: Drain | None = None
         self.wind_down = WindDownChanged(WindDown.NO, 0.0)
-        # Some claimed slot has no place in the configured layout.
+        # True while a claimed slot does not fit the configured layout, which therefore has to wait.
         self.awaits_layout = False
         self.probed: dict[str, dict[str, Attribute]] = {}
         self.jobs_load = 0.0
@@ -50,11 +52,11 @@ class Machine:
         self._context = context
         self._disk_kib = 0
         self._started_at = int(context.now.wall)
-        # The parent of each slot's ad, by slot number: all that does not depend on its claim.
+        # The parent of each slot's ad, by slot number. It holds all that does not depend on the claim.
         self._base_ads: dict[int, ClassAd] = {}
 
     def closed_because(self) -> str:
-        """Why no slot starts a job now, or nothing."""
+        """Return why no slot may start a job now, or an empty string."""
         if self.wind_down.wind_down is WindDown.SLEEP:
             return "the machine is going to sleep"
         if self.wind_down.wind_down is not WindDown.NO:
@@ -69,7 +71,7 @@ class Machine:
         return self.wind_down.wind_down in (WindDown.EVICT, WindDown.SLEEP)
 
     def desktop_problem(self) -> str:
-        """Why a person may be at the desk unseen. Empty if a probe supplies KeyboardIdle."""
+        """Return why the desktop's input cannot be observed, unless a probe supplies KeyboardIdle."""
         problem = self.measured.desktop_problem
         if problem and any(name.lower() == "keyboardidle" for each in self.probed.values() for name in each):
             return ""
@@ -82,7 +84,7 @@ class Machine:
         return [slot for slot in self.slots.values() if slot.parent == parent.name]
 
     def named(self, name: str) -> list[Slot]:
-        """All slots for the host's name, and a slot with its dynamic slots for its own."""
+        """Return all slots if the name is the host's, or else the named slot with its dynamic slots."""
         slot_name, at, host = name.lower().rpartition("@")
         if host not in (self.host.lower(), self.host.lower().partition(".")[0], "localhost"):
             return []
@@ -90,6 +92,7 @@ class Machine:
         return [slot for slot in self.slots.values() if not at or wanted in (slot.name, slot.parent)]
 
     def change_state(self, slot: Slot, trigger: Trigger) -> None:
+        """Apply the trigger to the slot's state, and show the new state in its ad."""
         old, new = slot.state, TRANSITIONS[slot.state][trigger]
         slot.state, ad, now = new, slot.ad, int(self._context.now.wall)
         if new.state_name != old.state_name:
@@ -108,7 +111,10 @@ class Machine:
             self._ads.changed(slot)
 
     def apply_layout(self) -> bool:
-        """Take up the configured layout, unless a claimed slot has no place in it."""
+        """Apply the configured layout, unless a claimed slot does not fit it.
+
+        Return whether it was applied.
+        """
         layout = self.settings.layout
         disk_kib = self._offered_disk()
         planned = {}
@@ -145,6 +151,7 @@ class Machine:
         self._show_size(slot)
 
     def carve(self, parent: Slot, request: dict[str, int], job: ClassAd) -> Slot:
+        """Make a dynamic slot of the requested size out of a partitionable one."""
         size = {name: _rounded_up(name, amount, parent) for name, amount in request.items()}
         siblings = self.children(parent)
         assigned = {}
@@ -198,7 +205,7 @@ class Machine:
             slot.ad.parent = self._base_ads[slot.number]
 
     def full_ad(self, slot: Slot) -> ClassAd:
-        """The slot's ad as others see it."""
+        """Return a flat copy of the slot's ad, with the Requirements that the negotiator and schedds see."""
         ad = ClassAd(slot.ad.flat())
         claim = slot.claim
         ad["Requirements"] = False if self.closed_because() or slot.state is SlotState.OWNER else _START
@@ -209,7 +216,7 @@ class Machine:
         return ad
 
     def gpus_left_by(self, children: list[Slot], slot: Slot) -> Expr:
-        """The slot's AvailableGPUs, if it has those dynamic slots."""
+        """Return the AvailableGPUs that the slot would have with these dynamic slots."""
         ads = self.settings.layout.gpus
         free = [ads.get(name) or f"[Id = {quote(name)}]" for name in _free_members(slot, children, GPUS)]
         return Expr(f"{{{', '.join(free)}}}")
@@ -252,7 +259,7 @@ class Machine:
             "ClockDay": measured.clock_day,
             "TotalLoadAvg": round(measured.load_average, 2),
             "TotalCondorLoadAvg": round(self.jobs_load, 2),
-            # For a slot that is newer than the last measurement.
+            # These serve a slot that was made after the last measurement.
             "LoadAvg": round(max(measured.load_average - self.jobs_load, 0.0), 2),
             "CondorLoadAvg": 0.0,
             "CpuBusyTime": 0,
@@ -261,7 +268,7 @@ class Machine:
 
     def _fixed_attributes(self) -> dict[str, Attribute]:
         totals = {**self.settings.layout.totals, "Disk": self._disk_kib}
-        facts: dict[str, Attribute] = {
+        attributes: dict[str, Attribute] = {
             "MyType": "Machine",
             "Machine": self.host,
             "StartdName": self.host,
@@ -275,16 +282,17 @@ class Machine:
             "TotalCpus": float(totals["Cpus"]),
         }
         if problem := self.desktop_problem():
-            facts["DesktopProblem"] = problem
+            attributes["DesktopProblem"] = problem
         if drain := self.drain:
-            facts["DrainingRequestId"] = drain.id
-            facts["DrainReason"] = drain.reason
-            facts["LastDrainStartTime"] = drain.began_at
-        return facts
+            attributes["DrainingRequestId"] = drain.id
+            attributes["DrainReason"] = drain.reason
+            attributes["DrainIsPause"] = drain.is_pause
+            attributes["LastDrainStartTime"] = drain.began_at
+        return attributes
 
 
 def _rounded_up(name: str, amount: int, parent: Slot) -> int:
-    """Never so far that fewer such jobs fit the parent than their requests allow."""
+    """Round a request up, but never so far that fewer such jobs would fit the parent."""
     step = _ROUNDING_STEPS.get(name)
     if step is None:
         return amount
@@ -303,6 +311,6 @@ def _has_place(slot: Slot, planned: dict[str, Slot]) -> bool:
     if place is None or (place.kind is SlotKind.PARTITIONABLE) != (slot.kind is SlotKind.DYNAMIC):
         return False
     if slot.kind is SlotKind.DYNAMIC:
-        # A device that has moved to another slot, or changed its name, could be lent again.
+        # A device that has moved to another slot, or changed its name, could be assigned twice.
         return all(set(ids) <= set(place.assigned.get(name, ())) for name, ids in slot.assigned.items())
     return place.assigned == slot.assigned and place.size | {"Disk": 0} == slot.size | {"Disk": 0}

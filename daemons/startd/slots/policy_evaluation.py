@@ -12,7 +12,7 @@ from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Slot, SlotRun
 from pybatchd.daemons.startd.model.settings import POLICIES
 
-# Jobs can word a fault in ever new ways.
+# The text of a fault can depend on the job, so the number that are logged needs a limit.
 _MOST_FAULTS_OF_A_POLICY = 10
 # A timer fires this long after its second begins, so that time() has surely reached that second.
 _TIMER_MARGIN_S = 0.01
@@ -20,7 +20,7 @@ _KEYS = {name: attribute.lower() for name, attribute in POLICIES.items()}
 
 
 class PolicyEvaluator:
-    """Policies go by their names in the configuration, and are read from the slot's ad."""
+    """Evaluates a policy, which is named as in the configuration and read from the slot's ad."""
 
     def __init__(self, context: Context, polling_interval_s: float) -> None:
         self.polling_interval_s = polling_interval_s
@@ -29,7 +29,7 @@ class PolicyEvaluator:
         self._budgets = EvalBudgets()
 
     def budget_for(self, schedd: str, job: ClassAd) -> EvalBudget:
-        """The job's owner pays for costly expressions. A schedd cannot spend that of another's user."""
+        """Return the evaluation budget of the job's owner. Each schedd's users have budgets of their own."""
         return self._budgets.of(f"{schedd}/{job.get('User')}", self._context.now.steady)
 
     def forget_faults(self) -> None:
@@ -40,7 +40,10 @@ class PolicyEvaluator:
         return policy if isinstance(policy, bool) else self._decide(name, slot, job, "false").yes
 
     def is_true_for_job(self, name: str, slot: Slot, job: ClassAd) -> bool:
-        """For the policies that have a _VANILLA form. If the answer is no, it is asked again in time."""
+        """Evaluate a policy that has a _VANILLA form.
+
+        If it is false, set the timer for when it turns true.
+        """
         variant = name + "_VANILLA"
         if slot.ad.find(_KEYS[variant]) is not None and job.integer("JobUniverse") == Universe.VANILLA:
             name = name if self._decide(variant, slot, job, name).fault else variant
@@ -73,7 +76,7 @@ class PolicyEvaluator:
         return 0.0
 
     def check_start(self, slot: Slot) -> None:
-        """With no job the slot stays willing, yet a START that no job can meet deserves its line."""
+        """Log a START that cannot be evaluated without a job. The slot stays available all the same."""
         start = slot.ad["Start"]
         fault = decide(start, slot.ad, None, self._context.now.wall).fault
         if fault and self._is_new("START", fault):
@@ -85,14 +88,17 @@ class PolicyEvaluator:
                 )
 
     def retirement_ends_at(self, run: SlotRun) -> float:
-        """Retirement counts all of the job's run time but its suspensions. The job can only shorten it."""
+        """Return when the run's retirement ends.
+
+        Suspensions do not count, and the job can only shorten it.
+        """
         now = self._context.now
         allowed_s = self.number("MAXJOBRETIREMENTTIME", run.slot, run.job)
         asked_s = run.job.number("MaxJobRetirementTime", allowed_s, target=run.slot.ad, now=now.wall)
         return run.began_at + run.decisions.paused_s(now.steady) + min(allowed_s, asked_s)
 
     def vacate_time(self, run: SlotRun) -> float:
-        """The job may ask for less than the machine grants, or for more out of its retirement."""
+        """Return the run's grace time. A job may ask for less, or for more out of its retirement time."""
         now = self._context.now
         name = next((name for name in ("JobMaxVacateTime", "KillSigTimeout") if name in run.job), None)
         if name is None:

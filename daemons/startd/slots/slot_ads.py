@@ -29,12 +29,12 @@ _RESERVED = frozenset(
 
 
 def without_reserved(attributes: Mapping[str, Attribute]) -> dict[str, Attribute]:
-    """Settings, probes and jobs may add to a slot's ad, but not change what it is or how it is claimed."""
+    """Drop the attributes that identify a slot or its claim, which settings and probes may not set."""
     return {name: value for name, value in attributes.items() if name.lower() not in _RESERVED}
 
 
 def identity_attributes(slot: Slot) -> dict[str, Attribute]:
-    """Its name and resources."""
+    """Return the attributes that give the slot's name and resources."""
     attributes: dict[str, Attribute] = {
         "Name": slot.name,
         "SlotID": slot.number,
@@ -53,7 +53,7 @@ def identity_attributes(slot: Slot) -> dict[str, Attribute]:
 
 
 def child_lists(children: list[Slot]) -> dict[str, Attribute]:
-    """A partitionable slot's summary of its dynamic slots, each list in the same order."""
+    """Return a partitionable slot's lists of its dynamic slots' attributes, all in the same order."""
     claimed = [child for child in children if child.claim]
     return {
         f"Child{name}": Expr("{" + ", ".join(unparse(child.ad[name]) for child in claimed) + "}")
