@@ -22,7 +22,8 @@ from pybatchd.common.pool.security.membership import Membership, SecurityPaths, 
 from pybatchd.common.pool.security.storage import create_security_folder, save_membership, save_secret
 from pybatchd.common.pool.security.tls import new_context
 from pybatchd.common.pool.security.tokens import JoinToken, pin_of
-from pybatchd.common.protocol.frames import Fields
+from pybatchd.common.protocol.messages.collector import QueryAds
+from pybatchd.common.protocol.messages.members import Join, Joined, ShowAuthority
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts import pool_control
 from pybatchd.hosts.take_handout import try_handout
@@ -102,21 +103,20 @@ def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
     authority, addresses = _find_pool(token)
     with call("collector", addresses[:1], new_context(authority), _TIMEOUT_S, {}) as registrar:
         joined = registrar.ask(
-            "Join",
-            secret=token.secret,
-            request=certificates.signing_request(key),
-            earlier_request=_earlier_request(security_paths) if is_same_pool else "",
-            name=name or load_config(home.path).text("FULL_HOSTNAME") or "localhost",
+            Join(
+                secret=token.secret,
+                request=certificates.signing_request(key),
+                earlier_request=_earlier_request(security_paths) if is_same_pool else "",
+                name=name or load_config(home.path).text("FULL_HOSTNAME") or "localhost",
+            )
         )
-    if not joined["keeps_key"]:
+    if not joined.keeps_key:
         save_secret(security_paths.key, key)
     if not is_same_pool:
         security_paths.revoked.unlink(missing_ok=True)
         (home.path / HANDOUT_FILE).unlink(missing_ok=True)
-    save_secret(security_paths.certificate, joined["certificate"])
-    membership = Membership(
-        joined["name"], HostRole(joined["host_role"]), authority, joined["central_name"], addresses
-    )
+    save_secret(security_paths.certificate, joined.certificate)
+    membership = Membership(joined.name, joined.host_role, authority, joined.central_name, addresses)
     _configure(home, security_paths, joined)
     save_membership(home, membership)
     return membership
@@ -131,10 +131,10 @@ def wait_until_listed(home: Home, membership: Membership) -> None:
         with connect(home, "collector") as collector:
             cursor = ""
             while time.monotonic() < deadline:
-                page = collector.ask("QueryAds", constraint=constraint, projection=["Name"], cursor=cursor)
-                if page["ads"]:
+                page = collector.ask(QueryAds(constraint=constraint, projection=["Name"], cursor=cursor))
+                if page.ads:
                     return
-                cursor = page["next"] or ""
+                cursor = page.next or ""
                 time.sleep(0.05)
     except UserError as error:
         trouble = error
@@ -147,11 +147,11 @@ def _find_pool(token: JoinToken) -> tuple[str, list[Address]]:
     for address in token.addresses:
         try:
             with call("collector", [address], new_context(None), _TIMEOUT_S, {}) as stranger:
-                authority = stranger.ask("ShowAuthority").get("certificate")
+                authority = stranger.ask(ShowAuthority()).certificate
         except UserError as error:
             failures.append(error)
             continue
-        if isinstance(authority, str) and pin_of(authority) == token.pin:
+        if pin_of(authority) == token.pin:
             return authority, [address, *(each for each in token.addresses if each != address)]
         problem = f"the pool at {address} is not the one that made this token."
         failures.append(UserError(problem, "The token was not sent. Ask for a new one."))
@@ -164,18 +164,18 @@ def _earlier_request(security_paths: SecurityPaths) -> str:
     return ""
 
 
-def _configure(home: Home, security_paths: SecurityPaths, joined: Fields) -> None:
-    name = joined["name"].rpartition("@")[2]
+def _configure(home: Home, security_paths: SecurityPaths, joined: Joined) -> None:
+    name = joined.name.rpartition("@")[2]
     lines = [
         "# Written by `pymaster join`. The host's certificate holds it to these.",
-        f"DAEMON_LIST = {_DAEMONS[joined['host_role']]}",
+        f"DAEMON_LIST = {_DAEMONS[joined.host_role]}",
         f"FULL_HOSTNAME = {name}",
         f"HOSTNAME = {name.partition('.')[0]}",
-        *([f"UID_DOMAIN = {joined['domain']}"] if joined["domain"] else []),
+        *([f"UID_DOMAIN = {joined.domain}"] if joined.domain else []),
     ]
     if not all(line.isascii() and line.isprintable() and "$" not in line for line in lines):
         raise UserError("the central host gave this host a name that cannot be used.")
     replace_durably(home.config_folder / ROLE_FILE, "\n".join([*lines, ""]).encode(), is_public=True)
-    save_secret(security_paths.offered_handout, json.dumps(joined["handout"]))
-    if problem := try_handout(home, joined["handout"], lambda: take_snapshot(home, {})):
+    save_secret(security_paths.offered_handout, json.dumps(joined.handout))
+    if problem := try_handout(home, joined.handout, lambda: take_snapshot(home, {})):
         warn(Notice(f"the central host's config was refused: {problem}"))

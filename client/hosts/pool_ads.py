@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.collector import QueryAds
 from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import warn
 
@@ -13,8 +14,8 @@ from pybatchd.terminal.cli import warn
 def query_ads(home: Home, kind: str, constraint: str, projection: list[str]) -> Iterator[ClassAd]:
     """`kind` is a MyType, or empty for all."""
     with connect(home, "collector") as collector:
-        ads = collector.listed("QueryAds", "ads", type=kind, constraint=constraint, projection=projection)
-        yield from map(ClassAd, ads)
+        for page in collector.pages(QueryAds(kind, constraint, projection)):
+            yield from page.ads
 
 
 def check_ad_constraint(home: Home, kind: str, constraint: str) -> None:

@@ -32,6 +32,7 @@ from pybatchd.common.pool.control.processes import (
     launch,
     live_daemons,
     live_pid,
+    outdated_daemons,
     output_file,
     prepare_home,
     supervised_names,
@@ -150,6 +151,7 @@ def accept_config(home: Home) -> Snapshot:
 
 def start_master(home: Home, snapshot: Snapshot, *, replace_daemons: bool = False) -> None:
     """Start a master, and wait for its daemons. A pool that cannot start from nothing leaves nothing."""
+    outdated = outdated_daemons(home)
     was_cold = not live_daemons(home)
     is_service = home.service_mark.exists() and service_manager.is_available()
     if is_service:
@@ -171,6 +173,11 @@ def start_master(home: Home, snapshot: Snapshot, *, replace_daemons: bool = Fals
                 stop_pool(home, StopMode.FAST)
             master.exit_status()
             raise
+    if outdated:
+        print(
+            f"Ended the daemons of another version, which cannot talk to this one: {', '.join(outdated)}. "
+            "Any jobs that they were running were killed, and will run again."
+        )
 
 
 def _start_service(home: Home) -> Process:

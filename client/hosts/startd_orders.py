@@ -5,8 +5,10 @@ from __future__ import annotations
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Home
 from pybatchd.common.pool.security.membership import read_membership
-from pybatchd.common.protocol.frames import encode_frame
+from pybatchd.common.protocol.messages.members import ForwardToStartd, ListMembers
+from pybatchd.common.protocol.messages.session import Done
 from pybatchd.common.protocol.roles import HostRole
+from pybatchd.common.protocol.schema import Request, encode
 from pybatchd.rpc.connect import connect
 
 
@@ -29,15 +31,13 @@ def host_of(home: Home, name: str) -> tuple[str, str]:
     return (found[0], f"{slot}{at}{found[0]}") if len(found) == 1 else ("", name)
 
 
-def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> list[str]:
+def ask_startd(home: Home, host: str, request: Request[Done]) -> list[str]:
     """Return the startd's report of what it did."""
     if host:
         with connect(home, "registrar") as registrar:
-            return list(
-                registrar.ask("ForwardToStartd", host=host, frame=encode_frame(kind, fields))["report"]
-            )
+            return registrar.ask(ForwardToStartd(host, encode(request))).report
     with connect(home, "startd") as startd:
-        return list(startd.ask(kind, **fields)["report"])
+        return startd.ask(request).report
 
 
 def _other_hosts(home: Home) -> list[str]:
@@ -45,5 +45,11 @@ def _other_hosts(home: Home) -> list[str]:
     if membership is None or membership.host_role is not HostRole.CENTRAL:
         return []
     with connect(home, "registrar") as registrar:
-        members = registrar.ask("ListMembers")["members"]
-    return [each["name"] for each in members if each["role"] == "execute" and each["state"] == "connected"]
+        members = registrar.ask(ListMembers()).members
+    return [each.name for each in members if each.role == "execute" and each.state == "connected"]
+
+
+def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> list[str]:
+    from pybatchd.common.protocol.messages import machine
+
+    return ask_startd(home, host, getattr(machine, kind)(**fields))

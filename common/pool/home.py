@@ -146,7 +146,7 @@ class Home:
         """The process that was last started under that name, if it lives."""
         from pybatchd.common.platform.json_files import read_json
 
-        pid, mark = read_json(self.launch_record(daemon)) or (0, None)
+        pid, mark, *_ = read_json(self.launch_record(daemon)) or (0, None)
         return int(pid) if mark and (process_identity(pid) == mark or is_hidden(pid)) else None
 
     def other_host(self) -> str | None:

@@ -15,6 +15,7 @@ from pybatchd.common.pool.home import Address, Home, find_home, personal_home
 from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.consent import check_consent
 from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.messages.members import Invite, ListMembers, Revoke
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts import pool_control
 from pybatchd.rpc.connect import Connection, connect
@@ -64,7 +65,7 @@ def _invite(arguments: Arguments) -> int:
     from pybatchd.hosts.joining import open_pool, wake_doors
 
     _take_words(arguments, 0, "Choose the role with --role.")
-    host_role, home = _invited_standing(arguments), find_home()
+    host_role, home = _invited_role(arguments), find_home()
     uses, lifetime_s = (
         arguments.integer("uses", least=1) or 1,
         parse_duration_flag(arguments.value("expires") or "1h", "expires"),
@@ -74,17 +75,18 @@ def _invite(arguments: Arguments) -> int:
     membership, secret = open_pool(home), os.urandom(tokens.SECRET_BYTES)
     with _registrar(home) as registrar:
         invited = registrar.ask(
-            "Invite",
-            host_role=host_role.value,
-            secret_hash=tokens.hash_of(secret),
-            uses=uses,
-            lifetime_s=lifetime_s,
-            domain=arguments.value("domain") or "",
-            account=arguments.value("user") or "",
-            may_act_as_owner=arguments.has("may-act-as-me"),
+            Invite(
+                host_role=host_role,
+                secret_hash=tokens.hash_of(secret),
+                uses=uses,
+                lifetime_s=lifetime_s,
+                domain=arguments.value("domain") or "",
+                account=arguments.value("user") or "",
+                may_act_as_owner=arguments.has("may-act-as-me"),
+            )
         )
     wake_doors(home)
-    addresses = [Address.parse(text) for text in invited["addresses"]]
+    addresses = [Address.parse(text) for text in invited.addresses]
     token = tokens.JoinToken(host_role.value, tokens.pin_of(membership.authority), secret, addresses)
     until = _date(time.time() + lifetime_s)
     times = "once" if uses == 1 else f"{uses} times"
@@ -94,7 +96,7 @@ def _invite(arguments: Arguments) -> int:
     return 0
 
 
-def _invited_standing(arguments: Arguments) -> HostRole:
+def _invited_role(arguments: Arguments) -> HostRole:
     has_user = arguments.has("user")
     role = (arguments.value("role") or ("user" if has_user else "execute")).lower()
     if role not in ("execute", "submit", "user"):
@@ -132,16 +134,15 @@ def _join(arguments: Arguments) -> int:
 def _hosts(arguments: Arguments) -> int:
     _take_words(arguments, 0, "It lists all hosts.")
     with _registrar(find_home()) as registrar:
-        listing = registrar.ask("ListMembers")
-    members = listing["members"]
-    for warning in listing["warnings"]:
+        listing = registrar.ask(ListMembers())
+    for warning in listing.warnings:
         warn(Notice(warning))
     if arguments.has("json"):
-        print(json.dumps(members, indent=2))
+        print(json.dumps([vars(member) for member in listing.members], indent=2))
         return 0
     rows = [[column.upper() for column in _COLUMNS]]
-    for member in members:
-        cells = {**member, "expires": "" if member["state"] == "revoked" else _date(member["expires_at"])}
+    for member in listing.members:
+        cells = {**vars(member), "expires": "" if member.state == "revoked" else _date(member.expires_at)}
         rows.append([printable(cells[column]) or "-" for column in _COLUMNS])
     print(*aligned(rows), sep="\n")
     return 0
@@ -150,9 +151,9 @@ def _hosts(arguments: Arguments) -> int:
 def _revoke(arguments: Arguments) -> int:
     (name,) = _take_words(arguments, 1, "Name one host or user. `pymaster hosts` lists them.")
     with _registrar(find_home()) as registrar:
-        revoked = registrar.ask("Revoke", name=name)
-    print(f"Revoked {', '.join(revoked['names'])}.")
-    for host in revoked["unaware"]:
+        revoked = registrar.ask(Revoke(name))
+    print(f"Revoked {', '.join(revoked.names)}.")
+    for host in revoked.unaware:
         warn(
             Notice(f"the submit host {host} has not confirmed it.", "It learns of it when it next connects.")
         )

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.platform.host_check import HostCheck, try_share
-from pybatchd.common.platform.job_trials import try_jobs
-from pybatchd.common.platform.service_trials import try_service
+from pybatchd.common.platform.job_checks import try_jobs
+from pybatchd.common.platform.service_checks import try_service
 from pybatchd.common.pool.home import Home
 
 __all__ = ["HostCheck", "run_host_checks"]

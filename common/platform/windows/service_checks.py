@@ -62,7 +62,7 @@ def answer_question(home: Home) -> None:
 def _try_as(home: Home, name: str, shares: list[str], output: Path) -> list[HostCheck]:
     if (account := find_account(name)) is None:
         raise CheckFailedError("Windows knows no such account")
-    command = [sys.executable, "-P", "-m", f"{__package__}.account_trials", name, *shares]
+    command = [sys.executable, "-P", "-m", f"{__package__}.account_checks", name, *shares]
     with start_detached(command, home.path, environment_for(home, account), output, account) as process:
         if not process.wait(_PATIENCE_S / 2):
             process.kill()

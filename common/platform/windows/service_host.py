@@ -84,7 +84,7 @@ class _Service:
         return 0
 
     def _try_account(self) -> None:
-        from pybatchd.common.platform.service_trials import answer_question
+        from pybatchd.common.platform.service_checks import answer_question
 
         answer_question(self._home)
 

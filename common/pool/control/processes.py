@@ -7,8 +7,9 @@ import os
 import sys
 from pathlib import Path
 
+from pybatchd.common.base.protocol_version import PROTOCOL_VERSION
 from pybatchd.common.platform.detached import Process, start_detached
-from pybatchd.common.platform.json_files import write_json
+from pybatchd.common.platform.json_files import read_json, write_json
 from pybatchd.common.platform.local_accounts import Account
 from pybatchd.common.platform.locks import lock_holder
 from pybatchd.common.platform.process_identity import process_identity
@@ -60,7 +61,16 @@ def launch(home: Home, daemon: str, account: Account | None = None) -> Process:
 
 def record_launch(home: Home, daemon: str, pid: int) -> None:
     with contextlib.suppress(OSError):
-        write_json(home.launch_record(daemon), [pid, process_identity(pid)])
+        write_json(home.launch_record(daemon), [pid, process_identity(pid), PROTOCOL_VERSION])
+
+
+def outdated_daemons(home: Home) -> list[str]:
+    """Return the live daemons that were launched for another protocol. Early launch records name none."""
+    return [
+        name
+        for name in supervised_names(home)
+        if home.launched_pid(name) and (read_json(home.launch_record(name)) or [])[2:] != [PROTOCOL_VERSION]
+    ]
 
 
 def live_pid(home: Home, daemon: str) -> int | None:

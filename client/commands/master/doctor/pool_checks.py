@@ -13,6 +13,8 @@ from pybatchd.common.pool.control.master_status import read_master_status, repor
 from pybatchd.common.pool.control.processes import MASTER, live_daemons
 from pybatchd.common.pool.home import Home
 from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.messages.collector import QueryAds, QueryRejections
+from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.rpc.connect import Connection, Target, connect
 
@@ -47,8 +49,8 @@ class Survey:
             yield from self._daemons(pids)
         try:
             with connect(self._home, "collector", _PATIENCE_S) as collector:
-                ads = list(map(ClassAd, collector.listed("QueryAds", "ads")))
-                rejections = collector.ask("QueryRejections")["rejections"]
+                ads = [ad for page in collector.pages(QueryAds()) for ad in page.ads]
+                rejections = collector.ask(QueryRejections()).rejections
                 is_off = _differs_in_time(collector)
         except UserError as error:
             remedy = "Check that the central host runs and that its port is open to this host."
@@ -60,8 +62,8 @@ class Survey:
         self.attribute_names.update(*ads)
         yield from self._connections(ads)
         for each in rejections[:_MOST_LISTED]:
-            finding = f"{each['type']} {each['name']} is set aside: {each['reason']}"
-            grade = Grade.FAILED if each["type"] == "Scheduler" else Grade.WARNING
+            finding = f"{each.type} {each.name} is set aside: {each.reason}"
+            grade = Grade.FAILED if each.type == "Scheduler" else Grade.WARNING
             yield Result(grade, _LINKS, finding, "Mend or remove it. `pystatus -rejected` lists all such.")
         yield from _machines([ad for ad in _of_type(ads, "Machine") if "ParentSlot" not in ad])
         yield from _clocks(ads, is_off)
@@ -112,15 +114,15 @@ class Survey:
 
     def _sample_jobs(self, schedd: Connection) -> None:
         for history in (False, True):
-            page = schedd.ask("QueryJobs", selection={}, history=history, limit=_JOBS_SAMPLED)
-            self.attribute_names.update(*page["jobs"])
+            page = schedd.ask(QueryJobs(Selection(), history=history, limit=_JOBS_SAMPLED))
+            self.attribute_names.update(*page.jobs)
 
 
 def _differs_in_time(collector: Connection) -> bool:
     """The collector evaluates a constraint by its own clock."""
     now = int(time.time())
     constraint = f"time() > {now + _MOST_CLOCK_OFFSET_S} || time() < {now - _MOST_CLOCK_OFFSET_S}"
-    return bool(collector.ask("QueryAds", constraint=constraint, projection=["Name"])["ads"])
+    return bool(collector.ask(QueryAds(constraint=constraint, projection=["Name"])).ads)
 
 
 def _of_type(ads: list[ClassAd], kind: str) -> list[ClassAd]:

@@ -1,0 +1,48 @@
+"""Replaces a file so that a reader sees the old contents or the new, and never a part."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from pybatchd.common.platform.file_system import replace_file
+from pybatchd.common.platform.user_files import sync_descriptor, sync_path
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes, *, is_durable: bool = False) -> None:
+    """Replace the file with `data`. A durable file also survives a power loss. Raises OSError."""
+    with open_draft(path, is_durable=is_durable) as draft:
+        draft.write(data)
+
+
+@contextlib.contextmanager
+def open_draft(
+    path: str | os.PathLike[str], *, is_durable: bool = False, is_private: bool = False
+) -> Iterator[BinaryIO]:
+    """Open a draft, which replaces the file when the block ends, or is removed if the block fails.
+
+    A private draft starts with mode 0o600, and has a unique name, so several processes may write at once.
+    Any other draft is `PATH.tmp`, so a writer that is killed again and again leaves only one behind.
+    """
+    folder, name = os.path.split(path)
+    draft = f"{path}.tmp"
+    descriptor = None
+    if is_private:
+        import tempfile
+
+        descriptor, draft = tempfile.mkstemp(prefix=f".{name}.", dir=folder or ".")
+    try:
+        with open(draft if descriptor is None else descriptor, "wb") as file:
+            yield file
+            if is_durable:
+                file.flush()
+                sync_descriptor(file.fileno())
+        replace_file(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+    if is_durable:
+        sync_path(folder or ".")
