@@ -16,7 +16,6 @@ from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Context
 
 MAX_ITEM_FILE_LINES = 10_000_000
-NO_MATCH = "Nothing matches"
 
 _FORM = re.compile(r"(?:^|\s)(in|from|matching)(?=[\s(]|$)", re.I)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
@@ -39,6 +38,8 @@ class QueueStatement(NamedTuple):
     # Empty for the usual rule, in which a comma or white space ends a field.
     separator: str = ""
     is_table: bool = False
+    # Set if jobs were asked for, but there is no item to make them from.
+    why_no_items: Notice | None = None
 
     @property
     def jobs(self) -> int:
@@ -83,11 +84,28 @@ def parse_queue(
     else:
         names = names or ("Item",)
         items = _items(form, source, names, where, lines, context)
+    unmatched: list[Notice] = []
     if form == "matching":
-        items = _matches(items, option, context.cwd, where, warnings)
-    return QueueStatement(
-        where, repeats, names, tuple(items), range(len(items))[part], is_table=option == "table"
-    )
+        items = _matches(items, option, context.cwd, where, unmatched)
+    chosen, why_no_items = range(len(items))[part], None
+    if repeats and not chosen:
+        why_no_items = unmatched[0] if unmatched and not items else _why_no_items(source, len(items), where)
+    warnings += [*unmatched, *filter(None, [why_no_items])]
+    return QueueStatement(where, repeats, names, tuple(items), chosen, "", option == "table", why_no_items)
+
+
+def _why_no_items(source: str, items_before_slice: int, where: Location) -> Notice:
+    if items_before_slice:
+        return Notice(
+            f"The slice selects none of the {items_before_slice:,} items.", "Items count from 0.", where
+        )
+    if source.endswith("|"):
+        problem = f'The command "{excerpt(source[:-1].strip())}" prints no items.'
+    elif source.startswith("(") or not _WORD.search(source):
+        problem = "The list has no items."
+    else:
+        problem = "Standard input has no items." if source == "-" else f"The file {source} has no items."
+    return Notice(problem, "Add an item, or write `queue 0` if no job is meant.", where)
 
 
 def _count(text: str, where: Location) -> int:
@@ -215,6 +233,6 @@ def _matches(patterns: list[str], kind: str, cwd: str, where: Location, warnings
         )
         wanted = [name for name in marked if kind != ("files" if name.endswith("/") else "dirs")]
         if not wanted:
-            warnings.append(Notice(f'{NO_MATCH} "{pattern}".', f"Patterns are relative to {cwd}.", where))
+            warnings.append(Notice(f'Nothing matches "{pattern}".', f"Patterns are relative to {cwd}.", where))
         matches += sorted(wanted, key=os.fsencode)
     return list(dict.fromkeys(matches))

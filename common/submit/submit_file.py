@@ -18,7 +18,7 @@ from pybatchd.common.submit.context import COMMAND_LINE as COMMAND_LINE
 from pybatchd.common.submit.expansion import expand
 from pybatchd.common.submit.job_builder import NUMBER_MACROS, PREDEFINED, Statement, Submission
 from pybatchd.common.submit.keywords import BY_SPELLING
-from pybatchd.common.submit.queue_statement import NO_MATCH, parse_queue
+from pybatchd.common.submit.queue_statement import parse_queue
 
 # Each queue statement keeps its own table of macros.
 MAX_KEPT_MACROS = 20_000_000
@@ -125,12 +125,12 @@ class SubmitFile:
             where = Location(self._path) if self._context.queue is None else COMMAND_LINE
             self._queue(self._context.queue or "", where, Lines("", where.path))
         if not self.jobs:
-            for notice in self._reader.warnings:
-                if notice.problem.startswith(NO_MATCH):
+            for statement in self._statements:
+                if notice := statement.queue.why_no_items:
                     raise UserError(f"{notice.problem} No jobs are queued.", notice.remedy, notice.where)
             where = self._statements[-1].queue.where
             self._reader.warnings.append(
-                Notice("No jobs are queued.", "Check the count and the items.", where)
+                Notice("No jobs are queued.", "Check the number after `queue`.", where)
             )
 
     def _on_statement(self, line: Line, lines: Lines) -> bool:

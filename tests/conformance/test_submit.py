@@ -45,6 +45,10 @@ DIFFERENCES = {
     "submit-f62c1e25": None,
     # HTCondor warns of `reqest_memory`, and queues the job without the request.
     "submit-a01ebb15": None,
+    # HTCondor queues nothing and succeeds if the list, the file or the slice has no items.
+    "submit-ac9527df": None,
+    "submit-e9fd9db3": None,
+    "submit-2736717f": None,
     # HTCondor takes the quotes around a file's name as part of it.
     "submit-306443f4": {"Out": "quoted.txt"},
     "submit-1c773b75": {"Cmd": "{DIR}/run.sh"},

@@ -185,3 +185,29 @@ def test_a_thousand_jobs_with_one_slip_draw_one_warning(desk):
 def test_a_dry_run_checks_neither_inputs_outputs_nor_cron_values(desk):
     job = desk.job("input = absent\nlog = absent/log\ncron_minute = 60\n", check_files=False)
     assert (job["In"], job["CronMinute"]) == ("absent", "60")
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("name in ()", "The list has no items"),
+        ("name from (\n)", "The list has no items"),
+        ("name from blank.txt", "The file blank.txt has no items"),
+        ("from table header.csv", "The file header.csv has no items"),
+        ("name from true |", 'The command "true" prints no items'),
+        ("name in [5:] (a, b)", "The slice selects none of the 2 items"),
+    ],
+)
+def test_a_queue_statement_without_items_is_an_error_unless_another_makes_jobs(desk, statement, cause):
+    desk.write("blank.txt", "\n \n")
+    desk.write("header.csv", "name,rate\n")
+    with pytest.raises(UserError, match=f"job.sub:2: {cause}. No jobs are queued"):
+        desk.clusters(f"arguments = $(name:)\nqueue {statement}")
+
+    assert len(desk.jobs(f"arguments = $(name:)\nqueue {statement}\nqueue")) == 1
+    assert [cause in warning for warning in desk.warnings] == [True]
+
+
+@pytest.mark.parametrize("statement", ["0", "0 name in ()"])
+def test_asking_for_zero_jobs_is_no_error(desk, statement):
+    assert desk.clusters(f"queue {statement}") == []
