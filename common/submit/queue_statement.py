@@ -233,6 +233,8 @@ def _matches(patterns: list[str], kind: str, cwd: str, where: Location, warnings
         )
         wanted = [name for name in marked if kind != ("files" if name.endswith("/") else "dirs")]
         if not wanted:
-            warnings.append(Notice(f'Nothing matches "{pattern}".', f"Patterns are relative to {cwd}.", where))
+            warnings.append(
+                Notice(f'Nothing matches "{pattern}".', f"Patterns are relative to {cwd}.", where)
+            )
         matches += sorted(wanted, key=os.fsencode)
     return list(dict.fromkeys(matches))

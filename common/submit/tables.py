@@ -1,13 +1,8 @@
-"""Queue items from the text files that spreadsheets save.
-
-An item is one string. A row that was read as cells has UNIT_SEPARATOR between them, as in HTCondor.
-"""
+"""Queue items from the text files that spreadsheets save."""
 
 from __future__ import annotations
 
-import contextlib
 import csv
-import math
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -17,14 +12,10 @@ from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.macros.references import variable_name
 from pybatchd.common.submit.keywords import BY_SPELLING
-
-UNIT_SEPARATOR = "\x1f"
+from pybatchd.common.submit.non_data_rows import SAMPLE_ROWS, UNIT_SEPARATOR, refuse_non_data_rows
 
 _DELIMITERS = (",", ";", "\t", "|")
-# This many rows are examined to find the header and the delimiter.
-_SAMPLE_ROWS = 30
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[ ,;\t]*\n', re.I)
-_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.I)
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
 
 
@@ -64,7 +55,7 @@ def read_table(text: str, path: str, wanted: Collection[str]) -> tuple[tuple[str
     *_, delimiter, header = max(layouts, key=lambda layout: layout[:4])
     names = _column_names(header, path, wanted)
     kept = [index for index, name in enumerate(names) if name]
-    items = []
+    items, item_lines = [], []
     for line, cells in _rows(lines, delimiter, path):
         if line <= header.line or (cells == header.cells and len(cells) > 1):
             continue
@@ -77,24 +68,9 @@ def read_table(text: str, path: str, wanted: Collection[str]) -> tuple[tuple[str
         cells += [""] * (len(names) - len(cells))
         if any(chosen := [cells[index] for index in kept]):
             items.append(UNIT_SEPARATOR.join(chosen))
-            last_line = line
-    if len(items) > 2 and _is_row_of_totals(items[-1], items[:-1]):
-        problem = "This row has the totals of the rows above it, and would become a job."
-        raise UserError(problem, "Delete it.", Location(path, last_line))
+            item_lines.append(line)
+    refuse_non_data_rows(items, item_lines, path, len(kept))
     return tuple(filter(None, names)), items
-
-
-def _is_row_of_totals(last: str, above: list[str]) -> bool:
-    """Whether the last row is labelled as a total, and one of its numbers is the sum of its column."""
-    cells = last.split(UNIT_SEPARATOR)
-    if not any(map(_TOTAL.fullmatch, cells)):
-        return False
-    for total, *column in zip(cells, *(item.split(UNIT_SEPARATOR) for item in above), strict=False):
-        with contextlib.suppress(ValueError):
-            numbers = [float(cell.replace(",", ".") or 0) for cell in (total, *column)]
-            if numbers[0] and math.isclose(numbers[0], sum(numbers[1:]), rel_tol=0.001):
-                return True
-    return False
 
 
 def _lines_and_delimiters(text: str, usual: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
@@ -127,7 +103,7 @@ def _rows(lines: list[str], delimiter: str, path: str | None = None) -> Iterator
 
 
 def _layout(lines: list[str], delimiter: str, wanted: Collection[str]) -> _Layout | None:
-    rows = list(islice(_rows(lines, delimiter), _SAMPLE_ROWS))
+    rows = list(islice(_rows(lines, delimiter), SAMPLE_ROWS))
     if not rows:
         return None
     used = [sum(variable_name(cell).lower() in wanted for cell in row.cells) for row in rows]
@@ -172,9 +148,10 @@ def read_cells(text: str, path: str, names: tuple[str, ...]) -> list[str]:
     delimiter = max(delimiters, key=lambda each: _rows_that_fit(lines, each, len(names)))
     keys = [name.lower() for name in names]
     items: list[str] = []
+    item_lines = []
     has_header = False
     for number, line, cells in _cells_or_lines(lines, delimiter, len(names)):
-        if len(items) < _SAMPLE_ROWS and not has_header:
+        if len(items) < SAMPLE_ROWS and not has_header:
             headings = [variable_name(cell).lower() for cell in cells or line.split(delimiter)]
             if headings == keys and not items:
                 has_header = True
@@ -185,11 +162,13 @@ def read_cells(text: str, path: str, names: tuple[str, ...]) -> list[str]:
                 remedy = "Write `queue from table FILE`, which finds the columns by their headings."
                 raise UserError(problem, remedy, Location(path, number))
         items.append(UNIT_SEPARATOR.join(cells) if cells else line)
+        item_lines.append(number)
+    refuse_non_data_rows(items, item_lines, path, len(names))
     return items
 
 
 def _rows_that_fit(lines: list[str], delimiter: str, count: int) -> int:
-    return sum(bool(cells) for *_, cells in islice(_cells_or_lines(lines, delimiter, count), _SAMPLE_ROWS))
+    return sum(bool(cells) for *_, cells in islice(_cells_or_lines(lines, delimiter, count), SAMPLE_ROWS))
 
 
 def _cells_or_lines(lines: list[str], delimiter: str, count: int) -> Iterator[tuple[int, str, list[str]]]:

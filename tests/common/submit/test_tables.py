@@ -94,3 +94,32 @@ def test_a_header_that_would_become_a_job_is_refused(desk, text):
     desk.write("runs.csv", text)
     with pytest.raises(UserError, match=r"runs\.csv:\d: This looks like a header"):
         rows(desk, "name, rate from runs.csv")
+
+
+@pytest.mark.parametrize("statement", ["from table runs.csv", "name, rate from runs.csv"])
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (",mg/l\nBo,1\nCy,2\n", ":2: This row has units"),
+        ("-,[1/s]\nBo,1\nCy,2\n", ":2: This row has units"),
+        ("---,---\nBo,1\n", ":2: This row is Markdown"),
+        ("Bo,1\nCy,2\n```\n", ":4: This row is Markdown"),
+        ("Bo,1\n\n* measured twice\nCy,2\n", ":4: This row is a note"),
+        ("Bo,1\nSource: the lab,\n", ":3: This row is a note"),
+        ("Bo,1\nCy,2\nAll rates are per day\n", ":4: This row is a note"),
+        ("Bo,1\nCy,2\nTotal,3\n", ":4: This row has the totals"),
+    ],
+)
+def test_a_row_that_is_not_data_is_refused_at_its_line(desk, statement, table, message):
+    desk.write("runs.csv", f"name,rate\n{table}")
+    with pytest.raises(UserError, match=f"runs.csv{message}"):
+        rows(desk, statement)
+
+
+@pytest.mark.parametrize("statement", ["from table runs.csv", "name, rate from runs.csv"])
+@pytest.mark.parametrize("row", ["baseline,off", ",auto", "-,-1", "*.dat,", "#1 run,3", "Ann,"])
+def test_an_unusual_first_or_last_row_is_still_a_job(desk, statement, row):
+    desk.write("runs.csv", f"name,rate\n{row}\nBo,1\nCy,2\n")
+    assert rows(desk, statement)[0] == tuple(row.split(","))
+    desk.write("runs.csv", f"name,rate\nBo,1\nCy,2\n{row}\n")
+    assert rows(desk, statement)[-1] == tuple(row.split(","))
