@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import structlog
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.platform.file_system import replace_file
-from pybatchd.common.platform.user_files import sync_descriptor, sync_path
+from pybatchd.common.platform.atomic_write import write_atomically
 from pybatchd.common.protocol.frames import ProtocolError
 
 _Content = TypeVar("_Content")
@@ -48,13 +47,5 @@ def read_or_set_aside(
 
 
 def write_whole(path: Path, document: object, must_outlive_reboot: bool = True) -> None:
-    """A reader sees the old file or the new. Raises OSError."""
-    draft = path.with_name(f"{path.name}.new")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(document))
-        if must_outlive_reboot:
-            file.flush()
-            sync_descriptor(file.fileno())
-    replace_file(draft, path)
-    if must_outlive_reboot:
-        sync_path(str(path.parent))
+    """Replace the JSON file atomically. Raise OSError if it cannot be written."""
+    write_atomically(path, json.dumps(document).encode(), is_durable=must_outlive_reboot)

@@ -126,6 +126,7 @@ class Process:
 
     account = POOL_ACCOUNT
     is_quiet = True
+    core = None
 
     def __init__(self, host, name):
         self.host, self.name, self.world = host, name, host.world
@@ -258,7 +259,7 @@ class Process:
         self.world.counts["steps"] += 1
         effects = self.step(events, now)
         if self.is_alive:
-            validate(self, getattr(self, "core", None))
+            validate(self, self.core)
         self._perform_all(effects)
         self._step_in(min(max(self.host.seconds_until(self.wake_at), 0) + 1e-4, LONGEST_WAIT_S))
 

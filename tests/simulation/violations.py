@@ -12,9 +12,9 @@ class ViolationError(Exception):
 
 
 def validate(who, core):
-    """Have a core check its own indexes."""
+    """Have a core check its own indexes. A process that has no core passes None."""
     try:
-        if hasattr(core, "validate"):
+        if core is not None:
             core.validate()
     except AssertionError:
         raise ViolationError("valid state", f"{who} is inconsistent:\n{traceback.format_exc()}") from None
