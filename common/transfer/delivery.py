@@ -15,13 +15,8 @@ from typing import NamedTuple
 from pybatchd.common.base import paths
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import make_folder, replace_file, set_mode, wait_when_writing
-from pybatchd.common.platform.user_files import (
-    open_without_waiting,
-    sync_descriptor,
-    sync_path,
-    write_all,
-)
-from pybatchd.common.protocol.messages.transfer import Piece, Pieces, StreamOutput
+from pybatchd.common.platform.user_files import open_without_waiting, sync_path, write_all
+from pybatchd.common.protocol.messages.transfer import Piece, Pieces
 from pybatchd.common.transfer.collisions import find_same_file, have_same_contents, real_name
 from pybatchd.common.transfer.errors import HoldError, hold_for
 from pybatchd.common.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
@@ -251,7 +246,7 @@ class OutputDelivery:
             self._fail(name, error)
 
     def _fail(self, name: str, error: OSError | ValueError) -> None:
-        failure = _write_failure(
+        failure = write_failure(
             self._routes, self._drafts[name].name if name in self._drafts else name, error
         )
         self.must_abort |= failure.is_full_disk
@@ -259,63 +254,13 @@ class OutputDelivery:
         self._drop(name)
 
 
-def write_stream(routes: OutputRoutes, part: StreamOutput) -> int:
-    """Write a part of streamed output at its offset, so a repeat is harmless. Return the next offset."""
-    try:
-        if part.name not in (STDOUT, STDERR) or part.offset < 0:
-            raise PermissionError(errno.EPERM, "Only standard output and error are streamed")
-        destination = routes.destination(part.name)
-        if destination is None or not routes.is_standard(part.name):
-            return part.offset + len(part.data)
-        if part.offset == 0:
-            _make_stream_folder(routes, destination)
-            routes.check_streams()
-        descriptor = open_without_waiting(_stream_path(destination), os.O_WRONLY | os.O_CREAT)
-        try:
-            return _write_at(descriptor, part)
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError) as error:
-        raise _write_failure(routes, part.name, error, HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM) from None
-
-
-def _make_stream_folder(routes: OutputRoutes, destination: Destination) -> None:
-    """Make the stream's folder, unless the job's own folder is gone, which is not brought back."""
-    if not destination.chosen and os.path.isdir(routes.folder):
-        os.makedirs(os.path.dirname(destination.named), exist_ok=True)
-
-
-def _stream_path(destination: Destination) -> str:
-    path = destination.named
-    for part in destination.chosen:
-        os.makedirs(path, exist_ok=True)
-        path = os.path.join(path, part)
-        if os.path.islink(path):
-            raise OSError(errno.ELOOP, f"{path} is a link")
-    return path
-
-
-def _write_at(descriptor: int, part: StreamOutput) -> int:
-    wait_when_writing(descriptor)
-    status = os.fstat(descriptor)
-    if stat.S_ISREG(status.st_mode):
-        if status.st_size < part.offset:
-            return 0
-        if part.offset == 0:
-            os.ftruncate(descriptor, 0)
-        os.lseek(descriptor, part.offset, os.SEEK_SET)
-    write_all(descriptor, part.data)
-    if part.is_last:
-        sync_descriptor(descriptor)
-    return part.offset + len(part.data)
-
-
-def _write_failure(
+def write_failure(
     routes: OutputRoutes,
     name: str,
     error: OSError | ValueError,
     code: HoldCode = HoldCode.TRANSFER_OUTPUT_ERROR,
 ) -> HoldError:
+    """Return the hold for an output that cannot be written, naming its destination if that is known."""
     with contextlib.suppress(OSError):
         if destination := routes.destination(name):
             name = os.path.join(destination.named, *destination.chosen)
@@ -324,6 +269,7 @@ def _write_failure(
 
 
 def write_piece(path: str, piece: Piece) -> None:
+    """Start the file anew with this piece, or append the piece if it continues the file."""
     if not piece.continues:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)

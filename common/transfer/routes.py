@@ -17,7 +17,7 @@ from pybatchd.common.transfer.collisions import (
     log_and_executable,
     refuse_overwrite,
 )
-from pybatchd.common.transfer.names import SPOOLED_OUTPUT, STDERR, STDOUT, Source
+from pybatchd.common.transfer.names import STDERR, STDOUT, Source
 
 STREAM_KEYWORDS = {STDOUT: "output", STDERR: "error"}
 _STREAM_ATTRIBUTES = {STDOUT: "Out", STDERR: "Err"}
@@ -166,33 +166,3 @@ class OutputRoutes:
         if is_url(target) and not (target := names.file_url_path(target)):
             raise OSError(errno.EPROTONOSUPPORT, "An output cannot go to any URL but file:///path")
         return None if paths.is_null_file(target) else Destination(paths.resolve(self._iwd, target), chosen)
-
-
-class SpoolRoutes(OutputRoutes):
-    """Routes a spooled job's outputs into its spool, under the names that they were sent with."""
-
-    # The shadow must be able to read the outputs back.
-    added_mode = 0o400
-
-    def __init__(self, job: ClassAd, spool: str) -> None:
-        super().__init__(job)
-        self.folder = spool
-
-    def destination(self, name: str, is_folder: bool = False) -> Destination | None:
-        if super().destination(name, is_folder) is None:
-            return None
-        return Destination(self.folder, (SPOOLED_OUTPUT, *name.split("/")))
-
-    # The ad's paths belong to the host that submitted the job, so nothing below may look at them here.
-
-    def remapped_name(self, name: str) -> str:
-        return ""
-
-    def check_streams(self) -> None:
-        pass
-
-    def protected_from(self, name: str) -> dict[str, str]:
-        return {}
-
-    def stdout_updates_input(self) -> bool:
-        return self.stream_paths().get(STDOUT) in input_files(self._job)

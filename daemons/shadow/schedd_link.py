@@ -13,6 +13,8 @@ from pybatchd.daemons.runtime.net.link import Link
 
 @attrs.define
 class _PendingCheck:
+    """A question about a ticket that the schedd has not answered yet."""
+
     check: CheckRun
     answered: trio.Event = attrs.Factory(trio.Event)
     job: ClassAd | None = None

@@ -13,13 +13,13 @@ from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.platform.sigcont import on_wake_up_call
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
 from pybatchd.common.pool.home import Home
-from pybatchd.common.protocol.messages.runs import ReadOutput, StartRun, WriteInput
+from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, StartRun, WriteInput
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.loop import EventLoop
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
-from pybatchd.daemons.starter.events import AskToStop, ExecutionEvent, ExecutionOrder, Freeze, Kill, Launch
+from pybatchd.daemons.starter.events import AskToStop, ExecutionEvent, ExecutionOrder, Kill, Launch
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.execution import Execution
 from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
@@ -118,7 +118,7 @@ class _Shell:
                     execution.ask_to_stop(order)
                 case Kill():
                     execution.kill(order.is_hold_or_removal)
-                case Freeze():
+                case FreezeRun():
                     execution.freeze(order.frozen)
                 case ReadOutput():
                     self._daemon.nursery.start_soon(execution.read_output, order)

@@ -1,4 +1,4 @@
-"""The shadow: the product's backlog and appender, on a disk that can fill and lose what was not synced."""
+"""The shadow's real log backlog and log file, on a simulated disk that can fill and lose unsynced data."""
 
 import contextlib
 import math
@@ -84,7 +84,7 @@ class Shadow(Process):
         return effects
 
     def check(self, start, on_answer):
-        """What a starter's request for a transfer leads to."""
+        """Ask the schedd about a run's ticket, as the shadow does for each transfer."""
         self._questions[start.run] = on_answer
         self.send(self._schedd, CheckRun(start.run, start.ticket))
 
@@ -102,9 +102,9 @@ class Shadow(Process):
             self.host.disk.note_opened(path)
             self._writers[path] = _Writer(UserLogFile(str(self.host.disk.file(path)), self._journal))
         self._writers[path].backlog.add(request)
-        self._go_on(path, self._writers[path])
+        self._advance(path, self._writers[path])
 
-    def _go_on(self, path, writer):
+    def _advance(self, path, writer):
         backlog = writer.backlog
         if not writer.is_writing and (batch := backlog.begin_write()):
             writer.is_writing = True
@@ -123,10 +123,10 @@ class Shadow(Process):
             writer.file.append(batch)
             writer.backlog.end_write()
             writer.is_writing = False
-            self._go_on(path, writer)
+            self._advance(path, writer)
 
     def _begin_sync(self, path, writer):
-        """What is written meanwhile may miss it."""
+        """Start a sync. It may not cover what is written while it lasts."""
         written, size = LogWritten(path, writer.backlog.begin_sync()), self.host.disk.size(path)
         self.after(self.world.span(0.001, 0.5), self._end_sync, writer, written, size)
 
@@ -135,4 +135,4 @@ class Shadow(Process):
         if self.survives():
             self.send(self._schedd, written)
             writer.is_syncing = False
-            self._go_on(written.path, writer)
+            self._advance(written.path, writer)

@@ -1,10 +1,10 @@
-"""The starter's core over modelled processes. A job's `Sim` attributes say how its process behaves."""
+"""The starter's real core, with simulated processes. A job's `Sim` attributes say how its process behaves."""
 
 import errno
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.pool.worker_names import worker_name
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunStarted, RunUsage
+from pybatchd.common.protocol.messages.runs import FreezeRun, RunEnded, RunOutcome, RunStarted, RunUsage
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.starter import events
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
@@ -23,7 +23,7 @@ class StarterShell(Process):
         super().__init__(host, name)
         self.core = StarterCore(CoreSettings(update_interval_s=10, min_free_memory_kib=0))
         self.executions = {}
-        # It sweeps away what an earlier starter left.
+        # A new starter removes the sandboxes that an earlier one left.
         self.sandboxes = host.sandboxes[name] = set()
 
     @property
@@ -44,7 +44,7 @@ class StarterShell(Process):
                     execution.ask_to_stop(order.is_eviction)
                 case events.Kill():
                     execution.kill()
-                case events.Freeze():
+                case FreezeRun():
                     execution.freeze(order.frozen)
                 case _:
                     super().perform(order)
@@ -56,14 +56,14 @@ class StarterShell(Process):
 
 
 class Execution:
-    """One run, from its inputs to its last process."""
+    """Stands in for the starter's Execution: one run, from its inputs to its last process."""
 
     def __init__(self, starter, start, limit_kib):
         self.starter, self.start, self.world = starter, start, starter.world
         self.submit_host, _ = self.world.addresses.get(start.schedd_address, (starter.host, ""))
         self.job = f"{self.submit_host}#{start.job_id}"
         self.has_process = self.is_killed = False
-        # The CPU time tells, in the job's ad, whose result was accepted.
+        # Each run gets a unique CPU time, so the job's ad shows which run's result was accepted.
         usage = RunUsage(user_cpu_s=float(next(self.world.numbers)), processes=1)
         self.report = RunEnded(start.run, RunOutcome.STOPPED, 0.0, usage)
         self._manager = None
@@ -77,7 +77,7 @@ class Execution:
 
     @property
     def holds_lease(self):
-        """A starter that was paused since the lease ended has had no chance to act on that."""
+        """Whether the run's lease lasts, or its starter has been paused and could not act on its end."""
         if not self.has_process or self.is_killed:
             return False
         ends_at = self.starter.core._runs[self.start.run].lease_ends_at
@@ -142,7 +142,7 @@ class Execution:
         self._transfer(self._spawn)
 
     def _transfer(self, then):
-        """Files pass only while the schedd, asked by the shadow, says that the run is current."""
+        """Move files once the schedd, asked by the shadow, has said that the run is current."""
         is_answered = False
 
         def on_answer(is_wanted):
@@ -178,7 +178,7 @@ class Execution:
         self.has_process = True
         self.world.auditor.spawned(self)
         self.world.counts["prefetched"] += bool(self.start.after)
-        starter.post(events.Started(RunStarted(self.start.run, starter.host.now().wall, pid=1)))
+        starter.post(RunStarted(self.start.run, starter.host.now().wall, pid=1))
         if "SimDag" in job:
             self._manager = ManagerShell(self)
         elif self._outgrows:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.transfer.collisions import input_files
 from pybatchd.common.transfer.errors import HoldError, check_initial_folder
-from pybatchd.common.transfer.names import SPOOLED_INPUT, SPOOLED_LOG, SPOOLED_OUTPUT, Source
-from pybatchd.common.transfer.routes import OutputRoutes, SpoolRoutes, input_sources
+from pybatchd.common.transfer.names import SPOOLED_INPUT, SPOOLED_LOG, SPOOLED_OUTPUT, STDOUT, Source
+from pybatchd.common.transfer.routes import Destination, OutputRoutes, input_sources
 from pybatchd.daemons.shadow.spool.deliveries import latest_checkpoint
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 
@@ -31,7 +32,7 @@ class JobFiles:
         return self._with_checkpoint(input_sources(self.ad), self.ad.string("Iwd"))
 
     def routes(self) -> OutputRoutes:
-        return SpoolRoutes(self.ad, self.spool) if self.is_spooled else OutputRoutes(self.ad)
+        return _SpoolRoutes(self.ad, self.spool) if self.is_spooled else OutputRoutes(self.ad)
 
     def spooled_results(self, wants_log: bool) -> list[Source]:
         # A run's ticket is valid while its job runs, and must not give access to earlier results.
@@ -57,3 +58,33 @@ class JobFiles:
         yield from sources
         if checkpoint := latest_checkpoint(self.spool):
             yield Source(checkpoint, "", is_restored=True, counts_towards_limit=False, follows_links=False)
+
+
+class _SpoolRoutes(OutputRoutes):
+    """Routes a spooled job's outputs into its spool, under the names that they were sent with."""
+
+    # The shadow must be able to read the outputs back.
+    added_mode = 0o400
+
+    def __init__(self, job: ClassAd, spool: str) -> None:
+        super().__init__(job)
+        self.folder = spool
+
+    def destination(self, name: str, is_folder: bool = False) -> Destination | None:
+        if super().destination(name, is_folder) is None:
+            return None
+        return Destination(self.folder, (SPOOLED_OUTPUT, *name.split("/")))
+
+    # The ad's paths belong to the host that submitted the job, so nothing below may look at them here.
+
+    def remapped_name(self, name: str) -> str:
+        return ""
+
+    def check_streams(self) -> None:
+        pass
+
+    def protected_from(self, name: str) -> dict[str, str]:
+        return {}
+
+    def stdout_updates_input(self) -> bool:
+        return self.stream_paths().get(STDOUT) in input_files(self._job)

@@ -27,7 +27,7 @@ from pybatchd.common.protocol.messages.transfer import (
     TransferFailed,
 )
 from pybatchd.common.transfer import names
-from pybatchd.common.transfer.delivery import OutputDelivery, write_stream
+from pybatchd.common.transfer.delivery import OutputDelivery
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.common.transfer.packing import INPUT, OUTPUT, Direction, Packer
 from pybatchd.common.transfer.verification import DamagedError, Verifier
@@ -38,6 +38,7 @@ from pybatchd.daemons.shadow.spool.deliveries import CheckpointDelivery, InputDe
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 from pybatchd.daemons.shadow.transfer.batches import BatchChannel, Receiver, next_batch
 from pybatchd.daemons.shadow.transfer.job_files import JobFiles
+from pybatchd.daemons.shadow.transfer.streams import write_stream
 from pybatchd.daemons.shadow.transfer.throttle import Throttle
 from pybatchd.daemons.shadow.userlog.writers import UserLogs
 

@@ -93,7 +93,7 @@ class _Retries:
                 await trio.sleep(_RETRY_SPACING_S)
 
     def note_success(self) -> None:
-        """The cause may be gone for the other logs too, so the next ones try without a pause."""
+        """Let the next logs retry without a pause, since the cause may be gone for them too."""
         self._free_turns = min(self._free_turns + 2, _THREADS)
 
 

@@ -25,7 +25,7 @@ _SIGTERM_MAY_FOLLOW_S = 10.0
 
 @attrs.define
 class ExecutionContext:
-    """The shell makes one for all runs, and updates its settings on a reconfig."""
+    """What every execution needs. The shell makes one, and updates its settings on a reconfig."""
 
     tracker: ProcessTracker
     threads: Threads

@@ -23,13 +23,7 @@ from pybatchd.common.platform.spawn import Child
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import ReadOutput, RunEnded, RunOutcome, RunStarted, WriteInput
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
-from pybatchd.daemons.starter.events import (
-    AskToStop,
-    Checkpointed,
-    Finished,
-    Launch,
-    Started,
-)
+from pybatchd.daemons.starter.events import AskToStop, Checkpointed, Finished, Launch
 from pybatchd.daemons.starter.execution import failure_report
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.direct_files import DirectFiles
@@ -316,10 +310,11 @@ class Execution:
             pipes.pop()
 
     def _report_start(self, child: Child) -> None:
+        """Tell the core that the program has started. A restart after a checkpoint is not reported."""
         if self._phase is _Phase.PREPARING:
             self._phase = _Phase.STARTED
             input_bytes = self._transfer.input_bytes if self._transfer else 0
-            self._context.post(Started(RunStarted(self._start.run, child.started_at, child.pid, input_bytes)))
+            self._context.post(RunStarted(self._start.run, child.started_at, child.pid, input_bytes))
 
     async def _handle_exit(self) -> bool:
         """Save or deliver the files that the program left. Return whether to start it again."""

@@ -12,10 +12,7 @@ from pybatchd.common.platform.process_tracking.processes import host_available_k
 from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.protocol.messages.runs import RunUsage
-from pybatchd.daemons.starter.events import (
-    FreezeApplied,
-    Measured,
-)
+from pybatchd.daemons.starter.events import FreezeApplied, Measured
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer

@@ -92,12 +92,7 @@ class Download:
         # urllib3's own redirects would keep the first URL's proxy, and let https fall back to http.
         first = url = urlsplit(quote(self._url, _KEPT_IN_URL, errors="surrogateescape"))
         for _ in range(MAX_REDIRECTS + 1):
-            is_same_server = (url.scheme, url.hostname, url.port) == (
-                first.scheme,
-                first.hostname,
-                first.port,
-            )
-            headers = _credentials(first, "Authorization") if is_same_server else {}
+            headers = _credentials(first, "Authorization") if _origin(url) == _origin(first) else {}
             with (
                 self._manager(url) as manager,
                 contextlib.closing(self._get(manager, url, headers)) as response,
@@ -203,6 +198,10 @@ def _redirected(url: SplitResult, response: urllib3.BaseHTTPResponse) -> SplitRe
     if target.scheme not in (url.scheme, "https"):
         raise DownloadError(f"a redirect from {url.scheme} to {target.scheme[:20]} is refused", errno.EPERM)
     return target
+
+
+def _origin(url: SplitResult) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.hostname, url.port
 
 
 def _without_credentials(url: SplitResult) -> str:

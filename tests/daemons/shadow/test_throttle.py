@@ -12,7 +12,7 @@ def run(story):
 
 def test_a_late_user_does_not_wait_for_all_of_an_early_ones_transfers():
     throttle, starts = Throttle(), []
-    throttle.configure(most=2, bytes_per_s=0)
+    throttle.configure(max_transfers=2, bytes_per_s=0)
 
     async def transfer(user, patience_s):
         with trio.move_on_after(patience_s):
@@ -32,7 +32,7 @@ def test_a_late_user_does_not_wait_for_all_of_an_early_ones_transfers():
 
 def test_all_transfers_share_one_rate():
     throttle = Throttle()
-    throttle.configure(most=0, bytes_per_s=100)
+    throttle.configure(max_transfers=0, bytes_per_s=100)
 
     async def transfer():
         for _ in range(5):

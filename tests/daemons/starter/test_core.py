@@ -21,7 +21,7 @@ from pybatchd.common.protocol.messages.runs import (
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Disconnected, Log, Now, Peer, Received, Send
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
-from pybatchd.daemons.starter.events import AskToStop, Finished, Kill, Launch, Measured, Started
+from pybatchd.daemons.starter.events import AskToStop, Finished, Kill, Launch, Measured
 from pybatchd.daemons.starter.exit_policy import soft_signal
 
 
@@ -91,7 +91,7 @@ def test_an_unwanted_run_is_killed_and_listed_until_it_is_gone(driver):
 
 def test_a_new_startd_replaces_the_old_and_the_schedd_cannot_touch_its_runs(driver):
     started = RunStarted("a", 1, pid=77)
-    driver.at(1, Started(started))
+    driver.at(1, started)
     old, driver.startd = driver.startd, Peer(Role.STARTD, "host", "me")
     greeting = [Close(old), RunsHere(["a"], [driver.start]), started, RenewLeases(2, ["a"])]
     assert driver.at(2, Connected(driver.startd), Disconnected(old)) == greeting
@@ -106,7 +106,7 @@ def test_usage_is_reported_early_then_at_intervals_and_when_memory_jumps(driver)
     def is_reported(time, peak_kib):
         return bool(driver.at(time, Measured("a", RunUsage(peak_memory_kib=peak_kib), False, 10**6)))
 
-    driver.at(0, Started(RunStarted("a", 0, pid=77)))
+    driver.at(0, RunStarted("a", 0, pid=77))
     samples = [(0.1, 100), (0.6, 100), (2, 110), (3, 200), (12, 200), (13, 200)]
     assert [is_reported(*each) for each in samples] == [False, True, False, True, False, True]
 
