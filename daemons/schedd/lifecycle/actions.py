@@ -251,6 +251,6 @@ def _own_grace(job: QueueEntry, default: float) -> float:
 
 
 def _may_have_spool(job: QueueEntry) -> bool:
-    if job.is_spooled or any(name in job.ad for name in _USES_A_SPOOL):
+    if job.is_spooled or any(map(job.ad.__contains__, _USES_A_SPOOL)):
         return True
     return "EVICT" in job.ad.string("WhenToTransferOutput").upper()
