@@ -12,7 +12,8 @@ from environments import ROOT, Environment
 
 # Below tests/: the languages, the daemons' cores, and commands with real daemons.
 _PORTABLE_TESTS = """
-    common/classad common/userlog common/dag common/macros common/submit platform/test_windows_accounts.py
+    common/classad common/userlog common/dag common/macros common/submit
+    common/platform/test_windows_accounts.py
     daemons/schedd/test_core.py daemons/schedd/test_cron.py daemons/schedd/test_rights.py
     daemons/startd/test_claims.py daemons/startd/test_faulty_policies.py daemons/startd/test_layout.py
     daemons/startd/test_owners.py daemons/startd/test_policy.py daemons/negotiator/test_matching.py

@@ -52,7 +52,7 @@ _MODULES = {
     ),
     **dict.fromkeys(("pause", "resume"), "pause"),
     **{verb: verb for verb in ("aliases", "backup", "completion")},
-    "doctor": "doctor.examining",
+    "doctor": "doctor.run_checks",
 }
 _FLAGS_OF = {"start": (), "stop": ("peaceful", "graceful", "fast"), "restart": (), "status": ("json",)}
 

@@ -6,6 +6,7 @@ import time
 
 from pybatchd.common.base.durations import parse_duration_flag
 from pybatchd.common.pool.home import find_home
+from pybatchd.common.protocol.messages.machine import PauseMachine, ResumeMachine
 from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import show_time
@@ -26,22 +27,22 @@ RESUME = Command(
 def _pause(arguments: Arguments) -> int:
     text = arguments.value("for")
     duration_s = 0.0 if text is None else parse_duration_flag(text, "for")
-    _order(arguments, "PauseMachine", duration_s=duration_s)
+    _ask_startd(arguments, PauseMachine(duration_s=duration_s))
     end = show_time(time.time() + duration_s)
     print(f"This machine runs no jobs until {end if duration_s else '`pymaster resume`'}.")
     return 0
 
 
 def _resume(arguments: Arguments) -> int:
-    _order(arguments, "ResumeMachine")
+    _ask_startd(arguments, ResumeMachine())
     print("This machine is no longer paused.")
     return 0
 
 
-def _order(arguments: Arguments, kind: str, **fields: object) -> None:
+def _ask_startd(arguments: Arguments, request: PauseMachine | ResumeMachine) -> None:
     arguments.refuse_words()
     with connect(find_home(), "startd") as startd:
-        startd.ask(kind, **fields)
+        startd.ask(request)
 
 
 VERBS = {"pause": (PAUSE, _pause), "resume": (RESUME, _resume)}
