@@ -23,42 +23,41 @@ from pybatchd.daemons.collector.members import MemberTable
 class CertificateIssuer:
     """Signs the members' certificates, and saves each change of the member table."""
 
-    def __init__(self, security_paths: SecurityPaths, membership: Membership) -> None:
-        self._vault = security_paths
+    def __init__(self, paths: SecurityPaths, membership: Membership) -> None:
+        self._paths = paths
         try:
-            self._authority = Authority(security_paths.authority_key.read_text("ascii"), membership.authority)
-            self._own_request = signing_request(security_paths.key.read_text("ascii"))
+            self._authority = Authority(paths.authority_key.read_text("ascii"), membership.authority)
+            self._own_request = signing_request(paths.key.read_text("ascii"))
             # A damaged table stops the collector, because an empty one would let revoked hosts back in.
-            self.roster = to_record(MemberTable, json.loads(security_paths.roster.read_bytes()))
+            self.table = to_record(MemberTable, json.loads(paths.roster.read_bytes()))
         except (OSError, ValueError, ProtocolError) as error:
-            problem = f"the pool's keys or roster in {security_paths.folder} cannot be read: {error}."
-            raise UserError(
-                problem, "Restore the folder, or delete pool.json and invite all hosts anew."
-            ) from None
+            problem = f"the pool's keys or roster in {paths.folder} cannot be read: {error}."
+            remedy = "Restore the folder, or delete pool.json and invite all hosts anew."
+            raise UserError(problem, remedy) from None
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[MemberTable]:
         """Yield the table for changes. They are on disk when the block ends, or are undone if it raises."""
-        before = self.roster
-        self.roster = MemberTable(
+        before = self.table
+        self.table = MemberTable(
             {key: copy.copy(each) for key, each in before.members.items()},
             {key: copy.copy(each) for key, each in before.invitations.items()},
         )
         try:
-            yield self.roster
-            if self.roster != before:
-                save_secret(self._vault.roster, json.dumps(attrs.asdict(self.roster)))
+            yield self.table
+            if self.table != before:
+                save_secret(self._paths.roster, json.dumps(attrs.asdict(self.table)))
         except OSError as error:
-            self.roster = before
-            problem = f"the central host cannot write {self._vault.roster}: {error.strerror}."
+            self.table = before
+            problem = f"the central host cannot write {self._paths.roster}: {error.strerror}."
             raise UserError(problem, "Nothing was changed. Fix that, and try again.") from None
         except BaseException:
-            self.roster = before
+            self.table = before
             raise
 
     def certify(self, key_id: str, lifetime_s: float) -> str:
         """Return a new certificate for a member. Call this inside `changing`, since it records the expiry."""
-        member, now = self.roster.members[key_id], time.time()
+        member, now = self.table.members[key_id], time.time()
         lifetime_s = member.next_term_s(lifetime_s, now)
         member.expires_at = now + lifetime_s
         users = tuple(member.visit.users) if member.visit else ()
@@ -70,4 +69,4 @@ class CertificateIssuer:
     def certify_central(self, name: str, lifetime_s: float) -> None:
         who = CertificateHolder(name, HostRole.CENTRAL, key_id_of(self._own_request))
         text = self._authority.certify(who, self._own_request, time.time(), lifetime_s)
-        save_secret(self._vault.certificate, text)
+        save_secret(self._paths.certificate, text)

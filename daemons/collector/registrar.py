@@ -103,7 +103,7 @@ class Registrar:
 
     def _addresses(self) -> list[str]:
         listener = self._hosts.listener
-        assert listener, "a collector has one"
+        assert listener, "a collector always listens for other hosts"
         listener.refresh()
         if listener.error:
             raise UserError(listener.error.problem, listener.error.remedy)
@@ -112,15 +112,11 @@ class Registrar:
     def _invite(self, request: messages.Invite) -> messages.Invited:
         check_consent(self._network.home, request.host_role, request.may_act_as_owner)
         addresses = self._addresses()
-        config = self._network.config
-        if (
-            request.host_role is HostRole.SUBMIT
-            and not request.domain
-            and not config.is_default("UID_DOMAIN")
-        ):
+        config, needs_domain = self._network.config, request.host_role is HostRole.SUBMIT
+        if needs_domain and not request.domain and not config.is_default("UID_DOMAIN"):
             request.domain = config.text("UID_DOMAIN") or ""
-        with self._issuer.changing() as roster:
-            roster.invite(request, time.time())
+        with self._issuer.changing() as table:
+            table.invite(request, time.time())
         log.info("invited", role=request.host_role, uses=request.uses, user=request.account)
         return messages.Invited(addresses)
 
@@ -129,40 +125,40 @@ class Registrar:
         if not (is_sponsor or is_administrator(self._network.home, peer)):
             remedy = f"The pool's administrator can add the account to {SPONSORS_SETTING}."
             raise UserError(f"{peer.account} may not add guest hosts to this pool.", remedy)
-        party, revoked = f"{peer.account}/{request.party}", self._issuer.roster.revoked_keys()
-        with self._issuer.changing() as roster:
-            guests.keep_guests(roster, request, party, time.time())
-        if roster.revoked_keys() != revoked:
+        party, revoked = f"{peer.account}/{request.party}", self._issuer.table.revoked_keys()
+        with self._issuer.changing() as table:
+            guests.keep_guests(table, request, party, time.time())
+        if table.revoked_keys() != revoked:
             self._announce_revocations()
-        return messages.GuestsKept(self._addresses(), [each.name for each in guests.guests_of(roster, party)])
+        return messages.GuestsKept(self._addresses(), [each.name for each in guests.guests_of(table, party)])
 
     def _expire_guests(self) -> None:
-        if guests.overdue_guests(self._issuer.roster, now := time.time()):
+        if guests.overdue_guests(self._issuer.table, now := time.time()):
             # If the table cannot be written, the next periodic check tries again.
-            with contextlib.suppress(UserError), self._issuer.changing() as roster:
-                guests.expire_guests(roster, now)
+            with contextlib.suppress(UserError), self._issuer.changing() as table:
+                guests.expire_guests(table, now)
             self._announce_revocations()
 
     def _join(self, request: messages.Join, source: str) -> messages.Joined:
         secret_hash = hash_of(request.secret)
-        self._issuer.roster.check_token(secret_hash, time.time())
+        self._issuer.table.check_token(secret_hash, time.time())
         try:
             new_key = key_id_of(request.request)
             earlier_key = key_id_of(request.earlier_request) if request.earlier_request else ""
         except ValueError as error:
             raise UserError(f"the key cannot be certified: {error}.") from None
         reserved = (self._network.name, self._network.config.text("UID_DOMAIN") or "")
-        with self._issuer.changing() as roster:
-            terms = roster.redeem(secret_hash)
+        with self._issuer.changing() as table:
+            terms = table.redeem(secret_hash)
             newcomer = Member(
                 request.name, terms.standing, terms.domain, terms.account, request.request, secret_hash
             )
             if terms.visit:
                 newcomer.name, newcomer.visit, newcomer.joined_at = terms.visit.name, terms.visit, time.time()
-            key_id = roster.admit(new_key, newcomer, earlier_key, reserved)
+            key_id = table.admit(new_key, newcomer, earlier_key, reserved)
             certificate = self._issuer.certify(key_id, self._lifetime_s)
-        member = roster.members[key_id]
-        if roster.revoked_keys():
+        member = table.members[key_id]
+        if table.revoked_keys():
             self._announce_revocations()
         log.info("joined", name=member.name, role=member.standing, source=source)
         return messages.Joined(
@@ -186,7 +182,7 @@ class Registrar:
         ]
         subscribers = {subscriber.key_id: subscriber for subscriber in self._subscribers}
         digest = digest_of(self._handout or {})
-        for key_id, member in self._issuer.roster.members.items():
+        for key_id, member in self._issuer.table.members.items():
             if member.visit and member.is_revoked:
                 continue
             subscriber = None if member.is_revoked else subscribers.get(key_id)
@@ -196,22 +192,22 @@ class Registrar:
     async def _revoke(self, name: str) -> messages.Revoked:
         if name.lower() == self._network.name.lower():
             raise UserError(f"{name} is the central host.", "`pymaster stop` stops the pool.")
-        with self._issuer.changing() as roster:
-            names = roster.revoke(name)
+        with self._issuer.changing() as table:
+            names = table.revoke(name)
         log.info("revoked", names=names)
         self._announce_revocations()
-        count = len(roster.revoked_keys())
+        count = len(table.revoked_keys())
         await self._subscribers.wait_for_revocations(count, _CONFIRMATION_TIMEOUT_S)
         aware = {each.key_id for each in self._subscribers if each.status.revoked_keys >= count}
-        submit_hosts = {key: each for key, each in roster.members.items() if each.standing is HostRole.SUBMIT}
+        submit_hosts = {key: each for key, each in table.members.items() if each.standing is HostRole.SUBMIT}
         unaware = [
             each.name for key, each in submit_hosts.items() if not each.is_revoked and key not in aware
         ]
         return messages.Revoked(names, unaware)
 
     def _announce_revocations(self) -> None:
-        roster = self._issuer.roster
-        self._revocations = messages.Revocations(roster.revoked_keys(), roster.revoked_hosts())
+        table = self._issuer.table
+        self._revocations = messages.Revocations(table.revoked_keys(), table.revoked_hosts())
         self._hosts.revoke(self._revocations)
         for subscriber in self._subscribers:
             subscriber.link.send(self._revocations)
@@ -235,7 +231,7 @@ class Registrar:
 
     def _key_of(self, link: Link) -> str:
         key_id = self._hosts.holders[link].key_id
-        if key_id not in self._issuer.roster.members:
+        if key_id not in self._issuer.table.members:
             raise UserError(f"{link.peer.host} is not on the pool's roster.", "It has to join again.")
         return key_id
 
@@ -258,7 +254,7 @@ class Registrar:
             log.warning("certificate_not_renewed", reason=error.strerror)
 
     def _renew_due(self, subscribers: list[Subscriber]) -> None:
-        now, members = time.time(), self._issuer.roster.members
+        now, members = time.time(), self._issuer.table.members
         due = [
             each
             for each in subscribers
@@ -275,7 +271,7 @@ class Registrar:
             return
         for subscriber, text in zip(due, texts, strict=True):
             # A host that cannot store the certificate gets another later, but not at every check.
-            term_s = self._issuer.roster.members[subscriber.key_id].expires_at - now
+            term_s = self._issuer.table.members[subscriber.key_id].expires_at - now
             subscriber.renew_at = now + term_s / 100
             subscriber.link.send(messages.Certificate(text))
 

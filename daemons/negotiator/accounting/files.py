@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json
+from functools import partial
 from pathlib import Path
 
 import attrs
 
 from pybatchd.common.base.errors import Location, UserError
-from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.records import to_record
 from pybatchd.daemons.negotiator.accounting.limit_holders import Holding
 from pybatchd.daemons.negotiator.accounting.usage import BEST_PRIORITY, Account
 from pybatchd.daemons.runtime.stored_files import read_or_set_aside, write_whole
 
-FILE_NAME = "usage.json"
+USAGE_FILE_NAME = "usage.json"
 HOLDERS_FILE_NAME = "limit-holders.json"
 FORMAT = 1
 
@@ -29,21 +28,12 @@ class StoredUsage:
 
 def load_usage(path: Path, wall: float) -> tuple[StoredUsage, list[str]]:
     """Return the saved usage, and warnings for users. A damaged file is moved aside."""
-    empty = StoredUsage(FORMAT, wall, {})
-    try:
-        return _parse(path), []
-    except FileNotFoundError:
-        return empty, []
-    except (OSError, ValueError, OverflowError, RecursionError, ProtocolError) as error:
-        aside = path.with_name(f"{path.name}.damaged-{int(wall)}")
-        path.replace(aside)
-        return empty, [
-            f"{path} was damaged ({error}), so usage starts from zero. It is kept as {aside.name}."
-        ]
+    warnings: list[str] = []
+    stored = read_or_set_aside(path, partial(_parse, path), "Usage starts from zero.", warnings)
+    return stored or StoredUsage(FORMAT, wall, {}), warnings
 
 
-def _parse(path: Path) -> StoredUsage:
-    document = json.loads(path.read_bytes())
+def _parse(path: Path, document: object) -> StoredUsage:
     version = document.get("format") if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise UserError(
@@ -63,7 +53,7 @@ def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
 
 
 def load_holders(path: Path) -> list[Holding]:
-    consequence = "A concurrency limit may be passed until every schedd has said again what it holds."
+    consequence = "A concurrency limit may be exceeded until every schedd has reported what it holds."
     return read_or_set_aside(path, lambda rows: [(str(a), str(b)) for a, b in rows], consequence) or []
 
 

@@ -11,6 +11,7 @@ from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.guests import confine
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.claims import ClaimGranted, ReleaseClaim
+from pybatchd.common.protocol.messages.members import KeepGuests
 from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
@@ -32,8 +33,8 @@ def guest(lab, name, user, stay_s=600):
     secret, host = os.urandom(tokens.SECRET_BYTES), lab.host(name)
     with connect(lab.central.home, "registrar") as registrar:
         guests = {name: tokens.hash_of(secret)}
-        kept = registrar.ask("KeepGuests", party=name, guests=guests, users=[user], stay_s=stay_s)
-    pin, addresses = tokens.pin_of(read_membership(lab.central.home).authority), kept["addresses"]
+        kept = registrar.ask(KeepGuests(name, guests, [user], stay_s))
+    pin, addresses = tokens.pin_of(read_membership(lab.central.home).authority), kept.addresses
     token = tokens.JoinToken("execute", pin, secret, list(map(Address.parse, addresses)))
     assert join_pool(host.home, token, "a-name-of-its-choice").name == name
     return host

@@ -7,7 +7,14 @@ import pytest
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.ads import AdKey, UpdateAds
 from pybatchd.common.protocol.messages.claims import Match, MatchAnswer, Recall, Schedds
-from pybatchd.common.protocol.messages.collector import MAX_REJECTIONS, AdChanges, WatchAds
+from pybatchd.common.protocol.messages.collector import (
+    MAX_REJECTIONS,
+    AdChanges,
+    Advertise,
+    QueryAds,
+    QueryRejections,
+    WatchAds,
+)
 from pybatchd.common.protocol.roles import Role
 from pybatchd.rpc.connect import connect
 from support.peers import dial_as
@@ -36,13 +43,17 @@ def slot(name, **attributes):
     )
 
 
-def ask(pool, kind, **fields):
+def ask(pool, request):
     with connect(pool.home, "collector") as connection:
-        return connection.ask(kind, **fields)
+        return connection.ask(request)
+
+
+def advertise_manually(pool, ads):
+    return ask(pool, Advertise([ClassAd(ad) for ad in ads])).rejections
 
 
 def names(pool):
-    return [ad["Name"] for ad in ask(pool, "QueryAds")["ads"]]
+    return [ad["Name"] for ad in ask(pool, QueryAds()).ads]
 
 
 def advertise(pool, peer, *ads, lifetime_s=900):
@@ -104,7 +115,7 @@ def test_a_complete_update_drops_the_senders_other_ads_only(pool):
 
 
 def test_each_malformed_ad_is_rejected_and_the_last_good_one_stays(pool):
-    ask(pool, "Advertise", ads=[SUBMITTER | {"IdleJobs": 3}])
+    advertise_manually(pool, [SUBMITTER | {"IdleJobs": 3}])
     for changes, reason in [
         ({"Name": None}, "it has no Name"),
         ({"Name": 7}, "its Name is not a string"),
@@ -117,25 +128,25 @@ def test_each_malformed_ad_is_rejected_and_the_last_good_one_stays(pool):
         ({"Padding": "x" * 2**20}, "over the limit"),
     ]:
         ad = {name: value for name, value in (SUBMITTER | changes).items() if value is not None}
-        (rejection,) = ask(pool, "Advertise", ads=[ad])["rejections"]
-        assert reason in rejection["reason"]
-        assert rejection in ask(pool, "QueryRejections")["rejections"]
+        (rejection,) = advertise_manually(pool, [ad])
+        assert reason in rejection.reason
+        assert rejection in ask(pool, QueryRejections()).rejections
 
     assert status(pool, "-submitters", "-af", "Name", "IdleJobs") == "ann@lab 3\n"
     assert "\x1b" not in status(pool, "-rejected")
-    ask(pool, "Advertise", ads=[SUBMITTER])
+    advertise_manually(pool, [SUBMITTER])
     assert "ann@lab" not in status(pool, "-rejected")
 
 
 def test_the_rejected_list_is_bounded_and_expires(pool):
-    ask(pool, "Advertise", ads=[{"MyType": "Submitter", "Name": f"u{n}"} for n in range(500)])
-    assert len(ask(pool, "QueryRejections")["rejections"]) == MAX_REJECTIONS
+    advertise_manually(pool, [{"MyType": "Submitter", "Name": f"u{n}"} for n in range(500)])
+    assert len(ask(pool, QueryRejections()).rejections) == MAX_REJECTIONS
 
     pool.kill("collector")
     pool.configure("CLASSAD_LIFETIME = 0.1")
     pool.start_alone("collector")
-    assert ask(pool, "Advertise", ads=[SUBMITTER, {"MyType": "Submitter"}])["rejections"]
-    wait_until(lambda: not ask(pool, "QueryRejections")["rejections"] and not names(pool))
+    assert advertise_manually(pool, [SUBMITTER, {"MyType": "Submitter"}])
+    wait_until(lambda: not ask(pool, QueryRejections()).rejections and not names(pool))
 
 
 def test_pyadvertise_reports_each_ad_and_takes_ads_out_again(pool):
@@ -163,7 +174,7 @@ def test_a_running_daemons_ad_cannot_be_replaced_or_removed_by_hand(pool):
 
 def test_a_query_spans_pages_and_its_projection_includes_referenced_attributes(pool):
     ads = [slot(f"slot{n}", Number=n, Double=Expr("2 * Number")) for n in range(1200)]
-    ask(pool, "Advertise", ads=ads)
+    advertise_manually(pool, ads)
 
     shown = status(pool, "-constraint", "Number % 2 == 1", "-af", "Double").split()
     assert shown == [str(2 * n) for n in range(1, 1200, 2)]
@@ -173,7 +184,7 @@ def test_a_query_spans_pages_and_its_projection_includes_referenced_attributes(p
 def test_pystatus_lays_its_tables_out_as_condor_status_does(pool):
     claimed = {"State": "Claimed", "Activity": "Busy", "ParentSlot": "slot1@host", "RemoteUser": "ann@lab"}
     machine = [slot("slot1@host", Cpus=3, Memory=23462), slot("slot1_1@host", **claimed)]
-    ask(pool, "Advertise", ads=[*machine, SUBMITTER | {"RunningJobs": 1, "IdleJobs": 2, "HeldJobs": 0}])
+    advertise_manually(pool, [*machine, SUBMITTER | {"RunningJobs": 1, "IdleJobs": 2, "HeldJobs": 0}])
 
     table = [
         "Name               OpSys      Arch   State     Activity LoadAv Mem    ActvtyTime",
