@@ -114,10 +114,8 @@ class JobMaker:
         }
         if priority := node.priority + self._workflow.settings.priority:
             overrides["DAGMAN_DEFAULT_PRIORITY"] = str(priority)
-        force = self._options.force and not attempt
-        options = DagOptions(
-            node.file, outfile_dir=self._options.outfile_dir, force=force, overrides=overrides
-        )
+        force, outfile_dir = self._options.force and not attempt, self._options.outfile_dir
+        options = DagOptions(node.file, outfile_dir=outfile_dir, force=force, overrides=overrides)
         launch = prepare(options, node.directory, self._config, self._environment)
         text = describe_manager(launch, str(self._home.path), getenv=[self._script_variables])
         replace_file(resolve(node.directory, options.submit_file), text)

@@ -125,9 +125,8 @@ class Nodes:
         for before, job in changes:
             self.events += about_change(step, before, job)
             if step.kind is StepKind.JOB and job.status is JobStatus.HELD:
-                self._start_hold_script(
-                    Step(step.node, step.attempt, StepKind.HOLD, 0, f"{job.proc}.{job.version}"), 0
-                )
+                cause = f"{job.proc}.{job.version}"
+                self._start_hold_script(Step(step.node, step.attempt, StepKind.HOLD, cause=cause), 0)
 
     def on_hold_script(self, step: Step, record: StepRecord) -> None:
         progress, node = self.progress[step.node], self._dag.nodes[step.node]
@@ -157,9 +156,8 @@ class Nodes:
         if following := rules.step_after(node, step, result, self._settings.always_run_post):
             progress.step = following
         elif rules.is_skip(node, step, result):
-            self.events.append(
-                NodeEvent(step.node, step.attempt, "PRESKIP", NO_ID, "skipped, as PRE_SKIP says")
-            )
+            text = "skipped, as PRE_SKIP says"
+            self.events.append(NodeEvent(step.node, step.attempt, "PRESKIP", NO_ID, text))
             self._succeed(step.node)
         else:
             self._end_attempt(step, result)
