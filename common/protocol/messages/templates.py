@@ -29,8 +29,7 @@ class Template(Record):
     # The submit file as it stood at the statement.
     path: str = ""
     macros: list[Macro] = new(list)
-    # Only templates that were stored under earlier, more lenient submit rules have this.
-    # See `Context.is_lenient`.
+    # Nothing reads this, but templates in stored queues have it.
     first_job: dict[str, str] = new(dict)
 
     # The statement.
@@ -50,3 +49,5 @@ class Template(Record):
     arch: str = ""
     opsys: str = ""
     filesystem_domain: str = ""
+    # False in a stored template that was accepted under earlier, more lenient submit rules.
+    is_strict: bool = False
