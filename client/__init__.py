@@ -1,12 +1,12 @@
 """pybatchd, a batch scheduler. docs/python-api.md describes the names below, which are all that is public.
 
-Every command and daemon passes through here, so each name is imported on its first use.
+Every command and daemon imports this module, so each name is imported on its first use.
 """
 
 __version__ = "0.1.0"
 __all__ = ["AsyncPool", "Dag", "Error", "Event", "Job", "Pool", "Raw", "Submission"]
 
-# Type checkers take this name for true, and importing it would load `typing`.
+# Type checkers treat this name as true. Importing it from `typing` would slow every command's start.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pybatchd.api.async_pool import AsyncPool

@@ -1,4 +1,4 @@
-"""The client for trio. Short calls run the blocking client in a thread; a wait takes no thread."""
+"""The API for trio. Short calls run the blocking client in a thread, and a wait needs no thread."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ class AsyncPool:
         with self._client.using(
             await trio.to_thread.run_sync(self._client.take, abandon_on_cancel=True)
         ) as schedd:
-            # The request is small enough for the socket's buffer.
+            # Sending cannot block, because the request fits in the socket's buffer.
             schedd.send(request)
             with trio.move_on_after(ANSWER_TIMEOUT_S):
                 await trio.lowlevel.wait_readable(schedd.fileno())

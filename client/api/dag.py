@@ -16,7 +16,7 @@ _NODE_NAME = re.compile(r"\w[\w.-]*")
 
 
 class Dag:
-    """A node comes after nodes that were added before it, so there can be no cycle."""
+    """Builds a DAG. A node can depend only on nodes that were added before it, so there can be no cycle."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Following a user log until its jobs have ended."""
+"""Follows a user log until its jobs have ended."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Event:
 
 
 class Follower:
+    """Reads the events of a user log as they are written."""
+
     def __init__(self, log: str | os.PathLike[str]) -> None:
         if not os.path.exists(log):
             raise UserError(f"there is no log {os.fspath(log)}.", "Give the file that `log` names.")
@@ -39,7 +41,7 @@ class Follower:
         self._reader.close()
 
     def read(self) -> list[Event] | None:
-        """Some of the new events. None once there are no more, and all the jobs have ended."""
+        """Return some of the new events, or None once all the jobs have ended and all events are read."""
         events = []
         for logged in islice(self._reader.events(), _EVENTS_PER_READ):
             self._outcomes.add(logged)

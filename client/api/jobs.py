@@ -1,4 +1,4 @@
-"""What the API says about jobs, and the ways to name them."""
+"""The API's descriptions of jobs, and the ways in which a caller can name jobs."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class Job:
 
     id: str
     status: Status
-    # It completed with 0, or with its success_exit_code.
+    # Whether the job completed with 0, or with its success_exit_code.
     succeeded: bool
     # A completed job has one of these.
     exit_code: int | None
     signal: int | None
     # Why it is held or was removed.
     reason: str
-    # It manages or serves other jobs, as a DAG's manager does. The commands' totals leave these out.
+    # Whether it manages or serves other jobs, as a DAG's manager does. Totals leave these out.
     is_manager: bool
     attributes: Mapping[str, Plain]
 
@@ -55,9 +55,9 @@ Jobs = _Named | Iterable[_Named]
 
 
 def sizes_of(jobs: Jobs) -> dict[str, int | None]:
-    """Each id of a cluster or job, with the number of its jobs where that is known."""
+    """Map each cluster or job id that `jobs` names to its number of jobs, or to None if that is unknown."""
     sizes: dict[str, int | None] = {}
-    # Taken apart, b"12" would name clusters 49 and 50. As a float, 12.10 would name 12.1.
+    # Bytes and floats are refused below: b"12" would name clusters 49 and 50, and 12.10 would name 12.1.
     for each in [jobs] if isinstance(jobs, _Named | bytes | float) else jobs:
         if isinstance(each, Submission):
             sizes.update((str(cluster), size) for cluster, size in each.clusters.items())
@@ -96,6 +96,6 @@ def job_from(ad: ClassAd, attributes: Sequence[str] = ()) -> Job:
 
 
 def plain_values(ad: ClassAd, names: Iterable[str]) -> dict[str, Plain]:
-    """An expression that comes to no plain value is given as its text."""
+    """Evaluate the named attributes. One whose value is not a plain Python value is given as text."""
     evaluated = ((name, ad.evaluate(name)) for name in names if name in ad)
     return {name: value if isinstance(value, Plain) else Raw(unparse(ad[name])) for name, value in evaluated}

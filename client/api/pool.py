@@ -35,12 +35,12 @@ File = str | os.PathLike[str]
 Action = Literal["remove", "hold", "release", "suspend", "continue", "vacate"]
 
 _FROM_KEYWORDS = "<python>"
-# Advice for whoever types a file.
+# These remedies are for typing mistakes in a file, and make no sense for Python keywords.
 _ABOUT_TYPING = (values.STRAIGHTEN, values.RETYPE_SPACES, values.OWN_LINE)
 
 
 class Pool:
-    """A pool's schedd: of the folder `home`, or by default the one that the commands would find.
+    """A client of the schedd of the pool in the folder `home`, by default the pool that the commands use.
 
     It connects on first use, keeps the connection, and may be shared by threads.
     """
@@ -57,7 +57,7 @@ class Pool:
     @classmethod
     @contextlib.contextmanager
     def temporary(cls, **settings: Setting) -> Iterator[Self]:
-        """Run a pool of its own during the block. Afterwards its jobs, daemons and folder are gone."""
+        """Run a private pool during the block. Afterwards its jobs, daemons and folder are gone."""
         with contextlib.closing(TemporaryPool(settings)) as temporary:
             temporary.wait_until_ready()
             with cls(temporary.home.path) as pool:
@@ -69,7 +69,7 @@ class Pool:
         return self._client.target.home.path
 
     def close(self) -> None:
-        """Hang up. Jobs go on."""
+        """Close the connections. Jobs keep running."""
         self._client.close()
 
     def submit(
@@ -81,7 +81,7 @@ class Pool:
         count: int | None = None,
         **keywords: Value | None,
     ) -> Submission:
-        """Queue `count` jobs for each item, all or none. Items win over keywords, and those over the file."""
+        """Queue `count` jobs for each item, all or none. Items override keywords, which override the file."""
         path = _FROM_KEYWORDS if file is None else os.fspath(file)
         text = "" if file is None else read_text(path, "submit file")
         context = self._context._replace(cwd=os.getcwd(), environment=os.environ, now=time.time())
@@ -98,7 +98,7 @@ class Pool:
         return Submission(clusters={each.id: each.size for each in receipt.clusters})
 
     def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
-        """Check a DAG file and start it, afresh if `force`. The one job that results is its manager."""
+        """Check a DAG file and start it, afresh if `force`. The submission's one job is the DAG's manager."""
         from pybatchd.common.dag.launch import DagOptions
         from pybatchd.jobs.dag_submission import DagSubmission
 
@@ -117,7 +117,7 @@ class Pool:
         history: bool = False,
         limit: int | None = None,
     ) -> list[Job]:
-        """Jobs of the queue in order of id, or of the history from the newest back."""
+        """Return queued jobs in order of id, or with `history` those that have left, the newest first."""
         selection, names = _selection(jobs, constraint), attribute_names(attributes)
         if limit is not None and limit < 0:
             raise UserError(f"limit must be 0 or more, not {limit}.")
@@ -134,7 +134,7 @@ class Pool:
     def act(
         self, action: Action, jobs: Jobs | None = None, /, *, constraint: str = "", reason: str = ""
     ) -> int:
-        """Returns the number of jobs that it changed."""
+        """Apply the action to the jobs, and return how many it changed."""
         if action not in get_args(Action):
             raise UserError(f"{action!r} is not an action.", f"Use one of {', '.join(get_args(Action))}.")
         if jobs is None and not constraint.strip():
@@ -168,7 +168,7 @@ class Pool:
         return ended
 
     def events(self, log: File, /, *, timeout: float | None = None) -> Iterator[Event]:
-        """A user log's events from its start, until all its jobs have ended. Raises TimeoutError."""
+        """Yield a user log's events from its start, until all its jobs have ended. Raises TimeoutError."""
         deadline = Deadline(timeout)
         with contextlib.closing(Follower(log)) as follower:
             while (events := follower.read()) is not None:
@@ -188,7 +188,7 @@ class Pool:
 
 
 def _selection(jobs: Jobs | None, constraint: str) -> Selection | None:
-    """None for an empty list of jobs, which the schedd would take for all."""
+    """Return the selection, or None for an empty list of jobs, which the schedd would read as all jobs."""
     ids = [] if jobs is None else list(sizes_of(jobs))
     return Selection(ids, [], constraint) if ids or jobs is None else None
 

@@ -1,4 +1,4 @@
-"""Keywords and item data as a parsed submit file, read by the same code as pysubmit's."""
+"""Turns keywords and items into a submit description, which the same code parses as pysubmit's files."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from pybatchd.common.submit import Context, SubmitFile, read_submit
 Item = Mapping[str, Value | None]
 
 _FIELD_SEPARATOR = "\x1f"
-# What a row of items cannot hold goes into it as a macro.
+# A row of items cannot hold these texts, so macros stand in for them.
 _STAND_INS = {"\n": "_LineFeed", "\r": "_Return", _FIELD_SEPARATOR: "_Separator", "": "_NoText"}
 _QUEUE_WORDS = ("in", "from", "matching")
 
 
 def submit_lines(keywords: Item) -> list[tuple[str, str]]:
-    """Each macro's name and text. None stands for a keyword that is not given."""
+    """Return the macro name and the text of each keyword. Keywords that are None are left out."""
     named = ((macro_name(name), value) for name, value in keywords.items() if value is not None)
     return [(name, submit_text(name, value)) for name, value in named]
 
@@ -26,9 +26,10 @@ def submit_lines(keywords: Item) -> list[tuple[str, str]]:
 def describe(
     text: str, path: str, keywords: Item, items: Iterable[Item] | None, count: int | None, context: Context
 ) -> SubmitFile:
+    """Parse the submit file's `text`, which may be empty, with the keywords and items applied to it."""
     lines = submit_lines(keywords)
     if text:
-        # Set first for the file's `if` lines, and again last, to win over the file's own values.
+        # The keywords are set before the file, for its `if` lines, and again after it, to override it.
         context = context._replace(appended=[f"{name} = $(_Given_{name})" for name, _ in lines])
         lines += [(f"_Given_{name}", value) for name, value in lines]
     if count is not None and (type(count) is not int or count < 0):
@@ -70,6 +71,6 @@ def _field(text: str) -> str:
     for character, macro in _STAND_INS.items():
         if character:
             text = text.replace(character, f"$({macro})")
-    # An empty row would be skipped, and a last backslash would join two.
+    # The parser would skip an empty row, and join a row that ends in a backslash to the next.
     is_fragile = not text.strip() or text.rstrip().endswith("\\")
     return f"{text}$({_STAND_INS['']})" if is_fragile else text

@@ -1,4 +1,4 @@
-"""A throw-away pool. A keeper process owns it, so that it goes even if its user is killed."""
+"""A temporary pool. A keeper process owns it, so that it is removed even if the calling process is killed."""
 
 from __future__ import annotations
 
@@ -53,6 +53,8 @@ def _line(name: str, text: str) -> str:
 
 
 def _keep(folder: str) -> None:
+    """Run the keeper: start the pool, wait until the caller closes it or dies, and then remove it."""
+
     def pymaster(*words: str) -> subprocess.CompletedProcess[bytes]:
         command = [sys.executable, "-P", "-c", _PYMASTER, *words]
         environment = {**os.environ, HOME_VARIABLE: folder}

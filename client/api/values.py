@@ -1,4 +1,4 @@
-"""Python values as text of the submit language, such that each arrives as written or is refused."""
+"""Converts Python values to the submit language. Each value reaches the job unchanged, or is refused."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ def macro_name(name: str) -> str:
 
 
 def keyword_of(name: str) -> str:
-    """The usual spelling of a submit keyword, or "" for any other name."""
+    """Return the usual spelling of a submit keyword, or "" for any other name."""
     keyword = BY_SPELLING.get(name.lower())
     return keyword.name if keyword else ""
 
 
 def submit_text(name: str, value: Value) -> str:
-    """What to put after `name =`."""
+    """Return the text that follows `name =` in a submit description."""
     if isinstance(value, Raw):
         return value
     try:
@@ -109,7 +109,7 @@ def _variables(value: Value) -> list[str]:
 
 
 def _in_quotes(words: list[str]) -> str:
-    """Each word is quoted, so that it stays one whatever a Raw macro in it comes to."""
+    """Quote each word, so that it stays one word whatever a Raw macro in it expands to."""
     quoted = " ".join("'" + word.replace("'", "''") + "'" for word in words)
     return '"' + quoted.replace('"', '""') + '"'
 

@@ -1,4 +1,4 @@
-"""One wait for jobs: what to ask the schedd next, and the result. The blocking and trio clients drive it."""
+"""The state of one wait for jobs, which the blocking client and the trio client both drive."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Deadline:
 
 
 class Wait:
+    """Says which request to send next, and turns the schedd's answers into the result."""
+
     def __init__(
         self, jobs: Jobs, timeout_s: float | None, past_holds: bool, attributes: Iterable[str]
     ) -> None:
@@ -40,12 +42,11 @@ class Wait:
         self._pending = list(self._sizes)
 
     def request(self) -> AwaitJobs:
-        """The fields of the next AwaitJobs."""
         timeout_s = min(self._deadline.left_s, MAX_WAIT_S)
         return AwaitJobs(self._pending[:IDS_PER_REQUEST], timeout_s, past_holds=self._past_holds)
 
     def result(self, answer: JobsAwaited, client: ScheddClient) -> list[Job] | None:
-        """The jobs in order of id, or None if the wait goes on."""
+        """Return the jobs in order of id, or None if the wait must continue."""
         asked, settled = self._pending[:IDS_PER_REQUEST], set(answer.settled)
         self._pending[:IDS_PER_REQUEST] = [each for each in asked if each not in settled]
         if len(settled) < len(asked):

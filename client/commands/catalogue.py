@@ -18,11 +18,11 @@ def program_names() -> list[str]:
 
 
 def all_commands() -> list[Command]:
-    """In order of name. An action with its own flags is a command too, such as "pymaster pause"."""
+    """Return all commands in order of name. An action with its own flags, as "pymaster pause", is one."""
     foreign = "systemd_service" if host.opsys() == "WINDOWS" else "windows_service"
     found: dict[str, Command] = {}
     for path in _FOLDER.rglob("*.py"):
-        # Other modules may need what is not installed, such as the web extra.
+        # Only modules that define a command are imported, since others may need the web extra.
         if path.stem != foreign and _DEFINITION.search(path.read_text(encoding="utf-8")):
             name = ".".join(path.relative_to(_FOLDER).with_suffix("").parts)
             members = vars(import_module(f"{__package__}.{name}")).values()

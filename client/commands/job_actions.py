@@ -1,4 +1,4 @@
-"""What pyrm, pyhold and their kin share: acting on jobs, and saying what happened to them."""
+"""The code that pyrm, pyhold and similar commands share: it acts on jobs, and reports what happened."""
 
 from __future__ import annotations
 
@@ -26,19 +26,23 @@ _GONE = "has already left the queue"
 
 
 class Result(Enum):
+    """What an action on one job or group means for the command's exit status."""
+
     DONE = auto()
     NEEDLESS = auto()
     FAILED = auto()
 
 
 class JobAction(NamedTuple):
+    """An action, and the words in which a command reports its outcomes."""
+
     action: Action
     # The verb completes "Couldn't find/... all jobs". The other words complete "Job 12.0 ...".
     verb: str
     done: str
     already_so: str
     wrong_status: str
-    # For a job whose machine has the order, and has not carried it out yet.
+    # The words for a job whose machine has been told, and has not yet carried the action out.
     pending: str = ""
     if_pending: Result = Result.FAILED
     # The result for a job that has left the queue.
@@ -50,9 +54,10 @@ class JobAction(NamedTuple):
 
 
 def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, hold_subcode: int = 0) -> int:
-    """The command succeeds if it changed something, and nothing that was named is unknown or unchanged.
+    """Act on the jobs that the command line selects, print the outcomes, and return the exit status.
 
-    A job that needed no change, such as a held one for pyhold, counts neither way.
+    The command succeeds if it changed a job, and no named job is unknown or could not be changed. A job that
+    needed no change, such as a held one for pyhold, counts neither way.
     """
     selection = require_selection(arguments, arguments.words)
     singles = [job_id for job_id in selection.ids if "." in job_id]
@@ -68,6 +73,7 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, hold_
 
 
 def _groups(selection: Selection) -> Iterator[tuple[str, Selection]]:
+    """Yield each cluster or owner that is named, or else the whole selection, with its words for a report."""
     matching = f" matching constraint ({selection.constraint})" if selection.constraint else ""
     for cluster in selection.ids:
         if "." not in cluster:
@@ -79,6 +85,8 @@ def _groups(selection: Selection) -> Iterator[tuple[str, Selection]]:
 
 
 class _Actor:
+    """Carries out one command's action, and prints a line for each job or group."""
+
     def __init__(self, client: ScheddClient, action: JobAction, request: ActOnJobs) -> None:
         self._client = client
         self._action = action
@@ -106,7 +114,7 @@ class _Actor:
         return _say(Result.FAILED if is_kept else self._judge(acted)[0], f"Of the jobs{title}: {summary}")
 
     def on_singles(self, selection: Selection) -> list[Result]:
-        """Jobs in the same status mostly fare alike, so each status needs only one request and one commit."""
+        """Act on jobs that are named one by one. Jobs of one status share a request, and so a commit."""
         statuses = self._statuses(selection)
         outcomes: dict[str, tuple[Result, str]] = {}
         for status in sorted(set(statuses.values())):
@@ -153,7 +161,7 @@ class _Actor:
         return any(self._client.ads(selection, ["ClusterId"], history=True, limit=1))
 
     def _act_warning_of_services(self, selection: Selection) -> ActionResult:
-        """Whoever names all jobs, or an owner's, seldom has in mind that a borrowing is one of them."""
+        """Act on all jobs, or an owner's, and warn of each service job that this changed."""
         if not (prefix := self._action.warning_prefix):
             return self._act(selection)
         texts = (f"{prefix}Warning", f"{prefix}Remedy")

@@ -83,7 +83,7 @@ def _update(collector: Connection, kind: str, ads: list[ClassAd], where: Locatio
     rejections = collector.ask(Advertise(ads)).rejections
     for each in rejections:
         subject = f'the ad "{printable(each.name)}"' if each.name else "an ad"
-        notice = Notice(f"{subject} was set aside: {each.reason}.", "Correct it, and send it again.", where)
+        notice = Notice(f"{subject} was rejected: {each.reason}.", "Correct it, and send it again.", where)
         print(notice, file=sys.stderr)
     taken = len(ads) - len(rejections)
     if taken and kind == "Machine":

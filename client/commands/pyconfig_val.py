@@ -190,7 +190,7 @@ def _print_default(config: Config, definition: Definition) -> None:
 
 
 def _assignment(name: str, text: str) -> str:
-    """The line, or lines, that would set the value."""
+    """Return the config line, or lines, that would set the value."""
     if "\n" not in text:
         return f"{name} = {text}"
     return "\n   ".join([f"{name} @=end", *text.split("\n")]) + "\n@end"

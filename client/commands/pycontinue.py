@@ -1,4 +1,4 @@
-"""Lets suspended jobs go on."""
+"""Continues suspended jobs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pybatchd.terminal.cli import Arguments, Command
 COMMAND = Command(
     "pycontinue",
     f"[options] {SELECTORS}",
-    "Let jobs go on that pysuspend has frozen.",
+    "Continue jobs that pysuspend has suspended.",
     "pycontinue 12.0",
     ACTION_FLAGS,
 )

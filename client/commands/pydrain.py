@@ -21,7 +21,7 @@ COMMAND = Command(
     [
         Flag(
             "cancel",
-            "stop draining, and end a rest",
+            "stop draining, and end the rest that a machine takes after failures",
             excludes=("speed", "reason", "resume-on-completion", "check"),
         ),
         Flag("graceful", "give jobs their retirement and vacate times (the default)", group="speed"),

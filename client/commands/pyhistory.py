@@ -39,12 +39,12 @@ COMMAND = Command(
             "TIME|ID|EXPR",
         ),
         Flag("completedsince", "only jobs that ended after this time, or Unix time", "TIME"),
-        Flag("dag", "also the scripts of DAGs"),
+        Flag("dag", "also show the PRE and POST scripts of DAGs"),
         WIDE_FLAG,
         *OUTPUT_FLAGS,
         *TARGET_FLAGS,
         Flag("forwards", "the oldest first", excludes=("backwards", "since", "completedsince")),
-        Flag("limit", "at most N jobs; -N says the same", "N", aliases=("match",)),
+        Flag("limit", "show at most N jobs; -N is short for this", "N", aliases=("match",)),
     ],
 )
 

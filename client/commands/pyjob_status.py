@@ -1,4 +1,4 @@
-"""One word on how a job is doing, for workflow tools such as Snakemake."""
+"""Prints a job's state in one word, for workflow tools such as Snakemake."""
 
 from __future__ import annotations
 
@@ -38,13 +38,13 @@ def _print_status(arguments: Arguments) -> int:
         raise UserError("name one job or cluster.", "For example: pyjob_status 12.0")
     with ScheddClient(target_from(arguments)) as client:
         # The first page usually settles it, however large the cluster is.
-        is_running = any(map(_may_go_on, client.ads(Selection(arguments.words), _ATTRIBUTES)))
+        is_running = any(map(_may_still_run, client.ads(Selection(arguments.words), _ATTRIBUTES)))
         jobs = {} if is_running else client.find(arguments.words, _ATTRIBUTES)
         is_cluster = "." not in arguments.words[0]
         # History may have lost some of a large cluster's jobs, but the schedd still counts their failures.
         clusters = [job_id.cluster for job_id in jobs][:1] if is_cluster else []
         has_failures = bool(clusters and client.ask(CountUnsuccessful(clusters)).counts)
-    if is_running or any(map(_may_go_on, jobs.values())):
+    if is_running or any(map(_may_still_run, jobs.values())):
         print("running")
         return 0
     if not jobs:
@@ -58,7 +58,7 @@ def _print_status(arguments: Arguments) -> int:
     return 0
 
 
-def _may_go_on(ad: ClassAd) -> bool:
+def _may_still_run(ad: ClassAd) -> bool:
     if final_status(ad) is JobStatus.HELD:
         return ad.integer("HoldReasonCode") in _HELD_ON_PURPOSE or bool(ad.get("PeriodicRelease"))
     return final_status(ad) not in (JobStatus.COMPLETED, JobStatus.REMOVED)

@@ -23,14 +23,14 @@ ADD = Command(
     _EXAMPLE,
     [
         Flag("time-limit", "how long each worker may run, such as 90m, 4h or 2d", "TIME"),
-        Flag("max-workers", "how many may be queued or running at once (1)", "N"),
-        Flag("idle-timeout", "a worker leaves after this long without a job (5m)", "TIME"),
-        Flag("users", "whose jobs the workers run, or * for everybody's (yours)", "NAME,..."),
+        Flag("max-workers", "how many workers may be queued or running at once (default 1)", "N"),
+        Flag("idle-timeout", "a worker leaves after this long without a job (default 5m)", "TIME"),
+        Flag("users", "whose jobs the workers run, or * for everybody's (default: yours)", "NAME,..."),
         Flag("may-act-as-me", "agree that those users' jobs run under your account", needs=("users",)),
-        Flag("via", "reach Slurm's commands through this one, such as 'ssh login-node'", "COMMAND"),
-        Flag("python", "a Python with pybatchd on the nodes (this one, or python3 with --via)", "PATH"),
+        Flag("via", "run Slurm's commands behind this prefix, such as 'ssh login-node'", "COMMAND"),
+        Flag("python", "the nodes' Python with pybatchd (default: this one; with --via, python3)", "PATH"),
         Flag("start-hook", "bash commands to run before a worker; jobs get what they export", "TEXT"),
-        Flag("stop-hook", "bash commands to run after it", "TEXT"),
+        Flag("stop-hook", "bash commands to run after a worker", "TEXT"),
         Flag("config", "further settings for the workers", "FILE"),
     ],
 )
@@ -39,14 +39,14 @@ LIST = Command(
     "[ID...] [--json]",
     "Show each borrowing's workers, its last error, and why it submits no more.",
     "pyoverflow list",
-    [Flag("json", "print an array with an object for each")],
+    [Flag("json", "print an array with an object for each borrowing")],
 )
 REMOVE = Command(
     "pyoverflow remove",
     "ID... | --all",
     "End a borrowing and cancel its workers. Their jobs go back to the queue.",
     "pyoverflow remove 12",
-    [Flag("all", "all of your borrowings")],
+    [Flag("all", "remove all of your borrowings")],
 )
 
 

@@ -50,12 +50,12 @@ COMMAND = Command(
         WIDE_FLAG,
         Flag(
             "why",
-            "why jobs wait, are held or failed, and what mends it",
+            "explain why jobs wait, are held or failed, and how to fix that",
             aliases=_ANALYZE,
             excludes=("totals", "dag", *OUTPUT_NAMES),
         ),
         *OUTPUT_FLAGS,
-        Flag("limit", "at most N jobs", "N"),
+        Flag("limit", "show at most N jobs", "N"),
         *TARGET_FLAGS,
     ],
 )
@@ -119,7 +119,7 @@ def _act(arguments: Arguments) -> int:
 
 
 def _schedd_clients(arguments: Arguments, failures: list[UserError]) -> Iterator[ScheddClient]:
-    """With -global, a schedd that is out of reach does not hide the others."""
+    """Yield a client for each schedd to show. With -global, an unreachable one goes to `failures`."""
     target, is_global = target_from(arguments), arguments.has("global")
     has_others = is_global and read_membership(target.home)
     for name in list_schedds(target.home) if has_others else [target.name]:
@@ -140,7 +140,10 @@ def _schedd_clients(arguments: Arguments, failures: list[UserError]) -> Iterator
 def _show(
     client: ScheddClient, selection: Selection, view: str, arguments: Arguments, limit: int | None
 ) -> int:
-    """Return the number of jobs. All is read first, so that a failure leaves no half table."""
+    """Print one schedd's table, and return its number of jobs.
+
+    All is read first, so that a failure leaves no half table.
+    """
     cut_at, shown = line_width(arguments), JobTotals()
     is_whole = limit is None and selection == Selection()
 
@@ -215,7 +218,7 @@ def _count_failures(client: ScheddClient, totals: JobTotals, selection: Selectio
 
 
 def _add_ended(client: ScheddClient, batches: list[Batch], summary: list[ClassAd] | None) -> None:
-    """A row's DONE and TOTAL are of its whole clusters, also where only some of their jobs are selected."""
+    """Add the jobs that have ended. DONE and TOTAL count whole clusters, whatever is selected."""
     clusters = {cluster: batch for batch in batches for cluster in batch.clusters}
     if summary is None:
         summary = (

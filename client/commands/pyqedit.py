@@ -28,7 +28,7 @@ _USAGE = "For example: pyqedit 12 request_memory 4G"
 
 
 def _split_words(arguments: Arguments) -> tuple[list[str], list[str]]:
-    """The selectors, and the edits. The first word is an owner only if nothing else selects jobs."""
+    """Split the words into selectors and edits. The first is an owner only if nothing else selects jobs."""
     words = arguments.words
     count = next((index for index, word in enumerate(words) if not parse_job_selector(word)), len(words))
     if count == 0 and not any(map(arguments.has, ("all", "constraint", "owner"))):
@@ -38,15 +38,15 @@ def _split_words(arguments: Arguments) -> tuple[list[str], list[str]]:
 
 def _read_pairs(words: list[str]) -> list[tuple[str, str]]:
     pairs = []
-    rest = iter(words)
-    for word in rest:
+    unread = iter(words)
+    for word in unread:
         name, equals, attached = word.partition("=")
         name = name.strip()
         if not is_attribute_name(re.sub(r"(?i)^(\+|my\.)", "", name)):
             raise UserError(f"{name[:80]!r} is not the name of an attribute.", _USAGE)
-        text = attached if equals else next(rest, None)
+        text = attached if equals else next(unread, None)
         if text == "=" and not equals:
-            text = next(rest, None)
+            text = next(unread, None)
         if text is None:
             raise UserError(f"{name} needs a value.", _USAGE)
         pairs.append((name, text))

@@ -1,4 +1,4 @@
-"""Puts edited config files in force."""
+"""Applies edited config files to the running pool."""
 
 from __future__ import annotations
 

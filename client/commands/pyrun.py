@@ -34,7 +34,7 @@ COMMAND = Command(
     "pyrun -- python train.py --rate 0.1\nls *.csv | pyrun -j 8 -set request_memory=2G -- gzip",
     [
         Flag(
-            "jobs", "one job for each line of standard input, this many at a time; 0 is the most", "N", ("j",)
+            "jobs", "one job for each line of standard input, this many at a time; 0 means 1000", "N", ("j",)
         ),
         Flag("set", "a line of a submit file, such as request_cpus=4", "KEYWORD=VALUE"),
         Flag(
@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _with_separator(words: list[str]) -> list[str]:
-    """Also without `--`, the flags after the command are its own: `pyrun make -j 4`."""
+    """Insert `--` before the command, so that later flags are its own, as in `pyrun make -j 4`."""
     for index, word in enumerate(words):
         if word == "--":
             break
@@ -125,7 +125,7 @@ def _run(arguments: Arguments) -> int:
 def _keywords(program: str, is_in_image: bool, is_installed: bool) -> dict[str, Value]:
     return {
         "executable": program,
-        # Each host has its own installed programs, and a script of this folder travels.
+        # An installed program exists on each host, so only a script of the user's is transferred.
         "transfer_executable": False if is_installed else Raw(""),
         "getenv": Raw("*, !PATH, !HOME") if is_in_image else True,
         "batch_name": f"pyrun {printable(os.path.basename(program))} ({os.getpid()})",
@@ -172,7 +172,7 @@ def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_o
 
 
 def _folder_for_output(home: Home) -> tempfile.TemporaryDirectory[str]:
-    """Not in /tmp, which hosts that share the user's files do not share."""
+    """Make a folder for the jobs' output. It is not in /tmp, which other hosts do not share."""
     parent = Path(user_data_folder()) if home.is_system else home.run_folder
     parent.mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(prefix="pyrun-", dir=parent, ignore_cleanup_errors=True)

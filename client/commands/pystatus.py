@@ -37,7 +37,7 @@ COMMAND = Command(
         Flag("negotiator", "show the negotiator"),
         Flag("any", "show ads of every type"),
         Flag("subsystem", "show the ads with this MyType", "TYPE"),
-        Flag("rejected", "show the ads, schedds and jobs that were set aside, and why"),
+        Flag("rejected", "show the ads, schedds and jobs that the pool rejected, and why"),
         Flag(
             "total",
             "print only the totals",
@@ -111,11 +111,12 @@ def _chosen_ads(arguments: Arguments, view: View, projection: list[str]) -> list
 
 
 def _family(ad: ClassAd) -> str:
+    """Return the name of the partitionable slot that the slot belongs to, or else its own name."""
     return ad.string("ParentSlot") or ad.string("Name")
 
 
 def _check_names(arguments: Arguments, home: Home, view: View, ads: list[ClassAd]) -> None:
-    """A name that a filter has left out is no mistake, but an unknown one is."""
+    """Refuse a name or type that no ad has. A name that a filter has left out is not a mistake."""
     shown = {ad.string(name).lower() for ad in ads for name in ("Name", "Machine")}
     for word in arguments.words:
         if word.lower() not in shown and not any(query_ads(home, view.type, _is_named(word), ["Name"])):
@@ -170,7 +171,7 @@ def _rejections(home: Home) -> Iterator[ClassAd]:
 
 
 def _sortable(value: Value) -> tuple[bool, float, str]:
-    """Numbers first, then text, in which slot1_2 comes before slot1_10."""
+    """Return a sort key that puts numbers before text, and slot1_2 before slot1_10."""
     if isinstance(value, int | float):
         return False, value, ""
     return True, 0, re.sub(r"\d+", lambda digits: digits[0].zfill(20), show_value(value).lower())

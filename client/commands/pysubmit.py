@@ -39,8 +39,8 @@ COMMAND = Command(
         Flag("dry-run", "write the jobs to FILE (- is stdout); :full gives whole ads", "FILE", (), True),
         Flag("dump", "write whole ads to FILE, and queue nothing", "FILE", excludes=("dry-run",)),
         Flag("disable", "do not check that inputs can be read and outputs written"),
-        Flag("unused", "warn of unused macros, as is done anyway"),
-        Flag("factory", "make a large cluster's jobs as they are needed, as is done anyway"),
+        Flag("unused", "warn of unused macros (always done)"),
+        Flag("factory", "use late materialization for a large cluster (always done)"),
         Flag("maxjobs", "refuse a submit of more jobs than this", "N"),
         Flag("single-cluster", "refuse a submit of more than one cluster"),
         Flag("allow-crlf-script", "accept a script that has Windows line ends"),
@@ -108,7 +108,7 @@ def _with_dump_as_dry_run(arguments: Arguments) -> Arguments:
 
 
 def _show_schedd_warnings(target: Target, warnings: list[tuple[str, str]]) -> None:
-    """Each names first the job that no machine can run. A borrowed worker may yet do so."""
+    """Print the warnings. For a job that a provisioner may find a machine for, print its note instead."""
     from pybatchd.jobs.services import provisioner_notes
     from pybatchd.terminal.display import printable
 
@@ -168,7 +168,7 @@ def _context(arguments: Arguments, config: Config) -> Context:
 
 
 def _extra_lines(arguments: Arguments) -> tuple[list[str], str | None]:
-    """The lines to append, and the arguments of the command line's queue statement."""
+    """Return the lines to append, and the arguments of the command line's queue statement."""
     appended = []
     queues = [" ".join(flag.values) for flag in arguments.flags if flag.name == "queue"]
     for line in arguments.values("append"):

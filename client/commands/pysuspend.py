@@ -23,7 +23,7 @@ SUSPEND = JobAction(
     "suspended",
     "already suspended",
     "not running to be suspended",
-    pending="still running: the order to suspend stands, but the machine has not confirmed it",
+    pending="still running: the machine was told to suspend it, but has not confirmed that",
     reaches_nodes=True,
 )
 

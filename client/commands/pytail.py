@@ -29,7 +29,7 @@ COMMAND = Command(
     "Show the last bytes of a running job's standard output, and of files in its sandbox.",
     "pytail 12.0\npytail -follow -stderr 12.0\npytail -no-stdout 12.0 progress.txt",
     [
-        Flag("follow", "go on showing what is added, until the job ends or is held"),
+        Flag("follow", "keep showing what is added, until the job ends or is held"),
         Flag("maxbytes", "show this many bytes of each file, by default 1024", "N"),
         Flag("stderr", "show standard error in place of standard output"),
         *TARGET_FLAGS,
@@ -84,7 +84,7 @@ def _tail(arguments: Arguments) -> int:
 
 def _file_names(arguments: Arguments) -> list[str]:
     standard = ["stderr"] if arguments.has("stderr") else [] if arguments.has("no-stdout") else ["stdout"]
-    # The sandbox may have files of these very names.
+    # A sandbox file may itself be named stdout or stderr.
     files = [f"./{name}" if name in _STREAMS else name for name in arguments.words[1:]]
     if not (standard or files):
         raise UserError("-no-stdout leaves nothing to show.", "Add -stderr or the name of a file.")
@@ -116,10 +116,12 @@ def _look(job: _Job, files: list[_File]) -> bool:
 
 
 class _Part(NamedTuple):
+    """The bytes that one read returned."""
+
     data: bytes
     # Where the data ends in the file.
     end: int
-    # No process of the job was left when it was read.
+    # Whether all of the job's processes had ended before the read.
     is_final: bool
 
 
@@ -136,11 +138,11 @@ class _Job:
         return answer.run, _Part(answer.data, answer.offset, answer.is_final)
 
     def ad(self) -> ClassAd:
-        """From the queue or the history. It is empty if the job is in neither."""
+        """Return the job's ad from the queue or from history. It is empty if the job is in neither."""
         return next(iter(self._client.find([self.id], _ATTRIBUTES).values()), ClassAd())
 
     def delivered_path(self, ad: ClassAd, name: str) -> str:
-        """Where the job's last run has left that file on this host. It is empty if it has not."""
+        """Return where the job's last run left the file on this host, or "" if it left none."""
         target = self._client.target
         membership = read_membership(target.home)
         is_here = membership is None or ad.string("GlobalJobId").partition("#")[0] == membership.name
@@ -176,14 +178,14 @@ class _File:
     def note_refusal(self, refusal: RefusedError) -> None:
         self._problem = refusal.problem
         if self._follows and not self.has_been_read:
-            # We were here before the file, so all of it is new to us.
+            # The file does not exist yet, so all of it will be new.
             self._offset = 0
 
     def show_from_run(self) -> None:
         self._show(self._read_run)
 
     def show_from_submit_host(self, ad: ClassAd) -> None:
-        """Show what the job wrote after our last look at its run, which is over now."""
+        """Show what the job wrote after the last read from its run, which has ended."""
         is_same_run = self._starts == ad.integer("NumJobStarts")
         if self._has_seen_end and is_same_run:
             return
@@ -220,7 +222,7 @@ class _File:
         while True:
             part = read(self._offset - len(self._recent), _BYTES_PER_READ)
             if self._offset < 0 and self._follows:
-                # A read from a known offset tells the starter to wait for us when the job ends.
+                # A read from a fixed offset tells the starter to wait for this command when the job ends.
                 self._offset = part.end - len(part.data)
                 continue
             is_in_step = self._offset < 0 or part.end - len(part.data) == self._offset - len(self._recent)

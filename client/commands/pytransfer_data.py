@@ -71,7 +71,10 @@ def _has_results(job: ClassAd) -> bool:
 
 
 def _fetch(client: SpoolClient, fetcher: OutputFetcher, job: ClassAd, is_named: bool) -> bool | None:
-    """None for a job that was not asked for by name, and is another user's or has left."""
+    """Fetch a job's files, and return whether that worked.
+
+    Return None for a job that was not named, and that belongs to another user or has left the queue.
+    """
     job_id = id_of(job)
     try:
         fetcher.fetch(job_id, job)

@@ -45,7 +45,7 @@ COMMAND = Command(
 )
 
 _DAY_S = 86400
-# By flag: the edit, and what to say when it is done.
+# For each flag, its edit and the message that confirms it.
 _EDITS = {
     "setfactor": (AccountEdit.SET_FACTOR, "The priority factor of {name} was set to {value:f}"),
     "setprio": (AccountEdit.SET_PRIORITY, "The priority of {name} was set to {value:f}"),

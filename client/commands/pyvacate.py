@@ -51,7 +51,7 @@ VACATE_FAST = JobAction(
     "fast-vacated",
     "already being vacated",
     _NOT_RUNNING,
-    pending="still running: the order to kill stands, but the machine has not confirmed it",
+    pending="still running: the machine was told to kill it, but has not confirmed that",
 )
 # Under this name, as in HTCondor, the command selects jobs and never machines.
 JOB_ALIAS = "condor_vacate_job"
@@ -78,7 +78,7 @@ def _vacate_slots(arguments: Arguments, fast: bool) -> int:
     if constraint:
         check_ad_constraint(home, "Machine", constraint)
     is_pool_wide = arguments.has("all") or (constraint and not names)
-    # Each name is an order of its own, so that an unknown one does not spare the others.
+    # Each name gets its own request, so that an unknown name does not stop the others.
     targets = [(host, "") for host in all_hosts(home)] if is_pool_wide else [host_of(home, n) for n in names]
     has_evicted = has_failed = False
     for host, name in dict.fromkeys(targets or [("", "")]):

@@ -50,7 +50,7 @@ _STATUS_WORDS: dict[int, str] = {
 
 
 class Watch:
-    """The selected jobs' outcomes so far, and the printing that the flags ask for."""
+    """Collects the selected jobs' outcomes, and prints the events that the flags ask for."""
 
     def __init__(self, arguments: Arguments, job: str | None) -> None:
         self.outcomes = Outcomes()
@@ -62,7 +62,7 @@ class Watch:
         self._count = arguments.integer("num", least=1)
 
     def catch_up(self, reader: LogReader) -> str | None:
-        """Read what is new, and give the closing line if the wait is over."""
+        """Read the new events. Return the final message if the wait is over, or else None."""
         for record in reader.records():
             if all(record[place] == wanted for place, wanted in self._selection):
                 # Parsing details is slow, and the usual ending needs none.
@@ -90,7 +90,7 @@ class Watch:
         return Bar(title, ended, total, has_trouble=not all(map(_is_clean, self.outcomes.ended.values())))
 
     def warn_of_failures(self) -> None:
-        """The exit status says only that the wait is over, as scripts written for condor_wait expect."""
+        """Name the jobs that failed. As with condor_wait, the exit status says only that the wait ended."""
         ended = self.outcomes.ended
         if unclean := sorted(job for job, ending in ended.items() if not _is_clean(ending)):
             named = [
@@ -134,7 +134,7 @@ def _describe(ending: JobEnding) -> str:
 
 
 def _selection(job: str | None) -> list[tuple[int, int]]:
-    """The places in a Record that must hold given numbers. -1 stands for any."""
+    """Return the indexes of the Record fields that must match, each with its number. -1 matches any."""
     if job is None:
         return []
     if not re.fullmatch(r"(-1|[0-9]{1,18})(\.(-1|[0-9]{1,18})){0,2}\.?", job):

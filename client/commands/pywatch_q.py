@@ -33,14 +33,14 @@ COMMAND = Command(
         Flag("batch-name", "only the batch of this name; may be repeated", "NAME"),
         Flag("allusers", "everyone's jobs"),
         Flag("fail-fast", "exit with 2 as soon as a job or node fails or is held"),
-        Flag("interval", "look this often, by default every second", "TIME"),
+        Flag("interval", "refresh this often, by default every second", "TIME"),
         *TARGET_FLAGS,
     ],
 )
 
 _FAILED, _UNKNOWN = 2, 3
-_LASTING = ("failed", "removed", "skipped", "held", "unknown")
-_PASSING = ("running", "idle", "suspended")
+_TROUBLE_STATES = ("failed", "removed", "skipped", "held", "unknown")
+_ACTIVE_STATES = ("running", "idle", "suspended")
 _HISTORY_PAGE = 100
 
 
@@ -71,7 +71,7 @@ def _watch(arguments: Arguments) -> int:
 
 
 class _Watcher:
-    """A look costs the schedd the clusters and the jobs that have just ended, however many are queued."""
+    """Polls the schedd. A poll reads only summaries and the jobs that have just ended, so it is cheap."""
 
     def __init__(self, client: ScheddClient, arguments: Arguments) -> None:
         self._client = client
@@ -84,7 +84,7 @@ class _Watcher:
         self.wait(0)
 
     def wait(self, interval_s: float) -> None:
-        """Returns early when the last cluster ends."""
+        """Wait for the interval, or until the last cluster ends."""
         deadline = time.monotonic() + interval_s
         while True:
             ids = [str(cluster.id) for cluster in self.watched.live[:IDS_PER_REQUEST]]
@@ -97,13 +97,14 @@ class _Watcher:
                 return
 
     def look(self) -> None:
-        # Those that leave_in_queue keeps are not in history.
+        """Read the jobs that have ended since the last call, and a summary of those in the queue."""
+        # Jobs that leave_in_queue keeps have ended, but are not in history.
         if self._just_ended:
             self.watched.see_outcomes(self._client.ads(Selection(self._just_ended), ATTRIBUTES))
             self._just_ended = []
         self.watched.see_outcomes(self._new_in_history())
         live = self.watched.live
-        # A DAG's nodes have ids that we do not know.
+        # The ids of a DAG's nodes are unknown, so its owner's jobs are read.
         owners = sorted({cluster.ad.string("Owner") for cluster in live if cluster.is_dag})
         selection = Selection([str(cluster.id) for cluster in live], owners)
         self.watched.see_queue(self._client.ads(selection, ATTRIBUTES, summary=True) if live else ())
@@ -135,7 +136,7 @@ class _Watcher:
         return [ad for ad in ads if not names or ad.string("JobBatchName") in names]
 
     def _last_to_end(self, selection: Selection) -> list[ClassAd]:
-        """In `pysubmit job.sub && pywatch_q`, a job that fails at once may be gone before we look."""
+        """Return the last job to end. In `pysubmit job.sub && pywatch_q`, a job may already have failed."""
         past = self._client.ads(selection, ATTRIBUTES, history=True, page_size=_HISTORY_PAGE)
         return list(islice((ad for ad in past if not is_service(ad)), 1))
 
@@ -164,10 +165,10 @@ def _bars(batches: list[WatchedBatch], client: ScheddClient) -> dict[object, Bar
     samples = {batch: batch.job_to_explain() for batch in batches}
     whys = client.reasons([job for job in samples.values() if job])
     bars: dict[object, Bar] = {}
-    # On a full screen, those that go on matter most.
+    # Unfinished batches come first, in case not all bars fit the screen.
     for batch in sorted(batches, key=lambda batch: bool(batch.result)):
         counts, why = batch.counts(), whys.get(samples[batch] or "")
-        note = ", ".join(_words(batch, _PASSING + _LASTING))
+        note = ", ".join(_words(batch, _ACTIVE_STATES + _TROUBLE_STATES))
         note = ": ".join(filter(None, [batch.result, note, why.brief if why else ""]))
         bar = Bar(batch.title, counts["done"], counts["total"], note)
         bars[batch] = bar._replace(has_trouble=_has_trouble(batch), has_ended=bool(batch.result))
@@ -177,7 +178,7 @@ def _bars(batches: list[WatchedBatch], client: ScheddClient) -> dict[object, Bar
 def _print_changes(batches: list[WatchedBatch], printed: dict[WatchedBatch, str]) -> None:
     for batch in batches:
         counts = batch.counts()
-        parts = [f"{counts['done']} of {counts['total']} done", *_words(batch, _LASTING)]
+        parts = [f"{counts['done']} of {counts['total']} done", *_words(batch, _TROUBLE_STATES)]
         text = ": ".join(filter(None, [printable(batch.title), ", ".join(parts), batch.result]))
         if printed.get(batch) != text:
             print(text, flush=True)

@@ -1,4 +1,4 @@
-"""Acting on jobs, and learning whether their machines carried the action out."""
+"""Acts on jobs, and finds out whether their machines carried the action out."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
 from pybatchd.jobs.selection import narrowed
 
-# The schedd answers these actions once it has sent the order, so we wait this long for the effect.
-# A job may take minutes to leave gracefully, so that wait is short.
+# The schedd answers these actions as soon as it has told the machine, so the client waits this long for the
+# effect. A job may take minutes to vacate gracefully, so that wait is short.
 _PATIENCE_S = {Action.SUSPEND: 10.0, Action.CONTINUE: 10.0, Action.VACATE_FAST: 10.0, Action.VACATE: 3.0}
 _FIRST_PAUSE_S = 0.01
 _MAX_PAUSE_S = 0.5
@@ -22,12 +22,12 @@ _NAMES = ["ClusterId", "ProcId", "JobStatus", "NumVacates"]
 
 
 class ActionResult(NamedTuple):
-    """Each selected job is in one of the four counts."""
+    """What an action did. Each selected job is in exactly one of the four counts."""
 
     changed: int
     already_so: int
     wrong_status: int
-    # The schedd sent the order for these, but they had not changed when we stopped waiting.
+    # The schedd told these jobs' machines, but the jobs had not changed when the client stopped waiting.
     pending: int
     # The schedd's reasons, as sentences.
     notes: list[str]

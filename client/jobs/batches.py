@@ -1,4 +1,4 @@
-"""Which jobs belong together: a cluster, an owner's clusters of one name, or a DAG with all it submits."""
+"""Groups jobs into batches: a cluster, an owner's clusters of one name, or a DAG with all that it submits."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ def is_service(ad: ClassAd) -> bool:
 
 
 def is_dag_manager(ad: ClassAd) -> bool:
-    """One that has yet to start has no counts of nodes."""
+    """Whether the job manages a DAG. One that has not started may lack the counts of nodes."""
     return "DAG_NodesTotal" in ad or ("CleansUpOnRemoval" in ad and "ExclusiveKey" in ad)
 
 
 def batch_key(ad: ClassAd) -> BatchKey:
-    """Of a job whose manager, if it has one, is not in view."""
+    """Return the batch of a job, for a listing that does not include the job's DAG manager."""
     cluster, label = ad.integer("ClusterId"), ad.string("JobBatchId") or ad.string("JobBatchName")
     if is_dag_manager(ad) or is_service(ad):
         return cluster
@@ -40,7 +40,7 @@ def batch_key(ad: ClassAd) -> BatchKey:
 
 
 def by_batch(ads: Iterable[ClassAd]) -> Iterator[tuple[BatchKey, ClassAd]]:
-    """The ads come in order of id, so a manager comes before all that it has submitted."""
+    """Yield each ad with its batch. The ads must be in order of id, so that managers precede their jobs."""
     of_manager: dict[int, BatchKey] = {}
     for ad in ads:
         key = of_manager.get(ad.integer("DAGManJobId")) or batch_key(ad)
@@ -50,13 +50,13 @@ def by_batch(ads: Iterable[ClassAd]) -> Iterator[tuple[BatchKey, ClassAd]]:
 
 
 def with_descendants(client: ScheddClient, selection: Selection, *, with_scripts: bool) -> Selection:
-    """Naming a manager by its id also names all that it has submitted, through sub-DAGs."""
+    """Add the jobs of each DAG manager that is selected by id, including those of its sub-DAGs."""
     named = client.ads(Selection(selection.ids), TOTALS_NAMES, summary=True) if selection.ids else ()
     managers = {ad.integer("ClusterId") for ad in named if is_dag_manager(ad)}
     if not managers:
         return selection
     descendants = []
-    # In order of id, so a sub-DAG's manager comes before its jobs.
+    # The ads come in order of id, so a sub-DAG's manager precedes its jobs.
     for ad in client.ads(
         Selection(), [*TOTALS_NAMES, "DAGManJobId"], with_scripts=with_scripts, summary=True
     ):

@@ -1,4 +1,4 @@
-"""Checking a DAG, writing its files and queueing its manager, for pysubmit_dag and the Python API."""
+"""Checks a DAG, writes its files and queues its manager, for pysubmit_dag and the Python API."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from pybatchd.rpc.connect import Target
 
 
 class DagSubmission:
-    """Making one checks everything, and changes nothing."""
+    """A DAG that is ready to be submitted. The constructor checks everything and changes nothing."""
 
     def __init__(
         self,
@@ -78,18 +78,18 @@ class DagSubmission:
         if options.outfile_dir:
             os.makedirs(options.outfile_dir, exist_ok=True)
         replace_file(options.submit_file, self._text)
-        # Whoever follows the run at once must find these.
+        # A pywait that starts right after the submit must find these files.
         for path in (options.out_file, options.manager_log):
             if not os.path.lexists(path):
                 open(path, "ab").close()
 
     def submit(self) -> int:
-        """Returns the manager's cluster."""
+        """Queue the manager, and return its cluster."""
         (queued,) = submit(self._target, self._manager.clusters)
         return queued.id
 
     def _refuse_second_run(self) -> None:
-        """The schedd would refuse it too, but only after we had replaced the live run's files."""
+        """Refuse a DAG that is running. The schedd would too, but only after its files were replaced."""
         selection = Selection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
         with ScheddClient(self._target) as client:
             for ad in client.ads(selection, ["ClusterId"]):

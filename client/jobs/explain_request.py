@@ -1,4 +1,4 @@
-"""Asking a schedd why jobs wait, are held or have failed."""
+"""Asks a schedd why jobs wait, are held or have failed. The answers quote users' text, so escape them."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from pybatchd.rpc.connect import Connection, Target, connect
 
 
 def explain(target: Home | Target, jobs: Iterable[str], *, in_full: bool = True) -> dict[str, Explanation]:
-    """By job id, such as `12.3`. An unknown job is left out.
+    """Return the explanations by job id, such as `12.3`. Unknown jobs are left out.
 
-    Without `in_full` it is cheap enough for a table: history is not searched, and there is no story or fix.
+    Without `in_full`, history is not searched and there are no details or fixes, which is cheap enough for a
+    table.
     """
     with connect(target, "schedd") as schedd:
         return ask_why(schedd, jobs, in_full=in_full)

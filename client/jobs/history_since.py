@@ -14,7 +14,7 @@ from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
 from pybatchd.terminal.fields import is_attribute_name, known_attributes, parse_argument
 
-# What `ended_after` and `until` read of the selected jobs.
+# The attributes that `ended_after` and `until` read.
 SINCE_NAMES = ["ClusterId", "ProcId", "CompletionDate", "EnteredCurrentStatus", "LeaveJobInQueue"]
 TIME_FORMS = "Give a time such as yesterday, 2h, 09:30, 2026-03-01 or '2026-03-01 09:30'"
 
@@ -27,7 +27,10 @@ _DAYS_BACK = {"today": 0, "midnight": 0, "yesterday": 1}
 
 
 def parse_time(text: str, now: datetime) -> float | None:
-    """The Unix time of a day, a date, a time of day or a duration ago. A small bare number is none."""
+    """Return the Unix time of a weekday, a date, a time of day or a duration ago, or else None.
+
+    A small number gives None, since it is a cluster id.
+    """
     words = text.strip().lower()
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
     if re.fullmatch(r"[0-9]{1,18}(\.[0-9]*)?", words):
@@ -49,7 +52,7 @@ def parse_time(text: str, now: datetime) -> float | None:
 
 
 def ended_after(moment: float, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
-    """`ads` are history, from the newest back."""
+    """Yield the jobs that ended after `moment`. `ads` must be history, the newest first."""
     for ad in ads:
         if (ad.number("CompletionDate") or ad.number("EnteredCurrentStatus")) > moment:
             yield ad
@@ -58,7 +61,7 @@ def ended_after(moment: float, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
 
 
 def stop_condition(client: ScheddClient, text: str) -> Expr:
-    """The value of -since that is not a time."""
+    """Return the condition of the job to stop at, for a value of -since that is not a time."""
     if selector := parse_job_selector(text):
         _check_has_ended(client, text, selector[0])
         terms = zip(("ClusterId", "ProcId"), selector, strict=True)
@@ -78,8 +81,11 @@ def stop_condition(client: ScheddClient, text: str) -> Expr:
 
 
 def until(client: ScheddClient, stop: Expr, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
-    """The job to stop at need not be among the selected ones, so the whole history is read beside them."""
-    # Begun first, so that the other reading has every job that this one has.
+    """Yield `ads` until history reaches a job that satisfies `stop`.
+
+    That job need not be among `ads`, so the whole history is read in step with them.
+    """
+    # `ads` is started first, so that the later query sees every job that `ads` has.
     wanted = next(ads, None)
     for ad in client.ads(Selection(), ["ClusterId", "ProcId", *stop.references], history=True):
         if wanted is None or holds(stop, ad):
@@ -96,7 +102,7 @@ def _is_job_attribute(client: ScheddClient, name: str) -> bool:
 
 
 def _check_has_ended(client: ScheddClient, job: str, cluster: int) -> None:
-    """A job older than all of history may have been trimmed away, so it is no mistake."""
+    """Refuse a job that is not in history, unless it is old enough to have been trimmed from it."""
     if any(client.ads(Selection([job]), ["ClusterId"], history=True, limit=1)):
         return
     oldest = next(client.ads(Selection(), ["ClusterId"], history=True, forwards=True, limit=1), None)

@@ -1,4 +1,4 @@
-"""How many of a cluster's jobs are in each state, including those that have left the queue."""
+"""Counts a cluster's jobs in each state, including those that have left the queue."""
 
 from __future__ import annotations
 
@@ -12,13 +12,17 @@ from pybatchd.common.protocol.messages.queue import CountUnsuccessful, QueryJobs
 from pybatchd.jobs.selection import narrowed
 from pybatchd.rpc.connect import Connection
 
-# What `count_clusters` reads of a summary.
+# The attributes that `count_clusters` reads.
 SUMMARY_NAMES = ["ClusterId", "JobStatus", "TotalSubmitProcs", "LeaveJobInQueue"]
 _HAS_ENDED = f"JobStatus == {JobStatus.COMPLETED.value} || JobStatus == {JobStatus.REMOVED.value}"
 
 
 def count_clusters(schedd: Connection, summary: Iterable[ClassAd]) -> dict[int, Counter[JobState]]:
-    """`summary` must cover all queued jobs of its clusters. An ad with JobCount 0 names an ended cluster."""
+    """Return each cluster's counts.
+
+    `summary` must cover all the queued jobs of its clusters. An ad with JobCount 0 stands for a cluster that
+    has left the queue.
+    """
     counts: dict[int, Counter[JobState]] = {}
     sizes: dict[int, int] = {}
     lingering: set[int] = set()
@@ -52,6 +56,6 @@ def count_clusters(schedd: Connection, summary: Iterable[ClassAd]) -> dict[int, 
 
 
 def ended_in_queue(schedd: Connection, selection: Selection) -> Iterator[ClassAd]:
-    """The selected jobs that have ended but are still queued, as leave_in_queue and spooling cause."""
+    """Yield the selected jobs that have ended but are kept in the queue, as spooled jobs are."""
     query = QueryJobs(narrowed(selection, _HAS_ENDED), projection=list(OUTCOME_ATTRIBUTES))
     return (job for page in schedd.pages(query) for job in page.jobs)

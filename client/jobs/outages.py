@@ -1,4 +1,4 @@
-"""Lets a command that attends to running jobs wait out a restart of the pool."""
+"""Lets a command that follows running jobs wait out a restart of the pool."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def through_outages(command: str, target: Target, action: Callable[[], _Result])
 
 
 def _wait_for_schedd(command: str, target: Target) -> bool:
-    """Return whether the schedd was away."""
+    """Wait until the schedd answers, and return whether it was unreachable at first."""
     was_away = False
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Connections to a schedd that are kept from call to call, and made anew when it restarts."""
+"""A client of one schedd, which reuses its connections and reconnects when the schedd restarts."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pybatchd.common.protocol.messages.explain import Explanation
 
 IDS_PER_REQUEST = 2000
-# For one AwaitJobs: well inside the time after which a silent connection counts as dead.
+# The longest AwaitJobs, which is well below the time after which a silent connection counts as dead.
 MAX_WAIT_S = 60.0
 _MAX_IDLE_CONNECTIONS = 4
 
@@ -31,10 +31,10 @@ _Answer = TypeVar("_Answer")
 
 
 class ScheddClient:
-    """Each caller has a connection to itself, so threads may share the line."""
+    """Queries a schedd. Each call has a connection to itself, so threads may share the client."""
 
     def __init__(self, target: Target, on_warning: Callable[[str], None] | None = None) -> None:
-        """`on_warning` hears once of each problem that the schedd mentions beside its jobs."""
+        """`on_warning` is called once for each distinct warning that the schedd sends with its jobs."""
         self.target = target
         # These are known once the schedd has been reached.
         self.schedd_name = ""
@@ -56,8 +56,9 @@ class ScheddClient:
         self._close_idle()
 
     def take(self) -> Connection:
+        """Return an idle connection or a new one, to be passed to `using`."""
         if self._pid != os.getpid():
-            # After a fork, the parent goes on using these.
+            # After a fork, the idle connections still belong to the parent.
             self._close_idle()
             self._pid = os.getpid()
         try:
@@ -69,7 +70,7 @@ class ScheddClient:
 
     @contextlib.contextmanager
     def using(self, connection: Connection | None = None) -> Iterator[Connection]:
-        """After any failure an answer may still be on its way, so only a clean use keeps the connection."""
+        """Lend a connection for the block. After an error it is closed, since an answer may still arrive."""
         connection = connection or self.take()
         try:
             yield connection
@@ -84,7 +85,7 @@ class ScheddClient:
             self._idle.append(connection)
 
     def ask(self, request: Request[Reply]) -> Reply:
-        """Ask something that may be asked twice."""
+        """Send a request, and resend it if the connection breaks. It must be safe to repeat."""
         return self._with_retries(lambda schedd: schedd.ask(request))
 
     def ads(
@@ -99,7 +100,7 @@ class ScheddClient:
         limit: int | None = None,
         page_size: int | None = None,
     ) -> Iterator[ClassAd]:
-        """Goes on from the page that it had reached if the schedd restarts.
+        """Yield the selected jobs. If the schedd restarts, the query resumes at the page that it reached.
 
         With `summary`, an ad may stand for `JobCount` jobs of one cluster and status.
         Without `with_scripts`, a DAG's scripts come only if their id is in the selection.
@@ -118,11 +119,11 @@ class ScheddClient:
                     yield ad
                     if limit is not None and (limit := limit - 1) == 0:
                         return
-            # Any number of scripts may come before the next job that counts.
+            # Scripts are skipped here, so without them a page as small as the limit might hold no job.
             cursor, size = page.next, (limit if with_scripts else None) or page_size
 
     def check(self, constraint: str, *, history: bool = False, what: str = "the constraint") -> list[Notice]:
-        """Refuse or warn of a constraint that reads what no job has, or that cannot be evaluated."""
+        """Refuse or warn of a constraint that reads an attribute that no job has, or cannot be evaluated."""
         if not constraint.strip():
             return []
         from pybatchd.terminal.constraints import check_constraint
@@ -139,7 +140,7 @@ class ScheddClient:
             self.check(constraint, history=history)
 
     def check_owners(self, owners: Sequence[str], *, history: bool = False) -> None:
-        """Any word passes for an owner, so `pyq running` would otherwise show an empty queue in silence."""
+        """Warn of owners without jobs. Otherwise `pyq running` would silently show an empty queue."""
         for owner in owners:
             if (
                 owner != account_name()
@@ -164,12 +165,13 @@ class ScheddClient:
         ]
 
     def _first_job(self, selection: Selection, names: list[str], history: bool) -> ClassAd | None:
-        """Search the place that is being asked about, and then one page of the other, which may be long."""
+        """Return a selected job. If the queue or history has none, try one page of the other."""
         if (ad := next(self.ads(selection, names, history=history, limit=1), None)) is not None:
             return ad
         return next(iter(self.ask(QueryJobs(selection, not history, projection=names, limit=1)).jobs), None)
 
     def reasons(self, jobs: Sequence[str], *, in_full: bool = False) -> dict[str, Explanation]:
+        """Return, by job id, why each job waits, is held or has failed."""
         if not jobs:
             return {}
         from pybatchd.jobs.explain_request import ask_why
@@ -177,7 +179,10 @@ class ScheddClient:
         return self._with_retries(lambda schedd: ask_why(schedd, jobs, in_full=in_full))
 
     def find(self, ids: list[str], projection: Sequence[str]) -> dict[JobId, ClassAd]:
-        """The jobs wherever they are. They only move from the queue to history, so none slips through."""
+        """Return the jobs from the queue and from history.
+
+        Reading the queue first misses no job that leaves.
+        """
         found: dict[JobId, ClassAd] = {}
         for history in (False, True) if ids else ():
             found.update((job_id_of(ad), ad) for ad in self.ads(Selection(ids), projection, history=history))
@@ -203,7 +208,7 @@ class ScheddClient:
 
 
 def open_schedd(target: Target) -> ScheddClient:
-    """For a command: it fails before anything is printed if there is no schedd, and shows its warnings."""
+    """Connect a client for a command, which thus fails before printing anything if there is no schedd."""
     client = ScheddClient(target, lambda warning: warn(Notice(printable(warning))))
     with client.using():
         return client

@@ -1,4 +1,4 @@
-"""Which jobs a command line names: ids, owners, -constraint and -all."""
+"""Reads which jobs a command line selects: ids, owners, -constraint and -all."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def read_selection(arguments: Arguments, words: Iterable[str]) -> Selection:
 
 
 def require_selection(arguments: Arguments, words: Iterable[str]) -> Selection:
-    """For a command that changes jobs, where naming none must not mean all."""
+    """Read the selection of a command that changes jobs, for which naming none must not mean all."""
     selection = read_selection(arguments, words)
     if arguments.has("all") and (selection.ids or selection.owners):
         raise UserError("-all does not go with job ids or owners.", "Give one or the other.")
@@ -50,7 +50,7 @@ def _checked(constraint: str) -> str:
 
 
 def _is_owner(word: str) -> bool:
-    # An account without a name goes by its number, which -constraint can select.
+    # An all-digit word is never an owner. -constraint can select an account that has only a number.
     return any(character.isalpha() for character in word) and not set(word) & set('="<>()')
 
 

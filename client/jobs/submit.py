@@ -1,4 +1,4 @@
-"""Queueing the jobs of submit files that have been read."""
+"""Queues the jobs of parsed submit files, and sends their inputs if they are spooled."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from pybatchd.rpc.connect import Target
 
 
 class Receipt(NamedTuple):
+    """The clusters that were queued."""
+
     clusters: list[Cluster]
     # False if some spooled jobs left the queue before they had their inputs.
     is_whole: bool
@@ -27,7 +29,7 @@ def queue_files(
     check: Callable[[list[Cluster]], None] | None = None,
     on_warning: OnWarning | None = None,
 ) -> Receipt:
-    """All or none. `check` may refuse the clusters before they are sent."""
+    """Queue all the files' jobs, or none. `check` may refuse the clusters before they are sent."""
     clusters: list[Cluster] = []
 
     def expand(next_cluster_id: Callable[[], int]) -> list[Cluster]:
@@ -57,7 +59,7 @@ def _sign(target: Target, clusters: list[Cluster]) -> None:
 
 
 def _create_logs(clusters: list[Cluster]) -> None:
-    """A pywait that follows at once must find the log, though the first event may not be written yet."""
+    """Create the user logs, so that a pywait that starts before the first event finds them."""
     logs = {job.get("UserLog") for cluster in clusters for job in (cluster.ad.own(), *cluster.procs)}
     for log in logs:
         # The jobs are queued by now, and the shadow reports a log that it cannot write.

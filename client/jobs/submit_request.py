@@ -1,4 +1,4 @@
-"""Handing jobs to the schedd exactly once, even if it dies half way."""
+"""Sends jobs to the schedd exactly once, even if the schedd dies during the submit."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from pybatchd.rpc.connection import retry
 
 Expand = Callable[[Callable[[], int]], Sequence[Cluster]]
 Reach = Callable[[], AbstractContextManager[Connection]]
-# It takes the id of a job that no machine can run, or "" for a submit requirement, and the warning.
+# The callback takes the id of a job that no machine can run, or "" for a submit requirement, and the warning.
 OnWarning = Callable[[str, str], None]
 
 
@@ -31,7 +31,6 @@ def submit(
 
     If the schedd restarts meanwhile, `expand` is called again with new ids. Every attempt carries the
     same key, so the jobs are queued once. `reach` gives the connection for each attempt.
-    `on_warning` hears the site's warnings, and of jobs that no machine can run.
     """
     key = os.urandom(16).hex()
 

@@ -1,1 +1,5 @@
-"""Borrowing a Slurm cluster: the allocator, which is a job of the borrower's, and the worker."""
+"""pyoverflow, which borrows machines from a Slurm cluster by submitting glideins, called workers here.
+
+A borrowing is one scheduler-universe job, the allocator, which submits and cancels workers. Other commands
+know it only through `service_attributes.py`, and import nothing from this folder.
+"""

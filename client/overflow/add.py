@@ -1,4 +1,4 @@
-"""`pyoverflow add`: checks the terms with Slurm and the pool, and submits the allocator."""
+"""`pyoverflow add`: checks the request with Slurm and the pool, and submits the allocator."""
 
 from __future__ import annotations
 
@@ -59,21 +59,21 @@ def add(arguments: Arguments, sbatch_options: list[str]) -> int:
         raise UserError(problem, "For example: pyoverflow add slurm --time-limit 1h -- --partition=short")
     home = find_home()
     config = load_config(home.path)
-    terms = _read_terms(arguments, sbatch_options, config)
+    spec = _read_spec(arguments, sbatch_options, config)
     _check_pool(home)
-    _check_cluster(terms)
+    _check_cluster(spec)
     was_closed = read_membership(home) is None
     open_pool(home)
-    addresses, _ = keep_guests(home, terms, {})
+    addresses, _ = keep_guests(home, spec, {})
     wake_doors(home)
-    (queued,) = submit(home, lambda next_id: [_allocator_job(home, config, terms, next_id)])
+    (queued,) = submit(home, lambda next_id: [_allocator_job(home, config, spec, next_id)])
     places = ", ".join(f"{host}:{port}" for host, port in addresses)
     print(f"{'The pool is now open, and workers' if was_closed else 'Workers'} will dial {places}.")
     print(f"Added borrowing {queued.id}. `pyoverflow list` shows its workers.")
     return 0
 
 
-def _read_terms(arguments: Arguments, sbatch_options: list[str], config: Config) -> AllocationSpec:
+def _read_spec(arguments: Arguments, sbatch_options: list[str], config: Config) -> AllocationSpec:
     time_limit = arguments.value("time-limit")
     if time_limit is None:
         raise UserError("say how long each worker may run.", "For example: --time-limit 1h")
@@ -149,21 +149,21 @@ def _check_pool(home: Home) -> None:
         raise UserError("the pool is closed to other hosts.", "Root opens it with `pymaster invite`.")
 
 
-def _check_cluster(terms: AllocationSpec) -> None:
-    slurm = Slurm(terms, os.environ)
+def _check_cluster(spec: AllocationSpec) -> None:
+    slurm = Slurm(spec, os.environ)
     try:
         slurm.check()
     except SlurmError as error:
         is_absent = error.status == _COMMAND_NOT_FOUND
-        hint = " If Slurm is on another host, give --via 'ssh HOST'." * (is_absent and not terms.via)
+        hint = " If Slurm is on another host, give --via 'ssh HOST'." * (is_absent and not spec.via)
         raise UserError(printable(error.problem), f"Nothing was added.{hint}") from None
-    if not terms.start_hook and not slurm.has_pybatchd():
-        problem = f"{terms.python} cannot import pybatchd where sbatch runs, so workers will likely fail."
+    if not spec.start_hook and not slurm.has_pybatchd():
+        problem = f"{spec.python} cannot import pybatchd where sbatch runs, so workers will likely fail."
         warn(Notice(problem, "Install this version of it there, and give --python or --start-hook."))
 
 
-def _allocator_job(home: Home, config: Config, terms: AllocationSpec, next_id: Callable[[], int]) -> Cluster:
-    """The terms and paths go straight into the ad, where nothing in them can be taken for a macro."""
+def _allocator_job(home: Home, config: Config, spec: AllocationSpec, next_id: Callable[[], int]) -> Cluster:
+    """Build the allocator's job. The spec and paths go straight into the ad, so no macro is expanded."""
     context = submit_context(
         config, str(home.path), {**os.environ, HOME_VARIABLE: str(home.path)}, time.time()
     )
@@ -172,6 +172,6 @@ def _allocator_job(home: Home, config: Config, terms: AllocationSpec, next_id: C
         next_id
     )
     owner = f"{account_name()}@{config.text('UID_DOMAIN')}" if home.is_system else ""
-    job.ad.update({SPEC_ATTRIBUTE: to_text(terms), "Err": str(home.log_folder / owner / "overflow.stderr")})
-    job.ad.update(service_attributes(terms, job.id, None))
+    job.ad.update({SPEC_ATTRIBUTE: to_text(spec), "Err": str(home.log_folder / owner / "overflow.stderr")})
+    job.ad.update(service_attributes(spec, job.id, None))
     return job

@@ -1,4 +1,4 @@
-"""The allocator's process. It is a scheduler-universe job, so the schedd starts it again after any crash."""
+"""The allocator's process. It is a scheduler-universe job, so the schedd restarts it after a crash."""
 
 from __future__ import annotations
 
@@ -33,48 +33,51 @@ from pybatchd.overflow.service_attributes import service_attributes
 from pybatchd.overflow.slurm import Slurm, SlurmError
 from pybatchd.rpc.connect import connect
 
-# The schedd takes 0, 1 and 2 for a finished clean-up.
+# The schedd treats 0, 1 and 2 as a finished clean-up, so this status makes it restart the allocator.
 _EXIT_UNFINISHED = 75
-# By then the workers that Slurm could not be asked to cancel have found the pool closed to them.
+# A removal gives up on Slurm after this long. By then the pool has cut off the remaining workers.
 _REMOVAL_PATIENCE_S = 600
 _FIRST_REMOVAL_PAUSE_S = 0.2
 _CRASH_PAUSE_S = 5
-# A look at a long queue is followed by a pause of this many times its length.
+# To spare the schedd, reading the idle jobs is followed by a pause this many times as long.
 _PAUSE_FACTOR = 10
 _MAX_PAUSE_S = 60
 
 
 class Borrowing:
+    """Polls the pool and Slurm, passes what it sees to the Allocator, and carries out its decisions."""
+
     def __init__(self, home: Home, cluster: int) -> None:
         self._home = home
         self._cluster = cluster
         self._own_job = Selection([str(cluster)])
         job = self._read_own_job([])
         self._runs_ended = job.integer("NumJobCompletions")
-        self._terms, state = read_borrowing(job)
-        self._core = Allocator(self._terms, state)
-        # That of `pyoverflow add`. Ours has a job's marks and temporary folder, which no worker may get.
-        self._slurm = Slurm(self._terms, job_environment(job))
+        self._spec, state = read_borrowing(job)
+        self._core = Allocator(self._spec, state)
+        # Slurm gets the environment of `pyoverflow add`. This process's own has a job's tracking variables
+        # and temporary folder, which no worker may inherit.
+        self._slurm = Slurm(self._spec, job_environment(job))
         self._saved = ""
         self._listed_at = -math.inf
         self._present: set[str] = set()
         self._pause_s = 0.0
-        # The pool may hold a guest that our record no longer has.
+        # After a crash, the pool may list a guest that the saved state lacks.
         self._has_guests = True
 
     def run(self) -> None:
         while self._read_own_job(["JobStatus"]).integer("JobStatus") != JobStatus.REMOVED:
             with self._noting_errors():
-                self._look()
+                self._poll()
             self._save()
-            time.sleep(max(self._terms.pace.interval_s, self._pause_s))
-        self._wind_up()
+            time.sleep(max(self._spec.pace.interval_s, self._pause_s))
+        self._remove_workers()
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         core = self._core
-        slots = pool_view.workers_slots(self._home, self._terms) if core.state.workers else []
+        slots = pool_view.workers_slots(self._home, self._spec) if core.state.workers else []
         present = {slot.string("Machine") for slot in slots}
-        is_due = time.monotonic() >= self._listed_at + self._terms.pace.slurm_interval_s
+        is_due = time.monotonic() >= self._listed_at + self._spec.pace.slurm_interval_s
         if self._has_guests and (is_due or present != self._present):
             self._present = present
             self._follow_slurm()
@@ -86,7 +89,10 @@ class Borrowing:
                 break
 
     def _follow_slurm(self) -> None:
-        """The pool is asked after Slurm, so that a worker that has ended is known to have joined."""
+        """List Slurm's jobs.
+
+        The pool is asked afterwards, so that a worker that ended is known to have joined.
+        """
         core, asked_at, self._listed_at = self._core, time.time(), time.monotonic()
         try:
             jobs = self._slurm.list_jobs()
@@ -105,11 +111,11 @@ class Borrowing:
 
     def _demand(self, slots: list[ClassAd]) -> demand.Demand:
         began_at, shape = time.monotonic(), self._core.shape()
-        if len(slots) >= self._terms.max_workers and not any(map(demand.is_empty, slots)):
-            return demand.Demand(0, f"it has its limit of {self._terms.max_workers}")
+        if len(slots) >= self._spec.max_workers and not any(map(demand.is_empty, slots)):
+            return demand.Demand(0, f"it has its limit of {self._spec.max_workers}")
         names = demand.attributes_to_read([*slots, *([] if shape is None else [shape])])
-        groups = pool_view.idle_groups(self._home, self._terms, names)
-        wanted = demand.assess(groups, slots, shape, self._terms, time.time())
+        groups = pool_view.idle_groups(self._home, self._spec, names)
+        wanted = demand.assess(groups, slots, shape, self._spec, time.time())
         self._pause_s = min(_PAUSE_FACTOR * (time.monotonic() - began_at), _MAX_PAUSE_S)
         return wanted
 
@@ -117,15 +123,15 @@ class Borrowing:
         membership, secret = read_membership(self._home), os.urandom(tokens.SECRET_BYTES)
         if membership is None:
             raise UserError("the pool is closed to other hosts.", "`pymaster invite` opens it.")
-        worker, self._has_guests = self._core.enrol(tokens.hash_of(secret), time.time()), True
+        worker, self._has_guests = self._core.add_worker(tokens.hash_of(secret), time.time()), True
         try:
             self._save()
-            addresses, _ = pool_view.keep_guests(self._home, self._terms, self._core.guests())
+            addresses, _ = pool_view.keep_guests(self._home, self._spec, self._core.guests())
             token = tokens.JoinToken(
                 HostRole.EXECUTE.value, tokens.pin_of(membership.authority), secret, addresses
             )
-            orders = to_text(WorkerSpec(self._terms, token.as_text()))
-            slurm_id = self._slurm.submit(worker.name, orders, self._core.nodes_to_avoid(time.time()))
+            worker_spec = to_text(WorkerSpec(self._spec, token.as_text()))
+            slurm_id = self._slurm.submit(worker.name, worker_spec, self._core.nodes_to_avoid(time.time()))
         except UserError as error:
             is_certain = not isinstance(error, SlurmError) or error.is_certain
             self._core.on_not_submitted(worker, _error_text(error), is_certain, time.time())
@@ -133,21 +139,21 @@ class Borrowing:
         self._core.on_submitted(worker, slurm_id, time.time())
         return True
 
-    def _cancel(self, orders: list[Cancel]) -> None:
-        if orders:
+    def _cancel(self, cancels: list[Cancel]) -> None:
+        if cancels:
             self._save()
             with self._noting_errors():
-                self._slurm.cancel(orders)
+                self._slurm.cancel(cancels)
 
     def _keep_guests(self) -> None:
-        _, joined = pool_view.keep_guests(self._home, self._terms, self._core.guests())
+        _, joined = pool_view.keep_guests(self._home, self._spec, self._core.guests())
         self._core.on_joined(joined, time.time())
 
-    def _wind_up(self) -> None:
+    def _remove_workers(self) -> None:
         deadline = time.monotonic() + _REMOVAL_PATIENCE_S
-        pauses = backoff_pauses(_FIRST_REMOVAL_PAUSE_S, self._terms.pace.slurm_interval_s, factor=1.5)
+        pauses = backoff_pauses(_FIRST_REMOVAL_PAUSE_S, self._spec.pace.slurm_interval_s, factor=1.5)
         while self._core.state.workers and time.monotonic() < deadline:
-            self._core.wind_up()
+            self._core.begin_removal()
             with self._noting_errors():
                 self._follow_slurm()
             self._save()
@@ -169,7 +175,7 @@ class Borrowing:
 
     def _save(self) -> None:
         if (text := to_text(self._core.state)) != self._saved:
-            changes = service_attributes(self._terms, self._cluster, self._core.shape())
+            changes = service_attributes(self._spec, self._cluster, self._core.shape())
             changes |= {STATE_ATTRIBUTE: text, SOUND_START_ATTRIBUTE: self._runs_ended}
             with connect(self._home, "schedd") as schedd:
                 schedd.ask(EditJobs(self._own_job, ClassAd(changes)))

@@ -1,4 +1,16 @@
-"""The allocator's decisions, without I/O. The state is saved before any of them is carried out."""
+"""The allocator's decisions. It does no I/O, and the time is an argument.
+
+Its state is an AllocatorState, which lists the workers that Slurm may have. A worker normally goes through
+the stages submitting, queued, starting, joined and leaving, and is dropped when Slurm's job has ended.
+
+Invariants:
+- There are at most `max_workers` workers, counting those that are leaving, and their names are never reused.
+- The state is saved before any decision is carried out, so a worker is on record before Slurm has it.
+
+Each poll calls `on_listing` if Slurm was asked, then `on_slots`, then `on_demand`. So the workers that have
+ended are dropped, and a worker's size is known, before it decides how many to submit. After a failure it
+backs off, and then submits one worker at a time until one joins.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +22,9 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.overflow.demand import Demand, shape_of, slot_from
 from pybatchd.overflow.records import AllocationSpec, AllocatorState, Worker, WorkerStage
 
-# A worker's size is found out anew after this long, since the next node may be another kind.
+# A worker's size is learned anew after this long, since the next node may be of another kind.
 SHAPE_LIFETIME_S = 3600
-NODE_REST_S = 3600
+AVOID_NODE_S = 3600
 # A worker that takes none of the jobs that fit it for this long is broken, or cannot reach their schedd.
 UNUSED_PATIENCE_S = 90
 _LISTING_PATIENCE_S = 60
@@ -24,6 +36,8 @@ _UNJOINED = (WorkerStage.SUBMITTING, WorkerStage.QUEUED, WorkerStage.STARTING)
 
 
 class Phase(Enum):
+    """The state of a job in Slurm, reduced to what the allocator distinguishes."""
+
     WAITING = auto()
     RUNNING = auto()
     ENDING = auto()
@@ -40,32 +54,43 @@ class SlurmJob(NamedTuple):
 
 
 class Cancel(NamedTuple):
+    """A decision to cancel a worker's job in Slurm."""
+
     name: str
-    # Spares a worker that has started since we looked.
+    # This spares a worker that has started since the last listing.
     only_if_queued: bool = False
 
 
 class Departure(NamedTuple):
-    """A worker's job has ended. What it printed is to be fetched, and explains a failure."""
+    """A worker whose Slurm job has ended. Its output is to be fetched, since it may explain the failure."""
 
     name: str
     failure: str
 
 
 class Allocator:
-    def __init__(self, terms: AllocationSpec, state: AllocatorState) -> None:
-        self.terms = terms
+    """Decides when to submit workers and when to cancel them."""
+
+    def __init__(self, spec: AllocationSpec, state: AllocatorState) -> None:
+        self.spec = spec
         self.state = state
         self._surplus_since: float | None = None
         self._listed: set[str] = set()
         self._unused_since: dict[str, float] = {}
 
+    def validate(self) -> None:
+        """Raise AssertionError if an invariant is broken."""
+        names = [worker.name for worker in self.state.workers]
+        assert len(set(names)) == len(names) <= min(self.spec.max_workers, self.state.submitted), names
+        assert len(self.state.bad_nodes) <= _MAX_BAD_NODES
+
     def guests(self) -> dict[str, str]:
-        """Whom the pool is to let in or keep."""
+        """Return the workers that the pool should admit or keep, with the token hash of those yet to join."""
         staying = [each for each in self.state.workers if each.stage is not WorkerStage.LEAVING]
         return {each.name: each.secret_hash if each.stage in _UNJOINED else "" for each in staying}
 
     def shape(self) -> ClassAd | None:
+        """Return the slot of an empty worker, or None while no worker's size is known."""
         return slot_from(self.state.shape) if self.state.shape else None
 
     def on_joined(self, names: list[str], now: float) -> None:
@@ -89,7 +114,7 @@ class Allocator:
             self.state.shape = {}
 
     def on_listing(self, jobs: list[SlurmJob], now: float) -> tuple[list[Cancel], list[Departure]]:
-        """`jobs` are all that Slurm has under the borrowing's names, and `now` is when it was asked."""
+        """Update the workers from all of the borrowing's jobs in Slurm, which was asked at `now`."""
         by_name = {job.name: job for job in jobs}
         departures = []
         for worker in list(self.state.workers):
@@ -99,24 +124,24 @@ class Allocator:
             if job and job.phase not in (Phase.ENDED, Phase.FAILED):
                 self._follow(worker, job.phase, now)
             elif job or not self._may_yet_appear(worker, now):
-                departures.append(self._see_off(worker, job, now))
-        # A stray is a submission that reached Slurm after we had given it up.
+                departures.append(self._drop_ended(worker, job, now))
+        # A job that is not on record reached Slurm after its submission was given up, and is cancelled.
         staying = self.guests()
         alive = [job for job in jobs if job.phase in (Phase.WAITING, Phase.RUNNING)]
         return [Cancel(job.name) for job in alive if job.name not in staying], departures
 
     def on_demand(self, demand: Demand, now: float) -> tuple[int, list[Cancel]]:
-        """How many workers to submit, and which queued ones to drop."""
+        """Return how many workers to submit, and which queued ones to cancel."""
         self._give_up_unused(demand.unused, now)
         state, coming = self.state, self._coming(now)
         short = demand.workers - len(coming)
-        room = self.terms.max_workers - len(state.workers)
+        free_places = self.spec.max_workers - len(state.workers)
         is_trial = state.failures > 0 or not state.shape
         count = 0
         if not demand.workers:
             state.reason = demand.reason
-        elif room <= 0:
-            state.reason = f"it has its limit of {self.terms.max_workers}"
+        elif free_places <= 0:
+            state.reason = f"it has its limit of {self.spec.max_workers}"
         elif now < state.paused_until:
             state.reason = f"it is backing off after {state.failures} failure{'s' * (state.failures != 1)}"
         elif is_trial and coming:
@@ -124,14 +149,12 @@ class Allocator:
         elif short <= 0:
             state.reason = "those on their way are enough"
         else:
-            count, state.reason = 1 if is_trial else min(short, room), "those on their way are enough"
+            count, state.reason = 1 if is_trial else min(short, free_places), "those on their way are enough"
         return count, self._drop_surplus(-short, now)
 
-    def enrol(self, secret_hash: str, now: float) -> Worker:
+    def add_worker(self, secret_hash: str, now: float) -> Worker:
         self.state.submitted += 1
-        worker = Worker(
-            f"{self.terms.party}-{self.state.submitted}", secret_hash, WorkerStage.SUBMITTING, now
-        )
+        worker = Worker(f"{self.spec.party}-{self.state.submitted}", secret_hash, WorkerStage.SUBMITTING, now)
         self.state.workers.append(worker)
         return worker
 
@@ -139,7 +162,7 @@ class Allocator:
         worker.stage, worker.since, worker.slurm_id = WorkerStage.QUEUED, now, slurm_id
 
     def on_not_submitted(self, worker: Worker, error: str, is_certain: bool, now: float) -> None:
-        """If Slurm may have the job after all, it keeps its place until a listing settles that."""
+        """Note a failed sbatch. If Slurm may have the job after all, the worker stays until a listing."""
         worker.since = now
         if is_certain:
             self.state.workers.remove(worker)
@@ -149,8 +172,8 @@ class Allocator:
     def nodes_to_avoid(self, now: float) -> list[str]:
         return [node for node, until in self.state.bad_nodes.items() if now < until]
 
-    def wind_up(self) -> None:
-        """The next listings cancel every worker, and drop each once it has ended."""
+    def begin_removal(self) -> None:
+        """Mark every worker as leaving. The next listings cancel them, and drop each once it has ended."""
         self.state.reason = "it is being removed"
         for worker in self._in(WorkerStage.QUEUED, WorkerStage.STARTING, WorkerStage.JOINED):
             worker.stage, worker.is_unwanted = WorkerStage.LEAVING, True
@@ -162,21 +185,21 @@ class Allocator:
         return [worker for worker in self.state.workers if worker.stage in stages]
 
     def _coming(self, now: float) -> list[Worker]:
-        """A worker that has just joined has yet to offer its slot."""
+        """Return the workers that offer no slot yet, including those that have only just joined."""
         new = [each for each in self._in(WorkerStage.JOINED) if now < each.since + _LISTING_PATIENCE_S]
         return self._in(*_UNJOINED) + [each for each in new if each.name not in self._listed]
 
     def _may_yet_appear(self, worker: Worker, now: float) -> bool:
-        """An sbatch that we lost sight of may still be under way."""
+        """Whether the worker's sbatch, whose answer was lost, may still be running."""
         return (
-            worker.stage is WorkerStage.SUBMITTING and now < worker.since + self.terms.pace.command_timeout_s
+            worker.stage is WorkerStage.SUBMITTING and now < worker.since + self.spec.pace.command_timeout_s
         )
 
     def _follow(self, worker: Worker, phase: Phase, now: float) -> None:
-        """An unjoined one that is ending stays as it is, to be judged by Slurm's last word."""
-        stage, patience_s = worker.stage, self.terms.pace.join_timeout_s
+        """Update a worker's stage. One that ends before joining keeps its stage until Slurm's final state."""
+        stage, patience_s = worker.stage, self.spec.pace.join_timeout_s
         if stage is WorkerStage.JOINED and phase is not Phase.RUNNING:
-            # Also if an administrator has requeued it, since its token is spent.
+            # This includes a worker that Slurm has requeued, since its token is spent.
             stage = WorkerStage.LEAVING
         elif stage in _UNJOINED and phase is Phase.WAITING:
             stage = WorkerStage.QUEUED
@@ -187,13 +210,13 @@ class Allocator:
         elif stage is WorkerStage.STARTING and now >= worker.since + patience_s:
             self._give_up(worker, f"did not join within {patience_s:g} s", now)
 
-    def _see_off(self, worker: Worker, job: SlurmJob | None, now: float) -> Departure:
+    def _drop_ended(self, worker: Worker, job: SlurmJob | None, now: float) -> Departure:
         self.state.workers.remove(worker)
         never_joined = worker.stage in _UNJOINED
         has_failed = never_joined or (job is not None and job.phase is Phase.FAILED)
         if worker.is_unwanted or not has_failed or not worker.slurm_id:
             return Departure(worker.name, "")
-        self._blame(worker, now)
+        self._note_failure(worker, now)
         how = f"ended as {job.detail}" if job else "left Slurm's queue"
         return Departure(worker.name, f"{_title(worker)} {how}{' before it joined' * never_joined}")
 
@@ -204,32 +227,35 @@ class Allocator:
                 self._give_up(worker, "took none of the jobs that fit it (see pyq -why)", now)
 
     def _give_up(self, worker: Worker, fault: str, now: float) -> None:
-        """The next listing cancels it."""
+        """Treat the worker as failed. The next listing cancels it."""
         worker.stage, worker.since, worker.is_unwanted = WorkerStage.LEAVING, now, True
-        self._blame(worker, now)
+        self._note_failure(worker, now)
         self.note_error(f"{_title(worker)} {fault}", now)
 
-    def _blame(self, worker: Worker, now: float) -> None:
+    def _note_failure(self, worker: Worker, now: float) -> None:
         self._back_off(now)
         if worker.node:
-            nodes = [*self.state.bad_nodes.items(), (worker.node, now + NODE_REST_S)]
+            nodes = [*self.state.bad_nodes.items(), (worker.node, now + AVOID_NODE_S)]
             self.state.bad_nodes = {node: until for node, until in nodes[-_MAX_BAD_NODES:] if now < until}
 
     def _back_off(self, now: float) -> None:
-        """Workers that fail together count once."""
+        """Pause submissions. Failures during a pause do not lengthen it, so simultaneous ones count once."""
         if now >= self.state.paused_until:
-            first_s = self.terms.pace.backoff_s
+            first_s = self.spec.pace.backoff_s
             pause_s = backoff_s(self.state.failures, first_s, _MAX_BACKOFF_FACTOR * first_s)
             self.state.failures, self.state.paused_until = self.state.failures + 1, now + pause_s
 
     def _drop_surplus(self, surplus: int, now: float) -> list[Cancel]:
-        """A place in Slurm's queue is not given up for a short lull, as between two nodes of a DAG."""
+        """Cancel the youngest queued workers if a surplus lasts.
+
+        A short lull, as between two nodes of a DAG, does not cost a place in Slurm's queue.
+        """
         if surplus <= 0:
             self._surplus_since = None
             return []
         if self._surplus_since is None:
             self._surplus_since = now
-        if now < self._surplus_since + self.terms.pace.slurm_interval_s:
+        if now < self._surplus_since + self.spec.pace.slurm_interval_s:
             return []
         self._surplus_since = None
         youngest = self._in(WorkerStage.QUEUED)[-surplus:]

@@ -1,4 +1,4 @@
-"""How many more workers the idle jobs could use, or why none. Nothing here does I/O."""
+"""Works out how many more workers the idle jobs could use, or why they could use none. It does no I/O."""
 
 from __future__ import annotations
 
@@ -39,21 +39,23 @@ class Autocluster(NamedTuple):
     ad: ClassAd
     last_job: str
     size: int
-    # What the pool has recorded about that job.
+    # Why the last job is idle, according to its schedd.
     why: Explanation | None = None
 
 
 class Demand(NamedTuple):
-    # Besides those that have joined.
+    """How many more workers the idle jobs could use."""
+
+    # This does not count the workers that have joined.
     workers: int
-    # Why the jobs that are not counted would get nothing from a worker.
+    # Why a worker would not help the other idle jobs.
     reason: str
     # The workers that run nothing, although jobs that fit them wait.
     unused: frozenset[str] = frozenset()
 
 
 def attributes_to_read(slots: Iterable[ClassAd]) -> list[str]:
-    """Of a job, to match it with these."""
+    """Return the job attributes that are needed to match a job with these slots."""
     names = {
         "ClusterId",
         "ProcId",
@@ -82,11 +84,11 @@ def grouped(jobs: Iterable[ClassAd]) -> list[Autocluster]:
 
 
 def shape_of(slot: ClassAd) -> dict[str, str]:
-    """A worker's partitionable slot as it is while empty, and with all of its time ahead."""
+    """Return a worker's partitionable slot as it would be if it were empty and had just started."""
     whole = {name: slot.integer(f"TotalSlot{name}") for name in resource_names(slot)}
     fresh = _willing(slot)
     fresh.update({**whole, "OverflowRetiresAt": 2**62})
-    # A job may be kept from this host by name, and the next has another.
+    # A job may exclude this host by name, but the next worker has another name.
     fresh.update(dict.fromkeys(("Name", "Machine", "StartdName"), "a new worker"))
     return {name: unparse(value) for name, value in fresh.items()}
 
@@ -104,11 +106,15 @@ def assess(
     groups: list[Autocluster],
     present: list[ClassAd],
     worker: ClassAd | None,
-    terms: AllocationSpec,
+    spec: AllocationSpec,
     now: float,
 ) -> Demand:
-    """`present` are the partitionable slots of the workers, and `worker` that of a new one if it is known."""
-    longest_s = longest_job_s(terms.time_limit_s)
+    """Compute the demand.
+
+    `present` are the partitionable slots of the workers in the pool, and `worker` is the slot of a new one if
+    its size is known.
+    """
+    longest_s = longest_job_s(spec.time_limit_s)
     in_time = Expr(finishes_within(str(longest_s)))
     passed_over: Counter[str] = Counter()
     empty = [_willing(slot) for slot in present if is_empty(slot)]
@@ -120,26 +126,26 @@ def assess(
         unused |= {slot.string("Machine") for slot in empty if _share(job, slot, now)}
         if (why and why.cause == Cause.MATCHED) or any(_share(job, slot, now) for slot in present):
             passed_over["can start where there is room already"] += size
-        elif _has_outlasted_a_worker(job, terms):
+        elif _has_outlasted_a_worker(job, spec):
             passed_over[f"did not finish within a worker's {longest_s} s, and would start over"] += size
         elif not holds(in_time, ClassAd(), job, now):
             passed_over[f"may run for longer than a worker's {longest_s} s"] += size
         elif worker is None:
             shares = 1.0
         elif share := _share(job, worker, now):
-            # The limit may let only a few of them run, which shows once they do.
+            # A concurrency limit may let only a few of them run, so they get one worker at a time.
             shares += min(share * size, 1.0) if job.string("ConcurrencyLimits") else share * size
         else:
             passed_over[f"would not match a worker, which has {describe_slot(worker)}"] += size
     reasons = [
         f"{size} idle job{'s' * (size != 1)} {why}" for why, size in passed_over.most_common(_MAX_REASONS)
     ]
-    nothing = f"no job of {', '.join(terms.users)} is idle" if terms.users else "no job is idle"
+    nothing = f"no job of {', '.join(spec.users)} is idle" if spec.users else "no job is idle"
     return Demand(math.ceil(round(shares, 6)), "; ".join(reasons) or nothing, frozenset(unused))
 
 
-def _has_outlasted_a_worker(job: ClassAd, terms: AllocationSpec) -> bool:
-    return holds(Expr(f"{SHOWN_RUNTIME} > {longest_job_s(terms.time_limit_s)}"), ClassAd(), job)
+def _has_outlasted_a_worker(job: ClassAd, spec: AllocationSpec) -> bool:
+    return holds(Expr(f"{SHOWN_RUNTIME} > {longest_job_s(spec.time_limit_s)}"), ClassAd(), job)
 
 
 def is_empty(slot: ClassAd) -> bool:
@@ -147,12 +153,12 @@ def is_empty(slot: ClassAd) -> bool:
 
 
 def _willing(slot: ClassAd) -> ClassAd:
-    """As it would be if nothing but its policy kept jobs away."""
+    """Return the slot as it would be if only its START policy kept jobs away."""
     return ClassAd({**slot.flat(), "Requirements": Expr("START")})
 
 
 def _share(job: ClassAd, slot: ClassAd, now: float) -> float:
-    """The part of the slot that the job takes among others like it, or 0 if it cannot run there."""
+    """Return the fraction of the slot that one such job takes, or 0 if the job cannot run there."""
     request = requested(job, slot, now)
     if request is None or not fits(request, slot) or not matches(job, slot, now):
         return 0.0

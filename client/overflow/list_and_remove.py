@@ -52,14 +52,14 @@ def remove(arguments: Arguments) -> int:
     while left := [job for job in _borrowings(home, []) if str(job.integer("ClusterId")) in ids]:
         if time.monotonic() > deadline:
             problem = f"Slurm has yet to end the workers of borrowing {left[0].integer('ClusterId')}."
-            raise UserError(problem, "The removal goes on, and `pyoverflow list` shows how it stands.")
+            raise UserError(problem, "The removal goes on, and `pyoverflow list` shows its progress.")
         time.sleep(_REMOVAL_PAUSE_S)
     print(*(f"Removed borrowing {each} and its workers." for each in ids), sep="\n")
     return 0
 
 
 def _borrowings(home: Home, ids: list[str]) -> list[ClassAd]:
-    """Those with the ids, or all."""
+    """Return the allocators' jobs that have these ids, or all of them if `ids` is empty."""
     with connect(home, "schedd") as schedd:
         jobs = read_jobs(schedd, Selection(constraint=IS_BORROWING), [])
     by_id = {str(job.integer("ClusterId")): job for job in jobs}
@@ -87,15 +87,15 @@ def _reason(job: ClassAd, recorded: str) -> str:
 
 
 def as_data(job: ClassAd) -> dict[str, object]:
-    terms, state = read_borrowing(job)
+    spec, state = read_borrowing(job)
     fields = ("name", "stage", "since", "slurm_id", "node", "detail")
     return {
         "id": job.integer("ClusterId"),
         "owner": job.string("Owner"),
-        "time_limit_s": terms.time_limit_s,
-        "max_workers": terms.max_workers,
-        "users": terms.users or ["*"],
-        "sbatch_options": terms.sbatch_options,
+        "time_limit_s": spec.time_limit_s,
+        "max_workers": spec.max_workers,
+        "users": spec.users or ["*"],
+        "sbatch_options": spec.sbatch_options,
         "workers": [{name: attrs.asdict(each)[name] for name in fields} for each in state.workers],
         "submitted": state.submitted,
         "reason": _reason(job, state.reason),
@@ -104,12 +104,12 @@ def as_data(job: ClassAd) -> dict[str, object]:
 
 
 def _describe(job: ClassAd) -> list[str]:
-    (terms, state), now = read_borrowing(job), time.time()
+    (spec, state), now = read_borrowing(job), time.time()
     lines = [
         f"Borrowing {job.integer('ClusterId')} of {job.string('Owner')}: {len(state.workers)} of at most"
-        f" {terms.max_workers} workers, {terms.time_limit_s // 60} min each,"
-        f" for {', '.join(terms.users) or 'everybody'}",
-        f"  {shlex.join([*terms.via, 'sbatch', *terms.sbatch_options])}",
+        f" {spec.max_workers} workers, {spec.time_limit_s // 60} min each,"
+        f" for {', '.join(spec.users) or 'everybody'}",
+        f"  {shlex.join([*spec.via, 'sbatch', *spec.sbatch_options])}",
     ]
     rows = [
         [

@@ -9,12 +9,12 @@ from pybatchd.common.base.errors import UserError
 
 # Job attributes that say how long it runs, in seconds. The first that a job has counts.
 RUNTIME_ATTRIBUTES = ("EstimatedRuntime", "AllowedExecuteDuration", "AllowedJobDuration")
-# What a worker is taken to need from its start until it takes jobs.
+# The time that a worker is assumed to need from its start until it takes jobs.
 _START_UP_S = 10
-# A borrowing's name, with which the names of its workers start.
+# The prefix of a borrowing's name, and so of its workers' names.
 PARTY_PREFIX = "overflow-"
-# The least time that a job needs, going by a run that a worker cut short. A job that saves its state
-# goes on from there, so it needs none. The tenth keeps it from trying a worker that starts a little faster.
+# The minimum time that a job needs, judging by a run that a worker's time limit cut short. A job that
+# checkpoints resumes, so it needs none. The extra tenth keeps it off a worker with only a little more time.
 SHOWN_RUNTIME = f"""ifThenElse(
     (TARGET.NumVacates ?: 0) > 0
     && regexp("@{PARTY_PREFIX}[0-9a-f]{{8}}-", TARGET.LastRemoteHost ?: "")
@@ -37,7 +37,7 @@ class Resources(NamedTuple):
 
 
 def margin_s(time_limit_s: float) -> float:
-    """How long before Slurm's limit a worker gives its jobs back. They get half of that to stop."""
+    """Return how long before Slurm's limit a worker evicts its jobs. They get half of that to exit."""
     return min(max(time_limit_s / 10, 20), 300)
 
 
@@ -46,7 +46,7 @@ def longest_job_s(time_limit_s: float) -> int:
 
 
 def finishes_within(seconds: str) -> str:
-    """A clause for a slot, given an expression for the time that it has."""
+    """Return a START clause for jobs that finish within `seconds`, which is an expression."""
     runtime = "0"
     for name in reversed(RUNTIME_ATTRIBUTES):
         runtime = f"ifThenElse(isInteger(TARGET.{name}) || isReal(TARGET.{name}), TARGET.{name}, {runtime})"
@@ -54,7 +54,7 @@ def finishes_within(seconds: str) -> str:
 
 
 def granted(environment: Mapping[str, str], node_cpus: int, node_memory_mb: int) -> Resources:
-    """From the variables that sbatch sets."""
+    """Return the resources that Slurm granted, from the variables that sbatch sets."""
 
     def number(name: str) -> int | None:
         text = environment.get(name, "")
@@ -73,7 +73,7 @@ def granted(environment: Mapping[str, str], node_cpus: int, node_memory_mb: int)
 
 
 def _granted_gpus(environment: Mapping[str, str], count: int | None) -> list[str]:
-    """Without one of Slurm's own variables, CUDA_VISIBLE_DEVICES was only inherited from the submitter."""
+    """Return the GPU ids. Unless Slurm granted GPUs, CUDA_VISIBLE_DEVICES is only the submitter's."""
     if not (count or environment.get("SLURM_JOB_GPUS")):
         return []
     devices = environment.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()

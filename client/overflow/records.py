@@ -1,4 +1,4 @@
-"""What a borrowing is and how it stands. Both are kept in the ad of its allocator's job."""
+"""A borrowing's spec and state. Both are stored as JSON in the ad of its allocator's job."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pybatchd.common.protocol.records import to_record
 SPEC_ATTRIBUTE = "OverflowTerms"
 IS_BORROWING = f"isString({SPEC_ATTRIBUTE})"
 STATE_ATTRIBUTE = "OverflowState"
-# How many runs of the allocator had ended when one last got going.
+# The allocator's NumJobCompletions when it last saved its state. Later exits count as a crash loop.
 SOUND_START_ATTRIBUTE = "OverflowSoundStart"
 
 _Record = TypeVar("_Record")
@@ -35,17 +35,19 @@ class Timing:
 
 @attrs.frozen
 class AllocationSpec:
-    # Unique to the borrowing. A worker is `party-7`, to Slurm and to the pool.
+    """What `pyoverflow add` asked for. It never changes."""
+
+    # The borrowing's unique name. Its workers are named `party-1` and so on, in Slurm and in the pool.
     party: str
     time_limit_s: int
     max_workers: int
     idle_timeout_s: float
-    # As `name@domain`. Empty for everybody.
+    # The users whose jobs may run, as `name@domain`. An empty list stands for everybody.
     users: list[str]
     pace: Timing
     python: str
     sbatch_options: list[str] = attrs.Factory(list)
-    # The command that leads to where Slurm's commands work, such as `ssh login`.
+    # The prefix of Slurm's commands, such as `ssh login`.
     via: list[str] = attrs.Factory(list)
     start_hook: str = ""
     stop_hook: str = ""
@@ -54,14 +56,14 @@ class AllocationSpec:
 
 @attrs.frozen
 class WorkerSpec:
-    """What a worker gets in its script."""
+    """What a worker reads from its batch script: the borrowing's spec, and its token for joining."""
 
     terms: AllocationSpec
     token: str = attrs.field(repr=False)
 
 
 class WorkerStage(StrEnum):
-    # Recorded, but Slurm is not known to have it.
+    # The worker is on record, but Slurm is not known to have it.
     SUBMITTING = "submitting"
     QUEUED = "queued"
     STARTING = "starting"
@@ -82,12 +84,14 @@ class Worker:
     node: str = ""
     # Slurm's state, and its reason for that.
     detail: str = ""
-    # We have asked Slurm to drop it from the queue, so its end is no failure.
+    # The allocator has asked Slurm to cancel it, so its end is not a failure.
     is_unwanted: bool = False
 
 
 @attrs.define
 class AllocatorState:
+    """All that the allocator must remember across a restart."""
+
     workers: list[Worker] = attrs.Factory(list)
     submitted: int = 0
     # The attributes of an empty worker's slot, as ClassAd text, and when it was seen.

@@ -1,4 +1,4 @@
-"""The few of sbatch's options that a borrowing has to know. Slurm judges all others."""
+"""The few sbatch options that a borrowing must understand. Slurm checks all others."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pybatchd.common.base.errors import UserError
 
 _ONE_JOB = "Each worker is one job on one node. --max-workers says how many there are."
 _NOT_NEEDED = "Leave it out."
-# By long name: the letter, and what to do instead.
+# For each refused option's long name, its letter and the remedy.
 _REFUSED = {
     "time": ("t", "Give --time-limit before the --."),
     "job-name": ("J", "Workers are found again by the names that pyoverflow gives them."),
@@ -42,7 +42,7 @@ def may_bend_time_limit(options: Sequence[str]) -> bool:
 
 
 def _values(options: Sequence[str], name: str, letter: str) -> list[str]:
-    """For each use of the option, what is attached to it or else the next word."""
+    """Return the value of each use of the option, which is attached to it or else is the next word."""
     values = []
     for word, following in zip(options, [*options[1:], ""], strict=False):
         if word.partition("=")[0] == f"--{name}":

@@ -1,6 +1,6 @@
-"""The program of a worker's job in Slurm: an execute host in a scratch folder, for as long as it is of use.
+"""The program of a worker's Slurm job: it runs an execute host in a scratch folder until it is not needed.
 
-Its orders come on stdin. Its argument is how many seconds the job had run by then.
+It reads its WorkerSpec from stdin. Its argument is how many seconds the Slurm job has already run.
 """
 
 from __future__ import annotations
@@ -48,26 +48,26 @@ STARTER_FAILURE_DELAY = 1
 """
 
 
-def terms_as_config(terms: AllocationSpec, resources: offer.Resources, retires_at: int, slurm_id: str) -> str:
+def _spec_as_config(spec: AllocationSpec, resources: offer.Resources, retires_at: int, slurm_id: str) -> str:
     in_time = offer.finishes_within("MY.OverflowRetiresAt - time()")
-    users = literal(user_clause(terms.users, "TARGET"))
+    users = literal(user_clause(spec.users, "TARGET"))
     return f"""
 NUM_CPUS = {resources.cpus}
 MEMORY = {resources.memory_mb}
 MACHINE_RESOURCE_GPUs = {", ".join(resources.gpus) or 0}
 NUM_SLOTS = 0
-OverflowParty = {quote(terms.party)}
+OverflowParty = {quote(spec.party)}
 OverflowRetiresAt = {retires_at}
 SlurmJobId = {quote(slurm_id)}
 STARTD_ATTRS = $(STARTD_ATTRS) OverflowParty OverflowRetiresAt SlurmJobId
 START = ($(START)) && {users} && {in_time}
-SHUTDOWN_GRACEFUL_TIMEOUT = {offer.margin_s(terms.time_limit_s) / 2}
+SHUTDOWN_GRACEFUL_TIMEOUT = {offer.margin_s(spec.time_limit_s) / 2}
 """
 
 
-def _time_left_s(terms: AllocationSpec, slurm_id: str, elapsed_s: float) -> float:
-    """Slurm may have given less than was asked for, as with --time-min."""
-    left_s = terms.time_limit_s - elapsed_s
+def _time_left_s(spec: AllocationSpec, slurm_id: str, elapsed_s: float) -> float:
+    """Return the time left. Slurm may have granted less than was asked for, as with --time-min."""
+    left_s = spec.time_limit_s - elapsed_s
     if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal():
         return min(left_s, int(end) - time.time())
     with contextlib.suppress(OSError, subprocess.SubprocessError):
@@ -109,7 +109,7 @@ class IdleTimer:
             return []
 
     def _close_if_empty(self) -> bool:
-        """The startd has the last word, since the collector may only be out of reach."""
+        """Drain the startd if it has no job. The startd decides, since the collector may be unreachable."""
         try:
             with connect(self._home, "startd", _TIMEOUT_S) as startd:
                 startd.ask(DrainMachine(reason="the worker is idle", check=_IS_EMPTY))
@@ -133,12 +133,12 @@ class Termination:
         self.has_come = True
 
 
-def _serve(home: Home, orders: WorkerSpec, retires_at: float, termination: Termination) -> str:
-    """Returns why it is time to leave."""
-    name = joining.join_pool(home, read_token(orders.token), None).name
+def _serve(home: Home, worker_spec: WorkerSpec, retires_at: float, termination: Termination) -> str:
+    """Join the pool and run jobs. Return the reason for leaving."""
+    name = joining.join_pool(home, read_token(worker_spec.token), None).name
     pool_control.start_pool(home)
-    watch = IdleTimer(home, name, orders.terms.idle_timeout_s)
-    pause_s = min(_LOOK_INTERVAL_S, orders.terms.idle_timeout_s / 4)
+    watch = IdleTimer(home, name, worker_spec.terms.idle_timeout_s)
+    pause_s = min(_LOOK_INTERVAL_S, worker_spec.terms.idle_timeout_s / 4)
     while not termination.comes_within(min(pause_s, retires_at - time.time())):
         if time.time() >= retires_at:
             return "its time is nearly up"
@@ -151,7 +151,7 @@ def _serve(home: Home, orders: WorkerSpec, retires_at: float, termination: Termi
 
 
 def _stop(home: Home, is_urgent: bool) -> None:
-    """A fast stop would still wait for a pool that may have cut us off, and Slurm's SIGKILL would not."""
+    """Stop the daemons. If it is urgent they are killed, as a fast stop may wait for an unreachable pool."""
     if not is_urgent:
         pool_control.stop_pool(home, StopMode.GRACEFUL)
         return
@@ -160,24 +160,26 @@ def _stop(home: Home, is_urgent: bool) -> None:
     clear_leftovers(home)
 
 
-def _work(orders: WorkerSpec, elapsed_s: float) -> None:
-    terms, slurm_id, termination = orders.terms, os.environ.get("SLURM_JOB_ID", ""), Termination()
+def _work(worker_spec: WorkerSpec, elapsed_s: float) -> None:
+    spec, slurm_id, termination = worker_spec.terms, os.environ.get("SLURM_JOB_ID", ""), Termination()
     resources = offer.granted(os.environ, os.cpu_count() or 1, host.detected_memory_mb())
-    retires_at = time.time() + _time_left_s(terms, slurm_id, elapsed_s) - offer.margin_s(terms.time_limit_s)
+    retires_at = time.time() + _time_left_s(spec, slurm_id, elapsed_s) - offer.margin_s(spec.time_limit_s)
     if retires_at <= time.time():
         raise UserError("the worker's time was up before it could join.", "Give a longer --time-limit.")
-    own_terms = terms_as_config(terms, resources, int(retires_at), slurm_id)
+    spec_config = _spec_as_config(spec, resources, int(retires_at), slurm_id)
     with tempfile.TemporaryDirectory(prefix="pybatchd-worker-", ignore_cleanup_errors=True) as folder:
         home, os.environ[HOME_VARIABLE] = Home(folder), folder
         home.create()
         for name, text in (
             ("10-defaults", _DEFAULTS),
-            ("50-borrower", terms.config),
-            ("90-terms", own_terms),
+            ("50-borrower", spec.config),
+            ("90-terms", spec_config),
         ):
             (home.config_folder / f"{name}.conf").write_text(text, encoding="utf-8")
         try:
-            print(f"The worker leaves, since {_serve(home, orders, retires_at, termination)}.", flush=True)
+            print(
+                f"The worker leaves, since {_serve(home, worker_spec, retires_at, termination)}.", flush=True
+            )
         finally:
             _stop(home, is_urgent=termination.has_come)
 

@@ -1,4 +1,4 @@
-"""Printing ads for programs to read: -af, -format, -long, -json and -attributes, as in HTCondor."""
+"""Prints ads for programs to read: -af, -format, -long, -json and -attributes, as in HTCondor."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _ID_NAMES = ["ClusterId", "ProcId"]
 
 
 class AdOutput(NamedTuple):
+    """An output format that a command line has chosen."""
+
     # The attributes to ask for. Empty for all.
     projection: list[str]
     write: Callable[[Iterable[ClassAd]], None]
@@ -37,7 +39,7 @@ def read_output(arguments: Arguments, of_jobs: bool) -> AdOutput:
 
 
 def _noting_misspellings(names: list[str], noun: str, ads: Iterable[ClassAd]) -> Iterator[ClassAd]:
-    """A misspelt attribute prints as `undefined` or as nothing, so warn of it after the last ad."""
+    """Pass the ads through, and then warn of misspelt attributes, which print as undefined."""
     unseen: list[str] | None = None
     for ad in ads:
         unseen = [name for name in (names if unseen is None else unseen) if name not in ad]
@@ -87,7 +89,7 @@ def _check_autoformat(given: Given, of_jobs: bool) -> None:
 
 
 def _check_names(arguments: Arguments, listed: list[str], autoformats: list[Given]) -> None:
-    """Beside -long and -json, the values of -af only choose attributes, as those of -attributes do."""
+    """Refuse expressions and letters with -long or -json, where -af only chooses attributes."""
     form = "json" if arguments.has("json") else "long"
     if arguments.has("attributes") and not listed:
         raise UserError("-attributes needs at least one name.")
@@ -141,7 +143,7 @@ def _aligned(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _only(names: list[str], ads: Iterable[ClassAd]) -> Iterable[ClassAd]:
-    """A projection also brings what the wanted attributes read."""
+    """Drop all but the named attributes. A projection also returns the attributes that they read."""
     if not names:
         return ads
     wanted = {name.lower() for name in names}

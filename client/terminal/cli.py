@@ -1,4 +1,4 @@
-"""Command lines as HTCondor's tools read them, which argparse cannot.
+"""Parses command lines as HTCondor's tools do, which argparse cannot.
 
 Flags take one dash or two, may be shortened, and may carry letters after a colon (`-af:jr`).
 No flag is silently ignored: each `Flag` declares which others it needs or excludes, and `Command.run`
@@ -18,7 +18,10 @@ from pybatchd.common.base.errors import Notice, UserError
 
 
 class Flag(NamedTuple):
-    """One flag. A shortened name picks the first flag that it starts, so list the common ones first."""
+    """A command's flag.
+
+    An abbreviation picks the first flag that starts with it, so list common ones first.
+    """
 
     name: str
     help: str
@@ -28,7 +31,7 @@ class Flag(NamedTuple):
     takes_letters: bool = False
     # Flags with the same group exclude each other.
     group: str = ""
-    # The flags, or groups, beside which this one is refused. It is enough to say so on one side.
+    # The flags or groups that cannot be given with this one. One side declaring it is enough.
     excludes: tuple[str, ...] = ()
     # This one is refused unless at least one of these flags is given too.
     needs: tuple[str, ...] = ()
@@ -58,7 +61,7 @@ class Arguments:
         return [value for given in self.flags if given.name == name for value in given.values]
 
     def value(self, name: str) -> str | None:
-        """The value of a flag that takes only one."""
+        """Return the value of a flag that takes one, or None if the flag is not given."""
         values = list(dict.fromkeys(self.values(name)))
         if len(values) > 1:
             raise UserError(f'-{name} is given twice, as "{values[0]}" and "{values[1]}".', "Give it once.")
@@ -82,6 +85,8 @@ class Arguments:
 
 
 class Command(NamedTuple):
+    """A command's help text and flags, from which the reference and shell completion are generated."""
+
     name: str
     usage: str
     summary: str
@@ -146,14 +151,14 @@ class Command(NamedTuple):
     def parse(self, argv: Sequence[str]) -> Arguments:
         flags: list[Given] = []
         words: list[str] = []
-        rest = list(reversed(argv))
-        while rest:
-            word = rest.pop()
+        unread = list(reversed(argv))
+        while unread:
+            word = unread.pop()
             if word == "--":
-                words.extend(reversed(rest))
+                words.extend(reversed(unread))
                 break
             if _is_flag(word):
-                flags.append(self._take_flag(word, rest))
+                flags.append(self._take_flag(word, unread))
             else:
                 words.append(word)
         if self._find("debug") is not _DEBUG:
@@ -170,21 +175,21 @@ class Command(NamedTuple):
         head = [f"Usage: {self.name} {self.usage}".rstrip(), "", self.summary, ""]
         return "\n".join([*head, "Options:", *lines, "", "Example:", *example])
 
-    def _take_flag(self, word: str, rest: list[str]) -> Given:
+    def _take_flag(self, word: str, unread: list[str]) -> Given:
         spelling, equals, attached = word.lstrip("-").partition("=")
         spelling, colon, letters = spelling.partition(":")
         flag = self._find(spelling.lower())
         if flag is None or (colon and not flag.takes_letters) or (equals and not flag.values):
             raise UserError(f'"{word}" is not a supported option.', f"`{self.name} --help` lists them.")
         if equals:
-            rest.append(attached)
+            unread.append(attached)
         values: list[str] = []
         for wanted in flag.values.split():
             if wanted.endswith("..."):
-                while rest and not _is_flag(rest[-1]):
-                    values.append(rest.pop())
-            elif rest:
-                values.append(rest.pop())
+                while unread and not _is_flag(unread[-1]):
+                    values.append(unread.pop())
+            elif unread:
+                values.append(unread.pop())
             else:
                 raise UserError(f"-{flag.name} needs {flag.values}.", f"See `{self.name} --help`.")
         return Given(flag.name, values, letters)
@@ -200,7 +205,7 @@ class Command(NamedTuple):
 
 _HELP = Flag("help", "show this text")
 _VERSION = Flag("version", "print the version")
-_DEBUG = Flag("debug", "say on stderr how the command line was read", takes_letters=True)
+_DEBUG = Flag("debug", "print on stderr how the command line was parsed", takes_letters=True)
 
 
 def _excludes(one: Flag, other: Flag) -> bool:

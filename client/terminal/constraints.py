@@ -1,4 +1,4 @@
-"""Finds the mistakes that make a constraint undefined or an error, which would pass for "nothing matches"."""
+"""Finds mistakes that make a constraint undefined or an error, which would look like "nothing matches"."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from pybatchd.common.classad.tree import (
 )
 from pybatchd.terminal.fields import known_attributes, likely_meant, parse_argument
 
-# It returns the first ad for which a constraint is true, with at least the named attributes.
+# The callback returns the first ad that satisfies a constraint, with at least the named attributes.
 FindAd = Callable[[str, list[str]], ClassAd | None]
 
 _EQUALITIES = ("==", "!=", "=?=", "=!=", "is", "isnt")
@@ -31,9 +31,9 @@ _STATUS_NUMBERS = "JobStatus is a number: 1 idle, 2 running, 3 removed, 4 comple
 
 
 def check_constraint(text: str, find: FindAd, noun: str, what: str = "the constraint") -> list[Notice]:
-    """Raise UserError for a sure mistake, and return warnings for doubtful ones.
+    """Raise UserError for a certain mistake, and return warnings for likely ones.
 
-    `noun` is "job", "slot" or "ad". An attribute that no ad has is only doubtful,
+    `noun` is "job", "slot" or "ad". An attribute that no ad has draws only a warning,
     because a script may be waiting for the last job with a custom attribute to leave.
     """
     text = parse_argument(text, what).text

@@ -1,4 +1,4 @@
-"""Text for people: times as HTCondor's tables show them, and users' words made safe for a terminal."""
+"""Formats times as HTCondor's tables do, and makes users' text safe for a terminal."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from pybatchd.common.base.durations import split_duration
 
 
 def printable(text: str) -> str:
-    """Control characters could move the cursor or forge a row."""
+    """Replace control characters, which could move the cursor or forge a row."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
 
 
 def show_date(seconds: float) -> str:
-    """Such as ` 3/9  11:20`, always 11 wide."""
+    """Format a date as in ` 3/9  11:20`, always 11 characters wide."""
     try:
         moment = time.localtime(seconds) if seconds > 0 else None
     except (OverflowError, OSError, ValueError):
@@ -26,7 +26,7 @@ def show_date(seconds: float) -> str:
 
 
 def show_duration(seconds: float) -> str:
-    """Such as `  0+01:06:40`: days, hours, minutes and seconds."""
+    """Format days, hours, minutes and seconds as in `  0+01:06:40`."""
     days, hour, minute, second = split_duration(int(seconds) if 0 < seconds < 2**63 else 0)
     return f"{days:>3}+{hour:02}:{minute:02}:{second:02}"
 

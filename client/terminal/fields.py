@@ -22,14 +22,14 @@ def is_attribute_name(text: str) -> bool:
 
 
 def known_attributes(noun: str) -> frozenset[str]:
-    """The attributes that the pool itself can give a "job", a "slot" or any "ad"."""
+    """Return the attributes that the pool itself can give a "job", a "slot" or any "ad"."""
     from pybatchd.common.submit import attribute_names as names
 
     return {"job": names.JOB_ATTRIBUTES, "slot": names.SLOT_ATTRIBUTES}.get(noun, names.KNOWN_ATTRIBUTES)
 
 
 def likely_meant(name: str, noun: str) -> str | None:
-    """The known attribute that `name` is a misspelling of, if any."""
+    """Return the known attribute that `name` is a misspelling of, if any."""
     from pybatchd.common.base.spelling import nearest
 
     meant = nearest(name, known_attributes(noun))
@@ -37,7 +37,7 @@ def likely_meant(name: str, noun: str) -> str | None:
 
 
 class Field:
-    """An attribute's name, or any expression."""
+    """An attribute name or an expression, to be evaluated in each ad."""
 
     def __init__(self, text: str) -> None:
         self._text = text

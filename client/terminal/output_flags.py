@@ -19,7 +19,7 @@ OUTPUT_FLAGS = (
     Flag("json", "print whole ads, as a JSON array"),
     Flag(
         "attributes",
-        "with -long or -json, print only these, divided by commas",
+        "with -long or -json, print only these attributes, separated by commas",
         "NAMES",
         needs=("long", "json"),
     ),
@@ -42,7 +42,7 @@ OUTPUT_NAMES = tuple(flag.name for flag in OUTPUT_FLAGS)
 
 
 def chosen_output(arguments: Arguments, *, of_jobs: bool = True) -> AdOutput | None:
-    """None if the command line asks for none of these forms."""
+    """Return the output format that the flags ask for, or None for the command's own table."""
     if not any(arguments.has(flag.name) for flag in OUTPUT_FLAGS):
         return None
     from pybatchd.terminal.ad_output_formats import read_output

@@ -1,4 +1,4 @@
-"""`-format FORMAT EXPR`: one value through a printf format."""
+"""`-format FORMAT EXPR`, which prints one value through a printf format."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Format:
         self._field = Field(expression)
 
     def text(self, ad: ClassAd) -> str:
-        """Empty if the value does not suit the conversion."""
+        """Return the formatted text, which is empty if the value does not suit the conversion."""
         if self._kind is None:
             return self._before
         converted = self._convert(self._kind, ad)

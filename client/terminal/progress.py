@@ -1,4 +1,4 @@
-"""Progress bars on a terminal. Anywhere else they draw nothing, and rich is not even imported."""
+"""Progress bars. Off a terminal nothing is drawn, and rich is not imported."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-# What ends sooner than this needs no bar.
+# Work that ends sooner than this needs no bar.
 QUIET_AT_FIRST_S = 0.5
 _REDRAW_S = 0.1
 _MAX_TITLE = 28
@@ -34,7 +34,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 class Bars:
-    """Unless they `stay`, the bars appear after a moment and vanish at the end."""
+    """Draws a set of bars. Unless `stay` is set, they appear after a moment and vanish at the end."""
 
     def __init__(self, stream: TextIO | None, *, stay: bool = False) -> None:
         self._stream = stream if is_terminal(stream) else None
@@ -56,7 +56,7 @@ class Bars:
         return self._stream is not None and (self._stay or time.monotonic() >= self._draw_at)
 
     def draw(self, bars: dict[object, Bar]) -> None:
-        """A bar's rate is its average since its key first appeared."""
+        """Redraw the bars if that is due. A bar's rate is its average since its key first appeared."""
         if not self.is_due:
             return
         now = time.monotonic()
@@ -79,7 +79,7 @@ class Bars:
 
 
 def pace(bar: Bar, elapsed_s: float, done_before: int) -> str:
-    """Such as `2.5/s, 0:01:20 left`. Empty until something has been done."""
+    """Return text such as `2.5/s, 0:01:20 left`, or "" while there is no progress."""
     if bar.has_ended or elapsed_s <= 0 or bar.done <= done_before:
         return ""
     rate = (bar.done - done_before) / elapsed_s
@@ -117,7 +117,7 @@ def _picture(bars: list[Bar], paces: list[str]) -> RenderableType:
         row.add_column(width=count_width + pace_width + 2, no_wrap=True)
         colour = "red" if bar.has_trouble else "green"
         drawn = ProgressBar(max(bar.total, 1), bar.done, complete_style=colour, finished_style=colour)
-        # As Text, users' words are never read as markup.
+        # Users' words are wrapped in Text, so that rich never reads them as markup.
         row.add_row(Text(title), drawn, Text(f"{count:>{count_width}}  {its_pace}"))
         lines.append(row)
         if bar.note:

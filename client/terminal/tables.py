@@ -1,4 +1,4 @@
-"""Printing rows in columns, cut at the terminal's edge, with a note after some."""
+"""Prints rows in columns, cut at the terminal's edge, each with an optional note."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ WIDE_FLAG = Flag("wide", "do not cut lines at the terminal's edge; -wide:N cuts 
 
 
 def line_width(arguments: Arguments) -> int | None:
-    """Where to cut lines, if anywhere."""
+    """Return the width at which to cut lines, or None for no limit."""
     if wide := [given.letters for given in arguments.flags if given.name == "wide"]:
         if wide[-1] and not (wide[-1].isascii() and wide[-1].isdigit() and len(wide[-1]) < 10):
             raise UserError(f'-wide: needs a number of columns, not "{wide[-1]}".')
         return int(wide[-1] or 0) or None
-    # The end of a hold reason is what tells a person what to do.
+    # Hold reasons are never cut, since their end tells the user what to do.
     if arguments.has("hold"):
         return None
     return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
 
 
 def refuse_width_beside(arguments: Arguments, *names: str) -> None:
-    """These flags print no table, so there is nothing for -wide:N to cut."""
+    """Refuse -wide:N with any of the named flags, which print no table to cut."""
     if any(given.name == "wide" and given.letters for given in arguments.flags):
         for name in filter(arguments.has, names):
             raise UserError(f"-wide:N and -{name} do not go together.", "Only tables are cut.")
@@ -42,7 +42,11 @@ def print_rows(
 
 
 def _with_notes(lines: Iterable[str], notes: Iterable[str], cut_at: int | None) -> Iterator[str]:
-    """Scripts get one line a row. On a terminal a note that does not fit goes below, or is `same`."""
+    """Append each note to its line.
+
+    On a terminal, a note that does not fit goes on the next line, or is shown as `[same]` if it repeats.
+    Scripts always get one line for each row.
+    """
     last_note = ""
     for line, note in zip(lines, chain(map(printable, notes), repeat("")), strict=False):
         noted = f"{line}  [{note}]" if note else line
@@ -57,7 +61,7 @@ def _with_notes(lines: Iterable[str], notes: Iterable[str], cut_at: int | None) 
 def print_table(
     rows: Sequence[Sequence[str]], least_widths: Sequence[int], cut_at: int | None, notes: Sequence[str] = ()
 ) -> None:
-    """Each column grows to fit its longest cell. `notes` go with the rows after the headings."""
+    """Print a table whose columns grow to fit. `notes` belong to the rows after the heading."""
     widths = [
         max(abs(least), *map(len, cells)) * (-1 if least < 0 else 1)
         for least, cells in zip(least_widths[:-1], zip(*rows, strict=True), strict=False)

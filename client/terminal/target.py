@@ -1,4 +1,4 @@
-"""-pool and -name: which pool, and which of its schedds, a command means."""
+"""Reads -pool and -name, which choose a command's pool and schedd."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pybatchd.rpc.connect import Target, connect
 from pybatchd.terminal.cli import Arguments, Flag
 
 POOL_FLAG = Flag("pool", "the pool's central host, or the folder that joined the pool", "HOST[:PORT]|FOLDER")
-TARGET_FLAGS = (Flag("name", "this schedd, by default this host's", "SCHEDD"), POOL_FLAG)
+TARGET_FLAGS = (Flag("name", "use this schedd in place of this host's", "SCHEDD"), POOL_FLAG)
 
 
 def target_from(arguments: Arguments) -> Target:
@@ -21,14 +21,14 @@ def target_from(arguments: Arguments) -> Target:
 
 
 def _value(arguments: Arguments, flag: str) -> str:
-    """An empty value, as from an unset shell variable, must not pick the default pool or schedd."""
+    """Return the flag's value. An empty one, as from an unset shell variable, is refused."""
     if (value := arguments.value(flag)) == "":
         raise UserError(f"-{flag} is empty.", "Give it a value, or leave it out.")
     return value or ""
 
 
 def home_from(arguments: Arguments) -> Home:
-    """A pool admits only its members, so -pool picks a folder that has the pool's key."""
+    """Return the pool's folder. A pool admits only members, so -pool must lead to a folder with its key."""
     pool = _value(arguments, "pool")
     if pool and os.sep in pool:
         if not os.path.isdir(pool):

@@ -1,4 +1,4 @@
-"""Who may ask. There is no cookie, since a browser would show it to every other port of this host too."""
+"""Decides which requests are allowed. There is no cookie, since browsers send it to all ports of a host."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pybatchd.common.base.errors import Notice
 from pybatchd.web.tokens import Tokens
 
-# Any port, because an SSH tunnel may have its own.
+# Any port is accepted, because an SSH tunnel may use its own.
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": (
@@ -38,6 +38,8 @@ def problem_response(status: int, notice: Notice) -> JSONResponse:
 
 
 class Guard:
+    """ASGI middleware that refuses requests from other sites, or without the token."""
+
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app = app
         self._tokens = tokens

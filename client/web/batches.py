@@ -25,12 +25,14 @@ _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
 class Batches:
+    """Describes the batches in the queue, and finds the clusters that an action on a batch reaches."""
+
     def __init__(self, pool: PoolClient) -> None:
         self._pool = pool
         self._cached_summary = CachedAnswer(self._summary)
 
     def describe_all(self, search: str) -> Json:
-        """The newest first."""
+        """Describe the batches whose name or owner contains `search`, the newest first."""
         ads, is_whole = self._cached_summary()
         batches, search = list(_gather(ads).values())[::-1], search.lower()
         found = [batch for batch in batches if search in f"{batch_name(batch[0])} {_owner(batch[0])}".lower()]
@@ -54,9 +56,9 @@ class Batches:
         return {**page, **job_rows(self._pool, selection, is_history, cursor)}
 
     def clusters_to_act_on(self, cluster: int, is_removal: bool, newest: int | None = None) -> list[str]:
-        """`newest` is the last cluster that the page showed. One of the same name may have come since."""
+        """Return the batch's clusters up to `newest`, the last one that the page showed."""
         first, _ = self._pool.job(str(cluster))
-        # A DAG's jobs go with its manager, which may still need its clean-up.
+        # Removing a DAG's manager removes its jobs, and spares those that it needs for its clean-up.
         if is_removal and is_dag_manager(first):
             return [str(cluster)]
         # The summary for the pages is cut short in a long queue, and an action must reach the whole batch.
@@ -86,7 +88,10 @@ class Batches:
         return ads, more is None
 
     def _members(self, first: ClassAd, ads: Sequence[ClassAd]) -> list[ClassAd]:
-        """Of a DAG's node or sub-DAG, only its own part of the DAG."""
+        """Return the ads of the batch that `first` is in.
+
+        For a DAG's node or sub-DAG, that is only its part.
+        """
         cluster = first.integer("ClusterId")
         own = self._summary(str(cluster))[0]
         if not own:
@@ -143,6 +148,6 @@ def _describe(batch: Sequence[ClassAd], counts: Counter[str]) -> Json:
         "is_paused": is_dag_manager(first) and first.integer("JobStatus") == JobStatus.HELD,
         "clusters": list(map(int, _clusters(batch[:1] if is_dag_manager(first) else batch))),
         "counts": counts,
-        # A DAG's is in nodes, each of which may have many jobs.
+        # A DAG's size is counted in nodes, each of which may have many jobs.
         "size": first.integer("DAG_NodesTotal", counts.total()),
     }

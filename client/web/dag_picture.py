@@ -1,4 +1,4 @@
-"""A DAG of any size as a few rows of boxes, each for a group of like nodes."""
+"""Lays out a DAG of any size as a few rows of boxes, each for a group of similar nodes."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def draw(dag: Dag) -> Picture:
         for group in _groups(dag, row)
     ]
     links = _without_shortcuts(_links(dag, boxes))
-    # An arrow's stop in a row is the box at one of its ends, or else a lane that goes by its start.
+    # In each row an arrow passes through a stop: the box at one of its ends, or a lane named for its start.
     paths = [
         [*((row, start) for row in range(boxes[start].row, boxes[end].row)), (boxes[end].row, end)]
         for start, end in links
@@ -60,7 +60,7 @@ def _pattern(node: Node) -> str:
 
 
 def _rows(dag: Dag) -> list[list[int]]:
-    """A row for each level. In a deep DAG, like levels share one, and then neighbours do."""
+    """Return a row of nodes for each level. A deep DAG merges similar levels, and then adjacent ones."""
     rows = list(levels(dag))
     if len(rows) > MAX_ROWS:
         alike = groupby(rows, lambda row: {_pattern(dag.nodes[index]) for index in row})
@@ -76,7 +76,7 @@ def _rows(dag: Dag) -> list[list[int]]:
 
 
 def _groups(dag: Dag, row: Sequence[int]) -> list[list[int]]:
-    """By the finest likeness that leaves few enough."""
+    """Group a row's nodes by the finest criterion that gives few enough boxes."""
     likenesses: list[Callable[[Node], Hashable]] = [_pattern, lambda node: node.file, _first_word]
     if len(dag.nodes) <= _FEW_NODES and len(row) <= MAX_BOXES_IN_A_ROW:
         return [[index] for index in sorted(row)]
@@ -105,7 +105,7 @@ def _label(nodes: Sequence[Node]) -> str:
 
 
 def _links(dag: Dag, boxes: Sequence[Box]) -> list[set[int]]:
-    """For each box, the boxes of later rows that wait for it."""
+    """Return, for each box, the boxes in later rows that depend on it."""
     box_of = {index: number for number, box in enumerate(boxes) for index in box.nodes}
     children: list[set[int]] = [set() for _ in boxes]
     for dependency in dag.dependencies:
@@ -116,7 +116,7 @@ def _links(dag: Dag, boxes: Sequence[Box]) -> list[set[int]]:
 
 
 def _without_shortcuts(children: Sequence[set[int]]) -> list[tuple[int, int]]:
-    """An arrow that a longer way implies only clutters the picture."""
+    """Return the arrows that no longer path implies, which is the transitive reduction."""
     below: dict[int, set[int]] = {}
     links = []
     for start in reversed(range(len(children))):
@@ -127,7 +127,7 @@ def _without_shortcuts(children: Sequence[set[int]]) -> list[tuple[int, int]]:
 
 
 def _place(boxes: Sequence[Box], paths: Sequence[Sequence[tuple[int, int]]]) -> dict[tuple[int, int], float]:
-    """Each row is centred, with its stops in the order of those that lead to them."""
+    """Place the boxes and lanes. Each row is centred, and ordered by the places of its parents."""
     above: dict[tuple[int, int], list[tuple[int, int]]] = {(box.row, n): [] for n, box in enumerate(boxes)}
     for path in paths:
         for upper, lower in pairwise(path):

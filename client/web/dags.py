@@ -26,7 +26,7 @@ from pybatchd.userlog.reader import LogReader
 from pybatchd.web.dag_picture import draw
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 
-# By the node status file's numbers. A submitted node is in the state of its jobs.
+# The states, by their numbers in the node status file. A submitted node shows the state of its jobs.
 _STATES = ("waiting", "ready", "running", "submitted", "running", "done", "failed", "futile")
 _URGENCY = ("failed", "held", "running", "idle", "ready", "waiting", "futile", "removed", "done")
 _STATE_AFTER: dict[int, str] = {
@@ -44,7 +44,7 @@ _MAX_KEPT_DAGS = 4
 
 
 def _dag_file_of(manager: ClassAd) -> str:
-    """Empty if the job manages no DAG."""
+    """Return the DAG file that the job manages, or "" if it is not a DAG's manager."""
     words = job_arguments(manager) if "DAG_NodesTotal" in manager else []
     return next((word.removeprefix("--dag=") for word in words if word.startswith("--dag=")), "")
 
@@ -67,7 +67,9 @@ def describe_dag(pool: PoolClient, job_id: str, box: int | None, search: str) ->
         return {**run.graph(states), **run.listing(states, box, search), "is_edited": is_edited}
 
 
-class _Run:
+class _DagRun:
+    """One run of a DAG: its picture, and its nodes' jobs as far as the nodes log has been read."""
+
     def __init__(self, folder: str, name: str, manager: int, submitted_at: int) -> None:
         self.lock = threading.Lock()
         self._manager = manager
@@ -80,7 +82,7 @@ class _Run:
         self._live: dict[int, dict[int, str]] = {}
 
     def read_log(self, until: float) -> None:
-        """Other runs of the DAG write to the same log."""
+        """Read the new events up to the time `until`, skipping those of the DAG's other runs."""
         with contextlib.suppress(UserError, OSError):
             for record in self._log.records():
                 if record.cluster <= self._manager or not self._submitted_at <= record.time <= until:
@@ -120,7 +122,7 @@ class _Run:
         }
 
     def listing(self, states: list[str], box: int | None, search: str) -> Json:
-        """The nodes that most need a look, of one box or of all."""
+        """List the nodes of one box or of all, those that need attention first."""
         nodes, boxes, search = self._dag.nodes, self._picture.boxes, search.lower()
         among = boxes[box].nodes if box is not None and box < len(boxes) else range(len(nodes))
         found = [index for index in among if search in nodes[index].name.lower()]
@@ -146,5 +148,5 @@ class _Run:
 
 
 @functools.lru_cache(maxsize=_MAX_KEPT_DAGS)
-def _open_run(folder: str, name: str, manager: int, submitted_at: int, _changed_at: float) -> _Run:
-    return _Run(folder, name, manager, submitted_at)
+def _open_run(folder: str, name: str, manager: int, submitted_at: int, _changed_at: float) -> _DagRun:
+    return _DagRun(folder, name, manager, submitted_at)

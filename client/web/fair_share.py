@@ -1,4 +1,4 @@
-"""Fair share: the negotiator's accounts."""
+"""Describes fair share: the negotiator's accounts of users and groups."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def describe_shares(pool: PoolClient) -> Json:
     answer = pool.ask("negotiator", QueryPriorities())
     users = [ad for ad in answer.accounts if not ad.boolean("IsAccountingGroup")]
     users.sort(key=lambda ad: (not _is_active(ad), ad.number("Priority")))
-    # One group stands for all who are in none.
+    # There is always one group, for the users who are in no other.
     groups = [ad for ad in answer.accounts if ad.boolean("IsAccountingGroup")]
     return {
         "users": [_account(ad) for ad in users[:_MAX_USERS]],

@@ -17,7 +17,7 @@ _UNREADABLE = "Only the pool's administrator can read this report."
 
 
 def daemon_states(home: Home) -> dict[str, DaemonStatus]:
-    """Empty without a master."""
+    """Return the daemons' states, or nothing if the master is not running."""
     bulletin = read_master_status(home, home.pid("master"))
     return bulletin.daemons if bulletin else {}
 

@@ -54,7 +54,7 @@ def _output(pool: PoolClient, job: ClassAd, job_id: str, stream: str) -> bytes:
 
 
 def logged_events(job: ClassAd) -> list[Event]:
-    """The job's latest events, among those near the end of its log. Only its own are parsed."""
+    """Return the job's latest events from the end of its log. Other jobs' events are not parsed."""
     name = job.string("UserLog") or job.string("DAGManNodesLog")
     try:
         data = _read_end(job, name, _LOG_BYTES) if name else b""

@@ -71,9 +71,9 @@ def describe_reason(pool: PoolClient, job_id: str) -> Json:
 
 
 def act(pool: PoolClient, action: str, ids: list[str]) -> Json:
-    """The schedd decides by the account that pyweb runs as."""
+    """Apply the action to the jobs. The schedd authorizes it for the account that pyweb runs as."""
     assert ids, "no ids would mean every job"
-    # With more patience than a query, since there may be many jobs.
+    # This waits longer than a query does, since there may be many jobs.
     with connect(pool.target, "schedd") as schedd:
         acted = schedd.ask(ActOnJobs(Action(action), Selection(ids), "via pyweb"))
     return {"changed": acted.changed}

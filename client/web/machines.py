@@ -14,7 +14,7 @@ RESOURCES = {"cpus": "Cpus", "memory": "Memory", "gpus": "GPUs"}
 
 _MAX_MACHINES = 200
 _MAX_SLOTS = 500
-# Those that may need a look come first.
+# Machines are sorted in this order, so those that need attention come first.
 _STATES = ("resting", "draining", "owner", "busy", "idle")
 
 
@@ -23,7 +23,7 @@ def is_in_use(slot: ClassAd) -> bool:
 
 
 def amounts(slots: Sequence[ClassAd], name: str) -> tuple[int, int]:
-    """How much of a resource is in use, and how much there is."""
+    """Return how much of a resource is in use, and how much there is."""
     used = sum(slot.integer(name) for slot in slots if is_in_use(slot))
     return used, sum(slot.integer(name) for slot in slots)
 
@@ -44,7 +44,7 @@ def describe_machine(pool: PoolClient, name: str) -> Json:
     own = _by_machine(pool.slots()).get(name)
     if own is None:
         raise NotFoundError("the pool has no such machine at present.")
-    # By number, so that slot1_2 comes before slot1_10.
+    # Sorting by length first puts slot1_2 before slot1_10.
     own.sort(key=lambda slot: (len(slot.string("Name")), slot.string("Name")))
     # Only the jobs of our own schedd have pages.
     schedd = ""

@@ -21,7 +21,7 @@ from pybatchd.web.usage import JOB_COUNTS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-# Each has the metric's name, the attribute in the daemon's ad, and the help text.
+# Each row has the metric's name, the attribute in the daemon's ad, and the help text.
 _Table = Sequence[tuple[str, str, str]]
 _SCHEDD_COUNTERS = (
     ("jobs_submitted", "JobsSubmitted", "Jobs submitted."),
@@ -61,7 +61,7 @@ class _Scrape:
 
 
 def scrape(pool: PoolClient) -> bytes:
-    """While the collector does not answer, its figures are left out: zero would be a false reading."""
+    """Return the metrics. If the collector is down its figures are left out, since zero would be false."""
     of_pool: list[Metric] = []
     with contextlib.suppress(UserError, OSError):
         of_pool = [*_slots(pool.slots()), *_queue(pool), *_matching(pool)]

@@ -1,4 +1,4 @@
-"""Blocking questions to the pool, each of bounded cost. They raise UserError if it cannot answer."""
+"""Blocking queries to the pool, each of bounded cost. They raise UserError if the pool cannot answer."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _Answer = TypeVar("_Answer")
 
 _TIMEOUT_S = 8.0
 _FRESH_S = 1.0
-# A costly answer is kept this many times as long as it took, which spares the daemon.
+# An answer is cached this many times as long as it took, which spares the daemon.
 _CACHE_FACTOR = 10
 # The schedd looks at a bounded number of jobs for each page, so this bounds a search.
 _MAX_PAGES = 20
@@ -30,11 +30,11 @@ _SLOT_NAMES = """Name Machine SlotType State Activity EnteredCurrentActivity Cpu
 
 
 class NotFoundError(UserError):
-    pass
+    """The job, machine or file that a request names does not exist."""
 
 
 class CachedAnswer(Generic[_Answer]):
-    """One answer, or one failure, for all who ask at about the same time."""
+    """Shares one answer, or one failure, among all requests at about the same time."""
 
     def __init__(self, ask: Callable[[], _Answer]) -> None:
         self._ask = ask
@@ -88,7 +88,7 @@ class PoolClient:
         summary: bool = False,
         cursor: str = "",
     ) -> tuple[list[ClassAd], str | None]:
-        """The jobs, and the cursor to go on from. A long search gives up with fewer than `limit`."""
+        """Return the jobs, and the cursor of the next page. A long search may return fewer than `limit`."""
         jobs: list[ClassAd] = []
         query = QueryJobs(selection, history, projection=list(projection), cursor=cursor, summary=summary)
         with self.connect("schedd") as schedd:
@@ -101,7 +101,7 @@ class PoolClient:
         return jobs, page.next
 
     def job(self, job_id: str) -> tuple[ClassAd, bool]:
-        """Its ad, and whether it is still in the queue."""
+        """Return the job's ad, and whether the job is still in the queue."""
         for is_queued in (True, False):
             if found := self.jobs(Selection([job_id]), (), 1, history=not is_queued)[0]:
                 return found[0], is_queued

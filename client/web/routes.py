@@ -1,4 +1,4 @@
-"""The addresses. A handler blocks, so it runs in a thread, and what it raises becomes a problem in JSON."""
+"""The HTTP routes. Handlers block, so they run in threads, and their errors are answered as JSON."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def make_app(pool: PoolClient, usage: UsageHistory) -> Starlette:
         box = _option(request, "box")
         return describe_dag(pool, _job(request), _number(box) if box else None, _option(request, "search"))
 
-    questions: dict[str, Callable[[Request], Json]] = {
+    queries: dict[str, Callable[[Request], Json]] = {
         "pool": lambda _: describe_present(pool),
         "usage": usage_over_time,
         "machines": lambda request: describe_machines(pool.slots(), _option(request, "search")),
@@ -85,7 +85,7 @@ def make_app(pool: PoolClient, usage: UsageHistory) -> Starlette:
         ),
         "jobs/{job}/dag": dag,
     }
-    orders: dict[str, Callable[[Request], Json]] = {
+    actions: dict[str, Callable[[Request], Json]] = {
         "jobs/{job}/{action}": lambda request: act_on(request, lambda _: [_job(request)]),
         "batches/{cluster}/{action}": lambda request: act_on(
             request, lambda action: clusters_to_act_on(request, action)
@@ -95,8 +95,8 @@ def make_app(pool: PoolClient, usage: UsageHistory) -> Starlette:
         _file_route("/", _STATIC / "index.html"),
         *(_file_route(f"/static/{path.name}", path) for path in _STATIC.iterdir() if path.suffix in _TYPES),
         _route("/metrics", "GET", lambda _: Response(metrics.scrape(pool), media_type=metrics.CONTENT_TYPE)),
-        *(_json_route(path, "GET", handler) for path, handler in questions.items()),
-        *(_json_route(path, "POST", handler) for path, handler in orders.items()),
+        *(_json_route(path, "GET", handler) for path, handler in queries.items()),
+        *(_json_route(path, "POST", handler) for path, handler in actions.items()),
     ]
     return Starlette(routes=routes)
 
@@ -115,7 +115,7 @@ def _json_route(path: str, method: str, handler: Callable[[Request], Json]) -> R
 
 
 def _as_json(answer: Json) -> Response:
-    # In ASCII, since users' text need not be UTF-8. JSON has no infinity, which an ad may have.
+    # The JSON is ASCII, since users' text need not be UTF-8. JSON has no infinity, so that becomes 0.
     try:
         text = json.dumps(answer, allow_nan=False)
     except ValueError:
@@ -124,7 +124,7 @@ def _as_json(answer: Json) -> Response:
 
 
 def _route(address: str, method: str, handler: Callable[[Request], Response]) -> Route:
-    # Its own threads, so that a stuck daemon or file system holds up only the routes that need it.
+    # Each route has its own threads, so that a stuck daemon or disk delays only the routes that need it.
     threads = trio.CapacityLimiter(_THREADS_PER_ROUTE)
 
     async def endpoint(request: Request) -> Response:

@@ -38,7 +38,7 @@ class _Settings(Config):
 
 
 def listen(ports: Sequence[int]) -> socket.socket:
-    """On the first of the ports that can be had."""
+    """Listen on the first of the ports that is free."""
     for port in ports:
         try:
             return socket.create_server((LOOPBACK, port))
@@ -48,7 +48,7 @@ def listen(ports: Sequence[int]) -> socket.socket:
 
 
 def serve(target: Target, tokens: Tokens, listener: socket.socket) -> None:
-    """Returns when interrupted or terminated."""
+    """Serve until SIGINT or SIGTERM."""
     trio.run(_serve, PoolClient(target), tokens, listener)
 
 

@@ -11,6 +11,8 @@ from pybatchd.common.userlog.events import Event, EventType, TransferStep
 
 
 class Moment(NamedTuple):
+    """One entry of a job's timeline."""
+
     time: float
     title: str
     # The state that it puts the job in.
@@ -18,7 +20,7 @@ class Moment(NamedTuple):
     detail: str = ""
 
 
-# The title, the state, and the detail that says more.
+# For each event, its title, the state that it leads to, and the name of the detail to show.
 _EVENTS: dict[int, tuple[str, str, str]] = {
     EventType.EXECUTE: ("Started", "running", "SlotName"),
     EventType.JOB_EVICTED: ("Back in the queue", "idle", "Reason"),
@@ -45,12 +47,12 @@ def timeline(job: ClassAd, events: Sequence[Event]) -> list[Moment]:
 
 
 def shown_state(state: JobState) -> str:
-    """The page calls a job that succeeded "done", as it does a DAG's node."""
+    """Return the page's name for a state. A job that succeeded is "done", as a DAG's node is."""
     return "done" if state is JobState.SUCCEEDED else state.value
 
 
 def outcome_of(job: ClassAd) -> str:
-    """Why it is held or was removed, or how it ended."""
+    """Return why the job is held or was removed, or how it ended."""
     match state_of(job):
         case JobState.HELD:
             return job.string("HoldReason")

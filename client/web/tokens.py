@@ -1,4 +1,4 @@
-"""The secrets that requests must show."""
+"""The tokens that requests must carry."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,256}")
 
 class Tokens(NamedTuple):
     full: str
-    # Opens /metrics and nothing else.
+    # This token is good only for /metrics.
     metrics: str | None = None
 
 

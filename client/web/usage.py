@@ -27,7 +27,7 @@ _PAST_NAMES = ("JobCurrentStartDate", "LastRemoteWallClockTime", "EnteredCurrent
 class Sample(NamedTuple):
     time: float
     used: float
-    # Only the cores in use are known of the time before pyweb started.
+    # For the time before pyweb started, only `used` is known.
     cpus: float | None = None
     idle: float | None = None
     held: float | None = None
@@ -54,11 +54,13 @@ def describe_present(pool: PoolClient) -> Json:
 
 
 class UsageHistory:
+    """The last day's samples of the pool's use."""
+
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque(maxlen=SPANS_S[-1] // SAMPLE_INTERVAL_S)
 
     def sample(self, pool: PoolClient, now: float) -> None:
-        """A pool that does not answer leaves a gap."""
+        """Record a sample. If the pool does not answer, the chart has a gap."""
         with contextlib.suppress(UserError, OSError):
             slots, jobs = pool.slots(), job_counts(pool)
             if not self._samples:
@@ -67,10 +69,10 @@ class UsageHistory:
             self._samples.append(Sample(now, *amounts(slots, "Cpus"), jobs["idle"], jobs["held"]))
 
     def describe(self, span_s: int | None, now: float) -> Json:
-        """By default over five minutes, or an hour once more is known."""
+        """Return the chart's points. The default span is five minutes, or an hour once there is more data."""
         samples = self._samples.copy()
         span_s = span_s or SPANS_S[bool(samples) and samples[0].time < now - 2 * SPANS_S[0]]
-        # Twice the interval, so that a late sample leaves no gap.
+        # A step is at least twice the interval, so that a late sample leaves no gap.
         step_s = max(span_s / _POINTS, 2 * SAMPLE_INTERVAL_S)
         buckets: dict[float, list[Sample]] = {}
         for sample in samples:
@@ -82,12 +84,12 @@ class UsageHistory:
 
 def _mean(samples: Sequence[Sample]) -> Sample:
     columns = ([value for value in column if value is not None] for column in zip(*samples, strict=True))
-    times, used, *rest = columns
-    return Sample(fmean(times), fmean(used), *(fmean(column) if column else None for column in rest))
+    times, used, *others = columns
+    return Sample(fmean(times), fmean(used), *(fmean(column) if column else None for column in others))
 
 
 def _recall_past(pool: PoolClient, slots: Sequence[ClassAd], now: float) -> list[Sample]:
-    """From the last run of each recent job, and the runs under way."""
+    """Reconstruct earlier samples from the running jobs, and from the last run of each job in history."""
     jobs, more = pool.jobs(Selection(), _PAST_NAMES, _MAX_PAST_JOBS, history=True)
     runs = [
         RunInterval(slot.number("JobStart"), now, slot.integer("Cpus"))

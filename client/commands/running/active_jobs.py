@@ -1,4 +1,4 @@
-"""The jobs that one pyrun has under way."""
+"""The jobs that one pyrun has in the queue."""
 
 from __future__ import annotations
 
@@ -31,14 +31,18 @@ _REMOVAL_PATIENCE_S = 30.0
 
 
 class _Task(NamedTuple):
+    """One command that pyrun runs as a job."""
+
     number: int
-    # Its line of stdin, if it has one.
+    # The line of stdin that it was made from, if any.
     line: str
-    # By the start of their files' names.
+    # The relays of its output, by the prefix of their files' names.
     relays: dict[str, Relay]
 
 
 class ActiveJobs:
+    """Submits pyrun's jobs, relays their input and output, and collects their exit statuses."""
+
     def __init__(
         self,
         pool: Pool,
@@ -67,11 +71,11 @@ class ActiveJobs:
 
     @property
     def exit_status(self) -> int:
-        """That of the first command that failed, in the order of input."""
+        """The status of the first command that failed, in the order of input, or 0."""
         return self._failures[min(self._failures)] if self._failures else 0
 
     def start(self, commands: Sequence[tuple[str, list[str]]]) -> None:
-        """Each is a line of stdin, or "", and the arguments."""
+        """Submit a job for each command, which is its line of stdin, or "", and its arguments."""
         tasks = [self._new_task(line) for line, _ in commands]
         items: list[Item] = []
         for task, (_, arguments) in zip(tasks, commands, strict=True):
@@ -101,7 +105,7 @@ class ActiveJobs:
         self._copy_output(list(self._tasks), is_last=True)
 
     def _submit(self, tasks: list[_Task], items: list[Item]) -> None:
-        """If the pool went away during a submit, the jobs may have been queued all the same."""
+        """Submit the jobs once. An attempt that lost its connection may have queued them, so look first."""
         key = f"{self._folder.name}-{tasks[0].number}"
         with self._signals.deferred():
             ids = self._find_submitted(key) if self._unconfirmed_submit == key else []
@@ -139,7 +143,7 @@ class ActiveJobs:
         return _Task(self._count, line, relays)
 
     def _file_for_each_start(self, stem: str) -> Raw:
-        """A job that starts again would otherwise empty its file before we have read all of it."""
+        """Name a new file for each start, so that a restart cannot truncate unread output."""
         return Raw(literal(f"{self._folder / stem}-") + "$$([NumJobStarts])")
 
     def _copy_output(self, ids: list[str], is_last: bool) -> None:

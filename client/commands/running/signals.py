@@ -1,4 +1,4 @@
-"""Turning the signals that end a command into an exception, but never in the middle of a submit."""
+"""Turns the signals that end a command into an exception, but never in the middle of a submit."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ class Signals:
         self._is_deferring = False
         self._pending = 0
         for number in signal.Signals:
-            # What nohup ignores stays ignored.
+            # A signal that nohup has set to be ignored stays ignored.
             if number.name in _ENDING and signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        """One signal waits for the end of the block. A second does not."""
+        """Delay the first signal until the end of the block. A second signal interrupts at once."""
         self._is_deferring = True
         try:
             yield

@@ -37,7 +37,7 @@ def is_input_redirected() -> bool:
 
 
 class _FileInput:
-    """Standard input that is a file. Its position stays, so a `while read` loop around pyrun goes on."""
+    """Standard input that is a file. Its position is left as it is, for a `while read` loop around pyrun."""
 
     def __init__(self) -> None:
         self._start = os.lseek(0, 0, os.SEEK_CUR)
@@ -67,7 +67,7 @@ class _StreamInput:
 
     def start(self) -> None:
         if self._reader.ident is None:
-            # In the background, reading the terminal then fails, where it would otherwise stop pyrun.
+            # With SIGTTIN ignored, reading the terminal from the background fails and does not stop pyrun.
             if number := signal.Signals.__members__.get("SIGTTIN"):
                 signal.signal(number, signal.SIG_IGN)
             self._reader.start()
@@ -109,10 +109,12 @@ def _read_block() -> bytes:
 
 
 class Feeder:
+    """Sends standard input to the job through the schedd, one part at a time."""
+
     def __init__(self, client: ScheddClient, folder: Path) -> None:
         self._client = client
         self._input = _FileInput() if stat.S_ISREG(os.fstat(0).st_mode) else _StreamInput(folder)
-        # How much the job's present process has been given, and whether that was all.
+        # How many bytes the job's current process has received, and whether that was all.
         self._offset = 0
         self._is_finished = False
         self._is_running = False
@@ -121,12 +123,12 @@ class Feeder:
         self.pause_s = _SHORTEST_PAUSE_S
 
     def feed(self, job_id: str) -> None:
-        """Send the next part, and set `pause_s` to the time after which another is worth a try."""
+        """Send the next part, and set `pause_s` to how long to wait before the next call."""
         is_flowing = self.pause_s < 4 * _SHORTEST_PAUSE_S and self._is_running
         self.pause_s = backoff_s(self._idle_tries, _SHORTEST_PAUSE_S, _MAX_PAUSE_S, factor=1.5)
         self._idle_tries += 1
         data, is_last = self._input.part(self._offset, _LARGE_PART_BYTES if is_flowing else _SMALL_PART_BYTES)
-        # With nothing to send we still ask now and then, to learn if the job has started again.
+        # With nothing to send, an occasional request still shows whether the job has started again.
         is_idle = self._is_running and (self._is_finished or not (data or is_last))
         if is_idle and time.monotonic() < self._asked_at + _MAX_PAUSE_S:
             return

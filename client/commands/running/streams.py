@@ -18,7 +18,7 @@ _BLOCK_BYTES = 2**20
 
 
 class InputLines:
-    """Read in a thread, so that a slow writer holds up neither jobs nor their output."""
+    """The lines of stdin. A thread reads them, so that a slow writer delays neither jobs nor output."""
 
     def __init__(self) -> None:
         self.has_ended = False
@@ -26,7 +26,7 @@ class InputLines:
         threading.Thread(target=self._read, daemon=True).start()
 
     def take(self, most: int, wait_s: float) -> list[str]:
-        """What has come, without empty lines. Waits that long for the first."""
+        """Return up to `most` lines that are not empty, waiting at most `wait_s` for the first."""
         lines: list[str] = []
         with contextlib.suppress(queue.Empty):
             while len(lines) < most and not self.has_ended:
@@ -45,7 +45,7 @@ class InputLines:
         self._lines.put(None)
 
     def _pass_lines_on(self) -> None:
-        # Not sys.stdin, whose lock Python needs in order to exit.
+        # This avoids sys.stdin, because Python needs its lock in order to exit.
         with open(0, "rb", closefd=False) as raw:
             is_wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
             text = io.TextIOWrapper(
@@ -71,7 +71,7 @@ class Relay:
         self._offset = 0
 
     def copy(self, files: list[Path]) -> bool:
-        """Each run of the job has its own file, oldest first. Return whether a further run has begun."""
+        """Copy new output, and return whether the job restarted. `files` has one file a run, oldest first."""
         has_restarted = False
         for path in files:
             if path != self._path:

@@ -1,4 +1,4 @@
-"""The queue summed up: a row for each cluster, named batch or DAG, and the totals."""
+"""pyq's default table: a row for each cluster, named batch or DAG, and the totals."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def needs_reason(ad: ClassAd) -> bool:
 
 
 def owner_of(ad: ClassAd) -> str:
-    # Scripts count the words of a row.
+    # Scripts split a row at spaces.
     return ad.string("Owner", "???").replace(" ", "_")
 
 
@@ -52,12 +52,14 @@ class JobTotals:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{self.statuses[JobStatus[name.upper()]]} {name}" for name in _TOTALS_ORDER)
-        # It comes last, so that programs which read HTCondor's line still can.
+        # The failures come last, so that programs that parse HTCondor's line still can.
         failures = f"; {self.failed} of the completed failed" if self.failed else ""
         return f"{self.statuses.total()} jobs; {counts}{failures}"
 
 
 class Batch:
+    """One row of the table."""
+
     def __init__(self, name: str, first: ClassAd, *, is_dag: bool) -> None:
         self.is_dag = is_dag
         self.counts: Counter[str] = Counter()
@@ -66,7 +68,7 @@ class Batch:
         self._is_frozen = False
         self._name = name
         self._first = first
-        # A DAG's progress is counted in nodes, so it lists none here.
+        # This stays empty for a DAG, whose progress is counted in nodes.
         self.clusters: set[int] = set()
         self._id_range: list[tuple[int, int]] = []
 

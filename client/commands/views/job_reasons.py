@@ -1,4 +1,4 @@
-"""`pyq -why`: each job's story and the commands that mend it, told once for jobs that share it."""
+"""`pyq -why`: prints each job's explanation and the commands that fix it, once for jobs that share them."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class _Reason(NamedTuple):
 
 
 def print_reasons(client: ScheddClient, selection: Selection, limit: int | None) -> None:
-    """History is searched only for jobs that are named by id."""
+    """Explain the selected jobs. History is searched only for jobs that are named by id."""
     limit = _USUAL_LIMIT if limit is None else limit
     ads = client.ads(selection, _NAMES, limit=limit + 1, with_scripts=False)
     if selection.ids:
@@ -69,7 +69,7 @@ def print_reasons(client: ScheddClient, selection: Selection, limit: int | None)
 
 
 def _with_provisioner_notes(client: ScheddClient, whys: dict[str, Explanation]) -> dict[str, Explanation]:
-    """A job that waits for a borrowed worker needs no mending."""
+    """Add provisioners' notes. A job that waits for a provisioned machine needs no fix."""
     unmatched = [job for job, why in whys.items() if why.cause in _NO_MACHINE_WILL_DO]
     if not unmatched:
         return whys
@@ -82,7 +82,6 @@ def _with_provisioner_notes(client: ScheddClient, whys: dict[str, Explanation]) 
 
 
 def _takes_whole_clusters(selection: Selection) -> bool:
-    """Whether it takes clusters whole."""
     return not selection.constraint and not any("." in job for job in selection.ids)
 
 
@@ -108,7 +107,7 @@ def _describe(why: _Reason, jobs: list[str], of_whole_clusters: list[str]) -> st
 
 
 def _shortest_names(jobs: list[str], of_whole_clusters: list[str]) -> list[str]:
-    """A cluster's id stands for its jobs if they are all among these."""
+    """Return the jobs' ids, with a cluster's id in place of its jobs if all of them are included."""
     if len(jobs) == 1 or not of_whole_clusters:
         return jobs
     mixed = {job.partition(".")[0] for job in set(of_whole_clusters).difference(jobs)}

@@ -21,14 +21,14 @@ _UNIVERSE_NAMES = {int(universe): universe.name.title() for universe in Universe
 
 class Column(NamedTuple):
     heading: str
-    # The least width. Negative for a column that is aligned to the left.
+    # The minimum width. It is negative for a column that is aligned to the left.
     width: int
     reads: tuple[str, ...]
     text: Callable[[ClassAd], str]
 
 
 def rows_of(columns: Sequence[Column], ads: Iterable[ClassAd]) -> Iterator[list[str]]:
-    """The headings, then the jobs."""
+    """Yield the headings, and then a row for each job."""
     yield [column.heading for column in columns]
     for ad in ads:
         yield [column.text(ad) for column in columns]
@@ -37,7 +37,10 @@ def rows_of(columns: Sequence[Column], ads: Iterable[ClassAd]) -> Iterator[list[
 def rows_to_explain(
     columns: Sequence[Column], ads: Iterable[ClassAd], is_tree: bool
 ) -> tuple[list[list[str]], list[str], list[str]]:
-    """The table, each job's id if it has a reason to ask for, and each job's failure if it has failed."""
+    """Return the table's rows, and two lists with an entry for each job.
+
+    The first has the job's id if it needs an explanation, and the second its failure note.
+    """
     rows, explained, failures = [[column.heading for column in columns]], [], []
     if is_tree:
         rows[0][1] = "OWNER/NODENAME   "
@@ -50,7 +53,7 @@ def rows_to_explain(
 
 
 def failure_note(ad: ClassAd) -> str:
-    """Programs read the status letter, which is C however a job completed, so a note tells of a failure."""
+    """Return a note for a failed job. Programs read the status letter, so that stays C for a failure."""
     failure = describe_failure(ad)
     return failure and f"failed: {failure}"
 
@@ -117,7 +120,7 @@ _IDLE_COLUMNS = (
     Column("STARTS", 6, ("NumJobStarts",), lambda ad: str(ad.integer("NumJobStarts"))),
     _plain("LAST_HOST", -1, "LastRemoteHost"),
 )
-# By pyq's flag.
+# The columns for each of pyq's flags.
 QUEUE_COLUMNS = {
     "nobatch": _JOB_COLUMNS,
     "hold": _HELD_COLUMNS,
@@ -137,7 +140,7 @@ HISTORY_COLUMNS = (
 
 
 def _as_tree(ads: Iterable[ClassAd]) -> Iterator[tuple[ClassAd, str]]:
-    """Each job after its manager, with what its OWNER/NODENAME column shows."""
+    """Yield each job after its manager, with the text of its OWNER/NODENAME column."""
     children: dict[int | None, list[ClassAd]] = {None: []}
     for ad in ads:
         children.get(ad.integer("DAGManJobId"), children[None]).append(ad)

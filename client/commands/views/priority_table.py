@@ -53,7 +53,7 @@ def _real_priority(ad: ClassAd) -> str:
 def _time_since_use(ad: ClassAd) -> str:
     if ad["WeightedResourcesUsed"]:
         return "<now>"
-    # Without the seconds.
+    # The slice drops the seconds.
     return show_duration(time.time() - ad.number("LastUsageTime"))[:-3] if ad["LastUsageTime"] else "never"
 
 

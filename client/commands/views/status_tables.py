@@ -13,7 +13,7 @@ from pybatchd.terminal.fields import show_value
 
 _UNKNOWN = "[?]"
 _KEY_WIDTH = 14
-# Heading, and the State that it counts.
+# Each heading, and the State that it counts.
 _STATES = {
     "Owner": "Owner",
     "Claimed": "Claimed",
@@ -36,12 +36,12 @@ class Cell(NamedTuple):
     width: int
     text: Callable[[ClassAd], str]
     is_right_aligned: bool = False
-    # If given, the column is there only when this attribute says something in one of the ads.
+    # If this names an attribute, the column is shown only when some ad has a true value for it.
     needs: str = ""
 
 
 def aligned(cells: Sequence[Cell], ads: Sequence[ClassAd]) -> list[str]:
-    """The heading, an empty line, and a line for each ad."""
+    """Return the heading, an empty line, and a line for each ad."""
     cells = [cell for cell in cells if not cell.needs or any(ad.get(cell.needs) for ad in ads)]
     rows = [[printable(cell.text(ad)) for cell in cells] for ad in ads]
     widths = [
@@ -91,7 +91,7 @@ def _gpus(ad: ClassAd) -> list[ClassAd]:
 
 
 def _gpu_count(ad: ClassAd) -> str:
-    """A partitionable slot shows how many of its GPUs are free."""
+    """Return the number of GPUs, as free/total for a partitionable slot."""
     has, total = ad.integer("GPUs"), ad.integer("TotalSlotGPUs")
     return f"{has}/{total}" if total and ad.boolean("PartitionableSlot") else str(has)
 
@@ -155,7 +155,7 @@ def _submitter_totals(ads: Sequence[ClassAd]) -> Iterator[str]:
 
 
 def fold_slots(ads: Sequence[ClassAd]) -> list[ClassAd]:
-    """One ad for each partitionable or static slot, which sums up its dynamic slots."""
+    """Return one ad for each static or partitionable slot, with its dynamic slots summed into it."""
     children: dict[str, list[ClassAd]] = {}
     for ad in ads:
         children.setdefault(ad.string("ParentSlot"), []).append(ad)
@@ -187,6 +187,8 @@ def _job_counts(prefix: str) -> list[Cell]:
 
 
 class View(NamedTuple):
+    """One of pystatus's tables."""
+
     # A MyType. Empty for all.
     type: str
     cells: list[Cell]
@@ -216,7 +218,7 @@ SLOTS = View(
     ],
     _slot_totals,
 )
-# By the flag that picks each.
+# The view that each flag picks.
 VIEWS = {
     "claimed": SLOTS._replace(
         cells=[

@@ -1,4 +1,4 @@
-"""What pywatch_q knows of its batches and DAGs, from the ads that it is given. No I/O."""
+"""pywatch_q's model of its batches and DAGs, built from the ads that it is given. It does no I/O."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _UNFINISHED = (JobStatus.RUNNING, JobStatus.IDLE, JobStatus.SUSPENDED, JobStatus
 class WatchedCluster:
     def __init__(self, ad: ClassAd) -> None:
         self.id = ad.integer("ClusterId")
-        # For a DAG's manager, the latest.
+        # An ad of one of its jobs. For a DAG's manager it is the latest, which has the node counts.
         self.ad = ad
         self.is_dag = is_dag_manager(ad)
         self.has_ended = False
-        # Its jobs in the queue, or those of its nodes, and the first in each status.
+        # By status, the number of its queued jobs, or of its nodes' jobs, and the id of the first.
         self.queued: Counter[int] = Counter()
         self.samples: dict[int, str] = {}
         self._outcomes = bytearray(ad.integer("TotalSubmitProcs", 1))
@@ -46,7 +46,10 @@ class WatchedCluster:
 
     @property
     def has_failed(self) -> bool:
-        """A DAG's result is its manager's, which a FINAL node may decide."""
+        """Whether a job failed or was removed.
+
+        For a DAG only the manager counts, as a FINAL node may decide.
+        """
         return _FAILED in self._outcomes or _REMOVED in self._outcomes
 
     def counts(self) -> Counter[str]:
@@ -74,7 +77,7 @@ class WatchedBatch:
 
     @property
     def result(self) -> str:
-        """Empty until it has ended."""
+        """ "succeeded", "failed", "ended" if some outcome is unknown, or "" while the batch runs."""
         if not all(cluster.has_ended for cluster in self.clusters):
             return ""
         if any(cluster.has_failed for cluster in self.clusters):
@@ -82,14 +85,14 @@ class WatchedBatch:
         return "ended" if any(cluster.unseen for cluster in self.clusters) else "succeeded"
 
     def job_to_explain(self) -> str | None:
-        """A held one, or an idle one if none runs."""
+        """Return a held job, or else an idle one if none is running."""
         samples = {status: job for each in reversed(self.clusters) for status, job in each.samples.items()}
         idle = None if JobStatus.RUNNING in samples else samples.get(JobStatus.IDLE)
         return samples.get(JobStatus.HELD, idle)
 
 
 class Watched:
-    """A DAG is watched through its manager's cluster alone."""
+    """All watched batches. A DAG is represented by its manager's cluster alone."""
 
     def __init__(self, ads: Iterable[ClassAd]) -> None:
         self.clusters: dict[int, WatchedCluster] = {}
@@ -109,7 +112,7 @@ class Watched:
         return [cluster for cluster in self.clusters.values() if not cluster.has_ended]
 
     def see_queue(self, ads: Iterable[ClassAd]) -> None:
-        """A summary of the queue, in order of id."""
+        """Update the counts from a summary of the queue, which must be in order of id."""
         counted_in = self.clusters.copy()
         for cluster in self.clusters.values():
             cluster.queued, cluster.samples = Counter(), {}

@@ -1,4 +1,4 @@
-"""Putting a spooled job's outputs and events where its submit file said, and nowhere else."""
+"""Fetches a spooled job's outputs and events to where its submit file said, and nowhere else."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ class OutputFetcher:
         self._progress = progress
         self._client = client
         self._signer = signer
-        # The events of the log last added to, which the jobs of a cluster often share.
+        # The events in the most recently written log, which the jobs of a cluster often share.
         self._log_path = ""
         self._logged: Counter[bytes] = Counter()
 
     def fetch(self, job_id: str, job: ClassAd) -> None:
-        """Raises RefusedError, UserError, HoldError or OSError."""
+        """Fetch one job's files. Raises RefusedError, UserError, HoldError or OSError."""
         places = output_places(job)
         is_signed = self._signer.is_signed(places, job.string(SIGNATURE_ATTRIBUTE))
         self._client.transfer_files(
@@ -64,7 +64,7 @@ class OutputFetcher:
             self._add_events(paths.resolve(places.string("Iwd"), log), text)
 
     def _add_events(self, path: str, text: bytes) -> None:
-        """Those that the log does not have from an earlier fetch."""
+        """Append the events that the log does not already have from an earlier fetch."""
         if path != self._log_path:
             self._log_path, self._logged = path, _count_events(path)
         seen: Counter[bytes] = Counter()
@@ -81,9 +81,12 @@ class OutputFetcher:
 
 
 def _confined(places: ClassAd, folder: str) -> ClassAd:
-    """Listed outputs arrive below the job's folder whatever their names, so only these could lead out."""
+    """Redirect the outputs of a job without a valid signature into `folder`.
+
+    Listed outputs always arrive below Iwd, so only the attributes changed here could lead elsewhere.
+    """
     confined = places.copy()
-    # A remap also decides what returns and under which name, so each stays, with that name as its target.
+    # A remap also decides which files return, so each one is kept, with its source name as its target.
     safe = (name for name in output_remaps(places) if is_safe_name(name) and not why_unstorable(name))
     escaped = [
         re.sub(r"[;=]", r"\\\g<0>", name) for name in safe if "\\" not in name and name == name.strip()

@@ -9,7 +9,7 @@ from pybatchd.terminal.progress import Bar, Bars, show_bytes
 
 
 class TransferProgress:
-    """One bar for the jobs, and one for the file in hand if its size is known."""
+    """Shows one bar for the jobs, and one for the current file if its size is known."""
 
     def __init__(self, bars: Bars, title: str, jobs: int) -> None:
         self._bars = bars

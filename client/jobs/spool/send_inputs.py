@@ -1,4 +1,4 @@
-"""The second half of `pysubmit -spool`: sending the inputs of jobs that are held for them."""
+"""The second half of `pysubmit -spool`: sends the inputs of the jobs, which are held until they arrive."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from pybatchd.terminal.progress import Bars
 _REMEMBERED_FILES = 100_000
 _DIRECTION = INPUT._replace(remedy="Put the file in place, or correct transfer_input_files.")
 
-# A file as it was when it was sent: its source, inode, size, mode and time of change.
+# Identifies the content of a file that was sent: its source, inode, size, mode and modification time.
 _Version = tuple[Source, int, int, int, int]
 
 
@@ -40,7 +40,10 @@ def add_signatures(clusters: Sequence[Cluster], signer: Signer) -> None:
 
 
 def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
-    """No job runs until all have their inputs, and a failure removes all. False if some left meanwhile."""
+    """Send the inputs, and release the jobs. Return False if some jobs left the queue meanwhile.
+
+    No job runs until all have their inputs, and a failure removes them all.
+    """
     selection = Selection([str(cluster.id) for cluster in clusters])
     with SpoolClient(target) as client, Bars(sys.stderr) as bars:
         try:
@@ -70,8 +73,8 @@ class _Sender:
         self._client = client
         self._progress = progress
         self._shadow: ShadowConnection | None = None
-        # The latest job that was given each file, over that connection.
-        self._holders: dict[_Version, str] = {}
+        # For each file, the last job whose spool received it over this connection.
+        self._sent_to: dict[_Version, str] = {}
 
     def send(self, job_id: str, job: ClassAd) -> bool:
         try:
@@ -91,8 +94,8 @@ class _Sender:
 
     def _fill(self, job_id: str, job: ClassAd, shadow: ShadowConnection) -> None:
         if shadow is not self._shadow:
-            self._shadow, self._holders = shadow, {}
-        packer = _SharingPacker(input_sources(job), self._holders, self._progress)
+            self._shadow, self._sent_to = shadow, {}
+        packer = _SharingPacker(input_sources(job), self._sent_to, self._progress)
         shadow.connection.send(FillSpool(shadow.run, shadow.ticket))
         is_first = True
         while True:
@@ -107,28 +110,28 @@ class _Sender:
             is_first = False
         shadow.answer(TransferDone)
         for version in packer.versions.values():
-            self._holders.pop(version, None)
-            self._holders[version] = job_id
-        if len(self._holders) > 2 * _REMEMBERED_FILES:
-            self._holders = dict(list(self._holders.items())[-_REMEMBERED_FILES:])
+            self._sent_to.pop(version, None)
+            self._sent_to[version] = job_id
+        if len(self._sent_to) > 2 * _REMEMBERED_FILES:
+            self._sent_to = dict(list(self._sent_to.items())[-_REMEMBERED_FILES:])
 
 
 class _SharingPacker(Packer):
-    """In place of a file that an earlier job has, it names that job."""
+    """A packer that refers to an earlier job's copy of a file, and does not send the file again."""
 
     def __init__(
-        self, sources: list[Source], holders: dict[_Version, str], progress: TransferProgress
+        self, sources: list[Source], sent_to: dict[_Version, str], progress: TransferProgress
     ) -> None:
         super().__init__(sources, _DIRECTION, None)
         self.versions: dict[str, _Version] = {}
-        self._holders = holders
+        self._sent_to = sent_to
         self._progress = progress
 
     def _read(self, source: Source, status: os.stat_result) -> Iterator[Piece]:
         version = (source, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns)
         self.versions[source.name] = version
-        if holder := self._holders.get(version):
-            yield Piece(source.name, 0, same_as=holder)
+        if earlier_job := self._sent_to.get(version):
+            yield Piece(source.name, 0, same_as=earlier_job)
         else:
             self._progress.begin_file(source.name, status.st_size)
             for piece in super()._read(source, status):

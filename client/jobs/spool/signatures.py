@@ -1,4 +1,4 @@
-"""Proof that it was this user, and not the server, who said where a job's outputs go.
+"""Signatures, which prove that the user and not the server chose where a job's outputs go.
 
 A job's ad comes back from the server, which could have changed it. So pysubmit signs those attributes, with
 a key that never leaves the user's host.
@@ -30,15 +30,17 @@ _KEY_BYTES = 32
 
 
 def output_places(job: ClassAd) -> ClassAd:
-    """What decides where its outputs go, as plain values, which cannot change once they are checked."""
+    """Return the attributes that decide where outputs go, evaluated so that they cannot change later."""
     places: dict[str, Attribute] = {name: job.integer(name) for name in ("ClusterId", "ProcId")}
     places |= {name: job.string(name) for name in _TEXTS if name in job}
     return ClassAd(places | {name: job.boolean(name, default) for name, default in _SWITCHES.items()})
 
 
 class Signer:
+    """Signs and verifies output places with this user's key, which is made on first use."""
+
     def __init__(self, home: Home) -> None:
-        # A system pool's folder is not the user's.
+        # A user cannot write in a system pool's folder.
         path = Path(user_data_folder(), "pybatchd-spool.key") if home.is_system else home.path / "spool.key"
         if not path.exists():
             _create_key(path)
@@ -58,7 +60,7 @@ def _create_key(path: Path) -> None:
     try:
         write_all(descriptor, os.urandom(_KEY_BYTES))
         sync_descriptor(descriptor)
-        # Of two commands that make a key at once, both use the first.
+        # If two commands make a key at once, the first link wins and both use that key.
         with contextlib.suppress(FileExistsError):
             os.link(draft, path)
     finally:

@@ -1,4 +1,4 @@
-"""A command's way to the spools: a ticket from the schedd for each job, and a connection to its shadow."""
+"""A command's access to spools: it gets a ticket from the schedd for each job, and shows it to the shadow."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _TICKETS_PER_CONNECTION = 1000
 
 
 class ShadowConnection:
-    """A connection, with the ticket of the job in hand."""
+    """A connection to a shadow, with the run name and the ticket of the current job."""
 
     def __init__(self, connection: Connection, user: str, while_busy: Callable[[], None]) -> None:
         self._while_busy = while_busy
@@ -43,6 +43,7 @@ class ShadowConnection:
         self.run = self.ticket = ""
 
     def answer(self, kind: type[Reply]) -> Reply:
+        """Return the shadow's next answer, which must be of that kind. A reported failure is raised."""
         while isinstance(message := self.connection.receive(), StillBusy):
             self._while_busy()
         self._while_busy()
@@ -72,11 +73,11 @@ class SpoolClient:
         self._disconnect()
 
     def ask(self, request: Request[Reply]) -> Reply:
-        """Ask the schedd something that may be asked twice."""
+        """Send the schedd a request, and resend it if the connection breaks. It must be safe to repeat."""
         return retry(lambda: self._ask_once(request), _MAX_BREAKS + 1)
 
     def transfer_files(self, job_id: str, user: str, transfer: Callable[[ShadowConnection], None]) -> None:
-        """Run a transfer, again after a break. Raises RefusedError if the schedd does not open the job."""
+        """Run a transfer, and retry it after a break. Raises RefusedError if the schedd refuses the job."""
         breaks = damages = 0
         while True:
             opened = self._open(job_id)
@@ -123,7 +124,7 @@ class SpoolClient:
             raise
 
     def _keep_ticket(self) -> None:
-        """The schedd hangs up on an idle command, which would end the ticket in mid-transfer."""
+        """Query the schedd, which would close an idle connection and so end the ticket in mid-transfer."""
         if time.monotonic() - self._asked_at > _MAX_IDLE_S:
             self._ask_once(QueryJobs(Selection(["0"])))
 

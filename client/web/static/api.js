@@ -1,4 +1,4 @@
-// Requests to pyweb. One that fails gives {problem, remedy, status} and never throws.
+// Sends requests to pyweb. A failed request returns {problem, remedy, status}, and never throws.
 
 const TOKEN_KEY = "pyweb-token";
 const givenToken = new URLSearchParams(location.search).get("token");

@@ -11,7 +11,7 @@ import { batches, daemons, machine, machines, overview, report, shares } from ".
 const REFRESH_MS = 2000;
 const TYPING_PAUSE_MS = 200;
 const TOAST_MS = 6000;
-// By the first part of the path: its section, the page without an id, and the page with one.
+// For each first part of a path: its section, its page without an id, and its page with one.
 const PAGES = new Map([
   ["", ["", overview]],
   ["batches", ["batches", batches, batch]],
@@ -37,7 +37,7 @@ function currentRoute() {
   const [section, list, one] = PAGES.get(kind) ?? [];
   const page = (id ? one : list) ?? (() => [empty("There is no such page")]);
   const options = Object.fromEntries(new URLSearchParams(query));
-  // Unlike decodeURIComponent, this takes a stray percent sign.
+  // Unlike decodeURIComponent, this accepts a stray percent sign.
   return { path, section, page, options, id: new URLSearchParams(`id=${id}`).get("id") };
 }
 
@@ -70,7 +70,7 @@ function open(route, elements) {
   shownPath = route.path;
 }
 
-// Output follows its end, unless the reader has scrolled back.
+// Output stays scrolled to its end, unless the reader has scrolled back.
 function update(elements) {
   const outputs = () => [...main.querySelectorAll("[data-follows-end]")];
   const scrolledBack = outputs().filter((each) => each.scrollHeight - each.scrollTop - each.clientHeight > 4);

@@ -49,7 +49,7 @@ function stretches(points, field, step) {
   return runs;
 }
 
-// To a round number whose half is whole.
+// Rounds up to a round number whose half is a whole number.
 function roundUp(value) {
   if (!(value > 2)) return 2;
   const unit = Math.max(2, 10 ** Math.floor(Math.log10(value) - 0.3));

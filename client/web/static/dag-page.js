@@ -8,7 +8,7 @@ import {
   spelled, table, total, withOptions,
 } from "./parts.js";
 
-// In pixels. The pitch is from one box to the next.
+// These sizes are in pixels. The pitch is the distance from one box to the next.
 const BOX = { width: 164, height: 62 };
 const PITCH = { x: 184, y: 102 };
 const ARROW_HEAD = 6;
@@ -73,7 +73,7 @@ function leadingState(counts) {
   return "failed held running idle ready waiting futile removed done".split(" ").find((state) => counts[state]);
 }
 
-// It curves between rows, and runs straight down its lane within them.
+// An arrow curves between rows, and runs straight down its lane within a row.
 function arrow(firstRow, xs) {
   const gap = PITCH.y - BOX.height - ARROW_HEAD;
   const bottomOf = (step) => (firstRow + step) * PITCH.y + BOX.height;

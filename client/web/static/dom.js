@@ -19,7 +19,7 @@ function build(create, name, rest) {
 }
 
 function setAttribute(element, key, value) {
-  // The content security policy forbids the attribute, but not the property.
+  // The content security policy forbids the style attribute, but allows the property.
   if (key === "style") element.style.cssText = value;
   else element.setAttribute(key, value);
 }

@@ -11,7 +11,7 @@ export const badge = (state) => h("span.badge", { "data-state": state }, state);
 export const muted = (...text) => h("span.muted", text);
 export const note = (...text) => h("p.note", text);
 
-// The present page with other options.
+// Returns the address of the current page with these options changed.
 export const withOptions = (route, changes) => `#/${route.path}?${queryString({ ...route.options, ...changes })}`;
 
 // Our own messages put commands in backquotes.

@@ -1,4 +1,4 @@
-// The pages about the pool. A page takes its route, asks pyweb, and gives the elements to show.
+// The pages about the pool. Each takes its route, queries pyweb, and returns the elements to show.
 
 import { get } from "./api.js";
 import { chart, chartLegend } from "./chart.js";

@@ -31,7 +31,7 @@ def output_for(line):
         (":jrh", ' ID      S     E     Nope\n   1.0   "a b" R * 2 undefined\n'),
     ],
 )
-def test_the_letters_of_autoformat(capsys, letters, expected):
+def test_each_letter_of_autoformat_works_as_in_htcondor(capsys, letters, expected):
     output_for(f"-af{letters} S E Nope").write([AD])
     assert capsys.readouterr().out == expected
 
@@ -51,7 +51,7 @@ def test_the_letters_of_autoformat(capsys, letters, expected):
         ("-l -af S", 'ClusterId = 1\nProcId = 0\nS = "a b"\n\n'),
     ],
 )
-def test_values_formats_and_whole_ads(capsys, line, expected):
+def test_values_formats_and_whole_ads_print_as_in_htcondor(capsys, line, expected):
     output_for(line).write([AD])
     assert capsys.readouterr().out == expected
 
@@ -79,7 +79,7 @@ def test_only_what_is_printed_is_asked_for():
         ("-format %999999999d R", "%999999999d"),
     ],
 )
-def test_a_mistake_is_named(line, named):
+def test_a_mistake_in_an_output_flag_is_named(line, named):
     with pytest.raises(UserError) as refusal:
         output_for(line)
     assert named in str(refusal.value)

@@ -25,7 +25,7 @@ def play(pool, *steps):
         assert (result.stdout + result.stderr).splitlines() == said, line
 
 
-def test_holding_and_releasing(queue):
+def test_pyhold_and_pyrelease_report_what_happened_to_each_job(queue):
     owner = queue.job("1.0")["Owner"]
     play(
         queue,

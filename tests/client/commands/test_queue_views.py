@@ -186,5 +186,5 @@ def test_pyq_loads_nothing_heavy(queue):
         ("pyhistory -limit many", "many"),
     ],
 )
-def test_a_mistake_is_named(pool, line, named):
+def test_a_mistake_in_a_query_is_named(pool, line, named):
     assert named in pool.run(*line.split(), status=1).stderr

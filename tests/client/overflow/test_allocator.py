@@ -10,7 +10,7 @@ from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.explain import Explanation
 from pybatchd.overflow import offer
 from pybatchd.overflow.core import (
-    NODE_REST_S,
+    AVOID_NODE_S,
     SHAPE_LIFETIME_S,
     UNUSED_PATIENCE_S,
     Allocator,
@@ -23,7 +23,7 @@ from pybatchd.overflow.records import AllocationSpec, AllocatorState, Timing, Wo
 from pybatchd.overflow.sbatch_options import excluded_nodes, refuse_conflicts
 from pybatchd.overflow.slurm import parse_time
 
-TERMS = AllocationSpec("p", 3600, 4, 300.0, ["ann@lab"], Timing(5.0, 30.0, 60.0, 900.0, 15.0), "python3")
+SPEC = AllocationSpec("p", 3600, 4, 300.0, ["ann@lab"], Timing(5.0, 30.0, 60.0, 900.0, 15.0), "python3")
 MANY, NONE = Demand(100, ""), Demand(0, "no job is idle")
 
 
@@ -41,14 +41,14 @@ def jobs(size, cause="busy", **attributes):
 
 
 def wanted(*groups, present=(), now=0):
-    return assess(list(groups), list(present), slot_from(shape_of(slot(free_cpus=1))), TERMS, now)
+    return assess(list(groups), list(present), slot_from(shape_of(slot(free_cpus=1))), SPEC, now)
 
 
 class Cluster:
-    """Plays Slurm and the allocator's shell."""
+    """Plays the parts of Slurm and of the allocator's process."""
 
-    def __init__(self, terms=TERMS):
-        self.core = Allocator(terms, AllocatorState())
+    def __init__(self, spec=SPEC):
+        self.core = Allocator(spec, AllocatorState())
         self.jobs = {}
         self.now = 1000.0
 
@@ -61,11 +61,12 @@ class Cluster:
         for name, only_if_queued in self.cancels:
             if not only_if_queued or self.jobs[name].phase is Phase.WAITING:
                 self.move(name, Phase.ENDED)
-        workers = [self.core.enrol("hash", self.now) for _ in range(count)]
+        workers = [self.core.add_worker("hash", self.now) for _ in range(count)]
         for worker in workers:
             assert worker.name not in self.jobs
             self.jobs[worker.name] = SlurmJob("1", worker.name, Phase.WAITING)
             self.core.on_submitted(worker, "1", self.now)
+        self.core.validate()
         return [worker.name for worker in workers]
 
     def move(self, name, phase, node=""):
@@ -79,7 +80,7 @@ class Cluster:
         )
 
     def crash(self):
-        self.core = Allocator(self.core.terms, from_text(AllocatorState, to_text(self.core.state)))
+        self.core = Allocator(self.core.spec, from_text(AllocatorState, to_text(self.core.state)))
 
 
 @pytest.fixture
@@ -89,7 +90,7 @@ def cluster():
 
 @pytest.fixture
 def full(cluster):
-    """With p-1 in the pool, and p-2 to p-4 in Slurm's queue."""
+    """Worker p-1 is in the pool, and p-2 to p-4 are in Slurm's queue."""
     assert cluster.look() == ["p-1"]
     assert cluster.look(after_s=500) == [] and "waits for one to join" in cluster.core.state.reason
     cluster.move("p-1", Phase.RUNNING)
@@ -144,9 +145,9 @@ def test_a_job_that_a_worker_cut_short_goes_only_where_it_gets_more_time():
         assert wanted(evicted(3280, **goes_on)).workers == 1
 
 
-def test_one_worker_is_tried_while_nobody_knows_what_a_worker_has():
-    assert assess([jobs(500, RequestCpus=99)], [], None, TERMS, 0).workers == 1
-    assert assess([], [], None, TERMS, 0) == Demand(0, "no job of ann@lab is idle")
+def test_one_worker_is_tried_while_the_size_of_workers_is_unknown():
+    assert assess([jobs(500, RequestCpus=99)], [], None, SPEC, 0).workers == 1
+    assert assess([], [], None, SPEC, 0) == Demand(0, "no job of ann@lab is idle")
 
 
 def test_jobs_are_grouped_by_all_but_their_ids():
@@ -186,7 +187,7 @@ def test_failures_double_the_pause_up_to_a_ceiling_and_a_success_ends_it(cluster
     cluster.join(name)
     assert len(cluster.look()) == 3
     assert cluster.core.nodes_to_avoid(cluster.now) == ["n7"]
-    assert cluster.core.nodes_to_avoid(cluster.now + NODE_REST_S) == []
+    assert cluster.core.nodes_to_avoid(cluster.now + AVOID_NODE_S) == []
 
 
 def test_workers_that_fail_together_count_as_one_failure(full):
@@ -222,7 +223,7 @@ def test_a_worker_that_takes_none_of_the_jobs_that_fit_it_is_replaced(full):
     assert full.cancels == [Cancel("p-1")] and full.core.nodes_to_avoid(full.now) == ["n1"]
 
 
-def test_a_small_node_does_not_settle_what_workers_have_for_good(cluster):
+def test_a_size_learned_from_a_small_node_is_not_kept_for_ever(cluster):
     cluster.core.on_slots([slot(TotalSlotCpus=2)], 0)
     cluster.core.on_slots([slot(TotalSlotCpus=2), slot(free_cpus=0)], 1)
     assert cluster.core.shape()["Cpus"] == 8
@@ -230,7 +231,7 @@ def test_a_small_node_does_not_settle_what_workers_have_for_good(cluster):
     assert cluster.core.shape() is None
 
 
-def test_the_size_is_not_forgotten_while_workers_wait_in_a_long_queue(full):
+def test_a_workers_size_is_not_forgotten_while_workers_wait_in_a_long_queue(full):
     full.move("p-1", Phase.ENDED)
     full.look()
     full.core.on_slots([], full.now + 10 * SHAPE_LIFETIME_S)
@@ -238,7 +239,7 @@ def test_the_size_is_not_forgotten_while_workers_wait_in_a_long_queue(full):
 
 
 def test_a_submission_in_doubt_keeps_its_place_and_is_cancelled_if_it_arrives_too_late(cluster):
-    cluster.core.enrol("hash", cluster.now)
+    cluster.core.add_worker("hash", cluster.now)
     cluster.crash()
     assert cluster.look(after_s=59) == []
     assert cluster.look(after_s=1) == ["p-2"]
@@ -264,8 +265,8 @@ STEPS = st.tuples(
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(STEPS, max_size=30))
-def test_whatever_happens_it_keeps_its_limit_recovers_and_leaves_nothing(steps):
-    cluster = Cluster(attrs.evolve(TERMS, max_workers=3))
+def test_under_random_faults_the_allocator_keeps_its_limit_recovers_and_leaves_nothing(steps):
+    cluster = Cluster(attrs.evolve(SPEC, max_workers=3))
 
     def alive():
         return [name for name, job in cluster.jobs.items() if job.phase in (Phase.WAITING, Phase.RUNNING)]
@@ -290,7 +291,7 @@ def test_whatever_happens_it_keeps_its_limit_recovers_and_leaves_nothing(steps):
         for name in alive():
             cluster.join(name)
     assert [each.stage for each in cluster.core.state.workers] == [WorkerStage.JOINED] * 3
-    cluster.core.wind_up()
+    cluster.core.begin_removal()
     cluster.look(NONE)
     cluster.look(NONE)
     assert alive() == [] and cluster.core.state.workers == []
@@ -329,7 +330,7 @@ def test_options_that_would_lose_or_multiply_workers_are_refused(options):
         refuse_conflicts(["-p", "short", *options.split()])
 
 
-def test_other_options_pass_and_the_borrowers_own_exclusions_are_found():
+def test_harmless_sbatch_options_pass_and_the_borrowers_own_exclusions_are_found():
     options = ["-N1", "--time-min=5", "--wait-all-nodes=1", "-n", "4", "-x", "n[1-3]"]
     refuse_conflicts(options)
     assert excluded_nodes(options) == ["n[1-3]"]

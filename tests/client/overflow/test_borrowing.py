@@ -231,7 +231,7 @@ def test_a_job_that_waits_for_a_worker_is_not_called_hopeless(pool):
         assert "no machine in the pool can run" in wait_until(lambda: pool.run("pysubmit", "long.sub").stderr)
 
 
-def test_commands_for_all_jobs_know_that_a_borrowing_is_no_ordinary_one(pool, slurm):
+def test_commands_on_all_jobs_treat_a_borrowing_as_a_service(pool, slurm):
     pool.run(*ADD)
     assert "No jobs are queued" in pool.run("pywatch_q").stdout
     assert "FAILED" not in pool.run("pyq").stdout

@@ -14,12 +14,12 @@ from support.web import Web
 
 @pytest.fixture(scope="module")
 def web(tmp_path_factory):
-    """With no pool running."""
+    """Starts pyweb with no pool running."""
     with Web(Pool(tmp_path_factory.mktemp("web")), "-metrics-token-file", "metrics.token") as web:
         yield web
 
 
-def test_it_listens_on_loopback_only(web):
+def test_pyweb_listens_on_loopback_only(web):
     [process] = web.pool.processes()
     listening = [each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
     assert listening == [("127.0.0.1", web.port)]
@@ -63,7 +63,7 @@ def test_a_link_from_elsewhere_and_a_tunnel_on_another_port_both_work(web):
 
 
 @pytest.mark.parametrize("path", ["pool", "batches", "machines", "shares", "jobs/1.0"])
-def test_a_pool_that_is_down_is_said_to_be(web, path):
+def test_the_dashboard_says_when_the_pool_is_down(web, path):
     assert "pymaster start" in web.get(path, 503)["remedy"]
 
 
@@ -86,7 +86,7 @@ def test_bad_options_are_refused_with_their_cause(pool):
         assert "already in use" in pool.run("pyweb", "-port", taken.getsockname()[1], status=1).stderr
 
 
-def test_without_the_extra_it_says_what_to_install():
+def test_without_the_web_extra_pyweb_says_what_to_install():
     program = (
         "import sys, pybatchd.commands.pyweb as web; sys.modules['starlette'] = None; exit(web.main([]))"
     )

@@ -51,7 +51,7 @@ def test_a_new_pyweb_knows_the_cores_that_were_in_use_before_it(web):
 
 
 @pytest.mark.parametrize(("log", "story"), [("log = story.log", ["Held", "Released"]), ("", [])])
-def test_a_failed_job_tells_its_story_from_its_log_or_else_its_ad(web, log, story):
+def test_a_failed_jobs_timeline_comes_from_its_log_or_else_its_ad(web, log, story):
     web.pool.write("fail", "#!/bin/sh\nseq 20000 >&2\necho out of cheese >&2\nexit 3")
     web.pool.write("job.sub", f"executable = fail\nerror = err\n{log}\nrequirements = Go\nqueue")
     job = web.pool.run("pysubmit", "-terse", "job.sub").stdout.split()[0]
@@ -208,11 +208,11 @@ def test_removing_a_sub_dag_leaves_its_parents_other_nodes_alone(web):
         ("report?name=../master.log", 404),
     ],
 )
-def test_a_bad_question_gets_a_problem(shared_web, path, status):
+def test_a_bad_request_is_answered_with_its_problem(shared_web, path, status):
     assert shared_web.get(path, status)["problem"]
 
 
-def test_no_order_can_reach_more_jobs_than_it_names(web):
+def test_no_action_can_reach_more_jobs_than_it_names(web):
     cluster = web.pool.submit(f"{NEVER_RUNS}queue")
     for path in (
         f"jobs/{cluster}.0/force_remove",

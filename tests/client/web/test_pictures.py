@@ -81,7 +81,7 @@ def test_past_use_is_the_sum_of_the_runs_under_way():
     ]
 
 
-def test_machines_that_need_a_look_come_first():
+def test_machines_that_need_attention_come_first():
     slots = [
         {"Machine": "a", "State": "Unclaimed", "Cpus": 6},
         {"Machine": "a", "State": "Claimed", "Cpus": 2},

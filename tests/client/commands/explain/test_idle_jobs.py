@@ -31,7 +31,7 @@ def follow_advice(pool, *jobs):
         pool.run(*shlex.split(command))
 
 
-def test_a_job_that_no_machine_fits_is_warned_of_explained_and_mended(pool):
+def test_a_job_that_no_machine_fits_is_warned_of_explained_and_fixed(pool):
     start(pool)
     pool.write("big.sub", QUICK + "request_memory = 64G\nqueue 3")
 

@@ -42,7 +42,7 @@ def test_the_tab_key_completes_flags_actions_and_files(pool, shell):
 
 @pytest.mark.optional
 @pytest.mark.skipif(not shutil.which("pwsh"), reason="PowerShell is not installed")
-def test_powershell_completes_the_same(pool):
+def test_powershell_completes_flags_and_actions(pool):
     lines = [f"(TabExpansion2 '{typed}' {len(typed)}).CompletionMatches.CompletionText" for typed in CASES]
     pool.write("unique.sub", "")
     pool.write("try.ps1", "\n".join([pool.run("pymaster", "completion", "powershell").stdout, *lines]))

@@ -101,7 +101,7 @@ def test_a_job_that_is_held_or_killed_says_so(running):
         (["-set", "request_memory=4 GG", "--", "true"], 1, "unknown unit"),
     ],
 )
-def test_mistakes_are_named(running, words, status, complaint):
+def test_pyrun_names_each_mistake_in_its_command_line(running, words, status, complaint):
     assert complaint in running.run("pyrun", *words, status=status).stderr
 
 
