@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed
-from pybatchd.hosts.startd_orders import host_of, order_startd
+from pybatchd.hosts.startd_orders import host_of, ask_startd
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.fields import parse_argument
@@ -46,7 +46,7 @@ def _drain(arguments: Arguments) -> int:
     )
     home = home_from(arguments)
     host, machine_there = host_of(home, machine)
-    order_startd(home, host, type(request).__name__, **vars(request.replace(machine=machine_there)))
+    ask_startd(home, host, request.replace(machine=machine_there))
     # A slot's name stands for its whole machine.
     subject = printable(machine_there.rpartition("@")[2]) or "This machine"
     if cancels:

@@ -12,7 +12,7 @@ from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.protocol.messages.machine import VacateSlots
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.hosts.pool_ads import check_ad_constraint
-from pybatchd.hosts.startd_orders import all_hosts, host_of, order_startd
+from pybatchd.hosts.startd_orders import all_hosts, host_of, ask_startd
 from pybatchd.jobs.selection import read_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
@@ -83,9 +83,7 @@ def _vacate_slots(arguments: Arguments, fast: bool) -> int:
     has_evicted = has_failed = False
     for host, name in dict.fromkeys(targets or [("", "")]):
         try:
-            report = order_startd(
-                home, host, "VacateSlots", **vars(VacateSlots([name] if name else [], constraint, fast))
-            )
+            report = ask_startd(home, host, VacateSlots([name] if name else [], constraint, fast))
         except UserError as error:
             print(f"{COMMAND.name}: {error}", file=sys.stderr)
             has_failed = True

@@ -46,7 +46,7 @@ def _write(arguments: Arguments) -> int:
 
 
 def _installed(name: str) -> Path:
-    """Beside this very command, which PATH may not lead to."""
+    """Return the installed command. It is looked for beside this one, since PATH may not lead there."""
     places = [os.path.dirname(os.path.realpath(sys.argv[0])), sysconfig.get_path("scripts")]
     for path in (Path(place, name + suffix) for place in places for suffix in ("", ".exe")):
         if path.is_file():

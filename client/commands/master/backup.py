@@ -51,15 +51,15 @@ def back_up(home: Home, target: Path) -> None:
 
 
 def _in_order_of_copying(home: Home) -> Iterator[Path]:
-    """The spool comes before and after the queue, so that no job in the copy lacks its files."""
-    passing = (home.run_folder, home.log_folder, home.execute_folder)
+    """Yield the paths. The spool is read before and after the queue, so no job lacks its files."""
+    transient = (home.run_folder, home.log_folder, home.execute_folder)
     for top in (home.spool_folder, *sorted(home.path.iterdir()), home.spool_folder):
-        if top not in passing:
+        if top not in transient:
             yield from _walk(top)
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    """Only `top` is followed if it is a link, as a system pool's config.d is."""
+    """Yield a tree's paths. Only `top` is followed if it is a link, as a system pool's config.d is."""
     if not top.is_symlink():
         yield top
     for folder, folders, files in os.walk(top, onerror=_raise_unless_gone) if top.is_dir() else ():
@@ -82,7 +82,7 @@ def _add(archive: tarfile.TarFile, home: Home, path: Path, scratch: Path) -> Non
         is_database = name.startswith("state/") and name.endswith(".sqlite")
         source = _snapshot(path, scratch) if is_database else path
         with open(source, "rb", opener=open_without_waiting) as file:
-            # The name may have passed to another file since we looked.
+            # The file may have been replaced since `gettarinfo` read it.
             opened = os.fstat(file.fileno())
             entry.size = opened.st_size
             if not _is_planted(home, path, opened):
@@ -92,7 +92,7 @@ def _add(archive: tarfile.TarFile, home: Home, path: Path, scratch: Path) -> Non
 
 
 def _is_planted(home: Home, path: Path, opened: os.stat_result) -> bool:
-    """A user could swap a folder of their spool for a link, and so get another's file in a restore."""
+    """Whether a user has linked another user's file into their spool, to receive it in a restore."""
     if not (home.is_system and path.is_relative_to(home.spool_folder)):
         return False
     owners_folder = home.spool_folder / path.relative_to(home.spool_folder).parts[0]
@@ -101,16 +101,16 @@ def _is_planted(home: Home, path: Path, opened: os.stat_result) -> bool:
 
 
 def _snapshot(database: Path, scratch: Path) -> Path:
-    """As of one commit. The schedd goes on writing meanwhile."""
+    """Copy the database as of one commit, while the schedd keeps writing."""
     copy = scratch / database.name
     try:
         with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
-            (verdict,) = target.execute("PRAGMA quick_check(1)").fetchone()
+            (check_result,) = target.execute("PRAGMA quick_check(1)").fetchone()
     except sqlite3.Error as error:
-        verdict = str(error)
-    if verdict != "ok":
-        raise UserError(f"{database} cannot be copied: {verdict}.", "No backup was written.")
+        check_result = str(error)
+    if check_result != "ok":
+        raise UserError(f"{database} cannot be copied: {check_result}.", "No backup was written.")
     return copy
 
 

@@ -21,7 +21,7 @@ COMMAND = Command(
     "pymaster completion bash > ~/.pybatchd.bash && echo '. ~/.pybatchd.bash' >> ~/.bashrc",
 )
 
-# As a summary lists them: `  pause, resume  keep jobs off this machine`.
+# An action, as a command's summary lists it: `  pause, resume  keep jobs off this machine`.
 _ACTION_LINE = re.compile(r"^  ([a-z][a-z-]*(?:, [a-z][a-z-]*)*)  +(\S.*)$", re.MULTILINE)
 
 _BASH = """\
@@ -103,7 +103,7 @@ Register-ArgumentCompleter -Native -CommandName ('@PROGRAMS@' -split ' ') -Scrip
 
 
 class _Table(NamedTuple):
-    """A command's words, each with its help."""
+    """A command's flags and actions, each with its help text."""
 
     name: str
     flags: dict[str, str]

@@ -15,7 +15,7 @@ from pybatchd.terminal.cli import Arguments, Flag
 
 SERVICE_ACCOUNT = "pybatchd"
 MAX_POOL_ACCOUNTS = 256
-# For remote users' shadows, besides one for each CPU.
+# These accounts are for remote users' shadows. There is also one for each CPU.
 _SPARE_POOL_ACCOUNTS = 8
 
 POOL_ACCOUNTS = Flag("pool-accounts", "how many owners with no account here can be served at once", "N")
@@ -30,7 +30,7 @@ def wanted_count(arguments: Arguments) -> int | None:
 
 
 def add_accounts(home: Home, count: int | None) -> str:
-    """Gives the text of the pool's file of accounts."""
+    """Create the missing accounts, and return the text of the file that lists them."""
     if not home.is_system and home.state_folder.exists():
         raise UserError(f"{home.path} holds a personal pool.", "Stop it, and move that folder away.")
     known = home.pool_accounts if home.is_system else []

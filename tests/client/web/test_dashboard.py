@@ -118,7 +118,7 @@ def test_a_batchs_page_counts_failures_and_never_acts_on_a_later_run_of_its_name
 
 
 def test_an_action_reaches_the_clusters_of_a_batch_that_the_pages_leave_out(web, monkeypatch):
-    monkeypatch.setattr(batches, "_MOST_SUMMARY_ADS", 1)
+    monkeypatch.setattr(batches, "_MAX_SUMMARY_ADS", 1)
     clusters = [web.pool.submit(f"{NEVER_RUNS}batch_name = {name}\nqueue") for name in "abaa"]
 
     reached = batches.Batches(PoolClient(Target(web.pool.home))).clusters_to_act_on(

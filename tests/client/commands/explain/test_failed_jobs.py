@@ -43,11 +43,11 @@ def test_history_tells_of_jobs_that_failed_or_were_removed(pool):
     assert (failed.cause, failed.brief, failed.fixes) == (
         "failed",
         "exited with code 127",
-        ("pysubmit job.sub",),
+        ["pysubmit job.sub"],
     )
     assert any(line.startswith("  | ") and "no-such-program" in line for line in failed.details)
     assert removed.details[1] == "It had been held: submitted on hold at user's request"
-    assert dag.fixes == ("pysubmit_dag 'my flow.dag'",)
+    assert dag.fixes == ["pysubmit_dag 'my flow.dag'"]
     assert pool.run("pyq", "-why", "1").stdout.startswith("Job 1.0: failed\n")
     assert pool.run("pyq", "-why").stdout == "No job is waiting or held.\n"
 
