@@ -7,8 +7,7 @@ import os
 import attrs
 
 from pybatchd.common.base.errors import Location, UserError
-from pybatchd.common.platform import file_system
-from pybatchd.common.platform.user_files import sync_descriptor, sync_path
+from pybatchd.common.platform.atomic_write import write_atomically
 from pybatchd.common.textfile import read_text
 
 
@@ -37,14 +36,8 @@ def read_plain_file(path: str, what: str, where: Location | None = None) -> str:
 
 
 def replace_file(path: str, text: str, *, is_durable: bool = False) -> None:
-    """Readers see the old text or the new, never a part. A durable file also survives a power loss."""
+    """Write a text file atomically. A device or a pipe is refused, since it would be replaced."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(0, "it is not a plain file", path)
-    with open(f"{path}.tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
-        file.write(text)
-        if is_durable:
-            file.flush()
-            sync_descriptor(file.fileno())
-    file_system.replace_file(f"{path}.tmp", path)
-    if is_durable:
-        sync_path(os.path.dirname(path) or ".")
+    data = text.replace("\n", os.linesep).encode("utf-8", "surrogateescape")
+    write_atomically(path, data, is_durable=is_durable)

@@ -14,7 +14,7 @@ from pybatchd.common.dag.model import Node
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.macros import literal
 from pybatchd.common.submit import CHECKED_JOBS, Cluster, Context, read_submit
-from pybatchd.common.submit.submit_file import COMMAND_LINE
+from pybatchd.common.submit.context import IgnoredLineNotice, is_from_context
 
 
 class NodeMacros(NamedTuple):
@@ -94,18 +94,15 @@ def _macros(node: Node, run: NodeMacros) -> list[tuple[str, str]]:
 
 
 def _is_about_a_spare_macro(notice: Notice) -> bool:
-    """A description may override or leave unused what the DAG offers. A misspelt keyword in VARS is shown."""
-    is_spare = notice.remedy.startswith(("Use it as", "Remove one of them"))
-    return notice.where is not None and _is_from_dag(notice.where) and is_spare
-
-
-def _is_from_dag(where: Location) -> bool:
-    return where == COMMAND_LINE or where.path.startswith("<appended")
+    """Return whether a warning is only that the description overrides or ignores one of the DAG's macros."""
+    return (
+        isinstance(notice, IgnoredLineNotice) and notice.where is not None and is_from_context(notice.where)
+    )
 
 
 def _place(node: Node, where: Location | None) -> Location:
     """Map a location in the expanded description back to the line that the user wrote."""
-    if where is None or _is_from_dag(where):
+    if where is None or is_from_context(where):
         return node.where
     if node.description and where.path == node.description.where.path:
         return Location(where.path, node.description.where.line + max(where.line - 1, 0))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.splitting import split_environment
 from pybatchd.common.dag import script_macros
 from pybatchd.common.dag.model import (
     Abort,
@@ -39,7 +40,7 @@ from pybatchd.common.dag.statements import (
     Unsupported,
 )
 from pybatchd.common.dag.words import Lines, Words, quoted
-from pybatchd.common.job.environment import split_delimited_environment, split_environment
+from pybatchd.common.job.environment import split_delimited_environment
 
 _RESERVED_NAMES = ("PARENT", "CHILD", ALL_NODES)
 _SCRIPT_FIELDS: dict[str, NodeField] = {"PRE": "pre", "POST": "post", "HOLD": "hold"}

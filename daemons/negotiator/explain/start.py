@@ -55,11 +55,10 @@ def _why_closed(slot: ClassAd, job: ClassAd, wall: float) -> SlotRefusal | None:
         until = f" until {format_utc(end)}" if (end := slot.number("RestUntil")) else ""
         return SlotRefusal(Cause.RESTED, "machines are resting", f"resting{until}: {reason}")
     if slot.boolean("Draining") or slot.string("State") == "Drained":
+        if slot.boolean("DrainIsPause"):
+            detail = "paused; `pymaster resume` there ends that"
+            return SlotRefusal(Cause.PAUSED, "machines are paused", detail)
         reason = shortened(slot.string("DrainReason"))
-        if reason.startswith("paused"):
-            return SlotRefusal(
-                Cause.PAUSED, "machines are paused", "paused; `pymaster resume` there ends that"
-            )
         detail = f"draining ({reason or 'no reason given'}); `pydrain -cancel` ends that"
         return SlotRefusal(Cause.PAUSED, "machines are draining", detail)
     is_owners = slot.string("State") == "Owner"

@@ -49,7 +49,7 @@ def ask(pool, request):
 
 
 def advertise_manually(pool, ads):
-    return ask(pool, Advertise([ClassAd(ad) for ad in ads])).rejections
+    return ask(pool, Advertise([ad if isinstance(ad, ClassAd) else ClassAd(ad) for ad in ads])).rejections
 
 
 def names(pool):

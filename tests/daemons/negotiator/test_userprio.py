@@ -57,7 +57,7 @@ def test_a_bad_change_is_refused_with_its_reason(pool):
 
 
 def test_a_change_that_cannot_be_saved_is_not_made(pool):
-    (pool.home.state_folder / "usage.json.new").mkdir()
+    (pool.home.state_folder / "usage.json.tmp").mkdir()
     pool.start_alone("negotiator")
 
     assert "cannot be saved" in pool.run("pyuserprio", "-setfactor", "ann@lab", "10", status=1).stderr
