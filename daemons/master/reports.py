@@ -11,6 +11,7 @@ import structlog
 import trio
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.platform.atomic_write import open_draft
 from pybatchd.common.platform.detached import describe_exit, start_detached
 from pybatchd.common.platform.json_files import read_tail
 from pybatchd.common.platform.ownership import give_file
@@ -42,13 +43,12 @@ def write_report(home: Home, daemon: str, pid: int | None, cause: str, most_kept
     for old in earlier[: max(0, len(earlier) + 1 - most_kept)]:
         old.unlink(missing_ok=True)
     path = report_folder(home) / f"{daemon}-{now:%Y%m%dT%H%M%S.%fZ}.txt"
-    draft = path.with_name("draft")
-    draft.touch(mode=0o600)
-    draft.write_text("\n".join(text) + "\n", encoding="utf-8", errors="surrogateescape")
+    with open_draft(path, is_private=True) as file:
+        file.write(("\n".join(text) + "\n").encode("utf-8", "surrogateescape"))
     if home.is_system:
-        # The hook reads it.
-        give_file(draft, service_account(home).uid)
-    return draft.replace(path)
+        # The hook reads it under the service account.
+        give_file(path, service_account(home).uid)
+    return path
 
 
 def trim_output(home: Home, daemon: str) -> None:

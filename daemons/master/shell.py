@@ -52,9 +52,14 @@ _DYING_TIME_S = 1.0
 log = structlog.get_logger()
 
 
-def supervise(home: Home, launched: dict[str, Process], service: Notifier | None) -> None:
-    """Run until the pool has been stopped, or the service has."""
+def supervise(
+    home: Home, launched: dict[str, Process], outdated: list[str], service: Notifier | None
+) -> None:
+    """Run until the pool or the service is stopped. The `outdated` daemons have already been killed."""
     master = Master(home, service)
+    if outdated:
+        reason = "they belong to another version. Any jobs of theirs were killed, and will run again"
+        log.warning("outdated_daemons_killed", daemons=outdated, reason=reason)
     trio.run(master.run, launched)
     if master.has_handed_over:
         log.info("stopped", jobs="left running")

@@ -1,4 +1,4 @@
-"""Starting, watching and stopping real daemons. Where one daemon shows it, the pool has only one."""
+"""Starting, watching and stopping real daemons. A pool has one daemon where that is enough."""
 
 import json
 import os

@@ -71,7 +71,7 @@ def test_a_stopped_pool_can_be_started_on_another_host(pool):
 
 
 def on_host(name, pool, script):
-    """All that the script starts ends with it."""
+    """Run the script on a second host. Every process that it starts ends with it."""
     namespaces = ["unshare", "--uts", "--net", "--pid", "--mount-proc", "--kill-child"]
     script = f"echo {name} > /proc/sys/kernel/hostname; ip link set lo up; {script}"
     environment = {**pool.environment, "XDG_DATA_HOME": str(pool.folder)}

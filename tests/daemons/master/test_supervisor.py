@@ -1,4 +1,4 @@
-"""The master's core, against daemons that exist only on paper."""
+"""The master's core, against fake daemons on a virtual clock."""
 
 import itertools
 
@@ -140,7 +140,7 @@ def test_a_hung_daemon_dumps_its_stack_and_is_replaced():
     ]
 
 
-def test_a_master_that_was_paused_blames_nobody():
+def test_a_master_that_was_paused_takes_no_daemon_for_hung():
     pool = FakePool()
     # The whole machine goes to sleep with pings under way.
     pool.hung.update(SUPERVISED)
@@ -194,7 +194,7 @@ def test_a_hung_daemon_holds_a_stop_up_for_seconds_only():
     assert pool.core.is_finished
 
 
-def test_a_master_that_comes_only_to_stop_starts_daemons_only_to_see_jobs_off():
+def test_a_master_launched_for_a_stop_starts_daemons_only_to_wind_down_jobs():
     idle = FakePool(found=["collector", "starter"], stop=StopMode.GRACEFUL)
     assert idle.core.is_finished
     assert idle.named_in(events.Launch) == []

@@ -1,6 +1,9 @@
 """What stopping and restarting a whole pool does to its jobs."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from pybatchd.common.job.codes import JobStatus
 from support.waiting import wait_until
@@ -11,6 +14,13 @@ PATIENT_JOB = """
     echo started >> story
     until [ -e finish ]; do sleep 0.05; done
     echo finished >> story
+"""
+# A run holds the lock for as long as any of its processes lives.
+EXCLUSIVE_JOB = """
+    #!/bin/sh
+    exec 9> lock
+    if flock -n 9; then echo started; else echo overlapped; fi >> story
+    until [ -e finish ]; do sleep 0.05; done
 """
 
 
@@ -64,6 +74,32 @@ def test_a_job_runs_on_through_a_restart(pool):
     pool.write("finish", "")
     assert pool.wait_for_history(job)["ExitCode"] == 0
     assert pool.read("story").split() == ["started", "finished"]
+
+
+@pytest.mark.parametrize("verb", ["restart", "start"])
+def test_a_new_master_kills_the_jobs_of_another_protocol_before_they_run_again(pool, verb):
+    pool.start().write("job.sh", EXCLUSIVE_JOB)
+    cluster = pool.submit("executable = job.sh\nshould_transfer_files = NO\nqueue")
+    wait_until(lambda: "started" in pool.read("story"), "the job to start")
+    before = pool.daemons()
+    if verb == "start":
+        pool.kill("master")
+    for name in before:
+        # The release with protocol 1 recorded only the process.
+        record = pool.home.launch_record(name)
+        record.write_text(json.dumps(json.loads(record.read_bytes())[:2]), encoding="utf-8")
+
+    result = pool.run("pymaster", verb)
+    assert "another version" in result.stdout
+    assert "starter" in result.stdout
+    assert "outdated_daemons_killed" in pool.home.log_file("master").read_text(encoding="utf-8")
+    assert not [name for name, row in pool.daemons().items() if row["pid"] == before[name]["pid"]]
+    wait_until(lambda: len(pool.read("story").split()) == 2, "the job to start again")
+    assert pool.read("story").split() == ["started", "started"]
+
+    assert "another version" not in pool.run("pymaster", "restart").stdout
+    pool.write("finish", "")
+    assert pool.wait_for_history(f"{cluster}.0")["NumJobStarts"] == 2
 
 
 def test_stop_ends_the_jobs_of_a_pool_whose_daemons_were_all_killed(pool):

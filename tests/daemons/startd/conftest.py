@@ -1,4 +1,4 @@
-"""The startd's core among played peers, on a clock that the test moves."""
+"""The startd's core among fake peers, on a clock that the test moves."""
 
 import itertools
 import textwrap
@@ -120,7 +120,7 @@ class Bench:
         self.feed(*(Received(self.peers[role], through_the_wire(message)) for message in messages))
 
     def told(self, role, kind=object):
-        """What was sent to that peer since the last call, of one kind."""
+        """Return the messages of one kind that were sent to that peer since the last call."""
         messages, self.sent[role] = self.sent[role], []
         return [message for message in messages if isinstance(message, kind)]
 
@@ -143,7 +143,7 @@ class Bench:
         self.feed(Reconfigured(self.settings))
 
     def slot_state(self, slot="slot1_1"):
-        """As the collector has it, once mere activity is advertised too."""
+        """Return the slot's State/Activity at the collector, after the wait for activity to be advertised."""
         self.wait(1)
         return f"{self.ads[slot]['State']}/{self.ads[slot]['Activity']}" if slot in self.ads else None
 
@@ -158,7 +158,7 @@ class Bench:
         return match_id
 
     def answer(self, match_id):
-        """The refusal, empty for a grant, and None while there is no answer."""
+        """Return the match's refusal, an empty string for a grant, or None while there is no answer."""
         answers = [m for m in self.sent[Role.COLLECTOR] if isinstance(m, MatchAnswer) and m.id == match_id]
         assert len(answers) <= 1
         return answers[0].refusal if answers else None
@@ -184,5 +184,5 @@ class Bench:
 
 @pytest.fixture
 def bench(tmp_path):
-    """Call it with a configuration for a machine of 4 CPUs and 4096 MB."""
+    """Return a function that builds a startd of 4 CPUs and 4096 MB from a configuration."""
     return lambda config="": Bench(tmp_path, config)

@@ -61,14 +61,14 @@ def test_a_match_carves_a_slot_and_the_ads_go_out_before_the_answer(bench):
         ({"slot": "slot9"}, "no such"),
     ],
 )
-def test_a_bad_match_is_refused_and_costs_nothing(bench, job, reason):
+def test_a_bad_match_is_refused_and_takes_no_resources(bench, job, reason):
     machine = bench("START = TARGET.Banned =!= true")
     assert reason in machine.answer(machine.match(**job))
     assert (list(machine.ads), machine.ads["slot1"]["Cpus"]) == (["slot1"], 4)
     assert machine.claim()
 
 
-def test_a_match_waits_a_little_for_its_schedd(bench):
+def test_a_match_waits_a_few_seconds_for_the_connection_to_its_schedd(bench):
     machine = bench()
     machine.disconnect(SCHEDD)
     hopeless = machine.match()
@@ -144,7 +144,7 @@ def test_a_worklife_of_zero_allows_one_job(bench):
     assert machine.slot_state() is None
 
 
-def test_an_idle_claim_ends_with_silence_or_with_its_connection(bench):
+def test_an_idle_claim_ends_after_its_idle_time_or_when_its_schedd_disconnects(bench):
     machine = bench("MAX_CLAIM_IDLE_TIME = 7")
     machine.claim()
     machine.wait(5)
@@ -210,7 +210,7 @@ def test_runs_that_a_new_starter_lacks_are_lost(bench):
     assert machine.run()
 
 
-def test_a_new_startd_says_nothing_until_it_has_rebuilt_its_claims(bench):
+def test_a_new_startd_advertises_nothing_until_it_has_rebuilt_its_claims(bench):
     machine = bench("MACHINE_RESOURCE_GPUs = a b")
     claim = machine.claim(RequestCpus=3, RequestGPUs=1)
     finished = machine.run(claim)
@@ -236,7 +236,7 @@ def test_a_new_startd_says_nothing_until_it_has_rebuilt_its_claims(bench):
     assert machine.ads["slot1"]["Cpus"] == 4
 
 
-def test_a_new_startd_with_other_slots_keeps_the_old_ones_jobs(bench):
+def test_a_new_startd_with_another_layout_keeps_the_running_jobs(bench):
     machine = bench("NUM_SLOTS = 2")
     run = machine.run(machine.claim("slot2"))
     machine.reconfigure("")
@@ -246,7 +246,7 @@ def test_a_new_startd_with_other_slots_keeps_the_old_ones_jobs(bench):
     assert machine.claim(RequestCpus=4)
 
 
-def test_a_new_startd_goes_on_with_what_the_old_one_decided(bench):
+def test_a_new_startd_keeps_the_suspensions_and_evictions_of_the_old_one(bench):
     machine = bench("PREEMPT = TARGET.Doomed =?= true && Hot =?= true\nMachineMaxVacateTime = 100")
     paused, stopping = machine.run(), machine.run(Doomed=True)
     machine.hear(SCHEDD, FreezeRun(paused, True))

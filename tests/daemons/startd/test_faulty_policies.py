@@ -30,12 +30,12 @@ SOUND = {
     "MACHINEMAXVACATETIME": "300",
 }
 VARIED = ("WANT_SUSPEND", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_VACATE", "KILL")
-# Where a slot goes when a policy breaks. In all other cases it stays.
+# The state that a slot enters when a policy is faulty. In all other cases it stays as it is.
 MOVES = {
     ("IS_OWNER", SlotState.OWNER): SlotState.UNCLAIMED,
     ("MAXJOBRETIREMENTTIME", SlotState.RETIRING): SlotState.VACATING,
 }
-# The policies that each state asks, when nothing else happens.
+# The policies that are evaluated in each state, when nothing else happens.
 ASKED = {
     SlotState.OWNER: {"START", "IS_OWNER"},
     SlotState.UNCLAIMED: {"START", "IS_OWNER"},
@@ -100,7 +100,7 @@ def test_every_slot_state_has_a_way_in_and_a_way_out():
 
 
 @pytest.mark.parametrize("state", SlotState)
-def test_any_policy_may_break_in_any_way_in_this_state(machine, state):
+def test_a_faulty_policy_counts_as_false_and_is_logged_once_in_each_slot_state(machine, state):
     for policy in SOUND:
         for fault, culprit in FAULTS.items():
             bring_to(machine, state)

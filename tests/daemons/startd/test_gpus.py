@@ -1,4 +1,4 @@
-"""Lending GPUs that the configuration declares."""
+"""Assigning the GPUs that the configuration declares."""
 
 import pytest
 
@@ -23,14 +23,14 @@ def lent(machine, **job):
     return machine.starts[machine.run(**job)].slot["AssignedGPUs"]
 
 
-def test_a_job_gets_the_card_that_suits_it_and_the_next_such_job_waits(bench):
+def test_a_job_gets_the_gpu_that_suits_it_and_the_next_such_job_waits(bench):
     machine = bench(UNLIKE)
     assert lent(machine, **NEW_CARD) == "GPU-beef"
     assert "Requirements are not met" in machine.answer(machine.match(**NEW_CARD))
     assert lent(machine, RequestGPUs=2) == "CUDA0,CUDA2"
 
 
-def test_a_new_startd_does_not_lend_a_card_that_a_job_still_has(bench):
+def test_a_new_startd_does_not_assign_a_gpu_that_a_job_still_has(bench):
     machine = bench(UNLIKE)
     assert [lent(machine, RequestGPUs=1), lent(machine, **NEW_CARD)] == ["CUDA0", "GPU-beef"]
     machine.boot()
@@ -39,7 +39,7 @@ def test_a_new_startd_does_not_lend_a_card_that_a_job_still_has(bench):
     assert "less than" in machine.answer(machine.match(RequestGPUs=1))
 
 
-def test_a_card_in_use_does_not_move_to_another_slot_or_name(bench):
+def test_a_gpu_in_use_does_not_move_to_another_slot_or_name(bench):
     machine = bench("MACHINE_RESOURCE_gpus = 1")
     assert lent(machine, RequestGPUs=1) == "CUDA0"
     machine.reconfigure("MACHINE_RESOURCE_GPUs = GPU-beef")
@@ -53,12 +53,12 @@ def test_a_card_in_use_does_not_move_to_another_slot_or_name(bench):
         ("MACHINE_RESOURCE_GPUs = 1000000000", "more than the limit"),
     ],
 )
-def test_a_mistaken_declaration_is_refused(bench, config, problem):
+def test_a_mistaken_gpu_declaration_is_refused(bench, config, problem):
     with pytest.raises(UserError, match=problem):
         bench(config)
 
 
-def test_a_preempting_job_counts_on_the_free_cards_and_on_those_of_all_its_victims(bench):
+def test_a_preempting_job_counts_on_the_free_gpus_and_on_those_of_all_its_victims(bench):
     machine = bench(UNLIKE + "    RANK = TARGET.Least =?= 0")
     victims = [machine.run(RequestGPUs=1), machine.run(RequestGPUs=1)]
     match = machine.match(preempts=["slot1_1", "slot1_2"], **NEW_CARD | {"RequestGPUs": 3, "Least": 0})

@@ -76,7 +76,7 @@ def test_a_swap_share_is_warned_about(tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped_templates("POLICY"))
-def test_every_ready_policy_lets_a_modest_job_run_on_an_idle_machine(bench, name):
+def test_every_policy_template_lets_a_modest_job_run_on_an_idle_machine(bench, name):
     arguments = {"preempt_if": "(Bad)", "want_hold_if": "(Bad, 1, why)"}.get(name, "")
     machine = bench(f"use POLICY : {name}{arguments}" + ("\nBad = false" if arguments else ""))
     machine.run()
@@ -98,7 +98,7 @@ def test_named_resources_go_to_one_slot_at_a_time(bench):
     assert machine.ads["slot1_1"]["AssignedGPUs"] == "CUDA0"
 
 
-def test_rounding_memory_up_never_costs_a_job_its_place(bench):
+def test_rounding_memory_up_never_lets_fewer_jobs_fit(bench):
     machine = bench("MEMORY = 4000")
     for _ in range(4):
         machine.claim(RequestMemory=1000)
@@ -143,7 +143,7 @@ def test_a_layout_that_has_no_place_for_a_running_job_waits_for_it(bench):
     assert machine.claim("slot2")
 
 
-def test_an_empty_machine_follows_its_free_disk(bench):
+def test_an_empty_machine_resizes_its_slots_when_its_free_disk_changes(bench):
     machine = bench()
     machine.measure(free_disk_kib=5_000_000)
     machine.wait(6)

@@ -24,7 +24,7 @@ from pybatchd.common.protocol.roles import Role
     ],
 )
 @pytest.mark.parametrize("interval_s", [5, 300])
-def test_a_runtime_limit_fires_in_its_second(bench, policy, interval_s):
+def test_a_runtime_limit_fires_within_a_second_of_its_time(bench, policy, interval_s):
     machine = bench(f"{policy}\nPOLLING_INTERVAL = {interval_s}")
     machine.run()
     machine.wait(7.9)

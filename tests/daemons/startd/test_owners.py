@@ -53,7 +53,7 @@ def wanted(host):
     return [effect.names for effect in host.effects if isinstance(effect, WantWorkers)][-1]
 
 
-def test_a_run_waits_for_its_owners_starter_and_no_other_can_speak_for_it(host):
+def test_a_run_waits_for_its_owners_starter_and_no_other_starter_can_report_on_it(host):
     offer(host, "a", "ann@lab")
     offer(host, "b", "ben@lab")
     assert wanted(host) == {ANNS, BENS}

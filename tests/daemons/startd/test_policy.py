@@ -34,7 +34,7 @@ def test_the_owner_takes_a_free_slot_and_an_idle_claim(bench):
     assert machine.claim()
 
 
-def test_start_with_no_job_stays_willing(bench):
+def test_a_slot_stays_available_when_start_needs_a_job_to_be_evaluated(bench):
     machine = bench('START = TARGET.Owner == "ann"\nIS_OWNER = START =?= false')
     assert machine.slot_state("slot1") == "Unclaimed/Idle"
     assert machine.run(Owner="ann")
@@ -59,7 +59,7 @@ def test_preempt_is_asked_of_a_suspended_job_but_not_of_one_that_may_be_suspende
     assert machine.slot_state() == "Preempting/Vacating"
 
 
-def test_contradictory_policies_change_their_mind_once_a_poll(bench):
+def test_contradictory_suspend_and_continue_policies_alternate_once_a_poll(bench):
     machine = bench("WANT_SUSPEND = true\nSUSPEND = true\nCONTINUE = true")
     run = machine.run()
     machine.hear(STARTER, RunUpdate(run, RunUsage(), frozen=True, freezes=1))
@@ -133,7 +133,7 @@ def test_time_suspended_is_not_taken_from_the_retirement(bench):
 
 
 @pytest.mark.parametrize("cause", ["KILL", "time"])
-def test_vacating_turns_into_killing(bench, cause):
+def test_a_vacating_job_is_killed_when_its_time_is_up_or_kill_is_true(bench, cause):
     machine = bench("PREEMPT = true\nKILL = Hot =?= true\nMachineMaxVacateTime = 12\nNUM_SLOTS = 1")
     run = machine.run()
     assert machine.slot_state("slot1") == "Preempting/Vacating"
@@ -153,7 +153,7 @@ def test_the_machine_caps_the_grace_that_a_schedd_gives(bench):
     assert machine.told(STARTER) == [StopRun(run, StopCause.REMOVE, 12, "removed")]
 
 
-def test_a_job_over_its_memory_is_held_by_the_ready_policy(bench):
+def test_a_job_over_its_memory_is_held_by_the_policy_template(bench):
     machine = bench("use POLICY : Always_Run_Jobs\nuse POLICY : Hold_If_Memory_Exceeded")
     run = machine.run()
     machine.hear(STARTER, RunUpdate(run, RunUsage(peak_memory_kib=200 * 1024)))

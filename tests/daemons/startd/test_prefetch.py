@@ -1,4 +1,4 @@
-"""The startd approves each run before it joins a slot's line, and follows the slot from one to the next."""
+"""The startd approves each run before it is prefetched, and follows the slot from one to the next."""
 
 import pytest
 
@@ -41,7 +41,7 @@ def prefetching(bench):
     return machine, claim, present
 
 
-def test_the_slot_stays_busy_through_a_recall_until_its_line_is_done(prefetching):
+def test_the_slot_stays_busy_through_a_recall_until_its_prefetched_runs_are_done(prefetching):
     machine, claim, present = prefetching
     machine.hear(Role.COLLECTOR, Recall("host", ["slot1_1@host"]))
     prefetch(machine, claim, "c", "b")
@@ -53,7 +53,7 @@ def test_the_slot_stays_busy_through_a_recall_until_its_line_is_done(prefetching
     assert machine.told(SCHEDD, ClaimClosed) == [ClaimClosed(claim)]
 
 
-def test_a_failure_frees_the_slot_and_returns_the_line(prefetching):
+def test_a_failure_frees_the_slot_and_returns_the_prefetched_runs(prefetching):
     machine, _, present = prefetching
     exits(machine, present, code=1)
     assert (outcomes(machine)["b"], machine.slot_state()) == (RunOutcome.RETURNED, "Claimed/Idle")
@@ -65,7 +65,7 @@ def test_a_job_that_start_refuses_never_reaches_the_starter(prefetching):
     assert (outcomes(machine), machine.told(STARTER)) == ({"c": RunOutcome.RETURNED}, [])
 
 
-def test_a_stop_that_comes_too_late_for_the_line_stops_the_running_job(prefetching):
+def test_a_prefetched_run_that_begins_despite_a_stop_order_is_stopped(prefetching):
     machine, _, present = prefetching
     machine.hear(SCHEDD, StopRun("b", StopCause.HOLD, 5, "held"))
     assert machine.told(STARTER) == [WithdrawRun("b")]
@@ -73,7 +73,7 @@ def test_a_stop_that_comes_too_late_for_the_line_stops_the_running_job(prefetchi
     assert machine.told(STARTER) == [StopRun("b", StopCause.HOLD, 5, "held")]
 
 
-def test_a_lease_counts_from_the_last_news_that_the_schedd_had(prefetching):
+def test_a_lease_counts_from_the_last_result_that_the_schedd_acknowledged(prefetching):
     machine, claim, present = prefetching
     machine.wait(0.1)
     exits(machine, present)
@@ -85,7 +85,7 @@ def test_a_lease_counts_from_the_last_news_that_the_schedd_had(prefetching):
     assert (machine.starts["c"].after, machine.starts["c"].lease_from) == ("", known_at)
 
 
-def test_a_job_in_line_is_shown_nothing_of_the_job_before_it(prefetching):
+def test_a_prefetched_job_sees_nothing_of_the_job_before_it(prefetching):
     machine, claim, _ = prefetching
     job = ClassAd({"RequestMemory": Expr("ifThenElse(isUndefined(MemoryUsage), 100, 2 * MemoryUsage)")})
     machine.hear(SCHEDD, StartRun("c", "2.c", job, 600, True, claim, after="b"))

@@ -1,4 +1,4 @@
-"""A real startd with real probes, between a played collector and a played starter."""
+"""A real startd with real probes, between a fake collector and a fake starter."""
 
 import contextlib
 import os

@@ -64,7 +64,7 @@ def test_each_rest_is_twice_as_long_until_a_job_succeeds(bench):
     assert host.ads["slot1"]["RestUntil"] == host.now.wall + 60
 
 
-def test_failures_speak_only_for_those_who_had_them(bench):
+def test_a_rest_covers_only_the_users_and_hosts_whose_jobs_failed(bench):
     host = bench()
     bear_witness(host, "ann")
     assert refused(host) == {("ann", "schedd")}
@@ -76,14 +76,14 @@ def test_failures_speak_only_for_those_who_had_them(bench):
     assert refused(host) == set()
 
 
-def test_one_user_on_two_submit_hosts_is_still_one_user(bench):
+def test_failures_of_one_user_on_two_submit_hosts_do_not_close_the_machine_to_others(bench):
     host = bench()
     bear_witness(host, "ann")
     bear_witness(host, "ann", "other")
     assert refused(host) == {("ann", "schedd"), ("ann", "other")}
 
 
-def test_what_is_no_evidence_rests_nothing(bench):
+def test_failures_that_do_not_point_at_the_machine_cause_no_rest(bench):
     host = bench()
     bear_witness(host, "ann", seconds=11)
     bear_witness(host, "ann", job_id="1.0")
