@@ -7,6 +7,7 @@ refuses the rest by name. Every command also takes -help, -version and -debug.
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -95,6 +96,8 @@ class Command(NamedTuple):
 
     def run(self, action: Callable[[Arguments], int], argv: Sequence[str] | None = None) -> int:
         """Parse the command line, call `action`, and turn every expected failure into a message."""
+        # Imported objects are never freed, and scanning them at exit would take a tenth of a short command.
+        gc.freeze()
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 # File names need not be UTF-8.

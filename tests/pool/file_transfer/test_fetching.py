@@ -6,7 +6,7 @@ from hashlib import sha256
 import pytest
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.messages.transfer import Piece, Pieces
+from pybatchd.common.protocol.messages.transfer import FetchSpool, Piece, Pieces
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.verification import DamagedError
 from pybatchd.jobs.spool.fetch_outputs import OutputFetcher
@@ -21,13 +21,14 @@ class PlayedServer:
     """A fake spool client and shadow in one, which has a single file to send."""
 
     def __init__(self, name, checksum=None):
+        self.connection, self.run, self.ticket = self, "run", "ticket"
         self._piece = Piece(name, 0o644, b"sent", checksum=checksum or sha256(b"sent").digest())
 
-    def converse(self, job_id, user, transfer):
+    def transfer_files(self, job_id, user, transfer):
         transfer(self)
 
-    def request(self, kind):
-        assert kind == "FetchSpool"
+    def send(self, message):
+        assert isinstance(message, FetchSpool)
 
     def answer(self, kind):
         return Pieces([self._piece], is_last=True)
@@ -37,7 +38,7 @@ class PlayedServer:
 def job(pool, monkeypatch):
     monkeypatch.chdir(pool.work)
     job = ClassAd({"ClusterId": 1, "ProcId": 0, "Iwd": str(pool.work), "TransferOutput": "results"})
-    job[SIGNATURE_ATTRIBUTE] = Signer(pool.home).seal(output_places(job))
+    job[SIGNATURE_ATTRIBUTE] = Signer(pool.home).sign(output_places(job))
     return job
 
 
@@ -46,19 +47,19 @@ def test_only_the_jobs_own_whole_outputs_are_written(pool, job):
     outside.mkdir()
     (pool.work / "results").mkdir()
     (pool.work / "results/away").symlink_to(outside)
-    seals = Signer(pool.home)
+    signer = Signer(pool.home)
     for name in ("unlisted", "../outside/x", f"{outside}/x", "results/../x", "results/away/x"):
         with pytest.raises(HoldError):
-            OutputFetcher(PlayedServer(name), seals, UNSEEN).fetch("1.0", job)
+            OutputFetcher(PlayedServer(name), signer, UNSEEN).fetch("1.0", job)
     with pytest.raises(DamagedError):
-        OutputFetcher(PlayedServer("results/damaged", b"wrong"), seals, UNSEEN).fetch("1.0", job)
-    OutputFetcher(PlayedServer("results/fine"), seals, UNSEEN).fetch("1.0", job)
+        OutputFetcher(PlayedServer("results/damaged", b"wrong"), signer, UNSEEN).fetch("1.0", job)
+    OutputFetcher(PlayedServer("results/fine"), signer, UNSEEN).fetch("1.0", job)
 
     assert (os.listdir(pool.work), os.listdir(outside)) == (["results"], [])
     assert sorted(os.listdir(pool.work / "results")) == ["away", "fine"]
 
 
-def test_a_seal_copied_to_another_job_does_not_open_the_first_ones_outputs(pool, job):
+def test_a_signature_copied_to_another_job_does_not_open_the_first_ones_outputs(pool, job):
     job["ClusterId"] = 2
     OutputFetcher(PlayedServer("results"), Signer(pool.home), UNSEEN).fetch("2.0", job)
     assert (os.listdir(pool.work), pool.read("2.0/results")) == (["2.0"], "sent")
