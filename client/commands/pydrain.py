@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed
-from pybatchd.hosts.startd_orders import host_of, ask_startd
+from pybatchd.hosts.startd_orders import ask_startd, host_of
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.fields import parse_argument

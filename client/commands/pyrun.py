@@ -1,4 +1,4 @@
-"""ActiveJobs a command in the pool as if it ran here."""
+"""Runs a command in the pool as if it ran here."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from pybatchd.commands.running.streams import InputLines
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform.account import user_data_folder
 from pybatchd.common.pool.home import Home, find_home
-from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.rpc.connect import Target
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import printable
@@ -151,7 +150,12 @@ def _settings(arguments: Arguments) -> dict[str, Value]:
 
 def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_once: int | None) -> int:
     home, signals = Home(pool.home), Signals()
-    with open_schedd(Target(home)) as client, _folder_for_output(home) as folder:
+    # One connection serves everything, since an account may have only so many.
+    client = pool._client
+    with client.using():
+        # Without a pool this fails at once, whereas a later outage is waited out.
+        pass
+    with _folder_for_output(home) as folder:
         feeder = Feeder(client, Path(folder)) if _TAKES_INPUT in keywords else None
         jobs = ActiveJobs(pool, client, keywords, Path(folder), signals, feeder)
         try:
@@ -194,4 +198,4 @@ def _start_for_each_line(jobs: ActiveJobs, words: list[str], at_once: int) -> No
         if commands:
             jobs.start(commands)
         if jobs:
-            jobs.advance()
+            jobs.advance(lambda: len(jobs) < at_once and lines.has_more)

@@ -12,7 +12,7 @@ from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.protocol.messages.machine import VacateSlots
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.hosts.pool_ads import check_ad_constraint
-from pybatchd.hosts.startd_orders import all_hosts, host_of, ask_startd
+from pybatchd.hosts.startd_orders import all_hosts, ask_startd, host_of
 from pybatchd.jobs.selection import read_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable

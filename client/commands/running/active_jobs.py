@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import select
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pybatchd.api.jobs import Job
+from pybatchd.api.jobs import Job, job_from, projection_for
 from pybatchd.api.pool import Pool
 from pybatchd.api.submit_description import Item
 from pybatchd.api.values import Raw
@@ -18,7 +20,7 @@ from pybatchd.commands.running.stdin_feeder import Feeder
 from pybatchd.commands.running.streams import Relay
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.macros import literal
-from pybatchd.common.protocol.messages.job_waits import AwaitJobs
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.jobs.outages import through_outages
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.terminal.display import printable
@@ -28,6 +30,16 @@ LOOK_INTERVAL_S = 0.1
 _KEY_ATTRIBUTE = "PyrunSubmitKey"
 _EXPLAIN_AFTER_S = 5.0
 _REMOVAL_PATIENCE_S = 30.0
+_FINAL_STATUSES = ("completed", "removed", "held")
+_MAX_WAIT_S = 5.0
+# When a job ends, others get this many times as long as the last submit took to end too. A submit costs much
+# the same for one job as for many, so short jobs are replaced in groups.
+_GATHER_FACTOR = 3
+_MAX_GATHER_S = 0.05
+
+
+class _WaitAbandonedError(Exception):
+    """Ends a wait early. Raising it closes the connection, on which the answer would still arrive."""
 
 
 class _Task(NamedTuple):
@@ -63,6 +75,7 @@ class ActiveJobs:
         self._failures: dict[int, int] = {}
         self._explain_at: float | None = None
         self._unconfirmed_submit = ""
+        self._gather_s = 0.0
         # If both streams go to one place, one file keeps their lines in order.
         self._merges_streams = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
 
@@ -81,16 +94,18 @@ class ActiveJobs:
         for task, (_, arguments) in zip(tasks, commands, strict=True):
             files = [self._file_for_each_start(stem) for stem in task.relays]
             items.append({"arguments": arguments, "output": files[0], "error": files[-1]})
+        began_at = time.monotonic()
         through_outages("pyrun", self._client.target, lambda: self._submit(tasks, items))
+        self._gather_s = min(_GATHER_FACTOR * (time.monotonic() - began_at), _MAX_GATHER_S)
         if tasks[0].number == 1:
             self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
 
     def refuse(self, line: str, problem: str) -> None:
         self._fail(self._new_task(line), NOT_RUN, problem)
 
-    def advance(self) -> None:
-        """Wait a moment for a job to end, and pass on the input and output so far."""
-        through_outages("pyrun", self._client.target, self._advance)
+    def advance(self, has_other_work: Callable[[], bool] = lambda: False) -> None:
+        """Wait for a job to end, or until `has_other_work`, and pass on input and output meanwhile."""
+        through_outages("pyrun", self._client.target, lambda: self._advance(has_other_work))
 
     def remove_all(self) -> None:
         if ids := list(self._tasks):
@@ -119,15 +134,22 @@ class ActiveJobs:
         found = [self._pool.query(constraint=constraint, history=history) for history in (False, True)]
         return sorted({job.id for jobs in found for job in jobs}, key=lambda id: int(id.partition(".")[2]))
 
-    def _advance(self) -> None:
-        pause_s = LOOK_INTERVAL_S
+    def _advance(self, has_other_work: Callable[[], bool]) -> None:
+        timeout_s = _MAX_WAIT_S
         if self._feeder:
             self._feeder.feed(next(iter(self._tasks)))
-            pause_s = min(pause_s, self._feeder.pause_s)
-        answer = self._client.ask(AwaitJobs(list(self._tasks), pause_s, wants_any=True))
-        if answer.settled:
+            timeout_s, has_other_work = self._feeder.pause_s, self._feeder.has_new_input
+        if settled := self._await_any(timeout_s, has_other_work):
             self._explain_at = None
-            ended = self._pool.wait(answer.settled)
+            settled = self._gather(settled)
+            ads = self._client.find(settled, projection_for(()))
+            # A held job may have been released since.
+            ended = [
+                job for job in (job_from(ads[each]) for each in sorted(ads)) if job.status in _FINAL_STATUSES
+            ]
+            if len(ads) < len(settled):
+                # The API has the error for a job that history has lost.
+                self._pool.wait(settled)
             self._copy_output([job.id for job in ended], is_last=True)
             for job in ended:
                 self._finish(job)
@@ -135,6 +157,25 @@ class ActiveJobs:
         if self._explain_at and time.monotonic() > self._explain_at:
             self._explain_at = None
             self._say_why_none_runs()
+
+    def _await_any(self, timeout_s: float, has_other_work: Callable[[], bool]) -> list[str]:
+        """Return the jobs that have ended. Output is copied during the wait, without asking the schedd."""
+        deadline = time.monotonic() + timeout_s
+        with contextlib.suppress(_WaitAbandonedError), self._client.using() as schedd:
+            schedd.send(AwaitJobs(list(self._tasks), timeout_s, wants_any=True))
+            while time.monotonic() < deadline and not select.select([schedd], [], [], LOOK_INTERVAL_S)[0]:
+                self._copy_output(list(self._tasks), is_last=False)
+                if has_other_work():
+                    raise _WaitAbandonedError
+            return schedd.expect(JobsAwaited).settled
+        return []
+
+    def _gather(self, settled: list[str]) -> list[str]:
+        """Wait a moment for the older half of the jobs to end, and return all that are known to have."""
+        if 2 * len(settled) >= len(self._tasks):
+            return settled
+        older = list(self._tasks)[: len(self._tasks) // 2]
+        return list({*settled, *self._client.ask(AwaitJobs(older, self._gather_s)).settled})
 
     def _new_task(self, line: str) -> _Task:
         self._count += 1

@@ -118,9 +118,15 @@ class Feeder:
         self._offset = 0
         self._is_finished = False
         self._is_running = False
+        self._had_input = False
         self._asked_at = 0.0
         self._idle_tries = 1
         self.pause_s = _SHORTEST_PAUSE_S
+
+    def has_new_input(self) -> bool:
+        """Whether input has arrived for a job that had received all of it."""
+        is_waiting = self._is_running and not (self._is_finished or self._had_input)
+        return is_waiting and any(self._input.part(self._offset, 1))
 
     def feed(self, job_id: str) -> None:
         """Send the next part, and set `pause_s` to how long to wait before the next call."""
@@ -128,8 +134,9 @@ class Feeder:
         self.pause_s = backoff_s(self._idle_tries, _SHORTEST_PAUSE_S, _MAX_PAUSE_S, factor=1.5)
         self._idle_tries += 1
         data, is_last = self._input.part(self._offset, _LARGE_PART_BYTES if is_flowing else _SMALL_PART_BYTES)
+        self._had_input = bool(data or is_last)
         # With nothing to send, an occasional request still shows whether the job has started again.
-        is_idle = self._is_running and (self._is_finished or not (data or is_last))
+        is_idle = self._is_running and (self._is_finished or not self._had_input)
         if is_idle and time.monotonic() < self._asked_at + _MAX_PAUSE_S:
             return
         self._asked_at = time.monotonic()

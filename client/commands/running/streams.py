@@ -25,6 +25,11 @@ class InputLines:
         self._lines: queue.Queue[str | UserError | None] = queue.Queue(_LINES_AHEAD)
         threading.Thread(target=self._read, daemon=True).start()
 
+    @property
+    def has_more(self) -> bool:
+        """Whether `take` has something to read without waiting."""
+        return not self._lines.empty()
+
     def take(self, most: int, wait_s: float) -> list[str]:
         """Return up to `most` lines that are not empty, waiting at most `wait_s` for the first."""
         lines: list[str] = []
