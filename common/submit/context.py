@@ -54,6 +54,8 @@ class Context(NamedTuple):
     spool: bool = False
     # If true, a changed executable starts no new cluster. A DAG's node needs that.
     one_cluster: bool = False
+    # True for a stored template that was accepted under earlier, more lenient rules. See `JobBuilder.refuse`.
+    is_lenient: bool = False
 
 
 class IgnoredLineNotice(Notice):

@@ -136,11 +136,30 @@ class JobBuilder:
         try:
             return reader(text)
         except UserError as error:
-            raise self.error(keyword, error.problem, error.remedy) from None
+            self.refuse_value(keyword, error.problem, error.remedy)
+            return None
 
     def switch(self, keyword: str, default: bool) -> bool:
         value = self.read(keyword, values.boolean) if keyword in self.given else None
         return default if value is None else value
+
+    def refuse(self, keyword: str, problem: str, remedy: str) -> None:
+        """Raise UserError for a line that is a mistake, but that still has a plain reading.
+
+        If the context is lenient, the user was only warned at submit, so this returns and the caller goes on.
+        """
+        if not self.context.is_lenient:
+            raise self.error(keyword, problem, remedy) from None
+
+    def refuse_value(self, keyword: str, problem: str, remedy: str) -> None:
+        """Like `refuse`, for a value that has no plain reading.
+
+        A lenient context allows it only if the submit has already read it: in the first job, or in all jobs
+        alike. What the submit made of it is stored in the cluster's ad, and stays in force.
+        """
+        if keyword in self._varying and self.submission.jobs > 1:
+            raise self.error(keyword, problem, remedy) from None
+        self.refuse(keyword, problem, remedy)
 
     def error(self, keyword: str, problem: str, remedy: str) -> UserError:
         return UserError(*self.notice(keyword, problem, remedy))
@@ -181,7 +200,7 @@ class JobBuilder:
             if any(mark in self._variables.get(name, "") for name in self._item_names):
                 self.warn(keyword, problem, remedy)
             elif any(mark in definition.text for definition in self.definitions):
-                raise self.error(keyword, problem, remedy)
+                self.refuse(keyword, problem, remedy)
 
 
 def is_custom(spelling: str) -> bool:

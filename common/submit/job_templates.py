@@ -98,6 +98,7 @@ def template_of(
         "arch": context.arch,
         "opsys": context.opsys,
         "filesystem_domain": context.filesystem_domain,
+        "is_strict": True,
     }
 
 

@@ -80,6 +80,7 @@ def _context(template: Template) -> Context:
         template.owner,
         template.now,
         check_files=False,
+        is_lenient=not template.is_strict,
         arch=template.arch,
         opsys=template.opsys,
         filesystem_domain=template.filesystem_domain,

@@ -47,7 +47,7 @@ def _defaults(job: JobBuilder) -> Attributes:
 def _plain_keyword(keyword: Keyword, job: JobBuilder) -> Attributes:
     if keyword.instead and not _is_harmless(keyword, job.text(keyword.name)):
         if not keyword.is_hint:
-            raise job.error(keyword.name, f"{keyword.name} is not supported.", keyword.instead)
+            job.refuse(keyword.name, f"{keyword.name} is not supported.", keyword.instead)
         job.warn(keyword.name, f"{keyword.name} is not supported, and has no effect.", keyword.instead)
     attribute = job.read(keyword.name, keyword.read) if keyword.read else None
     return {} if attribute is None else {keyword.attribute: attribute}

@@ -40,7 +40,7 @@ def attribute_reader(name: str) -> Callable[[str], Attribute] | None:
 def check_commas(job: JobBuilder, keyword: str) -> None:
     """Refuse a list of sizes that could also be read as one number."""
     if _COMMA_IN_A_NUMBER.search(job.text(keyword).partition("(")[0]):
-        raise job.error(
+        job.refuse_value(
             keyword,
             "The comma could be part of one number, or stand between two sizes to try in turn.",
             "Write a dot for decimals (1.5G), no mark for thousands, and a unit on each size (1G, 5G).",
@@ -55,11 +55,10 @@ def read_request(job: JobBuilder, keyword: str, name: str, reader: Callable[[str
     if is_list:
         check_commas(job, keyword)
     request = job.read(keyword, lambda text: reader(text.partition(",")[0].strip() if is_list else text))
-    assert request is not None
     if isinstance(request, Expr) and is_unknown_name(job, text):
         remedy = f"Write a number. For a macro write $({text}), and for a slot's attribute TARGET.{text}."
-        raise job.error(keyword, "This is not a number, so the job would never match.", remedy)
-    return {name: request}
+        job.refuse_value(keyword, "This is not a number, so the job would never match.", remedy)
+    return {} if request is None else {name: request}
 
 
 def is_unknown_name(job: JobBuilder, text: str) -> bool:

@@ -23,9 +23,9 @@ def custom_attribute(keyword: str, job: JobBuilder) -> Attributes:
     _check_name(keyword, name, job)
     is_unset = text.lower() in ("", "undefined")
     if key in _SET_BY_THE_POOL:
-        if is_unset or (key == "owner" and values.unquoted(text) == job.context.owner):
-            return {}
-        raise job.error(keyword, f"The pool sets {name}.", "Remove the line, or choose another name.")
+        if not is_unset and (key != "owner" or values.unquoted(text) != job.context.owner):
+            job.refuse(keyword, f"The pool sets {name}.", "Remove the line, or choose another name.")
+        return {}
     if not text and (key in BY_ATTRIBUTE or key == "requirements"):
         # The job keeps what its keyword, or the default, gives it.
         return {}
@@ -33,7 +33,7 @@ def custom_attribute(keyword: str, job: JobBuilder) -> Attributes:
     if attribute is None:
         return {name: Expr("undefined")}
     if notice := why_unsupported(name, attribute):
-        raise job.error(keyword, notice.problem, notice.remedy)
+        job.refuse(keyword, notice.problem, notice.remedy)
     return {name: attribute}
 
 
@@ -42,9 +42,9 @@ def _check_name(keyword: str, name: str, job: JobBuilder) -> None:
         remedy = "Use letters, digits and _, and start with a letter."
         raise job.error(keyword, f"{name} cannot be the name of an attribute.", remedy)
     if name.lower() in YES_AND_NO:
-        raise job.error(keyword, f"{name} is a truth value, and cannot name an attribute.", "Rename it.")
+        job.refuse(keyword, f"{name} is a truth value, and cannot name an attribute.", "Rename it.")
     # A plain word such as +Priority may well be the user's own, but +request_memory is not.
     meant = KEYWORDS.get(name.lower()) if "_" in name else None
     if meant and not meant.instead and meant not in TOPICS["Labels"]:
         problem = f"{meant.name} is a submit keyword, and an attribute of that name has no effect."
-        raise job.error(keyword, problem, f"Write `{meant.name} = ...`, with nothing before the name.")
+        job.refuse(keyword, problem, f"Write `{meant.name} = ...`, with nothing before the name.")

@@ -20,7 +20,7 @@ def request(job: JobBuilder) -> Attributes:
         stray = next(filter(job.text, ("require_gpus", *(limit[0] for limit in _LIMITS))), None)
         # A request that is there but empty says that this job needs no GPU.
         if stray and "request_gpus" not in job.given:
-            raise job.error(stray, "The job asks for no GPU.", "Add `request_gpus = 1`, or remove this line.")
+            job.refuse(stray, "The job asks for no GPU.", "Add `request_gpus = 1`, or remove this line.")
         return {}
     stated = job.read("require_gpus", values.expression)
     mentioned = stated.references if isinstance(stated, Expr) else frozenset()

@@ -101,7 +101,7 @@ def accounting(job: JobBuilder) -> Attributes:
     if job.switch("nice_user", False) or job.switch("my.niceuser", False):
         if group not in (None, NICE_GROUP):
             problem = f"A nice job has no share, but this one would use that of the group {group}."
-            raise job.error("nice_user", problem, "Remove nice_user or accounting_group.")
+            job.refuse("nice_user", problem, "Remove nice_user or accounting_group.")
         group = group or NICE_GROUP
         attributes["MaxJobRetirementTime"] = 0
     if group:

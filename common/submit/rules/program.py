@@ -94,7 +94,7 @@ def executable(job: JobBuilder) -> Attributes:
             notice = ("The job has a shell line too, which runs in its place.", "Remove one of them.")
             # A shell line may override a program that was named elsewhere, such as on the command line.
             if job.given[keyword].where.path == job.given["shell"].where.path:
-                raise job.error(keyword, *notice)
+                job.refuse(keyword, *notice)
             job.submission.warn(IgnoredLineNotice(*job.notice(keyword, *notice)))
         return {"Cmd": "/bin/sh", "TransferExecutable": False}
     name = job.text("executable")

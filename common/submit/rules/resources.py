@@ -58,11 +58,14 @@ def custom_request(keyword: str, job: JobBuilder) -> Attributes:
     tag = job.given[keyword].name[len("request_") :]
     is_accelerator = _ACCELERATORS.fullmatch(tag.lower())
     if not is_accelerator and (meant := _MISNAMED.get(tag.lower()) or nearest(tag, STANDARD)):
-        raise job.error(
+        job.refuse(
             keyword,
             f'This asks for a custom resource named "{tag}", so the job would never match.',
             f"Did you mean request_{meant}? If the pool has such a resource, write +Request{tag}.",
         )
+        # The lenient rules ignored these two, and took the other misspellings for custom resources.
+        if tag.lower() in ("cpu", "gpu"):
+            return {}
     if not BARE_NAME.fullmatch(f"Request{tag}"):
         raise job.error(keyword, f"{tag} cannot be the name of a resource.", "Use letters, digits and _.")
     request = job.read(keyword, values.expression)

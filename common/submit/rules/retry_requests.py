@@ -30,7 +30,7 @@ def larger_requests(
         return attributes | {f"Next{name}": job.read(step, partial(_next_size, name, reader)) or 0}
     keyword = given[0]
     if len(given) > 1:
-        raise job.error(given[1], f"{keyword} gives the sizes too.", "Remove one of them.")
+        job.refuse(given[1], f"{keyword} gives the sizes too.", "Remove one of them.")
     check_commas(job, keyword)
     if keyword == step:
         sizes = [job.read(step, partial(_next_size, name, reader)) or 0]
@@ -62,10 +62,10 @@ def _next_size(name: str, reader: Callable[[str], Attribute], text: str) -> Attr
 
 def _check_rising(job: JobBuilder, keyword: str, first: Attribute | None, later: list[Attribute]) -> None:
     if any(isinstance(size, Expr) and is_unknown_name(job, size.text) for size in later):
-        raise job.error(keyword, "This is not a size.", "Write a size such as 4G, without quotes.")
+        job.refuse_value(keyword, "This is not a size.", "Write a size such as 4G, without quotes.")
     if not _is_rising([first, *later]):
         problem = "Each size to retry with must be larger than the request before it."
-        raise job.error(keyword, problem, "Write rising sizes with units, as in 2G, 4G.")
+        job.refuse(keyword, problem, "Write rising sizes with units, as in 2G, 4G.")
 
 
 def _is_rising(sizes: Iterable[Attribute | None]) -> bool:

@@ -3,6 +3,10 @@
 import pytest
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.messages.templates import Template
+from pybatchd.common.protocol.records import to_record
+from pybatchd.common.submit.materialize import Materializer
 
 ENVIRONMENT = {"HOME": "/home/user", "DATA": "/data/$ENV(HOME)", "SECRET": "hunter2"}
 
@@ -87,3 +91,38 @@ def test_a_template_names_what_differs_only_after_the_checked_jobs(desk, line, u
     first, *_, final = cluster.jobs()
     differing = {name.lower() for name in final if final[name] != first.get(name)} - {"procid"}
     assert differing and differing <= set(cluster.templates[0]["varying"])
+
+
+def last_job_changes(desk, line, *, is_lenient=True):
+    """Makes the last job of a template that has the line, as if earlier rules had let the line through."""
+    (cluster,) = desk.clusters("arguments = $(Process)\nqueue 6", template_after=2)
+    (fields,) = cluster.templates
+    name, text = line.split(" = ")
+    fields["macros"].append({"name": name, "text": text, "path": "job.sub", "line": 7})
+    if is_lenient:
+        del fields["is_strict"]
+    return Materializer(to_record(Template, unpack(pack(fields))), cluster.id).changes(5)
+
+
+@pytest.mark.parametrize(
+    ("line", "changes"),
+    [
+        ("x509userproxy = proxy.$(Process)", {}),
+        ("request_gpu = $(Process)", {}),
+        ("require_gpus = Capability > $(Process)", {}),
+        ("MY.QDate = $(Process)", {}),
+        ("request_memory = 1.024", {}),
+        ("concurrency_limits = db:$(Process)", {"ConcurrencyLimits": "db:5"}),
+        ('MY.SingularityImage = "$(Process).sif"', {"SingularityImage": "5.sif"}),
+        ("output = out.$(Process) # log", {"Out": "out.5 # log"}),
+    ],
+)
+def test_a_template_accepted_under_earlier_rules_still_makes_its_jobs(desk, line, changes):
+    assert last_job_changes(desk, line) == {"Args": "5", **changes}
+    with pytest.raises(UserError, match=r"job\.sub:7"):
+        last_job_changes(desk, line, is_lenient=False)
+
+
+def test_a_job_of_an_earlier_template_is_not_made_if_its_own_value_is_ambiguous(desk):
+    with pytest.raises(UserError, match=r"job\.sub:7: `request_memory = 1\.025`: The dot could mark"):
+        last_job_changes(desk, "request_memory = 1.02$(Process)")
