@@ -6,9 +6,9 @@ import json
 import os
 
 from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.platform.unlocked_read import read_ignoring_locks
 
 MAX_FILE_BYTES = 256 * 2**20
-_CHUNK_BYTES = 2**16
 
 
 def decode(data: bytes) -> str:
@@ -30,7 +30,7 @@ def read_text(
     """Read and decode a file of at most `limit` bytes. `where` is the line that named it, for errors."""
     name = os.fspath(path)
     try:
-        data = _read_up_to(name, limit)
+        data = read_ignoring_locks(name, limit)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(
@@ -50,16 +50,3 @@ def read_text(
             Location(name, text.count("\n", 0, text.index("\0")) + 1),
         )
     return text
-
-
-def _read_up_to(path: str, limit: int) -> bytes | None:
-    with open(path, "rb") as stream:
-        if os.fstat(stream.fileno()).st_size > limit:
-            return None
-        # A pipe or a device states no size.
-        data = bytearray()
-        while chunk := stream.read(_CHUNK_BYTES):
-            data += chunk
-            if len(data) > limit:
-                return None
-    return bytes(data)

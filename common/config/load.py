@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from pybatchd.common.config.build import build_config
 from pybatchd.common.config.config import Config
 from pybatchd.common.config.sources import ConfigSources
+from pybatchd.common.platform.unlocked_read import read_ignoring_locks
+from pybatchd.common.textfile import MAX_FILE_BYTES
 
 if TYPE_CHECKING:
     from pybatchd.common.config.handout import HandoutLayer
@@ -52,5 +54,4 @@ def _read_handout(sources: ConfigSources, home: str) -> HandoutLayer | None:
         return None
     from pybatchd.common.config.handout import HandoutLayer, parse_handout
 
-    with open(path, "rb") as file:
-        return HandoutLayer(sources, parse_handout(file.read(), path))
+    return HandoutLayer(sources, parse_handout(read_ignoring_locks(path, MAX_FILE_BYTES) or b"", path))
