@@ -9,6 +9,8 @@ from __future__ import annotations
 import ntpath
 
 NULL_FILE = "/dev/null"
+# A pool's folder has a file of this name only if it is a system pool.
+SYSTEM_POOL_FILE = "system"
 
 
 def is_windows(path: str) -> bool:

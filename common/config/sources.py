@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 
 from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.paths import SYSTEM_POOL_FILE
 from pybatchd.common.config import values
 from pybatchd.common.config.declarations import default_files
 from pybatchd.common.config.templates import ShippedTemplates
@@ -13,7 +14,6 @@ from pybatchd.common.macros import HTCONDOR_VERSION, Definition, MacroTable, Rea
 from pybatchd.common.platform import host
 from pybatchd.common.platform.account import account_name, is_superuser
 from pybatchd.common.platform.ownership import changeable_by_others
-from pybatchd.common.pool.home import Home
 
 DETECTED = Location("<Detected>")
 ENVIRONMENT = Location("<Environment>")
@@ -40,7 +40,7 @@ class ConfigSources(Reader):
         local_name: str | None = None,
     ) -> None:
         self.scopes = [scope.upper() for scope in (local_name, subsystem or "TOOL") if scope]
-        self._is_root_of_system_pool = is_superuser() and Home(home).is_system
+        self._is_root_of_system_pool = is_superuser() and os.path.exists(os.path.join(home, SYSTEM_POOL_FILE))
         # This is called for each text that picks a file, a program or a name. It may refuse one by raising
         # UserError.
         self.guard: Callable[[str, str, Location], None] = lambda subject, text, where: None

@@ -22,7 +22,7 @@ def test_of_two_spellings_in_one_mapping_the_later_wins():
     assert ClassAd({"a": 1, "A": 2}).own() == {"A": 2}
 
 
-def test_changing_an_ad_leaves_its_twin_and_its_source_alone():
+def test_changing_an_ad_changes_neither_its_source_nor_an_ad_with_the_same_names():
     source = {"A": 1, "B": 2}
     changed, twin = ClassAd(source), ClassAd(source)
     changed["C"] = 3

@@ -41,7 +41,7 @@ def test_operators_count_toward_the_depth_of_a_tree():
         parse_line_form("(" * 100 + "1" + " * 1 + 1 << 1 < 1 == 1 & 1 ^ 1 | 1 && 1 || 1)" * 100)
 
 
-def test_a_policy_first_met_deep_in_the_stack_still_works_afterwards():
+def test_a_policy_first_compiled_deep_in_the_stack_still_works_afterwards():
     policy = Expr("(" * 100 + "77" + ")" * 100)
     ad = ClassAd({"A0": policy} | {f"A{n + 1}": Expr(f"A{n} + 0") for n in range(190)})
     ad.evaluate("A190")
@@ -69,13 +69,13 @@ def test_oversized_text_is_refused_with_its_limit():
         (Expr('regexp("y", Big)'), "@ || @"),
     ],
 )
-def test_a_bomb_gives_error(first, step):
+def test_an_expression_that_exceeds_a_limit_gives_error(first, step):
     ad = doubling(first, step)
     ad["Big"] = BIG
     assert ad.evaluate("A60") is ERROR
 
 
-def test_the_fault_of_a_bomb_names_the_limit_and_the_attribute():
+def test_the_diagnosis_of_an_exceeded_limit_names_the_limit_and_the_attribute():
     fault = decide(Expr("A60 > 0"), doubling(1, "@ + @")).fault
     assert fault == "ERROR because it needs more than 1,000,000 steps, in A60"
 

@@ -41,14 +41,14 @@ def test_booleans_and_numbers_decide_without_fault(policy, yes):
         ("1 1", "ERROR because the expression does not parse"),
     ],
 )
-def test_a_faulty_policy_is_no_and_names_its_cause(policy, fault):
+def test_a_faulty_policy_counts_as_false_and_names_its_cause(policy, fault):
     decision = decide(Expr(policy), SLOT)
     assert not decision.yes
     assert not holds(Expr(policy), SLOT)
     assert decision.fault.startswith(fault)
 
 
-def test_a_match_needs_the_consent_of_both_sides():
+def test_a_match_needs_the_requirements_of_both_ads():
     job = ClassAd({"Owner": "ada", "Requirements": Expr("TARGET.Memory >= 1024")})
     slot = ClassAd({"Memory": 4096, "Requirements": Expr('Owner == "ADA"')})
     assert matches(job, slot)

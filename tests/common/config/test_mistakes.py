@@ -50,7 +50,7 @@ def test_a_mistake_refuses_the_configuration_with_its_place(tmp_path, text, said
         "START2 = true\nDAGMAN_MAX_JOB_HOLDS = 5",
     ],
 )
-def test_a_line_that_may_be_meant_is_no_mistake(tmp_path, text):
+def test_a_line_that_may_be_intended_does_not_refuse_the_configuration(tmp_path, text):
     assert load_text(tmp_path, text).mistakes == []
 
 

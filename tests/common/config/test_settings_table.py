@@ -86,7 +86,7 @@ def test_no_setting_is_declared_twice():
 
 
 @pytest.mark.parametrize("group", unsupported.UNSUPPORTED, ids=lambda group: group.names.split()[0])
-def test_every_warned_setting_warns_by_name_with_its_line_and_a_remedy(group, tmp_path):
+def test_every_unsupported_setting_warns_by_name_with_its_line_and_a_remedy(group, tmp_path):
     names = [example_of(name) for name in group.names.split()]
     text = "".join(f"{name} = 1\n" for name in names)
     warnings = load_text(tmp_path, f"{text}MACHINE_RESOURCE_1 = 1").warnings

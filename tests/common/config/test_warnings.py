@@ -56,7 +56,7 @@ def test_an_unsupported_setting_warns_even_if_another_value_uses_it(tmp_path):
     assert [warning.problem.split()[0] for warning in warnings] == ["ALLOW_WRITE", "ALLOW_DAEMON"]
 
 
-def test_a_misspelt_variable_is_named_too(tmp_path):
+def test_a_misspelt_setting_in_the_environment_is_named(tmp_path):
     [warning] = load_text(tmp_path, "", _CONDOR_UID_DOMIAN="lab").warnings
     assert str(warning).startswith("<Environment>: UID_DOMIAN ")
 
@@ -65,6 +65,6 @@ def test_an_attribute_listed_for_advertising_is_in_use(tmp_path):
     assert load_text(tmp_path, "HasGpu = true\nSTARTD_ATTRS = $(STARTD_ATTRS) HasGpu").warnings == []
 
 
-def test_a_slip_in_a_numbered_setting_is_mended_with_its_number(tmp_path):
+def test_the_suggestion_for_a_misspelt_numbered_setting_keeps_its_number(tmp_path):
     [warning] = load_text(tmp_path, "NUM_SLOT_TYPE_2 = 4").warnings
     assert warning.remedy == "Did you mean NUM_SLOTS_TYPE_2?"

@@ -73,7 +73,7 @@ def test_a_submit_file_refuses_what_htcondor_refuses_there(line):
         ("error : needs $(OK) more", "needs 1 more"),
     ],
 )
-def test_a_mistake_names_its_line_and_the_way_out(line, advice):
+def test_a_mistake_names_its_line_and_a_remedy(line, advice):
     with pytest.raises(UserError, match=advice) as refusal:
         read(f"OK = 1\n{line}")
     assert refusal.value.where == Location("file", 2)

@@ -102,7 +102,7 @@ def test_a_mistake_is_refused_with_its_line_cause_and_remedy(desk, text, cause, 
 
 
 @pytest.mark.parametrize(("text", "fix"), WARNED)
-def test_a_likely_slip_draws_one_warning_that_names_the_fix(desk, text, fix):
+def test_a_likely_typo_draws_one_warning_that_names_the_fix(desk, text, fix):
     desk.jobs(f"# one\n# two\n{text}\n")
     [warning] = desk.warnings
     assert warning.startswith("job.sub:3: ")
@@ -137,7 +137,7 @@ def test_a_keyword_after_the_last_queue_statement_is_refused_and_a_macro_draws_a
         "+Owner = undefined\n+WantIOProxy = false\n+Priority = 5",
     ],
 )
-def test_a_line_that_only_looks_like_a_slip_passes_in_silence(desk, text):
+def test_a_line_that_only_looks_like_a_typo_passes_in_silence(desk, text):
     desk.job(text)
     assert desk.warnings == []
 
@@ -177,7 +177,7 @@ def test_a_file_that_only_the_last_job_lacks_refuses_them_all(desk):
         desk.jobs("input = $(Process).dat\nqueue 3\n")
 
 
-def test_a_thousand_jobs_with_one_slip_draw_one_warning(desk):
+def test_a_thousand_jobs_with_one_typo_draw_one_warning(desk):
     desk.jobs("email_attributes = A$(Process)\nqueue 1000\n")
     assert len(desk.warnings) == 1
 

@@ -92,13 +92,13 @@ def test_encoding_line_ends_tabs_and_letter_case_change_nothing(run, desk, encod
     assert run("-dry-run", "-", "job.sub") == clean
 
 
-def test_without_a_pool_it_says_how_to_start_one(run):
+def test_without_a_pool_pysubmit_says_how_to_start_one(run):
     status, out, err = run("job.sub")
     assert (status, out) == (1, "")
     assert "pymaster start" in err
 
 
-def test_it_starts_without_the_daemons_libraries():
+def test_pysubmit_starts_without_the_daemons_libraries():
     code = "import sys, pybatchd.commands.pysubmit, pybatchd.jobs.submit_request; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"trio", "structlog", "attr", "regex"}.isdisjoint(loaded.split())

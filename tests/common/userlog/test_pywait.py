@@ -105,7 +105,7 @@ def test_a_mistake_is_named(arguments, message, wait_on):
     assert message in errors
 
 
-def test_it_waits_through_a_torn_event_until_that_is_whole(tmp_path):
+def test_pywait_waits_until_a_partly_written_event_is_complete(tmp_path):
     log = tmp_path / "job.log"
     log.write_text(logged(0) + logged(5)[:-2], encoding="utf-8")
     program = "import sys; from pybatchd.commands.pywait import main; sys.exit(main())"

@@ -162,7 +162,7 @@ def test_no_text_can_forge_a_line_or_an_event(hostile):
 @pytest.mark.parametrize(
     "hostile", ["...", f"x\n...\n{FORGED_HEADER}\n", "\udcff\0\r", "y" * 100_000], ids=len
 )
-def test_htcondor_sees_no_forged_event_either(hostile, htcondors_reading):
+def test_htcondors_reader_sees_no_forged_event(hostile, htcondors_reading):
     text = "".join(format_event(Event(n, 1, 0, NOW, with_text(details, hostile))) for n, details in SAMPLES)
 
     assert [(int(event.type), event.cluster) for event in htcondors_reading(text)] == [

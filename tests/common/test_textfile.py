@@ -14,7 +14,7 @@ def test_every_usual_way_to_save_a_file_gives_the_same_text(encoding, line_end):
     assert decode(TEXT.replace("\n", line_end).encode(encoding)) == TEXT
 
 
-def test_files_joined_with_cat_lose_each_of_their_marks():
+def test_files_joined_with_cat_lose_each_of_their_byte_order_marks():
     assert decode(codecs.BOM_UTF8 + b"a = 1\n" + codecs.BOM_UTF8 + b"b = 2\n") == "a = 1\nb = 2\n"
 
 

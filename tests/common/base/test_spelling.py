@@ -16,10 +16,10 @@ KNOWN = ["request_memory", "request_cpus", "request_gpus", "arguments", "log", "
         ("ouput", "output"),
     ],
 )
-def test_a_slip_finds_the_word_that_was_meant(word, meant):
+def test_a_misspelling_finds_the_word_that_was_meant(word, meant):
     assert nearest(word, KNOWN) == meant
 
 
 @pytest.mark.parametrize("word", ["colour", "dog", "outdir", "", "x" * 10_000])
-def test_a_word_of_the_users_own_is_near_nothing(word):
+def test_an_unrelated_word_gets_no_suggestion(word):
     assert nearest(word, KNOWN) is None
