@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from pybatchd.common.base.splitting import split_environment as split_environment
-from pybatchd.common.base.splitting import split_old_environment
+from pybatchd.common.base.splitting import split_environment, split_old_environment
 from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.arguments import join_arguments

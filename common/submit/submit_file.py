@@ -13,8 +13,7 @@ from pybatchd.common.macros.conditions import Branches
 from pybatchd.common.macros.references import variable_name
 from pybatchd.common.submit import slurm_directives, values, warnings
 from pybatchd.common.submit.cluster import Cluster
-from pybatchd.common.submit.context import APPENDED_LINE, Context
-from pybatchd.common.submit.context import COMMAND_LINE as COMMAND_LINE
+from pybatchd.common.submit.context import APPENDED_LINE, COMMAND_LINE, Context
 from pybatchd.common.submit.expansion import expand
 from pybatchd.common.submit.job_builder import NUMBER_MACROS, PREDEFINED, Statement, Submission
 from pybatchd.common.submit.keywords import BY_SPELLING

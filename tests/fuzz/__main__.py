@@ -16,7 +16,7 @@ TESTS = Path(__file__).resolve().parent.parent
 RESULTS = TESTS.parent / "build" / "fuzz"
 COMPARISON = "classad2"
 _MAX_INPUT_BYTES = 4096
-# For an input that blocks. The limit on CPU time comes much sooner.
+# This limit is for an input that blocks. The limit on CPU time is reached much sooner.
 _HANG_SECONDS = 300
 
 
@@ -27,7 +27,7 @@ def run_worker(name, flags, **options):
 
 
 def fuzz(name, seconds, seed):
-    """The corpus stays, so the next run goes on from it."""
+    """Fuzz one target. Its corpus is kept, so that the next run continues from it."""
     folder = RESULTS / name
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     for sample in samples.seeds(name):

@@ -24,7 +24,7 @@ _WRITING = {
 
 
 class TooSlow(BaseException):
-    """Not an Exception, so that no parser can take it for bad input."""
+    """This does not derive from Exception, so that no parser can catch it as bad input."""
 
 
 class Confinement:

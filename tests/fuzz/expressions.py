@@ -82,7 +82,7 @@ class Generator:
         return Term(form, tuple(self.term(each, depth - 1) for each in kinds))
 
     def _without_brackets(self):
-        """Puts precedence to the test."""
+        """Leave out parentheses, to test the precedence of operators."""
         words = [self._chance.choice("123")]
         for _ in range(3):
             words += [self._chance.choice(_BINARY), self._chance.choice(["1", "2", "-3", "!0", "undefined"])]

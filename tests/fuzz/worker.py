@@ -13,7 +13,7 @@ _PARSERS = ("classad", "config", "dag", "job", "macros", "submit", "userlog")
 
 
 def load_parsers(instrumented):
-    """All at once, since atheris sees only the modules that load inside its block."""
+    """Import all parsers at once, since atheris instruments only the modules that load inside its block."""
     block = contextlib.nullcontext()
     if instrumented:
         import atheris

@@ -32,7 +32,7 @@ SLOT = ClassAd({"Least": 10, "Cards": Expr("{[Gb = 8], [Gb = 16]}")})
         ("absTime(1e18)", ERROR),
         ("formatTime(1e18)", ERROR),
         ("random(0)", ERROR),
-        # HTCondor slips on these two, and gives -7 and 0.
+        # HTCondor gets these two wrong, and gives -7 and 0.
         ("pow(-2, 3)", -8),
         ('stringListMax("-1,-2")', -1),
     ],

@@ -1,4 +1,4 @@
-"""A configuration that nobody can have meant is not put in force."""
+"""A configuration with a certain mistake, such as a misspelt setting, is not put in force."""
 
 import pytest
 

@@ -51,7 +51,7 @@ def texts_in_source():
 
 
 def is_read(setting):
-    """The code has the name whole, adds an ending to it, formats it, or looks for a family's fixed part."""
+    """Whether the code has the name whole, adds a suffix to it, formats it, or uses its family's prefix."""
     stem, underscore, ending = setting.name.rpartition("_")
     if {stem, underscore + ending} <= texts_in_source():
         return True

@@ -7,7 +7,7 @@ from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
 
 WORKING = [keyword for keyword in KEYWORDS.values() if not keyword.instead]
 UNSUPPORTED = [keyword for keyword in KEYWORDS.values() if keyword.instead]
-# Most keywords take 2: as a number, a name, an expression or a truth.
+# Most keywords accept the value 2, as a number, a name, an expression or a boolean.
 SAMPLES = {
     "universe": "local",
     "executable": "/bin/sh",
@@ -31,7 +31,7 @@ SAMPLES = {
 
 
 def background(keyword):
-    """What the keywords that modify another need."""
+    """Return the other lines that a keyword needs in order to have an effect."""
     if keyword.name == "deferral_window":
         return "deferral_time = 5\n"
     if keyword.name.startswith(("gpus_", "require_gpus")):

@@ -1,4 +1,4 @@
-"""pywait, on logs alone."""
+"""Tests pywait on log files, without a pool."""
 
 import itertools
 import json

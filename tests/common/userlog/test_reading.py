@@ -1,4 +1,4 @@
-"""Logs from elsewhere: in any order, torn, dirty, cut short or replaced."""
+"""Reading logs that are out of order, partly written, full of garbage, truncated or replaced."""
 
 import time
 from datetime import datetime
@@ -110,7 +110,7 @@ def test_a_reader_follows_a_file_that_appears_grows_shrinks_and_is_replaced(tmp_
         log.write_text(text_of(0, cluster=2), encoding="utf-8")
         assert ids(reader.events()) == [(0, 2)]
 
-        # Cut, and longer than before by the time that the reader looks.
+        # The file is truncated, and has grown past its old size by the time that the reader looks.
         log.write_text(text_of(0, cluster=3) + text_of(1, cluster=3), encoding="utf-8")
         assert ids(reader.events()) == [(0, 3), (1, 3)]
 

@@ -1,4 +1,4 @@
-"""What we write, as HTCondor's reader and our own take it."""
+"""The events that we write must be read correctly by HTCondor's reader and by ours."""
 
 import pytest
 from hypothesis import given, settings
