@@ -10,7 +10,9 @@ from pathlib import Path
 
 from environments import ROOT, SOURCE_FOLDERS, Environment, copy_source
 
-_PLATFORM = ROOT / "common" / "platform"
+# For each system, the files that never run on it. mypy still checks any of them that another file imports.
+FOREIGN_FILES = {"linux": "/windows", "win32": "/linux|/systemd_"}
+_PLATFORM = (ROOT / "common" / "platform", ROOT / "client" / "hosts" / "checks")
 _POSSESSIVE_GROUP = re.compile(r"(?<!\\)\)[*+?]\+")
 _ASKS_FOR_THE_SYSTEM = re.compile(r"\bsys\.platform\b|\bos\.name\b")
 
@@ -21,14 +23,15 @@ def run_lint(environment: Environment) -> int:
         tree = _lay_out_as_installed(Path(folder))
         cache = ROOT / ".mypy_cache"
         statuses.append(environment.call("-m", "mypy", "--cache-dir", cache / "packaging", "packaging"))
-        for system in ("linux", "win32"):
-            _choose_platform_modules(tree, system)
-            options = ("--platform", system, "--cache-dir", cache / system)
+        for system, foreign in FOREIGN_FILES.items():
+            options = ("--platform", system, "--exclude", foreign, "--cache-dir", cache / system)
             statuses.append(environment.call("-m", "mypy", *options, "pybatchd", cwd=tree))
-            statuses.append(subprocess.call([environment.scripts / "lint-imports", "--no-cache"], cwd=tree))
+        statuses.append(subprocess.call([environment.scripts / "lint-imports", "--no-cache"], cwd=tree))
     statuses += [
         _forbid(_POSSESSIVE_GROUP, "a possessive group matches wrongly before Python 3.11.5. Write (?>...)."),
-        _forbid(_ASKS_FOR_THE_SYSTEM, "only common/platform/ may ask which system this is.", _PLATFORM),
+        _forbid(
+            _ASKS_FOR_THE_SYSTEM, "only platform/ and hosts/checks/ may ask which system this is.", _PLATFORM
+        ),
     ]
     return int(any(statuses))
 
@@ -42,21 +45,12 @@ def _lay_out_as_installed(tree: Path) -> Path:
     return tree
 
 
-def _choose_platform_modules(tree: Path, system: str) -> None:
-    """Leave what an import finds on that system, so that every caller is checked against it."""
-    source, target = _PLATFORM, tree / "pybatchd" / "common" / "platform"
-    shutil.rmtree(target)
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("windows", "__pycache__"))
-    if system == "win32":
-        for linux_only in ("containers", "desktop"):
-            shutil.rmtree(target / linux_only)
-        shutil.copytree(source / "windows", target, dirs_exist_ok=True)
-
-
-def _forbid(pattern: re.Pattern[str], reason: str, except_in: Path | None = None) -> int:
+def _forbid(pattern: re.Pattern[str], reason: str, except_in: tuple[Path, ...] = ()) -> int:
     sources = (path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py"))
     offenders = [
-        path for path in sources if except_in not in path.parents and pattern.search(path.read_text("utf-8"))
+        path
+        for path in sources
+        if set(except_in).isdisjoint(path.parents) and pattern.search(path.read_text("utf-8"))
     ]
     for path in offenders:
         print(f"{path}: {reason}")

@@ -47,9 +47,3 @@ def _other_hosts(home: Home) -> list[str]:
     with connect(home, "registrar") as registrar:
         members = registrar.ask(ListMembers()).members
     return [each.name for each in members if each.role == "execute" and each.state == "connected"]
-
-
-def order_startd(home: Home, host: str, kind: str, /, **fields: object) -> list[str]:
-    from pybatchd.common.protocol.messages import machine
-
-    return ask_startd(home, host, getattr(machine, kind)(**fields))

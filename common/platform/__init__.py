@@ -1,14 +1,15 @@
-"""All that differs between operating systems. Nothing outside this package asks which one it runs on.
+"""All that differs between operating systems.
 
-The modules here are for Linux. On Windows, `windows/` is searched first, and replaces those that differ.
+Callers import the modules that lie directly here and in `process_tracking/`. Most of them only choose
+between an implementation in `linux/` and one in `windows/`, and mypy checks every caller against both.
+Where a system needs just a few lines, those lines are in the choosing module. `portable/` has the types
+that both implementations share.
 """
 
 import sys
 
 if sys.platform == "win32":
-    __path__.insert(0, f"{__path__[0]}\\windows")
-
-    from pybatchd.common.platform.win32 import open_files_as_binary
+    from pybatchd.common.platform.windows.api.win32 import open_files_as_binary
 
     open_files_as_binary()
 elif sys.platform != "linux":

@@ -1,39 +1,43 @@
-"""Who is running, who owns a file, and where an account keeps its data."""
+"""Who this process runs as, who owns a file, and where pools lie by default."""
 
-import os
-import pwd
+import sys
 
-SUPERUSER = "root"
-SUPERUSER_ID = 0
-# For messages.
-SUPERUSER_IN_WORDS = "root"
-HOW_TO_BE_SUPERUSER = "Use sudo."
-SYSTEM_POOL_FOLDER = "/var/lib/pybatchd"
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.accounts.account import (
+        HOW_TO_BE_SUPERUSER,
+        SUPERUSER,
+        SUPERUSER_ID,
+        SUPERUSER_IN_WORDS,
+        SYSTEM_POOL_FOLDER,
+        account_name,
+        file_owner,
+        is_superuser,
+        owner_id,
+        user_data_folder,
+    )
+else:
+    from pybatchd.common.platform.linux.accounts.account import (
+        HOW_TO_BE_SUPERUSER,
+        SUPERUSER,
+        SUPERUSER_ID,
+        SUPERUSER_IN_WORDS,
+        SYSTEM_POOL_FOLDER,
+        account_name,
+        file_owner,
+        is_superuser,
+        owner_id,
+        user_data_folder,
+    )
 
-
-def account_name(uid: int | None = None) -> str:
-    """The login name, by default our own. An account without one goes by its number."""
-    uid = os.geteuid() if uid is None else uid
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
-
-
-def is_superuser() -> bool:
-    return os.geteuid() == 0
-
-
-def owner_id(path: os.PathLike[str]) -> int:
-    return os.stat(path).st_uid
-
-
-def file_owner(path: os.PathLike[str]) -> str | None:
-    """Who made the file. None if it has a second name, which anyone could have given it."""
-    status = os.lstat(path)
-    return account_name(status.st_uid) if status.st_nlink == 1 else None
-
-
-def user_data_folder() -> str:
-    chosen = os.environ.get("XDG_DATA_HOME", "")
-    return chosen if os.path.isabs(chosen) else os.path.expanduser("~/.local/share")
+__all__ = [
+    "HOW_TO_BE_SUPERUSER",
+    "SUPERUSER",
+    "SUPERUSER_ID",
+    "SUPERUSER_IN_WORDS",
+    "SYSTEM_POOL_FOLDER",
+    "account_name",
+    "file_owner",
+    "is_superuser",
+    "owner_id",
+    "user_data_folder",
+]

@@ -11,23 +11,29 @@ from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.user_files import sync_descriptor, sync_path
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes, *, is_durable: bool = False) -> None:
+def write_atomically(
+    path: str | os.PathLike[str], data: bytes, *, is_durable: bool = False, has_many_writers: bool = False
+) -> None:
     """Replace the file with `data`. A durable file also survives a power loss. Raises OSError."""
-    with open_draft(path, is_durable=is_durable) as draft:
+    with open_draft(path, is_durable=is_durable, has_many_writers=has_many_writers) as draft:
         draft.write(data)
 
 
 @contextlib.contextmanager
 def open_draft(
-    path: str | os.PathLike[str], *, is_durable: bool = False, is_private: bool = False
+    path: str | os.PathLike[str],
+    *,
+    is_durable: bool = False,
+    is_private: bool = False,
+    has_many_writers: bool = False,
 ) -> Iterator[BinaryIO]:
     """Open a draft, which replaces the file when the block ends, or is removed if the block fails.
 
-    A private draft starts with mode 0o600, and has a unique name, so several processes may write at once.
-    Any other draft is `PATH.tmp`, so a writer that is killed again and again leaves only one behind.
+    The draft is `PATH.tmp`, so a writer that is killed again and again leaves only one behind. If several
+    processes may write at once, each has its own. So does a private draft, which starts with mode 0o600.
     """
     folder, name = os.path.split(path)
-    draft = f"{path}.tmp"
+    draft = f"{path}.{os.getpid()}.tmp" if has_many_writers else f"{path}.tmp"
     descriptor = None
     if is_private:
         import tempfile

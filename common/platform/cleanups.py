@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from pybatchd.common.platform.job_process import SPAWN_LOCK
-from pybatchd.common.pool.home import Home
+from pybatchd.common.platform.portable.job_process import SPAWN_LOCK
+from pybatchd.common.platform.portable.pool_folders import PoolFolders
 
 _PATIENCE_S = 20.0
 # Podman fails the first time if it has yet to notice that the container was killed.
@@ -17,7 +17,9 @@ _TRIES = 2
 
 
 class Cleanup:
-    def __init__(self, home: Home, name: str, command: list[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, home: PoolFolders, name: str, command: list[str], environment: Mapping[str, str]
+    ) -> None:
         self._note = _folder(home) / name
         self._command = command
         self._environment = dict(environment)
@@ -36,7 +38,7 @@ class Cleanup:
                 return
 
 
-def carry_out_promised(home: Home, user_id: int) -> None:
+def carry_out_promised(home: PoolFolders, user_id: int) -> None:
     """Only those that this user promised, since the notes hold commands."""
     for note in _folder(home).glob("*"):
         try:
@@ -64,5 +66,5 @@ def run_quietly(command: list[str], environment: Mapping[str, str]) -> bytes:
     return output
 
 
-def _folder(home: Home) -> Path:
+def _folder(home: PoolFolders) -> Path:
     return home.worker_folder / "cleanups"

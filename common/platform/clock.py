@@ -1,11 +1,10 @@
-"""The clock that leases are counted on."""
+"""A clock that never steps back."""
 
-import time
+import sys
 
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.api.clock import steady_time
+else:
+    from pybatchd.common.platform.linux.process.clock import steady_time
 
-def steady_time() -> float:
-    """Seconds that never step back and, unlike trio's, go on while the machine sleeps.
-
-    All processes of a host read the same value.
-    """
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
+__all__ = ["steady_time"]

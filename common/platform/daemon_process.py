@@ -1,23 +1,18 @@
-"""What a daemon asks of the system for its own process."""
+"""Prepares a process to be a daemon."""
 
-import faulthandler
-import resource
-import signal
-import socket
+import sys
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-STACK_DUMP_SIGNAL = signal.SIGUSR2
-_MOST_OPEN_FILES = 65536
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.process.daemon_process import (
+        STOP_SIGNALS,
+        allow_quick_rebind,
+        prepare_daemon_process,
+    )
+else:
+    from pybatchd.common.platform.linux.process.daemon_process import (
+        STOP_SIGNALS,
+        allow_quick_rebind,
+        prepare_daemon_process,
+    )
 
-
-def prepare_daemon_process() -> None:
-    """Dump stacks to stderr on a crash or on request, and allow many connections."""
-    faulthandler.enable()
-    faulthandler.register(STACK_DUMP_SIGNAL)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def allow_quick_rebind(listener: socket.socket) -> None:
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+__all__ = ["STOP_SIGNALS", "allow_quick_rebind", "prepare_daemon_process"]

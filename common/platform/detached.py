@@ -1,124 +1,22 @@
-"""Starting a process that outlives its parent, and signalling it with no risk of hitting a reused pid."""
+"""Starts processes that outlive their parent, and watches or signals any process."""
 
-from __future__ import annotations
+import sys
 
-import contextlib
-import os
-import select
-import signal
-import subprocess
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.process.detached import (
+        WAKE_SIGNAL,
+        Process,
+        describe_exit,
+        reset_signals,
+        start_detached,
+    )
+else:
+    from pybatchd.common.platform.linux.process.detached import (
+        WAKE_SIGNAL,
+        Process,
+        describe_exit,
+        reset_signals,
+        start_detached,
+    )
 
-from pybatchd.common.platform.daemon_process import STACK_DUMP_SIGNAL
-from pybatchd.common.platform.local_accounts import Account
-from pybatchd.common.platform.pidfd import open_pidfd, signal_pidfd
-
-# Tells a master to look at the pool's run folder.
-WAKE_SIGNAL = signal.SIGHUP
-
-
-class Process:
-    """A handle on one process, child or not. Its `fileno` is readable once the process has ended."""
-
-    def __init__(self, pid: int, child: subprocess.Popen[bytes] | None = None) -> None:
-        """Raises ProcessLookupError if there is no such process."""
-        self.pid = pid
-        self._child = child
-        self._descriptor = open_pidfd(pid)
-
-    def __enter__(self) -> Process:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def wait(self, timeout_s: float) -> bool:
-        """Whether it has ended by then."""
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        return bool(poller.poll(timeout_s * 1000))
-
-    def exit_status(self) -> int | None:
-        """Negative for a signal. None while it runs, and for a process that is not our child."""
-        return self._child.poll() if self._child else None
-
-    def wake(self) -> None:
-        self._send(WAKE_SIGNAL)
-
-    def terminate(self) -> None:
-        self._send(signal.SIGTERM, signal.SIGCONT)
-
-    def dump_stack(self) -> None:
-        self._send(STACK_DUMP_SIGNAL, signal.SIGCONT)
-
-    def kill(self) -> None:
-        self._send(signal.SIGKILL)
-
-    def kill_group(self) -> None:
-        """Kill a child and what it started. Until it is reaped, its group number cannot be reused."""
-        if self._child and self._child.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
-
-    def _send(self, *numbers: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            for number in numbers:
-                signal_pidfd(self._descriptor, number)
-
-
-def start_detached(
-    command: Sequence[str],
-    folder: Path,
-    environment: Mapping[str, str],
-    output: Path,
-    account: Account | None = None,
-) -> Process:
-    """Start it in a session of its own, with no terminal and no pipe. All it prints goes to `output`.
-
-    Only root can name an `account` to run it as.
-    """
-    try:
-        descriptor = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    except OSError:
-        # A full disk must not keep a daemon down.
-        descriptor = os.open(os.devnull, os.O_WRONLY)
-    try:
-        child = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=descriptor,
-            stderr=descriptor,
-            start_new_session=True,
-            user=account.uid if account else None,
-            group=account.gid if account else None,
-            extra_groups=account.groups if account else None,
-            umask=0o022 if account else -1,
-        )
-    finally:
-        os.close(descriptor)
-    return Process(child.pid, child)
-
-
-def reset_signals() -> None:
-    """Undo what a shell or `nohup` ignored or blocked, which daemons and jobs would inherit."""
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD, signal.SIGTSTP):
-        signal.signal(number, signal.SIG_DFL)
-    signal.signal(WAKE_SIGNAL, lambda *_: None)
-
-
-def describe_exit(status: int | None) -> str:
-    if status is None:
-        return "ended, for a reason that only the master that started it could see"
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+__all__ = ["WAKE_SIGNAL", "Process", "describe_exit", "reset_signals", "start_detached"]

@@ -1,14 +1,10 @@
-"""Handing this process over to another program."""
+"""Replaces this process with another program."""
 
-import os
-import signal
-from collections.abc import Sequence
-from typing import NoReturn
+import sys
 
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.process.exec_program import become
+else:
+    from pybatchd.common.platform.linux.process.exec_program import become
 
-def become(command: Sequence[str]) -> NoReturn:
-    """Raises OSError or ValueError if it cannot be started."""
-    # Python ignores these two, and an ignored signal stays ignored across exec.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    os.execv(command[0], list(command))
+__all__ = ["become"]

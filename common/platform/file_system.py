@@ -1,46 +1,40 @@
 """Where file systems differ: replacing a file, its mode, and the names that it may have."""
 
-import os
-from typing import BinaryIO
+import sys
 
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.files.file_system import (
+        make_folder,
+        mapped_drive,
+        mode_of,
+        move_aside,
+        open_to_follow,
+        replace_file,
+        set_mode,
+        wait_when_writing,
+        why_unstorable,
+    )
+else:
+    from pybatchd.common.platform.linux.files.file_system import (
+        make_folder,
+        mapped_drive,
+        mode_of,
+        move_aside,
+        open_to_follow,
+        replace_file,
+        set_mode,
+        wait_when_writing,
+        why_unstorable,
+    )
 
-def replace_file(draft: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
-    os.replace(draft, path)
-
-
-def set_mode(path: str, mode: int) -> None:
-    os.chmod(path, mode)
-
-
-def make_folder(path: str, mode: int) -> None:
-    os.makedirs(path, mode, exist_ok=True)
-
-
-def wait_when_writing(descriptor: int) -> None:
-    """For one from `open_without_waiting`."""
-    os.set_blocking(descriptor, True)
-
-
-def why_unstorable(name: str) -> str:
-    """Why no file can have this name, whose parts `/` separates. Empty if one can."""
-    return "a file name cannot have a null character" if "\0" in name else ""
-
-
-def move_aside(path: str | os.PathLike[str], older: str) -> None:
-    """Rotate a log."""
-    os.replace(path, older)
-
-
-def mode_of(status: os.stat_result) -> int:
-    """The permissions that a file travels with."""
-    return status.st_mode & 0o777
-
-
-def mapped_drive(path: str) -> str:
-    """The path's drive, if that stands for a share in this logon session only. Linux has no drives."""
-    return ""
-
-
-def open_to_follow(path: str | os.PathLike[str]) -> BinaryIO:
-    """Unbuffered, and such that others may still rename or delete it."""
-    return open(path, "rb", buffering=0)
+__all__ = [
+    "make_folder",
+    "mapped_drive",
+    "mode_of",
+    "move_aside",
+    "open_to_follow",
+    "replace_file",
+    "set_mode",
+    "wait_when_writing",
+    "why_unstorable",
+]

@@ -1,16 +1,10 @@
-"""Reading a file in a folder of another account, which may have put anything under that name."""
+"""Opens files in folders that another account controls."""
 
-import errno
-import os
-import stat
-from typing import BinaryIO
+import sys
 
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.files.foreign_files import open_plain_file
+else:
+    from pybatchd.common.platform.linux.files.foreign_files import open_plain_file
 
-def open_plain_file(path: os.PathLike[str]) -> BinaryIO:
-    """Follows no link and waits for no pipe. Raises OSError for all but a regular file."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
-        os.close(descriptor)
-        raise OSError(errno.EINVAL, "Not a plain file", os.fspath(path))
-    return open(descriptor, "rb")
+__all__ = ["open_plain_file"]

@@ -1,34 +1,20 @@
-"""Files that hold secrets. When root writes one, it belongs to the owner of its folder."""
+"""Files and folders that hold secrets."""
 
-import os
-import tempfile
+import sys
 from pathlib import Path
 
+from pybatchd.common.platform.atomic_write import open_draft
 
-def make_private_folder(folder: Path, owned_like: Path) -> None:
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if os.geteuid() == 0:
-        model = owned_like.stat()
-        os.chown(folder, model.st_uid, model.st_gid, follow_symlinks=False)
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.files.private_files import make_private_folder, set_draft_rights
+else:
+    from pybatchd.common.platform.linux.files.private_files import make_private_folder, set_draft_rights
+
+__all__ = ["make_private_folder", "replace_durably"]
 
 
 def replace_durably(path: Path, data: bytes, *, is_public: bool) -> None:
-    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            if is_public:
-                os.fchmod(descriptor, 0o644)
-            elif os.geteuid() == 0:
-                model = path.parent.stat()
-                os.fchown(descriptor, model.st_uid, model.st_gid)
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    """Replace the file so that it survives a power loss. Unless it is public, only its owner can read it."""
+    with open_draft(path, is_durable=True, is_private=True) as draft:
+        set_draft_rights(draft.fileno(), path.parent, is_public=is_public)
+        draft.write(data)

@@ -1,29 +1,10 @@
-"""Running a short helper program so that it can be ended with all that it started."""
+"""Starts and kills the startd's probes."""
 
-import contextlib
-import os
-import signal
-import subprocess
-from collections.abc import Mapping, Sequence
+import sys
 
-import trio
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.process.probe_process import kill_probe, start_probe
+else:
+    from pybatchd.common.platform.linux.process.probe_process import kill_probe, start_probe
 
-
-async def start_probe(
-    command: Sequence[str], cwd: str | None, environment: Mapping[str, str]
-) -> trio.Process:
-    return await trio.lowlevel.open_process(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        cwd=cwd,
-        env=environment,
-        start_new_session=True,
-    )
-
-
-def kill_probe(process: trio.Process) -> None:
-    """Call it before the process is waited for, while its id still names its group and no other."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+__all__ = ["kill_probe", "start_probe"]

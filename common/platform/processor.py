@@ -22,7 +22,7 @@ _WINDOWS_FEATURES = {"ssse3": 36, "sse4_1": 37, "sse4_2": 38, "avx": 39, "avx2":
 @cache
 def processor_attributes() -> dict[str, str | int | bool]:
     if sys.platform == "win32":
-        from pybatchd.common.platform.win32 import function
+        from pybatchd.common.platform.windows.api.win32 import function
 
         is_present = function("kernel32.IsProcessorFeaturePresent", "i:i")
         return {f"has_{flag}": True for flag, feature in _WINDOWS_FEATURES.items() if is_present(feature)}

@@ -1,33 +1,22 @@
-"""Registering a service with Windows. On Linux a unit file does that, in `service_manager`."""
+"""Registers the Windows service. On Linux this module is empty, because a unit file does that job."""
 
-from pathlib import Path
+import sys
 
-from pybatchd.common.base.errors import UserError
-from pybatchd.common.platform.local_accounts import Account
-from pybatchd.common.pool.home import Home
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.service.service_setup import (
+        allow_logon,
+        forget_password,
+        make_service_folder,
+        register_service,
+        service_folder,
+        unregister_service,
+    )
 
-_ONLY_THERE = "there are Windows services only on Windows."
-
-
-def service_folder() -> Path:
-    raise UserError(_ONLY_THERE)
-
-
-def make_service_folder(home: Home) -> None:
-    raise UserError(_ONLY_THERE)
-
-
-def allow_logon(account: Account, password: str | None) -> None:
-    raise UserError(_ONLY_THERE)
-
-
-def forget_password(account: Account) -> None:
-    raise UserError(_ONLY_THERE)
-
-
-def register_service(home: Home) -> None:
-    raise UserError(_ONLY_THERE)
-
-
-def unregister_service() -> None:
-    raise UserError(_ONLY_THERE)
+    __all__ = [
+        "allow_logon",
+        "forget_password",
+        "make_service_folder",
+        "register_service",
+        "service_folder",
+        "unregister_service",
+    ]

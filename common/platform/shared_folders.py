@@ -1,16 +1,10 @@
-"""The folders that every account may write to."""
+"""Cleans up what an account left in folders that all accounts share."""
 
-import contextlib
-import os
+import sys
 
-from pybatchd.common.platform.user_files import remove_tree
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.files.shared_folders import remove_own_shared_files
+else:
+    from pybatchd.common.platform.linux.files.shared_folders import remove_own_shared_files
 
-
-def remove_own_shared_files() -> None:
-    """Remove what our account has there."""
-    for top in ("/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock"):
-        for folder, folders, files in os.walk(top):
-            for path in (os.path.join(folder, name) for name in (*folders, *files)):
-                with contextlib.suppress(OSError):
-                    if os.lstat(path).st_uid == os.geteuid():
-                        remove_tree(path)
+__all__ = ["remove_own_shared_files"]

@@ -1,14 +1,10 @@
 """Signals, as a job's ad names them."""
 
-import signal
+import sys
 
-SOFT_STOP = int(signal.SIGTERM)
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.process.signals import SOFT_STOP, signal_number
+else:
+    from pybatchd.common.platform.linux.process.signals import SOFT_STOP, signal_number
 
-
-def signal_number(name: object) -> int | None:
-    """The number of `SIGTERM`, `term`, `15` or 15. None if this system has no such signal."""
-    text = str(name).strip().upper()
-    if text.isascii() and text.isdigit():
-        return int(text) if len(text) < 4 and 0 < int(text) < signal.NSIG else None
-    known = signal.Signals.__members__.get(text if text.startswith("SIG") else f"SIG{text}")
-    return None if known is None else int(known)
+__all__ = ["SOFT_STOP", "signal_number"]

@@ -7,8 +7,8 @@ import shutil
 import psutil
 from chaos import isolation
 
-from pybatchd.common.platform.process_tracking import cgroups
-from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.platform.linux.process_tracking import cgroups
+from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.pool.home import LOOPBACK, Home
 from support.pool import Pool
 

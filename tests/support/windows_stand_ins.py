@@ -80,10 +80,10 @@ def take_over():
 
 
 def _take_over_accounts():
-    from pybatchd.common.platform import authority, directory, socket_owner
-    from pybatchd.common.platform.names import Domains
-    from pybatchd.common.platform.rights import SYSTEM
-    from pybatchd.common.platform.win32 import function
+    from pybatchd.common.platform.windows.accounts import authority, directory, socket_owner
+    from pybatchd.common.platform.windows.api.names import Domains
+    from pybatchd.common.platform.windows.api.rights import SYSTEM
+    from pybatchd.common.platform.windows.api.win32 import function
 
     own = sid_named(f"{os.environ.get('USERDOMAIN')}\\{os.environ.get('USERNAME')}") or SYSTEM
     _record("processes", os.getpid(), own)
@@ -110,8 +110,8 @@ def _take_over_accounts():
 
 
 def _take_over_rights():
-    from pybatchd.common.platform import access
-    from pybatchd.common.platform.win32 import Handle, function
+    from pybatchd.common.platform.windows.api import access
+    from pybatchd.common.platform.windows.api.win32 import Handle, function
 
     def number_of(handle):
         is_file = isinstance(handle, Handle) and function("kernel32.GetFileType", "p:u")(handle) == 1
@@ -147,8 +147,8 @@ def _take_over_rights():
 def _take_over_logons():
     import shutil
 
-    from pybatchd.common.platform import logons, sessions
-    from pybatchd.common.platform.win32 import function, made_handle
+    from pybatchd.common.platform.windows.accounts import logons, sessions
+    from pybatchd.common.platform.windows.api.win32 import function, made_handle
 
     def own_token():
         return made_handle(function("advapi32.OpenProcessToken", "pup:i"), -1, 0xF01FF)
@@ -192,7 +192,7 @@ def _take_over_logons():
 
 
 def _take_over_firewall():
-    from pybatchd.common.platform import firewall
+    from pybatchd.common.platform.windows.service import firewall
 
     def netsh(verb, details=""):
         if verb == "show":

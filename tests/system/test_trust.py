@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from pybatchd.common.config import load_config
-from pybatchd.common.platform import socket_owner
+from pybatchd.common.platform.linux.accounts import socket_owner
 from pybatchd.common.pool.home import Home
 from pybatchd.daemons.master.workers import Workers
 

@@ -4,7 +4,7 @@ import ctypes
 import json
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.platform.owner_activity import InputWatch
+from pybatchd.common.platform.windows.desktop.owner_activity import InputWatch
 from support.waiting import wait_until
 
 TALKS = "import time\nprint('working', flush=True)\ntime.sleep(600)"

@@ -11,7 +11,7 @@ import pytest
 
 from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.platform.detached import real_python
+from pybatchd.common.platform.windows.process.detached import real_python
 from support.waiting import wait_until
 from support.windows_pool import WindowsPool
 

@@ -2,8 +2,8 @@
 
 import os
 
-from pybatchd.common.platform import file_system
-from pybatchd.common.platform.file_system import move_aside, why_unstorable
+from pybatchd.common.platform.windows.files import file_system
+from pybatchd.common.platform.windows.files.file_system import move_aside, why_unstorable
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
 from support.submitting import Desk
 from support.waiting import wait_until

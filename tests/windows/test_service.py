@@ -11,8 +11,8 @@ import winreg
 
 import pytest
 
-from pybatchd.common.platform.service_record import installed_folder
-from pybatchd.common.platform.service_setup import service_folder
+from pybatchd.common.platform.windows.api.service_record import installed_folder
+from pybatchd.common.platform.windows.service.service_setup import service_folder
 from pybatchd.common.pool.home import Home
 from support import windows_stand_ins as stand_ins
 from support.waiting import wait_until

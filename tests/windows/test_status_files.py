@@ -1,6 +1,6 @@
 """A reader that keeps a status file open must not keep its writer from replacing it."""
 
-from pybatchd.common.platform.status_files import publish, read_published, withdraw
+from pybatchd.common.platform.windows.files.status_files import publish, read_published, withdraw
 
 
 def test_a_file_that_is_held_open_gets_new_contents_and_is_tidied_later(tmp_path):

@@ -6,24 +6,18 @@ import struct
 
 import pytest
 
-from pybatchd.common.platform import (
-    access,
-    directory,
-    job_objects,
-    ownership,
-    rights,
-    service_control,
-    service_host,
-    socket_owner,
-)
-from pybatchd.common.platform.account import account_name
-from pybatchd.common.platform.command_lines import command_line
-from pybatchd.common.platform.file_system import make_folder
-from pybatchd.common.platform.host_checks import run_host_checks
-from pybatchd.common.platform.local_accounts import find_account
-from pybatchd.common.platform.process_tracking import tracker
-from pybatchd.common.platform.win32 import function
+from pybatchd.common.platform.windows.accounts import directory, socket_owner
+from pybatchd.common.platform.windows.accounts.account import account_name
+from pybatchd.common.platform.windows.accounts.local_accounts import find_account
+from pybatchd.common.platform.windows.api import access, job_objects, rights
+from pybatchd.common.platform.windows.api.command_lines import command_line
+from pybatchd.common.platform.windows.api.win32 import function
+from pybatchd.common.platform.windows.files import ownership
+from pybatchd.common.platform.windows.files.file_system import make_folder
+from pybatchd.common.platform.windows.process_tracking import tracker
+from pybatchd.common.platform.windows.service import service_control, service_host
 from pybatchd.common.pool.home import Home
+from pybatchd.hosts.checks.windows import run_host_checks
 
 ANN, DAEMONS = "S-1-5-21-1-1-1-1001", "S-1-5-21-1-1-1-1002"
 
@@ -55,7 +49,7 @@ def test_a_service_that_has_stopped_reports_nothing_on_a_late_order(tmp_path, mo
     states = []
     monkeypatch.setattr(service_host, "_register", lambda *_: 1)
     monkeypatch.setattr(service_host, "_set_status", lambda _, status: states.append(status[1]))
-    service = service_host._Service(Home(tmp_path))
+    service = service_host._Service(tmp_path)
     monkeypatch.setattr(service, "_run_master", lambda: 0)
     service.run()
     service._take_order(service_control.CONTROL_STOP)

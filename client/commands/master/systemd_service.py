@@ -8,11 +8,17 @@ from pathlib import Path
 
 from pybatchd.commands.master import pool_accounts
 from pybatchd.common.base.errors import Notice, UserError
-from pybatchd.common.platform import ipc_cleanup, scopes, service_manager
 from pybatchd.common.platform.account import SUPERUSER_ID, SYSTEM_POOL_FOLDER, is_superuser
 from pybatchd.common.platform.host import full_hostname
+from pybatchd.common.platform.linux.process_tracking import scopes
+from pybatchd.common.platform.linux.service import ipc_cleanup, service_manager
+from pybatchd.common.platform.linux.service.service_manager import (
+    SYSTEM_CONFIG_FOLDER,
+    SYSTEM_LOG_FOLDER,
+    UNIT,
+    systemctl,
+)
 from pybatchd.common.platform.ownership import changeable_by_others, provide_folder
-from pybatchd.common.platform.service_manager import SYSTEM_CONFIG_FOLDER, SYSTEM_LOG_FOLDER, UNIT, systemctl
 from pybatchd.common.pool.control.processes import MASTER, kill_and_wait, prepare_home
 from pybatchd.common.pool.control.stop_requests import StopMode
 from pybatchd.common.pool.home import HOME_VARIABLE, Home, personal_home

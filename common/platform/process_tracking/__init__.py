@@ -1,24 +1,26 @@
-"""A job's container: all of its processes, which are measured, frozen and killed together.
-
-Every container follows its job's process tree. Where we may create cgroups, it has one as well.
-"""
+"""Tracks each job's family: all of its processes, which are measured, frozen and killed together."""
 
 import contextlib
 import os
+import sys
 
-from pybatchd.common.platform.cleanups import carry_out_promised
-from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.platform.portable.pool_folders import PoolFolders
 from pybatchd.common.platform.user_files import remove_tree
-from pybatchd.common.pool.home import Home
+
+if sys.platform == "linux":
+    from pybatchd.common.platform.cleanups import carry_out_promised
+    from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 
 
-def clear_leftover_jobs(home: Home) -> None:
+def clear_leftover_jobs(home: PoolFolders) -> None:
     """Kill what a dead starter left of this pool's jobs, and remove their cgroups, containers and sandboxes.
 
     Call it only while no other process is the pool's starter.
     """
-    RecoveryRecords(home).kill_leftovers()
-    carry_out_promised(home, os.geteuid())
+    # Windows kills the jobs together with their starter.
+    if sys.platform == "linux":
+        RecoveryRecords(home).kill_leftovers()
+        carry_out_promised(home, os.geteuid())
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(home.execute_folder):
             remove_tree(os.path.join(home.execute_folder, name))

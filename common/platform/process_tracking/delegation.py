@@ -1,105 +1,20 @@
-"""Root's hold on a starter and all of its jobs, which needs no help from them."""
+"""Gives an owner's starter the right to track jobs, and cleans up after it."""
 
-from __future__ import annotations
+import sys
 
-import contextlib
-import os
-import time
-from collections.abc import Callable
-from pathlib import Path
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.process_tracking.delegation import (
+        cgroups_for,
+        delegate,
+        empty_cgroups,
+        kill_all_of,
+    )
+else:
+    from pybatchd.common.platform.linux.process_tracking.delegation import (
+        cgroups_for,
+        delegate,
+        empty_cgroups,
+        kill_all_of,
+    )
 
-from pybatchd.common.platform.local_accounts import Account
-from pybatchd.common.platform.process_tracking.cgroups import (
-    pids_below,
-    possible_layouts,
-    remove_cgroup,
-    thaw_below,
-)
-from pybatchd.common.platform.process_tracking.processes import (
-    Process,
-    all_processes,
-    find_process,
-    kill_processes,
-    read_system_file,
-)
-from pybatchd.common.platform.scopes import JOBS_SCOPE
-
-_PATIENCE_S = 5.0
-_PAUSE_S = 0.005
-_DELEGATED_FILES = (
-    "cgroup.procs",
-    "cgroup.threads",
-    "cgroup.subtree_control",
-    "tasks",
-    "cpu.weight",
-    "cpu.shares",
-)
-
-
-def cgroups_for(name: str) -> list[str]:
-    """Where a cgroup of that name would lie, in each hierarchy that a starter can use."""
-    if JOBS_SCOPE.folder:
-        return [f"{JOBS_SCOPE.folder}/{name}"]
-    return [folder for layout in possible_layouts(name) for folder in layout.folders]
-
-
-def delegate(folders: list[str], account: Account, pid: int) -> None:
-    """Put the process there. It may then make cgroups below, and cannot leave."""
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            os.makedirs(folder, exist_ok=True)
-            Path(folder, "cgroup.procs").write_text(str(pid), encoding="ascii")
-            for name in (*_DELEGATED_FILES, "."):
-                with contextlib.suppress(FileNotFoundError):
-                    os.chown(os.path.join(folder, name), account.uid, account.gid)
-
-
-def empty_cgroups(folders: list[str]) -> bool:
-    """Kill all that is inside, and remove them. False if something would not die."""
-
-    def inside() -> list[Process]:
-        found = [
-            process for folder in folders for pid in pids_below(folder) if (process := find_process(pid))
-        ]
-        # A pid may have passed to a stranger before we looked at it.
-        still_inside = {pid for folder in folders for pid in pids_below(folder)}
-        return [process for process in found if process.pid in still_inside]
-
-    def is_done() -> bool:
-        for folder in folders:
-            with contextlib.suppress(OSError):
-                Path(folder, "cgroup.kill").write_text("1", encoding="ascii")
-        # The account may have made cgroups there that cannot be walked.
-        with contextlib.suppress(OSError, RecursionError):
-            kill_processes(inside())
-            for folder in folders:
-                thaw_below(folder)
-            return not [folder for folder in folders if not remove_cgroup(folder)]
-        return False
-
-    return _repeat_until(is_done)
-
-
-def kill_all_of(account: Account) -> bool:
-    """Only for an account that nothing but the pool uses. False if something would not die."""
-
-    def is_done() -> bool:
-        victims = [each for each in all_processes() if not each.is_dead and account.uid in _uids(each.pid)]
-        kill_processes(victims)
-        return not victims
-
-    return _repeat_until(lambda: is_done() and is_done())
-
-
-def _uids(pid: int) -> list[int]:
-    line = read_system_file(f"/proc/{pid}/status").partition(b"\nUid:")[2].partition(b"\n")[0]
-    return list(map(int, line.split()))
-
-
-def _repeat_until(is_done: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _PATIENCE_S
-    while not is_done():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(_PAUSE_S)
-    return True
+__all__ = ["cgroups_for", "delegate", "empty_cgroups", "kill_all_of"]

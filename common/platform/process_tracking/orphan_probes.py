@@ -1,34 +1,16 @@
-"""Probes that outlived a startd that was killed."""
+"""Ends the probes that outlived their startd."""
 
-from __future__ import annotations
+import sys
 
-import contextlib
+if sys.platform == "win32":
+    from pybatchd.common.platform.windows.process_tracking.orphan_probes import (
+        kill_orphan_probes,
+        probe_variables,
+    )
+else:
+    from pybatchd.common.platform.linux.process_tracking.orphan_probes import (
+        kill_orphan_probes,
+        probe_variables,
+    )
 
-from pybatchd.common.platform.process_tracking.processes import (
-    MARK_VARIABLE,
-    all_processes,
-    kill_processes,
-    mark_of,
-)
-from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
-from pybatchd.common.pool.home import Home
-
-
-def probe_variables(home: Home) -> dict[str, str]:
-    """For the environment of each probe. It notes that there are probes to look for."""
-    with contextlib.suppress(OSError):
-        home.lock_file("startd").with_suffix(".probes").touch()
-    return {MARK_VARIABLE: _mark(home)}
-
-
-def kill_orphan_probes(home: Home) -> None:
-    """Call it only while no other process is the pool's startd."""
-    note = home.lock_file("startd").with_suffix(".probes")
-    if note.exists():
-        mark = _mark(home)
-        kill_processes([process for process in all_processes() if mark_of(process.pid) == mark])
-        note.unlink(missing_ok=True)
-
-
-def _mark(home: Home) -> str:
-    return f"{RecoveryRecords(home).pool_name}-probe"
+__all__ = ["kill_orphan_probes", "probe_variables"]

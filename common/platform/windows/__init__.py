@@ -1,1 +1,1 @@
-"""On Windows, each module here takes the place of the one with its name in the folder above."""
+"""The Windows implementations. Only code that runs on Windows alone imports them directly."""

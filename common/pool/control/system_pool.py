@@ -34,7 +34,6 @@ from pybatchd.common.platform.process_tracking.delegation import (
     empty_cgroups,
     kill_all_of,
 )
-from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 from pybatchd.common.platform.status_files import withdraw
 from pybatchd.common.pool.home import HOME_VARIABLE, OWNER_VARIABLE, SERVICE_FOLDER, WORKERS_FOLDER, Home
@@ -126,7 +125,7 @@ class OwnerFolders:
             provide_folder(folder, account.uid, account.gid, 0o700)
 
     def confine_starter(self, account: Account, pid: int) -> None:
-        folders = cgroups_for(f"{RecoveryRecords(self._home).pool_name}-{self._owner}")
+        folders = cgroups_for(self._home, self._owner)
         with contextlib.suppress(OSError):
             write_json(self._cgroup_record, folders)
             delegate(folders, account, pid)

@@ -2,13 +2,13 @@
 
 import pytest
 
-from pybatchd.common.platform.host_checks import run_host_checks
 from pybatchd.common.pool.control.config_snapshot import save_snapshot
 from pybatchd.common.pool.control.config_validation import take_snapshot
 from pybatchd.common.pool.control.firewall import ports_to_open
 from pybatchd.common.pool.security.membership import Membership
 from pybatchd.common.pool.security.storage import save_membership
 from pybatchd.common.protocol.roles import HostRole
+from pybatchd.hosts.checks.linux import run_host_checks
 
 
 @pytest.mark.parametrize(

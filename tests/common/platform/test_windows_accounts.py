@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pybatchd.common.platform.windows import names, rights
+from pybatchd.common.platform.windows.api import names, rights
 
 ALONE, JOINED = names.Domains("desk", ""), names.Domains("desk", "studio")
 USERS, ANN = "S-1-5-32-545", "S-1-5-21-1-2-3-1001"

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pybatchd.common.platform.process_tracking.cgroups import possible_layouts, remove_cgroup
-from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.platform.linux.process_tracking.cgroups import possible_layouts, remove_cgroup
+from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.protocol.messages.runs import FreezeRun, RunOutcome, RunUpdate
 from pybatchd.daemons.startd.slots.cpu_affinity import free_cores
 from support.runs import SLOT

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.linux.process.processes import MARK_VARIABLE, find_process
+from pybatchd.common.platform.linux.process_tracking.cgroups import possible_layouts
+from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroups
+from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.platform.process_tracking import clear_leftover_jobs
-from pybatchd.common.platform.process_tracking.cgroups import possible_layouts
-from pybatchd.common.platform.process_tracking.job_cgroups import Cgroups
-from pybatchd.common.platform.process_tracking.processes import MARK_VARIABLE, find_process
-from pybatchd.common.platform.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.protocol.messages.runs import FreezeRun, RunOutcome, RunUpdate, StopCause
 from support.runs import is_gone
 from support.waiting import wait_until

@@ -10,11 +10,11 @@ from pybatchd.commands.master.doctor.results import Grade, Result, result_of
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform import host
 from pybatchd.common.platform.account import is_superuser
-from pybatchd.common.platform.host_checks import run_host_checks
 from pybatchd.common.pool.control.config_snapshot import Snapshot, read_snapshot
 from pybatchd.common.pool.control.config_validation import take_snapshot
 from pybatchd.common.pool.control.host_guard import refuse_if_alive_elsewhere
 from pybatchd.common.pool.home import Home, find_home
+from pybatchd.hosts.checks.this_system import run_host_checks
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 

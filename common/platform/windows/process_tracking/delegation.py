@@ -3,14 +3,15 @@
 import contextlib
 import time
 
-from pybatchd.common.platform import directory
-from pybatchd.common.platform.local_accounts import Account
-from pybatchd.common.platform.process_handles import ProcessHandle
+from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.windows.accounts import directory
+from pybatchd.common.platform.windows.accounts.local_accounts import Account
+from pybatchd.common.platform.windows.api.process_handles import ProcessHandle
 
 _PATIENCE_S = 5.0
 
 
-def cgroups_for(name: str) -> list[str]:
+def cgroups_for(home: PoolFolders, owner: str) -> list[str]:
     return []
 
 

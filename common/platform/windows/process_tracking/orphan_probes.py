@@ -1,14 +1,14 @@
 """Probes that could outlive a startd that was killed."""
 
-from pybatchd.common.platform.job_objects import take_descendants_with_us
-from pybatchd.common.pool.home import Home
+from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.windows.api.job_objects import take_descendants_with_us
 
 
-def probe_variables(home: Home) -> dict[str, str]:
+def probe_variables(home: PoolFolders) -> dict[str, str]:
     """Probes need no mark, since from here on they end with us."""
     take_descendants_with_us()
     return {}
 
 
-def kill_orphan_probes(home: Home) -> None:
+def kill_orphan_probes(home: PoolFolders) -> None:
     """Windows has killed them."""

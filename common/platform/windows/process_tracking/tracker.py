@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 
-from pybatchd.common.platform.job_objects import JobObject
-from pybatchd.common.platform.job_process import Command, CpuShare, FamilyEndedError, Reading
-from pybatchd.common.platform.process_handles import TICKS_PER_SECOND, ProcessHandle
-from pybatchd.common.platform.signals import KILL
-from pybatchd.common.platform.spawn import Child, Ending
-from pybatchd.common.platform.win32 import function
-from pybatchd.common.pool.home import Home
+from pybatchd.common.platform.portable.job_process import Command, CpuShare, FamilyEndedError, Reading
+from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.windows.api.job_objects import JobObject
+from pybatchd.common.platform.windows.api.process_handles import TICKS_PER_SECOND, ProcessHandle
+from pybatchd.common.platform.windows.api.win32 import function
+from pybatchd.common.platform.windows.process.signals import KILL
+from pybatchd.common.platform.windows.process.spawn import Child, Ending
 
 _KILL_POLL_S = 0.01
 _MOST_FREEZE_ROUNDS = 100
@@ -30,7 +30,7 @@ class ProcessTracker:
 
     method = "job_object"
 
-    def __init__(self, home: Home, method: str) -> None:
+    def __init__(self, home: PoolFolders, method: str) -> None:
         self._open: set[ProcessFamily] = set()
 
     def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> ProcessFamily:

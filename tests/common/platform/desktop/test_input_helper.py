@@ -6,8 +6,12 @@ import sys
 
 import pytest
 
-from pybatchd.common.platform.desktop import input_helper
-from pybatchd.common.platform.desktop.input_helper import personal_event_types, read_report, shows_a_person
+from pybatchd.common.platform.linux.desktop import input_helper
+from pybatchd.common.platform.linux.desktop.input_helper import (
+    personal_event_types,
+    read_report,
+    shows_a_person,
+)
 from support.waiting import wait_until
 
 KEY, REL, ABS, MSC, SWITCH, LED = 1, 2, 3, 4, 5, 17

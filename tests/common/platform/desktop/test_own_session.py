@@ -14,8 +14,8 @@ from jeepney import HeaderFields, MessageType, message_bus, new_method_return
 from jeepney.io.blocking import open_dbus_connection
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.platform.desktop import sessions
-from pybatchd.common.platform.desktop.watch import DesktopWatch
+from pybatchd.common.platform.linux.desktop import sessions
+from pybatchd.common.platform.linux.desktop.watch import DesktopWatch
 from support.waiting import wait_until
 
 NOBODY = 65534

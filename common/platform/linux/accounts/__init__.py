@@ -1,0 +1,1 @@
+"""Accounts, and the account behind a connection."""

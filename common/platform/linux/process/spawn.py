@@ -1,0 +1,163 @@
+"""Starting a job's process cheaply and in a clean state, and collecting it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import os
+import resource
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from pybatchd.common.platform.linux.process.pidfd import open_pidfd, signal_pidfd
+from pybatchd.common.platform.linux.process.processes import memory_of
+from pybatchd.common.platform.portable.job_process import Command
+
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_PR_SET_CHILD_SUBREAPER = 36
+_LIMITS = {"stack": resource.RLIMIT_STACK, "core": resource.RLIMIT_CORE}
+_SPARE_DESCRIPTORS = 256
+_BUSY_PAUSES_S = (0.001, 0.01, 0.1, 0.4, 1.5)
+
+
+class Ending(NamedTuple):
+    """How a process ended, and what it used together with the children that it waited for."""
+
+    code: int | None
+    signal: int | None
+    user_cpu_s: float
+    system_cpu_s: float
+    # Of the largest of those processes, including pages of files. 0 if unknown.
+    peak_memory_kib: int
+    page_faults: int
+    # What they read from disks and wrote to files.
+    disk_traffic_kib: int
+
+
+def prepare_to_spawn(open_files: int) -> None:
+    """Give this process the state that jobs inherit, and make it the parent of their orphans."""
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            # A handler, unlike "ignore", does not outlive exec. subprocess resets the two left out.
+            signal.signal(number, signal.SIG_DFL if number == signal.SIGCHLD else lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _limit_open_files(open_files)
+    _set_soft_limits({"stack": -1, "core": 0})
+    zero = ctypes.c_ulong(0)
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), zero, zero, zero):
+        raise OSError(ctypes.get_errno(), "cannot adopt the orphans of jobs")
+
+
+def make_room_for_descriptors(count: int) -> None:
+    """Jobs inherit our limit, so it rises only when this process itself would run out."""
+    if count + _SPARE_DESCRIPTORS > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        _limit_open_files(2 * (count + _SPARE_DESCRIPTORS))
+
+
+def _limit_open_files(count: int) -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
+def _set_soft_limits(limits: Mapping[str, int]) -> None:
+    for name, wanted in limits.items():
+        hard = resource.getrlimit(_LIMITS[name])[1]
+        resource.setrlimit(_LIMITS[name], (hard if wanted < 0 or 0 <= hard < wanted else wanted, hard))
+
+
+def retry_while_busy(start: Callable[[], Child]) -> Child:
+    """A program that we have just written is busy until every child that was forked meanwhile has exec'd."""
+    for pause_s in _BUSY_PAUSES_S:
+        try:
+            return start()
+        except OSError as error:
+            if error.errno != errno.ETXTBSY:
+                raise
+        time.sleep(pause_s)
+    return start()
+
+
+def _spawn(command: Command) -> subprocess.Popen[bytes]:
+    # subprocess uses vfork, which copies none of our memory, except for a job with limits of its own.
+    return subprocess.Popen(
+        command.arguments,
+        env=command.environment,
+        cwd=command.folder,
+        stdin=command.stdin,
+        stdout=command.stdout,
+        stderr=command.stderr,
+        start_new_session=True,
+        preexec_fn=(lambda: _set_soft_limits(command.limits)) if command.limits else None,
+    )
+
+
+class Child:
+    """A process in a session of its own. `handle` becomes readable when it ends."""
+
+    def __init__(self, command: Command) -> None:
+        process = _spawn(command)
+        self.pid = process.pid
+        self.started_at = time.time()
+        try:
+            self.handle = open_pidfd(self.pid)
+        except OSError:
+            os.killpg(self.pid, signal.SIGKILL)
+            process.wait()
+            raise
+        # Otherwise subprocess would collect it, and lose what it used.
+        process.returncode = 0
+
+    def send_signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            signal_pidfd(self.handle, number)
+
+    def has_exited(self, within_s: float = 0.0) -> bool:
+        poll = select.poll()
+        poll.register(self.handle, select.POLLIN)
+        return bool(poll.poll(within_s * 1000))
+
+    def close(self) -> None:
+        os.close(self.handle)
+
+
+class _OurPeak:
+    """A child's peak starts at its parent's, so it only says something when it is above ours.
+
+    Our own `ru_maxrss` will not do, since it started at our parent's in the same way.
+    """
+
+    _MARGIN_KIB = 1024
+    _known_kib = 0
+
+    def is_below(self, peak_kib: int) -> bool:
+        if peak_kib > self._known_kib + self._MARGIN_KIB:
+            self._known_kib = memory_of(os.getpid()).peak_kib
+        return 0 < self._known_kib < peak_kib - self._MARGIN_KIB
+
+
+_OUR_PEAK = _OurPeak()
+
+
+def collect(pid: int) -> Ending | None:
+    """Reap a child of ours. None if it is still alive, or was reaped before."""
+    try:
+        found, status, used = os.wait4(pid, os.WNOHANG)
+    except ChildProcessError:
+        return None
+    if not found:
+        return None
+    code = os.waitstatus_to_exitcode(status)
+    return Ending(
+        code if code >= 0 else None,
+        -code if code < 0 else None,
+        used.ru_utime,
+        used.ru_stime,
+        used.ru_maxrss if _OUR_PEAK.is_below(used.ru_maxrss) else 0,
+        used.ru_minflt + used.ru_majflt,
+        (used.ru_inblock + used.ru_oublock) // 2,
+    )

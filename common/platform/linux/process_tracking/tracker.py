@@ -1,0 +1,291 @@
+"""The containers of a living starter.
+
+The starter adopts every orphan of its jobs, so a job's processes are those below its first one and below its
+orphans. An orphan is recognised by its cgroup, an earlier sighting, its session or its mark. One that has
+shed them all is killed when the last job that could have made it ends.
+"""
+
+from __future__ import annotations
+
+import itertools
+import signal
+import threading
+import time
+
+from pybatchd.common.base.backoff import backoff_pauses
+from pybatchd.common.platform.linux.process import processes
+from pybatchd.common.platform.linux.process.processes import MARK_VARIABLE, Process
+from pybatchd.common.platform.linux.process.spawn import Child, Ending, collect, retry_while_busy
+from pybatchd.common.platform.linux.process_tracking.cgroups import (
+    possible_layouts,
+    remove_cgroup,
+    take_over_own_cgroup,
+)
+from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroup, Cgroups
+from pybatchd.common.platform.linux.process_tracking.meter import Meter
+from pybatchd.common.platform.linux.process_tracking.priority import Priorities, weight_of
+from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.platform.portable.job_process import Command, CpuShare, FamilyEndedError, Reading
+from pybatchd.common.platform.portable.pool_folders import PoolFolders
+
+# The versions of cgroups that each method of tracking may use.
+TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree": ()}
+# A start that takes longer hangs on a mount. Its process is killed if it ever comes to exist.
+_START_PATIENCE_S = 2.0
+_LONGEST_PAUSE_S = 0.5
+_MOST_FREEZE_ROUNDS = 100
+
+
+class ProcessTracker:
+    def __init__(self, home: PoolFolders, method: str) -> None:
+        self.ledger = RecoveryRecords(home)
+        self.cgroups = self._make_cgroups(TRACKING_METHODS[method])
+        self.is_closed = False
+        self._numbers = itertools.count()
+        self._open: set[ProcessFamily] = set()
+        self._total_weight = 0.0
+        self._weighing = threading.Lock()
+        # For each child of ours, the containers that it may belong to.
+        self._owners: dict[int, frozenset[ProcessFamily]] = {}
+
+    @property
+    def method(self) -> str:
+        return f"cgroup_v{self.cgroups.layout.version}" if self.cgroups else "tree"
+
+    def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> ProcessFamily:
+        container = ProcessFamily(self, next(self._numbers), memory_limit_kib, share or CpuShare())
+        self._open.add(container)
+        with self._weighing:
+            self._total_weight += container.weight
+        return container
+
+    def close(self) -> None:
+        """Kill every job and remove the cgroups. Threads that started jobs must be told to end first."""
+        self.is_closed = True
+        self.ledger.kill_leftovers(descendants_too=True)
+
+    def note_child(self, pid: int, container: ProcessFamily) -> None:
+        self._owners[pid] = frozenset({container})
+
+    def collect_child(self, pid: int) -> Ending | None:
+        if ending := collect(pid):
+            self._owners.pop(pid, None)
+        return ending
+
+    def forget(self, container: ProcessFamily) -> None:
+        self._open.discard(container)
+        with self._weighing:
+            self._total_weight -= container.weight
+
+    def weigh_jobs(self, may_lower: bool) -> None:
+        if self.cgroups:
+            self.cgroups.weigh_all(round(self._total_weight, 3), may_lower)
+
+    def may_have_orphans(self, container: ProcessFamily) -> bool:
+        return any(container in self._owners.get(pid, (container,)) for pid in processes.adopted_pids())
+
+    def children_of(self, container: ProcessFamily) -> list[int]:
+        """Those that are surely its own, and once it has ended, those that no other job could own."""
+        found = []
+        for pid in processes.adopted_pids():
+            owners = self._owners.get(pid) or self._recognise(pid)
+            if owners is not None and (
+                owners == {container}
+                or (container.has_ended and len(owners) != 1 and all(each.has_ended for each in owners))
+            ):
+                found.append(pid)
+        return found
+
+    def _recognise(self, pid: int) -> frozenset[ProcessFamily] | None:
+        process = processes.find_process(pid)
+        if process is None:
+            return None
+        candidates = [each for each in self._open.copy() if each.born <= process.born]
+        if not processes.lists_children() and any(each.is_starting for each in candidates):
+            return None
+        sure = [each for each in candidates if each.has_seen(process)]
+        if not sure:
+            mark = processes.mark_of(pid)
+            sure = [each for each in candidates if each.mark == mark or each.cgroup_holds(pid)]
+        return self._owners.setdefault(pid, frozenset(sure[:1] or candidates))
+
+    def _make_cgroups(self, versions: tuple[int, ...]) -> Cgroups | None:
+        if 2 in versions:
+            take_over_own_cgroup()
+        for layout in possible_layouts(self.ledger.pool_name):
+            if layout.version in versions:
+                self.ledger.note_cgroups(layout.folders)
+                try:
+                    return Cgroups(layout)
+                except OSError:
+                    for folder in layout.folders:
+                        remove_cgroup(folder)
+        return None
+
+
+class ProcessFamily:
+    """Holds one process and all that it starts. `start`, `measure`, `freeze` and `kill` may block."""
+
+    def __init__(
+        self, containers: ProcessTracker, number: int, memory_limit_kib: int | None, share: CpuShare
+    ) -> None:
+        self.mark = f"{containers.ledger.pool_name}:{number}"
+        self.born = processes.ticks_now()
+        self.child: Child | None = None
+        self.ending: Ending | None = None
+        self.has_ended = False
+        self.weight = weight_of(share)
+        self._containers = containers
+        self._number = number
+        self._limit_kib = memory_limit_kib
+        self._cgroup: Cgroup | None = None
+        self._starting = threading.Lock()
+        self._is_given_up = False
+        self._is_frozen = False
+        self._seen: dict[int, Process] = {}
+        self._noted: set[int] = set()
+        self._meter = Meter(memory_limit_kib)
+        self._priorities = Priorities(share)
+
+    @property
+    def is_starting(self) -> bool:
+        return self._starting.locked()
+
+    def start(self, command: Command) -> Child:
+        with self._starting:
+            if self.has_ended or self._containers.is_closed:
+                raise FamilyEndedError
+            command.environment[MARK_VARIABLE] = self.mark
+            self._containers.weigh_jobs(may_lower=False)
+            return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command)))
+
+    def measure(self) -> Reading:
+        members = self._members().values()
+        if not self.has_ended:
+            if (pids := {each.pid for each in members}) - self._noted:
+                self._noted = pids
+                self._containers.ledger.note_processes(self._number, members)
+            self._priorities.apply_to(members)
+            self._containers.weigh_jobs(may_lower=True)
+        return self._meter.sample(members, self._cgroup)
+
+    def final_reading(self) -> Reading:
+        return self._meter.final_reading(self._cgroup)
+
+    def freeze(self, frozen: bool) -> None:
+        self._is_frozen = frozen
+        if self._cgroup:
+            self._cgroup.freeze(frozen)
+        done: set[int] = set()
+        # A process may fork before its turn comes.
+        for _ in range(_MOST_FREEZE_ROUNDS):
+            fresh = [each for pid, each in self._members().items() if pid not in done]
+            if not fresh:
+                return
+            done.update(each.pid for each in fresh)
+            if not self._cgroup:
+                for process in fresh:
+                    processes.signal_process(process, signal.SIGSTOP if frozen else signal.SIGCONT)
+
+    def end_if_empty(self) -> bool:
+        """The quick way out for a job that has exited and left nothing behind. Otherwise call `kill`."""
+        self.has_ended = True
+        if self.child is None or self._is_frozen:
+            return False
+        self._collect(self.child.pid)
+        return self.ending is not None and not self._containers.may_have_orphans(self)
+
+    def kill(self) -> None:
+        """Returns when no process is left."""
+        self.has_ended = True
+        if self._starting.acquire(timeout=_START_PATIENCE_S):
+            self._starting.release()
+            self._kill_members()
+        else:
+            self._is_given_up = True
+            threading.Thread(target=self._clear_up_late, daemon=True).start()
+
+    def release(self) -> None:
+        """Call it once the container is empty."""
+        if not self._is_given_up:
+            self._release()
+
+    def has_seen(self, process: Process) -> bool:
+        """That very process, or its session."""
+        if self.child and process.session == self.child.pid:
+            return True
+        seen = self._seen.get(process.pid) or self._seen.get(process.session)
+        return seen is not None and (seen.born == process.born or seen.session == process.session)
+
+    def cgroup_holds(self, pid: int) -> bool:
+        cgroup = self._cgroup
+        return cgroup is not None and pid in cgroup.pids()
+
+    def _spawn(self, command: Command) -> Child:
+        if cgroups := self._containers.cgroups:
+            # An earlier attempt may have found the program busy.
+            self._give_back_cgroup()
+            self._cgroup = cgroups.enter(self._limit_kib and self._limit_kib * 1024, self.weight)
+        try:
+            self.child = Child(command)
+            self._containers.note_child(self.child.pid, self)
+        finally:
+            if self._cgroup:
+                self._cgroup.leave()
+        return self.child
+
+    def _clear_up_late(self) -> None:
+        # A process that hangs in exec is in the cgroup already, and may die of a signal there.
+        if self._cgroup:
+            processes.kill_processes(processes.with_descendants(self._cgroup.pids()).values())
+        with self._starting:
+            self._kill_members()
+        self._release()
+
+    def _kill_members(self) -> None:
+        pauses_s = backoff_pauses(0.0005, _LONGEST_PAUSE_S)
+        # A process that moves to us while we look can be missed once, but not twice.
+        while self.child and (members := self._members() or self._members()):
+            processes.kill_processes(members.values())
+            if self._cgroup:
+                self._cgroup.finish_killing()
+            if self._containers.is_closed:
+                return
+            time.sleep(next(pauses_s))
+        if self._cgroup and self._is_frozen:
+            self._cgroup.freeze(False)
+
+    def _release(self) -> None:
+        self._containers.forget(self)
+        self._priorities.close()
+        if self.child:
+            self.child.close()
+        if self._noted:
+            self._containers.ledger.drop_processes(self._number)
+        self._give_back_cgroup()
+
+    def _give_back_cgroup(self) -> None:
+        cgroup, self._cgroup = self._cgroup, None
+        if cgroup and self._containers.cgroups:
+            self._containers.cgroups.give_back(cgroup)
+
+    def _members(self) -> dict[int, Process]:
+        """Collects the dead on the way, but the first process only once the container has ended."""
+        first = [self.child.pid] if self.child and self.ending is None else []
+        roots = {*first, *self._containers.children_of(self)}
+        alive = {pid for pid in roots if (pid in first and not self.has_ended) or not self._collect(pid)}
+        cgroup = self._cgroup
+        inside = cgroup.pids() if cgroup else set()
+        self._seen = members = processes.with_descendants(alive | inside)
+        if cgroup and not self.has_ended:
+            cgroup.take_in(members.keys() - inside)
+        return members
+
+    def _collect(self, pid: int) -> bool:
+        ending = self._containers.collect_child(pid)
+        if ending is None:
+            return False
+        self._meter.note_ending(ending)
+        if self.child and pid == self.child.pid and self.ending is None:
+            self.ending = ending
+        return True

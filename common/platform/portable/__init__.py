@@ -1,0 +1,1 @@
+"""Types that the Linux and the Windows implementations share."""

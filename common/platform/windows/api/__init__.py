@@ -1,0 +1,1 @@
+"""Thin wrappers of the Windows API, which the other folders build on."""

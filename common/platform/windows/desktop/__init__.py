@@ -1,0 +1,1 @@
+"""The owner's keyboard use and load, and the host's sleep."""

@@ -1,0 +1,1 @@
+"""Running the pool as a service."""
