@@ -119,7 +119,7 @@ def compare_with_templates(submit_file, expanded, is_random):
 
 
 def wire_form(job):
-    """Whether two values are equal, counting NaN as equal to itself."""
+    """Return the job's attributes as bytes, in which NaN compares equal to itself."""
     return {name.lower(): frames.pack(value) for name, value in job.flat().items()}
 
 

@@ -29,8 +29,8 @@ def request(job: JobBuilder) -> Attributes:
         limit = job.read(keyword, reader)
         if limit is not None:
             attributes[name] = limit
-            if subject.lower() not in mentioned:
-                clauses.append(f"{subject} {comparison} {name}")
+        if job.text(keyword) and subject.lower() not in mentioned:
+            clauses.append(f"{subject} {comparison} {name}")
     if clauses:
         attributes["RequireGPUs"] = Expr(
             " && ".join(([] if stated is None else [f"({unparse(stated)})"]) + clauses)

@@ -93,9 +93,9 @@ def test_a_template_names_what_differs_only_after_the_checked_jobs(desk, line, u
     assert differing and differing <= set(cluster.templates[0]["varying"])
 
 
-def last_job_changes(desk, line, *, is_lenient=True):
+def last_job_changes(desk, line, others="", *, is_lenient=True):
     """Makes the last job of a template that has the line, as if earlier rules had let the line through."""
-    (cluster,) = desk.clusters("arguments = $(Process)\nqueue 6", template_after=2)
+    (cluster,) = desk.clusters(f"{others}arguments = $(Process)\nqueue 6", template_after=2)
     (fields,) = cluster.templates
     name, text = line.split(" = ")
     fields["macros"].append({"name": name, "text": text, "path": "job.sub", "line": 7})
@@ -126,3 +126,9 @@ def test_a_template_accepted_under_earlier_rules_still_makes_its_jobs(desk, line
 def test_a_job_of_an_earlier_template_is_not_made_if_its_own_value_is_ambiguous(desk):
     with pytest.raises(UserError, match=r"job\.sub:7: `request_memory = 1\.025`: The dot could mark"):
         last_job_changes(desk, "request_memory = 1.02$(Process)")
+
+
+def test_a_gpu_limit_that_is_now_refused_still_binds_the_jobs_of_an_earlier_template(desk):
+    others = "request_gpus = 1\nrequire_gpus = Id != $(Process)\n"
+    changes = last_job_changes(desk, "gpus_minimum_memory = 8.192", others)
+    assert changes["RequireGPUs"].text == "(Id != 5) && GlobalMemoryMb >= GPUsMinMemory"
