@@ -81,7 +81,6 @@ def validate_settings(config: Config, asked_for: set[str]) -> tuple[list[Notice]
     return (
         [*mistakes, *(each.notice for each in problems if each.is_mistake)],
         [
-            *trace.notices,
             *(each.notice for each in problems if not each.is_mistake),
             *unlisted_warnings(config),
             *_host_warnings(config),
@@ -156,7 +155,6 @@ def _is_near_another(config: Config, name: str, user: Definition) -> bool:
 
 def _add_up(total: Trace, part: Trace, definition: Definition) -> None:
     total.add(part)
-    total.notices += part.notices
     if total.references > MAX_TOTAL_REFERENCES or total.characters > MAX_TOTAL_CHARS:
         raise UserError(
             f"The configuration expands past the limit of {MAX_TOTAL_REFERENCES:,} references "

@@ -13,11 +13,11 @@ A `Reader` fills a `MacroTable` from text; values stay unexpanded until they are
     trace = Trace()
     table.value("Output", variables={"process": "3"}, trace=trace)      # "out.3"; None if not defined
     table.expand("$(n) of $(Item)", where, variables={"item": "x"}, trace=trace)
-    trace.names, trace.random, trace.notices
+    trace.names, trace.random
 
 Names are matched in any letter case. `variables` has lower-case keys and wins over the table. A `Trace`
-gathers the lower-case names that expansions looked up (defined or not, at any depth), whether any drew a
-random number, and warnings about references that were left as text. `$$(...)` is left alone.
+gathers the lower-case names that expansions looked up (defined or not, at any depth), and whether any drew
+a random number. `$$(...)` is left alone.
 `table.copy()` keeps the state at a `queue` line.
 
 The reader handles comments, continuation, `NAME = value`, `NAME @=tag` blocks, `if`/`elif`/`else`/`endif`,

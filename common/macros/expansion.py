@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.references import Reference, split, split_outside_brackets, variable_name
 
@@ -17,14 +17,13 @@ _NAME = re.compile(r"[A-Za-z0-9_./]*")
 
 
 class Trace:
-    """What expansions depended on, and what they have to warn about."""
+    """The names that expansions looked up, whether any was random, and the work that they did."""
 
-    __slots__ = ("characters", "names", "notices", "random", "references")
+    __slots__ = ("characters", "names", "random", "references")
 
     def __init__(self) -> None:
         self.names: set[str] = set()
         self.random = False
-        self.notices: list[Notice] = []
         # These two measure the work done, for callers that limit many expansions together.
         self.references = 0
         self.characters = 0

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pybatchd.common import classad
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.macros import limits
@@ -15,7 +16,6 @@ from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.macros.references import Reference, split_outside_brackets
 
 if TYPE_CHECKING:
-    from pybatchd.common.classad import Value
     from pybatchd.common.macros.expansion import Expansion
 
 _FORMAT = re.compile(
@@ -53,9 +53,7 @@ def _operand(word: str, expansion: Expansion) -> str:
     return word if value is None else value
 
 
-def _value_of(text: str) -> Value:
-    from pybatchd.common import classad
-
+def _value_of(text: str) -> classad.Value:
     if EvalBudget.in_force:
         EvalBudget.in_force.steps_left -= len(text) // _PARSED_CHARS_PER_STEP
     return classad.evaluate(classad.parse_line_form(text))
@@ -63,8 +61,6 @@ def _value_of(text: str) -> Value:
 
 def _evaluate(text: str) -> object:
     """Return the value of a ClassAd expression, or None if it does not parse."""
-    from pybatchd.common import classad
-
     try:
         return _value_of(text)
     except classad.ParseError:
@@ -133,8 +129,6 @@ def _string(body: str, expansion: Expansion) -> str:
 
 
 def _eval(body: str, expansion: Expansion) -> str:
-    from pybatchd.common import classad
-
     text = _operand(body, expansion)
     try:
         value = _value_of(text)

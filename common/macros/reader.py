@@ -44,7 +44,7 @@ class Reader:
     ) -> None:
         self.table = table
         self.trace = Trace()
-        self.warnings: list[Notice] = self.trace.notices
+        self.warnings: list[Notice] = []
         self.files: list[str] = []
         self._statement = statement
         self._templates = templates

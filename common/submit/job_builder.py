@@ -61,8 +61,6 @@ class Submission:
         """Add one keyword's expansion to the whole."""
         self.trace.add(trace)
         self.trace.check_total(self.jobs * REFERENCES_PER_JOB, where)
-        for notice in trace.notices:
-            self.warn(notice)
 
 
 class JobBuilder:

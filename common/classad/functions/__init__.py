@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.classad.compiler import constant
 from pybatchd.common.classad.evaluation import Code
-from pybatchd.common.classad.functions import (
+from pybatchd.common.classad.functions import (  # noqa: F401
     clock,
     command_lines,
     conversions,
@@ -19,21 +19,6 @@ from pybatchd.common.classad.functions import (
 from pybatchd.common.classad.functions.registry import FORMS
 from pybatchd.common.classad.tree import Call
 from pybatchd.common.classad.values import ERROR
-
-__all__ = [
-    "clock",
-    "command_lines",
-    "compile_call",
-    "conversions",
-    "is_function",
-    "lists",
-    "numbers",
-    "patterns",
-    "reflection",
-    "site",
-    "string_lists",
-    "strings",
-]
 
 
 def is_function(name: str) -> bool:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 
 from pybatchd.common.base.truth import parse_truth
-from pybatchd.common.classad import Expr as Expr
-from pybatchd.common.submit import values as values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.keywords import KEYWORDS, Keyword
