@@ -10,6 +10,7 @@ from pybatchd.commands.catalogue import all_commands
 from pybatchd.commands.master import windows_service
 from pybatchd.common.config import declarations, templates
 from pybatchd.common.config import unsupported as settings
+from pybatchd.common.job.run_state import TRANSITIONS
 from pybatchd.common.submit.keywords import KEYWORDS, TOPICS
 from pybatchd.common.submit.unsupported import FEATURES, entries
 
@@ -18,6 +19,7 @@ _NOTICE = "<!-- Written by `python packaging/dev.py reference`. Edit the code, n
 
 def reference_pages():
     pages = {"commands.md": _commands(), "keywords.md": _keywords(), "settings.md": _settings()}
+    pages["run-states.md"] = _run_states()
     return {name: "\n\n".join([_NOTICE, *parts]) + "\n" for name, parts in pages.items()}
 
 
@@ -161,3 +163,17 @@ def _plain(text):
 def _table(headings, rows):
     lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (headings, *rows)]
     return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
+
+
+def _run_states():
+    yield "# A run's states"
+    yield (
+        "This is drawn from the table in `common/job/run_state.py`, which describes each state. "
+        "An event that has no arrow leaves the state as it is."
+    )
+    arrows = "".join(
+        f"    {state.value} --> {target.value}: {event.value}\n"
+        for state, targets in TRANSITIONS.items()
+        for event, target in targets.items()
+    )
+    yield f"```mermaid\nstateDiagram-v2\n{arrows}```"

@@ -11,7 +11,19 @@ from pybatchd.common.classad.functions.registry import FORMS
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # test_examples.py says how each is checked.
-LANGUAGES = {"submit", "dag", "config", "classad", "sh", "bat", "console", "python", "yaml", "text"}
+LANGUAGES = {
+    "submit",
+    "dag",
+    "config",
+    "classad",
+    "sh",
+    "bat",
+    "console",
+    "python",
+    "yaml",
+    "text",
+    "mermaid",
+}
 
 
 def links_of(page):
