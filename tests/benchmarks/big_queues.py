@@ -13,6 +13,7 @@ from benchmarks.measuring import Ratios, Row, in_turn, running_pool, seconds
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.protocol.messages.queue import CountJobs, QueryJobs, Selection
 from pybatchd.common.submit import Context, read_submit
 from pybatchd.daemons.schedd.model.job import COMPLETED, Cluster, Job
 from pybatchd.daemons.schedd.model.records import Changes
@@ -34,7 +35,7 @@ def _schedd_bytes(pool):
 
 
 def _count(schedd):
-    return sum(each["jobs"] for each in schedd.ask("CountJobs")["counts"])
+    return sum(each.jobs for each in schedd.ask(CountJobs()).counts)
 
 
 def _restart_s(pool, count):
@@ -124,7 +125,7 @@ def _waits_during_a_listing(pool, count):
     with connect(pool.home, "schedd") as schedd:
         listing.start()
         while listing.is_alive():
-            waits.append(seconds(lambda: schedd.ask("QueryJobs", selection={"ids": ["1.0"]})))
+            waits.append(seconds(lambda: schedd.ask(QueryJobs(Selection(["1.0"])))))
             listing.join(0.02)
     assert listed[0].count("\n") > count
     return waits
@@ -175,8 +176,8 @@ def _schedd_with_history(count):
 
         def look_up(schedd):
             cluster, proc = divmod(next(asked) % (count - count % _HISTORY_CLUSTER), _HISTORY_CLUSTER)
-            page = schedd.ask("QueryJobs", selection={"ids": [f"{cluster + 1}.{proc}"]}, history=True)
-            assert [ad["ProcId"] for ad in page["jobs"]] == [proc]
+            page = schedd.ask(QueryJobs(Selection([f"{cluster + 1}.{proc}"]), history=True))
+            assert [ad["ProcId"] for ad in page.jobs] == [proc]
 
         try:
             pool.start_alone("schedd")

@@ -3,7 +3,7 @@
 import os
 
 import psutil
-from benchmarks import dags, short_jobs
+from benchmarks import batches, dags, short_jobs
 from benchmarks.measuring import Row, running_pool, xargs_rate
 
 _DAEMONS = ("schedd", "startd", "starter", "shadow")
@@ -35,6 +35,7 @@ def costs(options):
     jobs, nodes = options.scaled(10_000), options.scaled(2000)
     for name, count, ours, reference_name, reference in (
         ("A `/bin/true` job", jobs, lambda pool: short_jobs.run_jobs(pool, jobs), "xargs", xargs_rate),
+        ("A line of `pyrun -j 64`", nodes, lambda pool: batches.run_pyrun(pool, nodes), "xargs", xargs_rate),
         (
             "A job with a sandbox",
             nodes,

@@ -14,6 +14,8 @@ from benchmarks.measuring import Row
 from benchmarks.played_hosts import CPUS, PARTITIONABLE_EVERY, SHARED_CONFIG, UPDATE_INTERVAL_S, Fleet, enrol
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.collector import QueryAds
+from pybatchd.common.protocol.messages.queue import CountJobs
 from pybatchd.common.userlog.events import EventType
 from pybatchd.rpc.connect import connect
 from support.hosts import WITHOUT_STARTD
@@ -130,16 +132,12 @@ class Play:
 
     def _count_jobs(self):
         with connect(self._pool.home, "schedd") as schedd:
-            return {each["status"]: each["jobs"] for each in schedd.ask("CountJobs")["counts"]}
+            return {each.status: each.jobs for each in schedd.ask(CountJobs()).counts}
 
     def _count_slots(self):
-        states, cursor = Counter(), ""
         with connect(self._pool.home, "collector") as collector:
-            while cursor is not None:
-                page = collector.ask("QueryAds", type="Machine", projection=["State"], cursor=cursor)
-                states.update(ad["State"] for ad in page["ads"])
-                cursor = page["next"]
-        return states
+            pages = collector.pages(QueryAds("Machine", projection=["State"]))
+            return Counter(ad["State"] for page in pages for ad in page.ads)
 
     async def _until_logged(self, kind):
         def is_logged():

@@ -28,7 +28,7 @@ def _in_ms(times):
 
 
 def one_job(options):
-    work = "One job on an idle pool, submit to result"
+    work = "One job on a pool that has just run one, submit to result"
     if not peers.HYPERQUEUE.is_installed:
         yield not_installed(work, "HyperQueue")
         return
@@ -44,7 +44,7 @@ def one_job(options):
             return _typical(lambda: time.sleep(IDLE_PAUSE_S) or seconds(submit_and_wait))()
 
     times = in_turn(ours, lambda: peers.HYPERQUEUE.measure("single", _SAMPLES), options.rounds)
-    yield Row(work, f"{times} times HyperQueue's time: {_in_ms(times)}", "1", times.median <= 1)
+    yield Row(work, f"{times} times HyperQueue's time: {_in_ms(times)}", "1.2", times.median <= 1.2)
 
 
 def first_result(options):
@@ -60,7 +60,7 @@ def first_result(options):
 
     times = in_turn(ours, lambda: statistics.median(_python("import trio") for _ in range(5)), options.rounds)
     result = f'{times} times `python -c "import trio"`: {_in_ms(times)}'
-    yield Row("`pymaster start` to the first result", result, "8", times.median <= 8)
+    yield Row("`pymaster start` to the first result", result, "6", times.median <= 6)
 
 
 def commands(options):

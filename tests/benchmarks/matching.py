@@ -7,6 +7,7 @@ import itertools
 from benchmarks.measuring import Row, in_turn, not_installed, running_pool, seconds
 
 from pybatchd.common.classad import ClassAd, matches, unparse
+from pybatchd.common.protocol.messages.collector import QueryAds
 from pybatchd.rpc.connect import connect
 
 _JOBS = (
@@ -36,7 +37,7 @@ def real_ads():
         with running_pool(f"START = {start}\nIS_OWNER = false") as pool:
             with connect(pool.home, "collector") as collector:
                 slots += [
-                    ClassAd(ad | _QUIET_MACHINE) for ad in collector.ask("QueryAds", type="Machine")["ads"]
+                    ClassAd(ad.flat() | _QUIET_MACHINE) for ad in collector.ask(QueryAds("Machine")).ads
                 ]
             if number == 0:
                 for lines in _JOBS:

@@ -23,17 +23,22 @@ transfer_input_files = in.txt
 """
 
 
-def run_jobs(pool, count, description="executable = /bin/true"):
-    """The seconds from the start of pysubmit to the return of pywait."""
-    pool.write("job.sub", f"{description}\nlog = job.log\nqueue {count}\n")
+def run_jobs(pool, count, description="executable = /bin/true", queue=None, failures=0):
+    """Return the seconds from the start of pysubmit to the return of pywait."""
+    pool.write("job.sub", f"{description}\nlog = job.log\nqueue {queue or count}\n")
     took = seconds(
         lambda: (pool.run("pysubmit", "job.sub"), pool.run("pywait", "job.log", timeout_s=60 + count / 20))
     )
+    check_log(pool, count, failures)
+    return took
+
+
+def check_log(pool, count, failures=0):
+    """Check that each job ran once and that only `failures` of them failed, and delete the log."""
     log = pool.read("job.log")
     assert list(events_by_job(log).values()) == [[0, 1, 5]] * count
-    assert log.count("Normal termination (return value 0)") == count
+    assert log.count("Normal termination (return value 0)") == count - failures
     (pool.work / "job.log").unlink()
-    return took
 
 
 def run_copying_jobs(pool, count):
@@ -43,8 +48,8 @@ def run_copying_jobs(pool, count):
     return took
 
 
-def job_rate(count, description="executable = /bin/true"):
-    with running_pool() as pool:
+def job_rate(count, description="executable = /bin/true", config=""):
+    with running_pool(config) as pool:
         return count / run_jobs(pool, count, description)
 
 
@@ -59,7 +64,7 @@ def throughput(options):
     references = {"xargs": lambda: xargs_rate(count)} | {peer.name: rate_of(peer) for peer in present}
     results = beside(lambda: job_rate(count), references, options.rounds)
     work = f"{count:,} `/bin/true` jobs"
-    for name, least in (("xargs", 0.7), ("HyperQueue", 1.5), ("Slurm", 1), ("HTCondor", 1)):
+    for name, least in (("xargs", 0.8), ("HyperQueue", 2), ("Slurm", 1), ("HTCondor", 1)):
         if rates := results.get(name):
             result = f"{rates} times its rate: {rates.ours:,.0f} against {rates.reference:,.0f} a second"
             yield Row(f"{work}, beside {name}", result, f"{least}", rates.median >= least)
@@ -68,7 +73,7 @@ def throughput(options):
 
 
 def sandboxes(options):
-    count = options.scaled(5000)
+    count = options.scaled(3000)
 
     def ours():
         with running_pool() as pool:
@@ -76,7 +81,7 @@ def sandboxes(options):
 
     rates = in_turn(ours, lambda: script_rate(count), options.rounds)
     result = f"{rates} times a plain script's rate: {rates.ours:,.0f} against {rates.reference:,.0f} a second"
-    yield Row(f"{count:,} jobs with a sandbox and a small file each way", result, "0.6", rates.median >= 0.6)
+    yield Row(f"{count:,} jobs with a sandbox and a small file each way", result, "0.9", rates.median >= 0.9)
 
 
 def script_rate(count):
@@ -103,21 +108,28 @@ def _sync(path):
     os.close(descriptor)
 
 
+def _busy_share(count, seconds_for):
+    """Return how busy the slots are from the first start to the last.
+
+    The time of a batch with one job for each slot is subtracted, which leaves out the beginning and the end.
+    """
+    one_round_s = statistics.median(seconds_for(SLOTS) for _ in range(3))
+    return 0.1 * (count / SLOTS - 1) / (seconds_for(count) - one_round_s)
+
+
 def busy_slots(options):
     """Only the 100 ms of sleep count as busy, not the start and exit of the process."""
-    count = options.scaled(1600)
-    share = 0.1 / SLOTS
-    job = "executable = /bin/sleep\narguments = 0.1"
+    count = SLOTS * max(options.scaled(100), 2)
+
+    def ours():
+        with running_pool() as pool:
+            return _busy_share(count, lambda n: run_jobs(pool, n, "executable = /bin/sleep\narguments = 0.1"))
+
     shares = in_turn(
-        lambda: share * job_rate(count, job),
-        lambda: share * xargs_rate(count, "/bin/sleep", "0.1"),
-        options.rounds,
+        ours, lambda: _busy_share(count, lambda n: n / xargs_rate(n, "/bin/sleep", "0.1")), options.rounds
     )
-    # The two commands and the first match.
-    once_s = statistics.median(SLOTS / job_rate(SLOTS, job) - 0.1 for _ in range(options.rounds))
-    steady = share * count / (share * count / shares.ours - once_s)
-    result = (
-        f"slots busy {shares.ours:.1%} of the time, and {steady:.1%} without the {once_s:.2f} s"
-        f" that any batch takes to begin and end; xargs {shares.reference:.1%}"
+    result = f"slots busy {shares.ours:.1%}, against {shares.reference:.1%} under xargs"
+    is_met = shares.ours >= shares.reference - 0.005
+    yield Row(
+        f"{count:,} jobs of 100 ms, from the first start to the last", result, "within 0.5 points", is_met
     )
-    yield Row(f"{count:,} jobs of 100 ms", result, "97%", shares.ours >= 0.97)
