@@ -258,7 +258,7 @@ class Process:
         self.stepped_at = now.steady
         self.world.counts["steps"] += 1
         effects = self.step(events, now)
-        if self.is_alive:
+        if self.is_alive and self.world.validates:
             validate(self, self.core)
         self._perform_all(effects)
         self._step_in(min(max(self.host.seconds_until(self.wake_at), 0) + 1e-4, LONGEST_WAIT_S))

@@ -66,7 +66,8 @@ def test_the_fixed_seeds_take_the_rare_paths():
     ("sabotage", "guarantee", "script"), SABOTAGES, ids=[each[0].__name__ for each in SABOTAGES]
 )
 def test_a_fault_put_into_the_product_is_caught(monkeypatch, sabotage, guarantee, script):
-    run = functools.partial(simulate, script=script)
+    # With `validate()` on, a core could notice the fault first, and the guarantee's check would go untested.
+    run = functools.partial(simulate, script=script, validates=False)
     sabotage(monkeypatch)
     caught = next((each for each in map(run, range(1, _MOST_TRIES)) if each.guarantee == guarantee), None)
     assert caught

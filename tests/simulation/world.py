@@ -21,6 +21,8 @@ class World:
         self.chance = random.Random(seed)
         self.folder = folder
         self.tells_messages = tells_messages
+        # If true, each core checks its own indexes after every step.
+        self.validates = True
         self.time = 0.0
         self.is_stormy = True
         # If true, links and launches are so quick that short jobs are prefetched.
