@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import shlex
 import subprocess
 import threading
@@ -13,6 +11,7 @@ from pybatchd.common import textfile
 from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import limits
 from pybatchd.common.macros.lines import excerpt
+from pybatchd.common.platform.atomic_write import write_atomically
 
 
 def command_output(command: str, cwd: str, environment: Mapping[str, str], where: Location) -> str:
@@ -38,14 +37,9 @@ def command_output(command: str, cwd: str, environment: Mapping[str, str], where
 
 def save_output(text: str, path: str, where: Location) -> None:
     """Write the file of `include command into FILE`, whole or not at all."""
-    draft = f"{path}.{os.getpid()}.tmp"
     try:
-        with open(draft, "w", encoding="utf-8", errors="surrogateescape") as stream:
-            stream.write(text)
-        os.replace(draft, path)
+        write_atomically(path, text.encode("utf-8", "surrogateescape"), has_many_writers=True)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
         raise UserError(
             f'Cannot write "{path}": {error.strerror}.', "Name a file in a folder that you may write.", where
         ) from None
