@@ -44,14 +44,14 @@ class Environment:
 
 
 def for_developers() -> Environment:
-    """The checkout itself, with the tools that test and check it."""
+    """Return an environment with the checkout itself, and the tools that test and check it."""
     environment = Environment("dev")
     environment.install("-e", f"{ROOT}[test,lint]", is_current_for=(ROOT / "pyproject.toml").read_bytes())
     return environment
 
 
 def for_users(extras: str = "") -> Environment:
-    """The package as users get it."""
+    """Return an environment with the package as users get it."""
     environment = Environment(extras or "user")
     with tempfile.TemporaryDirectory() as copy:
         copy_source(Path(copy))
@@ -61,7 +61,7 @@ def for_users(extras: str = "") -> Environment:
 
 
 def copy_source(target: Path) -> None:
-    """Building from a copy keeps files of an earlier build out of the wheel."""
+    """Copy the source. Building from a copy keeps the files of an earlier build out of the wheel."""
     for folder in (*SOURCE_FOLDERS, "packaging/systemd"):
         shutil.copytree(ROOT / folder, target / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "README.md"):

@@ -37,7 +37,7 @@ def run_lint(environment: Environment) -> int:
 
 
 def _lay_out_as_installed(tree: Path) -> Path:
-    """mypy and import-linter do not follow setuptools' table of folders."""
+    """Copy the source as installed, because mypy and import-linter do not read setuptools' folder table."""
     copy_source(tree)
     (tree / "client").rename(tree / "pybatchd")
     for folder in SOURCE_FOLDERS[1:]:

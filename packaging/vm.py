@@ -29,7 +29,7 @@ echo "${{PIPESTATUS[0]}}" >/dev/ttyS2
 
 
 def run_vm(arguments: list[str]) -> int:
-    """The arguments go to pytest in the guest."""
+    """Run tests/vm. The arguments go to pytest in the guest."""
     if sys.platform != "linux" or os.geteuid():
         sys.exit("This task needs root on Debian or Ubuntu.")
     from vm_image import Image

@@ -50,7 +50,10 @@ _REQUIREMENTS = [*_PROJECT["project"]["dependencies"], "pytest", "pytest-timeout
 
 
 class Image:
-    """Debian's files are also kept unpacked, so that its Python can compile bytecode without emulation."""
+    """The guest's system.
+
+    Its files are also kept unpacked, so that its Python can compile bytecode without emulation.
+    """
 
     def __init__(self) -> None:
         self._folder = _CACHE / f"{SUITE}-{_digest(_PACKAGES, _FILES)}"
@@ -69,7 +72,7 @@ class Image:
         self.initrd = next(self._tree.glob("boot/initrd.img-*"))
 
     def write_software_disk(self, disk: Path, script: str) -> None:
-        """The guest gets /opt/pybatchd as users install it, /opt/checkout/tests, and runs `script`."""
+        """Write the disk with /opt/pybatchd as users install it, /opt/checkout/tests, and `script`."""
         with tempfile.TemporaryDirectory(dir=self._tree / "tmp") as name:
             opt = Path(name)
             shutil.copytree(self._venv, opt / "pybatchd", symlinks=True, copy_function=os.link)

@@ -10,7 +10,7 @@ import sys
 import windows_wine as wine
 from environments import ROOT, Environment
 
-# Below tests/: the languages, the daemons' cores, and commands with real daemons.
+# These paths below tests/ cover the languages, the daemons' cores, and commands with real daemons.
 _PORTABLE_TESTS = """
     common/classad common/userlog common/dag common/macros common/submit
     common/platform/test_windows_accounts.py
@@ -37,7 +37,7 @@ _Step = list[str]
 
 
 def run_windows(linux: Environment, arguments: list[str]) -> int:
-    """Arguments go to pytest under Wine, and then nothing else runs."""
+    """Run the demo and the tests. If there are arguments, run only pytest, with those."""
     if sys.platform != "linux" or os.geteuid():
         sys.exit("This task needs root on Linux. On Windows, run `pytest tests/windows`.")
     wine.set_up(linux)
@@ -54,7 +54,10 @@ def run_windows(linux: Environment, arguments: list[str]) -> int:
 
 
 def _run_side_by_side(*lanes: list[_Step]) -> int:
-    """The steps of a lane run in turn. Each line that they print starts with the lane's number."""
+    """Run the lanes side by side, and each lane's steps in turn.
+
+    Each printed line starts with its lane's number.
+    """
     script = "failed=0\n"
     for number, lane in enumerate(lanes, 1):
         steps = "".join(f"{shlex.join(step)} || failed=1\n" for step in lane)

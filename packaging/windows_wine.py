@@ -32,7 +32,7 @@ _TEST_PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "cffi", "colorama", 
 
 
 def set_up(linux: Environment) -> None:
-    """Does only what an earlier call has not done."""
+    """Install whatever an earlier call has not."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     wanted = repr((project["dependencies"], project["scripts"]))
     stamp = FOLDER / "installed"
@@ -53,7 +53,7 @@ def set_up(linux: Environment) -> None:
 
 
 def in_isolation(*command: str | Path) -> list[str | Path]:
-    """With nothing but a loopback network, and such that all that it starts ends with it, or with us."""
+    """Return a command prefix that allows only loopback, and ends all processes when the command or we do."""
     script = """
         ip link set lo up && mkdir -p "$WINEPREFIX" && wineserver -p && "$@"
         status=$?
@@ -126,7 +126,7 @@ def _install_python(linux: Environment, dependencies: list[str]) -> None:
 
 
 def _adapt_trio(module: Path) -> None:
-    """Wine 8 knows only one of the two ways in which trio asks for a socket's handle."""
+    """Patch trio, because Wine 8 knows only one of the two ways in which it asks for a socket's handle."""
     text = module.read_text(encoding="utf-8")
     if "WSAIoctls.SIO_BSP_HANDLE_SELECT" not in text:
         sys.exit(f"{module} has changed, so it cannot be adapted to Wine.")
@@ -140,7 +140,7 @@ def _build_wheel(linux: Environment, folder: Path) -> Path:
 
 
 def _install_product(wheel: Path) -> None:
-    """Into a virtual environment, as users do. Its python.exe is only a launcher."""
+    """Install the wheel into a virtual environment, as users do. Its python.exe is only a launcher."""
     script = """set -e
         wine "$1" -m venv --clear --system-site-packages --without-pip "$2"
         wine "$3" -m pip --isolated install --disable-pip-version-check --no-index --no-deps --no-compile "$4"
@@ -150,7 +150,7 @@ def _install_product(wheel: Path) -> None:
 
 
 def _add_idle_programs() -> None:
-    """Tests of the queue submit these and never run them."""
+    """Add programs that tests of the queue submit and never run."""
     folder = FOLDER / "prefix" / "drive_c" / "bin"
     folder.mkdir(exist_ok=True)
     for name in ("sleep", "true"):

@@ -63,19 +63,19 @@ class Row(NamedTuple):
     state: str
     restarts: int
     report: str | None
-    # Of a system pool's shadow, starter or DAG manager.
+    # Only a system pool's shadow, starter or DAG manager has an owner.
     owner: str | None
 
 
-def stop(home: Home, manner: StopMode) -> None:
+def stop(home: Home, mode: StopMode) -> None:
     if home.is_system:
         prepare_home(home)
     was_running = bool(live_daemons(home))
-    if was_running and manner is StopMode.PEACEFUL:
+    if was_running and mode is StopMode.PEACEFUL:
         print("Waiting for running jobs to finish. `pymaster stop` evicts them.", flush=True)
     # With no daemon alive, a killed starter's jobs may still be.
     if home.run_folder.is_dir() and not home.other_host():
-        pool_control.stop_pool(home, manner)
+        pool_control.stop_pool(home, mode)
     print(f"Stopped the pool in {home.path}." if was_running else f"No pool is running in {home.path}.")
 
 
@@ -100,9 +100,9 @@ def status(home: Home, *, as_json: bool) -> None:
 
 def _rows(home: Home) -> list[Row]:
     pids = live_daemons(home) | live_dagmans(home)
-    bulletin = read_master_status(home, pids.get(MASTER))
-    states = bulletin.daemons if bulletin else {}
-    usual = DaemonStatus("stopping" if bulletin and bulletin.stop else "running", 0, 0)
+    master_status = read_master_status(home, pids.get(MASTER))
+    states = master_status.daemons if master_status else {}
+    usual = DaemonStatus("stopping" if master_status and master_status.stop else "running", 0, 0)
     rows = []
     for name in dict.fromkeys([MASTER, *states, *pids]):
         state, reports = states.get(name, usual), reports_of(home, name)

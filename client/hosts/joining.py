@@ -35,17 +35,17 @@ ROLE_FILE = "99-joined.conf"
 _TIMEOUT_S = 20.0
 _LISTING_TIMEOUT_S = 15.0
 _DAEMONS = {HostRole.EXECUTE: "MASTER STARTD", HostRole.SUBMIT: "MASTER SCHEDD", HostRole.USER: "MASTER"}
-_DOOR_SETTINGS = ("NETWORK_INTERFACE", "TCP_FORWARDING_HOST", "COLLECTOR_PORT", "SCHEDD_PORT")
+_NETWORK_SETTINGS = ("NETWORK_INTERFACE", "TCP_FORWARDING_HOST", "COLLECTOR_PORT", "SCHEDD_PORT")
 _OTHER_FOLDER = "set PYBATCHD_HOME to a new folder"
 
 
 def open_pool(home: Home) -> Membership:
-    """Give a closed pool its keys. Each daemon opens up when it is next called, as by `wake_doors`."""
+    """Give a closed pool its keys. Each daemon starts its TLS listener when it is next called."""
     if membership := read_membership(home):
         return membership
     if not live_daemons(home):
         raise NoPoolError(home)
-    if _has_unapplied_door_settings(home):
+    if _has_unapplied_network_settings(home):
         try:
             pool_control.reconfigure_pool(home)
         except UserError as error:
@@ -71,24 +71,28 @@ def open_pool(home: Home) -> Membership:
     return membership
 
 
-def wake_doors(home: Home) -> None:
+def start_tls_listeners(home: Home) -> None:
+    """Call each daemon once, so that it notices that the pool has been opened."""
     for daemon in ("schedd", "startd", "negotiator"):
         if home.pid(daemon):
             connect(home, daemon).close()
 
 
-def _has_unapplied_door_settings(home: Home) -> bool:
-    """Opening on the old ones could expose the pool where its owner has just said not to."""
+def _has_unapplied_network_settings(home: Home) -> bool:
+    """Return whether the files have new network settings.
+
+    Opening the pool on the old ones could expose it where its owner has just said not to.
+    """
     snapshot = read_snapshot(home)
     if snapshot is None:
         return False
     in_force = config_from(snapshot, home, "collector")
     written = load_config(home.path, "COLLECTOR", environment={**snapshot.variables, **os.environ})
-    return any(in_force.text(name) != written.text(name) for name in _DOOR_SETTINGS)
+    return any(in_force.text(name) != written.text(name) for name in _NETWORK_SETTINGS)
 
 
 def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
-    """All that can fail here is tried before the token is spent."""
+    """Join the token's pool. Everything that can fail on this host is tried before the token is spent."""
     earlier = read_membership(home)
     is_same_pool = earlier is not None and pin_of(earlier.authority) == token.pin
     if earlier and earlier.host_role is HostRole.CENTRAL:
@@ -123,7 +127,7 @@ def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
 
 
 def wait_until_listed(home: Home, membership: Membership) -> None:
-    """The host has joined whatever happens here, so trouble is only a warning."""
+    """Wait until the collector lists this host. It has joined in any case, so a failure is only a warning."""
     deadline = time.monotonic() + _LISTING_TIMEOUT_S
     constraint = f"Machine == {quote(membership.name)}"
     trouble = UserError("the pool does not list this host yet.", "`pystatus -rejected` may say why.")
@@ -142,7 +146,7 @@ def wait_until_listed(home: Home, membership: Membership) -> None:
 
 
 def _find_pool(token: JoinToken) -> tuple[str, list[Address]]:
-    """The pool's certificate, and its addresses with one that works first."""
+    """Return the pool's certificate, and its addresses, with one that works first."""
     failures = []
     for address in token.addresses:
         try:
@@ -179,3 +183,6 @@ def _configure(home: Home, security_paths: SecurityPaths, joined: Joined) -> Non
     save_secret(security_paths.offered_handout, json.dumps(joined.handout))
     if problem := try_handout(home, joined.handout, lambda: take_snapshot(home, {})):
         warn(Notice(f"the central host's config was refused: {problem}"))
+
+
+wake_doors = start_tls_listeners

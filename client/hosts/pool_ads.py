@@ -12,7 +12,7 @@ from pybatchd.terminal.cli import warn
 
 
 def query_ads(home: Home, kind: str, constraint: str, projection: list[str]) -> Iterator[ClassAd]:
-    """`kind` is a MyType, or empty for all."""
+    """Yield the collector's matching ads. `kind` is a MyType, or empty for all."""
     with connect(home, "collector") as collector:
         for page in collector.pages(QueryAds(kind, constraint, projection)):
             yield from page.ads
@@ -30,7 +30,7 @@ def check_ad_constraint(home: Home, kind: str, constraint: str) -> None:
 
 
 def check_among(ads: list[ClassAd], constraint: str) -> None:
-    """The same, for ads that have been read already."""
+    """Check a constraint as `check_ad_constraint` does, against ads that have been read already."""
     from pybatchd.terminal.constraints import check_constraint
 
     def find(condition: str, _names: list[str]) -> ClassAd | None:

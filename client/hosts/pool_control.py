@@ -62,7 +62,7 @@ class CannotStartError(UserError):
 
 
 def home_to_start() -> Home:
-    """Beside a system pool, an ordinary user can only mean a pool of their own."""
+    """Return the pool to start. Beside a system pool, an ordinary user can only mean a personal one."""
     home = find_home() if is_superuser() else personal_home()
     if home.is_system or os.environ.get(HOME_VARIABLE):
         return home
@@ -150,7 +150,10 @@ def accept_config(home: Home) -> Snapshot:
 
 
 def start_master(home: Home, snapshot: Snapshot, *, replace_daemons: bool = False) -> None:
-    """Start a master, and wait for its daemons. A pool that cannot start from nothing leaves nothing."""
+    """Start a master, and wait for its daemons.
+
+    If a stopped pool fails to start, no daemon is left running.
+    """
     outdated = outdated_daemons(home)
     was_cold = not live_daemons(home)
     is_service = home.service_mark.exists() and service_manager.is_available()
@@ -188,7 +191,7 @@ def _start_service(home: Home) -> Process:
 
 
 def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
-    """Until exactly the snapshot's daemons run, and on its settings."""
+    """Wait until exactly the snapshot's daemons run, with its settings."""
     deadline = time.monotonic() + _SETTLE_TIMEOUT_S
     waiting_for = [MASTER]
     while time.monotonic() < deadline:
@@ -196,11 +199,11 @@ def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
             raise UserError("the pool was told to stop meanwhile.")
         if live_pid(home, MASTER) != master_pid:
             raise _cannot_start(home, MASTER)
-        bulletin = read_master_status(home, master_pid)
-        if bulletin and bulletin.config_serial == snapshot.serial:
-            if bulletin.failing:
-                raise _cannot_start(home, bulletin.failing[0])
-            waiting_for = bulletin.unsettled
+        master_status = read_master_status(home, master_pid)
+        if master_status and master_status.config_serial == snapshot.serial:
+            if master_status.failing:
+                raise _cannot_start(home, master_status.failing[0])
+            waiting_for = master_status.unsettled
             if not waiting_for:
                 return
         time.sleep(_POLL_S)
@@ -208,7 +211,10 @@ def wait_until_settled(home: Home, master_pid: int, snapshot: Snapshot) -> None:
 
 
 def stop_pool(home: Home, stop: StopMode) -> None:
-    """Returns when no process is left. If the master is dead or hung, a new one does the work."""
+    """Stop the pool, and return when no process is left.
+
+    If the master is dead or hung, a new one does the work.
+    """
     refuse_if_alive_elsewhere(home)
     request_stop(home, stop)
     attempts = 0
@@ -219,7 +225,7 @@ def stop_pool(home: Home, stop: StopMode) -> None:
                 kill_and_wait(home, name)
             break
         attempts += 1
-        _see_master_out(home)
+        _wait_for_master_to_end(home)
     take_turn(home)
     if not requested_stop(home):
         raise UserError("the pool was started again meanwhile.")
@@ -227,12 +233,12 @@ def stop_pool(home: Home, stop: StopMode) -> None:
     remove_snapshot(home)
 
 
-def _see_master_out(home: Home) -> None:
-    """Wait for the master to end, and kill it if it stops taking notice."""
+def _wait_for_master_to_end(home: Home) -> None:
+    """Wait for the master to end, and kill it if its heartbeat stops."""
     found = find(home, MASTER)
     patience_s = _MASTER_PATIENCE_S if found else _NEW_MASTER_PATIENCE_S
     with found or launch(home, MASTER) as master:
-        # Until it holds its lock the signal would end it, and it has yet to read its orders anyway.
+        # Before it holds its lock, the signal would end it. It has yet to read the stop requests then anyway.
         if home.pid(MASTER) == master.pid:
             master.wake()
         silent_s = 0.0

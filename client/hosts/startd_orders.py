@@ -1,4 +1,4 @@
-"""Orders for a startd. One of another host only dials out, so the collector passes them on."""
+"""Sends requests to a startd. The startd of another host accepts no calls, so the collector forwards them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pybatchd.rpc.connect import connect
 
 
 def all_hosts(home: Home) -> list[str]:
-    """The pool's connected startds. An empty name is this host's."""
+    """Return the hosts of the pool's connected startds. An empty name stands for this host."""
     membership = read_membership(home)
     if membership and membership.host_role is not HostRole.CENTRAL:
         remedy = f"Run it on {membership.central_name}, or name this machine."
@@ -23,7 +23,7 @@ def all_hosts(home: Home) -> list[str]:
 
 
 def host_of(home: Home, name: str) -> tuple[str, str]:
-    """The other host that a machine's or slot's name means, if any, and that name in full."""
+    """Return the other host that a machine's or slot's name means, if any, and that name in full."""
     slot, at, wanted = name.rpartition("@")
     hosts = _other_hosts(home) if wanted else []
     found = [host for host in hosts if host.lower() == wanted.lower()]
@@ -32,7 +32,7 @@ def host_of(home: Home, name: str) -> tuple[str, str]:
 
 
 def ask_startd(home: Home, host: str, request: Request[Done]) -> list[str]:
-    """Return the startd's report of what it did."""
+    """Send the request, and return the startd's report of what it did."""
     if host:
         with connect(home, "registrar") as registrar:
             return registrar.ask(ForwardToStartd(host, encode(request))).report

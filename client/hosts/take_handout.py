@@ -17,7 +17,10 @@ from pybatchd.hosts import pool_control
 
 
 def try_handout(home: Home, files: dict[str, str], check: Callable[[], object]) -> str:
-    """Keep the files if `check`, which reads the configuration with them, passes. Returns why not."""
+    """Keep the files if `check`, which reads the configuration with them, passes.
+
+    Otherwise return the reason.
+    """
     candidate = home.path / f"{HANDOUT_FILE}.new"
     save_public(candidate, files)
     os.environ[HANDOUT_VARIABLE] = str(candidate)

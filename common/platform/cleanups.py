@@ -1,4 +1,4 @@
-"""Commands that must run when a job ends, even if its starter dies first: they remove its container."""
+"""Commands that must run when a job ends, even if its starter dies first, such as `docker rm`."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ class Cleanup:
         self._environment = dict(environment)
 
     def promise(self) -> None:
-        """Raises OSError."""
+        """Record the command, so that the next starter runs it if we die. Raises OSError."""
         self._note.parent.mkdir(0o700, exist_ok=True)
         self._note.write_text(json.dumps([self._command, self._environment]), encoding="utf-8")
 
     def carry_out(self) -> None:
-        """If the command fails, the next starter tries it again."""
+        """Run the command. If the command fails, the next starter tries it again."""
         for _ in range(_TRIES):
             with contextlib.suppress(OSError, subprocess.SubprocessError):
                 run_quietly(self._command, self._environment)
@@ -39,18 +39,21 @@ class Cleanup:
 
 
 def carry_out_promised(home: PoolFolders, user_id: int) -> None:
-    """Only those that this user promised, since the notes hold commands."""
+    """Run the commands that a dead starter recorded.
+
+    Only this user's records count, because they hold commands.
+    """
     for note in _folder(home).glob("*"):
         try:
             if note.lstat().st_uid == user_id:
                 Cleanup(home, note.name, *json.loads(note.read_bytes())).carry_out()
         except (OSError, ValueError, TypeError):
-            # It was never finished, so no container followed it.
+            # The record was never finished, so no container was started after it.
             note.unlink(missing_ok=True)
 
 
 def run_quietly(command: list[str], environment: Mapping[str, str]) -> bytes:
-    """Its output. Raises OSError or SubprocessError."""
+    """Run a command, and return its output. Raises OSError or SubprocessError."""
     quiet = subprocess.DEVNULL
     with SPAWN_LOCK:
         process = subprocess.Popen(

@@ -11,7 +11,7 @@ _SYSTEMS = {"win32": "WINDOWS", "darwin": "MACOS"}
 
 
 def full_hostname() -> str:
-    """The name that the host gives itself. DNS is not asked, since it may take seconds to fail."""
+    """Return the name that the host gives itself. DNS is not asked, since it may take seconds to fail."""
     return uname()[1] or "localhost"
 
 
@@ -20,18 +20,18 @@ def hostname() -> str:
 
 
 def opsys() -> str:
-    """The operating system as HTCondor spells it, such as LINUX."""
+    """Return the operating system as HTCondor spells it, such as LINUX."""
     return _SYSTEMS.get(sys.platform) or uname()[0].upper()
 
 
 def arch() -> str:
-    """The processor as HTCondor spells it, such as X86_64 or aarch64."""
+    """Return the processor as HTCondor spells it, such as X86_64 or aarch64."""
     machine = uname()[2]
     return _ARCHITECTURES.get(machine.lower(), machine)
 
 
 def uname() -> tuple[str, str, str]:
-    """The system's own words for itself, the host and the processor."""
+    """Return the system's own names for itself, the host and the processor."""
     if sys.platform == "win32":
         import platform
 
@@ -41,14 +41,14 @@ def uname() -> tuple[str, str, str]:
 
 
 def detected_cpus() -> int:
-    """The logical CPUs that this process may run on."""
+    """Count the logical CPUs that this process may run on."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 def detected_cores() -> int:
-    """The physical cores behind `detected_cpus`."""
+    """Count the physical cores behind `detected_cpus`."""
     if sys.platform != "linux":
         import psutil
 
@@ -60,7 +60,7 @@ def detected_cores() -> int:
 
 
 def detected_memory_mb() -> int:
-    """Physical memory in MiB, or the container's limit if that is less."""
+    """Return the physical memory in MiB, or the container's limit if that is less."""
     if sys.platform != "linux":
         import psutil
 
@@ -72,7 +72,10 @@ def detected_memory_mb() -> int:
 
 
 def distribution() -> tuple[str, str]:
-    """The system's short name and major version, such as ("Debian", "12"). The version may be empty."""
+    """Return the system's short name and major version, such as ("Debian", "12").
+
+    The version may be empty.
+    """
     if sys.platform == "win32":
         return "Windows", str(sys.getwindowsversion().major)
     name, _, version = _release()
@@ -80,7 +83,7 @@ def distribution() -> tuple[str, str]:
 
 
 def os_attributes() -> dict[str, str | int]:
-    """The OpSys attributes of a slot's ad. Each is also a configuration macro of the same name."""
+    """Return the OpSys attributes of a slot's ad. Each is also a configuration macro of the same name."""
     if sys.platform == "win32":
         found = sys.getwindowsversion()
         # Windows 11 still gives its version as 10.0.
@@ -105,14 +108,14 @@ def os_attributes() -> dict[str, str | int]:
 
 
 def utsname() -> dict[str, str]:
-    """The fields of `uname -a`, by the ends of their names in UtsnameRelease and UTSNAME_RELEASE."""
+    """Return the fields of `uname -a`, by the ends of their names in UtsnameRelease and UTSNAME_RELEASE."""
     if sys.platform == "win32":
         return {}
     return dict(zip(("Sysname", "Nodename", "Release", "Version", "Machine"), os.uname(), strict=True))
 
 
 def _release() -> tuple[str, str, str]:
-    """The distribution's short name, long name and version."""
+    """Return the distribution's short name, long name and version."""
     text = _contents("/etc/os-release") or _contents("/usr/lib/os-release")
     lines = (line.partition("=") for line in text.splitlines())
     fields = {key: value.strip("\"'") for key, _, value in lines}
@@ -126,7 +129,7 @@ def _number_in(path: str) -> int | None:
 
 
 def _contents(path: str) -> str:
-    """Empty if the file cannot be read."""
+    """Return the file's text, or "" if it cannot be read."""
     try:
         with open(path, encoding="utf-8", errors="replace") as stream:
             return stream.read()

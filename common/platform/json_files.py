@@ -14,7 +14,7 @@ from pybatchd.common.platform.status_files import publish, read_published
 
 
 def write_json(path: Path, value: object, least_bytes: int = 0) -> None:
-    """A reader sees the old file or the new one, whole. On a full disk, it is overwritten in place."""
+    """Replace the file atomically. On a full disk, it is overwritten in place."""
     try:
         publish(path, json.dumps(value).encode("ascii").ljust(least_bytes))
     except OSError as error:
@@ -24,7 +24,7 @@ def write_json(path: Path, value: object, least_bytes: int = 0) -> None:
 
 
 def blank_json(path: Path) -> None:
-    """Make it read as missing, but keep its room for a start on a full disk."""
+    """Make the file read as missing, but keep its disk space, for a start on a full disk."""
     with contextlib.suppress(FileNotFoundError):
         write_json(path, None, least_bytes=path.stat().st_size)
 
@@ -35,7 +35,7 @@ def _overwrite(path: Path, value: object) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """None if the file is missing, or was torn by a power loss."""
+    """Return the file's value, or None if it is missing or was torn by a power loss."""
     try:
         return json.loads(read_published(path))
     except (FileNotFoundError, ValueError):
@@ -43,7 +43,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_tail(path: Path, most_bytes: int = 2**16) -> str:
-    """The end of a log. Empty if it cannot be read."""
+    """Return the end of a log, or "" if it cannot be read."""
     try:
         with open_plain_file(path) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))

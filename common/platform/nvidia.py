@@ -41,7 +41,10 @@ def _text(library: ctypes.CDLL, function: str, device: ctypes.c_void_p) -> str:
 
 
 def _describe(library: ctypes.CDLL, index: int) -> Properties:
-    """In HTCondor's names. A card that cannot tell some figure goes without it."""
+    """Return a card's properties, under HTCondor's names.
+
+    A figure that the card cannot report is left out.
+    """
     device = ctypes.c_void_p()
     _call(library, "nvmlDeviceGetHandleByIndex_v2", ctypes.c_uint(index), ctypes.byref(device))
     card: Properties = {
@@ -62,7 +65,10 @@ def _describe(library: ctypes.CDLL, index: int) -> Properties:
 
 
 def _survey(library: ctypes.CDLL) -> tuple[list[Properties], list[str]]:
-    """The cards, and what went wrong. One that has failed or is closed to us leaves the others usable."""
+    """Return the cards, and what went wrong.
+
+    A card that has failed or is closed to us leaves the others usable.
+    """
     cards, problems, count = [], [], ctypes.c_uint()
     try:
         _call(library, "nvmlInit_v2")

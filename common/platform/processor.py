@@ -36,7 +36,10 @@ def processor_attributes() -> dict[str, str | int | bool]:
 
 
 def describe_processor(cpuinfo: Mapping[str, str]) -> dict[str, str | int | bool]:
-    """As in HTCondor, a missing instruction set leaves its attribute undefined."""
+    """Turn /proc/cpuinfo into attributes.
+
+    As in HTCondor, a missing instruction set leaves its attribute undefined.
+    """
     flags = set(cpuinfo.get("flags", "").split())
     attributes: dict[str, str | int | bool] = {
         f"has_{flag}": True for flag in _ADVERTISED_FLAGS if flag in flags

@@ -5,6 +5,6 @@ from collections.abc import Callable
 
 
 def on_wake_up_call(note: Callable[[], None]) -> None:
-    """`note` may run between any two steps of the main thread."""
+    """Call `note` on each SIGCONT. It may run between any two steps of the main thread."""
     if number := getattr(signal, "SIGCONT", None):
         signal.signal(number, lambda *_: note())

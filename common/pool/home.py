@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.paths import SYSTEM_POOL_FILE
 from pybatchd.common.platform.account import (
     SUPERUSER_IN_WORDS,
     SYSTEM_POOL_FOLDER,
@@ -18,7 +19,6 @@ from pybatchd.common.platform.account import (
 )
 from pybatchd.common.platform.host import full_hostname
 from pybatchd.common.platform.locks import lock_holder
-from pybatchd.common.platform.process_identity import is_hidden, process_identity
 from pybatchd.common.platform.status_files import publish, read_published
 from pybatchd.common.pool.host_record import recorded_host
 from pybatchd.common.pool.worker_names import kind_of, owner_of
@@ -26,7 +26,7 @@ from pybatchd.common.pool.worker_names import kind_of, owner_of
 HOME_VARIABLE = "PYBATCHD_HOME"
 OWNER_VARIABLE = "PYBATCHD_OWNER"
 LOOPBACK = "127.0.0.1"
-# The service account's place below a system pool's run and log folders.
+# The service account's subfolder in a system pool's run and log folders.
 SERVICE_FOLDER = "service"
 # Root's files about workers lie apart, where no owner's folder can take their names.
 WORKERS_FOLDER = "workers"
@@ -53,7 +53,9 @@ class Address(NamedTuple):
 
 
 class Home:
-    """Daemons go by name: "schedd", or "dagman-12" and "shadow@ann@lab" where there can be several.
+    """The paths in a pool's folder, and the daemons that run there.
+
+    Daemons go by name: "schedd", or "dagman-12" and "shadow@ann@lab" where there can be several.
 
     In a system pool the folder is root's. The service account and each owner write only to folders of their
     own, which lie directly in folders of root's, so that none can be swapped for a link.
@@ -65,19 +67,20 @@ class Home:
         self.owner = owner
         self.config_folder = self.path / "config.d"
         self.log_folder = self.path / "log"
-        # What must outlive a reboot: the queue, usage, a drain.
+        # This holds what must outlive a reboot: the queue, usage, a drain.
         self.state_folder = self.path / "state"
         # Checkpoints, in a folder `cluster.proc` for each job that has one.
         self.spool_folder = self.path / "spool" / owner
         self.execute_folder = self.path / "execute" / owner
-        # What only matters while daemons run: locks, addresses, proofs of identity.
+        # This holds what only matters while daemons run: locks, addresses, and the files of local
+        # authentication.
         self.run_folder = self.path / "run"
         self.proof_folder = self.run_folder / "proof"
-        # Where a worker keeps notes for its successor.
+        # A worker keeps its recovery records here.
         self.worker_folder = self.run_folder / owner
         # Only a system pool has it. It names the service account, and then the pool accounts.
-        self.accounts_file = self.path / "system"
-        # There while the pool is installed as a service.
+        self.accounts_file = self.path / SYSTEM_POOL_FILE
+        # This file exists while the pool is installed as a service.
         self.service_mark = self.path / "installed"
 
     @property
@@ -94,7 +97,7 @@ class Home:
         return read_published(self.accounts_file).decode().split()[1:]
 
     def create(self) -> None:
-        """A system pool's folders are made by its master."""
+        """Create a personal pool's folders. A system pool's are made by its master."""
         if self.is_system:
             return
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -110,15 +113,15 @@ class Home:
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def spool_of(self, user: str, job_id: str) -> Path:
-        """A job's spool folder. `user` is its User attribute."""
+        """Return a job's spool folder. `user` is its User attribute."""
         return self.path / "spool" / (user if self.is_system else "") / job_id
 
     def owners(self) -> list[str]:
-        """The users for whom a system pool has set up workers."""
+        """Return the users for whom a system pool has set up workers."""
         return sorted(path.name for path in self.run_folder.glob("*@*") if os.path.isdir(path))
 
     def account_of(self, daemon: str) -> str | None:
-        """The account that the daemon runs as, if any has been chosen."""
+        """Return the account that the daemon runs as, if any has been chosen."""
         try:
             return account_name(owner_id(self.run_folder / self._subfolder(daemon)))
         except OSError:
@@ -134,7 +137,7 @@ class Home:
         return self.run_folder / (WORKERS_FOLDER if owner_of(daemon) else "") / f"{daemon}.launched"
 
     def pid(self, daemon: str) -> int | None:
-        """The live process of that name. A daemon must not ask about itself (see `lock_holder`)."""
+        """Return the pid of the live daemon. A daemon must not ask about itself (see `lock_holder`)."""
         if not self.is_system:
             return lock_holder(self.lock_file(daemon))
         # Locks are private, or anyone could take them. Only root writes the records of launches.
@@ -143,14 +146,15 @@ class Home:
         return self.launched_pid(daemon)
 
     def launched_pid(self, daemon: str) -> int | None:
-        """The process that was last started under that name, if it lives."""
+        """Return the process that was last started under that name, if it lives."""
         from pybatchd.common.platform.json_files import read_json
+        from pybatchd.common.platform.process_identity import is_hidden, process_identity
 
         pid, mark, *_ = read_json(self.launch_record(daemon)) or (0, None)
         return int(pid) if mark and (process_identity(pid) == mark or is_hidden(pid)) else None
 
     def other_host(self) -> str | None:
-        """The host that this personal pool belongs to, unless that is this one or none."""
+        """Return the host that this personal pool belongs to, unless that is this one or none."""
         recorded = recorded_host(self.path)
         # Daemons that run here show that this host was renamed while they ran.
         if recorded in (None, full_hostname()) or any(map(self.launched_pid, _MAIN_DAEMONS)):
@@ -158,11 +162,11 @@ class Home:
         return recorded
 
     def is_locked_elsewhere(self) -> bool:
-        """Whether a daemon of this personal pool runs on another host, or in another container."""
+        """Return whether a daemon of this personal pool runs on another host, or in another container."""
         return any(self.pid(daemon) == 0 for daemon in _MAIN_DAEMONS)
 
     def address(self, daemon: str) -> Address | None:
-        """Where the daemon listens, or last did."""
+        """Return where the daemon listens, or last did."""
         try:
             text = read_published(self._address_file(daemon), _LONGEST_ADDRESS)
             address = Address.parse(text.decode("ascii"))
@@ -189,7 +193,10 @@ class Home:
 
 
 def personal_home() -> Home:
-    """By default `pybatchd` in the data folder. Other hosts that share it have `pybatchd-HOST` beside it."""
+    """Return the user's own pool, by default `pybatchd` in the data folder.
+
+    Other hosts that share the data folder use `pybatchd-HOST` beside it.
+    """
     if chosen := os.environ.get(HOME_VARIABLE):
         return Home(chosen)
     first = Home(os.path.join(user_data_folder(), "pybatchd"))
@@ -202,7 +209,7 @@ def personal_home() -> Home:
 
 
 def find_home() -> Home:
-    """The pool that PYBATCHD_HOME names, or else a running personal pool, or else the system pool."""
+    """Return the pool that PYBATCHD_HOME names, or else a running personal pool, or else the system pool."""
     personal, system = personal_home(), Home(SYSTEM_POOL_FOLDER)
     if os.environ.get(HOME_VARIABLE) or not os.path.exists(system.service_mark):
         return personal
@@ -213,7 +220,7 @@ def find_home() -> Home:
 
 
 def daemon_home() -> Home:
-    """The pool as the daemon that we are sees it."""
+    """Return the pool as this daemon sees it, with the owner that the daemon works for."""
     home = find_home()
     return Home(home.path, os.environ.get(OWNER_VARIABLE, "")) if home.is_system else home
 

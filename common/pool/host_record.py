@@ -12,12 +12,15 @@ UNKNOWN_HOST = "another host"
 
 
 def host_file(folder: Path) -> Path:
-    """It lies in `run/`, which a backup leaves out, so that a restored pool starts on any host."""
+    """Return the record's path.
+
+    It lies in `run/`, which a backup leaves out, so that a restored pool starts on any host.
+    """
     return folder / "run" / "host"
 
 
 def recorded_host(folder: Path) -> str | None:
-    """None if no host has run the pool."""
+    """Return the host that the folder belongs to, or None if no host has run the pool."""
     try:
         # The file is empty for a moment while another host claims the folder.
         return host_file(folder).read_text(encoding="utf-8", errors="replace").strip() or UNKNOWN_HOST
@@ -40,7 +43,10 @@ def record_this_host(folder: Path) -> None:
 
 
 def _host_in_startd_log(folder: Path) -> str | None:
-    """The folders of queue format 2 have no record, but their log names the slots that ran jobs."""
+    """Find the host in the names of the slots that ran jobs.
+
+    The folders of queue format 2 have no other record.
+    """
     import re
 
     try:

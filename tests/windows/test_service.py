@@ -195,7 +195,7 @@ def test_a_named_account_runs_everyones_jobs_and_dags_and_is_tried_on_a_share(ho
         "firewall",
     ):
         assert f"ok {subject}" in report
-    # Wine enforces no rights, and the trial notices.
+    # Wine enforces no rights, and the check notices.
     assert "failed its limits" in report and f"failed share {host.work / 'missing'}".lower() in report
 
     assert stand_ins.recalled("passwords", render) == "secret"

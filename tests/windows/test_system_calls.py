@@ -119,7 +119,7 @@ def test_a_powershell_script_is_given_as_a_file_so_that_its_arguments_are_not_co
 
 
 @pytest.mark.skipif("PYBATCHD_WINE_SCRIPTS" not in os.environ, reason="it expects Wine's gaps")
-def test_the_trials_tell_what_wine_does_from_what_it_only_accepts(tmp_path):
-    passed = {trial.subject: trial.passed for trial in run_host_checks(Home(tmp_path), [str(tmp_path)])}
+def test_the_checks_tell_what_wine_does_from_what_it_only_accepts(tmp_path):
+    passed = {check.subject: check.passed for check in run_host_checks(Home(tmp_path), [str(tmp_path)])}
     assert all(passed[name] for name in ("batch files", "Ctrl-C", "staying awake", f"share {tmp_path}"))
     assert not any(passed[name] for name in ("PowerShell", "memory limit", "CPU time"))

@@ -62,7 +62,7 @@ _COLUMNS = ("name", "role", "state", "address", "domain", "expires", "config")
 
 
 def _invite(arguments: Arguments) -> int:
-    from pybatchd.hosts.joining import open_pool, wake_doors
+    from pybatchd.hosts.joining import open_pool, start_tls_listeners
 
     _take_words(arguments, 0, "Choose the role with --role.")
     host_role, home = _invited_role(arguments), find_home()
@@ -85,7 +85,7 @@ def _invite(arguments: Arguments) -> int:
                 may_act_as_owner=arguments.has("may-act-as-me"),
             )
         )
-    wake_doors(home)
+    start_tls_listeners(home)
     addresses = [Address.parse(text) for text in invited.addresses]
     token = tokens.JoinToken(host_role.value, tokens.pin_of(membership.authority), secret, addresses)
     until = _date(time.time() + lifetime_s)
@@ -111,7 +111,7 @@ def _join(arguments: Arguments) -> int:
 
     (text,) = _take_words(arguments, 1, "Give the token that `pymaster invite` printed, or - for stdin.")
     if text == "-":
-        # It may be all that `pymaster invite` printed.
+        # The input may be the whole output of `pymaster invite`.
         text = "".join(textfile.decode(sys.stdin.buffer.read(4 * tokens.MAX_TOKEN_LENGTH)).split()[-1:])
     token = tokens.read_token(text)
     if token.role == HostRole.USER:
@@ -167,7 +167,7 @@ def _registrar(home: Home) -> Connection:
 
 
 def _take_words(arguments: Arguments, count: int, remedy: str) -> list[str]:
-    """A word too many is not shown, since it may be a token."""
+    """Return exactly `count` words. The error does not show an extra word, because it may be a token."""
     if len(arguments.words) != count:
         raise UserError(f"it takes {'one argument' if count else 'only options'}.", remedy)
     return arguments.words

@@ -121,7 +121,10 @@ def _uninstall(arguments: Arguments) -> int:
 
 
 def _host_file() -> Path:
-    """The user's unit reads the pool's folder from this file, and does not start on a host that has none."""
+    """Return the file from which the user's unit reads the pool's folder.
+
+    The unit does not start on a host without one.
+    """
     return service_manager.unit_file(False).parents[2] / "pybatchd" / f"{full_hostname()}.env"
 
 
@@ -137,7 +140,7 @@ def _chosen_home(arguments: Arguments) -> Home:
 
 
 def _check_python() -> None:
-    """Every account will run this installation, and so will root."""
+    """Check that every account can run this installation, and that root can trust it."""
     code = Path(__file__).parent
     if problem := service_manager.why_others_cannot_run(
         [sys.executable, "-P", "-c", "import pybatchd.common.pool.home, trio"]

@@ -18,11 +18,11 @@ class HostCheck(NamedTuple):
 
 
 class CheckFailedError(Exception):
-    """Its text is the finding."""
+    """A check has failed. The message says what was found."""
 
 
 def attempt(subject: str, action: Callable[[], str], remedy: str) -> HostCheck:
-    """`action` gives what it found, or raises."""
+    """Run a check. `action` returns what it found, or raises."""
     try:
         return HostCheck(subject, True, action())
     except UserError as error:
@@ -32,7 +32,7 @@ def attempt(subject: str, action: Callable[[], str], remedy: str) -> HostCheck:
 
 
 def try_share(path: str, account: str) -> HostCheck:
-    """`account` is the one that we run as."""
+    """Check that we can list a shared folder. `account` is the one that we run as."""
 
     def list_it() -> str:
         with os.scandir(path) as entries:

@@ -1,4 +1,4 @@
-"""Trying what a pool needs from this host, for `pymaster doctor`."""
+"""The host checks for Linux."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from pybatchd.hosts.checks.check import CheckFailedError, HostCheck, attempt, tr
 
 
 def run_host_checks(home: Home, shares: Sequence[str]) -> Iterator[HostCheck]:
-    """Leaves nothing behind. `shares` are folders that jobs must be able to read."""
+    """Run the checks, and leave nothing behind. `shares` are folders that jobs must be able to read."""
     yield attempt("process handles", _try_process_handle, "Use Linux 5.3 or newer, and allow pidfd_open.")
-    yield attempt("job containers", _try_cgroups, "")
+    yield attempt("process tracking", _try_cgroups, "")
     if home.is_system:
         remedy = (
             f"Run `pymaster install` again, which sets RemoveIPC=no in {DROP_IN}. No later file may undo it."
@@ -43,7 +43,7 @@ def _try_cgroups() -> str:
         memory = "limited by the kernel" if "memory" in controllers else "polled"
         cores = "shared by weight" if "cpu" in controllers else "shared only by ASSIGN_CPU_AFFINITY"
         return f"systemd delegates cgroups (version 2): memory is {memory}, and cores are {cores}"
-    for layout in possible_layouts(f"pybatchd-trial-{os.urandom(6).hex()}"):
+    for layout in possible_layouts(f"pybatchd-check-{os.urandom(6).hex()}"):
         try:
             Cgroups(layout)
         except OSError:

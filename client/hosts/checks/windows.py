@@ -1,4 +1,4 @@
-"""Trying what a pool needs from this host, for `pymaster doctor`. Wine can show little of it."""
+"""The host checks for Windows. Few of them can pass under Wine."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pybatchd.hosts.checks.windows_service import try_service
 
 
 def run_host_checks(home: Home, shares: Sequence[str]) -> Iterator[HostCheck]:
-    """Leaves nothing behind. `shares` are folders that jobs must be able to read."""
+    """Run the checks, and leave nothing behind. `shares` are folders that jobs must be able to read."""
     yield from try_jobs()
     if home.is_system:
         yield from try_service(home, shares)

@@ -1,4 +1,4 @@
-"""A program that the service runs as the jobs' account: `NAME [SHARE...]`. It prints its trials as JSON."""
+"""A program that the service runs as the jobs' account: `NAME [SHARE...]`. It prints its checks as JSON."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def _try_calling(home: Home) -> str:
 
 def _write_in(folder: Path) -> None:
     # `tempfile` would take a refusal for a name in use, and try for ever.
-    path = folder / f"trial-{os.urandom(8).hex()}"
+    path = folder / f"check-{os.urandom(8).hex()}"
     path.touch(exist_ok=False)
     path.unlink()
 

@@ -1,4 +1,4 @@
-"""Trials of running jobs, each with a real process in a Job Object."""
+"""Checks that jobs can run on Windows, each with a real process in a Job Object."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _REPORT_IN_POWERSHELL = (
 )
 _LIMIT_BYTES = 64 * 2**20
 _WAIT_FOR_CTRL_C = "import time; print('ready', flush=True)\nwhile True: time.sleep(0.05)"
-# It has no console, and ends when its window is gone.
+# This program has no console, and ends when its window is gone.
 _WAIT_FOR_CLOSE = """
 import ctypes, time
 user32, message = ctypes.WinDLL("user32"), ctypes.create_string_buffer(64)
@@ -46,7 +46,7 @@ _OTHER_SOFTWARE = "See whether security software or a group policy interferes."
 
 def try_jobs() -> Iterator[HostCheck]:
     windowed_python = str(Path(real_python()).with_name("pythonw.exe"))
-    trials: list[tuple[str, Callable[[Path], str], str]] = [
+    checks: list[tuple[str, Callable[[Path], str], str]] = [
         ("batch files", _try_batch_file, "Pass such values in `environment`."),
         ("percent signs", _try_percent_signs, "Pass such values in `environment`."),
         ("PowerShell", _try_powershell, "Let the execution policy allow scripts, or submit no .ps1 files."),
@@ -56,9 +56,9 @@ def try_jobs() -> Iterator[HostCheck]:
         ("closing windows", partial(_try_soft_stop, windowed_python, _WAIT_FOR_CLOSE), _OTHER_SOFTWARE),
         ("long paths", _try_long_path, "Set LongPathsEnabled in the registry, or keep jobs' paths short."),
     ]
-    folder = tempfile.mkdtemp(prefix="pybatchd-trial-")
+    folder = tempfile.mkdtemp(prefix="pybatchd-check-")
     try:
-        for subject, action, remedy in trials:
+        for subject, action, remedy in checks:
             yield attempt(subject, partial(action, Path(folder)), remedy)
     finally:
         remove_tree(folder)

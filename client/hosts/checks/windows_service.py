@@ -1,4 +1,8 @@
-"""Trials of the installed service. An administrator's command asks it for those that take another account."""
+"""Checks the installed Windows service.
+
+Only SYSTEM can run a check as another account. So an administrator's command leaves a question in the run
+folder, and the service runs this module as a program to answer it.
+"""
 
 from __future__ import annotations
 
@@ -49,16 +53,16 @@ def try_service(home: Home, shares: Sequence[str]) -> Iterator[HostCheck]:
 
 
 def answer_question(home: Home) -> None:
-    """The service's part. It tries the named account, or else the pool account that is lent last."""
-    folder, name = _trial_folder(home), job_account_name(home) or home.pool_accounts[-1]
+    """Check the account that is named for jobs, or else the pool account that is lent last."""
+    folder, name = _question_folder(home), job_account_name(home) or home.pool_accounts[-1]
     if (shares := read_json(folder / "question")) is None:
         return
     try:
-        trials = _try_as(home, name, shares, folder / "output")
+        checks = _try_as(home, name, shares, folder / "output")
     except (OSError, CheckFailedError) as error:
         remedy = "See that it is enabled, that its password holds, and that group policy lets it log on."
-        trials = [HostCheck(_JOBS_ACCOUNT, False, f"nothing runs as {name}: {error}", remedy)]
-    write_json(folder / "answer", trials)
+        checks = [HostCheck(_JOBS_ACCOUNT, False, f"nothing runs as {name}: {error}", remedy)]
+    write_json(folder / "answer", checks)
 
 
 def _try_as(home: Home, name: str, shares: list[str], output: Path) -> list[HostCheck]:
@@ -73,11 +77,11 @@ def _try_as(home: Home, name: str, shares: list[str], output: Path) -> list[Host
             return [HostCheck(*fields) for fields in json.loads(read_tail(output))]
         except (ValueError, TypeError):
             ending = describe_exit(process.exit_status())
-            raise CheckFailedError(f"the trial {ending}. {read_tail(output, 300)}".strip()) from None
+            raise CheckFailedError(f"the check {ending}. {read_tail(output, 300)}".strip()) from None
 
 
 def _ask_service(home: Home, shares: Sequence[str]) -> list[HostCheck]:
-    folder, deadline = _trial_folder(home), time.monotonic() + _PATIENCE_S
+    folder, deadline = _question_folder(home), time.monotonic() + _PATIENCE_S
     remove_tree(str(folder))
     provide_folder(folder, SUPERUSER_ID, SUPERUSER_ID, 0o700)
     try:
@@ -92,7 +96,7 @@ def _ask_service(home: Home, shares: Sequence[str]) -> list[HostCheck]:
     return [HostCheck(*fields) for fields in answer]
 
 
-def _trial_folder(home: Home) -> Path:
+def _question_folder(home: Home) -> Path:
     return home.run_folder / "trial"
 
 

@@ -1,4 +1,4 @@
-"""What goes into a job's container and what comes out of it, on either system."""
+"""The types that describe a job's process and its measurements, on either system."""
 
 import os
 import threading
@@ -53,4 +53,4 @@ class Reading(NamedTuple):
 
 
 class FamilyEndedError(Exception):
-    """The container was killed before its job started."""
+    """The family was killed before its job started."""

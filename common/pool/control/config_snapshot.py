@@ -11,7 +11,7 @@ from pybatchd.common.pool.home import Home
 
 class Snapshot(NamedTuple):
     serial: str
-    # What the master runs.
+    # The daemons that the master runs.
     daemons: list[str]
     # The settings from the environment, which hold until the pool stops.
     variables: dict[str, str]

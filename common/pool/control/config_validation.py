@@ -1,4 +1,4 @@
-"""From config files to a snapshot, and from a snapshot to a daemon's settings."""
+"""Checks the config files and makes a snapshot of them, and makes a daemon's settings from a snapshot."""
 
 from __future__ import annotations
 
@@ -78,6 +78,6 @@ def _own_settings(config: Config) -> Iterator[tuple[str, str, str, int]]:
             try:
                 text = config.table.expand(definition.text, definition.where)
             except UserError:
-                # It is another subsystem's, and was checked as that one sees it.
+                # The setting belongs to another subsystem, and was checked as that one sees it.
                 continue
             yield definition.name, text, *definition.where

@@ -12,11 +12,14 @@ _IDLE_TIMES = re.compile(r"\b(?:Keyboard|Console)Idle\b", re.IGNORECASE)
 
 
 def reads_idle_time(config: Config) -> bool:
-    """Whether a setting of the site's mentions KeyboardIdle or ConsoleIdle. Otherwise nobody is watched."""
+    """Return whether a setting of the site's mentions KeyboardIdle or ConsoleIdle.
+
+    Otherwise nobody is watched.
+    """
     own = (each for each in config.table.definitions() if not config.sources.is_shipped(each))
     return any(_IDLE_TIMES.search(definition.text) for definition in own)
 
 
 def input_folder(home: Home) -> Path:
-    """Where root's input helper leaves the time of the last input."""
+    """Return the folder in which root's input helper leaves the time of the last input."""
     return home.run_folder / "input"

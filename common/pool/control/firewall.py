@@ -10,13 +10,16 @@ from pybatchd.common.pool.home import Home
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.roles import HostRole
 
-# Below the ports that systems lend to outgoing connections, one of which might hold ours after a restart.
+# These lie below the ports of outgoing connections, one of which might otherwise hold ours after a restart.
 FREE_PORTS = range(20000, 32000)
 _LISTENERS = {HostRole.CENTRAL: ("collector", "schedd"), HostRole.SUBMIT: ("schedd",)}
 
 
 def ports_to_open(home: Home) -> list[str]:
-    """None for a closed pool or an execute host. A daemon with no fixed port may choose any free one."""
+    """Return the ports to open.
+
+    A closed pool or an execute host needs none. A daemon with no fixed port may choose any free one.
+    """
     membership, snapshot = read_membership(home), read_snapshot(home)
     if membership is None or snapshot is None:
         return []
@@ -26,7 +29,7 @@ def ports_to_open(home: Home) -> list[str]:
 
 
 def review_firewall(home: Home) -> str:
-    """Gives the reason if it cannot be brought into line, which need not stop the pool."""
+    """Update the firewall. If that fails, return the reason, which need not stop the pool."""
     try:
         if home.is_system:
             set_open_ports(ports_to_open(home))

@@ -1,4 +1,4 @@
-"""How a joined host takes a handout: a daemon stores the offer, and the master has it judged."""
+"""How a joined host takes a handout: a daemon stores the offer, and the master has it checked."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def read_offer(home: Home) -> dict[str, str] | None:
 
 
 def read_verdict(home: Home) -> tuple[str, str]:
-    """The digest of the handout that was judged last, and why it was refused, if it was."""
+    """Return the digest of the handout that was checked last, and why it was refused, if it was."""
     digest, problem = read_json(_verdict_file(home)) or ("", "")
     return digest, problem
 

@@ -12,7 +12,10 @@ _OWN_POOL = f"For a pool on this host, let {HOME_VARIABLE} name another folder."
 
 
 def refuse_if_alive_elsewhere(home: Home) -> None:
-    """A daemon must not call this, since asking about its own lock would release it."""
+    """Raise UserError if another host may be running the pool.
+
+    A daemon must not call this, because asking about its own lock would release it.
+    """
     if home.is_system:
         return
     other = home.other_host()

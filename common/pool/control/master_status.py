@@ -25,13 +25,16 @@ class DaemonStatus(NamedTuple):
 class MasterStatus(NamedTuple):
     master_pid: int
     config_serial: str
-    # The `Stop` that the master is carrying out.
+    # The `StopMode` that the master is carrying out.
     stop: int
     daemons: dict[str, DaemonStatus]
 
     @property
     def unsettled(self) -> list[str]:
-        """An owner's workers come and go, and the pool is ready without them."""
+        """The daemons that the pool is still waiting for.
+
+        An owner's workers come and go, so they do not count.
+        """
         return [
             name for name, state in self.daemons.items() if state.activity != "running" and not owner_of(name)
         ]
@@ -41,13 +44,13 @@ class MasterStatus(NamedTuple):
         return [name for name in self.unsettled if self.daemons[name].failed_starts >= MOST_FAILED_STARTS]
 
 
-def write_master_status(home: Home, bulletin: MasterStatus) -> None:
-    write_json(_bulletin_file(home), bulletin)
+def write_master_status(home: Home, master_status: MasterStatus) -> None:
+    write_json(_status_file(home), master_status)
 
 
 def read_master_status(home: Home, master_pid: int | None) -> MasterStatus | None:
-    """None until that master has posted one."""
-    match read_json(_bulletin_file(home)):
+    """Return the status, or None until that master has written one."""
+    match read_json(_status_file(home)):
         case [pid, serial, stop, daemons] if pid == master_pid:
             return MasterStatus(
                 pid, serial, stop, {name: DaemonStatus(*state) for name, state in daemons.items()}
@@ -56,11 +59,11 @@ def read_master_status(home: Home, master_pid: int | None) -> MasterStatus | Non
 
 
 def remove_master_status(home: Home) -> None:
-    blank_json(_bulletin_file(home))
+    blank_json(_status_file(home))
 
 
 def beat_heart(home: Home) -> None:
-    """Show a command that waits for a stop that the master is not hung. It takes no room on the disk."""
+    """Show a command that is waiting for a stop that the master is not hung. This takes no disk space."""
     os.utime(home.lock_file("master"))
 
 
@@ -76,9 +79,9 @@ def report_folder(home: Home) -> Path:
 
 
 def reports_of(home: Home, daemon: str) -> list[Path]:
-    """Oldest first."""
+    """Return the reports of a daemon's failures, oldest first."""
     return sorted(report_folder(home).glob(f"{glob.escape(daemon)}-????????T*Z.txt"))
 
 
-def _bulletin_file(home: Home) -> Path:
+def _status_file(home: Home) -> Path:
     return home.run_folder / "master.json"

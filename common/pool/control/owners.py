@@ -20,7 +20,7 @@ def job_account_file(home: Home) -> Path:
 
 
 def job_account_name(home: Home) -> str:
-    """The account that the administrator has named for all owners' jobs and shadows. Empty if none."""
+    """Return the account that the administrator has named for all owners' jobs and shadows, or ""."""
     try:
         return job_account_file(home).read_text(encoding="utf-8").strip()
     except FileNotFoundError:
@@ -28,7 +28,10 @@ def job_account_name(home: Home) -> str:
 
 
 def account_for(home: Home, config: Config, user: str) -> Account | None:
-    """None if the owner must borrow a pool account. Raises OSError."""
+    """Return the account that works for the owner, or None if it must borrow a pool account.
+
+    Raises OSError.
+    """
     if not (name := job_account_name(home)):
         return own_account(config, user)
     account = find_account(name)
@@ -38,14 +41,14 @@ def account_for(home: Home, config: Config, user: str) -> Account | None:
 
 
 def own_account(config: Config, user: str) -> Account | None:
-    """None if the owner is a stranger here, and borrows a pool account."""
+    """Return the owner's own account, or None if the owner has none here and borrows a pool account."""
     name, _, domain = user.rpartition("@")
     is_trusted = domain != REMOTE_DOMAIN and domain.lower() == (config.text("UID_DOMAIN") or "").lower()
     return find_account(name) if is_trusted else None
 
 
 def find_person(home: Home, name: str) -> Account | None:
-    """None for an account of the system or of the pool."""
+    """Look up a person's account. Return None for an account of the system or of the pool."""
     account = find_account(name)
     return account if account and account.is_a_persons and account.name not in _pools_own(home) else None
 
@@ -55,7 +58,7 @@ def _pools_own(home: Home) -> list[str]:
 
 
 def refuse_owner(home: Home, config: Config, user: str) -> str:
-    """Why this host runs nothing for that owner. Empty if it does."""
+    """Return why this host runs nothing for that owner, or "" if it does."""
     if not home.is_system:
         return ""
     if not _is_well_formed(user):

@@ -17,18 +17,18 @@ from pybatchd.common.pool.home import HOME_VARIABLE, WORKERS_FOLDER, Home
 from pybatchd.common.pool.worker_names import kind_of, owner_of, worker_name
 
 MASTER = "master"
-# The master's charges. The schedd is slowest to start, so it goes first.
+# The master supervises these. The schedd is slowest to start, so it goes first.
 SUPERVISED = ("schedd", "collector", "negotiator", "startd", "shadow", "starter")
 WORKERS = ("shadow", "starter")
 
 
 def output_file(home: Home, daemon: str) -> Path:
-    """What the daemon's latest process printed: a traceback, a stack dump, or why it cannot run."""
+    """Return the file with what the daemon last printed: a traceback, a stack dump, or why it cannot run."""
     return home.log_folder / (WORKERS_FOLDER if owner_of(daemon) else "") / f"{daemon}.stderr"
 
 
 def prepare_home(home: Home) -> None:
-    """Raises UserError if the pool is not ours to run."""
+    """Create the pool's folders. Raises UserError if the pool is not ours to run."""
     home.create()
     if home.is_system:
         from pybatchd.common.pool.control.system_pool import prepare_folders
@@ -37,7 +37,7 @@ def prepare_home(home: Home) -> None:
 
 
 def launch(home: Home, daemon: str, account: Account | None = None) -> Process:
-    """`account` is for a system pool's workers. Its other daemons get the service account."""
+    """Start a daemon. `account` is for a system pool's workers. Its other daemons get the service account."""
     environment = {**os.environ, HOME_VARIABLE: str(home.path)}
     if home.is_system and daemon != MASTER:
         from pybatchd.common.pool.control.system_pool import environment_for, service_account
@@ -74,12 +74,12 @@ def outdated_daemons(home: Home) -> list[str]:
 
 
 def live_pid(home: Home, daemon: str) -> int | None:
-    """Also finds a daemon that has yet to take its lock. A daemon must not ask about itself."""
+    """Return a daemon's pid, even before it has taken its lock. A daemon must not ask about itself."""
     return home.pid(daemon) or home.launched_pid(daemon)
 
 
 def find(home: Home, daemon: str) -> Process | None:
-    """A handle on the live daemon, which the caller closes."""
+    """Return a handle on the live daemon, which the caller closes."""
     while pid := live_pid(home, daemon):
         with contextlib.suppress(ProcessLookupError):
             process = Process(pid)
@@ -91,7 +91,7 @@ def find(home: Home, daemon: str) -> Process | None:
 
 
 def supervised_names(home: Home) -> list[str]:
-    """Every daemon that the master may have started."""
+    """Return every daemon that the master may have started."""
     if not home.is_system:
         return list(SUPERVISED)
     workers = [worker_name(kind, owner, True) for owner in home.owners() for kind in WORKERS]
@@ -99,13 +99,17 @@ def supervised_names(home: Home) -> list[str]:
 
 
 def dagman_names(home: Home) -> list[str]:
-    """Of every DAG manager that has left a lock file, live or not, in the order of their clusters."""
+    """Return every DAG manager that has left a lock file, live or not, in the order of their clusters."""
     names = [path.stem for path in home.worker_folder.glob("dagman-*.lock")]
     return sorted((name for name in names if name[7:].isdecimal()), key=lambda name: (len(name), name))
 
 
 def live_dagmans(home: Home) -> dict[str, int]:
-    """In a system pool, those that we may see, as `dagman-12@owner`. Their owners could forge them."""
+    """Return the pids of the live DAG managers.
+
+    In a system pool, these are the ones that we may see, named `dagman-12@owner`, and their owners could
+    forge them.
+    """
     found = {}
     for owner in home.owners() if home.is_system else [""]:
         view = Home(home.path, owner)

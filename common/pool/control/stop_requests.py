@@ -1,4 +1,4 @@
-"""Orders to stop. Each is an empty file, which a full disk allows and which outlives a master."""
+"""Requests to stop the pool. Each is an empty file, which a full disk allows and which outlives a master."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pybatchd.common.pool.home import Home
 
 
 class StopMode(IntEnum):
-    """The most urgent order wins."""
+    """How to stop. If there are several requests, the most urgent wins."""
 
     NO = 0
     PEACEFUL = 1
@@ -32,7 +32,7 @@ def cancel_stop(home: Home) -> None:
 
 
 def restart_request(home: Home) -> Path:
-    """While it exists, a new master replaces the daemons that it finds."""
+    """Return the file that makes a new master replace the daemons that it finds."""
     return home.run_folder / "order.restart"
 
 

@@ -39,7 +39,7 @@ from pybatchd.common.platform.status_files import withdraw
 from pybatchd.common.pool.home import HOME_VARIABLE, OWNER_VARIABLE, SERVICE_FOLDER, WORKERS_FOLDER, Home
 from pybatchd.common.pool.worker_names import worker_name
 
-_SWEEP_TIMEOUT_S = 30.0
+_CLEANUP_TIMEOUT_S = 30.0
 _PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYTHONPATH")
 # Starters fetch URL inputs through the service's proxy.
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
@@ -75,7 +75,7 @@ def prepare_folders(home: Home) -> None:
 
 
 def environment_for(home: Home, account: Account, owner: str = "") -> dict[str, str]:
-    """Nothing else of root's environment reaches other accounts."""
+    """Return the environment for another account's process. Nothing else of root's environment reaches it."""
     is_lent = account.name in home.pool_accounts
     passed = (*_PASSED_VARIABLES, *_PROXY_VARIABLES, *map(str.upper, _PROXY_VARIABLES))
     return {
@@ -98,7 +98,10 @@ def _pool_accounts(home: Home) -> list[Account]:
 
 
 class OwnerFolders:
-    """One owner's folders on this host. Whoever has its run folder is the account that works for it."""
+    """One owner's folders on this host.
+
+    The account that owns the run folder is the one that works for this owner.
+    """
 
     def __init__(self, home: Home, owner: str) -> None:
         self._home = home
@@ -131,26 +134,32 @@ class OwnerFolders:
             delegate(folders, account, pid)
 
     def kill_starters_cgroups(self) -> bool:
-        """With the starter and its jobs. False if something would not die."""
+        """Kill the starter and its jobs, and remove their cgroups.
+
+        Return False if a process would not die.
+        """
         return empty_cgroups(read_json(self._cgroup_record) or [])
 
     def clear_jobs(self) -> None:
-        """Call it only while the owner has no starter."""
+        """Remove what the owner's jobs have left. Call this only while the owner has no starter."""
         record = self._home.launch_record(worker_name("starter", self._owner, True))
         self.kill_starters_cgroups()
         if read_json(record) and (account := self.account):
-            self._sweep(account)
+            self._clean_up_as(account)
             with contextlib.suppress(OSError):
                 blank_json(record)
 
     def vacate(self) -> bool:
-        """Call it only while the owner has no worker. False if its pool account cannot be lent again."""
+        """Clean up after an owner who has no worker left.
+
+        Return False if the pool account cannot be lent again.
+        """
         account = self.account
         is_lent = account is not None and account.name in self._home.pool_accounts
         if not self.kill_starters_cgroups():
             return False
         if account and is_lent:
-            if not (kill_all_of(account) and self._sweep(account, "--lent") and kill_all_of(account)):
+            if not (kill_all_of(account) and self._clean_up_as(account, "--lent") and kill_all_of(account)):
                 return False
             if not forget_account(account):
                 return False
@@ -169,15 +178,15 @@ class OwnerFolders:
                 return False
         return True
 
-    def _sweep(self, account: Account, *options: str) -> bool:
+    def _clean_up_as(self, account: Account, *options: str) -> bool:
         command = [sys.executable, "-P", "-s", "-m", "pybatchd.common.pool.control.account_cleanup", *options]
         environment = environment_for(self._home, account, self._owner)
         try:
-            sweeper = start_detached(command, self._home.path, environment, Path(os.devnull), account)
+            cleaner = start_detached(command, self._home.path, environment, Path(os.devnull), account)
         except OSError:
             return False
-        with sweeper:
-            if not sweeper.wait(_SWEEP_TIMEOUT_S):
-                sweeper.kill()
-                sweeper.wait(1.0)
-            return sweeper.exit_status() == 0
+        with cleaner:
+            if not cleaner.wait(_CLEANUP_TIMEOUT_S):
+                cleaner.kill()
+                cleaner.wait(1.0)
+            return cleaner.exit_status() == 0

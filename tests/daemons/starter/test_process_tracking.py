@@ -139,11 +139,11 @@ def test_clearing_leftover_jobs_spares_another_pools_job_and_a_process_with_a_re
     def sleeper(mark):
         return subprocess.Popen(["/bin/sleep", "600"], env={MARK_VARIABLE: mark}, start_new_session=True)
 
-    ledger = RecoveryRecords(pool.home)
-    ours, theirs, stranger = sleeper(f"{ledger.pool_name}:3"), sleeper("pybatchd-0123:3"), sleeper("")
+    records = RecoveryRecords(pool.home)
+    ours, theirs, stranger = sleeper(f"{records.pool_name}:3"), sleeper("pybatchd-0123:3"), sleeper("")
     try:
         now = find_process(stranger.pid)
-        ledger.note_processes(1, [now._replace(born=now.born - 1)])
+        records.note_processes(1, [now._replace(born=now.born - 1)])
         clear_leftover_jobs(pool.home)
         assert (ours.wait(), theirs.poll(), stranger.poll()) == (-9, None, None)
     finally:

@@ -52,7 +52,7 @@ def _working_folders(home: Home) -> tuple[Path, ...]:
 
 
 def _unwritable(home: Home) -> Iterator[Result]:
-    """A system pool's folders belong to other accounts, and its master sees to them."""
+    """Report a personal pool's folders that we cannot write to. A system pool's master sees to its own."""
     for folder in () if home.is_system else filter(os.path.lexists, _working_folders(home)):
         try:
             tempfile.TemporaryFile(dir=folder).close()
@@ -73,7 +73,7 @@ def _exposed(home: Home) -> Iterator[Result]:
         *((path, stat.S_IWOTH, "change", "chmod o-w") for path in (home.path, home.config_folder)),
     ]
     if not home.is_system:
-        # Whoever can write a proof there is taken for the owner.
+        # Whoever can write a file there is authenticated as the owner.
         rules += [
             (path, stat.S_IWOTH, "change", "chmod o-w") for path in (home.run_folder, home.proof_folder)
         ]

@@ -19,7 +19,10 @@ _SUBJECT = "policies"
 
 
 def check(snapshot: Snapshot, live_names: set[str]) -> list[Result]:
-    """`live_names` are the attributes of the pool's ads and of some of its jobs."""
+    """Check the policy expressions.
+
+    `live_names` are the attributes of the pool's ads and of some of its jobs.
+    """
     settings = dict.fromkeys(
         (name.rpartition(".")[2], text, Location(path, line))
         for of_daemon in snapshot.settings.values()

@@ -29,7 +29,7 @@ _LINKS = "connections"
 class Survey:
     def __init__(self, home: Home) -> None:
         self._home = home
-        # Of all the ads that were seen.
+        # The attribute names of all the ads that were seen.
         self.attribute_names: set[str] = set()
 
     def run(self) -> Iterator[Result]:
@@ -64,7 +64,7 @@ class Survey:
         for each in rejections[:_MOST_LISTED]:
             finding = f"{each.type} {each.name} is set aside: {each.reason}"
             grade = Grade.FAILED if each.type == "Scheduler" else Grade.WARNING
-            yield Result(grade, _LINKS, finding, "Mend or remove it. `pystatus -rejected` lists all such.")
+            yield Result(grade, _LINKS, finding, "Fix or remove it. `pystatus -rejected` lists them all.")
         yield from _machines([ad for ad in _of_type(ads, "Machine") if "ParentSlot" not in ad])
         yield from _clocks(ads, is_off)
 
@@ -72,8 +72,8 @@ class Survey:
         if MASTER not in pids:
             finding = "the master is not running, so nothing is supervised"
             return [Result(Grade.FAILED, "daemons", finding, "Run `pymaster start`.")]
-        bulletin, results = read_master_status(self._home, pids[MASTER]), []
-        for name, state in bulletin.daemons.items() if bulletin else ():
+        master_status, results = read_master_status(self._home, pids[MASTER]), []
+        for name, state in master_status.daemons.items() if master_status else ():
             reports = reports_of(self._home, name)
             remedy = f"Read {reports[-1] if reports else self._home.log_file(name)}."
             if name not in pids:
@@ -119,7 +119,7 @@ class Survey:
 
 
 def _differs_in_time(collector: Connection) -> bool:
-    """The collector evaluates a constraint by its own clock."""
+    """Return whether the collector's clock differs from ours. It evaluates a constraint by its own clock."""
     now = int(time.time())
     constraint = f"time() > {now + _MOST_CLOCK_OFFSET_S} || time() < {now - _MOST_CLOCK_OFFSET_S}"
     return bool(collector.ask(QueryAds(constraint=constraint, projection=["Name"])).ads)
@@ -135,7 +135,7 @@ def _machines(slots: list[ClassAd]) -> list[Result]:
         name = slot.string("Machine")
         if reason := slot.string("RestReason"):
             finding = f"{name} rests until {format_utc(slot.number('RestUntil'))}: {reason}"
-            troubles[finding] = f"Mend the cause there. `pydrain -cancel {name}` ends the rest."
+            troubles[finding] = f"Fix the cause there. `pydrain -cancel {name}` ends the rest."
         if problem := slot.string("DesktopProblem"):
             troubles[f"{name} takes its desktop to be in use: {problem}"] = ""
         if slot.boolean("Draining"):
@@ -143,7 +143,7 @@ def _machines(slots: list[ClassAd]) -> list[Result]:
             troubles[finding] = f"`pydrain -cancel {name}` ends that."
         if problems := slot.string("ContainerProblems"):
             troubles[f"{name} cannot use a container runtime: {problems}"] = (
-                "Mend it there, then run `pyreconfig`."
+                "Fix it there, then run `pyreconfig`."
             )
     return [Result(Grade.WARNING, "machines", *trouble) for trouble in troubles.items()][:_MOST_LISTED]
 

@@ -53,8 +53,8 @@ def _results(home: Home, shares: list[str]) -> Iterator[Result]:
         yield from policy_checks.check(snapshot, survey.attribute_names)
     yield from host_checks.check_permissions(home)
     yield from host_checks.check_disks(home)
-    for trial in run_host_checks(home, shares):
-        yield Result(Grade.OK if trial.passed else Grade.FAILED, trial.subject, trial.finding, trial.remedy)
+    for check in run_host_checks(home, shares):
+        yield Result(Grade.OK if check.passed else Grade.FAILED, check.subject, check.finding, check.remedy)
     if shares and home.is_system and is_superuser() and host.opsys() != "WINDOWS":
         finding = "the shares were tried as root, but a job runs as its owner or as a pool account"
         yield Result(Grade.WARNING, "shares", finding, "Run this again as such an account.")
@@ -69,7 +69,7 @@ def _check_config(home: Home) -> tuple[Snapshot | None, list[Result]]:
         snapshot, warnings = take_snapshot(home, in_force.variables if in_force else {})
     except UserError as error:
         return None, [result_of(Grade.FAILED, "config", error)]
-    # A misspelt setting is one that its author relies on in vain.
+    # A misspelt setting counts, because its author relies on it and it has no effect.
     results = [
         result_of(Grade.FAILED if "Did you mean" in warning.remedy else Grade.WARNING, "config", warning)
         for warning in warnings

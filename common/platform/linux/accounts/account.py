@@ -5,14 +5,14 @@ import pwd
 
 SUPERUSER = "root"
 SUPERUSER_ID = 0
-# For messages.
+# These words go into messages.
 SUPERUSER_IN_WORDS = "root"
 HOW_TO_BE_SUPERUSER = "Use sudo."
 SYSTEM_POOL_FOLDER = "/var/lib/pybatchd"
 
 
 def account_name(uid: int | None = None) -> str:
-    """The login name, by default our own. An account without one goes by its number."""
+    """Return an account's login name, by default our own. An account without a name goes by its number."""
     uid = os.geteuid() if uid is None else uid
     try:
         return pwd.getpwuid(uid).pw_name
@@ -29,7 +29,10 @@ def owner_id(path: os.PathLike[str]) -> int:
 
 
 def file_owner(path: os.PathLike[str]) -> str | None:
-    """Who made the file. None if it has a second name, which anyone could have given it."""
+    """Return the account that made the file.
+
+    Return None if it has a second hard link, which anyone could have made.
+    """
     status = os.lstat(path)
     return account_name(status.st_uid) if status.st_nlink == 1 else None
 

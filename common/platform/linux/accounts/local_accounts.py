@@ -1,4 +1,4 @@
-"""This host's accounts."""
+"""Looks up this host's accounts."""
 
 from __future__ import annotations
 

@@ -12,32 +12,35 @@ _SOCK_DIAG_BY_FAMILY = 20
 _REQUEST_FLAG = 1
 _ESTABLISHED = 1
 _HEADER = struct.Struct("=IHHII")
-# From struct inet_diag_msg: state, uid and inode.
+# These are the state, uid and inode of struct inet_diag_msg.
 _ANSWER = struct.Struct("=xB62xII")
 
 
 class Introduction:
-    """The caller's side, which lasts as long as the greeting. The kernel needs no `label`."""
+    """The caller's side of authentication, which lasts as long as the greeting. Linux needs no `label`."""
 
     def __init__(self, connection: socket.socket, label: str) -> None:
         self._connection = connection
 
     def close(self) -> None:
-        """Nothing was made."""
+        """Do nothing, because there is nothing to release."""
 
     def answerer(self) -> str | None:
-        """The daemon's account, once it has answered."""
+        """Return the daemon's account, once it has answered."""
         return caller_account(self._connection, "")
 
 
 def caller_account(connection: socket.socket, label: str) -> str | None:
-    """The daemon's side. It never waits."""
+    """Return the caller's account, without waiting. The daemon calls this."""
     uid = peer_uid(connection)
     return None if uid is None else account_name(uid)
 
 
 def peer_uid(connection: socket.socket) -> int | None:
-    """None unless a process holds that end open: a socket that was closed shows as root's."""
+    """Return the uid at the other end, or None unless a process holds it open.
+
+    A closed socket shows as root's.
+    """
     try:
         theirs, ours = connection.getpeername(), connection.getsockname()
         state, uid, inode = _ask_netlink(theirs, ours) or _search_table(theirs, ours)
@@ -66,7 +69,10 @@ def _ask_netlink(local: _Endpoint, remote: _Endpoint) -> tuple[int, int, int] | 
 
 
 def _search_table(local: _Endpoint, remote: _Endpoint) -> tuple[int, int, int]:
-    """The slow way, for a kernel without socket diagnostics."""
+    """Search the kernel's whole table of sockets.
+
+    This slow way is for a kernel without socket diagnostics.
+    """
     ends = [
         f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
         for host, port in (local, remote)

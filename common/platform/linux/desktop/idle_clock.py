@@ -44,5 +44,5 @@ def receive(connection: socket.socket, size: int) -> bytes:
 
 
 def padded(data: bytes) -> bytes:
-    """Both X11 and Wayland align strings to four bytes."""
+    """Pad to a multiple of four bytes, as both X11 and Wayland do with strings."""
     return data + bytes(-len(data) % 4)

@@ -38,7 +38,7 @@ _NETLINK_KOBJECT_UEVENT = 15
 
 
 def personal_event_types(keys: int, properties: int) -> frozenset[int]:
-    """The types of event by which a device with these capabilities shows that a person is there."""
+    """Return the types of event by which a device with these capabilities shows that a person is there."""
     if properties & _PROP_ACCELEROMETER:
         return frozenset()
     if keys & _POINTER_BUTTONS:
@@ -122,7 +122,10 @@ class _Devices:
 
 
 def _hot_plug_news() -> list[socket.socket]:
-    """The kernel's announcements of new devices. Without them, a device is found at the next tick."""
+    """Subscribe to the kernel's announcements of new devices.
+
+    Without them, a device is found at the next tick.
+    """
     try:
         news = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_KOBJECT_UEVENT)
         news.bind((0, 1))

@@ -19,7 +19,10 @@ from pybatchd.common.platform.linux.desktop.x11 import X11Clock
 
 
 def open_idle_clock(session: Session | None) -> tuple[IdleClock | None, str]:
-    """Without a clock, the text names a display that runs but cannot be asked. It is empty if none runs."""
+    """Return a clock for the session.
+
+    If there is none, the text names a display that runs but cannot be asked, or is empty if none runs.
+    """
     problem = ""
     for name, open_clock in _ways_to_ask(session):
         # Under a Wayland compositor, an X server misses most input.

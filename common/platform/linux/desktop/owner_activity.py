@@ -20,17 +20,20 @@ _INPUT_INTERRUPT = re.compile(rb"^ *\d+:([ \d]+) .*(?:i8042|keyboard|mouse)", re
 
 
 def load_average() -> float:
-    """Over the last minute."""
+    """Return the load average over the last minute."""
     return os.getloadavg()[0]
 
 
 def input_helper_command(folder: Path) -> list[str]:
-    """Empty unless this process is root's. The helper loads nothing but the standard library."""
+    """Return the command of root's input helper, or nothing unless we are root.
+
+    The helper loads only the standard library.
+    """
     return [sys.executable, "-I", "-S", input_helper.__file__, str(folder)] if os.geteuid() == 0 else []
 
 
 class InputWatch:
-    """Besides what the desktop reports, this sees terminals being read and the interrupts of PS/2 devices."""
+    """Watches the desktop's reports, reads from terminals, and the interrupts of PS/2 devices."""
 
     def __init__(self) -> None:
         self._interrupts = _input_interrupts()
@@ -51,7 +54,10 @@ class InputWatch:
         return is_new
 
     def idle_seconds(self, console_devices: Iterable[str]) -> tuple[int, int]:
-        """Since any terminal or the console was used, and since the console was. At most since boot."""
+        """Return the seconds since any terminal or the console was used, and since the console was.
+
+        Neither goes back beyond boot.
+        """
         now = time.time()
         if self._interrupts is not None and (count := _input_interrupts()) != self._interrupts:
             self._interrupts, self._interrupted_at = count, now

@@ -59,7 +59,10 @@ class MutterClock(_BusClock):
 
 
 class ScreenSaverClock(_BusClock):
-    """Some screen savers count seconds and some milliseconds, so only a fall of the count shows input."""
+    """Asks a screen saver.
+
+    Some count seconds and some milliseconds, so only a fall of the count shows input.
+    """
 
     def __init__(self, address: str) -> None:
         super().__init__(address, _SCREEN_SAVER, "/org/freedesktop/ScreenSaver", "GetSessionIdleTime")
@@ -75,7 +78,10 @@ class ScreenSaverClock(_BusClock):
 
 
 def session_variables(address: str) -> dict[str, str]:
-    """Desktops give DISPLAY and its kin to the user's systemd, where a pool that began earlier finds them."""
+    """Return DISPLAY and similar variables, which desktops give to the user's systemd.
+
+    A pool that started before the desktop finds them only there.
+    """
     with contextlib.suppress(OSError), contextlib.closing(_Bus(address)) as bus:
         _, assignments = bus.call(Properties(_USER_MANAGER).get("Environment"))
         return {name: value for name, _, value in (each.partition("=") for each in assignments)}

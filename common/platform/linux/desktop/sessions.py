@@ -19,7 +19,10 @@ class Session(NamedTuple):
 
 
 def active_graphical_sessions() -> list[Session]:
-    """A login screen, a session that is switched away from and a remote desktop have nobody at the desk."""
+    """Return the sessions with a person at the desk.
+
+    That excludes login screens, remote desktops and sessions in the background.
+    """
     sessions = []
     with contextlib.suppress(OSError):
         for name in sorted(os.listdir(_RECORDS)):

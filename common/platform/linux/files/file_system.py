@@ -17,12 +17,12 @@ def make_folder(path: str, mode: int) -> None:
 
 
 def wait_when_writing(descriptor: int) -> None:
-    """For one from `open_without_waiting`."""
+    """Make writes block on a descriptor from `open_without_waiting`."""
     os.set_blocking(descriptor, True)
 
 
 def why_unstorable(name: str) -> str:
-    """Why no file can have this name, whose parts `/` separates. Empty if one can."""
+    """Return why no file can have this name, or "" if one can. `/` separates its parts."""
     return "a file name cannot have a null character" if "\0" in name else ""
 
 
@@ -32,15 +32,15 @@ def move_aside(path: str | os.PathLike[str], older: str) -> None:
 
 
 def mode_of(status: os.stat_result) -> int:
-    """The permissions that a file travels with."""
+    """Return the permissions that are transferred with a file."""
     return status.st_mode & 0o777
 
 
 def mapped_drive(path: str) -> str:
-    """The path's drive, if that stands for a share in this logon session only. Linux has no drives."""
+    """Return "", because Linux has no drive letters."""
     return ""
 
 
 def open_to_follow(path: str | os.PathLike[str]) -> BinaryIO:
-    """Unbuffered, and such that others may still rename or delete it."""
+    """Open a file for unbuffered reading, so that others may still rename or delete it."""
     return open(path, "rb", buffering=0)

@@ -7,7 +7,10 @@ from typing import BinaryIO
 
 
 def open_plain_file(path: os.PathLike[str]) -> BinaryIO:
-    """Follows no link and waits for no pipe. Raises OSError for all but a regular file."""
+    """Open a regular file, and raise OSError for anything else.
+
+    This follows no link and waits for no pipe.
+    """
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:

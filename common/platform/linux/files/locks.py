@@ -5,12 +5,12 @@ import os
 import struct
 from pathlib import Path
 
-# struct flock: type, whence, start, length, pid.
+# These are the type, whence, start, length and pid of struct flock.
 _FLOCK = struct.Struct("hhqqi4x")
 
 
 def lock_for_life(path: os.PathLike[str]) -> bool:
-    """Take the lock until this process ends. False if another process has it."""
+    """Take the lock until this process ends. Return False if another process has it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -26,11 +26,11 @@ def touch_private(path: Path) -> None:
 
 
 def make_lock_deletable(path: os.PathLike[str]) -> None:
-    """Linux lets a folder go although we hold a lock in it."""
+    """Do nothing, because Linux can delete a folder in which we hold a lock."""
 
 
 def lock_holder(path: os.PathLike[str]) -> int | None:
-    """The pid that has the lock, or 0 for a process of another host or container.
+    """Return the pid that has the lock, or 0 for a process of another host or container.
 
     The holder itself must not ask: closing the file would release the lock.
     """

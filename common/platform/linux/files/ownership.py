@@ -10,7 +10,10 @@ from pathlib import Path
 
 
 def changeable_by_others(path: str | os.PathLike[str]) -> Path | None:
-    """The part of the path, as written or with links resolved, that an account besides root can change."""
+    """Return a part of the path that an account besides root can change, if any.
+
+    The path is checked both as written and with links resolved.
+    """
     for whole in (Path(os.path.abspath(path)), Path(os.path.realpath(path))):
         for part in (whole, *whole.parents):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -23,20 +26,26 @@ def changeable_by_others(path: str | os.PathLike[str]) -> Path | None:
 
 
 def provide_folder(folder: Path, uid: int, gid: int, mode: int) -> None:
-    """Make it if need be. Its parent must be root's alone."""
+    """Make the folder if it is missing, and set its owner and mode.
+
+    Only root may be able to write to its parent.
+    """
     folder.mkdir(mode=0o700, exist_ok=True)
     os.chown(folder, uid, gid)
     folder.chmod(mode)
 
 
 def give_file(path: Path, uid: int) -> None:
-    """No other account may then read it."""
+    """Give the file to an account, so that no other account can read it."""
     path.chmod(0o600)
     os.chown(path, uid, -1)
 
 
 def remove_accounts_folder(top: Path) -> None:
-    """As far as it can be. It goes by descriptors, so no link or rename leads it outside."""
+    """Remove as much of the folder as possible.
+
+    The walk uses descriptors, so no link or rename leads outside.
+    """
     import shutil
 
     with contextlib.suppress(RecursionError):

@@ -14,12 +14,12 @@ _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def open_without_waiting(path: str, flags: int, mode: int = 0o666) -> int:
-    """A pipe that nobody reads raises an OSError at once, and writing to a full one does too."""
+    """Open a file. Opening a pipe that nobody reads, or writing to a full one, raises OSError at once."""
     return os.open(path, flags | _NEVER_WAIT, mode)
 
 
 def _would_have_waited(path: str, error: OSError) -> bool:
-    """For a pipe's reader, or for a file server to give up its lease on the file."""
+    """Return whether the open would have waited for a pipe's reader, or for a file server's lease."""
     if isinstance(error, BlockingIOError):
         return True
     try:
@@ -29,7 +29,7 @@ def _would_have_waited(path: str, error: OSError) -> bool:
 
 
 def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int:
-    """As a plain `open`, but waiting for a pipe's other end only while `is_wanted()`."""
+    """Open a file as `os.open` does, but wait for a pipe's other end only while `is_wanted()`."""
     while True:
         try:
             descriptor = open_without_waiting(path, flags)
@@ -55,7 +55,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def sync_descriptor(descriptor: int) -> None:
-    """Pipes, devices and some file systems have nothing to sync."""
+    """Put the file on disk. Pipes, devices and some file systems have nothing to sync."""
     try:
         os.fsync(descriptor)
     except OSError as error:

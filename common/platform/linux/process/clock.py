@@ -4,7 +4,7 @@ import time
 
 
 def steady_time() -> float:
-    """Seconds that never step back and, unlike trio's, go on while the machine sleeps.
+    """Return seconds that never step back and, unlike trio's, go on while the machine sleeps.
 
     All processes of a host read the same value.
     """

@@ -14,7 +14,7 @@ from pybatchd.common.platform.linux.accounts.local_accounts import Account
 from pybatchd.common.platform.linux.process.daemon_process import STACK_DUMP_SIGNAL
 from pybatchd.common.platform.linux.process.pidfd import open_pidfd, signal_pidfd
 
-# Tells a master to look at the pool's run folder.
+# This signal tells a master to look at the pool's run folder.
 WAKE_SIGNAL = signal.SIGHUP
 
 
@@ -40,13 +40,16 @@ class Process:
         return self._descriptor
 
     def wait(self, timeout_s: float) -> bool:
-        """Whether it has ended by then."""
+        """Return whether the process has ended within the timeout."""
         poller = select.poll()
         poller.register(self._descriptor, select.POLLIN)
         return bool(poller.poll(timeout_s * 1000))
 
     def exit_status(self) -> int | None:
-        """Negative for a signal. None while it runs, and for a process that is not our child."""
+        """Return the exit status, which is negative for a signal.
+
+        It is None while the process runs, and for one that is not our child.
+        """
         return self._child.poll() if self._child else None
 
     def wake(self) -> None:
@@ -80,9 +83,9 @@ def start_detached(
     output: Path,
     account: Account | None = None,
 ) -> Process:
-    """Start it in a session of its own, with no terminal and no pipe. All it prints goes to `output`.
+    """Start a command in a session of its own, with no terminal and no pipe.
 
-    Only root can name an `account` to run it as.
+    All that it prints goes to `output`. Only root can name an `account` to run it as.
     """
     try:
         descriptor = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)

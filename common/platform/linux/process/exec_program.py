@@ -7,7 +7,7 @@ from typing import NoReturn
 
 
 def become(command: Sequence[str]) -> NoReturn:
-    """Raises OSError or ValueError if it cannot be started."""
+    """Replace this process with the command. Raises OSError or ValueError if it cannot be started."""
     # Python ignores these two, and an ignored signal stays ignored across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -37,7 +37,10 @@ def _system_call(*arguments: int) -> int:
 
 @cache
 def _libc() -> ctypes.PyDLL:
-    """These calls never block, so PyDLL saves releasing the GIL. Most commands never need ctypes."""
+    """Load libc on first use, because most commands never need ctypes.
+
+    These calls never block, so PyDLL saves releasing the GIL.
+    """
     import ctypes
 
     return ctypes.PyDLL(None, use_errno=True)

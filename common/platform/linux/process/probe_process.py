@@ -24,6 +24,9 @@ async def start_probe(
 
 
 def kill_probe(process: trio.Process) -> None:
-    """Call it before the process is waited for, while its id still names its group and no other."""
+    """Kill the probe's process group.
+
+    Call this before reaping the probe, while its pid still names that group.
+    """
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)

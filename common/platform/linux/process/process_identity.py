@@ -6,7 +6,7 @@ _START_TIME_FIELD = 19
 
 
 def process_identity(pid: int) -> str | None:
-    """None if the process has ended, or is hidden from us."""
+    """Return text that identifies the process for ever, or None if it has ended or is hidden from us."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as status, open("/proc/sys/kernel/random/boot_id", "rb") as boot:
             fields, boot_id = status.read().rpartition(b")")[2].split(), boot.read().decode("ascii").strip()
@@ -16,7 +16,7 @@ def process_identity(pid: int) -> str | None:
 
 
 def is_hidden(pid: int) -> bool:
-    """Whether another account has that pid, on a host that hides other accounts' processes."""
+    """Return whether another account has that pid, on a host that hides other accounts' processes."""
     try:
         os.kill(pid, 0)
     except OSError as error:

@@ -16,7 +16,7 @@ from pybatchd.common.platform.linux.process.pidfd import open_pidfd, signal_pidf
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
-# Every job's environment has it, which tells whose an orphan is.
+# Every job's environment has this mark, which shows the job that an orphan belongs to.
 MARK_VARIABLE = "PYBATCHD_CONTAINER"
 _MARK_PREFIX = f"\0{MARK_VARIABLE}=".encode()
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
@@ -24,15 +24,15 @@ _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 class Process(NamedTuple):
     pid: int
-    # In ticks since boot. Together with the pid it names one process for ever.
+    # The start time, in ticks since boot. Together with the pid, it identifies the process for ever.
     born: int
     parent: int
     session: int
     is_dead: bool
-    # With those of the children that it has waited for.
+    # The times include those of the children that the process has waited for.
     user_ticks: int
     system_ticks: int
-    # These two leave out its children.
+    # These two figures leave out its children.
     own_ticks: int
     page_faults: int
 
@@ -51,7 +51,7 @@ def ticks_now() -> int:
 
 
 def read_system_file(path: str) -> bytes:
-    """Empty if it is gone or not ours to read."""
+    """Return the file's bytes, or nothing if it is gone or we may not read it."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
@@ -79,10 +79,14 @@ def all_processes() -> list[Process]:
 
 
 def adopted_pids() -> list[int]:
-    """Our children, except those that a living worker thread started: orphans go to the first thread."""
+    """Return our children, except those that a living worker thread started.
+
+    Orphans go to the first thread.
+    """
     ours = os.getpid()
     if _LISTS_CHILDREN:
-        # Asked after every job, when there are nearly always none. Each system call yields to other threads.
+        # This runs after every job, and nearly always finds none. Each system call would yield to other
+        # threads.
         if not os.pread(_own_children_file(ours), 1, 0):
             return []
         return list(map(int, read_system_file(f"/proc/{ours}/task/{ours}/children").split()))
@@ -95,7 +99,10 @@ def _own_children_file(pid: int) -> int:
 
 
 def lists_children() -> bool:
-    """Without the kernel's lists of children, `adopted_pids` has every child of ours."""
+    """Return whether the kernel lists children.
+
+    If it does not, `adopted_pids` returns every child of ours.
+    """
     return _LISTS_CHILDREN
 
 
@@ -126,7 +133,7 @@ def mark_of(pid: int) -> str:
 
 
 def signal_process(process: Process, number: signal.Signals) -> None:
-    """Never reaches a stranger that has taken over the pid."""
+    """Signal the process, but never another that has taken over its pid."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         handle = open_pidfd(process.pid)
         try:
@@ -137,7 +144,10 @@ def signal_process(process: Process, number: signal.Signals) -> None:
 
 
 def kill_processes(victims: Collection[Process]) -> None:
-    """All are stopped first, or a script would see its child die and go on to its next line."""
+    """Kill the processes.
+
+    All are stopped first, or a script would see its child die and go on to its next line.
+    """
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for process in victims:
             signal_process(process, number)
@@ -168,7 +178,7 @@ def _uses_huge_pages() -> bool:
 
 
 def host_available_kib() -> int:
-    """What programs could still get, counting swap."""
+    """Return the memory that programs could still get, counting swap."""
     figures = read_system_file("/proc/meminfo")
     return _figure(figures, b"MemAvailable") + _figure(figures, b"SwapFree")
 

@@ -6,7 +6,7 @@ SOFT_STOP = int(signal.SIGTERM)
 
 
 def signal_number(name: object) -> int | None:
-    """The number of `SIGTERM`, `term`, `15` or 15. None if this system has no such signal."""
+    """Return the number for `SIGTERM`, `term`, `15` or 15, or None if this system has no such signal."""
     text = str(name).strip().upper()
     if text.isascii() and text.isdigit():
         return int(text) if len(text) < 4 and 0 < int(text) < signal.NSIG else None

@@ -32,7 +32,7 @@ class Ending(NamedTuple):
     signal: int | None
     user_cpu_s: float
     system_cpu_s: float
-    # Of the largest of those processes, including pages of files. 0 if unknown.
+    # The peak of the largest of those processes, including pages of files. It is 0 if unknown.
     peak_memory_kib: int
     page_faults: int
     # What they read from disks and wrote to files.
@@ -54,7 +54,7 @@ def prepare_to_spawn(open_files: int) -> None:
 
 
 def make_room_for_descriptors(count: int) -> None:
-    """Jobs inherit our limit, so it rises only when this process itself would run out."""
+    """Raise the limit on open files only if this process would run out, because jobs inherit it."""
     if count + _SPARE_DESCRIPTORS > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
         _limit_open_files(2 * (count + _SPARE_DESCRIPTORS))
 
@@ -71,7 +71,10 @@ def _set_soft_limits(limits: Mapping[str, int]) -> None:
 
 
 def retry_while_busy(start: Callable[[], Child]) -> Child:
-    """A program that we have just written is busy until every child that was forked meanwhile has exec'd."""
+    """Start a program, and retry while it is busy.
+
+    A program that we have just written is busy until every child that was forked meanwhile has called exec.
+    """
     for pause_s in _BUSY_PAUSES_S:
         try:
             return start()
@@ -126,9 +129,10 @@ class Child:
 
 
 class _OurPeak:
-    """A child's peak starts at its parent's, so it only says something when it is above ours.
+    """The starter's own peak memory.
 
-    Our own `ru_maxrss` will not do, since it started at our parent's in the same way.
+    A child's peak starts at its parent's, so it only counts when it is above ours. Our own `ru_maxrss` will
+    not do, since it started at our parent's in the same way.
     """
 
     _MARGIN_KIB = 1024
@@ -144,7 +148,7 @@ _OUR_PEAK = _OurPeak()
 
 
 def collect(pid: int) -> Ending | None:
-    """Reap a child of ours. None if it is still alive, or was reaped before."""
+    """Reap a child of ours. Return None if it is still alive, or was reaped before."""
     try:
         found, status, used = os.wait4(pid, os.WNOHANG)
     except ChildProcessError:

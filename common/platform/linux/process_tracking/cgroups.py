@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 
 
 def possible_layouts(name: str) -> list[Layout]:
-    """Where a folder of that name would lie, the most capable first."""
+    """Return the places where a cgroup of that name could lie, the most capable first."""
     own = own_cgroups()
     layouts = []
     if "freezer" in own:
@@ -45,7 +45,7 @@ def possible_layouts(name: str) -> list[Layout]:
 
 
 def own_cgroups() -> dict[str, str]:
-    """Our folder for each controller that we may write to. Version 2 goes by the empty name."""
+    """Return our cgroup for each controller that we may write to. The key for version 2 is ""."""
     paths = {}
     for line in os.fsdecode(read_system_file("/proc/self/cgroup")).splitlines():
         _, controllers, path = line.split(":", 2)
@@ -103,13 +103,13 @@ def pids_below(top: str) -> set[int]:
 
 
 def thaw_below(top: str) -> None:
-    """In version 1, a frozen process does not die of its kill signal."""
+    """Thaw all cgroups below `top`, because in version 1 a frozen process does not die of its kill signal."""
     for folder, _, _ in os.walk(top):
         write_if_possible(f"{folder}/freezer.state", "THAWED")
 
 
 def remove_cgroup(top: str) -> bool:
-    """Remove it with all below it. Return False if a process is still inside."""
+    """Remove a cgroup and all below it. Return False if a process is still inside."""
     for folder, _, _ in os.walk(top, topdown=False):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
@@ -125,6 +125,6 @@ def write_setting(path: str, value: str | int) -> None:
 
 
 def write_if_possible(path: str, value: str | int) -> None:
-    """Use this where an older kernel lacks the file, or where the cgroup may have vanished."""
+    """Write to a cgroup's file, unless an older kernel lacks it or the cgroup has vanished."""
     with contextlib.suppress(OSError):
         write_setting(path, value)

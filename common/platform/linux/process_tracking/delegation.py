@@ -1,4 +1,4 @@
-"""Root's hold on a starter and all of its jobs, which needs no help from them."""
+"""Puts an owner's starter in a cgroup, through which root can kill it and all of its jobs."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def cgroups_for(home: PoolFolders, owner: str) -> list[str]:
 
 
 def delegate(folders: list[str], account: Account, pid: int) -> None:
-    """Put the process there. It may then make cgroups below, and cannot leave."""
+    """Move the process into these cgroups. It may then make cgroups below them, and cannot leave."""
     for folder in folders:
         with contextlib.suppress(OSError):
             os.makedirs(folder, exist_ok=True)
@@ -58,7 +58,7 @@ def delegate(folders: list[str], account: Account, pid: int) -> None:
 
 
 def empty_cgroups(folders: list[str]) -> bool:
-    """Kill all that is inside, and remove them. False if something would not die."""
+    """Kill all processes in the cgroups, and remove them. Return False if a process would not die."""
 
     def inside() -> list[Process]:
         found = [
@@ -84,7 +84,7 @@ def empty_cgroups(folders: list[str]) -> bool:
 
 
 def kill_all_of(account: Account) -> bool:
-    """Only for an account that nothing but the pool uses. False if something would not die."""
+    """Kill all processes of an account that only the pool uses. Return False if one would not die."""
 
     def is_done() -> bool:
         victims = [each for each in all_processes() if not each.is_dead and account.uid in _uids(each.pid)]

@@ -30,7 +30,7 @@ from pybatchd.common.platform.linux.process_tracking.cgroups import (
 )
 from pybatchd.common.platform.portable.job_process import SPAWN_LOCK
 
-# A cgroup that is still charged more than this, for files in memory, would cheat its next job.
+# A cgroup that is still charged more than this for cached files would leave its next job too little.
 _MOST_LEFT_CHARGE_BYTES = 4 * 2**20
 # The kernel's peak cannot be reset, so a reused cgroup hides a peak that is lower than an earlier one.
 _MOST_HIDDEN_PEAK_BYTES = 32 * 2**20
@@ -53,10 +53,10 @@ class Cgroups:
         self._numbers = itertools.count()
         self._spare: list[Cgroup] = []
         self._total_weight = self._weighed_at = 0.0
-        trial = self._make()
-        trial.enter(None, 1.0)
-        trial.leave()
-        self.give_back(trial)
+        first = self._make()
+        first.enter(None, 1.0)
+        first.leave()
+        self.give_back(first)
 
     def enter(self, limit_bytes: int | None, weight: float) -> Cgroup | None:
         """Step into an empty cgroup, which the caller must `leave`. Return None if none can be made."""
@@ -136,7 +136,10 @@ class _OpenFiles:
 
 
 class _Mover(_OpenFiles):
-    """Takes the starter back to its own cgroups, and in version 2 into one job's cgroup at a time."""
+    """Moves the starter back to its own cgroups.
+
+    In version 2, it lets the starter into one job's cgroup at a time.
+    """
 
     def __init__(self, home: str) -> None:
         super().__init__()
@@ -187,7 +190,10 @@ class Cgroup:
         return bool(self.layout.memory)
 
     def enter(self, limit_bytes: int | None, weight: float) -> None:
-        """Until `leave`, a process that this thread starts is born inside. Raises OSError."""
+        """Enter the cgroup.
+
+        Until `leave`, a process that this thread starts is born inside. Raises OSError.
+        """
         if weight != self._weight and self.layout.cpu:
             self.write_weight(self.layout.cpu, weight)
             self._weight = weight
@@ -209,7 +215,7 @@ class Cgroup:
         raise NotImplementedError
 
     def finish_killing(self) -> None:
-        """Called after each process was sent its kill signal."""
+        """Finish a kill, after each process has been sent its signal."""
         self.freeze(False)
 
     def cpu_s(self) -> float:
@@ -260,7 +266,7 @@ class CgroupV1(Cgroup):
 
     @property
     def counts_memory(self) -> bool:
-        """Only a job with a limit enters the memory hierarchy."""
+        """Return whether the cgroup counts memory. Only a job with a limit enters the memory hierarchy."""
         return self.limit_bytes is not None
 
     def leave(self) -> None:
@@ -362,6 +368,6 @@ class CgroupV2(Cgroup):
 
 
 def _read_figures(path: str) -> Counter[bytes]:
-    """A figure that this kernel lacks reads as 0."""
+    """Read a file of named figures. A figure that this kernel lacks reads as 0."""
     words = read_system_file(path).split()
     return Counter(dict(zip(words[::2], map(int, words[1::2]), strict=True)))

@@ -18,7 +18,7 @@ class Meter:
     def __init__(self, limit_kib: int | None) -> None:
         self._limit_kib = limit_kib
         self._cpu = _CpuMeter()
-        # The largest sample. Only this is sure enough to end a job for.
+        # The largest sample. No other figure is sure enough to end a job for.
         self._sampled_kib = 0
         # The kernel's peaks also cover the time between two samples, but include pages of files. Those are
         # taken off as far as they are known: what was mapped, what was cached, and what was read or written.
@@ -89,9 +89,10 @@ class _Peak:
 
 
 class _CpuMeter:
-    """A process passes its time on to the parent that waits for it, but not to one that ignores SIGCHLD.
+    """Measures a job's CPU time.
 
-    That time is found in the cgroup, or else in the last sample of the process.
+    A process passes its time on to the parent that waits for it, but not to one that ignores SIGCHLD. That
+    time is found in the cgroup, or else in the last sample of the process.
     """
 
     def __init__(self) -> None:

@@ -15,14 +15,14 @@ from pybatchd.common.platform.portable.pool_folders import PoolFolders
 
 
 def probe_variables(home: PoolFolders) -> dict[str, str]:
-    """For the environment of each probe. It notes that there are probes to look for."""
+    """Return the variables that mark a probe, and record that there are probes to look for."""
     with contextlib.suppress(OSError):
         home.lock_file("startd").with_suffix(".probes").touch()
     return {MARK_VARIABLE: _mark(home)}
 
 
 def kill_orphan_probes(home: PoolFolders) -> None:
-    """Call it only while no other process is the pool's startd."""
+    """Kill the probes of a dead startd. Call this only while no other process is the pool's startd."""
     note = home.lock_file("startd").with_suffix(".probes")
     if note.exists():
         mark = _mark(home)

@@ -21,7 +21,10 @@ _OOM_SCORE_ADJUSTMENT = 800
 
 
 def weight_of(share: CpuShare) -> float:
-    """The kernel weighs a process 1.25 times less for each step of niceness, and so do we for a cgroup."""
+    """Return a job's cgroup weight.
+
+    Each step of niceness divides it by 1.25, as the kernel does for a process.
+    """
     return share.cpus / 1.25**share.niceness
 
 
@@ -77,7 +80,10 @@ class Priorities:
         self._is_first_sample = False
 
     def _lower_autogroup(self, process: Process) -> None:
-        """Outside a CPU cgroup, a process's niceness counts only within its own session."""
+        """Lower the priority of the job's session.
+
+        Outside a CPU cgroup, niceness counts only within one session.
+        """
         # The kernel takes ten such changes a second from ordinary users. The next sample tries again.
         with contextlib.suppress(OSError):
             write_setting(f"/proc/{process.pid}/autogroup", self._share.niceness)

@@ -1,7 +1,7 @@
-"""What a starter leaves for its successor, so that the jobs of a dead one can be found and killed.
+"""What a starter records so that, if it dies, its successor can find and kill its jobs.
 
-A short job costs no write: the mark in its environment gives it away. For one that lasts, the ledger also
-lists its processes, in case they drop the mark.
+A short job costs no write, because the mark in its environment identifies it. The processes of a longer job
+are also listed in a file, in case they drop the mark.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _PAUSE_S = 0.005
 class RecoveryRecords:
     def __init__(self, home: PoolFolders) -> None:
         digest = hashlib.sha256(os.fsencode(os.path.realpath(home.path) + home.owner)).hexdigest()
-        # Names this pool's cgroup, and starts each of its marks.
+        # This names the pool's cgroup, and is the prefix of each of its marks.
         self.pool_name = f"pybatchd-{digest[:16]}"
         self._folder = home.worker_folder / "containers"
         self._boot = read_system_file("/proc/sys/kernel/random/boot_id").strip()
@@ -53,7 +53,10 @@ class RecoveryRecords:
             os.unlink(self._folder / f"job-{number}")
 
     def kill_leftovers(self, descendants_too: bool = False) -> None:
-        """With `descendants_too`, the caller is the starter, and all below it belongs to jobs."""
+        """Kill what is left of the pool's jobs.
+
+        With `descendants_too`, the caller is the starter, and all processes below it belong to jobs.
+        """
         names = os.listdir(self._folder) if os.access(self._folder, os.R_OK) else []
         known = {line for name in names if name.startswith("job-") for line in self._read(name)}
         listed = map(os.fsdecode, self._read("cgroups"))

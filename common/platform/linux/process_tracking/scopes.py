@@ -47,7 +47,7 @@ def scope_prefix(daemon: str) -> list[str]:
 
 
 def delegated_controllers() -> list[str] | None:
-    """Make a scope as a trial and return its controllers, or None if we can get no lasting scope."""
+    """Make a test scope and return its controllers, or None if we can get no lasting scope."""
     if not (_may_leave_own_cgroup() and (os.geteuid() == 0 or _user_manager_outlasts_us())):
         return None
     script = f'cat "{_ROOT}$(sed -n s/^0:://p /proc/self/cgroup)/cgroup.controllers"'
@@ -65,7 +65,7 @@ class JobsScope:
 
     @property
     def folder(self) -> str:
-        """Empty unless `provide` has succeeded."""
+        """The scope's cgroup, which is empty until `provide` has succeeded."""
         return _JOBS_FOLDER if self._holder and self._holder.poll() is None else ""
 
     def provide(self) -> None:
@@ -108,7 +108,7 @@ JOBS_SCOPE = JobsScope()
 
 
 def remove_slice() -> None:
-    """Call it only once the system pool has stopped."""
+    """Remove the pool's slice. Call this only after the system pool has stopped."""
     if os.path.isdir(f"{_ROOT}/{SLICE}"):
         ask_tool(["systemctl", "stop", SLICE])
         ask_tool(["systemctl", "revert", SLICE])
@@ -136,7 +136,7 @@ def _own_cgroup() -> str:
 
 
 def _may_leave_own_cgroup() -> bool:
-    """A pool stays inside a cgroup that another scheduler manages, or that someone has put limits on."""
+    """Return False if another scheduler manages our cgroup, or if someone has put limits on it."""
     own = _own_cgroup()
     return (
         is_available()

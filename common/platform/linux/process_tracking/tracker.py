@@ -1,4 +1,4 @@
-"""The containers of a living starter.
+"""Tracks the process families of a running starter.
 
 The starter adopts every orphan of its jobs, so a job's processes are those below its first one and below its
 orphans. An orphan is recognised by its cgroup, an earlier sighting, its session or its mark. One that has
@@ -30,7 +30,7 @@ from pybatchd.common.platform.portable.pool_folders import PoolFolders
 
 # The versions of cgroups that each method of tracking may use.
 TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree": ()}
-# A start that takes longer hangs on a mount. Its process is killed if it ever comes to exist.
+# A start that takes longer than this is hanging on a mount. Its process is killed if it ever appears.
 _START_PATIENCE_S = 2.0
 _LONGEST_PAUSE_S = 0.5
 _MOST_FREEZE_ROUNDS = 100
@@ -38,14 +38,14 @@ _MOST_FREEZE_ROUNDS = 100
 
 class ProcessTracker:
     def __init__(self, home: PoolFolders, method: str) -> None:
-        self.ledger = RecoveryRecords(home)
+        self.records = RecoveryRecords(home)
         self.cgroups = self._make_cgroups(TRACKING_METHODS[method])
         self.is_closed = False
         self._numbers = itertools.count()
         self._open: set[ProcessFamily] = set()
         self._total_weight = 0.0
         self._weighing = threading.Lock()
-        # For each child of ours, the containers that it may belong to.
+        # For each child of ours, the families that it may belong to.
         self._owners: dict[int, frozenset[ProcessFamily]] = {}
 
     @property
@@ -53,45 +53,48 @@ class ProcessTracker:
         return f"cgroup_v{self.cgroups.layout.version}" if self.cgroups else "tree"
 
     def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> ProcessFamily:
-        container = ProcessFamily(self, next(self._numbers), memory_limit_kib, share or CpuShare())
-        self._open.add(container)
+        family = ProcessFamily(self, next(self._numbers), memory_limit_kib, share or CpuShare())
+        self._open.add(family)
         with self._weighing:
-            self._total_weight += container.weight
-        return container
+            self._total_weight += family.weight
+        return family
 
     def close(self) -> None:
         """Kill every job and remove the cgroups. Threads that started jobs must be told to end first."""
         self.is_closed = True
-        self.ledger.kill_leftovers(descendants_too=True)
+        self.records.kill_leftovers(descendants_too=True)
 
-    def note_child(self, pid: int, container: ProcessFamily) -> None:
-        self._owners[pid] = frozenset({container})
+    def note_child(self, pid: int, family: ProcessFamily) -> None:
+        self._owners[pid] = frozenset({family})
 
     def collect_child(self, pid: int) -> Ending | None:
         if ending := collect(pid):
             self._owners.pop(pid, None)
         return ending
 
-    def forget(self, container: ProcessFamily) -> None:
-        self._open.discard(container)
+    def forget(self, family: ProcessFamily) -> None:
+        self._open.discard(family)
         with self._weighing:
-            self._total_weight -= container.weight
+            self._total_weight -= family.weight
 
     def weigh_jobs(self, may_lower: bool) -> None:
         if self.cgroups:
             self.cgroups.weigh_all(round(self._total_weight, 3), may_lower)
 
-    def may_have_orphans(self, container: ProcessFamily) -> bool:
-        return any(container in self._owners.get(pid, (container,)) for pid in processes.adopted_pids())
+    def may_have_orphans(self, family: ProcessFamily) -> bool:
+        return any(family in self._owners.get(pid, (family,)) for pid in processes.adopted_pids())
 
-    def children_of(self, container: ProcessFamily) -> list[int]:
-        """Those that are surely its own, and once it has ended, those that no other job could own."""
+    def children_of(self, family: ProcessFamily) -> list[int]:
+        """Return our children that surely belong to the family.
+
+        Once it has ended, add those that no other job could own.
+        """
         found = []
         for pid in processes.adopted_pids():
             owners = self._owners.get(pid) or self._recognise(pid)
             if owners is not None and (
-                owners == {container}
-                or (container.has_ended and len(owners) != 1 and all(each.has_ended for each in owners))
+                owners == {family}
+                or (family.has_ended and len(owners) != 1 and all(each.has_ended for each in owners))
             ):
                 found.append(pid)
         return found
@@ -112,9 +115,9 @@ class ProcessTracker:
     def _make_cgroups(self, versions: tuple[int, ...]) -> Cgroups | None:
         if 2 in versions:
             take_over_own_cgroup()
-        for layout in possible_layouts(self.ledger.pool_name):
+        for layout in possible_layouts(self.records.pool_name):
             if layout.version in versions:
-                self.ledger.note_cgroups(layout.folders)
+                self.records.note_cgroups(layout.folders)
                 try:
                     return Cgroups(layout)
                 except OSError:
@@ -127,15 +130,15 @@ class ProcessFamily:
     """Holds one process and all that it starts. `start`, `measure`, `freeze` and `kill` may block."""
 
     def __init__(
-        self, containers: ProcessTracker, number: int, memory_limit_kib: int | None, share: CpuShare
+        self, tracker: ProcessTracker, number: int, memory_limit_kib: int | None, share: CpuShare
     ) -> None:
-        self.mark = f"{containers.ledger.pool_name}:{number}"
+        self.mark = f"{tracker.records.pool_name}:{number}"
         self.born = processes.ticks_now()
         self.child: Child | None = None
         self.ending: Ending | None = None
         self.has_ended = False
         self.weight = weight_of(share)
-        self._containers = containers
+        self._tracker = tracker
         self._number = number
         self._limit_kib = memory_limit_kib
         self._cgroup: Cgroup | None = None
@@ -153,10 +156,10 @@ class ProcessFamily:
 
     def start(self, command: Command) -> Child:
         with self._starting:
-            if self.has_ended or self._containers.is_closed:
+            if self.has_ended or self._tracker.is_closed:
                 raise FamilyEndedError
             command.environment[MARK_VARIABLE] = self.mark
-            self._containers.weigh_jobs(may_lower=False)
+            self._tracker.weigh_jobs(may_lower=False)
             return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command)))
 
     def measure(self) -> Reading:
@@ -164,9 +167,9 @@ class ProcessFamily:
         if not self.has_ended:
             if (pids := {each.pid for each in members}) - self._noted:
                 self._noted = pids
-                self._containers.ledger.note_processes(self._number, members)
+                self._tracker.records.note_processes(self._number, members)
             self._priorities.apply_to(members)
-            self._containers.weigh_jobs(may_lower=True)
+            self._tracker.weigh_jobs(may_lower=True)
         return self._meter.sample(members, self._cgroup)
 
     def final_reading(self) -> Reading:
@@ -188,15 +191,18 @@ class ProcessFamily:
                     processes.signal_process(process, signal.SIGSTOP if frozen else signal.SIGCONT)
 
     def end_if_empty(self) -> bool:
-        """The quick way out for a job that has exited and left nothing behind. Otherwise call `kill`."""
+        """End the family quickly if its job has exited and left no process.
+
+        Otherwise the caller must `kill` it.
+        """
         self.has_ended = True
         if self.child is None or self._is_frozen:
             return False
         self._collect(self.child.pid)
-        return self.ending is not None and not self._containers.may_have_orphans(self)
+        return self.ending is not None and not self._tracker.may_have_orphans(self)
 
     def kill(self) -> None:
-        """Returns when no process is left."""
+        """Kill the family, and return when no process is left."""
         self.has_ended = True
         if self._starting.acquire(timeout=_START_PATIENCE_S):
             self._starting.release()
@@ -206,12 +212,12 @@ class ProcessFamily:
             threading.Thread(target=self._clear_up_late, daemon=True).start()
 
     def release(self) -> None:
-        """Call it once the container is empty."""
+        """Free the family's resources. Call this once it is empty."""
         if not self._is_given_up:
             self._release()
 
     def has_seen(self, process: Process) -> bool:
-        """That very process, or its session."""
+        """Return whether this process, or its session, has been seen in the family."""
         if self.child and process.session == self.child.pid:
             return True
         seen = self._seen.get(process.pid) or self._seen.get(process.session)
@@ -222,13 +228,13 @@ class ProcessFamily:
         return cgroup is not None and pid in cgroup.pids()
 
     def _spawn(self, command: Command) -> Child:
-        if cgroups := self._containers.cgroups:
+        if cgroups := self._tracker.cgroups:
             # An earlier attempt may have found the program busy.
             self._give_back_cgroup()
             self._cgroup = cgroups.enter(self._limit_kib and self._limit_kib * 1024, self.weight)
         try:
             self.child = Child(command)
-            self._containers.note_child(self.child.pid, self)
+            self._tracker.note_child(self.child.pid, self)
         finally:
             if self._cgroup:
                 self._cgroup.leave()
@@ -249,30 +255,33 @@ class ProcessFamily:
             processes.kill_processes(members.values())
             if self._cgroup:
                 self._cgroup.finish_killing()
-            if self._containers.is_closed:
+            if self._tracker.is_closed:
                 return
             time.sleep(next(pauses_s))
         if self._cgroup and self._is_frozen:
             self._cgroup.freeze(False)
 
     def _release(self) -> None:
-        self._containers.forget(self)
+        self._tracker.forget(self)
         self._priorities.close()
         if self.child:
             self.child.close()
         if self._noted:
-            self._containers.ledger.drop_processes(self._number)
+            self._tracker.records.drop_processes(self._number)
         self._give_back_cgroup()
 
     def _give_back_cgroup(self) -> None:
         cgroup, self._cgroup = self._cgroup, None
-        if cgroup and self._containers.cgroups:
-            self._containers.cgroups.give_back(cgroup)
+        if cgroup and self._tracker.cgroups:
+            self._tracker.cgroups.give_back(cgroup)
 
     def _members(self) -> dict[int, Process]:
-        """Collects the dead on the way, but the first process only once the container has ended."""
+        """Return the family's live processes, and reap its dead ones.
+
+        The first process is reaped only after the family has ended.
+        """
         first = [self.child.pid] if self.child and self.ending is None else []
-        roots = {*first, *self._containers.children_of(self)}
+        roots = {*first, *self._tracker.children_of(self)}
         alive = {pid for pid in roots if (pid in first and not self.has_ended) or not self._collect(pid)}
         cgroup = self._cgroup
         inside = cgroup.pids() if cgroup else set()
@@ -282,7 +291,7 @@ class ProcessFamily:
         return members
 
     def _collect(self, pid: int) -> bool:
-        ending = self._containers.collect_child(pid)
+        ending = self._tracker.collect_child(pid)
         if ending is None:
             return False
         self._meter.note_ending(ending)

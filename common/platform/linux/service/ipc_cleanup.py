@@ -36,5 +36,5 @@ def restore_ipc_cleanup() -> None:
 
 
 def _reload_logind() -> None:
-    """logind reads its configuration again on SIGHUP, and keeps its sessions."""
+    """Send logind SIGHUP, on which it rereads its configuration and keeps its sessions."""
     ask_tool(["systemctl", "kill", "--kill-who=main", "--signal=HUP", "systemd-logind.service"])

@@ -19,7 +19,10 @@ _NOBODY = 65534
 
 
 class Notifier:
-    """Takes systemd's variables out of our environment, so that no child speaks in our name."""
+    """Sends our state to systemd.
+
+    It takes systemd's variables out of our environment, so that no child speaks in our name.
+    """
 
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -49,7 +52,7 @@ def is_available() -> bool:
 
 
 def is_going_down(is_system: bool) -> bool:
-    """Whether the host, or for a user's unit the user's last session, is ending."""
+    """Return whether the host, or for a user's unit the user's last session, is ending."""
     try:
         command = ["systemctl", _scope(is_system), "is-system-running"]
         answer = subprocess.run(command, capture_output=True, timeout=_QUESTION_TIMEOUT_S, check=False)
@@ -109,7 +112,10 @@ def unit_text(is_system: bool, home: Path, python: str) -> str:
 
 
 def why_others_cannot_run(command: list[str]) -> str:
-    """Try it as an account with no rights, which takes root. Empty if it succeeds."""
+    """Run the command as an account with no rights, and return why it failed, or "".
+
+    Only root can do this.
+    """
     try:
         result = subprocess.run(
             command,

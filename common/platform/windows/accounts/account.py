@@ -19,7 +19,10 @@ SYSTEM_POOL_FOLDER = installed_folder() or os.path.join(system_folder(), "pybatc
 
 
 def account_name(uid: str | None = None) -> str:
-    """The one name of the account with that SID, by default our own. One without a name goes by its SID."""
+    """Return the canonical name of the account with that SID, by default our own.
+
+    An account without a name goes by its SID.
+    """
     if uid is None:
         return _own_name()
     if uid in (ADMINISTRATORS, SYSTEM):
@@ -34,7 +37,7 @@ def _own_name() -> str:
 
 
 def is_superuser() -> bool:
-    """Whether we are elevated."""
+    """Return whether we are elevated."""
     return directory.is_elevated()
 
 
@@ -43,7 +46,10 @@ def owner_id(path: os.PathLike[str]) -> str:
 
 
 def file_owner(path: os.PathLike[str]) -> str | None:
-    """Our name if we made the file, or an elevated process did, which may act as anyone. Otherwise None."""
+    """Return our name if we or an elevated process made the file, and otherwise None.
+
+    An elevated process may act as anyone.
+    """
     is_ours = os.lstat(path).st_nlink == 1 and owner_id(path) in (directory.own_sid(), ADMINISTRATORS)
     return account_name() if is_ours else None
 

@@ -39,7 +39,7 @@ class _NewUser(ctypes.Structure):
 
 
 def add_user(name: str, comment: str) -> None:
-    """It is in no group, and nobody learns its password."""
+    """Create an account that is in no group, and whose password nobody learns."""
     # The ending satisfies any rule on the kinds of character.
     password = f"{secrets.token_urlsafe(48)}aA1!"
     user = _NewUser(name, password, 0, _ORDINARY_USER, None, comment, _USER_FLAGS, None)
@@ -55,14 +55,14 @@ def delete_user(name: str, sid: str) -> None:
 
 
 def grant(sid: str, rights: Sequence[str]) -> None:
-    """Each is a name such as SeBatchLogonRight."""
+    """Grant logon rights, such as SeBatchLogonRight."""
     texts = (CountedText * len(rights))(*map(CountedText.of, rights))
     with open_policy(_CREATE_ACCOUNT_AND_LOOK_UP) as policy:
         check_status(_add_rights(policy, sid_bytes(sid), texts, len(rights)))
 
 
 def keep_password(sid: str, password: str | None) -> None:
-    """Where Windows keeps those of its services, for administrators only. None deletes it."""
+    """Store the password where Windows keeps those of services, for administrators only. None deletes it."""
     secret = None if password is None else ctypes.byref(CountedText.of(password))
     with open_policy(_CREATE_SECRET) as policy:
         status = _store_secret(policy, ctypes.byref(_secret_name(sid)), secret)
@@ -81,5 +81,5 @@ def kept_password(sid: str) -> str | None:
 
 
 def _secret_name(sid: str) -> CountedText:
-    # A name that starts so cannot be read from another host.
+    # A secret with this prefix cannot be read from another host.
     return CountedText.of(f"L$pybatchd-{sid}")

@@ -66,7 +66,7 @@ def entry_of(sid: str) -> Entry | None:
 
 @cache
 def domains() -> Domains:
-    """Needs no network."""
+    """Return this host's name and its domain's, without using the network."""
     computer, found = _room(), ctypes.POINTER(_DnsDomain)()
     checked(_computer_name(*computer))
     with open_policy(_VIEW_POLICY) as policy:
@@ -99,7 +99,7 @@ def sid_of_token(token: Handle | int) -> str:
 
 @contextlib.contextmanager
 def open_policy(access: int) -> Iterator[wintypes.HANDLE]:
-    """Of this host's Local Security Authority."""
+    """Open the policy of this host's Local Security Authority."""
     policy, no_attributes = wintypes.HANDLE(), (wintypes.LPVOID * 6)()
     check_status(_open_policy(None, no_attributes, access, ctypes.byref(policy)))
     try:

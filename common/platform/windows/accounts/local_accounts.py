@@ -12,17 +12,17 @@ from pybatchd.common.platform.windows.api.rights import SYSTEM
 
 class Account(NamedTuple):
     name: str
-    # Its SID.
+    # The account's SID.
     uid: str
 
     @property
     def gid(self) -> str:
-        """Rights are given to the account itself."""
+        """The account's own SID, because rights are given to accounts and not to groups."""
         return self.uid
 
     @property
     def is_privileged(self) -> bool:
-        """An administrator is not, since what we start for one loses those rights."""
+        """An administrator does not count, because a process that we start for one loses those rights."""
         return self.uid == SYSTEM
 
     @property
@@ -31,7 +31,7 @@ class Account(NamedTuple):
 
 
 def find_account(name: str) -> Account | None:
-    """In any spelling."""
+    """Look up an account by any spelling of its name."""
     if name == names.SUPERUSER or not name.isprintable():
         return None
     sid = directory.sid_named(names.windows_name(name, directory.domains()))
@@ -40,12 +40,12 @@ def find_account(name: str) -> Account | None:
 
 
 def login_variables(account: Account, stand_in_home: str = "") -> dict[str, str]:
-    """Windows provides them with the account's profile."""
+    """Return nothing, because Windows provides these variables with the account's profile."""
     return {}
 
 
 def forget_account(account: Account) -> bool:
-    """Remove what the system keeps for a pool account that has no process. False if that fails."""
+    """Remove what the system keeps for a pool account that has no process. Return False if that fails."""
     from pybatchd.common.platform.windows.accounts.sessions import delete_profile
 
     return delete_profile(account.uid)

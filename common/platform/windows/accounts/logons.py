@@ -20,7 +20,7 @@ from pybatchd.common.platform.windows.api.win32 import (
 )
 
 NETWORK, BATCH, SERVICE = 3, 4, 5
-# SERVICE_ACCOUNT_PASSWORD of lmaccess.h, for which Windows fetches the real one from the domain.
+# This is SERVICE_ACCOUNT_PASSWORD of lmaccess.h. Given it, Windows fetches the real one from the domain.
 _MANAGED_PASSWORD = "_SA_{262E99C9-6160-4871-ACEC-4E61736B6F21}"
 _S4U_LOGON = 12
 _TCB_PRIVILEGE = 7
@@ -67,7 +67,7 @@ class _S4uRequest(ctypes.Structure):
 
 
 def token_for(sid: str) -> Handle:
-    """Raises OSError."""
+    """Log on as the account, and return its token. Raises OSError."""
     entry = directory.entry_of(sid)
     if entry is None:
         raise OSError(f"Windows knows no account {sid}")
@@ -93,7 +93,7 @@ def _full_token(sid: str, domain: str, name: str) -> Handle:
 
 
 def s4u_token(package_name: bytes, domain: str, name: str, kind: int) -> Handle:
-    """A logon that takes no password, and so has none to show to other hosts."""
+    """Log on without a password. Such a logon has none to show to other hosts."""
     request, source = _S4uRequest(_S4U_LOGON), _Source(b"pybatchd")
     for text, storage, value in zip(request.names, request.storage, (name, domain), strict=True):
         storage.raw = data = value.encode("utf-16-le")
@@ -115,7 +115,7 @@ def s4u_token(package_name: bytes, domain: str, name: str, kind: int) -> Handle:
 
 
 def without_special_rights(token: Handle, sid: str) -> Handle:
-    """A primary token, such as an administrator has who is not elevated."""
+    """Return a primary token like that of an administrator who is not elevated."""
     administrators = ctypes.byref(_Group(sid_bytes(ADMINISTRATORS)))
     with made_handle(_duplicate, token, _ALL_OF_TOKEN, None, _IMPERSONATION, _PRIMARY) as primary:
         flags = _DROP_PRIVILEGES_AND_POWERFUL_GROUPS

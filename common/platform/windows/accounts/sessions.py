@@ -63,7 +63,7 @@ class _Started(ctypes.Structure):
 
 
 class Session:
-    """A logon. Windows makes the account's profile at its first."""
+    """A logon session. Windows makes the account's profile at its first logon."""
 
     def __init__(self, sid: str, name: str) -> None:
         self._token = logons.token_for(sid)
@@ -77,7 +77,7 @@ class Session:
             raise
 
     def close(self) -> None:
-        """Call it once its process has ended."""
+        """End the logon. Call this after its process has ended."""
         if self._token.value:
             _unload_profile(self._token, self._profile.registry)
         for handle in (self._token, *self._handles):
@@ -95,7 +95,7 @@ class Session:
         return found
 
     def start(self, command: Sequence[str], folder: str, extra: Mapping[str, str], output: int) -> int:
-        """It inherits that descriptor and no other. Gives a pid, which is not reused before `close`."""
+        """Start a process that inherits only `output`. Return its pid, which is not reused before `close`."""
         line, variables = command_line(command, {**self.variables(), **extra})
         entries = sorted(variables.items(), key=lambda entry: entry[0].upper())
         block = ctypes.create_unicode_buffer("".join(f"{name}={value}\0" for name, value in entries if name))
@@ -115,7 +115,7 @@ class Session:
 
 
 def delete_profile(sid: str) -> bool:
-    """With the account's TEMP, APPDATA and registry. False while it is in use."""
+    """Delete the account's profile, with its TEMP, APPDATA and registry. Return False while it is in use."""
     return bool(_delete_profile(sid, None, None)) or ctypes.get_last_error() == _ERROR_FILE_NOT_FOUND
 
 

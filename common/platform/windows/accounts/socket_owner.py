@@ -17,7 +17,7 @@ from pybatchd.common.platform.windows.api import access
 from pybatchd.common.platform.windows.api.rights import ADMINISTRATORS
 from pybatchd.common.platform.windows.api.win32 import Handle, checked, function, made_handle
 
-# Writing data and attributes, and reading the owner. It leaves out the right to add an instance.
+# These rights allow writing data and attributes, and reading the owner, but not adding a pipe instance.
 _TO_ANSWER = 0x120182
 _INBOUND_AND_FIRST = 0x1 | 0x80000
 _NO_WAITING, _NO_REMOTE_CLIENTS = 0x1, 0x8
@@ -39,7 +39,10 @@ _revert = function("advapi32.RevertToSelf", ":i")
 
 
 class Introduction:
-    """The caller's side, which lasts as long as the greeting. Both ends must arrive at the same `label`."""
+    """The caller's side of authentication, which lasts as long as the greeting.
+
+    Both ends must compute the same `label`.
+    """
 
     def __init__(self, connection: socket.socket, label: str) -> None:
         # Windows accepts no owner that our token does not hold.
@@ -52,7 +55,7 @@ class Introduction:
         self._pipe.close()
 
     def answerer(self) -> str | None:
-        """The daemon's account, once it has answered."""
+        """Return the daemon's account, once it has answered."""
         try:
             checked(
                 _read(self._pipe, ctypes.create_string_buffer(1), 1, ctypes.byref(wintypes.DWORD()), None)
@@ -63,7 +66,7 @@ class Introduction:
 
 
 def caller_account(connection: socket.socket, label: str) -> str | None:
-    """The daemon's side. It never waits."""
+    """Return the caller's account, without waiting. The daemon calls this."""
     if not _LABEL.fullmatch(label):
         return None
     try:

@@ -36,7 +36,7 @@ def descriptor_from(rights: str) -> wintypes.LPVOID:
 
 
 def attributes_from(rights: str) -> object:
-    """A pointer to SECURITY_ATTRIBUTES."""
+    """Return a pointer to SECURITY_ATTRIBUTES."""
     return ctypes.pointer(_Attributes(ctypes.sizeof(_Attributes), descriptor_from(rights), False))
 
 
@@ -45,7 +45,7 @@ def security_of(handle: Handle) -> Security:
 
 
 def security_of_path(path: str | os.PathLike[str]) -> Security:
-    """Of a link, and not of its target."""
+    """Return the owner and rights of a path. A link is not followed."""
     with open_itself(path, READ_CONTROL) as handle:
         return security_of(handle)
 
@@ -57,23 +57,29 @@ def read_descriptor(handle: Handle) -> bytes:
 
 
 def set_rights(handle: Handle | int, rights: str) -> None:
-    """Of that object alone. What a folder already holds, which may be a link to anywhere, keeps its own."""
+    """Set the rights of this object alone.
+
+    A folder's contents keep their own, because they may be links to anywhere.
+    """
     checked(_set_security(handle, _LIST | _OWNER * rights.startswith("O:"), descriptor_from(rights)))
 
 
 def create_folder(folder: Path, rights: str) -> None:
-    """It has them from its first moment. Raises FileExistsError."""
+    """Create a folder that has these rights from the start. Raises FileExistsError."""
     checked(_create_folder(str(folder), attributes_from(rights)), str(folder))
 
 
 def create_event(name: str, *, for_desktop_users: bool = False) -> Handle:
-    """One that its owner and administrators may set, from any session. A successful wait clears it."""
+    """Create an event that its owner and administrators may set, from any session.
+
+    A successful wait clears it.
+    """
     rights = "D:(A;;GA;;;OW)(A;;GA;;;BA)(A;;GA;;;SY)" + f"(A;;{_MODIFY_STATE:#x};;;IU)" * for_desktop_users
     return Handle(_create_event(attributes_from(rights), False, False, f"Global\\{name}"))
 
 
 def set_event(name: str) -> bool:
-    """False if nobody has created it."""
+    """Set the event. Return False if nobody has created it."""
     try:
         with Handle(_open_event(_MODIFY_STATE, False, f"Global\\{name}")) as event:
             return bool(_set_event(event))

@@ -6,5 +6,5 @@ _milliseconds_since_boot = function("kernel32.GetTickCount64", ":q")
 
 
 def steady_time() -> float:
-    """Seconds that never step back and go on while the machine sleeps, in steps of about 16 ms."""
+    """Return seconds that never step back and go on while the machine sleeps, in steps of about 16 ms."""
     return _milliseconds_since_boot() / 1000

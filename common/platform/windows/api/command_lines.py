@@ -39,9 +39,10 @@ def start_program(
 
 
 def command_line(command: Sequence[str], environment: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """With the environment that it needs, in which the last of two names that differ in case wins.
+    """Return the command line, and the environment that it needs.
 
-    Raises ValueError if the arguments could not arrive as they are.
+    Of two variables whose names differ only in case, the last wins. Raises ValueError if the arguments could
+    not arrive unchanged.
     """
     variables = dict({name.upper(): (name, value) for name, value in environment.items()}.values())
     words = [_program_path(command[0]), *command[1:]]
@@ -60,7 +61,10 @@ def command_line(command: Sequence[str], environment: Mapping[str, str]) -> tupl
 
 
 def _program_path(program: str) -> str:
-    """Windows ignores final dots and spaces, so `run.bat.` is a batch file too."""
+    """Return the path that Windows will run.
+
+    It ignores final dots and spaces, so `run.bat.` is a batch file too.
+    """
     return os.path.normpath(program).rstrip(". ")
 
 
@@ -76,7 +80,7 @@ def _batch_line(words: list[str]) -> str:
 
 
 def _batch_word(word: str) -> str:
-    """Such that both `%~1` and a program that is handed `%1` get the word itself."""
+    """Quote a word so that both `%~1` and a program that is handed `%1` get it unchanged."""
     if _PLAIN_WORD.fullmatch(word):
         return word
     if any(character in word for character in '"\r\n'):

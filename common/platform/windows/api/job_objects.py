@@ -45,7 +45,7 @@ class _Limits(ctypes.Structure):
 
 
 class JobObject(Handle):
-    """Its processes are killed when it is closed, and so when we die."""
+    """A Job Object whose processes are killed when it is closed, which also happens when we die."""
 
     def __init__(self) -> None:
         super().__init__(_create(None, None))
@@ -60,7 +60,7 @@ class JobObject(Handle):
         super().close()
 
     def limit_memory(self, committed_bytes: int) -> None:
-        """An allocation that would take its processes past this fails."""
+        """Make any allocation fail that would take the job's processes past this limit."""
         self.port = Handle(_create_port(INVALID_HANDLE, None, None, 1))
         link = (wintypes.HANDLE * 2)(None, self.port.value)
         checked(_set(self, _COMPLETION_PORT, link, ctypes.sizeof(link)))
@@ -83,7 +83,7 @@ class JobObject(Handle):
         _terminate(self, KILLED)
 
     def cpu_ticks(self) -> tuple[int, int]:
-        """User and system time, with that of the processes that have ended."""
+        """Return user and system time, with that of the processes that have ended."""
         record = (ctypes.c_int64 * 6)()
         if self.value:
             _query(self, _ACCOUNTING, record, ctypes.sizeof(record), None)
@@ -106,7 +106,10 @@ class JobObject(Handle):
         return []
 
     def members(self) -> Iterator[ProcessHandle]:
-        """Each is open until the next is asked for. A pid that has passed to a stranger is left out."""
+        """Yield each process, open until the next is asked for.
+
+        A pid that has passed to another process is skipped.
+        """
         for pid in self.pids():
             with contextlib.suppress(ProcessLookupError), ProcessHandle(pid) as process:
                 is_inside = wintypes.BOOL()
@@ -116,7 +119,7 @@ class JobObject(Handle):
 
 @cache
 def take_descendants_with_us() -> JobObject:
-    """All that this process starts from now on ends when it does, however that happens."""
+    """Make every process that we start from now on end when we do, however that happens."""
     job = JobObject()
     with ProcessHandle(os.getpid()) as ourselves:
         job.add(ourselves)

@@ -12,10 +12,10 @@ from functools import cache
 from pybatchd.common.platform.windows.api.win32 import SYNCHRONIZE, Handle, checked, function
 
 TO_WATCH = SYNCHRONIZE | 0x1000
-# Also to terminate, read memory, join a job, set and query information, and suspend.
+# This adds the rights to terminate, read memory, join a job, set and query information, and suspend.
 TO_CONTROL = TO_WATCH | 0x1 | 0x10 | 0x100 | 0x200 | 0x400 | 0x800
 TICKS_PER_SECOND = 10**7
-# What a shell on Linux reports after SIGKILL.
+# A shell on Linux reports this status after SIGKILL.
 KILLED = 137
 BACKUP_PRIVILEGE, RESTORE_PRIVILEGE, _DEBUG_PRIVILEGE = 17, 18, 20
 _BELOW_NORMAL = 0x4000
@@ -48,7 +48,10 @@ class ProcessHandle(Handle):
         super().close()
 
     def fileno(self) -> int:
-        """A socket that becomes readable when the process ends. An event loop can wait for nothing else."""
+        """Return a socket that becomes readable when the process ends.
+
+        An event loop can wait for nothing else.
+        """
         if self._bell is None:
             self._bell, far_end = socket.socketpair()
             watched = ProcessHandle(self.pid, TO_WATCH)
@@ -56,7 +59,7 @@ class ProcessHandle(Handle):
         return self._bell.fileno()
 
     def exit_code(self) -> int | None:
-        """Unsigned. None while it runs."""
+        """Return the unsigned exit code, or None while the process runs."""
         if not self.wait(0):
             return None
         code = wintypes.DWORD()
@@ -64,26 +67,26 @@ class ProcessHandle(Handle):
         return code.value
 
     def ticks(self) -> tuple[int, int, int]:
-        """When it was created, and its user and system CPU time."""
+        """Return the process's creation time, and its user and system CPU time."""
         created, exited, system, user = (ctypes.c_uint64() for _ in range(4))
         _times(self, *map(ctypes.byref, (created, exited, system, user)))
         return created.value, user.value, system.value
 
     def resident_kib(self) -> tuple[int, int]:
-        """Its working set now, and at its peak."""
+        """Return the process's working set now, and at its peak."""
         counters = _MemoryCounters()
         _memory(self, ctypes.byref(counters), ctypes.sizeof(counters))
         return counters.working_set >> 10, counters.peak_working_set >> 10
 
     def lower_priority(self) -> None:
-        """Its children inherit that."""
+        """Lower the priority of the process, and so of its future children."""
         _set_priority(self, _BELOW_NORMAL)
 
     def suspend(self) -> None:
         _suspend(self)
 
     def resume(self) -> None:
-        """Undoes one `suspend`, or a suspended start."""
+        """Undo one `suspend`, or a suspended start."""
         _resume(self)
 
     def kill(self) -> None:
@@ -102,7 +105,7 @@ class _MemoryCounters(ctypes.Structure):
 
 @cache
 def enable_privileges(*numbers: int) -> None:
-    """Those of them that we hold."""
+    """Enable those of these privileges that we hold."""
     for number in numbers:
         _adjust_privilege(number, True, False, ctypes.byref(wintypes.BOOL()))
 

@@ -4,7 +4,7 @@ from pybatchd.common.platform.windows.api.process_handles import TO_WATCH, Proce
 
 
 def process_identity(pid: int) -> str | None:
-    """None if the process has ended, or is hidden from us."""
+    """Return text that identifies the process for ever, or None if it has ended or is hidden from us."""
     try:
         with ProcessHandle(pid, TO_WATCH) as process:
             return None if process.wait(0) else str(process.ticks()[0])
@@ -13,5 +13,5 @@ def process_identity(pid: int) -> str | None:
 
 
 def is_hidden(pid: int) -> bool:
-    """Never: every account may watch a daemon, so a process that we may not open is a stranger."""
+    """Return False. Every account may watch a daemon, so a process that we cannot open is not one."""
     return False

@@ -11,25 +11,25 @@ from pybatchd.common.platform.windows.api.process_identity import process_identi
 from pybatchd.common.platform.windows.api.win32 import Handle
 
 WAKE, STOP, DUMP_STACK = "wake", "stop", "dump"
-# From the service to its master, before STOP.
+# The service sends this to its master, before STOP.
 SHUT_DOWN = "shutdown"
-# From a master to its service.
+# A master sends this to its service.
 REPORT_READY = "ready"
 
 
 def send_request(pid: int, kind: str) -> bool:
-    """False if that process does not take such requests, or not yet."""
+    """Send a request. Return False if that process does not take such requests, or not yet."""
     return set_event(_event_name(pid, kind))
 
 
 def expect_request(kind: str) -> Handle:
-    """Signalled once for each that is sent to us."""
+    """Return an event that is signalled once for each such request to us."""
     return create_event(_event_name(os.getpid(), kind))
 
 
 @cache
 def take_requests() -> None:
-    """From now on WAKE arrives as SIGBREAK and STOP as SIGTERM."""
+    """Deliver WAKE as SIGBREAK, and STOP as SIGTERM, from now on."""
     for kind in (WAKE, STOP, DUMP_STACK):
         threading.Thread(target=_serve, args=(expect_request(kind), kind), daemon=True).start()
 

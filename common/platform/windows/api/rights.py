@@ -13,7 +13,7 @@ _TRUSTED = (SYSTEM, ADMINISTRATORS, _TRUSTED_INSTALLER, _WHOEVER_OWNS_IT)
 
 _ALL, _READ, _SEE_OWNER = 0x1F01FF, 0x1200A9, 0x120080
 _DELETE, _CHANGE_RIGHTS = 0x10000, 0x40000 | 0x80000
-# Each has the generic rights that include it.
+# Each mask also has the generic rights that include the specific one.
 _READING = 0x1 | 0x80000000 | 0x10000000
 _WRITING = 0x2 | 0x4 | 0x40000000
 _REPLACING = 0x40 | _DELETE | _CHANGE_RIGHTS | 0x10000000
@@ -27,7 +27,11 @@ class Security(NamedTuple):
     grants: list[tuple[str, int]]
 
     def lets_others_change(self, *, is_only_on_the_way: bool) -> bool:
-        """Adding files to a folder on the way does no harm, and ProgramData lets everyone."""
+        """Return whether others can change the file.
+
+        For a folder on the way to ours, the right to add files does not count: it does no harm, and
+        ProgramData gives it to everyone.
+        """
         harmful = _REPLACING if is_only_on_the_way else _REPLACING | _WRITING
         return self.owner not in _TRUSTED or self._gives_others(harmful)
 
@@ -39,7 +43,10 @@ class Security(NamedTuple):
 
 
 def folder_rights(owner: str, group: str, mode: int) -> str:
-    """The nearest to a POSIX mode, for all inside too. The owner cannot move it or change its rights."""
+    """Return the rights nearest to a POSIX mode, for a folder and its contents.
+
+    The owner can neither move the folder nor change its rights.
+    """
     entries = [("OICI", _ALL, SYSTEM), ("OICI", _ALL, ADMINISTRATORS), ("", _SEE_OWNER, "AU")]
     if owner != ADMINISTRATORS:
         inside = _ALL & ~(_DELETE | _CHANGE_RIGHTS)
@@ -54,7 +61,7 @@ def private_rights(owner: str, *, is_folder: bool = False) -> str:
 
 
 def rights_of_one(account: str) -> str:
-    """For that account and administrators alone. The file keeps its owner."""
+    """Return rights for that account and administrators alone. The file keeps its owner."""
     return private_rights(account).removeprefix(f"O:{account}")
 
 
@@ -63,7 +70,7 @@ def _text(owner: str, entries: list[tuple[str, int, str]]) -> str:
 
 
 def parse_descriptor(data: bytes) -> Security:
-    """Of a self-relative SECURITY_DESCRIPTOR."""
+    """Parse a self-relative SECURITY_DESCRIPTOR."""
     owner_at, list_at = struct.unpack_from("<4xI8xI", data)
     owner = sid_text(data[owner_at:]) if owner_at else ""
     if not list_at:

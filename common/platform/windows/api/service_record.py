@@ -11,7 +11,7 @@ HOME_VARIABLE = "PYBATCHD_HOME"
 
 
 def installed_folder() -> str | None:
-    """The pool that the service runs."""
+    """Return the folder of the pool that the service runs, if it is installed."""
     return read_value(FOLDER_VALUE)
 
 

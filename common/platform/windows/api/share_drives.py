@@ -17,7 +17,7 @@ _choosing = threading.Lock()
 
 
 def with_drive_letter(folder: str) -> str:
-    """The same folder on a drive, as `subst` makes one.
+    """Return the same folder on a drive letter, such as `subst` makes.
 
     All jobs on a share use one letter, which lasts until the account logs off. `pushd` would take a new
     letter for each job, and a killed job would never give it back.

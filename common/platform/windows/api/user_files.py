@@ -11,7 +11,7 @@ from pybatchd.common.platform.windows.api.win32 import Handle, checked, function
 
 _GENERIC_READ, _GENERIC_WRITE = 0x80000000, 0x40000000
 _READ_ATTRIBUTES = 0x80
-# All of GENERIC_WRITE but the right to overwrite, so every write lands at the end, also in a child.
+# This is GENERIC_WRITE without the right to overwrite, so every write lands at the end, also in a child.
 _APPEND_ONLY = 0x120114
 _SHARE_ALL = 7
 _CREATE_NEW, _OPEN_EXISTING, _OPEN_ALWAYS = 1, 3, 4
@@ -21,7 +21,7 @@ _create_file = function("kernel32.CreateFileW", "suupuup:p")
 
 
 def open_without_waiting(path: str, flags: int, mode: int = 0o666) -> int:
-    """As `os.open`, but others may rename or delete the file meanwhile, and appending is atomic."""
+    """Open as `os.open` does, but let others rename or delete the file, and make appending atomic."""
     path = os.fspath(path)
     if "\0" in path:
         raise ValueError("embedded null character")
@@ -43,7 +43,7 @@ def open_without_waiting(path: str, flags: int, mode: int = 0o666) -> int:
 
 
 def open_itself(path: str | os.PathLike[str], rights: int) -> Handle:
-    """A file, a folder or a link, with an access mask."""
+    """Open a file, a folder or a link itself, with an access mask."""
     name, flags = os.fspath(path), _ALSO_FOLDERS | _NOT_THROUGH_A_LINK
     return Handle(checked(_create_file(name, rights, _SHARE_ALL, None, _OPEN_EXISTING, flags, None), name))
 
@@ -67,7 +67,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def sync_descriptor(descriptor: int) -> None:
-    """Pipes and devices have nothing to sync."""
+    """Put the file on disk. Pipes and devices have nothing to sync."""
     if stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.fsync(descriptor)
 

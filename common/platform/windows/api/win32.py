@@ -29,7 +29,10 @@ def _library(name: str) -> ctypes.WinDLL:
 
 
 def function(name: str, signature: str) -> Callable[..., int]:
-    """As in `function("kernel32.CloseHandle", "p:i")`, with a letter of `_TYPES` for each value."""
+    """Declare an API function, as in `function("kernel32.CloseHandle", "p:i")`.
+
+    The signature has a letter of `_TYPES` for each argument and for the result.
+    """
     library, _, entry = name.partition(".")
     arguments, _, result = signature.partition(":")
 
@@ -43,14 +46,14 @@ def function(name: str, signature: str) -> Callable[..., int]:
 
 
 def checked(result: int, path: str | None = None) -> int:
-    """For a function that fails with 0 or an invalid handle."""
+    """Return a function's result, or raise OSError if it is 0 or an invalid handle."""
     if result in (0, INVALID_HANDLE):
         raise windows_error(ctypes.get_last_error(), path)
     return result
 
 
 def check_status(status: int, subject: str | None = None) -> None:
-    """For a function that gives an NTSTATUS."""
+    """Raise OSError if an NTSTATUS reports a failure."""
     if status:
         raise windows_error(_error_of_status(status), subject)
 
@@ -67,7 +70,7 @@ _system_folder = function("kernel32.GetSystemDirectoryW", "pu:u")
 
 
 class Handle:
-    """Passes as an argument of an API function."""
+    """An open handle, which can be passed directly to an API function."""
 
     def __init__(self, result: int) -> None:
         """Raises OSError if the call that gave `result` failed."""
@@ -89,12 +92,12 @@ class Handle:
             _close(value)
 
     def wait(self, timeout_s: float | None) -> bool:
-        """Whether it is signalled by then."""
+        """Return whether the handle is signalled within the timeout."""
         return _wait(self, INFINITE if timeout_s is None else round(timeout_s * 1000)) == 0
 
 
 def made_handle(maker: Callable[..., int], *arguments: object) -> Handle:
-    """From a function whose last parameter receives it."""
+    """Call a function that returns a handle through its last parameter."""
     found = wintypes.HANDLE()
     checked(maker(*arguments, ctypes.byref(found)))
     return Handle(found.value or 0)
@@ -116,12 +119,12 @@ class CountedText(ctypes.Structure):
 
 
 def system_folder() -> str:
-    """Such as C:\\Windows\\System32, whatever the environment says."""
+    """Return the system folder, such as C:\\Windows\\System32, whatever the environment says."""
     buffer = ctypes.create_unicode_buffer(wintypes.MAX_PATH)
     checked(_system_folder(buffer, len(buffer)))
     return buffer.value
 
 
 def open_files_as_binary() -> None:
-    """Otherwise every descriptor from `os.open` turns LF into CRLF, and ends a read at Ctrl-Z."""
+    """Make `os.open` binary. Otherwise its descriptors turn LF into CRLF, and end a read at Ctrl-Z."""
     function("ucrtbase._set_fmode", "i:i")(os.O_BINARY)

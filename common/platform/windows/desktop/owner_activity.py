@@ -19,7 +19,7 @@ _system_times = function("kernel32.GetSystemTimes", "ppp:i")
 
 
 class _Load:
-    """Windows keeps no load average. This is the number of busy processors, smoothed in the same way."""
+    """The number of busy processors, smoothed like a load average, which Windows does not keep."""
 
     def __init__(self) -> None:
         self._average = 0.0
@@ -46,19 +46,19 @@ load_average = _Load().average
 
 
 def last_input_ms() -> int:
-    """In our own session, counted from boot. It wraps round after 49 days."""
+    """Return the time of our session's last input, counted from boot. It wraps round after 49 days."""
     record = (wintypes.DWORD * 2)(8, 0)
     _last_input(record)
     return int(record[1])
 
 
 def input_helper_command(folder: Path) -> list[str]:
-    """The master starts none: Windows starts a desktop helper at each logon."""
+    """Return no command, because Windows itself starts a desktop helper at each logon."""
     return []
 
 
 class InputWatch:
-    """A service has no desktop, so for it the desktop helpers set an event."""
+    """Watches for input. A service has no desktop, so the desktop helpers set an event for it."""
 
     def __init__(self) -> None:
         is_service = os.environ.get(HOME_VARIABLE, "") == installed_folder()
@@ -71,7 +71,7 @@ class InputWatch:
         return self.idle_seconds(())[0] <= 1
 
     def idle_seconds(self, console_devices: Iterable[str]) -> tuple[int, int]:
-        """Since the keyboard or mouse was used, twice: Windows has no other terminals."""
+        """Return the seconds since the last input, twice, because Windows has no other terminals."""
         if self._reports is None:
             # The last input may lie a tick ahead of our clock.
             idle_s = max((round(steady_time() * 1000) - last_input_ms() + 1000) % 2**32 // 1000 - 1, 0)

@@ -18,7 +18,10 @@ _DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³]) *
 
 
 def replace_file(draft: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
-    """Windows refuses while anyone has either file open, which a reader or a virus scanner does briefly."""
+    """Rename the draft, with retries.
+
+    Windows refuses while either file is open, as a reader or a virus scanner keeps it briefly.
+    """
     deadline = time.monotonic() + _PATIENCE_S
     while True:
         try:
@@ -30,20 +33,23 @@ def replace_file(draft: str | os.PathLike[str], path: str | os.PathLike[str]) ->
 
 
 def set_mode(path: str, mode: int) -> None:
-    """Modes are not kept. All that one could do here is make the file read-only, and so irreplaceable."""
+    """Do nothing. A mode could only make the file read-only here, and then it could not be replaced."""
 
 
 def make_folder(path: str, mode: int) -> None:
-    """It inherits its rights. For mode 0o700, Python would shut out the owner of the folder above."""
+    """Make a folder that inherits its rights.
+
+    For mode 0o700, Python would shut out the owner of the folder above.
+    """
     os.makedirs(path, exist_ok=True)
 
 
 def wait_when_writing(descriptor: int) -> None:
-    """Every descriptor does here."""
+    """Do nothing, because every descriptor blocks on Windows."""
 
 
 def why_unstorable(name: str) -> str:
-    """Why no file can have this name, whose parts `/` separates. Empty if one can."""
+    """Return why no file can have this name, or "" if one can. `/` separates its parts."""
     for part in name.split("/"):
         if found := _FORBIDDEN.search(part):
             return f"Windows allows no {found[0]!r} in a file name"
@@ -66,12 +72,15 @@ def move_aside(path: str | os.PathLike[str], older: str) -> None:
 
 
 def mode_of(status: os.stat_result) -> int:
-    """Python makes up a mode that would let everyone on a Linux host write."""
+    """Return the permissions to transfer.
+
+    Python makes up a mode that would let everyone on a Linux host write.
+    """
     return status.st_mode & 0o755
 
 
 def mapped_drive(path: str) -> str:
-    """The path's drive, if that stands for a share in this logon session only. Otherwise empty."""
+    """Return the path's drive if it stands for a share in this logon session only, and otherwise ""."""
     drive = os.path.splitdrive(path)[0].upper()
     return drive if drive.endswith(":") and _is_remote(drive) else ""
 
@@ -82,5 +91,5 @@ def _is_remote(drive: str) -> bool:
 
 
 def open_to_follow(path: str | os.PathLike[str]) -> BinaryIO:
-    """Unbuffered, and such that others may still rename or delete it."""
+    """Open a file for unbuffered reading, so that others may still rename or delete it."""
     return open(path, "rb", buffering=0, opener=open_without_waiting)

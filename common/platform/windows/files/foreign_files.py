@@ -10,7 +10,7 @@ _PAUSES_S = (0.01, 0.05, 0.2)
 
 
 def open_plain_file(path: os.PathLike[str]) -> BinaryIO:
-    """Access is denied for the moment in which a file is replaced."""
+    """Open a file, with retries, because access is denied for the moment in which it is replaced."""
     for pause_s in _PAUSES_S:
         try:
             return open(path, "rb", opener=open_without_waiting)

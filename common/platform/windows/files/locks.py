@@ -1,4 +1,7 @@
-"""File locks that end with their process. Windows does not say who holds one, so the holder does."""
+"""File locks that end with their process.
+
+Windows does not say who holds one, so the holder writes that down.
+"""
 
 import contextlib
 import msvcrt
@@ -21,7 +24,7 @@ _held: dict[str, int] = {}
 
 
 def lock_for_life(path: os.PathLike[str]) -> bool:
-    """Take the lock until this process ends. False if another process has it."""
+    """Take the lock until this process ends. Return False if another process has it."""
     name = os.fspath(path)
     if name in _held:
         return True
@@ -45,17 +48,17 @@ def touch_private(path: Path) -> None:
 
 
 def make_lock_deletable(path: os.PathLike[str]) -> None:
-    """Give it up if it is ours, since a file that is open keeps its folder from being deleted."""
+    """Release the lock if it is ours, because an open file keeps its folder from being deleted."""
     if (descriptor := _held.pop(os.fspath(path), None)) is not None:
         os.close(descriptor)
 
 
 def lock_holder(path: os.PathLike[str]) -> int | None:
-    """The pid that has the lock."""
+    """Return the pid that has the lock."""
     try:
         with open(path, "rb", buffering=0, opener=open_without_waiting) as file:
             pid, _, mark = file.read(_NOTE_BYTES).decode("ascii", "replace").strip().partition(" ")
     except (FileNotFoundError, PermissionError):
-        # The second is what a file answers while it is being deleted.
+        # A file that is being deleted raises PermissionError.
         return None
     return int(pid) if pid.isdecimal() and process_identity(int(pid)) == mark else None

@@ -31,7 +31,10 @@ _set_information = function("kernel32.SetFileInformationByHandle", "pipu:i")
 
 
 def changeable_by_others(path: str | os.PathLike[str]) -> Path | None:
-    """The part of the path, as written or with links resolved, that others than administrators can change."""
+    """Return a part of the path that others than administrators can change, if any.
+
+    The path is checked both as written and with links resolved.
+    """
     for whole in (Path(os.path.abspath(path)), Path(os.path.realpath(path))):
         for part in (whole, *whole.parents):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -41,7 +44,10 @@ def changeable_by_others(path: str | os.PathLike[str]) -> Path | None:
 
 
 def provide_folder(folder: Path, uid: str, gid: str, mode: int) -> None:
-    """Make it if need be. Its parent must be the administrators' alone."""
+    """Make the folder if it is missing, and set its rights.
+
+    Only administrators may be able to write to its parent.
+    """
     with contextlib.suppress(FileExistsError):
         access.create_folder(folder, folder_rights(ADMINISTRATORS, ADMINISTRATORS, 0o700))
     with _open(folder, _TO_GIVE_AWAY) as handle:
@@ -49,7 +55,7 @@ def provide_folder(folder: Path, uid: str, gid: str, mode: int) -> None:
 
 
 def give_file(path: Path, uid: str) -> None:
-    """No other account may then read it."""
+    """Give the file to an account, so that no other account can read it."""
     with _open(path, _TO_GIVE_AWAY) as handle:
         access.set_rights(handle, private_rights(uid))
 
@@ -65,7 +71,7 @@ def pass_on_contents(top: Path, from_uids: Collection[str], uid: str, gid: str) 
 
 
 def remove_accounts_folder(top: Path) -> None:
-    """As far as it can be. No link or rename of the account's leads it outside."""
+    """Remove as much of the folder as possible. No link or rename by the account leads outside it."""
     normal = (ctypes.c_uint32 * 10)(*[0] * 8, stat.FILE_ATTRIBUTE_NORMAL)
     for handle in _open_all_within(top, _TO_DELETE):
         with contextlib.suppress(OSError):
@@ -76,7 +82,10 @@ def remove_accounts_folder(top: Path) -> None:
 
 
 def _open_all_within(top: Path, rights: int) -> Iterator[Handle]:
-    """Contents before their folders, and `top` last. Where each really lies is checked once it is open."""
+    """Open everything in `top`, contents before their folders, and `top` last.
+
+    The real place of each is checked once it is open.
+    """
     try:
         with _open(top.parent, 0) as parent:
             inside = Path(_real_path(parent), top.name)
@@ -106,7 +115,7 @@ def _real_path(handle: Handle) -> str:
 
 
 def _attributes_and_names(handle: Handle) -> tuple[int, int]:
-    """The second is the number of its hard links."""
+    """Return a file's attributes, and the number of its hard links."""
     record = (ctypes.c_uint32 * 13)()
     checked(_get_information(handle, record))
     return record[0], record[10]

@@ -15,7 +15,7 @@ from pybatchd.common.platform.windows.files.foreign_files import open_plain_file
 
 
 def publish(path: Path, data: bytes) -> None:
-    """A reader sees the old contents or the new, whole."""
+    """Replace the file, so that a reader sees the old contents or the new, whole."""
     older = _versions(path)
     number = max(time.time_ns(), _number(older[-1]) + 1 if older else 0)
     draft = path.with_name(f".{path.name}.{number}")
@@ -58,7 +58,7 @@ def _read(path: Path, most_bytes: int) -> bytes:
 
 
 def _versions(path: Path) -> list[Path]:
-    """Oldest first."""
+    """Return the versions that lie beside the file, oldest first."""
     try:
         names = os.listdir(path.parent)
     except PermissionError:

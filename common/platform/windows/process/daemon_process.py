@@ -22,4 +22,7 @@ def prepare_daemon_process() -> None:
 
 
 def allow_quick_rebind(listener: socket.socket) -> None:
-    """Windows does so anyway, and its SO_REUSEADDR would let two listeners share a port."""
+    """Do nothing.
+
+    Windows rebinds quickly anyway, and its SO_REUSEADDR would let two listeners share a port.
+    """

@@ -51,7 +51,7 @@ class Process(ProcessHandle):
 
 
 def kill_tree(pid: int) -> None:
-    """The caller holds a handle on that process."""
+    """Kill a process and its descendants. The caller must hold a handle on it."""
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -62,7 +62,7 @@ def kill_tree(pid: int) -> None:
 
 
 def real_python() -> str:
-    """A virtual environment's python.exe only launches this one, under another pid."""
+    """Return the real interpreter. A virtual environment's python.exe only launches it, under another pid."""
     return str(vars(sys)["_base_executable"])
 
 
@@ -73,7 +73,7 @@ def start_detached(
     output: Path,
     account: Account | None = None,
 ) -> Process:
-    """Start it with a hidden console of its own. All it prints goes to `output`.
+    """Start a command with a hidden console of its own. All that it prints goes to `output`.
 
     Only SYSTEM can name an `account` to run it as. `environment` then adds to that account's own.
     """

@@ -12,7 +12,7 @@ from pybatchd.common.platform.windows.api.command_lines import command_line
 
 
 def become(command: Sequence[str]) -> NoReturn:
-    """Windows cannot replace a process, so we wait for the program and end as it does."""
+    """Run the program, and exit as it does, because Windows cannot replace a process."""
     line, variables = command_line(command, os.environ)
     # Ctrl-C reaches the program too, which decides what follows.
     signal.signal(signal.SIGINT, lambda *_: None)

@@ -5,7 +5,7 @@ KILL = 9
 
 
 def signal_number(name: object) -> int | None:
-    """KILL for `SIGKILL`, `kill`, `9` or 9, and SOFT_STOP for any other name or number."""
+    """Return KILL for `SIGKILL`, `kill`, `9` or 9, and SOFT_STOP for any other name or number."""
     if not isinstance(name, str | int):
         return None
     return KILL if str(name).strip().upper() in ("SIGKILL", "KILL", str(KILL)) else SOFT_STOP

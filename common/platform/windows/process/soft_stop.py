@@ -25,7 +25,7 @@ def close_windows(pid: int) -> None:
 
 
 def interrupt(pid: int) -> bool:
-    """False for a program without a console."""
+    """Type Ctrl-C in the process's console. Return False if it has none."""
     kernel32 = ctypes.WinDLL("kernel32")
     kernel32.FreeConsole()
     if not kernel32.AttachConsole(pid):

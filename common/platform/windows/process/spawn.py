@@ -39,14 +39,14 @@ class Ending(NamedTuple):
 
 
 def prepare_to_spawn(open_files: int) -> None:
-    """Windows has no limit on open files to pass on."""
+    """Give this process the state that jobs inherit. Windows has no limit on open files to pass on."""
     take_descendants_with_us()
     # Jobs would inherit an ignored Ctrl-C.
     _set_console_handler(None, False)
 
 
 def make_room_for_descriptors(count: int) -> None:
-    """There is no limit to raise."""
+    """Do nothing, because there is no limit to raise."""
 
 
 class Child:
@@ -83,7 +83,7 @@ class Child:
         return self._process
 
     def ending(self) -> Ending | None:
-        """None while it runs."""
+        """Return how the process ended, or None while it runs."""
         code = self._process.exit_code()
         if code is None:
             return None
@@ -116,7 +116,7 @@ class Child:
 
 
 def _start_suspended(command: Command) -> subprocess.Popen[bytes]:
-    """An OSError names the program."""
+    """Start the process suspended. An OSError names the program."""
     basics = {name: os.environ[name] for name in _BASIC_VARIABLES if name in os.environ}
     # Two handles on one file each have their own position, and would overwrite each other's text.
     is_one_file = os.path.sameopenfile(command.stdout, command.stderr) and os.fstat(command.stdout).st_ino

@@ -1,4 +1,4 @@
-"""The master's hold on a starter. Its jobs die with it here, so there are no cgroups to keep."""
+"""The master's control over a starter. Jobs die with their starter on Windows, so there are no cgroups."""
 
 import contextlib
 import time
@@ -16,7 +16,7 @@ def cgroups_for(home: PoolFolders, owner: str) -> list[str]:
 
 
 def delegate(folders: list[str], account: Account, pid: int) -> None:
-    """The starter makes its own Job Objects."""
+    """Do nothing, because the starter makes its own Job Objects."""
 
 
 def empty_cgroups(folders: list[str]) -> bool:
@@ -24,7 +24,7 @@ def empty_cgroups(folders: list[str]) -> bool:
 
 
 def kill_all_of(account: Account) -> bool:
-    """Only for an account that nothing but the pool uses. False if something would not die."""
+    """Kill all processes of an account that only the pool uses. Return False if one would not die."""
     import psutil
 
     deadline = time.monotonic() + _PATIENCE_S

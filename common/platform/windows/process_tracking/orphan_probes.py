@@ -5,10 +5,10 @@ from pybatchd.common.platform.windows.api.job_objects import take_descendants_wi
 
 
 def probe_variables(home: PoolFolders) -> dict[str, str]:
-    """Probes need no mark, since from here on they end with us."""
+    """Make probes end with this process. They need no mark then, so return no variables."""
     take_descendants_with_us()
     return {}
 
 
 def kill_orphan_probes(home: PoolFolders) -> None:
-    """Windows has killed them."""
+    """Do nothing, because Windows has killed them."""

@@ -1,4 +1,4 @@
-"""The containers of a living starter."""
+"""Tracks the process families of a running starter."""
 
 from __future__ import annotations
 
@@ -21,12 +21,15 @@ _set_execution_state = function("kernel32.SetThreadExecutionState", "u:u")
 
 
 def keep_awake(is_wanted: bool) -> bool:
-    """Whether Windows has accepted that."""
+    """Ask Windows to stay awake, or stop asking. Return whether it has accepted."""
     return bool(_set_execution_state(_CONTINUOUS | _SYSTEM_REQUIRED * is_wanted))
 
 
 class ProcessTracker:
-    """The host stays awake while one is open. Windows ties that to a thread, so one thread must call."""
+    """Keeps the host awake while any family is open.
+
+    Windows ties that to a thread, so one thread must make all calls.
+    """
 
     method = "job_object"
 
@@ -34,29 +37,29 @@ class ProcessTracker:
         self._open: set[ProcessFamily] = set()
 
     def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> ProcessFamily:
-        container = ProcessFamily(self, memory_limit_kib, share or CpuShare())
-        self._open.add(container)
+        family = ProcessFamily(self, memory_limit_kib, share or CpuShare())
+        self._open.add(family)
         keep_awake(True)
-        return container
+        return family
 
-    def forget(self, container: ProcessFamily) -> None:
-        self._open.discard(container)
+    def forget(self, family: ProcessFamily) -> None:
+        self._open.discard(family)
         if not self._open:
             keep_awake(False)
 
     def close(self) -> None:
-        for container in self._open:
-            container.kill()
+        for family in self._open:
+            family.kill()
 
 
 class ProcessFamily:
     """Holds one process and all that it starts. `start`, `measure`, `freeze` and `kill` may block."""
 
-    def __init__(self, containers: ProcessTracker, memory_limit_kib: int | None, share: CpuShare) -> None:
+    def __init__(self, tracker: ProcessTracker, memory_limit_kib: int | None, share: CpuShare) -> None:
         self._share = share
         self.child: Child | None = None
         self.has_ended = False
-        self._containers = containers
+        self._tracker = tracker
         self._limit_kib = memory_limit_kib
         self.job = JobObject()
         if memory_limit_kib is not None:
@@ -103,12 +106,15 @@ class ProcessFamily:
                 return
 
     def end_if_empty(self) -> bool:
-        """The quick way out for a job that has exited and left nothing behind. Otherwise call `kill`."""
+        """End the family quickly if its job has exited and left no process.
+
+        Otherwise the caller must `kill` it.
+        """
         self.has_ended = True
         return self.ending is not None and not self.job.pids()
 
     def kill(self) -> None:
-        """Returns when no process is left."""
+        """Kill the family, and return when no process is left."""
         self.has_ended = True
         while self.job.pids() or (self.child and not self.child.has_exited()):
             if self.child:
@@ -116,14 +122,14 @@ class ProcessFamily:
             time.sleep(_KILL_POLL_S)
 
     def release(self) -> None:
-        """Call it once the container is empty."""
-        self._containers.forget(self)
+        """Free the family's resources. Call this once it is empty."""
+        self._tracker.forget(self)
         self.job.close()
         if self.child:
             self.child.close()
 
     def _note_usage(self, process: ProcessHandle) -> int:
-        """Gives its present size."""
+        """Record what the process has used, and return its present size."""
         born, user, system = process.ticks()
         earlier = self._cpu_ticks.get((process.pid, born), (0, 0))
         self._cpu_ticks[process.pid, born] = max(earlier, (user, system))

@@ -17,7 +17,7 @@ _TIMEOUT_S = 20.0
 
 
 def set_open_ports(ports: Sequence[str]) -> None:
-    """Each is a TCP port, or a range such as 20000-31999. Without any there is no rule. Raises OSError."""
+    """Open these TCP ports, or ranges such as 20000-31999. With none, the rule is removed. Raises OSError."""
     wanted = ",".join(ports)
     if not installed_folder() or wanted == open_ports():
         return
@@ -35,7 +35,7 @@ def open_ports() -> str:
 
 
 def netsh(verb: str, details: str = "") -> str:
-    """Add, delete or show our rule. Gives the reason if that fails."""
+    """Add, delete or show our rule. Return the reason if that fails."""
     line = f'"{system_folder()}\\netsh.exe" advfirewall firewall {verb} rule name={SERVICE} {details}'
     try:
         result = subprocess.run(

@@ -54,7 +54,7 @@ _Setting = _FailureActions | wintypes.BOOL | wintypes.DWORD
 
 
 def create(command_line: str) -> None:
-    """It runs as SYSTEM, from boot on and after any failure."""
+    """Register the service. It runs as SYSTEM, from boot on and after any failure."""
     kind = (_ALL_OF_SERVICE, OWN_PROCESS, _AUTOMATIC_START, _LOG_ERRORS)
     restart = (wintypes.DWORD * 2)(_RESTART, _RESTART_DELAY_MS)
     settings: dict[int, _Setting] = {
@@ -75,7 +75,7 @@ def delete() -> None:
 
 
 def start() -> bool:
-    """Whether it has come up."""
+    """Start the service, and return whether it has come up."""
     with _service() as service:
         if _settled_state(service) == STOPPED:
             checked(_start(service, 0, None))
@@ -83,7 +83,10 @@ def start() -> bool:
 
 
 def stop() -> bool:
-    """Whether it has stopped. One that is just ending by itself refuses the order, which is as good."""
+    """Stop the service, and return whether it has stopped.
+
+    One that refuses because it is already ending counts too.
+    """
     with _service() as service:
         if _settled_state(service) == RUNNING:
             _control(service, CONTROL_STOP, Status())

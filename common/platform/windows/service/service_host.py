@@ -107,7 +107,7 @@ class _Service:
 
 
 def main(python: str, folder: str) -> None:
-    """`python` is the one that pybatchd is installed in."""
+    """Run the service. `python` is the one that pybatchd is installed in."""
     sys.executable = python
     service = _Service(Path(folder))
     checked(_dispatch((_TableEntry * 2)(_TableEntry(SERVICE, _Main(service.run)))))

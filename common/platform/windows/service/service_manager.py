@@ -27,7 +27,7 @@ _LOGON_RIGHTS = (
 
 
 class Notifier:
-    """Speaks to the service's own process, which is our parent."""
+    """Sends our state to the service's own process, which is our parent."""
 
     # Windows has no watchdog.
     interval_s = math.inf
@@ -39,7 +39,7 @@ class Notifier:
         requests.send_request(os.getppid(), requests.REPORT_READY)
 
     def alive(self) -> None:
-        """Our parent sees that for itself."""
+        """Do nothing, because our parent can see that we are alive."""
 
     still_stopping = alive
 
@@ -64,7 +64,7 @@ def systemctl(is_system: bool, verb: str, *_: str) -> None:
 
 
 def add_system_account(name: str, purpose: str) -> None:
-    """Only the service can log on as it."""
+    """Create an account that only the service can log on as."""
     authority.add_user(name, purpose)
     if account := find_account(name):
         authority.grant(account.uid, _LOGON_RIGHTS)

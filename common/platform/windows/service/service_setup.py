@@ -41,7 +41,7 @@ def service_folder() -> Path:
 
 
 def code_paths() -> list[str]:
-    """SYSTEM runs what is there. Python also loads libraries from its own folder."""
+    """Return the paths whose code SYSTEM will run. Python also loads libraries from its own folder."""
     return [real_python(), sys.base_prefix, sys.executable, sysconfig.get_path("purelib"), __file__]
 
 
@@ -58,7 +58,7 @@ def make_service_folder(home: PoolFolders) -> None:
 
 
 def allow_logon(account: Account, password: str | None) -> None:
-    """Let the service log on as it. A managed service account has no password. Raises OSError."""
+    """Let the service log on as the account. A managed service account has no password. Raises OSError."""
     authority.grant(account.uid, ["SeServiceLogonRight" if password is None else "SeBatchLogonRight"])
     if password is not None and (entry := directory.entry_of(account.uid)):
         logons.password_token(entry.domain, entry.name, password).close()
@@ -78,7 +78,7 @@ def register_service(home: PoolFolders) -> None:
 
 
 def unregister_service() -> None:
-    """The desktop helpers end when they see that it is gone."""
+    """Stop and remove the service. The desktop helpers end when they see that it is gone."""
     service_control.stop()
     set_open_ports([])
     with (

@@ -1,4 +1,4 @@
-"""What the host must offer: the trials, and the ports that a firewall must let through."""
+"""What the host must offer: the checks, and the ports that a firewall must let through."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_ports_are_opened_only_where_other_hosts_call(pool, host_role, config, p
     assert ports_to_open(pool.home) == ports
 
 
-def test_a_share_that_cannot_be_read_fails_its_trial_with_a_remedy(pool):
+def test_a_share_that_cannot_be_read_fails_its_check_with_a_remedy(pool):
     *_, there, missing = run_host_checks(pool.home, [str(pool.work), str(pool.work / "missing")])
     assert there.passed and not there.remedy
     assert not missing.passed and "Check the path" in missing.remedy
