@@ -53,7 +53,7 @@ def save_usage(path: Path, accounts: dict[str, Account], wall: float) -> None:
 
 
 def load_holders(path: Path) -> list[Holding]:
-    consequence = "A concurrency limit may be exceeded until every schedd has reported what it holds."
+    consequence = "A concurrency limit may be passed until every schedd has reported what it holds."
     return read_or_set_aside(path, lambda rows: [(str(a), str(b)) for a, b in rows], consequence) or []
 
 
