@@ -22,7 +22,7 @@ from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.common.submit import Cluster, read_submit, submit_context
 from pybatchd.common.textfile import read_text
-from pybatchd.hosts.joining import open_pool, wake_doors
+from pybatchd.hosts.joining import open_pool, start_tls_listeners
 from pybatchd.jobs.submit_request import submit
 from pybatchd.overflow.offer import PARTY_PREFIX
 from pybatchd.overflow.pool_view import keep_guests
@@ -65,7 +65,7 @@ def add(arguments: Arguments, sbatch_options: list[str]) -> int:
     was_closed = read_membership(home) is None
     open_pool(home)
     addresses, _ = keep_guests(home, spec, {})
-    wake_doors(home)
+    start_tls_listeners(home)
     (queued,) = submit(home, lambda next_id: [_allocator_job(home, config, spec, next_id)])
     places = ", ".join(f"{host}:{port}" for host, port in addresses)
     print(f"{'The pool is now open, and workers' if was_closed else 'Workers'} will dial {places}.")
