@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Address
 from pybatchd.common.protocol.frames import (
     PROTOCOL_VERSION,
-    Fields,
     FrameReader,
     FrameTooLargeError,
     ProtocolError,
-    encode_frame,
 )
-from pybatchd.common.protocol.messages.session import Hello, Welcome
+from pybatchd.common.protocol.messages.session import Hello, Refusal, Welcome
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message, Reply, Request, decode, encode
 
@@ -71,14 +69,10 @@ class Connection:
         self.send(Hello(PROTOCOL_VERSION, Role.CLIENT, **fields))
         self.name = self.expect(Welcome).name
 
-    @overload
-    def ask(self, request: Request[Reply], /) -> Reply: ...
-    @overload
-    def ask(self, request: str, /, **fields: object) -> Fields: ...
-    def ask(self, request: Request[Reply] | str, /, **fields: object) -> Reply | Fields:
+    def ask(self, request: Request[Reply]) -> Reply:
         """Send the request and return its reply. A Refusal is raised as RefusedError."""
-        self.send(request, **fields)
-        return self.receive_untyped()[1] if isinstance(request, str) else self.expect(request.reply_type())
+        self.send(request)
+        return self.expect(request.reply_type())
 
     def pages(self, query: Request[Reply]) -> Iterator[Reply]:
         """Yield each page of the answer to a query that has a `cursor`, such as QueryAds or QueryJobs."""
@@ -89,18 +83,9 @@ class Connection:
                 return
             query = query.replace(cursor=cursor)
 
-    def listed(self, kind: str, field: str, /, **fields: object) -> Iterator[Fields]:
-        cursor = ""
-        while cursor is not None:
-            page = self.ask(kind, **fields, cursor=cursor)
-            yield from page[field]
-            cursor = page["next"]
-
-    def send(self, message: Message | str, /, **fields: object) -> None:
+    def send(self, message: Message) -> None:
         try:
-            self._socket.sendall(
-                encode_frame(message, fields) if isinstance(message, str) else encode(message)
-            )
+            self._socket.sendall(encode(message))
         except FrameTooLargeError as error:
             raise UserError(f"the request is too large: {error}.", "Split it into smaller ones.") from None
         except OSError as error:
@@ -119,24 +104,17 @@ class Connection:
     def receive(self) -> Message:
         """Return the next message. A Refusal is raised as RefusedError."""
         try:
-            return decode(*self.receive_untyped())
-        except ProtocolError as error:
-            raise self._failure(error) from None
-
-    def receive_untyped(self) -> tuple[str, Fields]:
-        try:
             while (frame := self._reader.next_frame()) is None:
                 data = self._socket.recv(2**18)
                 if not data:
                     raise ConnectionResetError("it was closed")
                 self._reader.feed(data)
+            message = decode(*frame)
         except (OSError, ProtocolError) as error:
             raise self._failure(error) from None
-        if frame[0] == "Refusal":
-            raise (DeniedError if frame[1].get("is_denied") else RefusedError)(
-                frame[1]["problem"], frame[1].get("remedy", "")
-            )
-        return frame
+        if isinstance(message, Refusal):
+            raise (DeniedError if message.is_denied else RefusedError)(message.problem, message.remedy)
+        return message
 
     def _failure(self, error: Exception) -> UserError:
         if isinstance(error, TimeoutError):

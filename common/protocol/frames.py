@@ -28,7 +28,6 @@ _LONGEST_SHARED_BYTES = 4096
 
 Fields = dict[str, Any]
 _spare_packers: list[msgpack.Packer] = []
-_field_names: dict[type, tuple[str, ...]] = {}
 
 
 class ProtocolError(Exception):
@@ -104,17 +103,14 @@ class FrameReader:
 def _to_plain(value: object) -> object:
     if type(value) is Expr:
         return _to_extension(value.text)
-    if names := _field_names.get(type(value)):
-        return {name: getattr(value, name) for name in names}
     if isinstance(value, ClassAd):
         return value.stored if value.parent is None else value.flat()
-    # Reading these attributes spares commands the import of attrs. The second lists a Record's fields.
-    fields = getattr(value, "__attrs_attrs__", None)
-    names = tuple(field.name for field in fields) if fields else getattr(value, "__match_args__", None)
-    if names is None:
-        raise TypeError(f"{value!r} cannot be packed")
-    _field_names[type(value)] = names
-    return {name: getattr(value, name) for name in names}
+    # A record is recognised by its attributes, which spares commands the import of attrs.
+    if fields := getattr(value, "__attrs_attrs__", None):
+        return {field.name: getattr(value, field.name) for field in fields}
+    if hasattr(value, "__match_args__"):
+        return vars(value)
+    raise TypeError(f"{value!r} cannot be packed")
 
 
 @lru_cache(maxsize=256)
