@@ -46,9 +46,9 @@ class EvalBudgets:
             self._by_user.clear()
         if user not in self._by_user:
             self._by_user[user] = EvalBudget(_FULL_STEPS), now
-        allowance, filled_at = self._by_user[user]
+        budget, filled_at = self._by_user[user]
         if now is not None and now != filled_at:
             earned = 0 if filled_at is None else max(now - filled_at, 0) * _STEPS_A_SECOND
-            allowance.steps_left = min(allowance.steps_left + earned, _FULL_STEPS)
-            self._by_user[user] = allowance, now
-        return allowance
+            budget.steps_left = min(budget.steps_left + earned, _FULL_STEPS)
+            self._by_user[user] = budget, now
+        return budget

@@ -102,16 +102,16 @@ class Evaluation:
         self.now = now
         self.steps_left = MAX_STEPS
         self.depth = 0
-        if (allowance := EvalBudget.in_force) and allowance.steps_left <= 0:
+        if (budget := EvalBudget.in_force) and budget.steps_left <= 0:
             self.steps_left = FREE_STEPS
             self.pattern_seconds_left = MAX_PATTERN_SECONDS * FREE_STEPS / MAX_STEPS
 
     def settle_up(self) -> None:
         """Charge this evaluation to the budget that is in force, unless it was cheap enough to be free."""
-        if (allowance := EvalBudget.in_force) and allowance.steps_left > 0:
+        if (budget := EvalBudget.in_force) and budget.steps_left > 0:
             spent = MAX_STEPS * (2 - self.pattern_seconds_left / MAX_PATTERN_SECONDS) - self.steps_left
             if spent > FREE_STEPS:
-                allowance.steps_left -= spent
+                budget.steps_left -= spent
 
     def clock(self) -> int:
         if self.now is None:

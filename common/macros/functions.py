@@ -33,9 +33,9 @@ def call(reference: Reference, expansion: Expansion) -> str:
         if reference.function.startswith("F"):
             return _file_parts(reference.function[1:].lower(), reference.body, expansion)
         # This budget is too large to run out. It only measures the work.
-        with EvalBudget(_MEASURED_STEPS) as allowance:
+        with EvalBudget(_MEASURED_STEPS) as budget:
             text = _FUNCTIONS[reference.function](reference.body, expansion)
-        expansion.count(int(_MEASURED_STEPS - allowance.steps_left) // limits.STEPS_PER_REFERENCE)
+        expansion.count(int(_MEASURED_STEPS - budget.steps_left) // limits.STEPS_PER_REFERENCE)
         return text
     except _BadCall as error:
         problem, remedy = error.args

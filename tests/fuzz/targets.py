@@ -21,6 +21,7 @@ from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.match_macros import expand_match_macros
 from pybatchd.common.protocol import frames, messages, schema
+from pybatchd.common.protocol.records import to_ad
 from pybatchd.common.submit import Context, read_submit
 from pybatchd.daemons.schedd.model.job_ranges import JobFactory
 from pybatchd.jobs import dag_preflight
@@ -102,7 +103,7 @@ def submit(data):
         clusters = submit_file.clusters(itertools.count(1).__next__)
         compare_with_templates(submit_file, clusters, is_random=b"random" in data.lower())
     for job in itertools.islice((job for cluster in clusters for job in cluster.jobs()), 3):
-        assert schema.to_ad(frames.unpack(frames.pack(job))).flat().keys() == job.flat().keys()
+        assert to_ad(frames.unpack(frames.pack(job))).flat().keys() == job.flat().keys()
         for attribute in job.flat().values():
             if isinstance(attribute, Expr) and "$$(" not in attribute.text:
                 classad.parse(attribute.text)
