@@ -56,7 +56,7 @@ def test_each_rest_is_twice_as_long_until_a_job_succeeds(bench):
         runs = bear_witness(host, "ann")
         assert host.told(Role.SCHEDD, RunsExcused) == [RunsExcused(runs)]
         assert host.ads["slot1"]["RestUntil"] == host.now.wall + length_s
-        assert "rests: jobs of ann failed quickly" in host.answer(host.match(User="ann"))
+        assert "resting: jobs of ann failed quickly" in host.answer(host.match(User="ann"))
         host.wait(length_s)
         assert "RestReason" not in host.ads["slot1"]
     run(host, "ann", code=0)
