@@ -183,6 +183,3 @@ def _configure(home: Home, security_paths: SecurityPaths, joined: Joined) -> Non
     save_secret(security_paths.offered_handout, json.dumps(joined.handout))
     if problem := try_handout(home, joined.handout, lambda: take_snapshot(home, {})):
         warn(Notice(f"the central host's config was refused: {problem}"))
-
-
-wake_doors = start_tls_listeners
