@@ -10,4 +10,4 @@ def test_a_named_user_may_pause_and_resume_but_not_drain_and_others_may_not_paus
     assert "PAUSE_USERS" in machine.run("pymaster pause", "ben", status=1)
     assert "runs no jobs" in machine.run("pymaster pause --for 2h", "ann")
     assert "administrator" in machine.run("pydrain", "ann", status=1)
-    assert "takes jobs" in machine.run("pymaster resume", "ann")
+    assert "no longer paused" in machine.run("pymaster resume", "ann")

@@ -96,7 +96,7 @@ def test_strangers_take_turns_with_a_pool_account_and_find_nothing_of_each_other
         machine.write(user, ".local/share/pybatchd/config.d/desk.conf", settings)
     machine.run("pymaster start", "ann")
     machine.run(machine.run("pymaster invite", "ann").splitlines()[-1])
-    joins = machine.run("pymaster invite --role submit", "ann").splitlines()[-1]
+    joins = machine.run("pymaster invite --role submit --may-act-as-me", "ann").splitlines()[-1]
     machine.run(f"PYBATCHD_HOME=/home/ben/.local/share/pybatchd {joins}", "ben")
 
     litter = f"echo secret | tee /tmp/litter $HOME/litter /dev/shm/litter; id -un > /tmp/first; {WAIT}"
