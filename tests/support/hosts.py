@@ -77,8 +77,6 @@ class Lab:
     def tls_address(self, daemon):
         return self.central.home.address(f"{daemon}-tls")
 
-    door = tls_address
-
 
 def dial_tls(address, home, role, other_role=Role.COLLECTOR, *, with_key=True, **hello):
     """Greet a daemon as that folder's host. Returns the connection and the daemon's answer."""
@@ -91,9 +89,6 @@ def dial_tls(address, home, role, other_role=Role.COLLECTOR, *, with_key=True, *
     peer = PlayedPeer(context.wrap_socket(connection), other_role)
     peer.send(Hello(PROTOCOL_VERSION, role, "", **hello))
     return peer, peer.receive()
-
-
-call_door = dial_tls
 
 
 def lines(host, *command):

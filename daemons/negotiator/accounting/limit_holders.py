@@ -82,6 +82,4 @@ class LimitHolders:
 
 def _limits_of(schedd: Schedd) -> set[str]:
     in_use = {name for name, amount in (schedd.limits_in_use or {}).items() if amount > 1e-9}
-    return in_use.union(
-        *schedd.unconfirmed_limits, *(each.job.limits for each in schedd.autoclusters.values())
-    )
+    return in_use.union(*schedd.unconfirmed_limits, schedd.limits_wanted)

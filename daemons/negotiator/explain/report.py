@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import takewhile
 
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.protocol.messages.explain import UnmatchedReason, UnmatchedReasons
 from pybatchd.daemons.negotiator.explain.requirements import Offer, RequirementsAnalysis
 from pybatchd.daemons.negotiator.explain.start import SlotRefusal, refusal_of
-from pybatchd.daemons.negotiator.inventory.demand import Autocluster
+from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Schedd, SubmitterQueue
+from pybatchd.daemons.negotiator.inventory.match_cache import RepresentativeJob
 from pybatchd.daemons.negotiator.inventory.slots import Inventory, is_enough
 from pybatchd.daemons.negotiator.matching.round_state import Machine, RoundState, find_machines
 from pybatchd.daemons.negotiator.matching.rounds import Obstacle, Round
@@ -22,8 +22,12 @@ from pybatchd.daemons.runtime.events import Peer, Send
 _INTERVAL_S = 1.0
 # Matching waits while reasons are computed, so one pass is limited. The unit is one look at a machine.
 _MAX_EFFORT = 10_000
-_EFFORT_PER_AUTOCLUSTER = 10
-_EFFORT_PER_OFFER = 20
+_EFFORT_PER_AUTOCLUSTER = 40
+_EFFORT_PER_OFFER = 40
+_EFFORT_BETWEEN_BATCHES = 200
+_PAUSE_BETWEEN_BATCHES_S = 0.1
+# An error in the job's own ad shows against any machine, so a few are enough.
+_MACHINES_TRIED_FOR_A_FAULT = 8
 _MAX_NAMES_SHOWN = 3
 
 _MATCHED = UnmatchedReason(
@@ -42,47 +46,60 @@ _LIMITS_UNKNOWN = UnmatchedReason(
 
 
 class ReasonReporter:
-    """Explains new autoclusters at once, and refreshes the others in turn."""
+    """Explains new autoclusters at once. After the pool changes, it refreshes a few each second."""
 
     def __init__(self) -> None:
         self.wake_at = math.inf
-        # Whether any event has arrived since the last round.
-        self.has_changes = False
-        self._next_pass_at = -math.inf
-        # The autoclusters not explained since the pool last changed, oldest first.
-        self._stale: dict[Autocluster, None] = {}
-
-    def mark_stale(self, autocluster: Autocluster) -> None:
-        """Explain the autocluster again, because time alone may have changed its reason."""
-        self._stale[autocluster] = None
+        self._next_pass_at = self._next_batch_at = -math.inf
+        self._changes_seen = -1
+        # The queues that have stale reasons, in the order of their turns.
+        self._stale: OrderedDict[SubmitterQueue, None] = OrderedDict()
 
     def record(
-        self, matching: Round, state: RoundState, inventory: Inventory, autoclusters: list[Autocluster]
+        self, explainer: Explainer, schedds: list[Schedd], pool_changes: int, now: float
     ) -> list[Send]:
-        now, present = state.now.steady, dict.fromkeys(autoclusters)
-        self._stale = {autocluster: None for autocluster in self._stale if autocluster in present}
-        if self.has_changes or matching.proposals:
-            self._stale, self.has_changes = self._stale | present, False
-        # The newest come first, because their submitter may be waiting for the answer.
-        due = [autocluster for autocluster in reversed(autoclusters) if autocluster.reason is None]
+        # While many autoclusters await their first reason, a round between two batches explains only a few.
+        is_batch_due = now >= self._next_batch_at
+        for schedd in schedds:
+            limit = explainer.effort + (_MAX_EFFORT if is_batch_due else _EFFORT_BETWEEN_BATCHES)
+            # The newest come first, because their submitter may be waiting for the answer.
+            while schedd.unexplained and explainer.effort < limit:
+                explainer.update(schedd.unexplained.popitem()[0])
         if now >= self._next_pass_at:
-            self._next_pass_at = now + _INTERVAL_S
-            due += [autocluster for autocluster in self._stale if autocluster.reason]
-        explainer = _Explainer(matching, state, inventory)
-        news: dict[Peer, dict[str, UnmatchedReason]] = {}
-        for autocluster in takewhile(lambda _: explainer.effort < _MAX_EFFORT, due):
-            self._stale.pop(autocluster, None)
-            reason = explainer.explain(autocluster)
-            if reason != autocluster.reason and autocluster.schedd.peer:
-                autocluster.reason = news.setdefault(autocluster.schedd.peer, {})[autocluster.id] = reason
-        self.wake_at = self._next_pass_at if self._stale else math.inf
-        return [Send(peer, UnmatchedReasons(by_autocluster)) for peer, by_autocluster in news.items()]
+            self._next_pass_at, explainer.effort = now + _INTERVAL_S, 0
+            self._refresh(explainer, schedds, pool_changes)
+        self.wake_at = self._next_pass_at if self._stale or pool_changes != self._changes_seen else math.inf
+        if any(schedd.unexplained for schedd in schedds):
+            if is_batch_due:
+                self._next_batch_at = now + _PAUSE_BETWEEN_BATCHES_S
+            self.wake_at = self._next_batch_at
+        return [Send(peer, UnmatchedReasons(reasons)) for peer, reasons in explainer.changed.items()]
+
+    def _refresh(self, explainer: Explainer, schedds: list[Schedd], pool_changes: int) -> None:
+        queues = dict.fromkeys(queue for schedd in schedds for queue in schedd.queues.values())
+        self._stale = OrderedDict.fromkeys(queue for queue in self._stale if queue in queues)
+        if pool_changes != self._changes_seen:
+            self._changes_seen = pool_changes
+            self._stale.update(queues)
+            for queue in queues:
+                queue.stale_reasons = len(queue.members)
+        while self._stale and explainer.effort < _MAX_EFFORT:
+            queue, _ = self._stale.popitem(last=False)
+            autocluster = next(iter(queue.members))
+            queue.members.move_to_end(autocluster)
+            explainer.update(autocluster)
+            queue.stale_reasons -= 1
+            if queue.stale_reasons > 0:
+                self._stale[queue] = None
 
 
-class _Explainer:
+class Explainer:
     """Works out reasons from the state in which a round ended, and counts its effort."""
 
     def __init__(self, matching: Round, state: RoundState, inventory: Inventory) -> None:
+        # The reasons that each schedd must be told, by autocluster id.
+        self.changed: dict[Peer, dict[str, UnmatchedReason]] = {}
+        self._round = matching
         self.effort = 0
         self._obstacles = matching.obstacles
         self._state = state
@@ -98,7 +115,13 @@ class _Explainer:
         submitters = {each.submitter for each, why in self._obstacles.items() if why is Obstacle.NO_ROOM}
         return sorted(submitters, key=self._state.fair_share.turn_order)
 
-    def explain(self, autocluster: Autocluster) -> UnmatchedReason:
+    def update(self, autocluster: Autocluster) -> None:
+        reason, peer = self._explain(autocluster), autocluster.schedd.peer
+        if peer and reason != autocluster.reason:
+            autocluster.reason = self.changed.setdefault(peer, {})[autocluster.id] = reason
+
+    def _explain(self, autocluster: Autocluster) -> UnmatchedReason:
+        autocluster.schedd.faults.pop(autocluster, None)
         state, wall, job = self._state, self._state.now.wall, autocluster.job
         if state.wanted(autocluster) <= 0:
             return _MATCHED
@@ -106,8 +129,10 @@ class _Explainer:
         if not self._machines:
             return _NO_MACHINES
         fitting = [each for each in self._machines if job.suits(each.emptied, each.capacity, wall)]
-        if not fitting or autocluster.fault:
-            return self._why_none_fits(autocluster)
+        if fault := self._find_fault(job, fitting):
+            autocluster.schedd.faults[autocluster] = fault
+        if fault or not fitting:
+            return self._why_none_fits(job, fault)
         refusals = {each: refusal for each in fitting if (refusal := refusal_of(autocluster, each, state))}
         willing = [machine for machine in fitting if machine not in refusals]
         summary = f"Machines in the pool: {len(self._machines)}. Fitting the job: {len(fitting)}."
@@ -116,20 +141,26 @@ class _Explainer:
         details = [*reason.details, summary, *_list_refusals(refusals)]
         return UnmatchedReason(reason.cause, reason.brief, details, is_hopeless=reason.is_hopeless)
 
-    def _why_none_fits(self, autocluster: Autocluster) -> UnmatchedReason:
-        job, wall = autocluster.job, self._state.now.wall
+    def _find_fault(self, job: RepresentativeJob, fitting: list[Machine]) -> str | None:
+        wall = self._state.now.wall
+        if any(job.try_match(each.emptied, each.capacity, wall) for each in fitting):
+            return None
+        tried = self._machines[:_MACHINES_TRIED_FOR_A_FAULT]
+        return next(filter(None, (job.find_fault(each.emptied, each.capacity, wall) for each in tried)), None)
+
+    def _why_none_fits(self, job: RepresentativeJob, fault: str | None) -> UnmatchedReason:
+        wall = self._state.now.wall
         alike: dict[object, list[Machine]] = {}
         for machine in self._machines:
             alike.setdefault(job.cache_key(machine.emptied, machine.capacity), []).append(machine)
-        digest = hash((autocluster.fault, *((key, len(machines)) for key, machines in alike.items())))
-        known = autocluster.reason
-        if known and known.cause is Cause.NO_FIT and autocluster.machines_digest == digest:
-            return known
-        autocluster.machines_digest = digest
+        digest = hash((fault, *((key, len(machines)) for key, machines in alike.items())))
+        if job.no_fit and job.no_fit[0] == digest:
+            return job.no_fit[1]
         self.effort += _EFFORT_PER_OFFER * (len(alike) + 3)
         offers = [Offer(same[0].emptied.having(same[0].capacity), len(same)) for same in alike.values()]
         with job.eval_budget(wall):
-            return RequirementsAnalysis(job.ad, offers, wall).explain(autocluster.fault)
+            job.no_fit = digest, RequirementsAnalysis(job.ad, offers, wall).explain(fault)
+        return job.no_fit[1]
 
     def _why_no_room(self, autocluster: Autocluster, willing: list[Machine]) -> UnmatchedReason:
         obstacle = self._obstacles.get(autocluster)
@@ -137,7 +168,7 @@ class _Explainer:
         for name, amount in autocluster.job.limits.items():
             if not is_enough(self._state.free_limits, {name: amount}):
                 return self._limit(name, amount)
-        if obstacle is Obstacle.LIMITS_UNKNOWN:
+        if not self._round.knows_limits_of(autocluster):
             return _LIMITS_UNKNOWN
         return self._quota(autocluster) if obstacle is Obstacle.QUOTA else self._busy(autocluster, willing)
 

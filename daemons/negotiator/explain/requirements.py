@@ -6,10 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import NamedTuple
 
 from pybatchd.common.base.spelling import nearest
-from pybatchd.common.classad import UNDEFINED, ClassAd, Expr, Value, evaluate, holds, unparse
+from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, Value, evaluate, holds, unparse
 from pybatchd.common.classad.printer import print_tree
 from pybatchd.common.classad.tracing import shortened
 from pybatchd.common.classad.tree import Chain, Literal, Name, Node, Select, scope_of
@@ -58,8 +59,16 @@ class _Test(NamedTuple):
     """One clause of the job's Requirements, and which offers meet it."""
 
     clause: Clause
+    text: str
     comparison: _Comparison | None
     passes: list[bool]
+
+
+@lru_cache(maxsize=64, typed=True)
+def _clauses_and_texts(requirements: Attribute) -> tuple[list[Clause], list[str]]:
+    """Return the clauses, and the texts of the first ones. Many autoclusters have the same Requirements."""
+    clauses = clauses_of(requirements)
+    return clauses, [str(clause) for clause in clauses[:_MAX_CLAUSES]]
 
 
 class RequirementsAnalysis:
@@ -67,16 +76,16 @@ class RequirementsAnalysis:
 
     def __init__(self, job: ClassAd, offers: list[Offer], wall: float) -> None:
         self._job, self._offers, self._wall = job, offers, wall
-        self._clauses = clauses_of(job.find("requirements") or False)
-        self._tests = [self._test(clause) for clause in self._clauses[:_MAX_CLAUSES]]
-        self._tests += map(self._test, list(self._unstated_requests()))
+        self._clauses, texts = _clauses_and_texts(job.find("requirements") or False)
+        self._tests = list(map(self._test, self._clauses, texts))
+        self._tests += [self._test(clause, str(clause)) for clause in self._unstated_requests()]
         self._total = sum(offer.machines for offer in offers)
 
     def explain(self, fault: str | None) -> UnmatchedReason:
         details = [f"No machine in the pool fits it, even with nothing running. The pool has {self._total}."]
         closest = min(range(len(self._offers)), key=self._distance)
         failed = [test for test in self._tests if not test.passes[closest]]
-        if len(failed) == 1 and "avoidedmachines" in Expr(str(failed[0].clause)).references:
+        if len(failed) == 1 and "avoidedmachines" in Expr(failed[0].text).references:
             return _AVOIDS_ALL_THAT_FIT
         failed.sort(key=lambda test: any(test.passes))
         offer = self._offers[closest].ad
@@ -93,10 +102,10 @@ class RequirementsAnalysis:
     def _value(self, node: Node, offer: ClassAd) -> Value:
         return evaluate(Expr(print_tree(node)), self._job, offer, self._wall)
 
-    def _test(self, clause: Clause) -> _Test:
-        expression = Expr(str(clause))
+    def _test(self, clause: Clause, text: str) -> _Test:
+        expression = Expr(text)
         passes = [holds(expression, self._job, offer.ad, self._wall) for offer in self._offers]
-        return _Test(clause, self._comparison(clause.node), passes)
+        return _Test(clause, text, self._comparison(clause.node), passes)
 
     def _comparison(self, node: Node) -> _Comparison | None:
         if not (isinstance(node, Chain) and len(node.operands) == 2):
@@ -143,11 +152,11 @@ class RequirementsAnalysis:
         yield "  FAILS ON  WRITTEN BY  CLAUSE"
         for test in self._tests:
             author = "pysubmit" if test.clause.is_added else "you"
-            yield f"  {self._failures(test):>8}  {author:<10}  {shortened(str(test.clause))}"
+            yield f"  {self._failures(test):>8}  {author:<10}  {shortened(test.text)}"
 
     def _problem(self, test: _Test, offer: ClassAd) -> tuple[str, str]:
         """Describe a failed clause, in a few words and in full."""
-        clause, comparison = shortened(str(test.clause)), test.comparison
+        clause, comparison = shortened(test.text), test.comparison
         together = " that fits as well otherwise" if any(test.passes) else ""
         is_request = comparison and comparison.request
         if test.clause.is_added and comparison is None and (missing := _missing_feature(clause, offer)):
@@ -204,7 +213,7 @@ class RequirementsAnalysis:
                 advice.append(f"  request_{resource} = {amount}{_SUFFIXES.get(resource, '')}")
                 if has is not UNDEFINED:
                     continue
-            elif test.clause.is_added and _missing_feature(str(test.clause), offer):
+            elif test.clause.is_added and _missing_feature(test.text, offer):
                 # Without this clause the job would match, but fail when it runs.
                 return {}, []
             if test.clause in clauses:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from pybatchd.common.classad import UNDEFINED, Attribute, ClassAd, Expr, decide, evaluate, holds, matches
@@ -11,11 +12,13 @@ from pybatchd.common.classad.eval_budget import EvalBudget, EvalBudgets
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.gpus import AVAILABLE, count_suitable_gpus
 from pybatchd.common.job.resources import STANDARD_RESOURCES, fits, requested
+from pybatchd.common.protocol.messages.explain import UnmatchedReason
 from pybatchd.daemons.negotiator.inventory.slots import Amounts, Slot, is_enough, is_volatile, weight_of
 from pybatchd.daemons.negotiator.settings import NegotiatorSettings
 
 # Each user has an evaluation budget, so that one user's costly expressions cannot delay everyone's matches.
 _EVAL_BUDGETS = EvalBudgets()
+_EFFORT_OF_AN_EVALUATION = 30
 
 
 class MatchResult(NamedTuple):
@@ -42,6 +45,12 @@ def suits(job: ClassAd, offer: ClassAd, wall: float) -> bool:
     return request is not None and fits(request, offer) and holds(job.find("requirements"), job, offer, wall)
 
 
+@lru_cache(maxsize=256)
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """Return one set for the many jobs that read the same names, which makes it a quick key."""
+    return names
+
+
 class RepresentativeJob:
     """The ad that stands for all jobs of an autocluster, with its cached match results."""
 
@@ -51,7 +60,7 @@ class RepresentativeJob:
         with _EVAL_BUDGETS.of(self._user):
             self.limits = concurrency_limits(ad)
         expressions = [value for _, value in ad.items() if isinstance(value, Expr)] + settings.policies
-        self.reads = frozenset[str]().union(*(expression.references for expression in expressions))
+        self.reads = _shared(frozenset[str]().union(*(expression.references for expression in expressions)))
         self._settings = settings
         self._plain_requests = {
             name: amount
@@ -64,6 +73,11 @@ class RepresentativeJob:
         self._suits: dict[object, bool] = {}
         self.start_failures: dict[object, tuple[str, bool]] = {}
         self._suitable_gpus: dict[str, int] = {}
+        self._faults: dict[object, str | None] = {}
+        # Why no machine fits, after a digest of the machines for which that was worked out.
+        self.no_fit: tuple[int, UnmatchedReason] | None = None
+        # The work that `try_match` has done so far, in look-ups of a cached result.
+        self.effort = 0
 
     def eval_budget(self, wall: float) -> EvalBudget:
         return _EVAL_BUDGETS.of(self._user, wall)
@@ -97,30 +111,33 @@ class RepresentativeJob:
 
     def try_match(self, slot: Slot, amounts: Amounts, wall: float) -> MatchResult | None:
         """Match the job against the slot as it would be with these resources."""
+        self.effort += 1
         if not self.might_fit(amounts):
             return None
         view = slot.view(self.reads)
         key = (view.signature, *amounts.values())
         if key not in self._results:
+            self.effort += _EFFORT_OF_AN_EVALUATION
             with self.eval_budget(wall) as eval_budget:
                 self._results[key] = self._evaluate(slot, amounts, wall)
             self._is_volatile |= view.is_volatile or eval_budget.steps_left <= 0
         return self._results[key]
 
-    def forget_stale(self, slots: int) -> bool:
-        """Clear the cache if time can change its results or most are outdated. Return whether it did."""
-        if self._is_volatile or max(len(self._results), len(self._suits)) > 2 * slots + 16:
-            self._results.clear()
-            self._suits.clear()
-            self.start_failures.clear()
-            self._suitable_gpus.clear()
-            return True
-        return False
+    def forget_stale(self, slots: int) -> None:
+        """Clear the cache if time can change its results, or if most of them are about outdated slots."""
+        size = max(len(self._results), len(self._suits), len(self._faults))
+        if self._is_volatile or size > 2 * slots + 16:
+            for cache in (self._results, self._suits, self.start_failures, self._suitable_gpus, self._faults):
+                cache.clear()
 
     def find_fault(self, slot: Slot, amounts: Amounts, wall: float) -> str | None:
         """Describe an error in the job's own ad, if any. UNDEFINED Requirements are no error."""
-        with self.eval_budget(wall):
-            return self._fault_against(slot.having(amounts), amounts, wall)
+        key = self.cache_key(slot, amounts)
+        if key not in self._faults:
+            with self.eval_budget(wall) as eval_budget:
+                self._faults[key] = self._fault_against(slot.having(amounts), amounts, wall)
+            self._is_volatile |= eval_budget.steps_left <= 0
+        return self._faults[key]
 
     def _fault_against(self, offer: ClassAd, amounts: Amounts, wall: float) -> str | None:
         if requested(self.ad, offer, wall) is None:

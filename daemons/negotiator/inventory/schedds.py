@@ -119,9 +119,7 @@ class ScheddTable:
         assert self._advertised <= self.by_address.keys(), "an advertised schedd is missing"
         for address, schedd in self.by_address.items():
             assert schedd.address == address
-            assert schedd.peer or not schedd.autoclusters, f"{schedd.name} has demand but no connection"
-            for key, autocluster in schedd.autoclusters.items():
-                assert (autocluster.id, autocluster.schedd) == (key, schedd) and autocluster.idle > 0
+            schedd.validate()
 
     def deadlines(self, timeout_s: float) -> Iterator[float]:
         for schedd in self:

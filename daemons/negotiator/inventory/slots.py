@@ -159,8 +159,6 @@ class Inventory:
         # Equal claims are counted together, so that a round need not add up every claim.
         self.claim_counts: Counter[ClaimUsage] = Counter()
         self.last_serial = 0
-        # The version rises whenever a slot changes, and so might suit a job that none suited before.
-        self.version = 0
 
     def put(self, name: str, ad: ClassAd, startd: str) -> Slot:
         slot, before = Slot(name, ad, startd), self.slots.get(name)
@@ -173,12 +171,10 @@ class Inventory:
         self._count(before, -1)
         self._count(slot, 1)
         self.slots[name] = slot
-        self.version += 1
         return slot
 
     def drop(self, name: str) -> None:
         self._count(self.slots.pop(name, None), -1)
-        self.version += 1
 
     def clear(self) -> None:
         self.slots.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
 from collections.abc import Iterator
 
@@ -52,6 +53,8 @@ class PendingMatches:
         self.unanswered: dict[str, str] = {}
         self.silent_startds: set[str] = set()
         self._out_of_sync: dict[Schedd, None] = {}
+        # A heap of the times at which back-offs end.
+        self.back_off_ends: list[float] = []
 
     def __iter__(self) -> Iterator[PendingMatch]:
         return iter(self._by_id.values())
@@ -85,7 +88,7 @@ class PendingMatches:
     def refuse(self, match: str, reason: str, now: float) -> Proposal | None:
         pending = self._by_id.pop(match, None)
         if pending:
-            _back_off(pending.proposal, reason, now)
+            self._back_off(pending.proposal, reason, now)
         return pending.proposal if pending else None
 
     def confirm_by_schedd(self, match: str, now: float) -> None:
@@ -102,7 +105,7 @@ class PendingMatches:
             return
         autocluster.unused_claims += 1
         if autocluster.unused_claims > _UNUSED_CLAIMS_ALLOWED:
-            _back_off(pending.proposal, "no job started on the claim", now)
+            self._back_off(pending.proposal, "no job started on the claim", now)
 
     def lose_schedd(self, schedd: Schedd) -> None:
         for match, pending in list(self._by_id.items()):
@@ -124,11 +127,18 @@ class PendingMatches:
                 self._stop_awaiting_schedd(pending)
             if not is_gone and now >= pending.deadline:
                 timed_out.append(proposal)
-                _back_off(proposal, "it timed out", now)
+                self._back_off(proposal, "it timed out", now)
                 if pending.awaits_startd:
                     self.unanswered[match] = proposal.slot.startd
                     self.silent_startds.add(proposal.slot.startd)
         return timed_out
+
+    def end_back_offs(self, now: float) -> bool:
+        """Return whether a back-off has ended since the last call."""
+        count = len(self.back_off_ends)
+        while self.back_off_ends and self.back_off_ends[0] <= now:
+            heapq.heappop(self.back_off_ends)
+        return len(self.back_off_ends) < count
 
     def take_out_of_sync(self) -> list[Schedd]:
         """Return the schedds that need a new epoch, because a match for them was given up."""
@@ -156,16 +166,16 @@ class PendingMatches:
             self._out_of_sync[autocluster.schedd] = None
         pending.awaits_schedd = False
 
+    def _back_off(self, proposal: Proposal, reason: str, now: float) -> None:
+        back_off = proposal.autocluster.back_offs.setdefault(proposal.slot.name, Pause())
+        back_off.reason = reason
+        back_off.extend(now)
+        heapq.heappush(self.back_off_ends, back_off.until)
+
     def _retire(self, match: str) -> None:
         pending = self._by_id[match]
         if not (pending.awaits_startd or pending.awaits_schedd):
             del self._by_id[match]
-
-
-def _back_off(proposal: Proposal, reason: str, now: float) -> None:
-    back_off = proposal.autocluster.back_offs.setdefault(proposal.slot.name, Pause())
-    back_off.reason = reason
-    back_off.extend(now)
 
 
 def _is_evicting(proposal: Proposal, inventory: Inventory) -> bool:

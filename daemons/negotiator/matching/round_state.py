@@ -71,12 +71,10 @@ class RoundState:
         self.settings = settings
         self.now = now
         self.last_serial = inventory.last_serial
-        self.version = inventory.version
-        # While matches await a startd, some machines are left out or look smaller than they are.
-        self.is_complete = not pending.unanswered and not any(match.awaits_startd for match in pending)
         self.made_for = pending.made_for
         self.fair_share = FairShare(settings, usage_table, inventory.weight())
         self.machines = find_machines(inventory)
+        self._kinds: dict[frozenset[str], frozenset[object]] = {}
         # How many idle jobs of each autocluster already have a match.
         self.promised: Counter[tuple[Schedd, str]] = Counter()
         # What is left of each concurrency limit seen so far. It is negative after a limit was lowered.
@@ -109,6 +107,15 @@ class RoundState:
 
     def claims(self) -> list[Slot]:
         return [claim for machine in self.machines.values() for claim in machine.claims]
+
+    def machine_kinds(self, reads: frozenset[str]) -> frozenset[object]:
+        """Return a key for each kind of empty machine that jobs which read these names can tell apart."""
+        if reads not in self._kinds:
+            self._kinds[reads] = frozenset(
+                (each.emptied.view(reads).signature, *each.capacity.values())
+                for each in self.machines.values()
+            )
+        return self._kinds[reads]
 
     def wanted(self, autocluster: Autocluster) -> int:
         """Return how many of the autocluster's jobs still need a match."""

@@ -7,17 +7,19 @@ first, then preemption. If both fail, room is reserved and the next autocluster 
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from operator import attrgetter
 
 import attrs
 
 from pybatchd.common.job.resources import STANDARD_RESOURCES
 from pybatchd.daemons.negotiator.accounting.limit_holders import LimitHolders
-from pybatchd.daemons.negotiator.inventory.demand import Autocluster
+from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Schedd
 from pybatchd.daemons.negotiator.inventory.match_cache import MatchResult
 from pybatchd.daemons.negotiator.inventory.slots import Slot, is_enough
+from pybatchd.daemons.negotiator.matching.backfill import Backfill
 from pybatchd.daemons.negotiator.matching.gpu_needs import need_and_holdings
 from pybatchd.daemons.negotiator.matching.pending import Proposal
 from pybatchd.daemons.negotiator.matching.preemption import find_preemption
@@ -33,17 +35,17 @@ _Cost = tuple[float, float, float]
 class Obstacle(Enum):
     """What kept an autocluster's next job from a match. Jobs that no machine would take have none."""
 
-    LIMITS_UNKNOWN = auto()
     LIMIT = auto()
     QUOTA = auto()
     NO_ROOM = auto()
 
 
 @attrs.define
-class _SubmitterQueue:
-    """One submitter's autoclusters, in the order of their job priority."""
+class _Turn:
+    """How far one submitter has come in this round."""
 
-    ahead: deque[Autocluster] = attrs.Factory(deque)
+    ahead: Iterator[Autocluster]
+    current: Autocluster | None = None
     # The autoclusters that have been tried, and would run if there were room.
     waiting: list[Autocluster] = attrs.Factory(list)
 
@@ -52,61 +54,80 @@ class Round:
     """Call `run`, then read `proposals`, `recalls` and `obstacles`."""
 
     def __init__(
-        self, state: RoundState, autoclusters: Iterable[Autocluster], holders: LimitHolders, max_matches: int
+        self, state: RoundState, backfill: Backfill, holders: LimitHolders, max_matches: int
     ) -> None:
         self.proposals: list[Proposal] = []
         self.recalls: list[Slot] = []
         self.obstacles: dict[Autocluster, Obstacle] = {}
         self._state = state
+        self._backfill = backfill
+        self._holders = holders
         self._max_matches = max_matches
         self._wall = state.now.wall
         self._open_machines = [machine for machine in state.machines.values() if machine.has_room]
+        # The open machines that may still have room.
+        self._unfilled = self._open_machines.copy()
         self._most_free = {
             name: max((machine.free[name] for machine in self._open_machines), default=-1)
             for name in STANDARD_RESOURCES
         }
         # For each autocluster, a heap of the open machines, best first by their last computed rank.
         self._choices: dict[Autocluster, list[tuple[_Cost, int]]] = {}
-        self._queues: dict[str, _SubmitterQueue] = defaultdict(_SubmitterQueue)
-        candidates = (each for each in autoclusters if each.unmatchable_at != state.version)
-        for autocluster in sorted(candidates, key=lambda each: each.order):
-            if not autocluster.job.limits or (state.knows_limits and holders.allows(autocluster)):
-                self._queues[autocluster.submitter].ahead.append(autocluster)
-            else:
-                self.obstacles[autocluster] = Obstacle.LIMITS_UNKNOWN
 
-    def run(self) -> None:
-        while self._queues and len(self.proposals) < self._max_matches:
-            submitter = min(self._queues, key=self._state.fair_share.turn_order)
-            if proposal := self._take_turn(self._queues[submitter]):
-                proposal.autocluster.reservation = None
-                self._state.commit(proposal)
-                self.proposals.append(proposal)
-            else:
-                del self._queues[submitter]
+    def run(self, schedds: Iterable[Schedd]) -> None:
+        queues: dict[str, list[Iterator[Autocluster]]] = defaultdict(list)
+        for schedd in schedds:
+            for submitter, queue in schedd.queues.items():
+                self._backfill.retry_unmatchable(queue)
+                if queue.candidates:
+                    queues[submitter].append(self._backfill.candidates(queue))
+        turns = {name: _Turn(heapq.merge(*each, key=attrgetter("order"))) for name, each in queues.items()}
+        while turns and len(self.proposals) < self._max_matches:
+            # Only a match changes whose turn it is.
+            for submitter in sorted(turns, key=self._state.fair_share.turn_order):
+                if proposal := self._take_turn(turns[submitter]):
+                    proposal.autocluster.reservation = None
+                    self._state.commit(proposal)
+                    self.proposals.append(proposal)
+                    break
+                del turns[submitter]
+        self._backfill.finish()
         self._recall_excess()
 
-    def _take_turn(self, queue: _SubmitterQueue) -> Proposal | None:
-        while queue.ahead:
-            autocluster = queue.ahead[0]
-            has_a_chance = len(queue.waiting) < MAX_RESERVATIONS or autocluster.job.might_fit(self._most_free)
+    def knows_limits_of(self, autocluster: Autocluster) -> bool:
+        return not autocluster.job.limits or (self._state.knows_limits and self._holders.allows(autocluster))
+
+    def _take_turn(self, turn: _Turn) -> Proposal | None:
+        while autocluster := turn.current or next(turn.ahead, None):
+            turn.current = autocluster
+            may_reserve = len(turn.waiting) < MAX_RESERVATIONS
+            if not (may_reserve or self._is_any_room_left()):
+                break
+            has_a_chance = may_reserve or autocluster.job.might_fit(self._most_free)
             is_worth_trying = has_a_chance and self._state.wanted(autocluster) > 0
-            if is_worth_trying and (proposal := self._match_or_reserve(autocluster, queue)):
+            if is_worth_trying and (proposal := self._match_or_reserve(autocluster, turn)):
                 return proposal
-            queue.ahead.popleft()
+            turn.current = None
         return None
 
-    def _match_or_reserve(self, autocluster: Autocluster, queue: _SubmitterQueue) -> Proposal | None:
+    def _is_any_room_left(self) -> bool:
+        while self._unfilled and not self._unfilled[-1].has_room:
+            self._unfilled.pop()
+        return bool(self._unfilled)
+
+    def _match_or_reserve(self, autocluster: Autocluster, turn: _Turn) -> Proposal | None:
         state = self._state
+        if not self.knows_limits_of(autocluster):
+            return None
         state.open_limits(autocluster.job.limits)
         is_within_limits = is_enough(state.free_limits, autocluster.job.limits)
         if is_within_limits and (proposal := self._find_free_room(autocluster)):
             return proposal
-        if len(queue.waiting) == MAX_RESERVATIONS:
+        if len(turn.waiting) == MAX_RESERVATIONS:
             return None
         if not (machines := self._suitable_machines(autocluster)):
-            if state.is_complete and is_within_limits and not (autocluster.back_offs or self.proposals):
-                autocluster.unmatchable_at = state.version
+            if not autocluster.back_offs:
+                self._backfill.unmatchable[autocluster] = None
             return None
         lightest = min(result.weight for _, result in machines)
         if not is_within_limits:
@@ -125,8 +146,8 @@ class Round:
                 Shortage(machine.free, *need_and_holdings(autocluster.job, machine, result, self._wall))
                 for machine, result in machines
             ]
-        queue.waiting.append(autocluster)
-        self._recall(reserve(state, queue.waiting, shortages))
+        turn.waiting.append(autocluster)
+        self._recall(reserve(state, turn.waiting, shortages))
         return None
 
     def _find_free_room(self, autocluster: Autocluster) -> Proposal | None:

@@ -18,7 +18,7 @@ from pybatchd.common.protocol.schema import Message
 from pybatchd.hosts.joining import join_pool
 from pybatchd.jobs.explain_request import explain
 from pybatchd.rpc.connect import connect
-from support.hosts import WITHOUT_STARTD, Lab, call_door, lines
+from support.hosts import WITHOUT_STARTD, Lab, dial_tls, lines
 from support.waiting import wait_until
 
 
@@ -53,7 +53,7 @@ def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
         slot = ClassAd(
             {"Name": f"slot1@{name}", "Requirements": True, "Cpus": 1, "Memory": 9999, "Disk": 10**9}
         )
-        schedd, _ = call_door(lab.door("schedd"), host.home, Role.STARTD, Role.SCHEDD, name=name)
+        schedd, _ = dial_tls(lab.tls_address("schedd"), host.home, Role.STARTD, Role.SCHEDD, name=name)
         with schedd:
             schedd.send(RunsHere([]), ClaimGranted("claim", "match", own, "1", slot))
             return type(schedd.expect(Message, lambda message: isinstance(message, StartRun | ReleaseClaim)))
