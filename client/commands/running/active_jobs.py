@@ -22,16 +22,18 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.macros import literal
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.jobs.outages import through_outages
-from pybatchd.jobs.schedd_client import ScheddClient
+from pybatchd.jobs.schedd_client import ScheddClient, id_of
 from pybatchd.terminal.display import printable
 
 NOT_RUN = 125
 LOOK_INTERVAL_S = 0.1
+# Each start of a job gets new files, such as `out.12.3-0`, so that a restart cannot truncate unread output.
+_FILE_SUFFIX = '.$$([strcat(ClusterId, ".", ProcId, "-", NumJobStarts)])'
 _KEY_ATTRIBUTE = "PyrunSubmitKey"
 _EXPLAIN_AFTER_S = 5.0
 _REMOVAL_PATIENCE_S = 30.0
 _FINAL_STATUSES = ("completed", "removed", "held")
-_MAX_WAIT_S = 5.0
+_MAX_WAIT_S = 30.0
 # When a job ends, others get this many times as long as the last submit took to end too. A submit costs much
 # the same for one job as for many, so short jobs are replaced in groups.
 _GATHER_FACTOR = 3
@@ -48,7 +50,7 @@ class _Task(NamedTuple):
     number: int
     # The line of stdin that it was made from, if any.
     line: str
-    # The relays of its output, by the prefix of their files' names.
+    # The relays of its output, by stream.
     relays: dict[str, Relay]
 
 
@@ -66,18 +68,25 @@ class ActiveJobs:
     ) -> None:
         self._pool = pool
         self._client = client
-        self._keywords = keywords
         self._folder = folder
         self._signals = signals
         self._feeder = feeder
         self._tasks: dict[str, _Task] = {}
         self._count = 0
+        # The output files at the last look. A new one shows that a job has started.
+        self._files: dict[str, list[str]] = {}
         self._failures: dict[int, int] = {}
         self._explain_at: float | None = None
         self._unconfirmed_submit = ""
-        self._gather_s = 0.0
+        self._gather_s = self._copied_at = 0.0
         # If both streams go to one place, one file keeps their lines in order.
-        self._merges_streams = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+        is_merged = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+        self._sinks = {"out": sys.stdout} if is_merged else {"out": sys.stdout, "err": sys.stderr}
+        files = [Raw(literal(str(folder / stream)) + _FILE_SUFFIX) for stream in self._sinks]
+        self._keywords = {**keywords, "output": files[0], "error": files[-1]}
+        # Jobs differ only in their arguments, unless a keyword has a macro. Checking their files again after
+        # the first submit would then find nothing new, and it is half the cost of a submit.
+        self._checks_files_once = not any("$" in str(value) for value in keywords.values())
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -90,15 +99,14 @@ class ActiveJobs:
     def start(self, commands: Sequence[tuple[str, list[str]]]) -> None:
         """Submit a job for each command, which is its line of stdin, or "", and its arguments."""
         tasks = [self._new_task(line) for line, _ in commands]
-        items: list[Item] = []
-        for task, (_, arguments) in zip(tasks, commands, strict=True):
-            files = [self._file_for_each_start(stem) for stem in task.relays]
-            items.append({"arguments": arguments, "output": files[0], "error": files[-1]})
+        items: list[Item] = [{"arguments": arguments} for _, arguments in commands]
         began_at = time.monotonic()
         through_outages("pyrun", self._client.target, lambda: self._submit(tasks, items))
         self._gather_s = min(_GATHER_FACTOR * (time.monotonic() - began_at), _MAX_GATHER_S)
         if tasks[0].number == 1:
             self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
+        if self._checks_files_once:
+            self._pool._context = self._pool._context._replace(check_files=False)
 
     def refuse(self, line: str, problem: str) -> None:
         self._fail(self._new_task(line), NOT_RUN, problem)
@@ -135,65 +143,76 @@ class ActiveJobs:
         return sorted({job.id for jobs in found for job in jobs}, key=lambda id: int(id.partition(".")[2]))
 
     def _advance(self, has_other_work: Callable[[], bool]) -> None:
-        timeout_s = _MAX_WAIT_S
+        timeout_s = max(self._explain_at - time.monotonic(), 0) if self._explain_at else _MAX_WAIT_S
         if self._feeder:
             self._feeder.feed(next(iter(self._tasks)))
-            timeout_s, has_other_work = self._feeder.pause_s, self._feeder.has_new_input
-        if settled := self._await_any(timeout_s, has_other_work):
+            timeout_s, has_other_work = min(timeout_s, self._feeder.pause_s), self._feeder.is_due
+        if (answer := self._await_any(timeout_s, has_other_work)).settled:
             self._explain_at = None
-            settled = self._gather(settled)
-            ads = self._client.find(settled, projection_for(()))
-            # A held job may have been released since.
-            ended = [
-                job for job in (job_from(ads[each]) for each in sorted(ads)) if job.status in _FINAL_STATUSES
-            ]
-            if len(ads) < len(settled):
-                # The API has the error for a job that history has lost.
-                self._pool.wait(settled)
+            ended = self._ended_jobs(self._gather(answer))
             self._copy_output([job.id for job in ended], is_last=True)
             for job in ended:
                 self._finish(job)
-        self._copy_output(list(self._tasks), is_last=False)
+        self._copy_new_output()
         if self._explain_at and time.monotonic() > self._explain_at:
             self._explain_at = None
             self._say_why_none_runs()
 
-    def _await_any(self, timeout_s: float, has_other_work: Callable[[], bool]) -> list[str]:
-        """Return the jobs that have ended. Output is copied during the wait, without asking the schedd."""
+    def _await_any(self, timeout_s: float, has_other_work: Callable[[], bool]) -> JobsAwaited:
+        """Wait for any job to end. Output is copied meanwhile, without asking the schedd."""
         deadline = time.monotonic() + timeout_s
         with contextlib.suppress(_WaitAbandonedError), self._client.using() as schedd:
             schedd.send(AwaitJobs(list(self._tasks), timeout_s, wants_any=True))
             while time.monotonic() < deadline and not select.select([schedd], [], [], LOOK_INTERVAL_S)[0]:
-                self._copy_output(list(self._tasks), is_last=False)
+                self._copy_new_output()
                 if has_other_work():
                     raise _WaitAbandonedError
-            return schedd.expect(JobsAwaited).settled
-        return []
+            return schedd.expect(JobsAwaited)
+        return JobsAwaited([], [])
 
-    def _gather(self, settled: list[str]) -> list[str]:
-        """Wait a moment for the older half of the jobs to end, and return all that are known to have."""
-        if 2 * len(settled) >= len(self._tasks):
-            return settled
-        older = list(self._tasks)[: len(self._tasks) // 2]
-        return list({*settled, *self._client.ask(AwaitJobs(older, self._gather_s)).settled})
+    def _gather(self, first: JobsAwaited) -> JobsAwaited:
+        """Wait a moment for the older half of the jobs to end, and add those that did."""
+        if 2 * len(first.settled) >= len(self._tasks):
+            return first
+        more = self._client.ask(AwaitJobs(list(self._tasks)[: len(self._tasks) // 2], self._gather_s))
+        return JobsAwaited(first.settled + more.settled, first.outcomes + more.outcomes)
+
+    def _ended_jobs(self, answer: JobsAwaited) -> list[Job]:
+        """Return the jobs that have ended or are held, in the order of input."""
+        settled = set(answer.settled)
+        ads = {id_of(ad): ad for ad in answer.outcomes}
+        found = self._client.find(list(settled - ads.keys()), projection_for(()))
+        ads |= {str(job_id): ad for job_id, ad in found.items()}
+        # For a job that history has lost, `wait` raises the error.
+        jobs = [
+            job_from(ads[job_id]) if job_id in ads else self._pool.wait(job_id)[0]
+            for job_id in self._tasks
+            if job_id in settled
+        ]
+        # A held job may have been released since.
+        return [job for job in jobs if job.status in _FINAL_STATUSES]
 
     def _new_task(self, line: str) -> _Task:
         self._count += 1
-        sinks = {"out": sys.stdout} if self._merges_streams else {"out": sys.stdout, "err": sys.stderr}
-        relays = {f"{self._count}.{name}": Relay(sink.buffer, bool(line)) for name, sink in sinks.items()}
+        relays = {stream: Relay(sink.buffer, bool(line)) for stream, sink in self._sinks.items()}
         return _Task(self._count, line, relays)
 
-    def _file_for_each_start(self, stem: str) -> Raw:
-        """Name a new file for each start, so that a restart cannot truncate unread output."""
-        return Raw(literal(f"{self._folder / stem}-") + "$$([NumJobStarts])")
+    def _copy_new_output(self) -> None:
+        """Copy what the running jobs have written, unless that was done a moment ago."""
+        if (now := time.monotonic()) >= self._copied_at + LOOK_INTERVAL_S / 2:
+            self._copied_at = now
+            self._copy_output(list(self._tasks), is_last=False)
 
     def _copy_output(self, ids: list[str], is_last: bool) -> None:
-        files: dict[str, list[Path]] = {}
+        files: dict[str, list[str]] = {}
         for name in sorted(os.listdir(self._folder), key=lambda name: (len(name), name)):
-            files.setdefault(name.partition("-")[0], []).append(self._folder / name)
+            files.setdefault(name.partition("-")[0], []).append(f"{self._folder}{os.sep}{name}")
+        if self._feeder and files != self._files:
+            self._feeder.note_start()
+        self._files = files
         for job_id in ids:
-            for stem, relay in self._tasks[job_id].relays.items():
-                if relay.copy(files.get(stem, [])) and stem.endswith("out"):
+            for stream, relay in self._tasks[job_id].relays.items():
+                if relay.copy(files.get(f"{stream}.{job_id}", [])) and stream == "out":
                     _say(f"job {job_id} has started again, and so does its output.")
                 if is_last:
                     relay.finish()

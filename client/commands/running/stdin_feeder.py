@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import signal
 import stat
@@ -19,7 +20,7 @@ from pybatchd.rpc.connect import RefusedError
 
 _LARGE_PART_BYTES, _SMALL_PART_BYTES = 2**19, 2**12
 _BYTES_AHEAD = 2**21
-_SHORTEST_PAUSE_S, _MAX_PAUSE_S = 0.002, 1.0
+_SHORTEST_PAUSE_S, _MAX_PAUSE_S = 0.002, 8.0
 _FOREGROUND_POLL_S = 0.2
 
 
@@ -123,10 +124,14 @@ class Feeder:
         self._idle_tries = 1
         self.pause_s = _SHORTEST_PAUSE_S
 
-    def has_new_input(self) -> bool:
-        """Whether input has arrived for a job that had received all of it."""
+    def note_start(self) -> None:
+        """End the pause, since the job seems to have started, for the first time or again."""
+        self.pause_s, self._idle_tries, self._asked_at = 0.0, 0, -math.inf
+
+    def is_due(self) -> bool:
+        """Whether the pause should end early: the job has started, or it waits for input that has arrived."""
         is_waiting = self._is_running and not (self._is_finished or self._had_input)
-        return is_waiting and any(self._input.part(self._offset, 1))
+        return not self.pause_s or (is_waiting and any(self._input.part(self._offset, 1)))
 
     def feed(self, job_id: str) -> None:
         """Send the next part, and set `pause_s` to how long to wait before the next call."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import codecs
 import contextlib
 import io
+import os
 import queue
 import threading
-from pathlib import Path
 from typing import BinaryIO
 
 from pybatchd.common.base.errors import Location, UserError
@@ -72,10 +72,10 @@ class Relay:
     def __init__(self, sink: BinaryIO, by_line: bool) -> None:
         self._sink = sink
         self._by_line = by_line
-        self._path: Path | None = None
+        self._path: str | None = None
         self._offset = 0
 
-    def copy(self, files: list[Path]) -> bool:
+    def copy(self, files: list[str]) -> bool:
         """Copy new output, and return whether the job restarted. `files` has one file a run, oldest first."""
         has_restarted = False
         for path in files:
@@ -90,17 +90,18 @@ class Relay:
     def finish(self) -> None:
         if self._path:
             self._copy_rest(self._path, whole_lines=False)
-            self._path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path)
         self._path, self._offset = None, 0
 
-    def _copy_rest(self, path: Path, whole_lines: bool) -> None:
+    def _copy_rest(self, path: str, whole_lines: bool) -> None:
         try:
-            size = path.stat().st_size
+            size = os.stat(path).st_size
         except FileNotFoundError:
             return
         if size <= self._offset:
             return
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             file.seek(self._offset)
             while block := file.read(min(size - self._offset, _BLOCK_BYTES)):
                 end = block.rfind(b"\n") + 1 if whole_lines else len(block)

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from support.terminal import Terminal
@@ -18,6 +19,18 @@ def test_a_command_runs_as_typed_and_passes_on_its_streams_and_status(running):
     assert result.stdout == "".join(f"[{word}]" for word in [*words, running.home.path])
     assert result.stderr == "oops\n"
     assert not list(running.work.iterdir()) and not list(running.home.run_folder.glob("pyrun*"))
+
+
+def test_a_waiting_pyrun_holds_one_connection(running):
+    with running.in_background("pyrun", "--", "sh", "-c", f"touch began; {UNTIL_GO}"):
+        wait_until((running.work / "began").exists, "the job")
+        (pyrun,) = (each for each in running.processes() if "pyrun" in " ".join(each.cmdline()[:2]))
+        connections = [each for each in pyrun.net_connections() if each.status == psutil.CONN_ESTABLISHED]
+        running.write("go", "")
+        running.wait_for_empty_queue()
+    for name in ("began", "go"):
+        (running.work / name).unlink()
+    assert len(connections) <= 1
 
 
 def test_flags_after_the_command_are_its_own(running):
