@@ -12,7 +12,9 @@ IN_SLURM = "export SLURM_CONF=/tmp/slurm/slurm.conf;"
 ADD = f"{IN_SLURM} pyoverflow add slurm --time-limit 1h -- -c 2 --mem=500M"
 
 
-def test_a_listed_user_borrows_for_her_own_jobs_and_another_cannot_read_her_token(machine, start_service):
+def test_a_listed_user_borrows_slurm_nodes_for_her_own_jobs_and_others_cannot_read_her_token(
+    machine, start_service
+):
     if reason := why_no_real_slurm():
         pytest.skip(reason)
     configure_slurm(machine.path("/tmp/slurm"), "/tmp/slurm")

@@ -23,7 +23,7 @@ def test_the_kernel_names_a_caller_only_while_it_holds_its_socket(monkeypatch, h
             assert socket_owner.peer_uid(callee) is None
 
 
-def test_the_master_grants_no_wish_for_root_a_system_account_a_path_or_another_program(tmp_path):
+def test_the_master_starts_no_worker_for_root_a_system_account_a_path_or_another_program(tmp_path):
     config = load_config(tmp_path, environment={"_CONDOR_UID_DOMAIN": "lab"})
     home = Home(tmp_path)
     home.accounts_file.write_text("pybatchd\n", encoding="utf-8")

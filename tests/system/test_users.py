@@ -66,7 +66,7 @@ def test_jobs_run_as_their_owners_who_can_see_but_not_touch_each_other(machine, 
         assert "no jobs as root or as a system account" in machine.run(submit, status=1)
 
 
-def test_an_execute_host_holds_the_job_of_what_it_takes_for_a_system_account(machine, start_service):
+def test_an_execute_host_holds_a_job_whose_owner_is_a_system_account_there(machine, start_service):
     start_service()
     job = machine.submit("ann", "touch ran", "should_transfer_files = NO", "hold = true")
     machine.run(f"sed -i 's/^UID_MIN.*/UID_MIN 5000/' /etc/login.defs; pyrelease {job}")
@@ -88,7 +88,9 @@ def test_an_ordinary_user_runs_a_dag(machine, start_service):
     assert machine.run("cat a.out b.out; stat -c %U post", "ann").split() == ["ann"] * 3
 
 
-def test_strangers_take_turns_with_a_pool_account_and_find_nothing_of_each_other(machine, start_service):
+def test_users_of_another_domain_reuse_a_pool_account_and_find_none_of_each_others_files(
+    machine, start_service
+):
     start_service()
     for user, lines in (("ann", "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD"), ("ben", "")):
         machine.run("mkdir -p .local/share/pybatchd/config.d", user)
@@ -146,7 +148,7 @@ def test_the_jobs_of_a_stopped_starter_are_killed_and_run_again(machine, start_s
     assert '"cgroup_v2"' in machine.run(f"cat {POOL}/log/ann@*/starter.log", "ann")
 
 
-def test_root_follows_nothing_that_others_have_written(machine, start_service):
+def test_root_follows_no_link_that_another_account_has_planted(machine, start_service):
     start_service("WORKER_IDLE_TIMEOUT = 0")
     machine.run("mkdir /root/precious; echo password > /root/precious/file; chmod 700 /root/precious")
     script = f"""
@@ -169,7 +171,7 @@ def test_root_follows_nothing_that_others_have_written(machine, start_service):
     assert "can be changed by others than root" in machine.run("pyreconfig", status=1)
 
 
-def test_a_personal_pool_comes_first_and_admits_only_its_owner(machine, start_service):
+def test_commands_prefer_a_running_personal_pool_which_admits_only_its_owner(machine, start_service):
     start_service()
     assert "/home/ann/.local/share/pybatchd" in machine.run("pymaster start; pymaster status", "ann")
     assert POOL in machine.run("pymaster status", "ben")

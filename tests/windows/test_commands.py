@@ -10,7 +10,7 @@ from support.waiting import wait_until
 TALKS = "import time\nprint('working', flush=True)\ntime.sleep(600)"
 
 
-def test_the_commands_follow_a_job_through_its_life(pool):
+def test_the_job_commands_work_on_windows_at_each_stage_of_a_job(pool):
     pool.write("talk.py", TALKS)
     cluster = pool.submit(
         "executable = talk.py\noutput = out\nshould_transfer_files = YES\nhold = true\nqueue"
@@ -39,7 +39,7 @@ def test_a_spooled_job_is_fetched_later(pool):
     assert pool.read("made.txt") == "made\n"
 
 
-def test_a_reconfiguration_starts_a_probe(pool):
+def test_a_reconfiguration_starts_a_newly_configured_probe(pool):
     probe = pool.write("probe.bat", "@echo Licences = 3")
     lines = ("JOBLIST = mine", f"MINE_EXECUTABLE = {probe}", "MINE_PERIOD = 1h")
     pool.configure("\n".join(f"STARTD_CRON_{line}" for line in lines), name="60-probe")
@@ -51,7 +51,7 @@ def test_a_reconfiguration_starts_a_probe(pool):
     assert len(json.loads(pool.run("pymaster", "status", "--json").stdout)) == 7
 
 
-def test_a_key_press_ends_the_idle_time():
+def test_a_key_press_resets_the_keyboard_idle_time():
     watch = InputWatch()
     before = wait_until(lambda: (idle_s := watch.idle_seconds([])[0]) >= 3 and idle_s)
     for flags in (0, 2):

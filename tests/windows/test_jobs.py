@@ -56,7 +56,7 @@ def start_tree(pool):
     return cluster, int(pool.wait_for_file("child"))
 
 
-def test_a_script_gets_its_exact_arguments_and_a_case_blind_environment(pool):
+def test_a_script_gets_its_exact_arguments_and_a_case_insensitive_environment(pool):
     pool.write("report.py", REPORTS)
     words = ["a b", 'say "hi"', "C:\\my dir\\", "", "100%", "%PATH%", "a&b^c", "żółw", '\\"']
     finish(pool, f"executable = report.py\narguments = {quoted(words)}\nenvironment = path=C:\\a;C:\\b|Two=2")
@@ -82,7 +82,7 @@ def test_a_batch_file_gets_its_exact_arguments(pool, name):
     assert job["ExitCode"] == 7
 
 
-def test_what_cannot_run_as_written_is_held_with_the_reason(pool):
+def test_a_job_whose_program_or_arguments_windows_cannot_run_is_held_with_the_reason(pool):
     pool.write("job.bat", "@echo %1")
     pool.write("job.exe", "not a program")
     assert "double quote" in hold_reason(pool, f"executable = job.bat\narguments = {quoted([chr(34)])}")
@@ -123,7 +123,7 @@ def test_a_batch_file_on_a_share_that_no_drive_letter_reaches_is_held(pool):
     assert "cmd.exe needs a drive letter for \\\\nas\\art" in reasons.pop()
 
 
-def test_a_32_bit_exit_code_survives(pool):
+def test_a_32_bit_exit_code_is_reported_unchanged(pool):
     arguments = quoted(["-c", "import os; os._exit(0xC0000005 - 2**32)"])
     job = finish(pool, f"executable = {sys.executable}\narguments = {arguments}")
     assert (job["ExitCode"], job["ExitBySignal"]) == (0xC0000005, False)
@@ -131,7 +131,7 @@ def test_a_32_bit_exit_code_survives(pool):
     pool.run("pywait", "log")
 
 
-def test_files_travel_byte_for_byte_and_the_sandbox_goes(pool):
+def test_files_are_transferred_byte_for_byte_and_the_sandbox_is_removed(pool):
     data = bytes(range(256)) + b"\r\n\n"
     (pool.work / "sub").mkdir()
     (pool.work / "sub" / "in.bin").write_bytes(data)
@@ -144,7 +144,7 @@ def test_files_travel_byte_for_byte_and_the_sandbox_goes(pool):
     assert list(pool.home.execute_folder.iterdir()) == []
 
 
-def test_a_whole_tree_is_suspended_resumed_asked_to_stop_and_killed(pool):
+def test_a_jobs_whole_process_tree_is_suspended_resumed_asked_to_stop_and_killed(pool):
     cluster, child = start_tree(pool)
     pool.run("pysuspend", cluster)
     wait_until(lambda: "was suspended" in pool.read("log"), "the suspension")
@@ -182,7 +182,7 @@ def test_a_job_outlives_every_daemon_but_its_starter(pool):
     assert not pool.is_alive(child)
 
 
-def test_a_killed_starter_takes_its_jobs_along_and_they_run_again(pool):
+def test_the_jobs_of_a_killed_starter_die_with_it_and_run_again(pool):
     cluster, child = start_tree(pool)
     pool.kill("starter")
     wait_until(lambda: not pool.is_alive(child), "the child to die")

@@ -58,7 +58,7 @@ def test_a_dag_with_drive_letters_and_mixed_slashes_is_removed_while_its_nodes_r
     wait_until(lambda: "Job was aborted" in pool.read("flow.dag.dagman.log"), "the manager's last event")
 
 
-def test_only_a_mapped_drive_is_warned_about(tmp_path, monkeypatch):
+def test_only_a_path_on_a_mapped_drive_draws_a_warning(tmp_path, monkeypatch):
     desk = Desk(tmp_path)
     desk.jobs("queue")
     assert desk.warnings == []
@@ -75,7 +75,7 @@ def test_a_log_that_is_held_open_is_rotated(tmp_path):
     assert (log.read_bytes(), (tmp_path / "log.1").read_bytes()) == (b"", b"old")
 
 
-def test_a_sandbox_is_emptied_at_once_and_goes_when_another_program_closes_its_file(tmp_path):
+def test_a_sandbox_is_emptied_at_once_and_removed_when_another_program_closes_its_file(tmp_path):
     folder = tmp_path / "sandbox"
     (folder / "inner").mkdir(parents=True)
     for name in ("held", "inner/read-only"):

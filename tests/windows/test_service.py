@@ -205,7 +205,7 @@ def test_a_named_account_runs_everyones_jobs_and_dags_and_is_tried_on_a_share(ho
     assert not host.home.path.exists()
 
 
-def test_a_stranger_borrows_a_pool_account_whose_profile_goes_afterwards(host):
+def test_a_user_of_another_domain_runs_as_a_pool_account_whose_profile_is_then_deleted(host):
     stand_ins.add_user("ann")
     host.run("pymaster", "install", "--no-start", "--pool-accounts", 1)
     host.start("SCHEDD.UID_DOMAIN = elsewhere\nWORKER_IDLE_TIMEOUT = 1")

@@ -28,7 +28,7 @@ def as_windows_stores(text):
     return rights.parse_descriptor(ctypes.string_at(descriptor, size))
 
 
-def test_an_owners_folder_is_hers_to_fill_but_not_to_move_or_open_up():
+def test_an_owner_may_write_in_her_folder_but_not_move_it_or_change_its_rights():
     private = as_windows_stores(rights.folder_rights(ANN, ANN, 0o700))
     assert private.owner == ANN and not private.lets_others_read()
     # Neither DELETE, WRITE_DAC nor WRITE_OWNER, and OWNER RIGHTS takes away what an owner has anyway.
@@ -38,14 +38,14 @@ def test_an_owners_folder_is_hers_to_fill_but_not_to_move_or_open_up():
     assert public.lets_others_read() and not public.lets_others_change(is_only_on_the_way=False)
 
 
-def test_a_private_folder_from_linux_inherits_the_rights_of_where_it_lands(tmp_path, monkeypatch):
+def test_a_private_folder_sent_from_linux_inherits_the_rights_of_its_new_parent(tmp_path, monkeypatch):
     modes, mkdir = [], os.mkdir
     monkeypatch.setattr(os, "mkdir", lambda path, mode: modes.append(mode) or mkdir(path, mode))
     make_folder(str(tmp_path / "results"), 0o700)
     assert (tmp_path / "results").is_dir() and modes == [0o777]
 
 
-def test_a_service_that_has_stopped_reports_nothing_on_a_late_order(tmp_path, monkeypatch):
+def test_a_stopped_service_reports_no_status_for_a_late_control_request(tmp_path, monkeypatch):
     states = []
     monkeypatch.setattr(service_host, "_register", lambda *_: 1)
     monkeypatch.setattr(service_host, "_set_status", lambda _, status: states.append(status[1]))
@@ -56,7 +56,7 @@ def test_a_service_that_has_stopped_reports_nothing_on_a_late_order(tmp_path, mo
     assert states == [service_control.START_PENDING, service_control.STOPPED]
 
 
-def test_an_accounts_folder_is_removed_with_what_is_read_only(tmp_path):
+def test_an_accounts_folder_is_removed_even_if_it_holds_read_only_files(tmp_path):
     (tmp_path / "hers" / "inner").mkdir(parents=True)
     (tmp_path / "hers" / "inner" / "file").write_bytes(b"x")
     os.chmod(tmp_path / "hers" / "inner" / "file", 0o444)
@@ -65,14 +65,14 @@ def test_an_accounts_folder_is_removed_with_what_is_read_only(tmp_path):
     assert os.listdir(tmp_path) == ["other"]
 
 
-def test_we_are_one_account_in_any_spelling():
+def test_the_current_account_is_found_under_every_spelling_of_its_name():
     entry = directory.entry_of(directory.own_sid())
     spellings = (account_name(), f"{entry.domain}\\{entry.name}".upper(), f"{entry.domain}+{entry.name}")
     assert {find_account(each) for each in spellings} == {(account_name(), directory.own_sid())}
     assert find_account("nobody at all") is None
 
 
-def test_an_introduction_serves_once_and_only_its_own_connection():
+def test_a_proof_of_identity_works_once_and_only_for_its_own_connection():
     introduction = socket_owner.Introduction(None, "ab-1")
     assert introduction.answerer() is None
     assert [socket_owner.caller_account(None, label) for label in ("ab-2", "..\\x")] == [None, None]
@@ -84,7 +84,7 @@ def test_an_introduction_serves_once_and_only_its_own_connection():
     introduction.close()
 
 
-def test_a_job_has_a_ceiling_and_is_over_its_limit_once_windows_reports_a_refusal(tmp_path, monkeypatch):
+def test_a_job_is_over_its_memory_limit_once_windows_refuses_it_an_allocation(tmp_path, monkeypatch):
     asked, really = {}, job_objects._set
 
     def set_information(job, subject, record, size):
@@ -119,7 +119,7 @@ def test_a_powershell_script_is_given_as_a_file_so_that_its_arguments_are_not_co
 
 
 @pytest.mark.skipif("PYBATCHD_WINE_SCRIPTS" not in os.environ, reason="it expects Wine's gaps")
-def test_the_checks_tell_what_wine_does_from_what_it_only_accepts(tmp_path):
+def test_the_host_checks_fail_for_features_that_wine_accepts_but_does_not_implement(tmp_path):
     passed = {check.subject: check.passed for check in run_host_checks(Home(tmp_path), [str(tmp_path)])}
     assert all(passed[name] for name in ("batch files", "Ctrl-C", "staying awake", f"share {tmp_path}"))
     assert not any(passed[name] for name in ("PowerShell", "memory limit", "CPU time"))

@@ -21,7 +21,9 @@ from pybatchd.hosts.checks.linux import run_host_checks
         (HostRole.CENTRAL, "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR\nCOLLECTOR_PORT = 9618", ["9618"]),
     ],
 )
-def test_ports_are_opened_only_where_other_hosts_call(pool, host_role, config, ports):
+def test_firewall_ports_are_opened_only_for_daemons_that_other_hosts_connect_to(
+    pool, host_role, config, ports
+):
     pool.configure(config)
     save_snapshot(pool.home, take_snapshot(pool.home, {})[0])
     if host_role:

@@ -25,7 +25,7 @@ ALLOW, DENY, INHERIT_ONLY = 0, 1, 8
         (ALONE, "desk+root", [".\\root"]),
     ],
 )
-def test_one_account_is_one_owner_however_it_is_spelt(domains, name, spellings):
+def test_every_spelling_of_a_windows_account_gives_the_same_owner_name(domains, name, spellings):
     for spelling in spellings:
         assert names.name_for(*names.windows_name(spelling, domains).split("\\"), domains) == name
 
@@ -36,13 +36,13 @@ def test_one_account_is_one_owner_however_it_is_spelt(domains, name, spellings):
     st.sampled_from(["desk", "studio", "other"]),
     st.sampled_from(["root", "pybatchd"]) | st.text("ab -.$é@", min_size=1, max_size=5),
 )
-def test_two_accounts_never_share_a_name_and_none_is_root(domains, domain, name):
+def test_two_windows_accounts_never_share_an_owner_name_and_none_is_named_root(domains, domain, name):
     ours = names.name_for(domain, name, domains)
     assert names.windows_name(ours, domains) == f"{domain}\\{name}"
     assert ours != names.SUPERUSER and " " not in ours
 
 
-def test_only_people_may_own_jobs():
+def test_system_guest_service_and_pool_accounts_may_not_own_jobs():
     assert names.is_a_persons("ann", ANN)
     others = [
         ("system", rights.SYSTEM),
@@ -65,7 +65,7 @@ def stored(owner, *entries):
     return rights.parse_descriptor(header + sid + listed)
 
 
-def test_a_sid_is_laid_out_as_microsoft_describes():
+def test_a_sid_has_the_binary_layout_that_microsoft_documents():
     assert rights.sid_bytes(rights.ADMINISTRATORS).hex() == "01020000000000052000000020020000"
     assert rights.sid_text(rights.sid_bytes(ANN) + b"more") == ANN
 
@@ -83,6 +83,6 @@ def test_a_sid_is_laid_out_as_microsoft_describes():
         pytest.param(stored(rights.SYSTEM), True, True, id="no list at all"),
     ],
 )
-def test_system_trusts_only_what_others_cannot_change(security, on_the_way, itself):
+def test_the_system_account_trusts_only_paths_that_other_accounts_cannot_change(security, on_the_way, itself):
     assert security.lets_others_change(is_only_on_the_way=True) == on_the_way
     assert security.lets_others_change(is_only_on_the_way=False) == itself

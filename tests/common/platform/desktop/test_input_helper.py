@@ -36,13 +36,13 @@ ACCELEROMETER = 1 << 6
         ([], 0, (SWITCH, 0), False),
     ],
 )
-def test_only_what_a_person_does_counts_as_input(keys, properties, event, is_person):
+def test_only_input_events_that_a_person_causes_count_as_activity(keys, properties, event, is_person):
     types = personal_event_types(sum(1 << key for key in keys), properties)
     events = struct.pack("2lHHi", 0, 0, MSC, 4, 1) + struct.pack("2lHHi", 0, 0, *event, 1)
     assert shows_a_person(events, types) == is_person
 
 
-def test_the_helper_is_known_to_be_gone_once_its_master_is(tmp_path):
+def test_the_input_helper_exits_with_its_master_and_is_reported_as_not_running(tmp_path):
     def is_running():
         return read_report(str(tmp_path))[1] != input_helper.NOT_RUNNING
 

@@ -92,7 +92,7 @@ def assert_sees_input(watch, cause_input):
     wait_until(is_idle, "the session to be idle again")
 
 
-def test_a_headless_host_has_no_input_and_no_problem(watch, monkeypatch):
+def test_a_headless_host_reports_no_input_and_no_desktop_problem(watch, monkeypatch):
     monkeypatch.setenv("DISPLAY", "localhost:10.0")
     assert watch.look() == (0.0, "")
 
@@ -108,7 +108,7 @@ def test_a_headless_host_has_no_input_and_no_problem(watch, monkeypatch):
         ({"uid": os.getuid(), "extra": "REMOTE=1\n"}, ""),
     ],
 )
-def test_only_an_active_graphical_session_at_the_desk_is_a_problem(watch, tmp_path, login, words):
+def test_only_an_active_local_graphical_session_is_reported_as_unobservable(watch, tmp_path, login, words):
     assert watch.look()[1] == ""
     log_in(tmp_path, **login)
     problem = watch.look()[1]
@@ -117,7 +117,7 @@ def test_only_an_active_graphical_session_at_the_desk_is_a_problem(watch, tmp_pa
 
 
 @needs("Xvfb", "xdotool", "xauth")
-def test_x11_is_asked_with_the_owners_cookie(watch, monkeypatch, tmp_path):
+def test_the_x11_idle_time_is_read_with_the_session_owners_cookie(watch, monkeypatch, tmp_path):
     def add_cookie(display):
         subprocess.run(["xauth", "-f", tmp_path / "auth", "add", display, ".", "ab" * 16], check=True)
 
@@ -157,7 +157,7 @@ def test_a_wayland_compositor_is_found_and_reports_input(watch, runtime):
         ("org.freedesktop.ScreenSaver", "GetSessionIdleTime", "u", 1),
     ],
 )
-def test_an_idle_time_on_the_session_bus_is_followed(watch, runtime, name, method, signature, per_second):
+def test_the_idle_time_is_read_from_the_dbus_session_bus(watch, runtime, name, method, signature, per_second):
     idle_s = 5000
 
     def serve(bus):
@@ -182,7 +182,7 @@ def test_an_idle_time_on_the_session_bus_is_followed(watch, runtime, name, metho
 
 @pytest.mark.slow
 @needs("Xvfb", "xdotool")
-def test_a_key_suspends_a_personal_pools_job_without_waiting_for_a_poll(pool, monkeypatch, runtime):
+def test_a_key_press_suspends_a_personal_pools_job_without_waiting_for_a_poll(pool, monkeypatch, runtime):
     with x_server(monkeypatch):
         pool.environment |= {"DISPLAY": os.environ["DISPLAY"], "XDG_RUNTIME_DIR": str(runtime)}
         pool.start(POLICY)
