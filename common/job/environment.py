@@ -31,6 +31,8 @@ def selected_variables(text: str, environment: Mapping[str, str]) -> dict[str, s
     if everything is not None:
         return dict(environment) if everything else {}
     patterns = re.findall(r"[^,;\s]+", text.upper())
+    if not patterns:
+        return {}
     barred = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
     wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"] * bool(barred)
     # In a list, `true` or `yes` stands for every variable.
