@@ -1,5 +1,6 @@
 """Opens, syncs and removes users' files without being blocked by them."""
 
+import os
 import sys
 
 if sys.platform == "win32":
@@ -9,7 +10,6 @@ if sys.platform == "win32":
         remove_tree,
         sync_descriptor,
         sync_path,
-        write_all,
     )
 else:
     from pybatchd.common.platform.linux.files.user_files import (
@@ -18,7 +18,6 @@ else:
         remove_tree,
         sync_descriptor,
         sync_path,
-        write_all,
     )
 
 __all__ = [
@@ -29,3 +28,9 @@ __all__ = [
     "sync_path",
     "write_all",
 ]
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]

@@ -48,12 +48,6 @@ def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int
     return descriptor
 
 
-def write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
-
-
 def sync_descriptor(descriptor: int) -> None:
     """Put the file on disk. Pipes, devices and some file systems have nothing to sync."""
     try:

@@ -60,12 +60,6 @@ def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int
     return descriptor
 
 
-def write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
-
-
 def sync_descriptor(descriptor: int) -> None:
     """Put the file on disk. Pipes and devices have nothing to sync."""
     if stat.S_ISREG(os.fstat(descriptor).st_mode):
