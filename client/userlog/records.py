@@ -69,6 +69,10 @@ class RecordSplitter:
 
 
 def _encoding(start: bytes) -> str:
+    """Return a log's encoding from its first two bytes. Every event starts with the digit 0.
+
+    The rule of `textfile.decode` would take a UTF-8 log that starts with NUL bytes for UTF-16 or UTF-32.
+    """
     if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "utf-16"
     return {b"0\0": "utf-16-le", b"\0000": "utf-16-be"}.get(start, "utf-8-sig")

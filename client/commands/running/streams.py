@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import io
+import json
 import os
 import queue
 import threading
@@ -52,7 +52,8 @@ class InputLines:
     def _pass_lines_on(self) -> None:
         # This avoids sys.stdin, because Python needs its lock in order to exit.
         with open(0, "rb", closefd=False) as raw:
-            is_wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            # Only a BOM counts. Without one, the output of `find -print0` would look like UTF-16 too.
+            is_wide = json.detect_encoding(raw.peek(2)[:2]) == "utf-16"
             text = io.TextIOWrapper(
                 raw, encoding="utf-16" if is_wide else "utf-8-sig", errors="surrogateescape"
             )
