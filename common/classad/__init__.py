@@ -14,28 +14,16 @@ from functools import cache
 
 from pybatchd.common.classad.ad import ClassAd, load_evaluator
 from pybatchd.common.classad.literals import quote
-from pybatchd.common.classad.values import (
-    ERROR,
-    UNDEFINED,
-    AbsTime,
-    Attribute,
-    Decision,
-    Expr,
-    ParseError,
-    RelTime,
-    Value,
-)
+from pybatchd.common.classad.values import ERROR, UNDEFINED, Attribute, Decision, Expr, ParseError, Value
 
 __all__ = [
     "ERROR",
     "UNDEFINED",
-    "AbsTime",
     "Attribute",
     "ClassAd",
     "Decision",
     "Expr",
     "ParseError",
-    "RelTime",
     "Value",
     "attribute_from",
     "decide",

@@ -6,8 +6,9 @@ from collections import defaultdict
 
 import pytest
 
-from pybatchd.common.classad import AbsTime, ClassAd, ParseError, RelTime, evaluate, parse, unparse
+from pybatchd.common.classad import ClassAd, ParseError, evaluate, parse, unparse
 from pybatchd.common.classad.formats import parse_long
+from pybatchd.common.classad.values import AbsTime, RelTime
 from support.conformance import load_cases
 
 TOPICS = defaultdict(list)

@@ -11,7 +11,8 @@ from pybatchd.common.classad.functions.registry import FORMS
 from pybatchd.common.config.declarations import declared
 from pybatchd.common.protocol import frames, schema
 from pybatchd.common.protocol.records import Record
-from pybatchd.common.userlog import Event, EventType, format_event
+from pybatchd.common.userlog.events import Event, EventType
+from pybatchd.common.userlog.writer import format_event
 
 _SEEDS = Path(__file__).parent / "seeds"
 _SOURCE = Path(frames.__file__).parent.parent

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from pybatchd.commands import pywait
-from pybatchd.common.userlog import Event, format_event
+from pybatchd.common.userlog.events import Event
+from pybatchd.common.userlog.writer import format_event
 
 HOST = "<127.0.0.1:9618>"
 

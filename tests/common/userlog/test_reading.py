@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pybatchd.common.userlog import Event, format_event
+from pybatchd.common.userlog.events import Event
+from pybatchd.common.userlog.writer import format_event
 from pybatchd.userlog.outcomes import JobEnding, Outcomes
 from pybatchd.userlog.reader import LogReader
 from pybatchd.userlog.records import RecordSplitter

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pybatchd.common.classad import Expr
-from pybatchd.common.userlog import Event, EventType, format_event
+from pybatchd.common.userlog.events import Event, EventType
+from pybatchd.common.userlog.writer import format_event
 from pybatchd.userlog.records import RecordSplitter
 
 NOW = 1_790_000_000
