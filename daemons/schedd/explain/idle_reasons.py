@@ -150,9 +150,9 @@ class IdleReasons:
         if self._context.is_winding_down:
             return _STOPPING
         if job.run and job.run.state is RunState.ASSIGNED:
-            slot = job.run.slot
+            slot = job.run.bundle.slot
             return UnmatchedReason(
-                Cause.MATCHED, f"next on {slot}", [f"It starts on {slot} as the job there ends."]
+                Cause.MATCHED, f"next on {slot}", [f"It starts on {slot} as the jobs before it end."]
             )
         if job.run:
             return _LAST_RUN_ENDING

@@ -9,9 +9,9 @@ import attrs
 from pybatchd.common.classad import Attribute, ClassAd, Expr, holds
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.outcome import has_succeeded, is_counted
-from pybatchd.common.job.run_state import BEING_STOPPED, WAITING_FOR_SLOT, RunEvent
+from pybatchd.common.job.run_state import BEING_STOPPED, RunEvent
 from pybatchd.common.protocol.messages.queue import Action
-from pybatchd.common.protocol.messages.runs import StopCause, WithdrawRun
+from pybatchd.common.protocol.messages.runs import StopCause
 from pybatchd.common.userlog.events import EventType
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model import Job, JobTable, QueueEntry, StepContext, Transaction
@@ -92,7 +92,7 @@ class JobActions:
         # A damaged record has lost this attribute.
         ad["JobStatus"] = job.status.value
         if isinstance(job, Job) and job.run:
-            # Its executor will list a run that we do not know, and be told to kill it.
+            # Its executor is told to forget the bundle, or to kill the run if it announces it.
             self.end_run(job, job.run)
         if job.status is REMOVED:
             self._force_remove(job)
@@ -112,11 +112,6 @@ class JobActions:
             self._transaction.advance_run(job, run, RunEvent.TOLD_TO_STOP)
             run.stop = StopOrder(cause, min(grace_s, run.stop.grace_s) if run.stop else grace_s, reason)
             self._executors.send_orders(run)
-
-    def withdraw(self, job: QueueEntry) -> None:
-        """Ask for the job's run back, if that still waits for its slot."""
-        if job.run and job.run.state in WAITING_FOR_SLOT:
-            self._executors.tell(job.run, WithdrawRun(job.run.name))
 
     def end_run(self, job: Job, run: Run) -> None:
         """Part the job from its run, and log the events that waited for the run's end."""

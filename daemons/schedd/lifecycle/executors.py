@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+import attrs
+
 from pybatchd.common.job.codes import Universe
-from pybatchd.common.job.run_state import BEING_STOPPED, RunEvent, RunState
-from pybatchd.common.protocol.messages.runs import FreezeRun, StopRun
+from pybatchd.common.job.run_state import BEING_STOPPED, WAITING_FOR_SLOT, RunEvent, RunState
+from pybatchd.common.protocol.messages.runs import FreezeRun, RecallBundle, StopRun
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.model import Job, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import IDLE
-from pybatchd.daemons.schedd.model.run import Run
+from pybatchd.daemons.schedd.model.run import Bundle, Run
 
 # A starter must have killed a run before we start its job again, so our lease lasts longer than its own.
 _LEASE_FACTOR = 1.1
@@ -29,8 +31,24 @@ def own_starter(daemon: str) -> str:
     return f"({daemon})"
 
 
+@attrs.define(eq=False)
+class LiveBundle:
+    """A bundle that still has runs."""
+
+    bundle: Bundle
+    universe: Universe
+    # The jobs of its runs that have not ended, by run name.
+    jobs: dict[str, Job] = attrs.Factory(dict)
+    lease_ends_at: float = 0.0
+    is_recalled: bool = False
+
+    @property
+    def has_waiting_runs(self) -> bool:
+        return any(job.run and job.run.state in WAITING_FOR_SLOT for job in self.jobs.values())
+
+
 class Executors:
-    """Indexes the runs by name and executor, and tracks their leases and concurrency limits."""
+    """Indexes the runs and their bundles, and tracks the bundles' leases and concurrency limits."""
 
     def __init__(self, context: StepContext, table: JobTable, transaction: Transaction) -> None:
         self._context = context
@@ -40,43 +58,55 @@ class Executors:
         # Each executor's open connections, oldest first.
         self._connections: dict[str, list[Peer]] = {}
         self.jobs_by_run: dict[str, Job] = {}
+        # Each executor's live bundles by name.
+        self._by_executor: dict[str, dict[str, LiveBundle]] = {}
+        self.bundles: dict[str, LiveBundle] = {}
+        # How many bundles each universe has. One of local or scheduler jobs has one run.
         self.running: Counter[Universe] = Counter()
         self.limits_in_use: dict[str, float] = {}
-        self._runs_by_executor: dict[str, dict[str, Job]] = {}
-        self._lease_ends: dict[str, float] = {}
+        # How many live bundles each claim has, for the claims that hold limits.
+        self._limit_holders: Counter[tuple[str, str]] = Counter()
         for job in table:
             if isinstance(job, Job) and job.run:
                 # After a restart each lease gets a full term, because we do not know when it was renewed.
                 self._index(job, job.run)
 
     def attach(self, job: Job, run: Run) -> None:
+        if run.bundle.name not in self.bundles:
+            self._transaction.changes.new_bundles.append(run.bundle)
         self._transaction.add_run(job, run)
         self._index(job, run)
 
     def _index(self, job: Job, run: Run) -> None:
-        self.jobs_by_run[run.name] = job
-        self._runs_by_executor.setdefault(run.executor, {})[run.name] = job
-        self.running[job.universe] += 1
-        self._count_limits(run, 1)
-        self.renew(run)
+        bundle = run.bundle
+        live = self.bundles.get(bundle.name)
+        if live is None:
+            live = self.bundles[bundle.name] = LiveBundle(bundle, job.universe)
+            self._by_executor.setdefault(bundle.executor, {})[bundle.name] = live
+            self.running[live.universe] += 1
+            self._count_limits(bundle, 1)
+            self.renew(live)
+        self.jobs_by_run[run.name] = live.jobs[run.name] = job
 
     def detach(self, job: Job, run: Run) -> None:
         self._transaction.advance_run(job, run, RunEvent.ENDS)
-        del self.jobs_by_run[run.name], self._runs_by_executor[run.executor][run.name]
-        del self._lease_ends[run.name]
-        self.running[job.universe] -= 1
-        self._count_limits(run, -1)
+        bundle = run.bundle
+        live = self.bundles[bundle.name]
+        del self.jobs_by_run[run.name], live.jobs[run.name]
+        if not live.jobs:
+            del self.bundles[bundle.name], self._by_executor[bundle.executor][bundle.name]
+            self.running[live.universe] -= 1
+            self._count_limits(bundle, -1)
+            self._transaction.changes.ended_bundles.append(bundle.name)
 
-    def runs_of(self, executor: str) -> dict[str, Job]:
-        return self._runs_by_executor.get(executor, {})
+    def bundles_of(self, executor: str) -> dict[str, LiveBundle]:
+        return self._by_executor.get(executor, {})
 
-    def renew(self, run: Run) -> None:
-        self._lease_ends[run.name] = self._context.now.steady + run.lease_s * _LEASE_FACTOR + _LEASE_MARGIN_S
+    def renew(self, live: LiveBundle) -> None:
+        live.lease_ends_at = self._context.now.steady + live.bundle.lease_s * _LEASE_FACTOR + _LEASE_MARGIN_S
 
-    def expired(self) -> list[Job]:
-        """Return the jobs whose runs' leases have run out."""
-        now = self._context.now.steady
-        return [self.jobs_by_run[run] for run, ends_at in self._lease_ends.items() if ends_at <= now]
+    def expired(self) -> list[LiveBundle]:
+        return [live for live in self.bundles.values() if live.lease_ends_at <= self._context.now.steady]
 
     def connected(self, peer: Peer) -> None:
         self._connections.setdefault(executor_name(peer), []).append(peer)
@@ -102,20 +132,38 @@ class Executors:
         if others := [each for each in self._connections.pop(name, ()) if each is not peer]:
             self._connections[name] = others
 
-    def tell(self, run: Run, message: Message) -> None:
-        """Send a message to the run's executor. It is lost if the executor is not connected."""
-        if peer := self.peers.get(run.executor):
+    def tell(self, bundle: Bundle, message: Message) -> None:
+        """Send a message to the bundle's executor. It is lost if the executor is not connected."""
+        if peer := self.peers.get(bundle.executor):
             self._context.send(peer, message)
+
+    def recall(self, bundle: Bundle) -> None:
+        """Ask for the bundle's waiting runs back. The one that has the slot is announced."""
+        live = self.bundles[bundle.name]
+        if not live.is_recalled:
+            live.is_recalled = True
+            self.tell(bundle, RecallBundle(bundle.name))
 
     def send_orders(self, run: Run) -> None:
         """Send the run's standing order to stop, freeze or thaw. It is repeated after a reconnection."""
-        if run.stop:
-            self.tell(run, StopRun(run.name, run.stop.cause, run.stop.grace_s, run.stop.reason))
+        if run.state is RunState.RECALLING:
+            self.recall(run.bundle)
+        elif run.stop:
+            self.tell(run.bundle, StopRun(run.name, run.stop.cause, run.stop.grace_s, run.stop.reason))
         elif run.is_frozen_by_user is not None:
-            self.tell(run, FreezeRun(run.name, run.is_frozen_by_user))
+            self.tell(run.bundle, FreezeRun(run.name, run.is_frozen_by_user))
 
-    def _count_limits(self, run: Run, sign: int) -> None:
-        for name, amount in run.limits.items():
+    def _count_limits(self, bundle: Bundle, sign: int) -> None:
+        """Count a claim's limits in with its first live bundle, and out with its last."""
+        if not bundle.limits:
+            return
+        holder = _limit_holder(bundle)
+        self._limit_holders[holder] += sign
+        if self._limit_holders[holder] != max(sign, 0):
+            return
+        if sign < 0:
+            del self._limit_holders[holder]
+        for name, amount in bundle.limits.items():
             self.limits_in_use[name] = round(self.limits_in_use.get(name, 0.0) + sign * amount, 9)
             if not self.limits_in_use[name]:
                 del self.limits_in_use[name]
@@ -123,16 +171,19 @@ class Executors:
     def validate(self, entries: list[QueueEntry]) -> None:
         runs = {job: job.run for job in entries if isinstance(job, Job) and job.run}
         assert self.jobs_by_run == {run.name: job for job, run in runs.items()}, "the index of runs is wrong"
-        assert self._lease_ends.keys() == self.jobs_by_run.keys(), "the leases and the runs differ"
-        indexed = {
-            (name, run): job for name, its in self._runs_by_executor.items() for run, job in its.items()
-        }
-        assert indexed == {(run.executor, run.name): job for job, run in runs.items()}, (
-            "an executor's runs differ"
+        bundled = {(name, run): job for name, live in self.bundles.items() for run, job in live.jobs.items()}
+        assert bundled == {(run.bundle.name, run.name): job for job, run in runs.items()}, "a bundle is wrong"
+        assert all(live.jobs for live in self.bundles.values()), "an empty bundle is kept"
+        indexed = {(executor, name) for executor, its in self._by_executor.items() for name in its}
+        assert indexed == {(run.bundle.executor, run.bundle.name) for run in runs.values()}, (
+            "an executor is wrong"
         )
-        assert self.running == Counter(job.universe for job in runs), "the runs of a universe are miscounted"
-        for name in {name for run in runs.values() for name in run.limits} | self.limits_in_use.keys():
-            held = sum(run.limits.get(name, 0) for run in runs.values())
+        assert self.running == Counter(live.universe for live in self.bundles.values()), (
+            "a universe is miscounted"
+        )
+        holders = {_limit_holder(run.bundle): run.bundle.limits for run in runs.values()}
+        for name in self.limits_in_use.keys() | {name for limits in holders.values() for name in limits}:
+            held = sum(limits.get(name, 0) for limits in holders.values())
             assert math.isclose(self.limits_in_use.get(name, 0), held, abs_tol=1e-6), f"{name} is miscounted"
         assert all(peer in self._connections[name] for name, peer in self.peers.items()), "a peer is closed"
         assert all(job.run for job in entries if job.is_running), "a running job has no run"
@@ -144,3 +195,7 @@ class Executors:
                 assert job.status is IDLE, problem
             elif run.state not in BEING_STOPPED:
                 assert job.is_running or job.needs_cleanup, problem
+
+
+def _limit_holder(bundle: Bundle) -> tuple[str, str]:
+    return bundle.executor, bundle.claim or bundle.name

@@ -77,11 +77,11 @@ def run_details(ad: ClassAd, run: Run, ended: RunEnded) -> Details:
         "TotalSentBytes": ad.number("BytesRecvd"),
         "TotalReceivedBytes": ad.number("BytesSent"),
     }
-    for name, amount in run.resources.items():
+    for name, amount in run.bundle.resources.items():
         if amount:
             details[name] = amount
             details[f"Request{name}"] = ad.integer(f"Request{name}")
-    if run.resources:
+    if run.bundle.resources:
         details["MemoryUsage"], details["DiskUsage"] = ad.integer("MemoryUsage"), ad.integer("DiskUsage")
         details["CpusUsage"] = ad.number("CpusUsage")
     return details

@@ -150,6 +150,6 @@ class Job(JobBase):
     def ad_as_run(self) -> ClassAd:
         """Return a copy of the ad as the current run sees it."""
         ad = self.ad.copy()
-        if self.run and self.run.filled_in:
-            ad.update(self.run.filled_in)
+        for overrides in (self.run.ran_with, self.run.filled_in) if self.run else ():
+            ad.update(overrides or {})
         return ad

@@ -13,6 +13,7 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import Action, ChildJob, ClusterCounts, QueuedCluster
 from pybatchd.daemons.schedd.model.job import Cluster, Job
 from pybatchd.daemons.schedd.model.job_ranges import JobRange
+from pybatchd.daemons.schedd.model.run import Bundle
 
 
 @attrs.define
@@ -67,6 +68,8 @@ class Changes:
     clusters: list[Cluster] = attrs.Factory(list)
     submissions: dict[str, Submission] = attrs.Factory(dict)
     jobs: dict[Job, None] = attrs.Factory(dict)
+    new_bundles: list[Bundle] = attrs.Factory(list)
+    ended_bundles: list[str] = attrs.Factory(list)
     # These jobs have moved to history.
     departed: list[Job] = attrs.Factory(list)
     # The store deletes a range that has no jobs left.

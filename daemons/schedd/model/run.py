@@ -1,4 +1,4 @@
-"""The schedd's record of a run. These records are stored, so a field may be added only with a default."""
+"""The schedd's records of runs and bundles. They are stored, so a new field needs a default."""
 
 from __future__ import annotations
 
@@ -27,22 +27,34 @@ class LaterEvent:
 
 
 @attrs.define
+class Bundle:
+    """What the runs that were handed to a claim at once have in common. It never changes."""
+
+    name: str
+    # The name of a startd, or that of our own starter in brackets.
+    executor: str
+    ticket: str = attrs.field(repr=False)
+    lease_s: float
+    # The claim's id, and its slot's name and resources. All are empty on our own starter.
+    claim: str
+    slot: str
+    resources: dict[str, int]
+    # The concurrency limits that the claim holds. Its runs take turns, so they are counted once.
+    limits: dict[str, float]
+    sent_at: float
+
+
+@attrs.define
 class Run:
     """One attempt at a job, which may have processes on its executor."""
 
     name: str
     state: RunState
-    # The name of a startd, or that of our own starter in brackets.
-    executor: str
-    ticket: str = attrs.field(repr=False)
-    lease_s: float
-    # The slot's name and resources. Both are empty on our own starter.
-    slot: str
-    resources: dict[str, int]
-    # The concurrency limits that the run holds.
-    limits: dict[str, float]
+    bundle: Bundle
     # The attributes whose `$$()` was filled in from the slot.
-    filled_in: ClassAd | None
+    filled_in: ClassAd | None = None
+    # The values that it started with, for attributes that were edited since. History shows these.
+    ran_with: ClassAd | None = None
     # When its program started, on its host's clock.
     started_at: float = 0.0
     input_bytes: int = 0

@@ -26,6 +26,7 @@ class _Task:
     bulk: BulkAction
     # This peer is answered when the last job is done.
     asker: Peer | None = None
+    notes: list[str] = attrs.Factory(list)
     is_stored: bool = False
     results: Counter[Result] = attrs.Factory(Counter)
 
@@ -48,17 +49,21 @@ class BulkActions:
             if bulk.order.action is Action.REMOVE:
                 self._keep_from_starting(self._jobs_of(bulk.jobs[bulk.applied :]))
 
-    def begin(self, order: Order, jobs: list[QueueEntry], asker: Peer | None = None) -> None:
+    def begin(
+        self, order: Order, jobs: list[QueueEntry], asker: Peer | None = None, notes: Iterable[str] = ()
+    ) -> None:
         if order.action is Action.REMOVE and len(jobs) > SLICE:
             # The outcome of a removal is known in advance, so the answer waits only for it to be stored.
             jobs = sorted(jobs, key=lambda job: job.run is None and job.size == 1)
             self._keep_from_starting(jobs)
             if asker:
                 removed = sum(job.size for job in jobs if job.status is REMOVED)
-                self._context.send(asker, Acted(sum(job.size for job in jobs) - removed, removed))
+                self._context.send(
+                    asker, Acted(sum(job.size for job in jobs) - removed, removed, notes=[*notes])
+                )
                 asker = None
         bulk = BulkAction(self._transaction.next_serial(), order, [(job.id, job.size) for job in jobs])
-        self._tasks.append(_Task(bulk, asker))
+        self._tasks.append(_Task(bulk, asker, [*notes]))
 
     def settle(self) -> None:
         """Give each bulk action one slice, and store those that this does not finish."""
@@ -97,7 +102,7 @@ class BulkActions:
         if task.is_stored:
             changes.advanced_bulk_actions.append(bulk)
         if is_finished and task.asker:
-            self._context.send(task.asker, _answer(task.results))
+            self._context.send(task.asker, _answer(task.results, task.notes))
         return is_finished
 
     def _jobs_of(self, parts: list[tuple[JobId, int]]) -> Iterator[QueueEntry]:
@@ -127,8 +132,8 @@ class BulkActions:
         return manager is not None and not manager.has_completed
 
 
-def _answer(results: Counter[Result]) -> Acted:
-    answer = Acted(results[Result.CHANGED], results[Result.ALREADY_SO], results[Result.WRONG_STATUS])
+def _answer(results: Counter[Result], notes: list[str]) -> Acted:
+    answer = Acted(results[Result.CHANGED], results[Result.ALREADY_SO], results[Result.WRONG_STATUS], notes)
     if results[Result.SUSPENDED_BY_MACHINE]:
         answer.wrong_status += results[Result.SUSPENDED_BY_MACHINE]
         answer.notes.append(

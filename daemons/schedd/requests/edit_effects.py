@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad import ClassAd, referenced_closure
+from pybatchd.common.classad import Attribute, ClassAd, referenced_closure
+from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.schedd.model import QueueEntry
 
@@ -55,6 +56,12 @@ def when_in_force(job: QueueEntry, names: list[str]) -> list[str]:
         for name in names
         if name.lower() in _READ_AT_START
     ]
+
+
+def values_run_with(job: QueueEntry, names: list[str]) -> dict[str, Attribute]:
+    """Return the present values of those of these attributes that the job's run has already read."""
+    read = (name for name in names if name.lower() in _READ_AT_START)
+    return {name: HIDDEN if (value := job.ad.get(name)) is None else value for name in read}
 
 
 def _cause(job: QueueEntry, ad: ClassAd, key: str, names: list[str]) -> str:

@@ -7,11 +7,10 @@ from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
 from pybatchd.common.protocol.messages.queue import Acted, EditJobs
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.admission import admit_edit, check_size
-from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model import JobRange, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
-from pybatchd.daemons.schedd.requests.edit_effects import when_in_force, why_no_effect
+from pybatchd.daemons.schedd.requests.edit_effects import values_run_with, when_in_force, why_no_effect
 from pybatchd.daemons.schedd.requests.edit_values import as_edited
-from pybatchd.daemons.schedd.requests.selection import Selector
 
 _MAX_NOTES = 10
 _RECORDS = frozenset(
@@ -22,16 +21,14 @@ _RECORDS = frozenset(
 
 def edit_jobs(
     request: EditJobs,
+    jobs: list[QueueEntry],
     caller: Caller,
     context: StepContext,
-    table: JobTable,
     transaction: Transaction,
     actions: JobActions,
 ) -> Acted:
-    """Edit the selected jobs. If the edit of any job is refused, none is changed."""
-    _check(request)
+    """Edit the jobs. If the edit of any job is refused, none is changed."""
     names = [*request.changes, *(["JobPrio"] if request.priority_step else [])]
-    jobs = Selector(request.selection, caller, context.now.wall).select(table, transaction)
     answer, notes = Acted(), dict[str, None]()
     edited: dict[QueueEntry, ClassAd] = {}
     with context.eval_budget_of(caller.user):
@@ -46,9 +43,10 @@ def edit_jobs(
                 notes |= dict.fromkeys(admit_edit(job.ad, ad, names, context) + when_in_force(job, names))
                 edited[job] = ad
     for job, ad in edited.items():
+        if job.run and (before := values_run_with(job, names)):
+            job.run.ran_with = ClassAd(before | (job.run.ran_with.stored if job.run.ran_with else {}))
         transaction.replace_ad(job, ad)
         answer.changed += job.size
-        actions.withdraw(job)
         actions.leave_if_due(job)
     answer.notes = list(notes)[:_MAX_NOTES]
     return answer
@@ -62,7 +60,7 @@ def _changes_nothing(job: QueueEntry, edited: ClassAd, names: list[str]) -> bool
     return before == after
 
 
-def _check(request: EditJobs) -> None:
+def check_request(request: EditJobs) -> None:
     check_size(request.changes)
     for name, value in request.changes.items():
         if name.lower() in PROTECTED:

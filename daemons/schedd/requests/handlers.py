@@ -15,6 +15,7 @@ from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.lifecycle.recalls import Recalls, silent_host_notes
 from pybatchd.daemons.schedd.model import JobTable, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import HELD
 from pybatchd.daemons.schedd.model.records import Archive, Order
@@ -22,7 +23,7 @@ from pybatchd.daemons.schedd.requests.authorization import Caller, NotOwnerError
 from pybatchd.daemons.schedd.requests.bulk_actions import BulkActions
 from pybatchd.daemons.schedd.requests.constraint_scans import ConstraintScans
 from pybatchd.daemons.schedd.requests.dag_watch import DagWatch
-from pybatchd.daemons.schedd.requests.edits import edit_jobs
+from pybatchd.daemons.schedd.requests.edits import check_request, edit_jobs
 from pybatchd.daemons.schedd.requests.job_files import JobFiles
 from pybatchd.daemons.schedd.requests.job_waits import JobWaits
 from pybatchd.daemons.schedd.requests.queries import page_of
@@ -31,6 +32,8 @@ from pybatchd.daemons.schedd.requests.submits import SUBMITTED_ON_HOLD, Submits,
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 
 _LONGEST_REASON = 4096
+# These act only on jobs that are held, suspended or removed already.
+_NEED_NO_RECALL = (asked.Action.RELEASE, asked.Action.CONTINUE, asked.Action.FORCE_REMOVE)
 
 Query = asked.QueryJobs | asked.CountJobs | asked.CountUnsuccessful
 
@@ -51,6 +54,7 @@ class RequestHandlers:
     _job_files: JobFiles
     _job_waits: JobWaits
     _scans: ConstraintScans
+    _recalls: Recalls
 
     def serve(self, peer: Peer, request: Message) -> None:
         try:
@@ -104,13 +108,8 @@ class RequestHandlers:
                 self._submits.submit(peer, caller, request)
             case asked.ActOnJobs() | asked.EditJobs() if self._scans.begin(peer, caller, request):
                 pass
-            case asked.ActOnJobs():
+            case asked.ActOnJobs() | asked.EditJobs():
                 self._act(peer, caller, request)
-            case asked.EditJobs():
-                acted = edit_jobs(
-                    request, caller, self._context, self._table, self._transaction, self._actions
-                )
-                self._context.send(peer, acted)
             case asked.WatchChildren():
                 self._watch(peer, caller, request.parent)
             case asked.OpenSpool():
@@ -122,15 +121,25 @@ class RequestHandlers:
             case _:
                 raise UserError(f"the schedd does not take {type(request).__name__}.")
 
-    def _act(self, peer: Peer, caller: Caller, request: asked.ActOnJobs) -> None:
+    def _act(self, peer: Peer, caller: Caller, request: asked.ActOnJobs | asked.EditJobs) -> None:
+        if isinstance(request, asked.EditJobs):
+            check_request(request)
         jobs = Selector(request.selection, caller, self._context.now.wall).select(
             self._table, self._transaction
         )
-        reason = f"{request.reason[:_LONGEST_REASON] or 'by request'} (by user {caller.account})"
-        subcode = min(request.hold_subcode, 2**63 - 1)
-        self._bulk_actions.begin(
-            Order(request.action, reason, HoldCode.USER_REQUEST.value, subcode), jobs, peer
-        )
+        is_harmless = isinstance(request, asked.ActOnJobs) and request.action in _NEED_NO_RECALL
+        if not is_harmless and self._recalls.must_wait(peer, request, jobs):
+            return
+        notes = [] if is_harmless else silent_host_notes(jobs)
+        if isinstance(request, asked.EditJobs):
+            acted = edit_jobs(request, jobs, caller, self._context, self._transaction, self._actions)
+            acted.notes += notes
+            self._context.send(peer, acted)
+        else:
+            reason = f"{request.reason[:_LONGEST_REASON] or 'by request'} (by user {caller.account})"
+            subcode = min(request.hold_subcode, 2**63 - 1)
+            order = Order(request.action, reason, HoldCode.USER_REQUEST.value, subcode)
+            self._bulk_actions.begin(order, jobs, peer, notes)
 
     def _watch(self, peer: Peer, caller: Caller, parent: int) -> None:
         manager = self._table.find(JobId(parent, 0))

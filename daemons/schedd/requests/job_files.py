@@ -39,10 +39,11 @@ class JobFiles:
     _tails: dict[Peer, tuple[int, Peer]] = attrs.Factory(dict)
 
     def job_for(self, run: str, ticket: str) -> Job | None:
-        """Return the job whose files this ticket opens now."""
-        job = self._executors.jobs_by_run.get(run)
+        """Return the job whose files this ticket opens now. For a bundle's name it is any of its jobs."""
+        live = self._executors.bundles.get(run)
+        job = next(iter(live.jobs.values())) if live else self._executors.jobs_by_run.get(run)
         if job and job.run:
-            expected = job.run.ticket
+            expected = job.run.bundle.ticket
         elif (job := self._open_spools.get(run)) and job in self._table:
             expected = self._context.ticket_for(run)
         else:
@@ -74,7 +75,7 @@ class JobFiles:
         job = self._own_job(caller, request.job)
         if not (job.run and job.run.state in STARTED):
             raise UserError(f"job {job.id} is not running.")
-        executor = self._executors.peers.get(job.run.executor)
+        executor = self._executors.peers.get(job.run.bundle.executor)
         if executor is None:
             raise UserError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
         run, number = job.run.name, next(self._numbers)

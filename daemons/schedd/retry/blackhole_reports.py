@@ -37,9 +37,9 @@ class BlackholeReports:
 
     def on_failure(self, job: Job, run: Run) -> None:
         if results := self._results_of(job):
-            results.failures[run.executor] = results.failures.get(run.executor, 0) + 1
-            if run.executor not in results.succeeded_on:
-                unreported = results.unreported.setdefault(run.executor, [])
+            results.failures[run.bundle.executor] = results.failures.get(run.bundle.executor, 0) + 1
+            if run.bundle.executor not in results.succeeded_on:
+                unreported = results.unreported.setdefault(run.bundle.executor, [])
                 unreported[:] = [*unreported[-100:], run.name]
                 self._compare(job, results)
 
@@ -47,11 +47,11 @@ class BlackholeReports:
         """Take note of a run that has succeeded, or has lasted too long to be a quick failure."""
         if "FailedRuns" in job.ad and (runs := names_in(job.ad, "FailedRuns")):
             machines = names_in(job.ad, "FailedMachines")
-            for machine in machines if run.executor not in machines else ():
+            for machine in machines if run.bundle.executor not in machines else ():
                 self._tell(machine, job, runs)
-        if (results := self._results_of(job)) and run.executor not in results.succeeded_on:
-            results.succeeded_on.add(run.executor)
-            results.unreported.pop(run.executor, None)
+        if (results := self._results_of(job)) and run.bundle.executor not in results.succeeded_on:
+            results.succeeded_on.add(run.bundle.executor)
+            results.unreported.pop(run.bundle.executor, None)
             self._compare(job, results)
 
     def on_cluster_ended(self, cluster: int) -> None:

@@ -50,8 +50,8 @@ class RetryElsewhere:
         ad = self._transaction.edit(job)
         if "OnExitRemove" not in ad and "OnExitHold" not in ad and job.cluster.parent is None:
             return
-        machines = [name for name in names_in(ad, "FailedMachines") if name != run.executor]
-        ad["FailedMachines"] = ",".join([*machines, run.executor])
+        machines = [name for name in names_in(ad, "FailedMachines") if name != run.bundle.executor]
+        ad["FailedMachines"] = ",".join([*machines, run.bundle.executor])
         ad["FailedRuns"] = ",".join([*names_in(ad, "FailedRuns"), run.name])
         ad.pop("AvoidedUntil")
         self._refund_excused(job)

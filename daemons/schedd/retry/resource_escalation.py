@@ -51,7 +51,7 @@ def with_larger_request(
     The run then counts as evicted. Otherwise the report gets a hold reason that says what to change.
     """
     resource, now = _outgrown(run, ended), context.now.wall
-    if resource is None or not run.resources or not job.is_running:
+    if resource is None or not run.bundle.resources or not job.is_running:
         return ended
     amount = _larger_request(job.ad, run, resource, now)
     objection = "" if amount is None else _objection_to(job.ad, resource, amount, context)
@@ -79,7 +79,7 @@ def _objection_to(job: ClassAd, resource: Resource, amount: int, context: StepCo
 def _outgrown(run: Run, ended: RunEnded) -> Resource | None:
     """Return the resource for lack of which the run ended, if any."""
     if ended.outcome is RunOutcome.LOST:
-        is_too_large = ended.usage.disk_kib > run.resources.get("Disk", _LARGEST)
+        is_too_large = ended.usage.disk_kib > run.bundle.resources.get("Disk", _LARGEST)
         return DISK if ended.hold_code and is_too_large else None
     if ended.outcome is not RunOutcome.FAILED:
         return None
@@ -93,7 +93,7 @@ def _outgrown(run: Run, ended: RunEnded) -> Resource | None:
 def _larger_request(job: ClassAd, run: Run, resource: Resource, now: float) -> int | None:
     """Return the amount to ask for next, if the job allows for more than the run had."""
     present = job.number(resource.request, now=now)
-    if run.resources.get(resource.name, _LARGEST) < present < _LARGEST:
+    if run.bundle.resources.get(resource.name, _LARGEST) < present < _LARGEST:
         # The request was raised while the job ran.
         return math.ceil(present)
     sizes = _listed_sizes(job, resource, now)

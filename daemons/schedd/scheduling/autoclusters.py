@@ -34,6 +34,8 @@ class Autocluster:
     priority: int
     # The attributes that matching reads.
     ad: ClassAd
+    # The names that matching reads, in lower case. The jobs may lack some of them.
+    names: set[str]
     limits: dict[str, float]
     jobs: dict[JobId, QueueEntry] = attrs.Factory(dict)
     # This heap may still name jobs that have left the autocluster.
@@ -46,6 +48,10 @@ class Autocluster:
         while self.id_heap[0] not in self.jobs:
             heapq.heappop(self.id_heap)
         return self.jobs[self.id_heap[0]]
+
+    def turn(self) -> tuple[int, JobId, Autocluster]:
+        """Return a key that sorts autoclusters by whose job runs next."""
+        return -self.priority, self.first().id, self
 
 
 class Autoclusters:
@@ -65,6 +71,7 @@ class Autoclusters:
         self._last_cluster: tuple[Cluster, set[str], _Key] | None = None
 
     def add(self, job: QueueEntry, submitter: str, size: int = 1) -> None:
+        """Add a job, or move one that has changed. An autocluster keeps its id while it has a job."""
         names, signature = self._signature(job)
         priority = job.ad.integer("JobPrio")
         key = (submitter, priority, *signature)
@@ -72,10 +79,11 @@ class Autoclusters:
         if autocluster is None:
             ad = ClassAd({name: value for name, value in job.ad.items() if name.lower() in names})
             autocluster = Autocluster(
-                next(self._ids), key, submitter, priority, ad, concurrency_limits(job.ad)
+                next(self._ids), key, submitter, priority, ad, names, concurrency_limits(job.ad)
             )
             self._by_key[key] = self.by_id[autocluster.id] = autocluster
             self._by_submitter.setdefault(submitter, {}).setdefault(priority, {})[autocluster] = None
+        former = self._take_out(job)
         if isinstance(job, JobRange):
             self._ranges[job] = job.id, size
         autocluster.size += size
@@ -83,25 +91,32 @@ class Autoclusters:
         heapq.heappush(autocluster.id_heap, job.id)
         self._by_job[job] = autocluster
         self.changed[autocluster] = None
+        if former and not former.size:
+            self._drop(former)
 
     def discard(self, job: QueueEntry) -> None:
+        if job in self._by_job and (autocluster := self._take_out(job)) and not autocluster.size:
+            self._drop(autocluster)
+
+    def _take_out(self, job: QueueEntry) -> Autocluster | None:
         autocluster = self._by_job.pop(job, None)
-        if autocluster is None:
-            return
-        job_id, size = self._ranges.pop(job, (job.id, 1))
-        # A range's old id may by now belong to a job or range that was taken off its front.
-        if autocluster.jobs.get(job_id) is job:
-            del autocluster.jobs[job_id]
-        autocluster.size -= size
-        self.changed[autocluster] = None
-        if not autocluster.size:
-            del self._by_key[autocluster.key], self.by_id[autocluster.id]
-            priorities = self._by_submitter[autocluster.submitter]
-            del priorities[autocluster.priority][autocluster]
-            if not priorities[autocluster.priority]:
-                del priorities[autocluster.priority]
-            if not priorities:
-                del self._by_submitter[autocluster.submitter]
+        if autocluster:
+            job_id, size = self._ranges.pop(job, (job.id, 1))
+            # A range's old id may by now belong to a job or range that was taken off its front.
+            if autocluster.jobs.get(job_id) is job:
+                del autocluster.jobs[job_id]
+            autocluster.size -= size
+            self.changed[autocluster] = None
+        return autocluster
+
+    def _drop(self, autocluster: Autocluster) -> None:
+        del self._by_key[autocluster.key], self.by_id[autocluster.id]
+        priorities = self._by_submitter[autocluster.submitter]
+        del priorities[autocluster.priority][autocluster]
+        if not priorities[autocluster.priority]:
+            del priorities[autocluster.priority]
+        if not priorities:
+            del self._by_submitter[autocluster.submitter]
 
     def autocluster_of(self, job: QueueEntry) -> Autocluster | None:
         return self._by_job.get(job)
@@ -117,7 +132,7 @@ class Autoclusters:
         autoclusters = list(islice(foremost, _MAX_CANDIDATES))
         if (own := self.by_id.get(matched)) and own.submitter == submitter and own not in autoclusters:
             autoclusters.append(own)
-        return sorted(autoclusters, key=lambda autocluster: (-autocluster.priority, autocluster.first().id))
+        return sorted(autoclusters, key=Autocluster.turn)
 
     def read_also(self, names: Iterable[str]) -> None:
         """Add job attributes that slots read, and part the jobs that differ in them."""

@@ -1,6 +1,9 @@
-"""The claims that we hold, and which job runs next on each."""
+"""The claims that we hold, which jobs run next on each, and how many of them go in one bundle."""
 
 from __future__ import annotations
+
+import heapq
+import math
 
 import attrs
 
@@ -8,18 +11,34 @@ from pybatchd.common.classad import matches
 from pybatchd.common.job.claim_reuse import wastes_slot
 from pybatchd.common.job.resources import fits, requested, resource_names
 from pybatchd.common.protocol.messages.claims import ClaimGranted, ReleaseClaim
-from pybatchd.common.protocol.messages.runs import MAX_PREFETCH_WAIT_S, RunEnded, RunOutcome
+from pybatchd.common.protocol.messages.runs import ANNOUNCE_AFTER_S, RunOutcome, RunsEnded
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import executor_name
-from pybatchd.daemons.schedd.model import Job, QueueEntry, StepContext
+from pybatchd.daemons.schedd.lifecycle.recalls import Recalls
+from pybatchd.daemons.schedd.model import StepContext
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
-from pybatchd.daemons.schedd.scheduling.run_start import ClaimedSlot, RunLauncher
+from pybatchd.daemons.schedd.scheduling.run_start import BundleDraft, ClaimedSlot, RunLauncher
 
 # A claim is kept this long after a DAG node ends, so that the next node needs no new match. It is released at
 # once if another job is idle.
 _KEEP_FOR_NEXT_NODE_S = 0.25
-# About this much work is prefetched for a claim, so none is where one job takes longer.
-_PREFETCH_S = MAX_PREFETCH_WAIT_S / 3
+# A bundle holds about this much work.
+_BUNDLE_S = 0.1
+# Jobs that take longer would be announced, which returns all that waits behind them. So they go one by one.
+_SHORT_JOB_S = 0.8 * ANNOUNCE_AFTER_S
+# A bundle is at most this many times as large as the last, because a few short jobs prove little.
+_GROWTH = 4
+
+
+@attrs.define
+class _Sent:
+    """A bundle whose results have not all come."""
+
+    user: str
+    size: int
+    unreported: set[str]
+    # When its announced run got the slot, if it has one.
+    announced_at: float | None
 
 
 @attrs.define(eq=False)
@@ -33,26 +52,25 @@ class Claim(ClaimedSlot):
     # Its last job had a manager, which may be about to submit the next one.
     expects_more: bool = False
     keep_until: float = 0.0
-    # The run that has the slot and those prefetched behind it, each with the time when it was sent.
-    runs: dict[str, float] = attrs.Factory(dict)
-    # How many runs may be prefetched. It grows while jobs are short and succeed.
-    prefetch_depth: int = 0
-    # When the slot's last run ended, on its host's clock, if another was to follow it.
-    passed_on_at: float | None = None
+    # The bundle that has the slot, and at most one that waits behind it.
+    bundles: dict[str, _Sent] = attrs.Factory(dict)
+    # How many runs its next bundle may have. At 0 it gets one announced run at a time.
+    bundle_size: int = 0
 
 
 @attrs.define
 class ClaimDispatcher:
-    """Gives each claim the best idle job that suits it, and releases a claim that has none."""
+    """Hands each claim the best idle jobs that suit it, and releases a claim that has none."""
 
     _context: StepContext
     _autoclusters: Autoclusters
     _launcher: RunLauncher
+    _recalls: Recalls
     _claims: dict[tuple[Peer, str], Claim] = attrs.Factory(dict)
     _claims_by_startd: dict[Peer, set[str]] = attrs.Factory(dict)
-    # It may hold claims that are closed, until their runs have ended.
-    _claims_by_run: dict[str, Claim] = attrs.Factory(dict)
-    # The claims that `settle` will try to give a job.
+    # It may hold claims that are closed, until their bundles have ended.
+    _claims_by_bundle: dict[str, Claim] = attrs.Factory(dict)
+    # The claims that `settle` will try to give a bundle.
     _with_room: dict[Claim, None] = attrs.Factory(dict)
 
     def on_granted(self, startd: Peer, grant: ClaimGranted, was_counted: bool) -> None:
@@ -72,88 +90,130 @@ class ClaimDispatcher:
         for claim in self._claims_by_startd.pop(startd, ()):
             del self._claims[startd, claim]
 
-    def run_ended(self, executor: str, ended: RunEnded) -> None:
-        """Free or release the run's claim, even if its job has left the queue, as by `pyrm -forcex`."""
-        claim = self._claims_by_run.get(ended.run)
+    def on_announced(self, bundle: str) -> None:
+        if claim := self._claims_by_bundle.get(bundle):
+            claim.bundle_size, claim.bundles[bundle].announced_at = 0, self._context.now.steady
+
+    def on_results(self, executor: str, results: RunsEnded) -> None:
+        """Free or release the bundle's claim, even if its jobs have left the queue, as by `pyrm -forcex`."""
+        claim = self._claims_by_bundle.get(results.bundle)
         if claim is None or executor_name(claim.startd) != executor:
             return
-        del self._claims_by_run[ended.run]
-        now, sent_at = self._context.now, claim.runs.pop(ended.run)
-        took_s = now.wall - sent_at if claim.passed_on_at is None else ended.at - claim.passed_on_at
-        claim.passed_on_at = ended.at if claim.runs and ended.passes_slot_on else None
-        fitting = int(_PREFETCH_S / max(took_s, 0.001)) if ended.passes_slot_on else 0
-        claim.prefetch_depth = min(
-            claim.prefetch_depth + 1, fitting, self._context.settings.max_prefetched_jobs
-        )
-        if ended.outcome in (RunOutcome.REFUSED, RunOutcome.LOST):
+        sent = claim.bundles[results.bundle]
+        ended = [each for each in results.ended if each.run in sent.unreported]
+        was_cut_short = not sent.unreported.isdisjoint(results.returned)
+        sent.unreported.difference_update(results.returned, [each.run for each in ended])
+        if ended:
+            if sent.announced_at is None:
+                job_s = (ended[-1].at - (ended[0].started_at or ended[0].at)) / len(ended)
+            else:
+                job_s = self._context.now.steady - sent.announced_at
+            done = len(ended) if was_cut_short else _GROWTH * sent.size
+            claim.bundle_size = self._bundle_size(job_s, done)
+        elif was_cut_short:
+            claim.bundle_size = 0
+        if any(each.outcome in (RunOutcome.REFUSED, RunOutcome.LOST) for each in ended):
             self._release(claim)
-        else:
-            claim.keep_until = now.steady + _KEEP_FOR_NEXT_NODE_S * claim.expects_more
+        if not sent.unreported:
+            del claim.bundles[results.bundle], self._claims_by_bundle[results.bundle]
+            claim.keep_until = self._context.now.steady + _KEEP_FOR_NEXT_NODE_S * claim.expects_more
             self._with_room[claim] = None
 
-    def sent_at(self, job: Job) -> float:
-        """Return when the job's run was sent. Without a claim, that is known only to the second."""
-        name = job.run.name if job.run else ""
-        claim = self._claims_by_run.get(name)
-        return claim.runs[name] if claim else job.ad.integer("JobCurrentStartDate")
+    def on_forgotten(self, executor: str, bundle: str) -> None:
+        """Release the claim of a bundle that is given up early, since we will not hear when it is free."""
+        if (claim := self._claims_by_bundle.get(bundle)) and executor_name(claim.startd) == executor:
+            del claim.bundles[bundle], self._claims_by_bundle[bundle]
+            self._release(claim)
 
     def settle(self) -> None:
         claims = [claim for claim in self._with_room if (claim.startd, claim.claim) in self._claims]
         self._with_room.clear()
-        # Every free slot gets a job before any job is prefetched.
+        # Every free slot gets a bundle before any gets a second one.
         for claim in claims:
-            if not (claim.runs or self._use(claim)):
+            if not (claim.bundles or self._hand_out(claim)):
                 self._keep_or_release(claim)
         for claim in claims:
-            if 0 < len(claim.runs) <= claim.prefetch_depth and not claim.limits:
-                self._prefetch(claim)
+            if len(claim.bundles) == 1 and claim.bundle_size:
+                self._hand_out(claim)
 
     def validate(self) -> None:
         indexed = {(startd, claim) for startd, claims in self._claims_by_startd.items() for claim in claims}
         assert indexed == self._claims.keys(), "the index of claims by startd is wrong"
-        assert all(run in claim.runs for run, claim in self._claims_by_run.items()), (
-            "a run has left its claim"
+        assert all(name in claim.bundles for name, claim in self._claims_by_bundle.items()), (
+            "a bundle is lost"
         )
         for claim in self._claims.values():
-            assert all(self._claims_by_run.get(run) is claim for run in claim.runs), "a run is not indexed"
-            assert claim.runs or claim in self._with_room, f"claim {claim.claim} would stay unused for ever"
+            assert len(claim.bundles) <= 2, f"claim {claim.claim} has too many bundles"
+            assert all(self._claims_by_bundle.get(name) is claim for name in claim.bundles), (
+                "an index is wrong"
+            )
+            assert claim.bundles or claim in self._with_room, (
+                f"claim {claim.claim} would stay unused for ever"
+            )
 
-    def _use(self, claim: Claim) -> bool:
-        """Start a job on a free claim, and return whether there was one."""
-        while autocluster := self._best_autocluster(claim):
-            claim.expects_more = autocluster.first().cluster.parent is not None and not claim.limits
-            if self._send(autocluster.first(), claim, after=""):
-                return True
-        return False
+    def _bundle_size(self, job_s: float, most: int) -> int:
+        # Two bundles may be on a claim, and all runs of both but one are waiting.
+        allowed = (self._context.settings.max_prefetched_jobs + 1) // 2
+        if job_s > _SHORT_JOB_S:
+            return 0
+        return min(math.ceil(_BUNDLE_S / max(job_s, 1e-4)), most, allowed)
 
-    def _prefetch(self, claim: Claim) -> None:
-        """Assign more jobs to a busy claim. The last jobs are kept for whichever slots come free first."""
-        autocluster = self._best_autocluster(claim)
-        while (
-            autocluster and autocluster.size > len(self._claims) and len(claim.runs) <= claim.prefetch_depth
-        ):
-            job = autocluster.first()
-            if "DeferralTime" in job.ad:
-                return
-            self._send(job, claim, after=next(reversed(claim.runs)))
-            if len(self._autoclusters.by_id) > 1:
-                autocluster = self._best_autocluster(claim)
-
-    def _send(self, job: QueueEntry, claim: Claim, after: str) -> bool:
-        run = self._launcher.start(job, claim, after)
-        if run:
-            self._claims_by_run[run.name], claim.is_used = claim, True
-            claim.runs[run.name] = self._context.now.wall
-        return run is not None
-
-    def _best_autocluster(self, claim: Claim) -> Autocluster | None:
+    def _hand_out(self, claim: Claim) -> bool:
+        """Send the claim a bundle of the best jobs that suit it, and return whether there were any."""
         if self._context.is_winding_down:
-            return None
+            return False
+        while candidates := self._candidates(claim):
+            draft = self._new_draft(claim, sum(each.size for each in candidates))
+            if not self._fill(draft, claim, candidates) or draft.message:
+                break
+        else:
+            return False
+        if not (draft.message and draft.bundle):
+            return False
+        self._launcher.send(draft)
+        runs = {each.run for each in draft.message.runs}
+        announced_at = self._context.now.steady if draft.is_announced else None
+        claim.bundles[draft.bundle.name] = _Sent(draft.message.user, len(runs), runs, announced_at)
+        self._claims_by_bundle[draft.bundle.name], claim.is_used = claim, True
+        if draft.is_announced:
+            claim.bundle_size = 0
+        return True
+
+    def _new_draft(self, claim: Claim, idle: int) -> BundleDraft:
+        """Begin a bundle. They shrink as the queue runs out, so the last jobs go to the first free slots."""
+        size = 0 if self._recalls.is_waiting_for(claim.submitter) else claim.bundle_size
+        share = idle // (2 * len(self._claims))
+        if not claim.bundles:
+            return BundleDraft(claim, max(min(size, share), 1), is_announced=not size)
+        after, ahead = next(iter(claim.bundles.items()))
+        return BundleDraft(claim, min(size, max(share, idle > len(self._claims))), False, after, ahead.user)
+
+    def _candidates(self, claim: Claim) -> list[Autocluster]:
         candidates = self._autoclusters.candidates(claim.submitter, claim.autocluster)
         if not claim.is_used:
             # A new claim may have been won by preemption, and must not go back to the job that was evicted.
-            candidates.sort(key=lambda autocluster: autocluster.id != claim.autocluster)
-        return next((autocluster for autocluster in candidates if self._suits(autocluster, claim)), None)
+            matched = [
+                each for each in candidates if each.id == claim.autocluster and self._suits(each, claim)
+            ]
+            return matched or candidates
+        return candidates
+
+    def _fill(self, draft: BundleDraft, claim: Claim, candidates: list[Autocluster]) -> bool:
+        """Add jobs by priority and then id. Return whether an autocluster ran out, so others may follow."""
+        turns = [each.turn() for each in candidates]
+        suiting: set[Autocluster] = set()
+        has_run_out = False
+        while turns and draft.room:
+            *_, autocluster = heapq.heappop(turns)
+            if autocluster in suiting or self._suits(autocluster, claim):
+                suiting.add(autocluster)
+                claim.expects_more = autocluster.first().cluster.parent is not None and not claim.limits
+                self._launcher.add_from(autocluster, draft)
+                if autocluster.jobs:
+                    heapq.heappush(turns, autocluster.turn())
+                else:
+                    has_run_out = True
+        return has_run_out
 
     def _suits(self, autocluster: Autocluster, claim: Claim) -> bool:
         self._context.work_on(autocluster.first())
@@ -161,11 +221,8 @@ class ClaimDispatcher:
         request = requested(autocluster.ad, claim.slot, now)
         if autocluster.limits != claim.limits or request is None or not fits(request, claim.slot):
             return False
-        if (
-            autocluster.id != claim.autocluster
-            and claim.slot.get("DynamicSlot")
-            and wastes_slot(request, claim.resources)
-        ):
+        is_carved_for_another = autocluster.id != claim.autocluster and claim.slot.get("DynamicSlot")
+        if is_carved_for_another and wastes_slot(request, claim.resources):
             return False
         return matches(autocluster.ad, claim.slot, now)
 

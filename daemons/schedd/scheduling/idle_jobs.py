@@ -50,22 +50,10 @@ class IdleJobs:
 
     def on_changed(self, job: QueueEntry) -> None:
         """Put a changed job where it now belongs."""
-        self.discard(job)
-        if job not in self._table:
-            self.reset_backoff(job)
-            return
-        slots = self._materializer.wanted_slots(job) if isinstance(job, JobRange) else 1
-        if not slots or job in self._table.pending_removal:
-            return
-        if job.status is HELD and job.ad.get("DeferralTime") and has_cron(job.ad):
-            self._transaction.edit(job).pop("DeferralTime")
-        if job.run or not (job.status is IDLE or job.needs_cleanup):
-            return
-        if job.status is IDLE and (self._finish_noop(job) or self._defer(job)):
-            return
-        if job in self._backoffs and self._backoffs[job][1] > self._context.now.steady:
-            return
-        if job.universe is Universe.VANILLA:
+        slots = self._slots_wanted_now(job)
+        if not slots:
+            self.discard(job)
+        elif job.universe is Universe.VANILLA:
             self.autoclusters.add(job, job.submitter, slots)
         elif job.universe is Universe.LOCAL:
             self.local.add(job, job.submitter, slots)
@@ -73,11 +61,29 @@ class IdleJobs:
             # Whether a scheduler job may pass the limit depends on its manager, and on being removed.
             self.local.add(job, f"{job.submitter} {job.cluster.parent} {job.needs_cleanup}", slots)
 
-    def materialize(self, job_range: JobRange) -> None:
-        """Make a few jobs from a range that is next to run. They take its place at the front."""
-        for job in self._materializer.make_for_a_slot(job_range):
-            self.on_changed(job)
-        self.on_changed(job_range)
+    def _slots_wanted_now(self, job: QueueEntry) -> int:
+        if job not in self._table:
+            self.reset_backoff(job)
+            return 0
+        slots = self._materializer.wanted_slots(job) if isinstance(job, JobRange) else 1
+        if not slots or job in self._table.pending_removal:
+            return 0
+        if job.status is HELD and job.ad.get("DeferralTime") and has_cron(job.ad):
+            self._transaction.edit(job).pop("DeferralTime")
+        if job.run or not (job.status is IDLE or job.needs_cleanup):
+            return 0
+        if job.status is IDLE and (self._finish_noop(job) or self._defer(job)):
+            return 0
+        return 0 if job in self._backoffs and self._backoffs[job][1] > self._context.now.steady else slots
+
+    def take(self, job: QueueEntry, most: int) -> list[Job]:
+        """Take an idle job out of its autocluster to start it, or up to `most` jobs from a range's front."""
+        if isinstance(job, Job):
+            self.discard(job)
+            return [job]
+        made = self._materializer.make_for_a_claim(job, most)
+        self.on_changed(job)
+        return [each for each in made if each.status is IDLE]
 
     def discard(self, job: QueueEntry) -> None:
         self.autoclusters.discard(job)

@@ -14,7 +14,7 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.daemons.schedd.lifecycle.executors import Executors, own_starter
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
-from pybatchd.daemons.schedd.scheduling.run_start import RunLauncher
+from pybatchd.daemons.schedd.scheduling.run_start import BundleDraft, RunLauncher
 
 # A condition may read the clock, so waiting jobs are looked at this often even if nothing has changed.
 _RECHECK_S = 2.0
@@ -69,33 +69,28 @@ class _Pass:
         for autocluster in autoclusters.by_id.values():
             starter = own_starter(self._context.worker_of("starter", autocluster.first()))
             if starter in self._executors.peers:
-                by_starter.setdefault(starter, []).append(_heap_entry(autocluster))
+                by_starter.setdefault(starter, []).append(autocluster.turn())
         for heap in by_starter.values():
             heapq.heapify(heap)
         while by_starter:
-            starter = min(by_starter, key=lambda name: len(self._executors.runs_of(name)))
-            _, job_id, autocluster = heapq.heappop(by_starter[starter])
-            job = autocluster.first()
-            if self._try_to_start(job):
-                # Materializing a range's jobs may have replaced their autocluster.
-                successor = (
-                    autocluster
-                    if autocluster.jobs
-                    else autoclusters.autocluster_of(self._table.find(job_id) or job)
-                )
-                if successor:
-                    heapq.heappush(by_starter[starter], _heap_entry(successor))
+            starter = min(by_starter, key=lambda name: len(self._executors.bundles_of(name)))
+            *_, autocluster = heapq.heappop(by_starter[starter])
+            if self._try_to_start(autocluster) and autocluster.jobs:
+                heapq.heappush(by_starter[starter], autocluster.turn())
             if not by_starter[starter]:
                 del by_starter[starter]
 
-    def _try_to_start(self, job: QueueEntry) -> bool:
+    def _try_to_start(self, autocluster: Autocluster) -> bool:
+        job = autocluster.first()
         self._context.work_on(job)
         if not (self._is_within_limit(job) or self._may_pass_limit(job)):
             return False
         requirements = True if job.needs_cleanup or "Requirements" not in job.ad else job.ad["Requirements"]
         if not holds(requirements, job.ad, self._schedd_ad(), self._context.now.wall):
             return False
-        self._launcher.start(job, None)
+        draft = BundleDraft(None, size=1, is_announced=True)
+        self._launcher.add_from(autocluster, draft)
+        self._launcher.send(draft)
         vars(self).pop("_running_managers", None)
         return True
 
@@ -142,7 +137,3 @@ class _Pass:
             running[Universe.SCHEDULER] if scheduler_jobs is None else scheduler_jobs
         )
         return ad
-
-
-def _heap_entry(autocluster: Autocluster) -> tuple[int, JobId, Autocluster]:
-    return -autocluster.priority, autocluster.first().id, autocluster

@@ -24,7 +24,6 @@ _SLICE_COST = 10_000
 _COST_OF_LEAVING = 5
 # The pause between slices is longer while jobs run, because those come first.
 _PAUSE_S, _PAUSE_BESIDE_RUNS_S = 0.01, 0.15
-_MADE_FOR_A_SLOT = 32
 # The schedd reads these, besides what matching reads, to decide about a job that is not running.
 _READ_BY_SCHEDD = frozenset(
     [f"Periodic{kind}{part}" for kind in Periodic for part in ("", "Reason", "SubCode")]
@@ -38,7 +37,7 @@ _MAX_JOBS, _MAX_IDLE = "JobMaterializeLimit", "JobMaterializeMaxIdle"
 class Materializer:
     """Decides when the jobs of a range are made.
 
-    A uniform range waits for slots as it is, and a few of its jobs are made whenever it gets one. Any other
+    A uniform range waits for slots as it is, and its jobs are made as claims are handed them. Any other
     range must become jobs before anything can be decided about them.
     """
 
@@ -76,10 +75,8 @@ class Materializer:
             return 0
         return min(job_range.size, _limit(job_range.ad, _MAX_JOBS) - len(job_range.cluster.jobs))
 
-    def make_for_a_slot(self, job_range: JobRange) -> list[Job]:
-        return self._make(
-            job_range, min(_MADE_FOR_A_SLOT, job_range.size // 8 + 1, _room(job_range)), _SLICE_COST
-        )[0]
+    def make_for_a_claim(self, job_range: JobRange, most: int) -> list[Job]:
+        return self._make(job_range, min(most, _room(job_range)), _SLICE_COST)[0]
 
     def settle(self) -> None:
         context = self._context

@@ -95,12 +95,12 @@ class RunEndings:
             ad.pop("FoldersLeftBehind")
             return
         ad["FoldersLeftBehind"] = names = ", ".join(folders)[:_MAX_TEXT_CHARS]
-        source: Details = {"CriticalError": False, "Daemon": "starter", "ExecuteHost": run.executor}
+        source: Details = {"CriticalError": False, "Daemon": "starter", "ExecuteHost": run.bundle.executor}
         self._logs.record(job, EventType.REMOTE_ERROR, source | {"ErrorMsg": folders_left_behind(names)})
 
     def _record_result_on_machine(self, job: Job, run: Run, ended: RunEnded) -> None:
         """Remember on which machine the job succeeded or failed. Runs on our own starter do not count."""
-        if not run.resources:
+        if not run.bundle.resources:
             return
         if has_succeeded(ended, job.ad):
             self._blackholes.on_success(job, run)
@@ -127,6 +127,8 @@ class RunEndings:
             self._logs.record(job, EventType.JOB_EVICTED, details | requeued)
         self._actions.end_run(job, run)
         if order is None:
+            if run.ran_with:
+                self._transaction.edit(job).update(run.ran_with.stored)
             self._actions.complete(job, details)
             return
         if has_cron(job.ad):
@@ -164,7 +166,7 @@ class RunEndings:
         ad["VacateReason"] = ended.reason
         if not had_started:
             self._logs.record(job, EventType.SHADOW_EXCEPTION, {"Message": ended.reason})
-        return try_elsewhere_or_later(ad, run.executor, self._context.settings, self._context.now.wall)
+        return try_elsewhere_or_later(ad, run.bundle.executor, self._context.settings, self._context.now.wall)
 
     def _after_cleanup_run(self, job: Job, run: Run, ended: RunEnded, details: Details) -> None:
         """Let a removed DAG manager leave once it has cleaned up, or has failed to do so too often."""

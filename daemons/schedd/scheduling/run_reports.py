@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import attrs
 
-from pybatchd.common.job.run_state import STARTED, RunEvent
+from pybatchd.common.job.run_state import STARTED, WAITING_FOR_SLOT, RunEvent
 from pybatchd.common.protocol.messages.runs import (
-    ForgetRuns,
+    BundlesHere,
+    ForgetBundles,
     LeasesRenewed,
     RenewLeases,
+    RunAnnounced,
     RunEnded,
     RunOutcome,
-    RunsHere,
+    RunsEnded,
     RunStarted,
     RunUpdate,
     StopCause,
@@ -19,7 +21,7 @@ from pybatchd.common.protocol.messages.runs import (
 )
 from pybatchd.common.userlog.events import EventType
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.lifecycle.executors import Executors, executor_name
+from pybatchd.daemons.schedd.lifecycle.executors import Executors, LiveBundle, executor_name
 from pybatchd.daemons.schedd.lifecycle.run_usage import Details, commit_time, record_usage, size_details
 from pybatchd.daemons.schedd.model import Job, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import RUNNING, SUSPENDED
@@ -48,47 +50,49 @@ class RunReports:
     _blackholes: BlackholeReports
     _endings: RunEndings
     _check_leases_at: float = 0.0
-    # Each executor gets one message that confirms all of its results of this step.
-    _forgetting: dict[Peer, ForgetRuns] = attrs.Factory(dict)
+    # Each executor gets one message for all of its bundles that end in this step.
+    _forgetting: dict[Peer, ForgetBundles] = attrs.Factory(dict)
 
-    def on_runs_here(self, peer: Peer, here: RunsHere) -> None:
-        """Compare a reconnected executor's runs with ours: stop unknown ones, and lose missing ones."""
+    def on_bundles_here(self, peer: Peer, here: BundlesHere) -> None:
+        """Compare a reconnected executor's bundles with ours: end unknown ones, and lose missing ones."""
         self._executors.adopt(peer)
-        expected, present = self._executors.runs_of(executor_name(peer)), set(here.runs)
-        for name in here.runs:
+        expected, present = self._executors.bundles_of(executor_name(peer)), set(here.bundles)
+        for name in here.bundles:
             if name not in expected:
-                self._context.send(
-                    peer, StopRun(name, StopCause.REMOVE, 0.0, "the job no longer has this run")
-                )
-        for name, job in list(expected.items()):
+                self._forget(peer, name)
+        for name, live in list(expected.items()):
             if name not in present:
-                self._lose(job, "its host no longer has it")
-            elif job.run:
-                self._executors.send_orders(job.run)
+                # A starter lists even its dead predecessor's bundles, so this one's waiting runs never ran.
+                self._lose(live, "its host no longer has it", may_have_run=False)
+                continue
+            live.is_recalled = False
+            for job in live.jobs.values():
+                if job.run and job.run.state in WAITING_FOR_SLOT:
+                    self._executors.recall(live.bundle)
+                elif job.run:
+                    self._executors.send_orders(job.run)
 
     def on_renew(self, peer: Peer, request: RenewLeases) -> None:
-        renewed = [found[1] for name in request.runs if (found := self._find(peer, name))]
-        for run in renewed:
-            self._executors.renew(run)
-        self._context.send(peer, LeasesRenewed(request.sent_at, [run.name for run in renewed]))
+        bundles = self._executors.bundles_of(executor_name(peer))
+        renewed = [name for name in request.bundles if name in bundles]
+        for name in renewed:
+            self._executors.renew(bundles[name])
+        self._context.send(peer, LeasesRenewed(request.sent_at, renewed))
+
+    def on_announced(self, peer: Peer, announced: RunAnnounced) -> None:
+        found = self._find(peer, announced.run)
+        if found is None:
+            self._context.send(
+                peer, StopRun(announced.run, StopCause.REMOVE, 0.0, "the job no longer has this run")
+            )
+        elif found[1].state in WAITING_FOR_SLOT:
+            self._dispatcher.on_announced(found[1].bundle.name)
+            give_slot(*found, self._transaction, min(announced.at, self._context.now.wall))
+            self._executors.send_orders(found[1])
 
     def on_started(self, peer: Peer, started: RunStarted) -> None:
-        found = self._find(peer, started.run)
-        if found is None or found[1].state in STARTED:
-            return
-        job, run = found
-        ad, at = self._transaction.edit(job), min(started.at, self._context.now.wall)
-        give_slot(job, run, self._transaction, at)
-        self._transaction.advance_run(job, run, RunEvent.PROGRAM_STARTS)
-        run.input_bytes, run.started_at = started.input_bytes, started.at
-        add_to(ad, "NumJobStarts")
-        self._count_start(job)
-        add_to(ad, "BytesSent", float(started.input_bytes))
-        ad["JobCurrentStartExecutingDate"] = int(at)
-        ad["RemoteUserCpu"] = ad["RemoteSysCpu"] = 0.0
-        host = {"ExecuteHost": f"<{run.executor if run.resources else self._context.identity.name}>"}
-        details: Details = {**host, "SlotName": ad.string("RemoteHost"), **run.resources}
-        self._logs.record(job, EventType.EXECUTE, details)
+        if (found := self._find(peer, started.run)) and found[1].state not in STARTED:
+            self._record_start(*found, started.at, started.input_bytes)
 
     def on_update(self, peer: Peer, update: RunUpdate) -> None:
         found = self._find(peer, update.run)
@@ -98,7 +102,7 @@ class RunReports:
         ad = self._transaction.edit(job)
         memory_before = ad.get("MemoryUsage")
         record_usage(ad, update.usage)
-        if job.ad["MemoryUsage"] != memory_before and run.resources and job.is_running:
+        if job.ad["MemoryUsage"] != memory_before and run.bundle.resources and job.is_running:
             self._logs.record(job, EventType.IMAGE_SIZE, size_details(ad))
         if update.checkpoints > run.checkpoints:
             add_to(ad, "NumCkpts", update.checkpoints - run.checkpoints)
@@ -114,56 +118,89 @@ class RunReports:
             self._record_thaw(job, run)
         began_at = max(map(job.ad.integer, ("JobCurrentStartDate", "JobCurrentStartExecutingDate")))
         has_lasted = self._context.now.wall - began_at >= 2 * self._context.settings.quick_failure_s
-        if has_lasted and run.resources and not run.freezes:
+        if has_lasted and run.bundle.resources and not run.freezes:
             self._blackholes.on_success(job, run)
 
-    def on_ended(self, peer: Peer, ended: RunEnded) -> None:
-        if peer not in self._forgetting:
-            self._forgetting[peer] = ForgetRuns([])
-            self._context.send(peer, self._forgetting[peer])
-        self._forgetting[peer].runs.append(ended.run)
-        self._dispatcher.run_ended(executor_name(peer), ended)
-        if found := self._find(peer, ended.run):
-            self._endings.end(*found, ended)
+    def on_results(self, peer: Peer, results: RunsEnded) -> None:
+        executor = executor_name(peer)
+        self._dispatcher.on_results(executor, results)
+        live = self._executors.bundles_of(executor).get(results.bundle)
+        jobs = live.jobs if live else {}
+        for ended in results.ended:
+            if (job := jobs.get(ended.run)) and job.run:
+                self._end(job, job.run, ended)
+        for name in results.returned:
+            if (job := jobs.get(name)) and job.run:
+                self._endings.end(job, job.run, RunEnded(name, RunOutcome.STOPPED, self._context.now.wall))
+        if not jobs:
+            self._forget(peer, results.bundle)
 
     def settle(self) -> None:
         """Give up the runs whose leases have expired."""
         self._forgetting.clear()
         if self._context.now.steady >= self._check_leases_at:
             self._check_leases_at = self._context.now.steady + _LEASE_CHECK_INTERVAL_S
-            for job in self._executors.expired():
-                self._lose(job, "its host was silent for the whole lease")
+            for live in self._executors.expired():
+                self._lose(live, "its host was silent for the whole lease")
         if self._executors.jobs_by_run:
             self._context.wake_by(self._check_leases_at)
 
     def on_revoked(self, hosts: frozenset[str]) -> None:
         """Give up the runs of these hosts, which also makes their transfer tickets invalid."""
         for host in sorted(hosts):
-            for job in list(self._executors.runs_of(host).values()):
-                self._lose(job, "its host was revoked")
+            for live in list(self._executors.bundles_of(host).values()):
+                self._lose(live, "its host was revoked")
 
-    def _count_start(self, job: Job) -> None:
-        statistics, now = self._context.statistics, self._context.now.wall
+    def _end(self, job: Job, run: Run, ended: RunEnded) -> None:
+        if run.state not in STARTED and (ended.started_at or ended.outcome is RunOutcome.EXITED):
+            self._record_start(job, run, ended.started_at or ended.at, ended.input_bytes)
+        self._endings.end(job, run, ended)
+
+    def _record_start(self, job: Job, run: Run, started_at: float, input_bytes: int) -> None:
+        ad, at, bundle = self._transaction.edit(job), min(started_at, self._context.now.wall), run.bundle
+        give_slot(job, run, self._transaction, at)
+        self._transaction.advance_run(job, run, RunEvent.PROGRAM_STARTS)
+        run.input_bytes, run.started_at = input_bytes, started_at
+        add_to(ad, "NumJobStarts")
+        statistics = self._context.statistics
         statistics.count("JobsStarted")
-        statistics.observe("JobStart", now - self._dispatcher.sent_at(job))
-        if job.ad["NumJobStarts"] == 1:
-            statistics.observe("JobWait", now - job.ad.integer("QDate"))
+        statistics.observe("JobStart", at - bundle.sent_at)
+        if ad["NumJobStarts"] == 1:
+            statistics.observe("JobWait", at - ad.integer("QDate"))
             self._notifications.notify(job, "started")
         else:
             statistics.count("JobsRestarted")
+        add_to(ad, "BytesSent", float(input_bytes))
+        ad["JobCurrentStartExecutingDate"] = int(at)
+        ad["RemoteUserCpu"] = ad["RemoteSysCpu"] = 0.0
+        host = f"<{bundle.executor if bundle.resources else self._context.identity.name}>"
+        details: Details = {"ExecuteHost": host, "SlotName": ad.string("RemoteHost"), **bundle.resources}
+        self._logs.record(job, EventType.EXECUTE, details)
 
     def _find(self, peer: Peer, run: str) -> tuple[Job, Run] | None:
         """Return the job and the run, if that is still the job's run and this peer is its executor."""
-        job = self._executors.runs_of(executor_name(peer)).get(run)
-        return (job, job.run) if job and job.run else None
+        job = self._executors.jobs_by_run.get(run)
+        return (job, job.run) if job and job.run and job.run.bundle.executor == executor_name(peer) else None
 
-    def _lose(self, job: Job, reason: str) -> None:
-        """End a run as lost, and tell its executor to kill it in case it still exists."""
-        if run := job.run:
-            self._executors.tell(run, StopRun(run.name, StopCause.REMOVE, 0.0, reason))
-            ended = RunEnded(run.name, RunOutcome.LOST, self._context.now.wall, reason=reason)
-            self._dispatcher.run_ended(run.executor, ended)
-            self._endings.end(job, run, ended)
+    def _lose(self, live: LiveBundle, reason: str, may_have_run: bool = True) -> None:
+        """End a bundle's runs as lost, and tell its executor to kill them in case they still exist."""
+        now = self._context.now.wall
+        for job in list(live.jobs.values()):
+            if run := job.run:
+                started_at = now if may_have_run and run.state in WAITING_FOR_SLOT else 0.0
+                self._end(
+                    job, run, RunEnded(run.name, RunOutcome.LOST, now, reason=reason, started_at=started_at)
+                )
+        self._dispatcher.on_forgotten(live.bundle.executor, live.bundle.name)
+        if peer := self._executors.peers.get(live.bundle.executor):
+            self._forget(peer, live.bundle.name)
+
+    def _forget(self, peer: Peer, bundle: str) -> None:
+        if peer not in self._forgetting:
+            self._forgetting[peer] = ForgetBundles([])
+            self._context.send(peer, self._forgetting[peer])
+        self._forgetting[peer].bundles.append(bundle)
+        self._dispatcher.on_forgotten(executor_name(peer), bundle)
 
     def _record_freeze(self, job: Job, run: Run, processes: int) -> None:
         self._transaction.advance_run(job, run, RunEvent.FREEZES)

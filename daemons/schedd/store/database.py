@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import groupby
 from pathlib import Path
+
+import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus, Universe
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.queue import ChildJob, ClusterCounts
 from pybatchd.common.protocol.records import to_ad, to_record
@@ -26,8 +30,14 @@ from pybatchd.daemons.schedd.model.records import (
     StoredQueue,
     Submission,
 )
-from pybatchd.daemons.schedd.model.run import Run
-from pybatchd.daemons.schedd.store.formats import FORMAT_VERSION, MIGRATIONS, SCHEMA, UNREADABLE, upgrade_run
+from pybatchd.daemons.schedd.model.run import Bundle, Run
+from pybatchd.daemons.schedd.store.formats import (
+    FORMAT_VERSION,
+    MIGRATIONS,
+    SCHEMA,
+    UNREADABLE,
+    bundle_old_runs,
+)
 from pybatchd.daemons.schedd.store.history import History
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
 
@@ -121,9 +131,13 @@ class Store:
             if isinstance(job, JobRange):
                 assert row == _range_row(job), f"the range at {job.id} differs from its stored row"
             elif row != (expected := _job_row(job)):
-                # A run of format 2 keeps its old form in the store until it next changes.
-                is_same = row[:-1] == expected[:-1] and _read_run(row[-1]) == job.run
-                assert is_same, f"job {job.id} differs from its stored row"
+                # A migrated run may spell the same fields differently.
+                run = row[-1] and _read_run(row[-1], self._read_bundle)
+                assert (*row[:-1], run) == (*expected[:-1], job.run), (
+                    f"job {job.id} differs from its stored row"
+                )
+        stored = {name for (name,) in self._db.execute("SELECT name FROM bundles")}
+        assert stored >= {job.run.bundle.name for job in entries if job.run}, "a bundle is not stored"
 
     def _prepare(self) -> None:
         """Create the tables, or migrate them to today's format, in one transaction."""
@@ -140,7 +154,9 @@ class Store:
             script = (
                 "".join(map(MIGRATIONS.__getitem__, range(version, FORMAT_VERSION))) if version else SCHEMA
             )
-            self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+            self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {FORMAT_VERSION};")
+            bundle_old_runs(self._db)
+            self._db.execute("COMMIT")
 
     def _unusable(self, error: Exception) -> UserError:
         if isinstance(error, sqlite3.OperationalError):
@@ -154,6 +170,7 @@ class Store:
         """Return the clusters that have materialized jobs. Unreadable jobs are added to `damaged`."""
         clusters: list[Cluster] = []
         cluster_fault = ""
+        read_bundle = cache(self._read_bundle)
         rows = self._db.execute("SELECT * FROM jobs ORDER BY 1, 2")
         for cluster_id, proc, status, version, stored_ad, stored_run in rows:
             if not clusters or clusters[-1].id != cluster_id:
@@ -162,7 +179,7 @@ class Store:
             job_id, ad, run = JobId(cluster_id, proc), ClassAd({"ProcId": proc}), None
             try:
                 ad = to_ad(unpack(stored_ad))
-                run = _read_run(stored_run)
+                run = stored_run and _read_run(stored_run, read_bundle)
             except UNREADABLE as error:
                 damaged[job_id] = f"its stored record cannot be read ({error})"
                 ad["DamagedRecord"] = repr((stored_ad, stored_run))
@@ -171,6 +188,10 @@ class Store:
             ad.parent = cluster.ad
             cluster.jobs[proc] = Job(job_id, cluster, ad, JobStatus(status), version, run=run)
         return clusters
+
+    def _read_bundle(self, name: str) -> Bundle:
+        (record,) = self._db.execute("SELECT record FROM bundles WHERE name = ?", (name,)).fetchone()
+        return to_record(Bundle, unpack(record))
 
     def _with_ranges(self, loaded: list[Cluster], damaged: dict[JobId, str]) -> list[Cluster]:
         """Add the stored job ranges to the clusters, and return all clusters in order."""
@@ -241,9 +262,14 @@ class Store:
 
     def _write_jobs(self, changes: Changes) -> None:
         self._db.executemany("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?)", map(_job_row, changes.jobs))
-        for job in changes.departed:
-            self._db.execute("DELETE FROM jobs WHERE cluster = ? AND proc = ?", job.id)
-            self._history.add(job)
+        if changes.departed:
+            ids = [job.id for job in changes.departed]
+            self._db.executemany("DELETE FROM jobs WHERE cluster = ? AND proc = ?", ids)
+            self._history.add(changes.departed)
+        for bundle in changes.new_bundles:
+            self._db.execute("REPLACE INTO bundles VALUES (?, ?)", (bundle.name, pack(bundle)))
+        for name in changes.ended_bundles:
+            self._db.execute("DELETE FROM bundles WHERE name = ?", (name,))
         for parent, child in changes.outcomes:
             row = (parent, child.cluster, child.proc, pack(child))
             self._db.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?)", row)
@@ -280,7 +306,7 @@ class Store:
 
 
 def _job_row(job: Job) -> tuple[object, ...]:
-    return *job.id, job.status.value, job.version, pack(job.ad.stored), job.run and pack(job.run)
+    return *job.id, job.status.value, job.version, pack(job.ad.stored), job.run and _pack_run(job.run)
 
 
 def _range_row(job_range: JobRange) -> tuple[object, ...]:
@@ -289,5 +315,17 @@ def _range_row(job_range: JobRange) -> tuple[object, ...]:
     return *procs, *state, pack(job_range.ad.stored), pack(job_range.pending_events)
 
 
-def _read_run(stored: bytes | None) -> Run | None:
-    return None if stored is None else to_record(Run, upgrade_run(unpack(stored)))
+def _pack_run(run: Run) -> bytes:
+    fields: dict[str, object] = {"name": run.name, "state": run.state}
+    if run.state is not RunState.ASSIGNED or run.filled_in or run.ran_with:
+        fields = attrs.asdict(run, recurse=False)
+    fields["bundle"] = run.bundle.name
+    return pack(fields)
+
+
+def _read_run(stored: bytes, read_bundle: Callable[[str], Bundle]) -> Run:
+    fields = dict(unpack(stored))
+    bundle = read_bundle(fields.get("bundle", ""))
+    run = to_record(Run, fields | {"bundle": attrs.asdict(bundle)})
+    run.bundle = bundle
+    return run

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sqlite3
+from contextlib import suppress
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.run_state import RunEvent, RunState
-from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.frames import ProtocolError, pack, unpack
 
 # Reading a damaged record raises one of these.
 UNREADABLE = (ValueError, TypeError, ProtocolError)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Texts from users are msgpack, like ads and records, because they need not be UTF-8.
 # `spans` holds the job ranges, with their pending events in `owed`. `intents` holds the bulk actions.
@@ -52,28 +53,41 @@ CREATE TABLE outcomes (
     parent INTEGER NOT NULL, cluster INTEGER NOT NULL, proc INTEGER NOT NULL, record BLOB NOT NULL,
     PRIMARY KEY (parent, cluster, proc)
 ) WITHOUT ROWID;
+CREATE TABLE bundles (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE log_chunks (serial INTEGER PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE intents (serial INTEGER PRIMARY KEY, command BLOB NOT NULL, jobs BLOB NOT NULL);
 CREATE TABLE intent_progress (serial INTEGER PRIMARY KEY, applied INTEGER NOT NULL);
 """
 
-# Each script leads from the format that is its key to the next one.
+# Each script leads from the format that is its key to the next one. `bundle_old_runs` follows the last.
 MIGRATIONS = {
     2: """
 ALTER TABLE templates ADD COLUMN rules BLOB NOT NULL DEFAULT X'90';
 ALTER TABLE history ADD COLUMN never_ran INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
 CREATE TABLE unsuccessful (cluster INTEGER PRIMARY KEY, failed INTEGER NOT NULL, removed INTEGER NOT NULL);
-"""
+""",
+    3: "CREATE TABLE bundles (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;",
 }
 
 
-def upgrade_run(fields: Any) -> Any:
-    """Return a stored run in today's form. Format 2 had two flags in place of its state."""
-    if isinstance(fields, dict) and "state" not in fields:
-        fields["slot"] = fields.pop("waits_on", "")
-        state = RunState.ASSIGNED if fields["slot"] else RunState.STARTING
-        if fields.pop("has_started", False):
-            state = RunState.RUNNING
-        fields["state"] = state.after(RunEvent.TOLD_TO_STOP) if fields.get("stop") else state
-    return fields
+def bundle_old_runs(db: sqlite3.Connection) -> None:
+    """Make each run of format 2 or 3 a bundle of one. Format 2 also had two flags in place of its state."""
+    for cluster, proc, stored in db.execute(
+        "SELECT cluster, proc, run FROM jobs WHERE run NOT NULL"
+    ).fetchall():
+        # A damaged run is left as it is, and its job is set aside when it is loaded.
+        with suppress(KeyError, AttributeError, *UNREADABLE):
+            run = unpack(stored)
+            if "state" not in run:
+                run["slot"] = run.pop("waits_on", "")
+                state = RunState.ASSIGNED if run["slot"] else RunState.STARTING
+                state = RunState.RUNNING if run.pop("has_started", False) else state
+                run["state"] = state.after(RunEvent.TOLD_TO_STOP) if run.get("stop") else state
+            bundle = {
+                key: run.pop(key) for key in ("executor", "ticket", "lease_s", "slot", "resources", "limits")
+            }
+            run["bundle"] = name = run["name"]
+            bundle |= {"name": name, "claim": "", "sent_at": 0.0}
+            db.execute("REPLACE INTO bundles VALUES (?, ?)", (name, pack(bundle)))
+            db.execute("UPDATE jobs SET run = ? WHERE cluster = ? AND proc = ?", (pack(run), cluster, proc))

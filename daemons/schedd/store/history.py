@@ -53,9 +53,9 @@ class History:
             query = "SELECT cluster, proc, ad FROM history WHERE position = ?"
             yield position, self._ad(*self._db.execute(query, (position,)).fetchone())
 
-    def add(self, job: Job) -> None:
-        row = (*job.id, pack(job.ad.own()), self._count_in(job, 1))
-        self._db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", row)
+    def add(self, jobs: list[Job]) -> None:
+        rows = [(*job.id, pack(job.ad.stored), self._count_in(job, 1)) for job in jobs]
+        self._db.executemany("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", rows)
 
     def add_unmade(self, job_range: JobRange, procs: range) -> None:
         """Add jobs that were never materialized. Their ads are made from the template when they are read."""
