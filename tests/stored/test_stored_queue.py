@@ -10,7 +10,14 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.messages.queue import WatchChildren
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, RunStarted, StopRun
+from pybatchd.common.protocol.messages.runs import (
+    BundlesHere,
+    RunEnded,
+    RunOutcome,
+    RunsEnded,
+    RunStarted,
+    StopRun,
+)
 from pybatchd.common.protocol.messages.shadow import AppendLog
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.schedd.store.database import Store
@@ -55,12 +62,12 @@ def test_stored_runs_go_on_and_their_events_reach_the_log(path, tmp_path):
     schedd = ModelSchedd(tmp_path)
     stopping, prefetched = run_of("6.0"), [run_of(job) for job in ("7.2", "7.3", "7.4")]
 
-    sent = schedd.tell(schedd.connect(Role.STARTD, "d"), RunsHere([stopping]))
+    sent = schedd.tell(schedd.connect(Role.STARTD, "d"), BundlesHere([stopping]))
     assert [each.run for each in sent if isinstance(each, StopRun)] == [stopping]
-    ended = RunEnded(stopping, RunOutcome.STOPPED, schedd.time)
-    schedd.tell(schedd.connect(Role.STARTD, "d"), RunsHere([stopping]), ended)
+    ended = RunsEnded(stopping, [RunEnded(stopping, RunOutcome.STOPPED, schedd.time)])
+    schedd.tell(schedd.connect(Role.STARTD, "d"), BundlesHere([stopping]), ended)
     started = RunStarted(prefetched[0], schedd.time, 1)
-    schedd.tell(schedd.connect(Role.STARTD, "e"), RunsHere(prefetched), started)
+    schedd.tell(schedd.connect(Role.STARTD, "e"), BundlesHere(prefetched), started)
     schedd.connect(Role.SHADOW, dialled="shadow")
 
     job = by_id(schedd.jobs())["7.2"]

@@ -1,5 +1,7 @@
 """The schedd's core and its real store, on a clock that the test moves."""
 
+from typing import NamedTuple
+
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import load_config
 from pybatchd.common.pool.home import Home
@@ -12,7 +14,7 @@ from pybatchd.common.protocol.messages.queue import (
     Selection,
     Submit,
 )
-from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
+from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunsEnded, StartBundle
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Log, Now, Peer, Received, Send
 from pybatchd.daemons.schedd.model.context import ScheddIdentity
@@ -26,6 +28,25 @@ SLOT = {"Name": "slot1@host", "Cpus": 1, "Memory": 128, "Disk": 1000, "Requireme
 
 def client(account, **fields):
     return Peer(Role.CLIENT, "", account, **fields)
+
+
+class SentRun(NamedTuple):
+    """One run of a StartBundle, with its job's whole ad."""
+
+    run: str
+    job_id: str
+    job: ClassAd
+    bundle: str
+    ticket: str
+
+
+def runs_in(messages):
+    return [
+        SentRun(run.run, run.job_id, start.ad_of(run), start.bundle, start.ticket)
+        for start in messages
+        if isinstance(start, StartBundle)
+        for run in start.runs
+    ]
 
 
 class ModelSchedd:
@@ -62,7 +83,13 @@ class ModelSchedd:
         return effects
 
     def tell(self, peer, *messages):
-        """Run a step with these messages from the peer, and return what the peer gets back."""
+        """Run a step with these messages from the peer, and return what the peer gets back.
+
+        A bare RunEnded is sent as a result of its run's bundle.
+        """
+        if any(isinstance(each, RunEnded) for each in messages):
+            bundles = {run.run: each.bundle for each in self.sent(StartBundle) for run in each.runs}
+            messages = [RunsEnded(bundles[m.run], [m]) if isinstance(m, RunEnded) else m for m in messages]
         effects = self.step(*(Received(peer, message) for message in messages))
         return [each.message for each in effects if isinstance(each, Send) and each.peer is peer]
 
@@ -99,13 +126,18 @@ class ModelSchedd:
     def start_one(self, name="host", submitter="alice@lab"):
         """Have a new startd grant one claim. Return it, and the run that the schedd started there."""
         startd = self.connect(Role.STARTD, name)
-        sent = self.tell(startd, RunsHere([]), ClaimGranted("claim", "match", submitter, "", ClassAd(SLOT)))
-        return startd, next(each for each in sent if isinstance(each, StartRun))
+        sent = self.tell(
+            startd, BundlesHere([]), ClaimGranted("claim", "match", submitter, "", ClassAd(SLOT))
+        )
+        return startd, runs_in(sent)[0]
 
     def sent(self, kind):
         return [
             each.message for each in self.effects if isinstance(each, Send) and isinstance(each.message, kind)
         ]
+
+    def sent_runs(self):
+        return runs_in(self.sent(StartBundle))
 
     def logged(self, event):
         return [each.fields for each in self.effects if isinstance(each, Log) and each.event == event]

@@ -8,13 +8,12 @@ from pybatchd.common.protocol.messages.claims import Demand, WatchDemand
 from pybatchd.common.protocol.messages.explain import ExplainJobs
 from pybatchd.common.protocol.messages.queue import Acted, Action, EditJobs, Selection
 from pybatchd.common.protocol.messages.runs import (
+    BundlesHere,
     RunEnded,
     RunOutcome,
-    RunsHere,
     RunStarted,
     RunUpdate,
     RunUsage,
-    StartRun,
 )
 from pybatchd.common.protocol.messages.shadow import AppendLog
 from pybatchd.common.protocol.roles import Role
@@ -116,9 +115,9 @@ def test_another_hosts_report_of_a_runs_end_does_not_free_its_claim(schedd):
     _, run = run_one(schedd)
     other = schedd.connect(Role.STARTD, "other")
 
-    schedd.tell(other, RunsHere([]), RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
+    schedd.tell(other, BundlesHere([]), RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
 
-    assert [each.job_id for each in schedd.sent(StartRun)] == ["1.0"]
+    assert [each.job_id for each in schedd.sent_runs()] == ["1.0"]
 
 
 @pytest.mark.parametrize("status", [JobStatus.COMPLETED, JobStatus.REMOVED])

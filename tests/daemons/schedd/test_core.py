@@ -18,14 +18,13 @@ from pybatchd.common.protocol.messages.queue import (
     Submitted,
 )
 from pybatchd.common.protocol.messages.runs import (
-    ForgetRuns,
+    BundlesHere,
+    ForgetBundles,
     RunEnded,
     RunOutcome,
-    RunsHere,
     RunStarted,
     RunUpdate,
     RunUsage,
-    StartRun,
     StopRun,
 )
 from pybatchd.common.protocol.messages.session import Refusal
@@ -112,7 +111,7 @@ def test_after_a_lease_has_run_out_only_the_new_runs_result_is_accepted(schedd):
     new_host, new = schedd.start_one("new")
 
     assert schedd.tell(old_host, exited(old, 1), exited(new, 1)) == [
-        ForgetRuns([old.run, new.run]),
+        ForgetBundles([old.bundle, new.bundle]),
     ]
     assert schedd.jobs()[0]["JobStatus"] == JobStatus.RUNNING
     schedd.tell(new_host, exited(new, 2))
@@ -126,7 +125,7 @@ def test_a_restarted_schedd_waits_a_whole_lease_and_kills_runs_that_it_does_not_
     schedd.restart()
     schedd.step()
 
-    (order,) = schedd.tell(schedd.connect(Role.STARTD), RunsHere([start.run, "stray"]))
+    (order,) = schedd.tell(schedd.connect(Role.STARTD), BundlesHere([start.bundle, "stray"]))
 
     assert (type(order), order.run, order.grace_s) == (StopRun, "stray", 0)
     assert schedd.jobs()[0]["JobStatus"] == JobStatus.RUNNING
@@ -163,7 +162,7 @@ def test_a_periodic_removal_is_whole_whichever_of_its_steps_is_cut_short(schedd,
             step(number, commit=is_committed)
             schedd.restart()
             startd = schedd.connect(Role.STARTD)
-            schedd.tell(startd, RunsHere([start.run]))
+            schedd.tell(startd, BundlesHere([start.bundle]))
         step(number)
 
     (job,) = schedd.jobs(history=True)
@@ -211,7 +210,7 @@ def test_a_nodes_claim_is_kept_a_moment_for_the_next_node_and_then_released(sche
 
     schedd.submit(parent=1)
 
-    second = schedd.sent(StartRun)[-1]
+    second = schedd.sent_runs()[-1]
     assert (second.job_id, second.claim, schedd.sent(ReleaseClaim)) == ("3.0", first.claim, [])
     schedd.tell(startd, exited(second))
     schedd.time += 1

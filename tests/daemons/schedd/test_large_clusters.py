@@ -23,7 +23,7 @@ from pybatchd.common.protocol.messages.queue import (
     Selection,
     Submit,
 )
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, RunStarted, StartRun
+from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOutcome, RunStarted
 from pybatchd.common.protocol.messages.session import Refusal, WindDown
 from pybatchd.common.protocol.messages.shadow import AppendLog, LogWritten
 from pybatchd.common.protocol.messages.templates import Template
@@ -72,7 +72,9 @@ class Slots:
         self._schedd, self._startd = schedd, schedd.connect(Role.STARTD, host)
         self.running, self.started = [], []
         slot = ClassAd(SLOT | {"Memory": 10**6, "Disk": 10**6})
-        self._tell(RunsHere([]), *(ClaimGranted(f"c{n}", "m", "alice@lab", "", slot) for n in range(count)))
+        self._tell(
+            BundlesHere([]), *(ClaimGranted(f"c{n}", "m", "alice@lab", "", slot) for n in range(count))
+        )
 
     def finish(self):
         runs, self.running, now = self.running, [], self._schedd.time
@@ -80,10 +82,9 @@ class Slots:
         self._tell(*(RunEnded(run, RunOutcome.EXITED, now, exit_code=0) for run in runs))
 
     def _tell(self, *messages):
-        for start in self._schedd.tell(self._startd, *messages):
-            if isinstance(start, StartRun):
-                self.running.append(start.run)
-                self.started.append(start.job)
+        for start in runs_in(self._schedd.tell(self._startd, *messages)):
+            self.running.append(start.run)
+            self.started.append(start.job)
 
 
 def test_a_million_jobs_are_queued_counted_and_loaded_in_little_memory(tmp_path):

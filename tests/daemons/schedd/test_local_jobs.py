@@ -4,7 +4,7 @@ from pybatchd.common.classad import Expr
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
 from pybatchd.common.protocol.messages.queue import Action
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, StartRun
+from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOutcome
 from pybatchd.common.protocol.roles import Role
 from support.schedd import ModelSchedd
 
@@ -14,16 +14,16 @@ MANAGER = {"JobUniverse": Universe.SCHEDULER.value, "CleansUpOnRemoval": True}
 
 def connect_starter(schedd):
     starter = schedd.connect(Role.STARTER, dialled="starter")
-    schedd.tell(starter, RunsHere([]))
+    schedd.tell(starter, BundlesHere([]))
     return starter
 
 
 def started(schedd):
-    return [each.job_id for each in schedd.sent(StartRun)]
+    return [each.job_id for each in schedd.sent_runs()]
 
 
 def finish(schedd, starter, job_id):
-    run = next(each.run for each in schedd.sent(StartRun) if each.job_id == job_id)
+    run = next(each.run for each in schedd.sent_runs() if each.job_id == job_id)
     schedd.tell(starter, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
 
 
@@ -88,6 +88,4 @@ def test_the_scratch_folders_macro_reaches_the_starter_as_a_marker(tmp_path):
         schedd.submit(Environment="CACHE=$$(CondorScratchDir)/c", **attributes)
     schedd.start_one()
 
-    assert [each.job["Environment"] for each in schedd.sent(StartRun)] == [
-        f"CACHE={SCRATCH_DIR_MARKER}/c"
-    ] * 2
+    assert [each.job["Environment"] for each in schedd.sent_runs()] == [f"CACHE={SCRATCH_DIR_MARKER}/c"] * 2

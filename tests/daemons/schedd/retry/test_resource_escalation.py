@@ -10,16 +10,15 @@ from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.protocol.messages.claims import ClaimClosed, ClaimGranted
 from pybatchd.common.protocol.messages.queue import EditJobs, Selection
 from pybatchd.common.protocol.messages.runs import (
+    BundlesHere,
     RunEnded,
     RunOutcome,
-    RunsHere,
     RunStarted,
     RunUsage,
-    StartRun,
 )
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.submit import Context, read_submit
-from support.schedd import SLOT, ModelSchedd
+from support.schedd import SLOT, ModelSchedd, runs_in
 
 
 def described(tmp_path, lines):
@@ -38,7 +37,7 @@ class Story:
             **{name: value for name, value in ad.items() if "Request" in name or "Default" in name}
         )
         self.startd = self.model.connect(Role.STARTD)
-        self.model.tell(self.startd, RunsHere([]))
+        self.model.tell(self.startd, BundlesHere([]))
 
     @property
     def job(self):
@@ -48,7 +47,7 @@ class Story:
         """Run the job on a slot of just the size that it requests."""
         slot = ClassAd(SLOT | {name: self.job[f"Request{name}"] for name in ("Memory", "Disk")})
         sent = self.model.tell(self.startd, ClaimGranted("claim", "match", "alice@lab", "", slot))
-        (start,) = (each for each in sent if isinstance(each, StartRun))
+        (start,) = runs_in(sent)
         self.model.tell(self.startd, RunStarted(start.run, self.model.time, 1))
         return start
 

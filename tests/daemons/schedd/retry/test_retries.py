@@ -8,18 +8,17 @@ from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededEl
 from pybatchd.common.protocol.messages.claims import ClaimGranted
 from pybatchd.common.protocol.messages.queue import WatchChildren
 from pybatchd.common.protocol.messages.runs import (
+    BundlesHere,
     RunEnded,
     RunOutcome,
-    RunsHere,
     RunStarted,
     RunUpdate,
     RunUsage,
-    StartRun,
 )
 from pybatchd.common.protocol.messages.shadow import Notify
 from pybatchd.common.protocol.roles import Role
 from support.dag_story import Story
-from support.schedd import SLOT, ModelSchedd
+from support.schedd import SLOT, ModelSchedd, runs_in
 
 ONE_RETRY = {"JobMaxRetries": 1, "OnExitRemove": Expr("NumJobCompletions > JobMaxRetries || ExitCode =?= 0")}
 
@@ -28,7 +27,7 @@ class Startd:
     def __init__(self, model, name):
         self.model, self.name, self.run = model, name, None
         self.peer = model.connect(Role.STARTD, name)
-        model.tell(self.peer, RunsHere([]))
+        model.tell(self.peer, BundlesHere([]))
 
     def offer(self):
         """Grant a claim, and return whether a job starts on it."""
@@ -40,7 +39,7 @@ class Startd:
         return self._hear(RunEnded(self.run, RunOutcome.EXITED, self.model.time, exit_code=code))
 
     def _hear(self, message):
-        starts = [each for each in self.model.tell(self.peer, message) if isinstance(each, StartRun)]
+        starts = runs_in(self.model.tell(self.peer, message))
         for start in starts:
             self.run = start.run
             self.model.tell(self.peer, RunStarted(start.run, self.model.time, 1))
@@ -49,7 +48,7 @@ class Startd:
 
 @pytest.fixture
 def model(tmp_path):
-    return ModelSchedd(tmp_path, "MAIL = mail")
+    return ModelSchedd(tmp_path, "MAIL = mail\nMAX_PREFETCHED_JOBS = 0")
 
 
 def test_on_the_only_machine_a_retry_reuses_the_claim_at_once(model):
