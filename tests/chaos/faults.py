@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-_WEIGHTS = {"kill": 58, "pause": 24, "crash": 3, "cut": 9, "fill": 6}
+_WEIGHTS = {"kill": 58, "pause": 24, "crash": 3, "cut": 9, "fill": 6, "hold": 12}
 _NEED_ISOLATION = ("cut", "fill")
 _SHORT_S = (0.2, 3.0)
 # Of pauses and cuts, the share that outlasts a lease.
@@ -42,13 +42,15 @@ def plan(chance, hosts, options):
         if kind in ("kill", "pause"):
             next_daemons = next_daemons or chance.sample(daemons, len(daemons))
             daemon = next_daemons.pop()
+        elif kind == "hold":
+            daemon = "schedd"
         host = chance.choice([host for host in hosts if not daemon or daemon in host.daemons])
         is_long = kind in ("pause", "cut") and chance.random() < _LONG_SHARE
         yield Fault(kind, host.name, daemon, 1.25 * options.lease if is_long else chance.uniform(*_SHORT_S))
 
 
 def inflict(fault, host, begun):
-    """Lasts until the fault is mended. Calls `begun` once it has struck, and not if it finds no target."""
+    """Lasts until the fault is over. Calls `begun` once it has struck, and not if it finds no target."""
     with contextlib.suppress(psutil.NoSuchProcess):
         _ACTIONS[fault.kind](fault, host, begun)
 
@@ -81,6 +83,13 @@ def _pause(fault, host, begun):
         victim.resume()
 
 
+def _hold(fault, host, begun):
+    """The owner holds all jobs but those of DAGs, and releases them at once."""
+    begun()
+    host.run("pyhold", "-constraint", "ChaosName isnt undefined && DAGManJobId is undefined", status=None)
+    host.run("pyrelease", "-all", status=None)
+
+
 def _cut(fault, host, begun):
     with host.network.cut():
         begun()
@@ -96,4 +105,4 @@ def _fill(fault, host, begun):
             time.sleep(0.02)
 
 
-_ACTIONS = {"kill": _kill, "crash": _kill, "pause": _pause, "cut": _cut, "fill": _fill}
+_ACTIONS = {"kill": _kill, "crash": _kill, "pause": _pause, "cut": _cut, "fill": _fill, "hold": _hold}

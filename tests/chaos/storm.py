@@ -15,6 +15,7 @@ from chaos import evidence, faults, verdict, workload
 from chaos.hosts import remove_cgroups, start_hosts
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.rpc.connect import connect
 
@@ -132,10 +133,12 @@ class Storm:
         return self._ends
 
     def _release_holds(self, host):
-        """A full disk may hold a job, and its owner then releases it. Nothing else may."""
+        """Release held jobs. Only a full disk or the owner may have held one."""
         while not self._is_over.wait(2):
             held = _ask_queue(host, "JobStatus == 5") or {}
             for job_id, job in held.items():
+                if job["HoldReasonCode"] == HoldCode.USER_REQUEST:
+                    continue
                 self._held.add((host.name, job_id))
                 if job.get("HoldReasonSubCode") != errno.ENOSPC and not _FULL_DISK.search(job["HoldReason"]):
                     self._problems.append(f"job {job_id} of {host.name} was held: {job['HoldReason']}")
@@ -218,7 +221,15 @@ class Storm:
 
 def _ask_queue(host, constraint, limit=500):
     """Jobs by id, or None if the schedd does not answer."""
-    names = ["ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonSubCode", "ChaosName"]
+    names = [
+        "ClusterId",
+        "ProcId",
+        "JobStatus",
+        "HoldReason",
+        "HoldReasonCode",
+        "HoldReasonSubCode",
+        "ChaosName",
+    ]
     with contextlib.suppress(UserError), host.entered(), connect(host.home, "schedd") as schedd:
         page = schedd.ask(QueryJobs(Selection(constraint=constraint), projection=names, limit=limit))
         return {f"{job['ClusterId']}.{job['ProcId']}": job.flat() for job in page.jobs}

@@ -19,8 +19,8 @@ NEVER_SEEN = Job([], [], [], None, [None, None])
 DEAD_STARTER = Fault("kill", "execute1", "starter", start=11.0, end=11.0)
 
 
-def judge(job, fault=DEAD_STARTER, is_acknowledged=True, parents=()):
-    submission = Submission("s", "central", {"job": list(parents)}, False, is_acknowledged)
+def judge(job, fault=DEAD_STARTER, is_acknowledged=True, parents=(), is_in_place=False):
+    submission = Submission("s", "central", {"job": list(parents)}, False, is_acknowledged, is_in_place)
     return "\n".join(judge_submission(submission, {"job": job}, [], [fault], lease_s=20))
 
 
@@ -33,7 +33,7 @@ def test_a_pool_of_several_hosts_loses_nothing_in_a_short_storm(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     totals = result.stdout.splitlines()[-1]
     assert "on 4 hosts, 20 faults" in totals
-    assert all(kind in totals for kind in ("kill", "crash", "cut", "fill"))
+    assert all(kind in totals for kind in ("kill", "crash", "cut", "fill", "hold"))
 
 
 def test_a_job_may_run_again_after_its_starter_died():
@@ -54,6 +54,7 @@ def test_a_refused_submit_may_leave_nothing():
         (RERUN._replace(logged_code=3), "the log 3"),
         (RERUN._replace(history=[{**AD, "ExitCode": 3}]), "history says 3"),
         (RERUN._replace(history=[{**AD, "JobRunCount": 1}]), "more than the schedd knows"),
+        (RERUN._replace(history=[{**AD, "NumJobStarts": 1}]), "not every start is counted"),
         (RERUN._replace(runs=[SECOND, FIRST]), "again after the accepted run"),
         (RERUN._replace(events=[0, 1, 4, 1, 5, 5]), "its events"),
         (RERUN._replace(events=[0, 1, 5]), "its events"),
@@ -65,6 +66,13 @@ def test_each_disagreement_is_caught(job, complaint):
 
 def test_a_dead_startd_excuses_no_second_run():
     assert "without a cause" in judge(RERUN, DEAD_STARTER._replace(daemon="startd"))
+
+
+@pytest.mark.parametrize(("end", "is_excused"), [(None, True), (10.5, False)])
+def test_a_hold_excuses_a_second_run_only_if_the_first_had_not_ended(end, is_excused):
+    job = RERUN._replace(runs=[FIRST._replace(end=end), SECOND])
+    verdict = judge(job, Fault("hold", "central", "schedd", start=11.0, end=11.5), is_in_place=True)
+    assert ("without a cause" not in verdict) == is_excused
 
 
 def test_a_cut_link_excuses_no_two_runs_at_once():

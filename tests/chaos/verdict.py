@@ -1,6 +1,7 @@
 """Whether the jobs' own record, history, the user logs and the output files tell one story."""
 
 import itertools
+import math
 
 from chaos.workload import INPUT
 
@@ -11,6 +12,8 @@ from pybatchd.common.userlog import EventType
 _TICK_S = 0.02
 # On a busy machine a job records its start some time after it was spawned.
 _SPAWN_S = 3
+# Likewise, it exits some time after it has recorded its end.
+_EXIT_S = 0.1
 
 
 def accepted_run(job):
@@ -27,18 +30,19 @@ def judge_submission(submission, jobs, managers, faults, lease_s):
         yield f"{submission.name}: the DAG did not succeed once: {managers}"
     for name, job in jobs.items():
         problems = [
-            *_judge_result(job),
-            *_judge_reruns(job, submission.host, faults, lease_s),
+            *_judge_result(job, submission.is_in_place),
+            *_judge_start_count(job, faults, lease_s),
+            *_judge_reruns(job, submission, faults, lease_s),
             *_judge_order(job, {parent: jobs[parent] for parent in submission.parents[name]}),
         ]
         yield from (f"{name} of {submission.host}: {problem}" for problem in problems)
 
 
-def _judge_result(job):
+def _judge_result(job, is_in_place):
     if len(job.history) != 1:
         yield f"it is in history {len(job.history)} times, after {len(job.runs)} runs"
         return
-    (ad,), run = job.history, accepted_run(job)
+    (ad,), run = job.history, job.runs[-1] if is_in_place and job.runs else accepted_run(job)
     if ad["JobStatus"] != JobStatus.COMPLETED:
         yield f"it did not complete: {ad}"
     elif run is None or run.end is None:
@@ -57,19 +61,37 @@ def _judge_result(job):
         yield f"its events are {job.events}, for {ad}"
 
 
-def _judge_reruns(job, submit_host, faults, lease_s):
+def _judge_start_count(job, faults, lease_s):
+    """Every start is counted, unless its report could not be stored or came after the lease."""
+    may_be_unreported = any(
+        rerun.start - run.start >= lease_s / 2
+        or any(fault.kind == "fill" and fault.host == run.host for fault in _during(run, rerun, faults))
+        for run, rerun in itertools.pairwise(job.runs)
+    )
+    if job.history and job.history[0]["NumJobStarts"] < len(job.runs) and not may_be_unreported:
+        yield f"not every start is counted: {job.history[0]} after {job.runs}"
+
+
+def _during(run, rerun, faults):
+    return [
+        each for each in faults if each.start <= rerun.start + _TICK_S and each.end >= run.start - _SPAWN_S
+    ]
+
+
+def _judge_reruns(job, submission, faults, lease_s):
     for run, rerun in itertools.pairwise(job.runs):
-        meanwhile = [
-            fault
-            for fault in faults
-            if fault.start <= rerun.start + _TICK_S and fault.end >= run.start - _SPAWN_S
-        ]
+        meanwhile = _during(run, rerun, faults)
         struck = {(fault.kind, fault.daemon) for fault in meanwhile if fault.host == run.host}
         lost_its_starter = bool(struck & {("kill", "starter"), ("crash", "")})
-        found_a_full_disk = any(f.kind == "fill" and f.host in (run.host, submit_host) for f in meanwhile)
+        found_a_full_disk = any(f.kind == "fill" and f.host in (run.host, submission.host) for f in meanwhile)
         # A lease counts from the last contact, which can be some time before the start.
         outlived_its_lease = rerun.start - run.start >= lease_s / 2
-        if not (lost_its_starter or found_a_full_disk or outlived_its_lease):
+        # A run in place has its result as soon as it ends. One in a sandbox must still deliver its outputs.
+        ended = run.end if run.end and submission.is_in_place else math.inf
+        was_held = any(
+            f.kind == "hold" and f.host == submission.host and f.start <= ended + _EXIT_S for f in meanwhile
+        )
+        if not (lost_its_starter or found_a_full_disk or outlived_its_lease or was_held):
             yield f"it ran again without a cause: {run}, then {rerun}"
         could_be_stopped = not (lost_its_starter or ("pause", "starter") in struck)
         if run.end and run.end > rerun.start + _TICK_S and could_be_stopped:

@@ -8,17 +8,22 @@ INPUT = "the-input"
 _CLUSTER_JOBS = 200
 _LEAST_CLUSTERS = 8
 _LAYER_NODES = 4
-# Most jobs end at once. The others are there to be running when a fault strikes.
-_SECONDS = {0: 90, 0.2: 7, 1: 2.5, 4: 0.5}
+# Most jobs end at once, and so run in bundles. The others are there to be running when a fault strikes.
+_SECONDS = {0: 95, 0.2: 3.5, 1: 1.2, 4: 0.3}
 _DESCRIPTION = """
     executable = {script}
     arguments = {record} $(name) $(seconds) {codes}
     +ChaosName = "$(name)"
+    log = jobs.log
+"""
+_IN_PLACE = """
+    should_transfer_files = NO
+"""
+_IN_SANDBOX = """
     should_transfer_files = YES
     transfer_input_files = input.txt
     transfer_output_files = $(name).result
     output = $(name).stdout
-    log = jobs.log
 """
 
 
@@ -39,6 +44,7 @@ class Submission(NamedTuple):
     parents: dict[str, list[str]]
     is_dag: bool
     is_acknowledged: bool
+    is_in_place: bool = False
 
 
 def orders(chance, options):
@@ -59,6 +65,8 @@ def submit(order, name, host, record):
     parents = _layers(chance, names) if order.is_dag else {each: [] for each in names}
     script, codes = Path(__file__).with_name("job.sh"), 1 if order.is_dag else 100
     description = _DESCRIPTION.format(script=script, record=record, codes=codes)
+    is_in_place = not order.is_dag and chance.random() < 0.5
+    description += _IN_PLACE if is_in_place else _IN_SANDBOX
     try:
         host.write(f"{name}/input.txt", f"{INPUT}\n")
         host.write(f"{name}/items", "".join(f"{each} {seconds[each]}\n" for each in names))
@@ -69,11 +77,11 @@ def submit(order, name, host, record):
         if order.is_dag:
             path = host.write(f"{name}/flow.dag", _dag(name, path, parents, seconds))
     except OSError:
-        return Submission(name, host.name, parents, order.is_dag, False)
+        return Submission(name, host.name, parents, order.is_dag, False, is_in_place)
     result = host.run("pysubmit_dag" if order.is_dag else "pysubmit", path, status=None)
     if result.returncode:
         print(f"{name} on {host.name} was refused: {' '.join(result.stderr.split())}", flush=True)
-    return Submission(name, host.name, parents, order.is_dag, not result.returncode)
+    return Submission(name, host.name, parents, order.is_dag, not result.returncode, is_in_place)
 
 
 def _layers(chance, names):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION, encode_frame
-from pybatchd.common.protocol.messages.runs import WithdrawRun
+from pybatchd.common.protocol.messages.runs import RecallBundle
 from pybatchd.daemons.runtime.net.connection_limits import MAX_UNAUTHENTICATED
 from pybatchd.rpc.connect import ConnectionLostError, RefusedError, connect
 from support.events import events_by_job
@@ -50,7 +50,7 @@ def test_garbage_and_oversized_frames_cost_only_their_connection(pool):
         for data in [*garbage, encode_frame("Hello", {"version": "x"}), encode_frame("Nonsense", {})]:
             assert b"Welcome" not in answer_to(pool.home.address(daemon), data)
         with connect(pool.home, daemon) as known:
-            known.send(WithdrawRun(run=1))
+            known.send(RecallBundle(bundle=1))
             with pytest.raises((RefusedError, ConnectionLostError)):
                 known.receive()
 

@@ -11,7 +11,7 @@ from collections import Counter
 
 from simulation.pool import simulate
 
-_TOTALS = ("jobs", "runs", "prefetched", "faults", "messages", "seconds")
+_TOTALS = ("jobs", "runs", "bundled", "faults", "messages", "seconds")
 
 
 def parse_seeds(text):
@@ -62,10 +62,10 @@ def main():
                 status = 1
     except KeyboardInterrupt:
         status = status or 130
-    jobs, runs, prefetched, faults, messages, seconds = (f"{totals[name]:,}" for name in _TOTALS)
+    jobs, runs, bundled, faults, messages, seconds = (f"{totals[name]:,}" for name in _TOTALS)
     print(
         f"{totals['seeds']:,} seeds, {totals['violations']:,} violations: {jobs} jobs, {runs} runs "
-        f"({prefetched} prefetched), {faults} faults, {messages} messages and {seconds} virtual seconds "
+        f"({bundled} bundled), {faults} faults, {messages} messages and {seconds} virtual seconds "
         f"in {time.monotonic() - began:.0f} s"
     )
     return status

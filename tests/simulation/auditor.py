@@ -7,6 +7,7 @@ import attrs
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.protocol.messages.queue import Action
+from pybatchd.common.protocol.messages.runs import RunOutcome, RunsEnded
 from simulation.dag_auditor import DagAuditor
 from simulation.violations import ViolationError
 
@@ -36,6 +37,11 @@ class Record:
     has_left: bool = False
     # Its owner told the schedd not to wait for its processes.
     is_abandoned: bool = False
+    # The run that it had when a hold or a removal was acknowledged, with no word of a silent host.
+    barred_run: str | None = None
+    # Each SimVersion that it has had, in order, and those that such an acknowledged edit has replaced.
+    versions: list = attrs.Factory(list)
+    stale_versions: set = attrs.Factory(set)
     logs: list = attrs.Factory(list)
     processes: list = attrs.Factory(list)
 
@@ -70,9 +76,40 @@ class Auditor:
             if self._clusters_by_key.get((host, answer.key)) != cluster.id:
                 raise ViolationError("one place", f"{host} answered {answer.key} with another's cluster")
 
-    def acted(self, job, action):
+    def acted(self, job, action, answer):
+        if action in (Action.HOLD, Action.REMOVE) and _is_exact(answer):
+            job.barred_run = job.run
         if action is Action.REMOVE and not (job.is_finished or _is_in_stored_removal(job)):
             raise ViolationError("one place", f"the removal of {job} was acknowledged, and not stored")
+
+    def edited(self, job, version, answer):
+        if _is_exact(answer) and version in job.versions:
+            job.stale_versions.update(job.versions[: job.versions.index(version)])
+
+    def successes_in(self, host, events):
+        """Return the jobs whose current runs these events report as successful."""
+        results = (getattr(event, "message", None) for event in events)
+        runs = {
+            row.run
+            for each in results
+            if isinstance(each, RunsEnded)
+            for row in each.ended
+            if row.outcome is RunOutcome.EXITED and row.exit_code == 0
+        }
+        return [job for job in self.jobs.values() if job.run in runs and job.host is host] if runs else []
+
+    def check_kept(self, successes):
+        """A job that has succeeded keeps its result, even if it was held meanwhile."""
+        for job in successes:
+            if not (job.is_finished or job.has_left or "SimDag" in job.ad):
+                raise ViolationError("exact orders", f"{job} succeeded, and is {job.status.name}")
+
+    def check_starts(self):
+        """Check that each start of a process was counted, once the pool has settled."""
+        for job in self.jobs.values():
+            if job.starts < len(job.processes) and not job.is_abandoned:
+                runs = ", ".join(map(str, job.processes))
+                raise ViolationError("every start", f"{job} counts {job.starts} starts, and had {runs}")
 
     def committed(self, host, changes):
         for cluster in changes.clusters:
@@ -106,6 +143,7 @@ class Auditor:
         job = self.jobs[execution.job]
         job.processes.append(execution)
         self._check_leases(job)
+        self._check_order_obeyed(job, execution)
         self._world.counts["runs"] += 1
         if self._world.is_gentle and len(job.processes) > 1 and "SimDag" not in job.ad:
             raise ViolationError("runs once", f"{job} ran again, though nothing had harmed its first run")
@@ -144,6 +182,8 @@ class Auditor:
         record.is_abandoned |= has_left and record.run is not None and not job.has_completed
         record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
         record.run, record.excuses = job.run and job.run.name, job.ad.integer("NumExcusedAttempts")
+        if (version := job.ad.integer("SimVersion")) not in record.versions:
+            record.versions.append(version)
         self._runs.add(record.run)
         self._check_leases(record)
 
@@ -153,11 +193,22 @@ class Auditor:
             if each.holds_lease and each.start.run != job.run and not job.is_abandoned:
                 raise ViolationError("one lease", f"{each} holds a lease, though its schedd has given it up")
 
+    def _check_order_obeyed(self, job, execution):
+        """An announced run counts as running, so it may still start while its StopRun is on its way."""
+        if execution.run.is_announced:
+            return
+        if execution.start.run == job.barred_run:
+            raise ViolationError("exact orders", f"{execution} of {job} started after its hold or removal")
+        if execution.start.job.integer("SimVersion") in job.stale_versions:
+            raise ViolationError("exact orders", f"{execution} of {job} started without its last edit")
+
     def _check_result(self, job, ad):
         current = next((each for each in job.processes if each.start.run == job.run), None)
         report = current and current.report
         if not report or (report.usage.user_cpu_s, report.exit_code) != (ad["RemoteUserCpu"], ad["ExitCode"]):
             raise ViolationError("one result", f"{job} completed with a result that is not of run {job.run}")
+        if ad.integer("SimVersion") != current.start.job.integer("SimVersion"):
+            raise ViolationError("exact orders", f"{job} completed with an edit that {current} did not have")
         if current.start.transfer and job.host.disk.outputs.get(str(job)) is not current:
             raise ViolationError("one result", f"{job} completed without the outputs of {current}")
 
@@ -194,6 +245,13 @@ class Auditor:
         ]
         if len(counted) > self._licences:
             raise ViolationError("no overcommit", f"{self._licences} licences are held by {counted}")
+
+
+def _is_exact(answer):
+    """Whether a request changed all of its jobs, and every host answered the recall."""
+    return (
+        answer.changed and not answer.wrong_status and not any("No answer" in note for note in answer.notes)
+    )
 
 
 def _is_in_stored_removal(job):

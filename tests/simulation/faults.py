@@ -5,6 +5,7 @@ from pybatchd.common.pool.control.stop_requests import StopMode
 from pybatchd.common.protocol.messages.collector import Advertise
 from pybatchd.common.protocol.messages.machine import DrainMachine, DrainSpeed, VacateSlots
 from pybatchd.common.protocol.roles import Role
+from simulation import journal
 from simulation.configs import draw_settings
 from simulation.users import ask_once, meddle, run_command
 
@@ -92,6 +93,7 @@ def sleep(world, host):
 def lose_power(world, host):
     host.halt(is_silent=True)
     host.disk.lose_unsynced()
+    journal.lose_unsynced(host)
     _announce_for_a_while(host, "without power", host.boot)
 
 

@@ -8,6 +8,7 @@ from pybatchd.common.protocol.messages.session import WindDown
 from pybatchd.daemons.master import events
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.runtime.events import WindDownChanged
+from simulation import journal
 from simulation.violations import validate
 
 _CALM = WindDownChanged(WindDown.NO, 0.0)
@@ -90,6 +91,7 @@ class Master:
                 process.die()
             case events.Release(name):
                 self._host.sandboxes.pop(f"starter@{owner_of(name)}", None)
+                journal.remove(self._host, f"starter@{owner_of(name)}")
 
     def _launch(self, name):
         self._wind_downs[name] = _CALM

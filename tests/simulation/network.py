@@ -17,11 +17,18 @@ from simulation.violations import ViolationError, validate
 
 POOL_ACCOUNT = "pool"
 _OPENED, _CLOSED = "opened", "closed"
-_HANDOVERS = ("Submit", "Match", "ClaimGranted", "StartRun")
+_HANDOVERS = ("Submit", "Match", "ClaimGranted", "StartBundle")
 # The messages that a daemon may repeat after a break. TCP itself delivers nothing twice.
 _REPEATABLE = (
-    *(runs.RunStarted, runs.RunUpdate, runs.RunEnded, runs.RenewLeases, runs.LeasesRenewed),
-    *(runs.StopRun, runs.FreezeRun, runs.WithdrawRun, runs.ForgetRuns, shadow.LogWritten),
+    *(
+        runs.RunAnnounced,
+        runs.RunStarted,
+        runs.RunUpdate,
+        runs.RunsEnded,
+        runs.RenewLeases,
+        runs.LeasesRenewed,
+    ),
+    *(runs.StopRun, runs.FreezeRun, runs.RecallBundle, runs.ForgetBundles, shadow.LogWritten),
 )
 _CONTAINED_FAILURES = ("step_failed", "internal_error")
 
@@ -195,7 +202,8 @@ class Process:
             if self.host.repeats_itself and isinstance(message, _REPEATABLE):
                 end.other.expect(frame, self.world.span(1e-4, 0.1))
             if type(message).__name__ in _HANDOVERS:
-                job = f"{self.host}#{message.job_id}" if getattr(message, "after", "") else None
+                is_bundled = isinstance(message, runs.StartBundle) and not message.is_announced
+                job = f"{self.host}#{self.world.chance.choice(message.runs).job_id}" if is_bundled else None
                 self.world.on_critical_moment([self.host, end.other.process.host], job)
 
     def stay_linked(self, target, on_failure=None):

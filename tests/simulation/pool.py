@@ -11,7 +11,7 @@ from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.pool.worker_names import owner_of
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Log
-from simulation import faults, users
+from simulation import faults, journal, users
 from simulation.auditor import Auditor
 from simulation.configs import draw_settings
 from simulation.shadow import Disk, Shadow
@@ -51,6 +51,7 @@ def simulate(seed, tells_story=False, tells_messages=False, script=None):
     """
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         world = World(seed, Path(folder), tells_messages)
+        stack.enter_context(journal.simulated_clock_and_disk())
         stack.callback(_dismantle, world)
         if world.happens(0.5):
             schedd.use_small_slices(stack)
@@ -112,7 +113,7 @@ def _install(host, daemons):
 def _storm(world, kinds):
     chance = world.chance
 
-    # A burst has so many critical moments that, at the usual rate of faults, nothing would be prefetched.
+    # A burst has so many critical moments that, at the usual rate of faults, no bundle would grow.
     fault_rate = chance.choice([0.05, 0.2]) if world.is_fast else 1
 
     def strike(hosts, job=None):
@@ -163,6 +164,7 @@ def _settle(world):
                 users.run_command(host, "root", "schedd", users.tidy_up(is_hopeless))
         world.run_for(_TIDY_INTERVAL_S)
     world.auditor.check_logs()
+    world.auditor.check_starts()
 
 
 def _leftovers(world):
@@ -196,8 +198,8 @@ def _running(host, role):
 def _dismantle(world):
     EvalBudget.in_force = None
     for host in world.hosts:
-        for shadow in _running(host, Role.SHADOW):
-            shadow.die()
+        for worker in _running(host, Role.SHADOW) + _running(host, Role.STARTER):
+            worker.die()
         if "schedd" in host.installed:
             host.store.close()
 

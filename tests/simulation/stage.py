@@ -96,10 +96,10 @@ def schedd_killed_before_its_answer(world):
     host.processes["schedd"].die()
 
 
-def startd_killed_with_prefetched_runs(world):
-    """Most of the jobs are tiny, so runs are prefetched, and some of those take long."""
+def startd_killed_during_a_bundle(world):
+    """Most of the jobs are tiny, so they run in bundles, and some of them take long."""
     calm_pool(world, execute_hosts=1)
     submit(world.submit_hosts[0], 30, SimSeconds=0.02, SimStragglerRate=0.2)
-    while not world.counts["prefetched"] and world.time < 60:
+    while not world.counts["bundled"] and world.time < 60:
         world.run_for(0.01)
     world.execute_hosts[0].processes["startd"].die()

@@ -1,18 +1,30 @@
-"""The starter's real core, with simulated processes. A job's `Sim` attributes say how its process behaves."""
+"""The starter's real core, queues and journal, with modelled threads and processes.
+
+A job's `Sim` attributes say how its process behaves.
+"""
 
 import errno
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.pool.worker_names import worker_name
-from pybatchd.common.protocol.messages.runs import FreezeRun, RunEnded, RunOutcome, RunStarted, RunUsage
+from pybatchd.common.protocol.messages.runs import (
+    FreezeRun,
+    RunEnded,
+    RunOutcome,
+    RunsEnded,
+    RunStarted,
+    RunUsage,
+)
 from pybatchd.common.protocol.roles import Role
-from pybatchd.daemons.starter import events
+from pybatchd.daemons.starter import events, memory_limits, orders
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit
 from simulation.dags import ManagerShell
+from simulation.journal import SimulatedJournal
 from simulation.network import Process
 
 _TRANSFER_RETRY_S = 1.0
+_POLL_S = 0.03
 _KILLED, _ASKED = 9, 15
 
 
@@ -25,24 +37,33 @@ class StarterShell(Process):
         self.executions = {}
         # A new starter removes the sandboxes that an earlier one left.
         self.sandboxes = host.sandboxes[name] = set()
+        self.journal = SimulatedJournal(host, name)
+        for recovered in self.journal.recover():
+            self.world.counts["recovered"] += 1
+            self.core.recover(*recovered)
 
     @property
     def is_quiet(self):
         return self.core.is_quiet
 
     def send(self, peer, message):
-        if isinstance(message, RunEnded) and message.outcome is RunOutcome.RETURNED:
-            self.world.counts["returned"] += 1
+        if isinstance(message, RunsEnded):
+            self.world.counts["returned"] += len(message.returned)
         super().send(peer, message)
 
     def perform(self, order):
-        if isinstance(order, events.Launch):
-            self.executions[order.start.run] = Execution(self, order.start, order.memory_limit_kib)
+        if isinstance(order, orders.OpenBundle):
+            self.journal.open(order.bundle)
+        elif isinstance(order, orders.CloseBundle):
+            self.journal.delete(order.bundle)
+        elif isinstance(order, orders.ServeSlot):
+            Execution(self, order.queue, order.first)
         elif execution := self.executions.get(order.run):
+            execution.leave_thread()
             match order:
-                case events.AskToStop():
+                case orders.AskToStop():
                     execution.ask_to_stop(order.is_eviction)
-                case events.Kill():
+                case orders.Kill():
                     execution.kill()
                 case FreezeRun():
                     execution.freeze(order.frozen)
@@ -51,24 +72,34 @@ class StarterShell(Process):
 
     def die(self, is_silent=False):
         super().die(is_silent)
+        self.journal.close()
         for execution in self.executions.values():
             execution.end_process(signal=_KILLED)
 
 
 class Execution:
-    """Stands in for the starter's Execution: one run, from its inputs to its last process."""
+    """One run, from its inputs to its last process.
 
-    def __init__(self, starter, start, limit_kib):
-        self.starter, self.start, self.world = starter, start, starter.world
+    As in the product, a run begins in its slot's thread, which tells the core nothing and passes the slot on
+    itself. A run that lasts, gets an order or ends unusually leaves the thread, and then posts events.
+    """
+
+    def __init__(self, starter, queue, run):
+        self.starter, self.run, self.world = starter, run, starter.world
+        self.start = start = run.spec()
         self.submit_host, _ = self.world.addresses.get(start.schedd_address, (starter.host, ""))
         self.job = f"{self.submit_host}#{start.job_id}"
         self.has_process = self.is_killed = False
         # Each run gets a unique CPU time, so the job's ad shows which run's result was accepted.
         usage = RunUsage(user_cpu_s=float(next(self.world.numbers)), processes=1)
         self.report = RunEnded(start.run, RunOutcome.STOPPED, 0.0, usage)
+        self._queue = queue
+        self._is_in_thread = not (start.transfer and self.world.happens(0.3))
         self._manager = None
+        limit_kib = memory_limits.limit_kib(start)
         self._outgrows = limit_kib is not None and start.job.integer("SimMemory") * 1024 > limit_kib
         self._is_over = self._was_signalled = self._is_frozen = self._is_work_done = False
+        starter.executions[start.run] = self
         self.world.auditor.launched(self)
         starter.after(self.world.span(0.001, 0.01 if self.world.is_fast else 0.2), self._prepare)
 
@@ -80,8 +111,14 @@ class Execution:
         """Whether the run's lease lasts, or its starter has been paused and could not act on its end."""
         if not self.has_process or self.is_killed:
             return False
-        ends_at = self.starter.core._runs[self.start.run].lease_ends_at
+        ends_at = self.run.bundle.lease_ends_at
         return self.starter.host.now().steady < ends_at or self.starter.stepped_at > ends_at
+
+    def leave_thread(self):
+        if self._is_in_thread:
+            self._is_in_thread = False
+            if self.report.started_at:
+                self._post_start()
 
     def ask_to_stop(self, is_eviction):
         if self.has_process:
@@ -114,7 +151,14 @@ class Execution:
         self.world.on_critical_moment([self.starter.host, self.submit_host], self.job)
         if after_exit(self.start.job, self.report, self._was_signalled, False) is AfterExit.STOP:
             self._finish(RunOutcome.STOPPED)
+        elif self._is_in_thread and not self.start.transfer and self.world.happens(0.9):
+            self._finish(RunOutcome.EXITED)
         else:
+            if self._is_in_thread and self.start.transfer and not self.run.is_announced:
+                # The next run gets the slot while this one's outputs travel.
+                self._is_in_thread = False
+                self._pass_slot(self.report.replace(outcome=RunOutcome.EXITED), None)
+            self.leave_thread()
             self.starter.after(0.001, self._transfer, lambda: self._finish(RunOutcome.EXITED))
 
     def end_process(self, code=None, signal=None):
@@ -175,10 +219,14 @@ class Execution:
             self.report.hold_code, self.report.reason = int(HoldCode.FAILED_TO_CREATE_PROCESS), "no such file"
             self._finish(RunOutcome.FAILED)
             return
-        self.has_process = True
+        starter.journal.note_start(self.run.bundle, self.start.run)
+        self.has_process, self.report.started_at = True, starter.host.now().wall
         self.world.auditor.spawned(self)
-        self.world.counts["prefetched"] += bool(self.start.after)
-        starter.post(RunStarted(self.start.run, starter.host.now().wall, pid=1))
+        self.world.counts["bundled"] += not self.run.bundle.start.is_announced
+        if self._is_in_thread:
+            starter.after(_POLL_S, self._poll)
+        else:
+            self._post_start()
         if "SimDag" in job:
             self._manager = ManagerShell(self)
         elif self._outgrows:
@@ -195,8 +243,18 @@ class Execution:
             self.freeze(True)
         self.world.on_critical_moment([self.starter.host, self.submit_host], self.job)
 
+    def _post_start(self):
+        self.starter.post(RunStarted(self.start.run, self.report.started_at, pid=1))
+
+    def _poll(self):
+        if self.run.is_announced and not self._is_over:
+            self.leave_thread()
+        elif self._is_in_thread and self.has_process:
+            self.starter.after(_POLL_S, self._poll)
+
     def _measure(self):
         if self.has_process:
+            self.leave_thread()
             self.starter.post(events.Measured(self.start.run, RunUsage(processes=1), self._outgrows, 2**30))
 
     def _work_done(self):
@@ -211,4 +269,17 @@ class Execution:
             self.report.outcome, self.report.at = outcome, self.starter.host.now().wall
             self.starter.sandboxes.discard(self.start.run)
             del self.starter.executions[self.start.run]
-            self.starter.post(events.Finished(self.report))
+            if outcome is not RunOutcome.STOPPED:
+                self.starter.journal.note_result(self.run.bundle, self.report)
+            if self._is_in_thread and outcome is RunOutcome.EXITED:
+                self._pass_slot(self.report, events.Finished(self.report, pid=1))
+            else:
+                self.leave_thread()
+                self.starter.post(events.Finished(self.report))
+
+    def _pass_slot(self, report, finished):
+        following = self._queue.pass_slot(report, finished, self.starter.host.now().steady)
+        if following:
+            Execution(self.starter, self._queue, following)
+        if following is None or following.bundle is not self.run.bundle or self.run.is_announced:
+            self.starter.post(events.SlotProgress(self.start.bundle))

@@ -18,7 +18,7 @@ from simulation.sabotage.shadow import a_new_shadow_does_not_look_for_events_in_
 _MOST_TRIES = 300
 _FIXED_SEEDS = [range(first, first + 50) for first in range(1, 201, 50)]
 _RARE = (
-    "prefetched",
+    "bundled",
     "returned",
     "outgrown",
     "rest_began",

@@ -7,7 +7,7 @@ import pytest
 from pybatchd.common.classad import Expr
 from pybatchd.common.pool.control.stop_requests import StopMode
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.common.protocol.messages.runs import ForgetRuns, RunEnded, RunsHere
+from pybatchd.common.protocol.messages.runs import BundlesHere, ForgetBundles, RunsEnded
 from pybatchd.common.protocol.schema import encode
 from pybatchd.daemons.shadow.userlog.journal import LogJournal
 from pybatchd.daemons.shadow.userlog.log_file import LogEntry, UserLogFile
@@ -41,7 +41,7 @@ def play(story):
         assert not result.violation, f"{result.story}\n{result.violation}"
 
 
-def test_a_start_run_that_arrives_after_its_lease_starts_nothing():
+def test_a_bundle_that_arrives_after_its_lease_starts_nothing():
     def story(world):
         calm_pool(world)
         (schedd,), (first, second) = world.submit_hosts, world.execute_hosts
@@ -49,7 +49,7 @@ def test_a_start_run_that_arrives_after_its_lease_starts_nothing():
         submit(schedd, Requirements=Expr(f'TARGET.Machine == "{first}" || NumJobMatches =?= 1'))
         assert host_of_first_run(world) is second
 
-        # The StartRun has been on its way all this time, and the StopRun behind it is lost.
+        # The StartBundle has been on its way all this time, and the ForgetBundles behind it is lost.
         (end,) = (each for each in first.processes["startd"].ends.values() if each.peer.name == schedd.name)
         while len(end._coming) > 1:
             end._coming.pop()
@@ -152,7 +152,7 @@ def lose_the_order_to_forget(world, then):
     schedd, starter = host.processes["schedd"], host.processes["starter@alice@lab"]
     send = schedd.send
     schedd.send = lambda peer, message: (
-        then(schedd) if isinstance(message, ForgetRuns) else send(peer, message)
+        then(schedd) if isinstance(message, ForgetBundles) else send(peer, message)
     )
     world.run_for(2)
     assert not starter.is_quiet or not schedd.is_alive
@@ -246,7 +246,7 @@ def test_a_result_that_waits_for_its_schedd_takes_no_slot_from_another_owners_jo
         # The new startd hears of the ended run first, and of the live one before it hears of that end.
         alices = host.processes["starter@alice@lab"]
         send, late = alices.send, []
-        alices.send = lambda *sent: late.append(sent) if isinstance(sent[1], RunEnded) else send(*sent)
+        alices.send = lambda *sent: late.append(sent) if isinstance(sent[1], RunsEnded) else send(*sent)
         host.processes["starter@bob@lab"].is_paused = True
         host.processes["startd"].die()
         wait_for(world, lambda: late)
@@ -285,7 +285,7 @@ def test_the_late_greeting_of_a_dead_startd_does_not_end_its_successors_job(is_s
         send, greeted = startd.send, []
 
         def greet_late(peer, message):
-            if isinstance(message, RunsHere):
+            if isinstance(message, BundlesHere):
                 startd.ends[peer].other.expect(encode(message), 30)
                 greeted.append(peer)
             else:

@@ -179,16 +179,20 @@ def meddle(world, job):
             [Action.VACATE],
             [Action.VACATE_FAST],
             [],
+            [],
         ]
     )
     for action in actions:
         world.tell(job.owner, f"asks {job.host} to {action} {target}")
-        if isinstance((yield queue.ActOnJobs(action, Selection([target]))), queue.Acted):
-            world.auditor.acted(job, action)
+        if isinstance(answer := (yield queue.ActOnJobs(action, Selection([target]))), queue.Acted):
+            world.auditor.acted(job, action, answer)
     if not actions:
         changes = ClassAd({"IsCollected": world.happens(0.7), "RequestMemory": world.chance.choice([64, 96])})
+        changes["SimVersion"] = version = next(world.numbers)
         world.tell(job.owner, f"edits {target} on {job.host}: {changes.own()}")
-        yield queue.EditJobs(Selection([target]), changes, priority_step=1)
+        answer = yield queue.EditJobs(Selection([target]), changes, priority_step=1)
+        if isinstance(answer, queue.Acted):
+            world.auditor.edited(job, version, answer)
 
 
 def tidy_up(removes_hopeless):

@@ -23,7 +23,7 @@ class World:
         self.tells_messages = tells_messages
         self.time = 0.0
         self.is_stormy = True
-        # If true, links and launches are so quick that short jobs are prefetched.
+        # If true, links and launches are so quick that short jobs are bundled.
         self.is_fast = False
         # If true, a policy compares one host's time stamp with another host's clock.
         self.compares_clocks = False

@@ -12,7 +12,7 @@ from pybatchd.common.pool.security.vouching import is_slot_of, is_user_of
 from pybatchd.common.protocol.frames import MAX_FRAME_BYTES, MAX_GREETING_BYTES, ProtocolError
 from pybatchd.common.protocol.messages.ads import UpdateAds
 from pybatchd.common.protocol.messages.claims import ClaimGranted
-from pybatchd.common.protocol.messages.runs import StartRun
+from pybatchd.common.protocol.messages.runs import StartBundle
 from pybatchd.common.protocol.rights import Permissions, allowed_messages
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.common.protocol.schema import Message
@@ -66,5 +66,5 @@ def _check_speaks_for_itself(holder: CertificateHolder, message: Message) -> Non
     """Ads and demand are checked by the collector and the negotiator, which reject only the bad item."""
     if isinstance(message, ClaimGranted) and not is_slot_of(message.slot.string("Name"), holder.name):
         raise ProtocolError(f"{holder.name} may not grant a claim on another host's slot")
-    if isinstance(message, StartRun) and holder.domain and not is_user_of(message.user, holder.domain):
+    if isinstance(message, StartBundle) and holder.domain and not is_user_of(message.user, holder.domain):
         raise ProtocolError(f"{holder.name} may vouch only for users of {holder.domain}")

@@ -9,8 +9,8 @@ from pybatchd.common.protocol.rights import Permissions, allowed_messages
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
 
-CONTROL_RUNS = "StartRun WithdrawRun StopRun FreezeRun ForgetRuns LeasesRenewed ReadOutput WriteInput"
-REPORT_RUNS = "RunsHere RenewLeases RunStarted RunUpdate RunEnded OutputRead"
+CONTROL_RUNS = "StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed ReadOutput WriteInput"
+REPORT_RUNS = "BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded OutputRead"
 READ_ADS = "QueryAds QueryRejections"
 READ_QUEUE = "QueryJobs CountJobs CountUnsuccessful AwaitJobs ExplainJobs"
 USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled TailJob FeedJob"

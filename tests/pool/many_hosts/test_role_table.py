@@ -19,7 +19,14 @@ from pybatchd.common.protocol.frames import PROTOCOL_VERSION, encode_frame
 from pybatchd.common.protocol.messages.ads import UpdateAds
 from pybatchd.common.protocol.messages.claims import AutoclusterDemand, ClaimGranted, Demand, WatchDemand
 from pybatchd.common.protocol.messages.queue import OpenSpool
-from pybatchd.common.protocol.messages.runs import ForgetRuns, RunEnded, RunOutcome, RunsHere, StartRun
+from pybatchd.common.protocol.messages.runs import (
+    BundlesHere,
+    ForgetBundles,
+    RunEnded,
+    RunOutcome,
+    RunsEnded,
+    StartBundle,
+)
 from pybatchd.common.protocol.messages.session import Hello, Refusal, Welcome
 from pybatchd.common.protocol.records import Record
 from pybatchd.common.protocol.rights import allowed_messages
@@ -135,7 +142,7 @@ def test_an_execute_host_speaks_only_for_itself(lab):
 
     schedd, _ = call(lab, HostRole.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
     with schedd:
-        schedd.send(RunsHere([]), ClaimGranted("claim", "match", "ann@lab", "1", slot("slot1@central")))
+        schedd.send(BundlesHere([]), ClaimGranted("claim", "match", "ann@lab", "1", slot("slot1@central")))
         assert "another host's slot" in schedd.expect(Refusal).problem
 
 
@@ -144,11 +151,12 @@ def test_an_execute_host_cannot_end_another_hosts_run(lab):
     cluster = lab.central.submit("executable = /bin/sleep\narguments = 600\nqueue")
     wait_until(lambda: lab.central.job(cluster).get("NumJobStarts"), "the job to start")
     with dial_as(Role.STARTD, lab.central.home, Role.STARTER, "central") as starter:
-        (run,) = starter.expect(RunsHere).runs
+        (start,) = starter.expect(BundlesHere).starts
     schedd, _ = call(lab, HostRole.EXECUTE, Role.STARTD, Role.SCHEDD, name="central")
     with schedd:
-        schedd.send(RunsHere([]), RunEnded(run, RunOutcome.EXITED, 0.0, exit_code=0))
-        schedd.expect(ForgetRuns)
+        result = RunEnded(start.runs[0].run, RunOutcome.EXITED, 0.0, exit_code=0)
+        schedd.send(BundlesHere([]), RunsEnded(start.bundle, [result]))
+        schedd.expect(ForgetBundles)
     assert lab.central.job(cluster)["JobStatus"] == 2
     lab.central.run("pyrm", cluster)
 
@@ -203,7 +211,7 @@ def test_a_submit_host_speaks_only_for_its_own_schedd_and_domain(lab):
         assert "bob@lab.example desk may advertise only under its own name" in rejected(lab)
         assert "root@central desk may vouch only for users of lab.example" in rejected(lab)
         with answer(Role.STARTD) as startd:
-            startd.send(StartRun("run", "1.0", job, 60.0, True, "claim", user="root@central"))
+            startd.send(StartBundle("bundle", [], [], 60.0, True, claim="claim", user="root@central"))
             assert "only for users of lab.example" in startd.expect(Refusal).problem
 
 

@@ -11,7 +11,7 @@ import pytest
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.pool.security.membership import SecurityPaths
 from pybatchd.common.pool.security.tokens import read_token
-from pybatchd.common.protocol.messages.runs import RunsHere
+from pybatchd.common.protocol.messages.runs import BundlesHere
 from pybatchd.common.protocol.roles import Role
 from support.hosts import Lab, lines
 from support.peers import dial_as
@@ -177,7 +177,7 @@ def test_no_secret_shows_in_a_log_an_ad_or_the_process_list(lab):
             public += [*process.cmdline(), *process.environ().values()]
     # Only the startd may ask the starter for a run's secrets, and it asks again after we have.
     with dial_as(Role.STARTD, lab.worker.home, Role.STARTER, "worker") as starter:
-        (start,) = starter.expect(RunsHere).starts
+        (start,) = starter.expect(BundlesHere).starts
     lab.desk.write("with-secrets", "")
     lab.desk.wait_for_history(cluster)
     public += lines(lab.desk, "pyhistory", "-long")

@@ -28,7 +28,7 @@ def use_small_slices(stack):
 
 def leftover_tables(store):
     """Return the tables that should be empty in a settled pool, and are not."""
-    tables = ("log_chunks", "intents", "outcomes", "spans")
+    tables = ("log_chunks", "bundles", "intents", "outcomes", "spans")
     return [table for table in tables if store._db.execute(f"SELECT 1 FROM {table}").fetchone()]
 
 
@@ -59,6 +59,7 @@ class ScheddShell(WorkerKeeper):
         self.post(settings)
 
     def step(self, events, now):
+        successes = self.world.auditor.successes_in(self.host, events)
         changes, effects = self.core.step(events, now)
         if changes:
             if not self.survives():
@@ -71,6 +72,7 @@ class ScheddShell(WorkerKeeper):
                 return self.core.commit_failed(str(error), now)
             self.world.auditor.committed(self.host, changes)
         self.core.committed(changes, effects)
+        self.world.auditor.check_kept(successes)
         return effects
 
     def perform(self, effect):
