@@ -1,26 +1,25 @@
-"""The records that the starter's core keeps of its runs and their controllers."""
+"""The records that the starter's core keeps of its controllers, their bundles and their runs."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
-from pybatchd.common.job.run_state import BEING_STOPPED, RunEvent, RunState
+from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.common.protocol.messages.runs import (
+    BundledRun,
     RunEnded,
     RunOutcome,
     RunStarted,
     RunUpdate,
     RunUsage,
-    StartRun,
+    StartBundle,
 )
-from pybatchd.common.protocol.schema import Message
+from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
-
-# This many prefetched runs keep a slot busy while the schedd sends more.
-_ENOUGH_PREFETCHED = 4
+from pybatchd.daemons.starter.run_spec import RunSpec, make_spec
 
 
 class KillReason(NamedTuple):
@@ -32,57 +31,68 @@ class KillReason(NamedTuple):
     hold_subcode: int = 0
 
 
-@attrs.define
+@attrs.define(eq=False)
 class Controller:
-    """The daemon that gives the starter runs: the startd, or the schedd for local and scheduler jobs."""
+    """The daemon that gives the starter bundles: the startd, or the schedd for local and scheduler jobs."""
 
+    role: Role
     peer: Peer | None = None
-    runs: dict[str, StarterRun] = attrs.Factory(dict)
+    bundles: dict[str, Bundle] = attrs.Factory(dict)
     renew_at: float = math.inf
-    # Batched reports, and the time by which they are sent.
-    unsent: list[Message] = attrs.Factory(list)
-    flush_at: float = math.inf
 
 
-@attrs.define
-class StarterRun:
-    """One run, from its StartRun until its controller has committed the result."""
+@attrs.define(eq=False)
+class Bundle:
+    """One bundle, from its StartBundle until its controller has committed all of its results."""
 
-    start: StartRun
+    start: StartBundle
     controller: Controller
     lease_ends_at: float
+    # None of its runs gets the slot after this time, because the startd's approval would be stale.
+    waits_until: float
+    # Its runs that have neither a result nor been returned.
+    open_runs: dict[str, StarterRun] = attrs.Factory(dict)
+    ended: list[RunEnded] = attrs.Factory(list)
+    returned: list[str] = attrs.Factory(list)
+    # Whether its controller has already asked to forget it, which happens once no run of it is open.
+    is_forgotten: bool = False
+    # Whether it comes from the journal of an earlier starter.
+    is_recovered: bool = False
+    # `RunSpec.cache`, for each kind of job.
+    caches: list[dict[object, Any]] = attrs.Factory(list)
+
+
+@attrs.define(eq=False)
+class StarterRun:
+    """One run, until the core has its result or has returned it."""
+
+    entry: BundledRun
+    bundle: Bundle
     state: RunState = RunState.ASSIGNED
+    # When it got the slot, on the steady clock.
+    got_slot_at: float = math.inf
+    is_announced: bool = False
     # When the grace time of a stopped run ends.
     kill_at: float = math.inf
     # Whether any order to stop it was a hold or a removal, rather than an eviction.
     is_hold_or_removal: bool = False
-    # Whether its controller has already asked to forget it, which happens once it has ended.
-    is_forgotten: bool = False
     kill_reason: KillReason | None = None
-    usage: RunUsage = attrs.Factory(RunUsage)
+    # The latest sample, which a short run never has.
+    usage: RunUsage | None = None
     update_at: float = math.inf
-    # The latest reports, which are sent again on each new connection.
+    # The latest reports, which are sent once it is announced and again on each new connection.
     started: RunStarted | None = None
     update: RunUpdate | None = None
-    ended: RunEnded | None = None
     # The ReadOutput and WriteInput requests that are not answered yet.
-    open_requests: set[int] = attrs.Factory(set)
-    # The prefetched run that gets the slot if this one succeeds.
-    successor: StarterRun | None = None
-    # An ASSIGNED run is returned to the schedd if it has not got its slot by this time.
-    waits_until: float = math.inf
+    open_requests: frozenset[int] = frozenset()
+
+    @property
+    def name(self) -> str:
+        return self.entry.run
+
+    def spec(self) -> RunSpec:
+        return make_spec(self.bundle.start, self.entry, self.bundle.caches[self.entry.kind])
 
     def advance(self, event: RunEvent) -> None:
         """Change the run's state. No other code in the starter does."""
         self.state = self.state.after(event)
-
-    @property
-    def can_take_successor(self) -> bool:
-        return not (self.successor or self.state is RunState.ENDED or self.state in BEING_STOPPED)
-
-    @property
-    def has_work_queued(self) -> bool:
-        run: StarterRun | None = self
-        for _ in range(_ENOUGH_PREFETCHED):
-            run = run and run.successor
-        return run is not None

@@ -13,27 +13,39 @@ from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.platform.sigcont import on_wake_up_call
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
 from pybatchd.common.pool.home import Home
-from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, StartRun, WriteInput
+from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, WriteInput
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.loop import EventLoop
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
-from pybatchd.daemons.starter.events import AskToStop, ExecutionEvent, ExecutionOrder, Kill, Launch
+from pybatchd.daemons.starter.events import ExecutionEvent
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.execution import Execution
+from pybatchd.daemons.starter.execution.scratch_folders import ScratchFolders
+from pybatchd.daemons.starter.execution.slot_runner import SlotRunner
+from pybatchd.daemons.starter.journal import Journal
+from pybatchd.daemons.starter.orders import (
+    AskToStop,
+    CloseBundle,
+    ExecutionOrder,
+    Kill,
+    OpenBundle,
+    ServeSlot,
+)
 from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
 from pybatchd.daemons.starter.plan.environment import HostEnvironment, inheritable
-from pybatchd.daemons.starter.sandbox.scratch_folders import ScratchFolders
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks
 from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings
 
 _THREADS = 16
+# A slot holds a thread only while its jobs are short.
+_SLOT_THREADS = 512
 _SAMPLE_INTERVAL_S = 1.0
 _MAX_SAMPLES_PER_SECOND = 100
-# A run needs one each for its process, its link to the shadow and a file in transfer, up to seven for its
-# cgroup, and six for its pipes.
-_DESCRIPTORS_PER_RUN = 16
+# A slot needs two for its journals, one each for its process, its link to the shadow and a file in transfer,
+# up to seven for its cgroup, and six for its pipes.
+_DESCRIPTORS_PER_RUN = 18
 
 log = structlog.get_logger()
 
@@ -47,11 +59,12 @@ async def serve(daemon: Daemon) -> None:
         log.info("tracking_jobs", method=tracker.method)
     else:
         log.warning("tracking_jobs", method=tracker.method, reason=f"we may not create a {method} here")
-    threads = Threads(_THREADS)
+    threads, slot_threads = Threads(_THREADS), Threads(_SLOT_THREADS)
     try:
-        await _Shell(daemon, tracker, threads).run()
+        await _Shell(daemon, tracker, threads, slot_threads).run()
     finally:
         threads.close()
+        slot_threads.close()
         tracker.close()
         clear_leftover_jobs(daemon.home)
 
@@ -59,14 +72,19 @@ async def serve(daemon: Daemon) -> None:
 class _Shell:
     """Feeds events to the core, and passes the core's orders to each run's Execution."""
 
-    def __init__(self, daemon: Daemon, tracker: ProcessTracker, threads: Threads) -> None:
+    def __init__(
+        self, daemon: Daemon, tracker: ProcessTracker, threads: Threads, slot_threads: Threads
+    ) -> None:
         self._daemon = daemon
         self._loop: EventLoop[ExecutionEvent] = EventLoop()
+        self._runners: set[SlotRunner] = set()
         self._executions: dict[str, Execution] = {}
         self._core = StarterCore(_settings(daemon.config))
         self._context = ExecutionContext(
             tracker,
             threads,
+            slot_threads,
+            Journal(daemon.home.worker_folder / "bundles"),
             ShadowLinks(daemon.network),
             _host_environment(daemon.home),
             daemon.home,
@@ -81,6 +99,8 @@ class _Shell:
         self._daemon.is_quiet = lambda: core.is_quiet
         self._daemon.on_reconfig = self._configure
         on_wake_up_call(self._context.note_sigcont)
+        for recovered in self._context.journal.recover():
+            core.recover(*recovered)
         self._daemon.listen(loop.carry)
         while True:
             events = await loop.take(core.wake_at)
@@ -107,12 +127,16 @@ class _Shell:
         self._context.sample_interval_s = max(wanted_s, len(self._executions) / _MAX_SAMPLES_PER_SECOND)
 
     def _carry_out(self, order: ExecutionOrder) -> None:
-        if isinstance(order, Launch):
-            self._executions[order.start.run] = Execution(order, self._context)
-            make_room_for_descriptors(_DESCRIPTORS_PER_RUN * len(self._executions))
-            self._set_sample_interval()
-            self._daemon.nursery.start_soon(self._execute, order.start)
-        elif execution := self._executions.get(order.run):
+        if isinstance(order, OpenBundle):
+            self._context.journal.open(order.bundle)
+        elif isinstance(order, CloseBundle):
+            self._context.journal.delete(order.bundle)
+        elif isinstance(order, ServeSlot):
+            runner = SlotRunner(order, self._context, self._start_execution)
+            self._runners.add(runner)
+            self._note_load()
+            self._daemon.nursery.start_soon(self._serve_slot, runner)
+        elif execution := self._execution_of(order.run):
             match order:
                 case AskToStop():
                     execution.ask_to_stop(order)
@@ -125,9 +149,31 @@ class _Shell:
                 case WriteInput():
                     execution.write_input(order)
 
-    async def _execute(self, start: StartRun) -> None:
-        await self._executions[start.run].run()
-        del self._executions[start.run]
+    def _execution_of(self, run: str) -> Execution | None:
+        """Return the run's Execution, taking the run from its slot's thread if need be."""
+        if run not in self._executions:
+            for runner in self._runners:
+                runner.hand_over(run)
+        return self._executions.get(run)
+
+    async def _serve_slot(self, runner: SlotRunner) -> None:
+        await runner.serve()
+        self._runners.remove(runner)
+        self._note_load()
+
+    def _start_execution(self, execution: Execution) -> None:
+        self._executions[execution.name] = execution
+        self._daemon.nursery.start_soon(self._execute, execution)
+
+    async def _execute(self, execution: Execution) -> None:
+        await execution.run()
+        del self._executions[execution.name]
+        self._note_load()
+
+    def _note_load(self) -> None:
+        busy_slots = len(self._runners) + len(self._executions)
+        make_room_for_descriptors(_DESCRIPTORS_PER_RUN * busy_slots)
+        self._context.tracker.keep_host_awake(busy_slots > 0)
         self._set_sample_interval()
 
 

@@ -13,9 +13,10 @@ from pybatchd.common.pool.home import Home
 from pybatchd.daemons.runtime.container_runtimes import Runtime
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.events import ExecutionEvent
+from pybatchd.daemons.starter.execution.scratch_folders import ScratchFolders
+from pybatchd.daemons.starter.journal import Journal
 from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
 from pybatchd.daemons.starter.plan.environment import HostEnvironment
-from pybatchd.daemons.starter.sandbox.scratch_folders import ScratchFolders
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks
 from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings
 
@@ -29,6 +30,8 @@ class ExecutionContext:
 
     tracker: ProcessTracker
     threads: Threads
+    slot_threads: Threads
+    journal: Journal
     shadow: ShadowLinks
     host: HostEnvironment
     home: Home

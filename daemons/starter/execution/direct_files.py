@@ -10,17 +10,17 @@ from collections.abc import Callable
 
 from pybatchd.common.base import paths
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.collisions import input_files, log_and_executable, refuse_overwrite
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
+from pybatchd.daemons.starter.run_spec import RunSpec
 
 
 class DirectFiles:
     """Guards a job's untransferred files: its streams destroy nothing, and its listed outputs get written."""
 
-    def __init__(self, start: StartRun, plan: LaunchPlan, local: Callable[[str], str]) -> None:
+    def __init__(self, start: RunSpec, plan: LaunchPlan, local: Callable[[str], str]) -> None:
         """Note the job's files. `local` turns a path of the submit host into this host's path."""
         self._job = start.job
         self._folder = plan.folder

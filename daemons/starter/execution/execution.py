@@ -1,8 +1,9 @@
-"""Carries out one run, from fetching its inputs to removing its sandbox.
+"""Sees a run through on the event loop, from wherever the slot's thread left it.
 
 `Execution.run` is the run's task. It prepares the files, starts the program, monitors it, and delivers the
-outputs. A job that checkpoints repeats the last three. The core's orders arrive as plain calls, which may
-cancel that work. The clean-up that follows is never cancelled, and it always ends by posting Finished.
+outputs, leaving out what the thread has done. A job that checkpoints repeats the last three. The core's
+orders arrive as plain calls, which may cancel that work. The clean-up that follows is never cancelled, and it
+always ends by posting Finished.
 """
 
 from __future__ import annotations
@@ -18,27 +19,23 @@ import trio
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.images import image_kind
-from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
-from pybatchd.common.platform.spawn import Child
 from pybatchd.common.protocol.messages.job_output import OutputRead
-from pybatchd.common.protocol.messages.runs import ReadOutput, RunEnded, RunOutcome, RunStarted, WriteInput
+from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, RunStarted, WriteInput
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
-from pybatchd.daemons.starter.events import AskToStop, Checkpointed, Finished, Launch
+from pybatchd.daemons.starter.events import Checkpointed
 from pybatchd.daemons.starter.execution import failure_report
+from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
-from pybatchd.daemons.starter.execution.direct_files import DirectFiles
-from pybatchd.daemons.starter.execution.launch import ProgramStart, launch
-from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob, add_reading
-from pybatchd.daemons.starter.execution.pipes import InputPipe
+from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob
 from pybatchd.daemons.starter.execution.tailing import Followers, read_output
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, has_failed
-from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan, make_plan
+from pybatchd.daemons.starter.orders import AskToStop
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
-from pybatchd.daemons.starter.sandbox.ad_files import write_ads
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError
 
-_LINGER_S = 0.005
+# A job that exits within this time has its start and its end sent, and committed, together.
+LINGER_S = 0.005
 _READ_TIMEOUT_S = 10.0
 _TAIL_TIMEOUT_S = 2.0
 # A launch that takes longer than this hangs on a mount, and a stop does not wait for it.
@@ -74,27 +71,20 @@ class _Stop(Enum):
 class Execution:
     """Takes the core's orders for one run, and posts events about it back to the core."""
 
-    def __init__(self, order: Launch, context: ExecutionContext) -> None:
-        self._start = order.start
-        self._limit_kib = order.memory_limit_kib
+    def __init__(self, active: ActiveRun, context: ExecutionContext, thread_returned: trio.Event) -> None:
+        self.name = active.spec.run
+        self._active = active
+        self._start = active.spec
+        self._report = active.report
         self._context = context
+        self._thread_returned = thread_returned
         self._cancel_scope = trio.CancelScope()
-        self._monitor = Monitor(order.start.run, context)
-        self._transfer: FileTransfer | None = None
-        self._plan: LaunchPlan | None = None
-        self._family: ProcessFamily | None = None
+        self._monitor = Monitor(self.name, context)
         self._container: JobContainer | None = None
-        self._direct_files: DirectFiles | None = None
-        self._program: ProgramStart | None = None
         self._followers = Followers()
-        self._temporary_folders: list[str] = []
         self._stop_after_launch: AskToStop | None = None
         self._phase = _Phase.PREPARING
         self._stop = _Stop.NOT_ORDERED
-        self._report = RunEnded(order.start.run, RunOutcome.STOPPED, 0.0)
-        # The usage of the processes that have ended. A job that checkpoints has several in turn.
-        self._usage = self._report.usage
-        self._is_over_limit = False
         self._returns_standard_files = False
 
     def ask_to_stop(self, order: AskToStop) -> None:
@@ -103,8 +93,8 @@ class Execution:
         if not order.signal:
             return
         self._stop = _Stop.ORDERED
-        child, program = self._child, self._program
-        if program and self._family and not child and not program.gate.acquire(blocking=False):
+        child, program = self._active.child, self._active.program
+        if program and self._active.family and not child and not program.gate.acquire(blocking=False):
             # The launching thread is past the gate, so the signal is sent once the process exists.
             self._stop_after_launch = order
             self._cancel_scope.deadline = trio.current_time() + _LAUNCH_TIMEOUT_S
@@ -125,7 +115,7 @@ class Execution:
         self._monitor.end_helper_grace()
         is_finished = self._has_exited() and not self._was_signalled
         # A job that has just finished by itself keeps its result, if that can be delivered soon.
-        if is_finished and (is_hold_or_removal or not self._transfer):
+        if is_finished and (is_hold_or_removal or not self._active.transfer):
             self._cancel_scope.deadline = trio.current_time() + _DELIVERY_TIMEOUT_S
         else:
             self._cancel_scope.cancel()
@@ -141,16 +131,16 @@ class Execution:
         self._context.post(answer)
 
     def write_input(self, part: WriteInput) -> None:
-        if self._program and (pipe := self._program.input_pipe):
+        if self._active.program and (pipe := self._active.program.input_pipe):
             self._context.post(pipe.write(part))
         else:
             self._context.post(OutputRead(part.run, part.request, problem="the job takes no input just now."))
 
     async def _read(self, request: ReadOutput, timeout_s: float) -> OutputRead:
-        sandbox = self._transfer.sandbox.path if self._transfer else ""
-        if self._plan:
+        sandbox = self._active.transfer.sandbox.path if self._active.transfer else ""
+        if self._active.plan:
             with trio.move_on_after(timeout_s):
-                return await self._context.threads.run(read_output, request, self._plan, sandbox)
+                return await self._context.threads.run(read_output, request, self._active.plan, sandbox)
         return OutputRead(request.run, request.request, problem="the job's files do not answer.")
 
     async def run(self) -> None:
@@ -162,7 +152,7 @@ class Execution:
             except HoldError as hold:
                 report.outcome, report.reason = RunOutcome.FAILED, hold.reason
                 report.hold_code, report.hold_subcode = hold.code, hold.subcode
-                if hold.is_full_disk and self._transfer and not isinstance(hold, ShadowHoldError):
+                if hold.is_full_disk and self._active.transfer and not isinstance(hold, ShadowHoldError):
                     await self._report_full_disk()
             except RunUnwantedError:
                 report.outcome, report.reason = RunOutcome.LOST, "The schedd no longer wants this run."
@@ -171,53 +161,37 @@ class Execution:
                 report.outcome, report.reason = RunOutcome.LOST, f"The starter could not run the job: {error}"
                 await trio.sleep(_HOST_FAULT_PAUSE_S)
         await self._end_processes()
+        self._report_start()
         with trio.move_on_after(_TAIL_TIMEOUT_S), contextlib.suppress(HoldError):
             await self._finish_output()
         if self._phase is _Phase.STARTED:
             self._phase = _Phase.OUTPUT_FINAL
             if failure_report.wants_tail(self._start.job, report):
                 await self._read_tail()
-            is_held = self._is_over_limit or report.outcome is RunOutcome.FAILED
-            if self._transfer and (self._returns_standard_files or is_held):
-                await self._transfer.return_standard_files()
+            is_held = self._active.is_over_limit or report.outcome is RunOutcome.FAILED
+            if self._active.transfer and (self._returns_standard_files or is_held):
+                await self._active.transfer.return_standard_files()
         if report.hold_code:
             report.reason = failure_report.hold_reason(self._start.job, report)
         report.at = time.time()
         await self._followers.wait()
-        await self._remove_folders()
-        self._context.post(Finished(report, self._is_over_limit))
-
-    async def _remove_folders(self) -> None:
-        for folder in self._temporary_folders:
-            self._context.folders.give_back(folder)
-        if transfer := self._transfer:
-            self._report.output_bytes = transfer.output_bytes
-            self._report.folders_left_behind = transfer.folders_left_behind
-            self._usage.disk_kib = await self._context.threads.run(transfer.sandbox.remove)
-
-    def _take_temporary_folder(self) -> str:
-        self._temporary_folders.append(self._context.folders.take())
-        return self._temporary_folders[-1]
-
-    @property
-    def _child(self) -> Child | None:
-        return self._family.child if self._family else None
+        self._active.give_back_folders()
+        if self._active.transfer:
+            report.usage.disk_kib = await self._context.threads.run(self._active.transfer.sandbox.remove)
+        self._context.post(self._active.finish())
 
     @property
     def _was_signalled(self) -> bool:
         return self._stop in (_Stop.SIGNALLED_FOR_EVICTION, _Stop.SIGNALLED_FOR_HOLD_OR_REMOVAL)
 
     def _has_exited(self) -> bool:
-        if self._child:
-            return self._child.has_exited()
+        if self._active.child:
+            return self._active.child.has_exited()
         return self._report.exit_code is not None or self._report.exit_signal is not None
 
     async def _read_tail(self) -> None:
-        if self._plan and self._plan.stderr:
-            request = ReadOutput(
-                self._start.run, 0, "stderr", -failure_report.TAIL_BYTES, failure_report.TAIL_BYTES
-            )
-            answer = await self._read(request, _TAIL_TIMEOUT_S)
+        if self._active.plan and self._active.plan.stderr:
+            answer = await self._read(failure_report.tail_request(self.name), _TAIL_TIMEOUT_S)
             self._report.stderr_tail = failure_report.tail_text(answer.data)
 
     async def _report_full_disk(self) -> None:
@@ -234,91 +208,77 @@ class Execution:
             )
             raise HoldError(HoldCode.TRANSFER_OUTPUT_ERROR, errno.ENOSPC, reason)
 
-    async def _prepare(self) -> LaunchPlan:
-        """Make the job's folder, fetch its inputs, and return the plan for starting it."""
-        context, start = self._context, self._start
+    async def _prepare(self) -> None:
+        """Make the job's folder, fetch its inputs, and work out the plan for starting it."""
+        active, context, start = self._active, self._context, self._start
+        limit_kib = active.find_memory_limit()
         if kind := image_kind(start.job):
             self._container = await context.threads.run(
-                JobContainer, start, kind, context.runtimes, context.home, self._limit_kib
+                JobContainer, start, kind, context.runtimes, context.home, limit_kib
             )
-            self._limit_kib = self._container.limit_kib
+            active.limit_kib = self._container.limit_kib
         if start.transfer:
-            scratch = context.folders.new_sandbox_path()
-            self._transfer = FileTransfer(
-                start, scratch, context.shadow, context.threads, context.transfer_settings
-            )
-            await self._transfer.fetch_inputs()
-        else:
-            scratch = self._take_temporary_folder()
-            write_ads(start, scratch)
-        plan = make_plan(start, scratch, context.host)
-        self._direct_files = DirectFiles(start, plan, context.host.local)
-        if self._container is None:
-            return plan
-        share = context.cpu.share_for(start.slot)
-        return self._container.wrap(plan, context.host, share, self._take_temporary_folder())
+            await (active.transfer or active.make_transfer(context.folders.new_sandbox_path())).fetch_inputs()
+        plan = active.make_plan()
+        if self._container:
+            share = context.cpu.share_for(start.slot)
+            active.plan = self._container.wrap(plan, context.host, share, active.take_temporary_folder().path)
 
     async def _run_job(self) -> None:
-        self._plan = plan = await self._prepare()
-        await self._run_process(plan, is_restart=False)
+        await self._thread_returned.wait()
+        if self._active.error:
+            raise self._active.error
+        if self._active.program is None:
+            await self._prepare()
+            await self._launch(is_restart=False)
+        await self._wait_for_processes()
         while await self._handle_exit():
-            await self._run_process(plan, is_restart=True)
+            await self._launch(is_restart=True)
+            await self._wait_for_processes()
 
-    async def _run_process(self, plan: LaunchPlan, is_restart: bool) -> None:
-        """Start the program once, and return when all of its processes have ended."""
-        context, transfer, job = self._context, self._transfer, self._start.job
-        self._report.exit_code = self._report.exit_signal = None
+    async def _launch(self, is_restart: bool) -> None:
         if self._container:
             self._container.prepare()
-        self._family = family = context.tracker.create(
-            self._limit_kib, context.cpu.share_for(self._start.slot)
-        )
-        # A job that resumes from a checkpoint appends to its earlier output.
-        keep_output = is_restart or transfer is not None or job.integer("NumCkpts") > 0
-        self._program = program = ProgramStart(family, keep_output)
-        if job.boolean("InputFromClient"):
-            program.input_pipe = InputPipe()
-        child, has_exited = await context.threads.run(self._launch, plan, program)
-        self._report_start(child)
+        self._active.prepare_program(is_restart)
+        await self._context.threads.run(lambda: self._active.launch().has_exited(within_s=LINGER_S))
+
+    async def _wait_for_processes(self) -> None:
+        """Return when all processes of the program that was last started have ended."""
+        self._report_start()
         if self._stop_after_launch:
             self._cancel_scope.deadline = math.inf
-            self.ask_to_stop(self._stop_after_launch)
-        if not has_exited:
-            await self._monitor.until_exit(
-                MonitoredJob(child, family, self._container, transfer, self._usage)
-            )
-        # All processes in a container end with its first one, so there are no helpers to wait for.
-        if not (self._container or family.end_if_empty()):
-            await self._monitor.until_helpers_end(family)
+            order, self._stop_after_launch = self._stop_after_launch, None
+            self.ask_to_stop(order)
+        family = self._active.family
+        if family and family.child:
+            if not family.child.has_exited():
+                job = MonitoredJob(
+                    family.child, family, self._container, self._active.transfer, self._report.usage
+                )
+                await self._monitor.until_exit(job)
+            # All processes in a container end with its first one, so there are no helpers to wait for.
+            if not (self._container or family.end_if_empty()):
+                await self._monitor.until_helpers_end(family)
         await self._end_processes()
         await self._finish_output()
 
-    def _launch(self, plan: LaunchPlan, program: ProgramStart) -> tuple[Child, bool]:
-        """Start the job, in a thread. Return its process, and whether it exited within `_LINGER_S`.
-
-        The short wait lets a tiny job's start and end be sent and committed together.
-        """
-        if self._direct_files:
-            self._direct_files.prepare()
-        child = launch(self._start.job, plan, program)
-        return child, child.has_exited(within_s=_LINGER_S)
-
     async def _finish_output(self) -> None:
-        pipes = self._program.output_pipes if self._program else []
+        pipes = self._active.program.output_pipes if self._active.program else []
         while pipes:
             await self._context.threads.run(pipes[-1].finish)
             pipes.pop()
 
-    def _report_start(self, child: Child) -> None:
+    def _report_start(self) -> None:
         """Tell the core that the program has started. A restart after a checkpoint is not reported."""
-        if self._phase is _Phase.PREPARING:
+        program = self._active.program
+        if self._phase is _Phase.PREPARING and program and (child := program.family.child):
             self._phase = _Phase.STARTED
-            input_bytes = self._transfer.input_bytes if self._transfer else 0
-            self._context.post(RunStarted(self._start.run, child.started_at, child.pid, input_bytes))
+            input_bytes = self._active.transfer.input_bytes if self._active.transfer else 0
+            self._context.post(RunStarted(self.name, child.started_at, child.pid, input_bytes))
 
     async def _handle_exit(self) -> bool:
         """Save or deliver the files that the program left. Return whether to start it again."""
-        if self._is_over_limit:
+        if self._active.is_over_limit:
             return False
         is_failure = has_failed(self._start.job, self._report.exit_code)
         if not self._was_signalled:
@@ -326,17 +286,19 @@ class Execution:
         is_eviction = self._stop is _Stop.SIGNALLED_FOR_EVICTION
         step = after_exit(self._start.job, self._report, self._was_signalled, is_eviction)
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
-        if self._transfer and is_final:
+        if self._active.transfer and is_final:
             if is_failure:
-                await self._check_room_after_failure(self._transfer)
-            await self._transfer.send_outputs(step is AfterExit.DELIVER_STREAMS, is_success=not is_failure)
-        elif self._transfer:
-            await self._transfer.send_streams()
+                await self._check_room_after_failure(self._active.transfer)
+            await self._active.transfer.send_outputs(
+                step is AfterExit.DELIVER_STREAMS, is_success=not is_failure
+            )
+        elif self._active.transfer:
+            await self._active.transfer.send_streams()
             if step is not AfterExit.STOP:
-                await self._transfer.send_checkpoint()
+                await self._active.transfer.send_checkpoint()
         if is_final:
-            if not is_failure and self._direct_files and self._direct_files.has_outputs:
-                await self._context.threads.run(self._direct_files.check_outputs)
+            if not is_failure and self._active.direct_files and self._active.direct_files.has_outputs:
+                await self._context.threads.run(self._active.direct_files.check_outputs)
             self._report.outcome = RunOutcome.EXITED
         elif step in (AfterExit.CHECKPOINT_AND_RESTART, AfterExit.CHECKPOINT_AND_STOP):
             self._context.post(Checkpointed(self._start.run))
@@ -352,7 +314,7 @@ class Execution:
 
     async def _end_processes(self) -> None:
         """Kill what is left of the job, and record its exit status and final usage."""
-        family = self._family
+        family = self._active.family
         if family is None:
             return
         # If the container has ended, remove it first, so that its runtime can clean up. Otherwise kill the
@@ -365,21 +327,8 @@ class Execution:
             with trio.CancelScope(shield=True):
                 await self._context.threads.run(family.kill)
         await self._remove_container()
-        if family.child:
-            self._report_start(family.child)
-        reading = family.final_reading()
-        self._usage = self._report.usage = add_reading(self._usage, reading)
-        if family.ending:
-            self._report.exit_code, self._report.exit_signal = family.ending.code, family.ending.signal
-        # A successful job is not held for its peak memory, unless one of its processes was killed for it.
-        is_success = not (self._was_signalled or has_failed(self._start.job, self._report.exit_code))
-        was_killed_for_memory |= reading.was_killed_for_memory
-        self._is_over_limit = was_killed_for_memory or (reading.is_over_limit and not is_success)
-        self._family = None
-        family.release()
-        if self._program and (pipe := self._program.input_pipe):
-            self._program.input_pipe = None
-            pipe.close()
+        self._report_start()
+        self._active.release_family(self._was_signalled, was_killed_for_memory)
 
     async def _remove_container(self) -> bool:
         """Remove the job's container, if any. Return whether the runtime killed the job for its memory."""

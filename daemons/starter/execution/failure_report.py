@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome
+from pybatchd.common.protocol.messages.runs import ReadOutput, RunEnded, RunOutcome
 from pybatchd.daemons.starter.exit_policy import asks_for_checkpoint, has_failed
 
 TAIL_BYTES = 1024
@@ -17,9 +17,15 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def wants_tail(job: ClassAd, report: RunEnded) -> bool:
     """Return whether to report the end of standard error, because the job has failed or may be held."""
-    if report.outcome is not RunOutcome.EXITED or has_failed(job, report.exit_code):
-        return True
-    return bool(job.get("OnExitHold"))
+    return report.outcome is not RunOutcome.EXITED or may_be_held(job, has_failed(job, report.exit_code))
+
+
+def may_be_held(job: ClassAd, is_failure: bool) -> bool:
+    return is_failure or bool(job.get("OnExitHold"))
+
+
+def tail_request(run: str) -> ReadOutput:
+    return ReadOutput(run, 0, "stderr", -TAIL_BYTES, TAIL_BYTES)
 
 
 def tail_text(data: bytes) -> str:

@@ -16,7 +16,7 @@ from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
 from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 from pybatchd.common.pool.home import HOME_VARIABLE, OWNER_VARIABLE
-from pybatchd.common.protocol.messages.runs import StartRun
+from pybatchd.daemons.starter.run_spec import RunSpec
 
 JOB_AD = ".job.ad"
 MACHINE_AD = ".machine.ad"
@@ -82,9 +82,21 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def make_environment(
-    start: StartRun, folders: JobFolders, host: HostEnvironment, is_in_image: bool = False
+    start: RunSpec, folders: JobFolders, host: HostEnvironment, is_in_image: bool = False
 ) -> dict[str, str]:
     """Return the job's environment, or raise UserError. A job in an image gets none of the host's paths."""
+    job = start.job
+    # A job without a slot has its id in its environment. Jobs of one kind have the same requests.
+    stated = (job.string("Environment"), job.string("Env"), job.string("OmitEnvironment"))
+    key = (stated, folders, is_in_image, start.slot is None and start.job_id)
+    if key not in start.cache:
+        start.cache[key] = _build_environment(start, folders, host, is_in_image)
+    return dict(start.cache[key])
+
+
+def _build_environment(
+    start: RunSpec, folders: JobFolders, host: HostEnvironment, is_in_image: bool
+) -> dict[str, str]:
     own = {name: folders.fill_in(value) for name, value in job_environment(start.job).items()}
     if start.transfer:
         # `getenv` may have copied folders of the submit host.
@@ -103,13 +115,13 @@ def make_environment(
     return {**added, **own, _ADDED_NAMES_VARIABLE: listing, **_forced(start, folders, host)}
 
 
-def _omits(start: StartRun, name: str) -> bool:
+def _omits(start: RunSpec, name: str) -> bool:
     """Return whether the job's OmitEnvironment matches the variable's name."""
     patterns = start.job.string("OmitEnvironment").upper().replace(",", " ").split()
     return any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
 
 
-def _defaults(start: StartRun, folders: JobFolders) -> dict[str, str]:
+def _defaults(start: RunSpec, folders: JobFolders) -> dict[str, str]:
     """Return the variables that the job may override or omit."""
     # Scripts that adapt to HTCondor look for this value, and find the same variables here.
     variables = {"BATCH_SYSTEM": "HTCondor", **dict.fromkeys(_TEMPORARY, folders.scratch)}
@@ -119,14 +131,14 @@ def _defaults(start: StartRun, folders: JobFolders) -> dict[str, str]:
     return variables
 
 
-def _usable_amount(start: StartRun, resource: str, default: int) -> int:
+def _usable_amount(start: RunSpec, resource: str, default: int) -> int:
     """Return how much of a resource the job asked for. A static or reused slot may have more."""
     assert start.slot is not None
     request = start.job.number(f"Request{resource}", default, target=start.slot)
     return math.ceil(min(request, start.slot.integer(resource))) if request > 0 else 0
 
 
-def _forced(start: StartRun, folders: JobFolders, host: HostEnvironment) -> dict[str, str]:
+def _forced(start: RunSpec, folders: JobFolders, host: HostEnvironment) -> dict[str, str]:
     """Return the variables that the job cannot override."""
     folder, scratch = folders
     separator = "/" if scratch.startswith("/") else "\\"
@@ -148,7 +160,7 @@ def _forced(start: StartRun, folders: JobFolders, host: HostEnvironment) -> dict
     return variables
 
 
-def _slot_variables(start: StartRun) -> dict[str, str]:
+def _slot_variables(start: RunSpec) -> dict[str, str]:
     slot = start.slot
     assert slot is not None
     variables = {"_CONDOR_SLOT": slot.string("Name").partition("@")[0]}

@@ -9,7 +9,6 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.names import (
     STDERR,
@@ -20,6 +19,7 @@ from pybatchd.common.transfer.names import (
     with_slashes,
 )
 from pybatchd.daemons.starter.plan.environment import HostEnvironment, JobFolders, make_environment
+from pybatchd.daemons.starter.run_spec import RunSpec
 
 
 class LaunchPlan(NamedTuple):
@@ -38,7 +38,7 @@ class LaunchPlan(NamedTuple):
     start_in: str
 
 
-def make_plan(start: StartRun, scratch: str, host: HostEnvironment) -> LaunchPlan:
+def make_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
     """Return the plan for starting the job on the host. Raise HoldError if its ad does not allow one."""
     job = start.job
     folder = scratch if start.transfer else host.local(job.string("Iwd"))

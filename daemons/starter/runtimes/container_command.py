@@ -12,7 +12,6 @@ from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.images import DOCKER_SCHEME, REGISTRY_SCHEMES, ImageKind
 from pybatchd.common.platform.job_process import CpuShare, cores_at
-from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.common.transfer import names
 from pybatchd.daemons.runtime.container_runtimes import (
     APPTAINER,
@@ -33,6 +32,7 @@ from pybatchd.daemons.starter.plan.environment import (
     make_environment,
 )
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan, job_folders
+from pybatchd.daemons.starter.run_spec import RunSpec
 
 _MARK_VARIABLE = "PYBATCHD_CONTAINER"
 
@@ -55,7 +55,7 @@ def on_docker_hub(name: str) -> str:
 class ContainerCommand:
     """Everything that decides the runtime's command line for one run."""
 
-    start: StartRun
+    start: RunSpec
     kind: ImageKind
     runtime: Runtime
     # How the job would run on the host.

@@ -14,7 +14,7 @@ from pybatchd.common.platform.cleanups import Cleanup, run_quietly
 from pybatchd.common.platform.host import detected_memory_mb
 from pybatchd.common.platform.job_process import CpuShare
 from pybatchd.common.pool.home import Home
-from pybatchd.common.protocol.messages.runs import RunEnded, StartRun
+from pybatchd.common.protocol.messages.runs import RunEnded
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.daemons.runtime.container_runtimes import (
     APPTAINER,
@@ -26,6 +26,7 @@ from pybatchd.daemons.runtime.container_runtimes import (
 )
 from pybatchd.daemons.starter.plan.environment import HostEnvironment
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
+from pybatchd.daemons.starter.run_spec import RunSpec
 from pybatchd.daemons.starter.runtimes.container_command import ContainerCommand, on_docker_hub, registry_name
 
 # The runtime's own processes are measured with the job's.
@@ -49,7 +50,7 @@ class JobContainer:
 
     def __init__(
         self,
-        start: StartRun,
+        start: RunSpec,
         kind: ImageKind,
         runtimes: Mapping[str, Runtime],
         home: Home,
@@ -146,7 +147,7 @@ class JobContainer:
             return b""
 
 
-def _choose_runtime(start: StartRun, kind: ImageKind, runtimes: Mapping[str, Runtime]) -> Runtime:
+def _choose_runtime(start: RunSpec, kind: ImageKind, runtimes: Mapping[str, Runtime]) -> Runtime:
     working = start.slot.string("ContainerRuntimes").split() if start.slot else []
     for name in working:
         if name in runtimes and kind in KINDS[name] and (runtime := runtimes[name].located()):

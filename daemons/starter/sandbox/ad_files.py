@@ -1,38 +1,22 @@
-"""The files .job.ad and .machine.ad, in which a job reads its own ad and its slot's."""
+"""The texts of .job.ad and .machine.ad, the files in which a job reads its own ad and its slot's."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.formats import format_long
-from pybatchd.common.platform.user_files import write_all
-from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.daemons.starter.plan.environment import JOB_AD, MACHINE_AD
+from pybatchd.daemons.starter.run_spec import RunSpec
 
 
-def ad_texts(start: StartRun) -> dict[str, str]:
-    """Map the names of the two files to their contents."""
-    machine = start.machine_ad or ("" if start.slot is None else format_long(start.slot))
-    return {JOB_AD: format_long(start.job), MACHINE_AD: machine}
-
-
-def write_ads(start: StartRun, folder: str) -> None:
-    """Write the ads over those of the folder's last job. On a full disk, the job runs without them."""
-    for name, text in ad_texts(start).items():
-        path = f"{folder}{os.sep}{name}"
-        try:
-            _overwrite(path, text.encode("utf-8", "surrogateescape"))
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-
-
-def _overwrite(path: str, data: bytes) -> None:
-    # O_TRUNC is left out, because ext4 would then flush the file to disk when it is closed.
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        write_all(descriptor, data)
-        os.ftruncate(descriptor, len(data))
-    finally:
-        os.close(descriptor)
+def ad_texts(spec: RunSpec) -> dict[str, str]:
+    """Map the names of the two files to their contents. What a kind of job shares is formatted once."""
+    own = spec.job.stored
+    key = (JOB_AD, *own)
+    if key not in spec.cache:
+        shared = ClassAd(spec.job.parent.flat() if spec.job.parent else None)
+        for name in own:
+            shared.pop(name)
+        machine = spec.machine_ad or ("" if spec.slot is None else format_long(spec.slot))
+        spec.cache[key] = format_long(shared), machine
+    shared_text, machine = spec.cache[key]
+    return {JOB_AD: shared_text + format_long(ClassAd(own)), MACHINE_AD: machine}

@@ -12,7 +12,6 @@ import trio
 
 from pybatchd.common.base import paths
 from pybatchd.common.job.files import input_urls
-from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.common.protocol.messages.transfer import (
     FetchInputs,
     GoAhead,
@@ -31,6 +30,7 @@ from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.exit_policy import may_have_checkpoint
 from pybatchd.daemons.starter.plan.launch_plan import names_in_sandbox
+from pybatchd.daemons.starter.run_spec import RunSpec
 from pybatchd.daemons.starter.sandbox.ad_files import ad_texts
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError, ShadowLinks, expect_answer
@@ -46,7 +46,7 @@ class FileTransfer:
     """The starter's side of one run's transfers. They raise HoldError and RunUnwantedError."""
 
     def __init__(
-        self, start: StartRun, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
+        self, start: RunSpec, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
     ) -> None:
         self.input_bytes = self.output_bytes = 0
         self.folders_left_behind: list[str] = []

@@ -10,7 +10,6 @@ import trio
 
 from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.protocol.frames import ProtocolError
-from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.common.protocol.messages.transfer import RunUnwanted, StillBusy, TransferDamaged, TransferFailed
 from pybatchd.common.protocol.schema import Message
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
@@ -18,6 +17,7 @@ from pybatchd.common.transfer.packing import Direction
 from pybatchd.common.transfer.verification import MAX_TRANSFER_TRIES, DamagedError
 from pybatchd.daemons.runtime.net.link import Link, LinkClosedError
 from pybatchd.daemons.runtime.net.network import Network
+from pybatchd.daemons.starter.run_spec import RunSpec
 
 _MAX_IDLE_LINKS = 16
 # A firewall may forget a connection that is idle for longer, and tell neither end.
@@ -46,7 +46,7 @@ class ShadowLinks:
         self._idle: dict[Link, tuple[_Shadow, float]] = {}
 
     async def run_transfer(
-        self, start: StartRun, direction: Direction, transfer: Callable[[Link], Awaitable[_Result]]
+        self, start: RunSpec, direction: Direction, transfer: Callable[[Link], Awaitable[_Result]]
     ) -> _Result:
         """Run a transfer, retrying after each broken connection until the run is cancelled.
 
@@ -68,7 +68,7 @@ class ShadowLinks:
             await trio.sleep(backoff_s(retries, _FIRST_PAUSE_S, _MAX_PAUSE_S, factor=1.5))
             retries += 1
 
-    async def _try(self, start: StartRun, transfer: Callable[[Link], Awaitable[_Result]]) -> _Result:
+    async def _try(self, start: RunSpec, transfer: Callable[[Link], Awaitable[_Result]]) -> _Result:
         link = self._take_idle(start)
         link = link or await self._network.dial_shadow(start.schedd_address, start.run, start.ticket)
         try:
@@ -79,7 +79,7 @@ class ShadowLinks:
         self._idle[link] = (_shadow_of(start), trio.current_time())
         return result
 
-    def _take_idle(self, start: StartRun) -> Link | None:
+    def _take_idle(self, start: RunSpec) -> Link | None:
         for link, (_, used_at) in list(self._idle.items()):
             if len(self._idle) > _MAX_IDLE_LINKS or trio.current_time() - used_at > _MAX_IDLE_S:
                 del self._idle[link]
@@ -91,7 +91,7 @@ class ShadowLinks:
         return None
 
 
-def _shadow_of(start: StartRun) -> _Shadow:
+def _shadow_of(start: RunSpec) -> _Shadow:
     return start.schedd_address, start.user
 
 

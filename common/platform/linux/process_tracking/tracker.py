@@ -59,6 +59,9 @@ class ProcessTracker:
             self._total_weight += container.weight
         return container
 
+    def keep_host_awake(self, is_wanted: bool) -> None:
+        """Do nothing, since only Windows is asked not to sleep while jobs run."""
+
     def close(self) -> None:
         """Kill every job and remove the cgroups. Threads that started jobs must be told to end first."""
         self.is_closed = True

@@ -26,7 +26,7 @@ def keep_awake(is_wanted: bool) -> bool:
 
 
 class ProcessTracker:
-    """The host stays awake while one is open. Windows ties that to a thread, so one thread must call."""
+    """Keeps each job in a Job Object of its own."""
 
     method = "job_object"
 
@@ -36,16 +36,17 @@ class ProcessTracker:
     def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> ProcessFamily:
         container = ProcessFamily(self, memory_limit_kib, share or CpuShare())
         self._open.add(container)
-        keep_awake(True)
         return container
 
     def forget(self, container: ProcessFamily) -> None:
         self._open.discard(container)
-        if not self._open:
-            keep_awake(False)
+
+    def keep_host_awake(self, is_wanted: bool) -> None:
+        """Windows ties this request to a thread, so the same thread must make every call."""
+        keep_awake(is_wanted)
 
     def close(self) -> None:
-        for container in self._open:
+        for container in self._open.copy():
             container.kill()
 
 
