@@ -1,5 +1,6 @@
 """Playing the controller of a real starter, and the schedd of a real shadow."""
 
+import collections
 import contextlib
 import itertools
 import socket
@@ -8,12 +9,16 @@ import threading
 import psutil
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.platform.process_tracking import clear_leftover_jobs
 from pybatchd.common.protocol.messages.runs import (
+    BundledRun,
+    BundlesHere,
+    JobKind,
     RunEnded,
-    RunsHere,
+    RunsEnded,
     RunStarted,
-    StartRun,
+    StartBundle,
     StopCause,
     StopRun,
 )
@@ -22,11 +27,18 @@ from pybatchd.common.protocol.roles import Role
 from support.peers import dial_as
 from support.waiting import wait_until
 
+Returned = collections.namedtuple("Returned", "run")
 SLOT = {"Name": "slot1_1@host", "Cpus": 2, "Memory": 128, "MachineResources": "Cpus Memory Disk"}
 
 
 def ticket_of(run):
     return f"ticket of {run}"
+
+
+def bundle_of_one(run, job_id, job, lease_s=600.0, transfer=False, **fields):
+    """Return an announced bundle that has the name of its one run."""
+    runs = [BundledRun(run, job_id, 0, ClassAd())]
+    return StartBundle(run, [JobKind(run, job)], runs, lease_s, transfer, is_announced=True, **fields)
 
 
 class PlayedSchedd:
@@ -78,7 +90,7 @@ class Bench:
         self._heard.clear()
         self.startd = dial_as(Role.STARTD, self.pool.home, Role.STARTER)
         self.startd.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return self.startd.expect(RunsHere)
+        return self.startd.expect(BundlesHere)
 
     def launch(self, script=None, transfer=False, lease_s=600.0, slot=SLOT, **attributes):
         """Start a run of a shell script, or of `Cmd`, and return its name."""
@@ -90,22 +102,69 @@ class Bench:
         self.jobs[run] = job
         slot = slot and ClassAd(slot)
         self.startd.send(
-            StartRun(run, f"{number}.0", job, lease_s, transfer, "claim", slot, ticket=ticket_of(run))
+            bundle_of_one(
+                run, f"{number}.0", job, lease_s, transfer, claim="claim", slot=slot, ticket=ticket_of(run)
+            )
         )
         return run
+
+    def launch_bundle(self, scripts, transfer=False, after="", **attributes):
+        """Start a bundle with a run for each line of shell. Return its name and the names of its runs."""
+        number = next(self._numbers)
+        name = f"bundle-{number}"
+        shared = {
+            "ClusterId": number,
+            "Cmd": "/bin/sh",
+            "TransferExecutable": False,
+            "Iwd": str(self.pool.work),
+        }
+        runs = [
+            BundledRun(
+                f"run-{number}.{proc}",
+                f"{number}.{proc}",
+                0,
+                ClassAd({"ProcId": proc, "Arguments": join_arguments(["-c", script])}),
+            )
+            for proc, script in enumerate(scripts)
+        ]
+        kinds = [JobKind(name, ClassAd(shared | attributes))]
+        start = StartBundle(
+            name,
+            kinds,
+            runs,
+            600.0,
+            transfer,
+            claim="claim",
+            after=after,
+            slot=ClassAd(SLOT),
+            ticket=ticket_of(name),
+        )
+        self.jobs |= {run.run: start.ad_of(run) for run in runs}
+        self.startd.send(start)
+        return name, [run.run for run in runs]
+
+    def fate(self, run):
+        """Return the run's result, or None if it is returned."""
+        message = self.heard((RunEnded, Returned), run)
+        return message if isinstance(message, RunEnded) else None
+
+    def _receive(self):
+        message = self.startd.receive()
+        is_results = isinstance(message, RunsEnded)
+        self._heard += [*message.ended, *map(Returned, message.returned)] if is_results else [message]
 
     def heard(self, kind, run, condition=lambda message: True):
         """The first such message about the run, whether it has come already or not."""
         index = 0
         while True:
             if index == len(self._heard):
-                self._heard.append(self.startd.receive())
+                self._receive()
             message = self._heard[index]
             assert message is not None, "the starter hung up"
             if isinstance(message, kind) and message.run == run and condition(message):
                 return message
             has_ended = isinstance(message, RunEnded) and message.run == run
-            assert not has_ended, f"no {kind.__name__} came before {message}"
+            assert not has_ended, f"no {kind} came before {message}"
             index += 1
 
     def started(self, run):

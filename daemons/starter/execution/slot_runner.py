@@ -90,7 +90,7 @@ class SlotRunner:
             active.report.outcome = RunOutcome.EXITED
             active.give_back_folders()
             following = self._queue.pass_slot(active.report, active.finish(child.pid), steady_time())
-            self._active = following and ActiveRun(following, self._context)
+            self._active = ActiveRun(following, self._context) if following else None
         bundle = active.run.bundle
         if following is None or following.bundle is not bundle or active.run.is_announced:
             self._token.run_sync_soon(self._context.post, SlotProgress(bundle.start.bundle))

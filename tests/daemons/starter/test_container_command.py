@@ -6,11 +6,12 @@ from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.images import image_kind
 from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
 from pybatchd.common.platform.job_process import CpuShare
-from pybatchd.common.protocol.messages.runs import StartRun
 from pybatchd.daemons.runtime.container_runtimes import Runtime
 from pybatchd.daemons.starter.plan.environment import HostEnvironment
 from pybatchd.daemons.starter.plan.launch_plan import make_plan
+from pybatchd.daemons.starter.run_spec import make_spec
 from pybatchd.daemons.starter.runtimes.container_command import ContainerCommand, on_docker_hub
+from support.runs import bundle_of_one
 
 SLOT = {
     "MachineResources": "Cpus Memory Disk GPUs",
@@ -21,7 +22,8 @@ SLOT = {
 
 def wrapped(runtime, options=(), **attributes):
     job = ClassAd({"Cmd": "/tools/run", "Iwd": "/a,b", "ContainerImage": "docker://tool", **attributes})
-    start = StartRun("run", "1.0", job, 60.0, False, slot=ClassAd(SLOT))
+    bundle = bundle_of_one("run", "1.0", job, slot=ClassAd(SLOT))
+    start = make_spec(bundle, bundle.runs[0], {})
     around = HostEnvironment("/pool", "/home/ann")
     plan = make_plan(start, "/scratch", around)
     run = ContainerCommand(

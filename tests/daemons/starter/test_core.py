@@ -6,23 +6,25 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.runs import (
-    ForgetRuns,
+    BundlesHere,
+    ForgetBundles,
     LeasesRenewed,
     RenewLeases,
     RunEnded,
     RunOutcome,
-    RunsHere,
+    RunsEnded,
     RunStarted,
     RunUsage,
-    StartRun,
     StopCause,
     StopRun,
 )
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Disconnected, Log, Now, Peer, Received, Send
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
-from pybatchd.daemons.starter.events import AskToStop, Finished, Kill, Launch, Measured
+from pybatchd.daemons.starter.events import Finished, Measured
 from pybatchd.daemons.starter.exit_policy import soft_signal
+from pybatchd.daemons.starter.orders import AskToStop, Kill, OpenBundle, ServeSlot
+from support.runs import bundle_of_one
 
 
 class CoreDriver:
@@ -31,9 +33,10 @@ class CoreDriver:
     def __init__(self):
         self.core = StarterCore(CoreSettings(update_interval_s=10, min_free_memory_kib=1000))
         self.startd = Peer(Role.STARTD, "host", "me")
-        self.start = StartRun("a", "1.0", ClassAd(), lease_s=90, transfer=False)
+        self.start = bundle_of_one("a", "1.0", ClassAd(), lease_s=90)
         self.at(0, Connected(self.startd))
-        assert self.receive(0, self.start) == [Launch(self.start, None)]
+        assert [type(each) for each in self.receive(0, self.start)] == [OpenBundle, ServeSlot]
+        self.at(1)
 
     def at(self, time, *events):
         effects = self.core.step(list(events), Now(time, time))
@@ -60,7 +63,7 @@ def test_a_lease_counts_from_the_renewal_request_and_a_late_answer_does_not_save
 
     assert driver.core.wake_at == 120
     assert Kill("a") in driver.receive(120, LeasesRenewed(119, ["a"]))
-    assert driver.finish_as_stopped(121)[0].outcome is RunOutcome.LOST
+    assert driver.finish_as_stopped(121)[0].ended[0].outcome is RunOutcome.LOST
 
 
 def test_a_repeated_start_is_ignored_and_a_repeated_stop_can_only_shorten_the_grace_time(driver):
@@ -70,20 +73,22 @@ def test_a_repeated_start_is_ignored_and_a_repeated_stop_can_only_shorten_the_gr
     assert driver.core.wake_at == 11
     driver.receive(3, StopRun("a", StopCause.REMOVE, 2, "removed"))
     assert driver.at(5) == [Kill("a", is_hold_or_removal=True)]
-    assert driver.finish_as_stopped(6) == [RunEnded("a", RunOutcome.STOPPED, 6, reason="drain")]
+    assert driver.finish_as_stopped(6) == [
+        RunsEnded("a", [RunEnded("a", RunOutcome.STOPPED, 6, reason="drain")])
+    ]
 
 
 def test_a_job_that_finished_by_itself_keeps_its_result_through_a_stop(driver):
     driver.receive(1, StopRun("a", StopCause.VACATE, 0, "drain"))
     result = RunEnded("a", RunOutcome.EXITED, 1, exit_code=0)
-    assert driver.at(1, Finished(result)) == [result]
+    assert driver.at(1, Finished(result)) == [RunsEnded("a", [result])]
     assert not driver.core.is_quiet
-    driver.receive(2, ForgetRuns(["a"]))
+    driver.receive(2, ForgetBundles(["a"]))
     assert driver.core.is_quiet
 
 
 def test_an_unwanted_run_is_killed_and_listed_until_it_is_gone(driver):
-    assert driver.receive(1, ForgetRuns(["a"])) == [Kill("a")]
+    assert driver.receive(1, ForgetBundles(["a"])) == [Kill("a")]
     assert not driver.core.is_quiet
     driver.finish_as_stopped(2)
     assert driver.core.is_quiet
@@ -93,12 +98,12 @@ def test_a_new_startd_replaces_the_old_and_the_schedd_cannot_touch_its_runs(driv
     started = RunStarted("a", 1, pid=77)
     driver.at(1, started)
     old, driver.startd = driver.startd, Peer(Role.STARTD, "host", "me")
-    greeting = [Close(old), RunsHere(["a"], [driver.start]), started, RenewLeases(2, ["a"])]
+    greeting = [Close(old), BundlesHere(["a"], [driver.start]), started, RenewLeases(2, ["a"])]
     assert driver.at(2, Connected(driver.startd), Disconnected(old)) == greeting
 
     schedd = Peer(Role.SCHEDD, "host", "me")
     stop = StopRun("a", StopCause.REMOVE, 0, "")
-    assert driver.at(3, Connected(schedd), Received(schedd, stop), Received(old, stop)) == [RunsHere([])]
+    assert driver.at(3, Connected(schedd), Received(schedd, stop), Received(old, stop)) == [BundlesHere([])]
     assert driver.receive(4, stop) == [Kill("a", is_hold_or_removal=True)]
 
 

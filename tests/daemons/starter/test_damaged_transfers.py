@@ -58,4 +58,4 @@ def test_the_lease_is_renewed_while_a_transfer_waits(starter, shadow):
     run = starter.launch(TransferInput="in", lease_s=3.0, **JOB)
     with shadow.accept() as peer:
         peer.expect(FetchInputs)
-        assert starter.startd.expect(RenewLeases).runs == [run]
+        assert starter.startd.expect(RenewLeases).bundles == [run]

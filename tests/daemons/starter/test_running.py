@@ -13,18 +13,17 @@ import pytest
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.protocol.messages.runs import (
-    ForgetRuns,
-    RunEnded,
+    BundlesHere,
+    ForgetBundles,
     RunOutcome,
-    RunsHere,
+    RunsEnded,
     RunUpdate,
-    StartRun,
     StopCause,
     StopRun,
 )
 from pybatchd.common.protocol.roles import Role
 from support.peers import dial_as
-from support.runs import SLOT
+from support.runs import SLOT, bundle_of_one
 from support.waiting import wait_until
 
 
@@ -78,9 +77,9 @@ def test_the_environment_is_the_jobs_own_plus_what_describes_its_slot(starter, p
 
     job = ClassAd({"Cmd": "/usr/bin/env", "Iwd": str(pool.work), "Out": "local", "Environment": "PATH=/opt"})
     with dial_as(Role.SCHEDD, pool.home, Role.STARTER) as schedd:
-        assert schedd.expect(RunsHere).runs == []
-        schedd.send(StartRun("local", "7.1", job, 600.0, transfer=False))
-        schedd.expect(RunEnded)
+        assert schedd.expect(BundlesHere).bundles == []
+        schedd.send(bundle_of_one("local", "7.1", job))
+        schedd.expect(RunsEnded)
     seen = variables(pool.read("local"))
     assert (seen["PYBATCHD_HOME"], seen["CONDOR_ID"], seen["PATH"]) == (str(pool.home.path), "7.1", "/opt")
 
@@ -175,7 +174,7 @@ def test_a_result_waits_for_the_next_startd_until_it_is_forgotten(starter, pool)
     assert (here.runs, [start.slot["Name"] for start in here.starts]) == ([run], [SLOT["Name"]])
     assert (starter.started(run).pid, starter.ended(run).exit_code) == (pid, 4)
 
-    starter.startd.send(ForgetRuns([run]))
+    starter.startd.send(ForgetBundles([run]))
     later = starter.run("true").run
     assert starter.connect().runs == [later]
 
