@@ -1,7 +1,5 @@
 """A real starter runs a bundle's jobs in turn, and returns the rest whenever it breaks off."""
 
-import pytest
-
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.protocol.messages.runs import (
     ForgetBundles,
@@ -11,12 +9,6 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
 )
 from support.waiting import wait_until
-
-
-@pytest.fixture
-def starter(bench):
-    bench.start_starter()
-    return bench
 
 
 def exit_codes(starter, runs):
