@@ -41,8 +41,8 @@ class StartdShell(WorkerKeeper):
         self.post(startd_events.Reconfigured(settings))
 
     def leftovers(self):
-        """Return the claims and runs that the core still holds."""
-        return [*self.core._claims.by_id, *self.core._runs.by_id]
+        """Return the claims and bundles that the core still holds."""
+        return [*self.core._claims.by_id, *self.core._bundles.by_id]
 
     def step(self, events, now):
         effects = self.core.step(events, now)
