@@ -8,10 +8,20 @@ from enum import StrEnum
 import attrs
 
 from pybatchd.common.classad import Attribute, ClassAd
-from pybatchd.common.job.run_state import WAITING_FOR_SLOT, RunEvent, RunState
+from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.common.protocol.messages.claims import Match
-from pybatchd.common.protocol.messages.machine import DrainSpeed
-from pybatchd.common.protocol.messages.runs import RunEnded, RunStarted, RunUpdate, StopCause, StopRun
+from pybatchd.common.protocol.messages.machine import DrainSpeed, VacateSlots
+from pybatchd.common.protocol.messages.runs import (
+    BundledRun,
+    FreezeRun,
+    RunAnnounced,
+    RunsEnded,
+    RunStarted,
+    RunUpdate,
+    StartBundle,
+    StopCause,
+    StopRun,
+)
 from pybatchd.daemons.startd.model.slot_states import SlotState
 
 
@@ -56,15 +66,24 @@ class Claim:
     idle_since: float
     rank: float = 0.0
     jobs: int = 0
+    # The bundles that have runs without a result, in the order in which they get the slot.
+    bundles: list[Bundle] = attrs.Factory(list)
+    # The announced run that holds the slot. A run that ends within a moment is never announced.
     run: SlotRun | None = None
-    # The admitted runs that wait for the slot. The starter begins each when the one before it succeeds.
-    prefetched: list[SlotRun] = attrs.Factory(list)
+    # The last bundle that was recalled or had runs returned. No bundle may wait behind it.
+    broken_off: str = ""
+    # The latest orders for a run whose announcement has not arrived yet.
+    early_orders: list[StopRun | FreezeRun] = attrs.Factory(list)
+    # A pyvacate that came while no run was announced. It applies to the next that is.
+    vacate_request: VacateSlots | None = None
+    # The names of the job's attributes that are copied into the slot's ad.
+    copied_attributes: list[str] = attrs.Factory(list)
     # Its schedd has acknowledged every result up to this time.
     known_until: float = attrs.Factory(lambda claim: claim.granted_at, takes_self=True)
     # Why it takes no further job. It is empty until the claim is recalled.
     recalled_because: str = ""
     preemption: Preemption | None = None
-    # The attributes of the slot that each StartRun carries: see `claim_snapshot`.
+    # The attributes of the slot that each StartBundle carries: see `claim_snapshot`.
     snapshot: dict[str, Attribute] = attrs.Factory(dict)
     # The text of its jobs' .machine.ad, and when that was formatted.
     machine_ad: str = ""
@@ -132,59 +151,84 @@ class CpuAccount:
 
 
 @attrs.define(eq=False)
+class Bundle:
+    """The runs that a claim was handed at once. The startd keeps it until its schedd has all results."""
+
+    id: str
+    start: StartBundle
+    claim: Claim
+    starter: str
+    began_at: float
+    lease_ends_at: float
+    # The runs that have no result yet, by name.
+    open_runs: dict[str, BundledRun]
+    # The ad of one job of each kind.
+    samples: list[ClassAd]
+    # The results so far, which are repeated to a schedd that reconnects.
+    results: list[RunsEnded] = attrs.Factory(list)
+    # By run name. Most runs have no decisions, and cause no write to disk.
+    decisions: dict[str, RunDecisions] = attrs.Factory(dict)
+    ended_at: float = 0.0
+    # Whether its starter was told to return the runs that wait, and to announce the one that holds the slot.
+    is_recalled: bool = False
+    # Whether its schedd has said that it wants no more reports of it.
+    is_forgotten: bool = False
+
+    @classmethod
+    def of(cls, start: StartBundle, claim: Claim, starter: str, now: float) -> Bundle:
+        open_runs = {run.run: run for run in start.runs}
+        samples = [start.ad_of(run) for run in {run.kind: run for run in start.runs}.values()]
+        return cls(start.bundle, start, claim, starter, now, now + start.lease_s, open_runs, samples)
+
+
+@attrs.define(eq=False)
 class SlotRun:
-    """One attempt at a job on this machine. The startd keeps it until its schedd has the result."""
+    """An announced run, for as long as it holds its slot."""
 
     id: str
     job_id: str
     job: ClassAd
-    schedd: str
-    starter: str
-    claim: Claim
+    bundle: Bundle
     began_at: float
-    lease_s: float
-    lease_ends_at: float
-    state: RunState = RunState.ASSIGNED
-    ended_at: float = 0.0
-    # The order that made it RECALLING. It is carried out if the run gets its slot anyway.
-    stop_order: StopRun | None = None
-    # MachineMaxVacateTime, which is fixed when the run gets its slot.
-    vacate_s: float = 0.0
-    decisions: RunDecisions = attrs.Factory(RunDecisions)
-    # Whether anything was ever decided. Most runs have no decisions, and cause no write to disk.
-    has_decisions: bool = False
-    # Whether its schedd has said that it wants no more reports of it.
-    is_forgotten: bool = False
-    # The names of the job's attributes that were copied into the slot's ad.
-    copied_attributes: list[str] = attrs.Factory(list)
-    # The starter's latest reports, which are repeated to a schedd that reconnects. A run that was adopted
-    # as ENDED has no `end_report` until its starter has repeated it.
+    # MachineMaxVacateTime, which is fixed when the run is announced.
+    vacate_s: float
+    decisions: RunDecisions
+    state: RunState = RunState.STARTING
+    # The starter's latest reports, which are repeated to a schedd that reconnects.
+    announcement: RunAnnounced | None = None
     start_report: RunStarted | None = None
     update_report: RunUpdate | None = None
-    end_report: RunEnded | None = None
     cpu: CpuAccount = attrs.Factory(CpuAccount)
 
     @property
+    def claim(self) -> Claim:
+        return self.bundle.claim
+
+    @property
     def slot(self) -> Slot:
-        return self.claim.slot
+        return self.bundle.claim.slot
 
     @property
-    def has_slot(self) -> bool:
-        return self.claim.run is self
+    def schedd(self) -> str:
+        return self.bundle.claim.schedd
 
     @property
-    def is_prefetched(self) -> bool:
-        return self.state in WAITING_FOR_SLOT
+    def starter(self) -> str:
+        return self.bundle.starter
+
+    @property
+    def has_decisions(self) -> bool:
+        return self.id in self.bundle.decisions
 
     def change_state(self, event: RunEvent) -> None:
         """Apply the event to the run's state. Nothing else in the startd sets that state."""
         self.state = self.state.after(event)
 
 
-def ids_by_starter(runs: list[SlotRun]) -> dict[str, list[str]]:
+def ids_by_starter(bundles: list[Bundle]) -> dict[str, list[str]]:
     ids: dict[str, list[str]] = {}
-    for run in runs:
-        ids.setdefault(run.starter, []).append(run.id)
+    for bundle in bundles:
+        ids.setdefault(bundle.starter, []).append(bundle.id)
     return ids
 
 

@@ -79,7 +79,7 @@ TRANSITIONS: dict[SlotState, dict[Trigger, SlotState]] = {
     },
     SlotState.VACATING: {
         Trigger.KILL: SlotState.KILLING,
-        # The job succeeded before its eviction reached it, and a prefetched run has taken the slot.
+        # The job succeeded before its eviction reached it, and the next run has taken the slot.
         Trigger.JOB_ENDS: SlotState.CLAIMED,
         Trigger.RELEASE: SlotState.OWNER,
     },

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.worker_names import worker_name
-from pybatchd.common.protocol.messages.runs import StartRun
+from pybatchd.common.protocol.messages.runs import StartBundle
 from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.startd.model.events import Context, KillStarter
 
@@ -63,21 +63,22 @@ class StarterLinks:
     def keep_only(self, names: Iterable[str]) -> None:
         self._want(frozenset({*names, *self._awaited}))
 
-    def sign(self, start: StartRun, snapshot: ClassAd) -> None:
-        """Sign the snapshot, so that a later startd can verify that this owner was given this run."""
+    def sign(self, start: StartBundle, snapshot: ClassAd) -> None:
+        """Sign the snapshot, so that a later startd can verify that this owner was given these runs."""
         if self._context.is_system_pool:
             snapshot[_SIGNATURE] = self._signature_of(start, snapshot)
 
-    def has_valid_signature(self, name: str, start: StartRun, snapshot: ClassAd) -> bool:
+    def has_valid_signature(self, name: str, start: StartBundle, snapshot: ClassAd) -> bool:
         if not self._context.is_system_pool:
             return True
         return name == self.name_for(start.user) and snapshot.string(_SIGNATURE) == self._signature_of(
             start, snapshot
         )
 
-    def _signature_of(self, start: StartRun, snapshot: ClassAd) -> str:
+    def _signature_of(self, start: StartBundle, snapshot: ClassAd) -> str:
         facts = [
-            start.run,
+            start.bundle,
+            [run.run for run in start.runs],
             start.claim,
             start.user,
             float(start.lease_s),

@@ -23,12 +23,11 @@ from pybatchd.daemons.runtime.events import (
 )
 from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Drain, Slot
-from pybatchd.daemons.startd.policy.policy_enforcement import PolicyEnforcer
+from pybatchd.daemons.startd.policy.policy_enforcement import VACATED, PolicyEnforcer
 from pybatchd.daemons.startd.policy.rests import Rests
 from pybatchd.daemons.startd.slots.machine import Machine
 
 _LONGEST_REASON = 1000
-_VACATED = "the slot was vacated with pyvacate"
 _RETIRING = "is retiring: it runs on until its retirement time ends, and -fast kills it now"
 
 
@@ -127,15 +126,16 @@ class AdminRequests:
             if claim is None or not holds(constraint, slot.ad, None, self._context.now.wall):
                 continue
             if (run := claim.run) is None:
-                self._enforcer.release(claim, _VACATED)
+                self._enforcer.end_claim(claim, VACATED)
+                if claim.bundles:
+                    claim.vacate_request = request
+                    report.append(f"The short jobs on {slot.name} are being recalled")
                 continue
-            if request.fast:
-                self._enforcer.evict(run, _VACATED, 0.0)
-                fate = "is being killed"
-            else:
-                self._enforcer.retire(run, _VACATED)
-                self._enforcer.review(slot)
-                fate = "is being evicted" if run.decisions.stop else _RETIRING
+            self._enforcer.vacate(run, request)
+            self._enforcer.review(slot)
+            fate = (
+                "is being killed" if request.fast else "is being evicted" if run.decisions.stop else _RETIRING
+            )
             report.append(f"Job {run.job_id} on {slot.name} {fate}")
         return report
 

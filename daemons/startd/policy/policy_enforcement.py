@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.run_state import RunEvent, RunState
-from pybatchd.common.protocol.messages.machine import DrainSpeed
-from pybatchd.common.protocol.messages.runs import FreezeRun, StopCause, StopRun
-from pybatchd.daemons.startd.model.events import Context
-from pybatchd.daemons.startd.model.records import Claim, Eviction, Slot, SlotKind, SlotRun
+from pybatchd.common.protocol.messages.machine import DrainSpeed, VacateSlots
+from pybatchd.common.protocol.messages.runs import FreezeRun, RecallBundle, StopCause, StopRun
+from pybatchd.daemons.startd.model.events import Context, KillStarter
+from pybatchd.daemons.startd.model.records import Bundle, Claim, Eviction, Slot, SlotKind, SlotRun
 from pybatchd.daemons.startd.model.slot_states import SlotState, Trigger
 from pybatchd.daemons.startd.slots.claim_table import Claims
 from pybatchd.daemons.startd.slots.machine import Machine
@@ -14,6 +15,9 @@ from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
 # This bound keeps an infinite vacate time out of messages.
 _LONGEST_GRACE_S = 2.0**31
+# In a system pool, a starter whose run outlives its lease by this long is killed.
+OVERSTAY_S = 15.0
+VACATED = "the slot was vacated with pyvacate"
 _PREEMPTED = "the machine's PREEMPT policy is true"
 
 
@@ -31,20 +35,63 @@ class PolicyEnforcer:
         claim = slot.claim
         if claim is None:
             self._review_vacant(slot)
-        elif claim.run is None:
+        elif not claim.bundles:
             if reason := self._reason_to_close(claim):
                 self.release(claim, reason)
         else:
-            run = claim.run
-            with self._policy.budget_for(run.schedd, run.job):
-                if run.decisions.stop is None:
-                    self._review_running(run)
-                if run.decisions.stop and slot.state is SlotState.VACATING:
-                    self._review_vacating(run, run.decisions.stop)
+            for bundle in claim.bundles:
+                self.check_lease(bundle)
+                self.review_bundle(bundle)
+            if run := claim.run:
+                with self._policy.budget_for(run.schedd, run.job):
+                    if run.decisions.stop is None:
+                        self._review_running(run)
+                    if run.decisions.stop and slot.state is SlotState.VACATING:
+                        self._review_vacating(run, run.decisions.stop)
 
-    def allows_prefetch(self, claim: Claim) -> bool:
-        has_decisions = claim.run is not None and claim.run.has_decisions
-        return not (has_decisions or self._reason_to_close(claim))
+    def review_bundle(self, bundle: Bundle) -> None:
+        """Break off the claim's work if a policy would act on a job of the bundle that is not announced.
+
+        The run that holds the slot is then announced, and the policy is applied to it as to any other.
+        """
+        claim, run = bundle.claim, bundle.claim.run
+        run = run if run and run.bundle is bundle else None
+        if bundle.is_forgotten:
+            self._claims.break_off(claim)
+            if run and run.decisions.stop is None:
+                self.evict(run, "its schedd does not want it", 0.0)
+        elif len(bundle.open_runs) > bool(run) and not bundle.is_recalled:
+            with self._policy.budget_for(claim.schedd, bundle.samples[0]):
+                if self._reason_to_close(claim) or any(self._acts_on(claim.slot, j) for j in bundle.samples):
+                    self._claims.break_off(claim)
+
+    def check_lease(self, bundle: Bundle) -> None:
+        """Evict the bundle's run if its lease has expired, and otherwise set the timer for that.
+
+        The starter enforces each lease too, but a job can freeze its own starter.
+        """
+        context, run = self._context, bundle.claim.run
+        if not context.is_due_else_set_timer(bundle.lease_ends_at):
+            return
+        self._claims.break_off(bundle.claim)
+        now = context.now.steady
+        if run and run.bundle is bundle and not (run.decisions.stop and run.decisions.stop.kill_at <= now):
+            reason = f"its schedd was silent for the lease of {bundle.start.lease_s:g} s"
+            self.stop(run, Eviction(StopCause.VACATE, reason, now, is_lost=True))
+        if context.is_system_pool and context.is_due_else_set_timer(bundle.lease_ends_at + OVERSTAY_S):
+            context.effects.append(KillStarter(bundle.starter))
+
+    def allows_waiting(self, claim: Claim) -> bool:
+        """Return whether a bundle may wait behind the claim's present work."""
+        return not ((claim.run and claim.run.has_decisions) or self._reason_to_close(claim))
+
+    def repeat_orders(self, claim: Claim) -> None:
+        """Tell a starter that has just connected what was decided about the claim's work."""
+        for bundle in claim.bundles:
+            if bundle.is_recalled:
+                self._context.tell_starter(bundle.starter, RecallBundle(bundle.id))
+        if claim.run and claim.run.has_decisions:
+            self.enforce(claim.run)
 
     def release(self, claim: Claim, reason: str) -> None:
         self._claims.close(claim, reason)
@@ -52,8 +99,8 @@ class PolicyEnforcer:
             self._review_vacant(claim.slot)
 
     def end_claim(self, claim: Claim, reason: str) -> None:
-        """End the claim now, or after its run if it has one."""
-        if claim.run:
+        """End the claim now, or after its present run if it has one."""
+        if claim.bundles:
             self._claims.recall(claim, reason)
         else:
             self.release(claim, reason)
@@ -63,6 +110,12 @@ class PolicyEnforcer:
         run.decisions.retired_because = run.decisions.retired_because or reason
         self._claims.recall(run.claim, reason)
         self._save(run)
+
+    def vacate(self, run: SlotRun, request: VacateSlots) -> None:
+        if request.fast:
+            self.evict(run, VACATED, 0.0)
+        else:
+            self.retire(run, VACATED)
 
     def stop(self, run: SlotRun, stop: Eviction) -> None:
         """Begin to stop the run. If it is already stopping, its kill can only be brought forward."""
@@ -130,9 +183,14 @@ class PolicyEnforcer:
             return "the claim is older than CLAIM_WORKLIFE"
         if self._policy.is_true("IS_OWNER", claim.slot):
             return "the machine's IS_OWNER policy is true"
-        if not claim.run and context.is_due_else_set_timer(claim.idle_since + settings.max_claim_idle_s):
+        if not claim.bundles and context.is_due_else_set_timer(claim.idle_since + settings.max_claim_idle_s):
             return "the claim had no job for MAX_CLAIM_IDLE_TIME"
         return ""
+
+    def _acts_on(self, slot: Slot, job: ClassAd) -> bool:
+        """Return whether the job would be suspended or preempted if it held the slot."""
+        wants_suspend = self._policy.is_true_for_job("WANT_SUSPEND", slot, job)
+        return self._policy.is_true_for_job("SUSPEND" if wants_suspend else "PREEMPT", slot, job)
 
     def _review_running(self, run: SlotRun) -> None:
         """Evaluate SUSPEND, PREEMPT and CONTINUE. As in HTCondor, WANT_SUSPEND shields a job from PREEMPT."""
@@ -262,7 +320,8 @@ class PolicyEnforcer:
         return self._context.now.steady + min(max(grace_s, 0.0), _LONGEST_GRACE_S)
 
     def _save(self, run: SlotRun) -> None:
-        run.has_decisions = self._context.must_save = True
+        run.bundle.decisions[run.id] = run.decisions
+        self._context.must_save = True
 
 
 def _preemption_reason(claim: Claim) -> str:

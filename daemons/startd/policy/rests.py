@@ -15,10 +15,10 @@ import attrs
 from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.classad import ClassAd, Expr, quote, unparse
 from pybatchd.common.protocol.messages.blackhole import RunsExcused, SucceededElsewhere
-from pybatchd.common.protocol.messages.runs import RunEnded
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome
 from pybatchd.common.protocol.run_results import has_failed, has_succeeded
 from pybatchd.daemons.startd.model.events import Context
-from pybatchd.daemons.startd.model.records import Slot, SlotRun
+from pybatchd.daemons.startd.model.records import Bundle, Slot
 from pybatchd.daemons.startd.slots.advertiser import Advertiser
 from pybatchd.daemons.startd.slots.claim_table import Claims
 from pybatchd.daemons.startd.slots.machine import Machine
@@ -102,25 +102,18 @@ class Rests:
                 ad["Requirements"] = Expr(" && ".join([f"({unparse(ad['Requirements'])})", *others]))
         return ad
 
-    def note_end(self, run: SlotRun, ended: RunEnded) -> None:
-        """Count the run's result.
-
-        Call it before the result goes to the schedd, which may need a refund first.
-        """
-        if run.end_report or run.decisions.stop:
-            return
-        if has_failed(ended, run.job):
-            if (
-                not run.start_report
-                or ended.at - run.start_report.at <= self._machine.settings.rest.quick_failure_s
-            ):
-                self._note_failure(run)
-        elif (users := self._histories.get(run.schedd)) and has_succeeded(ended, run.job):
-            user = run.job.string("User")
-            if user in users and not self._is_in_force(users[user].rest):
-                del users[user]
-        if run.has_slot and self._in_force and (reason := self.reason_for(run.schedd, run.job)):
-            self._claims.recall(run.claim, reason)
+    def note_results(self, bundle: Bundle, rows: list[RunEnded]) -> None:
+        """Count the results. Call it before they go to the schedd, which may need a refund first."""
+        claim = bundle.claim
+        if not self._histories.get(claim.schedd) and _are_plain_successes(bundle, rows):
+            rows = []
+        for row in rows:
+            decisions = bundle.decisions.get(row.run)
+            if not (decisions and decisions.stop):
+                entry = bundle.open_runs[row.run]
+                self._note_result(claim.schedd, entry.job_id, bundle.start.ad_of(entry), row)
+        if self._in_force and claim.bundles and (reason := self.reason_for(claim.schedd, bundle.samples[0])):
+            self._claims.recall(claim, reason)
 
     def take_evidence(self, schedd: str, evidence: SucceededElsewhere) -> None:
         history = self._histories.get(schedd, {}).get(evidence.user)
@@ -159,14 +152,23 @@ class Rests:
         self._disk = _RestPeriod()
         self._review()
 
-    def _note_failure(self, run: SlotRun) -> None:
-        user = run.job.string("User")
-        if self.reason_for(run.schedd, run.job):
-            self._context.tell_schedd(run.schedd, RunsExcused([run.id]))
+    def _note_result(self, schedd: str, job_id: str, job: ClassAd, row: RunEnded) -> None:
+        if has_failed(row, job):
+            if not row.started_at or row.at - row.started_at <= self._machine.settings.rest.quick_failure_s:
+                self._note_failure(schedd, job_id, job, row.run)
+        elif (users := self._histories.get(schedd)) and has_succeeded(row, job):
+            user = job.string("User")
+            if user in users and not self._is_in_force(users[user].rest):
+                del users[user]
+
+    def _note_failure(self, schedd: str, job_id: str, job: ClassAd, run_id: str) -> None:
+        user = job.string("User")
+        if self.reason_for(schedd, job):
+            self._context.tell_schedd(schedd, RunsExcused([run_id]))
         elif len(user) <= _LONGEST_NAME:
-            users = self._histories.setdefault(run.schedd, {})
+            users = self._histories.setdefault(schedd, {})
             failures = users.setdefault(user, _FailureHistory()).failures
-            failures[run.id] = run.job_id
+            failures[run_id] = job_id
             if len(failures) > _MOST_FAILURES_OF_A_USER:
                 del failures[next(iter(failures))]
             if len(users) > _MOST_USERS_OF_A_SCHEDD:
@@ -198,7 +200,11 @@ class Rests:
         for slot in self._machine.slots.values():
             self._ads.changed(slot)
             claim = slot.claim
-            if claim and claim.run and (reason := self.reason_for(claim.schedd, claim.run.job)):
+            if (
+                claim
+                and claim.bundles
+                and (reason := self.reason_for(claim.schedd, claim.bundles[0].samples[0]))
+            ):
                 self._claims.recall(claim, reason)
 
     def _for_failures(self) -> list[Rest]:
@@ -222,3 +228,10 @@ class Rests:
                 reason = f"jobs of several users {what}, so it takes none from {schedd}"
                 by_schedd[schedd] = Rest(Scope(schedd), reason, ends_at)
         return list(by_schedd.values())
+
+
+def _are_plain_successes(bundle: Bundle, rows: list[RunEnded]) -> bool:
+    """Return whether all of the runs exited with 0, and no job of the bundle takes that for a failure."""
+    ads = [kind.ad for kind in bundle.start.kinds] + [bundle.open_runs[row.run].own for row in rows]
+    is_zero_good = not any(ad.find("jobsuccessexitcode") for ad in ads)
+    return is_zero_good and all(row.exit_code == 0 and row.outcome is RunOutcome.EXITED for row in rows)

@@ -1,1 +1,1 @@
-"""Admits the runs that schedds send, and follows them until their results are delivered."""
+"""Admits the bundles that schedds send, and follows them until their results are delivered."""

@@ -1,4 +1,4 @@
-"""The snapshot of a claim and its slot that each StartRun carries.
+"""The snapshot of a claim and its slot that each StartBundle carries.
 
 The starter keeps it, and a new startd rebuilds the claim from it.
 """
@@ -14,7 +14,7 @@ from pybatchd.daemons.startd.slots import slot_ads
 
 
 def of_claim(claim: Claim, host: str) -> dict[str, Attribute]:
-    """Return the part of the snapshot that is the same for all runs of the claim."""
+    """Return the part of the snapshot that is the same for all bundles of the claim."""
     snapshot = {
         **slot_ads.identity_attributes(claim.slot),
         **slot_ads.claim_attributes(claim),
@@ -26,7 +26,7 @@ def of_claim(claim: Claim, host: str) -> dict[str, Attribute]:
     return snapshot
 
 
-def of_run(claim: Claim, now: Now) -> ClassAd:
+def of_bundle(claim: Claim, now: Now) -> ClassAd:
     return ClassAd({**claim.snapshot, "JobStart": int(now.wall), "SteadyJobStart": now.steady})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.protocol.messages.claims import ClaimClosed
+from pybatchd.common.protocol.messages.runs import RecallBundle
 from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Claim, SlotKind
 from pybatchd.daemons.startd.model.slot_states import Trigger
@@ -36,6 +37,14 @@ class Claims:
         if not claim.recalled_because:
             claim.recalled_because = reason
             self._ads.changed(claim.slot)
+        self.break_off(claim)
+
+    def break_off(self, claim: Claim) -> None:
+        """Have the starter return the claim's waiting runs, and announce the one that holds the slot."""
+        unannounced = sum(len(bundle.open_runs) for bundle in claim.bundles) - bool(claim.run)
+        if unannounced and not (last := claim.bundles[-1]).is_recalled:
+            last.is_recalled, claim.broken_off = True, last.id
+            self._context.tell_starter(last.starter, RecallBundle(last.id))
 
     def close(self, claim: Claim, reason: str) -> None:
         """End a claim that has no run, and tell its schedd."""

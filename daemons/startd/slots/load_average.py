@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pybatchd.common.protocol.messages.runs import RunUsage
+from pybatchd.common.protocol.messages.runs import RunEnded, RunUsage
 from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Slot, SlotKind, SlotRun
 from pybatchd.daemons.startd.model.slot_states import SlotState
@@ -37,8 +37,11 @@ class LoadMeter:
                 run.cpu.counted_s = max(cpu_s - run.cpu.rate * _TIME_CONSTANT_S, 0.0)
             run.cpu.total_s, run.cpu.read_at = cpu_s, now
 
-    def note_end(self, run: SlotRun, usage: RunUsage) -> None:
-        self._ended_cpu_s += max(usage.user_cpu_s + usage.system_cpu_s - run.cpu.counted_s, 0.0)
+    def note_results(self, announced: SlotRun | None, rows: list[RunEnded]) -> None:
+        cpu_s = sum(row.usage.user_cpu_s + row.usage.system_cpu_s for row in rows)
+        if announced and announced.id not in announced.bundle.open_runs:
+            cpu_s -= announced.cpu.counted_s
+        self._ended_cpu_s += max(cpu_s, 0.0)
 
     def average(self) -> None:
         """Fold the CPU time since the last call into the averages."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pybatchd.common.classad import Attribute, ClassAd, Expr, unparse
 from pybatchd.common.job.url_secrets import public_attribute
 from pybatchd.common.protocol.messages.runs import RunUsage
-from pybatchd.daemons.startd.model.records import Claim, Slot, SlotKind, SlotRun
+from pybatchd.daemons.startd.model.records import Claim, Slot, SlotKind
 from pybatchd.daemons.startd.model.settings import POLICIES
 
 _NO_USAGE: dict[str, Attribute] = {
@@ -72,23 +72,20 @@ def clear_claim(ad: ClassAd) -> None:
         ad.pop(name)
 
 
-def show_run(ad: ClassAd, run: SlotRun, began_at: int, copied: Iterable[str]) -> None:
-    ad["JobId"] = run.job_id
-    ad["JobStart"] = began_at
-    ad["RemoteOwner"] = run.job.string("User") or ad["RemoteUser"]
+def show_job(claim: Claim, job_id: str, job: ClassAd, began_at: int, copied: Iterable[str]) -> None:
+    ad = claim.slot.ad
+    ad["JobId"] = job_id
+    ad["JobStart"] = ad["EnteredCurrentActivity"] = began_at
+    ad["RemoteOwner"] = job.string("User") or ad["RemoteUser"]
     ad.update(_NO_USAGE)
     for name in copied:
-        if (
-            name not in ad.stored
-            and name.lower() not in _RESERVED
-            and (value := run.job.get(name)) is not None
-        ):
+        if name not in ad.stored and name.lower() not in _RESERVED and (value := job.get(name)) is not None:
             ad[name] = public_attribute(name, value)
-            run.copied_attributes.append(name)
+            claim.copied_attributes.append(name)
 
 
-def clear_run(ad: ClassAd, run: SlotRun) -> None:
-    for name in (*_OF_A_RUN, *run.copied_attributes):
+def clear_job(ad: ClassAd, claim: Claim) -> None:
+    for name in (*_OF_A_RUN, *claim.copied_attributes):
         ad.pop(name)
 
 

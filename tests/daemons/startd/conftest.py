@@ -11,7 +11,16 @@ from pybatchd.common.config import load_config
 from pybatchd.common.protocol.frames import FrameReader
 from pybatchd.common.protocol.messages.ads import UpdateAds
 from pybatchd.common.protocol.messages.claims import ClaimGranted, Match, MatchAnswer
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, RunStarted, StartRun
+from pybatchd.common.protocol.messages.runs import (
+    BundledRun,
+    BundlesHere,
+    JobKind,
+    RunEnded,
+    RunOutcome,
+    RunsEnded,
+    RunStarted,
+    StartBundle,
+)
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import decode, encode
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Log, Now, Peer, Received, Send
@@ -43,7 +52,7 @@ class Bench:
         self.dialled = frozenset()
         # What the collector holds, by the name before the @.
         self.ads = {}
-        # The runs that the starter has.
+        # The bundles that the starter has.
         self.starts = {}
         self.signing_key = b""
         self.effects = []
@@ -83,7 +92,7 @@ class Bench:
         self.peers[role] = Peer(role, role.value, "ann", DIALLED[role])
         self.feed(Connected(self.peers[role]))
         if role is Role.STARTER:
-            self.hear(role, RunsHere(list(self.starts), list(self.starts.values())))
+            self.hear(role, BundlesHere(list(self.starts), list(self.starts.values())))
 
     def disconnect(self, role):
         self.feed(Disconnected(self.peers.pop(role)))
@@ -107,8 +116,8 @@ class Bench:
 
     def _deliver(self, role, message):
         self.sent[role].append(message)
-        if isinstance(message, StartRun):
-            self.starts[message.run] = message
+        if isinstance(message, StartBundle):
+            self.starts[message.bundle] = message
         elif isinstance(message, UpdateAds):
             if message.complete:
                 self.ads.clear()
@@ -167,19 +176,32 @@ class Bench:
         assert self.answer(self.match(slot, **job)) == ""
         return self.told(Role.SCHEDD, ClaimGranted)[-1].claim
 
+    def send_bundle(self, name, claim, jobs, lease_s=10**6, transfer=False, **fields):
+        """Send a bundle of one kind. `jobs` maps the name of each run to its job id."""
+        kind = JobKind("kind", ClassAd(fields.pop("job", JOB)))
+        runs = [
+            BundledRun(run, job_id, 0, ClassAd({"ProcId": n})) for n, (run, job_id) in enumerate(jobs.items())
+        ]
+        self.hear(Role.SCHEDD, StartBundle(name, [kind], runs, lease_s, transfer, claim=claim, **fields))
+
     def offer(self, claim, lease_s=10**6, **job):
+        """Send a bundle of one announced run. Return the name that the bundle and the run share."""
         run = f"r{next(self._counter)}"
-        self.hear(Role.SCHEDD, StartRun(run, "1.0", ClassAd(JOB | job), lease_s, False, claim))
+        self.send_bundle(run, claim, {run: "1.0"}, lease_s, job=JOB | job, is_announced=True)
         return run
 
     def run(self, claim=None, lease_s=10**6, **job):
         run = self.offer(claim or self.claim(**job), lease_s, **job)
-        assert self.told(Role.STARTER, StartRun)[-1].run == run
+        assert self.told(Role.STARTER, StartBundle)[-1].bundle == run
         self.hear(Role.STARTER, RunStarted(run, self.now.wall, 4242))
         return run
 
-    def end(self, run, outcome=RunOutcome.EXITED):
-        self.hear(Role.STARTER, RunEnded(run, outcome, self.now.wall))
+    def end(self, run, outcome=RunOutcome.EXITED, **fields):
+        self.hear(Role.STARTER, RunsEnded(run, [RunEnded(run, outcome, self.now.wall, **fields)]))
+
+    def results(self):
+        """Return the results that the schedd was sent since the last call of `told`."""
+        return [row for report in self.told(Role.SCHEDD, RunsEnded) for row in report.ended]
 
 
 @pytest.fixture

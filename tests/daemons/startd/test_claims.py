@@ -11,15 +11,14 @@ from pybatchd.common.protocol.messages.claims import (
     Schedds,
 )
 from pybatchd.common.protocol.messages.runs import (
-    ForgetRuns,
+    BundlesHere,
+    ForgetBundles,
     FreezeRun,
     LeasesRenewed,
     RenewLeases,
-    RunEnded,
     RunOutcome,
-    RunsHere,
-    RunStarted,
-    StartRun,
+    RunsEnded,
+    StartBundle,
     StopRun,
 )
 from pybatchd.common.protocol.messages.session import WindDown
@@ -87,7 +86,7 @@ def test_jobs_on_a_reused_claim_cause_no_ads_or_log_lines_of_their_own(bench):
         run = machine.run(claim)
         machine.wait(0.01)
         machine.end(run)
-        machine.hear(SCHEDD, ForgetRuns([run]))
+        machine.hear(SCHEDD, ForgetBundles([run]))
     assert len(machine.told(COLLECTOR, UpdateAds)) <= 3
     assert machine.logs == []
     assert machine.core.is_quiet()
@@ -100,14 +99,14 @@ def test_each_job_on_a_claim_is_checked(bench, job):
     machine = bench("START = TARGET.Banned =!= true")
     machine.offer(machine.claim(), **job)
     closed, ended = machine.told(SCHEDD)
-    assert (type(closed), ended.outcome) == (ClaimClosed, RunOutcome.REFUSED)
-    assert machine.told(STARTER, StartRun) == []
+    assert (type(closed), ended.ended[0].outcome) == (ClaimClosed, RunOutcome.REFUSED)
+    assert machine.told(STARTER, StartBundle) == []
 
 
 def test_a_job_with_a_sandbox_gets_the_whole_slot_ad_and_its_request_keeps_its_meaning(bench):
     machine = bench()
     job = ClassAd({"RequestMemory": Expr("MemoryUsage ?: 100")})
-    machine.hear(SCHEDD, StartRun("run", "1.0", job, 60, transfer=True, claim=machine.claim()))
+    machine.send_bundle("run", machine.claim(), {"run": "1.0"}, transfer=True, job=job.stored)
     slot = machine.starts["run"].slot
     assert (slot["TotalCpus"], job.evaluate("RequestMemory", slot)) == (4, 100)
 
@@ -119,7 +118,7 @@ def test_a_repeated_start_runs_once_and_a_second_job_is_refused(bench):
     machine.hear(SCHEDD, machine.starts[run])
     second = machine.offer(claim)
     assert machine.told(STARTER) == []
-    assert [(m.run, m.outcome) for m in machine.told(SCHEDD, RunEnded)] == [(second, RunOutcome.REFUSED)]
+    assert [(m.run, m.outcome) for m in machine.results()] == [(second, RunOutcome.REFUSED)]
 
 
 @pytest.mark.parametrize("cause", ["recall", "worklife", "release"])
@@ -135,7 +134,7 @@ def test_a_claim_that_takes_no_more_jobs_closes_before_its_last_result(bench, ca
         assert machine.ads["slot1_1"]["Recalled"]
     assert machine.slot_state() == "Claimed/Busy"
     machine.end(run)
-    assert kinds(machine.told(SCHEDD))[-2:] == [ClaimClosed, RunEnded]
+    assert kinds(machine.told(SCHEDD))[-2:] == [ClaimClosed, RunsEnded]
 
 
 def test_a_worklife_of_zero_allows_one_job(bench):
@@ -164,21 +163,21 @@ def test_a_result_is_repeated_until_the_schedd_has_it(bench):
     machine.told(SCHEDD)
     machine.connect(SCHEDD)
     listing, *reports = machine.told(SCHEDD)
-    assert (listing, kinds(reports)) == (RunsHere([run]), [RunStarted, RunEnded, RenewLeases])
+    assert (listing, kinds(reports)) == (BundlesHere([run]), [RunsEnded, RenewLeases])
     assert not machine.core.is_quiet()
 
-    machine.hear(SCHEDD, ForgetRuns([run]))
-    assert machine.told(STARTER) == [ForgetRuns([run])]
+    machine.hear(SCHEDD, ForgetBundles([run]))
+    assert machine.told(STARTER) == [ForgetBundles([run])]
     assert machine.core.is_quiet()
 
 
 def test_a_live_run_that_its_schedd_forgets_is_killed_first(bench):
     machine = bench()
     run = machine.run()
-    machine.hear(SCHEDD, ForgetRuns([run]))
+    machine.hear(SCHEDD, ForgetBundles([run]))
     assert [order.grace_s for order in machine.told(STARTER)] == [0]
     machine.end(run, RunOutcome.STOPPED)
-    assert machine.told(STARTER) == [ForgetRuns([run])]
+    assert machine.told(STARTER) == [ForgetBundles([run])]
 
 
 def test_a_lease_counts_from_the_sending_of_its_last_answered_renewal(bench):
@@ -196,7 +195,7 @@ def test_a_lease_counts_from_the_sending_of_its_last_answered_renewal(bench):
     machine.wait(1)
     assert [order.grace_s for order in machine.told(STARTER, StopRun)] == [0]
     machine.end(run, RunOutcome.STOPPED)
-    assert machine.told(SCHEDD, RunEnded)[0].outcome is RunOutcome.LOST
+    assert machine.results()[0].outcome is RunOutcome.LOST
 
 
 def test_runs_that_a_new_starter_lacks_are_lost(bench):
@@ -206,7 +205,7 @@ def test_runs_that_a_new_starter_lacks_are_lost(bench):
     assert machine.ads["slot1"]["Requirements"] is False
     machine.starts.clear()
     machine.connect(STARTER)
-    assert machine.told(SCHEDD, RunEnded)[0].outcome is RunOutcome.LOST
+    assert machine.results()[0].outcome is RunOutcome.LOST
     assert machine.run()
 
 
@@ -231,7 +230,7 @@ def test_a_new_startd_advertises_nothing_until_it_has_rebuilt_its_claims(bench):
     machine.end(finished)
     assert machine.slot_state() == "Claimed/Busy"
     machine.connect(SCHEDD)
-    assert set(machine.told(SCHEDD, RunsHere)[0].runs) == {finished, running}
+    assert set(machine.told(SCHEDD, BundlesHere)[0].bundles) == {finished, running}
     machine.end(running)
     assert machine.ads["slot1"]["Cpus"] == 4
 

@@ -4,7 +4,7 @@ import pytest
 
 from pybatchd.common.classad import Expr
 from pybatchd.common.protocol.messages.machine import DrainMachine, VacateSlots
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, StopRun
+from pybatchd.common.protocol.messages.runs import RunOutcome, StopRun
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.startd.model.slot_states import TRANSITIONS, SlotState
 
@@ -121,7 +121,7 @@ class TestWhenThePolicyIsNeeded:
         claim = machine.claim()
         machine.probe(Broken="START", **FAULTS[fault])
         machine.offer(claim)
-        assert machine.told(Role.SCHEDD, RunEnded)[0].outcome is RunOutcome.REFUSED
+        assert machine.results()[0].outcome is RunOutcome.REFUSED
         assert "START" in machine.answer(machine.match())
         assert_one_line(machine, "START", fault)
 

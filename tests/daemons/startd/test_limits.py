@@ -3,7 +3,6 @@
 import pytest
 
 from pybatchd.common.protocol.messages.runs import (
-    RunEnded,
     RunOutcome,
     RunUpdate,
     RunUsage,
@@ -43,4 +42,4 @@ def test_a_memory_limit_holds_before_or_after_another_template(bench, other, ord
 
     # The job had already exited by itself.
     machine.end(run, RunOutcome.EXITED)
-    assert [report.outcome for report in machine.told(Role.SCHEDD, RunEnded)] == [RunOutcome.EXITED]
+    assert [report.outcome for report in machine.results()] == [RunOutcome.EXITED]

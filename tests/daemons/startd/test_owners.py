@@ -2,14 +2,15 @@
 
 import pytest
 
-from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import (
+    BundlesHere,
+    ForgetBundles,
     ReadOutput,
     RunEnded,
     RunOutcome,
-    RunsHere,
-    StartRun,
+    RunsEnded,
+    StartBundle,
     StopCause,
     StopRun,
 )
@@ -17,8 +18,8 @@ from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Peer, Received, WantWorkers
 from pybatchd.daemons.startd.model.events import KillStarter, StarterRefused, StartersFound
 from pybatchd.daemons.startd.model.starter_links import RECONNECT_WAIT_S
-from pybatchd.daemons.startd.runs.leases import OVERSTAY_S
-from pybatchd.daemons.startd.runs.run_tracking import STARTER_WAIT_S
+from pybatchd.daemons.startd.policy.policy_enforcement import OVERSTAY_S
+from pybatchd.daemons.startd.runs.bundle_tracking import STARTER_WAIT_S
 
 ANNS, BENS = "starter@ann@lab", "starter@ben@lab"
 
@@ -39,13 +40,13 @@ def boot(host, *found):
 
 
 def offer(host, run, user, lease_s=1000):
-    job = ClassAd({"RequestCpus": 1, "RequestMemory": 100, "RequestDisk": 10})
-    host.hear(Role.SCHEDD, StartRun(run, "1.0", job, lease_s, False, host.claim(), user=user))
+    job = {"RequestCpus": 1, "RequestMemory": 100, "RequestDisk": 10}
+    host.send_bundle(run, host.claim(), {run: "1.0"}, lease_s, job=job, user=user, is_announced=True)
 
 
 def come_up(host, name, *starts):
     peer = Peer(Role.STARTER, "host", "", name)
-    host.feed(Connected(peer), Received(peer, RunsHere([start.run for start in starts], list(starts))))
+    host.feed(Connected(peer), Received(peer, BundlesHere([start.bundle for start in starts], list(starts))))
     return peer
 
 
@@ -59,13 +60,16 @@ def test_a_run_waits_for_its_owners_starter_and_no_other_starter_can_report_on_i
     assert wanted(host) == {ANNS, BENS}
 
     bens = come_up(host, BENS)
-    assert [start.run for start in host.told(Role.STARTER, StartRun)] == ["b"]
+    assert [start.bundle for start in host.told(Role.STARTER, StartBundle)] == ["b"]
     anns = come_up(host, ANNS)
     host.hear(Role.SCHEDD, ReadOutput("a", 1, "stdout", 0, 10))
     assert len(host.told(Role.STARTER, ReadOutput)) == 1
 
     host.told(Role.SCHEDD)
-    reports = [OutputRead("a", 1, b"hello"), RunEnded("a", RunOutcome.EXITED, 0.0, exit_code=0)]
+    reports = [
+        OutputRead("a", 1, b"hello"),
+        RunsEnded("a", [RunEnded("a", RunOutcome.EXITED, 0.0, exit_code=0)]),
+    ]
     host.feed(*(Received(bens, report) for report in reports))
     assert host.told(Role.SCHEDD) == []
     host.feed(*(Received(anns, report) for report in reports))
@@ -78,7 +82,7 @@ def test_a_run_that_gets_no_starter_is_held_stopped_or_given_back(host):
     host.feed(StarterRefused("starter@root@lab", "never as root"))
     host.hear(Role.SCHEDD, StopRun("removed", StopCause.REMOVE, 10.0, "pyrm"))
     host.wait(STARTER_WAIT_S)
-    ends = host.told(Role.SCHEDD, RunEnded)
+    ends = host.results()
     assert [end.outcome for end in ends] == [RunOutcome.FAILED, RunOutcome.STOPPED, RunOutcome.LOST]
     assert ends[0].reason == "never as root"
 
@@ -89,10 +93,10 @@ def test_a_new_startd_adopts_only_what_its_predecessor_gave_that_owner(host):
     genuine = host.starts["a"]
 
     boot(host, ANNS, BENS, "starter@stopped@lab")
-    come_up(host, BENS, genuine, genuine.replace(run="made-up", user="ben@lab"))
-    assert [stop.run for stop in host.told(Role.STARTER, StopRun)] == ["a", "made-up"]
+    come_up(host, BENS, genuine, genuine.replace(bundle="made-up", user="ben@lab"))
+    assert host.told(Role.STARTER, ForgetBundles) == [ForgetBundles(["a", "made-up"])]
     come_up(host, ANNS, genuine)
-    assert host.told(Role.STARTER, StopRun) == []
+    assert host.told(Role.STARTER, ForgetBundles) == []
 
     host.ads.clear()
     host.wait(RECONNECT_WAIT_S)

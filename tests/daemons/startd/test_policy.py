@@ -5,7 +5,6 @@ from pybatchd.common.protocol.messages.claims import ClaimGranted
 from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed, VacateSlots
 from pybatchd.common.protocol.messages.runs import (
     FreezeRun,
-    RunEnded,
     RunOutcome,
     RunUpdate,
     RunUsage,
@@ -160,7 +159,7 @@ def test_a_job_over_its_memory_is_held_by_the_policy_template(bench):
     (order,) = machine.told(STARTER)
     assert (order.cause, order.reason) == (StopCause.HOLD, "memory usage exceeded request_memory")
     machine.end(run, RunOutcome.STOPPED)
-    (ended,) = machine.told(SCHEDD, RunEnded)
+    (ended,) = machine.results()
     assert (ended.outcome, ended.hold_code, ended.hold_subcode) == (RunOutcome.FAILED, 21, 102)
 
 

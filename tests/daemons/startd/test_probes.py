@@ -8,7 +8,7 @@ import time
 import pytest
 
 from pybatchd.common.protocol.messages.ads import UpdateAds
-from pybatchd.common.protocol.messages.runs import RunsHere
+from pybatchd.common.protocol.messages.runs import BundlesHere
 from pybatchd.common.protocol.roles import Role
 from support.peers import PlayedDaemon
 from support.waiting import wait_until
@@ -26,7 +26,7 @@ def start(pool):
             listeners = [stack.enter_context(PlayedDaemon(role, pool.home)) for role in ROLES]
             pool.start_alone("startd")
             collector, starter = (stack.enter_context(listener.accept()) for listener in listeners)
-            starter.send(RunsHere([]))
+            starter.send(BundlesHere([]))
             return lambda fits=bool: collector.expect(UpdateAds, lambda m: m.ads and fits(m.ads[0])).ads[0]
 
         yield start

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.protocol.messages.runs import ForgetRuns, RunOutcome
+from pybatchd.common.protocol.messages.runs import ForgetBundles, RunOutcome
 from pybatchd.common.protocol.messages.session import WindDown
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import WindDownChanged
@@ -18,4 +18,4 @@ def test_a_silent_schedd_is_awaited_for_a_result_but_not_for_an_eviction(bench, 
 
     machine.wait(4)
     assert machine.core.is_quiet() == is_given_up
-    assert machine.told(Role.STARTER, ForgetRuns) == [ForgetRuns([run])] * is_given_up
+    assert machine.told(Role.STARTER, ForgetBundles) == [ForgetBundles([run])] * is_given_up
