@@ -37,12 +37,13 @@ class SentRun(NamedTuple):
     job_id: str
     job: ClassAd
     bundle: str
+    claim: str
     ticket: str
 
 
 def runs_in(messages):
     return [
-        SentRun(run.run, run.job_id, start.ad_of(run), start.bundle, start.ticket)
+        SentRun(run.run, run.job_id, start.ad_of(run), start.bundle, start.claim, start.ticket)
         for start in messages
         if isinstance(start, StartBundle)
         for run in start.runs

@@ -38,6 +38,7 @@ def run_one(schedd):
 def test_the_answer_to_a_new_priority_tells_finished_running_and_unchanged_jobs_apart(schedd):
     schedd.submit(2, LeaveJobInQueue=True)
     startd, run = run_one(schedd)
+    schedd.time += 1
     schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0))
     schedd.submit(JobPrio=5)
 

@@ -22,10 +22,10 @@ from pybatchd.common.protocol.messages.runs import (
     ForgetBundles,
     RunEnded,
     RunOutcome,
+    RunsEnded,
     RunStarted,
     RunUpdate,
     RunUsage,
-    StopRun,
 )
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import AppendLog
@@ -127,7 +127,7 @@ def test_a_restarted_schedd_waits_a_whole_lease_and_kills_runs_that_it_does_not_
 
     (order,) = schedd.tell(schedd.connect(Role.STARTD), BundlesHere([start.bundle, "stray"]))
 
-    assert (type(order), order.run, order.grace_s) == (StopRun, "stray", 0)
+    assert order == ForgetBundles(["stray"])
     assert schedd.jobs()[0]["JobStatus"] == JobStatus.RUNNING
 
 
@@ -150,7 +150,7 @@ def test_a_periodic_removal_is_whole_whichever_of_its_steps_is_cut_short(schedd,
     startd, start = schedd.start_one()
     schedd.tell(startd, RunStarted(start.run, schedd.time, 99))
     edit = EditJobs(Selection(["1"]), ClassAd({"Archived": True}))
-    stopped = RunEnded(start.run, RunOutcome.STOPPED, schedd.time)
+    stopped = RunsEnded(start.bundle, [RunEnded(start.run, RunOutcome.STOPPED, schedd.time)])
 
     def step(number, commit=True):
         schedd.time += 61 * (number == 1)

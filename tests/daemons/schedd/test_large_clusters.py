@@ -33,7 +33,7 @@ from pybatchd.common.submit import Context, read_submit
 from pybatchd.daemons.runtime.events import WindDownChanged
 from pybatchd.daemons.schedd.model import SLICE
 from support.events import events_by_job
-from support.schedd import JOB, SLOT, ModelSchedd, client
+from support.schedd import JOB, SLOT, ModelSchedd, client, runs_in
 
 PROGRAM = "executable = /bin/job\ntransfer_executable = false\narguments = $(Process)\n"
 
@@ -77,6 +77,7 @@ class Slots:
         )
 
     def finish(self):
+        self._schedd.time += 1
         runs, self.running, now = self.running, [], self._schedd.time
         self._tell(*(RunStarted(run, now, 1) for run in runs))
         self._tell(*(RunEnded(run, RunOutcome.EXITED, now, exit_code=0) for run in runs))
@@ -353,7 +354,9 @@ def test_removing_jobs_that_never_started_pushes_no_result_out_of_history(tmp_pa
         startd, start = schedd.start_one(f"host{cluster}")
         for _ in range(count):
             ended = RunEnded(start.run, RunOutcome.EXITED, schedd.time, exit_code=1)
-            start = schedd.tell(startd, RunStarted(start.run, schedd.time, 1), ended)[-1]
+            schedd.time += 1
+            schedd.tell(startd, RunStarted(start.run, schedd.time, 1), ended)
+            start = schedd.sent_runs()[-1]
 
     def history():
         return [f"{ad['ClusterId']}.{ad['ProcId']}" for ad in schedd.jobs(history=True)][::-1]

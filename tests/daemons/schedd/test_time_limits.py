@@ -16,7 +16,7 @@ from pybatchd.common.protocol.messages.runs import (
 from pybatchd.common.protocol.messages.shadow import AppendLog
 from pybatchd.common.protocol.roles import Role
 from support.events import events_by_job
-from support.schedd import ModelSchedd
+from support.schedd import ModelSchedd, runs_in
 
 
 @pytest.fixture
@@ -119,7 +119,7 @@ def test_totals_grow_during_a_run_and_add_up_over_runs(schedd):
     assert [job[name] for name in names] == [25, 5, 4, 0]
 
     sent = schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, RunUsage(5.0), exit_code=0))
-    run = sent[-1].run
+    run = runs_in(sent)[-1].run
     schedd.tell(startd, RunStarted(run, schedd.time, 1))
     schedd.time += 10
     schedd.tell(startd, RunEnded(run, RunOutcome.EXITED, schedd.time, RunUsage(2.5), exit_code=0))
