@@ -1,6 +1,8 @@
 """The messages between the schedd, which dials, and the shadow, which reads and writes the owner's files."""
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.runs import BundledRun, JobKind
+from pybatchd.common.protocol.records import new
 from pybatchd.common.protocol.roles import Right, Role, Route
 from pybatchd.common.protocol.schema import Message
 
@@ -49,6 +51,23 @@ class RunChecked(Message, routes=_TO_SHADOW):
     run: str
     # None if the run is not the job's current one, or if the ticket or the shadow is the wrong one.
     job: ClassAd | None
+
+
+class CheckBundle(Message, routes=_TO_SCHEDD):
+    """Asks what CheckRun asks, for all runs of a bundle at once."""
+
+    bundle: str
+    ticket: str
+    wants_ads: bool
+
+
+class BundleChecked(Message, routes=_TO_SHADOW):
+    bundle: str
+    # The runs that are still their jobs' current ones. It is empty if the ticket or the shadow is wrong.
+    current: list[str]
+    # With `wants_ads`: those runs as StartBundle had them. Each whole ad has ClusterId and ProcId.
+    kinds: list[JobKind] = new(list)
+    runs: list[BundledRun] = new(list)
 
 
 class DropSpools(Message, routes=_TO_SHADOW):

@@ -66,6 +66,63 @@ class SendOutputs(Message, routes=_FROM_STARTER):
     absent: list[str] = new(list)
 
 
+class FetchBundleInputs(Message, routes=_FROM_STARTER):
+    """Asks for the inputs of all runs of a bundle at once. Answered by BundleInputs."""
+
+    # The bundle's name.
+    run: str
+    ticket: str
+
+
+class SharedInput(Record):
+    """One entry of a list of inputs, read once for all runs of the bundle that name it."""
+
+    pieces: list[Piece]
+    # The last parts of its paths on the submit host. An output with such a name may change this input.
+    names: list[str]
+
+
+class BundleInputs(Message, routes=_FROM_SHADOW):
+    inputs: list[SharedInput]
+    # Each run's indexes into `inputs`. A run is left out if its inputs are large or faulty: see FetchInputs.
+    runs: dict[str, list[int]]
+
+
+class RunOutputs(Record):
+    """All outputs of one run, which fit one small batch. SendOutputs explains the other fields."""
+
+    run: str
+    pieces: list[Piece]
+    is_success: bool = True
+    absent: list[str] = new(list)
+
+
+class SendBundleOutputs(Message, routes=_FROM_STARTER):
+    """Carries several runs' outputs. Answered by BundleDelivered once they are on disk under their names."""
+
+    # The bundle's name.
+    run: str
+    ticket: str
+    outputs: list[RunOutputs]
+
+
+class FailedDelivery(Record):
+    """What TransferFailed says, for one run of a bundle."""
+
+    run: str
+    reason: str
+    hold_code: int
+    hold_subcode: int
+
+
+class BundleDelivered(Message, routes=_FROM_SHADOW):
+    """The outputs of all runs but these were delivered."""
+
+    failed: list[FailedDelivery]
+    # The runs that are not their jobs' current ones. Nothing of them was kept.
+    unwanted: list[str]
+
+
 class StreamOutput(Message, routes=_FROM_STARTER):
     """Part of standard output or error, which goes straight to its file. Offset 0 starts the file anew."""
 
