@@ -87,7 +87,7 @@ class Auditor:
             job.stale_versions.update(job.versions[: job.versions.index(version)])
 
     def successes_in(self, host, events):
-        """Return the jobs whose current runs these events report as successful."""
+        """Return, by job, the current runs that these events report as successful."""
         results = (getattr(event, "message", None) for event in events)
         runs = {
             row.run
@@ -96,12 +96,12 @@ class Auditor:
             for row in each.ended
             if row.outcome is RunOutcome.EXITED and row.exit_code == 0
         }
-        return [job for job in self.jobs.values() if job.run in runs and job.host is host] if runs else []
+        return {job: job.run for job in self.jobs.values() if job.run in runs and job.host is host} if runs else {}
 
     def check_kept(self, successes):
         """A job that has succeeded keeps its result, even if it was held meanwhile."""
-        for job in successes:
-            if not (job.is_finished or job.has_left or "SimDag" in job.ad):
+        for job, run in successes.items():
+            if job.run != run and not (job.is_finished or job.has_left or "SimDag" in job.ad):
                 raise ViolationError("exact orders", f"{job} succeeded, and is {job.status.name}")
 
     def check_starts(self):
