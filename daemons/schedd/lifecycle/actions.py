@@ -25,7 +25,7 @@ from pybatchd.daemons.schedd.userlog.shadows import Shadows
 
 # The machine's own limit is usually shorter, and then wins.
 _VACATE_GRACE_S = 600.0
-_USES_A_SPOOL = ("SuccessCheckpointExitCode", "SuccessCheckpointExitSignal", "CleansUpOnRemoval")
+USES_A_SPOOL = ("SuccessCheckpointExitCode", "SuccessCheckpointExitSignal", "CleansUpOnRemoval")
 
 
 class Result(Enum):
@@ -141,7 +141,7 @@ class JobActions:
     def _leave(self, job: QueueEntry) -> None:
         self._transaction.move_to_history(job)
         self._orphan_children(job, "left the queue")
-        if _may_have_spool(job):
+        if may_have_spool(job):
             self._shadows.drop_spool(job)
         if job.is_spooled:
             self._logs.forget_spooled_log(job)
@@ -245,7 +245,7 @@ def _own_grace(job: QueueEntry, default: float) -> float:
     return min(max(stated, 0.0), 2.0**31)
 
 
-def _may_have_spool(job: QueueEntry) -> bool:
-    if job.is_spooled or any(map(job.ad.__contains__, _USES_A_SPOOL)):
+def may_have_spool(job: QueueEntry) -> bool:
+    if job.is_spooled or any(map(job.ad.__contains__, USES_A_SPOOL)):
         return True
     return "EVICT" in job.ad.string("WhenToTransferOutput").upper()

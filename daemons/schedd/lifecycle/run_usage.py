@@ -5,7 +5,7 @@ from __future__ import annotations
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunUsage
 from pybatchd.daemons.schedd.model.job_ads import add_to
-from pybatchd.daemons.schedd.model.run import Run
+from pybatchd.daemons.schedd.model.run import Bundle, Run
 from pybatchd.daemons.schedd.model.run_totals import run_seconds, slot_weight, totals_at
 
 Details = dict[str, Attribute]
@@ -21,13 +21,16 @@ def record_usage(ad: ClassAd, usage: RunUsage) -> None:
         ad["DiskUsage"] = usage.disk_kib
 
 
+def cpus_used(usage: RunUsage, wall_s: float) -> float:
+    return round((usage.user_cpu_s + usage.system_cpu_s) / max(wall_s, 0.01), 3)
+
+
 def add_run_to_totals(ad: ClassAd, run: Run, ended: RunEnded, now: float) -> None:
     """Add an ended run's time, CPU and output bytes to its job's totals."""
     if ended.usage != _NO_USAGE:
         record_usage(ad, ended.usage)
         if run.started_at:
-            cpu_s = ended.usage.user_cpu_s + ended.usage.system_cpu_s
-            ad["CpusUsage"] = round(cpu_s / max(ended.at - run.started_at, 0.01), 3)
+            ad["CpusUsage"] = cpus_used(ended.usage, ended.at - run.started_at)
     add_to(ad, "BytesRecvd", float(ended.output_bytes))
     # The report may have waited for us, and that time was not the job's.
     ended_at = min(ended.at, now)
@@ -57,6 +60,10 @@ def record_exit(ad: ClassAd, ended: RunEnded) -> None:
         ad["ExitSignal"] = ended.exit_signal
         ad.pop("ExitCode")
     add_to(ad, "NumJobCompletions")
+
+
+def execute_details(host: str, slot: str, bundle: Bundle) -> Details:
+    return {"ExecuteHost": f"<{host}>", "SlotName": slot, **bundle.resources}
 
 
 def size_details(ad: ClassAd) -> Details:

@@ -23,6 +23,7 @@ from pybatchd.daemons.schedd.lifecycle.run_usage import (
 from pybatchd.daemons.schedd.model import Job, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import IDLE
 from pybatchd.daemons.schedd.model.job_ads import add_to
+from pybatchd.daemons.schedd.model.records import Order
 from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.retry.blackhole_reports import BlackholeReports
 from pybatchd.daemons.schedd.retry.elsewhere import RetryElsewhere
@@ -34,7 +35,7 @@ from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 from pybatchd.daemons.schedd.userlog.notifications import Notifications
 
 _MAX_CLEANUP_TRIES = 5
-_MAX_TEXT_CHARS = 2048
+MAX_TEXT_CHARS = 2048
 
 
 @attrs.define
@@ -68,7 +69,7 @@ class RunEndings:
             ad["LastRemoteHost"] = host
         ad.pop("ShadowBday")
         if ended.stderr_tail:
-            ad["StderrTail"] = ended.stderr_tail[-_MAX_TEXT_CHARS:]
+            ad["StderrTail"] = ended.stderr_tail[-MAX_TEXT_CHARS:]
         elif had_started:
             ad.pop("StderrTail")
         if had_started:
@@ -78,8 +79,7 @@ class RunEndings:
             self._after_cleanup_run(job, run, ended, details)
         elif ended.outcome is RunOutcome.EXITED and not job.is_finished:
             record_exit(ad, ended)
-            self._record_result_on_machine(job, run, ended)
-            self._after_exit(job, run, ended, details | exit_details(ended.exit_code, ended.exit_signal))
+            self.after_exit(job, run, ended, details | exit_details(ended.exit_code, ended.exit_signal))
         else:
             ended = with_larger_request(
                 job, run, ended, self._context, self._transaction, self._notifications
@@ -94,7 +94,7 @@ class RunEndings:
         if not folders:
             ad.pop("FoldersLeftBehind")
             return
-        ad["FoldersLeftBehind"] = names = ", ".join(folders)[:_MAX_TEXT_CHARS]
+        ad["FoldersLeftBehind"] = names = ", ".join(folders)[:MAX_TEXT_CHARS]
         source: Details = {"CriticalError": False, "Daemon": "starter", "ExecuteHost": run.bundle.executor}
         self._logs.record(job, EventType.REMOTE_ERROR, source | {"ErrorMsg": folders_left_behind(names)})
 
@@ -114,23 +114,28 @@ class RunEndings:
             self._transaction.edit(job)["LastVacateTime"] = int(self._context.now.wall)
             self._logs.record(job, EventType.JOB_EVICTED, {**details, "Reason": ended.reason})
 
-    def _after_exit(self, job: Job, run: Run, ended: RunEnded, details: Details) -> None:
+    def after_exit(self, job: Job, run: Run, ended: RunEnded, details: Details) -> None:
         """Apply the exit policy. The job may have been held, or even released, while its result travelled."""
+        self._record_result_on_machine(job, run, ended)
+        if order := self._policy.at_exit(job, has_succeeded(ended, job.ad)):
+            self.apply_exit_order(job, run, order, details)
+            return
+        # A hold that came too late to stop anything is left out of the log.
+        run.later_events.clear()
+        self._actions.end_run(job, run)
+        if run.ran_with:
+            self._transaction.edit(job).update(run.ran_with.stored)
         self._idle.reset_backoff(job)
-        order = self._policy.at_exit(job, has_succeeded(ended, job.ad))
+        self._actions.complete(job, details)
+
+    def apply_exit_order(self, job: Job, run: Run, order: Order, details: Details) -> None:
+        """Hold, remove or requeue a job that has exited, as its policy has decided."""
+        self._idle.reset_backoff(job)
         was_held = not job.is_running
-        if order is None:
-            # A hold that came too late to stop anything is left out of the log.
-            run.later_events.clear()
-        elif was_held or order.action is Action.VACATE:
+        if was_held or order.action is Action.VACATE:
             requeued: Details = {"TerminatedAndRequeued": True, "Reason": order.reason}
             self._logs.record(job, EventType.JOB_EVICTED, details | requeued)
         self._actions.end_run(job, run)
-        if order is None:
-            if run.ran_with:
-                self._transaction.edit(job).update(run.ran_with.stored)
-            self._actions.complete(job, details)
-            return
         if has_cron(job.ad):
             self._transaction.edit(job).pop("DeferralTime")
         if order.action is not Action.VACATE:

@@ -22,13 +22,19 @@ from pybatchd.common.protocol.messages.runs import (
 from pybatchd.common.userlog.events import EventType
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors, LiveBundle, executor_name
-from pybatchd.daemons.schedd.lifecycle.run_usage import Details, commit_time, record_usage, size_details
+from pybatchd.daemons.schedd.lifecycle.run_usage import (
+    commit_time,
+    execute_details,
+    record_usage,
+    size_details,
+)
 from pybatchd.daemons.schedd.model import Job, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import RUNNING, SUSPENDED
 from pybatchd.daemons.schedd.model.job_ads import add_to
 from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.retry.blackhole_reports import BlackholeReports
 from pybatchd.daemons.schedd.scheduling.claims import ClaimDispatcher
+from pybatchd.daemons.schedd.scheduling.first_runs import FirstRuns
 from pybatchd.daemons.schedd.scheduling.run_end import RunEndings
 from pybatchd.daemons.schedd.scheduling.run_start import give_slot
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
@@ -49,6 +55,7 @@ class RunReports:
     _dispatcher: ClaimDispatcher
     _blackholes: BlackholeReports
     _endings: RunEndings
+    _first_runs: FirstRuns
     _check_leases_at: float = 0.0
     # Each executor gets one message for all of its bundles that end in this step.
     _forgetting: dict[Peer, ForgetBundles] = attrs.Factory(dict)
@@ -126,7 +133,7 @@ class RunReports:
         self._dispatcher.on_results(executor, results)
         live = self._executors.bundles_of(executor).get(results.bundle)
         jobs = live.jobs if live else {}
-        for ended in results.ended:
+        for ended in self._first_runs.record(live, results.ended) if live else ():
             if (job := jobs.get(ended.run)) and job.run:
                 self._end(job, job.run, ended)
         for name in results.returned:
@@ -173,9 +180,8 @@ class RunReports:
         add_to(ad, "BytesSent", float(input_bytes))
         ad["JobCurrentStartExecutingDate"] = int(at)
         ad["RemoteUserCpu"] = ad["RemoteSysCpu"] = 0.0
-        host = f"<{bundle.executor if bundle.resources else self._context.identity.name}>"
-        details: Details = {"ExecuteHost": host, "SlotName": ad.string("RemoteHost"), **bundle.resources}
-        self._logs.record(job, EventType.EXECUTE, details)
+        host = bundle.executor if bundle.resources else self._context.identity.name
+        self._logs.record(job, EventType.EXECUTE, execute_details(host, ad.string("RemoteHost"), bundle))
 
     def _find(self, peer: Peer, run: str) -> tuple[Job, Run] | None:
         """Return the job and the run, if that is still the job's run and this peer is its executor."""

@@ -19,6 +19,7 @@ from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.queue import ClusterCounts
 from pybatchd.common.protocol.records import to_ad
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
+from pybatchd.daemons.schedd.model.job import COMPLETED
 from pybatchd.daemons.schedd.store.formats import UNREADABLE
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
 
@@ -100,7 +101,11 @@ class History:
 
     def _count_in(self, job: QueueEntry, count: int) -> bool:
         """Count the jobs that are being added, and return their `never_ran`."""
-        state = state_of(job.ad)
+        own = job.ad.stored
+        is_success = job.status is COMPLETED and own.get("ExitCode") == (
+            job.ad.get("JobSuccessExitCode") or 0
+        )
+        state = JobState.SUCCEEDED if is_success and not own.get("ExitBySignal") else state_of(job.ad)
         if state in (JobState.FAILED, JobState.REMOVED):
             self._db.execute(
                 "INSERT INTO unsuccessful VALUES (?, ?, ?) ON CONFLICT (cluster) DO UPDATE"

@@ -7,9 +7,10 @@ A range of jobs does not log an event for all of its jobs at once. It keeps the 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -85,6 +86,9 @@ class UserLogs:
     _check_ages_at: float = 0.0
     # The latest logs whose events were dropped, for warnings.
     _dropped: dict[UserLog, None] = attrs.Factory(dict)
+    # The texts before and after the proc, for the events that `record_alike` has formatted in this second.
+    _texts: dict[tuple[object, ...], tuple[str, str]] = attrs.Factory(dict)
+    _texts_at: int = 0
     _replies: list[_HeldReply] = attrs.Factory(list)
 
     def resume(self, chunks: list[LogChunk]) -> None:
@@ -103,6 +107,28 @@ class UserLogs:
         elif self.logs_of(job) or _logs_differently(job):
             event = PendingEvent(int(number), ClassAd(details), self._context.now.wall, job.id.proc)
             self._transaction.edit_pending_events(job).append(event)
+
+    def record_alike(
+        self,
+        job: Job,
+        logs: tuple[UserLog, ...],
+        key: tuple[Any, ...],
+        details: Callable[[], dict[str, Attribute]],
+    ) -> None:
+        """Record an event whose text, apart from its proc and time, is settled by `key`.
+
+        The key begins with the event's number. `details` is called only if the key is new in this second.
+        """
+        if not logs:
+            return
+        if (now := int(self._context.now.wall)) != self._texts_at:
+            self._texts, self._texts_at = {}, now
+        parts = self._texts.get(key)
+        if parts is None:
+            parts = self._texts[key] = _around_proc(Event(key[0], job.id.cluster, 0, now, details()))
+        text = f"{parts[0]}.{job.id.proc:03}.{parts[1]}"
+        for log in logs:
+            self._fresh.setdefault(log, []).append(text)
 
     def record_submit(self, job: QueueEntry) -> None:
         self.record(job, EventType.SUBMIT, {"SubmitHost": self._context.identity.address, **_notes(job)})
@@ -143,7 +169,8 @@ class UserLogs:
                     self._write(job, event.number, event.details.flat() | notes, event.when)
             elif procs:
                 sample = Event(event.number, job_range.id.cluster, 0, event.when, event.details.flat())
-                texts = _copies(sample, procs)
+                head, tail = _around_proc(sample)
+                texts = [f"{head}.{proc:03}.{tail}" for proc in procs]
                 for log in self.logs_of(job_range):
                     self._fresh.setdefault(log, []).extend(texts)
         pending[:] = [event for event in pending if event.next_proc < job_range.stop]
@@ -340,10 +367,10 @@ def _logs_differently(job_range: JobRange) -> bool:
     return "JobAdInformationAttrs" in job_range.ad or bool(job_range.differs_in(_READ_FOR_EVENTS))
 
 
-def _copies(event: Event, procs: range) -> list[str]:
-    """Return the event's text for each of the procs. The proc stands between the text's first two dots."""
+def _around_proc(event: Event) -> tuple[str, str]:
+    """Return the event's text before and after its proc, which stands between the first two dots."""
     head, _, tail = format_event(event).split(".", 2)
-    return [f"{head}.{proc:03}.{tail}" for proc in procs]
+    return head, tail
 
 
 def _information(job: Job, names: str, trigger: int) -> dict[str, Attribute]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.protocol.messages.claims import ClaimGranted, Demand, ReleaseClaim, WatchDemand
 from pybatchd.common.protocol.messages.queue import (
@@ -24,10 +24,13 @@ from pybatchd.common.protocol.messages.runs import (
     RunOutcome,
     RunsEnded,
     RunStarted,
+    RunUsage,
     StartBundle,
     StopRun,
 )
+from pybatchd.common.protocol.messages.shadow import AppendLog
 from pybatchd.common.protocol.roles import Role
+from pybatchd.daemons.schedd.scheduling.first_runs import FirstRuns
 from support.schedd import JOB, SLOT, ModelSchedd
 
 
@@ -110,6 +113,58 @@ def test_a_bundled_job_shows_as_idle_until_its_run_is_announced(tmp_path):
 
     job = burst.job(run)
     assert (job["JobStatus"], job["RemoteHost"], job["NumJobMatches"]) == (JobStatus.RUNNING, "slot1@host", 1)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {},
+        {"JobSuccessExitCode": 3, "ImageSize": 1500, "DiskUsage": 7},
+        {"OnExitRemove": Expr("ProcId % 2 == 0 && LastJobStatus == 1 && RemoteUserCpu < 1")},
+        {"OnExitHold": Expr("ExitCode == 0 && MemoryUsage > 1"), "PeriodicRemove": Expr("ExitCode == 3")},
+    ],
+)
+def test_the_quick_way_of_recording_first_runs_gives_the_same_ads_and_events(
+    tmp_path, monkeypatch, attributes
+):
+    def outcome(folder):
+        burst = Burst(tmp_path / folder, UserLog="log", **attributes)
+        schedd = burst.schedd
+        schedd.time += 3
+        results = [
+            {"usage": RunUsage()},
+            {"usage": RunUsage(0.004, 0.002, 0, 1200)},
+            {"usage": RunUsage(0.004, 0.002, 0, 1200)},
+            {"usage": RunUsage(1.6, 0.2, 0, 3000, 12), "input_bytes": 5, "output_bytes": 9},
+            {"usage": RunUsage(0.004, 0.003, 0, 1200), "exit_code": 3, "stderr_tail": "oops"},
+            {"usage": RunUsage(0.004, 0.002, 0, 1200), "at": schedd.time + 9},
+            {"usage": RunUsage(0.004, 0.002, 0, 1200), "started_at": schedd.time - 0.01},
+            {"exit_code": None, "exit_signal": 9},
+        ]
+        common = {
+            "outcome": RunOutcome.EXITED,
+            "at": schedd.time,
+            "started_at": schedd.time - 2,
+            "exit_code": 0,
+        }
+        for bundle in burst.bundles:
+            burst.hears(
+                RunsEnded(bundle.bundle, [RunEnded(r.run, **common | results.pop(0)) for r in bundle.runs])
+            )
+        schedd.connect(Role.SHADOW, dialled="shadow")
+        counts = schedd.schedd._core._context.statistics.attributes()
+        ads = schedd.jobs() + schedd.jobs(history=True)
+        for ad in ads:
+            ad.pop("FailedRuns")
+        return (
+            sorted(ads, key=lambda ad: ad["ProcId"]),
+            "".join(each.text for each in schedd.sent(AppendLog)),
+            counts,
+        )
+
+    quick = outcome("quick")
+    monkeypatch.setattr(FirstRuns, "_plan_for", lambda *_: None)
+    assert quick == outcome("general")
 
 
 def test_jobs_with_different_requests_share_a_bundle_in_the_order_of_their_ids(tmp_path):
