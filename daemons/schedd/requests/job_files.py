@@ -9,16 +9,24 @@ from itertools import count
 import attrs
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.common.job.run_state import STARTED
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.queue import FeedJob, SpoolOpened, TailJob
-from pybatchd.common.protocol.messages.runs import ReadOutput, WriteInput
+from pybatchd.common.protocol.messages.runs import BundledRun, JobKind, ReadOutput, WriteInput
 from pybatchd.common.protocol.messages.session import Refusal
-from pybatchd.common.protocol.messages.shadow import CheckRun, DropSpools, RunChecked
+from pybatchd.common.protocol.messages.shadow import (
+    BundleChecked,
+    CheckBundle,
+    CheckRun,
+    DropSpools,
+    RunChecked,
+)
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model import Job, JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model.job import Cluster
 from pybatchd.daemons.schedd.requests.authorization import Caller
 
 _MAX_TAIL_BYTES = 2**20
@@ -57,6 +65,18 @@ class JobFiles:
         job = self.job_for(request.run, request.ticket)
         is_its_own = job and self._context.worker_of("shadow", job) == shadow.dialled
         self._context.send(shadow, RunChecked(request.run, job.ad_as_run() if job and is_its_own else None))
+
+    def check_bundle(self, shadow: Peer, request: CheckBundle) -> None:
+        answer, live = BundleChecked(request.bundle, []), self._executors.bundles.get(request.bundle)
+        first = self.job_for(request.bundle, request.ticket)
+        if live and first and self._context.worker_of("shadow", first) == shadow.dialled:
+            answer.current = list(live.jobs)
+            kinds: dict[Cluster, int] = {}
+            for run, job in live.jobs.items() if request.wants_ads else ():
+                kind = kinds.setdefault(job.cluster, len(kinds))
+                answer.runs.append(BundledRun(run, str(job.id), kind, ClassAd(job.ad_as_run().stored)))
+            answer.kinds = [JobKind(str(cluster.id), cluster.ad) for cluster in kinds]
+        self._context.send(shadow, answer)
 
     def open_spool(self, peer: Peer, caller: Caller, job_id: str) -> None:
         job = self._own_job(caller, job_id)

@@ -28,7 +28,7 @@ from pybatchd.common.protocol.messages.runs import (
     StartBundle,
     StopRun,
 )
-from pybatchd.common.protocol.messages.shadow import AppendLog
+from pybatchd.common.protocol.messages.shadow import AppendLog, CheckBundle
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.schedd.scheduling.first_runs import FirstRuns
 from support.schedd import JOB, SLOT, ModelSchedd
@@ -255,6 +255,19 @@ def test_a_bundled_job_that_cannot_start_is_held(tmp_path):
     burst.hears(RunEnded(run.run, RunOutcome.FAILED, burst.schedd.time, reason="no file", hold_code=code))
     job = burst.job(run)
     assert (job["JobStatus"], job["LastRemoteHost"], job["NumJobStarts"]) == (JobStatus.HELD, "slot1@host", 0)
+
+def test_a_bundles_ticket_opens_the_runs_that_are_still_current(tmp_path):
+    burst = Burst(tmp_path)
+    bundle, other = burst.bundles
+    shadow = burst.schedd.connect(Role.SHADOW, dialled="shadow")
+    burst.hears(*burst.exited(bundle.runs[:1]))
+
+    (checked,) = burst.schedd.tell(shadow, CheckBundle(bundle.bundle, bundle.ticket, True))
+    (refused,) = burst.schedd.tell(shadow, CheckBundle(bundle.bundle, other.ticket, True))
+
+    assert checked.current == [run.run for run in checked.runs] == [run.run for run in bundle.runs[1:]]
+    assert (checked.kinds[0].ad["Cmd"], checked.runs[0].own["ProcId"]) == ("/bin/true", 2)
+    assert (refused.current, refused.runs) == ([], [])
 
 
 def test_a_start_that_a_dead_starter_had_journalled_is_counted_and_the_claim_is_released(tmp_path):
