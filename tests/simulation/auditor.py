@@ -96,7 +96,11 @@ class Auditor:
             for row in each.ended
             if row.outcome is RunOutcome.EXITED and row.exit_code == 0
         }
-        return {job: job.run for job in self.jobs.values() if job.run in runs and job.host is host} if runs else {}
+        return (
+            {job: job.run for job in self.jobs.values() if job.run in runs and job.host is host}
+            if runs
+            else {}
+        )
 
     def check_kept(self, successes):
         """A job that has succeeded keeps its result, even if it was held meanwhile."""
@@ -107,8 +111,9 @@ class Auditor:
     def check_starts(self):
         """Check that each start of a process was counted, once the pool has settled."""
         for job in self.jobs.values():
-            if job.starts < len(job.processes) and not job.is_abandoned:
-                runs = ", ".join(map(str, job.processes))
+            journaled = [each for each in job.processes if not each.starter.host.may_have_lost_journals]
+            if job.starts < len(journaled) and not job.is_abandoned:
+                runs = ", ".join(map(str, journaled))
                 raise ViolationError("every start", f"{job} counts {job.starts} starts, and had {runs}")
 
     def committed(self, host, changes):
@@ -207,7 +212,7 @@ class Auditor:
         report = current and current.report
         if not report or (report.usage.user_cpu_s, report.exit_code) != (ad["RemoteUserCpu"], ad["ExitCode"]):
             raise ViolationError("one result", f"{job} completed with a result that is not of run {job.run}")
-        if ad.integer("SimVersion") != current.start.job.integer("SimVersion"):
+        if "SimVersion" in job.ad and ad.integer("SimVersion") != current.start.job.integer("SimVersion"):
             raise ViolationError("exact orders", f"{job} completed with an edit that {current} did not have")
         if current.start.transfer and job.host.disk.outputs.get(str(job)) is not current:
             raise ViolationError("one result", f"{job} completed without the outputs of {current}")

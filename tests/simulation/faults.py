@@ -61,7 +61,7 @@ def partition(world, host):
 
 
 def fill_disk(world, host):
-    host.is_disk_full = True
+    host.is_disk_full = host.may_have_lost_journals = True
     _announce_for_a_while(host, "the disk is full", setattr, host, "is_disk_full", False)
 
 

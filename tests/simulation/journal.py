@@ -54,6 +54,7 @@ def simulated_clock_and_disk():
 
 def lose_unsynced(host):
     """Journals are never synced, so a power loss may cut each one short anywhere."""
+    host.may_have_lost_journals = True
     for path in sorted(host.world.folder.glob(f"{host}-*.bundles/*")):
         if host.world.happens(0.5):
             os.truncate(path, host.world.chance.randint(0, path.stat().st_size))

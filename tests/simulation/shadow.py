@@ -6,7 +6,15 @@ import os
 
 import attrs
 
-from pybatchd.common.protocol.messages.shadow import AppendLog, CheckRun, LogTrouble, LogWritten, RunChecked
+from pybatchd.common.protocol.messages.shadow import (
+    AppendLog,
+    BundleChecked,
+    CheckBundle,
+    CheckRun,
+    LogTrouble,
+    LogWritten,
+    RunChecked,
+)
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Close, Connected, Received
 from pybatchd.daemons.shadow.userlog.backlog import LogBacklog
@@ -69,6 +77,7 @@ class Shadow(Process):
         self._schedd = None
         self._writers = {}
         self._questions = {}
+        self._bundle_questions = {}
 
     def step(self, events, now):
         effects = []
@@ -81,12 +90,20 @@ class Shadow(Process):
                     self._accept(request)
                 case Received(self._schedd, RunChecked(run, job)) if run in self._questions:
                     self._questions.pop(run)(job is not None)
+                case Received(self._schedd, BundleChecked(bundle, current)):
+                    for run, on_answer in self._bundle_questions.pop(bundle, ()):
+                        on_answer(run in current)
         return effects
 
     def check(self, start, on_answer):
         """Ask the schedd about a run's ticket, as the shadow does for each transfer."""
         self._questions[start.run] = on_answer
         self.send(self._schedd, CheckRun(start.run, start.ticket))
+
+    def check_in_bundle(self, start, on_answer):
+        """Ask about all runs of the bundle, as the shadow does for small files that travel together."""
+        self._bundle_questions.setdefault(start.bundle, []).append((start.run, on_answer))
+        self.send(self._schedd, CheckBundle(start.bundle, start.ticket, wants_ads=False))
 
     def die(self, is_silent=False):
         if self.is_alive:

@@ -203,7 +203,7 @@ class Execution:
         def ask():
             if not (is_answered or self.is_killed):
                 if shadow := self._reachable_shadow():
-                    shadow.check(self.start, on_answer)
+                    (shadow.check if self.run.is_announced else shadow.check_in_bundle)(self.start, on_answer)
                 self.starter.after(_TRANSFER_RETRY_S, ask)
 
         ask() if self.start.transfer else take_answer(True)

@@ -103,6 +103,7 @@ def describe_job(world):
         "Requirements": True,
         "RequestCpus": 1,
         "RequestMemory": 64,
+        "SimVersion": 0,
         "SimSeconds": world.span(world.shortest_job_s, 30),
     }
     for probability, trait in world.traits:
@@ -141,7 +142,7 @@ def describe_burst(world):
 def submit(host, account, ad, size):
     """As `pysubmit` does, it repeats a submit under one key until it has an answer."""
     key = f"key-{next(host.world.numbers)}"
-    ad = ClassAd(ad | {"Iwd": f"/home/{account}", "UserLog": "job.log"})
+    ad = ClassAd(ad | {"Iwd": f"/home/{account}", "UserLog": "job.log", "SimVersion": 0})
     while not isinstance(answer := (yield from _try_submit(key, ad, size)), queue.Submitted):
         if answer is not None:
             host.world.tell(account, f"is refused by {host}: {answer.problem}")

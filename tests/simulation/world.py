@@ -88,6 +88,8 @@ class Host:
         self.is_disk_full = False
         # If true, every job fails here at once.
         self.is_broken = False
+        # A full disk or a power loss can destroy the starter's record of which runs it has started.
+        self.may_have_lost_journals = False
         self.repeats_itself = False
         self.wall_offset_s = world.chance.uniform(-2, 2)
         self.processes = {}

@@ -23,6 +23,7 @@ COLLECTOR_REPLIES = (
 )
 TO_MEMBERS = "Revocations Handout Certificate"
 SHADOW_REPLIES = "Pieces GoAhead StillBusy TransferDamaged StreamAt TransferDone TransferFailed RunUnwanted"
+BUNDLE_REPLIES = "BundleInputs BundleDelivered"
 
 # The sender's host roles, the sender, the receiver, and all that it may send from another host.
 BETWEEN_HOSTS = [
@@ -32,8 +33,8 @@ BETWEEN_HOSTS = [
     ("submit", "schedd", "negotiator", "Demand"),
     ("submit central", "schedd", "startd", f"{CONTROL_RUNS} ReleaseClaim SucceededElsewhere"),
     ("submit central", "schedd", "client", QUEUE_REPLIES),
-    ("submit central", "shadow", "starter", SHADOW_REPLIES),
-    ("submit central", "shadow", "client", SHADOW_REPLIES),
+    ("submit central", "shadow", "starter", f"{SHADOW_REPLIES} {BUNDLE_REPLIES}"),
+    ("submit central", "shadow", "client", f"{SHADOW_REPLIES} {BUNDLE_REPLIES}"),
     ("central", "collector", "startd", f"{TO_MEMBERS} Match Recall Schedds ForwardToStartd"),
     ("central", "collector", "schedd", TO_MEMBERS),
     ("central", "collector", "client", COLLECTOR_REPLIES),
@@ -44,7 +45,12 @@ BETWEEN_HOSTS = [
     ("execute submit central", "client", "schedd", READ_QUEUE),
     ("user", "client", "collector", f"{READ_ADS} RenewCertificate"),
     ("user", "client", "schedd", f"{READ_QUEUE} {USE_QUEUE}"),
-    ("ticket", "starter", "shadow", "FetchInputs SendOutputs StreamOutput Pieces"),
+    (
+        "ticket",
+        "starter",
+        "shadow",
+        "FetchInputs SendOutputs StreamOutput Pieces FetchBundleInputs SendBundleOutputs",
+    ),
     ("ticket", "client", "shadow", "FillSpool FetchSpool Pieces"),
     ("stranger", "client", "collector", "ShowAuthority Join"),
 ]
