@@ -27,9 +27,17 @@ def find_same_file(path: str, others: Iterable[str]) -> str | None:
     # Some file systems give every file the inode number 0, so there the names must decide.
     is_unique = identity[1] > 0
     for other in others:
-        if _identity(other) == identity and (is_unique or real_name(other) == real_name(path)):
+        if _identity(other) == identity and (is_unique or _have_one_name(other, path)):
             return other
     return None
+
+
+def _have_one_name(one: str, other: str) -> bool:
+    # Resolving every folder is costly, and only a link in the last place can change a path's last part.
+    ends_differ = os.path.normcase(os.path.basename(one)) != os.path.normcase(os.path.basename(other))
+    if ends_differ and not (os.path.islink(one) or os.path.islink(other)):
+        return False
+    return real_name(one) == real_name(other)
 
 
 def real_name(path: str) -> str:

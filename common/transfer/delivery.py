@@ -9,17 +9,18 @@ import itertools
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pybatchd.common.base import paths
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.platform.file_system import make_folder, replace_file, set_mode, wait_when_writing
+from pybatchd.common.platform.file_system import replace_file, set_mode, wait_when_writing
 from pybatchd.common.platform.user_files import open_without_waiting, sync_path, write_all
 from pybatchd.common.protocol.messages.transfer import Piece, Pieces
 from pybatchd.common.transfer.collisions import find_same_file, have_same_contents, real_name
 from pybatchd.common.transfer.errors import HoldError, hold_for
-from pybatchd.common.transfer.names import DRAFT_PREFIX, STDERR, STDOUT
+from pybatchd.common.transfer.names import STDERR, STDOUT
+from pybatchd.common.transfer.output_folders import OutputFolders, file_type
 from pybatchd.common.transfer.parallel_sync import sync_all
 from pybatchd.common.transfer.routes import STREAM_KEYWORDS, Destination, OutputRoutes
 
@@ -45,63 +46,56 @@ class OutputDelivery:
         self,
         run: str,
         routes: OutputRoutes,
-        spool: str,
-        job: str = "",
-        run_number: int = 0,
+        folders: OutputFolders | str,
         is_success: bool = True,
         absent: Sequence[str] = (),
     ) -> None:
-        """`job` is the same for all of a job's runs, which `run_number` counts.
-
-        SendOutputs explains `is_success` and `absent`.
-        """
+        """`folders` may be just its spool. SendOutputs explains `is_success` and `absent`."""
         self.problem: HoldError | None = None
         self.must_abort = False
         self._routes = routes
-        self._spool = spool
-        self._run_number = run_number
+        self._folders = OutputFolders(folders) if isinstance(folders, str) else folders
+        self._run = run
         self._is_success = is_success
         self._absent = absent
-        self._job_prefix = f"{DRAFT_PREFIX}{_digest(job)}-"
-        # Draft names are the same on every try, so a repeat overwrites what a dead shadow left.
-        self._draft_prefix = f"{self._job_prefix}{run_number}-{_digest(run)}-"
         # The drafts by output name. If a name comes again, its earlier draft moves to a key with a NUL.
         self._drafts: dict[str, _Draft] = {}
         self._changed_folders: set[str] = set()
-        self._known_folders: set[str] = set()
         # The name of the output that this delivery has put at each path.
         self._delivered: dict[str, str] = {}
 
     def write(self, batch: Pieces) -> None:
-        for piece in batch.pieces:
-            if not self.must_abort and (not piece.continues or piece.name in self._drafts):
-                with self._guard(piece.name):
-                    self._write(piece)
+        self.write_pieces(batch.pieces)
         if batch.is_last:
             for name in batch.broken:
                 self._drop(name)
-            self._sync({draft.path: key for key, draft in self._drafts.items() if draft.path})
+            sync_drafts([self], self._folders)
+
+    def write_pieces(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            if not self.must_abort and (not piece.continues or piece.name in self._drafts):
+                try:
+                    self._write(piece)
+                except (OSError, ValueError) as error:
+                    self._fail(piece.name, error)
 
     def commit(self) -> None:
-        """Give the drafts their final names, and sync the folders."""
-        if self._run_number > 1:
-            self._drop_drafts_of_earlier_runs()
-        for key, draft in sorted(self._drafts.items(), key=lambda item: _precedence(item[1])):
-            with self._guard(key):
-                self._put_in_place(draft)
-                del self._drafts[key]
-        self._sync({folder: folder for folder in self._changed_folders})
-        for name in self._absent:
-            with contextlib.suppress(OSError, ValueError):
-                self._refuse_old_output(name)
+        commit_all([self])
 
     def discard(self) -> None:
         for name in list(self._drafts):
             self._drop(name)
 
-    def _sync(self, names_by_path: dict[str, str]) -> None:
-        for path, error in sync_all(list(names_by_path)).items():
-            self._fail(names_by_path[path], error)
+    def _rename_drafts(self) -> None:
+        for key, draft in sorted(self._drafts.items(), key=lambda item: _precedence(item[1])):
+            try:
+                self._put_in_place(draft)
+                del self._drafts[key]
+            except (OSError, ValueError) as error:
+                self._fail(key, error)
+        for name in self._absent:
+            with contextlib.suppress(OSError, ValueError):
+                self._refuse_old_output(name)
 
     def _write(self, piece: Piece) -> None:
         if not piece.continues:
@@ -121,31 +115,28 @@ class OutputDelivery:
 
     def _draft_path(self, name: str, destination: Destination) -> str:
         """Return a path on the destination's file system, in a folder that exists already."""
-        named = os.path.realpath(destination.named)
-        if destination.chosen and os.path.isdir(named):
+        named, kind = self._folders.resolve(destination.named)
+        if destination.chosen and kind == stat.S_IFDIR:
             folder = named
-        elif _is_special(named):
-            folder = self._spool
+        elif _is_special(kind):
+            folder = self._folders.spool
         else:
-            folder = os.path.dirname(named)
             # Folders for outputs are made, but a job's own folder that is gone is not brought back.
-            os.stat(self._routes.folder)
-            while not os.path.exists(folder):
-                folder = os.path.dirname(folder)
-        return os.path.join(folder, self._draft_prefix + _digest(name))
+            folder = self._folders.nearest_existing(os.path.dirname(named), self._routes.folder)
+        # The name is the same on every try, so a repeat overwrites what an earlier try left.
+        return self._folders.draft_path(folder, _digest(f"{self._run}\0{name}"))
 
     def _put_in_place(self, draft: _Draft) -> None:
-        named = os.path.realpath(draft.destination.named)
-        path = os.path.join(named, *draft.destination.chosen)
-        # The folder that holds what the user named has no links in its path, so it needs no further check.
-        if os.path.isdir(top := named if draft.destination.chosen else os.path.dirname(named)):
-            self._known_folders.add(top)
+        folders, chosen = self._folders, draft.destination.chosen
+        named, kind = folders.resolve(draft.destination.named)
+        path = os.path.join(named, *chosen)
+        folders.trust(named if chosen else os.path.dirname(named))
         if not draft.path:
-            self._make_folder(path, draft.mode | 0o700)
+            folders.make(path, draft.mode | 0o700, self._changed_folders)
             self._delivered[os.path.normcase(path)] = f"{draft.name}/"
             return
-        self._make_folder(os.path.dirname(path), 0o777)
-        if _is_special(path):
+        folders.make(os.path.dirname(path), 0o777, self._changed_folders)
+        if _is_special(file_type(path) if chosen else kind):
             _copy_into_special(draft.path, path)
             return
         if os.path.normcase(path) not in self._delivered:
@@ -200,50 +191,20 @@ class OutputDelivery:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            nearer = os.path.join(os.path.dirname(path), os.path.basename(draft.path))
-            shutil.move(draft.path, nearer)
-            sync_path(nearer)
-            replace_file(nearer, path)
+            nearer = self._folders.draft_path(os.path.dirname(path), _digest(draft.path))
+            try:
+                shutil.move(draft.path, nearer)
+                sync_path(nearer)
+                replace_file(nearer, path)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(nearer)
         self._changed_folders.add(os.path.dirname(path))
-
-    def _make_folder(self, path: str, mode: int) -> None:
-        """Make the folder and its parents. The user's links are resolved already, so any link is refused."""
-        # Each level is checked from the top down, because lstat follows a link above the last part.
-        unchecked = []
-        folder = path
-        while folder not in self._known_folders and folder not in ("", os.path.dirname(folder)):
-            unchecked.append(folder)
-            folder = os.path.dirname(folder)
-        for folder in reversed(unchecked):
-            if not os.path.lexists(folder):
-                # Another job's delivery may make the same folder at the same moment.
-                with contextlib.suppress(FileExistsError):
-                    make_folder(folder, mode if folder == path else 0o777)
-                self._changed_folders.add(os.path.dirname(folder))
-            if not stat.S_ISDIR(os.lstat(folder).st_mode):
-                raise NotADirectoryError(errno.ENOTDIR, f"{folder} is a link or a file, not a folder")
-            self._known_folders.add(folder)
 
     def _drop(self, name: str) -> None:
         if (draft := self._drafts.pop(name, None)) and draft.path:
             with contextlib.suppress(OSError):
                 os.unlink(draft.path)
-
-    def _drop_drafts_of_earlier_runs(self) -> None:
-        """Delete the drafts that a dead shadow left of a run that was then lost."""
-        for folder in {os.path.dirname(draft.path) for draft in self._drafts.values() if draft.path}:
-            with contextlib.suppress(OSError):
-                for name in (name for name in os.listdir(folder) if name.startswith(self._job_prefix)):
-                    number = name.removeprefix(self._job_prefix).partition("-")[0]
-                    if number.isdecimal() and int(number) < self._run_number:
-                        os.unlink(os.path.join(folder, name))
-
-    @contextlib.contextmanager
-    def _guard(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:
-            self._fail(name, error)
 
     def _fail(self, name: str, error: OSError | ValueError) -> None:
         failure = write_failure(
@@ -252,6 +213,31 @@ class OutputDelivery:
         self.must_abort |= failure.is_full_disk
         self.problem = failure if failure.is_full_disk else self.problem or failure
         self._drop(name)
+
+
+def sync_drafts(deliveries: Sequence[OutputDelivery], folders: OutputFolders) -> None:
+    """Put all drafts of these deliveries on disk."""
+    drafts = {
+        draft.path: (delivery, key)
+        for delivery in deliveries
+        for key, draft in delivery._drafts.items()
+        if draft.path
+    }
+    for path, error in sync_all([*drafts, *folders.unsynced]).items():
+        if path in drafts:
+            delivery, key = drafts[path]
+            delivery._fail(key, error)
+
+
+def commit_all(deliveries: Sequence[OutputDelivery]) -> None:
+    """Give the drafts their final names, in the order of the deliveries, and sync each folder once."""
+    for delivery in deliveries:
+        delivery._rename_drafts()
+    folders = {folder for delivery in deliveries for folder in delivery._changed_folders}
+    for folder, error in sync_all(list(folders)).items():
+        for delivery in deliveries:
+            if folder in delivery._changed_folders:
+                delivery._fail(folder, error)
 
 
 def write_failure(
@@ -270,24 +256,21 @@ def write_failure(
 
 def write_piece(path: str, piece: Piece) -> None:
     """Start the file anew with this piece, or append the piece if it continues the file."""
-    if not piece.continues:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-    descriptor = os.open(
-        path, os.O_WRONLY | (os.O_APPEND if piece.continues else os.O_CREAT | os.O_EXCL), 0o600
-    )
+    flags = os.O_WRONLY | (os.O_APPEND if piece.continues else os.O_CREAT | os.O_EXCL)
+    try:
+        descriptor = os.open(path, flags, 0o600)
+    except FileExistsError:
+        os.unlink(path)
+        descriptor = os.open(path, flags, 0o600)
     try:
         write_all(descriptor, piece.data)
     finally:
         os.close(descriptor)
 
 
-def _is_special(path: str) -> bool:
-    """Return whether it is a device, pipe or socket, which is written to and never replaced."""
-    try:
-        return stat.S_IFMT(os.lstat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-    except OSError:
-        return False
+def _is_special(kind: int) -> bool:
+    """Return whether this is the type of a device, pipe or socket, which is written to and never replaced."""
+    return kind not in (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 def _copy_into_special(draft: str, special: str) -> None:
@@ -321,4 +304,4 @@ def _describe(name: str) -> str:
 
 
 def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()

@@ -6,7 +6,7 @@ import attrs
 import trio
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.messages.shadow import CheckRun, RunChecked
+from pybatchd.common.protocol.messages.shadow import BundleChecked, CheckBundle, CheckRun, RunChecked
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.net.link import Link
 
@@ -15,9 +15,9 @@ from pybatchd.daemons.runtime.net.link import Link
 class _PendingCheck:
     """A question about a ticket that the schedd has not answered yet."""
 
-    check: CheckRun
+    check: CheckRun | CheckBundle
     answered: trio.Event = attrs.Factory(trio.Event)
-    job: ClassAd | None = None
+    answer: RunChecked | BundleChecked | None = None
 
 
 class ScheddLink:
@@ -25,7 +25,8 @@ class ScheddLink:
 
     def __init__(self) -> None:
         self._link: Link | None = None
-        self._pending: dict[str, list[_PendingCheck]] = {}
+        # The key says whether the questions are about a run or a bundle, and gives its name.
+        self._pending: dict[tuple[bool, str], list[_PendingCheck]] = {}
 
     def replace(self, link: Link) -> None:
         if self._link:
@@ -40,16 +41,28 @@ class ScheddLink:
 
     async def check(self, run: str, ticket: str) -> ClassAd | None:
         """Wait for the schedd's answer: the run's job, or None if the run is stale or the ticket wrong."""
-        asked = _PendingCheck(CheckRun(run, ticket))
-        self._pending.setdefault(run, []).append(asked)
-        self.send(asked.check)
-        await asked.answered.wait()
-        return asked.job
+        answer = await self._ask(run, CheckRun(run, ticket))
+        assert isinstance(answer, RunChecked)
+        return answer.job
 
-    def on_checked(self, answer: RunChecked) -> None:
-        if pending := self._pending.get(answer.run):
+    async def check_bundle(self, bundle: str, ticket: str, wants_ads: bool) -> BundleChecked:
+        answer = await self._ask(bundle, CheckBundle(bundle, ticket, wants_ads))
+        assert isinstance(answer, BundleChecked)
+        return answer
+
+    def on_checked(self, answer: RunChecked | BundleChecked) -> None:
+        is_run = isinstance(answer, RunChecked)
+        key = is_run, answer.run if isinstance(answer, RunChecked) else answer.bundle
+        if pending := self._pending.get(key):
             asked = pending.pop(0)
-            asked.job = answer.job
+            asked.answer = answer
             asked.answered.set()
             if not pending:
-                del self._pending[answer.run]
+                del self._pending[key]
+
+    async def _ask(self, name: str, check: CheckRun | CheckBundle) -> RunChecked | BundleChecked | None:
+        asked = _PendingCheck(check)
+        self._pending.setdefault((isinstance(check, CheckRun), name), []).append(asked)
+        self.send(check)
+        await asked.answered.wait()
+        return asked.answer

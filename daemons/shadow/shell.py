@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from pybatchd.common.protocol.frames import ProtocolError
-from pybatchd.common.protocol.messages.shadow import AppendLog, DropSpools, Notify, RunChecked
+from pybatchd.common.protocol.messages.shadow import AppendLog, BundleChecked, DropSpools, Notify, RunChecked
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.notifier import Notifier
 from pybatchd.daemons.shadow.schedd_link import ScheddLink
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
+from pybatchd.daemons.shadow.transfer.draft_record import DraftRecordFile
 from pybatchd.daemons.shadow.transfer.server import TransferServer
 from pybatchd.daemons.shadow.userlog.journal import LogJournal
 from pybatchd.daemons.shadow.userlog.writers import UserLogs
@@ -21,7 +23,9 @@ async def serve(daemon: Daemon) -> None:
     logs = UserLogs(
         LogJournal(daemon.home.worker_folder / "shadow.journal"), spools, schedd.send, daemon.nursery
     )
-    transfers = TransferServer(daemon.config, schedd, spools, logs)
+    drafts = DraftRecordFile(daemon.home.worker_folder / "shadow.drafts")
+    daemon.nursery.start_soon(drafts.delete_left_over, Threads(1))
+    transfers = TransferServer(daemon.config, schedd, spools, logs, drafts)
     daemon.on_reconfig = transfers.configure
     notifier = Notifier(lambda: daemon.config)
     daemon.nursery.start_soon(notifier.deliver_for_ever)
@@ -34,7 +38,7 @@ async def serve(daemon: Daemon) -> None:
             for message in await link.receive_batch():
                 if isinstance(message, AppendLog):
                     logs.append(message)
-                elif isinstance(message, RunChecked):
+                elif isinstance(message, RunChecked | BundleChecked):
                     schedd.on_checked(message)
                 elif isinstance(message, DropSpools):
                     transfers.abort(set(message.jobs))

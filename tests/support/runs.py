@@ -22,7 +22,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
     StopRun,
 )
-from pybatchd.common.protocol.messages.shadow import CheckRun, RunChecked
+from pybatchd.common.protocol.messages.shadow import BundleChecked, CheckBundle, CheckRun, RunChecked
 from pybatchd.common.protocol.roles import Role
 from support.peers import dial_as
 from support.waiting import wait_until
@@ -33,6 +33,11 @@ SLOT = {"Name": "slot1_1@host", "Cpus": 2, "Memory": 128, "MachineResources": "C
 
 def ticket_of(run):
     return f"ticket of {run}"
+
+
+def _bundle_of(run):
+    """Return `bundle-7` for `run-7.2`."""
+    return run.replace("run", "bundle").partition(".")[0]
 
 
 def bundle_of_one(run, job_id, job, lease_s=600.0, transfer=False, **fields):
@@ -54,7 +59,17 @@ class PlayedSchedd:
         threading.Thread(target=self._answer, daemon=True).start()
 
     def _job_for(self, check):
-        return self._jobs.get(check.run) if check.ticket == ticket_of(check.run) else None
+        is_right = check.ticket in (ticket_of(check.run), ticket_of(_bundle_of(check.run)))
+        return self._jobs.get(check.run) if is_right else None
+
+    def _check_bundle(self, check):
+        is_right = check.ticket == ticket_of(check.bundle)
+        jobs = {
+            run: job for run, job in list(self._jobs.items()) if is_right and _bundle_of(run) == check.bundle
+        }
+        kinds = [JobKind(run, ClassAd(job.flat())) for run, job in jobs.items()]
+        runs = [BundledRun(run, "", kind, ClassAd()) for kind, run in enumerate(jobs)]
+        return BundleChecked(check.bundle, list(jobs), *((kinds, runs) if check.wants_ads else ()))
 
     def _answer(self):
         with self._peer, contextlib.suppress(OSError):
@@ -63,6 +78,10 @@ class PlayedSchedd:
                     self.asked.append(message.run)
                     self.gate.wait()
                     self._peer.send(RunChecked(message.run, self._job_for(message)))
+                elif isinstance(message, CheckBundle):
+                    self.asked.append(message.bundle)
+                    self.gate.wait()
+                    self._peer.send(self._check_bundle(message))
 
 
 class Bench:

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.transfer.collisions import input_files
 from pybatchd.common.transfer.errors import HoldError, check_initial_folder
-from pybatchd.common.transfer.names import SPOOLED_INPUT, SPOOLED_LOG, SPOOLED_OUTPUT, STDOUT, Source
+from pybatchd.common.transfer.names import (
+    SPOOLED_INPUT,
+    SPOOLED_LOG,
+    SPOOLED_OUTPUT,
+    STDOUT,
+    Source,
+    limit_bytes,
+)
+from pybatchd.common.transfer.packing import Direction
 from pybatchd.common.transfer.routes import Destination, OutputRoutes, input_sources
 from pybatchd.daemons.shadow.spool.deliveries import latest_checkpoint
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
@@ -19,7 +28,8 @@ from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 class JobFiles:
     """The sources of one job's inputs and the destinations of its outputs."""
 
-    def __init__(self, ad: ClassAd, spools: SpoolFolders) -> None:
+    def __init__(self, ad: ClassAd, spools: SpoolFolders, limits_mb: Mapping[Direction, int]) -> None:
+        self._limits_mb = limits_mb
         self.ad = ad
         self.id = f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
         self.spool = spools.path(self.id)
@@ -31,6 +41,10 @@ class JobFiles:
             return self._with_checkpoint([self._in_spool(SPOOLED_INPUT, "")])
         return self._with_checkpoint(input_sources(self.ad), self.ad.string("Iwd"))
 
+    def limit_bytes(self, direction: Direction) -> int | None:
+        return limit_bytes(self.ad, f"MaxTransfer{direction.noun.title()}MB", self._limits_mb[direction])
+
+    @cached_property
     def routes(self) -> OutputRoutes:
         return _SpoolRoutes(self.ad, self.spool) if self.is_spooled else OutputRoutes(self.ad)
 
@@ -54,7 +68,7 @@ class JobFiles:
     def _with_checkpoint(self, sources: list[Source], folder: str | None = None) -> Iterator[Source]:
         if folder is not None:
             check_initial_folder(folder)
-            self.routes().check_streams()
+            self.routes.check_streams()
         yield from sources
         if checkpoint := latest_checkpoint(self.spool):
             yield Source(checkpoint, "", is_restored=True, counts_towards_limit=False, follows_links=False)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import AsyncIterator, Callable, Collection
 from hashlib import sha256
 
 import attrs
 import structlog
 import trio
 
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import Config
 from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.messages.transfer import (
     HEARTBEAT_S,
+    FetchBundleInputs,
     FetchInputs,
     FetchSpool,
     FillSpool,
     Pieces,
     RunUnwanted,
+    SendBundleOutputs,
     SendOutputs,
     StillBusy,
     StreamAt,
@@ -29,7 +33,8 @@ from pybatchd.common.protocol.messages.transfer import (
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.delivery import OutputDelivery
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
-from pybatchd.common.transfer.packing import INPUT, OUTPUT, Direction, Packer
+from pybatchd.common.transfer.output_folders import OutputFolders
+from pybatchd.common.transfer.packing import BATCH_BYTES, FIRST_BATCH_BYTES, INPUT, OUTPUT, Direction, Packer
 from pybatchd.common.transfer.verification import DamagedError, Verifier
 from pybatchd.daemons.runtime.net.link import Link, LinkClosedError
 from pybatchd.daemons.runtime.threads import Threads
@@ -37,6 +42,8 @@ from pybatchd.daemons.shadow.schedd_link import ScheddLink
 from pybatchd.daemons.shadow.spool.deliveries import CheckpointDelivery, InputDelivery
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 from pybatchd.daemons.shadow.transfer.batches import BatchChannel, Receiver, next_batch
+from pybatchd.daemons.shadow.transfer.bundles import BundleDelivery, InputReader
+from pybatchd.daemons.shadow.transfer.draft_record import DraftRecordFile
 from pybatchd.daemons.shadow.transfer.job_files import JobFiles
 from pybatchd.daemons.shadow.transfer.streams import write_stream
 from pybatchd.daemons.shadow.transfer.throttle import Throttle
@@ -44,10 +51,13 @@ from pybatchd.daemons.shadow.userlog.writers import UserLogs
 
 _THREADS = 16
 _CACHED_JOBS = 256
+_CACHED_BUNDLES = 64
 _DISCARD_TIMEOUT_S = 2.0
 _LOG_TIMEOUT_S = 10.0
 
-_Request = FetchInputs | SendOutputs | StreamOutput | FillSpool | FetchSpool
+_Request = (
+    FetchInputs | SendOutputs | StreamOutput | FillSpool | FetchSpool | FetchBundleInputs | SendBundleOutputs
+)
 log = structlog.get_logger()
 
 
@@ -70,7 +80,15 @@ class _Transfer:
 class TransferServer:
     """Serves transfer requests, one at a time for each connection and for each run."""
 
-    def __init__(self, config: Config, schedd: ScheddLink, spools: SpoolFolders, logs: UserLogs) -> None:
+    def __init__(
+        self,
+        config: Config,
+        schedd: ScheddLink,
+        spools: SpoolFolders,
+        logs: UserLogs,
+        drafts: DraftRecordFile,
+    ) -> None:
+        self._drafts = drafts
         self._schedd = schedd
         self._spools = spools
         self._logs = logs
@@ -78,6 +96,7 @@ class TransferServer:
         self._uploads, self._downloads = Throttle(), Throttle()
         # The cached ads of recent runs say where drafts go, which saves a question to the schedd.
         self._jobs: dict[tuple[str, str], JobFiles] = {}
+        self._bundles: dict[tuple[str, str], dict[str, JobFiles]] = {}
         self._under_way: dict[tuple[str, str], _Transfer] = {}
         self._links: set[Link] = set()
         self.configure(config)
@@ -143,7 +162,9 @@ class TransferServer:
             raise
         except Exception as error:
             # A bug in the shadow would recur, so the job is held rather than left to retry for ever.
-            code = (INPUT if isinstance(transfer.request, FetchInputs) else OUTPUT).error_code
+            code = (
+                INPUT if isinstance(transfer.request, FetchInputs | FetchBundleInputs) else OUTPUT
+            ).error_code
             link.send(TransferFailed(f"The shadow failed: {error!r}. Its log says more.", int(code), 0))
             raise
 
@@ -151,10 +172,16 @@ class TransferServer:
         match request := transfer.request:
             case FetchInputs():
                 job = await self._check_ticket(transfer)
-                packer = Packer(job.inputs(), INPUT, self._limit_bytes(job, INPUT))
+                packer = Packer(job.inputs(), INPUT, job.limit_bytes(INPUT))
                 await self._channel(transfer, job, self._uploads).send(packer)
             case SendOutputs():
-                await self._receive_outputs(transfer, request)
+                with self._drafts.in_use():
+                    await self._receive_outputs(transfer, request)
+            case FetchBundleInputs():
+                await self._send_bundle_inputs(transfer)
+            case SendBundleOutputs():
+                with self._drafts.in_use():
+                    await self._receive_bundle_outputs(transfer, request)
             case StreamOutput():
                 await self._receive_stream(transfer, request)
             case FillSpool():
@@ -168,7 +195,7 @@ class TransferServer:
         self._jobs.pop(transfer.key, None)
         if ad is None:
             raise RunUnwantedError
-        transfer.job = self._jobs[transfer.key] = job = JobFiles(ad, self._spools)
+        transfer.job = self._jobs[transfer.key] = job = JobFiles(ad, self._spools, self._limits_mb)
         if len(self._jobs) > _CACHED_JOBS:
             del self._jobs[next(iter(self._jobs))]
         if isinstance(transfer.request, FillSpool):
@@ -179,18 +206,11 @@ class TransferServer:
         first = await next_batch(transfer.link)
         known = self._jobs.get(transfer.key) if first.is_last else None
         transfer.job = job = known or await self._check_ticket(transfer)
-        # A prefetched run is counted only once it has begun, but its drafts need the same name before.
-        job_and_run_number = job.ad.string("GlobalJobId"), max(job.ad.integer("JobRunCount"), 1)
         receiver = (
             CheckpointDelivery(job.spool)
             if request.is_checkpoint
             else OutputDelivery(
-                request.run,
-                job.routes(),
-                self._spools.folder,
-                *job_and_run_number,
-                request.is_success,
-                request.absent,
+                request.run, job.routes, self._output_folders(), request.is_success, request.absent
             )
         )
         try:
@@ -198,6 +218,51 @@ class TransferServer:
         finally:
             if job.is_spooled or request.is_checkpoint:
                 self._spools.announce(job.id)
+
+    async def _jobs_of_bundle(self, transfer: _Transfer) -> dict[str, JobFiles]:
+        """Ask the schedd for the jobs of the bundle's current runs. Raise RunUnwantedError if it has none."""
+        answer = await self._schedd.check_bundle(*transfer.key, wants_ads=True)
+        if not answer.runs:
+            raise RunUnwantedError
+        ads = {run.run: ClassAd(run.own.stored, answer.kinds[run.kind].ad) for run in answer.runs}
+        return {run: JobFiles(ad, self._spools, self._limits_mb) for run, ad in ads.items()}
+
+    async def _send_bundle_inputs(self, transfer: _Transfer) -> None:
+        self._bundles[transfer.key] = jobs = await self._jobs_of_bundle(transfer)
+        if len(self._bundles) > _CACHED_BUNDLES:
+            del self._bundles[next(iter(self._bundles))]
+        # One batch never waits for a turn, so it must be small while others do.
+        reader = InputReader(FIRST_BATCH_BYTES if self._uploads.is_full else BATCH_BYTES)
+        inputs = await self._threads.run(reader.read, jobs)
+        await self._uploads.pace(reader.sent_bytes)
+        transfer.link.send(inputs)
+
+    async def _receive_bundle_outputs(self, transfer: _Transfer, request: SendBundleOutputs) -> None:
+        """Write all drafts, ask once which runs are still current, and only then commit those."""
+        jobs = self._bundles.pop(transfer.key, None) or await self._jobs_of_bundle(transfer)
+        delivery = BundleDelivery(request.outputs, jobs, self._output_folders())
+        await self._downloads.pace(sum(len(piece.data) for each in request.outputs for piece in each.pieces))
+        try:
+            async with self._discarding_on_error(delivery.discard):
+                await self._threads.run(delivery.write)
+                checked = await self._schedd.check_bundle(*transfer.key, wants_ads=False)
+            answer = await self._threads.run(delivery.commit, set(checked.current))
+        finally:
+            for job in jobs.values():
+                if job.is_spooled:
+                    self._spools.announce(job.id)
+        for failure in answer.failed:
+            log.warning("transfer_failed", job=jobs[failure.run].id, reason=failure.reason)
+        transfer.link.send(answer)
+
+    @contextlib.asynccontextmanager
+    async def _discarding_on_error(self, discard: Callable[[], None]) -> AsyncIterator[None]:
+        try:
+            yield
+        except BaseException:
+            with trio.move_on_after(_DISCARD_TIMEOUT_S, shield=True):
+                await self._threads.run(discard)
+            raise
 
     async def _fill_spool(self, transfer: _Transfer) -> None:
         first = await next_batch(transfer.link)
@@ -212,14 +277,10 @@ class TransferServer:
         self, transfer: _Transfer, job: JobFiles, first: Pieces, direction: Direction, receiver: Receiver
     ) -> None:
         """Write the files as drafts, check that the run is still current, and only then commit them."""
-        verifier = Verifier(direction, self._limit_bytes(job, direction))
-        try:
+        verifier = Verifier(direction, job.limit_bytes(direction))
+        async with self._discarding_on_error(receiver.discard):
             await self._channel(transfer, job, self._downloads).receive(first, verifier, receiver)
             await self._check_ticket(transfer)
-        except BaseException:
-            with trio.move_on_after(_DISCARD_TIMEOUT_S, shield=True):
-                await self._threads.run(receiver.discard)
-            raise
         await self._threads.run(receiver.commit)
         if receiver.problem:
             raise receiver.problem
@@ -231,7 +292,7 @@ class TransferServer:
             raise DamagedError(part.name)
         await self._downloads.pace(len(part.data))
         try:
-            transfer.link.send(StreamAt(await self._threads.run(write_stream, job.routes(), part)))
+            transfer.link.send(StreamAt(await self._threads.run(write_stream, job.routes, part)))
         finally:
             if job.is_spooled:
                 self._spools.announce(job.id)
@@ -247,5 +308,5 @@ class TransferServer:
     def _channel(self, transfer: _Transfer, job: JobFiles, throttle: Throttle) -> BatchChannel:
         return BatchChannel(transfer.link, self._threads, throttle, job.ad.string("User"), job.id)
 
-    def _limit_bytes(self, job: JobFiles, direction: Direction) -> int | None:
-        return names.limit_bytes(job.ad, f"MaxTransfer{direction.noun.title()}MB", self._limits_mb[direction])
+    def _output_folders(self) -> OutputFolders:
+        return OutputFolders(self._spools.folder, self._drafts)

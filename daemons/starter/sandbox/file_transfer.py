@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +12,14 @@ import structlog
 import trio
 
 from pybatchd.common.base import paths
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.files import input_urls
 from pybatchd.common.protocol.messages.transfer import (
     FetchInputs,
     GoAhead,
+    Piece,
     Pieces,
+    RunOutputs,
     SendOutputs,
     StreamAt,
     StreamOutput,
@@ -42,12 +46,20 @@ _MAX_FOLDERS_NAMED = 20
 log = structlog.get_logger()
 
 
+def needs_shadow_for_inputs(job: ClassAd) -> bool:
+    has_inputs = (
+        names.sends_executable(job) or job.string("TransferInput") or names.transferred_stream(job, "In")
+    )
+    return bool(has_inputs) or may_have_checkpoint(job)
+
+
 class FileTransfer:
     """The starter's side of one run's transfers. They raise HoldError and RunUnwantedError."""
 
     def __init__(
         self, start: RunSpec, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
     ) -> None:
+        self.run = start.run
         self.input_bytes = self.output_bytes = 0
         self.folders_left_behind: list[str] = []
         self._has_returned_standard_files = False
@@ -59,7 +71,8 @@ class FileTransfer:
         self._limit_bytes = names.limit_bytes(job, "MaxTransferOutputMB", settings.max_output_mb)
         self._settings = settings
         standard = names_in_sandbox(job)
-        self._has_stdin = standard.pop("In", None) is not None
+        standard.pop("In", None)
+        self._written: set[str] | None = None
         self._standard_files = sorted(set(standard.values()))
         # How much of each streamed file the shadow has.
         self._streamed = {name: 0 for key, name in standard.items() if job.boolean(f"Stream{key}")}
@@ -71,11 +84,36 @@ class FileTransfer:
     def has_streams(self) -> bool:
         return bool(self._streamed)
 
+    @property
+    def has_urls(self) -> bool:
+        return bool(input_urls(self._job))
+
+    @property
+    def needs_shadow_for_inputs(self) -> bool:
+        return needs_shadow_for_inputs(self._job)
+
+    def note_outputs_in(self, written: set[str]) -> None:
+        """Add to this set each part of each path that an output of the run may go to, in folded case."""
+        self._written = written
+        targets = [names.transferred_stream(self._job, key) for key in ("Out", "Err")]
+        with contextlib.suppress(HoldError):
+            targets += names.output_remaps(self._job).values()
+        self._note_outputs(targets)
+
+    def _note_outputs(self, targets: Iterable[str]) -> None:
+        if self._written is not None:
+            for target in targets:
+                self._written.update(target.replace("\\", "/").casefold().split("/"))
+
+    def fill(self, pieces: list[Piece]) -> None:
+        """Make the sandbox, and fill it with inputs that are here already. It blocks."""
+        self.sandbox.fill(pieces)
+        self.input_bytes = sum(len(piece.data) for piece in pieces)
+
     async def fetch_inputs(self) -> None:
         """Make the sandbox, and fill it with the job's inputs and its checkpoint."""
         job = self._job
-        has_inputs = self._has_stdin or names.sends_executable(job) or job.string("TransferInput")
-        if has_inputs or may_have_checkpoint(job):
+        if needs_shadow_for_inputs(job):
             await self._shadow.run_transfer(self._start, INPUT, self._fetch)
         else:
             await self._threads.run(self.sandbox.fill, [])
@@ -85,21 +123,34 @@ class FileTransfer:
     async def send_outputs(self, only_standard: bool, is_success: bool = True) -> None:
         """Deliver every output that can be delivered, and only then raise HoldError for a missing one."""
         await self.send_streams(is_last=True)
-        standard = [name for name in self._standard_files if name not in self._streamed]
         request = SendOutputs(self._start.run, self._start.ticket, is_success=is_success)
+        await self._send(lambda: self._outputs(only_standard, request), request)
 
-        def sources() -> Iterator[Source]:
-            is_unlisted = not only_standard and "TransferOutput" not in self._job
-            remapped = self._remapped_names() if is_unlisted else []
-            if is_success:
-                request.absent = [name for name in standard + remapped if not self.sandbox.has(name)]
-            yield from map(self._standard, standard)
-            if is_unlisted:
-                yield from self._unlisted_outputs(remapped)
-            elif not only_standard:
-                yield from names.listed_files(self._job, "TransferOutput", self.sandbox.path)
+    def pack_outputs(self, only_standard: bool, is_success: bool) -> RunOutputs | None:
+        """Read all outputs into memory. Return None if they are large, streamed or faulty. It blocks."""
+        if self._streamed:
+            return None
+        outputs = RunOutputs(self.run, [], is_success)
+        packer = Packer(self._outputs(only_standard, outputs), OUTPUT, self._limit_bytes, self.sandbox.path)
+        batch = packer.next_batch()
+        if packer.problem or not batch.is_last:
+            return None
+        outputs.pieces, self.output_bytes = batch.pieces, packer.sent_bytes
+        self._note_outputs(piece.name for piece in batch.pieces)
+        return outputs
 
-        await self._send(sources, request)
+    def _outputs(self, only_standard: bool, request: SendOutputs | RunOutputs) -> Iterator[Source]:
+        """Yield the outputs, after listing in the request those that a successful job has not left."""
+        standard = [name for name in self._standard_files if name not in self._streamed]
+        is_unlisted = not only_standard and "TransferOutput" not in self._job
+        remapped = self._remapped_names() if is_unlisted else []
+        if request.is_success:
+            request.absent = [name for name in standard + remapped if not self.sandbox.has(name)]
+        yield from map(self._standard, standard)
+        if is_unlisted:
+            yield from self._unlisted_outputs(remapped)
+        elif not only_standard:
+            yield from names.listed_files(self._job, "TransferOutput", self.sandbox.path)
 
     async def return_standard_files(self) -> None:
         """Send the standard output and error of a held or removed run, which show how far it got.
@@ -226,6 +277,7 @@ class FileTransfer:
             while True:
                 if is_checkpoint and packer.problem:
                     raise packer.problem
+                self._note_outputs(piece.name for piece in batch.pieces)
                 link.send(batch)
                 if batch.is_last:
                     await expect_answer(link, TransferDone)

@@ -23,8 +23,6 @@ from pybatchd.common.protocol.messages.transfer import (
     TransferFailed,
 )
 from pybatchd.common.protocol.roles import Role
-from pybatchd.common.transfer.delivery import OutputDelivery
-from pybatchd.common.transfer.routes import OutputRoutes
 from support.peers import dial_as
 from support.runs import PlayedSchedd, ticket_of
 from support.waiting import wait_until
@@ -180,21 +178,3 @@ def test_a_large_transfer_waits_its_turn_a_small_one_does_not_and_a_repeat_ends_
         queued.send(Pieces([], is_last=True))
         queued.expect(TransferDone)
     assert sorted(os.listdir(pool.work)) == ["again", "large", "small"]
-
-
-def test_a_later_run_removes_the_drafts_that_a_dead_shadow_left_of_its_job_only(starter, pool):
-    def leave_draft(job, number):
-        before = set(pool.work.iterdir())
-        routes = OutputRoutes(ClassAd({"Iwd": str(pool.work)}))
-        OutputDelivery(f"lost-{number}", routes, "", job, number).write(
-            Pieces([whole("result", b"lost")], True)
-        )
-        return set(pool.work.iterdir()) - before
-
-    assert leave_draft("ours", 1)
-    others = leave_draft("theirs", 1) | leave_draft("ours", 3)
-
-    assert isinstance(
-        starter.deliver(starter.new_run(GlobalJobId="ours", JobRunCount=2), "result"), TransferDone
-    )
-    assert set(pool.work.iterdir()) == {pool.work / "result", *others}
