@@ -74,6 +74,9 @@ class JobPolicy:
             self._changed.pop(job, None)
             self._deadlines.pop(job, None)
             return
+        if job.run and job.run.state is RunState.ASSIGNED:
+            # It will change again within moments, when its run ends, is announced or is returned.
+            return
         if not self._changed:
             self._look_at_changes_at = self._context.now.steady + _CHANGE_DELAY_S
         self._changed[job] = self._context.now.wall

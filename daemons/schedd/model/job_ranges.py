@@ -93,6 +93,8 @@ class JobRange(JobBase):
     is_leaving: bool = False
     # No machine and no policy can tell its jobs apart. It is False until that is known.
     is_uniform: bool = False
+    # It has max_materialize or max_idle.
+    is_throttled: bool = False
 
     @property
     def size(self) -> int:

@@ -41,7 +41,7 @@ class FullDiskWaits:
         self.deadlines = Deadlines(context, table, "FullDiskRetryTime")
 
     def on_changed(self, job: QueueEntry) -> None:
-        if "FullDiskRetryTime" not in job.ad:
+        if "FullDiskRetryTime" not in job.ad.stored:
             return
         settings = self._context.settings
         if job in self._table and not job.is_finished and job.ad.get("FullDiskRetryTime") != 0:

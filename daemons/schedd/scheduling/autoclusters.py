@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count, islice
 
 import attrs
 
-from pybatchd.common.classad import ClassAd, referenced_closure
+from pybatchd.common.classad import Attribute, ClassAd, Expr, evaluate, referenced_closure
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.ids import JobId
 from pybatchd.daemons.schedd.model import JobRange, QueueEntry
@@ -20,6 +21,9 @@ _ALWAYS_READ = frozenset(
 )
 # A free claim looks at only this many autoclusters, so that a queue of all different jobs stays quick.
 _MAX_CANDIDATES = 32
+
+_MAX_SIGNATURES = 256
+_ARITHMETIC = re.compile(r"[-+*/%().\d\s]{1,200}")
 
 _Key = tuple[object, ...]
 
@@ -68,7 +72,9 @@ class Autoclusters:
         # The id and size of each range as they were when it was added.
         self._ranges: dict[QueueEntry, tuple[JobId, int]] = {}
         self._by_submitter: dict[str, dict[int, dict[Autocluster, None]]] = {}
-        self._last_cluster: tuple[Cluster, set[str], _Key] | None = None
+        # The signatures of the latest cluster's jobs, by their own attributes that matching reads.
+        self._last_cluster: Cluster | None = None
+        self._signatures: dict[_Key, tuple[set[str], _Key]] = {}
 
     def add(self, job: QueueEntry, submitter: str, size: int = 1) -> None:
         """Add a job, or move one that has changed. An autocluster keeps its id while it has a job."""
@@ -155,17 +161,24 @@ class Autoclusters:
 
     def _signature(self, job: QueueEntry) -> tuple[set[str], _Key]:
         """Return the names that matching reads and a key of their values. Most jobs share their cluster's."""
-        if self._last_cluster is None or self._last_cluster[0] is not job.cluster:
-            self._last_cluster = (job.cluster, *self._signature_of(job.cluster.ad))
-        _, names, signature = self._last_cluster
-        own = [name.lower() for name in job.ad.own()]
-        if isinstance(job, JobRange) or any(name in names or name.startswith("request") for name in own):
+        if isinstance(job, JobRange):
             return self._signature_of(job.ad)
-        return names, signature
+        if self._last_cluster is not job.cluster or len(self._signatures) > _MAX_SIGNATURES:
+            self._last_cluster, self._signatures = job.cluster, {(): self._signature_of(job.cluster.ad)}
+        names = self._signatures[()][0]
+        own = tuple(
+            (key, type(value := _folded(given)), value)
+            for name, given in job.ad.stored.items()
+            if (key := name.lower()) in names or key.startswith("request")
+        )
+        signature = self._signatures.get(own) or self._signature_of(job.ad)
+        if signature[0] is not names and signature[0] <= names:
+            self._signatures[own] = signature
+        return signature
 
     def _signature_of(self, ad: ClassAd) -> tuple[set[str], _Key]:
         names = self.names_read(ad)
-        present = {name: value for name in sorted(names) if (value := ad.find(name)) is not None}
+        present = {name: _folded(value) for name in sorted(names) if (value := ad.find(name)) is not None}
         # The types are part of the key, because 1, 1.0 and True are equal in Python but not to `=?=`.
         return names, (_shared_shape(*present, *map(type, present.values())), *present.values())
 
@@ -192,6 +205,13 @@ class Autoclusters:
             assert each.jobs.keys() <= set(each.id_heap), f"a job of {each.id} would never be first"
             for job_id, job in each.jobs.items():
                 assert job.id == job_id and each.key[2:] == self._signature(job)[1], f"{job.id} is misplaced"
+
+
+def _folded(value: Attribute) -> Attribute:
+    """Return the value of plain arithmetic, so that `100 + (3 % 7)` and `100 + (10 % 7)` count as the same."""
+    if type(value) is Expr and _ARITHMETIC.fullmatch(value.text):
+        return number if isinstance(number := evaluate(value, None), int | float) else value
+    return value
 
 
 @lru_cache(maxsize=256)

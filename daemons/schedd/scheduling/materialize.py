@@ -22,7 +22,7 @@ from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 # The work of one slice, which takes about 10 ms, and the work of moving one job to history.
 _SLICE_COST = 10_000
 _COST_OF_LEAVING = 5
-# The pause between slices is longer while jobs run, because those come first.
+# The pause between slices is longer while jobs run, unless they would soon run out of made jobs.
 _PAUSE_S, _PAUSE_BESIDE_RUNS_S = 0.01, 0.15
 # The schedd reads these, besides what matching reads, to decide about a job that is not running.
 _READ_BY_SCHEDD = frozenset(
@@ -30,6 +30,8 @@ _READ_BY_SCHEDD = frozenset(
     + ["LeaveJobInQueue", "IsNoopJob", "NoopJobExitCode", "NoopJobExitSignal", "TimerRemove"]
     + ["DeferralTime", "DeferralWindow", *CRON_RANGES]
 )
+# A cluster with this many idle jobs can feed its claims through the longer pause.
+_STOCK = 1000
 _MAX_JOBS, _MAX_IDLE = "JobMaterializeLimit", "JobMaterializeMaxIdle"
 
 
@@ -56,9 +58,10 @@ class Materializer:
         if not isinstance(job, JobRange):
             # The change may have made room under max_materialize or max_idle.
             ranges = job.cluster.ranges
-            if ranges and (_MAX_JOBS in ranges[-1].ad or _MAX_IDLE in ranges[-1].ad):
+            if ranges and ranges[-1].is_throttled:
                 self._table.dirty.update(dict.fromkeys(ranges))
         elif job.size:
+            job.is_throttled = _MAX_JOBS in job.ad or _MAX_IDLE in job.ad
             job.is_uniform = not job.differs_in(
                 self._autoclusters.names_read(job.ad) | self._read_by_policies()
             )
@@ -95,13 +98,20 @@ class Materializer:
                 if budget <= 0:
                     break
             self._resume_at = context.now.steady + (
-                _PAUSE_BESIDE_RUNS_S if self._executors.jobs_by_run else _PAUSE_S
+                _PAUSE_BESIDE_RUNS_S if self._can_take_its_time() else _PAUSE_S
             )
             if budget == _SLICE_COST:
                 # Every range waits for its log, and the shadow's answer will wake us.
                 return
         if self._busy:
             context.wake_by(self._resume_at)
+
+    def _can_take_its_time(self) -> bool:
+        running = len(self._executors.jobs_by_run)
+        is_short_of_jobs = (
+            _must_be_made(each) and len(each.cluster.jobs) < running + _STOCK for each in self._busy
+        )
+        return running > 0 and not any(is_short_of_jobs)
 
     def validate(self, entries: list[QueueEntry]) -> None:
         for job in entries:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import attrs
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.classad import Attribute, ClassAd
+from pybatchd.common.classad import Attribute, ClassAd, Expr
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import needs_sandbox
 from pybatchd.common.job.match_macros import expand_match_macros, matched_values
@@ -147,7 +147,7 @@ class RunLauncher:
         terms: _Terms,
         filled_in: dict[str, Attribute],
     ) -> None:
-        if filled_in and draft.claimed:
+        if filled_in and draft.claimed and _names_slot_attributes(job.ad, filled_in):
             self._transaction.edit(job).update(matched_values(job.ad, draft.claimed.slot))
         # The version is part of the run's name, which must never be used twice.
         name = f"{self._run_prefix}#{(job_id := str(job.id))}#{job.version + 1}"
@@ -240,6 +240,12 @@ def _fill_in_macros(job: Job, claimed: ClaimedSlot | None) -> dict[str, Attribut
     # The arguments of a DAG's manager and scripts are literal, even where they contain `$$(`.
     is_literal = "CleansUpOnRemoval" in job.ad or "DAGScript" in job.ad
     return {} if is_literal else expand_match_macros(job.ad, ClassAd())
+
+
+def _names_slot_attributes(job: ClassAd, filled_in: dict[str, Attribute]) -> bool:
+    """Whether these attributes use `$$(Name)`, and not only `$$([expression])`."""
+    texts = (each.text if isinstance(each, Expr) else str(each) for each in map(job.get, filled_in))
+    return any(text.count("$$(") > text.count("$$([") for text in texts)
 
 
 def _needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
