@@ -39,7 +39,7 @@ class Record:
     is_abandoned: bool = False
     # The run that it had when a hold or a removal was acknowledged, with no word of a silent host.
     barred_run: str | None = None
-    # Each SimVersion that it has had, in order, and those that such an acknowledged edit has replaced.
+    # Each Environment that edits have given it, in order, and those that such an acknowledged edit has replaced.
     versions: list = attrs.Factory(list)
     stale_versions: set = attrs.Factory(set)
     logs: list = attrs.Factory(list)
@@ -187,7 +187,7 @@ class Auditor:
         record.is_abandoned |= has_left and record.run is not None and not job.has_completed
         record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
         record.run, record.excuses = job.run and job.run.name, job.ad.integer("NumExcusedAttempts")
-        if (version := job.ad.integer("SimVersion")) not in record.versions:
+        if (version := job.ad.string("Environment")) not in record.versions:
             record.versions.append(version)
         self._runs.add(record.run)
         self._check_leases(record)
@@ -204,7 +204,7 @@ class Auditor:
             return
         if execution.start.run == job.barred_run:
             raise ViolationError("exact orders", f"{execution} of {job} started after its hold or removal")
-        if execution.start.job.integer("SimVersion") in job.stale_versions:
+        if execution.start.job.string("Environment") in job.stale_versions:
             raise ViolationError("exact orders", f"{execution} of {job} started without its last edit")
 
     def _check_result(self, job, ad):
@@ -212,7 +212,7 @@ class Auditor:
         report = current and current.report
         if not report or (report.usage.user_cpu_s, report.exit_code) != (ad["RemoteUserCpu"], ad["ExitCode"]):
             raise ViolationError("one result", f"{job} completed with a result that is not of run {job.run}")
-        if "SimVersion" in job.ad and ad.integer("SimVersion") != current.start.job.integer("SimVersion"):
+        if ad.string("Environment") != current.start.job.string("Environment"):
             raise ViolationError("exact orders", f"{job} completed with an edit that {current} did not have")
         if current.start.transfer and job.host.disk.outputs.get(str(job)) is not current:
             raise ViolationError("one result", f"{job} completed without the outputs of {current}")

@@ -1,6 +1,6 @@
 """Scripted scenarios, in a pool that has no random faults."""
 
-from pybatchd.common.protocol.messages.queue import Submitted
+from pybatchd.common.protocol.messages.queue import Action, Submitted
 from simulation import users
 from simulation.configs import read_settings
 from simulation.pool import build
@@ -96,10 +96,44 @@ def schedd_killed_before_its_answer(world):
     host.processes["schedd"].die()
 
 
-def startd_killed_during_a_bundle(world):
-    """Most of the jobs are tiny, so they run in bundles, and some of them take long."""
+def start_burst(world):
+    """Submit many tiny jobs, and run the pool until some have run in a bundle. Return the two hosts."""
+    world.is_fast = True
     calm_pool(world, execute_hosts=1)
-    submit(world.submit_hosts[0], 30, SimSeconds=0.02, SimStragglerRate=0.2)
-    while not world.counts["bundled"] and world.time < 60:
-        world.run_for(0.01)
-    world.execute_hosts[0].processes["startd"].die()
+    submit(world.submit_hosts[0], 30, SimSeconds=0.01)
+    while world.counts["bundled"] < 3 and world.time < 60:
+        world.run_for(0.003)
+    return *world.submit_hosts, *world.execute_hosts
+
+
+def burst(world):
+    start_burst(world)
+
+
+def starter_killed_during_a_bundle(world):
+    _, host = start_burst(world)
+    host.processes["starter"].die()
+
+
+def hold_during_a_bundle(world):
+    host, _ = start_burst(world)
+    users.run_command(host, "alice", "schedd", users.act(world, _last_bundled_job(world), "1", [Action.HOLD]))
+
+
+def edit_during_a_bundle(world):
+    host, _ = start_burst(world)
+    users.run_command(host, "alice", "schedd", users.edit(world, _last_bundled_job(world), "1"))
+
+
+def _last_bundled_job(world):
+    return [job for job in world.auditor.jobs.values() if job.run or job.has_left][-1]
+
+
+def schedd_and_negotiator_killed_while_a_licence_is_held(world):
+    """A second job wants the pool's only licence, and another machine is free for it."""
+    calm_pool(world, lease_s=600)
+    (host,) = world.submit_hosts
+    submit(host, 2, ConcurrencyLimits="licence")
+    host_of_first_run(world)
+    host.processes["schedd"].die()
+    world.hosts[0].processes["negotiator"].die()

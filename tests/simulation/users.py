@@ -103,7 +103,6 @@ def describe_job(world):
         "Requirements": True,
         "RequestCpus": 1,
         "RequestMemory": 64,
-        "SimVersion": 0,
         "SimSeconds": world.span(world.shortest_job_s, 30),
     }
     for probability, trait in world.traits:
@@ -142,7 +141,7 @@ def describe_burst(world):
 def submit(host, account, ad, size):
     """As `pysubmit` does, it repeats a submit under one key until it has an answer."""
     key = f"key-{next(host.world.numbers)}"
-    ad = ClassAd(ad | {"Iwd": f"/home/{account}", "UserLog": "job.log", "SimVersion": 0})
+    ad = ClassAd(ad | {"Iwd": f"/home/{account}", "UserLog": "job.log"})
     while not isinstance(answer := (yield from _try_submit(key, ad, size)), queue.Submitted):
         if answer is not None:
             host.world.tell(account, f"is refused by {host}: {answer.problem}")
@@ -183,17 +182,23 @@ def meddle(world, job):
             [],
         ]
     )
+    yield from act(world, job, target, actions) if actions else edit(world, job, target)
+
+
+def act(world, job, target, actions):
     for action in actions:
         world.tell(job.owner, f"asks {job.host} to {action} {target}")
         if isinstance(answer := (yield queue.ActOnJobs(action, Selection([target]))), queue.Acted):
             world.auditor.acted(job, action, answer)
-    if not actions:
-        changes = ClassAd({"IsCollected": world.happens(0.7), "RequestMemory": world.chance.choice([64, 96])})
-        changes["SimVersion"] = version = next(world.numbers)
-        world.tell(job.owner, f"edits {target} on {job.host}: {changes.own()}")
-        answer = yield queue.EditJobs(Selection([target]), changes, priority_step=1)
-        if isinstance(answer, queue.Acted):
-            world.auditor.edited(job, version, answer)
+
+
+def edit(world, job, target):
+    changes = ClassAd({"IsCollected": world.happens(0.7), "RequestMemory": world.chance.choice([64, 96])})
+    changes["Environment"] = version = f"EDIT={next(world.numbers)}"
+    world.tell(job.owner, f"edits {target} on {job.host}: {changes.own()}")
+    answer = yield queue.EditJobs(Selection([target]), changes, priority_step=1)
+    if isinstance(answer, queue.Acted):
+        world.auditor.edited(job, version, answer)
 
 
 def tidy_up(removes_hopeless):

@@ -1,12 +1,16 @@
 """Faults to plant in the schedd, which the simulation must catch."""
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.run_state import WAITING_FOR_SLOT
+from pybatchd.common.job.run_state import STARTED
+from pybatchd.common.protocol.messages.runs import RunOutcome
 from pybatchd.common.userlog.events import EventType
 from pybatchd.daemons.schedd.lifecycle import executors
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.lifecycle.recalls import Recalls
 from pybatchd.daemons.schedd.model import job
 from pybatchd.daemons.schedd.model.job_table import JobTable
+from pybatchd.daemons.schedd.requests import edits, handlers
+from pybatchd.daemons.schedd.scheduling.run_end import RunEndings
 from pybatchd.daemons.schedd.store.database import Store
 from simulation import faults, stage
 from simulation.sabotage.registry import breaks, wrap
@@ -28,12 +32,12 @@ def the_schedd_waits_only_half_a_lease(patch):
     patch.setattr(executors, "_LEASE_MARGIN_S", 0.0)
 
 
-@breaks("no overcommit", faults.restart)
+@breaks("no overcommit", script=stage.schedd_and_negotiator_killed_while_a_licence_is_held)
 def a_restarted_schedd_forgets_the_limits_that_its_runs_hold(patch):
     def load(original, store):
         stored = original(store)
         for each in (each for cluster in stored.clusters for each in cluster.jobs.values() if each.run):
-            each.run.limits = {}
+            each.run.bundle.limits = {}
         return stored
 
     wrap(patch, Store, "load", load)
@@ -63,11 +67,32 @@ def a_second_removal_inside_the_first_is_logged_too(patch):
     wrap(patch, JobActions, "_remove", remove)
 
 
-@breaks("one lease", faults.change_mind, fast_share=1)
-def the_schedd_withdraws_a_prefetched_run_without_waiting_for_the_starter(patch):
+@breaks("one lease", script=stage.hold_during_a_bundle)
+def the_schedd_takes_a_bundle_back_without_waiting_for_the_starter(patch):
     def stop_run(original, actions, each, *order):
         original(actions, each, *order)
-        if each.run and each.run.state in WAITING_FOR_SLOT:
+        if each.run and each.run.state not in STARTED:
             actions.end_run(each, each.run)
 
+    patch.setattr(Recalls, "must_wait", lambda *_: False)
     wrap(patch, JobActions, "stop_run", stop_run)
+
+
+@breaks("exact orders", script=stage.edit_during_a_bundle)
+def an_edit_is_acknowledged_without_a_recall(patch):
+    patch.setattr(handlers, "silent_host_notes", lambda _: [])
+    patch.setattr(Recalls, "must_wait", lambda *_: False)
+
+
+@breaks("exact orders", script=stage.hold_during_a_bundle)
+def a_hold_discards_the_result_of_a_job_that_had_already_ended(patch):
+    def end(original, endings, each, run, ended):
+        is_held = each.status is JobStatus.HELD
+        original(endings, each, run, ended.replace(outcome=RunOutcome.STOPPED) if is_held else ended)
+
+    wrap(patch, RunEndings, "end", end)
+
+
+@breaks("exact orders", script=stage.edit_during_a_bundle)
+def history_shows_an_edit_that_the_job_did_not_run_with(patch):
+    patch.setattr(edits, "values_run_with", lambda *_: {})

@@ -1,7 +1,7 @@
 """Faults to plant in the startd, which the simulation must catch."""
 
+from pybatchd.daemons.startd.runs.bundle_tracking import BundleTracker
 from pybatchd.daemons.startd.runs.leases import Leases
-from pybatchd.daemons.startd.runs.run_tracking import RunTracker
 from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 from simulation import faults, stage
 from simulation.sabotage.registry import breaks, wrap
@@ -19,20 +19,20 @@ def an_undefined_want_suspend_is_fatal(patch):
 
 @breaks("progress", faults.break_connection)
 def a_result_is_not_repeated_after_a_break(patch):
-    def repeat_reports(original, runs, schedd):
-        results = {run: run.end_report for run in runs.by_id.values()}
-        for run in results:
-            run.end_report = None
-        original(runs, schedd)
-        for run, ended in results.items():
-            run.end_report = ended
+    def repeat_reports(original, tracker, schedd):
+        results = {bundle: bundle.results for bundle in tracker.by_id.values()}
+        for bundle in results:
+            bundle.results = []
+        original(tracker, schedd)
+        for bundle, kept in results.items():
+            bundle.results = kept
 
-    wrap(patch, RunTracker, "repeat_reports", repeat_reports)
+    wrap(patch, BundleTracker, "repeat_reports", repeat_reports)
 
 
 @breaks("runs once", faults.restart)
 def a_new_startd_does_not_adopt_the_runs(patch):
-    patch.setattr(RunTracker, "_adopt", lambda runs, *run: None)
+    patch.setattr(BundleTracker, "_adopt", lambda *_: None)
 
 
 @breaks("one lease", script=stage.late_answer_then_silence)
