@@ -21,6 +21,7 @@ from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.core import CoreSettings, StarterCore
 from pybatchd.daemons.starter.events import ExecutionEvent
 from pybatchd.daemons.starter.execution.context import ExecutionContext
+from pybatchd.daemons.starter.execution.deliveries import BundleTransfer
 from pybatchd.daemons.starter.execution.execution import Execution
 from pybatchd.daemons.starter.execution.scratch_folders import ScratchFolders
 from pybatchd.daemons.starter.execution.slot_runner import SlotRunner
@@ -77,6 +78,8 @@ class _Shell:
     ) -> None:
         self._daemon = daemon
         self._loop: EventLoop[ExecutionEvent] = EventLoop()
+        # The joint transfers of the bundles whose jobs have sandboxes.
+        self._transfers: dict[str, BundleTransfer] = {}
         self._runners: set[SlotRunner] = set()
         self._executions: dict[str, Execution] = {}
         self._core = StarterCore(_settings(daemon.config))
@@ -129,10 +132,17 @@ class _Shell:
     def _carry_out(self, order: ExecutionOrder) -> None:
         if isinstance(order, OpenBundle):
             self._context.journal.open(order.bundle)
+            if (start := order.bundle.start).transfer:
+                previous = self._transfers.get(start.after)
+                self._transfers[start.bundle] = BundleTransfer(
+                    order.bundle, self._context, previous, self._daemon.nursery
+                )
         elif isinstance(order, CloseBundle):
             self._context.journal.delete(order.bundle)
+            if transfer := self._transfers.pop(order.bundle.start.bundle, None):
+                transfer.close()
         elif isinstance(order, ServeSlot):
-            runner = SlotRunner(order, self._context, self._start_execution)
+            runner = SlotRunner(order, self._context, self._transfers, self._start_execution)
             self._runners.add(runner)
             self._note_load()
             self._daemon.nursery.start_soon(self._serve_slot, runner)
@@ -148,6 +158,9 @@ class _Shell:
                     self._daemon.nursery.start_soon(execution.read_output, order)
                 case WriteInput():
                     execution.write_input(order)
+        elif isinstance(order, Kill):
+            for transfer in self._transfers.values():
+                transfer.cancel_delivery_of(order.run)
 
     def _execution_of(self, run: str) -> Execution | None:
         """Return the run's Execution, taking the run from its slot's thread if need be."""

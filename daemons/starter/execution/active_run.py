@@ -31,6 +31,8 @@ class ActiveRun:
         self.limit_kib: int | None = None
         self.is_over_limit = False
         self.transfer: FileTransfer | None = None
+        # Whether the slot's thread has filled the sandbox from the bundle's joint transfer.
+        self.has_inputs = False
         self.plan: LaunchPlan | None = None
         self.direct_files: DirectFiles | None = None
         self.program: ProgramStart | None = None
@@ -116,7 +118,7 @@ class ActiveRun:
         while self._temporary_folders:
             self._context.folders.give_back(self._temporary_folders.pop())
 
-    def finish(self, pid: int = 0) -> Finished:
+    def finish(self) -> Finished:
         """Complete the report, and write it into the journal if the job ended by itself."""
         report = self.report
         report.at = report.at or time.time()
@@ -126,4 +128,5 @@ class ActiveRun:
         # Only the core knows why a run was cut short, so the next starter reports such a run as lost.
         if report.outcome is not RunOutcome.STOPPED:
             self._context.journal.note_result(self.run.bundle, report)
-        return Finished(report, self.is_over_limit, pid)
+        child = self.program.family.child if self.program else None
+        return Finished(report, self.is_over_limit, child.pid if child else 0)

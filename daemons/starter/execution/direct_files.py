@@ -16,6 +16,8 @@ from pybatchd.common.transfer.errors import HoldError
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 from pybatchd.daemons.starter.run_spec import RunSpec
 
+_FILE_ATTRIBUTES = ("Iwd", "Cmd", "In", "UserLog", "TransferInput")
+
 
 class DirectFiles:
     """Guards a job's untransferred files: its streams destroy nothing, and its listed outputs get written."""
@@ -23,6 +25,7 @@ class DirectFiles:
     def __init__(self, start: RunSpec, plan: LaunchPlan, local: Callable[[str], str]) -> None:
         """Note the job's files. `local` turns a path of the submit host into this host's path."""
         self._job = start.job
+        self._cache = start.cache
         self._folder = plan.folder
         self._local = local
         streams = {"error": plan.stderr, "output": plan.stdout}
@@ -39,11 +42,12 @@ class DirectFiles:
     def prepare(self) -> None:
         """Make the folders of standard output and error. Raise HoldError if either would destroy a file."""
         if self._streams:
-            files = input_files(self._job) | log_and_executable(self._job)
-            protected = {self._local(path): role for path, role in files.items()}
+            protected, do_all_exist = self._protected_files()
             for path, keyword in self._streams.items():
                 self._make_folder(os.path.dirname(path))
-                refuse_overwrite(keyword, path, protected)
+                # A new file cannot be one of the files that exist already.
+                if not do_all_exist or os.path.exists(path):
+                    refuse_overwrite(keyword, path, protected)
         if self.has_outputs and self._old_outputs is None:
             self._old_outputs = self._find_old_outputs()
 
@@ -56,6 +60,19 @@ class DirectFiles:
                 raise _unwritten(f"did not make its output {path}", errno.ENOENT) from None
             if self._old_outputs and self._old_outputs.get(path) == version:
                 raise _unwritten(f"did not replace its old output {path}, which is kept", 0)
+
+    def _protected_files(self) -> tuple[dict[str, str], bool]:
+        """Return the files that the streams must not overwrite, with their roles, and whether all exist."""
+        key = (DirectFiles, *map(self._job.string, _FILE_ATTRIBUTES))
+        known: tuple[dict[str, str], bool] | None = self._cache.get(key)
+        if known is None:
+            files = input_files(self._job) | log_and_executable(self._job)
+            protected = {self._local(path): role for path, role in files.items()}
+            known = protected, all(map(os.path.exists, protected))
+            # A log that is missing now is most often written a moment later.
+            if known[1]:
+                self._cache[key] = known
+        return known
 
     def _make_folder(self, folder: str) -> None:
         # A deleted initial folder is not brought back. Opening the file reports that, and any other failure.

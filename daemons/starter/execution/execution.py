@@ -26,6 +26,7 @@ from pybatchd.daemons.starter.events import Checkpointed
 from pybatchd.daemons.starter.execution import failure_report
 from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
+from pybatchd.daemons.starter.execution.deliveries import BundleTransfer
 from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob
 from pybatchd.daemons.starter.execution.tailing import Followers, read_output
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, has_failed
@@ -71,13 +72,20 @@ class _Stop(Enum):
 class Execution:
     """Takes the core's orders for one run, and posts events about it back to the core."""
 
-    def __init__(self, active: ActiveRun, context: ExecutionContext, thread_returned: trio.Event) -> None:
+    def __init__(
+        self,
+        active: ActiveRun,
+        context: ExecutionContext,
+        thread_returned: trio.Event,
+        bundle_transfer: BundleTransfer | None,
+    ) -> None:
         self.name = active.spec.run
         self._active = active
         self._start = active.spec
         self._report = active.report
         self._context = context
         self._thread_returned = thread_returned
+        self._bundle_transfer = bundle_transfer
         self._cancel_scope = trio.CancelScope()
         self._monitor = Monitor(self.name, context)
         self._container: JobContainer | None = None
@@ -150,15 +158,14 @@ class Execution:
             try:
                 await self._run_job()
             except HoldError as hold:
-                report.outcome, report.reason = RunOutcome.FAILED, hold.reason
-                report.hold_code, report.hold_subcode = hold.code, hold.subcode
+                failure_report.note_error(report, hold)
                 if hold.is_full_disk and self._active.transfer and not isinstance(hold, ShadowHoldError):
                     await self._report_full_disk()
-            except RunUnwantedError:
-                report.outcome, report.reason = RunOutcome.LOST, "The schedd no longer wants this run."
+            except RunUnwantedError as unwanted:
+                failure_report.note_error(report, unwanted)
             except Exception as error:
                 log.exception("job_lost", job=self._start.job_id)
-                report.outcome, report.reason = RunOutcome.LOST, f"The starter could not run the job: {error}"
+                failure_report.note_error(report, error)
                 await trio.sleep(_HOST_FAULT_PAUSE_S)
         await self._end_processes()
         self._report_start()
@@ -217,12 +224,17 @@ class Execution:
                 JobContainer, start, kind, context.runtimes, context.home, limit_kib
             )
             active.limit_kib = self._container.limit_kib
-        if start.transfer:
+        if start.transfer and not active.has_inputs:
+            await self._wait_for_earlier_outputs()
             await (active.transfer or active.make_transfer(context.folders.new_sandbox_path())).fetch_inputs()
         plan = active.make_plan()
         if self._container:
             share = context.cpu.share_for(start.slot)
             active.plan = self._container.wrap(plan, context.host, share, active.take_temporary_folder().path)
+
+    async def _wait_for_earlier_outputs(self) -> None:
+        if self._bundle_transfer:
+            await self._bundle_transfer.wait_for_deliveries()
 
     async def _run_job(self) -> None:
         await self._thread_returned.wait()
@@ -286,6 +298,7 @@ class Execution:
         is_eviction = self._stop is _Stop.SIGNALLED_FOR_EVICTION
         step = after_exit(self._start.job, self._report, self._was_signalled, is_eviction)
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
+        await self._wait_for_earlier_outputs()
         if self._active.transfer and is_final:
             if is_failure:
                 await self._check_room_after_failure(self._active.transfer)

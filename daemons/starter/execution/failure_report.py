@@ -6,6 +6,7 @@ import re
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.runs import ReadOutput, RunEnded, RunOutcome
+from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.daemons.starter.exit_policy import asks_for_checkpoint, has_failed
 
 TAIL_BYTES = 1024
@@ -22,6 +23,17 @@ def wants_tail(job: ClassAd, report: RunEnded) -> bool:
 
 def may_be_held(job: ClassAd, is_failure: bool) -> bool:
     return is_failure or bool(job.get("OnExitHold"))
+
+
+def note_error(report: RunEnded, error: Exception) -> None:
+    """Make the report say that this error ended the run."""
+    if isinstance(error, HoldError):
+        report.outcome, report.reason = RunOutcome.FAILED, error.reason
+        report.hold_code, report.hold_subcode = error.code, error.subcode
+    elif isinstance(error, RunUnwantedError):
+        report.outcome, report.reason = RunOutcome.LOST, "The schedd no longer wants this run."
+    else:
+        report.outcome, report.reason = RunOutcome.LOST, f"The starter could not run the job: {error}"
 
 
 def tail_request(run: str) -> ReadOutput:

@@ -7,8 +7,10 @@ announced and lasts, if it gets an order, if it has a container, or if its end i
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 
 import trio
 
@@ -20,10 +22,12 @@ from pybatchd.daemons.starter.events import SlotProgress
 from pybatchd.daemons.starter.execution import failure_report
 from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
+from pybatchd.daemons.starter.execution.deliveries import BundleTransfer, Undelivered
 from pybatchd.daemons.starter.execution.execution import LINGER_S, Execution
 from pybatchd.daemons.starter.execution.tailing import read_output
-from pybatchd.daemons.starter.exit_policy import asks_for_checkpoint, has_failed
+from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, asks_for_checkpoint, has_failed
 from pybatchd.daemons.starter.orders import ServeSlot
+from pybatchd.daemons.starter.sandbox.bundle_files import RunOutputs
 
 # While a job runs, the thread looks this often whether it is announced or over its memory limit.
 _POLL_S = 0.03
@@ -33,11 +37,19 @@ class SlotRunner:
     """Carries out one ServeSlot order. `execute` is given the Execution of a run that is handed over."""
 
     def __init__(
-        self, order: ServeSlot, context: ExecutionContext, execute: Callable[[Execution], None]
+        self,
+        order: ServeSlot,
+        context: ExecutionContext,
+        transfers: Mapping[str, BundleTransfer],
+        execute: Callable[[Execution], None],
     ) -> None:
         self._queue = order.queue
         self._context = context
+        self._transfers = transfers
         self._execute = execute
+        self._sandbox = ""
+        # The runs of the present bundle whose outputs wait to travel together.
+        self._undelivered: list[Undelivered] = []
         self._token = trio.lowlevel.current_trio_token()
         self._thread_returned = trio.Event()
         # The thread holds the lock except while it waits for the job or touches the user's files.
@@ -61,7 +73,11 @@ class SlotRunner:
             if active is None or active.spec.run != name:
                 return
             self._active = None
-        self._execute(Execution(active, self._context, self._thread_returned))
+            undelivered, self._undelivered = self._undelivered, []
+        transfer = self._transfers.get(active.spec.bundle)
+        if transfer and undelivered:
+            transfer.deliver(undelivered)
+        self._execute(Execution(active, self._context, self._thread_returned, transfer))
 
     def _run_jobs(self) -> None:
         while active := self._active:
@@ -74,8 +90,9 @@ class SlotRunner:
 
     def _run_job(self, active: ActiveRun) -> bool:
         """Run one job and pass the slot on. Return False if the run is left for an Execution."""
+        joint = self._wait_for_inputs(active) if active.spec.transfer else None
         with self._lock:
-            if self._active is not active or not self._prepare(active):
+            if self._active is not active or not self._prepare(active, joint):
                 return False
         child = active.launch()
         if not self._wait_for_exit(active, child):
@@ -84,20 +101,50 @@ class SlotRunner:
             if self._active is not active or not self._end_processes(active):
                 return False
         self._finish_files(active)
+        outputs = self._pack(active, joint) if joint else None
+        if joint and outputs is None:
+            return False
         with self._lock:
             if self._active is not active:
                 return False
             active.report.outcome = RunOutcome.EXITED
             active.give_back_folders()
-            following = self._queue.pass_slot(active.report, active.finish(child.pid), steady_time())
+            if active.transfer and outputs is not None:
+                active.report.at, active.report.usage.disk_kib = time.time(), active.transfer.sandbox.remove()
+                self._undelivered.append(Undelivered(active, outputs))
+            finished = None if joint else active.finish()
+            following = self._queue.pass_slot(active.report, finished, steady_time())
             self._active = ActiveRun(following, self._context) if following else None
-        bundle = active.run.bundle
-        if following is None or following.bundle is not bundle or active.run.is_announced:
-            self._token.run_sync_soon(self._context.post, SlotProgress(bundle.start.bundle))
+            if following is None or following.bundle is not active.run.bundle or active.run.is_announced:
+                if joint:
+                    self._token.run_sync_soon(joint.deliver, self._undelivered)
+                    self._undelivered = []
+                self._token.run_sync_soon(self._context.post, SlotProgress(active.spec.bundle))
         return True
 
-    def _prepare(self, active: ActiveRun) -> bool:
-        if active.spec.transfer or image_kind(active.spec.job):
+    def _wait_for_inputs(self, active: ActiveRun) -> BundleTransfer | None:
+        """Return the bundle's transfer once it has its inputs, or None if the run should not wait longer."""
+        while self._active is active:
+            # The thread can reach a new bundle just before the shell has opened it.
+            joint = self._transfers.get(active.spec.bundle)
+            if joint is None:
+                time.sleep(LINGER_S)
+            elif joint.is_fetched.wait(_POLL_S):
+                return joint
+            elif active.run.is_announced:
+                break
+        return None
+
+    def _prepare(self, active: ActiveRun, joint: BundleTransfer | None) -> bool:
+        if joint:
+            # The jobs' environment holds the sandbox's path, and can be reused if that stays the same.
+            if not self._sandbox or os.path.lexists(self._sandbox):
+                self._sandbox = self._context.folders.new_sandbox_path()
+            transfer = active.make_transfer(self._sandbox)
+            active.has_inputs = joint.files.fill(transfer)
+            if transfer.has_streams:
+                return False
+        if (active.spec.transfer and not active.has_inputs) or image_kind(active.spec.job):
             return False
         active.find_memory_limit()
         active.make_plan()
@@ -122,6 +169,15 @@ class SlotRunner:
         is_failure = has_failed(active.spec.job, active.report.exit_code)
         is_delayed = self._context.delay_for_report_s(is_failure)
         return not (active.is_over_limit or is_delayed or asks_for_checkpoint(active.spec.job, active.report))
+
+    def _pack(self, active: ActiveRun, joint: BundleTransfer) -> RunOutputs | None:
+        """Read the job's outputs into memory. Return None if they need a transfer of their own."""
+        assert active.transfer
+        is_failure = has_failed(active.spec.job, active.report.exit_code)
+        if active.run.is_announced or (is_failure and active.transfer.sandbox.is_on_full_disk()):
+            return None
+        step = after_exit(active.spec.job, active.report, was_signalled=False, is_eviction=False)
+        return joint.files.pack(active.transfer, step is AfterExit.DELIVER_STREAMS, not is_failure)
 
     def _finish_files(self, active: ActiveRun) -> None:
         """Look at the files that the job wrote. This can hang, and an Execution may safely do it again."""

@@ -14,13 +14,15 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from pybatchd.common.platform.linux.process import posix_spawn
 from pybatchd.common.platform.linux.process.pidfd import open_pidfd, signal_pidfd
-from pybatchd.common.platform.linux.process.processes import memory_of
+from pybatchd.common.platform.linux.process.processes import MARK_VARIABLE, memory_of
 from pybatchd.common.platform.portable.job_process import Command
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PR_SET_CHILD_SUBREAPER = 36
 _LIMITS = {"stack": resource.RLIMIT_STACK, "core": resource.RLIMIT_CORE}
+_STDERR = 2
 _SPARE_DESCRIPTORS = 256
 _BUSY_PAUSES_S = (0.001, 0.01, 0.1, 0.4, 1.5)
 
@@ -46,6 +48,10 @@ def prepare_to_spawn(open_files: int) -> None:
             # A handler, unlike "ignore", does not outlive exec. subprocess resets the two left out.
             signal.signal(number, signal.SIG_DFL if number == signal.SIGCHLD else lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # Python opens its own descriptors so that an exec closes them, but we may have inherited others.
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            os.set_inheritable(descriptor, descriptor <= _STDERR)
     _limit_open_files(open_files)
     _set_soft_limits({"stack": -1, "core": 0})
     zero = ctypes.c_ulong(0)
@@ -82,11 +88,13 @@ def retry_while_busy(start: Callable[[], Child]) -> Child:
     return start()
 
 
-def _spawn(command: Command) -> subprocess.Popen[bytes]:
-    # subprocess uses vfork, which copies none of our memory, except for a job with limits of its own.
-    return subprocess.Popen(
+def _spawn(command: Command, mark: str) -> int:
+    if posix_spawn.IS_AVAILABLE and not command.limits:
+        return posix_spawn.posix_spawn(command, MARK_VARIABLE, mark)
+    # A job with limits of its own needs a real fork, so that they can be set before the exec.
+    process = subprocess.Popen(
         command.arguments,
-        env=command.environment,
+        env={**command.environment, MARK_VARIABLE: mark},
         cwd=command.folder,
         stdin=command.stdin,
         stdout=command.stdout,
@@ -94,23 +102,23 @@ def _spawn(command: Command) -> subprocess.Popen[bytes]:
         start_new_session=True,
         preexec_fn=(lambda: _set_soft_limits(command.limits)) if command.limits else None,
     )
+    # Otherwise subprocess would reap the process, and lose what it used.
+    process.returncode = 0
+    return process.pid
 
 
 class Child:
     """A process in a session of its own. `handle` becomes readable when it ends."""
 
-    def __init__(self, command: Command) -> None:
-        process = _spawn(command)
-        self.pid = process.pid
+    def __init__(self, command: Command, mark: str = "") -> None:
+        self.pid = _spawn(command, mark)
         self.started_at = time.time()
         try:
             self.handle = open_pidfd(self.pid)
         except OSError:
             os.killpg(self.pid, signal.SIGKILL)
-            process.wait()
+            os.waitpid(self.pid, 0)
             raise
-        # Otherwise subprocess would collect it, and lose what it used.
-        process.returncode = 0
 
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -158,7 +158,6 @@ class ProcessFamily:
         with self._starting:
             if self.has_ended or self._containers.is_closed:
                 raise FamilyEndedError
-            command.environment[MARK_VARIABLE] = self.mark
             self._containers.weigh_jobs(may_lower=False)
             return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command)))
 
@@ -230,7 +229,7 @@ class ProcessFamily:
             self._give_back_cgroup()
             self._cgroup = cgroups.enter(self._limit_kib and self._limit_kib * 1024, self.weight)
         try:
-            self.child = Child(command)
+            self.child = Child(command, self.mark)
             self._containers.note_child(self.child.pid, self)
         finally:
             if self._cgroup:
