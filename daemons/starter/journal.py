@@ -31,32 +31,37 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        # None stands for a file that could not be written.
-        self._files: dict[Bundle, int | None] = {}
-        self._lock = threading.Lock()
+        self._files: dict[Bundle, int] = {}
+        # The bundles whose files could not be written.
+        self._given_up: set[Bundle] = set()
+        self._opening = threading.Lock()
 
     def open(self, bundle: Bundle) -> None:
-        with self._lock:
-            if bundle in self._files:
+        with self._opening:
+            if bundle in self._files or bundle in self._given_up:
+                return
+            try:
+                self._folder.mkdir(0o700, exist_ok=True)
+                file = os.open(self._path(bundle), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+            except OSError:
+                self._given_up.add(bundle)
                 return
             header = {"role": bundle.controller.role, "booted_at": _booted_at(), "start": bundle.start}
-            file = None
-            with contextlib.suppress(OSError):
-                self._folder.mkdir(0o700, exist_ok=True)
-                file = os.open(self._path(bundle), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            self._append(bundle, file, "bundle", header)
             self._files[bundle] = file
-            self._write(bundle, "bundle", header)
 
     def note_start(self, bundle: Bundle, run: str) -> None:
         # The slot's thread can reach a new bundle before the shell has been told to open it.
-        self.open(bundle)
+        if bundle not in self._files:
+            self.open(bundle)
         self._write(bundle, "start", {"run": run, "at": time.time()})
 
     def note_result(self, bundle: Bundle, report: RunEnded) -> None:
-        self._write(bundle, "result", report)
+        self._write(bundle, "result", vars(report) | {"usage": vars(report.usage)})
 
     def delete(self, bundle: Bundle) -> None:
         file = self._files.pop(bundle, None)
+        self._given_up.discard(bundle)
         with contextlib.suppress(OSError):
             if file is not None:
                 os.close(file)
@@ -72,15 +77,17 @@ class Journal:
                     path.unlink()
 
     def _write(self, bundle: Bundle, kind: str, fields: object) -> None:
-        if (file := self._files.get(bundle)) is not None:
-            try:
-                write_all(file, encode_frame(kind, fields))
-            except (OSError, FrameTooLargeError):
-                # A journal with gaps would deny that runs started. Without one, they count as started.
-                self._files[bundle] = None
-                with contextlib.suppress(OSError):
-                    os.ftruncate(file, 0)
-                    os.close(file)
+        if bundle in self._files and bundle not in self._given_up:
+            self._append(bundle, self._files[bundle], kind, fields)
+
+    def _append(self, bundle: Bundle, file: int, kind: str, fields: object) -> None:
+        try:
+            write_all(file, encode_frame(kind, fields))
+        except (OSError, FrameTooLargeError):
+            # A journal with gaps would deny that runs started. Without one, all count as possibly started.
+            self._given_up.add(bundle)
+            with contextlib.suppress(OSError):
+                os.ftruncate(file, 0)
 
     def _path(self, bundle: Bundle) -> Path:
         name = bundle.start.bundle.encode("utf-8", "surrogatepass")

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.runs import BundledRun, StartBundle
+
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+_UNKNOWN, _VARIES = object(), object()
 
 
 class RunSpec(NamedTuple):
@@ -22,8 +27,30 @@ class RunSpec(NamedTuple):
     ticket: str
     schedd_address: str
     machine_ad: str
-    # What has been worked out for this bundle's runs of this kind. A key holds all else that it rests on.
+    # What has been worked out for this bundle's runs of this kind whose own attributes have the same names.
     cache: dict[object, Any]
+
+    def shared(
+        self,
+        key: object,
+        attributes: tuple[str, ...],
+        compute: Callable[[*_Arguments], _Result],
+        *arguments: *_Arguments,
+    ) -> _Result:
+        """Return `compute(*arguments)`, which reads only these attributes of the job and what `key` holds.
+
+        It is computed once for the kind, unless a job has one of them of its own, or one is an expression.
+        """
+        result: _Result = self.cache.get(key, _UNKNOWN)
+        if result is _UNKNOWN:
+            result, own = compute(*arguments), ClassAd(self.job.stored)
+            varies = any(
+                own.find(name.lower()) is not None or type(self.job.get(name)) is Expr for name in attributes
+            )
+            self.cache[key] = _VARIES if varies else result
+        elif result is _VARIES:
+            result = compute(*arguments)
+        return result
 
 
 def make_spec(start: StartBundle, run: BundledRun, cache: dict[object, Any]) -> RunSpec:

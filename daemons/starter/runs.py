@@ -58,8 +58,8 @@ class Bundle:
     is_forgotten: bool = False
     # Whether it comes from the journal of an earlier starter.
     is_recovered: bool = False
-    # `RunSpec.cache`, for each kind of job.
-    caches: list[dict[object, Any]] = attrs.Factory(list)
+    # `RunSpec.cache`, by the kind's index and the names of a job's own attributes.
+    caches: dict[tuple[int | str, ...], dict[object, Any]] = attrs.Factory(dict)
 
 
 @attrs.define(eq=False)
@@ -91,7 +91,8 @@ class StarterRun:
         return self.entry.run
 
     def spec(self) -> RunSpec:
-        return make_spec(self.bundle.start, self.entry, self.bundle.caches[self.entry.kind])
+        cache = self.bundle.caches.setdefault((self.entry.kind, *self.entry.own.stored), {})
+        return make_spec(self.bundle.start, self.entry, cache)
 
     def advance(self, event: RunEvent) -> None:
         """Change the run's state. No other code in the starter does."""

@@ -15,7 +15,7 @@ from pybatchd.daemons.starter.execution.launch import ProgramStart, launch
 from pybatchd.daemons.starter.execution.monitor import add_reading
 from pybatchd.daemons.starter.execution.pipes import InputPipe
 from pybatchd.daemons.starter.execution.scratch_folders import TemporaryFolder
-from pybatchd.daemons.starter.exit_policy import has_failed
+from pybatchd.daemons.starter.plan.launch_options import launch_options
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan, make_plan
 from pybatchd.daemons.starter.runs import StarterRun
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
@@ -28,7 +28,10 @@ class ActiveRun:
         self.run = run
         self.spec = run.spec()
         self.report = RunEnded(run.name, RunOutcome.STOPPED, 0.0)
-        self.limit_kib: int | None = None
+        self.options = launch_options(self.spec, context.cpu)
+        self.limit_kib = self.spec.shared(
+            memory_limits, ("MemoryIsDefault",), memory_limits.limit_kib, self.spec
+        )
         self.is_over_limit = False
         self.transfer: FileTransfer | None = None
         # Whether the slot's thread has filled the sandbox from the bundle's joint transfer.
@@ -46,9 +49,9 @@ class ActiveRun:
     def child(self) -> Child | None:
         return self.family.child if self.family else None
 
-    def find_memory_limit(self) -> int | None:
-        self.limit_kib = memory_limits.limit_kib(self.spec)
-        return self.limit_kib
+    @property
+    def has_failed(self) -> bool:
+        return self.report.exit_code != self.options.success_code
 
     def take_temporary_folder(self) -> TemporaryFolder:
         self._temporary_folders.append(self._context.folders.take())
@@ -73,15 +76,15 @@ class ActiveRun:
         self.direct_files = DirectFiles(self.spec, plan, self._context.host.local)
         return plan
 
-    def prepare_program(self, is_restart: bool) -> None:
+    def prepare_program(self, is_restart: bool, keeps_thread: bool = False) -> None:
         """Make the process family and the pipes for one start of the program."""
-        job, context = self.spec.job, self._context
+        options, context = self.options, self._context
         self.report.exit_code = self.report.exit_signal = None
-        self.family = context.tracker.create(self.limit_kib, context.cpu.share_for(self.spec.slot))
+        self.family = context.tracker.create(self.limit_kib, options.cpu_share)
         # A job that resumes from a checkpoint appends to its earlier output.
-        keeps_output = is_restart or self.transfer is not None or job.integer("NumCkpts") > 0
-        self.program = ProgramStart(self.family, keeps_output)
-        if job.boolean("InputFromClient"):
+        keeps_output = is_restart or self.transfer is not None or options.has_checkpoint
+        self.program = ProgramStart(self.family, keeps_output, keeps_thread)
+        if options.takes_input_from_client:
             self.program.input_pipe = InputPipe()
         if not is_restart:
             context.journal.note_start(self.run.bundle, self.spec.run)
@@ -90,7 +93,7 @@ class ActiveRun:
         """Start the program. A hung mount can block this for ever."""
         assert self.plan and self.program and self.direct_files
         self.direct_files.prepare()
-        return launch(self.spec.job, self.plan, self.program)
+        return launch(self.options, self.plan, self.program)
 
     def release_family(self, was_signalled: bool, was_killed_for_memory: bool = False) -> None:
         """Record the exit status and the usage of a family that has no process left, and release it."""
@@ -106,7 +109,7 @@ class ActiveRun:
         self.is_over_limit = (
             was_killed_for_memory
             or reading.was_killed_for_memory
-            or (reading.is_over_limit and (was_signalled or has_failed(self.spec.job, report.exit_code)))
+            or (reading.is_over_limit and (was_signalled or self.has_failed))
         )
         self.family = None
         family.release()

@@ -28,13 +28,10 @@ class DirectFiles:
         self._cache = start.cache
         self._folder = plan.folder
         self._local = local
-        streams = {"error": plan.stderr, "output": plan.stdout}
-        in_sandbox = (names.STDOUT, names.STDERR) if start.transfer else ()
-        self._streams = {
-            path: keyword
-            for keyword, path in streams.items()
-            if path and paths.base_name(path) not in in_sandbox
-        }
+        self._streams = {}
+        for keyword, path in (("error", plan.stderr), ("output", plan.stdout)):
+            if path and not (start.transfer and paths.base_name(path) in (names.STDOUT, names.STDERR)):
+                self._streams[path] = keyword
         # Local and scheduler jobs, which have no claim, never transfer files, so their lists are ignored.
         self.has_outputs = bool(start.claim and not start.transfer and self._job.string("TransferOutput"))
         self._old_outputs: dict[str, tuple[int, ...]] | None = None

@@ -18,7 +18,6 @@ import structlog
 import trio
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.images import image_kind
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, RunStarted, WriteInput
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
@@ -218,10 +217,9 @@ class Execution:
     async def _prepare(self) -> None:
         """Make the job's folder, fetch its inputs, and work out the plan for starting it."""
         active, context, start = self._active, self._context, self._start
-        limit_kib = active.find_memory_limit()
-        if kind := image_kind(start.job):
+        if kind := active.options.image:
             self._container = await context.threads.run(
-                JobContainer, start, kind, context.runtimes, context.home, limit_kib
+                JobContainer, start, kind, context.runtimes, context.home, active.limit_kib
             )
             active.limit_kib = self._container.limit_kib
         if start.transfer and not active.has_inputs:
@@ -229,7 +227,7 @@ class Execution:
             await (active.transfer or active.make_transfer(context.folders.new_sandbox_path())).fetch_inputs()
         plan = active.make_plan()
         if self._container:
-            share = context.cpu.share_for(start.slot)
+            share = active.options.cpu_share
             active.plan = self._container.wrap(plan, context.host, share, active.take_temporary_folder().path)
 
     async def _wait_for_earlier_outputs(self) -> None:

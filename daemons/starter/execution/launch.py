@@ -10,7 +10,6 @@ from functools import cache
 
 import attrs
 
-from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.job_process import Command, FamilyEndedError
 from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
@@ -18,7 +17,8 @@ from pybatchd.common.platform.spawn import Child
 from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
 from pybatchd.common.transfer.errors import HoldError, check_initial_folder, hold_for
 from pybatchd.daemons.starter.execution.pipes import InputPipe, OutputPipe
-from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan, resource_limits
+from pybatchd.daemons.starter.plan.launch_options import LaunchOptions
+from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _FIRST_LINE_BYTES = 256
@@ -30,13 +30,15 @@ class ProgramStart:
 
     family: ProcessFamily
     keeps_output: bool
+    # Whether the launching thread will start further jobs. `ProcessFamily.start` says what that requires.
+    keeps_thread: bool
     input_pipe: InputPipe | None = None
     output_pipes: list[OutputPipe] = attrs.Factory(list)
     # The launching thread and a stop race for this lock. The process starts only if the thread wins.
     gate: threading.Lock = attrs.Factory(threading.Lock)
 
 
-def launch(job: ClassAd, plan: LaunchPlan, start: ProgramStart) -> Child:
+def launch(options: LaunchOptions, plan: LaunchPlan, start: ProgramStart) -> Child:
     """Start the program and return its process. Nothing is started if a stop has taken the gate.
 
     Raise HoldError if the job is at fault, and OSError if the host is. A hung mount can block this for ever.
@@ -61,9 +63,9 @@ def launch(job: ClassAd, plan: LaunchPlan, start: ProgramStart) -> Child:
             raise hold_for(code, f"Failed to open '{path}' as standard {keyword}", error, remedy) from None
         return opened[-1]
 
-    def open_output(path: str, keyword: str, *streamed_by: str) -> int:
+    def open_output(path: str, keyword: str, is_streamed: bool) -> int:
         file = open_file(path, writing, keyword)
-        if not (path and any(map(job.boolean, streamed_by)) and stat.S_ISREG(os.fstat(file).st_mode)):
+        if not (path and is_streamed and stat.S_ISREG(os.fstat(file).st_mode)):
             return file
         start.output_pipes.append(OutputPipe(path, file))
         opened.append(start.output_pipes[-1].job_end)
@@ -73,14 +75,16 @@ def launch(job: ClassAd, plan: LaunchPlan, start: ProgramStart) -> Child:
     try:
         stdin = start.input_pipe.job_end if start.input_pipe else open_file(plan.stdin, os.O_RDONLY, "input")
         if plan.stderr == plan.stdout:
-            stdout = stderr = open_output(plan.stdout, "output", "StreamOut", "StreamErr")
+            stdout = stderr = open_output(
+                plan.stdout, "output", options.streams_output or options.streams_error
+            )
         else:
-            stdout = open_output(plan.stdout, "output", "StreamOut")
-            stderr = open_output(plan.stderr, "error", "StreamErr")
+            stdout = open_output(plan.stdout, "output", options.streams_output)
+            stderr = open_output(plan.stderr, "error", options.streams_error)
         command = Command(
-            plan.arguments, plan.environment, plan.start_in, stdin, stdout, stderr, resource_limits(job)
+            plan.arguments, plan.environment, plan.start_in, stdin, stdout, stderr, options.limits
         )
-        return _start(plan, family, command, start.gate)
+        return _start(plan, command, start)
     finally:
         for descriptor in opened:
             os.close(descriptor)
@@ -95,14 +99,14 @@ def _check_working_folder(plan: LaunchPlan) -> None:
         raise
 
 
-def _start(plan: LaunchPlan, family: ProcessFamily, command: Command, gate: threading.Lock) -> Child:
+def _start(plan: LaunchPlan, command: Command, start: ProgramStart) -> Child:
     program = plan.arguments[0]
     try:
         # If the mount is dead, hang here rather than in the child, which holds our descriptors until exec.
         os.stat(program)
-        if not gate.acquire(blocking=False):
+        if not start.gate.acquire(blocking=False):
             raise FamilyEndedError
-        return family.start(command)
+        return start.family.start(command, start.keeps_thread)
     except (OSError, ValueError) as error:
         if _is_the_hosts_fault(error) or getattr(error, "filename", program) != program:
             raise

@@ -14,7 +14,6 @@ from collections.abc import Callable, Mapping
 
 import trio
 
-from pybatchd.common.job.images import image_kind
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.protocol.messages.runs import RunOutcome
@@ -25,7 +24,7 @@ from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.deliveries import BundleTransfer, Undelivered
 from pybatchd.daemons.starter.execution.execution import LINGER_S, Execution
 from pybatchd.daemons.starter.execution.tailing import read_output
-from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, asks_for_checkpoint, has_failed
+from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, asks_for_checkpoint
 from pybatchd.daemons.starter.orders import ServeSlot
 from pybatchd.daemons.starter.sandbox.bundle_files import RunOutputs
 
@@ -58,7 +57,13 @@ class SlotRunner:
         self._active: ActiveRun | None = ActiveRun(order.first, context)
 
     async def serve(self) -> None:
-        await self._context.slot_threads.run(self._run_jobs)
+        try:
+            await self._context.slot_threads.run(self._run_jobs)
+        except trio.Cancelled:
+            # The starter is ending and kills its jobs. The thread must not take that for a job's own result.
+            with self._lock:
+                self._active = None
+            raise
         self._thread_returned.set()
         if self._active:
             self.hand_over(self._active.spec.run)
@@ -83,10 +88,11 @@ class SlotRunner:
         while active := self._active:
             try:
                 if not self._run_job(active):
-                    return
+                    break
             except Exception as error:
                 active.error = error
-                return
+                break
+        self._context.tracker.release_thread()
 
     def _run_job(self, active: ActiveRun) -> bool:
         """Run one job and pass the slot on. Return False if the run is left for an Execution."""
@@ -144,11 +150,13 @@ class SlotRunner:
             active.has_inputs = joint.files.fill(transfer)
             if transfer.has_streams:
                 return False
-        if (active.spec.transfer and not active.has_inputs) or image_kind(active.spec.job):
+        if (active.spec.transfer and not active.has_inputs) or active.options.image:
             return False
-        active.find_memory_limit()
         active.make_plan()
-        active.prepare_program(is_restart=False)
+        if needs_pipes := active.options.needs_pipes:
+            # The threads that serve the pipes must not be born in a job's cgroup.
+            self._context.tracker.release_thread()
+        active.prepare_program(is_restart=False, keeps_thread=not needs_pipes)
         return True
 
     def _wait_for_exit(self, active: ActiveRun, child: Child) -> bool:
@@ -166,14 +174,15 @@ class SlotRunner:
         if not active.family.end_if_empty():
             return False
         active.release_family(was_signalled=False)
-        is_failure = has_failed(active.spec.job, active.report.exit_code)
-        is_delayed = self._context.delay_for_report_s(is_failure)
-        return not (active.is_over_limit or is_delayed or asks_for_checkpoint(active.spec.job, active.report))
+        is_checkpoint = active.options.may_checkpoint and asks_for_checkpoint(active.spec.job, active.report)
+        return not (
+            active.is_over_limit or is_checkpoint or self._context.delay_for_report_s(active.has_failed)
+        )
 
     def _pack(self, active: ActiveRun, joint: BundleTransfer) -> RunOutputs | None:
         """Read the job's outputs into memory. Return None if they need a transfer of their own."""
         assert active.transfer
-        is_failure = has_failed(active.spec.job, active.report.exit_code)
+        is_failure = active.has_failed
         if active.run.is_announced or (is_failure and active.transfer.sandbox.is_on_full_disk()):
             return None
         step = after_exit(active.spec.job, active.report, was_signalled=False, is_eviction=False)
@@ -185,7 +194,7 @@ class SlotRunner:
         assert plan and active.program and active.direct_files
         for pipe in active.program.output_pipes[:]:
             pipe.finish()
-        is_failure = has_failed(job, report.exit_code)
+        is_failure = active.has_failed
         if not is_failure and active.direct_files.has_outputs:
             active.direct_files.check_outputs()
         if plan.stderr and failure_report.may_be_held(job, is_failure):

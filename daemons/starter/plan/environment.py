@@ -84,23 +84,7 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
 def make_environment(
     start: RunSpec, folders: JobFolders, host: HostEnvironment, is_in_image: bool = False
 ) -> dict[str, str]:
-    """Return the job's environment, or raise UserError. Other jobs share the result, so do not change it.
-
-    A job in an image gets none of the host's paths.
-    """
-    job = start.job
-    # A job without a slot has its id in its environment. Jobs of one kind have the same requests.
-    stated = (job.string("Environment"), job.string("Env"), job.string("OmitEnvironment"))
-    key = (stated, folders, is_in_image, start.slot is None and start.job_id)
-    if key not in start.cache:
-        start.cache[key] = _build_environment(start, folders, host, is_in_image)
-    environment: dict[str, str] = start.cache[key]
-    return environment
-
-
-def _build_environment(
-    start: RunSpec, folders: JobFolders, host: HostEnvironment, is_in_image: bool
-) -> dict[str, str]:
+    """Return the job's environment, or raise UserError. A job in an image gets none of the host's paths."""
     own = {name: folders.fill_in(value) for name, value in job_environment(start.job).items()}
     if start.transfer:
         # `getenv` may have copied folders of the submit host.

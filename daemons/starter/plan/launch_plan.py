@@ -21,6 +21,10 @@ from pybatchd.common.transfer.names import (
 from pybatchd.daemons.starter.plan.environment import HostEnvironment, JobFolders, make_environment
 from pybatchd.daemons.starter.run_spec import RunSpec
 
+_BASE_ATTRIBUTES = ("Iwd", "RemoteIwd", "Cmd", "TransferExecutable", "Environment", "Env", "OmitEnvironment")
+_STREAM_ATTRIBUTES = ("Iwd", "In", "Out", "Err", "TransferIn", "TransferOut", "TransferErr")
+_ALL_ATTRIBUTES = (*_BASE_ATTRIBUTES, *_STREAM_ATTRIBUTES, "Arguments", "Args")
+
 
 class LaunchPlan(NamedTuple):
     """How to start a job's program. All paths are absolute, and an empty one means the null file."""
@@ -39,7 +43,17 @@ class LaunchPlan(NamedTuple):
 
 
 def make_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
-    """Return the plan for starting the job on the host. Raise HoldError if its ad does not allow one."""
+    """Return the plan for starting the job on the host. Raise HoldError if its ad does not allow one.
+
+    Other jobs may share the plan or its environment, so neither may be changed. A job without a slot, whose
+    environment holds its id, is alone in its bundle.
+    """
+    base = start.shared((LaunchPlan, scratch), _BASE_ATTRIBUTES, _base_plan, start, scratch, host)
+    return start.shared((make_plan, scratch), _ALL_ATTRIBUTES, _complete, base, start, host)
+
+
+def _base_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
+    """Return the plan without the arguments and the standard files, which differ most often between jobs."""
     job = start.job
     folder = scratch if start.transfer else host.local(job.string("Iwd"))
     if not paths.is_absolute(folder):
@@ -47,21 +61,42 @@ def make_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan
         raise HoldError(HoldCode.IWD_ERROR, 0, reason)
     folders = job_folders(job, folder, scratch, host)
     try:
-        arguments = list(map(folders.fill_in, job_arguments(job)))
         environment = make_environment(start, folders, host)
     except UserError as error:
-        raise HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, f"{error.problem} {error.remedy}") from None
+        raise _malformed(error) from None
     program = folders.fill_in(host.local(job.string("Cmd")))
-    names = {name: host.local(with_slashes(job, job.string(name))) for name in ("In", "Out", "Err")}
-    if start.transfer:
-        program = paths.base_name(program) if sends_executable(job) else program
-        names.update(names_in_sandbox(job))
-    stdin, stdout, stderr = (
-        paths.resolve(folder, folders.fill_in(n)) if n and not paths.is_null_file(n) else ""
-        for n in names.values()
+    if start.transfer and sends_executable(job):
+        program = paths.base_name(program)
+    return LaunchPlan(
+        [paths.resolve(folder, program)], environment, folder, "", "", "", scratch, folders.folder
     )
-    command = [paths.resolve(folder, program), *arguments]
-    return LaunchPlan(command, environment, folder, stdin, stdout, stderr, scratch, folders.folder)
+
+
+def _complete(base: LaunchPlan, start: RunSpec, host: HostEnvironment) -> LaunchPlan:
+    job, fill_in = start.job, JobFolders(base.start_in, base.scratch).fill_in
+    try:
+        command = [*base.arguments, *map(fill_in, job_arguments(job))]
+    except UserError as error:
+        raise _malformed(error) from None
+    in_sandbox = (
+        start.shared(names_in_sandbox, _STREAM_ATTRIBUTES, names_in_sandbox, job) if start.transfer else {}
+    )
+    files = []
+    for attribute in ("In", "Out", "Err"):
+        name = in_sandbox.get(attribute) or job.string(attribute)
+        if attribute not in in_sandbox and name != paths.NULL_FILE:
+            name = host.local(with_slashes(job, name))
+        files.append(
+            paths.resolve(base.folder, fill_in(name)) if name and not paths.is_null_file(name) else ""
+        )
+    stdin, stdout, stderr = files
+    return LaunchPlan(
+        command, base.environment, base.folder, stdin, stdout, stderr, base.scratch, base.start_in
+    )
+
+
+def _malformed(error: UserError) -> HoldError:
+    return HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, f"{error.problem} {error.remedy}")
 
 
 def job_folders(job: ClassAd, folder: str, scratch: str, host: HostEnvironment) -> JobFolders:
@@ -70,16 +105,6 @@ def job_folders(job: ClassAd, folder: str, scratch: str, host: HostEnvironment) 
     if remote := job.string("RemoteIwd"):
         return JobFolders(paths.resolve(folder, folders.fill_in(host.local(remote))), scratch)
     return folders
-
-
-def resource_limits(job: ClassAd) -> dict[str, int]:
-    """Return the limits that the job states, in bytes. As in HTCondor, a size of 0 states none."""
-    limits = {}
-    if "StackSize" in job and (size := job.integer("StackSize")):
-        limits["stack"] = size
-    if "CoreSize" in job and (size := job.integer("CoreSize")):
-        limits["core"] = size
-    return limits
 
 
 def names_in_sandbox(job: ClassAd) -> dict[str, str]:

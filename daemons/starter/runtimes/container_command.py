@@ -77,7 +77,7 @@ class ContainerCommand:
         """Return the job's plan with the runtime's command and environment in place of the job's."""
         variables = make_environment(self.start, self._folders, self.host, is_in_image=True)
         describe = self._for_apptainer if self.runtime.name == APPTAINER else self._for_docker_or_podman
-        arguments, passed = describe(dict(variables))
+        arguments, passed = describe(variables)
         return self.plan._replace(
             arguments=[*self.runtime.command, *arguments],
             environment={**passed, **runtime_variables},

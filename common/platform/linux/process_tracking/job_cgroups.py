@@ -39,6 +39,11 @@ _REWEIGH_S = 1.0
 _SLOW_START_S = 0.25
 
 
+class _ThreadState(threading.local):
+    # The cgroup that this thread has stayed in after starting a job.
+    cgroup: Cgroup | None = None
+
+
 class Cgroups:
     """Hands out cgroups, and reuses them because making one costs more than a short job.
 
@@ -52,6 +57,10 @@ class Cgroups:
         self._mover = _Mover(own_cgroups().get("", ""))
         self._numbers = itertools.count()
         self._spare: list[Cgroup] = []
+        self._this_thread = _ThreadState()
+        # The cgroups that a thread has stayed in, and whether a job has each.
+        self._occupied: dict[Cgroup, bool] = {}
+        self._lock = threading.Lock()
         self._total_weight = self._weighed_at = 0.0
         trial = self._make()
         trial.enter(None, 1.0)
@@ -61,6 +70,12 @@ class Cgroups:
     def enter(self, limit_bytes: int | None, weight: float) -> Cgroup | None:
         """Step into an empty cgroup, which the caller must `leave`. Return None if none can be made."""
         limit_bytes = limit_bytes if self.layout.memory else None
+        if (kept := self._this_thread.cgroup) and not self._occupied[kept] and kept.is_as_new():
+            with contextlib.suppress(OSError):
+                kept.enter(limit_bytes, weight)
+                self._occupied[kept] = True
+                return kept
+        self.release_thread()
         while True:
             try:
                 cgroup = self._spare.pop()
@@ -73,7 +88,31 @@ class Cgroups:
                 return cgroup
         return None
 
+    def leave(self, cgroup: Cgroup, keeps_thread: bool) -> None:
+        """Step out of the cgroup. A kept thread leaves only what it must, since each move is costly."""
+        if not isinstance(cgroup, CgroupV1):
+            cgroup.leave()
+            return
+        self._this_thread.cgroup, self._occupied[cgroup] = cgroup, True
+        if keeps_thread:
+            cgroup.leave_memory()
+        else:
+            self.release_thread()
+
+    def release_thread(self) -> None:
+        if cgroup := self._this_thread.cgroup:
+            self._this_thread.cgroup = None
+            cgroup.leave()
+            with self._lock:
+                has_job = self._occupied.pop(cgroup)
+            if not has_job:
+                self.give_back(cgroup)
+
     def give_back(self, cgroup: Cgroup) -> None:
+        with self._lock:
+            if cgroup in self._occupied:
+                self._occupied[cgroup] = False
+                return
         if cgroup.is_as_new():
             self._spare.append(cgroup)
         else:
@@ -257,6 +296,7 @@ class CgroupV1(Cgroup):
     def __init__(self, layout: Layout, mover: _Mover) -> None:
         super().__init__(layout, mover)
         self._entered: list[str] = []
+        self._folders, self._folders_without_memory = layout.folders, layout._replace(memory="").folders
 
     @property
     def counts_memory(self) -> bool:
@@ -267,6 +307,12 @@ class CgroupV1(Cgroup):
         while self._entered:
             starters = self._entered.pop().rsplit("/", 2)[0]
             self._mover.move_self(f"{starters}/tasks")
+
+    def leave_memory(self) -> None:
+        """Leave the memory hierarchy, where the kernel could kill the starter for the job's use."""
+        if self.layout.memory in self._entered:
+            self._entered.remove(self.layout.memory)
+            self._mover.move_self(f"{self.layout.memory.rsplit('/', 2)[0]}/tasks")
 
     def freeze(self, frozen: bool) -> None:
         write_if_possible(f"{self.layout.freezer}/freezer.state", "FROZEN" if frozen else "THAWED")
@@ -300,9 +346,10 @@ class CgroupV1(Cgroup):
             write_setting(f"{self.layout.memory}/memory.limit_in_bytes", limit_bytes or -1)
             write_if_possible(with_swap, limit_bytes or -1)
         try:
-            for folder in (self.layout if limit_bytes else self.layout._replace(memory="")).folders:
-                self.files.move_self(f"{folder}/tasks")
-                self._entered.append(folder)
+            for folder in self._folders if limit_bytes else self._folders_without_memory:
+                if folder not in self._entered:
+                    self.files.move_self(f"{folder}/tasks")
+                    self._entered.append(folder)
         except OSError:
             self.leave()
             raise

@@ -46,6 +46,7 @@ class Priorities:
 
     def __init__(self, share: CpuShare) -> None:
         self._share = share
+        self.needs_own_thread = bool(share.cores or share.niceness)
         self._thread: ThreadPoolExecutor | None = None
         self._is_first_sample = True
         self._lowered_sessions: set[int] = set()
@@ -57,8 +58,6 @@ class Priorities:
         until `close`, because a process may ask to be killed when the thread that started it ends.
         """
         if self._thread is None:
-            if not (self._share.cores or self._share.niceness):
-                return spawn()
             self._thread = ThreadPoolExecutor(1)
             self._thread.submit(_apply_to_this_thread, self._share).result()
         return self._thread.submit(spawn).result()

@@ -14,7 +14,7 @@ import time
 
 from pybatchd.common.base.backoff import backoff_pauses
 from pybatchd.common.platform.linux.process import processes
-from pybatchd.common.platform.linux.process.processes import MARK_VARIABLE, Process
+from pybatchd.common.platform.linux.process.processes import Process
 from pybatchd.common.platform.linux.process.spawn import Child, Ending, collect, retry_while_busy
 from pybatchd.common.platform.linux.process_tracking.cgroups import (
     possible_layouts,
@@ -58,6 +58,11 @@ class ProcessTracker:
         with self._weighing:
             self._total_weight += container.weight
         return container
+
+    def release_thread(self) -> None:
+        """Take the calling thread out of the cgroup in which it has stayed, if any."""
+        if self.cgroups:
+            self.cgroups.release_thread()
 
     def keep_host_awake(self, is_wanted: bool) -> None:
         """Do nothing, since only Windows is asked not to sleep while jobs run."""
@@ -154,12 +159,20 @@ class ProcessFamily:
     def is_starting(self) -> bool:
         return self._starting.locked()
 
-    def start(self, command: Command) -> Child:
+    def start(self, command: Command, keeps_thread: bool = False) -> Child:
+        """Start the family's first process.
+
+        With `keeps_thread`, the calling thread may stay in the job's cgroup, which its next job then gets for
+        free. It must call `release_thread` before the job is frozen, and before it starts a thread.
+        """
         with self._starting:
             if self.has_ended or self._containers.is_closed:
                 raise FamilyEndedError
             self._containers.weigh_jobs(may_lower=False)
-            return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command)))
+            if self._priorities.needs_own_thread:
+                self._tracker.release_thread()
+                return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command, False)))
+            return retry_while_busy(lambda: self._spawn(command, keeps_thread))
 
     def measure(self) -> Reading:
         members = self._members().values()
@@ -223,7 +236,7 @@ class ProcessFamily:
         cgroup = self._cgroup
         return cgroup is not None and pid in cgroup.pids()
 
-    def _spawn(self, command: Command) -> Child:
+    def _spawn(self, command: Command, keeps_thread: bool) -> Child:
         if cgroups := self._containers.cgroups:
             # An earlier attempt may have found the program busy.
             self._give_back_cgroup()
@@ -232,8 +245,8 @@ class ProcessFamily:
             self.child = Child(command, self.mark)
             self._containers.note_child(self.child.pid, self)
         finally:
-            if self._cgroup:
-                self._cgroup.leave()
+            if cgroups and self._cgroup:
+                cgroups.leave(self._cgroup, keeps_thread)
         return self.child
 
     def _clear_up_late(self) -> None:

@@ -41,6 +41,9 @@ class ProcessTracker:
     def forget(self, container: ProcessFamily) -> None:
         self._open.discard(container)
 
+    def release_thread(self) -> None:
+        """Do nothing, since no thread of ours ever enters a Job Object."""
+
     def keep_host_awake(self, is_wanted: bool) -> None:
         """Windows ties this request to a thread, so the same thread must make every call."""
         keep_awake(is_wanted)
@@ -71,7 +74,7 @@ class ProcessFamily:
     def ending(self) -> Ending | None:
         return self.child.ending() if self.child else None
 
-    def start(self, command: Command) -> Child:
+    def start(self, command: Command, keeps_thread: bool = False) -> Child:
         if self.has_ended:
             raise FamilyEndedError
         # If it is released while this hangs on a share, the process cannot join and is killed unstarted.

@@ -1,0 +1,55 @@
+"""The settings in a job's ad that the starter acts on. Most often a whole kind of job shares them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pybatchd.common.job.images import ImageKind, image_kind
+from pybatchd.common.platform.job_process import CpuShare
+from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
+from pybatchd.daemons.starter.run_spec import RunSpec
+
+# Every attribute that `_read` looks at.
+_ATTRIBUTES = (
+    *("ContainerImage", "DockerImage", "WantDocker", "NumCkpts", "InputFromClient"),
+    *("StreamOut", "StreamErr", "StackSize", "CoreSize", "JobSuccessExitCode"),
+    *("SuccessCheckpointExitCode", "SuccessCheckpointExitSignal"),
+)
+
+
+class LaunchOptions(NamedTuple):
+    image: ImageKind | None
+    cpu_share: CpuShare
+    has_checkpoint: bool
+    may_checkpoint: bool
+    takes_input_from_client: bool
+    streams_output: bool
+    streams_error: bool
+    # The soft limits that the job states, in bytes.
+    limits: dict[str, int]
+    success_code: int
+
+    @property
+    def needs_pipes(self) -> bool:
+        return self.takes_input_from_client or self.streams_output or self.streams_error
+
+
+def launch_options(spec: RunSpec, cpu: CpuSettings) -> LaunchOptions:
+    return spec.shared(LaunchOptions, _ATTRIBUTES, _read, spec, cpu)
+
+
+def _read(spec: RunSpec, cpu: CpuSettings) -> LaunchOptions:
+    job = spec.job
+    sizes = {"stack": job.integer("StackSize"), "core": job.integer("CoreSize")}
+    return LaunchOptions(
+        image_kind(job),
+        cpu.share_for(spec.slot),
+        job.integer("NumCkpts") > 0,
+        "SuccessCheckpointExitCode" in job or "SuccessCheckpointExitSignal" in job,
+        job.boolean("InputFromClient"),
+        job.boolean("StreamOut"),
+        job.boolean("StreamErr"),
+        # As in HTCondor, a size of 0 states no limit.
+        {name: size for name, size in sizes.items() if size},
+        job.integer("JobSuccessExitCode", 0),
+    )
