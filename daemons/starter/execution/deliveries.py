@@ -12,11 +12,12 @@ import trio
 
 from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.messages.runs import RunOutcome
+from pybatchd.common.protocol.messages.transfer import RunOutputs
 from pybatchd.daemons.starter.execution import failure_report
 from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.runs import Bundle
-from pybatchd.daemons.starter.sandbox.bundle_files import BundleFiles, RunOutputs
+from pybatchd.daemons.starter.sandbox.bundle_files import BundleFiles
 
 log = structlog.get_logger()
 

@@ -17,6 +17,7 @@ import trio
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.protocol.messages.runs import RunOutcome
+from pybatchd.common.protocol.messages.transfer import RunOutputs
 from pybatchd.daemons.starter.events import SlotProgress
 from pybatchd.daemons.starter.execution import failure_report
 from pybatchd.daemons.starter.execution.active_run import ActiveRun
@@ -26,7 +27,6 @@ from pybatchd.daemons.starter.execution.execution import LINGER_S, Execution
 from pybatchd.daemons.starter.execution.tailing import read_output
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, asks_for_checkpoint
 from pybatchd.daemons.starter.orders import ServeSlot
-from pybatchd.daemons.starter.sandbox.bundle_files import RunOutputs
 
 # While a job runs, the thread looks this often whether it is announced or over its memory limit.
 _POLL_S = 0.03

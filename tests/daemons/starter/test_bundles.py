@@ -1,5 +1,6 @@
 """A real starter runs a bundle's jobs in turn, and returns the rest whenever it breaks off."""
 
+from pybatchd.common.classad import Expr
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.protocol.messages.runs import (
     ForgetBundles,
@@ -65,3 +66,20 @@ def test_the_next_starter_reports_what_ran_before_its_predecessor_was_killed(sta
 
     starter.startd.send(ForgetBundles([name]))
     wait_until(lambda: not list((pool.home.worker_folder / "bundles").iterdir()))
+
+
+def test_sandboxed_runs_get_their_inputs_and_deliver_their_outputs_together(both, pool):
+    pool.write("in.txt", "data\n")
+    scripts = [f"cp in.txt out.{number}" for number in range(3)]
+    _, runs = both.launch_bundle(scripts, transfer=True, TransferInput="in.txt")
+    fates = [both.fate(run) for run in runs]
+    assert [(fate.outcome, fate.input_bytes, fate.output_bytes) for fate in fates] == [
+        (RunOutcome.EXITED, 5, 5)
+    ] * 3
+    assert [pool.read(f"out.{number}") for number in range(3)] == ["data\n"] * 3
+    assert not list(pool.home.execute_folder.glob("dir_*"))
+
+
+def test_jobs_of_one_kind_get_their_own_values_of_an_expression(starter, pool):
+    _, runs = starter.launch_bundle(["echo $N >> seen"] * 2, Environment=Expr('strcat("N=", ProcId)'))
+    assert exit_codes(starter, runs) == [0, 0] and pool.read("seen") == "0\n1\n"

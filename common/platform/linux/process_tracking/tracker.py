@@ -170,7 +170,7 @@ class ProcessFamily:
                 raise FamilyEndedError
             self._containers.weigh_jobs(may_lower=False)
             if self._priorities.needs_own_thread:
-                self._tracker.release_thread()
+                self._containers.release_thread()
                 return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command, False)))
             return retry_while_busy(lambda: self._spawn(command, keeps_thread))
 
