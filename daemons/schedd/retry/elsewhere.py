@@ -66,7 +66,7 @@ class RetryElsewhere:
 
     def on_changed(self, job: QueueEntry) -> None:
         """Index the job's failed runs, and begin or end its wait for another machine."""
-        if "FailedMachines" not in job.ad.stored:
+        if "FailedMachines" not in job.ad:
             return
         for run in self._failed_runs.pop(job, ()):
             self._jobs_by_failed_run.pop(run, None)

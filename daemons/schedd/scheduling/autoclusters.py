@@ -208,7 +208,7 @@ class Autoclusters:
 
 
 def _folded(value: Attribute) -> Attribute:
-    """Return the value of plain arithmetic, so that `100 + (3 % 7)` and `100 + (10 % 7)` count as the same."""
+    """Return the value of plain arithmetic, so that `100 + 3 % 7` and `100 + 10 % 7` count as equal."""
     if type(value) is Expr and _ARITHMETIC.fullmatch(value.text):
         return number if isinstance(number := evaluate(value, None), int | float) else value
     return value

@@ -19,9 +19,9 @@ from pybatchd.daemons.schedd.model import StepContext
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
 from pybatchd.daemons.schedd.scheduling.run_start import BundleDraft, ClaimedSlot, RunLauncher
 
-# A claim is kept this long after a DAG node ends, so that the next node needs no new match. It is released at
-# once if another job is idle.
-_KEEP_FOR_NEXT_NODE_S = 0.25
+# A claim is kept this long after its last job, so that a DAG's next node or a script's next submit needs no
+# new match. It is released at once if another job is idle, or if it holds concurrency limits.
+_KEEP_CLAIM_S = 0.25
 # A bundle holds about this much work.
 _BUNDLE_S = 0.1
 # Jobs that take longer would be announced, which returns all that waits behind them. So they go one by one.
@@ -49,8 +49,6 @@ class Claim(ClaimedSlot):
     # The id of the autocluster that it was matched for.
     autocluster: str
     is_used: bool = False
-    # Its last job had a manager, which may be about to submit the next one.
-    expects_more: bool = False
     keep_until: float = 0.0
     # The bundle that has the slot, and at most one that waits behind it.
     bundles: dict[str, _Sent] = attrs.Factory(dict)
@@ -116,7 +114,7 @@ class ClaimDispatcher:
             self._release(claim)
         if not sent.unreported:
             del claim.bundles[results.bundle], self._claims_by_bundle[results.bundle]
-            claim.keep_until = self._context.now.steady + _KEEP_FOR_NEXT_NODE_S * claim.expects_more
+            claim.keep_until = self._context.now.steady + (0 if claim.limits else _KEEP_CLAIM_S)
             self._with_room[claim] = None
 
     def on_forgotten(self, executor: str, bundle: str) -> None:
@@ -207,7 +205,6 @@ class ClaimDispatcher:
             *_, autocluster = heapq.heappop(turns)
             if autocluster in suiting or self._suits(autocluster, claim):
                 suiting.add(autocluster)
-                claim.expects_more = autocluster.first().cluster.parent is not None and not claim.limits
                 self._launcher.add_from(autocluster, draft)
                 if autocluster.jobs:
                     heapq.heappush(turns, autocluster.turn())

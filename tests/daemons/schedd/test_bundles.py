@@ -168,12 +168,12 @@ def test_the_quick_way_of_recording_first_runs_gives_the_same_ads_and_events(
 
 
 def test_jobs_with_different_requests_share_a_bundle_in_the_order_of_their_ids(tmp_path):
-    burst = Burst(tmp_path, jobs=1, parent=None)
+    burst = Burst(tmp_path, jobs=1, took_s=1)
     schedd = burst.schedd
     procs = [ClassAd({"RequestMemory": 100 + proc % 3}) for proc in range(40)]
     cluster = schedd.ask(schedd.alice, ReserveClusters(1)).first
     schedd.ask(schedd.alice, Submit("mixed", [NewCluster(cluster, ClassAd(JOB), procs)]))
-    *_, first = burst.hears(ClaimGranted("other", "match", "alice@lab", "", ClassAd(SLOT)))
+    first = schedd.sent(StartBundle)[-1]
 
     bundle = burst.finish(first)[0]
 
