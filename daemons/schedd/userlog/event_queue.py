@@ -31,6 +31,8 @@ _EVENTS_IN_A_CHUNK = 1000
 _WINDOW_BYTES = 4 * 2**20
 _LONGEST_REPLY_DELAY_S = 5.0
 _AGE_CHECK_INTERVAL_S = 5.0
+# Written chunks are deleted with the next commit that is made anyway, or else after this delay.
+_DELETE_DELAY_S = 0.5
 _MAX_WARNINGS = 10
 # These limit how far the flushed events of ranges may run ahead of the shadow.
 _MAX_BYTES_AHEAD = 2**20
@@ -84,6 +86,9 @@ class UserLogs:
     _sendable: set[UserLog] = attrs.Factory(set)
     _unwritable: set[UserLog] = attrs.Factory(set)
     _check_ages_at: float = 0.0
+    # The serials of chunks that are written and still stored, and when they must be deleted.
+    _written: list[int] = attrs.Factory(list)
+    _delete_at: float = 0.0
     # The latest logs whose events were dropped, for warnings.
     _dropped: dict[UserLog, None] = attrs.Factory(dict)
     # The texts before and after the proc, for the events that `record_alike` has formatted in this second.
@@ -99,7 +104,7 @@ class UserLogs:
     @property
     def is_written(self) -> bool:
         """Whether all events are written, apart from those of unwritable logs."""
-        return len(self._backlogs) == len(self._unwritable)
+        return len(self._backlogs) == len(self._unwritable) and not self._written
 
     def record(self, job: QueueEntry, number: int, details: dict[str, Attribute]) -> None:
         if not isinstance(job, JobRange):
@@ -241,7 +246,9 @@ class UserLogs:
             chunk = backlog.sent.popleft()
             backlog.size -= len(chunk.text)
             backlog.sent_size -= len(chunk.text)
-            self._transaction.changes.done_chunks.append(chunk.serial)
+            if not self._written:
+                self._delete_at = self._context.now.steady + _DELETE_DELAY_S
+            self._written.append(chunk.serial)
         self._unwritable.discard(log)
         if backlog.unsent:
             self._sendable.add(log)
@@ -274,6 +281,16 @@ class UserLogs:
                 self._send(shadow, log)
         self._sendable.clear()
         self._replies = [reply for reply in self._replies if not self._try_reply(reply)]
+        if self._written:
+            self._delete_written()
+
+    def _delete_written(self) -> None:
+        context, changes = self._context, self._transaction.changes
+        if changes or context.is_winding_down or context.now.steady >= self._delete_at:
+            changes.done_chunks += self._written
+            self._written = []
+        else:
+            context.wake_by(self._delete_at)
 
     def validate(self) -> None:
         assert not self._fresh, "events were recorded after the logs had settled"
