@@ -111,7 +111,11 @@ class Auditor:
     def check_starts(self):
         """Check that each start of a process was counted, once the pool has settled."""
         for job in self.jobs.values():
-            journaled = [each for each in job.processes if not each.starter.host.may_have_lost_journals]
+            journaled = [
+                each
+                for each in job.processes
+                if not (each.starter.host.may_have_lost_journals or each.was_given_up)
+            ]
             if job.starts < len(journaled) and not job.is_abandoned:
                 runs = ", ".join(map(str, journaled))
                 raise ViolationError("every start", f"{job} counts {job.starts} starts, and had {runs}")
@@ -186,6 +190,10 @@ class Auditor:
                 self._check_result(record, job.ad)
         record.is_abandoned |= has_left and record.run is not None and not job.has_completed
         record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
+        if record.run and not (job.run and job.run.name == record.run):
+            for each in record.processes:
+                # The report of a start can be lost for good if its host is silent for the whole lease.
+                each.was_given_up |= each.start.run == record.run and each.is_past_lease
         record.run, record.excuses = job.run and job.run.name, job.ad.integer("NumExcusedAttempts")
         if (version := job.ad.string("Environment")) not in record.versions:
             record.versions.append(version)
