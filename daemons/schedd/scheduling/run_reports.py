@@ -144,11 +144,11 @@ class RunReports:
 
     def settle(self) -> None:
         """Give up the runs whose leases have expired."""
-        self._forgetting.clear()
         if self._context.now.steady >= self._check_leases_at:
             self._check_leases_at = self._context.now.steady + _LEASE_CHECK_INTERVAL_S
             for live in self._executors.expired():
                 self._lose(live, "its host was silent for the whole lease")
+        self._forgetting.clear()
         if self._executors.jobs_by_run:
             self._context.wake_by(self._check_leases_at)
 

@@ -287,6 +287,8 @@ def test_every_run_of_a_bundle_whose_lease_expires_counts_as_started(tmp_path):
     burst.schedd.step()
     jobs = [burst.job(run) for bundle in burst.bundles for run in bundle.runs]
     assert [(job["JobStatus"], job["NumJobStarts"]) for job in jobs] == [(JobStatus.IDLE, 1)] * 8
+    late = burst.bundles[0].bundle
+    assert burst.hears(RunsEnded(late, [])) == [ForgetBundles([late])]
 
 
 def test_a_restarted_schedd_takes_the_results_of_its_bundles_once(tmp_path):
