@@ -69,6 +69,8 @@ def launch(options: LaunchOptions, plan: LaunchPlan, start: ProgramStart) -> Chi
             return file
         start.output_pipes.append(OutputPipe(path, file))
         opened.append(start.output_pipes[-1].job_end)
+        if not start.keeps_thread:
+            start.output_pipes[-1].start()
         return opened[-1]
 
     _check_working_folder(plan)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
+import select
+import sys
 import threading
 
 from pybatchd.common.job.codes import HoldCode
@@ -16,6 +18,8 @@ from pybatchd.common.transfer.errors import hold_for
 _BLOCK_BYTES = 2**16
 _END_TIMEOUT_S = 1.0
 _MAX_QUEUED_PARTS = 2
+# Another job's process holds the pipe for a moment, between its fork and its exec.
+_HANG_UP_WAIT_MS = 20
 
 
 class OutputPipe:
@@ -25,26 +29,43 @@ class OutputPipe:
     """
 
     def __init__(self, path: str, file: int) -> None:
-        """Open the pipe and start copying. The caller gives `job_end` to the job and then closes it."""
+        """Open the pipe. The caller gives `job_end` to the job and then closes it.
+
+        The pipe holds all of most short jobs' output, so no thread copies it until `start` or `finish`.
+        """
         self._path = path
         self._error: OSError | None = None
         self._is_writing = False
+        self._begun = threading.Lock()
+        self._ended = threading.Event()
         with contextlib.ExitStack() as on_failure:
             self._file = os.dup(file)
             on_failure.callback(os.close, self._file)
             self._our_end, self.job_end = os.pipe()
-            on_failure.callback(os.close, self._our_end)
-            on_failure.callback(os.close, self.job_end)
-            self._thread = threading.Thread(target=self._copy, daemon=True)
-            self._thread.start()
             on_failure.pop_all()
+        if sys.platform == "win32":
+            self.start()
+
+    def start(self) -> None:
+        """Copy in a thread from now on, unless the copying has begun already."""
+        if self._begun.acquire(blocking=False):
+            threading.Thread(target=self._copy, daemon=True).start()
+
+    def copy_if_closed(self) -> bool:
+        """Copy the output in this thread if no writer is left. Return whether it is copied or being copied."""
+        if sys.platform != "win32" and not self._begun.locked():
+            hang_up = select.poll()
+            hang_up.register(self._our_end, 0)
+            if hang_up.poll(_HANG_UP_WAIT_MS) and self._begun.acquire(blocking=False):
+                self._copy()
+        return self._begun.locked()
 
     def finish(self) -> None:
         """Block until all that the ended job wrote is in the file. Raise HoldError if some of it was lost."""
+        self.start()
         # A process outside the job, such as a shared ssh connection, may keep the pipe open for ever.
-        self._thread.join(_END_TIMEOUT_S)
-        while self._is_writing and self._thread.is_alive():
-            self._thread.join(_END_TIMEOUT_S)
+        while not self._ended.wait(_END_TIMEOUT_S) and self._is_writing:
+            pass
         if self._error:
             action = f"Failed to write the job's output to '{self._path}'"
             remedy = "Check the free space there, and release the job."
@@ -64,6 +85,7 @@ class OutputPipe:
         except OSError as error:
             # A file server may report a failed write only now.
             self._error = error
+        self._ended.set()
 
 
 class InputPipe:

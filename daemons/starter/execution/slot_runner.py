@@ -93,6 +93,8 @@ class SlotRunner:
                 active.error = error
                 break
         self._context.tracker.release_thread()
+        for pipe in active.program.output_pipes[:] if active and active.program else ():
+            pipe.start()
 
     def _run_job(self, active: ActiveRun) -> bool:
         """Run one job and pass the slot on. Return False if the run is left for an Execution."""
@@ -106,6 +108,8 @@ class SlotRunner:
         with self._lock:
             if self._active is not active or not self._end_processes(active):
                 return False
+        if active.program and not all(pipe.copy_if_closed() for pipe in active.program.output_pipes[:]):
+            return False
         self._finish_files(active)
         outputs = self._pack(active, joint) if joint else None
         if joint and outputs is None:
@@ -153,16 +157,18 @@ class SlotRunner:
         if (active.spec.transfer and not active.has_inputs) or active.options.image:
             return False
         active.make_plan()
-        if needs_pipes := active.options.needs_pipes:
-            # The threads that serve the pipes must not be born in a job's cgroup.
+        if needs_thread := active.options.takes_input_from_client:
+            # The thread that serves the input pipe must not be born in a job's cgroup.
             self._context.tracker.release_thread()
-        active.prepare_program(is_restart=False, keeps_thread=not needs_pipes)
+        active.prepare_program(is_restart=False, keeps_thread=not needs_thread)
         return True
 
     def _wait_for_exit(self, active: ActiveRun, child: Child) -> bool:
         while not child.has_exited(within_s=LINGER_S if active.run.is_announced else _POLL_S):
             with self._lock:
                 if self._active is not active or active.run.is_announced:
+                    return False
+                if active.program and active.program.output_pipes:
                     return False
                 if active.limit_kib and active.family and active.family.measure().is_over_limit:
                     return False

@@ -29,10 +29,6 @@ class LaunchOptions(NamedTuple):
     limits: dict[str, int]
     success_code: int
 
-    @property
-    def needs_pipes(self) -> bool:
-        return self.takes_input_from_client or self.streams_output or self.streams_error
-
 
 def launch_options(spec: RunSpec, cpu: CpuSettings) -> LaunchOptions:
     return spec.shared(LaunchOptions, _ATTRIBUTES, _read, spec, cpu)

@@ -1,5 +1,7 @@
 """A real starter runs a bundle's jobs in turn, and returns the rest whenever it breaks off."""
 
+import pytest
+
 from pybatchd.common.classad import Expr
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.protocol.messages.runs import (
@@ -83,3 +85,9 @@ def test_sandboxed_runs_get_their_inputs_and_deliver_their_outputs_together(both
 def test_jobs_of_one_kind_get_their_own_values_of_an_expression(starter, pool):
     _, runs = starter.launch_bundle(["echo $N >> seen"] * 2, Environment=Expr('strcat("N=", ProcId)'))
     assert exit_codes(starter, runs) == [0, 0] and pool.read("seen") == "0\n1\n"
+
+
+@pytest.mark.parametrize("size", [5, 200_000])
+def test_streamed_output_is_whole_whether_or_not_it_fits_the_pipe(starter, pool, size):
+    _, runs = starter.launch_bundle([f"head -c {size} /dev/zero"], Out="out", StreamOut=True)
+    assert exit_codes(starter, runs) == [0] and pool.read("out") == "\0" * size

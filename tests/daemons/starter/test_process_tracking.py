@@ -130,7 +130,8 @@ def test_the_next_starter_kills_what_a_dead_one_left(tracked, pool):
     (pool.home.execute_folder / "dir_0" / "deep").mkdir(parents=True)
     pool.kill("starter")
 
-    assert tracked.start_starter(tracked.config).runs == []
+    assert tracked.start_starter(tracked.config).ended == [run]
+    assert tracked.ended(run).outcome is RunOutcome.LOST
     assert all(map(is_gone, leftovers))
     assert list(pool.home.execute_folder.iterdir()) == []
 

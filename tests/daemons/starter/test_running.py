@@ -165,18 +165,18 @@ def test_a_stop_sends_the_jobs_own_signal_and_then_kills(starter, pool):
 
 
 def test_a_result_waits_for_the_next_startd_until_it_is_forgotten(starter, pool):
-    run = starter.launch("echo $$ > pid; until [ -e go ]; do sleep 0.02; done; exit 4")
-    pid = starter.process_in("pid").pid
+    run = starter.launch("until [ -e go ]; do sleep 0.02; done; exit 4")
+    started = starter.started(run)
     starter.startd.socket.close()
     pool.write("go", "")
 
     here = starter.connect()
-    assert (here.runs, [start.slot["Name"] for start in here.starts]) == ([run], [SLOT["Name"]])
-    assert (starter.started(run).pid, starter.ended(run).exit_code) == (pid, 4)
+    assert (here.bundles, [start.slot["Name"] for start in here.starts]) == ([run], [SLOT["Name"]])
+    assert (starter.ended(run).started_at, starter.ended(run).exit_code) == (started.at, 4)
 
     starter.startd.send(ForgetBundles([run]))
     later = starter.run("true").run
-    assert starter.connect().runs == [later]
+    assert starter.connect().bundles == [later]
 
 
 def test_a_job_whose_lease_is_not_renewed_is_killed(starter):

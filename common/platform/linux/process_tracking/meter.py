@@ -121,4 +121,7 @@ class _CpuMeter:
         self.seconds = (max(user_s, total_s - system_s), system_s)
 
     def finish(self, cgroup: Cgroup | None) -> None:
-        self.sample((), None if self._earlier_s is None else cgroup)
+        if self._own_ticks or self._vanished_ticks or self._earlier_s is not None:
+            self.sample((), None if self._earlier_s is None else cgroup)
+        else:
+            self.seconds = (self._collected_user_s, self._collected_system_s)
