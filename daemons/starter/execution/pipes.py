@@ -52,7 +52,7 @@ class OutputPipe:
             threading.Thread(target=self._copy, daemon=True).start()
 
     def copy_if_closed(self) -> bool:
-        """Copy the output in this thread if no writer is left. Return whether it is copied or being copied."""
+        """Copy the output in this thread if no writer is left. Return whether the copying has begun."""
         if sys.platform != "win32" and not self._begun.locked():
             hang_up = select.poll()
             hang_up.register(self._our_end, 0)

@@ -19,6 +19,7 @@ def test_a_helper_gets_time_to_finish_but_a_stray_process_is_killed(bench, pool)
 
     run = bench.launch("sleep 600 & echo $! > stray.pid; echo $$ > first.pid", Out="out")
     stray, first = bench.process_in("stray.pid"), int(bench.wait_for_text("first.pid"))
+    bench.started(run)
     wait_until(lambda: stray.ppid() != first)
     ended = bench.stop(run, StopCause.REMOVE, grace_s=0)
     assert (ended.outcome, ended.exit_code, is_gone(stray)) == (RunOutcome.EXITED, 0, True)
