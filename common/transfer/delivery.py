@@ -46,15 +46,15 @@ class OutputDelivery:
         self,
         run: str,
         routes: OutputRoutes,
-        folders: OutputFolders | str,
+        folders: OutputFolders,
         is_success: bool = True,
         absent: Sequence[str] = (),
     ) -> None:
-        """`folders` may be just its spool. SendOutputs explains `is_success` and `absent`."""
+        """SendOutputs explains `is_success` and `absent`."""
         self.problem: HoldError | None = None
         self.must_abort = False
         self._routes = routes
-        self._folders = OutputFolders(folders) if isinstance(folders, str) else folders
+        self._folders = folders
         self._run = run
         self._is_success = is_success
         self._absent = absent

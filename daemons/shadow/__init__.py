@@ -10,7 +10,7 @@ It has no core, because it decides nothing about jobs. It has three independent 
   drafts renamed. So a run that was given up does not replace a later run's outputs.
 - `spool/` keeps checkpoints and spooled files, and deletes those of jobs that have left the queue.
 
-The shadow can be killed at any moment. It stores only a journal of where it wrote in each log, which is a
-hint, and its peers repeat whatever it had not acknowledged. Every call on a user's path runs in a thread that
-can be abandoned, so a hung mount delays only the jobs that use it.
+The shadow can be killed at any moment. It stores only where it wrote in each log and where it keeps drafts,
+and its peers repeat whatever it had not acknowledged. Every call on a user's path runs in a thread that can
+be abandoned, so a hung mount delays only the jobs that use it.
 """

@@ -18,6 +18,7 @@ from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
 from pybatchd.common.protocol.messages.transfer import FetchSpool, Pieces
 from pybatchd.common.transfer.delivery import OutputDelivery
+from pybatchd.common.transfer.output_folders import OutputFolders
 from pybatchd.common.transfer.names import MB, SPOOLED_LOG, is_safe_name, output_remaps
 from pybatchd.common.transfer.packing import OUTPUT
 from pybatchd.common.transfer.routes import OutputRoutes
@@ -55,7 +56,9 @@ class OutputFetcher:
             os.makedirs(job_id, exist_ok=True)
             places = _confined(places, os.path.abspath(job_id))
         _fetch_outputs(
-            shadow, OutputDelivery(job_id, OutputRoutes(places), tempfile.gettempdir()), self._progress
+            shadow,
+            OutputDelivery(job_id, OutputRoutes(places), OutputFolders(tempfile.gettempdir())),
+            self._progress,
         )
         if (log := places.string("UserLog")) and not paths.is_null_file(log):
             shadow.connection.send(FetchSpool(shadow.run, shadow.ticket, wants_log=True))

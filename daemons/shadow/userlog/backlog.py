@@ -17,7 +17,7 @@ class LogBacklog:
         self.needs_sync = False
         # This is set if a user is waiting for that sync.
         self.is_urgent = False
-        self._pending: deque[LogEntry] = deque()
+        self._pending: list[LogEntry] = []
         self._being_written: int | None = None
         self._accepted = self._written = self._urgent_serial = -1
 
@@ -42,8 +42,8 @@ class LogBacklog:
 
     def begin_write(self) -> deque[LogEntry]:
         """Return the next entries to write. Unless there are none, call `end_write` once they are written."""
-        count = min(len(self._pending), _MAX_ENTRIES_PER_WRITE)
-        batch = deque(self._pending.popleft() for _ in range(count))
+        batch = deque(self._pending[:_MAX_ENTRIES_PER_WRITE])
+        del self._pending[:_MAX_ENTRIES_PER_WRITE]
         self._being_written = batch[-1].serial if batch else None
         return batch
 

@@ -34,6 +34,8 @@ class UserLogFile:
     """An open user log, which is opened again if the user deletes or replaces it."""
 
     def __init__(self, path: str, journal: LogJournal, makes_folder: bool = False) -> None:
+        # A pipe must stay open between writes, or its reader sees the end.
+        self.is_special = False
         self._makes_folder = makes_folder
         self._path = path
         self._journal = journal
@@ -42,6 +44,10 @@ class UserLogFile:
         self._is_new = False
         # The offset just past the last repeated event that was found.
         self._searched_to = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor is not None
 
     def append(self, entries: deque[LogEntry]) -> None:
         """Write the entries, removing each from `entries` once written. After an OSError, call it again."""
@@ -94,7 +100,9 @@ class UserLogFile:
             os.makedirs(paths.folder_of(self._path), exist_ok=True)
         self._descriptor = open_without_waiting(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         status = os.fstat(self._descriptor)
-        self._inode, self._searched_to = status.st_ino, 0
+        if status.st_ino != self._inode or status.st_size < self._searched_to:
+            self._inode, self._searched_to = status.st_ino, 0
+        self.is_special = not stat.S_ISREG(status.st_mode)
         self._is_new |= status.st_size == 0
         return status
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import errno
-import itertools
+from collections import deque
 from collections.abc import Callable
-from typing import TypeVarTuple
 
+import attrs
 import structlog
 import trio
 
@@ -17,7 +17,8 @@ from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 from pybatchd.daemons.shadow.userlog.backlog import LogBacklog
 from pybatchd.daemons.shadow.userlog.journal import LogJournal
-from pybatchd.daemons.shadow.userlog.log_file import UserLogFile
+from pybatchd.daemons.shadow.userlog.log_file import LogEntry, UserLogFile
+from pybatchd.daemons.shadow.userlog.queues import WORKERS, Retries, WorkQueue
 
 _SYNC_DELAY_S = 0.25
 # A call that takes this long is reported as blocked.
@@ -25,15 +26,30 @@ _BLOCKED_AFTER_S = 3.0
 _FIRST_RETRY_S = 0.05
 _RETRY_BACKOFF = 1.25
 _MAX_RETRY_S = 5.0
-_RETRY_SPACING_S = 0.05
-_THREADS = 8
+# With more logs than this, each is closed after each write.
+_MAX_OPEN_LOGS = 64
 
-_Arguments = TypeVarTuple("_Arguments")
 log = structlog.get_logger()
 
 
+@attrs.define(eq=False)
+class _Log:
+    """A log that has events which are not yet on disk."""
+
+    path: str
+    file: UserLogFile
+    backlog: LogBacklog = attrs.Factory(LogBacklog)
+    # Each is set from when the call is queued until it has succeeded.
+    is_writing: bool = False
+    is_syncing: bool = False
+    # What a failed write has left unwritten.
+    batch: deque[LogEntry] | None = None
+    failures: int = 0
+    trouble: str = ""
+
+
 class UserLogs:
-    """Keeps a writer for each log that has events which are not yet on disk."""
+    """Queues each log for writing and for syncing, and tells the schedd how far it is on disk."""
 
     def __init__(
         self,
@@ -46,159 +62,129 @@ class UserLogs:
         self._spools = spools
         self._send = send
         self._nursery = nursery
-        # Syncs have their own threads, so that a slow disk does not hold up appending.
-        self._threads = Threads(_THREADS), Threads(_THREADS)
-        self._retries = _Retries()
-        self._writers: dict[str, _Writer] = {}
+        self._logs: dict[str, _Log] = {}
+        # Syncs have their own queue and threads, so that a slow disk does not hold up appending.
+        self._writes, self._syncs = WorkQueue(self._write, nursery), WorkQueue(self._sync, nursery)
+        self._writing, self._syncing = Threads(WORKERS), Threads(WORKERS)
+        self._retries = Retries()
+        self._to_sync_soon: dict[_Log, None] = {}
+        # When each call that is under way began.
+        self._calls: dict[tuple[_Log, Threads], float] = {}
+        self._is_watching_calls = self._is_sync_planned = False
+        self._progress = trio.lowlevel.ParkingLot()
+        nursery.start_soon(self._retries.run)
 
     def append(self, request: AppendLog) -> None:
-        writer = self._writers.get(request.path)
-        if writer is None:
-            file = UserLogFile(
-                request.path, self._journal, makes_folder=bool(self._spools.job_with_log(request.path))
-            )
-            writer = _Writer(request.path, file, self._send, self._retries, *self._threads)
-            self._writers[request.path] = writer
-            self._nursery.start_soon(writer.run, lambda: self._retire(request.path))
-        writer.add(request)
+        path = request.path
+        if path not in self._logs:
+            makes_folder = bool(self._spools.job_with_log(path))
+            self._logs[path] = _Log(path, UserLogFile(path, self._journal, makes_folder))
+        self._logs[path].backlog.add(request)
+        self._advance(self._logs[path])
 
     async def catch_up(self, path: str) -> None:
         """Wait until the log has all that the schedd has sent for it."""
-        if writer := self._writers.get(path):
-            await writer.catch_up()
-
-    def _retire(self, path: str) -> None:
-        del self._writers[path]
-        if job_id := self._spools.job_with_log(path):
-            self._spools.announce(job_id)
-
-    def resend_troubles(self) -> None:
-        for path, writer in self._writers.items():
-            if writer.trouble:
-                self._send(LogTrouble(path, writer.trouble))
-
-
-class _Retries:
-    """Unwritable logs take turns, so that thousands of them cost no more CPU than a few."""
-
-    def __init__(self) -> None:
-        self._turn = trio.StrictFIFOLock()
-        self._free_turns = 0
-
-    async def wait_for_turn(self) -> None:
-        async with self._turn:
-            if self._free_turns:
-                self._free_turns -= 1
-            else:
-                await trio.sleep(_RETRY_SPACING_S)
-
-    def note_success(self) -> None:
-        """Let the next logs retry without a pause, since the cause may be gone for them too."""
-        self._free_turns = min(self._free_turns + 2, _THREADS)
-
-
-class _Writer:
-    """Writes and syncs one log, and tells the schedd how far it is on disk. It ends when all of it is."""
-
-    def __init__(
-        self,
-        path: str,
-        file: UserLogFile,
-        send: Callable[[Message], None],
-        retries: _Retries,
-        writing: Threads,
-        syncing: Threads,
-    ) -> None:
-        self.trouble = ""
-        self._path = path
-        self._file = file
-        self._send = send
-        self._retries = retries
-        self._writing, self._syncing = writing, syncing
-        self._backlog = LogBacklog()
-        self._arrived, self._unsynced, self._sync_now = trio.Event(), trio.Event(), trio.Event()
-        self._progress = trio.lowlevel.ParkingLot()
-        # When the write and the sync that are under way began.
-        self._calls: dict[Threads, float] = {}
-        self._call_began = trio.lowlevel.ParkingLot()
-
-    def add(self, request: AppendLog) -> None:
-        self._backlog.add(request)
-        self._arrived.set()
-        self._wake_syncing()
-
-    async def catch_up(self) -> None:
-        while not self._backlog.is_written:
+        while (each := self._logs.get(path)) and not each.backlog.is_written:
             await self._progress.park()
 
-    async def run(self, on_idle: Callable[[], object]) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._write_for_ever)
-            nursery.start_soon(self._report_blocked_calls)
-            while not self._backlog.is_settled:
-                await self._unsynced.wait()
-                with trio.move_on_after(_SYNC_DELAY_S):
-                    await self._sync_now.wait()
-                await self._sync()
-            on_idle()
-            nursery.cancel_scope.cancel()
-        await self._writing.run(self._file.close)
+    def resend_troubles(self) -> None:
+        for each in self._logs.values():
+            if each.trouble:
+                self._send(LogTrouble(each.path, each.trouble))
 
-    async def _write_for_ever(self) -> None:
-        while True:
-            await self._arrived.wait()
-            self._arrived = trio.Event()
-            while batch := self._backlog.begin_write():
-                await self._until_done(self._writing, self._file.append, batch)
-                self._backlog.end_write()
-                self._progress.unpark_all()
-                self._wake_syncing()
+    def _advance(self, each: _Log) -> None:
+        """Queue whatever the log needs next, or forget the log if all of it is on disk."""
+        backlog = each.backlog
+        if not (each.is_writing or backlog.is_written):
+            each.is_writing = True
+            self._writes.add(each)
+        if each.is_syncing:
+            return
+        if backlog.is_urgent:
+            self._queue_sync(each)
+        elif backlog.needs_sync:
+            self._to_sync_soon[each] = None
+            if not self._is_sync_planned:
+                self._is_sync_planned = True
+                self._nursery.start_soon(self._sync_soon)
+        elif backlog.is_settled:
+            del self._logs[each.path]
+            if each.file.is_open:
+                self._nursery.start_soon(self._writing.run, each.file.close)
+            if job_id := self._spools.job_with_log(each.path):
+                self._spools.announce(job_id)
 
-    def _wake_syncing(self) -> None:
-        if self._backlog.needs_sync:
-            self._unsynced.set()
-        if self._backlog.is_urgent:
-            self._sync_now.set()
+    def _queue_sync(self, each: _Log) -> None:
+        self._to_sync_soon.pop(each, None)
+        each.is_syncing = True
+        self._syncs.add(each)
 
-    async def _sync(self) -> None:
-        serial = self._backlog.begin_sync()
-        self._unsynced, self._sync_now = trio.Event(), trio.Event()
-        await self._until_done(self._syncing, self._file.sync)
-        self.trouble = ""
-        self._send(LogWritten(self._path, serial))
+    async def _sync_soon(self) -> None:
+        await trio.sleep(_SYNC_DELAY_S)
+        self._is_sync_planned = False
+        for each in list(self._to_sync_soon):
+            self._queue_sync(each)
 
-    async def _until_done(
-        self, threads: Threads, function: Callable[[*_Arguments], None], *arguments: *_Arguments
-    ) -> None:
-        """Call the function in a thread until it succeeds, and report each new kind of failure."""
-        for failures in itertools.count():
-            self._calls[threads] = trio.current_time()
-            self._call_began.unpark()
+    async def _write(self, each: _Log) -> None:
+        each.batch = batch = each.batch or each.backlog.begin_write()
+        keeps_open = len(self._logs) <= _MAX_OPEN_LOGS
+
+        def write() -> None:
             try:
-                await threads.run(function, *arguments)
-                if failures:
-                    self._retries.note_success()
-                return
-            except (OSError, ValueError) as error:
-                self._report(_reason(error))
+                each.file.append(batch)
             finally:
-                del self._calls[threads]
-            await trio.sleep(backoff_s(failures, _FIRST_RETRY_S, _MAX_RETRY_S, _RETRY_BACKOFF))
-            await self._retries.wait_for_turn()
+                if not (keeps_open or each.file.is_special):
+                    each.file.close()
+
+        if await self._call(each, write, self._writing, self._writes):
+            each.backlog.end_write()
+            each.batch, each.is_writing = None, False
+            self._progress.unpark_all()
+            self._advance(each)
+
+    async def _sync(self, each: _Log) -> None:
+        serial = each.backlog.begin_sync()
+        if await self._call(each, each.file.sync, self._syncing, self._syncs):
+            each.trouble, each.is_syncing = "", False
+            self._send(LogWritten(each.path, serial))
+            self._advance(each)
+
+    async def _call(
+        self, each: _Log, function: Callable[[], None], threads: Threads, queue: WorkQueue[_Log]
+    ) -> bool:
+        """Call the function in a thread. If it fails, report why, plan a retry, and return False."""
+        self._calls[each, threads] = trio.current_time()
+        if not self._is_watching_calls:
+            self._is_watching_calls = True
+            self._nursery.start_soon(self._report_blocked_calls)
+        try:
+            await threads.run(function)
+        except (OSError, ValueError) as error:
+            self._report(each, _reason(error))
+            delay_s = backoff_s(each.failures, _FIRST_RETRY_S, _MAX_RETRY_S, _RETRY_BACKOFF)
+            self._retries.add(delay_s, lambda: queue.add(each))
+            each.failures += 1
+            return False
+        finally:
+            del self._calls[each, threads]
+        if each.failures:
+            each.failures = 0
+            self._retries.note_success()
+        return True
 
     async def _report_blocked_calls(self) -> None:
-        while True:
-            if not self._calls:
-                await self._call_began.park()
+        while self._calls:
             await trio.sleep(_BLOCKED_AFTER_S)
-            if any(trio.current_time() - began >= _BLOCKED_AFTER_S for began in self._calls.values()):
-                self._report("its file system does not answer")
+            for (each, _), began in self._calls.items():
+                if trio.current_time() - began >= _BLOCKED_AFTER_S:
+                    self._report(each, "its file system does not answer")
+        self._is_watching_calls = False
 
-    def _report(self, reason: str) -> None:
-        if reason != self.trouble:
-            self.trouble = reason
-            log.warning("log_trouble", path=self._path, reason=reason)
-            self._send(LogTrouble(self._path, reason))
+    def _report(self, each: _Log, reason: str) -> None:
+        if reason != each.trouble:
+            each.trouble = reason
+            log.warning("log_trouble", path=each.path, reason=reason)
+            self._send(LogTrouble(each.path, reason))
 
 
 def _reason(error: OSError | ValueError) -> str:
