@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from pybatchd.common.base.protocol_version import PROTOCOL_VERSION
@@ -20,6 +21,8 @@ MASTER = "master"
 # The master's charges. The schedd is slowest to start, so it goes first.
 SUPERVISED = ("schedd", "collector", "negotiator", "startd", "shadow", "starter")
 WORKERS = ("shadow", "starter")
+# Lets a master fork its daemons. It also makes the master's command line long enough to hold theirs.
+FORK_OPTION = "--fork"
 
 
 def output_file(home: Home, daemon: str) -> Path:
@@ -36,8 +39,16 @@ def prepare_home(home: Home) -> None:
         prepare_folders(home)
 
 
-def launch(home: Home, daemon: str, account: Account | None = None) -> Process:
-    """`account` is for a system pool's workers. Its other daemons get the service account."""
+def launch(
+    home: Home,
+    daemon: str,
+    account: Account | None = None,
+    fork: Callable[[list[str], Path], Process | None] | None = None,
+) -> Process:
+    """Start the daemon. `account` is for a system pool's workers, and its others get the service account.
+
+    `fork` may start the command, given its output file, by quicker means. It returns None if it cannot.
+    """
     environment = {**os.environ, HOME_VARIABLE: str(home.path)}
     if home.is_system and daemon != MASTER:
         from pybatchd.common.pool.control.system_pool import environment_for, service_account
@@ -54,7 +65,10 @@ def launch(home: Home, daemon: str, account: Account | None = None) -> Process:
         from pybatchd.common.platform.scopes import scope_prefix
 
         command[:0] = scope_prefix(daemon)
-    process = start_detached(command, home.path, environment, output, account)
+    if daemon == MASTER and not home.is_system:
+        command.append(FORK_OPTION)
+    process = fork(command, output) if fork and account is None else None
+    process = process or start_detached(command, home.path, environment, output, account)
     record_launch(home, daemon, process.pid)
     return process
 

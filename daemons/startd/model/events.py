@@ -44,7 +44,7 @@ class Reconfigured:
 
 @attrs.frozen
 class StartersFound:
-    """The starters that were running before this startd began. A system pool's shell posts it once."""
+    """The starters that an earlier startd used, alive or not. A system pool's shell posts it once."""
 
     names: frozenset[str]
 

@@ -28,9 +28,10 @@ class StarterLinks:
         self._context = context
         self._signing_key = signing_key
         self._wanted: frozenset[str] = frozenset()
-        # The starters that were running before this startd began, and have not yet listed their runs.
+        # The starters that an earlier startd used, and that have not yet listed their runs.
         self._awaited: set[str] = set() if context.is_system_pool else {self.name_for("")}
         self._reconnect_deadline: float | None = None if context.is_system_pool else math.inf
+        self._has_killed = False
 
     def name_for(self, user: str) -> str:
         return worker_name("starter", user, self._context.is_system_pool)
@@ -43,15 +44,23 @@ class StarterLinks:
     def note_reconnected(self, name: str) -> None:
         self._awaited.discard(name)
 
-    def is_reconnection_over(self) -> bool:
-        ends = self._reconnect_deadline
-        return ends is not None and (not self._awaited or self._context.is_due_else_set_timer(ends))
+    def finish_reconnection(self) -> bool:
+        """Return whether the wait for the starters is over. Kill those that stay silent for too long.
 
-    def kill_unconnected(self) -> None:
-        """Kill the starters that did not reconnect, before their slots are offered to other jobs."""
+        Their slots are about to be offered to other jobs. The successor of a killed starter is awaited too,
+        but only once, because it reads from the journal which runs had started.
+        """
+        deadline, context = self._reconnect_deadline, self._context
+        if deadline is None or (self._awaited and not context.is_due_else_set_timer(deadline)):
+            return False
         for name in sorted(self._awaited):
-            self._context.warn("starter_killed", starter=name, reason="it did not say in time what it runs")
-            self._context.effects.append(KillStarter(name))
+            context.warn("starter_killed", starter=name, reason="it did not list its runs in time")
+            context.effects.append(KillStarter(name))
+        if self._has_killed or not self._awaited:
+            return True
+        self._has_killed, self._reconnect_deadline = True, context.now.steady + RECONNECT_WAIT_S
+        context.set_timer(self._reconnect_deadline)
+        return False
 
     def ask_for(self, name: str) -> None:
         self._want(self._wanted | {name})

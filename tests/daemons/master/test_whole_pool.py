@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
@@ -42,6 +43,8 @@ def test_stop_evicts_a_job_which_runs_again_after_the_next_start(pool):
         "startd",
         "starter",
     }
+    for name, row in pool.daemons().items():
+        assert f"pybatchd.daemons.{name}" in psutil.Process(row["pid"]).cmdline()
     job = run_patient_job(pool)
     pool.run("pymaster", "stop")
     assert pool.processes() == []

@@ -100,6 +100,8 @@ def test_a_new_startd_adopts_only_what_its_predecessor_gave_that_owner(host):
 
     host.ads.clear()
     host.wait(RECONNECT_WAIT_S)
+    assert (KillStarter("starter@stopped@lab") in host.effects, host.ads) == (True, {})
+    come_up(host, "starter@stopped@lab")
     assert host.slot_state() == "Claimed/Busy"
 
 
