@@ -15,7 +15,9 @@ EXCLUSIVE = """
 """
 
 
-def test_the_jobs_of_another_protocol_are_killed_before_they_run_again(machine, start_service):
+def test_the_jobs_of_a_starter_with_an_older_protocol_are_killed_before_they_run_again(
+    machine, start_service
+):
     start_service()
     job = machine.submit("ann", EXCLUSIVE, "should_transfer_files = NO")
     machine.wait_for_text("/home/ann/story")
