@@ -6,7 +6,7 @@ import math
 from chaos.workload import INPUT
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.userlog import EventType
+from pybatchd.common.userlog.events import EventType
 
 # The jobs' clock has hundredths.
 _TICK_S = 0.02

@@ -60,6 +60,12 @@ def lose_unsynced(host):
             os.truncate(path, host.world.chance.randint(0, path.stat().st_size))
 
 
+def starters_with_journals(host):
+    """Return the names of the starters, alive or dead, that have left a journal's folder on the host."""
+    folders = host.world.folder.glob(f"{host}-*.bundles")
+    return {folder.name.removeprefix(f"{host}-").removesuffix(".bundles") for folder in folders}
+
+
 def remove(host, starter):
     shutil.rmtree(_folder(host, starter), ignore_errors=True)
 

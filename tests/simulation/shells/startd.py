@@ -8,6 +8,7 @@ from pybatchd.daemons.runtime.events import Send, WantWorkers
 from pybatchd.daemons.startd.core import Startd
 from pybatchd.daemons.startd.model import events as startd_events
 from pybatchd.daemons.startd.model.records import SavedState
+from simulation import journal
 from simulation.shells.worker_keeper import WorkerKeeper
 
 
@@ -29,7 +30,11 @@ class StartdShell(WorkerKeeper):
         )
         self.stay_linked("collector")
         if self.world.is_system_pool:
-            self.post(startd_events.StartersFound(frozenset(self.find_starters())))
+            self.post(
+                startd_events.StartersFound(
+                    frozenset(self.find_starters()) | journal.starters_with_journals(host)
+                )
+            )
         else:
             self.keep_workers(frozenset({"starter"}))
 
