@@ -25,7 +25,7 @@ class World:
         self.validates = True
         self.time = 0.0
         self.is_stormy = True
-        # If true, links and launches are so quick that short jobs are prefetched.
+        # If true, links and launches are so quick that short jobs are bundled.
         self.is_fast = False
         # If true, a policy compares one host's time stamp with another host's clock.
         self.compares_clocks = False
@@ -90,6 +90,8 @@ class Host:
         self.is_disk_full = False
         # If true, every job fails here at once.
         self.is_broken = False
+        # A full disk or a power loss can destroy the starter's record of which runs it has started.
+        self.may_have_lost_journals = False
         self.repeats_itself = False
         self.wall_offset_s = world.chance.uniform(-2, 2)
         self.processes = {}

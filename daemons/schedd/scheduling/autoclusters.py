@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count, islice
 
 import attrs
 
-from pybatchd.common.classad import ClassAd, referenced_closure
+from pybatchd.common.classad import Attribute, ClassAd, Expr, evaluate, referenced_closure
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.ids import JobId
 from pybatchd.daemons.schedd.model import JobRange, QueueEntry
@@ -20,6 +21,9 @@ _ALWAYS_READ = frozenset(
 )
 # A free claim looks at only this many autoclusters, so that a queue of all different jobs stays quick.
 _MAX_CANDIDATES = 32
+
+_MAX_SIGNATURES = 256
+_ARITHMETIC = re.compile(r"[-+*/%().\d\s]{1,200}")
 
 _Key = tuple[object, ...]
 
@@ -34,6 +38,8 @@ class Autocluster:
     priority: int
     # The attributes that matching reads.
     ad: ClassAd
+    # The names that matching reads, in lower case. The jobs may lack some of them.
+    names: set[str]
     limits: dict[str, float]
     jobs: dict[JobId, QueueEntry] = attrs.Factory(dict)
     # This heap may still name jobs that have left the autocluster.
@@ -46,6 +52,10 @@ class Autocluster:
         while self.id_heap[0] not in self.jobs:
             heapq.heappop(self.id_heap)
         return self.jobs[self.id_heap[0]]
+
+    def turn(self) -> tuple[int, JobId, Autocluster]:
+        """Return a key that sorts autoclusters by whose job runs next."""
+        return -self.priority, self.first().id, self
 
 
 class Autoclusters:
@@ -62,9 +72,12 @@ class Autoclusters:
         # The id and size of each range as they were when it was added.
         self._ranges: dict[QueueEntry, tuple[JobId, int]] = {}
         self._by_submitter: dict[str, dict[int, dict[Autocluster, None]]] = {}
-        self._last_cluster: tuple[Cluster, set[str], _Key] | None = None
+        # The signatures of the latest cluster's jobs, by their own attributes that matching reads.
+        self._last_cluster: Cluster | None = None
+        self._signatures: dict[_Key, tuple[set[str], _Key]] = {}
 
     def add(self, job: QueueEntry, submitter: str, size: int = 1) -> None:
+        """Add a job, or move one that has changed. An autocluster keeps its id while it has a job."""
         names, signature = self._signature(job)
         priority = job.ad.integer("JobPrio")
         key = (submitter, priority, *signature)
@@ -72,10 +85,11 @@ class Autoclusters:
         if autocluster is None:
             ad = ClassAd({name: value for name, value in job.ad.items() if name.lower() in names})
             autocluster = Autocluster(
-                next(self._ids), key, submitter, priority, ad, concurrency_limits(job.ad)
+                next(self._ids), key, submitter, priority, ad, names, concurrency_limits(job.ad)
             )
             self._by_key[key] = self.by_id[autocluster.id] = autocluster
             self._by_submitter.setdefault(submitter, {}).setdefault(priority, {})[autocluster] = None
+        former = self._take_out(job)
         if isinstance(job, JobRange):
             self._ranges[job] = job.id, size
         autocluster.size += size
@@ -83,25 +97,32 @@ class Autoclusters:
         heapq.heappush(autocluster.id_heap, job.id)
         self._by_job[job] = autocluster
         self.changed[autocluster] = None
+        if former and not former.size:
+            self._drop(former)
 
     def discard(self, job: QueueEntry) -> None:
+        if job in self._by_job and (autocluster := self._take_out(job)) and not autocluster.size:
+            self._drop(autocluster)
+
+    def _take_out(self, job: QueueEntry) -> Autocluster | None:
         autocluster = self._by_job.pop(job, None)
-        if autocluster is None:
-            return
-        job_id, size = self._ranges.pop(job, (job.id, 1))
-        # A range's old id may by now belong to a job or range that was taken off its front.
-        if autocluster.jobs.get(job_id) is job:
-            del autocluster.jobs[job_id]
-        autocluster.size -= size
-        self.changed[autocluster] = None
-        if not autocluster.size:
-            del self._by_key[autocluster.key], self.by_id[autocluster.id]
-            priorities = self._by_submitter[autocluster.submitter]
-            del priorities[autocluster.priority][autocluster]
-            if not priorities[autocluster.priority]:
-                del priorities[autocluster.priority]
-            if not priorities:
-                del self._by_submitter[autocluster.submitter]
+        if autocluster:
+            job_id, size = self._ranges.pop(job, (job.id, 1))
+            # A range's old id may by now belong to a job or range that was taken off its front.
+            if autocluster.jobs.get(job_id) is job:
+                del autocluster.jobs[job_id]
+            autocluster.size -= size
+            self.changed[autocluster] = None
+        return autocluster
+
+    def _drop(self, autocluster: Autocluster) -> None:
+        del self._by_key[autocluster.key], self.by_id[autocluster.id]
+        priorities = self._by_submitter[autocluster.submitter]
+        del priorities[autocluster.priority][autocluster]
+        if not priorities[autocluster.priority]:
+            del priorities[autocluster.priority]
+        if not priorities:
+            del self._by_submitter[autocluster.submitter]
 
     def autocluster_of(self, job: QueueEntry) -> Autocluster | None:
         return self._by_job.get(job)
@@ -117,7 +138,7 @@ class Autoclusters:
         autoclusters = list(islice(foremost, _MAX_CANDIDATES))
         if (own := self.by_id.get(matched)) and own.submitter == submitter and own not in autoclusters:
             autoclusters.append(own)
-        return sorted(autoclusters, key=lambda autocluster: (-autocluster.priority, autocluster.first().id))
+        return sorted(autoclusters, key=Autocluster.turn)
 
     def read_also(self, names: Iterable[str]) -> None:
         """Add job attributes that slots read, and part the jobs that differ in them."""
@@ -140,17 +161,24 @@ class Autoclusters:
 
     def _signature(self, job: QueueEntry) -> tuple[set[str], _Key]:
         """Return the names that matching reads and a key of their values. Most jobs share their cluster's."""
-        if self._last_cluster is None or self._last_cluster[0] is not job.cluster:
-            self._last_cluster = (job.cluster, *self._signature_of(job.cluster.ad))
-        _, names, signature = self._last_cluster
-        own = [name.lower() for name in job.ad.own()]
-        if isinstance(job, JobRange) or any(name in names or name.startswith("request") for name in own):
+        if isinstance(job, JobRange):
             return self._signature_of(job.ad)
-        return names, signature
+        if self._last_cluster is not job.cluster or len(self._signatures) > _MAX_SIGNATURES:
+            self._last_cluster, self._signatures = job.cluster, {(): self._signature_of(job.cluster.ad)}
+        names = self._signatures[()][0]
+        own = tuple(
+            (key, type(value := _folded(given)), value)
+            for name, given in job.ad.stored.items()
+            if (key := name.lower()) in names or key.startswith("request")
+        )
+        signature = self._signatures.get(own) or self._signature_of(job.ad)
+        if signature[0] is not names and signature[0] <= names:
+            self._signatures[own] = signature
+        return signature
 
     def _signature_of(self, ad: ClassAd) -> tuple[set[str], _Key]:
         names = self.names_read(ad)
-        present = {name: value for name in sorted(names) if (value := ad.find(name)) is not None}
+        present = {name: _folded(value) for name in sorted(names) if (value := ad.find(name)) is not None}
         # The types are part of the key, because 1, 1.0 and True are equal in Python but not to `=?=`.
         return names, (_shared_shape(*present, *map(type, present.values())), *present.values())
 
@@ -177,6 +205,13 @@ class Autoclusters:
             assert each.jobs.keys() <= set(each.id_heap), f"a job of {each.id} would never be first"
             for job_id, job in each.jobs.items():
                 assert job.id == job_id and each.key[2:] == self._signature(job)[1], f"{job.id} is misplaced"
+
+
+def _folded(value: Attribute) -> Attribute:
+    """Return the value of plain arithmetic, so that `100 + 3 % 7` and `100 + 10 % 7` count as equal."""
+    if type(value) is Expr and _ARITHMETIC.fullmatch(value.text):
+        return number if isinstance(number := evaluate(value, None), int | float) else value
+    return value
 
 
 @lru_cache(maxsize=256)

@@ -22,15 +22,16 @@ from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 # The work of one slice, which takes about 10 ms, and the work of moving one job to history.
 _SLICE_COST = 10_000
 _COST_OF_LEAVING = 5
-# The pause between slices is longer while jobs run, because those come first.
+# The pause between slices is longer while jobs run, unless they would soon run out of made jobs.
 _PAUSE_S, _PAUSE_BESIDE_RUNS_S = 0.01, 0.15
-_MADE_FOR_A_SLOT = 32
 # The schedd reads these, besides what matching reads, to decide about a job that is not running.
 _READ_BY_SCHEDD = frozenset(
     [f"Periodic{kind}{part}" for kind in Periodic for part in ("", "Reason", "SubCode")]
     + ["LeaveJobInQueue", "IsNoopJob", "NoopJobExitCode", "NoopJobExitSignal", "TimerRemove"]
     + ["DeferralTime", "DeferralWindow", *CRON_RANGES]
 )
+# A cluster with this many idle jobs can feed its claims through the longer pause.
+_STOCK = 1000
 _MAX_JOBS, _MAX_IDLE = "JobMaterializeLimit", "JobMaterializeMaxIdle"
 
 
@@ -38,7 +39,7 @@ _MAX_JOBS, _MAX_IDLE = "JobMaterializeLimit", "JobMaterializeMaxIdle"
 class Materializer:
     """Decides when the jobs of a range are made.
 
-    A uniform range waits for slots as it is, and a few of its jobs are made whenever it gets one. Any other
+    A uniform range waits for slots as it is, and its jobs are made as claims are handed them. Any other
     range must become jobs before anything can be decided about them.
     """
 
@@ -57,9 +58,10 @@ class Materializer:
         if not isinstance(job, JobRange):
             # The change may have made room under max_materialize or max_idle.
             ranges = job.cluster.ranges
-            if ranges and (_MAX_JOBS in ranges[-1].ad or _MAX_IDLE in ranges[-1].ad):
+            if ranges and ranges[-1].is_throttled:
                 self._table.dirty.update(dict.fromkeys(ranges))
         elif job.size:
+            job.is_throttled = _MAX_JOBS in job.ad or _MAX_IDLE in job.ad
             job.is_uniform = not job.differs_in(
                 self._autoclusters.names_read(job.ad) | self._read_by_policies()
             )
@@ -76,10 +78,8 @@ class Materializer:
             return 0
         return min(job_range.size, _limit(job_range.ad, _MAX_JOBS) - len(job_range.cluster.jobs))
 
-    def make_for_a_slot(self, job_range: JobRange) -> list[Job]:
-        return self._make(
-            job_range, min(_MADE_FOR_A_SLOT, job_range.size // 8 + 1, _room(job_range)), _SLICE_COST
-        )[0]
+    def make_for_a_claim(self, job_range: JobRange, most: int) -> list[Job]:
+        return self._make(job_range, min(most, _room(job_range)), _SLICE_COST)[0]
 
     def settle(self) -> None:
         context = self._context
@@ -98,13 +98,20 @@ class Materializer:
                 if budget <= 0:
                     break
             self._resume_at = context.now.steady + (
-                _PAUSE_BESIDE_RUNS_S if self._executors.jobs_by_run else _PAUSE_S
+                _PAUSE_BESIDE_RUNS_S if self._can_take_its_time() else _PAUSE_S
             )
             if budget == _SLICE_COST:
                 # Every range waits for its log, and the shadow's answer will wake us.
                 return
         if self._busy:
             context.wake_by(self._resume_at)
+
+    def _can_take_its_time(self) -> bool:
+        running = len(self._executors.jobs_by_run)
+        is_short_of_jobs = (
+            _must_be_made(each) and len(each.cluster.jobs) < running + _STOCK for each in self._busy
+        )
+        return running > 0 and not any(is_short_of_jobs)
 
     def validate(self, entries: list[QueueEntry]) -> None:
         for job in entries:

@@ -23,7 +23,7 @@ from pybatchd.common.protocol.messages.queue import (
     Selection,
     Submit,
 )
-from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunsHere, RunStarted, StartRun
+from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOutcome, RunStarted
 from pybatchd.common.protocol.messages.session import Refusal, WindDown
 from pybatchd.common.protocol.messages.shadow import AppendLog, LogWritten
 from pybatchd.common.protocol.messages.templates import Template
@@ -33,7 +33,7 @@ from pybatchd.common.submit import Context, read_submit
 from pybatchd.daemons.runtime.events import WindDownChanged
 from pybatchd.daemons.schedd.model import SLICE
 from support.events import events_by_job
-from support.schedd import JOB, SLOT, ModelSchedd, client
+from support.schedd import JOB, SLOT, ModelSchedd, client, runs_in
 
 PROGRAM = "executable = /bin/job\ntransfer_executable = false\narguments = $(Process)\n"
 
@@ -72,18 +72,20 @@ class Slots:
         self._schedd, self._startd = schedd, schedd.connect(Role.STARTD, host)
         self.running, self.started = [], []
         slot = ClassAd(SLOT | {"Memory": 10**6, "Disk": 10**6})
-        self._tell(RunsHere([]), *(ClaimGranted(f"c{n}", "m", "alice@lab", "", slot) for n in range(count)))
+        self._tell(
+            BundlesHere([]), *(ClaimGranted(f"c{n}", "m", "alice@lab", "", slot) for n in range(count))
+        )
 
     def finish(self):
+        self._schedd.time += 1
         runs, self.running, now = self.running, [], self._schedd.time
         self._tell(*(RunStarted(run, now, 1) for run in runs))
         self._tell(*(RunEnded(run, RunOutcome.EXITED, now, exit_code=0) for run in runs))
 
     def _tell(self, *messages):
-        for start in self._schedd.tell(self._startd, *messages):
-            if isinstance(start, StartRun):
-                self.running.append(start.run)
-                self.started.append(start.job)
+        for start in runs_in(self._schedd.tell(self._startd, *messages)):
+            self.running.append(start.run)
+            self.started.append(start.job)
 
 
 def test_a_million_jobs_are_queued_counted_and_loaded_in_little_memory(tmp_path):
@@ -352,7 +354,9 @@ def test_removing_jobs_that_never_started_pushes_no_result_out_of_history(tmp_pa
         startd, start = schedd.start_one(f"host{cluster}")
         for _ in range(count):
             ended = RunEnded(start.run, RunOutcome.EXITED, schedd.time, exit_code=1)
-            start = schedd.tell(startd, RunStarted(start.run, schedd.time, 1), ended)[-1]
+            schedd.time += 1
+            schedd.tell(startd, RunStarted(start.run, schedd.time, 1), ended)
+            start = schedd.sent_runs()[-1]
 
     def history():
         return [f"{ad['ClusterId']}.{ad['ProcId']}" for ad in schedd.jobs(history=True)][::-1]

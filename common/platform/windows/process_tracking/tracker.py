@@ -26,10 +26,7 @@ def keep_awake(is_wanted: bool) -> bool:
 
 
 class ProcessTracker:
-    """Keeps the host awake while any family is open.
-
-    Windows ties that to a thread, so one thread must make all calls.
-    """
+    """Keeps each job in a Job Object of its own."""
 
     method = "job_object"
 
@@ -39,16 +36,20 @@ class ProcessTracker:
     def create(self, memory_limit_kib: int | None, share: CpuShare | None = None) -> ProcessFamily:
         family = ProcessFamily(self, memory_limit_kib, share or CpuShare())
         self._open.add(family)
-        keep_awake(True)
         return family
 
     def forget(self, family: ProcessFamily) -> None:
         self._open.discard(family)
-        if not self._open:
-            keep_awake(False)
+
+    def release_thread(self) -> None:
+        """Do nothing, since no thread of ours ever enters a Job Object."""
+
+    def keep_host_awake(self, is_wanted: bool) -> None:
+        """Windows ties this request to a thread, so the same thread must make every call."""
+        keep_awake(is_wanted)
 
     def close(self) -> None:
-        for family in self._open:
+        for family in self._open.copy():
             family.kill()
 
 
@@ -73,7 +74,7 @@ class ProcessFamily:
     def ending(self) -> Ending | None:
         return self.child.ending() if self.child else None
 
-    def start(self, command: Command) -> Child:
+    def start(self, command: Command, keeps_thread: bool = False) -> Child:
         if self.has_ended:
             raise FamilyEndedError
         # If it is released while this hangs on a share, the process cannot join and is killed unstarted.
