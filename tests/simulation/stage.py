@@ -1,7 +1,7 @@
 """Scripted scenarios, in a pool that has no random faults."""
 
 from pybatchd.common.protocol.messages.queue import Action, Submitted
-from simulation import users
+from simulation import journal, users
 from simulation.configs import read_settings
 from simulation.pool import build
 
@@ -57,11 +57,12 @@ def late_answer_then_silence(world):
 
 
 def power_loss_under_a_last_job(world):
-    """The job runs again elsewhere, so nothing ever asks for its starter on that host."""
+    """The journal is lost and the job runs again elsewhere, so nothing ever asks for its starter there."""
     calm_pool(world, is_system_pool=True)
     submit(world.submit_hosts[0], ShouldTransferFiles="YES")
     host = host_of_first_run(world)
     host.halt(is_silent=True)
+    journal.remove(host, "starter@alice@lab")
     wait_for(world, lambda: world.counts["runs"] == 2)
     host.boot()
 
