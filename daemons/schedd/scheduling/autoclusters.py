@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import re
+from bisect import bisect_left, insort
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count, islice
@@ -72,6 +73,8 @@ class Autoclusters:
         # The id and size of each range as they were when it was added.
         self._ranges: dict[QueueEntry, tuple[JobId, int]] = {}
         self._by_submitter: dict[str, dict[int, dict[Autocluster, None]]] = {}
+        # The priorities that each submitter's autoclusters have, lowest first.
+        self._priorities: dict[str, list[int]] = {}
         # The signatures of the latest cluster's jobs, by their own attributes that matching reads.
         self._last_cluster: Cluster | None = None
         self._signatures: dict[_Key, tuple[set[str], _Key]] = {}
@@ -88,7 +91,10 @@ class Autoclusters:
                 next(self._ids), key, submitter, priority, ad, names, concurrency_limits(job.ad)
             )
             self._by_key[key] = self.by_id[autocluster.id] = autocluster
-            self._by_submitter.setdefault(submitter, {}).setdefault(priority, {})[autocluster] = None
+            by_priority = self._by_submitter.setdefault(submitter, {})
+            if priority not in by_priority:
+                insort(self._priorities.setdefault(submitter, []), priority)
+            by_priority.setdefault(priority, {})[autocluster] = None
         former = self._take_out(job)
         if isinstance(job, JobRange):
             self._ranges[job] = job.id, size
@@ -121,8 +127,10 @@ class Autoclusters:
         del priorities[autocluster.priority][autocluster]
         if not priorities[autocluster.priority]:
             del priorities[autocluster.priority]
+            ordered = self._priorities[autocluster.submitter]
+            del ordered[bisect_left(ordered, autocluster.priority)]
         if not priorities:
-            del self._by_submitter[autocluster.submitter]
+            del self._by_submitter[autocluster.submitter], self._priorities[autocluster.submitter]
 
     def autocluster_of(self, job: QueueEntry) -> Autocluster | None:
         return self._by_job.get(job)
@@ -132,7 +140,7 @@ class Autoclusters:
         priorities = self._by_submitter.get(submitter, {})
         foremost = (
             autocluster
-            for priority in heapq.nlargest(_MAX_CANDIDATES, priorities)
+            for priority in reversed(self._priorities.get(submitter, ()))
             for autocluster in priorities[priority]
         )
         autoclusters = list(islice(foremost, _MAX_CANDIDATES))
@@ -198,6 +206,8 @@ class Autoclusters:
         assert listed == {each: each.key[:2] for each in self.by_id.values()}, (
             "the index of submitters is wrong"
         )
+        ordered = {submitter: sorted(priorities) for submitter, priorities in self._by_submitter.items()}
+        assert self._priorities == ordered, "the order of priorities is wrong"
         for each in self.by_id.values():
             assert 0 < each.size == sum(map(slots.__getitem__, each.jobs.values())), (
                 f"{each.id} is miscounted"

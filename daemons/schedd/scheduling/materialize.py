@@ -124,9 +124,13 @@ class Materializer:
             return 0
         self._context.work_on(job_range)
         if _must_be_made(job_range):
+            if job_range.pending_events and self._logs.has_too_many_logs_waiting(job_range):
+                return 0
             return self._make(job_range, _room(job_range), budget)[1]
         if job_range.pending_events:
-            return 0 if self._logs.must_wait(job_range) else self._logs.flush_some(job_range, budget)
+            # An unwritable log delays no removal.
+            must_wait = self._logs.must_wait(job_range, even_if_unwritable=not job_range.is_leaving)
+            return 0 if must_wait else self._logs.flush_some(job_range, budget)
         if not job_range.is_leaving:
             return 0
         count = min(job_range.size, budget // _COST_OF_LEAVING + 1)

@@ -140,9 +140,9 @@ class UserLogs:
         if isinstance(job, JobRange):
             self.flush_below(job, job.id.proc + 1)
 
-    def must_wait(self, job_range: JobRange) -> bool:
-        """Whether flushing the range's events must wait for the shadow. No removal waits for a bad log."""
-        waiting = self._backlogs.keys() - self._unwritable if job_range.is_leaving else self._backlogs.keys()
+    def must_wait(self, job_range: JobRange, *, even_if_unwritable: bool) -> bool:
+        """Whether flushing the range's events must wait until the shadow has written more."""
+        waiting = self._backlogs.keys() if even_if_unwritable else self._backlogs.keys() - self._unwritable
         if _logs_differently(job_range):
             shadow = self._context.worker_of("shadow", job_range)
             mine = [self._backlogs[log].size for log in waiting if log.shadow == shadow]
@@ -150,6 +150,10 @@ class UserLogs:
         return any(
             self._backlogs[log].size > _MAX_BYTES_AHEAD for log in self.logs_of(job_range) if log in waiting
         )
+
+    def has_too_many_logs_waiting(self, job_range: JobRange) -> bool:
+        """Whether the range's jobs each have a log, and making more of them now would swamp the shadow."""
+        return _logs_differently(job_range) and self.must_wait(job_range, even_if_unwritable=False)
 
     def flush_some(self, job_range: JobRange, budget: int) -> int:
         """Log the range's oldest pending event for some of its jobs, and return the work done."""

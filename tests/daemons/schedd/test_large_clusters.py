@@ -244,6 +244,19 @@ def test_events_wait_for_a_slow_shadow_without_piling_up(tmp_path):
     assert 2**20 < waiting < 2 * 2**20
     assert schedd.schedd.wake_at > schedd.time + 1
 
+def test_unlike_jobs_with_a_log_each_are_made_no_faster_than_the_shadow_writes(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    shadow = schedd.connect(Role.SHADOW, dialled="shadow")
+    submit(schedd, "log = $(Process).log\nrequest_memory = 100 + $(Process)\nqueue 1200")
+    pass_time(schedd, 3)
+    assert 500 < len(schedd.sent(AppendLog)) < 800
+
+    for _ in range(3):
+        schedd.tell(shadow, *(LogWritten(each.path, each.serial) for each in schedd.sent(AppendLog)))
+        pass_time(schedd, 3)
+
+    assert len({each.path for each in schedd.sent(AppendLog)}) == 1200
+
 
 def test_a_client_that_waits_for_a_job_that_is_not_made_yet_hears_of_its_removal(tmp_path):
     schedd, waiter = ModelSchedd(tmp_path), client("alice")
