@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.runs import BundledRun, StartBundle
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
-_UNKNOWN, _VARIES = object(), object()
+
+
+class _Memo(Generic[_Result]):
+    """What was computed for the first job of a kind, and whether the other jobs need their own."""
+
+    def __init__(self, result: _Result) -> None:
+        self.result = result
+        self.varies: bool | None = None
 
 
 class RunSpec(NamedTuple):
@@ -41,16 +48,17 @@ class RunSpec(NamedTuple):
 
         It is computed once for the kind, unless a job has one of them of its own, or one is an expression.
         """
-        result: _Result = self.cache.get(key, _UNKNOWN)
-        if result is _UNKNOWN:
-            result, own = compute(*arguments), ClassAd(self.job.stored)
-            varies = any(
-                own.find(name.lower()) is not None or type(self.job.get(name)) is Expr for name in attributes
+        memo: _Memo[_Result] | None = self.cache.get(key)
+        if memo is None:
+            self.cache[key] = memo = _Memo(compute(*arguments))
+            return memo.result
+        # A job that is alone in its bundle never pays for this check.
+        if memo.varies is None:
+            own, job = ClassAd(self.job.stored), self.job
+            memo.varies = any(
+                own.find(name.lower()) is not None or type(job.get(name)) is Expr for name in attributes
             )
-            self.cache[key] = _VARIES if varies else result
-        elif result is _VARIES:
-            result = compute(*arguments)
-        return result
+        return compute(*arguments) if memo.varies else memo.result
 
 
 def make_spec(start: StartBundle, run: BundledRun, cache: dict[object, Any]) -> RunSpec:
