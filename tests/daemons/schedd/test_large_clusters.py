@@ -226,6 +226,9 @@ def test_each_job_ends_in_history_with_its_events_once_and_in_order_whenever_the
             break
         chunks |= {each.serial: each.text for each in appends}
         schedd.tell(shadow, *(LogWritten(each.path, each.serial) for each in appends))
+        # Written events are deleted from the store after a moment.
+        schedd.time += 1
+        schedd.step()
 
     events = events_by_job("".join(text for _, text in sorted(chunks.items())))
     assert events == {f"1.{proc}": [0, 12, 13, 9] for proc in range(count)}
