@@ -39,7 +39,7 @@ class Record:
     is_abandoned: bool = False
     # The run that it had when a hold or a removal was acknowledged, with no word of a silent host.
     barred_run: str | None = None
-    # Each Environment that edits have given it, in order, and those that such an acknowledged edit has replaced.
+    # Each Environment that it has had, in order, and those that an edit acknowledged in that way replaced.
     versions: list = attrs.Factory(list)
     stale_versions: set = attrs.Factory(set)
     logs: list = attrs.Factory(list)

@@ -20,6 +20,7 @@ _FIXED_SEEDS = [range(first, first + 50) for first in range(1, 201, 50)]
 _RARE = (
     "bundled",
     "returned",
+    "recovered",
     "outgrown",
     "rest_began",
     "failure_excused",

@@ -112,7 +112,7 @@ class ClaimGranted(Message, routes=[Route(Role.STARTD, Role.SCHEDD, Right.DAEMON
 
 
 class ClaimClosed(Message, routes=[Route(Role.STARTD, Role.SCHEDD, Right.DAEMON)]):
-    """The claim takes no further run: a later StartRun is REFUSED. This precedes its last RunEnded."""
+    """The claim takes no further bundle: a later one is refused. This precedes its last result."""
 
     claim: str
 

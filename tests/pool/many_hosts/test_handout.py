@@ -60,5 +60,5 @@ def test_a_handout_cannot_make_a_host_run_read_or_open_anything(tmp_path, handed
 
 
 @pytest.mark.parametrize("name", ["REST_AFTER_FAILURES", "RETRY_ELSEWHERE_WAIT", "MAX_PREFETCHED_JOBS"])
-def test_the_limits_of_retries_rests_and_prefetching_can_be_handed_out(tmp_path, name):
+def test_the_limits_of_retries_rests_and_bundles_can_be_handed_out(tmp_path, name):
     assert load(tmp_path, f"{name} = 7").integer(name) == 7
