@@ -18,8 +18,8 @@ from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
 from pybatchd.common.protocol.messages.transfer import FetchSpool, Pieces
 from pybatchd.common.transfer.delivery import OutputDelivery
-from pybatchd.common.transfer.output_folders import OutputFolders
 from pybatchd.common.transfer.names import MB, SPOOLED_LOG, is_safe_name, output_remaps
+from pybatchd.common.transfer.output_folders import OutputFolders
 from pybatchd.common.transfer.packing import OUTPUT
 from pybatchd.common.transfer.routes import OutputRoutes
 from pybatchd.common.transfer.verification import Verifier

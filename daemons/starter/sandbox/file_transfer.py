@@ -7,6 +7,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
+from typing import NamedTuple
 
 import structlog
 import trio
@@ -42,6 +43,10 @@ from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings, UrlInp
 
 _RETURN_TIMEOUT_S = 20.0
 _MAX_FOLDERS_NAMED = 20
+_READ_FOR_TERMS = (
+    *("Iwd", "Cmd", "In", "Out", "Err", "TransferExecutable", "TransferIn", "TransferOut", "TransferErr"),
+    *("StreamOut", "StreamErr", "TransferInput", "TransferOutputRemaps", "MaxTransferOutputMB"),
+)
 
 log = structlog.get_logger()
 
@@ -51,6 +56,35 @@ def needs_shadow_for_inputs(job: ClassAd) -> bool:
         names.sends_executable(job) or job.string("TransferInput") or names.transferred_stream(job, "In")
     )
     return bool(has_inputs) or may_have_checkpoint(job)
+
+
+class _Terms(NamedTuple):
+    """What a job's ad says about its transfers."""
+
+    # These are names in the sandbox. The program has one only if it is transferred.
+    standard_files: list[str]
+    streamed_files: list[str]
+    program: str
+    # The paths on the submit host of standard output, standard error and remapped outputs.
+    targets: list[str]
+    has_urls: bool
+    limit_bytes: int | None
+
+
+def _terms_of(job: ClassAd, settings: TransferSettings) -> _Terms:
+    standard = names_in_sandbox(job)
+    standard.pop("In", None)
+    targets = [names.transferred_stream(job, key) for key in standard]
+    with contextlib.suppress(HoldError):
+        targets += names.output_remaps(job).values()
+    return _Terms(
+        sorted(set(standard.values())),
+        [name for key, name in standard.items() if job.boolean(f"Stream{key}")],
+        paths.base_name(job.string("Cmd")) if names.sends_executable(job) else "",
+        targets,
+        bool(input_urls(job)),
+        names.limit_bytes(job, "MaxTransferOutputMB", settings.max_output_mb),
+    )
 
 
 class FileTransfer:
@@ -68,17 +102,13 @@ class FileTransfer:
         self._job = job = start.job
         self._shadow = shadow
         self._threads = threads
-        self._limit_bytes = names.limit_bytes(job, "MaxTransferOutputMB", settings.max_output_mb)
         self._settings = settings
-        standard = names_in_sandbox(job)
-        standard.pop("In", None)
+        self._terms = terms = start.shared(_Terms, _READ_FOR_TERMS, _terms_of, job, settings)
         self._written: set[str] | None = None
-        self._standard_files = sorted(set(standard.values()))
         # How much of each streamed file the shadow has.
-        self._streamed = {name: 0 for key, name in standard.items() if job.boolean(f"Stream{key}")}
+        self._streamed = dict.fromkeys(terms.streamed_files, 0)
         self._begun: set[str] = set()
-        program = paths.base_name(job.string("Cmd")) if names.sends_executable(job) else ""
-        self.sandbox = Sandbox(folder, ad_texts(start), never_output={STDOUT, STDERR, program})
+        self.sandbox = Sandbox(folder, ad_texts(start), never_output={STDOUT, STDERR, terms.program})
 
     @property
     def has_streams(self) -> bool:
@@ -86,7 +116,7 @@ class FileTransfer:
 
     @property
     def has_urls(self) -> bool:
-        return bool(input_urls(self._job))
+        return self._terms.has_urls
 
     @property
     def needs_shadow_for_inputs(self) -> bool:
@@ -95,10 +125,7 @@ class FileTransfer:
     def note_outputs_in(self, written: set[str]) -> None:
         """Add to this set each part of each path that an output of the run may go to, in folded case."""
         self._written = written
-        targets = [names.transferred_stream(self._job, key) for key in ("Out", "Err")]
-        with contextlib.suppress(HoldError):
-            targets += names.output_remaps(self._job).values()
-        self._note_outputs(targets)
+        self._note_outputs(self._terms.targets)
 
     def _note_outputs(self, targets: Iterable[str]) -> None:
         if self._written is not None:
@@ -131,7 +158,9 @@ class FileTransfer:
         if self._streamed:
             return None
         outputs = RunOutputs(self.run, [], is_success)
-        packer = Packer(self._outputs(only_standard, outputs), OUTPUT, self._limit_bytes, self.sandbox.path)
+        packer = Packer(
+            self._outputs(only_standard, outputs), OUTPUT, self._terms.limit_bytes, self.sandbox.path
+        )
         batch = packer.next_batch()
         if packer.problem or not batch.is_last:
             return None
@@ -141,7 +170,7 @@ class FileTransfer:
 
     def _outputs(self, only_standard: bool, request: SendOutputs | RunOutputs) -> Iterator[Source]:
         """Yield the outputs, after listing in the request those that a successful job has not left."""
-        standard = [name for name in self._standard_files if name not in self._streamed]
+        standard = [name for name in self._terms.standard_files if name not in self._streamed]
         is_unlisted = not only_standard and "TransferOutput" not in self._job
         remapped = self._remapped_names() if is_unlisted else []
         if request.is_success:
@@ -157,7 +186,7 @@ class FileTransfer:
 
         It raises nothing, and gives up if the shadow takes no data for a while, so the run can always end.
         """
-        if self._has_returned_standard_files or not self._standard_files:
+        if self._has_returned_standard_files or not self._terms.standard_files:
             return
         with trio.move_on_after(_RETURN_TIMEOUT_S, shield=True) as self._returning:
             try:
@@ -173,12 +202,10 @@ class FileTransfer:
 
     def _remapped_names(self) -> list[str]:
         """List the names in the sandbox that remaps ask for. A remap may also name `output` or `error`."""
+        if not (remaps := names.output_remaps(self._job)):
+            return []
         streams = {paths.resolve("", names.transferred_stream(self._job, key)) for key in ("Out", "Err")}
-        return [
-            name
-            for name in names.output_remaps(self._job)
-            if names.is_safe_name(name) and name not in streams
-        ]
+        return [name for name in remaps if names.is_safe_name(name) and name not in streams]
 
     def _unlisted_outputs(self, remapped: list[str]) -> Iterator[Source]:
         """Yield the new and changed top-level files, and the folders and deeper files that remaps name."""
@@ -187,13 +214,13 @@ class FileTransfer:
             path = paths.resolve(self.sandbox.path, name)
             if "/" in name or os.path.isdir(path):
                 yield Source(path, name, is_optional=True)
-        left = self.sandbox.folders_left_behind(remapped)
+        left = self.sandbox.folders_left_behind(remapped) if self.sandbox.may_have_folders else []
         more = [f"and {len(left) - _MAX_FOLDERS_NAMED:,} more"] if len(left) > _MAX_FOLDERS_NAMED else []
         self.folders_left_behind = left[:_MAX_FOLDERS_NAMED] + more
 
     async def send_checkpoint(self) -> None:
         """Save a checkpoint in the spool. If a listed file is missing, the previous checkpoint stays."""
-        standard = [self._standard(name) for name in self._standard_files]
+        standard = [self._standard(name) for name in self._terms.standard_files]
         folder = self.sandbox.path
         request = SendOutputs(self._start.run, self._start.ticket, is_checkpoint=True)
         if "TransferCheckpoint" in self._job:
@@ -268,7 +295,7 @@ class FileTransfer:
         is_checkpoint = request.is_checkpoint
 
         async def send(link: Link) -> Packer:
-            packer = Packer(sources(), OUTPUT, self._limit_bytes, self.sandbox.path)
+            packer = Packer(sources(), OUTPUT, self._terms.limit_bytes, self.sandbox.path)
             batch = await self._threads.run(packer.next_batch)
             if batch.is_last and not (batch.pieces or is_checkpoint or request.absent):
                 return packer

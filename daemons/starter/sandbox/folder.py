@@ -36,11 +36,20 @@ class Sandbox:
         self._inputs: dict[str, tuple[int, int]] = {}
         self._restored: set[str] = set()
         self._input_folders: set[str] = set()
-        self._exists = False
+        self.is_spare = False
+        # Looking for new files also finds out whether there is any folder.
+        self.may_have_folders = True
+        self._is_ready = False
+        # The ad files that are in the folder: the text of each, and its status when it was made.
+        self._ad_files: dict[str, tuple[str, os.stat_result]] = {}
+
+    def take_over(self, spare: Sandbox) -> None:
+        """Use the folder and the ad files that an earlier job at this path has left, instead of new ones."""
+        self._ad_files = spare._ad_files
 
     def fill(self, pieces: list[Piece]) -> None:
         """Write pieces of inputs. Raise HoldError if one fails, and OSError if the folder cannot be made."""
-        if not self._exists:
+        if not self._is_ready:
             self._create()
         for piece in pieces:
             try:
@@ -57,12 +66,14 @@ class Sandbox:
     def new_and_changed_files(self) -> Iterator[Source]:
         """Yield the files that the job made or changed. As in HTCondor, only the top level counts."""
         try:
-            names = sorted(set(os.listdir(self.path)) - self._never_output)
+            with os.scandir(self.path) as entries:
+                found = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
         except OSError:
             # Sending the folder itself fails in the same way, and says why.
             yield Source(self.path, "")
             return
-        for name in names:
+        self.may_have_folders = any(found.values())
+        for name in sorted(found.keys() - self._never_output):
             path = os.path.join(self.path, name)
             try:
                 status = os.stat(path)
@@ -129,13 +140,58 @@ class Sandbox:
         remove_when_free(self.path)
         return used_kib
 
+    def empty(self) -> int:
+        """Delete all but the ad files and set `is_spare`, or else remove the sandbox. Return the KiB it held.
+
+        Making and removing a folder and two files would be much of a short job's cost.
+        """
+        try:
+            with os.scandir(self.path) as entries:
+                found = {entry.name: entry.stat(follow_symlinks=False) for entry in entries}
+            if self._is_reusable(found):
+                for name in found.keys() - self._ad_files.keys():
+                    os.unlink(f"{self.path}{os.sep}{name}")
+                for name, (_, made) in self._ad_files.items():
+                    if _version(found[name]) != _version(made):
+                        self._ad_files[name] = "", made
+                self.is_spare = True
+                return -(-sum(status.st_size for status in found.values()) // 1024)
+        except OSError:
+            pass
+        return self.remove()
+
+    def _is_reusable(self, found: dict[str, os.stat_result]) -> bool:
+        return (
+            os.lstat(self.path).st_mode == stat.S_IFDIR | 0o700
+            and not any(stat.S_ISDIR(status.st_mode) for status in found.values())
+            and all(
+                name in found and (found[name].st_mode, found[name].st_nlink) == (made.st_mode, 1)
+                for name, (_, made) in self._ad_files.items()
+            )
+        )
+
+    def _write_ad(self, name: str, text: str) -> None:
+        old_text, made = self._ad_files.get(name, ("", None))
+        if made and text and text == old_text:
+            return
+        path, data = f"{self.path}{os.sep}{name}", text.encode("utf-8", "surrogateescape")
+        # O_TRUNC is left out, because ext4 would then flush the file to disk when it is closed.
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            write_all(descriptor, data)
+            if made:
+                os.ftruncate(descriptor, len(data))
+        finally:
+            os.close(descriptor)
+        self._ad_files[name] = text, made or _backdate(path)
+
     def _create(self) -> None:
         try:
-            os.mkdir(self.path, 0o700)
-            self._exists = True
+            if not self._ad_files:
+                os.mkdir(self.path, 0o700)
+            self._is_ready = True
             for name, text in self._ads.items():
-                with open(os.path.join(self.path, name), "wb") as file:
-                    file.write(text.encode("utf-8", "surrogateescape"))
+                self._write_ad(name, text)
         except OSError as error:
             hold = hold_for(HoldCode.TRANSFER_INPUT_ERROR, f"Cannot make {self.path}", error, "")
             raise (hold if hold.is_full_disk else error) from None
@@ -151,28 +207,30 @@ class Sandbox:
         if piece.is_folder:
             os.chmod(path, piece.mode & 0o777 | 0o700)
             return
-        if os.path.lexists(path):
-            is_known = piece.name in self._inputs or piece.name in self._ads
-            if not (is_known or piece.is_restored or piece.name.partition("/")[0] in self._restored):
-                # Windows, for one, takes names that differ only in case for the same name.
-                raise ValueError("this system cannot tell its name from another input's")
-            # The file may be read-only, from an earlier piece or try, or as an input that a checkpoint
-            # replaces.
-            os.chmod(path, 0o700)
-        descriptor = os.open(
-            path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if piece.continues else os.O_TRUNC)
-        )
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        except FileExistsError:
+            descriptor = self._open_again(piece, path)
         try:
             write_all(descriptor, piece.data)
         finally:
             os.close(descriptor)
         set_mode(path, piece.mode & 0o777)
-        os.utime(path, (time.time() - _BACKDATE_S,) * 2)
+        status = _backdate(path)
         if piece.is_restored:
             self._inputs.pop(piece.name, None)
             self._restored.add(piece.name.partition("/")[0])
         else:
-            self._inputs[piece.name] = _version(os.stat(path))
+            self._inputs[piece.name] = _version(status)
+
+    def _open_again(self, piece: Piece, path: str) -> int:
+        is_known = piece.name in self._inputs or piece.name in self._ads
+        if not (is_known or piece.is_restored or piece.name.partition("/")[0] in self._restored):
+            # Windows, for one, takes names that differ only in case for the same name.
+            raise ValueError("this system cannot tell its name from another input's")
+        # The file may be read-only, from an earlier piece or try, or as an input that a checkpoint replaces.
+        os.chmod(path, 0o700)
+        return os.open(path, os.O_WRONLY | (os.O_APPEND if piece.continues else os.O_TRUNC))
 
     def _make_folders(self, parts: list[str]) -> None:
         """Make missing folders, but never the sandbox, which an abandoned transfer must not recreate."""
@@ -191,6 +249,11 @@ def remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:
         retry = threading.Timer(pause_s, remove_when_free, (path, 2 * pause_s))
         retry.daemon = True
         retry.start()
+
+
+def _backdate(path: str) -> os.stat_result:
+    os.utime(path, (time.time() - _BACKDATE_S,) * 2)
+    return os.stat(path)
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:
