@@ -72,7 +72,7 @@ class Play:
     async def connect(self):
         async with self._stage("connect"):
             self._fleet.start(self._pool.home.address("collector-tls"))
-            await self._until(lambda: self.tally.counts["RunsHere"] == self.hosts, "every host to connect")
+            await self._until(lambda: self.tally.counts["BundlesHere"] == self.hosts, "every host to connect")
 
     async def refresh(self):
         async with self._stage("refresh"):

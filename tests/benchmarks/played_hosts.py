@@ -50,15 +50,15 @@ _STARTER = Peer(Role.STARTER, "starter", "", dialled="starter")
 
 
 def enrol(home, names, folder):
-    """Write hosts into a stopped pool's roster. Returns the TLS context of each."""
+    """Write hosts into a stopped pool's member table. Returns the TLS context of each."""
     membership = read_membership(home)
     certifier, contexts = CertificateIssuer(SecurityPaths(home), membership), {}
-    with certifier.changing() as roster:
+    with certifier.changing() as table:
         for name in names:
             key = certificates.new_key()
             request = certificates.signing_request(key)
             key_id = certificates.key_id_of(request)
-            roster.members[key_id] = Member(name, HostRole.EXECUTE, "", "", request, "")
+            table.members[key_id] = Member(name, HostRole.EXECUTE, "", "", request, "")
             file = folder / f"{name}.pem"
             file.write_text(certifier.certify(key_id, _CERTIFICATE_S) + key, encoding="ascii")
             contexts[name] = new_context(membership.authority)
@@ -98,34 +98,50 @@ class Tally:
 
 
 class PlayedStarter:
+    """Plays long jobs: it announces each bundle's first run at once, and returns the others."""
+
     def __init__(self, tally, tell):
         self.wake_at = math.inf
         self._tally = tally
         self._tell = tell
         self._lease_s = self._renew_at = math.inf
+        # By bundle: the end of its lease, its run, and when that run's next update is due.
         self._lease_ends = {}
+        self._runs = {}
         self._update_at = {}
         self._cpu_s = 0.0
-        tell(runs.RunsHere([]))
+        tell(runs.BundlesHere([]))
 
     def take(self, order, at):
         match order:
-            case runs.StartRun():
-                self._tally.starts[order.job_id] += 1
-                self._lease_s, self._lease_ends[order.run] = order.lease_s, order.lease_from + order.lease_s
-                self._update_at[order.run] = at.steady + _FIRST_UPDATE_S
-                self._renew_at = min(self._renew_at, order.lease_from + order.lease_s / 3)
-                self.wake_at = min(self.wake_at, self._renew_at, at.steady + _FIRST_UPDATE_S)
-                self._tell(runs.RunStarted(order.run, at.wall, pid=1000 + len(self._lease_ends)))
+            case runs.StartBundle():
+                if not order.after:
+                    self._start_first_run(order, at)
+                if returned := order.runs if order.after else order.runs[1:]:
+                    self._tell(runs.RunsEnded(order.bundle, [], [each.run for each in returned]))
+            case runs.RecallBundle():
+                pass
             case runs.LeasesRenewed():
                 self._lose_expired(at)
-                renewed = self._lease_ends.keys() & order.runs
+                renewed = self._lease_ends.keys() & order.bundles
                 self._lease_ends |= dict.fromkeys(renewed, order.sent_at + self._lease_s)
                 self._tally.counts["renewed"] += len(renewed)
-            case runs.ForgetRuns():
-                self._tally.counts["forgotten"] += len(order.runs)
+            case runs.ForgetBundles():
+                self._tally.counts["forgotten"] += sum(bool(self._runs.pop(b, "")) for b in order.bundles)
             case _:
                 self._tally.troubles[f"a starter got {type(order).__name__}"] += 1
+
+    def _start_first_run(self, order, at):
+        bundle, first = order.bundle, order.runs[0]
+        self._tally.starts[first.job_id] += 1
+        self._runs[bundle] = first.run
+        self._lease_s, self._lease_ends[bundle] = order.lease_s, order.lease_from + order.lease_s
+        self._update_at[bundle] = at.steady + _FIRST_UPDATE_S
+        self._renew_at = min(self._renew_at, order.lease_from + order.lease_s / 3)
+        self.wake_at = min(self.wake_at, self._renew_at, at.steady + _FIRST_UPDATE_S)
+        if not order.is_announced:
+            self._tell(runs.RunAnnounced(bundle, first.run, at.wall))
+        self._tell(runs.RunStarted(first.run, at.wall, pid=1000 + len(self._lease_ends)))
 
     def tend(self, at):
         if at.steady < self.wake_at:
@@ -137,28 +153,28 @@ class PlayedStarter:
         self.update(at, due_by=at.steady)
 
     def update(self, at, due_by=math.inf):
-        for run in [run for run, due_at in self._update_at.items() if due_at <= due_by]:
-            self._update_at[run] = at.steady + UPDATE_INTERVAL_S
-            self._tell(runs.RunUpdate(run, self._usage()))
+        for bundle in [bundle for bundle, due_at in self._update_at.items() if due_at <= due_by]:
+            self._update_at[bundle] = at.steady + UPDATE_INTERVAL_S
+            self._tell(runs.RunUpdate(self._runs[bundle], self._usage()))
         self.wake_at = min([self._renew_at, *self._update_at.values()])
 
     def finish(self, at):
         self._lose_expired(at)
-        for run in list(self._lease_ends):
-            self._end(runs.RunEnded(run, runs.RunOutcome.EXITED, at.wall, self._usage(), exit_code=0))
+        for bundle in list(self._lease_ends):
+            self._end(bundle, runs.RunOutcome.EXITED, at, usage=self._usage(), exit_code=0)
 
     def _usage(self):
         self._cpu_s += 0.25
         return runs.RunUsage(self._cpu_s, self._cpu_s / 50, 400_000, 400_000, 0, 1)
 
     def _lose_expired(self, at):
-        for run in [run for run, ends_at in self._lease_ends.items() if ends_at <= at.steady]:
+        for bundle in [bundle for bundle, ends_at in self._lease_ends.items() if ends_at <= at.steady]:
             self._tally.troubles["a lease was lost"] += 1
-            self._end(runs.RunEnded(run, runs.RunOutcome.LOST, at.wall, reason="its lease ran out"))
+            self._end(bundle, runs.RunOutcome.LOST, at, reason="its lease ran out")
 
-    def _end(self, ended):
-        del self._lease_ends[ended.run], self._update_at[ended.run]
-        self._tell(ended)
+    def _end(self, bundle, outcome, at, **fields):
+        del self._lease_ends[bundle], self._update_at[bundle]
+        self._tell(runs.RunsEnded(bundle, [runs.RunEnded(self._runs[bundle], outcome, at.wall, **fields)]))
 
 
 class PlayedHost:
@@ -166,7 +182,7 @@ class PlayedHost:
         self.name = name
         self._fleet = fleet
         self._context = context
-        self._board = EventLoop()
+        self._loop = EventLoop()
         self._ahead_s = 0.0
         self._schedds = set()
         chance = random.Random(number)
@@ -175,7 +191,7 @@ class PlayedHost:
         self._core = Startd(
             name, f"<127.0.0.1:{1024 + number}>", name, settings, SavedState(), measured, now()
         )
-        self.starter = PlayedStarter(fleet.tally, lambda report: self._board.post(Received(_STARTER, report)))
+        self.starter = PlayedStarter(fleet.tally, lambda report: self._loop.post(Received(_STARTER, report)))
 
     def now(self):
         wall, steady = now()
@@ -184,14 +200,14 @@ class PlayedHost:
     def skip(self, seconds):
         """Put its steady clock ahead, which brings its next refresh closer. Only while it has no runs."""
         self._ahead_s += seconds
-        self._board.post(None)
+        self._loop.post(None)
 
     async def live(self, collector):
         nursery, tally = self._fleet.nursery, self._fleet.tally
         nursery.start_soon(self._follow_registrar, collector)
         nursery.start_soon(self._carry, collector, Role.COLLECTOR.value)
         while True:
-            events = await self._board.take(min(self._core.wake_at, self.starter.wake_at) - self._ahead_s)
+            events = await self._loop.take(min(self._core.wake_at, self.starter.wake_at) - self._ahead_s)
             at = self.now()
             effects = self._core.step(events, at)
             for effect in effects:
@@ -206,13 +222,13 @@ class PlayedHost:
                         for address in addresses - self._schedds:
                             nursery.start_soon(self._carry, Address.parse(address), address)
                         self._schedds |= addresses
-            self._board.perform(effect for effect in effects if isinstance(effect, Send))
+            self._loop.perform(effect for effect in effects if isinstance(effect, Send))
             self.starter.tend(at)
 
     async def _carry(self, address, dialled):
         """A connection that breaks ends the whole play."""
         with await self._call(address, dialled) as link:
-            await self._board.carry(link)
+            await self._loop.carry(link)
 
     async def _follow_registrar(self, address):
         with await self._call(address, to="registrar") as link:
