@@ -159,6 +159,7 @@ def _context(arguments: Arguments, config: Config) -> Context:
         definitions=[_definition(word) for word in arguments.words if "=" in word],
         appended=appended,
         check_files=not arguments.has("dry-run"),
+        always_check_collisions=True,
         trust_files=arguments.has("disable"),
         queue=queue,
         read_stdin=_read_stdin,

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES
 from pybatchd.common.protocol.messages.queue import EditJobs, Selection
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.jobs.schedd_client import id_of, open_schedd
@@ -32,7 +33,7 @@ COMMAND = Command(
     [CONSTRAINT_FLAG, ALL_FLAG, *TARGET_FLAGS],
 )
 
-_ATTRIBUTES = [*SIGNED_ATTRIBUTES, SIGNATURE_ATTRIBUTE, "User", "JobStatus", "HoldReasonCode"]
+_ATTRIBUTES = [*SIGNED_ATTRIBUTES, SIGNATURE_ATTRIBUTE, *OUTCOME_ATTRIBUTES, "User", "HoldReasonCode"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -38,6 +38,8 @@ class Context(NamedTuple):
     appended: Sequence[str] = ()
     # False in a dry run, which like HTCondor's looks only at the executable and initialdir.
     check_files: bool = True
+    # If true, a job's files that would overwrite each other are refused even without `check_files`.
+    always_check_collisions: bool = False
     # True for `-disable`: inputs need not exist yet, and outputs are not checked.
     trust_files: bool = False
     # The submit host's ARCH, OPSYS and FILESYSTEM_DOMAIN. An empty one adds no requirement.

@@ -36,6 +36,9 @@ _RULE_KEYWORDS: dict[str, tuple[str, Callable[[str], Attribute]]] = {
     "stream_output": ("StreamOut", values.boolean),
     "stream_error": ("StreamErr", values.boolean),
 }
+_WHOLE_NUMBERS = {each.attribute.lower() for each in KEYWORDS.values() if each.read is values.integer} | {
+    attribute.lower() for attribute, read in _RULE_KEYWORDS.values() if read is values.integer
+}
 _KNOWN = {name.lower(): name for name in JOB_ATTRIBUTES}
 
 
@@ -100,4 +103,5 @@ def _attribute_edit(name: str, text: str) -> Attributes:
         ) from None
     if notice := why_unsupported(name, value):
         raise UserError(notice.problem, notice.remedy)
-    return {name: value}
+    is_real = name.lower() in _WHOLE_NUMBERS and isinstance(values.constant(text), float)
+    return {name: values.integer(text) if is_real else value}

@@ -86,7 +86,7 @@ def boolean(value: str) -> bool:
 
 def integer(value: str) -> int:
     number = constant(value)
-    if number is None or abs(number) > MAX_INTEGER:
+    if number is None or abs(number) > MAX_INTEGER or number % 1:
         raise UserError("This is not a whole number.", _remedy(value, "Write a number such as 5, or 2 * 60."))
     return int(number)
 

@@ -115,9 +115,12 @@ class MacroCheck:
                 problem, f"Use it as $({name}), or write +{name} for an attribute.", where
             )
         notice = Notice(problem, f"Did you mean {meant.name}?", where)
-        # Shared includes and a DAG's VARS often set macros that one file does not need.
-        is_own = where.path == self._submission.path and key not in self._mentioned
-        if text and is_own and _shapes_the_job(meant) and self._defined.keys().isdisjoint(meant.spellings):
+        # Shared includes and a DAG's VARS often set macros that one file does not need, such as `outputs`
+        # or `memory`. But nobody gives a macro a name like `reqest_memory`.
+        is_typo = is_from_context(where) and "_" in meant.name and key not in _OTHER_WORDS
+        is_mistake = (is_typo or where.path == self._submission.path) and key not in self._mentioned
+        is_set = not self._defined.keys().isdisjoint(meant.spellings)
+        if text and is_mistake and _shapes_the_job(meant) and not is_set:
             raise UserError(*notice)
         return notice
 

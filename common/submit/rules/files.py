@@ -223,9 +223,13 @@ def _input_attributes(job: JobBuilder) -> Attributes:
     }
 
 
+def _checks_collisions(job: JobBuilder) -> bool:
+    return job.context.check_files or job.context.always_check_collisions
+
+
 def collisions(job: JobBuilder) -> Attributes:
     """This rule sets nothing. It refuses a job whose outputs would overwrite its other files."""
-    if job.context.check_files and any(map(job.text, _OUTPUT_KEYWORDS)):
+    if _checks_collisions(job) and any(map(job.text, _OUTPUT_KEYWORDS)):
         ad = ClassAd(_input_attributes(job) | _transfer_mode(job) | _output_lists(job))
         ad["UserLog"] = _log_path(job)
         ad["TransferOutputRemaps"] = values.unquoted(job.text("transfer_output_remaps"))
@@ -253,6 +257,6 @@ def input_kb(job: JobBuilder) -> int:
                 if job.context.check_files:
                     raise job.error(keyword, error.problem, error.remedy) from None
     has_inputs = any(name for names in lists.values() for name in names)
-    if job.context.check_files and has_inputs and _may_transfer(job):
+    if _checks_collisions(job) and has_inputs and _may_transfer(job):
         check_inputs(job, ClassAd(_input_attributes(job)))
     return total

@@ -39,6 +39,20 @@ def test_a_full_dry_run_prints_whole_ads_after_the_summary(run):
     assert second == first.replace('Args = "0"', 'Args = "1"').replace("ProcId = 0", "ProcId = 1") + "\n"
 
 
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("output = run.sh", "would overwrite the job's executable"),
+        ("transfer_input_files = a/data, b/data", "would both arrive in the sandbox as data"),
+        ("transfer_output_files = a/result, b/result", "are both bound for"),
+    ],
+)
+def test_a_dry_run_refuses_files_that_would_overwrite_each_other(run, desk, lines, cause):
+    desk.write("bad.sub", f"executable = run.sh\nshould_transfer_files = YES\n{lines}\nqueue\n")
+    status, _, err = run("-dry-run", "-", "bad.sub")
+    assert (status, cause in err) == (1, True)
+
+
 def test_several_files_make_one_cluster_each(run):
     assert run("--terse", "-dry-run", "ads", "job.sub", "job.sub")[1] == "1.0 - 1.1\n2.0 - 2.1\n"
     assert run("-single-cluster", "-dry-run", "ads", "job.sub", "job.sub")[0] == 1

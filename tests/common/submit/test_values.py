@@ -105,6 +105,9 @@ def test_an_edit_takes_a_keyword_or_an_attribute(name, text, changes):
         ("OutputDestination", '"a"', "not supported"),
         ("universe", "local", "cannot be changed"),
         ("hold", "true", "pyhold"),
+        ("JobPrio", "1.5", "not a whole number"),
+        ("priority", "-1.5", "not a whole number"),
+        ("JobMaxRetries", "2.5", "not a whole number"),
     ],
 )
 def test_an_edit_that_would_have_no_effect_is_refused(name, text, message):

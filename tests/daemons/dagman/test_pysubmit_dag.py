@@ -78,9 +78,10 @@ def test_a_sub_dag_that_a_script_may_rewrite_draws_only_a_warning(pool, check):
     assert (status, "inner.dag:1: warning: Node S" in errors) == (0, True)
 
 
-def test_a_misspelt_keyword_in_vars_is_named_and_a_nodes_own_priority_is_no_mistake(pool, check):
+def test_a_misspelt_keyword_in_vars_is_refused_and_a_nodes_own_priority_is_no_mistake(pool, check):
     status, errors = check('JOB A ok.sub\nVARS A reqest_memory="4G"')
-    assert (status, "Did you mean request_memory?" in errors) == (0, True)
+    assert (status, "Did you mean request_memory?" in errors) == (1, True)
+    assert check('JOB A ok.sub\nVARS A outputs="a b" memory="4G" input_files="c"')[0] == 0
 
     for spelling in ("prio", "priority"):
         pool.write("own.sub", f"executable = /bin/true\n{spelling} = 3\nqueue")
