@@ -27,7 +27,7 @@ from pybatchd.common.protocol.messages.templates import Template
 from pybatchd.common.protocol.records import to_record
 from pybatchd.common.protocol.schema import encode
 from pybatchd.common.submit import submit_context
-from pybatchd.daemons.dagman.node_state import NodeState, script_of
+from pybatchd.daemons.dagman.node_rules import NodeState, script_of
 from pybatchd.daemons.dagman.status_attributes import script_macros
 from pybatchd.daemons.dagman.steps import Step
 from pybatchd.daemons.dagman.workflow import Workflow

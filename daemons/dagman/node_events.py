@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.protocol.messages.queue import ChildJob
-from pybatchd.daemons.dagman.node_state import describe
+from pybatchd.daemons.dagman.node_rules import describe
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, Step, StepKind, StepResult, is_gone
 
 NO_ID = "-"

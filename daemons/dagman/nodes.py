@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pybatchd.common.dag import Dag, Frontier, NodeKind
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.daemons.dagman import node_state as rules
+from pybatchd.daemons.dagman import node_rules as rules
 from pybatchd.daemons.dagman.node_events import NO_ID, NodeEvent, about_change, about_result
-from pybatchd.daemons.dagman.node_state import NodeProgress, NodeState
+from pybatchd.daemons.dagman.node_rules import NodeProgress, NodeState
 from pybatchd.daemons.dagman.steps import PRE_FAILED, Step, StepKind, StepRecord, StepResult
 from pybatchd.daemons.dagman.submitted_steps import SubmittedSteps
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from pybatchd.common.base.errors import Notice
 from pybatchd.common.platform.user_files import open_without_waiting, write_all
-from pybatchd.daemons.dagman.node_state import NodeState
+from pybatchd.daemons.dagman.node_rules import NodeState
 from pybatchd.daemons.dagman.workflow import Workflow
 
 _MAX_WARNINGS = 1000

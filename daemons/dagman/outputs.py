@@ -17,7 +17,7 @@ from pybatchd.common.dag.rescue import mark_rescue_spent
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.daemons.dagman.core import ReportEvents
 from pybatchd.daemons.dagman.jobstate_log import JobstateLog
-from pybatchd.daemons.dagman.node_state import NodeState
+from pybatchd.daemons.dagman.node_rules import NodeState
 from pybatchd.daemons.dagman.out_file import OutFile, conclusion, table
 from pybatchd.daemons.dagman.plan import DagPlan
 from pybatchd.daemons.dagman.status_files import dot_text, status_text

@@ -6,7 +6,7 @@ from collections import Counter
 
 from pybatchd.common.classad import Attribute
 from pybatchd.common.dag.packed_states import pack_states
-from pybatchd.daemons.dagman.node_state import NodeState
+from pybatchd.daemons.dagman.node_rules import NodeState
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, REMOVED, Step, StepKind, code_of, is_gone
 from pybatchd.daemons.dagman.workflow import Workflow
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pybatchd.common.classad import quote
 from pybatchd.common.dag import Dag
-from pybatchd.daemons.dagman.node_state import NodeState
+from pybatchd.daemons.dagman.node_rules import NodeState
 from pybatchd.daemons.dagman.steps import Step, StepKind
 from pybatchd.daemons.dagman.workflow import DagStatus, Workflow
 

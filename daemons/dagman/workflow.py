@@ -8,7 +8,7 @@ from pybatchd.common.dag import Dag, NodeKind
 from pybatchd.common.dag.rescue import format_rescue
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.protocol.messages.queue import ChildJob
-from pybatchd.daemons.dagman.node_state import COULD_NOT_RUN, NodeState
+from pybatchd.daemons.dagman.node_rules import COULD_NOT_RUN, NodeState
 from pybatchd.daemons.dagman.nodes import Nodes
 from pybatchd.daemons.dagman.steps import Step, StepKind, StepRecord
 from pybatchd.daemons.dagman.submitted_steps import SubmittedSteps

@@ -163,9 +163,8 @@ def test_a_job_has_room_in_tmp_and_in_shared_memory(host):
     assert host.pool.read("out") != "tmpfs\n"
 
 
+@pytest.mark.parametrize("host", ["podman-tree"], indirect=True)
 def test_podman_looks_on_docker_hub_for_a_short_name_that_the_host_lacks(host):
-    if "docker_image" not in host.image:
-        pytest.skip("Apptainer has no short names")
     job = "executable = /bin/true\ndocker_network_type = none\ncontainer_image = docker://{}\nqueue"
     assert host.pool.wait_for_history(host.pool.submit(job.format("tiny")))["ExitCode"] == 0
     held = host.pool.wait_for_status(host.pool.submit(job.format("org/absent")), JobStatus.HELD)
