@@ -148,6 +148,11 @@ class Autoclusters:
             autoclusters.append(own)
         return sorted(autoclusters, key=Autocluster.turn)
 
+    def estimate_idle(self, candidates: list[Autocluster]) -> int:
+        """Estimate the submitter's idle jobs from its candidates, which may be only the first of many."""
+        unseen = len(self.by_id) - len(candidates) if len(candidates) >= _MAX_CANDIDATES else 0
+        return sum(each.size for each in candidates) + unseen
+
     def read_also(self, names: Iterable[str]) -> None:
         """Add job attributes that slots read, and part the jobs that differ in them."""
         widened = self._read_by_slots.union(names)

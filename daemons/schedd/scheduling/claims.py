@@ -7,7 +7,7 @@ import math
 
 import attrs
 
-from pybatchd.common.classad import matches
+from pybatchd.common.classad import Expr, matches
 from pybatchd.common.job.claim_reuse import wastes_slot
 from pybatchd.common.job.resources import fits, requested, resource_names
 from pybatchd.common.protocol.messages.claims import ClaimGranted, ReleaseClaim
@@ -50,6 +50,8 @@ class Claim(ClaimedSlot):
     autocluster: str
     is_used: bool = False
     keep_until: float = 0.0
+    # It has had no job since an earlier step, and is only being kept.
+    is_kept: bool = False
     # The bundle that has the slot, and at most one that waits behind it.
     bundles: dict[str, _Sent] = attrs.Factory(dict)
     # How many runs its next bundle may have. At 0 it gets one announced run at a time.
@@ -161,7 +163,7 @@ class ClaimDispatcher:
         if self._context.is_winding_down:
             return False
         while candidates := self._candidates(claim):
-            draft = self._new_draft(claim, sum(each.size for each in candidates))
+            draft = self._new_draft(claim, self._autoclusters.estimate_idle(candidates))
             if not self._fill(draft, claim, candidates) or draft.message:
                 break
         else:
@@ -172,7 +174,7 @@ class ClaimDispatcher:
         runs = {each.run for each in draft.message.runs}
         announced_at = self._context.now.steady if draft.is_announced else None
         claim.bundles[draft.bundle.name] = _Sent(draft.message.user, len(runs), runs, announced_at)
-        self._claims_by_bundle[draft.bundle.name], claim.is_used = claim, True
+        self._claims_by_bundle[draft.bundle.name], claim.is_used, claim.is_kept = claim, True, False
         if draft.is_announced:
             claim.bundle_size = 0
         return True
@@ -180,7 +182,7 @@ class ClaimDispatcher:
     def _new_draft(self, claim: Claim, idle: int) -> BundleDraft:
         """Begin a bundle. They shrink as the queue runs out, so the last jobs go to the first free slots."""
         size = 0 if self._recalls.is_waiting_for(claim.submitter) else claim.bundle_size
-        share = idle // (2 * len(self._claims))
+        share = idle // ((1 + len(claim.bundles)) * len(self._claims))
         if not claim.bundles:
             return BundleDraft(claim, max(min(size, share), 1), is_announced=not size)
         after, ahead = next(iter(claim.bundles.items()))
@@ -215,6 +217,13 @@ class ClaimDispatcher:
     def _suits(self, autocluster: Autocluster, claim: Claim) -> bool:
         self._context.work_on(autocluster.first())
         now = self._context.now.wall
+        if (
+            claim.is_kept
+            and type(autocluster.ad.get("Rank")) is Expr
+            and autocluster.first().cluster.parent is None
+        ):
+            # A new job that ranks machines needs a match of its own. Only a DAG's nodes do without.
+            return False
         request = requested(autocluster.ad, claim.slot, now)
         if autocluster.limits != claim.limits or request is None or not fits(request, claim.slot):
             return False
@@ -226,7 +235,7 @@ class ClaimDispatcher:
     def _keep_or_release(self, claim: Claim) -> None:
         is_wanted_otherwise = self._context.is_winding_down or bool(self._autoclusters.by_id)
         if self._context.now.steady < claim.keep_until and not is_wanted_otherwise:
-            self._with_room[claim] = None
+            self._with_room[claim], claim.is_kept = None, True
             self._context.wake_by(claim.keep_until)
         else:
             self._release(claim)

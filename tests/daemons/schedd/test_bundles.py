@@ -256,6 +256,14 @@ def test_a_bundled_job_that_cannot_start_is_held(tmp_path):
     job = burst.job(run)
     assert (job["JobStatus"], job["LastRemoteHost"], job["NumJobStarts"]) == (JobStatus.HELD, "slot1@host", 0)
 
+
+@pytest.mark.parametrize(("rank", "is_reused"), [(0.0, True), (Expr("TARGET.Memory"), False)])
+def test_a_kept_claim_goes_to_the_next_submit_unless_that_ranks_machines(tmp_path, rank, is_reused):
+    schedd = Burst(tmp_path, jobs=1).schedd
+    schedd.submit(Rank=rank)
+    assert (len(schedd.sent_runs()) == 2, not schedd.sent(ReleaseClaim)) == (is_reused, is_reused)
+
+
 def test_a_bundles_ticket_opens_the_runs_that_are_still_current(tmp_path):
     burst = Burst(tmp_path)
     bundle, other = burst.bundles

@@ -247,6 +247,7 @@ def test_events_wait_for_a_slow_shadow_without_piling_up(tmp_path):
     assert 2**20 < waiting < 2 * 2**20
     assert schedd.schedd.wake_at > schedd.time + 1
 
+
 def test_unlike_jobs_with_a_log_each_are_made_no_faster_than_the_shadow_writes(tmp_path):
     schedd = ModelSchedd(tmp_path)
     shadow = schedd.connect(Role.SHADOW, dialled="shadow")
