@@ -41,7 +41,7 @@ class BundleTransfer:
     ) -> None:
         """Begin to fetch the inputs. `previous` belongs to the bundle that this one follows on its claim."""
         self.files: BundleFiles = BundleFiles(
-            bundle.start, context.shadow, context.threads, previous.files if previous else None
+            bundle.start, context.shadow, previous.files if previous else None
         )
         self.is_fetched = threading.Event()
         self._context = context

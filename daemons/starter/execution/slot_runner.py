@@ -27,6 +27,7 @@ from pybatchd.daemons.starter.execution.execution import LINGER_S, Execution
 from pybatchd.daemons.starter.execution.tailing import read_output
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, asks_for_checkpoint
 from pybatchd.daemons.starter.orders import ServeSlot
+from pybatchd.daemons.starter.sandbox.folder import Sandbox
 
 # While a job runs, the thread looks this often whether it is announced or over its memory limit.
 _POLL_S = 0.03
@@ -47,6 +48,8 @@ class SlotRunner:
         self._transfers = transfers
         self._execute = execute
         self._sandbox = ""
+        # The last job's emptied sandbox, which the next job takes over.
+        self._spare: Sandbox | None = None
         # The runs of the present bundle whose outputs wait to travel together.
         self._undelivered: list[Undelivered] = []
         self._token = trio.lowlevel.current_trio_token()
@@ -92,6 +95,8 @@ class SlotRunner:
             except Exception as error:
                 active.error = error
                 break
+        if self._spare:
+            self._spare.remove()
         self._context.tracker.release_thread()
         for pipe in active.program.output_pipes[:] if active and active.program else ():
             pipe.start()
@@ -111,7 +116,7 @@ class SlotRunner:
         if active.program and not all(pipe.copy_if_closed() for pipe in active.program.output_pipes[:]):
             return False
         self._finish_files(active)
-        outputs = self._pack(active, joint) if joint else None
+        outputs = self._pack(active) if joint else None
         if joint and outputs is None:
             return False
         with self._lock:
@@ -120,7 +125,9 @@ class SlotRunner:
             active.report.outcome = RunOutcome.EXITED
             active.give_back_folders()
             if active.transfer and outputs is not None:
-                active.report.at, active.report.usage.disk_kib = time.time(), active.transfer.sandbox.remove()
+                sandbox = active.transfer.sandbox
+                active.report.at, active.report.usage.disk_kib = time.time(), sandbox.empty()
+                self._spare = sandbox if sandbox.is_spare else None
                 self._undelivered.append(Undelivered(active, outputs))
             finished = None if joint else active.finish()
             following = self._queue.pass_slot(active.report, finished, steady_time())
@@ -148,9 +155,12 @@ class SlotRunner:
     def _prepare(self, active: ActiveRun, joint: BundleTransfer | None) -> bool:
         if joint:
             # The jobs' environment holds the sandbox's path, and can be reused if that stays the same.
-            if not self._sandbox or os.path.lexists(self._sandbox):
+            if not self._spare and (not self._sandbox or os.path.lexists(self._sandbox)):
                 self._sandbox = self._context.folders.new_sandbox_path()
             transfer = active.make_transfer(self._sandbox)
+            if self._spare:
+                transfer.sandbox.take_over(self._spare)
+                self._spare = None
             active.has_inputs = joint.files.fill(transfer)
             if transfer.has_streams:
                 return False
@@ -185,14 +195,14 @@ class SlotRunner:
             active.is_over_limit or is_checkpoint or self._context.delay_for_report_s(active.has_failed)
         )
 
-    def _pack(self, active: ActiveRun, joint: BundleTransfer) -> RunOutputs | None:
+    def _pack(self, active: ActiveRun) -> RunOutputs | None:
         """Read the job's outputs into memory. Return None if they need a transfer of their own."""
         assert active.transfer
         is_failure = active.has_failed
         if active.run.is_announced or (is_failure and active.transfer.sandbox.is_on_full_disk()):
             return None
         step = after_exit(active.spec.job, active.report, was_signalled=False, is_eviction=False)
-        return joint.files.pack(active.transfer, step is AfterExit.DELIVER_STREAMS, not is_failure)
+        return active.transfer.pack_outputs(step is AfterExit.DELIVER_STREAMS, not is_failure)
 
     def _finish_files(self, active: ActiveRun) -> None:
         """Look at the files that the job wrote. This can hang, and an Execution may safely do it again."""

@@ -25,7 +25,6 @@ from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.common.transfer.packing import BATCH_BYTES, INPUT, OUTPUT
 from pybatchd.common.transfer.verification import Verifier
 from pybatchd.daemons.runtime.net.link import Link
-from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.run_spec import RunSpec, make_spec
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer, needs_shadow_for_inputs
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError, ShadowLinks, expect_answer
@@ -37,9 +36,7 @@ _BYTES_PER_PIECE = 256
 class BundleFiles:
     """The starter's side of one bundle's transfers."""
 
-    def __init__(
-        self, start: StartBundle, shadow: ShadowLinks, threads: Threads, previous: BundleFiles | None
-    ) -> None:
+    def __init__(self, start: StartBundle, shadow: ShadowLinks, previous: BundleFiles | None) -> None:
         """`previous` is that of the bundle which this one waits behind."""
         self._start = start
         self._shadow = shadow
@@ -79,10 +76,6 @@ class BundleFiles:
             return False
         transfer.fill([piece for each in inputs for piece in each.pieces])
         return True
-
-    def pack(self, transfer: FileTransfer, only_standard: bool, is_success: bool) -> RunOutputs | None:
-        """Read the run's outputs for `deliver`, or return None if it must send them itself. It blocks."""
-        return transfer.pack_outputs(only_standard, is_success)
 
     async def deliver(self, packed: list[RunOutputs]) -> dict[str, HoldError | RunUnwantedError]:
         """Return once the outputs are on the submit host's disk, with the error of each run that failed."""
