@@ -16,7 +16,7 @@ from simulation.sabotage import SABOTAGES
 from simulation.sabotage.shadow import a_new_shadow_does_not_look_for_events_in_the_log
 
 _MOST_TRIES = 300
-_FIXED_SEEDS = [range(first, first + 50) for first in range(1, 201, 50)]
+_FIXED_SEEDS = [range(first, first + 20) for first in range(1, 201, 20)]
 _RARE = (
     "bundled",
     "returned",
