@@ -14,6 +14,7 @@ from hashlib import sha256
 from pybatchd.common.base import paths
 from pybatchd.common.base.errors import Notice
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.outcome import has_succeeded
 from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
 from pybatchd.common.protocol.messages.transfer import FetchSpool, Pieces
@@ -45,21 +46,23 @@ class OutputFetcher:
         places = output_places(job)
         is_signed = self._signer.is_signed(places, job.string(SIGNATURE_ATTRIBUTE))
         self._client.transfer_files(
-            job_id, job.string("User"), partial(self._fetch, job_id, places, is_signed)
+            job_id, job.string("User"), partial(self._fetch, job_id, places, is_signed, has_succeeded(job))
         )
         if not is_signed:
             problem = f"job {job_id} was not submitted from this account and host, or its paths were edited."
             warn(Notice(problem, f"Its files are in the folder {job_id}."))
 
-    def _fetch(self, job_id: str, places: ClassAd, is_signed: bool, shadow: ShadowConnection) -> None:
+    def _fetch(
+        self, job_id: str, places: ClassAd, is_signed: bool, is_success: bool, shadow: ShadowConnection
+    ) -> None:
         if not is_signed:
             os.makedirs(job_id, exist_ok=True)
             places = _confined(places, os.path.abspath(job_id))
-        _fetch_outputs(
-            shadow,
-            OutputDelivery(job_id, OutputRoutes(places), OutputFolders(tempfile.gettempdir())),
-            self._progress,
-        )
+        # Only this host can see old outputs. The delivery skips those names that do arrive.
+        remapped = output_remaps(places) if is_success and "TransferOutput" not in places else ()
+        folders = OutputFolders(tempfile.gettempdir())
+        delivery = OutputDelivery(job_id, OutputRoutes(places), folders, absent=list(remapped))
+        _fetch_outputs(shadow, delivery, self._progress)
         if (log := places.string("UserLog")) and not paths.is_null_file(log):
             shadow.connection.send(FetchSpool(shadow.run, shadow.ticket, wants_log=True))
             batches = _batches(shadow, Verifier(OUTPUT, _MAX_LOG_BYTES))

@@ -95,6 +95,21 @@ def test_a_held_jobs_files_can_be_fetched_twice_and_its_checkpoint_spares_its_in
     ]
 
 
+def test_a_fetch_fails_while_an_old_output_that_the_run_did_not_replace_is_there(pool):
+    pool.write("kept/first", "old\n"), pool.write("kept/second", "old\n")
+    (pool.work / "link").symlink_to("kept")
+    remaps = 'transfer_output_remaps = "first = link/first; second = kept/second; out = kept/out"'
+    spool(pool.start(), f"shell = echo new > first\noutput = out\n{remaps}\nqueue")
+    wait_until(lambda: pool.job(1)["JobStatus"] == JobStatus.COMPLETED, "the job to complete")
+
+    assert "kept/second, which is kept" in pool.run("pytransfer_data", "1", status=1).stderr
+    assert (pool.read("kept/first"), pool.read("kept/second")) == ("new\n", "old\n")
+
+    (pool.work / "kept/second").unlink()
+    pool.run("pytransfer_data", "1")
+    wait_for_no_spools(pool)
+
+
 def test_paths_that_changed_on_the_server_reach_no_file_on_either_side(pool):
     secret = pool.write("private/secret", "untouched\n")
     pool.write("in", "mine\n")
