@@ -77,11 +77,17 @@ def _overwrite(path: str, text: str) -> None:
         # O_TRUNC is left out, because ext4 would then flush the file to disk when it is closed.
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            write_all(descriptor, data)
-            if os.lseek(descriptor, 0, os.SEEK_END) != len(data):
-                os.ftruncate(descriptor, len(data))
+            status = os.fstat(descriptor)
+            if status.st_nlink <= 1:
+                write_all(descriptor, data)
+                if status.st_size > len(data):
+                    os.ftruncate(descriptor, len(data))
+                return
         finally:
             os.close(descriptor)
+        # An earlier job has kept its ad through a hard link, so this job needs a new file.
+        os.unlink(path)
+        _overwrite(path, text)
     except OSError:
         with contextlib.suppress(OSError):
             os.unlink(path)

@@ -91,3 +91,9 @@ def test_jobs_of_one_kind_get_their_own_values_of_an_expression(starter, pool):
 def test_streamed_output_is_whole_whether_or_not_it_fits_the_pipe(starter, pool, size):
     _, runs = starter.launch_bundle([f"head -c {size} /dev/zero"], Out="out", StreamOut=True)
     assert exit_codes(starter, runs) == [0] and pool.read("out") == "\0" * size
+
+
+def test_an_ad_that_a_job_keeps_through_a_hard_link_is_not_overwritten_by_the_next_jobs(starter, pool):
+    _, runs = starter.launch_bundle(["ln $_CONDOR_JOB_AD kept", "grep ^ProcId $_CONDOR_JOB_AD > next"])
+    assert exit_codes(starter, runs) == [0, 0]
+    assert "ProcId = 0\n" in pool.read("kept") and pool.read("next") == "ProcId = 1\n"
