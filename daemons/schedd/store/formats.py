@@ -12,7 +12,7 @@ from pybatchd.common.protocol.frames import ProtocolError, pack, unpack
 # Reading a damaged record raises one of these.
 UNREADABLE = (ValueError, TypeError, ProtocolError)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 3
 
 # Texts from users are msgpack, like ads and records, because they need not be UTF-8.
 # `spans` holds the job ranges, with their pending events in `owed`. `intents` holds the bulk actions.
@@ -66,24 +66,23 @@ ALTER TABLE templates ADD COLUMN rules BLOB NOT NULL DEFAULT X'90';
 ALTER TABLE history ADD COLUMN never_ran INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
 CREATE TABLE unsuccessful (cluster INTEGER PRIMARY KEY, failed INTEGER NOT NULL, removed INTEGER NOT NULL);
+CREATE TABLE bundles (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 """,
-    3: "CREATE TABLE bundles (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;",
 }
 
 
 def bundle_old_runs(db: sqlite3.Connection) -> None:
-    """Make each run of format 2 or 3 a bundle of one. Format 2 also had two flags in place of its state."""
+    """Make each run of format 2 a bundle of one, and turn its two flags into its state."""
     for cluster, proc, stored in db.execute(
         "SELECT cluster, proc, run FROM jobs WHERE run NOT NULL"
     ).fetchall():
         # A damaged run is left as it is, and its job is set aside when it is loaded.
         with suppress(KeyError, AttributeError, *UNREADABLE):
             run = unpack(stored)
-            if "state" not in run:
-                run["slot"] = run.pop("waits_on", "")
-                state = RunState.ASSIGNED if run["slot"] else RunState.STARTING
-                state = RunState.RUNNING if run.pop("has_started", False) else state
-                run["state"] = state.after(RunEvent.TOLD_TO_STOP) if run.get("stop") else state
+            run["slot"] = run.pop("waits_on", "")
+            state = RunState.ASSIGNED if run["slot"] else RunState.STARTING
+            state = RunState.RUNNING if run.pop("has_started", False) else state
+            run["state"] = state.after(RunEvent.TOLD_TO_STOP) if run.get("stop") else state
             bundle = {
                 key: run.pop(key) for key in ("executor", "ticket", "lease_s", "slot", "resources", "limits")
             }
