@@ -116,12 +116,19 @@ DIFFERENCES = {
     "A DAG's files": [
         Free(r"file \w+\.dag\.metrics"),
         Free("file flow.dag.rescue001", r"^# \d of \d retries performed.*"),
+        Free("file flow.dag.rescue001", "^# A later run finished the DAG.*", within="dag_failure_and_rescue"),
         Free("file flow.dag.rescue001", "^# (Nodes that failed: .*|.*<ENDLIST>)", within="dag_removal"),
     ],
     "`pysubmit_dag` with a rescue file": [Free("command submit_dag .*: stdout", "^Running rescue DAG 1")],
     "`pyq`": [
         Free("command q.*: stdout", "^Total for OWNER: .*"),
         Free("command q: stdout", " FAILED| _", within="command_layouts_with_a_dag"),
+        Free("command q.*: stdout", r" \[((idle|held): )?(no machine meets false|submitted on hold .*)\]$"),
+    ],
+    "`pysubmit`, `pywait` and `pyprio`": [
+        Free("command submit .*: stderr", r"^warning: no machine .* meets false\.\nIt stays idle until .*"),
+        Free("command wait .*: stderr", r"^warning: \d of \d jobs did not exit with 0: .*\n.* says more\.$"),
+        Free("command prio .*: stdout", r"^Set the priority of 1 job to 5\.$"),
     ],
 }
 

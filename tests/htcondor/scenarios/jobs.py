@@ -177,17 +177,20 @@ def start_failures(user):
     user.script("gone.sh", "true")
     user.write("gone.in")
     user.write("gone/keep")
+    user.write("blocked/keep")
     causes = {
         "interpreter": "executable = interpreter.sh",
         "executable": "executable = gone.sh",
         "input": "executable = /bin/cat\ninput = gone.in",
-        "output": "executable = /bin/true\noutput = gone/out",
+        "output": "executable = /bin/true\noutput = blocked/out",
         "initialdir": "executable = /bin/true\ninitialdir = gone",
     }
     common = "should_transfer_files = NO\nhold = true\n"
     jobs = [user.submit(name, common + lines) for name, lines in causes.items()]
-    for name in ("gone.sh", "gone.in", "gone"):
+    for name in ("gone.sh", "gone.in", "gone", "blocked"):
         (user.folder / name).rename(user.folder / f"{name}.moved")
+    # Our pool would make a missing output folder, so a file takes its place.
+    user.write("blocked")
     user.call("release", *jobs)
     for job in jobs:
         user.wait_for_event(job, HOLD)
