@@ -5,6 +5,7 @@ import sys
 
 if sys.platform == "win32":
     from pybatchd.common.platform.windows.api.user_files import (
+        close_program,
         open_when_ready,
         open_without_waiting,
         remove_tree,
@@ -13,6 +14,7 @@ if sys.platform == "win32":
     )
 else:
     from pybatchd.common.platform.linux.files.user_files import (
+        close_program,
         open_when_ready,
         open_without_waiting,
         remove_tree,
@@ -21,6 +23,7 @@ else:
     )
 
 __all__ = [
+    "close_program",
     "open_when_ready",
     "open_without_waiting",
     "remove_tree",

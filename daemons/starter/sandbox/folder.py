@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import set_mode, why_unstorable
-from pybatchd.common.platform.user_files import remove_tree, write_all
+from pybatchd.common.platform.user_files import close_program, remove_tree, write_all
 from pybatchd.common.protocol.messages.transfer import Piece
 from pybatchd.common.transfer.errors import hold_for
 from pybatchd.common.transfer.folder_walk import entries_below
@@ -214,7 +214,10 @@ class Sandbox:
         try:
             write_all(descriptor, piece.data)
         finally:
-            os.close(descriptor)
+            if piece.mode & 0o111:
+                close_program(descriptor, path)
+            else:
+                os.close(descriptor)
         set_mode(path, piece.mode & 0o777)
         status = _backdate(path)
         if piece.is_restored:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import select
 import stat
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable
 
 _PIPE_POLL_S = 0.05
+_WRITER_PAUSES_S = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _NEVER_WAIT = os.O_NONBLOCK | os.O_NOCTTY
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -46,6 +48,22 @@ def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int
             pass
     os.set_blocking(descriptor, True)
     return descriptor
+
+
+def close_program(descriptor: int, path: str) -> None:
+    """Close a program that was just written, and wait until running it cannot fail with "Text file busy".
+
+    A child that another thread has just forked holds the descriptor, and so its lock, until its exec.
+    """
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.close(descriptor)
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        for pause_s in _WRITER_PAUSES_S:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return
+            time.sleep(pause_s)
 
 
 def sync_descriptor(descriptor: int) -> None:

@@ -60,6 +60,11 @@ def open_when_ready(path: str, flags: int, is_wanted: Callable[[], bool]) -> int
     return descriptor
 
 
+def close_program(descriptor: int, path: str) -> None:
+    """Close a program that was just written. Here no child inherits the descriptor."""
+    os.close(descriptor)
+
+
 def sync_descriptor(descriptor: int) -> None:
     """Put the file on disk. Pipes and devices have nothing to sync."""
     if stat.S_ISREG(os.fstat(descriptor).st_mode):
