@@ -41,6 +41,8 @@ _CHANGING = [
     (r"(?<=DURATION) (\w+ +\d+) +\d+\.\d\b", r" \1 SIZE"),
     (r"\d+\.\d{3}(?= +\d+ +DURATION)", "LOAD"),
     (r"\b1\d{9}\b", "EPOCH"),
+    # The waiting script is alone for a moment between two sleeps.
+    (r"(?<=actually suspended: )[12]\b", "1 or 2"),
     (r"\d+(?=  -  \w+ Bytes)", "N"),
     (r"\b(condor_|py)(?=(submit|hold|release|rm|q|suspend|continue|vacate|wait))", ""),
     (r"[ \t]+", " "),
