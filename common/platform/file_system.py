@@ -27,7 +27,11 @@ else:
         why_unstorable,
     )
 
+# On Windows, `st_ctime` is the time at which the file was created.
+HAS_CHANGE_TIME = sys.platform != "win32"
+
 __all__ = [
+    "HAS_CHANGE_TIME",
     "make_folder",
     "mapped_drive",
     "mode_of",

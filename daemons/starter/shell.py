@@ -110,6 +110,8 @@ class _Shell:
             orders: list[ExecutionOrder] = loop.perform(core.step(events, now()))
             for order in orders:
                 self._carry_out(order)
+            for runner in self._runners:
+                runner.hand_over_if_in_the_way()
 
     def _configure(self, config: Config) -> None:
         self._core.settings = _settings(config)

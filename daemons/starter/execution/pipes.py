@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
-import select
-import sys
 import threading
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.platform.pipe_hang_up import CAN_SEE_HANG_UP, has_hung_up
 from pybatchd.common.platform.user_files import write_all
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import WriteInput
@@ -43,7 +42,7 @@ class OutputPipe:
             on_failure.callback(os.close, self._file)
             self._our_end, self.job_end = os.pipe()
             on_failure.pop_all()
-        if sys.platform == "win32":
+        if not CAN_SEE_HANG_UP:
             self.start()
 
     def start(self) -> None:
@@ -53,11 +52,9 @@ class OutputPipe:
 
     def copy_if_closed(self) -> bool:
         """Copy the output in this thread if no writer is left. Return whether the copying has begun."""
-        if sys.platform != "win32" and not self._begun.locked():
-            hang_up = select.poll()
-            hang_up.register(self._our_end, 0)
-            if hang_up.poll(_HANG_UP_WAIT_MS) and self._begun.acquire(blocking=False):
-                self._copy()
+        is_closed = not self._begun.locked() and has_hung_up(self._our_end, _HANG_UP_WAIT_MS)
+        if is_closed and self._begun.acquire(blocking=False):
+            self._copy()
         return self._begun.locked()
 
     def finish(self) -> None:

@@ -10,6 +10,7 @@ import time
 import trio
 
 from pybatchd.common.base import paths
+from pybatchd.common.platform.file_system import HAS_CHANGE_TIME
 from pybatchd.common.platform.user_files import write_all
 from pybatchd.daemons.starter.plan.environment import JOB_AD, MACHINE_AD
 from pybatchd.daemons.starter.run_spec import RunSpec
@@ -64,7 +65,7 @@ class TemporaryFolder:
             if status.st_ctime_ns == self._clean_ctime_ns:
                 return True
             # A job can set mtime back, as `rsync -a` and `tar` do. Only POSIX has a ctime that shows it.
-            if os.name == "posix" and status.st_ctime % 1 and status.st_ctime < time.time() - _CLOCK_TICK_S:
+            if HAS_CHANGE_TIME and status.st_ctime % 1 and status.st_ctime < time.time() - _CLOCK_TICK_S:
                 self._clean_ctime_ns = status.st_ctime_ns
             return set(os.listdir(self.path)) == _AD_FILES
         except OSError:

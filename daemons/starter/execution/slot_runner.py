@@ -71,6 +71,11 @@ class SlotRunner:
         if self._active:
             self.hand_over(self._active.spec.run)
 
+    def hand_over_if_in_the_way(self) -> None:
+        """Hand over an announced run that holds up earlier runs' outputs, since its launch may hang."""
+        if self._undelivered and (current := self._queue.current) and current.is_announced:
+            self.hand_over(current.name)
+
     def hand_over(self, name: str) -> None:
         """Give this run to an Execution if the thread has it, even if the thread is hanging."""
         current = self._queue.current

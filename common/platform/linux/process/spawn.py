@@ -10,6 +10,7 @@ import resource
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -73,7 +74,8 @@ def _limit_open_files(count: int) -> None:
 def _set_soft_limits(limits: Mapping[str, int]) -> None:
     for name, wanted in limits.items():
         hard = resource.getrlimit(_LIMITS[name])[1]
-        resource.setrlimit(_LIMITS[name], (hard if wanted < 0 or 0 <= hard < wanted else wanted, hard))
+        is_allowed = 0 <= wanted <= (hard if hard >= 0 else sys.maxsize)
+        resource.setrlimit(_LIMITS[name], (wanted if is_allowed else hard, hard))
 
 
 def retry_while_busy(start: Callable[[], Child]) -> Child:
