@@ -28,9 +28,13 @@ class Site:
         self.administer("pyrm -all || true")
 
 
-@pytest.fixture(scope="module", params=[pytest.param("personal", marks=pytest.mark.slow), "system"])
-def running_site(request):
+@pytest.fixture(scope="module")
+def swap():
     shell("modprobe zram; echo 1G > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0")
+
+
+@pytest.fixture(scope="module", params=[pytest.param("personal", marks=pytest.mark.slow), "system"])
+def running_site(request, swap):
     if request.param == "system":
         site = Site(User("ann"), User("bob"), "/etc/pybatchd", shell)
         shell("pymaster install --no-start")
@@ -48,7 +52,6 @@ def running_site(request):
         yield site
         user.run("pymaster stop --fast")
         wait_until(lambda: "pybatchd" not in shell("find /sys/fs/cgroup"), "the scopes to go")
-    shell("swapoff /dev/zram0; echo 1 > /sys/block/zram0/reset")
 
 
 @pytest.fixture

@@ -233,7 +233,8 @@ def _explain(error: BaseException) -> DownloadError:
             return DownloadError(f"{peer}'s certificate is not trusted ({cause})")
         case TimeoutError() | exceptions.TimeoutError():
             return DownloadError(f"{peer} did not answer in time", errno.ETIMEDOUT)
-        case ssl.SSLEOFError():
+        # Python 3.11.2 with OpenSSL 3 raises a plain SSLError for it.
+        case ssl.SSLEOFError() | ssl.SSLError(reason="UNEXPECTED_EOF_WHILE_READING"):
             return DownloadError(
                 f"{peer} hung up without closing TLS, so its answer may be cut", errno.EPROTO
             )

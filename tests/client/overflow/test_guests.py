@@ -12,7 +12,7 @@ from pybatchd.common.pool.security.guests import confine
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.claims import ClaimGranted, ReleaseClaim
 from pybatchd.common.protocol.messages.members import KeepGuests
-from pybatchd.common.protocol.messages.runs import RunsHere, StartRun
+from pybatchd.common.protocol.messages.runs import BundlesHere, StartBundle
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.hosts.joining import join_pool
@@ -55,8 +55,10 @@ def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
         )
         schedd, _ = dial_tls(lab.tls_address("schedd"), host.home, Role.STARTD, Role.SCHEDD, name=name)
         with schedd:
-            schedd.send(RunsHere([]), ClaimGranted("claim", "match", own, "1", slot))
-            return type(schedd.expect(Message, lambda message: isinstance(message, StartRun | ReleaseClaim)))
+            schedd.send(BundlesHere([]), ClaimGranted("claim", "match", own, "1", slot))
+            return type(
+                schedd.expect(Message, lambda message: isinstance(message, StartBundle | ReleaseClaim))
+            )
 
     with Lab(tmp_path) as lab:
         lab.start(f"{WITHOUT_STARTD}\nUID_DOMAIN = lab").invite()
@@ -70,6 +72,6 @@ def test_the_pool_holds_a_guest_that_would_take_any_job_to_its_users(tmp_path):
             lambda: explain(lab.central.home, [f"{cluster}.0"])[f"{cluster}.0"].cause == "refused",
             "a verdict",
         )
-        assert answer_to_a_claim(guest(lab, "ours", own)) is StartRun
+        assert answer_to_a_claim(guest(lab, "ours", own)) is StartBundle
         lab.central.run("pyrm", cluster)
         lab.central.run("pymaster", "revoke", "ours")

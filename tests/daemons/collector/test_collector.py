@@ -154,7 +154,7 @@ def test_pyadvertise_reports_each_ad_and_takes_ads_out_again(pool):
     (pool.work / "ads").write_text(f'{good}\r\nName = "bob@lab"\r\n', encoding="utf-16", newline="")
     result = pool.run("pyadvertise", "UPDATE_SUBMITTOR_AD", "ads", status=1)
     assert result.stdout == "Sent 1 of 2 ads to the collector.\n"
-    assert 'ads: the ad "bob@lab" was set aside: it has no ScheddName; it has no address' in result.stderr
+    assert 'ads: the ad "bob@lab" was rejected: it has no ScheddName; it has no address' in result.stderr
 
     assert "stdin:2:" in pool.run("pyadvertise", "UPDATE_SCHEDD_AD", stdin="A = 1\nB = (\n", status=1).stderr
     assert "UPDATE_SCHEDD_AD?" in pool.run("pyadvertise", "UPDATE_SCHED_AD", status=1).stderr

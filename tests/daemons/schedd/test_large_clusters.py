@@ -186,7 +186,7 @@ def test_max_idle_stops_a_cluster_whose_jobs_all_end_up_held(tmp_path):
     while slots.running:
         slots.finish()
 
-    # The jobs that were already prefetched for the slot still run.
+    # The jobs that were already in the slot's bundle still run.
     counts = totals(schedd)
     assert 4 <= counts[5] < 12 and counts[1] + counts[5] == 100
 
