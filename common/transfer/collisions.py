@@ -71,7 +71,8 @@ def log_and_executable(job: ClassAd) -> dict[str, str]:
     """Map the paths of these two files to the words that messages use for them."""
     folder = job.string("Iwd")
     files = {"log": job.string("UserLog"), "executable": job.string("Cmd")}
-    return {paths.resolve(folder, name): role for role, name in files.items() if name}
+    named = {role: name for role, name in files.items() if name and not paths.is_null_file(name)}
+    return {paths.resolve(folder, name): role for role, name in named.items()}
 
 
 def input_files(job: ClassAd) -> dict[str, str]:

@@ -89,7 +89,7 @@ def _check_named_outputs(job: JobBuilder, ad: ClassAd, routes: OutputRoutes) -> 
     taken = {
         real_name(path): f"Standard {STREAM_KEYWORDS[name]}" for name, path in routes.stream_paths().items()
     }
-    if log := ad.string("UserLog"):
+    if (log := ad.string("UserLog")) and not paths.is_null_file(log):
         taken[real_name(log)] = "The job's log"
     streams = {paths.resolve("", ad.string(attribute)) for attribute in ("Out", "Err")}
     outputs = remapped = {name: name for name in names.output_remaps(ad) if name not in streams}

@@ -33,7 +33,9 @@ def test_a_pool_without_slots_finishes_a_dag_through_a_scancel_and_a_time_limit(
         echo $1 $SOFTWARE > $1.result
         """,
     )
-    pool.write("node.sub", "executable = node.sh\narguments = $(JOB)\nshould_transfer_files = YES\nqueue\n")
+    # A job that cannot resume would wait for a longer worker once the time limit has ended its run.
+    resumes = "should_transfer_files = YES\nwhen_to_transfer_output = ON_EXIT_OR_EVICT"
+    pool.write("node.sub", f"executable = node.sh\narguments = $(JOB)\n{resumes}\nqueue\n")
     nodes = "".join(f"JOB {name} node.sub\n" for name in ("cancelled", "timed", "last"))
     pool.write("flow.dag", f"{nodes}PARENT cancelled CHILD timed\nPARENT timed CHILD last\n")
     hooks = (
