@@ -102,15 +102,13 @@ def test_a_job_is_over_its_memory_limit_once_windows_refuses_it_an_allocation(tm
     limited.release()
 
 
-def test_the_host_is_kept_awake_from_the_first_job_to_the_last(tmp_path, monkeypatch):
+def test_windows_is_asked_to_stay_awake_and_then_to_sleep_as_usual(tmp_path, monkeypatch):
     states = []
     monkeypatch.setattr(tracker, "_set_execution_state", states.append)
-    containers = tracker.ProcessTracker(Home(tmp_path), "auto")
-    first, second = containers.create(None), containers.create(None)
-    first.release()
-    assert set(states) == {0x80000001}
-    second.release()
-    assert states[-1] == 0x80000000
+    families = tracker.ProcessTracker(Home(tmp_path), "auto")
+    families.keep_host_awake(True)
+    families.keep_host_awake(False)
+    assert states == [0x80000001, 0x80000000]
 
 
 def test_a_powershell_script_is_given_as_a_file_so_that_its_arguments_are_not_code():
