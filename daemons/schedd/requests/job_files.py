@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 from collections.abc import Iterable, Iterator
 from itertools import count
+from typing import NamedTuple
 
 import attrs
 
@@ -32,6 +33,15 @@ from pybatchd.daemons.schedd.requests.authorization import Caller
 _MAX_TAIL_BYTES = 2**20
 
 
+class _OpenRequest(NamedTuple):
+    """A TailJob or FeedJob that was passed on to a run's executor."""
+
+    number: int
+    executor: Peer
+    job: QueueEntry
+    run: str
+
+
 @attrs.define
 class JobFiles:
     """Checks tickets for the shadows, and relays `pytail` and standard input to a run's executor."""
@@ -44,7 +54,7 @@ class JobFiles:
     _open_spools: dict[str, Job] = attrs.Factory(dict)
     _opened_by: dict[Peer, list[str]] = attrs.Factory(dict)
     # The number of each command's open request, and the executor that must answer it.
-    _tails: dict[Peer, tuple[int, Peer]] = attrs.Factory(dict)
+    _tails: dict[Peer, _OpenRequest] = attrs.Factory(dict)
 
     def job_for(self, run: str, ticket: str) -> Job | None:
         """Return the job whose files this ticket opens now. For a bundle's name it is any of its jobs."""
@@ -99,7 +109,7 @@ class JobFiles:
         if executor is None:
             raise UserError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
         run, number = job.run.name, next(self._numbers)
-        self._tails[peer] = number, executor
+        self._tails[peer] = _OpenRequest(number, executor, job, run)
         if isinstance(request, FeedJob):
             self._context.send(
                 executor, WriteInput(run, number, request.offset, request.data, request.is_last)
@@ -109,15 +119,22 @@ class JobFiles:
             self._context.send(executor, ReadOutput(run, number, request.name, request.offset, max_bytes))
 
     def on_output(self, executor: Peer, output: OutputRead) -> None:
-        for peer in [peer for peer, asked in self._tails.items() if asked == (output.request, executor)]:
+        for peer in [peer for peer, asked in self._tails.items() if asked[:2] == (output.request, executor)]:
             del self._tails[peer]
             self._context.send(peer, output)
+
+    def settle(self) -> None:
+        """Refuse the requests whose runs have ended. One that crosses its run's end may get no answer."""
+        for peer, asked in list(self._tails.items()):
+            if asked.job.run is None or asked.job.run.name != asked.run:
+                del self._tails[peer]
+                self._context.send(peer, Refusal(f"job {asked.job.id} is not running."))
 
     def disconnected(self, peer: Peer) -> None:
         for run in self._opened_by.pop(peer, ()):
             del self._open_spools[run]
         self._tails.pop(peer, None)
-        for asker in [asker for asker, (_, executor) in self._tails.items() if executor is peer]:
+        for asker in [asker for asker, asked in self._tails.items() if asked.executor is peer]:
             del self._tails[asker]
             self._context.send(asker, Refusal("the job's host went away.", "Try again in a moment."))
 

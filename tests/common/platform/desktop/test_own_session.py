@@ -209,6 +209,6 @@ def test_a_session_that_cannot_be_observed_keeps_jobs_off_until_it_ends(pool, mo
         job = pool.submit("executable = /bin/true\nqueue")
         for command in (["pystatus"], ["pyq", "-why", job], ["pymaster", "doctor"]):
             wait_until(lambda c=command: "MIT-SCREEN-SAVER" in pool.run(*c, status=None).stdout, f"{command}")
-        assert "desktop_not_observed" in [line["event"] for line in pool.log("startd")]
+        wait_until(lambda: "desktop_not_observed" in [line["event"] for line in pool.log("startd")])
         assert pool.job(job)["JobStatus"] == JobStatus.IDLE
     pool.wait_for_history(job)
