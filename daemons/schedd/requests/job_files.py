@@ -53,8 +53,8 @@ class JobFiles:
     # A command that fills or empties a spool gets a run name and a ticket, as a starter does.
     _open_spools: dict[str, Job] = attrs.Factory(dict)
     _opened_by: dict[Peer, list[str]] = attrs.Factory(dict)
-    # The number of each command's open request, and the executor that must answer it.
-    _tails: dict[Peer, _OpenRequest] = attrs.Factory(dict)
+    # Each command has at most one request that waits for an executor's answer.
+    _open_requests: dict[Peer, _OpenRequest] = attrs.Factory(dict)
 
     def job_for(self, run: str, ticket: str) -> Job | None:
         """Return the job whose files this ticket opens now. For a bundle's name it is any of its jobs."""
@@ -109,7 +109,7 @@ class JobFiles:
         if executor is None:
             raise UserError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
         run, number = job.run.name, next(self._numbers)
-        self._tails[peer] = _OpenRequest(number, executor, job, run)
+        self._open_requests[peer] = _OpenRequest(number, executor, job, run)
         if isinstance(request, FeedJob):
             self._context.send(
                 executor, WriteInput(run, number, request.offset, request.data, request.is_last)
@@ -119,23 +119,24 @@ class JobFiles:
             self._context.send(executor, ReadOutput(run, number, request.name, request.offset, max_bytes))
 
     def on_output(self, executor: Peer, output: OutputRead) -> None:
-        for peer in [peer for peer, asked in self._tails.items() if asked[:2] == (output.request, executor)]:
-            del self._tails[peer]
-            self._context.send(peer, output)
+        for peer, asked in list(self._open_requests.items()):
+            if asked.number == output.request and asked.executor == executor:
+                del self._open_requests[peer]
+                self._context.send(peer, output)
 
     def settle(self) -> None:
         """Refuse the requests whose runs have ended. One that crosses its run's end may get no answer."""
-        for peer, asked in list(self._tails.items()):
+        for peer, asked in list(self._open_requests.items()):
             if asked.job.run is None or asked.job.run.name != asked.run:
-                del self._tails[peer]
+                del self._open_requests[peer]
                 self._context.send(peer, Refusal(f"job {asked.job.id} is not running."))
 
     def disconnected(self, peer: Peer) -> None:
         for run in self._opened_by.pop(peer, ()):
             del self._open_spools[run]
-        self._tails.pop(peer, None)
-        for asker in [asker for asker, asked in self._tails.items() if asked.executor is peer]:
-            del self._tails[asker]
+        self._open_requests.pop(peer, None)
+        for asker in [asker for asker, asked in self._open_requests.items() if asked.executor is peer]:
+            del self._open_requests[asker]
             self._context.send(asker, Refusal("the job's host went away.", "Try again in a moment."))
 
     def _find(self, job_id: str) -> QueueEntry | None:
