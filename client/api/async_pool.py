@@ -1,4 +1,4 @@
-"""The API for trio. Short calls run the blocking client in a thread, and a wait needs no thread."""
+"""The API for asyncio and trio. Short calls run the blocking client in a thread, and a wait needs no thread."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-import trio
-
+from pybatchd.api.completions import AsCompleted
+from pybatchd.api.event_loops import in_thread, is_readable_within, sleep, to_the_end
 from pybatchd.api.events import Event, Follower
 from pybatchd.api.jobs import Job, Jobs, Submission
 from pybatchd.api.pool import Action, File, Pool
@@ -22,12 +22,16 @@ from pybatchd.rpc.connect import ANSWER_TIMEOUT_S, ConnectionLostError
 from pybatchd.rpc.connection import ATTEMPTS
 from pybatchd.userlog.reader import LOOK_INTERVAL_S
 
+if TYPE_CHECKING:
+    from pybatchd.api.calls.executor import Executor
+    from pybatchd.api.calls.futures import Future
+
 
 class AsyncPool:
-    """`Pool` for trio, with cancel scopes in place of timeouts.
+    """`Pool` for asyncio and trio, with cancellation in place of timeouts.
 
-    A call that changes the queue is cancelled before it starts or not at all, so that no job id is lost.
-    Any other is cancelled at once, and leaves the jobs alone.
+    A call that changes the queue finishes once it has begun. No job id is lost: trio returns it, and under
+    asyncio a cancelled submit removes its jobs. Any other call is cancelled at once, and leaves the jobs alone.
     """
 
     def __init__(self, home: File | None = None, *, schedd: str = "") -> None:
@@ -43,14 +47,13 @@ class AsyncPool:
     @classmethod
     @contextlib.asynccontextmanager
     async def temporary(cls, **settings: Setting) -> AsyncIterator[Self]:
-        temporary = await trio.to_thread.run_sync(TemporaryPool, settings)
+        temporary = await to_the_end(partial(TemporaryPool, settings), TemporaryPool.close)
         try:
-            await trio.to_thread.run_sync(temporary.wait_until_ready)
+            await to_the_end(temporary.wait_until_ready)
             async with cls(temporary.home.path) as pool:
                 yield pool
         finally:
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(temporary.close)
+            await to_the_end(temporary.close, shield=True)
 
     @property
     def home(self) -> Path:
@@ -68,12 +71,11 @@ class AsyncPool:
         count: int | None = None,
         **keywords: Value | None,
     ) -> Submission:
-        return await trio.to_thread.run_sync(
-            partial(self._pool.submit, file, items=items, count=count, **keywords)
-        )
+        submit = partial(self._pool.submit, file, items=items, count=count, **keywords)
+        return await to_the_end(submit, self._withdraw)
 
     async def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
-        return await trio.to_thread.run_sync(partial(self._pool.submit_dag, file, force=force))
+        return await to_the_end(partial(self._pool.submit_dag, file, force=force), self._withdraw)
 
     async def query(
         self,
@@ -88,32 +90,48 @@ class AsyncPool:
         query = partial(
             self._pool.query, jobs, constraint=constraint, attributes=attributes, history=history, limit=limit
         )
-        return await trio.to_thread.run_sync(query, abandon_on_cancel=True)
+        return await in_thread(query)
 
     async def act(
         self, action: Action, jobs: Jobs | None = None, /, *, constraint: str = "", reason: str = ""
     ) -> int:
-        return await trio.to_thread.run_sync(
-            partial(self._pool.act, action, jobs, constraint=constraint, reason=reason)
-        )
+        return await to_the_end(partial(self._pool.act, action, jobs, constraint=constraint, reason=reason))
 
     async def wait(
         self, jobs: Jobs, /, *, past_holds: bool = False, attributes: Iterable[str] = ()
     ) -> list[Job]:
         wait = Wait(jobs, None, past_holds, attributes)
-        while True:
-            answer = await self._await_jobs(wait.request())
-            ended = await trio.to_thread.run_sync(wait.result, answer, self._client, abandon_on_cancel=True)
-            if ended is not None:
-                return ended
+        with self._pool._showing(wait.sizes):
+            while True:
+                answer = await self._await_jobs(wait.request())
+                if (ended := await in_thread(partial(wait.result, answer, self._client))) is not None:
+                    return ended
+
+    async def as_completed(
+        self, jobs: Jobs, /, *, past_holds: bool = False, attributes: Iterable[str] = ()
+    ) -> AsyncIterator[Job]:
+        wait = await in_thread(partial(AsCompleted, self._client, jobs, None, past_holds, attributes))
+        with self._pool._showing(wait.sizes):
+            while wait.pending:
+                for job in await in_thread(partial(wait.result, await self._await_jobs(wait.request()))):
+                    yield job
+
+    def executor(self, *, desktops: bool = False, **keywords: Value | None) -> Executor:
+        return self._pool.executor(desktops=desktops, **keywords)
+
+    async def futures(self, batch_id: int | str, /) -> list[Future[Any]]:
+        return await in_thread(partial(self._pool.futures, batch_id))
 
     async def events(self, log: File, /) -> AsyncIterator[Event]:
-        with contextlib.closing(await trio.to_thread.run_sync(Follower, log)) as follower:
-            while (events := await trio.to_thread.run_sync(follower.read)) is not None:
+        with contextlib.closing(await to_the_end(partial(Follower, log))) as follower:
+            while (events := await to_the_end(follower.read)) is not None:
                 for event in events:
                     yield event
                 if not events:
-                    await trio.sleep(LOOK_INTERVAL_S)
+                    await sleep(LOOK_INTERVAL_S)
+
+    def _withdraw(self, jobs: Submission) -> None:
+        self._pool.act("remove", jobs, reason="its submit was cancelled")
 
     async def _await_jobs(self, request: AwaitJobs) -> JobsAwaited:
         for _ in range(ATTEMPTS - 1):
@@ -122,12 +140,9 @@ class AsyncPool:
         return await self._await_once(request)
 
     async def _await_once(self, request: AwaitJobs) -> JobsAwaited:
-        with self._client.using(
-            await trio.to_thread.run_sync(self._client.take, abandon_on_cancel=True)
-        ) as schedd:
+        with self._client.using(await in_thread(self._client.take)) as schedd:
             # Sending cannot block, because the request fits in the socket's buffer.
             schedd.send(request)
-            with trio.move_on_after(ANSWER_TIMEOUT_S):
-                await trio.lowlevel.wait_readable(schedd.fileno())
-                return await trio.to_thread.run_sync(schedd.expect, JobsAwaited)
+            if await is_readable_within(schedd.fileno(), ANSWER_TIMEOUT_S):
+                return await in_thread(partial(schedd.expect, JobsAwaited))
             raise ConnectionLostError("the schedd did not answer in time.")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pybatchd.api.submit_description import submit_lines
-from pybatchd.api.values import Value
+from pybatchd.api.values import Value, plain
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.dag.file_cache import replace_file
 
@@ -32,7 +32,7 @@ class Dag:
             raise UserError(f"the DAG has a node {name} already.", "Give this one another name.")
         if unknown := [parent for parent in parents if parent not in self._nodes]:
             raise UserError(f"{name} comes after {unknown[0]!r}, which is not a node.", "Add that one first.")
-        if type(retries) is not int or retries < 0:
+        if type(plain(retries)) is not int or retries < 0:
             raise UserError(f"retries={retries!r} is not a count.", "Give a whole number from 0 up.")
         lines = [f"JOB {name} {{", *(_line(*each) for each in submit_lines(keywords)), "}"]
         lines += [f"RETRY {name} {retries}"] if retries else []

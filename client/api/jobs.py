@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, cast
 
-from pybatchd.api.values import Raw
+from pybatchd.api.notebook import Progress
+from pybatchd.api.values import Raw, plain
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, unparse
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded, is_counted
 from pybatchd.jobs.schedd_client import id_of
+from pybatchd.rpc.connect import Target
 
 Status = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 Plain = bool | int | float | str
@@ -44,10 +46,15 @@ class Submission:
     """The jobs of one submit: how many there are in each cluster."""
 
     clusters: Mapping[int, int]
+    _target: Target | None = field(default=None, repr=False, compare=False)
 
     @property
     def ids(self) -> list[str]:
         return [f"{cluster}.{proc}" for cluster, size in self.clusters.items() for proc in range(size)]
+
+    def _ipython_display_(self) -> None:
+        if not (self._target and Progress(self._target, self.clusters).show()):
+            print(repr(self))
 
 
 _Named = Submission | Job | str | int
@@ -58,7 +65,8 @@ def sizes_of(jobs: Jobs) -> dict[str, int | None]:
     """Map each cluster or job id that `jobs` names to its number of jobs, or to None if that is unknown."""
     sizes: dict[str, int | None] = {}
     # Bytes and floats are refused below: b"12" would name clusters 49 and 50, and 12.10 would name 12.1.
-    for each in [jobs] if isinstance(jobs, _Named | bytes | float) else jobs:
+    jobs = plain(jobs)
+    for each in [jobs] if isinstance(jobs, _Named | bytes | float) else map(plain, jobs):
         if isinstance(each, Submission):
             sizes.update((str(cluster), size) for cluster, size in each.clusters.items())
         elif isinstance(each, Job):

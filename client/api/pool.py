@@ -6,29 +6,35 @@ import contextlib
 import os
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
+from pybatchd.api.completions import AsCompleted
 from pybatchd.api.events import Event, Follower
 from pybatchd.api.jobs import Job, Jobs, Submission, attribute_names, job_from, projection_for, sizes_of
+from pybatchd.api.notebook import Progress
 from pybatchd.api.submit_description import Item, describe
 from pybatchd.api.temporary_pool import Setting, TemporaryPool
-from pybatchd.api.values import Value
+from pybatchd.api.values import Value, plain
 from pybatchd.api.waiting import Deadline, Wait
 from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import load_config
 from pybatchd.common.pool.home import Home, find_home
 from pybatchd.common.protocol.messages import queue
 from pybatchd.common.protocol.messages.queue import Selection
-from pybatchd.common.submit import Context, submit_context, values
+from pybatchd.common.submit import Cluster, Context, SubmitFile, submit_context, values
 from pybatchd.common.textfile import read_text
 from pybatchd.jobs.actions import act
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.submit import queue_files
 from pybatchd.rpc.connect import Target
 from pybatchd.userlog.reader import LOOK_INTERVAL_S
+
+if TYPE_CHECKING:
+    from pybatchd.api.calls.executor import Executor
+    from pybatchd.api.calls.futures import Future
 
 Error = UserError
 File = str | os.PathLike[str]
@@ -84,18 +90,8 @@ class Pool:
         """Queue `count` jobs for each item, all or none. Items override keywords, which override the file."""
         path = _FROM_KEYWORDS if file is None else os.fspath(file)
         text = "" if file is None else read_text(path, "submit file")
-        context = self._context._replace(cwd=os.getcwd(), environment=os.environ, now=time.time())
-        try:
-            described = describe(text, path, keywords, items, count, context)
-            receipt = queue_files(
-                self._client.target, [described], is_spooled=context.spool, reach=self._client.using
-            )
-        except UserError as error:
-            if error.where is None or _is_a_file(error.where):
-                raise
-            raise UserError(error.problem, error.remedy) from None
-        _warn_of(described.warnings)
-        return Submission(clusters={each.id: each.size for each in receipt.clusters})
+        clusters = self._queue(lambda context: describe(text, path, keywords, items, count, context))
+        return Submission(clusters={each.id: each.size for each in clusters}, _target=self._client.target)
 
     def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
         """Check a DAG file and start it, afresh if `force`. The submission's one job is the DAG's manager."""
@@ -103,9 +99,9 @@ class Pool:
         from pybatchd.jobs.dag_submission import DagSubmission
 
         dag = DagSubmission(self._client.target, DagOptions(os.fspath(file), force=force))
-        _warn_of(dag.warnings)
+        warn_of(dag.warnings)
         dag.write_files()
-        return Submission(clusters={dag.submit(): 1})
+        return Submission(clusters={dag.submit(): 1}, _target=self._client.target)
 
     def query(
         self,
@@ -124,7 +120,7 @@ class Pool:
         self._check(constraint, history=history)
         ads = (
             self._client.ads(
-                selection, projection_for(names), history=history, limit=limit, with_scripts=False
+                selection, projection_for(names), history=history, limit=plain(limit), with_scripts=False
             )
             if selection
             else ()
@@ -163,9 +159,41 @@ class Pool:
     ) -> list[Job]:
         """Return the jobs, in order of id, once each has ended or is held. Raises TimeoutError."""
         wait = Wait(jobs, timeout, past_holds, attributes)
-        while (ended := wait.result(self._client.ask(wait.request()), self._client)) is None:
-            continue
+        with self._showing(wait.sizes):
+            while (ended := wait.result(self._client.ask(wait.request()), self._client)) is None:
+                continue
         return ended
+
+    def as_completed(
+        self,
+        jobs: Jobs,
+        /,
+        *,
+        timeout: float | None = None,
+        past_holds: bool = False,
+        attributes: Iterable[str] = (),
+    ) -> Iterator[Job]:
+        """Yield each job once, as it ends or is held. Raises TimeoutError."""
+        wait = AsCompleted(self._client, jobs, timeout, past_holds, attributes)
+        with self._showing(wait.sizes):
+            while wait.pending:
+                yield from wait.result(self._client.ask(wait.request()))
+
+    def executor(self, *, desktops: bool = False, **keywords: Value | None) -> Executor:
+        """Return an executor that runs each call as a job with these keywords.
+
+        A result can run code in this process, so calls stay off other desktops unless `desktops` is true.
+        """
+        from pybatchd.api.calls.executor import Executor, call_keywords
+
+        own_host = None if desktops else load_config(self.home, "SUBMIT").text("FULL_HOSTNAME") or "localhost"
+        return Executor(self._client, self.submit, call_keywords(keywords, own_host))
+
+    def futures(self, batch_id: int | str, /) -> list[Future[Any]]:
+        """Pick up an executor's calls whose outcomes nobody has fetched, in the order of their submits."""
+        from pybatchd.api.calls.executor import pick_up
+
+        return pick_up(self._client, batch_id)
 
     def events(self, log: File, /, *, timeout: float | None = None) -> Iterator[Event]:
         """Yield a user log's events from its start, until all its jobs have ended. Raises TimeoutError."""
@@ -176,6 +204,28 @@ class Pool:
                 if not events:
                     deadline.check()
                     time.sleep(LOOK_INTERVAL_S)
+
+    def _queue(self, parse: Callable[[Context], SubmitFile]) -> list[Cluster]:
+        context = self._context_now()
+        try:
+            file = parse(context)
+            receipt = queue_files(
+                self._client.target, [file], is_spooled=context.spool, reach=self._client.using
+            )
+        except UserError as error:
+            if error.where is None or _is_a_file(error.where):
+                raise
+            raise UserError(error.problem, error.remedy) from None
+        warn_of(file.warnings, stacklevel=4)
+        return receipt.clusters
+
+    def _context_now(self) -> Context:
+        return self._context._replace(cwd=os.getcwd(), environment=os.environ, now=time.time())
+
+    def _showing(self, jobs: Iterable[str]) -> contextlib.AbstractContextManager[None]:
+        """In a notebook, show the progress of the jobs' clusters while the block waits."""
+        clusters = dict.fromkeys(int(job.partition(".")[0]) for job in jobs)
+        return Progress(self._client.target, clusters).while_waiting()
 
     def _check(self, constraint: str, *, history: bool) -> None:
         for notice in self._client.check(constraint, history=history):
@@ -197,9 +247,9 @@ def _is_a_file(where: Location | None) -> bool:
     return where is not None and not where.path.startswith("<")
 
 
-def _warn_of(notices: Iterable[Notice]) -> None:
+def warn_of(notices: Iterable[Notice], stacklevel: int = 3) -> None:
     for notice in notices:
         if _is_a_file(notice.where):
-            warnings.warn(str(notice), stacklevel=3)
+            warnings.warn(str(notice), stacklevel=stacklevel)
         elif notice.remedy not in _ABOUT_TYPING:
-            warnings.warn(str(notice._replace(where=None)), stacklevel=3)
+            warnings.warn(str(notice._replace(where=None)), stacklevel=stacklevel)

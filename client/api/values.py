@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any, SupportsFloat
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad.literals import quote_line_form, real_text
@@ -14,7 +15,7 @@ from pybatchd.common.submit import values
 from pybatchd.common.submit.job_builder import is_custom
 from pybatchd.common.submit.keywords import BY_SPELLING
 
-Word = str | int | float | os.PathLike[str]
+Word = str | SupportsFloat | os.PathLike[str]
 Value = Word | Sequence[Word] | Mapping[str, Word]
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
@@ -27,6 +28,18 @@ class Raw(str):
     """Text in the submit language, with its macros and quoting: `Raw("out.$(Process)")`."""
 
     __slots__ = ()
+
+
+def plain(value: Any) -> Any:
+    """Return Python's own number, text or list for one of NumPy's, and any other value unchanged."""
+    if type(value).__module__.partition(".")[0] != "numpy" or not hasattr(value, "dtype"):
+        return value
+    if value.ndim:
+        return list(map(plain, value))
+    # As text, a 32-bit 0.1 stays 0.1. A date stays NumPy's, which would turn it into a bare number.
+    return (
+        float(str(value)) if value.dtype.kind == "f" else value if value.dtype.kind in "mM" else value.item()
+    )
 
 
 def macro_name(name: str) -> str:
@@ -47,7 +60,7 @@ def submit_text(name: str, value: Value) -> str:
     if isinstance(value, Raw):
         return value
     try:
-        return _text(name, value)
+        return _text(name, plain(value))
     except UserError as error:
         raise UserError(f"{name}={excerpt(repr(value))}: {error.problem}", error.remedy) from None
 
@@ -77,7 +90,7 @@ def _text(name: str, value: Value) -> str:
 
 
 def _word(value: object) -> str:
-    word = os.fspath(value) if isinstance(value, os.PathLike) else value
+    word = os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
     if not isinstance(word, str | int | float):
         raise UserError(f"a {type(word).__name__} does not go here.", "Give text, a number or a path.")
     return word if isinstance(word, str) else str(word)

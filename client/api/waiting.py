@@ -1,4 +1,4 @@
-"""The state of one wait for jobs, which the blocking client and the trio client both drive."""
+"""The state of one wait for jobs, which the blocking client and the async client both drive."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClien
 
 class Deadline:
     def __init__(self, timeout_s: float | None) -> None:
-        self._timeout_s = math.inf if timeout_s is None else timeout_s
+        self._timeout_s = math.inf if timeout_s is None else float(timeout_s)
         self._at = time.monotonic() + self._timeout_s
 
     @property
@@ -34,12 +34,12 @@ class Wait:
     def __init__(
         self, jobs: Jobs, timeout_s: float | None, past_holds: bool, attributes: Iterable[str]
     ) -> None:
-        self._sizes = sizes_of(jobs)
+        self.sizes = sizes_of(jobs)
         self._deadline = Deadline(timeout_s)
         self._past_holds = past_holds
         self._final = ("completed", "removed") if past_holds else ("completed", "removed", "held")
         self._attributes = attribute_names(attributes)
-        self._pending = list(self._sizes)
+        self._pending = list(self.sizes)
 
     def request(self) -> AwaitJobs:
         timeout_s = min(self._deadline.left_s, MAX_WAIT_S)
@@ -60,9 +60,9 @@ class Wait:
 
     def _ads(self, answer: JobsAwaited, client: ScheddClient) -> dict[JobId, ClassAd]:
         ads = {job_id_of(ad): ad for ad in answer.outcomes}
-        if not self._attributes and len(ads) == sum(size or math.inf for size in self._sizes.values()):
+        if not self._attributes and len(ads) == sum(size or math.inf for size in self.sizes.values()):
             return ads
-        ids = list(self._sizes)
+        ids = list(self.sizes)
         for start in range(0, len(ids), IDS_PER_REQUEST):
             ads |= client.find(ids[start : start + IDS_PER_REQUEST], projection_for(self._attributes))
         self._check_all_found(ads)
@@ -70,8 +70,12 @@ class Wait:
 
     def _check_all_found(self, ads: dict[JobId, ClassAd]) -> None:
         known = {name for job_id in ads for name in (str(job_id), str(job_id.cluster))}
-        for name, size in self._sizes.items():
+        for name, size in self.sizes.items():
             members = [name] if size is None or "." in name else (f"{name}.{proc}" for proc in range(size))
             if missing := next((each for each in members if each not in known), None):
-                problem = f"job {missing} is in neither the queue nor the history."
-                raise UserError(problem, "Check the id, and that MAX_HISTORY_JOBS is large enough.")
+                raise not_found(missing)
+
+
+def not_found(job: str) -> UserError:
+    problem = f"job {job} is in neither the queue nor the history."
+    return UserError(problem, "Check the id, and that MAX_HISTORY_JOBS is large enough.")

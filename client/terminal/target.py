@@ -28,8 +28,11 @@ def _value(arguments: Arguments, flag: str) -> str:
 
 
 def home_from(arguments: Arguments) -> Home:
+    return home_named(_value(arguments, "pool"))
+
+
+def home_named(pool: str) -> Home:
     """Return the pool's folder. A pool admits only members, so -pool must lead to a folder with its key."""
-    pool = _value(arguments, "pool")
     if pool and os.sep in pool:
         if not os.path.isdir(pool):
             raise UserError(f"-pool names {pool}, which is not a folder.", "Give a pool's folder or host.")
