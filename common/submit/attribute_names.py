@@ -33,7 +33,8 @@ _OF_SLOTS = """
     DrainingRequestId DynamicSlot EnteredCurrentActivity EnteredCurrentState FileSystemDomain GPUs
     HasContainer HasDocker HasDockerURL HasFileTransfer HasFileTransferPluginMethods HasIOProxy HasJobDeferral
     HasMPI HasReconnect HasSIF HasSandboxImage HasSelfCheckpointTransfers HasSingularity HasSshd HasVM IsOwner
-    JobId JobStart KeyboardIdle LastDrainStartTime LoadAvg Machine MachineMaxVacateTime MachineResources
+    IsDesktop JobId JobStart KeyboardIdle LastDrainStartTime LoadAvg Machine MachineMaxVacateTime
+    MachineResources
     MatchId MaxJobRetirementTime Memory Microarch MyCurrentTime MyType Name NumDynamicSlots OpSys OpSysAndVer
     OpSysLegacy OpSysLongName OpSysMajorVer OpSysName OpSysShortName OpSysVer ParentSlot ParentSlotId
     PartitionableSlot PreemptingUser Rank Recalled RemoteOwner RemoteScheddName RemoteUser Requirements
