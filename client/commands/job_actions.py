@@ -60,7 +60,7 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, hold_
     needed no change, such as a held one for pyhold, counts neither way.
     """
     selection = require_selection(arguments, arguments.words)
-    singles = [job_id for job_id in selection.ids if "." in job_id]
+    singles = [job_id for job_id in selection.ids if "." in job_id and "-" not in job_id]
     reason = arguments.value("reason") or f"via {command.name}"
     with open_schedd(target_from(arguments)) as client:
         client.check_selection(arguments)
@@ -73,11 +73,12 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, hold_
 
 
 def _groups(selection: Selection) -> Iterator[tuple[str, Selection]]:
-    """Yield each cluster or owner that is named, or else the whole selection, with its words for a report."""
+    """Yield each named cluster, range or owner, or else the whole selection, with its words for a report."""
     matching = f" matching constraint ({selection.constraint})" if selection.constraint else ""
-    for cluster in selection.ids:
-        if "." not in cluster:
-            yield f" in cluster {cluster}{matching}", selection.replace(ids=[cluster], owners=[])
+    for name in selection.ids:
+        if "." not in name or "-" in name:
+            kind = "range" if "-" in name else "cluster"
+            yield f" in {kind} {name}{matching}", selection.replace(ids=[name], owners=[])
     for owner in selection.owners:
         yield f' of user "{owner}"{matching}', selection.replace(ids=[], owners=[owner])
     if not selection.ids and not selection.owners:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
 from pybatchd.common.protocol.messages.queue import CountUnsuccessful, Selection
 from pybatchd.jobs.schedd_client import ScheddClient
@@ -18,7 +18,7 @@ from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pyjob_status",
-    "[options] CLUSTER[.PROC]",
+    "[options] CLUSTER[.PROC][-LAST]",
     "Print running, success or failed. A cluster is running until all of its jobs have ended.\n"
     "A job that is unknown, or held for a fault with no periodic_release, has failed.",
     "pyjob_status 12.0",
@@ -34,15 +34,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print_status(arguments: Arguments) -> int:
-    if len(arguments.words) != 1 or parse_job_selector(arguments.words[0]) is None:
-        raise UserError("name one job or cluster.", "For example: pyjob_status 12.0")
+    spans = parse_job_spans(arguments.words[0]) if len(arguments.words) == 1 else []
+    if not spans:
+        raise UserError("name one job, cluster or range.", "For example: pyjob_status 12.0")
+    ids = list(map(str, spans))
     with ScheddClient(target_from(arguments)) as client:
         # The first page usually settles it, however large the cluster is.
-        is_running = any(map(_may_still_run, client.ads(Selection(arguments.words), _ATTRIBUTES)))
-        jobs = {} if is_running else client.find(arguments.words, _ATTRIBUTES)
+        is_running = any(map(_may_still_run, client.ads(Selection(ids), _ATTRIBUTES)))
+        jobs = {} if is_running else client.find(ids, _ATTRIBUTES)
         is_cluster = "." not in arguments.words[0]
         # History may have lost some of a large cluster's jobs, but the schedd still counts their failures.
-        clusters = [job_id.cluster for job_id in jobs][:1] if is_cluster else []
+        clusters = list({job_id.cluster for job_id in jobs}) if is_cluster else []
         has_failures = bool(clusters and client.ask(CountUnsuccessful(clusters)).counts)
     if is_running or any(map(_may_still_run, jobs.values())):
         print("running")

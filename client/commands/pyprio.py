@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.queue import EditJobs
-from pybatchd.jobs.batches import with_descendants
 from pybatchd.jobs.schedd_client import open_schedd
-from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, require_selection
+from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, narrowed, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -18,7 +17,8 @@ from pybatchd.terminal.target import TARGET_FLAGS, target_from
 COMMAND = Command(
     "pyprio",
     f"(-p N | +N | -N) [options] {SELECTORS}",
-    "Set, raise or lower the priority of jobs. Among one owner's jobs, the highest starts first.",
+    "Set, raise or lower the priority of jobs. Among one owner's jobs, the highest starts first.\n"
+    "A DAG's queued and later nodes move with it.",
     "pyprio -p 10 12.0\npyprio -5 13",
     [
         Flag("priority", "set the priority to N", "N", aliases=("p",)),
@@ -28,6 +28,7 @@ COMMAND = Command(
     ],
 )
 _LIMIT = 2**31
+_IS_DAG = "CleansUpOnRemoval =!= undefined && ExclusiveKey =!= undefined"
 
 
 def _priority(text: str) -> int:
@@ -48,7 +49,7 @@ def _act(arguments: Arguments) -> int:
     with open_schedd(target_from(arguments)) as client:
         client.check_selection(arguments)
         missing = client.unmatched_names(selection)
-        named, selection = selection, with_descendants(client, selection, with_scripts=False)
+        has_dags = any(client.ads(narrowed(selection, _IS_DAG), ["ClusterId"], limit=1))
         # A step must not be taken twice, so this request is not repeated if the connection is lost.
         with client.using() as schedd:
             acted = schedd.ask(EditJobs(selection, changes, priority_step=step))
@@ -57,20 +58,20 @@ def _act(arguments: Arguments) -> int:
             print(f"Set the priority of {_jobs(changed)} to {changes['JobPrio']}.")
         else:
             print(f"{'Raised' if step > 0 else 'Lowered'} the priority of {_jobs(changed)} by {abs(step)}.")
+        if has_dags:
+            print("A DAG's nodes, queued and later, move by as much as the DAG, and so keep their order.")
     if acted.already_so:
         print(f"{_jobs(acted.already_so)} already had that priority.")
     problems = [*acted.notes, *(f"no queued job matches {name}." for name in missing)]
-    if selection is not named:
-        problems.append(
-            "nodes that the DAG has not submitted yet keep the priority that its file gives them."
-        )
     has_effect = changed or acted.already_so
     if not has_effect and not problems:
         problems.append("no queued job matches.")
     for problem in problems:
         print(f"{COMMAND.name}: {printable(problem)}", file=sys.stderr)
     names_each_job = (
-        bool(selection.ids) and not selection.owners and all("." in each for each in selection.ids)
+        bool(selection.ids)
+        and not selection.owners
+        and all("." in each and "-" not in each for each in selection.ids)
     )
     return 0 if has_effect and not missing and not (names_each_job and acted.wrong_status) else 1
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
@@ -18,7 +18,7 @@ from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pyqedit",
-    "[options] [CLUSTER | CLUSTER.PROC]... [OWNER] NAME VALUE [NAME VALUE | NAME=VALUE]...",
+    "[options] [CLUSTER[-LAST] | CLUSTER.PROC[-LAST]]... [OWNER] NAME VALUE [NAME VALUE | NAME=VALUE]...",
     "Change queued jobs. A name is a submit keyword, whose value is written as in a submit file, or an "
     "attribute, whose value is a ClassAd expression. +Name is always an attribute.",
     "pyqedit 12 request_memory 4G\npyqedit 12.0 +Project '\"genome\"'",
@@ -30,7 +30,7 @@ _USAGE = "For example: pyqedit 12 request_memory 4G"
 def _split_words(arguments: Arguments) -> tuple[list[str], list[str]]:
     """Split the words into selectors and edits. The first is an owner only if nothing else selects jobs."""
     words = arguments.words
-    count = next((index for index, word in enumerate(words) if not parse_job_selector(word)), len(words))
+    count = next((index for index, word in enumerate(words) if not parse_job_spans(word)), len(words))
     if count == 0 and not any(map(arguments.has, ("all", "constraint", "owner"))):
         count = 1
     return words[:count] + arguments.values("owner"), words[count:]

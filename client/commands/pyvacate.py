@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pybatchd.commands.job_actions import JobAction, Result, act_on_jobs
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.protocol.messages.machine import VacateSlots
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.hosts.pool_ads import check_ad_constraint
@@ -20,7 +20,7 @@ from pybatchd.terminal.target import POOL_FLAG, home_from
 
 COMMAND = Command(
     "pyvacate",
-    "[options] [MACHINE | SLOT]...  or  [options] [CLUSTER | CLUSTER.PROC]...",
+    "[options] [MACHINE | SLOT]...  or  [options] [CLUSTER[-LAST] | CLUSTER.PROC[-LAST]]...",
     "Evict running jobs, which return to the queue. With nothing named, evict all of this machine's.\n"
     "Jobs of a machine or slot first get their retirement time. Jobs named by id do not.\n"
     "Exits with 1 if there was no job to evict.",
@@ -59,7 +59,7 @@ JOB_ALIAS = "condor_vacate_job"
 
 def _vacate(arguments: Arguments) -> int:
     fast = arguments.has("fast")
-    ids = [word for word in arguments.words if parse_job_selector(word)]
+    ids = [word for word in arguments.words if parse_job_spans(word)]
     if not (ids or arguments.has("jobs")):
         return _vacate_slots(arguments, fast)
     if len(ids) < len(arguments.words) and not arguments.has("jobs"):

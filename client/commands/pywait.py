@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from pybatchd.common.base.durations import DURATION_FORMS, parse_duration
 from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.job.ids import ID_FORMS, parse_job_spans
 from pybatchd.common.userlog.events import EventType
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.progress import Bar, Bars
@@ -23,7 +24,7 @@ FIRST_EVENT_GRACE_S = 3.0
 
 COMMAND = Command(
     "pywait",
-    "[options] LOG [CLUSTER[.PROC]]",
+    "[options] LOG [CLUSTER[.PROC][-LAST]]",
     "Wait until the jobs in a user log have terminated or been removed. Needs no running pool.\n"
     "Exits with 0 once they have, and otherwise with 1. Jobs that did not exit with 0 are named on stderr;\n"
     "for an exit status that judges the jobs, use pywatch_q.",
@@ -64,7 +65,7 @@ class Watch:
     def catch_up(self, reader: LogReader) -> str | None:
         """Read the new events. Return the final message if the wait is over, or else None."""
         for record in reader.records():
-            if all(record[place] == wanted for place, wanted in self._selection):
+            if all(record[place] in wanted for place, wanted in self._selection):
                 # Parsing details is slow, and the usual ending needs none.
                 is_unusual_end = (
                     record.number == EventType.JOB_TERMINATED and _PLAIN_SUCCESS not in record.body
@@ -133,16 +134,21 @@ def _describe(ending: JobEnding) -> str:
     )
 
 
-def _selection(job: str | None) -> list[tuple[int, int]]:
-    """Return the indexes of the Record fields that must match, each with its number. -1 matches any."""
+def _selection(job: str | None) -> list[tuple[int, range]]:
+    """Return the indexes of the Record fields that must match, each with its numbers. -1 matches any."""
     if job is None:
         return []
+    if "-" in job and (spans := parse_job_spans(job)):
+        wanted = {"cluster": range(spans[0].cluster, spans[-1].cluster + 1), "proc": spans[0].procs}
+        return [(Record._fields.index(field), numbers) for field, numbers in wanted.items() if numbers]
     if not re.fullmatch(r"(-1|[0-9]{1,18})(\.(-1|[0-9]{1,18})){0,2}\.?", job):
-        raise UserError(
-            f"Couldn't understand job number: {job}", "Write CLUSTER or CLUSTER.PROC, as in 12.0."
-        )
+        raise UserError(f"Couldn't understand job number: {job}", ID_FORMS)
     parts = zip(("cluster", "proc", "subproc"), job.rstrip(".").split("."), strict=False)
-    return [(Record._fields.index(field), int(part)) for field, part in parts if part != "-1"]
+    return [
+        (Record._fields.index(field), range(int(part), int(part) + 1))
+        for field, part in parts
+        if part != "-1"
+    ]
 
 
 def _echo_formats(arguments: Arguments) -> list[str] | None:

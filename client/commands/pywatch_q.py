@@ -112,7 +112,7 @@ class _Watcher:
     def _first_ads(self, arguments: Arguments) -> list[ClassAd]:
         selection = read_selection(arguments, arguments.words)
         if job := next((each for each in selection.ids if "." in each), None):
-            raise UserError(f"{job} is one job.", f"Name its cluster, {job.partition('.')[0]}.")
+            raise UserError(f"{job} is no whole cluster.", f"Name its cluster, {job.partition('.')[0]}.")
         if selection == Selection() and not arguments.has("allusers"):
             selection = Selection(owners=[account_name()])
         queued = self._client.ads(selection, ATTRIBUTES, summary=True)

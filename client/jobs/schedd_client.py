@@ -150,12 +150,16 @@ class ScheddClient:
 
     def unmatched_names(self, selection: Selection) -> list[str]:
         """Return the ids and owners that select no queued job."""
-        ads = self.ads(selection, ["ClusterId", "ProcId", "Owner", "User"], summary=True)
+        names = ["ClusterId", "ProcId", "Owner", "User"]
+        ads = list(self.ads(selection, names, summary=True)) if selection.ids or selection.owners else []
         found = {
             name
-            for ad in (ads if selection.ids or selection.owners else ())
+            for ad in ads
             for name in (str(ad.integer("ClusterId")), id_of(ad), ad.string("Owner"), ad.string("User"))
         }
+        for name in (each for each in selection.ids if "-" in each):
+            if any(self.ads(selection.replace(ids=[name], owners=[]), names, limit=1)):
+                found.add(name)
         # A summary of a whole cluster does not list the ids of its jobs.
         whole = found.intersection(selection.ids)
         return [

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import ID_FORMS, parse_job_spans
 from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.terminal.cli import Arguments, Flag
 
-SELECTORS = "[CLUSTER | CLUSTER.PROC | OWNER]..."
+SELECTORS = "[CLUSTER[-LAST] | CLUSTER.PROC[-LAST] | OWNER]..."
 CONSTRAINT_FLAG = Flag("constraint", "only jobs for which the expression is true", "EXPR")
 ALL_FLAG = Flag("all", "every job")
 
@@ -20,15 +20,16 @@ def narrowed(selection: Selection, constraint: str) -> Selection:
 
 
 def read_selection(arguments: Arguments, words: Iterable[str]) -> Selection:
-    ids, owners = [], []
+    ids: list[str] = []
+    owners = []
     for word in words:
-        if selector := parse_job_selector(word):
-            ids.append(".".join(str(number) for number in selector if number is not None))
+        if spans := parse_job_spans(word):
+            ids += map(str, spans)
         elif _is_owner(word):
             owners.append(word)
         else:
             problem = f"{word[:80]!r} is neither a job id nor an owner."
-            raise UserError(problem, "An id is a cluster, such as 12, or one job of it, such as 12.0.")
+            raise UserError(problem, ID_FORMS)
     constraints = list(map(_checked, arguments.values("constraint")))
     return Selection(list(dict.fromkeys(ids)), list(dict.fromkeys(owners)), _all_of(constraints))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.terminal.cli import Arguments, Given, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.fields import Field, is_attribute_name, likely_meant, show_value
@@ -84,7 +84,7 @@ def _check_autoformat(given: Given, of_jobs: bool) -> None:
             raise UserError(
                 f'the letters "{one}" and "{other}" of -af do not go together.', "Give one of them."
             )
-    if of_jobs and (job := next(filter(parse_job_selector, given.values[1:]), None)):
+    if of_jobs and (job := next(filter(parse_job_spans, given.values[1:]), None)):
         raise UserError(f"-af would print {job} as a number.", "To select a job, put its id before -af.")
 
 

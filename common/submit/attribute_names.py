@@ -24,6 +24,8 @@ _OF_JOBS = """
     StageOutFinish StderrTail SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TargetType TimerRemove
     TotalSubmitProcs TotalSuspensions TransferIn TransferInput TransferInputSizeMB TransferOutput User UserLog
     VacateReason WantContainer WantDocker WantFTOnCheckpoint WhenToTransferOutput
+    JobAfterMet NodePrioShift RerunOfCluster RerunOfProc StartFailedHosts StartFailure StartFailureCode
+    StartFailureSubCode
 """
 _OF_SLOTS = """
     Activity Arch AssignedGPUs AvailableGPUs CanHibernate ChildCpus ChildDisk ChildGPUs ChildMemory ChildName

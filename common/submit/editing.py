@@ -11,6 +11,7 @@ from pybatchd.common.job.environment import join_environment
 from pybatchd.common.macros.lines import excerpt
 from pybatchd.common.submit import values
 from pybatchd.common.submit.attribute_names import JOB_ATTRIBUTES
+from pybatchd.common.submit.batch_values import running_cap
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS, Keyword
 from pybatchd.common.submit.rules.amounts import attribute_reader
@@ -35,7 +36,18 @@ _RULE_KEYWORDS: dict[str, tuple[str, Callable[[str], Attribute]]] = {
     "transfer_output_remaps": ("TransferOutputRemaps", values.unquoted),
     "stream_output": ("StreamOut", values.boolean),
     "stream_error": ("StreamErr", values.boolean),
+    # An edit to 0 lets the running jobs finish, and starts no more.
+    "max_running": ("JobMaxRunning", lambda text: running_cap(text, least=0)),
 }
+# The limits of a running DAG, by the flags of pysubmit_dag that set them.
+_DAG_LIMITS = {
+    "maxjobs": "DAGMan_MaxJobs",
+    "maxidle": "DAGMan_MaxIdle",
+    "maxpre": "DAGMan_MaxPreScripts",
+    "maxpost": "DAGMan_MaxPostScripts",
+    "maxhold": "DAGMan_MaxHoldScripts",
+}
+_DAG_LIMIT_SPELLINGS = {name.lower(): each for flag, each in _DAG_LIMITS.items() for name in (flag, each)}
 _WHOLE_NUMBERS = {each.attribute.lower() for each in KEYWORDS.values() if each.read is values.integer} | {
     attribute.lower() for attribute, read in _RULE_KEYWORDS.values() if read is values.integer
 }
@@ -56,6 +68,8 @@ def edits_for(name: str, text: str) -> Attributes:
 def _edits(name: str, text: str) -> Attributes:
     if name.lower().startswith(("+", "my.")):
         return _attribute_edit(name[1 if name[0] == "+" else 3 :], text)
+    if limit := _DAG_LIMIT_SPELLINGS.get(name.lower()):
+        return {limit: values.integer(text)}
     keyword = BY_SPELLING.get(name.lower())
     # These two are keywords and attributes. The attribute's value is a quoted string.
     is_both = name.lower() in ("arguments", "environment")

@@ -11,6 +11,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute
 from pybatchd.common.job.notification import checked_addresses
 from pybatchd.common.submit import values
+from pybatchd.common.submit.batch_values import running_cap
 from pybatchd.common.submit.unsupported import FEATURES, entries
 from pybatchd.common.submit.values import boolean, expression, integer, seconds, signal_name, text, unquoted
 
@@ -190,6 +191,9 @@ TOPICS = {
     ],
     "Starting": [
         Keyword("hold", "Queue the job on hold"),
+        Keyword(
+            "max_running", "The most jobs of the cluster that run at a time", "JobMaxRunning", running_cap
+        ),
         Keyword("deferral_time", "The Unix time at which to start", "DeferralTime"),
         Keyword(
             "deferral_window",

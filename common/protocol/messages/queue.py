@@ -74,7 +74,7 @@ class SubmitRefused(Message, routes=_TO_DAGMAN):
 
 
 class Selection(Record):
-    """The jobs that are in `ids` (`12` or `12.3`) or belong to `owners`, and meet the constraint.
+    """The jobs that are in `ids` (`12`, `12.3` or `12.3-7`) or belong to `owners`, and meet the constraint.
 
     If `ids` and `owners` are both empty, only the constraint counts.
     """

@@ -6,12 +6,16 @@ from pybatchd.common.classad import Attribute, ClassAd, referenced_closure
 from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.schedd.model import QueueEntry
+from pybatchd.daemons.schedd.requests.dag_priority import is_dag_manager
 
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.lower().split())
 
 
+DAG_LIMITS = _names(
+    "DAGMan_MaxJobs DAGMan_MaxIdle DAGMan_MaxPreScripts DAGMan_MaxPostScripts DAGMan_MaxHoldScripts"
+)
 _READ_FOR_MATCH = _names(
     "Rank ConcurrencyLimits RequestCpus RequestMemory RequestDisk RequestGPUs RequireGPUs"
 )
@@ -54,7 +58,7 @@ def when_in_force(job: QueueEntry, names: list[str]) -> list[str]:
     return [
         f"A job that is running keeps its old {name} until it starts again, as after `pyvacate`."
         for name in names
-        if name.lower() in _READ_AT_START
+        if name.lower() in _READ_AT_START and not (name.lower() == "jobprio" and is_dag_manager(job.ad))
     ]
 
 
@@ -67,6 +71,8 @@ def values_run_with(job: QueueEntry, names: list[str]) -> dict[str, Attribute]:
 def _cause(job: QueueEntry, ad: ClassAd, key: str, names: list[str]) -> str:
     if job.is_finished and key in _READ_UNTIL_FINISHED:
         return "that has completed or was removed"
+    if key in DAG_LIMITS and not is_dag_manager(ad):
+        return "that manages no DAG. To cap a cluster, set max_running"
     if job.universe is not Universe.VANILLA and key in _READ_FOR_MATCH | _READ_FOR_SANDBOX:
         return f"of the {job.universe.name.lower()} universe, which takes no slot and transfers no files"
     if key in _READ_FOR_SANDBOX and ad.string("ShouldTransferFiles", "NO").upper() == "NO":

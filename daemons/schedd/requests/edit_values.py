@@ -10,8 +10,9 @@ from pybatchd.common.job.cron import CRON_RANGES
 from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.daemons.schedd.model import JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.job_ads import require_also
+from pybatchd.daemons.schedd.requests.dag_priority import moved
+from pybatchd.daemons.schedd.requests.edit_effects import DAG_LIMITS
 
-_PRIORITY_LIMIT = 2**31 - 1
 _TEXTS = frozenset(
     "cmd args arguments env environment iwd in out err userlog jobbatchname transferinput transferoutput"
     " transferoutputremaps shouldtransferfiles whentotransferoutput accountinggroup notifyuser"
@@ -46,8 +47,7 @@ def as_edited(job: QueueEntry, request: EditJobs) -> ClassAd:
     if "JobMaxRetries" in changes or "JobSuccessExitCode" in changes or "on_exit_remove" in request.keywords:
         _apply_max_retries(ad)
     if request.priority_step:
-        priority = ad.integer("JobPrio") + request.priority_step
-        ad["JobPrio"] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))
+        ad["JobPrio"] = moved(ad.integer("JobPrio"), request.priority_step)
     return ad
 
 
@@ -91,6 +91,10 @@ def _apply_max_retries(ad: ClassAd) -> None:
 def _check_types(job: QueueEntry, ad: ClassAd, changes: ClassAd) -> None:
     for name, given in changes.items():
         key = name.lower()
+        if key in DAG_LIMITS and not (type(given) is int and given >= 0):
+            raise UserError(f"{name} must be a whole number of 0 or more.", "0 means no limit.")
+        if key == "jobmaxrunning" and type(given) is not int:
+            raise UserError(f"{name} must be a whole number.", "For no cap, set max_running to none.")
         if isinstance(job, JobRange) and isinstance(given, Expr) and job.differs_in(given.references):
             continue
         if key in _TEXTS and not isinstance(ad.evaluate(name), str):

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
 from pybatchd.common.protocol.messages.queue import Acted, EditJobs
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.admission import admit_edit, check_size
-from pybatchd.daemons.schedd.model import JobRange, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
+from pybatchd.daemons.schedd.requests.dag_priority import is_dag_manager, queued_nodes, record_shift
 from pybatchd.daemons.schedd.requests.edit_effects import values_run_with, when_in_force, why_no_effect
 from pybatchd.daemons.schedd.requests.edit_values import as_edited
+from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
 
 _MAX_NOTES = 10
 _RECORDS = frozenset(
@@ -24,16 +28,21 @@ def edit_jobs(
     jobs: list[QueueEntry],
     caller: Caller,
     context: StepContext,
+    table: JobTable,
     transaction: Transaction,
     actions: JobActions,
 ) -> Acted:
     """Edit the jobs. If the edit of any job is refused, none is changed."""
-    names = [*request.changes, *(["JobPrio"] if request.priority_step else [])]
+    if MAX_RUNNING in request.changes:
+        _check_whole_clusters(jobs)
     answer, notes = Acted(), dict[str, None]()
-    edited: dict[QueueEntry, ClassAd] = {}
+    edited: dict[QueueEntry, tuple[ClassAd, list[str]]] = {}
+    selected, edits = set(jobs), [(job, request) for job in jobs]
     with context.eval_budget_of(caller.user):
-        for job in jobs:
-            ad = as_edited(job, request)
+        # The list grows by the nodes of each DAG whose priority changes.
+        for job, edit in edits:
+            names = [*edit.changes, *(["JobPrio"] if edit.priority_step else [])]
+            ad = as_edited(job, edit)
             if obstacle := why_no_effect(job, ad, names):
                 answer.wrong_status += job.size
                 notes[obstacle] = None
@@ -41,8 +50,11 @@ def edit_jobs(
                 answer.already_so += job.size
             else:
                 notes |= dict.fromkeys(admit_edit(job.ad, ad, names, context) + when_in_force(job, names))
-                edited[job] = ad
-    for job, ad in edited.items():
+                edited[job] = ad, names
+                if is_dag_manager(ad) and (step := record_shift(job, ad)):
+                    shift = EditJobs(request.selection, ClassAd(), priority_step=step)
+                    edits += [(node, shift) for node in queued_nodes(job, table) if node not in selected]
+    for job, (ad, names) in edited.items():
         if job.run and (before := values_run_with(job, names)):
             job.run.ran_with = ClassAd(before | (job.run.ran_with.stored if job.run.ran_with else {}))
         transaction.replace_ad(job, ad)
@@ -50,6 +62,15 @@ def edit_jobs(
         actions.leave_if_due(job)
     answer.notes = list(notes)[:_MAX_NOTES]
     return answer
+
+
+def _check_whole_clusters(jobs: list[QueueEntry]) -> None:
+    for cluster, count in Counter(job.cluster for job in jobs).items():
+        if count < len(cluster.jobs) + len(cluster.ranges):
+            raise UserError(
+                "max_running caps a whole cluster, and only some of its jobs were named.",
+                f"Name the cluster, {cluster.id}. Nothing was changed.",
+            )
 
 
 def _changes_nothing(job: QueueEntry, edited: ClassAd, names: list[str]) -> bool:

@@ -132,7 +132,9 @@ class RequestHandlers:
             return
         notes = [] if is_harmless else silent_host_notes(jobs)
         if isinstance(request, asked.EditJobs):
-            acted = edit_jobs(request, jobs, caller, self._context, self._transaction, self._actions)
+            acted = edit_jobs(
+                request, jobs, caller, self._context, self._table, self._transaction, self._actions
+            )
             acted.notes += notes
             self._context.send(peer, acted)
         else:

@@ -9,21 +9,18 @@ import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.ids import JobId, JobSpan
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import HELD
 from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of
-from pybatchd.daemons.schedd.requests.selection import parse_id
+from pybatchd.daemons.schedd.requests.selection import entries_within, parse_id
 
 _MAX_IDS = 10_000
 _MAX_OUTCOMES = 100
 _LONGEST_WAIT_S = 300.0
-
-# A cluster id with a proc, or with None for the whole cluster.
-_Name = tuple[int, int | None]
 
 
 @attrs.define(eq=False)
@@ -35,7 +32,7 @@ class _Wait:
     request: AwaitJobs
     deadline: float
     # What it still waits for, each with the id as the client wrote it.
-    pending: dict[_Name, str]
+    pending: dict[JobSpan, str]
     settled: list[str] = attrs.Factory(list)
     outcomes: dict[JobId, ClassAd] = attrs.Factory(dict)
 
@@ -52,8 +49,10 @@ class JobWaits:
     _context: StepContext
     _table: JobTable
     _waits: dict[Peer, _Wait] = attrs.Factory(dict)
-    _by_name: dict[_Name, dict[_Wait, None]] = attrs.Factory(dict)
-    _to_check: dict[tuple[_Wait, _Name], None] = attrs.Factory(dict)
+    _by_name: dict[JobSpan, dict[_Wait, None]] = attrs.Factory(dict)
+    # Those of the names that are ranges of jobs, by cluster.
+    _ranges: dict[int, set[JobSpan]] = attrs.Factory(dict)
+    _to_check: dict[tuple[_Wait, JobSpan], None] = attrs.Factory(dict)
 
     def begin(self, peer: Peer, request: AwaitJobs) -> None:
         if len(request.ids) > _MAX_IDS:
@@ -65,6 +64,8 @@ class JobWaits:
         for name in pending:
             self._by_name.setdefault(name, {})[wait] = None
             self._to_check[wait, name] = None
+            if name.procs and not name.is_one_job:
+                self._ranges.setdefault(name.cluster, set()).add(name)
 
     def disconnected(self, peer: Peer) -> None:
         if wait := self._waits.pop(peer, None):
@@ -78,7 +79,9 @@ class JobWaits:
             names = (name for name in self._by_name if name[0] == job.id.cluster)
             self._to_check |= {(wait, name): None for name in names for wait in self._by_name[name]}
             return
-        for name in ((job.id.cluster, None), (job.id.cluster, job.id.proc)):
+        cluster, proc = job.id
+        ranges = (name for name in self._ranges.get(cluster, ()) if name.covers(job.id))
+        for name in (JobSpan(cluster), JobSpan(cluster, range(proc, proc + 1)), *ranges):
             for wait in self._by_name.get(name, ()):
                 if wait.has_settled(job) or job not in self._table:
                     self._to_check[wait, name] = None
@@ -109,20 +112,24 @@ class JobWaits:
         )
         assert not any(self._is_settled(*each) for each in pending), "a wait has missed the end of its jobs"
 
-    def _is_settled(self, wait: _Wait, name: _Name) -> bool:
-        cluster_id, proc = name
-        if proc is not None:
-            job = self._table.find(JobId(cluster_id, proc))
-            return job is None or wait.has_settled(job)
-        cluster = self._table.clusters.get(cluster_id)
+    def _is_settled(self, wait: _Wait, name: JobSpan) -> bool:
+        cluster = self._table.clusters.get(name.cluster)
+        if cluster and name.procs:
+            if (last := cluster.find(name.procs[-1])) and not wait.has_settled(last):
+                return False
+            return all(wait.has_settled(job) for _, job in entries_within(cluster, name.procs))
         # Jobs start in order, so the last is the likeliest to end the search at once.
         jobs: Iterable[QueueEntry] = chain(cluster.ranges, reversed(cluster.jobs.values())) if cluster else ()
         return all(map(wait.has_settled, jobs))
 
-    def _drop(self, wait: _Wait, name: _Name) -> None:
+    def _drop(self, wait: _Wait, name: JobSpan) -> None:
         del wait.pending[name], self._by_name[name][wait]
         if not self._by_name[name]:
             del self._by_name[name]
+            if name in self._ranges.get(name.cluster, ()):
+                self._ranges[name.cluster].remove(name)
+                if not self._ranges[name.cluster]:
+                    del self._ranges[name.cluster]
 
 
 def _outcome(job: Job, caller: Caller) -> ClassAd:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import heapq
-from bisect import bisect_left
-from collections.abc import Iterator
+import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, ParseError, holds, parse_line_form
 from pybatchd.common.classad.eval_budget import EvalBudget
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import JobSpan, require_job_spans
 from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, Transaction
 from pybatchd.daemons.schedd.model.job import Cluster
@@ -17,6 +18,8 @@ from pybatchd.daemons.schedd.model.run_totals import ad_at
 from pybatchd.daemons.schedd.requests.authorization import Caller
 
 _SELECTION_STEPS = 20_000_000
+# History looks up this many jobs of a cluster one by one. For more, it reads the whole cluster.
+_MOST_LOOK_UPS = 20_000
 
 
 class ScannedSelection(Selection):
@@ -34,17 +37,20 @@ class Selector:
         self._caller = caller
         self.now = now
         self._owners = set(selection.owners)
-        self._ids = set(map(parse_id, selection.ids))
-        self._procs: dict[int, list[int]] = {cluster: [] for cluster, _ in self._ids}
-        for cluster, proc in sorted(each for each in self._ids if each[1] is not None):
-            self._procs[cluster].append(proc or 0)
+        self._procs = procs_by_cluster(map(parse_id, selection.ids))
         self._found = selection.found if isinstance(selection, ScannedSelection) else {}
         self._constraint = _parse_constraint(selection.constraint) if selection.constraint.strip() else None
 
     @property
     def only_ids(self) -> list[tuple[int, int | None]]:
-        """The ids to which the selection is limited. It is empty if there is no such limit."""
-        return [] if self._owners else list(self._ids)
+        """Jobs and clusters that include all of the selection. It is empty if there is no such limit."""
+        ids: list[tuple[int, int | None]] = []
+        for cluster, parts in () if self._owners else self._procs.items():
+            if parts is None or sum(map(len, parts)) > _MOST_LOOK_UPS:
+                ids.append((cluster, None))
+            else:
+                ids += ((cluster, proc) for part in parts for proc in part)
+        return ids
 
     @property
     def names_read(self) -> frozenset[str]:
@@ -52,7 +58,7 @@ class Selector:
 
     def shows(self, ad: ClassAd) -> bool:
         """Whether a query selects the job, judged by what the caller may see of it."""
-        if (self._ids or self._owners) and not self._is_named(ad):
+        if (self._procs or self._owners) and not self._is_named(ad):
             return False
         return self._constraint is None or self.fits(self._caller.view(ad))
 
@@ -61,11 +67,12 @@ class Selector:
 
     def clusters(self, table: JobTable, first: int = 0) -> Iterator[Cluster]:
         """Yield, in order of id, the clusters that may have selected jobs."""
-        ids = sorted(self._procs.keys() & table.clusters.keys() if self.only_ids else table.clusters)
+        is_limited = self._procs and not self._owners
+        ids = sorted(self._procs.keys() & table.clusters.keys() if is_limited else table.clusters)
         return (table.clusters[each] for each in ids[bisect_left(ids, first) :])
 
     def names_all_of(self, cluster: Cluster) -> bool:
-        if not (self._ids or self._owners) or (cluster.id, None) in self._ids:
+        if not (self._procs or self._owners) or self._procs.get(cluster.id, []) is None:
             return True
         return cluster.ad.get("Owner") in self._owners or cluster.ad.get("User") in self._owners
 
@@ -75,21 +82,17 @@ class Selector:
     def candidates(self, cluster: Cluster, first: int = 0) -> Iterator[tuple[range, QueueEntry]]:
         """Yield the named procs from `first` on, in order, each with the job or range that has them."""
         if not self.names_all_of(cluster):
-            named = (proc for proc in self._procs.get(cluster.id, ()) if proc >= first)
-            return ((range(proc, proc + 1), job) for proc in named if (job := cluster.find(proc)))
-        procs = sorted(cluster.jobs)
-        jobs = ((range(proc, proc + 1), cluster.jobs[proc]) for proc in procs[bisect_left(procs, first) :])
-        if not cluster.ranges:
-            return jobs
-        ranges: list[tuple[range, QueueEntry]] = [
-            (range(max(each.id.proc, first), each.stop), each) for each in cluster.ranges if each.stop > first
-        ]
-        return heapq.merge(jobs, ranges, key=lambda each: each[0].start)
+            parts = (range(max(each.start, first), each.stop) for each in self._procs.get(cluster.id) or ())
+            return (each for part in parts if part for each in entries_within(cluster, part))
+        return entries_within(cluster, range(first, sys.maxsize))
 
     def ranges_to_scan(self, table: JobTable) -> Iterator[JobRange]:
         """Yield the ranges whose jobs the constraint tells apart. `select` needs them scanned first."""
         for cluster in self.clusters(table):
-            if cluster.ranges and self.names_all_of(cluster) and self._caller.owns(cluster.ad):
+            names_many = self.names_all_of(cluster) or any(
+                len(part) > 1 for part in self._procs.get(cluster.id) or ()
+            )
+            if cluster.ranges and names_many and self._caller.owns(cluster.ad):
                 yield from (
                     job_range for job_range in cluster.ranges if job_range.differs_in(self.names_read)
                 )
@@ -104,7 +107,7 @@ class Selector:
             for cluster in self.clusters(table):
                 for procs, job in list(self.candidates(cluster)):
                     if not self._caller.owns(job.ad):
-                        if self._ids or self._owners:
+                        if self._procs or self._owners:
                             self._caller.must_own(job)
                     elif isinstance(job, JobRange):
                         for part in self._fitting(job, procs):
@@ -128,16 +131,51 @@ class Selector:
         return [range(max(each.start, procs.start), min(each.stop, procs.stop)) for each in found[first:last]]
 
     def _is_named(self, ad: ClassAd) -> bool:
-        cluster = ad.integer("ClusterId")
-        has_id = (cluster, None) in self._ids or (cluster, ad.integer("ProcId")) in self._ids
+        parts = self._procs.get(ad.integer("ClusterId"), [])
+        has_id = parts is None or _contains(parts, ad.integer("ProcId"))
         return has_id or ad.get("Owner") in self._owners or ad.get("User") in self._owners
 
 
-def parse_id(text: str) -> tuple[int, int | None]:
-    parsed = parse_job_selector(text)
-    if parsed is None:
-        raise UserError(f'"{text[:80]}" is not a job id.', "Write a cluster, as in 12, or a job, as in 12.3.")
-    return parsed
+def parse_id(text: str) -> JobSpan:
+    span, *others = require_job_spans(text)
+    if others:
+        raise UserError(f"{text} is a range of clusters, which a request must list one by one.")
+    return span
+
+
+def procs_by_cluster(spans: Iterable[JobSpan]) -> dict[int, list[range] | None]:
+    """Return each named cluster's procs as sorted ranges that do not overlap, or None for all of them."""
+    merged: dict[int, list[range] | None] = {}
+    for cluster, procs in sorted(spans, key=lambda span: span.procs.start if span.procs else -1):
+        parts = merged.setdefault(cluster, None if procs is None else [])
+        if parts and procs and procs.start < parts[-1].stop:
+            parts[-1] = range(parts[-1].start, max(parts[-1].stop, procs.stop))
+        elif parts is not None and procs:
+            parts.append(procs)
+    return merged
+
+
+def entries_within(cluster: Cluster, procs: range) -> Iterator[tuple[range, QueueEntry]]:
+    """Yield in order the queued procs among these, each with the job or range that has them."""
+    made: Iterable[int] = procs
+    if len(procs) >= len(cluster.jobs):
+        ordered = sorted(cluster.jobs)
+        made = ordered[bisect_left(ordered, procs.start) : bisect_left(ordered, procs.stop)]
+    jobs = ((range(proc, proc + 1), cluster.jobs[proc]) for proc in made if proc in cluster.jobs)
+    if not cluster.ranges:
+        return jobs
+    nearby = cluster.ranges[cluster.range_index(procs.start) : cluster.range_index(procs.stop) + 1]
+    ranges: list[tuple[range, QueueEntry]] = [
+        (range(max(each.id.proc, procs.start), min(each.stop, procs.stop)), each)
+        for each in nearby
+        if each.id.proc < procs.stop
+    ]
+    return heapq.merge(jobs, ranges, key=lambda each: each[0].start)
+
+
+def _contains(parts: list[range], proc: int) -> bool:
+    index = bisect_right(parts, proc, key=lambda part: part.stop)
+    return index < len(parts) and proc in parts[index]
 
 
 def _parse_constraint(text: str) -> Expr:

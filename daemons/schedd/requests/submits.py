@@ -29,6 +29,8 @@ from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, count_hold
 from pybatchd.daemons.schedd.model.job_ranges import JobFactory, ids_of
 from pybatchd.daemons.schedd.model.records import Archive, Submission
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
+from pybatchd.daemons.schedd.requests.dag_priority import shift_new_cluster
+from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
 from pybatchd.daemons.schedd.userlog.event_queue import UserLog, UserLogs
 
 _MAX_RESERVED = 100_000
@@ -181,6 +183,7 @@ class Submits:
                 raise TryLaterError(f"cluster {new.id} is not reserved for this submit.")
             self._check_cluster(new, caller)
             _check_templates(new)
+            _check_one_cap(new)
             ids.add(new.id)
 
     def _check_cluster(self, new: NewCluster, caller: Caller) -> None:
@@ -245,6 +248,8 @@ class Submits:
             ad = ClassAd(own | ids_of(job_id, self._context.identity.name, now), shared)
             cluster.jobs[proc] = Job(job_id, cluster, ad, _set_first_status(ad, given, new))
         cluster.ranges = [self._build_range(template, cluster, new) for template in new.templates]
+        if request.parent is not None and (manager := self._table.find(JobId(request.parent, 0))):
+            shift_new_cluster(cluster, manager.ad)
         return cluster
 
     def _build_range(self, template: Template, cluster: Cluster, new: NewCluster) -> JobRange:
@@ -295,6 +300,13 @@ def _set_first_status(ad: ClassAd, given: ClassAd, new: NewCluster) -> JobStatus
         ad.update(SUBMITTED_ON_HOLD)
         count_hold(ad, HoldCode.SUBMITTED_ON_HOLD)
     return status
+
+
+def _check_one_cap(new: NewCluster) -> None:
+    ads = (*filter(len, new.procs), *(each.shared for each in new.templates))
+    differs = any(MAX_RUNNING in ad and ad[MAX_RUNNING] != new.ad.get(MAX_RUNNING) for ad in ads)
+    if differs or any(MAX_RUNNING.lower() in each.varying for each in new.templates):
+        raise UserError("the jobs of one cluster must share one max_running.", "Submit them separately.")
 
 
 def _check_templates(new: NewCluster) -> None:

@@ -12,12 +12,15 @@ from pybatchd.common.classad import Expr, holds
 from pybatchd.common.job.codes import HoldCode, Universe
 from pybatchd.common.job.cron import has_cron, next_cron_time
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.protocol.messages.explain import UnmatchedReason
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.run_usage import exit_details
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import HELD, IDLE
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autoclusters
 from pybatchd.daemons.schedd.scheduling.materialize import Materializer
+from pybatchd.daemons.schedd.scheduling.start_failures import StartFailures
+from pybatchd.daemons.schedd.scheduling.throttles import Throttles
 
 # One unit is taken off each pause, so the first new try comes at once.
 _BACKOFF_UNIT_S = 0.05
@@ -33,6 +36,8 @@ class IdleJobs:
     _transaction: Transaction
     _actions: JobActions
     _materializer: Materializer
+    _throttles: Throttles
+    start_failures: StartFailures
     # The vanilla jobs, which want slots.
     autoclusters: Autoclusters
     # The local and scheduler jobs. Here it is their requirements and START_*_UNIVERSE that tell jobs apart.
@@ -50,11 +55,12 @@ class IdleJobs:
 
     def on_changed(self, job: QueueEntry) -> None:
         """Put a changed job where it now belongs."""
-        slots = self._slots_wanted_now(job)
+        slots = self._throttles.on_changed(job, self._slots_wanted_now(job))
         if not slots:
             self.discard(job)
         elif job.universe is Universe.VANILLA:
             self.autoclusters.add(job, job.submitter, slots)
+            self.start_failures.on_changed(job)
         elif job.universe is Universe.LOCAL:
             self.local.add(job, job.submitter, slots)
         else:
@@ -78,12 +84,23 @@ class IdleJobs:
 
     def take(self, job: QueueEntry, most: int) -> list[Job]:
         """Take an idle job out of its autocluster to start it, or up to `most` jobs from a range's front."""
+        most = min(most, self._throttles.room_for(job))
+        if not most:
+            # Other jobs have used up its cap's room in this step.
+            self.discard(job)
+            self._table.mark_dirty(job)
+            return []
+        made = [job] if isinstance(job, Job) else self._materializer.make_for_a_claim(job, most)
+        self._throttles.on_taken(job, made)
         if isinstance(job, Job):
             self.discard(job)
-            return [job]
-        made = self._materializer.make_for_a_claim(job, most)
+            return made
         self.on_changed(job)
         return [each for each in made if each.status is IDLE]
+
+    def why_held_back(self, job: QueueEntry) -> UnmatchedReason | None:
+        """Return the reason if an idle job waits for a cap, and so is not offered to any slot."""
+        return self._throttles.why_held_back(job)
 
     def discard(self, job: QueueEntry) -> None:
         self.autoclusters.discard(job)
@@ -128,10 +145,12 @@ class IdleJobs:
             slots = self._materializer.wanted_slots(job) if isinstance(job, JobRange) else 1
             is_ready = (job.status is IDLE or job.needs_cleanup) and not job.run
             is_placed = self.autoclusters.autocluster_of(job) or self.local.autocluster_of(job)
+            slots = self._throttles.offer_to(job, slots)
             if is_ready and slots and job not in self._table.pending_removal:
                 assert is_placed or job.id in has_timer, f"{job.id} would stay idle for ever"
                 if is_placed:
                     (vanilla if job.universe is Universe.VANILLA else local)[job] = slots
+        self._throttles.validate(entries)
         self.autoclusters.validate(vanilla)
         self.local.validate(local)
 
