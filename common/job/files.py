@@ -14,6 +14,7 @@ URL_SCHEMES = ("http", "https", "file")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # The second alternative for the credentials matches a password with an unescaped `/`, `?` or `#`.
 _URL_PARTS = re.compile(r"([^:]*)://(?:[^/?#]*@|[^/?#:\[]*:(?!\d*[/?#]).*@)?([^/?#]*)([^?#]*)")
+_METHOD = re.compile(r"[a-z][a-z0-9+.-]+")
 _REMAP_SEPARATOR = re.compile(r"(?<!\\);")
 _REMAP_EQUALS = re.compile(r"(?<!\\)=")
 _REMAP_ESCAPE = re.compile(r"\\([;=])")
@@ -46,21 +47,42 @@ def split_url(url: str) -> UrlParts:
     return UrlParts(found[1].lower(), found[2], found[3])
 
 
+def url_method(url: str) -> str:
+    """Return the method that a plugin must support. In `name+https://`, the name is the plugin's to read."""
+    return split_url(url).scheme.rpartition("+")[2]
+
+
+def is_remote_url(name: str) -> bool:
+    """Whether an output with this target is sent by the execute host. `file://` names the submit host."""
+    return is_url(name) and split_url(name).scheme != "file"
+
+
+def input_entries(job: ClassAd) -> list[str]:
+    """Return the entries of `transfer_input_files` and `transfer_common_input`."""
+    return split_file_list(f"{job.string('TransferInput')},{job.string('CommonInputFiles')}")
+
+
 def input_urls(job: ClassAd) -> list[str]:
     """Return the inputs that the execute host downloads."""
     stdin = job.string("In") if job.boolean("TransferIn", True) else ""
-    return list(filter(is_url, [*split_file_list(job.string("TransferInput")), stdin]))
+    return list(filter(is_url, [*input_entries(job), stdin]))
+
+
+def may_send_to_urls(job: ClassAd) -> bool:
+    return any(
+        "://" in job.string(name) for name in ("Out", "Err", "OutputDestination", "TransferOutputRemaps")
+    )
 
 
 def needs_sandbox(job: ClassAd) -> bool:
     """Whether the job needs a sandbox even on a shared file system, as it does for URLs and remaps."""
-    if job.string("TransferOutputRemaps").strip() or input_urls(job):
+    if job.string("TransferOutputRemaps").strip() or input_urls(job) or may_send_to_urls(job):
         return True
     if job.boolean("PreserveRelativePaths"):
         return False
     # The entry `dir/` asks for the folder's contents to lie in the job's working folder.
     folder = job.string("Iwd")
-    contents = (name for name in split_file_list(job.string("TransferInput")) if name.endswith(("/", "/.")))
+    contents = (name for name in input_entries(job) if name.endswith(("/", "/.")))
     return any(paths.resolve(folder, name) != folder for name in contents)
 
 
@@ -76,3 +98,18 @@ def parse_remaps(text: str) -> dict[str, str]:
             )
         remaps.setdefault(sides[0], sides[1])
     return remaps
+
+
+def parse_plugins(text: str) -> dict[str, str]:
+    """Read `method, method = program; ...`, and map each method to its program."""
+    plugins = {}
+    for rule in filter(str.strip, text.split(";")):
+        left, _, program = (side.strip() for side in rule.partition("="))
+        methods = split_file_list(left.lower())
+        if not (program and methods and all(map(_METHOD.fullmatch, methods))) or is_url(program):
+            raise UserError(
+                f'The transfer plugin "{rule.strip()}" is not of the form "method = file".',
+                'Separate plugins with semicolons, as in "s3, gs = cloud.py; root = xrootd.sh".',
+            )
+        plugins |= dict.fromkeys(methods, program)
+    return plugins

@@ -9,7 +9,14 @@ from pybatchd.common.base import paths
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.files import is_url, parse_remaps, split_file_list, split_url
+from pybatchd.common.job.files import (
+    input_entries,
+    is_url,
+    parse_plugins,
+    parse_remaps,
+    split_file_list,
+    split_url,
+)
 from pybatchd.common.transfer.errors import HoldError
 
 STDOUT = "_condor_stdout"
@@ -84,18 +91,28 @@ def output_remaps(job: ClassAd) -> dict[str, str]:
     return {paths.resolve("", with_slashes(job, name)): target for name, target in remaps.items()}
 
 
+def job_plugins(job: ClassAd) -> dict[str, str]:
+    """Map each method of the job's own transfer plugins to the program's path, or raise HoldError."""
+    try:
+        plugins = parse_plugins(job.string("TransferPlugins"))
+    except UserError as error:
+        raise HoldError(HoldCode.TRANSFER_INPUT_ERROR, 0, f"{error.problem} {error.remedy}") from None
+    return {method: with_slashes(job, path) for method, path in plugins.items()}
+
+
 def listed_files(job: ClassAd, attribute: str, folder: str, keep_folders: bool = False) -> list[Source]:
     """Return the files that this attribute of the job lists, relative to `folder`. URLs are left out."""
-    entries = split_file_list(job.string(attribute))
+    entries = input_entries(job) if attribute == "TransferInput" else split_file_list(job.string(attribute))
     if not entries:
         return []
     keep_folders = keep_folders or job.boolean("PreserveRelativePaths")
-    optional = () if attribute == "TransferInput" else split_file_list(job.string("OptionalOutput"))
+    is_input = attribute in ("TransferInput", "CommonInputFiles")
+    optional = () if is_input else split_file_list(job.string("OptionalOutput"))
     # An output that a remap names by its whole path travels under that path, so that the remap finds it.
     remapped = output_remaps(job) if attribute == "TransferOutput" else {}
     sources = []
     for entry in entries:
-        if not (attribute == "TransferInput" and is_url(entry)):
+        if not (is_input and is_url(entry)):
             path = with_slashes(job, entry)
             name = arrival_name(path, keep_folders or paths.resolve("", path) in remapped)
             sources.append(Source(paths.resolve(folder, path), name, is_optional=entry in optional))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import errno
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import quote
 
 from pybatchd.common.base import paths
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.files import is_url
+from pybatchd.common.job.files import is_remote_url, is_url, url_method
 from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.collisions import (
@@ -21,6 +22,8 @@ from pybatchd.common.transfer.names import STDERR, STDOUT, Source
 
 STREAM_KEYWORDS = {STDOUT: "output", STDERR: "error"}
 _STREAM_ATTRIBUTES = {STDOUT: "Out", STDERR: "Err"}
+# These read escapes in a URL. Other methods take the rest of the URL as the name of an object.
+_ESCAPING_METHODS = ("http", "https", "dav", "davs", "ftp", "file")
 
 
 def input_sources(job: ClassAd) -> list[Source]:
@@ -30,10 +33,18 @@ def input_sources(job: ClassAd) -> list[Source]:
     sources = [source for source in listed if not paths.is_null_file(source.path)]
     if (stdin := names.transferred_stream(job, "In")) and not is_url(stdin):
         sources.append(Source(paths.resolve(folder, stdin), paths.base_name(stdin)))
-    if names.sends_executable(job):
-        program = job.string("Cmd")
+    programs = [job.string("Cmd")] if names.sends_executable(job) else []
+    for program in (*programs, *names.job_plugins(job).values()):
         sources.append(Source(paths.resolve(folder, program), paths.base_name(program), added_mode=0o755))
     return list({(each.path, each.name): each for each in sources}.values())
+
+
+def below_url(url: str, name: str) -> str:
+    """Return the URL of a file in the folder that `url` names. A query stays at the end."""
+    folder, mark, query = url.partition("?")
+    if url_method(url) in _ESCAPING_METHODS:
+        name = quote(name, errors="surrogateescape")
+    return f"{folder.removesuffix('/')}/{name}{mark}{query}"
 
 
 class Destination(NamedTuple):
@@ -63,6 +74,7 @@ class OutputRoutes:
         }
         listed = names.listed_files(job, "TransferOutput", self.folder)
         self._listed = {source.name for source in listed} if "TransferOutput" in job else None
+        self._output_url = url if is_url(url := job.string("OutputDestination")) else ""
         self._remaps = names.output_remaps(job)
         # No list entry or remap has more parts than this, so deeper prefixes of a name need no look-up.
         self._deepest_rule = max(
@@ -78,9 +90,31 @@ class OutputRoutes:
         return written if written in self._remaps else ""
 
     def destination(self, name: str, is_folder: bool = False) -> Destination | None:
-        """Return where the output goes, or None if it is dropped. Raise OSError if it is not an output."""
+        """Return where the output goes on the submit host, or None if it is dropped or goes to a URL.
+
+        Raise OSError if it is not an output.
+        """
+        target, chosen = self._target(name, is_folder)
+        if is_remote_url(target):
+            return None
+        if is_url(target) and not (target := names.file_url_path(target)):
+            raise OSError(errno.EPROTONOSUPPORT, "A file URL has the form file:///path")
+        return None if paths.is_null_file(target) else Destination(paths.resolve(self._iwd, target), chosen)
+
+    def url_of(self, name: str) -> str:
+        """Return the URL that the execute host sends this file to, or "" if it goes to the shadow."""
+        try:
+            target, chosen = self._target(name, is_folder=False)
+        except OSError:
+            return ""
+        if not is_remote_url(target):
+            return ""
+        return below_url(target, "/".join(chosen)) if chosen else target
+
+    def _target(self, name: str, is_folder: bool) -> tuple[str, tuple[str, ...]]:
+        """Return the path or URL that the submit file gives the output, and the parts below it."""
         if standard := self._standard.get(name):
-            return self._remapped_file(paths.resolve("", standard), standard)
+            return self._remapped_file(paths.resolve("", standard), standard), ()
         parts = tuple(name.split("/"))
         depths = range(min(len(parts), self._deepest_rule), -1, -1)
         prefixes = {"/".join(parts[:depth]): parts[depth:] for depth in depths}
@@ -95,10 +129,12 @@ class OutputRoutes:
         if remapped != name and (problem := why_unstorable(name)):
             raise OSError(errno.EINVAL, problem)
         if remapped == name and not is_folder:
-            return self._remapped_file(name, name)
+            return self._in_output_folder(self._remapped_file(name, name)), ()
         if remapped:
-            return self._named(self._remaps[remapped], prefixes[remapped])
-        return Destination(paths.resolve(self._iwd, listed), prefixes[listed])
+            return self._in_output_folder(self._remaps[remapped]), prefixes[remapped]
+        if self._output_url:
+            return (below_url(self._output_url, listed) if listed else self._output_url), prefixes[listed]
+        return paths.resolve(self._iwd, listed), prefixes[listed]
 
     def stream_paths(self) -> dict[str, str]:
         """Map the sandbox's names for standard output and error to the owner's files that they go to."""
@@ -152,17 +188,18 @@ class OutputRoutes:
         path = self.stream_paths().get(STDOUT)
         return path is not None and find_same_file(path, input_files(self._job)) is not None
 
-    def _remapped_file(self, name: str, default: str) -> Destination | None:
+    def _remapped_file(self, name: str, default: str) -> str:
         target = self._remaps.get(name)
         if target is None:
-            return self._named(default, ())
+            return default
+        if is_url(target):
+            is_folder = target.partition("?")[0].endswith("/")
+            return below_url(target, paths.base_name(name)) if is_folder else target
         is_folder = names.with_slashes(self._job, target).endswith(("/", "/.")) or target == "."
-        destination = self._named(target, ())
-        if destination and is_folder:
-            return Destination(paths.resolve(destination.named, paths.base_name(name)))
-        return destination
+        return f"{target}/{paths.base_name(name)}" if is_folder else target
 
-    def _named(self, target: str, chosen: tuple[str, ...]) -> Destination | None:
-        if is_url(target) and not (target := names.file_url_path(target)):
-            raise OSError(errno.EPROTONOSUPPORT, "An output cannot go to any URL but file:///path")
-        return None if paths.is_null_file(target) else Destination(paths.resolve(self._iwd, target), chosen)
+    def _in_output_folder(self, target: str) -> str:
+        """Place a remap's relative target below the job's `output_destination`, if it has one."""
+        if not self._output_url or is_url(target) or paths.is_absolute(target) or paths.is_null_file(target):
+            return target
+        return below_url(self._output_url, paths.resolve("", names.with_slashes(self._job, target)))

@@ -53,7 +53,7 @@ class Verifier:
                 raise DamagedError(min(cut_short))
 
     def _verify(self, piece: Piece) -> None:
-        if piece.is_folder or piece.same_as:
+        if piece.is_folder or piece.same_as or piece.offered_bytes:
             if piece.data or piece.continues:
                 raise DamagedError(piece.name)
             return

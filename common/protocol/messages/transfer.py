@@ -7,6 +7,8 @@ TransferFailed, TransferDamaged or RunUnwanted, which ends the transfer.
 The caller sends one Pieces at a time. The shadow answers each but the last with GoAhead, possibly much later.
 """
 
+from enum import StrEnum
+
 from pybatchd.common.protocol.records import Record, new
 from pybatchd.common.protocol.roles import Right, Role, Route
 from pybatchd.common.protocol.schema import Message
@@ -35,6 +37,10 @@ class Piece(Record):
     checksum: bytes = b""
     # Sent in place of the data: a job, spooled over this connection, whose input of this name is the same.
     same_as: str = ""
+    # Sent in place of the data: the size of an input that the starter may have. Its checksum may be empty.
+    offered_bytes: int = 0
+    # If true, the offered file is in `transfer_common_input`, so jobs may share one copy of it.
+    is_common: bool = False
 
 
 class Pieces(Message, routes=_FROM_STARTER + _FROM_CLIENT + _FROM_SHADOW):
@@ -46,11 +52,23 @@ class Pieces(Message, routes=_FROM_STARTER + _FROM_CLIENT + _FROM_SHADOW):
     broken: list[str] = new(list)
 
 
+class InputForm(StrEnum):
+    """How the shadow sends the inputs that are large or common."""
+
+    DATA = "data"
+    # An offer has a checksum only if the shadow knows it already.
+    OFFERS = "offers"
+    HASHED_OFFERS = "hashed offers"
+
+
 class FetchInputs(Message, routes=_FROM_STARTER):
     """Answered by Pieces: the job's inputs, then its checkpoint if it has one."""
 
     run: str
     ticket: str
+    form: InputForm = InputForm.DATA
+    # If there are any, only the input files with these names are sent.
+    names: list[str] = new(list)
 
 
 class SendOutputs(Message, routes=_FROM_STARTER):

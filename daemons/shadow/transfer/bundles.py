@@ -43,6 +43,9 @@ class InputReader:
         return BundleInputs(self._inputs, runs)
 
     def _indexes_for(self, job: JobFiles) -> list[int] | None:
+        # Common inputs are shared through the host's cache, however small they are.
+        if job.ad.string("CommonInputFiles"):
+            return None
         indexes = []
         for source in job.inputs():
             if source not in self._indexes:

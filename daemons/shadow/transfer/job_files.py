@@ -18,6 +18,7 @@ from pybatchd.common.transfer.names import (
     STDOUT,
     Source,
     limit_bytes,
+    listed_files,
 )
 from pybatchd.common.transfer.packing import Direction
 from pybatchd.common.transfer.routes import Destination, OutputRoutes, input_sources
@@ -40,6 +41,18 @@ class JobFiles:
         if self.is_spooled:
             return self._with_checkpoint([self._in_spool(SPOOLED_INPUT, "")])
         return self._with_checkpoint(input_sources(self.ad), self.ad.string("Iwd"))
+
+    def is_common(self, source: Source) -> bool:
+        """Return whether `transfer_common_input` names this file, or a folder that it is in."""
+        where = source.name if self.is_spooled else source.path.replace(os.sep, "/")
+        return f"{where}/".startswith(self._common_prefixes)
+
+    @cached_property
+    def _common_prefixes(self) -> tuple[str, ...]:
+        listed = listed_files(self.ad, "CommonInputFiles", self.ad.string("Iwd"))
+        return tuple(
+            f"{each.name if self.is_spooled else each.path.replace(os.sep, '/')}/" for each in listed
+        )
 
     def limit_bytes(self, direction: Direction) -> int | None:
         return limit_bytes(self.ad, f"MaxTransfer{direction.noun.title()}MB", self._limits_mb[direction])

@@ -45,6 +45,7 @@ from pybatchd.daemons.shadow.transfer.batches import BatchChannel, Receiver, nex
 from pybatchd.daemons.shadow.transfer.bundles import BundleDelivery, InputReader
 from pybatchd.daemons.shadow.transfer.draft_record import DraftRecordFile
 from pybatchd.daemons.shadow.transfer.job_files import JobFiles
+from pybatchd.daemons.shadow.transfer.offers import FileHashes, InputPacker
 from pybatchd.daemons.shadow.transfer.streams import write_stream
 from pybatchd.daemons.shadow.transfer.throttle import Throttle
 from pybatchd.daemons.shadow.userlog.writers import UserLogs
@@ -98,6 +99,7 @@ class TransferServer:
         self._jobs: dict[tuple[str, str], JobFiles] = {}
         self._bundles: dict[tuple[str, str], dict[str, JobFiles]] = {}
         self._under_way: dict[tuple[str, str], _Transfer] = {}
+        self._hashes = FileHashes()
         self._links: set[Link] = set()
         self.configure(config)
 
@@ -172,7 +174,7 @@ class TransferServer:
         match request := transfer.request:
             case FetchInputs():
                 job = await self._check_ticket(transfer)
-                packer = Packer(job.inputs(), INPUT, job.limit_bytes(INPUT))
+                packer = InputPacker(job, request, self._hashes)
                 await self._channel(transfer, job, self._uploads).send(packer)
             case SendOutputs():
                 with self._drafts.in_use():

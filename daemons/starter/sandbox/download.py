@@ -1,4 +1,4 @@
-"""Fetches an http or https URL through urllib3, piece by piece. It blocks, so it runs in threads."""
+"""Fetches and writes http and https URLs through urllib3. It blocks, so it runs in threads."""
 
 from __future__ import annotations
 
@@ -57,6 +57,9 @@ _RETRIES = _Retry(
 class Download:
     """One GET request, with its redirects and retries, read in batches."""
 
+    _SUCCESSES: tuple[int, ...] = (200,)
+    _REDIRECTS: tuple[int, ...] = (301, 302, 303, 307, 308)
+
     def __init__(self, url: str, timeout_s: float, authorities: str, proxies: Mapping[str, str]) -> None:
         """`authorities` is a file of certificates to trust besides the system's, or empty.
 
@@ -71,6 +74,7 @@ class Download:
         self._authorities = authorities
         self._proxies = proxies
         self._socket: socket.socket | None = None
+        self._connection: Any = None
         self._is_aborted = False
         self._batches = self._read()
 
@@ -84,9 +88,10 @@ class Download:
     def abort(self) -> None:
         """End the download, even if another thread is blocked reading it."""
         self._is_aborted = True
-        if isinstance(self._socket, socket.socket):
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        for peer in (self._socket, self._connection and self._connection.sock):
+            if isinstance(peer, socket.socket):
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(peer, socket.SHUT_RDWR)
 
     def _read(self) -> Iterator[bytes]:
         # urllib3's own redirects would keep the first URL's proxy, and let https fall back to http.
@@ -97,10 +102,10 @@ class Download:
                 self._manager(url) as manager,
                 contextlib.closing(self._get(manager, url, headers)) as response,
             ):
-                if response.status == http.HTTPStatus.OK:
+                if response.status in self._SUCCESSES:
                     yield from self._body(response)
                     return
-                url = _redirected(url, response)
+                url = _redirected(url, response, self._REDIRECTS)
         raise DownloadError(f"it redirects more than {MAX_REDIRECTS} times", errno.ELOOP)
 
     def _manager(self, url: SplitResult) -> urllib3.PoolManager:
@@ -128,9 +133,8 @@ class Download:
         pool: Any = manager.connection_from_url(address)
         pool.ConnectionCls = partial(self._make_connection, pool.ConnectionCls)
         return manager.urlopen(
-            "GET",
-            address,
-            headers={"User-Agent": f"pybatchd/{__version__}", **headers},
+            url=address,
+            **self._request({"User-Agent": f"pybatchd/{__version__}", **headers}),
             retries=_RETRIES,
             timeout=self._timeout_s,
             redirect=False,
@@ -138,10 +142,13 @@ class Download:
             decode_content=False,
         )
 
+    def _request(self, headers: dict[str, str]) -> dict[str, Any]:
+        return {"method": "GET", "headers": headers}
+
     def _make_connection(self, kind: Any, **options: Any) -> Any:
         if self._is_aborted:
             raise DownloadError("the job no longer wants it")
-        connection = kind(**options)
+        self._connection = connection = kind(**options)
         connection.response_class = self._make_response
         return connection
 
@@ -161,6 +168,29 @@ class Download:
                 yield bytes(batch)
                 batch, began = bytearray(), time.monotonic()
         yield bytes(batch)
+
+
+class Upload(Download):
+    """One PUT request, with the redirects that keep its method, and its retries."""
+
+    _SUCCESSES = (200, 201, 202, 204)
+    _REDIRECTS = (301, 302, 307, 308)
+
+    def send(self, path: str) -> None:
+        """Send the file. Raise DownloadError if that fails."""
+        try:
+            with open(path, "rb") as self._file:
+                self.next_batch()
+        except OSError as error:
+            raise DownloadError(f"its file cannot be read ({error.strerror})", error.errno or 0) from None
+
+    def _request(self, headers: dict[str, str]) -> dict[str, Any]:
+        size = self._file.seek(0, io.SEEK_END)
+        self._file.seek(0)
+        return {"method": "PUT", "headers": {"Content-Length": str(size), **headers}, "body": self._file}
+
+    def _body(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+        return iter(())
 
 
 class _StrictResponse(http.client.HTTPResponse):
@@ -188,9 +218,11 @@ class _WholeLines(io.BufferedReader):
         return line
 
 
-def _redirected(url: SplitResult, response: urllib3.BaseHTTPResponse) -> SplitResult:
+def _redirected(
+    url: SplitResult, response: urllib3.BaseHTTPResponse, followed: tuple[int, ...]
+) -> SplitResult:
     location = response.get_redirect_location()
-    if not location:
+    if not location or response.status not in followed:
         phrase = http.client.responses.get(response.status, "")
         raise DownloadError(f"the server answered {response.status} {phrase}".rstrip(), response.status)
     # Headers are read as Latin-1, which gives back the bytes that the server sent.

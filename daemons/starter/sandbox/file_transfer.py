@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import structlog
 import trio
@@ -90,9 +90,10 @@ def _terms_of(job: ClassAd, settings: TransferSettings) -> _Terms:
 class FileTransfer:
     """The starter's side of one run's transfers. They raise HoldError and RunUnwantedError."""
 
-    def __init__(
-        self, start: RunSpec, folder: str, shadow: ShadowLinks, threads: Threads, settings: TransferSettings
-    ) -> None:
+    def __init__(self, start: RunSpec, folder: str, *services: Any) -> None:
+        if len(services) == 1:
+            services = services[0].shadow, services[0].threads, services[0].transfer_settings
+        shadow, threads, settings = services
         self.run = start.run
         self.input_bytes = self.output_bytes = 0
         self.folders_left_behind: list[str] = []

@@ -17,6 +17,7 @@ from pybatchd.common.protocol.messages.transfer import Piece
 from pybatchd.common.transfer.errors import hold_for
 from pybatchd.common.transfer.folder_walk import entries_below
 from pybatchd.common.transfer.names import Source, is_safe_name
+from pybatchd.daemons.starter.sandbox.cached_file import CachedFile
 
 # File times are coarse. Inputs are dated back so that even an immediate change to one is noticed.
 _BACKDATE_S = 2
@@ -36,6 +37,8 @@ class Sandbox:
         self._inputs: dict[str, tuple[int, int]] = {}
         self._restored: set[str] = set()
         self._input_folders: set[str] = set()
+        # The inputs that are hard links to cached files, by path.
+        self.links: dict[str, CachedFile] = {}
         self.is_spare = False
         # Looking for new files also finds out whether there is any folder.
         self.may_have_folders = True
@@ -58,6 +61,43 @@ class Sandbox:
                 action = f"Transfer input files failure: cannot write {piece.name} in {self.path}"
                 remedy = "Check the free space there, and that no two inputs have the same name."
                 raise hold_for(HoldCode.TRANSFER_INPUT_ERROR, action, error, remedy) from None
+
+    def fill_from(self, file: CachedFile, offer: Piece, may_link: bool) -> bool:
+        """Take an offered input from the cache. Return False if it has to be fetched after all."""
+        # Writing an empty file checks the name and makes its folders.
+        self.fill([Piece(offer.name, 0o600)])
+        path = os.path.join(self.path, offer.name)
+        try:
+            os.unlink(path)
+            file.place(path, offer.mode, may_link)
+            if path in file.links:
+                self.note_link(offer.name, file)
+            else:
+                set_mode(path, offer.mode & 0o777)
+                self._inputs[offer.name] = _version(_backdate(path))
+        except OSError:
+            return False
+        return True
+
+    def note_link(self, name: str, file: CachedFile) -> None:
+        self.links[path := os.path.join(self.path, name)] = file
+        with contextlib.suppress(OSError):
+            self._inputs[name] = _version(os.stat(path))
+
+    def note_fetched(self, name: str) -> int:
+        """Count what a plugin has fetched as input, and return its size. Raise OSError if it is missing."""
+        path, size = os.path.join(self.path, name), 0
+        files = [path]
+        if os.path.isdir(path):
+            self._input_folders.add(name)
+            files = [entry.path for entry in entries_below(path) if entry.is_file(follow_symlinks=False)]
+        for file in files:
+            # A plugin may make a link to a file that is not the job's, whose times must stay.
+            is_own = not os.path.islink(file) and os.stat(file).st_nlink <= 1
+            status = _backdate(file) if is_own else os.stat(file)
+            self._inputs[file[len(self.path) + 1 :].replace(os.sep, "/")] = _version(status)
+            size += status.st_size
+        return size
 
     def has_restored(self, name: str) -> bool:
         """Return whether this top-level name came from the job's checkpoint."""
@@ -137,6 +177,8 @@ class Sandbox:
     def remove(self) -> int:
         """Remove the sandbox, and return how many KiB it held."""
         used_kib = self.disk_kib()
+        for path, file in self.links.items():
+            file.unlink(path)
         remove_when_free(self.path)
         return used_kib
 

@@ -1,7 +1,11 @@
 """Where file systems differ: replacing a file, its mode, and the names that it may have."""
 
+import fcntl
 import os
 from typing import BinaryIO
+
+# The fcntl module has this only from Python 3.12 on.
+_FICLONE = 0x40049409
 
 
 def replace_file(draft: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
@@ -44,3 +48,12 @@ def mapped_drive(path: str) -> str:
 def open_to_follow(path: str | os.PathLike[str]) -> BinaryIO:
     """Open a file for unbuffered reading, so that others may still rename or delete it."""
     return open(path, "rb", buffering=0)
+
+
+def reflink(source: int, target: int) -> bool:
+    """Make the target share the source's blocks until either is written. Return False if that cannot be."""
+    try:
+        fcntl.ioctl(target, _FICLONE, source)
+    except OSError:
+        return False
+    return True

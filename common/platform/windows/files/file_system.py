@@ -93,3 +93,8 @@ def _is_remote(drive: str) -> bool:
 def open_to_follow(path: str | os.PathLike[str]) -> BinaryIO:
     """Open a file for unbuffered reading, so that others may still rename or delete it."""
     return open(path, "rb", buffering=0, opener=open_without_waiting)
+
+
+def reflink(source: int, target: int) -> bool:
+    """Return False, because NTFS has no reflinks."""
+    return False
