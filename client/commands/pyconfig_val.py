@@ -36,6 +36,12 @@ COMMAND = Command(
         *(Flag(daemon.lower(), f"the same as -subsystem {daemon}") for daemon in DAEMONS),
         Flag("local-name", "prefer settings written NAME.SETTING", "NAME"),
         Flag("root-config", "read this file in place of config.d", "FILE"),
+        Flag(
+            "name",
+            "on the central host: print the expanded values that this host's daemons run with",
+            "HOST",
+            excludes=("raw", "default", "config", "local-name", "root-config"),
+        ),
     ],
 )
 
@@ -65,6 +71,11 @@ def _show(arguments: Arguments) -> int:
 
 def _load(arguments: Arguments) -> Config:
     daemon = next((daemon for daemon in DAEMONS if arguments.has(daemon.lower())), None)
+    if arguments.has("name"):
+        from pybatchd.hosts.fleet import config_of
+
+        subsystem = arguments.value("subsystem") or daemon or ""
+        return config_of(find_home(), arguments.value("name") or "", subsystem.lower())
     config = load_config(
         find_home().path,
         arguments.value("subsystem") or daemon,
@@ -115,7 +126,7 @@ def _dump(config: Config, arguments: Arguments) -> None:
     definitions = sorted(config.table.definitions(), key=lambda definition: definition.name.lower())
     groups = [(word, _matching(definitions, word)) for word in arguments.words]
     raw = not (arguments.has("expanded") or arguments.has("evaluate"))
-    print(f"# Configuration from machine: {host.full_hostname()}")
+    print(f"# Configuration from machine: {arguments.value('name') or host.full_hostname()}")
     for word, chosen in groups or [("", definitions)]:
         print()
         if groups:
@@ -130,7 +141,7 @@ def _dump(config: Config, arguments: Arguments) -> None:
                     else _note("raw", definition.text)
                 )
                 _print_default(config, definition)
-    if not arguments.has("verbose"):
+    if not (arguments.has("verbose") or arguments.has("name")):
         print("# Contributing configuration file(s):", *config.sources.files, sep="\n#\t")
 
 

@@ -6,22 +6,20 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import NamedTuple
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform import host
 from pybatchd.common.pool.control.host_guard import refuse_if_alive_elsewhere
-from pybatchd.common.pool.control.master_status import DaemonStatus, read_master_status, reports_of
-from pybatchd.common.pool.control.processes import MASTER, live_daemons, live_dagmans, prepare_home
+from pybatchd.common.pool.control.processes import live_daemons, prepare_home
 from pybatchd.common.pool.control.stop_requests import StopMode
 from pybatchd.common.pool.home import Home, NoPoolError, find_home
-from pybatchd.common.pool.worker_names import kind_of, owner_of
 from pybatchd.hosts import pool_control
+from pybatchd.hosts.daemon_rows import daemon_rows
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 
 COMMAND = Command(
     "pymaster",
-    "start | stop [--peaceful | --fast] | restart | status [--json]",
+    "start | stop [--peaceful | --fast] | restart [--all] | status [--all] [--json]",
     "Run the pool whose folder PYBATCHD_HOME names. By default that is your own, pybatchd in your\n"
     "data folder, or the system pool if there is one and yours is not running.\n\n"
     "  start    start the daemons, and return once a job can be submitted\n"
@@ -29,9 +27,11 @@ COMMAND = Command(
     "  restart  replace the daemons while jobs keep running\n"
     "  status   list the daemons, their restarts and the reports of their failures\n\n"
     "These have their own --help:\n\n"
-    "  backup                       copy the pool to a file while it runs\n"
+    "  backup, restore              copy the pool to a file while it runs, and bring it back\n"
     "  install, uninstall           run the pool as a service\n"
     "  invite, join, hosts, revoke  add other hosts, list them and cut them off\n"
+    "  rejoin, forget               follow a central host that has moved; drop a dead host\n"
+    "  logs                         print the end of a host's logs\n"
     "  pause, resume                keep jobs off this machine for a while\n"
     "  doctor                       look for what is wrong, and say what to do\n"
     "  aliases                      write the condor_* names into a folder\n"
@@ -42,29 +42,26 @@ COMMAND = Command(
         Flag("graceful", "stop: give jobs SHUTDOWN_GRACEFUL_TIMEOUT seconds to exit (the default)"),
         Flag("fast", "stop: kill running jobs at once"),
         Flag("json", "status: print an array with an object for each live daemon"),
+        Flag("all", "status, restart: on the central host, for every host of the pool"),
     ],
 )
 # The module in `master/` whose VERBS has each verb with flags of its own. Only the one in use is imported.
 _MODULES = {
-    **dict.fromkeys(("invite", "join", "hosts", "revoke"), "members"),
+    **dict.fromkeys(("invite", "join", "rejoin", "hosts", "revoke", "forget"), "members"),
+    **dict.fromkeys(("backup", "restore"), "backup"),
     **dict.fromkeys(
         ("install", "uninstall"), "windows_service" if host.opsys() == "WINDOWS" else "systemd_service"
     ),
     **dict.fromkeys(("pause", "resume"), "pause"),
-    **{verb: verb for verb in ("aliases", "backup", "completion")},
+    **{verb: verb for verb in ("aliases", "completion", "logs")},
     "doctor": "doctor.run_checks",
 }
-_FLAGS_OF = {"start": (), "stop": ("peaceful", "graceful", "fast"), "restart": (), "status": ("json",)}
-
-
-class Row(NamedTuple):
-    name: str
-    pid: int | None
-    state: str
-    restarts: int
-    report: str | None
-    # Only a system pool's shadow, starter or DAG manager has an owner.
-    owner: str | None
+_FLAGS_OF = {
+    "start": (),
+    "stop": ("peaceful", "graceful", "fast"),
+    "restart": ("all",),
+    "status": ("json", "all"),
+}
 
 
 def stop(home: Home, mode: StopMode) -> None:
@@ -80,7 +77,7 @@ def stop(home: Home, mode: StopMode) -> None:
 
 
 def status(home: Home, *, as_json: bool) -> None:
-    rows = _rows(home)
+    rows = daemon_rows(home)
     if as_json:
         print(json.dumps([row._asdict() for row in rows if row.pid], indent=2))
     if not any(row.pid for row in rows):
@@ -98,21 +95,6 @@ def status(home: Home, *, as_json: bool) -> None:
         warn(Notice("the master is not running, so nothing is supervised.", "Run `pymaster start`."))
 
 
-def _rows(home: Home) -> list[Row]:
-    pids = live_daemons(home) | live_dagmans(home)
-    master_status = read_master_status(home, pids.get(MASTER))
-    states = master_status.daemons if master_status else {}
-    usual = DaemonStatus("stopping" if master_status and master_status.stop else "running", 0, 0)
-    rows = []
-    for name in dict.fromkeys([MASTER, *states, *pids]):
-        state, reports = states.get(name, usual), reports_of(home, name)
-        activity = state.activity.replace("down", "starting") if name in pids else "down"
-        report = str(reports[-1]) if reports else None
-        kind = kind_of(name).partition("-")[0]
-        rows.append(Row(kind, pids.get(name), activity, state.restarts, report, owner_of(name) or None))
-    return rows
-
-
 def _act(arguments: Arguments) -> int:
     verb = " ".join(arguments.words).lower()
     if verb not in _FLAGS_OF:
@@ -121,10 +103,16 @@ def _act(arguments: Arguments) -> int:
     flags = sorted({given.name for given in arguments.flags})
     if foreign := [flag for flag in flags if flag not in _FLAGS_OF[verb]]:
         raise UserError(f"--{foreign[0]} does not go with {verb}.", "See `pymaster --help`.")
-    if len(flags) > 1:
+    if verb == "stop" and len(flags) > 1:
         raise UserError(f"--{flags[0]} and --{flags[1]} contradict each other.", "Give one of them.")
     home = find_home()
     refuse_if_alive_elsewhere(home)
+    if "all" in flags:
+        from pybatchd.commands.master import all_hosts
+
+        return (
+            all_hosts.restart(home) if verb == "restart" else all_hosts.status(home, as_json="json" in flags)
+        )
     if verb == "stop":
         stop(home, StopMode[flags[0].upper()] if flags else StopMode.GRACEFUL)
     elif verb == "status":

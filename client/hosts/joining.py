@@ -15,20 +15,21 @@ from pybatchd.common.platform.private_files import replace_durably
 from pybatchd.common.pool.control.config_snapshot import read_snapshot
 from pybatchd.common.pool.control.config_validation import config_from, take_snapshot
 from pybatchd.common.pool.control.firewall import review_firewall
-from pybatchd.common.pool.control.processes import live_daemons
+from pybatchd.common.pool.control.processes import live_daemons, prepare_home
 from pybatchd.common.pool.home import Address, Home, NoPoolError
 from pybatchd.common.pool.security import certificates
+from pybatchd.common.pool.security.central_record import CentralRecord, read_central, save_central
 from pybatchd.common.pool.security.membership import Membership, SecurityPaths, read_membership
 from pybatchd.common.pool.security.storage import create_security_folder, save_membership, save_secret
-from pybatchd.common.pool.security.tls import new_context
+from pybatchd.common.pool.security.tls import member_context, new_context, refuse_if_expired
 from pybatchd.common.pool.security.tokens import JoinToken, pin_of
 from pybatchd.common.protocol.messages.collector import QueryAds
-from pybatchd.common.protocol.messages.members import Join, Joined, ShowAuthority
+from pybatchd.common.protocol.messages.members import Join, Joined, LocateCentral, ShowAuthority
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts import pool_control
 from pybatchd.hosts.take_handout import try_handout
 from pybatchd.rpc.connect import connect
-from pybatchd.rpc.tls import call
+from pybatchd.rpc.tls import call, remember_central
 from pybatchd.terminal.cli import warn
 
 ROLE_FILE = "99-joined.conf"
@@ -65,6 +66,7 @@ def open_pool(home: Home) -> Membership:
     membership = Membership(
         name, HostRole.CENTRAL, certificates.new_authority(authority_key, time.time()), name, []
     )
+    save_central(home, CentralRecord(0, [], []))
     save_membership(home, membership)
     if problem := review_firewall(home):
         warn(Notice(problem, "Open the pool's ports yourself."))
@@ -105,13 +107,15 @@ def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
     take_snapshot(home, {})
     security_paths, key = create_security_folder(home), certificates.new_key()
     authority, addresses = _find_pool(token)
-    with call("collector", addresses[:1], new_context(authority), _TIMEOUT_S, {}) as registrar:
+    name = name or load_config(home.path).text("FULL_HOSTNAME") or "localhost"
+    epoch = read_central(home, earlier).epoch if earlier and is_same_pool else 0
+    with call("collector", addresses[:1], new_context(authority), _TIMEOUT_S, {}, epoch) as registrar:
         joined = registrar.ask(
             Join(
                 secret=token.secret,
                 request=certificates.signing_request(key),
                 earlier_request=_earlier_request(security_paths) if is_same_pool else "",
-                name=name or load_config(home.path).text("FULL_HOSTNAME") or "localhost",
+                name=name,
             )
         )
     if not joined.keeps_key:
@@ -122,7 +126,34 @@ def join_pool(home: Home, token: JoinToken, name: str | None) -> Membership:
     save_secret(security_paths.certificate, joined.certificate)
     membership = Membership(joined.name, joined.host_role, authority, joined.central_name, addresses)
     _configure(home, security_paths, joined)
+    remember_central(home, registrar, joined.central)
     save_membership(home, membership)
+    if joined.host_role is not HostRole.USER and joined.name.lower() != name.lower():
+        remedy = (
+            f"To take the place of a host {name}, join with a token of `pymaster invite --replace {name}`."
+        )
+        warn(Notice(f"this host is named {joined.name} in the pool, and not {name}.", remedy))
+    return membership
+
+
+def rejoin_pool(home: Home, place: str) -> Membership:
+    """Point this member at its pool's central host, which proves itself by its certificate."""
+    membership, security_paths = read_membership(home), SecurityPaths(home)
+    if membership is None or membership.host_role is HostRole.CENTRAL:
+        raise UserError(f"{home.path} has not joined a pool.", "Run this on a host that has.")
+    if home.is_system:
+        prepare_home(home)
+    central = read_central(home, membership)
+    try:
+        address = Address.parse_typed(place, (central.addresses or membership.addresses)[0].port)
+    except ValueError as error:
+        raise UserError(
+            f"{error}.", "Give the central host's name or address, with or without a port."
+        ) from None
+    refuse_if_expired(membership, security_paths)
+    context = member_context(membership, security_paths)
+    with call("collector", [address], context, _TIMEOUT_S, {"to": "registrar"}, central.epoch) as registrar:
+        remember_central(home, registrar, registrar.ask(LocateCentral()))
     return membership
 
 

@@ -47,6 +47,8 @@ class Connection:
         # The daemon's name in the pool and its address, once it has been greeted.
         self.name = ""
         self.address: Address | None = None
+        # The epoch in the daemon's certificate, if the command itself speaks TLS.
+        self.epoch = 0
         self._daemon = daemon
         self._socket = connection
         self._reader = FrameReader()

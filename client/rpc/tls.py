@@ -10,13 +10,14 @@ from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Address, Home
-from pybatchd.common.pool.security.membership import Membership, SecurityPaths, addresses_to_try
+from pybatchd.common.pool.security.central_record import OUTDATED, CentralRecord, read_central, save_central
+from pybatchd.common.pool.security.membership import Membership, SecurityPaths
 from pybatchd.common.pool.security.storage import read_term, save_secret
 from pybatchd.common.pool.security.tls import describe_failure, holder_of, member_context, refuse_if_expired
 from pybatchd.common.protocol.frames import Fields
-from pybatchd.common.protocol.messages.members import RenewCertificate
+from pybatchd.common.protocol.messages.members import CentralHost, LocateCentral, RenewCertificate
 from pybatchd.common.protocol.roles import HostRole
-from pybatchd.rpc.connection import Connection
+from pybatchd.rpc.connection import Connection, ConnectionLostError
 
 _CONNECT_TIMEOUT_S = 10.0
 _RESTART_WAIT_S = 3.0
@@ -25,9 +26,14 @@ _CHECK_NETWORK = "Check that the pool runs there, and that no firewall blocks th
 
 
 def call(
-    daemon: str, addresses: Sequence[Address], context: ssl.SSLContext, timeout_s: float, hello: Fields
+    daemon: str,
+    addresses: Sequence[Address],
+    context: ssl.SSLContext,
+    timeout_s: float,
+    hello: Fields,
+    epoch: int = 0,
 ) -> Connection:
-    """Greet the daemon at the first of its addresses that answers."""
+    """Greet the daemon at the first address that answers, unless that is a central host before `epoch`."""
     failures = []
     for address in addresses:
         try:
@@ -39,8 +45,21 @@ def call(
         except OSError as error:
             failures.append(f"{address}: {describe_failure(error)}")
         else:
+            if CentralRecord(epoch, [], []).outdates(holder_of(secured)):
+                secured.close()
+                failures.append(f"{address}: {OUTDATED}")
+                continue
             secured.settimeout(timeout_s)
-            return _greet(daemon, secured, hello)
+            try:
+                connection = _greet(daemon, secured, hello)
+            except ConnectionLostError as error:
+                # A central host that knows of its successor hangs up.
+                if address == addresses[-1]:
+                    raise
+                failures.append(f"{address}: {error.problem.removesuffix('.')}")
+            else:
+                connection.address = address
+                return connection
     raise UserError(f"cannot reach the {daemon} at {'; '.join(failures)}.", _CHECK_NETWORK)
 
 
@@ -51,15 +70,25 @@ def call_as_user(
     security_paths = SecurityPaths(home)
     refuse_if_expired(membership, security_paths)
     context = member_context(membership, security_paths)
-    if time.time() >= read_term(security_paths).renew_at:
+    central = read_central(home, membership)
+    addresses = central.places if address is None else central.places_of_schedd(address)
+    connection = call(daemon, addresses, context, timeout_s, hello, central.epoch)
+    if connection.epoch > central.epoch or time.time() >= read_term(security_paths).renew_at:
+        places = [connection.address] if address is None and connection.address else central.places
         # A failure is ignored, because the certificate is still valid and the next command tries again.
         with (
             contextlib.suppress(UserError, OSError),
-            call("collector", membership.addresses, context, timeout_s, {"to": "registrar"}) as registrar,
+            call("collector", places, context, timeout_s, {"to": "registrar"}, central.epoch) as registrar,
         ):
             save_secret(security_paths.certificate, registrar.ask(RenewCertificate()).text)
-    addresses = membership.addresses if address is None else addresses_to_try(address, membership)
-    return call(daemon, addresses, context, timeout_s, hello)
+            remember_central(home, registrar, registrar.ask(LocateCentral()))
+    return connection
+
+
+def remember_central(home: Home, registrar: Connection, told: CentralHost) -> None:
+    assert registrar.address, "a greeted connection has an address"
+    addresses, spares = ([*map(Address.parse, each)] for each in (told.addresses, told.spares))
+    save_central(home, CentralRecord(registrar.epoch, addresses, spares).reached_at(registrar.address))
 
 
 def _connect(address: Address, timeout_s: float) -> socket.socket:
@@ -82,7 +111,7 @@ def _greet(daemon: str, secured: ssl.SSLSocket, hello: Fields) -> Connection:
         if secured.context.verify_mode != ssl.CERT_NONE and holder.host_role not in entitled:
             raise UserError(f"{holder.name} answered, which has no {daemon}.", "Check the address.")
         connection.greet(proof="", **hello)
-        connection.name = holder.name
+        connection.name, connection.epoch = holder.name, holder.epoch
     except BaseException:
         connection.close()
         raise

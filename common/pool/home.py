@@ -41,7 +41,7 @@ class Address(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"<{self.host}:{self.port}>"
+        return f"<[{self.host}]:{self.port}>" if ":" in self.host else f"<{self.host}:{self.port}>"
 
     @classmethod
     def parse(cls, text: str) -> Address:
@@ -49,7 +49,17 @@ class Address(NamedTuple):
         host, _, port = text.strip("<>").partition("?")[0].rpartition(":")
         if not (host and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
             raise ValueError(f'"{text}" is not an address such as <127.0.0.1:9618>')
-        return cls(host, int(port))
+        return cls(host.removeprefix("[").removesuffix("]"), int(port))
+
+    @classmethod
+    def parse_typed(cls, text: str, usual_port: int) -> Address:
+        """Read a name or an address of either IP version, with or without a port. Raises ValueError."""
+        bare = text.strip("<>")
+        has_port = "]:" in bare or bare.count(":") == 1
+        address = cls.parse(bare) if has_port else cls(bare.strip("[]"), usual_port)
+        if not all(each.isalnum() or each in ".-_:%" for each in address.host or "?"):
+            raise ValueError(f'"{text}" is not a host\'s name or address')
+        return address
 
 
 class Home:

@@ -15,9 +15,11 @@ from pybatchd.common.pool.security.certificates import Authority, key_id_of, sig
 from pybatchd.common.pool.security.membership import CertificateHolder, Membership, SecurityPaths
 from pybatchd.common.pool.security.storage import save_secret
 from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages.members import Revocations
 from pybatchd.common.protocol.records import to_record
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.daemons.collector.members import MemberTable
+from pybatchd.daemons.runtime.stored_files import not_ours
 
 
 class CertificateIssuer:
@@ -25,14 +27,19 @@ class CertificateIssuer:
 
     def __init__(self, paths: SecurityPaths, membership: Membership) -> None:
         self._paths = paths
+        self._epoch = membership.epoch
         try:
             self._authority = Authority(paths.authority_key.read_text("ascii"), membership.authority)
             self._own_request = signing_request(paths.key.read_text("ascii"))
             # A damaged table stops the collector, because an empty one would let revoked hosts back in.
             self.table = to_record(MemberTable, json.loads(paths.roster.read_bytes()))
+        except PermissionError as error:
+            raise not_ours(error) from None
         except (OSError, ValueError, ProtocolError) as error:
             problem = f"the pool's keys or roster in {paths.folder} cannot be read: {error}."
-            remedy = "Restore the folder, or delete pool.json and invite all hosts anew."
+            remedy = (
+                "Restore a backup with `pymaster restore`, or delete pool.json and invite all hosts anew."
+            )
             raise UserError(problem, remedy) from None
 
     @contextlib.contextmanager
@@ -62,11 +69,22 @@ class CertificateIssuer:
         member.expires_at = now + lifetime_s
         users = tuple(member.visit.users) if member.visit else ()
         who = CertificateHolder(
-            member.name, member.standing, key_id, member.vouches_for, member.account, users
+            member.name, member.standing, key_id, member.vouches_for, member.account, users, self._epoch
         )
-        return self._authority.certify(who, member.request, now, lifetime_s)
+        return self._authority.certify(who, member.request, now, lifetime_s, member.is_adopted)
+
+    def revocations(self) -> Revocations:
+        keys = self.table.revoked_keys()
+        return Revocations(keys, self.table.revoked_hosts(), self._authority.sign(_signed_text(keys)))
+
+    def is_genuine(self, revocations: Revocations) -> bool:
+        return self._authority.has_signed(_signed_text(revocations.keys), revocations.signature)
 
     def certify_central(self, name: str, lifetime_s: float) -> None:
-        who = CertificateHolder(name, HostRole.CENTRAL, key_id_of(self._own_request))
+        who = CertificateHolder(name, HostRole.CENTRAL, key_id_of(self._own_request), epoch=self._epoch)
         text = self._authority.certify(who, self._own_request, time.time(), lifetime_s)
         save_secret(self._paths.certificate, text)
+
+
+def _signed_text(keys: list[str]) -> str:
+    return f"revoked {json.dumps(keys)}"

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import attrs
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.protocol.messages.members import Invite
+from pybatchd.common.protocol.messages.members import Invite, Revoke, Revoked
 from pybatchd.common.protocol.roles import HostRole
 
 MAX_MEMBERS = 10_000
@@ -43,6 +43,7 @@ class Invitation:
     domain: str
     account: str
     visit: GuestLease | None = None
+    replaces: str = ""
 
 
 @attrs.define
@@ -54,13 +55,20 @@ class Member:
     # The UID domain from its invitation. It is empty if the host is a domain of its own.
     domain: str
     account: str
-    # The signing request, which holds the public key.
+    # The signing request, which holds the public key. An adopted member has a certificate here instead.
     request: str
     secret_hash: str
     expires_at: float = 0.0
     is_revoked: bool = False
     visit: GuestLease | None = None
     joined_at: float = 0.0
+    # A forgotten member is not listed. Its key stays revoked until its certificate has expired.
+    is_forgotten: bool = False
+
+    @property
+    def is_adopted(self) -> bool:
+        """Whether it joined after the backup from which this pool was restored. See `catch_up.py`."""
+        return not self.secret_hash
 
     def next_term_s(self, usual_s: float, now: float) -> float:
         """Return the lifetime of a certificate that is made now."""
@@ -93,6 +101,7 @@ class MemberTable:
             check_name(request.domain, HOST_NAME, "a domain's")
         expires_at = now + request.lifetime_s
         invitation = Invitation(request.host_role, request.uses, expires_at, request.domain, request.account)
+        invitation.replaces = request.replaces
         self.add_invitation(request.secret_hash, invitation, now)
 
     def add_invitation(self, secret_hash: str, invitation: Invitation, now: float) -> None:
@@ -117,12 +126,24 @@ class MemberTable:
         invitation.uses_left -= 1
         return invitation
 
+    def active_named(self, name: str) -> list[Member]:
+        return [
+            each
+            for each in self.members.values()
+            if each.name.lower() == name.lower() and not each.is_revoked
+        ]
+
     def admit(self, key_id: str, newcomer: Member, earlier_key_id: str, reserved: Collection[str]) -> str:
         """Add a member and return the key id to certify.
 
         `reserved` has the central host's name and domain.
         """
         check_name(newcomer.name, HOST_NAME, "a host's")
+        if replaced := self.invitations[newcomer.secret_hash].replaces:
+            newcomer.name = replaced
+            for member in (*self.active_named(replaced), *filter(None, [self.members.get(earlier_key_id)])):
+                member.is_revoked = member.is_forgotten = True
+        self._refuse_if_returning(newcomer, earlier_key_id)
         if (earlier := self.members.get(earlier_key_id)) and not earlier.is_revoked:
             terms = [(each.standing, each.domain, each.account) for each in (earlier, newcomer)]
             if terms[0] == terms[1] and not (earlier.visit or newcomer.visit):
@@ -135,30 +156,63 @@ class MemberTable:
             )
         if len(self.members) >= MAX_MEMBERS:
             raise UserError(f"the pool has its limit of {MAX_MEMBERS:,} hosts and users.")
-        wanted = f"{newcomer.account}@{newcomer.name}" if newcomer.account else newcomer.name
-        newcomer.name = self._free_name(wanted, reserved)
+        wanted = _listed_name(newcomer)
+        newcomer.name = replaced or self._free_name(wanted, reserved)
         if newcomer.visit and newcomer.name != wanted:
             raise UserError(f"another host is named {wanted}.")
         self.members[key_id] = newcomer
         return key_id
 
-    def revoke(self, name: str) -> list[str]:
-        """Revoke a host or an account and return the names. Their tokens go too, so they cannot rejoin."""
-        named = [each for each in self.members.values() if name.lower() == each.name.lower()]
-        named = named or [each for each in self.members.values() if name and name == each.account]
+    def named(self, name: str) -> dict[str, Member]:
+        """Return a host's entries, or an account's, by key id."""
+        listed = {key: each for key, each in self.members.items() if not each.is_forgotten}
+        named = {key: each for key, each in listed.items() if name.lower() == each.name.lower()}
+        named = named or {key: each for key, each in listed.items() if name and name == each.account}
         if not named:
             raise UserError(f'no host or user is named "{name[:200]}".', "`pymaster hosts` lists them.")
+        return named
+
+    def revoke(self, request: Revoke, now: float) -> Revoked:
+        """Revoke a host or an account. A host's token stays for the others, but an account's tokens go."""
+        named = self.named(request.name).values()
         for member in named:
-            member.is_revoked = True
-            self.invitations.pop(member.secret_hash, None)
-        return sorted({member.name for member in named})
+            member.is_revoked, member.is_forgotten = True, request.forgets
+        tokens = {member.secret_hash for member in named}
+        is_account = any(member.account == request.name for member in named)
+        self.invitations = {
+            key: each
+            for key, each in self.invitations.items()
+            if not (request.withdraws_token and key in tokens)
+            and not (is_account and each.account == request.name)
+        }
+        still_open = [
+            each for key, each in self.invitations.items() if key in tokens and now < each.expires_at
+        ]
+        return Revoked(sorted({each.name for each in named}), [], sum(each.uses_left for each in still_open))
+
+    def stale_keys(self, now: float) -> list[str]:
+        """Return the forgotten keys that no certificate can bring back."""
+        forgotten = ((key, each) for key, each in self.members.items() if each.is_forgotten)
+        return [key for key, each in forgotten if now >= each.expires_at + _REMEMBERED_S]
 
     def revoked_keys(self) -> list[str]:
         return [key_id for key_id, member in self.members.items() if member.is_revoked]
 
     def revoked_hosts(self) -> list[str]:
-        names = {member.name for member in self.members.values()}
+        names = {member.name for member in self.members.values() if member.name}
         return sorted(names - {member.name for member in self.members.values() if not member.is_revoked})
+
+    def _refuse_if_returning(self, newcomer: Member, earlier_key_id: str) -> None:
+        """A revoked host must not undo that by running `join` again with the token that it came with."""
+        for key_id, each in self.members.items():
+            is_same = key_id == earlier_key_id or each.name.lower() == _listed_name(newcomer).lower()
+            if (
+                is_same
+                and each.is_revoked
+                and not each.is_forgotten
+                and each.secret_hash == newcomer.secret_hash
+            ):
+                raise UserError(f"{each.name} was revoked, and this token is withdrawn for it.", _ASK_AGAIN)
 
     def _free_name(self, wanted: str, reserved: Collection[str]) -> str:
         """Number the name until it is unique.
@@ -175,6 +229,10 @@ class MemberTable:
             number += 1
             name = f"{prefix}{first}-{number}{dot}{rest}"
         return name
+
+
+def _listed_name(member: Member) -> str:
+    return f"{member.account}@{member.name}" if member.account else member.name
 
 
 def check_name(name: str, pattern: re.Pattern[str], whose: str) -> None:

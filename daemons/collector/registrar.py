@@ -11,6 +11,7 @@ import trio
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.config.handout import digest_of
 from pybatchd.common.pool.control.config_snapshot import read_snapshot
+from pybatchd.common.pool.security.central_record import replaced_error
 from pybatchd.common.pool.security.certificates import key_id_of
 from pybatchd.common.pool.security.consent import check_consent
 from pybatchd.common.pool.security.guests import SPONSORS_SETTING
@@ -18,12 +19,15 @@ from pybatchd.common.pool.security.storage import read_term
 from pybatchd.common.pool.security.tokens import hash_of
 from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.messages import members as messages
+from pybatchd.common.protocol.messages.fleet import AskHosts, HostAnswered, HostsAnswered
 from pybatchd.common.protocol.messages.session import Done, Refusal
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.common.protocol.schema import Message
-from pybatchd.daemons.collector import guests
+from pybatchd.daemons.collector import catch_up, guests
 from pybatchd.daemons.collector.ca import CertificateIssuer
+from pybatchd.daemons.collector.contacts import Contacts
 from pybatchd.daemons.collector.members import Member
+from pybatchd.daemons.collector.own_host import own_row
 from pybatchd.daemons.collector.subscribers import Subscriber, Subscribers
 from pybatchd.daemons.runtime.auth.local_accounts import is_administrator
 from pybatchd.daemons.runtime.events import Peer
@@ -31,6 +35,7 @@ from pybatchd.daemons.runtime.loop import CLIENT_IDLE_TIMEOUT_S, next_request
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.net.network import Network
 from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
+from pybatchd.daemons.runtime.net.remote.spares import look_for_successor, spares_of
 
 _MAX_CHECK_INTERVAL_S = 10.0
 _CONFIRMATION_TIMEOUT_S = 5.0
@@ -45,12 +50,15 @@ class Registrar:
         self._hosts = hosts
         self._issuer = CertificateIssuer(hosts.security_paths, hosts.membership)
         self._subscribers = Subscribers()
+        self._contacts = Contacts(network.home)
+        network.on_outdated = self._contacts.refusals.__setitem__
         # The handout is None until a configuration has been accepted, so that hosts keep the one they have.
         self._handout: dict[str, str] | None = None
         self._renew_own_certificate()
         self._announce_revocations()
         self.reread_handout()
         network.nursery.start_soon(self._keep_certificates_fresh)
+        network.nursery.start_soon(look_for_successor, network, hosts)
 
     @property
     def _lifetime_s(self) -> int:
@@ -66,6 +74,11 @@ class Registrar:
             except UserError as error:
                 log.warning("request_refused", source=link.source, reason=error.problem)
                 link.send(Refusal(error.problem, error.remedy))
+
+    def reconfigure(self) -> None:
+        self.reread_handout()
+        for subscriber in self._subscribers:
+            subscriber.link.send(self._locate())
 
     def reread_handout(self) -> None:
         """Send the handout to the hosts if it has changed.
@@ -86,17 +99,25 @@ class Registrar:
             case messages.Join():
                 return self._join(request, link.source)
             case messages.RenewCertificate() if link.peer.is_remote_user:
+                key_id = self._key_of(link)
                 with self._issuer.changing():
-                    text = self._issuer.certify(self._key_of(link), self._lifetime_s)
+                    text = self._issuer.certify(key_id, self._lifetime_s)
                 return messages.Certificate(text)
             case messages.KeepGuests():
                 return self._keep_guests(request, link.peer)
             case messages.Invite():
                 return self._invite(request)
             case messages.ListMembers():
-                return self._list_members()
-            case messages.Revoke(name):
-                return await self._revoke(name)
+                return self.list_members()
+            case messages.LocateCentral():
+                if link.peer.host:
+                    self._key_of(link)
+                return self._locate()
+            case messages.Revoke():
+                return await self._revoke(request)
+            case AskHosts():
+                log.info("hosts_asked", task=request.task.kind, hosts=len(request.hosts))
+                return HostsAnswered(await self._subscribers.ask_hosts(request))
             case messages.ForwardToStartd():
                 return Done(await self._subscribers.order(request))
         raise UserError(f"the registrar does not answer {type(request).__name__}.")
@@ -104,16 +125,22 @@ class Registrar:
     def _addresses(self) -> list[str]:
         listener = self._hosts.listener
         assert listener, "a collector always listens for other hosts"
+        if self._hosts.is_replaced:
+            raise replaced_error()
         listener.refresh()
         if listener.error:
             raise UserError(listener.error.problem, listener.error.remedy)
         return [str(address) for address in listener.addresses]
 
+    def _locate(self) -> messages.CentralHost:
+        own = self._hosts.listener.addresses if self._hosts.listener else []
+        return messages.CentralHost([*map(str, own)], [*map(str, spares_of(self._network, self._hosts))])
+
     def _invite(self, request: messages.Invite) -> messages.Invited:
         check_consent(self._network.home, request.host_role, request.may_act_as_owner)
         addresses = self._addresses()
         config, needs_domain = self._network.config, request.host_role is HostRole.SUBMIT
-        if needs_domain and not request.domain and not config.is_default("UID_DOMAIN"):
+        if needs_domain and not (request.domain or request.replaces) and not config.is_default("UID_DOMAIN"):
             request.domain = config.text("UID_DOMAIN") or ""
         with self._issuer.changing() as table:
             table.invite(request, time.time())
@@ -132,11 +159,14 @@ class Registrar:
             self._announce_revocations()
         return messages.GuestsKept(self._addresses(), [each.name for each in guests.guests_of(table, party)])
 
-    def _expire_guests(self) -> None:
-        if guests.overdue_guests(self._issuer.table, now := time.time()):
+    def _expire_members(self) -> None:
+        now = time.time()
+        if guests.overdue_guests(self._issuer.table, now) or self._issuer.table.stale_keys(now):
             # If the table cannot be written, the next periodic check tries again.
             with contextlib.suppress(UserError), self._issuer.changing() as table:
                 guests.expire_guests(table, now)
+                for key_id in table.stale_keys(now):
+                    del table.members[key_id]
             self._announce_revocations()
 
     def _join(self, request: messages.Join, source: str) -> messages.Joined:
@@ -169,32 +199,41 @@ class Registrar:
             certificate=certificate,
             keeps_key=key_id == earlier_key,
             handout={} if member.standing is HostRole.USER else self._handout or {},
+            central=self._locate(),
         )
 
-    def _list_members(self) -> messages.Members:
-        listener, now = self._hosts.listener, time.time()
-        address = listener.address.host if listener and listener.address else ""
-        domain, term = self._network.config.text("UID_DOMAIN") or "", read_term(self._hosts.security_paths)
-        rows = [
-            messages.MemberRow(
-                self._network.name, "central", "connected", address, domain, term.expires_at, ""
-            )
-        ]
+    def list_members(self) -> messages.Members:
+        listener, own = self._hosts.listener, own_row(self._network)
+        own.address = listener.address.host if listener and listener.address else ""
+        own.expires_at = read_term(self._hosts.security_paths).expires_at
+        warnings = [str(listener.error)] if listener and listener.error else []
+        if self._hosts.is_replaced:
+            own.health = "replaced"
+            warnings.append(str(replaced_error()))
         subscribers = {subscriber.key_id: subscriber for subscriber in self._subscribers}
         digest = digest_of(self._handout or {})
-        for key_id, member in self._issuer.table.members.items():
-            if member.visit and member.is_revoked:
-                continue
-            subscriber = None if member.is_revoked else subscribers.get(key_id)
-            rows.append(_member_row(member, subscriber, digest, now))
-        return messages.Members(rows, [str(listener.error)] if listener and listener.error else [])
+        rows = [
+            self._contacts.row(key_id, member, subscribers.get(key_id), digest)
+            for key_id, member in self._issuer.table.members.items()
+            if not (member.is_forgotten or (member.visit and member.is_revoked))
+        ]
+        return messages.Members([own, *rows], warnings)
 
-    async def _revoke(self, name: str) -> messages.Revoked:
-        if name.lower() == self._network.name.lower():
-            raise UserError(f"{name} is the central host.", "`pymaster stop` stops the pool.")
+    async def _revoke(self, request: messages.Revoke) -> messages.Revoked:
+        if request.name.lower() == self._network.name.lower():
+            raise UserError(f"{request.name} is the central host.", "`pymaster stop` stops the pool.")
+        named = self._issuer.table.named(request.name)
+        heard_since = trio.current_time() - messages.SILENCE_S
+        is_alive = any(
+            each.key_id in named and each.link.heard_at > heard_since for each in self._subscribers
+        )
+        if request.forgets and is_alive:
+            raise UserError(
+                f"{request.name} is connected.", "Stop it there, or cut it off with `pymaster revoke`."
+            )
         with self._issuer.changing() as table:
-            names = table.revoke(name)
-        log.info("revoked", names=names)
+            revoked = table.revoke(request, time.time())
+        log.info("forgotten" if request.forgets else "revoked", names=revoked.names)
         self._announce_revocations()
         count = len(table.revoked_keys())
         await self._subscribers.wait_for_revocations(count, _CONFIRMATION_TIMEOUT_S)
@@ -203,37 +242,56 @@ class Registrar:
         unaware = [
             each.name for key, each in submit_hosts.items() if not each.is_revoked and key not in aware
         ]
-        return messages.Revoked(names, unaware)
+        return revoked.replace(unaware=unaware)
 
     def _announce_revocations(self) -> None:
-        table = self._issuer.table
-        self._revocations = messages.Revocations(table.revoked_keys(), table.revoked_hosts())
+        self._revocations = self._issuer.revocations()
         self._hosts.revoke(self._revocations)
         for subscriber in self._subscribers:
             subscriber.link.send(self._revocations)
 
     async def _serve_subscriber(self, link: Link) -> None:
         with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
+            self._catch_up(link, await link.expect(messages.Revocations))
             status = await link.expect(messages.MemberStatus)
         subscriber = Subscriber(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
+        subscriber.needs_new_epoch = self._is_from_earlier_epoch(link)
         self._subscribers.add(subscriber)
+        self._contacts.note(subscriber, is_news=True)
         try:
-            link.send(self._revocations)
+            link.send_all([self._revocations, self._locate()])
             self._hand_out(subscriber)
             self._renew_due([subscriber])
             while True:
-                message = await link.receive()
-                if not isinstance(message, messages.MemberStatus | messages.StartdAnswered):
-                    raise ProtocolError(f"the registrar does not take {type(message).__name__}")
-                self._subscribers.note_message(subscriber, message)
+                match await link.receive():
+                    case messages.MemberStatus() as status:
+                        self._subscribers.note_status(subscriber, status)
+                        link.send(self._locate())
+                    case HostAnswered() as answered:
+                        self._subscribers.note_answer(subscriber, answered)
+                    case other:
+                        raise ProtocolError(f"the registrar does not take {type(other).__name__}")
         finally:
+            self._contacts.note(subscriber, is_news=True)
             self._subscribers.remove(subscriber)
 
+    def _is_from_earlier_epoch(self, link: Link) -> bool:
+        return bool(link.peer.host) and self._hosts.holders[link].epoch < self._hosts.membership.epoch
+
+    def _catch_up(self, link: Link, known: messages.Revocations) -> None:
+        is_news = self._is_from_earlier_epoch(link) and not self._hosts.revoked_keys.issuperset(known.keys)
+        if is_news and self._issuer.is_genuine(known):
+            with self._issuer.changing() as table:
+                catch_up.revoke_keys(table, known.keys, time.time() + self._lifetime_s)
+            self._announce_revocations()
+
     def _key_of(self, link: Link) -> str:
-        key_id = self._hosts.holders[link].key_id
-        if key_id not in self._issuer.table.members:
-            raise UserError(f"{link.peer.host} is not on the pool's roster.", "It has to join again.")
-        return key_id
+        holder = self._hosts.holders[link]
+        if holder.key_id not in self._issuer.table.members:
+            with self._issuer.changing() as table:
+                catch_up.adopt(table, holder, self._hosts.certificates[link], self._hosts.membership.epoch)
+            log.info("adopted", name=holder.name)
+        return holder.key_id
 
     def _hand_out(self, subscriber: Subscriber) -> None:
         if subscriber.key_id and self._handout is not None:
@@ -244,7 +302,8 @@ class Registrar:
             await trio.sleep(min(self._lifetime_s / 10, _MAX_CHECK_INTERVAL_S))
             if time.time() >= read_term(self._hosts.security_paths).renew_at:
                 self._renew_own_certificate()
-            self._expire_guests()
+            self._expire_members()
+            self._contacts.save_if_due(self._subscribers, self._issuer.table.members)
             self._renew_due(list(self._subscribers))
 
     def _renew_own_certificate(self) -> None:
@@ -259,7 +318,7 @@ class Registrar:
             each
             for each in subscribers
             if each.key_id in members and members[each.key_id].is_renewable
-            if now >= max(each.renew_at, each.status.renew_at)
+            if now >= max(each.renew_at, each.status.renew_at) or each.needs_new_epoch
         ]
         if not due:
             return
@@ -272,22 +331,5 @@ class Registrar:
         for subscriber, text in zip(due, texts, strict=True):
             # A host that cannot store the certificate gets another later, but not at every check.
             term_s = self._issuer.table.members[subscriber.key_id].expires_at - now
-            subscriber.renew_at = now + term_s / 100
+            subscriber.renew_at, subscriber.needs_new_epoch = now + term_s / 100, False
             subscriber.link.send(messages.Certificate(text))
-
-
-def _member_row(member: Member, subscriber: Subscriber | None, digest: str, now: float) -> messages.MemberRow:
-    address = config = ""
-    if subscriber:
-        state, address, status = "connected", subscriber.link.source, subscriber.status
-        config = (status.handout_problem[:1000] or "current") if status.handout == digest else "pending"
-    elif member.is_revoked:
-        state = "revoked"
-    elif now >= member.expires_at:
-        state = "expired"
-    else:
-        state = "valid" if member.standing is HostRole.USER else "away"
-    domain = member.vouches_for or member.domain
-    return messages.MemberRow(
-        member.name, member.standing.value, state, address, domain, member.expires_at, config
-    )

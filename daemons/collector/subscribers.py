@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 
@@ -9,11 +10,15 @@ import attrs
 import trio
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.protocol.messages.members import ForwardToStartd, MemberStatus, StartdAnswered
+from pybatchd.common.protocol.messages.fleet import AskHosts, DoTask, HostAnswer, HostAnswered, TaskKind
+from pybatchd.common.protocol.messages.members import ForwardToStartd, MemberStatus
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.net.link import Link
 
 _ORDER_TIMEOUT_S = 30.0
+# These tasks only read a few files, so a host that takes longer is in trouble.
+_QUICK_TASKS = (TaskKind.STATUS, TaskKind.LOGS, TaskKind.CONFIG)
+_QUICK_TIMEOUT_S = 15.0
 
 
 @attrs.define(eq=False)
@@ -26,7 +31,8 @@ class Subscriber:
     status: MemberStatus
     # No certificate is sent before this, in seconds since the epoch.
     renew_at: float
-    answers: dict[int, StartdAnswered | None] = attrs.Factory(dict)
+    needs_new_epoch: bool = False
+    answers: dict[int, trio.MemorySendChannel[HostAnswer]] = attrs.Factory(dict)
 
 
 class Subscribers:
@@ -46,14 +52,17 @@ class Subscribers:
 
     def remove(self, subscriber: Subscriber) -> None:
         self._all.remove(subscriber)
+        for waiting in subscriber.answers.values():
+            waiting.close()
         self._changed.unpark_all()
 
-    def note_message(self, subscriber: Subscriber, message: MemberStatus | StartdAnswered) -> None:
-        if isinstance(message, MemberStatus):
-            subscriber.status = message
-        elif message.id in subscriber.answers:
-            subscriber.answers[message.id] = message
+    def note_status(self, subscriber: Subscriber, status: MemberStatus) -> None:
+        subscriber.status = status
         self._changed.unpark_all()
+
+    def note_answer(self, subscriber: Subscriber, answered: HostAnswered) -> None:
+        if waiting := subscriber.answers.pop(answered.id, None):
+            waiting.send_nowait(answered.answer)
 
     async def wait_for_revocations(self, revoked_keys: int, timeout_s: float) -> None:
         """Wait until every connected schedd knows of this many revoked keys, or until the timeout."""
@@ -69,15 +78,33 @@ class Subscribers:
         startd = next((each for each in startds if each.link.peer.name.lower() == order.host.lower()), None)
         if startd is None:
             raise UserError(f"no startd is connected from {order.host}.", "`pymaster hosts` lists the hosts.")
-        number = next(self._order_ids)
-        startd.answers[number] = None
-        startd.link.send(order.replace(id=number))
-        with trio.move_on_after(_ORDER_TIMEOUT_S):
-            while startd.answers[number] is None and startd in self._all:
-                await self._changed.park()
-        answer = startd.answers.pop(number)
-        if answer is None:
+        answer = await self._ask(startd, order, _ORDER_TIMEOUT_S)
+        if answer.is_missing:
             raise UserError(f"{order.host} did not answer.", "`pystatus` shows whether it took the order.")
         if answer.problem:
             raise UserError(answer.problem, answer.remedy)
         return answer.report
+
+    async def ask_hosts(self, request: AskHosts) -> dict[str, HostAnswer]:
+        connected = {each.link.peer.host: each for each in self._all if each.key_id}
+        answers = {host: HostAnswer(problem="it is not connected.") for host in request.hosts}
+        timeout_s = _QUICK_TIMEOUT_S if request.task.kind in _QUICK_TASKS else _ORDER_TIMEOUT_S
+
+        async def ask(host: str) -> None:
+            answers[host] = await self._ask(connected[host], DoTask(request.task), timeout_s)
+
+        async with trio.open_nursery() as nursery:
+            for host in answers.keys() & connected.keys():
+                nursery.start_soon(ask, host)
+        return answers
+
+    async def _ask(
+        self, subscriber: Subscriber, order: ForwardToStartd | DoTask, timeout_s: float
+    ) -> HostAnswer:
+        number = next(self._order_ids)
+        subscriber.answers[number], answers = trio.open_memory_channel[HostAnswer](1)
+        subscriber.link.send(order.replace(id=number))
+        with trio.move_on_after(timeout_s), contextlib.suppress(trio.EndOfChannel):
+            return await answers.receive()
+        subscriber.answers.pop(number, None)
+        return HostAnswer(problem="it did not answer.", is_missing=True)

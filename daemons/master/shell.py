@@ -30,12 +30,16 @@ from pybatchd.common.pool.control.master_status import (
 from pybatchd.common.pool.control.processes import MASTER, clear_leftovers, find, launch, supervised_names
 from pybatchd.common.pool.control.stop_requests import StopMode, request_stop, requested_stop, restart_request
 from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.security.central_record import is_replaced
+from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.pool.worker_names import kind_of, owner_of
 from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages.fleet import DoTask, HostAnswered
 from pybatchd.common.protocol.messages.session import Ping, Pong
 from pybatchd.common.protocol.messages.workers import KillWorker, WorkersWanted
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.master import events
+from pybatchd.daemons.master.backups import keep_backing_up
 from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.master.desktop import DesktopDuties
 from pybatchd.daemons.master.handouts import watch_handouts
@@ -44,6 +48,7 @@ from pybatchd.daemons.master.workers import Workers
 from pybatchd.daemons.runtime.accepted_config import accepted_config
 from pybatchd.daemons.runtime.logs import start_logging
 from pybatchd.daemons.runtime.loop import EventLoop
+from pybatchd.daemons.runtime.net.host_tasks import run_task
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.net.network import Network
 
@@ -84,6 +89,7 @@ class Master:
         self._home = home
         self._service = service
         self._is_announced = False
+        self._is_replaced = False
         self._workers = Workers(home)
         self._log_file = start_logging(home.log_file(MASTER))
         self._loop: EventLoop[events.Event] = EventLoop()
@@ -108,6 +114,7 @@ class Master:
                 self._nursery.start_soon(take_signals)
                 self._nursery.start_soon(self._run_hooks)
                 self._nursery.start_soon(watch_handouts, self._home)
+                self._nursery.start_soon(keep_backing_up, self._home, lambda: self._config)
                 self._desktop = DesktopDuties(self._home, self._nursery, self._loop.post)
                 self._configure_desktop()
                 await self._run_core(launched)
@@ -169,7 +176,9 @@ class Master:
     def _orders(self) -> events.Orders:
         # No command can reach a pool whose run folder has been deleted, so that pool stops.
         stop = requested_stop(self._home) if os.path.isdir(self._home.run_folder) else StopMode.FAST
-        return events.Orders(self._settings, stop)
+        with contextlib.suppress(UserError):
+            self._is_replaced = is_replaced(self._home, read_membership(self._home))
+        return events.Orders(self._settings, stop, self._is_replaced)
 
     def _read_config(self) -> None:
         serial, config = accepted_config(self._home, Role.MASTER)
@@ -286,6 +295,8 @@ class Master:
                         self._loop.post(events.Answered(name, unanswered.pop(0), quiet))
                     case WorkersWanted(names):
                         self._loop.post(events.Wanted(name, self._workers.vet(name, names, self._config)))
+                    case DoTask() as request if name in (Role.SCHEDD, Role.STARTD):
+                        self._nursery.start_soon(self._do_task, link, request)
                     case KillWorker(worker) if owner_of(worker) and kind_of(worker) == "starter":
                         log.warning("starter_killed", daemon=worker)
                         self._kill(worker)
@@ -293,6 +304,9 @@ class Master:
                         raise ProtocolError(f"the master does not take {type(other).__name__}")
         finally:
             del self._links[name]
+
+    async def _do_task(self, link: Link, request: DoTask) -> None:
+        link.send(HostAnswered(request.id, await run_task(request.task)))
 
     def _report(self, report: events.Report) -> None:
         name, most_kept = report.daemon, self._config.integer("MAX_DAEMON_REPORTS")

@@ -19,6 +19,7 @@ from pybatchd.common.platform.daemon_process import STOP_SIGNALS, prepare_daemon
 from pybatchd.common.platform.locks import lock_for_life
 from pybatchd.common.pool.home import Address, Home, daemon_home
 from pybatchd.common.pool.worker_names import worker_name
+from pybatchd.common.protocol.messages.fleet import HostAnswered
 from pybatchd.common.protocol.messages.session import Ping, Pong, WindDown
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.accepted_config import accepted_config
@@ -78,18 +79,28 @@ class Daemon:
 
     async def _answer_master(self, link: Link) -> None:
         self._workers.attach_master(link)
-        while True:
-            ping = await link.expect(Ping)
-            if ping.config_serial != self._config_serial:
-                self._reconfigure()
-            change = WindDownChanged(ping.wind_down, ping.grace_s)
-            if change == self._wind_down:
-                link.send(Pong(quiet=self.is_quiet()))
-            else:
-                self._wind_down = change
-                self.on_wind_down(change)
-                # The core has not yet seen the change, and may still start a job.
-                link.send(Pong(quiet=False))
+        tasks = self.network.tasks
+        tasks.master = link
+        try:
+            while True:
+                match await link.receive():
+                    case Ping() as ping:
+                        link.send(self._answer_ping(ping))
+                    case HostAnswered() as answered:
+                        tasks.note_answer(answered)
+        finally:
+            tasks.master = None if tasks.master is link else tasks.master
+
+    def _answer_ping(self, ping: Ping) -> Pong:
+        if ping.config_serial != self._config_serial:
+            self._reconfigure()
+        change = WindDownChanged(ping.wind_down, ping.grace_s)
+        if change == self._wind_down:
+            return Pong(quiet=self.is_quiet())
+        self._wind_down = change
+        self.on_wind_down(change)
+        # The core has not yet seen the change, and may still start a job.
+        return Pong(quiet=False)
 
     def _reconfigure(self) -> None:
         try:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import structlog
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.platform.account import account_name
 from pybatchd.common.platform.atomic_write import write_atomically
 from pybatchd.common.protocol.frames import ProtocolError
 
@@ -29,6 +30,8 @@ def read_or_set_aside(
         return parse(json.loads(path.read_bytes()))
     except FileNotFoundError:
         return None
+    except PermissionError as error:
+        raise not_ours(error) from None
     except (OSError, ValueError, TypeError, OverflowError, RecursionError, ProtocolError) as error:
         problem = f"{path} is damaged ({error})."
     aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
@@ -44,6 +47,13 @@ def read_or_set_aside(
     if warnings is not None:
         warnings.append(reason)
     return None
+
+
+def not_ours(error: PermissionError) -> UserError:
+    return UserError(
+        f"the account {account_name()} may not read {error.filename}.",
+        "Give the file to that account. `pymaster restore` unpacks a backup with the right owners.",
+    )
 
 
 def write_whole(path: Path, document: object, must_outlive_reboot: bool = True) -> None:

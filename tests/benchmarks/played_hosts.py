@@ -20,7 +20,7 @@ from pybatchd.common.pool.security.membership import SecurityPaths, read_members
 from pybatchd.common.pool.security.tls import new_context
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION
 from pybatchd.common.protocol.messages import runs
-from pybatchd.common.protocol.messages.members import MemberStatus
+from pybatchd.common.protocol.messages.members import MemberStatus, Revocations
 from pybatchd.common.protocol.messages.session import Hello, Welcome
 from pybatchd.common.protocol.rights import Permissions
 from pybatchd.common.protocol.roles import HostRole, Role
@@ -232,6 +232,7 @@ class PlayedHost:
 
     async def _follow_registrar(self, address):
         with await self._call(address, to="registrar") as link:
+            link.send(Revocations([], []))
             link.send(MemberStatus(time.time() + _CERTIFICATE_S / 3, 0, "", ""))
             while True:
                 await link.receive()

@@ -1,120 +1,44 @@
-"""`pymaster backup`: a consistent copy of a pool, running or not, as a tar file."""
+"""`pymaster backup` and `restore`."""
 
 from __future__ import annotations
 
 import os
-import sqlite3
-import tarfile
-import tempfile
-from collections.abc import Iterator
-from contextlib import closing
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.platform.user_files import open_without_waiting, sync_path
-from pybatchd.common.pool.control.host_guard import refuse_if_alive_elsewhere
-from pybatchd.common.pool.home import Home, find_home
-from pybatchd.terminal.cli import Arguments, Command
+from pybatchd.common.platform.account import SUPERUSER_IN_WORDS, SYSTEM_POOL_FOLDER, is_superuser
+from pybatchd.common.pool.home import HOME_VARIABLE, Home, find_home
+from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.protocol.roles import HostRole
+from pybatchd.hosts import pool_control
+from pybatchd.hosts.backup_files import Backup, open_backup
+from pybatchd.hosts.backups import back_up
+from pybatchd.hosts.restoring import make_room, restore
+from pybatchd.terminal.cli import Arguments, Command, Flag
 
-COMMAND = Command(
+BACKUP = Command(
     "pymaster backup",
     "FILE",
-    "Write the pool's queue, history, usage, spool, keys and settings to a new tar file, while it runs.\n"
-    "To restore, unpack the file into an empty folder and start a pool there.",
-    "pymaster backup pool.tar\nmkdir new && tar -xf pool.tar -C new && PYBATCHD_HOME=new pymaster start",
+    "Write all that the pool stores to a new tar file, while it runs. BACKUP_DIR does this at intervals.",
+    "pymaster backup pool.tar",
 )
-_DATABASE_SIDE_FILES = (".sqlite-wal", ".sqlite-shm")
+RESTORE = Command(
+    "pymaster restore",
+    "[--force] [--no-start] FILE",
+    "Bring back the pool in a backup and start it, in place of the host that wrote the file.\n"
+    "A system pool is installed first, if it is not yet.",
+    "pymaster restore pool.tar",
+    [
+        Flag("force", "if a pool that has been used is here, stop it and set its files aside"),
+        Flag("no-start", "leave the start to `pymaster start`"),
+    ],
+)
 
 
-def back_up(home: Home, target: Path) -> None:
-    if not home.state_folder.is_dir():
-        raise UserError(f"there is no pool in {home.path}.", "Name its folder in PYBATCHD_HOME.")
-    # SQLite's write-ahead log can be read only on the host that writes it.
-    refuse_if_alive_elsewhere(home)
-    if target.exists():
-        raise UserError(f"{target} exists already.", "Name a new file.")
-    if target.resolve().is_relative_to(home.path.resolve()):
-        raise UserError(f"{target} lies inside the pool's folder.", "Name a file elsewhere.")
-    # The folder is private, as the copy must be: it holds keys and jobs' environments.
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pybatchd-backup-") as scratch:
-        draft = Path(scratch, "pool.tar")
-        with tarfile.open(draft, "w") as archive:
-            added: set[Path] = set()
-            for path in _in_order_of_copying(home):
-                if path not in added:
-                    added.add(path)
-                    _add(archive, home, path, Path(scratch))
-        draft.chmod(0o600)
-        sync_path(str(draft))
-        draft.replace(target)
-    sync_path(str(target.parent))
-
-
-def _in_order_of_copying(home: Home) -> Iterator[Path]:
-    """Yield the paths. The spool is read before and after the queue, so no job lacks its files."""
-    transient = (home.run_folder, home.log_folder, home.execute_folder)
-    for top in (home.spool_folder, *sorted(home.path.iterdir()), home.spool_folder):
-        if top not in transient:
-            yield from _walk(top)
-
-
-def _walk(top: Path) -> Iterator[Path]:
-    """Yield a tree's paths. Only `top` is followed if it is a link, as a system pool's config.d is."""
-    if not top.is_symlink():
-        yield top
-    for folder, folders, files in os.walk(top, onerror=_raise_unless_gone) if top.is_dir() else ():
-        names = (name for name in (*folders, *files) if not name.endswith(_DATABASE_SIDE_FILES))
-        yield from (Path(folder, name) for name in names)
-
-
-def _raise_unless_gone(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
-
-
-def _add(archive: tarfile.TarFile, home: Home, path: Path, scratch: Path) -> None:
-    name = path.relative_to(home.path).as_posix()
-    try:
-        entry = archive.gettarinfo(path, name)
-        if not entry.isreg():
-            archive.addfile(entry)
-            return
-        is_database = name.startswith("state/") and name.endswith(".sqlite")
-        source = _snapshot(path, scratch) if is_database else path
-        with open(source, "rb", opener=open_without_waiting) as file:
-            # The file may have been replaced since `gettarinfo` read it.
-            opened = os.fstat(file.fileno())
-            entry.size = opened.st_size
-            if not _is_planted(home, path, opened):
-                archive.addfile(entry, file)
-    except FileNotFoundError:
-        pass
-
-
-def _is_planted(home: Home, path: Path, opened: os.stat_result) -> bool:
-    """Whether a user has linked another user's file into their spool, to receive it in a restore."""
-    if not (home.is_system and path.is_relative_to(home.spool_folder)):
-        return False
-    owners_folder = home.spool_folder / path.relative_to(home.spool_folder).parts[0]
-    is_inside = path.resolve().is_relative_to(owners_folder.resolve())
-    return not is_inside or opened.st_uid != owners_folder.stat().st_uid
-
-
-def _snapshot(database: Path, scratch: Path) -> Path:
-    """Copy the database as of one commit, while the schedd keeps writing."""
-    copy = scratch / database.name
-    try:
-        with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(copy)) as target:
-            source.backup(target)
-            (check_result,) = target.execute("PRAGMA quick_check(1)").fetchone()
-    except sqlite3.Error as error:
-        check_result = str(error)
-    if check_result != "ok":
-        raise UserError(f"{database} cannot be copied: {check_result}.", "No backup was written.")
-    return copy
-
-
-def _act(arguments: Arguments) -> int:
+def _back_up(arguments: Arguments) -> int:
     if len(arguments.words) != 1:
         raise UserError("name one file to write.", "As in `pymaster backup pool.tar`.")
     home = find_home()
@@ -123,4 +47,51 @@ def _act(arguments: Arguments) -> int:
     return 0
 
 
-VERBS = {"backup": (COMMAND, _act)}
+def _restore(arguments: Arguments) -> int:
+    if len(arguments.words) != 1:
+        raise UserError("name one backup.", "As in `pymaster restore pool.tar`.")
+    with open_backup(Path(arguments.words[0])) as backup:
+        home = _home_for(backup)
+        if aside := make_room(home, may_displace=arguments.has("force")):
+            print(f"The files of the pool that was here are now in {aside}.")
+        first_cluster = restore(home, backup)
+    taken = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(backup.taken_at))
+    print(f"Restored the pool as of {taken} into {home.path}.")
+    if first_cluster:
+        print(f"New clusters are numbered from {first_cluster}. Older jobs that do not run wait out a lease.")
+    if not arguments.has("no-start"):
+        pool_control.start_pool(home)
+    membership = read_membership(home)
+    if membership and membership.host_role is HostRole.CENTRAL:
+        address = home.address("collector-tls")
+        print("Hosts find this one by themselves at its old address, or at one of SPARE_CENTRAL_HOSTS.")
+        print(f"Otherwise run this on each: pymaster rejoin {str(address or 'ADDRESS').strip('<>')}")
+    return 0
+
+
+def _home_for(backup: Backup) -> Home:
+    """Return the folder to restore into, which is a system pool exactly if the backup is of one."""
+    if backup.accounts and not is_superuser():
+        raise UserError(f"this is a system pool's backup, which only {SUPERUSER_IN_WORDS} can restore.")
+    if not backup.accounts:
+        if (home := pool_control.home_to_start()).is_system:
+            remedy = "Restore it as its owner, or let PYBATCHD_HOME name a new folder."
+            raise UserError(f"this is a personal pool's backup, and {home.path} is a system pool.", remedy)
+        return home
+    home = find_home() if os.environ.get(HOME_VARIABLE) else Home(SYSTEM_POOL_FOLDER)
+    if home.path != Home(SYSTEM_POOL_FOLDER).path:
+        if home.is_system:
+            return home
+        raise UserError(
+            f"this is a system pool's backup, and {home.path} is not one.", "Unset PYBATCHD_HOME."
+        )
+    count = len(backup.accounts) - 1
+    if not (home.service_mark.exists() and len(home.pool_accounts) >= count):
+        install = ["install", "--no-start", "--pool-accounts", str(count)]
+        program = "import sys; from pybatchd.commands.pymaster import main; sys.exit(main())"
+        if subprocess.run([sys.executable, "-P", "-c", program, *install], check=False).returncode:
+            raise UserError("the system pool could not be installed.", "Nothing was restored.")
+    return home
+
+
+VERBS = {"backup": (BACKUP, _back_up), "restore": (RESTORE, _restore)}

@@ -1,4 +1,4 @@
-"""pymaster's verbs for a pool of many hosts: invite, join, hosts and revoke."""
+"""pymaster's verbs for a pool of many hosts: invite, join, rejoin, hosts, revoke and forget."""
 
 from __future__ import annotations
 
@@ -6,25 +6,27 @@ import json
 import os
 import sys
 import time
+from functools import partial
 
 from pybatchd.common import textfile
 from pybatchd.common.base.durations import parse_duration_flag
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform.account import is_superuser
-from pybatchd.common.pool.home import Address, Home, find_home, personal_home
+from pybatchd.common.pool.home import Address, find_home, personal_home
 from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.consent import check_consent
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.members import Invite, ListMembers, Revoke
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts import pool_control
-from pybatchd.rpc.connect import Connection, connect
+from pybatchd.hosts.fleet import connect_to_registrar, find_host
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
 from pybatchd.terminal.display import aligned, printable
 
 INVITE = Command(
     "pymaster invite",
-    "[--role execute | submit] [--user NAME] [--uses N] [--expires TIME] [--domain DOMAIN] [--may-act-as-me]",
+    "[--role execute | submit] [--user NAME] [--uses N] [--expires TIME] [--domain DOMAIN] [--may-act-as-me] "
+    "[--replace HOST]",
     "Open the running pool on NETWORK_INTERFACE, and print the command that lets another host join it.",
     "pymaster invite --uses 10\npymaster invite --role submit --may-act-as-me\n"
     "pymaster invite --user ann --may-act-as-me",
@@ -35,6 +37,12 @@ INVITE = Command(
         Flag("expires", "how long the token lasts: seconds, or such as 10m, 2h, 7d (1h)", "TIME"),
         Flag("domain", "the host's UID_DOMAIN, the only one whose users it may vouch for", "DOMAIN"),
         Flag("may-act-as-me", "in a personal pool: agree that the newcomer's jobs run under your account"),
+        Flag(
+            "replace",
+            "the newcomer takes this host's name, role and domain, and the old key is revoked",
+            "HOST",
+            excludes=("role", "user", "uses", "domain"),
+        ),
     ],
 )
 JOIN = Command(
@@ -45,20 +53,33 @@ JOIN = Command(
     "ssh central pymaster invite | pymaster join -",
     [Flag("name", "the host's name in the pool, by default FULL_HOSTNAME", "NAME")],
 )
+REJOIN = Command(
+    "pymaster rejoin",
+    "ADDRESS",
+    "Point this host at its pool's central host, after that has moved or been restored. No token is needed.",
+    "pymaster rejoin central2.example.org\npymaster rejoin 192.0.2.7:9618",
+)
 HOSTS = Command(
     "pymaster hosts",
     "[--json]",
-    "List the pool's hosts and remote users.",
+    "List the pool's hosts and remote users, with each host's version, last contact and health.",
     "pymaster hosts",
     [Flag("json", "print an array with an object for each")],
 )
 REVOKE = Command(
     "pymaster revoke",
-    "NAME",
-    "Cut a host or a remote user off, at once and for good.",
+    "[--token] NAME",
+    "Cut a host or a remote user off, at once and for good. Other hosts can still use its token.",
     "pymaster revoke lab7\npymaster revoke ann",
+    [Flag("token", "also withdraw the token that it joined with")],
 )
-_COLUMNS = ("name", "role", "state", "address", "domain", "expires", "config")
+FORGET = Command(
+    "pymaster forget",
+    "NAME",
+    "Take a dead or revoked host off the list. Its key is revoked, its jobs run again, and its name is free.",
+    "pymaster forget lab7",
+)
+_COLUMNS = ("name", "role", "state", "address", "domain", "expires", "version", "contact", "config", "health")
 
 
 def _invite(arguments: Arguments) -> int:
@@ -66,6 +87,12 @@ def _invite(arguments: Arguments) -> int:
 
     _take_words(arguments, 0, "Choose the role with --role.")
     host_role, home = _invited_role(arguments), find_home()
+    replaced = find_host(home, arguments.value("replace") or "") if arguments.has("replace") else None
+    if replaced:
+        if replaced.role == HostRole.CENTRAL or replaced.is_guest:
+            remedy = "`pymaster restore` replaces a central host."
+            raise UserError(f"{replaced.name} cannot be replaced with a token.", remedy)
+        host_role = HostRole(replaced.role)
     uses, lifetime_s = (
         arguments.integer("uses", least=1) or 1,
         parse_duration_flag(arguments.value("expires") or "1h", "expires"),
@@ -73,14 +100,15 @@ def _invite(arguments: Arguments) -> int:
     # The registrar checks this too, but only after the pool has been opened.
     check_consent(home, host_role, arguments.has("may-act-as-me"))
     membership, secret = open_pool(home), os.urandom(tokens.SECRET_BYTES)
-    with _registrar(home) as registrar:
+    with connect_to_registrar(home) as registrar:
         invited = registrar.ask(
             Invite(
                 host_role=host_role,
                 secret_hash=tokens.hash_of(secret),
                 uses=uses,
                 lifetime_s=lifetime_s,
-                domain=arguments.value("domain") or "",
+                domain=replaced.domain if replaced else arguments.value("domain") or "",
+                replaces=replaced.name if replaced else "",
                 account=arguments.value("user") or "",
                 may_act_as_owner=arguments.has("may-act-as-me"),
             )
@@ -91,7 +119,8 @@ def _invite(arguments: Arguments) -> int:
     until = _date(time.time() + lifetime_s)
     times = "once" if uses == 1 else f"{uses} times"
     print(f"The pool is open at {', '.join(f'{host}:{port}' for host, port in addresses)}.")
-    print(f"This lets {host_role.in_words} join, {times}, until {until}. Keep it secret:")
+    name = f" as {replaced.name}" if replaced else ""
+    print(f"This lets {host_role.in_words} join{name}, {times}, until {until}. Keep it secret:")
     print(f"pymaster join {token.as_text()}")
     return 0
 
@@ -131,9 +160,23 @@ def _join(arguments: Arguments) -> int:
     return 0
 
 
+def _rejoin(arguments: Arguments) -> int:
+    from pybatchd.hosts.joining import rejoin_pool, wait_until_listed
+
+    (place,) = _take_words(arguments, 1, "Give the central host's name or address.")
+    # A remote user's folder runs no daemon, so beside a system pool it is not the one that commands find.
+    home = personal_home() if not is_superuser() and read_membership(personal_home()) else find_home()
+    membership = rejoin_pool(home, place)
+    if membership.host_role is not HostRole.USER:
+        pool_control.restart_pool(home)
+        wait_until_listed(home, membership)
+    print(f"Rejoined the pool of {membership.central_name} at {place}, as {membership.name}.")
+    return 0
+
+
 def _hosts(arguments: Arguments) -> int:
     _take_words(arguments, 0, "It lists all hosts.")
-    with _registrar(find_home()) as registrar:
+    with connect_to_registrar(find_home()) as registrar:
         listing = registrar.ask(ListMembers())
     for warning in listing.warnings:
         warn(Notice(warning))
@@ -143,27 +186,25 @@ def _hosts(arguments: Arguments) -> int:
     rows = [[column.upper() for column in _COLUMNS]]
     for member in listing.members:
         cells = {**vars(member), "expires": "" if member.state == "revoked" else _date(member.expires_at)}
+        cells["contact"] = _ago(member.last_contact)
         rows.append([printable(cells[column]) or "-" for column in _COLUMNS])
     print(*aligned(rows), sep="\n")
     return 0
 
 
-def _revoke(arguments: Arguments) -> int:
+def _revoke(arguments: Arguments, *, forgets: bool = False) -> int:
     (name,) = _take_words(arguments, 1, "Name one host or user. `pymaster hosts` lists them.")
-    with _registrar(find_home()) as registrar:
-        revoked = registrar.ask(Revoke(name))
-    print(f"Revoked {', '.join(revoked.names)}.")
+    with connect_to_registrar(find_home()) as registrar:
+        revoked = registrar.ask(Revoke(name, arguments.has("token"), forgets))
+    print(f"{'Forgot' if forgets else 'Revoked'} {', '.join(revoked.names)}.")
+    if revoked.open_uses and not forgets:
+        problem = f"whoever has its token can still join under another name ({revoked.open_uses} uses left)."
+        warn(Notice(problem, f"`pymaster revoke --token {name}` withdraws it."))
     for host in revoked.unaware:
         warn(
             Notice(f"the submit host {host} has not confirmed it.", "It learns of it when it next connects.")
         )
     return 0
-
-
-def _registrar(home: Home) -> Connection:
-    if read_membership(home) is None:
-        raise UserError(f"the pool in {home.path} has no other hosts.", "`pymaster invite` opens it to them.")
-    return connect(home, "registrar")
 
 
 def _take_words(arguments: Arguments, count: int, remedy: str) -> list[str]:
@@ -177,9 +218,21 @@ def _date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
+def _ago(seconds: float) -> str:
+    if not seconds:
+        return ""
+    age_s = max(time.time() - seconds, 0)
+    for unit, size_s in (("d", 86400), ("h", 3600), ("m", 60)):
+        if age_s >= 2 * size_s:
+            return f"{age_s // size_s:.0f}{unit} ago"
+    return f"{age_s:.0f}s ago"
+
+
 VERBS = {
     "invite": (INVITE, _invite),
     "join": (JOIN, _join),
     "hosts": (HOSTS, _hosts),
+    "rejoin": (REJOIN, _rejoin),
     "revoke": (REVOKE, _revoke),
+    "forget": (FORGET, partial(_revoke, forgets=True)),
 }

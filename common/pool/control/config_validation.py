@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.config import Config, load_config
@@ -14,6 +15,7 @@ from pybatchd.common.macros.command import split_command
 from pybatchd.common.pool.control.config_snapshot import Snapshot
 from pybatchd.common.pool.control.processes import MASTER, SUPERVISED
 from pybatchd.common.pool.home import Home
+from pybatchd.common.pool.spare_hosts import spare_addresses
 
 
 def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Snapshot, list[Notice]]:
@@ -27,6 +29,8 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
         config.refuse_mistakes()
     daemons = daemons_to_run(configs[MASTER])
     report_hook(configs[MASTER])
+    spare_addresses(configs["collector"], usual_port=1)
+    _check_backup_folder(home, configs[MASTER])
     variables = {
         name: value for name, value in environment.items() if name.upper().startswith(VARIABLE_PREFIXES)
     }
@@ -70,6 +74,14 @@ def report_hook(config: Config) -> list[str]:
     except ValueError:
         problem = "DAEMON_REPORT_HOOK has a quote that is not closed."
         raise UserError(problem, "Close it.", config.location("DAEMON_REPORT_HOOK")) from None
+
+
+def _check_backup_folder(home: Home, config: Config) -> None:
+    folder = config.text("BACKUP_DIR")
+    if folder and (not os.path.isabs(folder) or Path(folder).is_relative_to(home.path)):
+        remedy = "Give the full path of a folder elsewhere, best on another machine."
+        problem = f"BACKUP_DIR = {folder} is relative, or lies inside the pool's folder."
+        raise UserError(problem, remedy, config.location("BACKUP_DIR"))
 
 
 def _own_settings(config: Config) -> Iterator[tuple[str, str, str, int]]:

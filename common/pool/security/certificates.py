@@ -6,7 +6,7 @@ import hashlib
 from datetime import UTC, datetime
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -53,6 +53,12 @@ def new_authority(key: str, now: float) -> str:
     return builder.sign(private, hashes.SHA256()).public_bytes(_PEM).decode()
 
 
+def term_of(certificate: str) -> tuple[float, float]:
+    """Return when the certificate was made and when it expires."""
+    parsed = x509.load_pem_x509_certificate(certificate.encode())
+    return parsed.not_valid_before_utc.timestamp() + _BACKDATING_S, parsed.not_valid_after_utc.timestamp()
+
+
 class Authority:
     """The pool's certificate authority."""
 
@@ -60,8 +66,23 @@ class Authority:
         self._key = _private_key(key)
         self._name = x509.load_pem_x509_certificate(certificate.encode()).subject
 
-    def certify(self, who: CertificateHolder, request: str, now: float, lifetime_s: float) -> str:
-        """Return the text of a certificate file: a line with its renewal and expiry times, then PEM."""
+    def sign(self, text: str) -> str:
+        return self._key.sign(text.encode(), ec.ECDSA(hashes.SHA256())).hex()
+
+    def has_signed(self, text: str, signature: str) -> bool:
+        try:
+            self._key.public_key().verify(bytes.fromhex(signature), text.encode(), ec.ECDSA(hashes.SHA256()))
+        except (InvalidSignature, ValueError):
+            return False
+        return True
+
+    def certify(
+        self, who: CertificateHolder, request: str, now: float, lifetime_s: float, is_renewal: bool = False
+    ) -> str:
+        """Return the text of a certificate file: a line with its renewal and expiry times, then PEM.
+
+        With `is_renewal`, the request is an earlier certificate of the same key.
+        """
         parts = {
             NameOID.GIVEN_NAME: who.name,
             NameOID.ORGANIZATIONAL_UNIT_NAME: who.host_role.value,
@@ -69,14 +90,16 @@ class Authority:
             NameOID.DOMAIN_COMPONENT: who.domain,
             NameOID.USER_ID: who.account,
             NameOID.TITLE: " ".join(who.users),
+            NameOID.GENERATION_QUALIFIER: str(who.epoch or ""),
         }
         subject = x509.Name([x509.NameAttribute(kind, text) for kind, text in parts.items() if text])
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if who.host_role in (HostRole.CENTRAL, HostRole.SUBMIT):
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         expires_at = int(now + lifetime_s)
+        key = _certified_key(request) if is_renewal else _requested_key(request)
         builder = (
-            _builder(subject, self._name, _requested_key(request), now, expires_at)
+            _builder(subject, self._name, key, now, expires_at)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
@@ -104,6 +127,12 @@ def _private_key(text: str) -> ec.EllipticCurvePrivateKey:
     key = serialization.load_pem_private_key(text.encode(), password=None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise ValueError("it is not an elliptic-curve key")
+    return key
+
+
+def _certified_key(certificate: str) -> ec.EllipticCurvePublicKey:
+    key = x509.load_pem_x509_certificate(certificate.encode()).public_key()
+    assert isinstance(key, ec.EllipticCurvePublicKey), "the pool certifies no other kind"
     return key
 
 

@@ -25,6 +25,8 @@ class CertificateHolder(NamedTuple):
     account: str = ""
     # The only users whose jobs a guest may run. Empty for everybody.
     users: tuple[str, ...] = ()
+    # The epoch of the central host that signed it. See `central_record.py`.
+    epoch: int = 0
 
 
 class Membership(NamedTuple):
@@ -35,8 +37,10 @@ class Membership(NamedTuple):
     # The certificate of the pool's certificate authority, in PEM.
     authority: str
     central_name: str
-    # Where the collector may be reached. Empty on the central host.
+    # Where the collector was when this host joined. Empty on the central host.
     addresses: list[Address]
+    # The central host's own epoch. It is 0 on other hosts.
+    epoch: int = 0
 
 
 class SecurityPaths:
@@ -48,15 +52,10 @@ class SecurityPaths:
         self.certificate = self.folder / "certificate.pem"
         self.revoked = self.folder / "revoked.json"
         self.offered_handout = self.folder / "handout.json"
+        self.central = self.folder / "central.json"
         # On the central host only.
         self.authority_key = self.folder / "authority-key.pem"
         self.roster = self.folder / "roster.json"
-
-
-def addresses_to_try(address: Address, membership: Membership) -> list[Address]:
-    """Return where to dial a schedd. On the central host, it may be at any of that host's addresses."""
-    hosts = [each.host for each in membership.addresses]
-    return [Address(host, address.port) for host in hosts] if address.host in hosts else [address]
 
 
 def membership_file(home: Home) -> Path:
@@ -72,9 +71,14 @@ def read_membership(home: Home) -> Membership | None:
     import json
 
     try:
-        name, host_role, authority, central_name, addresses = json.loads(text)
+        name, host_role, authority, central_name, addresses, *epoch = json.loads(text)
         return Membership(
-            name, HostRole(host_role), authority, central_name, [Address(*a) for a in addresses]
+            name,
+            HostRole(host_role),
+            authority,
+            central_name,
+            [Address(*a) for a in addresses],
+            *map(int, epoch),
         )
     except (ValueError, TypeError):
         raise UserError(f"{membership_file(home)} is damaged.", "Restore it, or delete it.") from None

@@ -71,6 +71,7 @@ def holder_of(connection: ssl.SSLSocket | ssl.SSLObject) -> CertificateHolder:
         parts.get("domainComponent", ""),
         parts.get("userId", ""),
         tuple(parts.get("title", "").split()),
+        int(parts.get("generationQualifier", 0)),
     )
 
 

@@ -1,7 +1,7 @@
 """Joining a pool and staying in it. These messages go to and from the collector's registrar."""
 
 from pybatchd.common.protocol.messages.session import Done
-from pybatchd.common.protocol.records import Record, new
+from pybatchd.common.protocol.records import Record
 from pybatchd.common.protocol.roles import HostRole, Right, Role, Route
 from pybatchd.common.protocol.schema import Message, Request
 
@@ -10,6 +10,11 @@ _JOIN = [Route(Role.CLIENT, Role.COLLECTOR, Right.JOIN)]
 _REPLY = [Route(Role.COLLECTOR, Role.CLIENT, Right.DAEMON)]
 _MEMBER_DAEMONS = (Role.SCHEDD, Role.STARTD, Role.NEGOTIATOR)
 _TO_MEMBER = [Route(Role.COLLECTOR, daemon, Right.DAEMON) for daemon in _MEMBER_DAEMONS]
+_FROM_MEMBER = [Route(daemon, Role.COLLECTOR, Right.DAEMON) for daemon in _MEMBER_DAEMONS]
+
+# A daemon and the registrar hear from each other this often, and take a longer silence for trouble.
+HEARTBEAT_S = 8.0
+SILENCE_S = 25.0
 
 
 class Invited(Message, routes=_REPLY):
@@ -29,6 +34,8 @@ class Invite(Request[Invited], routes=_ADMINISTER):
     account: str = ""
     # The owner of a personal pool agrees that the newcomer's jobs run under the owner's account.
     may_act_as_owner: bool = False
+    # The host whose name the newcomer takes. That host is revoked when the token is used.
+    replaces: str = ""
 
 
 class GuestsKept(Message, routes=_REPLY):
@@ -61,6 +68,17 @@ class ShowAuthority(Request[AuthorityShown], routes=_JOIN):
     """Asks for the pool's certificate. A new host checks it against its token before it sends the secret."""
 
 
+class CentralHost(Message, routes=_REPLY + _TO_MEMBER):
+    """Where the central host is, and where its replacement may appear. It answers each MemberStatus."""
+
+    addresses: list[str]
+    spares: list[str]
+
+
+class LocateCentral(Request[CentralHost], routes=[Route(Role.CLIENT, Role.COLLECTOR, Right.READ)]):
+    pass
+
+
 class Joined(Message, routes=_REPLY):
     name: str
     host_role: HostRole
@@ -69,6 +87,7 @@ class Joined(Message, routes=_REPLY):
     certificate: str
     keeps_key: bool
     handout: dict[str, str]
+    central: CentralHost
 
 
 class Join(Request[Joined], routes=_JOIN):
@@ -104,6 +123,14 @@ class MemberRow(Record):
     expires_at: float
     # The state of the handout: "current", "pending", or why it was refused. Empty if that is not known.
     config: str
+    version: str = ""
+    # Seconds since the epoch, or 0 for never.
+    last_contact: float = 0.0
+    # "ok", or what is wrong. Empty if that is not known.
+    health: str = ""
+    # When the daemon that speaks for the host started, on that host's clock.
+    started_at: float = 0.0
+    is_guest: bool = False
 
 
 class Members(Message, routes=_REPLY):
@@ -115,21 +142,28 @@ class ListMembers(Request[Members], routes=_ADMINISTER):
     pass
 
 
+class QueryHosts(Request[Members], routes=[Route(Role.CLIENT, Role.COLLECTOR, Right.READ)]):
+    """Asks the collector itself for the pool's hosts, without remote users and revoked hosts."""
+
+
 class Revoked(Message, routes=_REPLY):
     names: list[str]
     # The submit hosts that have not yet confirmed the revocation.
     unaware: list[str]
+    # How many more hosts can join with the tokens that these came with.
+    open_uses: int = 0
 
 
 class Revoke(Request[Revoked], routes=_ADMINISTER):
     # A host, a remote user on one host (`ann@laptop`), or a remote user everywhere.
     name: str
+    withdraws_token: bool = False
+    # If true, the member must not be connected, and is taken off the list.
+    forgets: bool = False
 
 
-class MemberStatus(
-    Message, routes=[Route(daemon, Role.COLLECTOR, Right.DAEMON) for daemon in _MEMBER_DAEMONS]
-):
-    """A daemon's first message to the registrar. It is sent again on each change."""
+class MemberStatus(Message, routes=_FROM_MEMBER):
+    """A daemon sends this to the registrar on connecting, on each change, and as a heartbeat."""
 
     # When the host's certificate is due for renewal, in seconds since the epoch.
     renew_at: float
@@ -137,14 +171,22 @@ class MemberStatus(
     # The digest of the handout that the host last checked, and why it refused that handout, if it did.
     handout: str
     handout_problem: str
+    version: str = ""
+    health: str = ""
+    started_at: float = 0.0
 
 
-class Revocations(Message, routes=_TO_MEMBER):
-    """All revocations, sent on connecting and on each change."""
+class Revocations(Message, routes=_TO_MEMBER + _FROM_MEMBER):
+    """All revocations, sent on connecting and on each change.
+
+    A daemon first sends back the list that it has, since a restored central host may lack the latest.
+    """
 
     keys: list[str]
     # The names of revoked hosts, except names that another host has since taken.
     hosts: list[str]
+    # The pool's signature of `keys`.
+    signature: str = ""
 
 
 class Handout(Message, routes=_TO_MEMBER):
@@ -160,12 +202,3 @@ class ForwardToStartd(Request[Done], routes=[*_ADMINISTER, Route(Role.COLLECTOR,
     # A whole frame, with a message of `machine.py`.
     frame: bytes
     id: int = 0
-
-
-class StartdAnswered(Message, routes=[Route(Role.STARTD, Role.COLLECTOR, Right.DAEMON)]):
-    """The startd's Done or Refusal for the ForwardToStartd with this id."""
-
-    id: int
-    problem: str = ""
-    remedy: str = ""
-    report: list[str] = new(list)

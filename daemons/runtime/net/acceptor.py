@@ -99,6 +99,10 @@ class Acceptor:
         if kind != Hello.__name__:
             raise ProtocolError(f"expected Hello, not {kind[:80]}")
         if type(version := fields.get("version")) is int and version != PROTOCOL_VERSION:
+            if holder and holder.key_id:
+                self._endpoint.on_outdated(
+                    holder.key_id, f"speaks protocol {version}, not {PROTOCOL_VERSION}"
+                )
             raise _version_mismatch(self._endpoint, version, holder and (holder.name or link.source))
         return to_record(Hello, fields)
 

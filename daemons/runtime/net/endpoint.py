@@ -11,6 +11,7 @@ from pybatchd.common.pool.home import Address, Home
 from pybatchd.common.protocol.messages.session import Hello
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import HostsRevoked
+from pybatchd.daemons.runtime.net.host_tasks import MasterTasks
 from pybatchd.daemons.runtime.net.link import Link, Session
 
 # Connects to a daemon by name, or to a schedd by address.
@@ -31,5 +32,8 @@ class Endpoint:
         self.on_revoked: Callable[[HostsRevoked], None] = lambda revoked: None
         # The schedd sets this. It returns the name of the shadow that serves a run, if the ticket is valid.
         self.on_ticket: Callable[[str, str], str | None] = lambda run, ticket: None
+        # The collector sets this. It gets a member's key id, and why that member's version was refused.
+        self.on_outdated: Callable[[str, str], None] = lambda key_id, reason: None
+        self.tasks = MasterTasks()
         # The collector sets this to the session for callers that ask for its registrar.
         self.registrar: Session | None = None

@@ -18,6 +18,7 @@ from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.pool.home import LOOPBACK, Address, Home
+from pybatchd.common.pool.security.central_record import is_replaced
 from pybatchd.common.pool.security.local_auth import AccountProof
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.pool.worker_names import worker_name
@@ -59,6 +60,11 @@ class Network(Endpoint):
         self._acceptor: Acceptor | None = None
         self._pool: PoolMembership | None = None
         self._collector_link: Link | None = None
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether this is a central host that has learnt of its successor."""
+        return self._pool is not None and is_replaced(self.home, self._pool.membership)
 
     def listen(self, daemon: str, session: Session) -> Address:
         """Serve on loopback, and over TLS too once the pool is opened. Return the address to advertise."""

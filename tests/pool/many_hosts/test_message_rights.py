@@ -11,7 +11,7 @@ from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
 
 CONTROL_RUNS = "StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed ReadOutput WriteInput"
 REPORT_RUNS = "BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded OutputRead"
-READ_ADS = "QueryAds QueryRejections"
+READ_ADS = "QueryAds QueryRejections QueryHosts LocateCentral"
 READ_QUEUE = "QueryJobs CountJobs CountUnsuccessful AwaitJobs ExplainJobs"
 USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled TailJob FeedJob"
 QUEUE_REPLIES = (
@@ -20,16 +20,18 @@ QUEUE_REPLIES = (
 )
 COLLECTOR_REPLIES = (
     "AdPage Rejections Invalidated Invited GuestsKept AuthorityShown Joined Certificate Members Revoked Done"
+    " CentralHost"
 )
-TO_MEMBERS = "Revocations Handout Certificate"
+TO_MEMBERS = "Revocations Handout Certificate CentralHost DoTask"
+FROM_MEMBERS = "UpdateAds MemberStatus Revocations HostAnswered"
 SHADOW_REPLIES = "Pieces GoAhead StillBusy TransferDamaged StreamAt TransferDone TransferFailed RunUnwanted"
 BUNDLE_REPLIES = "BundleInputs BundleDelivered"
 
 # The sender's host roles, the sender, the receiver, and all that it may send from another host.
 BETWEEN_HOSTS = [
-    ("execute", "startd", "collector", "UpdateAds MemberStatus MatchAnswer StartdAnswered"),
+    ("execute", "startd", "collector", f"{FROM_MEMBERS} MatchAnswer"),
     ("execute central", "startd", "schedd", f"{REPORT_RUNS} ClaimGranted ClaimClosed RunsExcused"),
-    ("submit", "schedd", "collector", "UpdateAds MemberStatus"),
+    ("submit", "schedd", "collector", FROM_MEMBERS),
     ("submit", "schedd", "negotiator", "Demand"),
     ("submit central", "schedd", "startd", f"{CONTROL_RUNS} ReleaseClaim SucceededElsewhere"),
     ("submit central", "schedd", "client", QUEUE_REPLIES),
@@ -56,7 +58,7 @@ BETWEEN_HOSTS = [
 ]
 FOR_ADMINISTRATORS = (
     "Advertise Invalidate Invite ListMembers Revoke ForwardToStartd EditAccount DrainMachine CancelDrain"
-    " VacateSlots"
+    " AskHosts VacateSlots"
 )
 
 

@@ -1,4 +1,4 @@
-"""`pymaster doctor` on the pool's folder: permissions and disk space."""
+"""`pymaster doctor` on the pool's folder: permissions, disk space and backups."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ import psutil
 from pybatchd.commands.master.doctor.results import Grade, Result
 from pybatchd.common.platform import host
 from pybatchd.common.platform.account import account_name
+from pybatchd.common.pool.control.health import LEAST_FREE_BYTES, backup_problem
 from pybatchd.common.pool.home import Home
 from pybatchd.common.pool.security.membership import SecurityPaths
 
 _MIB = 2**20
-_LEAST_FREE = 64 * _MIB
 _LITTLE_FREE = 1024 * _MIB
 _SUBJECT = "permissions"
 
@@ -44,7 +44,14 @@ def check_disks(home: Home) -> Iterator[Result]:
             yield Result(Grade.OK, "disk space", finding)
         else:
             remedy = "Free some space. On a full disk, submits are refused and jobs cannot start."
-            yield Result(Grade.FAILED if free < _LEAST_FREE else Grade.WARNING, "disk space", finding, remedy)
+            yield Result(
+                Grade.FAILED if free < LEAST_FREE_BYTES else Grade.WARNING, "disk space", finding, remedy
+            )
+
+
+def check_backups(home: Home) -> Iterator[Result]:
+    if problem := backup_problem(home):
+        yield Result(Grade.FAILED, "backups", f"the latest one failed: {problem}", "Check BACKUP_DIR.")
 
 
 def _working_folders(home: Home) -> tuple[Path, ...]:

@@ -46,7 +46,7 @@ class Survey:
                     Grade.SKIPPED, _LINKS, "they and the clocks are checked only while the pool runs"
                 )
                 return
-            yield from self._daemons(pids)
+            yield from self.check_daemons(pids)
         try:
             with connect(self._home, "collector", _PATIENCE_S) as collector:
                 ads = [ad for page in collector.pages(QueryAds()) for ad in page.ads]
@@ -68,7 +68,7 @@ class Survey:
         yield from _machines([ad for ad in _of_type(ads, "Machine") if "ParentSlot" not in ad])
         yield from _clocks(ads, is_off)
 
-    def _daemons(self, pids: dict[str, int]) -> list[Result]:
+    def check_daemons(self, pids: dict[str, int]) -> list[Result]:
         if MASTER not in pids:
             finding = "the master is not running, so nothing is supervised"
             return [Result(Grade.FAILED, "daemons", finding, "Run `pymaster start`.")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from pybatchd.commands.master.doctor import host_checks, policy_checks, pool_checks
+from pybatchd.commands.master.doctor import fleet_checks, host_checks, policy_checks, pool_checks
 from pybatchd.commands.master.doctor.results import Grade, Result, result_of
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform import host
@@ -13,6 +13,7 @@ from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.pool.control.config_snapshot import Snapshot, read_snapshot
 from pybatchd.common.pool.control.config_validation import take_snapshot
 from pybatchd.common.pool.control.host_guard import refuse_if_alive_elsewhere
+from pybatchd.common.pool.control.processes import live_daemons
 from pybatchd.common.pool.home import Home, find_home
 from pybatchd.hosts.checks.this_system import run_host_checks
 from pybatchd.terminal.cli import Arguments, Command, Flag
@@ -22,6 +23,7 @@ COMMAND = Command(
     "pymaster doctor",
     "[--share PATH]...",
     "Check the configuration, policies, daemons, connections, clocks, permissions and disk space.\n"
+    "On the central host, it also checks every other host.\n"
     "It works whether or not the pool runs, and exits with 1 if a check fails.",
     "pymaster doctor --share /data",
     [Flag("share", "also try a folder that jobs must read; may be repeated", "PATH")],
@@ -51,13 +53,25 @@ def _results(home: Home, shares: list[str]) -> Iterator[Result]:
     yield from survey.run()
     if snapshot:
         yield from policy_checks.check(snapshot, survey.attribute_names)
-    yield from host_checks.check_permissions(home)
-    yield from host_checks.check_disks(home)
-    for check in run_host_checks(home, shares):
-        yield Result(Grade.OK if check.passed else Grade.FAILED, check.subject, check.finding, check.remedy)
+    yield from _check_host(home, shares)
     if shares and home.is_system and is_superuser() and host.opsys() != "WINDOWS":
         finding = "the shares were tried as root, but a job runs as its owner or as a pool account"
         yield Result(Grade.WARNING, "shares", finding, "Run this again as such an account.")
+    yield from fleet_checks.check(home)
+
+
+def own_results(home: Home) -> list[Result]:
+    """Return the checks that need no other host. A central host asks each of its hosts for these."""
+    daemons = pool_checks.Survey(home).check_daemons(live_daemons(home))
+    return [*_check_config(home)[1], *daemons, *_check_host(home, [])]
+
+
+def _check_host(home: Home, shares: list[str]) -> Iterator[Result]:
+    yield from host_checks.check_permissions(home)
+    yield from host_checks.check_disks(home)
+    yield from host_checks.check_backups(home)
+    for check in run_host_checks(home, shares):
+        yield Result(Grade.OK if check.passed else Grade.FAILED, check.subject, check.finding, check.remedy)
 
 
 def _check_config(home: Home) -> tuple[Snapshot | None, list[Result]]:

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import ssl
 import weakref
 from collections.abc import Awaitable, Callable
 
 import structlog
+import trio
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.keep_alive import keep_alive
 from pybatchd.common.pool.home import Address
+from pybatchd.common.pool.security.central_record import OUTDATED, CentralRecord, read_central, save_central
 from pybatchd.common.pool.security.membership import (
     INVITE_AGAIN,
     CertificateHolder,
     Membership,
     SecurityPaths,
-    addresses_to_try,
 )
 from pybatchd.common.pool.security.storage import CertificateTerm, read_term
 from pybatchd.common.pool.security.tls import describe_failure, holder_of, member_context, refuse_if_expired
-from pybatchd.common.protocol.messages.members import Revocations
+from pybatchd.common.protocol.messages.members import CentralHost, Revocations
 from pybatchd.common.protocol.messages.session import Hello
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.daemons.runtime.events import HostsRevoked
 from pybatchd.daemons.runtime.net.endpoint import Endpoint
-from pybatchd.daemons.runtime.net.link import Link, LinkClosedError, LinkRefusedError
+from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link, LinkClosedError, LinkRefusedError
 from pybatchd.daemons.runtime.net.remote.schedd_addresses import note_schedd
 from pybatchd.daemons.runtime.net.remote.tls_cipher import TlsCipher
-from pybatchd.daemons.runtime.net.remote.tls_dial import dial_any, is_own_schedd
+from pybatchd.daemons.runtime.net.remote.tls_dial import connect_securely, dial_any, is_own_schedd
 from pybatchd.daemons.runtime.net.remote.tls_listener import TlsListener
 
 log = structlog.get_logger()
@@ -53,10 +55,33 @@ class PoolMembership:
         self.revoked_keys: frozenset[str] = frozenset()
         # Who is at the other end of each TLS connection.
         self.holders: weakref.WeakKeyDictionary[Link, CertificateHolder] = weakref.WeakKeyDictionary()
+        # The certificate of each caller, in PEM. Only the collector keeps these.
+        self.certificates: weakref.WeakKeyDictionary[Link, str] = weakref.WeakKeyDictionary()
         self._endpoint = endpoint
+        self._central = read_central(endpoint.home, membership)
         # By whether it is for the server's side.
         self._contexts: dict[bool, tuple[CertificateTerm, ssl.SSLContext]] = {}
         self._last_failure = ""
+
+    @property
+    def is_replaced(self) -> bool:
+        return self.membership.host_role is HostRole.CENTRAL and self._central.epoch > self.membership.epoch
+
+    def locate_central(self, link: Link, told: CentralHost) -> None:
+        """Remember where the central host at the other end says that it and its spares are."""
+        addresses, spares = ([*map(Address.parse, each)] for each in (told.addresses, told.spares))
+        record = CentralRecord(self.holders[link].epoch, addresses, spares)
+        self._update_central(record.reached_at(Address(link.source, link.socket.getpeername()[1])))
+
+    async def look_at(self, address: Address) -> None:
+        """Read the certificate of whoever answers there, in case it is of a later epoch."""
+        with (
+            contextlib.suppress(OSError, UnicodeError, UserError, LinkClosedError),
+            trio.move_on_after(GREETING_TIMEOUT_S),
+        ):
+            link, holder = await connect_securely(self._endpoint, address, self._context(is_server=False))
+            with link:
+                self._note_holder(link, holder)
 
     def revoke(self, revocations: Revocations) -> None:
         """Replace the list of revoked keys, and close the connections of their holders."""
@@ -86,7 +111,9 @@ class PoolMembership:
                 self._last_failure = reason
                 log.warning("handshake_failed", source=link.source, reason=reason)
             raise LinkClosedError(reason) from None
-        self.holders[link] = holder = holder_of(cipher.session)
+        self._note_holder(link, holder := holder_of(cipher.session))
+        if self._endpoint.role is Role.COLLECTOR and (certificate := cipher.session.getpeercert(True)):
+            self.certificates[link] = ssl.DER_cert_to_PEM_cert(certificate)
         return holder
 
     async def dial(self, target: str | Address, hello: Hello) -> Link:
@@ -96,9 +123,10 @@ class PoolMembership:
             context = self._context(is_server=False)
         except UserError as error:
             raise LinkRefusedError(error.problem, error.remedy) from None
-        addresses, role = self.membership.addresses, Role.COLLECTOR
+        self._reread_central()
+        addresses, role = self._central.places, Role.COLLECTOR
         if isinstance(target, Address):
-            addresses, role = addresses_to_try(target, self.membership), Role.SCHEDD
+            addresses, role = self._central.places_of_schedd(target), Role.SCHEDD
         role = {"shadow": Role.SHADOW, "negotiator": Role.NEGOTIATOR}.get(hello.to, role)
         link = await dial_any(self._endpoint, addresses, context, hello, role, self._note_answerer)
         link.peer.dialled = str(target)
@@ -107,8 +135,41 @@ class PoolMembership:
         return link
 
     def _note_answerer(self, link: Link, holder: CertificateHolder) -> None:
-        self.holders[link] = holder
+        self._note_holder(link, holder)
         self.refuse_if_revoked(holder)
+
+    def _note_holder(self, link: Link, holder: CertificateHolder) -> None:
+        """Learn the certificate's epoch. Raise LinkClosedError if either end is a replaced central host."""
+        if holder.epoch > self._central.epoch:
+            self._update_central(self._central._replace(epoch=holder.epoch))
+        if self.is_replaced:
+            raise LinkClosedError("this central host has been replaced")
+        if self._central.outdates(holder):
+            raise LinkClosedError(OUTDATED)
+        self.holders[link] = holder
+
+    def _reread_central(self) -> None:
+        """Take over what another daemon or `pymaster rejoin` has learnt."""
+        self._adopt_central(read_central(self._endpoint.home, self.membership))
+
+    def _update_central(self, record: CentralRecord) -> None:
+        self._reread_central()
+        if record != self._central and record.epoch >= self._central.epoch:
+            self._adopt_central(record)
+            try:
+                save_central(self._endpoint.home, record)
+            except OSError as error:
+                log.warning("not_saved", what="the central host's epoch", reason=error.strerror)
+
+    def _adopt_central(self, record: CentralRecord) -> None:
+        known = self._central.epoch
+        if record.epoch >= known:
+            self._central = record
+        if record.epoch > known:
+            log.warning("central_host_replaced", epoch=record.epoch)
+            for link, holder in list(self.holders.items()):
+                if self.is_replaced or record.outdates(holder):
+                    link.close("the central host has been replaced")
 
     def _context(self, is_server: bool) -> ssl.SSLContext:
         """The context is rebuilt when the certificate is renewed, which any daemon of this host may do."""
