@@ -10,6 +10,7 @@ from typing import NamedTuple
 import attrs
 
 from pybatchd.common.classad.eval_budget import EvalBudget, EvalBudgets
+from pybatchd.common.pool.restoration import Restoration
 from pybatchd.common.pool.statistics import Statistics
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.schema import Message
@@ -40,6 +41,7 @@ class ScheddIdentity(NamedTuple):
     refuse_owner: Callable[[str], str] = lambda user: ""
     # Returns the names of a system pool's starters that are running now.
     find_starters: Callable[[], list[str]] = list
+    restoration: Restoration = Restoration()
 
 
 @attrs.define
