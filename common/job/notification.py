@@ -19,6 +19,8 @@ class NotifyWhen(IntEnum):
     COMPLETE = 2
     ERROR = 3
     START = 4
+    # HTCondor has no such value.
+    BATCH = 5
 
 
 def addresses_in(text: str) -> list[str]:

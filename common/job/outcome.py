@@ -59,6 +59,21 @@ def is_counted(ad: ClassAd) -> bool:
     return not any(name in ad for name in MANAGER_ATTRIBUTES)
 
 
+def is_dag_manager(ad: ClassAd) -> bool:
+    """Whether the job manages a DAG. One that has not started may lack the counts of nodes."""
+    return "DAG_NodesTotal" in ad or ("CleansUpOnRemoval" in ad and "ExclusiveKey" in ad)
+
+
+def is_dag_helper(ad: ClassAd) -> bool:
+    """Whether the job is a DAG's manager or script, and so no row of its batch."""
+    return is_dag_manager(ad) or "DAGScript" in ad
+
+
+def is_service(ad: ClassAd) -> bool:
+    """Whether the job serves other jobs until it is removed, as pyoverflow's allocator does."""
+    return "CleansUpOnRemoval" in ad and not is_dag_manager(ad)
+
+
 def final_status(ad: ClassAd) -> JobStatus:
     """Return the status. A job that leave_in_queue kept counts as completed even after its removal."""
     if ad.integer("LastJobStatus") == JobStatus.COMPLETED:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import subprocess
 from collections.abc import Callable
 
@@ -10,34 +11,44 @@ import structlog
 import trio
 
 from pybatchd.common.config import Config
-from pybatchd.common.protocol.messages.shadow import Notify
+from pybatchd.common.protocol.messages.shadow import MAX_UNANSWERED_NOTIFICATIONS, Notified, Notify
 
-_MAX_WAITING = 1000
+_SHOWN_TO_HOOK = ("job", "event", "addresses", "subject", "text")
 log = structlog.get_logger()
 
 
 class Notifier:
-    """Delivers notifications one at a time. If too many are waiting, it drops new ones with a warning."""
+    """Delivers notifications one at a time, and tells the schedd, which keeps each until it is delivered."""
 
-    def __init__(self, config: Callable[[], Config]) -> None:
+    def __init__(self, config: Callable[[], Config], answer: Callable[[Notified], object]) -> None:
         self._config = config
-        self._inbox, self._waiting = trio.open_memory_channel[Notify](_MAX_WAITING)
+        self._answer = answer
+        # The schedd sends only a few at a time on each connection.
+        self._inbox, self._waiting = trio.open_memory_channel[Notify](math.inf)
 
     def add(self, notice: Notify) -> None:
-        try:
-            self._inbox.send_nowait(notice)
-        except trio.WouldBlock:
-            log.warning("notification_not_sent", job=notice.job, reason=f"{_MAX_WAITING} are waiting")
+        self._inbox.send_nowait(notice)
 
     async def deliver_for_ever(self) -> None:
+        # A schedd that missed an answer sends that notification again.
+        recent: dict[int, list[str]] = {}
         async for notice in self._waiting:
             config = self._config()
+            calls = {}
             if (mail := config.text("MAIL")) and notice.addresses:
-                await self._run([mail, "-s", notice.subject, *notice.addresses], notice.text, notice.job)
+                calls["MAIL"] = [mail, "-s", notice.subject, *notice.addresses], notice.text
             if hook := config.text("NOTIFY_HOOK"):
-                await self._run([hook], json.dumps(vars(notice)) + "\n", notice.job)
+                shown = {name: getattr(notice, name) for name in _SHOWN_TO_HOOK}
+                calls["NOTIFY_HOOK"] = [hook], json.dumps(shown) + "\n"
+            served = recent[notice.serial] = recent.pop(notice.serial, notice.served)
+            if len(recent) > 2 * MAX_UNANSWERED_NOTIFICATIONS:
+                del recent[next(iter(recent))]
+            for setting, (command, text) in calls.items():
+                if setting not in served and await self._run(command, text, notice.job):
+                    served.append(setting)
+            self._answer(Notified(notice.serial, calls.keys() <= set(served), list(served)))
 
-    async def _run(self, command: list[str], text: str, job: str) -> None:
+    async def _run(self, command: list[str], text: str, job: str) -> bool:
         problem = "it ran for longer than NOTIFY_TIMEOUT"
         try:
             with trio.move_on_after(self._config().number("NOTIFY_TIMEOUT")):
@@ -54,6 +65,7 @@ class Notifier:
             problem = str(error)
         if problem:
             log.warning("notification_not_sent", job=job, program=command[0], reason=problem)
+        return not problem
 
 
 async def _kill(process: trio.Process) -> None:

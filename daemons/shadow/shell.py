@@ -27,7 +27,7 @@ async def serve(daemon: Daemon) -> None:
     daemon.nursery.start_soon(drafts.delete_left_over, Threads(1))
     transfers = TransferServer(daemon.config, schedd, spools, logs, drafts)
     daemon.on_reconfig = transfers.configure
-    notifier = Notifier(lambda: daemon.config)
+    notifier = Notifier(lambda: daemon.config, schedd.send)
     daemon.nursery.start_soon(notifier.deliver_for_ever)
 
     async def serve_schedd(link: Link) -> None:

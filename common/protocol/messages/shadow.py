@@ -9,6 +9,8 @@ from pybatchd.common.protocol.schema import Message
 _TO_SHADOW = [Route(Role.SCHEDD, Role.SHADOW, Right.LOCAL)]
 _TO_SCHEDD = [Route(Role.SHADOW, Role.SCHEDD, Right.LOCAL)]
 
+MAX_UNANSWERED_NOTIFICATIONS = 20
+
 
 class AppendLog(Message, routes=_TO_SHADOW):
     """Whole events for a user log. The schedd keeps them until LogWritten, and repeats them after a break."""
@@ -83,14 +85,25 @@ class SpoolsHere(Message, routes=_TO_SCHEDD):
 
 
 class Notify(Message, routes=_TO_SHADOW):
-    """A notification for the shadow to pass to MAIL and NOTIFY_HOOK. It is not repeated after a break."""
+    """A notification for the shadow to pass to MAIL and NOTIFY_HOOK. It is repeated until it is delivered."""
 
-    # `cluster.proc`, or the cluster for a summary.
+    # `cluster.proc`, or the id of a cluster or batch.
     job: str
-    # started, completed, failed, held, removed, retried or summary.
+    # started, completed, failed, held, removed, retried, summary or batch.
     event: str
     addresses: list[str]
     # The subject holds no text that the user wrote.
     subject: str
     # No line begins with text of the user's, which a mail program could take for a command.
     text: str
+    serial: int = 0
+    # Those of "MAIL" and "NOTIFY_HOOK" that have taken it already.
+    served: list[str] = new(list)
+
+
+class Notified(Message, routes=_TO_SCHEDD):
+    """Answers a Notify, once its programs have succeeded or failed."""
+
+    serial: int
+    is_delivered: bool
+    served: list[str]

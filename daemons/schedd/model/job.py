@@ -67,6 +67,10 @@ class Cluster:
         return self.ad.string("User")
 
     @property
+    def batch(self) -> int:
+        return self.ad.integer("BatchNumber", self.id)
+
+    @property
     def last_proc(self) -> int:
         return max(max(self.jobs, default=0), self.ranges[-1].stop - 1 if self.ranges else 0)
 
@@ -128,6 +132,11 @@ class JobBase:
     @property
     def is_finished(self) -> bool:
         return self.status in (COMPLETED, REMOVED)
+
+    @property
+    def has_outcome(self) -> bool:
+        """Whether it has finished, and no process of it is left or still to come."""
+        return self.status in (COMPLETED, REMOVED) and self.run is None and not self.needs_cleanup  # type: ignore[attr-defined]
 
     @property
     def has_completed(self) -> bool:

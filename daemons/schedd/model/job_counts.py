@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import is_counted
 from pybatchd.daemons.schedd.model.job import Cluster, CountKey
 from pybatchd.daemons.schedd.model.job_ranges import QueueEntry
@@ -44,6 +45,12 @@ class QueueCounts:
     def by_owner(self) -> list[tuple[str, int, int]]:
         """Return the number of jobs for each owner and status."""
         return sorted((owner, status, jobs) for (owner, status), jobs in self._by_owner.items())
+
+    def statuses_of(self, cluster: Cluster) -> dict[JobStatus, int]:
+        statuses: dict[JobStatus, int] = {}
+        for (status, _), jobs in self._by_cluster.get(cluster, Counter()).items():
+            statuses[JobStatus(status)] = statuses.get(JobStatus(status), 0) + jobs
+        return statuses or {job.status: 1 for job in cluster.jobs.values()}
 
     def summary_of(self, cluster: Cluster) -> list[ClassAd]:
         """Return an ad for each status in the cluster, or no ads if its jobs must be listed one by one."""

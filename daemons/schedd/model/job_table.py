@@ -17,7 +17,10 @@ class JobTable:
     """Every queued job and range of jobs. Only the `Transaction` adds, changes or removes one."""
 
     def __init__(self, stored: StoredQueue) -> None:
+        self.archive = stored.archive
         self.clusters: dict[int, Cluster] = {}
+        # The clusters of each batch, apart from the one whose id the batch has.
+        self._later_clusters: dict[int, dict[Cluster, None]] = {}
         self.jobs_by_user: Counter[str] = Counter()
         self.counts = QueueCounts()
         # The clusters that each managing job has submitted, by the manager's cluster id.
@@ -49,6 +52,10 @@ class JobTable:
         cluster = self.clusters.get(job_id.cluster)
         return cluster.find(job_id.proc) if cluster else None
 
+    def clusters_of(self, batch: int) -> list[Cluster]:
+        first = [self.clusters[batch]] if batch in self.clusters else []
+        return [*first, *self._later_clusters.get(batch, ())]
+
     def descendants(self, parent: int) -> list[QueueEntry]:
         """Return all that a managing job has submitted, directly or through other managers."""
         found: list[QueueEntry] = []
@@ -71,6 +78,8 @@ class JobTable:
 
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
+        if cluster.batch != cluster.id:
+            self._later_clusters.setdefault(cluster.batch, {})[cluster] = None
         self.jobs_by_user[cluster.user] += sum(job.size for job in cluster.members())
         if key := cluster.ad.string("ExclusiveKey"):
             self.exclusive[cluster.user, key] = cluster
@@ -79,6 +88,10 @@ class JobTable:
 
     def remove(self, cluster: Cluster) -> None:
         del self.clusters[cluster.id]
+        if cluster.batch != cluster.id:
+            del self._later_clusters[cluster.batch][cluster]
+            if not self._later_clusters[cluster.batch]:
+                del self._later_clusters[cluster.batch]
         self.exclusive.pop((cluster.user, cluster.ad.string("ExclusiveKey")), None)
         if cluster.parent is not None:
             del self.children[cluster.parent][cluster]
@@ -102,6 +115,10 @@ class JobTable:
                 children.setdefault(cluster.parent, {})[cluster] = None
             if key := cluster.ad.string("ExclusiveKey"):
                 exclusive[cluster.user, key] = cluster
+        later = {cluster: batch for batch, clusters in self._later_clusters.items() for cluster in clusters}
+        assert later == {each: each.batch for each in self.clusters.values() if each.batch != each.id}, (
+            "the index of batches is wrong"
+        )
         assert by_user == self.jobs_by_user, "the jobs of a user are miscounted"
         assert children == self.children, "the index of managers' children is wrong"
         assert exclusive == self.exclusive, "the index of exclusive keys is wrong"

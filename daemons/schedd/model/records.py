@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Protocol
 
@@ -11,9 +11,12 @@ import attrs
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import Action, ChildJob, ClusterCounts, QueuedCluster
+from pybatchd.common.protocol.messages.shadow import Notify
+from pybatchd.daemons.schedd.model.batch_records import BatchChanges, StoredBatches
 from pybatchd.daemons.schedd.model.job import Cluster, Job
 from pybatchd.daemons.schedd.model.job_ranges import JobRange
 from pybatchd.daemons.schedd.model.run import Bundle
+from pybatchd.daemons.schedd.model.usage import HourlyUsage
 
 
 @attrs.define
@@ -35,6 +38,16 @@ class LogChunk:
     path: str
     text: str
     at: float
+
+
+@attrs.define
+class Notification:
+    """A message for one program, stored until a shadow has delivered it."""
+
+    shadow: str
+    message: Notify
+    # The batch whose summary must still be written into the message, or 0.
+    batch: int = 0
 
 
 @attrs.define
@@ -83,6 +96,10 @@ class Changes:
     done_chunks: list[int] = attrs.Factory(list)
     new_bulk_actions: list[BulkAction] = attrs.Factory(list)
     advanced_bulk_actions: list[BulkAction] = attrs.Factory(list)
+    batches: BatchChanges = attrs.Factory(BatchChanges)
+    usage: HourlyUsage = attrs.Factory(dict)
+    # By serial. None stands for one that is done with.
+    notifications: dict[int, Notification | None] = attrs.Factory(dict)
 
     def __bool__(self) -> bool:
         return any(_fields_of_changes(self))
@@ -104,10 +121,19 @@ class StoredQueue:
     bulk_actions: list[BulkAction]
     # The jobs that must be set aside, each with the reason.
     damaged: dict[JobId, str]
+    notifications: dict[int, Notification]
+    archive: Archive
 
 
 class Archive(Protocol):
     """The quick look-ups of what is committed but not kept in memory. The store implements it."""
+
+    @property
+    def batches(self) -> StoredBatches: ...
+
+    def usage(self, hours: range, period: int) -> tuple[HourlyUsage, int]: ...
+
+    def past_ad(self, job: JobId) -> ClassAd: ...
 
     def submission(self, key: str) -> Submission | None: ...
 
@@ -118,6 +144,11 @@ class Archive(Protocol):
     def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]: ...
 
     def history(
-        self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
+        self,
+        ids: list[tuple[int, int | None]],
+        cursor: int | None,
+        forwards: bool,
+        batches: Sequence[int] = (),
+        only_failed: bool = False,
     ) -> Iterator[tuple[int, ClassAd]]:
-        """Yield past jobs after `cursor`, with their positions. Empty `ids` select all of them."""
+        """Yield past jobs after `cursor`, with their positions. No `ids` or `batches` select all."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.run_state import RunEvent, RunState
+from pybatchd.daemons.schedd.model.batches import Batches
 from pybatchd.daemons.schedd.model.context import StepContext
 from pybatchd.daemons.schedd.model.job import HELD, TRANSITIONS, Cluster, InvalidTransitionError, Job
 from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, read_only
@@ -15,6 +18,7 @@ from pybatchd.daemons.schedd.model.job_ranges import JobRange, PendingEvent, Que
 from pybatchd.daemons.schedd.model.job_table import JobTable
 from pybatchd.daemons.schedd.model.records import Changes
 from pybatchd.daemons.schedd.model.run import Run
+from pybatchd.daemons.schedd.model.usage import charge
 
 
 @attrs.define
@@ -30,6 +34,11 @@ class Transaction:
     _next_serial: int
     changes: Changes = attrs.Factory(Changes)
 
+    @property
+    def batches(self) -> Batches:
+        """The batch records, with the changes of this step so far."""
+        return Batches(self._table.archive.batches, self.changes.batches)
+
     def edit(self, job: QueueEntry) -> ClassAd:
         """Return the ad of a queued job for writing. The job is stored, with its run, when the step ends."""
         if job is not self._context.current_job:
@@ -43,6 +52,8 @@ class Transaction:
 
     def replace_ad(self, job: QueueEntry, ad: ClassAd) -> None:
         self.edit(job)
+        if ad.get("JobBatchName") != job.ad.get("JobBatchName") and job.cluster.parent is None:
+            self.batches.rename(job.cluster.batch, ad.string("JobBatchName"))
         job.ad = read_only(ad)
 
     def set_status(self, job: QueueEntry, status: JobStatus, at: float | None = None) -> None:
@@ -81,10 +92,28 @@ class Transaction:
         return job_range.pending_events
 
     def add_cluster(self, cluster: Cluster) -> None:
+        jobs = [job.ad for job in cluster.jobs.values()]
+        cluster.ad["BatchNumber"] = self.batches.add_cluster(cluster.ad, cluster.parent, jobs)
         self._table.add(cluster)
         self.changes.clusters.append(cluster)
         for job in cluster.members():
             self.edit(job)
+
+    def count_ended(self, jobs: Iterable[QueueEntry]) -> list[int]:
+        """Count the outcomes among these changed jobs. Return the clusters whose rows have now all ended."""
+        ended: dict[int, list[tuple[range, ClassAd]]] = {}
+        for job in jobs:
+            if job.has_outcome and job.size:
+                cluster, proc = job.id
+                ended.setdefault(cluster, []).append((range(proc, proc + job.size), job.ad))
+        now = self._context.now.wall
+        return [
+            each for cluster, its in ended.items() for each in self.batches.count_ended(cluster, its, now)
+        ]
+
+    def charge_run(self, job: Job, run: Run, start: float, end: float) -> None:
+        """Add a run that has ended to the usage of its owner."""
+        charge(self.changes.usage, job.ad, run.bundle.resources, start, end)
 
     def isolate(self, cluster_id: int, procs: range) -> list[QueueEntry]:
         """Return the jobs and ranges with exactly these procs. A range that reaches beyond them is split."""
@@ -130,10 +159,16 @@ class Transaction:
             job.is_leaving = True
 
     def next_serial(self) -> int:
-        """Return a number for a log chunk or a bulk action, which this queue has never used."""
+        """Return a number for a log chunk, bulk action or notification, which was never used before."""
         self._next_serial += 1
         self.changes.next_serial = self._next_serial
         return self._next_serial - 1
+
+    def validate(self) -> None:
+        """Check that the batch records have counted exactly the jobs that have an outcome."""
+        for cluster in self._table.clusters.values():
+            jobs = (job for job in cluster.members() if not job.has_outcome)
+            self.batches.validate(cluster.id, [range(job.id.proc, job.id.proc + job.size) for job in jobs])
 
     def _split_at(self, cluster: Cluster, proc: int) -> None:
         job_range = cluster.find(proc)

@@ -17,7 +17,7 @@ from pybatchd.daemons.schedd.model.run_totals import ad_at
 from pybatchd.daemons.schedd.requests.authorization import PRIVATE, Caller
 from pybatchd.daemons.schedd.requests.selection import Selector
 
-_PAGE_BYTES = 4 * 2**20
+PAGE_BYTES = 4 * 2**20
 _PAGE_STEPS = 200_000
 _STEPS_A_REFERENCE = 10
 _PAST_ALL_PROCS = 999_999_999
@@ -41,9 +41,9 @@ def page_of(
     with EvalBudget(_PAGE_STEPS) as allowance:
         for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, table, archive), start=1):
             for ad in (ad for ad in ads if selector.shows(ad)):
-                page.append(_project(ad, wanted, caller.owns(ad)))
+                page.append(project(ad, wanted, caller.owns(ad)))
                 size += len(pack(page[-1]))
-            is_full = len(page) >= (query.limit or SLICE) or size > _PAGE_BYTES
+            is_full = len(page) >= (query.limit or SLICE) or size > PAGE_BYTES
             if is_full or looked_at == SLICE or allowance.steps_left <= 0:
                 return page, str(cursor)
     return page, None
@@ -99,7 +99,7 @@ def _in_range(
             EvalBudget.in_force.steps_left -= job_range.factory.last_cost * _STEPS_A_REFERENCE
 
 
-def _project(ad: ClassAd, wanted: set[str], is_own: bool) -> ClassAd:
+def project(ad: ClassAd, wanted: set[str], is_own: bool) -> ClassAd:
     """Return the wanted attributes and those that they read, without another user's secrets."""
     shown = ad.flat()
     if wanted:

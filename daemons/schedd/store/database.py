@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -26,11 +26,14 @@ from pybatchd.daemons.schedd.model.records import (
     BulkAction,
     Changes,
     LogChunk,
+    Notification,
     Order,
     StoredQueue,
     Submission,
 )
 from pybatchd.daemons.schedd.model.run import Bundle, Run
+from pybatchd.daemons.schedd.model.usage import HourlyUsage
+from pybatchd.daemons.schedd.store.batches import BatchTables
 from pybatchd.daemons.schedd.store.formats import (
     FORMAT_VERSION,
     MIGRATIONS,
@@ -39,7 +42,9 @@ from pybatchd.daemons.schedd.store.formats import (
     bundle_old_runs,
 )
 from pybatchd.daemons.schedd.store.history import History
+from pybatchd.daemons.schedd.store.old_batches import build_batches
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
+from pybatchd.daemons.schedd.store.usage import read_usage, write_usage
 
 # A submit's key is kept this long. Those of a managing job's submits last as long as that job.
 _KEY_LIFETIME_S = 86400
@@ -63,6 +68,7 @@ class Store:
         except sqlite3.Error as error:
             raise self._unusable(error) from None
         self._history = History(self._db)
+        self.batches = BatchTables(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -74,8 +80,18 @@ class Store:
             clusters = self._with_ranges(self._load_clusters(damaged), damaged)
             rows = self._db.execute("SELECT record FROM log_chunks ORDER BY serial")
             chunks = [to_record(LogChunk, unpack(record)) for (record,) in rows]
+            rows = self._db.execute("SELECT * FROM notifications ORDER BY serial")
+            notifications = {serial: to_record(Notification, unpack(record)) for serial, record in rows}
             return StoredQueue(
-                identity, next_cluster, next_serial, clusters, chunks, self._load_bulk_actions(), damaged
+                identity,
+                next_cluster,
+                next_serial,
+                clusters,
+                chunks,
+                self._load_bulk_actions(),
+                damaged,
+                notifications,
+                self,
             )
         except (sqlite3.Error, *UNREADABLE) as error:
             raise self._unusable(error) from None
@@ -87,6 +103,7 @@ class Store:
             self._write_jobs(changes)
             self._write_pending_work(changes)
             self._write_ranges(changes)
+            self._write_batches(changes, max_history_jobs)
             if changes.departed or changes.retired:
                 self._history.trim(max_history_jobs)
             self._db.execute("COMMIT")
@@ -111,13 +128,29 @@ class Store:
         return [to_record(ChildJob, unpack(record)) for (record,) in rows]
 
     def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]:
-        return self._history.unsuccessful(clusters)
+        members = filter(None, map(self.batches.member, clusters))
+        return [
+            ClusterCounts(each.id, each.failed, each.removed)
+            for each in members
+            if each.failed or each.removed
+        ]
+
+    def usage(self, hours: range, period: int) -> tuple[HourlyUsage, int]:
+        return read_usage(self._db, hours, period)
+
+    def past_ad(self, job: JobId) -> ClassAd:
+        return self._history.ad_of(job)
 
     def history(
-        self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
+        self,
+        ids: list[tuple[int, int | None]],
+        cursor: int | None,
+        forwards: bool,
+        batches: Sequence[int] = (),
+        only_failed: bool = False,
     ) -> Iterator[tuple[int, ClassAd]]:
         try:
-            yield from self._history.read(ids, cursor, forwards)
+            yield from self._history.read(ids, cursor, forwards, batches, only_failed)
         except sqlite3.Error as error:
             raise self._unusable(error) from None
 
@@ -155,7 +188,9 @@ class Store:
                 "".join(map(MIGRATIONS.__getitem__, range(version, FORMAT_VERSION))) if version else SCHEMA
             )
             self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {FORMAT_VERSION};")
-            bundle_old_runs(self._db)
+            if version == 2:
+                bundle_old_runs(self._db)
+            build_batches(self._db)
             self._db.execute("COMMIT")
 
     def _unusable(self, error: Exception) -> UserError:
@@ -277,6 +312,13 @@ class Store:
             self._db.execute("DELETE FROM outcomes WHERE parent = ?", (cluster,))
             self._db.execute("DELETE FROM submissions WHERE parent = ?", (cluster,))
 
+    def _write_batches(self, changes: Changes, max_history_jobs: int) -> None:
+        self.batches.write(changes.batches)
+        if changes.batches.ended:
+            self.batches.trim(max_history_jobs)
+        if changes.usage:
+            write_usage(self._db, changes.usage)
+
     def _write_ranges(self, changes: Changes) -> None:
         for job_range in changes.ranges:
             row = _range_row(job_range)
@@ -294,6 +336,11 @@ class Store:
             self._db.execute("INSERT INTO log_chunks VALUES (?, ?)", (chunk.serial, pack(chunk)))
         for serial in changes.done_chunks:
             self._db.execute("DELETE FROM log_chunks WHERE serial = ?", (serial,))
+        for serial, notification in changes.notifications.items():
+            if notification:
+                self._db.execute("REPLACE INTO notifications VALUES (?, ?)", (serial, pack(notification)))
+            else:
+                self._db.execute("DELETE FROM notifications WHERE serial = ?", (serial,))
         for bulk in changes.new_bulk_actions:
             row = (bulk.serial, pack(bulk.order), pack([(*first, count) for first, count in bulk.jobs]))
             self._db.execute("INSERT INTO intents VALUES (?, ?, ?)", row)

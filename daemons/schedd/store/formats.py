@@ -12,7 +12,45 @@ from pybatchd.common.protocol.frames import ProtocolError, pack, unpack
 # Reading a damaged record raises one of these.
 UNREADABLE = (ValueError, TypeError, ProtocolError)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+# A batch's `position` is its place among the ended ones. History's `batch` is NULL if it equals the cluster.
+# `dropped_failures` has the failed jobs that history has dropped, until the rest of their cluster follows.
+NEW_IN_4 = """
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY, owner BLOB NOT NULL, name BLOB NOT NULL, is_dag INTEGER NOT NULL,
+    submitted_at REAL NOT NULL, ended_at REAL, open_label BLOB, position INTEGER, record BLOB NOT NULL
+);
+CREATE INDEX batches_by_label ON batches (open_label) WHERE open_label NOT NULL;
+CREATE INDEX batches_by_position ON batches (position);
+CREATE TABLE members (cluster INTEGER PRIMARY KEY, batch INTEGER NOT NULL, node BLOB, record BLOB NOT NULL);
+CREATE INDEX members_by_batch ON members (batch);
+CREATE INDEX members_by_node ON members (batch, node) WHERE node NOT NULL;
+CREATE TABLE blocks (
+    cluster INTEGER NOT NULL, first INTEGER NOT NULL, has_causes INTEGER NOT NULL, cells BLOB NOT NULL,
+    PRIMARY KEY (cluster, first)
+) WITHOUT ROWID;
+CREATE INDEX blocks_with_causes ON blocks (cluster, first) WHERE has_causes;
+CREATE TABLE reruns (
+    cluster INTEGER NOT NULL, proc INTEGER NOT NULL, row_cluster INTEGER NOT NULL, row_proc INTEGER NOT NULL,
+    PRIMARY KEY (cluster, proc)
+);
+CREATE INDEX reruns_by_row ON reruns (row_cluster, row_proc);
+CREATE TABLE usage (
+    hour INTEGER NOT NULL, account BLOB NOT NULL,
+    core_s REAL NOT NULL, gpu_s REAL NOT NULL, memory_mb_s REAL NOT NULL,
+    PRIMARY KEY (hour, account)
+) WITHOUT ROWID;
+CREATE TABLE notifications (serial INTEGER PRIMARY KEY, record BLOB NOT NULL);
+CREATE TABLE dropped_failures (
+    cluster INTEGER NOT NULL, proc INTEGER NOT NULL, ad BLOB NOT NULL, PRIMARY KEY (cluster, proc)
+);
+ALTER TABLE history ADD COLUMN batch INTEGER;
+ALTER TABLE history ADD COLUMN failed INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX history_by_batch ON history (batch) WHERE batch NOT NULL;
+CREATE INDEX history_failed ON history (position) WHERE failed;
+CREATE INDEX history_failed_by_cluster ON history (cluster) WHERE failed;
+"""
 
 # Texts from users are msgpack, like ads and records, because they need not be UTF-8.
 # `spans` holds the job ranges, with their pending events in `owed`. `intents` holds the bulk actions.
@@ -45,7 +83,6 @@ CREATE TABLE history (
 CREATE INDEX history_by_id ON history (cluster, proc);
 CREATE INDEX history_by_cluster ON history (cluster);
 CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
-CREATE TABLE unsuccessful (cluster INTEGER PRIMARY KEY, failed INTEGER NOT NULL, removed INTEGER NOT NULL);
 CREATE TABLE submissions (key BLOB PRIMARY KEY, parent INTEGER, at REAL NOT NULL, record BLOB NOT NULL)
     WITHOUT ROWID;
 CREATE INDEX submissions_by_parent ON submissions (parent, at);
@@ -57,17 +94,19 @@ CREATE TABLE bundles (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID
 CREATE TABLE log_chunks (serial INTEGER PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE intents (serial INTEGER PRIMARY KEY, command BLOB NOT NULL, jobs BLOB NOT NULL);
 CREATE TABLE intent_progress (serial INTEGER PRIMARY KEY, applied INTEGER NOT NULL);
+{NEW_IN_4}
 """
 
-# Each script leads from the format that is its key to the next one. `bundle_old_runs` follows the last.
+# Each script leads from the format that is its key to the next one. `bundle_old_runs` and
+# `build_batches` follow the last.
 MIGRATIONS = {
     2: """
 ALTER TABLE templates ADD COLUMN rules BLOB NOT NULL DEFAULT X'90';
 ALTER TABLE history ADD COLUMN never_ran INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX history_never_ran ON history (position) WHERE never_ran = 1;
-CREATE TABLE unsuccessful (cluster INTEGER PRIMARY KEY, failed INTEGER NOT NULL, removed INTEGER NOT NULL);
 CREATE TABLE bundles (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 """,
+    3: f"DROP TABLE IF EXISTS unsuccessful; {NEW_IN_4}",
 }
 
 

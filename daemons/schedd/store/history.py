@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import heapq
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import attrs
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.outcome import JobState, state_of
 from pybatchd.common.protocol.frames import pack, unpack
-from pybatchd.common.protocol.messages.queue import ClusterCounts
 from pybatchd.common.protocol.records import to_ad
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
-from pybatchd.daemons.schedd.model.job import COMPLETED
+from pybatchd.daemons.schedd.model.job import COMPLETED, Cluster
 from pybatchd.daemons.schedd.store.formats import UNREADABLE
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
 
@@ -48,36 +48,52 @@ class History:
         )
 
     def read(
-        self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
+        self,
+        ids: list[tuple[int, int | None]],
+        cursor: int | None,
+        forwards: bool,
+        batches: Sequence[int],
+        only_failed: bool,
     ) -> Iterator[tuple[int, ClassAd]]:
-        for position in self._positions(ids, cursor, forwards):
+        for position in self._positions(ids, cursor, forwards, batches, only_failed):
             query = "SELECT cluster, proc, ad FROM history WHERE position = ?"
             yield position, self._ad(*self._db.execute(query, (position,)).fetchone())
 
+    def ad_of(self, job: JobId) -> ClassAd:
+        """Return a past job's ad. If history has dropped it, return what is still known."""
+        for table in ("history INDEXED BY history_by_id", "dropped_failures"):
+            if row := self._db.execute(
+                f"SELECT ad FROM {table} WHERE cluster = ? AND proc = ?", job
+            ).fetchone():
+                return self._ad(*job, row[0])
+        query = "SELECT 1 FROM templates WHERE cluster = ? AND ? BETWEEN first AND first + count - 1"
+        if self._db.execute(query, job).fetchone():
+            return self._ad(*job, pack({}))
+        return ClassAd({"ClusterId": job.cluster, "ProcId": job.proc, "IsDropped": True})
+
     def add(self, jobs: list[Job]) -> None:
-        rows = [(*job.id, pack(job.ad.stored), self._count_in(job, 1)) for job in jobs]
-        self._db.executemany("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", rows)
+        batches = {cluster: _batch_of(cluster) for cluster in {job.cluster for job in jobs}}
+        rows = [
+            (*job.id, pack(job.ad.stored), self._count_in(job, 1), batches[job.cluster], _has_failed(job))
+            for job in jobs
+        ]
+        self._db.executemany("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
 
     def add_unmade(self, job_range: JobRange, procs: range) -> None:
         """Add jobs that were never materialized. Their ads are made from the template when they are read."""
         self._db.execute(
             "WITH RECURSIVE procs (proc) AS (VALUES (?) UNION ALL SELECT proc + 1 FROM procs WHERE proc < ?)"
-            " INSERT INTO history SELECT NULL, ?, proc, ?, ? FROM procs",
+            " INSERT INTO history SELECT NULL, ?, proc, ?, ?, ?, ? FROM procs",
             (
                 procs[0],
                 procs[-1],
                 job_range.id.cluster,
                 pack(job_range.ad.own()),
                 self._count_in(job_range, len(procs)),
+                _batch_of(job_range.cluster),
+                _has_failed(job_range),
             ),
         )
-
-    def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]:
-        """Return how many jobs of each of these clusters failed or were removed."""
-        query = "SELECT * FROM unsuccessful WHERE cluster BETWEEN ? AND ?"
-        wanted = {cluster for cluster in clusters if 0 < cluster < 2**63}
-        rows = self._db.execute(query, (min(wanted, default=0), max(wanted, default=0)))
-        return [ClusterCounts(*row) for row in rows if row[0] in wanted]
 
     def forget_counts(self) -> None:
         """Drop the row counts, which a rollback has made wrong."""
@@ -101,17 +117,6 @@ class History:
 
     def _count_in(self, job: QueueEntry, count: int) -> bool:
         """Count the jobs that are being added, and return their `never_ran`."""
-        own = job.ad.stored
-        is_success = job.status is COMPLETED and own.get("ExitCode") == (
-            job.ad.get("JobSuccessExitCode") or 0
-        )
-        state = JobState.SUCCEEDED if is_success and not own.get("ExitBySignal") else state_of(job.ad)
-        if state in (JobState.FAILED, JobState.REMOVED):
-            self._db.execute(
-                "INSERT INTO unsuccessful VALUES (?, ?, ?) ON CONFLICT (cluster) DO UPDATE"
-                " SET failed = failed + excluded.failed, removed = removed + excluded.removed",
-                (job.id.cluster, count * (state is JobState.FAILED), count * (state is JobState.REMOVED)),
-            )
         never_ran = not (job.has_completed or job.ad.integer("NumJobStarts"))
         if self._rows:
             self._rows[never_ran].count += count
@@ -124,6 +129,9 @@ class History:
         (last,) = self._db.execute(query, (rows.trimmed_through, count - 1)).fetchone()
         dropped, bounds = f"{oldest} AND position <= ?", (rows.trimmed_through, last)
         clusters = self._db.execute(f"SELECT DISTINCT cluster {dropped}", bounds).fetchall()
+        self._db.execute(
+            f"REPLACE INTO dropped_failures SELECT cluster, proc, ad {dropped} AND failed", bounds
+        )
         self._db.execute(f"DELETE {dropped}", bounds)
         rows.count, rows.trimmed_through = rows.count - count, last
         self._db.executemany(
@@ -132,7 +140,7 @@ class History:
             " AND NOT EXISTS (SELECT 1 FROM spans WHERE cluster = :id)",
             ({"id": cluster} for (cluster,) in clusters),
         )
-        for table in ("templates", "unsuccessful"):
+        for table in ("templates", "dropped_failures"):
             self._db.executemany(
                 f"DELETE FROM {table} WHERE cluster = :id"
                 " AND NOT EXISTS (SELECT 1 FROM clusters WHERE id = :id)",
@@ -149,28 +157,45 @@ class History:
             return ClassAd({"ClusterId": cluster, "ProcId": proc, "DamagedRecord": repr(blob)})
 
     def _positions(
-        self, ids: list[tuple[int, int | None]], cursor: int | None, forwards: bool
+        self,
+        ids: list[tuple[int, int | None]],
+        cursor: int | None,
+        forwards: bool,
+        batches: Sequence[int],
+        only_failed: bool,
     ) -> Iterable[int]:
-        """Return the positions of these jobs and clusters, or of all, that come after the cursor."""
+        """Return the positions of these jobs, clusters and batches, or of all, that come after the cursor."""
         low, high = self._first_and_last()
         if cursor is not None:
             low, high = (max(low, cursor + 1), high) if forwards else (low, min(high, cursor - 1))
+        failed = "failed" if only_failed else "true"
+        by_cluster = f"history_{'failed_' * only_failed}by_cluster WHERE {failed} AND cluster = "
+        if batches and not ids:
+            among = (by_cluster, f"history_by_batch WHERE {failed} AND batch = ")
+            parts = (f"INDEXED BY {index}{batch}" for batch in set(batches) for index in among)
+            return heapq.merge(
+                *(self._positions_of(part, low, high, forwards) for part in parts), reverse=not forwards
+            )
         if not ids:
-            return self._positions_of(None, low, high, forwards)
+            return self._positions_of(
+                f"{'INDEXED BY history_failed' * only_failed} WHERE {failed}", low, high, forwards
+            )
         whole = {cluster for cluster, proc in ids if proc is None}
-        query = "SELECT position FROM history INDEXED BY history_by_id WHERE cluster = ? AND proc = ?"
+        by_id = "history INDEXED BY history_by_id"
+        query = f"SELECT position FROM {by_id} WHERE {failed} AND cluster = ? AND proc = ?"
         rows = (self._db.execute(query, each) for each in ids if each[0] not in whole)
         single = {position for row in rows for (position,) in row if low <= position <= high}
-        clusters = (self._positions_of(cluster, low, high, forwards) for cluster in whole)
+        clusters = (
+            self._positions_of(f"INDEXED BY {by_cluster}{cluster}", low, high, forwards) for cluster in whole
+        )
         return heapq.merge(sorted(single, reverse=not forwards), *clusters, reverse=not forwards)
 
-    def _positions_of(self, cluster: int | None, low: int, high: int, forwards: bool) -> Iterator[int]:
-        among = "WHERE ? IS NULL" if cluster is None else "INDEXED BY history_by_cluster WHERE cluster = ?"
+    def _positions_of(self, among: str, low: int, high: int, forwards: bool) -> Iterator[int]:
         query = (
             f"SELECT position FROM history {among} AND position BETWEEN ? AND ?"
             f" ORDER BY position {'' if forwards else 'DESC'} LIMIT ?"
         )
-        while rows := self._db.execute(query, (cluster, low, high, _ROWS_AT_ONCE)).fetchall():
+        while rows := self._db.execute(query, (low, high, _ROWS_AT_ONCE)).fetchall():
             yield from (position for (position,) in rows)
             low, high = (rows[-1][0] + 1, high) if forwards else (low, rows[-1][0] - 1)
 
@@ -182,3 +207,13 @@ class History:
     def _read_cluster_ad(self, cluster: int) -> ClassAd:
         (blob,) = self._db.execute("SELECT ad FROM clusters WHERE id = ?", (cluster,)).fetchone()
         return to_ad(unpack(blob))
+
+
+def _batch_of(cluster: Cluster) -> int | None:
+    return None if cluster.batch == cluster.id else cluster.batch
+
+
+def _has_failed(job: QueueEntry) -> bool:
+    own = job.ad.stored
+    is_success = job.status is COMPLETED and own.get("ExitCode") == (job.ad.get("JobSuccessExitCode") or 0)
+    return not (is_success and not own.get("ExitBySignal")) and state_of(job.ad) is JobState.FAILED

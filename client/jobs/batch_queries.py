@@ -1,0 +1,49 @@
+"""Reads the schedd's batch records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.protocol.messages.batches import BatchInfo, FindBatches, GetBatches, QueryRows
+from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, ScheddClient
+
+
+def batches_of(
+    client: ScheddClient, clusters: Iterable[int], *, each_alone: bool = False
+) -> dict[int, BatchInfo]:
+    """Return these clusters' batches by id. See GetBatches."""
+    ids = list(dict.fromkeys(clusters))
+    parts = (ids[start : start + IDS_PER_REQUEST] for start in range(0, len(ids), IDS_PER_REQUEST))
+    return {batch.id: batch for part in parts for batch in client.ask(GetBatches(part, each_alone)).batches}
+
+
+def find_batches(client: ScheddClient, query: FindBatches) -> Iterator[BatchInfo]:
+    while True:
+        page = client.ask(query)
+        yield from page.batches
+        if page.next is None:
+            return
+        query = query.replace(cursor=page.next)
+
+
+def batches_named(client: ScheddClient, name: str) -> Iterator[BatchInfo]:
+    """Yield the batches of exactly this name, the newest first."""
+    return (batch for batch in find_batches(client, FindBatches(name)) if batch.name == name)
+
+
+def latest_jobs(
+    client: ScheddClient,
+    cluster: int,
+    states: Sequence[str] = (),
+    procs: range | None = None,
+    projection: Sequence[str] = (),
+) -> Iterator[ClassAd]:
+    """Yield the ad of the latest job of each of the cluster's rows that ended in one of these states."""
+    first, stop = (0, None) if procs is None else (procs.start, procs.stop)
+    query = QueryRows(cluster, list(states), first, stop, list(projection))
+    cursor: str | None = ""
+    while cursor is not None:
+        page = client.ask(query.replace(cursor=cursor))
+        yield from page.jobs
+        cursor = page.next

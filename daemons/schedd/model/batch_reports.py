@@ -1,0 +1,165 @@
+"""Describes a batch: its stored counts, together with the statuses of its jobs in the queue."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.outcome import JobState, is_dag_helper
+from pybatchd.common.protocol.messages.batches import BatchInfo, BatchSummary, Distribution, FailureGroup
+from pybatchd.daemons.schedd.model.batch_measures import enough_cpus, enough_memory_mb, was_held_for_memory
+from pybatchd.daemons.schedd.model.batch_records import BLOCK, FIRST_CAUSE, Batch, Cause, Member, result_of
+from pybatchd.daemons.schedd.model.batches import nodes_of, padded
+from pybatchd.daemons.schedd.model.job import HELD, IDLE, RUNNING, SUSPENDED, Cluster
+from pybatchd.daemons.schedd.model.job_ranges import JobRange, QueueEntry
+from pybatchd.daemons.schedd.model.job_table import JobTable
+
+_UNFINISHED = {
+    IDLE: JobState.IDLE,
+    RUNNING: JobState.RUNNING,
+    SUSPENDED: JobState.SUSPENDED,
+    HELD: JobState.HELD,
+}
+# Held jobs are grouped by looking at each, so beyond this many they are only counted.
+_MAX_HELD_LOOKED_AT = 20_000
+_MAX_CHARS = 300
+
+
+@attrs.define
+class BatchReports:
+    """Reads the store as well as the table, so it must be used before a step has changed anything."""
+
+    _table: JobTable
+
+    def info(self, batch: Batch) -> BatchInfo:
+        counts = Counter({JobState.SUCCEEDED.value: batch.succeeded, "unknown": batch.unknown})
+        for cause in batch.causes:
+            counts[cause.state.value] += cause.rows
+        manager = self._table.archive.batches.member(batch.manager)
+        clusters = self._table.clusters_of(batch.id)
+        result = manager.result if manager else result_of(counts["failed"], counts["removed"])
+        info = self._info(batch, clusters, counts, batch.rows, result if batch.ended_at is not None else None)
+        if manager:
+            queued = self._table.find(JobId(manager.id, 0))
+            info.manager, info.nodes = manager.id, nodes_of(queued.ad) if queued else batch.nodes
+            info.queued_clusters = [each.id for each in clusters if each.parent not in self._table.clusters]
+        return info
+
+    def cluster_info(self, batch: Batch, member: Member) -> BatchInfo:
+        """Describe one cluster as if it were a batch."""
+        if member.id == batch.manager or (batch.manager and member.id == batch.id):
+            return self.info(batch).replace(id=member.id)
+        counts = Counter(failed=member.failed, removed=member.removed, unknown=member.unknown)
+        counts["succeeded"] = member.size - member.unfinished - counts.total()
+        clusters = [self._table.clusters[member.id]] if member.id in self._table.clusters else []
+        if batch.reruns and member.unfinished:
+            later = (each for each in self._table.clusters_of(batch.id) if each.id > member.id)
+            records = ((each, self._table.archive.batches.member(each.id)) for each in later)
+            clusters += (each for each, its in records if its and its.first_cluster == member.first_cluster)
+        return self._info(batch, clusters, counts, member.size, member.result, with_helpers=True).replace(
+            id=member.id
+        )
+
+    def summary(self, batch: Batch, is_own: Callable[[ClassAd], bool]) -> BatchSummary:
+        info, groups = self.info(batch), []
+        for cell, cause in enumerate(batch.causes, FIRST_CAUSE):
+            if cause.rows and (row := self._example(batch, cause, cell)):
+                groups.append(_group(cause.state, cause.text, cause.rows, self.latest_ad(row), is_own))
+        peak_mb = batch.measures.get("memory_mb", Distribution()).most
+        ran_out = batch.ran_out_of_memory
+        held: dict[tuple[int, int], FailureGroup] = {}
+        for job in islice(self._held(batch), _MAX_HELD_LOOKED_AT):
+            key = job.ad.integer("HoldReasonCode"), job.ad.integer("HoldReasonSubCode")
+            if key not in held:
+                held[key] = _group(JobState.HELD, job.ad.string("HoldReason"), 0, job.ad, is_own)
+                held[key].example = str(job.id)
+            held[key].jobs += job.size
+            if was_held_for_memory(job.ad):
+                ran_out = True
+                peak_mb = max(peak_mb, job.ad.integer("MemoryUsage"), job.ad.integer("RequestMemory"))
+        groups = sorted([*groups, *held.values()], key=lambda group: -group.jobs)
+        cpus = batch.measures.get("cpus")
+        cores = enough_cpus(cpus.quantile(0.95)) if cpus else 0
+        return BatchSummary(info, groups, batch.measures, enough_memory_mb(peak_mb), cores, ran_out)
+
+    def latest_ad(self, row: JobId) -> ClassAd:
+        """Return the ad of the latest job of this job's row."""
+        job_id = self._table.archive.batches.attempts(row)[-1]
+        job = self._table.find(job_id)
+        if job is None:
+            return self._table.archive.past_ad(job_id)
+        return job.make(job_id.proc)[0].ad if isinstance(job, JobRange) else job.ad
+
+    def _info(
+        self,
+        batch: Batch,
+        clusters: list[Cluster],
+        counts: Counter[str],
+        rows: int,
+        result: JobState | None,
+        with_helpers: bool = False,
+    ) -> BatchInfo:
+        firsts: dict[int, Cluster] = {}
+        queue_counts = self._table.current_counts()
+        for cluster in clusters:
+            is_row = with_helpers or not is_dag_helper(cluster.ad)
+            for status, jobs in queue_counts.statuses_of(cluster).items():
+                if status in _UNFINISHED and (is_row or status == HELD):
+                    firsts.setdefault(status, cluster)
+                    counts[_UNFINISHED[status].value] += jobs * is_row
+        # What is left was removed, and its run is still being stopped.
+        counts["removed"] += max(rows - counts.total(), 0)
+        waits_as = HELD if HELD in firsts else IDLE if RUNNING not in firsts and IDLE in firsts else None
+        waiting = (
+            next(job for job in firsts[waits_as].members() if job.status is waits_as) if waits_as else None
+        )
+        is_unknown = counts["unknown"] and not (counts["failed"] or counts["removed"] or batch.manager)
+        return BatchInfo(
+            batch.id,
+            batch.name,
+            batch.owner,
+            batch.submitted_at,
+            batch.ended_at,
+            result="" if result is None else "unknown" if is_unknown else result.value,
+            counts=dict(+counts),
+            clusters=batch.clusters,
+            reruns=batch.reruns,
+            queued_clusters=[cluster.id for cluster in clusters],
+            waiting_job=str(waiting.id) if waiting else "",
+            manager=0,
+            nodes={},
+            is_service=batch.is_service,
+        )
+
+    def _example(self, batch: Batch, cause: Cause, cell: int) -> JobId | None:
+        stored = self._table.archive.batches
+        if cause.example and (member := stored.member(cause.example[0])) and member.has_batch_rows:
+            row = JobId(*cause.example)
+            if (
+                padded(stored.block(JobId(row.cluster, row.proc - row.proc % BLOCK)))[row.proc % BLOCK]
+                == cell
+            ):
+                return row
+        return stored.first_with(batch.id, cell)
+
+    def _held(self, batch: Batch) -> Iterator[QueueEntry]:
+        counts = self._table.current_counts()
+        for cluster in self._table.clusters_of(batch.id):
+            if HELD in counts.statuses_of(cluster):
+                yield from (job for job in cluster.members() if job.status is HELD)
+
+
+def _group(
+    state: JobState, cause: str, jobs: int, ad: ClassAd, is_own: Callable[[ClassAd], bool]
+) -> FailureGroup:
+    lines = ad.string("StderrTail").strip().splitlines() if is_own(ad) else []
+    example = str(JobId(ad.integer("ClusterId"), ad.integer("ProcId")))
+    host = ad.string("LastRemoteHost").rpartition("@")[2]
+    return FailureGroup(
+        state.value, cause[:_MAX_CHARS], jobs, example, host, "".join(lines[-1:]).strip()[:_MAX_CHARS]
+    )

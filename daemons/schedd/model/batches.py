@@ -1,0 +1,296 @@
+"""Which batch a cluster joins, and the one count of a batch's outcomes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.notification import NotifyWhen
+from pybatchd.common.job.outcome import (
+    JobState,
+    describe_failure,
+    is_dag_helper,
+    is_dag_manager,
+    is_service,
+    state_of,
+)
+from pybatchd.daemons.schedd.model.batch_measures import add_measures
+from pybatchd.daemons.schedd.model.batch_records import (
+    BLOCK,
+    FIRST_CAUSE,
+    QUEUED,
+    RERUNNING,
+    SUCCEEDED,
+    UNKNOWN,
+    Batch,
+    BatchChanges,
+    Cause,
+    Member,
+    StoredBatches,
+)
+
+_MAX_CAUSES = 100
+_MAX_CHARS = 200
+
+
+def nodes_of(manager: ClassAd) -> dict[str, int]:
+    return {
+        name.lower(): manager.integer(f"DAG_Nodes{name}") for name in ("Total", "Done", "Failed", "Futile")
+    }
+
+
+@attrs.define
+class Batches:
+    """The batch records as this step sees them: its own changes first, and then the store.
+
+    No record stays in memory between steps, so a queue of many small batches costs none.
+    """
+
+    _stored: StoredBatches
+    _changes: BatchChanges
+
+    def batch(self, batch: int) -> Batch | None:
+        return self._changes.batches.get(batch) or self._stored.batch(batch)
+
+    def member(self, cluster: int) -> Member | None:
+        return self._changes.members.get(cluster) or self._stored.member(cluster)
+
+    def state_of(self, job: JobId) -> JobState | None:
+        """Return how the job's row ended. It is None for an unknown row, and while a job of it is queued."""
+        member = self.member(job.cluster)
+        batch = self.batch(member.batch) if member and 0 <= job.proc < member.size else None
+        return batch.state_of(self._cell(job)) if batch else None
+
+    def add_cluster(self, ad: ClassAd, parent: int | None, jobs: list[ClassAd]) -> int:
+        """Put the cluster with this ad into a batch, and return the batch's id.
+
+        A job with `RerunOf` is the latest attempt at that job's row, if the row has ended.
+        """
+        cluster, size, user = ad.integer("ClusterId"), ad.integer("TotalSubmitProcs"), ad.string("User")
+        manager = self.member(parent) if parent else None
+        first = self.member(earlier.cluster) if jobs and (earlier := _rerun_of(jobs[0])) else None
+        if first and (first.user != user or (manager and manager.batch != first.batch)):
+            first = None
+        relative = manager or first
+        batch = (self.batch(relative.batch) if relative else None) or self._batch_for(ad)
+        member = Member(
+            cluster,
+            batch.id,
+            user,
+            size,
+            (first.first_cluster if first else cluster),
+            not (first or is_dag_helper(ad)),
+        )
+        member.unfinished = size
+        self._changes.batches[batch.id], self._changes.members[cluster] = batch, member
+        batch.clusters += 1
+        batch.unfinished_jobs += size
+        batch.rows += size * member.has_batch_rows
+        batch.ended_at = None
+        if is_dag_manager(ad) and not manager:
+            batch.manager = cluster
+        if ad.get("JobNotification") == NotifyWhen.BATCH:
+            batch.notify = ad.string("NotifyUser") or batch.owner
+        if manager and (node := ad.string("DAGNodeName")):
+            member.node = f"{manager.node}/{node}" if manager.node else node
+            if member.has_batch_rows:
+                self._replace_earlier_attempt(batch, member)
+        for job in jobs if first else ():
+            self._add_rerun(batch, JobId(cluster, job.integer("ProcId")), _rerun_of(job))
+        return batch.id
+
+    def rename(self, batch_id: int, name: str) -> None:
+        if (batch := self.batch(batch_id)) and batch.name != name:
+            batch.label = name if batch.label in ("", batch.name) and not batch.manager else batch.label
+            batch.name = name
+            self._changes.batches[batch.id] = batch
+
+    def count_ended(self, cluster: int, ended: list[tuple[range, ClassAd]], now: float) -> list[int]:
+        """Count these jobs of one cluster, unless that was done before.
+
+        Each ad stands for a range of procs. Return the clusters whose rows have thereby all ended.
+        """
+        member = self.member(cluster)
+        if member is None or (batch := self.batch(member.batch)) is None:
+            return []
+        blocks = {
+            start: self._block(JobId(cluster, start)) for start in {_start(each[0][0]) for each in ended}
+        }
+        ended = [each for each in ended if blocks[_start(each[0][0])][each[0][0] % BLOCK] == QUEUED]
+        if not ended:
+            return []
+        self._changes.batches[batch.id], self._changes.members[cluster] = batch, member
+        changed = {cluster: member}
+        for procs, cell in _merged((procs, _cell_for(batch, ad)) for procs, ad in ended):
+            batch.unfinished_jobs -= len(procs)
+            if member.first_cluster == cluster:
+                self._set(batch, member, procs, cell)
+            else:
+                for proc in procs:
+                    changed |= self._set_row(batch, self._attempts(JobId(cluster, proc)), cell)
+        if cluster == batch.manager:
+            batch.nodes = nodes_of(ended[0][1])
+        elif member.has_batch_rows or not is_dag_helper(ended[0][1]):
+            add_measures(batch, [ad for _, ad in ended])
+        if not batch.unfinished_jobs:
+            batch.ended_at = now
+            self._changes.ended.append(batch)
+        return [each.id for each in changed.values() if not each.unfinished]
+
+    def give_up_on_all_but(self, cluster: int, queued: list[range], now: float) -> None:
+        """Count as unknown those of the cluster's jobs that were never counted, and are not queued."""
+        if (member := self.member(cluster)) and (batch := self.batch(member.batch)):
+            cells = bytearray(self._cells(member))
+            for procs in queued:
+                cells[procs.start : procs.stop] = bytes([RERUNNING]) * len(procs)
+            for gap in re.finditer(bytes([QUEUED]) + b"+", cells):
+                self._changes.batches[batch.id], self._changes.members[cluster] = batch, member
+                self._set(batch, member, range(*gap.span()), UNKNOWN)
+                batch.unfinished_jobs -= len(gap[0])
+                batch.ended_at = None if batch.unfinished_jobs else now
+
+    def validate(self, cluster: int, unfinished: list[range]) -> None:
+        """Check the record of a queued cluster, given those of its jobs that have not ended."""
+        if member := self.member(cluster):
+            cells = self._cells(member)
+            queued = {proc for proc, cell in enumerate(cells) if cell == QUEUED}
+            assert queued == {proc for procs in unfinished for proc in procs}, f"{cluster} is miscounted"
+            assert member.unfinished == len(queued) + cells.count(RERUNNING), f"{cluster} has wrong totals"
+            batch = self.batch(member.batch)
+            assert batch and not (queued and batch.ended_at), f"the batch of {cluster} ended too early"
+
+    def _batch_for(self, ad: ClassAd) -> Batch:
+        """Return the user's open batch of the same label, or else a new one."""
+        cluster, user, name = ad.integer("ClusterId"), ad.string("User"), ad.string("JobBatchName")
+        label = "" if is_dag_manager(ad) or is_service(ad) else ad.string("JobBatchId") or name
+        if label:
+            known = self._changes.labels.get((user, label)) or self._stored.open_batch(user, label)
+            if known and (batch := self.batch(known)) and batch.ended_at is None and batch.label == label:
+                return batch
+            self._changes.labels[user, label] = cluster
+        return Batch(cluster, user, ad.string("Owner"), name, label, ad.number("QDate"), is_service(ad))
+
+    def _replace_earlier_attempt(self, batch: Batch, member: Member) -> None:
+        key = (batch.id, member.node)
+        cluster = self._changes.nodes.get(key) or self._stored.cluster_of_node(*key)
+        self._changes.nodes[key] = member.id
+        if cluster and (earlier := self.member(cluster)):
+            for cell, rows in Counter(self._cells(earlier)).items():
+                _count_in_batch(batch, cell, -rows)
+            batch.rows -= earlier.size
+            earlier.has_batch_rows = False
+            self._changes.members[cluster] = earlier
+
+    def _add_rerun(self, batch: Batch, job: JobId, row: JobId | None) -> None:
+        member = self.member(row.cluster) if row else None
+        if (
+            row
+            and member
+            and member.batch == batch.id
+            and row.proc < member.size
+            and self._cell(row) > RERUNNING
+        ):
+            attempts = self._stored.attempts(row)
+            self._set_row(batch, attempts, RERUNNING)
+            self._changes.rows[job] = attempts[0]
+            batch.reruns += job.cluster != batch.manager
+
+    def _attempts(self, job: JobId) -> list[JobId]:
+        row = self._changes.rows.get(job)
+        return [*self._stored.attempts(row), job] if row else self._stored.attempts(job)
+
+    def _set_row(self, batch: Batch, attempts: list[JobId], cell: int) -> dict[int, Member]:
+        changed = {}
+        for job in attempts:
+            if member := self.member(job.cluster):
+                changed[member.id] = self._changes.members[member.id] = member
+                self._set(batch, member, range(job.proc, job.proc + 1), cell)
+        return changed
+
+    def _set(self, batch: Batch, member: Member, procs: range, cell: int) -> None:
+        """Give new outcomes to jobs that all had the same, and correct every count."""
+        before = QUEUED
+        for start in range(_start(procs.start), procs.stop, BLOCK):
+            first = JobId(member.id, start)
+            block = self._changes.blocks[first] = self._block(first)
+            low, high = max(procs.start - start, 0), min(procs.stop - start, BLOCK)
+            before = block[low]
+            block[low:high] = bytes([cell]) * (high - low)
+        for each, change in ((before, -len(procs)), (cell, len(procs))):
+            state = batch.state_of(each)
+            member.unfinished += change * (each <= RERUNNING)
+            member.unknown += change * (each == UNKNOWN)
+            member.failed += change * (state is JobState.FAILED)
+            member.removed += change * (state is JobState.REMOVED)
+            if member.has_batch_rows:
+                _count_in_batch(batch, each, change)
+        if cell >= FIRST_CAUSE and (cause := batch.causes[cell - FIRST_CAUSE]).rows == len(procs):
+            cause.example = [member.id, procs.start] if member.has_batch_rows else cause.example
+
+    def _block(self, first: JobId) -> bytearray:
+        return self._changes.blocks.get(first) or bytearray(padded(self._stored.block(first)))
+
+    def _cell(self, job: JobId) -> int:
+        return self._block(JobId(job.cluster, _start(job.proc)))[job.proc % BLOCK]
+
+    def _cells(self, member: Member) -> bytes:
+        blocks = (self._block(JobId(member.id, start)) for start in range(0, member.size, BLOCK))
+        return b"".join(blocks)[: member.size]
+
+
+def padded(block: bytes | None) -> bytes:
+    """Return a whole block. The store leaves out the QUEUED cells at a block's end."""
+    return (block or b"").ljust(BLOCK, bytes([QUEUED]))
+
+
+def _rerun_of(job: ClassAd) -> JobId | None:
+    if "RerunOfProc" in job:
+        return JobId(job.integer("RerunOfCluster"), max(job.integer("RerunOfProc"), 0))
+    cluster, proc = parse_job_selector(job.string("RerunOf")) or (0, None)
+    return JobId(cluster, proc) if isinstance(proc, int) else None
+
+
+def _start(proc: int) -> int:
+    return proc - proc % BLOCK
+
+
+def _merged(cells: Iterable[tuple[range, int]]) -> Iterator[tuple[range, int]]:
+    """Join neighbouring procs with the same outcome, so that a bundle of short jobs is counted at once."""
+    start = stop = last = 0
+    for procs, cell in cells:
+        if cell != last or procs.start != stop:
+            if last:
+                yield range(start, stop), last
+            start, last = procs.start, cell
+        stop = procs.stop
+    yield range(start, stop), last
+
+
+def _count_in_batch(batch: Batch, cell: int, change: int) -> None:
+    if cell == SUCCEEDED:
+        batch.succeeded += change
+    elif cell == UNKNOWN:
+        batch.unknown += change
+    elif cell >= FIRST_CAUSE:
+        batch.causes[cell - FIRST_CAUSE].rows += change
+
+
+def _cell_for(batch: Batch, ad: ClassAd) -> int:
+    """Return the cell for a job that has ended, and add its cause to the batch if that is new."""
+    state = state_of(ad)
+    if state is JobState.SUCCEEDED:
+        return SUCCEEDED
+    cause = describe_failure(ad) or ad.string("RemoveReason")[:_MAX_CHARS]
+    for text in (cause, "other causes"):
+        for cell, known in enumerate(batch.causes, FIRST_CAUSE):
+            if known.state is state and known.text == text:
+                return cell
+        if len(batch.causes) < _MAX_CAUSES:
+            break
+    batch.causes.append(Cause(state, text))
+    return batch.cells_in_use - 1

@@ -1,0 +1,45 @@
+"""What runs have held, added up by the hour. It is kept when history drops their jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.codes import Universe
+
+HOUR_S = 3600
+# A run that seems to have taken longer has met a clock that was set, and is counted as this long.
+_LONGEST_RUN_S = 400 * 24 * HOUR_S
+
+
+class Account(NamedTuple):
+    """Whom usage is charged to."""
+
+    user: str
+    project: str
+    group: str
+
+
+# The core, GPU and megabyte seconds of each hour since the epoch and account.
+HourlyUsage = dict[tuple[int, Account], list[float]]
+
+
+def charge(
+    usage: HourlyUsage, ad: ClassAd, resources: Mapping[str, int], start: float, end: float, period: int = 1
+) -> None:
+    """Add what a job held from `start` to `end` to the hours in between, or to periods of many hours."""
+    if ad.get("JobUniverse") == Universe.SCHEDULER:
+        return
+    group = ad.string("AcctGroup")
+    account = Account(ad.string("User"), ad.string("ProjectName") or group, group)
+    cores, gpus, memory_mb = resources.get("Cpus") or 1, resources.get("GPUs", 0), resources.get("Memory", 0)
+    start = max(start, end - _LONGEST_RUN_S)
+    while start < end:
+        hour = int(start // HOUR_S) // period * period
+        stop = min(end, (hour + period) * HOUR_S)
+        totals = usage.setdefault((hour, account), [0.0, 0.0, 0.0])
+        totals[0] += (stop - start) * cores
+        totals[1] += (stop - start) * gpus
+        totals[2] += (stop - start) * memory_mb
+        start = stop

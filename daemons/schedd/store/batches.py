@@ -1,0 +1,184 @@
+"""The batch records in the store."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from typing import TypeVar
+
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.messages.batches import FindBatches
+from pybatchd.common.protocol.records import to_record
+from pybatchd.daemons.schedd.model.batch_records import (
+    BLOCK,
+    FIRST_CAUSE,
+    QUEUED,
+    Batch,
+    BatchChanges,
+    Member,
+)
+from pybatchd.daemons.schedd.store.formats import UNREADABLE
+
+_Record = TypeVar("_Record")
+
+# This many ended batches are kept, or as many as history keeps jobs if that is more.
+_ALWAYS_KEPT = 100_000
+# One page of a search looks at no more batches than this.
+_SEARCHED_AT_ONCE = 100_000
+_NO_CAUSES = bytes(range(FIRST_CAUSE))
+_LARGEST_ID = 2**63 - 1
+
+
+class BatchTables:
+    """Implements `StoredBatches`. A damaged record reads as missing, so it costs only its batch's counts."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def batch(self, batch: int) -> Batch | None:
+        return _read(Batch, self._one("SELECT record FROM batches WHERE id = ?", batch))
+
+    def member(self, cluster: int) -> Member | None:
+        if not 0 < cluster <= _LARGEST_ID:
+            return None
+        return _read(Member, self._one("SELECT record FROM members WHERE cluster = ?", cluster))
+
+    def block(self, first: JobId) -> bytes | None:
+        return self._one("SELECT cells FROM blocks WHERE cluster = ? AND first = ?", *first)
+
+    def open_batch(self, user: str, label: str) -> int | None:
+        query = "SELECT (SELECT max(id) FROM batches WHERE open_label = ?)"
+        found: int | None = self._db.execute(query, (pack([user, label]),)).fetchone()[0]
+        return found
+
+    def cluster_of_node(self, batch: int, node: str) -> int | None:
+        query = "SELECT (SELECT cluster FROM members INDEXED BY members_by_node WHERE batch = ? AND node = ?)"
+        found: int | None = self._db.execute(query, (batch, pack(node))).fetchone()[0]
+        return found
+
+    def attempts(self, job: JobId) -> list[JobId]:
+        query = "SELECT row_cluster, row_proc FROM reruns WHERE cluster = ? AND proc = ?"
+        row = self._db.execute(query, job).fetchone() or job
+        query = "SELECT cluster, proc FROM reruns WHERE row_cluster = ? AND row_proc = ? ORDER BY rowid"
+        return [JobId(*each) for each in (row, *self._db.execute(query, row))]
+
+    def members(self, batch: int, first_cluster: int) -> Iterator[Member]:
+        query = "SELECT record FROM members INDEXED BY members_by_batch WHERE batch = ? AND cluster >= ?"
+        for (record,) in self._db.execute(f"{query} ORDER BY cluster", (batch, first_cluster)):
+            if (member := _read(Member, record)) and member.has_batch_rows:
+                yield member
+
+    def blocks_with_causes(self, cluster: int, first_proc: int) -> Iterator[tuple[int, bytes]]:
+        query = "SELECT first, cells FROM blocks INDEXED BY blocks_with_causes WHERE has_causes"
+        return self._db.execute(
+            f"{query} AND cluster = ? AND first > ? ORDER BY first", (cluster, first_proc - BLOCK)
+        )
+
+    def first_with(self, batch: int, cell: int) -> JobId | None:
+        query = (
+            "SELECT cluster, first + instr(cells, :cell) - 1 FROM members INDEXED BY members_by_batch"
+            " CROSS JOIN blocks INDEXED BY blocks_with_causes USING (cluster)"
+            " WHERE batch = :batch AND has_causes AND instr(cells, :cell)"
+        )
+        for cluster, proc in self._db.execute(query, {"batch": batch, "cell": bytes([cell])}):
+            if (member := self.member(cluster)) and member.has_batch_rows:
+                return JobId(cluster, proc)
+        return None
+
+    def find(self, query: FindBatches, limit: int) -> tuple[list[Batch], int | None]:
+        """Return one page of a search, and the cursor of the next page if there may be one."""
+        order = "position" if query.has_ended else "id"
+        (high,) = self._db.execute(f"SELECT ifnull(max({order}), 0) FROM batches").fetchone()
+        high = high if query.cursor is None else min(high, max(query.cursor, 0))
+        low = 0 if query.has_ended is False else max(high - _SEARCHED_AT_ONCE, 0)
+        conditions = [
+            f"{order} > :low AND {order} <= :high",
+            "instr(name, :name)" * bool(query.name),
+            "owner = :owner" * bool(query.owner),
+            "ifnull(ended_at, :since) >= :since" * (query.since is not None),
+            "submitted_at < :until" * (query.until is not None),
+            "position IS NULL" * (query.has_ended is False),
+            "is_dag" * query.only_dags,
+        ]
+        rows = self._db.execute(
+            f"SELECT {order}, record FROM batches WHERE {' AND '.join(filter(None, conditions))}"
+            f" ORDER BY {order} DESC LIMIT {limit + 1}",
+            {"low": low, "high": high, "name": _searchable(query.name), "owner": pack(query.owner)}
+            | {"since": query.since, "until": query.until},
+        ).fetchall()
+        batches = [batch for _, record in rows[:limit] if (batch := _read(Batch, record))]
+        return batches, rows[limit][0] if len(rows) > limit else low or None
+
+    def write(self, changes: BatchChanges) -> None:
+        execute = self._db.execute
+        for batch in changes.batches.values():
+            self._write_batch(batch)
+        for member in changes.members.values():
+            node = pack(member.node) if member.node and member.has_batch_rows else None
+            row = (pack(member), member.id)
+            if not execute(
+                "UPDATE members SET record = ? WHERE cluster = ? AND node IS ?", (*row, node)
+            ).rowcount:
+                execute(
+                    "REPLACE INTO members (record, cluster, batch, node) VALUES (?, ?, ?, ?)",
+                    (*row, member.batch, node),
+                )
+        for first, block in changes.blocks.items():
+            cells = block.rstrip(bytes([QUEUED]))
+            execute(
+                "REPLACE INTO blocks VALUES (?, ?, ?, ?)",
+                (*first, bool(cells.translate(None, _NO_CAUSES)), cells),
+            )
+        for job, origin in changes.rows.items():
+            execute("INSERT INTO reruns VALUES (?, ?, ?, ?)", (*job, *origin))
+
+    def trim(self, max_history_jobs: int) -> list[int]:
+        """Delete the batches that ended longest ago, and return their clusters."""
+        execute, dropped = self._db.execute, list[int]()
+        query = "SELECT id FROM batches WHERE position <= (SELECT max(position) FROM batches) - ? LIMIT 10"
+        for batch in execute(query, (max(max_history_jobs, _ALWAYS_KEPT),)).fetchall():
+            clusters = "SELECT cluster FROM members WHERE batch = ?"
+            dropped += (cluster for (cluster,) in execute(clusters, batch))
+            for table in ("blocks", "reruns", "members"):
+                execute(f"DELETE FROM {table} WHERE cluster IN ({clusters})", batch)
+            execute("DELETE FROM batches WHERE id = ?", batch)
+        return dropped
+
+    def _write_batch(self, batch: Batch) -> None:
+        is_open = batch.ended_at is None
+        label = pack([batch.user, batch.label]) if is_open and batch.label else None
+        record, name = pack(batch), _searchable(batch.name)
+        # Most changes are only of counts, and then no index is written.
+        query = (
+            "UPDATE batches SET record = ? WHERE id = ? AND name = ? AND ended_at IS ? AND open_label IS ?"
+        )
+        if not self._db.execute(query, (record, batch.id, name, batch.ended_at, label)).rowcount:
+            position = "NULL" if is_open else "(SELECT ifnull(max(position), 0) + 1 FROM batches)"
+            searched = (
+                pack(batch.owner),
+                name,
+                bool(batch.manager),
+                batch.submitted_at,
+                batch.ended_at,
+                label,
+            )
+            self._db.execute(
+                f"REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, {position}, ?)",
+                (batch.id, *searched, record),
+            )
+
+    def _one(self, query: str, *values: int) -> bytes | None:
+        row = self._db.execute(query, values).fetchone()
+        return row[0] if row else None
+
+
+def _read(kind: type[_Record], record: bytes | None) -> _Record | None:
+    try:
+        return to_record(kind, unpack(record)) if record else None
+    except UNREADABLE:
+        return None
+
+
+def _searchable(name: str) -> bytes:
+    return name.casefold().encode(errors="replace")
