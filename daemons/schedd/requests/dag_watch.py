@@ -28,7 +28,7 @@ class DagWatch:
     _newcomers: set[int] = attrs.Factory(set)
     _changed: dict[int, dict[QueueEntry, None]] = attrs.Factory(dict)
 
-    def watch(self, peer: Peer, parent: int) -> None:
+    def watch(self, peer: Peer, parent: int, _limits: object = None) -> None:
         self._watching[parent] = peer
         self._newcomers.add(parent)
 

@@ -1,0 +1,28 @@
+"""Stands in for condor_reschedule, which scripts call to shorten HTCondor's wait for a round of matching."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pybatchd.jobs.schedd_client import open_schedd
+from pybatchd.terminal.cli import Arguments, Command
+from pybatchd.terminal.target import TARGET_FLAGS, target_from
+
+COMMAND = Command(
+    "pyreschedule",
+    "[options]",
+    "Check that the schedd answers. Matching needs no push: it starts whenever a job or a slot changes.",
+    "pyreschedule",
+    TARGET_FLAGS,
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return COMMAND.run(_reschedule, argv)
+
+
+def _reschedule(arguments: Arguments) -> int:
+    arguments.refuse_words("Name another schedd with -name.")
+    with open_schedd(target_from(arguments)) as client:
+        print(f"The schedd {client.schedd_name} is up, and its idle jobs are matched without delay.")
+    return 0
