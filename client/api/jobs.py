@@ -11,7 +11,7 @@ from pybatchd.api.values import Raw, plain
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, unparse
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded, is_counted
 from pybatchd.jobs.schedd_client import id_of
 from pybatchd.rpc.connect import Target
@@ -62,7 +62,7 @@ Jobs = _Named | Iterable[_Named]
 
 
 def sizes_of(jobs: Jobs) -> dict[str, int | None]:
-    """Map each cluster or job id that `jobs` names to its number of jobs, or to None if that is unknown."""
+    """Map each cluster, range or job that `jobs` names to its number of jobs, or to None if unknown."""
     sizes: dict[str, int | None] = {}
     # Bytes and floats are refused below: b"12" would name clusters 49 and 50, and 12.10 would name 12.1.
     jobs = plain(jobs)
@@ -71,9 +71,8 @@ def sizes_of(jobs: Jobs) -> dict[str, int | None]:
             sizes.update((str(cluster), size) for cluster, size in each.clusters.items())
         elif isinstance(each, Job):
             sizes[each.id] = 1
-        elif isinstance(each, str | int) and (parsed := parse_job_selector(str(each))):
-            cluster, proc = parsed
-            sizes.update({str(cluster): None} if proc is None else {f"{cluster}.{proc}": 1})
+        elif isinstance(each, str | int) and (spans := parse_job_spans(str(each))):
+            sizes.update((str(span), 1 if span.is_one_job else None) for span in spans)
         else:
             raise UserError(f"{each!r:.80} is not a job id.", 'Give a cluster, as in 12, or a job: "12.3".')
     return sizes

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.ids import JobId, parse_job_spans
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient, job_id_of
 
@@ -71,6 +71,8 @@ class Wait:
     def _check_all_found(self, ads: dict[JobId, ClassAd]) -> None:
         known = {name for job_id in ads for name in (str(job_id), str(job_id.cluster))}
         for name, size in self.sizes.items():
+            if "-" in name and any(map(parse_job_spans(name)[0].covers, ads)):
+                continue
             members = [name] if size is None or "." in name else (f"{name}.{proc}" for proc in range(size))
             if missing := next((each for each in members if each not in known), None):
                 raise not_found(missing)
