@@ -1,4 +1,4 @@
-"""The API for asyncio and trio. Short calls run the blocking client in a thread, and a wait needs no thread."""
+"""The API for asyncio and trio. Short calls run the blocking client in a thread. A wait needs no thread."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class AsyncPool:
     """`Pool` for asyncio and trio, with cancellation in place of timeouts.
 
     A call that changes the queue finishes once it has begun. No job id is lost: trio returns it, and under
-    asyncio a cancelled submit removes its jobs. Any other call is cancelled at once, and leaves the jobs alone.
+    asyncio a cancelled submit removes its jobs. Any other is cancelled at once, and leaves the jobs alone.
     """
 
     def __init__(self, home: File | None = None, *, schedd: str = "") -> None:

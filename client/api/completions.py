@@ -83,7 +83,7 @@ class Completions:
             self._held.discard(job)
         self._held.update(job for job, ad in ads.items() if not self._is_final(ad))
         # History comes from the newest job back, which decides among the jobs of one second.
-        in_order = sorted(reversed(ads.items()), key=lambda each: each[1].integer("EnteredCurrentStatus"))
+        in_order = sorted(list(ads.items())[::-1], key=lambda each: each[1].integer("EnteredCurrentStatus"))
         dropped: dict[str, ClassAd | None] = {job: None for job in settled if job not in ads}
         return dropped | {job: ad for job, ad in in_order if job not in self._held}
 

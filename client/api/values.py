@@ -37,9 +37,9 @@ def plain(value: Any) -> Any:
     if value.ndim:
         return list(map(plain, value))
     # As text, a 32-bit 0.1 stays 0.1. A date stays NumPy's, which would turn it into a bare number.
-    return (
-        float(str(value)) if value.dtype.kind == "f" else value if value.dtype.kind in "mM" else value.item()
-    )
+    if value.dtype.kind == "f":
+        return float(str(value))
+    return value if value.dtype.kind in "mM" else value.item()
 
 
 def macro_name(name: str) -> str:

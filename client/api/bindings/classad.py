@@ -5,11 +5,22 @@ from collections.abc import Iterator
 from pybatchd.api.bindings import ad_parsing, ads, errors
 from pybatchd.api.bindings.ad_parsing import ParserType as Parser
 from pybatchd.api.bindings.ad_parsing import Source
-from pybatchd.api.bindings.ads import Value
+from pybatchd.api.bindings.ads import ClassAdException, ClassAdParseError, Value, quote, unquote
+from pybatchd.api.bindings.classad2 import version
 
 __all__ = [
-    *("ClassAd", "ClassAdException", "ClassAdParseError", "ExprTree", "Parser", "Value"),
-    *("parseAds", "parseNext", "parseOne", "quote", "unquote", "version"),
+    "ClassAd",
+    "ClassAdException",
+    "ClassAdParseError",
+    "ExprTree",
+    "Parser",
+    "Value",
+    "parseAds",
+    "parseNext",
+    "parseOne",
+    "quote",
+    "unquote",
+    "version",
 ]
 __getattr__ = errors.refusing("classad")
 

@@ -4,12 +4,22 @@ from collections.abc import Iterator
 
 from pybatchd.api.bindings import ad_parsing, errors
 from pybatchd.api.bindings.ad_parsing import ParserType, Source
-from pybatchd.api.bindings.ads import ClassAd
+from pybatchd.api.bindings.ads import ClassAd, ClassAdException, ExprTree, Value, quote, unquote
 from pybatchd.common.macros import HTCONDOR_VERSION
 
 __all__ = [
-    *("ClassAd", "ClassAdException", "ExprTree", "Parser", "ParserType", "Value"),
-    *("parseAds", "parseNext", "parseOne", "quote", "unquote", "version"),
+    "ClassAd",
+    "ClassAdException",
+    "ExprTree",
+    "Parser",
+    "ParserType",
+    "Value",
+    "parseAds",
+    "parseNext",
+    "parseOne",
+    "quote",
+    "unquote",
+    "version",
 ]
 __getattr__ = errors.refusing("classad2")
 Parser = ParserType

@@ -8,9 +8,21 @@ from typing import Any, Self, cast
 from pybatchd.api.bindings import classad, errors, pool_facts, schedd, submits
 from pybatchd.api.bindings.ads import ClassAd
 from pybatchd.api.bindings.enums import DaemonType
-from pybatchd.api.bindings.errors import HTCondorLocateError, translated
+from pybatchd.api.bindings.errors import HTCondorIOError, HTCondorLocateError, HTCondorValueError, translated
 from pybatchd.api.bindings.htcondor2 import (
+    AdTypes,
+    DaemonTypes,
+    HTCondorException,
+    JobAction,
+    JobEvent,
+    JobEventLog,
+    JobEventType,
+    JobStatus,
     SubmitResult,
+    enable_debug,
+    param,
+    platform,
+    version,
 )
 from pybatchd.api.bindings.schedd import Constraint
 from pybatchd.api.pool import warn_of
@@ -19,9 +31,25 @@ from pybatchd.common.submit import CHECKED_JOBS, Cluster, SubmitFile
 from pybatchd.jobs.submit import queue_files
 
 __all__ = [
-    *("AdTypes", "Collector", "DaemonTypes", "HTCondorException", "HTCondorIOError", "HTCondorLocateError"),
-    *("HTCondorValueError", "JobAction", "JobEvent", "JobEventLog", "JobEventType", "JobStatus", "Schedd"),
-    *("Submit", "SubmitResult", "enable_debug", "param", "platform", "version"),
+    "AdTypes",
+    "Collector",
+    "DaemonTypes",
+    "HTCondorException",
+    "HTCondorIOError",
+    "HTCondorLocateError",
+    "HTCondorValueError",
+    "JobAction",
+    "JobEvent",
+    "JobEventLog",
+    "JobEventType",
+    "JobStatus",
+    "Schedd",
+    "Submit",
+    "SubmitResult",
+    "enable_debug",
+    "param",
+    "platform",
+    "version",
 ]
 __getattr__ = errors.refusing("htcondor")
 __version__ = classad.version()

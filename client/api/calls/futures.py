@@ -160,7 +160,7 @@ def _is_final(ad: ClassAd) -> bool:
 
 
 class Watcher:
-    """Resolves futures. Its thread runs only while some job is left, and does not keep Python from exiting."""
+    """Resolves futures. Its thread runs only while some job is left, and lets Python exit."""
 
     def __init__(self, client: ScheddClient) -> None:
         self.client = client

@@ -11,6 +11,7 @@ import pytest
 import pybatchd
 
 PAGE = (Path(__file__).parents[3] / "docs" / "python-api.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def members(kind):
@@ -43,7 +44,7 @@ def test_the_page_gives_every_member_and_signature_and_no_other():
     assert built == set(re.findall(r"`((?:Pool|Dag|Submission|Job|Event)[.(][^`]*)`", PAGE))
 
 
-def test_the_trio_client_is_the_blocking_one_without_timeouts():
+def test_the_async_client_is_the_blocking_one_without_timeouts():
     assert members(pybatchd.AsyncPool) == members(pybatchd.Pool)
     for name in {"__init__", *members(pybatchd.Pool)} - {"home"}:
         blocking, for_trio = getattr(pybatchd.Pool, name), getattr(pybatchd.AsyncPool, name)
@@ -62,7 +63,7 @@ def test_the_import_loads_nothing_else_and_the_blocking_client_no_trio():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("example", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), ids=["pool", "trio"])
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_examples_run(pool, example):
     subprocess.run(
         [sys.executable, "-W", "error", "-c", example], cwd=pool.work, env=pool.environment, check=True
