@@ -7,6 +7,7 @@ from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import IDLE
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
+from pybatchd.daemons.schedd.userlog.outbox import Outbox
 from pybatchd.daemons.schedd.userlog.shadows import Shadows
 
 # A worker is kept this long after its last work, so that short jobs do not start a process each.
@@ -17,11 +18,14 @@ _PERSONAL = frozenset(("shadow", "starter"))
 class Workers:
     """Asks the master for workers. In a system pool an owner has them only while there is work for them."""
 
-    def __init__(self, context: StepContext, table: JobTable, logs: UserLogs, shadows: Shadows) -> None:
+    def __init__(
+        self, context: StepContext, table: JobTable, logs: UserLogs, shadows: Shadows, outbox: Outbox
+    ) -> None:
         self._context = context
         self._table = table
         self._logs = logs
         self._shadows = shadows
+        self._outbox = outbox
         self._needed_by: dict[str, set[QueueEntry]] = {}
         # A running starter is kept, because it may not have heard that we committed its last result.
         self._wanted_until = dict.fromkeys(context.identity.find_starters(), context.now.steady + _LINGER_S)
@@ -48,7 +52,7 @@ class Workers:
 
     def _in_use(self) -> frozenset[str]:
         now = self._context.now.steady
-        awaited = (*self._shadows.spools_to_drop, *self._shadows.notifications)
+        awaited = (*self._shadows.spools_to_drop, *self._outbox.shadows_with_work)
         for name in (*self._needed_by, *self._logs.shadows_with_work(), *awaited):
             self._wanted_until[name] = now + _LINGER_S
         self._wanted_until = {name: until for name, until in self._wanted_until.items() if until > now}

@@ -109,6 +109,9 @@ class QueryJobs(Request[JobPage], routes=_QUERY):
     # how many in JobCount. Its ProcId is the first of them, and LastProcId the cluster's last in the queue.
     # An ad without JobCount is one job.
     summary: bool = False
+    # These narrow a query of history through its indexes. `batches` counts only if no ids are selected.
+    batches: list[int] = new(list)
+    only_failed: bool = False
 
 
 class OwnersJobs(Record):

@@ -14,7 +14,7 @@ from pybatchd.daemons.schedd.model import QueueEntry, StepContext
 # Only the schedd sets these, once a job is in the queue.
 PROTECTED = frozenset(
     "owner user clusterid procid globaljobid qdate jobstatus lastjobstatus jobuniverse mytype targettype"
-    " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled".split()
+    " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled batchnumber".split()
 )
 # These may hold the owner's secrets, as after `getenv`.
 PRIVATE = ("Environment", "Env", "StderrTail", "DamagedRecord")

@@ -10,9 +10,14 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.notification import NotifyWhen, addresses_in
+from pybatchd.common.pool.batch_summary import summary_lines, title_of
+from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages.shadow import Notify
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
-from pybatchd.daemons.schedd.userlog.shadows import Shadows
+from pybatchd.daemons.schedd.model.batch_records import Batch
+from pybatchd.daemons.schedd.model.batch_reports import BatchReports
+from pybatchd.daemons.schedd.model.records import Notification
+from pybatchd.daemons.schedd.userlog.outbox import Outbox
 
 _EVENTS: dict[int, tuple[str, ...]] = {
     NotifyWhen.ALWAYS: ("completed", "failed", "held", "removed", "retried"),
@@ -49,7 +54,7 @@ class Notifications:
 
     _context: StepContext
     _table: JobTable
-    _shadows: Shadows
+    _outbox: Outbox
     # The keys are the cluster whose end closes a quota, and whether the quota is for its children.
     _quotas: dict[int, dict[bool, _Quota]] = attrs.Factory(dict)
 
@@ -81,7 +86,8 @@ class Notifications:
         lines = [f"{headline}. {reason}", "", *_details(job.ad)]
         if quota.sent == most:
             lines += ["", "Further notifications of its cluster or DAG are summed up when that has ended."]
-        self._send(job, str(job.id), event, self._addresses(job), headline, lines)
+        addresses = self._addresses_in(job.ad.string("NotifyUser") or job.ad.string("Owner"), str(job.id))
+        self._send(job, str(job.id), event, addresses, headline, lines)
 
     def on_cluster_ended(self, cluster: int) -> None:
         """Send a summary of the notifications that were withheld for the cluster or its children."""
@@ -92,22 +98,46 @@ class Notifications:
                 lines = [f"{headline}. Besides the {quota.sent} that were sent, its events were:", *counts]
                 self._send(quota.job, str(cluster), "summary", quota.addresses, headline, lines)
 
+    def settle(self, ended: list[Batch]) -> None:
+        """Store each ended batch's one message. `write_summaries` completes it after the commit."""
+        for batch in ended:
+            if batch.notify and batch.ended_at is not None and self._can_notify(about := str(batch.id)):
+                shadow = worker_name("shadow", batch.user, self._context.identity.is_system_pool)
+                message = Notify(about, "batch", self._addresses_in(batch.notify, about), "", "")
+                self._outbox.put(Notification(shadow, message, batch.id))
+
+    def write_summaries(self) -> None:
+        """Call this before a step has changed anything."""
+        while self._outbox.unwritten:
+            serial, waiting = self._outbox.unwritten.popitem()
+            title, lines = f"Batch {waiting.batch} has ended", []
+            if batch := self._table.archive.batches.batch(waiting.batch):
+                summary = BatchReports(self._table).summary(batch, lambda ad: True)
+                title, lines = title_of(summary.batch), summary_lines(summary, self._context.now.wall)
+            message = waiting.message.replace(subject=f"[pybatchd] {title}", text="\n".join([*lines, ""]))
+            self._outbox.put(Notification(waiting.shadow, message), serial)
+
+    def _can_notify(self, about: str) -> bool:
+        if not self._context.settings.can_notify:
+            reason = "the job asks for a notification, but neither MAIL nor NOTIFY_HOOK is set"
+            self._context.warn("notification_not_sent", job=about, reason=reason)
+        return self._context.settings.can_notify
+
     def _quota_of(self, job: QueueEntry) -> _Quota:
         parent = job.cluster.parent
         cluster = parent if parent is not None and parent in self._table.clusters else job.id.cluster
         quotas, is_child = self._quotas.setdefault(cluster, {}), cluster == parent
         if is_child not in quotas:
-            quotas[is_child] = _Quota(job, self._addresses(job))
-            if not self._context.settings.can_notify:
-                reason = "the job asks for a notification, but neither MAIL nor NOTIFY_HOOK is set"
-                self._context.warn("notification_not_sent", job=str(job.id), reason=reason)
+            names = job.ad.string("NotifyUser") or job.ad.string("Owner")
+            quotas[is_child] = _Quota(job, self._addresses_in(names, str(job.id)))
+            self._can_notify(str(job.id))
         return quotas[is_child]
 
-    def _addresses(self, job: QueueEntry) -> list[str]:
+    def _addresses_in(self, text: str, about: str) -> list[str]:
         try:
-            names = addresses_in(job.ad.string("NotifyUser") or job.ad.string("Owner"))
+            names = addresses_in(text)
         except UserError as error:
-            self._context.warn("notification_not_mailed", job=str(job.id), reason=error.problem)
+            self._context.warn("notification_not_mailed", job=about, reason=error.problem)
             return []
         domain = self._context.settings.email_domain
         return [name if "@" in name or not domain else f"{name}@{domain}" for name in names]
@@ -117,7 +147,8 @@ class Notifications:
     ) -> None:
         if self._context.settings.can_notify:
             text = "".join(_one_line(line) + "\n" for line in lines)
-            self._shadows.notify(job, Notify(about, event, addresses, f"[pybatchd] {headline}", text))
+            message = Notify(about, event, addresses, f"[pybatchd] {headline}", text)
+            self._outbox.put(Notification(self._context.worker_of("shadow", job), message))
 
 
 def _details(job: ClassAd) -> list[str]:

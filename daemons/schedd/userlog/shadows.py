@@ -1,16 +1,12 @@
-"""The connected shadows, and the spools and notifications that wait for one."""
+"""The connected shadows, and the spools that wait for one."""
 
 from __future__ import annotations
 
-from collections import deque
-
 import attrs
 
-from pybatchd.common.protocol.messages.shadow import DropSpools, Notify
+from pybatchd.common.protocol.messages.shadow import DropSpools
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import QueueEntry, StepContext
-
-_MAX_NOTIFICATIONS = 1000
 
 
 @attrs.define
@@ -21,7 +17,6 @@ class Shadows:
     peers: dict[str, Peer] = attrs.Factory(dict)
     # These are not stored, because a shadow lists its spools whenever it connects.
     spools_to_drop: dict[str, list[str]] = attrs.Factory(dict)
-    notifications: dict[str, deque[Notify]] = attrs.Factory(dict)
 
     def connected(self, peer: Peer) -> None:
         self.peers[peer.dialled] = peer
@@ -33,13 +28,6 @@ class Shadows:
     def drop_spool(self, job: QueueEntry) -> None:
         self.spools_to_drop.setdefault(self._context.worker_of("shadow", job), []).append(str(job.id))
 
-    def notify(self, job: QueueEntry, notice: Notify) -> None:
-        name = self._context.worker_of("shadow", job)
-        self.notifications.setdefault(name, deque(maxlen=_MAX_NOTIFICATIONS)).append(notice)
-
     def settle(self) -> None:
-        for name in [name for name in self.notifications if name in self.peers]:
-            for notice in self.notifications.pop(name):
-                self._context.send(self.peers[name], notice)
         for name in sorted(self.spools_to_drop.keys() & self.peers.keys()):
             self._context.send(self.peers[name], DropSpools(self.spools_to_drop.pop(name)))
