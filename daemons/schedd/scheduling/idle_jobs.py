@@ -14,6 +14,7 @@ from pybatchd.common.job.cron import has_cron, next_cron_time
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.explain import UnmatchedReason
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.lifecycle.restored_jobs import restored_wait_ends
 from pybatchd.daemons.schedd.lifecycle.run_usage import exit_details
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import HELD, IDLE
@@ -79,6 +80,9 @@ class IdleJobs:
         if job.run or not (job.status is IDLE or job.needs_cleanup):
             return 0
         if job.status is IDLE and (self._finish_noop(job) or self._defer(job)):
+            return 0
+        if job.status is IDLE and (start := restored_wait_ends(job, self._context)):
+            heapq.heappush(self._start_times, (start, job.id))
             return 0
         return 0 if job in self._backoffs and self._backoffs[job][1] > self._context.now.steady else slots
 
