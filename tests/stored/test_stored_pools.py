@@ -102,11 +102,11 @@ def test_a_backup_of_a_busy_pool_restores_in_another_folder(pool):
     pool.run("pymaster", "stop", "--fast")
     pool.write("go", "")
     restored = Pool(pool.folder / "restored")
-    with tarfile.open(pool.work / "pool.tar") as archive:
-        archive.extraction_filter = lambda entry, _: entry
-        archive.extractall(restored.home.path)
+    (restored.home.config_folder / "00-machine.conf").unlink()
     try:
-        restored.start().wait_for_empty_queue()
+        restored.run("pymaster", "restore", pool.work / "pool.tar")
+        restored.run("pyqedit", "-constraint", "true", "JobLeaseDuration", "5")
+        restored.wait_for_empty_queue()
         assert sorted(job["ExitCode"] for job in restored.history()) == [0] * 500 + [7]
         assert restored.run("pyconfig_val", "NUM_CPUS").stdout == "2\n"
         assert "250" in restored.run("pyuserprio", "-allusers").stdout

@@ -132,6 +132,13 @@ class Machine:
         assert status in (None, result.returncode), (script, result.returncode, result.stdout)
         return result.stdout.strip()
 
+    def connect_to(self, switch, number):
+        """Plug the machine into the bridge0 of that network namespace, at 10.77.0.NUMBER, as host mNUMBER."""
+        link = ["ip", "-n", switch, "link"]
+        peer = ["type", "veth", "peer", "eth0", "netns", str(self._init)]
+        subprocess.run([*link, "add", f"m{number}", "up", "master", "bridge0", *peer], check=True)
+        self.run(f"ip address add 10.77.0.{number}/24 dev eth0; ip link set eth0 up; hostname m{number}")
+
     def add_users(self, *names):
         for name in names:
             self.run(f"useradd --create-home --user-group {name}; chmod 700 /home/{name}")

@@ -68,15 +68,28 @@ def test_a_wrong_command_says_what_is_wrong(lab, words, complaint):
     assert complaint in lab.central.run("pymaster", *words.split(), status=1).stderr
 
 
-def test_revoking_withdraws_the_token_and_only_a_new_one_lets_the_folder_back(lab, tmp_path):
-    token = lab.invite("--uses", "5")
-    join(tmp_path, token, "stolen")
-    key = SecurityPaths(Home(tmp_path)).key.read_bytes()
-    lab.central.run("pymaster", "revoke", "stolen")
+def test_a_revoked_host_needs_a_new_token_while_others_still_use_its_old_one(lab, tmp_path):
+    token, stolen = lab.invite("--uses", "5"), tmp_path / "stolen"
+    join(stolen, token, "stolen")
+    key = SecurityPaths(Home(stolen)).key.read_bytes()
+    assert "4 uses left" in lab.central.run("pymaster", "revoke", "stolen").stderr
+    for folder, name in ((stolen, "alias"), (tmp_path / "wiped", "stolen")):
+        with pytest.raises(UserError, match="stolen was revoked"):
+            join(folder, token, name)
+    assert join(tmp_path / "honest", token, "honest") == "honest"
+    assert lab.central.run("pymaster", "revoke", "--token", "stolen").stderr == ""
     with pytest.raises(UserError, match="withdrawn"):
-        join(tmp_path, token, "stolen")
-    assert join(tmp_path, lab.invite(), "stolen") == "stolen"
-    assert SecurityPaths(Home(tmp_path)).key.read_bytes() != key
+        join(tmp_path / "late", token, "late")
+    assert join(stolen, lab.invite(), "stolen") == "stolen"
+    assert SecurityPaths(Home(stolen)).key.read_bytes() != key
+
+
+def test_revoking_a_remote_user_withdraws_all_tokens_for_that_user(lab, tmp_path):
+    first, second = lab.invite("--user", "eve"), lab.invite("--user", "eve")
+    join(tmp_path / "one", first)
+    lab.central.run("pymaster", "revoke", "eve")
+    with pytest.raises(UserError, match="withdrawn"):
+        join(tmp_path / "two", second, "laptop")
 
 
 def test_joining_in_another_role_ends_the_old_certificate(lab, tmp_path):

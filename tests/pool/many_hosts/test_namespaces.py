@@ -1,139 +1,25 @@
-"""Hosts with a network stack each and no folder in common, on a switch that the test can unplug."""
+"""Jobs across network namespaces: partitions, new addresses and large files."""
 
-import os
-import shlex
 import shutil
-import subprocess
 
 import psutil
 import pytest
 
-from support.hosts import WITHOUT_STARTD, lines
-from support.pool import SCRIPTS, Pool
+from support.hosts import WITHOUT_STARTD
+from support.namespaces import finish, start_job, state_of, wired_hosts
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-NAMES = ("central", "one", "two")
-# Ends when its host's gate opens, and says where it ran.
-JOB = """
-    #!/bin/sh
-    gate="$_CONDOR_SCRATCH_DIR"
-    while [ "$(basename "$gate")" != home ]; do gate=$(dirname "$gate"); done
-    touch "$gate/../started-$1"
-    while [ ! -e "$gate/../gate-$1" ]; do sleep 0.1; done
-    basename "$(dirname "$gate")"
-    touch "$gate/../ended-$1"
-"""
-
-
-def ip(*words):
-    subprocess.run(["ip", *words], check=True, capture_output=True)
-
-
-class Host(Pool):
-    def __init__(self, folder, prefix, number):
-        super().__init__(folder)
-        self.name, self.space, self.switch = folder.name, f"{prefix}-{folder.name}", f"{prefix}-switch"
-        self.configure(f"FULL_HOSTNAME = {self.name}\nDEAD_CONNECTION_TIMEOUT = 3", name="10-host")
-        self._number = number
-
-    def wire_up(self):
-        ip("-n", self.switch, "link", "add", self.name, "type", "veth", "peer", "eth0", "netns", self.space)
-        ip("-n", self.switch, "link", "set", self.name, "up")
-        self.plug(True)
-        for device in ("lo", "eth0"):
-            ip("-n", self.space, "link", "set", device, "up")
-        self.move_to(self._number)
-
-    def move_to(self, number):
-        ip("-n", self.space, "address", "flush", "dev", "eth0")
-        ip("-n", self.space, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
-
-    def plug(self, is_plugged):
-        """Its link stays up, so its packets just vanish."""
-        ip(
-            "-n",
-            self.switch,
-            "link",
-            "set",
-            self.name,
-            *(("master", "bridge0") if is_plugged else ("nomaster",)),
-        )
-
-    def run(self, command, *arguments, **options):
-        others = [self.folder.parent / name for name in NAMES if name != self.name]
-        hide = "".join(f"mount -t tmpfs none {shlex.quote(str(other))} && " for other in others)
-        inside = [
-            f"--net=/run/netns/{self.space}",
-            "unshare",
-            "--mount",
-            "sh",
-            "-c",
-            f'{hide}exec "$@"',
-            "sh",
-        ]
-        return super().run(shutil.which("nsenter"), *inside, SCRIPTS / command, *arguments, **options)
-
-    def has(self, mark):
-        return (self.folder / mark).exists()
-
-    def result(self, cluster, *names):
-        return wait_until(
-            lambda: self.run("pyhistory", cluster, "-af", *names).stdout.split(), "the job to end"
-        )
-
 
 @pytest.fixture(scope="module")
 def hosts(tmp_path_factory):
-    if os.geteuid() != 0 or not all(map(shutil.which, ("ip", "nsenter", "unshare"))):
-        pytest.skip("needs root, iproute2 and util-linux")
-    folder, prefix = tmp_path_factory.mktemp("spaces"), f"pybatchd-{os.getpid()}"
-    hosts = [Host(folder / name, prefix, number) for number, name in enumerate(NAMES, start=1)]
-    spaces, running = [], []
-    try:
-        try:
-            for space in (hosts[0].switch, *(host.space for host in hosts)):
-                ip("netns", "add", space)
-                spaces.append(space)
-            ip("-n", hosts[0].switch, "link", "add", "bridge0", "up", "type", "bridge")
-            for host in hosts:
-                host.wire_up()
-        except subprocess.CalledProcessError as error:
-            pytest.skip(f"cannot make network namespaces: {error.stderr.decode().strip()}")
-        running = hosts
+    with wired_hosts(tmp_path_factory.mktemp("spaces"), ("central", "one", "two")) as hosts:
         central, one, two = hosts
         central.start(WITHOUT_STARTD)
-        for host, role in ((one, "execute"), (two, "submit")):
-            host.run(
-                "pymaster",
-                "join",
-                "-",
-                stdin=central.run("pymaster", "invite", "--role", role, "--may-act-as-me").stdout,
-            )
+        central.admit(one)
+        central.admit(two, "--role", "submit")
         yield hosts
-    finally:
-        leftovers = [process for host in reversed(running) for process in host.close()]
-        for space in spaces:
-            ip("netns", "delete", space)
-    assert leftovers == []
-
-
-def start_job(submitter, worker, name, lease_s=600):
-    submitter.write("job.sh", JOB)
-    text = f"executable = job.sh\narguments = {name}\noutput = {name}.out\nlog = {name}.log\n"
-    cluster = submitter.submit(f"{text}job_lease_duration = {lease_s}\nqueue")
-    wait_until(lambda: "Job executing" in submitter.read(f"{name}.log"), "the job to start")
-    wait_until(lambda: worker.has(f"started-{name}"))
-    return cluster
-
-
-def finish(worker, name):
-    (worker.folder / f"gate-{name}").touch()
-
-
-def state_of(central, name):
-    return next(row.split()[2:4] for row in lines(central, "pymaster", "hosts") if row.startswith(name))
 
 
 def test_an_execute_host_listens_on_loopback_alone_and_a_submit_host_has_one_open_port(hosts):
