@@ -13,6 +13,7 @@ from pybatchd.common.submit import values
 from pybatchd.common.submit.attribute_names import JOB_ATTRIBUTES
 from pybatchd.common.submit.batch_values import running_cap
 from pybatchd.common.submit.context import Attributes
+from pybatchd.common.submit.dag_managers import LIMIT_ATTRIBUTES
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS, Keyword
 from pybatchd.common.submit.rules.amounts import attribute_reader
 from pybatchd.common.submit.unsupported import why_unsupported
@@ -39,15 +40,9 @@ _RULE_KEYWORDS: dict[str, tuple[str, Callable[[str], Attribute]]] = {
     # An edit to 0 lets the running jobs finish, and starts no more.
     "max_running": ("JobMaxRunning", lambda text: running_cap(text, least=0)),
 }
-# The limits of a running DAG, by the flags of pysubmit_dag that set them.
-_DAG_LIMITS = {
-    "maxjobs": "DAGMan_MaxJobs",
-    "maxidle": "DAGMan_MaxIdle",
-    "maxpre": "DAGMan_MaxPreScripts",
-    "maxpost": "DAGMan_MaxPostScripts",
-    "maxhold": "DAGMan_MaxHoldScripts",
+_DAG_LIMIT_SPELLINGS = {
+    name.lower(): each for flag, each in LIMIT_ATTRIBUTES.items() for name in (flag, each)
 }
-_DAG_LIMIT_SPELLINGS = {name.lower(): each for flag, each in _DAG_LIMITS.items() for name in (flag, each)}
 _WHOLE_NUMBERS = {each.attribute.lower() for each in KEYWORDS.values() if each.read is values.integer} | {
     attribute.lower() for attribute, read in _RULE_KEYWORDS.values() if read is values.integer
 }

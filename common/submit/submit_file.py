@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 
 from pybatchd.common.base.errors import Location, Notice, UserError, in_reading_order
@@ -14,6 +14,7 @@ from pybatchd.common.macros.references import variable_name
 from pybatchd.common.submit import slurm_directives, values, warnings
 from pybatchd.common.submit.cluster import Cluster
 from pybatchd.common.submit.context import APPENDED_LINE, COMMAND_LINE, Context
+from pybatchd.common.submit.dag_managers import adopt_condor_dagman
 from pybatchd.common.submit.expansion import expand
 from pybatchd.common.submit.job_builder import NUMBER_MACROS, PREDEFINED, Statement, Submission
 from pybatchd.common.submit.keywords import BY_SPELLING
@@ -92,6 +93,12 @@ class SubmitFile:
         self.warnings = in_reading_order(notices)
         return clusters
 
+    def items(self) -> Iterator[str]:
+        """Yield the item of its queue statement that each job is made from, in the order of the jobs."""
+        for queue in (statement.queue for statement in self._statements):
+            for row in queue.chosen:
+                yield from [queue.items[row]] * queue.repeats
+
     def overridden_definitions(self) -> list[str]:
         """Return the names from the command line that the file redefines without using their values."""
         first = self._statements[0].macros
@@ -151,6 +158,7 @@ class SubmitFile:
         reader, context = self._reader, self._context
         for number, line in enumerate(context.appended, 1):
             reader.read(line, f"{APPENDED_LINE} {number}>")
+        adopt_condor_dagman(reader.table, context.cwd, where)
         arguments = reader.table.expand(arguments, where, trace=reader.trace).strip()
         wanted = self._wanted_macros() if "table" in arguments.lower() else ()
         queue = parse_queue(arguments, where, lines, context, reader.warnings, wanted)

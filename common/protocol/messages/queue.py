@@ -234,6 +234,8 @@ class WatchChildren(Message, routes=_FROM_DAGMAN):
     """Subscribes to ChildJobs: first for all jobs that `parent` ever submitted, and then for each change."""
 
     parent: int
+    # The attributes that hold the parent's limits, with the values to give those that it does not have yet.
+    limits: dict[str, int] = new(dict)
 
 
 class ChildJob(Record):
@@ -256,6 +258,11 @@ class ChildJob(Record):
     reason: str
     # For a finished job: the attributes, such as a raised memory request, for its DAG node's next attempt.
     lessons: ClassAd | None = None
+    # How often it has been held, and the hold's reason if it was removed while it was held.
+    holds: int = 0
+    last_hold: str = ""
+    # For a finished job: the path of its stderr, if it has one.
+    error_file: str = ""
 
 
 class ChildJobs(Message, routes=_TO_DAGMAN):
@@ -264,3 +271,5 @@ class ChildJobs(Message, routes=_TO_DAGMAN):
     parent_removed: bool
     # False while more of the first listing follows.
     caught_up: bool
+    # The present values of the limits that WatchChildren named. Users may edit them.
+    limits: dict[str, int] = new(dict)

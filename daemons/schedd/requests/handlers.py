@@ -9,6 +9,7 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages import queue as asked
+from pybatchd.common.protocol.messages.dag_nodes import DagNodesStored, QueryDagNodes, StoreDagNodes
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.roles import Role
@@ -35,7 +36,7 @@ _LONGEST_REASON = 4096
 # These act only on jobs that are held, suspended or removed already.
 _NEED_NO_RECALL = (asked.Action.RELEASE, asked.Action.CONTINUE, asked.Action.FORCE_REMOVE)
 
-Query = asked.QueryJobs | asked.CountJobs | asked.CountUnsuccessful
+Query = asked.QueryJobs | QueryDagNodes | asked.CountJobs | asked.CountUnsuccessful
 
 
 @attrs.define
@@ -86,6 +87,8 @@ class RequestHandlers:
     def _look_up(self, peer: Peer, query: Query) -> Message:
         if isinstance(query, asked.QueryJobs):
             return self._page(peer, query)
+        if isinstance(query, QueryDagNodes):
+            return self._archive.dag_nodes(query)
         if isinstance(query, asked.CountUnsuccessful):
             return asked.UnsuccessfulCounts(self._archive.unsuccessful(query.clusters))
         counts = [asked.OwnersJobs(*each) for each in self._table.current_counts().by_owner()]
@@ -111,7 +114,12 @@ class RequestHandlers:
             case asked.ActOnJobs() | asked.EditJobs():
                 self._act(peer, caller, request)
             case asked.WatchChildren():
-                self._watch(peer, caller, request.parent)
+                self._watch(peer, caller, request)
+            case StoreDagNodes():
+                if manager := self._table.find(JobId(request.manager, 0)):
+                    caller.must_own(manager)
+                    self._transaction.changes.dag_nodes.append(request)
+                self._context.send(peer, DagNodesStored())
             case asked.OpenSpool():
                 self._job_files.open_spool(peer, caller, request.job)
             case asked.SpoolFilled():
@@ -143,13 +151,13 @@ class RequestHandlers:
             order = Order(request.action, reason, HoldCode.USER_REQUEST.value, subcode)
             self._bulk_actions.begin(order, jobs, peer, notes)
 
-    def _watch(self, peer: Peer, caller: Caller, parent: int) -> None:
-        manager = self._table.find(JobId(parent, 0))
+    def _watch(self, peer: Peer, caller: Caller, request: asked.WatchChildren) -> None:
+        manager = self._table.find(JobId(request.parent, 0))
         if manager is None:
             self._context.send(peer, asked.ChildJobs([], parent_removed=True, caught_up=True))
         else:
             caller.must_own(manager)
-            self._dag_watch.watch(peer, parent)
+            self._dag_watch.watch(peer, request.parent, request.limits)
 
     def _let_spooled_jobs_run(self, caller: Caller, selection: asked.Selection) -> asked.Acted:
         jobs = Selector(selection, caller, self._context.now.wall).select(self._table, self._transaction)
