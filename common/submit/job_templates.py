@@ -8,7 +8,7 @@ from pybatchd.common.submit.context import Attributes, TemplateFields
 from pybatchd.common.submit.job_builder import Statement
 from pybatchd.common.submit.job_series import JobSeries
 from pybatchd.common.submit.keywords import KEYWORDS
-from pybatchd.common.submit.rules import requirements
+from pybatchd.common.submit.rules import plugins, requirements
 
 # These must not vary, because the schedd counts and orders jobs by them before it has materialized them.
 _MUST_NOT_VARY = frozenset(
@@ -68,6 +68,8 @@ def template_of(
     """Make the template for the jobs from index `start` on. `changes` are those of the checked jobs."""
     queue, context = statement.queue, series.builder.context
     stated = {name.lower() for name in _stated_attributes(series)}
+    if plugins.URL_KEYWORDS.intersection(series.varying_keywords) and "://" in "".join(_texts(statement)):
+        stated.add(plugins.WANTED_METHODS)
     measured = [name for name in _SIZES if name.lower() not in stated]
     varying = series.varying_attributes().union(stated, *changes).difference(measured)
     if requirements.depend_on(stated):

@@ -124,6 +124,11 @@ TOPICS = {
         Keyword(
             "transfer_output_remaps", 'Other places for outputs, as in "a = b; c = d"', "TransferOutputRemaps"
         ),
+        Keyword(
+            "transfer_common_input", "Inputs that the jobs on a host share, read-only", "CommonInputFiles"
+        ),
+        Keyword("transfer_plugins", 'Programs for URLs, as in "s3 = a.py; root = b.sh"', "TransferPlugins"),
+        Keyword("output_destination", "A URL below which the outputs go", "OutputDestination"),
         Keyword("transfer_executable", "If false, the program is on the execute host", "TransferExecutable"),
         Keyword("transfer_input", "If false, input is on the execute host", "TransferIn"),
         Keyword("transfer_output", "If false, output stays on the execute host", "TransferOut"),

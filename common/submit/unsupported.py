@@ -77,13 +77,13 @@ FEATURES = [
     ),
     Feature(
         "Use transfer_output_remaps, or copy the files from the job's script.",
-        "output_destination output_directory checkpoint_destination file_remaps",
-        "OutputDestination OutputDirectory CheckpointDestination FileRemaps",
+        "output_directory checkpoint_destination file_remaps",
+        "OutputDirectory CheckpointDestination FileRemaps",
     ),
     Feature(
-        "List plain files in transfer_input_files, or http, https and file URLs.",
-        "transfer_plugins public_input_files transfer_common_input",
-        "TransferPlugins WantTransferPluginMethods PublicInputFiles CommonInputFiles",
+        "List the files in transfer_input_files. A host fetches each large one only once.",
+        "public_input_files",
+        "PublicInputFiles",
     ),
     Feature(
         "Encrypt the files yourself.",

@@ -9,7 +9,16 @@ from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.keywords import KEYWORDS, Keyword
-from pybatchd.common.submit.rules import files, gpus, policy, program, requirements, resources, spooling
+from pybatchd.common.submit.rules import (
+    files,
+    gpus,
+    plugins,
+    policy,
+    program,
+    requirements,
+    resources,
+    spooling,
+)
 from pybatchd.common.submit.rules.custom_attributes import custom_attribute
 
 Rule = Callable[[JobBuilder], Attributes]
@@ -70,6 +79,7 @@ _ALWAYS: list[Rule] = [
     partial(files.stream, "error", "Err"),
     files.user_log,
     files.transfer,
+    plugins.attributes,
     files.collisions,
     spooling.attributes,
     resources.cpus,

@@ -10,6 +10,7 @@ from pybatchd.common.job.images import image_kind
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
+from pybatchd.common.submit.rules import plugins
 
 _OPSYS_NAMES = frozenset(
     {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
@@ -19,6 +20,7 @@ _ALWAYS_COMPARED = ("requestcpus", "requestmemory", "requestdisk")
 _SOURCES = (
     *("request", "requirements", "jobuniverse", "shouldtransferfiles"),
     *("requiregpus", "containerimage", "dockerimage", "wantdocker"),
+    *("transferplugins", "wanttransferpluginmethods"),
 )
 _ENOUGH_GPUS = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGPUs"
 _SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
@@ -50,6 +52,7 @@ def complete(ad: ClassAd, job: JobBuilder) -> Attribute:
         *sorted(_request_clauses(ad, job, mentioned)),
         *_gpu_and_container_clauses(ad),
         *_file_clauses(ad, mentioned),
+        *plugins.clauses(ad, mentioned),
     ]
     return Expr(" && ".join(clauses) or "true")
 

@@ -16,6 +16,7 @@ _UNTIL_FETCHED = Expr(
 _FILE_KEYWORDS = (
     *("initialdir", "executable", "input", "output", "error", "log"),
     *("transfer_input_files", "transfer_output_files", "optional_output_files", "transfer_output_remaps"),
+    *("transfer_common_input", "transfer_plugins", "output_destination"),
 )
 _DO_NOT_SPOOL = "or submit on the schedd's host without -spool."
 

@@ -19,7 +19,10 @@ DAG_LIMITS = _names(
 _READ_FOR_MATCH = _names(
     "Rank ConcurrencyLimits RequestCpus RequestMemory RequestDisk RequestGPUs RequireGPUs"
 )
-_READ_FOR_SANDBOX = _names("TransferInput TransferOutput TransferOutputRemaps WhenToTransferOutput")
+_READ_FOR_SANDBOX = _names(
+    "TransferInput TransferOutput TransferOutputRemaps WhenToTransferOutput CommonInputFiles TransferPlugins"
+    " OutputDestination"
+)
 _READ_AT_START = (
     _READ_FOR_MATCH
     | _READ_FOR_SANDBOX
