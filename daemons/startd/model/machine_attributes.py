@@ -7,6 +7,7 @@ from pybatchd.common.config import Config
 from pybatchd.common.job.files import URL_SCHEMES
 from pybatchd.common.platform import host
 from pybatchd.common.platform.processor import processor_attributes
+from pybatchd.common.pool.control.desktop import reads_idle_time
 from pybatchd.common.pool.version import condor_platform, condor_version
 
 _FROM_SETTINGS = {
@@ -36,6 +37,7 @@ def describe_machine(config: Config) -> dict[str, Attribute]:
         "CondorPlatform": condor_platform(),
         "DetectedCpus": host.detected_cpus(),
         "DetectedMemory": host.detected_memory_mb(),
+        "IsDesktop": reads_idle_time(config),
         "TargetType": "Job",
         # Seconds until the startd means to exit. A site whose hosts are lent can set it through STARTD_ATTRS.
         "TimeToLive": 2**31 - 1,
