@@ -31,6 +31,7 @@ from pybatchd.daemons.schedd.retry.full_disks import try_elsewhere_or_later
 from pybatchd.daemons.schedd.retry.resource_escalation import with_larger_request
 from pybatchd.daemons.schedd.scheduling.idle_jobs import IdleJobs
 from pybatchd.daemons.schedd.scheduling.run_start import give_slot
+from pybatchd.daemons.schedd.scheduling.start_failures import may_be_the_hosts_fault
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 from pybatchd.daemons.schedd.userlog.notifications import Notifications
 
@@ -149,6 +150,8 @@ class RunEndings:
         ad = self._transaction.edit(job)
         if not job.is_running:
             self._actions.leave_if_due(job)
+        elif not had_started and may_be_the_hosts_fault(job, ended):
+            self._idle.start_failures.on_failure(job, run.bundle.executor, ended)
         elif ended.outcome is RunOutcome.FAILED or not self._may_run_again(job, run, ended, had_started):
             if ended.exit_code is not None:
                 ad.update({"ExitBySignal": False, "ExitCode": ended.exit_code})
