@@ -142,6 +142,7 @@ class FirstRuns:
         transaction.replace_ad(job, ad := ClassAd(values, job.cluster.ad))
         transaction.set_status(job, RUNNING, started_at)
         run.input_bytes = ended.input_bytes
+        transaction.charge_run(job, run, started_at, min(ended.at, now))
         self._context.statistics.observe("JobStart", started_at - bundle.sent_at)
         self._context.statistics.observe("JobWait", started_at - plan.queued_at)
         self._logs.record_alike(

@@ -66,6 +66,7 @@ class RunEndings:
         had_started = run.state in STARTED
         if had_started:
             add_run_to_totals(ad, run, ended, now)
+            self._transaction.charge_run(job, run, run.started_at or now, min(ended.at, now))
         if host := ad.pop("RemoteHost"):
             ad["LastRemoteHost"] = host
         ad.pop("ShadowBday")
