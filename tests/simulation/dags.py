@@ -3,13 +3,13 @@
 import attrs
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.dag import launch
 from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.loading import load_dag
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.protocol.messages.queue import NewCluster
 from pybatchd.common.protocol.roles import Role
+from pybatchd.common.submit.dag_managers import HAS_FINISHED
 from pybatchd.daemons.dagman.core import DagManager, ReportEvents, WriteRescue
 from pybatchd.daemons.dagman.steps import StepKind
 from pybatchd.daemons.dagman.workflow import Workflow
@@ -53,7 +53,7 @@ class Flow:
         return {
             "JobUniverse": Universe.SCHEDULER.value,
             "CleansUpOnRemoval": True,
-            "OnExitRemove": Expr(launch._HAS_FINISHED),
+            "OnExitRemove": Expr(HAS_FINISHED),
             "SimDag": self.number,
         }
 
