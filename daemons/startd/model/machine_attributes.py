@@ -20,6 +20,7 @@ _CAPABILITIES: dict[str, Attribute] = {
     "HasFileTransfer": True,
     "HasFileTransferPluginMethods": ",".join(URL_SCHEMES),
     "HasJobDeferral": True,
+    "HasJobTransferPlugins": True,
     "HasReconnect": True,
     "HasSelfCheckpointTransfers": True,
     **dict.fromkeys(("HasIOProxy", "HasMPI", "HasSshd", "HasVM", "CanHibernate"), False),
