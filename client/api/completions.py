@@ -11,6 +11,7 @@ from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_f
 from pybatchd.api.waiting import Deadline, not_found
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.job.outcome import final_status
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.common.protocol.messages.queue import Selection
@@ -83,7 +84,8 @@ class Completions:
             self._held.discard(job)
         self._held.update(job for job, ad in ads.items() if not self._is_final(ad))
         # History comes from the newest job back, which decides among the jobs of one second.
-        in_order = sorted(list(ads.items())[::-1], key=lambda each: each[1].integer("EnteredCurrentStatus"))
+        in_order = list(reversed(ads.items()))
+        in_order.sort(key=lambda each: each[1].integer("EnteredCurrentStatus"))
         dropped: dict[str, ClassAd | None] = {job: None for job in settled if job not in ads}
         return dropped | {job: ad for job, ad in in_order if job not in self._held}
 
@@ -113,8 +115,12 @@ class AsCompleted:
         self.pending = Completions(client, self._attributes, lambda ad: final_status(ad) in final, past_holds)
         self.sizes = sizes_of(jobs)
         for name, size in self.sizes.items():
-            procs = () if "." in name else range(_size_of(client, name) if size is None else size)
-            self.pending.add([name] if "." in name else (f"{name}.{proc}" for proc in procs))
+            (span,) = parse_job_spans(name)
+            procs = span.procs or range(0)
+            if not span.is_one_job:
+                whole = range(_size_of(client, str(span.cluster)) if size is None else size)
+                procs = whole if span.procs is None else whole[procs.start : procs.stop] or procs[:1]
+            self.pending.add(f"{span.cluster}.{proc}" for proc in procs)
 
     def request(self) -> AwaitJobs:
         return self.pending.request(min(self._deadline.left_s, MAX_WAIT_S))

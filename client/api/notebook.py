@@ -12,6 +12,7 @@ from typing import Any
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.outcome import JobState
+from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.rpc.connect import Target
 
@@ -67,10 +68,8 @@ class Progress:
 
     def look(self) -> tuple[dict[str, str], bool]:
         """Return the bar by MIME type, and whether all jobs have ended."""
-        from pybatchd.common.protocol.messages.batches import GetBatches
-
         with ScheddClient(self._target) as client:
-            batches = client.ask(GetBatches(list(self._clusters), self._each_alone)).batches
+            batches = batches_of(client, self._clusters, each_alone=self._each_alone).values()
             reasons = client.reasons([each.waiting_job for each in batches if each.waiting_job][:1])
         counts: Counter[str] = Counter()
         for batch in batches:

@@ -46,7 +46,11 @@ class ExprTree(Partial):
 
     def eval(self, scope: ClassAd | None = None, target: ClassAd | None = None) -> Any:
         scope = self._scope if scope is None else scope
-        return (ClassAd() if scope is None else scope)._python(self._evaluate(scope, target))
+        converter = ClassAd() if scope is None else scope
+        if isinstance(node := parsed(self._expr.text), tree.ListOf):
+            # HTCondor leaves a list's members unevaluated.
+            return converter._from_tree(node)
+        return converter._python(self._evaluate(scope, target))
 
     def simplify(self, scope: ClassAd | None = None, target: ClassAd | None = None) -> Self:
         return type(self)(print_value(self._evaluate(self._scope if scope is None else scope, target)))
@@ -112,7 +116,7 @@ class ClassAd(Partial, MutableMapping[str, Any]):
         return print_value(self._ad, INDENTED)
 
     def eval(self, attr: str) -> Any:
-        return self._python(ours.evaluate(self._ad[_name(attr)], self._ad))
+        return self.lookup(attr).eval(self)
 
     def lookup(self, attr: str) -> ExprTree:
         return self._expression(ours.unparse(self._ad[_name(attr)]))

@@ -21,7 +21,15 @@ from pybatchd.userlog.records import Record
 # The MyType of any other event follows from its type's name.
 _MY_TYPES = {"IMAGE_SIZE": "JobImageSize", "JOB_RELEASED": "JobRelease", "PRESKIP": "PreSkip"}
 _CPU_USAGE = re.compile(r"^\t\t(Usr .*?)  -  (Run|Total) (Local|Remote) Usage$", re.MULTILINE)
-_CPU_SECONDS = re.compile(r"(Run|Total)Remote(User|Sys)Cpu")
+# HTCondor gives CPU time only as text, and drops the rest.
+_DROPPED = re.compile(r"(Run|Total)Remote(User|Sys)Cpu|PriorValue|CriticalError")
+_RESOURCE = re.compile(r"(Request)?(Cpus|Disk|GPUs|Memory)(Usage)?")
+_DESCRIPTIONS: dict[int, str] = {
+    EventType.JOB_DISCONNECTED: "Job disconnected, attempting to reconnect",
+    EventType.JOB_RECONNECTED: "Job reconnected",
+    EventType.JOB_RECONNECT_FAILED: "Job reconnect impossible: rescheduling job",
+}
+_DAG_NOTE = "DAG Node: "
 
 
 class JobEvent(Partial, Mapping[str, Any]):
@@ -68,10 +76,14 @@ class JobEvent(Partial, Mapping[str, Any]):
             ad.update({"ExecuteProps": properties} if properties else {})
         if number == EventType.JOB_EVICTED:
             ad.setdefault("TerminatedNormally", False)
+        if number in _DESCRIPTIONS:
+            ad["EventDescription"] = _DESCRIPTIONS[number]
+        if (note := ad.get("LogNotes", "")).startswith(_DAG_NOTE):
+            ad["StructuredNotes"] = {"DAGNodeName": note.removeprefix(_DAG_NOTE)}
         for name in ad:
             if name.endswith("Bytes"):
                 ad[name] = float(ad[name])
-            elif _CPU_SECONDS.fullmatch(name):
+            elif _DROPPED.fullmatch(name) or (number == EventType.JOB_EVICTED and _RESOURCE.fullmatch(name)):
                 del ad[name]
         ad.update({f"{span}{side}Usage": text for text, span, side in _CPU_USAGE.findall(self._record.body)})
 

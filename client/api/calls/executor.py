@@ -21,6 +21,8 @@ from pybatchd.api.waiting import Deadline
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import quote
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.submit.values import unquoted
+from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.schedd_client import ScheddClient
 
 _Parameters = ParamSpec("_Parameters")
@@ -44,14 +46,14 @@ class Executor(concurrent.futures.Executor):
         self._watcher = Watcher(client)
         self._lock = threading.RLock()
         self._is_shut_down = False
-        # The batch's id, once there is one. The progress bar shares the list.
-        self._batch: list[int] = []
-        self._progress = notebook.Progress(client.target, self._batch, each_alone=False)
+        # A call that comes after all others have ended starts a new batch. The progress bar shares this list.
+        self._batches: list[int] = []
+        self._progress = notebook.Progress(client.target, self._batches, each_alone=False)
 
     @property
     def batch_id(self) -> int | None:
         """The id for `Pool.futures`, or None before the first call."""
-        return next(iter(self._batch), None)
+        return next(iter(self._batches), None)
 
     def submit(
         self, fn: Callable[_Parameters, _Result], /, *args: _Parameters.args, **kwargs: _Parameters.kwargs
@@ -84,7 +86,9 @@ class Executor(concurrent.futures.Executor):
             self._watcher.join()
 
     def _ipython_display_(self) -> None:
-        if not (self._batch and notebook.Progress(self._client.target, self._batch, each_alone=False).show()):
+        if not (
+            self._batches and notebook.Progress(self._client.target, self._batches, each_alone=False).show()
+        ):
             print(repr(self))
 
     @cached_property
@@ -110,8 +114,9 @@ class Executor(concurrent.futures.Executor):
             except BaseException:
                 files.discard_all()
                 raise
-            self._batch[:] = self._batch or [cluster]
-            files.note_ids(self._batch[0], cluster)
+            if not self._watcher.is_busy:
+                self._batches.append(_batch_of(self._client, cluster))
+            files.note_ids(cluster, self._batches[0], self._batches[-1])
             self._progress.show_if_slow()
             return self._watcher.watch(files, cluster, range(count))
 
@@ -120,7 +125,7 @@ class Executor(concurrent.futures.Executor):
         if str(keywords.get("should_transfer_files")).upper() not in ("NO", "FALSE"):
             inputs = [keywords.get("transfer_input_files"), files.function_file]
             lists = (submit_text("transfer_input_files", each) for each in inputs if each is not None)
-            keywords["transfer_input_files"] = Raw(",".join(filter(None, lists)))
+            keywords["transfer_input_files"] = Raw(f'"{",".join(filter(None, map(unquoted, lists)))}"')
         return keywords
 
     def _results(
@@ -166,10 +171,18 @@ def pick_up(client: ScheddClient, batch_id: int | str) -> list[Future[Any]]:
         )
     watcher = Watcher(client)
     procs = {cluster: files.unfetched() for cluster, files in sorted(submits.items())}
-    notebook.Progress(client.target, [selector[0]], each_alone=False).show_if_slow()
+    notebook.Progress(client.target, list(procs)).show_if_slow()
     return [
         future for cluster in procs for future in watcher.watch(submits[cluster], cluster, procs[cluster])
     ]
+
+
+def _batch_of(client: ScheddClient, cluster: int) -> int:
+    """Return the id of a new cluster's batch. Its jobs are queued, so an outage must not fail the submit."""
+    try:
+        return next(iter(batches_of(client, [cluster])), cluster)
+    except UserError:
+        return cluster
 
 
 def _folder_of(client: ScheddClient) -> Path:

@@ -15,6 +15,7 @@ def test_jobs_are_yielded_as_they_end_even_behind_hundreds_that_wait(client):
     client.act("remove", jobs)
     assert [job.status for job in ended] == ["removed"] * 297
     assert sorted(job.id for job in client.as_completed(list(jobs.clusters))) == sorted(jobs.ids)
+    assert {job.id for job in client.as_completed(f"{jobs.ids[-2]}-9999999999")} == set(jobs.ids[-2:])
 
 
 def test_a_held_job_is_yielded_unless_it_is_waited_for_and_an_unknown_one_is_refused(client):
