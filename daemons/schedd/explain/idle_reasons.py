@@ -22,6 +22,7 @@ from pybatchd.common.protocol.messages.explain import (
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.explain import job_status
+from pybatchd.daemons.schedd.lifecycle.restored_jobs import restored_wait_ends, restored_wait_reason
 from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import IDLE
 from pybatchd.daemons.schedd.model.records import Archive
@@ -162,6 +163,8 @@ class IdleReasons:
             )
         if (start := job.ad.number("DeferralTime", now=now)) > now:
             return job_status.start_time_reason(job.ad, start)
+        if start := restored_wait_ends(job, self._context):
+            return restored_wait_reason(start)
         if job.universe is not Universe.VANILLA:
             return self._why_not_started_here(job)
         if isinstance(job, JobRange):
