@@ -42,6 +42,7 @@ COMMAND = Command(
         Flag("dag", "also show the PRE and POST scripts of DAGs"),
         WIDE_FLAG,
         *OUTPUT_FLAGS,
+        Flag("userlog", "the ended jobs of this user log, in place of history", "FILE"),
         *TARGET_FLAGS,
         Flag("forwards", "the oldest first", excludes=("backwards", "since", "completedsince")),
         Flag("limit", "show at most N jobs; -N is short for this", "N", aliases=("match",)),
@@ -77,6 +78,10 @@ def _since(arguments: Arguments, client: ScheddClient, ads: Iterator[ClassAd]) -
 def _act(arguments: Arguments) -> int:
     limit = _limit(arguments)
     selection = read_selection(arguments, (word for word in arguments.words if not _is_count(word)))
+    if arguments.has("userlog"):
+        from pybatchd.commands.views.logged_jobs import show_logged_jobs
+
+        return show_logged_jobs(arguments, selection, limit, history=True)
     refuse_width_beside(arguments, *OUTPUT_NAMES)
     output, cut_at = chosen_output(arguments), line_width(arguments)
     names = output.projection if output else attributes_of(HISTORY_COLUMNS)

@@ -56,6 +56,7 @@ COMMAND = Command(
         ),
         *OUTPUT_FLAGS,
         Flag("limit", "show at most N jobs", "N"),
+        Flag("userlog", "the jobs of this user log, in place of the queue", "FILE"),
         *TARGET_FLAGS,
     ],
 )
@@ -84,6 +85,10 @@ def _act(arguments: Arguments) -> int:
     if views:
         selection = narrowed(selection, f"JobStatus == {_FILTERS[views[0]].value}")
     output, limit, has_dag = chosen_output(arguments), arguments.integer("limit"), arguments.has("dag")
+    if arguments.has("userlog"):
+        from pybatchd.commands.views.logged_jobs import show_logged_jobs
+
+        return show_logged_jobs(arguments, selection, limit, history=False)
     is_batched = arguments.has("batch") or not (output or views or has_dag or arguments.has("nobatch"))
     view = "batch" if is_batched else views[0] if views else "nobatch"
     failures: list[UserError] = []

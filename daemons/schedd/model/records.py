@@ -10,6 +10,7 @@ import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.protocol.messages.dag_nodes import DagNodePage, QueryDagNodes, StoreDagNodes
 from pybatchd.common.protocol.messages.queue import Action, ChildJob, ClusterCounts, QueuedCluster
 from pybatchd.common.protocol.messages.shadow import Notify
 from pybatchd.daemons.schedd.model.batch_records import BatchChanges, StoredBatches
@@ -91,6 +92,7 @@ class Changes:
     retired: list[tuple[JobRange, range]] = attrs.Factory(list)
     # The final state of each departed child, with its manager's cluster. It is kept while that is queued.
     outcomes: list[tuple[int, ChildJob]] = attrs.Factory(list)
+    dag_nodes: list[StoreDagNodes] = attrs.Factory(list)
     ended_clusters: list[int] = attrs.Factory(list)
     new_chunks: list[LogChunk] = attrs.Factory(list)
     done_chunks: list[int] = attrs.Factory(list)
@@ -138,6 +140,8 @@ class Archive(Protocol):
     def submission(self, key: str) -> Submission | None: ...
 
     def has_cluster(self, cluster: int) -> bool: ...
+
+    def dag_nodes(self, query: QueryDagNodes) -> DagNodePage: ...
 
     def outcomes(self, parent: int) -> list[ChildJob]: ...
 

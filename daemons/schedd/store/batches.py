@@ -140,6 +140,7 @@ class BatchTables:
         for batch in execute(query, (max(max_history_jobs, _ALWAYS_KEPT),)).fetchall():
             clusters = "SELECT cluster FROM members WHERE batch = ?"
             dropped += (cluster for (cluster,) in execute(clusters, batch))
+            execute(f"DELETE FROM dag_nodes WHERE manager IN ({clusters})", batch)
             for table in ("blocks", "reruns", "members"):
                 execute(f"DELETE FROM {table} WHERE cluster IN ({clusters})", batch)
             execute("DELETE FROM batches WHERE id = ?", batch)

@@ -16,6 +16,7 @@ from pybatchd.common.job.codes import JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.messages.dag_nodes import DagNodePage, QueryDagNodes
 from pybatchd.common.protocol.messages.queue import ChildJob, ClusterCounts
 from pybatchd.common.protocol.records import to_ad, to_record
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
@@ -34,6 +35,7 @@ from pybatchd.daemons.schedd.model.records import (
 from pybatchd.daemons.schedd.model.run import Bundle, Run
 from pybatchd.daemons.schedd.model.usage import HourlyUsage
 from pybatchd.daemons.schedd.store.batches import BatchTables
+from pybatchd.daemons.schedd.store.dag_nodes import read_dag_nodes, write_dag_nodes
 from pybatchd.daemons.schedd.store.formats import (
     FORMAT_VERSION,
     MIGRATIONS,
@@ -103,6 +105,7 @@ class Store:
             self._write_jobs(changes)
             self._write_pending_work(changes)
             self._write_ranges(changes)
+            write_dag_nodes(self._db, changes.dag_nodes)
             self._write_batches(changes, max_history_jobs)
             if changes.departed or changes.retired:
                 self._history.trim(max_history_jobs)
@@ -122,6 +125,9 @@ class Store:
     def has_cluster(self, cluster: int) -> bool:
         query = "SELECT 1 FROM clusters WHERE id = ?"
         return cluster < 2**63 and self._db.execute(query, (cluster,)).fetchone() is not None
+
+    def dag_nodes(self, query: QueryDagNodes) -> DagNodePage:
+        return read_dag_nodes(self._db, query)
 
     def outcomes(self, parent: int) -> list[ChildJob]:
         rows = self._db.execute("SELECT record FROM outcomes WHERE parent = ?", (parent,))

@@ -41,6 +41,12 @@ CREATE TABLE usage (
     core_s REAL NOT NULL, gpu_s REAL NOT NULL, memory_mb_s REAL NOT NULL,
     PRIMARY KEY (hour, account)
 ) WITHOUT ROWID;
+CREATE TABLE dag_nodes (
+    position INTEGER PRIMARY KEY AUTOINCREMENT, manager INTEGER NOT NULL, node INTEGER NOT NULL,
+    has_failed INTEGER NOT NULL, record BLOB NOT NULL, UNIQUE (manager, node)
+);
+CREATE INDEX dag_nodes_by_manager ON dag_nodes (manager);
+CREATE INDEX dag_nodes_failed ON dag_nodes (manager, has_failed) WHERE has_failed = 1;
 CREATE TABLE notifications (serial INTEGER PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE dropped_failures (
     cluster INTEGER NOT NULL, proc INTEGER NOT NULL, ad BLOB NOT NULL, PRIMARY KEY (cluster, proc)
