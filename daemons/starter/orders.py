@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from pybatchd.common.protocol.messages.runs import FreezeRun
-from pybatchd.common.protocol.messages.streams import DialStream
+from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, WriteInput
 from pybatchd.daemons.starter.run_queue import RunQueue
 from pybatchd.daemons.starter.runs import Bundle, StarterRun
 
@@ -57,4 +56,4 @@ class Kill:
     is_hold_or_removal: bool = False
 
 
-ExecutionOrder = OpenBundle | CloseBundle | ServeSlot | AskToStop | Kill | FreezeRun | DialStream
+ExecutionOrder = OpenBundle | CloseBundle | ServeSlot | AskToStop | Kill | FreezeRun | ReadOutput | WriteInput

@@ -83,6 +83,8 @@ class StarterRun:
     # The latest reports, which are sent once it is announced and again on each new connection.
     started: RunStarted | None = None
     update: RunUpdate | None = None
+    # The ReadOutput and WriteInput requests that are not answered yet.
+    open_requests: frozenset[int] = frozenset()
 
     @property
     def name(self) -> str:

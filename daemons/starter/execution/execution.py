@@ -18,8 +18,8 @@ import structlog
 import trio
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.protocol.messages.runs import RunOutcome, RunStarted
-from pybatchd.common.protocol.messages.streams import OutputRead, ReadOutput
+from pybatchd.common.protocol.messages.job_output import OutputRead
+from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, RunStarted, WriteInput
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.daemons.starter.events import Checkpointed
 from pybatchd.daemons.starter.execution import failure_report
@@ -33,7 +33,6 @@ from pybatchd.daemons.starter.orders import AskToStop
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError
-from pybatchd.daemons.starter.streams.run_streams import RunStreams
 
 # A job that exits within this time has its start and its end sent, and committed, together.
 LINGER_S = 0.005
@@ -80,7 +79,6 @@ class Execution:
         bundle_transfer: BundleTransfer | None,
     ) -> None:
         self.name = active.spec.run
-        self.streams = RunStreams(active, context, self._read_for_stream)
         self._active = active
         self._start = active.spec
         self._report = active.report
@@ -132,19 +130,25 @@ class Execution:
     def freeze(self, frozen: bool) -> None:
         self._monitor.freeze(frozen)
 
-    async def _read_for_stream(self, request: ReadOutput) -> OutputRead:
+    async def read_output(self, request: ReadOutput) -> None:
         is_final = self._phase is _Phase.OUTPUT_FINAL
         answer = await self._read(request, _READ_TIMEOUT_S)
         answer.is_final = is_final
         self._followers.note(request, answer)
-        return answer
+        self._context.post(answer)
+
+    def write_input(self, part: WriteInput) -> None:
+        if self._active.program and (pipe := self._active.program.input_pipe):
+            self._context.post(pipe.write(part))
+        else:
+            self._context.post(OutputRead(part.run, part.request, problem="the job takes no input just now."))
 
     async def _read(self, request: ReadOutput, timeout_s: float) -> OutputRead:
         sandbox = self._active.transfer.sandbox.path if self._active.transfer else ""
         if self._active.plan:
             with trio.move_on_after(timeout_s):
                 return await self._context.threads.run(read_output, request, self._active.plan, sandbox)
-        return OutputRead(problem="the job's files do not answer.")
+        return OutputRead(request.run, request.request, problem="the job's files do not answer.")
 
     async def run(self) -> None:
         """Run the job, clean up whatever happened, and post Finished."""
@@ -177,7 +181,6 @@ class Execution:
             report.reason = failure_report.hold_reason(self._start.job, report)
         report.at = time.time()
         await self._followers.wait()
-        self.streams.close()
         self._active.give_back_folders()
         if self._active.transfer:
             report.usage.disk_kib = await self._context.threads.run(self._active.transfer.sandbox.remove)
@@ -194,7 +197,7 @@ class Execution:
 
     async def _read_tail(self) -> None:
         if self._active.plan and self._active.plan.stderr:
-            answer = await self._read(failure_report.TAIL_REQUEST, _TAIL_TIMEOUT_S)
+            answer = await self._read(failure_report.tail_request(self.name), _TAIL_TIMEOUT_S)
             self._report.stderr_tail = failure_report.tail_text(answer.data)
 
     async def _report_full_disk(self) -> None:
@@ -219,7 +222,6 @@ class Execution:
                 JobContainer, start, kind, context.runtimes, context.home, active.limit_kib
             )
             active.limit_kib = self._container.limit_kib
-            self.streams.container = self._container
         if start.transfer and not active.has_inputs:
             await self._wait_for_earlier_outputs()
             await (active.transfer or active.make_transfer(context.folders.new_sandbox_path())).fetch_inputs()
@@ -239,8 +241,6 @@ class Execution:
         if self._active.program is None:
             await self._prepare()
             await self._launch(is_restart=False)
-        if self._active.options.is_interactive:
-            self._context.network.nursery.start_soon(self.streams.await_user)
         await self._wait_for_processes()
         while await self._handle_exit():
             await self._launch(is_restart=True)

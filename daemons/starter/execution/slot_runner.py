@@ -172,7 +172,10 @@ class SlotRunner:
         if (active.spec.transfer and not active.has_inputs) or active.options.image:
             return False
         active.make_plan()
-        active.prepare_program(is_restart=False, keeps_thread=True)
+        if needs_thread := active.options.takes_input_from_client:
+            # The thread that serves the input pipe must not be born in a job's cgroup.
+            self._context.tracker.release_thread()
+        active.prepare_program(is_restart=False, keeps_thread=not needs_thread)
         return True
 
     def _wait_for_exit(self, active: ActiveRun, child: Child) -> bool:
@@ -217,5 +220,5 @@ class SlotRunner:
             active.direct_files.check_outputs()
         if plan.stderr and failure_report.may_be_held(job, is_failure):
             sandbox = active.transfer.sandbox.path if active.transfer else ""
-            answer = read_output(failure_report.TAIL_REQUEST, plan, sandbox)
+            answer = read_output(failure_report.tail_request(report.run), plan, sandbox)
             report.stderr_tail = failure_report.tail_text(answer.data)

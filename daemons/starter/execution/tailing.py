@@ -10,7 +10,8 @@ import stat
 import trio
 
 from pybatchd.common.platform.user_files import open_without_waiting
-from pybatchd.common.protocol.messages.streams import OutputRead, ReadOutput
+from pybatchd.common.protocol.messages.job_output import OutputRead
+from pybatchd.common.protocol.messages.runs import ReadOutput
 from pybatchd.common.transfer.packing import BATCH_BYTES
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 
@@ -64,8 +65,8 @@ def read_output(request: ReadOutput, plan: LaunchPlan, sandbox: str) -> OutputRe
         # The job may still make a file that is missing.
         is_lasting = not isinstance(error, FileNotFoundError)
         problem = f"cannot read the job's {request.name[:200]}: {getattr(error, 'strerror', error)}."
-        return OutputRead(problem=problem, is_lasting=is_lasting)
-    return OutputRead(data, start + len(data))
+        return OutputRead(request.run, request.request, problem=problem, is_lasting=is_lasting)
+    return OutputRead(request.run, request.request, data, start + len(data))
 
 
 def _start_offset(offset: int, size: int) -> int:
