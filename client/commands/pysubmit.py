@@ -16,6 +16,7 @@ from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.submit import MAX_JOBS, Cluster, Context, SubmitFile, read_submit, submit_context
+from pybatchd.common.submit.batch_values import awaited_clusters
 from pybatchd.common.submit.submit_file import queue_arguments
 from pybatchd.common.submit.values import unquoted
 from pybatchd.jobs.submit import queue_files
@@ -34,6 +35,8 @@ COMMAND = Command(
         Flag("append", "add a line just before each queue statement", "LINE"),
         Flag("batch-name", "name the batch in pyq", "NAME"),
         Flag("batch-id", "group these jobs with others of the same id", "ID"),
+        Flag("after", "start once this cluster or DAG has succeeded; may be repeated", "ID"),
+        Flag("after-any", "start once this cluster or DAG has ended; may be repeated", "ID"),
         Flag("queue", "the queue statement, for a file without one; put it last", "ARGUMENTS..."),
         Flag("file", "a submit file, even if its name has an equals sign", "FILE"),
         Flag("dry-run", "write the jobs to FILE (- is stdout); :full gives whole ads", "FILE", (), True),
@@ -183,6 +186,12 @@ def _extra_lines(arguments: Arguments) -> tuple[list[str], str | None]:
     for flag, attribute in (("batch-name", "JobBatchName"), ("batch-id", "JobBatchId")):
         if text := arguments.value(flag):
             appended.append(f"MY.{attribute} = {quote_line_form(unquoted(text))}")
+    for flag, keyword in (("after", "after"), ("after-any", "after_any")):
+        if given := arguments.values(flag):
+            if not all(map(str.strip, given)):
+                # An empty shell variable must not let the jobs start at once.
+                raise UserError(f"-{flag} was given an empty id.", f"Write it as in -{flag} 12.")
+            appended.append(f"{keyword} = $({keyword}:) {awaited_clusters(' '.join(given))}")
     return appended, queues[0] if queues else None
 
 

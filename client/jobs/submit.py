@@ -7,8 +7,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from pybatchd.common.protocol.messages.queue import Edit
 from pybatchd.common.submit import CHECKED_JOBS, Cluster, SubmitFile
-from pybatchd.jobs.submit_request import OnWarning, Reach, submit
+from pybatchd.jobs.submit_request import Expand, OnWarning, Reach, submit
 from pybatchd.rpc.connect import Target
 
 
@@ -30,17 +31,35 @@ def queue_files(
     on_warning: OnWarning | None = None,
 ) -> Receipt:
     """Queue all the files' jobs, or none. `check` may refuse the clusters before they are sent."""
+
+    def build(next_cluster_id: Callable[[], int]) -> list[Cluster]:
+        clusters = [cluster for file in files for cluster in file.clusters(next_cluster_id, CHECKED_JOBS)]
+        if check:
+            check(clusters)
+        return clusters
+
+    return queue_clusters(target, build, is_spooled=is_spooled, reach=reach, on_warning=on_warning)
+
+
+def queue_clusters(
+    target: Target,
+    build: Expand,
+    *,
+    is_spooled: bool,
+    reach: Reach | None = None,
+    on_warning: OnWarning | None = None,
+    edit: Edit | None = None,
+) -> Receipt:
+    """Queue all the clusters that `build` makes with new ids, or none."""
     clusters: list[Cluster] = []
 
     def expand(next_cluster_id: Callable[[], int]) -> list[Cluster]:
-        clusters[:] = [cluster for file in files for cluster in file.clusters(next_cluster_id, CHECKED_JOBS)]
-        if check:
-            check(clusters)
+        clusters[:] = build(next_cluster_id)
         if is_spooled:
             _sign(target, clusters)
         return clusters
 
-    queued = submit(target, expand, reach, on_warning)
+    queued = submit(target, expand, reach, on_warning, edit)
     # After a lost answer, the ids are those of the attempt that the schedd committed.
     clusters = [mine._replace(id=its.id) for mine, its in zip(clusters, queued, strict=True)]
     if is_spooled:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.explain import CheckJobs
-from pybatchd.common.protocol.messages.queue import NewCluster, QueuedCluster, ReserveClusters, Submit
+from pybatchd.common.protocol.messages.queue import Edit, NewCluster, QueuedCluster, ReserveClusters, Submit
 from pybatchd.common.submit import Cluster
 from pybatchd.rpc.connect import Connection, Target, connect
 from pybatchd.rpc.connection import retry
@@ -26,6 +26,7 @@ def submit(
     expand: Expand,
     reach: Reach | None = None,
     on_warning: OnWarning | None = None,
+    edit: Edit | None = None,
 ) -> list[QueuedCluster]:
     """Queue all that `expand(next_cluster_id)` returns, or none of it.
 
@@ -37,7 +38,7 @@ def submit(
     def attempt() -> list[QueuedCluster]:
         with reach() if reach else connect(target, "schedd") as schedd:
             clusters = expand(lambda: schedd.ask(ReserveClusters(1)).first)
-            submitted = schedd.ask(Submit(key, list(map(_as_record, clusters))))
+            submitted = schedd.ask(Submit(key, list(map(_as_record, clusters)), edit=edit))
             if on_warning:
                 for warning in submitted.warnings:
                     on_warning("", warning)

@@ -24,6 +24,7 @@ class Cause(StrEnum):
     # The schedd finds these causes.
     UNJUDGED = "unjudged"
     START_TIME = "start_time"
+    AFTER = "after"
     SETBACK = "setback"
     STOPPING = "stopping"
     DAG_THROTTLE = "dag_throttle"

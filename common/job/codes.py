@@ -42,6 +42,8 @@ class HoldCode(IntEnum):
     JOB_OUT_OF_RESOURCES = 34
     JOB_DURATION_EXCEEDED = 46
     JOB_EXECUTE_EXCEEDED = 47
+    # A cluster that the job waits for with `after` has failed. HTCondor has no such code.
+    AWAITED_CLUSTER_FAILED = 100
     # A job that the schedd set aside as damaged. HTCondor has no such code, so this is its "unspecified".
     QUARANTINED = 0
 

@@ -3,30 +3,34 @@
 from pybatchd.common.submit.keywords import KEYWORDS
 
 _OF_JOBS = """
-    AccountingGroup AcctGroup AcctGroupUser AllowedExecuteDuration AllowedJobDuration Args Arguments
-    AvoidedMachines AvoidedUntil BytesRecvd BytesSent ClusterId Cmd CommittedSlotTime CommittedTime
-    CompletionDate ConcurrencyLimits ContainerImage CpusProvisioned CpusUsage CumulativeRemoteSysCpu
-    CumulativeRemoteUserCpu CumulativeSlotTime CumulativeSuspensionTime DAGManJobId DAGManNodesLog DAGNodeName
-    DAGParentNodeNames DAGScript DeferralTime DeferralWindow DiskProvisioned DiskUsage DockerImage
-    EnteredCurrentStatus Environment Err ExecutableSize ExitBySignal ExitCode ExitSignal ExitStatus
-    FailedMachines FailedRuns FoldersLeftBehind FullDiskHosts FullDiskRetryTime GlobalJobId GrownRequests
-    HoldReason HoldReasonCode HoldReasonSubCode ImageSize In InheritedFailedRuns InputFromClient IsSpooled Iwd
-    JobBatchId JobBatchName JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate JobLeaseDuration
-    JobMaxRetries JobPrio JobRunCount JobStartDate JobStatus JobSubmitFile JobUniverse LastHoldReason
-    LastHoldReasonCode LastHoldReasonSubCode LastJobStatus LastMatchTime LastRemoteHost
-    LastRemoteWallClockTime LastSuspensionTime LastVacateTime MaxRequestDisk MaxRequestMemory MemoryIsDefault
-    MemoryProvisioned MemoryUsage NextRequestDisk NextRequestMemory NiceUser NumCkpts NumExcusedAttempts
-    NumExcusedFailures NumFullDisks NumHolds NumHoldsByReason NumJobCompletions NumJobMatches NumJobStarts
-    NumRestarts NumShadowStarts NumSystemHolds NumSystemReleases NumVacates OptionalOutput Out Owner ProcId
-    PyrunSubmitKey QDate ReleaseReason RemoteHost RemoteSysCpu RemoteUserCpu RemoteWallClockTime RemoveReason
-    RequestCpus RequestDisk RequestGPUs RequestMemory RequireGPUs Requirements ResidentSetSize
-    RetryRequestDisk RetryRequestMemory ScheddName SetAsideReason ShadowBday ShouldTransferFiles
-    StageOutFinish StderrTail SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TargetType TimerRemove
-    TotalSubmitProcs TotalSuspensions TransferIn TransferInput TransferInputSizeMB TransferOutput User UserLog
-    VacateReason WantContainer WantDocker WantFTOnCheckpoint WhenToTransferOutput
-    JobAfterMet NodePrioShift RerunOfCluster RerunOfProc StartFailedHosts StartFailure StartFailureCode
-    StartFailureSubCode
+    AccountingGroup AcctGroup AcctGroupUser AllowedExecuteDuration AllowedJobDuration Args Arguments Cmd
+    ConcurrencyLimits ContainerImage DAGManJobId DAGManNodesLog DAGNodeName DAGParentNodeNames DAGScript
+    DeferralTime DeferralWindow DiskUsage DockerImage Environment Err ExecutableSize ImageSize In
+    InputFromClient IsSpooled Iwd JobBatchId JobBatchName JobLeaseDuration JobMaxRetries JobPrio JobSubmitFile
+    JobUniverse MaxRequestDisk MaxRequestMemory MemoryIsDefault NextRequestDisk NextRequestMemory NiceUser
+    OptionalOutput Out RequestCpus RequestDisk RequestGPUs RequestMemory RequireGPUs Requirements
+    RerunOfCluster RerunOfProc RetryRequestDisk RetryRequestMemory ShouldTransferFiles
+    SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TimerRemove TransferIn TransferInput
+    TransferInputSizeMB TransferOutput UserLog WantContainer WantDocker WantFTOnCheckpoint
+    WhenToTransferOutput
 """
+# These record what has happened to one job, so a rerun of it begins without them.
+RECORDED_ATTRIBUTES = """
+    AvoidedMachines AvoidedUntil BatchNumber BytesRecvd BytesSent ClusterId CommittedSlotTime CommittedTime
+    CompletionDate CpusProvisioned CpusUsage CumulativeRemoteSysCpu CumulativeRemoteUserCpu CumulativeSlotTime
+    CumulativeSuspensionTime DiskProvisioned EnteredCurrentStatus ExitBySignal ExitCode ExitSignal ExitStatus
+    FailedMachines FailedRuns FoldersLeftBehind FullDiskHosts FullDiskRetryTime GlobalJobId GrownRequests
+    HoldReason HoldReasonCode HoldReasonSubCode InheritedFailedRuns JobAfterMet JobCurrentStartDate
+    JobCurrentStartExecutingDate JobLastStartDate JobRunCount JobStartDate JobStatus LastHoldReason
+    LastHoldReasonCode LastHoldReasonSubCode LastJobStatus LastMatchTime LastRemoteHost
+    LastRemoteWallClockTime LastSuspensionTime LastVacateTime MemoryProvisioned MemoryUsage NodePrioShift
+    NumCkpts NumExcusedAttempts NumExcusedFailures NumFullDisks NumHolds NumHoldsByReason NumJobCompletions
+    NumJobMatches NumJobStarts NumRestarts NumShadowStarts NumSystemHolds NumSystemReleases NumVacates Owner
+    ProcId PyrunSubmitKey QDate ReleaseReason RemoteHost RemoteSysCpu RemoteUserCpu RemoteWallClockTime
+    RemoveReason ResidentSetSize ScheddName SetAsideReason ShadowBday StageOutFinish StartFailedHosts
+    StartFailure StartFailureCode StartFailureSubCode StderrTail TargetType TotalSubmitProcs TotalSuspensions
+    User VacateReason
+""".split()
 _OF_SLOTS = """
     Activity Arch AssignedGPUs AvailableGPUs CanHibernate ChildCpus ChildDisk ChildGPUs ChildMemory ChildName
     ChildRemoteUser ClockDay ClockMin CondorLoadAvg CondorPlatform CondorVersion ConsoleIdle ContainerProblems
@@ -51,7 +55,12 @@ _OF_POLICIES = "CurrentTime TotalLocalJobsRunning TotalSchedulerJobsRunning"
 _OF_PREEMPTION = "UserPrio UserResourcesInUse Group NegotiatingGroup GroupQuota GroupResourcesInUse"
 
 JOB_ATTRIBUTES = frozenset(
-    [*_OF_JOBS.split(), "CurrentTime", *(each.attribute for each in KEYWORDS.values() if each.attribute)]
+    [
+        *_OF_JOBS.split(),
+        *RECORDED_ATTRIBUTES,
+        "CurrentTime",
+        *(each.attribute for each in KEYWORDS.values() if each.attribute),
+    ]
 )
 SLOT_ATTRIBUTES = frozenset([*_OF_SLOTS.split(), "CurrentTime"])
 KNOWN_ATTRIBUTES = frozenset(

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
+
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.submit import values
 
 _NONE = "none"
+_WHOLE_CLUSTER = re.compile(r"\b(\d{1,18})\.0 - \1\.\d+")
 
 
 def awaited_clusters(value: str) -> str:
     """Return cluster ids, joined by commas. `12.0` stays as it is, and is right for a cluster of one job."""
-    text = values.unquoted(value)
-    ids = []
-    for word in [] if text.lower() == _NONE else text.replace(",", " ").split():
+    ids: list[str] = []
+    # `pysubmit -terse` prints a cluster as "12.0 - 12.9".
+    text = _WHOLE_CLUSTER.sub(r"\1", values.unquoted(value))
+    for word in [] if text.lower() == _NONE else text.replace(",", " ").replace('"', " ").split():
         spans = parse_job_spans(word)
         if not spans or spans[0].procs not in (None, range(1)):
             raise UserError(

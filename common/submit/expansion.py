@@ -38,7 +38,7 @@ def _add_jobs(cluster: Cluster, statement: Statement, builder: JobBuilder) -> No
     series = JobSeries(statement.queue, builder, cluster.id, cluster.size)
     if not cluster.procs:
         cluster.ad.update(series.first)
-    shared = _differences(series.first, cluster.ad) if cluster.procs else {}
+    shared = differences_from(series.first, cluster.ad) if cluster.procs else {}
     count = statement.queue.jobs
     checked = min(count, builder.submission.template_after or count)
     limits = [keyword for name, keyword in _LIMITS.items() if name in series.first]
@@ -73,7 +73,7 @@ def _add_jobs(cluster: Cluster, statement: Statement, builder: JobBuilder) -> No
     cluster.procs.extend(shared | each for each in changes + series.changes_in(range(checked, count)))
 
 
-def _differences(job: ClassAd, cluster: ClassAd) -> Attributes:
+def differences_from(job: ClassAd, cluster: ClassAd) -> Attributes:
     differences = {
         name: attribute for name, attribute in job.items() if not is_same(attribute, cluster.get(name))
     }

@@ -11,7 +11,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute
 from pybatchd.common.job.notification import checked_addresses
 from pybatchd.common.submit import values
-from pybatchd.common.submit.batch_values import running_cap
+from pybatchd.common.submit.batch_values import awaited_clusters, running_cap
 from pybatchd.common.submit.unsupported import FEATURES, entries
 from pybatchd.common.submit.values import boolean, expression, integer, seconds, signal_name, text, unquoted
 
@@ -196,6 +196,8 @@ TOPICS = {
     ],
     "Starting": [
         Keyword("hold", "Queue the job on hold"),
+        Keyword("after", "Start once these clusters or DAGs have succeeded", "JobAfter", awaited_clusters),
+        Keyword("after_any", "Start once these clusters or DAGs have ended", "JobAfterAny", awaited_clusters),
         Keyword(
             "max_running", "The most jobs of the cluster that run at a time", "JobMaxRunning", running_cap
         ),

@@ -41,6 +41,13 @@ class QueuedCluster(Record):
     jobs: int
 
 
+class Edit(Record):
+    """Changes to the jobs of a rerun. The fields are those of EditJobs."""
+
+    changes: ClassAd
+    keywords: list[str]
+
+
 class Submitted(Message, routes=_REPLY):
     key: str
     clusters: list[QueuedCluster]
@@ -62,6 +69,7 @@ class Submit(Request[Submitted], routes=_USER_REQUEST):
     parent: int | None = None
     # A removed parent may submit only its clean-up.
     is_cleanup: bool = False
+    edit: Edit | None = None
 
 
 class SubmitRefused(Message, routes=_TO_DAGMAN):

@@ -35,6 +35,7 @@ class Result(Enum):
     ALREADY_SO = auto()
     WRONG_STATUS = auto()
     SUSPENDED_BY_MACHINE = auto()
+    AWAITS_A_RERUN = auto()
 
 
 @attrs.define
@@ -56,6 +57,8 @@ class JobActions:
         match order.action:
             case Action.HOLD:
                 return self.hold(job, order.reason, order.hold_code, order.hold_subcode)
+            case Action.RELEASE if awaits_a_rerun(job):
+                return Result.AWAITS_A_RERUN
             case Action.RELEASE:
                 return Result.WRONG_STATUS if job.awaits_its_inputs else self.release(job, order.reason)
             case Action.REMOVE:
@@ -238,6 +241,11 @@ class JobActions:
     def _orphan_children(self, job: QueueEntry, what_happened: str) -> None:
         if job.id.cluster in self._table.children:
             self.orphaning.setdefault(job.id.cluster, f"its managing job {job.id} {what_happened}")
+
+
+def awaits_a_rerun(job: QueueEntry) -> bool:
+    """Whether the job is held because a cluster that it waits for has failed. No release can end that."""
+    return job.status is HELD and job.ad.get("HoldReasonCode") == HoldCode.AWAITED_CLUSTER_FAILED
 
 
 def _own_grace(job: QueueEntry, default: float) -> float:

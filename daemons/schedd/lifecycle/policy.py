@@ -19,7 +19,7 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.run_state import STARTED, RunState
 from pybatchd.common.protocol.messages.queue import Action
-from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.lifecycle.actions import JobActions, awaits_a_rerun
 from pybatchd.daemons.schedd.model import SLICE, Job, JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import COMPLETED, HELD, IDLE, REMOVED
 from pybatchd.daemons.schedd.model.job_ads import add_to
@@ -239,7 +239,7 @@ class JobPolicy:
     def _may_be_released(self, job: QueueEntry) -> bool:
         most = self._context.settings.max_releases
         is_users_hold = job.ad.get("HoldReasonCode") == HoldCode.USER_REQUEST
-        is_users_hold |= job.awaits_its_inputs
+        is_users_hold |= job.awaits_its_inputs or awaits_a_rerun(job)
         return not is_users_hold and (most < 0 or job.ad.integer("NumSystemReleases") < most)
 
     def _passed_deadline(self, job: QueueEntry, now: float) -> Order | None:

@@ -18,6 +18,17 @@ from pybatchd.daemons.schedd.model.job import REMOVED
 from pybatchd.daemons.schedd.model.records import BulkAction, Order
 from pybatchd.daemons.schedd.scheduling.idle_jobs import IdleJobs
 
+_NOTES = {
+    Result.SUSPENDED_BY_MACHINE: (
+        "A job that its machine's policy has suspended continues only when that policy allows. "
+        "`pyvacate` lets it start again elsewhere."
+    ),
+    Result.AWAITS_A_RERUN: (
+        "A job that waits for a failed cluster stays held until that is rerun. "
+        "`pyqedit ID after none` ends the wait."
+    ),
+}
+
 
 @attrs.define
 class _Task:
@@ -134,10 +145,8 @@ class BulkActions:
 
 def _answer(results: Counter[Result], notes: list[str]) -> Acted:
     answer = Acted(results[Result.CHANGED], results[Result.ALREADY_SO], results[Result.WRONG_STATUS], notes)
-    if results[Result.SUSPENDED_BY_MACHINE]:
-        answer.wrong_status += results[Result.SUSPENDED_BY_MACHINE]
-        answer.notes.append(
-            "A job that its machine's policy has suspended continues only when that policy allows. "
-            "`pyvacate` lets it start again elsewhere."
-        )
+    for result, note in _NOTES.items():
+        if results[result]:
+            answer.wrong_status += results[result]
+            answer.notes.append(note)
     return answer

@@ -8,16 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.outcome import is_dag_manager
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry
 from pybatchd.daemons.schedd.model.job import Cluster
 from pybatchd.daemons.schedd.model.job_ads import read_only
 
 _SHIFT = "NodePrioShift"
 _PRIORITY_LIMIT = 2**31 - 1
-
-
-def is_dag_manager(ad: ClassAd) -> bool:
-    return "CleansUpOnRemoval" in ad and "ExclusiveKey" in ad
 
 
 def moved(priority: int, step: int) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pybatchd.common.classad import Attribute, ClassAd, referenced_closure
 from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.outcome import is_dag_manager
 from pybatchd.daemons.schedd.model import QueueEntry
-from pybatchd.daemons.schedd.requests.dag_priority import is_dag_manager
 
 
 def _names(text: str) -> frozenset[str]:
@@ -74,6 +74,8 @@ def values_run_with(job: QueueEntry, names: list[str]) -> dict[str, Attribute]:
 def _cause(job: QueueEntry, ad: ClassAd, key: str, names: list[str]) -> str:
     if job.is_finished and key in _READ_UNTIL_FINISHED:
         return "that has completed or was removed"
+    if key in ("jobafter", "jobafterany") and (job.is_running or job.is_finished):
+        return "that has started"
     if key in DAG_LIMITS and not is_dag_manager(ad):
         return "that manages no DAG. To cap a cluster, set max_running"
     if job.universe is not Universe.VANILLA and key in _READ_FOR_MATCH | _READ_FOR_SANDBOX:

@@ -6,12 +6,14 @@ from collections import Counter
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr, ParseError, parse
+from pybatchd.common.job.outcome import is_dag_manager
 from pybatchd.common.protocol.messages.queue import Acted, EditJobs
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.admission import admit_edit, check_size
+from pybatchd.daemons.schedd.lifecycle.after import AFTER, AFTER_ANY, MET, check_edited_wait
 from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
-from pybatchd.daemons.schedd.requests.dag_priority import is_dag_manager, queued_nodes, record_shift
+from pybatchd.daemons.schedd.requests.dag_priority import queued_nodes, record_shift
 from pybatchd.daemons.schedd.requests.edit_effects import values_run_with, when_in_force, why_no_effect
 from pybatchd.daemons.schedd.requests.edit_values import as_edited
 from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
@@ -19,7 +21,7 @@ from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
 _MAX_NOTES = 10
 _RECORDS = frozenset(
     "remotehost lastremotehost cpusprovisioned memoryprovisioned diskprovisioned gpusprovisioned exitcode"
-    " exitsignal exitbysignal completiondate".split()
+    " exitsignal exitbysignal completiondate rerunofcluster rerunofproc".split()
 )
 
 
@@ -37,6 +39,7 @@ def edit_jobs(
         _check_whole_clusters(jobs)
     answer, notes = Acted(), dict[str, None]()
     edited: dict[QueueEntry, tuple[ClassAd, list[str]]] = {}
+    checked_waits: set[object] = set()
     selected, edits = set(jobs), [(job, request) for job in jobs]
     with context.eval_budget_of(caller.user):
         # The list grows by the nodes of each DAG whose priority changes.
@@ -51,6 +54,11 @@ def edit_jobs(
             else:
                 notes |= dict.fromkeys(admit_edit(job.ad, ad, names, context) + when_in_force(job, names))
                 edited[job] = ad, names
+                if AFTER in edit.changes or AFTER_ANY in edit.changes:
+                    ad.pop(MET)
+                    if (wait := (job.cluster, ad.get(AFTER), ad.get(AFTER_ANY))) not in checked_waits:
+                        check_edited_wait(job, ad, transaction.batches)
+                        checked_waits.add(wait)
                 if is_dag_manager(ad) and (step := record_shift(job, ad)):
                     shift = EditJobs(request.selection, ClassAd(), priority_step=step)
                     edits += [(node, shift) for node in queued_nodes(job, table) if node not in selected]

@@ -22,6 +22,7 @@ from pybatchd.common.protocol.messages.templates import Template
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.admission import admit_new_job, check_size
+from pybatchd.daemons.schedd.lifecycle.after import AFTER, AFTER_ANY, AfterWaits, check_awaited, is_waiting
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, StepContext, Transaction
 from pybatchd.daemons.schedd.model.ad_interning import AdInterner
 from pybatchd.daemons.schedd.model.job import HELD, IDLE, Cluster
@@ -30,6 +31,7 @@ from pybatchd.daemons.schedd.model.job_ranges import JobFactory, ids_of
 from pybatchd.daemons.schedd.model.records import Archive, Submission
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.dag_priority import shift_new_cluster
+from pybatchd.daemons.schedd.requests.reruns import RERUN_OF, check_rerun, edit_new_jobs
 from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
 from pybatchd.daemons.schedd.userlog.event_queue import UserLog, UserLogs
 
@@ -82,6 +84,7 @@ class Submits:
     _table: JobTable
     _transaction: Transaction
     _logs: UserLogs
+    _after: AfterWaits
     _archive: Archive
     _reserved_ids: ReservedIds
     _interner: AdInterner = attrs.Factory(AdInterner)
@@ -119,6 +122,7 @@ class Submits:
             self._check_room(caller, request)
             self._check(peer, caller, request)
             clusters = [self._build(new, request, caller) for new in request.clusters]
+            self._check_relations(clusters)
             jobs = (job for cluster in clusters for job in cluster.jobs.values())
             warnings = list(dict.fromkeys(text for job in jobs for text in admit_new_job(job.ad, context)))
         queued = [QueuedCluster(new.id, _size(new)) for new in request.clusters]
@@ -130,6 +134,8 @@ class Submits:
         for cluster in clusters:
             transaction.add_cluster(cluster)
             self._announce(cluster)
+            if RERUN_OF in cluster.ad:
+                self._after.reconsider(cluster.id)
             logs.update(*(self._logs.logs_of(cluster.jobs[proc]) for proc in (0, max(cluster.jobs))))
         answer = Submitted(request.key, queued, warnings[:_MAX_WARNINGS])
         if peer.role is Role.CLIENT:
@@ -210,6 +216,18 @@ class Submits:
             if ad.get("JobUniverse") not in (None, new.ad["JobUniverse"]):
                 raise UserError("the jobs of one cluster must share a universe.", "Submit them separately.")
 
+    def _check_relations(self, clusters: list[Cluster]) -> None:
+        """Check the earlier clusters that the new ones wait for or run again."""
+        batches, sizes = self._transaction.batches, dict[int, int]()
+        for cluster in clusters:
+            waiting = (job.ad for job in cluster.members() if is_waiting(job.ad))
+            for ad in {(ad.get(AFTER), ad.get(AFTER_ANY)): ad for ad in waiting}.values():
+                check_awaited(ad, batches, sizes)
+            # A DAG's link to its earlier run comes from a file, and is ignored if it no longer fits.
+            if RERUN_OF in cluster.ad and cluster.parent is None and "ExclusiveKey" not in cluster.ad:
+                check_rerun(cluster, batches)
+            sizes[cluster.id] = cluster.ad.integer("TotalSubmitProcs")
+
     def _build(self, new: NewCluster, request: Submit, caller: Caller) -> Cluster:
         now = int(self._context.now.wall)
         # The ad is copied, because the request is handled again if this step is rolled back.
@@ -250,6 +268,8 @@ class Submits:
         cluster.ranges = [self._build_range(template, cluster, new) for template in new.templates]
         if request.parent is not None and (manager := self._table.find(JobId(request.parent, 0))):
             shift_new_cluster(cluster, manager.ad)
+        if request.edit:
+            edit_new_jobs(cluster, request.edit)
         return cluster
 
     def _build_range(self, template: Template, cluster: Cluster, new: NewCluster) -> JobRange:

@@ -12,8 +12,8 @@ from pybatchd.common.classad import Expr, holds
 from pybatchd.common.job.codes import HoldCode, Universe
 from pybatchd.common.job.cron import has_cron, next_cron_time
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.protocol.messages.explain import UnmatchedReason
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.lifecycle.after import is_waiting
 from pybatchd.daemons.schedd.lifecycle.restored_jobs import restored_wait_ends
 from pybatchd.daemons.schedd.lifecycle.run_usage import exit_details
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, QueueEntry, StepContext, Transaction
@@ -79,7 +79,7 @@ class IdleJobs:
             self._transaction.edit(job).pop("DeferralTime")
         if job.run or not (job.status is IDLE or job.needs_cleanup):
             return 0
-        if job.status is IDLE and (self._finish_noop(job) or self._defer(job)):
+        if job.status is IDLE and (is_waiting(job.ad) or self._finish_noop(job) or self._defer(job)):
             return 0
         if job.status is IDLE and (start := restored_wait_ends(job, self._context)):
             heapq.heappush(self._start_times, (start, job.id))
@@ -101,10 +101,6 @@ class IdleJobs:
             return made
         self.on_changed(job)
         return [each for each in made if each.status is IDLE]
-
-    def why_held_back(self, job: QueueEntry) -> UnmatchedReason | None:
-        """Return the reason if an idle job waits for a cap, and so is not offered to any slot."""
-        return self._throttles.why_held_back(job)
 
     def discard(self, job: QueueEntry) -> None:
         self.autoclusters.discard(job)
@@ -149,6 +145,7 @@ class IdleJobs:
             slots = self._materializer.wanted_slots(job) if isinstance(job, JobRange) else 1
             is_ready = (job.status is IDLE or job.needs_cleanup) and not job.run
             is_placed = self.autoclusters.autocluster_of(job) or self.local.autocluster_of(job)
+            is_ready = is_ready and not (job.status is IDLE and is_waiting(job.ad))
             slots = self._throttles.offer_to(job, slots)
             if is_ready and slots and job not in self._table.pending_removal:
                 assert is_placed or job.id in has_timer, f"{job.id} would stay idle for ever"

@@ -28,7 +28,7 @@ _PAUSE_S, _PAUSE_BESIDE_RUNS_S = 0.01, 0.15
 _READ_BY_SCHEDD = frozenset(
     [f"Periodic{kind}{part}" for kind in Periodic for part in ("", "Reason", "SubCode")]
     + ["LeaveJobInQueue", "IsNoopJob", "NoopJobExitCode", "NoopJobExitSignal", "TimerRemove"]
-    + ["DeferralTime", "DeferralWindow", *CRON_RANGES]
+    + ["DeferralTime", "DeferralWindow", "JobAfter", "JobAfterAny", *CRON_RANGES]
 )
 # A cluster with this many idle jobs can feed its claims through the longer pause.
 _STOCK = 1000

@@ -4,7 +4,6 @@ import pytest
 
 import pybatchd
 from pybatchd.common.job.codes import JobStatus
-from support.shared_pool import module_pool, running  # noqa: F401
 
 
 @pytest.mark.parametrize("size", [30, 5000])

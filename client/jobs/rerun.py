@@ -1,0 +1,124 @@
+"""Queues ended jobs again, from the ads that the schedd has kept."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.ids import MAX_EXPANDED_JOBS, JobId, JobSpan
+from pybatchd.common.job.outcome import JobState, is_counted, is_dag_manager, state_of
+from pybatchd.common.protocol.messages.queue import Edit
+from pybatchd.common.submit import Cluster
+from pybatchd.common.submit.context import Attributes
+from pybatchd.common.submit.expansion import differences_from
+from pybatchd.jobs.batch_queries import latest_jobs
+from pybatchd.jobs.rerun_ads import as_new
+from pybatchd.jobs.schedd_client import ScheddClient, id_of
+from pybatchd.jobs.submit import queue_clusters
+from pybatchd.jobs.submit_request import OnWarning
+
+
+class Rerun(NamedTuple):
+    """What a rerun has queued, and what it has left out."""
+
+    clusters: list[Cluster]
+    # Sentences about the named jobs that were not queued again.
+    left_out: list[str]
+
+
+def rerun(
+    client: ScheddClient,
+    spans: Sequence[JobSpan],
+    edit: Edit | None,
+    *,
+    with_removed: bool = False,
+    on_warning: OnWarning | None = None,
+) -> Rerun:
+    """Queue the failed rows of whole clusters, and the named rows whatever their outcome, all or none."""
+    drafts: dict[int, _Draft] = {}
+    skipped: Counter[str] = Counter()
+    size, now = 0, time.time()
+    for ad in _latest(client, spans, with_removed):
+        if "IsDropped" in ad or "DamagedRecord" in ad:
+            skipped["History no longer has {} of these jobs, so they must be submitted again."] += 1
+        elif not state_of(ad).has_ended:
+            skipped["{} of these jobs have not ended, and are left as they are."] += 1
+        elif size == MAX_EXPANDED_JOBS:
+            skipped[f"One rerun takes at most {size:,} jobs, and more are left."] += 1
+            break
+        else:
+            _check_can_rerun(ad)
+            job = as_new(ad, now)
+            first = ad.integer("RerunOfCluster", ad.integer("ClusterId"))
+            size += (drafts.get(first) or drafts.setdefault(first, _Draft(job))).add(job)
+    left_out = [text.format(count) for text, count in skipped.items()]
+    if not drafts:
+        return Rerun([], left_out)
+    receipt = queue_clusters(
+        client.target,
+        lambda next_id: [draft.as_cluster(next_id()) for draft in drafts.values()],
+        is_spooled=False,
+        reach=client.using,
+        on_warning=on_warning,
+        edit=edit,
+    )
+    return Rerun(receipt.clusters, left_out)
+
+
+def rows_of(cluster: Cluster) -> list[JobId]:
+    """Return the first job of each row that a rerun's cluster runs again."""
+    return [JobId(job.integer("RerunOfCluster"), job.integer("RerunOfProc")) for job in cluster.jobs()]
+
+
+class _Draft:
+    """The new jobs for the rows of one cluster. Each is kept as its difference from the first."""
+
+    def __init__(self, shared: ClassAd) -> None:
+        self._shared = shared
+        self._by_row: dict[int, Attributes] = {}
+
+    def add(self, job: ClassAd) -> bool:
+        """Add the job, and return whether its row is new."""
+        is_new = (row := job.integer("RerunOfProc")) not in self._by_row
+        differences = self._by_row[row] = differences_from(job, self._shared)
+        # The jobs may come from several earlier reruns, but a cluster has one cap.
+        differences.pop("JobMaxRunning", None)
+        return is_new
+
+    def as_cluster(self, cluster_id: int) -> Cluster:
+        return Cluster(cluster_id, self._shared, list(self._by_row.values()), [])
+
+
+def _latest(client: ScheddClient, spans: Sequence[JobSpan], with_removed: bool) -> Iterator[ClassAd]:
+    failed = [JobState.FAILED, JobState.REMOVED] if with_removed else [JobState.FAILED]
+    for span in spans:
+        # The first row shows a DAG even if nothing has failed, and a named job that does not exist.
+        start = span.procs.start if span.procs else 0
+        first = next(latest_jobs(client, span.cluster, procs=range(start, start + 1)), None)
+        if first is None:
+            raise UserError(f"cluster {span.cluster} has no job {span.cluster}.{start}.", "See `pyhistory`.")
+        _check_can_rerun(first)
+        yield from latest_jobs(client, span.cluster, () if span.procs else failed, span.procs)
+
+
+def _check_can_rerun(ad: ClassAd) -> None:
+    job = id_of(ad)
+    if "DAGManJobId" in ad:
+        raise UserError(
+            f"job {job} belongs to DAG {ad.integer('DAGManJobId')}.",
+            "`pysubmit_dag FILE` resumes a DAG, and `-rerun PATTERN` redoes nodes that are done.",
+        )
+    if is_dag_manager(ad):
+        file = ad.string("JobSubmitFile").removesuffix(".condor.sub") or "FILE"
+        raise UserError(
+            f"job {job} manages a DAG.",
+            f"`pysubmit_dag {file}` resumes it, and `-rerun PATTERN` redoes nodes that are done.",
+        )
+    if not is_counted(ad) or ad.boolean("InputFromClient") or ad.boolean("InteractiveJob"):
+        raise UserError(f"job {job} needs the command that started it.", "Run that command again.")
+    if ad.get("IsSpooled") is True:
+        raise UserError(f"job {job} was spooled, and the pool does not keep its inputs.", "Submit it again.")

@@ -1,0 +1,193 @@
+"""`after` and `after_any`: jobs that wait until earlier clusters have succeeded, or have ended.
+
+The wait is stored in the job's ad, and the batch records know how each cluster stands, reruns included. Once
+the wait is over the job gets JobAfterMet, so that a later rerun of an earlier cluster does not stop it again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.causes import Cause
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.protocol.messages.explain import UnmatchedReason
+from pybatchd.daemons.schedd.lifecycle.actions import JobActions, awaits_a_rerun
+from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, Transaction
+from pybatchd.daemons.schedd.model.batch_records import Member
+from pybatchd.daemons.schedd.model.batches import Batches
+from pybatchd.daemons.schedd.model.job import HELD, IDLE
+
+AFTER, AFTER_ANY, MET = "JobAfter", "JobAfterAny", "JobAfterMet"
+_MAX_AWAITED = 1000
+_MAX_NAMED = 10
+_WAY_OUT = "To start it regardless, set its `after` to none with pyqedit."
+
+
+def is_waiting(job: ClassAd) -> bool:
+    return (AFTER in job or AFTER_ANY in job) and MET not in job
+
+
+def check_awaited(job: ClassAd, batches: Batches, submitted_with: dict[int, int]) -> None:
+    """Refuse a wait for anything but known clusters, or the earlier ones of this submit, given with sizes."""
+    for name in (AFTER, AFTER_ANY):
+        if not isinstance(job.get(name) or "", str):
+            raise UserError(f"{name} must be text.", "Use the keywords after and after_any.")
+        if len(words := _words(job, name)) > _MAX_AWAITED:
+            raise UserError(f"a job can wait for at most {_MAX_AWAITED:,} clusters.", "Use a DAG.")
+        for word in words:
+            cluster, proc = parse_job_selector(word) or (0, None)
+            size = member.size if (member := batches.member(cluster)) else submitted_with.get(cluster)
+            if size is None:
+                raise UserError(
+                    f"this queue knows no cluster {word[:80]} to wait for.", "`pyq` and `pyhistory` list ids."
+                )
+            if proc is not None and (proc, size) != (0, 1):
+                raise UserError(f"{word} is only one job of its cluster.", f"Wait for all of {cluster}.")
+
+
+def check_edited_wait(job: QueueEntry, edited: ClassAd, batches: Batches) -> None:
+    check_awaited(edited, batches, {})
+    if any(cluster >= job.id.cluster for cluster, _ in _awaited(edited)):
+        raise UserError(f"job {job.id} can wait only for earlier clusters, so that no waits form a circle.")
+
+
+@attrs.define
+class AfterWaits:
+    """Ends the waits that are over, holds the jobs whose earlier cluster has failed, and releases them."""
+
+    _table: JobTable
+    _transaction: Transaction
+    _actions: JobActions
+    # The waiting jobs by awaited cluster. A rerun is listed under the cluster whose rows it runs again.
+    _waiting: dict[int, dict[QueueEntry, None]] = attrs.Factory(dict)
+    _listed_under: dict[QueueEntry, list[int]] = attrs.Factory(dict)
+    # The verdicts of this pass by the text of the wait, since a cluster's jobs mostly share theirs.
+    _verdicts: dict[tuple[object, object], _Verdict] = attrs.Factory(dict)
+
+    def begin_pass(self, decided: Iterable[int]) -> None:
+        """Prepare to see changed jobs. The rows of the `decided` clusters have just all ended."""
+        self._verdicts.clear()
+        for cluster in decided if self._waiting else ():
+            self.reconsider(cluster)
+
+    def reconsider(self, cluster: int) -> None:
+        if member := self._transaction.batches.member(cluster):
+            self._table.dirty.update(self._waiting.get(member.first_cluster, {}))
+
+    def on_changed(self, job: QueueEntry) -> None:
+        if job in self._listed_under:
+            self._unlist(job)
+        if job.status not in (IDLE, HELD) or not is_waiting(job.ad) or job not in self._table:
+            return
+        if isinstance(job, JobRange) and job.differs_in((AFTER, AFTER_ANY)):
+            # Its jobs are materialized, and then each waits for its own clusters.
+            return
+        verdict = self._verdict(job.ad)
+        if awaits_a_rerun(job) and not verdict.failure:
+            self._actions.release(job, "no job that it waits for is a failure any more")
+        if not (verdict.unfinished or verdict.failure):
+            self._transaction.edit(job)[MET] = True
+            return
+        if job.status is IDLE and verdict.failure and verdict.has_failure_ended:
+            self._actions.hold(job, verdict.failure, HoldCode.AWAITED_CLUSTER_FAILED)
+        elif awaits_a_rerun(job) and job.ad.get("HoldReason") != verdict.failure:
+            self._transaction.edit(job)["HoldReason"] = verdict.failure
+        self._listed_under[job] = verdict.first_clusters
+        for cluster in verdict.first_clusters:
+            self._waiting.setdefault(cluster, {})[job] = None
+
+    def why_waiting(self, job: QueueEntry) -> UnmatchedReason | None:
+        if job not in self._listed_under:
+            return None
+        unfinished = _judge(job.ad, self._transaction.batches).unfinished
+        details = [
+            f"It waits until cluster {each.id} has {'succeeded' if must_succeed else 'ended'}. "
+            f"Of its {each.size} jobs, {each.unfinished} have not ended and {each.failed} have failed."
+            for each, must_succeed in unfinished[:_MAX_NAMED]
+        ]
+        more = f" and {len(unfinished) - 1} more" if len(unfinished) > 1 else ""
+        brief = f"waiting for cluster {unfinished[0][0].id}{more}" if unfinished else "waiting for a cluster"
+        return UnmatchedReason(Cause.AFTER, brief, details)
+
+    def validate(self, entries: list[QueueEntry]) -> None:
+        listed = {(cluster, job) for cluster, jobs in self._waiting.items() for job in jobs}
+        assert listed == {(each, job) for job, its in self._listed_under.items() for each in its}, (
+            "the index of waits is wrong"
+        )
+        for job in entries:
+            if job.status is IDLE and is_waiting(job.ad) and job in self._listed_under:
+                assert _judge(job.ad, self._transaction.batches).unfinished, f"{job.id} would wait for ever"
+
+    def _verdict(self, job: ClassAd) -> _Verdict:
+        key = job.get(AFTER), job.get(AFTER_ANY)
+        if key not in self._verdicts:
+            self._verdicts[key] = _judge(job, self._transaction.batches)
+        return self._verdicts[key]
+
+    def _unlist(self, job: QueueEntry) -> None:
+        for cluster in self._listed_under.pop(job):
+            del self._waiting[cluster][job]
+            if not self._waiting[cluster]:
+                del self._waiting[cluster]
+
+
+@attrs.define
+class _Verdict:
+    """How the clusters stand that a job waits for."""
+
+    # The clusters with rows that have not ended, each with whether it must succeed.
+    unfinished: list[tuple[Member, bool]] = attrs.Factory(list)
+    # The hold reason, if a cluster that must succeed has rows that did not.
+    failure: str = ""
+    has_failure_ended: bool = False
+    first_clusters: list[int] = attrs.Factory(list)
+
+
+def _judge(job: ClassAd, batches: Batches) -> _Verdict:
+    verdict, first_clusters = _Verdict(), dict[int, None]()
+    for cluster, must_succeed in _awaited(job):
+        member = batches.member(cluster)
+        if member is None:
+            verdict.failure = f"It waits for cluster {cluster}, of which this queue has no record. {_WAY_OUT}"
+            verdict.has_failure_ended = True
+            continue
+        first_clusters[member.first_cluster] = None
+        if member.unfinished:
+            verdict.unfinished.append((member, must_succeed))
+        if must_succeed and not verdict.has_failure_ended and (failure := _failure_of(member, batches)):
+            verdict.failure, verdict.has_failure_ended = failure, not member.unfinished
+    verdict.first_clusters = list(first_clusters)
+    return verdict
+
+
+def _failure_of(member: Member, batches: Batches) -> str:
+    counts = {"failed": member.failed, "removed": member.removed, "of unknown outcome": member.unknown}
+    if not any(counts.values()):
+        return ""
+    batch = batches.batch(member.batch)
+    if batch and batch.manager and not member.has_batch_rows:
+        ending = "failed" if member.failed else "was removed"
+        return f"It waits for DAG {member.id}, which {ending}. Resuming the DAG frees it, if that succeeds. {_WAY_OUT}"
+    found = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+    rerun = f"pyrerun {'-removed ' if member.removed else ''}{member.id}"
+    return (
+        f"It waits for cluster {member.id}, which failed: {found} of {member.size} jobs. "
+        f"`{rerun}` frees it, if that succeeds. {_WAY_OUT}"
+    )
+
+
+def _awaited(job: ClassAd) -> Iterator[tuple[int, bool]]:
+    """Yield each cluster that the job waits for, and whether it must succeed."""
+    for name in (AFTER, AFTER_ANY):
+        for word in _words(job, name)[:_MAX_AWAITED]:
+            yield (parse_job_selector(word) or (0, None))[0], name == AFTER
+
+
+def _words(job: ClassAd, name: str) -> list[str]:
+    text = job.get(name)
+    return text.replace(",", " ").split() if isinstance(text, str) else []
