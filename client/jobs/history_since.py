@@ -51,6 +51,12 @@ def parse_time(text: str, now: datetime) -> float | None:
     return None if ago_s is None else now.timestamp() - ago_s
 
 
+def require_time(text: str, name: str) -> float:
+    if (moment := parse_time(text, datetime.now())) is None:
+        raise UserError(f'{name} cannot read "{text[:80]}".', f"{TIME_FORMS}.")
+    return moment
+
+
 def ended_after(moment: float, ads: Iterator[ClassAd]) -> Iterator[ClassAd]:
     """Yield the jobs that ended after `moment`. `ads` must be history, the newest first."""
     for ad in ads:

@@ -128,6 +128,7 @@ QUEUE_COLUMNS = {
     "suspended": _RUNNING_COLUMNS,
     "idle": _IDLE_COLUMNS,
 }
+SCHEDD_COLUMN = Column("SCHEDD", -16, ("GlobalJobId",), lambda ad: ad.string("GlobalJobId").partition("#")[0])
 HISTORY_COLUMNS = (
     Column(" ID", -7, _ID_NAMES, id_of),
     _OWNER,

@@ -31,6 +31,8 @@ class BatchInfo(Record):
     queued_clusters: list[int]
     # The first held job, or else the first idle one if none is running.
     waiting_job: str
+    # A job is held, which may be a DAG's manager or script.
+    has_held_job: bool
     # The cluster of a DAG's latest manager, or 0.
     manager: int
     # A DAG's nodes: "total", "done", "failed" and "futile".
@@ -116,6 +118,8 @@ class BatchSummary(Message, routes=_REPLY):
     enough_cpus: int
     # A job was stopped for its memory, so the need may be above `enough_memory_mb`.
     ran_out_of_memory: bool
+    # The first few clusters that have failed rows. It is empty for a DAG.
+    clusters_with_failures: list[int]
 
 
 class SummarizeBatch(Request[BatchSummary], routes=_QUERY):

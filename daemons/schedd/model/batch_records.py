@@ -139,5 +139,8 @@ class StoredBatches(Protocol):
 
     def find(self, query: FindBatches, limit: int) -> tuple[list[Batch], int | None]: ...
 
+    def members_with_causes(self, batch: int) -> Iterable[Member]:
+        """Yield the clusters that have failed or removed rows of the batch."""
+
     def first_with(self, batch: int, cell: int) -> JobId | None:
         """Return the batch's first row with this cause."""

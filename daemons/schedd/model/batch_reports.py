@@ -28,6 +28,7 @@ _UNFINISHED = {
 # Held jobs are grouped by looking at each, so beyond this many they are only counted.
 _MAX_HELD_LOOKED_AT = 20_000
 _MAX_CHARS = 300
+_MAX_CLUSTERS = 10
 
 
 @attrs.define
@@ -85,7 +86,11 @@ class BatchReports:
         groups = sorted([*groups, *held.values()], key=lambda group: -group.jobs)
         cpus = batch.measures.get("cpus")
         cores = enough_cpus(cpus.quantile(0.95)) if cpus else 0
-        return BatchSummary(info, groups, batch.measures, enough_memory_mb(peak_mb), cores, ran_out)
+        members = self._table.archive.batches.members_with_causes(batch.id)
+        failed = islice((each.id for each in members if each.failed), 0 if batch.manager else _MAX_CLUSTERS)
+        return BatchSummary(
+            info, groups, batch.measures, enough_memory_mb(peak_mb), cores, ran_out, list(failed)
+        )
 
     def latest_ad(self, row: JobId) -> ClassAd:
         """Return the ad of the latest job of this job's row."""
@@ -131,6 +136,7 @@ class BatchReports:
             reruns=batch.reruns,
             queued_clusters=[cluster.id for cluster in clusters],
             waiting_job=str(waiting.id) if waiting else "",
+            has_held_job=HELD in firsts,
             manager=0,
             nodes={},
             is_service=batch.is_service,

@@ -72,7 +72,9 @@ class Batches:
         A job with `RerunOf` is the latest attempt at that job's row, if the row has ended.
         """
         cluster, size, user = ad.integer("ClusterId"), ad.integer("TotalSubmitProcs"), ad.string("User")
-        manager = self.member(parent) if parent else None
+        manager = self.member(parent or ad.integer("DAGManJobId"))
+        if manager and manager.user != user:
+            manager = None
         first = self.member(earlier.cluster) if jobs and (earlier := _rerun_of(jobs[0])) else None
         if first and (first.user != user or (manager and manager.batch != first.batch)):
             first = None

@@ -56,7 +56,9 @@ def _candidates(
     if cursor is None:
         raise UserError("the cursor is not one that a page gave.")
     if query.history:
-        past = archive.history(selector.only_ids, cursor[0] or None, query.forwards)
+        past = archive.history(
+            selector.only_ids, cursor[0] or None, query.forwards, query.batches, query.only_failed
+        )
         return ((position, [ad]) for position, ad in past)
     return _queued(query, selector, table, JobId(cursor[0], cursor[1] or 0))
 

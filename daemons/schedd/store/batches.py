@@ -65,9 +65,7 @@ class BatchTables:
 
     def members(self, batch: int, first_cluster: int) -> Iterator[Member]:
         query = "SELECT record FROM members INDEXED BY members_by_batch WHERE batch = ? AND cluster >= ?"
-        for (record,) in self._db.execute(f"{query} ORDER BY cluster", (batch, first_cluster)):
-            if (member := _read(Member, record)) and member.has_batch_rows:
-                yield member
+        return _with_rows(self._db.execute(f"{query} ORDER BY cluster", (batch, first_cluster)))
 
     def blocks_with_causes(self, cluster: int, first_proc: int) -> Iterator[tuple[int, bytes]]:
         query = "SELECT first, cells FROM blocks INDEXED BY blocks_with_causes WHERE has_causes"
@@ -75,15 +73,18 @@ class BatchTables:
             f"{query} AND cluster = ? AND first > ? ORDER BY first", (cluster, first_proc - BLOCK)
         )
 
-    def first_with(self, batch: int, cell: int) -> JobId | None:
+    def members_with_causes(self, batch: int) -> Iterator[Member]:
         query = (
-            "SELECT cluster, first + instr(cells, :cell) - 1 FROM members INDEXED BY members_by_batch"
-            " CROSS JOIN blocks INDEXED BY blocks_with_causes USING (cluster)"
-            " WHERE batch = :batch AND has_causes AND instr(cells, :cell)"
+            "SELECT record FROM members INDEXED BY members_by_batch WHERE batch = ? AND EXISTS (SELECT 1"
+            " FROM blocks INDEXED BY blocks_with_causes WHERE has_causes AND cluster = members.cluster)"
         )
-        for cluster, proc in self._db.execute(query, {"batch": batch, "cell": bytes([cell])}):
-            if (member := self.member(cluster)) and member.has_batch_rows:
-                return JobId(cluster, proc)
+        return _with_rows(self._db.execute(query, (batch,)))
+
+    def first_with(self, batch: int, cell: int) -> JobId | None:
+        for member in self.members_with_causes(batch):
+            for first, cells in self.blocks_with_causes(member.id, 0):
+                if cell in cells:
+                    return JobId(member.id, first + cells.index(cell))
         return None
 
     def find(self, query: FindBatches, limit: int) -> tuple[list[Batch], int | None]:
@@ -133,18 +134,16 @@ class BatchTables:
         for job, origin in changes.rows.items():
             execute("INSERT INTO reruns VALUES (?, ?, ?, ?)", (*job, *origin))
 
-    def trim(self, max_history_jobs: int) -> list[int]:
-        """Delete the batches that ended longest ago, and return their clusters."""
-        execute, dropped = self._db.execute, list[int]()
+    def trim(self, max_history_jobs: int) -> None:
+        """Delete the batches that ended longest ago."""
+        execute = self._db.execute
         query = "SELECT id FROM batches WHERE position <= (SELECT max(position) FROM batches) - ? LIMIT 10"
         for batch in execute(query, (max(max_history_jobs, _ALWAYS_KEPT),)).fetchall():
             clusters = "SELECT cluster FROM members WHERE batch = ?"
-            dropped += (cluster for (cluster,) in execute(clusters, batch))
             execute(f"DELETE FROM dag_nodes WHERE manager IN ({clusters})", batch)
             for table in ("blocks", "reruns", "members"):
                 execute(f"DELETE FROM {table} WHERE cluster IN ({clusters})", batch)
             execute("DELETE FROM batches WHERE id = ?", batch)
-        return dropped
 
     def _write_batch(self, batch: Batch) -> None:
         is_open = batch.ended_at is None
@@ -179,6 +178,10 @@ def _read(kind: type[_Record], record: bytes | None) -> _Record | None:
         return to_record(kind, unpack(record)) if record else None
     except UNREADABLE:
         return None
+
+
+def _with_rows(records: sqlite3.Cursor) -> Iterator[Member]:
+    return (member for (record,) in records if (member := _read(Member, record)) and member.has_batch_rows)
 
 
 def _searchable(name: str) -> bytes:
