@@ -97,6 +97,12 @@ class AsyncPool:
     ) -> int:
         return await to_the_end(partial(self._pool.act, action, jobs, constraint=constraint, reason=reason))
 
+    async def edit(self, jobs: Jobs, /, *, priority_step: int = 0, **keywords: Value) -> int:
+        return await to_the_end(partial(self._pool.edit, jobs, priority_step=priority_step, **keywords))
+
+    async def rerun(self, jobs: Jobs, /, *, removed: bool = False, **keywords: Value) -> Submission:
+        return await to_the_end(partial(self._pool.rerun, jobs, removed=removed, **keywords), self._withdraw)
+
     async def wait(
         self, jobs: Jobs, /, *, past_holds: bool = False, attributes: Iterable[str] = ()
     ) -> list[Job]:

@@ -148,6 +148,18 @@ class Pool:
             )
         return acted.changed
 
+    def edit(self, jobs: Jobs, /, *, priority_step: int = 0, **keywords: Value) -> int:
+        """Change queued jobs, as `pyqedit` and `pyprio` do, and return how many changed."""
+        from pybatchd.api.changes import edit_jobs
+
+        return edit_jobs(self._client, jobs, priority_step, keywords)
+
+    def rerun(self, jobs: Jobs, /, *, removed: bool = False, **keywords: Value) -> Submission:
+        """Queue again a cluster's failed jobs, or the named jobs, with these keywords changed."""
+        from pybatchd.api.changes import rerun_jobs
+
+        return rerun_jobs(self._client, jobs, removed, keywords)
+
     def wait(
         self,
         jobs: Jobs,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsFloat
+from typing import Any, Protocol, SupportsFloat
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad.literals import quote_line_form, real_text
@@ -16,7 +16,16 @@ from pybatchd.common.submit.job_builder import is_custom
 from pybatchd.common.submit.keywords import BY_SPELLING
 
 Word = str | SupportsFloat | os.PathLike[str]
-Value = Word | Sequence[Word] | Mapping[str, Word]
+
+
+class Clusters(Protocol):
+    """A `Submission`, which `after` and `after_any` take."""
+
+    @property
+    def clusters(self) -> Mapping[int, int]: ...
+
+
+Value = Word | Clusters | Sequence[Word | Clusters] | Mapping[str, Word]
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 _FILE_LISTS = ("transfer_input_files", "transfer_output_files", "transfer_checkpoint_files")
@@ -71,6 +80,8 @@ def _text(name: str, value: Value) -> str:
         return _in_quotes([_escaped(word) for word in _as_list(value)])
     if keyword == "environment":
         return _in_quotes(_variables(value))
+    if keyword in ("after", "after_any"):
+        return _awaited(value)
     if keyword in _FILE_LISTS:
         return _file_list(keyword, [value] if isinstance(value, str | os.PathLike) else _as_list(value))
     if isinstance(value, bool):
@@ -87,6 +98,12 @@ def _text(name: str, value: Value) -> str:
         raise UserError("a macro is pasted into other lines, which would read its quotes.", _QUOTED_WORDS)
     drops_quotes = keyword in _PATHS or (keyword and BY_SPELLING[keyword.lower()].read is values.unquoted)
     return _escaped(f'"{text}"' if drops_quotes else text)
+
+
+def _awaited(value: Any) -> str:
+    from pybatchd.api.jobs import sizes_of
+
+    return ",".join(sizes_of(value.replace(",", " ").split() if isinstance(value, str) else value)) or "none"
 
 
 def _word(value: object) -> str:
@@ -107,7 +124,7 @@ def _escaped(value: object) -> str:
     return literal(text)
 
 
-def _as_list(value: Value) -> Sequence[Word]:
+def _as_list(value: Value) -> Sequence[object]:
     if isinstance(value, str | bytes) or not isinstance(value, Sequence):
         raise UserError("this takes a list.", 'Write ["one", "two words"].')
     return value
@@ -127,7 +144,7 @@ def _in_quotes(words: list[str]) -> str:
     return '"' + quoted.replace('"', '""') + '"'
 
 
-def _file_list(keyword: str, files: Sequence[Word]) -> str:
+def _file_list(keyword: str, files: Sequence[object]) -> str:
     names = list(map(_word, files))
     for name in names:
         _check_line(name)
