@@ -34,6 +34,7 @@ COMMAND = Command(
 )
 
 _ATTRIBUTES = [*SIGNED_ATTRIBUTES, SIGNATURE_ATTRIBUTE, *OUTCOME_ATTRIBUTES, "User", "HoldReasonCode"]
+_ATTRIBUTES += ["JobUniverse", "NodeAttributes"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -40,6 +40,8 @@ use POLICY : Always_Run_Jobs
 MAXJOBRETIREMENTTIME = 0
 FILESYSTEM_DOMAIN = $(FULL_HOSTNAME)
 RESERVED_MEMORY = 0
+# The end of one worker would stop all nodes of a parallel job.
+START_PARALLEL_UNIVERSE = false
 # Jobs stay in the cgroup in which Slurm counts and ends them.
 JOB_TRACKING = tree
 JOB_INHERITS_STARTER_ENVIRONMENT = true

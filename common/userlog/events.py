@@ -23,6 +23,8 @@ class EventType(IntEnum):
     JOB_UNSUSPENDED = 11
     JOB_HELD = 12
     JOB_RELEASED = 13
+    NODE_EXECUTE = 14
+    NODE_TERMINATED = 15
     POST_SCRIPT_TERMINATED = 16
     REMOTE_ERROR = 21
     JOB_DISCONNECTED = 22
@@ -60,6 +62,8 @@ class Event(NamedTuple):
     JOB_SUSPENDED           NumberOfPIDs
     JOB_HELD                HoldReason, HoldReasonCode, HoldReasonSubCode
     JOB_RELEASED            Reason
+    NODE_EXECUTE            Node, and those of EXECUTE
+    NODE_TERMINATED         Node, and those of JOB_TERMINATED
     POST_SCRIPT_TERMINATED  an ending, DAGNodeName
     REMOTE_ERROR            Daemon, ExecuteHost, ErrorMsg, CriticalError, HoldReasonCode, HoldReasonSubCode
     JOB_DISCONNECTED        DisconnectReason, StartdName, StartdAddr

@@ -34,6 +34,7 @@ TRANSFER_HEADLINES: dict[int, str] = {
 }
 
 _LINE_BREAKERS = dict.fromkeys([*range(9), *range(10, 32), *range(127, 160), 0x2028, 0x2029], " ")
+_ABOUT_A_NODE = (EventType.NODE_EXECUTE, EventType.NODE_TERMINATED)
 _NO_USAGE = "\t\tUsr 0 00:00:00, Sys 0 00:00:00"
 _RESOURCE_UNITS = {"Cpus": "", "Disk": " (KB)", "GPUs": "", "Memory": " (MB)"}
 _RESOURCE_CELLS = [cell for name in _RESOURCE_UNITS for cell in (f"{name}Usage", f"Request{name}", name)]
@@ -43,7 +44,8 @@ def format_event(event: Event) -> str:
     """Format an event, in local time and with its closing `...` line. The text is always valid UTF-8."""
     number, cluster, proc, when, _ = event
     body = _BODIES[number](event)
-    return f"{number:03d} ({cluster:03d}.{proc:03d}.000) {_local_stamp(int(when))} {body}...\n"
+    node = f"{_whole(event.details, 'Node'):03d}" if number in _ABOUT_A_NODE else "000"
+    return f"{number:03d} ({cluster:03d}.{proc:03d}.{node}) {_local_stamp(int(when))} {body}...\n"
 
 
 @lru_cache(maxsize=16)
@@ -133,10 +135,10 @@ def _usage(details: Details, span: str) -> str:
     return f"{remote}  -  {span} Remote Usage\n{_NO_USAGE}  -  {span} Local Usage\n"
 
 
-def _bytes(details: Details, span: str = "Run", prefix: str = "") -> str:
+def _bytes(details: Details, span: str = "Run", prefix: str = "", whose: str = "Job") -> str:
     return (
-        f"\t{_whole(details, prefix + 'SentBytes')}  -  {span} Bytes Sent By Job\n"
-        f"\t{_whole(details, prefix + 'ReceivedBytes')}  -  {span} Bytes Received By Job\n"
+        f"\t{_whole(details, prefix + 'SentBytes')}  -  {span} Bytes Sent By {whose}\n"
+        f"\t{_whole(details, prefix + 'ReceivedBytes')}  -  {span} Bytes Received By {whose}\n"
     )
 
 
@@ -202,6 +204,19 @@ def _execute(event: Event) -> str:
         slot += f"\tCondorScratchDir = {_unparsed(details['CondorScratchDir'])}\n"
     slot += _slot_resources(*map(details.get, _RESOURCE_UNITS))
     return f"Job executing on host: {_address(details, 'ExecuteHost')}\n{slot}"
+
+
+def _node_execute(event: Event) -> str:
+    return f"Node {_whole(event.details, 'Node')}{_execute(event).removeprefix('Job')}"
+
+
+def _node_terminated(event: Event) -> str:
+    details = event.details
+    return (
+        f"Node {_whole(details, 'Node')} terminated.\n{_ending(details)}"
+        f"{_usage(details, 'Run')}{_usage(details, 'Total')}"
+        f"{_bytes(details, whose='Node')}{_bytes(details, 'Total', 'Total', 'Node')}"
+    )
 
 
 def _evicted(event: Event) -> str:
@@ -341,6 +356,8 @@ _BODIES: dict[int, Callable[[Event], str]] = {
     EventType.JOB_UNSUSPENDED: lambda _: "Job was unsuspended.\n",
     EventType.JOB_HELD: _held,
     EventType.JOB_RELEASED: _released,
+    EventType.NODE_EXECUTE: _node_execute,
+    EventType.NODE_TERMINATED: _node_terminated,
     EventType.POST_SCRIPT_TERMINATED: _post_script,
     EventType.REMOTE_ERROR: _remote_error,
     EventType.JOB_DISCONNECTED: _disconnected,

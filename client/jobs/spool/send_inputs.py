@@ -11,6 +11,7 @@ from functools import partial
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.nodes import node_ads, node_differences, node_id
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection, SpoolFilled
 from pybatchd.common.protocol.messages.transfer import FillSpool, GoAhead, Piece, TransferDone
 from pybatchd.common.submit import Cluster
@@ -36,7 +37,9 @@ _Version = tuple[Source, int, int, int, int]
 def add_signatures(clusters: Sequence[Cluster], signer: Signer) -> None:
     for cluster in clusters:
         for differences, job in zip(cluster.procs, cluster.jobs(), strict=True):
-            differences[SIGNATURE_ATTRIBUTE] = signer.sign(output_places(job))
+            differences[SIGNATURE_ATTRIBUTE] = " ".join(
+                signer.sign(output_places(node)) for node in node_ads(job)
+            )
 
 
 def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
@@ -48,12 +51,18 @@ def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
     with SpoolClient(target) as client, Bars(sys.stderr) as bars:
         try:
             sender = _Sender(
-                client, TransferProgress(bars, "Sending inputs", sum(each.size for each in clusters))
+                client,
+                TransferProgress(
+                    bars,
+                    "Sending inputs",
+                    sum(each.size * len(node_differences(each.ad)) for each in clusters),
+                ),
             )
             sent = [
-                sender.send(f"{cluster.id}.{proc}", job)
+                sender.send(node_id(f"{cluster.id}.{proc}", number), node)
                 for cluster in clusters
                 for proc, job in enumerate(cluster.jobs())
+                for number, node in enumerate(node_ads(job))
             ]
         except (UserError, KeyboardInterrupt) as error:
             outcome = f"The jobs are held. Remove them with `pyrm {' '.join(selection.ids)}`."

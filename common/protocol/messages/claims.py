@@ -30,6 +30,23 @@ class WatchDemand(Message, routes=[Route(Role.NEGOTIATOR, Role.SCHEDD, Right.DAE
     attributes: list[str]
 
 
+class NodeDemand(Record):
+    """The nodes of one parallel job that no machine can tell apart."""
+
+    ad: ClassAd
+    count: int
+
+
+def node_kind_id(autocluster: str, index: int) -> str:
+    """Return what a match for one of the autocluster's `node_kinds` names as its autocluster."""
+    return f"{autocluster}/{index}"
+
+
+def parallel_autocluster(matched: str) -> str:
+    """Return the autocluster of the parallel job that a match is for, or "" if it is for another job."""
+    return matched.rpartition("/")[0]
+
+
 class AutoclusterDemand(Record):
     """The idle jobs of one autocluster: jobs of one submitter that no machine can tell apart."""
 
@@ -43,6 +60,8 @@ class AutoclusterDemand(Record):
     first_cluster: int
     # One job's ad, cut down to what matching reads. It is sent once, and again in each complete Demand.
     ad: ClassAd | None = None
+    # A parallel job is an autocluster of its own. Its nodes are sent with `ad`.
+    node_kinds: list[NodeDemand] = new(list)
 
 
 class Demand(Message, routes=[Route(Role.SCHEDD, Role.NEGOTIATOR, Right.DAEMON)]):

@@ -56,13 +56,13 @@ class FairShare:
         self._usage_table = usage_table
         self.quotas = settings.groups.quotas(pool_weight)
         self.usage: Amounts = defaultdict(float)
-        self._caps = {
+        self.caps = {
             group.name: _rounded(self.quotas[group.name].whole)
             for group in settings.groups.groups.values()
             if not group.accepts_surplus
         }
         # The weight that each group without surplus may still claim.
-        self.headroom: Amounts = dict(self._caps)
+        self.headroom: Amounts = dict(self.caps)
         self._levels: dict[str, list[_Level]] = {}
         self._priorities: Amounts = {}
 
@@ -73,13 +73,13 @@ class FairShare:
 
     def against_quotas(self, submitter: str, weight: float) -> Amounts:
         """Return what a claim of this weight takes from `headroom`."""
-        return {level.key: weight for level in self._levels_of(submitter) if level.key in self._caps}
+        return {level.key: weight for level in self._levels_of(submitter) if level.key in self.caps}
 
     def is_over_quota(self, submitter: str) -> bool:
         return any(map(self._is_over_cap, self.against_quotas(submitter, 0)))
 
     def is_any_over_quota(self) -> bool:
-        return any(map(self._is_over_cap, self._caps))
+        return any(map(self._is_over_cap, self.caps))
 
     def group_of(self, submitter: str) -> str:
         return self._levels_of(submitter)[-2].account
@@ -118,7 +118,7 @@ class FairShare:
         return False
 
     def _is_over_cap(self, group: str) -> bool:
-        return self.usage[group] > self._caps[group] + 1e-9
+        return self.usage[group] > self.caps[group] + 1e-9
 
     def _score(self, level: _Level, usage: float) -> tuple[float, float]:
         if level.quota is None:

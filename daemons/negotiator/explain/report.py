@@ -9,6 +9,7 @@ from functools import cached_property
 
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.protocol.messages.explain import UnmatchedReason, UnmatchedReasons
+from pybatchd.daemons.negotiator.explain.parallel import explain_parallel
 from pybatchd.daemons.negotiator.explain.requirements import Offer, RequirementsAnalysis
 from pybatchd.daemons.negotiator.explain.start import SlotRefusal, refusal_of
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Schedd, SubmitterQueue
@@ -123,13 +124,17 @@ class Explainer:
     def _explain(self, autocluster: Autocluster) -> UnmatchedReason:
         autocluster.schedd.faults.pop(autocluster, None)
         state, wall, job = self._state, self._state.now.wall, autocluster.job
+        if autocluster.node_kinds:
+            self.effort += _EFFORT_PER_AUTOCLUSTER + 4 * len(self._machines) * len(autocluster.node_kinds)
+            kept = self._round.parallel.kept.get(autocluster)
+            return explain_parallel(autocluster, state, kept, self._explain, self._refusals_of)
         if state.wanted(autocluster) <= 0:
             return _MATCHED
         self.effort += _EFFORT_PER_AUTOCLUSTER + len(self._machines)
         if not self._machines:
             return _NO_MACHINES
         fitting = [each for each in self._machines if job.suits(each.emptied, each.capacity, wall)]
-        if fault := self._find_fault(job, fitting):
+        if (fault := self._find_fault(job, fitting)) and not autocluster.is_node_kind:
             autocluster.schedd.faults[autocluster] = fault
         if fault or not fitting:
             return self._why_none_fits(job, fault)
@@ -140,6 +145,15 @@ class Explainer:
         reason = self._why_no_room(autocluster, willing) if willing else _all_refuse(refusals)
         details = [*reason.details, summary, *_list_refusals(refusals)]
         return UnmatchedReason(reason.cause, reason.brief, details, is_hopeless=reason.is_hopeless)
+
+    def _refusals_of(self, kind: Autocluster) -> tuple[list[str], bool]:
+        state = self._state
+        fitting = [
+            each for each in self._machines if kind.job.suits(each.emptied, each.capacity, state.now.wall)
+        ]
+        refusals = {each: refusal for each in fitting if (refusal := refusal_of(kind, each, state))}
+        heading = ["These machines fit it, but do not take it:"] if refusals else []
+        return [*heading, *_list_refusals(refusals)], all(each.is_lasting for each in refusals.values())
 
     def _find_fault(self, job: RepresentativeJob, fitting: list[Machine]) -> str | None:
         wall = self._state.now.wall
@@ -205,6 +219,9 @@ class Explainer:
         if holders:
             listed = ", ".join(f"{name} {cpus}" for name, cpus in holders.most_common(_MAX_NAMES_SHOWN))
             details.append(f"CPUs in use there: {listed}.")
+        if self._round.parallel.kept:
+            details.append("Slots that become free are kept for a parallel job, until it has enough.")
+            return UnmatchedReason(Cause.BUSY, "machines are busy, or kept for a parallel job", details)
         if autocluster.reservation:
             details.append("Room is being made: claims in its way are given up as their present jobs end.")
             return UnmatchedReason(Cause.BUSY, "machines are busy, room is being made", details)

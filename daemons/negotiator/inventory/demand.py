@@ -13,8 +13,9 @@ import attrs
 
 from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.nodes import MAX_NODES
 from pybatchd.common.pool.security.vouching import is_user_of
-from pybatchd.common.protocol.messages.claims import Demand, WatchDemand
+from pybatchd.common.protocol.messages.claims import Demand, WatchDemand, node_kind_id
 from pybatchd.common.protocol.messages.explain import UnmatchedReason
 from pybatchd.daemons.negotiator.inventory.match_cache import RepresentativeJob
 from pybatchd.daemons.negotiator.settings import NegotiatorSettings
@@ -77,6 +78,15 @@ class Autocluster:
     reservation: Reservation | None = None
     # The reason last sent to the schedd.
     reason: UnmatchedReason | None = None
+    # For a parallel job, each kind of its nodes. These are matched in its place, and are in no queue.
+    node_kinds: list[Autocluster] = attrs.Factory(list)
+    is_node_kind: bool = False
+    # Since when a parallel job has been earning a reservation.
+    waiting_since: float | None = None
+
+    @property
+    def limit_names(self) -> set[str]:
+        return {name for each in self.node_kinds or [self] for name in each.job.limits}
 
     def sort_key(self) -> tuple[int, int, int]:
         return *self.order, self.serial
@@ -106,6 +116,8 @@ class SubmitterQueue:
     # Each member is either a candidate for a match, in the order of `sort_key`, or is unmatchable.
     candidates: list[Autocluster] = attrs.Factory(list)
     unmatchable: dict[frozenset[str], Unmatchable] = attrs.Factory(dict)
+    # The members that are parallel jobs, in the same order.
+    parallel: list[Autocluster] = attrs.Factory(list)
     # A long list of candidates is searched over several rounds. See `matching/backfill.py`.
     cursor: tuple[int, int, int] | None = None
     resume_at: float = -math.inf
@@ -117,9 +129,13 @@ class SubmitterQueue:
     def add(self, autocluster: Autocluster) -> None:
         self.members[autocluster] = None
         insort(self.candidates, autocluster, key=Autocluster.sort_key)
+        if autocluster.node_kinds:
+            insort(self.parallel, autocluster, key=Autocluster.sort_key)
 
     def remove(self, autocluster: Autocluster) -> None:
         del self.members[autocluster]
+        if autocluster.node_kinds:
+            del self.parallel[bisect_left(self.parallel, autocluster.sort_key(), key=Autocluster.sort_key)]
         group = self.unmatchable.get(autocluster.job.reads)
         if group and autocluster in group.members:
             del group.members[autocluster]
@@ -146,12 +162,16 @@ class SubmitterQueue:
         if now >= self.reviewed_at + (len(self.members) - _RETRIED_AT_ONCE) * _REVIEW_PAUSE_EACH_S:
             self.reviewed_at = now
             for autocluster in self.members:
-                autocluster.job.forget_stale(slots)
+                for each in (autocluster, *autocluster.node_kinds):
+                    each.job.forget_stale(slots)
             for reads in list(self.unmatchable):
                 self.retry_unmatchable(reads)
 
     def validate(self) -> None:
         assert self.candidates == sorted(self.candidates, key=Autocluster.sort_key), "out of order"
+        assert self.parallel == [each for each in self.candidates if each.node_kinds], (
+            "a parallel job is lost"
+        )
         listed = Counter(self.candidates)
         for reads, group in self.unmatchable.items():
             assert group.members and all(each.job.reads == reads for each in group.members)
@@ -240,6 +260,12 @@ class Schedd:
             if report.idle > 0 and report.ad and not (autocluster and autocluster.job.ad == report.ad):
                 job = self._job_for(report.ad, settings)
                 autocluster = Autocluster(report.id, self, report.submitter, job, next(self._serials))
+                for index, nodes in enumerate(report.node_kinds):
+                    name, job = node_kind_id(report.id, index), self._job_for(nodes.ad, settings)
+                    count = min(max(nodes.count, 1), MAX_NODES)
+                    kind = Autocluster(name, self, report.submitter, job, 0, count, is_node_kind=True)
+                    kind.order = (-report.priority, report.first_cluster)
+                    autocluster.node_kinds.append(kind)
             if autocluster:
                 self._update(autocluster, report.idle, (-report.priority, report.first_cluster))
             else:
@@ -249,7 +275,8 @@ class Schedd:
     def reconfigure(self, settings: NegotiatorSettings) -> None:
         self._jobs.clear()
         for autocluster in self._take_all().values():
-            autocluster.job = self._job_for(autocluster.job.ad, settings)
+            for each in (autocluster, *autocluster.node_kinds):
+                each.job = self._job_for(each.job.ad, settings)
             self._add(autocluster)
 
     def validate(self) -> None:
@@ -263,7 +290,7 @@ class Schedd:
             queue.validate()
             assert queue.members.keys() <= every
         assert self.unexplained.keys() | self.faults.keys() <= every
-        assert dict(self.limits_wanted) == Counter(name for each in every for name in each.job.limits)
+        assert dict(self.limits_wanted) == Counter(name for each in every for name in each.limit_names)
 
     def _job_for(self, ad: ClassAd, settings: NegotiatorSettings) -> RepresentativeJob:
         # The key is text, because 1, 1.0 and True are equal in Python but not to `=?=`.
@@ -289,7 +316,7 @@ class Schedd:
             self.queues[autocluster.submitter] = SubmitterQueue()
         self.queues[autocluster.submitter].add(autocluster)
         self.unexplained[autocluster] = None
-        for name in autocluster.job.limits:
+        for name in autocluster.limit_names:
             self.limits_wanted[name] += 1
 
     def _remove(self, autocluster: Autocluster) -> None:
@@ -300,7 +327,7 @@ class Schedd:
             del self.queues[autocluster.submitter]
         self.unexplained.pop(autocluster, None)
         self.faults.pop(autocluster, None)
-        for name in autocluster.job.limits:
+        for name in autocluster.limit_names:
             self.limits_wanted[name] -= 1
             if not self.limits_wanted[name]:
                 del self.limits_wanted[name]

@@ -47,10 +47,7 @@ def reserve(state: RoundState, waiting: Sequence[Autocluster], shortages: list[S
         autocluster.reservation = None
         return []
     reservation = autocluster.reservation = autocluster.reservation or Reservation(now, state.last_serial)
-    withheld_s = 0.0 if reservation.withholding_since is None else now - reservation.withholding_since
-    if withheld_s > max(MIN_WITHHOLDING_S, 2 * (now - reservation.since - withheld_s)):
-        reservation.last_older_claim, reservation.withholding_since = state.last_serial, None
-
+    renew_if_stale(reservation, state)
     last_older = reservation.last_older_claim
     recalls = [
         claim
@@ -69,6 +66,14 @@ def reserve(state: RoundState, waiting: Sequence[Autocluster], shortages: list[S
     if reservation.withholding_since is None:
         reservation.withholding_since = now
     return recalls + claims
+
+
+def renew_if_stale(reservation: Reservation, state: RoundState) -> None:
+    """End a withholding that has lasted too long, and count all present claims as older again."""
+    now = state.now.steady
+    withheld_s = 0.0 if reservation.withholding_since is None else now - reservation.withholding_since
+    if withheld_s > max(MIN_WITHHOLDING_S, 2 * (now - reservation.since - withheld_s)):
+        reservation.last_older_claim, reservation.withholding_since = state.last_serial, None
 
 
 def _shortfall(shortage: Shortage) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import attrs
 
@@ -104,6 +105,11 @@ class RoundState:
         self.already_preempting = {usage.preempted_for for usage in others}
         if silent := pending.silent_startds:
             self.machines = {name: m for name, m in self.machines.items() if m.slot.startd not in silent}
+
+    @cached_property
+    def free_cpus(self) -> float:
+        """An upper bound of the free CPUs, since it is added up only once."""
+        return sum(machine.free["Cpus"] for machine in self.machines.values())
 
     def claims(self) -> list[Slot]:
         return [claim for machine in self.machines.values() for claim in machine.claims]

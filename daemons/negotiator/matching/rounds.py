@@ -1,7 +1,8 @@
 """One round of matching: submitters take turns, by fair share, until none can get another match.
 
 In its turn a submitter gets one match, for its first autocluster that can have one. A free slot is tried
-first, then preemption. If both fail, room is reserved and the next autocluster is tried.
+first, then preemption. If both fail, room is reserved and the next autocluster is tried. A parallel job
+gets all of its matches in one turn: see `parallel.py`.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from pybatchd.daemons.negotiator.inventory.match_cache import MatchResult
 from pybatchd.daemons.negotiator.inventory.slots import Slot, is_enough
 from pybatchd.daemons.negotiator.matching.backfill import Backfill
 from pybatchd.daemons.negotiator.matching.gpu_needs import need_and_holdings
+from pybatchd.daemons.negotiator.matching.node_placement import suitable_machines
+from pybatchd.daemons.negotiator.matching.parallel import ParallelMatcher
 from pybatchd.daemons.negotiator.matching.pending import Proposal
 from pybatchd.daemons.negotiator.matching.preemption import find_preemption
 from pybatchd.daemons.negotiator.matching.reservations import Shortage, reserve
@@ -59,6 +62,7 @@ class Round:
         self.proposals: list[Proposal] = []
         self.recalls: list[Slot] = []
         self.obstacles: dict[Autocluster, Obstacle] = {}
+        self.parallel = ParallelMatcher(state, self.knows_limits_of)
         self._state = state
         self._backfill = backfill
         self._holders = holders
@@ -74,7 +78,10 @@ class Round:
         # For each autocluster, a heap of the open machines, best first by their last computed rank.
         self._choices: dict[Autocluster, list[tuple[_Cost, int]]] = {}
 
-    def run(self, schedds: Iterable[Schedd]) -> None:
+    def run(self, schedds: list[Schedd]) -> None:
+        for job in self.parallel.reserved_jobs([queue for each in schedds for queue in each.queues.values()]):
+            self._commit(self.parallel.match(job))
+            self._recall(self.parallel.make_room(job))
         queues: dict[str, list[Iterator[Autocluster]]] = defaultdict(list)
         for schedd in schedds:
             for submitter, queue in schedd.queues.items():
@@ -85,10 +92,8 @@ class Round:
         while turns and len(self.proposals) < self._max_matches:
             # Only a match changes whose turn it is.
             for submitter in sorted(turns, key=self._state.fair_share.turn_order):
-                if proposal := self._take_turn(turns[submitter]):
-                    proposal.autocluster.reservation = None
-                    self._state.commit(proposal)
-                    self.proposals.append(proposal)
+                if proposals := self._take_turn(turns[submitter]):
+                    self._commit(proposals)
                     break
                 del turns[submitter]
         self._backfill.finish()
@@ -97,7 +102,13 @@ class Round:
     def knows_limits_of(self, autocluster: Autocluster) -> bool:
         return not autocluster.job.limits or (self._state.knows_limits and self._holders.allows(autocluster))
 
-    def _take_turn(self, turn: _Turn) -> Proposal | None:
+    def _commit(self, proposals: list[Proposal]) -> None:
+        for proposal in proposals:
+            proposal.autocluster.reservation = None
+            self._state.commit(proposal)
+        self.proposals += proposals
+
+    def _take_turn(self, turn: _Turn) -> list[Proposal]:
         while autocluster := turn.current or next(turn.ahead, None):
             turn.current = autocluster
             may_reserve = len(turn.waiting) < MAX_RESERVATIONS
@@ -105,10 +116,13 @@ class Round:
                 break
             has_a_chance = may_reserve or autocluster.job.might_fit(self._most_free)
             is_worth_trying = has_a_chance and self._state.wanted(autocluster) > 0
-            if is_worth_trying and (proposal := self._match_or_reserve(autocluster, turn)):
-                return proposal
+            if is_worth_trying and autocluster.node_kinds:
+                if proposals := self.parallel.match(autocluster):
+                    return proposals
+            elif is_worth_trying and (proposal := self._match_or_reserve(autocluster, turn)):
+                return [proposal]
             turn.current = None
-        return None
+        return []
 
     def _is_any_room_left(self) -> bool:
         while self._unfilled and not self._unfilled[-1].has_room:
@@ -173,12 +187,9 @@ class Round:
         return autocluster.job.try_match(machine.slot, machine.free, self._wall)
 
     def _suitable_machines(self, autocluster: Autocluster) -> list[tuple[Machine, MatchResult]]:
-        """Return the machines that would take the job if they were empty."""
+        suitable, now = suitable_machines(self._state, autocluster), self._state.now.steady
         return [
-            (machine, result)
-            for name, machine in self._state.machines.items()
-            if not autocluster.avoids(name, self._state.now.steady)
-            and (result := autocluster.job.try_match(machine.emptied, machine.capacity, self._wall))
+            (each, result) for each, result in suitable.items() if not autocluster.avoids(each.slot.name, now)
         ]
 
     def _is_within_quota(self, autocluster: Autocluster, weight: float) -> bool:

@@ -9,13 +9,13 @@ import attrs
 
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.run_state import BEING_STOPPED, WAITING_FOR_SLOT, RunEvent, RunState
-from pybatchd.common.protocol.messages.runs import FreezeRun, RecallBundle, StopRun
+from pybatchd.common.protocol.messages.runs import FreezeRun, RecallBundle, RunEnded, StopRun
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.model import Job, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import IDLE
-from pybatchd.daemons.schedd.model.run import Bundle, Run
+from pybatchd.daemons.schedd.model.run import Bundle, Node, Run
 
 # A starter must have killed a run before we start its job again, so our lease lasts longer than its own.
 _LEASE_FACTOR = 1.1
@@ -78,6 +78,10 @@ class Executors:
         self._index(job, run)
 
     def _index(self, job: Job, run: Run) -> None:
+        for part in run.parts:
+            self._index_part(job, part)
+
+    def _index_part(self, job: Job, run: Run | Node) -> None:
         bundle = run.bundle
         live = self.bundles.get(bundle.name)
         if live is None:
@@ -90,6 +94,18 @@ class Executors:
 
     def detach(self, job: Job, run: Run) -> None:
         self._transaction.advance_run(job, run, RunEvent.ENDS)
+        for part in run.parts:
+            self._unindex_part(part)
+        if run.bundle.name not in self.bundles:
+            self._transaction.changes.ended_bundles.append(run.bundle.name)
+
+    def detach_node(self, job: Job, node: Node, result: RunEnded) -> None:
+        """Record a node's result, and free its slot and limits. Its run goes on."""
+        self._transaction.edit(job)
+        node.result = result
+        self._unindex_part(node)
+
+    def _unindex_part(self, run: Run | Node) -> None:
         bundle = run.bundle
         live = self.bundles[bundle.name]
         del self.jobs_by_run[run.name], live.jobs[run.name]
@@ -97,7 +113,6 @@ class Executors:
             del self.bundles[bundle.name], self._by_executor[bundle.executor][bundle.name]
             self.running[live.universe] -= 1
             self._count_limits(bundle, -1)
-            self._transaction.changes.ended_bundles.append(bundle.name)
 
     def bundles_of(self, executor: str) -> dict[str, LiveBundle]:
         return self._by_executor.get(executor, {})
@@ -144,14 +159,18 @@ class Executors:
             live.is_recalled = True
             self.tell(bundle, RecallBundle(bundle.name))
 
-    def send_orders(self, run: Run) -> None:
-        """Send the run's standing order to stop, freeze or thaw. It is repeated after a reconnection."""
-        if run.state is RunState.RECALLING:
-            self.recall(run.bundle)
-        elif run.stop:
-            self.tell(run.bundle, StopRun(run.name, run.stop.cause, run.stop.grace_s, run.stop.reason))
-        elif run.is_frozen_by_user is not None:
-            self.tell(run.bundle, FreezeRun(run.name, run.is_frozen_by_user))
+    def send_orders(self, run: Run, only: str = "") -> None:
+        """Send the run's standing order to stop, freeze or thaw. It is repeated after a reconnection.
+
+        All nodes of a parallel job get it, unless `only` names one.
+        """
+        for part in [run.part(only)] if only else run.parts:
+            if run.state is RunState.RECALLING:
+                self.recall(part.bundle)
+            elif run.stop:
+                self.tell(part.bundle, StopRun(part.name, run.stop.cause, run.stop.grace_s, run.stop.reason))
+            elif run.is_frozen_by_user is not None:
+                self.tell(part.bundle, FreezeRun(part.name, run.is_frozen_by_user))
 
     def _count_limits(self, bundle: Bundle, sign: int) -> None:
         """Count a claim's limits in with its first live bundle, and out with its last."""
@@ -170,18 +189,20 @@ class Executors:
 
     def validate(self, entries: list[QueueEntry]) -> None:
         runs = {job: job.run for job in entries if isinstance(job, Job) and job.run}
-        assert self.jobs_by_run == {run.name: job for job, run in runs.items()}, "the index of runs is wrong"
+        assert all(run.parts for run in runs.values()), "a run has outlived its nodes"
+        parts = [(job, part) for job, run in runs.items() for part in run.parts]
+        assert self.jobs_by_run == {part.name: job for job, part in parts}, "the index of runs is wrong"
         bundled = {(name, run): job for name, live in self.bundles.items() for run, job in live.jobs.items()}
-        assert bundled == {(run.bundle.name, run.name): job for job, run in runs.items()}, "a bundle is wrong"
+        assert bundled == {(part.bundle.name, part.name): job for job, part in parts}, "a bundle is wrong"
         assert all(live.jobs for live in self.bundles.values()), "an empty bundle is kept"
         indexed = {(executor, name) for executor, its in self._by_executor.items() for name in its}
-        assert indexed == {(run.bundle.executor, run.bundle.name) for run in runs.values()}, (
+        assert indexed == {(part.bundle.executor, part.bundle.name) for _, part in parts}, (
             "an executor is wrong"
         )
         assert self.running == Counter(live.universe for live in self.bundles.values()), (
             "a universe is miscounted"
         )
-        holders = {_limit_holder(run.bundle): run.bundle.limits for run in runs.values()}
+        holders = {_limit_holder(part.bundle): part.bundle.limits for _, part in parts}
         for name in self.limits_in_use.keys() | {name for limits in holders.values() for name in limits}:
             held = sum(limits.get(name, 0) for limits in holders.values())
             assert math.isclose(self.limits_in_use.get(name, 0), held, abs_tol=1e-6), f"{name} is miscounted"

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.run_state import RunState
-from pybatchd.common.protocol.messages.runs import StopCause
+from pybatchd.common.protocol.messages.nodes import NodeReady
+from pybatchd.common.protocol.messages.runs import RunEnded, RunUpdate, StopCause
 
 
 @attrs.define
@@ -45,8 +48,32 @@ class Bundle:
 
 
 @attrs.define
+class Node:
+    """One slot's part in a parallel job's run. To its executor it is a run like any other."""
+
+    name: str
+    number: int
+    bundle: Bundle
+    # The attributes whose `$$()` was filled in from the slot.
+    filled_in: ClassAd | None = None
+    # Its executor's latest reports.
+    ready: NodeReady | None = None
+    started_at: float = 0.0
+    input_bytes: int = 0
+    update: RunUpdate | None = None
+    result: RunEnded | None = None
+
+    @property
+    def state(self) -> RunState:
+        return RunState.ENDED if self.result else RunState.RUNNING if self.started_at else RunState.STARTING
+
+
+@attrs.define
 class Run:
-    """One attempt at a job, which may have processes on its executor."""
+    """One attempt at a job, which may have processes on its executor.
+
+    The run of a parallel job has the name and the bundle of its node 0, and lasts until all nodes have ended.
+    """
 
     name: str
     state: RunState
@@ -66,3 +93,29 @@ class Run:
     is_frozen_by_user: bool | None = None
     stop: StopOrder | None = None
     later_events: list[LaterEvent] = attrs.Factory(list)
+    nodes: list[Node] = attrs.Factory(list)
+    # The number of the node whose end has ended the run. The others are being stopped.
+    ended_by: int | None = None
+
+    @property
+    def parts(self) -> list[Run] | list[Node]:
+        """What executors still have of it: the nodes that have not ended, or else the run itself."""
+        return [node for node in self.nodes if not node.result] if self.nodes else [self]
+
+    def part(self, name: str) -> Run | Node:
+        """Return what an executor means by this run name."""
+        return self.node(name) if self.nodes else self
+
+    def node(self, name: str) -> Node:
+        """Return the node with this run name or bundle name, each of which ends with its number."""
+        return self.nodes[int(name.rpartition("/")[2].removesuffix("+"))]
+
+    @property
+    def resources(self) -> dict[str, int]:
+        """What its slots have, all together."""
+        if not self.nodes:
+            return self.bundle.resources
+        total: Counter[str] = Counter()
+        for node in self.nodes:
+            total.update(node.bundle.resources)
+        return dict(total)

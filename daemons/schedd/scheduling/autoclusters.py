@@ -14,7 +14,8 @@ import attrs
 from pybatchd.common.classad import Attribute, ClassAd, Expr, evaluate, referenced_closure
 from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.ids import JobId
-from pybatchd.daemons.schedd.model import JobRange, QueueEntry
+from pybatchd.common.job.nodes import is_parallel
+from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.job import Cluster
 
 _ALWAYS_READ = frozenset(
@@ -27,6 +28,15 @@ _MAX_SIGNATURES = 256
 _ARITHMETIC = re.compile(r"[-+*/%().\d\s]{1,200}")
 
 _Key = tuple[object, ...]
+
+
+@attrs.define
+class NodeKind:
+    """The nodes of a parallel job that agree in every attribute that matching reads."""
+
+    ad: ClassAd
+    limits: dict[str, float]
+    numbers: list[int]
 
 
 @attrs.define(eq=False)
@@ -47,6 +57,8 @@ class Autocluster:
     id_heap: list[JobId] = attrs.Factory(list)
     # How many slots it wants. A range among its jobs wants many.
     size: int = 0
+    # A parallel job is alone in its autocluster, and wants a slot for each of these nodes.
+    node_kinds: list[NodeKind] = attrs.Factory(list)
 
     def first(self) -> QueueEntry:
         """Return the job with the lowest id, which is the next to run."""
@@ -86,10 +98,12 @@ class Autoclusters:
         key = (submitter, priority, *signature)
         autocluster = self._by_key.get(key)
         if autocluster is None:
-            ad = ClassAd({name: value for name, value in job.ad.items() if name.lower() in names})
+            ad = _cut_down(job.ad, names)
             autocluster = Autocluster(
                 next(self._ids), key, submitter, priority, ad, names, concurrency_limits(job.ad)
             )
+            if isinstance(job, Job) and is_parallel(job.cluster.ad):
+                autocluster.node_kinds = list(self._node_kinds(job).values())
             self._by_key[key] = self.by_id[autocluster.id] = autocluster
             by_priority = self._by_submitter.setdefault(submitter, {})
             if priority not in by_priority:
@@ -176,6 +190,9 @@ class Autoclusters:
         """Return the names that matching reads and a key of their values. Most jobs share their cluster's."""
         if isinstance(job, JobRange):
             return self._signature_of(job.ad)
+        if self._last_cluster is not job.cluster and is_parallel(job.cluster.ad):
+            kinds = ((key, tuple(kind.numbers)) for key, kind in self._node_kinds(job).items())
+            return self.names_read(job.ad), (job.id, *kinds)
         if self._last_cluster is not job.cluster or len(self._signatures) > _MAX_SIGNATURES:
             self._last_cluster, self._signatures = job.cluster, {(): self._signature_of(job.cluster.ad)}
         names = self._signatures[()][0]
@@ -188,6 +205,16 @@ class Autoclusters:
         if signature[0] is not names and signature[0] <= names:
             self._signatures[own] = signature
         return signature
+
+    def _node_kinds(self, job: Job) -> dict[_Key, NodeKind]:
+        kinds: dict[_Key, NodeKind] = {}
+        for number in range(job.cluster.ad.integer("MaxHosts")):
+            ad = job.node_ad(number)
+            names, key = self._signature_of(ad)
+            if key not in kinds:
+                kinds[key] = NodeKind(_cut_down(ad, names), concurrency_limits(ad), [])
+            kinds[key].numbers.append(number)
+        return kinds
 
     def _signature_of(self, ad: ClassAd) -> tuple[set[str], _Key]:
         names = self.names_read(ad)
@@ -220,6 +247,10 @@ class Autoclusters:
             assert each.jobs.keys() <= set(each.id_heap), f"a job of {each.id} would never be first"
             for job_id, job in each.jobs.items():
                 assert job.id == job_id and each.key[2:] == self._signature(job)[1], f"{job.id} is misplaced"
+
+
+def _cut_down(ad: ClassAd, names: set[str]) -> ClassAd:
+    return ClassAd({name: value for name, value in ad.items() if name.lower() in names})
 
 
 def _folded(value: Attribute) -> Attribute:

@@ -215,6 +215,8 @@ class ClaimDispatcher:
         return has_run_out
 
     def _suits(self, autocluster: Autocluster, claim: Claim) -> bool:
+        if autocluster.node_kinds:
+            return False
         self._context.work_on(autocluster.first())
         now = self._context.now.wall
         if (

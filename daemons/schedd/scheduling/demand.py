@@ -6,8 +6,9 @@ from itertools import islice
 
 import attrs
 
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.causes import Cause
-from pybatchd.common.protocol.messages.claims import AutoclusterDemand, Demand, WatchDemand
+from pybatchd.common.protocol.messages.claims import AutoclusterDemand, Demand, NodeDemand, WatchDemand
 from pybatchd.common.protocol.messages.explain import UnmatchedReason, UnmatchedReasons
 from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
@@ -147,11 +148,7 @@ class DemandReporter:
             del self._shown[autocluster]
             self.findings.pop(autocluster, None)
             return AutoclusterDemand(autocluster.id, autocluster.submitter, 0, autocluster.priority, 0)
-        ad = None
-        if autocluster not in self._shown:
-            # The ad names us, because a machine may rest for the jobs of one schedd only.
-            ad = autocluster.ad.copy()
-            ad["ScheddName"] = self._context.identity.name
+        is_new = autocluster not in self._shown
         self._shown[autocluster] = autocluster.size
         return AutoclusterDemand(
             autocluster.id,
@@ -159,5 +156,12 @@ class DemandReporter:
             autocluster.size,
             autocluster.priority,
             autocluster.first().id.cluster,
-            ad,
+            self._with_our_name(autocluster.ad) if is_new else None,
+            [NodeDemand(self._with_our_name(k.ad), len(k.numbers)) for k in autocluster.node_kinds if is_new],
         )
+
+    def _with_our_name(self, ad: ClassAd) -> ClassAd:
+        """Return a copy that names us, because a machine may rest for the jobs of one schedd only."""
+        named = ad.copy()
+        named["ScheddName"] = self._context.identity.name
+        return named

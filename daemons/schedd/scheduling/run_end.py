@@ -47,7 +47,7 @@ class RunEndings:
     _transaction: Transaction
     _logs: UserLogs
     _notifications: Notifications
-    _actions: JobActions
+    actions: JobActions
     _policy: JobPolicy
     _idle: IdleJobs
     _retries: RetryElsewhere
@@ -59,8 +59,8 @@ class RunEndings:
             give_slot(job, run, self._transaction, now)
         if run.state in WAITING_FOR_SLOT:
             # It never had the slot, so nothing has happened to the job.
-            self._actions.end_run(job, run)
-            self._actions.leave_if_due(job)
+            self.actions.end_run(job, run)
+            self.actions.leave_if_due(job)
             return
         self._context.log("run_ended", job, outcome=ended.outcome, code=ended.exit_code, reason=ended.reason)
         had_started = run.state in STARTED
@@ -87,7 +87,7 @@ class RunEndings:
                 job, run, ended, self._context, self._transaction, self._notifications
             )
             self._record_eviction(job, run, ended, details)
-            self._actions.end_run(job, run)
+            self.actions.end_run(job, run)
             self._record_result_on_machine(job, run, ended)
             self._after_interruption(job, run, ended, had_started)
 
@@ -101,8 +101,11 @@ class RunEndings:
         self._logs.record(job, EventType.REMOTE_ERROR, source | {"ErrorMsg": folders_left_behind(names)})
 
     def _record_result_on_machine(self, job: Job, run: Run, ended: RunEnded) -> None:
-        """Remember on which machine the job succeeded or failed. Runs on our own starter do not count."""
-        if not run.bundle.resources:
+        """Remember on which machine the job succeeded or failed. Runs on our own starter do not count.
+
+        Nor do those of parallel jobs, where one node's failure is often another's doing.
+        """
+        if run.nodes or not run.bundle.resources:
             return
         if has_succeeded(ended, job.ad):
             self._blackholes.on_success(job, run)
@@ -124,11 +127,11 @@ class RunEndings:
             return
         # A hold that came too late to stop anything is left out of the log.
         run.later_events.clear()
-        self._actions.end_run(job, run)
+        self.actions.end_run(job, run)
         if run.ran_with:
             self._transaction.edit(job).update(run.ran_with.stored)
         self._idle.reset_backoff(job)
-        self._actions.complete(job, details)
+        self.actions.complete(job, details)
 
     def apply_exit_order(self, job: Job, run: Run, order: Order, details: Details) -> None:
         """Hold, remove or requeue a job that has exited, as its policy has decided."""
@@ -137,11 +140,11 @@ class RunEndings:
         if was_held or order.action is Action.VACATE:
             requeued: Details = {"TerminatedAndRequeued": True, "Reason": order.reason}
             self._logs.record(job, EventType.JOB_EVICTED, details | requeued)
-        self._actions.end_run(job, run)
+        self.actions.end_run(job, run)
         if has_cron(job.ad):
             self._transaction.edit(job).pop("DeferralTime")
         if order.action is not Action.VACATE:
-            self._actions.apply(job, order)
+            self.actions.apply(job, order)
         elif not was_held:
             self._transaction.set_status(job, IDLE)
             self._notifications.notify(job, "retried", order.reason)
@@ -150,7 +153,7 @@ class RunEndings:
         """Hold the job if its run failed, and otherwise let it run again."""
         ad = self._transaction.edit(job)
         if not job.is_running:
-            self._actions.leave_if_due(job)
+            self.actions.leave_if_due(job)
         elif not had_started and may_be_the_hosts_fault(job, ended):
             self._idle.start_failures.on_failure(job, run.bundle.executor, ended)
         elif ended.outcome is RunOutcome.FAILED or not self._may_run_again(job, run, ended, had_started):
@@ -158,7 +161,7 @@ class RunEndings:
                 ad.update({"ExitBySignal": False, "ExitCode": ended.exit_code})
             elif ended.exit_signal is not None:
                 ad.update({"ExitBySignal": True, "ExitSignal": ended.exit_signal})
-            self._actions.hold(job, ended.reason, ended.hold_code, ended.hold_subcode)
+            self.actions.hold(job, ended.reason, ended.hold_code, ended.hold_subcode)
         else:
             self._transaction.set_status(job, IDLE)
             if had_started:
@@ -171,6 +174,9 @@ class RunEndings:
         """Return False if the job has found a full disk too often. Such a run is lost, with a hold code."""
         if not (ended.outcome is RunOutcome.LOST and ended.hold_code):
             return True
+        if run.nodes:
+            # Avoiding the host means editing Requirements, which would make unlike nodes alike.
+            return False
         ad = self._transaction.edit(job)
         ad["VacateReason"] = ended.reason
         if not had_started:
@@ -182,9 +188,9 @@ class RunEndings:
         has_cleaned_up = ended.outcome is RunOutcome.EXITED and ended.exit_code in (0, 1, 2)
         if not has_cleaned_up:
             self._record_eviction(job, run, ended, details)
-        self._actions.end_run(job, run)
+        self.actions.end_run(job, run)
         if ended.outcome is RunOutcome.STOPPED:
             return
         if has_cleaned_up or self._idle.back_off(job) >= _MAX_CLEANUP_TRIES:
-            self._actions.finish_cleanup(job)
-            self._actions.leave_if_due(job)
+            self.actions.finish_cleanup(job)
+            self.actions.leave_if_due(job)

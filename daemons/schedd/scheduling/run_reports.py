@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from pybatchd.common.job.run_state import STARTED, WAITING_FOR_SLOT, RunEvent
+from pybatchd.common.protocol.messages.nodes import NodeReady
 from pybatchd.common.protocol.messages.runs import (
     BundlesHere,
     ForgetBundles,
@@ -35,6 +36,7 @@ from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.retry.blackhole_reports import BlackholeReports
 from pybatchd.daemons.schedd.scheduling.claims import ClaimDispatcher
 from pybatchd.daemons.schedd.scheduling.first_runs import FirstRuns
+from pybatchd.daemons.schedd.scheduling.parallel_runs import ParallelRuns
 from pybatchd.daemons.schedd.scheduling.run_end import RunEndings
 from pybatchd.daemons.schedd.scheduling.run_start import give_slot
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
@@ -56,9 +58,14 @@ class RunReports:
     _blackholes: BlackholeReports
     _endings: RunEndings
     _first_runs: FirstRuns
+    _parallel: ParallelRuns = attrs.field(init=False)
     _check_leases_at: float = 0.0
     # Each executor gets one message for all of its bundles that end in this step.
     _forgetting: dict[Peer, ForgetBundles] = attrs.Factory(dict)
+
+    def __attrs_post_init__(self) -> None:
+        actions = self._endings.actions
+        self._parallel = ParallelRuns(self._context, self._transaction, self._executors, self._logs, actions)
 
     def on_bundles_here(self, peer: Peer, here: BundlesHere) -> None:
         """Compare a reconnected executor's bundles with ours: end unknown ones, and lose missing ones."""
@@ -73,11 +80,11 @@ class RunReports:
                 self._lose(live, "its host no longer has it", may_have_run=False)
                 continue
             live.is_recalled = False
-            for job in live.jobs.values():
+            for run_name, job in live.jobs.items():
                 if job.run and job.run.state in WAITING_FOR_SLOT:
                     self._executors.recall(live.bundle)
                 elif job.run:
-                    self._executors.send_orders(job.run)
+                    self._executors.send_orders(job.run, only=run_name)
 
     def on_renew(self, peer: Peer, request: RenewLeases) -> None:
         bundles = self._executors.bundles_of(executor_name(peer))
@@ -97,15 +104,28 @@ class RunReports:
             give_slot(*found, self._transaction, min(announced.at, self._context.now.wall))
             self._executors.send_orders(found[1])
 
+    def on_node_ready(self, peer: Peer, ready: NodeReady) -> None:
+        if (found := self._find(peer, ready.run)) and found[1].nodes:
+            self._parallel.on_ready(*found, found[1].node(ready.run), ready)
+
     def on_started(self, peer: Peer, started: RunStarted) -> None:
-        if (found := self._find(peer, started.run)) and found[1].state not in STARTED:
-            self._record_start(*found, started.at, started.input_bytes)
+        found = self._find(peer, started.run)
+        if found is None or found[1].state in STARTED:
+            return
+        job, run = found
+        if run.nodes:
+            self._parallel.on_started(job, run, run.node(started.run), started.at, started.input_bytes)
+            self._record_start_of_all_nodes(job, run)
+        else:
+            self._record_start(job, run, started.at, started.input_bytes)
 
     def on_update(self, peer: Peer, update: RunUpdate) -> None:
         found = self._find(peer, update.run)
         if found is None:
             return
         job, run = found
+        if run.nodes:
+            update = self._parallel.on_update(job, run, run.node(update.run), update)
         ad = self._transaction.edit(job)
         memory_before = ad.get("MemoryUsage")
         record_usage(ad, update.usage)
@@ -125,7 +145,7 @@ class RunReports:
             self._record_thaw(job, run)
         began_at = max(map(job.ad.integer, ("JobCurrentStartDate", "JobCurrentStartExecutingDate")))
         has_lasted = self._context.now.wall - began_at >= 2 * self._context.settings.quick_failure_s
-        if has_lasted and run.bundle.resources and not run.freezes:
+        if has_lasted and run.bundle.resources and not (run.freezes or run.nodes):
             self._blackholes.on_success(job, run)
 
     def on_results(self, peer: Peer, results: RunsEnded) -> None:
@@ -138,7 +158,7 @@ class RunReports:
                 self._end(job, job.run, ended)
         for name in results.returned:
             if (job := jobs.get(name)) and job.run:
-                self._endings.end(job, job.run, RunEnded(name, RunOutcome.STOPPED, self._context.now.wall))
+                self._end(job, job.run, RunEnded(name, RunOutcome.STOPPED, self._context.now.wall))
         if not jobs:
             self._forget(peer, results.bundle)
 
@@ -148,6 +168,7 @@ class RunReports:
             self._check_leases_at = self._context.now.steady + _LEASE_CHECK_INTERVAL_S
             for live in self._executors.expired():
                 self._lose(live, "its host was silent for the whole lease")
+        self._parallel.settle()
         self._forgetting.clear()
         if self._executors.jobs_by_run:
             self._context.wake_by(self._check_leases_at)
@@ -159,9 +180,20 @@ class RunReports:
                 self._lose(live, "its host was revoked")
 
     def _end(self, job: Job, run: Run, ended: RunEnded) -> None:
+        if run.nodes:
+            whole = self._parallel.on_ended(job, run, run.node(ended.run), ended)
+            self._record_start_of_all_nodes(job, run)
+            if whole is None:
+                return
+            ended = whole
         if run.state not in STARTED and (ended.started_at or ended.outcome is RunOutcome.EXITED):
             self._record_start(job, run, ended.started_at or ended.at, ended.input_bytes)
         self._endings.end(job, run, ended)
+
+    def _record_start_of_all_nodes(self, job: Job, run: Run) -> None:
+        if run.state not in STARTED and all(node.started_at for node in run.nodes):
+            started_at = min(node.started_at for node in run.nodes)
+            self._record_start(job, run, started_at, sum(node.input_bytes for node in run.nodes))
 
     def _record_start(self, job: Job, run: Run, started_at: float, input_bytes: int) -> None:
         ad, at, bundle = self._transaction.edit(job), min(started_at, self._context.now.wall), run.bundle
@@ -186,16 +218,17 @@ class RunReports:
     def _find(self, peer: Peer, run: str) -> tuple[Job, Run] | None:
         """Return the job and the run, if that is still the job's run and this peer is its executor."""
         job = self._executors.jobs_by_run.get(run)
-        return (job, job.run) if job and job.run and job.run.bundle.executor == executor_name(peer) else None
+        is_its = job and job.run and job.run.part(run).bundle.executor == executor_name(peer)
+        return (job, job.run) if is_its and job and job.run else None
 
     def _lose(self, live: LiveBundle, reason: str, may_have_run: bool = True) -> None:
         """End a bundle's runs as lost, and tell its executor to kill them in case they still exist."""
         now = self._context.now.wall
-        for job in list(live.jobs.values()):
+        for name, job in list(live.jobs.items()):
             if run := job.run:
                 started_at = now if may_have_run and run.state in WAITING_FOR_SLOT else 0.0
                 self._end(
-                    job, run, RunEnded(run.name, RunOutcome.LOST, now, reason=reason, started_at=started_at)
+                    job, run, RunEnded(name, RunOutcome.LOST, now, reason=reason, started_at=started_at)
                 )
         self._dispatcher.on_forgotten(live.bundle.executor, live.bundle.name)
         if peer := self._executors.peers.get(live.bundle.executor):

@@ -19,7 +19,7 @@ from pybatchd.daemons.schedd.lifecycle.executors import Executors, executor_name
 from pybatchd.daemons.schedd.lifecycle.policy import JobPolicy
 from pybatchd.daemons.schedd.model import Job, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import IDLE, RUNNING, Cluster
-from pybatchd.daemons.schedd.model.run import Bundle, Run
+from pybatchd.daemons.schedd.model.run import Bundle, Node, Run
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster
 from pybatchd.daemons.schedd.scheduling.idle_jobs import IdleJobs
 
@@ -120,8 +120,42 @@ class RunLauncher:
         if draft.bundle and draft.message:
             self._executors.tell(draft.bundle, draft.message)
 
-    def _terms_of(self, job: QueueEntry, claimed: ClaimedSlot | None) -> _Terms:
-        ad, lease_s = job.ad, job.ad.number("JobLeaseDuration")
+    def start_parallel(self, autocluster: Autocluster, slots: list[ClaimedSlot]) -> None:
+        """Give a parallel job one run with a node on each slot, unless it is held or removed instead."""
+        job = autocluster.first()
+        assert isinstance(job, Job)
+        self._context.work_on(job)
+        self._idle.discard(job)
+        if order := self._policy.before_start(job):
+            self._actions.apply(job, order)
+            return
+        try:
+            filled = [expand_match_macros(job.node_ad(n), each.slot) for n, each in enumerate(slots)]
+        except UserError as error:
+            self._actions.hold(job, f"{error.problem} {error.remedy}", HoldCode.FAILED_TO_CREATE_PROCESS)
+            return
+        base, nodes, messages = f"{self._run_prefix}#{job.id}#{job.version + 1}", [], []
+        self._transaction.bump_version(job)
+        for number, claimed in enumerate(slots):
+            name, terms = f"{base}/{number}", self._terms_of(job, claimed, job.node_ad(number))
+            bundle, message = self._begin(BundleDraft(claimed, 1, is_announced=True), name, job, terms)
+            nodes.append(Node(name, number, bundle, ClassAd(filled[number]) if filled[number] else None))
+            messages.append(message)
+        run = Run(nodes[0].name, RunState.ASSIGNED, nodes[0].bundle, nodes=nodes)
+        self._executors.attach(job, run)
+        give_slot(job, run, self._transaction, self._context.now.wall)
+        self._transaction.edit(job)["AllRemoteHosts"] = ",".join(node.bundle.slot for node in nodes)
+        cpus = ",".join(str(node.bundle.resources.get("Cpus", 1)) for node in nodes)
+        for node, message in zip(nodes, messages, strict=True):
+            ad = ClassAd(job.ad_as_run(node.name).flat())
+            ad.update({"NodeCpus": cpus, **slot_attributes(node.bundle)})
+            message.kinds.append(JobKind(node.name, ad))
+            message.runs.append(BundledRun(node.name, str(job.id), 0, ClassAd()))
+            self._executors.tell(node.bundle, message)
+
+    def _terms_of(self, job: QueueEntry, claimed: ClaimedSlot | None, ad: ClassAd | None = None) -> _Terms:
+        ad = ad or job.ad
+        lease_s = ad.number("JobLeaseDuration")
         return _Terms(
             job.user,
             lease_s if 0 < lease_s < 2**31 else self._context.settings.default_lease_s,

@@ -11,6 +11,7 @@ from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.common.protocol.messages.claims import Match
 from pybatchd.common.protocol.messages.machine import DrainSpeed, VacateSlots
+from pybatchd.common.protocol.messages.nodes import NodeReady
 from pybatchd.common.protocol.messages.runs import (
     BundledRun,
     FreezeRun,
@@ -196,6 +197,7 @@ class SlotRun:
     state: RunState = RunState.STARTING
     # The starter's latest reports, which are repeated to a schedd that reconnects.
     announcement: RunAnnounced | None = None
+    ready_report: NodeReady | None = None
     start_report: RunStarted | None = None
     update_report: RunUpdate | None = None
     cpu: CpuAccount = attrs.Factory(CpuAccount)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from pybatchd.common.classad import Attribute
+from pybatchd.common.classad import Attribute, Expr, unparse
 from pybatchd.common.config import Config, values
 from pybatchd.common.config.gpus import GpuDiscovery
 from pybatchd.common.config.slots import (
@@ -14,6 +14,7 @@ from pybatchd.common.config.slots import (
     advertised_attributes,
     read_layout,
 )
+from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.startd.model.machine_attributes import describe_machine
 
 # Each policy's name in the configuration, and in a slot's ad, where other policies can read it.
@@ -68,6 +69,9 @@ def read_settings(config: Config, found: GpuDiscovery = NO_GPUS_FOUND) -> Settin
     layout = read_layout(config, found)
     policies = {attribute: _policy(config, name) for name, attribute in POLICIES.items()}
     starts = {slot.number: _own_start(config, slot) for slot in layout.slots}
+    if (parallel := _policy(config, "START_PARALLEL_UNIVERSE")) is not True:
+        policies["START_PARALLEL_UNIVERSE"], policies["Start"] = parallel, _also_parallel(policies["Start"])
+        starts = {number: _also_parallel(start) for number, start in starts.items()}
     return Settings(
         layout=layout,
         description=describe_machine(config),
@@ -101,6 +105,14 @@ def _policy(config: Config, name: str) -> Attribute | None:
     if policy is None and (shipped := config.sources.shipped.get(name)):
         return config.convert(name, config.table.expand(shipped.text), values.expression)
     return policy
+
+
+def _also_parallel(start: Attribute | None) -> Attribute | None:
+    """Return a START that also asks START_PARALLEL_UNIVERSE, so that setting START alone opts nobody in."""
+    if start is None or start is False:
+        return start
+    clause = f"(TARGET.JobUniverse =!= {Universe.PARALLEL.value} || START_PARALLEL_UNIVERSE)"
+    return Expr(f"({unparse(start)}) && {clause}")
 
 
 def _own_start(config: Config, slot: SlotPlan) -> Attribute | None:

@@ -6,6 +6,7 @@ import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.run_state import RunEvent
+from pybatchd.common.protocol.messages.nodes import NodeOrder, NodeReady
 from pybatchd.common.protocol.messages.runs import (
     MAX_WAIT_S,
     BundledRun,
@@ -92,11 +93,18 @@ class AnnouncedRuns:
             self._enforcer.stop(run, Eviction(order.cause, order.reason, self._context.now.steady + grace_s))
             self._enforcer.review(run.slot)
 
-    def take_report(self, starter: str, report: RunStarted | RunUpdate) -> None:
+    def forward_node_order(self, schedd: str, order: NodeOrder) -> None:
+        if run := self.find(order.run, schedd=schedd):
+            self._context.tell_starter(run.starter, order)
+
+    def take_report(self, starter: str, report: NodeReady | RunStarted | RunUpdate) -> None:
         run = self.find(report.run, starter=starter)
         if run is None:
             return
         self._context.tell_schedd(run.schedd, report)
+        if isinstance(report, NodeReady):
+            run.ready_report = report
+            return
         if isinstance(report, RunUpdate):
             self._update(run, report)
             return

@@ -130,7 +130,7 @@ class BundleTracker:
                 context.tell_schedd(schedd, results)
         for bundle in bundles:
             if (run := bundle.claim.run) and run.bundle is bundle:
-                for report in (run.announcement, run.start_report, run.update_report):
+                for report in (run.announcement, run.ready_report, run.start_report, run.update_report):
                     if report:
                         context.tell_schedd(schedd, report)
         if names:

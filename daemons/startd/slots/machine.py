@@ -6,6 +6,7 @@ import itertools
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr, quote
 from pybatchd.common.job.gpus import AVAILABLE, GPUS, choose_gpus
+from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.protocol.messages.session import WindDown
 from pybatchd.daemons.runtime.events import WindDownChanged
 from pybatchd.daemons.startd.model.events import Context, Measured
@@ -153,6 +154,9 @@ class Machine:
     def carve(self, parent: Slot, request: dict[str, int], job: ClassAd) -> Slot:
         """Make a dynamic slot of the requested size out of a partitionable one."""
         size = {name: _rounded_up(name, amount, parent) for name, amount in request.items()}
+        if is_parallel(job):
+            # Rounding could take the room that the negotiator has found for the job's other nodes.
+            size = dict(request)
         siblings = self.children(parent)
         assigned = {}
         for name in parent.assigned:
