@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import islice
 
 import attrs
@@ -77,6 +78,8 @@ class IdleReasons:
     _archive: Archive
     _autoclusters: Autoclusters
     _demand: DemandReporter
+    # Returns why a job is not offered to any slot, if that is because of max_running or an earlier cluster.
+    _why_held_back: Callable[[QueueEntry], UnmatchedReason | None] = lambda job: None
     _checks: list[_Check] = attrs.Factory(list)
 
     def serve(self, peer: Peer, request: ExplainJobs | CheckJobs) -> None:
@@ -157,6 +160,8 @@ class IdleReasons:
             )
         if job.run:
             return _LAST_RUN_ENDING
+        if held_back := self._why_held_back(job):
+            return held_back
         if autocluster := self._autoclusters.autocluster_of(job):
             return self._demand.findings.get(autocluster) or (
                 _NOT_SEEN if self._demand.is_watched else _NO_NEGOTIATOR
