@@ -19,9 +19,14 @@ async def relay(link: Link, dial: Dial, target: str | Address, hello: Hello) -> 
     """Greet the target with `hello`, then copy bytes both ways until either side closes."""
     with await _dial_patiently(dial, target, hello) as onward:
         link.send(Welcome(onward.peer.role, onward.peer.name))
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_copy, link, onward, nursery.cancel_scope)
-            nursery.start_soon(_copy, onward, link, nursery.cancel_scope)
+        await copy_both_ways(link, onward)
+
+
+async def copy_both_ways(one: Link, other: Link) -> None:
+    """Return when either side closes."""
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_copy, one, other, nursery.cancel_scope)
+        nursery.start_soon(_copy, other, one, nursery.cancel_scope)
 
 
 async def _dial_patiently(dial: Dial, target: str | Address, hello: Hello) -> Link:

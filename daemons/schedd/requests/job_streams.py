@@ -1,0 +1,88 @@
+"""Who may open a stream to which run. It changes nothing, and the shell carries the stream."""
+
+from __future__ import annotations
+
+import hmac
+from typing import NamedTuple
+
+import attrs
+
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import holds
+from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.run_state import STARTED
+from pybatchd.common.job.streams import launcher_ticket, parse_stream_target
+from pybatchd.common.protocol.messages.streams import OpenStream, StreamUse
+from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.schedd.lifecycle.executors import Executors
+from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model.job import HELD
+from pybatchd.daemons.schedd.requests.authorization import NotOwnerError, caller_of
+
+
+class NotYetError(UserError):
+    """The job cannot be reached now, but may be soon."""
+
+    def __init__(self, problem: str, remedy: str = "", is_starting: bool = False) -> None:
+        super().__init__(problem, remedy)
+        self.is_starting = is_starting
+
+
+class StreamRoute(NamedTuple):
+    """The run that a stream may go to, and the user who has asked."""
+
+    executor: Peer
+    run: str
+    slot: str
+    user: str
+
+
+@attrs.define
+class JobStreams:
+    _context: StepContext
+    _table: JobTable
+    _executors: Executors
+
+    def launcher_job(self, run: str, ticket: str) -> QueueEntry:
+        """Return the job whose launcher holds this ticket. Raise UserError if there is none."""
+        job = self._executors.jobs_by_run.get(run)
+        if job and job.run and ticket.isascii():
+            if hmac.compare_digest(ticket, launcher_ticket(job.run.bundle.ticket)):
+                return job
+        raise UserError("the ticket is for a run that has ended.", "The job is over, or now runs elsewhere.")
+
+    def route(self, peer: Peer, run: str, ticket: str, request: OpenStream) -> StreamRoute:
+        """Check the caller, who may have shown a launcher's ticket, and find the run. Raises UserError."""
+        job_id, node = parse_stream_target(request.job)
+        job = self._find(job_id)
+        user = self._check_right(peer, self.launcher_job(run, ticket) if ticket else None, job, request.use)
+        if job.run is None:
+            is_held = job.ad.integer("JobStatus") == HELD
+            raise (UserError if is_held else NotYetError)(f"job {job.id} is not running.")
+        parts = [job.run]
+        if node >= len(parts):
+            raise UserError(f"job {job.id} has no node {node}.")
+        part = parts[node]
+        if part.state not in STARTED:
+            raise NotYetError(f"job {job.id} is not running.", is_starting=True)
+        executor = self._executors.peers.get(part.bundle.executor)
+        if executor is None:
+            raise NotYetError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
+        return StreamRoute(executor, part.name, part.bundle.slot, user)
+
+    def _find(self, job_id: JobId) -> QueueEntry:
+        if job := self._table.find(job_id):
+            return job
+        raise UserError(f"job {job_id} is not in the queue.")
+
+    def _check_right(self, peer: Peer, launcher: QueueEntry | None, job: QueueEntry, use: StreamUse) -> str:
+        """Return the user in whose name the stream is opened."""
+        if launcher or use is StreamUse.LAUNCH:
+            if launcher is not job or use is not StreamUse.LAUNCH:
+                raise NotOwnerError("permission denied: a job may only start commands on its own nodes.")
+            return job.ad.string("User")
+        caller = caller_of(peer, self._context)
+        caller.must_own(job)
+        if use is StreamUse.SHELL and not holds(self._context.settings.enable_ssh_to_job, job.ad):
+            raise NotOwnerError(f"SCHEDD_ENABLE_SSH_TO_JOB does not allow a shell in job {job.id}.")
+        return caller.user
