@@ -65,7 +65,8 @@ class Journal:
         with contextlib.suppress(OSError):
             if file is not None:
                 os.close(file)
-            os.unlink(self._path(bundle))
+            if not bundle.keeps_journal:
+                os.unlink(self._path(bundle))
 
     def recover(self) -> Iterator[tuple[Role, StartBundle, RunsEnded]]:
         """Yield the bundles that an earlier starter left, with what became of their runs."""

@@ -56,6 +56,7 @@ class Bundle:
     returned: list[str] = attrs.Factory(list)
     # Whether its controller has already asked to forget it, which happens once no run of it is open.
     is_forgotten: bool = False
+    keeps_journal: bool = False
     # Whether it comes from the journal of an earlier starter.
     is_recovered: bool = False
     # `RunSpec.cache`, by the kind's index and the names of a job's own attributes.

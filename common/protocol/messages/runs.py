@@ -147,6 +147,8 @@ class ForgetBundles(Message, routes=_TO_EXECUTOR):
     """
 
     bundles: list[str]
+    # Set by a startd that stops before it could report them. The next starter reports them from the journal.
+    keeps_journal: bool = False
 
 
 class LeasesRenewed(Message, routes=_TO_EXECUTOR):
