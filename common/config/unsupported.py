@@ -117,7 +117,7 @@ UNSUPPORTED = (
         ENABLE_SSH_TO_JOB SSH_TO_JOB_* SSHD CREATE_CORE_FILES FETCHWORKDELAY""",
     ),
     Unsupported(
-        "There are no transfer plugins. Inputs are plain files, or http, https and file URLs.",
+        "File transfer has no such setting. FILETRANSFER_PLUGINS lists a host's plugins.",
         """FILETRANSFER_* FILE_TRANSFER_* TRANSFER_QUEUE_* HTTP_PUBLIC_FILES_*
         ENABLE_HTTP_PUBLIC_FILES SIGN_S3_URLS USE_NFS""",
     ),

@@ -36,8 +36,9 @@ from pybatchd.daemons.starter.orders import (
 )
 from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
 from pybatchd.daemons.starter.plan.environment import HostEnvironment, inheritable
+from pybatchd.daemons.starter.sandbox.input_cache import InputCache
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks
-from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings
+from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings
 
 _THREADS = 16
 # A slot holds a thread only while its jobs are short.
@@ -94,6 +95,7 @@ class _Shell:
             ScratchFolders(str(daemon.home.execute_folder), daemon.nursery),
             self._loop.post,
             TransferSettings.read(daemon.config),
+            InputCache(daemon.home, threads, daemon.nursery, self._requested_disk_bytes),
         )
         self._configure(daemon.config)
 
@@ -116,6 +118,7 @@ class _Shell:
     def _configure(self, config: Config) -> None:
         self._core.settings = _settings(config)
         self._context.transfer_settings = TransferSettings.read(config)
+        self._context.input_cache.configure(config)
         path_map = parse_path_map(config.text("PATH_MAP") or "")
         inherited = inheritable(os.environ) if config.boolean("JOB_INHERITS_STARTER_ENVIRONMENT") else {}
         context = self._context
@@ -125,6 +128,9 @@ class _Shell:
         context.cpu = CpuSettings.read(config)
         context.runtimes = read_runtimes(config)
         self._set_sample_interval()
+
+    def _requested_disk_bytes(self) -> int:
+        return sum(execution.requested_disk_bytes for execution in self._executions.values())
 
     def _set_sample_interval(self) -> None:
         """Measure each job less often when there are many, so that the total cost stays bounded."""

@@ -58,10 +58,7 @@ class ActiveRun:
         return self._temporary_folders[-1]
 
     def make_transfer(self, sandbox: str) -> FileTransfer:
-        context = self._context
-        self.transfer = FileTransfer(
-            self.spec, sandbox, context.shadow, context.threads, context.transfer_settings
-        )
+        self.transfer = FileTransfer(self.spec, sandbox, self._context)
         return self.transfer
 
     def make_plan(self) -> LaunchPlan:

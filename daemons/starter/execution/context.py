@@ -17,8 +17,9 @@ from pybatchd.daemons.starter.execution.scratch_folders import ScratchFolders
 from pybatchd.daemons.starter.journal import Journal
 from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
 from pybatchd.daemons.starter.plan.environment import HostEnvironment
+from pybatchd.daemons.starter.sandbox.input_cache import InputCache
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks
-from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings
+from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings
 
 # A scheduler that ends the job in which this pool runs sends SIGCONT, and SIGTERM within this time.
 _SIGTERM_MAY_FOLLOW_S = 10.0
@@ -38,6 +39,7 @@ class ExecutionContext:
     folders: ScratchFolders
     post: Callable[[ExecutionEvent], None]
     transfer_settings: TransferSettings
+    input_cache: InputCache
     sample_interval_s: float = 1.0
     failure_delay_s: float = 0.0
     helper_grace_s: float = 0.0

@@ -94,6 +94,10 @@ class Execution:
         self._stop = _Stop.NOT_ORDERED
         self._returns_standard_files = False
 
+    @property
+    def requested_disk_bytes(self) -> int:
+        return 1024 * max(self._start.job.integer("RequestDisk", target=self._start.slot), 0)
+
     def ask_to_stop(self, order: AskToStop) -> None:
         """Send the program its soft signal, or cancel the run if the program has not started."""
         self._returns_standard_files |= not order.is_eviction
@@ -217,6 +221,7 @@ class Execution:
     async def _prepare(self) -> None:
         """Make the job's folder, fetch its inputs, and work out the plan for starting it."""
         active, context, start = self._active, self._context, self._start
+        await context.input_cache.trim()
         if kind := active.options.image:
             self._container = await context.threads.run(
                 JobContainer, start, kind, context.runtimes, context.home, active.limit_kib
