@@ -97,3 +97,5 @@ class Ping(Message, routes=[Route(Role.MASTER, daemon, Right.LOCAL) for daemon i
 class Pong(Message, routes=[Route(daemon, Role.MASTER, Right.LOCAL) for daemon in _DAEMONS]):
     # If true, stopping the daemon now would interrupt nothing.
     quiet: bool
+    # If true, a worker keeps inputs for later jobs, so it is not stopped just for being idle.
+    has_cache: bool = False
