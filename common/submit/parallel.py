@@ -9,8 +9,9 @@ from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.nodes import MAX_NODES, NODE_ATTRIBUTES, format_differences, starts_on_first_only
 from pybatchd.common.submit.cluster import Cluster
+from pybatchd.common.submit.expansion import differences_from
 from pybatchd.common.submit.job_builder import PREDEFINED, JobBuilder, Statement, Submission
-from pybatchd.common.submit.job_series import JobSeries, differences
+from pybatchd.common.submit.job_series import JobSeries
 from pybatchd.common.submit.keywords import BY_ATTRIBUTE
 
 # The attributes whose names start with these are read from the job as a whole.
@@ -44,7 +45,7 @@ def parallel_cluster(statements: list[Statement], submission: Submission, cluste
     _keep_streams_apart(nodes, submission, places)
     _require_outputs_once(nodes)
     job = nodes[0].copy()
-    job[NODE_ATTRIBUTES] = format_differences(differences(node, nodes[0]) for node in nodes)
+    job[NODE_ATTRIBUTES] = format_differences(differences_from(node, nodes[0]) for node in nodes)
     return Cluster(cluster_id, job, [{}], [])
 
 
@@ -61,7 +62,7 @@ def _expand(
 
 
 def _check_agrees(node: ClassAd, first: ClassAd, where: Location) -> None:
-    for name in differences(node, first):
+    for name in differences_from(node, first):
         is_escalated = f"Retry{name}" in first or f"Max{name}" in first
         if name.lower().startswith(_OF_THE_WHOLE_JOB) or is_escalated:
             keyword = BY_ATTRIBUTE[name.lower()].name if name.lower() in BY_ATTRIBUTE else name

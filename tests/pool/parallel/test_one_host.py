@@ -87,7 +87,8 @@ def test_the_job_ends_with_node_0_and_the_outputs_of_the_others_still_return(poo
         """,
     )
     job = pool.submit(
-        f"{PARALLEL}should_transfer_files = YES\noutput = out\njob_max_vacate_time = 0\nmachine_count = 2\nqueue"
+        f"{PARALLEL}should_transfer_files = YES\noutput = out\njob_max_vacate_time = 0\n"
+        "machine_count = 2\nqueue"
     )
     assert pool.wait_for_history(job)["ExitCode"] == 0
     assert [pool.read(name) for name in ("out", "out.1", "made.1")] == ["0\n", "1\n", "1\n"]
