@@ -10,6 +10,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import (
+    URL_SCHEMES,
     input_entries,
     is_url,
     parse_plugins,
@@ -69,7 +70,10 @@ def input_name(entry: str) -> str:
     """Return the name in the sandbox of standard input or a URL, or "" if the URL ends in no name."""
     if not is_url(entry):
         return paths.base_name(entry)
-    last = unquote(split_url(entry).path, errors="surrogateescape").rpartition("/")[2]
+    parts = split_url(entry)
+    # In a plugin's `method://name`, what stands in the host's place is the name.
+    path = parts.path if parts.path or parts.scheme in URL_SCHEMES else parts.host
+    last = unquote(path, errors="surrogateescape").rpartition("/")[2]
     return last if is_safe_name(last) else ""
 
 

@@ -111,7 +111,9 @@ class Bench:
         self.startd.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self.startd.expect(BundlesHere)
 
-    def launch(self, script=None, transfer=False, lease_s=600.0, slot=SLOT, **attributes):
+    def launch(
+        self, script=None, transfer=False, lease_s=600.0, slot=SLOT, claim="claim", user="", **attributes
+    ):
         """Start a run of a shell script, or of `Cmd`, and return its name."""
         number = next(self._numbers)
         if script is not None:
@@ -122,7 +124,15 @@ class Bench:
         slot = slot and ClassAd(slot)
         self.startd.send(
             bundle_of_one(
-                run, f"{number}.0", job, lease_s, transfer, claim="claim", slot=slot, ticket=ticket_of(run)
+                run,
+                f"{number}.0",
+                job,
+                lease_s,
+                transfer,
+                claim=claim,
+                user=user,
+                slot=slot,
+                ticket=ticket_of(run),
             )
         )
         return run

@@ -92,6 +92,7 @@ def _confined(places: ClassAd, folder: str) -> ClassAd:
     Listed outputs always arrive below Iwd, so only the attributes changed here could lead elsewhere.
     """
     confined = places.copy()
+    confined.pop("OutputDestination")
     # A remap also decides which files return, so each one is kept, with its source name as its target.
     safe = (name for name in output_remaps(places) if is_safe_name(name) and not why_unstorable(name))
     escaped = [

@@ -18,7 +18,16 @@ from pybatchd.common.platform.user_files import sync_descriptor, write_all
 from pybatchd.common.pool.home import Home
 
 SIGNATURE_ATTRIBUTE = "SpoolSeal"
-_TEXTS = ("Iwd", "Cmd", "Out", "Err", "UserLog", "TransferOutput", "TransferOutputRemaps")
+_TEXTS = (
+    "Iwd",
+    "Cmd",
+    "Out",
+    "Err",
+    "UserLog",
+    "TransferOutput",
+    "TransferOutputRemaps",
+    "OutputDestination",
+)
 _SWITCHES = {
     "TransferExecutable": True,
     "TransferOut": True,

@@ -8,17 +8,20 @@ from functools import partial
 from pybatchd.common.base import paths
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, ClassAd
-from pybatchd.common.job.files import URL_SCHEMES, is_url, parse_remaps, split_file_list, split_url
+from pybatchd.common.job.files import is_remote_url, is_url, parse_remaps, split_file_list
 from pybatchd.common.platform.file_system import mapped_drive
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.collisions import check_inputs, check_outputs
+from pybatchd.common.submit.rules.plugins import stated_plugins
 from pybatchd.common.submit.rules.program import sends_executable, sent_image, universe_name
-from pybatchd.common.transfer.names import file_url_path
+from pybatchd.common.transfer.names import STDERR, STDOUT, file_url_path
+from pybatchd.common.transfer.routes import below_url
 
 _SHOULD_SYNONYMS = {"TRUE": "YES", "FALSE": "NO"}
-_NO_URLS = ("An output cannot go to any URL but file:///path.", "Send the file from the job's script.")
+_BAD_FILE_URL = ("A file URL has the form file:///path.", "Remove the host from it.")
+_STREAM_NAMES = {"output": STDOUT, "error": STDERR}
 _OUTPUT_KEYWORDS = (
     "output",
     "error",
@@ -62,7 +65,15 @@ def _refuse(job: JobBuilder, keyword: str, problem: str, remedy: str) -> None:
 def _file_name(job: JobBuilder, keyword: str) -> str:
     """Return the name in `input`, `output`, `error` or `log`, without any quotes around it."""
     name = values.unquoted(job.text(keyword))
-    return file_url_path(name) or name if keyword != "input" and is_url(name) else name
+    if keyword == "input" or not is_url(name):
+        return name
+    if keyword in _STREAM_NAMES and name.rstrip("/") == _output_destination(job).rstrip("/"):
+        name = below_url(name, _STREAM_NAMES[keyword])
+    return file_url_path(name) or name
+
+
+def _output_destination(job: JobBuilder) -> str:
+    return values.unquoted(job.text("output_destination"))
 
 
 def stream(keyword: str, attribute: str, job: JobBuilder) -> Attributes:
@@ -72,18 +83,22 @@ def stream(keyword: str, attribute: str, job: JobBuilder) -> Attributes:
         return {attribute: paths.NULL_FILE, f"Transfer{attribute}": False}
     if not sent:
         return {attribute: name, f"Transfer{attribute}": False}
-    if keyword == "input":
-        _check_urls(job, keyword, [name])
-    else:
+    if is_url(name):
+        _check_can_transfer(job, keyword)
+    if keyword != "input" and is_remote_url(name):
+        if streamed:
+            raise job.error(f"stream_{keyword}", "A URL cannot be streamed to.", "Remove this line.")
+        if name.endswith("/"):
+            raise job.error(keyword, "This names a folder.", "Name a file inside it.")
+    elif keyword != "input":
         _check_output(job, keyword, name)
     return {attribute: name, f"Stream{attribute}": streamed}
 
 
-def _check_urls(job: JobBuilder, keyword: str, names: list[str]) -> None:
-    for url in map(split_url, filter(is_url, names)):
-        if url.scheme not in URL_SCHEMES:
-            problem = f"{url.scheme} URLs are not supported."
-            _refuse(job, keyword, problem, "Use http, https or file, or fetch it from the job's script.")
+def _check_can_transfer(job: JobBuilder, keyword: str) -> None:
+    if not _may_transfer(job):
+        remedy = "Use the vanilla universe, and do not set should_transfer_files to NO."
+        _refuse(job, keyword, "This needs file transfer, which the job does not use.", remedy)
 
 
 def user_log(job: JobBuilder) -> Attributes:
@@ -100,8 +115,10 @@ def _log_path(job: JobBuilder) -> str:
 
 
 def _check_output(job: JobBuilder, keyword: str, name: str) -> None:
-    if is_url(name):
-        _refuse(job, keyword, *_NO_URLS)
+    if is_remote_url(name):
+        _refuse(job, keyword, "The log cannot go to a URL.", "Name a file on this host.")
+    elif is_url(name):
+        _refuse(job, keyword, *_BAD_FILE_URL)
     elif job.context.check_files and _is_plain_file(name):
         if name.endswith("/"):
             raise job.error(keyword, "This names a folder.", "Name a file inside it.")
@@ -116,7 +133,7 @@ def transfer(job: JobBuilder) -> Attributes:
     ):
         problem = "The job asks for files to be transferred."
         raise job.error("should_transfer_files", problem, "Write YES, or remove the transfer_ lines.")
-    _check_urls(job, "transfer_input_files", inputs)
+    attributes |= _further_transfers(job)
     if inputs:
         attributes["TransferInput"] = ",".join(inputs)
     attributes |= outputs
@@ -124,6 +141,22 @@ def transfer(job: JobBuilder) -> Attributes:
         attributes["TransferOutputRemaps"] = _remaps(job, attributes["ShouldTransferFiles"])
     if attributes["ShouldTransferFiles"] != "YES" and job.context.filesystem_domain:
         attributes["FileSystemDomain"] = job.context.filesystem_domain
+    return attributes
+
+
+def _further_transfers(job: JobBuilder) -> Attributes:
+    attributes: Attributes = {}
+    for keyword in ("transfer_common_input", "transfer_plugins", "output_destination"):
+        if job.text(keyword):
+            _check_can_transfer(job, keyword)
+    if common := _file_list(job, "transfer_common_input"):
+        attributes["CommonInputFiles"] = ",".join(common)
+    if url := _output_destination(job):
+        if not is_url(url):
+            problem = "This is not a URL."
+            raise job.error("output_destination", problem, "For a folder on this host, write file:///path.")
+        _check_target(job, "output_destination", url)
+        attributes["OutputDestination"] = url
     return attributes
 
 
@@ -187,12 +220,16 @@ def _remaps(job: JobBuilder, should: Attribute) -> str:
             job, keyword, problem, "Use the vanilla universe, or have the job write to these names itself."
         )
     for target in targets:
-        path = file_url_path(target) if is_url(target) else target
-        if not path:
-            _refuse(job, keyword, *_NO_URLS)
-        elif job.context.check_files and _is_plain_file(path):
-            job.read(keyword, partial(_check_remap_target, job, paths.resolve(_folder(job), path)))
+        _check_target(job, keyword, target)
     return text
+
+
+def _check_target(job: JobBuilder, keyword: str, target: str) -> None:
+    path = file_url_path(target) if is_url(target) else target
+    if not (path or is_remote_url(target)):
+        _refuse(job, keyword, *_BAD_FILE_URL)
+    elif job.context.check_files and _is_plain_file(path):
+        job.read(keyword, partial(_check_remap_target, job, paths.resolve(_folder(job), path)))
 
 
 def _check_remap_target(job: JobBuilder, path: str, _text: str) -> None:
@@ -219,6 +256,8 @@ def _input_attributes(job: JobBuilder) -> Attributes:
         "In": _file_name(job, "input"),
         "TransferIn": job.switch("transfer_input", True),
         "TransferInput": ",".join(_input_files(job)),
+        "CommonInputFiles": ",".join(_file_list(job, "transfer_common_input")),
+        "TransferPlugins": values.unquoted(job.text("transfer_plugins")) if stated_plugins(job) else "",
         "PreserveRelativePaths": job.switch("preserve_relative_paths", False),
     }
 
@@ -231,6 +270,7 @@ def collisions(job: JobBuilder) -> Attributes:
     """This rule sets nothing. It refuses a job whose outputs would overwrite its other files."""
     if _checks_collisions(job) and any(map(job.text, _OUTPUT_KEYWORDS)):
         ad = ClassAd(_input_attributes(job) | _transfer_mode(job) | _output_lists(job))
+        ad["OutputDestination"] = _output_destination(job)
         ad["UserLog"] = _log_path(job)
         ad["TransferOutputRemaps"] = values.unquoted(job.text("transfer_output_remaps"))
         for keyword, attribute in (("output", "Out"), ("error", "Err")):
@@ -246,6 +286,8 @@ def input_kb(job: JobBuilder) -> int:
     lists = {
         "input": [_file_name(job, "input")] if job.switch("transfer_input", True) else [],
         "transfer_input_files": _file_list(job, "transfer_input_files"),
+        "transfer_common_input": _file_list(job, "transfer_common_input"),
+        "transfer_plugins": list(set(stated_plugins(job).values())),
         "container_image": [sent_image(job)],
     }
     total = 0

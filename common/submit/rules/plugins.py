@@ -19,12 +19,15 @@ from pybatchd.common.job.files import (
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
+from pybatchd.common.submit.rules.program import sent_image
 
 WANTED_METHODS = "WantTransferPluginMethods"
 _LISTS = ("transfer_input_files", "transfer_common_input")
 _SINGLE_NAMES = ("input", "output", "error", "output_destination")
 # Which plugins a job needs follows from these keywords.
-URL_KEYWORDS = frozenset({*_LISTS, *_SINGLE_NAMES, "transfer_output_remaps", "transfer_plugins"})
+URL_KEYWORDS = frozenset(
+    {*_LISTS, *_SINGLE_NAMES, "transfer_output_remaps", "transfer_plugins", "container_image"}
+)
 
 
 def stated_plugins(job: JobBuilder) -> dict[str, str]:
@@ -33,6 +36,10 @@ def stated_plugins(job: JobBuilder) -> dict[str, str]:
 
 
 def attributes(job: JobBuilder) -> Attributes:
+    # This rule runs for each job whose `output` differs, so the common case is kept short.
+    stated = [job.text(keyword) for keyword in job.given if keyword in URL_KEYWORDS]
+    if "://" not in "".join(stated) and not job.text("transfer_plugins"):
+        return {}
     own = stated_plugins(job)
     found: Attributes = {"TransferPlugins": values.unquoted(job.text("transfer_plugins"))} if own else {}
     methods = {url_method(url) for url in _urls(job) if split_url(url).scheme not in URL_SCHEMES}
@@ -43,13 +50,12 @@ def attributes(job: JobBuilder) -> Attributes:
 
 def _urls(job: JobBuilder) -> Iterator[str]:
     names = [values.unquoted(job.text(keyword)) for keyword in _SINGLE_NAMES]
+    names.append(sent_image(job))
     for keyword in _LISTS:
-        if "://" in (text := job.text(keyword)):
-            names += split_file_list(values.unquoted(text))
-    if "://" in (text := job.text("transfer_output_remaps")):
-        # Another rule reports remaps that are malformed.
-        with contextlib.suppress(UserError):
-            names += parse_remaps(values.unquoted(text)).values()
+        names += split_file_list(values.unquoted(job.text(keyword)))
+    # Another rule reports remaps that are malformed.
+    with contextlib.suppress(UserError):
+        names += parse_remaps(values.unquoted(job.text("transfer_output_remaps"))).values()
     return filter(is_url, names)
 
 

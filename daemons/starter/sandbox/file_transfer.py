@@ -7,16 +7,16 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import structlog
 import trio
 
 from pybatchd.common.base import paths
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.files import input_urls
+from pybatchd.common.job.files import input_urls, may_send_to_urls
+from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.protocol.messages.transfer import (
-    FetchInputs,
     GoAhead,
     Piece,
     Pieces,
@@ -29,33 +29,54 @@ from pybatchd.common.protocol.messages.transfer import (
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.common.transfer.names import STDERR, STDOUT, Source
-from pybatchd.common.transfer.packing import BATCH_BYTES, INPUT, OUTPUT, Packer
-from pybatchd.common.transfer.verification import Verifier
+from pybatchd.common.transfer.packing import BATCH_BYTES, OUTPUT, Packer
+from pybatchd.common.transfer.routes import OutputRoutes
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.exit_policy import may_have_checkpoint
+from pybatchd.daemons.starter.plan.environment import HostEnvironment
 from pybatchd.daemons.starter.plan.launch_plan import names_in_sandbox
 from pybatchd.daemons.starter.run_spec import RunSpec
 from pybatchd.daemons.starter.sandbox.ad_files import ad_texts
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
+from pybatchd.daemons.starter.sandbox.input_cache import InputCache
+from pybatchd.daemons.starter.sandbox.plugins import Plugins
+from pybatchd.daemons.starter.sandbox.shadow_inputs import ShadowInputs
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError, ShadowLinks, expect_answer
-from pybatchd.daemons.starter.sandbox.url_inputs import TransferSettings, UrlInputs
+from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings
+from pybatchd.daemons.starter.sandbox.url_inputs import UrlInputs
+from pybatchd.daemons.starter.sandbox.url_outputs import OutputPacker, upload
 
 _RETURN_TIMEOUT_S = 20.0
 _MAX_FOLDERS_NAMED = 20
 _READ_FOR_TERMS = (
     *("Iwd", "Cmd", "In", "Out", "Err", "TransferExecutable", "TransferIn", "TransferOut", "TransferErr"),
     *("StreamOut", "StreamErr", "TransferInput", "TransferOutputRemaps", "MaxTransferOutputMB"),
+    *("CommonInputFiles", "OutputDestination"),
 )
+_INPUT_LISTS = ("TransferInput", "CommonInputFiles", "TransferPlugins")
 
 log = structlog.get_logger()
 
 
 def needs_shadow_for_inputs(job: ClassAd) -> bool:
     has_inputs = (
-        names.sends_executable(job) or job.string("TransferInput") or names.transferred_stream(job, "In")
+        names.sends_executable(job)
+        or any(map(job.string, _INPUT_LISTS))
+        or names.transferred_stream(job, "In")
     )
     return bool(has_inputs) or may_have_checkpoint(job)
+
+
+class TransferServices(Protocol):
+    """What the transfers of all runs of a starter share."""
+
+    shadow: ShadowLinks
+    threads: Threads
+    tracker: ProcessTracker
+    host: HostEnvironment
+    input_cache: InputCache
+    transfer_settings: TransferSettings
 
 
 class _Terms(NamedTuple):
@@ -68,6 +89,7 @@ class _Terms(NamedTuple):
     # The paths on the submit host of standard output, standard error and remapped outputs.
     targets: list[str]
     has_urls: bool
+    may_send_to_urls: bool
     limit_bytes: int | None
 
 
@@ -83,6 +105,7 @@ def _terms_of(job: ClassAd, settings: TransferSettings) -> _Terms:
         paths.base_name(job.string("Cmd")) if names.sends_executable(job) else "",
         targets,
         bool(input_urls(job)),
+        may_send_to_urls(job),
         names.limit_bytes(job, "MaxTransferOutputMB", settings.max_output_mb),
     )
 
@@ -90,10 +113,7 @@ def _terms_of(job: ClassAd, settings: TransferSettings) -> _Terms:
 class FileTransfer:
     """The starter's side of one run's transfers. They raise HoldError and RunUnwantedError."""
 
-    def __init__(self, start: RunSpec, folder: str, *services: Any) -> None:
-        if len(services) == 1:
-            services = services[0].shadow, services[0].threads, services[0].transfer_settings
-        shadow, threads, settings = services
+    def __init__(self, start: RunSpec, folder: str, services: TransferServices) -> None:
         self.run = start.run
         self.input_bytes = self.output_bytes = 0
         self.folders_left_behind: list[str] = []
@@ -101,9 +121,11 @@ class FileTransfer:
         self._returning: trio.CancelScope | None = None
         self._start = start
         self._job = job = start.job
-        self._shadow = shadow
-        self._threads = threads
-        self._settings = settings
+        self._services = services
+        self._shadow = services.shadow
+        self._threads = services.threads
+        self._settings = settings = services.transfer_settings
+        self._inputs: ShadowInputs | None = None
         self._terms = terms = start.shared(_Terms, _READ_FOR_TERMS, _terms_of, job, settings)
         self._written: set[str] | None = None
         # How much of each streamed file the shadow has.
@@ -140,23 +162,36 @@ class FileTransfer:
 
     async def fetch_inputs(self) -> None:
         """Make the sandbox, and fill it with the job's inputs and its checkpoint."""
-        job = self._job
+        job, cached_bytes = self._job, 0
         if needs_shadow_for_inputs(job):
-            await self._shadow.run_transfer(self._start, INPUT, self._fetch)
+            self._inputs = inputs = ShadowInputs(
+                self._start, self.sandbox, self._shadow, self._threads, self._services.input_cache
+            )
+            await inputs.fetch()
+            self.input_bytes, cached_bytes = inputs.fetched_bytes, inputs.cached_bytes
         else:
             await self._threads.run(self.sandbox.fill, [])
         if urls := input_urls(job):
-            await self._fetch_urls(urls)
+            await self._fetch_urls(urls, cached_bytes)
 
     async def send_outputs(self, only_standard: bool, is_success: bool = True) -> None:
         """Deliver every output that can be delivered, and only then raise HoldError for a missing one."""
+        await self._check_shared_inputs()
+        await self._send_outputs(only_standard, is_success)
+
+    async def _send_outputs(self, only_standard: bool, is_success: bool) -> None:
         await self.send_streams(is_last=True)
         request = SendOutputs(self._start.run, self._start.ticket, is_success=is_success)
         await self._send(lambda: self._outputs(only_standard, request), request)
 
+    async def _check_shared_inputs(self) -> None:
+        """Nothing is kept of a run that may have read a spoiled input. The job then runs again."""
+        if self._inputs:
+            await self._inputs.check_shared_files()
+
     def pack_outputs(self, only_standard: bool, is_success: bool) -> RunOutputs | None:
         """Read all outputs into memory. Return None if they are large, streamed or faulty. It blocks."""
-        if self._streamed:
+        if self._streamed or self._terms.may_send_to_urls:
             return None
         outputs = RunOutputs(self.run, [], is_success)
         packer = Packer(
@@ -191,7 +226,7 @@ class FileTransfer:
             return
         with trio.move_on_after(_RETURN_TIMEOUT_S, shield=True) as self._returning:
             try:
-                await self.send_outputs(only_standard=True, is_success=False)
+                await self._send_outputs(only_standard=True, is_success=False)
             except (HoldError, RunUnwantedError) as error:
                 log.warning("streams_not_returned", job=self._start.job_id, reason=str(error))
         if self._returning.cancelled_caught:
@@ -221,6 +256,7 @@ class FileTransfer:
 
     async def send_checkpoint(self) -> None:
         """Save a checkpoint in the spool. If a listed file is missing, the previous checkpoint stays."""
+        await self._check_shared_inputs()
         standard = [self._standard(name) for name in self._terms.standard_files]
         folder = self.sandbox.path
         request = SendOutputs(self._start.run, self._start.ticket, is_checkpoint=True)
@@ -266,37 +302,25 @@ class FileTransfer:
     def _standard(self, name: str) -> Source:
         return Source(paths.resolve(self.sandbox.path, name), name, is_optional=True)
 
-    async def _fetch(self, link: Link) -> None:
-        link.send(FetchInputs(self._start.run, self._start.ticket))
-        self.input_bytes = 0
-        verifier = Verifier(INPUT)
+    def _plugins(self) -> Plugins:
+        host, tracker = self._services.host, self._services.tracker
+        return Plugins(self._start, self.sandbox.path, host, tracker, self._threads, self._settings)
 
-        def keep(batch: Pieces) -> None:
-            verifier.check(batch)
-            self.sandbox.fill(batch.pieces)
-
-        while True:
-            batch = await expect_answer(link, Pieces)
-            await self._threads.run(keep, batch)
-            self.input_bytes += sum(len(piece.data) for piece in batch.pieces)
-            if batch.is_last:
-                return
-
-    async def _fetch_urls(self, urls: list[str]) -> None:
+    async def _fetch_urls(self, urls: list[str], cached_bytes: int) -> None:
         limit = names.limit_bytes(self._job, "MaxTransferInputMB", self._settings.max_input_mb)
-        room = None if limit is None else limit - self.input_bytes
+        room = None if limit is None else limit - self.input_bytes - cached_bytes
         inputs = UrlInputs(self._job, self.sandbox, self._threads, self._settings, room)
-        for url in dict.fromkeys(urls):
-            # A checkpoint's copy is newer.
-            if not self.sandbox.has_restored(names.input_name(url)):
-                await inputs.fetch(url)
+        # A checkpoint's copy is newer.
+        wanted = [url for url in dict.fromkeys(urls) if not self.sandbox.has_restored(names.input_name(url))]
+        await inputs.fetch(wanted, self._plugins())
         self.input_bytes += inputs.fetched_bytes
 
     async def _send(self, sources: Callable[[], Iterable[Source]], request: SendOutputs) -> None:
         is_checkpoint = request.is_checkpoint
+        routes = OutputRoutes(self._job) if self._terms.may_send_to_urls and not is_checkpoint else None
 
-        async def send(link: Link) -> Packer:
-            packer = Packer(sources(), OUTPUT, self._terms.limit_bytes, self.sandbox.path)
+        async def send(link: Link) -> OutputPacker:
+            packer = OutputPacker(sources(), self._terms.limit_bytes, self.sandbox.path, routes)
             batch = await self._threads.run(packer.next_batch)
             if batch.is_last and not (batch.pieces or is_checkpoint or request.absent):
                 return packer
@@ -323,6 +347,9 @@ class FileTransfer:
             raise
         self._has_returned_standard_files = not is_checkpoint
         self.output_bytes += packer.sent_bytes
+        if packer.uploads:
+            await upload(packer.uploads.values(), self._job, self._plugins(), self._threads, self._settings)
+            self.output_bytes += packer.upload_bytes
         if packer.problem:
             raise packer.problem
 

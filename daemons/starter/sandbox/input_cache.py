@@ -81,7 +81,7 @@ class InputCache:
 
     def arrival_of(self, key: ContentKey) -> trio.Event | None:
         """Return the end of another job's fetch that may bring this file."""
-        return self._arriving.get(key) or self._arriving.get(key._replace(checksum=b""))
+        return self._arriving.get(key, self._arriving.get(key._replace(checksum=b"")))
 
     @contextlib.contextmanager
     def fetching(self, keys: Iterable[ContentKey]) -> Iterator[None]:

@@ -187,9 +187,11 @@ def _read_failures(result: str, files: list[UrlFile]) -> dict[str, str]:
         ads = protocol.read_ads(data.decode("utf-8", "surrogateescape"))
     if len(ads) >= len(files) and all(ad.boolean("TransferSuccess") for ad in ads):
         return {}
-    failures = dict.fromkeys((file.url for file in files), "")
+    urls = {file.path: file.url for file in files}
+    failures = dict.fromkeys(urls.values(), "")
     for ad in ads:
-        url = ad.string("TransferUrl")
+        # HTCondor's curl plugin reports a dav URL as http, so the file's name is tried first.
+        url = urls.get(ad.string("TransferFileName")) or ad.string("TransferUrl")
         if ad.boolean("TransferSuccess"):
             failures.pop(url, None)
         else:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+import trio
+
 from pybatchd.common.protocol.messages.transfer import FetchInputs, InputForm, Piece, Pieces
 from pybatchd.common.transfer.packing import INPUT
 from pybatchd.common.transfer.verification import Verifier
@@ -64,18 +66,19 @@ class ShadowInputs:
                 unhashed.append(offer)
             elif cache.find(key):
                 found.append(offer)
-            elif arrival := cache.arrival_of(key):
+            elif (arrival := cache.arrival_of(key)) is not None:
                 arrivals.add(arrival)
             else:
                 missing.append(offer)
         # No other task has run since the look-ups, so no other job is fetching these.
         with cache.fetching(map(self._key, missing)):
+            # Copying comes first, since keeping the missing files may push these out of the cache.
+            for offer in found:
+                await self._copy_from_cache(offer)
             for offers in _in_requests(missing):
                 await self._fetch_and_keep(offers)
         for offers in _in_requests(unhashed):
             await self._ask(InputForm.HASHED_OFFERS, [self._offers.pop(offer.name).name for offer in offers])
-        for offer in found:
-            await self._copy_from_cache(offer)
         for arrival in arrivals:
             await arrival.wait()
 
@@ -87,13 +90,16 @@ class ShadowInputs:
                 path = os.path.join(self._sandbox.path, offer.name)
                 file = await self._cache.keep(key, path, offer.mode, offer.is_common)
                 if file and path in file.links:
-                    await self._threads.run(self._sandbox.note_link, offer.name, file)
+                    self._sandbox.note_link(offer.name, file)
 
     async def _copy_from_cache(self, offer: Piece) -> None:
         key = self._key(offer)
         if file := self._cache.find(key):
             may_link = offer.is_common and self._cache.may_link(key)
-            if await self._threads.run(self._sandbox.fill_from, file, offer, may_link):
+            # A link that an abandoned thread made would keep the file in the cache for ever.
+            with trio.CancelScope(shield=may_link):
+                is_placed = await self._threads.run(self._sandbox.fill_from, file, offer, may_link)
+            if is_placed:
                 del self._offers[offer.name]
                 self.cached_bytes += file.size
             else:

@@ -2,53 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import trio
 
-from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.config import Config
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.environment import job_environment
-from pybatchd.common.job.files import URL_SCHEMES, UrlParts, split_url
+from pybatchd.common.job.files import UrlParts, split_url
 from pybatchd.common.protocol.messages.transfer import Piece
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.names import MB, Source, file_url_path, input_name
 from pybatchd.common.transfer.packing import INPUT, Packer, input_collision
+from pybatchd.common.transfer.plugin_protocol import Plugin, UrlFile
 from pybatchd.common.transfer.verification import MAX_TRANSFER_TRIES
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
+from pybatchd.daemons.starter.sandbox.plugins import Plugins, UrlError
+from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings, proxies_of
 
 if TYPE_CHECKING:
     from pybatchd.daemons.starter.sandbox.download import Download
 
 _CORRECT_IT = "Correct the URL, or release the job to try again."
-
-
-class TransferSettings(NamedTuple):
-    """The execute host's limits on file transfer."""
-
-    max_input_mb: int
-    max_output_mb: int
-    allows_urls: bool
-    max_url_mb: int
-    url_timeout_s: float
-    url_authorities: str
-
-    @classmethod
-    def read(cls, config: Config) -> TransferSettings:
-        return cls(
-            config.integer("MAX_TRANSFER_INPUT_MB"),
-            config.integer("MAX_TRANSFER_OUTPUT_MB"),
-            config.boolean("ENABLE_URL_TRANSFERS"),
-            config.integer("MAX_URL_TRANSFER_MB"),
-            config.number("URL_TRANSFER_TIMEOUT"),
-            config.text("URL_TRANSFER_CA_FILE") or "",
-        )
 
 
 class UrlInputs:
@@ -68,25 +45,43 @@ class UrlInputs:
         self._threads = threads
         self._settings = settings
         self._bytes_allowed = bytes_allowed
-        self._proxies = _proxies(job)
+        self._proxies = proxies_of(job)
 
-    async def fetch(self, url: str) -> None:
-        """Fetch one URL into the sandbox, or raise HoldError."""
+    async def fetch(self, urls: list[str], plugins: Plugins) -> None:
+        """Fetch the URLs into the sandbox, or raise HoldError."""
+        taken = set()
+        for url in urls:
+            parts, name = split_url(url), input_name(url)
+            if not name and parts.scheme != "file":
+                raise _failure(parts, "it does not end in a file's name", errno.EINVAL)
+            if name and (name in taken or await self._threads.run(self._sandbox.has, name)):
+                raise input_collision(parts.shown, "another input", name)
+            taken.add(name)
+        files = [UrlFile(url, os.path.join(self._sandbox.path, input_name(url))) for url in urls]
+        try:
+            for plugin, group in (await plugins.assign(files)).items():
+                if plugin:
+                    await plugins.transfer(plugin, group, is_upload=False)
+                for file in group:
+                    await self._take(file.url, plugin)
+        except UrlError as error:
+            raise _failure(split_url(error.url), str(error), error.subcode) from None
+
+    async def _take(self, url: str, plugin: Plugin | None) -> None:
+        """Count the file that the plugin has fetched, or else fetch it."""
         parts, name = split_url(url), input_name(url)
-        if not self._settings.allows_urls:
-            raise _failure(parts, "this host has ENABLE_URL_TRANSFERS off", remedy="List a plain file.")
-        if parts.scheme not in URL_SCHEMES:
-            cause = "only http, https and file URLs are supported"
-            raise _failure(parts, cause, errno.EPROTONOSUPPORT, "Fetch it from the job's script.")
-        is_taken = await self._threads.run(self._sandbox.has, name)
-        if name and is_taken:
-            raise input_collision(parts.shown, "another input", name)
-        if parts.scheme == "file":
+        if plugin:
+            try:
+                size = await self._threads.run(self._sandbox.note_fetched, name)
+            except OSError:
+                cause = f"the plugin {os.path.basename(plugin.path)} reported success but left no file"
+                raise _failure(parts, cause, errno.ENOENT) from None
+            self._check_size(parts, size)
+            self.fetched_bytes += size
+        elif parts.scheme == "file":
             await self._copy(file_url_path(url), parts, name)
-        elif name:
-            await self._download(url, parts, name)
         else:
-            raise _failure(parts, "it does not end in a file's name", errno.EINVAL)
+            await self._download(url, parts, name)
 
     async def _copy(self, path: str, parts: UrlParts, name: str) -> None:
         if not path:
@@ -139,21 +134,6 @@ class UrlInputs:
         if 0 <= self._settings.max_url_mb * MB < size:
             cause = f"it is larger than MAX_URL_TRANSFER_MB, {self._settings.max_url_mb:,} MB"
             raise _failure(parts, cause, errno.EFBIG, "Fetch less, or have that setting raised.")
-
-
-def _proxies(job: ClassAd) -> dict[str, str]:
-    """Return the proxy settings. The job's environment wins over ours, and lower case over upper."""
-    environments = [dict(os.environ)]
-    # An environment that cannot be read holds the job when it is launched.
-    with contextlib.suppress(UserError):
-        environments.append(job_environment(job))
-    return {
-        kind: environment[name]
-        for environment in environments
-        for kind in ("http", "https", "all", "no")
-        for name in (f"{kind}_proxy".upper(), f"{kind}_proxy")
-        if name in environment
-    }
 
 
 def _failure(parts: UrlParts, cause: str, subcode: int = 0, remedy: str = _CORRECT_IT) -> HoldError:

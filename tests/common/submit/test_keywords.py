@@ -20,6 +20,8 @@ SAMPLES = {
     "should_transfer_files": "yes",
     "when_to_transfer_output": "on_success",
     "transfer_output_remaps": '"a = b"',
+    "transfer_plugins": "s3 = 2",
+    "output_destination": "s3://bucket",
     "job_lease_duration": "60",
     "concurrency_limits": "db",
     "notification": "always",
@@ -68,7 +70,7 @@ def test_an_unsupported_keyword_is_named_with_what_to_do_instead(desk):
 
 
 @pytest.mark.parametrize(
-    "line", ["machine_count = 1", "use_x509userproxy = No", "want_job_networking = 1", "output_destination ="]
+    "line", ["machine_count = 1", "use_x509userproxy = No", "want_job_networking = 1", "output_directory ="]
 )
 def test_an_unsupported_keyword_that_asks_for_nothing_passes_in_silence(desk, line):
     assert desk.job(line) == desk.job("")

@@ -41,7 +41,7 @@ REFUSED = [
     ("executable = run.sh\nshell = date", "shell line", "Remove one"),
     ("machine_count = 2", "machine_count is not supported", "request_cpus"),
     ('+Owner = "other"', "pool sets Owner", "Remove"),
-    ('+OutputDestination = "osdf://a"', "OutputDestination is not supported", "transfer_output_remaps"),
+    ('+OutputDirectory = "a"', "OutputDirectory is not supported", "transfer_output_remaps"),
     ("MY.wantioproxy = yes", "wantioproxy is not supported", "Chirp"),
     ("+request_memory = 4000", "is a submit keyword", "`request_memory = ...`"),
     ("+No = 5", "truth value", "Rename"),

@@ -102,7 +102,7 @@ def test_an_edit_takes_a_keyword_or_an_attribute(name, text, changes):
         ("RequestMemroy", "1", "Did you mean RequestMemory"),
         ("request_memroy", "1", "Did you mean request_memory"),
         ("request_memory", "1,5G", "comma"),
-        ("OutputDestination", '"a"', "not supported"),
+        ("OutputDirectory", '"a"', "not supported"),
         ("universe", "local", "cannot be changed"),
         ("hold", "true", "pyhold"),
         ("JobPrio", "1.5", "not a whole number"),

@@ -23,7 +23,7 @@ def shadow(pool):
 
 def send_input(shadow, run, data, checksum=CHECKSUM):
     with shadow.accept() as starter:
-        assert starter.expect(FetchInputs) == FetchInputs(run, ticket_of(run))
+        assert starter.expect(FetchInputs).ticket == ticket_of(run)
         starter.send(Pieces([Piece("in", 0o644, data, checksum=checksum)], is_last=True))
 
 

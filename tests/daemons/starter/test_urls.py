@@ -120,7 +120,7 @@ def test_each_failure_holds_the_job_and_names_the_url_without_its_secrets(bench,
         (f"http://{host}/", errno.EINVAL, "file's name"),
         (f"http://{host}/..%2F..", errno.EINVAL, "file's name"),
         ("http://ann:secret@127.0.0.1:port/x", errno.EINVAL, "malformed"),
-        (f"ftp://ann:secret@{host}/x", errno.EPROTONOSUPPORT, "only http"),
+        (f"ftp://ann:secret@{host}/x", errno.EPROTONOSUPPORT, "no transfer plugin for ftp"),
         (f"file://{pool.work}/absent?secret", errno.ENOENT, "work/absent: No such file"),
         ("file:///dev/zero", errno.EINVAL, "not a plain file"),
     ]
