@@ -32,6 +32,7 @@ __all__ = [
     "Target",
     "connect",
     "connect_to_shadow",
+    "connect_to_stream",
     "list_schedds",
 ]
 
@@ -76,6 +77,11 @@ def connect_to_shadow(target: Home | Target, run: str, ticket: str) -> Connectio
     """Connect through the schedd to the shadow that the ticket belongs to."""
     target = target if isinstance(target, Target) else Target(target)
     return _reach_schedd(target, ANSWER_TIMEOUT_S, {"to": "shadow", "run": run, "ticket": ticket})
+
+
+def connect_to_stream(target: Target, run: str = "", ticket: str = "") -> Connection:
+    """Connect to the schedd for an OpenStream. Only a parallel job's launcher has a ticket to show."""
+    return _reach_schedd(target, ANSWER_TIMEOUT_S, {"to": "stream", "run": run, "ticket": ticket})
 
 
 def list_schedds(home: Home) -> dict[str, Address]:

@@ -62,6 +62,11 @@ class Connection:
     def fileno(self) -> int:
         return self._socket.fileno()
 
+    @property
+    def has_unread(self) -> bool:
+        """Whether a message has begun to arrive, so that `select` may never tell of it."""
+        return len(self._reader) > 0
+
     def close(self) -> None:
         self._socket.close()
 

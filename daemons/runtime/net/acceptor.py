@@ -35,6 +35,7 @@ _MAX_LINKS_OF_A_HOST = 8
 # By the listening daemon and the Hello's `to`: the role that the caller wants to reach.
 _REACHED_THROUGH = {
     (Role.SCHEDD, "shadow"): Role.SHADOW,
+    (Role.SCHEDD, "stream"): Role.SCHEDD,
     (Role.COLLECTOR, "negotiator"): Role.NEGOTIATOR,
     (Role.COLLECTOR, "registrar"): Role.COLLECTOR,
 }
@@ -124,7 +125,7 @@ class Acceptor:
         if hello.via:
             raise UserError("a daemon relays only the commands of its own host.")
         pool.refuse_if_revoked(holder)
-        if hello.to == "shadow":
+        if hello.to == "shadow" or (hello.to == "stream" and hello.ticket):
             holder = CertificateHolder("", HostRole.TICKET)
         link.admit(*authorize(holder, hello.role, self._receiver(hello)))
         link.peer.public_address = hello.public_address.replace("<0.0.0.0:", f"<{link.source}:")
@@ -146,7 +147,9 @@ class Acceptor:
         if hello.host_role and not link.is_secure:
             # The daemon that relays this caller has counted it.
             return contextlib.nullcontext()
-        if host_role is HostRole.TICKET:
+        if host_role is HostRole.TICKET and hello.to == "stream" and (streams := self._endpoint.streams):
+            callers = f"streams from {link.source} for {streams.user_of(hello)}"
+        elif host_role is HostRole.TICKET:
             callers = f"transfers from {link.source} to the {self._shadow_for(hello)}"
         elif peer.role is Role.CLIENT and peer.account:
             callers, setting = f"commands of {peer.account}", "MAX_CONNECTIONS_PER_ACCOUNT"
@@ -175,6 +178,9 @@ class Acceptor:
                 raise UserError(f"a {hello.role} has no use for a ticket.")
             onward.host_role = HostRole.TICKET
             await relay(link, self._dial, self._shadow_for(hello), onward)
+        elif hello.to == "stream" and endpoint.streams:
+            link.send(Welcome(endpoint.role, endpoint.name))
+            await endpoint.streams.serve(link, hello)
         elif receiver is not endpoint.role:
             onward.host_role = host_role or HostRole.STRANGER
             await relay(link, self._dial, receiver.value, onward)

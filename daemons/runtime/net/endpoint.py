@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 import trio
 
@@ -16,6 +17,13 @@ from pybatchd.daemons.runtime.net.link import Link, Session
 
 # Connects to a daemon by name, or to a schedd by address.
 Dial = Callable[[str | Address, Hello], Awaitable[Link]]
+
+
+class Streams(Protocol):
+    """Serves the streams to running jobs. `user_of` checks a ticket, and may raise UserError."""
+
+    def user_of(self, hello: Hello) -> str: ...
+    async def serve(self, link: Link, hello: Hello) -> None: ...
 
 
 class Endpoint:
@@ -32,6 +40,8 @@ class Endpoint:
         self.on_revoked: Callable[[HostsRevoked], None] = lambda revoked: None
         # The schedd sets this. It returns the name of the shadow that serves a run, if the ticket is valid.
         self.on_ticket: Callable[[str, str], str | None] = lambda run, ticket: None
+        # The schedd sets this too.
+        self.streams: Streams | None = None
         # The collector sets this. It gets a member's key id, and why that member's version was refused.
         self.on_outdated: Callable[[str, str], None] = lambda key_id, reason: None
         self.tasks = MasterTasks()

@@ -98,12 +98,20 @@ class Network(Endpoint):
     async def dial_shadow(self, schedd_address: str, run: str, ticket: str) -> Link:
         """Connect a starter to its run's shadow. An empty address means this host's schedd."""
         hello = Hello(PROTOCOL_VERSION, self.role, "", to="shadow", run=run, ticket=ticket)
+        return await self._dial_with_ticket(schedd_address, hello)
+
+    async def dial_stream(self, schedd_address: str, ticket: str) -> Link:
+        """Connect a starter to the command that waits for it at the schedd."""
+        hello = Hello(PROTOCOL_VERSION, self.role, "", to="stream", ticket=ticket)
+        return await self._dial_with_ticket(schedd_address, hello)
+
+    async def _dial_with_ticket(self, schedd_address: str, hello: Hello) -> Link:
         if schedd_address and (membership := read_membership(self.home)):
             from pybatchd.daemons.runtime.net.remote.tls_dial import dial_with_ticket, is_own_schedd
 
             if not is_own_schedd(self.home, address := Address.parse(schedd_address)):
                 return await dial_with_ticket(self, membership, address, hello)
-        if self.home.is_system:
+        if self.home.is_system or hello.to == "stream":
             return await self.dial("schedd", hello)
         return await self.dial(worker_name("shadow", "", is_system_pool=False))
 

@@ -40,7 +40,7 @@ def is_own_schedd(home: Home, address: Address) -> bool:
 async def dial_with_ticket(
     endpoint: Endpoint, membership: Membership, address: Address, hello: Hello
 ) -> Link:
-    """Reach a shadow through its schedd. A starter has no key, so it shows only the ticket in `hello`."""
+    """Reach a schedd's shadow or stream. A starter has no key, so it shows only the ticket in `hello`."""
     name, address = latest_address(endpoint.home, address)
     central = read_central(endpoint.home, membership)
 
@@ -51,7 +51,8 @@ async def dial_with_ticket(
             raise UserError(f"{holder.name} answered in place of {name}.")
 
     context, addresses = _keyless_context(membership.authority), central.places_of_schedd(address)
-    return await dial_any(endpoint, addresses, context, hello, Role.SHADOW, check)
+    role = Role.SHADOW if hello.to == "shadow" else Role.SCHEDD
+    return await dial_any(endpoint, addresses, context, hello, role, check)
 
 
 async def dial_any(
