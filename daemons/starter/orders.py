@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import attrs
 
+from pybatchd.common.protocol.messages.nodes import NodeOrder
 from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, WriteInput
 from pybatchd.daemons.starter.run_queue import RunQueue
 from pybatchd.daemons.starter.runs import Bundle, StarterRun
@@ -56,4 +57,6 @@ class Kill:
     is_hold_or_removal: bool = False
 
 
-ExecutionOrder = OpenBundle | CloseBundle | ServeSlot | AskToStop | Kill | FreezeRun | ReadOutput | WriteInput
+ExecutionOrder = (
+    OpenBundle | CloseBundle | ServeSlot | AskToStop | Kill | FreezeRun | NodeOrder | ReadOutput | WriteInput
+)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from pybatchd.common.job.run_state import RunEvent, RunState
+from pybatchd.common.protocol.messages.nodes import NodeReady
 from pybatchd.common.protocol.messages.runs import (
     BundledRun,
     RunEnded,
@@ -82,6 +83,7 @@ class StarterRun:
     usage: RunUsage | None = None
     update_at: float = math.inf
     # The latest reports, which are sent once it is announced and again on each new connection.
+    ready: NodeReady | None = None
     started: RunStarted | None = None
     update: RunUpdate | None = None
     # The ReadOutput and WriteInput requests that are not answered yet.

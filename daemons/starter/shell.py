@@ -13,6 +13,7 @@ from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.platform.sigcont import on_wake_up_call
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
 from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.nodes import NodeOrder
 from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, WriteInput
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
@@ -160,6 +161,8 @@ class _Shell:
                     execution.ask_to_stop(order)
                 case Kill():
                     execution.kill(order.is_hold_or_removal)
+                case NodeOrder():
+                    execution.take_node_order(order)
                 case FreezeRun():
                     execution.freeze(order.frozen)
                 case ReadOutput():

@@ -18,8 +18,10 @@ import structlog
 import trio
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.nodes import has_own_program, is_parallel
 from pybatchd.common.protocol.messages.job_output import OutputRead
-from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, RunStarted, WriteInput
+from pybatchd.common.protocol.messages.nodes import NodeOrder
+from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, RunStarted, StopCause, WriteInput
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.daemons.starter.events import Checkpointed
 from pybatchd.daemons.starter.execution import failure_report
@@ -27,8 +29,9 @@ from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.deliveries import BundleTransfer
 from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob
+from pybatchd.daemons.starter.execution.node_gate import NodeGate
 from pybatchd.daemons.starter.execution.tailing import Followers, read_output
-from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, has_failed
+from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, has_failed, soft_signal
 from pybatchd.daemons.starter.orders import AskToStop
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
@@ -93,6 +96,9 @@ class Execution:
         self._phase = _Phase.PREPARING
         self._stop = _Stop.NOT_ORDERED
         self._returns_standard_files = False
+        self._gate = NodeGate(active.spec, context) if is_parallel(active.spec.job) else None
+        # This limits the wait for a node's program once its parallel job is over.
+        self._exit_scope = trio.CancelScope()
 
     @property
     def requested_disk_bytes(self) -> int:
@@ -130,6 +136,25 @@ class Execution:
             self._cancel_scope.deadline = trio.current_time() + _DELIVERY_TIMEOUT_S
         else:
             self._cancel_scope.cancel()
+
+    def take_node_order(self, order: NodeOrder) -> None:
+        if self._gate:
+            self._gate.take(order)
+            self._end_if_the_job_is_over()
+
+    def _end_if_the_job_is_over(self) -> None:
+        """Signal a node's program, and kill it after its grace time. Its outputs are still delivered."""
+        grace_s, child = self._gate and self._gate.ends_within_s, self._active.child
+        if grace_s is None or self._phase is not _Phase.STARTED or self._was_ended_with_the_job:
+            return
+        if child and not child.has_exited():
+            self._exit_scope.deadline = trio.current_time() + grace_s
+            child.send_signal(soft_signal(self._start.job, StopCause.VACATE))
+            self.freeze(False)
+
+    @property
+    def _was_ended_with_the_job(self) -> bool:
+        return self._exit_scope.deadline < math.inf
 
     def freeze(self, frozen: bool) -> None:
         self._monitor.freeze(frozen)
@@ -230,6 +255,8 @@ class Execution:
         if start.transfer and not active.has_inputs:
             await self._wait_for_earlier_outputs()
             await (active.transfer or active.make_transfer(context.folders.new_sandbox_path())).fetch_inputs()
+        if self._gate:
+            await self._gate.wait_for_the_others()
         plan = active.make_plan()
         if self._container:
             share = active.options.cpu_share
@@ -270,9 +297,12 @@ class Execution:
                 job = MonitoredJob(
                     family.child, family, self._container, self._active.transfer, self._report.usage
                 )
-                await self._monitor.until_exit(job)
+                self._exit_scope = self._exit_scope if self._was_ended_with_the_job else trio.CancelScope()
+                self._end_if_the_job_is_over()
+                with self._exit_scope:
+                    await self._monitor.until_exit(job)
             # All processes in a container end with its first one, so there are no helpers to wait for.
-            if not (self._container or family.end_if_empty()):
+            if not (self._container or self._exit_scope.cancelled_caught or family.end_if_empty()):
                 await self._monitor.until_helpers_end(family)
         await self._end_processes()
         await self._finish_output()
@@ -295,11 +325,15 @@ class Execution:
         """Save or deliver the files that the program left. Return whether to start it again."""
         if self._active.is_over_limit:
             return False
+        if self._was_ended_with_the_job and not has_own_program(self._start.job):
+            self._report.exit_code, self._report.exit_signal = self._active.options.success_code, None
         is_failure = has_failed(self._start.job, self._report.exit_code)
-        if not self._was_signalled:
+        if not (self._was_signalled or self._was_ended_with_the_job):
             await self._check_exit_is_the_jobs(is_failure)
         is_eviction = self._stop is _Stop.SIGNALLED_FOR_EVICTION
         step = after_exit(self._start.job, self._report, self._was_signalled, is_eviction)
+        if step is AfterExit.CHECKPOINT_AND_RESTART and self._gate and self._gate.ends_within_s is not None:
+            step = AfterExit.DELIVER_STREAMS
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
         await self._wait_for_earlier_outputs()
         if self._active.transfer and is_final:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 
 import trio
 
+from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.protocol.messages.runs import RunOutcome
@@ -170,6 +171,8 @@ class SlotRunner:
             if transfer.has_streams:
                 return False
         if (active.spec.transfer and not active.has_inputs) or active.options.image:
+            return False
+        if active.run.is_announced and is_parallel(active.spec.job):
             return False
         active.make_plan()
         if needs_thread := active.options.takes_input_from_client:

@@ -16,6 +16,7 @@ from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
 from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 from pybatchd.common.pool.home import HOME_VARIABLE, OWNER_VARIABLE
+from pybatchd.daemons.starter.plan.node_environment import node_defaults, node_variables
 from pybatchd.daemons.starter.run_spec import RunSpec
 
 JOB_AD = ".job.ad"
@@ -116,6 +117,7 @@ def _defaults(start: RunSpec, folders: JobFolders) -> dict[str, str]:
     if start.slot is not None:
         cpus = _usable_amount(start, "Cpus", default=start.slot.integer("Cpus"))
         variables.update(dict.fromkeys(_THREAD_COUNTS, str(max(cpus, 1))))
+        variables.update(node_defaults(start.job))
     return variables
 
 
@@ -144,7 +146,7 @@ def _forced(start: RunSpec, folders: JobFolders, host: HostEnvironment) -> dict[
         if host.owner:
             variables[OWNER_VARIABLE] = host.owner
     else:
-        variables.update(_slot_variables(start))
+        variables.update(_slot_variables(start) | node_variables(start.job))
     return variables
 
 
