@@ -10,7 +10,8 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
-from pybatchd.common.protocol.messages.queue import CountUnsuccessful, Selection
+from pybatchd.common.protocol.messages.queue import Selection
+from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.terminal.cli import Arguments, Command
 from pybatchd.terminal.display import printable
@@ -42,21 +43,22 @@ def _print_status(arguments: Arguments) -> int:
         # The first page usually settles it, however large the cluster is.
         is_running = any(map(_may_still_run, client.ads(Selection(ids), _ATTRIBUTES)))
         jobs = {} if is_running else client.find(ids, _ATTRIBUTES)
-        is_cluster = "." not in arguments.words[0]
-        # History may have lost some of a large cluster's jobs, but the schedd still counts their failures.
-        clusters = list({job_id.cluster for job_id in jobs}) if is_cluster else []
-        has_failures = bool(clusters and client.ask(CountUnsuccessful(clusters)).counts)
-    if is_running or any(map(_may_still_run, jobs.values())):
+        # A whole cluster's record also counts reruns, and the jobs that history has dropped.
+        records = batches_of(client, (span.cluster for span in spans if span.procs is None), each_alone=True)
+    results = {record.result for record in records.values()}
+    is_rerunning = any(not each.result and not each.has_held_job for each in records.values())
+    if is_running or is_rerunning or any(map(_may_still_run, jobs.values())):
         print("running")
         return 0
-    if not jobs:
+    if not (jobs or records):
         print(
             f"{COMMAND.name}: {arguments.words[0]} is in neither the queue nor the history.", file=sys.stderr
         )
     for job_id, ad in jobs.items():
         if final_status(ad) is JobStatus.HELD:
             print(f"{COMMAND.name}: {job_id} is held: {printable(ad.string('HoldReason'))}", file=sys.stderr)
-    print("success" if jobs and not has_failures and all(map(has_succeeded, jobs.values())) else "failed")
+    is_success = results == {"succeeded"} if records else jobs and all(map(has_succeeded, jobs.values()))
+    print("success" if is_success else "failed")
     return 0
 
 

@@ -99,6 +99,8 @@ class ScheddClient:
         with_scripts: bool = True,
         limit: int | None = None,
         page_size: int | None = None,
+        batches: Sequence[int] = (),
+        only_failed: bool = False,
     ) -> Iterator[ClassAd]:
         """Yield the selected jobs. If the schedd restarts, the query resumes at the page that it reached.
 
@@ -109,6 +111,7 @@ class ScheddClient:
             projection = [*projection, "DAGScript", "ClusterId"]
         named = {int(job_id.partition(".")[0]) for job_id in selection.ids}
         query = QueryJobs(selection, history, forwards, list(projection), summary=summary)
+        query.batches, query.only_failed = list(batches), only_failed
         cursor: str | None = ""
         size = limit or page_size
         while cursor is not None and limit != 0:

@@ -107,6 +107,11 @@ class JobBuilder:
         self._macros.seed = f"{self.submission.seed} {cluster}.{proc}"
         self._macros.cwd = self.context.cwd if self._folder_matters else self._macros.cwd
 
+    def row_values(self) -> dict[str, str]:
+        """Return what the queue statement's variables are for this job."""
+        self.varies |= bool(self._item_names)
+        return {name: self._variables[name.lower()] for name in self._queue.names}
+
     def enter(self, folder: str) -> None:
         """Make the job's initial folder the base of `$Ff()`."""
         self._macros.cwd = folder

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pybatchd.common.base.truth import parse_truth
+from pybatchd.common.job.row_values import pack_row_values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.keywords import KEYWORDS, Keyword
@@ -51,6 +52,10 @@ def _defaults(job: JobBuilder) -> Attributes:
     }
 
 
+def _row_values(job: JobBuilder) -> Attributes:
+    return {"RowValues": pack_row_values(values)} if (values := job.row_values()) else {}
+
+
 def _plain_keyword(keyword: Keyword, job: JobBuilder) -> Attributes:
     if keyword.instead and not _is_harmless(keyword, job.text(keyword.name)):
         if not keyword.is_hint:
@@ -70,6 +75,7 @@ def _is_harmless(keyword: Keyword, text: str) -> bool:
 _ALWAYS: list[Rule] = [
     files.initial_folder,
     _defaults,
+    _row_values,
     program.universe,
     program.executable,
     program.arguments,

@@ -17,7 +17,7 @@ PROTECTED = frozenset(
     " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled batchnumber".split()
 )
 # These may hold the owner's secrets, as after `getenv`.
-PRIVATE = ("Environment", "Env", "StderrTail", "DamagedRecord")
+PRIVATE = ("Environment", "Env", "StderrTail", "RowValues", "DamagedRecord")
 _HIDDEN = dict.fromkeys(PRIVATE, Expr("undefined"))
 
 
