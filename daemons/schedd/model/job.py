@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import attrs
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.nodes import NODE_ATTRIBUTES, node_differences
 from pybatchd.daemons.schedd.model.job_ads import read_only
 from pybatchd.daemons.schedd.model.run import Run
 
@@ -156,9 +158,27 @@ class Job(JobBase):
     size: ClassVar[int] = 1
     run: Run | None = None
 
-    def ad_as_run(self) -> ClassAd:
-        """Return a copy of the ad as the current run sees it."""
+    def ad_as_run(self, name: str = "") -> ClassAd:
+        """Return a copy of the ad as the current run sees it, or the node of it that has this run name."""
+        run = self.run
+        if run and run.nodes:
+            node = run.node(name or run.name)
+            ad = self.node_ad(node.number, run.ran_with)
+            ad.update(node.filled_in or {})
+            return ad
         ad = self.ad.copy()
-        for overrides in (self.run.ran_with, self.run.filled_in) if self.run else ():
+        for overrides in (run.ran_with, run.filled_in) if run else ():
             ad.update(overrides or {})
+        return ad
+
+    def node_ad(self, number: int, before_edits: ClassAd | None = None) -> ClassAd:
+        """Return the ad of one node of a parallel job. An attribute that was edited applies to all nodes."""
+        ad = ClassAd(node_differences(self.cluster.ad)[number], self.cluster.ad)
+        edits = ClassAd(self.ad.stored)
+        for name, value in before_edits.items() if before_edits else ():
+            edits[name] = value
+            if self.cluster.ad.find(name.lower()) in (value, None):
+                edits.pop(name)
+        ad.update(edits)
+        ad.update({"Node": number, NODE_ATTRIBUTES: HIDDEN})
         return ad

@@ -37,4 +37,4 @@ def totals_at(ad: ClassAd, run: Run, now: float) -> dict[str, Attribute]:
 
 
 def slot_weight(run: Run) -> int:
-    return run.bundle.resources.get("Cpus") or 1
+    return run.resources.get("Cpus") or 1

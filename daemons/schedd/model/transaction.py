@@ -113,7 +113,7 @@ class Transaction:
 
     def charge_run(self, job: Job, run: Run, start: float, end: float) -> None:
         """Add a run that has ended to the usage of its owner."""
-        charge(self.changes.usage, job.ad, run.bundle.resources, start, end)
+        charge(self.changes.usage, job.ad, run.resources, start, end)
 
     def isolate(self, cluster_id: int, procs: range) -> list[QueueEntry]:
         """Return the jobs and ranges with exactly these procs. A range that reaches beyond them is split."""
