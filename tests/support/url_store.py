@@ -10,7 +10,8 @@ from urllib.parse import unquote
 PLUGIN = rf"""#!{sys.executable} -IS
 import json, os, re, shutil, sys
 if sys.argv[1] == "-classad":
-    sys.exit(print('MultipleFileSupport = true\nPluginType = "FileTransfer"\nSupportedMethods = "Store,osdf"'))
+    print('MultipleFileSupport = true\nPluginType = "FileTransfer"\nSupportedMethods = "Store,osdf"')
+    sys.exit()
 store, status = os.environ["STORE"], 0
 with open(store + "/calls", "a") as calls:
     print(*sys.argv[1::2], file=calls)

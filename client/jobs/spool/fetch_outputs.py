@@ -14,6 +14,7 @@ from hashlib import sha256
 from pybatchd.common.base import paths
 from pybatchd.common.base.errors import Notice
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.nodes import is_parallel, node_ads, node_id
 from pybatchd.common.job.outcome import has_succeeded
 from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.platform.user_files import open_without_waiting, sync_descriptor
@@ -42,11 +43,18 @@ class OutputFetcher:
         self._logged: Counter[bytes] = Counter()
 
     def fetch(self, job_id: str, job: ClassAd) -> None:
-        """Fetch one job's files. Raises RefusedError, UserError, HoldError or OSError."""
+        """Fetch the files of each node of a job. Raises RefusedError, UserError, HoldError or OSError."""
+        signatures = job.string(SIGNATURE_ATTRIBUTE).split()
+        for number, node in enumerate(node_ads(job)):
+            self._fetch_node(node_id(job_id, number), node, "".join(signatures[number : number + 1]))
+
+    def _fetch_node(self, job_id: str, job: ClassAd, signature: str) -> None:
         places = output_places(job)
-        is_signed = self._signer.is_signed(places, job.string(SIGNATURE_ATTRIBUTE))
+        is_signed = self._signer.is_signed(places, signature)
         self._client.transfer_files(
-            job_id, job.string("User"), partial(self._fetch, job_id, places, is_signed, has_succeeded(job))
+            job_id,
+            job.string("User"),
+            partial(self._fetch, job_id, places, is_signed, has_succeeded(job) and not is_parallel(job)),
         )
         if not is_signed:
             problem = f"job {job_id} was not submitted from this account and host, or its paths were edited."

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.job.nodes import node_id, node_number
 from pybatchd.common.transfer.collisions import input_files
 from pybatchd.common.transfer.errors import HoldError, check_initial_folder
 from pybatchd.common.transfer.names import (
@@ -33,7 +34,9 @@ class JobFiles:
         self._limits_mb = limits_mb
         self.ad = ad
         self.id = f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
-        self.spool = spools.path(self.id)
+        # Each further node of a parallel job has a spool of its own, inside the job's.
+        self.node_id = node_id(self.id, node := node_number(ad))
+        self.spool = os.path.join(spools.path(self.id), f"node-{node}") if node else spools.path(self.id)
         self.is_spooled = ad.boolean("IsSpooled")
 
     def inputs(self) -> Iterator[Source]:

@@ -273,7 +273,7 @@ class TransferServer:
             await self._receive(transfer, job, first, INPUT, InputDelivery(job.spool, transfer.filled))
         finally:
             self._spools.announce(job.id)
-        transfer.filled[job.id] = job.spool
+        transfer.filled[job.node_id] = job.spool
 
     async def _receive(
         self, transfer: _Transfer, job: JobFiles, first: Pieces, direction: Direction, receiver: Receiver

@@ -15,6 +15,7 @@ import trio
 from pybatchd.common.base import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.files import input_urls, may_send_to_urls
+from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.protocol.messages.transfer import (
     GoAhead,
@@ -209,7 +210,8 @@ class FileTransfer:
         standard = [name for name in self._terms.standard_files if name not in self._streamed]
         is_unlisted = not only_standard and "TransferOutput" not in self._job
         remapped = self._remapped_names() if is_unlisted else []
-        if request.is_success:
+        # A file in the place of a node's output may be another node's, and not an old one.
+        if request.is_success and not is_parallel(self._job):
             request.absent = [name for name in standard + remapped if not self.sandbox.has(name)]
         yield from map(self._standard, standard)
         if is_unlisted:
