@@ -291,8 +291,8 @@ class Master:
         try:
             while True:
                 match await link.receive():
-                    case Pong(quiet) if unanswered:
-                        self._loop.post(events.Answered(name, unanswered.pop(0), quiet))
+                    case Pong(quiet, has_cache) if unanswered:
+                        self._loop.post(events.Answered(name, unanswered.pop(0), quiet, has_cache))
                     case WorkersWanted(names):
                         self._loop.post(events.Wanted(name, self._workers.vet(name, names, self._config)))
                     case DoTask() as request if name in (Role.SCHEDD, Role.STARTD):

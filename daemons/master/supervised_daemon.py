@@ -46,6 +46,7 @@ class SupervisedDaemon:
         # The latest ping that this process has answered, and whether it said that it was quiet.
         self.answered_ping: Ping | None = None
         self.is_quiet = False
+        self.has_cache = False
         self.is_adopted = False
         self._failures = 0
         self._up_since = 0.0

@@ -40,7 +40,9 @@ class WorkerScaling:
         effects: list[Effect] = []
         for name, since in self._unwanted_since.items():
             daemon = self._daemons[name]
-            if now < since + idle_s:
+            # A starter's cached inputs end with it, so it stays until they expire or its account is needed.
+            keeps_cache = daemon.has_cache and daemon.state is DaemonState.UP and now >= self._short_until
+            if now < since + idle_s or keeps_cache:
                 continue
             if daemon.state is DaemonState.DOWN:
                 del self._daemons[name]

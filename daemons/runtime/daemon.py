@@ -58,6 +58,7 @@ class Daemon:
         self.on_wind_down: Callable[[WindDownChanged], None] = lambda change: None
         # Whether stopping now would interrupt nothing.
         self.is_quiet: Callable[[], bool] = lambda: True
+        self.has_cache: Callable[[], bool] = lambda: False
 
     def listen(self, session: Session) -> Address:
         """Start serving, which tells the master that the daemon is ready. `session` gets all other peers."""
@@ -96,7 +97,7 @@ class Daemon:
             self._reconfigure()
         change = WindDownChanged(ping.wind_down, ping.grace_s)
         if change == self._wind_down:
-            return Pong(quiet=self.is_quiet())
+            return Pong(self.is_quiet(), self.has_cache())
         self._wind_down = change
         self.on_wind_down(change)
         # The core has not yet seen the change, and may still start a job.
