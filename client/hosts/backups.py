@@ -9,6 +9,7 @@ from __future__ import annotations
 import glob
 import json
 import os
+import signal
 import sqlite3
 import sys
 import tarfile
@@ -168,6 +169,8 @@ def _snapshot(database: Path, scratch: Path) -> Path:
 
 
 if __name__ == "__main__":
+    # A master that stops ends this process, which must leave no half-written file.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was interrupted"))
     try:
         print(back_up_if_due(find_home(), Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])))
     except (UserError, OSError) as error:

@@ -71,4 +71,5 @@ def test_a_system_pool_is_restarted_from_its_central_host_and_restored_with_its_
     worker.run("touch /tmp/go")
     wait_until(lambda: new.run(f"pyq {cluster} -af JobStatus NumJobStarts", "ann") == "4 1")
     new.run(f"pytransfer_data {cluster}", "ann")
-    assert new.read("/home/ann/out") == "finished\n"
+    # Ann's home folder, with the key that signed the output's path, stayed on the old machine.
+    assert new.read(f"/home/ann/{cluster}.0/out") == "finished\n"

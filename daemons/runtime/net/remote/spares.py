@@ -22,4 +22,4 @@ async def look_for_successor(endpoint: Endpoint, pool: PoolMembership) -> None:
         async with trio.open_nursery() as nursery:
             for address in spares_of(endpoint, pool):
                 nursery.start_soon(pool.look_at, address)
-        await trio.sleep(_LOOK_INTERVAL_S)
+            await trio.sleep(_LOOK_INTERVAL_S)
