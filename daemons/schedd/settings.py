@@ -48,6 +48,7 @@ class SubmitRequirement:
 class Settings:
     uid_domain: str
     super_users: frozenset[str]
+    enable_ssh_to_job: Attribute | None
     submit_requirements: list[SubmitRequirement]
     max_jobs_per_owner: int
     max_jobs_per_submission: int
@@ -75,6 +76,7 @@ def read_settings(config: Config) -> Settings:
     return Settings(
         uid_domain=config.text("UID_DOMAIN") or "localhost",
         super_users=frozenset(config.words("QUEUE_SUPER_USERS")),
+        enable_ssh_to_job=config.expression("SCHEDD_ENABLE_SSH_TO_JOB"),
         submit_requirements=_submit_requirements(config),
         max_jobs_per_owner=config.integer("MAX_JOBS_PER_OWNER"),
         max_jobs_per_submission=config.integer("MAX_JOBS_PER_SUBMISSION"),

@@ -124,8 +124,6 @@ class RequestHandlers:
                 self._job_files.open_spool(peer, caller, request.job)
             case asked.SpoolFilled():
                 self._context.send(peer, self._let_spooled_jobs_run(caller, request.selection))
-            case asked.TailJob() | asked.FeedJob():
-                self._job_files.pass_to_run(peer, caller, request)
             case _:
                 raise UserError(f"the schedd does not take {type(request).__name__}.")
 
