@@ -28,6 +28,7 @@ from pybatchd.daemons.schedd.core import Event, Schedd, StepError
 from pybatchd.daemons.schedd.model.context import Effect, ScheddIdentity
 from pybatchd.daemons.schedd.model.records import Changes
 from pybatchd.daemons.schedd.requests.handlers import Query
+from pybatchd.daemons.schedd.requests.job_streams import JobStreams
 from pybatchd.daemons.schedd.requests.submits import ReservedIds
 from pybatchd.daemons.schedd.settings import Settings
 from pybatchd.daemons.schedd.store.database import Store
@@ -65,6 +66,9 @@ class RecoveringSchedd:
 
     def answer(self, peer: Peer, request: Message, now: Now) -> Message | None:
         return self._core.answer(peer, request, now)
+
+    def job_streams(self) -> JobStreams:
+        return self._core.job_streams
 
     def shadow_for(self, run: str, ticket: str) -> str | None:
         return self._core.shadow_for(run, ticket)
