@@ -73,6 +73,10 @@ _PATTERNS: dict[int, list[str]] = {
         r"^\tTransferring to host: (?P<Host>.*)",
     ],
 }
+_NODE = rf"\ANode (?P<Node>{_NUMBER}) "
+_PATTERNS[EventType.NODE_EXECUTE] = [_NODE, *_PATTERNS[EventType.EXECUTE]]
+_PATTERNS[EventType.NODE_TERMINATED] = [_NODE, *_PATTERNS[EventType.JOB_TERMINATED]]
+_TERMINATIONS = (EventType.JOB_TERMINATED, EventType.NODE_TERMINATED)
 _DURATION = r"(\d{1,9}) (\d\d):(\d\d):(\d\d)"
 _CPU_USAGE = rf"^\t\tUsr {_DURATION}, Sys {_DURATION}  -  (Run|Total) Remote Usage"
 _RESOURCE_TABLE = r"^(\tPartitionable Resources *:.*)\n((?:\t   .*\n)+)"
@@ -84,13 +88,11 @@ def parse_details(number: int, body: str) -> dict[str, Attribute]:
     if number == EventType.JOB_EVICTED:
         details["Checkpointed"] = "\n\t(1) Job was checkpointed" in body
         details["TerminatedAndRequeued"] = "\n\t(0) Job terminated and was requeued\n\t\t" in body
-    if number in (EventType.JOB_TERMINATED, EventType.POST_SCRIPT_TERMINATED) or details.get(
-        "TerminatedAndRequeued"
-    ):
+    if number in (*_TERMINATIONS, EventType.POST_SCRIPT_TERMINATED) or details.get("TerminatedAndRequeued"):
         details |= _ending(body)
-    if number in (EventType.JOB_TERMINATED, EventType.JOB_EVICTED):
+    if number in (*_TERMINATIONS, EventType.JOB_EVICTED):
         details |= _cpu_usage(body) | _resources(body)
-    elif number in (EventType.EXECUTE, EventType.JOB_AD_INFORMATION):
+    elif number in (EventType.EXECUTE, EventType.NODE_EXECUTE, EventType.JOB_AD_INFORMATION):
         details |= _attributes(body)
     elif number == EventType.REMOTE_ERROR:
         details["CriticalError"] = body.startswith("Error")
