@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import heapq
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from itertools import chain, islice, tee
+from typing import TYPE_CHECKING
 
-from pybatchd.commands.views.job_tables import HISTORY_COLUMNS, attributes_of, failure_note, rows_of
+from pybatchd.commands.views.job_tables import (
+    HISTORY_COLUMNS,
+    SCHEDD_COLUMN,
+    attributes_of,
+    failure_note,
+    rows_of,
+)
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd, quote
+from pybatchd.common.protocol.messages.queue import Selection
+from pybatchd.jobs.all_schedds import open_all_schedds
+from pybatchd.jobs.batch_queries import batches_named
 from pybatchd.jobs.history_since import (
     SINCE_NAMES,
     TIME_FORMS,
@@ -18,17 +31,22 @@ from pybatchd.jobs.history_since import (
     until,
 )
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
-from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, read_selection
+from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, narrowed, read_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.fields import is_attribute_name
 from pybatchd.terminal.output_flags import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
 from pybatchd.terminal.tables import WIDE_FLAG, line_width, print_rows, refuse_width_beside
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
+
+if TYPE_CHECKING:
+    from pybatchd.terminal.ad_output_formats import AdOutput
 
 COMMAND = Command(
     "pyhistory",
     f"[options] {SELECTORS}",
     "Show the jobs that have completed or were removed, the latest first. A note marks those that failed.",
-    "pyhistory -limit 10\npyhistory 12 -af:j ExitCode RemoteWallClockTime",
+    "pyhistory -limit 10\npyhistory 12 -summary\npyhistory -failed -since 1d -csv\n"
+    "pyhistory 12 -af:j ExitCode RemoteWallClockTime",
     [
         CONSTRAINT_FLAG,
         Flag("backwards", "the latest first (the default)"),
@@ -46,6 +64,22 @@ COMMAND = Command(
         *TARGET_FLAGS,
         Flag("forwards", "the oldest first", excludes=("backwards", "since", "completedsince")),
         Flag("limit", "show at most N jobs; -N is short for this", "N", aliases=("match",)),
+        Flag("failed", "only jobs that failed"),
+        Flag("batch-name", "only the jobs of batches with this name", "NAME"),
+        Flag("global", "the history of every schedd in the pool", excludes=("name",)),
+        Flag(
+            "csv",
+            "print CSV, with each job's outcome and the values of its row; -af NAME... adds columns",
+            excludes=("long", "json", "format"),
+        ),
+        Flag(
+            "summary",
+            "sum up each cluster's batch, running or ended; by default your latest batch",
+            excludes=(
+                *("constraint", "since", "completedsince", "dag", "forwards", "limit", "failed", "csv"),
+                *OUTPUT_NAMES,
+            ),
+        ),
     ],
 )
 
@@ -83,30 +117,78 @@ def _act(arguments: Arguments) -> int:
 
         return show_logged_jobs(arguments, selection, limit, history=True)
     refuse_width_beside(arguments, *OUTPUT_NAMES)
-    output, cut_at = chosen_output(arguments), line_width(arguments)
-    names = output.projection if output else attributes_of(HISTORY_COLUMNS)
-    has_since = arguments.has("since") or arguments.has("completedsince")
-    with open_schedd(target_from(arguments)) as client:
-        client.check_selection(arguments, history=True)
-        client.check_owners(selection.owners, history=True)
-        ads = client.ads(
-            selection,
-            names and [*names, *(SINCE_NAMES if has_since else ())],
-            limit=None if has_since else limit,
-            page_size=limit or None,
-            history=True,
-            forwards=arguments.has("forwards"),
-            with_scripts=arguments.has("dag"),
-        )
-        if has_since:
-            ads = islice(_since(arguments, client, ads), limit)
-        if output:
-            output.write(ads)
+    target, failures = target_from(arguments), list[UserError]()
+    with ExitStack() as stack:
+        reached = open_all_schedds(target, failures) if arguments.has("global") else [open_schedd(target)]
+        clients = list(map(stack.enter_context, reached))
+        if arguments.has("summary"):
+            from pybatchd.commands.views.summaries import print_summaries
+
+            print_summaries(clients, selection, arguments.value("batch-name"))
         else:
-            ads, noted = tee(ads)
-            widths = [column.width for column in HISTORY_COLUMNS]
-            print_rows(rows_of(HISTORY_COLUMNS, ads), widths, cut_at, chain([""], map(failure_note, noted)))
-    return 0
+            _list_jobs(clients, selection, arguments, limit)
+    for failure in failures:
+        print(f"{COMMAND.name}: {failure}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _list_jobs(
+    clients: list[ScheddClient], selection: Selection, arguments: Arguments, limit: int | None
+) -> None:
+    output, cut_at = _output(arguments), line_width(arguments)
+    columns = [SCHEDD_COLUMN] * arguments.has("global") + [*HISTORY_COLUMNS]
+    names = output.projection if output else attributes_of(columns)
+    for client in clients:
+        client.check_selection(arguments, history=True)
+        client.check_owners(selection.owners if len(clients) == 1 else [], history=True)
+    is_timed = len(clients) > 1 or arguments.has("since") or arguments.has("completedsince")
+    names = names and [*names, *(SINCE_NAMES if is_timed else ())]
+    histories = [_history(client, selection, names, arguments, limit) for client in clients]
+    is_reversed = not arguments.has("forwards")
+    ads = islice(
+        heapq.merge(*histories, key=lambda ad: ad.number("EnteredCurrentStatus"), reverse=is_reversed), limit
+    )
+    if output:
+        output.write(ads)
+    else:
+        rows, noted = tee(ads)
+        widths = [column.width for column in columns]
+        print_rows(rows_of(columns, rows), widths, cut_at, chain([""], map(failure_note, noted)))
+
+
+def _output(arguments: Arguments) -> AdOutput | None:
+    if not arguments.has("csv"):
+        return chosen_output(arguments)
+    from pybatchd.commands.views.history_csv import csv_output
+
+    names = arguments.values("autoformat")
+    if not all(map(is_attribute_name, names)):
+        raise UserError("with -csv, -af takes only the names of attributes.")
+    return csv_output(names)
+
+
+def _history(
+    client: ScheddClient, selection: Selection, names: list[str], arguments: Arguments, limit: int | None
+) -> Iterator[ClassAd]:
+    batches: list[int] = []
+    if (name := arguments.value("batch-name")) is not None:
+        # A job may have a name of its own, which only a search of all jobs finds.
+        batches = [batch.id for batch in batches_named(client, name)]
+        of_dags = f" || (DAGManJobId =!= undefined && member(BatchNumber, {{{str(batches)[1:-1]}}}))"
+        selection = narrowed(selection, f"JobBatchName =?= {quote(name)}{of_dags * bool(batches)}")
+    has_since = arguments.has("since") or arguments.has("completedsince")
+    ads = client.ads(
+        selection,
+        names,
+        limit=None if has_since else limit,
+        page_size=limit or None,
+        history=True,
+        forwards=arguments.has("forwards"),
+        with_scripts=arguments.has("dag"),
+        batches=batches,
+        only_failed=arguments.has("failed"),
+    )
+    return _since(arguments, client, ads)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

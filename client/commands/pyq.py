@@ -13,14 +13,13 @@ from pybatchd.commands.views.batch_table import Batch, JobTotals, gather_batches
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, quote
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.outcome import JobState, is_counted, state_of
-from pybatchd.common.pool.security.membership import read_membership
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, is_counted, state_of
 from pybatchd.common.protocol.messages.queue import CountJobs, Selection
+from pybatchd.jobs.all_schedds import open_all_schedds
+from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.batches import BATCH_NAMES, TOTALS_NAMES, with_descendants
-from pybatchd.jobs.job_counts import count_clusters, ended_in_queue
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, narrowed, read_selection
-from pybatchd.rpc.connect import Target, list_schedds
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.output_flags import OUTPUT_FLAGS, OUTPUT_NAMES, chosen_output
@@ -126,18 +125,10 @@ def _act(arguments: Arguments) -> int:
 def _schedd_clients(arguments: Arguments, failures: list[UserError]) -> Iterator[ScheddClient]:
     """Yield a client for each schedd to show. With -global, an unreachable one goes to `failures`."""
     target, is_global = target_from(arguments), arguments.has("global")
-    has_others = is_global and read_membership(target.home)
-    for name in list_schedds(target.home) if has_others else [target.name]:
-        try:
-            client = open_schedd(Target(target.home, name))
-        except UserError as error:
-            if not has_others:
-                raise
-            failures.append(UserError(f"{name}: {error.problem}", error.remedy))
-            continue
+    for client in open_all_schedds(target, failures) if is_global else [open_schedd(target)]:
         with client:
             client.check_selection(arguments)
-            if not has_others:
+            if not is_global:
                 client.check_owners(read_selection(arguments, arguments.words).owners)
             yield client
 
@@ -165,9 +156,8 @@ def _show(
     elif arguments.has("totals"):
         deque(read(TOTALS_NAMES, summary=True, with_scripts=is_tree), maxlen=0)
     elif view == "batch":
-        summary = list(read(BATCH_NAMES, summary=True))
-        batches = gather_batches(summary)
-        _add_ended(client, batches, summary if is_whole else None)
+        batches = gather_batches(read(BATCH_NAMES, summary=True))
+        _add_ended(client, batches)
         briefs = _briefs(client, [job for batch in batches for job in batch.samples.values()])
         print_jobs = partial(print_batches, batches, briefs, cut_at)
     else:
@@ -216,25 +206,33 @@ def _totals_of_queue(client: ScheddClient) -> JobTotals:
 
 def _count_failures(client: ScheddClient, totals: JobTotals, selection: Selection) -> None:
     if completed := totals.statuses[JobStatus.COMPLETED]:
-        with client.using() as schedd:
-            ads = [ad for ad in ended_in_queue(schedd, selection) if ad["JobStatus"] == JobStatus.COMPLETED]
+        ads = client.ads(narrowed(selection, f"JobStatus == {JobStatus.COMPLETED.value}"), OUTCOME_ATTRIBUTES)
         counted = list(filter(is_counted, ads))[:completed]
         totals.failed = sum(state_of(ad) is JobState.FAILED for ad in counted)
 
 
-def _add_ended(client: ScheddClient, batches: list[Batch], summary: list[ClassAd] | None) -> None:
-    """Add the jobs that have ended. DONE and TOTAL count whole clusters, whatever is selected."""
-    clusters = {cluster: batch for batch in batches for cluster in batch.clusters}
-    if summary is None:
-        summary = (
-            list(client.ads(Selection(list(map(str, clusters))), TOTALS_NAMES, summary=True))
-            if clusters
-            else []
-        )
-    with client.using() as schedd:
-        counts = count_clusters(schedd, (ad for ad in summary if ad.integer("ClusterId") in clusters))
-    for cluster, states in counts.items():
-        clusters[cluster].add_ended(states)
+def _add_ended(client: ScheddClient, rows: list[Batch]) -> None:
+    """Add the jobs that have ended: the batch's if a row has all of its queued clusters, or else theirs."""
+    rows = [row for row in rows if row.clusters]
+    records, partial_rows = batches_of(client, (row.id for row in rows)), []
+    first_rows: dict[int, Batch] = {}
+    for row in rows:
+        if (first := first_rows.setdefault(min(row.clusters), row)) is not row:
+            row.take_jobs_from(first)
+        elif (
+            (record := records.get(row.id))
+            and not record.manager
+            and row.clusters >= set(record.queued_clusters)
+        ):
+            row.add_ended(record.counts)
+        else:
+            partial_rows.append(row)
+    records = batches_of(
+        client, (cluster for row in partial_rows for cluster in row.clusters), each_alone=True
+    )
+    for row in partial_rows:
+        for cluster in row.clusters & records.keys():
+            row.add_ended(records[cluster].counts)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

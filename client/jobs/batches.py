@@ -1,52 +1,17 @@
-"""Groups jobs into batches: a cluster, an owner's clusters of one name, or a DAG with all that it submits."""
+"""Which attributes describe the queue by batch, and which jobs a DAG's id stands for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-
-from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.outcome import MANAGER_ATTRIBUTES
+from pybatchd.common.job.outcome import MANAGER_ATTRIBUTES, is_dag_manager
 from pybatchd.common.protocol.messages.queue import Selection
-from pybatchd.jobs.job_counts import SUMMARY_NAMES
 from pybatchd.jobs.schedd_client import ScheddClient
 
-TOTALS_NAMES = [*SUMMARY_NAMES, *MANAGER_ATTRIBUTES, "ExclusiveKey"]
+TOTALS_NAMES = ["ClusterId", "JobStatus", *MANAGER_ATTRIBUTES, "ExclusiveKey"]
 BATCH_NAMES = [
     *TOTALS_NAMES,
-    *("ProcId", "Owner", "QDate", "JobBatchName", "JobBatchId"),
+    *("ProcId", "Owner", "QDate", "BatchNumber", "JobBatchName", "JobBatchId"),
     *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
 ]
-
-# A cluster, or an owner and a batch's id or name.
-BatchKey = int | tuple[str, str]
-
-
-def is_service(ad: ClassAd) -> bool:
-    """Whether the job serves other jobs until it is removed. See `services.py`."""
-    return "CleansUpOnRemoval" in ad and not is_dag_manager(ad)
-
-
-def is_dag_manager(ad: ClassAd) -> bool:
-    """Whether the job manages a DAG. One that has not started may lack the counts of nodes."""
-    return "DAG_NodesTotal" in ad or ("CleansUpOnRemoval" in ad and "ExclusiveKey" in ad)
-
-
-def batch_key(ad: ClassAd) -> BatchKey:
-    """Return the batch of a job, for a listing that does not include the job's DAG manager."""
-    cluster, label = ad.integer("ClusterId"), ad.string("JobBatchId") or ad.string("JobBatchName")
-    if is_dag_manager(ad) or is_service(ad):
-        return cluster
-    return (ad.string("Owner"), label) if label else ad.integer("DAGManJobId") or cluster
-
-
-def by_batch(ads: Iterable[ClassAd]) -> Iterator[tuple[BatchKey, ClassAd]]:
-    """Yield each ad with its batch. The ads must be in order of id, so that managers precede their jobs."""
-    of_manager: dict[int, BatchKey] = {}
-    for ad in ads:
-        key = of_manager.get(ad.integer("DAGManJobId")) or batch_key(ad)
-        if is_dag_manager(ad):
-            of_manager[ad.integer("ClusterId")] = key
-        yield key, ad
 
 
 def with_descendants(client: ScheddClient, selection: Selection, *, with_scripts: bool) -> Selection:

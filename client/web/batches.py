@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.outcome import HAS_FAILED, JobState, is_counted, state_of
+from pybatchd.common.job.outcome import HAS_FAILED, JobState, is_counted, is_dag_manager, state_of
 from pybatchd.common.protocol.messages.queue import Selection
-from pybatchd.jobs.batches import BATCH_NAMES, BatchKey, batch_key, by_batch, is_dag_manager
-from pybatchd.jobs.job_counts import count_clusters
+from pybatchd.jobs.batch_queries import batches_of
+from pybatchd.jobs.batches import BATCH_NAMES
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.web.jobs import batch_name, job_rows
 from pybatchd.web.pool_client import CachedAnswer, Json, PoolClient
@@ -74,8 +74,9 @@ class Batches:
 
     def _describe(self, batches: Sequence[Sequence[ClassAd]]) -> list[Json]:
         plain = (ad for batch in batches if not is_dag_manager(batch[0]) for ad in batch)
-        with self._pool.connect("schedd") as schedd:
-            of_clusters = count_clusters(schedd, plain)
+        with ScheddClient(self._pool.target) as client:
+            records = batches_of(client, map(int, _clusters(plain)), each_alone=True)
+        of_clusters = {cluster: record.counts for cluster, record in records.items()}
         return [
             _describe(
                 batch, _node_counts(batch) if is_dag_manager(batch[0]) else _job_counts(batch, of_clusters)
@@ -98,21 +99,23 @@ class Batches:
             # This run has ended. Jobs of the same name in the queue belong to a later one.
             return []
         others = [ad for ad in ads if ad.integer("ClusterId") != cluster]
-        if is_dag_manager(first):
-            others = [ad for ad in others if ad.integer("ClusterId") > cluster]
-        elif str(first.integer("DAGManJobId")) in _clusters(others):
-            return own
-        return _gather([*own, *others]).get(batch_key(first), [])
+        if "DAGManJobId" in first:
+            part = {cluster: own}
+            for ad in others:
+                if ad.integer("DAGManJobId") in part:
+                    part.setdefault(ad.integer("ClusterId"), []).append(ad)
+            return [ad for its in part.values() for ad in its]
+        return _gather([*own, *others]).get(first.integer("BatchNumber"), [])
 
 
 def _owner(job: ClassAd) -> str:
     return job.string("Owner")
 
 
-def _gather(ads: Iterable[ClassAd]) -> dict[BatchKey, list[ClassAd]]:
-    batches: dict[BatchKey, list[ClassAd]] = {}
-    for key, ad in by_batch(ads):
-        batches.setdefault(key, []).append(ad)
+def _gather(ads: Iterable[ClassAd]) -> dict[int, list[ClassAd]]:
+    batches: dict[int, list[ClassAd]] = {}
+    for ad in ads:
+        batches.setdefault(ad.integer("BatchNumber"), []).append(ad)
     return batches
 
 
@@ -120,9 +123,12 @@ def _clusters(ads: Iterable[ClassAd]) -> list[str]:
     return list(dict.fromkeys(str(ad.integer("ClusterId")) for ad in ads))
 
 
-def _job_counts(batch: Sequence[ClassAd], of_clusters: Mapping[int, Counter[JobState]]) -> Counter[str]:
-    states = sum((of_clusters[int(cluster)] for cluster in _clusters(batch)), Counter[JobState]())
-    return Counter({shown_state(state): jobs for state, jobs in states.items()})
+def _job_counts(batch: Sequence[ClassAd], of_clusters: Mapping[int, Mapping[str, int]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for cluster in _clusters(batch):
+        for state in JobState:
+            counts[shown_state(state)] += of_clusters.get(int(cluster), {}).get(state, 0)
+    return +counts
 
 
 def _node_counts(batch: Sequence[ClassAd]) -> Counter[str]:

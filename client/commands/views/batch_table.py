@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.outcome import JobState, is_counted
-from pybatchd.jobs.batches import BatchKey, by_batch, is_dag_manager
+from pybatchd.common.job.outcome import JobState, is_counted, is_dag_manager
 from pybatchd.jobs.schedd_client import id_of
 from pybatchd.terminal.display import show_date
 from pybatchd.terminal.tables import print_table
@@ -60,13 +59,13 @@ class JobTotals:
 class Batch:
     """One row of the table."""
 
-    def __init__(self, name: str, first: ClassAd, *, is_dag: bool) -> None:
-        self.is_dag = is_dag
+    def __init__(self, batch: int, first: ClassAd) -> None:
+        self.id = batch
+        self.is_dag = is_dag_manager(first)
         self.counts: Counter[str] = Counter()
         # The first job of each status that has a reason to show.
         self.samples: dict[int, str] = {}
         self._is_frozen = False
-        self._name = name
         self._first = first
         # This stays empty for a DAG, whose progress is counted in nodes.
         self.clusters: set[int] = set()
@@ -92,13 +91,18 @@ class Batch:
         if not self.is_dag:
             self.clusters.add(cluster)
 
-    def add_ended(self, states: Counter[JobState]) -> None:
-        """Add one whole cluster's jobs that have ended, and its size."""
-        self.counts.update({column: states[state] for state, column in _ENDED_COLUMNS.items()})
-        self.counts["TOTAL"] += states.total()
+    def add_ended(self, states: Mapping[str, int]) -> None:
+        """Add the ended jobs and the size of a batch or cluster, from its stored record."""
+        self.counts.update({column: states.get(state, 0) for state, column in _ENDED_COLUMNS.items()})
+        self.counts["TOTAL"] += sum(states.values())
+
+    def take_jobs_from(self, other: Batch) -> None:
+        """Count only our queued jobs, since our cluster's other jobs have another name and row."""
+        self.counts["TOTAL"] = self.counts.total()
+        other.counts["TOTAL"] -= self.counts["TOTAL"]
 
     def row(self, headings: list[str]) -> list[str]:
-        start = [owner_of(self._first), self._name, show_date(self._first.number("QDate"))]
+        start = [owner_of(self._first), self._title(), show_date(self._first.number("QDate"))]
         return [*start, *(str(self.counts[heading.strip()] or "_") for heading in headings), self._ids()]
 
     def note(self, briefs: Mapping[str, str]) -> str:
@@ -109,6 +113,10 @@ class Batch:
         )
         return "; ".join([*["its manager is suspended"] * self._is_frozen, *notes])
 
+    def _title(self) -> str:
+        kind = "DAG" if self.is_dag or self._first.integer("DAGManJobId") else "ID"
+        return self._first.string("JobBatchName") or f"{kind}: {self._first.string('JobBatchId') or self.id}"
+
     def _ids(self) -> str:
         ids = self._id_range or [(self._first.integer("ClusterId"), self._first.integer("ProcId"))]
         (cluster, proc), (last_cluster, last_proc) = ids[0], ids[-1]
@@ -118,17 +126,16 @@ class Batch:
 
 
 def gather_batches(ads: Iterable[ClassAd]) -> list[Batch]:
-    batches: dict[BatchKey, Batch] = {}
-    for key, ad in by_batch(ads):
-        if key not in batches:
-            batches[key] = Batch(_title(key, ad), ad, is_dag=is_dag_manager(ad))
-        batches[key].add(ad)
-    return list(batches.values())
-
-
-def _title(key: BatchKey, first: ClassAd) -> str:
-    kind = "DAG" if is_dag_manager(first) or first.integer("DAGManJobId") else "ID"
-    return first.string("JobBatchName") or f"{kind}: {key[1] if isinstance(key, tuple) else key}"
+    """The ads must be in order of id, so that a DAG's manager precedes its jobs."""
+    rows: dict[tuple[int, str | None], Batch] = {}
+    for ad in ads:
+        batch = ad.integer("BatchNumber", ad.integer("ClusterId"))
+        is_one_row = is_dag_manager(ad) or (batch, None) in rows or "JobBatchId" in ad
+        key = batch, None if is_one_row else ad.string("JobBatchName")
+        if key not in rows:
+            rows[key] = Batch(batch, ad)
+        rows[key].add(ad)
+    return list(rows.values())
 
 
 def print_batches(batches: list[Batch], briefs: Mapping[str, str], cut_at: int | None) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from itertools import chain, islice
-from typing import NamedTuple
+from functools import partial
+from itertools import chain
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.causes import Cause
 from pybatchd.common.protocol.messages.explain import Explanation
 from pybatchd.common.protocol.messages.queue import Selection
@@ -17,23 +18,16 @@ from pybatchd.terminal.display import printable
 _USUAL_LIMIT = 1000
 _MAX_IDS_SHOWN = 5
 _WIDTH = 100
-_NAMES = ["ClusterId", "ProcId"]
+_NAMES = ["ClusterId", "ProcId", "DAG_NodesFailed"]
 _NOTHING_WRONG = (Cause.RUNNING, Cause.COMPLETED)
 _NO_MACHINE_WILL_DO = (Cause.NO_MACHINES, Cause.NO_FIT, Cause.REFUSED)
 _TROUBLED = "JobStatus != 2 && JobStatus != 4"
 _STATES: dict[str, str] = {
     **{cause: cause.value for cause in (Cause.HELD, Cause.FAILED, Cause.REMOVED, Cause.SUSPENDED)},
+    Cause.RERUN: "queued again",
     **{cause: cause.value for cause in _NOTHING_WRONG},
     Cause.DAG_THROTTLE: "running",
 }
-
-
-class _Reason(NamedTuple):
-    """An explanation that several jobs can share. A NUL stands for the job's id in each fix."""
-
-    cause: Cause
-    details: tuple[str, ...]
-    fixes: tuple[str, ...]
 
 
 def print_reasons(client: ScheddClient, selection: Selection, limit: int | None) -> None:
@@ -41,9 +35,15 @@ def print_reasons(client: ScheddClient, selection: Selection, limit: int | None)
     limit = _USUAL_LIMIT if limit is None else limit
     ads = client.ads(selection, _NAMES, limit=limit + 1, with_scripts=False)
     if selection.ids:
-        past = client.ads(selection.replace(owners=[]), _NAMES, limit=limit + 1, history=True)
-        ads = chain(ads, past)
-    ids = list(dict.fromkeys(map(id_of, islice(ads, limit + 1))))
+        # The failures come first, so that a large cluster's successes do not crowd them out.
+        past = partial(client.ads, selection.replace(owners=[]), _NAMES, limit=limit + 1, history=True)
+        ads = chain(past(only_failed=True), ads, past())
+    by_id: dict[str, ClassAd] = {}
+    for ad in ads:
+        by_id[id_of(ad)] = ad
+        if len(by_id) > limit:
+            break
+    ids = list(by_id)
     if selection.ids and not ids:
         named = ", ".join(selection.ids[:_MAX_IDS_SHOWN])
         matching = " matching" * bool(selection.constraint)
@@ -51,21 +51,30 @@ def print_reasons(client: ScheddClient, selection: Selection, limit: int | None)
             f"no{matching} job {named} is in the queue or in history.", "`pyq` and `pyhistory` list the jobs."
         )
     is_cut = len(ids) > limit
-    alike: dict[_Reason, list[str]] = {}
+    alike: dict[object, list[Explanation]] = {}
     for job, why in _with_provisioner_notes(client, client.reasons(ids[:limit], in_full=True)).items():
-        if selection.ids or why.cause not in _NOTHING_WRONG:
-            fixes = tuple(fix.replace(f" {job}", " \0", 1) for fix in why.fixes)
-            alike.setdefault(_Reason(why.cause, tuple(why.details), fixes), []).append(job)
+        nodes = _failed_nodes(client, by_id[job]) if why.cause is not Cause.RERUN else []
+        why.details += nodes
+        why.fixes = [fix.replace(f" {job}", " \0", 1) for fix in why.fixes]
+        if selection.ids or nodes or why.cause not in _NOTHING_WRONG:
+            key = why.likeness if why.likeness and not nodes else (*why.details, *why.fixes)
+            alike.setdefault((why.cause, key), []).append(why)
     if is_cut and not alike and _TROUBLED not in selection.constraint:
         # Running jobs filled the whole listing.
         print_reasons(client, narrowed(selection, _TROUBLED), limit)
         return
-    texts = [
-        _describe(why, jobs, ids if _takes_whole_clusters(selection) else []) for why, jobs in alike.items()
-    ]
+    texts = [_describe(whys, ids if _takes_whole_clusters(selection) else []) for whys in alike.values()]
     print("\n\n".join(texts) or "No job is waiting or held.")
     if is_cut:
         print(f"\nThese are the first {limit} jobs. Name others by id, or raise -limit.")
+
+
+def _failed_nodes(client: ScheddClient, job: ClassAd) -> list[str]:
+    if not job.integer("DAG_NodesFailed"):
+        return []
+    from pybatchd.jobs.dag_nodes import failure_lines
+
+    return failure_lines(client.ask, job.integer("ClusterId"))
 
 
 def _with_provisioner_notes(client: ScheddClient, whys: dict[str, Explanation]) -> dict[str, Explanation]:
@@ -85,10 +94,17 @@ def _takes_whole_clusters(selection: Selection) -> bool:
     return not selection.constraint and not any("." in job for job in selection.ids)
 
 
-def _describe(why: _Reason, jobs: list[str], of_whole_clusters: list[str]) -> str:
+def _describe(whys: list[Explanation], of_whole_clusters: list[str]) -> str:
+    """Describe jobs that are alike. In each fix, a NUL stands for the job's id."""
+    whys = sorted(whys, key=lambda each: tuple(map(int, each.job.split("."))))
+    why, jobs = whys[0], [each.job for each in whys]
+    # Where a fix raises a request, the largest amount serves them all.
+    fixes = max((each.fixes for each in whys), key=lambda fixes: (len(str(fixes)), fixes))
     more = f" and {len(jobs) - _MAX_IDS_SHOWN} more" if len(jobs) > _MAX_IDS_SHOWN else ""
     subject = f"Job{'s' * (len(jobs) > 1)} {', '.join(jobs[:_MAX_IDS_SHOWN])}{more}"
     lines = [f"{subject}: {_STATES.get(why.cause, 'idle')}", ""]
+    if any(each.details != why.details for each in whys):
+        lines.append(f"They have the same cause. This is job {why.job}:")
     for text in map(printable, why.details):
         is_laid_out = text.startswith(" ") or not text
         lines += (
@@ -96,12 +112,16 @@ def _describe(why: _Reason, jobs: list[str], of_whole_clusters: list[str]) -> st
             if is_laid_out
             else textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
         )
-    if why.fixes:
+    if fixes:
+        if why.cause is Cause.FAILED and of_whole_clusters:
+            # Given a cluster, pyrerun takes only its failed jobs.
+            jobs = list(dict.fromkeys(job.partition(".")[0] for job in jobs))
+            of_whole_clusters = []
         targets = " ".join(_shortest_names(jobs, of_whole_clusters))
         lines += [
             "",
             "To fix it:",
-            *(f"  {printable(fix.replace(chr(0), targets, 1))}" for fix in why.fixes),
+            *(f"  {printable(fix.replace(chr(0), targets, 1))}" for fix in fixes),
         ]
     return "\n".join(lines)
 

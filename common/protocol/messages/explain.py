@@ -37,6 +37,8 @@ class Explanation(Record):
     details: list[str] = new(list)
     # Commands that fix the problem, to be run in this order.
     fixes: list[str] = new(list)
+    # Jobs with the same cause and the same text here are alike, though their details differ.
+    likeness: str = ""
 
 
 class Explanations(Message, routes=[Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON)]):

@@ -34,6 +34,7 @@ from pybatchd.daemons.schedd.scheduling.demand import DemandReporter
 # How long a submit waits for the negotiator, which usually answers within milliseconds.
 _PATIENCE_S = 2.0
 _MAX_WARNINGS = 3
+_LACK_OF_ROOM = (Cause.BUSY, Cause.FAIR_SHARE, Cause.QUOTA)
 
 _STOPPING = UnmatchedReason(
     Cause.STOPPING, "the pool is stopping", ["The pool is stopping. The job can start once it runs again."]
@@ -134,6 +135,12 @@ class IdleReasons:
 
     def _explain(self, job_id: JobId, caller: Caller, in_full: bool) -> Explanation | None:
         job = self._table.find(job_id)
+        if (
+            in_full
+            and (job is None or job.is_finished)
+            and (latest := self._archive.batches.attempts(job_id)[-1]) != job_id
+        ):
+            return job_status.explain_rerun(str(job_id), latest.cluster)
         if job is None:
             past = self._archive.history([job_id], None, False) if in_full else ()
             ads = (caller.view(ad) for _, ad in past)
@@ -163,9 +170,9 @@ class IdleReasons:
         if held_back := self._why_held_back(job):
             return held_back
         if autocluster := self._autoclusters.autocluster_of(job):
-            return self._demand.findings.get(autocluster) or (
-                _NOT_SEEN if self._demand.is_watched else _NO_NEGOTIATOR
-            )
+            if finding := self._demand.findings.get(autocluster):
+                return self._with_own_jobs_ahead(job, autocluster, finding)
+            return _NOT_SEEN if self._demand.is_watched else _NO_NEGOTIATOR
         if (start := job.ad.number("DeferralTime", now=now)) > now:
             return job_status.start_time_reason(job.ad, start)
         if start := restored_wait_ends(job, self._context):
@@ -180,6 +187,32 @@ class IdleReasons:
             "pausing after a failed run",
             ["Its last run came to nothing, so it pauses for up to a minute before it tries again."],
         )
+
+    def _with_own_jobs_ahead(
+        self, job: QueueEntry, own: Autocluster, finding: UnmatchedReason
+    ) -> UnmatchedReason:
+        """Say so if jobs of the submitter's other batches wait for room too, and will get it first."""
+        if finding.cause not in _LACK_OF_ROOM:
+            return finding
+        for other in self._autoclusters.candidates(own.submitter, own.id):
+            first, its_finding = other.first(), self._demand.findings.get(other)
+            if (-other.priority, first.id) >= (-own.priority, job.id):
+                break
+            if (
+                its_finding
+                and its_finding.cause in _LACK_OF_ROOM
+                and first.cluster.batch != job.cluster.batch
+            ):
+                order = "has a higher priority" if other.priority > own.priority else "was submitted earlier"
+                details = [
+                    *finding.details,
+                    f"Your own jobs are ahead of it: cluster {first.id.cluster} also waits, and {order}.",
+                    f"`pyprio -p {other.priority + 1} {job.id.cluster}` puts it before those.",
+                ]
+                return finding.replace(
+                    brief=f"{finding.brief}; own cluster {first.id.cluster} is ahead", details=details
+                )
+        return finding
 
     def _why_not_started_here(self, job: QueueEntry) -> UnmatchedReason:
         setting = f"START_{job.universe.name}_UNIVERSE"

@@ -22,6 +22,7 @@ _DURATIONS: dict[int, str] = {
     HoldCode.JOB_DURATION_EXCEEDED: "AllowedJobDuration",
     HoldCode.JOB_EXECUTE_EXCEEDED: "AllowedExecuteDuration",
 }
+_HELD_BY_CHOICE = (HoldCode.USER_REQUEST, HoldCode.JOB_POLICY, HoldCode.SYSTEM_POLICY, HoldCode.QUARANTINED)
 _EXIT_HINTS = {
     126: "A shell exits with 126 when a command is not executable.",
     127: "A shell exits with 127 when it cannot find a command. A job's PATH is not that of your shell.",
@@ -44,12 +45,12 @@ def explain_status(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
             if ad.get("HoldReasonCode") == HoldCode.SPOOLING_INPUT
             else [*_edits(job, ad), f"pyrelease {job}"]
         )
-        return Explanation(job, Cause.HELD, _first_words(reason), details, fixes)
+        return Explanation(job, Cause.HELD, _first_words(reason), details, fixes, _hold_likeness(ad))
     if status == JobStatus.REMOVED and ad.get("LastJobStatus") != JobStatus.COMPLETED:
         details = [f"It was removed: {ad.string('RemoveReason')[:_MAX_TEXT_CHARS]}"]
         if ad.get("LastJobStatus") == JobStatus.HELD:
             details.append(f"It had been held: {ad.string('LastHoldReason')[:_MAX_TEXT_CHARS]}")
-        return Explanation(job, Cause.REMOVED, "removed", details + _last_run(ad))
+        return Explanation(job, Cause.REMOVED, "removed", details + _last_run(ad), likeness=details[0])
     return _completed(job, ad, is_queued)
 
 
@@ -91,28 +92,36 @@ def _completed(job: str, ad: ClassAd, is_queued: bool) -> Explanation:
         details = [f"It completed and {ending}.", *_lost_folders(ad), *kept]
         return Explanation(job, Cause.COMPLETED, "completed", details)
     details = _last_run(ad) or [f"It {ending}."]
-    advice, fixes = _next_step(ad)
-    return Explanation(job, Cause.FAILED, ending, [*details, *advice], fixes)
+    advice, fixes = _next_step(job, ad)
+    likeness = "" if "DAG_NodesTotal" in ad else f"{ending} {ad.integer('DAGManJobId')}"
+    return Explanation(job, Cause.FAILED, ending, [*details, *advice], fixes, likeness)
 
 
-def _next_step(ad: ClassAd) -> tuple[list[str], list[str]]:
+def _next_step(job: str, ad: ClassAd) -> tuple[list[str], list[str]]:
     """Return advice and commands for a job that has failed for good."""
     file = ad.string("JobSubmitFile")
     if "DAG_NodesTotal" in ad:
         dag = re.sub(r"\.condor\.sub$", "", file)
         advice = [
-            f"Failed nodes: {ad.integer('DAG_NodesFailed')}. The DAG's .dagman.out says how each ended.",
+            f"Failed nodes: {ad.integer('DAG_NodesFailed')}.",
             "Fix the cause and submit the DAG again, which skips the nodes that are done.",
         ]
         return advice, [shlex.join(["pysubmit_dag", dag])] if dag != file else []
     if "DAGManJobId" in ad:
         return [f"It is node {ad.string('DAGNodeName')} of DAG {ad.integer('DAGManJobId')}."], []
-    advice = ["A job that has ended cannot be released. Fix the cause, and submit it again."]
-    if (jobs := ad.integer("TotalSubmitProcs")) > 1:
-        advice.append(
-            f"Its submit file queues all {jobs} jobs of the cluster, unless you narrow its `queue`."
-        )
-    return advice, [shlex.join(["pysubmit", file])] if file and not file.startswith("<") else []
+    return ["A job that has ended cannot be released. Fix the cause, and run it again."], [f"pyrerun {job}"]
+
+
+def explain_rerun(job: str, cluster: int) -> Explanation:
+    details = [f"It was queued again in cluster {cluster}. `pyq -why {cluster}` says what became of that."]
+    return Explanation(job, Cause.RERUN, "queued again", details)
+
+
+def _hold_likeness(ad: ClassAd) -> str:
+    """A reason names files, hosts and amounts, so the codes are compared. A person's or a policy's is not."""
+    code = ad.integer("HoldReasonCode")
+    reason = re.sub(r"\d+", "", ad.string("HoldReason")) if code in _HELD_BY_CHOICE else ""
+    return f"{code} {ad.integer('HoldReasonSubCode')} {reason[:_LONGEST_BRIEF]}"
 
 
 def _ending(ad: ClassAd) -> str:

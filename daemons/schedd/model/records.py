@@ -11,7 +11,7 @@ import attrs
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.dag_nodes import DagNodePage, QueryDagNodes, StoreDagNodes
-from pybatchd.common.protocol.messages.queue import Action, ChildJob, ClusterCounts, QueuedCluster
+from pybatchd.common.protocol.messages.queue import Action, ChildJob, QueuedCluster
 from pybatchd.common.protocol.messages.shadow import Notify
 from pybatchd.daemons.schedd.model.batch_records import BatchChanges, StoredBatches
 from pybatchd.daemons.schedd.model.job import Cluster, Job
@@ -144,8 +144,6 @@ class Archive(Protocol):
     def dag_nodes(self, query: QueryDagNodes) -> DagNodePage: ...
 
     def outcomes(self, parent: int) -> list[ChildJob]: ...
-
-    def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]: ...
 
     def history(
         self,

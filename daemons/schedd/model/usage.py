@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.resources import STANDARD_RESOURCES
 
 HOUR_S = 3600
 # A run that seems to have taken longer has met a clock that was set, and is counted as this long.
@@ -33,7 +34,9 @@ def charge(
         return
     group = ad.string("AcctGroup")
     account = Account(ad.string("User"), ad.string("ProjectName") or group, group)
-    cores, gpus, memory_mb = resources.get("Cpus") or 1, resources.get("GPUs", 0), resources.get("Memory", 0)
+    cores, memory_mb, gpus = resources.get("Cpus") or 1, resources.get("Memory", 0), 0
+    if len(resources) > len(STANDARD_RESOURCES):
+        gpus = sum(amount for name, amount in resources.items() if name.lower() == "gpus")
     start = max(start, end - _LONGEST_RUN_S)
     while start < end:
         hour = int(start // HOUR_S) // period * period

@@ -17,7 +17,7 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.messages.dag_nodes import DagNodePage, QueryDagNodes
-from pybatchd.common.protocol.messages.queue import ChildJob, ClusterCounts
+from pybatchd.common.protocol.messages.queue import ChildJob
 from pybatchd.common.protocol.records import to_ad, to_record
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.ad_interning import AdInterner
@@ -132,14 +132,6 @@ class Store:
     def outcomes(self, parent: int) -> list[ChildJob]:
         rows = self._db.execute("SELECT record FROM outcomes WHERE parent = ?", (parent,))
         return [to_record(ChildJob, unpack(record)) for (record,) in rows]
-
-    def unsuccessful(self, clusters: list[int]) -> list[ClusterCounts]:
-        members = filter(None, map(self.batches.member, clusters))
-        return [
-            ClusterCounts(each.id, each.failed, each.removed)
-            for each in members
-            if each.failed or each.removed
-        ]
 
     def usage(self, hours: range, period: int) -> tuple[HourlyUsage, int]:
         return read_usage(self._db, hours, period)

@@ -9,6 +9,7 @@ from itertools import islice
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.outcome import JobState, state_of
+from pybatchd.common.job.resources import STANDARD_RESOURCES
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.records import to_ad
 from pybatchd.daemons.schedd.model import SLICE
@@ -78,7 +79,7 @@ def _count_past_jobs(
 def _charge_past_runs(usage: HourlyUsage, ad: ClassAd) -> None:
     """An ad has only the total time of its runs, so they are taken to have ended with its last change."""
     if wall_s := ad.number("RemoteWallClockTime"):
-        resources = {name: ad.integer(f"{name}Provisioned") for name in ("Cpus", "GPUs", "Memory")}
+        resources = {name: ad.integer(f"{name}Provisioned") for name in (*STANDARD_RESOURCES, "GPUs")}
         end = ad.number("EnteredCurrentStatus")
         charge(usage, ad, resources, end - wall_s, end)
 

@@ -7,15 +7,14 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.messages.batches import GetBatches
 from pybatchd.common.protocol.messages.claims import ClaimGranted, Demand, WatchDemand
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs
 from pybatchd.common.protocol.messages.queue import (
     Acted,
     Action,
     ActOnJobs,
-    ClusterCounts,
     CountJobs,
-    CountUnsuccessful,
     EditJobs,
     NewCluster,
     QueryJobs,
@@ -387,8 +386,8 @@ def test_removing_jobs_that_never_started_pushes_no_result_out_of_history(tmp_pa
 
     run(3)
     assert history() == ["1.2", "1.3", *removed, "3.0", "3.1", "3.2"]
-    counts = schedd.ask(schedd.alice, CountUnsuccessful([1, 2, 9])).counts
-    assert counts == [ClusterCounts(1, failed=4, removed=0), ClusterCounts(2, failed=0, removed=1000)]
+    batches = schedd.ask(schedd.alice, GetBatches([1, 2, 9])).batches
+    assert [each.counts for each in batches] == [{"failed": 4}, {"removed": 1000}]
 
 
 def test_a_rule_that_is_true_from_the_start_holds_a_large_cluster_without_making_its_jobs(tmp_path):

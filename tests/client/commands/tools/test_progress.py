@@ -58,13 +58,11 @@ def test_a_failed_dag_counts_the_nodes_that_it_skipped(running):
     assert last == f"flow.dag+{cluster}: 2 of 2 done, 1 failed, 1 skipped: failed"
 
 
-def test_an_outcome_that_history_has_lost_is_not_a_success(pool):
+def test_outcomes_are_known_after_history_has_dropped_the_jobs(pool):
     pool.start("MAX_HISTORY_JOBS = 1")
     cluster = pool.submit("executable = /bin/true\nqueue 3")
     pool.wait_for_empty_queue()
-    assert (
-        pool.run("pywatch_q", cluster, status=3).stdout == f"ID: {cluster}: 3 of 3 done, 2 unknown: ended\n"
-    )
+    assert pool.run("pywatch_q", cluster).stdout == f"ID: {cluster}: 3 of 3 done: succeeded\n"
 
 
 @pytest.mark.parametrize(("word", "complaint"), [("999999", "in neither"), ("1.0", "Name its cluster")])

@@ -1,0 +1,130 @@
+"""Summaries, CSV, usage, explanations and a batch's message, as a user meets them in a real pool."""
+
+import csv
+import json
+
+import pytest
+
+import pybatchd
+from support.shared_pool import module_pool, running  # noqa: F401
+from support.waiting import wait_until
+
+SWEEP = """
+    shell = echo "frame $(frame) is bad" >&2; test -e mended || exit $(code)
+    error = err.$(frame)
+    batch_name = {name}
+    project_name = =mars
+    queue from table rows.csv
+    """
+
+
+def sweep(pool, name, failures):
+    rows = [f"{frame},3,x" for frame in range(failures)] + ['-1,0,"=SUM(A1,$$(Name))"', "-2,4,é"]
+    pool.write("rows.csv", "\n".join(["frame,code,note", *rows]))
+    cluster = pool.submit(SWEEP.format(name=name))
+    pool.run("pywatch_q", cluster, status=2)
+    return cluster
+
+
+def test_failures_are_grouped_by_cause_until_a_rerun_mends_them(running):
+    cluster = sweep(running, "shot", 40)
+
+    summary = running.run("pyhistory", cluster, "-summary").stdout
+    assert "42: 1 succeeded, 41 failed" in summary and len(summary.splitlines()) < 24
+    assert "40 jobs failed: exit code 3\n    for example" in summary and ": frame -2 is bad\n" in summary
+    assert summary == running.run("pyhistory", "-summary", "-batch-name", "shot").stdout
+    why = running.run("pyq", "-why", cluster).stdout
+    assert "and 35 more: failed" in why and f"  pyrerun {cluster}\n" in why and len(why.splitlines()) < 40
+
+    running.write("mended", "")
+    running.run("pyrerun", cluster)
+    running.run("pywatch_q", cluster)
+    assert "42: 42 succeeded (after 41 reruns)" in running.run("pyhistory", cluster, "-summary").stdout
+    assert "pyrerun" not in running.run("pyq", "-why", cluster).stdout
+
+
+def test_csv_joins_each_rows_values_to_its_outcome_as_text(running):
+    sweep(running, "joined", 1)
+
+    def lines(*flags):
+        text = running.run("pyhistory", "-csv", "-batch-name", "joined", *flags).stdout
+        return sorted(
+            (row["frame"], row["Outcome"], row["note"]) for row in csv.DictReader(text.splitlines())
+        )
+
+    failed = [("-2", "failed", "é"), ("0", "failed", "x")]
+    assert lines() == [("-1", "succeeded", "'=SUM(A1,$$(Name))"), *failed]
+    assert lines("-failed", "-since", "1d", "-global") == failed
+    usage = running.run("pyusage", "-since", "1d", "-by", "project", "-csv").stdout
+    assert usage.startswith("project,core_hours,gpu_hours,memory_gb_hours\n") and "\n'=mars,0.0" in usage
+
+
+def test_the_api_gives_summaries_rows_and_usage(running):
+    with pybatchd.Pool(running.home.path) as pool:
+        items = [{"code": 0, "note": "a $(b)\nc"}, {"code": 5, "note": ""}]
+        shell = pybatchd.Raw("sleep 0.2; exit $(code)")
+        with pytest.warns(UserWarning, match="note"):
+            jobs = pool.submit(
+                shell=shell, items=items, batch_name="api", project_name="venus", request_cpus=2
+            )
+        assert [job.row for job in pool.wait(jobs)] == [{**item, "code": str(item["code"])} for item in items]
+
+        summary = pool.summary(jobs)
+        assert (summary.result, summary.counts["failed"], summary.enough["request_cpus"]) == ("failed", 1, 1)
+        assert [(each.cause, each.example) for each in summary.failures] == [("exit code 5", jobs.ids[1])]
+        assert f"{summary}\n" == running.run("pyhistory", summary.id, "-summary").stdout
+        assert [each.id for each in pool.batches("API", since="1h")] == [summary.id]
+        (usage,) = (each for each in pool.usage(by=["project"]) if each["project"] == "venus")
+        assert 0.8 <= usage["core_hours"] * 3600 < 60
+
+
+def test_why_names_a_dags_failed_nodes(running):
+    running.write("flow.dag", "JOB good {\nshell = true\n}\nJOB bad {\nshell = exit 9\n}\nRETRY bad 1")
+    dag = running.run("pysubmit_dag", "flow.dag").stdout.split("cluster ")[1].partition(".")[0]
+    running.run("pywatch_q", dag, status=2)
+
+    summary = running.run("pyhistory", dag, "-summary").stdout
+    assert "2: 1 done, 1 failed" in summary and "2: 1 succeeded, 1 failed" in summary
+    for text in (summary, running.run("pyq", "-why", dag).stdout):
+        assert "Node bad failed" in text and "code 9" in text
+
+
+def test_why_says_that_own_jobs_are_ahead(running):
+    first = running.submit("shell = sleep 600\nqueue 1000")
+    later = running.submit("shell = true\nqueue")
+    wait_until(
+        lambda: f"own jobs are ahead of it: cluster {first}" in running.run("pyq", "-why", later).stdout,
+        "the reason",
+    )
+    assert "own jobs" not in running.run("pyq", "-why", f"{first}.999").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("pyhistory 999999 -summary", "no record of cluster 999999"),
+        ("pyhistory 1.0 -summary", "Name its cluster"),
+        ("pyhistory -summary -batch-name nothing", 'no batch named "nothing"'),
+        ("pyusage -by colour", "Choose from user"),
+        ("pyusage -since soon", "-since cannot read"),
+        ("pyusage -since 1h -until 2h", "ends before"),
+    ],
+)
+def test_what_cannot_be_reported_is_refused(running, command, complaint):
+    assert complaint in running.run(*command.split(), status=1).stderr
+
+
+def test_a_batchs_message_survives_a_failing_hook_and_a_restart_and_is_mailed_once(pool):
+    hook = pool.write("hook", f"#!/bin/sh\ncd {pool.work}; touch tried; test -e mended && cat >> hooked\n")
+    mail = pool.write("mail", f'#!/bin/sh\necho "$2" >> {pool.work}/mailed\n')
+    pool.start(f"NOTIFY_HOOK = {hook}\nMAIL = {mail}")
+    pool.submit("shell = exit $(Process)\nnotification = Batch\nqueue 3")
+    wait_until(lambda: "notification_not_sent" in pool.log("shadow"), "the first try")
+    pool.run("pyq")
+    pool.kill("schedd")
+    pool.write("mended", "")
+    wait_until(lambda: pool.read("hooked").endswith("\n"), "the message")
+
+    (notice,) = map(json.loads, pool.read("hooked").splitlines())
+    assert notice["event"] == "batch" and "3: 1 succeeded, 2 failed" in notice["text"]
+    assert pool.read("mailed") == "[pybatchd] Batch 1: failed\n"
