@@ -11,6 +11,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS, JobId, JobSpan
 from pybatchd.common.job.outcome import JobState, is_counted, is_dag_manager, state_of
+from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.queue import Edit
 from pybatchd.common.submit import Cluster
 from pybatchd.common.submit.context import Attributes
@@ -41,6 +42,7 @@ def rerun(
     """Queue the failed rows of whole clusters, and the named rows whatever their outcome, all or none."""
     drafts: dict[int, _Draft] = {}
     skipped: Counter[str] = Counter()
+    spooled: set[bool] = set()
     size, now = 0, time.time()
     for ad in _latest(client, spans, with_removed):
         if "IsDropped" in ad or "DamagedRecord" in ad:
@@ -52,6 +54,11 @@ def rerun(
             break
         else:
             _check_can_rerun(ad)
+            spooled.add(ad.get("IsSpooled") is True)
+            if len(spooled) > 1:
+                raise UserError("only some of these jobs are spooled.", "Rerun the two kinds separately.")
+            if True in spooled:
+                _check_spooled(ad, edit, client.target.home)
             job = as_new(ad, now)
             first = ad.integer("RerunOfCluster", ad.integer("ClusterId"))
             size += (drafts.get(first) or drafts.setdefault(first, _Draft(job))).add(job)
@@ -61,7 +68,7 @@ def rerun(
     receipt = queue_clusters(
         client.target,
         lambda next_id: [draft.as_cluster(next_id()) for draft in drafts.values()],
-        is_spooled=False,
+        is_spooled=True in spooled,
         reach=client.using,
         on_warning=on_warning,
         edit=edit,
@@ -90,6 +97,7 @@ class _Draft:
         return is_new
 
     def as_cluster(self, cluster_id: int) -> Cluster:
+        self._shared["ClusterId"] = cluster_id
         return Cluster(cluster_id, self._shared, list(self._by_row.values()), [])
 
 
@@ -120,5 +128,10 @@ def _check_can_rerun(ad: ClassAd) -> None:
         )
     if not is_counted(ad) or ad.boolean("InputFromClient") or ad.boolean("InteractiveJob"):
         raise UserError(f"job {job} needs the command that started it.", "Run that command again.")
-    if ad.get("IsSpooled") is True:
-        raise UserError(f"job {job} was spooled, and the pool does not keep its inputs.", "Submit it again.")
+
+
+def _check_spooled(ad: ClassAd, edit: Edit | None, home: Home) -> None:
+    from pybatchd.jobs.spool.rerun_signatures import check_files
+    from pybatchd.jobs.spool.signatures import Signer
+
+    check_files(ad, edit.changes if edit else ClassAd(), Signer(home))

@@ -71,10 +71,12 @@ def queue_clusters(
 
 
 def _sign(target: Target, clusters: list[Cluster]) -> None:
+    from pybatchd.jobs.spool.rerun_signatures import sign_for_reruns
     from pybatchd.jobs.spool.send_inputs import add_signatures
     from pybatchd.jobs.spool.signatures import Signer
 
-    add_signatures(clusters, Signer(target.home))
+    add_signatures(clusters, signer := Signer(target.home))
+    sign_for_reruns(clusters, signer)
 
 
 def _create_logs(clusters: list[Cluster]) -> None:

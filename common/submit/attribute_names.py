@@ -30,6 +30,7 @@ RECORDED_ATTRIBUTES = """
     RemoveReason ResidentSetSize ScheddName SetAsideReason ShadowBday StageOutFinish StartFailedHosts
     StartFailure StartFailureCode StartFailureSubCode StderrTail TargetType TotalSubmitProcs TotalSuspensions
     User VacateReason
+    SpoolRerunSeal SpoolSeal
 """.split()
 _OF_SLOTS = """
     Activity Arch AssignedGPUs AvailableGPUs CanHibernate ChildCpus ChildDisk ChildGPUs ChildMemory ChildName

@@ -46,6 +46,8 @@ def advice_for(script: str, given: Collection[str] = ()) -> str:
             lines.setdefault(*found)
         elif not (option in ("nodes", "ntasks", "ntasks-per-node") and value == "1"):
             unmatched.append(f"--{option}")
+    if cap := re.search(r"%(\d+)$", options.get("array", "")):
+        lines["max_running"] = cap[1]
     queue = lines.pop("queue", "")
     wanted = [f"{keyword} = {value}" for keyword, value in lines.items() if keyword not in given]
     wanted += [f"queue {queue}"] if queue and "queue" not in given else []
@@ -86,6 +88,8 @@ def _translate(option: str, value: str, options: dict[str, str]) -> tuple[str, s
             return "hold", "true"
         case "nodelist" if re.fullmatch(r"[\w.-]+", value):
             return "requirements", f'Machine == "{value}"'
+        case "dependency" if found := re.fullmatch(r"after(ok|any):([\d:]+)", value):
+            return "after" if found[1] == "ok" else "after_any", found[2].replace(":", ", ")
         case "array" if span := re.fullmatch(r"(\d{1,9})-(\d{1,9})(%\d+)?", value):
             return "queue", str(int(span[2]) - int(span[1]) + 1)
     return None

@@ -172,7 +172,8 @@ def _failure_of(member: Member, batches: Batches) -> str:
     batch = batches.batch(member.batch)
     if batch and batch.manager and not member.has_batch_rows:
         ending = "failed" if member.failed else "was removed"
-        return f"It waits for DAG {member.id}, which {ending}. Resuming the DAG frees it, if that succeeds. {_WAY_OUT}"
+        remedy = "Resuming the DAG frees it, if that succeeds."
+        return f"It waits for DAG {member.id}, which {ending}. {remedy} {_WAY_OUT}"
     found = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     rerun = f"pyrerun {'-removed ' if member.removed else ''}{member.id}"
     return (

@@ -15,12 +15,12 @@ SCRIPT = """
     """
 
 
-def sweep(pool, size, bad, lines=""):
+def sweep(pool, size, bad):
     pool.write("job.sh", SCRIPT)
     for proc in bad:
         pool.write(f"bad.{proc}", "")
     cluster = pool.submit(
-        f"executable = job.sh\narguments = $(Process)\noutput = out.$(Cluster).$(Process)\n{lines}\nqueue {size}"
+        f"executable = job.sh\narguments = $(Process)\noutput = out.$(Cluster).$(Process)\nqueue {size}"
     )
     pool.wait_for_empty_queue()
     for name in ("job.sub", "runs"):
@@ -102,6 +102,24 @@ def test_a_bad_rerun_queues_nothing(running):
     ]:
         assert problem in running.run("pyrerun", *words, status=1).stderr
     assert not running.queue() and not running.read("runs")
+
+
+def test_a_spooled_job_sends_its_inputs_again_but_only_those_that_its_user_chose(running):
+    running.write("word", "no\n")
+    running.write("job.sub", "shell = grep yes word\ntransfer_input_files = word\noutput = out\nqueue 2")
+    cluster = int(running.run("pysubmit", "-terse", "-spool", "job.sub").stdout.partition(".")[0])
+    for proc in (0, 1):
+        assert running.wait_for_status(f"{cluster}.{proc}", JobStatus.COMPLETED)["ExitCode"] == 1
+    running.write("word", "yes, now\n")
+
+    assert "files" in running.run("pyrerun", f"{cluster}.0", "output=other", status=1).stderr
+    running.run("pyrerun", f"{cluster}.0")
+    assert running.wait_for_status(cluster + 1, JobStatus.COMPLETED)["ExitCode"] == 0
+    running.run("pytransfer_data", cluster + 1)
+    assert running.read("out") == "yes, now\n"
+
+    running.run("pyqedit", f"{cluster}.1", "PreserveRelativePaths", "true")
+    assert "signature" in running.run("pyrerun", f"{cluster}.1", status=1).stderr
 
 
 def test_the_api_reruns_waits_and_edits(running):
