@@ -10,7 +10,7 @@ JobStatus = IntEnum(  # type: ignore[misc]
     module=__name__,
 )
 # Programs compare with types that we never write, so all of a job's types are here, in order from 0.
-JobEventType = IntEnum(  # type: ignore[misc]
+JobEventType = IntEnum(
     "JobEventType",
     """SUBMIT EXECUTE EXECUTABLE_ERROR CHECKPOINTED JOB_EVICTED JOB_TERMINATED IMAGE_SIZE SHADOW_EXCEPTION
     GENERIC JOB_ABORTED JOB_SUSPENDED JOB_UNSUSPENDED JOB_HELD JOB_RELEASED NODE_EXECUTE NODE_TERMINATED
@@ -41,8 +41,6 @@ class AdType(IntEnum):
     Submitter = 6
     Any = 10
     Negotiator = 13
-    Generic = 15
-    Accounting = 23
     Slot = 24
 
 

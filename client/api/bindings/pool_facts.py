@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from pybatchd.api.bindings.ads import ClassAd
 from pybatchd.api.bindings.enums import AdType, DaemonType
-from pybatchd.api.bindings.errors import Partial, refuse, translated
+from pybatchd.api.bindings.errors import Partial, translated
 from pybatchd.api.bindings.schedd import HOME_ATTRIBUTE, Constraint, constraint_text
 from pybatchd.common.config import Config, load_config
 from pybatchd.common.pool.home import find_home
@@ -66,8 +66,12 @@ class Collector(Partial):
         return self._ad_type({**defaults, **ad, HOME_ATTRIBUTE: str(self._home.path)})
 
 
-class Parameters(Mapping[str, bool | int | float | str]):
+class Parameters(MutableMapping[str, bool | int | float | str]):
     """The settings, which are read on first use. Numbers and booleans have their own types."""
+
+    def __init__(self) -> None:
+        # What the program has set. As in HTCondor, no daemon learns of it.
+        self._own: dict[str, str] = {}
 
     @cached_property
     @translated
@@ -75,7 +79,7 @@ class Parameters(Mapping[str, bool | int | float | str]):
         return load_config(find_home().path)
 
     def __getitem__(self, key: str) -> bool | int | float | str:
-        if (text := self._config.text(key)) is None:
+        if not (text := self._own.get(key.upper(), self._config.text(key))):
             raise KeyError(key)
         for number in (int, float) if text[-1].isdigit() and "_" not in text else ():
             with contextlib.suppress(ValueError):
@@ -83,10 +87,13 @@ class Parameters(Mapping[str, bool | int | float | str]):
         return {"true": True, "false": False}.get(text.lower(), text)
 
     def __setitem__(self, key: str, value: object) -> None:
-        refuse(f"Setting param[{key!r}]")
+        self._own[key.upper()] = str(value)
+
+    def __delitem__(self, key: str) -> None:
+        self[key] = ""
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self._config.names() if self._config.text(name))
+        return (name for name in dict.fromkeys([*self._config.names(), *self._own]) if name in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

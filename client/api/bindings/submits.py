@@ -21,6 +21,8 @@ from pybatchd.common.submit.submit_file import queue_arguments
 
 ItemData = Iterable[str | Mapping[str, object]]
 _WHERE = Location("<Submit>")
+# For any other option of a DAG, 1 and 0 turn a flag on and off.
+_TAKES_A_NUMBER = re.compile(r"max\w+|priority|dorescuefrom|autorescue|debug|submitmethod|batch.name", re.I)
 _SUBMIT_DAG = "import sys; from pybatchd.commands.pysubmit_dag import main; sys.exit(main())"
 
 
@@ -49,9 +51,9 @@ class Submit(Partial, MutableMapping[str, str]):
         """Return the description of the DAG's manager. The options are the flags of pysubmit_dag."""
         words = []
         for name, value in (options or {}).items():
-            if name.lower() in ("autorescue", "submitmethod") or not isinstance(value, bool):
+            if _TAKES_A_NUMBER.fullmatch(name) or str(value).lower() not in ("true", "false", "1", "0"):
                 words += [f"-{name}", str(value)]
-            elif value:
+            elif str(value).lower() in ("true", "1"):
                 words.append(f"-{name}")
         command = [bindings.interpreter, "-P", "-c", _SUBMIT_DAG, "-no_submit", *words, os.fspath(filename)]
         written = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)

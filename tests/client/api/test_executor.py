@@ -15,7 +15,7 @@ from support.waiting import PATIENCE_S, wait_until
 
 
 def stored(client):
-    return [path for path in (client.home / "calls").glob("*/*")]
+    return list((client.home / "calls").glob("*/*"))
 
 
 def test_a_call_is_a_job_with_its_own_requests_and_its_files_go_once_fetched(client, capsys):

@@ -80,7 +80,7 @@ def test_an_old_transaction_queues_all_or_nothing():
 
 def test_a_dag_runs_from_its_description(client, running):  # noqa: F811
     running.write("flow.dag", "JOB a {\n shell = touch made\n}\n")
-    result = htcondor2.Schedd().submit(htcondor2.Submit.from_dag("flow.dag", {"force": True, "maxjobs": 1}))
+    result = htcondor2.Schedd().submit(htcondor2.Submit.from_dag("flow.dag", {"force": 1, "maxjobs": 1}))
     assert client.wait(result.cluster())[0].succeeded and (running.work / "made").exists()
 
 
