@@ -17,7 +17,13 @@ class JobStatus(IntEnum):
 class Universe(IntEnum):
     VANILLA = 5
     SCHEDULER = 7
+    PARALLEL = 11
     LOCAL = 12
+
+    @property
+    def takes_slots(self) -> bool:
+        """Whether its jobs run in slots. The others run on the submit host."""
+        return self in (Universe.VANILLA, Universe.PARALLEL)
 
 
 class HoldCode(IntEnum):

@@ -12,10 +12,11 @@ _OF_JOBS = """
     RerunOfCluster RerunOfProc RetryRequestDisk RetryRequestMemory ShouldTransferFiles
     SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TimerRemove TransferIn TransferInput
     TransferInputSizeMB TransferOutput UserLog WantContainer WantDocker WantFTOnCheckpoint
-    WhenToTransferOutput
+    WhenToTransferOutput MaxHosts MinHosts Node NodeAttributes ParallelStart
 """
 # These record what has happened to one job, so a rerun of it begins without them.
 RECORDED_ATTRIBUTES = """
+    AllRemoteHosts FailedNode LostContactHost LostContactTime RerunAfterTime
     AvoidedMachines AvoidedUntil BatchNumber BytesRecvd BytesSent ClusterId CommittedSlotTime CommittedTime
     CompletionDate CpusProvisioned CpusUsage CumulativeRemoteSysCpu CumulativeRemoteUserCpu CumulativeSlotTime
     CumulativeSuspensionTime DiskProvisioned EnteredCurrentStatus ExitBySignal ExitCode ExitSignal ExitStatus

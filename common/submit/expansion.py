@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import groupby
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.ad import HIDDEN
+from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS
 from pybatchd.common.submit.cluster import Cluster
 from pybatchd.common.submit.context import Attributes
@@ -21,10 +23,32 @@ def expand(
     statements: list[Statement], submission: Submission, next_cluster_id: Callable[[], int]
 ) -> list[Cluster]:
     clusters: list[Cluster] = []
+    for is_parallel, group in groupby((each for each in statements if each.queue.jobs), _is_parallel):
+        alike = list(group)
+        if clusters and submission.context.one_cluster:
+            problem = "A DAG's node cannot queue a parallel job together with other jobs."
+            raise UserError(problem, "Give each a node of its own.", alike[0].queue.where)
+        if is_parallel:
+            from pybatchd.common.submit.parallel import parallel_cluster
+
+            clusters.append(parallel_cluster(alike, submission, next_cluster_id()))
+        else:
+            clusters += _plain_clusters(alike, submission, next_cluster_id)
+    return clusters
+
+
+def _is_parallel(statement: Statement) -> bool:
+    line = statement.macros.get("universe") or statement.macros.get("jobuniverse")
+    name = statement.macros.expand(line.text, line.where).strip().lower() if line else ""
+    return name in ("parallel", str(Universe.PARALLEL.value))
+
+
+def _plain_clusters(
+    statements: list[Statement], submission: Submission, next_cluster_id: Callable[[], int]
+) -> list[Cluster]:
+    clusters: list[Cluster] = []
     program = None
     for statement in statements:
-        if not statement.queue.jobs:
-            continue
         # As in HTCondor, only a changed line starts a new cluster, not a changed macro inside it.
         line = statement.macros.get("executable") or statement.macros.get("cmd")
         if not clusters or ((line and line.text) != program and not submission.context.one_cluster):

@@ -57,7 +57,11 @@ def _absolute_folder(value: str) -> str:
 # The working keywords. `dev.py reference` writes the manual's list from this.
 TOPICS = {
     "Program": [
-        Keyword("universe", "vanilla (the default), container, docker, local or scheduler", "JobUniverse"),
+        Keyword(
+            "universe",
+            "vanilla (the default), container, docker, parallel, local or scheduler",
+            "JobUniverse",
+        ),
         Keyword("executable", "The program", "Cmd"),
         Keyword("shell", "A command line for /bin/sh, in place of executable and arguments"),
         Keyword(
@@ -104,6 +108,15 @@ TOPICS = {
         ),
         Keyword("image_size", "The first value of ImageSize, in KB", "ImageSize", values.kilobytes),
         Keyword("disk_usage", "The first value of DiskUsage, in KB", "DiskUsage", values.kilobytes),
+    ],
+    "Parallel jobs": [
+        Keyword("machine_count", "How many nodes the next queue statement adds", aliases=("node_count",)),
+        Keyword("parallel_start", "all (the default), or first: only node 0 runs the executable"),
+        Keyword(
+            "parallel_shutdown_policy",
+            "WAIT_FOR_NODE0 (the default) or WAIT_FOR_ALL",
+            "ParallelShutdownPolicy",
+        ),
     ],
     "File transfer": [
         Keyword("should_transfer_files", "YES, NO or IF_NEEDED (the default)", "ShouldTransferFiles"),

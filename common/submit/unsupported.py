@@ -32,11 +32,10 @@ FEATURES = [
     ),
     Feature("Use gpus_minimum_runtime.", "cuda_version", "CUDAVersion"),
     Feature(
-        "A job has one slot. Use request_cpus for more cores.",
-        "machine_count=1 node_count=1 parallel_script_shadow parallel_script_starter",
+        "Use `universe = parallel` with machine_count.",
+        "parallel_script_shadow parallel_script_starter",
         """MachineCount=1 MinHosts=1 MaxHosts=1 WantParallelScheduling=false
-        WantParallelSchedulingGroups=false ParallelShutdownPolicy ParallelScriptShadow
-        ParallelScriptStarter""",
+        WantParallelSchedulingGroups=false ParallelScriptShadow ParallelScriptStarter""",
     ),
     Feature(
         "Run java from a vanilla job, and list the jars in transfer_input_files.",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import IDLE
@@ -37,7 +36,7 @@ class Workers:
         is_queued = job in self._table
         may_run = is_queued and (job.status is IDLE or job.run is not None or job.needs_cleanup)
         self._set_need("shadow", job, may_run or (is_queued and job.is_spooled))
-        self._set_need("starter", job, may_run and job.universe is not Universe.VANILLA)
+        self._set_need("starter", job, may_run and not job.universe.takes_slots)
 
     def settle(self) -> None:
         wanted = self._in_use() if self._context.identity.is_system_pool else _PERSONAL

@@ -13,6 +13,7 @@ from pybatchd.common.submit.keywords import KEYWORDS, Keyword
 from pybatchd.common.submit.rules import (
     files,
     gpus,
+    nodes,
     plugins,
     policy,
     program,
@@ -77,6 +78,7 @@ _ALWAYS: list[Rule] = [
     _defaults,
     _row_values,
     program.universe,
+    nodes.attributes,
     program.executable,
     program.arguments,
     program.environment,

@@ -20,18 +20,18 @@ from pybatchd.common.submit.job_builder import JobBuilder
 
 _RUNNABLE = {universe.name.lower(): int(universe) for universe in Universe}
 _RUNNABLE |= dict.fromkeys(("docker", "container"), int(Universe.VANILLA))
-_UNIVERSES = _RUNNABLE | {"grid": 9, "java": 10, "parallel": 11, "vm": 13}
+_UNIVERSES = _RUNNABLE | {"grid": 9, "java": 10, "vm": 13}
 _NEEDED_BY_UNIVERSE = {
     "docker": ("docker_image",),
     "container": ("container_image", "docker_image"),
     "grid": ("grid_resource",),
     "java": ("arguments",),
-    "parallel": ("machine_count", "node_count"),
+    "parallel": ("machine_count",),
     "vm": ("vm_type",),
 }
 _IMAGES_NOT_SENT = (*REGISTRY_SCHEMES, "/cvmfs")
 _SCRIPT_HEAD_BYTES = 16384
-_USE_ANOTHER = "Use vanilla, container, docker, local or scheduler."
+_USE_ANOTHER = "Use vanilla, container, docker, parallel, local or scheduler."
 
 
 def universe(job: JobBuilder) -> Attributes:

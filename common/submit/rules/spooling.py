@@ -24,8 +24,9 @@ _DO_NOT_SPOOL = "or submit on the schedd's host without -spool."
 def attributes(job: JobBuilder) -> Attributes:
     if not job.context.spool:
         return {}
-    if universe_name(job) != "vanilla":
-        raise job.error("universe", "Only vanilla jobs can be spooled.", f"Remove the line, {_DO_NOT_SPOOL}")
+    if universe_name(job) not in ("vanilla", "parallel"):
+        problem = "Only vanilla and parallel jobs can be spooled."
+        raise job.error("universe", problem, f"Remove the line, {_DO_NOT_SPOOL}")
     if job.read("should_transfer_files", should_transfer) == "NO":
         problem = "A spooled job's files are always transferred."
         raise job.error("should_transfer_files", problem, f"Write YES, {_DO_NOT_SPOOL}")

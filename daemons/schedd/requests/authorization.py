@@ -14,10 +14,11 @@ from pybatchd.daemons.schedd.model import QueueEntry, StepContext
 # Only the schedd sets these, once a job is in the queue.
 PROTECTED = frozenset(
     "owner user clusterid procid globaljobid qdate jobstatus lastjobstatus jobuniverse mytype targettype"
+    " minhosts maxhosts nodeattributes parallelstart"
     " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled batchnumber".split()
 )
 # These may hold the owner's secrets, as after `getenv`.
-PRIVATE = ("Environment", "Env", "StderrTail", "RowValues", "DamagedRecord")
+PRIVATE = ("Environment", "Env", "StderrTail", "RowValues", "DamagedRecord", "NodeAttributes")
 _HIDDEN = dict.fromkeys(PRIVATE, Expr("undefined"))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pybatchd.common.classad import Attribute, ClassAd, referenced_closure
 from pybatchd.common.classad.ad import HIDDEN
-from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.outcome import is_dag_manager
 from pybatchd.daemons.schedd.model import QueueEntry
 
@@ -78,7 +77,7 @@ def _cause(job: QueueEntry, ad: ClassAd, key: str, names: list[str]) -> str:
         return "that has started"
     if key in DAG_LIMITS and not is_dag_manager(ad):
         return "that manages no DAG. To cap a cluster, set max_running"
-    if job.universe is not Universe.VANILLA and key in _READ_FOR_MATCH | _READ_FOR_SANDBOX:
+    if not job.universe.takes_slots and key in _READ_FOR_MATCH | _READ_FOR_SANDBOX:
         return f"of the {job.universe.name.lower()} universe, which takes no slot and transfers no files"
     if key in _READ_FOR_SANDBOX and ad.string("ShouldTransferFiles", "NO").upper() == "NO":
         return "that transfers no files. Set should_transfer_files too"

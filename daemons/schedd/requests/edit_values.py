@@ -5,7 +5,6 @@ from __future__ import annotations
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ERROR, ClassAd, Expr, referenced_closure, unparse
 from pybatchd.common.job.clauses import clauses_of, joined
-from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.cron import CRON_RANGES
 from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.daemons.schedd.model import JobRange, QueueEntry
@@ -42,7 +41,7 @@ def as_edited(job: QueueEntry, request: EditJobs) -> ClassAd:
     if "requirements" in request.keywords and "Requirements" in job.ad:
         added = [clause for clause in clauses_of(job.ad["Requirements"]) if clause.is_added]
         ad["Requirements"] = joined([*clauses_of(ad["Requirements"]), *added])
-    if job.universe is Universe.VANILLA and "Requirements" in ad:
+    if job.universe.takes_slots and "Requirements" in ad:
         _require_resources(ad, changes)
     if "JobMaxRetries" in changes or "JobSuccessExitCode" in changes or "on_exit_remove" in request.keywords:
         _apply_max_retries(ad)

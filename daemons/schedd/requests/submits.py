@@ -11,6 +11,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS, JobId
+from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.protocol.messages.queue import (
     ClustersReserved,
     NewCluster,
@@ -31,6 +32,7 @@ from pybatchd.daemons.schedd.model.job_ranges import JobFactory, ids_of
 from pybatchd.daemons.schedd.model.records import Archive, Submission
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.dag_priority import shift_new_cluster
+from pybatchd.daemons.schedd.requests.parallel_submits import ads_to_admit, check_nodes
 from pybatchd.daemons.schedd.requests.reruns import RERUN_OF, check_rerun, edit_new_jobs
 from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
 from pybatchd.daemons.schedd.userlog.event_queue import UserLog, UserLogs
@@ -123,8 +125,8 @@ class Submits:
             self._check(peer, caller, request)
             clusters = [self._build(new, request, caller) for new in request.clusters]
             self._check_relations(clusters)
-            jobs = (job for cluster in clusters for job in cluster.jobs.values())
-            warnings = list(dict.fromkeys(text for job in jobs for text in admit_new_job(job.ad, context)))
+            ads = (ad for cluster in clusters for ad in ads_to_admit(cluster))
+            warnings = list(dict.fromkeys(text for ad in ads for text in admit_new_job(ad, context)))
         queued = [QueuedCluster(new.id, _size(new)) for new in request.clusters]
         submission = Submission(queued, request.parent, context.now.wall)
         transaction.changes.submissions[_stored_key(caller, request)] = submission
@@ -197,9 +199,11 @@ class Submits:
         if not new.procs:
             raise UserError(f"cluster {new.id} has no jobs.")
         if new.ad.get("JobUniverse") not in list(Universe):
-            raise UserError("only the vanilla, local and scheduler universes are supported.")
-        if new.ad.get("IsSpooled") is True and new.ad["JobUniverse"] != Universe.VANILLA:
-            raise UserError("only vanilla jobs can be spooled.")
+            raise UserError("only the vanilla, parallel, local and scheduler universes are supported.")
+        if new.ad.get("IsSpooled") is True and not Universe(new.ad.integer("JobUniverse")).takes_slots:
+            raise UserError("only vanilla and parallel jobs can be spooled.")
+        if is_parallel(new.ad):
+            check_nodes(new)
         if other := self._table.exclusive.get((caller.user, key := new.ad.string("ExclusiveKey"))):
             raise UserError(
                 f"{key} is already running, as job {other.id}.0.",

@@ -39,7 +39,7 @@ class IdleJobs:
     _materializer: Materializer
     _throttles: Throttles
     start_failures: StartFailures
-    # The vanilla jobs, which want slots.
+    # The vanilla and parallel jobs, which want slots.
     autoclusters: Autoclusters
     # The local and scheduler jobs. Here it is their requirements and START_*_UNIVERSE that tell jobs apart.
     local: Autoclusters
@@ -59,7 +59,7 @@ class IdleJobs:
         slots = self._throttles.on_changed(job, self._slots_wanted_now(job))
         if not slots:
             self.discard(job)
-        elif job.universe is Universe.VANILLA:
+        elif job.universe.takes_slots:
             self.autoclusters.add(job, job.submitter, slots)
             self.start_failures.on_changed(job)
         elif job.universe is Universe.LOCAL:
@@ -150,7 +150,7 @@ class IdleJobs:
             if is_ready and slots and job not in self._table.pending_removal:
                 assert is_placed or job.id in has_timer, f"{job.id} would stay idle for ever"
                 if is_placed:
-                    (vanilla if job.universe is Universe.VANILLA else local)[job] = slots
+                    (vanilla if job.universe.takes_slots else local)[job] = slots
         self._throttles.validate(entries)
         self.autoclusters.validate(vanilla)
         self.local.validate(local)
