@@ -34,6 +34,7 @@ class Cause(StrEnum):
     FAILED = "failed"
     REMOVED = "removed"
     COMPLETED = "completed"
+    RERUN = "rerun"
 
 
 def format_utc(seconds: float) -> str:

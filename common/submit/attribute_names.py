@@ -9,7 +9,8 @@ _OF_JOBS = """
     InputFromClient IsSpooled Iwd JobBatchId JobBatchName JobLeaseDuration JobMaxRetries JobPrio JobSubmitFile
     JobUniverse MaxRequestDisk MaxRequestMemory MemoryIsDefault NextRequestDisk NextRequestMemory NiceUser
     OptionalOutput Out RequestCpus RequestDisk RequestGPUs RequestMemory RequireGPUs Requirements
-    RerunOfCluster RerunOfProc RetryRequestDisk RetryRequestMemory ShouldTransferFiles
+    RerunOfCluster RerunOfProc
+    RowValues RetryRequestDisk RetryRequestMemory ShouldTransferFiles
     SuccessCheckpointExitBySignal SuccessCheckpointExitSignal TimerRemove TransferIn TransferInput
     TransferInputSizeMB TransferOutput UserLog WantContainer WantDocker WantFTOnCheckpoint
     WhenToTransferOutput MaxHosts MinHosts Node NodeAttributes ParallelStart

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from pybatchd.common.base.errors import Location, Notice, UserError
@@ -110,7 +111,15 @@ class JobBuilder:
     def row_values(self) -> dict[str, str]:
         """Return what the queue statement's variables are for this job."""
         self.varies |= bool(self._item_names)
-        return {name: self._variables[name.lower()] for name in self._queue.names}
+        row = {name: self._variables[name.lower()] for name in self._queue.names}
+        for name, text in row.items():
+            # A function is left as written, since it may be random. So is a fault in a value that is unused.
+            if "$(" in text and "$" not in text.replace("$(", ""):
+                with suppress(UserError):
+                    row[name] = self._macros.expand(
+                        text, self._queue.where, variables=self._variables, trace=Trace()
+                    )
+        return row
 
     def enter(self, folder: str) -> None:
         """Make the job's initial folder the base of `$Ff()`."""

@@ -305,7 +305,7 @@ TOPICS = {
         Keyword("retry_request_disk_max", "The largest size that the increases may reach"),
         Keyword(
             "notification",
-            "Never (the default), Complete, Error, Always or Start",
+            "Never (the default), Complete, Error, Always, Start, or Batch for one at the batch's end",
             "JobNotification",
             values.notification,
         ),

@@ -138,23 +138,6 @@ class CountJobs(Request[JobCounts], routes=_QUERY):
     """Asks for the queue's totals, which leave out the managers and scripts of DAGs."""
 
 
-class ClusterCounts(Record):
-    cluster: int
-    failed: int
-    removed: int
-
-
-class UnsuccessfulCounts(Message, routes=_REPLY):
-    # Clusters that have no such job are left out.
-    counts: list[ClusterCounts]
-
-
-class CountUnsuccessful(Request[UnsuccessfulCounts], routes=_QUERY):
-    """Asks how many jobs of each cluster have left the queue without succeeding."""
-
-    clusters: list[int]
-
-
 class Action(StrEnum):
     REMOVE = "remove"
     # Take an already removed job out of the queue without waiting for anything.

@@ -36,7 +36,7 @@ _LONGEST_REASON = 4096
 # These act only on jobs that are held, suspended or removed already.
 _NEED_NO_RECALL = (asked.Action.RELEASE, asked.Action.CONTINUE, asked.Action.FORCE_REMOVE)
 
-Query = asked.QueryJobs | QueryDagNodes | asked.CountJobs | asked.CountUnsuccessful
+Query = asked.QueryJobs | QueryDagNodes | asked.CountJobs
 
 
 @attrs.define
@@ -89,8 +89,6 @@ class RequestHandlers:
             return self._page(peer, query)
         if isinstance(query, QueryDagNodes):
             return self._archive.dag_nodes(query)
-        if isinstance(query, asked.CountUnsuccessful):
-            return asked.UnsuccessfulCounts(self._archive.unsuccessful(query.clusters))
         counts = [asked.OwnersJobs(*each) for each in self._table.current_counts().by_owner()]
         return asked.JobCounts(counts)
 
