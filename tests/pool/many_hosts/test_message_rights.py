@@ -12,10 +12,10 @@ from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
 CONTROL_RUNS = "StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed ReadOutput WriteInput"
 REPORT_RUNS = "BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded OutputRead"
 READ_ADS = "QueryAds QueryRejections QueryHosts LocateCentral"
-READ_QUEUE = "QueryDagNodes QueryJobs CountJobs CountUnsuccessful AwaitJobs ExplainJobs"
+READ_QUEUE = "QueryDagNodes QueryJobs CountJobs AwaitJobs ExplainJobs"
 USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled TailJob FeedJob"
 QUEUE_REPLIES = (
-    "JobPage JobCounts UnsuccessfulCounts JobsAwaited Explanations ClustersReserved Submitted JobsChecked"
+    "JobPage JobCounts JobsAwaited Explanations ClustersReserved Submitted JobsChecked"
     " DagNodePage Acted SpoolOpened OutputRead"
 )
 COLLECTOR_REPLIES = (
