@@ -31,6 +31,7 @@ from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts import pool_control
 from pybatchd.hosts.backup_files import Backup, unpack
 from pybatchd.hosts.backups import stored_entries
+from pybatchd.hosts.joining import ROLE_FILE
 from pybatchd.terminal.cli import warn
 
 # It is read last, so that it wins over the old host's files.
@@ -53,7 +54,8 @@ def make_room(home: Home, *, may_displace: bool) -> Path | None:
     pool_control.take_turn(home)
     aside = home.run_folder / f"before-restore-{time.time_ns()}"
     aside.mkdir(mode=0o700)
-    for path in _pools_own(home):
+    # This machine may have been one of the pool's other hosts, and must not keep that role.
+    for path in (*_pools_own(home), *home.config_folder.glob(ROLE_FILE)):
         shutil.move(path, aside / path.name)
     prepare_home(home)
     return aside if is_used else None

@@ -1,6 +1,5 @@
 """A central host is cut off while it runs, and is restored on another machine. Then it comes back."""
 
-import shutil
 import time
 
 import pytest
@@ -20,6 +19,9 @@ def test_the_pool_goes_on_under_a_restored_central_host_and_refuses_the_old_one(
             f"{WITHOUT_STARTD}\nSPARE_CENTRAL_HOSTS = 10.77.0.99 10.77.0.2\nNETWORK_INTERFACE = 10.77.0.1"
         )
         old.admit(one)
+        # The spare machine has served as an execute host.
+        new.configure("STARTD.START = false", name="20-idle")
+        old.admit(new)
         old.admit(stolen)
         stolen.run("pymaster", "stop")
         old.admit(laptop, "--user", "ann")
@@ -40,9 +42,8 @@ def test_the_pool_goes_on_under_a_restored_central_host_and_refuses_the_old_one(
         late.run("pymaster", "join", token)
         old.run("pymaster", "revoke", "stolen")
         old.plug(False)
-        shutil.rmtree(new.home.path)
         restored_at = time.time()
-        new.run("pymaster", "restore", tmp_path / "pool.tar")
+        new.run("pymaster", "restore", "--force", tmp_path / "pool.tar")
 
         new.run("pyrelease", doubtful)
         assert "waits out its lease" in new.run("pyq", "-why", doubtful).stdout
