@@ -111,8 +111,9 @@ class _Preflight:
                 self._texts[source] = description_of(node)
             text = self._texts[source]
             if self._is_new_variant(node, source, text, (comes_later, must_succeed)):
-                _, notices = expand_node(node, text, 1, NodeMacros(), self._settings, self._context)
-                for notice in notices:
+                for notice in expand_node(
+                    node, text, 1, NodeMacros(), self._settings, self._context
+                ).warnings:
                     self.warnings.setdefault((notice.where, notice.remedy), notice)
         except UserError as error:
             lasting = self._lasting_mistake(node) if comes_later else error

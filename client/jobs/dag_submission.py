@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import quote
 from pybatchd.common.config import load_config
-from pybatchd.common.dag.file_cache import replace_file
+from pybatchd.common.dag.file_cache import read_plain_file, replace_file
 from pybatchd.common.dag.launch import DagOptions, describe_manager, prepare
+from pybatchd.common.dag.rerun import mark_for_rerun
 from pybatchd.common.dag.rescue import apply_rescue, retire_rescues
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.pool.home import NoPoolError
@@ -51,7 +53,7 @@ class DagSubmission:
             batch_name=batch_name,
             getenv=getenv,
             environment=environment,
-            appended=appended,
+            appended=[*self._link_to_last_run(), *appended],
         )
         context = submit_context(config, os.getcwd(), dict(os.environ), time.time())
         self._manager = manager = read_submit(self._text, options.submit_file, context)
@@ -62,6 +64,7 @@ class DagSubmission:
         self.warnings = launch.warnings + manager.warnings
         if launch.rescue:
             self.warnings += apply_rescue(launch.dag, launch.rescue)
+        self.rerun_nodes = mark_for_rerun(launch.dag, options.rerun)
         if clusters[0].ad.get("JobNotification") and not (config.text("MAIL") or config.text("NOTIFY_HOOK")):
             problem = "No notification will be sent, since the pool has neither MAIL nor NOTIFY_HOOK."
             self.warnings.append(Notice(problem, "Set one, or follow the DAG with pywait."))
@@ -71,10 +74,12 @@ class DagSubmission:
     def write_files(self) -> None:
         options = self.launch.options
         if options.force:
-            retire_rescues(self.launch.dag.path)
+            retire_rescues(self.launch.dag.rescue_stem)
             for path in (options.out_file, options.manager_log, options.stdout_file, options.stderr_file):
                 with contextlib.suppress(FileNotFoundError):
                     os.remove(path)
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(options.halt_file)
         if options.outfile_dir:
             os.makedirs(options.outfile_dir, exist_ok=True)
         replace_file(options.submit_file, self._text)
@@ -98,3 +103,22 @@ class DagSubmission:
                     f"{self.launch.options.dag} is already running, as job {cluster}.0.",
                     f"Wait for it, or remove it with `pyrm {cluster}`.",
                 )
+
+    def _link_to_last_run(self) -> list[str]:
+        """Return the lines that put a resumed run in the batch of the run before it."""
+        if not self.launch.rescue:
+            return []
+        with contextlib.suppress(
+            UserError, ValueError, LookupError, TypeError, OverflowError, RecursionError
+        ):
+            metrics = json.loads(read_plain_file(self.launch.options.metrics_file, "metrics file"))
+            last = f"{int(metrics['dagman_id'])}.0"
+            with ScheddClient(self._target) as client:
+                # The file may come from another pool, where that id meant another job.
+                for ad in client.find(
+                    [last], ["ClusterId", "ProcId", "ExclusiveKey", "RerunOfCluster", "DAGManJobId"]
+                ).values():
+                    if ad.string("ExclusiveKey") == self.launch.exclusive_key and "DAGManJobId" not in ad:
+                        first = ad.integer("RerunOfCluster") or ad.integer("ClusterId")
+                        return [f"My.RerunOfCluster = {first}", "My.RerunOfProc = 0"]
+        return []

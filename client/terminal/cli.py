@@ -175,7 +175,9 @@ class Command(NamedTuple):
         width = max(map(len, labels))
         lines = [f"  {label:<{width}}  {flag.help}" for label, flag in zip(labels, flags, strict=True)]
         example = [f"  {line}" for line in self.example.splitlines()]
-        head = [f"Usage: {self.name} {self.usage}".rstrip(), "", self.summary, ""]
+        alias = f"condor_{self.name.removeprefix('py')}"
+        name = alias if os.path.basename(sys.argv[0]) == alias else self.name
+        head = [f"Usage: {name} {self.usage}".rstrip(), "", self.summary, ""]
         return "\n".join([*head, "Options:", *lines, "", "Example:", *example])
 
     def _take_flag(self, word: str, unread: list[str]) -> Given:

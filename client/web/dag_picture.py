@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
+from pybatchd.common.base.errors import Location
 from pybatchd.common.base.paths import base_name
 from pybatchd.common.dag import Dag, Node, NodeKind
 from pybatchd.common.dag.graph import levels
+from pybatchd.common.dag.model import Dependency
+from pybatchd.common.protocol.messages.dag_nodes import DagNode
 
 MAX_ROWS = 16
 MAX_BOXES_IN_A_ROW = 6
@@ -36,6 +40,21 @@ class Picture(NamedTuple):
     places: list[float]
     # The boxes at each arrow's ends, and its place in every row from the one to the other.
     arrows: list[tuple[int, int, list[float]]]
+
+
+def graph_of(nodes: list[DagNode]) -> Dag:
+    """Rebuild as much of a run's DAG from its stored nodes as `draw` needs."""
+    dag = Dag("", [Node(node.name, NodeKind(node.kind), node.file, None, "", Location("")) for node in nodes])
+    sides: defaultdict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for index, node in enumerate(nodes):
+        for number in node.parent_in:
+            sides[number][0].append(index)
+        for number in node.child_in:
+            sides[number][1].append(index)
+        if node.kind == NodeKind.FINAL.value:
+            dag.final = index
+    dag.dependencies = [Dependency(tuple(a), tuple(b)) for a, b in sides.values() if a and b]
+    return dag
 
 
 def draw(dag: Dag) -> Picture:

@@ -7,20 +7,23 @@ from string import digits
 
 import attrs
 
-from pybatchd.common.base.errors import Location
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.base.paths import resolve
 from pybatchd.common.dag.dag_options import DagWideCommands
 from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.model import Dag, Dependency, Description, Node, NodeKind, Variable
+from pybatchd.common.dag.pins import Pins, connect
 from pybatchd.common.dag.problems import Problems, did_you_mean
 from pybatchd.common.dag.sources import Source
 from pybatchd.common.dag.statements import (
     ALL_NODES,
+    Connect,
     DeclareDescription,
     DeclareNode,
     Insert,
     LimitCategory,
     Link,
+    Pin,
     SetOnDag,
     SetOnNode,
     Unsupported,
@@ -41,25 +44,30 @@ class _SpliceEnds:
 
     first: tuple[int, ...]
     last: tuple[int, ...]
+    input_pins: Pins
+    output_pins: Pins
 
 
 @attrs.define
 class _Scope:
-    """The main DAG or one splice, with the files that it includes."""
+    """A main DAG file or one splice, with the files that it includes."""
 
     prefix: str
     folder: str
+    is_splice: bool = False
     ordinary_nodes: list[int] = attrs.Factory(list)
     splices: dict[str, _SpliceEnds] = attrs.Factory(dict)
     descriptions: dict[str, Description] = attrs.Factory(dict)
     # These statements are applied last, because they may name nodes that are declared further down.
-    postponed: list[Link | SetOnNode | LimitCategory] = attrs.Factory(list)
+    postponed: list[Link | Connect | Pin | SetOnNode | LimitCategory] = attrs.Factory(list)
+    input_pins: Pins = attrs.Factory(dict)
+    output_pins: Pins = attrs.Factory(dict)
     # All PARENT lines with the same splice on one side become one dependency, to list its nodes only once.
     after_splice: dict[str, dict[int, None]] = attrs.Factory(dict)
     before_splice: dict[str, dict[int, None]] = attrs.Factory(dict)
 
     def category(self, name: str) -> str:
-        return name if name.startswith("+") else self.prefix + name
+        return self.prefix + name if self.is_splice and not name.startswith("+") else name
 
 
 class Builder:
@@ -74,8 +82,10 @@ class Builder:
         self._later_variables: dict[int, dict[str, Variable]] = {}
         self._limit_lines: dict[str, Location] = {}
 
-    def build(self, source: Source, folder: str) -> None:
-        self._build_scope(source, _Scope("", folder))
+    def build(self, sources: list[tuple[Source, str]]) -> None:
+        """Add each DAG file, given with its folder. With several, nodes are named "0.A", "1.A" and so on."""
+        for number, (source, folder) in enumerate(sources):
+            self._build_scope(source, _Scope(f"{number}." if len(sources) > 1 else "", folder))
         for index, variables in self._later_variables.items():
             self._dag.nodes[index].variables = tuple(variables.values())
         if self._limit_lines:
@@ -103,6 +113,12 @@ class Builder:
                 self._link(statement, scope)
             elif isinstance(statement, SetOnNode):
                 self._set_on_nodes(statement, scope)
+            elif isinstance(statement, Connect):
+                self._connect(statement, scope)
+            elif isinstance(statement, Pin):
+                pins = scope.input_pins if statement.is_input else scope.output_pins
+                nodes = self._side([statement.node], statement.where, scope, not statement.is_input)
+                pins.setdefault(statement.number, {}).update(nodes)
             else:
                 # Splices are finished by now, so an outer limit replaces theirs.
                 self._dag.category_limits[scope.category(statement.category)] = statement.limit
@@ -119,12 +135,12 @@ class Builder:
         for statement in source.statements:
             if isinstance(statement, DeclareNode):
                 self._add_node(statement, scope)
-            elif isinstance(statement, (Link, SetOnNode, LimitCategory)):
+            elif isinstance(statement, (Link, SetOnNode, LimitCategory, Connect, Pin)):
                 scope.postponed.append(statement)
             elif isinstance(statement, DeclareDescription):
                 self._add_description(statement, scope)
             elif isinstance(statement, SetOnDag):
-                self._dag_wide.apply(statement, scope.folder, in_splice=bool(scope.prefix))
+                self._dag_wide.apply(statement, scope.folder, in_splice=scope.is_splice)
             elif isinstance(statement, Unsupported):
                 self._refuse_to_run(statement)
             elif inserted := source.inserted.get(statement.where):
@@ -161,7 +177,7 @@ class Builder:
         )
 
     def _admit_special(self, line: DeclareNode, index: int, scope: _Scope) -> bool:
-        if line.kind is NodeKind.FINAL and scope.prefix:
+        if line.kind is NodeKind.FINAL and scope.is_splice:
             self._problems.error(line.where, "A splice cannot have a FINAL node.", "Move it to the main DAG.")
             return False
         if line.kind is not NodeKind.SERVICE and not self._dag_wide.claim(line.kind.value, line.where):
@@ -185,7 +201,7 @@ class Builder:
             return
         dag = self._dag
         first_node, first_dependency = len(dag.nodes), len(dag.dependencies)
-        inner_scope = _Scope(f"{scope.prefix}{line.splice}+", resolve(scope.folder, line.directory))
+        inner_scope = _Scope(f"{scope.prefix}{line.splice}+", resolve(scope.folder, line.directory), True)
         self._count_characters(len(inner_scope.prefix) + len(inner_scope.folder), line.where)
         self._build_scope(source, inner_scope)
         nodes = [index for index in range(first_node, len(dag.nodes)) if dag.nodes[index].kind.is_ordinary]
@@ -196,6 +212,8 @@ class Builder:
         scope.splices[line.splice] = _SpliceEnds(
             first=tuple(index for index in nodes if index not in children),
             last=tuple(index for index in nodes if index not in parents),
+            input_pins=inner_scope.input_pins,
+            output_pins=inner_scope.output_pins,
         )
         dag.splice_count += 1
 
@@ -213,6 +231,18 @@ class Builder:
             self._depend(
                 tuple(parents), tuple(self._side(line.children, line.where, scope, as_parents=False))
             )
+
+    def _connect(self, line: Connect, scope: _Scope) -> None:
+        try:
+            for name in (line.parent_splice, line.child_splice):
+                if name not in scope.splices:
+                    raise UserError(f"There is no splice named {quoted(name)}.", "Join nodes with PARENT.")
+            first, second = scope.splices[line.parent_splice], scope.splices[line.child_splice]
+            sides = (second.first, *first.output_pins.values(), *second.input_pins.values())
+            self._count(sum(map(len, sides)), line.where)
+            self._dag.dependencies += connect(self._dag, first.output_pins, second.input_pins, second.first)
+        except UserError as error:
+            self._problems.error(line.where, error.problem, error.remedy)
 
     def _depend(self, parents: tuple[int, ...], children: tuple[int, ...]) -> None:
         if parents and children:

@@ -12,30 +12,39 @@ import attrs
 
 from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.base.paths import base_name, resolve
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config
 from pybatchd.common.dag.file_cache import FileCache
-from pybatchd.common.dag.loading import load_dag
+from pybatchd.common.dag.loading import DagReport, check_dag
 from pybatchd.common.dag.model import Dag
-from pybatchd.common.dag.rescue import newest_rescue, rescue_path
+from pybatchd.common.dag.rescue import finished_path, newest_rescue, rescue_path
 from pybatchd.common.dag.settings import DagSettings, read_settings
 from pybatchd.common.job.arguments import join_arguments
-from pybatchd.common.job.environment import join_environment
+from pybatchd.common.job.environment import job_environment, join_environment
 from pybatchd.common.macros import literal
 from pybatchd.common.pool.home import HOME_VARIABLE
+from pybatchd.common.submit.dag_managers import double_quoted, manager_keywords
 
-MAX_FAILED_STARTS = 20
 # The manager gets the whole environment, for its nodes' submit files. Scripts get what this attribute lists.
 SCRIPT_VARIABLES = "DAG_ScriptVariables"
+
+# HTCondor's `.condor.sub` files set these for its own manager. To us they would be unsupported settings.
+CONDOR_DAGMAN_VARIABLES = [
+    f"_CONDOR_{name}"
+    for name in (
+        "DAGMAN_LOG",
+        "MAX_DAGMAN_LOG",
+        "DAGMAN_CONFIG_FILE",
+        "SCHEDD_ADDRESS_FILE",
+        "SCHEDD_DAEMON_AD_FILE",
+    )
+]
 
 _FOR_ALL_SCRIPTS = (
     "_CONDOR_*,_PYBATCHD_*,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,USER,LANG,LC_ALL,XDG_RUNTIME_DIR"
 )
 _SETS_VARIABLES = re.compile(r"^\s*(?:getenv|env|environment)\s*=", re.I | re.M)
-# ABORT-DAG-ON may ask for any exit code. The manager sets DAG_ExitCode to tell that from a crash.
-_HAS_FINISHED = "ExitBySignal =!= true && (ExitCode <= 2 || ExitCode =?= DAG_ExitCode)"
-_KEEPS_DYING = f"NumJobCompletions - DAG_SoundStart >= {MAX_FAILED_STARTS}"
-_STOP_GRACE_S = 5
 
 
 @attrs.frozen
@@ -50,6 +59,11 @@ class DagOptions:
     force: bool = False
     # Settings that the command line gave.
     overrides: Mapping[str, str] = attrs.Factory(dict)
+    # Further DAG files to run beside `dag`, and whether the paths in each file are relative to its folder.
+    more_dags: Sequence[str] = ()
+    in_own_folders: bool = False
+    # Patterns for the nodes that run again, with their descendants, although an earlier run finished them.
+    rerun: Sequence[str] = ()
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> DagOptions:
@@ -60,6 +74,9 @@ class DagOptions:
         parser.add_argument("--rescue-from", type=int, default=0)
         parser.add_argument("--force", action="store_true")
         parser.add_argument("--set", action="append", default=[], dest="overrides")
+        parser.add_argument("--also", action="append", default=[], dest="more_dags")
+        parser.add_argument("--in-own-folders", action="store_true")
+        parser.add_argument("--rerun", action="append", default=[])
         given = vars(parser.parse_args(words))
         return cls(**{**given, "overrides": dict(word.split("=", 1) for word in given["overrides"])})
 
@@ -70,7 +87,19 @@ class DagOptions:
             *(f"--{name}={value}" for name, value in values.items() if value),
             *(["--force"] if self.force else []),
             *(f"--set={name}={text}" for name, text in self.overrides.items()),
+            *(f"--also={path}" for path in self.more_dags),
+            *(["--in-own-folders"] if self.in_own_folders else []),
+            *(f"--rerun={pattern}" for pattern in self.rerun),
         ]
+
+    def command(self) -> list[str]:
+        """Return the manager's command line. -P keeps the user's folder off the module path."""
+        return [sys.executable, "-P", "-m", "pybatchd.daemons.dagman", *self.words()]
+
+    def check(self, folder: str = ".", files: FileCache | None = None) -> DagReport:
+        return check_dag(
+            self.dag, folder, files=files, more_paths=self.more_dags, in_own_folders=self.in_own_folders
+        )
 
     @property
     def submit_file(self) -> str:
@@ -94,6 +123,14 @@ class DagOptions:
         return f"{self.dag}.dagman.log"
 
     @property
+    def halt_file(self) -> str:
+        return f"{self.dag}.halt"
+
+    @property
+    def metrics_file(self) -> str:
+        return f"{self.dag}.metrics"
+
+    @property
     def nodes_log(self) -> str:
         return f"{self.dag}.nodes.log"
 
@@ -115,6 +152,10 @@ class Launch:
         return os.path.realpath(resolve(self.folder, self.options.dag))
 
 
+def manager_environment(job: ClassAd) -> dict[str, str]:
+    return {name: text for name, text in job_environment(job).items() if name not in CONDOR_DAGMAN_VARIABLES}
+
+
 def prepare(
     options: DagOptions,
     folder: str,
@@ -123,7 +164,10 @@ def prepare(
     files: FileCache | None = None,
 ) -> Launch:
     """Read the DAG and its settings, without changing any file. `folder` may be "."."""
-    dag, warnings = load_dag(options.dag, folder, files=files)
+    paths = [os.path.realpath(resolve(folder, path)) for path in (options.dag, *options.more_dags)]
+    if len(set(paths)) < len(paths):
+        raise UserError("a DAG file is named twice.", "Name each one once.")
+    dag, warnings = options.check(folder, files).runnable()
     config_file = resolve(folder, options.config) if options.config else dag.config_file
     if config_file and dag.config_file and os.path.realpath(config_file) != os.path.realpath(dag.config_file):
         problem = f'-config names "{config_file}", and the CONFIG line "{dag.config_file}".'
@@ -132,9 +176,14 @@ def prepare(
         pool, config_file, {**environment, **dag.environment}, options.overrides
     )
     if options.rescue_from:
-        rescue: str | None = rescue_path(dag.path, options.rescue_from)
+        rescue: str | None = rescue_path(dag.rescue_stem, options.rescue_from)
+    elif options.rerun:
+        rescue = newest_rescue(dag.rescue_stem) or finished_path(dag.rescue_stem)
+        if not os.path.exists(rescue):
+            problem = "-rerun needs the results of an earlier run, and there is no rescue or .finished file."
+            raise UserError(problem, "Submit the DAG without -rerun.", Location(dag.path))
     else:
-        rescue = newest_rescue(dag.path) if settings.auto_rescue and not options.force else None
+        rescue = newest_rescue(dag.rescue_stem) if settings.auto_rescue and not options.force else None
     return Launch(options, folder, dag, settings, rescue, warnings + notices)
 
 
@@ -154,28 +203,19 @@ def describe_manager(
     wanted = dict.fromkeys(re.findall(r"[^,;\s]+", ",".join(lists)))
     if any(map(_SETS_VARIABLES.search, appended)):
         wanted = {"*": None}
-    # -P keeps the user's folder off the module path.
-    arguments = join_arguments(["-P", "-m", "pybatchd.daemons.dagman", *options.words()])
-    hold_reason = f"The DAG's manager died {MAX_FAILED_STARTS} times in a row. See {options.out_file}."
+    program, *arguments = options.command()
     literals = {
         "universe": "scheduler",
-        "executable": f'"{sys.executable}"',
-        "arguments": _in_double_quotes(arguments),
-        "initialdir": f'"{os.path.abspath(launch.folder)}"',
+        "executable": _path(program),
+        "arguments": double_quoted(join_arguments(arguments)),
+        "initialdir": _path(os.path.abspath(launch.folder)),
         "getenv": "true",
-        "environment": _in_double_quotes(join_environment(variables)),
-        "output": f'"{options.stdout_file}"',
-        "error": f'"{options.stderr_file}"',
-        "log": f'"{options.manager_log}"',
-        "job_max_vacate_time": str(_STOP_GRACE_S),
-        "on_exit_remove": _HAS_FINISHED,
-        "on_exit_hold": f"!({_HAS_FINISHED}) && {_KEEPS_DYING}",
-        "on_exit_hold_reason": quote_line_form(hold_reason),
-        "My.CleansUpOnRemoval": "true",
-        "My.ExclusiveKey": quote_line_form(launch.exclusive_key),
+        "environment": double_quoted(join_environment(variables)),
+        "output": _path(options.stdout_file),
+        "error": _path(options.stderr_file),
+        "log": _path(options.manager_log),
+        **manager_keywords(launch.exclusive_key, options.out_file, dag.counted_nodes),
         f"My.{SCRIPT_VARIABLES}": quote_line_form(",".join(wanted)),
-        "My.DAG_SoundStart": "0",
-        "My.DAG_NodesTotal": str(dag.counted_nodes),
     }
     name = _one_line(batch_name) if batch_name else f"{_one_line(base_name(options.dag))}+$(Cluster)"
     return "\n".join(
@@ -191,8 +231,9 @@ def describe_manager(
     )
 
 
-def _in_double_quotes(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
+def _path(path: str) -> str:
+    """Quote a path only if it needs that, since programs that read this file take the quotes literally."""
+    return path if re.fullmatch(r"[\w/.+-]+", path) else f'"{path}"'
 
 
 def _one_line(text: str) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import Location, Notice, UserError, in_reading_order
-from pybatchd.common.base.paths import resolve
+from pybatchd.common.base.paths import folder_of, resolve
 from pybatchd.common.dag.building import Builder
 from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.graph import find_cycle
@@ -30,6 +30,12 @@ class DagReport(NamedTuple):
     # Lines that HTCondor accepts, but that we refuse to run.
     refusals: list[Notice]
     warnings: list[Notice]
+
+    def runnable(self) -> tuple[Dag, list[Notice]]:
+        """Return the DAG and its warnings, or raise one UserError that lists every fault."""
+        if faults := self.faults() + self.refusals:
+            raise as_one_error(faults)
+        return self.dag, self.warnings
 
     def faults(self) -> list[Notice]:
         """Return why the DAG is invalid: the errors, then the cycle."""
@@ -56,18 +62,29 @@ def _gc_paused() -> Iterator[None]:
 
 @_gc_paused()
 def check_dag(
-    path: str, folder: str = ".", allow_plus: bool = False, files: FileCache | None = None
+    path: str,
+    folder: str = ".",
+    allow_plus: bool = False,
+    files: FileCache | None = None,
+    *,
+    more_paths: Sequence[str] = (),
+    in_own_folders: bool = False,
 ) -> DagReport:
     """Read a DAG as if `folder` were the working folder; `path` too is relative to that.
 
     Submit files, scripts and sub-DAGs are not looked at. `allow_plus` admits "+" in node names.
+    `more_paths` are DAG files to run beside it. With `in_own_folders`, each file's paths are relative to it.
     """
     folder = resolve(folder, ".")
-    dag, problems = Dag(resolve(folder, path)), Problems()
+    dag, problems = (
+        Dag(resolve(folder, path), more_paths=[resolve(folder, p) for p in more_paths]),
+        Problems(),
+    )
     files = files or FileCache()
     try:
-        source = SourceReader(problems, allow_plus, files).read(dag.path, folder)
-        Builder(dag, problems, files).build(source, folder)
+        reader = SourceReader(problems, allow_plus, files)
+        places = [(p, folder_of(p) if in_own_folders else folder) for p in (dag.path, *dag.more_paths)]
+        Builder(dag, problems, files).build([(reader.read(*place), place[1]) for place in places])
     except UserError as error:
         problems.errors.append(Notice(error.problem, error.remedy, error.where or Location(dag.path)))
     except LimitReachedError:
@@ -85,8 +102,4 @@ def load_dag(
     path: str, folder: str = ".", allow_plus: bool = False, files: FileCache | None = None
 ) -> tuple[Dag, list[Notice]]:
     """Return a DAG that can run, and warnings to show. Raise one UserError that lists every fault."""
-    report = check_dag(path, folder, allow_plus, files)
-    faults = report.faults() + report.refusals
-    if faults:
-        raise as_one_error(faults)
-    return report.dag, report.warnings
+    return check_dag(path, folder, allow_plus, files).runnable()

@@ -6,12 +6,14 @@ Nodes are referred to by their index in `Dag.nodes`, which is the order of decla
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
 import attrs
 
 from pybatchd.common.base.errors import Location
+from pybatchd.common.dag.kept_jobs import KeptJobs
 
 
 class NodeKind(Enum):
@@ -108,6 +110,8 @@ class Node:
     noop: bool = False
     # Finished before the DAG starts: nothing of it runs.
     done: bool = False
+    # Those of its jobs that succeeded in an earlier run, which did not finish the node.
+    succeeded_jobs: KeptJobs | None = None
     # No name appears twice.
     variables: tuple[Variable, ...] = ()
     pre: Script | None = None
@@ -171,6 +175,13 @@ class Dag:
     status_file: StatusFile | None = None
     jobstate_log: str | None = None
     dot_file: DotFile | None = None
+    # The further files of a run of several DAG files.
+    more_paths: Sequence[str] = ()
+
+    @property
+    def rescue_stem(self) -> str:
+        """What the names of rescue files start with. Several files must not use those of the first alone."""
+        return f"{self.path}_multi" if self.more_paths else self.path
 
     @property
     def counted_nodes(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import Location, Notice, UserError
@@ -27,6 +27,13 @@ class NodeMacros(NamedTuple):
     parent_names: str = ""
 
 
+class NodeJobs(NamedTuple):
+    cluster: Cluster
+    warnings: list[Notice]
+    # The item of its queue statement that each job is made from.
+    items: Iterator[str]
+
+
 def description_of(node: Node) -> str:
     if node.description:
         return node.description.text
@@ -35,9 +42,9 @@ def description_of(node: Node) -> str:
 
 def expand_node(
     node: Node, text: str, cluster: int, run: NodeMacros, settings: DagSettings, context: Context
-) -> tuple[Cluster, list[Notice]]:
-    """Return the jobs of the description `text`, and warnings. `context.cwd` is the DAG's folder."""
-    before, after = [*context.definitions, *_macros(node, run)], list(context.appended)
+) -> NodeJobs:
+    """Return the jobs of the description `text`. `context.cwd` is the DAG's folder."""
+    before, after = [*context.definitions, *_macros(node, run)], []
     for name, value, append in node.variables:
         if settings.append_vars if append is None else append:
             after.append(f"{name} = {value}")
@@ -48,12 +55,14 @@ def expand_node(
         before.insert(0, ("prio", str(priority)))
     if settings.suppress_notification:
         after.append("notification = never")
+    if settings.suppress_job_logs:
+        after.append("log =")
     folder = resolve(context.cwd, node.directory)
     context = context._replace(
         cwd=folder,
         environment=environment_in(folder, context.environment),
         definitions=before,
-        appended=after,
+        appended=[*after, *context.appended],
         one_cluster=True,
     )
     path = node.description.where.path if node.description else resolve(node.directory, node.file)
@@ -65,7 +74,9 @@ def expand_node(
     if not clusters:
         raise UserError("The node has no jobs.", "Check the queue statement.", node.where)
     own = [notice for notice in file.warnings if not _is_about_a_spare_macro(notice)]
-    return clusters[0], [notice._replace(where=_place(node, notice.where)) for notice in own]
+    return NodeJobs(
+        clusters[0], [each._replace(where=_place(node, each.where)) for each in own], file.items()
+    )
 
 
 def environment_in(folder: str, environment: Mapping[str, str]) -> Mapping[str, str]:

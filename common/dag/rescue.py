@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.base.paths import base_name, folder_of
 from pybatchd.common.dag.file_cache import FileCache, read_plain_file, replace_file
+from pybatchd.common.dag.kept_jobs import read_kept_jobs
 from pybatchd.common.dag.model import Dag, Retry
 from pybatchd.common.dag.problems import LimitReachedError, Problems
 from pybatchd.common.dag.statements import SetOnNode
@@ -27,6 +28,11 @@ _START_AFRESH = "Submit with -force to start afresh."
 
 def rescue_path(dag_path: str, number: int) -> str:
     return f"{dag_path}.rescue{number:03d}"
+
+
+def finished_path(dag_path: str) -> str:
+    """Return the file, in the format of a rescue file, in which a run that succeeded lists its nodes."""
+    return f"{dag_path}.finished"
 
 
 def rescue_numbers(dag_path: str) -> list[int]:
@@ -56,17 +62,20 @@ def retire_rescues(dag_path: str, after: int = 0) -> None:
 
 
 def apply_rescue(dag: Dag, path: str, files: FileCache | None = None) -> list[Notice]:
-    """Set `done` and `retry` on the nodes that the file names, and give warnings to show.
+    """Set `done`, `retry` and `succeeded_jobs` on the nodes that the file names, and give warnings to show.
 
     A bad file raises UserError and changes nothing.
     """
-    warnings = []
-    for line in _read_lines(path, files or FileCache()):
+    warnings, files = [], files or FileCache()
+    for line in _read_lines(path, files):
         index = dag.index_of.get(line.node)
         if index is not None and dag.nodes[index].kind.is_ordinary:
             setattr(dag.nodes[index], line.field, line.value)
         elif index is None and not _JOIN_NODE.fullmatch(line.node):
             warnings.append(Notice(f"{dag.path} has no node {quoted(line.node)} any more.", "", line.where))
+    for name, jobs in read_kept_jobs(files.read(path, "rescue file")).items():
+        if name in dag.index_of:
+            dag.nodes[dag.index_of[name]].succeeded_jobs = jobs
     return warnings
 
 
@@ -115,7 +124,7 @@ def format_rescue(
     for index, node in enumerate(dag.nodes):
         if index in finished:
             lines.append(f"DONE {node.name}")
-        if node.retry.times and node.kind.is_ordinary:
+        elif node.retry.times and node.kind.is_ordinary:
             lines.append(_retry_line(node.name, node.retry, (retries_used or {}).get(index, 0)))
     return "\n".join(lines) + "\n"
 

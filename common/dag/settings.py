@@ -29,6 +29,9 @@ class DagSettings(NamedTuple):
     reset_retries: bool = True
     getenv: str = ""
     suppress_notification: bool = False
+    max_job_holds: int = 0
+    keep_succeeded_jobs: bool = False
+    suppress_job_logs: bool = False
 
 
 def read_settings(
@@ -73,6 +76,9 @@ def read_settings(
         max_rescue_number=integer("DAGMAN_MAX_RESCUE_NUM"),
         reset_retries=boolean("DAGMAN_RESET_RETRIES_UPON_RESCUE"),
         suppress_notification=boolean("DAGMAN_SUPPRESS_NOTIFICATION"),
+        max_job_holds=integer("DAGMAN_MAX_JOB_HOLDS"),
+        keep_succeeded_jobs=boolean("DAGMAN_KEEP_SUCCEEDED_JOBS"),
+        suppress_job_logs=boolean("DAGMAN_SUPPRESS_JOB_LOGS"),
         getenv=",".join(
             w for each in (pool, *layers) for w in each.words("DAGMAN_MANAGER_JOB_APPEND_GETENV")
         ),

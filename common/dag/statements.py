@@ -57,6 +57,21 @@ class Link(NamedTuple):
     children: tuple[str, ...]
 
 
+class Connect(NamedTuple):
+    where: Location
+    parent_splice: str
+    child_splice: str
+
+
+class Pin(NamedTuple):
+    """A PIN_IN or PIN_OUT line."""
+
+    where: Location
+    is_input: bool
+    node: str
+    number: int
+
+
 class SetOnNode(NamedTuple):
     """Sets a field of the named `Node`. Variables are added to those that it already has."""
 
@@ -106,5 +121,14 @@ class Unsupported(NamedTuple):
 
 
 Statement = (
-    DeclareNode | DeclareDescription | Insert | Link | SetOnNode | LimitCategory | SetOnDag | Unsupported
+    DeclareNode
+    | DeclareDescription
+    | Insert
+    | Link
+    | Connect
+    | Pin
+    | SetOnNode
+    | LimitCategory
+    | SetOnDag
+    | Unsupported
 )

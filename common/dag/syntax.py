@@ -25,6 +25,7 @@ from pybatchd.common.dag.problems import Problems, did_you_mean
 from pybatchd.common.dag.statements import (
     ALL_NODES,
     ConfigFile,
+    Connect,
     DeclareDescription,
     DeclareNode,
     Environment,
@@ -34,6 +35,7 @@ from pybatchd.common.dag.statements import (
     LimitCategory,
     Link,
     NodeField,
+    Pin,
     SetOnDag,
     SetOnNode,
     Statement,
@@ -304,13 +306,12 @@ def _tolerance(words: Words) -> Unsupported:
     return Unsupported(words.where, "TOLERANCE", "Give each job a node, with a POST script that judges it.")
 
 
-def _pin(keyword: str, words: Words) -> Unsupported:
-    words.need("node's or splice's name")
-    if keyword == "CONNECT":
-        words.need("second splice's name")
-    else:
-        words.integer("pin's number", least=1)
-    return Unsupported(words.where, keyword, "Join the nodes with lines such as: PARENT S+A CHILD T+B")
+def _connect(words: Words) -> Connect:
+    return Connect(words.where, words.need("splice's name"), words.need("second splice's name"))
+
+
+def _pin(is_input: bool, words: Words) -> Pin:
+    return Pin(words.where, is_input, words.need("node's name"), words.integer("pin's number", least=1))
 
 
 _NODE_OPTIONS = "[DIR folder] [NOOP] [DONE]"
@@ -342,8 +343,8 @@ _SYNTAX: list[tuple[Callable[[Words], Statement | None], str]] = [
     (_reject, "REJECT"),
     (_save_point_file, "SAVE_POINT_FILE node [file]"),
     (_tolerance, "TOLERANCE node failures"),
-    (partial(_pin, "CONNECT"), "CONNECT splice splice"),
-    (partial(_pin, "PIN_IN"), "PIN_IN node number"),
-    (partial(_pin, "PIN_OUT"), "PIN_OUT node number"),
+    (_connect, "CONNECT splice splice"),
+    (partial(_pin, True), "PIN_IN node number"),
+    (partial(_pin, False), "PIN_OUT node number"),
 ]
 _COMMANDS = {usage.split()[0].replace("_", "-"): (parse, usage) for parse, usage in _SYNTAX}

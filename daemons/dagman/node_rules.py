@@ -2,29 +2,12 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
-
 import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag.model import Node, Script
+from pybatchd.common.protocol.messages.dag_nodes import FailureCause, NodeFailure, NodeState
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, PRE_FAILED, REMOVED, Step, StepKind, StepResult
-
-# The removal reason of a held script starts with this, so that a restarted manager can tell why.
-COULD_NOT_RUN = "could not run: "
-
-
-class NodeState(IntEnum):
-    """A node's state, with the names and numbers of HTCondor's node status file."""
-
-    NOT_READY = 0
-    READY = 1
-    PRERUN = 2
-    SUBMITTED = 3
-    POSTRUN = 4
-    DONE = 5
-    ERROR = 6
-    FUTILE = 7
 
 
 @attrs.define
@@ -44,8 +27,13 @@ class NodeProgress:
     # By ProcId, the attributes to carry into a retry. `refunded` counts attempts lost to bad machines.
     retry_attrs: dict[int, ClassAd] | None = None
     refunded: int = 0
-    # Why the node failed.
-    details: str = ""
+    failure: NodeFailure | None = None
+
+    @property
+    def details(self) -> str:
+        if self.failure:
+            return self.failure.text
+        return "Had an ancestor node fail" if self.state is NodeState.FUTILE else ""
 
 
 def script_of(node: Node, kind: StepKind) -> Script | None:
@@ -92,20 +80,47 @@ def may_retry(node: Node, used: int, result: StepResult) -> bool:
     )
 
 
+def cause_of(kind: StepKind, result: StepResult) -> FailureCause:
+    if result.code == NOT_SUBMITTED:
+        return FailureCause.NOT_SUBMITTED
+    if result.code != REMOVED:
+        return FailureCause.SIGNAL if result.code < 0 else FailureCause.EXIT_CODE
+    if result.was_held_too_often:
+        return FailureCause.HELD_TOO_OFTEN
+    # The manager removes a script as soon as it is held.
+    is_held_script = kind is not StepKind.JOB and result.job and result.job.last_hold
+    return FailureCause.NOT_STARTED if is_held_script else FailureCause.REMOVED
+
+
 def describe(kind: StepKind, result: StepResult) -> str:
     """Say how a step ended, in words that follow the node's name."""
     job = result.job
     if job is None:
         return "job was skipped" if result.code == PRE_FAILED else "job is a NOOP"
-    subject = "job" if kind is StepKind.JOB else f"{kind} script"
-    if result.code == NOT_SUBMITTED:
-        return f"{subject} could not be submitted: {job.reason}"
-    if kind is StepKind.JOB:
-        subject = f"job {job.cluster}.{job.proc}"
-    if result.code == REMOVED and job.reason.startswith(COULD_NOT_RUN):
-        return f"{subject} {job.reason.partition(' (by user ')[0]}"
-    if result.code == REMOVED:
-        return f"{subject} was removed: {job.reason}"
-    if result.code < 0:
-        return f"{subject} died on signal {-result.code}"
-    return f"{subject} exited with status {result.code}"
+    subject = f"job {job.cluster}.{job.proc}" if kind is StepKind.JOB else f"{kind} script"
+    match cause_of(kind, result):
+        case FailureCause.NOT_SUBMITTED:
+            return f"{'job' if kind is StepKind.JOB else subject} could not be submitted: {job.reason}"
+        case FailureCause.NOT_STARTED:
+            # Only the hold reason's first sentence is shown. The rest is advice on releasing the job.
+            return f"{subject} could not run: {job.last_hold.partition('. ')[0]}"
+        case FailureCause.HELD_TOO_OFTEN:
+            last = f": {job.last_hold}" if job.last_hold else ""
+            return f"{subject} reached DAGMAN_MAX_JOB_HOLDS with hold {job.holds}{last}"
+        case FailureCause.REMOVED:
+            return f"{subject} was removed: {job.reason}"
+        case FailureCause.SIGNAL:
+            return f"{subject} died on signal {-result.code}"
+        case _:
+            return f"{subject} exited with status {result.code}"
+
+
+def failure_of(kind: StepKind, result: StepResult, jobs: StepResult | None) -> NodeFailure:
+    """Return the failure of an attempt that ended with this result. `jobs` is the result of its jobs."""
+    cause, text = cause_of(kind, result), describe(kind, result)
+    if kind is StepKind.POST and jobs:
+        text += f", after its {describe(StepKind.JOB, jobs)}"
+    code = abs(result.code) if cause in (FailureCause.EXIT_CODE, FailureCause.SIGNAL) else 0
+    job = f"{result.job.cluster}.{result.job.proc}" if result.job else ""
+    files = [jobs.job.error_file] if jobs and jobs.job and jobs.job.error_file else []
+    return NodeFailure(cause, kind.value, code, job, files, text)

@@ -12,9 +12,10 @@ from collections.abc import Callable
 from pybatchd.common.dag import Dag, Frontier, NodeKind
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.dag_nodes import FailureCause, NodeFailure, NodeState
 from pybatchd.daemons.dagman import node_rules as rules
 from pybatchd.daemons.dagman.node_events import NO_ID, NodeEvent, about_change, about_result
-from pybatchd.daemons.dagman.node_rules import NodeProgress, NodeState
+from pybatchd.daemons.dagman.node_rules import NodeProgress
 from pybatchd.daemons.dagman.steps import PRE_FAILED, Step, StepKind, StepRecord, StepResult
 from pybatchd.daemons.dagman.submitted_steps import SubmittedSteps
 
@@ -41,6 +42,8 @@ class Nodes:
         self.progress = [NodeProgress() for _ in dag.nodes]
         self.counts = Counter({NodeState.NOT_READY: dag.counted_nodes})
         self.changes = 0
+        # The nodes of which the schedd's stored copy may be out of date.
+        self.unreported = set(range(len(dag.nodes)))
         # The node whose ABORT-DAG-ON applies. If several do, it is the first in the file.
         self.aborting_node: int | None = None
         self.events: list[NodeEvent] = []
@@ -57,6 +60,7 @@ class Nodes:
         self._due.append(index)
 
     def mark_changed(self, index: int) -> None:
+        self.unreported.add(index)
         self._due.append(index)
 
     def advance(self) -> None:
@@ -71,7 +75,7 @@ class Nodes:
         """Fail a node that has begun, and can go no further."""
         step = self.progress[index].step
         if step and (step.round or step != rules.first_step(self._dag.nodes[index], index, 0)):
-            self._fail(index, why)
+            self._fail(index, NodeFailure(FailureCause.CUT_SHORT, step.kind.value, 0, "", [], why))
 
     def validate(self) -> None:
         pairs = list(zip(self._dag.nodes, self.progress, strict=True))
@@ -99,16 +103,16 @@ class Nodes:
                     self._set_state(index, _STATE_DURING[step.kind])
                     return
                 progress.waiting_hold = None
-                result = record.result()
+                result = record.result(self._settings.max_job_holds if step.kind is StepKind.JOB else 0)
                 if step.kind is StepKind.JOB:
                     _keep_retry_attrs(progress, record)
             deferral_s = rules.deferral_s(node, step, result)
             delay_s = deferral_s or 0
             if deferral_s is None:
-                self.events += about_result(step, result)
+                self.events += about_result(node.name, step, result)
                 self._end_step(step, result)
             else:
-                text = f"{rules.describe(step.kind, result)}, and runs again in {delay_s} s"
+                text = f"Node {node.name}: {rules.describe(step.kind, result)}, and runs again in {delay_s} s"
                 self.events.append(NodeEvent(index, step.attempt, "", NO_ID, text))
                 progress.step = step._replace(round=step.round + 1)
 
@@ -123,7 +127,7 @@ class Nodes:
         changes, record.changes = record.changes, []
         self.changes += len(changes)
         for before, job in changes:
-            self.events += about_change(step, before, job)
+            self.events += about_change(self._dag.nodes[step.node].name, step, before, job)
             if step.kind is StepKind.JOB and job.status is JobStatus.HELD:
                 cause = f"{job.proc}.{job.version}"
                 self._start_hold_script(Step(step.node, step.attempt, StepKind.HOLD, cause=cause), 0)
@@ -135,7 +139,7 @@ class Nodes:
         has_changes = bool(record.changes)
         self._read_changes(step, record)
         if has_changes and record.is_over:
-            self.events += about_result(step, record.result())
+            self.events += about_result(node.name, step, record.result())
             job = self._submitted.live.get(Step(step.node, step.attempt, StepKind.JOB))
             if job and (delay_s := rules.deferral_s(node, step, record.result())) is not None:
                 self._start_hold_script(step._replace(round=step.round + 1), delay_s)
@@ -156,7 +160,8 @@ class Nodes:
         if following := rules.step_after(node, step, result, self._settings.always_run_post):
             progress.step = following
         elif rules.is_skip(node, step, result):
-            text = "skipped, as PRE_SKIP says"
+            text = f"PRE_SKIP return value {result.code} indicates we are done (successfully)"
+            text += f" with node {node.name}"
             self.events.append(NodeEvent(step.node, step.attempt, "PRESKIP", NO_ID, text))
             self._succeed(step.node)
         else:
@@ -173,15 +178,13 @@ class Nodes:
             progress.attempt += 1
             progress.pre = progress.job = None
             progress.step = rules.first_step(node, index, progress.attempt)
-            text = f"retry {progress.attempt} of {node.retry.times + progress.refunded}"
+            retries = node.retry.times + progress.refunded
+            text = f"Retrying node {node.name} (retry #{progress.attempt} of {retries})"
             if progress.refunded:
                 text += f", with {progress.refunded} given back for failures on a machine that is now resting"
             self.events.append(NodeEvent(index, step.attempt, "", "", text))
         else:
-            why = rules.describe(step.kind, result)
-            if step.kind is StepKind.POST and progress.job:
-                why += f", after its {rules.describe(StepKind.JOB, progress.job)}"
-            self._fail(index, why)
+            self._fail(index, rules.failure_of(step.kind, result, progress.job))
 
     def _succeed(self, index: int) -> None:
         self.progress[index].step = self.progress[index].retry_attrs = None
@@ -189,14 +192,14 @@ class Nodes:
         for child in self._frontier.finish(index):
             self.start(child)
 
-    def _fail(self, index: int, why: str) -> None:
+    def _fail(self, index: int, failure: NodeFailure) -> None:
         progress = self.progress[index]
         progress.step = None
-        progress.details = why + (f" (after {progress.attempt} node retries)" if progress.attempt else "")
+        progress.failure = failure
+        failure.text += f" (after {progress.attempt} node retries)" if progress.attempt else ""
         self._set_state(index, NodeState.ERROR)
         for descendant in self._frontier.fail(index):
             if not self._dag.nodes[descendant].done:
-                self.progress[descendant].details = "Had an ancestor node fail"
                 self._set_state(descendant, NodeState.FUTILE)
 
     def _set_state(self, index: int, state: NodeState) -> None:
@@ -207,6 +210,7 @@ class Nodes:
             self.counts[progress.state] -= 1
             self.counts[state] += 1
         progress.state = state
+        self.unreported.add(index)
         self.changes += 1
 
 

@@ -6,13 +6,15 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from pybatchd.common.base.errors import Notice
 from pybatchd.common.platform.user_files import open_without_waiting, write_all
-from pybatchd.daemons.dagman.node_rules import NodeState
+from pybatchd.common.protocol.messages.dag_nodes import NodeState
+from pybatchd.daemons.dagman.node_reports import NodeReports
 from pybatchd.daemons.dagman.workflow import Workflow
 
+STAMP_FORMAT = "%m/%d/%y %H:%M:%S"
 _MAX_WARNINGS = 1000
 
 
@@ -34,7 +36,7 @@ class OutFile:
     def say(self, *texts: str) -> None:
         if not texts:
             return
-        stamp = time.strftime("%m/%d/%y %H:%M:%S")
+        stamp = time.strftime(STAMP_FORMAT)
         text = "".join(f"{stamp} {line}\n" for each in texts for line in each.splitlines())
         try:
             append_to(self._path, text)
@@ -73,20 +75,24 @@ def table(workflow: Workflow) -> list[str]:
     ]
 
 
-def conclusion(workflow: Workflow, error_files: Mapping[int, str]) -> Iterable[str]:
-    """Yield the log's closing lines. `error_files` has an entry for every failed node."""
+def conclusion(workflow: Workflow, reports: NodeReports) -> Iterable[str]:
+    """Yield the log's closing lines."""
     nodes, aborting_node = workflow.dag.nodes, workflow.nodes.aborting_node
     if workflow.is_removed:
         yield "The DAG was removed."
     elif aborting_node is not None:
         yield f"The DAG was aborted by the ABORT-DAG-ON of node {nodes[aborting_node].name}."
+    elif workflow.was_halted:
+        yield "Exiting because the DAG is halted and no jobs or scripts are running."
     elif not workflow.status:
         yield "All jobs Completed!"
     if workflow.is_stuck:
         waiting = sorted({str(nodes[index].category) for index in workflow.in_state(NodeState.READY)})
         yield f"ERROR: the nodes of category {', '.join(waiting)} cannot start, because its MAXJOBS is 0."
-    if error_files:
-        yield f"ERROR: {len(error_files)} node(s) failed:"
-    for index, path in error_files.items():
-        details = workflow.nodes.progress[index].details.rstrip(".")
-        yield f"Node {nodes[index].name} failed: {details}. Error file: {path or 'none'}"
+    if failed := workflow.failed():
+        yield f"ERROR: {len(failed)} node(s) failed:"
+    for index in failed:
+        failure = reports.failure(index)
+        assert failure
+        files = ", ".join(failure.files) or "none"
+        yield f"Node {nodes[index].name} failed: {failure.text.rstrip('.')}. Error file: {files}"

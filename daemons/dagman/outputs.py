@@ -6,19 +6,23 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import attrs
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.base.paths import folder_of
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag.file_cache import read_plain_file, replace_file
-from pybatchd.common.dag.rescue import mark_rescue_spent
+from pybatchd.common.dag.rescue import finished_path, mark_rescue_spent
 from pybatchd.common.platform.clock import steady_time
+from pybatchd.common.protocol.messages.dag_nodes import NodeState
 from pybatchd.daemons.dagman.core import ReportEvents
 from pybatchd.daemons.dagman.jobstate_log import JobstateLog
-from pybatchd.daemons.dagman.node_rules import NodeState
-from pybatchd.daemons.dagman.out_file import OutFile, conclusion, table
+from pybatchd.daemons.dagman.metrics import metrics_text
+from pybatchd.daemons.dagman.node_events import out_lines
+from pybatchd.daemons.dagman.node_reports import NodeReports
+from pybatchd.daemons.dagman.out_file import STAMP_FORMAT, OutFile, conclusion, table
 from pybatchd.daemons.dagman.plan import DagPlan
 from pybatchd.daemons.dagman.status_files import dot_text, status_text
 from pybatchd.daemons.dagman.workflow import Workflow
@@ -40,7 +44,9 @@ class _Snapshot:
 
 
 class Outputs:
-    def __init__(self, plan: DagPlan, workflow: Workflow, out: OutFile, manager: int) -> None:
+    def __init__(self, plan: DagPlan, workflow: Workflow, out: OutFile, job: ClassAd) -> None:
+        """`job` is the ad of the manager's own job."""
+        self._job = job
         self._plan = plan
         self._workflow = workflow
         self._out = out
@@ -61,16 +67,18 @@ class Outputs:
             self._snapshots.append(_Snapshot(self._write_status, status.interval_s, status.always_update))
         if dag.dot_file:
             self._snapshots.append(_Snapshot(self._write_dot, 0.0 if dag.dot_file.update else math.inf))
-        self._jobstate = JobstateLog(dag.jobstate_log, dag, manager) if dag.jobstate_log else None
+        self._jobstate = (
+            JobstateLog(dag.jobstate_log, dag, job.integer("ClusterId")) if dag.jobstate_log else None
+        )
         if self._jobstate:
             with self._warning_on_failure():
                 self._jobstate.begin()
 
     def report(self, report: ReportEvents) -> None:
         if not (report.is_replay and self._plan.is_resumed):
-            nodes = self._plan.dag.nodes
+            nodes, stamp = self._plan.dag.nodes, time.strftime(STAMP_FORMAT)
             self._out.say(
-                *(f"Node {nodes[event.node].name}: {event.text}" for event in report.events if event.text)
+                *(line for each in report.events for line in out_lines(each, nodes[each.node].name, stamp))
             )
         if self._jobstate:
             with self._warning_on_failure():
@@ -101,7 +109,7 @@ class Outputs:
                 wake_at = min(wake_at, snapshot.due_at)
         return wake_at
 
-    def conclude(self, error_files: Mapping[int, str]) -> None:
+    def conclude(self, reports: NodeReports, metrics_file: str) -> None:
         for snapshot in self._snapshots:
             if snapshot.due_at < math.inf:
                 with self._warning_on_failure():
@@ -109,11 +117,18 @@ class Outputs:
         if self._jobstate:
             with self._warning_on_failure():
                 self._jobstate.end(self._workflow.exit_code)
-        counts = self._workflow.nodes.counts
-        if counts[NodeState.DONE] == counts.total() and not self._workflow.status:
-            with self._warning_on_failure():
-                mark_rescue_spent(self._plan.dag.path)
-        self._out.say(*conclusion(self._workflow, error_files))
+        workflow, stem = self._workflow, self._plan.dag.rescue_stem
+        counts = workflow.nodes.counts
+        with self._warning_on_failure():
+            if counts[NodeState.DONE] == counts.total() and not workflow.status:
+                mark_rescue_spent(stem)
+            if not (workflow.status or workflow.exit_code):
+                replace_file(finished_path(stem), workflow.rescue_text(time.time()))
+        with self._warning_on_failure():
+            replace_file(
+                metrics_file, metrics_text(workflow, self._job, self._plan.rescued_from, time.time())
+            )
+        self._out.say(*conclusion(workflow, reports))
 
     def _write_status(self) -> None:
         if status := self._plan.dag.status_file:

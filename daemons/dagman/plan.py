@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -11,13 +12,13 @@ import attrs
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import Config
-from pybatchd.common.dag import Dag, check_dag
+from pybatchd.common.dag import Dag
 from pybatchd.common.dag.file_cache import FileCache, replace_file
-from pybatchd.common.dag.launch import DagOptions, prepare
+from pybatchd.common.dag.launch import DagOptions, manager_environment, prepare
 from pybatchd.common.dag.problems import as_one_error
-from pybatchd.common.dag.rescue import apply_rescue, next_rescue, retire_rescues
+from pybatchd.common.dag.rerun import mark_for_rerun, start_sub_dags_afresh
+from pybatchd.common.dag.rescue import apply_rescue, finished_path, next_rescue, retire_rescues
 from pybatchd.common.dag.settings import DagSettings
-from pybatchd.common.job.environment import job_environment
 from pybatchd.common.platform.user_files import sync_path
 from pybatchd.common.pool.home import Home
 
@@ -55,7 +56,7 @@ def load_plan(home: Home, job: ClassAd, options: DagOptions, config: Config) -> 
         )
         raise DamagedPlanError(problem, remedy) from None
     files = FileCache()
-    plan = _begin(options, config, job_environment(job), files)
+    plan = _begin(options, config, manager_environment(job), files)
     kept = {
         "job": job.string("GlobalJobId"),
         "texts": files.by_path,
@@ -66,6 +67,9 @@ def load_plan(home: Home, job: ClassAd, options: DagOptions, config: Config) -> 
     path.parent.mkdir(exist_ok=True)
     replace_file(str(path), json.dumps(kept), is_durable=True)
     sync_path(str(path.parent.parent))
+    # That file describes an earlier run, which this one replaces.
+    with contextlib.suppress(OSError):
+        os.remove(finished_path(plan.dag.rescue_stem))
     return plan
 
 
@@ -75,12 +79,13 @@ def _resume(path: Path, job: ClassAd, options: DagOptions) -> DagPlan | None:
         return None
     files = FileCache(kept["texts"])
     # A run goes on even if a newer version of pybatchd would refuse to begin it.
-    report = check_dag(options.dag, files=files)
+    report = options.check(files=files)
     if faults := report.faults():
         raise as_one_error(faults)
     dag = report.dag
     if kept["rescued_from"]:
         apply_rescue(dag, kept["rescued_from"], files)
+    mark_for_rerun(dag, options.rerun)
     return DagPlan(dag, DagSettings(**kept["settings"]), kept["rescued_from"], kept["rescue_to"], True)
 
 
@@ -89,9 +94,10 @@ def _begin(options: DagOptions, config: Config, environment: dict[str, str], fil
     dag, warnings = launch.dag, launch.warnings
     if launch.rescue:
         warnings += apply_rescue(dag, launch.rescue, files)
+    start_sub_dags_afresh(mark_for_rerun(dag, options.rerun))
     if options.force or options.rescue_from:
-        retire_rescues(dag.path, after=options.rescue_from)
+        retire_rescues(dag.rescue_stem, after=options.rescue_from)
     if os.path.isfile(options.nodes_log):
         os.truncate(options.nodes_log, 0)
-    rescue_to = next_rescue(dag.path, launch.settings.max_rescue_number)
+    rescue_to = next_rescue(dag.rescue_stem, launch.settings.max_rescue_number)
     return DagPlan(dag, launch.settings, launch.rescue, rescue_to, False, warnings)

@@ -9,11 +9,10 @@ from typing import Never, TypeVar
 import trio
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.base.paths import is_null_file, resolve
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.dag import NodeKind
 from pybatchd.common.dag.launch import DagOptions
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.dag_nodes import DagNodesStored
 from pybatchd.common.protocol.messages.queue import (
     Acted,
     Action,
@@ -29,13 +28,14 @@ from pybatchd.daemons.dagman.job_maker import JobMaker
 from pybatchd.daemons.dagman.out_file import OutFile
 from pybatchd.daemons.dagman.outputs import Outputs
 from pybatchd.daemons.dagman.plan import DamagedPlanError, load_plan
-from pybatchd.daemons.dagman.status_attributes import job_attributes, node_states
+from pybatchd.daemons.dagman.status_attributes import job_attributes
 from pybatchd.daemons.dagman.workflow import EXIT_FAILED, DagStatus, Workflow
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.loop import EventLoop
 from pybatchd.daemons.runtime.net.link import LinkClosedError
 
 _RETRY_PAUSE_S = 0.2
+_HALT_LOOK_INTERVAL_S = 1.0
 
 _Answer = TypeVar("_Answer", bound=Message)
 
@@ -64,32 +64,46 @@ async def manage(daemon: Daemon, cluster: int, options: DagOptions, out: OutFile
     origin = f", from the rescue file {plan.rescued_from}" if plan.rescued_from else ""
     out.say(f"{'Resuming' if plan.is_resumed else 'Running'} {options.dag}{origin}.")
     workflow = Workflow(plan.dag, plan.settings)
-    outputs = Outputs(plan, workflow, out, cluster)
+    outputs = Outputs(plan, workflow, out, jobs[0])
     maker = JobMaker(workflow, jobs[0], options, daemon.home, daemon.config, out.warn)
+    core = DagManager(jobs[0], workflow, maker.describe, options.outfile_dir)
     # The graph lives as long as the process, so the garbage collector need not scan it.
     gc.freeze()
-    await _run(daemon, DagManager(jobs[0], workflow, maker.describe), workflow, outputs, out)
-    error_files = await _error_files(daemon, workflow, options)
+    await _run(daemon, core, workflow, maker, outputs, out, options.halt_file)
+    core.reports.lose_contact()
+    while core.reports.ready:
+        await _ask(daemon, core.reports.take(), DagNodesStored)
+        core.reports.confirm()
     # Without a rescue file the job must stay queued, since only the schedd then knows the progress.
     must_stay = outputs.is_rescue_missing and not workflow.is_removed
-    final_attributes = job_attributes(workflow) | node_states(workflow)
+    final_attributes = job_attributes(workflow)
     final_attributes |= {} if must_stay else {"DAG_ExitCode": workflow.exit_code}
     await _ask(daemon, EditJobs(own, ClassAd(final_attributes)), Acted)
-    outputs.conclude(error_files)
+    outputs.conclude(core.reports, options.metrics_file)
     return None if must_stay else workflow.exit_code
 
 
-async def _run(daemon: Daemon, core: DagManager, workflow: Workflow, outputs: Outputs, out: OutFile) -> None:
+async def _run(
+    daemon: Daemon,
+    core: DagManager,
+    workflow: Workflow,
+    maker: JobMaker,
+    outputs: Outputs,
+    out: OutFile,
+    halt_file: str,
+) -> None:
     loop: EventLoop[Never] = EventLoop()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(daemon.network.stay_linked, "schedd", loop.carry)
         wake_at = core.wake_at
         while not workflow.is_over:
-            effects = core.step(await loop.take(wake_at), now())
+            events = await loop.take(min(wake_at, now().steady + _HALT_LOOK_INTERVAL_S))
+            _look_for_halt_file(core, halt_file, out)
+            effects = core.step(events, now())
             # The rescue file is written first, and the logs only after the submits are sent.
             for effect in effects:
                 if isinstance(effect, WriteRescue):
-                    outputs.write_rescue(effect.text)
+                    outputs.write_rescue(effect.text + "".join(maker.succeeded_jobs()))
             for other in loop.perform(effects):
                 if isinstance(other, ReportEvents):
                     outputs.report(other)
@@ -101,31 +115,10 @@ async def _run(daemon: Daemon, core: DagManager, workflow: Workflow, outputs: Ou
         nursery.cancel_scope.cancel()
 
 
-async def _error_files(daemon: Daemon, workflow: Workflow, options: DagOptions) -> dict[int, str]:
-    """Return the files to read about each failed node. The schedd is asked, as we may have restarted."""
-    nodes = workflow.dag.nodes
-    failed = workflow.failed()
-    results = {index: workflow.nodes.progress[index].job for index in failed}
-    ids = {
-        index: f"{each.job.cluster}.{each.job.proc}" for index, each in results.items() if each and each.job
-    }
-    by_id = {}
-    for history in (False, True) if ids else ():
-        query = QueryJobs(
-            Selection(list(ids.values())), history, projection=["ClusterId", "ProcId", "Iwd", "Err"]
-        )
-        for ad in await _query(daemon, query):
-            if (name := ad.string("Err")) and not is_null_file(name):
-                by_id[f"{ad['ClusterId']}.{ad['ProcId']}"] = resolve(ad.string("Iwd"), name)
-    files = {}
-    for index in failed:
-        node, path = nodes[index], by_id.get(ids.get(index, ""), "")
-        folder = resolve(os.getcwd(), node.directory)
-        if path and node.kind is NodeKind.SUBDAG:
-            path = resolve(folder, DagOptions(node.file, outfile_dir=options.outfile_dir).out_file)
-        captured = [resolve(folder, s.capture.file) for s in (node.pre, node.post) if s and s.capture]
-        files[index] = ", ".join(dict.fromkeys(filter(None, [path, *captured])))
-    return files
+def _look_for_halt_file(core: DagManager, path: str, out: OutFile) -> None:
+    if core.has_halt_file != os.path.exists(path):
+        core.has_halt_file = not core.has_halt_file
+        out.say(f"Halted by {path}." if core.has_halt_file else f"{path} is gone, so the DAG goes on.")
 
 
 async def _query(daemon: Daemon, query: QueryJobs) -> list[ClassAd]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 
 from pybatchd.common.classad import Attribute
-from pybatchd.common.dag.packed_states import pack_states
-from pybatchd.daemons.dagman.node_rules import NodeState
+from pybatchd.common.protocol.messages.dag_nodes import NodeState
 from pybatchd.daemons.dagman.steps import NOT_SUBMITTED, REMOVED, Step, StepKind, code_of, is_gone
-from pybatchd.daemons.dagman.workflow import Workflow
+from pybatchd.daemons.dagman.workflow import Phase, Workflow
 
 
 def job_attributes(workflow: Workflow) -> dict[str, Attribute]:
@@ -32,13 +31,8 @@ def job_attributes(workflow: Workflow) -> dict[str, Attribute]:
         "DAG_JobsRunning": submitted.jobs_running,
         "DAG_JobsHeld": submitted.jobs_held,
         "DAG_JobsCompleted": submitted.jobs_completed,
-        "DAG_Throttle": ", ".join(workflow.throttles()),
+        "DAG_Throttle": ", ".join(workflow.waiting.throttles() if workflow.phase is Phase.RUNNING else ()),
     }
-
-
-def node_states(workflow: Workflow) -> dict[str, Attribute]:
-    """Return DAG_NodeStates. It is separate from the counts because it takes a walk over all nodes."""
-    return {"DAG_NodeStates": pack_states(each.state for each in workflow.nodes.progress)}
 
 
 def script_macros(workflow: Workflow, manager: int, index: int, kind: StepKind) -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pybatchd.common.classad import quote
 from pybatchd.common.dag import Dag
-from pybatchd.daemons.dagman.node_rules import NodeState
+from pybatchd.common.protocol.messages.dag_nodes import NodeState
 from pybatchd.daemons.dagman.steps import Step, StepKind
 from pybatchd.daemons.dagman.workflow import DagStatus, Workflow
 
@@ -24,7 +24,7 @@ _COUNTED = {
     "NodesFutile": NodeState.FUTILE,
     "NodesFailed": NodeState.ERROR,
 }
-_FAILURES = {DagStatus.RM: "removed", DagStatus.ABORT: "aborted"}
+_FAILURES = {DagStatus.RM: "removed", DagStatus.ABORT: "aborted", DagStatus.HALTED: "halted"}
 # How DOT draws a node in each state: (shape, mark in the label, style).
 _WAITING_LOOK = ("ellipse", "I", "")
 _LOOKS = {
@@ -43,9 +43,10 @@ def status_text(workflow: Workflow, now: float, interval_s: int) -> str:
         state, remark = NodeState.ERROR, _FAILURES.get(workflow.status, "failed")
     elif is_over:
         state, remark = NodeState.DONE, "success"
+    files = ",\n    ".join(map(quote, (workflow.dag.path, *workflow.dag.more_paths)))
     head = _ad(
         "DagStatus",
-        f"DagFiles = {{\n    {quote(workflow.dag.path)}\n  }};",
+        f"DagFiles = {{\n    {files}\n  }};",
         _moment("Timestamp", now),
         f'DagStatus = {state.value}; /* "STATUS_{state.name} ({remark})" */',
         f"NodesTotal = {counts.total()};",

@@ -49,6 +49,7 @@ class StepResult(NamedTuple):
     code: int
     # The job that decided it, if there was one.
     job: ChildJob | None = None
+    was_held_too_often: bool = False
 
 
 @attrs.define(eq=False)
@@ -62,6 +63,8 @@ class StepRecord:
     held: int = 0
     gone: int = 0
     failed: int = 0
+    # The most times that one of the jobs has been held.
+    most_holds: int = 0
     is_being_removed: bool = False
     # The reports that the node has yet to read, each after the one that it replaced.
     changes: list[tuple[ChildJob | None, ChildJob]] = attrs.Factory(list)
@@ -85,12 +88,17 @@ class StepRecord:
         self._count(report, 1)
         self.cluster, self.size = report.cluster, report.jobs_in_cluster
         self.jobs[report.proc] = report
+        self.most_holds = max(self.most_holds, report.holds)
         self.changes.append((known, report))
 
-    def result(self) -> StepResult:
+    def result(self, max_holds: int = 0) -> StepResult:
         """Return the result of the first job that failed by itself, since the others were removed for it."""
-        job = min(self.jobs.values(), key=lambda job: (not code_of(job), code_of(job) == REMOVED, job.proc))
-        return StepResult(code_of(job), job)
+
+        def order(job: ChildJob) -> tuple[bool, bool, bool, int]:
+            return not code_of(job), code_of(job) == REMOVED, not 0 < max_holds <= job.holds, job.proc
+
+        job = min(self.jobs.values(), key=order)
+        return StepResult(code_of(job), job, 0 < max_holds <= job.holds)
 
     def validate(self) -> None:
         recount = StepRecord(self.cluster, self.size)

@@ -15,6 +15,7 @@ class SubmittedSteps:
     def __init__(self, dag: Dag) -> None:
         self._nodes = dag.nodes
         self.records: dict[Step, StepRecord] = {}
+        self.steps_of: dict[int, list[Step]] = {}
         # The steps that are not over, and those among them that the schedd has not confirmed.
         self.live: dict[Step, StepRecord] = {}
         self.unconfirmed: set[Step] = set()
@@ -26,33 +27,40 @@ class SubmittedSteps:
         self.jobs_submitted = self.jobs_idle = self.jobs_running = self.jobs_held = self.jobs_completed = 0
 
     def open(self, step: Step, cluster: int, size: int) -> None:
-        self.records[step] = record = StepRecord(cluster, size)
+        record = self._add(step, cluster, size)
         self.unconfirmed.add(step)
         self._count(step, record, 1)
 
     def withdraw(self, step: Step) -> None:
         """Forget a step whose submit, as far as we know, did not reach the queue."""
         self.unconfirmed.remove(step)
+        self.steps_of[step.node].remove(step)
         self._count(step, self.records.pop(step), -1)
 
     def apply(self, step: Step, report: ChildJob) -> None:
         if record := self.records.get(step):
             self._count(step, record, -1)
         else:
-            self.records[step] = record = StepRecord(report.cluster, report.jobs_in_cluster)
+            record = self._add(step, report.cluster, report.jobs_in_cluster)
         self.unconfirmed.discard(step)
         record.apply(report)
         self._count(step, record, 1)
 
     def validate(self, dag: Dag) -> None:
         recount = SubmittedSteps(dag)
-        recount.records = self.records
+        recount.records, recount.steps_of = self.records, self.steps_of
+        assert {step for steps in self.steps_of.values() for step in steps} == self.records.keys()
         recount.unconfirmed = {step for step, record in self.records.items() if not record.jobs}
         for step, record in self.records.items():
             record.validate()
             recount._count(step, record, 1)
         for name, value in vars(recount).items():
             assert getattr(self, name) == value, f"{name} disagrees with the steps' records"
+
+    def _add(self, step: Step, cluster: int, size: int) -> StepRecord:
+        self.records[step] = record = StepRecord(cluster, size)
+        self.steps_of.setdefault(step.node, []).append(step)
+        return record
 
     def _count(self, step: Step, record: StepRecord, sign: int) -> None:
         node = self._nodes[step.node]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections.abc import Mapping
 from itertools import islice
 
 from pybatchd.common.dag import Dag
 from pybatchd.common.dag.settings import DagSettings
+from pybatchd.common.submit.dag_managers import LIMIT_ATTRIBUTES
 from pybatchd.daemons.dagman.steps import Step, StepKind
 from pybatchd.daemons.dagman.submitted_steps import SubmittedSteps
 
 # (minus the node's priority, order of arrival, step)
 _Entry = tuple[int, int, Step]
-_FLAGS = {StepKind.JOB: "maxjobs", StepKind.PRE: "maxpre", StepKind.POST: "maxpost", StepKind.HOLD: "maxhold"}
+# Steps are submitted in this order of kinds.
+_FLAGS = {StepKind.POST: "maxpost", StepKind.HOLD: "maxhold", StepKind.JOB: "maxjobs", StepKind.PRE: "maxpre"}
 
 
 class WaitingSteps:
@@ -23,16 +26,20 @@ class WaitingSteps:
         self._dag = dag
         self._settings = settings
         self._submitted = submitted
+        # By flag. Users may edit them while the DAG runs.
         self._limits = {
-            StepKind.POST: settings.max_post,
-            StepKind.HOLD: settings.max_hold,
-            StepKind.JOB: settings.max_jobs,
-            StepKind.PRE: settings.max_pre,
+            "maxjobs": settings.max_jobs,
+            "maxidle": settings.max_idle,
+            "maxpre": settings.max_pre,
+            "maxpost": settings.max_post,
+            "maxhold": settings.max_hold,
         }
+        # A halted DAG starts no further jobs or PRE scripts.
+        self.is_halted = False
         self._arrivals = 0
         # FINAL and SERVICE nodes never wait for a limit.
         self._unlimited: list[Step] = []
-        self._queues: dict[StepKind, list[_Entry]] = {kind: [] for kind in self._limits}
+        self._queues: dict[StepKind, list[_Entry]] = {kind: [] for kind in _FLAGS}
         self._by_full_category: dict[str, list[_Entry]] = {}
         self._deferred: list[tuple[float, Step]] = []
 
@@ -44,15 +51,20 @@ class WaitingSteps:
     def count(self) -> int:
         return len(self._unlimited) + sum(map(len, self._queues.values()))
 
+    @property
+    def limit_attributes(self) -> dict[str, int]:
+        return {LIMIT_ATTRIBUTES[flag]: limit for flag, limit in self._limits.items()}
+
+    def set_limits(self, attributes: Mapping[str, int]) -> None:
+        for flag, name in LIMIT_ATTRIBUTES.items():
+            self._limits[flag] = attributes.get(name, self._limits[flag])
+
     def throttles(self) -> list[str]:
         """Describe the limits that hold steps back now."""
-        names = [
-            f"{_FLAGS[kind]} = {self._limits[kind]}"
-            if 0 < self._limits[kind] <= self._submitted.live_by_kind[kind]
-            else f"maxidle = {self._settings.max_idle}"
-            for kind, queue in self._queues.items()
-            if queue and not self._has_room(kind)
-        ]
+        if self.is_halted:
+            return ["its .halt file"]
+        flags = (self._limit_reached(kind) for kind, queue in self._queues.items() if queue)
+        names = [f"{flag} = {self._limits[flag]}" for flag in flags if flag]
         full = (category for category, waiting in self._by_full_category.items() if waiting)
         return names + [f"MAXJOBS {name} {self._dag.category_limits[name]}" for name in islice(full, 5)]
 
@@ -85,7 +97,9 @@ class WaitingSteps:
         if self._unlimited:
             return self._unlimited[0]
         for kind, queue in self._queues.items():
-            while queue and self._has_room(kind):
+            if self.is_halted and kind in (StepKind.JOB, StepKind.PRE):
+                continue
+            while queue and not self._limit_reached(kind):
                 step = queue[0][2]
                 category = self._dag.nodes[step.node].category
                 if kind is not StepKind.JOB or category is None or not self._is_full(category):
@@ -107,10 +121,12 @@ class WaitingSteps:
         for queue in self._queues.values():
             queue.clear()
 
-    def _has_room(self, kind: StepKind) -> bool:
-        if kind is StepKind.JOB and 0 < self._settings.max_idle <= self._submitted.ordinary_idle:
-            return False
-        return not 0 < self._limits[kind] <= self._submitted.live_by_kind[kind]
+    def _limit_reached(self, kind: StepKind) -> str:
+        """Return the flag whose limit holds this kind of step back, or ""."""
+        if 0 < self._limits[_FLAGS[kind]] <= self._submitted.live_by_kind[kind]:
+            return _FLAGS[kind]
+        is_idle_full = 0 < self._limits["maxidle"] <= self._submitted.ordinary_idle
+        return "maxidle" if kind is StepKind.JOB and is_idle_full else ""
 
     def _is_full(self, category: str) -> bool:
         return self._submitted.live_by_category[category] >= self._dag.category_limits.get(category, math.inf)

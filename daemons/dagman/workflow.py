@@ -7,8 +7,8 @@ from enum import Enum, IntEnum, auto
 from pybatchd.common.dag import Dag, NodeKind
 from pybatchd.common.dag.rescue import format_rescue
 from pybatchd.common.dag.settings import DagSettings
+from pybatchd.common.protocol.messages.dag_nodes import NodeState
 from pybatchd.common.protocol.messages.queue import ChildJob
-from pybatchd.daemons.dagman.node_rules import COULD_NOT_RUN, NodeState
 from pybatchd.daemons.dagman.nodes import Nodes
 from pybatchd.daemons.dagman.steps import Step, StepKind, StepRecord
 from pybatchd.daemons.dagman.submitted_steps import SubmittedSteps
@@ -26,12 +26,13 @@ class DagStatus(IntEnum):
     NODE_FAILED = 2
     ABORT = 3
     RM = 4
+    HALTED = 6
 
 
 class Phase(Enum):
     RUNNING = auto()
     # The DAG was removed or aborted, and waits for its jobs to end.
-    HALTING = auto()
+    ABORTING = auto()
     FINAL = auto()
     STOPPING_SERVICES = auto()
     OVER = auto()
@@ -50,8 +51,10 @@ class Workflow:
         self.is_removed = False
         # Some nodes could never start, because their category's MAXJOBS is 0.
         self.is_stuck = False
+        # The run ended with nodes that had yet to start, because of its halt file.
+        self.was_halted = False
         self.submitted = SubmittedSteps(dag)
-        self._waiting = WaitingSteps(dag, settings, self.submitted)
+        self.waiting = WaitingSteps(dag, settings, self.submitted)
         self.nodes = Nodes(dag, settings, self.submitted, self._ask_for)
         self._now = 0.0
         self._changed: dict[Step, None] = {}
@@ -60,16 +63,8 @@ class Workflow:
         self.removals: dict[str, list[int]] = {}
 
     @property
-    def waiting_steps(self) -> int:
-        return self._waiting.count
-
-    @property
     def is_over(self) -> bool:
         return self.phase is Phase.OVER
-
-    @property
-    def wake_at(self) -> float:
-        return self._waiting.wake_at
 
     @property
     def status(self) -> DagStatus:
@@ -77,6 +72,8 @@ class Workflow:
             return DagStatus.RM
         if self.nodes.aborting_node is not None:
             return DagStatus.ABORT if self._abort_code(self.nodes.aborting_node) else DagStatus.OK
+        if self.was_halted:
+            return DagStatus.HALTED
         if self.nodes.counts[NodeState.ERROR]:
             return DagStatus.NODE_FAILED
         return DagStatus.ERROR if self.is_stuck else DagStatus.OK
@@ -90,9 +87,6 @@ class Workflow:
         if self.nodes.aborting_node is not None:
             return self._abort_code(self.nodes.aborting_node)
         return EXIT_FAILED if self.status else 0
-
-    def throttles(self) -> list[str]:
-        return self._waiting.throttles()
 
     def in_state(self, state: NodeState) -> list[int]:
         return [index for index, progress in enumerate(self.nodes.progress) if progress.state is state]
@@ -116,9 +110,13 @@ class Workflow:
         self.submitted.apply(step, report)
         self._changed[step] = None
 
+    @property
+    def has_final_started(self) -> bool:
+        return self.dag.final is not None and bool(self.submitted.steps_of.get(self.dag.final))
+
     def note_submitted(self, step: Step, cluster: int, size: int) -> None:
         """Record the submit of the step that `next_step` has just returned."""
-        self._waiting.take(step)
+        self.waiting.take(step)
         self.submitted.open(step, cluster, size)
         self._changed[step] = None
 
@@ -142,7 +140,7 @@ class Workflow:
     def advance(self, now: float) -> None:
         """Move nodes and the phase on. Call this only when the schedd has reported all jobs."""
         self._now = now
-        self._waiting.wake(now)
+        self.waiting.wake(now)
         phase = None
         while phase is not self.phase:
             phase = self.phase
@@ -153,31 +151,31 @@ class Workflow:
             self._change_phase()
 
     def next_step(self) -> Step | None:
-        while step := self._waiting.peek():
+        while step := self.waiting.peek():
             progress = self.nodes.progress[step.node]
             if step in (progress.step, progress.waiting_hold) and step not in self.submitted.records:
                 return step
             # The step was queued after all, or its node has moved on.
-            self._waiting.take(step)
-            self._waiting.reopen(self.dag.nodes[step.node].category)
+            self.waiting.take(step)
+            self.waiting.reopen(self.dag.nodes[step.node].category)
         return None
 
     def _ask_for(self, step: Step, delay_s: int) -> None:
         if not self._may_run(step.node):
             return
         if delay_s:
-            self._waiting.defer(step, self._now + delay_s)
+            self.waiting.defer(step, self._now + delay_s)
         else:
-            self._waiting.add(step)
+            self.waiting.add(step)
 
     def _may_run(self, index: int) -> bool:
         kind = self.dag.nodes[index].kind
         if kind is NodeKind.SERVICE:
-            return self.phase in (Phase.RUNNING, Phase.FINAL) and not self._is_halted
+            return self.phase in (Phase.RUNNING, Phase.FINAL) and not self._is_aborted
         return kind is NodeKind.FINAL or self.phase is Phase.RUNNING
 
     @property
-    def _is_halted(self) -> bool:
+    def _is_aborted(self) -> bool:
         return self.is_removed or self.nodes.aborting_node is not None
 
     def _abort_code(self, index: int) -> int:
@@ -192,7 +190,7 @@ class Workflow:
             self.nodes.on_hold_script(step, record)
         if record is None or record.is_over:
             if step.kind is StepKind.JOB:
-                self._waiting.reopen(self.dag.nodes[step.node].category)
+                self.waiting.reopen(self.dag.nodes[step.node].category)
         elif not record.is_being_removed and (reason := self._removal_reason(step, record)):
             record.is_being_removed = True
             self.removals.setdefault(reason, []).append(record.cluster)
@@ -201,12 +199,16 @@ class Workflow:
         if not self._may_run(step.node):
             # The schedd removes the jobs of a removed DAG by itself.
             return (
-                "" if self.is_removed else "its DAG was aborted" if self._is_halted else "its DAG has ended"
+                "" if self.is_removed else "its DAG was aborted" if self._is_aborted else "its DAG has ended"
             )
-        if step.kind is StepKind.JOB:
-            return "another job of its DAG node failed" if record.failed else ""
-        # Only the hold reason's first sentence is kept. The rest is advice on releasing the job.
-        return COULD_NOT_RUN + record.jobs[0].reason.partition(". ")[0] if record.held else ""
+        if step.kind is not StepKind.JOB:
+            return "it is a DAG's script that cannot run" if record.held else ""
+        if record.failed:
+            return "another job of its DAG node failed"
+        limit = self.settings.max_job_holds
+        return (
+            f"its DAG node reached DAGMAN_MAX_JOB_HOLDS = {limit}" if 0 < limit <= record.most_holds else ""
+        )
 
     def _review_live_steps(self) -> None:
         for step, record in self.submitted.live.items():
@@ -214,14 +216,17 @@ class Workflow:
             self._changed[step] = None
 
     def _change_phase(self) -> None:
-        is_idle = not self.submitted.live_by_kind.total()
-        if self.phase is Phase.RUNNING and self._is_halted:
+        is_idle, counts = not self.submitted.live_by_kind.total(), self.nodes.counts
+        if self.phase is Phase.RUNNING and self._is_aborted:
             self.wants_rescue = self.status is not DagStatus.OK
-            self._close_to_all_but_final(Phase.HALTING)
+            self._close_to_all_but_final(Phase.ABORTING)
         elif self.phase is Phase.RUNNING and is_idle and not self._has_work_waiting():
-            self.is_stuck = self.nodes.counts[NodeState.READY] > 0
+            self.is_stuck = counts[NodeState.READY] > 0 and not self.waiting.is_halted
+            if self.waiting.is_halted and (counts[NodeState.READY] or counts[NodeState.PRERUN]):
+                self.was_halted = True
+                self._close_to_all_but_final(Phase.FINAL)
             self._begin_final()
-        elif self.phase is Phase.HALTING and is_idle:
+        elif self.phase is Phase.ABORTING and is_idle:
             why = "the DAG was removed" if self.is_removed else "the DAG was aborted"
             for index in range(len(self.dag.nodes)):
                 self.nodes.interrupt(index, f"it was cut short, because {why}")
@@ -234,14 +239,14 @@ class Workflow:
 
     def _has_work_waiting(self) -> bool:
         counts = self.nodes.counts
-        if counts[NodeState.PRERUN] or counts[NodeState.POSTRUN]:
+        if counts[NodeState.POSTRUN] or (counts[NodeState.PRERUN] and not self.waiting.is_halted):
             return True
         # A ready node may be in a category that admits none. `next_step` skips those.
         return counts[NodeState.READY] > 0 and self.next_step() is not None
 
     def _close_to_all_but_final(self, phase: Phase) -> None:
         self.phase = phase
-        self._waiting.keep_only(self.dag.final)
+        self.waiting.keep_only(self.dag.final)
         self._review_live_steps()
 
     def _begin_final(self) -> None:

@@ -7,6 +7,7 @@ from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.protocol.messages import queue
+from pybatchd.common.protocol.messages.dag_nodes import DagNodesStored, StoreDagNodes
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.dagman.core import DagManager, WriteRescue
 from pybatchd.daemons.dagman.steps import Step, StepKind, is_gone
@@ -29,6 +30,7 @@ class Story:
         self.facts = []
         self.submits = {}
         self.rescues = []
+        self.stored = {}
         self.is_removed = False
         self.refusal = None
         self._next_id = 2
@@ -115,12 +117,16 @@ class Story:
             case queue.ReserveClusters(count):
                 self.send(queue.ClustersReserved(self._next_id, count))
                 self._next_id += count
+            case StoreDagNodes(_, nodes):
+                self.stored.update((node.name, node) for node in nodes)
+                self.send(DagNodesStored())
             case queue.Submit():
                 self._submit(request)
             case queue.ActOnJobs(_, selection, reason):
                 for job in self.live_jobs():
                     if str(job.cluster) in selection.ids:
-                        self.change(job, JobStatus.REMOVED, reason=reason)
+                        last_hold = job.reason if job.status is JobStatus.HELD else ""
+                        self.change(job, JobStatus.REMOVED, reason=reason, last_hold=last_hold)
 
     def _submit(self, request):
         assert request.key not in self.submits, "it had been told of this submit"

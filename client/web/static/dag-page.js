@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { h, svg } from "./dom.js";
 import { ago, counted, number } from "./format.js";
 import {
-  actionButtons, badge, card, empty, failure, filter, heading, legend, link, muted, note, progress, shownOf,
+  actionButtons, badge, card, empty, failure, filter, heading, legend, link, muted, progress, shownOf,
   spelled, table, total, withOptions,
 } from "./parts.js";
 
@@ -30,7 +30,6 @@ export async function dag(route) {
   return [
     top,
     card("Graph", legend(answer.counts),
-      answer.is_edited && note("The DAG's file has changed since this run read it, so the graph may differ from the run."),
       graph(route, answer)),
     card("Nodes", [chosen && muted("in ", h("b", chosen.label)), filter(route, "Filter by name")],
       answer.found ? table(columns, answer.nodes, (node) => node.name) : empty("No node fits the filter"),

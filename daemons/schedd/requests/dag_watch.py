@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 import attrs
 
+from pybatchd.common.base.paths import is_null_file, resolve
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import ChildJob, ChildJobs
+from pybatchd.common.submit.dag_managers import LIMIT_ATTRIBUTES
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import COMPLETED, HELD, REMOVED
@@ -23,22 +25,30 @@ class DagWatch:
     _table: JobTable
     _transaction: Transaction
     _archive: Archive
-    # All three are indexed by the manager's cluster id.
+    # All are indexed by the manager's cluster id.
     _watching: dict[int, Peer] = attrs.Factory(dict)
     _newcomers: set[int] = attrs.Factory(set)
+    _limits_told: dict[int, dict[str, int]] = attrs.Factory(dict)
     _changed: dict[int, dict[QueueEntry, None]] = attrs.Factory(dict)
 
-    def watch(self, peer: Peer, parent: int, _limits: object = None) -> None:
+    def watch(self, peer: Peer, parent: int, limits: dict[str, int]) -> None:
+        manager = self._table.clusters[parent].jobs[0]
+        limits = {name: limits[name] for name in LIMIT_ATTRIBUTES.values() if name in limits}
+        if missing := {name: limit for name, limit in limits.items() if name not in manager.ad}:
+            self._transaction.edit(manager).update(missing)
         self._watching[parent] = peer
         self._newcomers.add(parent)
 
     def disconnected(self, peer: Peer) -> None:
         self._watching = {parent: each for parent, each in self._watching.items() if each is not peer}
+        self._limits_told = {parent: self._limits_told.get(parent, {}) for parent in self._watching}
 
     def on_changed(self, job: QueueEntry) -> None:
         if job.cluster.parent in self._watching:
             self._changed.setdefault(job.cluster.parent, {})[job] = None
-        if job.id.cluster in self._watching and job.status is REMOVED:
+        if job.id.cluster in self._watching and (
+            job.status is REMOVED or _limits_of(job) != self._limits_told.get(job.id.cluster)
+        ):
             self._changed.setdefault(job.id.cluster, {})
 
     def settle(self) -> None:
@@ -69,11 +79,16 @@ class DagWatch:
             # A held manager is being stopped, and must not act on children that were held along with it.
             return
         is_removed = manager is None or manager.status is REMOVED
+        self._limits_told[parent] = limits = _limits_of(manager) if manager else {}
         for start in range(0, len(states) or 1, SLICE):
             message = ChildJobs(
-                states[start : start + SLICE], is_removed, caught_up=start + SLICE >= len(states)
+                states[start : start + SLICE], is_removed, start + SLICE >= len(states), limits
             )
             self._context.send(self._watching[parent], message)
+
+
+def _limits_of(manager: QueueEntry) -> dict[str, int]:
+    return {name: manager.ad.integer(name) for name in LIMIT_ATTRIBUTES.values() if name in manager.ad}
 
 
 def _states_of(jobs: Iterable[QueueEntry]) -> list[ChildJob]:
@@ -95,6 +110,8 @@ def _states_in_range(job_range: JobRange, procs: range) -> list[ChildJob]:
 def _state_of(job: QueueEntry) -> ChildJob:
     ad, has_completed = job.ad, job.has_completed
     by_signal = ad.boolean("ExitBySignal")
+    was_removed_while_held = job.status is REMOVED and ad.integer("LastJobStatus") == HELD
+    stderr = ad.string("Err") if job.is_finished else ""
     return ChildJob(
         key=job.cluster.key,
         cluster=job.id.cluster,
@@ -107,4 +124,7 @@ def _state_of(job: QueueEntry) -> ChildJob:
         exit_signal=ad.integer("ExitSignal") if has_completed and by_signal else None,
         reason=ad.string("HoldReason" if job.status is HELD else "RemoveReason"),
         lessons=retry_attrs_of(job),
+        holds=ad.integer("NumHolds"),
+        last_hold=ad.string("LastHoldReason") if was_removed_while_held else "",
+        error_file=resolve(ad.string("Iwd"), stderr) if stderr and not is_null_file(stderr) else "",
     )

@@ -14,14 +14,6 @@ from pybatchd.common.protocol.messages.dag_nodes import (
 )
 from pybatchd.common.protocol.records import to_record
 
-DAG_NODES_SCHEMA = """
-CREATE TABLE dag_nodes (
-    position INTEGER PRIMARY KEY AUTOINCREMENT, manager INTEGER NOT NULL, node INTEGER NOT NULL,
-    has_failed INTEGER NOT NULL, record BLOB NOT NULL, UNIQUE (manager, node)
-);
-CREATE INDEX dag_nodes_by_manager ON dag_nodes (manager);
-CREATE INDEX dag_nodes_failed ON dag_nodes (manager, has_failed) WHERE has_failed = 1;
-"""
 _LARGEST = 2**63 - 1
 
 

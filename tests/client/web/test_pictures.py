@@ -7,7 +7,6 @@ import pytest
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import load_dag
-from pybatchd.common.dag.packed_states import pack_states, unpack_states
 from pybatchd.web.dag_picture import MAX_BOXES_IN_A_ROW, MAX_ROWS, draw
 from pybatchd.web.machines import describe_machines
 from pybatchd.web.usage import RunInterval, cores_in_use
@@ -63,12 +62,6 @@ def test_any_dag_fits_the_page_and_no_arrow_runs_through_a_box(picture_of, size)
     for start, _, stops in drawn:
         for row, stop in enumerate(stops[1:-1], boxes[start].row + 1):
             assert all(abs(stop - place) > 0.5 for place in rows[row])
-
-
-def test_packed_states_are_read_only_for_a_dag_of_their_size():
-    packed = pack_states([5, 3, 0])
-    assert [unpack_states(packed, nodes) for nodes in (2, 3, 4)] == [None, bytes([5, 3, 0]), None]
-    assert unpack_states("not packed", 3) is None
 
 
 def test_past_use_is_the_sum_of_the_runs_under_way():

@@ -167,7 +167,20 @@ def test_a_frontier_frees_a_child_with_its_last_parent_and_makes_it_futile_once(
     assert (frontier.fail(a), frontier.fail(b)) == ([c, d, e], [])
 
 
-@pytest.mark.parametrize("line", ["PROVISIONER P j", "CONNECT S T", "PIN_IN A 1", "PIN_OUT A 1"])
+def test_connect_makes_the_nodes_on_each_output_pin_parents_of_those_on_that_input_pin(write):
+    splices = {
+        "out.dag": "JOB A j\nJOB B j\nPIN_OUT A 1\nPIN_OUT B 2",
+        "in.dag": "JOB C j\nJOB D j\nPIN_IN C 1\nPIN_IN D 1\nPIN_IN D 2",
+    }
+    main = "CONNECT S T\nSPLICE S out.dag\nSPLICE T in.dag"
+    assert edges(load_dag(write(main, splices))[0]) == {"S+A>T+C", "S+A>T+D", "S+B>T+D"}
+
+    for line, problem in [("PIN_IN C 3", "first splice has no PIN_OUT 3"), ("JOB E j", "is on no PIN_IN")]:
+        with pytest.raises(UserError, match=f"^main.dag:1: .*{problem}"):
+            load_dag(write(main, splices | {"in.dag": f"{splices['in.dag']}\n{line}"}))
+
+
+@pytest.mark.parametrize("line", ["PROVISIONER P j", "TOLERANCE A 1"])
 def test_what_we_cannot_run_is_valid_but_refused_by_name(line, write):
     path = write(f"JOB A j\n{line}")
 

@@ -3,9 +3,9 @@
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.dag_nodes import NodeState
 from pybatchd.common.protocol.messages.queue import SubmitRefused
 from pybatchd.daemons.dagman.job_maker import MAX_PARENT_NAMES_CHARS, ParentNames
-from pybatchd.daemons.dagman.node_rules import NodeState
 from pybatchd.daemons.dagman.status_files import dot_text
 from pybatchd.daemons.dagman.workflow import DagStatus
 from support.dag_story import Story

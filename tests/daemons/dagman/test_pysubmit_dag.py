@@ -113,7 +113,7 @@ def test_settings_that_do_nothing_are_named_and_bad_ones_are_refused(pool, check
     [
         (["-maxjobs", "-1"], "-maxjobs needs a number"),
         (["-load_save", "x"], "not a supported option"),
-        (["other.dag"], "only one DAG file"),
+        (["./flow.dag"], "named twice"),
         (["-dorescuefrom", "4"], "flow.dag.rescue004"),
         (["-debug", "8"], "from 0 to 7"),
         (["-autorescue", "2"], "-autorescue needs"),
