@@ -103,6 +103,7 @@ class _Shell:
     async def run(self) -> None:
         core, loop = self._core, self._loop
         self._daemon.is_quiet = lambda: core.is_quiet
+        self._daemon.has_cache = self._context.input_cache.has_files
         self._daemon.on_reconfig = self._configure
         on_wake_up_call(self._context.note_sigcont)
         for recovered in self._context.journal.recover():
