@@ -12,6 +12,7 @@ import attrs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.nodes import is_parallel, node_differences, split_node
 from pybatchd.common.job.run_state import STARTED
 from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.queue import FeedJob, SpoolOpened, TailJob
@@ -59,9 +60,10 @@ class JobFiles:
     def job_for(self, run: str, ticket: str) -> Job | None:
         """Return the job whose files this ticket opens now. For a bundle's name it is any of its jobs."""
         live = self._executors.bundles.get(run)
-        job = next(iter(live.jobs.values())) if live else self._executors.jobs_by_run.get(run)
+        name = next(iter(live.jobs)) if live else run
+        job = self._executors.jobs_by_run.get(name)
         if job and job.run:
-            expected = job.run.bundle.ticket
+            expected = job.run.part(name).bundle.ticket
         elif (job := self._open_spools.get(run)) and job in self._table:
             expected = self._context.ticket_for(run)
         else:
@@ -74,7 +76,15 @@ class JobFiles:
     def check(self, shadow: Peer, request: CheckRun) -> None:
         job = self.job_for(request.run, request.ticket)
         is_its_own = job and self._context.worker_of("shadow", job) == shadow.dialled
-        self._context.send(shadow, RunChecked(request.run, job.ad_as_run() if job and is_its_own else None))
+        self._context.send(
+            shadow, RunChecked(request.run, self._ad_for(job, request.run) if job and is_its_own else None)
+        )
+
+    def _ad_for(self, job: Job, run: str) -> ClassAd:
+        if run not in self._open_spools:
+            return job.ad_as_run(run)
+        # The name of an open spool ends with the node whose files it has.
+        return job.node_ad(int(run.rpartition("/")[2])) if is_parallel(job.ad) else job.ad_as_run()
 
     def check_bundle(self, shadow: Peer, request: CheckBundle) -> None:
         answer, live = BundleChecked(request.bundle, []), self._executors.bundles.get(request.bundle)
@@ -84,15 +94,18 @@ class JobFiles:
             kinds: dict[Cluster, int] = {}
             for run, job in live.jobs.items() if request.wants_ads else ():
                 kind = kinds.setdefault(job.cluster, len(kinds))
-                answer.runs.append(BundledRun(run, str(job.id), kind, ClassAd(job.ad_as_run().stored)))
+                answer.runs.append(BundledRun(run, str(job.id), kind, ClassAd(job.ad_as_run(run).stored)))
             answer.kinds = [JobKind(str(cluster.id), cluster.ad) for cluster in kinds]
         self._context.send(shadow, answer)
 
     def open_spool(self, peer: Peer, caller: Caller, job_id: str) -> None:
+        job_id, node = split_node(job_id)
         job = self._own_job(caller, job_id)
+        if node >= len(node_differences(job.cluster.ad)):
+            raise UserError(f"job {job.id} has no node {node}.")
         if not (isinstance(job, Job) and job.is_spooled):
             raise UserError(f"job {job.id} was not submitted with -spool, so its files are already in place.")
-        run = f"spool-{self._context.identity.incarnation}#{job.id}#{next(self._numbers)}"
+        run = f"spool-{self._context.identity.incarnation}#{job.id}#{next(self._numbers)}/{node}"
         self._open_spools[run] = job
         self._opened_by.setdefault(peer, []).append(run)
         self._context.send(peer, SpoolOpened(run, self._context.ticket_for(run)))
