@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, SupportsFloat
 
 from pybatchd.common.base.errors import UserError
@@ -101,9 +101,13 @@ def _text(name: str, value: Value) -> str:
 
 
 def _awaited(value: Any) -> str:
-    from pybatchd.api.jobs import sizes_of
-
-    return ",".join(sizes_of(value.replace(",", " ").split() if isinstance(value, str) else value)) or "none"
+    """Return the ids of submissions, jobs and clusters as a list. The submit rules check each id."""
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        value = [value]
+    ids = (name for each in value for name in getattr(each, "clusters", [getattr(each, "id", each)]))
+    text = ",".join(map(_escaped, ids))
+    _check_line(text)
+    return text or "none"
 
 
 def _word(value: object) -> str:

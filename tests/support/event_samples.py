@@ -39,6 +39,8 @@ SAMPLES = [
     (11, {}),
     (12, {"HoldReason": "in.txt is missing", **CODES}),
     (13, {"Reason": "via pyrelease (by user ann)"}),
+    (14, {"Node": 1, "ExecuteHost": HOST}),
+    (15, {"Node": 1, **EXITED, **RUN_CPU, **BYTES, **TOTALS}),
     (16, {**EXITED, "DAGNodeName": "S+A"}),
     (16, {**KILLED, "DAGNodeName": "B"}),
     (21, {"Daemon": "starter", "ExecuteHost": "slot1@node", "ErrorMsg": "no such file", **CODES}),

@@ -76,6 +76,8 @@ class JobEvent(Partial, Mapping[str, Any]):
             ad.update({"ExecuteProps": properties} if properties else {})
         if number == EventType.JOB_EVICTED:
             ad.setdefault("TerminatedNormally", False)
+        if number == EventType.NODE_TERMINATED:
+            ad.update({name: ad.get(name, -1) for name in ("ReturnValue", "TerminatedBySignal")})
         if number in _DESCRIPTIONS:
             ad["EventDescription"] = _DESCRIPTIONS[number]
         if (note := ad.get("LogNotes", "")).startswith(_DAG_NOTE):
