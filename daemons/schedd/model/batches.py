@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.notification import NotifyWhen
 from pybatchd.common.job.outcome import (
     JobState,
@@ -69,7 +69,7 @@ class Batches:
     def add_cluster(self, ad: ClassAd, parent: int | None, jobs: list[ClassAd]) -> int:
         """Put the cluster with this ad into a batch, and return the batch's id.
 
-        A job with `RerunOf` is the latest attempt at that job's row, if the row has ended.
+        A job with RerunOfCluster and RerunOfProc is the latest attempt at that row, if the row has ended.
         """
         cluster, size, user = ad.integer("ClusterId"), ad.integer("TotalSubmitProcs"), ad.string("User")
         manager = self.member(parent or ad.integer("DAGManJobId"))
@@ -251,10 +251,8 @@ def padded(block: bytes | None) -> bytes:
 
 
 def _rerun_of(job: ClassAd) -> JobId | None:
-    if "RerunOfProc" in job:
-        return JobId(job.integer("RerunOfCluster"), max(job.integer("RerunOfProc"), 0))
-    cluster, proc = parse_job_selector(job.string("RerunOf")) or (0, None)
-    return JobId(cluster, proc) if isinstance(proc, int) else None
+    proc = job.integer("RerunOfProc", -1)
+    return JobId(job.integer("RerunOfCluster"), proc) if proc >= 0 else None
 
 
 def _start(proc: int) -> int:

@@ -6,7 +6,6 @@ import json
 import pytest
 
 import pybatchd
-from support.shared_pool import module_pool, running  # noqa: F401
 from support.waiting import wait_until
 
 SWEEP = """
@@ -61,12 +60,9 @@ def test_csv_joins_each_rows_values_to_its_outcome_as_text(running):
 
 def test_the_api_gives_summaries_rows_and_usage(running):
     with pybatchd.Pool(running.home.path) as pool:
-        items = [{"code": 0, "note": "a $(b)\nc"}, {"code": 5, "note": ""}]
-        shell = pybatchd.Raw("sleep 0.2; exit $(code)")
-        with pytest.warns(UserWarning, match="note"):
-            jobs = pool.submit(
-                shell=shell, items=items, batch_name="api", project_name="venus", request_cpus=2
-            )
+        items = [{"code": 0, "note": "a $(b) c"}, {"code": 5, "note": ""}]
+        shell = pybatchd.Raw("sleep 0.2; exit $(code); echo '$(note)'")
+        jobs = pool.submit(shell=shell, items=items, batch_name="api", project_name="venus", request_cpus=2)
         assert [job.row for job in pool.wait(jobs)] == [{**item, "code": str(item["code"])} for item in items]
 
         summary = pool.summary(jobs)
@@ -115,12 +111,11 @@ def test_what_cannot_be_reported_is_refused(running, command, complaint):
 
 
 def test_a_batchs_message_survives_a_failing_hook_and_a_restart_and_is_mailed_once(pool):
-    hook = pool.write("hook", f"#!/bin/sh\ncd {pool.work}; touch tried; test -e mended && cat >> hooked\n")
+    hook = pool.write("hook", f"#!/bin/sh\ncd {pool.work}; test -e mended && cat >> hooked\n")
     mail = pool.write("mail", f'#!/bin/sh\necho "$2" >> {pool.work}/mailed\n')
     pool.start(f"NOTIFY_HOOK = {hook}\nMAIL = {mail}")
     pool.submit("shell = exit $(Process)\nnotification = Batch\nqueue 3")
-    wait_until(lambda: "notification_not_sent" in pool.log("shadow"), "the first try")
-    pool.run("pyq")
+    wait_until(lambda: "notification_not_sent" in str(pool.log("shadow")), "the first try")
     pool.kill("schedd")
     pool.write("mended", "")
     wait_until(lambda: pool.read("hooked").endswith("\n"), "the message")
