@@ -102,7 +102,7 @@ def parse_remaps(text: str) -> dict[str, str]:
 
 def parse_plugins(text: str) -> dict[str, str]:
     """Read `method, method = program; ...`, and map each method to its program."""
-    plugins = {}
+    plugins: dict[str, str] = {}
     for rule in filter(str.strip, text.split(";")):
         left, _, program = (side.strip() for side in rule.partition("="))
         methods = split_file_list(left.lower())

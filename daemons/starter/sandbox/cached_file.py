@@ -115,7 +115,7 @@ class CachedFile:
         # A job can set the mtime back after a write, but not the ctime.
         if status.st_ctime_ns != self._trusted_ctime_ns:
             file.seek(0)
-            if hashlib.file_digest(file, "sha256").digest() != self.checksum:  # type: ignore[arg-type]
+            if hashlib.file_digest(file, "sha256").digest() != self.checksum:  # type: ignore[call-overload]
                 raise SpoiledError
             self._trusted_ctime_ns = status.st_ctime_ns if HAS_CHANGE_TIME else None
 
