@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -14,11 +15,13 @@ from pathlib import Path
 from pybatchd.api.pool import Pool
 from pybatchd.api.values import Raw, Value, keyword_of, submit_text
 from pybatchd.commands.running.active_jobs import LOOK_INTERVAL_S, ActiveJobs
+from pybatchd.commands.running.command_line import with_separator
 from pybatchd.commands.running.signals import Interrupted, Signals
 from pybatchd.commands.running.stdin_feeder import Feeder, has_input, is_input_redirected
 from pybatchd.commands.running.streams import InputLines
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.platform.account import user_data_folder
+from pybatchd.common.platform.shells import PLACEHOLDER
 from pybatchd.common.pool.home import Home, find_home
 from pybatchd.rpc.connect import Target
 from pybatchd.terminal.cli import Arguments, Command, Flag, warn
@@ -30,7 +33,8 @@ COMMAND = Command(
     "Run a command in the pool with this input, show its output as it comes, and exit with its status.\n"
     "With -j, run one for each line of standard input: the line replaces {}, or else is added at the end.\n"
     "Ctrl-C removes the jobs.",
-    "pyrun -- python train.py --rate 0.1\nls *.csv | pyrun -j 8 -set request_memory=2G -- gzip",
+    "pyrun -- python train.py --rate 0.1\nls *.csv | pyrun -j 8 -set request_memory=2G -- gzip\n"
+    "pyrun -pty -set request_gpus=1",
     [
         Flag(
             "jobs", "one job for each line of standard input, this many at a time; 0 means 1000", "N", ("j",)
@@ -44,6 +48,11 @@ COMMAND = Command(
             "leave standard input unread, as in a `while read` loop",
             aliases=("n",),
             excludes=("jobs",),
+        ),
+        Flag(
+            "pty",
+            "give the command a terminal; without a command, open a shell",
+            excludes=("jobs", "detach", "no-stdin"),
         ),
     ],
 )
@@ -72,21 +81,12 @@ _TAKES_INPUT = "+InputFromClient"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_run, _with_separator(list(sys.argv[1:] if argv is None else argv)))
-
-
-def _with_separator(words: list[str]) -> list[str]:
-    """Insert `--` before the command, so that later flags are its own, as in `pyrun make -j 4`."""
-    for index, word in enumerate(words):
-        if word == "--":
-            break
-        with contextlib.suppress(UserError):
-            if COMMAND.parse(words[: index + 1]).words:
-                return [*words[:index], "--", *words[index:]]
-    return words
+    return COMMAND.run(_run, with_separator(COMMAND, sys.argv[1:] if argv is None else argv))
 
 
 def _run(arguments: Arguments) -> int:
+    if arguments.has("pty"):
+        return _run_on_terminal(arguments)
     if not arguments.words:
         raise UserError("name the command to run.", "For example: pyrun -- echo hello")
     if not (sys.stdout and sys.stderr):
@@ -119,6 +119,33 @@ def _run(arguments: Arguments) -> int:
         if passes_input and has_input():
             keywords[_TAKES_INPUT] = True
         return _run_attached(pool, keywords, words, at_once)
+
+
+def _run_on_terminal(arguments: Arguments) -> int:
+    from pybatchd.commands.running.interactive import INTERACTIVE_LINES, run_interactive_job
+
+    settings, target = _settings(arguments), Target(find_home())
+    if "input" in settings:
+        raise UserError("with -pty, the input is the terminal.", "Leave out -set input.")
+    is_in_image = not {"container_image", "docker_image"}.isdisjoint(settings)
+    keywords = _keywords(PLACEHOLDER[0], is_in_image, is_installed=True)
+    keywords |= {"batch_name": f"pyrun -pty ({os.getpid()})"}
+    # A script of the user's has to be in the sandbox, and under the name by which it is run.
+    words = arguments.words[:]
+    if words and os.path.dirname(words[0]) and not os.path.isabs(words[0]) and shutil.which(words[0]):
+        keywords |= {"executable": words[0], "transfer_executable": Raw("")}
+        name, path = shlex.quote(f"./{os.path.basename(words[0])}"), shlex.quote(words[0])
+        line = f'if [ -e {path} ]; then set {path}; else set {name}; fi; exec "$1" {shlex.join(words[1:])}'
+    else:
+        line = shlex.join(words)
+    keywords |= settings | {name: Raw(text) for name, text in INTERACTIVE_LINES.items()}
+    warnings.showwarning = lambda message, *_, **__: warn(Notice(str(message)))
+
+    def submit() -> str:
+        with Pool(target.home.path) as pool:
+            return pool.submit(None, items=None, count=None, **keywords).ids[0]
+
+    return run_interactive_job("pyrun", target, submit, line, wants_terminal=True)
 
 
 def _keywords(program: str, is_in_image: bool, is_installed: bool) -> dict[str, Value]:
@@ -156,7 +183,7 @@ def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_o
         # Without a pool this fails at once, whereas a later outage is waited out.
         pass
     with _folder_for_output(home) as folder:
-        feeder = Feeder(client, Path(folder)) if _TAKES_INPUT in keywords else None
+        feeder = Feeder(client.target, Path(folder)) if _TAKES_INPUT in keywords else None
         jobs = ActiveJobs(pool, client, keywords, Path(folder), signals, feeder)
         try:
             if at_once is None:
@@ -168,6 +195,8 @@ def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_o
         except Interrupted as interruption:
             return interruption.exit_status
         finally:
+            if feeder:
+                feeder.close()
             with contextlib.suppress(Interrupted), signals.deferred():
                 jobs.remove_all()
             with contextlib.suppress(Interrupted, OSError):

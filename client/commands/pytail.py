@@ -13,11 +13,13 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.nodes import split_node
 from pybatchd.common.pool.security.membership import read_membership
-from pybatchd.common.protocol.messages.queue import TailJob
+from pybatchd.common.protocol.messages.streams import ReadJobFile, StreamUse
 from pybatchd.jobs.outages import through_outages
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
-from pybatchd.rpc.connect import RefusedError
+from pybatchd.jobs.streams import Stream, open_stream
+from pybatchd.rpc.connect import ConnectionLostError, RefusedError
 from pybatchd.rpc.connection import DeniedError
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
@@ -25,7 +27,7 @@ from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pytail",
-    "[options] JOB [FILE ...]",
+    "[options] JOB[.NODE] [FILE ...]",
     "Show the last bytes of a running job's standard output, and of files in its sandbox.",
     "pytail 12.0\npytail -follow -stderr 12.0\npytail -no-stdout 12.0 progress.txt",
     [
@@ -62,13 +64,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _tail(arguments: Arguments) -> int:
-    selector = parse_job_selector(arguments.words[0]) if arguments.words else None
+    job_id, node = split_node(arguments.words[0] if arguments.words else "")
+    selector = parse_job_selector(job_id)
     if selector is None:
         raise UserError("no job was named.", "Give its id first, as in `pytail 12.0`.")
     size = arguments.integer("maxbytes", least=1) or _DEFAULT_BYTES
     names = _file_names(arguments)
     with open_schedd(target_from(arguments)) as client:
-        job = _Job(client, f"{selector[0]}.{selector[1] or 0}")
+        job = _Job(client, f"{selector[0]}.{selector[1] or 0}", node)
         files = [_File(job, name, size, follows=arguments.has("follow")) for name in names]
         if not arguments.has("auto-retry"):
             for file in files:
@@ -126,16 +129,26 @@ class _Part(NamedTuple):
 
 
 class _Job:
-    def __init__(self, client: ScheddClient, job_id: str) -> None:
+    def __init__(self, client: ScheddClient, job_id: str, node: int) -> None:
         self.id = job_id
+        self._node = node
+        self._stream: Stream | None = None
         self._client = client
 
     def read(self, name: str, offset: int, size: int) -> tuple[str, _Part]:
         """Return the name of the present run, and a part of its file. Raises RefusedError."""
-        answer = self._client.ask(TailJob(self.id, name, offset, size))
+        if self._stream is None:
+            self._stream = open_stream(self._client.target, f"{self.id}.{self._node}", StreamUse.OUTPUT)
+        connection, opened = self._stream
+        try:
+            answer = connection.ask(ReadJobFile(name, offset, size))
+        except ConnectionLostError:
+            connection.close()
+            self._stream = None
+            raise RefusedError(f"job {self.id} is not running.") from None
         if answer.problem:
             raise (DeniedError if answer.is_lasting else RefusedError)(printable(answer.problem))
-        return answer.run, _Part(answer.data, answer.offset, answer.is_final)
+        return opened.run, _Part(answer.data, answer.offset, answer.is_final)
 
     def ad(self) -> ClassAd:
         """Return the job's ad from the queue or from history. It is empty if the job is in neither."""
@@ -146,7 +159,13 @@ class _Job:
         target = self._client.target
         membership = read_membership(target.home)
         is_here = membership is None or ad.string("GlobalJobId").partition("#")[0] == membership.name
-        if target.is_remote_user or not is_here or ad.boolean("IsSpooled") or not ad.integer("NumJobStarts"):
+        if (
+            self._node
+            or target.is_remote_user
+            or not is_here
+            or ad.boolean("IsSpooled")
+            or not ad.integer("NumJobStarts")
+        ):
             return ""
         given = ad.string(_STREAMS[name]) if name in _STREAMS else paths.base_name(name)
         path = paths.resolve(ad.string("Iwd"), given)

@@ -12,8 +12,9 @@ from pybatchd.common.base.paths import NULL_FILE, resolve
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.platform.user_files import open_without_waiting
-from pybatchd.common.protocol.messages.queue import TailJob
+from pybatchd.common.protocol.messages.streams import ReadJobFile, StreamUse
 from pybatchd.common.userlog.events import Event
+from pybatchd.jobs.streams import open_stream
 from pybatchd.userlog.records import RecordSplitter
 from pybatchd.web.pool_client import Json, PoolClient
 
@@ -44,7 +45,8 @@ def _output(pool: PoolClient, job: ClassAd, job_id: str, stream: str) -> bytes:
     if not job.integer("NumJobStarts"):
         raise UserError("The job has not started.")
     if job.integer("JobStatus") in (JobStatus.RUNNING, JobStatus.SUSPENDED):
-        answer = pool.ask("schedd", TailJob(job_id, stream, -_OUTPUT_BYTES, _OUTPUT_BYTES))
+        with open_stream(pool.target, job_id, StreamUse.OUTPUT).connection as starter:
+            answer = starter.ask(ReadJobFile(stream, -_OUTPUT_BYTES, _OUTPUT_BYTES))
         if answer.problem:
             raise UserError(answer.problem)
         return answer.data

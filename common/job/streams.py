@@ -7,6 +7,8 @@ import re
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId
 
+# In the host files for `mpirun`, a node's name is this and its number.
+NODE_HOST_PREFIX = "pybatchd-node"
 _TARGET = re.compile(r"(\d{1,18})(?:\.(\d{1,18})(?:\.(\d{1,18}))?)?", re.ASCII)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import attrs
 
 from pybatchd.common.protocol.messages.nodes import NodeOrder
-from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, WriteInput
+from pybatchd.common.protocol.messages.runs import FreezeRun
+from pybatchd.common.protocol.messages.streams import DialStream
 from pybatchd.daemons.starter.run_queue import RunQueue
 from pybatchd.daemons.starter.runs import Bundle, StarterRun
 
@@ -57,6 +58,4 @@ class Kill:
     is_hold_or_removal: bool = False
 
 
-ExecutionOrder = (
-    OpenBundle | CloseBundle | ServeSlot | AskToStop | Kill | FreezeRun | NodeOrder | ReadOutput | WriteInput
-)
+ExecutionOrder = OpenBundle | CloseBundle | ServeSlot | AskToStop | Kill | FreezeRun | NodeOrder | DialStream

@@ -86,8 +86,6 @@ class StarterRun:
     ready: NodeReady | None = None
     started: RunStarted | None = None
     update: RunUpdate | None = None
-    # The ReadOutput and WriteInput requests that are not answered yet.
-    open_requests: frozenset[int] = frozenset()
 
     @property
     def name(self) -> str:

@@ -14,7 +14,8 @@ from pybatchd.common.platform.sigcont import on_wake_up_call
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.nodes import NodeOrder
-from pybatchd.common.protocol.messages.runs import FreezeRun, ReadOutput, WriteInput
+from pybatchd.common.protocol.messages.runs import FreezeRun
+from pybatchd.common.protocol.messages.streams import DialStream
 from pybatchd.daemons.runtime.container_runtimes import read_runtimes
 from pybatchd.daemons.runtime.daemon import Daemon, now
 from pybatchd.daemons.runtime.loop import EventLoop
@@ -90,6 +91,7 @@ class _Shell:
             threads,
             slot_threads,
             Journal(daemon.home.worker_folder / "bundles"),
+            daemon.network,
             ShadowLinks(daemon.network),
             _host_environment(daemon.home),
             daemon.home,
@@ -127,6 +129,7 @@ class _Shell:
         context.host = context.host._replace(path_map=path_map, inherited=inherited)
         context.failure_delay_s = config.number("STARTER_FAILURE_DELAY")
         context.helper_grace_s = config.number("JOB_HELPER_GRACE")
+        context.enable_ssh_to_job = config.expression("ENABLE_SSH_TO_JOB")
         context.cpu = CpuSettings.read(config)
         context.runtimes = read_runtimes(config)
         self._set_sample_interval()
@@ -166,10 +169,8 @@ class _Shell:
                     execution.take_node_order(order)
                 case FreezeRun():
                     execution.freeze(order.frozen)
-                case ReadOutput():
-                    self._daemon.nursery.start_soon(execution.read_output, order)
-                case WriteInput():
-                    execution.write_input(order)
+                case DialStream():
+                    self._daemon.nursery.start_soon(execution.streams.dial, order)
         elif isinstance(order, Kill):
             for transfer in self._transfers.values():
                 transfer.cancel_delivery_of(order.run)

@@ -73,8 +73,6 @@ class ActiveJobs:
         self._feeder = feeder
         self._tasks: dict[str, _Task] = {}
         self._count = 0
-        # The output files at the last look. A new one shows that a job has started.
-        self._files: dict[str, list[str]] = {}
         self._failures: dict[int, int] = {}
         self._explain_at: float | None = None
         self._unconfirmed_submit = ""
@@ -103,6 +101,8 @@ class ActiveJobs:
         began_at = time.monotonic()
         through_outages("pyrun", self._client.target, lambda: self._submit(tasks, items))
         self._gather_s = min(_GATHER_FACTOR * (time.monotonic() - began_at), _MAX_GATHER_S)
+        if self._feeder:
+            self._feeder.start(next(iter(self._tasks)))
         if tasks[0].number == 1:
             self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
         if self._checks_files_once:
@@ -144,9 +144,8 @@ class ActiveJobs:
 
     def _advance(self, has_other_work: Callable[[], bool]) -> None:
         timeout_s = max(self._explain_at - time.monotonic(), 0) if self._explain_at else _MAX_WAIT_S
-        if self._feeder:
-            self._feeder.feed(next(iter(self._tasks)))
-            timeout_s, has_other_work = min(timeout_s, self._feeder.pause_s), self._feeder.is_due
+        if self._feeder and self._feeder.error:
+            raise self._feeder.error
         if (answer := self._await_any(timeout_s, has_other_work)).settled:
             self._explain_at = None
             ended = self._ended_jobs(self._gather(answer))
@@ -165,7 +164,7 @@ class ActiveJobs:
             schedd.send(AwaitJobs(list(self._tasks), timeout_s, wants_any=True))
             while time.monotonic() < deadline and not select.select([schedd], [], [], LOOK_INTERVAL_S)[0]:
                 self._copy_new_output()
-                if has_other_work():
+                if has_other_work() or (self._feeder and self._feeder.error):
                     raise _WaitAbandonedError
             return schedd.expect(JobsAwaited)
         return JobsAwaited([], [])
@@ -207,9 +206,6 @@ class ActiveJobs:
         files: dict[str, list[str]] = {}
         for name in sorted(os.listdir(self._folder), key=lambda name: (len(name), name)):
             files.setdefault(name.partition("-")[0], []).append(f"{self._folder}{os.sep}{name}")
-        if self._feeder and files != self._files:
-            self._feeder.note_start()
-        self._files = files
         for job_id in ids:
             for stream, relay in self._tasks[job_id].relays.items():
                 if relay.copy(files.get(f"{stream}.{job_id}", [])) and stream == "out":

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import math
 import os
 import signal
 import stat
@@ -12,16 +10,14 @@ import threading
 import time
 from pathlib import Path
 
-from pybatchd.common.base.backoff import backoff_s
+from pybatchd.commands.running.standard_files import read_stdin
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.protocol.messages.queue import FeedJob
-from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.rpc.connect import RefusedError
+from pybatchd.common.protocol.messages.streams import PART_BYTES, StreamUse
+from pybatchd.jobs.streams import Pump, open_stream
+from pybatchd.rpc.connect import Target
 
-_LARGE_PART_BYTES, _SMALL_PART_BYTES = 2**19, 2**12
-_BYTES_AHEAD = 2**21
-_SHORTEST_PAUSE_S, _MAX_PAUSE_S = 0.002, 8.0
-_FOREGROUND_POLL_S = 0.2
+_START_WAIT_S = 30.0
+_RETRY_PAUSE_S = 0.1
 
 
 def has_input() -> bool:
@@ -42,17 +38,19 @@ class _FileInput:
 
     def __init__(self) -> None:
         self._start = os.lseek(0, 0, os.SEEK_CUR)
+        self._lock = threading.Lock()
 
-    def start(self) -> None:
-        pass
+    def read(self, offset: int) -> bytes:
+        with self._lock:
+            os.lseek(0, self._start + offset, os.SEEK_SET)
+            try:
+                return os.read(0, PART_BYTES)
+            finally:
+                os.lseek(0, self._start, os.SEEK_SET)
 
-    def part(self, offset: int, size: int) -> tuple[bytes, bool]:
-        os.lseek(0, self._start + offset, os.SEEK_SET)
-        try:
-            data = os.read(0, size)
-        finally:
-            os.lseek(0, self._start, os.SEEK_SET)
-        return data, not data
+    def close(self) -> None:
+        """Keep the lock for ever, so that pyrun cannot exit while a read has moved the position."""
+        self._lock.acquire()
 
 
 class _StreamInput:
@@ -60,100 +58,61 @@ class _StreamInput:
 
     def __init__(self, folder: Path) -> None:
         self._copy = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._changed = threading.Condition()
-        self._size = self._wanted_size = 0
+        self._size = 0
         self._has_ended = False
-        self._error: OSError | None = None
-        self._reader = threading.Thread(target=self._read, daemon=True)
+        # The thread of a broken stream may still wait for input while that of the next one reads the copy.
+        self._reading, self._copying = threading.Lock(), threading.Lock()
+        # With SIGTTIN ignored, reading the terminal from the background fails and does not stop pyrun.
+        if number := signal.Signals.__members__.get("SIGTTIN"):
+            signal.signal(number, signal.SIG_IGN)
 
-    def start(self) -> None:
-        if self._reader.ident is None:
-            # With SIGTTIN ignored, reading the terminal from the background fails and does not stop pyrun.
-            if number := signal.Signals.__members__.get("SIGTTIN"):
-                signal.signal(number, signal.SIG_IGN)
-            self._reader.start()
-
-    def part(self, offset: int, size: int) -> tuple[bytes, bool]:
-        with self._changed:
-            if self._error:
-                raise UserError(f"cannot pass standard input on: {self._error.strerror}.")
-            self._wanted_size = offset + _BYTES_AHEAD
-            self._changed.notify()
+    def read(self, offset: int) -> bytes:
+        if offset == self._size:
+            with self._reading:
+                if offset == self._size and not self._has_ended:
+                    return self._keep(read_stdin())
+        with self._copying:
             self._copy.seek(offset)
-            data = self._copy.read(size)
-            return data, self._has_ended and offset + len(data) == self._size
+            return self._copy.read(PART_BYTES)
 
-    def _read(self) -> None:
-        try:
-            while data := _read_block():
-                with self._changed:
-                    self._copy.seek(self._size)
-                    self._size += self._copy.write(data)
-                    self._copy.flush()
-                    self._changed.wait_for(lambda: self._size < self._wanted_size)
-            self._has_ended = True
-        except OSError as error:
-            self._error = error
+    def close(self) -> None:
+        """Do nothing, since the copy goes with pyrun."""
 
-
-def _read_block() -> bytes:
-    while True:
-        try:
-            return os.read(0, _LARGE_PART_BYTES)
-        except OSError as error:
-            # nohup leaves a standard input that is not open for reading.
-            if error.errno == errno.EBADF:
-                return b""
-            if not (error.errno == errno.EAGAIN or (error.errno == errno.EIO and os.isatty(0))):
-                raise
-        time.sleep(_FOREGROUND_POLL_S)
+    def _keep(self, data: bytes) -> bytes:
+        with self._copying:
+            self._copy.seek(self._size)
+            self._copy.write(data)
+            self._copy.flush()
+            self._size, self._has_ended = self._size + len(data), not data
+        return data
 
 
 class Feeder:
-    """Sends standard input to the job through the schedd, one part at a time."""
+    """Streams standard input to each run of the job. Nothing is read until there is a run to take it."""
 
-    def __init__(self, client: ScheddClient, folder: Path) -> None:
-        self._client = client
+    def __init__(self, target: Target, folder: Path) -> None:
+        self._target = target
         self._input = _FileInput() if stat.S_ISREG(os.fstat(0).st_mode) else _StreamInput(folder)
-        # How many bytes the job's current process has received, and whether that was all.
-        self._offset = 0
-        self._is_finished = False
-        self._is_running = False
-        self._had_input = False
-        self._asked_at = 0.0
-        self._idle_tries = 1
-        self.pause_s = _SHORTEST_PAUSE_S
+        self.error: UserError | None = None
 
-    def note_start(self) -> None:
-        """End the pause, since the job seems to have started, for the first time or again."""
-        self.pause_s, self._idle_tries, self._asked_at = 0.0, 0, -math.inf
+    def start(self, job_id: str) -> None:
+        threading.Thread(target=self._feed, args=(job_id,), daemon=True).start()
 
-    def is_due(self) -> bool:
-        """Whether the pause should end early: the job has started, or it waits for input that has arrived."""
-        is_waiting = self._is_running and not (self._is_finished or self._had_input)
-        return not self.pause_s or (is_waiting and any(self._input.part(self._offset, 1)))
+    def close(self) -> None:
+        self._input.close()
 
-    def feed(self, job_id: str) -> None:
-        """Send the next part, and set `pause_s` to how long to wait before the next call."""
-        is_flowing = self.pause_s < 4 * _SHORTEST_PAUSE_S and self._is_running
-        self.pause_s = backoff_s(self._idle_tries, _SHORTEST_PAUSE_S, _MAX_PAUSE_S, factor=1.5)
-        self._idle_tries += 1
-        data, is_last = self._input.part(self._offset, _LARGE_PART_BYTES if is_flowing else _SMALL_PART_BYTES)
-        self._had_input = bool(data or is_last)
-        # With nothing to send, an occasional request still shows whether the job has started again.
-        is_idle = self._is_running and (self._is_finished or not self._had_input)
-        if is_idle and time.monotonic() < self._asked_at + _MAX_PAUSE_S:
-            return
-        self._asked_at = time.monotonic()
+    def _feed(self, job_id: str) -> None:
+        while self.error is None:
+            try:
+                stream = open_stream(self._target, job_id, StreamUse.INPUT, _START_WAIT_S)
+                Pump(stream.connection, self._read, lambda part: None).run()
+            except (UserError, OSError):
+                # The run has ended or the pool is away. pyrun's main thread tells of both.
+                time.sleep(_RETRY_PAUSE_S)
+
+    def _read(self, offset: int) -> bytes:
         try:
-            answer = self._client.ask(FeedJob(job_id, self._offset, data, is_last))
-        except RefusedError:
-            self._is_running = False
-            return
-        was_running, self._is_running = self._is_running, not answer.problem
-        if self._is_running:
-            # Nothing is taken from the input until there is a job to read it.
-            self._input.start()
-            if answer.offset != self._offset or not was_running:
-                self.pause_s, self._idle_tries = 0.0, 0
-            self._offset, self._is_finished = answer.offset, answer.is_final
+            return self._input.read(offset)
+        except OSError as error:
+            self.error = UserError(f"cannot pass standard input on: {error.strerror}.")
+            raise

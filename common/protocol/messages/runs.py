@@ -7,7 +7,7 @@ straight to the starter, one run each. A claim's runs take its slot one at a tim
 A short run is heard of only once, as a row of RunsEnded. A run is *announced* if it holds the slot for
 ANNOUNCE_AFTER_S, if its bundle is recalled while it holds the slot, or if its bundle `is_announced`. Only an
 announced run gets RunStarted and RunUpdate, is shown in its slot's ad, and is policed. Only an announced run
-is sent StopRun, FreezeRun, ReadOutput or WriteInput. The controller recalls the bundle of any other.
+is sent StopRun, FreezeRun or DialStream. The controller recalls the bundle of any other.
 
 The starter *breaks off* a claim's work by returning every run that still waits for its slot, in all of the
 claim's bundles. It does so when a run is announced for lasting, when it is told to stop or freeze a run, on
@@ -156,34 +156,6 @@ class LeasesRenewed(Message, routes=_TO_EXECUTOR):
 
     sent_at: float
     bundles: list[str]
-
-
-class ReadOutput(Message, routes=_TO_EXECUTOR):
-    """Asks for part of a file in the run's sandbox. It is answered by one OutputRead."""
-
-    run: str
-    # The OutputRead repeats this.
-    request: int
-    # "stdout", "stderr", or the name of a file in the sandbox.
-    name: str
-    # A negative offset counts from the end of the file.
-    offset: int
-    max_bytes: int
-
-
-class WriteInput(Message, routes=_TO_EXECUTOR):
-    """Carries part of the standard input of a job with InputFromClient, as `pyrun` submits.
-
-    It is answered by one OutputRead, whose offset says how much input the job's process has been given.
-    A part with any other offset is dropped, so a repeat does no harm.
-    """
-
-    run: str
-    request: int
-    offset: int
-    data: bytes
-    # The input ends after this part.
-    is_last: bool
 
 
 class RenewLeases(Message, routes=_TO_CONTROLLER):

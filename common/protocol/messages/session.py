@@ -37,7 +37,7 @@ class Hello(_Handshake, routes=_NEEDS_NO_RIGHT):
     # A daemon's name in the pool: its host's name, for a schedd or startd.
     name: str = ""
     # Who is meant, if not the daemon that listens: a collector's "registrar" or "negotiator", or a schedd's
-    # "shadow", which `run` and `ticket` pick.
+    # "shadow" or "stream", which `run` and `ticket` pick.
     to: str = ""
     run: str = ""
     ticket: str = ""

@@ -10,6 +10,7 @@ that does not read holds up neither a HangUp nor the system's probes of a silent
 
 from enum import StrEnum
 
+from pybatchd.common.protocol.records import new
 from pybatchd.common.protocol.roles import Right, Role, Route
 from pybatchd.common.protocol.schema import Message, Request
 
@@ -94,6 +95,8 @@ class RunCommand(Message, routes=_TO_STARTER):
     columns: int = 80
     # With LAUNCH, a second request of the same name joins the command that the first one started.
     name: str = ""
+    # With LAUNCH, the variables to add. PWD says where to start.
+    environment: dict[str, str] = new(dict)
 
 
 class ConnectPort(Message, routes=_TO_STARTER):

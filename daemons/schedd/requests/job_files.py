@@ -1,11 +1,10 @@
-"""Access to a job's files: transfer tickets, its spool, and the input and output of its run."""
+"""Access to a job's files: transfer tickets, and its spool."""
 
 from __future__ import annotations
 
 import hmac
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import NamedTuple
 
 import attrs
 
@@ -13,11 +12,8 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.common.job.nodes import is_parallel, node_differences, split_node
-from pybatchd.common.job.run_state import STARTED
-from pybatchd.common.protocol.messages.job_output import OutputRead
-from pybatchd.common.protocol.messages.queue import FeedJob, SpoolOpened, TailJob
-from pybatchd.common.protocol.messages.runs import BundledRun, JobKind, ReadOutput, WriteInput
-from pybatchd.common.protocol.messages.session import Refusal
+from pybatchd.common.protocol.messages.queue import SpoolOpened
+from pybatchd.common.protocol.messages.runs import BundledRun, JobKind
 from pybatchd.common.protocol.messages.shadow import (
     BundleChecked,
     CheckBundle,
@@ -31,21 +27,10 @@ from pybatchd.daemons.schedd.model import Job, JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import Cluster
 from pybatchd.daemons.schedd.requests.authorization import Caller
 
-_MAX_TAIL_BYTES = 2**20
-
-
-class _OpenRequest(NamedTuple):
-    """A TailJob or FeedJob that was passed on to a run's executor."""
-
-    number: int
-    executor: Peer
-    job: QueueEntry
-    run: str
-
 
 @attrs.define
 class JobFiles:
-    """Checks tickets for the shadows, and relays `pytail` and standard input to a run's executor."""
+    """Checks tickets for the shadows, and opens spools for commands."""
 
     _context: StepContext
     _table: JobTable
@@ -54,8 +39,6 @@ class JobFiles:
     # A command that fills or empties a spool gets a run name and a ticket, as a starter does.
     _open_spools: dict[str, Job] = attrs.Factory(dict)
     _opened_by: dict[Peer, list[str]] = attrs.Factory(dict)
-    # Each command has at most one request that waits for an executor's answer.
-    _open_requests: dict[Peer, _OpenRequest] = attrs.Factory(dict)
 
     def job_for(self, run: str, ticket: str) -> Job | None:
         """Return the job whose files this ticket opens now. For a bundle's name it is any of its jobs."""
@@ -114,43 +97,9 @@ class JobFiles:
         if gone := [job_id for job_id in jobs if self._find(job_id) is None]:
             self._context.send(shadow, DropSpools(gone))
 
-    def pass_to_run(self, peer: Peer, caller: Caller, request: TailJob | FeedJob) -> None:
-        job = self._own_job(caller, request.job)
-        if not (job.run and job.run.state in STARTED):
-            raise UserError(f"job {job.id} is not running.")
-        executor = self._executors.peers.get(job.run.bundle.executor)
-        if executor is None:
-            raise UserError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
-        run, number = job.run.name, next(self._numbers)
-        self._open_requests[peer] = _OpenRequest(number, executor, job, run)
-        if isinstance(request, FeedJob):
-            self._context.send(
-                executor, WriteInput(run, number, request.offset, request.data, request.is_last)
-            )
-        else:
-            max_bytes = max(min(request.max_bytes, _MAX_TAIL_BYTES), 0)
-            self._context.send(executor, ReadOutput(run, number, request.name, request.offset, max_bytes))
-
-    def on_output(self, executor: Peer, output: OutputRead) -> None:
-        for peer, asked in list(self._open_requests.items()):
-            if asked.number == output.request and asked.executor == executor:
-                del self._open_requests[peer]
-                self._context.send(peer, output)
-
-    def settle(self) -> None:
-        """Refuse the requests whose runs have ended. One that crosses its run's end may get no answer."""
-        for peer, asked in list(self._open_requests.items()):
-            if asked.job.run is None or asked.job.run.name != asked.run:
-                del self._open_requests[peer]
-                self._context.send(peer, Refusal(f"job {asked.job.id} is not running."))
-
     def disconnected(self, peer: Peer) -> None:
         for run in self._opened_by.pop(peer, ()):
             del self._open_spools[run]
-        self._open_requests.pop(peer, None)
-        for asker in [asker for asker, asked in self._open_requests.items() if asked.executor is peer]:
-            del self._open_requests[asker]
-            self._context.send(asker, Refusal("the job's host went away.", "Try again in a moment."))
 
     def _find(self, job_id: str) -> QueueEntry | None:
         parsed = parse_job_selector(job_id)

@@ -10,7 +10,7 @@ import attrs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import holds
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.job.run_state import STARTED
+from pybatchd.common.job.run_state import STARTED, RunState
 from pybatchd.common.job.streams import launcher_ticket, parse_stream_target
 from pybatchd.common.protocol.messages.streams import OpenStream, StreamUse
 from pybatchd.daemons.runtime.events import Peer
@@ -46,9 +46,9 @@ class JobStreams:
     def launcher_job(self, run: str, ticket: str) -> QueueEntry:
         """Return the job whose launcher holds this ticket. Raise UserError if there is none."""
         job = self._executors.jobs_by_run.get(run)
-        if job and job.run and ticket.isascii():
-            if hmac.compare_digest(ticket, launcher_ticket(job.run.bundle.ticket)):
-                return job
+        expected = launcher_ticket(job.run.bundle.ticket) if job and job.run else ""
+        if job and expected and ticket.isascii() and hmac.compare_digest(ticket, expected):
+            return job
         raise UserError("the ticket is for a run that has ended.", "The job is over, or now runs elsewhere.")
 
     def route(self, peer: Peer, run: str, ticket: str, request: OpenStream) -> StreamRoute:
@@ -59,10 +59,11 @@ class JobStreams:
         if job.run is None:
             is_held = job.ad.integer("JobStatus") == HELD
             raise (UserError if is_held else NotYetError)(f"job {job.id} is not running.")
-        parts = [job.run]
-        if node >= len(parts):
+        if node >= max(len(job.run.nodes), 1):
             raise UserError(f"job {job.id} has no node {node}.")
-        part = parts[node]
+        part = job.run.nodes[node] if job.run.nodes else job.run
+        if part.state is RunState.ENDED:
+            raise NotYetError(f"node {node} of job {job.id} has ended.")
         if part.state not in STARTED:
             raise NotYetError(f"job {job.id} is not running.", is_starting=True)
         executor = self._executors.peers.get(part.bundle.executor)

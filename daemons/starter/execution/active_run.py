@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
+from pybatchd.common.platform.shells import PLACEHOLDER
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome
 from pybatchd.daemons.starter import memory_limits
@@ -13,12 +14,12 @@ from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.direct_files import DirectFiles
 from pybatchd.daemons.starter.execution.launch import ProgramStart, launch
 from pybatchd.daemons.starter.execution.monitor import add_reading
-from pybatchd.daemons.starter.execution.pipes import InputPipe
 from pybatchd.daemons.starter.execution.scratch_folders import TemporaryFolder
 from pybatchd.daemons.starter.plan.launch_options import launch_options
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan, make_plan
 from pybatchd.daemons.starter.runs import StarterRun
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
+from pybatchd.daemons.starter.streams.input_pipe import InputPipe
 
 
 class ActiveRun:
@@ -69,7 +70,10 @@ class ActiveRun:
             folder = self.take_temporary_folder()
             folder.write_ads(self.spec)
             scratch = folder.path
-        self.plan = plan = make_plan(self.spec, scratch, self._context.host)
+        plan = make_plan(self.spec, scratch, self._context.host)
+        if self.options.is_placeholder and not self.options.image:
+            plan = plan._replace(arguments=PLACEHOLDER)
+        self.plan = plan
         self.direct_files = DirectFiles(self.spec, plan, self._context.host.local)
         return plan
 
@@ -81,7 +85,7 @@ class ActiveRun:
         # A job that resumes from a checkpoint appends to its earlier output.
         keeps_output = is_restart or self.transfer is not None or options.has_checkpoint
         self.program = ProgramStart(self.family, keeps_output, keeps_thread)
-        if options.takes_input_from_client:
+        if options.takes_input_from_client or options.is_placeholder:
             self.program.input_pipe = InputPipe()
         if not is_restart:
             context.journal.note_start(self.run.bundle, self.spec.run)

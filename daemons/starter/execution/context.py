@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
+from pybatchd.common.classad import Attribute
 from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.pool.home import Home
 from pybatchd.daemons.runtime.container_runtimes import Runtime
+from pybatchd.daemons.runtime.net.network import Network
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.events import ExecutionEvent
 from pybatchd.daemons.starter.execution.scratch_folders import ScratchFolders
@@ -33,6 +35,7 @@ class ExecutionContext:
     threads: Threads
     slot_threads: Threads
     journal: Journal
+    network: Network
     shadow: ShadowLinks
     host: HostEnvironment
     home: Home
@@ -43,6 +46,7 @@ class ExecutionContext:
     sample_interval_s: float = 1.0
     failure_delay_s: float = 0.0
     helper_grace_s: float = 0.0
+    enable_ssh_to_job: Attribute | None = None
     cpu: CpuSettings = attrs.Factory(CpuSettings)
     runtimes: Mapping[str, Runtime] = attrs.Factory(dict)
     sigcont_at: float = -math.inf

@@ -18,10 +18,10 @@ import structlog
 import trio
 
 from pybatchd.common.job.codes import HoldCode
-from pybatchd.common.job.nodes import has_own_program, is_parallel
-from pybatchd.common.protocol.messages.job_output import OutputRead
+from pybatchd.common.job.nodes import has_own_program, is_parallel, starts_on_first_only
 from pybatchd.common.protocol.messages.nodes import NodeOrder
-from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, RunStarted, StopCause, WriteInput
+from pybatchd.common.protocol.messages.runs import RunOutcome, RunStarted, StopCause
+from pybatchd.common.protocol.messages.streams import JobFileRead, ReadJobFile
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.daemons.starter.events import Checkpointed
 from pybatchd.daemons.starter.execution import failure_report
@@ -36,6 +36,8 @@ from pybatchd.daemons.starter.orders import AskToStop
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError
+from pybatchd.daemons.starter.streams.launcher_files import prepare_launcher
+from pybatchd.daemons.starter.streams.run_streams import RunStreams
 
 # A job that exits within this time has its start and its end sent, and committed, together.
 LINGER_S = 0.005
@@ -82,6 +84,7 @@ class Execution:
         bundle_transfer: BundleTransfer | None,
     ) -> None:
         self.name = active.spec.run
+        self.streams = RunStreams(active, context, self._read_for_stream)
         self._active = active
         self._start = active.spec
         self._report = active.report
@@ -159,25 +162,19 @@ class Execution:
     def freeze(self, frozen: bool) -> None:
         self._monitor.freeze(frozen)
 
-    async def read_output(self, request: ReadOutput) -> None:
+    async def _read_for_stream(self, request: ReadJobFile) -> JobFileRead:
         is_final = self._phase is _Phase.OUTPUT_FINAL
         answer = await self._read(request, _READ_TIMEOUT_S)
         answer.is_final = is_final
         self._followers.note(request, answer)
-        self._context.post(answer)
+        return answer
 
-    def write_input(self, part: WriteInput) -> None:
-        if self._active.program and (pipe := self._active.program.input_pipe):
-            self._context.post(pipe.write(part))
-        else:
-            self._context.post(OutputRead(part.run, part.request, problem="the job takes no input just now."))
-
-    async def _read(self, request: ReadOutput, timeout_s: float) -> OutputRead:
+    async def _read(self, request: ReadJobFile, timeout_s: float) -> JobFileRead:
         sandbox = self._active.transfer.sandbox.path if self._active.transfer else ""
         if self._active.plan:
             with trio.move_on_after(timeout_s):
                 return await self._context.threads.run(read_output, request, self._active.plan, sandbox)
-        return OutputRead(request.run, request.request, problem="the job's files do not answer.")
+        return JobFileRead(problem="the job's files do not answer.")
 
     async def run(self) -> None:
         """Run the job, clean up whatever happened, and post Finished."""
@@ -210,6 +207,7 @@ class Execution:
             report.reason = failure_report.hold_reason(self._start.job, report)
         report.at = time.time()
         await self._followers.wait()
+        self.streams.close()
         self._active.give_back_folders()
         if self._active.transfer:
             report.usage.disk_kib = await self._context.threads.run(self._active.transfer.sandbox.remove)
@@ -226,7 +224,7 @@ class Execution:
 
     async def _read_tail(self) -> None:
         if self._active.plan and self._active.plan.stderr:
-            answer = await self._read(failure_report.tail_request(self.name), _TAIL_TIMEOUT_S)
+            answer = await self._read(failure_report.TAIL_REQUEST, _TAIL_TIMEOUT_S)
             self._report.stderr_tail = failure_report.tail_text(answer.data)
 
     async def _report_full_disk(self) -> None:
@@ -252,12 +250,16 @@ class Execution:
                 JobContainer, start, kind, context.runtimes, context.home, active.limit_kib
             )
             active.limit_kib = self._container.limit_kib
+            self.streams.container = self._container
         if start.transfer and not active.has_inputs:
             await self._wait_for_earlier_outputs()
             await (active.transfer or active.make_transfer(context.folders.new_sandbox_path())).fetch_inputs()
         if self._gate:
             await self._gate.wait_for_the_others()
         plan = active.make_plan()
+        if starts_on_first_only(start.job):
+            self.streams.tools = tools = active.take_temporary_folder().path
+            active.plan = await context.threads.run(prepare_launcher, start, plan, tools, context.home)
         if self._container:
             share = active.options.cpu_share
             active.plan = self._container.wrap(plan, context.host, share, active.take_temporary_folder().path)
@@ -273,6 +275,8 @@ class Execution:
         if self._active.program is None:
             await self._prepare()
             await self._launch(is_restart=False)
+        if self._active.options.is_interactive:
+            self._context.network.nursery.start_soon(self.streams.await_user)
         await self._wait_for_processes()
         while await self._handle_exit():
             await self._launch(is_restart=True)
@@ -335,19 +339,21 @@ class Execution:
         if step is AfterExit.CHECKPOINT_AND_RESTART and self._gate and self._gate.ends_within_s is not None:
             step = AfterExit.DELIVER_STREAMS
         is_final = step in (AfterExit.DELIVER, AfterExit.DELIVER_STREAMS)
+        # Nobody has to make an interactive job's listed outputs.
+        needs_outputs = not (is_failure or self._active.options.is_interactive)
         await self._wait_for_earlier_outputs()
         if self._active.transfer and is_final:
             if is_failure:
                 await self._check_room_after_failure(self._active.transfer)
             await self._active.transfer.send_outputs(
-                step is AfterExit.DELIVER_STREAMS, is_success=not is_failure
+                step is AfterExit.DELIVER_STREAMS, is_success=needs_outputs
             )
         elif self._active.transfer:
             await self._active.transfer.send_streams()
             if step is not AfterExit.STOP:
                 await self._active.transfer.send_checkpoint()
         if is_final:
-            if not is_failure and self._active.direct_files and self._active.direct_files.has_outputs:
+            if needs_outputs and self._active.direct_files and self._active.direct_files.has_outputs:
                 await self._context.threads.run(self._active.direct_files.check_outputs)
             self._report.outcome = RunOutcome.EXITED
         elif step in (AfterExit.CHECKPOINT_AND_RESTART, AfterExit.CHECKPOINT_AND_STOP):

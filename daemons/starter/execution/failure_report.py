@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.protocol.messages.runs import ReadOutput, RunEnded, RunOutcome
+from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome
+from pybatchd.common.protocol.messages.streams import ReadJobFile
 from pybatchd.common.transfer.errors import HoldError, RunUnwantedError
 from pybatchd.daemons.starter.exit_policy import asks_for_checkpoint, has_failed
 
 TAIL_BYTES = 1024
+TAIL_REQUEST = ReadJobFile("stderr", -TAIL_BYTES, TAIL_BYTES)
 _TAIL_LINES = 10
 _QUOTED_CHARACTERS = 200
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
@@ -34,10 +36,6 @@ def note_error(report: RunEnded, error: Exception) -> None:
         report.outcome, report.reason = RunOutcome.LOST, "The schedd no longer wants this run."
     else:
         report.outcome, report.reason = RunOutcome.LOST, f"The starter could not run the job: {error}"
-
-
-def tail_request(run: str) -> ReadOutput:
-    return ReadOutput(run, 0, "stderr", -TAIL_BYTES, TAIL_BYTES)
 
 
 def tail_text(data: bytes) -> str:

@@ -16,9 +16,10 @@ from pybatchd.common.platform.process_tracking.tracker import ProcessFamily
 from pybatchd.common.platform.spawn import Child
 from pybatchd.common.platform.user_files import open_when_ready, open_without_waiting
 from pybatchd.common.transfer.errors import HoldError, check_initial_folder, hold_for
-from pybatchd.daemons.starter.execution.pipes import InputPipe, OutputPipe
+from pybatchd.daemons.starter.execution.pipes import OutputPipe
 from pybatchd.daemons.starter.plan.launch_options import LaunchOptions
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
+from pybatchd.daemons.starter.streams.input_pipe import InputPipe
 
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _FIRST_LINE_BYTES = 256

@@ -1,22 +1,18 @@
-"""The pipes that stand in for a job's standard files when their data must flow while the job runs."""
+"""The pipe that stands in for a job's output file when its data must flow while the job runs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import queue
 import threading
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.pipe_hang_up import CAN_SEE_HANG_UP, has_hung_up
 from pybatchd.common.platform.user_files import write_all
-from pybatchd.common.protocol.messages.job_output import OutputRead
-from pybatchd.common.protocol.messages.runs import WriteInput
 from pybatchd.common.transfer.errors import hold_for
 
 _BLOCK_BYTES = 2**16
 _END_TIMEOUT_S = 1.0
-_MAX_QUEUED_PARTS = 2
 # Another job's process holds the pipe for a moment, between its fork and its exec.
 _HANG_UP_WAIT_MS = 20
 
@@ -83,43 +79,3 @@ class OutputPipe:
             # A file server may report a failed write only now.
             self._error = error
         self._ended.set()
-
-
-class InputPipe:
-    """Gives one process of a job the standard input that a client sends in WriteInput messages."""
-
-    def __init__(self) -> None:
-        # We keep the job's end open too, so a job that stops reading simply holds the client back.
-        self.job_end, self._our_end = os.pipe()
-        self._parts: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._taken_bytes = 0
-        self._has_ended = False
-        threading.Thread(target=self._copy, daemon=True).start()
-
-    def write(self, part: WriteInput) -> OutputRead:
-        """Queue a part for the job. If the queue is full it is dropped, and the client sends it again."""
-        if (
-            part.offset == self._taken_bytes
-            and self._parts.qsize() < _MAX_QUEUED_PARTS
-            and not self._has_ended
-        ):
-            self._taken_bytes += len(part.data)
-            self._parts.put(part.data)
-            if part.is_last:
-                self._end()
-        return OutputRead(part.run, part.request, offset=self._taken_bytes, is_final=self._has_ended)
-
-    def close(self) -> None:
-        self._end()
-        os.close(self.job_end)
-
-    def _end(self) -> None:
-        self._has_ended = True
-        self._parts.put(None)
-
-    def _copy(self) -> None:
-        # Writing fails once the job has ended without reading everything.
-        with contextlib.suppress(OSError):
-            while (data := self._parts.get()) is not None:
-                write_all(self._our_end, data)
-        os.close(self._our_end)

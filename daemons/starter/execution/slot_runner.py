@@ -175,10 +175,7 @@ class SlotRunner:
         if active.run.is_announced and is_parallel(active.spec.job):
             return False
         active.make_plan()
-        if needs_thread := active.options.takes_input_from_client:
-            # The thread that serves the input pipe must not be born in a job's cgroup.
-            self._context.tracker.release_thread()
-        active.prepare_program(is_restart=False, keeps_thread=not needs_thread)
+        active.prepare_program(is_restart=False, keeps_thread=True)
         return True
 
     def _wait_for_exit(self, active: ActiveRun, child: Child) -> bool:
@@ -223,5 +220,5 @@ class SlotRunner:
             active.direct_files.check_outputs()
         if plan.stderr and failure_report.may_be_held(job, is_failure):
             sandbox = active.transfer.sandbox.path if active.transfer else ""
-            answer = read_output(failure_report.tail_request(report.run), plan, sandbox)
+            answer = read_output(failure_report.TAIL_REQUEST, plan, sandbox)
             report.stderr_tail = failure_report.tail_text(answer.data)

@@ -10,8 +10,7 @@ import stat
 import trio
 
 from pybatchd.common.platform.user_files import open_without_waiting
-from pybatchd.common.protocol.messages.job_output import OutputRead
-from pybatchd.common.protocol.messages.runs import ReadOutput
+from pybatchd.common.protocol.messages.streams import JobFileRead, ReadJobFile
 from pybatchd.common.transfer.packing import BATCH_BYTES
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 
@@ -30,7 +29,7 @@ class Followers:
         self._asked_at: dict[str, float] = {}
         self._waiting: trio.CancelScope | None = None
 
-    def note(self, request: ReadOutput, answer: OutputRead) -> None:
+    def note(self, request: ReadJobFile, answer: JobFileRead) -> None:
         if answer.is_final and len(answer.data) < max(min(request.max_bytes, BATCH_BYTES), 1):
             self._asked_at.pop(request.name, None)
         elif request.offset >= 0:
@@ -51,7 +50,7 @@ class Followers:
         return max(self._asked_at.values(), default=-math.inf) + _FOLLOWER_TIMEOUT_S
 
 
-def read_output(request: ReadOutput, plan: LaunchPlan, sandbox: str) -> OutputRead:
+def read_output(request: ReadJobFile, plan: LaunchPlan, sandbox: str) -> JobFileRead:
     """Read the requested part of one of the job's files. It blocks, so it runs in a thread."""
     try:
         with open(_path(request.name, plan, sandbox), "rb", opener=open_without_waiting) as file:
@@ -65,8 +64,8 @@ def read_output(request: ReadOutput, plan: LaunchPlan, sandbox: str) -> OutputRe
         # The job may still make a file that is missing.
         is_lasting = not isinstance(error, FileNotFoundError)
         problem = f"cannot read the job's {request.name[:200]}: {getattr(error, 'strerror', error)}."
-        return OutputRead(request.run, request.request, problem=problem, is_lasting=is_lasting)
-    return OutputRead(request.run, request.request, data, start + len(data))
+        return JobFileRead(problem=problem, is_lasting=is_lasting)
+    return JobFileRead(data, start + len(data))
 
 
 def _start_offset(offset: int, size: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pybatchd.common.job.images import ImageKind, image_kind
+from pybatchd.common.job.nodes import has_own_program
 from pybatchd.common.platform.job_process import CpuShare
 from pybatchd.daemons.starter.plan.cpu_share import CpuSettings
 from pybatchd.daemons.starter.run_spec import RunSpec
@@ -14,6 +15,7 @@ _ATTRIBUTES = (
     *("ContainerImage", "DockerImage", "WantDocker", "NumCkpts", "InputFromClient"),
     *("StreamOut", "StreamErr", "StackSize", "CoreSize", "JobSuccessExitCode"),
     *("SuccessCheckpointExitCode", "SuccessCheckpointExitSignal"),
+    *("InteractiveJob", "JobUniverse", "Node", "ParallelStart"),
 )
 
 
@@ -23,6 +25,9 @@ class LaunchOptions(NamedTuple):
     has_checkpoint: bool
     may_checkpoint: bool
     takes_input_from_client: bool
+    is_interactive: bool
+    # Whether a placeholder holds the slot, and the executable does not run.
+    is_placeholder: bool
     streams_output: bool
     streams_error: bool
     # The soft limits that the job states, in bytes.
@@ -43,6 +48,8 @@ def _read(spec: RunSpec, cpu: CpuSettings) -> LaunchOptions:
         job.integer("NumCkpts") > 0,
         "SuccessCheckpointExitCode" in job or "SuccessCheckpointExitSignal" in job,
         job.boolean("InputFromClient"),
+        job.boolean("InteractiveJob"),
+        job.boolean("InteractiveJob") or not has_own_program(job),
         job.boolean("StreamOut"),
         job.boolean("StreamErr"),
         # As in HTCondor, a size of 0 states no limit.

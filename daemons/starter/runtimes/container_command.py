@@ -12,6 +12,7 @@ from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.images import DOCKER_SCHEME, REGISTRY_SCHEMES, ImageKind
 from pybatchd.common.platform.job_process import CpuShare, cores_at
+from pybatchd.common.platform.shells import PLACEHOLDER
 from pybatchd.common.transfer import names
 from pybatchd.daemons.runtime.container_runtimes import (
     APPTAINER,
@@ -42,6 +43,15 @@ def registry_name(job: ClassAd, kind: ImageKind) -> str:
     if kind not in (ImageKind.DOCKER_UNIVERSE, ImageKind.DOCKER_URL):
         return ""
     return (job.string("DockerImage") or job.string("ContainerImage")).removeprefix(DOCKER_SCHEME)
+
+
+def network_of(job: ClassAd, runtime: Runtime) -> str:
+    """Return the kind of network that the job's container has."""
+    wanted = job.string("DockerNetworkType")
+    if runtime.name == APPTAINER:
+        return "none" if wanted == "none" else "host"
+    # Podman's own networks need helpers that a host may lack.
+    return wanted or ("nat" if runtime.name == DOCKER else "host")
 
 
 def on_docker_hub(name: str) -> str:
@@ -91,7 +101,13 @@ class ContainerCommand:
         return job_folders(self.start.job, *self._mount_points, self.host)
 
     @property
+    def _is_interactive(self) -> bool:
+        return self.start.job.boolean("InteractiveJob")
+
+    @property
     def _arguments(self) -> list[str]:
+        if self._is_interactive:
+            return PLACEHOLDER[1:]
         return list(map(self._folders.fill_in, job_arguments(self.start.job)))
 
     @property
@@ -109,7 +125,7 @@ class ContainerCommand:
         options += self._mounts()
         if variables.get(VISIBLE_GPUS, NO_GPU) != NO_GPU:
             options.append("--nv")
-        if job.string("DockerNetworkType") == "none":
+        if network_of(job, self.runtime) == "none":
             options += ["--net", "--network=none"]
         if job.string("DockerPullPolicy") == "always":
             options.append("--disable-cache")
@@ -144,7 +160,9 @@ class ContainerCommand:
         options += [f"--env={n}" if n in passed else f"--env={n}={value}" for n, value in variables.items()]
         options.append(f"--env={_MARK_VARIABLE}")
         keeps_entrypoint = self.kind is ImageKind.DOCKER_UNIVERSE
-        if program and job.boolean("DockerOverrideEntrypoint", not keeps_entrypoint):
+        if program and (
+            self._is_interactive or job.boolean("DockerOverrideEntrypoint", not keeps_entrypoint)
+        ):
             options.append(f"--entrypoint={program.pop()}")
         command = ["--", self._image(), *program, *self._arguments]
         return ["run", *self._common_options(), *options, *command], passed
@@ -161,8 +179,7 @@ class ContainerCommand:
 
     def _docker_or_podman_options(self) -> Iterator[str]:
         job, is_docker = self.start.job, self.runtime.name == DOCKER
-        # Podman's own networks need helpers that a host may lack.
-        network = job.string("DockerNetworkType") or ("nat" if is_docker else "host")
+        network = network_of(job, self.runtime)
         if network != "nat":
             yield f"--network={network}"
         if job.string("DockerPullPolicy") == "always":
@@ -192,6 +209,8 @@ class ContainerCommand:
     def _program(self) -> list[str]:
         """Return the program's path in the container, or an empty list if the image says what to run."""
         job, program = self.start.job, self.plan.arguments[0]
+        if self._is_interactive:
+            return PLACEHOLDER[:1]
         if not names.sends_executable(job):
             return [name] if (name := job.string("Cmd")) else []
         return [paths.resolve(self._mount_points.folder, program.removeprefix(f"{self.plan.folder}/"))]

@@ -1,4 +1,4 @@
-"""Chooses a job's container runtime, and pauses and removes its container. It runs in threads."""
+"""Chooses a job's container runtime, and enters, pauses and removes its container. It runs in threads."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pybatchd.common.job.images import ImageKind
 from pybatchd.common.platform.cleanups import Cleanup, run_quietly
 from pybatchd.common.platform.host import detected_memory_mb
 from pybatchd.common.platform.job_process import CpuShare
+from pybatchd.common.platform.shells import enter_namespaces
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.runs import RunEnded
 from pybatchd.common.transfer.errors import HoldError
@@ -27,7 +28,12 @@ from pybatchd.daemons.runtime.container_runtimes import (
 from pybatchd.daemons.starter.plan.environment import HostEnvironment
 from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
 from pybatchd.daemons.starter.run_spec import RunSpec
-from pybatchd.daemons.starter.runtimes.container_command import ContainerCommand, on_docker_hub, registry_name
+from pybatchd.daemons.starter.runtimes.container_command import (
+    ContainerCommand,
+    network_of,
+    on_docker_hub,
+    registry_name,
+)
 
 # The runtime's own processes are measured with the job's.
 _RUNTIME_OVERHEAD_KIB = 64 * 1024
@@ -64,13 +70,30 @@ class JobContainer:
         at_once = ["--time=0", "--ignore"] if self._runtime.name == PODMAN else []
         removal = [*self._runtime.command, "rm", "--force", "--volumes", *at_once, self._name]
         self._cleanup = Cleanup(home, self._name, removal, self._variables)
-        self._exists = False
+        self._exists = self._is_up = False
         self._registry_name = self._find_image()
 
     @property
     def limit_kib(self) -> int | None:
         """The memory limit for the job's processes together with the runtime's."""
         return self._limit_kib and self._limit_kib + _RUNTIME_OVERHEAD_KIB
+
+    @property
+    def has_own_network(self) -> bool:
+        return network_of(self._start.job, self._runtime) != "host"
+
+    def entry(self, runtime_pid: int, has_terminal: bool) -> tuple[list[str], dict[str, str]] | None:
+        """Return the words and the environment that run a further command inside, or None until it is up."""
+        if self._runtime.name == APPTAINER:
+            return enter_namespaces(runtime_pid, "_CONDOR_JOB_IWD")
+        self._is_up = self._is_up or self._run_verb("inspect", "--format={{.State.Running}}") == b"true"
+        options = ["--interactive", *(["--tty", "--env=TERM"] if has_terminal else [])]
+        if self._runtime.name == PODMAN:
+            # Podman would look for its keys even in binary input.
+            options.append("--detach-keys=")
+        return (
+            ([*self._runtime.command, "exec", *options, self._name], self._variables) if self._is_up else None
+        )
 
     def wrap(self, plan: LaunchPlan, host: HostEnvironment, share: CpuShare, work_folder: str) -> LaunchPlan:
         """Return the plan that runs the job's command inside the container."""
@@ -107,7 +130,7 @@ class JobContainer:
         """Remove the container. Return whether Docker killed it for its memory."""
         if not self._exists:
             return False
-        self._exists = False
+        self._exists = self._is_up = False
         is_docker = self._runtime.name == DOCKER
         is_over_limit = is_docker and self._run_verb("inspect", "--format={{.State.OOMKilled}}") == b"true"
         self._cleanup.carry_out()

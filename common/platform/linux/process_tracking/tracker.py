@@ -7,7 +7,10 @@ shed them all is killed when the last job that could have made it ends.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import os
+import shlex
 import signal
 import threading
 import time
@@ -25,7 +28,13 @@ from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroup, 
 from pybatchd.common.platform.linux.process_tracking.meter import Meter
 from pybatchd.common.platform.linux.process_tracking.priority import Priorities, weight_of
 from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
-from pybatchd.common.platform.portable.job_process import Command, CpuShare, FamilyEndedError, Reading
+from pybatchd.common.platform.portable.job_process import (
+    SPAWN_LOCK,
+    Command,
+    CpuShare,
+    FamilyEndedError,
+    Reading,
+)
 from pybatchd.common.platform.portable.pool_folders import PoolFolders
 
 # The versions of cgroups that each method of tracking may use.
@@ -34,6 +43,8 @@ TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree"
 _START_PATIENCE_S = 2.0
 _LONGEST_PAUSE_S = 0.5
 _MOST_FREEZE_ROUNDS = 100
+# A session's leader gets a controlling terminal by opening one.
+_GUEST_START = 'if [ -t 0 ]; then exec "$@" <>/proc/self/fd/0; else exec "$@"; fi'
 
 
 class ProcessTracker:
@@ -155,12 +166,19 @@ class ProcessFamily:
         self._is_frozen = False
         self._seen: dict[int, Process] = {}
         self._noted: set[int] = set()
+        # The processes that `enter` has started, and how each ended. Two threads may race to reap one.
+        self._guests: dict[int, Ending | None] = {}
+        self._reaping = threading.Lock()
         self._meter = Meter(memory_limit_kib)
         self._priorities = Priorities(share)
 
     @property
     def is_starting(self) -> bool:
         return self._starting.locked()
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._is_frozen
 
     def start(self, command: Command, keeps_thread: bool = False) -> Child:
         """Start the family's first process.
@@ -176,6 +194,43 @@ class ProcessFamily:
                 self._tracker.release_thread()
                 return retry_while_busy(lambda: self._priorities.start(lambda: self._spawn(command, False)))
             return retry_while_busy(lambda: self._spawn(command, keeps_thread))
+
+    def enter(self, command: Command) -> Child:
+        """Start a further process in the family, as for a shell. The caller must `collect_guest` it.
+
+        The process moves itself into the cgroup, because the starter could be frozen or killed in there.
+        """
+        with self._starting:
+            if self.has_ended or self._tracker.is_closed:
+                raise FamilyEndedError
+            steps = []
+            if cgroup := self._cgroup:
+                layout = cgroup.layout if cgroup.counts_memory else cgroup.layout._replace(memory="")
+                steps = [f"echo $$ > {shlex.quote(folder)}/cgroup.procs" for folder in layout.folders]
+            # The folder may be on a mount that hangs, which must not happen while we hold the locks.
+            script = " && ".join([*steps, f"cd {shlex.quote(command.folder)}", _GUEST_START])
+            command = command._replace(arguments=["/bin/sh", "-c", script, "sh", *command.arguments])
+            return self._priorities.start(lambda: self._spawn_guest(command))
+
+    def collect_guest(self, guest: Child) -> tuple[int, bool]:
+        """Reap a guest that has exited. Return its status as a shell gives it, and whether it was killed."""
+        self._collect(guest.pid)
+        guest.close()
+        ending = self._guests.pop(guest.pid)
+        number = ending.signal if ending else signal.SIGKILL
+        status = 128 + number if number else (ending and ending.code) or 0
+        return status, status == 128 + signal.SIGKILL
+
+    def hang_up(self, guest: Child, kills: bool) -> None:
+        """Send SIGHUP to a guest's process group, or kill the guest and its descendants."""
+        # Until the guest is reaped, its pid cannot pass to another process.
+        with self._reaping, contextlib.suppress(ProcessLookupError, PermissionError):
+            if self._guests[guest.pid] is not None:
+                return
+            if kills:
+                processes.kill_processes(processes.with_descendants([guest.pid]).values())
+            else:
+                os.killpg(guest.pid, signal.SIGHUP)
 
     def measure(self) -> Reading:
         members = self._members().values()
@@ -211,7 +266,7 @@ class ProcessFamily:
         Otherwise the caller must `kill` it.
         """
         self.has_ended = True
-        if self.child is None or self._is_frozen:
+        if self.child is None or self._is_frozen or self.is_starting:
             return False
         self._collect(self.child.pid)
         return self.ending is not None and not self._tracker.may_have_orphans(self)
@@ -254,6 +309,13 @@ class ProcessFamily:
             if cgroups and self._cgroup:
                 cgroups.leave(self._cgroup, keeps_thread)
         return self.child
+
+    def _spawn_guest(self, command: Command) -> Child:
+        with SPAWN_LOCK, self._reaping:
+            guest = Child(command._replace(folder="/"), self.mark)
+            self._guests[guest.pid] = None
+        self._tracker.note_child(guest.pid, self)
+        return guest
 
     def _clear_up_late(self) -> None:
         # A process that hangs in exec is in the cgroup already, and may die of a signal there.
@@ -306,9 +368,12 @@ class ProcessFamily:
         return members
 
     def _collect(self, pid: int) -> bool:
-        ending = self._tracker.collect_child(pid)
-        if ending is None:
-            return False
+        with self._reaping:
+            ending = self._tracker.collect_child(pid)
+            if ending is None:
+                return False
+            if pid in self._guests:
+                self._guests[pid] = ending
         self._meter.note_ending(ending)
         if self.child and pid == self.child.pid and self.ending is None:
             self.ending = ending

@@ -21,6 +21,10 @@ _PERCENT_VARIABLE = "PYBATCHD_PERCENT"
 _POWERSHELL_OPTIONS = ("-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-File")
 
 
+class ShellLine(str):
+    """A last argument for `cmd.exe /s /c`, which takes it with its quotes as the user wrote them."""
+
+
 def start_program(
     command: Sequence[str],
     environment: Mapping[str, str],
@@ -55,6 +59,8 @@ def command_line(command: Sequence[str], environment: Mapping[str, str]) -> tupl
         case ".ps1":
             words[:0] = [f"{system_folder()}\\WindowsPowerShell\\v1.0\\powershell.exe", *_POWERSHELL_OPTIONS]
     line = subprocess.list2cmdline(words)
+    if isinstance(words[-1], ShellLine):
+        line = f'{subprocess.list2cmdline(words[:-1])} "{words[-1]}"'
     if len(line) > _LONGEST_LINE:
         raise OSError(errno.E2BIG, f"Windows takes at most {_LONGEST_LINE} characters", command[0])
     return line, variables

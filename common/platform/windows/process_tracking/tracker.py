@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 
 from pybatchd.common.platform.portable.job_process import Command, CpuShare, FamilyEndedError, Reading
@@ -73,6 +74,32 @@ class ProcessFamily:
     @property
     def ending(self) -> Ending | None:
         return self.child.ending() if self.child else None
+
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self._frozen)
+
+    def enter(self, command: Command) -> Child:
+        """Start a further process in the family, as for a shell. The caller must `collect_guest` it."""
+        if self.has_ended:
+            raise FamilyEndedError
+        return Child(command, self.job, self._share.cores)
+
+    def collect_guest(self, guest: Child) -> tuple[int, bool]:
+        """Return the status of a guest that has exited, and whether it may have been killed."""
+        status = guest.process.exit_code() or 0
+        guest.close()
+        return status, status != 0
+
+    def hang_up(self, guest: Child, kills: bool) -> None:
+        """Kill a guest and its descendants, since Windows has no signal for a lost terminal."""
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            first = psutil.Process(guest.pid)
+            for process in [first, *first.children(recursive=True)]:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
 
     def start(self, command: Command, keeps_thread: bool = False) -> Child:
         if self.has_ended:

@@ -1,0 +1,103 @@
+"""The files and variables with which a plain `mpirun` on node 0 starts ranks in all of a job's nodes.
+
+Open MPI and MPICH's Hydra both call an ssh-like program for each host in a host file. Ours is a script that
+runs `commands/running/node_launcher.py`. Node 0 goes by a made-up name too, so that its ranks also run under
+a launcher, which kills them if `mpirun` dies.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from pybatchd.common.base import paths
+from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.nodes import node_number
+from pybatchd.common.job.streams import NODE_HOST_PREFIX, launcher_ticket
+from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.messages.streams import RunCommand
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.daemons.starter.plan.environment import JobFolders
+from pybatchd.daemons.starter.plan.launch_plan import LaunchPlan
+from pybatchd.daemons.starter.run_spec import RunSpec
+
+_OPEN_MPI = {
+    "plm": "rsh",
+    # Only node 0 can start commands, and every daemon talks to mpirun directly.
+    "plm_rsh_no_tree_spawn": "1",
+    "routed": "direct",
+    # The daemons must stay below their launchers, and no name server knows the nodes' names.
+    "orte_leave_session_attached": "1",
+    "if_base_do_not_resolve": "1",
+    # Each node's daemon would bind its ranks to the host's first cores, which other slots share.
+    "hwloc_base_binding_policy": "none",
+}
+# Open MPI starts a rank in node 0's folder if that exists on its host, and in HOME otherwise.
+_RANK_SCRIPT = """#!/bin/sh
+[ "$PYBATCHD_FIRST_FOLDER" -ef . ] && cd "$HOME"
+HOME=$PYBATCHD_OWN_HOME exec "$@"
+"""
+
+
+def prepare_launcher(spec: RunSpec, plan: LaunchPlan, tools: str, home: Home) -> LaunchPlan:
+    """Write this node's files into the folder `tools`. Return the plan with the variables that name them."""
+
+    def write(name: str, text: str) -> str:
+        path = Path(tools, name)
+        path.write_text(text, encoding="utf-8", errors="surrogateescape")
+        path.chmod(0o700)
+        return str(path)
+
+    if paths.is_windows(tools):
+        reason = "`parallel_start = first` needs Linux. Remove that line, or require Linux hosts."
+        raise HoldError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, reason)
+    write("rank", _RANK_SCRIPT)
+    if node_number(spec.job):
+        return plan
+    sizes = spec.job.string("NodeCpus").split(",")
+    hosts = [(f"{NODE_HOST_PREFIX}{node}", cpus) for node, cpus in enumerate(sizes)]
+    command = [sys.executable, "-I", "-m", "pybatchd.commands.running.node_launcher", f"{tools}/job.json"]
+    launcher = write("launcher", f'#!/bin/sh\nexec {shlex.join(command)} "$PPID" "$@"\n')
+    ours = {
+        **{f"OMPI_MCA_{name}": value for name, value in _OPEN_MPI.items()},
+        "OMPI_MCA_plm_rsh_agent": launcher,
+        "OMPI_MCA_orte_default_hostfile": write("hosts", "".join(f"{h} slots={n}\n" for h, n in hosts)),
+        "HYDRA_LAUNCHER": "rsh",
+        "HYDRA_LAUNCHER_EXEC": launcher,
+        "HYDRA_HOST_FILE": write("hydra_hosts", "".join(f"{host}:{cpus}\n" for host, cpus in hosts)),
+        # Hydra would give every rank node 0's folder and variables, such as its GPUs.
+        "HYDRA_CONFIG_FILE": write("hydra.conf", "-wdir .\n"),
+        "HYDRA_ENV": "none",
+    }
+    environment = plan.environment | ours
+    job = {
+        "home": str(home.path),
+        "schedd": spec.job.string("GlobalJobId").partition("#")[0],
+        "job": spec.job_id,
+        "run": spec.run,
+        "ticket": launcher_ticket(spec.ticket),
+        "scratch": plan.scratch,
+        "environment": environment,
+    }
+    write("job.json", json.dumps(job))
+    return plan._replace(environment=environment)
+
+
+def launched_environment(spec: RunSpec, plan: LaunchPlan, tools: str, request: RunCommand) -> dict[str, str]:
+    """Return the environment of a command that a launcher starts. Its PWD is where it should start."""
+    fill_in = JobFolders(plan.start_in, plan.scratch).fill_in
+    own = plan.environment | {name: fill_in(value) for name, value in request.environment.items()}
+    # The ranks of two nodes on one host would otherwise choose the same names for their shared memory.
+    defaults = {"OMPI_MCA_btl_vader_backing_directory": tools}
+    if interface := spec.job.string("NodeInterface"):
+        defaults["OMPI_MCA_btl_tcp_if_include"] = interface
+    if re.search(r"\borted\b", request.line):
+        own |= {
+            "OMPI_MCA_orte_fork_agent": f"{tools}/rank",
+            "PYBATCHD_OWN_HOME": own.get("HOME", ""),
+            "HOME": own["PWD"],
+        }
+    return defaults | own
