@@ -61,6 +61,7 @@ COMMAND = Command(
         WIDE_FLAG,
         *OUTPUT_FLAGS,
         Flag("userlog", "the ended jobs of this user log, in place of history", "FILE"),
+        Flag("jobads", "those of a file that -long printed", "FILE", ("file",), excludes=("userlog",)),
         *TARGET_FLAGS,
         Flag("forwards", "the oldest first", excludes=("backwards", "since", "completedsince")),
         Flag("limit", "show at most N jobs; -N is short for this", "N", aliases=("match",)),
@@ -112,7 +113,7 @@ def _since(arguments: Arguments, client: ScheddClient, ads: Iterator[ClassAd]) -
 def _act(arguments: Arguments) -> int:
     limit = _limit(arguments)
     selection = read_selection(arguments, (word for word in arguments.words if not _is_count(word)))
-    if arguments.has("userlog"):
+    if arguments.has("userlog") or arguments.has("jobads"):
         from pybatchd.commands.views.logged_jobs import show_logged_jobs
 
         return show_logged_jobs(arguments, selection, limit, history=True)

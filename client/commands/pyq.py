@@ -56,6 +56,7 @@ COMMAND = Command(
         *OUTPUT_FLAGS,
         Flag("limit", "show at most N jobs", "N"),
         Flag("userlog", "the jobs of this user log, in place of the queue", "FILE"),
+        Flag("jobads", "the jobs in this file, as -long prints them", "FILE", excludes=("userlog",)),
         *TARGET_FLAGS,
     ],
 )
@@ -84,7 +85,7 @@ def _act(arguments: Arguments) -> int:
     if views:
         selection = narrowed(selection, f"JobStatus == {_FILTERS[views[0]].value}")
     output, limit, has_dag = chosen_output(arguments), arguments.integer("limit"), arguments.has("dag")
-    if arguments.has("userlog"):
+    if arguments.has("userlog") or arguments.has("jobads"):
         from pybatchd.commands.views.logged_jobs import show_logged_jobs
 
         return show_logged_jobs(arguments, selection, limit, history=False)

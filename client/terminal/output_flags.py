@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 OUTPUT_FLAGS = (
     Flag("long", "print whole ads, as Name = value lines", aliases=("l",)),
     Flag("json", "print whole ads, as a JSON array"),
+    Flag("xml", "print whole ads, as XML", excludes=("long", "json")),
     Flag(
         "attributes",
-        "with -long or -json, print only these attributes, separated by commas",
+        "with -long, -json or -xml, print only these attributes, separated by commas",
         "NAMES",
-        needs=("long", "json"),
+        needs=("long", "json", "xml"),
     ),
     Flag(
         "autoformat",
@@ -35,7 +36,7 @@ OUTPUT_FLAGS = (
         "format",
         "print a value by a printf format, unless it is undefined",
         "FORMAT EXPR",
-        excludes=("long", "json", "autoformat"),
+        excludes=("long", "json", "xml", "autoformat"),
     ),
 )
 OUTPUT_NAMES = tuple(flag.name for flag in OUTPUT_FLAGS)
