@@ -74,8 +74,18 @@ class AsyncPool:
         submit = partial(self._pool.submit, file, items=items, count=count, **keywords)
         return await to_the_end(submit, self._withdraw)
 
-    async def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
-        return await to_the_end(partial(self._pool.submit_dag, file, force=force), self._withdraw)
+    async def submit_dag(
+        self,
+        file: File,
+        /,
+        *more_files: File,
+        force: bool = False,
+        rerun: str | Iterable[str] = (),
+        keep_succeeded: bool = False,
+        **keywords: Value | None,
+    ) -> Submission:
+        submit = partial(self._pool.submit_dag, file, *more_files, force=force, rerun=rerun)
+        return await to_the_end(partial(submit, keep_succeeded=keep_succeeded, **keywords), self._withdraw)
 
     async def query(
         self,

@@ -93,12 +93,20 @@ class Pool:
         clusters = self._queue(lambda context: describe(text, path, keywords, items, count, context))
         return Submission(clusters={each.id: each.size for each in clusters}, _target=self._client.target)
 
-    def submit_dag(self, file: File, /, *, force: bool = False) -> Submission:
-        """Check a DAG file and start it, afresh if `force`. The submission's one job is the DAG's manager."""
-        from pybatchd.common.dag.launch import DagOptions
-        from pybatchd.jobs.dag_submission import DagSubmission
+    def submit_dag(
+        self,
+        file: File,
+        /,
+        *more_files: File,
+        force: bool = False,
+        rerun: str | Iterable[str] = (),
+        keep_succeeded: bool = False,
+        **keywords: Value | None,
+    ) -> Submission:
+        """Check a DAG and start it, as pysubmit_dag does. The submission's one job is the DAG's manager."""
+        from pybatchd.api.dag_runs import check_dag_run
 
-        dag = DagSubmission(self._client.target, DagOptions(os.fspath(file), force=force))
+        dag = check_dag_run(self._client.target, [file, *more_files], force, rerun, keep_succeeded, keywords)
         warn_of(dag.warnings)
         dag.write_files()
         return Submission(clusters={dag.submit(): 1}, _target=self._client.target)
