@@ -9,14 +9,14 @@ from pybatchd.common.protocol.rights import Permissions, allowed_messages
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
 
-CONTROL_RUNS = "StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed ReadOutput WriteInput"
-REPORT_RUNS = "BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded OutputRead"
+CONTROL_RUNS = "StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed DialStream"
+REPORT_RUNS = "BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded"
 READ_ADS = "QueryAds QueryRejections QueryHosts LocateCentral"
 READ_QUEUE = "QueryDagNodes QueryJobs CountJobs AwaitJobs ExplainJobs"
-USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled TailJob FeedJob"
+USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled OpenStream"
 QUEUE_REPLIES = (
     "JobPage JobCounts JobsAwaited Explanations ClustersReserved Submitted JobsChecked"
-    " DagNodePage Acted SpoolOpened OutputRead"
+    " DagNodePage Acted SpoolOpened"
 )
 COLLECTOR_REPLIES = (
     "AdPage Rejections Invalidated Invited GuestsKept AuthorityShown Joined Certificate Members Revoked Done"
@@ -26,6 +26,8 @@ TO_MEMBERS = "Revocations Handout Certificate CentralHost DoTask"
 FROM_MEMBERS = "UpdateAds MemberStatus Revocations HostAnswered"
 SHADOW_REPLIES = "Pieces GoAhead StillBusy TransferDamaged StreamAt TransferDone TransferFailed RunUnwanted"
 BUNDLE_REPLIES = "BundleInputs BundleDelivered"
+INTO_A_JOB = "RunCommand ResizeTerminal ConnectPort HangUp ReadJobFile StreamData MoreWanted"
+OUT_OF_A_JOB = "StreamOpened Attached CommandEnded JobFileRead StreamData MoreWanted"
 
 # The sender's host roles, the sender, the receiver, and all that it may send from another host.
 BETWEEN_HOSTS = [
@@ -34,7 +36,10 @@ BETWEEN_HOSTS = [
     ("submit", "schedd", "collector", FROM_MEMBERS),
     ("submit", "schedd", "negotiator", "Demand"),
     ("submit central", "schedd", "startd", f"{CONTROL_RUNS} ReleaseClaim SucceededElsewhere"),
-    ("submit central", "schedd", "client", QUEUE_REPLIES),
+    ("submit central", "schedd", "client", f"{QUEUE_REPLIES} {OUT_OF_A_JOB}"),
+    ("submit central", "schedd", "starter", INTO_A_JOB),
+    ("ticket", "starter", "schedd", OUT_OF_A_JOB),
+    ("ticket", "client", "schedd", "OpenStream"),
     ("submit central", "shadow", "starter", f"{SHADOW_REPLIES} {BUNDLE_REPLIES}"),
     ("submit central", "shadow", "client", f"{SHADOW_REPLIES} {BUNDLE_REPLIES}"),
     ("central", "collector", "startd", f"{TO_MEMBERS} Match Recall Schedds ForwardToStartd"),
