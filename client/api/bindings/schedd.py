@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -44,7 +45,9 @@ _ACTIONS = {
 @cache
 def _pool(home: Path, schedd: str) -> Pool:
     """Programs make a `Schedd` for each call and never close it, so all of them share their connections."""
-    return Pool(home, schedd=schedd)
+    pool = Pool(home, schedd=schedd)
+    atexit.register(pool.close)
+    return pool
 
 
 def constraint_text(constraint: Constraint) -> str:
