@@ -13,6 +13,7 @@ from functools import lru_cache
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, ClassAd, Expr
 from pybatchd.common.classad.ad import HIDDEN
+from pybatchd.common.job.codes import Universe
 
 MAX_NODES = 1024
 NODE_ATTRIBUTES = "NodeAttributes"
@@ -20,7 +21,7 @@ NODE_ATTRIBUTES = "NodeAttributes"
 
 def is_parallel(ad: ClassAd) -> bool:
     """Whether this is the ad of a parallel job, or of one of its nodes."""
-    return ad.get("JobUniverse") == 11
+    return ad.get("JobUniverse") == Universe.PARALLEL
 
 
 def node_number(ad: ClassAd) -> int:

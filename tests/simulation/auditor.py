@@ -6,13 +6,16 @@ import attrs
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.concurrency import concurrency_limits
+from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.common.protocol.messages.runs import RunOutcome, RunsEnded
 from simulation.dag_auditor import DagAuditor
+from simulation.parallel_auditor import ParallelAuditor, attempt_of
 from simulation.violations import ViolationError
 
 _EVENT = re.compile(r"^0(\d\d) \((\d+)\.(\d+)\.\d+\)", re.MULTILINE)
 # A valid log, by event number: a submit, any evicted runs, holds and releases, and then one final event.
+_OF_NODES = ("14", "15")
 _RUN = "01 (06 |10 (06 )*11 )*(10 (06 )*)?"
 _LIFE = re.compile(f"00 ({_RUN}(04 |12 )|07 |12 |13 )*({_RUN}(05 |09 )|09 )")
 
@@ -29,6 +32,8 @@ class Record:
     parent: str | None
     status: JobStatus = JobStatus.IDLE
     run: str | None = None
+    # The names under which executors may still have that run: its own, or those of its live nodes.
+    parts: set = attrs.Factory(set)
     starts: int = 0
     # The attempts that do not count against its DAG node, because a bad machine failed them.
     excuses: int = 0
@@ -59,6 +64,7 @@ class Auditor:
     def __init__(self, world, licences):
         self.jobs = {}
         self.dags = DagAuditor(world, self.jobs)
+        self.parallel = ParallelAuditor(world)
         # By match, the schedds whose jobs its negotiator knew of.
         self.schedds_known_at = {}
         self._world = world
@@ -97,7 +103,11 @@ class Auditor:
             if row.outcome is RunOutcome.EXITED and row.exit_code == 0
         }
         return (
-            {job: job.run for job in self.jobs.values() if job.run in runs and job.host is host}
+            {
+                job: job.run
+                for job in self.jobs.values()
+                if job.run in runs and job.host is host and not is_parallel(job.ad)
+            }
             if runs
             else {}
         )
@@ -116,7 +126,7 @@ class Auditor:
                 for each in job.processes
                 if not (each.starter.host.may_have_lost_journals or each.was_given_up)
             ]
-            if job.starts < len(journaled) and not job.is_abandoned:
+            if job.starts < len(set(map(attempt_of, journaled))) and not job.is_abandoned:
                 runs = ", ".join(map(str, journaled))
                 raise ViolationError("every start", f"{job} counts {job.starts} starts, and had {runs}")
 
@@ -151,10 +161,11 @@ class Auditor:
     def spawned(self, execution):
         job = self.jobs[execution.job]
         job.processes.append(execution)
+        self.parallel.spawned(execution)
         self._check_leases(job)
         self._check_order_obeyed(job, execution)
         self._world.counts["runs"] += 1
-        if self._world.is_gentle and len(job.processes) > 1 and "SimDag" not in job.ad:
+        if self._world.is_gentle and len(set(map(attempt_of, job.processes))) > 1 and "SimDag" not in job.ad:
             raise ViolationError("runs once", f"{job} ran again, though nothing had harmed its first run")
         self._processes = [each for each in self._processes if each.has_process] + [execution]
         live = [each for each in self._processes if each.holds_lease]
@@ -174,7 +185,7 @@ class Auditor:
                 events.setdefault((f"{host}#{int(cluster)}.{int(proc)}", path), []).append(number)
         for name, job in self.jobs.items():
             for path in job.logs:
-                numbers = events.get((name, path), [])
+                numbers = [each for each in events.get((name, path), []) if each not in _OF_NODES]
                 is_true = numbers.count("01") == job.starts and ("05" in numbers) == job.has_completed
                 if not (is_true and _LIFE.fullmatch(" ".join([*numbers, ""]))):
                     raise ViolationError("events once", f"{job}, with {job.starts} starts, logged {numbers}")
@@ -190,20 +201,21 @@ class Auditor:
                 self._check_result(record, job.ad)
         record.is_abandoned |= has_left and record.run is not None and not job.has_completed
         record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
-        if record.run and not (job.run and job.run.name == record.run):
-            for each in record.processes:
-                # The report of a start can be lost for good if its host is silent for the whole lease.
-                each.was_given_up |= each.start.run == record.run and each.is_past_lease
+        parts = {part.name for part in job.run.parts} if job.run else set()
+        for each in record.processes if record.parts - parts else ():
+            # The report of a start can be lost for good if its host is silent for the whole lease.
+            each.was_given_up |= each.start.run in record.parts - parts and each.is_past_lease
+        record.parts = parts
         record.run, record.excuses = job.run and job.run.name, job.ad.integer("NumExcusedAttempts")
         if (version := job.ad.string("Environment")) not in record.versions:
             record.versions.append(version)
-        self._runs.add(record.run)
+        self._runs.update(parts)
         self._check_leases(record)
 
     def _check_leases(self, job):
         """Once the schedd has given a run up, it may start the next at any time."""
         for each in job.processes:
-            if each.holds_lease and each.start.run != job.run and not job.is_abandoned:
+            if each.holds_lease and each.start.run not in job.parts and not job.is_abandoned:
                 raise ViolationError("one lease", f"{each} holds a lease, though its schedd has given it up")
 
     def _check_order_obeyed(self, job, execution):
@@ -216,6 +228,9 @@ class Auditor:
             raise ViolationError("exact orders", f"{execution} of {job} started without its last edit")
 
     def _check_result(self, job, ad):
+        if is_parallel(ad):
+            self.parallel.check_result(job, ad)
+            return
         current = next((each for each in job.processes if each.start.run == job.run), None)
         report = current and current.report
         if not report or (report.usage.user_cpu_s, report.exit_code) != (ad["RemoteUserCpu"], ad["ExitCode"]):

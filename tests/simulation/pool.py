@@ -159,6 +159,7 @@ def _settle(world):
             departures, deadline = gone, world.time + _PATIENCE_S
         if world.time > deadline:
             raise ViolationError(leftover[0], "; ".join(what for _, what in _leftovers(world)))
+        world.auditor.parallel.check_unused_claims()
         is_hopeless = all(users.HOPELESS in job.ad for job in queued)
         for host in world.submit_hosts:
             if any(job.host is host for job in queued) and not any(_running(host, Role.CLIENT)):

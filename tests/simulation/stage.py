@@ -138,3 +138,27 @@ def schedd_and_negotiator_killed_while_a_licence_is_held(world):
     host_of_first_run(world)
     host.processes["schedd"].die()
     world.hosts[0].processes["negotiator"].die()
+
+
+def one_node_cannot_be_reached(world):
+    """A parallel job has both of its claims, and then nothing reaches one of the hosts for a while."""
+    calm_pool(world, lease_s=60)
+    (schedd,), host = world.submit_hosts, world.execute_hosts[1]
+    world.cuts[schedd, host] += 1
+    submit(schedd, **users.parallel_attributes([{}, {}]))
+    world.run_for(20)
+    world.cuts.clear()
+    world.unblock()
+
+
+def two_parallel_jobs_from_two_submit_hosts(world):
+    """Each job needs the whole pool, and the negotiator hears of both in one round."""
+    calm_pool(world, submit_hosts=2)
+    negotiator = world.hosts[0].processes["negotiator"]
+    job = JOB | users.parallel_attributes([{}, {}]) | {"SimSeconds": 5}
+    negotiator.is_paused = True
+    for host, account in zip(world.submit_hosts, users.ACCOUNTS, strict=False):
+        users.run_command(host, account, "schedd", users.submit(host, account, job, 1))
+    world.run_for(5)
+    negotiator.is_paused = False
+    world.unblock()

@@ -6,7 +6,9 @@ A job's `Sim` attributes say how its process behaves.
 import errno
 
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.nodes import is_parallel, node_id, node_number
 from pybatchd.common.pool.worker_names import worker_name
+from pybatchd.common.protocol.messages.nodes import NodeOrder, NodeReady
 from pybatchd.common.protocol.messages.runs import (
     FreezeRun,
     RunEnded,
@@ -65,6 +67,8 @@ class StarterShell(Process):
                     execution.ask_to_stop(order.is_eviction)
                 case orders.Kill():
                     execution.kill()
+                case NodeOrder():
+                    execution.take_node_order(order)
                 case FreezeRun():
                     execution.freeze(order.frozen)
                 case _:
@@ -89,12 +93,14 @@ class Execution:
         self.start = start = run.spec()
         self.submit_host, _ = self.world.addresses.get(start.schedd_address, (starter.host, ""))
         self.job = f"{self.submit_host}#{start.job_id}"
+        self.node = node_id(self.job, node_number(start.job))
+        self._node_order = None
         self.has_process = self.is_killed = self.was_given_up = False
         # Each run gets a unique CPU time, so the job's ad shows which run's result was accepted.
         usage = RunUsage(user_cpu_s=float(next(self.world.numbers)), processes=1)
         self.report = RunEnded(start.run, RunOutcome.STOPPED, 0.0, usage)
         self._queue = queue
-        self._is_in_thread = not (start.transfer and self.world.happens(0.3))
+        self._is_in_thread = not (is_parallel(start.job) or (start.transfer and self.world.happens(0.3)))
         self._manager = None
         limit_kib = memory_limits.limit_kib(start)
         self._outgrows = limit_kib is not None and start.job.integer("SimMemory") * 1024 > limit_kib
@@ -132,6 +138,15 @@ class Execution:
                 self.starter.after(self.world.span(0.001, 3), self.exit, None, _ASKED)
         elif not (self._has_exited and is_eviction):
             self.kill()
+
+    def take_node_order(self, order):
+        earlier, self._node_order = self._node_order, order
+        if earlier is None and not self.is_killed:
+            self._spawn()
+        if order.ends_within_s is not None:
+            self.freeze(False)
+            is_deaf = self.start.job.get("SimIgnoresSignals")
+            self.starter.after(order.ends_within_s if is_deaf else 0.01, self.exit, None, _ASKED)
 
     def kill(self):
         if self.start.transfer or not self._has_exited:
@@ -187,7 +202,12 @@ class Execution:
             return
         if self.start.transfer:
             self.starter.sandboxes.add(self.start.run)
-        self._transfer(self._spawn)
+        self._transfer(self._wait_for_other_nodes if is_parallel(self.start.job) else self._spawn)
+
+    def _wait_for_other_nodes(self):
+        self.world.auditor.parallel.ready(self)
+        self.starter.post(NodeReady(self.start.run, "192.0.2.1", "192.0.2.2", 29500))
+        self.world.on_critical_moment([self.starter.host, self.submit_host], self.job)
 
     def _transfer(self, then):
         """Move files once the schedd, asked by the shadow, has said that the run is current."""
@@ -195,7 +215,7 @@ class Execution:
 
         def on_answer(is_wanted):
             if is_wanted and self._has_exited:
-                self.submit_host.disk.outputs[self.job] = self
+                self.submit_host.disk.outputs[self.node] = self
             self.starter.after(0.01, take_answer, is_wanted)
 
         def take_answer(is_wanted):

@@ -19,6 +19,7 @@ _MOST_TRIES = 300
 _FIXED_SEEDS = [range(first, first + 20) for first in range(1, 201, 20)]
 _RARE = (
     "bundled",
+    "nodes",
     "returned",
     "recovered",
     "outgrown",

@@ -4,6 +4,7 @@ import math
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.nodes import format_differences
 from pybatchd.common.protocol.messages import queue
 from pybatchd.common.protocol.messages.queue import Action, Selection
 from pybatchd.common.protocol.messages.templates import Macro, Template
@@ -119,8 +120,32 @@ def describe_work(world):
         hopeless = {"Requirements": Expr('1 / "text"'), "JobUniverse": Universe.VANILLA.value, HOPELESS: True}
         return describe_job(world) | hopeless, 1
     if world.happens(0.25):
+        return describe_parallel_job(world), 1
+    if world.happens(0.25):
         return describe_job(world) | world.chance.choice(_LARGE_CLUSTER_TRAITS), world.chance.randint(4, 9)
     return describe_job(world), world.chance.randint(1, _MOST_EXPANDED)
+
+
+def describe_parallel_job(world):
+    """Return the ad of a job with unlike nodes. It fits the pool, whatever slots its hosts have."""
+    count = world.chance.randint(2, world.execute_hosts[0].cpus + 2 * len(world.execute_hosts[1:]))
+    ad = describe_job(world) | {"RequestCpus": 1}
+    if count > world.licences:
+        ad.pop("ConcurrencyLimits", None)
+    if "SimFailureRate" in ad:
+        ad["SimFailureRate"] /= count
+    if world.happens(0.5):
+        ad["ParallelShutdownPolicy"] = "WAIT_FOR_ALL"
+    others = [
+        {"SimSeconds": world.span(world.shortest_job_s, 30), "RequestMemory": world.chance.choice([64, 70])}
+        for _ in range(count - 1)
+    ]
+    return ad | parallel_attributes([{}, *others])
+
+
+def parallel_attributes(nodes):
+    differences = format_differences(nodes)
+    return {"JobUniverse": Universe.PARALLEL.value, "MaxHosts": len(nodes), "NodeAttributes": differences}
 
 
 def describe_burst(world):

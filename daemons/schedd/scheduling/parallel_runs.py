@@ -31,7 +31,7 @@ LINGER_S = 2.0
 
 @attrs.define
 class ParallelRuns:
-    """Each `on_` method records a node's report. Some return the whole run's report that follows."""
+    """Records each node's reports, and sends the nodes their orders."""
 
     _context: StepContext
     _transaction: Transaction
@@ -61,10 +61,12 @@ class ParallelRuns:
         if node.number and starts_on_first_only(job.ad):
             self._send_orders(job, run, run.nodes[:1])
 
-    def on_update(self, job: Job, run: Run, node: Node, update: RunUpdate) -> RunUpdate:
-        """A user's suspension shows once all nodes are frozen, and a machine's as soon as one is."""
+    def on_update(self, job: Job, node: Node, update: RunUpdate) -> None:
         self._transaction.edit(job)
         node.update = update
+
+    def whole_update(self, job: Job, run: Run) -> RunUpdate:
+        """A user's suspension shows once all nodes are frozen, and a machine's as soon as one is."""
         are_frozen = [bool(each.update and each.update.frozen) for each in run.nodes if not each.result]
         was_frozen = job.status is SUSPENDED
         frozen = all(are_frozen) if run.is_frozen_by_user and not was_frozen else any(are_frozen)
@@ -74,6 +76,7 @@ class ParallelRuns:
         )
 
     def on_ended(self, job: Job, run: Run, node: Node, ended: RunEnded) -> RunEnded | None:
+        """Return the whole run's result if this was its last node."""
         if ended.started_at or ended.outcome is RunOutcome.EXITED:
             self.on_started(job, run, node, ended.started_at or ended.at, ended.input_bytes)
         self._executors.detach_node(job, node, ended)

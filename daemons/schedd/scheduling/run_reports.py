@@ -115,7 +115,7 @@ class RunReports:
         job, run = found
         if run.nodes:
             self._parallel.on_started(job, run, run.node(started.run), started.at, started.input_bytes)
-            self._record_start_of_all_nodes(job, run)
+            self._follow_nodes(job, run)
         else:
             self._record_start(job, run, started.at, started.input_bytes)
 
@@ -125,7 +125,12 @@ class RunReports:
             return
         job, run = found
         if run.nodes:
-            update = self._parallel.on_update(job, run, run.node(update.run), update)
+            self._parallel.on_update(job, run.node(update.run), update)
+            self._follow_nodes(job, run)
+        else:
+            self._record_update(job, run, update)
+
+    def _record_update(self, job: Job, run: Run, update: RunUpdate) -> None:
         ad = self._transaction.edit(job)
         memory_before = ad.get("MemoryUsage")
         record_usage(ad, update.usage)
@@ -182,18 +187,21 @@ class RunReports:
     def _end(self, job: Job, run: Run, ended: RunEnded) -> None:
         if run.nodes:
             whole = self._parallel.on_ended(job, run, run.node(ended.run), ended)
-            self._record_start_of_all_nodes(job, run)
             if whole is None:
+                self._follow_nodes(job, run)
                 return
             ended = whole
         if run.state not in STARTED and (ended.started_at or ended.outcome is RunOutcome.EXITED):
             self._record_start(job, run, ended.started_at or ended.at, ended.input_bytes)
         self._endings.end(job, run, ended)
 
-    def _record_start_of_all_nodes(self, job: Job, run: Run) -> None:
+    def _follow_nodes(self, job: Job, run: Run) -> None:
+        """Record a parallel job's start once all of its nodes have started, and from then on their usage."""
         if run.state not in STARTED and all(node.started_at for node in run.nodes):
             started_at = min(node.started_at for node in run.nodes)
             self._record_start(job, run, started_at, sum(node.input_bytes for node in run.nodes))
+        if run.state in STARTED and any(node.update for node in run.nodes):
+            self._record_update(job, run, self._parallel.whole_update(job, run))
 
     def _record_start(self, job: Job, run: Run, started_at: float, input_bytes: int) -> None:
         ad, at, bundle = self._transaction.edit(job), min(started_at, self._context.now.wall), run.bundle

@@ -14,6 +14,7 @@ from pybatchd.common.config.slots import (
     advertised_attributes,
     read_layout,
 )
+from pybatchd.common.job.codes import Universe
 from pybatchd.daemons.startd.model.machine_attributes import describe_machine
 
 # Each policy's name in the configuration, and in a slot's ad, where other policies can read it.
@@ -110,7 +111,7 @@ def _also_parallel(start: Attribute | None) -> Attribute | None:
     """Return a START that also asks START_PARALLEL_UNIVERSE, so that setting START alone opts nobody in."""
     if start is None or start is False:
         return start
-    clause = f"(TARGET.JobUniverse =!= 11 || START_PARALLEL_UNIVERSE)"
+    clause = f"(TARGET.JobUniverse =!= {Universe.PARALLEL.value} || START_PARALLEL_UNIVERSE)"
     return Expr(f"({unparse(start)}) && {clause}")
 
 

@@ -1,6 +1,17 @@
 """Faults to plant in the product, one at a time, to see that the simulation catches each."""
 
-from simulation.sabotage import collector, dagman, master, protocol, schedd, shadow, startd, starter
+from simulation.sabotage import collector, dagman, master, parallel, protocol, schedd, shadow, startd, starter
 from simulation.sabotage.registry import SABOTAGES
 
-__all__ = ["SABOTAGES", "collector", "dagman", "master", "protocol", "schedd", "shadow", "startd", "starter"]
+__all__ = [
+    "SABOTAGES",
+    "collector",
+    "dagman",
+    "master",
+    "parallel",
+    "protocol",
+    "schedd",
+    "shadow",
+    "startd",
+    "starter",
+]
