@@ -9,7 +9,6 @@ import attrs
 
 from pybatchd.common.classad import unparse
 from pybatchd.common.job.causes import MAX_EXPLAINED_JOBS, Cause
-from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.messages.explain import (
@@ -177,7 +176,7 @@ class IdleReasons:
             return job_status.start_time_reason(job.ad, start)
         if start := restored_wait_ends(job, self._context):
             return restored_wait_reason(start)
-        if job.universe is not Universe.VANILLA:
+        if not job.universe.takes_slots:
             return self._why_not_started_here(job)
         if isinstance(job, JobRange):
             is_limited = "JobMaterializeLimit" in job.ad or "JobMaterializeMaxIdle" in job.ad
