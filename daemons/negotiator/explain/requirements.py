@@ -258,7 +258,7 @@ def _requirements_line(before: list[Clause], after: list[Clause]) -> list[str]:
 
 
 def _missing_feature(clause: str, offer: ClassAd) -> tuple[str, str] | None:
-    """Explain a clause that pysubmit added for GPUs or a container image, briefly and in full."""
+    """Explain a clause that pysubmit added for GPUs, an image or a URL, briefly and in full."""
     if "AvailableGPUs" in clause:
         gpus = unparse(offer.find("availablegpus") or UNDEFINED)[:_MAX_LIST_CHARS]
         demands = "require_gpus and the gpus_minimum_* keywords"
@@ -270,6 +270,13 @@ def _missing_feature(clause: str, offer: ClassAd) -> tuple[str, str] | None:
         problems = offer.string("ContainerProblems")[:_MAX_LIST_CHARS]
         sentence = f"No machine has a working container runtime for its image. {problems}".strip()
         return "no machine can run its container image", sentence
+    if clause.startswith('stringListIMember("'):
+        lack = "has a transfer plugin for {} URLs".format(clause.split('"')[1])
+        remedy = "Correct the URL, add a plugin to a host's FILETRANSFER_PLUGINS, or set transfer_plugins."
+        problems = offer.string("TransferPluginProblems")[:_MAX_LIST_CHARS]
+        return f"no machine {lack}", f"No machine that fits it {lack}. {remedy} {problems}".strip()
+    if clause == "TARGET.HasJobTransferPlugins":
+        return "no machine allows URLs", "It has transfer_plugins, but ENABLE_URL_TRANSFERS is off."
     return None
 
 
