@@ -19,6 +19,7 @@ from pybatchd.commands.views.job_tables import (
 )
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, quote
+from pybatchd.common.protocol.messages.batches import MAX_BATCHES_IN_QUERY
 from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.all_schedds import open_all_schedds
 from pybatchd.jobs.batch_queries import batches_named
@@ -71,7 +72,7 @@ COMMAND = Command(
         Flag(
             "csv",
             "print CSV, with each job's outcome and the values of its row; -af NAME... adds columns",
-            excludes=("long", "json", "format"),
+            excludes=("long", "json", "xml", "format"),
         ),
         Flag(
             "summary",
@@ -174,9 +175,11 @@ def _history(
     batches: list[int] = []
     if (name := arguments.value("batch-name")) is not None:
         # A job may have a name of its own, which only a search of all jobs finds.
-        batches = [batch.id for batch in batches_named(client, name)]
-        of_dags = f" || (DAGManJobId =!= undefined && member(BatchNumber, {{{str(batches)[1:-1]}}}))"
-        selection = narrowed(selection, f"JobBatchName =?= {quote(name)}{of_dags * bool(batches)}")
+        named = list(islice(batches_named(client, name), MAX_BATCHES_IN_QUERY + 1))
+        batches = [batch.id for batch in named if len(named) <= MAX_BATCHES_IN_QUERY]
+        # A DAG's node is selected whatever name it has itself.
+        dags = ", ".join(str(batch.id) for batch in named if batch.manager)
+        selection = narrowed(selection, f"JobBatchName =?= {quote(name)} || member(BatchNumber, {{{dags}}})")
     has_since = arguments.has("since") or arguments.has("completedsince")
     ads = client.ads(
         selection,

@@ -214,7 +214,10 @@ def _count_failures(client: ScheddClient, totals: JobTotals, selection: Selectio
 
 def _add_ended(client: ScheddClient, rows: list[Batch]) -> None:
     """Add the jobs that have ended: the batch's if a row has all of its queued clusters, or else theirs."""
-    rows = [row for row in rows if row.clusters]
+    # A queue of single jobs has many such rows, and needs no record.
+    for row in (whole := {row for row in rows if row.is_whole_cluster}):
+        row.counts["TOTAL"] = row.counts.total()
+    rows = [row for row in rows if row.clusters and row not in whole]
     records, partial_rows = batches_of(client, (row.id for row in rows)), []
     first_rows: dict[int, Batch] = {}
     for row in rows:

@@ -9,7 +9,7 @@ from pybatchd.jobs.schedd_client import ScheddClient
 TOTALS_NAMES = ["ClusterId", "JobStatus", *MANAGER_ATTRIBUTES, "ExclusiveKey"]
 BATCH_NAMES = [
     *TOTALS_NAMES,
-    *("ProcId", "Owner", "QDate", "BatchNumber", "JobBatchName", "JobBatchId"),
+    *("ProcId", "Owner", "QDate", "BatchNumber", "TotalSubmitProcs", "JobBatchName", "JobBatchId"),
     *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
 ]
 

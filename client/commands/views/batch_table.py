@@ -20,6 +20,7 @@ _COLUMN_OF: dict[int, str] = {
     JobStatus.HELD: "HOLD",
 }
 _ENDED_COLUMNS = {JobState.SUCCEEDED: "DONE", JobState.FAILED: "FAILED", JobState.REMOVED: "REMOVED"}
+_JOINED_BY = ("JobBatchName", "JobBatchId")
 _NOTE_PREFIXES: dict[int, str] = {JobStatus.IDLE: "idle: ", JobStatus.HELD: "held: "}
 
 
@@ -90,6 +91,12 @@ class Batch:
         self._id_range = [min(ids), max(ids)]
         if not self.is_dag:
             self.clusters.add(cluster)
+
+    @property
+    def is_whole_cluster(self) -> bool:
+        """Whether it lists every job of a batch that nothing has joined, so that none has ended."""
+        is_alone = self.clusters == {self.id} and not any(name in self._first for name in _JOINED_BY)
+        return is_alone and self.counts.total() == self._first.integer("TotalSubmitProcs")
 
     def add_ended(self, states: Mapping[str, int]) -> None:
         """Add the ended jobs and the size of a batch or cluster, from its stored record."""

@@ -12,6 +12,9 @@ from pybatchd.common.protocol.schema import Message, Request
 _QUERY = [Route(Role.CLIENT, Role.SCHEDD, Right.READ), Route(Role.DAGMAN, Role.SCHEDD, Right.LOCAL)]
 _REPLY = [Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON), Route(Role.SCHEDD, Role.DAGMAN, Right.LOCAL)]
 
+# The most `batches` that one QueryJobs may name.
+MAX_BATCHES_IN_QUERY = 500
+
 
 class BatchInfo(Record):
     id: int

@@ -36,12 +36,13 @@ from pybatchd.daemons.schedd.model.batch_records import (
 
 _MAX_CAUSES = 100
 _MAX_CHARS = 200
+_MAX_NAME_CHARS = 1000
 
 
 def nodes_of(manager: ClassAd) -> dict[str, int]:
-    return {
-        name.lower(): manager.integer(f"DAG_Nodes{name}") for name in ("Total", "Done", "Failed", "Futile")
-    }
+    """The counts are bounded, because the manager's owner can edit them."""
+    names = ("Total", "Done", "Failed", "Futile")
+    return {name.lower(): min(max(manager.integer(f"DAG_Nodes{name}"), 0), 2**62) for name in names}
 
 
 @attrs.define
@@ -96,8 +97,7 @@ class Batches:
         batch.ended_at = None
         if is_dag_manager(ad) and not manager:
             batch.manager = cluster
-        if ad.get("JobNotification") == NotifyWhen.BATCH:
-            batch.notify = ad.string("NotifyUser") or batch.owner
+        batch.notify = batch.notify or next(filter(None, map(_addressees, jobs)), "")
         if manager and (node := ad.string("DAGNodeName")):
             member.node = f"{manager.node}/{node}" if manager.node else node
             if member.has_batch_rows:
@@ -106,11 +106,16 @@ class Batches:
             self._add_rerun(batch, JobId(cluster, job.integer("ProcId")), _rerun_of(job))
         return batch.id
 
-    def rename(self, batch_id: int, name: str) -> None:
-        if (batch := self.batch(batch_id)) and batch.name != name:
-            batch.label = name if batch.label in ("", batch.name) and not batch.manager else batch.label
-            batch.name = name
-            self._changes.batches[batch.id] = batch
+    def follow_edit(self, batch_id: int, before: ClassAd, after: ClassAd) -> None:
+        """Apply an edit of a job's batch name or notification to its batch."""
+        if (batch := self.batch(batch_id)) is None:
+            return
+        self._changes.batches[batch.id] = batch
+        if (name := _name_of(after)) != _name_of(before) and "DAGManJobId" not in after:
+            is_joined_by_name = batch.label == batch.name and not (batch.manager or batch.is_service)
+            batch.name, batch.label = name, name if is_joined_by_name else batch.label
+        if (addressees := _addressees(after)) != _addressees(before):
+            batch.notify = addressees
 
     def count_ended(self, cluster: int, ended: list[tuple[range, ClassAd]], now: float) -> list[int]:
         """Count these jobs of one cluster, unless that was done before.
@@ -168,8 +173,10 @@ class Batches:
 
     def _batch_for(self, ad: ClassAd) -> Batch:
         """Return the user's open batch of the same label, or else a new one."""
-        cluster, user, name = ad.integer("ClusterId"), ad.string("User"), ad.string("JobBatchName")
-        label = "" if is_dag_manager(ad) or is_service(ad) else ad.string("JobBatchId") or name
+        cluster, user, name = ad.integer("ClusterId"), ad.string("User"), _name_of(ad)
+        label = (
+            "" if is_dag_manager(ad) or is_service(ad) else ad.string("JobBatchId")[:_MAX_NAME_CHARS] or name
+        )
         if label:
             known = self._changes.labels.get((user, label)) or self._stored.open_batch(user, label)
             if known and (batch := self.batch(known)) and batch.ended_at is None and batch.label == label:
@@ -248,6 +255,17 @@ class Batches:
 def padded(block: bytes | None) -> bytes:
     """Return a whole block. The store leaves out the QUEUED cells at a block's end."""
     return (block or b"").ljust(BLOCK, bytes([QUEUED]))
+
+
+def _name_of(job: ClassAd) -> str:
+    return job.string("JobBatchName")[:_MAX_NAME_CHARS]
+
+
+def _addressees(job: ClassAd) -> str:
+    """Return whom the job wants to be told of its batch's end, if anybody."""
+    if job.get("JobNotification") != NotifyWhen.BATCH:
+        return ""
+    return job.string("NotifyUser") or job.string("Owner")
 
 
 def _rerun_of(job: ClassAd) -> JobId | None:

@@ -20,6 +20,8 @@ from pybatchd.daemons.schedd.model.records import Changes
 from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.model.usage import charge
 
+_OF_THE_BATCH = ("jobbatchname", "jobnotification", "notifyuser")
+
 
 @attrs.define
 class Transaction:
@@ -52,8 +54,8 @@ class Transaction:
 
     def replace_ad(self, job: QueueEntry, ad: ClassAd) -> None:
         self.edit(job)
-        if ad.get("JobBatchName") != job.ad.get("JobBatchName") and job.cluster.parent is None:
-            self.batches.rename(job.cluster.batch, ad.string("JobBatchName"))
+        if list(map(ad.find, _OF_THE_BATCH)) != list(map(job.ad.find, _OF_THE_BATCH)):
+            self.batches.follow_edit(job.cluster.batch, job.ad, ad)
         job.ad = read_only(ad)
 
     def set_status(self, job: QueueEntry, status: JobStatus, at: float | None = None) -> None:

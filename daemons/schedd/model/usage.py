@@ -12,6 +12,7 @@ from pybatchd.common.job.resources import STANDARD_RESOURCES
 HOUR_S = 3600
 # A run that seems to have taken longer has met a clock that was set, and is counted as this long.
 _LONGEST_RUN_S = 400 * 24 * HOUR_S
+_MAX_CHARS = 200
 
 
 class Account(NamedTuple):
@@ -32,12 +33,12 @@ def charge(
     """Add what a job held from `start` to `end` to the hours in between, or to periods of many hours."""
     if ad.get("JobUniverse") == Universe.SCHEDULER:
         return
-    group = ad.string("AcctGroup")
-    account = Account(ad.string("User"), ad.string("ProjectName") or group, group)
+    group = ad.string("AcctGroup")[:_MAX_CHARS]
+    account = Account(ad.string("User"), ad.string("ProjectName")[:_MAX_CHARS] or group, group)
     cores, memory_mb, gpus = resources.get("Cpus") or 1, resources.get("Memory", 0), 0
     if len(resources) > len(STANDARD_RESOURCES):
         gpus = sum(amount for name, amount in resources.items() if name.lower() == "gpus")
-    start = max(start, end - _LONGEST_RUN_S)
+    start = max(start, end - _LONGEST_RUN_S, 0)
     while start < end:
         hour = int(start // HOUR_S) // period * period
         stop = min(end, (hour + period) * HOUR_S)

@@ -10,6 +10,7 @@ from pybatchd.common.classad.eval_budget import EvalBudget
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.common.job.url_secrets import public_urls
 from pybatchd.common.protocol.frames import pack
+from pybatchd.common.protocol.messages.batches import MAX_BATCHES_IN_QUERY
 from pybatchd.common.protocol.messages.queue import QueryJobs
 from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable
 from pybatchd.daemons.schedd.model.records import Archive
@@ -55,6 +56,8 @@ def _candidates(
     cursor = parse_job_selector(query.cursor or "0")
     if cursor is None:
         raise UserError("the cursor is not one that a page gave.")
+    if len(query.batches) > MAX_BATCHES_IN_QUERY:
+        raise UserError(f"a query can name at most {MAX_BATCHES_IN_QUERY} batches.")
     if query.history:
         past = archive.history(
             selector.only_ids, cursor[0] or None, query.forwards, query.batches, query.only_failed

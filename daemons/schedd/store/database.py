@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -82,8 +83,6 @@ class Store:
             clusters = self._with_ranges(self._load_clusters(damaged), damaged)
             rows = self._db.execute("SELECT record FROM log_chunks ORDER BY serial")
             chunks = [to_record(LogChunk, unpack(record)) for (record,) in rows]
-            rows = self._db.execute("SELECT * FROM notifications ORDER BY serial")
-            notifications = {serial: to_record(Notification, unpack(record)) for serial, record in rows}
             return StoredQueue(
                 identity,
                 next_cluster,
@@ -92,7 +91,7 @@ class Store:
                 chunks,
                 self._load_bulk_actions(),
                 damaged,
-                notifications,
+                self._load_notifications(),
                 self,
             )
         except (sqlite3.Error, *UNREADABLE) as error:
@@ -262,6 +261,14 @@ class Store:
             bare = ClassAd({"ClusterId": cluster_id, "JobUniverse": Universe.VANILLA.value})
             fault = f"its cluster's stored record cannot be read ({error})"
             return Cluster(cluster_id, bare, "", None), fault
+
+    def _load_notifications(self) -> dict[int, Notification]:
+        found = {}
+        for serial, record in self._db.execute("SELECT * FROM notifications ORDER BY serial"):
+            # A damaged message is no reason to refuse the queue.
+            with suppress(*UNREADABLE):
+                found[serial] = to_record(Notification, unpack(record))
+        return found
 
     def _load_bulk_actions(self) -> list[BulkAction]:
         found = []
