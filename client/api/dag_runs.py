@@ -37,7 +37,7 @@ def check_dag_run(
     if unknown := sorted(given.keys() - _MANAGERS_KEYWORDS):
         known = ", ".join([*_MANAGERS_KEYWORDS, "batch_name", *LIMIT_SETTINGS])
         raise UserError(f"submit_dag has no argument {unknown[0]}.", f"Its keywords are {known}.")
-    first, *others = map(os.fspath, files)
+    first, *others = (os.fspath(file) for file in files)
     options = DagOptions(first, force=force, overrides=overrides, more_dags=others, rerun=patterns)
     lines = [f"{name} = {text}" for name, text in submit_lines(given)]
     return DagSubmission(target, options, batch_name=batch_name, appended=lines)

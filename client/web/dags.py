@@ -27,6 +27,8 @@ def describe_dag(pool: PoolClient, job_id: str, box: int | None, search: str) ->
     run = _open_run(manager.integer("ClusterId"), manager.string("GlobalJobId"))
     with run.lock:
         states = [_state_of(node, is_queued) for node in run.read(pool)]
+        if not states and not is_queued:
+            raise NotFoundError("no nodes are stored for this run of the DAG.", "See its .dagman.out file.")
         return {**run.graph(states), **run.listing(states, box, search)}
 
 
@@ -50,8 +52,6 @@ class _DagRun:
     def read(self, pool: PoolClient) -> list[DagNode]:
         with pool.connect("schedd") as schedd:
             nodes = self._stored.read(schedd.ask)
-        if not nodes:
-            raise NotFoundError("the DAG's manager has not reported any nodes.")
         if len(nodes) != len(self._nodes):
             self._picture = draw(graph_of(nodes))
         self._nodes = nodes

@@ -77,6 +77,12 @@ class Nodes:
         if step and (step.round or step != rules.first_step(self._dag.nodes[index], index, 0)):
             self._fail(index, NodeFailure(FailureCause.CUT_SHORT, step.kind.value, 0, "", [], why))
 
+    def leave_unstarted(self) -> None:
+        """Show as ready the nodes whose PRE script was waiting for its turn, which will now never come."""
+        for index, progress in enumerate(self.progress):
+            if progress.state is NodeState.PRERUN and self._dag.nodes[index].kind.is_ordinary:
+                self._set_state(index, NodeState.READY)
+
     def validate(self) -> None:
         pairs = list(zip(self._dag.nodes, self.progress, strict=True))
         assert self.counts == Counter(each.state for node, each in pairs if node.kind is not NodeKind.SERVICE)

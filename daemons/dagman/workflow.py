@@ -235,6 +235,7 @@ class Workflow:
             self._close_to_all_but_final(Phase.STOPPING_SERVICES)
         elif self.phase is Phase.STOPPING_SERVICES and not self.submitted.live:
             self.wants_rescue |= bool(self.status or self.exit_code)
+            self.nodes.leave_unstarted()
             self.phase = Phase.OVER
 
     def _has_work_waiting(self) -> bool:

@@ -114,7 +114,7 @@ DIFFERENCES = {
         Free(r"manager\.0 event 004", within="dag_removal"),
     ],
     "A DAG's files": [
-        Free(r"file \w+\.dag\.metrics"),
+        Free(r"file \w+\.dag\.finished"),
         Free("file flow.dag.rescue001", r"^# \d of \d retries performed.*"),
         Free("file flow.dag.rescue001", "^# A later run finished the DAG.*", within="dag_failure_and_rescue"),
         Free("file flow.dag.rescue001", "^# (Nodes that failed: .*|.*<ENDLIST>)", within="dag_removal"),

@@ -175,7 +175,7 @@ def test_a_dag_shows_each_nodes_state_while_it_runs_and_after_it_has_ended(web):
     web.pool.wait_for_history(manager)
     assert states(web.get(path)) == midway | {"slow": "done", "last": "done"}
     web.pool.write("flow.dag", "JOB other step.sub")
-    assert "no longer has the nodes" in web.get(path, 404)["problem"]
+    assert states(web.get(path)) == midway | {"slow": "done", "last": "done"}
 
 
 def test_removing_a_sub_dag_leaves_its_parents_other_nodes_alone(web):

@@ -17,6 +17,8 @@ def test_a_halted_dag_runs_its_post_scripts_and_final_and_ends_with_a_rescue_fil
     assert story.end("A:POST") == ["F"]
     assert story.workflow.status is DagStatus.HALTED
     assert "DONE A" in story.rescues[-1]
+    story.end("F")
+    assert story.workflow.nodes.progress[1].state is NodeState.READY
 
 
 def test_a_new_manager_starts_no_node_beside_final_though_the_halt_file_is_gone():
