@@ -13,6 +13,7 @@ from pybatchd.api.event_loops import in_thread, is_readable_within, sleep, to_th
 from pybatchd.api.events import Event, Follower
 from pybatchd.api.jobs import Job, Jobs, Submission
 from pybatchd.api.pool import Action, File, Pool
+from pybatchd.api.reports import Batch, Summary, When
 from pybatchd.api.submit_description import Item
 from pybatchd.api.temporary_pool import Setting, TemporaryPool
 from pybatchd.api.values import Value
@@ -131,6 +132,27 @@ class AsyncPool:
             while wait.pending:
                 for job in await in_thread(partial(wait.result, await self._await_jobs(wait.request()))):
                     yield job
+
+    async def summary(self, batch: Jobs | Batch, /) -> Summary:
+        return await in_thread(partial(self._pool.summary, batch))
+
+    async def batches(
+        self,
+        name: str = "",
+        *,
+        owner: str = "",
+        since: When | None = None,
+        until: When | None = None,
+        limit: int | None = None,
+    ) -> list[Batch]:
+        return await in_thread(
+            partial(self._pool.batches, name, owner=owner, since=since, until=until, limit=limit)
+        )
+
+    async def usage(
+        self, *, by: Iterable[str] = ("user",), since: When | None = None, until: When | None = None
+    ) -> list[dict[str, str | float]]:
+        return await in_thread(partial(self._pool.usage, by=by, since=since, until=until))
 
     def executor(self, *, desktops: bool = False, **keywords: Value | None) -> Executor:
         return self._pool.executor(desktops=desktops, **keywords)

@@ -13,6 +13,7 @@ from pybatchd.common.classad import ClassAd, unparse
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded, is_counted
+from pybatchd.common.job.row_values import row_values_of
 from pybatchd.jobs.schedd_client import id_of
 from pybatchd.rpc.connect import Target
 
@@ -39,6 +40,8 @@ class Job:
     # Whether it manages or serves other jobs, as a DAG's manager does. Totals leave these out.
     is_manager: bool
     attributes: Mapping[str, Plain]
+    # Its item's values, by name.
+    row: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,7 +86,7 @@ def attribute_names(attributes: Iterable[str]) -> list[str]:
 
 
 def projection_for(attributes: Sequence[str]) -> list[str]:
-    return [] if _EVERY_ATTRIBUTE in attributes else [*OUTCOME_ATTRIBUTES, *attributes]
+    return [] if _EVERY_ATTRIBUTE in attributes else [*OUTCOME_ATTRIBUTES, "RowValues", *attributes]
 
 
 def job_from(ad: ClassAd, attributes: Sequence[str] = ()) -> Job:
@@ -99,6 +102,7 @@ def job_from(ad: ClassAd, attributes: Sequence[str] = ()) -> Job:
         reason=ad.string(_REASON_OF[status]) if status in _REASON_OF else "",
         is_manager=not is_counted(ad),
         attributes=plain_values(ad, names),
+        row=row_values_of(ad) if "RowValues" in ad else {},
     )
 
 

@@ -11,10 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
+from pybatchd.api import reports
 from pybatchd.api.completions import AsCompleted
 from pybatchd.api.events import Event, Follower
 from pybatchd.api.jobs import Job, Jobs, Submission, attribute_names, job_from, projection_for, sizes_of
 from pybatchd.api.notebook import Progress
+from pybatchd.api.reports import Batch, Summary, When
 from pybatchd.api.submit_description import Item, describe
 from pybatchd.api.temporary_pool import Setting, TemporaryPool
 from pybatchd.api.values import Value, plain
@@ -198,6 +200,28 @@ class Pool:
         with self._showing(wait.sizes):
             while wait.pending:
                 yield from wait.result(self._client.ask(wait.request()))
+
+    def summary(self, batch: Jobs | Batch, /) -> Summary:
+        """Sum up the batch that these jobs belong to, running or ended."""
+        return reports.summarize(self._client, batch)
+
+    def batches(
+        self,
+        name: str = "",
+        *,
+        owner: str = "",
+        since: When | None = None,
+        until: When | None = None,
+        limit: int | None = None,
+    ) -> list[Batch]:
+        """Return the past and present batches whose name contains `name`, the newest first."""
+        return reports.search(self._client, name, owner, since, until, limit)
+
+    def usage(
+        self, *, by: Iterable[str] = ("user",), since: When | None = None, until: When | None = None
+    ) -> list[dict[str, str | float]]:
+        """Return the core, GPU and memory hours of all submit hosts, with the columns of `pyusage -csv`."""
+        return reports.usage_rows(self._client, by, since, until)
 
     def executor(self, *, desktops: bool = False, **keywords: Value | None) -> Executor:
         """Return an executor that runs each call as a job with these keywords.
