@@ -141,6 +141,8 @@ def _machines(slots: list[ClassAd]) -> list[Result]:
         if slot.boolean("Draining"):
             finding = f"{name} takes no jobs: {slot.string('DrainReason') or 'it is draining'}"
             troubles[finding] = f"`pydrain -cancel {name}` ends that."
+        if problems := slot.string("TransferPluginProblems"):
+            troubles[f"{name} cannot use a transfer plugin: {problems}"] = "Fix it, then run `pyreconfig`."
         if problems := slot.string("ContainerProblems"):
             troubles[f"{name} cannot use a container runtime: {problems}"] = (
                 "Fix it there, then run `pyreconfig`."
