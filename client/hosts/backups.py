@@ -146,7 +146,7 @@ def _is_planted(home: Home, path: Path, opened: os.stat_result) -> bool:
         return False
     owners_folder = home.spool_folder / path.relative_to(home.spool_folder).parts[0]
     is_inside = path.resolve().is_relative_to(owners_folder.resolve())
-    owners = {owners_folder.stat().st_uid}
+    owners: set[object] = {owners_folder.stat().st_uid}
     if owners == {SUPERUSER_ID}:
         # Root keeps the folder while its owner has no pool account, and the files stay the last account's.
         owners = {account.uid for account in map(find_account, home.pool_accounts) if account}

@@ -21,7 +21,7 @@ async def run_task(task: HostTask) -> HostAnswer:
     try:
         with tempfile.TemporaryFile() as output:
             process = await trio.lowlevel.open_process(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
             with trio.move_on_after(_TIMEOUT_S):
                 await process.wait()
