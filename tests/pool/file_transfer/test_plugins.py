@@ -80,7 +80,7 @@ def test_a_job_waits_for_a_host_with_its_method_unless_it_brings_the_plugin(runn
     finish(running, *lines, "transfer_plugins = s3, gs = tools/mine.py")
     assert running.read("copy") == "A" and not {"a", "mine.py"}.intersection(os.listdir(running.work))
     assert running.job(waiting)["JobStatus"] == 1
-    wait_until(lambda: '"s3"' in running.run("pyq", "-why", waiting).stdout, "the clause to be named")
+    wait_until(lambda: "transfer plugin for s3 URLs" in running.run("pyq", "-why", waiting).stdout)
 
 
 def test_output_destination_takes_all_outputs_and_the_streams_only_on_request(running):
