@@ -65,7 +65,7 @@ class StreamRelay:
         except UserError as error:
             if is_denied := isinstance(error, NotOwnerError):
                 caller = link.peer.account or link.source
-                log.warning("stream_denied", job=request.job, caller=caller, reason=error.problem)
+                log.warning("stream_denied", job=request.job[:80], caller=caller, reason=error.problem)
             link.send(Refusal(error.problem, error.remedy, is_denied=is_denied))
 
     async def _route(self, link: Link, hello: Hello, request: OpenStream) -> StreamRoute:
@@ -82,7 +82,7 @@ class StreamRelay:
     async def _serve_command(self, link: Link, hello: Hello, request: OpenStream) -> None:
         route = await self._route(link, hello, request)
         if request.use in (StreamUse.SHELL, StreamUse.LAUNCH):
-            log.info("job_entered", job=request.job, user=route.user, slot=route.slot, use=request.use)
+            log.info("job_entered", job=route.job, user=route.user, slot=route.slot, use=request.use)
         ticket = os.urandom(16).hex()
         self._expected[ticket] = expected = _Expected(route.user, link)
         self._perform([Send(route.executor, DialStream(route.run, request.use, route.user, ticket))])
@@ -92,9 +92,7 @@ class StreamRelay:
                 # No starter dials for a run that has just ended, and `route` raises the error for that.
                 now_route = self._streams().route(link.peer, hello.run, hello.ticket, request)
                 if now_route != route or trio.current_time() > deadline:
-                    raise UserError(
-                        f"the host of job {request.job} did not answer.", "Try again in a moment."
-                    )
+                    raise UserError(f"the host of job {route.job} did not answer.", "Try again in a moment.")
                 with trio.move_on_after(_LONGEST_PAUSE_S):
                     await expected.has_arrived.wait()
         finally:

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import sys
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.platform.windows.desktop.owner_activity import InputWatch
@@ -57,3 +58,15 @@ def test_a_key_press_resets_the_keyboard_idle_time():
     for flags in (0, 2):
         ctypes.windll.user32.keybd_event(0x10, 0, flags, 0)
     wait_until(lambda: watch.idle_seconds([])[0] < before)
+
+
+def test_a_command_runs_inside_a_job_over_clean_pipes(pool):
+    pool.write("talk.py", TALKS)
+    pool.write("copy.py", "import sys\nsys.stdout.buffer.write(sys.stdin.buffer.read().hex().encode())")
+    lines = "should_transfer_files = YES\ntransfer_input_files = copy.py\nenvironment = COLOUR=green"
+    cluster = pool.submit(f"executable = talk.py\n{lines}\nqueue")
+    result = pool.run("pyssh_to_job", "-auto-retry", cluster, 'echo "%COLOUR%"& exit 3', status=3)
+    assert result.stdout == '"green"\n'
+    assert pool.run("pyssh_to_job", cluster, f'"{sys.executable}" copy.py', stdin="a\x1ab").stdout == "611a62"
+    assert pool.run("pyrun", sys.executable, "copy.py", stdin="a\x1ab").stdout == "611a62"
+    assert "inside" in pool.run("pysubmit", "-interactive", stdin="echo inside\nexit 4\n", status=4).stdout

@@ -37,6 +37,8 @@ def submit_interactive(
         if (count := sum(each.size for each in clusters)) > 1:
             warn(Notice(f"The file makes {count:,} jobs, and only the first is submitted."))
         clusters[:] = [clusters[0]._replace(procs=clusters[0].procs[:1], templates=[])]
+        if outputs := clusters[0].ad.string("TransferOutput"):
+            clusters[0].ad["OptionalOutput"] = outputs
 
     def submit() -> str:
         receipt = queue_files(

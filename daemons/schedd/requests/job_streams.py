@@ -10,6 +10,7 @@ import attrs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import holds
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.job.nodes import node_id
 from pybatchd.common.job.run_state import STARTED, RunState
 from pybatchd.common.job.streams import launcher_ticket, parse_stream_target
 from pybatchd.common.protocol.messages.streams import OpenStream, StreamUse
@@ -31,6 +32,7 @@ class NotYetError(UserError):
 class StreamRoute(NamedTuple):
     """The run that a stream may go to, and the user who has asked."""
 
+    job: str
     executor: Peer
     run: str
     slot: str
@@ -69,7 +71,7 @@ class JobStreams:
         executor = self._executors.peers.get(part.bundle.executor)
         if executor is None:
             raise NotYetError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
-        return StreamRoute(executor, part.name, part.bundle.slot, user)
+        return StreamRoute(node_id(str(job.id), node), executor, part.name, part.bundle.slot, user)
 
     def _find(self, job_id: JobId) -> QueueEntry:
         if job := self._table.find(job_id):

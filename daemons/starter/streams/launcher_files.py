@@ -68,10 +68,12 @@ def prepare_launcher(spec: RunSpec, plan: LaunchPlan, tools: str, home: Home) ->
         "HYDRA_LAUNCHER": "rsh",
         "HYDRA_LAUNCHER_EXEC": launcher,
         "HYDRA_HOST_FILE": write("hydra_hosts", "".join(f"{host}:{cpus}\n" for host, cpus in hosts)),
-        # Hydra would give every rank node 0's folder and variables, such as its GPUs.
-        "HYDRA_CONFIG_FILE": write("hydra.conf", "-wdir .\n"),
+        # Hydra would give every rank node 0's variables, such as its GPUs.
         "HYDRA_ENV": "none",
     }
+    if spec.transfer:
+        # Hydra would also start every rank in node 0's sandbox. This path is each daemon's own folder.
+        ours["HYDRA_CONFIG_FILE"] = write("hydra.conf", "-wdir /proc/self/cwd\n")
     environment = plan.environment | ours
     job = {
         "home": str(home.path),

@@ -139,7 +139,7 @@ def test_harmless_flags_change_nothing_and_dump_writes_whole_ads(run, desk):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-terse -verbose", "-remote a -name b", "-dump a -dry-run b", "-interactive"]
+    "flags", ["-terse -verbose", "-remote a -name b", "-dump a -dry-run b", "-interactive -terse"]
 )
 def test_flags_that_cannot_be_obeyed_are_refused_by_name(run, flags):
     status, out, err = run(*flags.split(), "job.sub")

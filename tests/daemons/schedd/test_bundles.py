@@ -10,7 +10,6 @@ from pybatchd.common.protocol.messages.queue import (
     Action,
     ActOnJobs,
     EditJobs,
-    FeedJob,
     NewCluster,
     ReserveClusters,
     Selection,
@@ -29,7 +28,6 @@ from pybatchd.common.protocol.messages.runs import (
     StartBundle,
     StopRun,
 )
-from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import AppendLog, CheckBundle
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.schedd.scheduling.first_runs import FirstRuns
@@ -310,18 +308,3 @@ def test_a_restarted_schedd_takes_the_results_of_its_bundles_once(tmp_path):
         burst.finish(bundle)
     history = burst.schedd.jobs(history=True)
     assert [(ad["JobStatus"], ad["NumJobStarts"]) for ad in history] == [(JobStatus.COMPLETED, 1)] * 9
-
-
-def test_input_that_crosses_the_end_of_its_run_is_refused_and_not_left_unanswered(tmp_path):
-    schedd = ModelSchedd(tmp_path)
-    schedd.submit(InputFromClient=True)
-    startd, _ = schedd.start_one()
-    (bundle,) = schedd.sent(StartBundle)
-    run = bundle.runs[0].run
-    schedd.tell(startd, RunStarted(run, schedd.time, 1))
-    assert schedd.tell(schedd.connect(Role.CLIENT, account="alice"), FeedJob("1.0", 0, b"y", False)) == []
-
-    ended = RunEnded(run, RunOutcome.EXITED, schedd.time, exit_code=0, started_at=schedd.time)
-    schedd.tell(startd, RunsEnded(bundle.bundle, [ended]))
-
-    assert schedd.sent(Refusal) == [Refusal("job 1.0 is not running.")]

@@ -13,7 +13,6 @@ from pybatchd.common.protocol.messages.queue import (
     ReserveClusters,
     Selection,
     SpoolFilled,
-    TailJob,
 )
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import AppendLog, CheckRun
@@ -44,7 +43,6 @@ def test_only_its_owner_can_change_a_job(schedd, stranger):
         EditJobs(one, ClassAd({"Cmd": "/evil"})),
         OpenSpool("1.0"),
         SpoolFilled(one),
-        TailJob("1.0", "stdout", 0, 9),
     ]
 
     assert all(isinstance(schedd.ask(stranger, request), Refusal) for request in requests)

@@ -2,11 +2,9 @@
 
 import pytest
 
-from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.runs import (
     BundlesHere,
     ForgetBundles,
-    ReadOutput,
     RunEnded,
     RunOutcome,
     RunsEnded,
@@ -14,6 +12,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
     StopRun,
 )
+from pybatchd.common.protocol.messages.streams import DialStream, StreamUse
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Peer, Received, WantWorkers
 from pybatchd.daemons.startd.model.events import KillStarter, StarterRefused, StartersFound
@@ -62,12 +61,11 @@ def test_a_run_waits_for_its_owners_starter_and_no_other_starter_can_report_on_i
     bens = come_up(host, BENS)
     assert [start.bundle for start in host.told(Role.STARTER, StartBundle)] == ["b"]
     anns = come_up(host, ANNS)
-    host.hear(Role.SCHEDD, ReadOutput("a", 1, "stdout", 0, 10))
-    assert len(host.told(Role.STARTER, ReadOutput)) == 1
+    host.hear(Role.SCHEDD, DialStream("a", StreamUse.OUTPUT, "ann@lab", "ticket"))
+    assert len(host.told(Role.STARTER, DialStream)) == 1
 
     host.told(Role.SCHEDD)
     reports = [
-        OutputRead("a", 1, b"hello"),
         RunsEnded("a", [RunEnded("a", RunOutcome.EXITED, 0.0, exit_code=0)]),
     ]
     host.feed(*(Received(bens, report) for report in reports))

@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.protocol.messages.job_output import OutputRead
-from pybatchd.common.protocol.messages.runs import ReadOutput, RunOutcome, StopCause, StopRun
+from pybatchd.common.protocol.messages.runs import RunOutcome, StopCause, StopRun
 from pybatchd.daemons.starter.execution.failure_report import TAIL_BYTES, tail_text
 from support.waiting import wait_until
 
@@ -25,9 +24,7 @@ def test_a_stop_that_arrives_during_the_launch_sends_the_soft_signal(starter, po
         run = starter.launch(Cmd=str(program), KillSig="SIGUSR1")
         wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the exec to begin")
         starter.startd.send(StopRun(run, StopCause.VACATE, 600.0, ""))
-        # The answer shows that the stop has been taken.
-        starter.startd.send(ReadOutput(run, 1, "stdout", 0, 1))
-        starter.heard(OutputRead, run)
+        wait_until(lambda: any(line["event"] == "job_stopping" for line in pool.log("starter")))
     ended = starter.ended(run)
     assert (ended.outcome, ended.exit_signal) == (RunOutcome.STOPPED, signal.SIGUSR1)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import socket
 import subprocess
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import pytest
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from support.pool import Pool
 from support.runs import is_gone
+from support.terminal import Terminal
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -180,3 +182,27 @@ def test_pyrun_runs_a_program_of_the_image_with_its_input(host):
         host.pool.run("pyrun", *settings, "--", "sh", "-c", script, stdin="given\n").stdout
         == "tiny\ngiven\n1\n"
     )
+
+
+def test_a_shell_enters_the_jobs_container_and_a_port_reaches_its_own_network(host):
+    cluster, sleeper = host.start_sleeper("echo mine > /tmp/note; nc -l -p 7000 -e echo hello &")
+    line = "cat /etc/image /tmp/note -; ps | grep -c 'sleep 8639[9]'; ls job.sh; exit 3"
+    result = host.pool.run("pyssh_to_job", "-auto-retry", cluster, line, stdin="\x10\x11in\n", status=3)
+    assert result.stdout == "tiny\nmine\n\x10\x11in\n1\njob.sh\n"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with Terminal(host.pool, "pyssh_to_job", "-L", f"{port}:7000", cluster) as terminal:
+        terminal.type("stty size\n")
+        terminal.wait_for("24 80")
+        with socket.create_connection(("127.0.0.1", port)) as caller:
+            assert caller.recv(9) == b"hello\n"
+        host.pool.run("pyrm", cluster)
+        assert terminal.exit_status() != 0
+    host.pool.wait_for_history(cluster)
+    assert is_gone(sleeper) and not host.listed()
+
+
+def test_an_interactive_job_gives_a_shell_in_its_image(host):
+    host.pool.write("job.sub", f"{host.image}\ndocker_network_type = none\nqueue")
+    result = host.pool.run("pysubmit", "-interactive", "job.sub", stdin="cat /etc/image\n")
+    assert result.stdout.splitlines()[1:] == ["tiny"] and not host.pool.queue()

@@ -11,6 +11,8 @@ _NETLINK_SOCK_DIAG = 4
 _SOCK_DIAG_BY_FAMILY = 20
 _REQUEST_FLAG = 1
 _ESTABLISHED = 1
+# These are FIN_WAIT1 and FIN_WAIT2, the states of a socket that has sent all it will.
+_HALF_CLOSED = (4, 5)
 _HEADER = struct.Struct("=IHHII")
 # These are the state, uid and inode of struct inet_diag_msg.
 _ANSWER = struct.Struct("=xB62xII")
@@ -36,7 +38,7 @@ def caller_account(connection: socket.socket, label: str) -> str | None:
     return None if uid is None else account_name(uid)
 
 
-def peer_uid(connection: socket.socket) -> int | None:
+def peer_uid(connection: socket.socket, may_be_half_closed: bool = False) -> int | None:
     """Return the uid at the other end, or None unless a process holds it open.
 
     A closed socket shows as root's.
@@ -46,7 +48,8 @@ def peer_uid(connection: socket.socket) -> int | None:
         state, uid, inode = _ask_netlink(theirs, ours) or _search_table(theirs, ours)
     except OSError:
         return None
-    return uid if state == _ESTABLISHED and inode else None
+    is_open = state == _ESTABLISHED or (may_be_half_closed and state in _HALF_CLOSED)
+    return uid if is_open and inode else None
 
 
 def _ask_netlink(local: _Endpoint, remote: _Endpoint) -> tuple[int, int, int] | None:

@@ -89,7 +89,7 @@ def network_identity() -> str:
 
 def is_stranger(connection: socket.socket) -> bool:
     """Whether a connection over loopback may come from another account."""
-    return peer_uid(connection) != os.geteuid()
+    return peer_uid(connection, may_be_half_closed=True) != os.geteuid()
 
 
 def enter_namespaces(runtime_pid: int, variable: str) -> tuple[list[str], dict[str, str]] | None:
