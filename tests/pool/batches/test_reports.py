@@ -82,7 +82,7 @@ def test_why_names_a_dags_failed_nodes(running):
     summary = running.run("pyhistory", dag, "-summary").stdout
     assert "2: 1 done, 1 failed" in summary and "2: 1 succeeded, 1 failed" in summary
     for text in (summary, running.run("pyq", "-why", dag).stdout):
-        assert "Node bad failed" in text and "code 9" in text
+        assert "Node bad failed" in text and "status 9" in text
 
 
 def test_why_says_that_own_jobs_are_ahead(running):
