@@ -60,8 +60,7 @@ class Wait:
 
     def _ads(self, answer: JobsAwaited, client: ScheddClient) -> dict[JobId, ClassAd]:
         ads = {job_id_of(ad): ad for ad in answer.outcomes}
-        needs_more = self._attributes or any("RowValues" in ad for ad in answer.outcomes)
-        if not needs_more and len(ads) == sum(size or math.inf for size in self.sizes.values()):
+        if not self._attributes and len(ads) == sum(size or math.inf for size in self.sizes.values()):
             return ads
         ids = list(self.sizes)
         for start in range(0, len(ids), IDS_PER_REQUEST):
