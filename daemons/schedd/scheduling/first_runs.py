@@ -12,6 +12,7 @@ from functools import lru_cache
 import attrs
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr
+from pybatchd.common.job.notification import NotifyWhen
 from pybatchd.common.job.outcome import MANAGER_ATTRIBUTES
 from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunUsage
@@ -40,7 +41,7 @@ _MUST_BE_UNSET = (
     *("NumJobStarts", "NumJobCompletions", "NumJobMatches", "NumShadowStarts", "JobRunCount", "BytesSent"),
     *("BytesRecvd", "JobCurrentStartDate", "LastSuspensionTime", "CommittedTime", "CommittedSlotTime"),
     *("RemoteWallClockTime", "CumulativeSlotTime", "CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
-    *("ResidentSetSize", "JobNotification", "JobAdInformationAttrs", "LeaveJobInQueue"),
+    *("ResidentSetSize", "JobAdInformationAttrs", "LeaveJobInQueue"),
 )
 # It must not have these at all.
 _MUST_BE_MISSING = (
@@ -48,7 +49,14 @@ _MUST_BE_MISSING = (
     *("MemoryUsage", "CpusUsage", *MANAGER_ATTRIBUTES),
 )
 # These are read once for jobs that are alike, so they must be plain values, as must the requests.
-_READ_ONCE = ("ImageSize", "DiskUsage", "JobSuccessExitCode", "WhenToTransferOutput", "QDate")
+_READ_ONCE = (
+    "ImageSize",
+    "DiskUsage",
+    "JobSuccessExitCode",
+    "WhenToTransferOutput",
+    "QDate",
+    "JobNotification",
+)
 _OF_THE_LOG = ("UserLog", "DAGManNodesLog", "Iwd")
 _EXIT_RULES = ("OnExitHold", "OnExitRemove")
 _CHECKED = frozenset(
@@ -117,6 +125,7 @@ class FirstRuns:
             any(map(ad.get, _MUST_BE_UNSET))
             or any(map(ad.__contains__, _MUST_BE_MISSING))
             or Expr in map(type, (*plain, *map(ad.get, _OF_THE_LOG)))
+            or ad.get("JobNotification") not in (None, NotifyWhen.NEVER, NotifyWhen.BATCH)
             or may_have_spool(job)
             or job.id.cluster in self._table.children
         ):
