@@ -41,9 +41,9 @@ def test_files_that_a_pool_can_do_without_are_kept_aside_and_it_starts(unpack, d
 @pytest.mark.parametrize(
     ("name", "way_out"),
     [
-        ("security/roster.json", "Restore the folder"),
-        ("security/authority-key.pem", "Restore the folder"),
-        ("security/key.pem", "Restore the folder"),
+        ("security/roster.json", "Restore a backup"),
+        ("security/authority-key.pem", "Restore a backup"),
+        ("security/key.pem", "Restore a backup"),
         ("pool.json", "Restore it"),
     ],
 )

@@ -72,4 +72,4 @@ def test_a_system_pool_is_restarted_from_its_central_host_and_restored_with_its_
     wait_until(lambda: new.run(f"pyq {cluster} -af JobStatus NumJobStarts", "ann") == "4 1")
     new.run(f"pytransfer_data {cluster}", "ann")
     # Ann's home folder, with the key that signed the output's path, stayed on the old machine.
-    assert new.read(f"/home/ann/{cluster}.0/out") == "finished\n"
+    assert new.read(f"/home/ann/{cluster}.0/stdout") == "finished\n"

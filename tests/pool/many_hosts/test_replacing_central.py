@@ -10,7 +10,8 @@ from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 NAMES = ("central", "spare", "one", "late", "stolen", "laptop")
-LEASE_S = 8
+# pysubmit raises a shorter lease to this.
+LEASE_S = 20
 
 
 def test_the_pool_goes_on_under_a_restored_central_host_and_refuses_the_old_one(tmp_path):
@@ -68,3 +69,6 @@ def test_the_pool_goes_on_under_a_restored_central_host_and_refuses_the_old_one(
         wait_until(lambda: old.members()["central"]["health"] == "replaced")
         assert "has been replaced" in old.run("pysubmit", "job.sub", status=1).stderr
         wait_until(lambda: new.members()["one"]["state"] == "connected")
+        # The old host's stop would otherwise wait for runs that it can no longer reach.
+        old.run("pyrm", "-all")
+        old.run("pyrm", "-forcex", "-all")
