@@ -18,12 +18,13 @@ from pybatchd.daemons.runtime.events import Send
 from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link
 from pybatchd.daemons.runtime.net.relay import copy_both_ways
 from pybatchd.daemons.schedd.requests.authorization import NotOwnerError
-from pybatchd.daemons.schedd.requests.job_streams import JobStreams, NotYetError, StreamRoute
+from pybatchd.daemons.schedd.requests.job_streams import JobStreams, NoSuchNodeError, NotYetError, StreamRoute
 
 _MAX_WAIT_S = 30.0
 # A job shows as running a moment before its program starts, so a shell waits at least this long for that.
 _START_WAIT_S = 10.0
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.1
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 1.0
+_RECHECK_S = 0.1
 log = structlog.get_logger()
 
 
@@ -63,10 +64,11 @@ class StreamRelay:
         try:
             await self._serve_command(link, hello, request)
         except UserError as error:
-            if is_denied := isinstance(error, NotOwnerError):
+            if isinstance(error, NotOwnerError):
                 caller = link.peer.account or link.source
                 log.warning("stream_denied", job=request.job[:80], caller=caller, reason=error.problem)
-            link.send(Refusal(error.problem, error.remedy, is_denied=is_denied))
+            is_lasting = isinstance(error, NotOwnerError | NoSuchNodeError)
+            link.send(Refusal(error.problem, error.remedy, is_denied=is_lasting))
 
     async def _route(self, link: Link, hello: Hello, request: OpenStream) -> StreamRoute:
         began_at, pauses_s = trio.current_time(), backoff_pauses(_FIRST_PAUSE_S, _LONGEST_PAUSE_S, 1.2)
@@ -93,7 +95,7 @@ class StreamRelay:
                 now_route = self._streams().route(link.peer, hello.run, hello.ticket, request)
                 if now_route != route or trio.current_time() > deadline:
                     raise UserError(f"the host of job {route.job} did not answer.", "Try again in a moment.")
-                with trio.move_on_after(_LONGEST_PAUSE_S):
+                with trio.move_on_after(_RECHECK_S):
                     await expected.has_arrived.wait()
         finally:
             self._expected.pop(ticket, None)

@@ -50,6 +50,8 @@ _MAX_SAMPLES_PER_SECOND = 100
 # A slot needs two for its journals, one each for its process, its link to the shadow and a file in transfer,
 # up to seven for its cgroup, and six for its pipes.
 _DESCRIPTORS_PER_RUN = 18
+# A stream needs one each for its link and its process, and six for its pipes.
+_DESCRIPTORS_PER_STREAM = 8
 
 log = structlog.get_logger()
 
@@ -85,6 +87,7 @@ class _Shell:
         self._transfers: dict[str, BundleTransfer] = {}
         self._runners: set[SlotRunner] = set()
         self._executions: dict[str, Execution] = {}
+        self._stream_count = 0
         self._core = StarterCore(_settings(daemon.config))
         self._context = ExecutionContext(
             tracker,
@@ -170,7 +173,7 @@ class _Shell:
                 case FreezeRun():
                     execution.freeze(order.frozen)
                 case DialStream():
-                    self._daemon.nursery.start_soon(execution.streams.dial, order)
+                    self._daemon.nursery.start_soon(self._serve_stream, execution, order)
         elif isinstance(order, Kill):
             for transfer in self._transfers.values():
                 transfer.cancel_delivery_of(order.run)
@@ -196,9 +199,17 @@ class _Shell:
         del self._executions[execution.name]
         self._note_load()
 
+    async def _serve_stream(self, execution: Execution, order: DialStream) -> None:
+        self._stream_count += 1
+        self._note_load()
+        await execution.streams.dial(order)
+        self._stream_count -= 1
+
     def _note_load(self) -> None:
         busy_slots = len(self._runners) + len(self._executions)
-        make_room_for_descriptors(_DESCRIPTORS_PER_RUN * busy_slots)
+        make_room_for_descriptors(
+            _DESCRIPTORS_PER_RUN * busy_slots + _DESCRIPTORS_PER_STREAM * self._stream_count
+        )
         self._context.tracker.keep_host_awake(busy_slots > 0)
         self._set_sample_interval()
 

@@ -29,6 +29,10 @@ class NotYetError(UserError):
         self.is_starting = is_starting
 
 
+class NoSuchNodeError(UserError):
+    """The job runs, and waiting would not give it this node."""
+
+
 class StreamRoute(NamedTuple):
     """The run that a stream may go to, and the user who has asked."""
 
@@ -62,7 +66,7 @@ class JobStreams:
             is_held = job.ad.integer("JobStatus") == HELD
             raise (UserError if is_held else NotYetError)(f"job {job.id} is not running.")
         if node >= max(len(job.run.nodes), 1):
-            raise UserError(f"job {job.id} has no node {node}.")
+            raise NoSuchNodeError(f"job {job.id} has no node {node}.")
         part = job.run.nodes[node] if job.run.nodes else job.run
         if part.state is RunState.ENDED:
             raise NotYetError(f"node {node} of job {job.id} has ended.")

@@ -130,7 +130,7 @@ def test_a_job_that_cannot_be_entered_is_refused_with_the_reason(running, job):
     running.wait_for_status(job, JobStatus.SUSPENDED)
     for words, status, complaint in [
         ([job], 255, "is suspended"),
-        ([f"{job}.1"], 255, "has no node 1"),
+        (["-auto-retry", f"{job}.1"], 255, "has no node 1"),
         ([held], 255, "is not running"),
         (["-auto-retry", held], 255, "is held"),
         (["999"], 255, "is not in the queue"),
