@@ -40,7 +40,7 @@ _FIELDS_OF_ORDINARY_NODES = ("category", "done", "abort")
 
 @attrs.frozen
 class _SpliceEnds:
-    """The nodes of a splice that have no parents in it, and those that have no children in it."""
+    """The nodes of a splice that have no parents in it, those that have no children in it, and its pins."""
 
     first: tuple[int, ...]
     last: tuple[int, ...]

@@ -16,7 +16,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.classad.literals import quote_line_form
 from pybatchd.common.config import Config
 from pybatchd.common.dag.file_cache import FileCache
-from pybatchd.common.dag.loading import DagReport, check_dag
+from pybatchd.common.dag.loading import load_dag
 from pybatchd.common.dag.model import Dag
 from pybatchd.common.dag.rescue import finished_path, newest_rescue, rescue_path
 from pybatchd.common.dag.settings import DagSettings, read_settings
@@ -96,11 +96,6 @@ class DagOptions:
         """Return the manager's command line. -P keeps the user's folder off the module path."""
         return [sys.executable, "-P", "-m", "pybatchd.daemons.dagman", *self.words()]
 
-    def check(self, folder: str = ".", files: FileCache | None = None) -> DagReport:
-        return check_dag(
-            self.dag, folder, files=files, more_paths=self.more_dags, in_own_folders=self.in_own_folders
-        )
-
     @property
     def submit_file(self) -> str:
         return f"{self.dag}.condor.sub"
@@ -167,7 +162,7 @@ def prepare(
     paths = [os.path.realpath(resolve(folder, path)) for path in (options.dag, *options.more_dags)]
     if len(set(paths)) < len(paths):
         raise UserError("a DAG file is named twice.", "Name each one once.")
-    dag, warnings = options.check(folder, files).runnable()
+    dag, warnings = load_dag(options.dag, folder, files, options.more_dags, options.in_own_folders)
     config_file = resolve(folder, options.config) if options.config else dag.config_file
     if config_file and dag.config_file and os.path.realpath(config_file) != os.path.realpath(dag.config_file):
         problem = f'-config names "{config_file}", and the CONFIG line "{dag.config_file}".'

@@ -31,12 +31,6 @@ class DagReport(NamedTuple):
     refusals: list[Notice]
     warnings: list[Notice]
 
-    def runnable(self) -> tuple[Dag, list[Notice]]:
-        """Return the DAG and its warnings, or raise one UserError that lists every fault."""
-        if faults := self.faults() + self.refusals:
-            raise as_one_error(faults)
-        return self.dag, self.warnings
-
     def faults(self) -> list[Notice]:
         """Return why the DAG is invalid: the errors, then the cycle."""
         if not self.cycle:
@@ -99,7 +93,14 @@ def check_dag(
 
 
 def load_dag(
-    path: str, folder: str = ".", allow_plus: bool = False, files: FileCache | None = None
+    path: str,
+    folder: str = ".",
+    files: FileCache | None = None,
+    more_paths: Sequence[str] = (),
+    in_own_folders: bool = False,
 ) -> tuple[Dag, list[Notice]]:
     """Return a DAG that can run, and warnings to show. Raise one UserError that lists every fault."""
-    return check_dag(path, folder, allow_plus, files).runnable()
+    report = check_dag(path, folder, files=files, more_paths=more_paths, in_own_folders=in_own_folders)
+    if faults := report.faults() + report.refusals:
+        raise as_one_error(faults)
+    return report.dag, report.warnings

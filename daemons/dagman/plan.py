@@ -12,7 +12,7 @@ import attrs
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.config import Config
-from pybatchd.common.dag import Dag
+from pybatchd.common.dag import Dag, check_dag
 from pybatchd.common.dag.file_cache import FileCache, replace_file
 from pybatchd.common.dag.launch import DagOptions, manager_environment, prepare
 from pybatchd.common.dag.problems import as_one_error
@@ -79,7 +79,9 @@ def _resume(path: Path, job: ClassAd, options: DagOptions) -> DagPlan | None:
         return None
     files = FileCache(kept["texts"])
     # A run goes on even if a newer version of pybatchd would refuse to begin it.
-    report = options.check(files=files)
+    report = check_dag(
+        options.dag, files=files, more_paths=options.more_dags, in_own_folders=options.in_own_folders
+    )
     if faults := report.faults():
         raise as_one_error(faults)
     dag = report.dag
