@@ -63,7 +63,8 @@ def prepare_launcher(spec: RunSpec, plan: LaunchPlan, tools: str, home: Home) ->
     launcher = write("launcher", f'#!/bin/sh\nexec {shlex.join(command)} "$PPID" "$@"\n')
     ours = {
         **{f"OMPI_MCA_{name}": value for name, value in _OPEN_MPI.items()},
-        "OMPI_MCA_plm_rsh_agent": launcher,
+        # Each daemon insists on finding one of these programs, although only mpirun calls it.
+        "OMPI_MCA_plm_rsh_agent": f"{launcher}:/bin/false",
         "OMPI_MCA_orte_default_hostfile": write("hosts", "".join(f"{h} slots={n}\n" for h, n in hosts)),
         "HYDRA_LAUNCHER": "rsh",
         "HYDRA_LAUNCHER_EXEC": launcher,
