@@ -57,10 +57,11 @@ def _read_form(arguments: Arguments, of_jobs: bool) -> AdOutput:
     texts = [text for given in autoformats for text in given.values] + arguments.values("format")[1::2]
     # An expression that reads nothing still needs a projection that is not empty.
     read = [name for text in texts for name in Field(text).names or ["MyType"]]
-    if arguments.has("long") or arguments.has("json"):
-        _check_names(arguments, listed, autoformats)
+    writers = {"json": _write_json, "xml": _write_xml, "long": _write_long}
+    if form := next(filter(arguments.has, writers), None):
+        _check_names(arguments, form, listed, autoformats)
         names = listed + read + (_ID_NAMES if read and of_jobs else [])
-        return AdOutput(names, partial(_write_json if arguments.has("json") else _write_long, names))
+        return AdOutput(names, partial(writers[form], names))
     if autoformats:
         columns = [column for given in autoformats for column in _columns(given)]
         letters = "".join(given.letters for given in autoformats)
@@ -88,9 +89,8 @@ def _check_autoformat(given: Given, of_jobs: bool) -> None:
         raise UserError(f"-af would print {job} as a number.", "To select a job, put its id before -af.")
 
 
-def _check_names(arguments: Arguments, listed: list[str], autoformats: list[Given]) -> None:
+def _check_names(arguments: Arguments, form: str, listed: list[str], autoformats: list[Given]) -> None:
     """Refuse expressions and letters with -long or -json, where -af only chooses attributes."""
-    form = "json" if arguments.has("json") else "long"
     if arguments.has("attributes") and not listed:
         raise UserError("-attributes needs at least one name.")
     for text in (*listed, *(text for given in autoformats for text in given.values)):
@@ -154,6 +154,12 @@ def _write_long(names: list[str], ads: Iterable[ClassAd]) -> None:
     from pybatchd.common.classad.formats import format_long
 
     sys.stdout.writelines(format_long(ad) + "\n" for ad in _only(names, ads))
+
+
+def _write_xml(names: list[str], ads: Iterable[ClassAd]) -> None:
+    from pybatchd.terminal.xml_ads import xml_lines
+
+    sys.stdout.writelines(xml_lines(_only(names, ads)))
 
 
 def _write_json(names: list[str], ads: Iterable[ClassAd]) -> None:
