@@ -49,6 +49,11 @@ COMMAND = Command(
         Flag("allow-crlf-script", "accept a script that has Windows line ends"),
         Flag("spool", "send the inputs to the schedd now, and keep the outputs there for pytransfer_data"),
         Flag("remote", "submit to this schedd, with -spool", "SCHEDD"),
+        Flag(
+            "interactive",
+            "wait for a slot, and open a shell there in place of the executable",
+            excludes=("report", "dry-run", "dump"),
+        ),
         *TARGET_FLAGS,
     ],
 )
@@ -72,7 +77,12 @@ def _submit(arguments: Arguments) -> int:
     names = [word for word in arguments.words if "=" not in word] + arguments.values("file")
     _check_dry_run(arguments, names)
     config = load_config(target.home.path, "SUBMIT")
-    files = _read_files(names, _context(arguments, config)._replace(spool=is_spooled))
+    context = _context(arguments, config)._replace(spool=is_spooled)
+    if arguments.has("interactive"):
+        from pybatchd.commands.running.interactive_submit import submit_interactive
+
+        return submit_interactive(target, names, context, _read_files)
+    files = _read_files(names, context)
     warnings: list[tuple[str, str]] = []
 
     def check(clusters: list[Cluster]) -> None:

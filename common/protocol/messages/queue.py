@@ -4,7 +4,6 @@ from enum import StrEnum
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.protocol.messages.job_output import OutputRead
 from pybatchd.common.protocol.messages.templates import Template
 from pybatchd.common.protocol.records import Record, new
 from pybatchd.common.protocol.roles import Right, Role, Route
@@ -201,24 +200,6 @@ class SpoolFilled(Request[Acted], routes=_USER_REQUEST):
     """These jobs' inputs are on disk, so they may run."""
 
     selection: Selection
-
-
-class TailJob(Request[OutputRead], routes=_USER_REQUEST):
-    """Asks for part of a running job's output. The fields are those of ReadOutput."""
-
-    job: str
-    name: str
-    offset: int
-    max_bytes: int
-
-
-class FeedJob(Request[OutputRead], routes=_USER_REQUEST):
-    """Carries part of a running job's standard input. The fields are those of WriteInput."""
-
-    job: str
-    offset: int
-    data: bytes
-    is_last: bool
 
 
 class WatchChildren(Message, routes=_FROM_DAGMAN):
