@@ -134,4 +134,5 @@ class JobWaits:
 
 def _outcome(job: Job, caller: Caller) -> ClassAd:
     ad = caller.view(job.ad)
-    return ClassAd({name: value for name in OUTCOME_ATTRIBUTES if (value := ad.get(name)) is not None})
+    names = (*OUTCOME_ATTRIBUTES, "RowValues")
+    return ClassAd({name: value for name in names if (value := ad.get(name)) is not None})
