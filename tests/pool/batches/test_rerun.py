@@ -64,6 +64,18 @@ def test_a_range_runs_again_whatever_its_outcome(running):
     assert [(ad["Args"], ad["ExitCode"]) for ad in again] == [("1", 0), ("2", 1), ("3", 0)]
 
 
+def test_an_expression_that_reads_the_jobs_id_keeps_its_value(running):
+    cluster = running.submit(
+        "executable = /bin/echo\narguments = ProcId $$([MY.ProcId*2])\noutput = out.$$([ProcId])\n"
+        "request_memory = 100 + ProcId\nqueue 3"
+    )
+    running.wait_for_empty_queue()
+    (running.work / "out.2").unlink()
+    (again,) = rerun(running, f"{cluster}.2")
+    assert (running.read("out.0"), running.read("out.2")) == ("ProcId 0\n", "ProcId 4\n")
+    assert again.integer("RequestMemory") == 102
+
+
 def test_a_rerun_begins_with_none_of_its_earlier_runs_records(running):
     running.write("job.sh", SCRIPT)
     running.write("bad.0", "")
