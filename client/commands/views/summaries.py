@@ -23,7 +23,7 @@ def print_summaries(clients: list[ScheddClient], selection: Selection, name: str
         )
     if selection.ids and name is not None:
         raise UserError("with -summary, give either clusters or -batch-name.")
-    clusters, texts = list(map(int, selection.ids)), []
+    clusters, texts = list(map(int, selection.ids)), list[str]()
     owners = selection.owners or ([] if clusters else [account_name() if name is None else ""])
     unknown = set(clusters)
     for client in clients:

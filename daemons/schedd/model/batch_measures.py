@@ -49,7 +49,7 @@ def was_held_for_memory(ad: ClassAd, prefix: str = "") -> bool:
 def enough_memory_mb(peak_mb: float) -> int:
     """Return the peak with a margin, rounded up to a size that a person would write."""
     wanted = peak_mb * _MEMORY_MARGIN
-    step = 2 ** max(int(wanted).bit_length() - 3, 4)
+    step = 1 << max(int(wanted).bit_length() - 3, 4)
     return math.ceil(wanted / step) * step
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
@@ -67,7 +67,7 @@ class Batches:
         batch = self.batch(member.batch) if member and 0 <= job.proc < member.size else None
         return batch.state_of(self._cell(job)) if batch else None
 
-    def add_cluster(self, ad: ClassAd, parent: int | None, jobs: list[ClassAd]) -> int:
+    def add_cluster(self, ad: ClassAd, parent: int | None, jobs: Sequence[ClassAd]) -> int:
         """Put the cluster with this ad into a batch, and return the batch's id.
 
         A job with RerunOfCluster and RerunOfProc is the latest attempt at that row, if the row has ended.

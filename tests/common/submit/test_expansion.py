@@ -19,12 +19,15 @@ SLOT = {
 
 
 def set_attributes(job):
-    return {name.lower(): value for name, value in job.items() if value != Expr("undefined")}
+    """What the job's keywords have set. A job alone has no row."""
+    kept = ((name, value) for name, value in job.items() if name != "RowValues")
+    return {name.lower(): value for name, value in kept if value != Expr("undefined")}
 
 
 def test_jobs_hold_only_their_differences(desk):
     [cluster] = desk.clusters("arguments = $(Step)\noutput = same\nlog = $(Cluster).log\nqueue 2 in (a, b)\n")
-    assert cluster.procs == [{}, {"Args": "1"}, {}, {"Args": "1"}]
+    row = {"RowValues": '{"Item":"b"}'}
+    assert cluster.procs == [{}, {"Args": "1"}, row, {"Args": "1"} | row]
     assert "ProcId" not in cluster.ad
 
 
@@ -108,7 +111,8 @@ def test_an_empty_value_gives_the_job_that_has_no_such_line(desk, line, template
     one_by_one = f"{line}\nqueue\n{keyword} =\nqueue\n" * 2
     for text in (listed, one_by_one):
         jobs = desk.jobs(text, template_after=template_after)
-        assert [job.flat() | {"ProcId": 0} for job in jobs] == [with_line, without] * 2
+        ads = [{name: value for name, value in job.items() if name != "RowValues"} for job in jobs]
+        assert [ad | {"ProcId": 0} for ad in ads] == [with_line, without] * 2
         assert not [name for name in with_line.keys() - without.keys() if name in jobs[1]]
 
 

@@ -6,6 +6,7 @@ import json
 import pytest
 
 import pybatchd
+from support.hosts import Lab, lines
 from support.waiting import wait_until
 
 SWEEP = """
@@ -45,15 +46,15 @@ def test_failures_are_grouped_by_cause_until_a_rerun_mends_them(running):
 def test_csv_joins_each_rows_values_to_its_outcome_as_text(running):
     sweep(running, "joined", 1)
 
-    def lines(*flags):
+    def rows(*flags):
         text = running.run("pyhistory", "-csv", "-batch-name", "joined", *flags).stdout
         return sorted(
             (row["frame"], row["Outcome"], row["note"]) for row in csv.DictReader(text.splitlines())
         )
 
     failed = [("-2", "failed", "é"), ("0", "failed", "x")]
-    assert lines() == [("-1", "succeeded", "'=SUM(A1,$$(Name))"), *failed]
-    assert lines("-failed", "-since", "1d", "-global") == failed
+    assert rows() == [("-1", "succeeded", "'=SUM(A1,$$(Name))"), *failed]
+    assert rows("-failed", "-since", "1d", "-global") == failed
     usage = running.run("pyusage", "-since", "1d", "-by", "project", "-csv").stdout
     assert usage.startswith("project,core_hours,gpu_hours,memory_gb_hours\n") and "\n'=mars,0.0" in usage
 
@@ -123,3 +124,23 @@ def test_a_batchs_message_survives_a_failing_hook_and_a_restart_and_is_mailed_on
     (notice,) = map(json.loads, pool.read("hooked").splitlines())
     assert notice["event"] == "batch" and "3: 1 succeeded, 2 failed" in notice["text"]
     assert pool.read("mailed") == "[pybatchd] Batch 1: failed\n"
+
+
+@pytest.mark.slow
+def test_usage_and_history_cover_all_submit_hosts_and_name_one_that_is_missing(tmp_path):
+    with Lab(tmp_path) as lab:
+        central = lab.start(config="").central
+        desk = lab.join("desk", "--role", "submit")
+        for host in (central, desk):
+            host.wait_for_history(host.submit("shell = sleep 0.3\nproject_name = mars\nqueue"))
+
+        usage = list(csv.DictReader(lines(central, "pyusage", "-by", "host,project", "-csv")))
+        assert [(row["host"], row["project"]) for row in usage] == [("central", "mars"), ("desk", "mars")]
+        assert all(float(row["core_hours"]) * 3600 >= 0.29 for row in usage)
+        assert sorted(line.split()[0] for line in lines(desk, "pyhistory", "-global")[1:]) == [
+            "central",
+            "desk",
+        ]
+
+        desk.run("pymaster", "stop")
+        assert "desk: " in central.run("pyusage", status=1).stderr

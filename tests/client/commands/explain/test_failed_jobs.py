@@ -43,7 +43,7 @@ def test_history_tells_of_jobs_that_failed_or_were_removed(pool):
     assert (failed.cause, failed.brief, failed.fixes) == (
         "failed",
         "exited with code 127",
-        ["pysubmit job.sub"],
+        ["pyrerun 1.0"],
     )
     assert any(line.startswith("  | ") and "no-such-program" in line for line in failed.details)
     assert removed.details[1] == "It had been held: submitted on hold at user's request"
