@@ -8,6 +8,7 @@ from collections import Counter
 import attrs
 
 from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.contact import CONTACT_ATTRIBUTES, LOST_AT
 from pybatchd.common.job.run_state import BEING_STOPPED, WAITING_FOR_SLOT, RunEvent, RunState
 from pybatchd.common.protocol.messages.runs import FreezeRun, RecallBundle, RunEnded, StopRun
 from pybatchd.common.protocol.roles import Role
@@ -52,6 +53,7 @@ class Executors:
 
     def __init__(self, context: StepContext, table: JobTable, transaction: Transaction) -> None:
         self._context = context
+        self.table = table
         self._transaction = transaction
         # The connection that speaks for each executor.
         self.peers: dict[str, Peer] = {}
@@ -66,6 +68,8 @@ class Executors:
         self.limits_in_use: dict[str, float] = {}
         # How many live bundles each claim has, for the claims that hold limits.
         self._limit_holders: Counter[tuple[str, str]] = Counter()
+        # The runs to give up before their leases end, by name, each with the reason.
+        self.to_give_up: dict[str, str] = {}
         for job in table:
             if isinstance(job, Job) and job.run:
                 # After a restart each lease gets a full term, because we do not know when it was renewed.
@@ -96,6 +100,8 @@ class Executors:
         self._transaction.advance_run(job, run, RunEvent.ENDS)
         for part in run.parts:
             self._unindex_part(part)
+        for name in CONTACT_ATTRIBUTES if LOST_AT in job.ad.stored else ():
+            self._transaction.edit(job).pop(name)
         if run.bundle.name not in self.bundles:
             self._transaction.changes.ended_bundles.append(run.bundle.name)
 
@@ -119,6 +125,11 @@ class Executors:
 
     def renew(self, live: LiveBundle) -> None:
         live.lease_ends_at = self._context.now.steady + live.bundle.lease_s * _LEASE_FACTOR + _LEASE_MARGIN_S
+
+    def give_up(self, job: Job, reason: str) -> None:
+        """Have the job's run ended as lost, in this step or the next."""
+        self.to_give_up.update({part.name: reason for part in job.run.parts} if job.run else {})
+        self._context.wake_by(self._context.now.steady)
 
     def expired(self) -> list[LiveBundle]:
         return [live for live in self.bundles.values() if live.lease_ends_at <= self._context.now.steady]
