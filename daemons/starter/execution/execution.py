@@ -30,6 +30,7 @@ from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.execution.deliveries import BundleTransfer
 from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob
 from pybatchd.daemons.starter.execution.node_gate import NodeGate
+from pybatchd.daemons.starter.execution.run_streams import RunStreams
 from pybatchd.daemons.starter.execution.tailing import Followers, read_output
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, has_failed, soft_signal
 from pybatchd.daemons.starter.orders import AskToStop
@@ -37,7 +38,6 @@ from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError
 from pybatchd.daemons.starter.streams.launcher_files import prepare_launcher
-from pybatchd.daemons.starter.streams.run_streams import RunStreams
 
 # A job that exits within this time has its start and its end sent, and committed, together.
 LINGER_S = 0.005
@@ -147,7 +147,7 @@ class Execution:
 
     def _end_if_the_job_is_over(self) -> None:
         """Signal a node's program, and kill it after its grace time. Its outputs are still delivered."""
-        grace_s, child = self._gate and self._gate.ends_within_s, self._active.child
+        grace_s, child = self._gate.ends_within_s if self._gate else None, self._active.child
         if grace_s is None or self._phase is not _Phase.STARTED or self._was_ended_with_the_job:
             return
         if child and not child.has_exited():
