@@ -107,7 +107,7 @@ class AfterWaits:
         unfinished = _judge(job.ad, self._transaction.batches).unfinished
         details = [
             f"It waits until cluster {each.id} has {'succeeded' if must_succeed else 'ended'}. "
-            f"Of its {each.size} jobs, {each.unfinished} have not ended and {each.failed} have failed."
+            f"Jobs there: {each.size - each.unfinished} of {each.size} ended, {each.failed} failed."
             for each, must_succeed in unfinished[:_MAX_NAMED]
         ]
         more = f" and {len(unfinished) - 1} more" if len(unfinished) > 1 else ""
