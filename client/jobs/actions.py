@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pybatchd.common.base.backoff import backoff_pauses
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.contact import LOST_AT
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
 from pybatchd.jobs.selection import narrowed
@@ -18,7 +19,7 @@ _PATIENCE_S = {Action.SUSPEND: 10.0, Action.CONTINUE: 10.0, Action.VACATE_FAST: 
 _FIRST_PAUSE_S = 0.01
 _MAX_PAUSE_S = 0.5
 _HAS_A_SLOT = f"JobStatus == {JobStatus.RUNNING.value} || JobStatus == {JobStatus.SUSPENDED.value}"
-_NAMES = ["ClusterId", "ProcId", "JobStatus", "NumVacates"]
+_NAMES = ["ClusterId", "ProcId", "JobStatus", "NumVacates", LOST_AT]
 
 
 class ActionResult(NamedTuple):
@@ -33,6 +34,8 @@ class ActionResult(NamedTuple):
     notes: list[str]
     # For an action that machines carry out: the running or suspended jobs that show no effect.
     unaffected: frozenset[str]
+    # Whether the host of one of those is out of contact.
+    is_out_of_contact: bool = False
 
     @property
     def selected(self) -> int:
@@ -49,7 +52,8 @@ def act(client: ScheddClient, request: ActOnJobs) -> ActionResult:
         _await_effect(client, action, before, left_alone) if before and changed else frozenset(before)
     )
     pending = min(changed, max(0, len(unaffected) - left_alone))
-    return ActionResult(changed - pending, already_so, answer.wrong_status, pending, answer.notes, unaffected)
+    counts = changed - pending, already_so, answer.wrong_status, pending
+    return ActionResult(*counts, answer.notes, unaffected, any(LOST_AT in before[job] for job in unaffected))
 
 
 def _running_jobs(client: ScheddClient, selection: Selection) -> dict[str, ClassAd]:
@@ -61,7 +65,8 @@ def _await_effect(
 ) -> frozenset[str]:
     """Wait until only as many jobs are unchanged as the schedd left alone. Return the unchanged ones."""
     deadline, pauses = time.monotonic() + _PATIENCE_S[action], backoff_pauses(_FIRST_PAUSE_S, _MAX_PAUSE_S)
-    while len(unchanged) > left_alone and time.monotonic() < deadline:
+    unreachable = sum(LOST_AT in ad for ad in unchanged.values())
+    while len(unchanged) > max(left_alone, unreachable) and time.monotonic() < deadline:
         time.sleep(next(pauses))
         now = _running_jobs(client, Selection(list(unchanged)))
         unchanged = {job: ad for job, ad in unchanged.items() if _is_unchanged(action, ad, now.get(job))}
