@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 Error = UserError
 File = str | os.PathLike[str]
-Action = Literal["remove", "hold", "release", "suspend", "continue", "vacate"]
+Action = Literal["remove", "hold", "release", "suspend", "continue", "vacate", "vacate_force"]
 
 _FROM_KEYWORDS = "<python>"
 # These remedies are for typing mistakes in a file, and make no sense for Python keywords.

@@ -170,7 +170,7 @@ def _show(
         )
 
         columns = QUEUE_COLUMNS[view]
-        names = [*TOTALS_NAMES, *TREE_NAMES, *attributes_of(columns), "DAG_Throttle"]
+        names = [*TOTALS_NAMES, *TREE_NAMES, *attributes_of(columns), "DAG_Throttle", "JobDisconnectedDate"]
         rows, explained, failures = rows_to_explain(
             columns, read(names, summary=False, with_scripts=is_tree), is_tree
         )

@@ -10,7 +10,7 @@ TOTALS_NAMES = ["ClusterId", "JobStatus", *MANAGER_ATTRIBUTES, "ExclusiveKey"]
 BATCH_NAMES = [
     *TOTALS_NAMES,
     *("ProcId", "Owner", "QDate", "BatchNumber", "TotalSubmitProcs", "JobBatchName", "JobBatchId"),
-    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle"),
+    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesFailed", "DAG_Throttle", "JobDisconnectedDate"),
 ]
 
 

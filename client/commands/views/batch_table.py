@@ -25,7 +25,8 @@ _NOTE_PREFIXES: dict[int, str] = {JobStatus.IDLE: "idle: ", JobStatus.HELD: "hel
 
 
 def needs_reason(ad: ClassAd) -> bool:
-    return ad.get("JobStatus") in (JobStatus.IDLE, JobStatus.HELD) or bool(ad.get("DAG_Throttle"))
+    is_waiting = ad.get("JobStatus") in (JobStatus.IDLE, JobStatus.HELD)
+    return is_waiting or bool(ad.get("DAG_Throttle") or ad.get("JobDisconnectedDate"))
 
 
 def owner_of(ad: ClassAd) -> str:

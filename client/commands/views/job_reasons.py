@@ -21,12 +21,13 @@ _WIDTH = 100
 _NAMES = ["ClusterId", "ProcId", "DAG_NodesFailed"]
 _NOTHING_WRONG = (Cause.RUNNING, Cause.COMPLETED)
 _NO_MACHINE_WILL_DO = (Cause.NO_MACHINES, Cause.NO_FIT, Cause.REFUSED)
-_TROUBLED = "JobStatus != 2 && JobStatus != 4"
+_TROUBLED = "(JobStatus != 2 && JobStatus != 4) || JobDisconnectedDate =!= undefined"
 _STATES: dict[str, str] = {
     **{cause: cause.value for cause in (Cause.HELD, Cause.FAILED, Cause.REMOVED, Cause.SUSPENDED)},
     Cause.RERUN: "queued again",
     **{cause: cause.value for cause in _NOTHING_WRONG},
     Cause.DAG_THROTTLE: "running",
+    Cause.DISCONNECTED: "out of contact",
 }
 
 

@@ -110,7 +110,12 @@ _HELD_COLUMNS = (
 _RUNNING_COLUMNS = (
     *(_ID, _OWNER, _SUBMITTED, _RUN_TIME),
     # A local or scheduler job has no slot.
-    Column("HOST(S)", -1, ("RemoteHost",), lambda ad: ad.string("RemoteHost", "localhost")),
+    Column(
+        "HOST(S)",
+        -1,
+        ("RemoteHost", "AllRemoteHosts"),
+        lambda ad: ad.string("AllRemoteHosts") or ad.string("RemoteHost", "localhost"),
+    ),
 )
 _IDLE_COLUMNS = (
     *(_ID, _OWNER),

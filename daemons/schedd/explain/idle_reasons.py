@@ -9,6 +9,7 @@ import attrs
 
 from pybatchd.common.classad import unparse
 from pybatchd.common.job.causes import MAX_EXPLAINED_JOBS, Cause
+from pybatchd.common.job.contact import LOST_AT
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.common.job.run_state import RunState
 from pybatchd.common.protocol.messages.explain import (
@@ -22,6 +23,7 @@ from pybatchd.common.protocol.messages.explain import (
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.explain import job_status
+from pybatchd.daemons.schedd.explain.lost_contact import explain_lost_contact
 from pybatchd.daemons.schedd.lifecycle.restored_jobs import restored_wait_ends, restored_wait_reason
 from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import IDLE
@@ -146,6 +148,8 @@ class IdleReasons:
             return next((job_status.explain_status(str(job_id), ad, is_queued=False) for ad in ads), None)
         with self._context.eval_budget_of(job.user):
             ad = caller.view(job.ad)
+            if job.run and LOST_AT in ad:
+                return explain_lost_contact(str(job_id), ad)
             if job.status is not IDLE:
                 return job_status.explain_status(str(job_id), ad, is_queued=True)
             finding = self._why_idle(job)

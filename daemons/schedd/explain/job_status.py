@@ -141,6 +141,9 @@ def _last_run(ad: ClassAd) -> list[str]:
     if not starts:
         return [f"It was sent to {place}, and its program did not start."]
     lines = [f"It ran on {place}." if starts == 1 else f"It ran {starts} times, last on {place}."]
+    if "FailedNode" in ad:
+        node, slots = ad.integer("FailedNode"), ad.string("AllRemoteHosts").split(",")
+        lines.append(f"Node {node} of its {len(slots)} ended that run, on {''.join(slots[node : node + 1])}.")
     if ending := _ending(ad):
         lines.append(f"It {ending}." if starts == 1 else f"The last run that came to an end {ending}.")
         if hint := _EXIT_HINTS.get(ad.integer("ExitCode")):

@@ -27,6 +27,8 @@ class JobTable:
         self.children: dict[int, dict[Cluster, None]] = {}
         # The clusters that have an ExclusiveKey, by User and key.
         self.exclusive: dict[tuple[str, str], Cluster] = {}
+        # The clusters that may have a job whose host is out of contact, which a summary would hide.
+        self.out_of_contact: set[int] = set()
         # The core will show these jobs to every index before the step ends.
         self.dirty: dict[QueueEntry, None] = {}
         # These jobs were damaged, or made an earlier core fail.

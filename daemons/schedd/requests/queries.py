@@ -70,8 +70,9 @@ def _queued(query: QueryJobs, selector: Selector, table: JobTable, after: JobId)
     counts = table.current_counts() if query.summary else None
     for cluster in selector.clusters(table, after.cluster):
         first = after.proc + 1 if cluster.id == after.cluster else 0
+        is_summed = not first and cluster.id not in table.out_of_contact
         summary = (
-            counts.summary_of(cluster) if counts and not first and selector.takes_all_of(cluster) else []
+            counts.summary_of(cluster) if counts and is_summed and selector.takes_all_of(cluster) else []
         )
         if summary:
             yield JobId(cluster.id, _PAST_ALL_PROCS), summary
