@@ -42,7 +42,7 @@ def explain_status(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
         details = [f"It is held: {reason}", *_last_run(ad)]
         fixes = (
             []
-            if ad.get("HoldReasonCode") == HoldCode.SPOOLING_INPUT
+            if ad.get("HoldReasonCode") in (HoldCode.SPOOLING_INPUT, HoldCode.AWAITED_CLUSTER_FAILED)
             else [*_edits(job, ad), f"pyrelease {job}"]
         )
         return Explanation(job, Cause.HELD, _first_words(reason), details, fixes, _hold_likeness(ad))
