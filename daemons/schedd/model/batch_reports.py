@@ -71,7 +71,7 @@ class BatchReports:
         for cell, cause in enumerate(batch.causes, FIRST_CAUSE):
             if cause.rows and (row := self._example(batch, cause, cell)):
                 groups.append(_group(cause.state, cause.text, cause.rows, self.latest_ad(row), is_own))
-        peak_mb = batch.measures.get("memory_mb", Distribution()).most
+        memory_mb = enough_memory_mb(batch.measures.get("memory_mb", Distribution()).most)
         ran_out = batch.ran_out_of_memory
         held: dict[tuple[int, int], FailureGroup] = {}
         for job in islice(self._held(batch), _MAX_HELD_LOOKED_AT):
@@ -82,15 +82,15 @@ class BatchReports:
             held[key].jobs += job.size
             if was_held_for_memory(job.ad):
                 ran_out = True
-                peak_mb = max(peak_mb, job.ad.integer("MemoryUsage"), job.ad.integer("RequestMemory"))
+                # The job was stopped at its limit, and may need far more than it was seen to use.
+                stopped_at = max(job.ad.integer("MemoryUsage"), job.ad.integer("RequestMemory"))
+                memory_mb = max(memory_mb, min(2 * stopped_at, 2**62))
         groups = sorted([*groups, *held.values()], key=lambda group: -group.jobs)
         cpus = batch.measures.get("cpus")
         cores = enough_cpus(cpus.quantile(0.95)) if cpus else 0
         members = self._table.archive.batches.members_with_causes(batch.id)
         failed = islice((each.id for each in members if each.failed), 0 if batch.manager else _MAX_CLUSTERS)
-        return BatchSummary(
-            info, groups, batch.measures, enough_memory_mb(peak_mb), cores, ran_out, list(failed)
-        )
+        return BatchSummary(info, groups, batch.measures, memory_mb, cores, ran_out, list(failed))
 
     def latest_ad(self, row: JobId) -> ClassAd:
         """Return the ad of the latest job of this job's row."""
