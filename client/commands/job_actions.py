@@ -23,6 +23,7 @@ REASON_FLAG = Flag("reason", "why, for the job's ad and log", "TEXT")
 
 _STATUS_NAMES = ["ClusterId", "ProcId", "JobStatus"]
 _GONE = "has already left the queue"
+_OUT_OF_CONTACT = "unchanged, because contact with its host is lost"
 
 
 class Result(Enum):
@@ -105,7 +106,7 @@ class _Actor:
             return _say(Result.DONE, f"All jobs{title} have been {action.done}")
         counts = [
             (acted.changed, action.done),
-            (acted.pending, action.pending),
+            (acted.pending, _OUT_OF_CONTACT if acted.is_out_of_contact else action.pending),
             (acted.already_so, action.already_so),
             (acted.wrong_status, action.wrong_status),
         ]
@@ -141,6 +142,8 @@ class _Actor:
         return self._judge(acted._replace(changed=0))
 
     def _judge(self, acted: ActionResult) -> tuple[Result, str]:
+        if acted.pending and acted.is_out_of_contact:
+            return Result.FAILED, _OUT_OF_CONTACT
         if acted.pending:
             return self._action.if_pending, self._action.pending
         if acted.changed:

@@ -29,6 +29,8 @@ class Cause(StrEnum):
     STOPPING = "stopping"
     DAG_THROTTLE = "dag_throttle"
     RUNNING = "running"
+    # The host of its run is out of contact.
+    DISCONNECTED = "disconnected"
     SUSPENDED = "suspended"
     HELD = "held"
     FAILED = "failed"

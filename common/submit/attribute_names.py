@@ -17,7 +17,7 @@ _OF_JOBS = """
 """
 # These record what has happened to one job, so a rerun of it begins without them.
 RECORDED_ATTRIBUTES = """
-    AllRemoteHosts FailedNode LostContactHost LostContactTime RerunAfterTime
+    AllRemoteHosts FailedNode DisconnectedHost JobDisconnectedDate JobLeaseExpiration NumJobReconnects
     AvoidedMachines AvoidedUntil BatchNumber BytesRecvd BytesSent ClusterId CommittedSlotTime CommittedTime
     CompletionDate CpusProvisioned CpusUsage CumulativeRemoteSysCpu CumulativeRemoteUserCpu CumulativeSlotTime
     CumulativeSuspensionTime DiskProvisioned EnteredCurrentStatus ExitBySignal ExitCode ExitSignal ExitStatus
@@ -35,6 +35,7 @@ RECORDED_ATTRIBUTES = """
     SpoolRerunSeal SpoolSeal
 """.split()
 _OF_SLOTS = """
+    Absent MaxJobLeaseDuration
     Activity Arch AssignedGPUs AvailableGPUs CanHibernate ChildCpus ChildDisk ChildGPUs ChildMemory ChildName
     ChildRemoteUser ClockDay ClockMin CondorLoadAvg CondorPlatform CondorVersion ConsoleIdle ContainerProblems
     ContainerRuntimes CpuBusy CpuBusyTime CpuCacheSize CpuFamily CpuIsBusy CpuModel CpuModelNumber Cpus

@@ -147,6 +147,8 @@ class Action(StrEnum):
     CONTINUE = "continue"
     VACATE = "vacate"
     VACATE_FAST = "vacate_fast"
+    # Give the run up without waiting for its host, where it may go on until its lease ends.
+    VACATE_FORCE = "vacate_force"
 
 
 class Acted(Message, routes=_REPLY):

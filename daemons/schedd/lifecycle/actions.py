@@ -69,6 +69,8 @@ class JobActions:
                 return self._freeze(job, order.action is Action.SUSPEND)
             case Action.VACATE | Action.VACATE_FAST:
                 return self._vacate(job, order)
+            case Action.VACATE_FORCE:
+                return self._force_vacate(job, order.reason)
 
     def hold(self, job: QueueEntry, reason: str, code: int, subcode: int = 0) -> Result:
         # A user's hold replaces any other hold, so that no policy releases the job.
@@ -219,6 +221,13 @@ class JobActions:
         if job.run and job.run.stop and job.run.stop.grace_s <= grace_s:
             return Result.ALREADY_SO
         self.stop_run(job, StopCause.VACATE, grace_s, order.reason)
+        return Result.CHANGED
+
+    def _force_vacate(self, job: QueueEntry, reason: str) -> Result:
+        if not (isinstance(job, Job) and job.run):
+            return Result.WRONG_STATUS
+        self.stop_run(job, StopCause.VACATE, 0.0, reason)
+        self._executors.give_up(job, reason)
         return Result.CHANGED
 
     def _stop_grace(self, job: QueueEntry) -> float:

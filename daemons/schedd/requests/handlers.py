@@ -33,8 +33,13 @@ from pybatchd.daemons.schedd.requests.submits import SUBMITTED_ON_HOLD, Submits,
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 
 _LONGEST_REASON = 4096
-# These act only on jobs that are held, suspended or removed already.
-_NEED_NO_RECALL = (asked.Action.RELEASE, asked.Action.CONTINUE, asked.Action.FORCE_REMOVE)
+# These act only on jobs that are held, suspended or removed already, or are meant to wait for no host.
+_NEED_NO_RECALL = (
+    asked.Action.RELEASE,
+    asked.Action.CONTINUE,
+    asked.Action.FORCE_REMOVE,
+    asked.Action.VACATE_FORCE,
+)
 
 Query = asked.QueryJobs | QueryDagNodes | asked.CountJobs
 
