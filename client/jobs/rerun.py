@@ -15,7 +15,7 @@ from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.queue import Edit
 from pybatchd.common.submit import Cluster
 from pybatchd.common.submit.context import Attributes
-from pybatchd.common.submit.expansion import differences_from
+from pybatchd.common.submit.job_series import differences_from
 from pybatchd.jobs.batch_queries import latest_jobs
 from pybatchd.jobs.rerun_ads import as_new
 from pybatchd.jobs.schedd_client import ScheddClient, id_of

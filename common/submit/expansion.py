@@ -7,13 +7,11 @@ from itertools import groupby
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS
 from pybatchd.common.submit.cluster import Cluster
-from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder, Statement, Submission
-from pybatchd.common.submit.job_series import JobSeries, is_same
+from pybatchd.common.submit.job_series import JobSeries, differences_from
 
 _SENT_BEFORE_A_TEMPLATE = 100
 _LIMITS = {"JobMaterializeLimit": "max_materialize", "JobMaterializeMaxIdle": "max_idle"}
@@ -95,10 +93,3 @@ def _add_jobs(cluster: Cluster, statement: Statement, builder: JobBuilder) -> No
             statement.queue.where,
         )
     cluster.procs.extend(shared | each for each in changes + series.changes_in(range(checked, count)))
-
-
-def differences_from(job: ClassAd, cluster: ClassAd) -> Attributes:
-    differences = {
-        name: attribute for name, attribute in job.items() if not is_same(attribute, cluster.get(name))
-    }
-    return differences | {name: HIDDEN for name in cluster if name not in job}

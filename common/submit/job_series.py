@@ -97,3 +97,10 @@ class JobSeries:
 def is_same(a: Attribute, b: Attribute | None) -> bool:
     # To Python, 1, 1.0 and True are equal.
     return a == b and type(a) is type(b)
+
+
+def differences_from(job: ClassAd, cluster: ClassAd) -> Attributes:
+    differences = {
+        name: attribute for name, attribute in job.items() if not is_same(attribute, cluster.get(name))
+    }
+    return differences | {name: HIDDEN for name in cluster if name not in job}
