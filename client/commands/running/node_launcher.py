@@ -20,7 +20,7 @@ from pybatchd.commands.running.shell import NO_STATUS
 from pybatchd.commands.running.standard_files import write_output
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
-from pybatchd.common.job.streams import NODE_HOST_PREFIX
+from pybatchd.common.job.streams import parse_node_host
 from pybatchd.common.platform.shells import leave_process_group
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.streams import HangUp, RunCommand, StreamData, StreamUse
@@ -36,20 +36,16 @@ _WAY_BACK = re.compile(r"(?<=--control-port )\S+(?=:\d+)|(?<=;tcp://)[\d.,]+(?=:
 
 
 def main() -> int:
-    _, path, mpirun, *words = sys.argv
-    found = re.fullmatch(rf"{NODE_HOST_PREFIX}(\d+)", words[0]) if len(words) > 1 else None
-    if found is None:
-        remedy = f"Its nodes are {NODE_HOST_PREFIX}0, {NODE_HOST_PREFIX}1 and so on."
-        print(f"pybatchd: {' '.join(words[:1])!r} is not a node of this job. {remedy}", file=sys.stderr)
-        return NO_STATUS
+    _, path, mpirun, host, *words = sys.argv
     # A signal to all of mpirun's group must leave this process to end the ranks.
     leave_process_group()
     with open(path, encoding="utf-8") as file:
         job = json.load(file)
     try:
-        return _Launch(job, int(mpirun)).run(f"{job['job']}.{found[1]}", _request(job, " ".join(words[1:])))
+        node = f"{job['job']}.{parse_node_host(host)}"
+        return _Launch(job, int(mpirun)).run(node, _request(job, " ".join(words)))
     except UserError as error:
-        print(f"pybatchd: cannot start ranks on {words[0]}: {error}", file=sys.stderr)
+        print(f"pybatchd: cannot start ranks on {host}: {error}", file=sys.stderr)
         return NO_STATUS
 
 

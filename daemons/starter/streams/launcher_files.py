@@ -16,7 +16,7 @@ from pathlib import Path
 from pybatchd.common.base import paths
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.nodes import node_number
-from pybatchd.common.job.streams import NODE_HOST_PREFIX, launcher_ticket
+from pybatchd.common.job.streams import launcher_ticket, node_host_address, node_host_name
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.streams import RunCommand
 from pybatchd.common.transfer.errors import HoldError
@@ -57,18 +57,21 @@ def prepare_launcher(spec: RunSpec, plan: LaunchPlan, tools: str, home: Home) ->
     write("rank", _RANK_SCRIPT)
     if node_number(spec.job):
         return plan
-    sizes = spec.job.string("NodeCpus").split(",")
-    hosts = [(f"{NODE_HOST_PREFIX}{node}", cpus) for node, cpus in enumerate(sizes)]
+    sizes = list(enumerate(spec.job.string("NodeCpus").split(",")))
+    hosts = "".join(f"{node_host_name(node)} slots={cpus}\n" for node, cpus in sizes)
+    hydra_hosts = "".join(f"{node_host_address(node)}:{cpus}\n" for node, cpus in sizes)
     command = [sys.executable, "-I", "-m", "pybatchd.commands.running.node_launcher", f"{tools}/job.json"]
     launcher = write("launcher", f'#!/bin/sh\nexec {shlex.join(command)} "$PPID" "$@"\n')
     ours = {
         **{f"OMPI_MCA_{name}": value for name, value in _OPEN_MPI.items()},
         # Each daemon insists on finding one of these programs, although only mpirun calls it.
         "OMPI_MCA_plm_rsh_agent": f"{launcher}:/bin/false",
-        "OMPI_MCA_orte_default_hostfile": write("hosts", "".join(f"{h} slots={n}\n" for h, n in hosts)),
+        "OMPI_MCA_orte_default_hostfile": write("hosts", hosts),
         "HYDRA_LAUNCHER": "rsh",
         "HYDRA_LAUNCHER_EXEC": launcher,
-        "HYDRA_HOST_FILE": write("hydra_hosts", "".join(f"{host}:{cpus}\n" for host, cpus in hosts)),
+        "HYDRA_HOST_FILE": write("hydra_hosts", hydra_hosts),
+        # Otherwise Hydra tells each rank that the made-up address is its own.
+        "HYDRA_HOSTNAME_PROPAGATION": "0",
         # Hydra would give every rank node 0's variables, such as its GPUs.
         "HYDRA_ENV": "none",
     }
