@@ -9,9 +9,8 @@ from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.nodes import MAX_NODES, NODE_ATTRIBUTES, format_differences, starts_on_first_only
 from pybatchd.common.submit.cluster import Cluster
-from pybatchd.common.submit.expansion import differences_from
 from pybatchd.common.submit.job_builder import PREDEFINED, JobBuilder, Statement, Submission
-from pybatchd.common.submit.job_series import JobSeries
+from pybatchd.common.submit.job_series import JobSeries, differences_from
 from pybatchd.common.submit.keywords import BY_ATTRIBUTE
 
 # The attributes whose names start with these are read from the job as a whole.
