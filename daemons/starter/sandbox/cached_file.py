@@ -9,14 +9,12 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import shutil
 import threading
 import time
-from collections.abc import Iterator
 from typing import BinaryIO
 
 from pybatchd.common.platform.file_system import HAS_CHANGE_TIME, reflink
-from pybatchd.common.platform.user_files import close_program, open_without_waiting, remove_tree
+from pybatchd.common.platform.user_files import close_program, open_without_waiting, remove_tree, write_all
 
 _COPY_BYTES = 2**20
 # With an old time on the file, any write to it shows, however coarse the clock.
@@ -46,12 +44,9 @@ class CachedFile:
         """Take the content from an input that has just arrived in a sandbox."""
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
         with _open(source) as original:
-            if not _try_reflink(original, self.path):
-                if may_link:
-                    os.link(source, self.path)
-                    self.links.add(source)
-                else:
-                    _copy(original, self.path)
+            if not _duplicate(original, self.path, may_copy=not may_link):
+                os.link(source, self.path)
+                self.links.add(source)
         if HAS_CHANGE_TIME:
             os.chmod(self.path, _read_only(mode))
         os.utime(self.path, (time.time() - _BACKDATE_S,) * 2)
@@ -64,16 +59,12 @@ class CachedFile:
             with _open(self.path) as original:
                 with self._lock:
                     self._check(original)
-                is_reflink = _try_reflink(original, target)
-                status = os.fstat(original.fileno())
-                if not is_reflink and may_link and status.st_mode & 0o777 == _read_only(mode):
+                may_link = may_link and os.fstat(original.fileno()).st_mode & 0o777 == _read_only(mode)
+                if _duplicate(original, target, may_copy=not may_link):
+                    with self._lock:
+                        self._check(original)
+                else:
                     self._link(original, target)
-                    return
-                if not is_reflink:
-                    original.seek(0)
-                    _copy(original, target)
-                with self._lock:
-                    self._check(original)
         except OSError:
             remove_tree(target)
             raise
@@ -132,24 +123,17 @@ def _open(path: str) -> BinaryIO:
     return open(path, "rb", opener=open_without_waiting)
 
 
-@contextlib.contextmanager
-def _new_file(path: str) -> Iterator[BinaryIO]:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+def _duplicate(original: BinaryIO, target: str, may_copy: bool) -> bool:
+    """Make a reflink, or else a copy if that may be. Return False if there is neither."""
+    descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with open(descriptor, "wb", closefd=False) as file:
-            yield file
+        is_reflink = reflink(original.fileno(), descriptor)
+        if may_copy and not is_reflink:
+            original.seek(0)
+            while data := original.read(_COPY_BYTES):
+                write_all(descriptor, data)
     finally:
-        close_program(descriptor, path)
-
-
-def _try_reflink(original: BinaryIO, target: str) -> bool:
-    with _new_file(target) as copy:
-        is_done = reflink(original.fileno(), copy.fileno())
-    if not is_done:
+        close_program(descriptor, target)
+    if not (is_reflink or may_copy):
         os.unlink(target)
-    return is_done
-
-
-def _copy(original: BinaryIO, target: str) -> None:
-    with _new_file(target) as copy:
-        shutil.copyfileobj(original, copy, _COPY_BYTES)
+    return is_reflink or may_copy

@@ -64,18 +64,18 @@ class Sandbox:
 
     def fill_from(self, file: CachedFile, offer: Piece, may_link: bool) -> bool:
         """Take an offered input from the cache. Return False if it has to be fetched after all."""
-        # Writing an empty file checks the name and makes its folders.
-        self.fill([Piece(offer.name, 0o600)])
-        path = os.path.join(self.path, offer.name)
         try:
-            os.unlink(path)
+            path = self._make_room_for(offer)
+            # A name that is taken is fetched, and `fill` then decides whether the two may be one file.
+            if os.path.lexists(path):
+                return False
             file.place(path, offer.mode, may_link)
             if path in file.links:
                 self.note_link(offer.name, file)
             else:
                 set_mode(path, offer.mode & 0o777)
                 self._inputs[offer.name] = _version(_backdate(path))
-        except OSError:
+        except (OSError, ValueError):
             return False
         return True
 
@@ -238,14 +238,18 @@ class Sandbox:
             hold = hold_for(HoldCode.TRANSFER_INPUT_ERROR, f"Cannot make {self.path}", error, "")
             raise (hold if hold.is_full_disk else error) from None
 
-    def _write(self, piece: Piece) -> None:
+    def _make_room_for(self, piece: Piece) -> str:
+        """Check the name, make the folders that it needs, and return its path."""
         if not is_safe_name(piece.name):
             raise ValueError("the name leads out of the sandbox")
         if problem := why_unstorable(piece.name):
             raise ValueError(problem)
-        path = os.path.join(self.path, piece.name)
         if not piece.continues:
             self._make_folders(piece.name.split("/")[: None if piece.is_folder else -1])
+        return os.path.join(self.path, piece.name)
+
+    def _write(self, piece: Piece) -> None:
+        path = self._make_room_for(piece)
         if piece.is_folder:
             os.chmod(path, piece.mode & 0o777 | 0o700)
             return

@@ -157,9 +157,10 @@ class Plugins:
                 if not family.end_if_empty():
                     with trio.CancelScope(shield=True):
                         await self._threads.run(family.kill)
+                ending = family.ending
                 family.release()
-            assert family.ending
-            return family.ending.code or -(family.ending.signal or 0), _tail(said)
+            assert ending
+            return ending.code or -(ending.signal or 0), _tail(said)
 
 
 def _null_file() -> BinaryIO:

@@ -17,7 +17,7 @@ from pybatchd.common.transfer.verification import Verifier
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.run_spec import RunSpec
-from pybatchd.daemons.starter.sandbox.cached_file import SpoiledError
+from pybatchd.daemons.starter.sandbox.cached_file import CachedFile, SpoiledError
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
 from pybatchd.daemons.starter.sandbox.input_cache import ContentKey, InputCache
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks, expect_answer
@@ -64,8 +64,8 @@ class ShadowInputs:
             key = self._key(offer)
             if not offer.checksum and cache.may_have(key):
                 unhashed.append(offer)
-            elif cache.find(key):
-                found.append(offer)
+            elif file := cache.find(key):
+                found.append((offer, file))
             elif (arrival := cache.arrival_of(key)) is not None:
                 arrivals.add(arrival)
             else:
@@ -73,8 +73,8 @@ class ShadowInputs:
         # No other task has run since the look-ups, so no other job is fetching these.
         with cache.fetching(map(self._key, missing)):
             # Copying comes first, since keeping the missing files may push these out of the cache.
-            for offer in found:
-                await self._copy_from_cache(offer)
+            if found:
+                await self._copy_from_cache(found)
             for offers in _in_requests(missing):
                 await self._fetch_and_keep(offers)
         for offers in _in_requests(unhashed):
@@ -92,18 +92,22 @@ class ShadowInputs:
                 if file and path in file.links:
                     self._sandbox.note_link(offer.name, file)
 
-    async def _copy_from_cache(self, offer: Piece) -> None:
-        key = self._key(offer)
-        if file := self._cache.find(key):
-            may_link = offer.is_common and self._cache.may_link(key)
-            # A link that an abandoned thread made would keep the file in the cache for ever.
-            with trio.CancelScope(shield=may_link):
-                is_placed = await self._threads.run(self._sandbox.fill_from, file, offer, may_link)
-            if is_placed:
-                del self._offers[offer.name]
-                self.cached_bytes += file.size
-            else:
-                await self._cache.drop(key, file)
+    async def _copy_from_cache(self, found: list[tuple[Piece, CachedFile]]) -> None:
+        links = {
+            offer.name for offer, _ in found if offer.is_common and self._cache.may_link(self._key(offer))
+        }
+
+        def place() -> list[bool]:
+            return [self._sandbox.fill_from(file, offer, offer.name in links) for offer, file in found]
+
+        # A link that an abandoned thread made would keep the file in the cache for ever.
+        with trio.CancelScope(shield=bool(links)):
+            for (offer, file), is_placed in zip(found, await self._threads.run(place), strict=True):
+                if is_placed:
+                    del self._offers[offer.name]
+                    self.cached_bytes += file.size
+                else:
+                    await self._cache.drop(self._key(offer), file)
 
     def _key(self, offer: Piece) -> ContentKey:
         return ContentKey(self._start.user, offer.offered_bytes, offer.checksum)
