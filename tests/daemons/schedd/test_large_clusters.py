@@ -406,3 +406,23 @@ def test_a_deadline_reaches_the_rest_of_a_cluster_after_some_of_its_jobs_were_ma
     pass_time(schedd, 9)
 
     assert totals(schedd) == {5: 1000}
+
+
+@pytest.mark.parametrize("varied", ["", "request_memory = 100 + $(Process)\n"])
+def test_a_cap_and_a_wait_hold_for_jobs_that_are_not_materialized(tmp_path, varied):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "queue")
+    submit(schedd, f"after = 1\nmax_running = 3\n{varied}queue 40")
+    first = Slots(schedd, 8)
+    assert len(first.running) == 1
+    schedd.act(Action.HOLD, "2.10-19")
+    first.finish()
+    pass_time(schedd, 2)
+    second = Slots(schedd, 8, "second")
+    at_once = []
+    while first.running or second.running:
+        at_once.append(len(first.running + second.running))
+        first.finish()
+        second.finish()
+    assert max(at_once) == 3
+    assert len(schedd.jobs(history=True)) == 31
