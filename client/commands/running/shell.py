@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 
 from pybatchd.commands.running.standard_files import read_stdin, write_output
@@ -23,6 +24,10 @@ def is_on_terminal() -> bool:
 
 def run_in_job(stream: Stream, line: str, wants_terminal: bool, reads_input: bool = True) -> int:
     """Run the line, or a shell if it is empty, and return its status. Raise UserError if it is cut short."""
+    # The number of a standard file that was closed may now be the connection's.
+    reads_input = reads_input and sys.stdin is not None
+    if not (sys.stdout and sys.stderr):
+        raise UserError("standard output or error is closed.", "Send it to /dev/null instead.")
     terminal = (os.environ.get("TERM") or "xterm") if wants_terminal else ""
     is_raw = wants_terminal and reads_input and is_on_terminal() and stream.opened.has_terminals
     pump = Pump(stream.connection, lambda _: read_stdin() if reads_input else b"", write_output)

@@ -266,7 +266,7 @@ class ProcessFamily:
         Otherwise the caller must `kill` it.
         """
         self.has_ended = True
-        if self.child is None or self._is_frozen or self.is_starting:
+        if self.child is None or self._is_frozen or self.is_starting or self._unreaped_guests():
             return False
         self._collect(self.child.pid)
         return self.ending is not None and not self._tracker.may_have_orphans(self)
@@ -288,7 +288,7 @@ class ProcessFamily:
 
     def has_seen(self, process: Process) -> bool:
         """Return whether this process, or its session, has been seen in the family."""
-        if self.child and process.session == self.child.pid:
+        if (self.child and process.session == self.child.pid) or process.session in self._guests:
             return True
         seen = self._seen.get(process.pid) or self._seen.get(process.session)
         return seen is not None and (seen.born == process.born or seen.session == process.session)
@@ -358,7 +358,7 @@ class ProcessFamily:
         The first process is reaped only after the family has ended.
         """
         first = [self.child.pid] if self.child and self.ending is None else []
-        roots = {*first, *self._tracker.children_of(self)}
+        roots = {*first, *self._unreaped_guests(), *self._tracker.children_of(self)}
         alive = {pid for pid in roots if (pid in first and not self.has_ended) or not self._collect(pid)}
         cgroup = self._cgroup
         inside = cgroup.pids() if cgroup else set()
@@ -366,6 +366,9 @@ class ProcessFamily:
         if cgroup and not self.has_ended:
             cgroup.take_in(members.keys() - inside)
         return members
+
+    def _unreaped_guests(self) -> list[int]:
+        return [pid for pid, ending in self._guests.copy().items() if ending is None]
 
     def _collect(self, pid: int) -> bool:
         with self._reaping:

@@ -104,6 +104,14 @@ def test_all_that_a_session_starts_dies_with_the_job(running, job):
     assert is_gone(shell) and is_gone(sleeper)
 
 
+def test_without_cgroups_a_session_still_counts_towards_the_jobs_memory_and_dies_with_it(pool):
+    pool.start("JOB_TRACKING = tree")
+    cluster = pool.submit("executable = /bin/sleep\narguments = 600\nrequest_memory = 50\nqueue")
+    hog = f"{sys.executable} -c 'import time; kept = b\"x\" * 300_000_000; time.sleep(600)'"
+    assert "the job has ended" in pool.run("pyssh_to_job", "-auto-retry", cluster, hog, status=255).stderr
+    assert "memory" in pool.wait_for_status(cluster, JobStatus.HELD)["HoldReason"]
+
+
 def test_a_local_port_reaches_a_server_in_the_job_until_the_job_ends(running, job):
     with socket.create_server(("127.0.0.1", 0)) as free:
         local = free.getsockname()[1]
