@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import time
+
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.job.causes import format_utc
 from pybatchd.common.pool.home import Home
 from pybatchd.common.pool.security.membership import read_membership
-from pybatchd.common.protocol.messages.members import ForwardToStartd, ListMembers
+from pybatchd.common.protocol.messages.members import SILENCE_S, ForwardToStartd, ListMembers, MemberRow
 from pybatchd.common.protocol.messages.session import Done
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.common.protocol.schema import Request, encode
@@ -18,17 +21,33 @@ def all_hosts(home: Home) -> list[str]:
     if membership and membership.host_role is not HostRole.CENTRAL:
         remedy = f"Run it on {membership.central_name}, or name this machine."
         raise UserError("only the central host can give orders to all machines.", remedy)
-    others = _other_hosts(home)
+    others = [each.name for each in _other_hosts(home) if each.state == "connected"]
     return ["", *others] if home.pid("startd") or not others else others
 
 
 def host_of(home: Home, name: str) -> tuple[str, str]:
-    """Return the other host that a machine's or slot's name means, if any, and that name in full."""
+    """Return the other host that a machine's or slot's name means, if any, and that name in full.
+
+    Raise UserError for a host that could not answer, since waiting for it would only delay the same news.
+    """
     slot, at, wanted = name.rpartition("@")
     hosts = _other_hosts(home) if wanted else []
-    found = [host for host in hosts if host.lower() == wanted.lower()]
-    found = found or [host for host in hosts if host.lower().partition(".")[0] == wanted.lower()]
-    return (found[0], f"{slot}{at}{found[0]}") if len(found) == 1 else ("", name)
+    found = [host for host in hosts if host.name.lower() == wanted.lower()]
+    found = found or [host for host in hosts if host.name.lower().partition(".")[0] == wanted.lower()]
+    if len(found) != 1:
+        membership = read_membership(home)
+        is_central = membership and membership.host_role is HostRole.CENTRAL
+        if wanted and is_central and not home.pid("startd"):
+            raise UserError(f"no machine is named {wanted}.", "`pymaster hosts` lists the hosts.")
+        return "", name
+    (host,) = found
+    if host.state != "connected" or time.time() > host.last_contact + SILENCE_S:
+        since = f" It was last heard from at {format_utc(host.last_contact)}." if host.last_contact else ""
+        remedy = (
+            f"If jobs are stuck there, `pyvacate -force {host.name}` on their submit host runs them again."
+        )
+        raise UserError(f"{host.name} is out of contact.{since}", remedy)
+    return host.name, f"{slot}{at}{host.name}"
 
 
 def ask_startd(home: Home, host: str, request: Request[Done]) -> list[str]:
@@ -40,10 +59,10 @@ def ask_startd(home: Home, host: str, request: Request[Done]) -> list[str]:
         return startd.ask(request).report
 
 
-def _other_hosts(home: Home) -> list[str]:
+def _other_hosts(home: Home) -> list[MemberRow]:
     membership = read_membership(home)
     if membership is None or membership.host_role is not HostRole.CENTRAL:
         return []
     with connect(home, "registrar") as registrar:
         members = registrar.ask(ListMembers()).members
-    return [each.name for each in members if each.role == "execute" and each.state == "connected"]
+    return [each for each in members if each.role == "execute" and each.state != "revoked"]

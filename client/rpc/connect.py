@@ -85,12 +85,17 @@ def connect_to_stream(target: Target, run: str = "", ticket: str = "") -> Connec
 
 
 def list_schedds(home: Home) -> dict[str, Address]:
+    return {name: address for name, (address, _) in _advertised_schedds(home).items()}
+
+
+def _advertised_schedds(home: Home) -> dict[str, tuple[Address, bool]]:
+    """Return each schedd's address, and whether the collector has lost contact with it."""
     from pybatchd.common.protocol.messages.collector import QueryAds
 
     with connect(home, "collector") as collector:
-        pages = collector.pages(QueryAds("Scheduler", projection=["Name", "MyAddress"]))
+        pages = collector.pages(QueryAds("Scheduler", projection=["Name", "MyAddress", "Absent"]))
         ads = [ad for page in pages for ad in page.ads if "MyAddress" in ad]
-    return {ad.string("Name"): Address.parse(ad.string("MyAddress")) for ad in ads}
+    return {ad.string("Name"): (Address.parse(ad.string("MyAddress")), ad.boolean("Absent")) for ad in ads}
 
 
 def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection:
@@ -103,18 +108,23 @@ def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection
             return connection
         connection.close()
         raise _no_such_schedd(name, names)
-    schedds = list_schedds(home)
+    schedds = _advertised_schedds(home)
     usual = membership.central_name if len(schedds) != 1 else next(iter(schedds))
     found = _find_name(name or usual, list(schedds))
     if found is None:
         raise _no_such_schedd(name, list(schedds))
     if found == membership.name:
         return _call_locally(home, "schedd", timeout_s, hello)
-    connection = _call_remotely(home, membership, "schedd", schedds[found], timeout_s, hello)
+    address, is_absent = schedds[found]
+    if is_absent:
+        raise UnreachableError(
+            f"the schedd of {found} is out of contact.", "`pymaster hosts` says since when."
+        )
+    connection = _call_remotely(home, membership, "schedd", address, timeout_s, hello)
     if connection.name != found:
         connection.close()
         raise UserError(f"{connection.name} answered at the address of {found}.", "Try again in a minute.")
-    connection.address = schedds[found]
+    connection.address = address
     return connection
 
 

@@ -27,6 +27,7 @@ class Advertiser:
     # The core sets this whenever a job changes.
     has_changed: bool = False
     _sent_at: float | None = None
+    _was_stopping: bool = False
 
     def collector_connected(self, peer: Peer) -> None:
         self._collector, self._sent_at = peer, None
@@ -40,8 +41,10 @@ class Advertiser:
             return
         now = self._context.now.steady
         delay_s = _CHANGE_DELAY_S if self.has_changed else _RENEWAL_INTERVAL_S
-        if self._sent_at is None or now >= self._sent_at + delay_s:
+        is_stopping = self._context.is_winding_down
+        if self._sent_at is None or is_stopping != self._was_stopping or now >= self._sent_at + delay_s:
             update = UpdateAds(self._ads(), [], _LIFETIME_S, complete=True, sent_at=self._context.now.wall)
+            update.is_stopping = self._was_stopping = is_stopping
             self._context.send(self._collector, update)
             self.has_changed, self._sent_at, delay_s = False, now, _RENEWAL_INTERVAL_S
         self._context.wake_by(self._sent_at + delay_s)

@@ -15,7 +15,8 @@ from simulation.violations import ViolationError
 
 _EVENT = re.compile(r"^0(\d\d) \((\d+)\.(\d+)\.\d+\)", re.MULTILINE)
 # A valid log, by event number: a submit, any evicted runs, holds and releases, and then one final event.
-_OF_NODES = ("14", "15")
+_OF_NODES_AND_CONTACT = ("14", "15", "22", "23", "24")
+_CONTACT = re.compile("(22 (23 |24 )*)*")
 _RUN = "01 (06 |10 (06 )*11 )*(10 (06 )*)?"
 _LIFE = re.compile(f"00 ({_RUN}(04 |12 )|07 |12 |13 )*({_RUN}(05 |09 )|09 )")
 
@@ -88,6 +89,10 @@ class Auditor:
         if action is Action.REMOVE and not (job.is_finished or _is_in_stored_removal(job)):
             raise ViolationError("one place", f"the removal of {job} was acknowledged, and not stored")
 
+    def forced(self, host, target):
+        for job in self.jobs.values():
+            job.is_abandoned |= job.host is host and target in (job.id, job.id.partition(".")[0])
+
     def edited(self, job, version, answer):
         if _is_exact(answer) and version in job.versions:
             job.stale_versions.update(job.versions[: job.versions.index(version)])
@@ -121,11 +126,7 @@ class Auditor:
     def check_starts(self):
         """Check that each start of a process was counted, once the pool has settled."""
         for job in self.jobs.values():
-            journaled = [
-                each
-                for each in job.processes
-                if not (each.starter.host.may_have_lost_journals or each.was_given_up)
-            ]
+            journaled = [each for each in job.processes if not each.starter.host.may_have_lost_journals]
             if job.starts < len(set(map(attempt_of, journaled))) and not job.is_abandoned:
                 runs = ", ".join(map(str, journaled))
                 raise ViolationError("every start", f"{job} counts {job.starts} starts, and had {runs}")
@@ -185,7 +186,10 @@ class Auditor:
                 events.setdefault((f"{host}#{int(cluster)}.{int(proc)}", path), []).append(number)
         for name, job in self.jobs.items():
             for path in job.logs:
-                numbers = [each for each in events.get((name, path), []) if each not in _OF_NODES]
+                numbers = [each for each in events.get((name, path), []) if each not in _OF_NODES_AND_CONTACT]
+                contact = [each for each in events.get((name, path), []) if each in ("22", "23", "24")]
+                if not _CONTACT.fullmatch(" ".join([*contact, ""])):
+                    raise ViolationError("events once", f"{job} logged {contact} about its contact")
                 is_true = numbers.count("01") == job.starts and ("05" in numbers) == job.has_completed
                 if not (is_true and _LIFE.fullmatch(" ".join([*numbers, ""]))):
                     raise ViolationError("events once", f"{job}, with {job.starts} starts, logged {numbers}")
@@ -201,15 +205,11 @@ class Auditor:
                 self._check_result(record, job.ad)
         record.is_abandoned |= has_left and record.run is not None and not job.has_completed
         record.status, record.has_left, record.starts = job.status, has_left, job.ad["NumJobStarts"]
-        parts = {part.name for part in job.run.parts} if job.run else set()
-        for each in record.processes if record.parts - parts else ():
-            # The report of a start can be lost for good if its host is silent for the whole lease.
-            each.was_given_up |= each.start.run in record.parts - parts and each.is_past_lease
-        record.parts = parts
+        record.parts = {part.name for part in job.run.parts} if job.run else set()
         record.run, record.excuses = job.run and job.run.name, job.ad.integer("NumExcusedAttempts")
         if (version := job.ad.string("Environment")) not in record.versions:
             record.versions.append(version)
-        self._runs.update(parts)
+        self._runs.update(record.parts)
         self._check_leases(record)
 
     def _check_leases(self, job):

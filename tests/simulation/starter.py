@@ -95,7 +95,7 @@ class Execution:
         self.job = f"{self.submit_host}#{start.job_id}"
         self.node = node_id(self.job, node_number(start.job))
         self._node_order = None
-        self.has_process = self.is_killed = self.was_given_up = False
+        self.has_process = self.is_killed = False
         # Each run gets a unique CPU time, so the job's ad shows which run's result was accepted.
         usage = RunUsage(user_cpu_s=float(next(self.world.numbers)), processes=1)
         self.report = RunEnded(start.run, RunOutcome.STOPPED, 0.0, usage)
@@ -119,10 +119,6 @@ class Execution:
             return False
         ends_at = self.run.bundle.lease_ends_at
         return self.starter.host.now().steady < ends_at or self.starter.stepped_at > ends_at
-
-    @property
-    def is_past_lease(self):
-        return self.starter.host.now().steady >= self.run.bundle.lease_ends_at
 
     def leave_thread(self):
         if self._is_in_thread:

@@ -203,6 +203,7 @@ def meddle(world, job):
             [Action.SUSPEND, Action.CONTINUE],
             [Action.VACATE],
             [Action.VACATE_FAST],
+            [Action.VACATE_FORCE],
             [],
             [],
         ]
@@ -212,6 +213,8 @@ def meddle(world, job):
 
 def act(world, job, target, actions):
     for action in actions:
+        if action is Action.VACATE_FORCE:
+            world.auditor.forced(job.host, target)
         world.tell(job.owner, f"asks {job.host} to {action} {target}")
         if isinstance(answer := (yield queue.ActOnJobs(action, Selection([target]))), queue.Acted):
             world.auditor.acted(job, action, answer)

@@ -36,3 +36,5 @@ class UpdateAds(
     complete: bool = False
     # The time on the sender's clock, from which the collector sets `ClockOffset` in its ads.
     sent_at: float | None = None
+    # The sender was told to stop, so its ads go when its connection ends. Otherwise they expire.
+    is_stopping: bool = False

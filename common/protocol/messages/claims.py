@@ -10,6 +10,9 @@ from pybatchd.common.protocol.records import Record, new
 from pybatchd.common.protocol.roles import Right, Role, Route
 from pybatchd.common.protocol.schema import Message
 
+# A startd that has a schedd's bundles sends it an empty RenewLeases this often, as a sign of life.
+HEARTBEAT_S = 15.0
+
 _TO_STARTD = [
     Route(Role.NEGOTIATOR, Role.COLLECTOR, Right.LOCAL),
     Route(Role.COLLECTOR, Role.STARTD, Right.DAEMON),

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import attrs
 
+from pybatchd.common.job.contact import LOST_HOST
 from pybatchd.common.job.run_state import WAITING_FOR_SLOT
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Peer
@@ -76,8 +77,12 @@ class Recalls:
 
 
 def silent_host_notes(jobs: list[QueueEntry]) -> list[str]:
-    """Return a note for the user if any of these jobs is still in a bundle that has not been recalled."""
-    hosts = sorted({job.run.bundle.executor for job in jobs if job.run and job.run.state in WAITING_FOR_SLOT})
-    if not hosts:
+    """Return notes on the hosts that are out of contact, or have not answered the recall of a bundle."""
+    runs = [(job, job.run) for job in jobs if job.run]
+    lost = {job.ad.string(LOST_HOST) for job, _ in runs} - {""}
+    silent = {run.bundle.executor for _, run in runs if run.state in WAITING_FOR_SLOT} | lost
+    if not silent:
         return []
-    return [f"No answer came from {', '.join(hosts[:10])}. Jobs that were already sent there may still run."]
+    names = ", ".join(sorted(silent)[:10])
+    remedy = " They are given up when their lease ends, or at once by `pyvacate -force`." * bool(lost)
+    return [f"No answer came from {names}. Jobs that were already sent there may still run.{remedy}"]

@@ -52,14 +52,16 @@ class ParallelRuns:
         self._send_orders(job, run, run.nodes)
 
     def on_started(self, job: Job, run: Run, node: Node, at: float, input_bytes: int) -> None:
-        if node.started_at:
-            return
+        if not node.started_at:
+            self._record_start(job, node, at, input_bytes)
+            if node.number and starts_on_first_only(job.ad):
+                self._send_orders(job, run, run.nodes[:1])
+
+    def _record_start(self, job: Job, node: Node, at: float, input_bytes: int) -> None:
         self._transaction.edit(job)
         node.started_at, node.input_bytes = at or self._context.now.wall, input_bytes
         details = execute_details(node.bundle.executor, node.bundle.slot, node.bundle)
         self._logs.record(job, EventType.NODE_EXECUTE, {"Node": node.number, **details})
-        if node.number and starts_on_first_only(job.ad):
-            self._send_orders(job, run, run.nodes[:1])
 
     def on_update(self, job: Job, node: Node, update: RunUpdate) -> None:
         self._transaction.edit(job)
@@ -77,8 +79,8 @@ class ParallelRuns:
 
     def on_ended(self, job: Job, run: Run, node: Node, ended: RunEnded) -> RunEnded | None:
         """Return the whole run's result if this was its last node."""
-        if ended.started_at or ended.outcome is RunOutcome.EXITED:
-            self.on_started(job, run, node, ended.started_at or ended.at, ended.input_bytes)
+        if not node.started_at and (ended.started_at or ended.outcome is RunOutcome.EXITED):
+            self._record_start(job, node, ended.started_at or ended.at, ended.input_bytes)
         self._executors.detach_node(job, node, ended)
         if ended.outcome is RunOutcome.EXITED:
             self._logs.record(job, EventType.NODE_TERMINATED, _termination_details(node, ended))
@@ -143,7 +145,6 @@ class ParallelRuns:
             number = min(interrupted, key=lambda n: (not results[n].hold_code, results[n].at), default=number)
         node, result, ad = run.nodes[number], results[number], self._transaction.edit(job)
         is_ordered = result.outcome is RunOutcome.STOPPED and run.stop and result.reason == run.stop.reason
-        ad.pop("FailedNode")
         if not (is_ordered or has_succeeded(result, job.ad)):
             ad["FailedNode"] = number
         return result.replace(

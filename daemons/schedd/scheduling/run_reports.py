@@ -35,6 +35,7 @@ from pybatchd.daemons.schedd.model.job_ads import add_to
 from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.retry.blackhole_reports import BlackholeReports
 from pybatchd.daemons.schedd.scheduling.claims import ClaimDispatcher
+from pybatchd.daemons.schedd.scheduling.contacts import Contacts
 from pybatchd.daemons.schedd.scheduling.first_runs import FirstRuns
 from pybatchd.daemons.schedd.scheduling.parallel_runs import ParallelRuns
 from pybatchd.daemons.schedd.scheduling.run_end import RunEndings
@@ -59,6 +60,7 @@ class RunReports:
     _endings: RunEndings
     _first_runs: FirstRuns
     _parallel: ParallelRuns = attrs.field(init=False)
+    _contacts: Contacts = attrs.field(init=False)
     _check_leases_at: float = 0.0
     # Each executor gets one message for all of its bundles that end in this step.
     _forgetting: dict[Peer, ForgetBundles] = attrs.Factory(dict)
@@ -66,6 +68,7 @@ class RunReports:
     def __attrs_post_init__(self) -> None:
         actions = self._endings.actions
         self._parallel = ParallelRuns(self._context, self._transaction, self._executors, self._logs, actions)
+        self._contacts = Contacts(self._context, self._transaction, self._executors, self._logs)
 
     def on_bundles_here(self, peer: Peer, here: BundlesHere) -> None:
         """Compare a reconnected executor's bundles with ours: end unknown ones, and lose missing ones."""
@@ -85,8 +88,12 @@ class RunReports:
                     self._executors.recall(live.bundle)
                 elif job.run:
                     self._executors.send_orders(job.run, only=run_name)
+        self._contacts.on_heard(executor_name(peer))
 
     def on_renew(self, peer: Peer, request: RenewLeases) -> None:
+        self._contacts.on_heard(executor_name(peer))
+        if not request.bundles:
+            return
         bundles = self._executors.bundles_of(executor_name(peer))
         renewed = [name for name in request.bundles if name in bundles]
         for name in renewed:
@@ -155,6 +162,7 @@ class RunReports:
 
     def on_results(self, peer: Peer, results: RunsEnded) -> None:
         executor = executor_name(peer)
+        self._contacts.on_heard(executor)
         self._dispatcher.on_results(executor, results)
         live = self._executors.bundles_of(executor).get(results.bundle)
         jobs = live.jobs if live else {}
@@ -168,11 +176,14 @@ class RunReports:
             self._forget(peer, results.bundle)
 
     def settle(self) -> None:
-        """Give up the runs whose leases have expired."""
+        """Give up the runs whose leases have expired, or for which a user will not wait."""
         if self._context.now.steady >= self._check_leases_at:
             self._check_leases_at = self._context.now.steady + _LEASE_CHECK_INTERVAL_S
             for live in self._executors.expired():
-                self._lose(live, "its host was silent for the whole lease")
+                self._lose(live, "its host was silent for the whole lease", was_silent=True)
+            self._contacts.check()
+        while self._executors.to_give_up:
+            self._give_up(*self._executors.to_give_up.popitem())
         self._parallel.settle()
         self._forgetting.clear()
         if self._executors.jobs_by_run:
@@ -229,15 +240,33 @@ class RunReports:
         is_its = job and job.run and job.run.part(run).bundle.executor == executor_name(peer)
         return (job, job.run) if is_its and job and job.run else None
 
-    def _lose(self, live: LiveBundle, reason: str, may_have_run: bool = True) -> None:
+    def _lose(
+        self, live: LiveBundle, reason: str, may_have_run: bool = True, was_silent: bool = False
+    ) -> None:
         """End a bundle's runs as lost, and tell its executor to kill them in case they still exist."""
-        now = self._context.now.wall
-        for name, job in list(live.jobs.items()):
-            if run := job.run:
-                started_at = now if may_have_run and run.state in WAITING_FOR_SLOT else 0.0
-                self._end(
-                    job, run, RunEnded(name, RunOutcome.LOST, now, reason=reason, started_at=started_at)
-                )
+        for name in list(live.jobs):
+            self._lose_run(live, name, reason, may_have_run, was_silent)
+        self._let_go_of(live)
+
+    def _give_up(self, name: str, reason: str) -> None:
+        """End one run as lost. The other runs of its bundle keep their lease."""
+        if (job := self._executors.jobs_by_run.get(name)) and job.run:
+            live = self._executors.bundles[job.run.part(name).bundle.name]
+            self._lose_run(live, name, reason, may_have_run=True, was_silent=False)
+            if not live.jobs:
+                self._let_go_of(live)
+
+    def _lose_run(
+        self, live: LiveBundle, name: str, reason: str, may_have_run: bool, was_silent: bool
+    ) -> None:
+        job, now = live.jobs[name], self._context.now.wall
+        if run := job.run:
+            self._contacts.on_given_up(job, live, reason, was_silent)
+            # The report of its start may have been lost too. A node cannot start until all are ready.
+            started_at = now if may_have_run and all(node.ready for node in run.nodes) else 0.0
+            self._end(job, run, RunEnded(name, RunOutcome.LOST, now, reason=reason, started_at=started_at))
+
+    def _let_go_of(self, live: LiveBundle) -> None:
         self._dispatcher.on_forgotten(live.bundle.executor, live.bundle.name)
         if peer := self._executors.peers.get(live.bundle.executor):
             self._forget(peer, live.bundle.name)

@@ -144,6 +144,7 @@ class RunLauncher:
         run = Run(nodes[0].name, RunState.ASSIGNED, nodes[0].bundle, nodes=nodes)
         self._executors.attach(job, run)
         give_slot(job, run, self._transaction, self._context.now.wall)
+        self._transaction.edit(job).pop("FailedNode")
         self._transaction.edit(job)["AllRemoteHosts"] = ",".join(node.bundle.slot for node in nodes)
         cpus = ",".join(str(node.bundle.resources.get("Cpus", 1)) for node in nodes)
         for node, message in zip(nodes, messages, strict=True):
@@ -156,9 +157,11 @@ class RunLauncher:
     def _terms_of(self, job: QueueEntry, claimed: ClaimedSlot | None, ad: ClassAd | None = None) -> _Terms:
         ad = ad or job.ad
         lease_s = ad.number("JobLeaseDuration")
+        lease_s = lease_s if 0 < lease_s < 2**31 else self._context.settings.default_lease_s
+        longest_s = claimed.slot.number("MaxJobLeaseDuration") if claimed else 0
         return _Terms(
             job.user,
-            lease_s if 0 < lease_s < 2**31 else self._context.settings.default_lease_s,
+            min(lease_s, longest_s) if longest_s >= 1 else lease_s,
             claimed is not None and (job.is_spooled or _needs_transfer(ad, claimed.slot)),
             "DeferralTime" in ad or ad.boolean("InputFromClient"),
         )

@@ -170,6 +170,8 @@ class Bundle:
     # By run name. Most runs have no decisions, and cause no write to disk.
     decisions: dict[str, RunDecisions] = attrs.Factory(dict)
     ended_at: float = 0.0
+    # When the startd saw that its lease had ended. After a sleep that is long after the end itself.
+    expiry_seen_at: float | None = None
     # Whether its starter was told to return the runs that wait, and to announce the one that holds the slot.
     is_recalled: bool = False
     # Whether its schedd has said that it wants no more reports of it.

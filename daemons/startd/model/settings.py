@@ -72,6 +72,8 @@ def read_settings(config: Config, found: GpuDiscovery = NO_GPUS_FOUND) -> Settin
     if (parallel := _policy(config, "START_PARALLEL_UNIVERSE")) is not True:
         policies["START_PARALLEL_UNIVERSE"], policies["Start"] = parallel, _also_parallel(policies["Start"])
         starts = {number: _also_parallel(start) for number, start in starts.items()}
+    if longest_lease_s := config.number("MAX_JOB_LEASE_DURATION"):
+        policies["MaxJobLeaseDuration"] = longest_lease_s
     return Settings(
         layout=layout,
         description=describe_machine(config),

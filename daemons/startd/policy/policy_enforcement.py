@@ -15,7 +15,8 @@ from pybatchd.daemons.startd.slots.policy_evaluation import PolicyEvaluator
 
 # This bound keeps an infinite vacate time out of messages.
 _LONGEST_GRACE_S = 2.0**31
-# In a system pool, a starter whose run outlives its lease by this long is killed.
+# In a system pool, a starter is killed if it has not ended a run this long after being told that its lease
+# is over. The time does not count from the end of the lease, which the whole machine may have slept through.
 OVERSTAY_S = 15.0
 VACATED = "the slot was vacated with pyvacate"
 _PREEMPTED = "the machine's PREEMPT policy is true"
@@ -72,13 +73,16 @@ class PolicyEnforcer:
         """
         context, run = self._context, bundle.claim.run
         if not context.is_due_else_set_timer(bundle.lease_ends_at):
+            bundle.expiry_seen_at = None
             return
         self._claims.break_off(bundle.claim)
         now = context.now.steady
         if run and run.bundle is bundle and not (run.decisions.stop and run.decisions.stop.kill_at <= now):
             reason = f"its schedd was silent for the lease of {bundle.start.lease_s:g} s"
             self.stop(run, Eviction(StopCause.VACATE, reason, now, is_lost=True))
-        if context.is_system_pool and context.is_due_else_set_timer(bundle.lease_ends_at + OVERSTAY_S):
+        if bundle.expiry_seen_at is None:
+            bundle.expiry_seen_at = now
+        if context.is_system_pool and context.is_due_else_set_timer(bundle.expiry_seen_at + OVERSTAY_S):
             context.effects.append(KillStarter(bundle.starter))
 
     def allows_waiting(self, claim: Claim) -> bool:

@@ -53,6 +53,9 @@ class BundleAdmission:
             self._context.tell_schedd(schedd, ClaimClosed(start.claim))
             self._refuse(schedd, start, "the claim has ended")
             return
+        if longest_s := claim.slot.ad.number("MaxJobLeaseDuration"):
+            # The schedd has done this too, unless the limit is newer than the claim.
+            start = start.replace(lease_s=min(start.lease_s, max(longest_s, 1.0)))
         bundle = Bundle.of(start, claim, self._starters.name_for(start.user), self._context.now.steady)
         with self._policy.budget_for(schedd, bundle.samples[0]):
             if len(bundle.open_runs) < len(start.runs):

@@ -82,7 +82,7 @@ class BundleTracker:
                 reason = "no starter came up for its owner; the master's log on the execute host says why"
                 self._abandon(bundle, RunOutcome.LOST, reason)
         if self._machine.wind_down.wind_down is WindDown.EVICT:
-            self._drop([bundle for bundle in self.by_id.values() if self._can_drop_unreported(bundle)])
+            self._drop(list(filter(self._can_drop_unreported, self.by_id.values())), keeps_journal=True)
 
     def hold_unsent(self, starter: str, reason: str) -> None:
         """Put on hold the jobs that wait for a starter which cannot be launched."""
@@ -252,7 +252,7 @@ class BundleTracker:
             self._enforcer.review(claim.slot)
 
     def _can_drop_unreported(self, bundle: Bundle) -> bool:
-        """Return whether the results can be lost. A schedd requeues evicted jobs after their lease anyway."""
+        """Return whether the results can wait. A schedd requeues evicted jobs after their lease anyway."""
         outcomes = {row.outcome for results in bundle.results for row in results.ended}
         if bundle.open_runs or outcomes & {RunOutcome.EXITED, RunOutcome.FAILED}:
             return False
@@ -260,11 +260,11 @@ class BundleTracker:
         is_remote = bundle.claim.schedd != self._machine.host
         return is_remote and self._context.is_due_else_set_timer(bundle.ended_at + _EVICTION_REPORT_WAIT_S)
 
-    def _drop(self, bundles: list[Bundle]) -> None:
+    def _drop(self, bundles: list[Bundle], keeps_journal: bool = False) -> None:
         for bundle in bundles:
             self.by_id.pop(bundle.id, None)
         for starter, names in ids_by_starter(bundles).items():
-            self._context.tell_starter(starter, ForgetBundles(names))
+            self._context.tell_starter(starter, ForgetBundles(names, keeps_journal))
 
 
 def _as_decided(row: RunEnded, decisions: RunDecisions | None) -> RunEnded:

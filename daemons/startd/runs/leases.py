@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 
@@ -15,6 +15,11 @@ from pybatchd.daemons.startd.model.records import Bundle, ids_by_starter
 class Leases:
     _bundles: Mapping[str, Bundle]
     _context: Context
+
+    def send_heartbeats(self, schedds: Iterable[str]) -> None:
+        """Show these schedds that the host is alive. Only a starter's request renews a lease."""
+        for schedd in dict.fromkeys(schedds):
+            self._context.tell_schedd(schedd, RenewLeases(self._context.now.steady, []))
 
     def forward_request(self, starter: str, request: RenewLeases) -> None:
         context = self._context

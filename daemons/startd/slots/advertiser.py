@@ -28,6 +28,7 @@ class Advertiser:
         self._answers: list[MatchAnswer] = []
         self._activity_at = -math.inf
         self._refresh_at = -math.inf
+        self._is_stopping = False
         self.wake_at = math.inf
 
     def changed(self, slot: Slot) -> None:
@@ -45,6 +46,10 @@ class Advertiser:
     def resend_all(self) -> None:
         self._refresh_at = -math.inf
 
+    def set_stopping(self, is_stopping: bool) -> None:
+        self._is_stopping = is_stopping
+        self.resend_all()
+
     def refresh_every(self, interval_s: float) -> None:
         if interval_s != self._refresh_interval_s:
             self._refresh_interval_s = interval_s
@@ -59,14 +64,24 @@ class Advertiser:
             if now >= self._refresh_at:
                 ads = [snapshot(slot) for slot in slots.values()]
                 context.send(
-                    context.collector, UpdateAds(ads, [], lifetime_s, complete=True, sent_at=context.now.wall)
+                    context.collector,
+                    UpdateAds(
+                        ads,
+                        [],
+                        lifetime_s,
+                        complete=True,
+                        sent_at=context.now.wall,
+                        is_stopping=self._is_stopping,
+                    ),
                 )
                 self._refresh_at = now + self._refresh_interval_s
                 self._active.clear()
             elif names := self._due(now):
                 ads = [snapshot(slots[name]) for name in names if name in slots]
                 gone = [AdKey("Machine", name) for name in names if name not in slots]
-                context.send(context.collector, UpdateAds(ads, gone, lifetime_s))
+                context.send(
+                    context.collector, UpdateAds(ads, gone, lifetime_s, is_stopping=self._is_stopping)
+                )
             self.wake_at = min(self._refresh_at, self._activity_at) if self._active else self._refresh_at
         self._changed.clear()
         for answer in self._answers:

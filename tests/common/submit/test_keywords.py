@@ -5,13 +5,16 @@ import pytest
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
 
-WORKING = [keyword for keyword in KEYWORDS.values() if not keyword.instead]
+# No parallel job can do without machine_count, so test_parallel.py covers that.
+WORKING = [each for each in KEYWORDS.values() if not each.instead and each.name != "machine_count"]
 UNSUPPORTED = [keyword for keyword in KEYWORDS.values() if keyword.instead]
 # Most keywords accept the value 2, as a number, a name, an expression or a boolean.
 SAMPLES = {
     "universe": "local",
     "executable": "/bin/sh",
     "environment": "A=1",
+    "parallel_start": "first",
+    "parallel_shutdown_policy": "WAIT_FOR_ALL",
     "initialdir": "..",
     "transfer_input": "false",
     "transfer_output": "false",
@@ -36,6 +39,8 @@ def background(keyword):
     """Return the other lines that a keyword needs in order to have an effect."""
     if keyword.name == "deferral_window":
         return "deferral_time = 5\n"
+    if keyword.name.startswith("parallel_"):
+        return "universe = parallel\nnode_count = 1\n"
     if keyword.name.startswith(("gpus_", "require_gpus")):
         return "request_gpus = 1\n"
     return "input = 2\noutput = o\nerror = e\n" if keyword.name.startswith(("stream_", "transfer_")) else ""

@@ -39,7 +39,7 @@ REFUSED = [
     ("output = out # results", "part of the name", "line of its own"),
     ("transfer_executable = never", "neither true nor false", "true or false"),
     ("executable = run.sh\nshell = date", "shell line", "Remove one"),
-    ("machine_count = 2", "machine_count is not supported", "request_cpus"),
+    ("machine_count = 2", "only in the parallel universe", "request_cpus"),
     ('+Owner = "other"', "pool sets Owner", "Remove"),
     ('+OutputDirectory = "a"', "OutputDirectory is not supported", "transfer_output_remaps"),
     ("MY.wantioproxy = yes", "wantioproxy is not supported", "Chirp"),

@@ -9,8 +9,8 @@ from pybatchd.common.protocol.rights import Permissions, allowed_messages
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
 
-CONTROL_RUNS = "StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed DialStream"
-REPORT_RUNS = "BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded"
+CONTROL_RUNS = "NodeOrder StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed DialStream"
+REPORT_RUNS = "NodeReady BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded"
 READ_ADS = "QueryAds QueryRejections QueryHosts LocateCentral"
 READ_QUEUE = "QueryDagNodes QueryJobs CountJobs AwaitJobs ExplainJobs"
 USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled OpenStream"
