@@ -73,6 +73,8 @@ class ActiveJobs:
         self._feeder = feeder
         self._tasks: dict[str, _Task] = {}
         self._count = 0
+        # The output files at the last look. A new one shows that a job has started.
+        self._files: dict[str, list[str]] = {}
         self._failures: dict[int, int] = {}
         self._explain_at: float | None = None
         self._unconfirmed_submit = ""
@@ -206,6 +208,9 @@ class ActiveJobs:
         files: dict[str, list[str]] = {}
         for name in sorted(os.listdir(self._folder), key=lambda name: (len(name), name)):
             files.setdefault(name.partition("-")[0], []).append(f"{self._folder}{os.sep}{name}")
+        if self._feeder and files != self._files:
+            self._feeder.note_start()
+        self._files = files
         for job_id in ids:
             for stream, relay in self._tasks[job_id].relays.items():
                 if relay.copy(files.get(f"{stream}.{job_id}", [])) and stream == "out":

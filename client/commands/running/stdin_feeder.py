@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import stat
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 from pybatchd.commands.running.standard_files import read_stdin
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.messages.streams import PART_BYTES, StreamUse
 from pybatchd.jobs.streams import Pump, open_stream
 from pybatchd.rpc.connect import Target
 
-_START_WAIT_S = 30.0
-_RETRY_PAUSE_S = 0.1
+# A job that starts within this time gets its input at once. For a later one no connection is kept open.
+_START_WAIT_S = 1.0
+_FIRST_PAUSE_S, _MAX_PAUSE_S = 0.1, 8.0
 
 
 def has_input() -> bool:
@@ -93,22 +95,30 @@ class Feeder:
     def __init__(self, target: Target, folder: Path) -> None:
         self._target = target
         self._input = _FileInput() if stat.S_ISREG(os.fstat(0).st_mode) else _StreamInput(folder)
+        self._may_have_started = threading.Event()
         self.error: UserError | None = None
 
     def start(self, job_id: str) -> None:
         threading.Thread(target=self._feed, args=(job_id,), daemon=True).start()
 
+    def note_start(self) -> None:
+        """End the pause, since the job seems to have started, for the first time or again."""
+        self._may_have_started.set()
+
     def close(self) -> None:
         self._input.close()
 
     def _feed(self, job_id: str) -> None:
+        wait_s, tries = _START_WAIT_S, 0
         while self.error is None:
-            try:
-                stream = open_stream(self._target, job_id, StreamUse.INPUT, _START_WAIT_S)
+            # This fails if the run is over or the pool is away. pyrun's main thread tells of both.
+            with contextlib.suppress(UserError, OSError):
+                stream = open_stream(self._target, job_id, StreamUse.INPUT, wait_s)
+                tries = 0
                 Pump(stream.connection, self._read, lambda part: None).run()
-            except (UserError, OSError):
-                # The run has ended or the pool is away. pyrun's main thread tells of both.
-                time.sleep(_RETRY_PAUSE_S)
+            has_started = self._may_have_started.wait(backoff_s(tries, _FIRST_PAUSE_S, _MAX_PAUSE_S, 1.5))
+            self._may_have_started.clear()
+            wait_s, tries = (_START_WAIT_S, 0) if has_started else (0.0, tries + 1)
 
     def _read(self, offset: int) -> bytes:
         try:
