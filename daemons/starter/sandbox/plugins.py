@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import structlog
 import trio
@@ -167,7 +167,7 @@ def _null_file() -> BinaryIO:
     return open(os.devnull, "r+b")
 
 
-def _tail(file: BinaryIO) -> str:
+def _tail(file: IO[bytes]) -> str:
     file.seek(max(file.seek(0, os.SEEK_END) - _MOST_SAID_BYTES, 0))
     return file.read(_MOST_SAID_BYTES).decode("utf-8", "replace")
 
