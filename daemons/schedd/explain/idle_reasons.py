@@ -81,7 +81,7 @@ class IdleReasons:
     _autoclusters: Autoclusters
     _demand: DemandReporter
     # Returns why a job is not offered to any slot, if that is because of max_running or an earlier cluster.
-    _why_held_back: Callable[[QueueEntry], UnmatchedReason | None] = lambda job: None
+    _why_held_back: Callable[[QueueEntry], UnmatchedReason | None]
     _checks: list[_Check] = attrs.Factory(list)
 
     def serve(self, peer: Peer, request: ExplainJobs | CheckJobs) -> None:
