@@ -19,13 +19,15 @@ from pybatchd.rpc.connect import Target
 
 # A job that starts within this time gets its input at once. For a later one no connection is kept open.
 _START_WAIT_S = 1.0
-_FIRST_PAUSE_S, _MAX_PAUSE_S = 0.1, 8.0
+_FIRST_PAUSE_S, _MAX_PAUSE_S, _TRIES_TO_MAX_PAUSE = 0.1, 8.0, 11
 
 
 def has_input() -> bool:
     """Whether standard input is open and is not the null device."""
     try:
-        return not os.path.samestat(os.fstat(0), os.stat(os.devnull))
+        status = os.fstat(0)
+        # On Windows a pipe has the same numbers as the null device.
+        return not (stat.S_ISCHR(status.st_mode) and os.path.samestat(status, os.stat(os.devnull)))
     except OSError:
         return False
 
@@ -116,6 +118,8 @@ class Feeder:
                 stream = open_stream(self._target, job_id, StreamUse.INPUT, wait_s)
                 tries = 0
                 Pump(stream.connection, self._read, lambda part: None).run()
+                # All input has arrived, and only a restart of the job would need it again.
+                tries = _TRIES_TO_MAX_PAUSE
             has_started = self._may_have_started.wait(backoff_s(tries, _FIRST_PAUSE_S, _MAX_PAUSE_S, 1.5))
             self._may_have_started.clear()
             wait_s, tries = (_START_WAIT_S, 0) if has_started else (0.0, tries + 1)

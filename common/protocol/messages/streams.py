@@ -130,7 +130,7 @@ class MoreWanted(Message, routes=[*_TO_STARTER, *_FROM_STARTER]):
 
 
 class CommandEnded(Message, routes=_FROM_STARTER):
-    """Follows all of the output. The command then closes the stream."""
+    """Follows all of the output or, with INPUT, all of the input. The command then closes the stream."""
 
     # The exit code, or 128 plus a signal's number.
     status: int

@@ -8,6 +8,7 @@ import trio
 
 from pybatchd.common.platform.pipe_streams import PipeStream
 from pybatchd.common.platform.shells import open_pipe
+from pybatchd.common.protocol.messages.streams import CommandEnded
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.starter.streams.channel import Channel
 
@@ -46,4 +47,5 @@ class InputPipe:
 async def _write_input(sink: PipeStream, channel: Channel, scope: trio.CancelScope) -> None:
     with scope:
         await channel.write_input(sink)
+        channel.end(CommandEnded(0))
     sink.close()

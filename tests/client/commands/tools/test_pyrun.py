@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from support.terminal import Terminal
@@ -25,12 +24,13 @@ def test_a_waiting_pyrun_holds_one_connection(running):
     with running.in_background("pyrun", "--", "sh", "-c", f"touch began; {UNTIL_GO}"):
         wait_until((running.work / "began").exists, "the job")
         (pyrun,) = (each for each in running.processes() if "pyrun" in " ".join(each.cmdline()[:2]))
-        connections = [each for each in pyrun.net_connections() if each.status == psutil.CONN_ESTABLISHED]
-        running.write("go", "")
+        try:
+            wait_until(lambda: len(pyrun.net_connections()) == 1, "the stream of the empty input to close")
+        finally:
+            running.write("go", "")
         running.wait_for_empty_queue()
     for name in ("began", "go"):
         (running.work / name).unlink()
-    assert len(connections) <= 1
 
 
 def test_flags_after_the_command_are_its_own(running):
