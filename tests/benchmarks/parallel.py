@@ -19,7 +19,7 @@ def parallel_start(options):
             """Return the time from the submit until the last program has started."""
             time.sleep(_IDLE_S)
             began = time.time()
-            (job,) = client.wait(client.submit(executable="/bin/date", arguments="+%s.%N", **keywords))
+            (job,) = client.wait(client.submit(executable="/bin/date", arguments=["+%s.%N"], **keywords))
             assert job.exit_code == 0
             outputs = list(pool.work.glob("started.*"))
             assert len(outputs) == keywords.get("machine_count", 1)
@@ -31,7 +31,9 @@ def parallel_start(options):
         def typical(**keywords):
             return lambda: statistics.median(until_all_run(**keywords) for _ in range(_SAMPLES))
 
-        nodes = typical(universe="parallel", machine_count=4, output=pool.work / "started.$(Node)")
+        nodes = typical(
+            universe="parallel", machine_count=4, output=pybatchd.Raw(f"{pool.work}/started.$(Node)")
+        )
         times = in_turn(nodes, typical(output=pool.work / "started.0"), options.rounds)
     result = (
         f"{times} times a plain job's time: {1000 * times.ours:.1f} against {1000 * times.reference:.1f} ms"

@@ -2,6 +2,7 @@
 
 import time
 
+import psutil
 import pytest
 
 from support.events import events_by_job
@@ -106,6 +107,27 @@ def test_nodes_on_two_hosts_reach_node_0_and_all_stop_when_one_loses_its_lease(h
     central.run("pyrm", cluster)
     node.plug(True)
     wait_until(lambda: state_of(central, "node")[0] == "connected")
+
+
+def test_a_host_that_wakes_past_a_lease_kills_the_old_run_and_none_of_its_daemons_fails(hosts):
+    central, desk, node = hosts
+    central.run("pydrain", "node")
+    cluster = start_job(central, desk, "slept", lease_s=2)
+    central.run("pydrain", "-cancel", "node")
+    before = {name: row["pid"] for name, row in desk.daemons().items()}
+    sleepers = [psutil.Process(pid) for pid in before.values()]
+    for process in sleepers:
+        process.suspend()
+    try:
+        wait_until(lambda: node.has("started-slept"), "the second run")
+    finally:
+        for process in sleepers:
+            process.resume()
+    wait_until(lambda: not any(desk.home.execute_folder.glob("*/job.sh")), "the first run to be killed")
+    finish(node, "slept")
+    assert central.result(cluster, "NumJobStarts", "ExitCode") == ["2", "0"]
+    assert {name: row["pid"] for name, row in desk.daemons().items()} == before
+    wait_until(lambda: "desk" in lines(central, "pystatus", "-af", "Machine"))
 
 
 def test_a_host_that_stops_leaves_pystatus_at_once(hosts):
