@@ -16,6 +16,7 @@ def test_only_the_owner_and_super_users_get_in_and_they_have_the_jobs_account_an
     script = f'cat /proc/self/cgroup > /tmp/cgroup; python -c "{SERVE}"; sleep 600'
     job = machine.submit("ann", script, "getenv = true", "request_memory = 200")
     cgroup = machine.wait_for_text("/tmp/cgroup")
+    assert "/job-" in cgroup
     for user in ("ann", "root"):
         assert (
             machine.run(f"pyssh_to_job -auto-retry {job} 'id -un; cat /proc/self/cgroup'", user)

@@ -69,4 +69,4 @@ def test_a_command_runs_inside_a_job_over_clean_pipes(pool):
     assert result.stdout == '"green"\n'
     assert pool.run("pyssh_to_job", cluster, f'"{sys.executable}" copy.py', stdin="a\x1ab").stdout == "611a62"
     assert pool.run("pyrun", sys.executable, "copy.py", stdin="a\x1ab").stdout == "611a62"
-    assert "inside" in pool.run("pysubmit", "-interactive", stdin="echo inside\nexit 4\n", status=4).stdout
+    assert "inside" in pool.run("pysubmit", "-interactive", stdin="echo inside& exit 4\n", status=4).stdout

@@ -96,3 +96,8 @@ def test_ranks_run_in_their_own_sandboxes_and_outlive_the_schedd_and_a_startd(ho
         central.run("pyssh_to_job", "-auto-retry", f"{cluster}.0.{node}", "touch go", status=None)
     assert central.result(cluster, "ExitCode", "NumJobStarts") == ["0", "1"]
     assert [central.read(f"rank.{node}") for node in (0, 1)] == ["0 set /tmp\n", "1 set /tmp\n"]
+
+
+def test_the_manual_shows_the_example_that_is_tested():
+    page = (EXAMPLE.parents[1] / "parallel.md").read_text(encoding="utf-8")
+    assert (EXAMPLE / "sum.sub").read_text(encoding="utf-8") in page
