@@ -38,8 +38,12 @@ def rerun(
     *,
     with_removed: bool = False,
     on_warning: OnWarning | None = None,
+    touches_files: bool = True,
 ) -> Rerun:
-    """Queue the failed rows of whole clusters, and the named rows whatever their outcome, all or none."""
+    """Queue the failed rows of whole clusters, and the named rows whatever their outcome, all or none.
+
+    Without `touches_files` no file of the jobs is opened, so spooled jobs are refused.
+    """
     drafts: dict[int, _Draft] = {}
     skipped: Counter[str] = Counter()
     spooled: set[bool] = set()
@@ -57,6 +61,10 @@ def rerun(
             spooled.add(ad.get("IsSpooled") is True)
             if len(spooled) > 1:
                 raise UserError("only some of these jobs are spooled.", "Rerun the two kinds separately.")
+            if True in spooled and not touches_files:
+                raise UserError(
+                    "spooled jobs must send their inputs again.", "Use `pyrerun` where you submitted them."
+                )
             if True in spooled:
                 _check_spooled(ad, edit, client.target.home)
             job = as_new(ad, now)
@@ -72,6 +80,7 @@ def rerun(
         reach=client.using,
         on_warning=on_warning,
         edit=edit,
+        creates_logs=touches_files,
     )
     return Rerun(receipt.clusters, left_out)
 

@@ -49,6 +49,7 @@ def queue_clusters(
     reach: Reach | None = None,
     on_warning: OnWarning | None = None,
     edit: Edit | None = None,
+    creates_logs: bool = True,
 ) -> Receipt:
     """Queue all the clusters that `build` makes with new ids, or none."""
     clusters: list[Cluster] = []
@@ -66,7 +67,8 @@ def queue_clusters(
         from pybatchd.jobs.spool.send_inputs import send_inputs
 
         return Receipt(clusters, send_inputs(target, clusters))
-    _create_logs(clusters)
+    if creates_logs:
+        _create_logs(clusters)
     return Receipt(clusters, is_whole=True)
 
 

@@ -1,53 +1,71 @@
-"""Jobs as rows of a table, one job in full, and acting on them."""
+"""Jobs as rows of a table, and one job in full."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from pybatchd.common.base.paths import base_name
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, state_of
+from pybatchd.common.job.contact import CONTACT_ATTRIBUTES, LEASE_ENDS, LOST_AT, LOST_HOST
+from pybatchd.common.job.nodes import is_parallel
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, is_counted, is_dag_manager, state_of
 from pybatchd.common.job.url_secrets import hide_url_secrets
-from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.jobs.explain_request import explain
+from pybatchd.common.protocol.messages.batches import GetBatches
+from pybatchd.jobs.explain_request import ask_why
 from pybatchd.jobs.schedd_client import id_of
-from pybatchd.rpc.connect import connect
 from pybatchd.web.job_files import logged_events
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
-from pybatchd.web.timeline import outcome_of, shown_state, timeline
+from pybatchd.web.timeline import outcome_of, timeline
 
-ACTIONS = ("hold", "release", "remove")
+ROW_NAMES = [
+    *OUTCOME_ATTRIBUTES,
+    *CONTACT_ATTRIBUTES,
+    *"Cmd Args Arguments EnteredCurrentStatus RemoteHost DAGNodeName JobUniverse MaxHosts".split(),
+]
 
-_PAGE_ROWS = 25
 _MAX_IN_ROW = 160
 _MAX_COMMAND = 1000
-_ROW_NAMES = [*OUTCOME_ATTRIBUTES, *"Cmd Args Arguments EnteredCurrentStatus RemoteHost JobBatchName".split()]
 
 
-def job_rows(pool: PoolClient, selection: Selection, is_history: bool, cursor: str = "") -> Json:
-    jobs, more = pool.jobs(selection, _ROW_NAMES, _PAGE_ROWS, history=is_history, cursor=cursor)
-    idle = [id_of(job) for job in jobs if job.integer("JobStatus") == JobStatus.IDLE]
-    reasons = explain(pool.target, idle, in_full=False) if idle else {}
+def table_rows(pool: PoolClient, jobs: Sequence[ClassAd]) -> list[Json]:
+    waiting = [id_of(job) for job in jobs if job.integer("JobStatus") == JobStatus.IDLE or LOST_AT in job]
+    with pool.connect("schedd") as schedd:
+        reasons = ask_why(schedd, waiting, in_full=False)
     rows = []
     for job in jobs:
         remark = reason.brief if (reason := reasons.get(id_of(job))) else _remark(job)
-        rows.append({**_outline(job, _MAX_IN_ROW), "remark": _cut(remark, _MAX_IN_ROW)})
-    return {"jobs": rows, "next": more}
+        rows.append(
+            {
+                **_outline(job, _MAX_IN_ROW),
+                "remark": _cut(remark, _MAX_IN_ROW),
+                "is_dropped": "IsDropped" in job,
+            }
+        )
+    return rows
 
 
 def describe_job(pool: PoolClient, job_id: str) -> Json:
-    job, _ = pool.job(job_id)
+    job, is_queued = pool.job(job_id)
     events = logged_events(job) if pool.has_files_of(job) else []
     if events:
         # The job may have moved on meanwhile, and its state must not lag behind its timeline.
-        job, _ = pool.job(job_id)
+        job, is_queued = pool.job(job_id)
+    is_rerun = "RerunOfCluster" in job
     return {
         **_outline(job, _MAX_COMMAND),
         "remark": hide_url_secrets(_remark(job)),
+        "is_queued": is_queued and job.integer("JobStatus") != JobStatus.REMOVED,
+        "can_rerun": state_of(job).has_ended and is_counted(job) and "DAGManJobId" not in job,
         "owner": job.string("Owner"),
-        "batch": batch_name(job),
+        "batch": job.string("JobBatchName")
+        or f"Cluster {job.integer('BatchNumber', job.integer('ClusterId'))}",
         "dag": job.integer("DAGManJobId"),
-        "node": job.string("DAGNodeName"),
+        "rerun_of": f"{job.integer('RerunOfCluster')}.{job.integer('RerunOfProc')}" if is_rerun else "",
         "machine": job.string("RemoteHost", job.string("LastRemoteHost")).partition("@")[2],
+        "slots": job.string("AllRemoteHosts").split(",") if "AllRemoteHosts" in job else [],
+        "failed_node": job.integer("FailedNode", -1),
+        "priority": job.integer("JobPrio"),
         "cpus": job.integer("RequestCpus"),
         "memory": job.integer("RequestMemory"),
         "gpus": job.integer("RequestGPUs"),
@@ -63,39 +81,42 @@ def describe_job(pool: PoolClient, job_id: str) -> Json:
 
 
 def describe_reason(pool: PoolClient, job_id: str) -> Json:
-    for reason in explain(pool.target, [job_id]).values():
-        texts = {"story": reason.details, "fixes": reason.fixes}
-        hidden = {key: list(map(hide_url_secrets, lines)) for key, lines in texts.items()}
-        return {"cause": reason.cause, **hidden, "brief": hide_url_secrets(reason.brief)}
-    raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
+    with pool.connect("schedd") as schedd:
+        reason = ask_why(schedd, [job_id], in_full=True).get(job_id)
+        if reason is None:
+            raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
+        cluster = job_id.partition(".")[0]
+        sizes = schedd.ask(GetBatches([int(cluster)], each_alone=True)).batches if reason.fixes else []
+    has_others = any(sum(each.counts.values()) > 1 and not each.manager for each in sizes)
+    for_all = [fix.replace(f" {job_id}", f" {cluster}", 1) for fix in reason.fixes if has_others]
+    texts = {"story": reason.details, "fixes": reason.fixes, "fixes_for_cluster": for_all}
+    hidden = {key: list(map(hide_url_secrets, lines)) for key, lines in texts.items()}
+    return {"cause": reason.cause, **hidden, "brief": hide_url_secrets(reason.brief)}
 
 
-def act(pool: PoolClient, action: str, ids: list[str]) -> Json:
-    """Apply the action to the jobs. The schedd authorizes it for the account that pyweb runs as."""
-    assert ids, "no ids would mean every job"
-    # This waits longer than a query does, since there may be many jobs.
-    with connect(pool.target, "schedd") as schedd:
-        acted = schedd.ask(ActOnJobs(Action(action), Selection(ids), "via pyweb"))
-    return {"changed": acted.changed}
-
-
-def batch_name(job: ClassAd) -> str:
-    return job.string("JobBatchName") or f"Cluster {job.integer('ClusterId')}"
+def dag_title(manager: ClassAd) -> str:
+    """A sub-DAG has the batch name of the DAG that contains it, so it goes by its node's name."""
+    return manager.string("DAGNodeName") or manager.string("JobBatchName")
 
 
 def _remark(job: ClassAd) -> str:
+    if "IsDropped" in job:
+        return "History no longer has this job."
     return outcome_of(job) or job.string("RemoteHost")
 
 
 def _outline(job: ClassAd, longest: int) -> Json:
-    is_dag = "DAG_NodesTotal" in job
     command = f"{base_name(job.string('Cmd'))} {job.string('Arguments') or job.string('Args')}".strip()
+    lost = {"host": job.string(LOST_HOST), "since": job.number(LOST_AT), "until": job.number(LEASE_ENDS)}
     return {
         "id": id_of(job),
-        "state": shown_state(state_of(job)),
+        "state": state_of(job),
         "since": job.integer("EnteredCurrentStatus"),
-        "is_dag": is_dag,
-        "command": _cut(f"DAG {job.string('JobBatchName')}" if is_dag else command, longest),
+        "is_dag": is_dag_manager(job),
+        "command": _cut(f"DAG {dag_title(job)}" if is_dag_manager(job) else command, longest),
+        "node": job.string("DAGNodeName"),
+        "parallel_nodes": job.integer("MaxHosts") if is_parallel(job) else 0,
+        "lost": lost if LOST_AT in job else None,
     }
 
 

@@ -1,22 +1,23 @@
 // Shows the page that the address names, keeps it fresh, and handles keys and buttons.
 
-import { post } from "./api.js";
-import { dag } from "./dag-page.js";
+import { act, closeDialog } from "./actions.js";
+import { batches } from "./batch-list.js";
+import { batch } from "./batch-page.js";
 import { patchChildren } from "./dom.js";
-import { sentence } from "./format.js";
-import { batch, job } from "./job-pages.js";
-import { describeAction, empty, withOptions } from "./parts.js";
-import { batches, daemons, machine, machines, overview, report, shares } from "./pool-pages.js";
+import { clock } from "./format.js";
+import { job } from "./job-page.js";
+import { empty, withOptions } from "./parts.js";
+import { daemons, machine, machines, overview, report, shares } from "./pool-pages.js";
 
 const REFRESH_MS = 2000;
+const STALE_AFTER_MS = 3000;
 const TYPING_PAUSE_MS = 200;
-const TOAST_MS = 6000;
 // For each first part of a path: its section, its page without an id, and its page with one.
 const PAGES = new Map([
   ["", ["", overview]],
   ["batches", ["batches", batches, batch]],
   ["jobs", ["batches", batches, job]],
-  ["dags", ["batches", batches, dag]],
+  ["dags", ["batches", batches, batch]],
   ["machines", ["machines", machines, machine]],
   ["shares", ["shares", shares]],
   ["daemons", ["daemons", daemons, report]],
@@ -26,10 +27,13 @@ const main = document.querySelector("main");
 const sections = [...document.querySelectorAll("nav a")];
 const jump = document.querySelector("#jump");
 const dialog = document.querySelector("dialog");
-const toast = document.querySelector("#toast");
+const stale = document.querySelector("#stale");
+const places = new Map();
 let shownPath = null;
 let latestRefresh = 0;
-let refreshTimer, toastTimer;
+let isActing = false;
+let answeredAt = Date.now();
+let refreshTimer, staleTimer, entry, arrival;
 
 function currentRoute() {
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
@@ -47,15 +51,29 @@ async function refresh() {
   const route = currentRoute();
   sections.forEach((each) => (each.ariaCurrent = each.hash === `#/${route.section}` ? "page" : null));
   main.ariaBusy = route.path !== shownPath;
+  staleTimer ??= setTimeout(showStale, STALE_AFTER_MS);
   try {
     const elements = (await route.page(route)).filter(Boolean);
     if (turn !== latestRefresh) return;
     if (route.path === shownPath) update(elements);
     else open(route, elements);
+    if (arrival) arrive(arrival);
+    arrival = null;
+    // Once the pool has fallen silent, the notice stays until all of the page has its answers again.
+    if (!(stale.textContent && main.querySelector("[data-unanswered]"))) showFresh();
     document.title = `${main.querySelector("h1")?.firstChild.textContent ?? "Not found"} · pybatchd`;
   } finally {
     if (turn === latestRefresh && !document.hidden) refreshTimer = setTimeout(refresh, REFRESH_MS);
   }
+}
+
+function showStale() {
+  stale.textContent = `The pool has not answered since ${clock(answeredAt / 1000, true)}. What you see may be out of date.`;
+}
+
+function showFresh() {
+  clearTimeout(staleTimer);
+  [staleTimer, answeredAt, stale.textContent] = [null, Date.now(), ""];
 }
 
 function open(route, elements) {
@@ -78,30 +96,43 @@ function update(elements) {
   for (const each of outputs()) if (!scrolledBack.includes(each)) each.scrollTop = each.scrollHeight;
 }
 
-async function act({ action, path, subject, newest }) {
-  if (action === "remove" && !(await confirmed(`Remove ${subject}?`))) return;
-  const answer = await post(`${path}/${action}?newest=${newest}`);
-  toast.textContent = answer.problem ? sentence(`${answer.problem} ${answer.remedy}`) : describeAction(action, answer);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (toast.textContent = ""), TOAST_MS);
+// Back and Forward return to the place, and to the link, at which a page was left.
+function followNavigation() {
+  closeDialog();
+  places.set(entry, { top: scrollY, href: document.activeElement.getAttribute("href") });
+  if (!history.state) history.replaceState(`${performance.timeOrigin} ${performance.now()}`, "");
+  entry = history.state;
+  arrival = places.get(entry) ?? { isNew: true };
   refresh();
 }
 
-function confirmed(question) {
-  dialog.querySelector("h2").textContent = question;
-  dialog.returnValue = "no";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+function arrive({ isNew, top, href }) {
+  for (const input of main.querySelectorAll("input")) input.value = input.defaultValue;
+  if (isNew) {
+    // A turned page is read from its top, while the focus stays on the button that turned it.
+    const paged = document.activeElement.closest(".pager")?.closest(".card");
+    if (paged?.getBoundingClientRect().top < 0) paged.scrollIntoView();
+    return;
+  }
+  scrollTo(0, top);
+  [...main.querySelectorAll("a")].find((each) => each.getAttribute("href") === href)?.focus({ preventScroll: true });
 }
 
-dialog.addEventListener("click", ({ target }) => target.value && dialog.close(target.value));
-
-main.addEventListener("click", ({ target }) => {
-  if (target.dataset.action && !target.ariaDisabled) act({ ...target.dataset });
+main.addEventListener("click", async ({ target, detail }) => {
+  // The second click of a double click would meet a page that the first one has changed.
+  if (!target.dataset.action || target.ariaDisabled || detail > 1 || isActing) return;
+  isActing = true;
+  try {
+    await act(target);
+  } finally {
+    isActing = false;
+  }
+  refresh();
 });
 
 main.addEventListener("input", ({ target }) => {
-  history.replaceState(null, "", withOptions(currentRoute(), { [target.name]: target.value }));
+  history.replaceState(entry, "", withOptions(currentRoute(), { [target.name]: target.value, cursor: "", nodes: "" }));
+  latestRefresh++;
   clearTimeout(refreshTimer);
   refreshTimer = setTimeout(refresh, TYPING_PAUSE_MS);
 });
@@ -114,7 +145,8 @@ jump.addEventListener("submit", (event) => {
 });
 
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || dialog.open || event.target.matches("input")) return;
+  if (event.key === "Escape" && !dialog.open && event.target.matches("input")) main.focus({ preventScroll: true });
+  if (event.ctrlKey || event.metaKey || event.altKey || dialog.open || event.target.matches("input, select")) return;
   const target = [...sections, jump.job].find((each) => each.ariaKeyShortcuts === event.key);
   if (!target) return;
   event.preventDefault();
@@ -122,6 +154,7 @@ addEventListener("keydown", (event) => {
   target.click();
 });
 
-addEventListener("hashchange", refresh);
+history.scrollRestoration = "manual";
+addEventListener("hashchange", followNavigation);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-refresh();
+followNavigation();

@@ -1,5 +1,8 @@
 // Numbers, sizes and times as people read them.
 
+const ESCAPE = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])/g;
+const ERASE = /\x1b\[[012]?K/;
+
 export const number = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
 export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
 export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
@@ -16,6 +19,21 @@ export function duration(seconds) {
   if (whole < 3600) return `${Math.floor(whole / 60)} min`;
   if (whole < 86400) return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
   return `${Math.floor(whole / 86400)} d ${Math.floor((whole % 86400) / 3600)} h`;
+}
+
+// Run times keep their seconds for longer than ages do, and have fractions.
+export function runTime(seconds) {
+  if (seconds < 1) return `${number(seconds * 1000)} ms`;
+  return seconds < 120 ? `${number(seconds, seconds < 10 ? 1 : 0)} s` : seconds < 7200 ? `${number(seconds / 60, 1)} min` : `${number(seconds / 3600, 1)} h`;
+}
+
+// Returns what a terminal would show, without colours: a carriage return starts its line over.
+export function terminalText(text) {
+  const lastDrawn = (line) => line.split("\r").reduce((shown, piece) => {
+    const plain = piece.replace(ESCAPE, "");
+    return ERASE.test(piece) ? plain : plain + shown.slice(plain.length);
+  }, "");
+  return text.split("\n").map(lastDrawn).join("\n");
 }
 
 export const since = (time) => duration(Date.now() / 1000 - time);

@@ -2,9 +2,9 @@
 
 import { queryString } from "./api.js";
 import { h } from "./dom.js";
-import { counted, number, sentence } from "./format.js";
+import { number, sentence } from "./format.js";
 
-const STATES = "done failed removed futile running suspended held idle ready waiting".split(" ");
+const STATES = "succeeded done failed removed futile unknown running suspended held idle ready waiting".split(" ");
 
 export const link = (kind, id, text = id) => h("a", { href: `#/${kind}/${encodeURIComponent(id)}` }, text);
 export const badge = (state) => h("span.badge", { "data-state": state }, state);
@@ -27,10 +27,16 @@ export function card(title, tools, ...content) {
   return h("section.card", { "data-key": title, "aria-label": title }, h("header", h("h2", title), tools), content);
 }
 
+export function cardWidth() {
+  const main = document.querySelector("main");
+  return main.clientWidth - 2 * parseFloat(getComputedStyle(main).paddingLeft) - 2;
+}
+
 export const empty = (title, hint = "") => h("div.empty", h("strong", title), h("p", withCode(hint)));
 
-export function failure({ problem, remedy }) {
-  return h("div.empty.failure", { role: "alert" }, h("strong", sentence(problem)), h("p", withCode(remedy)));
+export function failure({ problem, remedy, status }) {
+  return h("div.empty.failure", { role: "alert", "data-unanswered": status === 0 || status === 503 },
+    h("strong", sentence(problem)), h("p", withCode(remedy)));
 }
 
 export const unlessFailed = (answer, draw) => (answer.problem ? failure(answer) : draw(answer));
@@ -76,11 +82,11 @@ export function gauge([used, whole], show = number) {
 
 export function choices(route, option, chosen, labels, alsoSet = {}) {
   return h("div.choices", Object.entries(labels).map(([value, label]) =>
-    h("a", { href: withOptions(route, { [option]: value, ...alsoSet }), "aria-current": value === chosen }, label)));
+    h("a", { "data-key": value, href: withOptions(route, { [option]: value, ...alsoSet }), "aria-current": value === chosen }, label)));
 }
 
-export function filter(route, label) {
-  return h("input", { type: "search", name: "search", placeholder: label, "aria-label": label, value: route.options.search });
+export function filter(route, label, name = "search") {
+  return h("input", { type: "search", name, "data-key": name, placeholder: label, "aria-label": label, size: label.length, value: route.options[name] });
 }
 
 export function facts(pairs) {
@@ -92,22 +98,27 @@ export function preformatted(key, label, text, followsEnd = false) {
   return h("pre", { "data-key": key, tabindex: 0, "aria-label": label, "data-follows-end": followsEnd }, text);
 }
 
-// `path` is the job's or the batch's, and `counts` says which actions have anything to do.
-// `newest` is the last cluster of a batch that the page shows, so that no later one is touched.
-export function actionButtons(path, subject, counts, newest) {
-  const canHold = counts.idle || counts.running || counts.suspended;
-  const button = (name, action, isPossible) =>
-    h(name, {
-      "data-action": action, "data-path": path, "data-subject": subject, "data-newest": newest ?? "", "aria-disabled": !isPossible,
-    }, sentence(action));
-  return [
-    button("button", "hold", canHold),
-    button("button", "release", counts.held),
-    button("button.danger", "remove", canHold || counts.held),
-  ];
+// `actions.js` says what a click does. A button that does nothing stays focusable, so that the focus is not lost.
+export function actionButton(label, path, action, { isPossible = true, isDanger = false, asks = true, query = {} } = {}) {
+  return h(isDanger ? "button.danger" : "button", {
+    "data-key": action, "data-action": action, "data-path": path, "data-query": queryString(query),
+    "aria-haspopup": asks && "dialog", "aria-disabled": !isPossible,
+  }, label);
 }
 
-export function describeAction(action, { changed }) {
-  const done = { hold: "Held", release: "Released", remove: "Removed" }[action];
-  return changed ? `${done} ${counted(changed, "job")}.` : `There was no job to ${action}.`;
+// Each link is [label, changes of the options], and is disabled without changes.
+export function pager(route, text, ...links) {
+  return links.some(([, changes]) => changes) && h("div.buttons.pager", { "data-key": "pager" }, muted(text),
+    links.map(([label, changes]) => h("a.button", {
+      "data-key": label, href: changes && withOptions(route, changes), role: "link", tabindex: 0, "aria-disabled": !changes,
+    }, label)));
 }
+
+export function numberedPager(route, option, { page, page_rows: rows, found }) {
+  const last = Math.min((page + 1) * rows, found);
+  return pager(route, `${number(page * rows + 1)} to ${number(last)} of ${number(found)}`,
+    ["Previous page", page > 0 && { [option]: page - 1 || "" }], ["Next page", last < found && { [option]: page + 1 }]);
+}
+
+export const commands = (label, lines) =>
+  lines.length > 0 && h("div.fixes", { "data-key": label }, h("small", label), lines.map((line) => h("code.line", line)));

@@ -1,5 +1,6 @@
 import pytest
 
+from support.browser import browser, page  # noqa: F401
 from support.web import clear_queue, pool_with_web
 
 

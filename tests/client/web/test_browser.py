@@ -1,46 +1,16 @@
 """The dashboard in a real Chromium."""
 
 import re
-import shutil
 
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from support.waiting import PATIENCE_S
+from support.browser import see
 from support.web import MARKUP, Web
 
 pytestmark = pytest.mark.slow
 
-QUIET = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync"""
 NEVER_RUNS = "executable = /bin/true\nrequirements = false\n"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
-
-
-@pytest.fixture
-def page(browser):
-    """No script may fail, break the security policy, or ask another host."""
-    faults = []
-    with browser.new_context(viewport={"width": 1200, "height": 600}) as context:
-        context.set_default_timeout(1000 * PATIENCE_S)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
-        page.on("request", lambda each: each.url.startswith("http://127.0.0.1:") or faults.append(each.url))
-        yield page
-    assert faults == []
-
-
-def see(page, text):
-    page.get_by_text(text).first.wait_for()
 
 
 def test_the_page_needs_the_token_hides_it_and_follows_the_pool_up_and_down(pool, page):
@@ -76,10 +46,14 @@ def test_a_job_is_held_released_and_removed_by_keyboard(web, page):
     page.locator("h1", has_text="held").wait_for()
     press("Tab", "Enter")
     page.locator("h1", has_text="idle").wait_for()
-    press("Tab", "Enter", "Enter")
+    press("Tab", "Tab", "Enter")
+    see(page, f"Remove job {job}?")
+    press("Enter")
     page.get_by_role("dialog").wait_for(state="hidden")
     assert web.pool.job(job)["JobStatus"] == JobStatus.IDLE
-    press("Enter", "Tab", "Enter")
+    press("Enter")
+    page.get_by_role("dialog").wait_for()
+    press("Tab", "Enter")
     see(page, "Removed 1 job.")
     assert "via pyweb" in web.pool.wait_for_history(job)["RemoveReason"]
 
@@ -135,7 +109,7 @@ def test_a_big_dag_is_a_few_boxes_and_every_page_fits_a_phone_in_both_themes(web
     page.goto(web.address)
     page.get_by_role("link", name="big.dag").click()
     page.get_by_role("link", name="part_*").click()
-    see(page, "Showing 100 of 3,000")
+    see(page, "1 to 25 of 3,000")
     assert page.locator(".box strong").all_inner_texts() == ["split", "part_*", "merge"]
 
     [machine] = web.get("machines")["machines"]

@@ -1,44 +1,53 @@
-// A DAG as a graph of groups of like nodes, and the nodes of the chosen group.
+// The cards of a DAG's run: a graph of groups of like nodes, the causes of failure, and the nodes.
 
-import { get } from "./api.js";
 import { h, svg } from "./dom.js";
-import { ago, counted, number } from "./format.js";
+import { counted, number, sentence } from "./format.js";
 import {
-  actionButtons, badge, card, empty, failure, filter, heading, legend, link, muted, progress, shownOf,
-  spelled, table, total, withOptions,
+  badge, card, cardWidth, commands, empty, filter, legend, link, muted, note, numberedPager, progress, spelled, table,
+  total, withOptions,
 } from "./parts.js";
 
 // These sizes are in pixels. The pitch is the distance from one box to the next.
 const BOX = { width: 164, height: 62 };
 const PITCH = { x: 184, y: 102 };
 const ARROW_HEAD = 6;
+const GRAPH_MARGIN = 16;
 
-export async function dag(route) {
-  const path = `jobs/${encodeURIComponent(route.id)}`;
-  const [manager, answer] = await Promise.all([get(path), get(`${path}/dag`, route.options)]);
-  if (manager.problem) return [heading(`DAG ${route.id}`), failure(manager)];
-  const top = heading([manager.batch, badge(manager.state)],
-    [`${manager.owner} · submitted ${ago(manager.timeline[0].time)} · managed by job `, link("jobs", manager.id)],
-    actionButtons(`batches/${manager.id.split(".")[0]}`, `the DAG ${manager.batch}`, { held: answer.counts?.held, [manager.state]: 1 }));
-  if (answer.problem) return [top, failure(answer)];
-  const chosen = answer.boxes[route.options.box];
+export function graphCard(route, dag) {
+  const none = dag.is_queued
+    ? empty("The DAG is starting")
+    : empty("No nodes are stored for this run", "Its `.dagman.out` file says what happened.");
+  return card("Graph", legend(dag.counts), dag.boxes.length ? graph(route, dag) : none);
+}
+
+export function failedNodesCard(dag) {
   const columns = [
-    ["Node", (node) => [node.name, h("small", node.file)], "name"],
+    ["Nodes", (group) => [h("b", group.name), group.count > 1 && h("small", `and ${number(group.count - 1)} more alike`)], "short"],
+    ["Cause", (group) => [sentence(group.cause), group.files.length > 0 && h("small", `See ${group.files.join(", ")}`)], "name"],
+    ["Job", nodeLink, "number"],
+  ];
+  return dag.causes.length > 0 && card("Failed nodes", null, table(columns, dag.causes, (group) => group.name),
+    !dag.is_queued && dag.isLatest && h("div.padded", commands("Fix the cause. Then, to run the nodes that are left:", dag.resume)));
+}
+
+export function nodesCard(route, dag) {
+  const chosen = dag.boxes[route.options.box];
+  const columns = [
+    ["Node", (node) => [node.name, h("small", sentence(node.cause) || node.file)], "name"],
     ["State", (node) => badge(node.state)],
-    ["Job", (node) => node.job && link("jobs", node.job), "number"],
+    ["Job", (node) => [nodeLink(node), node.jobs > 1 && h("small", `of ${number(node.jobs)}`)], "number"],
   ];
-  return [
-    top,
-    card("Graph", legend(answer.counts),
-      graph(route, answer)),
-    card("Nodes", [chosen && muted("in ", h("b", chosen.label)), filter(route, "Filter by name")],
-      answer.found ? table(columns, answer.nodes, (node) => node.name) : empty("No node fits the filter"),
-      shownOf(answer.nodes.length, answer.found, "Failed, held and running nodes come first.")),
-  ];
+  return dag.boxes.length > 0 && card("Nodes", [chosen && muted("in ", h("b", chosen.label)), filter(route, "Filter by name")],
+    dag.found ? table(columns, dag.nodes, (node) => node.name) : empty("No node fits the filter"),
+    numberedPager(route, "nodes", dag));
+}
+
+function nodeLink({ job, sub_dag: subDag }) {
+  if (subDag && (!job || job === `${subDag}.0`)) return link("dags", `${subDag}.0`, `DAG ${subDag}`);
+  return job && link("jobs", job);
 }
 
 function graph(route, { boxes, arrows }) {
-  if (!boxes.length) return empty("The DAG has no nodes");
   const places = [...boxes.map((box) => box.place), ...arrows.flatMap(([, , stops]) => stops)];
   const width = 2 * Math.max(...places.map(Math.abs)) * PITCH.x + BOX.width;
   const height = boxes.at(-1).row * PITCH.y + BOX.height;
@@ -48,18 +57,20 @@ function graph(route, { boxes, arrows }) {
     const state = leadingState(counts);
     const size = total(counts);
     return h("a.box", {
-      href: withOptions(route, { box: isChosen ? "" : index }),
+      href: withOptions(route, { box: isChosen ? "" : index, nodes: "" }),
       title: `${label}: ${spelled(counts)}`,
       style: `left: ${x(place) - BOX.width / 2}px; top: ${row * PITCH.y}px; width: ${BOX.width}px; height: ${BOX.height}px`,
       "aria-current": isChosen,
       "data-state": state,
     }, h("strong", label), h("small", size > 1 ? summary(counts, size) : state), progress(counts));
   };
-  return h("div.scroller.canvas", { "data-starts-centred": true },
+  const isTooWide = width + 2 * GRAPH_MARGIN > cardWidth();
+  return [h("div.scroller.canvas", { "data-starts-centred": true },
     h("div.graph", { style: `width: ${width}px; height: ${height}px` },
       svg("svg", { width, height, "aria-hidden": true },
         arrows.map(([start, , stops]) => arrow(boxes[start].row, stops.map(x)))),
-      boxes.map(drawBox)));
+      boxes.map(drawBox))),
+  isTooWide && note("← Scroll sideways for the rest of the graph →")];
 }
 
 function summary(counts, size) {

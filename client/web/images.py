@@ -1,0 +1,132 @@
+"""The images among jobs' outputs. Their bytes are passed on, and never decoded."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.paths import base_name, folder_of, resolve
+from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.arguments import job_arguments
+from pybatchd.common.job.files import is_url
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, is_counted
+from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
+from pybatchd.common.transfer.errors import HoldError
+from pybatchd.common.transfer.names import listed_files, output_remaps
+from pybatchd.jobs.schedd_client import id_of
+from pybatchd.web.batches import batch_of
+from pybatchd.web.job_files import FoundFile, find_files, read_end
+from pybatchd.web.job_output import is_written_later
+from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/webp": rb"RIFF....WEBP",
+}
+_MAX_BYTES = 32 * 2**20
+_MAX_SHOWN = 24
+# A batch shows the images of this many of the jobs that ended last, and of as many that are queued.
+_MAX_JOBS = 48
+_MAX_PLACES_OF_A_JOB = 20
+_NAMES = [
+    *OUTCOME_ATTRIBUTES,
+    *"Iwd Out Args Arguments TransferOutput TransferOutputRemaps PreserveRelativePaths Owner User".split(),
+    *"GlobalJobId JobStartDate EnteredCurrentStatus IsSpooled".split(),
+]
+
+
+class _Image(NamedTuple):
+    file: FoundFile
+    job: str
+    # If false, the file only appeared in one of the job's folders while the job ran.
+    is_named: bool
+
+
+def of_job(pool: PoolClient, job_id: str) -> Json:
+    return _describe(_find(pool, [pool.job(job_id)[0]]))
+
+
+def of_batch(pool: PoolClient, cluster: int) -> Json:
+    batch = batch_of(pool, cluster)
+    query = QueryJobs(Selection(), history=True, projection=_NAMES, limit=_MAX_JOBS, batches=[batch.id])
+    with pool.connect("schedd") as schedd:
+        jobs = schedd.ask(query).jobs
+        if batch.queued_clusters:
+            ids = [] if batch.manager else list(map(str, batch.queued_clusters))
+            started = Selection(ids, [], f"BatchNumber == {batch.id} && JobStartDate > 0")
+            jobs += schedd.ask(query.replace(selection=started, history=False, batches=[])).jobs
+    return _describe(_find(pool, list(filter(is_counted, jobs))))
+
+
+def read_image(pool: PoolClient, job_id: str, path: str) -> tuple[bytes, str]:
+    """Return one of the job's images, and the media type that its first bytes show."""
+    job, _ = pool.job(job_id)
+    if {path, folder_of(path)}.isdisjoint(_places(job)) or not path.lower().endswith(_SUFFIXES):
+        raise NotFoundError(f"job {job_id} has no such image.")
+    data = read_end(pool, job, path, _MAX_BYTES + 1).data
+    for media_type, signature in _SIGNATURES.items():
+        if len(data) <= _MAX_BYTES and re.match(signature, data, re.DOTALL):
+            return data, media_type
+    raise NotFoundError("this is no PNG, JPEG or WebP image of up to 32 MiB.")
+
+
+def _describe(images: list[_Image]) -> Json:
+    newest = sorted(images, key=lambda image: image.file.modified)[-_MAX_SHOWN:]
+    return {
+        "images": [
+            {**file._asdict(), "name": base_name(file.path), "job": job, "is_named": is_named}
+            for file, job, is_named in reversed(newest)
+        ]
+    }
+
+
+def _find(pool: PoolClient, jobs: Sequence[ClassAd]) -> list[_Image]:
+    """Return the images that were written in the jobs' places between a job's start and its end."""
+    jobs = [job for job in jobs if job.integer("JobStartDate")]
+    places: dict[str, list[tuple[ClassAd, bool]]] = {}
+    for job in jobs:
+        for place, is_named in _places(job).items():
+            places.setdefault(place, []).append((job, is_named))
+    images: dict[str, _Image] = {}
+    found = find_files(pool, jobs[0], places, _SUFFIXES) if jobs else []
+    for file in sorted(found, key=lambda file: -file.modified):
+        for job, is_named in (*places.get(file.path, ()), *places.get(folder_of(file.path), ())):
+            if job.integer("JobStartDate") <= file.modified and not is_written_later(job, file.modified):
+                images[file.path] = _Image(file, id_of(job), is_named)
+                break
+        if len(images) == _MAX_SHOWN:
+            break
+    return list(images.values())
+
+
+def _places(job: ClassAd) -> dict[str, bool]:
+    """Map each path that may be an image of the job to true, and each folder that may hold some to false."""
+    folder = job.string("Iwd")
+    names = [name for name in _output_names(job) if not is_url(name)]
+    words = [word.strip("'\"") for word in re.split(r"[\s=<>;]+", " ".join(job_arguments(job)))]
+    names += [word for word in (job.string("Out"), *words) if word.lower().endswith(_SUFFIXES)]
+    places = {resolve(folder, name): name.lower().endswith(_SUFFIXES) for name in names if "#" not in name}
+    if not job.string("TransferOutput"):
+        # The job may write anywhere. Its arguments may hold a pattern, such as frames/####.png.
+        folders = [
+            folder_of(resolve(folder, f"{word}_")) for word in words if "/" in word and not is_url(word)
+        ]
+        places = dict.fromkeys([folder, *folders], False) | places
+    return dict(list(places.items())[:_MAX_PLACES_OF_A_JOB])
+
+
+def _output_names(job: ClassAd) -> Iterator[str]:
+    with contextlib.suppress(UserError, HoldError):
+        remaps = output_remaps(job)
+        yield from (
+            f"{target}{base_name(name)}" if target.endswith("/") else target
+            for name, target in remaps.items()
+        )
+        yield from (
+            each.name or "." for each in listed_files(job, "TransferOutput", "") if each.name not in remaps
+        )
