@@ -17,6 +17,7 @@ from pybatchd.common.pool.control.config_validation import config_from, take_sna
 from pybatchd.common.pool.control.firewall import review_firewall
 from pybatchd.common.pool.control.processes import live_daemons, prepare_home
 from pybatchd.common.pool.home import Address, Home, NoPoolError
+from pybatchd.common.pool.pool_domain import DOMAIN_MACRO
 from pybatchd.common.pool.security import certificates
 from pybatchd.common.pool.security.central_record import CentralRecord, read_central, save_central
 from pybatchd.common.pool.security.membership import Membership, SecurityPaths, read_membership
@@ -35,7 +36,12 @@ from pybatchd.terminal.cli import warn
 ROLE_FILE = "99-joined.conf"
 _TIMEOUT_S = 20.0
 _LISTING_TIMEOUT_S = 15.0
-_DAEMONS = {HostRole.EXECUTE: "MASTER STARTD", HostRole.SUBMIT: "MASTER SCHEDD", HostRole.USER: "MASTER"}
+_DAEMONS = {
+    HostRole.EXECUTE: "MASTER STARTD",
+    HostRole.SUBMIT: "MASTER SCHEDD",
+    HostRole.WORKSTATION: "MASTER SCHEDD STARTD",
+    HostRole.USER: "MASTER",
+}
 _NETWORK_SETTINGS = ("NETWORK_INTERFACE", "TCP_FORWARDING_HOST", "COLLECTOR_PORT", "SCHEDD_PORT")
 _OTHER_FOLDER = "set PYBATCHD_HOME to a new folder"
 
@@ -206,10 +212,13 @@ def _configure(home: Home, security_paths: SecurityPaths, joined: Joined) -> Non
         f"DAEMON_LIST = {_DAEMONS[joined.host_role]}",
         f"FULL_HOSTNAME = {name}",
         f"HOSTNAME = {name.partition('.')[0]}",
-        *([f"UID_DOMAIN = {joined.domain}"] if joined.domain else []),
+        *([f"WORKSTATION_USERS = {joined.users}"] if joined.users else []),
     ]
-    if not all(line.isascii() and line.isprintable() and "$" not in line for line in lines):
+    if not all(line.isascii() and line.isprintable() and "$" not in line for line in (*lines, joined.domain)):
         raise UserError("the central host gave this host a name that cannot be used.")
+    if joined.domain:
+        usual = name if joined.host_role is HostRole.SUBMIT else joined.domain
+        lines.append(f"UID_DOMAIN = {f'$({DOMAIN_MACRO}:{usual})' if joined.follows_pool else joined.domain}")
     replace_durably(home.config_folder / ROLE_FILE, "\n".join([*lines, ""]).encode(), is_public=True)
     save_secret(security_paths.offered_handout, json.dumps(joined.handout))
     if problem := try_handout(home, joined.handout, lambda: take_snapshot(home, {})):

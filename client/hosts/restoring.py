@@ -156,5 +156,5 @@ def _keep_identity(home: Home, backup: Backup) -> None:
 def _has_interface(setting: str) -> bool:
     interfaces = psutil.net_if_addrs()
     names = [*interfaces, *(each.address for addresses in interfaces.values() for each in addresses)]
-    is_everywhere = setting.startswith("127.") or setting in ("0.0.0.0", "::")
+    is_everywhere = setting.startswith("127.") or setting in ("0.0.0.0", "::", "::1")
     return is_everywhere or any(fnmatch.filter(names, each) for each in setting.replace(",", " ").split())

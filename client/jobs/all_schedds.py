@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.members import QueryHosts
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.rpc.connect import Target, connect, list_schedds
 
@@ -19,7 +20,11 @@ def open_all_schedds(target: Target, failures: list[UserError]) -> Iterator[Sche
     names = list_schedds(target.home)
     with connect(target.home, "collector") as collector:
         for host in collector.ask(QueryHosts()).members:
-            if "submit" in host.role and host.state in ("connected", "away") and host.name not in names:
+            if (
+                HostRole(host.role).is_submit_host
+                and host.state in ("connected", "away")
+                and host.name not in names
+            ):
                 failures.append(
                     UserError(f"{host.name}: its schedd is not running.", "Its jobs are left out.")
                 )

@@ -67,7 +67,7 @@ def add(arguments: Arguments, sbatch_options: list[str]) -> int:
     addresses, _ = keep_guests(home, spec, {})
     start_tls_listeners(home)
     (queued,) = submit(home, lambda next_id: [_allocator_job(home, config, spec, next_id)])
-    places = ", ".join(f"{host}:{port}" for host, port in addresses)
+    places = ", ".join(address.as_typed for address in addresses)
     print(f"{'The pool is now open, and workers' if was_closed else 'Workers'} will dial {places}.")
     print(f"Added borrowing {queued.id}. `pyoverflow list` shows its workers.")
     return 0

@@ -105,10 +105,10 @@ def _greet(daemon: str, secured: ssl.SSLSocket, hello: Fields) -> Connection:
     connection = Connection(daemon, secured)
     try:
         holder = holder_of(secured)
-        entitled = (
-            (HostRole.CENTRAL, HostRole.SUBMIT) if daemon in ("schedd", "shadow") else (HostRole.CENTRAL,)
+        has_daemon = holder.host_role is HostRole.CENTRAL or (
+            daemon in ("schedd", "shadow") and holder.host_role.is_submit_host
         )
-        if secured.context.verify_mode != ssl.CERT_NONE and holder.host_role not in entitled:
+        if secured.context.verify_mode != ssl.CERT_NONE and not has_daemon:
             raise UserError(f"{holder.name} answered, which has no {daemon}.", "Check the address.")
         connection.greet(proof="", **hello)
         connection.name, connection.epoch = holder.name, holder.epoch

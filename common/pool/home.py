@@ -41,7 +41,15 @@ class Address(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"<[{self.host}]:{self.port}>" if ":" in self.host else f"<{self.host}:{self.port}>"
+        return f"<{self.as_typed}>"
+
+    @property
+    def as_typed(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host.startswith("127.") or self.host == "::1"
 
     @classmethod
     def parse(cls, text: str) -> Address:

@@ -20,6 +20,7 @@ _GRANTS = {
     HostRole.CENTRAL: ({*_SUBMIT_ROLES, Role.STARTD, Role.COLLECTOR, Role.NEGOTIATOR}, _MEMBER_RIGHTS),
     HostRole.SUBMIT: (_SUBMIT_ROLES, _MEMBER_RIGHTS),
     HostRole.EXECUTE: ({Role.CLIENT, Role.STARTD}, _MEMBER_RIGHTS),
+    HostRole.WORKSTATION: ({*_SUBMIT_ROLES, Role.STARTD}, _MEMBER_RIGHTS),
     HostRole.USER: ({Role.CLIENT}, {Right.READ, Right.USER}),
     HostRole.TICKET: ({Role.CLIENT, Role.STARTER}, {Right.TICKET}),
     HostRole.STRANGER: ({Role.CLIENT}, {Right.JOIN}),

@@ -19,11 +19,13 @@ class Role(StrEnum):
 
 
 class HostRole(StrEnum):
-    """What a peer on another host has proved itself to be. A certificate names one of the first four."""
+    """What a peer on another host has proved itself to be. A certificate names one of the first five."""
 
     CENTRAL = "central"
     SUBMIT = "submit"
     EXECUTE = "execute"
+    # An execute host with a queue of its own, which speaks only for the users in its certificate.
+    WORKSTATION = "workstation"
     USER = "user"
     # The peer has shown the transfer ticket of one run.
     TICKET = "ticket"
@@ -33,7 +35,17 @@ class HostRole(StrEnum):
     @property
     def in_words(self) -> str:
         others = {"user": "a remote user", "ticket": "the holder of a ticket", "stranger": "a stranger"}
+        others["workstation"] = "a workstation"
         return others.get(self, f"{'an' if self is HostRole.EXECUTE else 'a'} {self} host")
+
+    @property
+    def is_submit_host(self) -> bool:
+        """Whether a host that has joined in this role keeps a queue."""
+        return self in (HostRole.SUBMIT, HostRole.WORKSTATION)
+
+    @property
+    def is_execute_host(self) -> bool:
+        return self in (HostRole.EXECUTE, HostRole.WORKSTATION)
 
 
 class Right(Enum):
@@ -47,7 +59,7 @@ class Right(Enum):
     DAEMON = auto()
     # The sender may also be a command on any host of the pool, or a remote user.
     READ = auto()
-    # The sender may also be a remote user.
+    # The sender may also be a remote user, or a user whom a workstation vouches for.
     USER = auto()
     # The sender may be anywhere, if it holds the run's transfer ticket.
     TICKET = auto()

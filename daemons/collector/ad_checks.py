@@ -6,7 +6,7 @@ import math
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.home import Address
-from pybatchd.common.pool.security.vouching import is_slot_of, is_user_of
+from pybatchd.common.pool.security.vouching import is_slot_of
 from pybatchd.common.protocol.messages.ads import AdKey
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
@@ -60,8 +60,8 @@ def find_impersonation(ad: ClassAd, key: AdKey, sender: Peer) -> str | None:
     }
     if not is_own[key.type] or any(ad.get(name) not in (None, host) for name in ("Machine", "StartdName")):
         return f"{host} may advertise only under its own name"
-    if key.type == "submitter" and not is_user_of(key.name, sender.domain):
-        return f"{host} may vouch only for users of {sender.domain}"
+    if key.type == "submitter" and not (sender.vouching and sender.vouching.covers_submitter(key.name)):
+        return f"{host} may vouch only for {sender.vouching}"
     return None
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import attrs
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.pool_domain import PoolDomain
 from pybatchd.common.pool.security.certificates import Authority, key_id_of, signing_request
 from pybatchd.common.pool.security.membership import CertificateHolder, Membership, SecurityPaths
 from pybatchd.common.pool.security.storage import save_secret
@@ -28,6 +29,7 @@ class CertificateIssuer:
     def __init__(self, paths: SecurityPaths, membership: Membership) -> None:
         self._paths = paths
         self._epoch = membership.epoch
+        self.pool_domain = PoolDomain()
         try:
             self._authority = Authority(paths.authority_key.read_text("ascii"), membership.authority)
             self._own_request = signing_request(paths.key.read_text("ascii"))
@@ -67,9 +69,15 @@ class CertificateIssuer:
         member, now = self.table.members[key_id], time.time()
         lifetime_s = member.next_term_s(lifetime_s, now)
         member.expires_at = now + lifetime_s
-        users = tuple(member.visit.users) if member.visit else ()
+        users = tuple(member.visit.users if member.visit else member.users)
         who = CertificateHolder(
-            member.name, member.standing, key_id, member.vouches_for, member.account, users, self._epoch
+            member.name,
+            member.standing,
+            key_id,
+            member.vouches_for(self.pool_domain),
+            member.account,
+            users,
+            self._epoch,
         )
         return self._authority.certify(who, member.request, now, lifetime_s, member.is_adopted)
 

@@ -46,10 +46,11 @@ class Contacts:
             with contextlib.suppress(OSError):
                 write_whole(self._path, self._known, must_outlive_reboot=False)
 
-    def row(self, key_id: str, member: Member, subscriber: Subscriber | None, digest: str) -> MemberRow:
-        domain = member.vouches_for or member.domain
+    def row(
+        self, key_id: str, member: Member, subscriber: Subscriber | None, digest: str, domain: str
+    ) -> MemberRow:
         row = MemberRow(member.name, member.standing.value, "away", "", domain, member.expires_at, "")
-        row.is_guest = member.visit is not None
+        row.is_guest, row.users = member.visit is not None, " ".join(member.users)
         if member.is_revoked:
             row.state = "revoked"
         elif subscriber:

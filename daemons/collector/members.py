@@ -8,6 +8,8 @@ from collections.abc import Collection
 import attrs
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.pool.pool_domain import PoolDomain
+from pybatchd.common.pool.security.vouching import MAX_USERS_OF_A_WORKSTATION
 from pybatchd.common.protocol.messages.members import Invite, Revoke, Revoked
 from pybatchd.common.protocol.roles import HostRole
 
@@ -44,6 +46,7 @@ class Invitation:
     account: str
     visit: GuestLease | None = None
     replaces: str = ""
+    users: list[str] = attrs.Factory(list)
 
 
 @attrs.define
@@ -52,7 +55,7 @@ class Member:
 
     name: str
     standing: HostRole
-    # The UID domain from its invitation. It is empty if the host is a domain of its own.
+    # The UID domain from its invitation. It is empty if the host follows the pool's choice.
     domain: str
     account: str
     # The signing request, which holds the public key. An adopted member has a certificate here instead.
@@ -64,6 +67,8 @@ class Member:
     joined_at: float = 0.0
     # A forgotten member is not listed. Its key stays revoked until its certificate has expired.
     is_forgotten: bool = False
+    # The accounts that a workstation may vouch for.
+    users: list[str] = attrs.Factory(list)
 
     @property
     def is_adopted(self) -> bool:
@@ -81,9 +86,16 @@ class Member:
         covers_lease = self.visit is not None and self.expires_at + 1 >= self.joined_at + self.visit.stay_s
         return not (self.is_revoked or covers_lease)
 
-    @property
-    def vouches_for(self) -> str:
-        return (self.domain or self.name) if self.standing is HostRole.SUBMIT else ""
+    def shared_domain(self, pool: PoolDomain) -> str:
+        """Return the domain that it has from the pool's choice, if any."""
+        return "" if self.domain or self.visit else pool.for_role(self.standing)
+
+    def domain_in(self, pool: PoolDomain) -> str:
+        """Return its UID_DOMAIN, or "" for an execute host that keeps its own."""
+        return self.domain or self.shared_domain(pool) or (self.name if self.standing.is_submit_host else "")
+
+    def vouches_for(self, pool: PoolDomain) -> str:
+        return self.domain_in(pool) if self.standing.is_submit_host else ""
 
 
 @attrs.define
@@ -93,7 +105,7 @@ class MemberTable:
     invitations: dict[str, Invitation] = attrs.Factory(dict)
 
     def invite(self, request: Invite, now: float) -> None:
-        if request.host_role not in (HostRole.EXECUTE, HostRole.SUBMIT, HostRole.USER):
+        if request.host_role not in (HostRole.EXECUTE, HostRole.SUBMIT, HostRole.WORKSTATION, HostRole.USER):
             raise UserError(f"nobody can be invited as {request.host_role.in_words}.")
         if request.host_role is HostRole.USER or request.account:
             check_name(request.account, _ACCOUNT_NAME, "a user's")
@@ -101,7 +113,17 @@ class MemberTable:
             check_name(request.domain, HOST_NAME, "a domain's")
         expires_at = now + request.lifetime_s
         invitation = Invitation(request.host_role, request.uses, expires_at, request.domain, request.account)
-        invitation.replaces = request.replaces
+        invitation.replaces, invitation.users = request.replaces, sorted(set(request.users.split()))
+        for user in invitation.users:
+            check_name(user, _ACCOUNT_NAME, "a user's")
+        if request.replaces:
+            *_, earlier = self.named(request.replaces).values()
+            invitation.domain, invitation.users = earlier.domain, invitation.users or earlier.users
+        is_workstation = request.host_role is HostRole.WORKSTATION
+        if is_workstation != bool(invitation.users) or len(invitation.users) > MAX_USERS_OF_A_WORKSTATION:
+            raise UserError(
+                f"a workstation has from 1 to {MAX_USERS_OF_A_WORKSTATION} users, and other hosts have none."
+            )
         self.add_invitation(request.secret_hash, invitation, now)
 
     def add_invitation(self, secret_hash: str, invitation: Invitation, now: float) -> None:
@@ -145,7 +167,7 @@ class MemberTable:
                 member.is_revoked = member.is_forgotten = True
         self._refuse_if_returning(newcomer, earlier_key_id)
         if (earlier := self.members.get(earlier_key_id)) and not earlier.is_revoked:
-            terms = [(each.standing, each.domain, each.account) for each in (earlier, newcomer)]
+            terms = [(each.standing, each.domain, each.account, each.users) for each in (earlier, newcomer)]
             if terms[0] == terms[1] and not (earlier.visit or newcomer.visit):
                 return earlier_key_id
             # The host rejoins on other terms, and its old certificate would go on granting the old role.

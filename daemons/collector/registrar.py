@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from functools import cache
 
 import structlog
 import trio
@@ -11,6 +12,8 @@ import trio
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.config.handout import digest_of
 from pybatchd.common.pool.control.config_snapshot import read_snapshot
+from pybatchd.common.pool.control.owners import refuse_super_users
+from pybatchd.common.pool.pool_domain import SHARING_SETTING, PoolDomain, domain_handout
 from pybatchd.common.pool.security.central_record import replaced_error
 from pybatchd.common.pool.security.certificates import key_id_of
 from pybatchd.common.pool.security.consent import check_consent
@@ -49,6 +52,7 @@ class Registrar:
         self._network = network
         self._hosts = hosts
         self._issuer = CertificateIssuer(hosts.security_paths, hosts.membership)
+        self._issuer.pool_domain = PoolDomain.of(network.config)
         self._subscribers = Subscribers()
         self._contacts = Contacts(network.home)
         network.on_outdated = self._contacts.refusals.__setitem__
@@ -76,18 +80,20 @@ class Registrar:
                 link.send(Refusal(error.problem, error.remedy))
 
     def reconfigure(self) -> None:
-        self.reread_handout()
+        before, self._issuer.pool_domain = self._issuer.pool_domain, PoolDomain.of(self._network.config)
+        self.reread_handout(is_stale=self._issuer.pool_domain != before)
+        self._renew_due(list(self._subscribers))
         for subscriber in self._subscribers:
             subscriber.link.send(self._locate())
 
-    def reread_handout(self) -> None:
+    def reread_handout(self, *, is_stale: bool = False) -> None:
         """Send the handout to the hosts if it has changed.
 
         It holds only files that passed the config check.
         """
         snapshot = read_snapshot(self._network.home)
         handout = snapshot.handout if snapshot else None
-        if handout != self._handout:
+        if is_stale or handout != self._handout:
             self._handout = handout
             for subscriber in self._subscribers:
                 self._hand_out(subscriber)
@@ -140,10 +146,12 @@ class Registrar:
         check_consent(self._network.home, request.host_role, request.may_act_as_owner)
         addresses = self._addresses()
         config, needs_domain = self._network.config, request.host_role is HostRole.SUBMIT
-        if needs_domain and not (request.domain or request.replaces) and not config.is_default("UID_DOMAIN"):
+        is_by_hand = config.is_default(SHARING_SETTING) and not config.is_default("UID_DOMAIN")
+        if needs_domain and is_by_hand and not request.domain:
             request.domain = config.text("UID_DOMAIN") or ""
         with self._issuer.changing() as table:
             table.invite(request, time.time())
+            refuse_super_users(self._network.home, config, table.invitations[request.secret_hash].users)
         log.info("invited", role=request.host_role, uses=request.uses, user=request.account)
         return messages.Invited(addresses)
 
@@ -183,6 +191,7 @@ class Registrar:
             newcomer = Member(
                 request.name, terms.standing, terms.domain, terms.account, request.request, secret_hash
             )
+            newcomer.users = terms.users
             if terms.visit:
                 newcomer.name, newcomer.visit, newcomer.joined_at = terms.visit.name, terms.visit, time.time()
             key_id = table.admit(new_key, newcomer, earlier_key, reserved)
@@ -194,12 +203,14 @@ class Registrar:
         return messages.Joined(
             name=member.name,
             host_role=member.standing,
-            domain=member.vouches_for or member.domain,
+            domain=member.domain or member.vouches_for(self._issuer.pool_domain),
             central_name=self._network.name,
             certificate=certificate,
             keeps_key=key_id == earlier_key,
-            handout={} if member.standing is HostRole.USER else self._handout or {},
+            handout={} if member.standing is HostRole.USER else self._handout_for(member),
             central=self._locate(),
+            users=" ".join(member.users),
+            follows_pool=not member.domain,
         )
 
     def list_members(self) -> messages.Members:
@@ -211,9 +222,15 @@ class Registrar:
             own.health = "replaced"
             warnings.append(str(replaced_error()))
         subscribers = {subscriber.key_id: subscriber for subscriber in self._subscribers}
-        digest = digest_of(self._handout or {})
+        pool, digest = self._issuer.pool_domain, cache(lambda *kind: digest_of(self._handout_with(*kind)))
         rows = [
-            self._contacts.row(key_id, member, subscribers.get(key_id), digest)
+            self._contacts.row(
+                key_id,
+                member,
+                subscribers.get(key_id),
+                digest(member.standing, member.shared_domain(pool)),
+                member.domain_in(pool),
+            )
             for key_id, member in self._issuer.table.members.items()
             if not (member.is_forgotten or (member.visit and member.is_revoked))
         ]
@@ -237,8 +254,9 @@ class Registrar:
         self._announce_revocations()
         count = len(table.revoked_keys())
         await self._subscribers.wait_for_revocations(count, _CONFIRMATION_TIMEOUT_S)
-        aware = {each.key_id for each in self._subscribers if each.status.revoked_keys >= count}
-        submit_hosts = {key: each for key, each in table.members.items() if each.standing is HostRole.SUBMIT}
+        schedds = (each for each in self._subscribers if each.link.peer.role is Role.SCHEDD)
+        aware = {each.key_id for each in schedds if each.status.revoked_keys >= count}
+        submit_hosts = {key: each for key, each in table.members.items() if each.standing.is_submit_host}
         unaware = [
             each.name for key, each in submit_hosts.items() if not each.is_revoked and key not in aware
         ]
@@ -256,6 +274,7 @@ class Registrar:
             status = await link.expect(messages.MemberStatus)
         subscriber = Subscriber(link, self._key_of(link) if link.peer.host else "", status, status.renew_at)
         subscriber.needs_new_epoch = self._is_from_earlier_epoch(link)
+        subscriber.domain = link.peer.vouching.domain if link.peer.vouching else ""
         self._subscribers.add(subscriber)
         self._contacts.note(subscriber, is_news=True)
         try:
@@ -289,13 +308,24 @@ class Registrar:
         holder = self._hosts.holders[link]
         if holder.key_id not in self._issuer.table.members:
             with self._issuer.changing() as table:
-                catch_up.adopt(table, holder, self._hosts.certificates[link], self._hosts.membership.epoch)
+                certificate, epoch = self._hosts.certificates[link], self._hosts.membership.epoch
+                catch_up.adopt(table, holder, certificate, epoch, self._issuer.pool_domain)
             log.info("adopted", name=holder.name)
         return holder.key_id
 
     def _hand_out(self, subscriber: Subscriber) -> None:
-        if subscriber.key_id and self._handout is not None:
-            subscriber.link.send(messages.Handout(self._handout))
+        if (member := self._issuer.table.members.get(subscriber.key_id)) and self._handout is not None:
+            subscriber.link.send(messages.Handout(self._handout_for(member)))
+
+    def _handout_for(self, member: Member) -> dict[str, str]:
+        return self._handout_with(member.standing, member.shared_domain(self._issuer.pool_domain))
+
+    def _handout_with(self, role: HostRole, domain: str) -> dict[str, str]:
+        return (self._handout or {}) | domain_handout(role, domain)
+
+    def _has_old_domain(self, subscriber: Subscriber) -> bool:
+        member = self._issuer.table.members[subscriber.key_id]
+        return subscriber.domain != member.vouches_for(self._issuer.pool_domain)
 
     async def _keep_certificates_fresh(self) -> None:
         while True:
@@ -318,7 +348,9 @@ class Registrar:
             each
             for each in subscribers
             if each.key_id in members and members[each.key_id].is_renewable
-            if now >= max(each.renew_at, each.status.renew_at) or each.needs_new_epoch
+            if now >= max(each.renew_at, each.status.renew_at)
+            or each.needs_new_epoch
+            or self._has_old_domain(each)
         ]
         if not due:
             return
@@ -332,4 +364,5 @@ class Registrar:
             # A host that cannot store the certificate gets another later, but not at every check.
             term_s = self._issuer.table.members[subscriber.key_id].expires_at - now
             subscriber.renew_at, subscriber.needs_new_epoch = now + term_s / 100, False
-            subscriber.link.send(messages.Certificate(text))
+            subscriber.link.send(messages.Certificate(text, self._has_old_domain(subscriber)))
+            subscriber.domain = members[subscriber.key_id].vouches_for(self._issuer.pool_domain)

@@ -32,6 +32,8 @@ class Subscriber:
     # No certificate is sent before this, in seconds since the epoch.
     renew_at: float
     needs_new_epoch: bool = False
+    # The domain in the certificate that it has.
+    domain: str = ""
     answers: dict[int, trio.MemorySendChannel[HostAnswer]] = attrs.Factory(dict)
 
 
@@ -46,7 +48,9 @@ class Subscribers:
 
     def add(self, subscriber: Subscriber) -> None:
         for older in self._all:
-            if subscriber.key_id and older.key_id == subscriber.key_id:
+            # A workstation's schedd and startd show the same key.
+            is_same_daemon = older.link.peer.role is subscriber.link.peer.role
+            if subscriber.key_id and older.key_id == subscriber.key_id and is_same_daemon:
                 older.link.close("the host has connected anew")
         self._all.append(subscriber)
 

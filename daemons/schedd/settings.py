@@ -48,6 +48,9 @@ class SubmitRequirement:
 class Settings:
     uid_domain: str
     super_users: frozenset[str]
+    # On a workstation, the only accounts that may submit.
+    workstation_users: list[str]
+    hides_arguments: bool
     enable_ssh_to_job: Attribute | None
     submit_requirements: list[SubmitRequirement]
     max_jobs_per_owner: int
@@ -76,6 +79,8 @@ def read_settings(config: Config) -> Settings:
     return Settings(
         uid_domain=config.text("UID_DOMAIN") or "localhost",
         super_users=frozenset(config.words("QUEUE_SUPER_USERS")),
+        workstation_users=config.words("WORKSTATION_USERS"),
+        hides_arguments=config.boolean("HIDE_JOB_ARGUMENTS"),
         enable_ssh_to_job=config.expression("SCHEDD_ENABLE_SSH_TO_JOB"),
         submit_requirements=_submit_requirements(config),
         max_jobs_per_owner=config.integer("MAX_JOBS_PER_OWNER"),

@@ -13,6 +13,7 @@ from support.hosts import lines
 from support.pool import SCRIPTS, Pool
 from support.waiting import wait_until
 
+IPV4, IPV6 = "10.77.0.", "fd77::"
 # Ends when its host's gate opens, and says where it ran.
 JOB = """
     #!/bin/sh
@@ -30,11 +31,11 @@ def ip(*words):
 
 
 class Host(Pool):
-    def __init__(self, folder, prefix, number, names):
+    def __init__(self, folder, prefix, number, names, prefixes):
         super().__init__(folder)
         self.name, self.space, self.switch = folder.name, f"{prefix}-{folder.name}", f"{prefix}-switch"
         self.configure(f"FULL_HOSTNAME = {self.name}\nDEAD_CONNECTION_TIMEOUT = 3", name="10-host")
-        self._number, self._names = number, names
+        self._number, self._names, self._prefixes = number, names, prefixes
 
     def wire_up(self):
         ip("-n", self.switch, "link", "add", self.name, "type", "veth", "peer", "eth0", "netns", self.space)
@@ -46,7 +47,9 @@ class Host(Pool):
 
     def move_to(self, number):
         ip("-n", self.space, "address", "flush", "dev", "eth0")
-        ip("-n", self.space, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
+        for prefix in self._prefixes:
+            rest = ["dev", "eth0", *["nodad"] * (prefix == IPV6)]
+            ip("-n", self.space, "address", "add", f"{prefix}{number}/{64 if prefix == IPV6 else 24}", *rest)
 
     def plug(self, is_plugged):
         """Its link stays up, so its packets just vanish."""
@@ -90,12 +93,15 @@ class Host(Pool):
 
 
 @contextlib.contextmanager
-def wired_hosts(folder, names):
-    """The hosts are at 10.77.0.1 and up, and run nothing yet."""
+def wired_hosts(folder, names, prefixes=None):
+    """The hosts are at 10.77.0.1 and up, and run nothing yet. `prefixes` gives some other addresses."""
     if os.geteuid() != 0 or not all(map(shutil.which, ("ip", "nsenter", "unshare"))):
         pytest.skip("needs root, iproute2 and util-linux")
     prefix = f"pybatchd-{os.urandom(3).hex()}"
-    hosts = [Host(folder / name, prefix, number, names) for number, name in enumerate(names, start=1)]
+    hosts = [
+        Host(folder / name, prefix, number, names, (prefixes or {}).get(name, [IPV4]))
+        for number, name in enumerate(names, start=1)
+    ]
     spaces, running = [], []
     try:
         try:

@@ -1,8 +1,10 @@
 import contextlib
+import os
 
 import pytest
 
 from support.machine import Installation, Machine, why_no_machine
+from support.namespaces import ip
 
 _SMALL_AND_QUICK = "NUM_CPUS = 4\nMEMORY = 4096\nPOLLING_INTERVAL = 1"
 
@@ -31,3 +33,18 @@ def start_service(machine):
         machine.run("pymaster start")
 
     return start
+
+
+@pytest.fixture
+def network(installation):
+    """A switch, and the machines m1, m2 and m3 on it."""
+    switch = f"pybatchd-{os.urandom(3).hex()}-switch"
+    with contextlib.ExitStack() as stack:
+        ip("netns", "add", switch)
+        stack.callback(ip, "netns", "delete", switch)
+        ip("-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
+        machines = [stack.enter_context(contextlib.closing(Machine(installation))) for _ in range(3)]
+        for number, machine in enumerate(machines, start=1):
+            machine.connect_to(switch, number)
+            stack.callback(machine.show_logs)
+        yield switch, *machines

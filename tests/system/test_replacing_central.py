@@ -1,31 +1,14 @@
 """A system pool's central host is steered from, lost, and restored on a machine with other user ids."""
 
-import contextlib
 import json
-import os
 import shutil
 
 import pytest
 
-from support.machine import Machine
 from support.namespaces import ip
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def network(installation):
-    switch = f"pybatchd-{os.urandom(3).hex()}-switch"
-    with contextlib.ExitStack() as stack:
-        ip("netns", "add", switch)
-        stack.callback(ip, "netns", "delete", switch)
-        ip("-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
-        machines = [stack.enter_context(contextlib.closing(Machine(installation))) for _ in range(3)]
-        for number, machine in enumerate(machines, start=1):
-            machine.connect_to(switch, number)
-            stack.callback(machine.show_logs)
-        yield switch, *machines
 
 
 def test_a_system_pool_is_restarted_from_its_central_host_and_restored_with_its_owners(network):

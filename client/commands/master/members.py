@@ -11,8 +11,11 @@ from functools import partial
 from pybatchd.common import textfile
 from pybatchd.common.base.durations import parse_duration_flag
 from pybatchd.common.base.errors import Notice, UserError
-from pybatchd.common.platform.account import is_superuser
-from pybatchd.common.pool.home import Address, find_home, personal_home
+from pybatchd.common.config import load_config
+from pybatchd.common.platform.account import account_name, is_superuser
+from pybatchd.common.pool.control.desktop import reads_idle_time
+from pybatchd.common.pool.control.owners import refuse_super_users
+from pybatchd.common.pool.home import Address, Home, find_home, personal_home
 from pybatchd.common.pool.security import tokens
 from pybatchd.common.pool.security.consent import check_consent
 from pybatchd.common.pool.security.membership import read_membership
@@ -25,23 +28,28 @@ from pybatchd.terminal.display import aligned, printable
 
 INVITE = Command(
     "pymaster invite",
-    "[--role execute | submit] [--user NAME] [--uses N] [--expires TIME] [--domain DOMAIN] [--may-act-as-me] "
-    "[--replace HOST]",
+    "[--role execute | submit | workstation] [--user NAME] [--accounts shared | separate] [--uses N] "
+    "[--expires TIME] [--domain DOMAIN] [--may-act-as-me] [--replace HOST]",
     "Open the running pool on NETWORK_INTERFACE, and print the command that lets another host join it.",
-    "pymaster invite --uses 10\npymaster invite --role submit --may-act-as-me\n"
+    "pymaster invite --accounts shared --uses 10\npymaster invite --role workstation --user ann,ben\n"
     "pymaster invite --user ann --may-act-as-me",
     [
-        Flag("role", "execute (the default) runs jobs, submit keeps a queue", "ROLE"),
-        Flag("user", "invite this remote user, who submits to the pool's schedds", "NAME"),
+        Flag("role", "execute (the default) runs jobs, submit keeps a queue, workstation does both", "ROLE"),
+        Flag("user", "a remote user, who submits to the pool's schedds; or a workstation's users", "NAME"),
+        Flag(
+            "accounts",
+            "for the whole pool: shared if a login name is one person on every host, or separate",
+            "CHOICE",
+        ),
         Flag("uses", "how many may join with the token (1)", "N"),
         Flag("expires", "how long the token lasts: seconds, or such as 10m, 2h, 7d (1h)", "TIME"),
         Flag("domain", "the host's UID_DOMAIN, the only one whose users it may vouch for", "DOMAIN"),
         Flag("may-act-as-me", "in a personal pool: agree that the newcomer's jobs run under your account"),
         Flag(
             "replace",
-            "the newcomer takes this host's name, role and domain, and the old key is revoked",
+            "the newcomer takes this host's name, role, domain and users, and the old key is revoked",
             "HOST",
-            excludes=("role", "user", "uses", "domain"),
+            excludes=("role", "uses", "domain"),
         ),
     ],
 )
@@ -83,33 +91,43 @@ _COLUMNS = ("name", "role", "state", "address", "domain", "expires", "version", 
 
 
 def _invite(arguments: Arguments) -> int:
+    from pybatchd.hosts.account_sharing import choose_accounts, read_choice
     from pybatchd.hosts.joining import open_pool, start_tls_listeners
 
     _take_words(arguments, 0, "Choose the role with --role.")
     host_role, home = _invited_role(arguments), find_home()
+    is_shared = read_choice(arguments.value("accounts"))
     replaced = find_host(home, arguments.value("replace") or "") if arguments.has("replace") else None
     if replaced:
         if replaced.role == HostRole.CENTRAL or replaced.is_guest:
             remedy = "`pymaster restore` replaces a central host."
             raise UserError(f"{replaced.name} cannot be replaced with a token.", remedy)
         host_role = HostRole(replaced.role)
+    users = _invited_users(arguments, home, host_role, replaced.users if replaced else "")
     uses, lifetime_s = (
         arguments.integer("uses", least=1) or 1,
         parse_duration_flag(arguments.value("expires") or "1h", "expires"),
     )
     # The registrar checks this too, but only after the pool has been opened.
     check_consent(home, host_role, arguments.has("may-act-as-me"))
+    if host_role is HostRole.WORKSTATION:
+        refuse_super_users(home, load_config(home.path, "SCHEDD"), users)
+    is_first = read_membership(home) is None
     membership, secret = open_pool(home), os.urandom(tokens.SECRET_BYTES)
     with connect_to_registrar(home) as registrar:
+        trust = (
+            choose_accounts(home, is_shared) if is_shared is not None or (is_first and home.is_system) else ""
+        )
         invited = registrar.ask(
             Invite(
                 host_role=host_role,
                 secret_hash=tokens.hash_of(secret),
                 uses=uses,
                 lifetime_s=lifetime_s,
-                domain=replaced.domain if replaced else arguments.value("domain") or "",
+                domain=arguments.value("domain") or "",
                 replaces=replaced.name if replaced else "",
-                account=arguments.value("user") or "",
+                account=users[0] if host_role is HostRole.USER else "",
+                users=" ".join(users) if host_role is HostRole.WORKSTATION else "",
                 may_act_as_owner=arguments.has("may-act-as-me"),
             )
         )
@@ -118,7 +136,13 @@ def _invite(arguments: Arguments) -> int:
     token = tokens.JoinToken(host_role.value, tokens.pin_of(membership.authority), secret, addresses)
     until = _date(time.time() + lifetime_s)
     times = "once" if uses == 1 else f"{uses} times"
-    print(f"The pool is open at {', '.join(f'{host}:{port}' for host, port in addresses)}.")
+    print(f"The pool is open at {', '.join(address.as_typed for address in addresses)}.")
+    if trust:
+        print(trust)
+    if host_role is HostRole.WORKSTATION:
+        print(
+            f"Whoever is root on the workstation can act in the pool as {', '.join(users)}, and nobody else."
+        )
     name = f" as {replaced.name}" if replaced else ""
     print(f"This lets {host_role.in_words} join{name}, {times}, until {until}. Keep it secret:")
     print(f"pymaster join {token.as_text()}")
@@ -126,13 +150,25 @@ def _invite(arguments: Arguments) -> int:
 
 
 def _invited_role(arguments: Arguments) -> HostRole:
-    has_user = arguments.has("user")
-    role = (arguments.value("role") or ("user" if has_user else "execute")).lower()
-    if role not in ("execute", "submit", "user"):
-        raise UserError(f'"{role}" is not a role.', "Give --role execute, --role submit or --user NAME.")
-    if (role == "user") != has_user or (has_user and arguments.has("domain")):
-        raise UserError("a remote user is invited with --user NAME, and no other role or domain.")
+    role = (arguments.value("role") or ("user" if arguments.has("user") else "execute")).lower()
+    if role not in ("execute", "submit", "workstation", "user"):
+        remedy = "Give --role execute, --role submit, --role workstation or --user NAME."
+        raise UserError(f'"{role}" is not a role.', remedy)
     return HostRole(role)
+
+
+def _invited_users(arguments: Arguments, home: Home, role: HostRole, earlier: str) -> list[str]:
+    """Return a workstation's users, or the one remote user. `earlier` has those of a host to be replaced."""
+    users = " ".join(arguments.values("user")).replace(",", " ").split()
+    if role is not HostRole.WORKSTATION:
+        if len(users) != (role is HostRole.USER) or (users and arguments.has("domain")):
+            raise UserError("a remote user is invited with --user NAME, and no other role or domain.")
+        return users
+    if arguments.has("domain"):
+        raise UserError("a workstation always has the central host's UID_DOMAIN.", "Leave out --domain.")
+    if not (users or earlier or not home.is_system):
+        raise UserError("a workstation needs its users.", "Name them, as in --user ann,ben.")
+    return users or earlier.split() or [account_name()]
 
 
 def _join(arguments: Arguments) -> int:
@@ -155,8 +191,10 @@ def _join(arguments: Arguments) -> int:
     print(
         f"Joined the pool of {membership.central_name} as {membership.name}, {membership.host_role.in_words}."
     )
-    if membership.host_role is HostRole.EXECUTE and not home.is_system:
+    if membership.host_role.is_execute_host and not home.is_system:
         print("The jobs of every user of that pool run here under your account.", file=sys.stderr)
+    if membership.host_role is HostRole.WORKSTATION and not reads_idle_time(load_config(home.path, "STARTD")):
+        print("Jobs run here at any time. With `use POLICY : Desktop` they yield to the person at the desk.")
     return 0
 
 
@@ -187,6 +225,8 @@ def _hosts(arguments: Arguments) -> int:
     for member in listing.members:
         cells = {**vars(member), "expires": "" if member.state == "revoked" else _date(member.expires_at)}
         cells["contact"] = _ago(member.last_contact)
+        if member.users:
+            cells["domain"] = f"{member.users.replace(' ', ',')}@{member.domain}"
         rows.append([printable(cells[column]) or "-" for column in _COLUMNS])
     print(*aligned(rows), sep="\n")
     return 0

@@ -25,7 +25,7 @@ _NOTE_PREFIXES: dict[int, str] = {JobStatus.IDLE: "idle: ", JobStatus.HELD: "hel
 
 
 def needs_reason(ad: ClassAd) -> bool:
-    is_waiting = ad.get("JobStatus") in (JobStatus.IDLE, JobStatus.HELD)
+    is_waiting = ad.get("JobStatus") in (JobStatus.IDLE, JobStatus.HELD, JobStatus.SUSPENDED)
     return is_waiting or bool(ad.get("DAG_Throttle") or ad.get("JobDisconnectedDate"))
 
 

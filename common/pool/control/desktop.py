@@ -17,7 +17,11 @@ def reads_idle_time(config: Config) -> bool:
     Otherwise nobody is watched.
     """
     own = (each for each in config.table.definitions() if not config.sources.is_shipped(each))
-    return any(_IDLE_TIMES.search(definition.text) for definition in own)
+    return any(mentions_idle_time(definition.text) for definition in own)
+
+
+def mentions_idle_time(text: str) -> bool:
+    return bool(_IDLE_TIMES.search(text))
 
 
 def input_folder(home: Home) -> Path:

@@ -12,7 +12,11 @@ from pybatchd.common.protocol.roles import HostRole
 
 # These lie below the ports of outgoing connections, one of which might otherwise hold ours after a restart.
 FREE_PORTS = range(20000, 32000)
-_LISTENERS = {HostRole.CENTRAL: ("collector", "schedd"), HostRole.SUBMIT: ("schedd",)}
+_LISTENERS = {
+    HostRole.CENTRAL: ("collector", "schedd"),
+    HostRole.SUBMIT: ("schedd",),
+    HostRole.WORKSTATION: ("schedd",),
+}
 
 
 def ports_to_open(home: Home) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 from pathlib import Path
 
+from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import Config
 from pybatchd.common.platform.file_system import why_unstorable
 from pybatchd.common.platform.local_accounts import Account, find_account
@@ -27,24 +28,27 @@ def job_account_name(home: Home) -> str:
         return ""
 
 
-def account_for(home: Home, config: Config, user: str) -> Account | None:
+def account_for(home: Home, config: Config, user: str, is_local: bool = False) -> Account | None:
     """Return the account that works for the owner, or None if it must borrow a pool account.
 
     Raises OSError.
     """
     if not (name := job_account_name(home)):
-        return own_account(config, user)
+        return own_account(config, user, is_local)
     account = find_account(name)
     if account is None or account.is_privileged:
         raise OSError(errno.EACCES, "The jobs' account is unknown, or its domain is out of reach", name)
     return account
 
 
-def own_account(config: Config, user: str) -> Account | None:
-    """Return the owner's own account, or None if the owner has none here and borrows a pool account."""
+def own_account(config: Config, user: str, is_local: bool = False) -> Account | None:
+    """Return the owner's own account, or None if the owner has none here and borrows a pool account.
+
+    `is_local` means that the owner has jobs in this host's queue, perhaps from under an earlier UID_DOMAIN.
+    """
     name, _, domain = user.rpartition("@")
-    is_trusted = domain != REMOTE_DOMAIN and domain.lower() == (config.text("UID_DOMAIN") or "").lower()
-    return find_account(name) if is_trusted else None
+    is_trusted = is_local or domain.lower() == (config.text("UID_DOMAIN") or "").lower()
+    return find_account(name) if is_trusted and domain != REMOTE_DOMAIN else None
 
 
 def find_person(home: Home, name: str) -> Account | None:
@@ -57,19 +61,29 @@ def _pools_own(home: Home) -> list[str]:
     return [home.service_account, *home.pool_accounts, job_account_name(home)] if home.is_system else []
 
 
-def refuse_owner(home: Home, config: Config, user: str) -> str:
+def refuse_owner(home: Home, config: Config, user: str, is_local: bool = False) -> str:
     """Return why this host runs nothing for that owner, or "" if it does."""
     if not home.is_system:
         return ""
     if not _is_well_formed(user):
         return f"{user[:MAX_OWNER_BYTES]!r} cannot own jobs: it is not a plain `name@domain`."
-    account = own_account(config, user)
+    account = own_account(config, user, is_local)
     if account and not find_person(home, account.name):
         return (
             f"a system pool runs no jobs as root or as a system account, and {account.name} is one. "
             "Submit them as an ordinary user."
         )
     return ""
+
+
+def refuse_super_users(home: Home, config: Config, accounts: list[str]) -> None:
+    """A workstation's root can act as each of its users, so none may be a super user of a system pool."""
+    for name in accounts if home.is_system else ():
+        if name in config.words("QUEUE_SUPER_USERS") or (find_account(name) and not find_person(home, name)):
+            raise UserError(
+                f"a workstation cannot vouch for {name}, which is a super user or a system account.",
+                "Name only ordinary users. The workstation's root can act as each of them.",
+            )
 
 
 def _is_well_formed(user: str) -> bool:

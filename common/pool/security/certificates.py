@@ -94,7 +94,7 @@ class Authority:
         }
         subject = x509.Name([x509.NameAttribute(kind, text) for kind, text in parts.items() if text])
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
-        if who.host_role in (HostRole.CENTRAL, HostRole.SUBMIT):
+        if who.host_role is HostRole.CENTRAL or who.host_role.is_submit_host:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         expires_at = int(now + lifetime_s)
         key = _certified_key(request) if is_renewal else _requested_key(request)

@@ -6,7 +6,11 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.roles import HostRole
 
-_SUBMITTERS = {HostRole.USER: "a remote user's jobs", HostRole.SUBMIT: "the jobs of a submit host's users"}
+_SUBMITTERS = {
+    HostRole.USER: "a remote user's jobs",
+    HostRole.SUBMIT: "the jobs of a submit host's users",
+    HostRole.WORKSTATION: "the jobs of a workstation's users",
+}
 
 
 def check_consent(home: Home, host_role: HostRole, may_act_as_owner: bool) -> None:

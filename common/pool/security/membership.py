@@ -19,11 +19,12 @@ class CertificateHolder(NamedTuple):
     name: str
     host_role: HostRole
     key_id: str = ""
-    # The UID_DOMAIN whose users a submit host may vouch for.
+    # The UID_DOMAIN whose users a submit host or a workstation may vouch for.
     domain: str = ""
     # A remote user's account name.
     account: str = ""
-    # The only users whose jobs a guest may run. Empty for everybody.
+    # For a guest, the only users whose jobs it may run, or none for everybody. For a workstation, the only
+    # accounts that it may vouch for.
     users: tuple[str, ...] = ()
     # The epoch of the central host that signed it. See `central_record.py`.
     epoch: int = 0

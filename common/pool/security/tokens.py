@@ -25,7 +25,7 @@ class JoinToken(NamedTuple):
     addresses: list[Address]
 
     def as_text(self) -> str:
-        places = ",".join(f"{host}:{port}" for host, port in self.addresses)
+        places = ",".join(address.as_typed for address in self.addresses)
         body = self.pin + self.secret + places.encode()
         return (
             f"{self.role}.{base64.urlsafe_b64encode(_checksum(self.role, body) + body).decode().rstrip('=')}"

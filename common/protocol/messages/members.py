@@ -29,13 +29,15 @@ class Invite(Request[Invited], routes=_ADMINISTER):
     secret_hash: str
     uses: int
     lifetime_s: float
-    # Empty if each host is a domain of its own.
+    # Empty if the host's domain follows SHARE_ACCOUNTS.
     domain: str = ""
     account: str = ""
     # The owner of a personal pool agrees that the newcomer's jobs run under the owner's account.
     may_act_as_owner: bool = False
     # The host whose name the newcomer takes. That host is revoked when the token is used.
     replaces: str = ""
+    # The accounts that a workstation may vouch for, with a space between them.
+    users: str = ""
 
 
 class GuestsKept(Message, routes=_REPLY):
@@ -88,6 +90,10 @@ class Joined(Message, routes=_REPLY):
     keeps_key: bool
     handout: dict[str, str]
     central: CentralHost
+    # The accounts that a workstation vouches for, with a space between them.
+    users: str = ""
+    # If true, `domain` holds only until the handout names another.
+    follows_pool: bool = False
 
 
 class Join(Request[Joined], routes=_JOIN):
@@ -105,6 +111,7 @@ class Certificate(Message, routes=_REPLY + _TO_MEMBER):
     """A renewed certificate."""
 
     text: str
+    has_new_domain: bool = False
 
 
 class RenewCertificate(Request[Certificate], routes=[Route(Role.CLIENT, Role.COLLECTOR, Right.USER)]):
@@ -131,6 +138,8 @@ class MemberRow(Record):
     # When the daemon that speaks for the host started, on that host's clock.
     started_at: float = 0.0
     is_guest: bool = False
+    # The accounts that a workstation vouches for, with a space between them.
+    users: str = ""
 
 
 class Members(Message, routes=_REPLY):

@@ -19,7 +19,7 @@ from pybatchd.common.protocol.messages.session import Hello, Refusal, Welcome
 from pybatchd.common.protocol.records import to_record
 from pybatchd.common.protocol.rights import Permissions
 from pybatchd.common.protocol.roles import HostRole, Role
-from pybatchd.daemons.runtime.auth.authorization import authorize
+from pybatchd.daemons.runtime.auth.authorization import authorize, authorize_workstation_user
 from pybatchd.daemons.runtime.auth.local_accounts import admit_account, is_administrator
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.runtime.net.connection_limits import ConnectionLimits, Unauthenticated
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # A daemon of another host needs two connections at most, so any more than this are stale.
 _MAX_LINKS_OF_A_HOST = 8
+# A listener of both IP versions sees an IPv4 address with this in front.
+_IPV4_IN_IPV6 = "::ffff:"
 # By the listening daemon and the Hello's `to`: the role that the caller wants to reach.
 _REACHED_THROUGH = {
     (Role.SCHEDD, "shadow"): Role.SHADOW,
@@ -70,7 +72,7 @@ class Acceptor:
                 await trio.lowlevel.wait_readable(listener)
                 try:
                     connection, source = listener.accept()
-                    link = Link(connection, nursery, source[0])
+                    link = Link(connection, nursery, source[0].removeprefix(_IPV4_IN_IPV6))
                 except BlockingIOError:
                     continue
                 except OSError as error:
@@ -127,8 +129,13 @@ class Acceptor:
         pool.refuse_if_revoked(holder)
         if hello.to == "shadow" or (hello.to == "stream" and hello.ticket):
             holder = CertificateHolder("", HostRole.TICKET)
-        link.admit(*authorize(holder, hello.role, self._receiver(hello)))
-        link.peer.public_address = hello.public_address.replace("<0.0.0.0:", f"<{link.source}:")
+        receiver = self._receiver(hello)
+        if holder.host_role is HostRole.WORKSTATION and (hello.role, receiver) == (Role.CLIENT, Role.SCHEDD):
+            link.admit(*authorize_workstation_user(holder, hello.account, self._endpoint.config))
+        else:
+            link.admit(*authorize(holder, hello.role, receiver, to_central=pool.is_central))
+        source = f"[{link.source}]" if ":" in link.source else link.source
+        link.peer.public_address = hello.public_address.replace("<0.0.0.0:", f"<{source}:")
         return holder.host_role
 
     def _receiver(self, hello: Hello) -> Role:
@@ -172,6 +179,8 @@ class Acceptor:
             onward = Hello(PROTOCOL_VERSION, Role.CLIENT, "", to=hello.to, run=hello.run, ticket=hello.ticket)
             # If the target turns out to be on this host, the caller must not arrive under our account.
             onward.host_role = pool.membership.host_role
+            if onward.host_role is HostRole.WORKSTATION:
+                onward.account = link.peer.account
             await relay(link, self._dial, _parse_target(hello.via), onward)
         elif (receiver := self._receiver(hello)) is Role.SHADOW and hello.to:
             if hello.role not in (Role.STARTER, Role.CLIENT):

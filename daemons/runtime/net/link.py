@@ -251,8 +251,11 @@ Session = Callable[[Link], Awaitable[None]]
 
 
 def open_listener(address: Address) -> socket.socket:
-    listener = socket.socket()
+    """The host :: takes connections of both IP versions."""
+    listener = socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET)
     try:
+        if listener.family == socket.AF_INET6:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         allow_quick_rebind(listener)
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)

@@ -10,6 +10,7 @@ import signal
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.causes import Cause, format_utc
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.job.suspension import SuspendedBy
 from pybatchd.common.protocol.messages.explain import Explanation, UnmatchedReason
 from pybatchd.daemons.schedd.lifecycle.run_usage import folders_left_behind
 from pybatchd.daemons.schedd.retry.resource_escalation import DISK, MEMORY
@@ -35,8 +36,7 @@ def explain_status(job: str, ad: ClassAd, *, is_queued: bool) -> Explanation:
     if status == JobStatus.RUNNING:
         return _running(job, ad, place)
     if status == JobStatus.SUSPENDED:
-        details = [f"It is suspended on {place}, by a user or by the machine's policy."]
-        return Explanation(job, Cause.SUSPENDED, "suspended", details, [f"pycontinue {job}"])
+        return _suspended(job, ad.string("SuspendedBy"), place)
     if status == JobStatus.HELD:
         reason = ad.string("HoldReason")[:_MAX_TEXT_CHARS]
         details = [f"It is held: {reason}", *_last_run(ad)]
@@ -74,6 +74,18 @@ def start_time_reason(ad: ClassAd, start: float) -> UnmatchedReason:
     return UnmatchedReason(
         Cause.START_TIME, f"starts at {when}", [f"It waits until {when}, as {keyword} asks."]
     )
+
+
+def _suspended(job: str, by: str, place: str) -> Explanation:
+    if by == SuspendedBy.DESK:
+        brief = f"suspended for the person at the desk of {place.rpartition('@')[2]}"
+        outlook = "It continues when that machine is left alone, or is evicted and runs again if it is not."
+        return Explanation(job, Cause.SUSPENDED, brief, [f"It is {brief}.", outlook], [f"pyvacate {job}"])
+    if by == SuspendedBy.POLICY:
+        details = [f"It is suspended on {place} by the machine's policy, which decides when it continues."]
+        return Explanation(job, Cause.SUSPENDED, "suspended by its machine's policy", details, [])
+    details = [f"It is suspended on {place} by a user."]
+    return Explanation(job, Cause.SUSPENDED, "suspended by a user", details, [f"pycontinue {job}"])
 
 
 def _running(job: str, ad: ClassAd, place: str) -> Explanation:

@@ -19,6 +19,7 @@ from pybatchd.common.job.outcome import (
     is_service,
     state_of,
 )
+from pybatchd.common.pool.worker_names import is_same_person
 from pybatchd.daemons.schedd.model.batch_measures import add_measures
 from pybatchd.daemons.schedd.model.batch_records import (
     BLOCK,
@@ -74,10 +75,10 @@ class Batches:
         """
         cluster, size, user = ad.integer("ClusterId"), ad.integer("TotalSubmitProcs"), ad.string("User")
         manager = self.member(parent or ad.integer("DAGManJobId"))
-        if manager and manager.user != user:
+        if manager and not is_same_person(manager.user, user):
             manager = None
         first = self.member(earlier.cluster) if jobs and (earlier := _rerun_of(jobs[0])) else None
-        if first and (first.user != user or (manager and manager.batch != first.batch)):
+        if first and (not is_same_person(first.user, user) or (manager and manager.batch != first.batch)):
             first = None
         relative = manager or first
         batch = (self.batch(relative.batch) if relative else None) or self._batch_for(ad)

@@ -42,6 +42,8 @@ class ScheddIdentity(NamedTuple):
     # Returns the names of a system pool's starters that are running now.
     find_starters: Callable[[], list[str]] = list
     restoration: Restoration = Restoration()
+    # On a workstation, the central host's name. Jobs cannot open their owner's files there.
+    central_name: str = ""
 
 
 @attrs.define

@@ -63,6 +63,8 @@ class Cluster:
     jobs: dict[int, Job] = attrs.Factory(dict)
     # The jobs that are not materialized yet, in the order of their procs.
     ranges: list[JobRange] = attrs.Factory(list)
+    # Its User in the present UID_DOMAIN, which is what other hosts are told. Empty if that has not changed.
+    renamed_user: str = ""
 
     @property
     def user(self) -> str:
@@ -114,10 +116,14 @@ class JobBase:
         return self.cluster.ad.string("User")
 
     @property
+    def present_user(self) -> str:
+        return self.cluster.renamed_user or self.user
+
+    @property
     def submitter(self) -> str:
         """The name under which the job's usage is counted for fair share."""
         group = self.ad.string("AccountingGroup")
-        return f"{group}@{self.user.rpartition('@')[2]}" if group else self.user
+        return f"{group}@{self.present_user.rpartition('@')[2]}" if group else self.present_user
 
     @property
     def is_spooled(self) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.pool.worker_names import in_domain
 from pybatchd.daemons.schedd.model.job import Cluster
 from pybatchd.daemons.schedd.model.job_counts import QueueCounts
 from pybatchd.daemons.schedd.model.job_ranges import JobRange, QueueEntry
@@ -78,13 +79,20 @@ class JobTable:
         """Have the indexes look at an unchanged job again, for example because its wait has ended."""
         self.dirty[job] = None
 
+    def follow_domain(self, domain: str) -> None:
+        """Let the jobs that were submitted under another UID_DOMAIN be matched and run under this one."""
+        for cluster in self.clusters.values():
+            if (user := in_domain(cluster.user, domain)) != (cluster.renamed_user or cluster.user):
+                cluster.renamed_user = user
+                self.dirty.update(dict.fromkeys(cluster.members()))
+
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
         if cluster.batch != cluster.id:
             self._later_clusters.setdefault(cluster.batch, {})[cluster] = None
         self.jobs_by_user[cluster.user] += sum(job.size for job in cluster.members())
         if key := cluster.ad.string("ExclusiveKey"):
-            self.exclusive[cluster.user, key] = cluster
+            self.exclusive[cluster.ad.string("Owner"), key] = cluster
         if cluster.parent is not None:
             self.children.setdefault(cluster.parent, {})[cluster] = None
 
@@ -94,7 +102,7 @@ class JobTable:
             del self._later_clusters[cluster.batch][cluster]
             if not self._later_clusters[cluster.batch]:
                 del self._later_clusters[cluster.batch]
-        self.exclusive.pop((cluster.user, cluster.ad.string("ExclusiveKey")), None)
+        self.exclusive.pop((cluster.ad.string("Owner"), cluster.ad.string("ExclusiveKey")), None)
         if cluster.parent is not None:
             del self.children[cluster.parent][cluster]
             if not self.children[cluster.parent]:
@@ -116,7 +124,7 @@ class JobTable:
             if cluster.parent is not None:
                 children.setdefault(cluster.parent, {})[cluster] = None
             if key := cluster.ad.string("ExclusiveKey"):
-                exclusive[cluster.user, key] = cluster
+                exclusive[cluster.ad.string("Owner"), key] = cluster
         later = {cluster: batch for batch, clusters in self._later_clusters.items() for cluster in clusters}
         assert later == {each: each.batch for each in self.clusters.values() if each.batch != each.id}, (
             "the index of batches is wrong"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.url_secrets import public_urls
-from pybatchd.common.pool.worker_names import REMOTE_DOMAIN
+from pybatchd.common.pool.worker_names import REMOTE_DOMAIN, is_same_person
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import QueueEntry, StepContext
 
@@ -15,11 +15,12 @@ from pybatchd.daemons.schedd.model import QueueEntry, StepContext
 PROTECTED = frozenset(
     "owner user clusterid procid globaljobid qdate jobstatus lastjobstatus jobuniverse mytype targettype"
     " minhosts maxhosts nodeattributes parallelstart"
-    " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled batchnumber".split()
+    " totalsubmitprocs exclusivekey cleansuponremoval iscleanup isspooled batchnumber fromworkstation".split()
 )
 # These may hold the owner's secrets, as after `getenv`.
 PRIVATE = ("Environment", "Env", "StderrTail", "RowValues", "DamagedRecord", "NodeAttributes")
-_HIDDEN = dict.fromkeys(PRIVATE, Expr("undefined"))
+_WITH_ARGUMENTS = (*PRIVATE, "Args", "Arguments", "MATCH_EXP_Args", "MATCH_EXP_Arguments")
+_HIDDEN = {names: dict.fromkeys(names, Expr("undefined")) for names in (PRIVATE, _WITH_ARGUMENTS)}
 
 
 class NotOwnerError(UserError):
@@ -33,13 +34,28 @@ class Caller(NamedTuple):
     account: str
     user: str
     is_super_user: bool
+    # The workstation that has vouched for the caller, if any.
+    workstation: str = ""
+    # The attributes that it may not see in other users' jobs.
+    private: tuple[str, ...] = PRIVATE
 
     def owns(self, ad: ClassAd) -> bool:
-        return self.is_super_user or (bool(self.account) and ad.get("User") == self.user)
+        return self.is_super_user or (bool(self.account) and is_same_person(ad.string("User"), self.user))
 
     def view(self, ad: ClassAd) -> ClassAd:
         """Return the ad as this caller may see it, which also limits what a constraint can read."""
-        return ad if self.owns(ad) else ClassAd(_HIDDEN, ClassAd(public_urls(ad), ad))
+        return ad if self.owns(ad) else ClassAd(_HIDDEN[self.private], ClassAd(public_urls(ad), ad))
+
+    def hidden_in(self, ad: ClassAd) -> tuple[str, ...]:
+        return () if self.owns(ad) else self.private
+
+    def must_reach_files_of(self, job: QueueEntry) -> None:
+        """Editing or entering a job reaches its owner's files on this host, which a workstation must not."""
+        if self.workstation and "FromWorkstation" not in job.cluster.ad:
+            raise NotOwnerError(
+                f"permission denied: job {job.id} was not submitted from a workstation.",
+                "A workstation can hold, release and remove it. Edit or enter it on its own host.",
+            )
 
     def must_own(self, job: QueueEntry) -> None:
         if not self.owns(job.ad):
@@ -50,9 +66,12 @@ class Caller(NamedTuple):
 
 
 def caller_of(peer: Peer, context: StepContext) -> Caller:
+    private = _WITH_ARGUMENTS if context.settings.hides_arguments else PRIVATE
+    user = f"{peer.account}@{context.settings.uid_domain}"
+    if peer.is_remote_user and peer.vouching:
+        return Caller(peer.account, user, False, peer.host, private)
     if peer.is_remote_user:
-        return Caller(peer.account, f"{peer.account}@{REMOTE_DOMAIN}", is_super_user=False)
-    # The owner of a personal pool owns every job, even one that was submitted under an earlier UID_DOMAIN.
+        return Caller(peer.account, f"{peer.account}@{REMOTE_DOMAIN}", False, "", private)
     is_pools_owner = peer.account == context.identity.account and not context.identity.is_system_pool
     is_super_user = is_pools_owner or peer.account in context.settings.super_users
-    return Caller(peer.account, f"{peer.account}@{context.settings.uid_domain}", is_super_user)
+    return Caller(peer.account, user, is_super_user, "", private)

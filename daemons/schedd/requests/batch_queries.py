@@ -140,7 +140,7 @@ class BatchQueries:
             if len(page) >= max(limit, 1) or size > PAGE_BYTES:
                 return JobPage(page, str(JobId(member.id, proc)), [])
             ad = reports.latest_ad(JobId(member.id, proc))
-            page.append(project(ad, wanted and wanted | {"isdropped"}, caller.owns(ad)))
+            page.append(project(ad, wanted and wanted | {"isdropped"}, caller.hidden_in(ad)))
             size += len(pack(page[-1]))
         return JobPage(page, None, [])
 

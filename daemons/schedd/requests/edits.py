@@ -35,6 +35,9 @@ def edit_jobs(
     actions: JobActions,
 ) -> Acted:
     """Edit the jobs. If the edit of any job is refused, none is changed."""
+    if request.keywords or any(name.lower() != "jobprio" for name in request.changes):
+        for job in jobs if caller.workstation else ():
+            caller.must_reach_files_of(job)
     if MAX_RUNNING in request.changes:
         _check_whole_clusters(jobs)
     answer, notes = Acted(), dict[str, None]()

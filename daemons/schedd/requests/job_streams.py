@@ -90,6 +90,7 @@ class JobStreams:
             return job.ad.string("User")
         caller = caller_of(peer, self._context)
         caller.must_own(job)
+        caller.must_reach_files_of(job)
         if use is StreamUse.SHELL and not holds(self._context.settings.enable_ssh_to_job, job.ad):
             raise NotOwnerError(f"SCHEDD_ENABLE_SSH_TO_JOB does not allow a shell in job {job.id}.")
         return caller.user

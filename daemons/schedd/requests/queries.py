@@ -15,7 +15,7 @@ from pybatchd.common.protocol.messages.queue import QueryJobs
 from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable
 from pybatchd.daemons.schedd.model.records import Archive
 from pybatchd.daemons.schedd.model.run_totals import ad_at
-from pybatchd.daemons.schedd.requests.authorization import PRIVATE, Caller
+from pybatchd.daemons.schedd.requests.authorization import Caller
 from pybatchd.daemons.schedd.requests.selection import Selector
 
 PAGE_BYTES = 4 * 2**20
@@ -42,7 +42,7 @@ def page_of(
     with EvalBudget(_PAGE_STEPS) as allowance:
         for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, table, archive), start=1):
             for ad in (ad for ad in ads if selector.shows(ad)):
-                page.append(project(ad, wanted, caller.owns(ad)))
+                page.append(project(ad, wanted, caller.hidden_in(ad)))
                 size += len(pack(page[-1]))
             is_full = len(page) >= (query.limit or SLICE) or size > PAGE_BYTES
             if is_full or looked_at == SLICE or allowance.steps_left <= 0:
@@ -105,15 +105,15 @@ def _in_range(
             EvalBudget.in_force.steps_left -= job_range.factory.last_cost * _STEPS_A_REFERENCE
 
 
-def project(ad: ClassAd, wanted: set[str], is_own: bool) -> ClassAd:
+def project(ad: ClassAd, wanted: set[str], hidden: tuple[str, ...]) -> ClassAd:
     """Return the wanted attributes and those that they read, without another user's secrets."""
     shown = ad.flat()
     if wanted:
         names = referenced_closure(ad, wanted)
         shown = {name: value for name, value in shown.items() if name.lower() in names}
     projected = ClassAd(shown)
-    if not is_own:
+    if hidden:
         projected.update(public_urls(projected))
-        for name in PRIVATE:
+        for name in hidden:
             projected.pop(name)
     return projected

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId
+from pybatchd.common.pool.worker_names import is_same_person
 from pybatchd.common.protocol.messages.queue import Edit, EditJobs, Selection
 from pybatchd.daemons.schedd.model.batches import Batches
 from pybatchd.daemons.schedd.model.job import Cluster
@@ -22,7 +23,7 @@ def check_rerun(cluster: Cluster, batches: Batches) -> None:
     member = batches.member(first)
     if member is None:
         raise UserError(f"this queue knows no cluster {first} to run again.")
-    if member.user != cluster.user:
+    if not is_same_person(member.user, cluster.user):
         raise NotOwnerError(f"permission denied: only {member.user} may rerun cluster {first}.")
     for job in cluster.jobs.values():
         if batches.state_of(row := JobId(first, job.ad.integer("RerunOfProc", -1))) is None:

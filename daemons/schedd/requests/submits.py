@@ -34,6 +34,7 @@ from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.dag_priority import shift_new_cluster
 from pybatchd.daemons.schedd.requests.parallel_submits import ads_to_admit, check_nodes
 from pybatchd.daemons.schedd.requests.reruns import RERUN_OF, check_rerun, edit_new_jobs
+from pybatchd.daemons.schedd.requests.workstation_submits import check_workstation_submit
 from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
 from pybatchd.daemons.schedd.userlog.event_queue import UserLog, UserLogs
 
@@ -125,6 +126,7 @@ class Submits:
             self._check(peer, caller, request)
             clusters = [self._build(new, request, caller) for new in request.clusters]
             self._check_relations(clusters)
+            check_workstation_submit(clusters, caller, context.settings)
             ads = (ad for cluster in clusters for ad in ads_to_admit(cluster))
             warnings = list(dict.fromkeys(text for ad in ads for text in admit_new_job(ad, context)))
         queued = [QueuedCluster(new.id, _size(new)) for new in request.clusters]
@@ -204,7 +206,7 @@ class Submits:
             raise UserError("only vanilla and parallel jobs can be spooled.")
         if is_parallel(new.ad):
             check_nodes(new)
-        if other := self._table.exclusive.get((caller.user, key := new.ad.string("ExclusiveKey"))):
+        if other := self._table.exclusive.get((caller.account, key := new.ad.string("ExclusiveKey"))):
             raise UserError(
                 f"{key} is already running, as job {other.id}.0.",
                 f"Wait for it, or remove it with `pyrm {other.id}`.",
@@ -253,6 +255,9 @@ class Submits:
         is_spooled = shared.pop("IsSpooled") is True
         if is_spooled:
             shared["IsSpooled"] = True
+        shared.pop("FromWorkstation")
+        if caller.workstation:
+            shared["FromWorkstation"] = caller.workstation
         if key := new.ad.string("ExclusiveKey"):
             shared["ExclusiveKey"] = key
         else:

@@ -22,6 +22,7 @@ from pybatchd.common.protocol.messages.queue import OpenSpool
 from pybatchd.common.protocol.messages.runs import (
     BundlesHere,
     ForgetBundles,
+    JobKind,
     RunEnded,
     RunOutcome,
     RunsEnded,
@@ -44,10 +45,11 @@ END_MARK = encode_frame("EndMark", {})
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("roles")) as lab:
-        lab.start("MAX_CONNECTIONS_PER_ACCOUNT = 20")
+        lab.start("MAX_CONNECTIONS_PER_ACCOUNT = 20\nQUEUE_SUPER_USERS = chief")
         lab.homes = {
             HostRole.EXECUTE: lab.certify("worker"),
             HostRole.SUBMIT: lab.certify("desk", "--role", "submit", "--domain", "lab.example"),
+            HostRole.WORKSTATION: lab.certify("studio", "--role", "workstation", "--user", "ann,chief"),
             HostRole.USER: lab.certify("laptop", "--user", "ann"),
             HostRole.CENTRAL: lab.central.home,
         }
@@ -162,9 +164,9 @@ def test_an_execute_host_cannot_end_another_hosts_run(lab):
 
 
 @contextlib.contextmanager
-def played_submit_host(lab):
+def played_submit_host(lab, host_role=HostRole.SUBMIT):
     """Yield its connection to the collector, and a function that accepts the next call from a given role."""
-    home = lab.homes[HostRole.SUBMIT]
+    home = lab.homes[host_role]
     context = member_context(read_membership(home), SecurityPaths(home), is_server=True)
 
     def answer(role):
@@ -179,10 +181,11 @@ def played_submit_host(lab):
         listener.settimeout(PATIENCE_S)
         address = str(Address(*listener.getsockname()))
         collector, _ = call(
-            lab, HostRole.SUBMIT, Role.SCHEDD, Role.COLLECTOR, name="central", public_address=address
+            lab, host_role, Role.SCHEDD, Role.COLLECTOR, name="central", public_address=address
         )
         with collector:
-            collector.send(UpdateAds([ClassAd({"MyType": "Scheduler", "Name": "desk"})], [], 60.0))
+            name = read_membership(home).name
+            collector.send(UpdateAds([ClassAd({"MyType": "Scheduler", "Name": name})], [], 60.0))
             yield collector, answer
             collector.send(UpdateAds([], [], 60.0, complete=True))
 
@@ -213,6 +216,42 @@ def test_a_submit_host_speaks_only_for_its_own_schedd_and_domain(lab):
         with answer(Role.STARTD) as startd:
             startd.send(StartBundle("bundle", [], [], 60.0, True, claim="claim", user="root@central"))
             assert "only for users of lab.example" in startd.expect(Refusal).problem
+
+
+@pytest.mark.parametrize("account", ["ann", "chief", "bob", "root", ""])
+def test_a_workstations_command_has_a_remote_users_rights_only_for_its_ordinary_users(lab, account):
+    granted = allowed_messages(
+        Role.CLIENT, Role.SCHEDD, HostRole.USER if account == "ann" else HostRole.WORKSTATION
+    )
+    for kind in sent_by(Role.CLIENT):
+        peer, _ = call(lab, HostRole.WORKSTATION, Role.CLIENT, Role.SCHEDD, account=account)
+        assert (refusal_of(peer, kind) is None) == (kind in granted), kind
+
+
+def test_only_a_workstation_can_name_the_account_of_a_command(lab):
+    for host_role in (HostRole.SUBMIT, HostRole.EXECUTE):
+        assert refusal_of(call(lab, host_role, Role.CLIENT, Role.SCHEDD, account="ann")[0], "Submit")
+
+
+def test_a_workstation_speaks_only_for_the_users_of_its_invitation(lab):
+    def bundle(user, named):
+        kinds = [JobKind("1", ClassAd({"Owner": named.partition("@")[0], "User": named}))]
+        return StartBundle("bundle", kinds, [], 60.0, True, claim="claim", user=user)
+
+    job = ClassAd({"Requirements": True, "RequestCpus": 1, "RequestMemory": 1, "RequestDisk": 1})
+    with played_submit_host(lab, HostRole.WORKSTATION) as (collector, answer):
+        ad = ClassAd({"MyType": "Submitter", "Name": "bob@central", "ScheddName": "studio"})
+        collector.send(UpdateAds([ad], [], 60.0))
+        with answer(Role.NEGOTIATOR) as negotiator:
+            negotiator.expect(WatchDemand)
+            negotiator.send(Demand(True, [AutoclusterDemand("1", "a.bob@central", 1, 0, 1, job)], [], {}))
+            wait_until(lambda: "only for ann@central, chief@central, not for a.bob@central" in rejected(lab))
+        assert "bob@central studio may vouch only for ann@central" in rejected(lab)
+        forged = [bundle(user, user) for user in ("bob@central", "ann@remote", "ann@studio")]
+        for start in (*forged, bundle("ann@central", "bob@central")):
+            with answer(Role.STARTD) as startd:
+                startd.send(start)
+                assert "only for ann@central" in startd.expect(Refusal).problem
 
 
 def test_a_command_that_is_relayed_back_to_this_host_may_only_read(lab):

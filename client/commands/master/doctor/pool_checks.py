@@ -108,7 +108,7 @@ class Survey:
         if _of_type(ads, "Negotiator"):
             yield "negotiator", ""
         membership = read_membership(self._home)
-        may_call = membership is None or membership.host_role in (HostRole.CENTRAL, HostRole.EXECUTE)
+        may_call = membership is None or membership.host_role not in (HostRole.SUBMIT, HostRole.USER)
         if may_call and self._home.pid("startd"):
             yield "startd", ""
 

@@ -64,8 +64,12 @@ class PoolMembership:
         self._last_failure = ""
 
     @property
+    def is_central(self) -> bool:
+        return self.membership.host_role is HostRole.CENTRAL
+
+    @property
     def is_replaced(self) -> bool:
-        return self.membership.host_role is HostRole.CENTRAL and self._central.epoch > self.membership.epoch
+        return self.is_central and self._central.epoch > self.membership.epoch
 
     def locate_central(self, link: Link, told: CentralHost) -> None:
         """Remember where the central host at the other end says that it and its spares are."""
@@ -91,6 +95,12 @@ class PoolMembership:
                 link.close(f"{holder.name} is revoked")
         self._endpoint.on_revoked(HostsRevoked(frozenset(revocations.hosts)))
 
+    def show_new_certificate(self) -> None:
+        """Close the connections to other hosts' daemons, which go by the certificate that they first saw."""
+        for link in list(self.holders):
+            if link.peer.role in (Role.COLLECTOR, Role.NEGOTIATOR, Role.STARTD):
+                link.close("this host vouches for another domain now")
+
     def refuse_if_revoked(self, holder: CertificateHolder) -> None:
         if holder.key_id in self.revoked_keys:
             raise UserError(f"{holder.name} was revoked, and no longer belongs to this pool.", INVITE_AGAIN)
@@ -98,7 +108,7 @@ class PoolMembership:
     def is_remote(self, target: str | Address) -> bool:
         if isinstance(target, Address):
             return not is_own_schedd(self._endpoint.home, target)
-        return target == Role.COLLECTOR and self.membership.host_role is not HostRole.CENTRAL
+        return target == Role.COLLECTOR and not self.is_central
 
     async def accept_tls(self, link: Link) -> CertificateHolder:
         """Do the server's side of the handshake, and return who the caller is."""
@@ -128,7 +138,9 @@ class PoolMembership:
         if isinstance(target, Address):
             addresses, role = self._central.places_of_schedd(target), Role.SCHEDD
         role = {"shadow": Role.SHADOW, "negotiator": Role.NEGOTIATOR}.get(hello.to, role)
-        link = await dial_any(self._endpoint, addresses, context, hello, role, self._note_answerer)
+        link = await dial_any(
+            self._endpoint, addresses, context, hello, role, self._note_answerer, self.is_central
+        )
         link.peer.dialled = str(target)
         if hello.role is Role.STARTD and isinstance(target, Address):
             note_schedd(self._endpoint.home, link.peer.host, target)

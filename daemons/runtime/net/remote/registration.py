@@ -93,6 +93,8 @@ class Registration:
             case Certificate(text):
                 save_secret(self._paths.certificate, text)
                 log.info("certificate_renewed")
+                if message.has_new_domain and self._endpoint.role is Role.SCHEDD:
+                    self._pool.show_new_certificate()
             case Handout(files) if self._is_joined:
                 save_secret(self._paths.offered_handout, json.dumps(files))
                 log.info("handout_received", digest=digest_of(files))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import socket
 import ssl
 from collections.abc import Callable
@@ -62,6 +63,7 @@ async def dial_any(
     hello: Hello,
     role: Role,
     check: Callable[[Link, CertificateHolder], None],
+    from_central: bool = False,
 ) -> Link:
     """Return a link to the first address at which a daemon in that `role` answers.
 
@@ -83,7 +85,7 @@ async def dial_any(
                 link.send(hello)
                 if (answerer := (await link.expect(Welcome)).role) is not role:
                     raise ProtocolError(f"it is a {answerer}, not a {role}")
-                link.admit(*authorize(holder, role, hello.role))
+                link.admit(*authorize(holder, role, hello.role, to_central=from_central))
                 links.append(link)
                 on_failure.pop_all()
                 _answered.add(address.host)
@@ -122,13 +124,23 @@ async def connect_securely(
     endpoint: Endpoint, address: Address, context: ssl.SSLContext
 ) -> tuple[Link, CertificateHolder]:
     """Do the TLS handshake, and return the link and who has answered. The caller closes the link."""
-    found = await trio.socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-    family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
     with contextlib.ExitStack() as on_failure:
-        link = on_failure.enter_context(Link(socket.socket(family), endpoint.nursery, address.host))
+        link = on_failure.enter_context(Link(await _connect(address), endpoint.nursery, address.host))
         keep_alive(link.socket, endpoint.config.integer("DEAD_CONNECTION_TIMEOUT"))
-        await link.connect(Address(str(place[0]), address.port))
         cipher = TlsCipher(context, is_server=False)
         await cipher.shake_hands(link)
         on_failure.pop_all()
     return link, holder_of(cipher.session)
+
+
+async def _connect(address: Address) -> socket.socket:
+    """Connect to whichever of a name's addresses answers first, of either IP version."""
+    try:
+        stream = await trio.open_tcp_stream(*address)
+    except OSError as error:
+        cause = error.__cause__.exceptions[0] if isinstance(error.__cause__, ExceptionGroup) else error
+        if isinstance(cause, OSError) and cause.errno == errno.ECONNREFUSED:
+            raise ConnectionError("nothing listens there") from None
+        raise cause from None
+    family = stream.socket.family
+    return socket.socket(family, socket.SOCK_STREAM, fileno=stream.socket.detach())

@@ -20,8 +20,9 @@ from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.net.endpoint import Endpoint
 from pybatchd.daemons.runtime.net.link import open_listener
 
-_ALL_INTERFACES = "0.0.0.0"
+_ALL_IPV4, _ALL_INTERFACES = "0.0.0.0", "::"
 _REFRESH_INTERVAL_S = 3.0
+# This many of each IP version.
 _MAX_ADDRESSES = 4
 _VIRTUAL_INTERFACES = ("docker", "virbr", "br-", "cni", "podman", "lxc")
 log = structlog.get_logger()
@@ -35,22 +36,26 @@ def listener_name(role: Role) -> str:
 def _interface_addresses(interface: str) -> list[str]:
     """Return this machine's addresses that NETWORK_INTERFACE selects, the likeliest to be reachable first."""
     try:
-        return [str(ipaddress.IPv4Address(interface))]
+        return [str(ipaddress.ip_address(interface.strip("[]")))]
     except ValueError:
         import psutil
     states = psutil.net_if_stats()
     patterns = interface.replace(",", " ").split()
     found = [
-        (each.address.startswith("127."), name.startswith(_VIRTUAL_INTERFACES), each.address)
+        (Address(each.address, 0).is_loopback, name.startswith(_VIRTUAL_INTERFACES), each.address)
         for name, addresses in psutil.net_if_addrs().items()
         for each in addresses
-        if each.family == socket.AF_INET and (name not in states or states[name].isup)
+        if each.family in (socket.AF_INET, socket.AF_INET6) and (name not in states or states[name].isup)
+        # Another host cannot dial a link-local address without naming its own interface.
+        if not each.address.lower().startswith("fe80:")
         if any(
             fnmatch.fnmatch(name, pattern) or fnmatch.fnmatch(each.address, pattern) for pattern in patterns
         )
     ]
-    found.sort(key=lambda each: each[:2])
-    return [host for is_loopback, _, host in found if is_loopback == found[0][0]][:_MAX_ADDRESSES]
+    found.sort(key=lambda each: (*each[:2], ":" in each[2]))
+    hosts = [host for is_loopback, _, host in found if is_loopback == found[0][0]]
+    ipv4, ipv6 = ([host for host in hosts if (":" in host) == is_ipv6] for is_ipv6 in (False, True))
+    return sorted(ipv4[:_MAX_ADDRESSES] + ipv6[:_MAX_ADDRESSES], key=hosts.index)
 
 
 class TlsListener:
@@ -84,7 +89,8 @@ class TlsListener:
         if not (self.address and self._bound):
             return ""
         is_chosen = self._endpoint.config.text("TCP_FORWARDING_HOST") or not self._membership.addresses
-        return str(self.address if is_chosen else self._bound)
+        is_everywhere = self._bound.host in (_ALL_IPV4, _ALL_INTERFACES)
+        return str(Address(_ALL_IPV4, self._bound.port) if is_everywhere and not is_chosen else self.address)
 
     def start(self) -> None:
         self.refresh()
@@ -112,17 +118,19 @@ class TlsListener:
     def _open(self) -> None:
         config, setting = self._endpoint.config, f"{self._endpoint.role.upper()}_PORT"
         interface = self._interface()
-        hosts = _interface_addresses(interface)
+        is_everywhere = interface in (_ALL_IPV4, _ALL_INTERFACES)
+        hosts = _interface_addresses("*" if is_everywhere else interface)
+        hosts = [host for host in hosts if interface != _ALL_IPV4 or ":" not in host]
         if not hosts:
-            problem = f"NETWORK_INTERFACE = {interface} fits no IPv4 address of this machine."
+            problem = f"NETWORK_INTERFACE = {interface} fits no address of this machine."
             raise UserError(problem, "Give an address or an interface's name, and run pyreconfig.")
-        wanted = Address(_ALL_INTERFACES if interface == "*" else hosts[0], config.integer(setting))
+        wanted = Address(interface if is_everywhere else hosts[0], config.integer(setting))
         try:
             port = wanted.port or self._saved_port(wanted.host)
             if (wanted := wanted._replace(port=port)) != self._bound:
                 self._move_to(wanted)
             forwarded = config.text("TCP_FORWARDING_HOST")
-            hosts = [forwarded] if forwarded else hosts if interface == "*" else hosts[:1]
+            hosts = [forwarded.strip("[]")] if forwarded else hosts if is_everywhere else hosts[:1]
             self.addresses = [Address(host, port) for host in hosts]
             self._endpoint.home.publish_address(listener_name(self._endpoint.role), self.addresses[0])
         except OSError as error:
@@ -132,10 +140,12 @@ class TlsListener:
     def _interface(self) -> str:
         interface = self._endpoint.config.text("NETWORK_INTERFACE") or "*"
         central = self._membership.addresses
-        if interface in ("*", _ALL_INTERFACES):
+        if interface not in ("*", _ALL_IPV4, _ALL_INTERFACES):
+            return interface
+        if central and all(each.is_loopback for each in central):
             # If the central host is on loopback, the whole pool is, and no other interface is opened.
-            return LOOPBACK if central and all(each.host.startswith("127.") for each in central) else "*"
-        return interface
+            return "::1" if ":" in central[0].host else LOOPBACK
+        return _ALL_INTERFACES if interface != _ALL_IPV4 and socket.has_dualstack_ipv6() else _ALL_IPV4
 
     def _saved_port(self, host: str) -> int:
         """Return the port that was used before. The first time, pick a free one and save it."""
