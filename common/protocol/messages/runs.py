@@ -218,6 +218,8 @@ class RunUpdate(Message, routes=_TO_CONTROLLER):
     # Counts the freezes, so that a repeat is not logged twice and a missed one still is.
     freezes: int = 0
     checkpoints: int = 0
+    # Set by the startd: the run is suspended by a policy that watches the person at the desk.
+    is_for_desk: bool = False
 
 
 class RunOutcome(StrEnum):
