@@ -186,7 +186,8 @@ def test_a_lease_counts_from_the_sending_of_its_last_answered_renewal(bench):
     machine.wait(20)
     renewal = RenewLeases(machine.time, [run])
     machine.hear(STARTER, renewal)
-    assert machine.told(SCHEDD, RenewLeases) == [renewal]
+    heartbeat = RenewLeases(machine.time - 5, [])
+    assert machine.told(SCHEDD, RenewLeases) == [heartbeat, renewal]
     machine.wait(10)
     machine.hear(SCHEDD, LeasesRenewed(renewal.sent_at, [run]))
     machine.wait(49)

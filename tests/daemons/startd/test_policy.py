@@ -170,8 +170,21 @@ def test_a_policy_sees_the_jobs_present_size(bench):
     assert machine.slot_state() == "Preempting/Vacating"
 
 
-def test_a_desktop_works_at_night_pauses_for_its_owner_and_then_gives_way(bench):
+# These tests renew no lease.
+DESKTOP_WITH_LONG_LEASES = "use POLICY : Desktop\nMAX_JOB_LEASE_DURATION = 0"
+
+
+def test_a_desktop_limits_a_lease_to_ten_minutes(bench):
     machine = bench("use POLICY : Desktop")
+    machine.run(lease_s=2400)
+    machine.wait(599)
+    assert machine.slot_state() == "Claimed/Busy"
+    machine.wait(1)
+    assert machine.slot_state() == "Preempting/Killing"
+
+
+def test_a_desktop_works_at_night_pauses_for_its_owner_and_then_gives_way(bench):
+    machine = bench(DESKTOP_WITH_LONG_LEASES)
     machine.run()
     for idle_s, wait_s, phase in [
         (3, 5, "Claimed/Suspended"),
@@ -185,7 +198,7 @@ def test_a_desktop_works_at_night_pauses_for_its_owner_and_then_gives_way(bench)
 
 
 def test_a_desktop_tells_its_jobs_load_from_its_owners(bench):
-    machine = bench("use POLICY : Desktop")
+    machine = bench(DESKTOP_WITH_LONG_LEASES)
     run = machine.run(RequestCpus=2)
     for step in range(1, 61):
         machine.measure(load_average=2 * (1 - 2.718 ** (-step / 6)))

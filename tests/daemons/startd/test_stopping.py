@@ -18,4 +18,6 @@ def test_a_silent_schedd_is_awaited_for_a_result_but_not_for_an_eviction(bench, 
 
     machine.wait(4)
     assert machine.core.is_quiet() == is_given_up
-    assert machine.told(Role.STARTER, ForgetBundles) == [ForgetBundles([run])] * is_given_up
+    assert (
+        machine.told(Role.STARTER, ForgetBundles) == [ForgetBundles([run], keeps_journal=True)] * is_given_up
+    )

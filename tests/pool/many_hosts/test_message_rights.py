@@ -12,11 +12,14 @@ from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
 CONTROL_RUNS = "NodeOrder StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed DialStream"
 REPORT_RUNS = "NodeReady BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded"
 READ_ADS = "QueryAds QueryRejections QueryHosts LocateCentral"
-READ_QUEUE = "QueryDagNodes QueryJobs CountJobs AwaitJobs ExplainJobs"
+READ_QUEUE = (
+    "QueryDagNodes QueryJobs CountJobs AwaitJobs ExplainJobs"
+    " FindBatches GetBatches SummarizeBatch QueryStates QueryRows QueryUsage"
+)
 USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled OpenStream"
 QUEUE_REPLIES = (
     "JobPage JobCounts JobsAwaited Explanations ClustersReserved Submitted JobsChecked"
-    " DagNodePage Acted SpoolOpened"
+    " DagNodePage Acted SpoolOpened BatchPage BatchSummary StatesPage UsagePage"
 )
 COLLECTOR_REPLIES = (
     "AdPage Rejections Invalidated Invited GuestsKept AuthorityShown Joined Certificate Members Revoked Done"
