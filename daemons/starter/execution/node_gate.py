@@ -9,7 +9,9 @@ import psutil
 import trio
 
 from pybatchd.common.job.nodes import node_number
-from pybatchd.common.pool.home import LOOPBACK, Address
+from pybatchd.common.pool.home import LOOPBACK, Address, Home
+from pybatchd.common.pool.security.central_record import read_central
+from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.nodes import NodeOrder, NodeReady
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.run_spec import RunSpec
@@ -33,7 +35,9 @@ class NodeGate:
 
     async def wait_for_the_others(self) -> None:
         """Report the node as ready, and return when it may start. Node 0 keeps a port free until then."""
-        family, address, schedd_address = await self._context.threads.run(_route, self._start.schedd_address)
+        family, address, schedd_address = await self._context.threads.run(
+            _route, self._context.home, self._start.schedd_address
+        )
         with socket.socket(family) as placeholder:
             if node_number(self._start.job) == 0:
                 placeholder.bind(("", 0))
@@ -47,16 +51,20 @@ class NodeGate:
         job["NodeInterface"] = await self._context.threads.run(_interface_with, "".join(own))
 
 
-def _route(schedd_address: str) -> tuple[socket.AddressFamily, str, str]:
+def _route(home: Home, schedd_address: str) -> tuple[socket.AddressFamily, str, str]:
     """Return this host's and the submit host's address on the route between them. It sends nothing."""
-    with contextlib.suppress(OSError, ValueError):
-        for family, kind, _, _, target in socket.getaddrinfo(
-            *Address.parse(schedd_address), type=socket.SOCK_DGRAM
-        ):
-            with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
-                probe.connect(target)
-                own, theirs = probe.getsockname()[0], str(target[0])
-                return family, own, theirs
+    places: list[Address] = []
+    with contextlib.suppress(ValueError):
+        places = [Address.parse(schedd_address)]
+    if places and (membership := read_membership(home)):
+        # This host may reach the central one by another IP version than that of its schedd's address.
+        places = read_central(home, membership).places_of_schedd(places[0])
+    for place in places:
+        with contextlib.suppress(OSError, ValueError):
+            for family, kind, _, _, target in socket.getaddrinfo(*place, type=socket.SOCK_DGRAM):
+                with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
+                    probe.connect(target)
+                    return family, probe.getsockname()[0], str(target[0])
     return socket.AF_INET, LOOPBACK, LOOPBACK
 
 
