@@ -8,6 +8,7 @@ from pybatchd.common.protocol.messages.runs import (
     RunOutcome,
     RunUpdate,
     RunUsage,
+    StartBundle,
     StopCause,
     StopRun,
 )
@@ -176,11 +177,8 @@ DESKTOP_WITH_LONG_LEASES = "use POLICY : Desktop\nMAX_JOB_LEASE_DURATION = 0"
 
 def test_a_desktop_limits_a_lease_to_ten_minutes(bench):
     machine = bench("use POLICY : Desktop")
-    machine.run(lease_s=2400)
-    machine.wait(599)
-    assert machine.slot_state() == "Claimed/Busy"
-    machine.wait(1)
-    assert machine.slot_state() == "Preempting/Killing"
+    machine.offer(machine.claim(), 2400)
+    assert machine.told(STARTER, StartBundle)[-1].lease_s == 600
 
 
 def test_a_desktop_works_at_night_pauses_for_its_owner_and_then_gives_way(bench):
