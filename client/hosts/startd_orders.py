@@ -65,4 +65,4 @@ def _other_hosts(home: Home) -> list[MemberRow]:
         return []
     with connect(home, "registrar") as registrar:
         members = registrar.ask(ListMembers()).members
-    return [each for each in members if each.role == "execute" and each.state != "revoked"]
+    return [each for each in members if HostRole(each.role).is_execute_host and each.state != "revoked"]

@@ -41,7 +41,12 @@ ANSWER_TIMEOUT_S = 120.0
 _RESTART_WAIT_S = 15.0
 _RETRY_PAUSE_S = 0.02
 # By host role: the local daemon that relays commands to other hosts.
-_RELAY = {HostRole.CENTRAL: "collector", HostRole.SUBMIT: "schedd", HostRole.EXECUTE: "startd"}
+_RELAY = {
+    HostRole.CENTRAL: "collector",
+    HostRole.SUBMIT: "schedd",
+    HostRole.WORKSTATION: "schedd",
+    HostRole.EXECUTE: "startd",
+}
 
 
 class Target(NamedTuple):
@@ -52,8 +57,10 @@ class Target(NamedTuple):
 
     @property
     def is_remote_user(self) -> bool:
-        """Whether this folder is a remote user's, whose files no schedd can see."""
+        """Whether the schedd cannot see the user's files: it is a remote user's, or not the workstation's."""
         membership = read_membership(self.home)
+        if membership is not None and membership.host_role is HostRole.WORKSTATION:
+            return bool(self.name) and not _find_name(self.name, [membership.name])
         return membership is not None and membership.host_role is HostRole.USER
 
 
@@ -68,7 +75,7 @@ def connect(target: Home | Target, daemon: str, timeout_s: float = ANSWER_TIMEOU
         return _call_locally(home, "collector" if hello else daemon, timeout_s, hello)
     if daemon in ("collector", "negotiator"):
         return _call_remotely(home, membership, daemon, None, timeout_s, {"to": daemon})
-    if daemon == "startd" and membership.host_role is HostRole.EXECUTE:
+    if daemon == "startd" and membership.host_role.is_execute_host:
         return _call_locally(home, daemon, timeout_s, hello)
     raise UserError("this host cannot do that.", f"Run this on the central host, {membership.central_name}.")
 
@@ -131,7 +138,7 @@ def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection
 def _has_schedd(home: Home, membership: Membership) -> bool:
     if membership.host_role is HostRole.CENTRAL:
         return home.address("schedd") is not None
-    return membership.host_role is HostRole.SUBMIT
+    return membership.host_role.is_submit_host
 
 
 def _find_name(wanted: str, names: list[str]) -> str | None:

@@ -6,6 +6,7 @@ Every message passes the product's encoder, its decoder and its check of rights.
 import math
 from collections import deque
 
+from pybatchd.common.pool.security.vouching import Vouching
 from pybatchd.common.protocol.frames import FrameReader, ProtocolError
 from pybatchd.common.protocol.messages import runs, shadow
 from pybatchd.common.protocol.rights import Permissions
@@ -48,7 +49,7 @@ class End:
         self.is_remote = process.host is not remote.host
         self.peer = Peer(remote.role, remote.host.name, remote.account, dialled)
         if self.is_remote:
-            self.peer.host, self.peer.domain = remote.host.name, "lab"
+            self.peer.host, self.peer.vouching = remote.host.name, Vouching(remote.host.name, "lab")
         if remote.role is Role.SCHEDD and not dialled:
             self.peer.public_address = remote.host.address_of(remote.name)
         host_role = _host_role(remote) if self.is_remote else None

@@ -117,7 +117,7 @@ class Batch:
         notes = (
             f"{_NOTE_PREFIXES.get(status, '')}{briefs[job]}"
             for status, job in sorted(self.samples.items(), reverse=True)
-            if briefs.get(job)
+            if briefs.get(job) and not (self._is_frozen and status == JobStatus.SUSPENDED)
         )
         return "; ".join([*["its manager is suspended"] * self._is_frozen, *notes])
 

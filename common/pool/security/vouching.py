@@ -13,10 +13,6 @@ def is_slot_of(name: str, host: str) -> bool:
     return name.rpartition("@")[2] == host
 
 
-def is_user_of(user: str, domain: str) -> bool:
-    return Vouching(domain, domain).covers_user(user)
-
-
 class Vouching(NamedTuple):
     """The users whose jobs a host with a queue may start."""
 

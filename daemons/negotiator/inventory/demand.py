@@ -14,7 +14,6 @@ import attrs
 from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.nodes import MAX_NODES
-from pybatchd.common.pool.security.vouching import is_user_of
 from pybatchd.common.protocol.messages.claims import Demand, WatchDemand, node_kind_id
 from pybatchd.common.protocol.messages.explain import UnmatchedReason
 from pybatchd.daemons.negotiator.inventory.match_cache import RepresentativeJob
@@ -252,7 +251,7 @@ class Schedd:
         self.limits_in_use = demand.limits_in_use
         for report in demand.autoclusters:
             self.foreign_submitters.pop(report.id, None)
-            if self.peer and self.peer.domain and not is_user_of(report.submitter, self.peer.domain):
+            if self.peer and self.peer.vouching and not self.peer.vouching.covers_submitter(report.submitter):
                 if report.idle > 0:
                     self.foreign_submitters[report.id] = report.submitter
                 continue

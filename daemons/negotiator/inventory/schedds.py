@@ -107,7 +107,7 @@ class ScheddTable:
         for schedd in self:
             if schedd.peer and schedd.foreign_submitters:
                 submitter = min(schedd.foreign_submitters.values())[:200]
-                yield schedd.name, f"it may vouch only for users of {schedd.peer.domain}, not for {submitter}"
+                yield schedd.name, f"it may vouch only for {schedd.peer.vouching}, not for {submitter}"
             is_overdue = schedd.asked_at is not None and now >= schedd.asked_at + timeout_s
             if schedd.failure and (is_overdue or schedd.is_manual):
                 yield schedd.name, f"the negotiator cannot reach it: {schedd.failure}"

@@ -41,7 +41,7 @@ def authorize(
         remedy = "`pymaster invite --help` on the central host lists the roles to join in."
         raise UserError(f"{host_role.in_words} may not speak as a {role} to a {receiver}.", remedy)
     peer = Peer(role, holder.name, holder.account, "", holder.name, host_role is HostRole.USER)
-    peer.vouching, peer.domain = _vouching_of(holder), holder.domain
+    peer.vouching = _vouching_of(holder)
 
     def check(message: Message) -> None:
         if isinstance(message, StartBundle):

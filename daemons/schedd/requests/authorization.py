@@ -20,7 +20,9 @@ PROTECTED = frozenset(
 # These may hold the owner's secrets, as after `getenv`.
 PRIVATE = ("Environment", "Env", "StderrTail", "RowValues", "DamagedRecord", "NodeAttributes")
 _WITH_ARGUMENTS = (*PRIVATE, "Args", "Arguments", "MATCH_EXP_Args", "MATCH_EXP_Arguments")
-_HIDDEN = {names: dict.fromkeys(names, Expr("undefined")) for names in (PRIVATE, _WITH_ARGUMENTS)}
+_HIDDEN: dict[tuple[str, ...], dict[str, Expr]] = {
+    names: dict.fromkeys(names, Expr("undefined")) for names in (PRIVATE, _WITH_ARGUMENTS)
+}
 
 
 class NotOwnerError(UserError):

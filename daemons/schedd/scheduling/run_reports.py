@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from pybatchd.common.job.run_state import STARTED, WAITING_FOR_SLOT, RunEvent
+from pybatchd.common.job.suspension import SuspendedBy
 from pybatchd.common.protocol.messages.nodes import NodeReady
 from pybatchd.common.protocol.messages.runs import (
     BundlesHere,
@@ -153,6 +154,9 @@ class RunReports:
             run.freezes = update.freezes
             self._record_thaw(job, run)
             self._record_freeze(job, run, update.usage.processes)
+        if job.status is SUSPENDED:
+            by_machine = SuspendedBy.DESK if update.is_for_desk else SuspendedBy.POLICY
+            ad["SuspendedBy"] = (SuspendedBy.USER if run.is_frozen_by_user else by_machine).value
         if not update.frozen and update.freezes >= run.freezes:
             self._record_thaw(job, run)
         began_at = max(map(job.ad.integer, ("JobCurrentStartDate", "JobCurrentStartExecutingDate")))
@@ -292,6 +296,7 @@ class RunReports:
         if since := ad.integer("LastSuspensionTime"):
             add_to(ad, "CumulativeSuspensionTime", max(int(self._context.now.wall) - since, 0))
             ad["LastSuspensionTime"] = 0
+            ad.pop("SuspendedBy")
         if job.status is SUSPENDED:
             self._transaction.advance_run(job, run, RunEvent.THAWS)
             self._transaction.set_status(job, RUNNING)

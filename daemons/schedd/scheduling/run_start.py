@@ -12,6 +12,7 @@ from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import needs_sandbox
 from pybatchd.common.job.match_macros import expand_match_macros, matched_values
 from pybatchd.common.job.run_state import WAITING_FOR_SLOT, RunEvent, RunState
+from pybatchd.common.pool.worker_names import FROM_WORKSTATION
 from pybatchd.common.protocol.messages.runs import BundledRun, JobKind, StartBundle
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
@@ -160,9 +161,10 @@ class RunLauncher:
         lease_s = lease_s if 0 < lease_s < 2**31 else self._context.settings.default_lease_s
         longest_s = claimed.slot.number("MaxJobLeaseDuration") if claimed else 0
         return _Terms(
-            job.user,
+            job.user if claimed is None else vouched_user(job),
             min(lease_s, longest_s) if longest_s >= 1 else lease_s,
-            claimed is not None and (job.is_spooled or _needs_transfer(ad, claimed.slot)),
+            claimed is not None
+            and (job.is_spooled or _needs_transfer(ad, claimed.slot, self._context.identity.central_name)),
             "DeferralTime" in ad or ad.boolean("InputFromClient"),
         )
 
@@ -285,10 +287,15 @@ def _names_slot_attributes(job: ClassAd, filled_in: dict[str, Attribute]) -> boo
     return any(text.count("$$(") > text.count("$$([") for text in texts)
 
 
-def _needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
+def vouched_user(job: QueueEntry) -> str:
+    """Return the user that a startd is told of."""
+    return job.present_user + FROM_WORKSTATION if "FromWorkstation" in job.cluster.ad else job.present_user
+
+
+def _needs_transfer(job: ClassAd, slot: ClassAd, central_name: str) -> bool:
     choice = job.string("ShouldTransferFiles", "NO").upper()
     if choice != "IF_NEEDED":
         return choice == "YES"
-    if needs_sandbox(job):
+    if needs_sandbox(job) or (central_name and slot.string("Machine") == central_name):
         return True
     return job.string("FileSystemDomain").lower() != slot.string("FileSystemDomain").lower()

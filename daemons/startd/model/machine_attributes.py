@@ -38,7 +38,7 @@ def describe_machine(config: Config) -> dict[str, Attribute]:
         "CondorPlatform": condor_platform(),
         "DetectedCpus": host.detected_cpus(),
         "DetectedMemory": host.detected_memory_mb(),
-        "IsDesktop": reads_idle_time(config),
+        "IsDesktop": reads_idle_time(config) or bool(config.words("WORKSTATION_USERS")),
         "TargetType": "Job",
         # Seconds until the startd means to exit. A site whose hosts are lent can set it through STARTD_ATTRS.
         "TimeToLive": 2**31 - 1,

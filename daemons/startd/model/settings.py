@@ -15,6 +15,7 @@ from pybatchd.common.config.slots import (
     read_layout,
 )
 from pybatchd.common.job.codes import Universe
+from pybatchd.common.pool.control.desktop import mentions_idle_time
 from pybatchd.daemons.startd.model.machine_attributes import describe_machine
 
 # Each policy's name in the configuration, and in a slot's ad, where other policies can read it.
@@ -60,6 +61,7 @@ class Settings:
     polling_interval_s: float
     refresh_interval_s: float
     max_suspend_s: float
+    suspends_for_desk: bool
     claim_worklife_s: float
     max_claim_idle_s: float
     rest: RestSettings
@@ -84,6 +86,7 @@ def read_settings(config: Config, found: GpuDiscovery = NO_GPUS_FOUND) -> Settin
         reserved_disk_kib=config.integer("RESERVED_DISK") * 1024,
         polling_interval_s=config.number("POLLING_INTERVAL"),
         refresh_interval_s=config.number("UPDATE_INTERVAL"),
+        suspends_for_desk=mentions_idle_time(config.text("SUSPEND") or ""),
         max_suspend_s=config.number("MAX_POLICY_SUSPEND_TIME"),
         claim_worklife_s=config.number("CLAIM_WORKLIFE"),
         max_claim_idle_s=config.number("MAX_CLAIM_IDLE_TIME"),

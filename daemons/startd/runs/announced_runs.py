@@ -101,6 +101,8 @@ class AnnouncedRuns:
         run = self.find(report.run, starter=starter)
         if run is None:
             return
+        if isinstance(report, RunUpdate) and run.decisions.suspended_at is not None:
+            report.is_for_desk = self._machine.settings.suspends_for_desk
         self._context.tell_schedd(run.schedd, report)
         if isinstance(report, NodeReady):
             run.ready_report = report
