@@ -1,4 +1,13 @@
-"""Whether the jobs' own record, history, the user logs and the output files tell one story."""
+"""Whether the jobs' own record, history, the user logs and the output files tell one story.
+
+- An acknowledged job is in history once, and a refused submit has run whole or not at all.
+- Both outputs, history and the user log show the job's last run, and the log has each event once.
+- A job ran again only after a hold that came before its end, a killed starter, a full disk or an outage of
+  half a lease. Two runs were alive together only if the first one's starter was paused or dead.
+- NumJobStarts counts every run, except after a full disk or half a lease.
+- Each DAG succeeded, and no node started before its parents had ended.
+- Only a full disk held a job or made a daemon raise, and no sandbox, draft, process or cgroup is left.
+"""
 
 import itertools
 import math

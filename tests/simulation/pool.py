@@ -1,4 +1,9 @@
-"""One seed: build a pool, give it work and faults, and check that it settles with nothing left over."""
+"""One seed: build a pool, give it work and faults, and check that it settles with nothing left over.
+
+A pool has a central host, one or two submit hosts, one to three execute hosts and three users. One pool in
+five gets only faults that no job should notice, and there each job must run exactly once. One in four has
+fast hosts and bursts of tiny jobs, which run in bundles.
+"""
 
 import contextlib
 import math

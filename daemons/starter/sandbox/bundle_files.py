@@ -2,7 +2,8 @@
 
 A run whose files are large, streamed or faulty has transfers of its own, in `file_transfer`. So does a run
 whose input has the name of something that an earlier run of the claim put out, because the copy that came
-with the bundle may be out of date.
+with the bundle may be out of date. No input is kept from one bundle for the next, so a job sees any edit that
+was made before it was submitted or released. Outputs are on disk before their jobs are reported as complete.
 """
 
 from __future__ import annotations
