@@ -195,8 +195,8 @@ def _termination_details(node: Node, ended: RunEnded) -> Details:
 
 def _addresses(reports: list[NodeReady]) -> list[str]:
     """Return each node's address. A node on the submit host is reached where the others reach that host."""
-    remote = next((each.schedd_address for each in reports if not _is_loopback(each.address)), "")
-    return [remote if remote and _is_loopback(each.address) else each.address for each in reports]
+    remote = next((each.schedd_address for each in reports if not _is_on_submit_host(each)), "")
+    return [remote if remote and _is_on_submit_host(each) else each.address for each in reports]
 
 
 def _checked(address: str) -> str:
@@ -207,5 +207,5 @@ def _checked(address: str) -> str:
         return "127.0.0.1"
 
 
-def _is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback
+def _is_on_submit_host(node: NodeReady) -> bool:
+    return node.address == node.schedd_address or ipaddress.ip_address(node.address).is_loopback
