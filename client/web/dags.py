@@ -18,11 +18,11 @@ from pybatchd.web.batches import batch_of, title_of
 from pybatchd.web.dag_picture import Picture, draw, graph_of
 from pybatchd.web.jobs import dag_title
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
-from pybatchd.web.rows import PAGE_ROWS
 
 # The states, by their numbers in the node status file. A submitted node shows the state of its jobs.
 _STATES = ("waiting", "ready", "running", "submitted", "running", "done", "failed", "futile")
 _URGENCY = ("failed", "held", "running", "idle", "ready", "waiting", "futile", "removed", "done")
+_PAGE_ROWS = 100
 _MAX_CAUSES = 10
 _MAX_KEPT_DAGS = 8
 
@@ -96,12 +96,12 @@ class _DagRun:
         nodes, boxes, search = self._nodes, self._picture.boxes, search.lower()
         among = boxes[box].nodes if 0 <= box < len(boxes) else range(len(nodes))
         found = [index for index in among if search in nodes[index].name.lower()]
-        page = min(page, max(len(found) - 1, 0) // PAGE_ROWS)
+        page = min(page, max(len(found) - 1, 0) // _PAGE_ROWS)
         first = heapq.nsmallest(
-            (page + 1) * PAGE_ROWS, found, key=lambda index: _URGENCY.index(states[index])
+            (page + 1) * _PAGE_ROWS, found, key=lambda index: _URGENCY.index(states[index])
         )
-        listed = [_describe_node(nodes[index], states[index]) for index in first[page * PAGE_ROWS :]]
-        return {"found": len(found), "page": page, "page_rows": PAGE_ROWS, "nodes": listed}
+        listed = [_describe_node(nodes[index], states[index]) for index in first[page * _PAGE_ROWS :]]
+        return {"found": len(found), "page": page, "page_rows": _PAGE_ROWS, "nodes": listed}
 
     def causes(self, states: list[str]) -> list[Json]:
         """Group the failed nodes by cause, with one example of each."""
@@ -117,6 +117,9 @@ def _describe_node(node: DagNode, state: str) -> Json:
     failure = node.failure if state in ("failed", "removed") else None
     last = next((each for each in reversed(node.clusters) if each.step == "JOB"), None)
     job = failure.job if failure else f"{last.cluster}.0" if last else ""
+    if failure and failure.cause is FailureCause.NOT_SUBMITTED:
+        # The queue has only a placeholder for this node's jobs.
+        job, last = "", None
     return {
         "name": node.name,
         "state": state,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from pybatchd.common.base.paths import base_name, folder_of, resolve
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.files import is_url
-from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, is_counted
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, is_counted, state_of
 from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.names import listed_files, output_remaps
@@ -28,8 +29,10 @@ _SIGNATURES = {
     "image/jpeg": rb"\xff\xd8\xff",
     "image/webp": rb"RIFF....WEBP",
 }
+_PATTERN = re.compile(r"[#*]|%[0-9]*d")
 _MAX_BYTES = 32 * 2**20
-_MAX_SHOWN = 24
+_MAX_SHOWN = 16
+_MAX_LOOKED_AT = 1000
 # A batch shows the images of this many of the jobs that ended last, and of as many that are queued.
 _MAX_JOBS = 48
 _MAX_PLACES_OF_A_JOB = 20
@@ -48,7 +51,13 @@ class _Image(NamedTuple):
 
 
 def of_job(pool: PoolClient, job_id: str) -> Json:
-    return _describe(_find(pool, [pool.job(job_id)[0]]))
+    job, _ = pool.job(job_id)
+    images = _find(pool, [job])
+    if job.integer("TotalSubmitProcs") > 1:
+        # Its neighbours write to the same folders, so a name must have one of this job's numbers.
+        own = _numbers(" ".join(job_arguments(job))) | {job.integer("RerunOfProc", job.integer("ProcId"))}
+        images = [each for each in images if each.is_named or own & _numbers(base_name(each.file.path))]
+    return _describe(images)
 
 
 def of_batch(pool: PoolClient, cluster: int) -> Json:
@@ -76,31 +85,35 @@ def read_image(pool: PoolClient, job_id: str, path: str) -> tuple[bytes, str]:
 
 
 def _describe(images: list[_Image]) -> Json:
-    newest = sorted(images, key=lambda image: image.file.modified)[-_MAX_SHOWN:]
     return {
         "images": [
             {**file._asdict(), "name": base_name(file.path), "job": job, "is_named": is_named}
-            for file, job, is_named in reversed(newest)
+            for file, job, is_named in images[:_MAX_SHOWN]
         ]
     }
 
 
 def _find(pool: PoolClient, jobs: Sequence[ClassAd]) -> list[_Image]:
-    """Return the images that were written in the jobs' places between a job's start and its end."""
+    """Return the images that were written in a job's places between its start and its end, newest first."""
     jobs = [job for job in jobs if job.integer("JobStartDate")]
+    if not jobs:
+        return []
     places: dict[str, list[tuple[ClassAd, bool]]] = {}
     for job in jobs:
         for place, is_named in _places(job).items():
             places.setdefault(place, []).append((job, is_named))
     images: dict[str, _Image] = {}
-    found = find_files(pool, jobs[0], places, _SUFFIXES) if jobs else []
-    for file in sorted(found, key=lambda file: -file.modified):
+    found = find_files(pool, jobs[0], places, _SUFFIXES)
+    first_start = min(job.integer("JobStartDate") for job in jobs)
+    last = max(jobs, key=lambda job: (not state_of(job).has_ended, job.integer("EnteredCurrentStatus")))
+    recent = (
+        file for file in found if file.modified >= first_start and not is_written_later(last, file.modified)
+    )
+    for file in heapq.nlargest(_MAX_LOOKED_AT, recent, key=lambda file: file.modified):
         for job, is_named in (*places.get(file.path, ()), *places.get(folder_of(file.path), ())):
             if job.integer("JobStartDate") <= file.modified and not is_written_later(job, file.modified):
                 images[file.path] = _Image(file, id_of(job), is_named)
                 break
-        if len(images) == _MAX_SHOWN:
-            break
     return list(images.values())
 
 
@@ -110,14 +123,19 @@ def _places(job: ClassAd) -> dict[str, bool]:
     names = [name for name in _output_names(job) if not is_url(name)]
     words = [word.strip("'\"") for word in re.split(r"[\s=<>;]+", " ".join(job_arguments(job)))]
     names += [word for word in (job.string("Out"), *words) if word.lower().endswith(_SUFFIXES)]
-    places = {resolve(folder, name): name.lower().endswith(_SUFFIXES) for name in names if "#" not in name}
-    if not job.string("TransferOutput"):
+    files = [name for name in names if not _PATTERN.search(base_name(name))]
+    places = {resolve(folder, name): name.lower().endswith(_SUFFIXES) for name in files}
+    if not (job.string("TransferOutput") or any(places.values())):
         # The job may write anywhere. Its arguments may hold a pattern, such as frames/####.png.
         folders = [
             folder_of(resolve(folder, f"{word}_")) for word in words if "/" in word and not is_url(word)
         ]
         places = dict.fromkeys([folder, *folders], False) | places
     return dict(list(places.items())[:_MAX_PLACES_OF_A_JOB])
+
+
+def _numbers(text: str) -> set[int]:
+    return set(map(int, re.findall(r"[0-9]{1,18}", text)))
 
 
 def _output_names(job: ClassAd) -> Iterator[str]:

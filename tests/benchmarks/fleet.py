@@ -186,8 +186,8 @@ class Play:
         return {name: process.memory_info().rss for name, process in self._daemons.items()}
 
 
-def play(pool, hosts, lease_s, hold_s=None):
-    """Fill a pool that has not been started. With `hold_s`, go on until all its jobs have ended."""
+def start_for_hosts(pool, hosts, lease_s):
+    """Start a pool whose members are these many played hosts. Returns what a Fleet needs of them."""
     pool.configure(f"NETWORK_INTERFACE = 127.0.0.1\nJOB_DEFAULT_LEASE_DURATION = {lease_s}", name="10-host")
     pool.start(f"{WITHOUT_STARTD}\n{SHARED_CONFIG}")
     pool.run("pymaster", "invite")
@@ -197,6 +197,12 @@ def play(pool, hosts, lease_s, hold_s=None):
     contexts = enrol(pool.home, [f"node{number:04}.fleet.test" for number in range(hosts)], folder)
     pool.start()
     wait_until(lambda: pool.home.pid("shadow"), "the shadow")
+    return contexts, folder
+
+
+def play(pool, hosts, lease_s, hold_s=None):
+    """Fill a pool that has not been started. With `hold_s`, go on until all its jobs have ended."""
+    contexts, folder = start_for_hosts(pool, hosts, lease_s)
 
     async def stages():
         async with trio.open_nursery() as nursery:

@@ -5,9 +5,7 @@ import shutil
 import pytest
 
 from support.waiting import PATIENCE_S
-
-QUIET = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync"""
+from support.web import QUIET
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.pool import SCRIPTS, Pool
 from support.waiting import PATIENCE_S, wait_until
 
+# Chromium's flags, which keep it from calling other hosts.
+QUIET = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync"""
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -45,7 +48,7 @@ class Web:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE_S)) as connection:
             connection.request(method, path, headers=authorization | (headers or {}))
             response = connection.getresponse()
-            response.text = response.read().decode()
+            response.text = response.read().decode(errors="replace")
         return response
 
     def get(self, path, status=200, method="GET"):

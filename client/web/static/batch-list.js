@@ -9,7 +9,7 @@ import {
 
 const IN_OVERVIEW = 6;
 const SHOWN = { "": "All", queued: "In the queue", ended: "Ended" };
-const KINDS = { "": "Any kind", 1: "DAGs" };
+const KINDS = { "": "Any kind", only: "DAGs" };
 
 export function stateOf({ result, counts, manager, is_service: isService }) {
   if (result) return result;

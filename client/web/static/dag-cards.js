@@ -23,7 +23,7 @@ export function graphCard(route, dag) {
 export function failedNodesCard(dag) {
   const columns = [
     ["Nodes", (group) => [h("b", group.name), group.count > 1 && h("small", `and ${number(group.count - 1)} more alike`)], "short"],
-    ["Cause", (group) => [sentence(group.cause), group.files.length > 0 && h("small", `See ${group.files.join(", ")}`)], "name"],
+    ["Cause", (group) => [sentence(group.cause), group.files.length > 0 && h("small", `See ${group.files.join(", ")}`)], "name cause"],
     ["Job", nodeLink, "number"],
   ];
   return dag.causes.length > 0 && card("Failed nodes", null, table(columns, dag.causes, (group) => group.name),

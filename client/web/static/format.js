@@ -21,10 +21,10 @@ export function duration(seconds) {
   return `${Math.floor(whole / 86400)} d ${Math.floor((whole % 86400) / 3600)} h`;
 }
 
-// Run times keep their seconds for longer than ages do, and have fractions.
+// This is more exact than `duration`, since run times are compared with each other.
 export function runTime(seconds) {
-  if (seconds < 1) return `${number(seconds * 1000)} ms`;
-  return seconds < 120 ? `${number(seconds, seconds < 10 ? 1 : 0)} s` : seconds < 7200 ? `${number(seconds / 60, 1)} min` : `${number(seconds / 3600, 1)} h`;
+  if (seconds < 120) return `${number(seconds)} s`;
+  return seconds < 7200 ? `${number(seconds / 60, 1)} min` : `${number(seconds / 3600, 1)} h`;
 }
 
 // Returns what a terminal would show, without colours: a carriage return starts its line over.

@@ -15,11 +15,11 @@ export const jobBadge = (job) => badge(job.lost ? "disconnected" : job.state);
 export function jobActions(path, can, rerunLabel, query) {
   const isQueued = can.hold || can.release || can.remove;
   return [
-    can.rerun && actionButton(rerunLabel, path, "rerun", { query }),
-    isQueued && [
-      actionButton("Hold", path, "hold", { isPossible: can.hold, asks: false, query }),
-      actionButton("Release", path, "release", { isPossible: can.release, asks: false, query }),
-      actionButton("Change", path, "change", { isPossible: can.hold || can.release, query }),
+    !!can.rerun && actionButton(rerunLabel, path, "rerun", { query }),
+    !!isQueued && [
+      actionButton("Hold", path, "hold", { isPossible: !!can.hold, asks: false, query }),
+      actionButton("Release", path, "release", { isPossible: !!can.release, asks: false, query }),
+      actionButton("Change", path, "change", { isPossible: !!(can.hold || can.release), query }),
       actionButton("Remove", path, "remove", { isDanger: true, query }),
     ],
   ];
@@ -71,8 +71,7 @@ function nodesCard(route, job) {
     (host === job.lost?.host ? badge("disconnected") : node === job.failed_node && muted("ended the run"));
   return card("Nodes", null, h("div.capped", table([
     ["Node", ({ node }) => node],
-    ["Machine", ({ host, slot }) => [link("machines", host), h("small", slot)], "name"],
-    ["State", remark],
+    ["Machine", ({ node, host, slot }) => [link("machines", host), " ", remark({ node, host }), h("small", slot)], "name"],
     ["Output", ({ node }) => h("a", { href: withOptions(route, { node }), "aria-label": `Output of node ${node}` }, "Show"), "number"],
   ], nodes, ({ node }) => node)));
 }
@@ -95,7 +94,7 @@ function details(job) {
     ["Parallel", job.parallel_nodes && counted(job.parallel_nodes, "node")],
     ["Machine", job.machine && link("machines", job.machine)],
     ["Priority", job.priority && number(job.priority)],
-    [job.parallel_nodes ? "Node 0 requests" : "Requests", resources.filter(Boolean).join(", ")],
+    ["Requests", resources.filter(Boolean).join(", ") + (job.parallel_nodes ? " for node 0" : "")],
     ["Peak memory", job.memory_used && memory(job.memory_used)],
     ["CPU time", job.starts && duration(job.cpu_s)],
     ["Starts", number(job.starts)],

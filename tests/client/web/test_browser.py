@@ -109,7 +109,7 @@ def test_a_big_dag_is_a_few_boxes_and_every_page_fits_a_phone_in_both_themes(web
     page.goto(web.address)
     page.get_by_role("link", name="big.dag").click()
     page.get_by_role("link", name="part_*").click()
-    see(page, "1 to 25 of 3,000")
+    see(page, "1 to 100 of 3,000")
     assert page.locator(".box strong").all_inner_texts() == ["split", "part_*", "merge"]
 
     [machine] = web.get("machines")["machines"]

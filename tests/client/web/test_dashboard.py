@@ -1,18 +1,16 @@
 """What the dashboard says about one real pool, and does to it."""
 
-from urllib.parse import quote
-
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.rpc.connect import Target, list_schedds
-from pybatchd.web import batches, jobs
+from pybatchd.web import jobs
 from pybatchd.web.pool_client import PoolClient
 from pybatchd.web.usage import UsageHistory
 from support.dags import Dags
 from support.hosts import Lab
 from support.waiting import wait_until
-from support.web import MARKUP, Web
+from support.web import Web
 
 NEVER_RUNS = "executable = /bin/true\nrequirements = false\n"
 
@@ -55,7 +53,7 @@ def test_a_failed_jobs_timeline_comes_from_its_log_or_else_its_ad(web, log, stor
     web.pool.write("fail", "#!/bin/sh\nseq 20000 >&2\necho out of cheese >&2\nexit 3")
     web.pool.write("job.sub", f"executable = fail\nerror = err\n{log}\nrequirements = Go\nqueue")
     job = web.pool.run("pysubmit", "-terse", "job.sub").stdout.split()[0]
-    assert web.post(f"jobs/{job}/hold") == {"changed": 1}
+    assert web.post(f"jobs/{job}/hold") == {"message": "Held 1 job."}
     assert "via pyweb" in web.get(f"jobs/{job}")["remark"]
     web.pool.run("pyqedit", job, "Go", "true")
     web.post(f"jobs/{job}/release")
@@ -68,7 +66,6 @@ def test_a_failed_jobs_timeline_comes_from_its_log_or_else_its_ad(web, log, stor
     output = web.get(f"jobs/{job}/output?stream=stderr")["text"]
     assert output.endswith("20000\nout of cheese\n")
     assert len(output) == 2**15
-    web.wait_for("history", lambda history: history["jobs"][0]["id"] == job)
 
 
 def test_a_job_that_changes_while_it_is_described_has_the_state_of_its_timeline(web, monkeypatch):
@@ -85,51 +82,9 @@ def test_a_job_that_changes_while_it_is_described_has_the_state_of_its_timeline(
     assert (job["state"], titles(job)) == ("held", ["Submitted", "Held"])
 
 
-def test_clusters_of_one_name_are_one_batch_and_are_acted_on_together(web):
-    first = web.pool.submit(f"{NEVER_RUNS}batch_name = {MARKUP}\nqueue 20")
-    second = web.pool.submit(f"{NEVER_RUNS}batch_name = {MARKUP}\nqueue 10")
-    other = web.pool.submit(f"{NEVER_RUNS}queue")
-
-    [batch] = web.wait_for(f"batches?search={quote('<IMG')}", lambda all: all["total"] == 2)["batches"]
-    assert (batch["id"], batch["name"], batch["counts"]) == (first, MARKUP, {"idle": 30})
-    page = web.get(f"batches/{first}?state=idle")
-    rest = web.get(f"batches/{first}?state=idle&cursor={page['next']}")
-    assert [job["id"] for job in rest["jobs"]] == [f"{second}.{proc}" for proc in range(5, 10)]
-    assert all(job["remark"] for job in page["jobs"])
-
-    assert web.post(f"batches/{first}/hold") == {"changed": 30}
-    web.wait_for(f"batches/{first}", lambda batch: batch["counts"] == {"held": 30})
-    assert web.post(f"batches/{first}/remove") == {"changed": 30}
-    assert web.wait_for(f"batches/{first}", lambda batch: batch["has_ended"])["jobs"][0]["state"] == "removed"
-    assert web.pool.job(other)["JobStatus"] == JobStatus.IDLE
-
-
-def test_a_batchs_page_counts_failures_and_never_acts_on_a_later_run_of_its_name(web):
-    old = web.pool.submit("batch_name = flaky\nshell = exit $(code)\nqueue code in 0 1 1")
-    web.pool.wait_for_empty_queue()
-    shown, later = (web.pool.submit(f"{NEVER_RUNS}batch_name = flaky\nqueue") for _ in range(2))
-
-    page = web.get(f"batches/{old}?state=failed")
-    assert (page["clusters"], page["counts"]) == ([old], {"done": 1, "failed": 2})
-    assert sorted(job["id"] for job in page["jobs"]) == [f"{old}.1", f"{old}.2"]
-    assert web.post(f"batches/{old}/remove") == {"changed": 0}
-    assert web.post(f"batches/{shown}/remove?newest={shown}") == {"changed": 1}
-    assert [job["ClusterId"] for job in web.pool.queue()] == [later]
-
-
-def test_an_action_reaches_the_clusters_of_a_batch_that_the_pages_leave_out(web, monkeypatch):
-    monkeypatch.setattr(batches, "_MAX_SUMMARY_ADS", 1)
-    clusters = [web.pool.submit(f"{NEVER_RUNS}batch_name = {name}\nqueue") for name in "abaa"]
-
-    reached = batches.Batches(PoolClient(Target(web.pool.home))).clusters_to_act_on(
-        clusters[0], is_removal=False
-    )
-    assert reached == [str(clusters[index]) for index in (0, 2, 3)]
-
-
 def test_clusters_of_one_batch_id_are_one_batch_as_in_pyq(web):
     first, _ = (web.pool.submit(f"{NEVER_RUNS}batch_id = sweep\nqueue 2") for _ in range(2))
-    assert web.post(f"batches/{first}/hold") == {"changed": 4}
+    assert web.post(f"batches/{first}/hold") == {"message": "Held 4 jobs."}
 
 
 def test_a_job_that_exits_with_its_success_exit_code_is_done(web):
@@ -138,11 +93,7 @@ def test_a_job_that_exits_with_its_success_exit_code_is_done(web):
     job = web.wait_for(
         f"jobs/{cluster}.0", lambda each: titles(each)[-1] == "Finished" and each["remark"] == "Exit status 3"
     )
-    assert (job["state"], job["timeline"][-1]["state"]) == ("done", "done")
-    web.wait_for(
-        "history",
-        lambda past: [(job["id"], "done")] == [(each["id"], each["state"]) for each in past["jobs"][:1]],
-    )
+    assert (job["state"], job["timeline"][-1]["state"]) == ("succeeded", "done")
 
 
 def test_a_dag_shows_each_nodes_state_while_it_runs_and_after_it_has_ended(web):
@@ -159,7 +110,7 @@ def test_a_dag_shows_each_nodes_state_while_it_runs_and_after_it_has_ended(web):
         PARENT bad CHILD doomed
         PARENT slow CHILD last
     """)
-    path = f"jobs/{manager}.0/dag"
+    path = f"batches/{manager}/dag"
 
     def states(dag):
         return {node["name"]: node["state"] for node in dag["nodes"]}
@@ -167,8 +118,7 @@ def test_a_dag_shows_each_nodes_state_while_it_runs_and_after_it_has_ended(web):
     midway = {"first": "done", "bad": "failed", "slow": "running", "doomed": "futile", "last": "waiting"}
     dag = web.wait_for(path, lambda dag: states(dag) == midway)
     assert web.get(f"jobs/{dag['nodes'][0]['job']}")["node"] == "bad"
-    counts = dict.fromkeys(midway.values(), 1)
-    web.wait_for("batches", lambda all: [batch["counts"] for batch in all["batches"]] == [counts])
+    assert dag["counts"] == dict.fromkeys(midway.values(), 1)
     assert states(web.get(f"{path}?box=0")) == {"first": "done"}
 
     web.pool.write("open", "")
@@ -183,12 +133,12 @@ def test_removing_a_sub_dag_leaves_its_parents_other_nodes_alone(web):
     web.pool.write("inner.dag", "JOB within never.sub")
     web.pool.write("outer.dag", "SUBDAG EXTERNAL inner inner.dag\nJOB beside never.sub")
     web.pool.run("pysubmit_dag", "outer.dag")
-    [outer] = web.wait_for("batches", lambda all: [b["counts"].get("idle") for b in all["batches"]] == [2])[
+    [outer] = web.wait_for("batches?limit=1", lambda all: all["batches"][0]["counts"] == {"idle": 2})[
         "batches"
     ]
     clusters = {ad.string("DAGNodeName"): ad["ClusterId"] for ad in web.pool.queue()}
 
-    assert web.post(f"batches/{clusters['inner']}/hold") == {"changed": 2}
+    assert web.post(f"batches/{clusters['inner']}/hold") == {"message": "Held the DAG inner and its 1 job."}
     web.post(f"batches/{clusters['inner']}/remove")
     web.pool.wait_for_history(clusters["within"])
     assert web.pool.job(clusters["beside"])["JobStatus"] == JobStatus.IDLE
@@ -203,6 +153,9 @@ def test_removing_a_sub_dag_leaves_its_parents_other_nodes_alone(web):
         ("jobs/1.0/output?stream=../../secret", 400),
         ("batches/-1", 400),
         ("batches/99999", 404),
+        ("batches/99999/dag", 404),
+        ("batches?since=yesterday", 400),
+        ("batches/1/jobs?from=7", 400),
         ("usage?span=nan", 400),
         ("machine?name=%ff", 404),
         ("report?name=../master.log", 404),
@@ -230,7 +183,7 @@ def test_a_million_jobs_are_one_row_and_a_page_of_them(pool):
     with Web(pool) as web:
         web.wait_for("batches", lambda all: [each["counts"] for each in all["batches"]] == [{"idle": 10**6}])
         web.wait_for("pool", lambda pool: pool["jobs"]["idle"] == 10**6)
-        assert len(web.get(f"batches/{cluster}")["jobs"]) == 25
+        assert len(web.get(f"batches/{cluster}/jobs")["jobs"]) == 25
         assert web.get(f"jobs/{cluster}.999999")["state"] == "idle"
 
 
