@@ -17,6 +17,11 @@ and when it loses its controller.
 Each message may be repeated without harm. On every new connection the executor first sends BundlesHere. Then
 it repeats each bundle's results so far, and the RunAnnounced, RunStarted and latest RunUpdate of each live
 run. The controller then repeats its orders. A newer connection from the same controller closes the older one.
+
+The lease and the ticket belong to the bundle and not to the claim, because the schedd stores no claims, and
+local jobs have none. The cluster's ad travels with each bundle, and the startd approves each anew. Both cost
+little, and leave no state that could be lost or grow stale. An announced run returns all that wait behind it,
+since they would otherwise wait for a job of unknown length.
 """
 
 from enum import StrEnum
