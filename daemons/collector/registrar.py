@@ -221,7 +221,9 @@ class Registrar:
         if self._hosts.is_replaced:
             own.health = "replaced"
             warnings.append(str(replaced_error()))
-        subscribers = {subscriber.key_id: subscriber for subscriber in self._subscribers}
+        # Of a workstation's two daemons, the younger one speaks for it.
+        by_age = sorted(self._subscribers, key=lambda each: each.status.started_at)
+        subscribers = {subscriber.key_id: subscriber for subscriber in by_age}
         pool, digest = self._issuer.pool_domain, cache(lambda *kind: digest_of(self._handout_with(*kind)))
         rows = [
             self._contacts.row(

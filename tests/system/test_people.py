@@ -86,7 +86,8 @@ def test_a_workstations_users_are_themselves_and_its_root_gains_nothing_on_the_c
     assert "Accounts are shared" in join(central, worker, "--accounts shared")
     join(central, desk, "--role workstation --user ann")
     wait_until(lambda: "m3 true" in central.run("pystatus -af Machine IsDesktop"))
-    assert "m3" in central.run("pymaster status --all")
+    assert "Restarted m3" in central.run("pymaster restart --all")
+    assert "FAILED" not in central.run("pymaster doctor") + desk.run("pymaster doctor", "ann")
 
     assert [output_of(desk, submit_to(host, desk)) for host in ("m2", "m3")] == ["ann", "ann"]
     desk.write("ann", "node.sub", 'shell = id -un\noutput = node.out\nrequirements = Machine == "m2"\nqueue')

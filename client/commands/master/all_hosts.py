@@ -69,7 +69,7 @@ def _wait_for_comeback(home: Home, hosts: list[MemberRow]) -> list[str]:
     deadline = time.monotonic() + _COMEBACK_TIMEOUT_S
     while before and time.monotonic() < deadline:
         for host in list_hosts(home):
-            if host.name in before and host.state == "connected" and host.started_at != before[host.name]:
+            if host.name in before and host.state == "connected" and host.started_at > before[host.name]:
                 del before[host.name]
                 print(f"Restarted {host.name}, which runs pybatchd {printable(host.version)}.", flush=True)
         time.sleep(_POLL_S)

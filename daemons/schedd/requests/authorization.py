@@ -19,7 +19,7 @@ PROTECTED = frozenset(
 )
 # These may hold the owner's secrets, as after `getenv`.
 PRIVATE = ("Environment", "Env", "StderrTail", "RowValues", "DamagedRecord", "NodeAttributes")
-_WITH_ARGUMENTS = (*PRIVATE, "Args", "Arguments", "MATCH_EXP_Args", "MATCH_EXP_Arguments")
+_WITH_ARGUMENTS = (*PRIVATE, "Args", "Arguments")
 _HIDDEN: dict[tuple[str, ...], dict[str, Expr]] = {
     names: dict.fromkeys(names, Expr("undefined")) for names in (PRIVATE, _WITH_ARGUMENTS)
 }

@@ -39,7 +39,7 @@ def test_a_choice_that_a_later_file_overrides_is_refused_and_leaves_nothing(lab)
 def test_a_replaced_workstation_keeps_its_users_unless_the_invitation_names_others(lab):
     lab.certify("desk", "--role", "workstation", "--user", "ben", "--user", "ann")
     for folder, options, users in (("second", (), "ann ben"), ("third", ("--user", "cy"), "cy")):
-        lab.certify(folder, "--replace", "desk", *options)
+        lab.certify(folder, "--may-act-as-me", "--replace", "desk", *options)
         row = lab.members()["desk"]
         assert (row["role"], row["users"], row["domain"]) == ("workstation", users, "central")
 
