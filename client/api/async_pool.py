@@ -96,12 +96,11 @@ class AsyncPool:
         constraint: str = "",
         attributes: Iterable[str] = (),
         history: bool = False,
+        latest: bool = False,
         limit: int | None = None,
     ) -> list[Job]:
-        query = partial(
-            self._pool.query, jobs, constraint=constraint, attributes=attributes, history=history, limit=limit
-        )
-        return await in_thread(query)
+        query = partial(self._pool.query, jobs, constraint=constraint, attributes=attributes, limit=limit)
+        return await in_thread(partial(query, history=history, latest=latest))
 
     async def act(
         self, action: Action, jobs: Jobs | None = None, /, *, constraint: str = "", reason: str = ""

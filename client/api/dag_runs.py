@@ -9,7 +9,7 @@ from pybatchd.api.submit_description import Item, submit_lines
 from pybatchd.api.values import plain
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.dag.launch import DagOptions
-from pybatchd.jobs.dag_flags import LIMIT_SETTINGS
+from pybatchd.common.dag.resume_command import LIMIT_SETTINGS
 from pybatchd.jobs.dag_submission import DagSubmission
 from pybatchd.rpc.connect import Target
 

@@ -21,12 +21,12 @@ from pybatchd.api.submit_description import Item, describe
 from pybatchd.api.temporary_pool import Setting, TemporaryPool
 from pybatchd.api.values import Value, plain
 from pybatchd.api.waiting import Deadline, Wait
-from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.errors import Location, Notice, TypoNotice, UserError
 from pybatchd.common.config import load_config
 from pybatchd.common.pool.home import Home, find_home
 from pybatchd.common.protocol.messages import queue
 from pybatchd.common.protocol.messages.queue import Selection
-from pybatchd.common.submit import Cluster, Context, SubmitFile, submit_context, values
+from pybatchd.common.submit import Cluster, Context, SubmitFile, submit_context
 from pybatchd.common.textfile import read_text
 from pybatchd.jobs.actions import act
 from pybatchd.jobs.schedd_client import ScheddClient
@@ -43,8 +43,6 @@ File = str | os.PathLike[str]
 Action = Literal["remove", "hold", "release", "suspend", "continue", "vacate", "vacate_force"]
 
 _FROM_KEYWORDS = "<python>"
-# These remedies are for typing mistakes in a file, and make no sense for Python keywords.
-_ABOUT_TYPING = (values.STRAIGHTEN, values.RETYPE_SPACES, values.OWN_LINE)
 
 
 class Pool:
@@ -121,16 +119,25 @@ class Pool:
         constraint: str = "",
         attributes: Iterable[str] = (),
         history: bool = False,
+        latest: bool = False,
         limit: int | None = None,
     ) -> list[Job]:
-        """Return queued jobs in order of id, or with `history` those that have left, the newest first."""
+        """Return queued jobs in order of id, or with `history` those that have left, the newest first.
+
+        With `latest`, history gives each row's latest attempt, as `pyhistory -csv` does.
+        """
         selection, names = _selection(jobs, constraint), attribute_names(attributes)
         if limit is not None and limit < 0:
             raise UserError(f"limit must be 0 or more, not {limit}.")
-        self._check(constraint, history=history)
+        self._check(constraint, history=history or latest)
         ads = (
             self._client.ads(
-                selection, projection_for(names), history=history, limit=plain(limit), with_scripts=False
+                selection,
+                projection_for(names),
+                history=history or latest,
+                by_row=latest,
+                limit=plain(limit),
+                with_scripts=False,
             )
             if selection
             else ()
@@ -295,5 +302,6 @@ def warn_of(notices: Iterable[Notice], stacklevel: int = 3) -> None:
     for notice in notices:
         if _is_a_file(notice.where):
             warnings.warn(str(notice), stacklevel=stacklevel)
-        elif notice.remedy not in _ABOUT_TYPING:
+        elif not isinstance(notice, TypoNotice):
+            # A value from Python is data, and was not mistyped.
             warnings.warn(str(notice._replace(where=None)), stacklevel=stacklevel)

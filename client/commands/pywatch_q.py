@@ -10,10 +10,13 @@ from itertools import islice
 
 from pybatchd.common.base.durations import parse_duration_flag
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.job.ids import JobSpan, require_job_spans
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, state_of
 from pybatchd.common.platform.account import account_name
 from pybatchd.common.protocol.messages.batches import BatchInfo, FindBatches
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs
-from pybatchd.jobs.batch_queries import batches_of, find_batches
+from pybatchd.common.protocol.messages.queue import Selection
+from pybatchd.jobs.batch_queries import batches_of, find_batches, latest_jobs
 from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient
 from pybatchd.jobs.selection import read_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
@@ -23,7 +26,7 @@ from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
     "pywatch_q",
-    "[options] [CLUSTER | OWNER]...",
+    "[options] [CLUSTER[-LAST] | CLUSTER.PROC[-LAST] | OWNER]...",
     "Show the progress of batches and DAGs until they end: by default, all of yours that are queued now.\n"
     "If none is queued, judge the batch that ended last.\n"
     "Exits with 0 if all succeeded, 2 if any failed or was removed, and 3 if an outcome is unknown.",
@@ -42,6 +45,8 @@ _TROUBLE_STATES = ("failed", "removed", "skipped", "held", "unknown")
 _ACTIVE_STATES = ("running", "idle", "suspended")
 # A removed job has settled before its run has stopped and its batch has ended.
 _LEAST_PAUSE_S = 0.02
+# Each refresh reads the ads of a span's jobs.
+_MAX_SPAN = 10_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,11 +54,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _Watched:
-    """One line: a whole batch, or those of its clusters that were named."""
+    """One line: a whole batch, those of its clusters that were named, or a span of one cluster's jobs."""
 
-    def __init__(self, records: list[BatchInfo]) -> None:
+    def __init__(self, records: list[BatchInfo], span: JobSpan | None = None) -> None:
         self.records = records
-        self.title = records[0].name or f"ID: {records[0].id}"
+        self.span = span
+        self.title = f"ID: {span}" if span else records[0].name or f"ID: {records[0].id}"
 
     @property
     def result(self) -> str:
@@ -94,8 +100,13 @@ class _Watched:
 def _watch(arguments: Arguments) -> int:
     interval_s = parse_duration_flag(arguments.value("interval") or "1", "interval")
     with ScheddClient(target_from(arguments)) as client, Bars(sys.stdout, stay=True) as bars:
-        clusters, batches = _chosen(client, arguments)
-        watched, printed = [*clusters, *batches], dict[_Watched, str]()
+        selection = read_selection(arguments, arguments.words)
+        spans = [span for each in selection.ids for span in require_job_spans(each) if span.procs]
+        parts = [_Watched([_record_of(client, span)], span) for span in spans]
+        selection.ids = [each for each in selection.ids if "." not in each]
+        is_more_named = selection.ids or selection.owners or not spans
+        clusters, batches = _chosen(client, selection, arguments) if is_more_named else ([], [])
+        watched, printed = [*parts, *clusters, *batches], dict[_Watched, str]()
         if not watched:
             print("No jobs are queued, and none has ended.")
         while watched:
@@ -108,17 +119,36 @@ def _watch(arguments: Arguments) -> int:
             if all(each.result for each in watched):
                 break
             _wait(client, watched, interval_s)
+            for part in parts:
+                if part.span and not part.result:
+                    part.records = [_record_of(client, part.span)]
             _refresh(client, clusters, each_alone=True)
             _refresh(client, batches, each_alone=False)
     results = {each.result for each in watched}
     return _FAILED if "failed" in results else _UNKNOWN if "ended" in results else 0
 
 
-def _chosen(client: ScheddClient, arguments: Arguments) -> tuple[list[_Watched], list[_Watched]]:
+def _record_of(client: ScheddClient, span: JobSpan) -> BatchInfo:
+    """Describe some jobs of a cluster as if they were a batch."""
+    ads = latest_jobs(client, span.cluster, procs=span.procs, projection=OUTCOME_ATTRIBUTES)
+    counts = Counter(
+        "unknown" if "IsDropped" in ad else state_of(ad).value for ad in islice(ads, _MAX_SPAN + 1)
+    )
+    if not counts:
+        raise UserError(f"cluster {span.cluster} has no job {span}.", "See `pyq`.")
+    if counts.total() > _MAX_SPAN:
+        raise UserError(f"{span} has more than {_MAX_SPAN:,} jobs.", f"Name its cluster, {span.cluster}.")
+    is_queued = counts.keys() & {*_ACTIVE_STATES, "held"}
+    result = "" if is_queued else next((each for each in _TROUBLE_STATES if each in counts), "succeeded")
+    cluster = batches_of(client, [span.cluster], each_alone=True)[span.cluster]
+    return cluster.replace(counts=dict(counts), result=result, nodes={}, waiting_job="")
+
+
+def _chosen(
+    client: ScheddClient, selection: Selection, arguments: Arguments
+) -> tuple[list[_Watched], list[_Watched]]:
     """Return the clusters and the whole batches to watch."""
-    selection, names = read_selection(arguments, arguments.words), arguments.values("batch-name")
-    if job := next((each for each in selection.ids if "." in each), None):
-        raise UserError(f"{job} is no whole cluster.", f"Name its cluster, {job.partition('.')[0]}.")
+    names = arguments.values("batch-name")
     clusters = batches_of(client, ids := sorted(map(int, selection.ids)), each_alone=True)
     if unknown := [cluster for cluster in ids if cluster not in clusters]:
         raise UserError(f"cluster {unknown[0]} is in neither the queue nor the history.", "See `pyq`.")

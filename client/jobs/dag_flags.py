@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.dag.launch import DagOptions
+from pybatchd.common.dag.resume_command import LIMIT_SETTINGS
 from pybatchd.terminal.cli import Arguments, Flag
 
 RUN_FLAGS = [
@@ -31,13 +32,6 @@ RUN_FLAGS = [
     Flag("allowversionmismatch", "no effect: versions are not compared"),
 ]
 
-LIMIT_SETTINGS = {
-    "maxjobs": "DAGMAN_MAX_JOBS_SUBMITTED",
-    "maxidle": "DAGMAN_MAX_JOBS_IDLE",
-    "maxpre": "DAGMAN_MAX_PRE_SCRIPTS",
-    "maxpost": "DAGMAN_MAX_POST_SCRIPTS",
-    "maxhold": "DAGMAN_MAX_HOLD_SCRIPTS",
-}
 _SWITCHES = {
     "alwaysrunpost": ("DAGMAN_ALWAYS_RUN_POST", True),
     "dontalwaysrunpost": ("DAGMAN_ALWAYS_RUN_POST", False),

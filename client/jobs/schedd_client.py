@@ -101,6 +101,7 @@ class ScheddClient:
         page_size: int | None = None,
         batches: Sequence[int] = (),
         only_failed: bool = False,
+        by_row: bool = False,
     ) -> Iterator[ClassAd]:
         """Yield the selected jobs. If the schedd restarts, the query resumes at the page that it reached.
 
@@ -111,7 +112,7 @@ class ScheddClient:
             projection = [*projection, "DAGScript", "ClusterId"]
         named = {int(job_id.partition(".")[0]) for job_id in selection.ids}
         query = QueryJobs(selection, history, forwards, list(projection), summary=summary)
-        query.batches, query.only_failed = list(batches), only_failed
+        query.batches, query.only_failed, query.by_row = list(batches), only_failed, by_row
         cursor: str | None = ""
         size = limit or page_size
         while cursor is not None and limit != 0:

@@ -28,6 +28,10 @@ class Notice(NamedTuple):
         return place + self.problem + (f"\n  {self.remedy}" if self.remedy else "")
 
 
+class TypoNotice(Notice):
+    """A warning of what is probably a typing mistake."""
+
+
 class UserError(Exception):
     """Ends a command with a message and exit status 1, never with a traceback."""
 

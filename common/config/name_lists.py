@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 
-from pybatchd.common.base.errors import Notice
+from pybatchd.common.base.errors import Notice, TypoNotice
 from pybatchd.common.base.spelling import nearest
 from pybatchd.common.config import declarations
 from pybatchd.common.config.config import Config
@@ -78,7 +78,7 @@ def _missing(config: Config, listing: str, defined: Collection[str]) -> list[str
 
 def _undefined(config: Config, listing: str, word: str, setting: str, defined: Collection[str]) -> Notice:
     near = nearest(word, defined)
-    return Notice(
+    return (TypoNotice if near else Notice)(
         f"{listing} names {excerpt(word)}, but {excerpt(setting)} is not defined.",
         f"Did you mean {near}?" if near else "Define it, or take the name out of the list.",
         config.location(listing),

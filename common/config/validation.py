@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.base.errors import Notice, TypoNotice, UserError
 from pybatchd.common.base.spelling import nearest
 from pybatchd.common.config import declarations, unsupported, values
 from pybatchd.common.config.config import Config
@@ -212,11 +212,11 @@ def _is_misspelt(name: str, near: str) -> bool:
 
 def _name_warning(definition: Definition, status: unsupported.Unsupported | None, near: str | None) -> Notice:
     name = excerpt(definition.name)
-    guess = f"Did you mean {near}?" if near else ""
+    kind, guess = (TypoNotice, f"Did you mean {near}?") if near else (Notice, "")
     if status:
         remedy = f"{guess} {status.remedy}".lstrip()
-        return Notice(f"{name} is not supported, and has no effect.", remedy, definition.where)
-    return Notice(
+        return kind(f"{name} is not supported, and has no effect.", remedy, definition.where)
+    return kind(
         f"{name} is not a setting that pybatchd knows, and no other value uses it.",
         guess or "Remove it. To advertise it as an attribute of slots, list it in STARTD_ATTRS.",
         definition.where,
@@ -261,7 +261,7 @@ def _daemon_warnings(config: Config) -> Iterator[_Problem]:
     for word in config.words("DAEMON_LIST")[:_MAX_SUGGESTIONS]:
         if word.upper() not in DAEMONS:
             near = nearest(word, DAEMONS)
-            notice = Notice(
+            notice = (TypoNotice if near else Notice)(
                 f"DAEMON_LIST names {excerpt(word)}, which pybatchd does not have and will not start.",
                 f"Did you mean {near}?" if near else f"Remove it. The daemons are {', '.join(DAEMONS)}.",
                 config.location("DAEMON_LIST"),

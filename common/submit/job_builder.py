@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.errors import Location, Notice, TypoNotice, UserError
 from pybatchd.common.macros import Definition, MacroTable, Trace
 from pybatchd.common.macros.limits import REFERENCES_PER_JOB
 from pybatchd.common.macros.lines import BLANKS, excerpt
@@ -210,7 +210,7 @@ class JobBuilder:
         """Refuse a typo in a line. The same characters in a queue item are data, and only draw a warning."""
         for mark, problem, remedy in typos_in(keyword, text):
             if any(mark in self._variables.get(name, "") for name in self._item_names):
-                self.warn(keyword, problem, remedy)
+                self.submission.warn(TypoNotice(*self.notice(keyword, problem, remedy)))
             elif any(mark in definition.text for definition in self.definitions):
                 self.refuse(keyword, problem, remedy)
 

@@ -6,6 +6,7 @@ import concurrent.futures
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -32,6 +33,7 @@ _OWN_KEYWORDS = (
     *("executable", "arguments", "shell", "transfer_executable", "input", "output", "error"),
     *("transfer_input", "transfer_output", "transfer_error", "output_destination"),
 )
+_KEEP_UNFETCHED_S = 30 * 86400
 
 
 class Executor(concurrent.futures.Executor):
@@ -93,7 +95,9 @@ class Executor(concurrent.futures.Executor):
 
     @cached_property
     def _folder(self) -> Path:
-        return _folder_of(self._client)
+        folder = _folder_of(self._client)
+        _discard_abandoned(self._client, folder)
+        return folder
 
     def _queue(
         self, function: Callable[..., Any], jobs: Iterable[Sequence[Arguments]], is_chunked: bool
@@ -149,13 +153,14 @@ def call_keywords(given: Mapping[str, Value | None], own_host: str | None) -> di
     if taken := [name for name in keywords if name in (*_OWN_KEYWORDS, "items", "count")]:
         raise UserError(f"an executor sets {taken[0]} itself.", "Leave it out, or use Pool.submit.")
     if "max_workers" in keywords:
-        raise UserError("an executor has no max_workers.", "The pool decides how many calls run at once.")
+        keywords["max_running"] = keywords.pop("max_workers")
     if own_host is not None:
         stated = keywords.get("requirements")
         clauses = [] if stated is None else [f"({submit_text('requirements', stated)})"]
         clauses.append(f"(TARGET.IsDesktop =!= true || TARGET.Machine == {quote(own_host)})")
         keywords["requirements"] = Raw(" && ".join(clauses))
-    return {"getenv": True} | keywords
+    # Each submit is a cluster, and this makes one max_running count them all.
+    return {"getenv": True, "+MaxRunningGroup": os.urandom(8).hex(), **keywords}
 
 
 def pick_up(client: ScheddClient, batch_id: int | str) -> list[Future[Any]]:
@@ -183,6 +188,15 @@ def _batch_of(client: ScheddClient, cluster: int) -> int:
         return next(iter(batches_of(client, [cluster])), cluster)
     except UserError:
         return cluster
+
+
+def _discard_abandoned(client: ScheddClient, folder: Path) -> None:
+    """Delete the files of calls that ended long ago, and that nobody has fetched."""
+    long_ago = time.time() - _KEEP_UNFETCHED_S
+    for cluster, files in CallFiles.unchanged_since(folder, long_ago):
+        batch = next(iter(batches_of(client, [cluster]).values()), None)
+        if batch is None or (batch.ended_at is not None and batch.ended_at < long_ago):
+            files.discard_all()
 
 
 def _folder_of(client: ScheddClient) -> Path:

@@ -92,6 +92,15 @@ class CallFiles:
                 if batch in batches:
                     yield cluster, cls(path.parent)
 
+    @classmethod
+    def unchanged_since(cls, parent: Path, moment: float) -> Iterator[tuple[int, CallFiles]]:
+        """Yield the cluster and the files of each old submit. The cluster is 0 if none was noted."""
+        for folder in parent.glob("*"):
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                if folder.stat().st_mtime < moment:
+                    ids = (folder / _IDS).read_bytes().split() if (folder / _IDS).exists() else []
+                    yield int(ids[0]) if ids else 0, cls(folder)
+
     def write(
         self, function: Callable[..., Any], jobs: Iterable[Sequence[Arguments]], is_chunked: bool
     ) -> int:

@@ -19,7 +19,18 @@ _BYTES_IN_MEMORY = 2**24
 
 
 def _value(name: str) -> Callable[[ClassAd], object]:
-    return lambda ad: value if isinstance(value := ad.evaluate(name), int | float | str) else ""
+    def cell(ad: ClassAd) -> object:
+        value = ad.evaluate(name)
+        # Fifteen digits hide the error that sums of floats have.
+        return (
+            float(f"{value:.15g}")
+            if isinstance(value, float)
+            else value
+            if isinstance(value, int | str)
+            else ""
+        )
+
+    return cell
 
 
 def _time(*names: str) -> Callable[[ClassAd], object]:

@@ -31,7 +31,9 @@ _STATES: dict[str, str] = {
 }
 
 
-def print_reasons(client: ScheddClient, selection: Selection, limit: int | None) -> None:
+def print_reasons(
+    client: ScheddClient, selection: Selection, limit: int | None, *, only_troubled: bool = False
+) -> None:
     """Explain the selected jobs. History is searched only for jobs that are named by id."""
     limit = _USUAL_LIMIT if limit is None else limit
     ads = client.ads(selection, _NAMES, limit=limit + 1, with_scripts=False)
@@ -56,13 +58,12 @@ def print_reasons(client: ScheddClient, selection: Selection, limit: int | None)
     for job, why in _with_provisioner_notes(client, client.reasons(ids[:limit], in_full=True)).items():
         nodes = _failed_nodes(client, by_id[job]) if why.cause is not Cause.RERUN else []
         why.details += nodes
-        why.fixes = [fix.replace(f" {job}", " \0", 1) for fix in why.fixes]
         if selection.ids or nodes or why.cause not in _NOTHING_WRONG:
-            key = why.likeness if why.likeness and not nodes else (*why.details, *why.fixes)
+            key = why.likeness if why.likeness and not nodes else (*why.details, *_fixes_for(why, ""))
             alike.setdefault((why.cause, key), []).append(why)
-    if is_cut and not alike and _TROUBLED not in selection.constraint:
+    if is_cut and not alike and not only_troubled:
         # Running jobs filled the whole listing.
-        print_reasons(client, narrowed(selection, _TROUBLED), limit)
+        print_reasons(client, narrowed(selection, _TROUBLED), limit, only_troubled=True)
         return
     texts = [_describe(whys, ids if _takes_whole_clusters(selection) else []) for whys in alike.values()]
     print("\n\n".join(texts) or "No job is waiting or held.")
@@ -73,7 +74,7 @@ def print_reasons(client: ScheddClient, selection: Selection, limit: int | None)
 def _failed_nodes(client: ScheddClient, job: ClassAd) -> list[str]:
     if not job.integer("DAG_NodesFailed"):
         return []
-    from pybatchd.jobs.dag_nodes import failure_lines
+    from pybatchd.common.pool.failed_nodes import failure_lines
 
     return failure_lines(client.ask, job.integer("ClusterId"))
 
@@ -96,11 +97,11 @@ def _takes_whole_clusters(selection: Selection) -> bool:
 
 
 def _describe(whys: list[Explanation], of_whole_clusters: list[str]) -> str:
-    """Describe jobs that are alike. In each fix, a NUL stands for the job's id."""
+    """Describe jobs that are alike."""
     whys = sorted(whys, key=lambda each: tuple(map(int, each.job.split("."))))
     why, jobs = whys[0], [each.job for each in whys]
     # Where a fix raises a request, the largest amount serves them all.
-    fixes = max((each.fixes for each in whys), key=lambda fixes: (len(str(fixes)), fixes))
+    largest = max(whys, key=lambda each: (len(str(fixes := _fixes_for(each, ""))), fixes))
     more = f" and {len(jobs) - _MAX_IDS_SHOWN} more" if len(jobs) > _MAX_IDS_SHOWN else ""
     subject = f"Job{'s' * (len(jobs) > 1)} {', '.join(jobs[:_MAX_IDS_SHOWN])}{more}"
     lines = [f"{subject}: {_STATES.get(why.cause, 'idle')}", ""]
@@ -113,7 +114,7 @@ def _describe(whys: list[Explanation], of_whole_clusters: list[str]) -> str:
             if is_laid_out
             else textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
         )
-    if fixes:
+    if largest.fixes:
         if why.cause is Cause.FAILED and of_whole_clusters:
             # Given a cluster, pyrerun takes only its failed jobs.
             jobs = list(dict.fromkeys(job.partition(".")[0] for job in jobs))
@@ -122,9 +123,15 @@ def _describe(whys: list[Explanation], of_whole_clusters: list[str]) -> str:
         lines += [
             "",
             "To fix it:",
-            *(f"  {printable(fix.replace(chr(0), targets, 1))}" for fix in fixes),
+            *(f"  {printable(fix)}" for fix in _fixes_for(largest, targets)),
         ]
     return "\n".join(lines)
+
+
+def _fixes_for(why: Explanation, jobs: str) -> list[str]:
+    """Return the job's fixes, with these jobs in place of its id."""
+    commands = (fix.split(" ") for fix in why.fixes)
+    return [" ".join([name, jobs if first == why.job else first, *rest]) for name, first, *rest in commands]
 
 
 def _shortest_names(jobs: list[str], of_whole_clusters: list[str]) -> list[str]:

@@ -35,7 +35,7 @@ class Explanation(Record):
     cause: Cause
     brief: str
     details: list[str] = new(list)
-    # Commands that fix the problem, to be run in this order.
+    # Commands that fix the problem, to be run in this order. One that acts on the job has its id first.
     fixes: list[str] = new(list)
     # Jobs with the same cause and the same text here are alike, though their details differ.
     likeness: str = ""

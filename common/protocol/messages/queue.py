@@ -119,6 +119,9 @@ class QueryJobs(Request[JobPage], routes=_QUERY):
     # These narrow a query of history through its indexes. `batches` counts only if no ids are selected.
     batches: list[int] = new(list)
     only_failed: bool = False
+    # If true, history gives only the latest attempt at each row, and no DAG's manager. A named cluster then
+    # includes its reruns, and a named DAG its nodes.
+    by_row: bool = False
 
 
 class OwnersJobs(Record):

@@ -57,6 +57,8 @@ class Batch:
     ran_out_of_memory: bool = False
     # The NotifyUser of a job with `notification = Batch`, or its owner.
     notify: str = ""
+    # That user has been told that only held jobs are left.
+    has_told_of_holds: bool = False
 
     @property
     def cells_in_use(self) -> int:

@@ -53,12 +53,21 @@ class Selector:
         return ids
 
     @property
+    def has_ids(self) -> bool:
+        return bool(self._procs)
+
+    @property
+    def named_clusters(self) -> dict[int, bool]:
+        """The clusters that the ids name, and whether each is named whole."""
+        return {cluster: parts is None for cluster, parts in self._procs.items()}
+
+    @property
     def names_read(self) -> frozenset[str]:
         return self._constraint.references if isinstance(self._constraint, Expr) else frozenset()
 
-    def shows(self, ad: ClassAd) -> bool:
+    def shows(self, ad: ClassAd, *, is_named: bool = False) -> bool:
         """Whether a query selects the job, judged by what the caller may see of it."""
-        if (self._procs or self._owners) and not self._is_named(ad):
+        if (self._procs or self._owners) and not (is_named or self._is_named(ad)):
             return False
         return self._constraint is None or self.fits(self._caller.view(ad))
 

@@ -55,6 +55,32 @@ def test_map_makes_a_job_of_each_chunk_and_keeps_the_order(client):
         executor.submit(abs, 1)
 
 
+def test_max_workers_caps_calls_that_are_submitted_one_by_one(client):
+    def span():
+        began = time.time()
+        time.sleep(0.1)
+        return began, time.time()
+
+    with client.executor(max_workers=1) as executor:
+        first, second = sorted(each.result() for each in [executor.submit(span), executor.submit(span)])
+    assert first[1] <= second[0]
+
+
+def test_a_new_executor_deletes_results_that_nobody_fetched_for_a_month(client, monkeypatch):
+    with client.executor() as forgotten:
+        forgotten.submit(abs, -1)
+    with client.executor(hold=True) as waiting:
+        held = waiting.submit(abs, -2)
+        now = time.time()
+        with monkeypatch.context() as later:
+            later.setattr(time, "time", lambda: now + 31 * 86400)
+            assert list(client.executor().map(abs, [])) == []
+        with pytest.raises(pybatchd.Error, match="no unfetched calls"):
+            client.futures(forgotten.batch_id)
+        client.act("release", held.job)
+        assert held.result(PATIENCE_S) == 2
+
+
 def test_cancelling_removes_a_running_job_and_wakes_those_who_wait(client):
     with client.executor() as executor:
         future = executor.submit(time.sleep, 1000)

@@ -3,8 +3,9 @@
 import json
 import shutil
 
+from pybatchd.common.pool.failed_nodes import failure_lines
 from pybatchd.common.protocol.messages.dag_nodes import FailureCause, NodeState
-from pybatchd.jobs.dag_nodes import DagNodes, failure_lines
+from pybatchd.jobs.dag_nodes import DagNodes
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.rpc.connect import Target
 

@@ -7,7 +7,7 @@ import pytest
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.claims import ClaimGranted
 from pybatchd.common.protocol.messages.queue import Action, EditJobs, Selection
-from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOutcome
+from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOutcome, RunsEnded, StartBundle
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.roles import Role
 from support.schedd import SLOT, ModelSchedd
@@ -56,6 +56,35 @@ def test_a_cap_holds_and_can_be_raised_lowered_and_lifted(farm):
         assert len(farm.running()) == left
     farm.edit("1", JobMaxRunning=-1)
     assert len(farm.running()) == 8
+
+
+@pytest.mark.parametrize("clusters", [1, 12])
+def test_short_jobs_under_a_cap_go_in_bundles_to_no_more_claims_than_the_cap(farm, clusters):
+    for _ in range(clusters):
+        farm.model.submit(60 // clusters, JobMaxRunning=2, MaxRunningGroup="calls")
+    ended = 0
+    while ended < 60:
+        farm.running()
+        bundles = [each for each in farm.model.sent(StartBundle) if each.bundle not in farm.ended]
+        assert 1 <= len({each.claim for each in bundles}) <= 2
+        first, now = bundles[0], farm.model.time
+        results = [
+            RunEnded(run.run, RunOutcome.EXITED, now, exit_code=0, started_at=now) for run in first.runs
+        ]
+        farm.model.tell(farm.startd, RunsEnded(first.bundle, results))
+        farm.ended.add(first.bundle)
+        ended += len(results)
+    assert len(farm.ended) < 30
+
+
+def test_a_rerun_is_counted_under_the_cap_of_its_first_cluster(farm):
+    farm.model.submit(6, JobMaxRunning=2)
+    farm.finish(farm.running()[0])
+    farm.model.submit(JobMaxRunning=2, RerunOfCluster=1, RerunOfProc=0)
+    while runs := farm.running():
+        assert len(runs) <= 2
+        farm.finish(runs[0])
+    assert len(farm.ended) == 7
 
 
 def test_a_new_schedd_counts_the_runs_that_it_finds(farm):

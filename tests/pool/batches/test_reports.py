@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 
 import pytest
 
@@ -41,6 +42,29 @@ def test_failures_are_grouped_by_cause_until_a_rerun_mends_them(running):
     running.run("pywatch_q", cluster)
     assert "42: 42 succeeded (after 41 reruns)" in running.run("pyhistory", cluster, "-summary").stdout
     assert "pyrerun" not in running.run("pyq", "-why", cluster).stdout
+
+
+def test_a_clusters_csv_and_failures_go_by_each_rows_latest_attempt(running):
+    cluster = running.submit("shell = test -e row.$(n) -o $(n) = a\nbatch_name = latest\nqueue n in a b c")
+    running.run("pywatch_q", cluster, status=2)
+    running.write("row.b", "")
+    reruns = []
+    for _ in range(2):
+        reruns.append(running.run("pyrerun", "-terse", cluster).stdout.partition(".")[0])
+        running.run("pywatch_q", cluster, status=2)
+
+    def rows(*words):
+        table = csv.DictReader(running.run("pyhistory", "-csv", *words).stdout.splitlines())
+        return sorted((row["n"], row["Outcome"], row["ClusterId"]) for row in table)
+
+    latest = [("a", "succeeded", str(cluster)), ("b", "succeeded", reruns[0]), ("c", "failed", reruns[1])]
+    assert rows(cluster) == rows("-batch-name", "latest") == rows(f"{cluster}-{reruns[1]}") == latest
+    assert rows(cluster, "-failed") == latest[2:]
+    assert rows(reruns[0]) == [latest[1], ("c", "failed", reruns[0])]
+    with pybatchd.Pool(running.home.path) as pool:
+        assert sorted(job.succeeded for job in pool.query(cluster, latest=True)) == [False, True, True]
+    assert running.run("pywatch_q", f"{cluster}.0-1").stdout == f"ID: {cluster}.0-1: 2 of 2 done: succeeded\n"
+    running.run("pywatch_q", f"{cluster}.1-2", status=2)
 
 
 def test_csv_joins_each_rows_values_to_its_outcome_as_text(running):
@@ -84,6 +108,25 @@ def test_why_names_a_dags_failed_nodes(running):
     assert "2: 1 done, 1 failed" in summary and "2: 1 succeeded, 1 failed" in summary
     for text in (summary, running.run("pyq", "-why", dag).stdout):
         assert "Node bad failed" in text and "status 9" in text
+    table = csv.DictReader(running.run("pyhistory", dag, "-csv").stdout.splitlines())
+    assert sorted((row["DAGNodeName"], row["Outcome"]) for row in table) == [
+        ("bad", "failed"),
+        ("good", "succeeded"),
+    ]
+
+
+def test_the_command_that_resumes_a_dag_has_all_its_files_and_limits(running):
+    running.write("one.dag", "JOB a {\nshell = false\n}")
+    running.write("the other.dag", "JOB b {\nshell = true\n}")
+    said = running.run("pysubmit_dag", "-force", "-maxjobs", 3, "-max-running", 2, "one.dag", "the other.dag")
+    dag = said.stdout.split("cluster ")[1].partition(".")[0]
+    running.run("pywatch_q", dag, status=2)
+
+    command = "pysubmit_dag one.dag 'the other.dag' -maxjobs 3 -max-running 2"
+    assert f"`{command}`" in running.run("pyrerun", dag, status=1).stderr
+    assert running.run("pyq", "-why", dag).stdout.endswith(f"  {command}\n")
+    assert "Running rescue DAG 1" in running.run(*shlex.split(command)).stdout
+    running.run("pywatch_q", dag, status=2)
 
 
 def test_why_says_that_own_jobs_are_ahead(running):
@@ -124,6 +167,25 @@ def test_a_batchs_message_survives_a_failing_hook_and_a_restart_and_is_mailed_on
     (notice,) = map(json.loads, pool.read("hooked").splitlines())
     assert notice["event"] == "batch" and "3: 1 succeeded, 2 failed" in notice["text"]
     assert pool.read("mailed") == "[pybatchd] Batch 1: failed\n"
+
+
+def test_a_batch_with_only_held_jobs_left_says_so_and_a_dags_message_names_its_failed_nodes(pool):
+    hook = pool.write("hook", f"#!/bin/sh\ncat >> {pool.work}/hooked\n")
+    pool.start(f"NOTIFY_HOOK = {hook}")
+    pool.submit("shell = true\nhold = true\nnotification = Batch\nqueue")
+    pool.submit("shell = exit $(Process)\non_exit_hold = ExitCode == 1\nnotification = Batch\nqueue 2")
+    pool.write("flow.dag", "JOB bad {\nshell = exit 9\n}")
+    pool.run("pysubmit_dag", "-notification", "batch", "flow.dag")
+    wait_until(lambda: pool.read("hooked").count("\n") == 2, "the messages")
+    pool.run("pyrm", 2)
+    wait_until(lambda: pool.read("hooked").count("\n") == 3, "the last message")
+
+    notices = {
+        (each["job"], each["event"]): each for each in map(json.loads, pool.read("hooked").splitlines())
+    }
+    assert notices.keys() == {("2", "held"), ("2", "batch"), ("3", "batch")}
+    assert "2: 1 succeeded, 1 held" in notices["2", "held"]["text"]
+    assert "Node bad failed" in notices["3", "batch"]["text"]
 
 
 @pytest.mark.slow

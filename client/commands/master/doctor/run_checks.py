@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pybatchd.commands.master.doctor import fleet_checks, host_checks, policy_checks, pool_checks
 from pybatchd.commands.master.doctor.results import Grade, Result, result_of
-from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.errors import TypoNotice, UserError
 from pybatchd.common.platform import host
 from pybatchd.common.platform.account import is_superuser
 from pybatchd.common.pool.control.config_snapshot import Snapshot, read_snapshot
@@ -85,7 +85,7 @@ def _check_config(home: Home) -> tuple[Snapshot | None, list[Result]]:
         return None, [result_of(Grade.FAILED, "config", error)]
     # A misspelt setting counts, because its author relies on it and it has no effect.
     results = [
-        result_of(Grade.FAILED if "Did you mean" in warning.remedy else Grade.WARNING, "config", warning)
+        result_of(Grade.FAILED if isinstance(warning, TypoNotice) else Grade.WARNING, "config", warning)
         for warning in warnings
     ]
     if in_force and (changed := sorted({name for name, _ in _values(snapshot) ^ _values(in_force)})):
