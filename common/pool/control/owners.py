@@ -47,7 +47,10 @@ def own_account(config: Config, user: str, is_local: bool = False) -> Account | 
     `is_local` means that the owner has jobs in this host's queue, perhaps from under an earlier UID_DOMAIN.
     """
     name, _, domain = user.rpartition("@")
-    is_trusted = is_local or domain.lower() == (config.text("UID_DOMAIN") or "").lower()
+    own_domain = (config.text("UID_DOMAIN") or "").lower()
+    # A schedd that is given a domain of its own has its users treated like those of another host.
+    is_local = is_local and (config.text("SCHEDD.UID_DOMAIN") or own_domain).lower() == own_domain
+    is_trusted = is_local or domain.lower() == own_domain
     return find_account(name) if is_trusted and domain != REMOTE_DOMAIN else None
 
 
