@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.dag.resume_command import resume_command
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS, JobId, JobSpan
 from pybatchd.common.job.outcome import JobState, is_counted, is_dag_manager, state_of
 from pybatchd.common.pool.home import Home
-from pybatchd.common.protocol.messages.queue import Edit
+from pybatchd.common.protocol.messages.queue import Edit, Selection
 from pybatchd.common.submit import Cluster
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_series import differences_from
@@ -68,8 +69,10 @@ def rerun(
             if True in spooled:
                 _check_spooled(ad, edit, client.target.home)
             job = as_new(ad, now)
-            first = ad.integer("RerunOfCluster", ad.integer("ClusterId"))
-            size += (drafts.get(first) or drafts.setdefault(first, _Draft(job))).add(job)
+            if (first := job.integer("RerunOfCluster")) not in drafts:
+                drafts[first] = _Draft(job)
+                _take_present_cap(job, client, ad.integer("ClusterId"))
+            size += drafts[first].add(job)
     left_out = [text.format(count) for text, count in skipped.items()]
     if not drafts:
         return Rerun([], left_out)
@@ -110,6 +113,18 @@ class _Draft:
         return Cluster(cluster_id, self._shared, list(self._by_row.values()), [])
 
 
+def _take_present_cap(job: ClassAd, client: ScheddClient, cluster: int) -> None:
+    """Give the job its cluster's max_running, which may have been edited since the job ended."""
+    for history in (False, True):
+        selection = Selection(
+            [str(cluster)], constraint="" if history else "JobStatus != 3 && JobStatus != 4"
+        )
+        for ad in client.ads(selection, ["JobMaxRunning"], history=history, limit=1):
+            if "JobMaxRunning" in ad:
+                job["JobMaxRunning"] = ad.integer("JobMaxRunning", -1)
+            return
+
+
 def _latest(client: ScheddClient, spans: Sequence[JobSpan], with_removed: bool) -> Iterator[ClassAd]:
     failed = [JobState.FAILED, JobState.REMOVED] if with_removed else [JobState.FAILED]
     for span in spans:
@@ -130,10 +145,10 @@ def _check_can_rerun(ad: ClassAd) -> None:
             "`pysubmit_dag FILE` resumes a DAG, and `-rerun PATTERN` redoes nodes that are done.",
         )
     if is_dag_manager(ad):
-        file = ad.string("JobSubmitFile").removesuffix(".condor.sub") or "FILE"
         raise UserError(
             f"job {job} manages a DAG.",
-            f"`pysubmit_dag {file}` resumes it, and `-rerun PATTERN` redoes nodes that are done.",
+            f"In {ad.string('Iwd')}, `{resume_command(ad)}` resumes it once it has "
+            "ended, and `-rerun PATTERN` redoes nodes that are done.",
         )
     if not is_counted(ad) or ad.boolean("InputFromClient") or ad.boolean("InteractiveJob"):
         raise UserError(f"job {job} needs the command that started it.", "Run that command again.")
