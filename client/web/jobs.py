@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from pybatchd.common.base.paths import base_name
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.job.causes import Cause
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.contact import CONTACT_ATTRIBUTES, LEASE_ENDS, LOST_AT, LOST_HOST
 from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, is_counted, is_dag_manager, state_of
 from pybatchd.common.job.url_secrets import hide_url_secrets
-from pybatchd.common.protocol.messages.batches import GetBatches
+from pybatchd.common.protocol.messages.batches import SummarizeBatch
+from pybatchd.common.protocol.messages.explain import Explanation
 from pybatchd.jobs.explain_request import ask_why
 from pybatchd.jobs.schedd_client import id_of
 from pybatchd.web.job_files import logged_events
@@ -26,6 +28,7 @@ ROW_NAMES = [
 
 _MAX_IN_ROW = 160
 _MAX_COMMAND = 1000
+_MAX_CLUSTERS_IN_FIX = 10
 
 
 def table_rows(pool: PoolClient, jobs: Sequence[ClassAd]) -> list[Json]:
@@ -35,13 +38,7 @@ def table_rows(pool: PoolClient, jobs: Sequence[ClassAd]) -> list[Json]:
     rows = []
     for job in jobs:
         remark = reason.brief if (reason := reasons.get(id_of(job))) else _remark(job)
-        rows.append(
-            {
-                **_outline(job, _MAX_IN_ROW),
-                "remark": _cut(remark, _MAX_IN_ROW),
-                "is_dropped": "IsDropped" in job,
-            }
-        )
+        rows.append({**_outline(job, _MAX_IN_ROW), "remark": _cut(remark, _MAX_IN_ROW)})
     return rows
 
 
@@ -85,13 +82,24 @@ def describe_reason(pool: PoolClient, job_id: str) -> Json:
         reason = ask_why(schedd, [job_id], in_full=True).get(job_id)
         if reason is None:
             raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
-        cluster = job_id.partition(".")[0]
-        sizes = schedd.ask(GetBatches([int(cluster)], each_alone=True)).batches if reason.fixes else []
-    has_others = any(sum(each.counts.values()) > 1 and not each.manager for each in sizes)
-    for_all = [fix.replace(f" {job_id}", f" {cluster}", 1) for fix in reason.fixes if has_others]
-    texts = {"story": reason.details, "fixes": reason.fixes, "fixes_for_cluster": for_all}
+    clusters = " ".join(map(str, _clusters_to_fix(pool, reason)))
+    for_all = [fix.replace(f" {job_id}", f" {clusters}", 1) for fix in reason.fixes if clusters]
+    texts = {"story": reason.details, "fixes": reason.fixes, "fixes_for_all": for_all}
     hidden = {key: list(map(hide_url_secrets, lines)) for key, lines in texts.items()}
-    return {"cause": reason.cause, **hidden, "brief": hide_url_secrets(reason.brief)}
+    return {"cause": reason.cause, **hidden, "brief": hide_url_secrets(reason.brief), "clusters": clusters}
+
+
+def _clusters_to_fix(pool: PoolClient, reason: Explanation) -> list[int]:
+    """Return the clusters of the job's batch that its fix suits too. A DAG's other nodes are not alike."""
+    if not reason.fixes or reason.cause is Cause.DISCONNECTED:
+        return []
+    cluster = int(reason.job.partition(".")[0])
+    summary = pool.ask("schedd", SummarizeBatch(cluster))
+    if summary.batch.manager or sum(summary.batch.counts.values()) <= 1:
+        return []
+    is_failure = reason.cause is Cause.FAILED
+    clusters = summary.clusters_with_failures if is_failure else summary.batch.queued_clusters
+    return clusters if len(clusters) <= _MAX_CLUSTERS_IN_FIX else [cluster]
 
 
 def dag_title(manager: ClassAd) -> str:
@@ -100,8 +108,6 @@ def dag_title(manager: ClassAd) -> str:
 
 
 def _remark(job: ClassAd) -> str:
-    if "IsDropped" in job:
-        return "History no longer has this job."
     return outcome_of(job) or job.string("RemoteHost")
 
 

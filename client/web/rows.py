@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.job.outcome import JobState
+from pybatchd.common.job.outcome import JobState, state_of
 from pybatchd.common.protocol.messages.batches import QueryRows, QueryStates
 from pybatchd.jobs.schedd_client import id_of
 from pybatchd.web.jobs import ROW_NAMES, table_rows
@@ -23,6 +23,7 @@ STATES = (*(state.value for state in JobState), "unknown")
 # A part is as much of a batch as the schedd reads quickly: about 5,000 clusters or 4 million rows.
 _PAGES_IN_PART = 10
 _MAX_CELLS = 10_000
+_UNFINISHED = [state.value for state in JobState if not state.has_ended]
 # A cell that stands for several rows shows the first of these states that one of them has.
 _URGENCY = [
     STATES.index(each) for each in "failed held running suspended removed idle unknown succeeded".split()
@@ -91,8 +92,7 @@ def grid(part: Part) -> Json:
 def listing(pool: PoolClient, part: Part, state: str, page: int) -> Json:
     """Return one page of the rows in this state. Past the end that is the last page."""
     counts = {name: part.states.count(code) for code, name in enumerate(STATES)}
-    unfinished = [each.value for each in JobState if not each.has_ended]
-    if state in unfinished and not any(counts[each] for each in unfinished):
+    if state in _UNFINISHED and not any(counts[each] for each in _UNFINISHED):
         state, page = "", 0
     found = counts[state] if state else len(part.states)
     page = min(page, max(found - 1, 0) // PAGE_ROWS)
@@ -100,10 +100,12 @@ def listing(pool: PoolClient, part: Part, state: str, page: int) -> Json:
         part.places_of(state) if state else range(found), page * PAGE_ROWS, (page + 1) * PAGE_ROWS
     )
     rows = {part.row_at(place): STATES[part.states[place]] for place in places}
-    jobs = [
-        {**job, "row": str(row), **({"state": rows[row]} if job["is_dropped"] else {})}
-        for row, job in zip(rows, table_rows(pool, _latest_ads(pool, list(rows))), strict=True)
-    ]
+    ads = _latest_ads(pool, list(rows))
+    jobs = [{**job, "row": str(row)} for row, job in zip(rows, table_rows(pool, ads), strict=True)]
+    for job, ad, outcome in zip(jobs, ads, rows.values(), strict=True):
+        # An ad that history has dropped may be made again from its template, which knows no outcome.
+        if "IsDropped" in ad or (outcome not in _UNFINISHED and not state_of(ad).has_ended):
+            job.update(state=outcome, since=0, remark="History no longer has this job.", is_dropped=True)
     return {
         "jobs": jobs,
         "counts": counts,

@@ -124,10 +124,10 @@ main.addEventListener("click", async ({ target, detail }) => {
   isActing = true;
   try {
     await act(target);
+    await refresh();
   } finally {
     isActing = false;
   }
-  refresh();
 });
 
 main.addEventListener("input", ({ target }) => {

@@ -56,12 +56,12 @@ export async function job(route) {
   ];
 }
 
-function explanation({ brief, story, fixes, fixes_for_cluster: fixesForCluster }, job) {
+function explanation({ brief, story, fixes, fixes_for_all: fixesForAll, clusters }, job) {
   return [
     h("strong", sentence(brief || job.state)),
     story.map((line) => (line.startsWith(" ") ? h("code.line", terminalText(line)) : h("p", line))),
     commands("To fix this job:", fixes),
-    commands(`To do the same for its whole cluster, ${job.id.split(".")[0]}:`, fixesForCluster),
+    commands(`To do the same for its batch (${clusters.includes(" ") ? "clusters" : "cluster"} ${clusters}):`, fixesForAll),
   ];
 }
 

@@ -8,7 +8,8 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.rpc.connect import Target
 from pybatchd.web import rows
 from pybatchd.web.pool_client import PoolClient
-from support.web import MARKUP
+from support.waiting import wait_until
+from support.web import MARKUP, Web
 
 NEVER_RUNS = "executable = /bin/true\nrequirements = false\n"
 
@@ -62,3 +63,18 @@ def test_a_file_is_served_as_an_image_only_if_its_first_bytes_are_one(web, name,
     )
     assert response.headers["X-Content-Type-Options"] == "nosniff"
     web.get(f"jobs/{cluster}.0/image?path={quote(str(web.pool.work / 'other.png'))}", 404)
+
+
+def test_a_batch_lists_the_outcomes_of_jobs_that_history_has_dropped(pool):
+    pool.start("MAX_HISTORY_JOBS = 10")
+    large = pool.submit("executable = /bin/true\narguments = $(Process)\nnoop_job = true\nqueue 3000")
+    small = pool.submit("executable = /bin/false\nqueue 2")
+    pool.wait_for_empty_queue()
+    pool.submit("executable = /bin/true\nnoop_job = true\nqueue 3000")
+    wait_until(lambda: not pool.history(small), "history to drop the jobs")
+    with Web(pool) as web:
+        for page in (0, 100):
+            jobs = web.get(f"batches/{large}/jobs?page={page}")["jobs"]
+            assert [(job["state"], job["is_dropped"]) for job in jobs] == [("succeeded", True)] * 25
+        assert [job["state"] for job in web.get(f"batches/{small}/jobs")["jobs"]] == ["failed"] * 2
+        assert web.get(f"batches/{small}")["counts"] == {"failed": 2}
