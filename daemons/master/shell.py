@@ -44,7 +44,7 @@ from pybatchd.daemons.master.core import Supervisor
 from pybatchd.daemons.master.desktop import DesktopDuties
 from pybatchd.daemons.master.handouts import watch_handouts
 from pybatchd.daemons.master.reports import run_hook, trim_output, write_report
-from pybatchd.daemons.master.workers import Workers
+from pybatchd.daemons.master.workers import Workers, misplaced_owners
 from pybatchd.daemons.runtime.accepted_config import accepted_config
 from pybatchd.daemons.runtime.logs import start_logging
 from pybatchd.daemons.runtime.loop import EventLoop
@@ -196,6 +196,7 @@ class Master:
             recovery_s=config.number("MASTER_RECOVER_FACTOR"),
             is_system_pool=self._home.is_system,
             worker_idle_s=config.number("WORKER_IDLE_TIMEOUT"),
+            misplaced_owners=misplaced_owners(self._home, config),
         )
 
     def _configure_desktop(self) -> None:

@@ -20,6 +20,11 @@ class WorkerScaling:
         self._requested_by: dict[str, frozenset[str]] = {}
         self._unwanted_since: dict[str, float] = {}
         self._short_until = 0.0
+        self._misplaced: set[str] = set()
+
+    def note_settings(self, settings: Settings) -> None:
+        """An owner keeps its account while it has a worker, so one who needs another keeps no idle worker."""
+        self._misplaced = set(settings.misplaced_owners)
 
     def note_request(self, requester: str, names: frozenset[str]) -> None:
         self._requested_by[requester] = names
@@ -42,11 +47,12 @@ class WorkerScaling:
             daemon = self._daemons[name]
             # A starter's cached inputs end with it, so it stays until they expire or its account is needed.
             keeps_cache = daemon.has_cache and daemon.state is DaemonState.UP and now >= self._short_until
-            if now < since + idle_s or keeps_cache:
+            if (now < since + idle_s or keeps_cache) and owner_of(name) not in self._misplaced:
                 continue
             if daemon.state is DaemonState.DOWN:
                 del self._daemons[name]
                 if owner_of(name) not in map(owner_of, self._daemons):
+                    self._misplaced.discard(owner_of(name))
                     effects.append(Release(name))
             elif daemon.is_quiet or now >= since + idle_s + UNWANTED_BUSY_S:
                 effects += daemon.terminate(now)

@@ -8,7 +8,7 @@ import trio
 from pybatchd.common.config import Config
 from pybatchd.common.platform.detached import Process
 from pybatchd.common.platform.scopes import JOBS_SCOPE
-from pybatchd.common.pool.control.owners import account_for, refuse_owner
+from pybatchd.common.pool.control.owners import account_for, job_account_name, own_account, refuse_owner
 from pybatchd.common.pool.control.processes import launch
 from pybatchd.common.pool.control.system_pool import OwnerFolders, free_pool_account
 from pybatchd.common.pool.home import Home
@@ -19,6 +19,18 @@ _MAY_ASK_FOR = {"schedd": ("shadow", "starter"), "startd": ("starter",)}
 log = structlog.get_logger()
 
 
+def misplaced_owners(home: Home, config: Config) -> frozenset[str]:
+    """Return the owners who have a pool account and should have their own, or the other way round."""
+    if not home.is_system or job_account_name(home):
+        return frozenset()
+    accounts = {owner: OwnerFolders(home, owner).account for owner in home.owners()}
+    return frozenset(
+        owner
+        for owner, account in accounts.items()
+        if account and (account.name in home.pool_accounts) != (own_account(config, owner) is None)
+    )
+
+
 class Workers:
     """The part of running workers that needs root: accounts, folders and cgroups."""
 
@@ -27,9 +39,13 @@ class Workers:
         self._being_vacated: set[str] = set()
         self._refused: dict[str, set[str]] = {}
         self._waiting: set[str] = set()
+        # The owners for whom this host's schedd wants workers.
+        self._local_owners: set[str] = set()
 
     def vet(self, requester: str, names: list[str], config: Config) -> frozenset[str]:
         """Return the requested workers that may be launched. Root does not trust the requester's word."""
+        if requester == "schedd":
+            self._local_owners = set(map(owner_of, names[:MAX_WORKERS_WANTED]))
         reasons = {name: self._refusal_reason(requester, name, config) for name in names[:MAX_WORKERS_WANTED]}
         refused = {name for name, reason in reasons.items() if reason}
         for name in refused - self._refused.get(requester, set()):
@@ -42,10 +58,15 @@ class Workers:
         owner = owner_of(name)
         if owner in self._being_vacated:
             return None
-        if reason := refuse_owner(self._home, config, owner):
+        is_local = owner in self._local_owners
+        if reason := refuse_owner(self._home, config, owner, is_local):
             raise PermissionError(reason)
         folders = OwnerFolders(self._home, owner)
-        account = folders.account or account_for(self._home, config, owner) or free_pool_account(self._home)
+        account = (
+            folders.account
+            or account_for(self._home, config, owner, is_local)
+            or free_pool_account(self._home)
+        )
         if account is None:
             if name not in self._waiting:
                 log.warning("worker_waits", daemon=name, reason="every pool account is in use")
@@ -96,4 +117,4 @@ class Workers:
     def _refusal_reason(self, requester: str, name: str, config: Config) -> str:
         if not self._home.is_system or kind_of(name) not in _MAY_ASK_FOR.get(requester, ()):
             return f"the {requester} may not ask for it."
-        return refuse_owner(self._home, config, owner_of(name))
+        return refuse_owner(self._home, config, owner_of(name), requester == "schedd")
