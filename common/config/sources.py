@@ -17,7 +17,7 @@ from pybatchd.common.platform.ownership import changeable_by_others
 
 DETECTED = Location("<Detected>")
 ENVIRONMENT = Location("<Environment>")
-DAEMONS = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
+DAEMONS = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD", "DASHBOARD")
 SUBSYSTEMS = (*DAEMONS, "SHADOW", "STARTER", "DAGMAN", "SUBMIT", "TOOL")
 
 VARIABLE_PREFIXES = ("_CONDOR_", "_PYBATCHD_")

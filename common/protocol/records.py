@@ -23,7 +23,7 @@ _Check = Callable[[Any], Any]
 _ATTRIBUTE_TYPES = {bool, int, float, str, Expr}
 _SCALAR_TYPES: frozenset[type] = frozenset({bool, int, str, bytes, types.NoneType})
 # A record's `repr` may reach a log, so it leaves out the fields with these names.
-_PRIVATE_FIELDS = frozenset({"ticket", "secret", "environment", "machine_ad"})
+_PRIVATE_FIELDS = frozenset({"ticket", "secret", "login", "environment", "machine_ad"})
 
 
 def new(factory: Callable[[], _Value]) -> _Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import IDLE
@@ -12,6 +14,12 @@ from pybatchd.daemons.schedd.userlog.shadows import Shadows
 # A worker is kept this long after its last work, so that short jobs do not start a process each.
 _LINGER_S = 30.0
 _PERSONAL = frozenset(("shadow", "starter"))
+
+
+class ShadowWanted(NamedTuple):
+    """A caller waits to read a job's files through this shadow."""
+
+    name: str
 
 
 class Workers:
@@ -37,6 +45,9 @@ class Workers:
         may_run = is_queued and (job.status is IDLE or job.run is not None or job.needs_cleanup)
         self._set_need("shadow", job, may_run or (is_queued and job.is_spooled))
         self._set_need("starter", job, may_run and not job.universe.takes_slots)
+
+    def keep_for_a_while(self, name: str) -> None:
+        self._wanted_until[name] = self._context.now.steady + _LINGER_S
 
     def settle(self) -> None:
         wanted = self._in_use() if self._context.identity.is_system_pool else _PERSONAL
@@ -67,4 +78,4 @@ class Workers:
             self._needed_by[name].discard(job)
             if not self._needed_by[name]:
                 del self._needed_by[name]
-                self._wanted_until[name] = self._context.now.steady + _LINGER_S
+                self.keep_for_a_while(name)

@@ -291,6 +291,8 @@ class Machine:
             attributes["DrainingRequestId"] = drain.id
             attributes["DrainReason"] = drain.reason
             attributes["DrainIsPause"] = drain.is_pause
+            if drain.ends_at:
+                attributes["DrainEndTime"] = int(drain.ends_at)
             attributes["LastDrainStartTime"] = drain.began_at
         return attributes
 
