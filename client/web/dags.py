@@ -10,6 +10,7 @@ from collections import Counter
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import NodeKind
+from pybatchd.common.dag.resume_command import resume_command
 from pybatchd.common.job.outcome import state_of
 from pybatchd.common.job.url_secrets import hide_url_secrets
 from pybatchd.common.protocol.messages.dag_nodes import DagNode, FailureCause
@@ -38,15 +39,14 @@ def describe_dag(pool: PoolClient, cluster: int, box: int, search: str, page: in
     with run.lock:
         states = [_state_of(node, is_queued) for node in run.read(pool)]
         nodes = {**run.graph(states), **run.listing(states, box, search, page), "causes": run.causes(states)}
-    file = manager.string("JobSubmitFile").removesuffix(".condor.sub")
+    folder = manager.string("Iwd")
     return {
         **nodes,
         "title": dag_title(manager),
         "state": state_of(manager) if "JobStatus" in manager else "",
         "is_queued": is_queued,
         "submitted": manager.integer("QDate"),
-        "resume": [shlex.join(["cd", manager.string("Iwd")]), shlex.join(["pysubmit_dag", file])]
-        * bool(file),
+        "resume": [shlex.join(["cd", folder]), resume_command(manager)] if folder else [],
     }
 
 

@@ -58,7 +58,7 @@ def enrol(home, names, folder):
             key = certificates.new_key()
             request = certificates.signing_request(key)
             key_id = certificates.key_id_of(request)
-            table.members[key_id] = Member(name, HostRole.EXECUTE, "", "", request, "")
+            table.members[key_id] = Member(name, HostRole.EXECUTE, "", "", request, secret_hash=name)
             file = folder / f"{name}.pem"
             file.write_text(certifier.certify(key_id, _CERTIFICATE_S) + key, encoding="ascii")
             contexts[name] = new_context(membership.authority)
