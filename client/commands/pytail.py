@@ -19,8 +19,8 @@ from pybatchd.common.protocol.messages.streams import ReadJobFile, StreamUse
 from pybatchd.jobs.outages import through_outages
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.jobs.streams import Stream, open_stream
-from pybatchd.rpc.connect import ConnectionLostError, RefusedError
-from pybatchd.rpc.connection import DeniedError
+from pybatchd.rpc.connect import RefusedError
+from pybatchd.rpc.connection import DeniedError, UnreachableError
 from pybatchd.terminal.cli import Arguments, Command, Flag
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -49,6 +49,7 @@ _UNDER_WAY = (JobStatus.RUNNING, JobStatus.SUSPENDED, JobStatus.IDLE)
 _STREAMS = {"stdout": "Out", "stderr": "Err"}
 _ATTRIBUTES = (
     "JobStatus",
+    "HoldReason",
     "NumJobStarts",
     "JobCurrentStartDate",
     "Iwd",
@@ -110,8 +111,10 @@ def _look(job: _Job, files: list[_File]) -> bool:
         return bool(wanted)
     ad = job.ad()
     status = ad.integer("JobStatus")
-    awaits_release = status == JobStatus.HELD and not any(each.has_been_read for each in files)
-    if status in _UNDER_WAY or (awaits_release and not ad.integer("NumJobStarts")):
+    if status in _UNDER_WAY:
+        return True
+    if status == JobStatus.HELD and not (ad.integer("NumJobStarts") or any(f.has_been_read for f in files)):
+        job.report_hold(ad.string("HoldReason"))
         return True
     for file in wanted:
         file.show_from_submit_host(ad)
@@ -134,6 +137,7 @@ class _Job:
         self._node = node
         self._stream: Stream | None = None
         self._client = client
+        self._hold_reason = ""
 
     def read(self, name: str, offset: int, size: int) -> tuple[str, _Part]:
         """Return the name of the present run, and a part of its file. Raises RefusedError."""
@@ -142,13 +146,19 @@ class _Job:
         connection, opened = self._stream
         try:
             answer = connection.ask(ReadJobFile(name, offset, size))
-        except ConnectionLostError:
+        except UnreachableError:
+            # After a time-out, the late answer would be taken for that of the next read.
             connection.close()
             self._stream = None
             raise RefusedError(f"job {self.id} is not running.") from None
         if answer.problem:
             raise (DeniedError if answer.is_lasting else RefusedError)(printable(answer.problem))
         return opened.run, _Part(answer.data, answer.offset, answer.is_final)
+
+    def report_hold(self, reason: str) -> None:
+        if reason != self._hold_reason:
+            self._hold_reason = reason
+            print(f"pytail: waiting for job {self.id}, which is held: {printable(reason)}", file=sys.stderr)
 
     def ad(self) -> ClassAd:
         """Return the job's ad from the queue or from history. It is empty if the job is in neither."""

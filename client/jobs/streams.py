@@ -7,6 +7,7 @@ import queue
 import select
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
@@ -36,12 +37,18 @@ class Stream(NamedTuple):
 
 
 def open_stream(
-    target: Target, job: str, use: StreamUse, wait_s: float = 0.0, run: str = "", ticket: str = ""
+    target: Target,
+    job: str,
+    use: StreamUse,
+    wait_s: float = 0.0,
+    run: str = "",
+    ticket: str = "",
+    is_submitter: bool = False,
 ) -> Stream:
     """Return a connection to the job's starter, for the caller to close. Raises RefusedError."""
     with contextlib.ExitStack() as on_failure:
         connection = on_failure.enter_context(connect_to_stream(target, run, ticket))
-        stream = Stream(connection, connection.ask(OpenStream(job, use, wait_s)))
+        stream = Stream(connection, connection.ask(OpenStream(job, use, wait_s, is_submitter)))
         on_failure.pop_all()
     return stream
 
@@ -65,17 +72,17 @@ class Pump:
 
     def send(self, message: Message) -> None:
         """Send a message from any thread. If the connection has broken, `run` says so."""
-        with self._lock, contextlib.suppress(UserError):
-            if not self._is_over:
-                self._connection.send(message)
+        with self._lock:
+            # A send that failed may have left half a frame, whose data the next frame would complete.
+            if not (self._is_over or self._failure):
+                self._guard(partial(self._connection.send, message))
 
     def run(self, tick: Callable[[], object] = lambda: None) -> CommandEnded:
         """Return once the command has ended and all of its output is written. `tick` is called often.
 
-        Raise ConnectionLostError if the stream breaks, and whatever reading or writing raises.
+        Raise UnreachableError if the stream breaks or stalls, and whatever reading or writing raises.
         """
-        writer = threading.Thread(target=self._guard, args=(self._write_output,), daemon=True)
-        writer.start()
+        writer = self._start_thread(self._write_output)
         try:
             self.send(MoreWanted(WINDOW_BYTES))
             ending = self._receive(tick)
@@ -114,17 +121,19 @@ class Pump:
                         self._input_limit = message.up_to
                         self._changed.notify()
                 case Attached(offset):
-                    sender = threading.Thread(
-                        target=self._guard, args=(self._send_input, offset), daemon=True
-                    )
-                    sender.start()
+                    self._start_thread(partial(self._send_input, offset))
                 case CommandEnded():
                     return message
         raise self._failure
 
-    def _guard(self, work: Callable[..., None], *arguments: int) -> None:
+    def _start_thread(self, work: Callable[[], None]) -> threading.Thread:
+        thread = threading.Thread(target=self._guard, args=(work,), daemon=True)
+        thread.start()
+        return thread
+
+    def _guard(self, work: Callable[[], None]) -> None:
         try:
-            work(*arguments)
+            work()
         except (OSError, UserError) as error:
             self._failure = error
 

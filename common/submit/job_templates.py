@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from pybatchd.common.job.plugin_needs import WANTED_METHODS
 from pybatchd.common.submit.context import Attributes, TemplateFields
 from pybatchd.common.submit.job_builder import Statement
 from pybatchd.common.submit.job_series import JobSeries
@@ -69,7 +70,7 @@ def template_of(
     queue, context = statement.queue, series.builder.context
     stated = {name.lower() for name in _stated_attributes(series)}
     if plugins.URL_KEYWORDS.intersection(series.varying_keywords) and "://" in "".join(_texts(statement)):
-        stated.add(plugins.WANTED_METHODS)
+        stated.add(WANTED_METHODS)
     measured = [name for name in _SIZES if name.lower() not in stated]
     varying = series.varying_attributes().union(stated, *changes).difference(measured)
     if requirements.depend_on(stated):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import attrs
 import structlog
@@ -11,10 +12,13 @@ import trio
 
 from pybatchd.common.base.backoff import backoff_pauses
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.streams import parse_stream_target
+from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.common.protocol.messages.session import Hello, Refusal
 from pybatchd.common.protocol.messages.streams import DialStream, OpenStream, StreamUse
 from pybatchd.common.protocol.roles import Role
-from pybatchd.daemons.runtime.events import Send
+from pybatchd.daemons.runtime.events import Peer, Received, Send
 from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link
 from pybatchd.daemons.runtime.net.relay import copy_both_ways
 from pybatchd.daemons.schedd.requests.authorization import NotOwnerError
@@ -25,6 +29,9 @@ _MAX_WAIT_S = 30.0
 _START_WAIT_S = 10.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 1.0
 _RECHECK_S = 0.1
+# The command that submitted an interactive job asks again at once, so after this long it has been killed.
+_ABANDONED_AFTER_S = 10.0
+_IS_WAITING = f"JobStatus == {JobStatus.IDLE.value} || JobStatus == {JobStatus.HELD.value}"
 log = structlog.get_logger()
 
 
@@ -45,6 +52,10 @@ class StreamRelay:
     # The schedd may replace its core, so this is asked anew each time.
     _streams: Callable[[], JobStreams]
     _perform: Callable[[list[Send]], object]
+    _post: Callable[[Received], None]
+    _nursery: trio.Nursery
+    # The latest request of each interactive job's submitter, by its account and the job.
+    _submitters: dict[tuple[str, str], Peer] = attrs.Factory(dict)
     _expected: dict[str, _Expected] = attrs.Factory(dict)
 
     def user_of(self, hello: Hello) -> str:
@@ -62,13 +73,37 @@ class StreamRelay:
         with trio.fail_after(GREETING_TIMEOUT_S):
             request = await link.expect(OpenStream)
         try:
-            await self._serve_command(link, hello, request)
+            with self._watch_submitter(link.peer, request):
+                await self._serve_command(link, hello, request)
         except UserError as error:
             if isinstance(error, NotOwnerError):
                 caller = link.peer.account or link.source
                 log.warning("stream_denied", job=request.job[:80], caller=caller, reason=error.problem)
             is_lasting = isinstance(error, NotOwnerError | NoSuchNodeError)
             link.send(Refusal(error.problem, error.remedy, is_denied=is_lasting))
+
+    @contextlib.contextmanager
+    def _watch_submitter(self, peer: Peer, request: OpenStream) -> Iterator[None]:
+        """Remove a waiting interactive job unless its submitter asks again soon after this request."""
+        if not (request.is_submitter and peer.account):
+            yield
+            return
+        key = peer.account, str(parse_stream_target(request.job)[0])
+        self._submitters[key] = peer
+        try:
+            yield
+        finally:
+            self._nursery.start_soon(self._remove_if_abandoned, key, peer)
+
+    async def _remove_if_abandoned(self, key: tuple[str, str], peer: Peer) -> None:
+        await trio.sleep(_ABANDONED_AFTER_S)
+        if self._submitters.get(key) is peer:
+            del self._submitters[key]
+            # The core takes it as the submitter's own request, and checks the right to it.
+            jobs = Selection([key[1]], constraint=_IS_WAITING)
+            self._post(
+                Received(peer, ActOnJobs(Action.REMOVE, jobs, "the command that waited for it is gone"))
+            )
 
     async def _route(self, link: Link, hello: Hello, request: OpenStream) -> StreamRoute:
         began_at, pauses_s = trio.current_time(), backoff_pauses(_FIRST_PAUSE_S, _LONGEST_PAUSE_S, 1.2)

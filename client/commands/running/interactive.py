@@ -1,4 +1,4 @@
-"""Waits for a job to start in order to enter it, and sees that an interactive job leaves with its user."""
+"""Waits for a job to start in order to enter it, and removes an interactive job when its user leaves."""
 
 from __future__ import annotations
 
@@ -34,14 +34,16 @@ _END_POLL_S = 1.0
 _UNDER_WAY = (JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED)
 
 
-def wait_for_stream(command: str, client: ScheddClient, name: str, job_id: str) -> Stream:
+def wait_for_stream(
+    command: str, client: ScheddClient, name: str, job_id: str, is_submitter: bool = False
+) -> Stream:
     """Return a stream to the job or node `name` once it runs, and say meanwhile why it does not."""
     last_reason, wait_s = "", _FIRST_WAIT_S
 
     def attempt() -> Stream | None:
         nonlocal last_reason
         try:
-            return open_stream(client.target, name, StreamUse.SHELL, wait_s)
+            return open_stream(client.target, name, StreamUse.SHELL, wait_s, is_submitter=is_submitter)
         except RefusedError as refusal:
             ad = _ad_of(client, job_id)
             if ad.integer("JobStatus") == JobStatus.HELD:
@@ -62,13 +64,13 @@ def wait_for_stream(command: str, client: ScheddClient, name: str, job_id: str) 
 def run_interactive_job(
     command: str, target: Target, submit: Callable[[], str], line: str, wants_terminal: bool
 ) -> int:
-    """Submit the job, run the line or a shell in it, and return that one's status. The job never stays."""
+    """Submit the job, run the line or a shell in it, remove the job, and return the line's exit status."""
     signals, job_id = Signals(), ""
     with ScheddClient(target) as client:
         try:
             with signals.deferred():
                 job_id = submit()
-            stream = wait_for_stream(command, client, job_id, job_id)
+            stream = wait_for_stream(command, client, job_id, job_id, is_submitter=True)
             if not line and stream.opened.slot:
                 _say(command, f"job {job_id} runs on {stream.opened.slot}. Leave the shell to end it.")
             status = run_in_job(stream, line, wants_terminal)

@@ -21,7 +21,7 @@ _FROM_STARTER = [
     Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON),
 ]
 
-# A receiver allows this much more than it has passed on.
+# A receiver asks for this much data beyond what it has already written out.
 WINDOW_BYTES = 2**22
 PART_BYTES = 2**18
 
@@ -59,6 +59,8 @@ class OpenStream(
     use: StreamUse
     # How long to wait for the job to start.
     wait_s: float = 0.0
+    # The caller has submitted this interactive job. If it stops asking, the waiting job is removed.
+    is_submitter: bool = False
 
 
 class DialStream(

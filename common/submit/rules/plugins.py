@@ -2,32 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-
-from pybatchd.common.base.errors import UserError
-from pybatchd.common.classad import ClassAd, quote
-from pybatchd.common.job.files import (
-    URL_SCHEMES,
-    is_url,
-    parse_plugins,
-    parse_remaps,
-    split_file_list,
-    split_url,
-    url_method,
-)
+from pybatchd.common.job.files import parse_plugins
+from pybatchd.common.job.plugin_needs import URL_ATTRIBUTES, WANTED_METHODS, wanted_methods
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.program import sent_image
 
-WANTED_METHODS = "WantTransferPluginMethods"
-_LISTS = ("transfer_input_files", "transfer_common_input")
-_SINGLE_NAMES = ("input", "output", "error", "output_destination")
 # Which plugins a job needs follows from these keywords.
-URL_KEYWORDS = frozenset(
-    {*_LISTS, *_SINGLE_NAMES, "transfer_output_remaps", "transfer_plugins", "container_image"}
-)
+URL_KEYWORDS = frozenset({*URL_ATTRIBUTES.values(), "container_image"})
 
 
 def stated_plugins(job: JobBuilder) -> dict[str, str]:
@@ -40,29 +23,11 @@ def attributes(job: JobBuilder) -> Attributes:
     stated = [job.text(keyword) for keyword in job.given if keyword in URL_KEYWORDS]
     if "://" not in "".join(stated) and not job.text("transfer_plugins"):
         return {}
-    own = stated_plugins(job)
-    found: Attributes = {"TransferPlugins": values.unquoted(job.text("transfer_plugins"))} if own else {}
-    methods = {url_method(url) for url in _urls(job) if split_url(url).scheme not in URL_SCHEMES}
-    if wanted := methods.difference(own):
-        found[WANTED_METHODS] = ",".join(sorted(wanted))
+
+    def text_of(attribute: str) -> str:
+        return values.unquoted(job.text(URL_ATTRIBUTES[attribute]))
+
+    found: Attributes = {"TransferPlugins": text_of("TransferPlugins")} if stated_plugins(job) else {}
+    if wanted := wanted_methods(text_of, sent_image(job)):
+        found[WANTED_METHODS] = wanted
     return found
-
-
-def _urls(job: JobBuilder) -> Iterator[str]:
-    names = [values.unquoted(job.text(keyword)) for keyword in _SINGLE_NAMES]
-    names.append(sent_image(job))
-    for keyword in _LISTS:
-        names += split_file_list(values.unquoted(job.text(keyword)))
-    # Another rule reports remaps that are malformed.
-    with contextlib.suppress(UserError):
-        names += parse_remaps(values.unquoted(job.text("transfer_output_remaps"))).values()
-    return filter(is_url, names)
-
-
-def clauses(ad: ClassAd, mentioned: frozenset[str]) -> Iterator[str]:
-    """Yield the clauses of Requirements that keep a job to the hosts which can transfer its URLs."""
-    if ad.string("TransferPlugins") and "hasjobtransferplugins" not in mentioned:
-        yield "(TARGET.HasJobTransferPlugins)"
-    if "hasfiletransferpluginmethods" not in mentioned:
-        for method in split_file_list(ad.string(WANTED_METHODS)):
-            yield f"stringListIMember({quote(method)}, TARGET.HasFileTransferPluginMethods)"

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pybatchd.common.classad import Attribute, ClassAd, Expr, quote, unparse
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.images import image_kind
+from pybatchd.common.job.plugin_needs import plugin_clauses
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
-from pybatchd.common.submit.rules import plugins
 
 _OPSYS_NAMES = frozenset(
     {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
@@ -52,7 +52,7 @@ def complete(ad: ClassAd, job: JobBuilder) -> Attribute:
         *sorted(_request_clauses(ad, job, mentioned)),
         *_gpu_and_container_clauses(ad),
         *_file_clauses(ad, mentioned),
-        *plugins.clauses(ad, mentioned),
+        *plugin_clauses(ad, mentioned),
     ]
     return Expr(" && ".join(clauses) or "true")
 

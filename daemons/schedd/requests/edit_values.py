@@ -6,6 +6,13 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ERROR, ClassAd, Expr, referenced_closure, unparse
 from pybatchd.common.job.clauses import clauses_of, joined
 from pybatchd.common.job.cron import CRON_RANGES
+from pybatchd.common.job.plugin_needs import (
+    PLUGIN_SLOT_NAMES,
+    URL_ATTRIBUTES,
+    WANTED_METHODS,
+    plugin_clauses,
+    wanted_methods,
+)
 from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.daemons.schedd.model import JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.job_ads import require_also
@@ -43,6 +50,8 @@ def as_edited(job: QueueEntry, request: EditJobs) -> ClassAd:
         ad["Requirements"] = joined([*clauses_of(ad["Requirements"]), *added])
     if job.universe.takes_slots and "Requirements" in ad:
         _require_resources(ad, changes)
+        if any(name in changes for name in URL_ATTRIBUTES):
+            _require_plugins(ad, job.ad)
     if "JobMaxRetries" in changes or "JobSuccessExitCode" in changes or "on_exit_remove" in request.keywords:
         _apply_max_retries(ad)
     if request.priority_step:
@@ -71,6 +80,21 @@ def _require_resources(ad: ClassAd, changes: ClassAd) -> None:
         and ad.get("RequestGPUs")
     ):
         require_also(ad, _ENOUGH_GPUS, "RequireGPUs")
+
+
+def _require_plugins(ad: ClassAd, before: ClassAd) -> None:
+    """Keep Requirements in step with the methods of the job's URLs."""
+    if (wanted := wanted_methods(ad.string)) != ad.string(WANTED_METHODS):
+        ad[WANTED_METHODS] = wanted
+    if list(plugin_clauses(ad, frozenset())) == list(plugin_clauses(before, frozenset())):
+        return
+    clauses = clauses_of(ad["Requirements"])
+    # As at a submit, `+Requirements` gets no clauses.
+    if any(each.is_added for each in clauses):
+        kept = joined(
+            [c for c in clauses if not (c.is_added and PLUGIN_SLOT_NAMES & Expr(str(c)).references)]
+        )
+        ad["Requirements"] = Expr(" && ".join([kept.text, *plugin_clauses(ad, kept.references)]))
 
 
 def _apply_max_retries(ad: ClassAd) -> None:

@@ -37,7 +37,7 @@ from pybatchd.daemons.starter.orders import AskToStop
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.sandbox.file_transfer import FileTransfer
 from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError
-from pybatchd.daemons.starter.streams.launcher_files import prepare_launcher
+from pybatchd.daemons.starter.streams.launcher_files import LauncherFiles
 
 # A job that exits within this time has its start and its end sent, and committed, together.
 LINGER_S = 0.005
@@ -258,8 +258,8 @@ class Execution:
             await self._gate.wait_for_the_others()
         plan = active.make_plan()
         if starts_on_first_only(start.job):
-            self.streams.tools = tools = active.take_temporary_folder().path
-            active.plan = await context.threads.run(prepare_launcher, start, plan, tools, context.home)
+            self.streams.launcher_files = files = LauncherFiles(start, active.take_temporary_folder().path)
+            active.plan = await context.threads.run(files.write, plan, context.home)
         if self._container:
             share = active.options.cpu_share
             active.plan = self._container.wrap(plan, context.host, share, active.take_temporary_folder().path)

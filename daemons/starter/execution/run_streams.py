@@ -33,7 +33,7 @@ from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.streams.channel import Channel
-from pybatchd.daemons.starter.streams.launcher_files import launched_environment
+from pybatchd.daemons.starter.streams.launcher_files import LauncherFiles
 from pybatchd.daemons.starter.streams.session import Entry, Session
 
 # The command that submitted an interactive job waits at the schedd, so it arrives at once unless it is gone.
@@ -65,8 +65,8 @@ class RunStreams:
         read: Callable[[ReadJobFile], Awaitable[JobFileRead]],
     ) -> None:
         self.container: JobContainer | None = None
-        # The folder of the launcher's files, if the job has `parallel_start = first`.
-        self.tools = ""
+        # Only a job with `parallel_start = first` has these.
+        self.launcher_files: LauncherFiles | None = None
         self._active = active
         self._context = context
         self._read = read
@@ -81,7 +81,7 @@ class RunStreams:
         spec = self._active.spec
         try:
             link = await self._context.network.dial_stream(spec.schedd_address, order.ticket)
-        except (LinkClosedError, UserError) as error:
+        except (LinkClosedError, UserError, OSError) as error:
             log.warning("stream_not_opened", job=spec.job_id, reason=str(error))
         else:
             await run_session(link, partial(self._serve, order))
@@ -97,6 +97,8 @@ class RunStreams:
             scope.cancel()
         for session in self._launched.values():
             session.give_up_if_detached()
+        if self.launcher_files:
+            self.launcher_files.close()
 
     async def _until_closed(self, work: Callable[[], Awaitable[None]]) -> None:
         if not self._is_closed:
@@ -171,7 +173,8 @@ class RunStreams:
                 if is_lasting:
                     self._launched[request.name] = session
                 nursery.start_soon(session.run)
-                await session.carry(link)
+                # An error on the link must not cancel `session.run`, which reaps the command.
+                await run_session(link, session.carry)
             except UserError as error:
                 link.send(Refusal(error.problem, error.remedy))
             finally:
@@ -203,9 +206,9 @@ class RunStreams:
         return family
 
     def _launch_entry(self, request: RunCommand) -> Entry:
-        if not (self.tools and self._active.plan):
+        if not (self.launcher_files and self._active.plan):
             raise UserError("only a job with `parallel_start = first` starts commands on its nodes.")
-        environment = launched_environment(self._active.spec, self._active.plan, self.tools, request)
+        environment = self.launcher_files.environment_for(request, self._active.plan)
         return Entry(shell_command(request.line), environment, environment["PWD"])
 
     async def _entry(self, line: str, terminal: str) -> Entry:

@@ -20,7 +20,7 @@ from pybatchd.common.protocol.messages.streams import (
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.net.link import Link, LinkClosedError
 
-# Closing a connection first could reset it, and lose what the other end has not read yet.
+# The other end gets this long to close. If we closed first, a reset could lose data that it has not read.
 _CLOSE_PATIENCE_S = 60.0
 
 
@@ -32,6 +32,7 @@ class Channel:
         self._carrying = trio.CancelScope()
         self._parts_in, self._parts_out = trio.open_memory_channel[bytes](math.inf)
         self._received_bytes = 0
+        self._has_input_ended = False
         self._input_limit = WINDOW_BYTES
         self._sent_bytes = self._output_limit = 0
         self._has_room = trio.lowlevel.ParkingLot()
@@ -92,12 +93,13 @@ class Channel:
 
     def _take(self, message: Message, on_order: Callable[[Message], None]) -> None:
         if isinstance(message, StreamData):
-            # An empty part counts too, or they could pile up without limit.
-            waiting = self._parts_in.statistics().current_buffer_used
             self._received_bytes += len(message.data)
-            if self._received_bytes > self._input_limit + PART_BYTES or waiting > 2 * WINDOW_BYTES:
+            if self._received_bytes > self._input_limit + PART_BYTES:
                 raise ProtocolError("it sent more input than was wanted")
-            self._parts_in.send_nowait(message.data)
+            # Each new link repeats the empty part that ends the input.
+            if not self._has_input_ended:
+                self._parts_in.send_nowait(message.data)
+                self._has_input_ended = not message.data
         elif isinstance(message, MoreWanted):
             self._output_limit = message.up_to
             self._has_room.unpark_all()

@@ -14,7 +14,7 @@ from pybatchd.daemons.starter.streams.channel import Channel
 
 
 class InputPipe:
-    """Serves one process of a job. The slot's thread may make and close it, until a stream has come."""
+    """Feeds one start of a job. It needs no event loop until `carry`, so the slot's thread may use it."""
 
     def __init__(self) -> None:
         # We keep the job's end open too, so a job that stops reading simply holds the client back.

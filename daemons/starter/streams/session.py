@@ -29,7 +29,7 @@ from pybatchd.daemons.starter.streams.channel import Channel
 # What the command leaves in the background may hold its output open. After the command's exit, its output
 # counts as ended once it has been silent for this long.
 _PIPE_SILENCE_S, _TERMINAL_SILENCE_S = 2.0, 0.25
-# A terminal holds fewer reads than this, so any more come from the background.
+# After the command's exit, this many reads empty a terminal. Any further output comes from the background.
 _LAST_TERMINAL_READS = 64
 _END_OF_FILE_KEY = b"\x04"
 

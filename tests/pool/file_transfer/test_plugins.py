@@ -83,6 +83,26 @@ def test_a_job_waits_for_a_host_with_its_method_unless_it_brings_the_plugin(runn
     wait_until(lambda: "transfer plugin for s3 URLs" in running.run("pyq", "-why", waiting).stdout)
 
 
+def test_an_edit_of_a_jobs_urls_changes_which_plugins_it_requires(running):
+    lines = "shell = cp a copy", "should_transfer_files = YES", "hold = true"
+    job = submit(running, *lines, "transfer_input_files = store://x/a")
+    running.run("pyqedit", job, "transfer_input_files", "s3://bucket/a")
+    requirements = running.job(job)["Requirements"].text
+    assert '"s3"' in requirements and '"store"' not in requirements
+    running.run("pyrelease", job)
+    wait_until(lambda: "transfer plugin for s3 URLs" in running.run("pyq", "-why", job).stdout)
+    running.run("pyqedit", job, "transfer_input_files", "store/a")
+    assert "Plugin" not in running.wait_for_history(job)["Requirements"].text
+    assert running.read("copy") == "A"
+
+
+def test_the_doctor_names_a_plugin_that_cannot_be_used(running):
+    wait_until(lambda: "/no/such" in running.run("pystatus", "-af", "TransferPluginProblems").stdout)
+    findings = running.run("pymaster", "doctor", status=None).stdout.splitlines()
+    (finding,) = (line for line in findings if "cannot use a transfer plugin: /no/such/plugin" in line)
+    assert finding.split()[0].lower() == "warning" and "store.py" not in finding
+
+
 def test_output_destination_takes_all_outputs_and_the_streams_only_on_request(running):
     script = "shell = echo 1 > 'one #'; echo 2 > two; echo out; echo err >&2"
     with web_store() as web:

@@ -26,7 +26,8 @@ RANK = """
 
 @pytest.fixture(scope="module")
 def hosts(tmp_path_factory):
-    with wired_hosts(tmp_path_factory.mktemp("mpi"), ("central", "one", "two")) as hosts:
+    # Open MPI splits paths at spaces, so the pools' folders have one.
+    with wired_hosts(tmp_path_factory.mktemp("mpi hosts"), ("central", "one", "two")) as hosts:
         hosts[0].start(WITHOUT_STARTD)
         for worker in hosts[1:]:
             worker.configure("NUM_CPUS = 2")

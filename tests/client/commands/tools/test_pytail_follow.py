@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from support.pool import SCRIPTS
+from support.terminal import Terminal
 
 
 @contextlib.contextmanager
@@ -51,3 +52,12 @@ def test_a_further_run_is_shown_even_if_it_is_over_at_once(running):
 def test_a_job_that_is_over_before_the_first_look_is_shown(running):
     with following(running, "echo quick", "") as shown:
         assert shown.read() == "quick\n"
+
+
+def test_pytail_says_why_it_waits_for_a_job_that_is_held_before_its_start(running):
+    job = running.submit("executable = /bin/echo\narguments = done\noutput = out\nhold = true\nqueue")
+    with Terminal(running, "pytail", "-follow", "-auto-retry", str(job)) as terminal:
+        terminal.wait_for("which is held: .*hold")
+        running.run("pyrelease", job)
+        assert terminal.exit_status() == 0
+    assert terminal.text.count("is held") == 1 and "done" in terminal.text
