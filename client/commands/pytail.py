@@ -12,7 +12,7 @@ from pybatchd.common.base import paths
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import parse_job_selector, parse_job_spans
 from pybatchd.common.job.nodes import split_node
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.streams import ReadJobFile, StreamUse
@@ -67,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _tail(arguments: Arguments) -> int:
     job_id, node = split_node(arguments.words[0] if arguments.words else "")
     selector = parse_job_selector(job_id)
+    if selector is None and parse_job_spans(job_id):
+        raise UserError(f"{job_id} is a range, and pytail shows one job.", "Name one of its jobs.")
     if selector is None:
         raise UserError("no job was named.", "Give its id first, as in `pytail 12.0`.")
     size = arguments.integer("maxbytes", least=1) or _DEFAULT_BYTES
