@@ -55,10 +55,16 @@ def back_up(home: Home, target: Path) -> None:
         tarfile.open(fileobj=draft, mode="w", pax_headers=label) as archive,
     ):
         added: set[Path] = set()
+        not_folders: set[Path] = set()
         for path in _in_order_of_copying(home):
-            if path not in added:
+            # A job may have put a folder in the place of a file or a link that is in the archive already.
+            # A restore cannot write below those, and would refuse the whole backup.
+            if path.parent in not_folders:
+                not_folders.add(path)
+            elif path not in added:
                 added.add(path)
-                _add(archive, home, path, Path(scratch))
+                if not _add(archive, home, path, Path(scratch)):
+                    not_folders.add(path)
 
 
 def back_up_if_due(home: Home, folder: Path, interval_s: float, most_kept: int) -> float:
@@ -112,20 +118,21 @@ def _raise_unless_gone(error: OSError) -> None:
         raise error
 
 
-def _add(archive: tarfile.TarFile, home: Home, path: Path, scratch: Path) -> None:
+def _add(archive: tarfile.TarFile, home: Home, path: Path, scratch: Path) -> bool:
+    """Add the path unless it is gone or does not belong in a backup. Return whether it is a folder."""
     name = path.relative_to(home.path).as_posix()
     is_pools_own = not path.is_relative_to(home.spool_folder)
     if is_pools_own and name.endswith(_DATABASE_SIDE_FILES) and os.path.isfile(str(path).rpartition("-")[0]):
-        return
+        return False
     with suppress(FileNotFoundError):
         # Each name of a file gets its own copy.
         vars(archive)["inodes"].clear()
         if path.is_socket() or path.is_fifo():
-            return
+            return False
         entry = archive.gettarinfo(path, name)
         if not entry.isreg():
             archive.addfile(entry)
-            return
+            return entry.isdir()
         source = _snapshot(path, scratch) if is_pools_own and _is_database(path) else path
         with open(source, "rb", opener=open_without_waiting) as file:
             # The file may have been replaced since `gettarinfo` read it.
@@ -133,6 +140,7 @@ def _add(archive: tarfile.TarFile, home: Home, path: Path, scratch: Path) -> Non
             entry.size = opened.st_size
             if not _is_planted(home, path, opened):
                 archive.addfile(entry, file)
+    return False
 
 
 def _is_database(path: Path) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import attrs
 import structlog
@@ -53,8 +52,8 @@ class StreamRelay:
     # The schedd may replace its core, so this is asked anew each time.
     _streams: Callable[[], JobStreams]
     _perform: Callable[[list[Send]], object]
-    _post: Any = None
-    _nursery: Any = None
+    _post: Callable[[Received], None]
+    _nursery: trio.Nursery
     # The latest request of each interactive job's submitter, by its account and the job.
     _submitters: dict[tuple[str, str], Peer] = attrs.Factory(dict)
     _expected: dict[str, _Expected] = attrs.Factory(dict)
@@ -86,7 +85,7 @@ class StreamRelay:
     @contextlib.contextmanager
     def _watch_submitter(self, peer: Peer, request: OpenStream) -> Iterator[None]:
         """Remove a waiting interactive job unless its submitter asks again soon after this request."""
-        if not (request.is_submitter and peer.account and self._nursery):
+        if not (request.is_submitter and peer.account):
             yield
             return
         key = peer.account, str(parse_stream_target(request.job)[0])

@@ -11,6 +11,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.members import QueryHosts
 from pybatchd.daemons.runtime.stored_files import read_or_set_aside
+from pybatchd.hosts import backups
 from pybatchd.hosts.backup_files import open_backup, unpack
 from pybatchd.hosts.backups import back_up
 from pybatchd.rpc.connect import connect
@@ -40,6 +41,27 @@ def test_a_database_of_any_name_and_place_is_copied_with_its_latest_commit(home,
     with contextlib.closing(sqlite3.connect(new.path / "charts/series")) as copy:
         assert copy.execute("SELECT n FROM t").fetchall() == [(7,)]
     assert (new.spool_folder / "results.sqlite-wal").read_bytes() == b"a user's file"
+
+
+def test_a_link_that_a_job_turns_into_a_folder_during_the_backup_does_not_spoil_it(
+    home, tmp_path, monkeypatch
+):
+    (changing := home.spool_folder / "1.0/latest").parent.mkdir()
+    changing.symlink_to("elsewhere")
+
+    def paths(home):
+        yield from backups._walk(home.spool_folder)
+        changing.unlink()
+        (changing / "deeper").mkdir(parents=True)
+        (changing / "deeper/file").touch()
+        for top in backups.stored_entries(home):
+            yield from backups._walk(top)
+
+    monkeypatch.setattr(backups, "_in_order_of_copying", paths)
+    back_up(home, tmp_path / "pool.tar")
+
+    with open_backup(tmp_path / "pool.tar") as backup:
+        assert [name for name in backup.archive.getnames() if "latest" in name] == ["spool/1.0/latest"]
 
 
 def test_a_backup_that_is_cut_short_at_any_block_is_refused(home, tmp_path):

@@ -25,7 +25,8 @@ from pybatchd.common.platform.shells import leave_process_group
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.streams import HangUp, RunCommand, StreamData, StreamUse
 from pybatchd.jobs.streams import Pump, open_stream
-from pybatchd.rpc.connect import ConnectionLostError, RefusedError, Target
+from pybatchd.rpc.connect import RefusedError, Target
+from pybatchd.rpc.connection import UnreachableError
 
 _HOST_WAIT_S = 30.0
 _RETRY_PAUSE_S = 0.5
@@ -84,14 +85,14 @@ class _Launch:
             try:
                 stream = open_stream(target, node, StreamUse.LAUNCH, _HOST_WAIT_S, job["run"], job["ticket"])
             except UserError as error:
-                # Once the command runs, even a refusal passes, as when the node's startd is restarting.
+                # Once the command runs, a refusal is retried too, since the node's startd may be restarting.
                 if isinstance(error, RefusedError) and not has_started:
                     raise
             else:
                 has_started = True
                 pump = Pump(stream.connection, lambda _: b"", _write_if_possible)
                 pump.send(request)
-                with contextlib.suppress(ConnectionLostError):
+                with contextlib.suppress(UnreachableError):
                     return pump.run(partial(self._hang_up_if_unwanted, pump)).status
             time.sleep(_RETRY_PAUSE_S)
 

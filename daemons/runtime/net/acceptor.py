@@ -156,6 +156,8 @@ class Acceptor:
             return contextlib.nullcontext()
         if host_role is HostRole.TICKET and hello.to == "stream" and (streams := self._endpoint.streams):
             callers = f"streams from {link.source} for {streams.user_of(hello)}"
+        elif hello.to == "stream":
+            callers = f"{peer.role} streams of {peer.account or peer.host}"
         elif host_role is HostRole.TICKET:
             callers = f"transfers from {link.source} to the {self._shadow_for(hello)}"
         elif peer.role is Role.CLIENT and peer.account:
@@ -166,7 +168,9 @@ class Acceptor:
             return self._limits.admit(link, f"the daemons of {peer.host}", _MAX_LINKS_OF_A_HOST, None)
         else:
             callers = f"the {peer.role}s of {peer.account}"
-        return self._limits.admit(link, callers, self._endpoint.config.integer(setting), setting)
+        # A silent stream is still in use: it may be a shell, whose end would also end an interactive job.
+        limit = self._endpoint.config.integer(setting)
+        return self._limits.admit(link, callers, limit, setting, keeps_silent=hello.to == "stream")
 
     async def _route(self, link: Link, hello: Hello, host_role: HostRole | None) -> None:
         """Relay the caller to the daemon that its Hello asks for, or run this daemon's session."""

@@ -51,7 +51,9 @@ class ConnectionLimits:
         self._by_callers: dict[str, dict[Link, None]] = {}
 
     @contextlib.contextmanager
-    def admit(self, link: Link, callers: str, limit: int, setting: str | None) -> Iterator[None]:
+    def admit(
+        self, link: Link, callers: str, limit: int, setting: str | None, keeps_silent: bool = False
+    ) -> Iterator[None]:
         """Count the link while the context lasts. Raise UserError, naming `setting`, if there is no room.
 
         Without a `setting`, the connection that has been silent longest is closed instead.
@@ -59,7 +61,7 @@ class ConnectionLimits:
         links = self._by_callers.setdefault(callers, {})
         if len(links) >= limit:
             stalest = min(links, key=lambda each: each.heard_at)
-            if setting and trio.current_time() - stalest.heard_at < IDLE_AFTER_S:
+            if setting and (keeps_silent or trio.current_time() - stalest.heard_at < IDLE_AFTER_S):
                 problem = f"there are too many connections for {callers}: {setting} is {limit}."
                 raise UserError(problem, "Let some of them finish, and try again.")
             del links[stalest]

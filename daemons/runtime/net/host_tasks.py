@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -31,9 +32,11 @@ async def run_task(task: HostTask) -> HostAnswer:
             last_line = b"".join(output.read().splitlines()[-1:]).decode("utf-8", "replace")
     except OSError as error:
         return HostAnswer(problem=f"the task could not be started: {error}.")
-    if process.returncode:
-        return HostAnswer(problem=f"the task failed: {last_line or 'it was killed'}.")
-    return HostAnswer(**json.loads(last_line))
+    if not process.returncode:
+        # Python may print a warning as it exits, after the answer.
+        with contextlib.suppress(ValueError, TypeError):
+            return HostAnswer(**json.loads(last_line))
+    return HostAnswer(problem=f"the task failed: {last_line or 'it was killed'}.")
 
 
 class MasterTasks:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pybatchd.common.job.codes import JobStatus
 from support.terminal import Terminal
 
 
@@ -41,3 +42,16 @@ def test_pyrun_gives_a_users_script_a_terminal_and_returns_its_status(running, t
         terminal.type("typed\n")
         assert terminal.exit_status() == 4 and "<a  $b typed>" in terminal.text
     assert running.queue() == []
+
+
+@pytest.mark.slow
+def test_a_waiting_job_is_removed_once_its_command_is_killed_and_not_while_it_lives(running):
+    words = "pysubmit", "-interactive", "request_cpus=64"
+    with Terminal(running, *words) as patient:
+        patient.wait_for("is waiting")
+        with Terminal(running, *words) as killed:
+            killed.wait_for("is waiting")
+            killed.process.kill()
+        first, second = (job["ClusterId"] for job in running.queue())
+        assert "is gone" in running.wait_for_history(second)["RemoveReason"]
+        assert running.job(first)["JobStatus"] == JobStatus.IDLE
