@@ -32,7 +32,7 @@ RECORDED_ATTRIBUTES = """
     RemoveReason ResidentSetSize ScheddName SetAsideReason ShadowBday StageOutFinish StartFailedHosts
     StartFailure StartFailureCode StartFailureSubCode StderrTail TargetType TotalSubmitProcs TotalSuspensions
     User VacateReason
-    SpoolRerunSeal SpoolSeal
+    NodeRequirements SpoolRerunSeal SpoolSeal
 """.split()
 _OF_SLOTS = """
     Absent MaxJobLeaseDuration

@@ -20,6 +20,7 @@ from pybatchd.common.protocol.messages.transfer import Piece, Pieces
 from pybatchd.common.transfer.collisions import find_same_file, have_same_contents, real_name
 from pybatchd.common.transfer.errors import HoldError, hold_for
 from pybatchd.common.transfer.names import STDERR, STDOUT
+from pybatchd.common.transfer.node_outputs import NodeOutputs
 from pybatchd.common.transfer.output_folders import OutputFolders, file_type
 from pybatchd.common.transfer.parallel_sync import sync_all
 from pybatchd.common.transfer.routes import STREAM_KEYWORDS, Destination, OutputRoutes
@@ -49,6 +50,7 @@ class OutputDelivery:
         folders: OutputFolders,
         is_success: bool = True,
         absent: Sequence[str] = (),
+        node: NodeOutputs | None = None,
     ) -> None:
         """SendOutputs explains `is_success` and `absent`."""
         self.problem: HoldError | None = None
@@ -58,6 +60,7 @@ class OutputDelivery:
         self._run = run
         self._is_success = is_success
         self._absent = absent
+        self._node = node
         # The drafts by output name. If a name comes again, its earlier draft moves to a key with a NUL.
         self._drafts: dict[str, _Draft] = {}
         self._changed_folders: set[str] = set()
@@ -80,7 +83,8 @@ class OutputDelivery:
                     self._fail(piece.name, error)
 
     def commit(self) -> None:
-        commit_all([self])
+        with self._node.lock if self._node else contextlib.nullcontext():
+            commit_all([self])
 
     def discard(self) -> None:
         for name in list(self._drafts):
@@ -141,6 +145,8 @@ class OutputDelivery:
             return
         if os.path.normcase(path) not in self._delivered:
             path = self._inside_if_remapped(path, draft.name)
+        if self._node:
+            path = self._node.choose_path(draft.path, path, self._changed_folders)
         earlier = self._delivered.get(os.path.normcase(path))
         if earlier == STDOUT and draft.name == STDERR:
             _append(draft.path, path)

@@ -3,6 +3,7 @@
 import pytest
 
 from pybatchd.common.classad import Expr
+from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.daemons.startd.model.events import KillStarter
 from simulation import users
 from simulation.configs import read_settings
@@ -10,6 +11,7 @@ from simulation.pool import simulate
 from simulation.stage import JOB, calm_pool, host_of_first_run, submit, wait_for
 
 LOG = "/home/alice/job.log"
+SUSPENDS = "WANT_SUSPEND = true; SUSPEND = true; CONTINUE = false"
 
 
 def play(story):
@@ -43,6 +45,59 @@ def test_a_stream_of_small_jobs_cannot_starve_a_parallel_job(account):
         job, submitted_at = submit_as(world, "alice", **nodes(3, SimSeconds=1)), world.time
         wait_for(world, lambda: job.processes)
         assert world.time - submitted_at < 12
+
+    play(story)
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [{"SimSeconds": 250}, {"SimSeconds": 1, "Requirements": Expr("TARGET.LoadAvg > 100")}],
+    ids=["runs", "waits_for_a_machine"],
+)
+def test_an_earlier_parallel_job_of_the_same_user_does_not_let_small_jobs_starve_the_next(earlier):
+    def story(world):
+        calm_pool(world, execute_hosts=4)
+        first = submit_as(world, "alice", **nodes(1, **earlier))
+        world.run_for(1)
+        submit_as(world, "bob", 90, SimSeconds=3, SimStragglerRate=0.5)
+        world.run_for(4)
+        job, submitted_at = submit_as(world, "alice", **nodes(3, SimSeconds=1)), world.time
+        wait_for(world, lambda: job.processes)
+        assert world.time - submitted_at < 15
+        users.run_command(first.host, "alice", "schedd", users.act(world, first, first.id, [Action.REMOVE]))
+
+    play(story)
+
+
+@pytest.mark.parametrize("suspending", [[0], [0, 1]], ids=["one", "both"])
+def test_all_nodes_are_frozen_until_the_last_machine_that_suspends_one_lets_it_continue(suspending):
+    def story(world):
+        calm_pool(world, execute_hosts=3)
+        job = submit_as(world, "alice", **nodes(3, SimSeconds=100))
+        wait_for(world, lambda: len(job.processes) == 3)
+        machine, hosts = "NUM_CPUS = 1; MEMORY = 1024", [world.execute_hosts[each] for each in suspending]
+        for host in hosts:
+            host.settings["startd"] = read_settings("startd", f"{machine}; {SUSPENDS}")
+            host.processes["startd"].reconfigure(host.settings["startd"])
+        for host in hosts:
+            world.run_for(10)
+            assert job.status.name == "SUSPENDED" and all(each._is_frozen for each in job.processes)
+            configure(host, "startd", machine)
+        world.run_for(10)
+        assert job.status.name == "RUNNING" and not any(each._is_frozen for each in job.processes)
+
+    play(story)
+
+
+def test_a_parallel_job_moves_off_a_host_whose_disk_is_full():
+    def story(world):
+        calm_pool(world, execute_hosts=3)
+        world.execute_hosts[1].is_disk_full = True
+        prefers_it = {"Rank": Expr('TARGET.Machine == "execute1"'), "ShouldTransferFiles": "YES"}
+        job = submit_as(world, "alice", **nodes(2, SimSeconds=1, **prefers_it))
+        world.run_for(20)
+        assert job.has_completed and "no room" in job.host.disk.read(LOG)
+        world.execute_hosts[1].is_disk_full = False
 
     play(story)
 

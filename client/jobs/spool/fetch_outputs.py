@@ -21,6 +21,7 @@ from pybatchd.common.platform.user_files import open_without_waiting, sync_descr
 from pybatchd.common.protocol.messages.transfer import FetchSpool, Pieces
 from pybatchd.common.transfer.delivery import OutputDelivery
 from pybatchd.common.transfer.names import MB, SPOOLED_LOG, is_safe_name, output_remaps
+from pybatchd.common.transfer.node_outputs import NodeOutputs
 from pybatchd.common.transfer.output_folders import OutputFolders
 from pybatchd.common.transfer.packing import OUTPUT
 from pybatchd.common.transfer.routes import OutputRoutes
@@ -45,23 +46,34 @@ class OutputFetcher:
     def fetch(self, job_id: str, job: ClassAd) -> None:
         """Fetch the files of each node of a job. Raises RefusedError, UserError, HoldError or OSError."""
         signatures = job.string(SIGNATURE_ATTRIBUTE).split()
-        for number, node in enumerate(node_ads(job)):
-            self._fetch_node(node_id(job_id, number), node, "".join(signatures[number : number + 1]))
+        if not is_parallel(job):
+            self._fetch_node(job_id, job, "".join(signatures[:1]), None)
+            return
+        with tempfile.TemporaryDirectory() as records:
+            for number, ad in enumerate(node_ads(job)):
+                signature = "".join(signatures[number : number + 1])
+                self._fetch_node(node_id(job_id, number), ad, signature, NodeOutputs(records, job_id, number))
 
-    def _fetch_node(self, job_id: str, job: ClassAd, signature: str) -> None:
+    def _fetch_node(self, job_id: str, job: ClassAd, signature: str, node: NodeOutputs | None) -> None:
         places = output_places(job)
         is_signed = self._signer.is_signed(places, signature)
         self._client.transfer_files(
             job_id,
             job.string("User"),
-            partial(self._fetch, job_id, places, is_signed, has_succeeded(job) and not is_parallel(job)),
+            partial(self._fetch, job_id, places, is_signed, has_succeeded(job) and not node, node),
         )
         if not is_signed:
             problem = f"job {job_id} was not submitted from this account and host, or its paths were edited."
             warn(Notice(problem, f"Its files are in the folder {job_id}."))
 
     def _fetch(
-        self, job_id: str, places: ClassAd, is_signed: bool, is_success: bool, shadow: ShadowConnection
+        self,
+        job_id: str,
+        places: ClassAd,
+        is_signed: bool,
+        is_success: bool,
+        node: NodeOutputs | None,
+        shadow: ShadowConnection,
     ) -> None:
         if not is_signed:
             os.makedirs(job_id, exist_ok=True)
@@ -69,7 +81,7 @@ class OutputFetcher:
         # Only this host can see old outputs. The delivery skips those names that do arrive.
         remapped = output_remaps(places) if is_success and "TransferOutput" not in places else ()
         folders = OutputFolders(tempfile.gettempdir())
-        delivery = OutputDelivery(job_id, OutputRoutes(places), folders, absent=list(remapped))
+        delivery = OutputDelivery(job_id, OutputRoutes(places), folders, absent=list(remapped), node=node)
         _fetch_outputs(shadow, delivery, self._progress)
         if (log := places.string("UserLog")) and not paths.is_null_file(log):
             shadow.connection.send(FetchSpool(shadow.run, shadow.ticket, wants_log=True))

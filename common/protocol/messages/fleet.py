@@ -15,6 +15,8 @@ _DAEMONS = (Role.SCHEDD, Role.STARTD)
 
 
 class TaskKind(StrEnum):
+    # The daemon that gets this answers at once, without its master.
+    PING = "ping"
     STATUS = "status"
     LOGS = "logs"
     CONFIG = "config"

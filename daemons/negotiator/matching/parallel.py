@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
+from pybatchd.common.job.causes import Cause
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Reservation, SubmitterQueue
 from pybatchd.daemons.negotiator.inventory.slots import Slot, take
 from pybatchd.daemons.negotiator.matching.node_placement import Placement, suitable_machines
@@ -19,10 +20,11 @@ from pybatchd.daemons.negotiator.matching.pending import Proposal
 from pybatchd.daemons.negotiator.matching.reservations import renew_if_stale
 from pybatchd.daemons.negotiator.matching.round_state import RoundState
 
-# A job earns its reservation after this time, times the ratio of its priority to its best rival's. The time
-# starts again while its submitter runs a parallel job, so that a stream of those cannot starve small jobs.
+# A job earns its reservation after this time, times the ratio of its priority to its best rival's.
 PATIENCE_S = 2.0
 _MAX_JOBS_LOOKED_AT = 32
+# Room can be made for a job that waits for one of these. Any other is passed over.
+_ONLY_LACKS_ROOM = (Cause.BUSY, Cause.LIMIT, Cause.QUOTA, Cause.MATCHED)
 
 
 class ParallelMatcher:
@@ -49,7 +51,7 @@ class ParallelMatcher:
         jobs = []
         for queue in queues:
             looked_at = queue.parallel[:_MAX_JOBS_LOOKED_AT]
-            job = next((each for each in looked_at if not (each.reason and each.reason.is_hopeless)), None)
+            job = next(filter(_could_use_room, looked_at), None)
             for other in looked_at:
                 if other is not job:
                     other.reservation = other.waiting_since = None
@@ -87,7 +89,10 @@ class ParallelMatcher:
         rivals = [first.submitter for first in firsts if first is not job]
         if not rivals:
             return True
-        if job.waiting_since is None or self._runs_a_parallel_job(job.submitter):
+        # A stream of parallel jobs must not starve small ones, so a second one waits for its submitter's turn.
+        turn_of = state.fair_share.turn_order
+        is_behind = min(map(turn_of, rivals)) <= turn_of(job.submitter)
+        if job.waiting_since is None or (is_behind and self._runs_a_parallel_job(job.submitter)):
             job.waiting_since = now
         priority = state.fair_share.priority
         due_at = job.waiting_since + PATIENCE_S * priority(job.submitter) / min(map(priority, rivals))
@@ -120,3 +125,7 @@ class ParallelMatcher:
             take(state.fair_share.headroom, state.fair_share.against_quotas(kind.submitter, result.weight))
             for name, amount in kind.job.limits.items():
                 state.free_limits[name] -= max(min(amount, state.free_limits[name]), 0)
+
+
+def _could_use_room(job: Autocluster) -> bool:
+    return job.reason is None or (job.reason.cause in _ONLY_LACKS_ROOM and not job.reason.is_hopeless)

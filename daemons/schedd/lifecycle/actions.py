@@ -8,6 +8,7 @@ import attrs
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr, holds
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.job.outcome import has_succeeded, is_counted
 from pybatchd.common.job.run_state import BEING_STOPPED, RunEvent
 from pybatchd.common.protocol.messages.queue import Action
@@ -217,7 +218,7 @@ class JobActions:
     def _vacate(self, job: QueueEntry, order: Order) -> Result:
         if not job.is_running:
             return Result.WRONG_STATUS
-        grace_s = 0.0 if order.action is Action.VACATE_FAST else _own_grace(job, _VACATE_GRACE_S)
+        grace_s = 0.0 if order.action is Action.VACATE_FAST else own_grace(job, _VACATE_GRACE_S)
         if job.run and job.run.stop and job.run.stop.grace_s <= grace_s:
             return Result.ALREADY_SO
         self.stop_run(job, StopCause.VACATE, grace_s, order.reason)
@@ -233,11 +234,11 @@ class JobActions:
     def _stop_grace(self, job: QueueEntry) -> float:
         match job.ad.evaluate("WantGracefulRemoval"):
             case True:
-                return _own_grace(job, _VACATE_GRACE_S)
+                return own_grace(job, _VACATE_GRACE_S)
             case False:
                 return 0.0
             case _:
-                return _own_grace(job, self._context.settings.stop_grace_s)
+                return own_grace(job, self._context.settings.stop_grace_s)
 
     def _record_after_run(self, job: QueueEntry, number: EventType, details: dict[str, Attribute]) -> None:
         """Log an event once the job's run has ended, since its readers rely on the processes being gone."""
@@ -257,7 +258,7 @@ def awaits_a_rerun(job: QueueEntry) -> bool:
     return job.status is HELD and job.ad.get("HoldReasonCode") == HoldCode.AWAITED_CLUSTER_FAILED
 
 
-def _own_grace(job: QueueEntry, default: float) -> float:
+def own_grace(job: QueueEntry, default: float) -> float:
     stated = job.ad.number("JobMaxVacateTime", job.ad.number("KillSigTimeout", default))
     return min(max(stated, 0.0), 2.0**31)
 
@@ -265,4 +266,4 @@ def _own_grace(job: QueueEntry, default: float) -> float:
 def may_have_spool(job: QueueEntry) -> bool:
     if job.is_spooled or any(map(job.ad.__contains__, USES_A_SPOOL)):
         return True
-    return "EVICT" in job.ad.string("WhenToTransferOutput").upper()
+    return "EVICT" in job.ad.string("WhenToTransferOutput").upper() or is_parallel(job.cluster.ad)

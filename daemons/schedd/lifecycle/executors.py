@@ -180,8 +180,8 @@ class Executors:
                 self.recall(part.bundle)
             elif run.stop:
                 self.tell(part.bundle, StopRun(part.name, run.stop.cause, run.stop.grace_s, run.stop.reason))
-            elif run.is_frozen_by_user is not None:
-                self.tell(part.bundle, FreezeRun(part.name, run.is_frozen_by_user))
+            elif (frozen := run.freeze_order(part)) is not None:
+                self.tell(part.bundle, FreezeRun(part.name, frozen))
 
     def _count_limits(self, bundle: Bundle, sign: int) -> None:
         """Count a claim's limits in with its first live bundle, and out with its last."""

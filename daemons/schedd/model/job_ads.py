@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, cast
 from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.job.clauses import clauses_of
 from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.nodes import is_parallel
 
 HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+# What we require of every node's machine. An edit of Requirements would make unlike nodes alike.
+NODE_REQUIREMENTS = "NodeRequirements"
 _HOLD_NAMES = {code.value: code.name.title().replace("_", "") for code in HoldCode if code}
 
 if TYPE_CHECKING:
@@ -40,8 +43,12 @@ def count_hold(ad: ClassAd, code: int) -> None:
 
 def require_also(ad: ClassAd, clause: str, marker: str) -> None:
     """Add the clause to the job's Requirements, unless they read its `marker` attribute already."""
-    requirements = unparse(ad["Requirements"]) if "Requirements" in ad else "true"
+    add_clause(ad, NODE_REQUIREMENTS if is_parallel(ad) else "Requirements", clause, marker)
+
+
+def add_clause(ad: ClassAd, name: str, clause: str, marker: str) -> None:
+    requirements = unparse(ad[name]) if name in ad else "true"
     if marker.lower() not in requirements.lower():
         # Needless brackets would make `clauses_of` mistake the clauses that the submit added for the user's.
         is_bare = any(each.is_added for each in clauses_of(Expr(requirements)))
-        ad["Requirements"] = Expr(f"{requirements if is_bare else f'({requirements})'} && {clause}")
+        ad[name] = Expr(f"{requirements if is_bare else f'({requirements})'} && {clause}")

@@ -62,6 +62,10 @@ class Node:
     input_bytes: int = 0
     update: RunUpdate | None = None
     result: RunEnded | None = None
+    # When its program exited, by our clock.
+    exited_at: float = 0.0
+    # Whether it is frozen because a machine has suspended another node. It is None until that first happens.
+    is_frozen_for_others: bool | None = None
 
     @property
     def state(self) -> RunState:
@@ -94,13 +98,24 @@ class Run:
     stop: StopOrder | None = None
     later_events: list[LaterEvent] = attrs.Factory(list)
     nodes: list[Node] = attrs.Factory(list)
-    # The number of the node whose end has ended the run. The others are being stopped.
+    # The number of the node whose end has ended the run. Once all have ended, its result is the run's.
     ended_by: int | None = None
 
     @property
     def parts(self) -> list[Run] | list[Node]:
         """What executors still have of it: the nodes that have not ended, or else the run itself."""
         return [node for node in self.nodes if not node.result] if self.nodes else [self]
+
+    @property
+    def decisive_part(self) -> Run | Node:
+        """The node whose result is the run's, or else the run itself."""
+        return self.nodes[self.ended_by or 0] if self.nodes else self
+
+    def freeze_order(self, part: Run | Node) -> bool | None:
+        """Return whether we want this part frozen, or None if we have never said."""
+        if isinstance(part, Node) and part.is_frozen_for_others is not None:
+            return part.is_frozen_for_others or bool(self.is_frozen_by_user)
+        return self.is_frozen_by_user
 
     def part(self, name: str) -> Run | Node:
         """Return what an executor means by this run name."""

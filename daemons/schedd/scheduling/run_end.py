@@ -151,11 +151,11 @@ class RunEndings:
 
     def _after_interruption(self, job: Job, run: Run, ended: RunEnded, had_started: bool) -> None:
         """Hold the job if its run failed, and otherwise let it run again."""
-        ad = self._transaction.edit(job)
+        ad, decisive = self._transaction.edit(job), run.decisive_part
         if not job.is_running:
             self.actions.leave_if_due(job)
-        elif not had_started and may_be_the_hosts_fault(job, ended):
-            self._idle.start_failures.on_failure(job, run.bundle.executor, ended)
+        elif not (decisive.started_at if run.nodes else had_started) and may_be_the_hosts_fault(job, ended):
+            self._idle.start_failures.on_failure(job, decisive.bundle.executor, ended)
         elif ended.outcome is RunOutcome.FAILED or not self._may_run_again(job, run, ended, had_started):
             if ended.exit_code is not None:
                 ad.update({"ExitBySignal": False, "ExitCode": ended.exit_code})
@@ -174,14 +174,12 @@ class RunEndings:
         """Return False if the job has found a full disk too often. Such a run is lost, with a hold code."""
         if not (ended.outcome is RunOutcome.LOST and ended.hold_code):
             return True
-        if run.nodes:
-            # Avoiding the host means editing Requirements, which would make unlike nodes alike.
-            return False
         ad = self._transaction.edit(job)
         ad["VacateReason"] = ended.reason
         if not had_started:
             self._logs.record(job, EventType.SHADOW_EXCEPTION, {"Message": ended.reason})
-        return try_elsewhere_or_later(ad, run.bundle.executor, self._context.settings, self._context.now.wall)
+        host = run.decisive_part.bundle.executor
+        return try_elsewhere_or_later(ad, host, self._context.settings, self._context.now.wall)
 
     def _after_cleanup_run(self, job: Job, run: Run, ended: RunEnded, details: Details) -> None:
         """Let a removed DAG manager leave once it has cleaned up, or has failed to do so too often."""

@@ -37,7 +37,8 @@ _MAX_HOSTS = 16
 def may_be_the_hosts_fault(job: Job, ended: RunEnded) -> bool:
     """Whether a run that never started might have started on another host."""
     is_of_the_host = ended.hold_code in _OF_THE_HOST and ended.hold_subcode != errno.E2BIG
-    return ended.outcome is RunOutcome.FAILED and is_of_the_host and job.universe is Universe.VANILLA
+    has_a_choice = job.universe in (Universe.VANILLA, Universe.PARALLEL)
+    return ended.outcome is RunOutcome.FAILED and is_of_the_host and has_a_choice
 
 
 @attrs.define
@@ -78,7 +79,7 @@ class StartFailures:
             self._hold(job)
 
     def _has_no_host_left(self, autocluster: Autocluster | None) -> bool:
-        if autocluster is None or _HOSTS not in autocluster.ad:
+        if autocluster is None or _HOSTS not in (autocluster.node_kinds or [autocluster])[0].ad:
             return False
         finding = self._demand.findings.get(autocluster)
         return finding is not None and finding.is_hopeless

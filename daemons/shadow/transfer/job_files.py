@@ -9,7 +9,7 @@ from functools import cached_property
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.job.nodes import node_id, node_number
+from pybatchd.common.job.nodes import is_parallel, node_id, node_number
 from pybatchd.common.transfer.collisions import input_files
 from pybatchd.common.transfer.errors import HoldError, check_initial_folder
 from pybatchd.common.transfer.names import (
@@ -21,6 +21,7 @@ from pybatchd.common.transfer.names import (
     limit_bytes,
     listed_files,
 )
+from pybatchd.common.transfer.node_outputs import NodeOutputs
 from pybatchd.common.transfer.packing import Direction
 from pybatchd.common.transfer.routes import Destination, OutputRoutes, input_sources
 from pybatchd.daemons.shadow.spool.deliveries import latest_checkpoint
@@ -36,7 +37,8 @@ class JobFiles:
         self.id = f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
         # Each further node of a parallel job has a spool of its own, inside the job's.
         self.node_id = node_id(self.id, node := node_number(ad))
-        self.spool = os.path.join(spools.path(self.id), f"node-{node}") if node else spools.path(self.id)
+        self._job_spool = spools.path(self.id)
+        self.spool = os.path.join(self._job_spool, f"node-{node}") if node else self._job_spool
         self.is_spooled = ad.boolean("IsSpooled")
 
     def inputs(self) -> Iterator[Source]:
@@ -63,6 +65,13 @@ class JobFiles:
     @cached_property
     def routes(self) -> OutputRoutes:
         return _SpoolRoutes(self.ad, self.spool) if self.is_spooled else OutputRoutes(self.ad)
+
+    def node_outputs(self, run: str) -> NodeOutputs | None:
+        """Return what keeps a node's outputs from those of the others. In the spool they are apart anyway."""
+        if self.is_spooled or not is_parallel(self.ad):
+            return None
+        folder = os.path.join(self._job_spool, "delivered")
+        return NodeOutputs(folder, run.rpartition("/")[0], node_number(self.ad))
 
     def spooled_results(self, wants_log: bool) -> list[Source]:
         # A run's ticket is valid while its job runs, and must not give access to earlier results.

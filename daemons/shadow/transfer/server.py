@@ -208,17 +208,18 @@ class TransferServer:
         first = await next_batch(transfer.link)
         known = self._jobs.get(transfer.key) if first.is_last else None
         transfer.job = job = known or await self._check_ticket(transfer)
+        node = job.node_outputs(request.run)
         receiver = (
             CheckpointDelivery(job.spool)
             if request.is_checkpoint
             else OutputDelivery(
-                request.run, job.routes, self._output_folders(), request.is_success, request.absent
+                request.run, job.routes, self._output_folders(), request.is_success, request.absent, node
             )
         )
         try:
             await self._receive(transfer, job, first, OUTPUT, receiver)
         finally:
-            if job.is_spooled or request.is_checkpoint:
+            if job.is_spooled or request.is_checkpoint or node:
                 self._spools.announce(job.id)
 
     async def _jobs_of_bundle(self, transfer: _Transfer) -> dict[str, JobFiles]:

@@ -113,8 +113,23 @@ def _start(plan: LaunchPlan, command: Command, start: ProgramStart) -> Child:
     except (OSError, ValueError) as error:
         if _is_the_hosts_fault(error) or getattr(error, "filename", program) != program:
             raise
-        action = f"Failed to execute '{program}'"
-        raise hold_for(HoldCode.FAILED_TO_CREATE_PROCESS, action, error, _remedy(program, error)) from None
+        raise _cannot_execute(program, error) from None
+
+
+def check_program_exists(plan: LaunchPlan) -> None:
+    """Raise the HoldError that a launch would, if the program or its working folder is missing."""
+    _check_working_folder(plan)
+    try:
+        os.stat(plan.arguments[0])
+    except (OSError, ValueError) as error:
+        if _is_the_hosts_fault(error):
+            raise
+        raise _cannot_execute(plan.arguments[0], error) from None
+
+
+def _cannot_execute(program: str, error: OSError | ValueError) -> HoldError:
+    action = f"Failed to execute '{program}'"
+    return hold_for(HoldCode.FAILED_TO_CREATE_PROCESS, action, error, _remedy(program, error))
 
 
 @cache

@@ -13,7 +13,10 @@ from pybatchd.common.pool.home import LOOPBACK, Address, Home
 from pybatchd.common.pool.security.central_record import read_central
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.nodes import NodeOrder, NodeReady
+from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
+from pybatchd.daemons.starter.execution.launch import check_program_exists
+from pybatchd.daemons.starter.plan.launch_plan import base_plan
 from pybatchd.daemons.starter.run_spec import RunSpec
 
 
@@ -26,12 +29,27 @@ class NodeGate:
         self._may_start = trio.Event()
         # Once the job is over, the time that the program has from its soft signal to its kill.
         self.ends_within_s: float | None = None
+        self._exited_at: float | None = None
+
+    def note_exit(self) -> None:
+        self._exited_at = trio.current_time()
+
+    @property
+    def since_exit_s(self) -> float:
+        return 0.0 if self._exited_at is None else trio.current_time() - self._exited_at
 
     def take(self, order: NodeOrder) -> None:
         self._start.job.update(order.attributes)
         self._may_start.set()
         if order.ends_within_s is not None:
             self.ends_within_s = order.ends_within_s
+
+    async def check_program(self, active: ActiveRun) -> None:
+        """Raise HoldError if this host lacks the node's program, so that no other node starts in vain."""
+        if not (active.options.image or active.options.is_placeholder):
+            sandbox = active.transfer.sandbox.path if active.transfer else ""
+            plan = base_plan(self._start, sandbox, self._context.host)
+            await self._context.threads.run(check_program_exists, plan)
 
     async def wait_for_the_others(self) -> None:
         """Report the node as ready, and return when it may start. Node 0 keeps a port free until then."""

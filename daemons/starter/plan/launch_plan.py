@@ -48,11 +48,11 @@ def make_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan
     Other jobs may share the plan or its environment, so neither may be changed. A job without a slot, whose
     environment holds its id, is alone in its bundle.
     """
-    base = start.shared((LaunchPlan, scratch), _BASE_ATTRIBUTES, _base_plan, start, scratch, host)
+    base = start.shared((LaunchPlan, scratch), _BASE_ATTRIBUTES, base_plan, start, scratch, host)
     return start.shared((make_plan, scratch), _ALL_ATTRIBUTES, _complete, base, start, host)
 
 
-def _base_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
+def base_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
     """Return the plan without the arguments and the standard files, which differ most often between jobs."""
     job = start.job
     folder = scratch if start.transfer else host.local(job.string("Iwd"))

@@ -38,6 +38,14 @@ def test_each_job_sees_only_the_cards_that_it_asked_for(host):
     assert any("GPU 1" in line.get("reason", "") for line in host.log("startd"))
 
 
+def test_each_node_of_a_parallel_job_gets_a_card_of_its_own_that_suits_it(host):
+    nodes = "universe = parallel\nshell = echo $CUDA_VISIBLE_DEVICES $LOCAL_RANK\noutput = out.$(Node)\n"
+    first = "request_gpus = 1\nmachine_count = 1\nqueue"
+    cluster = host.start().submit(f'{nodes}{first}\nrequire_gpus = DeviceName == "Old"\nqueue')
+    host.wait_for_history(cluster)
+    assert [host.read(f"out.{node}") for node in (0, 1)] == [f"{NEW} 0\n", f"{OLD} 0\n"]
+
+
 def test_a_slot_type_can_share_out_cards_that_nothing_declares(host):
     host.start("use FEATURE : GPUs\nSLOT_TYPE_1 = cpus=1, gpus=2\nNUM_SLOTS_TYPE_1 = 1")
     assert devices_of(host, "request_gpus = 1\ngpus_minimum_capability = 7.5") == NEW

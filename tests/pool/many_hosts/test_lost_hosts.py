@@ -38,6 +38,7 @@ def test_an_unplugged_host_shows_everywhere_until_it_returns(hosts):
     )
     wait_until(lambda: 1 in events(central, "back.log", cluster))
     desk.plug(False)
+    assert "desk is out of contact, so nothing was sent" in central.run("pydrain", "desk", status=1).stderr
     wait_until(lambda: 22 in events(central, "back.log", cluster), "event 022")
 
     ad = central.run("pyq", f"{cluster}.0", "-af", "DisconnectedHost", "JobLeaseExpiration").stdout.split()

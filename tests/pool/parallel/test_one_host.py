@@ -94,6 +94,50 @@ def test_the_job_ends_with_node_0_and_the_outputs_of_the_others_still_return(poo
     assert [pool.read(name) for name in ("out", "out.1", "made.1")] == ["0\n", "1\n", "1\n"]
 
 
+@pytest.mark.parametrize("flags", [[], ["-spool"]], ids=["plain", "spooled"])
+def test_of_unlike_outputs_with_one_name_the_lowest_nodes_keeps_it_and_none_is_lost(pool, flags):
+    pool.write(
+        "node.sh",
+        """
+        #!/bin/sh
+        sleep 0.$((4 - 2 * RANK))
+        echo $RANK > model
+        echo same > settings
+        """,
+    )
+    pool.write("model", "of an earlier job")
+    pool.write("job.sub", f"{PARALLEL}{WAIT_FOR_ALL}should_transfer_files = YES\nmachine_count = 3\nqueue")
+    job = pool.run("pysubmit", *flags, "-terse", "job.sub").stdout.partition(".")[0]
+    if flags:
+        pool.wait_for_status(job, JobStatus.COMPLETED)
+        pool.run("pytransfer_data", job)
+    else:
+        assert pool.wait_for_history(job)["ExitCode"] == 0
+        wait_until(lambda: not any(pool.home.path.glob("spool/**/delivered")), "the spool to be deleted")
+    assert {path.name: path.read_text() for path in pool.work.glob("[ms][oe][dt]*")} == {
+        "model": "0\n",
+        "model.node1": "1\n",
+        "model.node2": "2\n",
+        "settings": "same\n",
+    }
+
+
+def test_the_first_exit_decides_even_if_that_nodes_outputs_arrive_last(pool):
+    pool.write(
+        "node.sh",
+        """
+        #!/bin/sh
+        [ $RANK = 1 ] || exec timeout 60 sh -c 'until [ -e failed ]; do sleep 0.05; done; sleep 1'
+        # The node reports only once this helper has ended.
+        sleep 3 &
+        touch failed
+        exit 5
+        """,
+    )
+    ad = pool.wait_for_history(pool.submit(f"{PARALLEL}machine_count = 2\nqueue"))
+    assert (ad["ExitCode"], ad["FailedNode"]) == (5, 1)
+
+
 def test_a_failing_node_stops_all_and_each_run_takes_one_retry(pool):
     pool.write("node.sh", "#!/bin/sh\n[ $RANK = 2 ] || exec sleep 600\necho broken >&2; exit 7\n")
     job = pool.submit(
