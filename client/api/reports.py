@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -71,7 +72,7 @@ class Summary(Batch):
 
 
 def summarize(client: ScheddClient, jobs: Jobs | Batch) -> Summary:
-    from pybatchd.jobs.summaries import summary_text
+    from pybatchd.common.pool.batch_summary import summary_text
 
     clusters = (
         [jobs.id] if isinstance(jobs, Batch) else [int(each.partition(".")[0]) for each in sizes_of(jobs)]
@@ -86,7 +87,7 @@ def summarize(client: ScheddClient, jobs: Jobs | Batch) -> Summary:
         failures=[Failure(**vars(group)) for group in summary.failures],
         measures={name: _measure(each) for name, each in summary.measures.items()},
         enough={keyword: amount for keyword, amount in enough.items() if amount},
-        _text=summary_text(client, summary),
+        _text=summary_text(summary, client.ask, time.time()),
     )
 
 

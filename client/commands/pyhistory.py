@@ -66,7 +66,7 @@ COMMAND = Command(
         *TARGET_FLAGS,
         Flag("forwards", "the oldest first", excludes=("backwards", "since", "completedsince")),
         Flag("limit", "show at most N jobs; -N is short for this", "N", aliases=("match",)),
-        Flag("failed", "only jobs that failed"),
+        Flag("failed", "only jobs that failed; of a cluster or a batch, those that no rerun has replaced"),
         Flag("batch-name", "only the jobs of batches with this name", "NAME"),
         Flag("global", "the history of every schedd in the pool", excludes=("name",)),
         Flag(
@@ -191,6 +191,7 @@ def _history(
         with_scripts=arguments.has("dag"),
         batches=batches,
         only_failed=arguments.has("failed"),
+        by_row=bool(selection.ids or name is not None) and (arguments.has("csv") or arguments.has("failed")),
     )
     return _since(arguments, client, ads)
 

@@ -4,11 +4,27 @@ from __future__ import annotations
 
 import time
 
+from pybatchd.common.pool.failed_nodes import Ask, failure_lines
 from pybatchd.common.protocol.messages.batches import BatchInfo, BatchSummary, Distribution, FailureGroup
 
 _STATES = ("succeeded", "failed", "removed", "held", "suspended", "running", "idle", "unknown")
 _MAX_GROUPS = 5
 _MAX_CHARS = 110
+
+
+def summary_text(summary: BatchSummary, ask: Ask, now: float) -> str:
+    """Return the summary with its failures, and the command to go on with. `ask` reads a DAG's nodes."""
+    batch = summary.batch
+    nodes = failure_lines(ask, batch.manager) if batch.nodes.get("failed") else []
+    # A failed node's cause says more than the exit code of its job.
+    groups = [group for group in summary.failures if not nodes or group.state == "held"]
+    lines = summary_lines(summary.replace(failures=groups), now)
+    if nodes:
+        lines += ["", *nodes]
+    elif batch.counts.get("failed") and not batch.manager:
+        clusters = " ".join(map(str, summary.clusters_with_failures))
+        lines += ["", f"To queue failed jobs again: pyrerun {clusters}"]
+    return "\n".join(lines)
 
 
 def summary_lines(summary: BatchSummary, now: float) -> list[str]:
@@ -44,7 +60,7 @@ def summary_lines(summary: BatchSummary, now: float) -> list[str]:
     elif requests:
         lines.append(f"Request   {', '.join(requests)} would have done")
     if summary.failures:
-        lines += ["", *failure_lines(summary.failures)]
+        lines += ["", *_group_lines(summary.failures)]
     return [_one_line(line) for line in lines]
 
 
@@ -54,7 +70,7 @@ def title_of(batch: BatchInfo) -> str:
     return f"{'DAG' if batch.manager else 'Batch'} {batch.id}: {results.get(batch.result, batch.result)}"
 
 
-def failure_lines(groups: list[FailureGroup]) -> list[str]:
+def _group_lines(groups: list[FailureGroup]) -> list[str]:
     lines = []
     for group in groups[:_MAX_GROUPS]:
         lines.append(f"{_count(group.jobs, 'job')} {group.state}: {group.cause}")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from itertools import islice
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.platform.account import account_name
+from pybatchd.common.pool.batch_summary import summary_text
 from pybatchd.common.protocol.messages.batches import FindBatches, SummarizeBatch
 from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.batch_queries import batches_of, find_batches
 from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.jobs.summaries import summary_text
 from pybatchd.terminal.display import printable
 
 
@@ -34,7 +35,7 @@ def print_summaries(clients: list[ScheddClient], selection: Selection, name: str
         ]
         heading = f"-- Schedd: {printable(client.schedd_name)}\n" * (len(clients) > 1)
         texts += (
-            heading + summary_text(client, client.ask(SummarizeBatch(each)))
+            heading + summary_text(client.ask(SummarizeBatch(each)), client.ask, time.time())
             for each in dict.fromkeys(batches)
         )
     if texts:

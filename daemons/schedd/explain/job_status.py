@@ -8,6 +8,7 @@ import shlex
 import signal
 
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.dag.resume_command import resume_command
 from pybatchd.common.job.causes import Cause, format_utc
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.suspension import SuspendedBy
@@ -111,14 +112,13 @@ def _completed(job: str, ad: ClassAd, is_queued: bool) -> Explanation:
 
 def _next_step(job: str, ad: ClassAd) -> tuple[list[str], list[str]]:
     """Return advice and commands for a job that has failed for good."""
-    file = ad.string("JobSubmitFile")
     if "DAG_NodesTotal" in ad:
-        dag = re.sub(r"\.condor\.sub$", "", file)
         advice = [
             f"Failed nodes: {ad.integer('DAG_NodesFailed')}.",
             "Fix the cause and submit the DAG again, which skips the nodes that are done.",
+            f"Its folder is {ad.string('Iwd')[:_MAX_TEXT_CHARS]}.",
         ]
-        return advice, [shlex.join(["pysubmit_dag", dag])] if dag != file else []
+        return advice, [resume_command(ad)]
     if "DAGManJobId" in ad:
         return [f"It is node {ad.string('DAGNodeName')} of DAG {ad.integer('DAGManJobId')}."], []
     return ["A job that has ended cannot be released. Fix the cause, and run it again."], [f"pyrerun {job}"]

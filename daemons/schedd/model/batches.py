@@ -146,7 +146,7 @@ class Batches:
         elif member.has_batch_rows or not is_dag_helper(ended[0][1]):
             add_measures(batch, [ad for _, ad in ended])
         if not batch.unfinished_jobs:
-            batch.ended_at = now
+            batch.ended_at, batch.has_told_of_holds = now, False
             self._changes.ended.append(batch)
         return [each.id for each in changed.values() if not each.unfinished]
 

@@ -16,6 +16,7 @@ from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable
 from pybatchd.daemons.schedd.model.records import Archive
 from pybatchd.daemons.schedd.model.run_totals import ad_at
 from pybatchd.daemons.schedd.requests.authorization import Caller
+from pybatchd.daemons.schedd.requests.history_rows import HistoryRows
 from pybatchd.daemons.schedd.requests.selection import Selector
 
 PAGE_BYTES = 4 * 2**20
@@ -35,13 +36,16 @@ def page_of(
     wanted = {name.lower() for name in query.projection}
     if wanted and query.summary:
         wanted |= {"jobcount", "lastprocid"}
+    rows = HistoryRows(selector, archive.batches) if query.history and query.by_row else None
+    shows = (rows or selector).shows
     page: list[ClassAd] = []
     size = 0
     if query.limit is not None and query.limit <= 0:
         return page, None
     with EvalBudget(_PAGE_STEPS) as allowance:
-        for looked_at, (cursor, ads) in enumerate(_candidates(query, selector, table, archive), start=1):
-            for ad in (ad for ad in ads if selector.shows(ad)):
+        candidates = _candidates(query, selector, table, archive, rows)
+        for looked_at, (cursor, ads) in enumerate(candidates, start=1):
+            for ad in filter(shows, ads):
                 page.append(project(ad, wanted, caller.hidden_in(ad)))
                 size += len(pack(page[-1]))
             is_full = len(page) >= (query.limit or SLICE) or size > PAGE_BYTES
@@ -51,7 +55,7 @@ def page_of(
 
 
 def _candidates(
-    query: QueryJobs, selector: Selector, table: JobTable, archive: Archive
+    query: QueryJobs, selector: Selector, table: JobTable, archive: Archive, rows: HistoryRows | None
 ) -> Iterator[_Candidates]:
     cursor = parse_job_selector(query.cursor or "0")
     if cursor is None:
@@ -59,9 +63,10 @@ def _candidates(
     if len(query.batches) > MAX_BATCHES_IN_QUERY:
         raise UserError(f"a query can name at most {MAX_BATCHES_IN_QUERY} batches.")
     if query.history:
-        past = archive.history(
-            selector.only_ids, cursor[0] or None, query.forwards, query.batches, query.only_failed
-        )
+        ids, batches = selector.only_ids, query.batches
+        if ids and rows and rows.batches:
+            ids, batches = [], rows.batches if len(rows.batches) <= MAX_BATCHES_IN_QUERY else []
+        past = archive.history(ids, cursor[0] or None, query.forwards, batches, query.only_failed)
         return ((position, [ad]) for position, ad in past)
     return _queued(query, selector, table, JobId(cursor[0], cursor[1] or 0))
 

@@ -18,6 +18,7 @@ from pybatchd.daemons.schedd.lifecycle.recalls import Recalls
 from pybatchd.daemons.schedd.model import StepContext
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
 from pybatchd.daemons.schedd.scheduling.run_start import BundleDraft, ClaimedSlot, RunLauncher
+from pybatchd.daemons.schedd.scheduling.throttles import Throttles
 
 # A claim is kept this long after its last job, so that a DAG's next node or a script's next submit needs no
 # new match. It is released at once if another job is idle, or if it holds concurrency limits.
@@ -66,6 +67,7 @@ class ClaimDispatcher:
     _autoclusters: Autoclusters
     _launcher: RunLauncher
     _recalls: Recalls
+    _throttles: Throttles
     _claims: dict[tuple[Peer, str], Claim] = attrs.Factory(dict)
     _claims_by_startd: dict[Peer, set[str]] = attrs.Factory(dict)
     # It may hold claims that are closed, until their bundles have ended.
@@ -163,7 +165,8 @@ class ClaimDispatcher:
         if self._context.is_winding_down:
             return False
         while candidates := self._candidates(claim):
-            draft = self._new_draft(claim, self._autoclusters.estimate_idle(candidates))
+            idle = self._autoclusters.estimate_idle(candidates) + self._throttles.count_held_back(candidates)
+            draft = self._new_draft(claim, idle)
             if not self._fill(draft, claim, candidates) or draft.message:
                 break
         else:

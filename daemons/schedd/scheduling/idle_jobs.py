@@ -86,17 +86,22 @@ class IdleJobs:
             return 0
         return 0 if job in self._backoffs and self._backoffs[job][1] > self._context.now.steady else slots
 
-    def take(self, job: QueueEntry, most: int) -> list[Job]:
-        """Take an idle job out of its autocluster to start it, or up to `most` jobs from a range's front."""
-        most = min(most, self._throttles.room_for(job))
-        if not most:
-            # Other jobs have used up its cap's room in this step.
+    def take(self, job: QueueEntry, most: int, claim: tuple[str, str] | None) -> list[Job]:
+        """Take an idle job out of its autocluster to start it, or up to `most` jobs from a range's front.
+
+        `claim` is the executor and the id of the claim that will run them, or None for our own starter.
+        """
+        if not self._throttles.has_room_for(job, claim):
+            # Other claims have used up its cap's room in this step.
             self.discard(job)
             self._table.mark_dirty(job)
             return []
         made = [job] if isinstance(job, Job) else self._materializer.make_for_a_claim(job, most)
-        self._throttles.on_taken(job, made)
+        self._throttles.on_taken(job, made, claim)
         if isinstance(job, Job):
+            # The next job is placed first, since an autocluster ends with its last job.
+            if most > 1 and (following := self._throttles.offer_next(job)):
+                self.on_changed(following)
             self.discard(job)
             return made
         self.on_changed(job)

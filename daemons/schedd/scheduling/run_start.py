@@ -101,7 +101,8 @@ class RunLauncher:
         if not self._admits(draft, terms := self._terms_of(first, draft.claimed)):
             return
         is_plain_cluster = False
-        for job in self._idle.take(first, 1 if terms.runs_alone else draft.room):
+        claim = (executor_name(draft.claimed.startd), draft.claimed.claim) if draft.claimed else None
+        for job in self._idle.take(first, 1 if terms.runs_alone else draft.room, claim):
             if is_plain_cluster and job.ad.stored.keys() == _IDS:
                 self._add(job, autocluster, draft, terms, {})
                 continue

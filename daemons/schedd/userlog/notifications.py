@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, OrderedDict
 
 import attrs
 
@@ -10,12 +10,14 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.notification import NotifyWhen, addresses_in
-from pybatchd.common.pool.batch_summary import summary_lines, title_of
+from pybatchd.common.job.outcome import is_dag_manager
+from pybatchd.common.pool.batch_summary import summary_text, title_of
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages.shadow import Notify
-from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.batch_records import Batch
 from pybatchd.daemons.schedd.model.batch_reports import BatchReports
+from pybatchd.daemons.schedd.model.job import HELD, IDLE, RUNNING, SUSPENDED
 from pybatchd.daemons.schedd.model.records import Notification
 from pybatchd.daemons.schedd.userlog.outbox import Outbox
 
@@ -36,6 +38,8 @@ _DETAILS = {
     "Error file": "Err",
 }
 _MAX_TEXT_CHARS = 900
+# A batch is looked at once it has not changed for this long. By then a DAG has submitted its next nodes.
+_QUIET_S = 3.0
 
 
 @attrs.define
@@ -54,9 +58,12 @@ class Notifications:
 
     _context: StepContext
     _table: JobTable
+    _transaction: Transaction
     _outbox: Outbox
     # The keys are the cluster whose end closes a quota, and whether the quota is for its children.
     _quotas: dict[int, dict[bool, _Quota]] = attrs.Factory(dict)
+    # When to look whether each batch has only held jobs left, the earliest first.
+    _quiet_at: OrderedDict[int, float] = attrs.Factory(OrderedDict)
 
     def notify_exit(self, job: QueueEntry) -> None:
         ad = job.ad
@@ -70,6 +77,8 @@ class Notifications:
             self.notify(job, event, f"It exited with code {code}.")
 
     def notify_hold(self, job: QueueEntry, reason: str, code: int) -> None:
+        if self._context.settings.can_notify:
+            self._look_again(job.cluster.batch)
         if code not in _INTENDED_HOLDS:
             self.notify(job, "held", reason)
 
@@ -98,24 +107,65 @@ class Notifications:
                 lines = [f"{headline}. Besides the {quota.sent} that were sent, its events were:", *counts]
                 self._send(quota.job, str(cluster), "summary", quota.addresses, headline, lines)
 
-    def settle(self, ended: list[Batch]) -> None:
-        """Store each ended batch's one message. `write_summaries` completes it after the commit."""
-        for batch in ended:
-            if batch.notify and batch.ended_at is not None and self._can_notify(about := str(batch.id)):
-                shadow = worker_name("shadow", batch.user, self._context.identity.is_system_pool)
-                message = Notify(about, "batch", self._addresses_in(batch.notify, about), "", "")
-                self._outbox.put(Notification(shadow, message, batch.id))
+    def settle(self) -> None:
+        """Store the message of each batch that has ended, or in which only held jobs are left."""
+        changes, now = self._transaction.changes.batches, self._context.now.steady
+        for batch in changes.ended:
+            if batch.notify and batch.ended_at is not None:
+                self._tell_of(batch, "batch")
+        for batch in changes.batches.values():
+            if batch.notify and batch.ended_at is None:
+                self._look_again(batch.id)
+        while self._quiet_at:
+            batch_id, quiet_at = next(iter(self._quiet_at.items()))
+            if quiet_at > now:
+                self._context.wake_by(quiet_at)
+                break
+            del self._quiet_at[batch_id]
+            quiet = self._transaction.batches.batch(batch_id)
+            if quiet and quiet.notify and not quiet.has_told_of_holds and self._is_stuck(batch_id):
+                changes.batches[batch_id], quiet.has_told_of_holds = quiet, True
+                self._tell_of(quiet, "held")
 
     def write_summaries(self) -> None:
-        """Call this before a step has changed anything."""
+        """Complete the messages about batches. Call this before a step has changed anything."""
+        archive = self._table.archive
         while self._outbox.unwritten:
             serial, waiting = self._outbox.unwritten.popitem()
-            title, lines = f"Batch {waiting.batch} has ended", []
-            if batch := self._table.archive.batches.batch(waiting.batch):
+            title, text = f"Batch {waiting.batch} has ended", ""
+            if batch := archive.batches.batch(waiting.batch):
                 summary = BatchReports(self._table).summary(batch, lambda ad: True)
-                title, lines = title_of(summary.batch), summary_lines(summary, self._context.now.wall)
-            message = waiting.message.replace(subject=f"[pybatchd] {title}", text="\n".join([*lines, ""]))
+                title = title_of(summary.batch) + ", with only held jobs" * (waiting.message.event == "held")
+                text = summary_text(summary, archive.dag_nodes, self._context.now.wall) + "\n"
+            message = waiting.message.replace(subject=f"[pybatchd] {title}", text=text)
             self._outbox.put(Notification(waiting.shadow, message), serial)
+
+    def _tell_of(self, batch: Batch, event: str) -> None:
+        if self._can_notify(about := str(batch.id)):
+            shadow = worker_name("shadow", batch.user, self._context.identity.is_system_pool)
+            message = Notify(about, event, self._addresses_in(batch.notify, about), "", "")
+            self._outbox.put(Notification(shadow, message, batch.id))
+
+    def _look_again(self, batch: int) -> None:
+        self._quiet_at.pop(batch, None)
+        self._quiet_at[batch] = self._context.now.steady + _QUIET_S
+
+    def _is_stuck(self, batch: int) -> bool:
+        """Whether only held jobs are left, and one of them is neither held on purpose nor due for release."""
+        counts, with_holds = self._table.current_counts(), []
+        for cluster in self._table.clusters_of(batch):
+            statuses = counts.statuses_of(cluster).keys()
+            if statuses & {IDLE, RUNNING, SUSPENDED} and not is_dag_manager(cluster.ad):
+                return False
+            if HELD in statuses:
+                with_holds.append(cluster)
+        return any(
+            job.status is HELD
+            and job.ad.get("HoldReasonCode") not in _INTENDED_HOLDS
+            and not job.ad.get("PeriodicRelease")
+            for cluster in with_holds
+            for job in cluster.members()
+        )
 
     def _can_notify(self, about: str) -> bool:
         if not self._context.settings.can_notify:
