@@ -211,6 +211,8 @@ class Execution:
         self._active.give_back_folders()
         if self._active.transfer:
             report.usage.disk_kib = await self._context.threads.run(self._active.transfer.sandbox.remove)
+        if self._gate:
+            report.since_exit_s = self._gate.since_exit_s
         self._context.post(self._active.finish())
 
     @property
@@ -255,6 +257,7 @@ class Execution:
             await self._wait_for_earlier_outputs()
             await (active.transfer or active.make_transfer(context.folders.new_sandbox_path())).fetch_inputs()
         if self._gate:
+            await self._gate.check_program(active)
             await self._gate.wait_for_the_others()
         plan = active.make_plan()
         if starts_on_first_only(start.job):
@@ -305,6 +308,8 @@ class Execution:
                 self._end_if_the_job_is_over()
                 with self._exit_scope:
                     await self._monitor.until_exit(job)
+            if self._gate:
+                self._gate.note_exit()
             # All processes in a container end with its first one, so there are no helpers to wait for.
             if not (self._container or self._exit_scope.cancelled_caught or family.end_if_empty()):
                 await self._monitor.until_helpers_end(family)
