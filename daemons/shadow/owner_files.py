@@ -16,7 +16,6 @@ from pybatchd.common.platform.user_files import open_without_waiting
 from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.messages import owner_files as messages
 from pybatchd.common.protocol.messages.session import Refusal
-from pybatchd.common.protocol.messages.streams import StreamOpened
 from pybatchd.common.protocol.schema import Message
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.folder_walk import entries_below
@@ -36,7 +35,7 @@ _CLOSING_LINE = b"\n..."
 
 async def serve_owner(link: Link, spools: SpoolFolders, threads: Threads) -> None:
     files = _OwnerFiles((await link.expect(messages.ServeJobFiles)).job, spools)
-    link.send(StreamOpened(run="", slot="", network="", has_terminals=False))
+    link.send(messages.JobFilesOpened())
     while True:
         link.send(await threads.run(files.answer, await next_request(link)))
 

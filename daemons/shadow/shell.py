@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pybatchd.common.protocol.frames import ProtocolError
+from pybatchd.common.protocol.messages.owner_files import ServeJobFiles
 from pybatchd.common.protocol.messages.shadow import AppendLog, BundleChecked, DropSpools, Notify, RunChecked
 from pybatchd.common.protocol.roles import Role
+from pybatchd.daemons.runtime.auth.local_accounts import is_administrator
 from pybatchd.daemons.runtime.daemon import Daemon
 from pybatchd.daemons.runtime.net.link import Link
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.notifier import Notifier
+from pybatchd.daemons.shadow.owner_files import serve_owner
 from pybatchd.daemons.shadow.schedd_link import ScheddLink
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 from pybatchd.daemons.shadow.transfer.draft_record import DraftRecordFile
@@ -27,6 +30,7 @@ async def serve(daemon: Daemon) -> None:
     daemon.nursery.start_soon(drafts.delete_left_over, Threads(1))
     transfers = TransferServer(daemon.config, schedd, spools, logs, drafts)
     daemon.on_reconfig = transfers.configure
+    readers = Threads(2)
     notifier = Notifier(lambda: daemon.config, schedd.send)
     daemon.nursery.start_soon(notifier.deliver_for_ever)
 
@@ -49,7 +53,12 @@ async def serve(daemon: Daemon) -> None:
                     raise ProtocolError(f"the shadow does not take {type(message).__name__}")
 
     async def session(link: Link) -> None:
-        await (serve_schedd(link) if link.peer.role is Role.SCHEDD else transfers.serve(link))
+        if link.peer.role is Role.SCHEDD:
+            await serve_schedd(link)
+        elif link.peer.name == ServeJobFiles.__name__ and is_administrator(daemon.home, link.peer):
+            await serve_owner(link, spools, readers)
+        else:
+            await transfers.serve(link)
 
     daemon.listen(session)
     await transfers.send_heartbeats()

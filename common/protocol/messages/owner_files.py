@@ -1,7 +1,8 @@
 """Reading a job's files on its submit host, also once the job has left the queue.
 
-The caller opens a stream for FILES. The schedd checks that the job is the caller's, tells the owner's shadow
-which job is meant, and then only copies bytes. Paths are as the job's ad names them, even if it is spooled.
+The caller connects to the schedd with `Hello.to = "files"`. The schedd checks that the job is the caller's,
+tells the owner's shadow which job is meant, and then only copies bytes. Paths are as the job's ad names them,
+even if the job is spooled.
 """
 
 from pybatchd.common.classad import ClassAd
@@ -16,8 +17,16 @@ _TO_SHADOW = [Route(Role.CLIENT, Role.SHADOW, Right.LOCAL)]
 _REPLY = [Route(Role.SHADOW, Role.CLIENT, Right.LOCAL)]
 
 
+class JobFilesOpened(Message, routes=[*_REPLY, Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON)]):
+    pass
+
+
+class OpenJobFiles(Request[JobFilesOpened], routes=[Route(Role.CLIENT, Role.SCHEDD, Right.USER)]):
+    job: str
+
+
 class ServeJobFiles(Message, routes=_TO_SHADOW):
-    """The first message, which the schedd sends. The shadow answers with StreamOpened."""
+    """The schedd's first message to the shadow. Its Hello has the name of this message."""
 
     job: ClassAd
 
