@@ -12,7 +12,7 @@ from pybatchd.common.protocol.messages.members import SILENCE_S, ForwardToStartd
 from pybatchd.common.protocol.messages.session import Done
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.common.protocol.schema import Request, encode
-from pybatchd.rpc.connect import connect
+from pybatchd.rpc.connect import Target, connect
 
 
 def all_hosts(home: Home) -> list[str]:
@@ -25,13 +25,14 @@ def all_hosts(home: Home) -> list[str]:
     return ["", *others] if home.pid("startd") or not others else others
 
 
-def host_of(home: Home, name: str) -> tuple[str, str]:
+def host_of(target: Home | Target, name: str) -> tuple[str, str]:
     """Return the other host that a machine's or slot's name means, if any, and that name in full.
 
     Raise UserError for a host that could not answer, since waiting for it would only delay the same news.
     """
     slot, at, wanted = name.rpartition("@")
-    hosts = _other_hosts(home) if wanted else []
+    home = target.home if isinstance(target, Target) else target
+    hosts = _other_hosts(target) if wanted else []
     found = [host for host in hosts if host.name.lower() == wanted.lower()]
     found = found or [host for host in hosts if host.name.lower().partition(".")[0] == wanted.lower()]
     if len(found) != 1:
@@ -50,7 +51,7 @@ def host_of(home: Home, name: str) -> tuple[str, str]:
     return host.name, f"{slot}{at}{host.name}"
 
 
-def ask_startd(home: Home, host: str, request: Request[Done]) -> list[str]:
+def ask_startd(home: Home | Target, host: str, request: Request[Done]) -> list[str]:
     """Send the request, and return the startd's report of what it did."""
     if host:
         with connect(home, "registrar") as registrar:
@@ -59,8 +60,8 @@ def ask_startd(home: Home, host: str, request: Request[Done]) -> list[str]:
         return startd.ask(request).report
 
 
-def _other_hosts(home: Home) -> list[MemberRow]:
-    membership = read_membership(home)
+def _other_hosts(home: Home | Target) -> list[MemberRow]:
+    membership = read_membership(home.home if isinstance(home, Target) else home)
     if membership is None or membership.host_role is not HostRole.CENTRAL:
         return []
     with connect(home, "registrar") as registrar:

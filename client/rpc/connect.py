@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import socket
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
@@ -28,11 +29,15 @@ __all__ = [
     "ANSWER_TIMEOUT_S",
     "Connection",
     "ConnectionLostError",
+    "Login",
     "RefusedError",
     "Target",
     "connect",
+    "connect_to_files",
+    "connect_to_logins",
     "connect_to_shadow",
     "connect_to_stream",
+    "find_name",
     "list_schedds",
 ]
 
@@ -49,18 +54,39 @@ _RELAY = {
 }
 
 
+class Login(NamedTuple):
+    """The login for which the dashboard service acts. Without a secret, it may only read."""
+
+    secret: str = ""
+    # The submit host that keeps it. Empty for the central host, on which the service runs.
+    host: str = ""
+
+    @property
+    def token(self) -> str:
+        return f"{self.secret}@{self.host}" if self.host else self.secret
+
+
 class Target(NamedTuple):
     """A pool's folder, and the name of one of its schedds. An empty name means this host's."""
 
     home: Home
     name: str = ""
+    login: Login | None = None
+
+    def with_login(self, hello: Fields, host: str = "") -> Fields:
+        """Add the login to a Hello for that host. Where it is not valid, take the rights of another host."""
+        if self.login is None:
+            return hello
+        if self.login.secret and self.login.host == host:
+            return {**hello, "login": self.login.secret}
+        return {**hello, "host_role": HostRole.SUBMIT}
 
     @property
     def is_remote_user(self) -> bool:
         """Whether the schedd cannot see the user's files: it is a remote user's, or not the workstation's."""
         membership = read_membership(self.home)
         if membership is not None and membership.host_role is HostRole.WORKSTATION:
-            return bool(self.name) and not _find_name(self.name, [membership.name])
+            return bool(self.name) and not find_name(self.name, [membership.name])
         return membership is not None and membership.host_role is HostRole.USER
 
 
@@ -72,7 +98,7 @@ def connect(target: Home | Target, daemon: str, timeout_s: float = ANSWER_TIMEOU
     home, membership = target.home, read_membership(target.home)
     hello = {"to": daemon} if daemon == "registrar" else {}
     if membership is None or membership.host_role is HostRole.CENTRAL:
-        return _call_locally(home, "collector" if hello else daemon, timeout_s, hello)
+        return _call_locally(home, "collector" if hello else daemon, timeout_s, target.with_login(hello))
     if daemon in ("collector", "negotiator"):
         return _call_remotely(home, membership, daemon, None, timeout_s, {"to": daemon})
     if daemon == "startd" and membership.host_role.is_execute_host:
@@ -86,9 +112,24 @@ def connect_to_shadow(target: Home | Target, run: str, ticket: str) -> Connectio
     return _reach_schedd(target, ANSWER_TIMEOUT_S, {"to": "shadow", "run": run, "ticket": ticket})
 
 
-def connect_to_stream(target: Target, run: str = "", ticket: str = "") -> Connection:
+def connect_to_stream(
+    target: Target, run: str = "", ticket: str = "", timeout_s: float = ANSWER_TIMEOUT_S
+) -> Connection:
     """Connect to the schedd for an OpenStream. Only a parallel job's launcher has a ticket to show."""
-    return _reach_schedd(target, ANSWER_TIMEOUT_S, {"to": "stream", "run": run, "ticket": ticket})
+    return _reach_schedd(target, timeout_s, {"to": "stream", "run": run, "ticket": ticket})
+
+
+def connect_to_files(target: Target, timeout_s: float) -> Connection:
+    """Connect to the schedd for an OpenJobFiles."""
+    return _reach_schedd(target, timeout_s, {"to": "files"})
+
+
+def connect_to_logins(target: Target, timeout_s: float = ANSWER_TIMEOUT_S) -> Connection:
+    """Connect to the keeper of a host's logins: its schedd, or on the central host its collector."""
+    membership = read_membership(target.home)
+    if target.name or (membership and membership.host_role is not HostRole.CENTRAL):
+        return _reach_schedd(target, timeout_s, {"to": "logins"})
+    return _call_locally(target.home, "collector", timeout_s, target.with_login({"to": "logins"}))
 
 
 def list_schedds(home: Home) -> dict[str, Address]:
@@ -106,28 +147,30 @@ def _advertised_schedds(home: Home) -> dict[str, tuple[Address, bool]]:
 
 
 def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection:
-    home, name = target
+    home, name, _ = target
     membership = read_membership(home)
     if membership is None or (name in ("", membership.name) and _has_schedd(home, membership)):
-        connection = _call_locally(home, "schedd", timeout_s, hello)
+        connection = _call_locally(home, "schedd", timeout_s, target.with_login(hello))
         names = [connection.name]
-        if not name or _find_name(name, names):
+        if not name or find_name(name, names):
             return connection
         connection.close()
         raise _no_such_schedd(name, names)
     schedds = _advertised_schedds(home)
     usual = membership.central_name if len(schedds) != 1 else next(iter(schedds))
-    found = _find_name(name or usual, list(schedds))
+    found = find_name(name or usual, list(schedds))
     if found is None:
         raise _no_such_schedd(name, list(schedds))
     if found == membership.name:
-        return _call_locally(home, "schedd", timeout_s, hello)
+        return _call_locally(home, "schedd", timeout_s, target.with_login(hello))
     address, is_absent = schedds[found]
     if is_absent:
         raise UnreachableError(
             f"the schedd of {found} is out of contact.", "`pymaster hosts` says since when."
         )
-    connection = _call_remotely(home, membership, "schedd", address, timeout_s, hello)
+    connection = _call_remotely(
+        home, membership, "schedd", address, timeout_s, target.with_login(hello, found)
+    )
     if connection.name != found:
         connection.close()
         raise UserError(f"{connection.name} answered at the address of {found}.", "Try again in a minute.")
@@ -141,7 +184,7 @@ def _has_schedd(home: Home, membership: Membership) -> bool:
     return membership.host_role.is_submit_host
 
 
-def _find_name(wanted: str, names: list[str]) -> str | None:
+def find_name(wanted: str, names: Sequence[str]) -> str | None:
     """Return the one name that matches in any letter case, either whole or up to its first dot."""
     exact = [name for name in names if name.lower() == wanted.lower()]
     found = exact or [name for name in names if name.lower().partition(".")[0] == wanted.lower()]

@@ -16,6 +16,7 @@ class Role(StrEnum):
     STARTD = "startd"
     STARTER = "starter"
     DAGMAN = "dagman"
+    DASHBOARD = "dashboard"
 
 
 class HostRole(StrEnum):

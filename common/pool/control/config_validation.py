@@ -13,7 +13,8 @@ from pybatchd.common.config.slots import check_slot_config
 from pybatchd.common.config.sources import VARIABLE_PREFIXES, ConfigSources
 from pybatchd.common.macros.command import split_command
 from pybatchd.common.pool.control.config_snapshot import Snapshot
-from pybatchd.common.pool.control.processes import MASTER, SUPERVISED
+from pybatchd.common.pool.control.processes import DASHBOARD, MASTER, SUPERVISED
+from pybatchd.common.pool.dashboard_settings import check_dashboard
 from pybatchd.common.pool.home import Home
 from pybatchd.common.pool.spare_hosts import spare_addresses
 
@@ -31,6 +32,8 @@ def take_snapshot(home: Home, earlier_variables: Mapping[str, str]) -> tuple[Sna
     report_hook(configs[MASTER])
     spare_addresses(configs["collector"], usual_port=1)
     _check_backup_folder(home, configs[MASTER])
+    if DASHBOARD in daemons:
+        check_dashboard(configs[DASHBOARD], daemons)
     variables = {
         name: value for name, value in environment.items() if name.upper().startswith(VARIABLE_PREFIXES)
     }

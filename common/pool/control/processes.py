@@ -18,8 +18,9 @@ from pybatchd.common.pool.home import HOME_VARIABLE, WORKERS_FOLDER, Home
 from pybatchd.common.pool.worker_names import kind_of, owner_of, worker_name
 
 MASTER = "master"
+DASHBOARD = "dashboard"
 # The master supervises these. The schedd is slowest to start, so it goes first.
-SUPERVISED = ("schedd", "collector", "negotiator", "startd", "shadow", "starter")
+SUPERVISED = ("schedd", "collector", "negotiator", "startd", "shadow", "starter", DASHBOARD)
 WORKERS = ("shadow", "starter")
 # Lets a master fork its daemons. It also makes the master's command line long enough to hold theirs.
 FORK_OPTION = "--fork"
@@ -60,7 +61,8 @@ def launch(
         if output.stat().st_size:
             output.replace(f"{output}.1")
     # -P keeps the working folder off the module path.
-    command = [sys.executable, "-P", "-m", f"pybatchd.daemons.{kind_of(daemon)}"]
+    module = "pybatchd.web.service" if daemon == DASHBOARD else f"pybatchd.daemons.{kind_of(daemon)}"
+    command = [sys.executable, "-P", "-m", module]
     if not home.is_system:
         from pybatchd.common.platform.scopes import scope_prefix
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import ipaddress
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -106,6 +107,25 @@ class Authority:
         )
         pem = builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
         return f"term {now + lifetime_s * _RENEWED_AFTER:.3f} {expires_at}\n{pem}"
+
+    def certify_site(self, names: list[str], key: str, now: float, lifetime_s: float) -> str:
+        """Return a web server's certificate in PEM. It names no member, so no daemon admits its holder."""
+        subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "pybatchd dashboard")])
+        builder = (
+            _builder(subject, self._name, _private_key(key).public_key(), now, now + lifetime_s)
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(map(_site_name, names)), critical=False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
+        )
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
+
+
+def _site_name(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
 
 
 def _builder(

@@ -47,6 +47,8 @@ class Hello(_Handshake, routes=_NEEDS_NO_RIGHT):
     public_address: str = ""
     # From a daemon that relays a caller: what that caller has proved. The caller has no account here.
     host_role: HostRole | None = None
+    # From the dashboard service: the secret of the login whose user it acts for. See `logins.py`.
+    login: str = ""
     # From a workstation that relays a command to another host's schedd: the account that the command proved.
     account: str = ""
 

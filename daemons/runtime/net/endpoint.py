@@ -40,8 +40,9 @@ class Endpoint:
         self.on_revoked: Callable[[HostsRevoked], None] = lambda revoked: None
         # The schedd sets this. It returns the name of the shadow that serves a run, if the ticket is valid.
         self.on_ticket: Callable[[str, str], str | None] = lambda run, ticket: None
-        # The schedd sets this too.
+        # The schedd sets these too.
         self.streams: Streams | None = None
+        self.files: Session | None = None
         # The collector sets this. It gets a member's key id, and why that member's version was refused.
         self.on_outdated: Callable[[str, str], None] = lambda key_id, reason: None
         self.tasks = MasterTasks()

@@ -17,7 +17,7 @@ _RETRY_PAUSE_S = 0.1
 
 async def relay(link: Link, dial: Dial, target: str | Address, hello: Hello) -> None:
     """Greet the target with `hello`, then copy bytes both ways until either side closes."""
-    with await _dial_patiently(dial, target, hello) as onward:
+    with await dial_patiently(dial, target, hello) as onward:
         link.send(Welcome(onward.peer.role, onward.peer.name))
         await copy_both_ways(link, onward)
 
@@ -29,7 +29,7 @@ async def copy_both_ways(one: Link, other: Link) -> None:
         nursery.start_soon(_copy, other, one, nursery.cancel_scope)
 
 
-async def _dial_patiently(dial: Dial, target: str | Address, hello: Hello) -> Link:
+async def dial_patiently(dial: Dial, target: str | Address, hello: Hello) -> Link:
     deadline = trio.current_time() + _DIAL_TIMEOUT_S
     while True:
         try:

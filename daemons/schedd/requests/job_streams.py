@@ -8,16 +8,18 @@ from typing import NamedTuple
 import attrs
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.classad import holds
+from pybatchd.common.classad import ClassAd, holds
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.nodes import node_id
 from pybatchd.common.job.run_state import STARTED, RunState
 from pybatchd.common.job.streams import launcher_ticket, parse_stream_target
+from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages.streams import OpenStream, StreamUse
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import HELD
+from pybatchd.daemons.schedd.model.records import Archive
 from pybatchd.daemons.schedd.requests.authorization import NotOwnerError, caller_of
 
 
@@ -48,6 +50,7 @@ class JobStreams:
     _context: StepContext
     _table: JobTable
     _executors: Executors
+    _archive: Archive
 
     def launcher_job(self, run: str, ticket: str) -> QueueEntry:
         """Return the job whose launcher holds this ticket. Raise UserError if there is none."""
@@ -76,6 +79,22 @@ class JobStreams:
         if executor is None:
             raise NotYetError(f"the host of job {job.id} is not connected.", "Try again in a moment.")
         return StreamRoute(node_id(str(job.id), node), executor, part.name, part.bundle.slot, user)
+
+    def files_of(self, peer: Peer, job: str) -> tuple[str, ClassAd]:
+        """Return the shadow that reads the files of a present or past job, and its ad. Raises UserError."""
+        job_id, caller = parse_stream_target(job)[0], caller_of(peer, self._context)
+        queued = self._table.find(job_id)
+        ad = queued.ad if queued else self._archive.past_ad(job_id)
+        if "User" not in ad:
+            raise UserError(f"job {job_id} is neither in the queue nor in history.")
+        if not caller.owns(ad):
+            raise NotOwnerError(
+                f"permission denied: only {ad.string('Owner')} may read job {job_id}'s files."
+            )
+        if caller.workstation and "FromWorkstation" not in ad:
+            raise NotOwnerError(f"permission denied: job {job_id} was not submitted from a workstation.")
+        shadow = worker_name("shadow", ad.string("User"), self._context.identity.is_system_pool)
+        return shadow, ClassAd(ad.flat())
 
     def _find(self, job_id: JobId) -> QueueEntry:
         if job := self._table.find(job_id):

@@ -11,19 +11,26 @@ from pybatchd.common.protocol.schema import MESSAGES, ROUTES, Request
 
 CONTROL_RUNS = "NodeOrder StartBundle RecallBundle StopRun FreezeRun ForgetBundles LeasesRenewed DialStream"
 REPORT_RUNS = "NodeReady BundlesHere RenewLeases RunAnnounced RunStarted RunUpdate RunsEnded"
-READ_ADS = "QueryAds QueryRejections QueryHosts LocateCentral"
+READ_ADS = (
+    "QueryAds QueryRejections QueryHosts LocateCentral"
+    " QueryMachines QuerySlots QueryTotals QueryPoolUse LocateDashboard UseLink CheckLogin"
+)
+OWN_LOGINS = "NewLink ListLogins RevokeLogins"
 READ_QUEUE = (
     "QueryDagNodes QueryJobs CountJobs AwaitJobs ExplainJobs"
-    " FindBatches GetBatches SummarizeBatch QueryStates QueryRows QueryUsage"
+    " FindBatches GetBatches SummarizeBatch QueryStates QueryRows QueryUsage UseLink CheckLogin"
 )
-USE_QUEUE = "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled OpenStream"
+USE_QUEUE = (
+    "ReserveClusters Submit CheckJobs ActOnJobs EditJobs OpenSpool SpoolFilled OpenStream OpenJobFiles"
+)
 QUEUE_REPLIES = (
     "JobPage JobCounts JobsAwaited Explanations ClustersReserved Submitted JobsChecked"
     " DagNodePage Acted SpoolOpened BatchPage BatchSummary StatesPage UsagePage"
+    " JobFilesOpened LoginSecret Logins"
 )
 COLLECTOR_REPLIES = (
     "AdPage Rejections Invalidated Invited GuestsKept AuthorityShown Joined Certificate Members Revoked Done"
-    " CentralHost"
+    " CentralHost MachineSummaries PoolTotals PoolUse DashboardSite LoginSecret Logins"
 )
 TO_MEMBERS = "Revocations Handout Certificate CentralHost DoTask"
 FROM_MEMBERS = "UpdateAds MemberStatus Revocations HostAnswered"
@@ -58,8 +65,8 @@ BETWEEN_HOSTS = [
     ("execute submit workstation", "client", "collector", READ_ADS),
     ("execute submit workstation user", "client", "negotiator", "QueryPriorities"),
     ("execute submit workstation central", "client", "schedd", READ_QUEUE),
-    ("user", "client", "collector", f"{READ_ADS} RenewCertificate"),
-    ("user", "client", "schedd", f"{READ_QUEUE} {USE_QUEUE}"),
+    ("user", "client", "collector", f"{READ_ADS} RenewCertificate {OWN_LOGINS}"),
+    ("user", "client", "schedd", f"{READ_QUEUE} {USE_QUEUE} {OWN_LOGINS}"),
     (
         "ticket",
         "starter",
