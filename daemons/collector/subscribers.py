@@ -10,11 +10,19 @@ import attrs
 import trio
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.protocol.messages.fleet import AskHosts, DoTask, HostAnswer, HostAnswered, TaskKind
+from pybatchd.common.protocol.messages.fleet import (
+    AskHosts,
+    DoTask,
+    HostAnswer,
+    HostAnswered,
+    HostTask,
+    TaskKind,
+)
 from pybatchd.common.protocol.messages.members import ForwardToStartd, MemberStatus
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.net.link import Link
 
+_PING_TIMEOUT_S = 4.0
 _ORDER_TIMEOUT_S = 30.0
 # These tasks only read a few files, so a host that takes longer is in trouble.
 _QUICK_TASKS = (TaskKind.STATUS, TaskKind.LOGS, TaskKind.CONFIG)
@@ -103,6 +111,15 @@ class Subscribers:
         return answers
 
     async def _ask(
+        self, subscriber: Subscriber, order: ForwardToStartd | DoTask, timeout_s: float
+    ) -> HostAnswer:
+        """Ping the host first, so that one which has just been cut off is noticed soon, and gets no order."""
+        if (await self._exchange(subscriber, DoTask(HostTask(TaskKind.PING)), _PING_TIMEOUT_S)).is_missing:
+            problem = f"{subscriber.link.peer.name} is out of contact, so nothing was sent to it."
+            return HostAnswer(problem=problem, remedy="`pymaster hosts` says when it was last heard from.")
+        return await self._exchange(subscriber, order, timeout_s)
+
+    async def _exchange(
         self, subscriber: Subscriber, order: ForwardToStartd | DoTask, timeout_s: float
     ) -> HostAnswer:
         number = next(self._order_ids)

@@ -64,6 +64,14 @@ def test_each_disagreement_is_caught(job, complaint):
     assert complaint in judge(job)
 
 
+def test_a_parallel_job_needs_the_outputs_of_every_node():
+    submission = Submission("s", "central", {"0": [], "1": []}, False, True, is_parallel=True)
+    first = RERUN._replace(history=[{**AD, "ExitCode": 0}])
+    nodes = {"0": first, "1": RERUN._replace(history=[], outputs=[f"first {INPUT}\n"] * 2)}
+    (complaint,) = judge_submission(submission, nodes, [], [], lease_s=20)
+    assert "of 1 are not those of the last" in complaint
+
+
 def test_a_dead_startd_excuses_no_second_run():
     assert "without a cause" in judge(RERUN, DEAD_STARTER._replace(daemon="startd"))
 

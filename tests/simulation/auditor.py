@@ -9,6 +9,7 @@ from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.common.protocol.messages.runs import RunOutcome, RunsEnded
+from simulation.batch_auditor import BatchAuditor
 from simulation.dag_auditor import DagAuditor
 from simulation.parallel_auditor import ParallelAuditor, attempt_of
 from simulation.violations import ViolationError
@@ -66,6 +67,7 @@ class Auditor:
         self.jobs = {}
         self.dags = DagAuditor(world, self.jobs)
         self.parallel = ParallelAuditor(world)
+        self._batches = BatchAuditor(world, self.jobs)
         # By match, the schedds whose jobs its negotiator knew of.
         self.schedds_known_at = {}
         self._world = world
@@ -153,6 +155,7 @@ class Auditor:
         for chunk in changes.new_chunks:
             self._log_texts.setdefault((host, chunk.path), []).append(chunk.text)
         self._check_places(host)
+        self._batches.committed(host)
         self.dags.committed(host, [self.jobs[f"{host}#{job.id}"] for job in new if job.id.proc == 0])
 
     def launched(self, execution):
@@ -173,6 +176,7 @@ class Auditor:
         on_slots = [each for each in live if each.start.slot]
         self._check_room(execution, on_slots)
         self._check_licences(on_slots)
+        self._batches.spawned(job, live)
 
     def check_logs(self):
         """Check the user logs against the committed events, once the pool has settled."""

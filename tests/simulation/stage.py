@@ -162,3 +162,13 @@ def two_parallel_jobs_from_two_submit_hosts(world):
     world.run_for(5)
     negotiator.is_paused = False
     world.unblock()
+
+
+def capped_cluster_and_its_followers(world):
+    """While a cluster runs under max_running, one job waits for it, and a rerun of its last job is tried."""
+    calm_pool(world)
+    (host,) = world.submit_hosts
+    submit(host, 3, SimSeconds=5, JobMaxRunning=1)
+    host_of_first_run(world)
+    submit(host, SimSeconds=1, JobAfter="1")
+    submit(host, SimSeconds=1, RerunOfCluster=1, RerunOfProc=2)

@@ -20,6 +20,9 @@ _FIXED_SEEDS = [range(first, first + 20) for first in range(1, 201, 20)]
 _RARE = (
     "bundled",
     "nodes",
+    "capped",
+    "waited",
+    "reruns",
     "returned",
     "recovered",
     "outgrown",

@@ -3,13 +3,14 @@
 import math
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.job.codes import Universe
+from pybatchd.common.job.codes import HoldCode, Universe
 from pybatchd.common.job.nodes import format_differences
 from pybatchd.common.protocol.messages import queue
 from pybatchd.common.protocol.messages.queue import Action, Selection
 from pybatchd.common.protocol.messages.templates import Macro, Template
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Connected, Disconnected, Send
+from simulation.batch_auditor import row_of
 from simulation.dags import Flow
 from simulation.network import Process
 
@@ -25,6 +26,7 @@ _HARMLESS_TRAITS = (
     (0.25, {"SimFailureRate": 0.5}),
     (0.2, {"SimIgnoresSignals": True}),
     (0.2, {"IsUrgent": True}),
+    (0.1, {"JobMaxRunning": 2}),
 )
 _TROUBLESOME_TRAITS = (
     (0.07, {"SimMayNotStart": True}),
@@ -188,6 +190,24 @@ def _try_submit(key, ad, size):
     return (yield queue.Submit(key, [new]))
 
 
+def follow_up(world):
+    """A user reruns a job, which the schedd refuses unless it has ended, or submits jobs to run after it."""
+    jobs = [
+        job for job in world.auditor.jobs.values() if not (job.parent or {"SimDag", HOPELESS} & {*job.ad})
+    ]
+    if not jobs:
+        return
+    job = world.chance.choice([each for each in jobs if each.is_finished and world.happens(0.5)] or jobs)
+    cluster, proc = row_of(job).split(".")
+    if world.happens(0.5):
+        ad, size = describe_job(world) | {"RerunOfCluster": int(cluster), "RerunOfProc": int(proc)}, 1
+    else:
+        ad = describe_job(world) | {world.chance.choice(["JobAfter", "JobAfterAny"]): cluster}
+        size = world.chance.choice([1, 5])
+    world.tell(job.owner, f"submits {size} to {job.host}: {ad}")
+    run_command(job.host, job.owner, "schedd", submit(job.host, job.owner, ad, size))
+
+
 def meddle(world, job):
     """The job's owner does something to it, or to its cluster."""
     target = job.id if world.happens(0.6) else job.id.partition(".")[0]
@@ -231,6 +251,8 @@ def edit(world, job, target):
 
 def tidy_up(removes_hopeless):
     """After the storm, release and continue the jobs that users have stopped, as an administrator would."""
+    awaits_in_vain = f"JobStatus == 5 && HoldReasonCode == {HoldCode.AWAITED_CLUSTER_FAILED.value}"
+    yield queue.ActOnJobs(Action.REMOVE, Selection(constraint=awaits_in_vain))
     yield queue.ActOnJobs(Action.RELEASE, Selection(constraint="JobStatus == 5"))
     yield queue.ActOnJobs(Action.CONTINUE, Selection(constraint="JobStatus == 2 || JobStatus == 7"))
     yield queue.EditJobs(Selection(constraint="JobStatus == 4"), ClassAd({"IsCollected": True}))

@@ -223,7 +223,8 @@ class RunUpdate(Message, routes=_TO_CONTROLLER):
     # Counts the freezes, so that a repeat is not logged twice and a missed one still is.
     freezes: int = 0
     checkpoints: int = 0
-    # Set by the startd: the run is suspended by a policy that watches the person at the desk.
+    # The startd sets these: its policy has suspended the run, and that policy watches the person at the desk.
+    is_by_policy: bool = False
     is_for_desk: bool = False
 
 
@@ -262,6 +263,8 @@ class RunEnded(Record):
     # reboot the journal may lack entries, so each run without a result is LOST with this set.
     started_at: float = 0.0
     input_bytes: int = 0
+    # For a node of a parallel job, the time from its program's exit to this report.
+    since_exit_s: float = 0.0
 
 
 class RunsEnded(Message, routes=_TO_CONTROLLER):

@@ -89,7 +89,7 @@ class ParallelMatcher:
         rivals = [first.submitter for first in firsts if first is not job]
         if not rivals:
             return True
-        # A stream of parallel jobs must not starve small ones, so a second one waits for its submitter's turn.
+        # A stream of parallel jobs must not starve small ones, so a second one waits for its turn.
         turn_of = state.fair_share.turn_order
         is_behind = min(map(turn_of, rivals)) <= turn_of(job.submitter)
         if job.waiting_since is None or (is_behind and self._runs_a_parallel_job(job.submitter)):

@@ -14,7 +14,7 @@ from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.nodes import NODE_ATTRIBUTES, node_differences
-from pybatchd.daemons.schedd.model.job_ads import read_only
+from pybatchd.daemons.schedd.model.job_ads import NODE_REQUIREMENTS, add_clause, read_only
 from pybatchd.daemons.schedd.model.run import Run
 
 if TYPE_CHECKING:
@@ -187,4 +187,6 @@ class Job(JobBase):
                 edits.pop(name)
         ad.update(edits)
         ad.update({"Node": number, NODE_ATTRIBUTES: HIDDEN})
+        if NODE_REQUIREMENTS in ad:
+            add_clause(ad, "Requirements", f"MY.{NODE_REQUIREMENTS}", NODE_REQUIREMENTS)
         return ad

@@ -17,7 +17,7 @@ from pybatchd.common.protocol.messages.nodes import NodeOrder, NodeReady
 from pybatchd.common.protocol.messages.runs import RunEnded, RunOutcome, RunUpdate, RunUsage, StopCause
 from pybatchd.common.protocol.run_results import has_succeeded
 from pybatchd.common.userlog.events import EventType
-from pybatchd.daemons.schedd.lifecycle.actions import JobActions
+from pybatchd.daemons.schedd.lifecycle.actions import JobActions, own_grace
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.lifecycle.run_usage import Details, execute_details, exit_details
 from pybatchd.daemons.schedd.model import Job, StepContext, Transaction
@@ -67,24 +67,39 @@ class ParallelRuns:
         self._transaction.edit(job)
         node.update = update
 
+    def share_suspension(self, job: Job, run: Run) -> None:
+        """Freeze the other nodes while a machine suspends one, or they would time out waiting for it.
+
+        The suspended node gets no such order, so that it thaws, and says so, when its machine lets it.
+        """
+        live = [node for node in run.nodes if not node.result]
+        suspended = {node.number for node in live if node.update and _is_by_policy(node.update)}
+        for node in live:
+            is_wanted = bool(suspended) and node.number not in suspended
+            if is_wanted != bool(node.is_frozen_for_others):
+                self._transaction.edit(job)
+                node.is_frozen_for_others = is_wanted
+                self._executors.send_orders(run, only=node.name)
+
     def whole_update(self, job: Job, run: Run) -> RunUpdate:
-        """A user's suspension shows once all nodes are frozen, and a machine's as soon as one is."""
+        """Sum up the nodes. A user's suspension shows once all are frozen, and a machine's once any is."""
         are_frozen = [bool(each.update and each.update.frozen) for each in run.nodes if not each.result]
         was_frozen = job.status is SUSPENDED
         frozen = all(are_frozen) if run.is_frozen_by_user and not was_frozen else any(are_frozen)
         checkpoints = min(each.update.checkpoints if each.update else 0 for each in run.nodes)
-        return RunUpdate(
-            run.name, _usage(run), frozen, run.freezes + (frozen and not was_frozen), checkpoints
-        )
+        freezes = run.freezes + (frozen and not was_frozen)
+        is_for_desk = any(each.update.is_for_desk for each in run.nodes if each.update and not each.result)
+        return RunUpdate(run.name, _usage(run), frozen, freezes, checkpoints, is_for_desk=is_for_desk)
 
     def on_ended(self, job: Job, run: Run, node: Node, ended: RunEnded) -> RunEnded | None:
         """Return the whole run's result if this was its last node."""
         if not node.started_at and (ended.started_at or ended.outcome is RunOutcome.EXITED):
             self._record_start(job, node, ended.started_at or ended.at, ended.input_bytes)
         self._executors.detach_node(job, node, ended)
+        node.exited_at = self._context.now.wall - ended.since_exit_s
         if ended.outcome is RunOutcome.EXITED:
             self._logs.record(job, EventType.NODE_TERMINATED, _termination_details(node, ended))
-        if run.ended_by is None and _ends_the_run(job.ad, run, node, ended):
+        if run.ended_by is None and _ends_the_run(job.ad, node, ended):
             run.ended_by = node.number
             if ended.outcome is RunOutcome.EXITED:
                 linger_s = 0.0 if starts_on_first_only(job.ad) else LINGER_S
@@ -125,24 +140,12 @@ class ParallelRuns:
                 self._executors.tell(node.bundle, order)
 
     def _grace_s(self, job: Job) -> float:
-        default = job.ad.number("KillSigTimeout", self._context.settings.stop_grace_s)
-        return min(max(job.ad.number("JobMaxVacateTime", default), 0.0), 2.0**31)
+        return own_grace(job, self._context.settings.stop_grace_s)
 
     def _result(self, job: Job, run: Run) -> RunEnded:
-        """Return the whole run's result. An interruption outweighs an exit, which it may have caused."""
+        """Return the whole run's result."""
         results = {node.number: node.result for node in run.nodes if node.result}
-        number = run.ended_by or 0
-        if results[number].outcome is RunOutcome.EXITED:
-            # A node that a user's hold or removal stopped after the run was over changes nothing.
-            stopped_late = run.stop is not None and not job.is_running
-            interrupted = [
-                other
-                for other, result in results.items()
-                if result.outcome is not RunOutcome.EXITED
-                and not (stopped_late and result.outcome is RunOutcome.STOPPED)
-            ]
-            # The node that brought the stop about comes before those that obeyed it.
-            number = min(interrupted, key=lambda n: (not results[n].hold_code, results[n].at), default=number)
+        number = run.ended_by = _decisive_node(job, run, results)
         node, result, ad = run.nodes[number], results[number], self._transaction.edit(job)
         is_ordered = result.outcome is RunOutcome.STOPPED and run.stop and result.reason == run.stop.reason
         if not (is_ordered or has_succeeded(result, job.ad)):
@@ -158,7 +161,26 @@ class ParallelRuns:
         )
 
 
-def _ends_the_run(job: ClassAd, run: Run, node: Node, ended: RunEnded) -> bool:
+def _is_by_policy(update: RunUpdate) -> bool:
+    return update.frozen and update.is_by_policy
+
+
+def _decisive_node(job: Job, run: Run, results: dict[int, RunEnded]) -> int:
+    """Return the node whose result is the run's. An interruption outweighs an exit, which it may cause."""
+    if results[first := run.ended_by or 0].outcome is not RunOutcome.EXITED:
+        return first
+    exited = [node for node in run.nodes if results[node.number].outcome is RunOutcome.EXITED]
+    # A node that a user's hold or removal stopped after the run was over changes nothing.
+    harmless = {RunOutcome.EXITED} | ({RunOutcome.STOPPED} if run.stop and not job.is_running else set())
+    if interrupted := [number for number, result in results.items() if result.outcome not in harmless]:
+        # The node that brought the stop about comes before those that obeyed it.
+        return min(interrupted, key=lambda number: (not results[number].hold_code, results[number].at))
+    # Reports come in the order in which the outputs arrive, but the first exit is the cause of the others.
+    causes = [node for node in exited if _ends_the_run(job.ad, node, results[node.number])]
+    return min(causes, key=lambda node: (node.exited_at, node.number != first)).number if causes else first
+
+
+def _ends_the_run(job: ClassAd, node: Node, ended: RunEnded) -> bool:
     if not has_succeeded(ended, job):
         return True
     waits_for_all = job.string("ParallelShutdownPolicy").upper() == "WAIT_FOR_ALL"

@@ -212,6 +212,7 @@ class RunReports:
 
     def _follow_nodes(self, job: Job, run: Run) -> None:
         """Record a parallel job's start once all of its nodes have started, and from then on their usage."""
+        self._parallel.share_suspension(job, run)
         if run.state not in STARTED and all(node.started_at for node in run.nodes):
             started_at = min(node.started_at for node in run.nodes)
             self._record_start(job, run, started_at, sum(node.input_bytes for node in run.nodes))

@@ -102,7 +102,7 @@ class AnnouncedRuns:
         if run is None:
             return
         if isinstance(report, RunUpdate) and run.decisions.suspended_at is not None:
-            report.is_for_desk = self._machine.settings.suspends_for_desk
+            report.is_by_policy, report.is_for_desk = True, self._machine.settings.suspends_for_desk
         self._context.tell_schedd(run.schedd, report)
         if isinstance(report, NodeReady):
             run.ready_report = report

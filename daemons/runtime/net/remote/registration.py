@@ -14,7 +14,7 @@ from pybatchd.common.pool.control.handouts import read_verdict
 from pybatchd.common.pool.control.health import host_health
 from pybatchd.common.pool.security.storage import read_term, save_secret
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION, ProtocolError
-from pybatchd.common.protocol.messages.fleet import DoTask, HostAnswer, HostAnswered
+from pybatchd.common.protocol.messages.fleet import DoTask, HostAnswer, HostAnswered, TaskKind
 from pybatchd.common.protocol.messages.members import (
     HEARTBEAT_S,
     SILENCE_S,
@@ -88,6 +88,8 @@ class Registration:
             case CentralHost():
                 if self._is_joined:
                     self._pool.locate_central(link, message)
+            case DoTask() if message.task.kind is TaskKind.PING:
+                link.send(HostAnswered(message.id, HostAnswer()))
             case DoTask():
                 self._endpoint.nursery.start_soon(self._do_task, link, message)
             case Certificate(text):
