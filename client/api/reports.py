@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -123,6 +124,8 @@ def unix_time(when: When | None, name: str) -> float | None:
         return when.timestamp()
     if isinstance(when, date | str):
         return require_time(str(when), name)
+    if when is not None and not math.isfinite(when):
+        raise UserError(f"{name}={when} is not a time.")
     return None if when is None else float(when)
 
 

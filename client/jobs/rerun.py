@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -59,6 +60,11 @@ def rerun(
             break
         else:
             _check_can_rerun(ad)
+            if ad.boolean("IsPythonCall") and not os.path.exists(ad.string("In")):
+                raise UserError(
+                    f"job {id_of(ad)} is a Python call, and its files went when its outcome was fetched.",
+                    "Submit the call again.",
+                )
             spooled.add(ad.get("IsSpooled") is True)
             if len(spooled) > 1:
                 raise UserError("only some of these jobs are spooled.", "Rerun the two kinds separately.")

@@ -48,7 +48,7 @@ class Executor(concurrent.futures.Executor):
         self._watcher = Watcher(client)
         self._lock = threading.RLock()
         self._is_shut_down = False
-        # A call that comes after all others have ended starts a new batch. The progress bar shares this list.
+        # It has the batch's id after the first call. The progress bar shares this list.
         self._batches: list[int] = []
         self._progress = notebook.Progress(client.target, self._batches, each_alone=False)
 
@@ -118,9 +118,11 @@ class Executor(concurrent.futures.Executor):
             except BaseException:
                 files.discard_all()
                 raise
-            if not self._watcher.is_busy:
+            if not self._batches:
                 self._batches.append(_batch_of(self._client, cluster))
-            files.note_ids(cluster, self._batches[0], self._batches[-1])
+                # By its name alone, a call that comes after all others have ended would start a new batch.
+                self._keywords["+JoinsBatch"] = cluster
+            files.note_ids(cluster, self._batches[0])
             self._progress.show_if_slow()
             return self._watcher.watch(files, cluster, range(count))
 
@@ -152,15 +154,17 @@ def call_keywords(given: Mapping[str, Value | None], own_host: str | None) -> di
     keywords = {keyword_of(name) or name: value for name, value in given.items()}
     if taken := [name for name in keywords if name in (*_OWN_KEYWORDS, "items", "count")]:
         raise UserError(f"an executor sets {taken[0]} itself.", "Leave it out, or use Pool.submit.")
-    if "max_workers" in keywords:
-        keywords["max_running"] = keywords.pop("max_workers")
+    if (workers := keywords.pop("max_workers", None)) is not None:
+        if plain(workers) == 0:
+            raise ValueError("max_workers must be 1 or more.")
+        keywords["max_running"] = workers
     if own_host is not None:
         stated = keywords.get("requirements")
         clauses = [] if stated is None else [f"({submit_text('requirements', stated)})"]
         clauses.append(f"(TARGET.IsDesktop =!= true || TARGET.Machine == {quote(own_host)})")
         keywords["requirements"] = Raw(" && ".join(clauses))
     # Each submit is a cluster, and this makes one max_running count them all.
-    return {"getenv": True, "+MaxRunningGroup": os.urandom(8).hex(), **keywords}
+    return {"getenv": True, "+IsPythonCall": True, "+MaxRunningGroup": os.urandom(8).hex(), **keywords}
 
 
 def pick_up(client: ScheddClient, batch_id: int | str) -> list[Future[Any]]:

@@ -88,8 +88,8 @@ class CallFiles:
         """Yield the cluster and the files of each submit of the batch."""
         for path in parent.glob(f"*/{_IDS}"):
             with contextlib.suppress(FileNotFoundError, ValueError):
-                cluster, *batches = map(int, path.read_bytes().split())
-                if batch in batches:
+                cluster, its_batch = map(int, path.read_bytes().split())
+                if its_batch == batch:
                     yield cluster, cls(path.parent)
 
     @classmethod
@@ -123,9 +123,8 @@ class CallFiles:
         start = ["-P", "-c", f"import sys; exec(sys.stdin.buffer.read({len(_runner_source())}))"]
         return {"executable": sys.executable, "transfer_executable": False, "arguments": start, **streams}
 
-    def note_ids(self, cluster: int, first_batch: int, batch: int) -> None:
-        """Record the ids. The executor's first batch stands for all of its calls."""
-        (self.folder / _IDS).write_bytes(b"%d %d %d\n" % (cluster, first_batch, batch))
+    def note_ids(self, cluster: int, batch: int) -> None:
+        (self.folder / _IDS).write_bytes(b"%d %d\n" % (cluster, batch))
 
     def unfetched(self) -> list[int]:
         return sorted(int(path.suffix[1:]) for path in self.folder.glob(f"{_STREAMS['input']}.*"))

@@ -179,11 +179,6 @@ class Watcher:
                 self._thread.start()
         return futures
 
-    @property
-    def is_busy(self) -> bool:
-        with self._lock:
-            return not all(future.done() for future in self._futures.values())
-
     def join(self) -> None:
         if (thread := self._thread) and thread is not threading.current_thread():
             thread.join()

@@ -64,10 +64,24 @@ def _failure(error: BaseException) -> tuple[str, bytes]:
     ):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
-    try:
-        return text, _dumps(error)
-    except Exception:
-        return text, b""
+    for form in (error, _WithoutInit(error)):
+        try:
+            pickle.loads(pickled := _dumps(form))
+        except Exception:
+            continue
+        return text, pickled
+    return text, b""
+
+
+class _WithoutInit:
+    """Pickles an exception whose class takes other arguments than those that it keeps in `args`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[object, ...]:
+        kind = type(self._error)
+        return kind.__new__, (kind,), {**vars(self._error), "args": self._error.args}
 
 
 def _main() -> None:

@@ -173,8 +173,12 @@ class Batches:
             assert batch and not (queued and batch.ended_at), f"the batch of {cluster} ended too early"
 
     def _batch_for(self, ad: ClassAd) -> Batch:
-        """Return the user's open batch of the same label, or else a new one."""
+        """Return the user's batch that JoinsBatch names, or an open one of the same label, or a new one."""
         cluster, user, name = ad.integer("ClusterId"), ad.string("User"), _name_of(ad)
+        if "JoinsBatch" in ad and not is_dag_manager(ad):
+            member = self.member(ad.integer("JoinsBatch"))
+            if member and member.user == user and (named := self.batch(member.batch)) and not named.manager:
+                return named
         label = (
             "" if is_dag_manager(ad) or is_service(ad) else ad.string("JobBatchId")[:_MAX_NAME_CHARS] or name
         )

@@ -81,6 +81,25 @@ def test_a_new_executor_deletes_results_that_nobody_fetched_for_a_month(client, 
         assert held.result(PATIENCE_S) == 2
 
 
+def test_calls_that_come_one_after_another_are_one_batch_and_a_fetched_one_is_not_rerun(client):
+    class Refused(Exception):
+        def __init__(self, who, code):
+            super().__init__(f"{who} refused")
+            self.code = code
+
+    def refuse():
+        raise Refused("node3", 7)
+
+    with client.executor() as executor:
+        assert executor.submit(abs, -1).result() == 1
+        error = (future := executor.submit(refuse)).exception()
+    assert (type(error), str(error), error.code) == (Refused, "node3 refused", 7)
+    counts = client.summary(executor.batch_id).counts
+    assert (counts["succeeded"], counts["failed"]) == (1, 1)
+    with pytest.raises(pybatchd.Error, match="Submit the call again"):
+        client.rerun(future.job)
+
+
 def test_cancelling_removes_a_running_job_and_wakes_those_who_wait(client):
     with client.executor() as executor:
         future = executor.submit(time.sleep, 1000)
