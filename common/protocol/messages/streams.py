@@ -35,8 +35,6 @@ class StreamUse(StrEnum):
     INPUT = "input"
     # Any number of ReadJobFile follow.
     OUTPUT = "output"
-    # The owner's shadow answers, and not a starter. See `owner_files.py`.
-    FILES = "files"
 
 
 class StreamOpened(Message, routes=_FROM_STARTER):

@@ -21,7 +21,9 @@ from pybatchd.common.protocol.rights import Permissions
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.daemons.runtime.auth.authorization import authorize, authorize_workstation_user
 from pybatchd.daemons.runtime.auth.local_accounts import admit_account, is_administrator
+from pybatchd.daemons.runtime.auth.logins import Login, LoginStore
 from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.runtime.loop import next_request
 from pybatchd.daemons.runtime.net.connection_limits import ConnectionLimits, Unauthenticated
 from pybatchd.daemons.runtime.net.endpoint import Dial, Endpoint
 from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link, Session, run_session
@@ -38,6 +40,9 @@ _IPV4_IN_IPV6 = "::ffff:"
 _REACHED_THROUGH = {
     (Role.SCHEDD, "shadow"): Role.SHADOW,
     (Role.SCHEDD, "stream"): Role.SCHEDD,
+    (Role.SCHEDD, "files"): Role.SCHEDD,
+    (Role.SCHEDD, "logins"): Role.SCHEDD,
+    (Role.COLLECTOR, "logins"): Role.COLLECTOR,
     (Role.COLLECTOR, "negotiator"): Role.NEGOTIATOR,
     (Role.COLLECTOR, "registrar"): Role.COLLECTOR,
 }
@@ -89,6 +94,8 @@ class Acceptor:
                 host_role: HostRole | None = self._admit_remote(link, hello, holder, pool)
             else:
                 host_role = self._admit_local(link, hello)
+            if hello.login and not hello.via:
+                host_role = self._admit_login(link, hello, host_role)
             # A stranger is never authenticated, so its whole session stays under the greeting's limits.
             if host_role is HostRole.STRANGER:
                 await self._route(link, hello, host_role)
@@ -138,6 +145,35 @@ class Acceptor:
         link.peer.public_address = hello.public_address.replace("<0.0.0.0:", f"<{source}:")
         return holder.host_role
 
+    def _admit_login(self, link: Link, hello: Hello, host_role: HostRole | None) -> HostRole | None:
+        """Give the dashboard service the identity of the login's user, in place of its own."""
+        home, pool = self._endpoint.home, self._find_pool()
+        is_service = host_role is HostRole.CENTRAL or is_administrator(home, link.peer)
+        if (
+            not is_service
+            or hello.role is not Role.CLIENT
+            or hello.to not in ("", "stream", "files", "registrar")
+        ):
+            raise UserError("only the dashboard service may show a login.")
+        login = LoginStore(home).find(hello.login, pool.revoked_keys if pool else frozenset())
+        if login.holder is None:
+            peer = Peer(Role.CLIENT, "", login.account)
+            may_administer = host_role is None and is_administrator(home, peer)
+            link.admit(peer, Permissions(Role.CLIENT, self._endpoint.role, None, may_administer))
+            return None
+        if pool and self._endpoint.role is Role.SCHEDD:
+            return self._admit_remote(link, hello.replace(account=login.account), login.holder, pool)
+        link.admit(*authorize(CertificateHolder("", HostRole.SUBMIT), Role.CLIENT, self._endpoint.role))
+        return HostRole.SUBMIT
+
+    async def _serve_logins(self, link: Link) -> None:
+        store, pool = LoginStore(self._endpoint.home), self._find_pool()
+        caller = Login(link.peer.account, pool.holders.get(link) if pool else None)
+        while True:
+            request = await next_request(link)
+            lifetime_s = self._endpoint.config.number("DASHBOARD_LOGIN_LIFETIME")
+            link.send(store.answer(caller, request, lifetime_s, pool.revoked_keys if pool else frozenset()))
+
     def _receiver(self, hello: Hello) -> Role:
         role = self._endpoint.role
         if hello.to in ("", role):
@@ -181,6 +217,7 @@ class Acceptor:
             if pool is None:
                 raise UserError("this pool has no other hosts.")
             onward = Hello(PROTOCOL_VERSION, Role.CLIENT, "", to=hello.to, run=hello.run, ticket=hello.ticket)
+            onward.login = hello.login if is_administrator(endpoint.home, link.peer) else ""
             # If the target turns out to be on this host, the caller must not arrive under our account.
             onward.host_role = pool.membership.host_role
             if onward.host_role is HostRole.WORKSTATION:
@@ -194,6 +231,12 @@ class Acceptor:
         elif hello.to == "stream" and endpoint.streams:
             link.send(Welcome(endpoint.role, endpoint.name))
             await endpoint.streams.serve(link, hello)
+        elif hello.to == "files" and endpoint.files:
+            link.send(Welcome(endpoint.role, endpoint.name))
+            await endpoint.files(link)
+        elif hello.to == "logins":
+            link.send(Welcome(endpoint.role, endpoint.name))
+            await self._serve_logins(link)
         elif receiver is not endpoint.role:
             onward.host_role = host_role or HostRole.STRANGER
             await relay(link, self._dial, receiver.value, onward)
