@@ -37,6 +37,9 @@ def judge_submission(submission, jobs, managers, faults, lease_s):
         return
     if submission.is_dag and [manager["ExitCode"] for manager in managers] != [0]:
         yield f"{submission.name}: the DAG did not succeed once: {managers}"
+    if submission.is_parallel:
+        yield from (f"{submission.name} of {submission.host}: {each}" for each in _judge_nodes(jobs))
+        return
     for name, job in jobs.items():
         problems = [
             *_judge_result(job, submission.is_in_place),
@@ -45,6 +48,19 @@ def judge_submission(submission, jobs, managers, faults, lease_s):
             *_judge_order(job, {parent: jobs[parent] for parent in submission.parents[name]}),
         ]
         yield from (f"{name} of {submission.host}: {problem}" for problem in problems)
+
+
+def _judge_nodes(nodes):
+    """A parallel job succeeds once, with the outputs of each node's last run. History knows it as node 0."""
+    first = next(iter(nodes.values()))
+    if [(ad["JobStatus"], ad["ExitCode"]) for ad in first.history] != [(JobStatus.COMPLETED, 0)]:
+        yield f"it did not succeed once: {first.history}"
+        return
+    for name, node in nodes.items():
+        if not (run := accepted_run(node)) or run.end is None or run != node.runs[-1]:
+            yield f"the outputs {node.outputs} of {name} are not those of the last of {node.runs}"
+        if len(node.runs) > first.history[0]["JobRunCount"]:
+            yield f"{name} ran {len(node.runs)} times, more than the schedd knows: {first.history}"
 
 
 def _judge_result(job, is_in_place):

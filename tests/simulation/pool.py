@@ -138,6 +138,8 @@ def _storm(world, kinds):
     work += [users.describe_work] * (chance.randint(0, 1) if world.is_fast else chance.randint(2, 5))
     for describe in work:
         world.after(chance.uniform(0, _STORM_S / 2), _submit, world, *describe(world))
+    for _ in range(chance.choice([0, 0, 1, 3])):
+        world.after(chance.uniform(5, _STORM_S), users.follow_up, world)
     for _ in range(chance.randint(2, 14)):
         world.after(chance.uniform(3, _STORM_S), strike, world.hosts)
     world.run_for(_STORM_S)
