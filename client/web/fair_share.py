@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.accounting import QueryPriorities
+from pybatchd.common.protocol.messages.pool_use import QueryTotals
 from pybatchd.web.pool_client import Json, PoolClient
 
 _MAX_USERS = 200
+_NO_GROUP = "<none>"
 
 
 def describe_shares(pool: PoolClient) -> Json:
@@ -18,7 +20,7 @@ def describe_shares(pool: PoolClient) -> Json:
     return {
         "users": [_account(ad) for ad in users[:_MAX_USERS]],
         "total": len(users),
-        "in_use": sum(ad.number("WeightedResourcesUsed") for ad in users),
+        "cpus": cpus.total if (cpus := pool.ask("collector", QueryTotals()).cpus) else 0,
         "groups": [_group(ad) for ad in groups] if len(groups) > 1 else [],
         "warnings": answer.warnings,
     }
@@ -41,4 +43,6 @@ def _account(ad: ClassAd) -> Json:
 
 def _group(ad: ClassAd) -> Json:
     takes_surplus = ad.string("SurplusPolicy") == "byquota"
-    return {**_account(ad), "quota": ad.number("SubtreeQuota"), "takes_surplus": takes_surplus}
+    # A group's use includes that of its subgroups. The users in no group have only what the groups leave.
+    quota = ad.number("EffectiveQuota" if ad.string("Name") == _NO_GROUP else "SubtreeQuota")
+    return {**_account(ad), "quota": quota, "takes_surplus": takes_surplus}

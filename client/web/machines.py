@@ -1,89 +1,124 @@
-"""Slots summed up by machine."""
+"""The pool's machines, and draining and resuming them."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
 
-from pybatchd.common.base.errors import UserError
+from pybatchd import __version__
 from pybatchd.common.classad import ClassAd
-from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
+from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed
+from pybatchd.common.protocol.messages.members import MemberRow, QueryHosts
+from pybatchd.common.protocol.messages.pool_use import MachineSummary, QueryMachines, QuerySlots, QueryTotals
+from pybatchd.hosts.startd_orders import ask_startd, host_of
+from pybatchd.web.pool_client import Json, NotFoundError, PoolClient, as_json
 
-# A partitionable slot's ad has only what is left of it, so the sum over all slots is the whole.
-RESOURCES = {"cpus": "Cpus", "memory": "Memory", "gpus": "GPUs"}
+ACTIONS = ("drain", "resume")
+SPEEDS = {
+    DrainSpeed.GRACEFUL.value: "After their retirement time",
+    DrainSpeed.QUICK.value: "Now, with time to save",
+    DrainSpeed.FAST.value: "Kill them at once",
+}
 
-_MAX_MACHINES = 200
 _MAX_SLOTS = 500
-# Machines are sorted in this order, so those that need attention come first.
-_STATES = ("resting", "draining", "owner", "busy", "idle")
+_MAX_OTHER_HOSTS = 100
+_MAX_NAMED = 5
+_SLOT_NAMES = """Name State Activity EnteredCurrentActivity Cpus Memory GPUs JobId RemoteUser
+    RemoteScheddName""".split()
 
 
-def is_in_use(slot: ClassAd) -> bool:
-    return slot.string("State") in ("Claimed", "Preempting")
-
-
-def amounts(slots: Sequence[ClassAd], name: str) -> tuple[int, int]:
-    """Return how much of a resource is in use, and how much there is."""
-    used = sum(slot.integer(name) for slot in slots if is_in_use(slot))
-    return used, sum(slot.integer(name) for slot in slots)
-
-
-def describe_machines(slots: Sequence[ClassAd], search: str) -> Json:
-    machines = _by_machine(slots)
-    states = {name: _state(own) for name, own in machines.items()}
-    found = [name for name in machines if search.lower() in name.lower() or search.lower() == states[name]]
-    found.sort(key=lambda name: (_STATES.index(states[name]), name))
+def describe_machines(pool: PoolClient, search: str) -> Json:
+    summaries, hosts = pool.ask("collector", QueryMachines(search)), _hosts(pool)
+    words = search.lower().split()
+    # A stopped host has no ads, and a submit host has no slots.
+    others = [
+        host
+        for host in hosts.values()
+        if (host.state != "connected" or host.role in ("submit", "central"))
+        and all(word in f"{host.name} {host.role} {host.state}".lower() for word in words)
+    ]
+    listed = {each.name for each in summaries.machines}
+    others = [host for host in others if host.name not in listed]
     return {
-        "machines": [_machine(name, machines[name]) for name in found[:_MAX_MACHINES]],
-        "found": len(found),
-        "total": len(machines),
+        "found": summaries.found,
+        "total": summaries.total,
+        "machines": [_machine(each, hosts) for each in summaries.machines],
+        "others": list(map(vars, others[:_MAX_OTHER_HOSTS])),
+        "others_found": len(others),
+        "version": next((each.version for each in hosts.values() if each.role == "central"), __version__),
     }
 
 
 def describe_machine(pool: PoolClient, name: str) -> Json:
-    own = _by_machine(pool.slots()).get(name)
-    if own is None:
-        raise NotFoundError("the pool has no such machine at present.")
+    machine, slots = _find(pool, name), _slots(pool, name)
     # Sorting by length first puts slot1_2 before slot1_10.
-    own.sort(key=lambda slot: (len(slot.string("Name")), slot.string("Name")))
-    # Only the jobs of our own schedd have pages.
-    schedd = ""
-    with contextlib.suppress(UserError), pool.connect("schedd") as connection:
-        schedd = connection.name
-    slots = [_slot(slot) for slot in own[:_MAX_SLOTS]]
-    return {**_machine(name, own), "slots": slots, "total": len(own), "schedd": schedd}
-
-
-def _by_machine(slots: Iterable[ClassAd]) -> dict[str, list[ClassAd]]:
-    machines: dict[str, list[ClassAd]] = {}
-    for slot in slots:
-        machines.setdefault(slot.string("Machine") or slot.string("Name"), []).append(slot)
-    return machines
-
-
-def _state(slots: Sequence[ClassAd]) -> str:
-    if any(slot.string("RestReason") for slot in slots):
-        return "resting"
-    if any(slot.boolean("Draining") or slot.string("State") == "Drained" for slot in slots):
-        return "draining"
-    if any(map(is_in_use, slots)):
-        return "busy"
-    return "owner" if all(slot.string("State") == "Owner" for slot in slots) else "idle"
-
-
-def _machine(name: str, slots: Sequence[ClassAd]) -> Json:
-    resting = next((slot for slot in slots if slot.string("RestReason")), slots[0])
+    slots.sort(key=lambda slot: (len(slot.string("Name")), slot.string("Name")))
     return {
-        "name": name,
-        "state": _state(slots),
-        "rest_reason": resting.string("RestReason"),
-        "desktop_problem": slots[0].string("DesktopProblem"),
-        "rest_until": resting.integer("RestUntil"),
-        "system": f"{slots[0].string('OpSys').title()} {slots[0].string('Arch').lower()}".strip(),
-        "load": slots[0].number("TotalLoadAvg"),
-        "jobs": sum("JobId" in slot for slot in slots),
-        **{key: amounts(slots, attribute) for key, attribute in RESOURCES.items()},
+        **_machine(machine, _hosts(pool)),
+        "slots": [_slot(slot) for slot in slots[:_MAX_SLOTS]],
+        "total": len(slots),
+        "schedd": pool.schedd_among(pool.ask("collector", QueryTotals()).schedds),
+        "may_drain": pool.visitor.is_administrator,
     }
+
+
+def plan(pool: PoolClient, name: str, action: str) -> Json:
+    """Return the text and the fields of the dialog for an action."""
+    machine = _find(pool, name)
+    if action == "resume":
+        ended = {"paused": "the pause that the person at the machine asked for", "resting": "its rest"}
+        reason = f" ({machine.reason})" * bool(machine.reason)
+        return {
+            "question": f"Resume {name}?",
+            "detail": f"This ends {ended.get(machine.state, 'its drain')}{reason}. "
+            f"Its {_counted(machine.cpus.total, 'core')} can take jobs again.",
+            "fields": [],
+            "query": {"drain": machine.drain},
+        }
+    users = Counter(slot.string("RemoteUser") for slot in _slots(pool, name) if "JobId" in slot)
+    named = [f"{count:,} of {user}" for user, count in users.most_common(_MAX_NAMED)]
+    named += [f"those of {len(users) - _MAX_NAMED:,} more users"] * (len(users) > _MAX_NAMED)
+    jobs = (
+        f"It runs {_counted(users.total(), 'job')} now: {', '.join(named)}. "
+        "A job that is evicted returns to its queue, and starts over unless it has a checkpoint."
+    )
+    choices = list(SPEEDS.items())
+    return {
+        "question": f"Drain {name}?",
+        "detail": f"Its {_counted(machine.cpus.total, 'core')} will take no job until it is resumed, "
+        f"also after a restart. {jobs if users else 'It runs no job now.'}",
+        "fields": [
+            {"name": "reason", "label": "Reason", "placeholder": "by user"},
+            {"name": "speed", "label": "Evict jobs", "options": choices},
+        ],
+        "query": {},
+    }
+
+
+def act(pool: PoolClient, name: str, request: DrainMachine | CancelDrain) -> str:
+    """Send the order as `pydrain` does. The daemons refuse it unless the visitor is the administrator."""
+    host, machine = host_of(pool.target, _find(pool, name).name)
+    ask_startd(pool.target, host, request.replace(machine=machine))
+    return f"{name} is draining." if isinstance(request, DrainMachine) else f"{name} takes jobs again."
+
+
+def _find(pool: PoolClient, name: str) -> MachineSummary:
+    for machine in pool.ask("collector", QueryMachines(name=name)).machines if name else ():
+        return machine
+    raise NotFoundError("the pool has no such machine at present.")
+
+
+def _slots(pool: PoolClient, name: str) -> list[ClassAd]:
+    return pool.ask("collector", QuerySlots(name, _SLOT_NAMES)).ads
+
+
+def _hosts(pool: PoolClient) -> dict[str, MemberRow]:
+    return {each.name: each for each in pool.ask("collector", QueryHosts()).members}
+
+
+def _machine(machine: MachineSummary, hosts: dict[str, MemberRow]) -> Json:
+    host = hosts.get(machine.name)
+    health = host.health if host and host.health != "ok" else ""
+    return {**as_json(machine), "version": host.version if host else "", "health": health}
 
 
 def _slot(slot: ClassAd) -> Json:
@@ -95,5 +130,10 @@ def _slot(slot: ClassAd) -> Json:
         "job": slot.string("JobId"),
         "schedd": slot.string("RemoteScheddName"),
         "user": slot.string("RemoteUser"),
-        **{key: slot.integer(attribute) for key, attribute in RESOURCES.items()},
+        "cpus": slot.integer("Cpus"),
+        "memory": slot.integer("Memory"),
     }
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -14,10 +14,9 @@ from prometheus_client.utils import floatToGoString
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.statistics import BOUNDS_S, read_histogram
-from pybatchd.web.health import daemon_states
-from pybatchd.web.machines import amounts
+from pybatchd.hosts.daemon_rows import daemon_rows
+from pybatchd.web.health import full_name
 from pybatchd.web.pool_client import PoolClient
-from pybatchd.web.usage import JOB_COUNTS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -49,6 +48,8 @@ _RESOURCES = (
     ("memory_bytes", "Memory", 2**20, "Memory"),
     ("gpus", "GPUs", 1, "GPUs"),
 )
+_JOB_COUNTS = {state: f"{state.title()}Jobs" for state in ("idle", "running", "suspended", "held")}
+_SLOT_NAMES = ("Machine", "State", "Cpus", "Memory", "GPUs", "Absent")
 _SLOT_STATES = ("Owner", "Unclaimed", "Claimed", "Preempting", "Drained")
 
 
@@ -64,7 +65,8 @@ def scrape(pool: PoolClient) -> bytes:
     """Return the metrics. If the collector is down its figures are left out, since zero would be false."""
     of_pool: list[Metric] = []
     with contextlib.suppress(UserError, OSError):
-        of_pool = [*_slots(pool.slots()), *_queue(pool), *_matching(pool)]
+        slots = [slot for slot in pool.ads("Machine", _SLOT_NAMES) if not slot.boolean("Absent")]
+        of_pool = [*_slots(slots), *_queue(pool), *_matching(pool)]
     up = GaugeMetricFamily("pybatchd_up", "Whether the pool's collector answered.", int(bool(of_pool)))
     return generate_latest(_Scrape([up, *of_pool, *_daemons(pool)]))
 
@@ -78,7 +80,10 @@ def _slots(slots: Sequence[ClassAd]) -> Iterator[Metric]:
     yield GaugeMetricFamily("pybatchd_machines", "Machines.", len({slot.string("Machine") for slot in slots}))
     for name, attribute, unit, title in _RESOURCES:
         family = GaugeMetricFamily(f"pybatchd_{name}", f"{title} in all slots.", labels=["state"])
-        used, total = amounts(slots, attribute)
+        total = sum(slot.integer(attribute) for slot in slots)
+        used = sum(
+            slot.integer(attribute) for slot in slots if slot.string("State") in ("Claimed", "Preempting")
+        )
         family.add_metric(["claimed"], used * unit)
         family.add_metric(["unclaimed"], (total - used) * unit)
         yield family
@@ -88,7 +93,7 @@ def _queue(pool: PoolClient) -> Iterator[Metric]:
     schedds = pool.ads("Scheduler")
     jobs = GaugeMetricFamily("pybatchd_jobs", "Jobs in the queue.", labels=["schedd", "status"])
     for ad in schedds:
-        for status, name in JOB_COUNTS.items():
+        for status, name in _JOB_COUNTS.items():
             jobs.add_metric([_label(ad), status], ad.integer(f"Total{name}"))
     yield jobs
     own = GaugeMetricFamily(
@@ -96,8 +101,8 @@ def _queue(pool: PoolClient) -> Iterator[Metric]:
         "A submitter's jobs in the queue.",
         labels=["schedd", "submitter", "status"],
     )
-    for ad in pool.ads("Submitter", ["Name", "ScheddName", *JOB_COUNTS.values()]):
-        for status, name in JOB_COUNTS.items():
+    for ad in pool.ads("Submitter", ["Name", "ScheddName", *_JOB_COUNTS.values()]):
+        for status, name in _JOB_COUNTS.items():
             own.add_metric([_label(ad, "ScheddName"), _label(ad), status], ad.integer(name))
     yield own
     yield from _statistics("schedd", schedds, _SCHEDD_COUNTERS, _SCHEDD_HISTOGRAMS)
@@ -128,9 +133,9 @@ def _daemons(pool: PoolClient) -> Iterator[Metric]:
     up = GaugeMetricFamily("pybatchd_daemon_up", "Whether a daemon of this host runs.", labels=["daemon"])
     restarts = CounterMetricFamily("pybatchd_daemon_restarts", "Restarts by the master.", labels=["daemon"])
     with contextlib.suppress(OSError):
-        for name, state in daemon_states(pool.home).items():
-            up.add_metric([name], int(state.activity == "running"))
-            restarts.add_metric([name], state.restarts)
+        for row in (each for each in daemon_rows(pool.home) if each.name != "dagman"):
+            up.add_metric([full_name(row)], int(row.state == "running"))
+            restarts.add_metric([full_name(row)], row.restarts)
     yield from (up, restarts)
 
 

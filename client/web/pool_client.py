@@ -2,72 +2,76 @@
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.pool.security.membership import read_membership
 from pybatchd.common.protocol.messages.collector import QueryAds
 from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
+from pybatchd.common.protocol.records import Record
+from pybatchd.common.protocol.roles import HostRole
 from pybatchd.common.protocol.schema import Reply, Request
-from pybatchd.rpc.connect import Connection, Target, connect
+from pybatchd.rpc.connect import Connection, Target, connect, find_name
+from pybatchd.rpc.connection import DeniedError
 
 Json = dict[str, object]
-_Answer = TypeVar("_Answer")
 
-_TIMEOUT_S = 8.0
-_FRESH_S = 1.0
-# An answer is cached this many times as long as it took, which spares the daemon.
-_CACHE_FACTOR = 10
+TIMEOUT_S = 8.0
 # The schedd looks at a bounded number of jobs for each page, so this bounds a search.
 _MAX_PAGES = 20
-_SLOT_NAMES = """Name Machine SlotType State Activity EnteredCurrentActivity Cpus Memory GPUs JobId JobStart
-    RemoteUser RemoteScheddName OpSys Arch TotalLoadAvg Draining RestReason RestUntil
-    DesktopProblem""".split()
 
 
 class NotFoundError(UserError):
     """The job, machine or file that a request names does not exist."""
 
 
-class CachedAnswer(Generic[_Answer]):
-    """Shares one answer, or one failure, among all requests at about the same time."""
+class Visitor(NamedTuple):
+    """Who is looking. This only decides what a page offers, since the daemons check each request."""
 
-    def __init__(self, ask: Callable[[], _Answer]) -> None:
-        self._ask = ask
-        self._lock = threading.Lock()
-        self._outcome: _Answer | UserError
-        self._good_until = 0.0
+    account: str = ""
+    is_administrator: bool = False
 
-    def __call__(self) -> _Answer:
-        with self._lock:
-            if (started := time.monotonic()) >= self._good_until:
-                try:
-                    self._outcome = self._ask()
-                except UserError as error:
-                    self._outcome = error
-                took_s = time.monotonic() - started
-                self._good_until = started + took_s + min(max(_FRESH_S, _CACHE_FACTOR * took_s), _TIMEOUT_S)
-            if isinstance(self._outcome, UserError):
-                raise self._outcome.with_traceback(None)
-            return self._outcome
 
-    def forget(self) -> None:
-        with self._lock:
-            self._good_until = 0.0
+def as_json(record: Record) -> Json:
+    return {name: vars(value) if isinstance(value, Record) else value for name, value in vars(record).items()}
 
 
 class PoolClient:
-    def __init__(self, target: Target) -> None:
+    """Serves one request, with the rights of its visitor."""
+
+    def __init__(self, target: Target, visitor: Visitor) -> None:
         self.target = target
         self.home = target.home
-        self.slots = CachedAnswer(lambda: self.ads("Machine", _SLOT_NAMES))
+        self.visitor = visitor
+
+    def of_schedd(self, name: str) -> PoolClient:
+        return PoolClient(self.target._replace(name=name), self.visitor) if name else self
+
+    @property
+    def is_others_queue(self) -> bool:
+        """Whether the jobs that this client shows are those of another submit host than the visitor's."""
+        login, membership = self.target.login, read_membership(self.home)
+        if membership is None or membership.host_role in (HostRole.USER, HostRole.WORKSTATION):
+            return False
+        own = login.host if login and login.host else membership.name
+        return not find_name(self.target.name or membership.name, [own])
+
+    def refuse_at_others_queue(self) -> None:
+        """Say in a visitor's words what the schedd would refuse in any case."""
+        if self.is_others_queue:
+            remedy = "To act on its jobs or see their files, run `pyweb login` on its host."
+            raise DeniedError("this queue is another submit host's, so you can only read it.", remedy)
+
+    def schedd_among(self, names: Sequence[str]) -> str:
+        """Return the full name of the schedd whose jobs this client shows, or "" if none is listed."""
+        membership = read_membership(self.home)
+        wanted = self.target.name or (membership.name if membership else "")
+        return find_name(wanted, names) or (names[0] if len(names) == 1 and not self.target.name else "")
 
     def connect(self, daemon: str) -> Connection:
-        return connect(self.target, daemon, _TIMEOUT_S)
+        return connect(self.target, daemon, TIMEOUT_S)
 
     def ask(self, daemon: str, request: Request[Reply]) -> Reply:
         with self.connect(daemon) as connection:
@@ -106,8 +110,3 @@ class PoolClient:
             if found := self.jobs(Selection([job_id]), (), 1, history=not is_queued)[0]:
                 return found[0], is_queued
         raise NotFoundError(f"job {job_id} is neither in the queue nor in history.", "Check its id.")
-
-    def has_files_of(self, job: ClassAd) -> bool:
-        """Whether the paths in the job's ad are this host's."""
-        membership = read_membership(self.home)
-        return membership is None or job.string("GlobalJobId").partition("#")[0] == membership.name

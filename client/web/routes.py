@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -15,15 +13,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pybatchd.common.base.errors import Notice, UserError
-from pybatchd.rpc.connect import RefusedError
-from pybatchd.web import batch_routes, metrics
+from pybatchd.rpc.connection import DeniedError, RefusedError
+from pybatchd.web import batch_routes, metrics, pool_routes
 from pybatchd.web.authorization import problem_response
-from pybatchd.web.fair_share import describe_shares
-from pybatchd.web.health import describe_daemons, describe_report
-from pybatchd.web.machines import describe_machine, describe_machines
-from pybatchd.web.parameters import BadRequestError, one_of, option
+from pybatchd.web.parameters import BadRequestError
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
-from pybatchd.web.usage import SPANS_S, UsageHistory, describe_present
 
 _STATIC = Path(__file__).with_name("static")
 # The system's own table may call a script plain text, which a browser would refuse.
@@ -31,30 +25,18 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 _THREADS_PER_ROUTE = 4
 
 
-_STATUSES = {BadRequestError: 400, NotFoundError: 404, RefusedError: 409}
+_STATUSES = {BadRequestError: 400, DeniedError: 403, NotFoundError: 404, RefusedError: 409}
 
 
-def make_app(pool: PoolClient, usage: UsageHistory) -> Starlette:
-    def usage_over_time(request: Request) -> Json:
-        span = one_of(option(request, "span"), ("", *map(str, SPANS_S)))
-        return usage.describe(int(span) if span else None, time.time())
-
-    queries: dict[str, Callable[[Request], Json]] = {
-        "pool": lambda _: describe_present(pool),
-        "usage": usage_over_time,
-        "machines": lambda request: describe_machines(pool.slots(), option(request, "search")),
-        "machine": lambda request: describe_machine(pool, option(request, "name")),
-        "shares": lambda _: describe_shares(pool),
-        "daemons": lambda _: describe_daemons(pool.home),
-        "report": lambda request: describe_report(pool.home, option(request, "name")),
-        **{path: partial(handler, pool) for path, handler in batch_routes.QUERIES.items()},
-    }
-    actions = {path: partial(handler, pool) for path, handler in batch_routes.ACTIONS.items()}
+def make_app() -> Starlette:
+    queries, actions = pool_routes.QUERIES | batch_routes.QUERIES, pool_routes.ACTIONS | batch_routes.ACTIONS
     routes = [
         _file_route("/", _STATIC / "index.html"),
         *(_file_route(f"/static/{path.name}", path) for path in _STATIC.iterdir() if path.suffix in _TYPES),
-        _route("/metrics", "GET", lambda _: Response(metrics.scrape(pool), media_type=metrics.CONTENT_TYPE)),
-        _route("/api/jobs/{job}/image", "GET", partial(batch_routes.image, pool)),
+        _route(
+            "/metrics", "GET", lambda pool, _: Response(metrics.scrape(pool), media_type=metrics.CONTENT_TYPE)
+        ),
+        _route("/api/jobs/{job}/image", "GET", batch_routes.image),
         *(_json_route(path, "GET", handler) for path, handler in queries.items()),
         *(_json_route(path, "POST", handler) for path, handler in actions.items()),
     ]
@@ -70,8 +52,8 @@ def _file_route(address: str, path: Path) -> Route:
     return Route(address, endpoint)
 
 
-def _json_route(path: str, method: str, handler: Callable[[Request], Json]) -> Route:
-    return _route(f"/api/{path}", method, lambda request: _as_json(handler(request)))
+def _json_route(path: str, method: str, handler: Callable[[PoolClient, Request], Json]) -> Route:
+    return _route(f"/api/{path}", method, lambda pool, request: _as_json(handler(pool, request)))
 
 
 def _as_json(answer: Json) -> Response:
@@ -83,13 +65,15 @@ def _as_json(answer: Json) -> Response:
     return Response(text, media_type="application/json")
 
 
-def _route(address: str, method: str, handler: Callable[[Request], Response]) -> Route:
+def _route(address: str, method: str, handler: Callable[[PoolClient, Request], Response]) -> Route:
     # Each route has its own threads, so that a stuck daemon or disk delays only the routes that need it.
     threads = trio.CapacityLimiter(_THREADS_PER_ROUTE)
 
     async def endpoint(request: Request) -> Response:
         try:
-            return await trio.to_thread.run_sync(handler, request, abandon_on_cancel=True, limiter=threads)
+            return await trio.to_thread.run_sync(
+                handler, request.state.pool, request, abandon_on_cancel=True, limiter=threads
+            )
         except UserError as error:
             problem = f"{error.where}: {error.problem}" if error.where else error.problem
             return problem_response(_STATUSES.get(type(error), 503), Notice(problem, error.remedy))

@@ -22,10 +22,14 @@ class Tokens(NamedTuple):
 
 def choose_tokens(full_file: str | None, metrics_file: str | None) -> Tokens:
     full = _new_token() if full_file is None else _kept_in(Path(full_file))
-    tokens = Tokens(full, None if metrics_file is None else _kept_in(Path(metrics_file)))
+    tokens = Tokens(full, token_in(metrics_file))
     if tokens.metrics == tokens.full:
         raise UserError("the metrics token would open the dashboard too.", "Give each token its own file.")
     return tokens
+
+
+def token_in(file: str | None) -> str | None:
+    return _kept_in(Path(file)) if file else None
 
 
 def _new_token() -> str:

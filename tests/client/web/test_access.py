@@ -34,7 +34,8 @@ def test_nothing_about_the_pool_is_said_or_done_without_the_token(web, token, re
 
 def test_the_metrics_token_opens_only_the_metrics(web):
     token = web.pool.read("metrics.token").strip()
-    assert web.metrics(token) == {("pybatchd_up",): 0}
+    metrics = web.metrics(token)
+    assert metrics["pybatchd_up",] == metrics["pybatchd_daemon_up", "master"] == 0
     assert web.request("/api/daemons", token=token).status == 401
 
 
