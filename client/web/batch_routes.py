@@ -67,6 +67,7 @@ def _plan(pool: PoolClient, request: Request) -> Json:
 
 
 def _act(pool: PoolClient, request: Request) -> Json:
+    pool.refuse_at_others_queue()
     action = one_of(option(request, "action"), actions.ACTIONS)
     changes = [(name, text) for name in actions.FIELDS if (text := option(request, name).strip())]
     return {"message": actions.act(pool, _subject(pool, request), action, changes)}

@@ -24,17 +24,17 @@ def describe_output(pool: PoolClient, job_id: str, stream: str, node: int) -> Js
         raise NotFoundError(f"job {job_id} has no node {node}.")
     kept = job.string("StderrTail") if stream == "stderr" and node == job.integer("FailedNode") else ""
     try:
-        data, modified = _read(pool, nodes[node], node_id(job_id, node), stream)
+        end = _read(pool, nodes[node], node_id(job_id, node), stream)
     except UserError as error:
         return {"text": kept, "note": _KEPT if kept else error.problem}
-    if is_written_later(job, modified):
+    if is_written_later(job, end.modified):
         if kept:
             return {"text": kept, "note": f"{_WRITTEN_LATER} {_KEPT}"}
         warning = f"{_WRITTEN_LATER} What it holds may be another job's output."
     else:
         warning = ""
-    note = "The last 32 KiB." if len(data) == _OUTPUT_BYTES else ""
-    return {"text": data.decode("utf-8", "replace"), "note": note, "warning": warning}
+    note = "The last 32 KiB." if len(end.data) == _OUTPUT_BYTES else ""
+    return {"text": end.data.decode("utf-8", "replace"), "note": note, "warning": warning}
 
 
 def is_written_later(job: ClassAd, modified: float) -> bool:

@@ -44,7 +44,7 @@ def table_rows(pool: PoolClient, jobs: Sequence[ClassAd]) -> list[Json]:
 
 def describe_job(pool: PoolClient, job_id: str) -> Json:
     job, is_queued = pool.job(job_id)
-    events = logged_events(job) if pool.has_files_of(job) else []
+    events = logged_events(pool, job)
     if events:
         # The job may have moved on meanwhile, and its state must not lag behind its timeline.
         job, is_queued = pool.job(job_id)

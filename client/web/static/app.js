@@ -6,8 +6,11 @@ import { batch } from "./batch-page.js";
 import { patchChildren } from "./dom.js";
 import { clock } from "./format.js";
 import { job } from "./job-page.js";
+import { machine, machines } from "./machine-pages.js";
+import { overview } from "./overview.js";
 import { empty, withOptions } from "./parts.js";
-import { daemons, machine, machines, overview, report, shares } from "./pool-pages.js";
+import { daemons, report, shares } from "./pool-pages.js";
+import "./session.js";
 
 const REFRESH_MS = 2000;
 const STALE_AFTER_MS = 3000;

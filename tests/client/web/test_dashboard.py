@@ -5,8 +5,7 @@ import pytest
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.rpc.connect import Target, list_schedds
 from pybatchd.web import jobs
-from pybatchd.web.pool_client import PoolClient
-from pybatchd.web.usage import UsageHistory
+from pybatchd.web.pool_client import PoolClient, Visitor
 from support.dags import Dags
 from support.hosts import Lab
 from support.waiting import wait_until
@@ -23,7 +22,9 @@ def test_a_running_job_shows_in_the_pool_on_its_machine_and_in_its_owners_share(
     web.pool.write("talk", "#!/bin/sh\nprintf 'caf\\351 %s' \"$1\"\nexec sleep 600")
     cluster = web.pool.submit("executable = talk\narguments = <b>\noutput = out\nrequest_cpus = 3\nqueue")
 
-    web.wait_for("pool", lambda pool: pool["cpus"] == [3, 4] and pool["jobs"]["running"] == 1)
+    web.wait_for(
+        "pool", lambda pool: pool["cpus"] == {"used": 3, "total": 4} and pool["jobs"]["running"] == 1
+    )
     [machine] = web.get("machines?search=busy")["machines"]
     assert web.get("machines?search=no-such-host")["machines"] == []
     slots = web.get(f"machine?name={machine['name']}")["slots"]
@@ -31,21 +32,6 @@ def test_a_running_job_shows_in_the_pool_on_its_machine_and_in_its_owners_share(
     web.wait_for("shares", lambda shares: [user["in_use"] for user in shares["users"]] == [3])
     web.wait_for(f"jobs/{cluster}.0/output?stream=stdout", lambda output: output["text"] == "caf\ufffd <b>")
     assert "`error =`" in web.get(f"jobs/{cluster}.0/output?stream=stderr")["note"]
-
-
-def test_a_new_pyweb_knows_the_cores_that_were_in_use_before_it(web):
-    cluster = web.pool.submit("executable = /bin/sleep\narguments = 600\nrequest_cpus = 4\nqueue")
-    ten_minutes_on = web.pool.wait_for_status(cluster, JobStatus.RUNNING)["JobStartDate"] + 600
-    pool = PoolClient(Target(web.pool.home))
-    wait_until(lambda: any(slot.integer("Cpus") == 4 and "JobStart" in slot for slot in pool.slots()))
-
-    usage = UsageHistory()
-    usage.sample(pool, ten_minutes_on)
-    points = usage.describe(300, ten_minutes_on)["points"]
-    assert len(points) >= 30
-    assert {point["used"] for point in points} == {4}
-    assert (points[0]["cpus"], points[-1]["cpus"]) == (None, 4)
-    assert web.get("usage?span=300")["points"][-1]["cpus"] == 4
 
 
 @pytest.mark.parametrize(("log", "story"), [("log = story.log", ["Held", "Released"]), ("", [])])
@@ -72,13 +58,13 @@ def test_a_job_that_changes_while_it_is_described_has_the_state_of_its_timeline(
     cluster = web.pool.submit(f"{NEVER_RUNS}log = changing.log\nqueue")
     read_log = jobs.logged_events
 
-    def read_log_after_a_hold(job):
+    def read_log_after_a_hold(pool, job):
         web.pool.run("pyhold", cluster)
-        wait_until(lambda: len(read_log(job)) == 2, "the hold to be logged")
-        return read_log(job)
+        wait_until(lambda: len(read_log(pool, job)) == 2, "the hold to be logged")
+        return read_log(pool, job)
 
     monkeypatch.setattr(jobs, "logged_events", read_log_after_a_hold)
-    job = jobs.describe_job(PoolClient(Target(web.pool.home)), f"{cluster}.0")
+    job = jobs.describe_job(PoolClient(Target(web.pool.home), Visitor()), f"{cluster}.0")
     assert (job["state"], titles(job)) == ("held", ["Submitted", "Held"])
 
 
@@ -182,7 +168,7 @@ def test_a_million_jobs_are_one_row_and_a_page_of_them(pool):
     cluster = pool.start().submit(f"{NEVER_RUNS}queue 1000000")
     with Web(pool) as web:
         web.wait_for("batches", lambda all: [each["counts"] for each in all["batches"]] == [{"idle": 10**6}])
-        web.wait_for("pool", lambda pool: pool["jobs"]["idle"] == 10**6)
+        web.wait_for("pool", lambda pool: pool["jobs"] and pool["jobs"]["idle"] == 10**6)
         assert len(web.get(f"batches/{cluster}/jobs")["jobs"]) == 25
         assert web.get(f"jobs/{cluster}.999999")["state"] == "idle"
 
@@ -198,5 +184,5 @@ def test_a_jobs_files_are_read_only_on_its_own_submit_host(tmp_path):
             assert near.get("jobs/1.0/output?stream=stdout")["text"] == "hello\n"
             assert far.get("jobs/1.0/output?stream=stdout") == {
                 "text": "",
-                "note": "The file is on the job's submit host.",
+                "note": "this queue is another submit host's, so you can only read it.",
             }

@@ -1,15 +1,12 @@
-"""The DAG's picture, and the sums behind the charts and the machines."""
+"""The DAG's picture."""
 
 import random
 from itertools import pairwise
 
 import pytest
 
-from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag import load_dag
 from pybatchd.web.dag_picture import MAX_BOXES_IN_A_ROW, MAX_ROWS, draw
-from pybatchd.web.machines import describe_machines
-from pybatchd.web.usage import RunInterval, cores_in_use
 
 
 @pytest.fixture
@@ -62,28 +59,3 @@ def test_any_dag_fits_the_page_and_no_arrow_runs_through_a_box(picture_of, size)
     for start, _, stops in drawn:
         for row, stop in enumerate(stops[1:-1], boxes[start].row + 1):
             assert all(abs(stop - place) > 0.5 for place in rows[row])
-
-
-def test_past_use_is_the_sum_of_the_runs_under_way():
-    runs = [RunInterval(-50, 7, 1), RunInterval(4, 12, 2), RunInterval(11, 11, 8)]
-    assert [(sample.time, sample.used) for sample in cores_in_use(runs, 0, 20)] == [
-        (0, 1),
-        (5, 3),
-        (10, 2),
-        (15, 0),
-    ]
-
-
-def test_machines_that_need_attention_come_first():
-    slots = [
-        {"Machine": "a", "State": "Unclaimed", "Cpus": 6},
-        {"Machine": "a", "State": "Claimed", "Cpus": 2},
-        {"Machine": "b", "State": "Owner", "Cpus": 4},
-        {"Machine": "c", "State": "Unclaimed", "Cpus": 4, "RestReason": "its disk is full"},
-    ]
-    machines = describe_machines([ClassAd(slot) for slot in slots], "")["machines"]
-    assert [(each["name"], each["state"], each["cpus"], each["rest_reason"]) for each in machines] == [
-        ("c", "resting", (0, 4), "its disk is full"),
-        ("b", "owner", (0, 4), ""),
-        ("a", "busy", (2, 8), ""),
-    ]
