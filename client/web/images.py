@@ -103,7 +103,13 @@ def _find(pool: PoolClient, jobs: Sequence[ClassAd]) -> list[_Image]:
         for place, is_named in _places(job).items():
             places.setdefault(place, []).append((job, is_named))
     images: dict[str, _Image] = {}
-    found = find_files(pool, jobs[0], places, _SUFFIXES)
+    if spooled := [job for job in jobs if job.boolean("IsSpooled")]:
+        # Each of these jobs has its files in a spool folder of its own.
+        found = [
+            file for job in spooled[:_MAX_SHOWN] for file in find_files(pool, job, _places(job), _SUFFIXES)
+        ]
+    else:
+        found = find_files(pool, jobs[0], places, _SUFFIXES)
     first_start = min(job.integer("JobStartDate") for job in jobs)
     last = max(jobs, key=lambda job: (not state_of(job).has_ended, job.integer("EnteredCurrentStatus")))
     recent = (

@@ -7,7 +7,7 @@ import pytest
 from pybatchd.common.job.ids import JobId
 from pybatchd.rpc.connect import Target
 from pybatchd.web import rows
-from pybatchd.web.pool_client import PoolClient
+from pybatchd.web.pool_client import PoolClient, Visitor
 from support.waiting import wait_until
 from support.web import MARKUP, Web
 
@@ -18,7 +18,7 @@ def test_the_parts_of_a_batch_of_several_clusters_have_each_row_once(web):
     clusters = {
         web.pool.submit(f"{NEVER_RUNS}batch_name = parts\nqueue {size}"): size for size in (1000, 1, 950)
     }
-    pool, start, found = PoolClient(Target(web.pool.home)), "0.0", []
+    pool, start, found = PoolClient(Target(web.pool.home), Visitor()), "0.0", []
     while start:
         part = rows.read_part(pool, min(clusters), JobId(*map(int, start.split("."))), size=333)
         found += map(part.row_at, range(len(part.states)))
