@@ -14,7 +14,7 @@ URL_SCHEMES = ("http", "https", "file")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # The second alternative for the credentials matches a password with an unescaped `/`, `?` or `#`.
 _URL_PARTS = re.compile(r"([^:]*)://(?:[^/?#]*@|[^/?#:\[]*:(?!\d*[/?#]).*@)?([^/?#]*)([^?#]*)")
-_METHOD = re.compile(r"[a-z][a-z0-9+.-]+")
+URL_METHOD = re.compile(r"[a-z][a-z0-9+.-]+")
 _REMAP_SEPARATOR = re.compile(r"(?<!\\);")
 _REMAP_EQUALS = re.compile(r"(?<!\\)=")
 _REMAP_ESCAPE = re.compile(r"\\([;=])")
@@ -106,7 +106,7 @@ def parse_plugins(text: str) -> dict[str, str]:
     for rule in filter(str.strip, text.split(";")):
         left, _, program = (side.strip() for side in rule.partition("="))
         methods = split_file_list(left.lower())
-        if not (program and methods and all(map(_METHOD.fullmatch, methods))) or is_url(program):
+        if not (program and methods and all(map(URL_METHOD.fullmatch, methods))) or is_url(program):
             raise UserError(
                 f'The transfer plugin "{rule.strip()}" is not of the form "method = file".',
                 'Separate plugins with semicolons, as in "s3, gs = cloud.py; root = xrootd.sh".',

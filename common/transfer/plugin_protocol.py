@@ -9,10 +9,10 @@ from typing import NamedTuple
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, evaluate, parse, quote
 from pybatchd.common.classad.formats import parse_long
+from pybatchd.common.job.files import URL_METHOD
 
 QUERY_FLAG = "-classad"
 QUERY_TIMEOUT_S = 20.0
-_METHOD = re.compile(r"[a-z][a-z0-9+.-]*")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]]')
 
 
@@ -34,7 +34,7 @@ def read_description(path: str, output: str) -> Plugin:
     """Read a plugin's answer to `-classad`. Raise ValueError if it is not that of a transfer plugin."""
     ad = next(iter(read_ads(output)), ClassAd())
     methods = tuple(
-        filter(_METHOD.fullmatch, ad.string("SupportedMethods").lower().replace(",", " ").split())
+        filter(URL_METHOD.fullmatch, ad.string("SupportedMethods").lower().replace(",", " ").split())
     )
     if not methods or ad.string("PluginType", "FileTransfer").lower() != "filetransfer":
         raise ValueError(f"its answer to {QUERY_FLAG} is not a FileTransfer ad with SupportedMethods")

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from pybatchd.common.job.causes import Cause, format_utc
 from pybatchd.common.protocol.messages.explain import UnmatchedReason
+from pybatchd.daemons.schedd.lifecycle.leases import lease_of, with_margin
 from pybatchd.daemons.schedd.model import QueueEntry, StepContext
-
-# As with any lease, we wait longer than the starter does, which must have killed the run by then.
-_LEASE_FACTOR = 1.1
-_LEASE_MARGIN_S = 5.0
 
 
 def restored_wait_ends(job: QueueEntry, context: StepContext) -> float:
@@ -16,9 +13,7 @@ def restored_wait_ends(job: QueueEntry, context: StepContext) -> float:
     restoration = context.identity.restoration
     if job.id.cluster >= restoration.first_cluster:
         return 0.0
-    lease_s = job.ad.number("JobLeaseDuration")
-    lease_s = lease_s if 0 < lease_s < 2**31 else context.settings.default_lease_s
-    ends_at = restoration.at + lease_s * _LEASE_FACTOR + _LEASE_MARGIN_S
+    ends_at = restoration.at + with_margin(lease_of(job.ad, context.settings.default_lease_s))
     return ends_at if ends_at > context.now.wall else 0.0
 
 
