@@ -21,7 +21,7 @@ class SlotRefusal(NamedTuple):
     cause: Cause
     brief: str
     detail: str
-    # The failing clause reads only the job, so no change of the machine's state ends the refusal.
+    # No change of the machine's state ends the refusal, as when the failing clause reads only the job.
     is_lasting: bool = False
 
 
@@ -34,6 +34,9 @@ def refusal_of(autocluster: Autocluster, machine: Machine, state: RoundState) ->
             detail = f"the last match came to nothing ({shortened(back_off.reason)}), and is tried again soon"
             return SlotRefusal(Cause.REFUSED, f"match refused: {shortened(back_off.reason)}", detail)
         return None
+    if autocluster.is_node_kind and slot.ad.get("START_PARALLEL_UNIVERSE") is False:
+        detail = "it runs no parallel jobs, until its owner sets START_PARALLEL_UNIVERSE = true"
+        return SlotRefusal(Cause.REFUSED, "machines run no parallel jobs", detail, is_lasting=True)
     if closed := _why_closed(slot.ad, job.ad, wall):
         return closed
     if slot.name not in state.machines:

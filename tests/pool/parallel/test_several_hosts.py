@@ -82,5 +82,5 @@ def test_a_desktop_joins_a_job_once_its_owner_opts_in(lab):
         lambda: "START_PARALLEL_UNIVERSE" in central.run("pyq", "-why", f"{job}.0").stdout, "the reason"
     )
     desk.configure("START_PARALLEL_UNIVERSE = true", name="60-owner")
-    desk.run("pymaster", "reconfig")
+    desk.run("pyreconfig")
     assert hosts_of(central.wait_for_history(job)) == ["desk", "desk", "one", "one", "two", "two"]
