@@ -17,6 +17,7 @@ from pybatchd.common.protocol.messages.runs import BundledRun, JobKind, StartBun
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.executors import Executors, executor_name, own_starter
+from pybatchd.daemons.schedd.lifecycle.leases import lease_of
 from pybatchd.daemons.schedd.lifecycle.policy import JobPolicy
 from pybatchd.daemons.schedd.model import Job, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import IDLE, RUNNING, Cluster
@@ -158,8 +159,7 @@ class RunLauncher:
 
     def _terms_of(self, job: QueueEntry, claimed: ClaimedSlot | None, ad: ClassAd | None = None) -> _Terms:
         ad = ad or job.ad
-        lease_s = ad.number("JobLeaseDuration")
-        lease_s = lease_s if 0 < lease_s < 2**31 else self._context.settings.default_lease_s
+        lease_s = lease_of(ad, self._context.settings.default_lease_s)
         longest_s = claimed.slot.number("MaxJobLeaseDuration") if claimed else 0
         return _Terms(
             job.user if claimed is None else vouched_user(job),
