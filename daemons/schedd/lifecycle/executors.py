@@ -14,13 +14,10 @@ from pybatchd.common.protocol.messages.runs import FreezeRun, RecallBundle, RunE
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Close, Peer
+from pybatchd.daemons.schedd.lifecycle.leases import with_margin
 from pybatchd.daemons.schedd.model import Job, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import IDLE
 from pybatchd.daemons.schedd.model.run import Bundle, Node, Run
-
-# A starter must have killed a run before we start its job again, so our lease lasts longer than its own.
-_LEASE_FACTOR = 1.1
-_LEASE_MARGIN_S = 5.0
 
 
 def executor_name(peer: Peer) -> str:
@@ -124,7 +121,7 @@ class Executors:
         return self._by_executor.get(executor, {})
 
     def renew(self, live: LiveBundle) -> None:
-        live.lease_ends_at = self._context.now.steady + live.bundle.lease_s * _LEASE_FACTOR + _LEASE_MARGIN_S
+        live.lease_ends_at = self._context.now.steady + with_margin(live.bundle.lease_s)
 
     def give_up(self, job: Job, reason: str) -> None:
         """Have the job's run ended as lost, in this step or the next."""
