@@ -87,7 +87,14 @@ def read_image(pool: PoolClient, job_id: str, path: str) -> tuple[bytes, str]:
 def _describe(images: list[_Image]) -> Json:
     return {
         "images": [
-            {**file._asdict(), "name": base_name(file.path), "job": job, "is_named": is_named}
+            {
+                "path": file.path,
+                "modified": file.modified,
+                "size": file.size,
+                "name": base_name(file.path),
+                "job": job,
+                "is_named": is_named,
+            }
             for file, job, is_named in images[:_MAX_SHOWN]
         ]
     }

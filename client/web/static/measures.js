@@ -38,7 +38,7 @@ function measureCard(title, measure, show, request, advice) {
   return card(title, h("small", summary),
     h("div.padded",
       h("div.histogram", { role: "img", "aria-label": `${title}: lowest ${show(measure.least)}, ${summary}` },
-        bins.map(bar), request && h("span", { style: `left: ${(100 * (request.most / width + 0.5)) / bins.length}%`, title: requested })),
+        bins.map(bar), request && h("span", { style: `left: ${(100 * (binOf(request.most) + 0.5)) / bins.length}%`, title: requested })),
       h("small.axis", h("span", "0"), h("span", request?.most === top ? requested : [requested && `${requested} · `, show(top)]))),
     advice && note(advice));
 }
