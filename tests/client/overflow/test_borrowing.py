@@ -91,6 +91,21 @@ def test_a_worker_takes_only_what_fits_its_time_and_gives_it_back_before_the_lim
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("opts_in", [False, True])
+def test_a_worker_runs_parallel_jobs_only_if_its_borrower_opts_in(pool, slurm, opts_in):
+    pool.write("site.conf", "START_PARALLEL_UNIVERSE = true\n" * opts_in)
+    pool.run(*ADD, "--config", "site.conf")
+    # Only a plain job makes the allocator ask for a worker.
+    pool.submit(f"{SLEEPER}queue")
+    job = pool.submit("universe = parallel\nexecutable = /bin/true\nmachine_count = 1\nqueue")
+    slurm.start(slurm.wait_for_job(1))
+    if opts_in:
+        assert pool.wait_for_history(job)["ExitCode"] == 0
+    else:
+        wait_until(lambda: "no parallel jobs" in pool.run("pyq", "-why", f"{job}.0").stdout, "the reason")
+
+
+@pytest.mark.slow
 def test_a_job_that_outlasts_a_whole_worker_waits_for_one_with_more_time(pool, slurm):
     pool.run("pyoverflow", "add", "slurm", "--time-limit", "1m")
     cluster = pool.submit(f"{SLEEPER}queue")
