@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
@@ -15,7 +15,7 @@ from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.job.outcome import final_status
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.common.protocol.messages.queue import Selection
-from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient
+from pybatchd.jobs.schedd_client import MAX_WAIT_S, ScheddClient, in_parts
 
 # Jobs start roughly in order, so the schedd is asked to wait for only this many of the first.
 _AWAITED = 200
@@ -64,12 +64,12 @@ class Completions:
         if is_sweep:
             asked = (
                 AwaitJobs(ids, 0, past_holds=self._past_holds)
-                for ids in _parts([*self._pending, *self._held])
+                for ids in in_parts([*self._pending, *self._held])
             )
             settled = [job for request in asked for job in self._client.ask(request).settled]
         ads = {
             str(job): ad
-            for ids in _parts(settled)
+            for ids in in_parts(settled)
             for job, ad in self._client.find(ids, self._projection).items()
         }
         if is_sweep:
@@ -92,10 +92,6 @@ class Completions:
     @property
     def _needs_sweeps(self) -> bool:
         return len(self._pending) > _AWAITED or bool(self._held)
-
-
-def _parts(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[start : start + IDS_PER_REQUEST] for start in range(0, len(ids), IDS_PER_REQUEST))
 
 
 class AsCompleted:

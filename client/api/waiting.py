@@ -11,7 +11,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId, parse_job_spans
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
-from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient, job_id_of
+from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient, in_parts, job_id_of
 
 
 class Deadline:
@@ -62,9 +62,8 @@ class Wait:
         ads = {job_id_of(ad): ad for ad in answer.outcomes}
         if not self._attributes and len(ads) == sum(size or math.inf for size in self.sizes.values()):
             return ads
-        ids = list(self.sizes)
-        for start in range(0, len(ids), IDS_PER_REQUEST):
-            ads |= client.find(ids[start : start + IDS_PER_REQUEST], projection_for(self._attributes))
+        for ids in in_parts(list(self.sizes)):
+            ads |= client.find(ids, projection_for(self._attributes))
         self._check_all_found(ads)
         return ads
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import parse_job_spans
-from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, final_status, has_succeeded
+from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, awaits_release, final_status, has_succeeded
 from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.schedd_client import ScheddClient
@@ -27,7 +27,6 @@ COMMAND = Command(
 )
 
 _ATTRIBUTES = [*OUTCOME_ATTRIBUTES, "HoldReasonCode", "PeriodicRelease"]
-_HELD_ON_PURPOSE = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD, HoldCode.SPOOLING_INPUT)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,5 +63,5 @@ def _print_status(arguments: Arguments) -> int:
 
 def _may_still_run(ad: ClassAd) -> bool:
     if final_status(ad) is JobStatus.HELD:
-        return ad.integer("HoldReasonCode") in _HELD_ON_PURPOSE or bool(ad.get("PeriodicRelease"))
+        return awaits_release(ad)
     return final_status(ad) not in (JobStatus.COMPLETED, JobStatus.REMOVED)

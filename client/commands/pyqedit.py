@@ -10,6 +10,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.common.protocol.messages.queue import EditJobs
+from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
 from pybatchd.terminal.cli import Arguments, Command, Flag
@@ -67,6 +68,11 @@ def _act(arguments: Arguments) -> int:
     with open_schedd(target_from(arguments)) as client:
         client.check_selection(arguments)
         missing = client.unmatched_names(selection)
+        if list(changes) == ["JobMaxRunning"]:
+            # The cap of a cluster that has ended still applies to its queued reruns.
+            ended = batches_of(client, map(int, filter(str.isdecimal, missing)), each_alone=True)
+            rerun = {str(cluster) for cluster, its in ended.items() if its.queued_clusters}
+            missing = [name for name in missing if name not in rerun]
         with client.using() as schedd:
             answer = schedd.ask(EditJobs(selection, ClassAd(changes), keywords=keywords))
     matching = answer.changed + answer.already_so

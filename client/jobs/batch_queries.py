@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.batches import BatchInfo, FindBatches, GetBatches, QueryRows
-from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, ScheddClient
+from pybatchd.jobs.schedd_client import ScheddClient, in_parts
 
 
 def batches_of(
     client: ScheddClient, clusters: Iterable[int], *, each_alone: bool = False
 ) -> dict[int, BatchInfo]:
     """Return these clusters' batches by id. See GetBatches."""
-    ids = list(dict.fromkeys(clusters))
-    parts = (ids[start : start + IDS_PER_REQUEST] for start in range(0, len(ids), IDS_PER_REQUEST))
+    parts = in_parts(list(dict.fromkeys(clusters)))
     return {batch.id: batch for part in parts for batch in client.ask(GetBatches(part, each_alone)).batches}
 
 

@@ -22,6 +22,8 @@ from pybatchd.terminal.display import printable
 if TYPE_CHECKING:
     from pybatchd.common.protocol.messages.explain import Explanation
 
+_Id = TypeVar("_Id", int, str)
+
 IDS_PER_REQUEST = 2000
 # The longest AwaitJobs, which is well below the time after which a silent connection counts as dead.
 MAX_WAIT_S = 60.0
@@ -228,3 +230,8 @@ def job_id_of(ad: ClassAd) -> JobId:
 
 def id_of(ad: ClassAd) -> str:
     return f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
+
+
+def in_parts(ids: list[_Id]) -> Iterator[list[_Id]]:
+    """Split the ids into as many as one request may name."""
+    return (ids[start : start + IDS_PER_REQUEST] for start in range(0, len(ids), IDS_PER_REQUEST))

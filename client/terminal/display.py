@@ -5,13 +5,7 @@ from __future__ import annotations
 import time
 
 from pybatchd.common.base.durations import split_duration
-
-
-def printable(text: str) -> str:
-    """Replace control characters, which could move the cursor or forge a row."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
+from pybatchd.common.base.printable import printable as printable
 
 
 def show_date(seconds: float) -> str:

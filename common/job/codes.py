@@ -54,6 +54,7 @@ class HoldCode(IntEnum):
     QUARANTINED = 0
 
 
+INTENDED_HOLDS = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD, HoldCode.SPOOLING_INPUT)
 # The subcodes of a hold for using more than was requested.
 OVER_MEMORY = 102
 OVER_DISK = 104

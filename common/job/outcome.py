@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.codes import INTENDED_HOLDS, JobStatus
 
 # A job with one of these attributes only serves other jobs: a DAG's manager or script, or a service such as
 # pyoverflow's allocator.
@@ -13,11 +13,6 @@ MANAGER_ATTRIBUTES = ("CleansUpOnRemoval", "DAG_NodesTotal", "DAGScript")
 OUTCOME_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "HoldReason", "RemoveReason"),
     *("ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode", *MANAGER_ATTRIBUTES),
-)
-# A constraint for the jobs whose `state_of` is FAILED.
-HAS_FAILED = (
-    "(JobStatus == 4 || LastJobStatus =?= 4)"
-    " && (ExitBySignal =?= true || (ExitCode ?: 0) != (JobSuccessExitCode ?: 0))"
 )
 
 
@@ -57,6 +52,11 @@ def describe_failure(ad: ClassAd) -> str:
 def is_counted(ad: ClassAd) -> bool:
     """Whether totals count the job. They leave out managers, so that a DAG of one node is one job."""
     return not any(name in ad for name in MANAGER_ATTRIBUTES)
+
+
+def awaits_release(held: ClassAd) -> bool:
+    """Whether a held job was held on purpose or has a periodic_release, so that its hold is no failure."""
+    return held.integer("HoldReasonCode") in INTENDED_HOLDS or bool(held.get("PeriodicRelease"))
 
 
 def is_dag_manager(ad: ClassAd) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from pybatchd.common.base.printable import printable
 from pybatchd.common.pool.failed_nodes import Ask, failure_lines
 from pybatchd.common.protocol.messages.batches import BatchInfo, BatchSummary, Distribution, FailureGroup
 
@@ -104,5 +105,5 @@ def _count(number: int, noun: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    text = printable(text)
     return text if len(text) <= _MAX_CHARS else f"{text[: _MAX_CHARS - 3]}..."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from pybatchd.common.base.printable import printable
 from pybatchd.common.protocol.messages.dag_nodes import (
     NODES_PER_MESSAGE,
     DagNode,
@@ -31,7 +32,7 @@ def failure_lines(ask: Ask, manager: int) -> list[str]:
     lines = [line for group in ordered[:_MAX_GROUPS] for line in _group_lines(group)]
     if others := sum(map(len, ordered[_MAX_GROUPS:])):
         lines.append(f"{others} more failed for other causes, which the DAG's .dagman.out lists.")
-    return ["".join(letter if letter.isprintable() else " " for letter in line) for line in lines]
+    return list(map(printable, lines))
 
 
 def failed_nodes(ask: Ask, manager: int) -> Iterator[tuple[str, DagNode]]:

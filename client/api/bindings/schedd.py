@@ -17,7 +17,7 @@ from pybatchd.api.bindings.submits import ItemData, Submit, SubmitResult
 from pybatchd.api.pool import Pool
 from pybatchd.api.values import plain
 from pybatchd.common import classad as ours
-from pybatchd.common.job.ids import parse_job_selector
+from pybatchd.common.job.ids import parse_job_selector, parse_job_spans
 from pybatchd.common.pool.home import find_home
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, EditJobs, Selection
 from pybatchd.common.submit import Cluster
@@ -181,6 +181,8 @@ def _selection(job_spec: JobSpec) -> Selection:
     job_spec = plain(job_spec)
     if isinstance(job_spec, str | int | ExprTree):
         text = repr(job_spec) if isinstance(job_spec, ExprTree) else str(job_spec).strip()
-        return Selection([text]) if parse_job_selector(text) else Selection(constraint=text or "false")
+        # As a constraint, a range such as 12.3-7 would be a difference, and true of every job.
+        spans = parse_job_spans(text.replace(" - ", "-"))
+        return Selection(list(map(str, spans))) if spans else Selection(constraint=text or "false")
     ids = [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in job_spec]
     return Selection(ids, [], "" if ids else "false")

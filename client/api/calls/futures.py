@@ -16,16 +16,15 @@ from pybatchd.api.completions import Completions
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
-from pybatchd.common.job.outcome import describe_failure, final_status
+from pybatchd.common.job.outcome import awaits_release, describe_failure, final_status
 from pybatchd.common.pool.home import NoPoolError
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, ScheddClient
+from pybatchd.jobs.schedd_client import ScheddClient, in_parts
 from pybatchd.rpc.connection import UnreachableError
 
 _Result = TypeVar("_Result")
 
 _ATTRIBUTES = ["HoldReasonCode", "PeriodicRelease", "IsSpooled", "Cmd", "StderrTail", "LastRemoteHost"]
-_HELD_ON_PURPOSE = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD, HoldCode.SPOOLING_INPUT)
 # Calls that are submitted during a request are noticed after it, so requests are short.
 _REQUEST_S = 0.1
 _OUTAGE_PAUSE_S = 0.5
@@ -155,7 +154,7 @@ def _why_no_outcome(job: str, ad: ClassAd | None) -> UserError:
 def _is_final(ad: ClassAd) -> bool:
     """Whether the job will not run again by itself, or by the hand of whoever held it."""
     if final_status(ad) is JobStatus.HELD:
-        return ad.integer("HoldReasonCode") not in _HELD_ON_PURPOSE and not ad.get("PeriodicRelease")
+        return not awaits_release(ad)
     return final_status(ad) in (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
@@ -196,8 +195,8 @@ class Watcher:
                 future._mark_cancelled()
 
     def remove(self, jobs: list[str], reason: str) -> int:
-        parts = (jobs[start : start + IDS_PER_REQUEST] for start in range(0, len(jobs), IDS_PER_REQUEST))
-        return sum(self.client.ask(ActOnJobs(Action.REMOVE, Selection(ids), reason)).changed for ids in parts)
+        requests = (ActOnJobs(Action.REMOVE, Selection(ids), reason) for ids in in_parts(jobs))
+        return sum(self.client.ask(request).changed for request in requests)
 
     def _run(self) -> None:
         completions = Completions(self.client, _ATTRIBUTES, _is_final)

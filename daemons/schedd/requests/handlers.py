@@ -28,6 +28,7 @@ from pybatchd.daemons.schedd.requests.edits import check_request, edit_jobs
 from pybatchd.daemons.schedd.requests.job_files import JobFiles
 from pybatchd.daemons.schedd.requests.job_waits import JobWaits
 from pybatchd.daemons.schedd.requests.queries import page_of
+from pybatchd.daemons.schedd.requests.reruns import reruns_sharing_cap
 from pybatchd.daemons.schedd.requests.selection import Selector
 from pybatchd.daemons.schedd.requests.submits import SUBMITTED_ON_HOLD, Submits, TryLaterError
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
@@ -133,6 +134,7 @@ class RequestHandlers:
     def _act(self, peer: Peer, caller: Caller, request: asked.ActOnJobs | asked.EditJobs) -> None:
         if isinstance(request, asked.EditJobs):
             check_request(request)
+            request.selection.ids += reruns_sharing_cap(request, self._table, self._transaction.batches)
         jobs = Selector(request.selection, caller, self._context.now.wall).select(
             self._table, self._transaction
         )

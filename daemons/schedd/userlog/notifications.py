@@ -7,10 +7,11 @@ from collections import Counter, OrderedDict
 import attrs
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.base.printable import printable
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.codes import INTENDED_HOLDS
 from pybatchd.common.job.notification import NotifyWhen, addresses_in
-from pybatchd.common.job.outcome import is_dag_manager
+from pybatchd.common.job.outcome import awaits_release, is_dag_manager
 from pybatchd.common.pool.batch_summary import summary_text, title_of
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages.shadow import Notify
@@ -28,7 +29,6 @@ _EVENTS: dict[int, tuple[str, ...]] = {
     NotifyWhen.START: ("started",),
 }
 _VERBS = {"held": "is held", "removed": "was removed", "retried": "will run again"}
-_INTENDED_HOLDS = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD, HoldCode.SPOOLING_INPUT)
 _DETAILS = {
     "Batch": "JobBatchName",
     "DAG node": "DAGNodeName",
@@ -79,7 +79,7 @@ class Notifications:
     def notify_hold(self, job: QueueEntry, reason: str, code: int) -> None:
         if self._context.settings.can_notify:
             self._look_again(job.cluster.batch)
-        if code not in _INTENDED_HOLDS:
+        if code not in INTENDED_HOLDS:
             self.notify(job, "held", reason)
 
     def notify(self, job: QueueEntry, event: str, reason: str = "") -> None:
@@ -151,7 +151,7 @@ class Notifications:
         self._quiet_at[batch] = self._context.now.steady + _QUIET_S
 
     def _is_stuck(self, batch: int) -> bool:
-        """Whether only held jobs are left, and one of them is neither held on purpose nor due for release."""
+        """Whether only held jobs are left, and one of them by a mishap."""
         counts, with_holds = self._table.current_counts(), []
         for cluster in self._table.clusters_of(batch):
             statuses = counts.statuses_of(cluster).keys()
@@ -160,9 +160,7 @@ class Notifications:
             if HELD in statuses:
                 with_holds.append(cluster)
         return any(
-            job.status is HELD
-            and job.ad.get("HoldReasonCode") not in _INTENDED_HOLDS
-            and not job.ad.get("PeriodicRelease")
+            job.status is HELD and not awaits_release(job.ad)
             for cluster in with_holds
             for job in cluster.members()
         )
@@ -196,14 +194,10 @@ class Notifications:
         self, job: QueueEntry, about: str, event: str, addresses: list[str], headline: str, lines: list[str]
     ) -> None:
         if self._context.settings.can_notify:
-            text = "".join(_one_line(line) + "\n" for line in lines)
+            text = "".join(printable(line[:_MAX_TEXT_CHARS]).rstrip() + "\n" for line in lines)
             message = Notify(about, event, addresses, f"[pybatchd] {headline}", text)
             self._outbox.put(Notification(self._context.worker_of("shadow", job), message))
 
 
 def _details(job: ClassAd) -> list[str]:
     return [f"{label}: {text}" for label, name in _DETAILS.items() if (text := job.string(name))]
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text[:_MAX_TEXT_CHARS]).rstrip()

@@ -30,6 +30,7 @@ def test_a_job_is_submitted_edited_released_followed_and_found_in_history(client
     assert schedd.edit(cluster, "Args", classad2.quote("edited")) == 2
     assert schedd.act(htcondor2.JobAction.Remove, [])["TotalSuccess"] == 0
     assert schedd.act(htcondor2.JobAction.Remove, "")["TotalSuccess"] == 0
+    assert schedd.act(htcondor2.JobAction.Remove, f"{cluster}.5-900")["TotalSuccess"] == 0
     removed = schedd.act(htcondor2.JobAction.Remove, [f"{cluster}.1", f"{cluster}.7"], "enough")
     assert (removed["TotalSuccess"], removed["TotalNotFound"]) == (1, 1)
     client.wait(f"{cluster}.1", past_holds=True)

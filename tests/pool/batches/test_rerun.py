@@ -91,12 +91,15 @@ def test_a_rerun_begins_with_none_of_its_earlier_runs_records(running):
     assert differing <= {"ClusterId", "GlobalJobId", "QDate", "EnteredCurrentStatus", "JobStatus"}
 
 
-def test_a_rerun_takes_the_cap_that_its_cluster_has_now(running):
+def test_a_rerun_takes_the_cap_that_its_cluster_has_now_and_follows_its_edits(running):
     cluster = running.submit("shell = exit 1\nmax_running = 3\nqueue\nhold = true\nqueue")
     running.wait_for_history(cluster)
     running.run("pyqedit", cluster, "max_running", 0)
     running.run("pyrerun", cluster)
     assert running.job(cluster + 1)["JobMaxRunning"] == 0
+    running.run("pyrm", cluster)
+    running.run("pyqedit", cluster, "max_running", 1)
+    assert running.wait_for_history(cluster + 1)["JobMaxRunning"] == 1
 
 
 def test_a_job_that_is_queued_or_being_rerun_is_not_queued_twice(running):
