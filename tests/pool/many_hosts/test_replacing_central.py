@@ -55,6 +55,7 @@ def test_the_pool_goes_on_under_a_restored_central_host_and_refuses_the_old_one(
         finish(one, "running")
         assert new.result(running, "NumJobStarts", "ExitCode") == ["1", "0"]
         assert new.read("running.out") == "one\n"
+        finish(one, "doubt")
         laptop.run("pymaster", "rejoin", "10.77.0.2")
         assert str(running) in laptop.run("pyhistory").stdout
 
@@ -67,7 +68,6 @@ def test_the_pool_goes_on_under_a_restored_central_host_and_refuses_the_old_one(
         wait_until(lambda: old.members()["central"]["health"] == "replaced")
         assert "has been replaced" in old.run("pysubmit", "job.sub", status=1).stderr
         wait_until(lambda: new.members()["one"]["state"] == "connected")
-        finish(one, "doubt")
         assert int(*new.result(doubtful, "JobCurrentStartDate")) >= restored_at + LEASE_S
         # The old host's stop would otherwise wait for runs that it can no longer reach.
         old.run("pyrm", "-all")
