@@ -145,7 +145,7 @@ class OutputDelivery:
             return
         if os.path.normcase(path) not in self._delivered:
             path = self._inside_if_remapped(path, draft.name)
-        if self._node:
+        if self._node and not find_same_file(path, self._routes.protected_from(draft.name)):
             path = self._node.choose_path(draft.path, path, self._changed_folders)
         earlier = self._delivered.get(os.path.normcase(path))
         if earlier == STDOUT and draft.name == STDERR:

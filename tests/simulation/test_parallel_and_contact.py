@@ -49,17 +49,14 @@ def test_a_stream_of_small_jobs_cannot_starve_a_parallel_job(account):
     play(story)
 
 
-@pytest.mark.parametrize(
-    "earlier",
-    [{"SimSeconds": 250}, {"SimSeconds": 1, "Requirements": Expr("TARGET.LoadAvg > 100")}],
-    ids=["runs", "waits_for_a_machine"],
-)
+@pytest.mark.parametrize("earlier", [1, 5], ids=["runs", "waits_for_an_unwilling_machine"])
 def test_an_earlier_parallel_job_of_the_same_user_does_not_let_small_jobs_starve_the_next(earlier):
     def story(world):
-        calm_pool(world, execute_hosts=4)
-        first = submit_as(world, "alice", **nodes(1, **earlier))
+        calm_pool(world, execute_hosts=5)
+        configure(world.execute_hosts[4], "startd", "NUM_CPUS = 1; MEMORY = 1024; START = false")
+        first = submit_as(world, "alice", **nodes(earlier, SimSeconds=250))
         world.run_for(1)
-        submit_as(world, "bob", 90, SimSeconds=3, SimStragglerRate=0.5)
+        submit_as(world, "bob", 50, SimSeconds=3, SimStragglerRate=0.5)
         world.run_for(4)
         job, submitted_at = submit_as(world, "alice", **nodes(3, SimSeconds=1)), world.time
         wait_for(world, lambda: job.processes)

@@ -79,7 +79,9 @@ class StartFailures:
             self._hold(job)
 
     def _has_no_host_left(self, autocluster: Autocluster | None) -> bool:
-        if autocluster is None or _HOSTS not in (autocluster.node_kinds or [autocluster])[0].ad:
+        if autocluster is None:
+            return False
+        if _HOSTS not in (autocluster.node_kinds[0] if autocluster.node_kinds else autocluster).ad:
             return False
         finding = self._demand.findings.get(autocluster)
         return finding is not None and finding.is_hopeless
