@@ -5,8 +5,6 @@ import { h } from "./dom.js";
 import { ago } from "./format.js";
 import { card, link, note } from "./parts.js";
 
-// A page waits this long for its images. Those that take longer appear at a later refresh.
-const PATIENCE_MS = 250;
 const MOST_KEPT = 48;
 
 const kept = new Map();
@@ -27,13 +25,27 @@ function urlOf({ job, path, modified, size }) {
   return url;
 }
 
+const picture = ({ name }, url) =>
+  h("a", { href: url || null, target: "_blank" }, url && h("img", { src: url, alt: name, decoding: "async" }));
+
+// The page does not wait for an image. Its frame is filled when it arrives, whether or not that is on the page yet.
+function figure(image, url) {
+  const { name, path, job, modified, is_named: isNamed } = image;
+  const drawn = h("figure", { "data-key": path }, picture(image, url),
+    h("figcaption", { title: path }, name, h("small", isNamed && [link("jobs", job), " · "], ago(modified))));
+  if (!url) {
+    urlOf(image).then((arrived) => {
+      const shown = [...document.querySelectorAll("figure")].filter((each) => each.dataset.key === path);
+      for (const each of [drawn, ...shown]) each.firstChild.replaceWith(picture(image, arrived ?? ""));
+    });
+  }
+  return drawn;
+}
+
 export async function imagesCard({ images = [] }) {
-  const timeout = new Promise((resolve) => setTimeout(resolve, PATIENCE_MS, ""));
-  const urls = await Promise.all(images.map((image) => Promise.race([urlOf(image), timeout])));
-  const figure = ({ name, path, job, modified, is_named: isNamed }, index) => urls[index] !== null &&
-    h("figure", { "data-key": path },
-      h("a", { href: urls[index] || null, target: "_blank" }, urls[index] && h("img", { src: urls[index], alt: name, decoding: "async" })),
-      h("figcaption", { title: path }, name, h("small", isNamed && [link("jobs", job), " · "], ago(modified))));
-  return urls.some((url) => url !== null) && card("Images", h("small", "The newest first"), h("div.images", images.map(figure)),
+  const notYet = new Promise((resolve) => setTimeout(resolve, 0, ""));
+  const urls = await Promise.all(images.map((image) => Promise.race([urlOf(image), notYet])));
+  const figures = images.flatMap((image, index) => (urls[index] === null ? [] : figure(image, urls[index])));
+  return figures.length > 0 && card("Images", h("small", "The newest first"), h("div.images", figures),
     images.some((image) => !image.is_named) && note("An image without a job's id appeared in a job's folder while that job ran."));
 }
