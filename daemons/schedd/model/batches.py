@@ -36,6 +36,7 @@ from pybatchd.daemons.schedd.model.batch_records import (
 )
 
 _MAX_CAUSES = 100
+_MAX_RECENT = 2000
 _MAX_CHARS = 200
 _MAX_NAME_CHARS = 1000
 
@@ -47,20 +48,44 @@ def nodes_of(manager: ClassAd) -> dict[str, int]:
 
 
 @attrs.define
-class Batches:
-    """The batch records as this step sees them: its own changes first, and then the store.
+class RecentRecords:
+    """Some unfinished records, which the next steps need not read again. The store deletes none of those."""
 
-    No record stays in memory between steps, so a queue of many small batches costs none.
-    """
+    batches: dict[int, Batch] = attrs.Factory(dict)
+    members: dict[int, Member] = attrs.Factory(dict)
+
+    def update(self, changes: BatchChanges) -> None:
+        for batch in changes.batches.values():
+            self.batches[batch.id] = batch
+            if batch.ended_at is not None:
+                del self.batches[batch.id]
+        for member in changes.members.values():
+            self.members[member.id] = member
+            if not member.unfinished:
+                del self.members[member.id]
+        for kept in (self.batches, self.members):
+            if len(kept) > _MAX_RECENT:
+                kept.clear()
+
+
+@attrs.define
+class Batches:
+    """The batch records as this step sees them: its own changes first, and then the store."""
 
     _stored: StoredBatches
     _changes: BatchChanges
+    _recent: RecentRecords = attrs.Factory(RecentRecords)
 
     def batch(self, batch: int) -> Batch | None:
-        return self._changes.batches.get(batch) or self._stored.batch(batch)
+        return (
+            self._changes.batches.get(batch) or self._recent.batches.get(batch) or self._stored.batch(batch)
+        )
 
     def member(self, cluster: int) -> Member | None:
-        return self._changes.members.get(cluster) or self._stored.member(cluster)
+        member = self._changes.members.get(cluster) or self._recent.members.get(cluster)
+        if member is None and (member := self._stored.member(cluster)) and member.unfinished:
+            self._recent.members[cluster] = member
+        return member
 
     def state_of(self, job: JobId) -> JobState | None:
         """Return how the job's row ended. It is None for an unknown row, and while a job of it is queued."""
