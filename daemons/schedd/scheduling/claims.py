@@ -27,8 +27,10 @@ _KEEP_CLAIM_S = 0.25
 _BUNDLE_S = 0.1
 # Jobs that take longer would be announced, which returns all that waits behind them. So they go one by one.
 _SHORT_JOB_S = 0.8 * ANNOUNCE_AFTER_S
-# A bundle is at most this many times as large as the last, because a few short jobs prove little.
+# A bundle is at most this many times as large as an earlier one, because a few short jobs prove little.
 _GROWTH = 4
+# As the queue runs out, bundles shrink to this part of their size. Smaller ones cost more than they gain.
+_SMALLEST_PART = 1 / 3
 
 
 @attrs.define
@@ -110,7 +112,7 @@ class ClaimDispatcher:
                 job_s = (ended[-1].at - (ended[0].started_at or ended[0].at)) / len(ended)
             else:
                 job_s = self._context.now.steady - sent.announced_at
-            done = len(ended) if was_cut_short else _GROWTH * sent.size
+            done = len(ended) if was_cut_short else max(_GROWTH * sent.size, claim.bundle_size)
             claim.bundle_size = self._bundle_size(job_s, done)
         elif was_cut_short:
             claim.bundle_size = 0
@@ -131,12 +133,13 @@ class ClaimDispatcher:
         claims = [claim for claim in self._with_room if (claim.startd, claim.claim) in self._claims]
         self._with_room.clear()
         # Every free slot gets a bundle before any gets a second one.
-        for claim in claims:
-            if not (claim.bundles or self._hand_out(claim)):
+        free = [claim for claim in claims if not claim.bundles]
+        for served, claim in enumerate(free):
+            if not self._hand_out(claim, free_claims=len(free) - served):
                 self._keep_or_release(claim)
         for claim in claims:
             if len(claim.bundles) == 1 and claim.bundle_size:
-                self._hand_out(claim)
+                self._hand_out(claim, free_claims=0)
 
     def validate(self) -> None:
         indexed = {(startd, claim) for startd, claims in self._claims_by_startd.items() for claim in claims}
@@ -160,13 +163,13 @@ class ClaimDispatcher:
             return 0
         return min(math.ceil(_BUNDLE_S / max(job_s, 1e-4)), most, allowed)
 
-    def _hand_out(self, claim: Claim) -> bool:
+    def _hand_out(self, claim: Claim, free_claims: int) -> bool:
         """Send the claim a bundle of the best jobs that suit it, and return whether there were any."""
         if self._context.is_winding_down:
             return False
         while candidates := self._candidates(claim):
             idle = self._autoclusters.estimate_idle(candidates) + self._throttles.count_held_back(candidates)
-            draft = self._new_draft(claim, idle)
+            draft = self._new_draft(claim, idle, free_claims)
             if not self._fill(draft, claim, candidates) or draft.message:
                 break
         else:
@@ -182,14 +185,17 @@ class ClaimDispatcher:
             claim.bundle_size = 0
         return True
 
-    def _new_draft(self, claim: Claim, idle: int) -> BundleDraft:
+    def _new_draft(self, claim: Claim, idle: int, free_claims: int) -> BundleDraft:
         """Begin a bundle. They shrink as the queue runs out, so the last jobs go to the first free slots."""
         size = 0 if self._recalls.is_waiting_for(claim.submitter) else claim.bundle_size
         share = idle // ((1 + len(claim.bundles)) * len(self._claims))
+        smallest = int(size * _SMALLEST_PART)
         if not claim.bundles:
+            share = max(share, min(smallest, math.ceil(idle / free_claims)))
             return BundleDraft(claim, max(min(size, share), 1), is_announced=not size)
         after, ahead = next(iter(claim.bundles.items()))
-        return BundleDraft(claim, min(size, max(share, idle > len(self._claims))), False, after, ahead.user)
+        share = max(share, smallest, 1) if idle > len(self._claims) else 0
+        return BundleDraft(claim, min(size, share), False, after, ahead.user)
 
     def _candidates(self, claim: Claim) -> list[Autocluster]:
         candidates = self._autoclusters.candidates(claim.submitter, claim.autocluster)
