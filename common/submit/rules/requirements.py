@@ -40,6 +40,15 @@ def depend_on(attributes: Iterable[str]) -> bool:
     return any(name.lower().startswith(_SOURCES) for name in attributes)
 
 
+def may_differ(changes: Attributes, first: ClassAd) -> bool:
+    """Whether a job with these changes may need other clauses. A standard request's amount changes none."""
+    return depend_on(
+        name
+        for name, value in changes.items()
+        if not (name.lower() in _ALWAYS_COMPARED and type(value) is int and type(first.get(name)) is int)
+    )
+
+
 def complete(ad: ClassAd, job: JobBuilder) -> Attribute:
     """Add the automatic clauses to the user's Requirements. `+Requirements` gets none."""
     users = ad["Requirements"]
