@@ -41,8 +41,7 @@ class Journal:
             if bundle in self._files or bundle in self._given_up:
                 return
             try:
-                self._folder.mkdir(0o700, exist_ok=True)
-                file = os.open(self._path(bundle), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+                file = self._create(self._path(bundle))
             except OSError:
                 self._given_up.add(bundle)
                 return
@@ -77,6 +76,14 @@ class Journal:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
+    def _create(self, path: str) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+        try:
+            return os.open(path, flags, 0o600)
+        except FileNotFoundError:
+            self._folder.mkdir(0o700, exist_ok=True)
+            return os.open(path, flags, 0o600)
+
     def _write(self, bundle: Bundle, kind: str, fields: object) -> None:
         if bundle in self._files and bundle not in self._given_up:
             self._append(bundle, self._files[bundle], kind, fields)
@@ -90,9 +97,9 @@ class Journal:
             with contextlib.suppress(OSError):
                 os.ftruncate(file, 0)
 
-    def _path(self, bundle: Bundle) -> Path:
+    def _path(self, bundle: Bundle) -> str:
         name = bundle.start.bundle.encode("utf-8", "surrogatepass")
-        return self._folder / hashlib.blake2b(name, digest_size=12).hexdigest()
+        return f"{self._folder}{os.sep}{hashlib.blake2b(name, digest_size=12).hexdigest()}"
 
 
 def _booted_at() -> float:

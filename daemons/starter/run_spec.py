@@ -34,7 +34,7 @@ class RunSpec(NamedTuple):
     ticket: str
     schedd_address: str
     machine_ad: str
-    # What has been worked out for this bundle's runs of this kind whose own attributes have the same names.
+    # What has been worked out for the claim's runs of this kind whose own attributes have the same names.
     cache: dict[object, Any]
 
     def shared(

@@ -22,6 +22,9 @@ from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.starter.run_spec import RunSpec, make_spec
 
+# A cache grows with each job that needs a new temporary folder.
+_LARGEST_CACHE = 32
+
 
 class KillReason(NamedTuple):
     """Why the starter is ending a run. These fields replace those of the run's final report."""
@@ -62,6 +65,27 @@ class Bundle:
     is_recovered: bool = False
     # `RunSpec.cache`, by the kind's index and the names of a job's own attributes.
     caches: dict[tuple[int | str, ...], dict[object, Any]] = attrs.Factory(dict)
+
+    def inherit_caches(self, previous: Bundle) -> None:
+        """Keep what was worked out for the same kinds of job in the claim's previous bundle.
+
+        Nothing grows old, because the startd renews the machine's ad every few seconds.
+        """
+        start, before = self.start, previous.start
+        if start.machine_ad != before.machine_ad or start.transfer or before.transfer:
+            return
+        indexes = {kind.id: index for index, kind in enumerate(start.kinds)}
+        # The slot's thread may add a cache meanwhile.
+        for (old, *names), cache in previous.caches.copy().items():
+            assert isinstance(old, int)
+            kind = before.kinds[old]
+            new = indexes.get(kind.id)
+            if (
+                new is not None
+                and len(cache) < _LARGEST_CACHE
+                and start.kinds[new].ad.stored == kind.ad.stored
+            ):
+                self.caches[new, *names] = cache
 
 
 @attrs.define(eq=False)

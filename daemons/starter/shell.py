@@ -48,8 +48,8 @@ _SLOT_THREADS = 512
 _SAMPLE_INTERVAL_S = 1.0
 _MAX_SAMPLES_PER_SECOND = 100
 # A slot needs two for its journals, one each for its process, its link to the shadow and a file in transfer,
-# up to seven for its cgroup, and six for its pipes.
-_DESCRIPTORS_PER_RUN = 18
+# up to ten for its cgroup, and six for its pipes.
+_DESCRIPTORS_PER_RUN = 21
 # A stream needs one each for its link and its process, and six for its pipes.
 _DESCRIPTORS_PER_STREAM = 8
 
@@ -123,7 +123,7 @@ class _Shell:
                 runner.hand_over_if_in_the_way()
 
     def _configure(self, config: Config) -> None:
-        self._core.settings = _settings(config)
+        self._core.reconfigure(_settings(config))
         self._context.transfer_settings = TransferSettings.read(config)
         self._context.input_cache.configure(config)
         path_map = parse_path_map(config.text("PATH_MAP") or "")

@@ -156,7 +156,8 @@ class Bench:
             )
             for proc, script in enumerate(scripts)
         ]
-        kinds = [JobKind(name, ClassAd(shared | attributes))]
+        ad = ClassAd(shared | attributes)
+        kinds = [JobKind(str(ad["ClusterId"]), ad)]
         start = StartBundle(
             name,
             kinds,

@@ -53,6 +53,8 @@ class SlotRunner:
         self._spare: Sandbox | None = None
         # The runs of the present bundle whose outputs wait to travel together.
         self._undelivered: list[Undelivered] = []
+        # A bundle that is over, and that the core will hear of once the next job has started.
+        self._ended_bundle = ""
         self._token = trio.lowlevel.current_trio_token()
         self._thread_returned = trio.Event()
         # The thread holds the lock except while it waits for the job or touches the user's files.
@@ -101,11 +103,20 @@ class SlotRunner:
             except Exception as error:
                 active.error = error
                 break
+        self._report_progress()
         if self._spare:
             self._spare.remove()
-        self._context.tracker.release_thread()
-        for pipe in active.program.output_pipes[:] if active and active.program else ():
-            pipe.start()
+        # Without a run, the thread stays in its empty cgroup, which the next bundle then gets for free.
+        if active:
+            self._context.tracker.release_thread()
+            for pipe in active.program.output_pipes[:] if active.program else ():
+                pipe.start()
+
+    def _report_progress(self) -> None:
+        """Wake the core. If a start hangs before this, the core still looks after ANNOUNCE_AFTER_S."""
+        if self._ended_bundle:
+            self._token.run_sync_soon(self._context.post, SlotProgress(self._ended_bundle))
+            self._ended_bundle = ""
 
     def _run_job(self, active: ActiveRun) -> bool:
         """Run one job and pass the slot on. Return False if the run is left for an Execution."""
@@ -114,6 +125,7 @@ class SlotRunner:
             if self._active is not active or not self._prepare(active, joint):
                 return False
         child = active.launch()
+        self._report_progress()
         if not self._wait_for_exit(active, child):
             return False
         with self._lock:
@@ -139,10 +151,11 @@ class SlotRunner:
             following = self._queue.pass_slot(active.report, finished, steady_time())
             self._active = ActiveRun(following, self._context) if following else None
             if following is None or following.bundle is not active.run.bundle or active.run.is_announced:
+                self._ended_bundle = active.spec.bundle
                 if joint:
                     self._token.run_sync_soon(joint.deliver, self._undelivered)
                     self._undelivered = []
-                self._token.run_sync_soon(self._context.post, SlotProgress(active.spec.bundle))
+                    self._report_progress()
         return True
 
     def _wait_for_inputs(self, active: ActiveRun) -> BundleTransfer | None:

@@ -27,6 +27,16 @@ def test_runs_take_the_slot_in_order_each_with_its_own_ad_and_a_clean_folder(sta
     assert starter.fate(runs[0]).started_at <= starter.fate(runs[0]).at <= starter.fate(runs[1]).started_at
 
 
+def test_a_waiting_bundle_runs_with_its_own_ad_whether_or_not_it_equals_the_one_ahead(starter, pool):
+    script, last = "echo $COLOUR $(grep ^Env $_CONDOR_JOB_AD) >> seen", ""
+    for colour in ("red", "red", "blue"):
+        last, runs = starter.launch_bundle([script], after=last, ClusterId=1, Environment=f"COLOUR={colour}")
+        assert exit_codes(starter, runs) == [0]
+    assert pool.read("seen").splitlines() == [
+        f'{colour} Environment = "COLOUR={colour}"' for colour in ("red", "red", "blue")
+    ]
+
+
 def test_single_failures_do_not_end_a_bundle_but_three_in_a_row_do(starter):
     _, runs = starter.launch_bundle([f"echo oops >&2; exit {code}" for code in "1102340"], Err="err")
     assert exit_codes(starter, runs) == [1, 1, 0, 2, 3, 4, None]

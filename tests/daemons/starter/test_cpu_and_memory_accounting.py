@@ -63,13 +63,26 @@ def test_a_mapped_file_is_not_memory_and_children_that_nobody_waits_for_use_cpu(
 def test_jobs_are_born_in_a_cgroup_and_can_be_frozen_after_the_spare_ones_vanished(bench, pool, method):
     layout = start(bench, method)
     assert bench.run("true").exit_code == 0
-    assert all(map(remove_cgroup, layout.folders))
+    removed = [folder for folder in layout.folders if remove_cgroup(folder)]
+    # In version 1, the slot's thread stays in all hierarchies but that of memory.
+    assert removed == list(layout.folders) if layout.version == 2 else layout.memory in (*removed, "")
 
     run = bench.launch("cat /proc/self/cgroup > where; sleep 600")
     assert f"{os.path.basename(layout.freezer)}/job-" in wait_until(lambda: pool.read("where"))
     bench.startd.send(FreezeRun(run, True))
     bench.heard(RunUpdate, run, lambda update: update.frozen)
     assert bench.stop(run).outcome is RunOutcome.STOPPED
+
+
+def test_each_job_in_a_reused_cgroup_has_exactly_its_own_memory_limit(bench, pool):
+    layout = start(bench, "cgroup_v1")
+    if not layout.memory:
+        pytest.skip("this account may not use the memory controller")
+    folder = f"{layout.memory}/$(sed -n 's|.*:memory:.*/||p' /proc/self/cgroup)"
+    script = f"cat {folder}/memory.limit_in_bytes {folder}/memory.memsw.limit_in_bytes > limits; true"
+    for request_mb in (40, 90, 30, 30, 60):
+        assert bench.run(script, RequestMemory=request_mb).exit_code == 0
+        assert set(pool.read("limits").split()) == {str(request_mb << 20)}
 
 
 def test_a_job_is_weighted_by_its_cores_in_a_cgroup(bench, pool):

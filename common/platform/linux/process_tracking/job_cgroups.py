@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import threading
 import time
@@ -37,6 +38,7 @@ _MOST_HIDDEN_PEAK_BYTES = 32 * 2**20
 _REWEIGH_S = 1.0
 # A start that takes longer may hang on a mount, and must not hold up the others.
 _SLOW_START_S = 0.25
+_SHORT_FILE_BYTES = 400
 
 
 class _ThreadState(threading.local):
@@ -158,14 +160,20 @@ class _OpenFiles:
         self._descriptors: dict[str, int] = {}
 
     def move_self(self, path: str) -> None:
-        os.write(self._open(path, os.O_WRONLY), b"0")
+        self.write_number(path, 0)
+
+    def write_number(self, path: str, number: int) -> None:
+        os.write(self._open(path, os.O_WRONLY), b"%d" % number)
+
+    def read(self, path: str) -> bytes:
+        """Return a short file's bytes, or nothing if there is no such file."""
+        try:
+            return os.pread(self._open(path, os.O_RDONLY), _SHORT_FILE_BYTES, 0)
+        except OSError:
+            return read_system_file(path)
 
     def read_number(self, path: str) -> int:
-        """Return 0 if there is no such file."""
-        try:
-            return int(os.pread(self._open(path, os.O_RDONLY), 32, 0))
-        except OSError:
-            return 0
+        return int(self.read(path) or 0)
 
     def _open(self, path: str, flags: int) -> int:
         if path not in self._descriptors:
@@ -336,7 +344,7 @@ class CgroupV1(Cgroup):
 
     def ran_out_of_memory(self) -> bool:
         return self.counts_memory and bool(
-            _read_figures(f"{self.layout.memory}/memory.oom_control")[b"oom_kill"]
+            _figures(self.files.read(f"{self.layout.memory}/memory.oom_control"))[b"oom_kill"]
         )
 
     @staticmethod
@@ -346,11 +354,13 @@ class CgroupV1(Cgroup):
 
     def _step_in(self, limit_bytes: int | None) -> None:
         if limit_bytes != self.limit_bytes:
-            # The limit with swap may never be below the one without, and some hosts do not count swap.
-            with_swap = f"{self.layout.memory}/memory.memsw.limit_in_bytes"
-            write_if_possible(with_swap, -1)
-            write_setting(f"{self.layout.memory}/memory.limit_in_bytes", limit_bytes or -1)
-            write_if_possible(with_swap, limit_bytes or -1)
+            # The limit with swap may never be below the one without.
+            is_raised = (limit_bytes or math.inf) > (self.limit_bytes or math.inf)
+            if is_raised:
+                self._limit_with_swap(limit_bytes)
+            self.files.write_number(f"{self.layout.memory}/memory.limit_in_bytes", limit_bytes or -1)
+            if not is_raised:
+                self._limit_with_swap(limit_bytes)
         try:
             for folder in self._folders if limit_bytes else self._folders_without_memory:
                 if folder not in self._entered:
@@ -359,6 +369,11 @@ class CgroupV1(Cgroup):
         except OSError:
             self.leave()
             raise
+
+    def _limit_with_swap(self, limit_bytes: int | None) -> None:
+        # Some hosts do not count swap.
+        with contextlib.suppress(OSError):
+            self.files.write_number(f"{self.layout.memory}/memory.memsw.limit_in_bytes", limit_bytes or -1)
 
 
 class CgroupV2(Cgroup):
@@ -395,7 +410,7 @@ class CgroupV2(Cgroup):
     def ran_out_of_memory(self) -> bool:
         if self.limit_bytes is None:
             return False
-        events = _read_figures(f"{self.layout.memory}/memory.events")
+        events = _figures(self.files.read(f"{self.layout.memory}/memory.events"))
         # A kill without an `oom` event happened because the whole host ran out.
         return bool(events[b"oom"] and events[b"oom_kill"])
 
@@ -415,6 +430,10 @@ class CgroupV2(Cgroup):
 
 
 def _read_figures(path: str) -> Counter[bytes]:
-    """Read a file of named figures. A figure that this kernel lacks reads as 0."""
-    words = read_system_file(path).split()
+    return _figures(read_system_file(path))
+
+
+def _figures(text: bytes) -> Counter[bytes]:
+    """Parse a file of named figures. A figure that this kernel lacks reads as 0."""
+    words = text.split()
     return Counter(dict(zip(words[::2], map(int, words[1::2]), strict=True)))
