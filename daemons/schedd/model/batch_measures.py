@@ -30,9 +30,10 @@ def add_measures(batch: Batch, ads: list[ClassAd]) -> None:
         values = [ad.get(name) for ad in ran]
         if not {int, float, type(None)}.issuperset(map(type, values)):
             values = [ad.number(name, -1) for ad in ran]
-        for value, jobs in Counter(values).items():
+        for value, jobs in Counter(values).items() if len(values) > 1 else [(values[0], 1)]:
             if isinstance(value, int | float) and 0 <= value < _LARGEST:
-                _add(batch.measures.setdefault(measure, Distribution()), value, jobs)
+                known = batch.measures.get(measure) or batch.measures.setdefault(measure, Distribution())
+                _add(known, value, jobs)
     if any(
         was_held_for_memory(ad, "Last")
         for ad in ran

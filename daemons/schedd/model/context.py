@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import hmac
 import math
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import NamedTuple
 
 import attrs
@@ -79,7 +79,7 @@ class StepContext:
 
     def ticket_for(self, run: str) -> str:
         """Return the secret that opens this run's files at the shadow."""
-        return hmac.digest(self.identity.secret, run.encode(errors="replace"), "sha256")[:16].hex()
+        return blake2b(run.encode(errors="replace"), key=self.identity.secret, digest_size=16).hexdigest()
 
     def send(self, peer: Peer, message: Message) -> None:
         self.effects.append(Send(peer, message))

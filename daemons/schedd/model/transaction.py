@@ -10,7 +10,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.run_state import RunEvent, RunState
-from pybatchd.daemons.schedd.model.batches import Batches
+from pybatchd.daemons.schedd.model.batches import Batches, RecentRecords
 from pybatchd.daemons.schedd.model.context import StepContext
 from pybatchd.daemons.schedd.model.job import HELD, TRANSITIONS, Cluster, InvalidTransitionError, Job
 from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, read_only
@@ -35,11 +35,18 @@ class Transaction:
     _table: JobTable
     _next_serial: int
     changes: Changes = attrs.Factory(Changes)
+    _recent: RecentRecords = attrs.Factory(RecentRecords)
 
     @property
     def batches(self) -> Batches:
         """The batch records, with the changes of this step so far."""
-        return Batches(self._table.archive.batches, self.changes.batches)
+        return Batches(self._table.archive.batches, self.changes.batches, self._recent)
+
+    def finish(self) -> Changes:
+        """Return the step's changes, and start afresh. If their commit fails, this core is dropped."""
+        changes, self.changes = self.changes, Changes()
+        self._recent.update(changes.batches)
+        return changes
 
     def edit(self, job: QueueEntry) -> ClassAd:
         """Return the ad of a queued job for writing. The job is stored, with its run, when the step ends."""
@@ -168,6 +175,13 @@ class Transaction:
 
     def validate(self) -> None:
         """Check that the batch records have counted exactly the jobs that have an outcome."""
+        stored = self._table.archive.batches
+        assert all(each == stored.batch(each.id) for each in self._recent.batches.values()), (
+            "a batch is stale"
+        )
+        assert all(each == stored.member(each.id) for each in self._recent.members.values()), (
+            "a member is stale"
+        )
         for cluster in self._table.clusters.values():
             jobs = (job for job in cluster.members() if not job.has_outcome)
             self.batches.validate(cluster.id, [range(job.id.proc, job.id.proc + job.size) for job in jobs])

@@ -87,8 +87,10 @@ class Autoclusters:
         self._by_submitter: dict[str, dict[int, dict[Autocluster, None]]] = {}
         # The priorities that each submitter's autoclusters have, lowest first.
         self._priorities: dict[str, list[int]] = {}
-        # The signatures of the latest cluster's jobs, by their own attributes that matching reads.
         self._last_cluster: Cluster | None = None
+        # The signatures of the jobs that inherit from the latest base, by their other attributes that
+        # matching reads. A base is a cluster's ad, or the ad that clusters of one job share.
+        self._base: ClassAd | None = None
         self._signatures: dict[_Key, tuple[set[str], _Key]] = {}
 
     def add(self, job: QueueEntry, submitter: str, size: int = 1) -> None:
@@ -172,7 +174,7 @@ class Autoclusters:
         widened = self._read_by_slots.union(names)
         if widened != self._read_by_slots:
             self._read_by_slots = widened
-            self._last_cluster = None
+            self._base = None
             waiting = list(self._by_job.items())
             for job, _ in waiting:
                 self.discard(job)
@@ -193,12 +195,14 @@ class Autoclusters:
         if self._last_cluster is not job.cluster and is_parallel(job.cluster.ad):
             kinds = ((key, tuple(kind.numbers)) for key, kind in self._node_kinds(job).items())
             return self.names_read(job.ad), (job.id, *kinds)
-        if self._last_cluster is not job.cluster or len(self._signatures) > _MAX_SIGNATURES:
-            self._last_cluster, self._signatures = job.cluster, {(): self._signature_of(job.cluster.ad)}
+        self._last_cluster, shared = job.cluster, job.cluster.ad
+        base = shared.parent or shared
+        if self._base is not base or len(self._signatures) > _MAX_SIGNATURES:
+            self._base, self._signatures = base, {(): self._signature_of(base)}
         names = self._signatures[()][0]
         own = tuple(
             (key, type(value := _folded(given)), value)
-            for name, given in job.ad.stored.items()
+            for name, given in (job.ad.stored if base is shared else shared.stored | job.ad.stored).items()
             if (key := name.lower()) in names or key.startswith("request")
         )
         signature = self._signatures.get(own) or self._signature_of(job.ad)

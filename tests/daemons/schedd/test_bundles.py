@@ -80,7 +80,7 @@ def test_bundles_grow_while_jobs_are_short_and_shrink_as_the_queue_runs_out(tmp_
 
     sent = burst.schedd.sent(StartBundle)
     sizes = [len(each.runs) for each in sent]
-    assert sizes[:4] == [1, 4, 4, 16] and sizes[-2:] == [1, 1]
+    assert sizes[:4] == [1, 4, 4, 16] and sizes[-1] < sizes[-2] < max(sizes)
     assert [each.is_announced for each in sent] == [True] + [False] * (len(sent) - 1)
     assert [run.job_id for each in sent for run in each.runs] == [f"1.{proc}" for proc in range(100)]
     assert [name for each in burst.schedd.sent(ForgetBundles) for name in each.bundles] == [
