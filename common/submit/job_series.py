@@ -19,9 +19,7 @@ class _Rules:
     def __init__(self, builder: JobBuilder) -> None:
         self._builder = builder
         self.varying: list[tuple[int, Rule]] = []
-        # For each attribute that a constant rule sets, by lower-case name: the last such rule's position, and
-        # the value.
-        self._constant: dict[str, tuple[int, Attribute]] = {}
+        constant: list[tuple[int, Attributes]] = []
         # The attributes that the varying rules gave the first job, by lower-case name.
         self.varying_names: dict[str, str] = {}
         attributes: Attributes = {}
@@ -33,8 +31,15 @@ class _Rules:
                 self.varying.append((place, rule))
                 self.varying_names.update((name.lower(), name) for name in made)
             else:
-                self._constant.update((name.lower(), (place, value)) for name, value in made.items())
+                constant.append((place, made))
         self.first = ClassAd(attributes)
+        # For each attribute that a constant rule sets, by lower-case name: the last such rule's position, and
+        # the value. Only the varying rules need it.
+        self._constant: dict[str, tuple[int, Attribute]] = {
+            name.lower(): (place, value)
+            for place, made in (constant if self.varying else ())
+            for name, value in made.items()
+        }
         # The value that a job gets for each of those attributes if the varying rules do not set it.
         self._fallbacks = {
             key: (name, self._constant.get(key, (0, HIDDEN))[1]) for key, name in self.varying_names.items()
@@ -82,7 +87,7 @@ class JobSeries:
             return {}
         self._move_to(index)
         changes = self._rules.changes()
-        if requirements.depend_on(changes):
+        if requirements.may_differ(changes, self._stated):
             completed = requirements.complete(ClassAd(changes, self._stated), self.builder)
             changes.pop("Requirements", None)
             if not is_same(completed, self.first["Requirements"]):

@@ -157,8 +157,8 @@ class MacroCheck:
 
     def _missing_environment(self) -> Iterator[Notice]:
         for line in self._lines:
-            for name in _ENVIRONMENT_REFERENCE.findall(line.text) if self._is_used(line) else ():
-                if name in self._submission.context.environment:
+            for name in _ENVIRONMENT_REFERENCE.findall(line.text) if "$ENV(" in line.text else ():
+                if name in self._submission.context.environment or not self._is_used(line):
                     continue
                 notice = Notice(
                     f"The environment variable {name} is not set, so $ENV({name}) gives the word UNDEFINED.",
