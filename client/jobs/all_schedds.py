@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.security.membership import read_membership
-from pybatchd.common.protocol.messages.members import QueryHosts
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.rpc.connect import Target, connect, list_schedds
@@ -17,6 +16,9 @@ def open_all_schedds(target: Target, failures: list[UserError]) -> Iterator[Sche
     if not read_membership(target.home):
         yield open_schedd(target)
         return
+    # This import is deferred so that pyq starts quickly.
+    from pybatchd.common.protocol.messages.members import QueryHosts
+
     names = list_schedds(target.home)
     with connect(target.home, "collector") as collector:
         for host in collector.ask(QueryHosts()).members:

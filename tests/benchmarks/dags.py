@@ -1,7 +1,9 @@
 """DAGs of jobs that do nothing: a chain beside a shell loop, and fans beside plain jobs."""
 
 import contextlib
+import os
 import re
+import select
 import subprocess
 import time
 from typing import NamedTuple
@@ -42,11 +44,12 @@ def run_in(pool, lines):
     cluster = int(re.search(r"cluster (\d+)", pool.run("pysubmit_dag", "flow.dag").stdout)[1])
     while not (pid := pool.home.pid(f"dagman-{cluster}")) and not pool.history(cluster):
         time.sleep(_SAMPLE_INTERVAL_S)
-    with contextlib.suppress(psutil.NoSuchProcess):
-        manager = pid and psutil.Process(pid)
-        while manager and manager.status() != psutil.STATUS_ZOMBIE:
-            peak_bytes = max(peak_bytes, manager.memory_info().rss)
-            time.sleep(_SAMPLE_INTERVAL_S)
+    with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+        if pid:
+            manager = psutil.Process(pid)
+            with open(os.pidfd_open(pid), "rb", buffering=0) as exit_notice:
+                while not select.select([exit_notice], [], [], _SAMPLE_INTERVAL_S)[0]:
+                    peak_bytes = max(peak_bytes, manager.memory_info().rss)
     took, ad = time.monotonic() - began, pool.wait_for_history(cluster)
     assert (ad["ExitCode"], ad["DAG_NodesDone"]) == (0, ad["DAG_NodesTotal"])
     return Run(took, peak_bytes / 1e6)
