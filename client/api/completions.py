@@ -74,7 +74,7 @@ class Completions:
         }
         if is_sweep:
             now = time.monotonic()
-            # Only the part of a sweep that finds nothing is waste.
+            # The more jobs a sweep finds ended, the sooner the next one comes.
             idle_share = 1 - sum(map(self._is_final, ads.values())) / (len(self._pending) + len(self._held))
             self._sweep_at = now + max(_LEAST_PAUSE_S, (now - began) * idle_share * _PAUSE_PER_SWEEP)
             self.add(self._held.difference(settled))

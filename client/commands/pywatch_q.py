@@ -43,7 +43,7 @@ COMMAND = Command(
 _FAILED, _UNKNOWN = 2, 3
 _TROUBLE_STATES = ("failed", "removed", "skipped", "held", "unknown")
 _ACTIVE_STATES = ("running", "idle", "suspended")
-# A removed job has settled before its run has stopped and its batch has ended.
+# A wait for a removed job is answered before its batch has ended, so without this pause the loop would spin.
 _LEAST_PAUSE_S = 0.02
 # Each refresh reads the ads of a span's jobs.
 _MAX_SPAN = 10_000

@@ -44,9 +44,12 @@ class DagSubmission:
             raise UserError("a DAG needs its files on the schedd's host.", "Submit it on that host.")
         self._target = target
         config = load_config(target.home.path, "DAGMAN")
+        if options.rerun and needs_pool:
+            # A first run that is still going has left no rescue file, and `prepare` would say only that.
+            self._refuse_second_run(options.dag)
         self.launch = launch = prepare(options, ".", config, os.environ)
         with contextlib.suppress(*[] if needs_pool else [NoPoolError]):
-            self._refuse_second_run()
+            self._refuse_second_run(options.dag)
         self._text = describe_manager(
             launch,
             str(target.home.path),
@@ -93,14 +96,14 @@ class DagSubmission:
         (queued,) = submit(self._target, self._manager.clusters)
         return queued.id
 
-    def _refuse_second_run(self) -> None:
+    def _refuse_second_run(self, dag: str) -> None:
         """Refuse a DAG that is running. The schedd would too, but only after its files were replaced."""
-        selection = Selection(constraint=f"ExclusiveKey =?= {quote(self.launch.exclusive_key)}")
+        selection = Selection(constraint=f"ExclusiveKey =?= {quote(os.path.realpath(dag))}")
         with ScheddClient(self._target) as client:
             for ad in client.ads(selection, ["ClusterId"]):
                 cluster = ad.integer("ClusterId")
                 raise UserError(
-                    f"{self.launch.options.dag} is already running, as job {cluster}.0.",
+                    f"{dag} is already running, as job {cluster}.0.",
                     f"Wait for it, or remove it with `pyrm {cluster}`.",
                 )
 

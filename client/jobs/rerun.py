@@ -134,7 +134,7 @@ def _take_present_cap(job: ClassAd, client: ScheddClient, cluster: int) -> None:
 def _latest(client: ScheddClient, spans: Sequence[JobSpan], with_removed: bool) -> Iterator[ClassAd]:
     failed = [JobState.FAILED, JobState.REMOVED] if with_removed else [JobState.FAILED]
     for span in spans:
-        # The first row shows a DAG even if nothing has failed, and a named job that does not exist.
+        # The first row is read even if it has not failed, so that a DAG or an unknown job is refused.
         start = span.procs.start if span.procs else 0
         first = next(latest_jobs(client, span.cluster, procs=range(start, start + 1)), None)
         if first is None:

@@ -21,6 +21,7 @@ from pybatchd.common.classad.tree import (
     scope_of,
     walk,
 )
+from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.terminal.fields import known_attributes, likely_meant, parse_argument
 
 # The callback returns the first ad that satisfies a constraint, with at least the named attributes.
@@ -36,6 +37,11 @@ def check_constraint(text: str, find: FindAd, noun: str, what: str = "the constr
     `noun` is "job", "slot" or "ad". An attribute that no ad has draws only a warning,
     because a script may be waiting for the last job with a custom attribute to leave.
     """
+    if noun == "job" and text.strip() not in ("0", "1") and parse_job_spans(text.strip()):
+        raise UserError(
+            f"{what} {text.strip()} looks like a job's id, but as a number it is true of every job.",
+            "Give the id by itself, and not as a constraint.",
+        )
     text = parse_argument(text, what).text
     nodes = list(walk(tree_of(text)))
     _check_form(text, nodes, what)

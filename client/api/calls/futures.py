@@ -45,7 +45,7 @@ class Future(concurrent.futures.Future[_Result]):
         self._proc = proc
         self._is_cancelling = False
         self._is_held = False
-        # Each of these holds one item for the first thread that takes it.
+        # These are flags that only one thread can clear, because taking a list's item is atomic.
         self._unfetched: list[bool] = []
         self._unnotified = [True]
 

@@ -42,7 +42,7 @@ _MAX_NAME_CHARS = 1000
 
 
 def nodes_of(manager: ClassAd) -> dict[str, int]:
-    """The counts are bounded, because the manager's owner can edit them."""
+    """Return a DAG's counts of nodes. They are bounded, because the manager's owner can edit them."""
     names = ("Total", "Done", "Failed", "Futile")
     return {name.lower(): min(max(manager.integer(f"DAG_Nodes{name}"), 0), 2**62) for name in names}
 

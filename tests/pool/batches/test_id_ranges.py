@@ -55,3 +55,8 @@ def test_pywait_waits_for_a_range_only(running):
 )
 def test_a_bad_range_is_refused(running, word, problem):
     assert problem in running.run("pyrm", word, status=1).stderr
+
+
+@pytest.mark.parametrize("word", ["12", "12.3-7"])
+def test_an_id_given_as_a_constraint_is_refused_and_does_not_select_every_job(running, word):
+    assert "looks like a job's id" in running.run("pyrm", "-constraint", word, status=1).stderr

@@ -129,6 +129,12 @@ def test_the_command_that_resumes_a_dag_has_all_its_files_and_limits(running):
     running.run("pywatch_q", dag, status=2)
 
 
+def test_redoing_nodes_of_a_dag_that_still_runs_is_refused_as_such(running):
+    running.write("held.dag", "JOB a {\nshell = true\nhold = true\n}")
+    running.run("pysubmit_dag", "held.dag")
+    assert "already running" in running.run("pysubmit_dag", "-rerun", "a", "held.dag", status=1).stderr
+
+
 def test_why_says_that_own_jobs_are_ahead(running):
     first = running.submit("shell = sleep 600\nqueue 1000")
     later = running.submit("shell = true\nqueue")
