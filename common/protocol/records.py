@@ -11,7 +11,7 @@ import types
 import typing
 from collections.abc import Callable
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self, TypeVar, dataclass_transform
 
 from pybatchd.common.classad import ClassAd, Expr
@@ -120,7 +120,7 @@ def _check_for(hint: Any) -> _Check:
         return lambda value: None if value is None else present(value)
     if origin is list:
         as_list, member = _exactly(list), _check_for(arguments[0])
-        return lambda value: [member(each) for each in as_list(value)]
+        return lambda value: list(map(member, as_list(value)))
     if origin is dict:
         as_dict, key, member = _exactly(dict), _exactly(str), _check_for(arguments[1])
         return lambda value: {key(name): member(each) for name, each in as_dict(value).items()}
@@ -131,7 +131,7 @@ def _check_for(hint: Any) -> _Check:
     if issubclass(hint, Enum):
         return typing.cast(_Check, hint)
     if issubclass(hint, Record) or hasattr(hint, "__attrs_attrs__"):
-        return lambda value: to_record(hint, value)
+        return partial(to_record, hint)
     return _exactly(hint)
 
 
