@@ -34,8 +34,7 @@ from pybatchd.daemons.collector.own_host import own_row
 from pybatchd.daemons.collector.subscribers import Subscriber, Subscribers
 from pybatchd.daemons.runtime.auth.local_accounts import is_administrator
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.runtime.loop import CLIENT_IDLE_TIMEOUT_S, next_request
-from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.net.link import CLIENT_IDLE_TIMEOUT_S, Link, next_request
 from pybatchd.daemons.runtime.net.network import Network
 from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
 from pybatchd.daemons.runtime.net.remote.spares import look_for_successor, spares_of

@@ -27,10 +27,8 @@ from pybatchd.daemons.runtime.events import (
     Send,
 )
 from pybatchd.daemons.runtime.logs import write_lines
-from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.net.link import Link, next_request
 
-# This is long enough for pysubmit to expand a large file between two requests.
-CLIENT_IDLE_TIMEOUT_S = 600.0
 # Once this many events wait, a connection stops reading until the core has taken them.
 _BUSY_INBOX = 1000
 # trio's clock stops while the machine sleeps, so deadlines are checked at least this often.
@@ -39,19 +37,6 @@ LONGEST_WAIT_S = 10.0
 _Local = TypeVar("_Local")
 _Effect = TypeVar("_Effect")
 log = structlog.get_logger()
-
-
-async def next_request(link: Link) -> Message:
-    """Return a command's next request. One that only the administrator may make is refused to others."""
-    while True:
-        with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
-            await link.drain()
-            request = await link.receive()
-        refusal = link.permissions.refuse_unless_administrator(request) if link.permissions else None
-        if refusal is None:
-            return request
-        log.warning("request_refused", source=link.source, reason=refusal.problem)
-        link.send(refusal)
 
 
 def sort_effects(

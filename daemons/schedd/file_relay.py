@@ -11,9 +11,8 @@ from pybatchd.common.protocol.frames import PROTOCOL_VERSION
 from pybatchd.common.protocol.messages.owner_files import OpenJobFiles, ServeJobFiles
 from pybatchd.common.protocol.messages.session import Hello, Refusal
 from pybatchd.common.protocol.roles import Role
-from pybatchd.daemons.runtime.loop import next_request
 from pybatchd.daemons.runtime.net.endpoint import Dial
-from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.net.link import Link, next_request
 from pybatchd.daemons.runtime.net.relay import copy_both_ways, dial_patiently
 from pybatchd.daemons.schedd.requests.authorization import NotOwnerError
 from pybatchd.daemons.schedd.requests.job_streams import JobStreams

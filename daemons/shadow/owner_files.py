@@ -21,8 +21,7 @@ from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.folder_walk import entries_below
 from pybatchd.common.transfer.names import SPOOLED_LOG, SPOOLED_OUTPUT
 from pybatchd.common.transfer.routes import OutputRoutes
-from pybatchd.daemons.runtime.loop import next_request
-from pybatchd.daemons.runtime.net.link import Link
+from pybatchd.daemons.runtime.net.link import Link, next_request
 from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.shadow.spool.folders import SpoolFolders
 from pybatchd.daemons.shadow.transfer.job_files import JobFiles

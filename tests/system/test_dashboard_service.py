@@ -74,6 +74,10 @@ def test_each_user_sees_and_does_what_the_commands_allow(network):
     assert far_ann.output(far)["text"] == "far\n"
     assert far_ann.output(own, "&schedd=m1")["text"] == ""
 
+    ben.ask(f"jobs/{own}.0/rerun", "POST", 403)
+    central.run("rm out", "ann")
+    assert "Queued 1 job again" in ann.ask(f"jobs/{own}.0/rerun", "POST")["message"]
+    assert central.wait_for_history(waiting + 1, "Owner ExitCode") == "ann 0"
     assert "belongs to ann" in ben.ask(f"jobs/{waiting}.0/remove", "POST", 403)["problem"]
     ann.ask(f"jobs/{waiting}.0/remove", "POST")
     assert "by user ann" in central.wait_for_history(waiting, "RemoveReason")

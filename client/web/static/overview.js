@@ -9,6 +9,8 @@ import { card, choices, empty, failure, heading, meter, note, shownOf, table, un
 
 const SPANS = { 300: "5 min", 3600: "1 h", 21600: "6 h", 86400: "24 h", 604800: "7 d", 2592000: "30 d" };
 const USUAL_SPAN = "3600";
+const DAY_S = 86400;
+const USERS_KEPT_MS = 60000;
 const CORES = [
   { field: "used", label: "in use", state: "running", isFilled: true },
   { field: "cpus", label: "in the pool", state: "idle" },
@@ -19,9 +21,11 @@ const WAITING = [
 ];
 const UNAVAILABLE = { lost: "out of contact", resting: "resting", draining: "draining", drained: "drained", paused: "paused", owner: "kept by the owner" };
 
+let kept = null;
+
 export async function overview(route) {
   const span = route.options.span ?? USUAL_SPAN;
-  const [pool, usage, users, batches] = await Promise.all([get("pool"), get("usage", { span }), get("users", { span }), recentBatches()]);
+  const [pool, usage, users, batches] = await Promise.all([get("pool"), get("usage", { span }), getUsers(span), recentBatches()]);
   if (pool.problem) return [heading("Overview"), failure(pool)];
   const plot = (title, series) => card(title, chartLegend(series), unlessFailed(usage, () => chart(title, usage, series)));
   const machines = Object.values(pool.machines).reduce((sum, count) => sum + count, 0);
@@ -41,6 +45,14 @@ export async function overview(route) {
     batches,
     useByUser(users),
   ];
+}
+
+// Weeks of use change slowly, and take every schedd some work to add up.
+async function getUsers(span) {
+  if (Number(span) > DAY_S && kept?.span === span && Date.now() < kept.until) return kept.answer;
+  const answer = await get("users", { span });
+  kept = answer.problem || answer.silent.length ? null : { span, answer, until: Date.now() + USERS_KEPT_MS };
+  return answer;
 }
 
 function warningOf(pool, machines) {

@@ -23,10 +23,9 @@ from pybatchd.daemons.runtime.auth.authorization import authorize, authorize_wor
 from pybatchd.daemons.runtime.auth.local_accounts import admit_account, is_administrator
 from pybatchd.daemons.runtime.auth.logins import Login, LoginStore
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.runtime.loop import next_request
 from pybatchd.daemons.runtime.net.connection_limits import ConnectionLimits, Unauthenticated
 from pybatchd.daemons.runtime.net.endpoint import Dial, Endpoint
-from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link, Session, run_session
+from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link, Session, next_request, run_session
 from pybatchd.daemons.runtime.net.relay import relay
 
 if TYPE_CHECKING:

@@ -35,6 +35,8 @@ _CHUNK_RECEIVE_BYTES = 2**20
 _RELAY_RECEIVE_BYTES = 2**17 - 2**12
 
 _Expected = TypeVar("_Expected", bound=Message)
+# This is long enough for pysubmit to expand a large file between two requests.
+CLIENT_IDLE_TIMEOUT_S = 600.0
 log = structlog.get_logger()
 
 
@@ -264,6 +266,19 @@ def open_listener(address: Address) -> socket.socket:
         raise
     listener.setblocking(False)
     return listener
+
+
+async def next_request(link: Link) -> Message:
+    """Return a command's next request. One that only the administrator may make is refused to others."""
+    while True:
+        with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
+            await link.drain()
+            request = await link.receive()
+        refusal = link.permissions.refuse_unless_administrator(request) if link.permissions else None
+        if refusal is None:
+            return request
+        log.warning("request_refused", source=link.source, reason=refusal.problem)
+        link.send(refusal)
 
 
 async def run_session(link: Link, session: Session) -> None:
