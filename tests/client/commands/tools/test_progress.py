@@ -65,7 +65,9 @@ def test_outcomes_are_known_after_history_has_dropped_the_jobs(pool):
     assert pool.run("pywatch_q", cluster).stdout == f"ID: {cluster}: 3 of 3 done: succeeded\n"
 
 
-@pytest.mark.parametrize(("word", "complaint"), [("999999", "in neither"), ("1.0", "Name its cluster")])
+@pytest.mark.parametrize(
+    ("word", "complaint"), [("999999", "in neither"), ("999999.0-3", "no record of cluster")]
+)
 def test_what_cannot_be_watched_is_refused(running, word, complaint):
     assert complaint in running.run("pywatch_q", word, status=1).stderr
 
