@@ -14,7 +14,7 @@ from pybatchd.web.pool_client import Json, NotFoundError, PoolClient, as_json
 
 ACTIONS = ("drain", "resume")
 SPEEDS = {
-    DrainSpeed.GRACEFUL.value: "After their retirement time",
+    DrainSpeed.GRACEFUL.value: "After any retirement time",
     DrainSpeed.QUICK.value: "Now, with time to save",
     DrainSpeed.FAST.value: "Kill them at once",
 }

@@ -5,6 +5,8 @@ from __future__ import annotations
 import socket
 import ssl
 import sys
+from collections.abc import Callable
+from functools import cache
 
 import structlog
 import trio
@@ -13,6 +15,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.config import Config
 from pybatchd.common.pool.dashboard_settings import DashboardSettings, read_dashboard_settings
 from pybatchd.common.pool.dashboard_site import publish_site
+from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.logins import DashboardSite
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.daemon import Daemon, run_daemon
@@ -29,7 +32,6 @@ log = structlog.get_logger()
 
 async def run(daemon: Daemon) -> None:
     settings, scope = read_dashboard_settings(daemon.config), trio.CancelScope()
-    is_first = True
 
     def reconfigure(config: Config) -> None:
         nonlocal settings
@@ -41,35 +43,30 @@ async def run(daemon: Daemon) -> None:
         """Only the master has anything to say to this daemon."""
 
     daemon.on_reconfig = reconfigure
+    report_ready = cache(lambda: daemon.listen(hang_up))
     while True:
         with (scope := trio.CancelScope()):
-            async with trio.open_nursery() as nursery:
-                await nursery.start(_serve_site, daemon, settings)
-                if is_first:
-                    is_first = False
-                    daemon.listen(hang_up)
+            await _serve_site(daemon.home, settings, report_ready)
 
 
-async def _serve_site(
-    daemon: Daemon, settings: DashboardSettings, task_status: trio.TaskStatus[None]
-) -> None:
+async def _serve_site(home: Home, settings: DashboardSettings, report_ready: Callable[[], object]) -> None:
     uses_tls = bool(settings.certificate_file) or not settings.is_on_loopback
-    certificate = ServerCertificate(daemon.home, settings) if uses_tls else None
-    access = LoginAccess(daemon.home, token_in(settings.metrics_token_file))
+    certificate = ServerCertificate(home, settings) if uses_tls else None
+    access = LoginAccess(home, token_in(settings.metrics_token_file))
     with listen(settings.address, [settings.port], "DASHBOARD_PORT") as listener:
         host = f"[{settings.hostname}]" if ":" in settings.hostname else settings.hostname
         url = f"{'https' if uses_tls else 'http'}://{host}:{listener.getsockname()[1]}/"
+        publish_site(home, site := _site(url, certificate))
         log.info("serving", url=url)
+        report_ready()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_keep_serving, access, listener, certificate.context if certificate else None)
-            publish_site(daemon.home, site := _site(url, certificate))
-            task_status.started()
             while certificate:
                 await trio.sleep(_CERTIFICATE_CHECK_S)
                 try:
                     certificate.refresh()
                     if site != _site(url, certificate):
-                        publish_site(daemon.home, site := _site(url, certificate))
+                        publish_site(home, site := _site(url, certificate))
                 except (UserError, OSError) as error:
                     log.warning("certificate_unchanged", reason=str(error))
 

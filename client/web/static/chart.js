@@ -10,7 +10,7 @@ const MOVES = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -
 // For each chart by its name, the time of the reading that was chosen by key or by pointer.
 const chosenTimes = new Map();
 
-// A series is {field, label, state, isFilled}.
+// A series is {field, label, unit, state, isFilled}.
 export function chart(name, { start, end, step, points }, series) {
   const top = roundUp(Math.max(...points.flatMap((point) => series.map(({ field }) => point[field] ?? 0))));
   const x = (time) => ((SIZE * (time - start)) / (end - start)).toFixed(1);
@@ -76,7 +76,7 @@ function timeLabel(time, span) {
 
 function describe(point, series) {
   const known = series.filter(({ field }) => point[field] != null);
-  return known.map(({ field, label }) => `${number(point[field], 1)} ${label}`).join(", ");
+  return known.map(({ field, label, unit = "" }) => `${number(point[field], 1)} ${unit}${label}`).join(", ");
 }
 
 // The line breaks where nothing was recorded.

@@ -75,7 +75,7 @@ function useByUser(answer) {
   const title = "Use by user";
   if (answer.problem) return card(title, null, failure(answer));
   const names = [...answer.charted, ...(answer.total > answer.charted.length ? ["all others"] : [])];
-  const series = names.map((label, index) => ({ field: String(index), label, state: `user-${index}` }));
+  const series = names.map((label, index) => ({ field: String(index), label, unit: "cores for ", state: `user-${index}` }));
   const columns = [
     ["User", (user) => user.name, "name"],
     ["Core-hours", (user) => number(user.hours, 2), "number"],

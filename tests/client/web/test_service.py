@@ -175,3 +175,12 @@ def test_a_setting_that_cannot_work_is_refused_with_its_line(pool, setting, prob
     errors = pool.run("pymaster", "start", status=1).stderr
     assert problem in errors
     assert "50-test.conf:3" in errors
+
+
+def test_a_taken_port_and_a_file_that_is_no_certificate_are_named(pool):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        pool.configure(f"{WITH_DASHBOARD}DASHBOARD_PORT = {taken.getsockname()[1]}")
+        assert "Give another with DASHBOARD_PORT." in pool.run("pymaster", "start", status=1).stderr
+    pool.configure(f"{WITH_DASHBOARD}DASHBOARD_CERTIFICATE_FILE = {pool.write('site.pem', 'words')}")
+    pool.run("pymaster", "start", status=None)
+    wait_until(lambda: any("not a pair in PEM" in line.get("reason", "") for line in pool.log("dashboard")))
