@@ -73,7 +73,6 @@ def describe_batch(pool: PoolClient, cluster: int) -> Json:
         "clusters": batch.clusters,
         "reruns": batch.reruns,
         "newest": max(batch.queued_clusters, default=0),
-        "has_held_job": batch.has_held_job,
         "causes": causes[:_MAX_CAUSES],
         "other_causes": len(causes[_MAX_CAUSES:]),
         "measures": {name: _measure(each) for name, each in summary.measures.items() if each.count},

@@ -12,15 +12,19 @@ let toastTimer;
 
 export const closeDialog = () => dialog.close();
 
-export async function act(button) {
+export async function act(button, onChange) {
   const { action, path, query } = button.dataset;
   const shown = Object.fromEntries(new URLSearchParams(query));
   const send = (values) => post(`${path}/${action}?${queryString({ ...shown, ...values })}`);
-  if (!button.hasAttribute("aria-haspopup")) return announce(await send());
+  if (!button.hasAttribute("aria-haspopup")) {
+    announce(await send());
+    // The button stays busy until the page shows its effect.
+    return onChange();
+  }
   const address = location.hash;
   const plan = await get(`${path}/plan`, { action });
   if (plan.problem) announce(plan);
-  else if (address === location.hash) await confirm(plan, button, (values) => send({ ...plan.query, ...values }));
+  else if (address === location.hash) confirm(plan, button, (values) => send({ ...plan.query, ...values }), onChange);
 }
 
 const textOf = (answer) => (answer.problem ? sentence(`${answer.problem} ${answer.remedy}`) : answer.message);
@@ -38,7 +42,7 @@ function field({ name, label, placeholder, options }) {
 }
 
 // The dialog stays open after a refusal, so that a value can be corrected.
-function confirm({ question, detail, fields = [] }, button, send) {
+function confirm({ question, detail, fields = [] }, button, send, onChange) {
   const problem = h("p.problem", { role: "alert" });
   const cancel = h("button", { type: "button", autofocus: !fields.length }, "Cancel");
   const submit = h(button.matches(".danger") ? "button.solid.danger" : "button.solid", button.textContent);
@@ -59,9 +63,9 @@ function confirm({ question, detail, fields = [] }, button, send) {
     } else {
       if (form.isConnected) closeDialog();
       announce(answer);
+      onChange();
     }
   };
   dialog.replaceChildren(form);
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = resolve));
 }

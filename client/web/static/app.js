@@ -126,8 +126,7 @@ main.addEventListener("click", async ({ target, detail }) => {
   if (!target.dataset.action || target.ariaDisabled || detail > 1 || isActing) return;
   isActing = true;
   try {
-    await act(target);
-    await refresh();
+    await act(target, refresh);
   } finally {
     isActing = false;
   }

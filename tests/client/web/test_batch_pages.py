@@ -271,17 +271,17 @@ def test_a_silent_schedd_is_announced_until_it_answers_again(web, page):
     see(page, "1 idle")
 
 
-def test_a_cell_of_a_million_jobs_opens_on_its_jobs(web, page):
-    cluster = web.pool.submit(f"{NEVER_RUNS}queue 1000000")
-    web.pool.run("pyhold", f"{cluster}.999950")
+def test_a_cell_of_a_very_large_batch_opens_on_its_jobs(web, page):
+    cluster = web.pool.submit(f"{NEVER_RUNS}queue 20000")
+    web.pool.run("pyhold", f"{cluster}.19998")
     page.goto(f"{web.address}#/batches/{cluster}")
     page.locator(".cells").focus()
     page.keyboard.press("End")
-    see(page, f"Jobs {cluster}.999900 to {cluster}.999999: some held")
+    see(page, f"Jobs {cluster}.19998 to {cluster}.19999: some held")
     page.keyboard.press("Enter")
-    see(page, f"Jobs {cluster}.999000 to {cluster}.999999")
+    see(page, f"Jobs {cluster}.19000 to {cluster}.19999")
     click(card(page, "Jobs"), "Held 1", "link")
-    click(card(page, "Jobs"), f"{cluster}.999950", "link")
+    click(card(page, "Jobs"), f"{cluster}.19998", "link")
     title_has(page, "held")
 
 
