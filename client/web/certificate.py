@@ -46,8 +46,9 @@ class ServerCertificate:
             for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
                 context.load_cert_chain(path, key, password="")
         except (OSError, ValueError) as error:
-            is_malformed = isinstance(error, ssl.SSLError | ValueError)
-            cause = "they are not a pair in PEM without a password" if is_malformed else error.strerror
+            cause = "they are not a pair in PEM without a password"
+            if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
+                cause = str(error.strerror)
             raise UserError(
                 f"the dashboard cannot use the certificate {path} and its key: {cause}.",
                 "Check DASHBOARD_CERTIFICATE_FILE and DASHBOARD_KEY_FILE. The pool's account reads them.",

@@ -30,7 +30,7 @@ def tile(page, title, value):
 
 def test_machines_show_as_paused_draining_drained_stopped_and_lost(tmp_path, page):
     with Lab(tmp_path) as lab, Web(lab.start(WITHOUT_STARTD).central) as web:
-        desk, rack = lab.join("desk"), lab.join("rack", config="MAXJOBRETIREMENTTIME = 600")
+        desk, rack = lab.join("desk"), lab.join("rack", config="MAXJOBRETIREMENTTIME = 6000")
         desk.run("pymaster", "pause", "--for", "2h")
         job = lab.central.submit(f"{SLEEPS}queue")
         lab.central.wait_for_status(job, 2)
