@@ -5,17 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from pybatchd.common.base.splitting import split_environment, split_old_environment
 from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.arguments import join_arguments
 
+_LONGEST_REMEMBERED = 2**16
+# Clusters that are submitted with `getenv` mostly have the same long text.
+_split_recent = lru_cache(maxsize=8)(split_environment)
+
 
 def job_environment(ad: ClassAd) -> dict[str, str]:
     """Return the variables that the job asks for. Raises UserError if an entry is malformed."""
     if text := ad.string("Environment"):
-        return split_environment(text)
+        return dict(_split_recent(text)) if len(text) <= _LONGEST_REMEMBERED else split_environment(text)
     return split_old_environment(ad.string("Env"))
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 from pybatchd.common.base.paths import resolve
 from pybatchd.common.dag import Dag, NodeKind
 from pybatchd.common.dag.launch import DagOptions
+from pybatchd.common.protocol.frames import pack
 from pybatchd.common.protocol.messages.dag_nodes import (
     NODES_PER_MESSAGE,
     DagNode,
@@ -46,7 +47,11 @@ class NodeReports:
             if size > _MAX_DEPENDENCIES:
                 break
         unreported.difference_update(self._unconfirmed)
-        return StoreDagNodes(self._manager, [self._node(index) for index in self._unconfirmed])
+        indexes, progress = self._unconfirmed[:], self._workflow.nodes.progress
+        failed = [index for index in indexes if progress[index].failure]
+        return StoreDagNodes(
+            self._manager, [pack(vars(self._node(each))) for each in indexes], indexes, failed
+        )
 
     def confirm(self) -> None:
         self._unconfirmed = []

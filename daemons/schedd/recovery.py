@@ -80,7 +80,8 @@ class RecoveringSchedd:
             return Changes(), self._refuse_changes(now)
         events, self._to_replay = self._to_replay + events, []
         try:
-            return self._core.step(events, now)
+            with self._store.reading():
+                return self._core.step(events, now)
         except StepError as error:
             return Changes(), self._recover(error, events, now)
 

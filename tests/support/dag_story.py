@@ -6,8 +6,10 @@ from pybatchd.common.dag import load_dag
 from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.settings import DagSettings
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.frames import unpack
 from pybatchd.common.protocol.messages import queue
-from pybatchd.common.protocol.messages.dag_nodes import DagNodesStored, StoreDagNodes
+from pybatchd.common.protocol.messages.dag_nodes import DagNode, DagNodesStored, StoreDagNodes
+from pybatchd.common.protocol.records import to_record
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.dagman.core import DagManager, WriteRescue
 from pybatchd.daemons.dagman.steps import Step, StepKind, is_gone
@@ -118,7 +120,8 @@ class Story:
                 self.send(queue.ClustersReserved(self._next_id, count))
                 self._next_id += count
             case StoreDagNodes(_, nodes):
-                self.stored.update((node.name, node) for node in nodes)
+                records = [to_record(DagNode, unpack(node)) for node in nodes]
+                self.stored.update((node.name, node) for node in records)
                 self.send(DagNodesStored())
             case queue.Submit():
                 self._submit(request)

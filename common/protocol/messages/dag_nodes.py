@@ -91,7 +91,11 @@ class StoreDagNodes(Request[DagNodesStored], routes=[Route(Role.DAGMAN, Role.SCH
     """Replaces what is stored about these nodes of the run whose manager is this cluster."""
 
     manager: int
-    nodes: list[DagNode]
+    # Each is a packed DagNode, which the schedd stores unread, since most are replaced before anyone asks.
+    nodes: list[bytes]
+    # The index of each of those nodes, and the indexes of the ones that have failed.
+    indexes: list[int]
+    failed: list[int]
 
 
 class DagNodePage(Message, routes=[Route(Role.SCHEDD, Role.CLIENT, Right.DAEMON)]):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sqlite3
+from contextlib import suppress
 
-from pybatchd.common.protocol.frames import pack, unpack
+from pybatchd.common.protocol.frames import unpack
 from pybatchd.common.protocol.messages.dag_nodes import (
     NODES_PER_MESSAGE,
     DagNode,
@@ -13,15 +14,17 @@ from pybatchd.common.protocol.messages.dag_nodes import (
     StoreDagNodes,
 )
 from pybatchd.common.protocol.records import to_record
+from pybatchd.daemons.schedd.store.formats import UNREADABLE
 
 _LARGEST = 2**63 - 1
 
 
 def write_dag_nodes(db: sqlite3.Connection, reports: list[StoreDagNodes]) -> None:
     for report in reports:
+        failed, nodes = set(report.failed), zip(report.indexes, report.nodes, strict=False)
         db.executemany(
             "REPLACE INTO dag_nodes VALUES (NULL, ?, ?, ?, ?)",
-            ((report.manager, min(n.index, _LARGEST), n.failure is not None, pack(n)) for n in report.nodes),
+            [(report.manager, min(index, _LARGEST), index in failed, record) for index, record in nodes],
         )
 
 
@@ -32,5 +35,8 @@ def read_dag_nodes(db: sqlite3.Connection, query: QueryDagNodes) -> DagNodePage:
         "ORDER BY position LIMIT ?",
         (min(query.manager, _LARGEST), min(query.cursor, _LARGEST), NODES_PER_MESSAGE),
     ).fetchall()
-    nodes = [to_record(DagNode, unpack(record)) for _, record in rows]
+    nodes = []
+    for _, record in rows:
+        with suppress(*UNREADABLE):
+            nodes.append(to_record(DagNode, unpack(record)))
     return DagNodePage(nodes, rows[-1][0] if rows else query.cursor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -96,6 +96,16 @@ class Store:
             )
         except (sqlite3.Error, *UNREADABLE) as error:
             raise self._unusable(error) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Let the look-ups inside share one lock, which each would otherwise take and release."""
+        self._db.execute("BEGIN")
+        try:
+            yield
+        finally:
+            if self._db.in_transaction:
+                self._db.execute("ROLLBACK")
 
     def commit(self, changes: Changes, max_history_jobs: int) -> None:
         try:

@@ -52,7 +52,7 @@ _state = _ThreadState()
 def posix_spawn(command: Command, added_name: str, added_value: str) -> int:
     """Start the command in a new session, with one more variable and default signals. Return its pid."""
     state = _state
-    if state.environment is not command.environment:
+    if state.environment is not command.environment and state.environment != command.environment:
         if any("=" in name for name in command.environment):
             raise ValueError("illegal environment variable name")
         entries = [f"{name}={value}" for name, value in command.environment.items() if name != added_name]
