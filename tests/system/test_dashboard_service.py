@@ -76,8 +76,8 @@ def test_each_user_sees_and_does_what_the_commands_allow(network):
 
     ben.ask(f"jobs/{own}.0/rerun", "POST", 403)
     central.run("rm out", "ann")
-    assert "Queued 1 job again" in ann.ask(f"jobs/{own}.0/rerun", "POST")["message"]
-    assert central.wait_for_history(waiting + 1, "Owner ExitCode") == "ann 0"
+    again = ann.ask(f"jobs/{own}.0/rerun", "POST")["message"].split()[-1].rstrip(".")
+    assert central.wait_for_history(again, "Owner ExitCode") == "ann 0"
     assert "belongs to ann" in ben.ask(f"jobs/{waiting}.0/remove", "POST", 403)["problem"]
     ann.ask(f"jobs/{waiting}.0/remove", "POST")
     assert "by user ann" in central.wait_for_history(waiting, "RemoveReason")

@@ -152,7 +152,13 @@ def test_a_master_that_was_paused_takes_no_daemon_for_hung():
 
 def test_a_new_master_adopts_what_it_finds_and_starts_the_rest():
     pool = FakePool(found=["schedd", "starter"])
-    assert sorted(pool.named_in(events.Launch)) == ["collector", "negotiator", "shadow", "startd"]
+    assert sorted(pool.named_in(events.Launch)) == [
+        "collector",
+        "dashboard",
+        "negotiator",
+        "shadow",
+        "startd",
+    ]
     assert pool.named_in(events.Terminate) == []
 
 
@@ -250,7 +256,7 @@ ANNS = frozenset({"shadow@ann@lab", "starter@ann@lab"})
 
 def system_pool():
     pool = FakePool(settings=attrs.evolve(SETTINGS, is_system_pool=True, worker_idle_s=60))
-    assert pool.alive == {"schedd", "collector", "negotiator", "startd"}
+    assert pool.alive == {"schedd", "collector", "negotiator", "startd", "dashboard"}
     pool.tell(events.Wanted("schedd", ANNS))
     return pool
 
