@@ -28,7 +28,8 @@ MEET = f"""
 
 def meeting_of_two_nodes(submitter):
     submitter.write("meet", MEET)
-    text = "universe = parallel\nexecutable = meet\nmachine_count = 2\nrequest_cpus = 2\noutput = met.$(Node)\nerror = err.$(Node)\n"
+    text = "universe = parallel\nexecutable = meet\nmachine_count = 2\nrequest_cpus = 2\n"
+    text += "output = met.$(Node)\nerror = err.$(Node)\n"
     assert submitter.result(submitter.submit(f"{text}should_transfer_files = YES\nqueue"), "ExitCode") == [
         "0"
     ]
