@@ -32,6 +32,7 @@ _FOR_LINUX_ONLY = (
     "common/submit/test_file_rules.py::test_quotes_and_file_urls_are_taken_off_a_streams_name",
     "common/submit/test_mistakes.py::test_a_program_that_is_not_marked_executable_is_refused",
     "common/submit/test_mistakes.py::test_a_queue_statement_without_items_is_an_error",
+    "common/submit/test_parallel.py::test_several_queue_lines_make_one_job_even_with_other_executables",
     "common/submit/test_paths.py::test_a_parent_step_after_a_symbolic_link",
     "client/commands/test_job_actions.py::test_a_running_job_is_suspended_continued_and_removed",
     "daemons/schedd/test_core.py::test_one_users_costly_policy_is_cut_off_and_anothers_still_works",
