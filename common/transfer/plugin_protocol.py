@@ -13,7 +13,7 @@ from pybatchd.common.job.files import URL_METHOD
 
 QUERY_FLAG = "-classad"
 QUERY_TIMEOUT_S = 20.0
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]]')
+_STRING_OR_BRACKET = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"|[\[\]]')
 
 
 class Plugin(NamedTuple):
