@@ -102,7 +102,8 @@ def _host_name(home: Home) -> str:
 def _in_order_of_copying(home: Home) -> Iterator[Path]:
     """Yield the paths. The spool is read before and after the queue, so no job lacks its files."""
     for top in (home.spool_folder, *stored_entries(home), home.spool_folder):
-        yield from _walk(top)
+        # A restore would bring back the dashboard's used links and revoked logins.
+        yield from (path for path in _walk(top) if path.parent != home.logins_folder)
 
 
 def _walk(top: Path) -> Iterator[Path]:

@@ -44,7 +44,7 @@ def rerun(
 ) -> Rerun:
     """Queue the failed rows of whole clusters, and the named rows whatever their outcome, all or none.
 
-    Without `touches_files` no file of the jobs is opened, so spooled jobs are refused.
+    Without `touches_files` no file of the jobs is opened, so spooled jobs and Python calls are refused.
     """
     drafts: dict[int, _Draft] = {}
     skipped: Counter[str] = Counter()
@@ -60,6 +60,11 @@ def rerun(
             break
         else:
             _check_can_rerun(ad)
+            if ad.boolean("IsPythonCall") and not touches_files:
+                raise UserError(
+                    f"job {id_of(ad)} is a Python call, whose files may be gone.",
+                    "Use `pyrerun`, which checks.",
+                )
             if ad.boolean("IsPythonCall") and not os.path.exists(ad.string("In")):
                 raise UserError(
                     f"job {id_of(ad)} is a Python call, and its files went when its outcome was fetched.",

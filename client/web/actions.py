@@ -21,6 +21,7 @@ from pybatchd.web.jobs import dag_title
 from pybatchd.web.parameters import BadRequestError
 from pybatchd.web.pool_client import Json, PoolClient
 from pybatchd.web.rows import read_part
+from pybatchd.web.wording import counted
 
 PLANNED = ("remove", "rerun", "change")
 ACTIONS = ("hold", "release", *PLANNED)
@@ -73,7 +74,7 @@ def plan(pool: PoolClient, subject: Subject, action: str) -> Json:
     """Return a dialog's text and fields, and the query that confines the action to what that text names."""
     if action == "rerun":
         failed = _to_rerun(pool, subject)
-        ids, what = list(failed), _jobs(failed.total(), "failed job")
+        ids, what = list(failed), counted(failed.total(), "failed job")
         detail = "A rerun is a new cluster of the same batch. It uses the program and inputs as they are now."
         if subject.ids and subject.batch:
             detail += " Jobs of these clusters that fail before you confirm are included."
@@ -81,7 +82,7 @@ def plan(pool: PoolClient, subject: Subject, action: str) -> Json:
         queued = _queued(pool, subject)
         if action == "change":
             del queued[JobStatus.COMPLETED]
-        ids, what = subject.ids, _jobs(queued.total(), "queued job")
+        ids, what = subject.ids, counted(queued.total(), "queued job")
         detail = _consequence(action, subject, queued)
     if not ids:
         raise BadRequestError(f"{subject.name} has no job to {action}.")
@@ -114,15 +115,17 @@ def act(pool: PoolClient, subject: Subject, action: str, changes: Sequence[tuple
         if action == "rerun":
             spans = [span for each in ids for span in require_job_spans(each)]
             new, left_out = rerun(client, spans, edit if changes else None, touches_files=False)
-            queued = [f"Queued {_jobs(each.size)} again, as cluster {each.id}." for each in new[:_MAX_NAMED]]
+            queued = [
+                f"Queued {counted(each.size)} again, as cluster {each.id}." for each in new[:_MAX_NAMED]
+            ]
             return " ".join([*queued, *left_out]) or "There was no job to rerun."
         if action == "change":
             acted = client.ask(EditJobs(Selection(ids), edit.changes, keywords=edit.keywords))
-            return _report(action, acted, subject.name if subject.is_dag else _jobs(acted.changed))
+            return _report(action, acted, subject.name if subject.is_dag else counted(acted.changed))
         if subject.is_dag:
             return _act_on_dag(pool, client, subject, action)
         acted = client.ask(ActOnJobs(Action(action), Selection(ids), "via pyweb"))
-        return _report(action, acted, _jobs(acted.changed))
+        return _report(action, acted, counted(acted.changed))
 
 
 def _act_on_dag(pool: PoolClient, client: ScheddClient, dag: Subject, action: str) -> str:
@@ -132,7 +135,7 @@ def _act_on_dag(pool: PoolClient, client: ScheddClient, dag: Subject, action: st
     if action == "remove":
         # Removing the manager removes its jobs, and spares those that it needs for its clean-up.
         jobs = _queued(pool, dag).total()
-        return _report(action, ask(Selection(dag.ids)), f"{dag.name} and its {_jobs(jobs)}")
+        return _report(action, ask(Selection(dag.ids)), f"{dag.name} and its {counted(jobs)}")
     everything = with_descendants(client, Selection(dag.ids), with_scripts=True)
     helpers = ask(everything.replace(constraint=f"!({_IS_COUNTED})"))
     # The managers may have submitted more before they were held.
@@ -140,9 +143,9 @@ def _act_on_dag(pool: PoolClient, client: ScheddClient, dag: Subject, action: st
     acted = ask(everything.replace(constraint=_IS_COUNTED))
     if helpers.changed:
         return _report(
-            action, helpers.replace(notes=acted.notes), f"{dag.name} and its {_jobs(acted.changed)}"
+            action, helpers.replace(notes=acted.notes), f"{dag.name} and its {counted(acted.changed)}"
         )
-    return _report(action, acted, _jobs(acted.changed))
+    return _report(action, acted, counted(acted.changed))
 
 
 def _report(action: str, acted: Acted, what: str) -> str:
@@ -191,7 +194,7 @@ def _consequence(action: str, subject: Subject, queued: Counter[int]) -> str:
         return f"An empty field stays as it is. No running job is stopped.{several}"
     running = queued[JobStatus.RUNNING] + queued[JobStatus.SUSPENDED]
     sentences = [
-        f"This stops {_jobs(running, 'running job')}." * bool(running),
+        f"This stops {counted(running, 'running job')}." * bool(running),
         "Ended jobs leave the queue and keep their outcome." * bool(queued[JobStatus.COMPLETED]),
         "It starts no more nodes, except a FINAL node." * subject.is_dag,
         "This cannot be undone.",
@@ -218,7 +221,3 @@ def _fields(pool: PoolClient, subject: Subject, first: str) -> list[Json]:
 def _clusters(ids: list[str]) -> str:
     more = f" and {len(ids) - _MAX_NAMED:,} more, up to {ids[-1]}" * (len(ids) > _MAX_NAMED)
     return f"cluster{'s' * (len(ids) > 1)} {', '.join(ids[:_MAX_NAMED])}{more}"
-
-
-def _jobs(count: int, noun: str = "job") -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

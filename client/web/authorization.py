@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 import secrets
-import weakref
 from typing import Protocol
 
 import trio
@@ -79,7 +78,9 @@ class LoginAccess:
         self._home = home
         self._metrics_token = metrics_token
         # Each host has its own threads, so that one that is down delays only its own users.
-        self._threads = weakref.WeakValueDictionary[str, trio.CapacityLimiter]()
+        self._threads = {"": trio.CapacityLimiter(_CHECKS_PER_HOST)}
+        # Anybody can make up a host's name, so a host gets those only once it has confirmed a login.
+        self._shared_threads = trio.CapacityLimiter(_CHECKS_PER_HOST)
 
     async def admit(self, token: str, path: str) -> PoolClient:
         if path == "/metrics" and _is_same(token, self._metrics_token):
@@ -89,11 +90,12 @@ class LoginAccess:
         if path == "/api/login":
             # This token is a link's, which the route checks by using it.
             return PoolClient(target, Visitor())
-        threads = self._threads.setdefault(login.host, trio.CapacityLimiter(_CHECKS_PER_HOST))
+        threads = self._threads.get(login.host, self._shared_threads)
         answer = await trio.to_thread.run_sync(
             ask_keeper, self._home, login, CheckLogin(login.secret), abandon_on_cancel=True, limiter=threads
         )
         [row] = answer.logins
+        self._threads.setdefault(login.host, trio.CapacityLimiter(_CHECKS_PER_HOST))
         return PoolClient(target, Visitor(row.account, row.is_administrator and not login.host))
 
 
@@ -114,7 +116,7 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        answer = self._app if scope["type"] == "lifespan" else await self._choose(scope)
+        answer = await self._choose(scope)
         await answer(scope, receive, send_with_headers)
 
     async def _choose(self, scope: Scope) -> ASGIApp:

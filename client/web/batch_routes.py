@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -12,10 +10,9 @@ from pybatchd.common.protocol.messages.batches import FindBatches
 from pybatchd.web import actions, batches, images, jobs, rows
 from pybatchd.web.dags import describe_dag
 from pybatchd.web.job_output import STREAMS, describe_output
-from pybatchd.web.parameters import job_id, number, one_of, option
+from pybatchd.web.parameters import Handler, job_id, number, one_of, option
 from pybatchd.web.pool_client import Json, PoolClient
 
-Handler = Callable[[PoolClient, Request], Json]
 _HAS_ENDED = {"": None, "queued": False, "ended": True}
 
 

@@ -14,12 +14,13 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.arguments import job_arguments
 from pybatchd.common.job.files import is_url
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, is_counted, state_of
+from pybatchd.common.protocol.messages.owner_files import FoundFile
 from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.common.transfer.errors import HoldError
 from pybatchd.common.transfer.names import listed_files, output_remaps
 from pybatchd.jobs.schedd_client import id_of
 from pybatchd.web.batches import batch_of
-from pybatchd.web.job_files import FoundFile, find_files, read_end
+from pybatchd.web.job_files import find_files, read_end
 from pybatchd.web.job_output import is_written_later
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 

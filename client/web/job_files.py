@@ -23,8 +23,6 @@ from pybatchd.rpc.connect import RefusedError, connect_to_files, connect_to_stre
 from pybatchd.userlog.records import RecordSplitter
 from pybatchd.web.pool_client import TIMEOUT_S, PoolClient
 
-__all__ = ["FileEnd", "FoundFile", "find_files", "logged_events", "read_end", "read_running"]
-
 
 def read_end(pool: PoolClient, job: ClassAd, name: str, size: int) -> FileEnd:
     """Return the last bytes of a file on the job's submit host."""

@@ -8,7 +8,8 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.contact import LOST_AT, LOST_HOST
 from pybatchd.common.job.nodes import node_ads, node_id
 from pybatchd.common.job.outcome import JobState, state_of
-from pybatchd.web.job_files import FileEnd, read_end, read_running
+from pybatchd.common.protocol.messages.owner_files import FileEnd
+from pybatchd.web.job_files import read_end, read_running
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 
 STREAMS = {"stdout": "Out", "stderr": "Err"}

@@ -11,6 +11,7 @@ from pybatchd.common.protocol.messages.members import MemberRow, QueryHosts
 from pybatchd.common.protocol.messages.pool_use import MachineSummary, QueryMachines, QuerySlots, QueryTotals
 from pybatchd.hosts.startd_orders import ask_startd, host_of
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient, as_json
+from pybatchd.web.wording import counted
 
 ACTIONS = ("drain", "resume")
 SPEEDS = {
@@ -70,7 +71,7 @@ def plan(pool: PoolClient, name: str, action: str) -> Json:
         return {
             "question": f"Resume {name}?",
             "detail": f"This ends {ended.get(machine.state, 'its drain')}{reason}. "
-            f"Its {_counted(machine.cpus.total, 'core')} can take jobs again.",
+            f"Its {counted(machine.cpus.total, 'core')} can take jobs again.",
             "fields": [],
             "query": {"drain": machine.drain},
         }
@@ -78,13 +79,13 @@ def plan(pool: PoolClient, name: str, action: str) -> Json:
     named = [f"{count:,} of {user}" for user, count in users.most_common(_MAX_NAMED)]
     named += [f"those of {len(users) - _MAX_NAMED:,} more users"] * (len(users) > _MAX_NAMED)
     jobs = (
-        f"It runs {_counted(users.total(), 'job')} now: {', '.join(named)}. "
+        f"It runs {counted(users.total(), 'job')} now: {', '.join(named)}. "
         "A job that is evicted returns to its queue, and starts over unless it has a checkpoint."
     )
     choices = list(SPEEDS.items())
     return {
         "question": f"Drain {name}?",
-        "detail": f"Its {_counted(machine.cpus.total, 'core')} will take no job until it is resumed, "
+        "detail": f"Its {counted(machine.cpus.total, 'core')} will take no job until it is resumed, "
         f"also after a restart. {jobs if users else 'It runs no job now.'}",
         "fields": [
             {"name": "reason", "label": "Reason", "placeholder": "by user"},
@@ -133,7 +134,3 @@ def _slot(slot: ClassAd) -> Json:
         "cpus": slot.integer("Cpus"),
         "memory": slot.integer("Memory"),
     }
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

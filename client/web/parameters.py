@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from starlette.requests import Request
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.web.pool_client import Json, PoolClient
+
+Handler = Callable[[PoolClient, Request], Json]
 
 
 class BadRequestError(UserError):

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from starlette.requests import Request
 
 from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed
 from pybatchd.web import machines, session, usage
 from pybatchd.web.fair_share import describe_shares
 from pybatchd.web.health import describe_daemons, describe_report
-from pybatchd.web.parameters import one_of, option
+from pybatchd.web.parameters import Handler, one_of, option
 from pybatchd.web.pool_client import Json, PoolClient
-
-_Routes = dict[str, Callable[[PoolClient, Request], Json]]
 
 
 def _span(request: Request) -> int:
@@ -31,7 +27,7 @@ def _act_on_machine(pool: PoolClient, request: Request) -> Json:
     return {"message": machines.act(pool, option(request, "name"), order)}
 
 
-QUERIES: _Routes = {
+QUERIES: dict[str, Handler] = {
     "session": lambda pool, _: session.describe_session(pool),
     "pool": lambda pool, _: usage.describe_present(pool),
     "usage": lambda pool, request: usage.describe_use(pool, _span(request)),
@@ -45,7 +41,7 @@ QUERIES: _Routes = {
     "daemons": lambda pool, _: describe_daemons(pool),
     "report": lambda pool, request: describe_report(pool, option(request, "name")),
 }
-ACTIONS: _Routes = {
+ACTIONS: dict[str, Handler] = {
     "login": lambda pool, _: session.log_in(pool),
     "logout": lambda pool, _: session.log_out(pool),
     "machines/{name}/{action}": _act_on_machine,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,20 +12,20 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.rpc.connection import DeniedError, RefusedError
 from pybatchd.web import batch_routes, metrics, pool_routes
 from pybatchd.web.authorization import problem_response
-from pybatchd.web.parameters import BadRequestError
+from pybatchd.web.parameters import BadRequestError, Handler
 from pybatchd.web.pool_client import Json, NotFoundError, PoolClient
 
 _STATIC = Path(__file__).with_name("static")
 # The system's own table may call a script plain text, which a browser would refuse.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_THREADS_PER_ROUTE = 4
-
-
+_REQUESTS_AT_ONCE = 4
+_SMALL_ANSWER_BYTES = 2**18
 _STATUSES = {BadRequestError: 400, DeniedError: 403, NotFoundError: 404, RefusedError: 409}
 
 
@@ -52,7 +53,7 @@ def _file_route(address: str, path: Path) -> Route:
     return Route(address, endpoint)
 
 
-def _json_route(path: str, method: str, handler: Callable[[PoolClient, Request], Json]) -> Route:
+def _json_route(path: str, method: str, handler: Handler) -> Route:
     return _route(f"/api/{path}", method, lambda pool, request: _as_json(handler(pool, request)))
 
 
@@ -66,18 +67,42 @@ def _as_json(answer: Json) -> Response:
 
 
 def _route(address: str, method: str, handler: Callable[[PoolClient, Request], Response]) -> Route:
-    # Each route has its own threads, so that a stuck daemon or disk delays only the routes that need it.
-    threads = trio.CapacityLimiter(_THREADS_PER_ROUTE)
+    return Route(address, _Endpoint(handler), methods=[method])
 
-    async def endpoint(request: Request) -> Response:
-        try:
-            return await trio.to_thread.run_sync(
-                handler, request.state.pool, request, abandon_on_cancel=True, limiter=threads
+
+class _Endpoint:
+    """Runs one route's handler.
+
+    Each visitor has a few requests at a time on each route. So a stuck daemon or disk delays only the
+    visitors and routes that need it.
+    """
+
+    def __init__(self, handler: Callable[[PoolClient, Request], Response]) -> None:
+        self._handler = handler
+        self._turns = weakref.WeakValueDictionary[tuple[str, str], trio.CapacityLimiter]()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        pool: PoolClient = request.state.pool
+        # Until a link has been used, the host that it names may be made up.
+        login = pool.target.login if pool.visitor.account else None
+        visitor = pool.visitor.account, login.host if login else ""
+        async with self._turns.setdefault(visitor, trio.CapacityLimiter(_REQUESTS_AT_ONCE)):
+            # Without a limiter of its own, the call would wait for trio's, which all visitors share.
+            response = await trio.to_thread.run_sync(
+                self._answer, pool, request, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
             )
+            # A large answer keeps its turn until it is read, so that unread ones cannot fill the memory.
+            if len(response.body) > _SMALL_ANSWER_BYTES:
+                await response(scope, receive, send)
+                return
+        await response(scope, receive, send)
+
+    def _answer(self, pool: PoolClient, request: Request) -> Response:
+        try:
+            return self._handler(pool, request)
         except UserError as error:
             problem = f"{error.where}: {error.problem}" if error.where else error.problem
             return problem_response(_STATUSES.get(type(error), 503), Notice(problem, error.remedy))
         except OSError as error:
             return problem_response(503, Notice(str(error)))
-
-    return Route(address, endpoint, methods=[method])

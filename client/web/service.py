@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import socket
-import ssl
 import sys
-from collections.abc import Callable
-from functools import cache
 
 import structlog
 import trio
@@ -16,6 +12,7 @@ from pybatchd.common.config import Config
 from pybatchd.common.pool.dashboard_settings import DashboardSettings, read_dashboard_settings
 from pybatchd.common.pool.dashboard_site import publish_site
 from pybatchd.common.pool.home import Home
+from pybatchd.common.protocol.frames import ProtocolError
 from pybatchd.common.protocol.messages.logins import DashboardSite
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.daemon import Daemon, run_daemon
@@ -26,67 +23,85 @@ from pybatchd.web.server import listen, serve
 from pybatchd.web.tokens import token_in
 
 _CERTIFICATE_CHECK_S = 60.0
-_PAUSE_AFTER_FAILURE_S = 0.1
 log = structlog.get_logger()
 
 
+class _Site:
+    """The port and the certificate that one version of the settings asks for. Creating it takes both."""
+
+    def __init__(self, home: Home, settings: DashboardSettings) -> None:
+        self.settings = settings
+        self._home = home
+        uses_tls = bool(settings.certificate_file) or not settings.is_on_loopback
+        self._certificate = ServerCertificate(home, settings) if uses_tls else None
+        self._access = LoginAccess(home, token_in(settings.metrics_token_file))
+        self._listener = listen(settings.address, [settings.port], "DASHBOARD_PORT")
+        self._scope = trio.CancelScope()
+        host = f"[{settings.hostname}]" if ":" in settings.hostname else settings.hostname
+        self._url = f"{'https' if uses_tls else 'http'}://{host}:{self._listener.getsockname()[1]}/"
+        publish_site(home, self._describe())
+        log.info("serving", url=self._url)
+
+    async def serve(self) -> None:
+        """Serve until closed."""
+        with self._scope:
+            # The site may have been closed before this task began.
+            await trio.lowlevel.checkpoint()
+            async with trio.open_nursery() as nursery:
+                if self._certificate:
+                    nursery.start_soon(self._keep_fresh, self._certificate)
+                tls = self._certificate.context if self._certificate else None
+                await serve(self._access, self._listener, tls)
+
+    def close(self) -> None:
+        self._scope.cancel()
+        self._listener.close()
+
+    async def _keep_fresh(self, certificate: ServerCertificate) -> None:
+        published = self._describe()
+        while True:
+            await trio.sleep(_CERTIFICATE_CHECK_S)
+            try:
+                certificate.refresh()
+                if (site := self._describe()) != published:
+                    publish_site(self._home, site)
+                    published = site
+            except (UserError, OSError) as error:
+                log.warning("certificate_unchanged", reason=str(error))
+
+    def _describe(self) -> DashboardSite:
+        if self._certificate:
+            return DashboardSite(self._url, self._certificate.fingerprint, self._certificate.authority)
+        return DashboardSite(self._url)
+
+
 async def run(daemon: Daemon) -> None:
-    settings, scope = read_dashboard_settings(daemon.config), trio.CancelScope()
+    site = _Site(daemon.home, read_dashboard_settings(daemon.config))
 
     def reconfigure(config: Config) -> None:
-        nonlocal settings
-        earlier, settings = settings, read_dashboard_settings(config)
-        if settings != earlier:
-            scope.cancel()
+        nonlocal site
+        if (settings := read_dashboard_settings(config)) == site.settings:
+            return
+        site.close()
+        try:
+            site = _Site(daemon.home, settings)
+        except UserError as error:
+            # The daemon ends without answering the master, which would take an answer for success.
+            daemon.nursery.start_soon(_fail, error)
+            raise ProtocolError("the new settings cannot be used") from error
+        daemon.nursery.start_soon(site.serve)
 
     async def hang_up(_: Link) -> None:
         """Only the master has anything to say to this daemon."""
 
     daemon.on_reconfig = reconfigure
-    report_ready = cache(lambda: daemon.listen(hang_up))
-    while True:
-        with (scope := trio.CancelScope()):
-            await _serve_site(daemon.home, settings, report_ready)
+    daemon.nursery.start_soon(site.serve)
+    daemon.listen(hang_up)
+    await trio.sleep_forever()
 
 
-async def _serve_site(home: Home, settings: DashboardSettings, report_ready: Callable[[], object]) -> None:
-    uses_tls = bool(settings.certificate_file) or not settings.is_on_loopback
-    certificate = ServerCertificate(home, settings) if uses_tls else None
-    access = LoginAccess(home, token_in(settings.metrics_token_file))
-    with listen(settings.address, [settings.port], "DASHBOARD_PORT") as listener:
-        host = f"[{settings.hostname}]" if ":" in settings.hostname else settings.hostname
-        url = f"{'https' if uses_tls else 'http'}://{host}:{listener.getsockname()[1]}/"
-        publish_site(home, site := _site(url, certificate))
-        log.info("serving", url=url)
-        report_ready()
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_keep_serving, access, listener, certificate.context if certificate else None)
-            while certificate:
-                await trio.sleep(_CERTIFICATE_CHECK_S)
-                try:
-                    certificate.refresh()
-                    if site != _site(url, certificate):
-                        publish_site(home, site := _site(url, certificate))
-                except (UserError, OSError) as error:
-                    log.warning("certificate_unchanged", reason=str(error))
-
-
-async def _keep_serving(access: LoginAccess, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
-    """Hypercorn ends if it fails on one connection. The listener stays open, so no caller is refused."""
-    while True:
-        try:
-            await serve(access, listener, tls)
-        except* Exception:
-            log.exception("connection_failed")
-        await trio.sleep(_PAUSE_AFTER_FAILURE_S)
-
-
-def _site(url: str, certificate: ServerCertificate | None) -> DashboardSite:
-    return (
-        DashboardSite(url, certificate.fingerprint, certificate.authority)
-        if certificate
-        else DashboardSite(url)
-    )
+async def _fail(error: UserError) -> None:
+    raise error
 
 
 if __name__ == "__main__":

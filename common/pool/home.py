@@ -87,6 +87,7 @@ class Home:
         self.log_folder = self.path / "log"
         # This holds what must outlive a reboot: the queue, usage, a drain.
         self.state_folder = self.path / "state"
+        self.logins_folder = self.state_folder / "logins"
         # Checkpoints, in a folder `cluster.proc` for each job that has one.
         self.spool_folder = self.path / "spool" / owner
         self.execute_folder = self.path / "execute" / owner

@@ -25,6 +25,15 @@ def home(tmp_path):
     return home
 
 
+def test_a_backup_has_the_charts_but_no_login_that_could_be_revoked_later(home, tmp_path):
+    home.logins_folder.mkdir()
+    (home.logins_folder / "ann.json").write_text("[]")
+    (home.state_folder / "pool-use.sqlite").touch()
+    back_up(home, tmp_path / "pool.tar")
+    with tarfile.open(tmp_path / "pool.tar") as archive:
+        assert [each.name for each in archive if each.isreg()] == ["state/pool-use.sqlite"]
+
+
 def test_a_database_of_any_name_and_place_is_copied_with_its_latest_commit(home, tmp_path):
     (home.path / "charts").mkdir()
     (home.spool_folder / "results.sqlite-wal").write_bytes(b"a user's file")

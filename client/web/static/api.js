@@ -5,7 +5,7 @@ const GONE = { problem: "pyweb does not answer.", remedy: "This page keeps tryin
 const given = new URLSearchParams(location.search);
 
 // Unlike the part after the #, this part of the address stays as the user moves between pages.
-export const chosenSchedd = given.get("schedd");
+const chosenSchedd = given.get("schedd");
 
 // A secret leaves the address bar, so that it is not shared with a link or a screenshot.
 if (given.has("token") || given.has("login")) {

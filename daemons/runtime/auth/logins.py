@@ -55,7 +55,7 @@ class Login(NamedTuple):
 class LoginStore:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._folder = home.state_folder / "logins"
+        self._folder = home.logins_folder
 
     def find(self, secret: str, revoked_keys: frozenset[str]) -> Login:
         """Return the login that this secret opens. Raise InvalidSecretError if there is none."""

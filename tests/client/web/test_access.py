@@ -1,5 +1,6 @@
 """Who may ask pyweb, and how it starts."""
 
+import contextlib
 import socket
 import stat
 import subprocess
@@ -8,7 +9,9 @@ import sys
 import psutil
 import pytest
 
+from pybatchd.web.server import MAX_CONNECTIONS
 from support.pool import Pool
+from support.waiting import PATIENCE_S
 from support.web import Web
 
 
@@ -97,3 +100,26 @@ def test_without_the_web_extra_pyweb_says_what_to_install():
     assert result.returncode == 1
     assert "needs starlette" in result.stderr
     assert ".[web]" in result.stderr
+
+
+def test_with_too_many_connections_only_the_busiest_address_loses_one(web):
+    request = b"GET /api/daemons HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with contextlib.ExitStack() as stack:
+        other, oldest, *_ = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", web.port), PATIENCE_S, (source, 0)))
+            for source in ["127.0.0.2", *["127.0.0.1"] * MAX_CONNECTIONS]
+        ]
+        # Any idle connection ends after some seconds, and the other one would have been the first.
+        assert oldest.recv(1) == b""
+        other.sendall(request)
+        assert other.recv(100).startswith(b"HTTP/1.1 401")
+
+
+def test_a_client_that_reads_no_answer_neither_stalls_pyweb_nor_keeps_it_from_stopping(pool):
+    with socket.socket() as deaf, Web(pool) as web:
+        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        deaf.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 256)
+        deaf.connect(("127.0.0.1", web.port))
+        deaf.sendall(b"GET /static/parts.css HTTP/1.1\r\nHost: localhost\r\n\r\n" * 99)
+        for _ in range(100):
+            assert web.request("/").status == 200

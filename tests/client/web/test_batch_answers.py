@@ -78,3 +78,13 @@ def test_a_batch_lists_the_outcomes_of_jobs_that_history_has_dropped(pool):
             assert [(job["state"], job["is_dropped"]) for job in jobs] == [("succeeded", True)] * 25
         assert [job["state"] for job in web.get(f"batches/{small}/jobs")["jobs"]] == ["failed"] * 2
         assert web.get(f"batches/{small}")["counts"] == {"failed": 2}
+
+
+def test_a_rerun_does_not_reveal_whether_a_file_exists(web):
+    path = web.pool.write("call", "")
+    cluster = web.pool.submit(f"executable = /bin/false\ninput = {path}\n+IsPythonCall = true\nqueue")
+    web.pool.wait_for_history(cluster)
+    answer = web.post(f"jobs/{cluster}.0/rerun", 503)
+    path.unlink()
+    assert web.post(f"jobs/{cluster}.0/rerun", 503) == answer
+    assert "pyrerun" in answer["remedy"]

@@ -9,10 +9,9 @@ import pytest
 from pybatchd.common.protocol.messages.pool_use import Amount, PoolTotals
 from pybatchd.daemons.collector.use_history import UseHistory
 from support.browser import see
-from support.dashboard import WITH_DASHBOARD
 from support.hosts import WITHOUT_STARTD, Lab
 from support.waiting import wait_until
-from support.web import MARKUP, Web
+from support.web import MARKUP, WITH_DASHBOARD, Web
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,9 @@
 
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from pybatchd.common.pool.security.certificates import Authority, new_authority, new_key
@@ -10,9 +12,9 @@ from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.roles import Role
 from pybatchd.rpc.connect import Login, RefusedError, Target, connect
-from support.dashboard import WITH_DASHBOARD, Visitor, log_in
 from support.hosts import WITHOUT_STARTD, Lab, dial_tls
 from support.waiting import wait_until
+from support.web import WITH_DASHBOARD, Visitor, log_in
 
 PNG = b"\x89PNG\r\n\x1a\n"
 NEVER_RUNS = "executable = /bin/true\nrequirements = false\nqueue"
@@ -83,6 +85,7 @@ def test_the_files_of_a_past_job_come_from_the_shadow_of_its_own_host(lab):
     assert administrator.get(f"jobs/{job}/output?stream=stdout&schedd=second")["text"] == ""
     visitor.wait_for(f"jobs/{job}", lambda it: "Released" in [each["title"] for each in it["timeline"]])
     assert visitor.request(f"/api/jobs/{job}/image?path={lab.second.work}/frame.png").body == PNG
+    assert [image["name"] for image in visitor.get(f"jobs/{job}/images")["images"]] == ["frame.png"]
 
 
 def test_a_remote_user_reads_only_the_spool_and_is_logged_out_with_the_certificate(lab):
@@ -96,10 +99,26 @@ def test_a_remote_user_reads_only_the_spool_and_is_logged_out_with_the_certifica
 
     assert visitor.get(f"jobs/{job}/output?stream=stdout")["text"] == "drawn\n"
     assert visitor.request(f"/api/jobs/{job}/image?path={laptop.work}/frame.png").body == PNG
+    [image] = visitor.get(f"batches/{job.removesuffix('.0')}/images")["images"]
+    assert (image["path"], image["job"]) == (str(laptop.work / "frame.png"), job)
     others = lab.central.submit(NEVER_RUNS)
     assert "permission denied" in visitor.post(f"jobs/{others}.0/remove", 403)["problem"]
     lab.central.run("pymaster", "revoke", "ann")
     visitor.get("pool", 401)
+
+
+def test_a_visitor_who_waits_for_a_stuck_host_delays_no_other(lab):
+    waiting, other = log_in(lab.central), log_in(lab.join("desk", "--user", "ben"))
+    schedd = psutil.Process(lab.second.home.pid("schedd"))
+    with ThreadPoolExecutor(8) as threads:
+        schedd.suspend()
+        try:
+            stuck = [threads.submit(waiting.request, "/api/batches?schedd=second") for _ in range(8)]
+            for _ in range(5):
+                other.get("batches")
+            assert not any(each.done() for each in stuck)
+        finally:
+            schedd.resume()
 
 
 def test_only_the_central_hosts_administrator_drains_and_resumes(lab):
@@ -184,3 +203,16 @@ def test_a_taken_port_and_a_file_that_is_no_certificate_are_named(pool):
     pool.configure(f"{WITH_DASHBOARD}DASHBOARD_CERTIFICATE_FILE = {pool.write('site.pem', 'words')}")
     pool.run("pymaster", "start", status=None)
     wait_until(lambda: any("not a pair in PEM" in line.get("reason", "") for line in pool.log("dashboard")))
+
+
+def test_pyreconfig_fails_if_the_dashboard_cannot_take_its_new_port(pool):
+    pool.start(WITH_DASHBOARD)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        pool.configure(f"{WITH_DASHBOARD}DASHBOARD_PORT = {port}")
+        assert "Give another with DASHBOARD_PORT." in pool.run("pyreconfig", status=1).stderr
+    wait_until(lambda: pool.run("pyweb", "login", status=None).stdout, "the dashboard")
+    log_in(pool).get("session")
+    pool.configure(f"{WITH_DASHBOARD}DASHBOARD_PORT = {port}\nDASHBOARD_HOSTNAME = localhost")
+    wait_until(lambda: pool.run("pyreconfig", status=None).returncode == 0, "the master to count it as well")
+    assert log_in(pool).site.netloc == f"localhost:{port}"
