@@ -39,9 +39,13 @@ class WorkerScaling:
     def stop_idle(self, settings: Settings, are_requesters_up: bool, now: float) -> list[Effect]:
         idle_s = 0.0 if now < self._short_until else settings.worker_idle_s
         unwanted = [name for name in self._daemons if owner_of(name) and name not in self.wanted]
-        self._unwanted_since = {name: self._unwanted_since.get(name, now) for name in unwanted}
         if not are_requesters_up:
-            self._unwanted_since = {}
+            unwanted = []
+        for name in unwanted:
+            if name not in self._unwanted_since:
+                # Its last answer may be older than its last job, which may have filled its cache.
+                self._daemons[name].discard_answers()
+        self._unwanted_since = {name: self._unwanted_since.get(name, now) for name in unwanted}
         effects: list[Effect] = []
         for name, since in self._unwanted_since.items():
             daemon = self._daemons[name]

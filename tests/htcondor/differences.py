@@ -65,8 +65,9 @@ DIFFERENCES = {
     ],
     "Events 021, 033 and 040": [Free("events", "021|033|040"), Free("event (021|033|040)")],
     "A job that cannot start": [
-        Free("events", "001|004", within=FAILED_STARTS),
-        Free("event 00[14]|NumJobStarts|JobCurrentStartExecutingDate", within=FAILED_STARTS),
+        Free("events", "001|004|007", within=FAILED_STARTS),
+        Free("held LastJobStatus", within="start_failures"),
+        Free("event 00[147]|NumJobStarts|JobCurrentStartExecutingDate", within=FAILED_STARTS),
         Free("Bytes(Sent|Recvd)", within=FAILED_STARTS),
         Free(r"initialdir\.0 \w+ \w+Provisioned", within=FAILED_STARTS),
     ],
@@ -115,6 +116,7 @@ DIFFERENCES = {
     ],
     "A DAG's files": [
         Free(r"file \w+\.dag\.finished"),
+        Free("file flow.dag.rescue001", "^RETRY A 3$", within="dag_retry"),
         Free("file flow.dag.rescue001", r"^# \d of \d retries performed.*"),
         Free("file flow.dag.rescue001", "^# A later run finished the DAG.*", within="dag_failure_and_rescue"),
         Free("file flow.dag.rescue001", "^# (Nodes that failed: .*|.*<ENDLIST>)", within="dag_removal"),

@@ -107,7 +107,7 @@ def test_a_value_that_would_be_undefined_is_refused_and_changes_nothing(pool):
     cluster = pool.submit(f"{SLEEP}hold = true\nqueue")
     for line, named in [
         ("pyrm -constraint 'Owner =!= ann'", 'Owner == "ann"'),
-        ("pyrm -constraint 12", "not a condition"),
+        ("pyrm -constraint 12", "true of every job"),
         ("pyq -constraint 'JobStatus == \"Held\"'", "5 held"),
         ("pyq -constraint 'JobStats == 5'", "Did you mean JobStatus?"),
         ("pyhistory -since lately", "yesterday"),

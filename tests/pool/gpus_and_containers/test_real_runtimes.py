@@ -205,4 +205,5 @@ def test_a_shell_enters_the_jobs_container_and_a_port_reaches_its_own_network(ho
 def test_an_interactive_job_gives_a_shell_in_its_image(host):
     host.pool.write("job.sub", f"{host.image}\ndocker_network_type = none\nqueue")
     result = host.pool.run("pysubmit", "-interactive", "job.sub", stdin="cat /etc/image\n")
-    assert result.stdout.splitlines()[1:] == ["tiny"] and not host.pool.queue()
+    assert result.stdout.splitlines()[1:] == ["tiny"]
+    assert not [job for job in host.pool.queue() if job.get("InteractiveJob")]

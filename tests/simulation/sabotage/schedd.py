@@ -4,7 +4,7 @@ from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.run_state import STARTED
 from pybatchd.common.protocol.messages.runs import RunOutcome
 from pybatchd.common.userlog.events import EventType
-from pybatchd.daemons.schedd.lifecycle import executors
+from pybatchd.daemons.schedd.lifecycle import leases
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.recalls import Recalls
 from pybatchd.daemons.schedd.model import job
@@ -28,8 +28,8 @@ def the_removal_of_a_dag_stops_after_one_node(patch):
 
 @breaks("one lease", faults.partition)
 def the_schedd_waits_only_half_a_lease(patch):
-    patch.setattr(executors, "_LEASE_FACTOR", 0.5)
-    patch.setattr(executors, "_LEASE_MARGIN_S", 0.0)
+    patch.setattr(leases, "_LEASE_FACTOR", 0.5)
+    patch.setattr(leases, "_LEASE_MARGIN_S", 0.0)
 
 
 @breaks("no overcommit", script=stage.schedd_and_negotiator_killed_while_a_licence_is_held)
@@ -45,11 +45,11 @@ def a_restarted_schedd_forgets_the_limits_that_its_runs_hold(patch):
 
 @breaks("one place", script=stage.schedd_killed_before_its_answer)
 def the_key_of_a_submit_expires_at_once(patch):
-    def submission(original, store, key):
+    def commit(original, store, *arguments):
+        original(store, *arguments)
         store._db.execute("DELETE FROM submissions WHERE parent IS NULL")
-        return original(store, key)
 
-    wrap(patch, Store, "submission", submission)
+    wrap(patch, Store, "commit", commit)
 
 
 @breaks("progress", faults.kill)
