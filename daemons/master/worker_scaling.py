@@ -23,7 +23,7 @@ class WorkerScaling:
         self._misplaced: set[str] = set()
 
     def note_settings(self, settings: Settings) -> None:
-        """An owner keeps its account while it has a worker, so one who needs another keeps no idle worker."""
+        """Note the owners whose account must change. That needs their workers to stop, once they are idle."""
         self._misplaced = set(settings.misplaced_owners)
 
     def note_request(self, requester: str, names: frozenset[str]) -> None:
@@ -43,7 +43,7 @@ class WorkerScaling:
             unwanted = []
         for name in unwanted:
             if name not in self._unwanted_since:
-                # Its last answer may be older than its last job, which may have filled its cache.
+                # Ping it again, because a job may have filled its cache since it last answered.
                 self._daemons[name].discard_answers()
         self._unwanted_since = {name: self._unwanted_since.get(name, now) for name in unwanted}
         effects: list[Effect] = []

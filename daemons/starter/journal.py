@@ -77,6 +77,7 @@ class Journal:
                     path.unlink()
 
     def _create(self, path: str) -> int:
+        """Create a journal file. The folder is made only if it is missing, to save a call for each bundle."""
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
         try:
             return os.open(path, flags, 0o600)

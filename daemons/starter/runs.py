@@ -60,6 +60,7 @@ class Bundle:
     returned: list[str] = attrs.Factory(list)
     # Whether its controller has already asked to forget it, which happens once no run of it is open.
     is_forgotten: bool = False
+    # Whether its journal stays when it is forgotten, so that the next starter reports its runs.
     keeps_journal: bool = False
     # Whether it comes from the journal of an earlier starter.
     is_recovered: bool = False

@@ -7,7 +7,7 @@ from simulation.stage import calm_pool, host_of_first_run, submit, wait_for
 
 
 def start_unreported(world, lease_s):
-    """Start a job on a host that is cut off from the schedd just before it reports that. Return the cut."""
+    """Start a job on a host that is cut off from the schedd just before it reports that. Return the host."""
     calm_pool(world, execute_hosts=1, lease_s=lease_s)
     (schedd,), (host,) = world.submit_hosts, world.execute_hosts
     startd = host.processes["startd"]

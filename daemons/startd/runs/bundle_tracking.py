@@ -252,7 +252,7 @@ class BundleTracker:
             self._enforcer.review(claim.slot)
 
     def _can_drop_unreported(self, bundle: Bundle) -> bool:
-        """Return whether the results can wait. A schedd requeues evicted jobs after their lease anyway."""
+        """Return whether we may stop without reporting it. The schedd requeues its jobs after the lease."""
         outcomes = {row.outcome for results in bundle.results for row in results.ended}
         if bundle.open_runs or outcomes & {RunOutcome.EXITED, RunOutcome.FAILED}:
             return False
