@@ -69,10 +69,10 @@ class AfterWaits:
     # The verdicts of this pass by the text of the wait, since a cluster's jobs mostly share theirs.
     _verdicts: dict[tuple[object, object], _Verdict] = attrs.Factory(dict)
 
-    def begin_pass(self, decided: Iterable[int]) -> None:
-        """Prepare to see changed jobs. The rows of the `decided` clusters have just all ended."""
+    def begin_pass(self, ended_clusters: Iterable[int]) -> None:
+        """Prepare to see changed jobs. The rows of `ended_clusters` have just all ended."""
         self._verdicts.clear()
-        for cluster in decided if self._waiting else ():
+        for cluster in ended_clusters if self._waiting else ():
             self.reconsider(cluster)
 
     def reconsider(self, cluster: int) -> None:

@@ -180,7 +180,7 @@ class RunReports:
             self._forget(peer, results.bundle)
 
     def settle(self) -> None:
-        """Give up the runs whose leases have expired, or for which a user will not wait."""
+        """Give up the runs whose leases have expired, and those that a user has forced off their hosts."""
         if self._context.now.steady >= self._check_leases_at:
             self._check_leases_at = self._context.now.steady + _LEASE_CHECK_INTERVAL_S
             for live in self._executors.expired():
@@ -242,8 +242,9 @@ class RunReports:
     def _find(self, peer: Peer, run: str) -> tuple[Job, Run] | None:
         """Return the job and the run, if that is still the job's run and this peer is its executor."""
         job = self._executors.jobs_by_run.get(run)
-        is_its = job and job.run and job.run.part(run).bundle.executor == executor_name(peer)
-        return (job, job.run) if is_its and job and job.run else None
+        if job and job.run and job.run.part(run).bundle.executor == executor_name(peer):
+            return job, job.run
+        return None
 
     def _lose(
         self, live: LiveBundle, reason: str, may_have_run: bool = True, was_silent: bool = False
@@ -251,7 +252,7 @@ class RunReports:
         """End a bundle's runs as lost, and tell its executor to kill them in case they still exist."""
         for name in list(live.jobs):
             self._lose_run(live, name, reason, may_have_run, was_silent)
-        self._let_go_of(live)
+        self._forget_lost(live)
 
     def _give_up(self, name: str, reason: str) -> None:
         """End one run as lost. The other runs of its bundle keep their lease."""
@@ -259,7 +260,7 @@ class RunReports:
             live = self._executors.bundles[job.run.part(name).bundle.name]
             self._lose_run(live, name, reason, may_have_run=True, was_silent=False)
             if not live.jobs:
-                self._let_go_of(live)
+                self._forget_lost(live)
 
     def _lose_run(
         self, live: LiveBundle, name: str, reason: str, may_have_run: bool, was_silent: bool
@@ -271,7 +272,7 @@ class RunReports:
             started_at = now if may_have_run and all(node.ready for node in run.nodes) else 0.0
             self._end(job, run, RunEnded(name, RunOutcome.LOST, now, reason=reason, started_at=started_at))
 
-    def _let_go_of(self, live: LiveBundle) -> None:
+    def _forget_lost(self, live: LiveBundle) -> None:
         self._dispatcher.on_forgotten(live.bundle.executor, live.bundle.name)
         if peer := self._executors.peers.get(live.bundle.executor):
             self._forget(peer, live.bundle.name)
