@@ -21,7 +21,7 @@ def browser():
 def page(browser):
     """No script may fail, break the security policy, or ask another host."""
     faults = []
-    own = ("http://127.0.0.1:", "blob:http://127.0.0.1:")
+    own = ("http://127.0.0.1:", "https://127.0.0.1:", "blob:http://127.0.0.1:")
     with browser.new_context(viewport={"width": 1200, "height": 600}) as context:
         context.set_default_timeout(1000 * PATIENCE_S)
         page = context.new_page()

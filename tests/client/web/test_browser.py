@@ -5,8 +5,11 @@ import re
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.pool.dashboard_settings import DashboardSettings
+from pybatchd.web.certificate import ServerCertificate
 from support.browser import see
-from support.web import MARKUP, Web
+from support.waiting import wait_until
+from support.web import MARKUP, WITH_DASHBOARD, Web
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +32,34 @@ def test_the_page_needs_the_token_hides_it_and_follows_the_pool_up_and_down(pool
         page.get_by_role("link", name="The negotiator").click()
         see(page, "Its error output")
     see(page, "pyweb does not answer")
+
+
+def test_a_login_link_over_tls_works_once_the_pools_certificate_is_accepted(pool, page):
+    from playwright.sync_api import Error
+
+    # The service uses the pool's certificate by itself only beyond loopback, where no test listens.
+    ServerCertificate(pool.start().home, DashboardSettings("*", 0, "localhost", "", "", ""))
+    pool.configure(f"{WITH_DASHBOARD}DASHBOARD_CERTIFICATE_FILE = {pool.home.state_folder / 'dashboard.pem'}")
+    pool.run("pyreconfig")
+    job = f"{pool.submit(f'{NEVER_RUNS}queue')}.0"
+    link = wait_until(lambda: pool.run("pyweb", "login", status=None).stdout.strip(), "the dashboard")
+
+    with pytest.raises(Error, match="ERR_CERT_AUTHORITY_INVALID"):
+        page.goto(f"{link}#/jobs/{job}")
+    page.locator("#details-button").click()
+    page.locator("#proceed-link").click()
+    see(page, "Logged in as")
+    assert page.url == f"{link.partition('?')[0]}#/jobs/{job}"
+    page.get_by_role("button", name="Hold").click()
+    see(page, "Held 1 job.")
+    assert pool.job(job)["JobStatus"] == JobStatus.HELD
+
+    page.goto(link)
+    see(page, "has been used")
+    see(page, "Logged in as")
+    page.get_by_role("button", name="Log out").click()
+    see(page, "You are not logged in")
+    assert pool.run("pyweb", "logins").stdout == "No logins.\n"
 
 
 def test_a_job_is_held_released_and_removed_by_keyboard(web, page):
