@@ -218,7 +218,10 @@ class Execution:
             nonlocal is_answered
             if not (is_answered or self.is_killed):
                 is_answered = True
-                then() if is_wanted else self._finish(RunOutcome.LOST)
+                if is_wanted:
+                    then()
+                else:
+                    self._finish(RunOutcome.LOST)
 
         def ask():
             if not (is_answered or self.is_killed):
@@ -226,7 +229,10 @@ class Execution:
                     (shadow.check if self.run.is_announced else shadow.check_in_bundle)(self.start, on_answer)
                 self.starter.after(_TRANSFER_RETRY_S, ask)
 
-        ask() if self.start.transfer else take_answer(True)
+        if self.start.transfer:
+            ask()
+        else:
+            take_answer(True)
 
     def _reachable_shadow(self):
         here, there = self.starter.host, self.submit_host
