@@ -11,10 +11,11 @@ from pybatchd.common.base.errors import Notice
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.jobs.actions import ActionResult, act
+from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.batches import with_descendants
 from pybatchd.jobs.schedd_client import ScheddClient, id_of, open_schedd
-from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, narrowed, require_selection
-from pybatchd.terminal.cli import Arguments, Command, Flag, warn
+from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, is_one_job, narrowed, require_selection
+from pybatchd.terminal.cli import Arguments, Command, Flag, say, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -61,23 +62,35 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, hold_
     needed no change, such as a held one for pyhold, counts neither way.
     """
     selection = require_selection(arguments, arguments.words)
-    singles = [job_id for job_id in selection.ids if "." in job_id and "-" not in job_id]
+    singles = list(filter(is_one_job, selection.ids))
     reason = arguments.value("reason") or f"via {command.name}"
     with open_schedd(target_from(arguments)) as client:
         client.check_selection(arguments)
         actor = _Actor(client, action, ActOnJobs(action.action, selection, reason, hold_subcode))
         results = [actor.on_group(title, group) for title, group in _groups(selection)]
         results += actor.on_singles(selection.replace(ids=singles, owners=[])) if singles else []
+        if action.action is not Action.FORCE_REMOVE:
+            _warn_of_reruns(command, client, selection)
     for note in dict.fromkeys(actor.notes):
-        print(f"{command.name}: {printable(note)}", file=sys.stderr)
+        say(command.name, note)
     return 0 if Result.DONE in results and Result.FAILED not in results else 1
+
+
+def _warn_of_reruns(command: Command, client: ScheddClient, selection: Selection) -> None:
+    """Name the queued reruns of each named cluster. They are other clusters, which the action has missed."""
+    named = set(map(int, filter(str.isdecimal, selection.ids)))
+    for cluster, record in batches_of(client, sorted(named), each_alone=True).items():
+        reruns = " ".join(str(each) for each in record.queued_clusters if each not in named)
+        if reruns and not record.manager:
+            problem = f"cluster {cluster} has queued reruns, which were left as they are."
+            warn(Notice(problem, f"To reach them too: {command.name} {reruns}"))
 
 
 def _groups(selection: Selection) -> Iterator[tuple[str, Selection]]:
     """Yield each named cluster, range or owner, or else the whole selection, with its words for a report."""
     matching = f" matching constraint ({selection.constraint})" if selection.constraint else ""
     for name in selection.ids:
-        if "." not in name or "-" in name:
+        if not is_one_job(name):
             kind = "range" if "-" in name else "cluster"
             yield f" in {kind} {name}{matching}", selection.replace(ids=[name], owners=[])
     for owner in selection.owners:
@@ -103,7 +116,7 @@ class _Actor:
         if not acted.selected:
             return self._on_empty_group(title, selection)
         if acted.changed and not (acted.wrong_status or acted.pending):
-            return _say(Result.DONE, f"All jobs{title} have been {action.done}")
+            return _print_result(Result.DONE, f"All jobs{title} have been {action.done}")
         counts = [
             (acted.changed, action.done),
             (acted.pending, _OUT_OF_CONTACT if acted.is_out_of_contact else action.pending),
@@ -113,7 +126,8 @@ class _Actor:
         summary = "; ".join(f"{count} {words}" for count, words in counts if count)
         # The machine's policy keeps such a job suspended, which pycontinue was asked to end.
         is_kept = action.action is Action.CONTINUE and acted.wrong_status and acted.notes and acted.unaffected
-        return _say(Result.FAILED if is_kept else self._judge(acted)[0], f"Of the jobs{title}: {summary}")
+        result = Result.FAILED if is_kept else self._judge(acted)[0]
+        return _print_result(result, f"Of the jobs{title}: {summary}")
 
     def on_singles(self, selection: Selection) -> list[Result]:
         """Act on jobs that are named one by one. Jobs of one status share a request, and so a commit."""
@@ -129,7 +143,7 @@ class _Actor:
             gone = self._statuses(Selection(missing), history=True)
             outcomes.update(dict.fromkeys(gone, (self._action.if_gone, _GONE)))
         answers = ((job_id, *outcomes.get(job_id, (Result.FAILED, "not found"))) for job_id in selection.ids)
-        return [_say(result, f"Job {job_id} {words}") for job_id, result, words in answers]
+        return [_print_result(result, f"Job {job_id} {words}") for job_id, result, words in answers]
 
     def _judge_single(self, job_id: str, status: int, acted: ActionResult) -> tuple[Result, str]:
         if job_id not in acted.unaffected and (acted.changed or acted.pending):
@@ -156,10 +170,10 @@ class _Actor:
         action = self._action
         # Parsl follows each removal with a forced one, which must succeed.
         if action.if_gone is Result.DONE and (not selection.ids or self._has_left(selection)):
-            return _say(Result.DONE, f"All jobs{title} have been {action.done}")
+            return _print_result(Result.DONE, f"All jobs{title} have been {action.done}")
         if selection.ids and self._has_left(selection):
-            return _say(action.if_gone, f"All jobs{title} have already left the queue")
-        return _say(Result.FAILED, f"Couldn't find/{action.verb} all jobs{title}")
+            return _print_result(action.if_gone, f"All jobs{title} have already left the queue")
+        return _print_result(Result.FAILED, f"Couldn't find/{action.verb} all jobs{title}")
 
     def _has_left(self, selection: Selection) -> bool:
         return any(self._client.ads(selection, ["ClusterId"], history=True, limit=1))
@@ -188,6 +202,6 @@ class _Actor:
         return {id_of(ad): ad.integer("JobStatus") for ad in ads}
 
 
-def _say(result: Result, line: str) -> Result:
+def _print_result(result: Result, line: str) -> Result:
     print(line, file=sys.stdout if result is Result.DONE else sys.stderr)
     return result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 
 from pybatchd.common import textfile
 from pybatchd.common.base.errors import Location, Notice, UserError
@@ -55,11 +54,8 @@ _COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_advertise, argv)
-
-
-def _advertise(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     if not 1 <= len(arguments.words) <= 2:
         raise UserError("give one command and at most one file.", "See `pyadvertise --help`.")
     command, path = [*arguments.words, "-"][:2]

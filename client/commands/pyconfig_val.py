@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 
 from pybatchd.common import textfile
 from pybatchd.common.base.errors import UserError
@@ -46,7 +45,8 @@ COMMAND = Command(
 )
 
 
-def _show(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     words = arguments.words
     if len(words) > 1 and words[0].lower() == "use":
         return _show_templates("".join(words[1:]))
@@ -135,11 +135,8 @@ def _dump(config: Config, arguments: Arguments) -> None:
             print(_assignment(definition.name, _text(config, definition, arguments, raw=raw)))
             if arguments.has("verbose"):
                 print(f" # at: {_origin(config, definition)}")
-                print(
-                    _note("expanded", config.text(definition.name) or "")
-                    if raw
-                    else _note("raw", definition.text)
-                )
+                other_form = (config.text(definition.name) or "") if raw else definition.text
+                print(_note("expanded" if raw else "raw", other_form))
                 _print_default(config, definition)
     if not (arguments.has("verbose") or arguments.has("name")):
         print("# Contributing configuration file(s):", *config.sources.files, sep="\n#\t")
@@ -154,11 +151,8 @@ def _summarise(config: Config, arguments: Arguments) -> None:
         if definition.where.path != path:
             path = definition.where.path
             print(f"\n#\n# from {path}\n#")
-        print(
-            _assignment(
-                definition.name, _text(config, definition, arguments, raw=not arguments.has("expanded"))
-            )
-        )
+        text = _text(config, definition, arguments, raw=not arguments.has("expanded"))
+        print(_assignment(definition.name, text))
 
 
 def _show_templates(wanted: str) -> int:
@@ -209,7 +203,3 @@ def _assignment(name: str, text: str) -> str:
 
 def _note(label: str, text: str) -> str:
     return "\n #   ".join([f" # {label}: ", *text.split("\n")]) if "\n" in text else f" # {label}: {text}"
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_show, argv)

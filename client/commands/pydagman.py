@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
 
 import attrs
 
@@ -40,11 +39,8 @@ COMMAND = Command(
 )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_manage, argv)
-
-
-def _manage(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     options = options_from(arguments, [*arguments.values("dag"), *arguments.words])
     if "CONDOR_ID" not in os.environ:
         raise UserError("a DAG's manager runs as a job.", f"Start it with `pysubmit_dag {options.dag}`.")

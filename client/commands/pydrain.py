@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.messages.machine import CancelDrain, DrainMachine, DrainSpeed
 from pybatchd.hosts.startd_orders import ask_startd, host_of
@@ -36,7 +34,8 @@ COMMAND = Command(
 )
 
 
-def _drain(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     if len(arguments.words) > 1:
         raise UserError("more than one machine was named.", "Drain one at a time.")
     machine = "".join(arguments.words)
@@ -65,7 +64,3 @@ def _drain_request(arguments: Arguments) -> DrainMachine:
         resume_on_completion=arguments.has("resume-on-completion"),
         check="" if check is None else parse_argument(check, "the check").text,
     )
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_drain, argv)

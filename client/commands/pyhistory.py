@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import heapq
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import chain, islice, tee
@@ -91,9 +90,9 @@ def _is_count(word: str) -> bool:
 
 
 def _limit(arguments: Arguments) -> int | None:
-    limits = {-int(word) for word in arguments.words if _is_count(word)} | {arguments.integer("limit")} - {
-        None
-    }
+    limits = {-int(word) for word in arguments.words if _is_count(word)}
+    if (limit := arguments.integer("limit")) is not None:
+        limits.add(limit)
     if len(limits) > 1:
         raise UserError("-limit is given twice.", "-N is short for -limit N. Give it once.")
     return next(iter(limits), None)
@@ -111,7 +110,8 @@ def _since(arguments: Arguments, client: ScheddClient, ads: Iterator[ClassAd]) -
     return ads
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     limit = _limit(arguments)
     selection = read_selection(arguments, (word for word in arguments.words if not _is_count(word)))
     if arguments.has("userlog") or arguments.has("jobads"):
@@ -129,9 +129,7 @@ def _act(arguments: Arguments) -> int:
             print_summaries(clients, selection, arguments.value("batch-name"))
         else:
             _list_jobs(clients, selection, arguments, limit)
-    for failure in failures:
-        print(f"{COMMAND.name}: {failure}", file=sys.stderr)
-    return 1 if failures else 0
+    return COMMAND.report(failures)
 
 
 def _list_jobs(
@@ -194,7 +192,3 @@ def _history(
         by_row=bool(selection.ids or name is not None) and (arguments.has("csv") or arguments.has("failed")),
     )
     return _since(arguments, client, ads)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
@@ -26,10 +24,7 @@ HOLD = JobAction(
 )
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     subcode = arguments.integer("subcode", least=-(2**63)) or 0
     return act_on_jobs(COMMAND, HOLD, arguments, hold_subcode=subcode)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

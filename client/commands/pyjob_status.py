@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
-
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
@@ -13,8 +10,7 @@ from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, awaits_release, fina
 from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.schedd_client import ScheddClient
-from pybatchd.terminal.cli import Arguments, Command
-from pybatchd.terminal.display import printable
+from pybatchd.terminal.cli import Arguments, Command, say
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
@@ -29,11 +25,8 @@ COMMAND = Command(
 _ATTRIBUTES = [*OUTCOME_ATTRIBUTES, "HoldReasonCode", "PeriodicRelease"]
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_print_status, argv)
-
-
-def _print_status(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     spans = parse_job_spans(arguments.words[0]) if len(arguments.words) == 1 else []
     if not spans:
         raise UserError("name one job, cluster or range.", "For example: pyjob_status 12.0")
@@ -50,12 +43,10 @@ def _print_status(arguments: Arguments) -> int:
         print("running")
         return 0
     if not (jobs or records):
-        print(
-            f"{COMMAND.name}: {arguments.words[0]} is in neither the queue nor the history.", file=sys.stderr
-        )
+        say(COMMAND.name, f"{arguments.words[0]} is in neither the queue nor the history.")
     for job_id, ad in jobs.items():
         if final_status(ad) is JobStatus.HELD:
-            print(f"{COMMAND.name}: {job_id} is held: {printable(ad.string('HoldReason'))}", file=sys.stderr)
+            say(COMMAND.name, f"{job_id} is held: {ad.string('HoldReason')}")
     is_success = results == {"succeeded"} if records else jobs and all(map(has_succeeded, jobs.values()))
     print("success" if is_success else "failed")
     return 0

@@ -65,9 +65,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if verb in ("list", "remove"):
         from pybatchd.overflow import list_and_remove
 
-        return (
-            LIST.run(list_and_remove.show, words[1:])
-            if verb == "list"
-            else REMOVE.run(list_and_remove.remove, words[1:])
-        )
+        command, action = (LIST, list_and_remove.show) if verb == "list" else (REMOVE, list_and_remove.remove)
+        return command.run(action, words[1:])
     return COMMAND.run(_refuse, words)

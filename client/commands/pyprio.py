@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
-
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.jobs.schedd_client import open_schedd
-from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, SELECTORS, narrowed, require_selection
-from pybatchd.terminal.cli import Arguments, Command, Flag
-from pybatchd.terminal.display import printable
+from pybatchd.jobs.selection import (
+    ALL_FLAG,
+    CONSTRAINT_FLAG,
+    SELECTORS,
+    is_one_job,
+    narrowed,
+    require_selection,
+)
+from pybatchd.terminal.cli import Arguments, Command, Flag, say
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
@@ -38,7 +41,8 @@ def _priority(text: str) -> int:
     return int(text)
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     steps = [word for word in arguments.words if word.startswith(("+", "-"))]
     values = arguments.values("priority")
     if len(steps) + len(values) != 1:
@@ -67,18 +71,10 @@ def _act(arguments: Arguments) -> int:
     if not has_effect and not problems:
         problems.append("no queued job matches.")
     for problem in problems:
-        print(f"{COMMAND.name}: {printable(problem)}", file=sys.stderr)
-    names_each_job = (
-        bool(selection.ids)
-        and not selection.owners
-        and all("." in each and "-" not in each for each in selection.ids)
-    )
+        say(COMMAND.name, problem)
+    names_each_job = selection.ids and not selection.owners and all(map(is_one_job, selection.ids))
     return 0 if has_effect and not missing and not (names_each_job and acted.wrong_status) else 1
 
 
 def _jobs(count: int) -> str:
     return f"{count} job{'s' * (count != 1)}"
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 
@@ -78,7 +77,8 @@ def _selection(arguments: Arguments) -> Selection:
     )
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     selection = _selection(arguments)
     refuse_width_beside(arguments, *_NOT_TABLES)
     views = [name for name in _FILTERS if arguments.has(name)]
@@ -118,9 +118,7 @@ def _act(arguments: Arguments) -> int:
         for client in clients:
             listed = _show(client, chosen_in(client), view, arguments, limit)
             limit = None if limit is None else limit - listed
-    for failure in failures:
-        print(f"pyq: {failure}", file=sys.stderr)
-    return 1 if failures else 0
+    return COMMAND.report(failures)
 
 
 def _schedd_clients(arguments: Arguments, failures: list[UserError]) -> Iterator[ScheddClient]:
@@ -237,7 +235,3 @@ def _add_ended(client: ScheddClient, rows: list[Batch]) -> None:
     for row in partial_rows:
         for cluster in row.clusters & records.keys():
             row.add_ended(records[cluster].counts)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

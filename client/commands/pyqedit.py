@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
@@ -13,7 +12,7 @@ from pybatchd.common.protocol.messages.queue import EditJobs
 from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, require_selection
-from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.cli import Arguments, Command, Flag, say
 from pybatchd.terminal.fields import is_attribute_name
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -56,7 +55,8 @@ def _read_pairs(words: list[str]) -> list[tuple[str, str]]:
     return pairs
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     from pybatchd.common.submit.editing import edits_for
 
     selectors, words = _split_words(arguments)
@@ -89,9 +89,5 @@ def _act(arguments: Arguments) -> int:
     for note in answer.notes:
         print(note, file=sys.stderr)
     for name in missing:
-        print(f"{COMMAND.name}: no queued job matches {name}.", file=sys.stderr)
+        say(COMMAND.name, f"no queued job matches {name}.")
     return 1 if missing else 0
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

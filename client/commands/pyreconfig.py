@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.common.pool.home import find_home
 from pybatchd.hosts import pool_control
 from pybatchd.terminal.cli import Arguments, Command
@@ -17,11 +15,8 @@ COMMAND = Command(
 )
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     arguments.refuse_words("pyreconfig acts on the whole pool.")
     pool_control.reconfigure_pool(find_home())
     return 0
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.commands.job_actions import ACTION_FLAGS, REASON_FLAG, JobAction, act_on_jobs
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
@@ -20,9 +18,6 @@ _NOT_HELD = "not held to be released"
 RELEASE = JobAction(Action.RELEASE, "release", "released", _NOT_HELD, _NOT_HELD)
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     return act_on_jobs(COMMAND, RELEASE, arguments)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

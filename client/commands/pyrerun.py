@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from itertools import groupby
 
 from pybatchd.common.base.errors import Notice, UserError
@@ -29,11 +28,8 @@ COMMAND = Command(
 _MAX_NAMED = 8
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_rerun, argv)
-
-
-def _rerun(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     from pybatchd.jobs.edit_request import edit_request
     from pybatchd.jobs.rerun import rerun, rows_of
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.jobs.schedd_client import open_schedd
 from pybatchd.terminal.cli import Arguments, Command
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -17,11 +15,8 @@ COMMAND = Command(
 )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_reschedule, argv)
-
-
-def _reschedule(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     arguments.refuse_words("Name another schedd with -name.")
     with open_schedd(target_from(arguments)) as client:
         print(f"The schedd {client.schedd_name} is up, and its idle jobs are matched without delay.")

@@ -15,7 +15,7 @@ from pybatchd.common.job.streams import parse_stream_target
 from pybatchd.common.protocol.messages.streams import StreamUse
 from pybatchd.jobs.streams import Stream, open_stream
 from pybatchd.rpc.connect import Target
-from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.cli import Arguments, Command, Flag, say
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
 COMMAND = Command(
@@ -46,10 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = with_separator(COMMAND, sys.argv[1:] if argv is None else argv, words_before=1)
     for word in takewhile("--".__ne__, words):
         if word in _OTHER_FLAGS_OF_SSH:
-            print(
-                f'{COMMAND.name}: "{word}" is not a supported option. {_OTHER_FLAGS_OF_SSH[word]}',
-                file=sys.stderr,
-            )
+            say(COMMAND.name, f'"{word}" is not a supported option. {_OTHER_FLAGS_OF_SSH[word]}')
             return 1
     return COMMAND.run(_enter, words)
 

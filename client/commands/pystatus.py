@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from pybatchd.commands.views.status_tables import SLOTS, VIEWS, Cell, View, aligned, fold_slots, text_cell
 from pybatchd.common.base.errors import UserError
@@ -70,11 +70,8 @@ _TYPES = {"startd": "Machine", "schedd": "Scheduler", "submitter": "Submitter", 
 _ORDER = ("OpSys", "Arch", "Machine", "Name")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_show, argv)
-
-
-def _show(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     view, output = _chosen_view(arguments), chosen_output(arguments, of_jobs=False)
     refuse_width_beside(arguments, "total", *OUTPUT_NAMES)
     limit, cut_at = arguments.integer("limit"), line_width(arguments) if arguments.has("wide") else None

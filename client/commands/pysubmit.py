@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TextIO
 
 from pybatchd.common import textfile
@@ -62,11 +62,8 @@ _DASH = "-"
 _MACRO_NAME = re.compile(r"[A-Za-z0-9_./]+")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_submit, argv)
-
-
-def _submit(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     arguments = _with_dump_as_dry_run(arguments)
     target = target_from(arguments)
     remote = arguments.value("remote")
@@ -284,10 +281,7 @@ def _in_full(clusters: list[Cluster]) -> Iterator[tuple[int, int, str]]:
             yield cluster.id, proc, text
 
 
-@contextlib.contextmanager
-def _opened(output: str) -> Iterator[TextIO]:
+def _opened(output: str) -> contextlib.AbstractContextManager[TextIO]:
     if output == _DASH:
-        yield sys.stdout
-    else:
-        with open(output, "w", encoding="utf-8", errors="surrogateescape") as stream:
-            yield stream
+        return contextlib.nullcontext(sys.stdout)
+    return open(output, "w", encoding="utf-8", errors="surrogateescape")

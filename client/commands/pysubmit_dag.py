@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 
 import attrs
 
@@ -62,11 +61,8 @@ _MAX_NAMES = 10
 _RULE = "-" * 71
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_submit_dag, argv)
-
-
-def _submit_dag(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     target, (options, folder) = Target(find_home()), _options(arguments)
     lines = [f"notification = {when}"] if (when := arguments.value("notification")) else []
     for flag in ("max-running", "after", "after-any"):
@@ -120,11 +116,8 @@ def _say_what_runs(dag: DagSubmission) -> None:
         more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
         print(f"Running {len(names)} node(s) again: {', '.join(names[:_MAX_NAMES])}{more}.")
     if kept := sum(node.succeeded_jobs.jobs for node in launch.dag.nodes if node.succeeded_jobs):
-        plan = (
-            "are kept"
-            if launch.settings.keep_succeeded_jobs
-            else "run again; -keep-succeeded would keep them"
-        )
+        is_kept = launch.settings.keep_succeeded_jobs
+        plan = "are kept" if is_kept else "run again; -keep-succeeded would keep them"
         print(f"{kept} job(s) of unfinished nodes had succeeded, and {plan}.")
 
 
@@ -136,13 +129,8 @@ def _list_files(options: DagOptions, folder: str, was_submitted: bool) -> None:
         "Log of HTCondor library error messages": options.stderr_file,
         "Log of the life of condor_dagman itself": options.manager_log,
     }
-    print(
-        "",
-        _RULE,
-        *(f"{label:<51}: {os.path.join(folder, path)}" for label, path in files.items()),
-        "",
-        sep="\n",
-    )
+    lines = (f"{label:<51}: {os.path.join(folder, path)}" for label, path in files.items())
+    print("", _RULE, *lines, "", sep="\n")
     if not was_submitted:
         print("-no_submit given, not submitting DAG to HTCondor. You can do this with:")
         print(f'"pysubmit {os.path.join(folder, options.submit_file)}"')

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.commands.job_actions import ACTION_FLAGS, JobAction, act_on_jobs
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.jobs.selection import SELECTORS
@@ -28,9 +26,6 @@ SUSPEND = JobAction(
 )
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     return act_on_jobs(COMMAND, SUSPEND, arguments)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pybatchd.common.base import paths
@@ -21,7 +21,7 @@ from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.jobs.streams import Stream, open_stream
 from pybatchd.rpc.connect import RefusedError
 from pybatchd.rpc.connection import DeniedError, UnreachableError
-from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.cli import Arguments, Command, Flag, say
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -47,24 +47,12 @@ _POLL_S = 0.25
 _CLOCK_SLACK_S = 2
 _UNDER_WAY = (JobStatus.RUNNING, JobStatus.SUSPENDED, JobStatus.IDLE)
 _STREAMS = {"stdout": "Out", "stderr": "Err"}
-_ATTRIBUTES = (
-    "JobStatus",
-    "HoldReason",
-    "NumJobStarts",
-    "JobCurrentStartDate",
-    "Iwd",
-    "Out",
-    "Err",
-    "IsSpooled",
-    "GlobalJobId",
-)
+_RUN_ATTRIBUTES = ("JobStatus", "HoldReason", "NumJobStarts", "JobCurrentStartDate")
+_ATTRIBUTES = (*_RUN_ATTRIBUTES, *_STREAMS.values(), "Iwd", "IsSpooled", "GlobalJobId")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_tail, argv)
-
-
-def _tail(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     job_id, node = split_node(arguments.words[0] if arguments.words else "")
     selector = parse_job_selector(job_id)
     if selector is None and parse_job_spans(job_id):
@@ -160,7 +148,7 @@ class _Job:
     def report_hold(self, reason: str) -> None:
         if reason != self._hold_reason:
             self._hold_reason = reason
-            print(f"pytail: waiting for job {self.id}, which is held: {printable(reason)}", file=sys.stderr)
+            say(COMMAND.name, f"waiting for job {self.id}, which is held: {reason}")
 
     def ad(self) -> ClassAd:
         """Return the job's ad from the queue or from history. It is empty if the job is in neither."""
@@ -171,13 +159,8 @@ class _Job:
         target = self._client.target
         membership = read_membership(target.home)
         is_here = membership is None or ad.string("GlobalJobId").partition("#")[0] == membership.name
-        if (
-            self._node
-            or target.is_remote_user
-            or not is_here
-            or ad.boolean("IsSpooled")
-            or not ad.integer("NumJobStarts")
-        ):
+        is_delivered_here = is_here and not (self._node or target.is_remote_user or ad.boolean("IsSpooled"))
+        if not (is_delivered_here and ad.integer("NumJobStarts")):
             return ""
         given = ad.string(_STREAMS[name]) if name in _STREAMS else paths.base_name(name)
         path = paths.resolve(ad.string("Iwd"), given)
@@ -246,7 +229,7 @@ class _File:
         return part
 
     def _start_again(self) -> None:
-        print(f"pytail: job {self._job.id} has started again, and so does its {self._name}.", file=sys.stderr)
+        say(COMMAND.name, f"job {self._job.id} has started again, and so does its {self._name}.")
         self._offset, self._recent = 0, b""
 
     def _show(self, read: Callable[[int, int], _Part]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
@@ -19,8 +18,7 @@ from pybatchd.jobs.spool.progress import TransferProgress
 from pybatchd.jobs.spool.signatures import SIGNATURE_ATTRIBUTE, SIGNED_ATTRIBUTES, Signer
 from pybatchd.jobs.spool.spool_client import SpoolClient
 from pybatchd.rpc.connect import RefusedError
-from pybatchd.terminal.cli import Arguments, Command
-from pybatchd.terminal.display import printable
+from pybatchd.terminal.cli import Arguments, Command, say
 from pybatchd.terminal.progress import Bars
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
 
@@ -37,14 +35,12 @@ _ATTRIBUTES = [*SIGNED_ATTRIBUTES, SIGNATURE_ATTRIBUTE, *OUTCOME_ATTRIBUTES, "Us
 _ATTRIBUTES += ["JobUniverse", "NodeAttributes"]
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_transfer, argv)
-
-
-def _transfer(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     selection = require_selection(arguments, arguments.words)
     target = target_from(arguments)
     with open_schedd(target) as queue:
+        queue.check_selection(arguments)
         jobs = list(queue.ads(narrowed(selection, "IsSpooled =?= true"), _ATTRIBUTES))
     if not jobs:
         remedy = "Only jobs submitted with -spool or -remote have files to fetch, until they leave the queue."
@@ -92,5 +88,5 @@ def _fetch(client: SpoolClient, fetcher: OutputFetcher, job: ClassAd, is_named: 
         problem = f"{error.filename or 'its log'}: {error.strerror}."
     else:
         return True
-    print(f"{COMMAND.name}: job {job_id}: {printable(problem)}", file=sys.stderr)
+    say(COMMAND.name, f"job {job_id}: {problem}")
     return False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.jobs.all_schedds import open_all_schedds
@@ -31,7 +30,8 @@ COMMAND = Command(
 )
 
 
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     arguments.refuse_words("To group by something, write -by user,project.")
     by = list(dict.fromkeys(",".join(arguments.values("by")).lower().replace(",", " ").split())) or ["user"]
     check_groupings(by)
@@ -53,14 +53,8 @@ def _act(arguments: Arguments) -> int:
         # The empty last column lets the numbers before it align to the right.
         table = [[*row, ""] for row in ([each.upper() for each in headings], *table)]
         print_table(table, [*[-10] * len(by), *[11] * len(Hours._fields), -1], None)
-    for failure in failures:
-        print(f"{COMMAND.name}: {failure}", file=sys.stderr)
-    return 1 if failures else 0
+    return COMMAND.report(failures)
 
 
 def _shown(hours: float) -> str:
     return f"{hours:.4f}" if 0 < hours < 1 else f"{hours:.2f}"
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
 
 from pybatchd.commands.views.priority_table import priority_table
 from pybatchd.common.base.errors import Notice, UserError
@@ -55,11 +54,8 @@ _EDITS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_act, argv)
-
-
-def _act(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     edits = [given for given in arguments.flags if given.name in _EDITS]
     if not edits:
         _show(arguments)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pybatchd.common.platform import host
 from pybatchd.common.pool.version import system_name
 from pybatchd.terminal.cli import Arguments, Command, Flag
@@ -18,7 +16,8 @@ COMMAND = Command(
 )
 
 
-def _show(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     arguments.refuse_words()
     if arguments.has("arch"):
         print(host.arch())
@@ -27,7 +26,3 @@ def _show(arguments: Arguments) -> int:
     if not arguments.flags:
         print(version_lines())
     return 0
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_show, argv)

@@ -7,7 +7,6 @@ import os
 import re
 import sys
 import time
-from collections.abc import Sequence
 
 from pybatchd.common.base.durations import DURATION_FORMS, parse_duration
 from pybatchd.common.base.errors import Notice, UserError
@@ -127,11 +126,9 @@ def _is_clean(ending: JobEnding) -> bool:
 def _describe(ending: JobEnding) -> str:
     if not ending.terminated:
         return "was removed"
-    return (
-        f"was killed by signal {ending.signal}"
-        if ending.signal >= 0
-        else f"exited with code {ending.exit_code}"
-    )
+    if ending.signal >= 0:
+        return f"was killed by signal {ending.signal}"
+    return f"exited with code {ending.exit_code}"
 
 
 def _selection(job: str | None) -> list[tuple[int, range]]:
@@ -192,7 +189,8 @@ def _time_limit(arguments: Arguments) -> float | None:
     return seconds
 
 
-def wait(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     log, job = _log_and_job(arguments)
     watch = Watch(arguments, job)
     limit_s = _time_limit(arguments)
@@ -218,7 +216,3 @@ def wait(arguments: Arguments) -> int:
     print(closing_line or "Time expired.", flush=True)
     watch.warn_of_failures()
     return 0 if closing_line else 1
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(wait, argv)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from pybatchd.common.base.durations import parse_duration_flag
@@ -49,10 +49,6 @@ _LEAST_PAUSE_S = 0.02
 _MAX_SPAN = 10_000
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_watch, argv)
-
-
 class _Watched:
     """One line: a whole batch, those of its clusters that were named, or a span of one cluster's jobs."""
 
@@ -67,9 +63,9 @@ class _Watched:
         results = {record.result for record in self.records}
         if "" in results:
             return ""
-        return (
-            "failed" if results & {"failed", "removed"} else "ended" if "unknown" in results else "succeeded"
-        )
+        if results & {"failed", "removed"}:
+            return "failed"
+        return "ended" if "unknown" in results else "succeeded"
 
     @property
     def has_trouble(self) -> bool:
@@ -97,7 +93,8 @@ class _Watched:
         return [f"{counts[state]} {state}" for state in states if counts[state]]
 
 
-def _watch(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     interval_s = parse_duration_flag(arguments.value("interval") or "1", "interval")
     with ScheddClient(target_from(arguments)) as client, Bars(sys.stdout, stay=True) as bars:
         selection = read_selection(arguments, arguments.words)
@@ -156,15 +153,10 @@ def _chosen(
     queued: dict[int, BatchInfo] = {}
     ended: list[BatchInfo] = []
     for owner in owners:
-        # A service job never ends by itself.
-        found = (
-            find_batches(client, FindBatches(owner=owner.partition("@")[0], has_ended=each))
-            for each in (False, True)
-        )
-        running, past = ((batch for batch in each if not batch.is_service) for each in found)
-        its = {batch.id: batch for batch in running}
+        user = owner.partition("@")[0]
+        its = {batch.id: batch for batch in _batches_of_owner(client, user, has_ended=False)}
         queued |= its
-        ended += (last := [] if its else list(islice(past, 1)))
+        ended += (last := [] if its else list(islice(_batches_of_owner(client, user, has_ended=True), 1)))
         if selection.owners and not its and not last:
             raise UserError(
                 f'"{owner}" is no cluster, and owns no job.', "For a batch's name, use -batch-name."
@@ -179,9 +171,14 @@ def _chosen(
     for record in clusters.values():
         if not names or record.name in names:
             alike.setdefault((record.owner, record.name or record.id, record.manager), []).append(record)
-    return list(map(_Watched, alike.values())), [
-        _Watched([each]) for each in batches if not names or each.name in names
-    ]
+    whole = [_Watched([each]) for each in batches if not names or each.name in names]
+    return list(map(_Watched, alike.values())), whole
+
+
+def _batches_of_owner(client: ScheddClient, owner: str, *, has_ended: bool) -> Iterator[BatchInfo]:
+    """Yield the batches, but no service job, since that never ends by itself."""
+    batches = find_batches(client, FindBatches(owner=owner, has_ended=has_ended))
+    return (batch for batch in batches if not batch.is_service)
 
 
 def _wait(client: ScheddClient, watched: list[_Watched], interval_s: float) -> None:

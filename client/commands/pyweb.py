@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from urllib.parse import quote
 
 from pybatchd.common.base.errors import UserError
@@ -40,11 +39,8 @@ COMMAND = Command(
 )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return COMMAND.run(_run, argv)
-
-
-def _run(arguments: Arguments) -> int:
+@COMMAND.entry_point
+def main(arguments: Arguments) -> int:
     target = target_from(arguments)
     if not arguments.words:
         _serve(arguments, target)

@@ -16,8 +16,8 @@ from pybatchd.common.protocol.messages.fleet import AskHosts, HostAnswer, HostTa
 from pybatchd.common.protocol.messages.members import SILENCE_S, ListMembers, MemberRow
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.hosts.own_tasks import answer_task
-from pybatchd.rpc.connect import Connection, connect
-from pybatchd.terminal.display import printable
+from pybatchd.rpc.connect import Connection, connect, matching_names
+from pybatchd.terminal.display import printable, show_time
 
 # This many hosts are asked at once, which bounds the size of the reply.
 _HOSTS_AT_ONCE = 500
@@ -40,12 +40,11 @@ def list_hosts(home: Home, *, with_revoked: bool = False) -> list[MemberRow]:
 def find_host(home: Home, name: str) -> MemberRow:
     """Return the host with this name in any letter case, either whole or up to its first dot."""
     rows = sorted(list_hosts(home, with_revoked=True), key=lambda row: row.state == "revoked")
-    found = [row for row in rows if row.name.lower() == name.lower()]
-    found = found or [row for row in rows if row.name.lower().partition(".")[0] == name.lower()]
-    if len({row.name for row in found}) != 1:
+    found = matching_names(name, {row.name for row in rows})
+    if len(found) != 1:
         problem = f'{"several hosts are" if found else "no host is"} named "{name[:200]}".'
         raise UserError(problem, "`pymaster hosts` lists them.")
-    return found[0]
+    return next(row for row in rows if row.name in found)
 
 
 def ask_hosts(home: Home, hosts: list[MemberRow], task: HostTask) -> dict[str, HostAnswer]:
@@ -68,7 +67,7 @@ def why_out_of_reach(host: MemberRow) -> str:
     if host.state == "connected" and time.time() - host.last_contact <= SILENCE_S:
         return ""
     state = "silent" if host.state == "connected" else host.state
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(host.last_contact))
+    when = show_time(host.last_contact)
     return f"it is {state}, and was last heard from at {when}." if host.last_contact else f"it is {state}."
 
 

@@ -163,6 +163,13 @@ def rejoin_pool(home: Home, place: str) -> Membership:
     return membership
 
 
+def start_as_member(home: Home, membership: Membership) -> None:
+    """Start or restart the daemons of a host. A remote user has none."""
+    if membership.host_role is not HostRole.USER:
+        pool_control.restart_pool(home)
+        wait_until_listed(home, membership)
+
+
 def wait_until_listed(home: Home, membership: Membership) -> None:
     """Wait until the collector lists this host. It has joined in any case, so a failure is only a warning."""
     deadline = time.monotonic() + _LISTING_TIMEOUT_S

@@ -12,7 +12,7 @@ from pybatchd.common.protocol.messages.members import SILENCE_S, ForwardToStartd
 from pybatchd.common.protocol.messages.session import Done
 from pybatchd.common.protocol.roles import HostRole
 from pybatchd.common.protocol.schema import Request, encode
-from pybatchd.rpc.connect import Target, connect
+from pybatchd.rpc.connect import Target, connect, find_name
 
 
 def all_hosts(home: Home) -> list[str]:
@@ -32,16 +32,14 @@ def host_of(target: Home | Target, name: str) -> tuple[str, str]:
     """
     slot, at, wanted = name.rpartition("@")
     home = target.home if isinstance(target, Target) else target
-    hosts = _other_hosts(target) if wanted else []
-    found = [host for host in hosts if host.name.lower() == wanted.lower()]
-    found = found or [host for host in hosts if host.name.lower().partition(".")[0] == wanted.lower()]
-    if len(found) != 1:
+    hosts = {host.name: host for host in _other_hosts(target)} if wanted else {}
+    if (found := find_name(wanted, hosts)) is None:
         membership = read_membership(home)
         is_central = membership and membership.host_role is HostRole.CENTRAL
         if wanted and is_central and not home.pid("startd"):
             raise UserError(f"no machine is named {wanted}.", "`pymaster hosts` lists the hosts.")
         return "", name
-    (host,) = found
+    host = hosts[found]
     if host.state != "connected" or time.time() > host.last_contact + SILENCE_S:
         since = f" It was last heard from at {format_utc(host.last_contact)}." if host.last_contact else ""
         remedy = (

@@ -21,15 +21,10 @@ def open_all_schedds(target: Target, failures: list[UserError]) -> Iterator[Sche
 
     names = list_schedds(target.home)
     with connect(target.home, "collector") as collector:
-        for host in collector.ask(QueryHosts()).members:
-            if (
-                HostRole(host.role).is_submit_host
-                and host.state in ("connected", "away")
-                and host.name not in names
-            ):
-                failures.append(
-                    UserError(f"{host.name}: its schedd is not running.", "Its jobs are left out.")
-                )
+        members = collector.ask(QueryHosts()).members
+    for host in (each for each in members if HostRole(each.role).is_submit_host):
+        if host.state in ("connected", "away") and host.name not in names:
+            failures.append(UserError(f"{host.name}: its schedd is not running.", "Its jobs are left out."))
     for name in names:
         try:
             yield open_schedd(Target(target.home, name))

@@ -18,12 +18,7 @@ def batches_of(
 
 
 def find_batches(client: ScheddClient, query: FindBatches) -> Iterator[BatchInfo]:
-    while True:
-        page = client.ask(query)
-        yield from page.batches
-        if page.next is None:
-            return
-        query = query.replace(cursor=page.next)
+    return (batch for page in client.pages(query) for batch in page.batches)
 
 
 def batches_named(client: ScheddClient, name: str) -> Iterator[BatchInfo]:
@@ -41,8 +36,4 @@ def latest_jobs(
     """Yield the ad of the latest job of each of the cluster's rows that ended in one of these states."""
     first, stop = (0, None) if procs is None else (procs.start, procs.stop)
     query = QueryRows(cluster, list(states), first, stop, list(projection))
-    cursor: str | None = ""
-    while cursor is not None:
-        page = client.ask(query.replace(cursor=cursor))
-        yield from page.jobs
-        cursor = page.next
+    return (job for page in client.pages(query) for job in page.jobs)

@@ -6,22 +6,16 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pybatchd.common.job.causes import MAX_EXPLAINED_JOBS
-from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.explain import ExplainJobs, Explanation
-from pybatchd.rpc.connect import Connection, Target, connect
+from pybatchd.rpc.connect import Connection
 
 
-def explain(target: Home | Target, jobs: Iterable[str], *, in_full: bool = True) -> dict[str, Explanation]:
+def ask_why(schedd: Connection, jobs: Iterable[str], *, in_full: bool) -> dict[str, Explanation]:
     """Return the explanations by job id, such as `12.3`. Unknown jobs are left out.
 
     Without `in_full`, history is not searched and there are no details or fixes, which is cheap enough for a
     table.
     """
-    with connect(target, "schedd") as schedd:
-        return ask_why(schedd, jobs, in_full=in_full)
-
-
-def ask_why(schedd: Connection, jobs: Iterable[str], *, in_full: bool) -> dict[str, Explanation]:
     found: dict[str, Explanation] = {}
     remaining = iter(jobs)
     while ids := list(islice(remaining, MAX_EXPLAINED_JOBS)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,7 +10,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.pool.home import NoPoolError
 from pybatchd.rpc.connect import Target, connect
 from pybatchd.rpc.connection import UnreachableError
-from pybatchd.terminal.display import printable
+from pybatchd.terminal.cli import say
 
 _RETRY_S = 0.25
 
@@ -40,8 +39,7 @@ def _wait_for_schedd(command: str, target: Target) -> bool:
             if not target.home.path.is_dir():
                 raise
             if not was_away:
-                notice = f"{command}: {printable(error.problem)} Waiting for it; Ctrl-C gives up."
-                print(notice, file=sys.stderr, flush=True)
+                say(command, f"{error.problem} Waiting for it; Ctrl-C gives up.")
             was_away = True
             time.sleep(_RETRY_S)
         else:

@@ -15,7 +15,7 @@ from pybatchd.common.pool.home import Address
 from pybatchd.common.protocol.messages.queue import QueryJobs, Selection
 from pybatchd.common.protocol.schema import Reply, Request
 from pybatchd.rpc.connect import Connection, ConnectionLostError, Target, connect
-from pybatchd.rpc.connection import retry
+from pybatchd.rpc.connection import pages, retry
 from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import printable
 
@@ -89,6 +89,10 @@ class ScheddClient:
     def ask(self, request: Request[Reply]) -> Reply:
         """Send a request, and resend it if the connection breaks. It must be safe to repeat."""
         return self._with_retries(lambda schedd: schedd.ask(request))
+
+    def pages(self, query: Request[Reply]) -> Iterator[Reply]:
+        """Yield each page of the answer to a query that has a `cursor`."""
+        return pages(self.ask, query)
 
     def ads(
         self,

@@ -14,6 +14,11 @@ CONSTRAINT_FLAG = Flag("constraint", "only jobs for which the expression is true
 ALL_FLAG = Flag("all", "every job")
 
 
+def is_one_job(name: str) -> bool:
+    """Whether one of a selection's ids names a single job, and not a cluster or a range."""
+    return "." in name and "-" not in name
+
+
 def narrowed(selection: Selection, constraint: str) -> Selection:
     """Return the selection of those of its jobs that also satisfy `constraint`."""
     return selection.replace(constraint=_all_of([selection.constraint, constraint]))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
@@ -17,29 +17,10 @@ from pybatchd.common.pool.security.local_auth import AccountProof
 from pybatchd.common.pool.security.membership import Membership, read_membership
 from pybatchd.common.protocol.frames import Fields
 from pybatchd.common.protocol.roles import HostRole
-from pybatchd.rpc.connection import (
-    CHECK_STATUS,
-    Connection,
-    ConnectionLostError,
-    RefusedError,
-    UnreachableError,
-)
-
-__all__ = [
-    "ANSWER_TIMEOUT_S",
-    "Connection",
-    "ConnectionLostError",
-    "Login",
-    "RefusedError",
-    "Target",
-    "connect",
-    "connect_to_files",
-    "connect_to_logins",
-    "connect_to_shadow",
-    "connect_to_stream",
-    "find_name",
-    "list_schedds",
-]
+from pybatchd.rpc.connection import CHECK_STATUS, UnreachableError
+from pybatchd.rpc.connection import Connection as Connection
+from pybatchd.rpc.connection import ConnectionLostError as ConnectionLostError
+from pybatchd.rpc.connection import RefusedError as RefusedError
 
 ANSWER_TIMEOUT_S = 120.0
 # How long to wait for the master to bring a dead daemon back.
@@ -132,8 +113,8 @@ def connect_to_logins(target: Target, timeout_s: float = ANSWER_TIMEOUT_S) -> Co
     return _call_locally(target.home, "collector", timeout_s, target.with_login({"to": "logins"}))
 
 
-def list_schedds(home: Home) -> dict[str, Address]:
-    return {name: address for name, (address, _) in _advertised_schedds(home).items()}
+def list_schedds(home: Home) -> list[str]:
+    return list(_advertised_schedds(home))
 
 
 def _advertised_schedds(home: Home) -> dict[str, tuple[Address, bool]]:
@@ -158,7 +139,7 @@ def _reach_schedd(target: Target, timeout_s: float, hello: Fields) -> Connection
         raise _no_such_schedd(name, names)
     schedds = _advertised_schedds(home)
     usual = membership.central_name if len(schedds) != 1 else next(iter(schedds))
-    found = find_name(name or usual, list(schedds))
+    found = find_name(name or usual, schedds)
     if found is None:
         raise _no_such_schedd(name, list(schedds))
     if found == membership.name:
@@ -184,10 +165,15 @@ def _has_schedd(home: Home, membership: Membership) -> bool:
     return membership.host_role.is_submit_host
 
 
-def find_name(wanted: str, names: Sequence[str]) -> str | None:
-    """Return the one name that matches in any letter case, either whole or up to its first dot."""
+def matching_names(wanted: str, names: Collection[str]) -> list[str]:
+    """Return the names that match whole, or else those that match up to their first dot, in any case."""
     exact = [name for name in names if name.lower() == wanted.lower()]
-    found = exact or [name for name in names if name.lower().partition(".")[0] == wanted.lower()]
+    return exact or [name for name in names if name.lower().partition(".")[0] == wanted.lower()]
+
+
+def find_name(wanted: str, names: Collection[str]) -> str | None:
+    """Return the matching name, if there is exactly one."""
+    found = matching_names(wanted, names)
     return found[0] if len(found) == 1 else None
 
 

@@ -83,12 +83,7 @@ class Connection:
 
     def pages(self, query: Request[Reply]) -> Iterator[Reply]:
         """Yield each page of the answer to a query that has a `cursor`, such as QueryAds or QueryJobs."""
-        while True:
-            page = self.ask(query)
-            yield page
-            if (cursor := vars(page)["next"]) is None:
-                return
-            query = query.replace(cursor=cursor)
+        return pages(self.ask, query)
 
     def send(self, message: Message) -> None:
         try:
@@ -127,6 +122,15 @@ class Connection:
         if isinstance(error, TimeoutError):
             return UnreachableError(f"the {self._daemon} did not answer in time.", CHECK_STATUS)
         return ConnectionLostError(f"the connection to the {self._daemon} broke: {error}.", CHECK_STATUS)
+
+
+def pages(ask: Callable[[Request[Reply]], Reply], query: Request[Reply]) -> Iterator[Reply]:
+    """Ask for one page after another. Each page's `next` is the `cursor` of the following query."""
+    while True:
+        yield (page := ask(query))
+        if (cursor := vars(page)["next"]) is None:
+            return
+        query = query.replace(cursor=cursor)
 
 
 def retry(attempt: Callable[[], _Answer], attempts: int = ATTEMPTS) -> _Answer:

@@ -12,10 +12,12 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain, combinations
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import Notice, UserError
+from pybatchd.common.base.printable import printable
 
 
 class Flag(NamedTuple):
@@ -94,6 +96,10 @@ class Command(NamedTuple):
     example: str
     flags: Sequence[Flag] = ()
 
+    def entry_point(self, action: Callable[[Arguments], int]) -> Callable[..., int]:
+        """Make a script's `main` of the action. It takes a list of words, by default the command line's."""
+        return partial(self.run, action)
+
     def run(self, action: Callable[[Arguments], int], argv: Sequence[str] | None = None) -> int:
         """Parse the command line, call `action`, and turn every expected failure into a message."""
         # Imported objects are never freed, and scanning them at exit would take a tenth of a short command.
@@ -103,6 +109,8 @@ class Command(NamedTuple):
                 # File names need not be UTF-8.
                 stream.reconfigure(errors="surrogateescape" if stream.encoding == "utf-8" else "replace")
         try:
+            if sys.stdout is None:
+                raise UserError("standard output is closed.", "Send it to /dev/null instead.")
             arguments = self.parse(sys.argv[1:] if argv is None else argv)
             status = self._perform(action, arguments)
             sys.stdout.flush()
@@ -120,6 +128,12 @@ class Command(NamedTuple):
         except KeyboardInterrupt:
             return 130
         return status
+
+    def report(self, failures: Sequence[UserError]) -> int:
+        """Print the failures that did not stop the command, and return its exit status."""
+        for failure in failures:
+            print(f"{self.name}: {failure}", file=sys.stderr)
+        return 1 if failures else 0
 
     def _perform(self, action: Callable[[Arguments], int], arguments: Arguments) -> int:
         if arguments.debug:
@@ -220,6 +234,11 @@ def _excludes(one: Flag, other: Flag) -> bool:
 def _is_flag(word: str) -> bool:
     # A lone dash is stdin, and "-5" is a number.
     return word.startswith("-") and len(word) > 1 and not word[1].isdigit()
+
+
+def say(command: str, text: str) -> None:
+    """Print one line on stderr. The text may quote a user's."""
+    print(f"{command}: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def warn(notice: Notice) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 import time
 from datetime import datetime
@@ -14,6 +15,7 @@ from pybatchd.userlog.details import parse_details
 
 # Longer text without a closing line is garbage, and is dropped.
 MAX_EVENT_CHARS = 4 * 1024 * 1024
+_BYTES_TO_TELL_ENCODING = 4
 
 _HEADER = (
     r"(\d{3}) \((-?\d{1,18})\.(-?\d{1,18})\.(-?\d{1,18})\) "
@@ -62,20 +64,12 @@ class RecordSplitter:
     def _decode(self, data: bytes) -> str:
         if self._decoder is None:
             data = self._first_bytes = self._first_bytes + data
-            if len(data) < 2:
+            if len(data) < _BYTES_TO_TELL_ENCODING:
                 return ""
-            self._decoder = codecs.getincrementaldecoder(_encoding(data[:2]))("replace")
+            # A crash can leave a run of NUL bytes at the start, which would pass for a wide encoding.
+            encoding = json.detect_encoding(data[:_BYTES_TO_TELL_ENCODING].replace(b"\0\0", b"  "))
+            self._decoder = codecs.getincrementaldecoder(encoding)("replace")
         return self._decoder.decode(data)
-
-
-def _encoding(start: bytes) -> str:
-    """Return a log's encoding from its first two bytes. Every event starts with the digit 0.
-
-    The rule of `textfile.decode` would take a UTF-8 log that starts with NUL bytes for UTF-16 or UTF-32.
-    """
-    if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    return {b"0\0": "utf-16-le", b"\0000": "utf-16-be"}.get(start, "utf-8-sig")
 
 
 def _last_header(piece: str) -> re.Match[str] | None:

@@ -18,6 +18,7 @@ from pybatchd.terminal.display import aligned, printable
 
 _ROW_SHAPE = (str, (int, NoneType), str, int, (str, NoneType), (str, NoneType))
 _COMEBACK_TIMEOUT_S = 90.0
+_RECONNECT_TIMEOUT_S = 10.0
 _POLL_S = 0.25
 
 
@@ -78,10 +79,10 @@ def _wait_for_comeback(home: Home, hosts: list[MemberRow]) -> list[str]:
 
 def _wait_for_reconnection(home: Home, names: set[str]) -> None:
     """Give the hosts a moment to find the new collector, so that the next command reaches them."""
-    deadline = time.monotonic() + 10
-    while time.monotonic() < deadline and names - {
-        h.name for h in list_hosts(home) if h.state == "connected"
-    }:
+    deadline = time.monotonic() + _RECONNECT_TIMEOUT_S
+    while time.monotonic() < deadline:
+        if names <= {host.name for host in list_hosts(home) if host.state == "connected"}:
+            return
         time.sleep(_POLL_S)
 
 

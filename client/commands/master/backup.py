@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from pybatchd.common.base.errors import UserError
@@ -18,6 +17,7 @@ from pybatchd.hosts.backup_files import Backup, open_backup
 from pybatchd.hosts.backups import back_up
 from pybatchd.hosts.restoring import make_room, restore
 from pybatchd.terminal.cli import Arguments, Command, Flag
+from pybatchd.terminal.display import show_time
 
 BACKUP = Command(
     "pymaster backup",
@@ -55,8 +55,7 @@ def _restore(arguments: Arguments) -> int:
         if aside := make_room(home, may_displace=arguments.has("force")):
             print(f"The files of the pool that was here are now in {aside}.")
         first_cluster = restore(home, backup)
-    taken = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(backup.taken_at))
-    print(f"Restored the pool as of {taken} into {home.path}.")
+    print(f"Restored the pool as of {show_time(backup.taken_at)} into {home.path}.")
     if first_cluster:
         print(f"New clusters are numbered from {first_cluster}. Older jobs that do not run wait out a lease.")
     if not arguments.has("no-start"):

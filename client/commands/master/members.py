@@ -104,10 +104,8 @@ def _invite(arguments: Arguments) -> int:
             raise UserError(f"{replaced.name} cannot be replaced with a token.", remedy)
         host_role = HostRole(replaced.role)
     users = _invited_users(arguments, home, host_role, replaced.users if replaced else "")
-    uses, lifetime_s = (
-        arguments.integer("uses", least=1) or 1,
-        parse_duration_flag(arguments.value("expires") or "1h", "expires"),
-    )
+    uses = arguments.integer("uses", least=1) or 1
+    lifetime_s = parse_duration_flag(arguments.value("expires") or "1h", "expires")
     # The registrar checks this too, but only after the pool has been opened.
     check_consent(home, host_role, arguments.has("may-act-as-me"))
     if host_role is HostRole.WORKSTATION:
@@ -172,7 +170,7 @@ def _invited_users(arguments: Arguments, home: Home, role: HostRole, earlier: st
 
 
 def _join(arguments: Arguments) -> int:
-    from pybatchd.hosts.joining import join_pool, wait_until_listed
+    from pybatchd.hosts.joining import join_pool, start_as_member
 
     (text,) = _take_words(arguments, 1, "Give the token that `pymaster invite` printed, or - for stdin.")
     if text == "-":
@@ -185,9 +183,7 @@ def _join(arguments: Arguments) -> int:
     else:
         home = pool_control.home_to_start()
     membership = join_pool(home, token, arguments.value("name"))
-    if membership.host_role is not HostRole.USER:
-        pool_control.restart_pool(home)
-        wait_until_listed(home, membership)
+    start_as_member(home, membership)
     print(
         f"Joined the pool of {membership.central_name} as {membership.name}, {membership.host_role.in_words}."
     )
@@ -199,15 +195,13 @@ def _join(arguments: Arguments) -> int:
 
 
 def _rejoin(arguments: Arguments) -> int:
-    from pybatchd.hosts.joining import rejoin_pool, wait_until_listed
+    from pybatchd.hosts.joining import rejoin_pool, start_as_member
 
     (place,) = _take_words(arguments, 1, "Give the central host's name or address.")
     # A remote user's folder runs no daemon, so beside a system pool it is not the one that commands find.
     home = personal_home() if not is_superuser() and read_membership(personal_home()) else find_home()
     membership = rejoin_pool(home, place)
-    if membership.host_role is not HostRole.USER:
-        pool_control.restart_pool(home)
-        wait_until_listed(home, membership)
+    start_as_member(home, membership)
     print(f"Rejoined the pool of {membership.central_name} at {place}, as {membership.name}.")
     return 0
 

@@ -19,6 +19,7 @@ from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.jobs.streams import Stream, open_stream
 from pybatchd.rpc.connect import RefusedError, Target
 from pybatchd.rpc.connection import DeniedError
+from pybatchd.terminal.cli import say
 from pybatchd.terminal.display import printable
 
 # These submit lines make a job interactive. Its placeholder must not touch the files of the real program.
@@ -53,7 +54,7 @@ def wait_for_stream(
         why = client.reasons([job_id]).get(job_id)
         if why and why.brief != last_reason and ad.integer("JobStatus") == JobStatus.IDLE:
             last_reason = why.brief
-            _say(command, f"job {job_id} is waiting: {why.brief}. Ctrl-C gives up.")
+            say(command, f"job {job_id} is waiting: {why.brief}. Ctrl-C gives up.")
         return None
 
     while not (stream := through_outages(command, client.target, attempt)):
@@ -72,7 +73,7 @@ def run_interactive_job(
                 job_id = submit()
             stream = wait_for_stream(command, client, job_id, job_id, is_submitter=True)
             if not line and stream.opened.slot:
-                _say(command, f"job {job_id} runs on {stream.opened.slot}. Leave the shell to end it.")
+                say(command, f"job {job_id} runs on {stream.opened.slot}. Leave the shell to end it.")
             status = run_in_job(stream, line, wants_terminal)
             _wait_for_outputs(client, job_id)
             return status
@@ -97,7 +98,7 @@ def remove_job(command: str, client: ScheddClient, job_id: str) -> None:
             client.ask(AwaitJobs([job_id], _LATER_WAIT_S))
     except UserError as error:
         with contextlib.suppress(OSError):
-            _say(command, f"{error.problem} Job {job_id} may still be queued. Remove it with: pyrm {job_id}")
+            say(command, f"{error.problem} Job {job_id} may still be queued. Remove it with: pyrm {job_id}")
 
 
 def _wait_for_outputs(client: ScheddClient, job_id: str) -> None:
@@ -110,7 +111,3 @@ def _wait_for_outputs(client: ScheddClient, job_id: str) -> None:
 
 def _ad_of(client: ScheddClient, job_id: str) -> ClassAd:
     return next(client.ads(Selection([job_id]), ["JobStatus", "HoldReason"]), ClassAd())
-
-
-def _say(command: str, text: str) -> None:
-    print(f"{command}: {printable(text)}", file=sys.stderr, flush=True)

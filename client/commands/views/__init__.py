@@ -1,1 +1,1 @@
-"""What pyq, pyhistory, pywatch_q, pystatus and pyuserprio show."""
+"""What pyq, pyhistory, pystatus and pyuserprio show."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import sys
-import time
 from collections.abc import Callable, Iterable
 from itertools import chain
 from tempfile import SpooledTemporaryFile
@@ -13,6 +12,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, describe_failure, state_of
 from pybatchd.common.job.row_values import row_values_of
 from pybatchd.terminal.ad_output_formats import AdOutput
+from pybatchd.terminal.display import show_time
 from pybatchd.terminal.spreadsheets import write_csv
 
 _BYTES_IN_MEMORY = 2**24
@@ -21,14 +21,10 @@ _BYTES_IN_MEMORY = 2**24
 def _value(name: str) -> Callable[[ClassAd], object]:
     def cell(ad: ClassAd) -> object:
         value = ad.evaluate(name)
-        # Fifteen digits hide the error that sums of floats have.
-        return (
-            float(f"{value:.15g}")
-            if isinstance(value, float)
-            else value
-            if isinstance(value, int | str)
-            else ""
-        )
+        if isinstance(value, float):
+            # Fifteen digits hide the error that sums of floats have.
+            return float(f"{value:.15g}")
+        return value if isinstance(value, int | str) else ""
 
     return cell
 
@@ -36,33 +32,23 @@ def _value(name: str) -> Callable[[ClassAd], object]:
 def _time(*names: str) -> Callable[[ClassAd], object]:
     def text(ad: ClassAd) -> str:
         seconds = next(filter(None, map(ad.number, names)), 0)
-        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if 0 < seconds < 2**34 else ""
+        return show_time(seconds) if 0 < seconds < 2**34 else ""
 
     return text
 
 
 # The ids have a column each, because a spreadsheet would read 12.10 as the number 12.1.
-_COPIED = (
-    *(
-        "ExitCode",
-        "ExitSignal",
-        "Owner",
-        "JobBatchName",
-        "DAGNodeName",
-        "RemoteWallClockTime",
-        "RemoteUserCpu",
-    ),
-    *("RemoteSysCpu", "RequestCpus", "MemoryUsage", "RequestMemory", "LastRemoteHost", "Cmd"),
-)
+_IDS = ("ClusterId", "ProcId", "BatchNumber", "RerunOfCluster", "RerunOfProc")
+_FACTS = ("ExitCode", "ExitSignal", "Owner", "JobBatchName", "DAGNodeName")
+_TIMES = ("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu")
+_SIZES = ("RequestCpus", "MemoryUsage", "RequestMemory")
 _COLUMNS: dict[str, Callable[[ClassAd], object]] = {
-    **{
-        name: _value(name) for name in ("ClusterId", "ProcId", "BatchNumber", "RerunOfCluster", "RerunOfProc")
-    },
+    **{name: _value(name) for name in _IDS},
     "Outcome": lambda ad: state_of(ad).value,
     "Cause": lambda ad: (
         ad.string("RemoveReason") if state_of(ad) is JobState.REMOVED else describe_failure(ad)
     ),
-    **{name: _value(name) for name in _COPIED},
+    **{name: _value(name) for name in (*_FACTS, *_TIMES, *_SIZES, "LastRemoteHost", "Cmd")},
     "Arguments": lambda ad: ad.string("Arguments") or ad.string("Args"),
     "Submitted": _time("QDate"),
     "Ended": _time("CompletionDate", "EnteredCurrentStatus"),

@@ -17,7 +17,7 @@ from pybatchd.terminal.display import printable
 
 _USUAL_LIMIT = 1000
 _MAX_IDS_SHOWN = 5
-_WIDTH = 100
+_WRAPPER = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False)
 _NAMES = ["ClusterId", "ProcId", "DAG_NodesFailed"]
 _NOTHING_WRONG = (Cause.RUNNING, Cause.COMPLETED)
 _NO_MACHINE_WILL_DO = (Cause.NO_MACHINES, Cause.NO_FIT, Cause.REFUSED)
@@ -109,22 +109,14 @@ def _describe(whys: list[Explanation], of_whole_clusters: list[str]) -> str:
         lines.append(f"They have the same cause. This is job {why.job}:")
     for text in map(printable, why.details):
         is_laid_out = text.startswith(" ") or not text
-        lines += (
-            [text]
-            if is_laid_out
-            else textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
-        )
+        lines += [text] if is_laid_out else _WRAPPER.wrap(text)
     if largest.fixes:
         if why.cause is Cause.FAILED and of_whole_clusters:
             # Given a cluster, pyrerun takes only its failed jobs.
             jobs = list(dict.fromkeys(job.partition(".")[0] for job in jobs))
             of_whole_clusters = []
         targets = " ".join(_shortest_names(jobs, of_whole_clusters))
-        lines += [
-            "",
-            "To fix it:",
-            *(f"  {printable(fix)}" for fix in _fixes_for(largest, targets)),
-        ]
+        lines += ["", "To fix it:", *(f"  {printable(fix)}" for fix in _fixes_for(largest, targets))]
     return "\n".join(lines)
 
 

@@ -11,7 +11,7 @@ from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.classad import ClassAd, holds, parse_line_form
 from pybatchd.common.classad.formats import parse_long
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.ids import parse_job_spans
+from pybatchd.common.job.ids import JobSpan, parse_job_spans
 from pybatchd.common.job.outcome import JobState, state_of
 from pybatchd.common.protocol.messages.queue import Selection
 from pybatchd.common.textfile import read_text
@@ -73,11 +73,14 @@ def _ads_from_file(path: str) -> list[ClassAd]:
 
 
 def _selected(ads: list[ClassAd], selection: Selection) -> list[ClassAd]:
-    spans = [span for text in selection.ids for span in parse_job_spans(text)]
+    spans: dict[int, list[JobSpan]] = {}
+    for span in (span for text in selection.ids for span in parse_job_spans(text)):
+        spans.setdefault(span.cluster, []).append(span)
 
     def is_named(ad: ClassAd) -> bool:
         is_owned = ad.string("Owner") in selection.owners or ad.string("User") in selection.owners
-        return is_owned or any(span.covers(job_id_of(ad)) for span in spans)
+        job = job_id_of(ad)
+        return is_owned or any(span.covers(job) for span in spans.get(job.cluster, ()))
 
     if spans or selection.owners:
         ads = list(filter(is_named, ads))

@@ -50,14 +50,8 @@ def send_inputs(target: Target, clusters: Sequence[Cluster]) -> bool:
     selection = Selection([str(cluster.id) for cluster in clusters])
     with SpoolClient(target) as client, Bars(sys.stderr) as bars:
         try:
-            sender = _Sender(
-                client,
-                TransferProgress(
-                    bars,
-                    "Sending inputs",
-                    sum(each.size * len(node_differences(each.ad)) for each in clusters),
-                ),
-            )
+            nodes = sum(each.size * len(node_differences(each.ad)) for each in clusters)
+            sender = _Sender(client, TransferProgress(bars, "Sending inputs", nodes))
             sent = [
                 sender.send(node_id(f"{cluster.id}.{proc}", number), node)
                 for cluster in clusters

@@ -1,5 +1,6 @@
 """No flag is ignored: a combination works, or is refused by name before any pool is asked."""
 
+import contextlib
 import importlib
 import shlex
 from datetime import datetime
@@ -100,3 +101,9 @@ def test_debug_changes_nothing_but_stderr(run):
 def test_since_reads_days_dates_and_durations(text, expected):
     moment = parse_time(text, datetime(2026, 3, 4, 10))
     assert moment == (expected and datetime.fromisoformat(expected).timestamp())
+
+
+def test_a_command_without_standard_output_says_so(capsys):
+    with contextlib.redirect_stdout(None):
+        assert pyq.main([]) == 1
+    assert "standard output is closed" in capsys.readouterr().err

@@ -16,9 +16,9 @@ from pybatchd.common.protocol.messages.runs import BundlesHere, StartBundle
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.hosts.joining import join_pool
-from pybatchd.jobs.explain_request import explain
 from pybatchd.rpc.connect import connect
 from support.hosts import WITHOUT_STARTD, Lab, dial_tls, lines
+from support.reasons import explain
 from support.waiting import wait_until
 
 

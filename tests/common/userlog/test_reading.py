@@ -72,6 +72,11 @@ def test_garbage_between_events_is_skipped(garbage):
     assert ids(split(text_of(0) + garbage + text_of(9) + garbage)) == [(0, 1), (9, 1)]
 
 
+@pytest.mark.parametrize("length", [2, 3, 4, 501])
+def test_a_log_that_starts_with_nul_bytes_is_read_as_utf_8(length):
+    assert ids(split("\0" * length + text_of(0) + text_of(9))) == [(0, 1), (9, 1)]
+
+
 def test_an_end_is_found_after_an_event_torn_at_any_byte():
     torn = text_of(5, cluster=1)
     for length in range(len(torn) - len("...\n")):

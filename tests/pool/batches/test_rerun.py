@@ -58,6 +58,18 @@ def test_failed_jobs_run_again_with_their_arguments_and_files_and_the_latest_out
     assert "no job has failed" in running.run("pyrerun", cluster, status=1).stderr
 
 
+def test_removing_a_cluster_names_its_queued_reruns(running):
+    cluster = sweep(running, 2, bad=[1])
+    running.run("pyrerun", cluster, "requirements=false")
+
+    said = running.run("pyrm", cluster, status=1).stderr
+    assert f"cluster {cluster} has queued reruns" in said
+    assert f"pyrm {cluster + 1}\n" in said
+    assert "reruns" not in running.run("pyhold", cluster, cluster + 1, status=1).stderr
+    running.run("pyrm", cluster + 1)
+    running.wait_for_empty_queue()
+
+
 def test_a_range_runs_again_whatever_its_outcome(running):
     cluster = sweep(running, 6, bad=[2])
     again = rerun(running, f"{cluster}.1-3", f"{cluster}.3")

@@ -70,6 +70,7 @@ def test_spooled_jobs_run_without_the_users_folder_and_leave_once_fetched(pool):
         pool.wait_for_status(job, JobStatus.COMPLETED)
     assert len(pool.queue()) == 2 and os.listdir(pool.work) == []
 
+    assert "Did you mean Owner?" in pool.run("pytransfer_data", "-constraint", 'Ownr == "x"', status=1).stderr
     pool.run("pytransfer_data", "-name", name, 1)
     fetched = [pool.read(each) for each in ("out.0", "out.1", "made/sorted", "results/0", "results/1")]
     assert fetched == ["zero\n", "one\n", "a\nb\n", "0\n", "1\n"]

@@ -4,7 +4,7 @@ import shlex
 import sys
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.jobs.explain_request import explain
+from support.reasons import explain
 
 
 def test_a_script_that_fails_early_shows_its_exit_code_and_stderr_before_its_missing_output(pool):

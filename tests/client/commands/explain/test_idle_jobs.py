@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.jobs.explain_request import explain
+from support.reasons import explain
 from support.waiting import wait_until
 
 SLEEP = "executable = /bin/sleep\narguments = 600\n"
