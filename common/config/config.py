@@ -26,8 +26,7 @@ class Config:
         self.warnings: list[Notice] = list(sources.warnings)
         # These warnings are about certain mistakes, such as misspelt names. See `refuse_mistakes`.
         self.mistakes: list[Notice] = []
-        # Values are cached, so that $RANDOM_CHOICE gives one answer for as long as this configuration is in
-        # force.
+        # Values are cached, so that $RANDOM_CHOICE gives one answer while this configuration is in force.
         self._texts: dict[str, str] = {}
 
     def refuse_mistakes(self) -> None:
@@ -49,8 +48,8 @@ class Config:
     def integer(self, name: str, default: int | None = None) -> int:
         return self._required(name, values.integer, default)
 
-    def number(self, name: str, default: float | None = None) -> float:
-        return self._required(name, values.number, default)
+    def number(self, name: str) -> float:
+        return self._required(name, values.number, None)
 
     def boolean(self, name: str, default: bool | None = None) -> bool:
         return self._required(name, values.boolean, default)

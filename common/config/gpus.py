@@ -83,9 +83,8 @@ def describe_gpu(config: Config, found: GpuDiscovery, name: str) -> str:
         if text := config.text(setting):
             stated = config.convert(setting, text, _properties)
             replaced = set(map(str.lower, stated))
-            properties = {
-                key: each for key, each in properties.items() if key.lower() not in replaced
-            } | stated
+            kept = {key: each for key, each in properties.items() if key.lower() not in replaced}
+            properties = kept | stated
     return f"[{''.join(f'{key} = {unparse(each)}; ' for key, each in properties.items())}Id = {quote(name)}]"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import accumulate
 
 from pybatchd.common.base.errors import Notice, TypoNotice
 from pybatchd.common.base.spelling import nearest
@@ -56,7 +57,7 @@ def unlisted_warnings(config: Config) -> Iterator[Notice]:
         for word in _defined(names, pattern) if listing != "MACHINE_RESOURCE_NAMES" else ():
             if word not in listed and not _RULE_DETAIL.search(word):
                 yield _unlisted(config, pattern.replace("*", word), listing)
-    groups = _groups(config)
+    groups = group_names(config)
     for group, setting in _group_settings(names).items():
         if group not in groups:
             yield _unlisted(config, setting, "GROUP_NAMES")
@@ -90,10 +91,13 @@ def _unlisted(config: Config, setting: str, listing: str) -> Notice:
     return Notice(problem, "List it there, or remove it.", config.location(setting))
 
 
-def _groups(config: Config) -> set[str]:
-    """Return the listed groups and their ancestors, in upper case."""
-    paths = [word.upper().split(".") for word in config.words("GROUP_NAMES")]
-    return {".".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
+def group_names(config: Config) -> dict[str, str]:
+    """Return the accounting groups by upper-case name, parents first. Naming `a.b` also defines `a`."""
+    names: dict[str, str] = {}
+    for name in config.words("GROUP_NAMES"):
+        for ancestor in filter(None, accumulate(name.split("."), "{}.{}".format)):
+            names.setdefault(ancestor.upper(), ancestor)
+    return names
 
 
 def _group_settings(names: list[str]) -> dict[str, str]:
@@ -106,8 +110,8 @@ def _group_settings(names: list[str]) -> dict[str, str]:
 def _group_mistakes(config: Config, names: list[str]) -> Iterator[Notice]:
     """Report listed groups without settings. If groups accept surplus, only a likely misspelling counts."""
     defined = _group_settings(names)
-    unlisted = defined.keys() - _groups(config)
-    parents = {group.rpartition(".")[0] for group in _groups(config)}
+    unlisted = defined.keys() - group_names(config).keys()
+    parents = {group.rpartition(".")[0] for group in group_names(config)}
     for word in _missing(config, "GROUP_NAMES", defined.keys() | parents):
         if nearest(word, unlisted) or not config.boolean("GROUP_ACCEPT_SURPLUS"):
             yield _undefined(config, "GROUP_NAMES", word, f"GROUP_QUOTA_{word}", unlisted)

@@ -74,13 +74,13 @@ def read_layout(config: Config, found: GpuDiscovery = NO_GPUS_FOUND) -> SlotLayo
     if "GPUs" not in totals and (found.cards or found.is_pending):
         members["GPUs"] = found.offered()
         totals["GPUs"] = len(members["GPUs"])
-    kinds = _slot_kinds(config, totals)
-    each = [kind for kind in kinds for _ in range(kind.slots)]
-    _check_disk(config, each)
-    amounts = {name: _allot(config, name, total, each) for name, total in totals.items()}
+    kinds = _slot_types(config, totals)
+    slot_kinds = [kind for kind in kinds for _ in range(kind.slots)]
+    _check_disk(config, slot_kinds)
+    amounts = {name: _divide_resource(config, name, total, slot_kinds) for name, total in totals.items()}
     unassigned = {name: iter(ids) for name, ids in members.items()}
     slots = []
-    for index, kind in enumerate(each):
+    for index, kind in enumerate(slot_kinds):
         own = {name: amounts[name][index] for name in totals}
         assigned = {name: [next(ids) for _ in range(own[name])] for name, ids in unassigned.items()}
         slots.append(SlotPlan(index + 1, kind.number, kind.partitionable, own, kind.shares["Disk"], assigned))
@@ -177,10 +177,10 @@ def _count_or_members(text: str) -> int | list[str]:
     return values.integer(text)
 
 
-def _slot_kinds(config: Config, totals: dict[str, int]) -> list[_SlotType]:
+def _slot_types(config: Config, totals: dict[str, int]) -> list[_SlotType]:
     found = (re.fullmatch(r"NUM_SLOTS_TYPE_(\d{1,9})", name) for name in config.names())
     numbers = sorted({int(match[1]) for match in found if match})
-    kinds = [kind for number in numbers if (kind := _typed_kind(config, number, totals)).slots]
+    kinds = [kind for number in numbers if (kind := _read_slot_type(config, number, totals)).slots]
     if not kinds:
         count = config.integer("NUM_SLOTS")
         shares: dict[str, Share] = dict.fromkeys([*totals, "Disk"])
@@ -191,7 +191,7 @@ def _slot_kinds(config: Config, totals: dict[str, int]) -> list[_SlotType]:
     return kinds
 
 
-def _typed_kind(config: Config, number: int, totals: dict[str, int]) -> _SlotType:
+def _read_slot_type(config: Config, number: int, totals: dict[str, int]) -> _SlotType:
     setting, counter = f"SLOT_TYPE_{number}", f"NUM_SLOTS_TYPE_{number}"
     text = config.text(setting) or ""
     shares = config.convert(setting, text, lambda text: parse_shares(text, [*totals, "Disk"]))
@@ -199,11 +199,11 @@ def _typed_kind(config: Config, number: int, totals: dict[str, int]) -> _SlotTyp
     return _SlotType(number, config.integer(counter, 0), partitionable, shares, setting if text else counter)
 
 
-def _allot(config: Config, name: str, total: int, each: list[_SlotType]) -> list[int]:
+def _divide_resource(config: Config, name: str, total: int, slot_kinds: list[_SlotType]) -> list[int]:
     least = 1 if name in ("Cpus", "Memory") else 0
-    amounts = divide(total, [kind.shares[name] for kind in each], least)
+    amounts = divide(total, [kind.shares[name] for kind in slot_kinds], least)
     left = total
-    for kind, amount in zip(each, amounts, strict=True):
+    for kind, amount in zip(slot_kinds, amounts, strict=True):
         left -= amount
         if amount < least:
             problem = f"{kind.setting} gives a slot no {name}."
@@ -218,10 +218,10 @@ def _allot(config: Config, name: str, total: int, each: list[_SlotType]) -> list
     return amounts
 
 
-def _check_disk(config: Config, each: list[_SlotType]) -> None:
+def _check_disk(config: Config, slot_kinds: list[_SlotType]) -> None:
     """Check the fractions of the disk. Amounts are exempt, or a full disk would invalidate the config."""
     taken = Fraction()
-    for kind in each:
+    for kind in slot_kinds:
         if isinstance(share := kind.shares["Disk"], Fraction) and (taken := taken + share) > 1:
             problem = f"With {kind.setting}, the slots need more than all of the Disk."
             raise UserError(problem, "Make fewer or smaller slots.", config.location(kind.setting))

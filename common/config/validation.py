@@ -55,21 +55,16 @@ def validate_settings(config: Config, asked_for: set[str]) -> tuple[list[Notice]
         problem = f"The configuration sets more than the limit of {MAX_NAMES:,} names."
         raise UserError(problem, "Remove those that are not needed.", own[MAX_NAMES].where)
     trace = Trace()
-    # All processes must refuse the same files, so each checks the values of every subsystem that the files
-    # name.
+    # All processes must refuse the same files, so each checks the values of every subsystem named in them.
     scopes = {_split_scope(config, definition.name)[0] for definition in own}
     tables = [config.table.copy([scope] if scope else []) for scope in sorted(scopes | {""})]
     views = [Config(config.sources, table) for table in tables]
     expanded = [value for view in views for value in _checked(view, own, trace)]
     used = trace.names | config.sources.trace.names | _mentioned(own)
     in_effect = _in_effect(expanded)
+    effective = [value for value in expanded if value.is_supported or value.name.lower() in in_effect]
     problems = [
-        *(
-            n
-            for value in expanded
-            if value.is_supported or value.name.lower() in in_effect
-            for n in value.undefined
-        ),
+        *(problem for value in effective for problem in value.undefined),
         *_comment_warnings(config, own),
         *_name_warnings(config, own, used, in_effect, asked_for),
         *_daemon_warnings(config),
@@ -78,14 +73,9 @@ def validate_settings(config: Config, asked_for: set[str]) -> tuple[list[Notice]
     first, *others = (list(list_mistakes(view)) for view in views)
     mistakes = [notice for notice in first if all(notice in each for each in others)]
     mistakes += [notice for each in others for notice in each if notice not in first]
-    return (
-        [*mistakes, *(each.notice for each in problems if each.is_mistake)],
-        [
-            *(each.notice for each in problems if not each.is_mistake),
-            *unlisted_warnings(config),
-            *_host_warnings(config),
-        ],
-    )
+    mistakes += [each.notice for each in problems if each.is_mistake]
+    warnings = [each.notice for each in problems if not each.is_mistake]
+    return mistakes, [*warnings, *unlisted_warnings(config), *_host_warnings(config)]
 
 
 def _split_scope(config: Config, name: str) -> tuple[str, str]:
@@ -271,13 +261,8 @@ def _daemon_warnings(config: Config) -> Iterator[_Problem]:
 
 
 def _host_warnings(config: Config) -> Iterator[Notice]:
-    here = {
-        "localhost",
-        "127.0.0.1",
-        host.hostname(),
-        host.full_hostname(),
-        config.text("FULL_HOSTNAME") or "",
-    }
+    own_names = (host.hostname(), host.full_hostname(), config.text("FULL_HOSTNAME") or "")
+    here = {"localhost", "127.0.0.1", *own_names}
     accepted = {name.lower() + port for name in here for port in ("", ":0")}
     name = "CONDOR_HOST" if config.is_default("COLLECTOR_HOST") else "COLLECTOR_HOST"
     if foreign := [word for word in config.words(name) if word.lower() not in accepted]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Iterable
 from functools import cache
 
 import structlog
@@ -37,7 +38,6 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.runtime.net.link import CLIENT_IDLE_TIMEOUT_S, Link, next_request
 from pybatchd.daemons.runtime.net.network import Network
 from pybatchd.daemons.runtime.net.remote.pool_membership import PoolMembership
-from pybatchd.daemons.runtime.net.remote.spares import look_for_successor, spares_of
 
 _MAX_CHECK_INTERVAL_S = 10.0
 _CONFIRMATION_TIMEOUT_S = 5.0
@@ -55,13 +55,12 @@ class Registrar:
         self._subscribers = Subscribers()
         self._contacts = Contacts(network.home)
         network.on_outdated = self._contacts.refusals.__setitem__
-        # The handout is None until a configuration has been accepted, so that hosts keep the one they have.
-        self._handout: dict[str, str] | None = None
+        self._handout = self._read_handout()
+        self._revocations = self._issuer.revocations()
+        hosts.revoke(self._revocations)
         self._renew_own_certificate()
-        self._announce_revocations()
-        self.reread_handout()
         network.nursery.start_soon(self._keep_certificates_fresh)
-        network.nursery.start_soon(look_for_successor, network, hosts)
+        network.nursery.start_soon(hosts.look_for_successor)
 
     @property
     def _lifetime_s(self) -> int:
@@ -79,23 +78,19 @@ class Registrar:
                 link.send(Refusal(error.problem, error.remedy))
 
     def reconfigure(self) -> None:
-        before, self._issuer.pool_domain = self._issuer.pool_domain, PoolDomain.of(self._network.config)
-        self.reread_handout(is_stale=self._issuer.pool_domain != before)
-        self._renew_due(list(self._subscribers))
+        domain, handout = PoolDomain.of(self._network.config), self._read_handout()
+        if (domain, handout) != (self._issuer.pool_domain, self._handout):
+            self._issuer.pool_domain, self._handout = domain, handout
+            for subscriber in self._subscribers:
+                self._hand_out(subscriber)
+        self._renew_due(self._subscribers)
         for subscriber in self._subscribers:
             subscriber.link.send(self._locate())
 
-    def reread_handout(self, *, is_stale: bool = False) -> None:
-        """Send the handout to the hosts if it has changed.
-
-        It holds only files that passed the config check.
-        """
+    def _read_handout(self) -> dict[str, str] | None:
+        """Return None until a configuration has been accepted, so that hosts keep the handout they have."""
         snapshot = read_snapshot(self._network.home)
-        handout = snapshot.handout if snapshot else None
-        if is_stale or handout != self._handout:
-            self._handout = handout
-            for subscriber in self._subscribers:
-                self._hand_out(subscriber)
+        return snapshot.handout if snapshot else None
 
     async def _answer(self, link: Link, request: Message) -> Message:
         match request:
@@ -106,8 +101,7 @@ class Registrar:
             case messages.RenewCertificate() if link.peer.is_remote_user:
                 key_id = self._key_of(link)
                 with self._issuer.changing():
-                    text = self._issuer.certify(key_id, self._lifetime_s)
-                return messages.Certificate(text)
+                    return messages.Certificate(self._issuer.certify(key_id, self._lifetime_s))
             case messages.KeepGuests():
                 return self._keep_guests(request, link.peer)
             case messages.Invite():
@@ -139,14 +133,14 @@ class Registrar:
 
     def _locate(self) -> messages.CentralHost:
         own = self._hosts.listener.addresses if self._hosts.listener else []
-        return messages.CentralHost([*map(str, own)], [*map(str, spares_of(self._network, self._hosts))])
+        return messages.CentralHost([*map(str, own)], [*map(str, self._hosts.spares())])
 
     def _invite(self, request: messages.Invite) -> messages.Invited:
         check_consent(self._network.home, request.host_role, request.may_act_as_owner)
         addresses = self._addresses()
-        config, needs_domain = self._network.config, request.host_role is HostRole.SUBMIT
-        is_by_hand = config.is_default(SHARING_SETTING) and not config.is_default("UID_DOMAIN")
-        if needs_domain and is_by_hand and not request.domain:
+        config = self._network.config
+        has_chosen_domain = config.is_default(SHARING_SETTING) and not config.is_default("UID_DOMAIN")
+        if request.host_role is HostRole.SUBMIT and has_chosen_domain and not request.domain:
             request.domain = config.text("UID_DOMAIN") or ""
         with self._issuer.changing() as table:
             table.invite(request, time.time())
@@ -159,11 +153,10 @@ class Registrar:
         if not (is_sponsor or is_administrator(self._network.home, peer)):
             remedy = f"The pool's administrator can add the account to {SPONSORS_SETTING}."
             raise UserError(f"{peer.account} may not add guest hosts to this pool.", remedy)
-        party, revoked = f"{peer.account}/{request.party}", self._issuer.table.revoked_keys()
+        party = f"{peer.account}/{request.party}"
         with self._issuer.changing() as table:
             guests.keep_guests(table, request, party, time.time())
-        if table.revoked_keys() != revoked:
-            self._announce_revocations()
+        self._announce_revocations()
         return messages.GuestsKept(self._addresses(), [each.name for each in guests.guests_of(table, party)])
 
     def _expire_members(self) -> None:
@@ -196,8 +189,7 @@ class Registrar:
             key_id = table.admit(new_key, newcomer, earlier_key, reserved)
             certificate = self._issuer.certify(key_id, self._lifetime_s)
         member = table.members[key_id]
-        if table.revoked_keys():
-            self._announce_revocations()
+        self._announce_revocations()
         log.info("joined", name=member.name, role=member.standing, source=source)
         return messages.Joined(
             name=member.name,
@@ -264,10 +256,13 @@ class Registrar:
         return revoked.replace(unaware=unaware)
 
     def _announce_revocations(self) -> None:
-        self._revocations = self._issuer.revocations()
-        self._hosts.revoke(self._revocations)
-        for subscriber in self._subscribers:
-            subscriber.link.send(self._revocations)
+        """Send the revocations to every daemon, if they have changed."""
+        latest = self._issuer.revocations()
+        if (latest.keys, latest.hosts) != (self._revocations.keys, self._revocations.hosts):
+            self._revocations = latest
+            self._hosts.revoke(latest)
+            for subscriber in self._subscribers:
+                subscriber.link.send(latest)
 
     async def _serve_subscriber(self, link: Link) -> None:
         with trio.fail_after(CLIENT_IDLE_TIMEOUT_S):
@@ -288,7 +283,7 @@ class Registrar:
                         self._subscribers.note_status(subscriber, status)
                         link.send(self._locate())
                     case HostAnswered() as answered:
-                        self._subscribers.note_answer(subscriber, answered)
+                        subscriber.answers.note(answered)
                     case other:
                         raise ProtocolError(f"the registrar does not take {type(other).__name__}")
         finally:
@@ -306,6 +301,7 @@ class Registrar:
             self._announce_revocations()
 
     def _key_of(self, link: Link) -> str:
+        """Return the caller's key id. If it joined after the restored backup, it is adopted first."""
         holder = self._hosts.holders[link]
         if holder.key_id not in self._issuer.table.members:
             with self._issuer.changing() as table:
@@ -335,7 +331,7 @@ class Registrar:
                 self._renew_own_certificate()
             self._expire_members()
             self._contacts.save_if_due(self._subscribers, self._issuer.table.members)
-            self._renew_due(list(self._subscribers))
+            self._renew_due(self._subscribers)
 
     def _renew_own_certificate(self) -> None:
         try:
@@ -343,7 +339,7 @@ class Registrar:
         except OSError as error:
             log.warning("certificate_not_renewed", reason=error.strerror)
 
-    def _renew_due(self, subscribers: list[Subscriber]) -> None:
+    def _renew_due(self, subscribers: Iterable[Subscriber]) -> None:
         now, members = time.time(), self._issuer.table.members
         due = [
             each

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 from collections.abc import Iterator
 
 import attrs
 import trio
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.protocol.messages.fleet import (
-    AskHosts,
-    DoTask,
-    HostAnswer,
-    HostAnswered,
-    HostTask,
-    TaskKind,
-)
+from pybatchd.common.protocol.messages.fleet import AskHosts, DoTask, HostAnswer, HostTask, TaskKind
 from pybatchd.common.protocol.messages.members import ForwardToStartd, MemberStatus
 from pybatchd.common.protocol.roles import Role
+from pybatchd.daemons.runtime.net.host_tasks import AwaitedAnswers
 from pybatchd.daemons.runtime.net.link import Link
 
 _PING_TIMEOUT_S = 4.0
@@ -42,14 +34,21 @@ class Subscriber:
     needs_new_epoch: bool = False
     # The domain in the certificate that it has.
     domain: str = ""
-    answers: dict[int, trio.MemorySendChannel[HostAnswer]] = attrs.Factory(dict)
+    answers: AwaitedAnswers = attrs.Factory(AwaitedAnswers)
+
+    async def ask(self, order: ForwardToStartd | DoTask, timeout_s: float) -> HostAnswer:
+        """Ping the host first, so that one which has just been cut off is noticed soon, and gets no order."""
+        if not await self.answers.ask(self.link, DoTask(HostTask(TaskKind.PING)), _PING_TIMEOUT_S):
+            problem = f"{self.link.peer.name} is out of contact, so nothing was sent to it."
+            return HostAnswer(problem=problem, remedy="`pymaster hosts` says when it was last heard from.")
+        answer = await self.answers.ask(self.link, order, timeout_s)
+        return answer or HostAnswer(problem="it did not answer.", is_missing=True)
 
 
 class Subscribers:
     def __init__(self) -> None:
         self._all: list[Subscriber] = []
         self._changed = trio.lowlevel.ParkingLot()
-        self._order_ids = itertools.count(1)
 
     def __iter__(self) -> Iterator[Subscriber]:
         return iter(self._all)
@@ -64,17 +63,12 @@ class Subscribers:
 
     def remove(self, subscriber: Subscriber) -> None:
         self._all.remove(subscriber)
-        for waiting in subscriber.answers.values():
-            waiting.close()
+        subscriber.answers.give_up()
         self._changed.unpark_all()
 
     def note_status(self, subscriber: Subscriber, status: MemberStatus) -> None:
         subscriber.status = status
         self._changed.unpark_all()
-
-    def note_answer(self, subscriber: Subscriber, answered: HostAnswered) -> None:
-        if waiting := subscriber.answers.pop(answered.id, None):
-            waiting.send_nowait(answered.answer)
 
     async def wait_for_revocations(self, revoked_keys: int, timeout_s: float) -> None:
         """Wait until every connected schedd knows of this many revoked keys, or until the timeout."""
@@ -90,7 +84,7 @@ class Subscribers:
         startd = next((each for each in startds if each.link.peer.name.lower() == order.host.lower()), None)
         if startd is None:
             raise UserError(f"no startd is connected from {order.host}.", "`pymaster hosts` lists the hosts.")
-        answer = await self._ask(startd, order, _ORDER_TIMEOUT_S)
+        answer = await startd.ask(order, _ORDER_TIMEOUT_S)
         if answer.is_missing:
             raise UserError(f"{order.host} did not answer.", "`pystatus` shows whether it took the order.")
         if answer.problem:
@@ -103,29 +97,9 @@ class Subscribers:
         timeout_s = _QUICK_TIMEOUT_S if request.task.kind in _QUICK_TASKS else _ORDER_TIMEOUT_S
 
         async def ask(host: str) -> None:
-            answers[host] = await self._ask(connected[host], DoTask(request.task), timeout_s)
+            answers[host] = await connected[host].ask(DoTask(request.task), timeout_s)
 
         async with trio.open_nursery() as nursery:
             for host in answers.keys() & connected.keys():
                 nursery.start_soon(ask, host)
         return answers
-
-    async def _ask(
-        self, subscriber: Subscriber, order: ForwardToStartd | DoTask, timeout_s: float
-    ) -> HostAnswer:
-        """Ping the host first, so that one which has just been cut off is noticed soon, and gets no order."""
-        if (await self._exchange(subscriber, DoTask(HostTask(TaskKind.PING)), _PING_TIMEOUT_S)).is_missing:
-            problem = f"{subscriber.link.peer.name} is out of contact, so nothing was sent to it."
-            return HostAnswer(problem=problem, remedy="`pymaster hosts` says when it was last heard from.")
-        return await self._exchange(subscriber, order, timeout_s)
-
-    async def _exchange(
-        self, subscriber: Subscriber, order: ForwardToStartd | DoTask, timeout_s: float
-    ) -> HostAnswer:
-        number = next(self._order_ids)
-        subscriber.answers[number], answers = trio.open_memory_channel[HostAnswer](1)
-        subscriber.link.send(order.replace(id=number))
-        with trio.move_on_after(timeout_s), contextlib.suppress(trio.EndOfChannel):
-            return await answers.receive()
-        subscriber.answers.pop(number, None)
-        return HostAnswer(problem="it did not answer.", is_missing=True)

@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import structlog
 import trio
 
 from pybatchd.common.protocol.messages.pool_use import PoolTotals, PoolUse, UsePoint
+from pybatchd.daemons.runtime.logs import RepeatedWarning
 
 SAMPLE_INTERVAL_S = 5
 KEPT_S = 31 * 86400
@@ -31,7 +31,6 @@ _READ = """SELECT avg(start) + length / 2.0,
     total(used) / sum(machine_samples), total(cpus) / sum(machine_samples),
     total(idle) / sum(job_samples), total(held) / sum(job_samples)
     FROM samples WHERE length = ? AND start BETWEEN ? AND ? GROUP BY start / ? ORDER BY 1"""
-log = structlog.get_logger()
 
 
 class UseHistory:
@@ -40,7 +39,7 @@ class UseHistory:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._unsaved: list[tuple[float, ...]] = []
-        self._last_failure = ""
+        self._failure = RepeatedWarning("use_history_failed")
 
     async def keep_sampling(self, totals: Callable[[], PoolTotals]) -> None:
         """Sample until cancelled. The first pause lets the hosts report to a new collector."""
@@ -91,9 +90,7 @@ class UseHistory:
         try:
             yield
         except sqlite3.Error as error:
-            if str(error) != self._last_failure:
-                log.warning("use_history_failed", path=str(self._path), reason=str(error))
-            self._last_failure = str(error)
+            self._failure.log(str(error), path=str(self._path))
             if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 with contextlib.suppress(OSError):
                     self._path.replace(f"{self._path}.damaged")

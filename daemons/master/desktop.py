@@ -15,8 +15,10 @@ from pybatchd.common.platform.detached import describe_exit
 from pybatchd.common.platform.owner_activity import input_helper_command
 from pybatchd.common.platform.ownership import provide_folder
 from pybatchd.common.pool.control.desktop import input_folder, reads_idle_time
+from pybatchd.common.pool.control.system_pool import service_account
 from pybatchd.common.pool.home import Home
 from pybatchd.daemons.master.events import Sleeping
+from pybatchd.daemons.runtime.logs import RepeatedWarning
 from pybatchd.daemons.runtime.named_tasks import NamedTasks
 
 _HELPER_RESTART_S = 0.5
@@ -31,7 +33,7 @@ class DesktopDuties:
 
     def __init__(self, home: Home, nursery: trio.Nursery, post: Callable[[Sleeping], None]) -> None:
         self._home = home
-        self._publish_status = post
+        self._post = post
         self._tasks = NamedTasks(nursery)
         self._duties = {"input": self._run_input_helper, "sleep": self._watch_sleep}
         self._evicted = trio.Event()
@@ -43,22 +45,19 @@ class DesktopDuties:
             wanted.add("input")
         if startd_config and startd_config.boolean("EVICT_BEFORE_SLEEP"):
             wanted.add("sleep")
-        self._tasks.keep_exactly(frozenset(wanted), lambda name: self._duties[name]())
+        self._tasks.keep_exactly(wanted, lambda name: self._duties[name]())
 
     def allow_sleep(self) -> None:
         self._evicted.set()
 
     async def _run_input_helper(self) -> None:
-        folder, last_failure = input_folder(self._home), ""
+        folder, failure = input_folder(self._home), RepeatedWarning("input_helper_failed")
         while command := input_helper_command(folder):
             try:
                 self._provide(folder)
-                failure = await self._run_until_exit(command)
+                failure.log(await self._run_until_exit(command))
             except OSError as error:
-                failure = str(error)
-            if failure != last_failure:
-                log.warning("input_helper_failed", reason=failure)
-            last_failure = failure
+                failure.log(str(error))
             await trio.sleep(_HELPER_RESTART_S)
 
     async def _run_until_exit(self, command: list[str]) -> str:
@@ -76,38 +75,29 @@ class DesktopDuties:
 
     def _provide(self, folder: Path) -> None:
         """Create the folder so that only root can write to it, and only the startd's account can read it."""
-        from pybatchd.common.pool.control.system_pool import service_account
-
         group = service_account(self._home).gid if self._home.is_system else SUPERUSER_ID
         provide_folder(folder, SUPERUSER_ID, group, 0o750)
 
     async def _watch_sleep(self) -> None:
         from pybatchd.common.platform.sleep import watch_sleep
 
-        last_problem = ""
-
-        def warn(problem: str) -> None:
-            nonlocal last_problem
-            if problem != last_problem:
-                log.warning("sleep_not_delayed", reason=problem)
-            last_problem = problem
-
+        warn = RepeatedWarning("sleep_not_delayed").log
         while True:
             try:
                 await watch_sleep(self._evict, self._wake, warn)
             except OSError as error:
                 warn(f"the system does not announce sleep: {error.strerror or error}")
             finally:
-                self._publish_status(Sleeping(None))
+                self._post(Sleeping(None))
             await trio.sleep(_SLEEP_RETRY_S)
 
     async def _evict(self, delay_s: float) -> None:
         log.info("preparing_for_sleep", seconds=delay_s)
         self._evicted = trio.Event()
-        self._publish_status(Sleeping(max(delay_s - _SLEEP_MARGIN_S, delay_s / 4)))
+        self._post(Sleeping(max(delay_s - _SLEEP_MARGIN_S, delay_s / 4)))
         await self._evicted.wait()
         log.info("ready_for_sleep")
 
     def _wake(self) -> None:
         log.info("woke")
-        self._publish_status(Sleeping(None))
+        self._post(Sleeping(None))

@@ -23,7 +23,7 @@ from pybatchd.common.pool.control.config_validation import daemons_to_run, repor
 from pybatchd.common.pool.control.firewall import review_firewall
 from pybatchd.common.pool.control.master_status import (
     MasterStatus,
-    beat_heart,
+    record_heartbeat,
     remove_master_status,
     write_master_status,
 )
@@ -206,7 +206,7 @@ class Master:
     def _publish_status(self, status: MasterStatus) -> None:
         if status.stop:
             with contextlib.suppress(OSError):
-                beat_heart(self._home)
+                record_heartbeat(self._home)
         if status != self._published:
             if status.stop and not (self._published and self._published.stop == status.stop):
                 log.info("stopping", manner=StopMode(status.stop).name.lower())

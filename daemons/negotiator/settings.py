@@ -9,6 +9,7 @@ import attrs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, Expr
 from pybatchd.common.config import Config
+from pybatchd.common.config.name_lists import group_names
 from pybatchd.daemons.negotiator.quotas import GroupSettings, QuotaTree
 
 _NICE_PREFIX = "nice-user."
@@ -65,7 +66,7 @@ def read_settings(config: Config) -> NegotiatorSettings:
         preemption_requirements=config.expression("PREEMPTION_REQUIREMENTS") or False,
         preemption_rank=config.expression("PREEMPTION_RANK") or 0,
         groups=QuotaTree(
-            [_read_group(config, name) for name in _group_names(config)],
+            [_read_group(config, name) for name in group_names(config).values()],
             config.boolean("NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION"),
         ),
         limits=_read_limits(config, {n.removesuffix("_LIMIT"): n for n in names if n.endswith("_LIMIT")}),
@@ -85,16 +86,6 @@ def _read_limits(config: Config, settings: dict[str, str]) -> dict[str, float]:
         with contextlib.suppress(UserError):
             limits[limit.lower()] = config.number(setting)
     return limits
-
-
-def _group_names(config: Config) -> list[str]:
-    """Return the groups' names, parents first. Naming `a.b` also defines `a`."""
-    names: dict[str, str] = {}
-    for name in config.words("GROUP_NAMES"):
-        parts = name.split(".")
-        for ancestor in (".".join(parts[: depth + 1]) for depth in range(len(parts))):
-            names.setdefault(ancestor.lower(), ancestor)
-    return [name for name in names.values() if name]
 
 
 def _read_group(config: Config, name: str) -> GroupSettings:

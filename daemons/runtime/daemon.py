@@ -88,7 +88,7 @@ class Daemon:
                     case Ping() as ping:
                         link.send(self._answer_ping(ping))
                     case HostAnswered() as answered:
-                        tasks.note_answer(answered)
+                        tasks.answers.note(answered)
         finally:
             tasks.master = None if tasks.master is link else tasks.master
 

@@ -59,6 +59,19 @@ class DaemonLog:
         move_aside(self._path, f"{self._path}.1")
 
 
+class RepeatedWarning:
+    """A warning that may come again and again. It is logged only when its reason changes."""
+
+    def __init__(self, event: str) -> None:
+        self._event = event
+        self._last_reason = ""
+
+    def log(self, reason: str, **fields: object) -> None:
+        if reason != self._last_reason:
+            structlog.get_logger().warning(self._event, **fields, reason=reason)
+        self._last_reason = reason
+
+
 _to_json = json.JSONEncoder(default=str).encode
 
 

@@ -62,7 +62,7 @@ def remove_master_status(home: Home) -> None:
     blank_json(_status_file(home))
 
 
-def beat_heart(home: Home) -> None:
+def record_heartbeat(home: Home) -> None:
     """Show a command that is waiting for a stop that the master is not hung. This takes no disk space."""
     os.utime(home.lock_file("master"))
 

@@ -24,6 +24,7 @@ SUPERVISED = ("schedd", "collector", "negotiator", "startd", "shadow", "starter"
 WORKERS = ("shadow", "starter")
 # Lets a master fork its daemons. It also makes the master's command line long enough to hold theirs.
 FORK_OPTION = "--fork"
+_KILL_TIMEOUT_S = 10.0
 
 
 def output_file(home: Home, daemon: str) -> Path:
@@ -141,11 +142,11 @@ def live_daemons(home: Home) -> dict[str, int]:
     return pids if home.is_system else pids | live_dagmans(home)
 
 
-def kill_and_wait(home: Home, daemon: str, timeout_s: float = 10.0) -> None:
+def kill_and_wait(home: Home, daemon: str) -> None:
     if process := find(home, daemon):
         with process:
             process.kill()
-            process.wait(timeout_s)
+            process.wait(_KILL_TIMEOUT_S)
 
 
 def clear_leftovers(home: Home) -> None:

@@ -99,23 +99,21 @@ class Authority:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         expires_at = int(now + lifetime_s)
         key = _certified_key(request) if is_renewal else _requested_key(request)
-        builder = (
-            _builder(subject, self._name, key, now, expires_at)
-            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
-        )
-        pem = builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
+        pem = self._issue(_builder(subject, self._name, key, now, expires_at), uses)
         return f"term {now + lifetime_s * _RENEWED_AFTER:.3f} {expires_at}\n{pem}"
 
     def certify_site(self, names: list[str], key: str, now: float, lifetime_s: float) -> str:
         """Return a web server's certificate in PEM. It names no member, so no daemon admits its holder."""
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "pybatchd dashboard")])
+        builder = _builder(subject, self._name, _private_key(key).public_key(), now, now + lifetime_s)
+        builder = builder.add_extension(x509.SubjectAlternativeName(map(_site_name, names)), critical=False)
+        return self._issue(builder, [ExtendedKeyUsageOID.SERVER_AUTH])
+
+    def _issue(self, builder: x509.CertificateBuilder, uses: list[x509.ObjectIdentifier]) -> str:
+        """Sign a certificate that serves only these uses and can sign no other, and return it in PEM."""
         builder = (
-            _builder(subject, self._name, _private_key(key).public_key(), now, now + lifetime_s)
-            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-            .add_extension(x509.SubjectAlternativeName(map(_site_name, names)), critical=False)
+            builder.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
         )
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()

@@ -36,8 +36,8 @@ class Hello(_Handshake, routes=_NEEDS_NO_RIGHT):
     proof: str
     # A daemon's name in the pool: its host's name, for a schedd or startd.
     name: str = ""
-    # Who is meant, if not the daemon that listens: a collector's "registrar" or "negotiator", or a schedd's
-    # "shadow" or "stream", which `run` and `ticket` pick.
+    # Who is meant, if not the daemon that listens: a collector's "registrar" or "negotiator", a schedd's
+    # "files", its "shadow" or "stream", which `run` and `ticket` pick, or the "logins" of either.
     to: str = ""
     run: str = ""
     ticket: str = ""

@@ -97,9 +97,10 @@ class FairShare:
             (*self._score(level, self.usage[level.key]), level.key) for level in self._levels_of(submitter)
         ]
 
-    def usage_of(self, claim: Slot) -> Amounts:
-        """Return what the claim adds to `usage`."""
-        return {level.key: claim.weight for level in self._levels_of(claim.submitter)}
+    def add_usage(self, total: Amounts, claim: Slot) -> None:
+        """Add to `total` what the claim adds to `usage`."""
+        for level in self._levels_of(claim.submitter):
+            total[level.key] += claim.weight
 
     def outranks(self, submitter: str, claim: Slot, taken: Mapping[str, float], eagerly: bool) -> bool:
         """Return whether `submitter` would still come before the claim's holder after it lost the claim.

@@ -13,8 +13,6 @@ from pybatchd.daemons.negotiator.accounting.limit_holders import Holding
 from pybatchd.daemons.negotiator.accounting.usage import BEST_PRIORITY, Account
 from pybatchd.daemons.runtime.stored_files import read_or_set_aside, write_whole
 
-USAGE_FILE_NAME = "usage.json"
-HOLDERS_FILE_NAME = "limit-holders.json"
 FORMAT = 1
 
 

@@ -11,7 +11,7 @@ from pybatchd.common.job.causes import Cause
 from pybatchd.common.protocol.messages.explain import UnmatchedReason, UnmatchedReasons
 from pybatchd.daemons.negotiator.explain.parallel import explain_parallel
 from pybatchd.daemons.negotiator.explain.requirements import Offer, RequirementsAnalysis
-from pybatchd.daemons.negotiator.explain.start import SlotRefusal, refusal_of
+from pybatchd.daemons.negotiator.explain.start import SlotRefusal, refusals_of
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Schedd, SubmitterQueue
 from pybatchd.daemons.negotiator.inventory.match_cache import RepresentativeJob
 from pybatchd.daemons.negotiator.inventory.slots import Inventory, is_enough
@@ -102,7 +102,6 @@ class Explainer:
         self.changed: dict[Peer, dict[str, UnmatchedReason]] = {}
         self._round = matching
         self.effort = 0
-        self._obstacles = matching.obstacles
         self._state = state
         self._inventory = inventory
 
@@ -113,7 +112,8 @@ class Explainer:
     @cached_property
     def _waiting(self) -> list[str]:
         """The submitters whose jobs lack only room, in the order of their turns."""
-        submitters = {each.submitter for each, why in self._obstacles.items() if why is Obstacle.NO_ROOM}
+        obstacles = self._round.obstacles
+        submitters = {each.submitter for each, why in obstacles.items() if why is Obstacle.NO_ROOM}
         return sorted(submitters, key=self._state.fair_share.turn_order)
 
     def update(self, autocluster: Autocluster) -> None:
@@ -123,22 +123,22 @@ class Explainer:
 
     def _explain(self, autocluster: Autocluster) -> UnmatchedReason:
         autocluster.schedd.faults.pop(autocluster, None)
-        state, wall, job = self._state, self._state.now.wall, autocluster.job
+        state, job = self._state, autocluster.job
         if autocluster.node_kinds:
             self.effort += _EFFORT_PER_AUTOCLUSTER + 4 * len(self._machines) * len(autocluster.node_kinds)
             kept = self._round.parallel.kept.get(autocluster)
-            return explain_parallel(autocluster, state, kept, self._explain, self._refusals_of)
+            return explain_parallel(autocluster, state, kept, self._explain, self._describe_refusals)
         if state.wanted(autocluster) <= 0:
             return _MATCHED
         self.effort += _EFFORT_PER_AUTOCLUSTER + len(self._machines)
         if not self._machines:
             return _NO_MACHINES
-        fitting = [each for each in self._machines if job.suits(each.emptied, each.capacity, wall)]
+        fitting = self._fitting(job)
         if (fault := self._find_fault(job, fitting)) and not autocluster.is_node_kind:
             autocluster.schedd.faults[autocluster] = fault
         if fault or not fitting:
             return self._why_none_fits(job, fault)
-        refusals = {each: refusal for each in fitting if (refusal := refusal_of(autocluster, each, state))}
+        refusals = refusals_of(autocluster, fitting, state)
         willing = [machine for machine in fitting if machine not in refusals]
         summary = f"Machines in the pool: {len(self._machines)}. Fitting the job: {len(fitting)}."
         summary += f" Of those, willing to run it: {len(willing)}."
@@ -146,12 +146,12 @@ class Explainer:
         details = [*reason.details, summary, *_list_refusals(refusals)]
         return UnmatchedReason(reason.cause, reason.brief, details, is_hopeless=reason.is_hopeless)
 
-    def _refusals_of(self, kind: Autocluster) -> tuple[list[str], bool]:
-        state = self._state
-        fitting = [
-            each for each in self._machines if kind.job.suits(each.emptied, each.capacity, state.now.wall)
-        ]
-        refusals = {each: refusal for each in fitting if (refusal := refusal_of(kind, each, state))}
+    def _fitting(self, job: RepresentativeJob) -> list[Machine]:
+        wall = self._state.now.wall
+        return [each for each in self._machines if job.suits(each.emptied, each.capacity, wall)]
+
+    def _describe_refusals(self, kind: Autocluster) -> tuple[list[str], bool]:
+        refusals = refusals_of(kind, self._fitting(kind.job), self._state)
         heading = ["These machines fit it, but do not take it:"] if refusals else []
         return [*heading, *_list_refusals(refusals)], all(each.is_lasting for each in refusals.values())
 
@@ -177,7 +177,7 @@ class Explainer:
         return job.no_fit[1]
 
     def _why_no_room(self, autocluster: Autocluster, willing: list[Machine]) -> UnmatchedReason:
-        obstacle = self._obstacles.get(autocluster)
+        obstacle = self._round.obstacles.get(autocluster)
         self._state.open_limits(autocluster.job.limits)
         for name, amount in autocluster.job.limits.items():
             if not is_enough(self._state.free_limits, {name: amount}):
@@ -188,16 +188,12 @@ class Explainer:
 
     def _limit(self, name: str, amount: float) -> UnmatchedReason:
         limit, setting = self._state.settings.limit(name), f"{name[:80].upper()}_LIMIT"
+        takes = f"It takes {amount:g} of the concurrency limit {name[:80]}"
         if amount > limit:
-            details = [
-                f"It takes {amount:g} of the concurrency limit {name[:80]}, and {setting} is only {limit:g}."
-            ]
-            return UnmatchedReason(
-                Cause.LIMIT, f"needs more than {setting} = {limit:g}", details, is_hopeless=True
-            )
-        details = [
-            f"It takes {amount:g} of the concurrency limit {name[:80]}, and other jobs leave less than that."
-        ]
+            brief = f"needs more than {setting} = {limit:g}"
+            details = [f"{takes}, and {setting} is only {limit:g}."]
+            return UnmatchedReason(Cause.LIMIT, brief, details, is_hopeless=True)
+        details = [f"{takes}, and other jobs leave less than that."]
         details.append(f"The limit is {limit:g}. An administrator sets it with {setting}.")
         return UnmatchedReason(Cause.LIMIT, f"concurrency limit {name[:80]} ({limit:g}) is reached", details)
 

@@ -168,8 +168,8 @@ class RequirementsAnalysis:
                 f"no machine defines {unknown}",
                 f"Neither the job nor any machine defines {unknown}. {hint}",
             )
+        brief = f"no machine meets {'all clauses' if together else clause}"
         if comparison is None:
-            brief = f"no machine meets {'all clauses' if together else clause}"
             return brief, f"No machine{together} meets {clause}."
         name = comparison.attribute.name
         wanted, has = self._value(comparison.other, offer), self._value(comparison.attribute, offer)
@@ -182,7 +182,6 @@ class RequirementsAnalysis:
                 f"requests {name} {_shown(wanted)}{unit}, but the most is {most}",
                 f"It requests {name} {_shown(wanted)}{unit}. The most on a machine{together} is {most}.",
             )
-        brief = f"no machine meets {'all clauses' if together else clause}"
         closest = f"The nearest has {name} = {_shown(has)}.{self._others(comparison)}"
         return brief, f"No machine{together} meets {clause}. {closest}"
 

@@ -25,7 +25,11 @@ class SlotRefusal(NamedTuple):
     is_lasting: bool = False
 
 
-def refusal_of(autocluster: Autocluster, machine: Machine, state: RoundState) -> SlotRefusal | None:
+def refusals_of(job: Autocluster, machines: list[Machine], state: RoundState) -> dict[Machine, SlotRefusal]:
+    return {each: refusal for each in machines if (refusal := _refusal_of(job, each, state))}
+
+
+def _refusal_of(autocluster: Autocluster, machine: Machine, state: RoundState) -> SlotRefusal | None:
     """Return why the machine would refuse the job even if it were empty, or None if it would not."""
     job, slot, wall = autocluster.job, machine.emptied, state.now.wall
     if slot.name in state.machines and job.try_match(slot, machine.capacity, wall):

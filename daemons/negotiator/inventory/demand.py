@@ -29,7 +29,7 @@ _REVIEW_PAUSE_EACH_S = 0.005
 
 
 @attrs.define
-class Pause:
+class BackOff:
     """The time for which a slot or an address is avoided after failures, and the last failure's reason."""
 
     first_s: float = 0.05
@@ -38,7 +38,7 @@ class Pause:
     reason: str = ""
 
     def extend(self, now: float) -> None:
-        # Further failures during a pause belong to the same trouble, and do not lengthen it.
+        # Further failures during a back-off belong to the same trouble, and do not lengthen it.
         if now >= self.until:
             self.until = now + backoff_s(self.count, self.first_s, _LONGEST_PAUSE_S)
             self.count += 1
@@ -73,7 +73,7 @@ class Autocluster:
     # How many claims in a row left `idle` unchanged, and so started no job.
     unused_claims: int = 0
     # The slots to avoid for a while after a failed match, by name.
-    back_offs: dict[str, Pause] = attrs.Factory(dict)
+    back_offs: dict[str, BackOff] = attrs.Factory(dict)
     reservation: Reservation | None = None
     # The reason last sent to the schedd.
     reason: UnmatchedReason | None = None
@@ -192,7 +192,7 @@ class Schedd:
     is_manual: bool = True
     peer: Peer | None = None
     is_dialled: bool = False
-    redial: Pause = attrs.Factory(lambda: Pause(first_s=1.0))
+    redial: BackOff = attrs.Factory(lambda: BackOff(first_s=1.0))
     # Since when we have been waiting for its answer, on the steady clock.
     asked_at: float | None = None
     failure: str = ""

@@ -42,6 +42,12 @@ def take(free: Amounts, need: Mapping[str, float]) -> None:
         free[name] = max(free.get(name, 0) - amount, 0)
 
 
+def withhold(free: Amounts, need: Mapping[str, float]) -> None:
+    """Take what is free of `need`. Unlike with `take`, an overdrawn amount stays negative."""
+    for name, amount in need.items():
+        free[name] -= max(min(amount, free[name]), 0)
+
+
 def weight_of(slot: ClassAd) -> float:
     weight = slot.number("SlotWeight", -1, now=0)
     return weight if 0 <= weight < 1e12 else max(slot.integer("Cpus"), 0)

@@ -73,15 +73,15 @@ class Placement:
             )
             return wanted_later[machine], -room_now, *(-rank for rank in result.ranks)
 
-        choices = [(cost(each, self._suitable[kind][each]), index) for index, each in enumerate(machines)]
         if self._ending == ():
-            results = enumerate(self._match(kind, machine) for machine in machines)
-            choices = [(cost(machines[index], result), index) for index, result in results if result]
+            results = [self._match(kind, machine) for machine in machines]
+        else:
+            results = list(self._suitable[kind].values())
+        choices = [(cost(machines[index], result), index) for index, result in enumerate(results) if result]
         heapq.heapify(choices)
         for _ in range(self._counts[kind]):
-            if short := [
-                name for name, n in kind.job.limits.items() if not is_enough(self._limits, {name: n})
-            ]:
+            short = [name for name, n in kind.job.limits.items() if not is_enough(self._limits, {name: n})]
+            if short:
                 self.limit = short[0]
                 return False
             while choices and not (result := self._match(kind, machines[choices[0][1]])):
@@ -109,11 +109,8 @@ class Placement:
             return None
         # The slot's ad still lists the GPUs that earlier nodes would take.
         gpus = taken[GPUS] + result.takes.get(GPUS, 0)
-        if (
-            taken[GPUS]
-            and "RequireGPUs" in kind.job.ad
-            and gpus > kind.job.suitable_gpus(slot, state.now.wall)
-        ):
+        is_particular = taken[GPUS] and "RequireGPUs" in kind.job.ad
+        if is_particular and gpus > kind.job.suitable_gpus(slot, state.now.wall):
             return None
         for group, weight in state.fair_share.against_quotas(self._submitter, result.weight).items():
             if not is_enough(self._headroom, {group: weight}):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 
 from pybatchd.common.job.causes import Cause
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Reservation, SubmitterQueue
-from pybatchd.daemons.negotiator.inventory.slots import Slot, take
+from pybatchd.daemons.negotiator.inventory.slots import Slot, take, withhold
 from pybatchd.daemons.negotiator.matching.node_placement import Placement, suitable_machines
 from pybatchd.daemons.negotiator.matching.pending import Proposal
 from pybatchd.daemons.negotiator.matching.reservations import renew_if_stale
@@ -107,13 +107,13 @@ class ParallelMatcher:
     def _claims_in_the_way(self, job: Autocluster) -> list[Slot]:
         state, quotas_of = self._state, self._state.fair_share.against_quotas
         machines = {machine for kind in job.node_kinds for machine in suitable_machines(state, kind)}
-        quotas = quotas_of(job.submitter, 0).keys()
+        quotas, limits = quotas_of(job.submitter, 0).keys(), job.limit_names
         return [
             claim
             for machine in state.machines.values()
             for claim in machine.claims
             if machine in machines
-            or not job.limit_names.isdisjoint(state.limits_of(claim))
+            or not limits.isdisjoint(state.limits_of(claim))
             or not quotas.isdisjoint(quotas_of(claim.submitter, 0))
         ]
 
@@ -123,8 +123,7 @@ class ParallelMatcher:
             kind, result = proposal.autocluster, proposal.result
             take(state.machines[proposal.slot.name].free, result.takes)
             take(state.fair_share.headroom, state.fair_share.against_quotas(kind.submitter, result.weight))
-            for name, amount in kind.job.limits.items():
-                state.free_limits[name] -= max(min(amount, state.free_limits[name]), 0)
+            withhold(state.free_limits, kind.job.limits)
 
 
 def _could_use_room(job: Autocluster) -> bool:

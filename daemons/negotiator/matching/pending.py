@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import attrs
 
-from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Pause, Schedd
+from pybatchd.daemons.negotiator.inventory.demand import Autocluster, BackOff, Schedd
 from pybatchd.daemons.negotiator.inventory.match_cache import MatchResult
 from pybatchd.daemons.negotiator.inventory.slots import Inventory, Slot
-from pybatchd.daemons.negotiator.matching.cycle_timing import time_to_answer
+from pybatchd.daemons.negotiator.matching.round_timing import time_to_answer
 
 # An unchanged idle count may only mean that a new job replaced the one that started, so allow a few.
 _UNUSED_CLAIMS_ALLOWED = 3
@@ -167,7 +167,7 @@ class PendingMatches:
         pending.awaits_schedd = False
 
     def _back_off(self, proposal: Proposal, reason: str, now: float) -> None:
-        back_off = proposal.autocluster.back_offs.setdefault(proposal.slot.name, Pause())
+        back_off = proposal.autocluster.back_offs.setdefault(proposal.slot.name, BackOff())
         back_off.reason = reason
         back_off.extend(now)
         heapq.heappush(self.back_off_ends, back_off.until)

@@ -1,6 +1,4 @@
-"""Preemption: evicting running jobs for one that the machine ranks higher, or for a submitter below its
-share.
-"""
+"""Preemption: evicting jobs for one that the machine ranks higher, or for a submitter below its share."""
 
 from __future__ import annotations
 
@@ -57,8 +55,7 @@ def _preempt_on(
         ):
             continue
         victims.append(claim)
-        for key, weight in state.fair_share.usage_of(claim).items():
-            taken[key] += weight
+        state.fair_share.add_usage(taken, claim)
         free, of_use = add(free, [claim.amounts]), add(of_use, [holdings[claim]])
         if claim.parent and claim.amounts.get(GPUS):
             slot = slot.with_gpus_of(claim)

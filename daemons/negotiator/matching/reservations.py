@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from pybatchd.common.job.claim_reuse import wastes_slot
 from pybatchd.daemons.negotiator.inventory.demand import Autocluster, Reservation
-from pybatchd.daemons.negotiator.inventory.slots import Amounts, Slot, add, is_enough
+from pybatchd.daemons.negotiator.inventory.slots import Amounts, Slot, add, is_enough, withhold
 from pybatchd.daemons.negotiator.matching.round_state import RoundState
 
 # Withholding ends if the job still has no room after this long, and after twice the wait before it.
@@ -61,8 +61,7 @@ def reserve(state: RoundState, waiting: Sequence[Autocluster], shortages: list[S
         reservation.withholding_since = None
         return recalls
     shortage, claims = min(reachable, key=lambda option: _shortfall(option[0]))
-    for name, amount in shortage.need.items():
-        shortage.free[name] -= max(min(amount, shortage.free[name]), 0)
+    withhold(shortage.free, shortage.need)
     if reservation.withholding_since is None:
         reservation.withholding_since = now
     return recalls + claims
@@ -96,8 +95,7 @@ def _claims_to_recall(
             fair.append(claim)
         elif state.fair_share.outranks(submitter, claim, taken, eagerly=True):
             fair.append(claim)
-            for key, weight in state.fair_share.usage_of(claim).items():
-                taken[key] += weight
+            state.fair_share.add_usage(taken, claim)
     return yielding if shortage.has_room_without(fair) else []
 
 

@@ -148,11 +148,8 @@ class Acceptor:
         """Give the dashboard service the identity of the login's user, in place of its own."""
         home, pool = self._endpoint.home, self._find_pool()
         is_service = host_role is HostRole.CENTRAL or is_administrator(home, link.peer)
-        if (
-            not is_service
-            or hello.role is not Role.CLIENT
-            or hello.to not in ("", "stream", "files", "registrar")
-        ):
+        takes_logins = hello.to in ("", "stream", "files", "registrar")
+        if not (is_service and hello.role is Role.CLIENT and takes_logins):
             raise UserError("only the dashboard service may show a login.")
         login = LoginStore(home).find(hello.login, pool.revoked_keys if pool else frozenset())
         if login.holder is None:
@@ -227,22 +224,25 @@ class Acceptor:
                 raise UserError(f"a {hello.role} has no use for a ticket.")
             onward.host_role = HostRole.TICKET
             await relay(link, self._dial, self._shadow_for(hello), onward)
-        elif hello.to == "stream" and endpoint.streams:
-            link.send(Welcome(endpoint.role, endpoint.name))
-            await endpoint.streams.serve(link, hello)
-        elif hello.to == "files" and endpoint.files:
-            link.send(Welcome(endpoint.role, endpoint.name))
-            await endpoint.files(link)
-        elif hello.to == "logins":
-            link.send(Welcome(endpoint.role, endpoint.name))
-            await self._serve_logins(link)
         elif receiver is not endpoint.role:
             onward.host_role = host_role or HostRole.STRANGER
             await relay(link, self._dial, receiver.value, onward)
         else:
             link.send(Welcome(endpoint.role, endpoint.name))
-            is_for_registrar = hello.to == "registrar" or host_role is HostRole.STRANGER
-            await (endpoint.registrar if is_for_registrar and endpoint.registrar else self._session)(link)
+            await self._run_session(link, hello, host_role)
+
+    async def _run_session(self, link: Link, hello: Hello, host_role: HostRole | None) -> None:
+        endpoint = self._endpoint
+        if hello.to == "stream" and endpoint.streams:
+            await endpoint.streams.serve(link, hello)
+        elif hello.to == "files" and endpoint.files:
+            await endpoint.files(link)
+        elif hello.to == "logins":
+            await self._serve_logins(link)
+        elif (hello.to == "registrar" or host_role is HostRole.STRANGER) and endpoint.registrar:
+            await endpoint.registrar(link)
+        else:
+            await self._session(link)
 
     def _shadow_for(self, hello: Hello) -> str:
         if shadow := self._endpoint.on_ticket(hello.run, hello.ticket):

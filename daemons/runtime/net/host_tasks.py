@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import tempfile
 import trio
 
 from pybatchd.common.protocol.messages.fleet import DoTask, HostAnswer, HostAnswered, HostTask
+from pybatchd.common.protocol.messages.members import ForwardToStartd
 from pybatchd.daemons.runtime.net.link import Link
 
 _TIMEOUT_S = 120.0
@@ -39,25 +41,41 @@ async def run_task(task: HostTask) -> HostAnswer:
     return HostAnswer(problem=f"the task failed: {last_line or 'it was killed'}.")
 
 
+class AwaitedAnswers:
+    """Numbers the orders that are sent to one peer, and gives each answer to the task that waits for it."""
+
+    def __init__(self) -> None:
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, trio.MemorySendChannel[HostAnswer]] = {}
+
+    async def ask(self, link: Link, order: DoTask | ForwardToStartd, timeout_s: float) -> HostAnswer | None:
+        """Return the answer, or None if the time runs out or `give_up` is called."""
+        number = next(self._ids)
+        self._waiting[number], answers = trio.open_memory_channel[HostAnswer](1)
+        link.send(order.replace(id=number))
+        with trio.move_on_after(timeout_s), contextlib.suppress(trio.EndOfChannel):
+            return await answers.receive()
+        self._waiting.pop(number, None)
+        return None
+
+    def note(self, answered: HostAnswered) -> None:
+        if waiting := self._waiting.pop(answered.id, None):
+            waiting.send_nowait(answered.answer)
+
+    def give_up(self) -> None:
+        while self._waiting:
+            self._waiting.popitem()[1].close()
+
+
 class MasterTasks:
     """Passes a daemon's tasks to its master. Without a master, the daemon does what its account can."""
 
     def __init__(self) -> None:
         self.master: Link | None = None
-        self._last_id = 0
-        self._waiting: dict[int, trio.MemorySendChannel[HostAnswer]] = {}
+        self.answers = AwaitedAnswers()
 
     async def perform(self, task: HostTask) -> HostAnswer:
         if self.master is None:
             return await run_task(task)
-        number = self._last_id = self._last_id + 1
-        self._waiting[number], answers = trio.open_memory_channel[HostAnswer](1)
-        self.master.send(DoTask(task, number))
-        with trio.move_on_after(_TIMEOUT_S):
-            return await answers.receive()
-        self._waiting.pop(number, None)
-        return HostAnswer(problem="the master did not answer.")
-
-    def note_answer(self, answered: HostAnswered) -> None:
-        if waiting := self._waiting.pop(answered.id, None):
-            waiting.send_nowait(answered.answer)
+        answer = await self.answers.ask(self.master, DoTask(task), _TIMEOUT_S)
+        return answer or HostAnswer(problem="the master did not answer.")

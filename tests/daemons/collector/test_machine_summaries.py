@@ -27,6 +27,6 @@ def test_machines_that_need_attention_come_first_and_the_sums_follow_the_ads():
     assert [each.name for each in summary.machines(QueryMachines(" REST disk")).machines] == ["c"]
 
     put(store, "1@a", State="Claimed", Cpus=6)
-    store.remove(AdKey("machine", "1@b"))
+    store.remove([AdKey("machine", "1@b")])
     put(store, "1@d", State=7, Cpus="many")
     assert summary.totals().cpus == Amount(8, 12)

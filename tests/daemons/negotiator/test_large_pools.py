@@ -4,7 +4,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.daemons.negotiator.inventory.slots import Slot
-from pybatchd.daemons.negotiator.matching.cycle_timing import RoundTimer
+from pybatchd.daemons.negotiator.matching.round_timing import RoundTimer
 from support.model_pool import ModelPool
 
 

@@ -23,16 +23,20 @@ from pybatchd.common.pool.security.membership import (
 )
 from pybatchd.common.pool.security.storage import CertificateTerm, read_term
 from pybatchd.common.pool.security.tls import describe_failure, holder_of, member_context, refuse_if_expired
+from pybatchd.common.pool.spare_hosts import spare_addresses
 from pybatchd.common.protocol.messages.members import CentralHost, Revocations
 from pybatchd.common.protocol.messages.session import Hello
 from pybatchd.common.protocol.roles import HostRole, Role
 from pybatchd.daemons.runtime.events import HostsRevoked
+from pybatchd.daemons.runtime.logs import RepeatedWarning
 from pybatchd.daemons.runtime.net.endpoint import Endpoint
 from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link, LinkClosedError, LinkRefusedError
 from pybatchd.daemons.runtime.net.remote.schedd_addresses import note_schedd
 from pybatchd.daemons.runtime.net.remote.tls_cipher import TlsCipher
 from pybatchd.daemons.runtime.net.remote.tls_dial import connect_securely, dial_any, is_own_schedd
 from pybatchd.daemons.runtime.net.remote.tls_listener import TlsListener
+
+_SUCCESSOR_INTERVAL_S = 10.0
 
 log = structlog.get_logger()
 
@@ -61,7 +65,7 @@ class PoolMembership:
         self._central = read_central(endpoint.home, membership)
         # By whether it is for the server's side.
         self._contexts: dict[bool, tuple[CertificateTerm, ssl.SSLContext]] = {}
-        self._last_failure = ""
+        self._handshake_failure = RepeatedWarning("handshake_failed")
 
     @property
     def is_central(self) -> bool:
@@ -77,7 +81,20 @@ class PoolMembership:
         record = CentralRecord(self.holders[link].epoch, addresses, spares)
         self._update_central(record.reached_at(Address(link.source, link.socket.getpeername()[1])))
 
-    async def look_at(self, address: Address) -> None:
+    def spares(self) -> list[Address]:
+        """On the central host, return where its replacement may appear."""
+        own = self.listener and self.listener.address
+        return spare_addresses(self._endpoint.config, own.port) if own else []
+
+    async def look_for_successor(self) -> None:
+        """On the central host, try the spare addresses until a replacement has been seen."""
+        while not self.is_replaced:
+            async with trio.open_nursery() as nursery:
+                for address in self.spares():
+                    nursery.start_soon(self._read_epoch_at, address)
+                await trio.sleep(_SUCCESSOR_INTERVAL_S)
+
+    async def _read_epoch_at(self, address: Address) -> None:
         """Read the certificate of whoever answers there, in case it is of a later epoch."""
         with (
             contextlib.suppress(OSError, UnicodeError, UserError, LinkClosedError),
@@ -117,9 +134,8 @@ class PoolMembership:
             keep_alive(link.socket, self._endpoint.config.integer("DEAD_CONNECTION_TIMEOUT"))
             await cipher.shake_hands(link)
         except OSError as error:
-            if (reason := describe_failure(error)) != self._last_failure:
-                self._last_failure = reason
-                log.warning("handshake_failed", source=link.source, reason=reason)
+            reason = describe_failure(error)
+            self._handshake_failure.log(reason, source=link.source)
             raise LinkClosedError(reason) from None
         self._note_holder(link, holder := holder_of(cipher.session))
         if self._endpoint.role is Role.COLLECTOR and (certificate := cipher.session.getpeercert(True)):
