@@ -15,7 +15,6 @@ from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES, JobState, is_counted, state_of
 from pybatchd.common.protocol.messages.queue import CountJobs, Selection
 from pybatchd.jobs.all_schedds import open_all_schedds
-from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.batches import BATCH_NAMES, TOTALS_NAMES, with_descendants
 from pybatchd.jobs.schedd_client import ScheddClient, open_schedd
 from pybatchd.jobs.selection import CONSTRAINT_FLAG, SELECTORS, narrowed, read_selection
@@ -216,6 +215,10 @@ def _add_ended(client: ScheddClient, rows: list[Batch]) -> None:
     for row in (whole := {row for row in rows if row.is_whole_cluster}):
         row.counts["TOTAL"] = row.counts.total()
     rows = [row for row in rows if row.clusters and row not in whole]
+    if not rows:
+        return
+    from pybatchd.jobs.batch_queries import batches_of
+
     records, partial_rows = batches_of(client, (row.id for row in rows)), []
     first_rows: dict[int, Batch] = {}
     for row in rows:

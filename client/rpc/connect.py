@@ -4,8 +4,6 @@ A daemon on this host is called on loopback. A daemon on another host is called 
 which holds the key. Only a remote user, who runs no daemon, speaks TLS from the command itself.
 """
 
-from __future__ import annotations
-
 import socket
 import time
 from collections.abc import Collection

@@ -5,8 +5,6 @@ No flag is silently ignored: each `Flag` declares which others it needs or exclu
 refuses the rest by name. Every command also takes -help, -version and -debug.
 """
 
-from __future__ import annotations
-
 import gc
 import io
 import os
