@@ -1,7 +1,5 @@
 """Errors and warnings that a user can act on. Each says where the problem is, what it is, and what to do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A pool's folder: where its files lie, and how its daemons are found."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path
@@ -52,7 +50,7 @@ class Address(NamedTuple):
         return self.host.startswith("127.") or self.host == "::1"
 
     @classmethod
-    def parse(cls, text: str) -> Address:
+    def parse(cls, text: str) -> "Address":
         """Read `host:port` or HTCondor's `<host:port?options>`. Raises ValueError."""
         host, _, port = text.strip("<>").partition("?")[0].rpartition(":")
         if not (host and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
@@ -60,7 +58,7 @@ class Address(NamedTuple):
         return cls(host.removeprefix("[").removesuffix("]"), int(port))
 
     @classmethod
-    def parse_typed(cls, text: str, usual_port: int) -> Address:
+    def parse_typed(cls, text: str, usual_port: int) -> "Address":
         """Read a name or an address of either IP version, with or without a port. Raises ValueError."""
         bare = text.strip("<>")
         has_port = "]:" in bare or bare.count(":") == 1

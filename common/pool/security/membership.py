@@ -1,7 +1,5 @@
 """What a host knows about the pool that it opened or joined, and where it keeps its secrets."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import NamedTuple
 
