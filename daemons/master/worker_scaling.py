@@ -14,13 +14,13 @@ _SHORTAGE_S = 1.0
 class WorkerScaling:
     """The workers that the schedd and the startd have asked for, and how long the others have been idle."""
 
-    def __init__(self, daemons: dict[str, SupervisedDaemon]) -> None:
+    def __init__(self, daemons: dict[str, SupervisedDaemon], settings: Settings) -> None:
         self.wanted: frozenset[str] = frozenset()
         self._daemons = daemons
         self._requested_by: dict[str, frozenset[str]] = {}
         self._unwanted_since: dict[str, float] = {}
         self._short_until = 0.0
-        self._misplaced: set[str] = set()
+        self._misplaced = set(settings.misplaced_owners)
 
     def note_settings(self, settings: Settings) -> None:
         """Note the owners whose account must change. That needs their workers to stop, once they are idle."""

@@ -314,3 +314,13 @@ def test_sleep_waits_until_the_startd_alone_has_evicted_its_jobs():
     pool.tell(events.Sleeping(None))
     assert pool.pings["startd"].wind_down is WindDown.NO
     assert pool.alive == set(SUPERVISED)
+
+
+def test_a_new_master_frees_an_idle_owner_at_once_if_the_settings_give_that_owner_another_account():
+    settings = attrs.evolve(
+        SETTINGS, is_system_pool=True, worker_idle_s=60, misplaced_owners=frozenset({"ann@lab"})
+    )
+    pool = FakePool(found=["starter@ann@lab", "starter@ben@lab"], settings=settings)
+    pool.wait(10)
+    assert pool.named_in(events.Release) == ["starter@ann@lab"]
+    assert "starter@ben@lab" in pool.alive
