@@ -128,7 +128,7 @@ class RecoveringSchedd:
         stored = self._store.load()
         stored.damaged.update(self._set_aside)
         self._to_replay = list(self._latest.values())
-        return Schedd(identity, self.settings, stored, self._store, self._reserved_ids, now)
+        return Schedd(identity, self.settings, stored, self._reserved_ids, now)
 
     def _recover(self, error: StepError, events: list[Event], now: Now) -> list[Effect]:
         """Roll back a failed step, set its job aside, and decide which requests to handle again."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import attrs
+
 from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import IDLE
@@ -22,21 +24,23 @@ class ShadowWanted(NamedTuple):
     name: str
 
 
+@attrs.define
 class Workers:
     """Asks the master for workers. In a system pool an owner has them only while there is work for them."""
 
-    def __init__(
-        self, context: StepContext, table: JobTable, logs: UserLogs, shadows: Shadows, outbox: Outbox
-    ) -> None:
-        self._context = context
-        self._table = table
-        self._logs = logs
-        self._shadows = shadows
-        self._outbox = outbox
-        self._needed_by: dict[str, set[QueueEntry]] = {}
+    _context: StepContext
+    _table: JobTable
+    _logs: UserLogs
+    _shadows: Shadows
+    _outbox: Outbox
+    _needed_by: dict[str, set[QueueEntry]] = attrs.Factory(dict)
+    _wanted_until: dict[str, float] = attrs.Factory(dict)
+    _told: frozenset[str] | None = None
+
+    def __attrs_post_init__(self) -> None:
         # A running starter is kept, because it may not have heard that we committed its last result.
-        self._wanted_until = dict.fromkeys(context.identity.find_starters(), context.now.steady + _LINGER_S)
-        self._told: frozenset[str] | None = None
+        for name in self._context.identity.find_starters():
+            self.keep_for_a_while(name)
 
     def on_changed(self, job: QueueEntry) -> None:
         if not self._context.identity.is_system_pool:

@@ -23,7 +23,7 @@ from pybatchd.common.job.match_macros import expand_match_macros
 from pybatchd.common.protocol import frames, messages, schema
 from pybatchd.common.protocol.records import to_ad
 from pybatchd.common.submit import Context, read_submit
-from pybatchd.daemons.schedd.model.job_ranges import JobFactory
+from pybatchd.daemons.schedd.model.job_factory import JobFactory
 from pybatchd.jobs import dag_preflight
 from pybatchd.terminal.fields import show_value
 from pybatchd.userlog.outcomes import Outcomes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import islice
 
 import attrs
@@ -23,14 +22,15 @@ from pybatchd.common.protocol.messages.explain import (
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.explain import job_status
-from pybatchd.daemons.schedd.explain.lost_contact import explain_lost_contact
+from pybatchd.daemons.schedd.lifecycle.after import AfterWaits
 from pybatchd.daemons.schedd.lifecycle.restored_jobs import restored_wait_ends, restored_wait_reason
 from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import IDLE
-from pybatchd.daemons.schedd.model.records import Archive
+from pybatchd.daemons.schedd.model.records import HistoryQuery
 from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
 from pybatchd.daemons.schedd.scheduling.demand import DemandReporter
+from pybatchd.daemons.schedd.scheduling.throttles import Throttles
 
 # How long a submit waits for the negotiator, which usually answers within milliseconds.
 _PATIENCE_S = 2.0
@@ -77,11 +77,10 @@ class IdleReasons:
 
     _context: StepContext
     _table: JobTable
-    _archive: Archive
     _autoclusters: Autoclusters
     _demand: DemandReporter
-    # Returns why a job is not offered to any slot, if that is because of max_running or an earlier cluster.
-    _why_held_back: Callable[[QueueEntry], UnmatchedReason | None]
+    _after: AfterWaits
+    _throttles: Throttles
     _checks: list[_Check] = attrs.Factory(list)
 
     def serve(self, peer: Peer, request: ExplainJobs | CheckJobs) -> None:
@@ -139,17 +138,17 @@ class IdleReasons:
         if (
             in_full
             and (job is None or job.is_finished)
-            and (latest := self._archive.batches.attempts(job_id)[-1]) != job_id
+            and (latest := self._table.archive.batches.attempts(job_id)[-1]) != job_id
         ):
             return job_status.explain_rerun(str(job_id), latest.cluster)
         if job is None:
-            past = self._archive.history([job_id], None, False) if in_full else ()
+            past = self._table.archive.history(HistoryQuery([job_id])) if in_full else ()
             ads = (caller.view(ad) for _, ad in past)
             return next((job_status.explain_status(str(job_id), ad, is_queued=False) for ad in ads), None)
         with self._context.eval_budget_of(job.user):
             ad = caller.view(job.ad)
             if job.run and LOST_AT in ad:
-                return explain_lost_contact(str(job_id), ad)
+                return job_status.explain_lost_contact(str(job_id), ad)
             if job.status is not IDLE:
                 return job_status.explain_status(str(job_id), ad, is_queued=True)
             finding = self._why_idle(job)
@@ -170,7 +169,7 @@ class IdleReasons:
             )
         if job.run:
             return _LAST_RUN_ENDING
-        if held_back := self._why_held_back(job):
+        if held_back := self._after.why_waiting(job) or self._throttles.why_held_back(job):
             return held_back
         if autocluster := self._autoclusters.autocluster_of(job):
             if finding := self._demand.findings.get(autocluster):

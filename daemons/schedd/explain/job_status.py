@@ -11,6 +11,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.dag.resume_command import resume_command
 from pybatchd.common.job.causes import Cause, format_utc
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.job.contact import LOST_AT, LOST_HOST, describe_lost_contact, what_follows
 from pybatchd.common.job.suspension import SuspendedBy
 from pybatchd.common.protocol.messages.explain import Explanation, UnmatchedReason
 from pybatchd.daemons.schedd.lifecycle.run_usage import folders_left_behind
@@ -65,6 +66,16 @@ def explain_idle(job: str, ad: ClassAd, finding: UnmatchedReason) -> Explanation
         details.append(f"It was last interrupted because: {reason[:_MAX_TEXT_CHARS]}")
     fixes = [_edit(job, finding.edits)] if finding.edits else []
     return Explanation(job, finding.cause, finding.brief, details, fixes)
+
+
+def explain_lost_contact(job: str, ad: ClassAd) -> Explanation:
+    details = [
+        describe_lost_contact(ad),
+        f"The host was last heard from at {format_utc(ad.number(LOST_AT))}, and may still run the job.",
+        "You need not wait if it is off. If it is only cut off, the job then runs twice for a time.",
+    ]
+    brief = f"contact with {ad.string(LOST_HOST)} is lost; {what_follows(ad)}"
+    return Explanation(job, Cause.DISCONNECTED, brief, details, [f"pyvacate -force {job}"])
 
 
 def start_time_reason(ad: ClassAd, start: float) -> UnmatchedReason:

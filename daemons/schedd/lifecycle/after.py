@@ -18,7 +18,7 @@ from pybatchd.common.job.ids import parse_job_selector
 from pybatchd.common.protocol.messages.explain import UnmatchedReason
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions, awaits_a_rerun
 from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, Transaction
-from pybatchd.daemons.schedd.model.batch_records import Member
+from pybatchd.daemons.schedd.model.batch_records import ClusterRecord
 from pybatchd.daemons.schedd.model.batches import Batches
 from pybatchd.daemons.schedd.model.job import HELD, IDLE
 
@@ -41,7 +41,7 @@ def check_awaited(job: ClassAd, batches: Batches, submitted_with: dict[int, int]
             raise UserError(f"a job can wait for at most {_MAX_AWAITED:,} clusters.", "Use a DAG.")
         for word in words:
             cluster, proc = parse_job_selector(word) or (0, None)
-            size = member.size if (member := batches.member(cluster)) else submitted_with.get(cluster)
+            size = record.size if (record := batches.cluster(cluster)) else submitted_with.get(cluster)
             if size is None:
                 raise UserError(
                     f"this queue knows no cluster {word[:80]} to wait for.", "`pyq` and `pyhistory` list ids."
@@ -76,13 +76,13 @@ class AfterWaits:
             self.reconsider(cluster)
 
     def reconsider(self, cluster: int) -> None:
-        if member := self._transaction.batches.member(cluster):
-            self._table.dirty.update(self._waiting.get(member.first_cluster, {}))
+        if record := self._transaction.batches.cluster(cluster):
+            self._table.dirty.update(self._waiting.get(record.first_cluster, {}))
 
     def on_changed(self, job: QueueEntry) -> None:
         if job in self._listed_under:
             self._unlist(job)
-        if job.status not in (IDLE, HELD) or not is_waiting(job.ad) or job not in self._table:
+        if job.run or job.status not in (IDLE, HELD) or not is_waiting(job.ad) or job not in self._table:
             return
         if isinstance(job, JobRange) and job.differs_in((AFTER, AFTER_ANY)):
             # Its jobs are materialized, and then each waits for its own clusters.
@@ -141,7 +141,7 @@ class _Verdict:
     """How the clusters stand that a job waits for."""
 
     # The clusters with rows that have not ended, each with whether it must succeed.
-    unfinished: list[tuple[Member, bool]] = attrs.Factory(list)
+    unfinished: list[tuple[ClusterRecord, bool]] = attrs.Factory(list)
     # The hold reason, if a cluster that must succeed has rows that did not.
     failure: str = ""
     has_failure_ended: bool = False
@@ -151,33 +151,33 @@ class _Verdict:
 def _judge(job: ClassAd, batches: Batches) -> _Verdict:
     verdict, first_clusters = _Verdict(), dict[int, None]()
     for cluster, must_succeed in _awaited(job):
-        member = batches.member(cluster)
-        if member is None:
+        record = batches.cluster(cluster)
+        if record is None:
             verdict.failure = f"It waits for cluster {cluster}, of which this queue has no record. {_WAY_OUT}"
             verdict.has_failure_ended = True
             continue
-        first_clusters[member.first_cluster] = None
-        if member.unfinished:
-            verdict.unfinished.append((member, must_succeed))
-        if must_succeed and not verdict.has_failure_ended and (failure := _failure_of(member, batches)):
-            verdict.failure, verdict.has_failure_ended = failure, not member.unfinished
+        first_clusters[record.first_cluster] = None
+        if record.unfinished:
+            verdict.unfinished.append((record, must_succeed))
+        if must_succeed and not verdict.has_failure_ended and (failure := _failure_of(record, batches)):
+            verdict.failure, verdict.has_failure_ended = failure, not record.unfinished
     verdict.first_clusters = list(first_clusters)
     return verdict
 
 
-def _failure_of(member: Member, batches: Batches) -> str:
-    counts = {"failed": member.failed, "removed": member.removed, "of unknown outcome": member.unknown}
+def _failure_of(record: ClusterRecord, batches: Batches) -> str:
+    counts = {"failed": record.failed, "removed": record.removed, "of unknown outcome": record.unknown}
     if not any(counts.values()):
         return ""
-    batch = batches.batch(member.batch)
-    if batch and batch.manager and not member.has_batch_rows:
-        ending = "failed" if member.failed else "was removed"
+    batch = batches.batch(record.batch)
+    if batch and batch.manager and not record.has_batch_rows:
+        ending = "failed" if record.failed else "was removed"
         remedy = "Resuming the DAG frees it, if that succeeds."
-        return f"It waits for DAG {member.id}, which {ending}. {remedy} {_WAY_OUT}"
+        return f"It waits for DAG {record.id}, which {ending}. {remedy} {_WAY_OUT}"
     found = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-    rerun = f"pyrerun {'-removed ' if member.removed else ''}{member.id}"
+    rerun = f"pyrerun {'-removed ' if record.removed else ''}{record.id}"
     return (
-        f"It waits for cluster {member.id}, which failed: {found} of {member.size} jobs. "
+        f"It waits for cluster {record.id}, which failed: {found} of {record.size} jobs. "
         f"`{rerun}` frees it, if that succeeds. {_WAY_OUT}"
     )
 

@@ -10,13 +10,15 @@ from pybatchd.common.job.codes import OVER_MEMORY, HoldCode
 from pybatchd.common.protocol.messages.batches import Distribution
 from pybatchd.daemons.schedd.model.batch_records import Batch
 
+# The attribute of each measure, in lower case.
 _ATTRIBUTES = {
-    "run_s": "LastRemoteWallClockTime",
-    "memory_mb": "MemoryUsage",
-    "cpus": "CpusUsage",
-    "request_memory_mb": "RequestMemory",
-    "request_cpus": "RequestCpus",
+    "run_s": "lastremotewallclocktime",
+    "memory_mb": "memoryusage",
+    "cpus": "cpususage",
+    "request_memory_mb": "requestmemory",
+    "request_cpus": "requestcpus",
 }
+_PLAIN_TYPES = frozenset((int, float, type(None)))
 _LARGEST = 1e12
 _MEMORY_MARGIN = 1.2
 # A job that keeps one core busy is often measured at slightly more.
@@ -26,10 +28,10 @@ _CPU_TOLERANCE = 0.15
 def add_measures(batch: Batch, ads: list[ClassAd]) -> None:
     """Add jobs that have ended to the batch's distributions, if they ever ran."""
     ran = [ad for ad in ads if "LastRemoteWallClockTime" in ad.stored]
-    for measure, name in _ATTRIBUTES.items() if ran else ():
-        values = [ad.get(name) for ad in ran]
-        if not {int, float, type(None)}.issuperset(map(type, values)):
-            values = [ad.number(name, -1) for ad in ran]
+    for measure, key in _ATTRIBUTES.items() if ran else ():
+        values = [ad.find(key) for ad in ran]
+        if not _PLAIN_TYPES.issuperset(map(type, values)):
+            values = [ad.number(key, -1) for ad in ran]
         for value, jobs in Counter(values).items() if len(values) > 1 else [(values[0], 1)]:
             if isinstance(value, int | float) and 0 <= value < _LARGEST:
                 known = batch.measures.get(measure) or batch.measures.setdefault(measure, Distribution())

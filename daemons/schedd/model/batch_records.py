@@ -71,7 +71,7 @@ class Batch:
 
 
 @attrs.define
-class Member:
+class ClusterRecord:
     """One cluster of a batch, with its rows counted by their latest outcomes."""
 
     id: int
@@ -103,7 +103,7 @@ class BatchChanges:
     """The records that one step has changed."""
 
     batches: dict[int, Batch] = attrs.Factory(dict)
-    members: dict[int, Member] = attrs.Factory(dict)
+    clusters: dict[int, ClusterRecord] = attrs.Factory(dict)
     # Each block is known by its first job.
     blocks: dict[JobId, bytearray] = attrs.Factory(dict)
     # The row that each new rerun belongs to, by the rerun's id.
@@ -122,18 +122,20 @@ class StoredBatches(Protocol):
 
     def batch(self, batch: int) -> Batch | None: ...
 
-    def member(self, cluster: int) -> Member | None: ...
+    def cluster(self, cluster: int) -> ClusterRecord | None: ...
 
-    def block(self, first: JobId) -> bytes | None: ...
+    def block(self, first: JobId) -> bytes: ...
 
-    def open_batch(self, user: str, label: str) -> int | None: ...
+    def open_batch(self, user: str, label: str) -> int:
+        """Return the batch that the user's clusters with this label join, or 0."""
 
-    def cluster_of_node(self, batch: int, node: str) -> int | None: ...
+    def cluster_of_node(self, batch: int, node: str) -> int:
+        """Return the cluster of the latest attempt at this node, or 0."""
 
     def attempts(self, job: JobId) -> list[JobId]:
         """Return all jobs of this job's row, the oldest first."""
 
-    def members(self, batch: int, first_cluster: int) -> Iterable[Member]:
+    def clusters(self, batch: int, first_cluster: int) -> Iterable[ClusterRecord]:
         """Yield the clusters that have the batch's rows, from this one on."""
 
     def blocks_with_causes(self, cluster: int, first_proc: int) -> Iterable[tuple[int, bytes]]:
@@ -141,7 +143,7 @@ class StoredBatches(Protocol):
 
     def find(self, query: FindBatches, limit: int) -> tuple[list[Batch], int | None]: ...
 
-    def members_with_causes(self, batch: int) -> Iterable[Member]:
+    def clusters_with_causes(self, batch: int) -> Iterable[ClusterRecord]:
         """Yield the clusters that have failed or removed rows of the batch."""
 
     def first_with(self, batch: int, cell: int) -> JobId | None:

@@ -13,10 +13,16 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.outcome import JobState, is_dag_helper
 from pybatchd.common.protocol.messages.batches import BatchInfo, BatchSummary, Distribution, FailureGroup
 from pybatchd.daemons.schedd.model.batch_measures import enough_cpus, enough_memory_mb, was_held_for_memory
-from pybatchd.daemons.schedd.model.batch_records import BLOCK, FIRST_CAUSE, Batch, Cause, Member, result_of
-from pybatchd.daemons.schedd.model.batches import nodes_of, padded
-from pybatchd.daemons.schedd.model.job import HELD, IDLE, RUNNING, SUSPENDED, Cluster
-from pybatchd.daemons.schedd.model.job_ranges import JobRange, QueueEntry
+from pybatchd.daemons.schedd.model.batch_records import (
+    BLOCK,
+    FIRST_CAUSE,
+    Batch,
+    Cause,
+    ClusterRecord,
+    result_of,
+)
+from pybatchd.daemons.schedd.model.batches import nodes_of
+from pybatchd.daemons.schedd.model.job import HELD, IDLE, RUNNING, SUSPENDED, Cluster, QueueEntry
 from pybatchd.daemons.schedd.model.job_table import JobTable
 
 _UNFINISHED = {
@@ -41,7 +47,7 @@ class BatchReports:
         counts = Counter({JobState.SUCCEEDED.value: batch.succeeded, "unknown": batch.unknown})
         for cause in batch.causes:
             counts[cause.state.value] += cause.rows
-        manager = self._table.archive.batches.member(batch.manager)
+        manager = self._table.archive.batches.cluster(batch.manager)
         clusters = self._table.clusters_of(batch.id)
         result = manager.result if manager else result_of(counts["failed"], counts["removed"])
         info = self._info(batch, clusters, counts, batch.rows, result if batch.ended_at is not None else None)
@@ -51,19 +57,19 @@ class BatchReports:
             info.queued_clusters = [each.id for each in clusters if each.parent not in self._table.clusters]
         return info
 
-    def cluster_info(self, batch: Batch, member: Member) -> BatchInfo:
+    def cluster_info(self, batch: Batch, record: ClusterRecord) -> BatchInfo:
         """Describe one cluster as if it were a batch."""
-        if member.id == batch.manager or (batch.manager and member.id == batch.id):
-            return self.info(batch).replace(id=member.id)
-        counts = Counter(failed=member.failed, removed=member.removed, unknown=member.unknown)
-        counts["succeeded"] = member.size - member.unfinished - counts.total()
-        clusters = [self._table.clusters[member.id]] if member.id in self._table.clusters else []
-        if batch.reruns and member.unfinished:
-            later = (each for each in self._table.clusters_of(batch.id) if each.id > member.id)
-            records = ((each, self._table.archive.batches.member(each.id)) for each in later)
-            clusters += (each for each, its in records if its and its.first_cluster == member.first_cluster)
-        return self._info(batch, clusters, counts, member.size, member.result, with_helpers=True).replace(
-            id=member.id
+        if record.id == batch.manager or (batch.manager and record.id == batch.id):
+            return self.info(batch).replace(id=record.id)
+        counts = Counter(failed=record.failed, removed=record.removed, unknown=record.unknown)
+        counts["succeeded"] = record.size - record.unfinished - counts.total()
+        clusters = [self._table.clusters[record.id]] if record.id in self._table.clusters else []
+        if batch.reruns and record.unfinished:
+            later = (each for each in self._table.clusters_of(batch.id) if each.id > record.id)
+            pairs = ((each, self._table.archive.batches.cluster(each.id)) for each in later)
+            clusters += (each for each, its in pairs if its and its.first_cluster == record.first_cluster)
+        return self._info(batch, clusters, counts, record.size, record.result, with_helpers=True).replace(
+            id=record.id
         )
 
     def summary(self, batch: Batch, is_own: Callable[[ClassAd], bool]) -> BatchSummary:
@@ -88,17 +94,13 @@ class BatchReports:
         groups = sorted([*groups, *held.values()], key=lambda group: -group.jobs)
         cpus = batch.measures.get("cpus")
         cores = enough_cpus(cpus.quantile(0.95)) if cpus else 0
-        members = self._table.archive.batches.members_with_causes(batch.id)
-        failed = islice((each.id for each in members if each.failed), 0 if batch.manager else _MAX_CLUSTERS)
+        records = self._table.archive.batches.clusters_with_causes(batch.id)
+        failed = islice((each.id for each in records if each.failed), 0 if batch.manager else _MAX_CLUSTERS)
         return BatchSummary(info, groups, batch.measures, memory_mb, cores, ran_out, list(failed))
 
     def latest_ad(self, row: JobId) -> ClassAd:
         """Return the ad of the latest job of this job's row."""
-        job_id = self._table.archive.batches.attempts(row)[-1]
-        job = self._table.find(job_id)
-        if job is None:
-            return self._table.archive.past_ad(job_id)
-        return job.make(job_id.proc)[0].ad if isinstance(job, JobRange) else job.ad
+        return self._table.ad_of(self._table.archive.batches.attempts(row)[-1])
 
     def _info(
         self,
@@ -121,7 +123,7 @@ class BatchReports:
         counts["removed"] += max(rows - counts.total(), 0)
         waits_as = HELD if HELD in firsts else IDLE if RUNNING not in firsts and IDLE in firsts else None
         waiting = (
-            next(job for job in firsts[waits_as].members() if job.status is waits_as) if waits_as else None
+            next(job for job in firsts[waits_as].entries() if job.status is waits_as) if waits_as else None
         )
         is_unknown = counts["unknown"] and not (counts["failed"] or counts["removed"] or batch.manager)
         return BatchInfo(
@@ -144,12 +146,9 @@ class BatchReports:
 
     def _example(self, batch: Batch, cause: Cause, cell: int) -> JobId | None:
         stored = self._table.archive.batches
-        if cause.example and (member := stored.member(cause.example[0])) and member.has_batch_rows:
+        if cause.example and (record := stored.cluster(cause.example[0])) and record.has_batch_rows:
             row = JobId(*cause.example)
-            if (
-                padded(stored.block(JobId(row.cluster, row.proc - row.proc % BLOCK)))[row.proc % BLOCK]
-                == cell
-            ):
+            if stored.block(JobId(row.cluster, row.proc - row.proc % BLOCK))[row.proc % BLOCK] == cell:
                 return row
         return stored.first_with(batch.id, cell)
 
@@ -157,7 +156,7 @@ class BatchReports:
         counts = self._table.current_counts()
         for cluster in self._table.clusters_of(batch.id):
             if HELD in counts.statuses_of(cluster):
-                yield from (job for job in cluster.members() if job.status is HELD)
+                yield from (job for job in cluster.entries() if job.status is HELD)
 
 
 def _group(

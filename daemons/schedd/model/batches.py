@@ -17,7 +17,6 @@ from pybatchd.common.job.outcome import (
     is_dag_helper,
     is_dag_manager,
     is_service,
-    state_of,
 )
 from pybatchd.common.pool.worker_names import is_same_person
 from pybatchd.daemons.schedd.model.batch_measures import add_measures
@@ -31,9 +30,10 @@ from pybatchd.daemons.schedd.model.batch_records import (
     Batch,
     BatchChanges,
     Cause,
-    Member,
+    ClusterRecord,
     StoredBatches,
 )
+from pybatchd.daemons.schedd.model.job_ads import outcome_of
 
 _MAX_CAUSES = 100
 _MAX_RECENT = 2000
@@ -52,18 +52,18 @@ class RecentRecords:
     """Some unfinished records, which the next steps need not read again. The store deletes none of those."""
 
     batches: dict[int, Batch] = attrs.Factory(dict)
-    members: dict[int, Member] = attrs.Factory(dict)
+    clusters: dict[int, ClusterRecord] = attrs.Factory(dict)
 
     def update(self, changes: BatchChanges) -> None:
         for batch in changes.batches.values():
             self.batches[batch.id] = batch
             if batch.ended_at is not None:
                 del self.batches[batch.id]
-        for member in changes.members.values():
-            self.members[member.id] = member
-            if not member.unfinished:
-                del self.members[member.id]
-        for kept in (self.batches, self.members):
+        for record in changes.clusters.values():
+            self.clusters[record.id] = record
+            if not record.unfinished:
+                del self.clusters[record.id]
+        for kept in (self.batches, self.clusters):
             if len(kept) > _MAX_RECENT:
                 kept.clear()
 
@@ -81,16 +81,16 @@ class Batches:
             self._changes.batches.get(batch) or self._recent.batches.get(batch) or self._stored.batch(batch)
         )
 
-    def member(self, cluster: int) -> Member | None:
-        member = self._changes.members.get(cluster) or self._recent.members.get(cluster)
-        if member is None and (member := self._stored.member(cluster)) and member.unfinished:
-            self._recent.members[cluster] = member
-        return member
+    def cluster(self, cluster: int) -> ClusterRecord | None:
+        record = self._changes.clusters.get(cluster) or self._recent.clusters.get(cluster)
+        if record is None and (record := self._stored.cluster(cluster)) and record.unfinished:
+            self._recent.clusters[cluster] = record
+        return record
 
     def state_of(self, job: JobId) -> JobState | None:
         """Return how the job's row ended. It is None for an unknown row, and while a job of it is queued."""
-        member = self.member(job.cluster)
-        batch = self.batch(member.batch) if member and 0 <= job.proc < member.size else None
+        record = self.cluster(job.cluster)
+        batch = self.batch(record.batch) if record and 0 <= job.proc < record.size else None
         return batch.state_of(self._cell(job)) if batch else None
 
     def add_cluster(self, ad: ClassAd, parent: int | None, jobs: Sequence[ClassAd]) -> int:
@@ -99,35 +99,35 @@ class Batches:
         A job with RerunOfCluster and RerunOfProc is the latest attempt at that row, if the row has ended.
         """
         cluster, size, user = ad.integer("ClusterId"), ad.integer("TotalSubmitProcs"), ad.string("User")
-        manager = self.member(parent or ad.integer("DAGManJobId"))
+        manager = self.cluster(parent or ad.integer("DAGManJobId"))
         if manager and not is_same_person(manager.user, user):
             manager = None
-        first = self.member(earlier.cluster) if jobs and (earlier := _rerun_of(jobs[0])) else None
+        first = self.cluster(earlier.cluster) if jobs and (earlier := _rerun_of(jobs[0])) else None
         if first and (not is_same_person(first.user, user) or (manager and manager.batch != first.batch)):
             first = None
         relative = manager or first
         batch = (self.batch(relative.batch) if relative else None) or self._batch_for(ad)
-        member = Member(
+        record = ClusterRecord(
             cluster,
             batch.id,
             user,
             size,
-            (first.first_cluster if first else cluster),
+            first.first_cluster if first else cluster,
             not (first or is_dag_helper(ad)),
+            unfinished=size,
         )
-        member.unfinished = size
-        self._changes.batches[batch.id], self._changes.members[cluster] = batch, member
+        self._changes.batches[batch.id], self._changes.clusters[cluster] = batch, record
         batch.clusters += 1
         batch.unfinished_jobs += size
-        batch.rows += size * member.has_batch_rows
+        batch.rows += size * record.has_batch_rows
         batch.ended_at = None
         if is_dag_manager(ad) and not manager:
             batch.manager = cluster
         batch.notify = batch.notify or next(filter(None, map(_addressees, jobs)), "")
         if manager and (node := ad.string("DAGNodeName")):
-            member.node = f"{manager.node}/{node}" if manager.node else node
-            if member.has_batch_rows:
-                self._replace_earlier_attempt(batch, member)
+            record.node = f"{manager.node}/{node}" if manager.node else node
+            if record.has_batch_rows:
+                self._replace_earlier_attempt(batch, record)
         for job in jobs if first else ():
             self._add_rerun(batch, JobId(cluster, job.integer("ProcId")), _rerun_of(job))
         return batch.id
@@ -148,27 +148,29 @@ class Batches:
 
         Each ad stands for a range of procs. Return the clusters whose rows have thereby all ended.
         """
-        member = self.member(cluster)
-        if member is None or (batch := self.batch(member.batch)) is None:
+        record = self.cluster(cluster)
+        if record is None or (batch := self.batch(record.batch)) is None:
             return []
-        blocks = {
-            start: self._block(JobId(cluster, start)) for start in {_start(each[0][0]) for each in ended}
-        }
-        ended = [each for each in ended if blocks[_start(each[0][0])][each[0][0] % BLOCK] == QUEUED]
+        starts = {_start(procs.start) for procs, _ in ended}
+        blocks = {start: self._block(JobId(cluster, start)) for start in starts}
+        ended = [
+            (procs, ad) for procs, ad in ended if blocks[_start(procs.start)][procs.start % BLOCK] == QUEUED
+        ]
         if not ended:
             return []
-        self._changes.batches[batch.id], self._changes.members[cluster] = batch, member
-        changed = {cluster: member}
+        self._changes.batches[batch.id], self._changes.clusters[cluster] = batch, record
+        self._changes.blocks.update({JobId(cluster, start): block for start, block in blocks.items()})
+        changed = {cluster: record}
         for procs, cell in _merged((procs, _cell_for(batch, ad)) for procs, ad in ended):
             batch.unfinished_jobs -= len(procs)
-            if member.first_cluster == cluster:
-                self._set(batch, member, procs, cell)
+            if record.first_cluster == cluster:
+                self._set(batch, record, procs, cell)
             else:
                 for proc in procs:
                     changed |= self._set_row(batch, self._attempts(JobId(cluster, proc)), cell)
         if cluster == batch.manager:
             batch.nodes = nodes_of(ended[0][1])
-        elif member.has_batch_rows or not is_dag_helper(ended[0][1]):
+        elif record.has_batch_rows or not is_dag_helper(ended[0][1]):
             add_measures(batch, [ad for _, ad in ended])
         if not batch.unfinished_jobs:
             batch.ended_at, batch.has_told_of_holds = now, False
@@ -177,32 +179,32 @@ class Batches:
 
     def give_up_on_all_but(self, cluster: int, queued: list[range], now: float) -> None:
         """Count as unknown those of the cluster's jobs that were never counted, and are not queued."""
-        if (member := self.member(cluster)) and (batch := self.batch(member.batch)):
-            cells = bytearray(self._cells(member))
+        if (record := self.cluster(cluster)) and (batch := self.batch(record.batch)):
+            cells = bytearray(self._cells(record))
             for procs in queued:
                 cells[procs.start : procs.stop] = bytes([RERUNNING]) * len(procs)
             for gap in re.finditer(bytes([QUEUED]) + b"+", cells):
-                self._changes.batches[batch.id], self._changes.members[cluster] = batch, member
-                self._set(batch, member, range(*gap.span()), UNKNOWN)
+                self._changes.batches[batch.id], self._changes.clusters[cluster] = batch, record
+                self._set(batch, record, range(*gap.span()), UNKNOWN)
                 batch.unfinished_jobs -= len(gap[0])
                 batch.ended_at = None if batch.unfinished_jobs else now
 
     def validate(self, cluster: int, unfinished: list[range]) -> None:
         """Check the record of a queued cluster, given those of its jobs that have not ended."""
-        if member := self.member(cluster):
-            cells = self._cells(member)
+        if record := self.cluster(cluster):
+            cells = self._cells(record)
             queued = {proc for proc, cell in enumerate(cells) if cell == QUEUED}
             assert queued == {proc for procs in unfinished for proc in procs}, f"{cluster} is miscounted"
-            assert member.unfinished == len(queued) + cells.count(RERUNNING), f"{cluster} has wrong totals"
-            batch = self.batch(member.batch)
+            assert record.unfinished == len(queued) + cells.count(RERUNNING), f"{cluster} has wrong totals"
+            batch = self.batch(record.batch)
             assert batch and not (queued and batch.ended_at), f"the batch of {cluster} ended too early"
 
     def _batch_for(self, ad: ClassAd) -> Batch:
         """Return the user's batch that JoinsBatch names, or an open one of the same label, or a new one."""
         cluster, user, name = ad.integer("ClusterId"), ad.string("User"), _name_of(ad)
         if "JoinsBatch" in ad and not is_dag_manager(ad):
-            member = self.member(ad.integer("JoinsBatch"))
-            if member and member.user == user and (named := self.batch(member.batch)) and not named.manager:
+            record = self.cluster(ad.integer("JoinsBatch"))
+            if record and record.user == user and (named := self.batch(record.batch)) and not named.manager:
                 return named
         label = (
             "" if is_dag_manager(ad) or is_service(ad) else ad.string("JobBatchId")[:_MAX_NAME_CHARS] or name
@@ -214,24 +216,24 @@ class Batches:
             self._changes.labels[user, label] = cluster
         return Batch(cluster, user, ad.string("Owner"), name, label, ad.number("QDate"), is_service(ad))
 
-    def _replace_earlier_attempt(self, batch: Batch, member: Member) -> None:
-        key = (batch.id, member.node)
+    def _replace_earlier_attempt(self, batch: Batch, record: ClusterRecord) -> None:
+        key = (batch.id, record.node)
         cluster = self._changes.nodes.get(key) or self._stored.cluster_of_node(*key)
-        self._changes.nodes[key] = member.id
-        if cluster and (earlier := self.member(cluster)):
+        self._changes.nodes[key] = record.id
+        if cluster and (earlier := self.cluster(cluster)):
             for cell, rows in Counter(self._cells(earlier)).items():
                 _count_in_batch(batch, cell, -rows)
             batch.rows -= earlier.size
             earlier.has_batch_rows = False
-            self._changes.members[cluster] = earlier
+            self._changes.clusters[cluster] = earlier
 
     def _add_rerun(self, batch: Batch, job: JobId, row: JobId | None) -> None:
-        member = self.member(row.cluster) if row else None
+        record = self.cluster(row.cluster) if row else None
         if (
             row
-            and member
-            and member.batch == batch.id
-            and row.proc < member.size
+            and record
+            and record.batch == batch.id
+            and row.proc < record.size
             and self._cell(row) > RERUNNING
         ):
             attempts = self._stored.attempts(row)
@@ -243,48 +245,43 @@ class Batches:
         row = self._changes.rows.get(job)
         return [*self._stored.attempts(row), job] if row else self._stored.attempts(job)
 
-    def _set_row(self, batch: Batch, attempts: list[JobId], cell: int) -> dict[int, Member]:
+    def _set_row(self, batch: Batch, attempts: list[JobId], cell: int) -> dict[int, ClusterRecord]:
         changed = {}
         for job in attempts:
-            if member := self.member(job.cluster):
-                changed[member.id] = self._changes.members[member.id] = member
-                self._set(batch, member, range(job.proc, job.proc + 1), cell)
+            if record := self.cluster(job.cluster):
+                changed[record.id] = self._changes.clusters[record.id] = record
+                self._set(batch, record, range(job.proc, job.proc + 1), cell)
         return changed
 
-    def _set(self, batch: Batch, member: Member, procs: range, cell: int) -> None:
+    def _set(self, batch: Batch, record: ClusterRecord, procs: range, cell: int) -> None:
         """Give new outcomes to jobs that all had the same, and correct every count."""
         before = QUEUED
         for start in range(_start(procs.start), procs.stop, BLOCK):
-            first = JobId(member.id, start)
+            first = JobId(record.id, start)
             block = self._changes.blocks[first] = self._block(first)
             low, high = max(procs.start - start, 0), min(procs.stop - start, BLOCK)
             before = block[low]
             block[low:high] = bytes([cell]) * (high - low)
         for each, change in ((before, -len(procs)), (cell, len(procs))):
             state = batch.state_of(each)
-            member.unfinished += change * (each <= RERUNNING)
-            member.unknown += change * (each == UNKNOWN)
-            member.failed += change * (state is JobState.FAILED)
-            member.removed += change * (state is JobState.REMOVED)
-            if member.has_batch_rows:
+            record.unfinished += change * (each <= RERUNNING)
+            record.unknown += change * (each == UNKNOWN)
+            record.failed += change * (state is JobState.FAILED)
+            record.removed += change * (state is JobState.REMOVED)
+            if record.has_batch_rows:
                 _count_in_batch(batch, each, change)
         if cell >= FIRST_CAUSE and (cause := batch.causes[cell - FIRST_CAUSE]).rows == len(procs):
-            cause.example = [member.id, procs.start] if member.has_batch_rows else cause.example
+            cause.example = [record.id, procs.start] if record.has_batch_rows else cause.example
 
     def _block(self, first: JobId) -> bytearray:
-        return self._changes.blocks.get(first) or bytearray(padded(self._stored.block(first)))
+        return self._changes.blocks.get(first) or bytearray(self._stored.block(first))
 
     def _cell(self, job: JobId) -> int:
         return self._block(JobId(job.cluster, _start(job.proc)))[job.proc % BLOCK]
 
-    def _cells(self, member: Member) -> bytes:
-        blocks = (self._block(JobId(member.id, start)) for start in range(0, member.size, BLOCK))
-        return b"".join(blocks)[: member.size]
-
-
-def padded(block: bytes | None) -> bytes:
-    """Return a whole block. The store leaves out the QUEUED cells at a block's end."""
-    return (block or b"").ljust(BLOCK, bytes([QUEUED]))
+    def _cells(self, record: ClusterRecord) -> bytes:
+        blocks = (self._block(JobId(record.id, start)) for start in range(0, record.size, BLOCK))
+        return b"".join(blocks)[: record.size]
 
 
 def _name_of(job: ClassAd) -> str:
@@ -330,7 +327,7 @@ def _count_in_batch(batch: Batch, cell: int, change: int) -> None:
 
 def _cell_for(batch: Batch, ad: ClassAd) -> int:
     """Return the cell for a job that has ended, and add its cause to the batch if that is new."""
-    state = state_of(ad)
+    state = outcome_of(ad)
     if state is JobState.SUCCEEDED:
         return SUCCEEDED
     cause = describe_failure(ad) or ad.string("RemoveReason")[:_MAX_CHARS]

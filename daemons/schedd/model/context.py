@@ -15,7 +15,7 @@ from pybatchd.common.pool.statistics import Statistics
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Close, Log, Now, Peer, Send, WantWorkers
-from pybatchd.daemons.schedd.model.job_ranges import QueueEntry
+from pybatchd.daemons.schedd.model.job import QueueEntry
 from pybatchd.daemons.schedd.settings import Settings
 
 # A long task handles at most this many jobs in one step, so that other work gets its turn.

@@ -1,25 +1,25 @@
-"""A job and its cluster, and the one table of the transitions of a job's status."""
+"""A cluster, its jobs and job ranges, and the one table of the transitions of a job's status."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import attrs
 
-from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad import ClassAd, referenced_closure
 from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.nodes import NODE_ATTRIBUTES, node_differences
 from pybatchd.daemons.schedd.model.job_ads import NODE_REQUIREMENTS, add_clause, read_only
+from pybatchd.daemons.schedd.model.job_factory import ID_ATTRIBUTES, JobFactory
 from pybatchd.daemons.schedd.model.run import Run
 
 if TYPE_CHECKING:
     from pybatchd.daemons.schedd.model.job_ads import ReadOnlyAd
-    from pybatchd.daemons.schedd.model.job_ranges import JobRange, QueueEntry
 
 IDLE, RUNNING, SUSPENDED = JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED
 HELD, COMPLETED, REMOVED = JobStatus.HELD, JobStatus.COMPLETED, JobStatus.REMOVED
@@ -78,7 +78,7 @@ class Cluster:
     def last_proc(self) -> int:
         return max(max(self.jobs, default=0), self.ranges[-1].stop - 1 if self.ranges else 0)
 
-    def members(self) -> Iterator[QueueEntry]:
+    def entries(self) -> Iterator[QueueEntry]:
         return chain(self.jobs.values(), self.ranges)
 
     def find(self, proc: int) -> QueueEntry | None:
@@ -190,3 +190,68 @@ class Job(JobBase):
         if NODE_REQUIREMENTS in ad:
             add_clause(ad, "Requirements", f"MY.{NODE_REQUIREMENTS}", NODE_REQUIREMENTS)
         return ad
+
+
+@attrs.define
+class PendingEvent:
+    """A stored user log event of every job of a range. It is logged for the procs below `next_proc`."""
+
+    number: int
+    details: ClassAd
+    when: float
+    next_proc: int
+
+
+@attrs.define(eq=False, kw_only=True, on_setattr=attrs.setters.NO_OP)
+class JobRange(JobBase):
+    """The jobs from its id up to proc `stop`, to which all the same things have happened.
+
+    It is held, edited and removed as one job would be, but it never runs. Its own attributes are those that
+    have changed since the submit. It shrinks only from the front.
+    """
+
+    run: ClassVar[None] = None
+    stop: int
+    factory: JobFactory
+    # The oldest event comes first.
+    pending_events: list[PendingEvent] = attrs.Factory(list)
+    # Its jobs are being moved to history, a slice at a time.
+    is_leaving: bool = False
+    # No machine and no policy can tell its jobs apart. It is False until that is known.
+    is_uniform: bool = False
+    # It has max_materialize or max_idle.
+    is_throttled: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.id.proc
+
+    @property
+    def procs(self) -> range:
+        return range(self.id.proc, self.stop)
+
+    def differs_in(self, names: Iterable[str]) -> set[str]:
+        """Return those of these attributes, and of the ones that they read, that vary among its jobs."""
+        varying = referenced_closure(self.ad, {name.lower() for name in names}) & self.factory.varying
+        return varying - {name.lower() for name in self.ad.stored}
+
+    def needs_materializing_for(self, names: Iterable[str]) -> bool:
+        """Whether an `outline` is not enough to evaluate these attributes."""
+        return not self.differs_in(names) <= ID_ATTRIBUTES
+
+    def outline(self, proc: int) -> ClassAd:
+        """Return a cheap ad for one job. Of the attributes that vary, only its ids are right."""
+        return ClassAd(self.factory.ids_of(proc), self.ad)
+
+    def make(self, proc: int) -> tuple[Job, str]:
+        """Return one of its jobs, and what is wrong with that job. This changes nothing in the queue."""
+        ad, fault = self.factory.make(proc, self.ad.stored)
+        return Job(JobId(self.id.cluster, proc), self.cluster, ad, self.status, self.version), fault
+
+    def front(self, stop: int) -> JobRange:
+        """Return a copy of the part of it before proc `stop`."""
+        events = [attrs.evolve(event) for event in self.pending_events if event.next_proc < stop]
+        return attrs.evolve(self, stop=stop, ad=self.ad.copy(), pending_events=events, count_key=None)
+
+
+QueueEntry = Job | JobRange

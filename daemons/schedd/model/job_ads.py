@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, cast
 
 from pybatchd.common.classad import ClassAd, Expr, unparse
 from pybatchd.common.job.clauses import clauses_of
-from pybatchd.common.job.codes import HoldCode
+from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.nodes import is_parallel
+from pybatchd.common.job.outcome import JobState, state_of
 
 HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 # What we require of every node's machine. An edit of Requirements would make unlike nodes alike.
@@ -24,6 +25,15 @@ if TYPE_CHECKING:
 
 def read_only(ad: ClassAd) -> ReadOnlyAd:
     return cast("ReadOnlyAd", ad)
+
+
+def outcome_of(ad: ClassAd) -> JobState:
+    """Return `state_of` a job that has ended. It takes a short cut for the usual job, which exited with 0."""
+    own = ad.stored
+    has_exited_with_0 = own.get("JobStatus") == JobStatus.COMPLETED and own.get("ExitCode") == 0
+    if has_exited_with_0 and own.get("ExitBySignal") is False and not ad.find("jobsuccessexitcode"):
+        return JobState.SUCCEEDED
+    return state_of(ad)
 
 
 def add_to(ad: ClassAd, counter: str, amount: float = 1) -> None:

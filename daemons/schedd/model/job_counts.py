@@ -11,8 +11,7 @@ from typing import TypeVar
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.outcome import is_counted
-from pybatchd.daemons.schedd.model.job import Cluster, CountKey
-from pybatchd.daemons.schedd.model.job_ranges import QueueEntry
+from pybatchd.daemons.schedd.model.job import Cluster, CountKey, QueueEntry
 
 _Key = TypeVar("_Key")
 _Outer = TypeVar("_Outer")

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.pool.worker_names import in_domain
-from pybatchd.daemons.schedd.model.job import Cluster
+from pybatchd.daemons.schedd.model.job import Cluster, JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.job_counts import QueueCounts
-from pybatchd.daemons.schedd.model.job_ranges import JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.records import StoredQueue
 
 
@@ -38,7 +38,7 @@ class JobTable:
         self.pending_removal: set[QueueEntry] = set()
         for cluster in stored.clusters:
             self.add(cluster)
-            self.dirty.update(dict.fromkeys(cluster.members()))
+            self.dirty.update(dict.fromkeys(cluster.entries()))
 
     def __contains__(self, job: QueueEntry) -> bool:
         return job.size > 0 if isinstance(job, JobRange) else job.id.proc in job.cluster.jobs
@@ -55,6 +55,13 @@ class JobTable:
         cluster = self.clusters.get(job_id.cluster)
         return cluster.find(job_id.proc) if cluster else None
 
+    def ad_of(self, job_id: JobId) -> ClassAd:
+        """Return the whole ad of a queued or past job, even if it is not materialized."""
+        job = self.find(job_id)
+        if job is None:
+            return self.archive.past_ad(job_id)
+        return job.make(job_id.proc)[0].ad if isinstance(job, JobRange) else job.ad
+
     def clusters_of(self, batch: int) -> list[Cluster]:
         first = [self.clusters[batch]] if batch in self.clusters else []
         return [*first, *self._later_clusters.get(batch, ())]
@@ -65,7 +72,7 @@ class JobTable:
         pending = [parent]
         while pending:
             for cluster in self.children.get(pending.pop(), ()):
-                found += cluster.members()
+                found += cluster.entries()
                 pending.append(cluster.id)
         return found
 
@@ -84,13 +91,13 @@ class JobTable:
         for cluster in self.clusters.values():
             if (user := in_domain(cluster.user, domain)) != (cluster.renamed_user or cluster.user):
                 cluster.renamed_user = user
-                self.dirty.update(dict.fromkeys(cluster.members()))
+                self.dirty.update(dict.fromkeys(cluster.entries()))
 
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
         if cluster.batch != cluster.id:
             self._later_clusters.setdefault(cluster.batch, {})[cluster] = None
-        self.jobs_by_user[cluster.user] += sum(job.size for job in cluster.members())
+        self.jobs_by_user[cluster.user] += sum(job.size for job in cluster.entries())
         if key := cluster.ad.string("ExclusiveKey"):
             self.exclusive[cluster.ad.string("Owner"), key] = cluster
         if cluster.parent is not None:
@@ -113,14 +120,14 @@ class JobTable:
         children: dict[int, dict[Cluster, None]] = {}
         exclusive = {}
         for cluster_id, cluster in self.clusters.items():
-            members = sorted(cluster.members(), key=lambda job: job.id)
-            assert members and cluster.id == cluster_id, f"cluster {cluster_id} is empty or misplaced"
-            for job, following in pairwise(members):
+            ordered = sorted(cluster.entries(), key=lambda job: job.id)
+            assert ordered and cluster.id == cluster_id, f"cluster {cluster_id} is empty or misplaced"
+            for job, following in pairwise(ordered):
                 assert job.id.proc + job.size <= following.id.proc, f"{job.id} overlaps {following.id}"
-            for job in members:
+            for job in ordered:
                 assert job.cluster is cluster and self.find(job.id) is job, f"{job.id} cannot be found"
                 assert job.ad.get("JobStatus") == job.status, f"the ad of {job.id} shows another status"
-            by_user[cluster.user] += sum(job.size for job in members)
+            by_user[cluster.user] += sum(job.size for job in ordered)
             if cluster.parent is not None:
                 children.setdefault(cluster.parent, {})[cluster] = None
             if key := cluster.ad.string("ExclusiveKey"):

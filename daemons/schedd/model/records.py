@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import attrs
 
@@ -14,8 +14,7 @@ from pybatchd.common.protocol.messages.dag_nodes import DagNodePage, QueryDagNod
 from pybatchd.common.protocol.messages.queue import Action, ChildJob, QueuedCluster
 from pybatchd.common.protocol.messages.shadow import Notify
 from pybatchd.daemons.schedd.model.batch_records import BatchChanges, StoredBatches
-from pybatchd.daemons.schedd.model.job import Cluster, Job
-from pybatchd.daemons.schedd.model.job_ranges import JobRange
+from pybatchd.daemons.schedd.model.job import Cluster, Job, JobRange
 from pybatchd.daemons.schedd.model.run import Bundle
 from pybatchd.daemons.schedd.model.usage import HourlyUsage
 
@@ -127,6 +126,19 @@ class StoredQueue:
     archive: Archive
 
 
+class HistoryQuery(NamedTuple):
+    """Which past jobs to read, and in which order. With neither `ids` nor `batches`, it selects all."""
+
+    # Each is a job, or with no proc a whole cluster.
+    ids: Sequence[tuple[int, int | None]]
+    # These count only if there are no `ids`.
+    batches: Sequence[int] = ()
+    only_failed: bool = False
+    # The position after which to go on, or 0.
+    cursor: int = 0
+    forwards: bool = False
+
+
 class Archive(Protocol):
     """The quick look-ups of what is committed but not kept in memory. The store implements it."""
 
@@ -145,12 +157,5 @@ class Archive(Protocol):
 
     def outcomes(self, parent: int) -> list[ChildJob]: ...
 
-    def history(
-        self,
-        ids: list[tuple[int, int | None]],
-        cursor: int | None,
-        forwards: bool,
-        batches: Sequence[int] = (),
-        only_failed: bool = False,
-    ) -> Iterator[tuple[int, ClassAd]]:
-        """Yield past jobs after `cursor`, with their positions. No `ids` or `batches` select all."""
+    def history(self, query: HistoryQuery) -> Iterator[tuple[int, ClassAd]]:
+        """Yield past jobs with their positions."""

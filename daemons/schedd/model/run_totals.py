@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pybatchd.common.classad import Attribute, ClassAd
 from pybatchd.common.job.run_state import STARTED
-from pybatchd.daemons.schedd.model.job_ranges import QueueEntry
+from pybatchd.daemons.schedd.model.job import QueueEntry
 from pybatchd.daemons.schedd.model.run import Run
 
 

@@ -12,15 +12,21 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.daemons.schedd.model.batches import Batches, RecentRecords
 from pybatchd.daemons.schedd.model.context import StepContext
-from pybatchd.daemons.schedd.model.job import HELD, TRANSITIONS, Cluster, InvalidTransitionError, Job
+from pybatchd.daemons.schedd.model.job import (
+    HELD,
+    TRANSITIONS,
+    Cluster,
+    InvalidTransitionError,
+    Job,
+    JobRange,
+    PendingEvent,
+    QueueEntry,
+)
 from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, read_only
-from pybatchd.daemons.schedd.model.job_ranges import JobRange, PendingEvent, QueueEntry
 from pybatchd.daemons.schedd.model.job_table import JobTable
 from pybatchd.daemons.schedd.model.records import Changes
 from pybatchd.daemons.schedd.model.run import Run
 from pybatchd.daemons.schedd.model.usage import charge
-
-_OF_THE_BATCH = ("jobbatchname", "jobnotification", "notifyuser")
 
 
 @attrs.define
@@ -61,8 +67,6 @@ class Transaction:
 
     def replace_ad(self, job: QueueEntry, ad: ClassAd) -> None:
         self.edit(job)
-        if list(map(ad.find, _OF_THE_BATCH)) != list(map(job.ad.find, _OF_THE_BATCH)):
-            self.batches.follow_edit(job.cluster.batch, job.ad, ad)
         job.ad = read_only(ad)
 
     def set_status(self, job: QueueEntry, status: JobStatus, at: float | None = None) -> None:
@@ -105,7 +109,7 @@ class Transaction:
         cluster.ad["BatchNumber"] = self.batches.add_cluster(cluster.ad, cluster.parent, jobs)
         self._table.add(cluster)
         self.changes.clusters.append(cluster)
-        for job in cluster.members():
+        for job in cluster.entries():
             self.edit(job)
 
     def count_ended(self, jobs: Iterable[QueueEntry]) -> list[int]:
@@ -122,7 +126,7 @@ class Transaction:
 
     def charge_run(self, job: Job, run: Run, start: float, end: float) -> None:
         """Add a run that has ended to the usage of its owner."""
-        charge(self.changes.usage, job.ad, run.resources, start, end)
+        charge(self.changes.usage, job.ad, run.resources, [(start, end)])
 
     def isolate(self, cluster_id: int, procs: range) -> list[QueueEntry]:
         """Return the jobs and ranges with exactly these procs. A range that reaches beyond them is split."""
@@ -176,14 +180,12 @@ class Transaction:
     def validate(self) -> None:
         """Check that the batch records have counted exactly the jobs that have an outcome."""
         stored = self._table.archive.batches
-        assert all(each == stored.batch(each.id) for each in self._recent.batches.values()), (
-            "a batch is stale"
-        )
-        assert all(each == stored.member(each.id) for each in self._recent.members.values()), (
-            "a member is stale"
-        )
+        for batch in self._recent.batches.values():
+            assert batch == stored.batch(batch.id), f"the kept record of batch {batch.id} is stale"
+        for record in self._recent.clusters.values():
+            assert record == stored.cluster(record.id), f"the kept record of cluster {record.id} is stale"
         for cluster in self._table.clusters.values():
-            jobs = (job for job in cluster.members() if not job.has_outcome)
+            jobs = (job for job in cluster.entries() if not job.has_outcome)
             self.batches.validate(cluster.id, [range(job.id.proc, job.id.proc + job.size) for job in jobs])
 
     def _split_at(self, cluster: Cluster, proc: int) -> None:

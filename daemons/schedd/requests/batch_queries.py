@@ -8,7 +8,7 @@ import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.ids import JobId, parse_job_selector
+from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.outcome import JobState
 from pybatchd.common.job.run_state import STARTED
 from pybatchd.common.protocol.frames import pack
@@ -19,12 +19,11 @@ from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model import SLICE, JobTable, StepContext
-from pybatchd.daemons.schedd.model.batch_records import BLOCK, Batch, Member
+from pybatchd.daemons.schedd.model.batch_records import BLOCK, Batch, ClusterRecord
 from pybatchd.daemons.schedd.model.batch_reports import BatchReports
-from pybatchd.daemons.schedd.model.batches import padded
 from pybatchd.daemons.schedd.model.usage import HOUR_S, charge
 from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of
-from pybatchd.daemons.schedd.requests.queries import PAGE_BYTES, project
+from pybatchd.daemons.schedd.requests.queries import PAGE_BYTES, parse_cursor, project
 
 BatchQuery = (
     asked.FindBatches
@@ -75,50 +74,50 @@ class BatchQueries:
             case asked.QueryUsage():
                 return self._usage(query, self._context.now.wall)
 
-    def _look_up(self, cluster: int) -> tuple[Batch, Member]:
+    def _look_up(self, cluster: int) -> tuple[Batch, ClusterRecord]:
         stored = self._table.archive.batches
-        if (member := stored.member(cluster)) and (batch := stored.batch(member.batch)):
-            return batch, member
+        if (record := stored.cluster(cluster)) and (batch := stored.batch(record.batch)):
+            return batch, record
         raise UserError(f"there is no record of cluster {cluster}.", "`pyq` and `pyhistory` list the jobs.")
 
     def _get(self, reports: BatchReports, query: asked.GetBatches) -> list[asked.BatchInfo]:
         if len(query.clusters) > SLICE:
             raise UserError(f"at most {SLICE} clusters can be looked up at once.")
         stored = self._table.archive.batches
-        members = list(filter(None, map(stored.member, dict.fromkeys(query.clusters))))
-        batches = {each: stored.batch(each) for each in dict.fromkeys(member.batch for member in members)}
+        records = list(filter(None, map(stored.cluster, dict.fromkeys(query.clusters))))
+        batches = {each: stored.batch(each) for each in dict.fromkeys(record.batch for record in records)}
         if query.each_alone:
-            return [reports.cluster_info(batch, each) for each in members if (batch := batches[each.batch])]
+            return [reports.cluster_info(batch, each) for each in records if (batch := batches[each.batch])]
         return [reports.info(batch) for batch in batches.values() if batch]
 
     def _states(self, query: asked.QueryStates) -> asked.StatesPage:
         stored, batch = self._table.archive.batches, self._look_up(query.cluster)[0]
-        after = _cursor(query.cursor)
+        after = parse_cursor(query.cursor)
         codes = bytes(_STATE_CODES[batch.state_of(cell)] for cell in range(batch.cells_in_use))
         page: list[asked.ClusterStates] = []
         room = _BLOCKS_IN_PAGE
-        for member in stored.members(batch.id, after.cluster):
-            first = after.proc - after.proc % BLOCK if member.id == after.cluster else 0
+        for record in stored.clusters(batch.id, after.cluster):
+            first = after.proc - after.proc % BLOCK if record.id == after.cluster else 0
             if room <= 0:
-                return asked.StatesPage(page, str(JobId(member.id, first)))
+                return asked.StatesPage(page, str(JobId(record.id, first)))
             # A page reaches less far into a queued cluster, whose jobs must be looked at one by one.
-            queued = self._table.clusters.get(member.id)
+            queued = self._table.clusters.get(record.id)
             is_costly = queued is not None and len(queued.jobs) > SLICE
-            starts = range(first, member.size, BLOCK)[: room // 10 + 1 if is_costly else room]
-            cells = b"".join(padded(stored.block(JobId(member.id, start))) for start in starts)
-            states = bytearray(cells[: max(member.size - first, 0)].translate(codes.ljust(256)))
-            self._mark_queued(member, first, states)
-            page.append(asked.ClusterStates(member.id, member.node, first, bytes(states)))
+            starts = range(first, record.size, BLOCK)[: room // 10 + 1 if is_costly else room]
+            cells = b"".join(stored.block(JobId(record.id, start)) for start in starts)
+            states = bytearray(cells[: max(record.size - first, 0)].translate(codes.ljust(256)))
+            self._mark_queued(record, first, states)
+            page.append(asked.ClusterStates(record.id, record.node, first, bytes(states)))
             room -= len(starts) * (10 if is_costly else 1)
-            if first + len(states) < member.size:
-                return asked.StatesPage(page, str(JobId(member.id, first + len(states))))
+            if first + len(states) < record.size:
+                return asked.StatesPage(page, str(JobId(record.id, first + len(states))))
         return asked.StatesPage(page, None)
 
-    def _mark_queued(self, member: Member, first: int, states: bytearray) -> None:
+    def _mark_queued(self, record: ClusterRecord, first: int, states: bytearray) -> None:
         """Write the status of each row that has not ended. Its job is in this cluster or in a rerun."""
-        index = states.find(_UNKNOWN_CODE) if member.unfinished else -1
+        index = states.find(_UNKNOWN_CODE) if record.unfinished else -1
         while index >= 0:
-            row, stop = JobId(member.id, first + index), index + 1
+            row, stop = JobId(record.id, first + index), index + 1
             job = self._table.find(row)
             if job and not job.is_finished:
                 stop = min(job.id.proc + job.size - first, len(states))
@@ -130,30 +129,32 @@ class BatchQueries:
             index = states.find(_UNKNOWN_CODE, stop)
 
     def _rows(self, reports: BatchReports, query: asked.QueryRows, caller: Caller) -> JobPage:
-        batch, member = self._look_up(query.cluster)
-        stop = member.size if query.stop is None else min(query.stop, member.size)
-        procs = range(max(query.first, _cursor(query.cursor).proc), stop)
+        batch, record = self._look_up(query.cluster)
+        stop = record.size if query.stop is None else min(query.stop, record.size)
+        procs = range(max(query.first, parse_cursor(query.cursor).proc), stop)
         wanted, limit = {name.lower() for name in query.projection}, min(query.limit or SLICE, _ROWS_IN_PAGE)
         page: list[ClassAd] = []
         size = 0
-        for proc in self._procs_in(batch, member, procs, query.states):
+        for proc in self._procs_in(batch, record, procs, query.states):
             if len(page) >= max(limit, 1) or size > PAGE_BYTES:
-                return JobPage(page, str(JobId(member.id, proc)), [])
-            ad = reports.latest_ad(JobId(member.id, proc))
+                return JobPage(page, str(JobId(record.id, proc)), [])
+            ad = reports.latest_ad(JobId(record.id, proc))
             page.append(project(ad, wanted and wanted | {"isdropped"}, caller.hidden_in(ad)))
             size += len(pack(page[-1]))
         return JobPage(page, None, [])
 
-    def _procs_in(self, batch: Batch, member: Member, procs: range, states: list[str]) -> Iterator[int]:
+    def _procs_in(
+        self, batch: Batch, record: ClusterRecord, procs: range, states: list[str]
+    ) -> Iterator[int]:
         if not states:
             yield from procs
             return
         stored = self._table.archive.batches
         marks = bytes(batch.state_of(cell) in states for cell in range(batch.cells_in_use)).ljust(256, b"\0")
-        blocks = stored.blocks_with_causes(member.id, min(procs.start, member.size))
+        blocks = stored.blocks_with_causes(record.id, min(procs.start, record.size))
         if JobState.SUCCEEDED in states:
             starts = range(procs.start - procs.start % BLOCK, procs.stop, BLOCK)
-            blocks = ((start, padded(stored.block(JobId(member.id, start)))) for start in starts)
+            blocks = ((start, stored.block(JobId(record.id, start))) for start in starts)
         for start, cells in blocks:
             marked = cells.translate(marks)
             index = marked.find(1, max(procs.start - start, 0))
@@ -166,19 +167,13 @@ class BatchQueries:
         period = _within_hours(query.period_hours) or _LAST_HOUR
         first = _within_hours(query.since // HOUR_S)
         usage, stop = self._table.archive.usage(range(first, until), period)
-        for job in self._executors.jobs_by_run.values():
+        for job in dict.fromkeys(self._executors.jobs_by_run.values()):
             if (run := job.run) and run.state in STARTED and run.started_at:
                 start, end = max(run.started_at, first * HOUR_S), min(now, stop * HOUR_S)
-                charge(usage, job.ad, run.bundle.resources, start, end, period)
+                charge(usage, job.ad, run.resources, [(start, end)], period)
         rows = [asked.Usage(hour * HOUR_S, *account, *totals) for (hour, account), totals in usage.items()]
         return asked.UsagePage(rows, stop * HOUR_S if stop < until else None)
 
 
 def _within_hours(hours: float) -> int:
     return int(min(max(hours, 0), _LAST_HOUR))
-
-
-def _cursor(text: str) -> JobId:
-    if (cursor := parse_job_selector(text or "0")) is None or isinstance(cursor[1], range):
-        raise UserError("the cursor is not one that a page gave.")
-    return JobId(cursor[0], cursor[1] or 0)

@@ -31,13 +31,13 @@ def record_shift(manager: QueueEntry, edited: ClassAd) -> int:
 
 def queued_nodes(manager: QueueEntry, table: JobTable) -> Iterator[QueueEntry]:
     for cluster in table.children.get(manager.id.cluster, ()):
-        yield from (job for job in cluster.members() if not job.is_finished and "DAGScript" not in job.ad)
+        yield from (job for job in cluster.entries() if not job.is_finished and "DAGScript" not in job.ad)
 
 
 def shift_new_cluster(cluster: Cluster, manager: ClassAd) -> None:
     """Move a cluster that is not queued yet by all that its manager was moved."""
     if step := manager.integer(_SHIFT):
-        for job in cluster.members():
+        for job in cluster.entries():
             ad = ClassAd(job.ad.stored, job.ad.parent)
             ad["JobPrio"] = moved(ad.integer("JobPrio"), step)
             if is_dag_manager(ad):

@@ -7,14 +7,15 @@ from collections.abc import Iterable
 import attrs
 
 from pybatchd.common.base.paths import is_null_file, resolve
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import ChildJob, ChildJobs
 from pybatchd.common.submit.dag_managers import LIMIT_ATTRIBUTES
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable, QueueEntry, StepContext, Transaction
+from pybatchd.daemons.schedd.model import SLICE, Job, JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import COMPLETED, HELD, REMOVED
-from pybatchd.daemons.schedd.model.records import Archive
-from pybatchd.daemons.schedd.retry.dag_retry_attrs import retry_attrs_of
+
+_FAILURE_ATTRIBUTES = ("FailedMachines", "FailedRuns", "NumExcusedFailures", "NumExcusedAttempts")
 
 
 @attrs.define
@@ -24,7 +25,6 @@ class DagWatch:
     _context: StepContext
     _table: JobTable
     _transaction: Transaction
-    _archive: Archive
     # All are indexed by the manager's cluster id.
     _watching: dict[int, Peer] = attrs.Factory(dict)
     _newcomers: set[int] = attrs.Factory(set)
@@ -58,20 +58,20 @@ class DagWatch:
         for job_range, procs in changes.retired:
             if (parent := job_range.cluster.parent) is not None and parent in self._table.clusters:
                 retired.setdefault(parent, []).extend(_states_in_range(job_range, procs))
-        changes.outcomes = [
-            (parent, _state_of(job))
-            for job in changes.departed
-            if (parent := job.cluster.parent) is not None and parent in self._table.clusters
-        ] + [(parent, state) for parent, states in retired.items() for state in states]
+        departed = {
+            job: _state_of(job) for job in changes.departed if job.cluster.parent in self._table.clusters
+        }
+        changes.outcomes = [(job.cluster.parent or 0, state) for job, state in departed.items()]
+        changes.outcomes += [(parent, state) for parent, states in retired.items() for state in states]
         for parent in (self._newcomers | self._changed.keys() | retired.keys()) & self._watching.keys():
-            states = _states_of(self._changed.get(parent, ())) + retired.get(parent, [])
+            states = _states_of(self._changed.get(parent, ()), departed) + retired.get(parent, [])
             self._tell(parent, states + self._all_states(parent) if parent in self._newcomers else states)
         self._newcomers.clear()
         self._changed.clear()
 
     def _all_states(self, parent: int) -> list[ChildJob]:
-        queued = [job for cluster in self._table.children.get(parent, ()) for job in cluster.members()]
-        return self._archive.outcomes(parent) + _states_of(queued)
+        queued = [job for cluster in self._table.children.get(parent, ()) for job in cluster.entries()]
+        return self._table.archive.outcomes(parent) + _states_of(queued, {})
 
     def _tell(self, parent: int, states: list[ChildJob]) -> None:
         manager = self._table.find(JobId(parent, 0))
@@ -91,12 +91,12 @@ def _limits_of(manager: QueueEntry) -> dict[str, int]:
     return {name: manager.ad.integer(name) for name in LIMIT_ATTRIBUTES.values() if name in manager.ad}
 
 
-def _states_of(jobs: Iterable[QueueEntry]) -> list[ChildJob]:
+def _states_of(jobs: Iterable[QueueEntry], known: dict[Job, ChildJob]) -> list[ChildJob]:
     """Return the jobs' states. A range's jobs are left out until they end, and count as idle."""
     states = []
     for job in jobs:
         if not isinstance(job, JobRange):
-            states.append(_state_of(job))
+            states.append(known.get(job) or _state_of(job))
         elif job.is_finished and not job.is_leaving:
             states += _states_in_range(job, job.procs)
     return states
@@ -109,7 +109,7 @@ def _states_in_range(job_range: JobRange, procs: range) -> list[ChildJob]:
 
 def _state_of(job: QueueEntry) -> ChildJob:
     ad, has_completed = job.ad, job.has_completed
-    by_signal = ad.boolean("ExitBySignal")
+    by_signal = has_completed and ad.boolean("ExitBySignal")
     was_removed_while_held = job.status is REMOVED and ad.integer("LastJobStatus") == HELD
     stderr = ad.string("Err") if job.is_finished else ""
     return ChildJob(
@@ -121,10 +121,25 @@ def _state_of(job: QueueEntry) -> ChildJob:
         version=job.version,
         is_active=job.run is not None or job.needs_cleanup,
         exit_code=ad.integer("ExitCode") if has_completed and not by_signal else None,
-        exit_signal=ad.integer("ExitSignal") if has_completed and by_signal else None,
+        exit_signal=ad.integer("ExitSignal") if by_signal else None,
         reason=ad.string("HoldReason" if job.status is HELD else "RemoveReason"),
-        lessons=retry_attrs_of(job),
+        lessons=_retry_attributes(job),
         holds=ad.integer("NumHolds"),
         last_hold=ad.string("LastHoldReason") if was_removed_while_held else "",
         error_file=resolve(ad.string("Iwd"), stderr) if stderr and not is_null_file(stderr) else "",
     )
+
+
+def _retry_attributes(job: QueueEntry) -> ClassAd | None:
+    """Return what a node's next attempt inherits: where this job failed, and how its requests grew."""
+    ad = job.ad
+    if not job.is_finished or not ("FailedMachines" in ad or "GrownRequests" in ad):
+        return None
+    names = [*_FAILURE_ATTRIBUTES, "GrownRequests"]
+    for resource in ("Memory", "Disk"):
+        if resource in ad.string("GrownRequests"):
+            names += [f"Request{resource}", f"RetryRequest{resource}"]
+    handed_on = ClassAd({name: ad[name] for name in names if name in ad})
+    if "FailedRuns" in ad:
+        handed_on["InheritedFailedRuns"] = ad["FailedRuns"]
+    return handed_on

@@ -19,6 +19,7 @@ from pybatchd.daemons.schedd.requests.edit_values import as_edited
 from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
 
 _MAX_NOTES = 10
+_OF_THE_BATCH = frozenset(("jobbatchname", "jobnotification", "notifyuser"))
 _RECORDS = frozenset(
     "remotehost lastremotehost cpusprovisioned memoryprovisioned diskprovisioned gpusprovisioned exitcode"
     " exitsignal exitbysignal completiondate rerunofcluster rerunofproc".split()
@@ -68,6 +69,8 @@ def edit_jobs(
     for job, (ad, names) in edited.items():
         if job.run and (before := values_run_with(job, names)):
             job.run.ran_with = ClassAd(before | (job.run.ran_with.stored if job.run.ran_with else {}))
+        if not _OF_THE_BATCH.isdisjoint(map(str.lower, names)):
+            transaction.batches.follow_edit(job.cluster.batch, job.ad, ad)
         transaction.replace_ad(job, ad)
         answer.changed += job.size
         actions.leave_if_due(job)

@@ -19,7 +19,7 @@ from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.recalls import Recalls, silent_host_notes
 from pybatchd.daemons.schedd.model import JobTable, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import HELD
-from pybatchd.daemons.schedd.model.records import Archive, Order
+from pybatchd.daemons.schedd.model.records import Order
 from pybatchd.daemons.schedd.requests.authorization import Caller, NotOwnerError, caller_of
 from pybatchd.daemons.schedd.requests.bulk_actions import BulkActions
 from pybatchd.daemons.schedd.requests.constraint_scans import ConstraintScans
@@ -52,7 +52,6 @@ class RequestHandlers:
     _context: StepContext
     _table: JobTable
     _transaction: Transaction
-    _archive: Archive
     _logs: UserLogs
     _actions: JobActions
     _bulk_actions: BulkActions
@@ -94,14 +93,14 @@ class RequestHandlers:
         if isinstance(query, asked.QueryJobs):
             return self._page(peer, query)
         if isinstance(query, QueryDagNodes):
-            return self._archive.dag_nodes(query)
+            return self._table.archive.dag_nodes(query)
         counts = [asked.OwnersJobs(*each) for each in self._table.current_counts().by_owner()]
         return asked.JobCounts(counts)
 
     def _page(self, peer: Peer, query: asked.QueryJobs) -> Message:
         caller = caller_of(peer, self._context)
         try:
-            jobs, cursor = page_of(query, caller, self._table, self._archive, self._context.now.wall)
+            jobs, cursor = page_of(query, caller, self._table, self._context.now.wall)
         except UserError as error:
             return Refusal(error.problem, error.remedy)
         shadow = None if caller.is_super_user else worker_name("shadow", caller.user, is_system_pool=True)

@@ -16,8 +16,8 @@ class HistoryRows:
         self._selector = selector
         self._stored = stored
         named = selector.named_clusters
-        members = list(filter(None, map(stored.member, named)))
-        batches = list(filter(None, map(stored.batch, {member.batch for member in members})))
+        records = list(filter(None, map(stored.cluster, named)))
+        batches = list(filter(None, map(stored.batch, {record.batch for record in records})))
         self._whole = {cluster for cluster, is_whole in named.items() if is_whole}
         self._dags = {each.id for each in batches if each.manager and self._whole & {each.id, each.manager}}
         # The batches to read, if the named clusters alone do not hold all the rows.
@@ -36,6 +36,6 @@ class HistoryRows:
             # A job or a rerun that is named itself is shown, whatever came after it.
             return True
         if "DAGManJobId" in ad:
-            member = self._stored.member(job.cluster)
-            return is_dag_helper(ad) or member is None or member.has_batch_rows
+            record = self._stored.cluster(job.cluster)
+            return is_dag_helper(ad) or record is None or record.has_batch_rows
         return self._stored.attempts(job)[-1] == job

@@ -83,7 +83,9 @@ class JobFiles:
 
     def open_spool(self, peer: Peer, caller: Caller, job_id: str) -> None:
         job_id, node = split_node(job_id)
-        job = self._own_job(caller, job_id)
+        if (job := self._find(job_id)) is None:
+            raise UserError(f"job {job_id[:80]} is not in the queue.")
+        caller.must_own(job)
         if node >= len(node_differences(job.cluster.ad)):
             raise UserError(f"job {job.id} has no node {node}.")
         if not (isinstance(job, Job) and job.is_spooled):
@@ -104,10 +106,3 @@ class JobFiles:
     def _find(self, job_id: str) -> QueueEntry | None:
         parsed = parse_job_selector(job_id)
         return self._table.find(JobId(parsed[0], parsed[1] or 0)) if parsed else None
-
-    def _own_job(self, caller: Caller, job_id: str) -> QueueEntry:
-        job = self._find(job_id)
-        if job is None:
-            raise UserError(f"job {job_id[:80]} is not in the queue.")
-        caller.must_own(job)
-        return job

@@ -9,7 +9,6 @@ import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, holds
-from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.nodes import node_id
 from pybatchd.common.job.run_state import STARTED, RunState
 from pybatchd.common.job.streams import launcher_ticket, parse_stream_target
@@ -19,7 +18,6 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
 from pybatchd.daemons.schedd.model.job import HELD
-from pybatchd.daemons.schedd.model.records import Archive
 from pybatchd.daemons.schedd.requests.authorization import NotOwnerError, caller_of
 
 
@@ -47,10 +45,11 @@ class StreamRoute(NamedTuple):
 
 @attrs.define
 class JobStreams:
+    """Checks a caller's right to a job's streams and files, and finds the daemon that has them."""
+
     _context: StepContext
     _table: JobTable
     _executors: Executors
-    _archive: Archive
 
     def launcher_job(self, run: str, ticket: str) -> QueueEntry:
         """Return the job whose launcher holds this ticket. Raise UserError if there is none."""
@@ -63,11 +62,11 @@ class JobStreams:
     def route(self, peer: Peer, run: str, ticket: str, request: OpenStream) -> StreamRoute:
         """Check the caller, who may have shown a launcher's ticket, and find the run. Raises UserError."""
         job_id, node = parse_stream_target(request.job)
-        job = self._find(job_id)
+        if (job := self._table.find(job_id)) is None:
+            raise UserError(f"job {job_id} is not in the queue.")
         user = self._check_right(peer, self.launcher_job(run, ticket) if ticket else None, job, request.use)
         if job.run is None:
-            is_held = job.ad.integer("JobStatus") == HELD
-            raise (UserError if is_held else NotYetError)(f"job {job.id} is not running.")
+            raise (UserError if job.status is HELD else NotYetError)(f"job {job.id} is not running.")
         if node >= max(len(job.run.nodes), 1):
             raise NoSuchNodeError(f"job {job.id} has no node {node}.")
         part = job.run.nodes[node] if job.run.nodes else job.run
@@ -83,8 +82,7 @@ class JobStreams:
     def files_of(self, peer: Peer, job: str) -> tuple[str, ClassAd]:
         """Return the shadow that reads the files of a present or past job, and its ad. Raises UserError."""
         job_id, caller = parse_stream_target(job)[0], caller_of(peer, self._context)
-        queued = self._table.find(job_id)
-        ad = queued.ad if queued else self._archive.past_ad(job_id)
+        ad = self._table.ad_of(job_id)
         if "User" not in ad:
             raise UserError(f"job {job_id} is neither in the queue nor in history.")
         if not caller.owns(ad):
@@ -95,11 +93,6 @@ class JobStreams:
             raise NotOwnerError(f"permission denied: job {job_id} was not submitted from a workstation.")
         shadow = worker_name("shadow", ad.string("User"), self._context.identity.is_system_pool)
         return shadow, ClassAd(ad.flat())
-
-    def _find(self, job_id: JobId) -> QueueEntry:
-        if job := self._table.find(job_id):
-            return job
-        raise UserError(f"job {job_id} is not in the queue.")
 
     def _check_right(self, peer: Peer, launcher: QueueEntry | None, job: QueueEntry, use: StreamUse) -> str:
         """Return the user in whose name the stream is opened."""

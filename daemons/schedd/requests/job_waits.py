@@ -49,8 +49,8 @@ class JobWaits:
     _context: StepContext
     _table: JobTable
     _waits: dict[Peer, _Wait] = attrs.Factory(dict)
-    _by_name: dict[JobSpan, dict[_Wait, None]] = attrs.Factory(dict)
-    # Those of the names that are ranges of jobs, by cluster.
+    _by_span: dict[JobSpan, dict[_Wait, None]] = attrs.Factory(dict)
+    # Those of the spans that are ranges of jobs, by cluster.
     _ranges: dict[int, set[JobSpan]] = attrs.Factory(dict)
     _to_check: dict[tuple[_Wait, JobSpan], None] = attrs.Factory(dict)
 
@@ -61,30 +61,30 @@ class JobWaits:
         self.disconnected(peer)
         deadline = self._context.now.steady + min(request.timeout_s, _LONGEST_WAIT_S)
         wait = self._waits[peer] = _Wait(peer, caller_of(peer, self._context), request, deadline, pending)
-        for name in pending:
-            self._by_name.setdefault(name, {})[wait] = None
-            self._to_check[wait, name] = None
-            if name.procs and not name.is_one_job:
-                self._ranges.setdefault(name.cluster, set()).add(name)
+        for span in pending:
+            self._by_span.setdefault(span, {})[wait] = None
+            self._to_check[wait, span] = None
+            if span.procs and not span.is_one_job:
+                self._ranges.setdefault(span.cluster, set()).add(span)
 
     def disconnected(self, peer: Peer) -> None:
         if wait := self._waits.pop(peer, None):
-            for name in list(wait.pending):
-                self._drop(wait, name)
+            for span in list(wait.pending):
+                self._drop(wait, span)
 
     def on_changed(self, job: QueueEntry) -> None:
-        if not self._by_name:
+        if not self._by_span:
             return
         if isinstance(job, JobRange):
-            names = (name for name in self._by_name if name[0] == job.id.cluster)
-            self._to_check |= {(wait, name): None for name in names for wait in self._by_name[name]}
+            spans = (span for span in self._by_span if span.cluster == job.id.cluster)
+            self._to_check |= {(wait, span): None for span in spans for wait in self._by_span[span]}
             return
         cluster, proc = job.id
-        ranges = (name for name in self._ranges.get(cluster, ()) if name.covers(job.id))
-        for name in (JobSpan(cluster), JobSpan(cluster, range(proc, proc + 1)), *ranges):
-            for wait in self._by_name.get(name, ()):
+        ranges = (span for span in self._ranges.get(cluster, ()) if span.covers(job.id))
+        for span in (JobSpan(cluster), JobSpan(cluster, range(proc, proc + 1)), *ranges):
+            for wait in self._by_span.get(span, ()):
                 if wait.has_settled(job) or job not in self._table:
-                    self._to_check[wait, name] = None
+                    self._to_check[wait, span] = None
                     if len(wait.outcomes) < _MAX_OUTCOMES or job.id in wait.outcomes:
                         wait.outcomes[job.id] = _outcome(job, wait.caller)
 
@@ -93,10 +93,10 @@ class JobWaits:
             self._to_check.clear()
             return
         to_check, self._to_check = self._to_check, {}
-        for wait, name in to_check:
-            if name in wait.pending and self._is_settled(wait, name):
-                wait.settled.append(wait.pending[name])
-                self._drop(wait, name)
+        for wait, span in to_check:
+            if span in wait.pending and self._is_settled(wait, span):
+                wait.settled.append(wait.pending[span])
+                self._drop(wait, span)
         for wait in list(self._waits.values()):
             has_enough = not wait.pending or (wait.request.wants_any and wait.settled)
             if has_enough or wait.deadline <= self._context.now.steady:
@@ -106,30 +106,30 @@ class JobWaits:
                 self._context.wake_by(wait.deadline)
 
     def validate(self) -> None:
-        pending = {(wait, name) for wait in self._waits.values() for name in wait.pending}
-        assert pending == {(wait, name) for name, its in self._by_name.items() for wait in its}, (
+        pending = {(wait, span) for wait in self._waits.values() for span in wait.pending}
+        assert pending == {(wait, span) for span, its in self._by_span.items() for wait in its}, (
             "a wait is lost"
         )
         assert not any(self._is_settled(*each) for each in pending), "a wait has missed the end of its jobs"
 
-    def _is_settled(self, wait: _Wait, name: JobSpan) -> bool:
-        cluster = self._table.clusters.get(name.cluster)
-        if cluster and name.procs:
-            if (last := cluster.find(name.procs[-1])) and not wait.has_settled(last):
+    def _is_settled(self, wait: _Wait, span: JobSpan) -> bool:
+        cluster = self._table.clusters.get(span.cluster)
+        if cluster and span.procs:
+            if (last := cluster.find(span.procs[-1])) and not wait.has_settled(last):
                 return False
-            return all(wait.has_settled(job) for _, job in entries_within(cluster, name.procs))
+            return all(wait.has_settled(job) for _, job in entries_within(cluster, span.procs))
         # Jobs start in order, so the last is the likeliest to end the search at once.
         jobs: Iterable[QueueEntry] = chain(cluster.ranges, reversed(cluster.jobs.values())) if cluster else ()
         return all(map(wait.has_settled, jobs))
 
-    def _drop(self, wait: _Wait, name: JobSpan) -> None:
-        del wait.pending[name], self._by_name[name][wait]
-        if not self._by_name[name]:
-            del self._by_name[name]
-            if name in self._ranges.get(name.cluster, ()):
-                self._ranges[name.cluster].remove(name)
-                if not self._ranges[name.cluster]:
-                    del self._ranges[name.cluster]
+    def _drop(self, wait: _Wait, span: JobSpan) -> None:
+        del wait.pending[span], self._by_span[span][wait]
+        if not self._by_span[span]:
+            del self._by_span[span]
+            if span in self._ranges.get(span.cluster, ()):
+                self._ranges[span.cluster].remove(span)
+                if not self._ranges[span.cluster]:
+                    del self._ranges[span.cluster]
 
 
 def _outcome(job: Job, caller: Caller) -> ClassAd:

@@ -13,7 +13,7 @@ from pybatchd.common.protocol.frames import pack
 from pybatchd.common.protocol.messages.batches import MAX_BATCHES_IN_QUERY
 from pybatchd.common.protocol.messages.queue import QueryJobs
 from pybatchd.daemons.schedd.model import SLICE, JobRange, JobTable
-from pybatchd.daemons.schedd.model.records import Archive
+from pybatchd.daemons.schedd.model.records import HistoryQuery
 from pybatchd.daemons.schedd.model.run_totals import ad_at
 from pybatchd.daemons.schedd.requests.authorization import Caller
 from pybatchd.daemons.schedd.requests.history_rows import HistoryRows
@@ -29,21 +29,21 @@ _Candidates = tuple[object, list[ClassAd]]
 
 
 def page_of(
-    query: QueryJobs, caller: Caller, table: JobTable, archive: Archive, now: float
+    query: QueryJobs, caller: Caller, table: JobTable, now: float
 ) -> tuple[list[ClassAd], str | None]:
     """Return the page's ads, and the cursor of the next page if there may be one."""
     selector = Selector(query.selection, caller, now)
     wanted = {name.lower() for name in query.projection}
     if wanted and query.summary:
         wanted |= {"jobcount", "lastprocid"}
-    rows = HistoryRows(selector, archive.batches) if query.history and query.by_row else None
+    rows = HistoryRows(selector, table.archive.batches) if query.history and query.by_row else None
     shows = (rows or selector).shows
     page: list[ClassAd] = []
     size = 0
     if query.limit is not None and query.limit <= 0:
         return page, None
     with EvalBudget(_PAGE_STEPS) as allowance:
-        candidates = _candidates(query, selector, table, archive, rows)
+        candidates = _candidates(query, selector, table, rows)
         for looked_at, (cursor, ads) in enumerate(candidates, start=1):
             for ad in filter(shows, ads):
                 page.append(project(ad, wanted, caller.hidden_in(ad)))
@@ -54,21 +54,28 @@ def page_of(
     return page, None
 
 
-def _candidates(
-    query: QueryJobs, selector: Selector, table: JobTable, archive: Archive, rows: HistoryRows | None
-) -> Iterator[_Candidates]:
-    cursor = parse_job_selector(query.cursor or "0")
-    if cursor is None:
+def parse_cursor(text: str) -> JobId:
+    """Return the job at which a page stopped. In history, its cluster stands for a position."""
+    if (cursor := parse_job_selector(text or "0")) is None:
         raise UserError("the cursor is not one that a page gave.")
+    return JobId(cursor[0], cursor[1] or 0)
+
+
+def _candidates(
+    query: QueryJobs, selector: Selector, table: JobTable, rows: HistoryRows | None
+) -> Iterator[_Candidates]:
+    cursor = parse_cursor(query.cursor)
     if len(query.batches) > MAX_BATCHES_IN_QUERY:
         raise UserError(f"a query can name at most {MAX_BATCHES_IN_QUERY} batches.")
     if query.history:
         ids, batches = selector.only_ids, query.batches
         if ids and rows and rows.batches:
             ids, batches = [], rows.batches if len(rows.batches) <= MAX_BATCHES_IN_QUERY else []
-        past = archive.history(ids, cursor[0] or None, query.forwards, batches, query.only_failed)
+        past = table.archive.history(
+            HistoryQuery(ids, batches, query.only_failed, cursor.cluster, query.forwards)
+        )
         return ((position, [ad]) for position, ad in past)
-    return _queued(query, selector, table, JobId(cursor[0], cursor[1] or 0))
+    return _queued(query, selector, table, cursor)
 
 
 def _queued(query: QueryJobs, selector: Selector, table: JobTable, after: JobId) -> Iterator[_Candidates]:

@@ -23,11 +23,11 @@ RERUN_OF = "RerunOfCluster"
 def check_rerun(cluster: Cluster, batches: Batches) -> None:
     """Refuse to run a row again unless it is the user's own and has ended, so that it never runs twice."""
     first = cluster.ad.integer(RERUN_OF)
-    member = batches.member(first)
-    if member is None:
+    record = batches.cluster(first)
+    if record is None:
         raise UserError(f"this queue knows no cluster {first} to run again.")
-    if not is_same_person(member.user, cluster.user):
-        raise NotOwnerError(f"permission denied: only {member.user} may rerun cluster {first}.")
+    if not is_same_person(record.user, cluster.user):
+        raise NotOwnerError(f"permission denied: only {record.user} may rerun cluster {first}.")
     for job in cluster.jobs.values():
         if batches.state_of(row := JobId(first, job.ad.integer("RerunOfProc", -1))) is None:
             raise UserError(f"job {row} has not ended, or is being rerun already.", "No jobs were submitted.")
@@ -38,7 +38,7 @@ def reruns_sharing_cap(request: EditJobs, table: JobTable, batches: Batches) -> 
     if list(request.changes) != [MAX_RUNNING]:
         return []
     named = {span.cluster for span in map(parse_id, request.selection.ids) if span.procs is None}
-    its_batches = {member.batch for member in map(batches.member, named) if member}
+    its_batches = {record.batch for record in map(batches.cluster, named) if record}
     clusters = (cluster for batch in its_batches for cluster in table.clusters_of(batch))
     return [str(each.id) for each in clusters if each.ad.integer(RERUN_OF) in named]
 
@@ -47,7 +47,7 @@ def edit_new_jobs(cluster: Cluster, edit: Edit) -> None:
     """Change the jobs of a cluster that is not queued yet, just as an edit would change queued ones."""
     request = EditJobs(Selection(), edit.changes, keywords=edit.keywords)
     check_request(request)
-    for job in cluster.members():
+    for job in cluster.entries():
         edited = as_edited(job, request)
         if obstacle := why_no_effect(job, edited, list(edit.changes)):
             raise UserError(obstacle, "No jobs were submitted.")

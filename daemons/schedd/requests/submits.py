@@ -9,9 +9,8 @@ import attrs
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import Attribute, ClassAd
-from pybatchd.common.job.codes import HoldCode, JobStatus, Universe
+from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS, JobId
-from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.protocol.messages.queue import (
     ClustersReserved,
     NewCluster,
@@ -22,20 +21,23 @@ from pybatchd.common.protocol.messages.queue import (
 from pybatchd.common.protocol.messages.templates import Template
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Peer
-from pybatchd.daemons.schedd.lifecycle.admission import admit_new_job, check_size
+from pybatchd.daemons.schedd.lifecycle.admission import admit_new_job
 from pybatchd.daemons.schedd.lifecycle.after import AFTER, AFTER_ANY, AfterWaits, check_awaited, is_waiting
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, StepContext, Transaction
 from pybatchd.daemons.schedd.model.ad_interning import AdInterner
 from pybatchd.daemons.schedd.model.job import HELD, IDLE, Cluster
 from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, count_hold
-from pybatchd.daemons.schedd.model.job_ranges import JobFactory, ids_of
-from pybatchd.daemons.schedd.model.records import Archive, Submission
+from pybatchd.daemons.schedd.model.job_factory import JobFactory, ids_of
+from pybatchd.daemons.schedd.model.records import Submission
 from pybatchd.daemons.schedd.requests.authorization import PROTECTED, Caller
 from pybatchd.daemons.schedd.requests.dag_priority import shift_new_cluster
-from pybatchd.daemons.schedd.requests.parallel_submits import ads_to_admit, check_nodes
 from pybatchd.daemons.schedd.requests.reruns import RERUN_OF, check_rerun, edit_new_jobs
-from pybatchd.daemons.schedd.requests.workstation_submits import check_workstation_submit
-from pybatchd.daemons.schedd.scheduling.throttles import MAX_RUNNING
+from pybatchd.daemons.schedd.requests.submit_checks import (
+    ads_to_admit,
+    check_cluster,
+    check_workstation_submit,
+    size_of,
+)
 from pybatchd.daemons.schedd.userlog.event_queue import UserLog, UserLogs
 
 _MAX_RESERVED = 100_000
@@ -88,7 +90,6 @@ class Submits:
     _transaction: Transaction
     _logs: UserLogs
     _after: AfterWaits
-    _archive: Archive
     _reserved_ids: ReservedIds
     _interner: AdInterner = attrs.Factory(AdInterner)
 
@@ -111,7 +112,7 @@ class Submits:
     def earlier_answer(self, caller: Caller, request: Submit) -> Submitted | None:
         """Return the answer that a submit with this key has had, if any."""
         key = _stored_key(caller, request)
-        earlier = self._transaction.changes.submissions.get(key) or self._archive.submission(key)
+        earlier = self._transaction.changes.submissions.get(key) or self._table.archive.submission(key)
         return Submitted(request.key, earlier.clusters) if earlier else None
 
     def submit(self, peer: Peer, caller: Caller, request: Submit) -> None:
@@ -129,7 +130,7 @@ class Submits:
             check_workstation_submit(clusters, caller, context.settings)
             ads = (ad for cluster in clusters for ad in ads_to_admit(cluster))
             warnings = list(dict.fromkeys(text for ad in ads for text in admit_new_job(ad, context)))
-        queued = [QueuedCluster(new.id, _size(new)) for new in request.clusters]
+        queued = [QueuedCluster(new.id, size_of(new)) for new in request.clusters]
         submission = Submission(queued, request.parent, context.now.wall)
         transaction.changes.submissions[_stored_key(caller, request)] = submission
         transaction.changes.next_cluster = self._reserved_ids.next_cluster
@@ -149,7 +150,7 @@ class Submits:
 
     def _check_room(self, caller: Caller, request: Submit) -> None:
         settings, by_user = self._context.settings, self._table.jobs_by_user
-        total = sum(map(_size, request.clusters))
+        total = sum(map(size_of, request.clusters))
         if sum(len(new.procs) for new in request.clusters) > MAX_EXPANDED_JOBS:
             raise UserError(
                 f"at most {MAX_EXPANDED_JOBS} jobs of one submit can be sent one by one.",
@@ -188,45 +189,22 @@ class Submits:
         ids: set[int] = set()
         reserved = self._reserved_ids.by_peer.get(peer, [])
         for new in request.clusters:
-            is_used = new.id in ids or new.id in table.clusters or self._archive.has_cluster(new.id)
+            is_used = new.id in ids or new.id in table.clusters or self._table.archive.has_cluster(new.id)
             if is_used or not any(new.id in each for each in reversed(reserved)):
                 raise TryLaterError(f"cluster {new.id} is not reserved for this submit.")
-            self._check_cluster(new, caller)
-            _check_templates(new)
-            _check_one_cap(new)
+            check_cluster(new, caller.account)
+            if other := self._table.exclusive.get((caller.account, key := new.ad.string("ExclusiveKey"))):
+                raise UserError(
+                    f"{key} is already running, as job {other.id}.0.",
+                    f"Wait for it, or remove it with `pyrm {other.id}`.",
+                )
             ids.add(new.id)
-
-    def _check_cluster(self, new: NewCluster, caller: Caller) -> None:
-        account = caller.account
-        if not new.procs:
-            raise UserError(f"cluster {new.id} has no jobs.")
-        if new.ad.get("JobUniverse") not in list(Universe):
-            raise UserError("only the vanilla, parallel, local and scheduler universes are supported.")
-        if new.ad.get("IsSpooled") is True and not Universe(new.ad.integer("JobUniverse")).takes_slots:
-            raise UserError("only vanilla and parallel jobs can be spooled.")
-        if is_parallel(new.ad):
-            check_nodes(new)
-        if other := self._table.exclusive.get((caller.account, key := new.ad.string("ExclusiveKey"))):
-            raise UserError(
-                f"{key} is already running, as job {other.id}.0.",
-                f"Wait for it, or remove it with `pyrm {other.id}`.",
-            )
-        shared = (new.ad, *(each.shared for each in new.templates))
-        for ad in shared:
-            check_size(ad)
-        for ad in (*shared, *filter(len, new.procs)):
-            if ad.get("JobStatus") not in (None, IDLE, HELD):
-                raise UserError("a new job must be idle or held.", "Remove the line that sets JobStatus.")
-            if ad.string("Owner", account) != account:
-                raise UserError(f"{account} cannot submit as {ad.string('Owner')}.", "Do not set Owner.")
-            if ad.get("JobUniverse") not in (None, new.ad["JobUniverse"]):
-                raise UserError("the jobs of one cluster must share a universe.", "Submit them separately.")
 
     def _check_relations(self, clusters: list[Cluster]) -> None:
         """Check the earlier clusters that the new ones wait for or run again."""
         batches, sizes = self._transaction.batches, dict[int, int]()
         for cluster in clusters:
-            waiting = (job.ad for job in cluster.members() if is_waiting(job.ad))
+            waiting = (job.ad for job in cluster.entries() if is_waiting(job.ad))
             for ad in {(ad.get(AFTER), ad.get(AFTER_ANY)): ad for ad in waiting}.values():
                 check_awaited(ad, batches, sizes)
             # A DAG's link to its earlier run comes from a file, and is ignored if it no longer fits.
@@ -248,7 +226,7 @@ class Submits:
                 "QDate": now,
                 "EnteredCurrentStatus": now,
                 "JobStatus": IDLE.value,
-                "TotalSubmitProcs": _size(new),
+                "TotalSubmitProcs": size_of(new),
             }
         )
         # These are made plain values, because an expression could mean one thing now and another later.
@@ -298,16 +276,12 @@ class Submits:
         return JobRange(first, cluster, ad, status, stop=stop, factory=factory)
 
     def _announce(self, cluster: Cluster) -> None:
-        for job in cluster.members():
+        for job in cluster.entries():
             self._context.work_on(job)
             self._logs.record_submit(job)
         self._context.log(
             "submitted", cluster.jobs[0], jobs=cluster.ad["TotalSubmitProcs"], owner=cluster.ad["Owner"]
         )
-
-
-def _size(new: NewCluster) -> int:
-    return len(new.procs) + sum(max(template.count, 0) for template in new.templates)
 
 
 def _free_procs(templates: list[Template]) -> Iterator[int]:
@@ -329,24 +303,6 @@ def _set_first_status(ad: ClassAd, given: ClassAd, new: NewCluster) -> JobStatus
         ad.update(SUBMITTED_ON_HOLD)
         count_hold(ad, HoldCode.SUBMITTED_ON_HOLD)
     return status
-
-
-def _check_one_cap(new: NewCluster) -> None:
-    ads = (*filter(len, new.procs), *(each.shared for each in new.templates))
-    differs = any(MAX_RUNNING in ad and ad[MAX_RUNNING] != new.ad.get(MAX_RUNNING) for ad in ads)
-    if differs or any(MAX_RUNNING.lower() in each.varying for each in new.templates):
-        raise UserError("the jobs of one cluster must share one max_running.", "Submit them separately.")
-
-
-def _check_templates(new: NewCluster) -> None:
-    is_special = any(name in new.ad for name in ("IsSpooled", "ExclusiveKey", "CleansUpOnRemoval"))
-    if new.templates and is_special:
-        raise UserError("spooled jobs and managers cannot come from a template.")
-    free, size = 1, _size(new)
-    for template in new.templates:
-        if not free <= template.first < template.first + template.count <= size:
-            raise UserError(f"the templates of cluster {new.id} overlap or leave a gap.")
-        free = template.first + template.count
 
 
 def _stored_key(caller: Caller, request: Submit) -> str:

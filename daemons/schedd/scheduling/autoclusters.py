@@ -230,8 +230,8 @@ class Autoclusters:
         """Check that it holds exactly these jobs, each with the number of slots that it wants."""
         strays = [str(job.id) for job in self._by_job.keys() ^ slots.keys()]
         assert not strays, f"these jobs are wrongly in or out of an autocluster: {strays}"
-        members = {job: each for each in self.by_id.values() for job in each.jobs.values()}
-        assert members == self._by_job, "the autoclusters and their index of jobs differ"
+        placed = {job: each for each in self.by_id.values() for job in each.jobs.values()}
+        assert placed == self._by_job, "the autoclusters and their index of jobs differ"
         assert self._by_key == {each.key: each for each in self.by_id.values()}, "the index of keys is wrong"
         listed = {
             each: (submitter, priority)

@@ -82,12 +82,13 @@ class Contacts:
             for job in live.jobs.values() if live.bundle.executor in self._lost else ():
                 self._show(job)
 
-    def on_given_up(self, job: Job, live: LiveBundle, reason: str, was_silent: bool) -> None:
+    def on_lease_expired(self, live: LiveBundle) -> None:
+        if live.bundle.slot:
+            self._lost.add(live.bundle.executor)
+
+    def on_given_up(self, job: Job, live: LiveBundle, reason: str) -> None:
         """Log that a run will not be reconnected. Call this before the run ends."""
-        host = live.bundle.executor
-        if was_silent and live.bundle.slot:
-            self._lost.add(host)
-        if host in self._lost:
+        if live.bundle.executor in self._lost:
             self._show(job)
             self._log(
                 job, EventType.JOB_RECONNECT_FAILED, live, {"Reason": f"The run is given up: {reason}."}

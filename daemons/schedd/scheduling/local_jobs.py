@@ -12,7 +12,7 @@ from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.ids import JobId
 from pybatchd.daemons.schedd.lifecycle.executors import Executors, own_starter
-from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model import QueueEntry, StepContext
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
 from pybatchd.daemons.schedd.scheduling.run_start import BundleDraft, RunLauncher
 
@@ -26,7 +26,6 @@ class LocalDispatcher:
     """Decides when to look for local and scheduler jobs that can start."""
 
     _context: StepContext
-    _table: JobTable
     _executors: Executors
     _autoclusters: Autoclusters
     _launcher: RunLauncher
@@ -41,7 +40,7 @@ class LocalDispatcher:
         if autoclusters.by_id and (
             autoclusters.changed or self._state() != self._checked_state or now >= self._recheck_at
         ):
-            _Pass(self._context, self._table, self._executors, self._launcher).start_from(autoclusters)
+            _Pass(self._context, self._executors, self._launcher).start_from(autoclusters)
             self._checked_state, self._recheck_at = self._state(), now + _RECHECK_S
         autoclusters.changed.clear()
         if autoclusters.by_id:
@@ -57,7 +56,6 @@ class _Pass:
     """One look at the idle local and scheduler jobs, which starts all that can start."""
 
     _context: StepContext
-    _table: JobTable
     _executors: Executors
     _launcher: RunLauncher
     # The universes whose condition has refused a job without reading it, and so refuses all jobs.

@@ -184,7 +184,8 @@ class RunReports:
         if self._context.now.steady >= self._check_leases_at:
             self._check_leases_at = self._context.now.steady + _LEASE_CHECK_INTERVAL_S
             for live in self._executors.expired():
-                self._lose(live, "its host was silent for the whole lease", was_silent=True)
+                self._contacts.on_lease_expired(live)
+                self._lose(live, "its host was silent for the whole lease")
             self._contacts.check()
         while self._executors.to_give_up:
             self._give_up(*self._executors.to_give_up.popitem())
@@ -246,28 +247,24 @@ class RunReports:
             return job, job.run
         return None
 
-    def _lose(
-        self, live: LiveBundle, reason: str, may_have_run: bool = True, was_silent: bool = False
-    ) -> None:
+    def _lose(self, live: LiveBundle, reason: str, *, may_have_run: bool = True) -> None:
         """End a bundle's runs as lost, and tell its executor to kill them in case they still exist."""
         for name in list(live.jobs):
-            self._lose_run(live, name, reason, may_have_run, was_silent)
+            self._lose_run(live, name, reason, may_have_run)
         self._forget_lost(live)
 
     def _give_up(self, name: str, reason: str) -> None:
         """End one run as lost. The other runs of its bundle keep their lease."""
         if (job := self._executors.jobs_by_run.get(name)) and job.run:
             live = self._executors.bundles[job.run.part(name).bundle.name]
-            self._lose_run(live, name, reason, may_have_run=True, was_silent=False)
+            self._lose_run(live, name, reason, may_have_run=True)
             if not live.jobs:
                 self._forget_lost(live)
 
-    def _lose_run(
-        self, live: LiveBundle, name: str, reason: str, may_have_run: bool, was_silent: bool
-    ) -> None:
+    def _lose_run(self, live: LiveBundle, name: str, reason: str, may_have_run: bool) -> None:
         job, now = live.jobs[name], self._context.now.wall
         if run := job.run:
-            self._contacts.on_given_up(job, live, reason, was_silent)
+            self._contacts.on_given_up(job, live, reason)
             # The report of its start may have been lost too. A node cannot start until all are ready.
             started_at = now if may_have_run and all(node.ready for node in run.nodes) else 0.0
             self._end(job, run, RunEnded(name, RunOutcome.LOST, now, reason=reason, started_at=started_at))

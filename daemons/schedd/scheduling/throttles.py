@@ -30,17 +30,17 @@ _WHAT_JOBS_ASK_FOR = (
     *("JobUniverse", "Requirements", "ConcurrencyLimits", "StartFailedHosts"),
     *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"),
 )
-# Under one outermost cap, only this many lanes offer jobs at a time.
-_MAX_LANES = 32
-# A lane offers at most this many jobs or ranges, since each step goes through them.
+# Under one outermost cap, only this many wait lists offer jobs at a time.
+_MAX_WAIT_LISTS = 32
+# A wait list offers at most this many jobs or ranges, since each step goes through them.
 _MAX_OFFERED = 500
 
 # A user, and the cluster id or MaxRunningGroup under which that user's clusters are counted together.
-_Group = tuple[str, int | str]
+_Scope = tuple[str, int | str]
 
 
 class _Cap(NamedTuple):
-    group: _Group
+    scope: _Scope
     limit: int
 
 
@@ -49,7 +49,7 @@ _Caps = tuple[_Cap, ...]
 
 
 @attrs.define(eq=False)
-class _Lane:
+class _WaitList:
     """The idle jobs that have the same caps and priority, and ask for the same."""
 
     caps: _Caps
@@ -58,18 +58,18 @@ class _Lane:
     wanted: dict[QueueEntry, int] = attrs.Factory(dict)
     total_wanted: int = 0
     offered: dict[QueueEntry, int] = attrs.Factory(dict)
-    # A heap of the jobs that are not offered. It may still name jobs that have left the lane.
+    # A heap of the jobs that are not offered. It may still name jobs that have left the wait list.
     waiting: list[tuple[JobId, int, QueueEntry]] = attrs.Factory(list)
 
 
 @attrs.define
-class _Family:
-    """The lanes under one outermost cap."""
+class _CapQueue:
+    """The wait lists under one outermost cap."""
 
-    lanes: dict[tuple[object, ...], _Lane] = attrs.Factory(dict)
-    # A heap by priority and age. It may still name lanes that are empty.
-    turns: list[tuple[int, int, _Lane]] = attrs.Factory(list)
-    offering: list[_Lane] = attrs.Factory(list)
+    lists: dict[tuple[object, ...], _WaitList] = attrs.Factory(dict)
+    # A heap by priority and age. It may still name wait lists that are empty.
+    turns: list[tuple[int, int, _WaitList]] = attrs.Factory(list)
+    offering: list[_WaitList] = attrs.Factory(list)
 
 
 @attrs.define
@@ -78,75 +78,77 @@ class Throttles:
 
     _table: JobTable
     _cap_of: dict[int, _Cap] = attrs.Factory(dict)
-    # How many of each group's jobs have a run on each claim. A local job stands for a claim of its own.
-    _claims: dict[_Group, Counter[Hashable]] = attrs.Factory(dict)
+    # How many of each scope's jobs have a run on each claim. A local job stands for a claim of its own.
+    _claims: dict[_Scope, Counter[Hashable]] = attrs.Factory(dict)
     _counted: dict[QueueEntry, tuple[_Caps, Hashable]] = attrs.Factory(dict)
-    _lane_of: dict[QueueEntry, _Lane] = attrs.Factory(dict)
-    # The clusters of one group may have different limits, and each limit has a family.
-    _families: dict[_Group, dict[int, _Family]] = attrs.Factory(dict)
-    _stale: set[_Group] = attrs.Factory(set)
+    _list_of: dict[QueueEntry, _WaitList] = attrs.Factory(dict)
+    # The clusters of one scope may have different limits, so these are by scope and then by limit.
+    _queues: dict[_Scope, dict[int, _CapQueue]] = attrs.Factory(dict)
+    _stale: set[_Scope] = attrs.Factory(set)
     _serials: Iterator[int] = attrs.Factory(count)
 
     def on_changed(self, job: QueueEntry, slots: int) -> int:
         """Take note of a job that wants this many slots, and return how many it is offered to."""
-        if not (self._cap_of or self._lane_of or self._counted or MAX_RUNNING in job.ad):
+        if not (self._cap_of or self._list_of or self._counted or MAX_RUNNING in job.ad):
             return slots
         self._read_cap(job)
         caps = self._caps_of(job) if job in self._table else ()
         self._count(job, caps if job.run else (), _claim_of(job))
-        lane = self._lane_for(job, caps) if caps and slots else None
-        if (former := self._lane_of.get(job)) is not lane:
+        wait_list = self._list_for(job, caps) if caps and slots else None
+        if (former := self._list_of.get(job)) is not wait_list:
             if former:
                 self._leave(job, former)
-            if lane:
-                self._lane_of[job] = lane
-                heapq.heappush(lane.waiting, (job.id, next(self._serials), job))
-        if lane is None:
+            if wait_list:
+                self._list_of[job] = wait_list
+                heapq.heappush(wait_list.waiting, (job.id, next(self._serials), job))
+        if wait_list is None:
             return slots
-        lane.total_wanted += slots - lane.wanted.get(job, 0)
-        lane.wanted[job] = slots
-        self._stale.add(caps[-1].group)
+        wait_list.total_wanted += slots - wait_list.wanted.get(job, 0)
+        wait_list.wanted[job] = slots
+        self._stale.add(caps[-1].scope)
         return self.offer_to(job, slots)
 
     def offer_to(self, job: QueueEntry, slots: int) -> int:
-        lane = self._lane_of.get(job)
-        return min(slots, lane.offered.get(job, 0)) if lane else slots
+        wait_list = self._list_of.get(job)
+        return min(slots, wait_list.offered.get(job, 0)) if wait_list else slots
 
     def count_held_back(self, autoclusters: list[Autocluster]) -> int:
         """Estimate how many jobs wait behind those that these autoclusters were offered."""
-        if not self._lane_of:
+        if not self._list_of:
             return 0
-        lanes = {self._lane_of.get(each.first()) for each in autoclusters}
-        return sum(max(lane.total_wanted - self._room(lane.caps), 0) for lane in lanes if lane)
+        lists = {self._list_of.get(each.first()) for each in autoclusters}
+        return sum(
+            max(wait_list.total_wanted - self._room(wait_list.caps), 0) for wait_list in lists if wait_list
+        )
 
     def has_room_for(self, job: QueueEntry, claim: Hashable) -> bool:
         """Whether this idle job's caps have room for the claim, or count it already."""
-        lane = self._lane_of.get(job)
-        return lane is None or all(
-            self._room((cap,)) or claim in self._claims.get(cap.group, ()) for cap in lane.caps
+        wait_list = self._list_of.get(job)
+        return wait_list is None or all(
+            self._room((cap,)) or claim in self._claims.get(cap.scope, ()) for cap in wait_list.caps
         )
 
     def on_taken(self, source: QueueEntry, jobs: list[Job], claim: Hashable) -> None:
         """Count the jobs that are about to get runs, since more may be taken before the indexes see them."""
-        if lane := self._lane_of.get(source):
+        if wait_list := self._list_of.get(source):
             for job in jobs:
-                self._count(job, lane.caps, claim or job)
+                self._count(job, wait_list.caps, claim or job)
 
     def offer_next(self, taken: Job) -> QueueEntry | None:
-        """Offer the next job of the lane, so that it can join the same bundle. `settle` takes that back."""
-        lane = self._lane_of.get(taken)
-        if lane and (job := _pop_waiting(lane)):
-            lane.offered[job] = 1
+        """Offer the next waiting job, so that it can join the same bundle. `settle` takes that back."""
+        wait_list = self._list_of.get(taken)
+        if wait_list and (job := _pop_waiting(wait_list)):
+            wait_list.offered[job] = 1
             return job
         return None
 
     def why_held_back(self, job: QueueEntry) -> UnmatchedReason | None:
-        lane = self._lane_of.get(job)
-        if lane is None or job in lane.offered:
+        wait_list = self._list_of.get(job)
+        if wait_list is None or job in wait_list.offered:
             return None
-        tightest = min(lane.caps, key=lambda cap: self._room((cap,)))
-        if self._room(lane.caps) and lane.offered:
-            ahead = next(iter(lane.offered)).id
+        tightest = min(wait_list.caps, key=lambda cap: self._room((cap,)))
+        if self._room(wait_list.caps) and wait_list.offered:
+            ahead = next(iter(wait_list.offered)).id
             details = [
                 f"Under max_running, job {ahead} is ahead of it, and waits too. See `pyq -why {ahead}`."
             ]
@@ -155,7 +157,7 @@ class Throttles:
         cluster = next(each for each in self._chain_of(job) if self._cap_of.get(each) == tightest)
         details = [
             f"{'Cluster' if cluster == job.id.cluster else 'DAG'} {cluster} has {cap}, and "
-            f"{len(self._claims.get(tightest.group, ()))} jobs run under that cap.",
+            f"{len(self._claims.get(tightest.scope, ()))} jobs run under that cap.",
             f"`pyqedit {cluster} max_running N` changes that.",
         ]
         return UnmatchedReason(Cause.LIMIT, f"waiting for {cap}", details)
@@ -163,21 +165,23 @@ class Throttles:
     def settle(self) -> None:
         """Mark dirty the jobs whose offer changes, because room has grown or shrunk."""
         while self._stale:
-            group = self._stale.pop()
-            families = self._families.pop(group, {})
-            for limit, family in families.items():
-                self._choose_lanes(family, has_room=self._room((_Cap(group, limit),)) > 0)
-            if left := {limit: family for limit, family in families.items() if family.lanes}:
-                self._families[group] = left
+            scope = self._stale.pop()
+            queues = self._queues.pop(scope, {})
+            for limit, queue in queues.items():
+                self._choose_lists(queue, has_room=self._room((_Cap(scope, limit),)) > 0)
+            if left := {limit: queue for limit, queue in queues.items() if queue.lists}:
+                self._queues[scope] = left
 
     def validate(self, entries: list[QueueEntry]) -> None:
         counted = {job: (caps, _claim_of(job)) for job in entries if job.run and (caps := self._caps_of(job))}
         assert counted == self._counted, "the runs under a cap are miscounted"
         assert self._cap_of.keys() <= self._table.clusters.keys(), "the cap of an ended cluster is kept"
-        assert all(job in self._table for job in self._lane_of), "a job that waits for a cap has left"
-        for family in (each for families in self._families.values() for each in families.values()):
-            has_room = any(self._room(lane.caps) for lane in family.lanes.values())
-            assert has_room == any(lane.offered for lane in family.offering), "a cap's room is misjudged"
+        assert all(job in self._table for job in self._list_of), "a job that waits for a cap has left"
+        for queue in (each for queues in self._queues.values() for each in queues.values()):
+            has_room = any(self._room(wait_list.caps) for wait_list in queue.lists.values())
+            assert has_room == any(wait_list.offered for wait_list in queue.offering), (
+                "a cap's room is misjudged"
+            )
 
     def _read_cap(self, job: QueueEntry) -> None:
         cluster = job.id.cluster
@@ -192,7 +196,7 @@ class Throttles:
         elif before and before.limit == limit:
             return
         else:
-            self._cap_of[cluster] = _Cap(_group_of(job.cluster), limit)
+            self._cap_of[cluster] = _Cap(_scope_of(job.cluster), limit)
         stopping = (each for each in job.cluster.jobs.values() if each.is_finished and each.run)
         self._table.dirty.update(dict.fromkeys([*stopping, *self._table.descendants(cluster)]))
 
@@ -207,80 +211,80 @@ class Throttles:
         return [cluster.id for cluster in chain]
 
     def _room(self, caps: _Caps) -> int:
-        return max(min(limit - len(self._claims.get(group, ())) for group, limit in caps), 0)
+        return max(min(limit - len(self._claims.get(scope, ())) for scope, limit in caps), 0)
 
     def _count(self, job: QueueEntry, caps: _Caps, claim: Hashable) -> None:
         former, former_claim = self._counted.pop(job, ((), None))
         if caps:
             self._counted[job] = caps, claim
-        for group, _ in caps:
-            self._claims.setdefault(group, Counter())[claim] += 1
-        for group, _ in former:
-            claims = self._claims[group]
+        for scope, _ in caps:
+            self._claims.setdefault(scope, Counter())[claim] += 1
+        for scope, _ in former:
+            claims = self._claims[scope]
             claims[former_claim] -= 1
             if not claims[former_claim]:
                 del claims[former_claim]
             if not claims:
-                del self._claims[group]
-        self._stale.update(group for group, _ in (*former, *caps))
+                del self._claims[scope]
+        self._stale.update(scope for scope, _ in (*former, *caps))
 
-    def _lane_for(self, job: QueueEntry, caps: _Caps) -> _Lane:
+    def _list_for(self, job: QueueEntry, caps: _Caps) -> _WaitList:
         priority = job.ad.integer("JobPrio")
         key = (caps, priority, *map(job.ad.get, _WHAT_JOBS_ASK_FOR))
-        family = self._families.setdefault(caps[-1].group, {}).setdefault(caps[-1].limit, _Family())
-        if key not in family.lanes:
-            family.lanes[key] = _Lane(caps, key)
-            heapq.heappush(family.turns, (-priority, next(self._serials), family.lanes[key]))
-        return family.lanes[key]
+        queue = self._queues.setdefault(caps[-1].scope, {}).setdefault(caps[-1].limit, _CapQueue())
+        if key not in queue.lists:
+            queue.lists[key] = _WaitList(caps, key)
+            heapq.heappush(queue.turns, (-priority, next(self._serials), queue.lists[key]))
+        return queue.lists[key]
 
-    def _leave(self, job: QueueEntry, lane: _Lane) -> None:
-        del self._lane_of[job]
-        lane.total_wanted -= lane.wanted.pop(job)
-        lane.offered.pop(job, None)
-        group, limit = lane.caps[-1]
-        self._stale.add(group)
-        if not lane.wanted:
-            del self._families[group][limit].lanes[lane.key]
+    def _leave(self, job: QueueEntry, wait_list: _WaitList) -> None:
+        del self._list_of[job]
+        wait_list.total_wanted -= wait_list.wanted.pop(job)
+        wait_list.offered.pop(job, None)
+        scope, limit = wait_list.caps[-1]
+        self._stale.add(scope)
+        if not wait_list.wanted:
+            del self._queues[scope][limit].lists[wait_list.key]
 
-    def _choose_lanes(self, family: _Family, has_room: bool) -> None:
-        seen, offering = [], list[_Lane]()
-        while has_room and family.turns and len(offering) < _MAX_LANES:
-            *_, lane = turn = heapq.heappop(family.turns)
-            if lane.wanted:
+    def _choose_lists(self, queue: _CapQueue, has_room: bool) -> None:
+        seen, offering = [], list[_WaitList]()
+        while has_room and queue.turns and len(offering) < _MAX_WAIT_LISTS:
+            *_, wait_list = turn = heapq.heappop(queue.turns)
+            if wait_list.wanted:
                 seen.append(turn)
-                offering += [lane] if self._room(lane.caps) else []
+                offering += [wait_list] if self._room(wait_list.caps) else []
         for turn in seen:
-            heapq.heappush(family.turns, turn)
-        for lane in dict.fromkeys([*family.offering, *offering]):
-            self._offer(lane, self._room(lane.caps) if lane in offering else 0)
-        family.offering = offering
+            heapq.heappush(queue.turns, turn)
+        for wait_list in dict.fromkeys([*queue.offering, *offering]):
+            self._offer(wait_list, self._room(wait_list.caps) if wait_list in offering else 0)
+        queue.offering = offering
 
-    def _offer(self, lane: _Lane, room: int) -> None:
-        """Have the lane's first jobs want `room` slots in all."""
-        before, lane.offered = lane.offered, {}
+    def _offer(self, wait_list: _WaitList, room: int) -> None:
+        """Have the wait list's first jobs want `room` slots in all."""
+        before, wait_list.offered = wait_list.offered, {}
         for job in before:
             if room:
-                lane.offered[job] = min(lane.wanted[job], room)
-                room -= lane.offered[job]
+                wait_list.offered[job] = min(wait_list.wanted[job], room)
+                room -= wait_list.offered[job]
             else:
-                heapq.heappush(lane.waiting, (job.id, next(self._serials), job))
-        while room and len(lane.offered) < _MAX_OFFERED and (first := _pop_waiting(lane)):
-            lane.offered[first] = min(lane.wanted[first], room)
-            room -= lane.offered[first]
-        for job in (*before, *lane.offered):
-            if before.get(job) != lane.offered.get(job):
+                heapq.heappush(wait_list.waiting, (job.id, next(self._serials), job))
+        while room and len(wait_list.offered) < _MAX_OFFERED and (first := _pop_waiting(wait_list)):
+            wait_list.offered[first] = min(wait_list.wanted[first], room)
+            room -= wait_list.offered[first]
+        for job in (*before, *wait_list.offered):
+            if before.get(job) != wait_list.offered.get(job):
                 self._table.mark_dirty(job)
 
 
-def _pop_waiting(lane: _Lane) -> QueueEntry | None:
-    while lane.waiting:
-        *_, job = heapq.heappop(lane.waiting)
-        if job in lane.wanted and job not in lane.offered:
+def _pop_waiting(wait_list: _WaitList) -> QueueEntry | None:
+    while wait_list.waiting:
+        *_, job = heapq.heappop(wait_list.waiting)
+        if job in wait_list.wanted and job not in wait_list.offered:
             return job
     return None
 
 
-def _group_of(cluster: Cluster) -> _Group:
+def _scope_of(cluster: Cluster) -> _Scope:
     """A rerun is counted with its first cluster, and an executor's clusters with each other."""
     if cluster.parent is not None:
         return cluster.user, cluster.id

@@ -1,10 +1,10 @@
-"""The batch records in the store."""
+"""The batch records in the store. The table `members` holds the records of clusters."""
 
 from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.frames import pack, unpack
@@ -16,7 +16,7 @@ from pybatchd.daemons.schedd.model.batch_records import (
     QUEUED,
     Batch,
     BatchChanges,
-    Member,
+    ClusterRecord,
 )
 from pybatchd.daemons.schedd.store.formats import UNREADABLE
 
@@ -26,6 +26,8 @@ _Record = TypeVar("_Record")
 _ALWAYS_KEPT = 100_000
 # One page of a search looks at no more batches than this.
 _SEARCHED_AT_ONCE = 100_000
+# A stored block leaves out these cells at its end.
+_QUEUED_CELL = bytes([QUEUED])
 _NO_CAUSES = bytes(range(FIRST_CAUSE))
 _LARGEST_ID = 2**63 - 1
 
@@ -39,23 +41,21 @@ class BatchTables:
     def batch(self, batch: int) -> Batch | None:
         return _read(Batch, self._one("SELECT record FROM batches WHERE id = ?", batch))
 
-    def member(self, cluster: int) -> Member | None:
+    def cluster(self, cluster: int) -> ClusterRecord | None:
         if not 0 < cluster <= _LARGEST_ID:
             return None
-        return _read(Member, self._one("SELECT record FROM members WHERE cluster = ?", cluster))
+        return _read(ClusterRecord, self._one("SELECT record FROM members WHERE cluster = ?", cluster))
 
-    def block(self, first: JobId) -> bytes | None:
-        return self._one("SELECT cells FROM blocks WHERE cluster = ? AND first = ?", *first)
+    def block(self, first: JobId) -> bytes:
+        cells: bytes = self._one("SELECT cells FROM blocks WHERE cluster = ? AND first = ?", *first) or b""
+        return cells.ljust(BLOCK, _QUEUED_CELL)
 
-    def open_batch(self, user: str, label: str) -> int | None:
-        query = "SELECT (SELECT max(id) FROM batches WHERE open_label = ?)"
-        found: int | None = self._db.execute(query, (pack([user, label]),)).fetchone()[0]
-        return found
+    def open_batch(self, user: str, label: str) -> int:
+        return int(self._one("SELECT max(id) FROM batches WHERE open_label = ?", pack([user, label])) or 0)
 
-    def cluster_of_node(self, batch: int, node: str) -> int | None:
-        query = "SELECT (SELECT cluster FROM members INDEXED BY members_by_node WHERE batch = ? AND node = ?)"
-        found: int | None = self._db.execute(query, (batch, pack(node))).fetchone()[0]
-        return found
+    def cluster_of_node(self, batch: int, node: str) -> int:
+        query = "SELECT cluster FROM members INDEXED BY members_by_node WHERE batch = ? AND node = ?"
+        return int(self._one(query, batch, pack(node)) or 0)
 
     def attempts(self, job: JobId) -> list[JobId]:
         query = "SELECT row_cluster, row_proc FROM reruns WHERE cluster = ? AND proc = ?"
@@ -63,7 +63,7 @@ class BatchTables:
         query = "SELECT cluster, proc FROM reruns WHERE row_cluster = ? AND row_proc = ? ORDER BY rowid"
         return [JobId(*each) for each in (row, *self._db.execute(query, row))]
 
-    def members(self, batch: int, first_cluster: int) -> Iterator[Member]:
+    def clusters(self, batch: int, first_cluster: int) -> Iterator[ClusterRecord]:
         query = "SELECT record FROM members INDEXED BY members_by_batch WHERE batch = ? AND cluster >= ?"
         return _with_rows(self._db.execute(f"{query} ORDER BY cluster", (batch, first_cluster)))
 
@@ -73,7 +73,7 @@ class BatchTables:
             f"{query} AND cluster = ? AND first > ? ORDER BY first", (cluster, first_proc - BLOCK)
         )
 
-    def members_with_causes(self, batch: int) -> Iterator[Member]:
+    def clusters_with_causes(self, batch: int) -> Iterator[ClusterRecord]:
         query = (
             "SELECT record FROM members INDEXED BY members_by_batch WHERE batch = ? AND EXISTS (SELECT 1"
             " FROM blocks INDEXED BY blocks_with_causes WHERE has_causes AND cluster = members.cluster)"
@@ -81,10 +81,10 @@ class BatchTables:
         return _with_rows(self._db.execute(query, (batch,)))
 
     def first_with(self, batch: int, cell: int) -> JobId | None:
-        for member in self.members_with_causes(batch):
-            for first, cells in self.blocks_with_causes(member.id, 0):
+        for cluster in self.clusters_with_causes(batch):
+            for first, cells in self.blocks_with_causes(cluster.id, 0):
                 if cell in cells:
-                    return JobId(member.id, first + cells.index(cell))
+                    return JobId(cluster.id, first + cells.index(cell))
         return None
 
     def find(self, query: FindBatches, limit: int) -> tuple[list[Batch], int | None]:
@@ -115,30 +115,26 @@ class BatchTables:
         execute = self._db.execute
         for batch in changes.batches.values():
             self._write_batch(batch)
-        for member in changes.members.values():
-            node = pack(member.node) if member.node and member.has_batch_rows else None
-            row = (pack(member), member.id)
-            if not execute(
-                "UPDATE members SET record = ? WHERE cluster = ? AND node IS ?", (*row, node)
-            ).rowcount:
-                execute(
-                    "REPLACE INTO members (record, cluster, batch, node) VALUES (?, ?, ?, ?)",
-                    (*row, member.batch, node),
-                )
-        for first, block in changes.blocks.items():
-            cells = block.rstrip(bytes([QUEUED]))
+        for cluster in changes.clusters.values():
+            node = pack(cluster.node) if cluster.node and cluster.has_batch_rows else None
             execute(
-                "REPLACE INTO blocks VALUES (?, ?, ?, ?)",
-                (*first, bool(cells.translate(None, _NO_CAUSES)), cells),
+                "INSERT INTO members VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET record = excluded.record",
+                (cluster.id, cluster.batch, node, pack(cluster)),
             )
+            if cluster.node and not node:
+                execute("UPDATE members SET node = NULL WHERE cluster = ? AND node NOT NULL", (cluster.id,))
+        for first, block in changes.blocks.items():
+            cells = block.rstrip(_QUEUED_CELL)
+            has_causes = bool(cells.translate(None, _NO_CAUSES))
+            execute("REPLACE INTO blocks VALUES (?, ?, ?, ?)", (*first, has_causes, cells))
         for job, origin in changes.rows.items():
             execute("INSERT INTO reruns VALUES (?, ?, ?, ?)", (*job, *origin))
 
-    def trim(self, max_history_jobs: int) -> None:
-        """Delete the batches that ended longest ago."""
+    def trim(self, max_history_jobs: int, newly_ended: int) -> None:
+        """Delete the batches that ended longest ago. It deletes a few more than have ended, to catch up."""
         execute = self._db.execute
-        query = "SELECT id FROM batches WHERE position <= (SELECT max(position) FROM batches) - ? LIMIT 10"
-        for batch in execute(query, (max(max_history_jobs, _ALWAYS_KEPT),)).fetchall():
+        query = "SELECT id FROM batches WHERE position <= (SELECT max(position) FROM batches) - ? LIMIT ?"
+        for batch in execute(query, (max(max_history_jobs, _ALWAYS_KEPT), newly_ended + 10)).fetchall():
             clusters = "SELECT cluster FROM members WHERE batch = ?"
             execute(f"DELETE FROM dag_nodes WHERE manager IN ({clusters})", batch)
             for table in ("blocks", "reruns", "members"):
@@ -155,20 +151,11 @@ class BatchTables:
         )
         if not self._db.execute(query, (record, batch.id, name, batch.ended_at, label)).rowcount:
             position = "NULL" if is_open else "(SELECT ifnull(max(position), 0) + 1 FROM batches)"
-            searched = (
-                pack(batch.owner),
-                name,
-                bool(batch.manager),
-                batch.submitted_at,
-                batch.ended_at,
-                label,
-            )
-            self._db.execute(
-                f"REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, {position}, ?)",
-                (batch.id, *searched, record),
-            )
+            searched = pack(batch.owner), name, bool(batch.manager), batch.submitted_at, batch.ended_at, label
+            query = f"REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, {position}, ?)"
+            self._db.execute(query, (batch.id, *searched, record))
 
-    def _one(self, query: str, *values: int) -> bytes | None:
+    def _one(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()
         return row[0] if row else None
 
@@ -180,8 +167,8 @@ def _read(kind: type[_Record], record: bytes | None) -> _Record | None:
         return None
 
 
-def _with_rows(records: sqlite3.Cursor) -> Iterator[Member]:
-    return (member for (record,) in records if (member := _read(Member, record)) and member.has_batch_rows)
+def _with_rows(rows: sqlite3.Cursor) -> Iterator[ClusterRecord]:
+    return (each for (record,) in rows if (each := _read(ClusterRecord, record)) and each.has_batch_rows)
 
 
 def _searchable(name: str) -> bytes:

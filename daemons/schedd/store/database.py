@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import groupby
@@ -22,11 +22,11 @@ from pybatchd.common.protocol.messages.queue import ChildJob
 from pybatchd.common.protocol.records import to_ad, to_record
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.ad_interning import AdInterner
-from pybatchd.daemons.schedd.model.job import Cluster
-from pybatchd.daemons.schedd.model.job_ranges import PendingEvent
+from pybatchd.daemons.schedd.model.job import Cluster, PendingEvent
 from pybatchd.daemons.schedd.model.records import (
     BulkAction,
     Changes,
+    HistoryQuery,
     LogChunk,
     Notification,
     Order,
@@ -148,16 +148,9 @@ class Store:
     def past_ad(self, job: JobId) -> ClassAd:
         return self._history.ad_of(job)
 
-    def history(
-        self,
-        ids: list[tuple[int, int | None]],
-        cursor: int | None,
-        forwards: bool,
-        batches: Sequence[int] = (),
-        only_failed: bool = False,
-    ) -> Iterator[tuple[int, ClassAd]]:
+    def history(self, query: HistoryQuery) -> Iterator[tuple[int, ClassAd]]:
         try:
-            yield from self._history.read(ids, cursor, forwards, batches, only_failed)
+            yield from self._history.read(query)
         except sqlite3.Error as error:
             raise self._unusable(error) from None
 
@@ -294,19 +287,20 @@ class Store:
         for cluster in changes.clusters:
             row = (cluster.id, pack(cluster.key), cluster.parent, pack(cluster.ad))
             self._db.execute("INSERT INTO clusters VALUES (?, ?, ?, ?)", row)
-            for factory in dict.fromkeys(each.factory for each in changes.ranges if each.cluster is cluster):
-                template = factory.template
-                stored = (cluster.id, template.first, template.count, factory.schedd, pack(template))
-                self._db.execute(
-                    "INSERT INTO templates VALUES (?, ?, ?, ?, ?, ?)", (*stored, pack(factory.rules))
-                )
+        new = set(changes.clusters)
+        factories = {each.factory: each.cluster.id for each in changes.ranges if each.cluster in new}
+        for factory, cluster_id in factories.items():
+            template, rules = factory.template, pack(factory.rules)
+            stored = (cluster_id, template.first, template.count, factory.schedd, pack(template), rules)
+            self._db.execute("INSERT INTO templates VALUES (?, ?, ?, ?, ?, ?)", stored)
         for key, submission in changes.submissions.items():
             answer = (pack(key), submission.parent, submission.at, pack(submission))
             self._db.execute("INSERT INTO submissions VALUES (?, ?, ?, ?)", answer)
             if submission.parent is None:
+                # With the `+`, SQLite counts back through the keys only if one of them has expired.
                 self._db.execute(
-                    "DELETE FROM submissions WHERE parent IS NULL AND at < min(?, "
-                    "(SELECT at FROM submissions WHERE parent IS NULL ORDER BY at DESC LIMIT 1 OFFSET ?))",
+                    "DELETE FROM submissions WHERE parent IS NULL AND at < ? AND +at < "
+                    "(SELECT at FROM submissions WHERE parent IS NULL ORDER BY at DESC LIMIT 1 OFFSET ?)",
                     (submission.at - _KEY_LIFETIME_S, _KEYS_ALWAYS_KEPT - 1),
                 )
 
@@ -330,7 +324,7 @@ class Store:
     def _write_batches(self, changes: Changes, max_history_jobs: int) -> None:
         self.batches.write(changes.batches)
         if changes.batches.ended:
-            self.batches.trim(max_history_jobs)
+            self.batches.trim(max_history_jobs, len(changes.batches.ended))
         if changes.usage:
             write_usage(self._db, changes.usage)
 

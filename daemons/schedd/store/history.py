@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import heapq
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import attrs
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.job.outcome import JobState, state_of
+from pybatchd.common.job.outcome import JobState
 from pybatchd.common.protocol.frames import pack, unpack
 from pybatchd.common.protocol.records import to_ad
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
-from pybatchd.daemons.schedd.model.job import COMPLETED, Cluster
+from pybatchd.daemons.schedd.model.job import Cluster
+from pybatchd.daemons.schedd.model.job_ads import outcome_of
+from pybatchd.daemons.schedd.model.records import HistoryQuery
 from pybatchd.daemons.schedd.store.formats import UNREADABLE
 from pybatchd.daemons.schedd.store.templates import factory_for, load_factories
 
@@ -47,17 +49,10 @@ class History:
             lambda cluster: load_factories(db, self._cluster_ad(cluster))
         )
 
-    def read(
-        self,
-        ids: list[tuple[int, int | None]],
-        cursor: int | None,
-        forwards: bool,
-        batches: Sequence[int],
-        only_failed: bool,
-    ) -> Iterator[tuple[int, ClassAd]]:
-        for position in self._positions(ids, cursor, forwards, batches, only_failed):
-            query = "SELECT cluster, proc, ad FROM history WHERE position = ?"
-            yield position, self._ad(*self._db.execute(query, (position,)).fetchone())
+    def read(self, query: HistoryQuery) -> Iterator[tuple[int, ClassAd]]:
+        for position in self._positions(query):
+            row = self._db.execute("SELECT cluster, proc, ad FROM history WHERE position = ?", (position,))
+            yield position, self._ad(*row.fetchone())
 
     def ad_of(self, job: JobId) -> ClassAd:
         """Return a past job's ad. If history has dropped it, return what is still known."""
@@ -156,39 +151,30 @@ class History:
         except UNREADABLE:
             return ClassAd({"ClusterId": cluster, "ProcId": proc, "DamagedRecord": repr(blob)})
 
-    def _positions(
-        self,
-        ids: list[tuple[int, int | None]],
-        cursor: int | None,
-        forwards: bool,
-        batches: Sequence[int],
-        only_failed: bool,
-    ) -> Iterable[int]:
-        """Return the positions of these jobs, clusters and batches, or of all, that come after the cursor."""
+    def _positions(self, query: HistoryQuery) -> Iterable[int]:
         low, high = self._first_and_last()
-        if cursor is not None:
-            low, high = (max(low, cursor + 1), high) if forwards else (low, min(high, cursor - 1))
-        failed = "failed" if only_failed else "true"
-        by_cluster = f"history_{'failed_' * only_failed}by_cluster WHERE {failed} AND cluster = "
-        if batches and not ids:
-            among = (by_cluster, f"history_by_batch WHERE {failed} AND batch = ")
-            parts = (f"INDEXED BY {index}{batch}" for batch in set(batches) for index in among)
-            return heapq.merge(
-                *(self._positions_of(part, low, high, forwards) for part in parts), reverse=not forwards
-            )
-        if not ids:
-            return self._positions_of(
-                f"{'INDEXED BY history_failed' * only_failed} WHERE {failed}", low, high, forwards
-            )
-        whole = {cluster for cluster, proc in ids if proc is None}
-        by_id = "history INDEXED BY history_by_id"
-        query = f"SELECT position FROM {by_id} WHERE {failed} AND cluster = ? AND proc = ?"
-        rows = (self._db.execute(query, each) for each in ids if each[0] not in whole)
-        single = {position for row in rows for (position,) in row if low <= position <= high}
-        clusters = (
-            self._positions_of(f"INDEXED BY {by_cluster}{cluster}", low, high, forwards) for cluster in whole
+        if query.cursor and query.forwards:
+            low = max(low, query.cursor + 1)
+        elif query.cursor:
+            high = min(high, query.cursor - 1)
+        failed = "failed" if query.only_failed else "true"
+        of_cluster = (
+            f"INDEXED BY history_{'failed_' * query.only_failed}by_cluster WHERE {failed} AND cluster"
         )
-        return heapq.merge(sorted(single, reverse=not forwards), *clusters, reverse=not forwards)
+        whole = {cluster for cluster, proc in query.ids if proc is None}
+        if query.ids:
+            parts = [f"{of_cluster} = {cluster}" for cluster in whole]
+        elif query.batches:
+            of_batch = f"INDEXED BY history_by_batch WHERE {failed} AND batch"
+            parts = [f"{among} = {batch}" for batch in set(query.batches) for among in (of_cluster, of_batch)]
+        else:
+            parts = [f"{'INDEXED BY history_failed' * query.only_failed} WHERE {failed}"]
+        of_job = f"INDEXED BY history_by_id WHERE {failed} AND cluster = ? AND proc = ?"
+        jobs = (each for each in query.ids if each[0] not in whole)
+        rows = (self._db.execute(f"SELECT position FROM history {of_job}", job) for job in jobs)
+        single = {position for row in rows for (position,) in row if low <= position <= high}
+        others = (self._positions_of(part, low, high, query.forwards) for part in parts)
+        return heapq.merge(sorted(single, reverse=not query.forwards), *others, reverse=not query.forwards)
 
     def _positions_of(self, among: str, low: int, high: int, forwards: bool) -> Iterator[int]:
         query = (
@@ -214,6 +200,4 @@ def _batch_of(cluster: Cluster) -> int | None:
 
 
 def _has_failed(job: QueueEntry) -> bool:
-    own = job.ad.stored
-    is_success = job.status is COMPLETED and own.get("ExitCode") == (job.ad.get("JobSuccessExitCode") or 0)
-    return not (is_success and not own.get("ExitBySignal")) and state_of(job.ad) is JobState.FAILED
+    return outcome_of(job.ad) is JobState.FAILED

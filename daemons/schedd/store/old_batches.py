@@ -81,7 +81,7 @@ def _charge_past_runs(usage: HourlyUsage, ad: ClassAd) -> None:
     if wall_s := ad.number("RemoteWallClockTime"):
         resources = {name: ad.integer(f"{name}Provisioned") for name in (*STANDARD_RESOURCES, "GPUs")}
         end = ad.number("EnteredCurrentStatus")
-        charge(usage, ad, resources, end - wall_s, end)
+        charge(usage, ad, resources, [(end - wall_s, end)])
 
 
 def _queued(db: sqlite3.Connection, cluster: int) -> list[range]:

@@ -9,7 +9,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.frames import unpack
 from pybatchd.common.protocol.messages.templates import Template
 from pybatchd.common.protocol.records import to_record
-from pybatchd.daemons.schedd.model.job_ranges import JobFactory
+from pybatchd.daemons.schedd.model.job_factory import JobFactory
 from pybatchd.daemons.schedd.settings import SubmitRequirement
 from pybatchd.daemons.schedd.store.formats import UNREADABLE
 

@@ -22,7 +22,7 @@ from pybatchd.common.userlog.events import Event, EventType
 from pybatchd.common.userlog.writer import format_event
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry, StepContext, Transaction
-from pybatchd.daemons.schedd.model.job_ranges import PendingEvent
+from pybatchd.daemons.schedd.model.job import PendingEvent
 from pybatchd.daemons.schedd.model.records import LogChunk
 from pybatchd.daemons.schedd.userlog.shadows import Shadows
 

@@ -162,7 +162,7 @@ class Notifications:
         return any(
             job.status is HELD and not awaits_release(job.ad)
             for cluster in with_holds
-            for job in cluster.members()
+            for job in cluster.entries()
         )
 
     def _can_notify(self, about: str) -> bool:

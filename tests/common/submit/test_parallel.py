@@ -8,7 +8,7 @@ from pybatchd.common.job.nodes import format_differences, node_ads
 from pybatchd.common.protocol.messages.queue import NewCluster
 from pybatchd.common.submit.context import Context
 from pybatchd.common.submit.submit_file import read_submit
-from pybatchd.daemons.schedd.requests.parallel_submits import check_nodes
+from pybatchd.daemons.schedd.requests.submit_checks import check_nodes
 
 START = "universe = parallel\nexecutable = /bin/true\n"
 

@@ -3,6 +3,7 @@
 import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
+from pybatchd.common.job.nodes import format_differences
 from pybatchd.common.job.outcome import JobState
 from pybatchd.common.protocol.messages.batches import (
     FindBatches,
@@ -12,7 +13,7 @@ from pybatchd.common.protocol.messages.batches import (
     QueryUsage,
     SummarizeBatch,
 )
-from pybatchd.common.protocol.messages.claims import ClaimClosed, ClaimGranted
+from pybatchd.common.protocol.messages.claims import ClaimClosed, ClaimGranted, WatchDemand, node_kind_id
 from pybatchd.common.protocol.messages.queue import (
     Action,
     EditJobs,
@@ -227,6 +228,33 @@ def test_usage_is_spread_over_the_hours_of_a_run_and_includes_it_while_it_runs(s
     schedd.restart()
     assert usage(period_hours=1) == [("mars", 4, 1, 128), ("mars", 2, 0.5, 64)]
     assert (usage(since=began + HOUR), usage(until=began)) == ([("mars", 2, 0.5, 64)], [])
+
+
+def test_a_running_parallel_job_is_charged_for_each_node_as_it_will_be_once_it_has_ended(schedd):
+    def core_hours():
+        return [each.core_s / HOUR for each in schedd.ask(schedd.alice, QueryUsage()).usage]
+
+    nodes = format_differences([{"RequestCpus": 1}, {"RequestCpus": 4}])
+    schedd.submit(JobUniverse=11, MaxHosts=2, NodeAttributes=nodes, JobLeaseDuration=10 * HOUR)
+    (demand,) = schedd.tell(schedd.connect(Role.NEGOTIATOR), WatchDemand("epoch", []))
+    startd, grants = schedd.connect(Role.STARTD), []
+    for kind, cpus in enumerate((1, 4)):
+        matched = node_kind_id(demand.autoclusters[0].id, kind)
+        grants.append(ClaimGranted(f"c{kind}", "epoch", "alice@lab", matched, ClassAd(SLOT | {"Cpus": cpus})))
+    runs = runs_in(schedd.tell(startd, BundlesHere([]), *grants))
+    schedd.tell(startd, *(RunStarted(each.run, schedd.time, 1) for each in runs))
+    schedd.time += HOUR
+    assert core_hours() == [5]
+
+    schedd.tell(startd, *(RunEnded(each.run, RunOutcome.EXITED, schedd.time, exit_code=0) for each in runs))
+    assert core_hours() == [5]
+
+
+def test_old_batches_are_dropped_as_fast_as_new_ones_end(schedd, monkeypatch):
+    monkeypatch.setattr("pybatchd.daemons.schedd.store.batches._ALWAYS_KEPT", 3)
+    clusters = [schedd.submit().clusters[0].id for _ in range(20)]
+    schedd.act(Action.REMOVE, *map(str, clusters))
+    assert [each.id for each in schedd.ask(schedd.alice, GetBatches(clusters)).batches] == [18, 19, 20]
 
 
 def test_a_batch_sends_one_message_which_is_kept_and_tried_until_it_is_delivered(schedd):

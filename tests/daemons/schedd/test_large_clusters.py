@@ -299,6 +299,13 @@ def test_templates_that_do_not_fit_their_cluster_are_refused(tmp_path, ranges):
     assert totals(schedd) == {}
 
 
+def test_a_job_that_is_not_materialized_names_its_own_files(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "output = out.$(Process)\nqueue 9")
+    _, ad = schedd.schedd.job_streams().files_of(schedd.alice, "1.7")
+    assert (ad["ProcId"], ad["Out"]) == (7, "out.7")
+
+
 def test_a_damaged_template_costs_only_its_own_jobs(tmp_path):
     schedd = ModelSchedd(tmp_path)
     submit(schedd, "queue 4")
