@@ -1,7 +1,5 @@
 """What an ad stores, and what an expression gives."""
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias, final
 
@@ -58,7 +56,7 @@ class Expr:
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("an Expr cannot be changed")
 
-    def __reduce__(self) -> tuple[type[Expr], tuple[str]]:
+    def __reduce__(self) -> "tuple[type[Expr], tuple[str]]":
         return Expr, (self.text,)
 
     def __eq__(self, other: object) -> bool:

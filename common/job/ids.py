@@ -1,7 +1,5 @@
 """Job ids: `12.3` is proc 3 of cluster 12, `12.3-7` its procs 3 to 7, and `12` the whole cluster."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
