@@ -39,7 +39,7 @@ log = structlog.get_logger()
 class _Expected:
     """A starter's connection that a command waits for."""
 
-    user: str
+    route: StreamRoute
     command: Link
     has_arrived: trio.Event = attrs.Factory(trio.Event)
     is_over: trio.Event = attrs.Factory(trio.Event)
@@ -57,13 +57,21 @@ class StreamRelay:
     # The latest request of each interactive job's submitter, by its account and the job.
     _submitters: dict[tuple[str, str], Peer] = attrs.Factory(dict)
     _expected: dict[str, _Expected] = attrs.Factory(dict)
+    # The host that each starter's connection comes from. Its ticket names none.
+    _hosts: dict[Link, str] = attrs.Factory(dict)
+
+    def cut_off(self, hosts: frozenset[str]) -> None:
+        """End the streams to the jobs on these revoked hosts."""
+        for link, host in self._hosts.items():
+            if host in hosts:
+                link.close(f"{host} is revoked")
 
     def user_of(self, hello: Hello) -> str:
         """Return the user for whom the Hello's ticket was issued. Raise UserError if it is not valid."""
         if hello.role is not Role.STARTER:
             return self._streams().launcher_job(hello.run, hello.ticket).ad.string("User")
         if expected := self._expected.get(hello.ticket):
-            return expected.user
+            return expected.route.user
         raise UserError("no command waits for this stream.")
 
     async def serve(self, link: Link, hello: Hello) -> None:
@@ -121,7 +129,7 @@ class StreamRelay:
         if request.use in (StreamUse.SHELL, StreamUse.LAUNCH):
             log.info("job_entered", job=route.job, user=route.user, slot=route.slot, use=request.use)
         ticket = os.urandom(16).hex()
-        self._expected[ticket] = expected = _Expected(route.user, link)
+        self._expected[ticket] = expected = _Expected(route, link)
         self._perform([Send(route.executor, DialStream(route.run, request.use, route.user, ticket))])
         deadline = trio.current_time() + GREETING_TIMEOUT_S
         try:
@@ -140,7 +148,9 @@ class StreamRelay:
         self.user_of(hello)
         expected = self._expected.pop(hello.ticket)
         expected.has_arrived.set()
+        self._hosts[link] = expected.route.executor.host
         try:
             await copy_both_ways(link, expected.command)
         finally:
+            del self._hosts[link]
             expected.is_over.set()
