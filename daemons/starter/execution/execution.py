@@ -31,7 +31,7 @@ from pybatchd.daemons.starter.execution.deliveries import BundleTransfer
 from pybatchd.daemons.starter.execution.monitor import Monitor, MonitoredJob
 from pybatchd.daemons.starter.execution.node_gate import NodeGate
 from pybatchd.daemons.starter.execution.run_streams import RunStreams
-from pybatchd.daemons.starter.execution.tailing import Followers, read_output
+from pybatchd.daemons.starter.execution.tailing import read_output
 from pybatchd.daemons.starter.exit_policy import AfterExit, after_exit, has_failed, soft_signal
 from pybatchd.daemons.starter.orders import AskToStop
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
@@ -94,7 +94,6 @@ class Execution:
         self._cancel_scope = trio.CancelScope()
         self._monitor = Monitor(self.name, context)
         self._container: JobContainer | None = None
-        self._followers = Followers()
         self._stop_after_launch: AskToStop | None = None
         self._phase = _Phase.PREPARING
         self._stop = _Stop.NOT_ORDERED
@@ -166,7 +165,6 @@ class Execution:
         is_final = self._phase is _Phase.OUTPUT_FINAL
         answer = await self._read(request, _READ_TIMEOUT_S)
         answer.is_final = is_final
-        self._followers.note(request, answer)
         return answer
 
     async def _read(self, request: ReadJobFile, timeout_s: float) -> JobFileRead:
@@ -206,7 +204,7 @@ class Execution:
         if report.hold_code:
             report.reason = failure_report.hold_reason(self._start.job, report)
         report.at = time.time()
-        await self._followers.wait()
+        await self.streams.followers.wait()
         self.streams.close()
         self._active.give_back_folders()
         if self._active.transfer:

@@ -31,6 +31,7 @@ from pybatchd.common.protocol.messages.streams import (
 from pybatchd.daemons.runtime.net.link import GREETING_TIMEOUT_S, Link, LinkClosedError, run_session
 from pybatchd.daemons.starter.execution.active_run import ActiveRun
 from pybatchd.daemons.starter.execution.context import ExecutionContext
+from pybatchd.daemons.starter.execution.tailing import Followers
 from pybatchd.daemons.starter.runtimes.container_runtime import JobContainer
 from pybatchd.daemons.starter.streams.channel import Channel
 from pybatchd.daemons.starter.streams.launcher_files import LauncherFiles
@@ -65,6 +66,7 @@ class RunStreams:
         read: Callable[[ReadJobFile], Awaitable[JobFileRead]],
     ) -> None:
         self.container: JobContainer | None = None
+        self.followers = Followers()
         # Only a job with `parallel_start = first` has these.
         self.launcher_files: LauncherFiles | None = None
         self._active = active
@@ -138,8 +140,12 @@ class RunStreams:
 
     async def _serve_reads(self, link: Link) -> None:
         while True:
-            link.send(await self._read(await link.expect(ReadJobFile)))
+            request = await link.expect(ReadJobFile)
+            self.followers.note_request(request)
+            link.send(answer := await self._read(request))
+            # The end of the run closes the link, which drops whatever has not left yet.
             await link.drain()
+            self.followers.note_answer(request, answer)
 
     async def _serve_input(self, link: Link) -> None:
         if not (self._active.program and (pipe := self._active.program.input_pipe)):

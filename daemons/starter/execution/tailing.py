@@ -29,12 +29,20 @@ class Followers:
         self._asked_at: dict[str, float] = {}
         self._waiting: trio.CancelScope | None = None
 
-    def note(self, request: ReadJobFile, answer: JobFileRead) -> None:
+    def note_request(self, request: ReadJobFile) -> None:
+        # A negative offset is a single read of a file's end, and does not make the reader a follower.
+        if request.offset >= 0:
+            self._asked_at[request.name] = trio.current_time()
+        self._move_deadline()
+
+    def note_answer(self, request: ReadJobFile, answer: JobFileRead) -> None:
         if answer.is_final and len(answer.data) < max(min(request.max_bytes, BATCH_BYTES), 1):
             self._asked_at.pop(request.name, None)
-        elif request.offset >= 0:
-            # A negative offset is a single read of a file's end, and does not make the reader a follower.
-            self._asked_at[request.name] = trio.current_time()
+            self._move_deadline()
+        else:
+            self.note_request(request)
+
+    def _move_deadline(self) -> None:
         if self._waiting:
             self._waiting.deadline = self._deadline()
 
