@@ -30,6 +30,7 @@ from pybatchd.daemons.schedd.lifecycle.run_usage import (
 from pybatchd.daemons.schedd.model import Job, JobTable, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import COMPLETED, RUNNING
 from pybatchd.daemons.schedd.model.run import Bundle, Run
+from pybatchd.daemons.schedd.model.usage import Interval, charge
 from pybatchd.daemons.schedd.retry.blackhole_reports import BlackholeReports
 from pybatchd.daemons.schedd.scheduling.run_end import MAX_TEXT_CHARS, RunEndings
 from pybatchd.daemons.schedd.scheduling.run_start import slot_attributes
@@ -56,6 +57,8 @@ _READ_ONCE = (
     "WhenToTransferOutput",
     "QDate",
     "JobNotification",
+    "ProjectName",
+    "AcctGroup",
 )
 _OF_THE_LOG = ("UserLog", "DAGManNodesLog", "Iwd")
 _EXIT_RULES = ("OnExitHold", "OnExitRemove")
@@ -71,6 +74,8 @@ _CHECKED = frozenset(
 class _Plan:
     """What is the same for the jobs of one bundle and cluster that agree in all checked attributes."""
 
+    # The ad of the first of them.
+    ad: ClassAd
     logs: tuple[UserLog, ...]
     image_kib: int
     success_code: int
@@ -80,6 +85,7 @@ class _Plan:
     slot: dict[str, Attribute]
     shown: tuple[object, ...]
     successes: int = 0
+    runs: list[Interval] = attrs.Factory(list)
 
 
 @attrs.define
@@ -113,9 +119,9 @@ class FirstRuns:
                     continue
             others.append(ended)
         self._context.statistics.count("JobsStarted", len(results) - len(others))
-        self._context.statistics.count(
-            "JobsCompleted", sum(plan.successes for plan in plans.values() if plan)
-        )
+        for plan in filter(None, plans.values()):
+            self._context.statistics.count("JobsCompleted", plan.successes)
+            charge(self._transaction.changes.usage, plan.ad, live.bundle.resources, plan.runs)
         return others
 
     def _plan_for(self, job: Job, bundle: Bundle) -> _Plan | None:
@@ -133,6 +139,7 @@ class FirstRuns:
         slot = slot_attributes(bundle)
         slot["LastRemoteHost"] = slot.pop("RemoteHost", "")
         return _Plan(
+            ad,
             self._logs.logs_of(job),
             ad.integer("ImageSize"),
             ad.integer("JobSuccessExitCode"),
@@ -151,7 +158,7 @@ class FirstRuns:
         transaction.replace_ad(job, ad := ClassAd(values, job.cluster.ad))
         transaction.set_status(job, RUNNING, started_at)
         run.input_bytes = ended.input_bytes
-        transaction.charge_run(job, run, started_at, min(ended.at, now))
+        plan.runs.append((started_at, min(ended.at, now)))
         self._context.statistics.observe("JobStart", started_at - bundle.sent_at)
         self._context.statistics.observe("JobWait", started_at - plan.queued_at)
         self._logs.record_alike(
