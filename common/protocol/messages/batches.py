@@ -167,6 +167,8 @@ class QueryRows(Request[JobPage], routes=_QUERY):
     projection: list[str] = new(list)
     cursor: str = ""
     limit: int | None = None
+    # If there are any, only these procs, in rising order and whatever their states.
+    procs: list[int] = new(list)
 
 
 class Usage(Record):
